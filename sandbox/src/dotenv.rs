@@ -1,0 +1,99 @@
+//! Finds the `.env` files of a workspace that hold something git does not.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsPath, git_objects, resolve};
+
+/// How many folders below the workspace are searched.
+const DEPTH: usize = 3;
+/// A larger file is hidden without being compared with git's objects.
+const LARGEST_COMPARED: u64 = 1 << 20;
+/// Large, and not the user's own files.
+const SKIPPED: [&str; 2] = [".git", "node_modules"];
+
+/// Whether a file of this name is hidden by default: `.env` or `.env.*`.
+pub fn is_dotenv_name(name: &OsStr) -> bool {
+    name == ".env" || name.as_bytes().starts_with(b".env.")
+}
+
+/// Where `.env` files are looked for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DotEnv {
+    /// Searched, with the folders beneath it.
+    pub workspace: AbsPath,
+    /// The folders from the workspace up to its repository's top, searched without descending.
+    pub above: Vec<AbsPath>,
+    /// The repository's object store.
+    pub git_objects: Option<AbsPath>,
+}
+
+/// The `.env` files found.
+#[derive(Debug, Default)]
+pub(crate) struct Scan {
+    pub to_hide: Vec<AbsPath>,
+    pub held_by_git: Vec<AbsPath>,
+}
+
+impl DotEnv {
+    pub(crate) fn scan(&self) -> Result<Scan, (AbsPath, io::Error)> {
+        let mut scan = Scan::default();
+        let mut pending = vec![(self.workspace.clone(), DEPTH)];
+        pending.extend(self.above.iter().map(|folder| (folder.clone(), 0)));
+        while let Some((folder, depth)) = pending.pop() {
+            match self.scan_folder(&folder, depth, &mut scan, &mut pending) {
+                Ok(()) => {}
+                // A session could close a folder of ours to keep its `.env` out of this scan, and
+                // the next one open it again. So what cannot be listed is hidden whole.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    let ours = resolve::is_ours(&folder).unwrap_or(true);
+                    scan.to_hide.push(if ours { folder } else { folder.join(".env") });
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                Err(error) => return Err((folder, error)),
+            }
+        }
+        Ok(scan)
+    }
+
+    fn scan_folder(
+        &self,
+        folder: &AbsPath,
+        depth: usize,
+        scan: &mut Scan,
+        pending: &mut Vec<(AbsPath, usize)>,
+    ) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            if entry.file_type()?.is_dir() {
+                if depth > 0 && !SKIPPED.iter().any(|skipped| name == *skipped) {
+                    pending.push((folder.join(name), depth - 1));
+                }
+            } else if is_dotenv_name(&name) {
+                let path = folder.join(name);
+                if self.git_holds(&path) {
+                    scan.held_by_git.push(path);
+                } else if !path.is_dir() {
+                    scan.to_hide.push(path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the repository already holds the bytes of the file at `path`. Hiding such a file
+    /// would protect nothing, and `git status` would show it as changed.
+    pub fn git_holds(&self, path: &AbsPath) -> bool {
+        let (Some(objects), Some(file)) = (&self.git_objects, git_objects::open_regular(path)) else {
+            return false;
+        };
+        let mut content = zeroize::Zeroizing::new(Vec::new());
+        let read = file.take(LARGEST_COMPARED).read_to_end(&mut content);
+        read.is_ok_and(|size| (size as u64) < LARGEST_COMPARED) && git_objects::holds(objects, &content)
+    }
+}

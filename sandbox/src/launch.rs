@@ -1,0 +1,169 @@
+//! What the daemon, the helper and a sandbox's PID 1 say to each other.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsPath, Plan, Protection, Secret};
+
+/// Inside a session: the folder, first on `PATH`, that holds `airlock` and each tool's name.
+pub const BIN_FOLDER: &str = "/dev/airlock/bin";
+/// Inside a session: the socket that serves `airlock exec`.
+pub const TOOL_SOCKET: &str = "/dev/airlock/tools.sock";
+
+/// A request to the helper. Its first descriptor is the socket on which it is answered.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHelper {
+    /// Start a PID 1 in new user and PID namespaces. The answer is a `Result<(), SetupError>` with
+    /// its pidfd; after that the socket leads to that process.
+    Sandbox,
+    /// Protect these paths again in the sandbox whose user and mount namespaces are the next two
+    /// descriptors. The answer is a `Result` with the paths that needed it.
+    Repair(Vec<(AbsPath, Protection)>),
+}
+
+/// One resource limit; `None` is unlimited.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limit {
+    /// The limit in force.
+    pub soft: Option<u64>,
+    /// How far the process may raise it.
+    pub hard: Option<u64>,
+}
+
+/// What a command takes over from its launcher rather than from the daemon.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Inherited {
+    /// The file creation mask.
+    pub umask: u32,
+    /// The resource limits, in the order of the backend's list.
+    pub limits: Vec<Limit>,
+    /// The signals that are ignored, as under `nohup`.
+    pub ignored_signals: Vec<i32>,
+}
+
+/// The command to run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Command {
+    /// The program, looked up on the `PATH` in `env`, and its arguments.
+    pub argv: Vec<OsString>,
+    /// Its whole environment, apart from `secret_env`.
+    pub env: Vec<(OsString, OsString)>,
+    /// Variables that hold secrets.
+    pub secret_env: Vec<(String, Secret)>,
+    /// Where it starts.
+    pub cwd: AbsPath,
+    /// The rest of its process state.
+    pub inherited: Inherited,
+}
+
+/// What makes `airlock exec` available inside a sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolAccess {
+    /// The `airlock` program on the host.
+    pub program: AbsPath,
+    /// Further names for it in [`BIN_FOLDER`].
+    pub names: Vec<String>,
+}
+
+/// The first message to a PID 1. Three descriptors come with it: standard input, output and error.
+/// Those that are terminals are replaced by a pty with the same settings.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The file system.
+    pub plan: Plan,
+    /// The command.
+    pub command: Command,
+    /// Loopback addresses inside at which the daemon wants to listen.
+    pub listen: Vec<std::net::SocketAddr>,
+    /// Present for a session, absent for a tool.
+    pub tools: Option<ToolAccess>,
+}
+
+/// The answer to a [`Launch`]. Its descriptors are the user and mount namespaces, the listeners, then
+/// the tool socket and the pty's master if there are any.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready {
+    /// The address of each listener. IPv6 addresses are left out on a kernel without IPv6.
+    pub listening: Vec<std::net::SocketAddr>,
+}
+
+/// Later messages to a PID 1.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum ToInit {
+    /// Send this signal to the command's process group.
+    Signal(i32),
+    /// Send SIGTERM to every process, and exit once they are gone.
+    Terminate,
+}
+
+/// Later messages from a PID 1.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum FromInit {
+    /// The command was stopped, by Ctrl+Z for example.
+    Stopped,
+    /// The command ended with this status, 128+N for signal N.
+    Exited(u8),
+}
+
+/// Whose fault a failed launch is, which decides the exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SetupErrorKind {
+    /// The sandbox could not be built.
+    Sandbox,
+    /// The command exists, but cannot be executed.
+    NotExecutable,
+    /// There is no such command.
+    NotFound,
+}
+
+/// A step of the launch that failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub struct SetupError {
+    /// Whose fault it is.
+    pub kind: SetupErrorKind,
+    /// The operation, worded to follow "cannot".
+    pub operation: String,
+    /// What the kernel said.
+    pub cause: String,
+    /// What to do about it, where that is known.
+    pub advice: Option<String>,
+}
+
+impl SetupError {
+    /// `operation` failed because of `cause`.
+    pub fn new(operation: impl Into<String>, cause: impl fmt::Display) -> Self {
+        Self {
+            kind: SetupErrorKind::Sandbox,
+            operation: operation.into(),
+            cause: cause.to_string(),
+            advice: None,
+        }
+    }
+
+    /// Adds the next step for the user.
+    pub fn advise(self, advice: &str) -> Self {
+        Self { advice: Some(advice.to_owned()), ..self }
+    }
+}
+
+impl fmt::Display for SetupError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "cannot {}: {}", self.operation, self.cause)?;
+        self.advice.iter().try_for_each(|advice| write!(out, "; {advice}"))
+    }
+}
+
+/// Names the operation that a system call was part of.
+pub trait During<T> {
+    /// `operation` is worded to follow "cannot".
+    fn during(self, operation: impl fmt::Display) -> Result<T, SetupError>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, operation: impl fmt::Display) -> Result<T, SetupError> {
+        self.map_err(|cause| SetupError::new(operation.to_string(), cause.into()))
+    }
+}

@@ -1,0 +1,29 @@
+//! The sandbox: path rules become a [`Plan`], and a backend has the kernel enforce it.
+//!
+//! Everything here is synchronous. [`FsPolicy`] and [`Plan`] are plain values; [`linux`] holds the
+//! code that runs in the helper process and as each sandbox's PID 1.
+
+mod abs_path;
+mod dotenv;
+mod git_objects;
+mod host;
+pub mod launch;
+pub mod linux;
+mod mount_table;
+mod plan;
+mod resolve;
+mod rule;
+mod secret;
+#[allow(unsafe_code)]
+pub mod sys;
+mod view;
+pub mod wire;
+
+pub use abs_path::AbsPath;
+pub use dotenv::{DotEnv, is_dotenv_name};
+pub use host::Host;
+pub use plan::{Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
+pub use resolve::{Found, Resolved, resolve};
+pub use rule::{Access, FsPolicy, Layer, PathRule, Source};
+pub use secret::Secret;
+pub use view::{View, Visibility};

@@ -1,0 +1,64 @@
+//! Finds the command inside the finished sandbox and starts it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, Mode};
+use rustix::process::Pid;
+
+use super::stdio::Stdio;
+use crate::launch::{Command, During, SetupError, SetupErrorKind};
+use crate::sys::{self, ChildState};
+
+pub fn start(command: Command, stdio: &Stdio) -> Result<Pid, SetupError> {
+    let Command { argv, env, secret_env, cwd, inherited } = command;
+    let (name, arguments) =
+        argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
+    rustix::process::chdir(&*cwd).during(format_args!("enter {cwd} in the sandbox"))?;
+    rustix::process::umask(Mode::from_raw_mode(inherited.umask));
+    let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
+    let program = find(name, search_path.unwrap_or_default()).ok_or_else(|| {
+        let error = refusal(SetupErrorKind::NotFound, name, "no such command on the sandbox's PATH");
+        error.advise("check the name, or pass --allow-read with the folder that it is in")
+    })?;
+
+    let ([input, output, error], terminal) = stdio.copies().during("duplicate stdio")?;
+    let mut process = std::process::Command::new(program);
+    process.arg0(name).args(arguments).env_clear().envs(env).stdin(input).stdout(output).stderr(error);
+    process.envs(secret_env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
+    let limits = inherited.reachable_limits();
+    sys::prepare_child(
+        &mut process,
+        ChildState { terminal, limits, ignored_signals: inherited.ignored_signals },
+    );
+    process.spawn().map(|child| Pid::from_child(&child)).map_err(|cause| not_started(name, &cause))
+}
+
+/// As a shell does: the first executable file of that name, or else the first file, to be refused.
+fn find(name: &OsString, search_path: &OsStr) -> Option<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let files = || {
+        let candidates =
+            std::env::split_paths(search_path).map(|folder| Path::new(".").join(folder).join(name));
+        candidates.filter(|path| path.is_file())
+    };
+    files().find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok()).or_else(|| files().next())
+}
+
+fn not_started(name: &OsStr, cause: &io::Error) -> SetupError {
+    match cause.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => refusal(SetupErrorKind::NotFound, name, cause)
+            .advise("the file or its interpreter is absent or hidden; check the path, or pass --allow-read with it"),
+        ErrorKind::WouldBlock | ErrorKind::OutOfMemory => refusal(SetupErrorKind::Sandbox, name, cause),
+        _ => refusal(SetupErrorKind::NotExecutable, name, cause).advise("check that it is an executable file"),
+    }
+}
+
+fn refusal(kind: SetupErrorKind, name: &OsStr, cause: impl std::fmt::Display) -> SetupError {
+    SetupError { kind, ..SetupError::new(format!("run {}", name.display()), cause) }
+}

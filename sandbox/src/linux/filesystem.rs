@@ -1,0 +1,148 @@
+//! Builds the sandbox's mounts from a [`Plan`], in two passes.
+//!
+//! [`prepare`] makes every mount detached while the host's files are still in sight, then turns the
+//! host's whole tree read-only. [`Prepared::attach`] puts the mounts in place, outermost first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::fs::Mode;
+use rustix::mount::MountAttrFlags;
+
+use super::devices::{BLANK_FILE, BLANK_FOLDER, Devices};
+use super::helper::NAMESPACE_ADVICE;
+use super::mount::{self, Attached, Detached};
+use super::scratch::{Scratch, make_stubs};
+use super::veil;
+use crate::launch::{During, SetupError, ToolAccess};
+use crate::{AbsPath, Mount, MountKind, Plan, sys};
+
+/// One mount waiting to be attached.
+pub struct Step {
+    path: AbsPath,
+    mount: Detached,
+    /// Whether the mount is there to be seen, rather than to be covered by a later one.
+    shown: bool,
+}
+
+impl Step {
+    pub fn shown(path: &AbsPath, mount: Detached) -> Self {
+        Self { path: path.clone(), mount, shown: true }
+    }
+
+    fn covered(path: &AbsPath, mount: Detached) -> Self {
+        Self { path: path.clone(), mount, shown: false }
+    }
+}
+
+pub struct Prepared(Vec<Step>);
+
+/// Returns the mounts, and the listening tool socket if `tools` asks for one.
+pub fn prepare(plan: &Plan, tools: Option<&ToolAccess>) -> Result<(Prepared, Option<OwnedFd>), SetupError> {
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let root = mount::locate("/".as_ref()).during("open /")?;
+    sys::restrict_mounts(root.as_fd(), MountAttrFlags::empty())
+        .during("make the sandbox's mounts private")
+        .map_err(|error| error.advise(NAMESPACE_ADVICE))?;
+    let mut scratch = Scratch::new().during("mount a tmpfs")?;
+    let devices = scratch.folder().and_then(Devices::new).during("set up /dev")?;
+
+    let mut steps = Vec::new();
+    for (path, mount) in &plan.mounts {
+        let made =
+            make(path, mount, &mut scratch, &devices).during(format_args!("prepare the mount at {path}"));
+        steps.extend(made.map_err(|error| match mount.kind {
+            MountKind::Processes => {
+                error.advise("a container must leave /proc unmasked for a sandbox to have its own")
+            }
+            _ => error,
+        })?);
+    }
+    let offered = tools.map(|tools| {
+        devices.offer_tools(tools).during(format_args!("put {} on the sandbox's PATH", tools.program))
+    });
+    let (program, tool_socket) = offered.transpose()?.unzip();
+    steps.extend(program);
+    sys::restrict_mounts(root.as_fd(), mount::READ_ONLY).during("make the host's files read-only")?;
+    Ok((Prepared(steps), tool_socket))
+}
+
+impl Prepared {
+    /// Returns what should now be seen at each path.
+    pub fn attach(self) -> Result<BTreeMap<AbsPath, Attached>, SetupError> {
+        let mut seen = BTreeMap::new();
+        for Step { path, mount, shown } in self.0 {
+            let attached = mount.attach(&path).during(format_args!("mount {path}"))?;
+            if shown {
+                seen.insert(path, attached);
+            }
+        }
+        Ok(seen)
+    }
+}
+
+fn make(path: &AbsPath, mount: &Mount, scratch: &mut Scratch, devices: &Devices) -> io::Result<Vec<Step>> {
+    let one = |mount: Detached| vec![Step::shown(path, mount)];
+    let is_host_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    Ok(match &mount.kind {
+        MountKind::ReadOnly if path.parent().is_none() => Vec::new(),
+        MountKind::ReadOnly | MountKind::Writable { .. } if is_host_device => {
+            one(Detached::copy_of(path, mount::DEVICE)?)
+        }
+        MountKind::ReadOnly => one(Detached::copy_of(path, mount::READ_ONLY)?),
+        MountKind::Writable { pins } => {
+            let mut steps = pin(path, pins, devices)?;
+            let place = if path.parent().is_none() { 0 } else { steps.len() };
+            steps.insert(place, Step::shown(path, Detached::copy_of(path, mount::WRITABLE)?));
+            steps
+        }
+        MountKind::Veil { hidden } => veil::prepare(scratch, path, hidden, &mount.stubs)?,
+        MountKind::BlankFile => one(Detached::copy_of(&devices.staged(BLANK_FILE), mount::READ_ONLY)?),
+        MountKind::BlankFolder => {
+            let folder = scratch.folder()?;
+            make_stubs(&folder, path, &mount.stubs)?;
+            one(Detached::copy_of(&folder, mount::READ_ONLY)?)
+        }
+        MountKind::Private => {
+            let folder = scratch.folder()?;
+            fs::set_permissions(&folder, Permissions::from_mode(0o1777))?;
+            make_stubs(&folder, path, &mount.stubs)?;
+            one(Detached::copy_of(&folder, mount::WRITABLE)?)
+        }
+        MountKind::Devices => {
+            make_stubs(&devices.folder, path, &mount.stubs)?;
+            let mut steps = one(Detached::copy_of(&devices.folder, mount::READ_ONLY)?);
+            steps.extend(devices.nodes()?);
+            steps
+        }
+        MountKind::Processes => {
+            // Root needs no capability to write much of `/proc/sys`, or to change modes in `/proc` for
+            // the whole machine.
+            let access =
+                if rustix::process::geteuid().is_root() { mount::READ_ONLY } else { mount::WRITABLE };
+            one(Detached::create("proc", &[], access | MountAttrFlags::MOUNT_ATTR_NOEXEC)?)
+        }
+    })
+}
+
+/// The kernel refuses to move or remove an entry that is a mount point anywhere in the namespace. A
+/// visible mount would also break renames across it, so the pins go on a copy of `folder` that the
+/// writable copy then covers.
+fn pin(folder: &AbsPath, pins: &BTreeSet<AbsPath>, devices: &Devices) -> io::Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    // Pivoting into a new root would discard a covered copy of `/`; that one goes where `/proc` covers it.
+    let base = if folder.parent().is_none() { AbsPath::at("/proc") } else { folder.clone() };
+    if pins.is_empty() {
+        return Ok(steps);
+    }
+    steps.push(Step::covered(&base, Detached::copy_of(folder, mount::READ_ONLY)?));
+    for pin in pins.iter().rev() {
+        let blank = if pin.symlink_metadata()?.is_dir() { BLANK_FOLDER } else { BLANK_FILE };
+        let mount = Detached::copy_of(&devices.staged(blank), mount::READ_ONLY)?;
+        steps.push(Step::covered(&base.join(pin.relative_to(folder)), mount));
+    }
+    Ok(steps)
+}

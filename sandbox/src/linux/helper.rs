@@ -1,0 +1,91 @@
+//! The helper: a small single-threaded process that forks whatever must enter a namespace.
+//!
+//! The daemon cannot fork a PID 1 itself: it has threads, and its memory holds every session's
+//! secrets. The helper never sees a policy or a secret, and its children share its clean pages.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::process::{Signal, pidfd_send_signal};
+use rustix::thread::UnshareFlags;
+
+use super::id_map::IdMaps;
+use super::seccomp::Filter;
+use super::{init, repair};
+use crate::launch::{During, SetupError, ToHelper};
+use crate::sys::{self, SingleThread};
+use crate::{AbsPath, Protection, wire};
+
+pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: check the sysctls \
+    user.max_*_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
+    or the container's security profile";
+
+/// Serves the daemon on the socket that is standard input, until the daemon closes it.
+pub fn serve() -> io::Result<()> {
+    let single = SingleThread::check()?;
+    // With SIGCHLD ignored the kernel reaps the children; the daemon watches them by pidfd.
+    sys::reset_signals(&[libc::SIGCHLD, libc::SIGPIPE]);
+    let helper = Helper { single, maps: IdMaps::for_this_user()?, filter: Filter::compile()? };
+    loop {
+        let (request, fds) = match wire::receive::<ToHelper>(io::stdin()) {
+            Err(error) if wire::is_closed(&error) => return Ok(()),
+            other => other?,
+        };
+        let mut fds = fds.into_iter();
+        let socket = fds.next().ok_or_else(|| io::Error::other("a request came without its socket"))?;
+        let answered = match request {
+            ToHelper::Sandbox => helper.start_sandbox(socket),
+            ToHelper::Repair(paths) => helper.start_repair(&socket, &paths, &fds.collect::<Vec<_>>()),
+        };
+        match answered {
+            // The session that asked has ended meanwhile.
+            Err(error) if wire::is_closed(&error) => {}
+            other => other?,
+        }
+    }
+}
+
+struct Helper {
+    single: SingleThread,
+    maps: IdMaps,
+    filter: Filter,
+}
+
+impl Helper {
+    fn start_sandbox(&self, socket: OwnedFd) -> io::Result<()> {
+        let forked = self.single.fork_into(UnshareFlags::NEWUSER | UnshareFlags::NEWPID);
+        let born = match forked.during("create the user and PID namespaces") {
+            Ok(None) => std::process::exit(init::run(&self.single, &socket, &self.filter)),
+            // PID 1 is sent its plan only after this answer, so the maps are in place by then.
+            Ok(Some((pid, pidfd))) => match self.maps.write(pid) {
+                Ok(()) => Ok(pidfd),
+                Err(error) => {
+                    // It may be dead already; otherwise it also exits when the socket closes.
+                    pidfd_send_signal(&pidfd, Signal::KILL).ok();
+                    Err(error)
+                }
+            },
+            Err(error) => Err(error),
+        };
+        match born {
+            Ok(pidfd) => wire::send(&socket, &Ok::<(), SetupError>(()), &[pidfd.as_fd()]),
+            Err(error) => wire::send(&socket, &Err::<(), _>(error.advise(NAMESPACE_ADVICE)), &[]),
+        }
+    }
+
+    fn start_repair(
+        &self,
+        socket: &OwnedFd,
+        paths: &[(AbsPath, Protection)],
+        spaces: &[OwnedFd],
+    ) -> io::Result<()> {
+        match self.single.fork().during("start a process to protect paths again") {
+            Ok(true) => {
+                let answered = wire::send(socket, &repair::run(paths, spaces), &[]);
+                std::process::exit(i32::from(answered.is_err()))
+            }
+            Ok(false) => Ok(()),
+            Err(error) => wire::send(socket, &Err::<(), _>(error), &[]),
+        }
+    }
+}

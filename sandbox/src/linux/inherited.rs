@@ -1,0 +1,56 @@
+//! Carries the launcher's umask, limits and ignored signals to the command.
+
+use std::io;
+
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+
+use crate::launch::{Inherited, Limit};
+use crate::sys;
+
+const RESOURCES: [Resource; 16] = {
+    use Resource::*;
+    [
+        Cpu, Fsize, Data, Stack, Core, Rss, Nproc, Nofile, Memlock, As, Locks, Sigpending, Msgqueue, Nice,
+        Rtprio, Rttime,
+    ]
+};
+
+impl Inherited {
+    /// The state of the calling process. Reading the umask changes it for a moment, so call this
+    /// before starting threads.
+    pub fn capture() -> Self {
+        let mask = umask(Mode::from_raw_mode(0o077));
+        umask(mask);
+        let limit = |resource| {
+            let Rlimit { current, maximum } = getrlimit(resource);
+            Limit { soft: current, hard: maximum }
+        };
+        Self {
+            umask: mask.as_raw_mode(),
+            limits: RESOURCES.map(limit).into(),
+            ignored_signals: sys::ignored_signals(),
+        }
+    }
+
+    /// The limits to set. No process can exceed the hard limits that the daemon was started with.
+    pub(super) fn reachable_limits(&self) -> Vec<(Resource, Rlimit)> {
+        let reachable = |(resource, wanted): (Resource, &Limit)| {
+            let ceiling = getrlimit(resource).maximum;
+            let capped = |value: Option<u64>| value.into_iter().chain(ceiling).min();
+            (resource, Rlimit { current: capped(wanted.soft), maximum: capped(wanted.hard) })
+        };
+        RESOURCES.into_iter().zip(&self.limits).map(reachable).collect()
+    }
+}
+
+/// Frees a long-lived process from the soft limits of whoever happened to start it.
+pub fn raise_own_limits() -> io::Result<()> {
+    for resource in
+        [Resource::Cpu, Resource::Fsize, Resource::Data, Resource::As, Resource::Nproc, Resource::Nofile]
+    {
+        let maximum = getrlimit(resource).maximum;
+        setrlimit(resource, Rlimit { current: maximum, maximum })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! A sandbox's PID 1 while the command runs: it reaps orphans, passes on signals, and reports.
+//!
+//! It is as confined as the command. If its socket closes, the daemon is gone; it then exits, and the
+//! kernel kills the rest of the sandbox.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, wait};
+
+use super::stdio::Kept;
+use crate::launch::{During, FromInit, SetupError, ToInit};
+use crate::wire;
+
+pub struct Monitor {
+    command: Pid,
+    children: SignalFd,
+    kept: Kept,
+}
+
+impl Monitor {
+    /// Call this before the command starts, so that its exit cannot be missed.
+    pub fn catch_children() -> Result<SignalFd, SetupError> {
+        let signals = SigSet::from(Signal::SIGCHLD);
+        let caught =
+            signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC));
+        caught.during("catch SIGCHLD")
+    }
+
+    pub fn new(command: Pid, children: SignalFd, kept: Kept) -> Self {
+        Self { command, children, kept }
+    }
+
+    /// Returns once no other process is left.
+    pub fn run(self, daemon: &OwnedFd) -> io::Result<()> {
+        loop {
+            let mut events =
+                [daemon.as_fd(), self.children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+            if !events[0].revents().is_empty() {
+                self.obey(wire::receive(daemon)?.0)?;
+            }
+            if !events[1].revents().is_empty() {
+                self.children.read_signal()?;
+                if !self.reap(daemon)? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn obey(&self, order: ToInit) -> io::Result<()> {
+        let everyone = nix::unistd::Pid::from_raw(-1);
+        let sent = match order {
+            ToInit::Signal(number) => {
+                killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
+            }
+            // A stopped process acts on SIGTERM only once it continues.
+            ToInit::Terminate => {
+                kill(everyone, Signal::SIGTERM).and_then(|()| kill(everyone, Signal::SIGCONT))
+            }
+        };
+        match sent {
+            Err(nix::Error::ESRCH) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    /// Reaps whatever has ended, and says whether any process is left.
+    fn reap(&self, daemon: &OwnedFd) -> io::Result<bool> {
+        loop {
+            let status = match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) if pid == self.command => status,
+                Ok(Some(_)) => continue,
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            };
+            let report = match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
+            {
+                Some(code) => {
+                    self.kept.hand_back_positions()?;
+                    FromInit::Exited(code as u8)
+                }
+                None => FromInit::Stopped,
+            };
+            wire::send(daemon, &report, &[])?;
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The paths that need watching while a sandbox runs.
+//!
+//! Beneath a writable folder a path is protected by a mount on it. Linux cannot mount on a name that
+//! is absent, and it drops the mount when the host replaces the file. A guard lists those paths so
+//! that they can be protected again as soon as they appear.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dotenv::Scan;
+use crate::{AbsPath, DotEnv, Found, View, Visibility, is_dotenv_name};
+
+/// How a guarded path is protected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protection {
+    /// It cannot be read.
+    Hidden,
+    /// It cannot be changed.
+    ReadOnly,
+}
+
+/// The guarded paths of one sandbox.
+#[derive(Debug, Clone, Default)]
+pub struct Guard {
+    paths: BTreeMap<AbsPath, Protection>,
+    /// Guarded paths that did not exist at launch.
+    absent: BTreeSet<AbsPath>,
+    dotenv: Option<DotEnv>,
+    /// Folders in which a new `.env` file is hidden.
+    dotenv_folders: BTreeSet<AbsPath>,
+    /// `.env` files that stay visible: git holds them, or a rule shows them.
+    shown: BTreeSet<AbsPath>,
+}
+
+impl Guard {
+    pub(super) fn new(view: &View, dotenv: Option<&DotEnv>, scan: Scan) -> Self {
+        let mut guard = Self { dotenv: dotenv.cloned(), ..Self::default() };
+        for (path, entry) in view.entries.iter().filter(|(path, _)| view.around(path) == Visibility::Writable)
+        {
+            if entry.visibility.shows_host() {
+                guard.shown.insert(path.clone());
+            }
+            let protection = match entry.visibility {
+                Visibility::Hidden => Protection::Hidden,
+                Visibility::ReadOnly => Protection::ReadOnly,
+                Visibility::Private | Visibility::Writable => continue,
+            };
+            guard.paths.insert(path.clone(), protection);
+            if matches!(entry.found, Found::Absent { .. }) {
+                guard.absent.insert(path.clone());
+            }
+        }
+        let folders = scan.to_hide.iter().chain(&scan.held_by_git).filter_map(AbsPath::parent);
+        let folders = folders.chain(dotenv.map(|dotenv| dotenv.workspace.clone()));
+        guard.dotenv_folders = folders.filter(|folder| view.at(folder) == Visibility::Writable).collect();
+        guard.shown.extend(scan.held_by_git);
+        guard
+    }
+
+    /// Whether there is nothing to watch.
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.dotenv_folders.is_empty()
+    }
+
+    /// The folders to watch now: for each guarded path, the nearest one above it that exists.
+    pub fn folders(&self) -> BTreeSet<AbsPath> {
+        let nearest = |path: &AbsPath| path.lineage().skip(1).find(|folder| folder.is_dir());
+        self.paths.keys().filter_map(nearest).chain(self.dotenv_folders.iter().cloned()).collect()
+    }
+
+    /// Whether a change to `name` in a watched folder could leave something unprotected.
+    pub fn cares_for(&self, folder: &AbsPath, name: &OsStr) -> bool {
+        let changed = folder.join(name);
+        self.paths.keys().any(|path| path.starts_with(&changed))
+            || (is_dotenv_name(name)
+                && self.dotenv_folders.contains(folder)
+                && !self.shown.contains(&changed))
+    }
+
+    /// Takes in `.env` files that have appeared, and returns each guarded path that exists.
+    pub fn present(&mut self) -> Vec<(AbsPath, Protection)> {
+        for path in self.new_dotenv_files() {
+            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.git_holds(&path)) {
+                self.shown.insert(path);
+            } else {
+                self.absent.insert(path.clone());
+                self.paths.insert(path, Protection::Hidden);
+            }
+        }
+        let existing = self.paths.iter().filter(|(path, _)| path.symlink_metadata().is_ok());
+        existing.map(|(path, protection)| (path.clone(), *protection)).collect()
+    }
+
+    /// Whether `path` came into being after the launch.
+    pub fn is_new(&self, path: &AbsPath) -> bool {
+        self.absent.contains(path)
+    }
+
+    /// An empty file is left for its next write to decide: git may be checking it out.
+    fn new_dotenv_files(&self) -> Vec<AbsPath> {
+        let entries = self.dotenv_folders.iter().flat_map(|folder| {
+            let listed = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+            // The plain name is tried even where the folder cannot be listed.
+            listed.filter(|name| is_dotenv_name(name)).chain([".env".into()]).map(|name| folder.join(name))
+        });
+        let unknown = entries.filter(|path| !self.paths.contains_key(path) && !self.shown.contains(path));
+        unknown
+            .filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+            .collect()
+    }
+}

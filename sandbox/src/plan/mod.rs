@@ -1,0 +1,83 @@
+//! The plan: everything a backend must do to the file system, decided before anything is done.
+
+mod guard;
+mod mounts;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::guard::{Guard, Protection};
+pub use self::mounts::{Mount, MountKind, Stub};
+use crate::{AbsPath, Access, Found, FsPolicy, Host, PathRule, View, Visibility};
+
+/// Why no plan can enforce a policy.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum PlanError {
+    #[error("cannot look up {path}: {cause}; repair that path, or remove the rule that names it")]
+    Lookup { path: AbsPath, cause: io::Error },
+    #[error("cannot search {folder} for .env files: {cause}; repair or move that folder")]
+    Scan { folder: AbsPath, cause: io::Error },
+    #[error(
+        "{place}: the rule leads through {link}, a symlink that a sandbox can replace; \
+         if you mean {target}, name that instead"
+    )]
+    PlantableLink { place: String, link: AbsPath, target: AbsPath },
+    #[error("{place}: {path} cannot be restricted, as each sandbox has its own; remove the rule")]
+    OwnFolder { place: String, path: AbsPath },
+    #[error(
+        "the current directory {cwd} is hidden from the sandbox ({place}); \
+         start from another folder, or pass --allow-write with this one"
+    )]
+    HiddenDirectory { cwd: AbsPath, place: String },
+}
+
+/// What a sandbox's file system is made of.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    /// The mounts by where they go, each after the one that holds it. The first is `/`.
+    pub mounts: BTreeMap<AbsPath, Mount>,
+    /// The host's sockets that may be connected to.
+    pub sockets: Vec<AbsPath>,
+    /// The version of Landlock that the plan counts on.
+    pub landlock: u32,
+    /// What mounts alone cannot keep protected while the sandbox runs.
+    #[serde(skip)]
+    pub guard: Guard,
+    /// The resolved rules that the plan enforces.
+    #[serde(skip)]
+    pub view: View,
+}
+
+impl Plan {
+    /// Resolves `policy` for a command that starts in `cwd`.
+    pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &Host) -> Result<Self, PlanError> {
+        let scan = policy.dotenv.as_ref().map(|dotenv| dotenv.scan()).transpose();
+        let scan = scan.map_err(|(folder, cause)| PlanError::Scan { folder, cause })?.unwrap_or_default();
+        let mut rules = policy.rules.clone();
+        let hidden = scan.to_hide.iter().chain(&host.sockets);
+        rules.extend(hidden.map(|path| PathRule::built_in(Access::Deny, path.clone())));
+
+        let view = View::new(&rules, &policy.untrusted, host)?;
+        if !view.at(cwd).shows_host() {
+            let place =
+                view.source_at(cwd).map_or_else(|| "no rule shows it".to_owned(), ToString::to_string);
+            return Err(PlanError::HiddenDirectory { cwd: cwd.clone(), place });
+        }
+        let named_sockets = view
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.found == Found::Socket && entry.visibility == Visibility::Writable);
+        Ok(Self {
+            mounts: mounts::arrange(&view, policy),
+            sockets: named_sockets.map(|(path, _)| path.clone()).collect(),
+            landlock: host.landlock,
+            guard: Guard::new(&view, policy.dotenv.as_ref(), scan),
+            view,
+        })
+    }
+}

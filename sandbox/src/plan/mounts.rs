@@ -1,0 +1,181 @@
+//! Chooses the mounts that make a [`View`] true.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsPath, Found, FsPolicy, View, Visibility, resolve};
+
+/// What is mounted at a path.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountKind {
+    /// The host's own, read-only.
+    ReadOnly,
+    /// The host's own, writable.
+    Writable {
+        /// What cannot be moved or removed beneath it.
+        pins: BTreeSet<AbsPath>,
+    },
+    /// The host's folder, read-only, without certain names. Unlike a mask on each of them, a veil
+    /// holds when the host replaces one or creates it later.
+    Veil {
+        /// The names left out, at any depth.
+        hidden: BTreeSet<AbsPath>,
+    },
+    /// An empty read-only folder.
+    BlankFolder,
+    /// A file that cannot be opened.
+    BlankFile,
+    /// An empty writable folder.
+    Private,
+    /// The sandbox's own `/dev`.
+    Devices,
+    /// The sandbox's own `/proc`.
+    Processes,
+}
+
+/// Something made inside a mount because the host's entry of that name is out of sight.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stub {
+    /// A folder to mount on.
+    Folder,
+    /// A file to mount on.
+    File,
+    /// A symlink with this text.
+    Link(OsString),
+}
+
+/// One mount of a plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// What it shows.
+    pub kind: MountKind,
+    /// What must be made inside it first.
+    pub stubs: BTreeMap<AbsPath, Stub>,
+}
+
+#[derive(Default)]
+struct Mounts(BTreeMap<AbsPath, Mount>);
+
+pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount> {
+    let mut mounts = Mounts::default();
+    mounts.put(&AbsPath::at("/"), MountKind::BlankFolder);
+    let to_veil = mounts.add_entries(view);
+    mounts.put(&AbsPath::at("/dev"), MountKind::Devices);
+    mounts.put(&AbsPath::at("/proc"), MountKind::Processes);
+    mounts.add_veils(to_veil, &policy.home);
+    mounts.add_toolchains(view, &policy.toolchains);
+    mounts.add_pins(view);
+    mounts.add_stubs(view);
+    mounts.0
+}
+
+impl Mounts {
+    fn put(&mut self, path: &AbsPath, kind: MountKind) {
+        self.0.insert(path.clone(), Mount { kind, stubs: BTreeMap::new() });
+    }
+
+    /// The mount that `path` is an entry of.
+    fn holder(&mut self, path: &AbsPath) -> Option<(AbsPath, &mut Mount)> {
+        let point = path.lineage().skip(1).find(|folder| self.0.contains_key(folder))?;
+        self.0.get_mut(&point).map(|mount| (point, mount))
+    }
+
+    /// Adds a mount wherever the visibility changes, and returns the names that need a veil instead.
+    fn add_entries(&mut self, view: &View) -> Vec<AbsPath> {
+        use Visibility::{Hidden, Private, ReadOnly, Writable};
+        let mut to_veil = Vec::new();
+        for (path, entry) in &view.entries {
+            let around = view.around(path);
+            let kind = match (around, entry.visibility, &entry.found) {
+                (outer, inner, _) if outer == inner && (inner != Private || **path != *"/dev/shm") => {
+                    continue;
+                }
+                (ReadOnly, Hidden, Found::Absent { from }) => {
+                    to_veil.extend(from.parent().is_some_and(|folder| folder.is_dir()).then(|| from.clone()));
+                    continue;
+                }
+                (ReadOnly, Hidden, Found::Dir | Found::File | Found::Socket | Found::Link) => {
+                    to_veil.push(path.clone());
+                    continue;
+                }
+                (_, Private, Found::Dir) | (Hidden | Private, Private, _) => MountKind::Private,
+                (_, _, found) if !found.exists() => continue,
+                (_, Hidden, Found::Dir) => MountKind::BlankFolder,
+                (_, Hidden | Private, _) => MountKind::BlankFile,
+                (_, ReadOnly, _) => MountKind::ReadOnly,
+                (_, Writable, _) => MountKind::Writable { pins: BTreeSet::new() },
+            };
+            self.put(path, kind);
+        }
+        to_veil
+    }
+
+    /// One veil over the home folder serves every name in it. Elsewhere the name's own folder is veiled.
+    fn add_veils(&mut self, names: Vec<AbsPath>, home: &AbsPath) {
+        let mut wanted = BTreeSet::new();
+        for name in names {
+            let (Some((point, _)), Some(parent)) = (self.holder(&name), name.parent()) else { continue };
+            let in_home = name.is_beneath(home) && home.starts_with(&point);
+            wanted.insert((if in_home { home.clone() } else { parent }, name));
+        }
+        for (folder, name) in wanted {
+            if let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(&name) {
+                hidden.insert(name);
+            } else {
+                self.put(&folder, MountKind::Veil { hidden: BTreeSet::from([name]) });
+            }
+        }
+    }
+
+    /// A first lookup through a veil is several times slower, so large trees go around it.
+    fn add_toolchains(&mut self, view: &View, toolchains: &[AbsPath]) {
+        for found in toolchains.iter().filter_map(|path| resolve(path).ok()) {
+            let path = &found.target;
+            let plain = found.found == Found::Dir && view.at(path) == Visibility::ReadOnly;
+            if plain
+                && !self.0.contains_key(path)
+                && let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(path)
+                && !hidden.iter().any(|name| name.starts_with(path))
+            {
+                self.put(path, MountKind::ReadOnly);
+            }
+        }
+    }
+
+    /// Moving a folder would carry a protected path out from under its rule for the next session.
+    fn add_pins(&mut self, view: &View) {
+        let protected = view.entries.iter().filter(|(_, entry)| entry.visibility != Visibility::Writable);
+        let paths = protected.map(|(path, _)| path).chain(&view.anchored);
+        for path in paths.flat_map(AbsPath::lineage).collect::<BTreeSet<_>>() {
+            if !self.0.contains_key(&path)
+                && let Some((_, Mount { kind: MountKind::Writable { pins }, .. })) = self.holder(&path)
+                && path.symlink_metadata().is_ok()
+            {
+                pins.insert(path);
+            }
+        }
+    }
+
+    fn add_stubs(&mut self, view: &View) {
+        let stub_for = |path: &Path| match view.entries.get(path).map(|entry| &entry.found) {
+            Some(Found::File | Found::Socket) => Stub::File,
+            _ => Stub::Folder,
+        };
+        let points: Vec<_> = self.0.keys().map(|path| (path.clone(), stub_for(path))).collect();
+        let links = view.links.iter().map(|link| (link.at.clone(), Stub::Link(link.to.clone())));
+        for (path, stub) in points.into_iter().chain(links) {
+            let Some((_, mount)) = self.holder(&path) else { continue };
+            let out_of_sight = match &mount.kind {
+                MountKind::BlankFolder | MountKind::Private | MountKind::Devices => true,
+                MountKind::Veil { hidden } => hidden.iter().any(|name| path.starts_with(name)),
+                _ => false,
+            };
+            if out_of_sight {
+                mount.stubs.insert(path, stub);
+            }
+        }
+    }
+}

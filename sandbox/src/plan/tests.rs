@@ -1,0 +1,114 @@
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::*;
+use crate::Access::{Deny, DenyRename, DenyWrite, ReadOnly, ReadWrite};
+use crate::{Layer, Source};
+
+struct Tree {
+    _dir: tempfile::TempDir,
+    root: AbsPath,
+}
+
+impl Tree {
+    fn new(files: &[&str]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let root = AbsPath::at(dir.path().canonicalize().unwrap());
+        for file in files.iter().map(|file| root.join(file)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "content").unwrap();
+        }
+        Self { _dir: dir, root }
+    }
+
+    fn plan(&self, rules: &[(Layer, Access, &str)]) -> Result<Plan, PlanError> {
+        let rule = |(layer, access, path): &(Layer, Access, &str)| PathRule {
+            path: self.root.join(path),
+            access: *access,
+            source: Source::built_in(*layer),
+        };
+        let policy = FsPolicy {
+            rules: rules.iter().chain(&[(Layer::BuiltIn, ReadOnly, "/")]).map(rule).collect(),
+            home: self.root.join("home"),
+            dotenv: None,
+            toolchains: Vec::new(),
+            untrusted: Vec::new(),
+        };
+        Plan::new(&policy, &self.root, &Host::default())
+    }
+
+    fn visibility(&self, rules: &[(Layer, Access, &str)], path: &str) -> Visibility {
+        self.plan(rules).unwrap().view.at(&self.root.join(path))
+    }
+
+    fn paths(&self, paths: &[&str]) -> BTreeSet<AbsPath> {
+        paths.iter().map(|path| self.root.join(path)).collect()
+    }
+}
+
+#[test]
+fn the_most_specific_rule_wins_then_the_layer_then_the_stricter() {
+    let tree = Tree::new(&["a/b/c"]);
+    let at = |rules: &[_]| tree.visibility(rules, "a/b/c");
+    assert_eq!(at(&[(Layer::Flag, Deny, "a"), (Layer::User, ReadWrite, "a/b")]), Visibility::Writable);
+    assert_eq!(at(&[(Layer::Flag, ReadWrite, "a"), (Layer::User, Deny, "a")]), Visibility::Writable);
+    assert_eq!(at(&[(Layer::User, Deny, "a"), (Layer::User, ReadWrite, "a")]), Visibility::Hidden);
+    assert_eq!(at(&[(Layer::User, ReadOnly, "a"), (Layer::User, ReadWrite, "a")]), Visibility::ReadOnly);
+}
+
+#[test]
+fn deny_write_and_deny_rename_never_reveal() {
+    let tree = Tree::new(&["a/b"]);
+    for (access, path) in [(DenyWrite, "a"), (DenyWrite, "a/b"), (DenyRename, "a"), (DenyRename, "a/b")] {
+        let rules = [(Layer::User, Deny, "a"), (Layer::Flag, access, path)];
+        assert_eq!(tree.visibility(&rules, "a/b"), Visibility::Hidden);
+    }
+}
+
+#[test]
+fn a_fixed_denial_covers_more_specific_grants() {
+    let tree = Tree::new(&["state/log"]);
+    let rules = [(Layer::Fixed, Deny, "state"), (Layer::Flag, ReadWrite, "state/log")];
+    assert_eq!(tree.visibility(&rules, "state/log"), Visibility::Hidden);
+}
+
+#[test]
+fn one_veil_serves_the_home_folder_and_covers_absent_names() {
+    let tree = Tree::new(&["home/.ssh/known_hosts", "home/.config/gh/hosts"]);
+    let hide = |path| (Layer::BuiltIn, Deny, path);
+    let show = (Layer::BuiltIn, ReadOnly, "home/.ssh/known_hosts");
+    let plan =
+        tree.plan(&[hide("home/.ssh"), hide("home/.config/gh"), hide("home/.local/keys"), show]).unwrap();
+    let veil = &plan.mounts[&tree.root.join("home")];
+    let hidden = tree.paths(&["home/.ssh", "home/.config/gh", "home/.local"]);
+    assert_eq!(veil.kind, MountKind::Veil { hidden });
+    assert_eq!(veil.stubs, [(tree.root.join("home/.ssh/known_hosts"), Stub::File)].into());
+}
+
+#[test]
+fn folders_and_links_on_the_way_to_a_protected_path_are_pinned() {
+    let tree = Tree::new(&["work/a/b/key", "work/real/hook", "work/free/file"]);
+    symlink("real", tree.root.join("work/hooks")).unwrap();
+    let rules = [(ReadWrite, "work"), (Deny, "work/a/b/key"), (DenyWrite, "work/hooks")];
+    let plan = tree.plan(&rules.map(|(access, path)| (Layer::User, access, path))).unwrap();
+    let pins = tree.paths(&["work/a", "work/a/b", "work/hooks"]);
+    assert_eq!(plan.mounts[&tree.root.join("work")].kind, MountKind::Writable { pins });
+    assert_eq!(plan.mounts[&tree.root.join("work/real")].kind, MountKind::ReadOnly);
+}
+
+#[test]
+fn a_grant_follows_a_link_only_where_no_sandbox_could_have_put_it() {
+    let tree = Tree::new(&["work/file", "keys/id"]);
+    symlink("../keys", tree.root.join("work/out")).unwrap();
+    let through_link = (Layer::User, ReadWrite, "work/out");
+    assert_eq!(tree.visibility(&[through_link], "keys/id"), Visibility::Writable);
+    let refused = tree.plan(&[(Layer::BuiltIn, ReadWrite, "work"), through_link]);
+    assert!(matches!(refused, Err(PlanError::PlantableLink { .. })));
+}
+
+#[test]
+fn a_hidden_working_directory_is_an_error() {
+    let tree = Tree::new(&[]);
+    assert!(matches!(tree.plan(&[(Layer::User, Deny, ".")]), Err(PlanError::HiddenDirectory { .. })));
+}

@@ -1,0 +1,43 @@
+//! A secret's value: wiped when dropped, and absent from `Debug`.
+
+use secrecy::{ExposeSecret, SecretSlice};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Bytes that must not reach a log, a file or an argument list.
+#[derive(Debug, Clone)]
+pub struct Secret(SecretSlice<u8>);
+
+impl Secret {
+    /// Copies `value` into memory that is wiped on drop.
+    pub fn new(value: &[u8]) -> Self {
+        Self(SecretSlice::new(value.into()))
+    }
+
+    /// The value itself.
+    pub fn expose(&self) -> &[u8] {
+        self.0.expose_secret()
+    }
+}
+
+// Secrets are serialised only into the frames of `wire`, which are wiped as well.
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.expose())
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&serde_bytes::Bytes>::deserialize(deserializer).map(|bytes| Self::new(bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debug_shows_no_part_of_the_value() {
+        assert_eq!(format!("{:?}", Secret::new(b"hunter2!")), format!("{:?}", Secret::new(b"another value")));
+    }
+}

@@ -1,0 +1,7 @@
+//! The `airlock` program.
+
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    airlock_runtime::main()
+}
