@@ -1,0 +1,65 @@
+//! A sandbox's network rules, and the pure functions that apply them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::address_class::is_public;
+use crate::{Host, HostPattern, Refusal, Target};
+
+/// The addresses at which a local port is offered inside and dialled outside.
+pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// What one sandbox may reach. The default is nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rules {
+    /// The hosts that may be asked for, on any port.
+    pub allowed: Vec<HostPattern>,
+    /// Fixed answers for names, which the private-address guard accepts. They allow nothing.
+    pub pinned: BTreeMap<String, IpAddr>,
+    /// Ports on the host's loopback.
+    pub local_ports: BTreeSet<u16>,
+}
+
+/// How to find the addresses of a target that the rules allow.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Route<'a> {
+    Known(Vec<IpAddr>),
+    LookUp(&'a str),
+}
+
+impl Rules {
+    /// Decides by the name alone, so that a refused name is never looked up.
+    pub(crate) fn route<'a>(&self, target: &'a Target) -> Result<Route<'a>, Refusal> {
+        if target.host.is_localhost() && self.local_ports.contains(&target.port) {
+            return Ok(Route::Known(LOOPBACK.into()));
+        }
+        if !self.allowed.iter().any(|pattern| pattern.covers(&target.host)) {
+            return Err(if target.host.is_localhost() { Refusal::LocalPort } else { Refusal::NotListed });
+        }
+        Ok(match &target.host {
+            Host::Address(address) => Route::Known(vec![*address]),
+            Host::Name(name) => {
+                self.pinned.get(name).map_or(Route::LookUp(name), |pin| Route::Known(vec![*pin]))
+            }
+        })
+    }
+
+    /// Those of a name's addresses that may be dialled.
+    pub(crate) fn guard(&self, resolved: &[IpAddr]) -> Result<Vec<IpAddr>, Refusal> {
+        let (permitted, private): (Vec<_>, Vec<_>) =
+            resolved.iter().map(IpAddr::to_canonical).partition(|address| {
+                is_public(*address) || self.allowed.iter().any(|pattern| pattern.lists(*address))
+            });
+        match private.first() {
+            Some(address) if permitted.is_empty() => Err(Refusal::PrivateAddress(*address)),
+            _ => Ok(permitted),
+        }
+    }
+
+    /// The addresses inside a sandbox at which its local ports are offered.
+    pub fn local_addresses(&self) -> impl Iterator<Item = std::net::SocketAddr> {
+        self.local_ports.iter().flat_map(|port| LOOPBACK.map(|address| (address, *port).into()))
+    }
+}

@@ -1,0 +1,152 @@
+//! Accepts a sandbox's connections and takes each through one decision: rules, guard, log, dial.
+
+mod connect;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use crate::rules::Route;
+use crate::splice::Pipes;
+use crate::{Decision, DecisionLog, Host, Network, Refusal, Rules, Target, Verdict, Via};
+
+/// The most tunnels that one sandbox has open, counting those being dialled.
+pub const MAX_TUNNELS: usize = 256;
+/// Tunnels, and clients that are yet to be answered. Further ones wait in the kernel's backlog.
+const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
+/// For looking up a name and connecting, together.
+const DIAL_TIME: Duration = Duration::from_secs(10);
+/// The pause when the process has no descriptor left to accept a client with.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// One sandbox's proxy.
+pub struct Proxy<N, L> {
+    rules: Arc<ArcSwap<Rules>>,
+    network: N,
+    log: L,
+    clients: Arc<Semaphore>,
+    tunnels: Arc<Semaphore>,
+    pipes: Pipes,
+}
+
+/// An open connection to a server, counted against the sandbox's tunnels.
+struct Upstream {
+    stream: TcpStream,
+    _slot: OwnedSemaphorePermit,
+}
+
+enum Failure {
+    Refused(Refusal),
+    Unreachable(io::Error),
+    Unlogged(io::Error),
+}
+
+impl<N: Network, L: DecisionLog> Proxy<N, L> {
+    /// Each new connection is judged by the snapshot in `rules` at that moment.
+    pub fn new(rules: Arc<ArcSwap<Rules>>, network: N, log: L) -> Arc<Self> {
+        let [clients, tunnels] = [MAX_CLIENTS, MAX_TUNNELS].map(|count| Arc::new(Semaphore::new(count)));
+        Arc::new(Self { rules, network, log, clients, tunnels, pipes: Pipes::default() })
+    }
+
+    /// Accepts the next client on `listener`, and returns the work of serving it. The caller runs
+    /// that work, and closes the tunnel by dropping it.
+    pub async fn accept(
+        self: &Arc<Self>,
+        listener: &TcpListener,
+        via: Via,
+    ) -> io::Result<impl Future<Output = ()> + use<N, L>> {
+        let (client, slot) = loop {
+            match listener.accept().await {
+                Ok((client, _)) => {
+                    break (client, self.clients.clone().acquire_owned().await.map_err(io::Error::other)?);
+                }
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        };
+        let proxy = self.clone();
+        Ok(async move {
+            let served = match via {
+                Via::Proxy => proxy.serve_http(client).await,
+                Via::LocalPort => proxy.serve_local_port(client).await,
+            };
+            // What fails here is this one connection, and its client sees that it closed.
+            drop((served, slot));
+        })
+    }
+
+    async fn serve_local_port(&self, client: TcpStream) -> io::Result<()> {
+        let target = Target { host: Host::Name("localhost".to_owned()), port: client.local_addr()?.port() };
+        match self.open(&target, Via::LocalPort).await {
+            Ok(upstream) => self.pipes.tunnel(&client, &upstream.stream).await,
+            // A reset is the nearest thing to "connection refused" that is left to say.
+            Err(_) => Ok(rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO))?),
+        }
+    }
+
+    async fn open(&self, target: &Target, via: Via) -> Result<Upstream, Failure> {
+        let deadline = Instant::now() + DIAL_TIME;
+        let checked = self.check(target, deadline).await;
+        let verdict = match &checked {
+            Ok((addresses, _)) => Verdict::Allow(addresses.clone()),
+            Err(Failure::Refused(refusal)) => Verdict::Deny(refusal.clone()),
+            Err(_) => Verdict::Allow(Vec::new()),
+        };
+        self.log
+            .record(Decision { target: Some(target.clone()), via, verdict })
+            .await
+            .map_err(Failure::Unlogged)?;
+        let (addresses, slot) = checked?;
+        let stream = self.dial(&addresses, target.port, deadline).await.map_err(Failure::Unreachable)?;
+        Ok(Upstream { stream, _slot: slot })
+    }
+
+    async fn check(
+        &self,
+        target: &Target,
+        deadline: Instant,
+    ) -> Result<(Vec<IpAddr>, OwnedSemaphorePermit), Failure> {
+        let rules = self.rules.load_full();
+        let route = rules.route(target).map_err(Failure::Refused)?;
+        let slot = self
+            .tunnels
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Failure::Refused(Refusal::TooManyTunnels))?;
+        let addresses = match route {
+            Route::Known(addresses) => addresses,
+            Route::LookUp(name) => {
+                let resolved =
+                    within(deadline, self.network.resolve(name)).await.map_err(Failure::Unreachable)?;
+                rules.guard(&resolved).map_err(Failure::Refused)?
+            }
+        };
+        Ok((addresses, slot))
+    }
+
+    /// Tries the addresses in turn, each with an even share of the time that is left.
+    async fn dial(&self, addresses: &[IpAddr], port: u16, deadline: Instant) -> io::Result<TcpStream> {
+        let mut first_error = None;
+        for (tried, address) in addresses.iter().enumerate() {
+            let now = Instant::now();
+            let share = deadline.saturating_duration_since(now) / (addresses.len() - tried) as u32;
+            match within(now + share, self.network.dial(SocketAddr::new(*address, port))).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+    }
+}
+
+async fn within<T>(deadline: Instant, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout_at(deadline, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}

@@ -1,0 +1,263 @@
+//! The proxy against a fake network: whatever address it dials, it reaches an echo server on loopback.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::*;
+
+#[derive(Default)]
+struct Seen {
+    looked_up: Mutex<Vec<String>>,
+    dialled: Mutex<Vec<SocketAddr>>,
+    decisions: Mutex<Vec<Decision>>,
+    log_is_broken: AtomicBool,
+}
+
+struct FakeNetwork {
+    seen: Arc<Seen>,
+    echo: SocketAddr,
+}
+
+const PUBLIC: &str = "93.184.216.34";
+const SILENT: &str = "93.184.216.99";
+
+impl Network for FakeNetwork {
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        self.seen.looked_up.lock().unwrap().push(name.to_owned());
+        let addresses: &[&str] = match name {
+            "public.test" => &[PUBLIC],
+            "inner.test" => &["10.1.2.3"],
+            "metadata.test" => &["::ffff:169.254.169.254"],
+            "mixed.test" => &["192.168.0.1", PUBLIC],
+            "silent.test" => &[SILENT],
+            "localhost" => &["127.0.0.1"],
+            _ => return Err(io::Error::other("no such name")),
+        };
+        Ok(addresses.iter().map(|address| address.parse().unwrap()).collect())
+    }
+
+    async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        self.seen.dialled.lock().unwrap().push(address);
+        if address.ip().to_string() == SILENT {
+            std::future::pending::<()>().await;
+        }
+        TcpStream::connect(self.echo).await
+    }
+}
+
+impl DecisionLog for Arc<Seen> {
+    async fn record(&self, decision: Decision) -> io::Result<()> {
+        if self.log_is_broken.load(Ordering::SeqCst) {
+            return Err(io::Error::other("disk full"));
+        }
+        self.decisions.lock().unwrap().push(decision);
+        Ok(())
+    }
+}
+
+struct Rig {
+    address: SocketAddr,
+    seen: Arc<Seen>,
+    proxy: Arc<Proxy<FakeNetwork, Arc<Seen>>>,
+}
+
+impl Rig {
+    async fn allowing(patterns: &[&str]) -> Self {
+        Self::new(Rules {
+            allowed: patterns.iter().map(|text| text.parse().unwrap()).collect(),
+            ..Rules::default()
+        })
+        .await
+    }
+
+    async fn new(rules: Rules) -> Self {
+        let echo = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let seen = Arc::new(Seen::default());
+        let network = FakeNetwork { seen: seen.clone(), echo: echo.local_addr().unwrap() };
+        let proxy = Proxy::new(Arc::new(ArcSwap::from_pointee(rules)), network, seen.clone());
+        let rig = Self { address: listener.local_addr().unwrap(), seen, proxy: proxy.clone() };
+        tokio::spawn(async move {
+            loop {
+                let (mut stream, _) = echo.accept().await.unwrap();
+                tokio::spawn(async move {
+                    let (mut reader, mut writer) = stream.split();
+                    tokio::io::copy(&mut reader, &mut writer).await?;
+                    writer.write_all(b"<end>").await
+                });
+            }
+        });
+        tokio::spawn(async move {
+            loop {
+                tokio::spawn(proxy.accept(&listener, Via::Proxy).await.unwrap());
+            }
+        });
+        rig
+    }
+
+    async fn send(&self, request: &str) -> (u16, TcpStream) {
+        let mut stream = TcpStream::connect(self.address).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(stream.read_u8().await.unwrap());
+        }
+        (String::from_utf8_lossy(&head[9..12]).parse().unwrap(), stream)
+    }
+
+    async fn connect(&self, target: &str) -> (u16, TcpStream) {
+        self.send(&format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n")).await
+    }
+
+    async fn status(&self, target: &str) -> u16 {
+        self.connect(target).await.0
+    }
+
+    fn dialled(&self) -> Vec<String> {
+        self.seen.dialled.lock().unwrap().iter().map(ToString::to_string).collect()
+    }
+}
+
+async fn rest(mut stream: TcpStream) -> String {
+    let mut text = String::new();
+    stream.read_to_string(&mut text).await.unwrap();
+    text
+}
+
+#[tokio::test]
+async fn a_refused_name_is_logged_and_never_looked_up() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    let (status, stream) = rig.connect("Other.test:443").await;
+    assert_eq!(status, 403);
+    assert!(rest(stream).await.contains("domains: [\"other.test\"]"));
+    assert_eq!(rig.status("PUBLIC.test.:443").await, 200);
+    assert_eq!(*rig.seen.looked_up.lock().unwrap(), ["public.test"]);
+    let verdicts: Vec<_> =
+        rig.seen.decisions.lock().unwrap().iter().map(|made| made.verdict.clone()).collect();
+    assert_eq!(verdicts, [Verdict::Deny(Refusal::NotListed), Verdict::Allow(vec![PUBLIC.parse().unwrap()])]);
+}
+
+#[tokio::test]
+async fn only_checked_public_addresses_are_dialled() {
+    let rig = Rig::allowing(&["*", "localhost"]).await;
+    for private in
+        ["inner.test:80", "metadata.test:80", "localhost:22", "0x7f.1:22", "[::ffff:10.0.0.1]:80", "0:80"]
+    {
+        assert_eq!(rig.status(private).await, 403, "{private}");
+    }
+    assert_eq!(rig.status("mixed.test:8443").await, 200);
+    assert_eq!(rig.dialled(), [format!("{PUBLIC}:8443")]);
+}
+
+#[tokio::test]
+async fn listing_or_pinning_an_address_lifts_the_guard_for_it_alone() {
+    let rig = Rig::allowing(&["*.test", "10.0.0.0/8"]).await;
+    assert_eq!((rig.status("inner.test:80").await, rig.status("metadata.test:80").await), (200, 403));
+
+    let pinned =
+        ["api.test", "unlisted.test"].map(|name| (name.to_owned(), "192.168.7.7".parse().unwrap())).into();
+    let rig =
+        Rig::new(Rules { allowed: vec!["api.test".parse().unwrap()], pinned, local_ports: [11434].into() })
+            .await;
+    for (target, status) in [
+        ("api.test:80", 200),
+        ("unlisted.test:80", 403),
+        ("192.168.7.7:80", 403),
+        ("localhost:11434", 200),
+        ("localhost:22", 403),
+    ] {
+        assert_eq!(rig.status(target).await, status, "{target}");
+    }
+    assert_eq!(rig.dialled(), ["192.168.7.7:80", "127.0.0.1:11434"]);
+    assert!(rig.seen.looked_up.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn bytes_behind_connect_arrive_and_half_close_works() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    let mut stream = TcpStream::connect(rig.address).await.unwrap();
+    stream.write_all(b"CONNECT public.test:443 HTTP/1.1\r\n\r\nearly").await.unwrap();
+    stream.shutdown().await.unwrap();
+    assert!(rest(stream).await.ends_with("\r\n\r\nearly<end>"));
+}
+
+#[tokio::test]
+async fn a_large_stream_arrives_unchanged() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    let (mut reader, mut writer) = rig.send("CONNECT public.test:443 HTTP/1.0\r\n\r\n").await.1.into_split();
+    let sent: Vec<u8> = (0..8_000_000u32).map(|index| (index % 251) as u8).collect();
+    let mut received = Vec::new();
+    let send = async { writer.write_all(&sent).await.map(|()| drop(writer)) };
+    tokio::try_join!(send, reader.read_to_end(&mut received)).unwrap();
+    assert!(received == [&sent[..], b"<end>"].concat());
+}
+
+#[tokio::test]
+async fn an_idle_tunnel_is_not_cut() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    let (_, mut stream) = rig.connect("public.test:443").await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(24 * 3600)).await;
+    tokio::time::resume();
+    stream.write_u8(7).await.unwrap();
+    assert_eq!(stream.read_u8().await.unwrap(), 7);
+}
+
+#[tokio::test]
+async fn headers_are_bounded_in_size() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    for (size, status) in [(15 << 10, 200), (16 << 10, 431)] {
+        let request = format!("CONNECT public.test:443 HTTP/1.1\r\nPad: {}\r\n\r\n", "x".repeat(size));
+        assert_eq!(rig.send(&request).await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn headers_have_ten_seconds() {
+    let rig = Rig::allowing(&[]).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    stream.write_all(b"CONNECT public.test:443 HTTP/1.1\r\n").await.unwrap();
+    let serving = rig.proxy.accept(&listener, Via::Proxy).await.unwrap();
+    tokio::time::pause();
+    let start = Instant::now();
+    serving.await;
+    assert_eq!(start.elapsed().as_secs(), 10);
+}
+
+#[tokio::test]
+async fn dialling_has_ten_seconds_and_failure_is_502() {
+    let rig = Rig::allowing(&["*"]).await;
+    assert_eq!(rig.status("absent.test:443").await, 502);
+    tokio::time::pause();
+    let start = Instant::now();
+    let opened = rig.proxy.open(&"silent.test:443".parse().unwrap(), Via::Proxy).await;
+    assert!(matches!(opened, Err(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::TimedOut));
+    assert_eq!(start.elapsed().as_secs(), 10);
+}
+
+#[tokio::test]
+async fn nothing_is_dialled_that_could_not_be_logged() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    rig.seen.log_is_broken.store(true, Ordering::SeqCst);
+    assert_eq!((rig.status("public.test:443").await, rig.dialled().len()), (503, 0));
+    rig.seen.log_is_broken.store(false, Ordering::SeqCst);
+    assert_eq!(rig.status("public.test:443").await, 200);
+}
+
+#[tokio::test]
+async fn other_requests_are_refused_and_logged() {
+    let rig = Rig::allowing(&["public.test"]).await;
+    for (request, status) in [
+        ("GET http://public.test/ HTTP/1.1\r\n\r\n", 501),
+        ("GET http://other.test/ HTTP/1.1\r\n\r\n", 403),
+        ("GET / HTTP/1.1\r\n\r\n", 400),
+        ("CONNECT public.test HTTP/1.1\r\n\r\n", 400),
+        ("CONNECT x@public.test:443 HTTP/1.1\r\n\r\n", 400),
+    ] {
+        assert_eq!(rig.send(request).await.0, status, "{request}");
+    }
+    assert_eq!((rig.seen.decisions.lock().unwrap().len(), rig.dialled().len()), (5, 0));
+}

@@ -1,0 +1,87 @@
+//! Moves a tunnel's bytes inside the kernel, from socket to pipe to socket.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+const PIPE_SIZE: usize = 256 << 10;
+const SPARE_PIPES: usize = 4;
+const FLAGS: SpliceFlags = SpliceFlags::MOVE.union(SpliceFlags::NONBLOCK);
+
+struct Pipe {
+    reader: OwnedFd,
+    writer: OwnedFd,
+}
+
+/// Empty pipes for one proxy's tunnels. A direction holds a pipe only while bytes are in flight, because
+/// pipe buffers count against a limit that all the user's programs share.
+#[derive(Default)]
+pub struct Pipes(Mutex<Vec<Pipe>>);
+
+impl Pipes {
+    fn take(&self) -> io::Result<Pipe> {
+        if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
+            return Ok(pipe);
+        }
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        // Refused once the user is over that limit; the pipe then works at its smaller size.
+        fcntl_setpipe_size(&writer, PIPE_SIZE).ok();
+        Ok(Pipe { reader, writer })
+    }
+
+    fn put_back(&self, empty: Pipe) {
+        let mut spare = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if spare.len() < SPARE_PIPES {
+            spare.push(empty);
+        }
+    }
+
+    /// Carries both directions until each has ended, or either fails. There is no idle timeout.
+    pub async fn tunnel(&self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (up, down) = (self.carry(client, server), self.carry(server, client));
+        tokio::try_join!(up, down).map(drop)
+    }
+
+    async fn carry(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+        loop {
+            from.readable().await?;
+            let pipe = self.take()?;
+            let fill = || Ok(splice(from, None, &pipe.writer, None, PIPE_SIZE, FLAGS)?);
+            let mut waiting = match from.try_io(Interest::READABLE, fill) {
+                Ok(0) => {
+                    self.put_back(pipe);
+                    return half_close(to);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+                filled => filled?,
+            };
+            while waiting > 0 {
+                let drain = || Ok(splice(&pipe.reader, None, to, None, waiting, FLAGS)?);
+                match to.async_io(Interest::WRITABLE, drain).await {
+                    // The peer has stopped listening, but what it said before must still arrive.
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
+                    {
+                        return Ok(());
+                    }
+                    moved => waiting -= moved?,
+                }
+            }
+            self.put_back(pipe);
+            tokio::task::consume_budget().await;
+        }
+    }
+}
+
+fn half_close(stream: &TcpStream) -> io::Result<()> {
+    match rustix::net::shutdown(stream, rustix::net::Shutdown::Write) {
+        Err(rustix::io::Errno::NOTCONN) => Ok(()),
+        other => Ok(other?),
+    }
+}
