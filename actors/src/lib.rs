@@ -1,1 +1,37 @@
-//! x
+//! The daemon's supervisor tree. [`supervision::spec`] declares it; each other module is one actor and
+//! the resource it owns.
+
+#![forbid(unsafe_code)]
+
+pub mod audit;
+mod channel;
+mod child;
+mod control;
+mod exec;
+mod outcome;
+mod path_guard;
+mod path_watcher;
+mod proxy;
+pub mod redact;
+mod redactor;
+mod registry;
+mod root;
+mod sandbox;
+mod secret_store;
+mod session;
+mod session_id;
+mod session_spec;
+mod spawner;
+pub mod supervision;
+mod tool_program;
+pub mod tool_protocol;
+mod tool_socket;
+
+pub use channel::{Channel, Receiver, Sender};
+pub use outcome::{Outcome, status};
+pub use registry::{AdmissionError, SessionHandle, SessionInfo, Started};
+pub use root::{Config, Daemon};
+pub use session::SessionEvent;
+pub use session_id::{SessionId, SessionName};
+pub use session_spec::{SandboxSpec, SessionSpec, ToolSpec};
+pub use spawner::HELPER_ARGUMENT;

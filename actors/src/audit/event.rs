@@ -1,0 +1,75 @@
+//! What the audit log records. Names and fields are a stored format: add to them, never change them.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::supervision::{Node, Reason, Role};
+use crate::{Outcome, SessionName};
+
+/// How a session or an exec ended.
+#[derive(Debug, Clone, Serialize)]
+pub struct Ending {
+    reason: &'static str,
+    status: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
+    /// The roles that stopped, in the order in which they did.
+    stopped: Vec<Role>,
+}
+
+impl Ending {
+    pub(crate) fn new(node: &Node, reason: &Reason, outcome: &Outcome) -> Self {
+        let is_fault = matches!(reason, Reason::NotStarted { .. } | Reason::Failed { .. });
+        let detail = outcome.notes.first().filter(|_| is_fault).cloned();
+        Self { reason: reason.code(), status: outcome.status, detail, stopped: node.stopped() }
+    }
+}
+
+/// One record, without the fields that all have. `docs/daemon.md` describes each.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "event")]
+#[allow(missing_docs)]
+pub enum Event {
+    #[serde(rename = "daemon.start")]
+    DaemonStart { pid: u32, version: &'static str },
+    #[serde(rename = "actor.restart")]
+    ActorRestart { role: Role, cause: String },
+    #[serde(rename = "session.start")]
+    SessionStart { name: Option<SessionName>, command: Vec<String>, workspace: String, backend: String },
+    #[serde(rename = "session.revoke")]
+    SessionRevoke { keep_running: bool },
+    #[serde(rename = "session.end")]
+    SessionEnd(Ending),
+    #[serde(rename = "net.allow")]
+    NetAllow {
+        host: String,
+        port: u16,
+        via: &'static str,
+        addresses: Vec<IpAddr>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+    },
+    #[serde(rename = "net.deny")]
+    NetDeny {
+        host: Option<String>,
+        port: Option<u16>,
+        via: &'static str,
+        reason: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+    },
+    #[serde(rename = "exec.start")]
+    ExecStart { exec: u64, tool: String, args: Vec<String>, secrets: Vec<String> },
+    #[serde(rename = "exec.end")]
+    ExecEnd {
+        exec: u64,
+        tool: String,
+        #[serde(flatten)]
+        ending: Ending,
+    },
+    #[serde(rename = "exec.deny")]
+    ExecDeny { tool: String, reason: &'static str },
+    #[serde(rename = "path.protect")]
+    PathProtect { path: String },
+}

@@ -1,0 +1,100 @@
+//! The frames of [`airlock_sandbox::wire`] on tokio.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use airlock_sandbox::wire::{Inbox, Outgoing, Received};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+/// Both directions of one socket. It closes when both halves are dropped.
+pub struct Channel {
+    /// The way out.
+    pub sender: Sender,
+    /// The way in.
+    pub receiver: Receiver,
+}
+
+impl Channel {
+    /// Frames on `stream`, read by `inbox`'s rules.
+    pub fn new(stream: UnixStream, inbox: Inbox) -> Self {
+        let stream = Arc::new(stream);
+        Self { sender: Sender(stream.clone()), receiver: Receiver { stream, inbox } }
+    }
+
+    /// A channel, and its other end for another process.
+    pub(crate) fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        Ok((Self::new(UnixStream::from_std(ours)?, Inbox::default()), theirs.into()))
+    }
+}
+
+/// The sending half.
+pub struct Sender(Arc<UnixStream>);
+
+impl Sender {
+    /// Sends one message. Cancelling it can leave a large frame half sent.
+    pub async fn send(&mut self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut frame = Outgoing::new(message)?;
+        loop {
+            // tokio takes a new socket for not ready until it has polled once, so try first.
+            let complete = match frame.advance(self.0.as_fd(), fds) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.0.async_io(Interest::WRITABLE, || frame.advance(self.0.as_fd(), fds)).await?
+                }
+                other => other?,
+            };
+            if complete {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The receiving half.
+pub struct Receiver {
+    stream: Arc<UnixStream>,
+    inbox: Inbox,
+}
+
+impl Receiver {
+    /// Receives one message. Cancelling it loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Received<T>> {
+        loop {
+            let read = || self.inbox.advance(self.stream.as_fd());
+            if let Some(received) = self.stream.async_io(Interest::READABLE, read).await? {
+                return Ok(received);
+            }
+        }
+    }
+}
+
+/// Accepts the next client, waiting out a shortage of descriptors.
+pub(crate) async fn accept(listener: &tokio::net::UnixListener) -> io::Result<UnixStream> {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return Ok(stream),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+        }
+    }
+}
+
+/// Registers a listening Unix socket with tokio.
+pub(crate) fn listener(
+    socket: impl Into<std::os::unix::net::UnixListener>,
+) -> io::Result<tokio::net::UnixListener> {
+    let socket = socket.into();
+    socket.set_nonblocking(true)?;
+    tokio::net::UnixListener::from_std(socket)
+}
+
+/// Registers a descriptor with tokio, to wait until it can be read.
+#[allow(deprecated, reason = "unsound only for a type that can swap its descriptor, which `OwnedFd` cannot")]
+pub(crate) fn readable(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+    tokio::io::unix::AsyncFd::with_interest(fd, Interest::READABLE)
+}

@@ -1,0 +1,192 @@
+//! The actor for one `airlock exec`: it owns the client, and supervises the tool's sandbox.
+//!
+//! The tool and the client share no descriptor. The daemon makes every pipe, so all that the tool
+//! writes passes a redactor.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::{AbsPath, Visibility};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::audit::{Ending, Event};
+use crate::child::ChildMessage;
+use crate::outcome::Notes;
+use crate::proxy::NetworkLog;
+use crate::redact::Patterns;
+use crate::root::Services;
+use crate::sandbox::{self, Contents};
+use crate::secret_store::Lend;
+use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
+use crate::tool_program::Tool;
+use crate::tool_protocol::{Call, ForwardSignal, ToolReply};
+use crate::{Channel, Outcome, Receiver, Sender, redactor, status};
+
+/// What all execs of one session share.
+pub struct ExecContext {
+    pub session: Arc<Node>,
+    pub services: Services,
+    pub secrets: Address<Lend>,
+    pub workspace: AbsPath,
+    pub inherited: Inherited,
+    pub notes: Notes,
+}
+
+pub struct Exec {
+    number: u64,
+    call: Call,
+    tool: Arc<Tool>,
+    context: Arc<ExecContext>,
+    slot: Arc<OwnedSemaphorePermit>,
+    sender: Sender,
+    receiver: Option<Receiver>,
+    /// Set once the start is in the log.
+    patterns: Option<Arc<Patterns>>,
+}
+
+impl Exec {
+    pub fn new(
+        number: u64,
+        call: Call,
+        tool: Arc<Tool>,
+        context: Arc<ExecContext>,
+        client: Channel,
+        slot: OwnedSemaphorePermit,
+    ) -> Self {
+        let Channel { sender, receiver } = client;
+        Self {
+            number,
+            call,
+            tool,
+            context,
+            slot: Arc::new(slot),
+            sender,
+            receiver: Some(receiver),
+            patterns: None,
+        }
+    }
+
+    async fn launch(&mut self, me: &Arc<Node>) -> Result<(), Reason> {
+        let ExecContext { services, secrets, workspace, inherited, notes, .. } = &*self.context;
+        let (name, wanted) = (&self.call.tool, &self.tool.spec.secret_env);
+        let lease =
+            secrets.ask(|reply| Lend { env: wanted.clone(), reply }).await.map_err(Reason::refused)?;
+        let lease = lease.map_err(Reason::refused)?;
+        let args = self.call.args.iter().map(|arg| lease.patterns.scrub(arg)).collect();
+        let start = Event::ExecStart {
+            exec: self.number,
+            tool: name.clone(),
+            args,
+            secrets: wanted.values().cloned().collect(),
+        };
+        self.patterns = Some(lease.patterns.clone());
+        services.audit.record(start).await.map_err(Reason::refused)?;
+        if !self.tool.installed {
+            let message = format!(
+                "the program of the tool {name} was not on PATH when the session started; install it and start again"
+            );
+            return Err(Reason::NotStarted { status: status::NOT_FOUND, message });
+        }
+
+        let mut spec = self.tool.spec.sandbox.clone();
+        spec.argv.extend(self.call.args.iter().cloned());
+        let planned = sandbox::plan(me, services, &spec.fs, workspace).await?;
+        let is_usable =
+            |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd) != Visibility::Hidden;
+        let cwd =
+            self.call.cwd.as_ref().and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)).filter(is_usable);
+        let cwd = cwd.unwrap_or_else(|| workspace.clone());
+        spec.env.insert("PWD".into(), cwd.as_os_str().into());
+
+        let (stdio, for_client) = self.pipes(me, &lease.patterns).await.map_err(Reason::refused)?;
+        let log = NetworkLog { audit: services.audit.clone(), tool: Some((name.clone(), lease.patterns)) };
+        let (inherited, notes) = (inherited.clone(), notes.clone());
+        let contents =
+            Contents { spec, cwd, inherited, secret_env: lease.env, stdio, tools: None, log, notes };
+        let child = planned.launch(me, services, contents).await?.child;
+
+        let for_client: Vec<_> = for_client.iter().map(AsFd::as_fd).collect();
+        self.sender.send(&ToolReply::Started, &for_client).await.map_err(|_| Reason::Disconnected)?;
+        if let Some(receiver) = self.receiver.take() {
+            me.spawn(forward_signals(me.clone(), receiver, child.clone()));
+        }
+        child.tell(ChildMessage::Watch(None)).map_err(Reason::refused)
+    }
+
+    /// The tool's standard streams, and the client's ends of them.
+    async fn pipes(
+        &self,
+        me: &Arc<Node>,
+        patterns: &Arc<Patterns>,
+    ) -> Result<(Vec<OwnedFd>, Vec<OwnedFd>), Fault> {
+        let (input, feed) = std::io::pipe()?;
+        let output = redactor::start(me, "stdout", patterns.clone(), self.slot.clone()).await?;
+        if self.call.merge_output {
+            let error = output.for_tool.try_clone()?;
+            return Ok((vec![input.into(), output.for_tool, error], vec![feed.into(), output.for_client]));
+        }
+        let error = redactor::start(me, "stderr", patterns.clone(), self.slot.clone()).await?;
+        Ok((
+            vec![input.into(), output.for_tool, error.for_tool],
+            vec![feed.into(), output.for_client, error.for_client],
+        ))
+    }
+}
+
+/// Anything but a signal from the client means that it has gone, or is no client.
+async fn forward_signals(
+    exec: Arc<Node>,
+    mut client: Receiver,
+    child: Address<ChildMessage>,
+) -> Result<(), Fault> {
+    while let Ok((ForwardSignal(number), _)) = client.receive().await
+        && child.ask(|sent| ChildMessage::Signal(number, sent)).await.is_ok()
+    {}
+    // If the session is ending, it stops this exec in its turn.
+    if exec.reason().is_none() {
+        exec.stop(Reason::Disconnected);
+    }
+    Ok(())
+}
+
+impl Worker for Exec {
+    /// The session's authority has been cut.
+    type Message = ();
+    const ROLE: Role = Role::Exec;
+
+    async fn begin(&mut self, me: &Address<()>) -> Result<(), Fault> {
+        let (session, exec) = (self.context.session.clone(), me.clone());
+        me.node().spawn(async move {
+            session.authority().cancelled().await;
+            // An exec that has stopped has told its client already.
+            exec.tell(()).ok();
+            Ok(())
+        });
+        sandbox::attempt(me.node(), self.launch(me.node())).await;
+        Ok(())
+    }
+
+    async fn handle(&mut self, me: &Address<()>, (): ()) -> Result<(), Fault> {
+        if self.sender.send(&ToolReply::SessionEnding, &[]).await.is_err() && me.node().reason().is_none() {
+            me.node().stop(Reason::Disconnected);
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self, me: &Node, reason: &Reason) {
+        let by_session = self.context.session.reason() == Some(reason);
+        let mut outcome = Outcome::of_tool(reason, by_session, &format!("the tool {}", self.call.tool));
+        if let Some(patterns) = &self.patterns {
+            outcome.notes.iter_mut().for_each(|note| *note = patterns.scrub(&*note));
+            let ending = Ending::new(me, reason, &outcome);
+            self.context
+                .services
+                .audit
+                .note(Event::ExecEnd { exec: self.number, tool: self.call.tool, ending })
+                .await;
+        }
+        // The client may be gone, which is one of the ways an exec ends.
+        self.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();
+    }
+}

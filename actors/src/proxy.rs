@@ -1,0 +1,78 @@
+//! The actor that owns one sandbox's listeners and tunnels.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use airlock_proxy::{Decision, DecisionLog, Rules, SystemNetwork, Verdict, Via};
+use arc_swap::ArcSwap;
+use tokio::net::TcpListener;
+
+use crate::audit::{Audit, Event};
+use crate::supervision::{Fault, Node, Role, Worker};
+
+pub struct Proxy;
+
+impl Worker for Proxy {
+    type Message = ();
+    const ROLE: Role = Role::Proxy;
+}
+
+impl Proxy {
+    /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
+    pub fn new(
+        node: &Arc<Node>,
+        rules: Rules,
+        log: NetworkLog,
+        listeners: Vec<(OwnedFd, Via)>,
+    ) -> Result<Self, Fault> {
+        let proxy = airlock_proxy::Proxy::new(Arc::new(ArcSwap::from_pointee(rules)), SystemNetwork, log);
+        for (socket, via) in listeners {
+            let listener = std::net::TcpListener::from(socket);
+            listener.set_nonblocking(true)?;
+            let (listener, proxy, owner) = (TcpListener::from_std(listener)?, proxy.clone(), node.clone());
+            node.spawn(async move {
+                loop {
+                    let client = proxy.accept(&listener, via).await?;
+                    owner.spawn(async move {
+                        client.await;
+                        Ok(())
+                    });
+                }
+            });
+        }
+        Ok(Self)
+    }
+}
+
+/// Writes a proxy's decisions to the audit log.
+pub struct NetworkLog {
+    pub audit: Audit,
+    /// Set if the sandbox is a tool's.
+    pub tool: Option<(String, Arc<crate::redact::Patterns>)>,
+}
+
+impl DecisionLog for NetworkLog {
+    async fn record(&self, Decision { target, via, verdict }: Decision) -> io::Result<()> {
+        let via = match via {
+            Via::Proxy => "proxy",
+            Via::LocalPort => "local-port",
+        };
+        let tool = self.tool.as_ref().map(|(name, _)| name.clone());
+        // A tool knows secrets, and could put one in a host name.
+        let scrub =
+            |host: String| self.tool.as_ref().map_or(host.clone(), |(_, patterns)| patterns.scrub(host));
+        let (host, port) = target.map(|target| (scrub(target.host.to_string()), target.port)).unzip();
+        let event = match verdict {
+            Verdict::Allow(addresses) => Event::NetAllow {
+                host: host.unwrap_or_default(),
+                port: port.unwrap_or_default(),
+                via,
+                addresses,
+                tool,
+            },
+            Verdict::Deny(refusal) => Event::NetDeny { host, port, via, reason: refusal.code(), tool },
+        };
+        self.audit.record(event).await
+    }
+}

@@ -1,0 +1,152 @@
+//! The root of the tree, and the operations that every front end translates to.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::audit::{Audit, AuditSink, Event};
+use crate::control::{ControlListener, Serve};
+use crate::path_watcher::{PathWatcher, WatcherMessage};
+use crate::registry::{Registry, RegistryMessage};
+use crate::spawner::{self, Spawner};
+use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
+use crate::{AdmissionError, SessionHandle, SessionSpec, Started};
+
+/// What a daemon is started with.
+pub struct Config {
+    /// Where the audit log is.
+    pub state_dir: PathBuf,
+    /// The bound control socket.
+    pub socket: Arc<UnixListener>,
+    /// What serves each of its clients.
+    pub serve: Serve,
+    /// How long to stay without sessions; `None` is for ever.
+    pub idle_exit: Option<Duration>,
+    /// The newest version of Landlock to use.
+    pub newest_landlock: u32,
+}
+
+/// The daemon's actors that sessions call on.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub audit: Audit,
+    pub spawner: Service<spawner::Request>,
+    pub watcher: Service<WatcherMessage>,
+    pub newest_landlock: u32,
+}
+
+/// A running tree.
+#[derive(Clone)]
+pub struct Daemon {
+    root: Arc<Node>,
+    registry: Address<RegistryMessage>,
+}
+
+impl Daemon {
+    /// Starts the tree, and returns once it serves clients.
+    pub async fn start(config: Config) -> Result<Self, Fault> {
+        let root = supervision::start_root(Root { config, running: None }).await?;
+        root.ask(|reply| reply).await?
+    }
+
+    /// The root actor.
+    pub fn root(&self) -> &Arc<Node> {
+        &self.root
+    }
+
+    /// Starts a session with these standard streams.
+    pub async fn run(&self, spec: Box<SessionSpec>, stdio: Vec<OwnedFd>) -> Result<Started, AdmissionError> {
+        self.registry
+            .ask(|reply| RegistryMessage::Admit(spec, stdio, reply))
+            .await
+            .unwrap_or(Err(AdmissionError::Closing))
+    }
+
+    /// The live sessions, oldest first. A daemon whose registry has stopped has none.
+    pub async fn sessions(&self) -> Vec<SessionHandle> {
+        self.registry.ask(RegistryMessage::List).await.unwrap_or_default()
+    }
+
+    /// Stops the daemon if it has no sessions, and returns how many it has.
+    pub async fn retire_if_idle(&self) -> usize {
+        self.registry.ask(RegistryMessage::RetireIfIdle).await.unwrap_or_default()
+    }
+
+    /// Keeps the daemon up when it is idle.
+    pub fn stay_up(&self) -> io::Result<()> {
+        Ok(self.registry.tell(RegistryMessage::StayUp)?)
+    }
+}
+
+struct Root {
+    config: Config,
+    running: Option<(Services, Daemon)>,
+}
+
+impl Root {
+    /// The reverse of the stop order: the log first, clients last.
+    async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
+        let sink = supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir)).await?;
+        let services = Services {
+            audit: Audit { sink: Service::new(sink), session: None },
+            spawner: Service::new(supervision::start(me, "", Spawner::new).await?),
+            watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
+            newest_landlock: self.config.newest_landlock,
+        };
+        services
+            .audit
+            .record(Event::DaemonStart { pid: std::process::id(), version: env!("CARGO_PKG_VERSION") })
+            .await?;
+        let registry =
+            supervision::start(me, "", |_| Ok(Registry::new(services.clone(), self.config.idle_exit)))
+                .await?;
+        let daemon = Daemon { root: me.clone(), registry };
+        self.listen(me, &daemon).await?;
+        self.running = Some((services, daemon.clone()));
+        Ok(daemon)
+    }
+
+    async fn listen(&self, me: &Arc<Node>, daemon: &Daemon) -> Result<(), Fault> {
+        let listener = ControlListener {
+            socket: self.config.socket.clone(),
+            daemon: daemon.clone(),
+            serve: self.config.serve,
+        };
+        supervision::start(me, "", |_| Ok(listener)).await.map(drop)
+    }
+}
+
+impl Worker for Root {
+    /// Start the rest of the tree.
+    type Message = oneshot::Sender<Result<Daemon, Fault>>;
+    const ROLE: Role = Role::Root;
+
+    async fn handle(&mut self, me: &Address<Self::Message>, reply: Self::Message) -> Result<(), Fault> {
+        reply.send(self.start_children(me.node()).await).map_err(|_| "nobody waits for the daemon".into())
+    }
+
+    async fn restart(&mut self, me: &Arc<Node>, role: Role, cause: &str) -> Result<(), Fault> {
+        let (services, daemon) = self.running.as_ref().ok_or("the daemon had not started")?;
+        match role {
+            Role::AuditSink => {
+                services
+                    .audit
+                    .sink
+                    .replace(supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir)).await?);
+            }
+            Role::Spawner => services.spawner.replace(supervision::start(me, "", Spawner::new).await?),
+            Role::PathWatcher => {
+                services.watcher.replace(supervision::start(me, "", |_| PathWatcher::new()).await?)
+            }
+            Role::ControlListener => self.listen(me, daemon).await?,
+            other => return Err(format!("cannot restart {other:?}").into()),
+        }
+        services.audit.note(Event::ActorRestart { role, cause: cause.to_owned() }).await;
+        Ok(())
+    }
+}

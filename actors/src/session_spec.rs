@@ -1,0 +1,59 @@
+//! Everything the daemon needs to run a session. The launcher works it out from the policy.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use airlock_proxy::Rules;
+use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::{AbsPath, FsPolicy, Secret};
+use serde::{Deserialize, Serialize};
+
+use crate::SessionName;
+
+/// What one sandbox runs and may reach.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SandboxSpec {
+    /// The program and its arguments.
+    pub argv: Vec<OsString>,
+    /// Its environment, to which the daemon adds the proxy's address.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Its files.
+    pub fs: FsPolicy,
+    /// Its network.
+    pub network: Rules,
+    /// How long it may run.
+    pub timeout: Option<Duration>,
+}
+
+/// A tool that the session may call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolSpec {
+    /// For `tools list`.
+    pub description: String,
+    /// Its sandbox. The caller's arguments are added to `argv`.
+    pub sandbox: SandboxSpec,
+    /// Variables that hold secrets: the variable's name, and the secret's.
+    pub secret_env: BTreeMap<String, String>,
+}
+
+/// One session.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SessionSpec {
+    /// The user's name for it.
+    pub name: Option<SessionName>,
+    /// The agent's sandbox.
+    pub sandbox: SandboxSpec,
+    /// The folder it works in.
+    pub workspace: AbsPath,
+    /// The folder it starts in.
+    pub cwd: AbsPath,
+    /// The launcher's process state.
+    pub inherited: Inherited,
+    /// The launcher's own program, which becomes `airlock` inside.
+    pub program: AbsPath,
+    /// The tools, by name.
+    pub tools: BTreeMap<String, ToolSpec>,
+    /// The secrets, by name.
+    pub secrets: BTreeMap<String, Secret>,
+}

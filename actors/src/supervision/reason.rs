@@ -1,0 +1,69 @@
+//! Why an actor stops. The first reason given is the one that counts.
+
+use airlock_sandbox::launch::{SetupError, SetupErrorKind};
+
+use super::Role;
+use crate::status;
+
+/// Why an actor, and all beneath it, stops.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reason {
+    /// Its work is done.
+    Finished,
+    /// The command ended with this status.
+    Exited(u8),
+    /// The command ran out of time.
+    TimedOut,
+    /// The launcher, or the `exec` client, went away.
+    Disconnected,
+    /// An operator revoked the session.
+    Revoked,
+    /// The daemon is stopping.
+    DaemonStopped,
+    /// The command was never started.
+    NotStarted {
+        /// The exit status that says so.
+        status: u8,
+        /// The cause and the next step.
+        message: String,
+    },
+    /// An actor panicked, or lost its resource.
+    Failed {
+        /// Which.
+        role: Role,
+        /// How.
+        cause: String,
+    },
+}
+
+impl Reason {
+    /// Airlock refuses to start a command.
+    pub(crate) fn refused(message: impl ToString) -> Self {
+        Self::NotStarted { status: status::REFUSED, message: message.to_string() }
+    }
+
+    /// A short, stable word for logs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Exited(_) => "exited",
+            Self::TimedOut => "timeout",
+            Self::Disconnected => "disconnected",
+            Self::Revoked => "revoked",
+            Self::DaemonStopped => "daemon-stopped",
+            Self::NotStarted { .. } => "not-started",
+            Self::Failed { .. } => "failed",
+        }
+    }
+}
+
+impl From<SetupError> for Reason {
+    fn from(error: SetupError) -> Self {
+        let status = match error.kind {
+            SetupErrorKind::Sandbox => status::REFUSED,
+            SetupErrorKind::NotExecutable => status::NOT_EXECUTABLE,
+            SetupErrorKind::NotFound => status::NOT_FOUND,
+        };
+        Self::NotStarted { status, message: error.to_string() }
+    }
+}

@@ -1,0 +1,125 @@
+//! The supervisor tree as data: who may supervise whom, what a failure does, and the order of stopping.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A kind of actor, and the one resource it owns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    /// The daemon's life.
+    Root,
+    /// The audit log.
+    AuditSink,
+    /// The helper process that forks sandboxes.
+    Spawner,
+    /// The daemon's one inotify instance.
+    PathWatcher,
+    /// The control socket.
+    ControlListener,
+    /// One client of the control socket.
+    Connection,
+    /// Session ids, names and admission.
+    SessionRegistry,
+    /// One policy, and the token that carries its authority.
+    Session,
+    /// A session's secrets.
+    SecretStore,
+    /// The socket inside a session that serves `exec`.
+    ToolSocket,
+    /// One sandbox's listeners and tunnels.
+    Proxy,
+    /// One sandbox's namespaces, in which it protects replaced paths again.
+    PathGuard,
+    /// One sandbox's process tree.
+    Child,
+    /// One `airlock exec` client.
+    Exec,
+    /// The held-back tail of one output stream.
+    Redactor,
+}
+
+/// What a supervisor does when a child of this role fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    /// Start another; but past `budget` failures `within` that time, end the supervisor.
+    Restart {
+        /// How many restarts.
+        budget: usize,
+        /// In how long.
+        within: Duration,
+    },
+    /// End the supervisor: without this child it could not keep its promises.
+    EndParent,
+    /// Nothing. The child's siblings go on.
+    Contain,
+}
+
+/// How one role is supervised.
+#[derive(Debug, Clone, Copy)]
+pub struct Spec {
+    /// The roles that may supervise it.
+    pub parents: &'static [Role],
+    /// What its failure does.
+    pub on_failure: OnFailure,
+    /// How long its tasks get to finish by themselves once it is told to stop.
+    pub drain: Duration,
+    /// How long its whole stop may take before it is killed.
+    pub shutdown: Duration,
+}
+
+/// Between SIGTERM and SIGKILL.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+const RESTART: OnFailure = OnFailure::Restart { budget: 3, within: Duration::from_secs(60) };
+
+impl Role {
+    /// This role's row of the table.
+    pub const fn spec(self) -> Spec {
+        use OnFailure::{Contain, EndParent};
+        use Role::*;
+        let (parents, on_failure, drain, shutdown): (&[Role], _, _, _) = match self {
+            Root => (&[], EndParent, 0, 0),
+            AuditSink | Spawner | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
+            Connection => (&[ControlListener], Contain, 1, 5),
+            SessionRegistry => (&[Root], EndParent, 0, 5),
+            Session => (&[SessionRegistry], Contain, 0, 10),
+            SecretStore | ToolSocket => (&[Session], EndParent, 0, 5),
+            Exec => (&[Session], Contain, 0, 10),
+            Proxy | PathGuard => (&[Session, Exec], EndParent, 0, 5),
+            Child => (&[Session, Exec], EndParent, 0, GRACE.as_secs() + 10),
+            Redactor => (&[Exec], EndParent, 1, 5),
+        };
+        Spec {
+            parents,
+            on_failure,
+            drain: Duration::from_secs(drain),
+            shutdown: Duration::from_secs(shutdown),
+        }
+    }
+
+    /// Whether this role acts for a sandbox beyond its walls. Such an actor stops working the moment
+    /// the authority of any of its supervisors is cancelled.
+    pub const fn holds_authority(self) -> bool {
+        matches!(self, Self::ToolSocket | Self::Proxy | Self::SecretStore)
+    }
+}
+
+/// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
+/// side, and are gone before the next role is told.
+#[rustfmt::skip]
+pub const STOP_ORDER: [Role; 14] = {
+    use Role::*;
+    [
+        // Cut authority.
+        ToolSocket, Proxy, SecretStore,
+        // End processes. Paths stay guarded for as long as any runs.
+        Child, PathGuard,
+        // Flush output.
+        Redactor,
+        // Record.
+        Exec, Session,
+        // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
+        SessionRegistry, Connection, ControlListener, PathWatcher, Spawner, AuditSink,
+    ]
+};
