@@ -50,7 +50,7 @@ pub fn settle(name: &str, mut spec: ToolSpec, agent: &View) -> Result<Tool, Stri
     };
     *written = OsString::from(program.as_os_str());
     let source = Source::built_in(Layer::BuiltIn);
-    sandbox.fs.rules.push(PathRule { path: program.clone(), access: Access::ReadOnly, source });
+    sandbox.fs.rules.push(PathRule { path: program.clone(), access: Access::Reveal, source });
     Ok(Tool { spec, installed: true })
 }
 

@@ -1,5 +1,45 @@
-//! x
-/// x
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+//! The program: policy files, the command line, the control protocol and the daemon's process.
+
+#![forbid(unsafe_code)]
+
+mod audit_log;
+mod cli;
+mod control;
+mod daemon;
+mod error;
+mod launcher;
+mod output;
+mod policy;
+mod session_match;
+mod state_dir;
+mod stream_copy;
+mod tool_client;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use error::{Context, Error};
+
+/// The names under which the program is itself rather than a tool.
+const PROGRAM_NAMES: [&str; 2] = ["airlock", "wt"];
+
+/// Runs the program with this process's arguments.
+pub fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let called_as = args.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
+    let status = match args.get(1).and_then(|word| word.to_str()) {
+        _ if tool_client::is_tool_name(called_as) => {
+            cli::finish(tool_client::exec(called_as, &args[1..]), true)
+        }
+        Some(airlock_actors::HELPER_ARGUMENT) => cli::finish(helper(), false),
+        Some(daemon::DETACHED_ARGUMENT) => cli::finish(daemon::serve_detached(&args[2..]).map(|()| 0), false),
+        _ => cli::run(args),
+    };
+    ExitCode::from(status)
+}
+
+fn helper() -> Result<u8, Error> {
+    rustix::thread::set_name(c"airlock-helper").context("name the helper")?;
+    airlock_sandbox::linux::helper::serve().context("serve as the helper").map(|()| 0)
 }

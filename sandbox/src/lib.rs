@@ -21,6 +21,7 @@ pub mod wire;
 
 pub use abs_path::AbsPath;
 pub use dotenv::{DotEnv, is_dotenv_name};
+pub use git_objects::open_regular;
 pub use host::Host;
 pub use plan::{Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use resolve::{Found, Resolved, resolve};

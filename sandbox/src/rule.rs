@@ -11,6 +11,8 @@ use crate::AbsPath;
 pub enum Access {
     /// An empty, writable folder of the sandbox's own takes the place of the host's.
     Private,
+    /// Readable, and still writable if it was.
+    Reveal,
     /// Readable and writable.
     ReadWrite,
     /// Readable, not writable.
@@ -26,7 +28,7 @@ pub enum Access {
 impl Access {
     /// Whether the rule can make something of the host visible or writable.
     pub fn grants(self) -> bool {
-        matches!(self, Self::ReadWrite | Self::ReadOnly)
+        matches!(self, Self::Reveal | Self::ReadWrite | Self::ReadOnly)
     }
 }
 

@@ -33,8 +33,8 @@ impl Visibility {
     fn after(self, access: Access) -> Self {
         match (self, access) {
             (_, Access::Private) => Self::Private,
-            (_, Access::ReadWrite) => Self::Writable,
-            (_, Access::ReadOnly) | (Self::Writable, Access::DenyWrite) => Self::ReadOnly,
+            (_, Access::ReadWrite) | (Self::Writable, Access::Reveal) => Self::Writable,
+            (_, Access::ReadOnly | Access::Reveal) | (Self::Writable, Access::DenyWrite) => Self::ReadOnly,
             (_, Access::Deny) => Self::Hidden,
             (unchanged, Access::DenyWrite | Access::DenyRename) => unchanged,
         }
@@ -203,7 +203,9 @@ impl View {
         let mut decider = None;
         for claim in claims {
             let after = visibility.after(claim.access);
-            if after != visibility || !matches!(claim.access, Access::DenyWrite | Access::DenyRename) {
+            if after != visibility
+                || !matches!(claim.access, Access::Reveal | Access::DenyWrite | Access::DenyRename)
+            {
                 decider = Some(claim);
             }
             visibility = after;

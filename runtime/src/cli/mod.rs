@@ -1,0 +1,94 @@
+//! The command line. Each submodule turns one command into calls on the rest of the program.
+
+mod daemon;
+mod logs;
+mod run;
+mod session;
+mod tools;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+
+use airlock_actors::status;
+use clap::{Parser, Subcommand};
+
+use crate::output::say;
+use crate::{Error, tool_client};
+
+const WRONG_USAGE: u8 = 2;
+
+/// Runs coding agents in a kernel-enforced sandbox, with filtered egress and brokered secrets
+#[derive(Parser)]
+#[command(name = "airlock", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in a sandbox
+    Run(run::Run),
+    /// Inside a session: run a declared tool, with its secrets
+    Exec {
+        /// The tool and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "TOOL")]
+        call: Vec<OsString>,
+    },
+    /// The tools that a session can call
+    #[command(subcommand)]
+    Tools(tools::Tools),
+    /// List and revoke sessions
+    #[command(subcommand)]
+    Session(session::Session),
+    /// Start, stop and watch the daemon
+    #[command(subcommand)]
+    Daemon(daemon::Daemon),
+}
+
+/// Runs the command that `args` names, and returns the exit status.
+pub fn run(args: Vec<OsString>) -> u8 {
+    let runs_a_command = args.get(1).is_some_and(|word| word == "run" || word == "exec");
+    match Cli::try_parse_from(args) {
+        Ok(cli) => finish(dispatch(cli.command), runs_a_command),
+        Err(help) if !help.use_stderr() => {
+            u8::from(help.print().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe))
+        }
+        Err(error) => {
+            let text = error.render().to_string();
+            let text = text
+                .strip_prefix("error: ")
+                .map_or_else(|| format!("a command is needed\n\n{text}"), str::to_owned);
+            let mut lines = text.lines();
+            say(lines.next().unwrap_or_default());
+            lines.for_each(crate::output::say_more);
+            if runs_a_command { status::REFUSED } else { WRONG_USAGE }
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<u8, Error> {
+    match command {
+        Command::Exec { call } => {
+            call.split_first().map_or(Ok(status::REFUSED), |(tool, args)| tool_client::exec(tool, args))
+        }
+        Command::Tools(tools) => tools.run().map(|()| 0),
+        _ if tool_client::is_inside_session() => Err(Error::InsideSession),
+        Command::Run(run) => run.run(),
+        Command::Session(session) => session.run().map(|()| 0),
+        Command::Daemon(daemon) => daemon.run().map(|()| 0),
+    }
+}
+
+/// Reports an error. `run` and `exec` keep the low statuses for the command that they run.
+pub fn finish(result: Result<u8, Error>, runs_a_command: bool) -> u8 {
+    match result {
+        Ok(status) => status,
+        // Whoever reads the output has seen enough, as `head` does.
+        Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe && !runs_a_command => 0,
+        Err(error) => {
+            say(error);
+            if runs_a_command { status::REFUSED } else { 1 }
+        }
+    }
+}

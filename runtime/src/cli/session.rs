@@ -1,0 +1,96 @@
+//! `airlock session`.
+
+use airlock_actors::SessionInfo;
+use clap::{ArgGroup, Subcommand};
+
+use crate::control::client::Client;
+use crate::control::protocol::{Reply, Request, Selection};
+use crate::output::{print, print_json, print_table, say};
+use crate::state_dir::{StateDir, current_dir};
+use crate::{Error, audit_log};
+
+#[derive(Subcommand)]
+pub enum Session {
+    /// List the live sessions
+    #[command(alias = "ps")]
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+        /// Add the ended sessions that the audit log knows
+        #[arg(long)]
+        all: bool,
+    },
+    /// Cut a session's tools, secrets and network, then end its processes
+    #[command(group(ArgGroup::new("which").required(true)))]
+    Revoke {
+        /// An id, the start of one, or a name
+        #[arg(group = "which")]
+        session: Option<String>,
+        /// The sessions whose workspace holds the current directory
+        #[arg(long, group = "which")]
+        here: bool,
+        /// Every session
+        #[arg(long, group = "which")]
+        all: bool,
+        /// Leave the processes running, with no authority
+        #[arg(long)]
+        keep_running: bool,
+    },
+}
+
+impl Session {
+    pub fn run(self) -> Result<(), Error> {
+        let state = StateDir::locate()?;
+        match self {
+            Self::List { json, all } => list(&state, json, all),
+            Self::Revoke { session: Some(wanted), keep_running, .. } => {
+                revoke(&state, Selection::One(wanted), keep_running)
+            }
+            Self::Revoke { here: true, keep_running, .. } => {
+                revoke(&state, Selection::Around(current_dir()?), keep_running)
+            }
+            Self::Revoke { keep_running, .. } => revoke(&state, Selection::All, keep_running),
+        }
+    }
+}
+
+/// The sessions that `request` is about. With no daemon running there are none.
+fn ask(state: &StateDir, request: &Request) -> Result<Vec<SessionInfo>, Error> {
+    let pick = |reply| if let Reply::Sessions(sessions) = reply { Some(sessions) } else { None };
+    Client::connect(state)?.map_or(Ok(Vec::new()), |daemon| daemon.ask(request, pick))
+}
+
+fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
+    // The log is read first, so a session that it shows and the daemon does not has really ended.
+    let mut sessions = if all { audit_log::sessions(state)? } else { Vec::new() };
+    let live = ask(state, &Request::List)?;
+    sessions.retain(|logged| live.iter().all(|session| session.id != logged.id));
+    sessions.extend(live);
+    if json {
+        return print_json(&sessions);
+    }
+    if sessions.is_empty() {
+        say("there are no sessions");
+        return Ok(());
+    }
+    let header = ["ID", "NAME", "STATE", "STARTED", "WORKSPACE", "COMMAND"].map(str::to_owned);
+    let row = |SessionInfo { id, name, state, started, workspace, command, .. }| {
+        let name = name.map_or_else(|| "-".to_owned(), |name| name.as_str().to_owned());
+        [id.to_string(), name, state, started, workspace, command.join(" ").chars().take(80).collect()]
+    };
+    print_table([header].into_iter().chain(sessions.into_iter().map(row)))
+}
+
+fn revoke(state: &StateDir, sessions: Selection, keep_running: bool) -> Result<(), Error> {
+    let request = Request::Revoke { sessions, keep_running };
+    let revoked = ask(state, &request)?;
+    match request {
+        Request::Revoke { sessions: Selection::One(wanted), .. } if revoked.is_empty() => {
+            return Err(Error::NoSuchSession(wanted));
+        }
+        _ if revoked.is_empty() => say("there is no session to revoke"),
+        _ => {}
+    }
+    revoked.iter().try_for_each(|session| print(format_args!("revoked {}", session.id)))
+}

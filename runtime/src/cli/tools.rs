@@ -1,0 +1,49 @@
+//! `airlock tools`.
+
+use airlock_actors::tool_protocol::ToolInfo;
+use clap::Subcommand;
+
+use crate::output::{print_json, print_table, say};
+use crate::policy::{self, PolicyFlags, Setting};
+use crate::{Error, tool_client};
+
+#[derive(Subcommand)]
+pub enum Tools {
+    /// List this session's tools; outside a session, those that the policy declares
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+        /// Outside a session: use this policy file
+        #[arg(long, value_name = "FILE")]
+        policy: Option<std::path::PathBuf>,
+    },
+}
+
+impl Tools {
+    pub fn run(self) -> Result<(), Error> {
+        let Self::List { json, policy } = self;
+        let tools = match (tool_client::is_inside_session(), policy) {
+            (true, None) => tool_client::list()?,
+            (true, Some(_)) => return Err(Error::InsideSession),
+            (false, policy) => {
+                let declared = policy::load(
+                    &Setting::of_this_process()?,
+                    &PolicyFlags { policy, ..PolicyFlags::default() },
+                )?
+                .tools;
+                declared
+                    .into_iter()
+                    .map(|(name, tool)| ToolInfo { name, description: tool.description })
+                    .collect()
+            }
+        };
+        if json {
+            return print_json(&tools);
+        }
+        if tools.is_empty() {
+            say("there are no tools; a policy declares them under `tools`");
+        }
+        print_table(tools.into_iter().map(|tool| [tool.name, tool.description]))
+    }
+}

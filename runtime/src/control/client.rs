@@ -1,0 +1,132 @@
+//! The command line's side of the control socket. It blocks, and starts no async runtime.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use airlock_sandbox::wire::{self, Received};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+
+use super::protocol::{Hello, Intent, PROTOCOL, Reply, Request, VERSION, Welcome};
+use crate::state_dir::StateDir;
+use crate::{Context, Error, daemon};
+
+/// How long a daemon gets to answer a greeting, or to stop.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A connection on which one request can be made.
+pub struct Client(pub UnixStream);
+
+impl Client {
+    /// The running daemon, if there is one.
+    pub fn connect(state: &StateDir) -> Result<Option<Self>, Error> {
+        Self::connect_for(state, Intent::Ask)
+    }
+
+    /// The running daemon, or a new one that exits after being idle for `idle_exit`.
+    pub fn connect_or_start(state: &StateDir, idle_exit: Option<Duration>) -> Result<Self, Error> {
+        if let Some(client) = Self::connect_for(state, Intent::AskCurrent)? {
+            return Ok(client);
+        }
+        state.prepare()?;
+        // Launchers that race queue here, and all but the first find a daemon.
+        let turn = state.open("start.lock")?;
+        turn.lock().context("wait for another launcher to start the daemon")?;
+        if let Some(client) = Self::connect_for(state, Intent::AskCurrent)? {
+            return Ok(client);
+        }
+        daemon::start_detached(state, idle_exit)?;
+        Self::connect(state)?.ok_or_else(|| {
+            Error::DaemonStart("it stopped at once; see daemon.log in the state directory".into())
+        })
+    }
+
+    fn connect_for(state: &StateDir, intent: Intent) -> Result<Option<Self>, Error> {
+        let Some((socket, _)) = dial(state)? else { return Ok(None) };
+        match greet(&socket, intent)? {
+            None | Some(Welcome { retiring: true, .. }) => Ok(None),
+            Some(Welcome { protocol: PROTOCOL, .. }) => Ok(Some(Self(socket))),
+            Some(Welcome { version, protocol, sessions, .. }) => {
+                Err(Error::Incompatible { version, protocol, sessions })
+            }
+        }
+    }
+
+    pub fn send(&self, message: &impl serde::Serialize, fds: &[BorrowedFd<'_>]) -> Result<(), Error> {
+        match wire::send(&self.0, message, fds) {
+            // What the daemon said last can still be read, and says more.
+            Err(error) if wire::is_closed(&error) => Ok(()),
+            sent => sent.context("send a request to the daemon"),
+        }
+    }
+
+    pub fn receive(&self) -> Result<Received<Reply>, Error> {
+        match wire::receive(&self.0).map_err(Error::LostDaemon)? {
+            (Reply::Refused(message), _) => Err(Error::Refused(message)),
+            received => Ok(received),
+        }
+    }
+
+    /// Makes a request that has one reply, from which `pick` takes the answer.
+    pub fn ask<T>(self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T, Error> {
+        self.send(request, &[])?;
+        pick(self.receive()?.0)
+            .ok_or_else(|| Error::LostDaemon(io::Error::other("it gave an unexpected answer")))
+    }
+}
+
+/// Stops the daemon, of whatever version, and waits until it has exited. Says whether there was one.
+pub fn stop_daemon(state: &StateDir, force: bool) -> Result<bool, Error> {
+    let Some((socket, pid)) = dial(state)? else { return Ok(false) };
+    let process = match pidfd_open(pid, PidfdFlags::empty()) {
+        Err(rustix::io::Errno::SRCH) => return Ok(false),
+        opened => opened.context("watch the daemon's process")?,
+    };
+    if let Some(Welcome { retiring: false, sessions, .. }) =
+        greet(&socket, if force { Intent::ForceStop } else { Intent::Stop })?
+    {
+        return Err(Error::Busy(sessions));
+    }
+    drop(socket);
+    let limit = Timespec { tv_sec: PATIENCE.as_secs() as i64, tv_nsec: 0 };
+    let exited = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit)).map_err(io::Error::from);
+    let exited = exited.and_then(|ready| if ready == 0 { Err(ErrorKind::TimedOut.into()) } else { Ok(true) });
+    exited.context(format_args!("wait for the daemon (pid {pid}) to exit"))
+}
+
+fn dial(state: &StateDir) -> Result<Option<(UnixStream, Pid)>, Error> {
+    state.check()?;
+    let path = state.socket();
+    let socket = match UnixStream::connect(&path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            return Ok(None);
+        }
+        connected => connected.context(format_args!("connect to {path}"))?,
+    };
+    // Secrets go down this socket, so the client checks the server as the server checks the client.
+    let peer = rustix::net::sockopt::socket_peercred(&socket).context("identify the daemon")?;
+    if peer.uid != geteuid() {
+        return Err(Error::ForeignDaemon(peer.uid.as_raw()));
+    }
+    Ok(Some((socket, peer.pid)))
+}
+
+/// `None` if the daemon exited before it answered.
+fn greet(socket: &UnixStream, intent: Intent) -> Result<Option<Welcome>, Error> {
+    let exchange = || {
+        socket.set_read_timeout(Some(PATIENCE))?;
+        wire::send(socket, &Hello { protocol: PROTOCOL, version: VERSION.to_owned(), intent }, &[])?;
+        let (welcome, _) = wire::receive(socket)?;
+        socket.set_read_timeout(None).map(|()| welcome)
+    };
+    match exchange() {
+        Err(error) if wire::is_closed(&error) => Ok(None),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            Err(io::Error::other("it does not answer; end its process, and try again"))
+                .context("greet the daemon")
+        }
+        welcome => welcome.map(Some).context("greet the daemon"),
+    }
+}

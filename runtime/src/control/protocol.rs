@@ -1,0 +1,106 @@
+//! What is said on the control socket: [`Hello`], [`Welcome`], one [`Request`], and its [`Reply`]s.
+//!
+//! The first two are the same in every version, so that any two versions can find out that they differ,
+//! and any daemon can be stopped. A change to the rest that an older peer would misread, or would
+//! ignore at the cost of a rule, raises [`PROTOCOL`].
+
+use airlock_actors::supervision::TreeView;
+use airlock_actors::{Outcome, SessionInfo, SessionSpec};
+use airlock_sandbox::AbsPath;
+use serde::{Deserialize, Serialize};
+
+pub const PROTOCOL: u32 = 1;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub version: String,
+    pub intent: Intent,
+}
+
+impl Hello {
+    /// Whether the client is a later release than this program.
+    pub fn is_newer(&self) -> bool {
+        let numbers =
+            |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u64>>();
+        (self.protocol, numbers(&self.version)) > (PROTOCOL, numbers(VERSION))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    /// A request follows.
+    Ask,
+    /// A request follows; but an idle daemon that is older than the client retires instead.
+    AskCurrent,
+    /// Retire, if there are no sessions.
+    Stop,
+    /// End all sessions and retire.
+    ForceStop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub protocol: u32,
+    pub version: String,
+    pub sessions: usize,
+    /// The daemon is stopping, and takes no request.
+    pub retiring: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Comes with standard input, output and error. The session lasts as long as the connection, on
+    /// which the client may send [`ForwardSignal`](airlock_actors::tool_protocol::ForwardSignal)s.
+    Run(Box<SessionSpec>),
+    List,
+    Revoke {
+        sessions: Selection,
+        keep_running: bool,
+    },
+    Status,
+    StayUp,
+    /// Make an actor panic: one in this session, or else one of the daemon's own.
+    #[cfg(feature = "faults")]
+    Panic {
+        role: airlock_actors::supervision::Role,
+        session: Option<String>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Selection {
+    /// By id, name, or the start of an id.
+    One(String),
+    /// Those whose workspace holds this folder.
+    Around(AbsPath),
+    All,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// The command runs. If it has a pty, the master comes with this.
+    Started,
+    /// The command was stopped.
+    Stopped,
+    /// Nothing of the session is left.
+    Ended(Outcome),
+    /// The daemon began to stop before it admitted the session.
+    Closing,
+    Sessions(Vec<SessionInfo>),
+    Status(Status),
+    Done,
+    Refused(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub pid: u32,
+    pub version: String,
+    pub protocol: u32,
+    pub sessions: usize,
+    /// How many descriptors the daemon has open.
+    pub descriptors: usize,
+    pub tree: TreeView,
+}

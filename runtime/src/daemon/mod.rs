@@ -1,0 +1,87 @@
+//! The daemon's process: how it is started apart from its launcher, and how it runs.
+
+mod detach;
+mod socket;
+
+use std::time::Duration;
+
+use airlock_actors::supervision::Reason;
+use airlock_actors::{Config, Daemon};
+use rustix::fs::Mode;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
+use self::socket::ControlSocket;
+use crate::control::server;
+use crate::state_dir::StateDir;
+use crate::{Context, Error};
+
+/// Runs the daemon in this process until it stops. `on_ready` is called once it serves clients.
+pub fn serve(
+    state: &StateDir,
+    idle_exit: Option<Duration>,
+    on_ready: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    // It will hold secrets: no core dump, and no tracing by the user's other processes.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).context("make the daemon untraceable")?;
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    std::env::set_current_dir("/").context("enter /")?;
+    airlock_sandbox::linux::raise_own_limits().context("raise the daemon's limits")?;
+    state.prepare()?;
+    let socket = ControlSocket::bind(state)?;
+    let config = Config {
+        state_dir: state.path.to_path_buf(),
+        socket: socket.listener.clone(),
+        serve: server::serve,
+        idle_exit,
+        newest_landlock: newest_landlock(state),
+    };
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build();
+    let runtime = runtime.context("start the daemon's threads")?;
+    let served = runtime.block_on(run(config, on_ready));
+    // A lookup that hangs on a dead server must not keep the process alive.
+    runtime.shutdown_background();
+    served
+}
+
+async fn run(config: Config, on_ready: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+    let (mut terminate, mut interrupt) =
+        (terminate.context("catch SIGTERM")?, interrupt.context("catch SIGINT")?);
+    // Caught, it makes a write past the file size limit an error rather than the daemon's end.
+    let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).context("catch SIGXFSZ")?;
+    let daemon = Daemon::start(config).await.map_err(|fault| Error::DaemonStart(fault.to_string()))?;
+    on_ready()?;
+    let root = daemon.root();
+    tokio::select! {
+        () = root.done() => {}
+        _ = terminate.recv() => root.stop(Reason::DaemonStopped),
+        _ = interrupt.recv() => root.stop(Reason::DaemonStopped),
+    }
+    root.done().await;
+    match root.reason() {
+        Some(Reason::Failed { role, cause }) => {
+            Err(Error::Refused(format!("the daemon stopped because its {role:?} failed: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The daemon only moves bytes, so a few threads keep up with many cores' worth of agents.
+fn worker_threads() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8))
+}
+
+/// Tests put a version in this file to get what an older kernel would do.
+#[cfg(feature = "faults")]
+fn newest_landlock(state: &StateDir) -> u32 {
+    let written = std::fs::read_to_string(state.path.join("test-landlock-version"));
+    written.ok().and_then(|text| text.parse().ok()).unwrap_or(u32::MAX)
+}
+
+#[cfg(not(feature = "faults"))]
+fn newest_landlock(_: &StateDir) -> u32 {
+    u32::MAX
+}

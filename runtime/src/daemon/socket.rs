@@ -1,0 +1,73 @@
+//! The control socket, and the lock that makes its daemon the only one for a state directory.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use airlock_sandbox::AbsPath;
+
+use crate::output::say;
+use crate::state_dir::StateDir;
+use crate::{Context, Error};
+
+/// How long a daemon that is stopping may keep the lock.
+const HANDOVER: Duration = Duration::from_secs(30);
+
+pub struct ControlSocket {
+    pub listener: Arc<UnixListener>,
+    path: AbsPath,
+    inode: u64,
+    /// The kernel releases it however the daemon ends.
+    _lock: File,
+}
+
+impl ControlSocket {
+    pub fn bind(state: &StateDir) -> Result<Self, Error> {
+        let lock = take_lock(state)?;
+        let path = state.socket();
+        // With the lock held, a socket that is there is a dead daemon's.
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.context(format_args!("remove the stale socket {path}"))?,
+        }
+        let listener = UnixListener::bind(&path).context(format_args!("listen on {path}"))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))
+            .context(format_args!("close {path} to others"))?;
+        let inode = fs::metadata(&path).context(format_args!("inspect {path}"))?.ino();
+        let socket = Self { listener: Arc::new(listener), path, inode, _lock: lock };
+
+        let mut address = state.open("control.socket-path")?;
+        let line = [socket.path.as_os_str().as_bytes(), b"\n"].concat();
+        address.set_len(0).and_then(|()| address.write_all(&line)).context("write control.socket-path")?;
+        Ok(socket)
+    }
+}
+
+fn take_lock(state: &StateDir) -> Result<File, Error> {
+    let (lock, start) = (state.open("daemon.lock")?, Instant::now());
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::WouldBlock) if start.elapsed() < HANDOVER => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            Err(TryLockError::WouldBlock) => return Err(Error::AlreadyRunning(state.path.clone())),
+            Err(TryLockError::Error(error)) => return Err(error).context("lock daemon.lock"),
+        }
+    }
+}
+
+impl Drop for ControlSocket {
+    fn drop(&mut self) {
+        // If the state directory was deleted and made again, the socket there is another daemon's.
+        if fs::metadata(&self.path).is_ok_and(|found| found.ino() == self.inode)
+            && let Err(error) = fs::remove_file(&self.path)
+        {
+            say(format_args!("cannot remove {}: {error}", self.path));
+        }
+    }
+}

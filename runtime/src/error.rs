@@ -1,0 +1,66 @@
+//! What can stop a command. Each message gives the cause and, where there is one, the next step.
+
+use std::fmt::Display;
+use std::io;
+
+use airlock_sandbox::AbsPath;
+
+use crate::policy::PolicyError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {operation}: {cause}")]
+    Io { operation: String, cause: io::Error },
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error("HOME is not set to an absolute path; set it to your home folder")]
+    NoHome,
+    #[error("{path} {fault}; {fix}")]
+    UnsafeFolder { path: AbsPath, fault: &'static str, fix: String },
+    #[error(
+        "the daemon's socket is served by another user (uid {0}); remove it, or set AIRLOCK_DIR to a folder of your own"
+    )]
+    ForeignDaemon(u32),
+    #[error("no daemon is running; `airlock run` or `airlock daemon start` starts one")]
+    NoDaemon,
+    #[error("a daemon is already running for {0}; `airlock daemon stop` stops it")]
+    AlreadyRunning(AbsPath),
+    #[error("the daemon did not start: {0}")]
+    DaemonStart(String),
+    #[error(
+        "the running daemon (version {version}, protocol {protocol}, {sessions} sessions) cannot serve this program; \
+         `airlock daemon restart` replaces it once its sessions have ended, and --force ends them"
+    )]
+    Incompatible { version: String, protocol: u32, sessions: usize },
+    #[error("the daemon has {0} running sessions; wait for them, or pass --force to end them")]
+    Busy(usize),
+    #[error(
+        "lost the daemon ({0}), and every sandbox ends with it; see daemon.log in the state directory, and run the command again"
+    )]
+    LostDaemon(io::Error),
+    /// The daemon's own words.
+    #[error("{0}")]
+    Refused(String),
+    #[error("no session is called {0}; `airlock session list` shows them")]
+    NoSuchSession(String),
+    #[error("{0} is the start of several session ids; give more of it")]
+    AmbiguousSession(String),
+    #[error("this works only inside a session; start one with `airlock run`")]
+    OutsideSession,
+    #[error("inside a session only `airlock exec` and `airlock tools list` work; run this outside it")]
+    InsideSession,
+    #[error("this session's tools are closed ({0}); it was revoked or is ending, so start a new one")]
+    ToolsClosed(io::Error),
+}
+
+/// Names the operation that an I/O error belongs to.
+pub trait Context<T> {
+    /// `operation` is worded to follow "cannot".
+    fn context(self, operation: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, operation: impl Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { operation: operation.to_string(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,46 @@
+//! All that Airlock itself prints goes through here, so that no text from a sandbox or a project can
+//! steer the operator's terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use airlock_actors::audit::escape_unprintable;
+use serde::Serialize;
+
+use crate::{Context, Error};
+
+/// One line of Airlock's own on standard error.
+pub fn say(message: impl Display) {
+    say_more(format_args!("airlock: {message}"));
+}
+
+/// A further line of the same message.
+pub fn say_more(line: impl Display) {
+    // If standard error is closed there is nowhere left to report that.
+    io::stderr().write_all((escape_unprintable(&line.to_string()) + "\n").as_bytes()).ok();
+}
+
+/// One line of a command's result on standard output.
+pub fn print(line: impl Display) -> Result<(), Error> {
+    writeln!(io::stdout(), "{}", escape_unprintable(line.to_string().trim_end())).context("write the output")
+}
+
+/// A value as one line of JSON.
+pub fn print_json(value: &impl Serialize) -> Result<(), Error> {
+    print(serde_json::to_string(value).context("encode JSON")?)
+}
+
+/// Rows in aligned columns.
+pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<(), Error> {
+    let rows: Vec<[String; N]> =
+        rows.into_iter().map(|row| row.map(|cell| escape_unprintable(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count())));
+        print(padded.collect::<String>())
+    })
+}

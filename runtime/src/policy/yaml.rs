@@ -1,0 +1,251 @@
+//! YAML as a tree that remembers each value's line and leaves every scalar as text, so that `no`,
+//! `1.10` and `0755` mean what the key they belong to makes of them.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::rc::Rc;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::PolicyError;
+use super::error::unknown;
+
+const MAX_DEPTH: usize = 16;
+/// The most that a document may amount to with its aliases written out, counting each value and each
+/// byte of text as one.
+const MAX_WEIGHT: usize = 2 << 20;
+
+#[derive(Debug, Clone)]
+pub enum Value {
+    /// Nothing, `~` or `null`, as it was written.
+    Null(String),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub value: Rc<Value>,
+    file: Rc<str>,
+    line: usize,
+}
+
+/// Reads one document. An empty file is a null.
+pub fn parse(file: &str, text: &str) -> Result<Node, PolicyError> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let mut builder =
+        Builder { parser: Parser::new_from_str(text), file: file.into(), anchors: HashMap::new(), weight: 0 };
+    let mut document = None;
+    loop {
+        match builder.event()? {
+            (Event::StreamEnd, _) => {
+                return Ok(document.unwrap_or_else(|| builder.node(Value::Null(String::new()), 1)));
+            }
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, line) => match builder.build(event, line, 0)? {
+                empty if empty.is_null() => {}
+                second if document.is_some() => {
+                    return Err(second.error("a second document starts here; remove the `---` above"));
+                }
+                first => document = Some(first),
+            },
+        }
+    }
+}
+
+struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    file: Rc<str>,
+    anchors: HashMap<usize, (Node, usize)>,
+    weight: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn node(&self, value: Value, line: usize) -> Node {
+        Node { value: Rc::new(value), file: self.file.clone(), line }
+    }
+
+    fn error(&self, line: usize, problem: impl Display) -> PolicyError {
+        PolicyError::at(format_args!("{}:{line}", self.file), problem)
+    }
+
+    fn event(&mut self) -> Result<(Event<'a>, usize), PolicyError> {
+        match self.parser.next_event() {
+            None => Ok((Event::StreamEnd, 0)),
+            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Err(error)) => {
+                let advice = match error.info() {
+                    info if info.contains("alias") || info.contains("anchor") => {
+                        "put a value that starts with * or & in quotes"
+                    }
+                    _ => "check the indentation (spaces, not tabs), quotes and brackets here and just above",
+                };
+                Err(self.error(
+                    error.marker().line(),
+                    format_args!("this is not YAML ({}); {advice}", error.info()),
+                ))
+            }
+        }
+    }
+
+    fn build(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, PolicyError> {
+        if depth > MAX_DEPTH {
+            return Err(self.error(
+                line,
+                format_args!("values are nested more than {MAX_DEPTH} deep; no policy needs that"),
+            ));
+        }
+        let weight_before = self.weight;
+        let (node, anchor) = match event {
+            Event::Scalar(.., Some(_))
+            | Event::SequenceStart(_, Some(_))
+            | Event::MappingStart(_, Some(_)) => {
+                return Err(self
+                    .error(line, "tags are not used in a policy; put a value that starts with ! in quotes"));
+            }
+            Event::Scalar(text, style, anchor, None) => {
+                self.weight += text.len();
+                let is_null =
+                    style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+                (
+                    self.node(
+                        if is_null { Value::Null(text.into()) } else { Value::Text(text.into()) },
+                        line,
+                    ),
+                    anchor,
+                )
+            }
+            Event::SequenceStart(anchor, None) => {
+                let items = self.items(depth)?;
+                (self.node(Value::List(items), line), anchor)
+            }
+            Event::MappingStart(anchor, None) => {
+                let mut items = self.items(depth)?.into_iter();
+                let pairs = std::iter::from_fn(|| items.next().zip(items.next())).collect();
+                (self.node(Value::Map(pairs), line), anchor)
+            }
+            Event::Alias(anchor) => {
+                let (node, weight) =
+                    self.anchors.get(&anchor).ok_or_else(|| self.error(line, "an alias refers to itself"))?;
+                self.weight += weight;
+                (node.clone(), 0)
+            }
+            _ => return Err(self.error(line, "the file ends too early; check its quotes and brackets")),
+        };
+        self.weight += 1;
+        if self.weight > MAX_WEIGHT {
+            return Err(self.error(line, "the aliases make this policy too large; write it without them"));
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.weight - weight_before));
+        }
+        Ok(node)
+    }
+
+    fn items(&mut self, depth: usize) -> Result<Vec<Node>, PolicyError> {
+        let mut items = Vec::new();
+        loop {
+            match self.event()? {
+                (Event::SequenceEnd | Event::MappingEnd, _) => return Ok(items),
+                (event, line) => items.push(self.build(event, line, depth + 1)?),
+            }
+        }
+    }
+}
+
+impl Node {
+    /// `file:line`.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+
+    pub fn error(&self, problem: impl Display) -> PolicyError {
+        PolicyError::at(self.place(), problem)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(*self.value, Value::Null(_))
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(*self.value, Value::Map(_))
+    }
+
+    /// A single value, exactly as written.
+    pub fn raw_text(&self) -> Result<&str, PolicyError> {
+        match &*self.value {
+            Value::Text(text) | Value::Null(text) if text.contains('\0') => {
+                Err(self.error("a value cannot hold a NUL character"))
+            }
+            Value::Text(text) | Value::Null(text) => Ok(text),
+            Value::List(_) => Err(self.error("a single value is needed here, not a list")),
+            Value::Map(_) => Err(self.error(
+                "a single value is needed here; put it in quotes if it holds \": \" or starts with {",
+            )),
+        }
+    }
+
+    /// A single value, without spaces around it.
+    pub fn text(&self) -> Result<&str, PolicyError> {
+        self.raw_text().map(str::trim)
+    }
+
+    /// A single value, read by `parse`.
+    pub fn parse<T, E: Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, PolicyError> {
+        parse(self.text()?).map_err(|problem| self.error(problem))
+    }
+
+    /// A list. One value stands for a list of one, and nothing or `""` for an empty list.
+    pub fn list(&self) -> &[Self] {
+        match &*self.value {
+            Value::List(items) => items,
+            Value::Null(_) => &[],
+            Value::Text(text) if text.trim().is_empty() => &[],
+            Value::Text(_) | Value::Map(_) => std::slice::from_ref(self),
+        }
+    }
+
+    /// A map whose keys the user chooses.
+    pub fn entries(&self) -> Result<&[(Self, Self)], PolicyError> {
+        self.distinct_entries(str::to_owned)
+    }
+
+    /// A map with fixed keys. They match in any case, and with `-` for `_`. A key in `later` belongs to
+    /// the language, but this version cannot enforce it.
+    pub fn fields(
+        &self,
+        known: &[&'static str],
+        later: &[&str],
+    ) -> Result<Vec<(&'static str, &Self)>, PolicyError> {
+        let normal = |key: &str| key.to_lowercase().replace('-', "_");
+        let entries = self.distinct_entries(normal)?.iter();
+        let fields = entries.map(|(key, value)| {
+            let name = normal(key.text()?);
+            match known.iter().find(|known| **known == name) {
+                Some(known) => Ok((*known, value)),
+                None if later.contains(&name.as_str()) => Err(key
+                    .error(format_args!("this version of Airlock cannot enforce {name:?}; remove the key"))),
+                None => Err(key.error(unknown("key", key.text()?, known.iter().chain(later).copied()))),
+            }
+        });
+        fields.collect()
+    }
+
+    fn distinct_entries(&self, normal: fn(&str) -> String) -> Result<&[(Self, Self)], PolicyError> {
+        let entries = match &*self.value {
+            Value::Map(entries) => entries.as_slice(),
+            Value::Null(_) => &[],
+            _ => return Err(self.error("`key: value` lines are needed here, with a space after each colon")),
+        };
+        let mut seen = HashSet::new();
+        for (key, _) in entries {
+            if !seen.insert(normal(key.text()?)) {
+                return Err(
+                    key.error(format_args!("{:?} is given twice; merge the two into one", key.text()?))
+                );
+            }
+        }
+        Ok(entries)
+    }
+}
