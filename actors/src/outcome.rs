@@ -26,13 +26,26 @@ pub struct Outcome {
     pub status: u8,
     /// Lines for standard error, not yet escaped.
     pub notes: Vec<String>,
+    /// Nothing ran, and asking again is likely to work.
+    pub worth_retrying: bool,
 }
 
 impl Outcome {
+    /// An outcome with this status and nothing to say.
+    pub fn silent(status: u8) -> Self {
+        Self { status, notes: Vec::new(), worth_retrying: false }
+    }
+
+    /// An outcome with this status and one note.
+    pub fn saying(status: u8, note: String) -> Self {
+        Self { notes: vec![note], ..Self::silent(status) }
+    }
+
     /// The outcome for `subject`, which is "the session" or a tool.
     pub(crate) fn of(reason: &Reason, subject: &str) -> Self {
         let (status, note) = match reason {
-            Reason::Exited(status) => return Self { status: *status, notes: Vec::new() },
+            Reason::Exited(status) => return Self::silent(*status),
+            Reason::Outdated(message) => (status::REFUSED, message.clone()),
             Reason::NotStarted { status, message } => (*status, message.clone()),
             Reason::TimedOut => (
                 status::TIMED_OUT,
@@ -52,7 +65,7 @@ impl Outcome {
                 format!("{subject} was ended because its {role:?} failed ({cause}); start it again"),
             ),
         };
-        Self { status, notes: vec![note] }
+        Self { worth_retrying: matches!(reason, Reason::Outdated(_)), ..Self::saying(status, note) }
     }
 
     /// The outcome for a tool. If the session's own command ended first, that status is not the tool's.

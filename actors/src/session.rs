@@ -170,7 +170,7 @@ impl Live {
                 ),
             };
         let tool: String = call.tool.chars().take(64).collect();
-        let outcome = Outcome { status, notes: vec![format!("{tool}: {note}")] };
+        let outcome = Outcome::saying(status, format!("{tool}: {note}"));
         self.context.services.audit.note(Event::ExecDeny { tool, reason }).await;
         // The client need not have waited for its refusal.
         client.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();

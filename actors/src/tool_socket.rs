@@ -60,10 +60,9 @@ async fn serve(
             return Ok(session.ask(|taken| SessionMessage::Exec(call, client, taken)).await?);
         }
         Ok((ToolRequest::List, _)) => ToolReply::Tools(tools.to_vec()),
-        Err(error) => ToolReply::Ended(Outcome {
-            status: status::REFUSED,
-            notes: vec![format!("the request was refused: {error}")],
-        }),
+        Err(error) => {
+            ToolReply::Ended(Outcome::saying(status::REFUSED, format!("the request was refused: {error}")))
+        }
     };
     client.sender.send(&reply, &[]).await
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
+use airlock_actors::Outcome;
 use airlock_actors::tool_protocol::{Call, ForwardSignal, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
 use airlock_sandbox::launch::BIN_FOLDER;
 use airlock_sandbox::{AbsPath, wire};
@@ -14,6 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 
+use crate::launcher::ATTEMPTS;
 use crate::launcher::signals::Signals;
 use crate::output::say;
 use crate::stream_copy::copy;
@@ -56,6 +58,17 @@ pub fn list() -> Result<Vec<ToolInfo>, Error> {
 
 /// Runs the tool to its end, and returns its exit status.
 pub fn exec(tool: &OsStr, args: &[OsString]) -> Result<u8, Error> {
+    let mut outcome = call(tool, args)?;
+    for _ in 1..ATTEMPTS {
+        if outcome.worth_retrying {
+            outcome = call(tool, args)?;
+        }
+    }
+    outcome.notes.iter().for_each(say);
+    Ok(outcome.status)
+}
+
+fn call(tool: &OsStr, args: &[OsString]) -> Result<Outcome, Error> {
     let identity =
         |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino)).context("inspect the output");
     let socket = request(&ToolRequest::Exec(Call {
@@ -80,7 +93,9 @@ pub fn exec(tool: &OsStr, args: &[OsString]) -> Result<u8, Error> {
             (ToolReply::Started, pipes) => {
                 copiers = connect_streams(pipes).context("connect the tool's streams")?
             }
-            (ToolReply::SessionEnding, _) if told_to_end => return Ok(128 + Signal::SIGTERM as u8),
+            (ToolReply::SessionEnding, _) if told_to_end => {
+                return Ok(Outcome::silent(128 + Signal::SIGTERM as u8));
+            }
             (ToolReply::SessionEnding, _) => signals.release().context("restore signals")?,
             (ToolReply::Ended(outcome), _) => break outcome,
             (ToolReply::Tools(_), _) => {
@@ -95,8 +110,7 @@ pub fn exec(tool: &OsStr, args: &[OsString]) -> Result<u8, Error> {
             .unwrap_or_else(|_| Err(io::Error::other("a thread panicked")))
             .context("write the tool's output")?;
     }
-    outcome.notes.iter().for_each(say);
-    Ok(outcome.status)
+    Ok(outcome)
 }
 
 /// Returns the threads that copy output. Nobody waits for the one that feeds the input.

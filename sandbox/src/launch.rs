@@ -113,6 +113,8 @@ pub enum FromInit {
 pub enum SetupErrorKind {
     /// The sandbox could not be built.
     Sandbox,
+    /// A path changed between the plan and its mount. A new plan is likely to work.
+    Outdated,
     /// The command exists, but cannot be executed.
     NotExecutable,
     /// There is no such command.
@@ -164,6 +166,11 @@ pub trait During<T> {
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, operation: impl fmt::Display) -> Result<T, SetupError> {
-        self.map_err(|cause| SetupError::new(operation.to_string(), cause.into()))
+        self.map_err(|cause| {
+            let cause: io::Error = cause.into();
+            let vanished = matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP));
+            let kind = if vanished { SetupErrorKind::Outdated } else { SetupErrorKind::Sandbox };
+            SetupError { kind, ..SetupError::new(operation.to_string(), cause) }
+        })
     }
 }

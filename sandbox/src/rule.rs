@@ -102,6 +102,8 @@ pub struct FsPolicy {
     pub dotenv: Option<crate::DotEnv>,
     /// Large read-only trees that are worth a mount of their own, for speed. Grants nothing.
     pub toolchains: Vec<AbsPath>,
+    /// Read-only files that the sandbox sees as a copy of its own, with this text added. Grants nothing.
+    pub amended: Vec<(AbsPath, String)>,
     /// Folders that another sandbox can write. No grant follows a symlink found in one.
     pub untrusted: Vec<AbsPath>,
 }

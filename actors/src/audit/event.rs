@@ -20,7 +20,8 @@ pub struct Ending {
 
 impl Ending {
     pub(crate) fn new(node: &Node, reason: &Reason, outcome: &Outcome) -> Self {
-        let is_fault = matches!(reason, Reason::NotStarted { .. } | Reason::Failed { .. });
+        let is_fault =
+            matches!(reason, Reason::NotStarted { .. } | Reason::Outdated(_) | Reason::Failed { .. });
         let detail = outcome.notes.first().filter(|_| is_fault).cloned();
         Self { reason: reason.code(), status: outcome.status, detail, stopped: node.stopped() }
     }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::actor::{Fault, caught};
-use super::spec::STOP_ORDER;
+use super::spec::{OnFailure, STOP_ORDER};
 use super::{Reason, Role};
 
 /// One live actor, whatever its type.
@@ -143,14 +143,23 @@ impl Node {
         eprintln!("airlock: {:?} {} failed: {}", self.role, self.label, cause.escape_debug());
         let reason = Reason::Failed { role: self.role, cause: cause.clone() };
         self.failure.get_or_init(|| cause);
-        // The supervisor ends first, so that this actor stops in its turn, not ahead of its siblings.
-        match self
-            .parent
-            .upgrade()
-            .filter(|_| self.role.spec().on_failure == super::spec::OnFailure::EndParent)
-        {
-            Some(parent) => parent.stop(reason),
-            None => self.stop(reason),
+        match (self.role.spec().on_failure, self.parent.upgrade()) {
+            // The supervisor ends first, so that this actor stops in its turn, not ahead of its siblings.
+            (OnFailure::EndParent, Some(parent)) => parent.stop(reason),
+            (OnFailure::Restart { .. }, Some(parent)) => {
+                parent.adopt(std::mem::take(&mut lock(&self.children)));
+                self.stop(reason);
+            }
+            _ => self.stop(reason),
+        }
+    }
+
+    fn adopt(&self, orphans: Vec<Arc<Self>>) {
+        for orphan in orphans {
+            lock(&self.children).push(orphan.clone());
+            if let (Some(cell), Some(supervisor)) = (orphan.cell.get(), self.cell.get()) {
+                cell.link(supervisor.clone());
+            }
         }
     }
 

@@ -27,6 +27,8 @@ pub enum Reason {
         /// The cause and the next step.
         message: String,
     },
+    /// The command was not started, because a path changed under the launch in this way.
+    Outdated(String),
     /// An actor panicked, or lost its resource.
     Failed {
         /// Which.
@@ -51,7 +53,7 @@ impl Reason {
             Self::Disconnected => "disconnected",
             Self::Revoked => "revoked",
             Self::DaemonStopped => "daemon-stopped",
-            Self::NotStarted { .. } => "not-started",
+            Self::NotStarted { .. } | Self::Outdated(_) => "not-started",
             Self::Failed { .. } => "failed",
         }
     }
@@ -60,6 +62,7 @@ impl Reason {
 impl From<SetupError> for Reason {
     fn from(error: SetupError) -> Self {
         let status = match error.kind {
+            SetupErrorKind::Outdated => return Self::Outdated(error.to_string()),
             SetupErrorKind::Sandbox => status::REFUSED,
             SetupErrorKind::NotExecutable => status::NOT_EXECUTABLE,
             SetupErrorKind::NotFound => status::NOT_FOUND,

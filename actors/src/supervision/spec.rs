@@ -42,7 +42,8 @@ pub enum Role {
 /// What a supervisor does when a child of this role fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnFailure {
-    /// Start another; but past `budget` failures `within` that time, end the supervisor.
+    /// Start another; but past `budget` failures `within` that time, end the supervisor. The failed
+    /// actor's children carry on under the supervisor.
     Restart {
         /// How many restarts.
         budget: usize,

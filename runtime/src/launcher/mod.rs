@@ -20,19 +20,22 @@ use crate::control::protocol::{Reply, Request};
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
 
-/// A daemon can begin to stop between its greeting and the request; the next one then serves.
-const ATTEMPTS: usize = 3;
+/// A daemon can begin to stop between its greeting and the request, and the host can change a path
+/// between the plan and the mounts. Neither has run anything.
+pub const ATTEMPTS: usize = 5;
 
 pub fn run(state: &StateDir, spec: SessionSpec, idle_exit: Duration) -> Result<Outcome, Error> {
     let request = Request::Run(Box::new(spec));
-    for _ in 0..ATTEMPTS {
+    for attempt in 1..=ATTEMPTS {
         let daemon = Client::connect_or_start(state, Some(idle_exit))?;
         let signals =
             Signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
         daemon.send(&request, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         let mut launcher =
             Launcher { daemon, signals, terminal: None, stop_asked: false, impatience: Some(0) };
-        if let Some(outcome) = launcher.attend()? {
+        if let Some(outcome) =
+            launcher.attend()?.filter(|outcome| !outcome.worth_retrying || attempt == ATTEMPTS)
+        {
             return Ok(outcome);
         }
     }
@@ -104,7 +107,7 @@ impl Launcher {
             (Signal::SIGTSTP, ..) => self.stop_asked = true,
             // A launch that hangs, on a dead file server say, takes no signal; so the second one ends it.
             (_, _, Some(0)) => self.impatience = Some(1),
-            (_, _, Some(_)) => return Ok(Some(Outcome { status: 128 + signal as u8, notes: Vec::new() })),
+            (_, _, Some(_)) => return Ok(Some(Outcome::silent(128 + signal as u8))),
             (_, _, None) => {}
         }
         self.daemon.send(&ForwardSignal(signal as i32), &[]).map(|()| None)

@@ -3,7 +3,7 @@
 //! A `.git` file is the agent's to write, and could point anywhere. It is followed only to a folder that
 //! vouches for it from outside the workspace.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -42,6 +42,11 @@ impl Repository {
         }
         let common = if kind.is_dir() { Some(top.join(".git")) } else { followed(&top) };
         Some(Self { top, common })
+    }
+
+    /// The workspace is a mount of its own, and git stops looking for a repository at a mount.
+    pub fn env(&self, workspace: &AbsPath) -> Option<(OsString, OsString)> {
+        (self.top != *workspace).then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()))
     }
 
     /// `access` is for the git directory as a whole.

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use airlock_actors::redact::SHORTEST_SECRET;
 use airlock_actors::{SandboxSpec, SessionSpec, ToolSpec};
 use airlock_proxy::Rules;
-use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::launch::{BIN_FOLDER, Inherited};
 use airlock_sandbox::{AbsPath, Access, FsPolicy, Layer, PathRule, Secret};
 
 use super::git::{self, Repository};
@@ -58,7 +58,10 @@ impl Builder<'_> {
         let mut fs = self.files(Access::ReadWrite);
         fs.rules.extend(caches::for_agent(self.setting)?);
         fs.rules.extend_from_slice(&self.policy.fs);
-        let env = environment::select(&self.setting.env, &self.policy.env, &self.withheld);
+        // Agents run commands in a login shell, and Debian's profile starts `PATH` afresh.
+        fs.amended.push((AbsPath::at("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
+        let mut env = self.git_env();
+        env.extend(environment::select(&self.setting.env, &self.policy.env, &self.withheld));
         Ok(SandboxSpec { argv, env, fs, network: checked(&self.policy.network)?, timeout: None })
     }
 
@@ -71,7 +74,8 @@ impl Builder<'_> {
             |rule: &PathRule| PathRule { access: rule.access.max(Access::ReadOnly), ..rule.clone() };
         fs.rules.extend(self.policy.fs.iter().map(read_only));
         fs.rules.extend_from_slice(&tool.fs);
-        let mut env = environment::for_tools(&self.setting.env, &self.withheld);
+        let mut env = self.git_env();
+        env.extend(environment::for_tools(&self.setting.env, &self.withheld));
         env.extend(tool.env.iter().map(|(name, value)| (name.into(), value.clone())));
         Ok(ToolSpec {
             description: tool.description.clone(),
@@ -90,6 +94,10 @@ impl Builder<'_> {
         })
     }
 
+    fn git_env(&self) -> BTreeMap<OsString, OsString> {
+        self.repository.iter().flat_map(|repository| repository.env(&self.setting.workspace)).collect()
+    }
+
     /// The built-in default, with `access` to the workspace and its git directory.
     fn files(&self, access: Access) -> FsPolicy {
         let Self { setting, repository, .. } = self;
@@ -101,6 +109,7 @@ impl Builder<'_> {
             home: setting.home.clone(),
             dotenv: Some(git::dotenv(setting, repository.as_ref())),
             toolchains: builtin::toolchains(setting),
+            amended: Vec::new(),
             untrusted: Vec::new(),
         }
     }

@@ -101,6 +101,11 @@ fn make(path: &AbsPath, mount: &Mount, scratch: &mut Scratch, devices: &Devices)
         }
         MountKind::Veil { hidden } => veil::prepare(scratch, path, hidden, &mount.stubs)?,
         MountKind::BlankFile => one(Detached::copy_of(&devices.staged(BLANK_FILE), mount::READ_ONLY)?),
+        MountKind::Text(content) => {
+            let file = scratch.folder()?.join("text");
+            fs::write(&file, content)?;
+            one(Detached::copy_of(&file, mount::READ_ONLY)?)
+        }
         MountKind::BlankFolder => {
             let folder = scratch.folder()?;
             make_stubs(&folder, path, &mount.stubs)?;

@@ -35,6 +35,7 @@ pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
 }
 
 fn isolate(single: &SingleThread) -> Result<(), SetupError> {
+    rustix::thread::set_name(c"airlock-init").during("name PID 1")?;
     leave_helper().during("close the helper's descriptors")?;
     rustix::process::setsid().during("start a new session")?;
     unshare(single, UnshareFlags::NEWIPC, "IPC")?;

@@ -48,7 +48,7 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
     for (path, mount) in &plan.mounts {
         match mount.kind {
             MountKind::ReadOnly => rules.allow_around(path, &veils)?,
-            MountKind::Veil { .. } => rules.allow_path(path, READ)?,
+            MountKind::Veil { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
             MountKind::Writable { .. } | MountKind::Private => rules.allow_path(path, write)?,
             MountKind::Devices | MountKind::Processes => rules.allow_path(path, READ | USE_FILE)?,
             MountKind::BlankFolder | MountKind::BlankFile => {}

@@ -34,7 +34,7 @@ impl Scratch {
 
 /// An empty file that nobody without capabilities can open.
 pub fn blank_file(path: &Path) -> io::Result<()> {
-    File::options().write(true).create_new(true).mode(0).open(path).map(drop)
+    File::options().write(true).create_new(true).mode(0o000).open(path).map(drop)
 }
 
 /// Makes in `folder` the stubs of the mount that will show `folder` at `point`.

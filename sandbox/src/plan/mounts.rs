@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Found, FsPolicy, View, Visibility, resolve};
+use crate::{AbsPath, Found, FsPolicy, View, Visibility, open_regular, resolve};
 
 /// What is mounted at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub enum MountKind {
     BlankFolder,
     /// A file that cannot be opened.
     BlankFile,
+    /// A read-only file with this content.
+    Text(#[serde(with = "serde_bytes")] Vec<u8>),
     /// An empty writable folder.
     Private,
     /// The sandbox's own `/dev`.
@@ -67,6 +70,7 @@ pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount
     mounts.put(&AbsPath::at("/proc"), MountKind::Processes);
     mounts.add_veils(to_veil, &policy.home);
     mounts.add_toolchains(view, &policy.toolchains);
+    mounts.add_amended(view, &policy.amended);
     mounts.add_pins(view);
     mounts.add_stubs(view);
     mounts.0
@@ -141,6 +145,21 @@ impl Mounts {
                 && !hidden.iter().any(|name| name.starts_with(path))
             {
                 self.put(path, MountKind::ReadOnly);
+            }
+        }
+    }
+
+    /// A file that the sandbox could not read anyway is left as it is.
+    fn add_amended(&mut self, view: &View, amended: &[(AbsPath, String)]) {
+        for (found, addition) in amended.iter().filter_map(|(path, text)| Some((resolve(path).ok()?, text))) {
+            let path = &found.target;
+            let mut content = Vec::new();
+            if view.at(path) == Visibility::ReadOnly
+                && view.around(path) == Visibility::ReadOnly
+                && open_regular(path).is_some_and(|mut file| file.read_to_end(&mut content).is_ok())
+            {
+                content.extend_from_slice(addition.as_bytes());
+                self.put(path, MountKind::Text(content));
             }
         }
     }

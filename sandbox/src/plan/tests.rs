@@ -33,6 +33,7 @@ impl Tree {
             home: self.root.join("home"),
             dotenv: None,
             toolchains: Vec::new(),
+            amended: Vec::new(),
             untrusted: Vec::new(),
         };
         Plan::new(&policy, &self.root, &Host::default())

@@ -1,0 +1,280 @@
+//! The daemon's life, its socket and its protocol.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use airlock_sandbox::wire;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::harness::{Background, RunExt, User, World, kill, wait_until};
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o777
+}
+
+fn busy(world: &World) -> Background {
+    let mut shell = world.airlock(&["run", "sh"]).background();
+    assert_eq!(shell.ask("echo ready"), "ready");
+    shell
+}
+
+fn is_running(world: &World) -> bool {
+    world.airlock(&["daemon", "status"]).run().status == 0
+}
+
+fn greet(world: &World, protocol: u32, version: &str) -> std::io::Result<Value> {
+    let socket = UnixStream::connect(world.state.join("control.sock"))?;
+    wire::send(&socket, &json!({"protocol": protocol, "version": version, "intent": "AskCurrent"}), &[])?;
+    wire::receive(&socket).map(|(welcome, _)| welcome)
+}
+
+#[test]
+fn twenty_launchers_at_once_get_one_daemon() {
+    for world in World::each() {
+        let launchers: Vec<_> = (0..20).map(|_| world.airlock(&["run", "true"]).background()).collect();
+        launchers.into_iter().for_each(|mut launcher| _ = launcher.wait().ok());
+        assert_eq!((world.events("daemon.start").len(), world.events("session.end").len()), (1, 20));
+    }
+}
+
+#[test]
+fn start_stop_restart_and_status() {
+    for world in World::each() {
+        world.airlock(&["daemon", "status"]).run().exits(1, "no daemon is running");
+        assert!(!world.state.exists());
+        let daemon = |args: &[&str]| world.airlock(&["daemon"]).args(args).run();
+        daemon(&["start"]).ok();
+        let first = world.daemon_pid();
+        daemon(&["start"]).ok();
+        daemon(&["start", "--foreground"]).exits(1, "already running");
+        assert_eq!(world.daemon_pid(), first);
+        daemon(&["restart"]).ok();
+        assert_ne!(world.daemon_pid(), first);
+
+        let mut session = busy(&world);
+        daemon(&["stop"]).exits(1, "--force");
+        daemon(&["restart"]).exits(1, "--force");
+        assert_eq!(session.ask("echo alive"), "alive");
+        daemon(&["stop", "--force"]).ok();
+        session.wait().exits(125, "the daemon was stopped");
+        assert!(!is_running(&world) && !world.state.join("control.sock").exists());
+    }
+}
+
+#[test]
+fn a_foreground_daemon_ends_its_sessions_on_sigterm() {
+    let world = World::new(User::Unprivileged);
+    let mut daemon = world.airlock(&["daemon", "start", "--foreground"]).background();
+    wait_until("it serves", || is_running(&world));
+    let mut session = busy(&world);
+    daemon.signal(Signal::TERM);
+    daemon.wait().ok();
+    session.wait().exits(125, "the daemon was stopped");
+    assert_eq!(world.events("session.end")[0]["reason"], "daemon-stopped");
+}
+
+#[test]
+fn status_shows_the_live_tree() {
+    fn outline(actor: &Value) -> String {
+        let children =
+            actor["children"].as_array().unwrap().iter().filter(|child| child["role"] != "Connection");
+        let children: Vec<String> = children.map(outline).collect();
+        format!("{}({})", actor["role"].as_str().unwrap(), children.join(" ")).replace("()", "")
+    }
+    let world = World::new(User::Unprivileged);
+    let mut shell = world.airlock(&["run", "--policy", &world.policy(crate::exec::TOOLS), "sh"]).background();
+    shell.send("tool 'echo up; sleep 100' &");
+    assert_eq!(shell.line(), "up");
+    let status = world.status();
+    assert_eq!(
+        outline(&status["tree"]),
+        "Root(AuditSink Spawner PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
+         Exec(Child Redactor Redactor Proxy))) ControlListener)"
+    );
+    assert_eq!(
+        json!([status["sessions"], status["protocol"], status["version"]]),
+        json!([1, 1, env!("CARGO_PKG_VERSION")])
+    );
+    assert!(world.airlock(&["daemon", "status"]).run().ok().contains("└─ Exec tool"));
+}
+
+#[test]
+fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
+    let world = World::new(User::Unprivileged);
+    let run = |script| world.sandbox(&[], script).env("AIRLOCK_IDLE_EXIT", "0.5").run();
+    assert_eq!(run("sleep 1; echo outlived").ok(), "outlived");
+    wait_until("it has exited", || !is_running(&world));
+
+    run("true").ok();
+    world.airlock(&["daemon", "start"]).run().ok();
+    let pid = world.daemon_pid();
+    // Another world's daemon, idle for longer, tells the time.
+    let clock = World::new(User::Unprivileged);
+    clock.sandbox(&[], "true").env("AIRLOCK_IDLE_EXIT", "1").run().ok();
+    wait_until("that one has exited", || !is_running(&clock));
+    assert_eq!(world.daemon_pid(), pid);
+}
+
+#[test]
+fn the_daemon_keeps_nothing_of_its_launcher() {
+    for world in World::each() {
+        assert_eq!(
+            world.outside("said=$(airlock run echo hello 2>&1 7>&1 8<~/.netrc); echo $said").ok(),
+            "hello"
+        );
+        let process = PathBuf::from(format!("/proc/{}", world.daemon_pid()));
+        assert_eq!(fs::read(process.join("environ")).unwrap(), b"");
+        assert_eq!(process.join("cwd").read_link().unwrap(), Path::new("/"));
+        for open in
+            fs::read_dir(process.join("fd")).unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok())
+        {
+            assert!(!open.ends_with(".netrc") && !open.to_string_lossy().starts_with("pipe:"), "{open:?}");
+        }
+    }
+}
+
+#[test]
+fn the_state_is_closed_to_other_users() {
+    for world in World::each() {
+        world.outside("umask 0; mkdir -m 755 ~/.airlock; airlock run true").ok();
+        assert_eq!(mode(&world.state), 0o700);
+        fs::read_dir(&world.state).unwrap().for_each(|file| assert_eq!(mode(&file.unwrap().path()), 0o600));
+        // Modes do not stop root, which this test is; the daemon's own check does.
+        assert_eq!(greet(&world, 1, "0.0.0").is_ok(), world.user == User::Root);
+
+        world.outside("chmod 777 ~/.airlock").ok();
+        world.inside("true").exits(125, "is open to other users");
+        world.outside("chmod 700 ~/.airlock").ok();
+    }
+    let (world, other) = (World::new(User::Root), World::new(User::Unprivileged));
+    world
+        .sandbox(&[], "true")
+        .env("AIRLOCK_DIR", other.home.join(".ssh"))
+        .run()
+        .exits(125, "belongs to another user");
+}
+
+#[test]
+fn a_client_gives_nothing_to_another_users_daemon() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir -m 700 ~/.airlock").ok();
+    let path = world.state.join("control.sock");
+    let impostor = UnixListener::bind(&path).unwrap();
+    std::os::unix::fs::chown(&path, Some(world.user.id()), None).unwrap();
+    world.inside("true").exits(125, "served by another user");
+    assert_eq!(impostor.accept().unwrap().0.read(&mut [0]).unwrap(), 0);
+    drop(impostor);
+    // Another test's fork may hold the listener for a moment; after that the socket is merely stale.
+    wait_until("the stale socket is replaced", || world.inside("true").status == 0);
+}
+
+#[test]
+fn a_long_state_path_and_its_other_spellings_share_one_short_socket() {
+    for mut world in World::each() {
+        world.state = world.home.join("long".repeat(30));
+        world.inside("true").ok();
+        let name = hex::encode(Sha256::digest(world.state.as_os_str().as_bytes()));
+        let socket = PathBuf::from(format!("/tmp/wt-{}/{name}.sock", world.user.id()));
+        assert_eq!((mode(&socket), mode(socket.parent().unwrap())), (0o600, 0o700));
+        let address = world.state.join("control.socket-path");
+        assert_eq!(fs::read_to_string(&address).unwrap().trim_end(), socket.to_str().unwrap());
+
+        fs::write(address, "/nowhere").unwrap();
+        let spellings = "ln -s \"$AIRLOCK_DIR\" ~/short; AIRLOCK_DIR=../short/ airlock run true; AIRLOCK_DIR= WINGTHING_DIR=~/short airlock run true";
+        world.outside(spellings).ok();
+        assert_eq!((world.events("daemon.start").len(), world.events("session.end").len()), (1, 3));
+        world.sandbox(&["--allow-write", "/tmp"], &format!("test -e {}", socket.display())).run().refused();
+    }
+}
+
+#[test]
+fn a_socket_folder_with_the_wrong_owner_or_mode_is_refused() {
+    let world = World::new(User::Root);
+    for (make, fault) in [
+        ("mkdir -m 755", "is open to other users"),
+        ("install -d -m 700 -o 1", "belongs to another user"),
+        ("ln -s /root", "is not a folder"),
+    ] {
+        let script = format!(
+            "mount -t tmpfs none /tmp; {make} /tmp/wt-0; AIRLOCK_DIR=~/{} airlock run true",
+            "long".repeat(30)
+        );
+        world.command("unshare").args(["-m", "sh", "-ec", &script]).run().exits(125, fault);
+    }
+}
+
+#[test]
+fn a_newer_client_replaces_an_idle_daemon_and_leaves_a_busy_one() {
+    let world = World::new(User::Root);
+    let mut session = busy(&world);
+    let welcome = greet(&world, 2, "9.0.0").unwrap();
+    assert_eq!(json!([welcome["protocol"], welcome["sessions"], welcome["retiring"]]), json!([1, 1, false]));
+    assert_eq!(session.ask("echo alive"), "alive");
+    session.finish().ok();
+    assert_eq!(greet(&world, 1, "0.0.1").unwrap()["retiring"], false);
+    assert_eq!(greet(&world, 1, "9.0.0").unwrap()["retiring"], true);
+    world.inside("true").ok();
+    assert_eq!(world.events("daemon.start").len(), 2);
+}
+
+#[test]
+fn a_busy_daemon_of_another_protocol_is_explained() {
+    let world = World::new(User::Root);
+    fs::create_dir(&world.state).unwrap();
+    let path = world.state.join("control.sock");
+    let older = UnixListener::bind(&path).unwrap();
+    let mut launcher = world.airlock(&["run", "true"]).background();
+    let (client, _) = older.accept().unwrap();
+    assert_eq!(wire::receive::<Value>(&client).unwrap().0["protocol"], 1);
+    wire::send(&client, &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}), &[])
+        .unwrap();
+    launcher.wait().exits(
+        125,
+        "(version 0.0.1, protocol 0, 2 sessions) cannot serve this program; `airlock daemon restart`",
+    );
+    fs::remove_file(path).unwrap();
+}
+
+#[test]
+fn garbage_and_oversized_frames_close_that_connection_alone() {
+    let world = World::new(User::Root);
+    let mut session = busy(&world);
+    let _silent = UnixStream::connect(world.state.join("control.sock")).unwrap();
+    for junk in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x02hi", b"\0\0\0\0"] {
+        let mut client = UnixStream::connect(world.state.join("control.sock")).unwrap();
+        client.write_all(junk).unwrap();
+        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+    }
+    assert_eq!(session.ask("echo alive"), "alive");
+    world.inside("true").ok();
+}
+
+#[test]
+fn a_killed_helper_is_replaced() {
+    let world = World::new(User::Unprivileged);
+    let mut session = busy(&world);
+    let helper = std::process::Command::new("pgrep").args(["-P", &world.daemon_pid().to_string()]).run();
+    kill(helper.ok().parse().unwrap(), Signal::KILL);
+    wait_until("the restart is recorded", || !world.events("actor.restart").is_empty());
+    assert_eq!(session.ask("echo alive"), "alive");
+    world.inside("true").ok();
+}
+
+#[test]
+fn no_session_starts_while_the_audit_log_cannot_be_written() {
+    let world = World::new(User::Root);
+    let script = r#"mkdir ~/.airlock; mount -t tmpfs -o size=64k,mode=700 none ~/.airlock; trap 'airlock daemon stop' EXIT
+        airlock run true; cat /dev/zero >~/.airlock/filler || :
+        airlock run touch ran "$(printf %5000s | tr ' ' /)" || echo $?
+        rm ~/.airlock/filler; airlock run echo recovered; airlock daemon logs -n 1 --json"#;
+    let ran = world.command("unshare").args(["-m", "sh", "-ec", script]).run();
+    ran.exits(0, "cannot write the audit log");
+    assert!(ran.out.starts_with("125\nrecovered\n") && ran.out.contains("session.end"), "{ran:?}");
+    assert!(!world.workspace.join("ran").exists());
+}

@@ -1,0 +1,65 @@
+//! A server on loopback that answers one HTTP request a connection, and counts its connections.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+
+pub struct Server {
+    pub port: String,
+    counts: Arc<[AtomicUsize; 2]>,
+}
+
+impl Server {
+    pub fn saying(text: &'static str) -> Self {
+        Self::new(move |_, _| ("text/plain", text.into()))
+    }
+
+    /// `answer` gets the request's head and body, and gives a content type and a body.
+    pub fn new(answer: impl Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { port: listener.local_addr().unwrap().port().to_string(), counts: Arc::default() };
+        let (counts, answer) = (server.counts.clone(), Arc::new(answer));
+        thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                let (counts, answer) = (counts.clone(), answer.clone());
+                counts[0].fetch_add(1, SeqCst);
+                thread::spawn(move || {
+                    if let Some((head, body)) = request(&stream) {
+                        let (kind, body) = answer(&head, &body);
+                        let head = format!(
+                            "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                            body.len()
+                        );
+                        stream.write_all(&[head.as_bytes(), &body].concat()).ok();
+                    }
+                    counts[1].fetch_add(1, SeqCst);
+                });
+            }
+        });
+        server
+    }
+
+    pub fn accepted(&self) -> usize {
+        self.counts[0].load(SeqCst)
+    }
+
+    pub fn open(&self) -> usize {
+        let closed = self.counts[1].load(SeqCst);
+        self.accepted() - closed
+    }
+}
+
+fn request(stream: &TcpStream) -> Option<(String, Vec<u8>)> {
+    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        reader.read_line(&mut head).ok().filter(|size| *size > 0)?;
+    }
+    let length = head
+        .to_lowercase()
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).ok().map(|()| (head, body))
+}
