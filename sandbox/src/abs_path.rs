@@ -1,17 +1,18 @@
 //! An absolute path that crosses a socket byte for byte, UTF-8 or not.
 
 use std::borrow::Borrow;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// An absolute path. Paths sort by component, so a folder comes right before what it holds.
+/// An absolute path with no `.`, doubled slash or final slash. That one spelling lets paths be compared as
+/// bytes, which a launch does thousands of times. A folder sorts before all that it holds.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AbsPath(PathBuf);
+pub struct AbsPath(OsString);
 
 impl AbsPath {
     /// `path`, if it is absolute.
@@ -22,32 +23,62 @@ impl AbsPath {
 
     /// `path`, counted from `/` if it is relative.
     pub fn at(path: impl AsRef<Path>) -> Self {
-        Self(Path::new("/").join(path).components().collect())
+        Self::extend(b"", path.as_ref())
     }
 
     /// `path`, counted from this folder if it is relative.
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
-        Self(self.0.join(path).components().collect())
+        let path = path.as_ref();
+        Self::extend(if path.is_absolute() { b"" } else { self.stem() }, path)
+    }
+
+    fn extend(stem: &[u8], path: &Path) -> Self {
+        let path = path.as_os_str().as_bytes();
+        let mut bytes = Vec::with_capacity(stem.len() + path.len() + 1);
+        bytes.extend_from_slice(stem);
+        for name in path.split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.'])) {
+            bytes.push(b'/');
+            bytes.extend_from_slice(name);
+        }
+        Self(if bytes.is_empty() { "/".into() } else { OsString::from_vec(bytes) })
+    }
+
+    /// The bytes that the paths beneath this one start with, before a slash.
+    fn stem(&self) -> &[u8] {
+        self.0.as_bytes().strip_suffix(b"/").unwrap_or(self.0.as_bytes())
     }
 
     /// The folder above, or `None` for `/`.
     pub fn parent(&self) -> Option<Self> {
-        self.0.parent().map(|parent| Self(parent.to_owned()))
+        self.keys().nth(1).map(|parent| Self(parent.to_owned()))
     }
 
     /// This path, then each folder above it.
     pub fn lineage(&self) -> impl Iterator<Item = Self> {
-        self.0.ancestors().map(|path| Self(path.to_owned()))
+        self.keys().map(|path| Self(path.to_owned()))
+    }
+
+    /// The same without copying, for looking up in a map of paths.
+    pub fn keys(&self) -> impl Iterator<Item = &OsStr> {
+        let stem = self.stem();
+        let ends = (0..=stem.len()).rev().filter(|end| stem.get(*end).is_none_or(|byte| *byte == b'/'));
+        ends.map(|end| OsStr::from_bytes(&self.0.as_bytes()[..end.max(1)]))
+    }
+
+    /// Whether this path is `folder`, or lies beneath it.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        self.stem().strip_prefix(folder.stem()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
     /// Whether this path lies strictly beneath `folder`.
-    pub fn is_beneath(&self, folder: &Path) -> bool {
-        self.0 != folder && self.0.starts_with(folder)
+    pub fn is_beneath(&self, folder: &Self) -> bool {
+        self.0.len() != folder.0.len() && self.is_within(folder)
     }
 
     /// This path as seen from `folder`; a path outside `folder` is counted from `/`.
-    pub fn relative_to(&self, folder: &Path) -> &Path {
-        self.0.strip_prefix(folder).or_else(|_| self.0.strip_prefix("/")).unwrap_or(&self.0)
+    pub fn relative_to(&self, folder: &Self) -> &Path {
+        let start = if self.is_within(folder) { folder.stem().len() } else { 0 };
+        Path::new(OsStr::from_bytes(self.stem().get(start + 1..).unwrap_or_default()))
     }
 }
 
@@ -55,18 +86,18 @@ impl Deref for AbsPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
-        &self.0
+        Path::new(&self.0)
     }
 }
 
 impl AsRef<Path> for AbsPath {
     fn as_ref(&self) -> &Path {
-        &self.0
+        self
     }
 }
 
-impl Borrow<Path> for AbsPath {
-    fn borrow(&self) -> &Path {
+impl Borrow<OsStr> for AbsPath {
+    fn borrow(&self) -> &OsStr {
         &self.0
     }
 }
@@ -85,7 +116,7 @@ impl fmt::Debug for AbsPath {
 
 impl Serialize for AbsPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0.as_os_str().as_bytes())
+        serializer.serialize_bytes(self.0.as_bytes())
     }
 }
 
@@ -93,5 +124,31 @@ impl<'de> Deserialize<'de> for AbsPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?.into_vec();
         Self::new(OsString::from_vec(bytes)).ok_or_else(|| de::Error::custom("path is not absolute"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(3000) })]
+
+        #[test]
+        fn agrees_with_the_standard_librarys_paths(left in "[/a.-]{0,7}", right in "[/a.-]{0,4}") {
+            let (path, folder) = (AbsPath::at(&left), AbsPath::at(&right));
+            prop_assert_eq!(&*path, Path::new("/").join(&left));
+            prop_assert_eq!(&*path.join(&right), (*path).join(&right));
+            prop_assert!(path.keys().eq(path.ancestors().map(Path::as_os_str)));
+            prop_assert_eq!(path.is_within(&folder), path.starts_with(&folder));
+            prop_assert_eq!(path.is_beneath(&folder), path.starts_with(&folder) && *path != *folder);
+            if let Ok(rest) = path.strip_prefix(&folder) {
+                prop_assert_eq!(path.relative_to(&folder), rest);
+                prop_assert!(folder <= path);
+            }
+        }
     }
 }

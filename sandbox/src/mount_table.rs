@@ -48,7 +48,7 @@ impl MountTable {
 
     /// The mount that serves `path`: the deepest above it, and of those the one on top.
     fn holding(&self, path: &AbsPath) -> Option<&MountEntry> {
-        let above = self.0.iter().filter(|entry| path.starts_with(&entry.point));
+        let above = self.0.iter().filter(|entry| path.is_within(&entry.point));
         above.max_by_key(|entry| entry.point.as_os_str().len())
     }
 
@@ -62,7 +62,7 @@ impl MountTable {
                 Ok(rest) => twin.point.join(rest),
                 Err(_) => twin.root.starts_with(&within).then(|| twin.point.clone())?,
             };
-            (self.holding(&alias)?.id == twin.id && !alias.starts_with(path)).then_some(alias)
+            (self.holding(&alias)?.id == twin.id && !alias.is_within(path)).then_some(alias)
         };
         twins.filter_map(alias_in).collect()
     }

@@ -3,6 +3,7 @@
 //! `canonicalize` is not enough: a rule may name something absent, and each link on the way is
 //! itself something that a sandbox must not replace.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -70,6 +71,21 @@ pub struct Resolved {
 
 /// Resolves `path` as far as the file system allows.
 pub fn resolve(path: &AbsPath) -> io::Result<Resolved> {
+    resolve_with(path, &mut Seen::new())
+}
+
+/// What earlier lookups found. A policy's paths share most of their folders.
+pub type Seen = HashMap<AbsPath, Found>;
+
+/// Resolves `path`, asking the kernel only about what is not in `seen`.
+pub fn resolve_with(path: &AbsPath, seen: &mut Seen) -> io::Result<Resolved> {
+    if let Some((folder, name)) = path.parent().zip(path.file_name())
+        && seen.get(&folder) == Some(&Found::Dir)
+        && let found = look(&folder, path, seen)?
+        && found != Found::Link
+    {
+        return Ok(Resolved { target: folder.join(name), found, links: Vec::new() });
+    }
     let mut at = AbsPath::at("/");
     let mut found = Found::Dir;
     let mut links = Vec::new();
@@ -77,14 +93,14 @@ pub fn resolve(path: &AbsPath) -> io::Result<Resolved> {
     while let Some(name) = ahead.pop() {
         if name == ".." {
             at = at.parent().unwrap_or(at);
-            if matches!(&found, Found::Absent { from } if !at.starts_with(from)) || found.exists() {
+            if matches!(&found, Found::Absent { from } if !at.is_within(from)) || found.exists() {
                 found = Found::Dir;
             }
             continue;
         }
         let next = at.join(&name);
         if found.exists() {
-            found = inspect(&at, &next)?;
+            found = look(&at, &next, seen)?;
         }
         if found == Found::Link && links.len() == MAX_LINKS {
             found = Found::Unreachable;
@@ -108,6 +124,13 @@ pub fn resolve(path: &AbsPath) -> io::Result<Resolved> {
 fn names_reversed(path: &Path) -> Vec<OsString> {
     let names = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
     names.rev().map(|part| part.as_os_str().to_owned()).collect()
+}
+
+fn look(folder: &AbsPath, path: &AbsPath, seen: &mut Seen) -> io::Result<Found> {
+    if let Some(found) = seen.get(path) {
+        return Ok(found.clone());
+    }
+    inspect(folder, path).inspect(|found| drop(seen.insert(path.clone(), found.clone())))
 }
 
 fn inspect(folder: &AbsPath, path: &AbsPath) -> io::Result<Found> {

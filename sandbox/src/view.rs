@@ -3,9 +3,8 @@
 //! The most specific rule wins. For one path the stronger layer wins, then the stricter rule.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
-use crate::resolve::Link;
+use crate::resolve::{Link, Seen, resolve_with};
 use crate::{AbsPath, Access, Found, Host, Layer, PathRule, PlanError, Resolved, Source, resolve};
 
 /// Folders that every sandbox has its own copy of.
@@ -68,11 +67,11 @@ struct Claim<'a> {
 impl View {
     /// Resolves `rules` against the file system as it is now.
     pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &Host) -> Result<Self, PlanError> {
-        let mut resolved = Vec::with_capacity(rules.len());
+        let (mut resolved, mut seen) = (Vec::with_capacity(rules.len()), Seen::new());
         for rule in rules {
             if !restates_own_folder(rule)? {
                 let lookup = |cause| PlanError::Lookup { path: rule.path.clone(), cause };
-                resolved.push((rule, resolve(&rule.path).map_err(lookup)?));
+                resolved.push((rule, resolve_with(&rule.path, &mut seen).map_err(lookup)?));
             }
         }
         let targets_of = |wanted: fn(&PathRule) -> bool| -> Vec<AbsPath> {
@@ -87,7 +86,7 @@ impl View {
         for (rule, to) in resolved {
             let paths = if !rule.access.grants() {
                 view.restrict(rule, to, host)?
-            } else if sealed.iter().any(|folder| to.target.starts_with(folder)) {
+            } else if sealed.iter().any(|folder| to.target.is_within(folder)) {
                 Vec::new()
             } else {
                 view.grant(rule, to, &plantable)?
@@ -110,12 +109,12 @@ impl View {
     }
 
     /// What a sandbox can do at `path`, which must hold no symlinks.
-    pub fn at(&self, path: &Path) -> Visibility {
+    pub fn at(&self, path: &AbsPath) -> Visibility {
         self.entry_for(path).map_or(Visibility::Hidden, |entry| entry.visibility)
     }
 
     /// The rule that decides for `path`, if any covers it.
-    pub fn source_at(&self, path: &Path) -> Option<&Source> {
+    pub fn source_at(&self, path: &AbsPath) -> Option<&Source> {
         self.entry_for(path).map(|entry| &entry.source)
     }
 
@@ -126,12 +125,13 @@ impl View {
     }
 
     /// What holds in the folder that `path` is in.
-    pub(crate) fn around(&self, path: &Path) -> Visibility {
-        path.parent().map_or(Visibility::Hidden, |parent| self.at(parent))
+    pub(crate) fn around(&self, path: &AbsPath) -> Visibility {
+        let entry = path.keys().skip(1).find_map(|folder| self.entries.get(folder));
+        entry.map_or(Visibility::Hidden, |entry| entry.visibility)
     }
 
-    fn entry_for(&self, path: &Path) -> Option<&Entry> {
-        path.ancestors().find_map(|folder| self.entries.get(folder))
+    fn entry_for(&self, path: &AbsPath) -> Option<&Entry> {
+        path.keys().find_map(|folder| self.entries.get(folder))
     }
 
     fn grant(

@@ -13,7 +13,7 @@ const ROLES: [Role; 10] =
     [Root, AuditSink, SessionRegistry, Session, SecretStore, ToolSocket, Proxy, Child, Exec, Redactor];
 
 #[derive(Clone, Default)]
-struct Journal(Arc<Mutex<Vec<(&'static str, Role, Instant)>>>);
+struct Journal(Arc<Mutex<Vec<(&'static str, Role)>>>);
 
 impl Journal {
     fn order(&self, owner: &str) -> Vec<Role> {
@@ -38,7 +38,7 @@ impl<const N: usize> Worker for Probe<N> {
 
     async fn finish(self, _: &Node, _: &Reason) {
         sleep(self.finishing_takes).await;
-        self.journal.0.lock().unwrap().push((self.owner, Self::ROLE, Instant::now()));
+        self.journal.0.lock().unwrap().push((self.owner, Self::ROLE));
     }
 }
 

@@ -60,8 +60,9 @@ const MOVED_BY: [(&str, &str); 15] = [
 /// Where `usual`, a path beneath the home folder, may be: there, and wherever a variable has moved it.
 pub fn places(setting: &Setting, usual: &str) -> Vec<AbsPath> {
     let moved = MOVED_BY.iter().filter_map(|(folder, variable)| {
-        let rest = std::path::Path::new(usual).strip_prefix(folder).ok()?;
-        Some(setting.folder_in(variable)?.join(rest)).filter(|path| !path.starts_with("/dev"))
+        let rest = usual.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        Some(setting.folder_in(variable)?.join(rest.trim_start_matches('/')))
+            .filter(|path| !path.starts_with("/dev"))
     });
     [setting.home.join(usual)].into_iter().chain(moved).collect()
 }

@@ -50,7 +50,7 @@ impl Devices {
 
     /// Where `path`, which lies in the sandbox's `/dev`, is for now.
     pub fn staged(&self, path: &str) -> AbsPath {
-        self.folder.join(AbsPath::at(path).relative_to("/dev".as_ref()))
+        self.folder.join(AbsPath::at(path).relative_to(&AbsPath::at("/dev")))
     }
 
     /// The mounts that go inside `/dev`.

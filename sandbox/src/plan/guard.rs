@@ -74,7 +74,7 @@ impl Guard {
     /// Whether a change to `name` in a watched folder could leave something unprotected.
     pub fn cares_for(&self, folder: &AbsPath, name: &OsStr) -> bool {
         let changed = folder.join(name);
-        self.paths.keys().any(|path| path.starts_with(&changed))
+        self.paths.keys().any(|path| path.is_within(&changed))
             || (is_dotenv_name(name)
                 && self.dotenv_folders.contains(folder)
                 && !self.shown.contains(&changed))

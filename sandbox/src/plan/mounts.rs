@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::Read;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -83,14 +82,14 @@ impl Mounts {
 
     /// The mount that `path` is an entry of.
     fn holder(&mut self, path: &AbsPath) -> Option<(AbsPath, &mut Mount)> {
-        let point = path.lineage().skip(1).find(|folder| self.0.contains_key(folder))?;
+        let point = AbsPath::at(path.keys().skip(1).find(|folder| self.0.contains_key(*folder))?);
         self.0.get_mut(&point).map(|mount| (point, mount))
     }
 
     /// Adds a mount wherever the visibility changes, and returns the names that need a veil instead.
     fn add_entries(&mut self, view: &View) -> Vec<AbsPath> {
         use Visibility::{Hidden, Private, ReadOnly, Writable};
-        let mut to_veil = Vec::new();
+        let (mut to_veil, mut folders) = (Vec::new(), BTreeSet::new());
         for (path, entry) in &view.entries {
             let around = view.around(path);
             let kind = match (around, entry.visibility, &entry.found) {
@@ -98,7 +97,11 @@ impl Mounts {
                     continue;
                 }
                 (ReadOnly, Hidden, Found::Absent { from }) => {
-                    to_veil.extend(from.parent().is_some_and(|folder| folder.is_dir()).then(|| from.clone()));
+                    // Beneath a file there is nothing to hide.
+                    let is_in_folder = from.parent().is_some_and(|above| {
+                        folders.contains(&above) || (above.is_dir() && folders.insert(above))
+                    });
+                    to_veil.extend(is_in_folder.then(|| from.clone()));
                     continue;
                 }
                 (ReadOnly, Hidden, Found::Dir | Found::File | Found::Socket | Found::Link) => {
@@ -122,7 +125,7 @@ impl Mounts {
         let mut wanted = BTreeSet::new();
         for name in names {
             let (Some((point, _)), Some(parent)) = (self.holder(&name), name.parent()) else { continue };
-            let in_home = name.is_beneath(home) && home.starts_with(&point);
+            let in_home = name.is_beneath(home) && home.is_within(&point);
             wanted.insert((if in_home { home.clone() } else { parent }, name));
         }
         for (folder, name) in wanted {
@@ -136,13 +139,13 @@ impl Mounts {
 
     /// A first lookup through a veil is several times slower, so large trees go around it.
     fn add_toolchains(&mut self, view: &View, toolchains: &[AbsPath]) {
-        for found in toolchains.iter().filter_map(|path| resolve(path).ok()) {
+        for found in toolchains.iter().filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
             let path = &found.target;
             let plain = found.found == Found::Dir && view.at(path) == Visibility::ReadOnly;
             if plain
                 && !self.0.contains_key(path)
                 && let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(path)
-                && !hidden.iter().any(|name| name.starts_with(path))
+                && !hidden.iter().any(|name| name.is_within(path))
             {
                 self.put(path, MountKind::ReadOnly);
             }
@@ -168,7 +171,9 @@ impl Mounts {
     fn add_pins(&mut self, view: &View) {
         let protected = view.entries.iter().filter(|(_, entry)| entry.visibility != Visibility::Writable);
         let paths = protected.map(|(path, _)| path).chain(&view.anchored);
-        for path in paths.flat_map(AbsPath::lineage).collect::<BTreeSet<_>>() {
+        let writable: Vec<&AbsPath> = view.writable().collect();
+        let exposed = paths.filter(|path| writable.iter().any(|folder| path.is_beneath(folder)));
+        for path in exposed.flat_map(AbsPath::lineage).collect::<BTreeSet<_>>() {
             if !self.0.contains_key(&path)
                 && let Some((_, Mount { kind: MountKind::Writable { pins }, .. })) = self.holder(&path)
                 && path.symlink_metadata().is_ok()
@@ -179,7 +184,7 @@ impl Mounts {
     }
 
     fn add_stubs(&mut self, view: &View) {
-        let stub_for = |path: &Path| match view.entries.get(path).map(|entry| &entry.found) {
+        let stub_for = |path: &AbsPath| match view.entries.get(path).map(|entry| &entry.found) {
             Some(Found::File | Found::Socket) => Stub::File,
             _ => Stub::Folder,
         };
@@ -189,7 +194,7 @@ impl Mounts {
             let Some((_, mount)) = self.holder(&path) else { continue };
             let out_of_sight = match &mount.kind {
                 MountKind::BlankFolder | MountKind::Private | MountKind::Devices => true,
-                MountKind::Veil { hidden } => hidden.iter().any(|name| path.starts_with(name)),
+                MountKind::Veil { hidden } => hidden.iter().any(|name| path.is_within(name)),
                 _ => false,
             };
             if out_of_sight {
