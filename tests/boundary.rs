@@ -164,3 +164,19 @@ fn host_processes_and_named_pipes_are_out_of_reach() {
         assert_eq!(world.inside("kill -KILL 1 || :; kill -STOP 1 || :; echo alive").ok(), "alive");
     }
 }
+
+#[test]
+fn a_device_or_named_pipe_given_as_a_stream_cannot_be_changed() {
+    let world = World::new(User::Root);
+    world.outside("mknod -m 666 ~/null c 1 3; mkfifo -m 666 ~/fifo").ok();
+    for (name, open) in [("null", "true"), ("fifo", "exec 7<>~/fifo")] {
+        // Were the stream the machine's own /dev/null, this mode would change nothing there.
+        let before = world.outside(&format!("chmod 600 ~/{name}; stat -c %a ~/{name}"));
+        world.outside(&format!("{open}; airlock run chmod 666 /dev/stdin <~/{name}")).refused();
+        assert_eq!(world.outside(&format!("stat -c %a ~/{name}")).ok(), before.ok());
+        assert_eq!(
+            world.outside(&format!("{open}; chmod 666 /dev/stdin <~/{name}; stat -c %a ~/{name}")).ok(),
+            "666"
+        );
+    }
+}

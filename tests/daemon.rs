@@ -278,3 +278,14 @@ fn no_session_starts_while_the_audit_log_cannot_be_written() {
     assert!(ran.out.starts_with("125\nrecovered\n") && ran.out.contains("session.end"), "{ran:?}");
     assert!(!world.workspace.join("ran").exists());
 }
+
+#[test]
+fn a_removed_socket_or_log_is_not_passed_over() {
+    let world = World::new(User::Unprivileged);
+    let (mut session, pid) = (busy(&world), world.daemon_pid());
+    world.outside("rm ~/.airlock/audit.log; airlock run true; rm ~/.airlock/control.sock").ok();
+    assert_eq!(world.events("session.").len(), 2);
+    world.airlock(&["session", "revoke", "--all"]).run().exits(1, &format!("is gone; `kill {pid}`"));
+    kill(pid, Signal::TERM);
+    session.wait().exits(125, "the daemon was stopped");
+}

@@ -96,3 +96,17 @@ fn as_root_this_repository_builds_inside_its_own_sandbox() {
     let built = build.env("CARGO_HOME", env::var_os("CARGO_HOME").expect("cargo sets CARGO_HOME")).run();
     assert_eq!(built.ok(), concat!("airlock ", env!("CARGO_PKG_VERSION")));
 }
+
+#[test]
+fn dotenv_templates_and_checkouts_show_no_false_change() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; echo A=1 | tee .env >.env.example; git add .; git commit -qm first").ok();
+    world.inside("echo B=2 | tee .env.sample >>.env.example").ok();
+    world.inside("git add -A; git commit -qm second").ok();
+    for (index, how) in ["--shared", "-c core.autocrlf=true"].into_iter().enumerate() {
+        let script = format!(
+            "git clone -q {how} . ~/copy{index}; cd ~/copy{index}; airlock run git status --porcelain"
+        );
+        assert_eq!(world.outside(&script).ok(), "", "{how}");
+    }
+}

@@ -44,6 +44,11 @@ fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
             env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp/mine || :";
         let seen = with_tools(&world, "env: '*'", search);
         assert!(seen.ok().contains("AIRLOCK_SESSION=") && !seen.out.contains(SECRET), "{seen:?}");
+        let copied = world
+            .sandbox(&["--env", "*", "--policy", &world.policy(TOOLS)], "env")
+            .env("COPY", format!("Bearer {SECRET}"))
+            .run();
+        assert!(!copied.ok().contains(SECRET));
         assert!(world.sandbox(&["--env", "*"], "env").run().ok().contains(SECRET));
 
         with_tools(&world, "", &format!("tool 'true {SECRET}'")).ok();
@@ -107,7 +112,13 @@ fn no_program_that_the_agent_can_write_becomes_a_tool() {
     };
     assert_eq!(run("", "uname").ok(), "planted");
     assert_eq!(run("  uname:", "uname; tool uname").ok(), "Linux\nLinux");
-    for tool in ["  own:", "  t: {command: [./bin/own]}"] {
+    world.outside("printf '#!%s/bin/own' $PWD >~/script; chmod +x ~/script").ok();
+    for tool in [
+        "  own:",
+        "  t: {command: [./bin/own]}",
+        "  t: {command: [~/script]}",
+        "  t: {command: [sh, bin/own], env: {T: {secret: TOKEN}}}",
+    ] {
         run(tool, "true").exits(125, "which the sandbox can change");
     }
 }

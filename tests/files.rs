@@ -193,14 +193,14 @@ fn a_link_planted_by_one_session_grants_the_next_nothing() {
 fn dotenv_files_are_hidden_unless_git_holds_their_bytes() {
     for world in World::each() {
         world
-            .outside("git init -q; echo A=1 >.env.example; echo B=1 >.env.test; git add .; git commit -qm m")
+            .outside("git init -q; echo A=1 >.env.ci; echo B=1 >.env.test; git add .; git commit -qm m")
             .ok();
         for file in [".env", ".env.test", "a/b/c/.env.local"] {
             plant(&world, file);
             world.inside(&format!("cat {file}")).refused();
             assert_eq!(world.sandbox(&["--allow-read", file], &format!("cat {file}")).run().ok(), CANARY);
         }
-        assert_eq!(world.inside("cat .env.example").ok(), "A=1");
+        assert_eq!(world.inside("cat .env.ci").ok(), "A=1");
         // Nothing that one session does may show them to the next.
         for trick in ["git add -f .env", "mv a/b a/node_modules", "mv a z", "rm .env"] {
             world.inside(trick).refused();

@@ -11,6 +11,7 @@ mod files;
 mod harness;
 mod lifetime;
 mod network;
+mod next_session;
 mod run;
 mod sessions;
 mod terminal;

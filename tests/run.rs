@@ -127,12 +127,16 @@ fn arguments_and_variables_arrive_byte_for_byte() {
 #[test]
 fn the_command_takes_after_its_launcher_and_not_after_the_daemon() {
     for world in World::each() {
-        world.outside("umask 077; ulimit -Sn 300; trap '' USR1; LC_TIME=POSIX airlock daemon start").ok();
-        let report = r#"sh -c 'umask; ulimit -Sn; pwd; echo "[$LC_TIME]"; grep -E "Sig(Ign|Blk)" /proc/self/status | cut -c1-8,18-'"#;
+        world
+            .outside(
+                "umask 077; ulimit -Sn 300; trap '' USR1; LC_TIME=POSIX taskset -c 0 airlock daemon start",
+            )
+            .ok();
+        let report = r#"sh -c 'umask; ulimit -Sn; nice; nproc; pwd; echo "[$LC_TIME]"; grep -E "Sig(Ign|Blk)" /proc/self/status | cut -c1-8,18-'"#;
         let prepare = "mkdir -p sub; cd sub; umask 027; ulimit -Sn 555; trap '' HUP";
-        let expected = world.outside(&format!("{prepare}; {report}"));
+        let expected = world.outside(&format!("{prepare}; nice -n 3 {report}"));
         assert!(expected.ok().starts_with("0027\n555\n"));
-        assert_eq!(world.outside(&format!("{prepare}; airlock run {report}")).ok(), expected.ok());
+        assert_eq!(world.outside(&format!("{prepare}; nice -n 3 airlock run {report}")).ok(), expected.ok());
     }
 }
 

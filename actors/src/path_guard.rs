@@ -1,5 +1,6 @@
 //! The actor that keeps a sandbox's guarded paths protected when they appear or are replaced.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -59,6 +60,8 @@ pub struct PathGuard {
     pub namespaces: Vec<Arc<OwnedFd>>,
     pub services: Services,
     pub notes: Notes,
+    /// The paths that were protected again.
+    pub repaired: BTreeSet<AbsPath>,
 }
 
 impl PathGuard {
@@ -107,14 +110,19 @@ impl Worker for PathGuard {
         let repaired = helper.receiver.receive::<Result<Vec<AbsPath>, SetupError>>().await?.0?;
         for (path, protection) in present.iter().filter(|(path, _)| repaired.contains(path)) {
             self.report(path, *protection);
+            self.repaired.insert(path.clone());
             self.services.audit.note(Event::PathProtect { path: path.to_string() }).await;
         }
         Self::await_alarm(me, alarm);
         Ok(())
     }
 
-    /// What appeared in the last moment was never protected, and is named all the same.
+    /// A symlink, or what appeared in the last moment, was never protected.
     async fn finish(mut self, _: &Node, _: &Reason) {
-        self.watch.appeared().iter().for_each(|(path, protection)| self.report(path, *protection));
+        for (path, _) in self.watch.appeared().iter().filter(|(path, _)| !self.repaired.contains(path)) {
+            self.notes.add(format!(
+                "{path} appeared during the session, unprotected; check it if you did not expect that"
+            ));
+        }
     }
 }

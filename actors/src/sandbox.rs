@@ -98,7 +98,13 @@ impl Planned {
             .await
             .map_err(Reason::refused)?;
         if let Some(watch) = watch {
-            let guard = PathGuard { watch, namespaces, services: services.clone(), notes };
+            let guard = PathGuard {
+                watch,
+                namespaces,
+                services: services.clone(),
+                notes,
+                repaired: Default::default(),
+            };
             supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
         }
         if let Some(limit) = spec.timeout {

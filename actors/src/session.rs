@@ -91,7 +91,8 @@ impl Session {
         let secrets = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
         let planned = sandbox::plan(node, services, &agent.fs, &cwd).await?;
         let settle = |(name, spec): (String, _)| {
-            tool_program::settle(&name, spec, &planned.plan.view).map(|tool| (name, Arc::new(tool)))
+            tool_program::settle(&name, spec, &planned.plan.view, &workspace)
+                .map(|tool| (name, Arc::new(tool)))
         };
         let tools: BTreeMap<_, _> =
             tools.into_iter().map(settle).collect::<Result<_, _>>().map_err(Reason::refused)?;

@@ -2,12 +2,16 @@
 //! may decide that, because the tool is given secrets.
 
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source, View, Visibility, resolve};
+use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source, View, Visibility, open_regular, resolve};
 
 use crate::ToolSpec;
+
+/// As many as the kernel follows.
+const MAX_INTERPRETERS: usize = 5;
 
 /// A tool of a running session.
 pub struct Tool {
@@ -17,7 +21,7 @@ pub struct Tool {
 }
 
 /// `agent` is what the agent's sandbox can do.
-pub fn settle(name: &str, mut spec: ToolSpec, agent: &View) -> Result<Tool, String> {
+pub fn settle(name: &str, mut spec: ToolSpec, agent: &View, workspace: &AbsPath) -> Result<Tool, String> {
     let sandbox = &mut spec.sandbox;
     let folders: Vec<AbsPath> =
         std::env::split_paths(&sandbox.env.remove(OsStr::new("PATH")).unwrap_or_default())
@@ -43,15 +47,37 @@ pub fn settle(name: &str, mut spec: ToolSpec, agent: &View) -> Result<Tool, Stri
     let Some(program) = candidates.iter().find(|path| !agent_controls(path, agent)) else {
         return match candidates.first() {
             None => Ok(Tool { spec, installed: false }),
-            Some(path) => Err(format!(
-                "the tool {name} would run {path}, which the sandbox can change; install it outside the folders that it writes"
-            )),
+            Some(path) => Err(refusal(name, path)),
         };
     };
     *written = OsString::from(program.as_os_str());
+    // A file among the fixed arguments is a script or a configuration, and decides as much as the program.
+    let named_files =
+        sandbox.argv.iter().skip(1).map(|word| workspace.join(word)).filter(|path| path.is_file());
+    let interpreters = std::iter::successors(interpreter(program), interpreter).take(MAX_INTERPRETERS);
+    let holds_secrets = !spec.secret_env.is_empty();
+    if let Some(path) =
+        interpreters.chain(named_files.filter(|_| holds_secrets)).find(|path| agent_controls(path, agent))
+    {
+        return Err(refusal(name, &path));
+    }
     let source = Source::built_in(Layer::BuiltIn);
     sandbox.fs.rules.push(PathRule { path: program.clone(), access: Access::Reveal, source });
     Ok(Tool { spec, installed: true })
+}
+
+fn refusal(tool: &str, path: &AbsPath) -> String {
+    format!(
+        "the tool {tool} would run {path}, which the sandbox can change; move it out of the folders that the sandbox writes, or add a deny-write rule for it"
+    )
+}
+
+/// The program on a script's `#!` line.
+fn interpreter(script: &AbsPath) -> Option<AbsPath> {
+    let mut start = Vec::new();
+    open_regular(script)?.take(256).read_to_end(&mut start).ok()?;
+    let program = start.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+    AbsPath::new(OsStr::from_bytes(program))
 }
 
 fn is_program(path: &Path) -> bool {

@@ -2,13 +2,17 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
+use rustix::net::sockopt;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 const PIPE_SIZE: usize = 256 << 10;
+const PROBE_EVERY: Duration = Duration::from_secs(30);
 const SPARE_PIPES: usize = 4;
 const FLAGS: SpliceFlags = SpliceFlags::MOVE.union(SpliceFlags::NONBLOCK);
 
@@ -42,10 +46,22 @@ impl Pipes {
 
     /// Carries both directions until each has ended, or either fails. There is no idle timeout.
     pub async fn tunnel(&self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-        client.set_nodelay(true)?;
-        server.set_nodelay(true)?;
-        let (up, down) = (self.carry(client, server), self.carry(server, client));
-        tokio::try_join!(up, down).map(drop)
+        for side in [client, server] {
+            side.set_nodelay(true)?;
+            // Only a probe tells a peer that has gone from one that has merely stopped sending.
+            sockopt::set_socket_keepalive(side, true)?;
+            sockopt::set_tcp_keepidle(side, PROBE_EVERY)?;
+            sockopt::set_tcp_keepintvl(side, PROBE_EVERY)?;
+        }
+        let (mut up, mut down) = (pin!(self.carry(client, server)), pin!(self.carry(server, client)));
+        let (finished, rest) = tokio::select! {
+            ended = &mut up => ended.map(|()| (client, down))?,
+            ended = &mut down => ended.map(|()| (server, up))?,
+        };
+        tokio::select! {
+            ended = rest => ended,
+            gone = finished.ready(Interest::ERROR) => gone.map(drop),
+        }
     }
 
     async fn carry(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
@@ -83,5 +99,36 @@ fn half_close(stream: &TcpStream) -> io::Result<()> {
     match rustix::net::shutdown(stream, rustix::net::Shutdown::Write) {
         Err(rustix::io::Errno::NOTCONN) => Ok(()),
         other => Ok(other?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tunnel_ends_when_its_client_is_gone_though_the_server_holds_on() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let pair = async || {
+            (
+                TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
+                listener.accept().await.unwrap().0,
+            )
+        };
+        let ((mut client, near), (far, mut server)) = (pair().await, pair().await);
+        let leave = async {
+            client.shutdown().await.unwrap();
+            assert_eq!(server.read(&mut [0]).await.unwrap(), 0);
+            // The reset that a probe would draw.
+            sockopt::set_socket_linger(&client, Some(Duration::ZERO)).unwrap();
+            drop(client);
+        };
+        let pipes = Pipes::default();
+        let (ended, ()) =
+            tokio::join!(tokio::time::timeout(Duration::from_secs(20), pipes.tunnel(&near, &far)), leave);
+        assert!(ended.is_ok() && sockopt::socket_keepalive(&near).unwrap());
     }
 }

@@ -25,6 +25,10 @@ pub enum Error {
     NoDaemon,
     #[error("a daemon is already running for {0}; `airlock daemon stop` stops it")]
     AlreadyRunning(AbsPath),
+    #[error(
+        "a daemon is running, but its socket {path} is gone; `kill {pid}` stops it and ends its sessions"
+    )]
+    SocketGone { path: AbsPath, pid: String },
     #[error("the daemon did not start: {0}")]
     DaemonStart(String),
     #[error(

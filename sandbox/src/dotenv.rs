@@ -1,11 +1,13 @@
 //! Finds the `.env` files of a workspace that hold something git does not.
 
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 use crate::{AbsPath, git_objects, resolve};
 
@@ -16,9 +18,13 @@ const LARGEST_COMPARED: u64 = 1 << 20;
 /// Large, and not the user's own files.
 const SKIPPED: [&str; 2] = [".git", "node_modules"];
 
-/// Whether a file of this name is hidden by default: `.env` or `.env.*`.
+/// By convention these hold no secret, and are edited and committed like any other file.
+const TEMPLATES: [&[u8]; 4] = [b".example", b".sample", b".template", b".dist"];
+
+/// Whether a file of this name is hidden by default: `.env`, or `.env.*` but for a template.
 pub fn is_dotenv_name(name: &OsStr) -> bool {
-    name == ".env" || name.as_bytes().starts_with(b".env.")
+    let name = name.as_bytes();
+    name == b".env" || (name.starts_with(b".env.") && !TEMPLATES.iter().any(|ending| name.ends_with(ending)))
 }
 
 /// Where `.env` files are looked for.
@@ -26,10 +32,12 @@ pub fn is_dotenv_name(name: &OsStr) -> bool {
 pub struct DotEnv {
     /// Searched, with the folders beneath it.
     pub workspace: AbsPath,
+    /// Other trees of the same project, searched likewise.
+    pub trees: Vec<AbsPath>,
     /// The folders from the workspace up to its repository's top, searched without descending.
     pub above: Vec<AbsPath>,
-    /// The repository's object store.
-    pub git_objects: Option<AbsPath>,
+    /// The object stores of the repository and its submodules.
+    pub git_objects: Vec<AbsPath>,
 }
 
 /// The `.env` files found.
@@ -37,16 +45,24 @@ pub struct DotEnv {
 pub(crate) struct Scan {
     pub to_hide: Vec<AbsPath>,
     pub held_by_git: Vec<AbsPath>,
+    /// The folders searched, the nearest to the workspace first.
+    pub folders: Vec<AbsPath>,
 }
 
 impl DotEnv {
     pub(crate) fn scan(&self) -> Result<Scan, (AbsPath, io::Error)> {
         let mut scan = Scan::default();
-        let mut pending = vec![(self.workspace.clone(), DEPTH)];
-        pending.extend(self.above.iter().map(|folder| (folder.clone(), 0)));
-        while let Some((folder, depth)) = pending.pop() {
+        let trees = [&self.workspace].into_iter().chain(&self.trees).map(|top| (top.clone(), DEPTH));
+        let mut pending: VecDeque<_> =
+            trees.chain(self.above.iter().map(|folder| (folder.clone(), 0))).collect();
+        let mut searched = HashMap::new();
+        while let Some((folder, depth)) = pending.pop_front() {
+            if searched.get(&folder).is_some_and(|done| *done >= depth) {
+                continue;
+            }
+            searched.insert(folder.clone(), depth);
             match self.scan_folder(&folder, depth, &mut scan, &mut pending) {
-                Ok(()) => {}
+                Ok(()) => scan.folders.push(folder),
                 // A session could close a folder of ours to keep its `.env` out of this scan, and
                 // the next one open it again. So what cannot be listed is hidden whole.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -65,14 +81,14 @@ impl DotEnv {
         folder: &AbsPath,
         depth: usize,
         scan: &mut Scan,
-        pending: &mut Vec<(AbsPath, usize)>,
+        pending: &mut VecDeque<(AbsPath, usize)>,
     ) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let name = entry.file_name();
             if entry.file_type()?.is_dir() {
                 if depth > 0 && !SKIPPED.iter().any(|skipped| name == *skipped) {
-                    pending.push((folder.join(name), depth - 1));
+                    pending.push_back((folder.join(name), depth - 1));
                 }
             } else if is_dotenv_name(&name) {
                 let path = folder.join(name);
@@ -89,11 +105,19 @@ impl DotEnv {
     /// Whether the repository already holds the bytes of the file at `path`. Hiding such a file
     /// would protect nothing, and `git status` would show it as changed.
     pub fn git_holds(&self, path: &AbsPath) -> bool {
-        let (Some(objects), Some(file)) = (&self.git_objects, git_objects::open_regular(path)) else {
+        let Some(file) = git_objects::open_regular(path) else { return false };
+        let mut content = Zeroizing::new(Vec::new());
+        if !file
+            .take(LARGEST_COMPARED)
+            .read_to_end(&mut content)
+            .is_ok_and(|size| (size as u64) < LARGEST_COMPARED)
+        {
             return false;
-        };
-        let mut content = zeroize::Zeroizing::new(Vec::new());
-        let read = file.take(LARGEST_COMPARED).read_to_end(&mut content);
-        read.is_ok_and(|size| (size as u64) < LARGEST_COMPARED) && git_objects::holds(objects, &content)
+        }
+        // With `autocrlf`, git holds the file with plain line ends.
+        let kept = content.iter().enumerate().filter(|(index, _)| !content[*index..].starts_with(b"\r\n"));
+        let plain = Zeroizing::new(kept.map(|(_, byte)| *byte).collect::<Vec<u8>>());
+        let mut forms = [&content, &plain].into_iter().take(1 + usize::from(content != plain));
+        forms.any(|form| self.git_objects.iter().any(|objects| git_objects::holds(objects, form)))
     }
 }

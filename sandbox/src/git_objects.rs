@@ -5,6 +5,7 @@
 //! An agent cannot forge a yes without knowing the hash of the bytes. Any doubt is a no.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -17,9 +18,17 @@ const FANOUT_END: u64 = 8 + 256 * 4;
 
 /// Whether the object store at `objects` holds `content` as a blob.
 pub fn holds(objects: &Path, content: &[u8]) -> bool {
-    [blob_id::<Sha1>(content), blob_id::<Sha256>(content)].iter().any(|id| {
-        let name = hex::encode(id);
-        objects.join(&name[..2]).join(&name[2..]).is_file() || is_packed(objects, id)
+    let mut alternates = String::new();
+    if let Some(file) = open_regular(&objects.join("info/alternates")) {
+        // A list that cannot be read adds no store.
+        file.take(4096).read_to_string(&mut alternates).ok();
+    }
+    let ids = [blob_id::<Sha1>(content), blob_id::<Sha256>(content)];
+    ["."].into_iter().chain(alternates.lines()).map(|store| objects.join(store)).any(|store| {
+        ids.iter().any(|id| {
+            let name = hex::encode(id);
+            store.join(&name[..2]).join(&name[2..]).is_file() || is_packed(&store, id)
+        })
     })
 }
 

@@ -42,6 +42,10 @@ pub struct Inherited {
     pub limits: Vec<Limit>,
     /// The signals that are ignored, as under `nohup`.
     pub ignored_signals: Vec<i32>,
+    /// The nice value.
+    pub niceness: i32,
+    /// The cores it may run on.
+    pub cores: Vec<usize>,
 }
 
 /// The command to run.

@@ -3,8 +3,8 @@
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,7 @@ struct Numbered {
 }
 
 pub struct LogFile {
+    path: PathBuf,
     file: File,
     last_seq: u64,
     last_hash: Option<String>,
@@ -49,6 +50,7 @@ impl LogFile {
         let last = last_record(&file)?;
         let mid_line = ends_mid_line(&file)?;
         Ok(Self {
+            path: path.to_owned(),
             file,
             last_seq: last.as_ref().map_or(0, |last| last.0),
             last_hash: last.map(|last| last.1),
@@ -57,6 +59,9 @@ impl LogFile {
     }
 
     pub fn append(&mut self, session: Option<&SessionId>, event: &Event) -> io::Result<()> {
+        if self.file.metadata()?.nlink() == 0 {
+            *self = Self::open(&self.path)?;
+        }
         let record = Record {
             v: FORMAT_VERSION,
             seq: self.last_seq + 1,

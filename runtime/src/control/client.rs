@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use airlock_sandbox::wire::{self, Received};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,6 +15,9 @@ use crate::{Context, Error, daemon};
 
 /// How long a daemon gets to answer a greeting, or to stop.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a daemon may be seen without its socket.
+const SOCKETLESS: Duration = Duration::from_secs(3);
 
 /// A connection on which one request can be made.
 pub struct Client(pub UnixStream);
@@ -99,11 +102,18 @@ pub fn stop_daemon(state: &StateDir, force: bool) -> Result<bool, Error> {
 fn dial(state: &StateDir) -> Result<Option<(UnixStream, Pid)>, Error> {
     state.check()?;
     let path = state.socket();
-    let socket = match UnixStream::connect(&path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-            return Ok(None);
+    let start = Instant::now();
+    let socket = loop {
+        match UnixStream::connect(&path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
+            connected => break connected.context(format_args!("connect to {path}"))?,
         }
-        connected => connected.context(format_args!("connect to {path}"))?,
+        // A daemon without a socket is just starting or just exiting, unless the socket was removed.
+        match daemon::lock_holder(state)? {
+            None => return Ok(None),
+            Some(pid) if start.elapsed() > SOCKETLESS => return Err(Error::SocketGone { path, pid }),
+            Some(_) => std::thread::sleep(Duration::from_millis(2)),
+        }
     };
     // Secrets go down this socket, so the client checks the server as the server checks the client.
     let peer = rustix::net::sockopt::socket_peercred(&socket).context("identify the daemon")?;

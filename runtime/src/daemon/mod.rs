@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
 use self::socket::ControlSocket;
+pub use self::socket::lock_holder;
 use crate::control::server;
 use crate::state_dir::StateDir;
 use crate::{Context, Error};

@@ -27,7 +27,8 @@ pub struct ControlSocket {
 
 impl ControlSocket {
     pub fn bind(state: &StateDir) -> Result<Self, Error> {
-        let lock = take_lock(state)?;
+        let mut lock = take_lock(state)?;
+        lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context("write daemon.lock")?;
         let path = state.socket();
         // With the lock held, a socket that is there is a dead daemon's.
         match fs::remove_file(&path) {
@@ -44,6 +45,19 @@ impl ControlSocket {
         let line = [socket.path.as_os_str().as_bytes(), b"\n"].concat();
         address.set_len(0).and_then(|()| address.write_all(&line)).context("write control.socket-path")?;
         Ok(socket)
+    }
+}
+
+/// The process id of the daemon that holds the lock, if one does.
+pub fn lock_holder(state: &StateDir) -> Result<Option<String>, Error> {
+    let lock = match File::open(state.path.join("daemon.lock")) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened.context("open daemon.lock")?,
+    };
+    match lock.try_lock_shared() {
+        Ok(()) => Ok(None),
+        Err(TryLockError::WouldBlock) => std::io::read_to_string(lock).map(Some).context("read daemon.lock"),
+        Err(TryLockError::Error(error)) => Err(error).context("test daemon.lock"),
     }
 }
 

@@ -115,12 +115,13 @@ impl Launcher {
 
     /// The command has stopped. If a user at a terminal did that, the shell must see its job stop too.
     fn on_stopped(&mut self) -> Result<(), Error> {
-        let by_key = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
-        if !std::mem::take(&mut self.stop_asked) && !by_key {
+        let has_keyboard = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
+        if !std::mem::take(&mut self.stop_asked) && !has_keyboard {
             return Ok(());
         }
-        self.terminal.as_mut().map(Terminal::suspend).transpose().context("give back the terminal")?;
-        signals::stop(by_key).context("stop")?;
+        let by_key =
+            self.terminal.as_mut().map(Terminal::suspend).transpose().context("give back the terminal")?;
+        signals::stop(by_key == Some(true)).context("stop")?;
         self.terminal.as_mut().map(Terminal::resume).transpose().context("take over the terminal")?;
         self.daemon.send(&ForwardSignal(Signal::SIGCONT as i32), &[])
     }

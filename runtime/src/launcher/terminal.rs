@@ -36,6 +36,8 @@ pub struct Terminal {
     typed: Vec<u8>,
     /// The pty's echo of a line that the terminal has echoed already.
     repeated_echo: Vec<u8>,
+    /// The suspend key has gone to the pty since the last stop.
+    suspend_typed: bool,
 }
 
 impl Terminal {
@@ -54,6 +56,7 @@ impl Terminal {
             first_modes: tcgetattr(keyboard)?.local_modes,
             typed: Vec::new(),
             repeated_echo: Vec::new(),
+            suspend_typed: false,
         };
         terminal.resume().map(|()| terminal)
     }
@@ -109,10 +112,10 @@ impl Terminal {
         }
     }
 
-    /// Before the launcher stops.
-    pub fn suspend(&mut self) -> io::Result<()> {
+    /// Before the launcher stops. Says whether the user asked for that with the suspend key.
+    pub fn suspend(&mut self) -> io::Result<bool> {
         self.show_output()?;
-        self.restore()
+        self.restore().map(|()| std::mem::take(&mut self.suspend_typed))
     }
 
     /// After the launcher was stopped, when the shell has used the terminal and may have resized it.
@@ -190,6 +193,10 @@ impl Terminal {
                 keys.strip_suffix(b"\n").map_or(keys.to_vec(), |line| [line, b"\r\n"].concat());
             self.wants_keyboard = true;
         }
+        self.suspend_typed |= self
+            .saved
+            .as_ref()
+            .is_some_and(|modes| keys.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]));
         self.typed.extend_from_slice(keys);
         Ok(())
     }

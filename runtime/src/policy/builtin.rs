@@ -64,7 +64,10 @@ pub fn places(setting: &Setting, usual: &str) -> Vec<AbsPath> {
         Some(setting.folder_in(variable)?.join(rest.trim_start_matches('/')))
             .filter(|path| !path.starts_with("/dev"))
     });
-    [setting.home.join(usual)].into_iter().chain(moved).collect()
+    // Every session can write the cache, and could aim a link there at what other sessions need.
+    let in_cache = usual.strip_prefix(".cache/").map_or(0, |rest| rest.split('/').count());
+    let is_planted = |path: &AbsPath| path.lineage().take(in_cache).any(|step| step.is_symlink());
+    [setting.home.join(usual)].into_iter().chain(moved).filter(|path| !is_planted(path)).collect()
 }
 
 pub fn toolchains(setting: &Setting) -> Vec<AbsPath> {

@@ -66,12 +66,25 @@ pub fn select(
         .iter()
         .filter_map(|rule| if let EnvRule::Pass(pattern) = rule { Some(pattern.as_str()) } else { None });
     let patterns: Vec<&str> = DEFAULT.iter().copied().chain(asked).collect();
+    // Another variable may hold a copy.
+    let secrets: Vec<&[u8]> = withheld
+        .iter()
+        .filter_map(|name| launcher.get(OsStr::new(name)))
+        .map(|value| value.as_bytes())
+        .collect();
+    let holds_secret = |value: &OsStr| {
+        secrets.iter().any(|secret| {
+            !secret.is_empty() && value.as_bytes().windows(secret.len()).any(|part| part == *secret)
+        })
+    };
     let passes = |name: &OsStr| {
         patterns.iter().any(|pattern| matches(pattern, name))
             && !withheld.iter().any(|secret| name == *secret)
     };
-    let passed =
-        launcher.iter().filter(|(name, _)| passes(name)).map(|(name, value)| (name.clone(), value.clone()));
+    let passed = launcher
+        .iter()
+        .filter(|(name, value)| passes(name) && !holds_secret(value))
+        .map(|(name, value)| (name.clone(), value.clone()));
     let set = rules.iter().filter_map(|rule| {
         if let EnvRule::Set(name, value) = rule { Some((name.into(), value.clone())) } else { None }
     });
@@ -80,5 +93,7 @@ pub fn select(
 
 /// What every tool gets before its own `env`.
 pub fn for_tools(launcher: &BTreeMap<OsString, OsString>, withheld: &[&str]) -> BTreeMap<OsString, OsString> {
-    select(launcher, &[], &[withheld, &NOT_FOR_TOOLS].concat())
+    let mut env = select(launcher, &[], withheld);
+    env.retain(|name, _| !NOT_FOR_TOOLS.iter().any(|unsafe_name| name == unsafe_name));
+    env
 }

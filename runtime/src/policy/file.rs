@@ -34,7 +34,9 @@ const PREFIXES: [(&str, Access); 5] = [
 ];
 
 pub fn read(path: &AbsPath, layer: Layer, setting: &Setting) -> Result<Policy, PolicyError> {
-    let name = path.strip_prefix(&setting.cwd).unwrap_or(path).display().to_string();
+    let name = (if path.is_beneath(&setting.cwd) { path.relative_to(&setting.cwd) } else { path })
+        .display()
+        .to_string();
     let mut bytes = Vec::new();
     std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
         |error| PolicyError::at(&name, format_args!("cannot read the policy: {error}; check the path")),

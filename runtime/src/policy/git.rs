@@ -13,35 +13,45 @@ use airlock_sandbox::{AbsPath, Access, DotEnv, PathRule, open_regular};
 
 use super::Setting;
 
-/// In a git directory, what makes git run programs.
-const RUNS_PROGRAMS: [&str; 2] = ["hooks", "config"];
-/// What could lead git to another configuration. Protected where it exists.
-const REDIRECTS: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
+/// In a git directory: what makes git run programs, or read another configuration.
+const PROTECTED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
+/// The same in the folder that a git directory keeps for a linked worktree.
+const PROTECTED_IN_WORKTREE: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
+/// Large folders of a git directory, which hold no submodule.
+const NO_MODULES: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 /// Submodule names hold slashes, and submodules nest.
-const MODULE_DEPTH: usize = 8;
+const MODULE_DEPTH: usize = 12;
 
 pub struct Repository {
     /// The top of the working tree.
-    top: AbsPath,
+    pub top: AbsPath,
     /// The git directory that holds the objects, if `.git` could be followed to one.
-    common: Option<AbsPath>,
+    pub common: Option<AbsPath>,
+    /// The top of the outermost repository around it. A session can make a nearer one, but not undo this.
+    outermost: AbsPath,
+    /// `common`, and the git directories of its submodules.
+    git_dirs: Vec<AbsPath>,
+    protected: Vec<AbsPath>,
 }
 
 impl Repository {
-    /// The nearest repository around the workspace. One at the home folder or above holds dotfiles, not
-    /// this project.
-    pub fn find(setting: &Setting) -> Option<Self> {
-        let is_below_home =
-            |folder: &AbsPath| !setting.home.starts_with(folder) || *folder == setting.workspace;
-        let mut folders = setting.workspace.lineage().take_while(is_below_home);
-        let (top, kind) = folders
-            .find_map(|folder| Some((folder.clone(), folder.join(".git").symlink_metadata().ok()?)))?;
-        // Anyone can make a `/tmp/.git`.
-        if top != setting.workspace && kind.uid() != setting.workspace.metadata().ok()?.uid() {
-            return None;
-        }
-        let common = if kind.is_dir() { Some(top.join(".git")) } else { followed(&top) };
-        Some(Self { top, common })
+    /// The nearest repository around `folder`. One at the home folder or above holds dotfiles, not this project.
+    pub fn find(folder: &AbsPath, home: &AbsPath) -> Option<Self> {
+        let owner = folder.metadata().ok()?.uid();
+        let is_top = |top: &AbsPath| {
+            // Anyone can make a `/tmp/.git`.
+            top.join(".git").symlink_metadata().is_ok_and(|found| top == folder || found.uid() == owner)
+        };
+        let tops: Vec<AbsPath> =
+            folder.lineage().take_while(|top| !home.is_within(top) || top == folder).filter(is_top).collect();
+        let common = tops.iter().rfold(None, |enclosing, top| common_dir(top, enclosing.as_ref()));
+        let (top, outermost) = (tops.first()?.clone(), tops.last()?.clone());
+        let mut repository =
+            Self { top, common: common.clone(), outermost, git_dirs: Vec::new(), protected: Vec::new() };
+        let link = repository.top.join(".git");
+        repository.protected.extend((common.as_ref() != Some(&link)).then_some(link));
+        common.inspect(|common| repository.add_git_dir(common, MODULE_DEPTH));
+        Some(repository)
     }
 
     /// The workspace is a mount of its own, and git stops looking for a repository at a mount.
@@ -51,48 +61,64 @@ impl Repository {
 
     /// `access` is for the git directory as a whole.
     pub fn rules(&self, workspace: &AbsPath, access: Access) -> Vec<PathRule> {
-        let link = self.top.join(".git");
-        let mut protected = if self.common.as_ref() == Some(&link) { Vec::new() } else { vec![link] };
-        self.common.iter().for_each(|common| collect_protected(common, MODULE_DEPTH, &mut protected));
-        let whole = self.common.iter().map(|common| PathRule::built_in(access, common.clone()));
+        let whole = self.common.iter().map(|common| (access, common.clone()));
         // Beneath a hidden or private folder, git would otherwise take the rest of the tree for deleted.
-        let tree = (self.top != *workspace).then(|| PathRule::built_in(Access::Reveal, self.top.clone()));
+        let tree = (self.top != *workspace).then(|| (Access::Reveal, self.top.clone()));
+        let protected = self.protected.iter().map(|path| (Access::DenyWrite, path.clone()));
+        // By this folder a submodule's git directory is recognised next time.
+        let marks = self.git_dirs.iter().skip(1).map(|module| (Access::DenyRename, module.join("objects")));
         whole
             .chain(tree)
-            .chain(protected.into_iter().map(|path| PathRule::built_in(Access::DenyWrite, path)))
+            .chain(protected)
+            .chain(marks)
+            .map(|(access, path)| PathRule::built_in(access, path))
             .collect()
     }
-}
 
-/// Where to look for `.env` files.
-pub fn dotenv(setting: &Setting, repository: Option<&Repository>) -> DotEnv {
-    let in_repository =
-        |folder: &AbsPath| repository.is_some_and(|repository| folder.starts_with(&repository.top));
-    DotEnv {
-        workspace: setting.workspace.clone(),
-        above: setting.workspace.lineage().skip(1).take_while(in_repository).collect(),
-        git_objects: repository.and_then(|repository| Some(repository.common.as_ref()?.join("objects"))),
+    fn add_git_dir(&mut self, git_dir: &AbsPath, depth: usize) {
+        self.git_dirs.push(git_dir.clone());
+        self.protected.extend(PROTECTED.map(|name| git_dir.join(name)));
+        for worktree in subfolders(&git_dir.join("worktrees"), &mut self.protected) {
+            let present =
+                PROTECTED_IN_WORKTREE.iter().map(|name| worktree.join(name)).filter(|path| path.exists());
+            self.protected.extend(present);
+            self.add_modules(&worktree.join("modules"), depth, &[]);
+        }
+        self.add_modules(&git_dir.join("modules"), depth, &[]);
+    }
+
+    /// A session can make any folder here look like a git directory, so the search goes on beneath one.
+    fn add_modules(&mut self, folder: &AbsPath, depth: usize, skipped: &[&str]) {
+        let Some(depth) = depth.checked_sub(1) else { return };
+        for module in subfolders(folder, &mut self.protected) {
+            let is_git_dir = module.join("config").is_file() && module.join("objects").is_dir();
+            if is_git_dir && !self.git_dirs.contains(&module) {
+                self.protected.extend(configured_worktree(&module).map(|top| top.join(".git")));
+                self.add_git_dir(&module, depth);
+            }
+            if !skipped.iter().any(|name| module.ends_with(name)) {
+                self.add_modules(&module, depth, if is_git_dir { &NO_MODULES } else { &[] });
+            }
+        }
     }
 }
 
-fn collect_protected(git_dir: &AbsPath, depth: usize, protected: &mut Vec<AbsPath>) {
-    protected.extend(RUNS_PROGRAMS.map(|name| git_dir.join(name)));
-    let own_and_linked =
-        [git_dir.clone()].into_iter().chain(subfolders(&git_dir.join("worktrees"), protected));
-    let redirects = own_and_linked.flat_map(|folder| REDIRECTS.map(|name| folder.join(name)));
-    protected.extend(redirects.filter(|path| path.symlink_metadata().is_ok()));
-    collect_modules(&git_dir.join("modules"), depth, protected);
-}
-
-fn collect_modules(folder: &AbsPath, depth: usize, protected: &mut Vec<AbsPath>) {
-    let Some(depth) = depth.checked_sub(1) else { return };
-    for module in subfolders(folder, protected) {
-        // Not by `HEAD`, which a session could remove to have the module passed over next time.
-        if module.join("config").is_file() {
-            collect_protected(&module, depth, protected);
-        } else {
-            collect_modules(&module, depth, protected);
-        }
+/// Where to look for `.env` files: the workspace, the repository around it, and a worktree's main checkout.
+pub fn dotenv(setting: &Setting, repository: Option<&Repository>) -> DotEnv {
+    let workspace = setting.workspace.clone();
+    let Some(repository) = repository else {
+        return DotEnv { workspace, trees: Vec::new(), above: Vec::new(), git_objects: Vec::new() };
+    };
+    let main = repository.common.as_ref().filter(|common| common.ends_with(".git")).and_then(AbsPath::parent);
+    DotEnv {
+        trees: [repository.outermost.clone()].into_iter().chain(main).collect(),
+        above: workspace
+            .lineage()
+            .skip(1)
+            .take_while(|folder| folder.is_within(&repository.outermost))
+            .collect(),
+        git_objects: repository.git_dirs.iter().map(|git_dir| git_dir.join("objects")).collect(),
+        workspace,
     }
 }
 
@@ -110,22 +136,33 @@ fn subfolders(folder: &AbsPath, protected: &mut Vec<AbsPath>) -> Vec<AbsPath> {
     }
 }
 
-/// The common directory that the `.git` file in `top` leads to.
-fn followed(top: &AbsPath) -> Option<AbsPath> {
+/// The git directory that holds the objects of the working tree at `top`. `enclosing` is that of the
+/// repository around it.
+fn common_dir(top: &AbsPath, enclosing: Option<&AbsPath>) -> Option<AbsPath> {
     let link = top.join(".git");
+    if link.symlink_metadata().ok()?.is_dir() {
+        return Some(link);
+    }
     let git_dir = path_in(&link, b"gitdir:")?;
     let holder = git_dir.parent()?;
-    // A linked worktree's folder names the worktree in turn.
-    if holder.ends_with("worktrees") && path_in(&git_dir.join("gitdir"), b"")? == link {
-        return holder.parent().filter(|common| common.join("HEAD").is_file());
+    // A linked worktree's folder names the worktree in turn. The name keeps a session from dressing up
+    // some other folder, which it was once allowed to write, as a repository.
+    if holder.ends_with("worktrees") && path_in(&git_dir.join("gitdir"), b"") == Some(link) {
+        let is_git_name = |name: &OsStr| name.as_bytes().ends_with(b".git") || name == ".bare";
+        return holder
+            .parent()
+            .filter(|common| common.iter().any(is_git_name) && common.join("HEAD").is_file());
     }
-    // A submodule's configuration does, and that is write-protected.
+    // A submodule's git directory lies inside its superproject's, and names the working tree.
+    (git_dir.is_beneath(enclosing?) && configured_worktree(&git_dir)? == *top).then_some(git_dir)
+}
+
+fn configured_worktree(git_dir: &AbsPath) -> Option<AbsPath> {
     let config = read_small(&git_dir.join("config"))?;
-    let worktree = config
+    let path = config
         .split(|byte| *byte == b'\n')
         .find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
-    (real(&git_dir.join(OsStr::from_bytes(worktree)))? == *top && git_dir.join("HEAD").is_file())
-        .then_some(git_dir)
+    real(&git_dir.join(OsStr::from_bytes(path)))
 }
 
 /// The path that `file` holds after `prefix`, without symlinks.

@@ -28,7 +28,7 @@ pub fn session_spec(policy: &Policy, setting: &Setting, argv: Vec<OsString>) -> 
     let builder = Builder {
         policy,
         setting,
-        repository: Repository::find(setting),
+        repository: Repository::find(&setting.workspace, &setting.home),
         withheld: policy.secrets.values().map(|variable| variable.value.as_str()).collect(),
     };
     let sandbox = builder.agent(argv)?;
@@ -38,7 +38,7 @@ pub fn session_spec(policy: &Policy, setting: &Setting, argv: Vec<OsString>) -> 
         sandbox,
         workspace: setting.workspace.clone(),
         cwd: setting.cwd.clone(),
-        inherited: Inherited::capture(),
+        inherited: Inherited::capture().context("read this process's limits")?,
         program: std::env::current_exe().map(AbsPath::at).context("find this program")?,
         tools: tools.collect::<Result<_, PolicyError>>()?,
         secrets,

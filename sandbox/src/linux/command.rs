@@ -19,6 +19,7 @@ pub fn start(command: Command, stdio: &Stdio) -> Result<Pid, SetupError> {
         argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
     rustix::process::chdir(&*cwd).during(format_args!("enter {cwd} in the sandbox"))?;
     rustix::process::umask(Mode::from_raw_mode(inherited.umask));
+    inherited.schedule_alike().during("take over the launcher's cores and niceness")?;
     let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let program = find(name, search_path.unwrap_or_default()).ok_or_else(|| {
         let error = refusal(SetupErrorKind::NotFound, name, "no such command on the sandbox's PATH");

@@ -15,7 +15,7 @@ use super::scratch::blank_file;
 use crate::AbsPath;
 use crate::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
 
-const NODES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
+pub const NODES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 const LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),

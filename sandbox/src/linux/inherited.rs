@@ -3,7 +3,10 @@
 use std::io;
 
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use rustix::process::{
+    Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit, umask,
+};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::launch::{Inherited, Limit};
 use crate::sys;
@@ -19,17 +22,29 @@ const RESOURCES: [Resource; 16] = {
 impl Inherited {
     /// The state of the calling process. Reading the umask changes it for a moment, so call this
     /// before starting threads.
-    pub fn capture() -> Self {
+    pub fn capture() -> io::Result<Self> {
+        let allowed = sched_getaffinity(None)?;
         let mask = umask(Mode::from_raw_mode(0o077));
         umask(mask);
         let limit = |resource| {
             let Rlimit { current, maximum } = getrlimit(resource);
             Limit { soft: current, hard: maximum }
         };
-        Self {
+        Ok(Self {
             umask: mask.as_raw_mode(),
             limits: RESOURCES.map(limit).into(),
             ignored_signals: sys::ignored_signals(),
+            niceness: getpriority_process(None)?,
+            cores: (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect(),
+        })
+    }
+
+    /// Gives this process the launcher's cores, and its niceness unless the daemon's is higher.
+    pub(super) fn schedule_alike(&self) -> io::Result<()> {
+        run_on(self.cores.iter().copied())?;
+        match setpriority_process(None, self.niceness) {
+            Err(rustix::io::Errno::ACCESS) => Ok(()),
+            other => Ok(other?),
         }
     }
 
@@ -44,7 +59,7 @@ impl Inherited {
     }
 }
 
-/// Frees a long-lived process from the soft limits of whoever happened to start it.
+/// Frees a long-lived process from the soft limits and the choice of cores of whoever happened to start it.
 pub fn raise_own_limits() -> io::Result<()> {
     for resource in
         [Resource::Cpu, Resource::Fsize, Resource::Data, Resource::As, Resource::Nproc, Resource::Nofile]
@@ -52,5 +67,11 @@ pub fn raise_own_limits() -> io::Result<()> {
         let maximum = getrlimit(resource).maximum;
         setrlimit(resource, Rlimit { current: maximum, maximum })?;
     }
-    Ok(())
+    run_on(0..CpuSet::MAX_CPU)
+}
+
+fn run_on(cores: impl Iterator<Item = usize>) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cores.filter(|core| *core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
+    Ok(sched_setaffinity(None, &set)?)
 }

@@ -62,6 +62,7 @@ fn build(
     stdio.reopen_read_only()?;
     let attached = prepared.attach()?;
     verify::check(&attached)?;
+    stdio.reopen_devices()?;
     for_daemon.extend(stdio.open_terminal()?);
 
     landlock::restrict(&launch.plan, launch.tools.is_some(), &stdio)?;

@@ -8,6 +8,7 @@ use rustix::net::AddressFamily;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
+use super::devices::NODES;
 use crate::launch::{During, SetupError};
 
 const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
@@ -51,6 +52,38 @@ impl Stdio {
                 let copy = twin.try_clone().during(format_args!("duplicate {name}"))?;
                 self.kept.reopened.push((copy, std::mem::replace(stream, twin)));
             }
+        }
+        Ok(())
+    }
+
+    /// The same for devices, once the sandbox has its own `/dev`. Root owns the host's `/dev/null`.
+    pub fn reopen_devices(&mut self) -> Result<(), SetupError> {
+        for (stream, name) in self.streams.iter_mut().zip(NAMES).filter(|(stream, _)| !isatty(stream)) {
+            let device = fstat(&stream).during(format_args!("inspect {name}"))?;
+            let kind = FileType::from_raw_mode(device.st_mode);
+            if !matches!(kind, FileType::CharacterDevice | FileType::BlockDevice)
+                || device.st_uid != rustix::process::geteuid().as_raw()
+            {
+                continue;
+            }
+            let is_same =
+                |path: &String| rustix::fs::stat(path).is_ok_and(|own| own.st_rdev == device.st_rdev);
+            let own = NODES
+                .iter()
+                .map(|node| format!("/dev/{node}"))
+                .find(is_same)
+                .filter(|_| kind == FileType::CharacterDevice);
+            let own = own.ok_or_else(|| {
+                SetupError::new(
+                    format!("pass on {name}"),
+                    "it is a device whose mode the sandbox could change",
+                )
+                .advise("pipe it through cat")
+            })?;
+            let reopened = fcntl_getfl(&stream).and_then(|flags| {
+                rustix::fs::open(own, flags & OFlags::RWMODE | OFlags::CLOEXEC, Mode::empty())
+            });
+            *stream = reopened.during(format_args!("reopen {name}"))?;
         }
         Ok(())
     }
@@ -102,11 +135,14 @@ fn way_out(stream: BorrowedFd<'_>) -> io::Result<Option<&'static str>> {
 
 fn read_only_twin(stream: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
     let file = fstat(stream)?;
-    let is_regular = FileType::from_raw_mode(file.st_mode) == FileType::RegularFile;
-    if !is_regular || fcntl_getfl(stream)? & OFlags::RWMODE != OFlags::RDONLY {
+    let has_name = matches!(FileType::from_raw_mode(file.st_mode), FileType::RegularFile | FileType::Fifo);
+    if !has_name || fcntl_getfl(stream)? & OFlags::RWMODE != OFlags::RDONLY {
         return Ok(None);
     }
     let path = std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd()))?;
+    if !path.is_absolute() {
+        return Ok(None);
+    }
     let Ok(twin) = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
     else {
         return Ok(None);

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::dotenv::Scan;
 use crate::{AbsPath, DotEnv, Found, View, Visibility, is_dotenv_name};
 
+/// How many of the searched folders are watched for new `.env` files. A user has a limited number of watches.
+const WATCHED_FOLDERS: usize = 64;
+
 /// How a guarded path is protected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protection {
@@ -54,7 +57,7 @@ impl Guard {
             }
         }
         let folders = scan.to_hide.iter().chain(&scan.held_by_git).filter_map(AbsPath::parent);
-        let folders = folders.chain(dotenv.map(|dotenv| dotenv.workspace.clone()));
+        let folders = folders.chain(scan.folders.into_iter().take(WATCHED_FOLDERS));
         guard.dotenv_folders = folders.filter(|folder| view.at(folder) == Visibility::Writable).collect();
         guard.shown.extend(scan.held_by_git);
         guard

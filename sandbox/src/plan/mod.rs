@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,11 @@ pub enum PlanError {
          if you mean {target}, name that instead"
     )]
     PlantableLink { place: String, link: AbsPath, target: AbsPath },
+    #[error(
+        "{path} is protected, but has a second name (a hard link) by which a sandbox could reach it; \
+         remove that one, or replace this file with a copy of itself"
+    )]
+    HardLink { path: AbsPath },
     #[error("{place}: {path} cannot be restricted, as each sandbox has its own; remove the rule")]
     OwnFolder { place: String, path: AbsPath },
     #[error(
@@ -67,6 +73,19 @@ impl Plan {
             let place =
                 view.source_at(cwd).map_or_else(|| "no rule shows it".to_owned(), ToString::to_string);
             return Err(PlanError::HiddenDirectory { cwd: cwd.clone(), place });
+        }
+        // An earlier session can have made the link, before the file was protected.
+        let is_linked =
+            |path: &AbsPath| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1);
+        let protected = view
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.found == Found::File && entry.visibility != Visibility::Writable);
+        if let Some(path) = protected
+            .map(|(path, _)| path)
+            .find(|path| view.around(path) == Visibility::Writable && is_linked(path))
+        {
+            return Err(PlanError::HardLink { path: path.clone() });
         }
         let named_sockets = view
             .entries
