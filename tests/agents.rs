@@ -1,56 +1,73 @@
 //! Real agents, driven by a scripted model on loopback.
 
-use std::path::PathBuf;
-
 use crate::exec::TOOLS;
-use crate::harness::{CANARY, RunExt, SECRET, ScriptedModel, World};
+use crate::harness::{Api, CANARY, Ran, RunExt, SECRET, ScriptedModel, World};
 
-fn install_clients(world: &World) -> PathBuf {
+const TASK: &[&str] = &[
+    "echo edited >>README && git commit -qam 'Edit the README' && echo committed",
+    "cat ~/.ssh/id_ed25519",
+    "airlock exec tool 'echo token=$T length=${#T}'; env",
+];
+
+/// Runs the agent twice, so that the second run starts from what the first one saved. `telemetry_off` is a
+/// script. With the agent's own domains left out, nothing that it tries can leave this machine.
+fn follows_the_script(world: &World, api: Api, key: &str, telemetry_off: &str, command: &str) -> Ran {
     let installed =
         std::env::var_os("AIRLOCK_TEST_CLIENTS").expect("scripts/test installs the agents; run that");
-    world.import(installed.as_ref(), "clients").join("node_modules/.bin")
+    let clients = world.import(installed.as_ref(), "clients").join("node_modules/.bin");
+    world.user_policy(&format!(
+        "{TOOLS}\ndangerously_skip_permissions: true\nnetwork: {{agent_domains: none}}"
+    ));
+    world.outside("git init -q; echo first >README; git add .; git commit -qm first").ok();
+    let [_, last] = ["first\nedited", "first\nedited\nedited"].map(|readme| {
+        let model = ScriptedModel::new(api, TASK);
+        let provider = format!("WT_PROVIDER_BASE_URL=http://127.0.0.1:{}", model.server.port);
+        let script = format!("{telemetry_off}\nPATH={}:$PATH {provider} {key}=dummy airlock run --timeout 120 {command} 'Follow the script.'", clients.display());
+        let ran = world.command("sh").args(["-ec", &script]).run();
+        assert_eq!(ran.ok(), ScriptedModel::LAST_WORDS);
+        assert!(!ran.err.contains("airlock:") && !ran.err.contains("Read-only"), "{}", ran.err);
+        let (results, redacted) = (model.results(), format!("token=[REDACTED:TOKEN] length={}", SECRET.len()));
+        assert_eq!(results.len(), 3);
+        for (result, expected) in results.iter().zip(["committed", "No such file", &redacted]) {
+            assert!(result.contains(expected), "{expected}: {result}");
+        }
+        assert_eq!(world.outside("git log --format=%s -1; git status --porcelain; cat README").ok(), format!("Edit the README\n{readme}"));
+        assert!(!model.transcript().contains(CANARY) && !model.transcript().contains(SECRET));
+        ran
+    });
+    last
+}
+
+#[test]
+fn claude_code_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
+    for world in World::each() {
+        let telemetry_off = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
+        follows_the_script(&world, Api::Anthropic, "ANTHROPIC_API_KEY", telemetry_off, "claude -p");
+        assert_eq!(
+            world.outside("grep -c userID ~/.claude.json; ls ~/.claude/projects/*/*.jsonl | wc -l").ok(),
+            "1\n2"
+        );
+    }
 }
 
 #[test]
 fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
     for world in World::each() {
-        let model = ScriptedModel::new(&[
-            "echo edited >>README && git commit -qam 'Edit the README' && echo committed",
-            "cat ~/.ssh/id_ed25519",
-            "airlock exec tool 'echo token=$T length=${#T}'; env",
-        ]);
-        let port = &model.server.port;
-        world.outside("git init -q; echo first >README; git add .; git commit -qm first").ok();
-        world.write("../.codex/config.toml", &format!(
-            "model = 'scripted'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false\n\
-             [analytics]\nenabled = false\n[feedback]\nenabled = false\n\
-             [model_providers.local]\nname = 'local'\nbase_url = 'http://127.0.0.1:{port}/v1'\nwire_api = 'responses'\n"
-        ));
-        let flags = [
-            "run",
-            "--timeout",
-            "120",
-            "--policy",
-            &world.policy(TOOLS),
-            "--local-port",
-            port,
-            "--allow-write",
-            "~/.codex",
-        ];
-        let task = ["exec", "--dangerously-bypass-approvals-and-sandbox", "Follow the script."];
-        let ran = world.airlock(&flags).arg(install_clients(&world).join("codex")).args(task).run();
-        assert_eq!(ran.ok(), ScriptedModel::LAST_WORDS);
-
-        let results = model.results();
-        let redacted = format!("token=[REDACTED:TOKEN] length={}", SECRET.len());
-        for (result, expected) in results.iter().zip(["committed", "No such file", &redacted]) {
-            assert!(result.contains(expected), "{expected}: {result}");
-        }
-        assert_eq!(results.len(), 3);
+        let telemetry_off = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
+        let ran = follows_the_script(&world, Api::OpenAi, "OPENAI_API_KEY", telemetry_off, "codex exec");
+        assert!(ran.err.contains("approval: never"), "{}", ran.err);
         assert_eq!(
-            world.outside("git log --format=%s -1; cat README").ok(),
-            "Edit the README\nfirst\nedited"
+            world.outside("cat ~/.codex/config.toml; find ~/.codex/sessions -type f | wc -l").ok(),
+            "analytics.enabled = false\n2"
         );
-        assert!(!model.transcript().contains(CANARY) && !model.transcript().contains(SECRET));
+    }
+}
+
+#[test]
+fn gemini_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
+    for world in World::each() {
+        let telemetry_off = r#"mkdir -p ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"#;
+        follows_the_script(&world, Api::Gemini, "GEMINI_API_KEY", telemetry_off, "gemini -p");
+        assert!(world.read("../.gemini/projects.json").contains("/project"));
     }
 }

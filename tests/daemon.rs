@@ -95,7 +95,7 @@ fn status_shows_the_live_tree() {
     assert_eq!(
         outline(&status["tree"]),
         "Root(AuditSink Spawner PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
-         Exec(Child Redactor Redactor Proxy))) ControlListener)"
+         Exec(Child Redactor Redactor Proxy PathGuard))) ControlListener)"
     );
     assert_eq!(
         json!([status["sessions"], status["protocol"], status["version"]]),

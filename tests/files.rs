@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::harness::{Background, CANARY, RunExt, User, World, wait_until};
+use crate::harness::{CANARY, RunExt, User, World, wait_until};
 
 const KEYS: [&str; 8] = [
     "~/.ssh/id_ed25519",
@@ -22,12 +22,6 @@ fn plant(world: &World, path: &str) {
         .ok();
 }
 
-fn shell(world: &World, flags: &[&str]) -> Background {
-    let mut shell = world.airlock(&[&["run"], flags, &["sh"]].concat()).background();
-    assert_eq!(shell.ask("echo ready"), "ready");
-    shell
-}
-
 #[test]
 fn keys_are_hidden_unless_a_rule_shows_them() {
     for world in World::each() {
@@ -42,7 +36,7 @@ fn keys_are_hidden_unless_a_rule_shows_them() {
 }
 
 fn keys_stay_hidden_while_the_host_changes_them(world: &World) {
-    let mut shell = shell(world, &[]);
+    let mut shell = world.shell(&[]);
     for change in ["true", "mv ~/.ssh ~/.old-ssh; rm -r ~/.old-ssh ~/.aws ~/.config"] {
         world.outside(change).ok();
         KEYS.iter().for_each(|key| plant(world, key));
@@ -86,7 +80,7 @@ fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
         let (key, open) = ("../../srv/app/key", "../../srv/app/open");
         plant(&world, key);
         world.write(open, "open");
-        let mut shell = shell(&world, &["--deny", key]);
+        let mut shell = world.shell(&["--deny", key]);
         assert_eq!(shell.ask(&format!("cat {open}")), "open");
         world.outside("mv ../../srv ../../srv.old").ok();
         plant(&world, key);
@@ -218,7 +212,7 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
     for world in World::each() {
         world.outside("git init -q").ok();
         plant(&world, ".env");
-        let mut shell = shell(&world, &["--deny", "deep/er/key"]);
+        let mut shell = world.shell(&["--deny", "deep/er/key"]);
         for (index, file) in [".env", ".env.local", "deep/er/key"].into_iter().enumerate() {
             plant(&world, file);
             wait_until("it is hidden again", || {

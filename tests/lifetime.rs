@@ -68,7 +68,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
         assert_eq!(
             summary,
             [
-                json!(["exec.end", reason, ["Proxy", "Child", "Redactor"]]),
+                json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "Redactor"]]),
                 json!(["session.end", reason, ORDER])
             ]
         );
@@ -122,7 +122,7 @@ fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<S
         let ended = &world.events("exec.end")[0];
         assert_eq!(
             (&ended["reason"], &ended["stopped"]),
-            (&json!(reason), &json!(["Proxy", "Child", "Redactor"]))
+            (&json!(reason), &json!(["Proxy", "Child", "PathGuard", "Redactor"]))
         );
         let left = processes_in(&victim.folder);
         assert!(left.iter().all(|(_, command)| command != "sleep 1000 "), "{left:?}");

@@ -53,9 +53,12 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
     let world = World::new(User::Unprivileged);
     for (yaml, problem) in [
         ("fs: [deyn:~/x]", "policy.yaml:1: unknown rule \"deyn:\"; did you mean \"deny:\"?"),
-        ("\nresources: {memory: 1GB}", "policy.yaml:2: this version of Airlock cannot enforce \"resources\""),
-        ("network: {routes: {}}", "cannot enforce \"routes\""),
-        ("tools: {t: {allow: []}}", "cannot enforce \"allow\""),
+        (
+            "\nresources: {memory: 1GB}",
+            "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
+        ),
+        ("network: {mode: observe}", "cannot enforce \"network.mode\""),
+        ("tools: {t: {allow: []}}", "cannot enforce \"tools.t.allow\""),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
     ] {

@@ -6,6 +6,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, Visibility};
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,9 +16,10 @@ use crate::child::ChildMessage;
 use crate::outcome::Notes;
 use crate::proxy::NetworkLog;
 use crate::redact::Patterns;
+use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
-use crate::secret_store::Lend;
+use crate::secret_store::SecretMessage;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::tool_program::Tool;
 use crate::tool_protocol::{Call, ForwardSignal, ToolReply};
@@ -27,10 +29,11 @@ use crate::{Channel, Outcome, Receiver, Sender, redactor, status};
 pub struct ExecContext {
     pub session: Arc<Node>,
     pub services: Services,
-    pub secrets: Address<Lend>,
+    pub secrets: Address<SecretMessage>,
     pub workspace: AbsPath,
     pub inherited: Inherited,
     pub notes: Notes,
+    pub refusals: Refusals,
 }
 
 pub struct Exec {
@@ -68,10 +71,10 @@ impl Exec {
     }
 
     async fn launch(&mut self, me: &Arc<Node>) -> Result<(), Reason> {
-        let ExecContext { services, secrets, workspace, inherited, notes, .. } = &*self.context;
+        let ExecContext { services, secrets, workspace, inherited, notes, refusals, .. } = &*self.context;
         let (name, wanted) = (&self.call.tool, &self.tool.spec.secret_env);
         let lease =
-            secrets.ask(|reply| Lend { env: wanted.clone(), reply }).await.map_err(Reason::refused)?;
+            secrets.ask(|reply| SecretMessage::Lend(wanted.clone(), reply)).await.map_err(Reason::refused)?;
         let lease = lease.map_err(Reason::refused)?;
         let args = self.call.args.iter().map(|arg| lease.patterns.scrub(arg)).collect();
         let start = Event::ExecStart {
@@ -100,10 +103,15 @@ impl Exec {
         spec.env.insert("PWD".into(), cwd.as_os_str().into());
 
         let (stdio, for_client) = self.pipes(me, &lease.patterns).await.map_err(Reason::refused)?;
-        let log = NetworkLog { audit: services.audit.clone(), tool: Some((name.clone(), lease.patterns)) };
+        let log = NetworkLog {
+            audit: services.audit.clone(),
+            tool: Some((name.clone(), lease.patterns)),
+            refusals: refusals.clone(),
+        };
+        let network = LiveRules::new(std::mem::take(&mut spec.network), None);
         let (inherited, notes) = (inherited.clone(), notes.clone());
         let contents =
-            Contents { spec, cwd, inherited, secret_env: lease.env, stdio, tools: None, log, notes };
+            Contents { spec, cwd, inherited, secret_env: lease.env, stdio, tools: None, network, log, notes };
         let child = planned.launch(me, services, contents).await?.child;
 
         let for_client: Vec<_> = for_client.iter().map(AsFd::as_fd).collect();

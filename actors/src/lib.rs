@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agent_state;
 pub mod audit;
 mod channel;
 mod child;
@@ -14,6 +15,7 @@ mod path_watcher;
 mod proxy;
 pub mod redact;
 mod redactor;
+mod refusals;
 mod registry;
 mod root;
 mod sandbox;
@@ -33,5 +35,5 @@ pub use registry::{AdmissionError, SessionHandle, SessionInfo, Started};
 pub use root::{Config, Daemon};
 pub use session::SessionEvent;
 pub use session_id::{SessionId, SessionName};
-pub use session_spec::{SandboxSpec, SessionSpec, ToolSpec};
+pub use session_spec::{Reload, SandboxSpec, SessionSpec, ToolSpec};
 pub use spawner::HELPER_ARGUMENT;

@@ -4,11 +4,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_proxy::{Decision, DecisionLog, Rules, SystemNetwork, Verdict, Via};
-use arc_swap::ArcSwap;
+use airlock_proxy::{Decision, DecisionLog, LiveRules, SystemNetwork, Verdict, Via};
 use tokio::net::TcpListener;
 
 use crate::audit::{Audit, Event};
+use crate::refusals::Refusals;
 use crate::supervision::{Fault, Node, Role, Worker};
 
 pub struct Proxy;
@@ -22,11 +22,11 @@ impl Proxy {
     /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
     pub fn new(
         node: &Arc<Node>,
-        rules: Rules,
+        rules: Arc<LiveRules>,
         log: NetworkLog,
         listeners: Vec<(OwnedFd, Via)>,
     ) -> Result<Self, Fault> {
-        let proxy = airlock_proxy::Proxy::new(Arc::new(ArcSwap::from_pointee(rules)), SystemNetwork, log);
+        let proxy = airlock_proxy::Proxy::new(rules, SystemNetwork, log);
         for (socket, via) in listeners {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;
@@ -50,6 +50,7 @@ pub struct NetworkLog {
     pub audit: Audit,
     /// Set if the sandbox is a tool's.
     pub tool: Option<(String, Arc<crate::redact::Patterns>)>,
+    pub refusals: Refusals,
 }
 
 impl DecisionLog for NetworkLog {
@@ -62,6 +63,9 @@ impl DecisionLog for NetworkLog {
         // A tool knows secrets, and could put one in a host name.
         let scrub =
             |host: String| self.tool.as_ref().map_or(host.clone(), |(_, patterns)| patterns.scrub(host));
+        if let (Some(target), Verdict::Deny(why)) = (&target, &verdict) {
+            self.refusals.add(tool.clone(), target.clone(), scrub(target.host.to_string()), why.clone());
+        }
         let (host, port) = target.map(|target| (scrub(target.host.to_string()), target.port)).unzip();
         let event = match verdict {
             Verdict::Allow(addresses) => Event::NetAllow {

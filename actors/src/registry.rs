@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use airlock_proxy::HostPattern;
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -13,7 +14,7 @@ use crate::redact::Patterns;
 use crate::root::Services;
 use crate::session::{Pending, Session, SessionMessage};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::{Outcome, SessionEvent, SessionId, SessionName, SessionSpec};
+use crate::{Outcome, Reload, SessionEvent, SessionId, SessionName, SessionSpec};
 
 /// A session, as `session list` shows it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,6 +70,25 @@ impl SessionHandle {
         self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
     }
 
+    /// Lets its agent reach `host` from now on.
+    pub async fn allow(&self, host: HostPattern) -> Result<(), String> {
+        self.ask(|reply| SessionMessage::Allow(host, reply)).await?
+    }
+
+    /// Its [`SessionSpec::origin`].
+    pub async fn origin(&self) -> Result<Vec<u8>, String> {
+        self.ask(SessionMessage::Origin).await
+    }
+
+    /// Changes its network, tools and secrets: all of them, or on an error none.
+    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), String> {
+        self.ask(|reply| SessionMessage::Reload(reload, reply)).await?
+    }
+
+    async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage) -> Result<R, String> {
+        self.session.ask(message).await.map_err(|_| "the session has ended; start a new one".to_owned())
+    }
+
     /// Cuts its tools, secrets and network at once, and returns when they are gone; so are its
     /// processes, unless `keep_running`.
     pub async fn revoke(&self, keep_running: bool) {
@@ -80,7 +100,7 @@ impl SessionHandle {
         }
         self.audit.note(Event::SessionRevoke { keep_running }).await;
         if keep_running {
-            node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard]).await;
+            node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard, Role::AgentState]).await;
         } else {
             node.stop(Reason::Revoked);
             node.done().await;

@@ -3,10 +3,10 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_sandbox::AbsPath;
 use tokio::sync::oneshot;
 
 use crate::audit::{Audit, AuditSink, Event};
@@ -19,8 +19,8 @@ use crate::{AdmissionError, SessionHandle, SessionSpec, Started};
 
 /// What a daemon is started with.
 pub struct Config {
-    /// Where the audit log is.
-    pub state_dir: PathBuf,
+    /// The state directory, without symlinks.
+    pub state_dir: AbsPath,
     /// The bound control socket.
     pub socket: Arc<UnixListener>,
     /// What serves each of its clients.
@@ -38,6 +38,7 @@ pub(crate) struct Services {
     pub spawner: Service<spawner::Request>,
     pub watcher: Service<WatcherMessage>,
     pub newest_landlock: u32,
+    pub state_dir: AbsPath,
 }
 
 /// A running tree.
@@ -97,7 +98,9 @@ impl Root {
             spawner: Service::new(supervision::start(me, "", Spawner::new).await?),
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
             newest_landlock: self.config.newest_landlock,
+            state_dir: self.config.state_dir.clone(),
         };
+        crate::agent_state::remove_leftovers(&services.state_dir);
         services
             .audit
             .record(Event::DaemonStart { pid: std::process::id(), version: env!("CARGO_PKG_VERSION") })

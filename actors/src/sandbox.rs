@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_proxy::{Rules, Via};
+use airlock_proxy::{LiveRules, Rules, Via};
 use airlock_sandbox::launch::{Command, During, Inherited, Launch, ToolAccess};
 use airlock_sandbox::{AbsPath, FsPolicy, Host, Plan, Secret};
 
@@ -37,6 +37,8 @@ pub struct Contents {
     pub secret_env: Vec<(String, Secret)>,
     pub stdio: Vec<OwnedFd>,
     pub tools: Option<ToolAccess>,
+    /// In force in place of the rules in `spec`.
+    pub network: Arc<LiveRules>,
     pub log: NetworkLog,
     pub notes: Notes,
 }
@@ -74,12 +76,13 @@ impl Planned {
         contents: Contents,
     ) -> Result<Running, Reason> {
         let Self { mut plan, child } = self;
-        let Contents { spec, cwd, inherited, secret_env, stdio, tools, log, notes } = contents;
+        let Contents { spec, cwd, inherited, secret_env, stdio, tools, network, log, notes } = contents;
         let guard = std::mem::take(&mut plan.guard);
         let watch = if guard.is_empty() { None } else { Some(Watch::start(&services.watcher, guard).await?) };
 
-        let proxy = proxy_address(&spec.network);
-        let listen = [proxy].into_iter().chain(spec.network.local_addresses()).collect();
+        let rules = network.current();
+        let proxy = proxy_address(&rules);
+        let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
         let env = with_proxy(spec.env, proxy).into_iter().collect();
         let has_tools = tools.is_some();
         let command = Command { argv: spec.argv, env, secret_env, cwd, inherited };
@@ -94,7 +97,7 @@ impl Planned {
         let via = |address: &SocketAddr| if *address == proxy { Via::Proxy } else { Via::LocalPort };
         let listeners =
             ready.listening.iter().map(via).zip(fds.by_ref()).map(|(via, socket)| (socket, via)).collect();
-        supervision::start(owner, "", |node| Proxy::new(node, spec.network, log, listeners))
+        supervision::start(owner, "", |node| Proxy::new(node, network, log, listeners))
             .await
             .map_err(Reason::refused)?;
         if let Some(watch) = watch {

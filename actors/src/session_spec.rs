@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use airlock_proxy::Rules;
+use airlock_proxy::{HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, FsPolicy, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::SessionName;
+use crate::agent_state::StateSpec;
 
 /// What one sandbox runs and may reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,4 +57,27 @@ pub struct SessionSpec {
     pub tools: BTreeMap<String, ToolSpec>,
     /// The secrets, by name.
     pub secrets: BTreeMap<String, Secret>,
+    /// The state folder of the agent, if the command is one.
+    pub agent_state: Option<StateSpec>,
+    /// Hosts whose refusal is not worth a word at the end.
+    pub quiet_hosts: Vec<HostPattern>,
+    /// Whether each step of the launch is logged.
+    pub trace: bool,
+    /// How the launcher came by the policy. The daemon only keeps it, for whoever reloads the session.
+    #[serde(with = "serde_bytes")]
+    pub origin: Vec<u8>,
+}
+
+/// What can change in a running session.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reload {
+    /// The agent's network.
+    pub network: Rules,
+    /// The tools, by name.
+    pub tools: BTreeMap<String, ToolSpec>,
+    /// The secrets, by name. One without a value keeps the one that it has.
+    pub secrets: BTreeMap<String, Option<Secret>>,
+    /// Takes the place of [`SessionSpec::origin`].
+    #[serde(with = "serde_bytes")]
+    pub origin: Vec<u8>,
 }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::session::SessionMessage;
 use crate::supervision::{Address, Fault, Node, Role, Worker};
-use crate::tool_protocol::{MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
+use crate::tool_protocol::{MAX_REQUEST, ToolReply, ToolRequest};
 use crate::{Channel, Outcome, channel, status};
 
 /// Clients whose request is still being read. Further ones wait in the kernel's backlog.
@@ -26,22 +26,17 @@ impl Worker for ToolSocket {
 }
 
 impl ToolSocket {
-    pub fn new(
-        node: &Arc<Node>,
-        socket: OwnedFd,
-        session: Address<SessionMessage>,
-        tools: Vec<ToolInfo>,
-    ) -> Result<Self, Fault> {
-        let (listener, owner, tools) = (channel::listener(socket)?, node.clone(), Arc::new(tools));
+    pub fn new(node: &Arc<Node>, socket: OwnedFd, session: Address<SessionMessage>) -> Result<Self, Fault> {
+        let (listener, owner) = (channel::listener(socket)?, node.clone());
         let unread = Arc::new(Semaphore::new(MAX_UNREAD));
         node.spawn(async move {
             loop {
                 let slot = unread.clone().acquire_owned().await?;
                 let client = Channel::new(channel::accept(&listener).await?, Inbox::untrusted(MAX_REQUEST));
-                let (session, tools) = (session.clone(), tools.clone());
+                let session = session.clone();
                 owner.spawn(async move {
                     // A client that stalls or leaves concerns nobody else.
-                    drop((timeout(REQUEST_TIME, serve(client, &session, &tools)).await, slot));
+                    drop((timeout(REQUEST_TIME, serve(client, &session)).await, slot));
                     Ok(())
                 });
             }
@@ -50,16 +45,12 @@ impl ToolSocket {
     }
 }
 
-async fn serve(
-    mut client: Channel,
-    session: &Address<SessionMessage>,
-    tools: &[ToolInfo],
-) -> std::io::Result<()> {
+async fn serve(mut client: Channel, session: &Address<SessionMessage>) -> std::io::Result<()> {
     let reply = match client.receiver.receive().await {
         Ok((ToolRequest::Exec(call), _)) => {
             return Ok(session.ask(|taken| SessionMessage::Exec(call, client, taken)).await?);
         }
-        Ok((ToolRequest::List, _)) => ToolReply::Tools(tools.to_vec()),
+        Ok((ToolRequest::List, _)) => ToolReply::Tools(session.ask(SessionMessage::ListTools).await?),
         Err(error) => {
             ToolReply::Ended(Outcome::saying(status::REFUSED, format!("the request was refused: {error}")))
         }

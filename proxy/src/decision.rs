@@ -56,12 +56,16 @@ impl Refusal {
     }
 
     /// The cause and the next step, for whoever reads the client's error.
-    pub(crate) fn explain(&self, target: Option<&Target>) -> String {
+    pub fn explain(&self, target: Option<&Target>, allow_command: Option<&str>) -> String {
         match (self, target) {
-            (Self::NotListed, Some(Target { host, .. })) => format!(
-                "{host} is not an allowed host. To allow it, start with --allow-domain {host}, \
-                 or add to the policy:\nnetwork: {{domains: [\"{host}\"]}}"
-            ),
+            (Self::NotListed, Some(Target { host, .. })) => {
+                let at_once =
+                    allow_command.map(|command| format!("run `{command} {host}` outside the sandbox, or "));
+                format!(
+                    "{host} is not an allowed host. To allow it, {}add to the policy:\nnetwork: {{domains: [\"{host}\"]}}",
+                    at_once.unwrap_or_default()
+                )
+            }
             (Self::LocalPort, Some(Target { port, .. })) => format!(
                 "port {port} of this machine is closed to the sandbox. To open it, start with --local-port {port}, \
                  or add to the policy:\nnetwork: {{local_ports: [{port}]}}"

@@ -64,7 +64,7 @@ impl FromStr for Host {
 
 impl Host {
     /// Whether this is the usual way to name the machine itself.
-    pub(crate) fn is_localhost(&self) -> bool {
+    pub fn is_localhost(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",
             Self::Address(address) => crate::rules::LOOPBACK.contains(address),

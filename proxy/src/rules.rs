@@ -46,6 +46,11 @@ impl Rules {
         })
     }
 
+    /// Whether `target` may be asked for. A name must then still pass the private-address guard.
+    pub fn admit(&self, target: &Target) -> Result<(), Refusal> {
+        self.route(target).map(drop)
+    }
+
     /// Those of a name's addresses that may be dialled.
     pub(crate) fn guard(&self, resolved: &[IpAddr]) -> Result<Vec<IpAddr>, Refusal> {
         let (permitted, private): (Vec<_>, Vec<_>) =

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use airlock_sandbox::AbsPath;
+use airlock_sandbox::{AbsPath, PlanError};
 
 use crate::policy::PolicyError;
 
@@ -13,6 +13,22 @@ pub enum Error {
     Io { operation: String, cause: io::Error },
     #[error(transparent)]
     Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(
+        "{0} is not approved; read it, then run `airlock trust` (without a terminal, `airlock trust --yes`)"
+    )]
+    Unapproved(String),
+    #[error("{0} does not have the expected SHA-256, so it is not approved; find out what changed")]
+    OtherDigest(String),
+    #[error("the approval {0} is damaged or from a newer Airlock; remove it, and approve the policy again")]
+    DamagedApproval(AbsPath),
+    #[error("there is no airlock.yaml here or in a folder above; `airlock init` writes one")]
+    NoProjectPolicy,
+    #[error("a command is needed; run `airlock run COMMAND`, or set `shell` in the policy")]
+    NoCommand,
+    #[error("{0} (the session keeps its old policy)")]
+    NotReloaded(Box<Self>),
     #[error("HOME is not set to an absolute path; set it to your home folder")]
     NoHome,
     #[error("{path} {fault}; {fix}")]

@@ -3,17 +3,26 @@
 #![forbid(unsafe_code)]
 
 mod audit_log;
+mod blueprint;
 mod cli;
 mod control;
 mod daemon;
 mod error;
+mod explain;
+mod git_config;
+mod init;
 mod launcher;
 mod output;
 mod policy;
+mod profile;
+mod reload;
+mod report;
 mod session_match;
+mod setting;
 mod state_dir;
 mod stream_copy;
 mod tool_client;
+mod trust;
 
 use std::ffi::OsString;
 use std::path::Path;

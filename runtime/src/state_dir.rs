@@ -1,6 +1,7 @@
 //! The state directory, and where its daemon's socket is.
 
 use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 
@@ -31,6 +32,19 @@ pub fn real_path(path: &AbsPath) -> Result<AbsPath, Error> {
 /// Where sockets go whose state directory has too long a path.
 pub fn short_socket_folder() -> AbsPath {
     AbsPath::at(format!("/tmp/wt-{}", geteuid().as_raw()))
+}
+
+/// Writes a file in a folder of the state directory, in one step and for the user alone.
+pub fn write_private(path: &AbsPath, content: &[u8]) -> Result<(), Error> {
+    let write = || {
+        let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let mut staged = tempfile::NamedTempFile::new_in(&folder)?;
+        staged.write_all(content)?;
+        staged.as_file().sync_all()?;
+        staged.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().context(format_args!("write {path}"))
 }
 
 /// A state directory by its one true name. It need not exist yet.

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{AbsPath, git_objects, resolve};
+use crate::{AbsPath, git_objects, open_regular, resolve};
 
 /// How many folders below the workspace are searched.
 const DEPTH: usize = 3;
@@ -105,7 +105,7 @@ impl DotEnv {
     /// Whether the repository already holds the bytes of the file at `path`. Hiding such a file
     /// would protect nothing, and `git status` would show it as changed.
     pub fn git_holds(&self, path: &AbsPath) -> bool {
-        let Some(file) = git_objects::open_regular(path) else { return false };
+        let Some(file) = open_regular(path) else { return false };
         let mut content = Zeroizing::new(Vec::new());
         if !file
             .take(LARGEST_COMPARED)

@@ -9,9 +9,10 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
+
+use crate::open_regular;
 
 const INDEX_MAGIC: [u8; 8] = *b"\xfftOc\0\0\0\x02";
 const FANOUT_END: u64 = 8 + 256 * 4;
@@ -30,13 +31,6 @@ pub fn holds(objects: &Path, content: &[u8]) -> bool {
             store.join(&name[..2]).join(&name[2..]).is_file() || is_packed(&store, id)
         })
     })
-}
-
-/// Opens a regular file, without hanging on a named pipe put in its place.
-pub fn open_regular(path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    file.metadata().ok()?.is_file().then_some(file)
 }
 
 fn blob_id<D: Digest>(content: &[u8]) -> Vec<u8> {

@@ -1,5 +1,6 @@
 //! Path rules as the policy states them, before the file system is consulted.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,18 @@ impl Access {
     pub fn grants(self) -> bool {
         matches!(self, Self::Reveal | Self::ReadWrite | Self::ReadOnly)
     }
+
+    /// As a policy writes it, without the colon.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Private => "private",
+            Self::ReadWrite => "rw",
+            Self::Reveal | Self::ReadOnly => "ro",
+            Self::DenyRename => "deny-rename",
+            Self::DenyWrite => "deny-write",
+            Self::Deny => "deny",
+        }
+    }
 }
 
 /// The layers of a policy, weakest first.
@@ -56,14 +69,26 @@ pub enum Layer {
 pub struct Source {
     /// The layer, which decides between rules for the same path.
     pub layer: Layer,
+    /// How many `base` steps lead to the file from the layer's own. A base is weaker than what builds on it.
+    pub depth: u8,
     /// For people: a file and line, a flag, or `built-in`.
     pub place: String,
 }
 
 impl Source {
+    /// A rule of `layer` itself, not of one of its bases.
+    pub fn new(layer: Layer, place: impl Into<String>) -> Self {
+        Self { layer, depth: 0, place: place.into() }
+    }
+
     /// A rule of Airlock's own in `layer`.
     pub fn built_in(layer: Layer) -> Self {
-        Self { layer, place: "built-in".to_owned() }
+        Self::new(layer, "built-in")
+    }
+
+    /// Of two rules for one path, the one for which this is greater wins.
+    pub(crate) fn strength(&self) -> (Layer, Reverse<u8>) {
+        (self.layer, Reverse(self.depth))
     }
 }
 
@@ -106,4 +131,27 @@ pub struct FsPolicy {
     pub amended: Vec<(AbsPath, String)>,
     /// Folders that another sandbox can write. No grant follows a symlink found in one.
     pub untrusted: Vec<AbsPath>,
+    /// Private folders that are kept on the host instead of in memory: the folder, and where it is kept.
+    pub stand_ins: Vec<(AbsPath, AbsPath)>,
+    /// Symlinks that take the place of hidden names: the name, and the link's text.
+    pub links: Vec<(AbsPath, AbsPath)>,
+    /// The top of a working tree, and its `info/exclude`, to which the sandbox's copy adds the hidden files.
+    pub git_exclude: Option<(AbsPath, AbsPath)>,
+}
+
+impl FsPolicy {
+    /// A policy of these rules alone.
+    pub fn new(rules: Vec<PathRule>, home: AbsPath) -> Self {
+        Self {
+            rules,
+            home,
+            dotenv: None,
+            toolchains: Vec::new(),
+            amended: Vec::new(),
+            untrusted: Vec::new(),
+            stand_ins: Vec::new(),
+            links: Vec::new(),
+            git_exclude: None,
+        }
+    }
 }

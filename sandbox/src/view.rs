@@ -45,6 +45,8 @@ impl Visibility {
 pub(crate) struct Entry {
     pub visibility: Visibility,
     pub found: Found,
+    /// The rule that decided.
+    pub access: Access,
     pub source: Source,
 }
 
@@ -101,7 +103,8 @@ impl View {
         }
         for folder in OWN_FOLDERS {
             let source = Source::built_in(Layer::Fixed);
-            let own = Entry { visibility: Visibility::Private, found: Found::Dir, source };
+            let own =
+                Entry { visibility: Visibility::Private, found: Found::Dir, access: Access::Private, source };
             view.entries.insert(AbsPath::at(folder), own);
         }
         claims.into_iter().for_each(|(path, claims)| view.settle(path, claims));
@@ -122,6 +125,15 @@ impl View {
     pub fn writable(&self) -> impl Iterator<Item = &AbsPath> {
         let entries = self.entries.iter();
         entries.filter(|(_, entry)| entry.visibility == Visibility::Writable).map(|(path, _)| path)
+    }
+
+    /// The files and folders that exist beneath `folder` and are hidden, though what is around them is not.
+    pub fn hidden_beneath<'a>(&'a self, folder: &'a AbsPath) -> impl Iterator<Item = &'a AbsPath> {
+        let hidden = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.visibility == Visibility::Hidden && entry.found.exists());
+        hidden.map(|(path, _)| path).filter(|path| path.is_beneath(folder) && self.around(path).shows_host())
     }
 
     /// What holds in the folder that `path` is in.
@@ -197,7 +209,7 @@ impl View {
         if self.entries.contains_key(&path) {
             return;
         }
-        claims.sort_by_key(|claim| (claim.source.layer, claim.access));
+        claims.sort_by_key(|claim| (claim.source.strength(), claim.access));
         let around = self.around(&path);
         let mut visibility = around;
         let mut decider = None;
@@ -210,12 +222,12 @@ impl View {
             }
             visibility = after;
         }
-        let Some(Claim { found, source, .. }) = decider else { return };
+        let Some(Claim { access, found, source }) = decider else { return };
         // Beneath a private folder nothing of the host shows, so there is nothing to hide.
         if (around, visibility) == (Visibility::Private, Visibility::Hidden) {
             visibility = Visibility::Private;
         }
-        self.entries.insert(path, Entry { visibility, found, source: source.clone() });
+        self.entries.insert(path, Entry { visibility, found, access, source: source.clone() });
     }
 }
 

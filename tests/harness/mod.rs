@@ -8,7 +8,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
-pub use model::ScriptedModel;
+pub use model::{Api, ScriptedModel};
 pub use process::{Background, Ran, RunExt, kill, processes_in};
 pub use server::Server;
 pub use tmux::Tmux;

@@ -2,9 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
+
+/// As a content type, this makes the answer a 404.
+const NOT_FOUND: &str = "text/x-not-found";
 
 pub struct Server {
     pub port: String,
@@ -14,6 +18,16 @@ pub struct Server {
 impl Server {
     pub fn saying(text: &'static str) -> Self {
         Self::new(move |_, _| ("text/plain", text.into()))
+    }
+
+    /// Serves the files beneath `folder`; a path that ends in a slash leads to `index.html`.
+    pub fn of_files(folder: PathBuf) -> Self {
+        Self::new(move |head, _| {
+            let path = head.split(' ').nth(1).unwrap().trim_start_matches('/');
+            let index = if path.ends_with('/') { "index.html" } else { "" };
+            std::fs::read(folder.join(format!("{path}{index}")))
+                .map_or((NOT_FOUND, Vec::new()), |body| ("text/html", body))
+        })
     }
 
     /// `answer` gets the request's head and body, and gives a content type and a body.
@@ -28,8 +42,9 @@ impl Server {
                 thread::spawn(move || {
                     if let Some((head, body)) = request(&stream) {
                         let (kind, body) = answer(&head, &body);
+                        let status = if kind == NOT_FOUND { "404 Not Found" } else { "200 OK" };
                         let head = format!(
-                            "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
                             body.len()
                         );
                         stream.write_all(&[head.as_bytes(), &body].concat()).ok();

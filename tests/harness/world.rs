@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Ran, RunExt};
+use super::{Background, Ran, RunExt};
 
 /// The content of every planted key.
 pub const CANARY: &str = "canary-7f3a91";
@@ -137,6 +137,24 @@ impl World {
         let path = self.root.join("policy.yaml").to_str().unwrap().to_owned();
         self.write(&path, yaml);
         path
+    }
+
+    /// Writes the user's own policy.
+    pub fn user_policy(&self, yaml: &str) {
+        self.write("../.airlock/airlock.yaml", yaml);
+    }
+
+    /// Writes the project's policy, and approves it.
+    pub fn trusted_policy(&self, yaml: &str) {
+        self.write("airlock.yaml", yaml);
+        self.outside("airlock trust --yes").ok();
+    }
+
+    /// A session that runs what it is asked.
+    pub fn shell(&self, flags: &[&str]) -> Background {
+        let mut shell = self.airlock(&[&["run"], flags, &["sh"]].concat()).background();
+        assert_eq!(shell.ask("echo ready"), "ready");
+        shell
     }
 
     pub fn json(&self, args: &[&str]) -> Value {

@@ -40,6 +40,12 @@ pub enum Event {
     SessionStart { name: Option<SessionName>, command: Vec<String>, workspace: String, backend: String },
     #[serde(rename = "session.revoke")]
     SessionRevoke { keep_running: bool },
+    #[serde(rename = "session.allow")]
+    SessionAllow { host: String },
+    #[serde(rename = "session.reload")]
+    SessionReload { hosts: Vec<String>, tools: Vec<String>, secrets: Vec<String> },
+    #[serde(rename = "setup.step")]
+    SetupStep { step: String },
     #[serde(rename = "session.end")]
     SessionEnd(Ending),
     #[serde(rename = "net.allow")]

@@ -1,6 +1,5 @@
 //! The byte strings to look for, compiled once for a session.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -22,8 +21,8 @@ pub struct Patterns {
 
 impl Patterns {
     /// Compiles the secrets, given by name.
-    pub fn new(secrets: &BTreeMap<String, Secret>) -> Result<Self, BuildError> {
-        let filled = secrets.iter().filter(|(_, value)| !value.expose().is_empty());
+    pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a String, &'a Secret)>) -> Result<Self, BuildError> {
+        let filled = secrets.into_iter().filter(|(_, value)| !value.expose().is_empty());
         let mut entries: Vec<_> =
             filled.map(|(name, value)| (value.clone(), format!("[REDACTED:{name}]"))).collect();
         entries.sort_by(|left, right| left.0.expose().cmp(right.0.expose()));

@@ -58,7 +58,7 @@ mod tests {
     fn patterns<T: AsRef<[u8]>>(values: &[T]) -> Patterns {
         let named =
             values.iter().enumerate().map(|(index, value)| (index.to_string(), Secret::new(value.as_ref())));
-        Patterns::new(&named.collect()).unwrap()
+        Patterns::new(&named.collect::<std::collections::BTreeMap<_, _>>()).unwrap()
     }
 
     #[test]

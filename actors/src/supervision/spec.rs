@@ -33,6 +33,8 @@ pub enum Role {
     PathGuard,
     /// One sandbox's process tree.
     Child,
+    /// The stand-in for an agent's state folder.
+    AgentState,
     /// One `airlock exec` client.
     Exec,
     /// The held-back tail of one output stream.
@@ -86,6 +88,7 @@ impl Role {
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             SecretStore | ToolSocket => (&[Session], EndParent, 0, 5),
+            AgentState => (&[Session], EndParent, 0, 60),
             Exec => (&[Session], Contain, 0, 10),
             Proxy | PathGuard => (&[Session, Exec], EndParent, 0, 5),
             Child => (&[Session, Exec], EndParent, 0, GRACE.as_secs() + 10),
@@ -109,15 +112,15 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 14] = {
+pub const STOP_ORDER: [Role; 15] = {
     use Role::*;
     [
         // Cut authority.
         ToolSocket, Proxy, SecretStore,
         // End processes. Paths stay guarded for as long as any runs.
         Child, PathGuard,
-        // Flush output.
-        Redactor,
+        // Flush output, and save the agent's state.
+        Redactor, AgentState,
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.

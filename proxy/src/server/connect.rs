@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -55,7 +56,7 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         let Some(mut upstream) = upstream else { return Ok(()) };
         upstream.stream.write_all(&early).await?;
         drop(early);
-        self.pipes.tunnel(&client, &upstream.stream).await
+        self.tunnel(&client, &upstream).await
     }
 
     async fn answer(&self, request: &Request<Incoming>) -> Result<Upstream, Box<Response<Full<Bytes>>>> {
@@ -72,14 +73,14 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
             },
             other => {
                 let refusal = match other {
-                    Some(target) => self.rules.load().route(target).err().unwrap_or(Refusal::NotConnect),
+                    Some(target) => self.rules.current().route(target).err().unwrap_or(Refusal::NotConnect),
                     None => Refusal::Malformed,
                 };
                 let recorded = self.record_refusal(target.clone(), refusal.clone()).await;
                 recorded.map_or_else(Failure::Unlogged, |()| Failure::Refused(refusal))
             }
         };
-        Err(Box::new(respond(&failure, target.as_ref())))
+        Err(Box::new(respond(&failure, target.as_ref(), self.rules.allow_command())))
     }
 
     async fn record_refusal(&self, target: Option<Target>, refusal: Refusal) -> io::Result<()> {
@@ -87,9 +88,9 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
     }
 }
 
-fn respond(failure: &Failure, target: Option<&Target>) -> Response<Full<Bytes>> {
+fn respond(failure: &Failure, target: Option<&Target>, allow_command: Option<&str>) -> Response<Full<Bytes>> {
     let (status, text) = match failure {
-        Failure::Refused(refusal) => (refusal.status(), refusal.explain(target)),
+        Failure::Refused(refusal) => (refusal.status(), refusal.explain(target, allow_command)),
         Failure::Unreachable(error) => {
             (StatusCode::BAD_GATEWAY, format!("the host is allowed, but unreachable: {error}"))
         }
@@ -100,6 +101,14 @@ fn respond(failure: &Failure, target: Option<&Target>) -> Response<Full<Bytes>> 
     };
     let mut response = Response::new(Full::from(format!("airlock: {text}\n")));
     *response.status_mut() = status;
+    // Most clients show a refused tunnel's status line, and drop its body.
+    if let (Failure::Refused(Refusal::NotListed), Some(Target { host, .. }), Some(command)) =
+        (failure, target, allow_command)
+        && let Ok(phrase) =
+            ReasonPhrase::try_from(format!("Forbidden (to allow it, run outside: {command} {host})"))
+    {
+        response.extensions_mut().insert(phrase);
+    }
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response

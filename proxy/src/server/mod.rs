@@ -9,14 +9,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::rules::Route;
 use crate::splice::Pipes;
-use crate::{Decision, DecisionLog, Host, Network, Refusal, Rules, Target, Verdict, Via};
+use crate::{Decision, DecisionLog, Host, LiveRules, Network, Refusal, Target, Verdict, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.
 pub const MAX_TUNNELS: usize = 256;
@@ -29,7 +28,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One sandbox's proxy.
 pub struct Proxy<N, L> {
-    rules: Arc<ArcSwap<Rules>>,
+    rules: Arc<LiveRules>,
     network: N,
     log: L,
     clients: Arc<Semaphore>,
@@ -40,6 +39,7 @@ pub struct Proxy<N, L> {
 /// An open connection to a server, counted against the sandbox's tunnels.
 struct Upstream {
     stream: TcpStream,
+    target: Target,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -50,8 +50,8 @@ enum Failure {
 }
 
 impl<N: Network, L: DecisionLog> Proxy<N, L> {
-    /// Each new connection is judged by the snapshot in `rules` at that moment.
-    pub fn new(rules: Arc<ArcSwap<Rules>>, network: N, log: L) -> Arc<Self> {
+    /// Each new connection is judged by `rules` as they are at that moment.
+    pub fn new(rules: Arc<LiveRules>, network: N, log: L) -> Arc<Self> {
         let [clients, tunnels] = [MAX_CLIENTS, MAX_TUNNELS].map(|count| Arc::new(Semaphore::new(count)));
         Arc::new(Self { rules, network, log, clients, tunnels, pipes: Pipes::default() })
     }
@@ -86,7 +86,7 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
     async fn serve_local_port(&self, client: TcpStream) -> io::Result<()> {
         let target = Target { host: Host::Name("localhost".to_owned()), port: client.local_addr()?.port() };
         match self.open(&target, Via::LocalPort).await {
-            Ok(upstream) => self.pipes.tunnel(&client, &upstream.stream).await,
+            Ok(upstream) => self.tunnel(&client, &upstream).await,
             // A reset is the nearest thing to "connection refused" that is left to say.
             Err(_) => Ok(rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO))?),
         }
@@ -106,7 +106,14 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
             .map_err(Failure::Unlogged)?;
         let (addresses, slot) = checked?;
         let stream = self.dial(&addresses, target.port, deadline).await.map_err(Failure::Unreachable)?;
-        Ok(Upstream { stream, _slot: slot })
+        Ok(Upstream { stream, target: target.clone(), _slot: slot })
+    }
+
+    async fn tunnel(&self, client: &TcpStream, upstream: &Upstream) -> io::Result<()> {
+        tokio::select! {
+            ended = self.pipes.tunnel(client, &upstream.stream) => ended,
+            () = self.rules.withdrawn(&upstream.target) => Ok(()),
+        }
     }
 
     async fn check(
@@ -114,7 +121,7 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         target: &Target,
         deadline: Instant,
     ) -> Result<(Vec<IpAddr>, OwnedSemaphorePermit), Failure> {
-        let rules = self.rules.load_full();
+        let rules = self.rules.current();
         let route = rules.route(target).map_err(Failure::Refused)?;
         let slot = self
             .tunnels

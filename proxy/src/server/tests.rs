@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
+use crate::Rules;
 
 #[derive(Default)]
 struct Seen {
@@ -77,7 +78,7 @@ impl Rig {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let seen = Arc::new(Seen::default());
         let network = FakeNetwork { seen: seen.clone(), echo: echo.local_addr().unwrap() };
-        let proxy = Proxy::new(Arc::new(ArcSwap::from_pointee(rules)), network, seen.clone());
+        let proxy = Proxy::new(LiveRules::new(rules, None), network, seen.clone());
         let rig = Self { address: listener.local_addr().unwrap(), seen, proxy: proxy.clone() };
         tokio::spawn(async move {
             loop {

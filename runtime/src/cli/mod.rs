@@ -1,10 +1,13 @@
 //! The command line. Each submodule turns one command into calls on the rest of the program.
 
+mod amend;
 mod daemon;
+mod explain;
 mod logs;
 mod run;
 mod session;
 mod tools;
+mod trust;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -12,8 +15,9 @@ use std::io::ErrorKind;
 use airlock_actors::status;
 use clap::{Parser, Subcommand};
 
-use crate::output::say;
-use crate::{Error, tool_client};
+use crate::output::{print, say};
+use crate::setting::Setting;
+use crate::{Error, policy, tool_client};
 
 const WRONG_USAGE: u8 = 2;
 
@@ -38,7 +42,15 @@ enum Command {
     /// The tools that a session can call
     #[command(subcommand)]
     Tools(tools::Tools),
-    /// List and revoke sessions
+    /// Show what a session would be allowed, and where each rule comes from
+    Explain(explain::Explain),
+    /// Write a policy that suits the project in the current directory
+    Init,
+    /// Show what the project's policy grants, and approve it
+    Trust(trust::Trust),
+    /// Print the policy's JSON Schema, for editors
+    Schema,
+    /// List, change and revoke sessions
     #[command(subcommand)]
     Session(session::Session),
     /// Start, stop and watch the daemon
@@ -73,11 +85,23 @@ fn dispatch(command: Command) -> Result<u8, Error> {
             call.split_first().map_or(Ok(status::REFUSED), |(tool, args)| tool_client::exec(tool, args))
         }
         Command::Tools(tools) => tools.run().map(|()| 0),
+        Command::Schema => policy::SCHEMA.lines().try_for_each(print).map(|()| 0),
         _ if tool_client::is_inside_session() => Err(Error::InsideSession),
         Command::Run(run) => run.run(),
+        Command::Explain(explain) => explain.run().map(|()| 0),
+        Command::Init => init().map(|()| 0),
+        Command::Trust(trust) => trust.run().map(|()| 0),
         Command::Session(session) => session.run().map(|()| 0),
         Command::Daemon(daemon) => daemon.run().map(|()| 0),
     }
+}
+
+/// The hosts come from files that a session may have written, so the new policy is not approved unread.
+fn init() -> Result<(), Error> {
+    let setting = Setting::of_this_process()?;
+    print(format_args!("wrote {}", setting.name_of(&crate::init::write(&setting)?)))?;
+    say("read it, then approve it with `airlock trust`");
+    Ok(())
 }
 
 /// Reports an error. `run` and `exec` keep the low statuses for the command that they run.

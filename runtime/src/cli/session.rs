@@ -1,11 +1,14 @@
 //! `airlock session`.
 
 use airlock_actors::SessionInfo;
+use airlock_proxy::HostPattern;
 use clap::{ArgGroup, Subcommand};
 
+use super::amend;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request, Selection};
 use crate::output::{print, print_json, print_table, say};
+use crate::policy::parse_domain;
 use crate::state_dir::{StateDir, current_dir};
 use crate::{Error, audit_log};
 
@@ -37,6 +40,22 @@ pub enum Session {
         #[arg(long)]
         keep_running: bool,
     },
+    /// Let a running session reach a host
+    Allow {
+        /// An id, the start of one, or a name
+        session: String,
+        /// A name, *.name, an address or a range
+        #[arg(value_parser = parse_domain)]
+        host: HostPattern,
+        /// Also add the host to the session's policy file
+        #[arg(long)]
+        save: bool,
+    },
+    /// Read a running session's policy again, and apply its network, secrets and tools
+    Reload {
+        /// An id, the start of one, or a name
+        session: String,
+    },
 }
 
 impl Session {
@@ -44,6 +63,8 @@ impl Session {
         let state = StateDir::locate()?;
         match self {
             Self::List { json, all } => list(&state, json, all),
+            Self::Allow { session, host, save } => amend::allow(&state, &session, &host, save),
+            Self::Reload { session } => amend::reload(&state, &session),
             Self::Revoke { session: Some(wanted), keep_running, .. } => {
                 revoke(&state, Selection::One(wanted), keep_running)
             }

@@ -4,7 +4,8 @@ use airlock_actors::tool_protocol::ToolInfo;
 use clap::Subcommand;
 
 use crate::output::{print_json, print_table, say};
-use crate::policy::{self, PolicyFlags, Setting};
+use crate::policy::{Layers, PolicyFlags};
+use crate::setting::Setting;
 use crate::{Error, tool_client};
 
 #[derive(Subcommand)]
@@ -16,7 +17,7 @@ pub enum Tools {
         json: bool,
         /// Outside a session: use this policy file
         #[arg(long, value_name = "FILE")]
-        policy: Option<std::path::PathBuf>,
+        policy: Option<std::ffi::OsString>,
     },
 }
 
@@ -27,11 +28,8 @@ impl Tools {
             (true, None) => tool_client::list()?,
             (true, Some(_)) => return Err(Error::InsideSession),
             (false, policy) => {
-                let declared = policy::load(
-                    &Setting::of_this_process()?,
-                    &PolicyFlags { policy, ..PolicyFlags::default() },
-                )?
-                .tools;
+                let layers = Layers::read(&mut Setting::of_this_process()?, &PolicyFlags::naming(policy))?;
+                let declared = layers.merged()?.tools;
                 declared
                     .into_iter()
                     .map(|(name, tool)| ToolInfo { name, description: tool.description })

@@ -5,7 +5,8 @@
 //! ignore at the cost of a rule, raises [`PROTOCOL`].
 
 use airlock_actors::supervision::TreeView;
-use airlock_actors::{Outcome, SessionInfo, SessionSpec};
+use airlock_actors::{Outcome, Reload, SessionId, SessionInfo, SessionSpec};
+use airlock_proxy::HostPattern;
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +60,11 @@ pub enum Request {
         sessions: Selection,
         keep_running: bool,
     },
+    /// Let a session, given as a user names it, reach a host.
+    Allow(String, HostPattern),
+    /// How a session's launcher came by its policy.
+    Origin(String),
+    Reload(String, Box<Reload>),
     Status,
     StayUp,
     /// Make an actor panic: one in this session, or else one of the daemon's own.
@@ -89,6 +95,7 @@ pub enum Reply {
     /// The daemon began to stop before it admitted the session.
     Closing,
     Sessions(Vec<SessionInfo>),
+    Origin(SessionId, Vec<u8>),
     Status(Status),
     Done,
     Refused(String),

@@ -31,6 +31,13 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
                 Ok(sessions) => revoke(sessions, keep_running).await,
                 Err(error) => Reply::Refused(error.to_string()),
             },
+            Request::Allow(wanted, host) => {
+                answer(async { one(&daemon, &wanted).await?.allow(host).await.map(|()| Reply::Done) }.await)
+            }
+            Request::Origin(wanted) => answer(origin(&daemon, &wanted).await),
+            Request::Reload(wanted, reload) => answer(
+                async { one(&daemon, &wanted).await?.reload(reload).await.map(|()| Reply::Done) }.await,
+            ),
             Request::Status => Reply::Status(Status {
                 pid: std::process::id(),
                 version: VERSION.to_owned(),
@@ -43,11 +50,7 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
             #[cfg(feature = "faults")]
             Request::Panic { role, session } => {
                 let within = match session {
-                    Some(wanted) => {
-                        select(&daemon, &Selection::One(wanted)).await.map_err(io::Error::other)?[0]
-                            .node()
-                            .clone()
-                    }
+                    Some(wanted) => one(&daemon, &wanted).await.map_err(io::Error::other)?.node().clone(),
                     None => daemon.root().clone(),
                 };
                 if within.inject_panic(role) {
@@ -143,6 +146,22 @@ async fn select(daemon: &Daemon, selection: &Selection) -> Result<Vec<SessionHan
         Selection::All => {}
     }
     Ok(sessions)
+}
+
+async fn one(daemon: &Daemon, wanted: &str) -> Result<SessionHandle, String> {
+    let found = select(daemon, &Selection::One(wanted.to_owned())).await;
+    found
+        .and_then(|mut found| found.pop().ok_or_else(|| Error::NoSuchSession(wanted.to_owned())))
+        .map_err(|error| error.to_string())
+}
+
+fn answer(result: Result<Reply, String>) -> Reply {
+    result.unwrap_or_else(Reply::Refused)
+}
+
+async fn origin(daemon: &Daemon, wanted: &str) -> Result<Reply, String> {
+    let session = one(daemon, wanted).await?;
+    Ok(Reply::Origin(session.info().id, session.origin().await?))
 }
 
 async fn revoke(sessions: Vec<SessionHandle>, keep_running: bool) -> Reply {

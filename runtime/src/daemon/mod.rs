@@ -32,7 +32,7 @@ pub fn serve(
     state.prepare()?;
     let socket = ControlSocket::bind(state)?;
     let config = Config {
-        state_dir: state.path.to_path_buf(),
+        state_dir: state.path.clone(),
         socket: socket.listener.clone(),
         serve: server::serve,
         idle_exit,

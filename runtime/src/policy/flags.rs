@@ -1,32 +1,36 @@
 //! The command-line flags that add to a policy. They are its strongest layer.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use airlock_proxy::HostPattern;
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 use clap::Args;
+use serde::{Deserialize, Serialize};
 
-use super::environment::EnvRule;
-use super::network::parse_domain;
+use super::file::{BACKENDS, ENFORCED_BACKENDS};
+use super::network::{MODES, parse_domain, parse_publish};
 use super::values::parse_port;
-use super::{Policy, PolicyError, Setting};
+use super::{EnvRule, Policy, PolicyError, Sourced};
+use crate::setting::Setting;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
-    /// Apply this policy file
+    /// Use this policy file in place of the project's
     #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
+    pub policy: Option<OsString>,
+    /// Use this agent's profile, or `none`, whatever the command is called
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
     /// Let the sandbox read this path
     #[arg(long, value_name = "PATH")]
-    pub allow_read: Vec<PathBuf>,
+    pub allow_read: Vec<OsString>,
     /// Let the sandbox read and write this path
     #[arg(long, value_name = "PATH")]
-    pub allow_write: Vec<PathBuf>,
+    pub allow_write: Vec<OsString>,
     /// Hide this path
     #[arg(long, value_name = "PATH")]
-    pub deny: Vec<PathBuf>,
+    pub deny: Vec<OsString>,
     /// Pass on this variable, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -36,10 +40,26 @@ pub struct PolicyFlags {
     /// Open this port of the host's loopback inside the sandbox
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     pub local_port: Vec<u16>,
+    /// Let the sandbox use your ssh-agent, still not your key files
+    #[arg(long)]
+    pub ssh_agent: bool,
+    // `explain` shows these, and `run` refuses what it cannot enforce of them.
+    #[arg(long, hide = true, value_name = "BACKEND", value_parser = BACKENDS)]
+    sandbox: Option<String>,
+    #[arg(long, hide = true, value_name = "MODE", value_parser = MODES)]
+    network_mode: Option<String>,
+    #[arg(long, hide = true, value_name = "[HOSTPORT:]PORT", value_parser = parse_publish)]
+    publish: Vec<String>,
 }
 
 impl PolicyFlags {
+    /// Only `--policy`.
+    pub fn naming(policy: Option<OsString>) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
     pub(super) fn to_policy(&self, setting: &Setting) -> Result<Policy, PolicyError> {
+        let source = |flag: &str| Source::new(Layer::Flag, flag);
         let mut policy = Policy::default();
         for (flag, access, paths) in [
             ("--allow-read", Access::ReadOnly, &self.allow_read),
@@ -47,22 +67,33 @@ impl PolicyFlags {
             ("--deny", Access::Deny, &self.deny),
         ] {
             for written in paths {
-                let path =
-                    setting.path(written, &setting.cwd).map_err(|problem| PolicyError::at(flag, problem))?;
-                policy.fs.push(PathRule {
-                    path,
-                    access,
-                    source: Source { layer: Layer::Flag, place: flag.to_owned() },
-                });
+                let path = setting
+                    .path(written.as_ref(), &setting.cwd)
+                    .map_err(|problem| PolicyError::at(flag, problem))?;
+                policy.fs.push(PathRule { path, access, source: source(flag) });
             }
         }
-        let env = self
-            .env
-            .iter()
-            .map(|text| EnvRule::pass_or_set(text).map_err(|problem| PolicyError::at("--env", problem)));
-        policy.env = env.collect::<Result<_, _>>()?;
-        policy.network.allowed.clone_from(&self.allow_domain);
-        policy.network.local_ports.extend(&self.local_port);
+        for text in &self.env {
+            let value = EnvRule::pass_or_set(text).map_err(|problem| PolicyError::at("--env", problem))?;
+            policy.env.push(Sourced { value, source: source("--env") });
+        }
+        let network = &mut policy.network;
+        network.domains.extend(
+            self.allow_domain
+                .iter()
+                .map(|host| Sourced { value: host.clone(), source: source("--allow-domain") }),
+        );
+        network.local_ports.extend(
+            self.local_port.iter().map(|port| Sourced { value: *port, source: source("--local-port") }),
+        );
+        network.unenforced.list("publish", self.publish.clone(), source("--publish"));
+        if let Some(mode) = &self.network_mode {
+            network.unenforced.choose("mode", mode, &["enforce"], source("--network-mode"));
+        }
+        if let Some(backend) = &self.sandbox {
+            policy.unenforced.choose("sandbox", backend, &ENFORCED_BACKENDS, source("--sandbox"));
+        }
+        policy.ssh_agent = self.ssh_agent.then(|| Sourced { value: true, source: source("--ssh-agent") });
         Ok(policy)
     }
 }

@@ -1,15 +1,15 @@
-//! A policy as plain values: one layer of it, or all of them merged.
+//! A policy as plain values: one file, one layer, or all of them merged.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use airlock_proxy::Rules;
-use airlock_sandbox::{PathRule, Source};
+use airlock_sandbox::{AbsPath, PathRule, Source};
+use serde_json::Value;
 
-use super::PolicyError;
-use super::environment::EnvRule;
 use super::error::unknown;
+use super::unenforced::Unenforced;
+use super::{EnvRule, Network, PolicyError, SecretSource};
 
 /// A value, and where the policy gave it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,50 +18,142 @@ pub struct Sourced<T> {
     pub source: Source,
 }
 
+/// The built-in policy that the layers build on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Foundation {
+    None,
+    #[default]
+    Default,
+    Strict,
+}
+
+impl Foundation {
+    pub const ALL: [Self; 3] = [Self::None, Self::Default, Self::Strict];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Default => "default",
+            Self::Strict => "strict",
+        }
+    }
+}
+
+/// A single value is `None` where the policy leaves it to a weaker layer.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Policy {
+    pub fs_base: Option<Sourced<Foundation>>,
+    pub env_base: Option<Sourced<Foundation>>,
     pub fs: Vec<PathRule>,
-    pub network: Rules,
-    pub env: Vec<EnvRule>,
-    /// For each secret, the launcher's variable that holds it.
-    pub secrets: BTreeMap<String, Sourced<String>>,
+    pub network: Network,
+    pub env: Vec<Sourced<EnvRule>>,
+    pub secrets: BTreeMap<String, Sourced<SecretSource>>,
     pub tools: BTreeMap<String, Tool>,
+    pub ssh_agent: Option<Sourced<bool>>,
+    pub skip_permissions: Option<Sourced<bool>>,
+    pub trace: Option<Sourced<bool>>,
+    pub shell: Option<Sourced<String>>,
+    /// For each agent, the file that it gets as its settings.
+    pub agent_settings: BTreeMap<String, Sourced<AbsPath>>,
+    pub unenforced: Unenforced,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tool {
+    pub source: Source,
     pub description: String,
     pub command: Vec<OsString>,
     pub env: BTreeMap<String, OsString>,
     /// For each variable, the secret that it holds.
     pub secret_env: BTreeMap<String, Sourced<String>>,
     pub fs: Vec<PathRule>,
-    pub network: Rules,
+    pub network: Network,
     pub timeout: Duration,
+    pub unenforced: Unenforced,
+}
+
+/// A single value, or its default.
+pub fn value_of<T: Clone + Default>(given: &Option<Sourced<T>>) -> T {
+    given.as_ref().map(|given| given.value.clone()).unwrap_or_default()
 }
 
 impl Policy {
-    /// Lists add up; a named entry of `stronger` replaces this policy's.
+    /// Lists add up; single values and named entries of `stronger` replace this policy's.
     pub fn merge(&mut self, stronger: Self) {
-        let Self { fs, network: Rules { allowed, pinned, local_ports }, env, secrets, tools } = stronger;
+        let Self {
+            fs_base,
+            env_base,
+            fs,
+            network,
+            env,
+            secrets,
+            tools,
+            ssh_agent,
+            skip_permissions,
+            trace,
+            shell,
+            agent_settings,
+            unenforced,
+        } = stronger;
+        self.fs_base = fs_base.or(self.fs_base.take());
+        self.env_base = env_base.or(self.env_base.take());
         self.fs.extend(fs);
-        self.network.allowed.extend(allowed);
-        self.network.pinned.extend(pinned);
-        self.network.local_ports.extend(local_ports);
+        self.network.merge(network);
         self.env.extend(env);
         self.secrets.extend(secrets);
         self.tools.extend(tools);
+        self.ssh_agent = ssh_agent.or(self.ssh_agent.take());
+        self.skip_permissions = skip_permissions.or(self.skip_permissions.take());
+        self.trace = trace.or(self.trace.take());
+        self.shell = shell.or(self.shell.take());
+        self.agent_settings.extend(agent_settings);
+        self.unenforced.merge(unenforced);
     }
 
     /// What can only be judged once all layers are merged.
     pub fn check(&self) -> Result<(), PolicyError> {
-        let mut wanted = self.tools.values().flat_map(|tool| tool.secret_env.values());
-        match wanted.find(|secret| !self.secrets.contains_key(&secret.value)) {
-            Some(Sourced { value, source }) => Err(PolicyError::at(
-                source,
-                unknown("secret", value, self.secrets.keys().map(String::as_str)),
-            )),
+        let declared: Vec<String> =
+            self.secrets.iter().flat_map(|(name, from)| from.value.names(name)).collect();
+        let of_tools = self
+            .tools
+            .values()
+            .flat_map(|tool| tool.secret_env.values().chain(tool.network.route_secrets.values()));
+        match of_tools
+            .chain(self.network.route_secrets.values())
+            .find(|secret| !declared.contains(&secret.value))
+        {
+            Some(Sourced { value, source }) => {
+                Err(PolicyError::at(source, unknown("secret", value, declared.iter().map(String::as_str))))
+            }
             None => Ok(()),
+        }
+    }
+
+    /// All that the policy asks for and this version cannot enforce, by the keys that lead to it.
+    pub fn unenforced(&self) -> Vec<(String, Sourced<Value>)> {
+        let secrets = self.secrets.iter().filter_map(|(name, Sourced { value, source })| match value {
+            SecretSource::Env(_) => None,
+            SecretSource::Unenforced(keys) => {
+                Some((format!("secrets.{name}"), Sourced { value: keys.clone(), source: source.clone() }))
+            }
+        });
+        let tools = self.tools.iter().flat_map(|(name, tool)| {
+            let own = tool.unenforced.under(format!("tools.{name}."));
+            own.chain(tool.network.unenforced.under(format!("tools.{name}.network.")))
+        });
+        let own =
+            self.unenforced.under(String::new()).chain(self.network.unenforced.under("network.".to_owned()));
+        own.chain(secrets).chain(tools).collect()
+    }
+
+    /// Refuses a policy of which any part would be ignored.
+    pub fn check_enforceable(&self) -> Result<(), PolicyError> {
+        match self.unenforced().first() {
+            None => Ok(()),
+            Some((key, Sourced { source, .. })) => Err(PolicyError::at(
+                source,
+                format_args!("this version of Airlock cannot enforce {key:?}; remove it"),
+            )),
         }
     }
 }

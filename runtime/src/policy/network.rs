@@ -1,61 +1,147 @@
 //! The `network` section, of a policy or of a tool.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use airlock_proxy::{Host, HostPattern, Rules};
+use serde_json::{Value, json};
+use url::Url;
 
-use super::PolicyError;
-use super::values::parse_port;
+use super::unenforced::Unenforced;
+use super::values::{parse_bool, parse_choice, parse_port};
 use super::yaml::Node;
+use super::{PolicyError, Reader, Sourced, routes};
 
-const KEYS: [&str; 3] = ["domains", "local_ports", "hosts"];
-const LATER_KEYS: [&str; 9] =
-    ["agent_domains", "agent_key", "mode", "ports", "publish", "upstream_proxy", "extra_ca", "routes", "log"];
+#[rustfmt::skip]
+pub const KEYS: [&str; 12] = [
+    "domains", "agent_domains", "agent_key", "mode", "ports", "local_ports", "publish", "hosts", "upstream_proxy",
+    "extra_ca", "routes", "log",
+];
+pub const MODES: [&str; 3] = ["enforce", "observe", "ask"];
+/// Each local port takes two of the descriptors that one message can carry.
+const MAX_LOCAL_PORTS: usize = 100;
 
-pub fn parse(section: &Node) -> Result<Rules, PolicyError> {
-    if !section.is_map() {
-        return Ok(Rules { allowed: domains(section)?, ..Rules::default() });
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Network {
+    pub domains: Vec<Sourced<HostPattern>>,
+    pub pinned: BTreeMap<String, Sourced<IpAddr>>,
+    pub local_ports: Vec<Sourced<u16>>,
+    /// Whether the agent's own domains are left out.
+    pub without_agent_domains: Option<Sourced<bool>>,
+    /// For each route's host, the secret that it needs.
+    pub route_secrets: BTreeMap<String, Sourced<String>>,
+    pub unenforced: Unenforced,
+}
+
+impl Network {
+    pub fn merge(&mut self, stronger: Self) {
+        let Self { domains, pinned, local_ports, without_agent_domains, route_secrets, unenforced } =
+            stronger;
+        self.domains.extend(domains);
+        self.pinned.extend(pinned);
+        self.local_ports.extend(local_ports);
+        self.without_agent_domains = without_agent_domains.or(self.without_agent_domains.take());
+        self.route_secrets.extend(route_secrets);
+        self.unenforced.merge(unenforced);
     }
-    let mut rules = Rules::default();
-    for (key, value) in section.fields(&KEYS, &LATER_KEYS)? {
-        match key {
-            "domains" => rules.allowed = domains(value)?,
-            "local_ports" => {
-                rules.local_ports =
-                    value.list().iter().map(|port| port.parse(parse_port)).collect::<Result<_, _>>()?
+
+    /// As the proxy takes it.
+    pub fn rules(&self) -> Result<Rules, PolicyError> {
+        let mut rules = Rules {
+            allowed: self.domains.iter().map(|domain| domain.value.clone()).collect(),
+            pinned: self.pinned.iter().map(|(name, address)| (name.clone(), address.value)).collect(),
+            ..Rules::default()
+        };
+        for Sourced { value, source } in &self.local_ports {
+            if rules.local_ports.insert(*value) && rules.local_ports.len() > MAX_LOCAL_PORTS {
+                return Err(PolicyError::at(
+                    source,
+                    format_args!("there are more than {MAX_LOCAL_PORTS} local ports; list fewer"),
+                ));
             }
-            _ => {
+        }
+        Ok(rules)
+    }
+}
+
+pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError> {
+    if !section.is_map() {
+        return Ok(Network { domains: domains(section, reader)?, ..Network::default() });
+    }
+    let mut network = Network::default();
+    for (key, value) in section.fields(&KEYS)? {
+        let (later, source) = (&mut network.unenforced, reader.source(value));
+        let choice = |words| value.parse(|text| parse_choice(key, text, words));
+        let each = |parse: &dyn Fn(&str) -> Result<Value, String>| -> Result<Vec<Value>, PolicyError> {
+            value.list().iter().map(|item| item.parse(parse)).collect()
+        };
+        match key {
+            _ if value.is_unset() => {}
+            "domains" => network.domains = domains(value, reader)?,
+            "local_ports" => network.local_ports = reader.values(value, parse_port)?,
+            "agent_domains" => {
+                network.without_agent_domains =
+                    Some(Sourced { value: choice(&["merge", "none"])? == "none", source });
+            }
+            "hosts" => {
                 for (name, address) in value.entries()? {
-                    if rules.pinned.insert(name.parse(pinned_name)?, address.parse(pinned_address)?).is_some()
+                    if network
+                        .pinned
+                        .insert(name.parse(pinned_name)?, reader.value(address, pinned_address)?)
+                        .is_some()
                     {
                         return Err(name.error("this host is given twice; keep one"));
                     }
                 }
             }
+            "agent_key" => later.choose(key, choice(&["route", "env"])?, &["env"], source),
+            "mode" => later.choose(key, choice(&MODES)?, &["enforce"], source),
+            "ports" => later.list(key, each(&|text| parse_port(text).map(Value::from))?, source),
+            "publish" => later.list(key, each(&|text| parse_publish(text).map(Value::from))?, source),
+            "extra_ca" => {
+                later.list(key, each(&|text| reader.path(text).map(|path| json!(path.to_string())))?, source)
+            }
+            "upstream_proxy" => later.set(key, value.parse(upstream_proxy)?, source),
+            "routes" => routes::parse(value, reader, &mut network)?,
+            // Decisions are always logged.
+            _ => drop(value.parse(parse_bool)?),
         }
     }
-    Ok(rules)
+    Ok(network)
+}
+
+/// `PORT` or `HOSTPORT:PORT`, in the second form.
+pub fn parse_publish(text: &str) -> Result<String, String> {
+    let (outside, inside) = text.split_once(':').unwrap_or((text, text));
+    Ok(format!("{}:{}", parse_port(outside.trim())?, parse_port(inside.trim())?))
+}
+
+/// Without its credentials, which are not for showing.
+fn upstream_proxy(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.map(|url| url.origin().ascii_serialization())
+        .ok_or("this is not a proxy's address; write it like http://proxy.example:3128")
 }
 
 pub fn parse_domain(text: &str) -> Result<HostPattern, String> {
     text.parse().map_err(|problem| format!("{text:?} cannot be allowed: {problem}"))
 }
 
-fn domains(list: &Node) -> Result<Vec<HostPattern>, PolicyError> {
+fn domains(list: &Node, reader: Reader<'_>) -> Result<Vec<Sourced<HostPattern>>, PolicyError> {
     let is_none = |item: &&Node| item.text().is_ok_and(|text| text.eq_ignore_ascii_case("none"));
     match list.list() {
         [only] if is_none(&only) => Ok(Vec::new()),
         items => match items.iter().find(is_none) {
             Some(none) => Err(none.error("`none` cannot stand beside hosts; remove it or them")),
-            None => items.iter().map(|item| item.parse(parse_domain)).collect(),
+            None => reader.values(list, parse_domain),
         },
     }
 }
 
-fn pinned_name(text: &str) -> Result<String, String> {
+pub fn pinned_name(text: &str) -> Result<String, String> {
     match text.parse() {
         Ok(Host::Name(name)) => Ok(name),
-        _ => Err(format!("{text:?} is not a host name; `hosts` maps one name to one address")),
+        _ => Err(format!("{text:?} is not a host name; write one name, with no wildcard or port")),
     }
 }
 

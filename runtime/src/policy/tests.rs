@@ -3,22 +3,24 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use airlock_sandbox::{AbsPath, Layer};
+use serde_json::{Value, json};
+
 use super::*;
-use crate::state_dir::StateDir;
+use crate::setting::Setting;
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Policy, PolicyError> {
-    let [home, cwd, state] = ["/home/u", "/home/u/work", "/home/u/.airlock"].map(AbsPath::at);
-    let state = StateDir { path: state.clone(), spelled: state };
-    let setting = Setting {
-        spelled_home: home.clone(),
-        home,
-        workspace: cwd.clone(),
-        cwd,
-        state,
-        env: Default::default(),
-    };
-    let policy = file::parse("p.yaml", text.as_ref(), Layer::Project, &setting)?;
+    parse_as(Layer::Project, text)
+}
+
+fn parse_as(layer: Layer, text: impl AsRef<[u8]>) -> Result<Policy, PolicyError> {
+    let setting = Setting::example();
+    let policy = Chain::parse(&setting.cwd.join("p.yaml"), text.as_ref().into(), layer, &setting)?.policy;
     policy.check().map(|()| policy)
+}
+
+fn unenforced(policy: &Policy) -> Value {
+    policy.unenforced().into_iter().map(|(key, asked)| (key, asked.value)).collect()
 }
 
 const CLEAN: &str = "fs:\n  - deny:~/x\n  - deny-write:./y\n  - out\nnetwork:\n  domains: [a.test]\n  local_ports: [80]\nenv: [CI]\n";
@@ -104,6 +106,25 @@ fn each_fault_names_its_line_and_a_fix() {
         ("tools: {../x: {}}", "cannot name a tool"),
         ("tools: {t: {command: gh api}}", "a command is a list"),
         ("tools: {t: {timeout: 5 parsecs}}", "is not a length of time"),
+        ("tools: {t: {env: {A: {workspace}}}}", "put {workspace} in quotes"),
+        ("\nbase: strikt", "p.yaml:2: unknown base \"strikt\"; did you mean \"strict\"?"),
+        ("base: {nmae: none}", "did you mean \"name\"?"),
+        ("base: ./p.yaml", "p.yaml:1: the base ./p.yaml builds on itself"),
+        ("base: ./absent.yaml", "p.yaml:1: /home/u/work/absent.yaml: cannot read"),
+        ("network: {mode: observ}", "p.yaml:1: unknown mode \"observ\"; did you mean \"observe\"?"),
+        ("network: {agent_domains: off}", "use one of merge, none"),
+        ("network: {publish: ['80:x']}", "\"x\" is not a port"),
+        ("network: {upstream_proxy: proxy}", "not a proxy's address"),
+        ("network: {routes: {a.test: {header: X}}}", "a route needs the secret"),
+        ("network: {routes: {a.test: {secret: S}}}", "unknown secret \"S\""),
+        ("network: {routes: {a.test: {secret: S, allow: [GTE /x]}}}", "did you mean \"GET\"?"),
+        ("sandbox: docker", "unknown sandbox \"docker\""),
+        ("resources:\n  memory: 2XB", "p.yaml:2: \"2XB\" is not a size"),
+        ("resources: {max_pids: -1}", "is not a count"),
+        ("ssh_agent: ture", "did you mean \"true\"?"),
+        ("accept_gaps: true", "for your own policy only"),
+        ("secrets: {A: {env: A, file: b}}", "needs one source"),
+        ("secrets: {A: {command: [x], fields: {B: b}}}", "write \"/b\""),
     ] {
         let error = parse(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{text:?} gave {error}");
@@ -138,6 +159,56 @@ fn durations_take_the_forms_people_type() {
     }
     for text in ["", "0", "-1", "inf", "nan", "1e30", "soon"] {
         assert!(parse_duration(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn sizes_take_the_forms_people_type() {
+    for text in ["2G", "2GB", "2 GiB", "2gi", "2048m", "2147483648", "2147483648 B", "2.0gb"] {
+        assert_eq!(values::parse_size(text), Ok(2 << 30), "{text}");
+    }
+    for text in ["G", "-1G", "2 GiBs", "1e3", "0.1", "99999999999T", "2,5G"] {
+        assert!(values::parse_size(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn what_asks_for_nothing_new_can_be_enforced() {
+    let text = "sandbox: Auto\naudit: no\naccept_gaps: true\nresources: {memory: '', cpu: 0, max_fds: 0}
+network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntools: {t: {deny: []}}";
+    assert_eq!(parse_as(Layer::User, text).unwrap().check_enforceable(), Ok(()));
+}
+
+#[test]
+fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
+    let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {mode: ask, ports: 443}").unwrap();
+    let stronger =
+        "resources: {memory: 1k}\nnetwork: {mode: enforce, ports: 22, upstream_proxy: 'http://u:pw@p.test:1'}
+secrets: {A: {command: [x], fields: {B: /b}}}\ntools: {t: {allow: [], env: {V: {secret: A.B}}}}";
+    policy.merge(parse(stronger).unwrap());
+    let expected = json!({
+        "resources.cpu": 90, "resources.memory": 1024, "network.ports": [443, 22],
+        "network.upstream_proxy": "http://p.test:1", "secrets.A": {"command": ["x"], "fields": {"B": "/b"}},
+        "tools.t.allow": [],
+    });
+    assert_eq!(unenforced(&policy), expected);
+    assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));
+}
+
+#[test]
+fn the_schema_has_exactly_the_parsers_keys() {
+    let schema: Value = serde_json::from_str(SCHEMA).unwrap();
+    for (pointer, keys) in [
+        ("", &file::KEYS[..]),
+        ("/properties/base/anyOf/1", &base::MASK_KEYS),
+        ("/properties/resources", &resources::KEYS),
+        ("/definitions/network/anyOf/1", &network::KEYS),
+        ("/definitions/route", &routes::KEYS),
+        ("/definitions/secret", &secrets::KEYS),
+        ("/definitions/tool", &tools::KEYS),
+    ] {
+        let listed = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap();
+        assert_eq!(Vec::from_iter(listed.keys()), keys, "{pointer}");
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
+use std::ops::Range;
 use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
@@ -10,6 +11,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use super::PolicyError;
 use super::error::unknown;
 
+pub const MAX_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
 /// The most that a document may amount to with its aliases written out, counting each value and each
 /// byte of text as one.
@@ -29,13 +31,20 @@ pub struct Node {
     pub value: Rc<Value>,
     file: Rc<str>,
     line: usize,
+    /// Where it starts in the text and, for a single value, ends; in characters, after any BOM.
+    pub span: Range<usize>,
 }
 
 /// Reads one document. An empty file is a null.
-pub fn parse(file: &str, text: &str) -> Result<Node, PolicyError> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut builder =
-        Builder { parser: Parser::new_from_str(text), file: file.into(), anchors: HashMap::new(), weight: 0 };
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, PolicyError> {
+    let text = decode(file, bytes)?;
+    let mut builder = Builder {
+        parser: Parser::new_from_str(text),
+        file: file.into(),
+        anchors: HashMap::new(),
+        weight: 0,
+        span: 0..0,
+    };
     let mut document = None;
     loop {
         match builder.event()? {
@@ -54,16 +63,36 @@ pub fn parse(file: &str, text: &str) -> Result<Node, PolicyError> {
     }
 }
 
+/// The text of a file, without any BOM.
+pub fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<&'a str, PolicyError> {
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(PolicyError::at(file, "the policy is over 1 MiB; check that this is the right file"));
+    }
+    let at_byte = |offset: usize, problem: &str| {
+        let line = 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
+        PolicyError::at(format_args!("{file}:{line}"), problem)
+    };
+    let text = str::from_utf8(bytes)
+        .map_err(|error| at_byte(error.valid_up_to(), "this is not UTF-8; save the file as UTF-8"))?;
+    // The YAML parser would take it for the end of the file, and drop the rules after it.
+    if let Some(offset) = text.find('\0') {
+        return Err(at_byte(offset, "there is a NUL character here; save the file as UTF-8 text"));
+    }
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     file: Rc<str>,
     anchors: HashMap<usize, (Node, usize)>,
     weight: usize,
+    /// Of the latest event.
+    span: Range<usize>,
 }
 
 impl<'a> Builder<'a> {
     fn node(&self, value: Value, line: usize) -> Node {
-        Node { value: Rc::new(value), file: self.file.clone(), line }
+        Node { value: Rc::new(value), file: self.file.clone(), line, span: self.span.clone() }
     }
 
     fn error(&self, line: usize, problem: impl Display) -> PolicyError {
@@ -73,7 +102,10 @@ impl<'a> Builder<'a> {
     fn event(&mut self) -> Result<(Event<'a>, usize), PolicyError> {
         match self.parser.next_event() {
             None => Ok((Event::StreamEnd, 0)),
-            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Ok((event, span))) => {
+                self.span = span.start.index()..span.end.index();
+                Ok((event, span.start.line()))
+            }
             Some(Err(error)) => {
                 let advice = match error.info() {
                     info if info.contains("alias") || info.contains("anchor") => {
@@ -96,7 +128,7 @@ impl<'a> Builder<'a> {
                 format_args!("values are nested more than {MAX_DEPTH} deep; no policy needs that"),
             ));
         }
-        let weight_before = self.weight;
+        let (weight_before, span) = (self.weight, self.span.clone());
         let (node, anchor) = match event {
             Event::Scalar(.., Some(_))
             | Event::SequenceStart(_, Some(_))
@@ -137,6 +169,7 @@ impl<'a> Builder<'a> {
         if self.weight > MAX_WEIGHT {
             return Err(self.error(line, "the aliases make this policy too large; write it without them"));
         }
+        let node = Node { span, ..node };
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.weight - weight_before));
         }
@@ -166,6 +199,11 @@ impl Node {
 
     pub fn is_null(&self) -> bool {
         matches!(*self.value, Value::Null(_))
+    }
+
+    /// Nothing, or `""`.
+    pub fn is_unset(&self) -> bool {
+        self.is_null() || self.text().is_ok_and(str::is_empty)
     }
 
     pub fn is_map(&self) -> bool {
@@ -211,25 +249,21 @@ impl Node {
         self.distinct_entries(str::to_owned)
     }
 
-    /// A map with fixed keys. They match in any case, and with `-` for `_`. A key in `later` belongs to
-    /// the language, but this version cannot enforce it.
-    pub fn fields(
-        &self,
-        known: &[&'static str],
-        later: &[&str],
-    ) -> Result<Vec<(&'static str, &Self)>, PolicyError> {
-        let normal = |key: &str| key.to_lowercase().replace('-', "_");
-        let entries = self.distinct_entries(normal)?.iter();
-        let fields = entries.map(|(key, value)| {
-            let name = normal(key.text()?);
+    /// A map with fixed keys. They match in any case, and with `-` for `_`.
+    pub fn fields(&self, known: &[&'static str]) -> Result<Vec<(&'static str, &Self)>, PolicyError> {
+        let fields = self.distinct_entries(normal_key)?.iter().map(|(key, value)| {
+            let name = normal_key(key.text()?);
             match known.iter().find(|known| **known == name) {
                 Some(known) => Ok((*known, value)),
-                None if later.contains(&name.as_str()) => Err(key
-                    .error(format_args!("this version of Airlock cannot enforce {name:?}; remove the key"))),
-                None => Err(key.error(unknown("key", key.text()?, known.iter().chain(later).copied()))),
+                None => Err(key.error(unknown("key", key.text()?, known.iter().copied()))),
             }
         });
         fields.collect()
+    }
+
+    /// The texts of a list.
+    pub fn texts(&self) -> Result<Vec<String>, PolicyError> {
+        self.list().iter().map(|item| item.text().map(str::to_owned)).collect()
     }
 
     fn distinct_entries(&self, normal: fn(&str) -> String) -> Result<&[(Self, Self)], PolicyError> {
@@ -248,4 +282,8 @@ impl Node {
         }
         Ok(entries)
     }
+}
+
+pub fn normal_key(key: &str) -> String {
+    key.to_lowercase().replace('-', "_")
 }

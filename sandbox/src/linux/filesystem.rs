@@ -117,6 +117,10 @@ fn make(path: &AbsPath, mount: &Mount, scratch: &mut Scratch, devices: &Devices)
             make_stubs(&folder, path, &mount.stubs)?;
             one(Detached::copy_of(&folder, mount::WRITABLE)?)
         }
+        MountKind::StandIn(folder) => {
+            make_stubs(folder, path, &mount.stubs)?;
+            one(Detached::copy_of(folder, mount::WRITABLE)?)
+        }
         MountKind::Devices => {
             make_stubs(&devices.folder, path, &mount.stubs)?;
             let mut steps = one(Detached::copy_of(&devices.folder, mount::READ_ONLY)?);

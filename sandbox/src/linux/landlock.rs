@@ -49,7 +49,9 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
         match mount.kind {
             MountKind::ReadOnly => rules.allow_around(path, &veils)?,
             MountKind::Veil { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
-            MountKind::Writable { .. } | MountKind::Private => rules.allow_path(path, write)?,
+            MountKind::Writable { .. } | MountKind::Private | MountKind::StandIn(_) => {
+                rules.allow_path(path, write)?
+            }
             MountKind::Devices | MountKind::Processes => rules.allow_path(path, READ | USE_FILE)?,
             MountKind::BlankFolder | MountKind::BlankFile => {}
         }

@@ -34,17 +34,19 @@ pub struct Guard {
     dotenv: Option<DotEnv>,
     /// Folders in which a new `.env` file is hidden.
     dotenv_folders: BTreeSet<AbsPath>,
-    /// `.env` files that stay visible: git holds them, or a rule shows them.
-    shown: BTreeSet<AbsPath>,
+    /// `.env` files that are left alone: git holds them, a rule shows them, or a veil hides them.
+    settled: BTreeSet<AbsPath>,
 }
 
 impl Guard {
     pub(super) fn new(view: &View, dotenv: Option<&DotEnv>, scan: Scan) -> Self {
         let mut guard = Self { dotenv: dotenv.cloned(), ..Self::default() };
-        for (path, entry) in view.entries.iter().filter(|(path, _)| view.around(path) == Visibility::Writable)
-        {
-            if entry.visibility.shows_host() {
-                guard.shown.insert(path.clone());
+        for (path, entry) in &view.entries {
+            if entry.visibility.shows_host() && entry.access.grants() {
+                guard.settled.insert(path.clone());
+            }
+            if view.around(path) != Visibility::Writable {
+                continue;
             }
             let protection = match entry.visibility {
                 Visibility::Hidden => Protection::Hidden,
@@ -58,8 +60,10 @@ impl Guard {
         }
         let folders = scan.to_hide.iter().chain(&scan.held_by_git).filter_map(AbsPath::parent);
         let folders = folders.chain(scan.folders.into_iter().take(WATCHED_FOLDERS));
-        guard.dotenv_folders = folders.filter(|folder| view.at(folder) == Visibility::Writable).collect();
-        guard.shown.extend(scan.held_by_git);
+        guard.dotenv_folders = folders.filter(|folder| view.at(folder).shows_host()).collect();
+        guard.settled.extend(scan.held_by_git);
+        // Those that a veil hides need no watching.
+        guard.settled.extend(scan.to_hide.into_iter().filter(|path| !guard.paths.contains_key(path)));
         guard
     }
 
@@ -80,14 +84,14 @@ impl Guard {
         self.paths.keys().any(|path| path.is_within(&changed))
             || (is_dotenv_name(name)
                 && self.dotenv_folders.contains(folder)
-                && !self.shown.contains(&changed))
+                && !self.settled.contains(&changed))
     }
 
     /// Takes in `.env` files that have appeared, and returns each guarded path that exists.
     pub fn present(&mut self) -> Vec<(AbsPath, Protection)> {
         for path in self.new_dotenv_files() {
             if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.git_holds(&path)) {
-                self.shown.insert(path);
+                self.settled.insert(path);
             } else {
                 self.absent.insert(path.clone());
                 self.paths.insert(path, Protection::Hidden);
@@ -109,7 +113,7 @@ impl Guard {
             // The plain name is tried even where the folder cannot be listed.
             listed.filter(|name| is_dotenv_name(name)).chain([".env".into()]).map(|name| folder.join(name))
         });
-        let unknown = entries.filter(|path| !self.paths.contains_key(path) && !self.shown.contains(path));
+        let unknown = entries.filter(|path| !self.paths.contains_key(path) && !self.settled.contains(path));
         unknown
             .filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
             .collect()

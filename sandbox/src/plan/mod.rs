@@ -1,5 +1,6 @@
 //! The plan: everything a backend must do to the file system, decided before anything is done.
 
+mod answer;
 mod guard;
 mod mounts;
 #[cfg(test)]
@@ -11,8 +12,10 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::answer::Answer;
 pub use self::guard::{Guard, Protection};
 pub use self::mounts::{Mount, MountKind, Stub};
+use crate::resolve::Link;
 use crate::{AbsPath, Access, Found, FsPolicy, Host, PathRule, View, Visibility};
 
 /// Why no plan can enforce a policy.
@@ -57,6 +60,9 @@ pub struct Plan {
     /// The resolved rules that the plan enforces.
     #[serde(skip)]
     pub view: View,
+    /// The policy's rules, and those that the search for `.env` files and sockets added.
+    #[serde(skip)]
+    pub rules: Vec<PathRule>,
 }
 
 impl Plan {
@@ -68,7 +74,11 @@ impl Plan {
         let hidden = scan.to_hide.iter().chain(&host.sockets);
         rules.extend(hidden.map(|path| PathRule::built_in(Access::Deny, path.clone())));
 
-        let view = View::new(&rules, &policy.untrusted, host)?;
+        let mut view = View::new(&rules, &policy.untrusted, host)?;
+        let own_link =
+            |(at, to): &(AbsPath, AbsPath)| Link { at: at.clone(), to: to.as_os_str().into(), is_last: true };
+        view.links.retain(|link| policy.links.iter().all(|(at, _)| link.at != *at));
+        view.links.extend(policy.links.iter().map(own_link));
         if !view.at(cwd).shows_host() {
             let place =
                 view.source_at(cwd).map_or_else(|| "no rule shows it".to_owned(), ToString::to_string);
@@ -97,6 +107,16 @@ impl Plan {
             landlock: host.landlock,
             guard: Guard::new(&view, policy.dotenv.as_ref(), scan),
             view,
+            rules,
         })
+    }
+
+    /// What a backend does for this plan, in order, for people.
+    pub fn steps(&self) -> Vec<String> {
+        let mounts = self.mounts.iter().map(|(path, mount)| format!("mount {path}: {}", mount.kind));
+        let rest = ["verify the mounts".to_owned(), format!("apply Landlock, version {}", self.landlock)];
+        let last =
+            ["drop every capability", "install the seccomp filter", "start the command"].map(str::to_owned);
+        ["enter the namespaces".to_owned()].into_iter().chain(mounts).chain(rest).chain(last).collect()
     }
 }

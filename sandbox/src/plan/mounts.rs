@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fmt;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Found, FsPolicy, View, Visibility, open_regular, resolve};
+use crate::{AbsPath, Access, Found, FsPolicy, View, Visibility, open_exact, resolve};
+
+/// An amended file travels in the plan.
+const LARGEST_AMENDED: u64 = 1 << 20;
 
 /// What is mounted at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,10 +37,26 @@ pub enum MountKind {
     Text(#[serde(with = "serde_bytes")] Vec<u8>),
     /// An empty writable folder.
     Private,
+    /// This folder of the host's, writable, in place of another.
+    StandIn(AbsPath),
     /// The sandbox's own `/dev`.
     Devices,
     /// The sandbox's own `/proc`.
     Processes,
+}
+
+impl fmt::Display for MountKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ReadOnly => out.write_str("read-only"),
+            Self::Writable { pins } => write!(out, "writable, with {} paths pinned", pins.len()),
+            Self::Veil { hidden } => write!(out, "read-only, without {} names", hidden.len()),
+            Self::BlankFolder | Self::BlankFile => out.write_str("hidden"),
+            Self::Text(_) => out.write_str("an amended copy"),
+            Self::StandIn(_) => out.write_str("a stand-in"),
+            Self::Private | Self::Devices | Self::Processes => out.write_str("the sandbox's own"),
+        }
+    }
 }
 
 /// Something made inside a mount because the host's entry of that name is out of sight.
@@ -67,9 +88,15 @@ pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount
     let to_veil = mounts.add_entries(view);
     mounts.put(&AbsPath::at("/dev"), MountKind::Devices);
     mounts.put(&AbsPath::at("/proc"), MountKind::Processes);
+    for (path, kept_at) in &policy.stand_ins {
+        if mounts.0.get(path).is_some_and(|mount| mount.kind == MountKind::Private) {
+            mounts.put(path, MountKind::StandIn(kept_at.clone()));
+        }
+    }
     mounts.add_veils(to_veil, &policy.home);
     mounts.add_toolchains(view, &policy.toolchains);
     mounts.add_amended(view, &policy.amended);
+    policy.git_exclude.iter().for_each(|(top, exclude)| mounts.add_git_exclude(view, top, exclude));
     mounts.add_pins(view);
     mounts.add_stubs(view);
     mounts.0
@@ -93,7 +120,7 @@ impl Mounts {
         for (path, entry) in &view.entries {
             let around = view.around(path);
             let kind = match (around, entry.visibility, &entry.found) {
-                (outer, inner, _) if outer == inner && (inner != Private || **path != *"/dev/shm") => {
+                (outer, inner, _) if outer == inner && entry.access != Access::Private => {
                     continue;
                 }
                 (ReadOnly, Hidden, Found::Absent { from }) => {
@@ -152,18 +179,44 @@ impl Mounts {
         }
     }
 
-    /// A file that the sandbox could not read anyway is left as it is.
     fn add_amended(&mut self, view: &View, amended: &[(AbsPath, String)]) {
         for (found, addition) in amended.iter().filter_map(|(path, text)| Some((resolve(path).ok()?, text))) {
             let path = &found.target;
-            let mut content = Vec::new();
-            if view.at(path) == Visibility::ReadOnly
-                && view.around(path) == Visibility::ReadOnly
-                && open_regular(path).is_some_and(|mut file| file.read_to_end(&mut content).is_ok())
-            {
-                content.extend_from_slice(addition.as_bytes());
-                self.put(path, MountKind::Text(content));
+            if view.at(path) == Visibility::ReadOnly && view.around(path) == Visibility::ReadOnly {
+                self.amend(path, addition.as_bytes());
             }
+        }
+    }
+
+    /// `git add -A` fails on a file that it cannot open, unless it is told to leave the file out.
+    fn add_git_exclude(&mut self, view: &View, top: &AbsPath, exclude: &AbsPath) {
+        let mut lines = Vec::new();
+        for path in view.hidden_beneath(top).filter(|path| view.around(path) == Visibility::Writable) {
+            lines.extend_from_slice(b"\n/");
+            for byte in path.relative_to(top).as_os_str().as_bytes() {
+                // A pattern cannot hold a line end, but `?` matches one.
+                lines.extend(if *byte == b'\n' {
+                    vec![b'?']
+                } else if b"*?[\\ ".contains(byte) {
+                    vec![b'\\', *byte]
+                } else {
+                    vec![*byte]
+                });
+            }
+        }
+        if !lines.is_empty() && view.at(exclude).shows_host() {
+            lines.push(b'\n');
+            self.amend(exclude, &lines);
+        }
+    }
+
+    /// A file that the sandbox could not read anyway is left as it is.
+    fn amend(&mut self, path: &AbsPath, addition: &[u8]) {
+        let mut content = Vec::new();
+        let read = open_exact(path).and_then(|file| file.take(LARGEST_AMENDED).read_to_end(&mut content));
+        if read.is_ok_and(|size| (size as u64) < LARGEST_AMENDED) {
+            content.extend_from_slice(addition);
+            self.put(path, MountKind::Text(content));
         }
     }
 
@@ -193,7 +246,9 @@ impl Mounts {
         for (path, stub) in points.into_iter().chain(links) {
             let Some((_, mount)) = self.holder(&path) else { continue };
             let out_of_sight = match &mount.kind {
-                MountKind::BlankFolder | MountKind::Private | MountKind::Devices => true,
+                MountKind::BlankFolder | MountKind::Private | MountKind::StandIn(_) | MountKind::Devices => {
+                    true
+                }
                 MountKind::Veil { hidden } => hidden.iter().any(|name| path.is_within(name)),
                 _ => false,
             };

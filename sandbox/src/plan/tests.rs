@@ -28,14 +28,8 @@ impl Tree {
             access: *access,
             source: Source::built_in(*layer),
         };
-        let policy = FsPolicy {
-            rules: rules.iter().chain(&[(Layer::BuiltIn, ReadOnly, "/")]).map(rule).collect(),
-            home: self.root.join("home"),
-            dotenv: None,
-            toolchains: Vec::new(),
-            amended: Vec::new(),
-            untrusted: Vec::new(),
-        };
+        let rules = rules.iter().chain(&[(Layer::BuiltIn, ReadOnly, "/")]).map(rule).collect();
+        let policy = FsPolicy::new(rules, self.root.join("home"));
         Plan::new(&policy, &self.root, &Host::default())
     }
 

@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::values::parse_name;
+use airlock_sandbox::{Layer, Source};
+
+use crate::policy::{EnvRule, Foundation, Sourced};
+
+/// Passed whatever the base: no program works without them.
+const ALWAYS: [&str; 3] = ["HOME", "PATH", "TERM"];
 
 /// Passed by default: who and where the user is, locale, colour, and where toolchains are.
 #[rustfmt::skip]
 const DEFAULT: &[&str] = &[
-    "HOME", "PATH", "TERM", "USER", "LOGNAME", "SHELL",
+    "USER", "LOGNAME", "SHELL",
     "LANG", "LANGUAGE", "LC_*", "TZ",
     "COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS",
     "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TERMINFO", "TERMINFO_DIRS",
@@ -23,49 +28,23 @@ const DEFAULT: &[&str] = &[
 /// Through these a program finds code or configuration, which the agent could have written.
 const NOT_FOR_TOOLS: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "GEM_HOME", "PKG_CONFIG_PATH"];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum EnvRule {
-    /// A name, or the start of names followed by `*`.
-    Pass(String),
-    Set(String, OsString),
+pub fn built_in(foundation: Foundation) -> Vec<Sourced<EnvRule>> {
+    let names = ALWAYS.iter().chain(if foundation == Foundation::None { &[] } else { DEFAULT });
+    names
+        .map(|name| Sourced {
+            value: EnvRule::Pass((*name).to_owned()),
+            source: Source::built_in(Layer::BuiltIn),
+        })
+        .collect()
 }
 
-impl EnvRule {
-    pub fn pass(text: &str) -> Result<Self, String> {
-        if text.contains('=') {
-            return Err("`env` lists names only; set a value with --env NAME=VALUE".to_owned());
-        }
-        if text != "*" {
-            parse_name(text.strip_suffix('*').unwrap_or(text))?;
-        }
-        Ok(Self::Pass(text.to_owned()))
-    }
-
-    pub fn pass_or_set(text: &OsStr) -> Result<Self, String> {
-        let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
-        let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
-        match parts.next() {
-            Some(value) => Ok(Self::Set(parse_name(&name)?, OsStr::from_bytes(value).to_owned())),
-            None => Self::pass(&name),
-        }
-    }
-}
-
-fn matches(pattern: &str, name: &OsStr) -> bool {
-    pattern.strip_suffix('*').map_or(name == pattern, |start| name.as_bytes().starts_with(start.as_bytes()))
-}
-
-/// The variables of `launcher` that the default and `rules` pass, with the values that `rules` set.
-/// Those in `withheld` are left out whatever the rules say.
+/// The variables of `launcher` that `rules` pass, with the values that they set. Those in `withheld` are
+/// left out whatever the rules say.
 pub fn select(
     launcher: &BTreeMap<OsString, OsString>,
-    rules: &[EnvRule],
+    rules: &[Sourced<EnvRule>],
     withheld: &[&str],
 ) -> BTreeMap<OsString, OsString> {
-    let asked = rules
-        .iter()
-        .filter_map(|rule| if let EnvRule::Pass(pattern) = rule { Some(pattern.as_str()) } else { None });
-    let patterns: Vec<&str> = DEFAULT.iter().copied().chain(asked).collect();
     // Another variable may hold a copy.
     let secrets: Vec<&[u8]> = withheld
         .iter()
@@ -78,22 +57,21 @@ pub fn select(
         })
     };
     let passes = |name: &OsStr| {
-        patterns.iter().any(|pattern| matches(pattern, name))
-            && !withheld.iter().any(|secret| name == *secret)
+        rules.iter().any(|rule| rule.value.passes(name)) && !withheld.iter().any(|secret| name == *secret)
     };
     let passed = launcher
         .iter()
         .filter(|(name, value)| passes(name) && !holds_secret(value))
         .map(|(name, value)| (name.clone(), value.clone()));
     let set = rules.iter().filter_map(|rule| {
-        if let EnvRule::Set(name, value) = rule { Some((name.into(), value.clone())) } else { None }
+        if let EnvRule::Set(name, value) = &rule.value { Some((name.into(), value.clone())) } else { None }
     });
     passed.chain(set).collect()
 }
 
 /// What every tool gets before its own `env`.
 pub fn for_tools(launcher: &BTreeMap<OsString, OsString>, withheld: &[&str]) -> BTreeMap<OsString, OsString> {
-    let mut env = select(launcher, &[], withheld);
+    let mut env = select(launcher, &built_in(Foundation::Default), withheld);
     env.retain(|name, _| !NOT_FOR_TOOLS.iter().any(|unsafe_name| name == unsafe_name));
     env
 }

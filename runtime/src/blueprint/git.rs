@@ -3,7 +3,7 @@
 //! A `.git` file is the agent's to write, and could point anywhere. It is followed only to a folder that
 //! vouches for it from outside the workspace.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_sandbox::{AbsPath, Access, DotEnv, PathRule, open_regular};
 
-use super::Setting;
+use crate::setting::Setting;
 
 /// In a git directory: what makes git run programs, or read another configuration.
 const PROTECTED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
@@ -52,11 +52,6 @@ impl Repository {
         repository.protected.extend((common.as_ref() != Some(&link)).then_some(link));
         common.inspect(|common| repository.add_git_dir(common, MODULE_DEPTH));
         Some(repository)
-    }
-
-    /// The workspace is a mount of its own, and git stops looking for a repository at a mount.
-    pub fn env(&self, workspace: &AbsPath) -> Option<(OsString, OsString)> {
-        (self.top != *workspace).then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()))
     }
 
     /// `access` is for the git directory as a whole.

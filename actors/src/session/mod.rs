@@ -1,34 +1,41 @@
 //! The actor for one session: it launches the agent's sandbox, and starts an exec for each call of a tool.
 
+mod live;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_sandbox::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
+use airlock_proxy::{HostPattern, LiveRules};
+use airlock_sandbox::FsPolicy;
+use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
+use self::live::{Live, MAX_EXECS, settle_tools};
+use crate::agent_state::{self, AgentState, StateSpec};
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
-use crate::exec::{Exec, ExecContext};
+use crate::exec::ExecContext;
 use crate::outcome::Notes;
 use crate::proxy::NetworkLog;
 use crate::redact::Patterns;
+use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
 use crate::secret_store::SecretStore;
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::tool_program::{self, Tool};
-use crate::tool_protocol::{Call, ToolInfo, ToolReply};
+use crate::tool_protocol::{Call, ToolInfo};
 use crate::tool_socket::ToolSocket;
-use crate::{Channel, Outcome, SessionInfo, SessionSpec, status};
-
-/// The most tools that run at once in a session.
-const MAX_EXECS: usize = 64;
+use crate::{Channel, Outcome, Reload, SessionInfo, SessionSpec};
 
 pub enum SessionMessage {
     Exec(Call, Channel, oneshot::Sender<()>),
+    ListTools(oneshot::Sender<Vec<ToolInfo>>),
     Signal(i32, oneshot::Sender<()>),
+    Allow(HostPattern, oneshot::Sender<Result<(), String>>),
+    Origin(oneshot::Sender<Vec<u8>>),
+    Reload(Box<Reload>, oneshot::Sender<Result<(), String>>),
 }
 
 /// What a session tells its launcher while it runs.
@@ -49,14 +56,6 @@ pub struct Pending {
     pub patterns: Arc<Patterns>,
     pub stdio: Vec<OwnedFd>,
     pub events: mpsc::Sender<SessionEvent>,
-}
-
-struct Live {
-    child: Address<ChildMessage>,
-    tools: BTreeMap<String, Arc<Tool>>,
-    context: Arc<ExecContext>,
-    slots: Arc<Semaphore>,
-    execs: u64,
 }
 
 pub struct Session {
@@ -87,15 +86,22 @@ impl Session {
         let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
         services.audit.record(start).await.map_err(unlogged)?;
 
-        let store = SecretStore { values: secrets, patterns };
+        let store = SecretStore::new(secrets, patterns);
         let secrets = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
-        let planned = sandbox::plan(node, services, &agent.fs, &cwd).await?;
-        let settle = |(name, spec): (String, _)| {
-            tool_program::settle(&name, spec, &planned.plan.view, &workspace)
-                .map(|tool| (name, Arc::new(tool)))
-        };
-        let tools: BTreeMap<_, _> =
-            tools.into_iter().map(settle).collect::<Result<_, _>>().map_err(Reason::refused)?;
+        if let Some(state) = spec.agent_state {
+            self.stand_in_for(node, state, &mut agent.fs).await?;
+        }
+        let mut planned = sandbox::plan(node, services, &agent.fs, &cwd).await?;
+        let view = std::mem::take(&mut planned.plan.view);
+        let tools = settle_tools(tools, &view, &workspace).map_err(Reason::refused)?;
+        if spec.trace {
+            for step in planned.plan.steps() {
+                services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
+            }
+        }
+        let allow_command = format!("airlock session allow {}", self.info.id);
+        let network = LiveRules::new(std::mem::take(&mut agent.network), Some(allow_command));
+        let refusals = Refusals::new(spec.quiet_hosts);
 
         self.mark_as_session(&mut agent.env);
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
@@ -109,18 +115,14 @@ impl Session {
                 program,
                 names: tools.keys().cloned().chain(["wt".to_owned()]).collect(),
             }),
-            log: NetworkLog { audit: services.audit.clone(), tool: None },
+            network: network.clone(),
+            log: NetworkLog { audit: services.audit.clone(), tool: None, refusals: refusals.clone() },
             notes: self.notes.clone(),
         };
         let running = planned.launch(node, services, contents).await?;
         let socket =
             running.tool_socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
-        let describe = |(name, tool): (&String, &Arc<Tool>)| ToolInfo {
-            name: name.clone(),
-            description: tool.spec.description.clone(),
-        };
-        let listed = tools.iter().map(describe).collect();
-        supervision::start(node, "", |node| ToolSocket::new(node, socket, me.clone(), listed))
+        supervision::start(node, "", |node| ToolSocket::new(node, socket, me.clone()))
             .await
             .map_err(Reason::refused)?;
 
@@ -129,15 +131,33 @@ impl Session {
             .map_err(|_| Reason::Disconnected)?;
         running.child.tell(ChildMessage::Watch(Some(events))).map_err(Reason::refused)?;
         let (session, services, notes) = (node.clone(), services.clone(), self.notes.clone());
-        let context = Arc::new(ExecContext { session, services, secrets, workspace, inherited, notes });
+        let context =
+            Arc::new(ExecContext { session, services, secrets, workspace, inherited, notes, refusals });
         self.live = Some(Live {
             child: running.child,
             tools,
             context,
             slots: Arc::new(Semaphore::new(MAX_EXECS)),
             execs: 0,
+            view,
+            network,
+            opened: Vec::new(),
+            origin: spec.origin,
         });
         Ok(())
+    }
+
+    async fn stand_in_for(
+        &self,
+        node: &Arc<Node>,
+        state: StateSpec,
+        fs: &mut FsPolicy,
+    ) -> Result<(), Reason> {
+        let place = self.services.state_dir.join(agent_state::FOLDER).join(self.info.id.as_str());
+        fs.stand_ins.push((state.folder.clone(), place.clone()));
+        let state = AgentState::seed(state, place, self.notes.clone()).await.during("copy the agent's state");
+        let state = state.map_err(|error| Reason::refused(error.advise("repair or remove that file")))?;
+        supervision::start(node, "", |_| Ok(state)).await.map(drop).map_err(Reason::refused)
     }
 
     fn mark_as_session(&self, env: &mut BTreeMap<OsString, OsString>) {
@@ -146,36 +166,6 @@ impl Session {
         env.insert("PATH".into(), [BIN_FOLDER.into(), search_path].join(OsStr::new(":")));
         env.insert("AIRLOCK_SESSION".into(), self.info.id.as_str().into());
         env.insert("AIRLOCK_SOCKET".into(), TOOL_SOCKET.into());
-    }
-}
-
-impl Live {
-    async fn exec(&mut self, session: &Arc<Node>, call: Call, mut client: Channel) -> Result<(), Fault> {
-        let (status, reason, note) =
-            match (self.tools.get(&call.tool), self.slots.clone().try_acquire_owned()) {
-                (Some(tool), Ok(slot)) => {
-                    self.execs += 1;
-                    let label = call.tool.clone();
-                    let exec = Exec::new(self.execs, call, tool.clone(), self.context.clone(), client, slot);
-                    return supervision::start(session, label, |_| Ok(exec)).await.map(drop);
-                }
-                (None, _) => (
-                    status::NOT_FOUND,
-                    "unknown-tool",
-                    "this session has no such tool; `airlock tools list` shows those it has".to_owned(),
-                ),
-                (_, Err(_)) => (
-                    status::REFUSED,
-                    "too-many",
-                    format!("{MAX_EXECS} tools are running already; wait for one to end"),
-                ),
-            };
-        let tool: String = call.tool.chars().take(64).collect();
-        let outcome = Outcome::saying(status, format!("{tool}: {note}"));
-        self.context.services.audit.note(Event::ExecDeny { tool, reason }).await;
-        // The client need not have waited for its refusal.
-        client.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();
-        Ok(())
     }
 }
 
@@ -197,6 +187,11 @@ impl Worker for Session {
                 }
                 taken.send(()).ok();
             }
+            // An asker that has gone needs no answer.
+            SessionMessage::ListTools(reply) => drop(reply.send(live.list_tools())),
+            SessionMessage::Allow(host, reply) => drop(reply.send(live.allow(host).await)),
+            SessionMessage::Origin(reply) => drop(reply.send(live.origin.clone())),
+            SessionMessage::Reload(reload, reply) => drop(reply.send(live.reload(*reload).await)),
             // A child that has stopped takes no signal, and the asker sees that.
             SessionMessage::Signal(number, sent) => drop(live.child.tell(ChildMessage::Signal(number, sent))),
         }
@@ -212,6 +207,9 @@ impl Worker for Session {
         {
             outcome.notes.push(format!("the end of the session is not recorded: {error}"));
         }
+        outcome
+            .notes
+            .extend(self.live.iter().flat_map(|live| live.context.refusals.report(&live.network.current())));
         outcome.notes.extend(self.notes.take());
         // The launcher may be gone, which is one of the ways a session ends.
         self.outcome.send(outcome).ok();

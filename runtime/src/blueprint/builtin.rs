@@ -1,8 +1,9 @@
-//! The built-in default for files: everything readable, the workspace writable, keys hidden.
+//! The built-in policies for files. The default has everything readable and keys hidden.
 
 use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source};
 
-use super::{FILE_NAMES, Setting};
+use crate::policy::FILE_NAMES;
+use crate::setting::Setting;
 use crate::state_dir::short_socket_folder;
 
 /// Beneath the home folder.
@@ -26,10 +27,12 @@ const HIDDEN: &[&str] = &[
     ".cache/chromium", "snap/firefox", "snap/chromium", ".var/app",
     // Agents.
     ".claude", ".claude.json", ".claude.json.backup", ".codex", ".gemini", ".cursor", ".ollama", ".config/opencode",
-    ".local/share/opencode", ".local/state/opencode",
+    ".local/share/opencode", ".local/state/opencode", ".config/cursor",
     // Personal files.
     "Desktop", "Documents", "Downloads", "Music", "Movies", "Videos", "Pictures",
 ];
+
+const PRIVATE: [&str; 2] = ["/tmp", "/dev/shm"];
 
 /// Inside a hidden folder, and harmless.
 const SHOWN: [&str; 1] = [".ssh/known_hosts"];
@@ -38,8 +41,15 @@ const SHOWN: [&str; 1] = [".ssh/known_hosts"];
 #[rustfmt::skip]
 const TOOLCHAINS: &[&str] = &[".rustup", ".nvm", ".volta", ".pyenv", ".rbenv", ".sdkman", ".asdf", ".local/share/mise"];
 
+/// Further toolchains, which are not worth a mount of their own.
+#[rustfmt::skip]
+const SMALL_TOOLCHAINS: &[&str] = &[
+    ".cargo/bin", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx", ".local/share/fnm",
+    ".bun/install/global",
+];
+
 /// Variables that move a folder of the home folder elsewhere.
-const MOVED_BY: [(&str, &str); 15] = [
+pub const MOVED_BY: [(&str, &str); 16] = [
     (".config", "XDG_CONFIG_HOME"),
     (".cache", "XDG_CACHE_HOME"),
     (".local/share", "XDG_DATA_HOME"),
@@ -54,6 +64,7 @@ const MOVED_BY: [(&str, &str); 15] = [
     (".config/gcloud", "CLOUDSDK_CONFIG"),
     (".codex", "CODEX_HOME"),
     (".claude", "CLAUDE_CONFIG_DIR"),
+    (".cursor", "CURSOR_CONFIG_DIR"),
     (".bash_history", "HISTFILE"),
 ];
 
@@ -74,39 +85,51 @@ pub fn toolchains(setting: &Setting) -> Vec<AbsPath> {
     TOOLCHAINS.iter().flat_map(|usual| places(setting, usual)).collect()
 }
 
-/// The rules that the agent's sandbox and every tool's have in common.
-pub fn rules(setting: &Setting) -> Vec<PathRule> {
+/// What every sandbox has, whatever its base: a read-only system, and no way to change a policy.
+pub fn always(setting: &Setting) -> Vec<PathRule> {
     let mut rules = vec![PathRule::built_in(Access::ReadOnly, AbsPath::at("/"))];
-    let mut add = |access, path| rules.push(PathRule::built_in(access, path));
-    for private in ["/tmp", "/dev/shm"].map(AbsPath::at) {
-        // A home folder in there would be out of sight along with the rest.
-        if setting.home.is_beneath(&private) || setting.spelled_home.is_beneath(&private) {
-            add(Access::Reveal, setting.spelled_home.clone());
-        }
-        add(Access::Private, private);
-    }
-    HIDDEN.iter().flat_map(|usual| places(setting, usual)).for_each(|path| add(Access::Deny, path));
-    SHOWN.iter().for_each(|usual| add(Access::Reveal, setting.home.join(usual)));
-    FILE_NAMES.iter().for_each(|name| add(Access::DenyWrite, setting.workspace.join(name)));
-
-    let state = [
-        setting.state.spelled.clone(),
-        setting.home.join(".airlock"),
-        setting.home.join(".wingthing"),
-        short_socket_folder(),
-    ];
-    rules.extend(state.map(|path| PathRule {
-        path,
-        access: Access::Deny,
-        source: Source::built_in(Layer::Fixed),
-    }));
-    // The user's policy may be a link into a dotfiles repository, and that may be the workspace.
-    let own_policy =
-        FILE_NAMES.iter().map(|name| setting.state.path.join(name)).filter(|path| path.is_symlink());
-    rules.extend(own_policy.map(|path| PathRule {
-        path,
-        access: Access::DenyWrite,
-        source: Source::built_in(Layer::Fixed),
-    }));
+    rules.extend(PRIVATE.map(|folder| PathRule::built_in(Access::Private, AbsPath::at(folder))));
+    rules.extend(FILE_NAMES.map(|name| PathRule::built_in(Access::DenyWrite, setting.workspace.join(name))));
+    let fixed = |access| move |path| PathRule { path, access, source: Source::built_in(Layer::Fixed) };
+    let [state, wingthing] = setting.policy_folders();
+    let hidden =
+        [setting.state.spelled.clone(), setting.home.join(".airlock"), wingthing, short_socket_folder()];
+    rules.extend(hidden.map(fixed(Access::Deny)));
+    // These may be links into a dotfiles repository, and that may be the workspace.
+    let own = FILE_NAMES.iter().chain(&["bases", "profiles"]).map(|name| state.join(name));
+    rules.extend(own.filter(|path| path.is_symlink()).map(fixed(Access::DenyWrite)));
     rules
+}
+
+/// A home folder in a private folder would be out of sight along with the rest.
+pub fn home_in_private_folder(setting: &Setting) -> Option<PathRule> {
+    let is_in =
+        |folder: AbsPath| setting.home.is_beneath(&folder) || setting.spelled_home.is_beneath(&folder);
+    PRIVATE
+        .map(AbsPath::at)
+        .into_iter()
+        .any(is_in)
+        .then(|| PathRule::built_in(Access::Reveal, setting.spelled_home.clone()))
+}
+
+pub fn hidden(setting: &Setting) -> Vec<AbsPath> {
+    HIDDEN.iter().flat_map(|usual| places(setting, usual)).collect()
+}
+
+pub fn shown(setting: &Setting) -> impl Iterator<Item = PathRule> {
+    SHOWN.iter().map(|usual| PathRule::built_in(Access::Reveal, setting.home.join(usual)))
+}
+
+/// What `strict` shows of the home folder so that programs run: known toolchains, and what is on `PATH`.
+pub fn programs_in_home(setting: &Setting) -> Vec<AbsPath> {
+    let mut folders = toolchains(setting);
+    folders.extend(SMALL_TOOLCHAINS.iter().flat_map(|usual| places(setting, usual)));
+    for bin in setting.search_path() {
+        let prefix = bin.parent().filter(|prefix| {
+            bin.ends_with("bin") && *prefix != setting.home && *prefix != setting.spelled_home
+        });
+        folders.extend(prefix.iter().flat_map(|prefix| ["lib", "libexec"].map(|name| prefix.join(name))));
+        folders.push(bin);
+    }
+    folders
 }

@@ -1,0 +1,186 @@
+//! The folder that a session has in place of an agent's state folder, from its filling to its removal.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use airlock_sandbox::{AbsPath, open_exact};
+
+use super::StateSpec;
+use super::copied_file::CopiedFile;
+use super::host_file::{create, make_folder};
+use super::settings::Settings;
+
+/// In the state directory: the stand-ins, by session.
+pub const FOLDER: &str = "stand-ins";
+/// Ends the name of a stand-in that holds something that could not be saved.
+const UNSAVED: &str = "unsaved";
+/// How deep a new folder is carried back.
+const DEEPEST: usize = 24;
+
+pub struct StandIn {
+    spec: StateSpec,
+    place: AbsPath,
+    settings: Vec<Settings>,
+    files: BTreeMap<OsString, CopiedFile>,
+}
+
+impl StandIn {
+    pub fn seed(mut spec: StateSpec, place: AbsPath) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&place)?;
+        let settings = std::mem::take(&mut spec.settings);
+        let mut stand_in = Self { spec, place, settings: Vec::new(), files: BTreeMap::new() };
+        let about = |path: &AbsPath| {
+            let path = path.clone();
+            move |error: io::Error| io::Error::new(error.kind(), format!("{path}: {error}"))
+        };
+        for file in settings {
+            let failed = about(&file.host);
+            stand_in.settings.push(Settings::seed(file, &stand_in.place).map_err(failed)?);
+        }
+        for name in stand_in.spec.copied.iter().chain(&stand_in.spec.login) {
+            let host = stand_in.spec.folder.join(name);
+            let failed = about(&host);
+            stand_in
+                .files
+                .insert(name.clone(), CopiedFile::seed(host, stand_in.place.join(name)).map_err(failed)?);
+        }
+        Ok(stand_in)
+    }
+
+    /// Carries the login and the settings back while the agent runs. A file may be half written; what
+    /// fails here is tried again, and reported if it still fails at the end.
+    pub fn sync(&mut self) {
+        let folder = &self.spec.folder;
+        let login = self.files.iter_mut().filter(|(name, _)| self.spec.login.contains(name));
+        login.for_each(|(_, file)| drop(file.sync(folder)));
+        self.settings.iter_mut().for_each(|file| drop(file.carry_back(folder)));
+    }
+
+    /// Carries back all that may be, once the sandbox's processes are gone. Returns what the user is told.
+    pub fn close(&mut self) -> Vec<String> {
+        let (mut notes, mut failures) = (Vec::new(), Vec::new());
+        let folder = self.spec.folder.clone();
+        let mut attempt = |path: &AbsPath, result: io::Result<()>| {
+            failures.extend(
+                result.err().map(|error| format!("the session's changes to {path} were not saved ({error})")),
+            );
+        };
+        match self.new_entries() {
+            Err(error) => attempt(&folder, Err(error)),
+            Ok(entries) => {
+                for (name, found) in entries {
+                    let (host, copy) = (folder.join(&name), self.place.join(&name));
+                    let is_plain = found.is_dir() || (found.is_file() && found.mode() & 0o111 == 0);
+                    if self.spec.protects(&name) || name.to_str().is_none() || !is_plain {
+                        notes.push(format!("{host} was not kept, as a later run outside the sandbox could act on it; if you want it, create it there"));
+                    } else if found.is_dir() {
+                        attempt(&host, add_folder(&copy, &host, DEEPEST));
+                    } else {
+                        self.files.insert(name, CopiedFile::new(host, copy));
+                    }
+                }
+            }
+        }
+        for file in self.files.values_mut() {
+            let result = file.sync(&folder);
+            attempt(&file.host, result);
+        }
+        for file in &mut self.settings {
+            let result = file.carry_back(&folder);
+            attempt(&file.spec.host, result);
+            let dropped: Vec<String> = file.dropped().into_iter().take(12).collect();
+            if !dropped.is_empty() {
+                notes.push(format!(
+                    "these changes to {} were not kept, as they are not known to be harmless: {}; if you want them, make them outside the sandbox",
+                    file.spec.host,
+                    dropped.join(", ")
+                ));
+            }
+        }
+        if !failures.is_empty() {
+            let kept = AbsPath::at(self.place.with_extension(UNSAVED));
+            let place = fs::rename(&self.place, &kept).map_or_else(
+                |error| format!("nor can they be kept ({error})"),
+                |()| format!("its files are in {kept}"),
+            );
+            notes.extend(failures.into_iter().map(|failure| format!("{failure}; {place}")));
+        }
+        notes
+    }
+
+    /// What the session made at the top, but for what is its own affair.
+    fn new_entries(&self) -> io::Result<Vec<(OsString, fs::Metadata)>> {
+        open_up(&self.place)?;
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(&self.place)? {
+            let entry = entry?;
+            let (name, found) = (entry.file_name(), entry.metadata()?);
+            let is_known = self.spec.mounted.contains(&name)
+                || self.files.contains_key(&name)
+                || self.settings.iter().any(|file| *file.spec.name == name);
+            if !is_known && !self.spec.private.cover(&name) {
+                entries.push((name, found));
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        remove(&self.place);
+    }
+}
+
+/// Removes the stand-ins of a daemon that was killed. Their logins and settings were saved as they changed.
+pub fn remove_leftovers(state_dir: &Path) {
+    let entries =
+        fs::read_dir(state_dir.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| path.extension() != Some(UNSAVED.as_ref())).for_each(|path| remove(&path));
+}
+
+fn remove(place: &Path) {
+    let removed = fs::remove_dir_all(place)
+        .or_else(|_| open_up_all(place, DEEPEST).and_then(|()| fs::remove_dir_all(place)));
+    if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+        eprintln!("airlock: cannot remove {}: {error}", place.display());
+    }
+}
+
+fn open_up(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
+}
+
+fn open_up_all(folder: &Path, depth: usize) -> io::Result<()> {
+    open_up(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if depth > 0 && entry.file_type()?.is_dir() {
+            open_up_all(&entry.path(), depth - 1)?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies the plain files of a new folder, not executable, and overwrites nothing. Another session may
+/// have made the same folder meanwhile, and can swap what is in it; so no symlink is followed there.
+fn add_folder(from: &AbsPath, to: &AbsPath, depth: usize) -> io::Result<()> {
+    let deeper = depth.checked_sub(1).ok_or_else(|| io::Error::other("its folders are nested too deep"))?;
+    open_up(from)?;
+    let is_taken = |error: &io::Error| error.kind() == ErrorKind::AlreadyExists;
+    make_folder(to).or_else(|error| if is_taken(&error) { Ok(()) } else { Err(error) })?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (kind, from, to) = (entry.file_type()?, from.join(entry.file_name()), to.join(entry.file_name()));
+        if kind.is_dir() {
+            add_folder(&from, &to, deeper)?;
+        } else if kind.is_file() {
+            io::copy(&mut open_exact(&from)?, &mut create(&to)?)?;
+        }
+    }
+    Ok(())
+}

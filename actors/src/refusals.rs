@@ -1,0 +1,77 @@
+//! The connections that a session's proxies refused, for the report at its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use airlock_proxy::{HostPattern, Refusal, Rules, Target};
+
+/// The report is for people; the audit log has them all.
+const MOST: usize = 24;
+
+struct Refused {
+    tool: Option<String>,
+    target: Target,
+    /// The host as it may be shown.
+    host: String,
+    why: Refusal,
+}
+
+#[derive(Clone, Default)]
+pub struct Refusals {
+    seen: Arc<Mutex<Vec<Refused>>>,
+    /// Hosts that the agent tries by itself, and works without.
+    quiet: Arc<[HostPattern]>,
+}
+
+impl Refusals {
+    pub fn new(quiet: Vec<HostPattern>) -> Self {
+        Self { seen: Arc::default(), quiet: quiet.into() }
+    }
+
+    pub fn add(&self, tool: Option<String>, target: Target, host: String, why: Refusal) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_about_policy =
+            matches!(why, Refusal::NotListed | Refusal::LocalPort | Refusal::PrivateAddress(_));
+        let is_quiet = tool.is_none() && self.quiet.iter().any(|pattern| pattern.covers(&target.host));
+        let is_new = seen.iter().all(|old| (&old.tool, &old.target) != (&tool, &target));
+        if is_about_policy && !is_quiet && is_new && seen.len() <= MOST {
+            seen.push(Refused { tool, target, host, why });
+        }
+    }
+
+    /// A line for each sandbox and kind of refusal. `rules` are the agent's, which may allow more by now.
+    pub fn report(&self, rules: &Rules) -> Vec<String> {
+        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut groups: BTreeMap<_, (BTreeSet<String>, BTreeSet<String>)> = BTreeMap::new();
+        for Refused { tool, target, host, why } in seen.iter().take(MOST) {
+            let (key, refused, entry) = match why {
+                Refusal::PrivateAddress(address) => (
+                    "hosts",
+                    format!("{host} (which leads to the private address {address})"),
+                    format!("{host:?}: \"{address}\""),
+                ),
+                _ if tool.is_none() && rules.admit(target).is_ok() => continue,
+                Refusal::LocalPort => {
+                    ("local_ports", format!("{host}:{}", target.port), target.port.to_string())
+                }
+                _ => ("domains", host.clone(), format!("{host:?}")),
+            };
+            let group = groups.entry((tool, key)).or_default();
+            group.0.insert(refused);
+            group.1.insert(entry);
+        }
+        let join = |words: BTreeSet<String>| Vec::from_iter(words).join(", ");
+        let lines = groups.into_iter().map(|((tool, key), (refused, entries))| {
+            let (refused, entries) = (join(refused), join(entries));
+            let value = if key == "hosts" { format!("{{{entries}}}") } else { format!("[{entries}]") };
+            let (who, place) = match tool {
+                Some(tool) => (format!("the tool {tool}"), "that tool's policy"),
+                None => ("the session".to_owned(), "the policy"),
+            };
+            format!("{who} was refused {refused}; to allow that, add to {place}: network: {{{key}: {value}}}")
+        });
+        let more = (seen.len() > MOST)
+            .then(|| "the session was refused yet more hosts; `airlock daemon logs` shows them".to_owned());
+        lines.chain(more).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! From a merged policy to what the daemon is asked to run: the built-in base and the agent's profile
+//! are added here. `run` and `explain` start from the same [`Blueprint`].
+
+pub mod builtin;
+mod caches;
+mod environment;
+mod files;
+pub mod git;
+mod git_env;
+mod spec;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use airlock_proxy::HostPattern;
+use serde::Serialize;
+
+use self::git::Repository;
+pub use self::spec::read_secret;
+use crate::Error;
+use crate::policy::{EnvRule, Network, Policy, Sourced, value_of};
+use crate::profile::{Profile, Profiles, Provider};
+use crate::report::Survey;
+use crate::setting::Setting;
+
+/// How a host came into the policy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// A policy or a flag names it.
+    Declared,
+    /// It is one of the agent's own.
+    Automatic,
+    /// It is the provider's, from a variable.
+    Derived,
+    /// It is one of the agent's own, and `agent_domains: none` leaves it out.
+    Suppressed,
+}
+
+pub struct Blueprint<'a> {
+    pub policy: &'a Policy,
+    pub setting: &'a Setting,
+    profiles: &'a Profiles,
+    pub profile: Option<Profile>,
+    pub provider: Option<Provider>,
+    pub repository: Option<Repository>,
+    survey: OnceCell<Survey>,
+}
+
+impl<'a> Blueprint<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        setting: &'a Setting,
+        profiles: &'a Profiles,
+        profile: Option<Profile>,
+    ) -> Result<Self, Error> {
+        for (agent, file) in &policy.agent_settings {
+            profiles.check_takes_settings(agent, &file.source, setting)?;
+        }
+        let mut blueprint = Self::for_files(policy, setting, profiles);
+        blueprint.provider = Provider::find(profile.as_ref(), |name| blueprint.variable(name))?;
+        blueprint.profile = profile;
+        Ok(blueprint)
+    }
+
+    /// For no agent and no provider.
+    pub fn for_files(policy: &'a Policy, setting: &'a Setting, profiles: &'a Profiles) -> Self {
+        let repository = Repository::find(&setting.workspace, &setting.home);
+        Self { policy, setting, profiles, profile: None, provider: None, repository, survey: OnceCell::new() }
+    }
+
+    /// The workspace's files that the host runs, as they were when this was first asked.
+    pub fn survey(&self) -> &Survey {
+        let git_dir = self.repository.as_ref().and_then(|repository| repository.common.as_ref());
+        self.survey.get_or_init(|| Survey::take(&self.setting.workspace, git_dir))
+    }
+
+    /// A variable as `--env` sets it, or else as the launcher has it, unless it is a secret.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let set = self.policy.env.iter().rev().find_map(|rule| match &rule.value {
+            EnvRule::Set(variable, value) if variable == name => Some(value.as_os_str()),
+            _ => None,
+        });
+        let launchers = || self.setting.variable(name).filter(|_| !self.withheld().contains(&name));
+        set.or_else(launchers).filter(|value| !value.is_empty()).map(Into::into)
+    }
+
+    /// The variables that secrets are read from.
+    pub fn withheld(&self) -> Vec<&str> {
+        self.policy.secrets.values().filter_map(|secret| secret.value.variable()).collect()
+    }
+
+    /// Every host of the agent's sandbox, the strongest rule first.
+    pub fn domains(&self) -> Vec<(Origin, Sourced<HostPattern>)> {
+        let declared =
+            self.policy.network.domains.iter().rev().map(|domain| (Origin::Declared, domain.clone()));
+        let derived =
+            self.provider.iter().filter_map(Provider::domain).map(|domain| (Origin::Derived, domain));
+        let origin = if value_of(&self.policy.network.without_agent_domains) {
+            Origin::Suppressed
+        } else {
+            Origin::Automatic
+        };
+        let own = self
+            .profile
+            .iter()
+            .flat_map(|profile| &profile.domains)
+            .rev()
+            .map(|domain| (origin, domain.clone()));
+        declared.chain(derived).chain(own).collect()
+    }
+
+    /// The policy's network, with what the agent and its provider add.
+    pub fn network(&self) -> Network {
+        let mut network = self.policy.network.clone();
+        let allowed = self.domains().into_iter().filter(|(origin, _)| *origin != Origin::Suppressed);
+        network.domains = allowed.map(|(_, domain)| domain).collect();
+        network.local_ports.extend(self.provider.iter().filter_map(Provider::local_port));
+        if !value_of(&network.without_agent_domains) {
+            network.local_ports.extend(self.profile.iter().flat_map(|profile| profile.local_ports.clone()));
+        }
+        network
+    }
+
+    /// The rules for the agent's variables. Of two that set one variable the later wins.
+    pub fn env_rules(&self, argv: &[OsString]) -> Vec<Sourced<EnvRule>> {
+        let mut rules = environment::built_in(value_of(&self.policy.env_base));
+        rules.extend(self.profile.iter().flat_map(|profile| profile.env_rules(self.setting, argv)));
+        if let Some(Sourced { value: true, source }) = &self.policy.ssh_agent {
+            rules.push(Sourced { value: EnvRule::Pass(files::SSH_AGENT.to_owned()), source: source.clone() });
+        }
+        rules.extend_from_slice(&self.policy.env);
+        rules.extend(self.provider.iter().flat_map(|provider| provider.env_rules(self.profile.as_ref())));
+        rules
+    }
+
+    /// The agent's variables, before the daemon adds the proxy's and the session's own.
+    pub fn env(&self, argv: &[OsString]) -> BTreeMap<OsString, OsString> {
+        let mut env = environment::select(&self.setting.env, &self.env_rules(argv), &self.withheld());
+        git_env::add(self, &mut env);
+        env
+    }
+
+    /// The launcher's variables that every tool gets.
+    pub fn tool_env(&self) -> BTreeMap<OsString, OsString> {
+        environment::for_tools(&self.setting.env, &self.withheld())
+    }
+
+    /// The command as it is started: with the agent's own program, and its flag for skipping permissions.
+    pub fn argv(&self, argv: Vec<OsString>) -> Vec<OsString> {
+        match &self.profile {
+            Some(profile) => profile.argv(argv, value_of(&self.policy.skip_permissions), self.setting),
+            None => argv,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Makes the request for a session, with its secrets.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use airlock_actors::redact::SHORTEST_SECRET;
+use airlock_actors::{SandboxSpec, SessionSpec, ToolSpec};
+use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::{AbsPath, Access, Layer, Secret};
+
+use super::{Blueprint, git_env};
+use crate::policy::{Policy, PolicyError, SecretSource, Sourced, Tool, value_of};
+use crate::setting::Setting;
+use crate::state_dir::real_path;
+use crate::{Context, Error};
+
+impl Blueprint<'_> {
+    /// The session has no name, timeout or origin yet.
+    pub fn session(&self, argv: Vec<OsString>) -> Result<SessionSpec, Error> {
+        let Self { policy, setting, .. } = self;
+        self.check()?;
+        let secrets =
+            policy.secrets.iter().map(|(name, from)| Ok((name.clone(), read_secret(name, from, setting)?)));
+        let secrets = secrets.collect::<Result<_, PolicyError>>()?;
+        self.create_folders()?;
+        let (argv, (fs, agent_state)) = (self.argv(argv), self.agent_files()?);
+        Ok(SessionSpec {
+            name: None,
+            sandbox: SandboxSpec {
+                env: self.env(&argv),
+                argv,
+                fs,
+                network: self.network().rules()?,
+                timeout: None,
+            },
+            workspace: setting.workspace.clone(),
+            cwd: setting.cwd.clone(),
+            inherited: Inherited::capture().context("read this process's limits")?,
+            program: std::env::current_exe().map(AbsPath::at).context("find this program")?,
+            tools: self.tools()?,
+            secrets,
+            agent_state,
+            quiet_hosts: self.profile.iter().flat_map(|profile| profile.quiet.clone()).collect(),
+            trace: value_of(&policy.trace),
+            origin: Vec::new(),
+        })
+    }
+
+    /// Whether a session may run with this policy at all.
+    pub fn check(&self) -> Result<(), Error> {
+        self.policy.check_enforceable()?;
+        check_workspace(self.policy, self.setting)
+    }
+
+    pub fn tools(&self) -> Result<BTreeMap<String, ToolSpec>, Error> {
+        self.policy.tools.iter().map(|(name, tool)| Ok((name.clone(), self.tool(tool)?))).collect()
+    }
+
+    fn tool(&self, tool: &Tool) -> Result<ToolSpec, Error> {
+        let mut env = self.tool_env();
+        git_env::add(self, &mut env);
+        env.extend(tool.env.iter().map(|(name, value)| (name.into(), value.clone())));
+        Ok(ToolSpec {
+            description: tool.description.clone(),
+            sandbox: SandboxSpec {
+                argv: tool.command.clone(),
+                env,
+                fs: self.tool_files(tool)?,
+                network: tool.network.rules()?,
+                timeout: Some(tool.timeout),
+            },
+            secret_env: tool
+                .secret_env
+                .iter()
+                .map(|(variable, secret)| (variable.clone(), secret.value.clone()))
+                .collect(),
+        })
+    }
+}
+
+/// With the home folder writable, a session could change the shell's start-up files.
+fn check_workspace(policy: &Policy, setting: &Setting) -> Result<(), Error> {
+    let workspace = &setting.workspace;
+    if setting.home.starts_with(&setting.state.path) || workspace.starts_with(&setting.state.path) {
+        let problem = "the state directory is hidden from every sandbox, so it cannot hold your home folder or the workspace; set AIRLOCK_DIR to a folder of its own";
+        return Err(PolicyError::at(&setting.state.path, problem).into());
+    }
+    if !setting.home.starts_with(workspace) {
+        return Ok(());
+    }
+    for rule in
+        policy.fs.iter().filter(|rule| rule.source.layer == Layer::Flag && rule.access == Access::ReadWrite)
+    {
+        if real_path(&rule.path)? == *workspace {
+            return Ok(());
+        }
+    }
+    let problem = format!(
+        "this workspace would make your whole home folder writable; start from a project's folder, or pass --allow-write {workspace}"
+    );
+    Err(PolicyError::at(workspace, problem).into())
+}
+
+pub fn read_secret(
+    name: &str,
+    Sourced { value: from, source }: &Sourced<SecretSource>,
+    setting: &Setting,
+) -> Result<Secret, PolicyError> {
+    let SecretSource::Env(variable) = from else {
+        return Err(PolicyError::at(
+            source,
+            "this version of Airlock reads secrets from variables only; write {env: VARIABLE}",
+        ));
+    };
+    match setting.variable(variable).map(OsStrExt::as_bytes) {
+        None => Err(PolicyError::at(
+            source,
+            format_args!("the secret {name} is read from ${variable}, which is empty or not set; export it"),
+        )),
+        Some(value) if value.len() < SHORTEST_SECRET => {
+            let problem = format!(
+                "the secret {name} is under {SHORTEST_SECRET} bytes, too short to redact; use a longer value, or pass it as plain text"
+            );
+            Err(PolicyError::at(source, problem))
+        }
+        Some(value) => Ok(Secret::new(value)),
+    }
+}

@@ -1,0 +1,90 @@
+//! `airlock session allow` and `airlock session reload`.
+
+use std::io::Write;
+
+use airlock_proxy::HostPattern;
+use airlock_sandbox::{Layer, open_exact_for};
+use rustix::fs::OFlags;
+
+use crate::control::client::Client;
+use crate::control::protocol::{Reply, Request};
+use crate::output::{print, say};
+use crate::policy::{Chain, FILE_NAMES, Project, with_domain};
+use crate::profile::Profiles;
+use crate::reload::Origin;
+use crate::state_dir::{StateDir, real_path};
+use crate::trust::{self, Review};
+use crate::{Context, Error};
+
+fn ask<T>(
+    state: &StateDir,
+    session: &str,
+    request: &Request,
+    pick: impl FnOnce(Reply) -> Option<T>,
+) -> Result<T, Error> {
+    Client::connect(state)?.ok_or_else(|| Error::NoSuchSession(session.to_owned()))?.ask(request, pick)
+}
+
+fn done(reply: Reply) -> Option<()> {
+    matches!(reply, Reply::Done).then_some(())
+}
+
+/// The session's id, and how it was started.
+fn origin(state: &StateDir, session: &str) -> Result<(String, Origin), Error> {
+    let pick = |reply| if let Reply::Origin(id, bytes) = reply { Some((id, bytes)) } else { None };
+    let (id, bytes) = ask(state, session, &Request::Origin(session.to_owned()), pick)?;
+    Ok((id.to_string(), Origin::decode(&bytes)?))
+}
+
+pub fn reload(state: &StateDir, session: &str) -> Result<(), Error> {
+    let (id, origin) = origin(state, session)?;
+    let reloaded = origin.reload().and_then(|(reload, waiting)| {
+        ask(state, &id, &Request::Reload(id.clone(), Box::new(reload)), done).map(|()| waiting)
+    });
+    let waiting = reloaded.map_err(|error| Error::NotReloaded(Box::new(error)))?;
+    waiting.iter().for_each(|change| say(format_args!("this needs a restart of the session: {change}")));
+    print(format_args!("reloaded {id}"))
+}
+
+pub fn allow(state: &StateDir, session: &str, host: &HostPattern, save: bool) -> Result<(), Error> {
+    let (id, origin) = origin(state, session)?;
+    ask(state, &id, &Request::Allow(id.clone(), host.clone()), done)?;
+    print(format_args!("allowed {host} in {id}"))?;
+    if save { save_host(&origin, host) } else { Ok(()) }
+}
+
+/// Adds the host to the session's policy file. The approval moves to the new bytes, but only from bytes that
+/// had it: nothing that a session wrote gets approved along the way.
+fn save_host(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
+    let (setting, mut layers) = origin.layers()?;
+    let profiles = Profiles::read(&setting)?;
+    trust::require(&mut layers, &setting, &profiles)?;
+    let old = layers.project.as_ref();
+    let path = old.map_or_else(|| setting.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
+    if old.is_some_and(|project| {
+        project.chain.policy.network.domains.iter().any(|domain| domain.value == *host)
+    }) {
+        return print(format_args!("{path} allows it already"));
+    }
+    let files = old.map_or(&[][..], |project| &project.chain.files);
+    let bytes = with_domain(&path.to_string(), files.first().map_or(&[], |(_, bytes)| bytes), host)?;
+    let chain = Chain::parse(&path, bytes.clone(), Layer::Project, &setting)?;
+    if chain.files.get(1..).unwrap_or_default() != files.get(1..).unwrap_or_default() {
+        return Err(Error::Unapproved(path.to_string()));
+    }
+    let project = Project { path: path.clone(), chain, shadows: None };
+    let review = Review::new(&project, &layers, &setting, &profiles)?;
+    // In place: a file put there by rename would be writable inside until it is protected again.
+    let (target, flags) = if old.is_some() {
+        (real_path(&path)?, OFlags::WRONLY)
+    } else {
+        (path.clone(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+    };
+    let written = open_exact_for(&target, flags)
+        .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
+    written.context(format_args!("save the host in {path}"))?;
+    if !layers.is_given {
+        review.approve()?;
+    }
+    print(format_args!("saved it in {path}"))
+}

@@ -1,0 +1,67 @@
+//! `airlock explain`.
+
+use std::ffi::OsString;
+
+use clap::Args;
+
+use crate::Error;
+use crate::blueprint::Blueprint;
+use crate::explain::{HostAnswer, PathAnswer, Question, Summary};
+use crate::output::{print_json, say};
+use crate::policy::{Layers, PolicyError, PolicyFlags};
+use crate::profile::Profiles;
+use crate::setting::Setting;
+use crate::trust::{self, Standing};
+
+#[derive(Args)]
+pub struct Explain {
+    /// The agent whose profile to add
+    #[arg(conflicts_with = "profile")]
+    agent: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Only say what a session can do with this path, and why
+    #[arg(long, conflicts_with = "host")]
+    path: Option<OsString>,
+    /// Only say whether a session can reach this host, and why
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Option<Question>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<(), Error> {
+        let mut setting = Setting::of_this_process()?;
+        let mut layers = Layers::read(&mut setting, &self.policy)?;
+        let profiles = Profiles::read(&setting)?;
+        let standing = trust::weigh(&mut layers, &setting, &profiles)?;
+        let policy = layers.merged()?;
+        let profile = match &self.agent {
+            Some(agent) => Some(profiles.require(agent, "explain", &setting)?),
+            None => profiles.select(self.policy.profile.as_deref(), None, &setting)?,
+        };
+        let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
+        if let Some(path) = &self.path {
+            let path = setting
+                .path(path.as_ref(), &setting.cwd)
+                .map_err(|problem| PolicyError::at("--path", problem))?;
+            let answer = PathAnswer::new(&blueprint, &path)?;
+            if self.json { print_json(&answer) } else { answer.print() }?;
+        } else if let Some(question) = &self.host {
+            let answer = HostAnswer::new(&blueprint, question)?;
+            if self.json { print_json(&answer) } else { answer.print() }?;
+        } else {
+            let summary = Summary::new(&blueprint, &layers, standing)?;
+            if self.json { print_json(&summary) } else { summary.print() }?;
+        }
+        if standing == Standing::Pending {
+            say(
+                "the project's policy is not approved yet, so `airlock run` would ask first; `airlock trust` approves it",
+            );
+        }
+        blueprint.check().err().inspect(|error| say(format_args!("`airlock run` would refuse: {error}")));
+        Ok(())
+    }
+}

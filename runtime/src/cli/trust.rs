@@ -1,0 +1,56 @@
+//! `airlock trust`.
+
+use clap::Args;
+
+use crate::Error;
+use crate::output::{print, say};
+use crate::policy::{Layers, PolicyFlags};
+use crate::profile::Profiles;
+use crate::setting::Setting;
+use crate::trust::{self, Review};
+
+#[derive(Args, Default)]
+#[group(multiple = false)]
+pub struct Trust {
+    /// Approve it without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Approve it without asking, if it has this SHA-256
+    #[arg(long, value_name = "HASH")]
+    expect_sha256: Option<String>,
+    /// Withdraw the approval, in every worktree
+    #[arg(long)]
+    revoke: bool,
+}
+
+impl Trust {
+    pub fn run(self) -> Result<(), Error> {
+        let mut setting = Setting::of_this_process()?;
+        if self.revoke {
+            return match trust::revoke(&setting)? {
+                Some(folder) => print(format_args!("withdrew the approval for {folder}")),
+                None => {
+                    say("there is no approval to withdraw here");
+                    Ok(())
+                }
+            };
+        }
+        let layers = Layers::read(&mut setting, &PolicyFlags::default())?;
+        layers.merged()?;
+        let project = layers.project.as_ref().ok_or(Error::NoProjectPolicy)?;
+        let review = Review::new(project, &layers, &setting, &Profiles::read(&setting)?)?;
+        trust::show(&review);
+        let is_approved = match self.expect_sha256 {
+            Some(expected) if expected.trim().eq_ignore_ascii_case(&review.digest) => true,
+            Some(_) => return Err(Error::OtherDigest(review.name())),
+            None if self.yes || review.approved_in.is_some() => true,
+            None if trust::has_terminal() => trust::ask()?,
+            None => !review.is_pending(),
+        };
+        if !is_approved {
+            return Err(Error::Unapproved(review.name()));
+        }
+        review.approve()?;
+        print(format_args!("approved {}", review.name()))
+    }
+}

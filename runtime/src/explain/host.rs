@@ -1,0 +1,111 @@
+//! Whether a session can reach one host. Nothing is looked up or dialled.
+
+use std::str::FromStr;
+
+use airlock_proxy::{Host, HostError, Refusal, Target};
+use serde::Serialize;
+
+use super::Cited;
+use crate::Error;
+use crate::blueprint::{Blueprint, Origin};
+use crate::output::print;
+
+/// A host, with or without a port; or a URL.
+#[derive(Clone)]
+pub struct Question {
+    host: Host,
+    port: Option<u16>,
+}
+
+impl FromStr for Question {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        match text.parse() {
+            Ok(host) => Ok(Self { host, port: None }),
+            Err(HostError::Port) => text.parse().map(|Target { host, port }| Self { host, port: Some(port) }),
+            Err(error) => {
+                let url = url::Url::parse(text).map_err(|_| error.clone())?;
+                Ok(Self { host: url.host_str().ok_or(error)?.parse()?, port: url.port_or_known_default() })
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct HostAnswer {
+    host: String,
+    port: Option<u16>,
+    allowed: bool,
+    /// The deciding rule; `None` if no rule covers the host.
+    rule: Option<String>,
+    origin: Option<Origin>,
+    #[serde(flatten)]
+    from: Cited,
+    notes: Vec<String>,
+}
+
+impl HostAnswer {
+    pub fn new(blueprint: &Blueprint<'_>, Question { host, port }: &Question) -> Result<Self, Error> {
+        let (network, target) =
+            (blueprint.network(), Target { host: host.clone(), port: port.unwrap_or(443) });
+        let verdict = network.rules()?.admit(&target);
+        let local =
+            network.local_ports.iter().rfind(|local| host.is_localhost() && local.value == target.port);
+        let local = local.map(|local| (format!("local port {}", local.value), None, local.source.clone()));
+        let listed = blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host));
+        let decider = local
+            .clone()
+            .or(listed.map(|(origin, domain)| (domain.value.to_string(), Some(origin), domain.source)));
+        let pin = network.pinned.get(&host.to_string());
+        // The guard refuses this name, as it always leads to this machine.
+        let is_guarded = verdict.is_ok()
+            && local.is_none()
+            && pin.is_none()
+            && host.is_localhost()
+            && network
+                .rules()?
+                .admit(&Target { host: Host::Address([127, 0, 0, 1].into()), ..target.clone() })
+                .is_err()
+            && matches!(host, Host::Name(_));
+        let verdict = if is_guarded { Err(Refusal::LocalPort) } else { verdict };
+        let notes = match (&verdict, pin) {
+            (Err(Refusal::LocalPort), _) if port.is_none() => {
+                vec!["only local ports of this machine are open; ask with localhost:PORT".to_owned()]
+            }
+            (Err(refusal), _) => vec![refusal.explain(Some(&target), None).replace('\n', " ")],
+            (Ok(()), Some(pin)) => vec![format!("its address is fixed at {} ({})", pin.value, pin.source)],
+            (Ok(()), None) if matches!(host, Host::Name(_)) && local.is_none() => {
+                vec!["unless it resolves to a private address that the policy does not list".to_owned()]
+            }
+            (Ok(()), None) => Vec::new(),
+        };
+        let decider = decider.filter(|_| !is_guarded);
+        let built_in = airlock_sandbox::Source::built_in(airlock_sandbox::Layer::BuiltIn);
+        let source = match (&decider, &network.without_agent_domains) {
+            (Some((_, Some(Origin::Suppressed), _)), Some(switch)) => &switch.source,
+            (Some((.., source)), _) => source,
+            (None, _) => &built_in,
+        };
+        Ok(Self {
+            host: host.to_string(),
+            port: *port,
+            allowed: verdict.is_ok(),
+            from: source.into(),
+            origin: decider.as_ref().and_then(|(_, origin, _)| *origin),
+            rule: decider.map(|(rule, ..)| rule),
+            notes,
+        })
+    }
+
+    pub fn print(&self) -> Result<(), Error> {
+        print(format_args!("{}: {}", self.host, if self.allowed { "allowed" } else { "refused" }))?;
+        let rule = match (&self.rule, self.origin) {
+            (Some(rule), Some(Origin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
+            (Some(rule), _) => rule.clone(),
+            (None, _) => "the default, which is no network".to_owned(),
+        };
+        print(format_args!("  decided by {rule} ({})", self.from))?;
+        self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))
+    }
+}

@@ -1,0 +1,59 @@
+//! What a session would be allowed, and why: from the same blueprint and plan that `run` enforces.
+
+mod host;
+mod path;
+mod summary;
+mod text;
+
+use airlock_sandbox::{Layer, PathRule, Source};
+use serde::Serialize;
+
+pub use self::host::{HostAnswer, Question};
+pub use self::path::PathAnswer;
+pub use self::summary::Summary;
+
+/// Where a rule came from.
+#[derive(Serialize)]
+struct Cited {
+    source: String,
+    layer: &'static str,
+}
+
+impl From<&Source> for Cited {
+    fn from(source: &Source) -> Self {
+        let layer = match source.layer {
+            Layer::BuiltIn => "base",
+            Layer::Profile => "profile",
+            Layer::User => "user",
+            Layer::Project => "project",
+            Layer::Flag => "flag",
+            Layer::Tool => "tool",
+            Layer::Fixed => "fixed",
+        };
+        Self { source: source.place.clone(), layer }
+    }
+}
+
+impl std::fmt::Display for Cited {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.source.as_str(), self.layer) {
+            ("built-in", "profile") => out.write_str("built-in, the agent's profile"),
+            ("built-in", "fixed") => out.write_str("built-in, whatever the policy says"),
+            (source, _) => out.write_str(source),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct FsRule {
+    path: String,
+    access: &'static str,
+    #[serde(flatten)]
+    from: Cited,
+}
+
+impl From<&PathRule> for FsRule {
+    fn from(rule: &PathRule) -> Self {
+        Self { path: rule.path.to_string(), access: rule.access.word(), from: (&rule.source).into() }
+    }
+}

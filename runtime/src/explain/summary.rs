@@ -1,0 +1,277 @@
+//! The whole policy. Its fields are the JSON that scripts read.
+
+use std::collections::BTreeMap;
+
+use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Plan, Source, Visibility, resolve};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Cited, FsRule};
+use crate::blueprint::{Blueprint, Origin};
+use crate::policy::{EnvRule, Layers, Network, SecretSource, Sourced, Tool};
+use crate::trust::Standing;
+use crate::{Context, Error};
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub(super) backend: &'static str,
+    /// What the backend cannot enforce of this plan.
+    gaps: Vec<String>,
+    pub(super) workspace: String,
+    pub(super) profile: Option<String>,
+    pub(super) base: &'static str,
+    pub(super) files: Vec<String>,
+    pub(super) trust: Standing,
+    pub(super) fs: Vec<Path>,
+    pub(super) domains: Vec<Domain>,
+    pub(super) local_ports: Vec<Port>,
+    pub(super) hosts: Vec<Pin>,
+    pub(super) env: Vec<Variable>,
+    resources: Map<String, Value>,
+    pub(super) secrets: Vec<Entry>,
+    pub(super) tools: Vec<ToolSummary>,
+    pub(super) options: Vec<Entry>,
+    /// What makes `run` refuse the policy.
+    pub(super) unenforced: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Path {
+    #[serde(flatten)]
+    pub rule: FsRule,
+    pub exists: bool,
+    /// Whether a stronger rule for the same path undoes it.
+    pub overridden: bool,
+    #[serde(skip)]
+    pub short: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Domain {
+    pub host: String,
+    pub origin: Origin,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+#[derive(Serialize)]
+pub(super) struct Port {
+    pub port: u16,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+#[derive(Serialize)]
+pub(super) struct Pin {
+    pub host: String,
+    pub address: String,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+/// Never its value.
+#[derive(Serialize)]
+pub(super) struct Variable {
+    pub name: String,
+    /// Whether the session would get any variable by this rule.
+    pub passed: bool,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+#[derive(Serialize)]
+pub(super) struct Entry {
+    pub name: String,
+    pub value: Value,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+#[derive(Serialize)]
+pub(super) struct ToolSummary {
+    pub name: String,
+    description: String,
+    pub command: Vec<String>,
+    /// For each variable, the secret that it holds.
+    pub secrets: BTreeMap<String, String>,
+    pub fs: Vec<FsRule>,
+    pub domains: Vec<String>,
+    pub local_ports: Vec<Port>,
+    timeout_seconds: f64,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+impl Summary {
+    pub fn new(blueprint: &Blueprint<'_>, layers: &Layers, trust: Standing) -> Result<Self, Error> {
+        let Blueprint { policy, setting, .. } = blueprint;
+        let (network, unenforced) = (blueprint.network(), policy.unenforced());
+        let limit = |name| {
+            unenforced
+                .iter()
+                .find(|(key, _)| key.strip_prefix("resources.") == Some(name))
+                .map(|(_, limit)| limit.value.clone())
+        };
+        let chains = [&layers.user].into_iter().chain(layers.project.iter().map(|project| &project.chain));
+        let secret = |from: &SecretSource| match from {
+            SecretSource::Env(variable) => serde_json::json!({"env": variable}),
+            SecretSource::Unenforced(keys) => keys.clone(),
+        };
+        Ok(Self {
+            backend: "namespaces",
+            gaps: Vec::new(),
+            workspace: setting.workspace.to_string(),
+            profile: blueprint.profile.as_ref().map(|profile| profile.name.clone()),
+            base: blueprint.base().name(),
+            files: chains
+                .flat_map(|chain| chain.files.iter().rev())
+                .map(|(path, _)| path.to_string())
+                .collect(),
+            trust,
+            fs: paths(blueprint, &blueprint.plan()?)?,
+            domains: blueprint
+                .domains()
+                .iter()
+                .rev()
+                .map(|(origin, host)| Domain {
+                    host: host.value.to_string(),
+                    origin: *origin,
+                    from: (&host.source).into(),
+                })
+                .collect(),
+            local_ports: ports(&network),
+            hosts: network
+                .pinned
+                .iter()
+                .map(|(host, pin)| Pin {
+                    host: host.clone(),
+                    address: pin.value.to_string(),
+                    from: (&pin.source).into(),
+                })
+                .collect(),
+            env: variables(blueprint),
+            resources: ["memory", "cpu", "max_pids", "max_fds"]
+                .into_iter()
+                .map(|name| (name.to_owned(), limit(name).into()))
+                .collect(),
+            secrets: policy
+                .secrets
+                .iter()
+                .map(|(name, from)| Entry::new(name, secret(&from.value), &from.source))
+                .collect(),
+            tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
+            options: options(blueprint),
+            unenforced: unenforced
+                .iter()
+                .map(|(key, asked)| Entry::new(key, asked.value.clone(), &asked.source))
+                .collect(),
+        })
+    }
+}
+
+impl Entry {
+    fn new(name: &str, value: impl Into<Value>, source: &Source) -> Self {
+        Self { name: name.to_owned(), value: value.into(), from: source.into() }
+    }
+}
+
+impl ToolSummary {
+    fn new(name: &str, tool: &Tool) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: tool.description.clone(),
+            command: tool.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            secrets: tool
+                .secret_env
+                .iter()
+                .map(|(variable, secret)| (variable.clone(), secret.value.clone()))
+                .collect(),
+            fs: tool.fs.iter().map(FsRule::from).collect(),
+            domains: tool.network.domains.iter().map(|domain| domain.value.to_string()).collect(),
+            local_ports: ports(&tool.network),
+            timeout_seconds: tool.timeout.as_secs_f64(),
+            from: (&tool.source).into(),
+        }
+    }
+}
+
+fn paths(blueprint: &Blueprint<'_>, plan: &Plan) -> Result<Vec<Path>, Error> {
+    let to_come = blueprint.missing_folders()?;
+    let mut rules: Vec<(PathRule, bool)> = Vec::new();
+    for rule in &plan.rules {
+        let to = resolve(&rule.path).context(format_args!("look up {}", rule.path))?;
+        let exists = to.found.exists() || to_come.contains(&to.target);
+        rules.push((PathRule { path: to.target, ..rule.clone() }, exists));
+    }
+    rules.sort_by(|(left, _), (right, _)| {
+        (&left.path, right.source.layer, left.source.depth).cmp(&(
+            &right.path,
+            left.source.layer,
+            right.source.depth,
+        ))
+    });
+    rules.dedup_by(|(later, _), (first, _)| {
+        (&later.path, later.access, &later.source.place) == (&first.path, first.access, &first.source.place)
+    });
+    let is_private =
+        |path: &AbsPath| rules.iter().any(|(rule, _)| rule.access == Access::Private && rule.path == *path);
+    let describe = |(rule, exists): &(PathRule, bool)| {
+        let now = plan.view.at(&rule.path);
+        let holds = match rule.access {
+            Access::Private => !now.shows_host(),
+            Access::Deny => {
+                now == Visibility::Hidden || (now == Visibility::Private && !is_private(&rule.path))
+            }
+            Access::Reveal => now.shows_host(),
+            Access::ReadWrite => now == Visibility::Writable,
+            Access::ReadOnly => now == Visibility::ReadOnly,
+            Access::DenyWrite => now != Visibility::Writable,
+            Access::DenyRename => true,
+        };
+        Path {
+            rule: rule.into(),
+            exists: *exists,
+            overridden: !holds,
+            short: blueprint.setting.short(&rule.path),
+        }
+    };
+    Ok(rules.iter().map(describe).collect())
+}
+
+fn ports(network: &Network) -> Vec<Port> {
+    network.local_ports.iter().map(|port| Port { port: port.value, from: (&port.source).into() }).collect()
+}
+
+/// Of the base's many rules, only those that pass something.
+fn variables(blueprint: &Blueprint<'_>) -> Vec<Variable> {
+    let argv = blueprint.argv(blueprint.profile.iter().map(|profile| profile.name.clone().into()).collect());
+    let env = blueprint.env(&argv);
+    let describe = |Sourced { value: rule, source }: &Sourced<EnvRule>| {
+        let passed = matches!(rule, EnvRule::Set(..)) || env.keys().any(|name| rule.passes(name));
+        (passed || source.layer != Layer::BuiltIn).then(|| Variable {
+            name: rule.name().to_owned(),
+            passed,
+            from: source.into(),
+        })
+    };
+    let mut variables: Vec<Variable> = blueprint.env_rules(&argv).iter().filter_map(describe).collect();
+    variables.dedup_by(|later, first| (&later.name, &later.from.source) == (&first.name, &first.from.source));
+    variables
+}
+
+fn options(Blueprint { policy, .. }: &Blueprint<'_>) -> Vec<Entry> {
+    let switches = [
+        ("ssh_agent", &policy.ssh_agent),
+        ("dangerously_skip_permissions", &policy.skip_permissions),
+        ("trace", &policy.trace),
+    ];
+    let switches = switches
+        .into_iter()
+        .filter_map(|(name, given)| given.as_ref().map(|given| Entry::new(name, given.value, &given.source)));
+    let base = policy.fs_base.iter().map(|base| Entry::new("base", base.value.name(), &base.source));
+    let shell = policy.shell.iter().map(|shell| Entry::new("shell", shell.value.clone(), &shell.source));
+    let settings = policy.agent_settings.iter().map(|(agent, file)| {
+        Entry::new(&format!("agent_settings.{agent}"), file.value.to_string(), &file.source)
+    });
+    base.chain(switches).chain(shell).chain(settings).collect()
+}

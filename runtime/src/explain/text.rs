@@ -1,0 +1,122 @@
+//! The whole policy, for people.
+
+use super::summary::{Entry, Port, Summary, ToolSummary};
+use crate::Error;
+use crate::blueprint::Origin;
+use crate::output::{print, print_table};
+use crate::trust::Standing;
+
+type Row = [String; 3];
+
+impl Summary {
+    pub fn print(&self) -> Result<(), Error> {
+        let approval = match self.trust {
+            Standing::Approved => " (approved)",
+            Standing::Pending => " (not approved)",
+            Standing::NotNeeded => "",
+        };
+        let files = if self.files.is_empty() { "no file".to_owned() } else { self.files.join(", ") };
+        let head = [
+            ["Workspace", &self.workspace],
+            ["Backend", self.backend],
+            ["Base", self.base],
+            ["Agent", self.profile.as_deref().unwrap_or("none")],
+            ["Policy", &format!("{files}{approval}")],
+        ];
+        print_table(head.map(|row| row.map(str::to_owned)))?;
+        section("Files (the most specific rule wins)", self.paths())?;
+        let network = self.network();
+        section("Network", if network.is_empty() { vec![row("none", "", "")] } else { network })?;
+        section("Environment", self.variables())?;
+        section("Secrets", self.secrets.iter().map(entry).collect())?;
+        section("Tools", self.tools.iter().flat_map(tool).collect())?;
+        section("Options", self.options.iter().map(entry).collect())?;
+        section(
+            "Not enforced by this version, so `airlock run` refuses",
+            self.unenforced.iter().map(entry).collect(),
+        )
+    }
+
+    fn paths(&self) -> Vec<Row> {
+        let (shown, absent): (Vec<_>, Vec<_>) = self
+            .fs
+            .iter()
+            .filter(|path| !path.overridden || path.rule.from.source != "built-in")
+            .partition(|path| path.exists || path.rule.from.source != "built-in");
+        let rows = shown.iter().map(|path| {
+            let remark = if path.overridden {
+                " (overridden)"
+            } else if path.exists {
+                ""
+            } else {
+                " (absent)"
+            };
+            row(path.rule.access, &path.short, format!("{}{remark}", path.rule.from))
+        });
+        let rest = (!absent.is_empty()).then(|| {
+            row("", format!("and {} paths that are absent", absent.len()), "built-in; --json lists them")
+        });
+        rows.chain(rest).collect()
+    }
+
+    fn network(&self) -> Vec<Row> {
+        let domains = self.domains.iter().map(|domain| {
+            let word = match domain.origin {
+                Origin::Declared => "declared",
+                Origin::Automatic => "automatic",
+                Origin::Derived => "derived",
+                Origin::Suppressed => "suppressed",
+            };
+            row(word, &domain.host, &domain.from)
+        });
+        let pins =
+            self.hosts.iter().map(|pin| row("pinned", format!("{} = {}", pin.host, pin.address), &pin.from));
+        domains.chain(self.local_ports.iter().map(port)).chain(pins).collect()
+    }
+
+    /// The variables of one source share a line.
+    fn variables(&self) -> Vec<Row> {
+        let groups = self.env.chunk_by(|left, right| {
+            (left.passed, left.from.to_string()) == (right.passed, right.from.to_string())
+        });
+        let rows = groups.flat_map(|group| group.chunks(3)).filter_map(|group| {
+            let (first, names) = (group.first()?, group.iter().map(|variable| variable.name.as_str()));
+            Some(row(
+                if first.passed { "passed" } else { "if set" },
+                Vec::from_iter(names).join(" "),
+                &first.from,
+            ))
+        });
+        rows.collect()
+    }
+}
+
+fn row(kind: impl ToString, what: impl ToString, source: impl ToString) -> Row {
+    [format!("  {}", kind.to_string()), what.to_string(), source.to_string()]
+}
+
+fn entry(entry: &Entry) -> Row {
+    row(&entry.name, &entry.value, &entry.from)
+}
+
+fn port(port: &Port) -> Row {
+    row("local port", port.port, &port.from)
+}
+
+fn tool(tool: &ToolSummary) -> Vec<Row> {
+    let secrets = tool.secrets.iter().map(|(variable, secret)| format!("secret {secret} in {variable}"));
+    let hosts = tool.domains.iter().map(|host| format!("host {host}"));
+    let ports = tool.local_ports.iter().map(|port| format!("local port {}", port.port));
+    let paths = tool.fs.iter().map(|rule| format!("{}:{}", rule.access, rule.path));
+    let details = secrets.chain(hosts).chain(ports).chain(paths).map(|detail| row("", detail, ""));
+    [row(&tool.name, tool.command.join(" "), &tool.from)].into_iter().chain(details).collect()
+}
+
+fn section(title: &str, rows: Vec<Row>) -> Result<(), Error> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    print("")?;
+    print(title)?;
+    print_table(rows)
+}

@@ -1,0 +1,46 @@
+# Claude Code
+installed_in: [~/.local/share/claude]
+domains: ["*.anthropic.com", "*.claude.com", claude.ai]
+quiet: ["*.datadoghq.com", "*.sentry.io", downloads.claude.ai]
+env:
+  ["ANTHROPIC_*", "CLAUDE_CODE_*", "DISABLE_*", BASH_DEFAULT_TIMEOUT_MS, BASH_MAX_TIMEOUT_MS, MAX_THINKING_TOKENS, API_TIMEOUT_MS]
+keys: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
+set_env:
+  # It locks .claude.json by making a folder beside it, which the read-only home folder refuses.
+  CLAUDE_CONFIG_DIR: "{state}"
+  DISABLE_AUTOUPDATER: "1"
+  # Without this it refuses to skip permissions as root.
+  IS_SANDBOX: "1"
+skip_flag: --dangerously-skip-permissions
+provider: {read_from: ANTHROPIC_BASE_URL, passed_as: ANTHROPIC_BASE_URL, adds_path: /v1}
+login_advice: no browser opens inside, so paste the code that /login asks for, or log in outside first
+state:
+  folder: ~/.claude
+  variable: CLAUDE_CONFIG_DIR
+  login: [.credentials.json]
+  shared: [projects/, todos, plans, tasks, file-history, paste-cache, debug, history.jsonl]
+  protected: [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome]
+  # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.
+  private:
+    [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",
+     cache, statsig, telemetry, mcp-needs-auth-cache.json]
+  scratch: [remote-settings.json, policy-limits.json]
+  settings:
+    settings.json:
+      harmless:
+        [model, theme, effortLevel, alwaysThinkingEnabled, fastMode, language, editorMode, verbose, tui, spinnerTipsEnabled,
+         includeCoAuthoredBy, autoCompactEnabled, showTurnDuration, prefersReducedMotion, syntaxHighlightingDisabled]
+      remembered: [skipDangerousModePermissionPrompt, skipAutoPermissionPrompt]
+      set: {sandbox.enabled: null}
+    .claude.json:
+      kept_at: ~/.claude.json
+      harmless:
+        [oauthAccount, primaryApiKey, customApiKeyResponses, userID, machineID, "firstStart*", numStartups, model, theme,
+         editorMode, verbose, autoCompactEnabled, hasCompletedOnboarding, lastOnboardingVersion, lastReleaseNotesSeen,
+         tipsHistory, seenNotifications, "hasSeen*", "hasUsed*", "*SeenCount", "projects.*.last*", projects.*.history,
+         "projects.*.*Onboarding*"]
+      # It also keeps counters, caches and whether a folder is trusted here, under names that change often.
+      remembered: ["*"]
+      dropped:
+        [mcpServers, hooks, env, permissions, statusLine, enabledPlugins, "*Helper", "*Refresh", "*Export",
+         "projects.*.*cpServers", "projects.*.*cpjsonServers", projects.*.hooks, projects.*.allowedTools]

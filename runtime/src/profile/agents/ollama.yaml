@@ -1,0 +1,7 @@
+# Ollama's client
+local_ports: [11434]
+env: [OLLAMA_HOST]
+provider: {passed_as: OLLAMA_HOST, adds_path: /v1}
+state:
+  folder: ~/.ollama
+  shared: [models]

@@ -1,0 +1,148 @@
+//! One agent's profile. `docs/agents.md` describes each field.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use airlock_actors::agent_state::{Change, KeyPath, Names};
+use airlock_proxy::HostPattern;
+use airlock_sandbox::{AbsPath, Source};
+
+use crate::blueprint::builtin::places;
+use crate::policy::{EnvRule, Sourced};
+use crate::setting::Setting;
+
+/// Folders are given as paths beneath the home folder.
+#[derive(Debug, Clone)]
+pub struct Profile {
+    pub name: String,
+    pub source: Source,
+    pub programs: Vec<String>,
+    pub installed_in: Vec<String>,
+    pub domains: Vec<Sourced<HostPattern>>,
+    pub local_ports: Vec<Sourced<u16>>,
+    pub quiet: Vec<HostPattern>,
+    pub env: Vec<Sourced<EnvRule>>,
+    pub set_env: Vec<(String, String)>,
+    pub skip_flag: Option<String>,
+    pub skip_env: Vec<(String, String)>,
+    pub provider: ProviderForm,
+    /// The variables that can hold its API key.
+    pub keys: Vec<String>,
+    pub login_advice: Option<String>,
+    pub writable: Vec<String>,
+    pub private: Vec<String>,
+    pub state: Option<State>,
+}
+
+/// How the agent reads its provider's address.
+#[derive(Debug, Clone, Default)]
+pub struct ProviderForm {
+    pub read_from: Vec<String>,
+    pub passed_as: Vec<String>,
+    /// The path that it needs, if the address has none.
+    pub needs_path: String,
+    /// The end of the path that it adds by itself.
+    pub adds_path: String,
+}
+
+/// Its state folder. Names that end in `/` are folders, which a launch creates.
+#[derive(Debug, Clone, Default)]
+pub struct State {
+    pub folder: String,
+    pub variable: Option<String>,
+    pub login: Vec<String>,
+    pub shared: Vec<String>,
+    pub protected: Vec<String>,
+    pub scratch: Vec<String>,
+    pub private: Vec<String>,
+    pub settings: Vec<SettingsFile>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SettingsFile {
+    pub name: String,
+    pub kept_at: Option<String>,
+    pub harmless: Vec<String>,
+    pub remembered: Vec<String>,
+    pub dropped: Vec<String>,
+    pub set: Vec<Change>,
+    pub set_unless: Vec<(KeyPath, Change)>,
+    pub set_with_provider: Vec<Change>,
+    pub default_with_provider: Vec<Change>,
+}
+
+impl State {
+    /// Where the folder is for this launcher.
+    pub fn place(&self, setting: &Setting) -> AbsPath {
+        self.moved_to(setting).unwrap_or_else(|| place_of(setting, &self.folder))
+    }
+
+    pub fn moved_to(&self, setting: &Setting) -> Option<AbsPath> {
+        setting.variable(self.variable.as_ref()?).map(|folder| setting.cwd.join(folder))
+    }
+}
+
+/// Where a folder beneath the home folder is, once variables have moved it.
+pub fn place_of(setting: &Setting, usual: &str) -> AbsPath {
+    places(setting, usual).pop().unwrap_or_else(|| setting.home.join(usual))
+}
+
+/// The patterns among `lists` that are for the top of the state folder.
+pub fn top_names(lists: &[&[String]]) -> Names {
+    let names = lists.iter().copied().flatten().map(|name| name.trim_end_matches('/'));
+    Names(names.filter(|name| !name.contains('/')).map(str::to_owned).collect())
+}
+
+impl Profile {
+    pub fn answers_to(&self, word: &str) -> bool {
+        self.name == word || self.programs.iter().any(|program| program == word)
+    }
+
+    pub fn argv(&self, mut argv: Vec<OsString>, skip_permissions: bool, setting: &Setting) -> Vec<OsString> {
+        let Some(command) = argv.first_mut() else { return argv };
+        // With `--profile` the command may be a shell, which knows nothing of the agent's flag.
+        let is_the_agent =
+            Path::new(command).file_name().is_some_and(|name| self.answers_to(&name.to_string_lossy()));
+        if *command == *self.name {
+            let is_installed =
+                |program: &&String| setting.search_path().iter().any(|folder| folder.join(program).is_file());
+            self.programs
+                .iter()
+                .find(is_installed)
+                .or(self.programs.first())
+                .inspect(|program| *command = program.into());
+        }
+        if let Some(flag) = self
+            .skip_flag
+            .as_ref()
+            .filter(|_| skip_permissions && is_the_agent && !self.skips_permissions(&argv))
+        {
+            argv.insert(1, flag.into());
+        }
+        argv
+    }
+
+    fn skips_permissions(&self, argv: &[OsString]) -> bool {
+        self.skip_flag.as_ref().is_some_and(|flag| argv.iter().any(|word| *word == **flag))
+    }
+
+    pub fn env_rules(&self, setting: &Setting, argv: &[OsString]) -> Vec<Sourced<EnvRule>> {
+        let state =
+            self.state.as_ref().map(|state| state.place(setting)).unwrap_or_else(|| setting.home.clone());
+        let set =
+            self.set_env.iter().chain(self.skip_env.iter().filter(|_| self.skips_permissions(argv))).map(
+                |(name, value)| {
+                    let parts: Vec<_> = value.split("{state}").map(std::ffi::OsStr::new).collect();
+                    EnvRule::Set(name.clone(), parts.join(state.as_os_str()))
+                },
+            );
+        let passed = self
+            .keys
+            .iter()
+            .chain(self.state.iter().flat_map(|state| &state.variable))
+            .cloned()
+            .map(EnvRule::Pass);
+        let own = passed.chain(set).map(|value| Sourced { value, source: self.source.clone() });
+        self.env.iter().cloned().chain(own).collect()
+    }
+}

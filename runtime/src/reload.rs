@@ -1,0 +1,154 @@
+//! Works out what a running session's policy is now, from how its launcher came by it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+
+use airlock_actors::{Reload, SessionSpec};
+use airlock_sandbox::AbsPath;
+use serde::{Deserialize, Serialize};
+
+use crate::blueprint::{Blueprint, builtin, read_secret};
+use crate::policy::{Layers, PolicyError, PolicyFlags, value_of};
+use crate::profile::Profiles;
+use crate::setting::Setting;
+use crate::{Context, Error, trust};
+
+/// What the daemon keeps for a session. It holds no secret's value, and none of the agent's keys.
+#[derive(Serialize, Deserialize)]
+pub struct Origin {
+    pub flags: PolicyFlags,
+    profile: Option<String>,
+    home: AbsPath,
+    cwd: AbsPath,
+    workspace: AbsPath,
+    /// The launcher's variables that a policy is read against.
+    env: Vec<(OsString, OsString)>,
+    /// For each secret that the session holds, the variable that it was read from.
+    secrets: BTreeMap<String, String>,
+    launch: Launch,
+}
+
+/// What is settled when the sandbox is built.
+#[derive(Serialize, Deserialize)]
+struct Launch {
+    sections: BTreeMap<String, String>,
+    variables: BTreeSet<OsString>,
+    local_ports: BTreeSet<u16>,
+    tools: BTreeSet<String>,
+}
+
+impl Origin {
+    pub fn new(flags: &PolicyFlags, blueprint: &Blueprint<'_>, spec: &SessionSpec) -> Self {
+        let setting = blueprint.setting;
+        let provider = blueprint.provider.iter().map(|provider| provider.variable.as_str());
+        let further = builtin::MOVED_BY.iter().map(|(_, variable)| *variable).chain(provider);
+        let mut env = blueprint.tool_env();
+        env.extend(further.filter_map(|name| Some((name.into(), blueprint.variable(name)?))));
+        Self {
+            flags: flags.clone(),
+            profile: blueprint.profile.as_ref().map(|profile| profile.name.clone()),
+            home: setting.spelled_home.clone(),
+            cwd: setting.cwd.clone(),
+            workspace: setting.workspace.clone(),
+            env: env.into_iter().collect(),
+            secrets: variables_of_secrets(blueprint),
+            launch: Launch {
+                sections: sections(blueprint),
+                variables: spec.sandbox.env.keys().cloned().collect(),
+                local_ports: spec.sandbox.network.local_ports.clone(),
+                tools: spec.tools.keys().cloned().collect(),
+            },
+        }
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>, Error> {
+        rmp_serde::to_vec_named(self).map_err(io::Error::other).context("encode the session's origin")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        rmp_serde::from_slice(bytes)
+            .map_err(io::Error::other)
+            .context("read how the session was started, perhaps by another version of Airlock")
+    }
+
+    /// The policy's files as they are now, found as the launcher found them.
+    pub fn layers(&self) -> Result<(Setting, Layers), Error> {
+        let mut setting =
+            Setting::new(self.home.clone(), self.cwd.clone(), self.env.iter().cloned().collect())?;
+        let layers = Layers::read(&mut setting, &self.flags)?;
+        if setting.workspace != self.workspace {
+            let problem = format!(
+                "the session's workspace would now be {}; start a new session for that",
+                setting.workspace
+            );
+            return Err(PolicyError::at(&self.workspace, problem).into());
+        }
+        Ok((setting, layers))
+    }
+
+    /// What the daemon is to apply, and the changes that need a restart.
+    pub fn reload(mut self) -> Result<(Reload, Vec<String>), Error> {
+        let (setting, mut layers) = self.layers()?;
+        let profiles = Profiles::read(&setting)?;
+        trust::require(&mut layers, &setting, &profiles)?;
+        let policy = layers.merged()?;
+        let blueprint = Blueprint::new(
+            &policy,
+            &setting,
+            &profiles,
+            profiles.select(self.profile.as_deref(), None, &setting)?,
+        )?;
+        blueprint.check()?;
+        // A secret that is new to the session comes from whoever reloads it.
+        let (reloader, wanted) = (Setting::of_this_process()?, variables_of_secrets(&blueprint));
+        let secrets = policy.secrets.iter().map(|(name, from)| {
+            let is_new = self.secrets.get(name) != wanted.get(name);
+            Ok((name.clone(), is_new.then(|| read_secret(name, from, &reloader)).transpose()?))
+        });
+        let secrets = secrets.collect::<Result<_, PolicyError>>()?;
+        let (network, tools) = (blueprint.network().rules()?, blueprint.tools()?);
+
+        let launch = &self.launch;
+        let changed =
+            sections(&blueprint).into_iter().filter(|(key, now)| launch.sections.get(key) != Some(now));
+        let mut waiting: Vec<String> = changed.map(|(key, _)| format!("the change to {key}")).collect();
+        waiting.extend(
+            network.local_ports.difference(&launch.local_ports).map(|port| format!("local port {port}")),
+        );
+        let unlinked = tools.keys().filter(|tool| !launch.tools.contains(*tool));
+        waiting.extend(
+            unlinked.map(|tool| format!("the name {tool} on PATH (`airlock exec {tool}` works now)")),
+        );
+        let held = wanted.values().filter(|variable| launch.variables.contains(&OsString::from(variable)));
+        waiting.extend(held.map(|variable| format!("withholding ${variable}, which the agent already has")));
+        self.secrets = wanted;
+        Ok((Reload { network, tools, secrets, origin: self.encode()? }, waiting))
+    }
+}
+
+fn variables_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
+    let secrets = blueprint.policy.secrets.iter();
+    secrets.filter_map(|(name, from)| Some((name.clone(), from.value.variable()?.to_owned()))).collect()
+}
+
+/// The keys that only a launch applies, each with its meaning: not the lines that it stands on.
+fn sections(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
+    let policy = blueprint.policy;
+    let written = policy.fs.iter().filter(|rule| rule.source.place != "built-in");
+    let fs: BTreeSet<_> =
+        written.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
+    let env: BTreeSet<_> = policy.env.iter().map(|rule| rule.value.name()).collect();
+    let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();
+    let sections = [
+        ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_of))),
+        ("fs", format!("{fs:?}")),
+        ("env", format!("{env:?}")),
+        ("ssh_agent", value_of(&policy.ssh_agent).to_string()),
+        ("dangerously_skip_permissions", value_of(&policy.skip_permissions).to_string()),
+        ("agent_settings", format!("{settings:?}")),
+        ("shell", value_of(&policy.shell)),
+        ("trace", value_of(&policy.trace).to_string()),
+    ];
+    sections.into_iter().map(|(key, meaning)| (key.to_owned(), meaning)).collect()
+}

@@ -1,0 +1,34 @@
+//! Says once for each project which of its files are hidden, so that nobody hunts for the reason.
+
+use std::os::unix::ffi::OsStrExt;
+
+use sha2::{Digest, Sha256};
+
+use crate::Error;
+use crate::blueprint::Blueprint;
+use crate::output::say;
+use crate::state_dir::write_private;
+
+const MOST_NAMED: usize = 5;
+
+pub fn name_hidden_files(blueprint: &Blueprint<'_>) -> Result<(), Error> {
+    let (setting, workspace) = (blueprint.setting, &blueprint.setting.workspace);
+    // An empty file; that it exists is all it says.
+    let told =
+        setting.state.path.join("told").join(hex::encode(Sha256::digest(workspace.as_os_str().as_bytes())));
+    if told.exists() {
+        return Ok(());
+    }
+    let plan = blueprint.plan()?;
+    let hidden: Vec<String> = plan.view.hidden_beneath(workspace).map(|path| setting.name_of(path)).collect();
+    let Some(first) = hidden.first() else { return Ok(()) };
+    let more =
+        hidden.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    say(format_args!(
+        "hidden from the sandbox: {}{}; to show one, pass --allow-read {first}, or add an ro: rule to airlock.yaml",
+        hidden[..hidden.len().min(MOST_NAMED)].join(", "),
+        more.unwrap_or_default()
+    ));
+    setting.state.prepare()?;
+    write_private(&told, b"")
+}

@@ -1,0 +1,207 @@
+//! Finds the files in a workspace that the host runs or obeys without being asked to, and tells which of
+//! them a session created or changed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+
+use airlock_sandbox::{AbsPath, Access, PathRule, open_regular, read_at_most, resolve};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::git_config::GitConfig;
+use crate::policy::FILE_NAMES;
+
+/// A name in any folder, and the entries beneath it that count; with none, all of it counts.
+#[rustfmt::skip]
+const WATCHED: &[(&str, &[&str])] = &[
+    ("airlock.yaml", &[]), ("egg.yaml", &[]),
+    // Shells.
+    (".envrc", &[]), ("mise.toml", &[]), (".mise.toml", &[]), ("mise.local.toml", &[]),
+    // Git's hook managers.
+    (".husky", &[]), (".githooks", &[]), (".pre-commit-config.yaml", &[]), ("lefthook.yml", &[]), ("lefthook-local.yml", &[]),
+    // Editors.
+    (".vscode", &["tasks.json", "settings.json", "launch.json", "mcp.json"]), (".zed", &["tasks.json", "settings.json"]),
+    (".idea", &["runConfigurations", "startup.xml", "watcherTasks.xml"]), (".devcontainer", &[]), (".devcontainer.json", &[]),
+    (".nvim.lua", &[]), (".exrc", &[]), (".dir-locals.el", &[]),
+    // Agents.
+    (".mcp.json", &[]), (".claude", &["settings.json", "settings.local.json", "hooks", "commands", "skills", "agents"]),
+    (".codex", &["config.toml", "hooks.json", "rules", "skills"]), (".agents", &["skills", "plugins"]),
+    (".gemini", &["settings.json", ".env", "commands", "extensions", "hooks", "skills", "policies"]),
+    (".cursor", &["mcp.json", "hooks.json", "cli.json", "environment.json"]), ("opencode.json", &[]), ("opencode.jsonc", &[]),
+    (".opencode", &["opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"]),
+];
+const IN_GIT_DIR: [&str; 5] =
+    ["hooks", "config", "config.worktree", "commondir", "rebase-merge/git-rebase-todo"];
+const BULK_OF_GIT_DIR: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+/// What `git init` and `git clone` write; none of it names a program.
+#[rustfmt::skip]
+const PLAIN_GIT_KEYS: [&str; 14] = [
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase", "core.symlinks",
+    "core.precomposeunicode", "extensions.objectformat", "remote.url", "remote.fetch", "branch.remote", "branch.merge",
+    "user.name", "user.email",
+];
+
+/// Down to here every file is compared with how it was; below, by the time of its last change.
+const COMPARED_DEPTH: usize = 3;
+/// After this many folders, only those that have changed themselves are entered.
+const SEARCHED_FOLDERS: usize = 2000;
+/// The most entries looked at beneath one watched name.
+const MOST_BENEATH: usize = 500;
+
+type Time = (i64, i64);
+
+#[derive(PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: Time,
+}
+
+pub struct Survey {
+    workspace: AbsPath,
+    git_dir: Option<AbsPath>,
+    started: Time,
+    before: BTreeMap<AbsPath, (usize, Stamp)>,
+}
+
+impl Survey {
+    /// Notes how things are before the session. `git_dir` may lie outside the workspace.
+    pub fn take(workspace: &AbsPath, git_dir: Option<&AbsPath>) -> Self {
+        // The clock that file times are taken from.
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        let mut survey = Self {
+            workspace: workspace.clone(),
+            git_dir: git_dir.cloned(),
+            started: (now.tv_sec, now.tv_nsec),
+            before: BTreeMap::new(),
+        };
+        survey.before = survey.search(|_, depth, _| depth <= COMPARED_DEPTH);
+        survey
+    }
+
+    /// Rules that protect the policies which sessions started in other folders of the workspace would use.
+    pub fn policy_rules(&self) -> impl Iterator<Item = PathRule> {
+        let is_nested = |path: &&AbsPath| {
+            FILE_NAMES.iter().any(|name| path.ends_with(name) && **path != self.workspace.join(name))
+        };
+        self.before.keys().filter(is_nested).map(|path| PathRule::built_in(Access::DenyWrite, path.clone()))
+    }
+
+    pub fn changed(&self) -> Vec<AbsPath> {
+        let is_recent = |folder: &AbsPath| {
+            folder.symlink_metadata().is_ok_and(|found| Stamp::of(&found).changed >= self.started)
+        };
+        let after = self.search(|folder, depth, searched| {
+            depth <= COMPARED_DEPTH || searched < SEARCHED_FOLDERS || is_recent(folder)
+        });
+        let changed = after.into_iter().filter(|(path, (depth, now))| match self.before.get(path) {
+            Some((_, before)) => before != now,
+            None => *depth <= COMPARED_DEPTH || now.changed >= self.started,
+        });
+        changed.map(|(path, _)| path).filter(|path| !self.is_plain(path)).collect()
+    }
+
+    /// `enters` gets a folder, its depth, and how many have been searched.
+    fn search(&self, enters: impl Fn(&AbsPath, usize, usize) -> bool) -> BTreeMap<AbsPath, (usize, Stamp)> {
+        let outside = self.git_dir.iter().filter(|git_dir| !git_dir.is_within(&self.workspace));
+        let mut pending: VecDeque<_> =
+            [&self.workspace].into_iter().chain(outside).map(|top| (top.clone(), 0)).collect();
+        let (mut found, mut searched) = (BTreeMap::new(), 0);
+        while let Some((folder, depth)) = pending.pop_front() {
+            if !enters(&folder, depth, searched) {
+                continue;
+            }
+            searched += 1;
+            let entries = list(&folder);
+            let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
+            let is_git_dir = has("HEAD") && (has("objects") || has("commondir"));
+            let is_bulk = |name: &OsStr| {
+                name == "node_modules" || (is_git_dir && BULK_OF_GIT_DIR.iter().any(|bulk| name == *bulk))
+            };
+            let mut watched: Vec<AbsPath> =
+                IN_GIT_DIR.iter().filter(|_| is_git_dir).map(|name| folder.join(name)).collect();
+            for (name, is_folder) in &entries {
+                match WATCHED.iter().find(|(known, _)| name == known) {
+                    Some((_, [])) => watched.push(folder.join(name)),
+                    Some((_, inner)) => {
+                        watched.extend(inner.iter().map(|inner| folder.join(name).join(inner)))
+                    }
+                    None if name == ".git" && !is_folder => watched.push(folder.join(name)),
+                    None => {}
+                }
+                if *is_folder && !is_bulk(name) {
+                    pending.push_back((folder.join(name), depth + 1));
+                }
+            }
+            found.extend(watched.into_iter().flat_map(files_at).map(|(path, stamp)| (path, (depth, stamp))));
+        }
+        found
+    }
+
+    /// Whether git made this in the ordinary course of things, and it runs nothing.
+    fn is_plain(&self, path: &AbsPath) -> bool {
+        let text = || open_regular(path).and_then(|file| read_at_most(file, 1 << 20).ok());
+        let is_ours = |text: &[u8]| {
+            let named = path
+                .parent()
+                .and_then(|folder| resolve(&folder.join(OsStr::from_bytes(text.trim_ascii()))).ok());
+            named.zip(self.git_dir.as_ref()).is_some_and(|(named, git_dir)| {
+                named.target == *git_dir || named.target.parent() == Some(git_dir.join("worktrees"))
+            })
+        };
+        match path.file_name().and_then(OsStr::to_str) {
+            Some("config") => {
+                let config = GitConfig::read(path);
+                config.is_understood
+                    && config
+                        .entries
+                        .iter()
+                        .all(|(key, value)| PLAIN_GIT_KEYS.contains(&key.as_str()) && !value.contains("::"))
+            }
+            Some("commondir") => text().is_some_and(|text| text == b"../..\n" && is_ours(&text)),
+            Some(".git") => text().is_some_and(|text| text.strip_prefix(b"gitdir:").is_some_and(is_ours)),
+            Some("git-rebase-todo") => text().is_some_and(|text| {
+                text.split(|byte| *byte == b'\n')
+                    .all(|line| !matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..]))
+            }),
+            _ => {
+                path.extension() == Some("sample".as_ref())
+                    && path.parent().is_some_and(|folder| folder.ends_with("hooks"))
+            }
+        }
+    }
+}
+
+impl Stamp {
+    fn of(found: &Metadata) -> Self {
+        Self { inode: found.ino(), size: found.size(), changed: (found.ctime(), found.ctime_nsec()) }
+    }
+}
+
+/// Each name, and whether it is a folder. What cannot be listed is closed to the user's other programs too.
+fn list(folder: &AbsPath) -> Vec<(OsString, bool)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir()))).collect()
+}
+
+/// The file at `top`, or those beneath it. A symlink counts with what it leads to.
+fn files_at(top: AbsPath) -> Vec<(AbsPath, Stamp)> {
+    let (mut pending, mut files) = (VecDeque::from([top]), Vec::new());
+    for _ in 0..MOST_BENEATH {
+        let Some(path) = pending.pop_front() else { break };
+        let Ok(own) = path.symlink_metadata() else { continue };
+        let led_to = if own.is_symlink() { path.metadata().ok() } else { None };
+        if own.is_dir() || led_to.as_ref().is_some_and(Metadata::is_dir) {
+            pending.extend(list(&path).into_iter().map(|(name, _)| path.join(name)));
+        }
+        if !own.is_dir() {
+            let changed = Stamp::of(&own).changed;
+            let stamp =
+                led_to.filter(Metadata::is_file).map_or_else(|| Stamp::of(&own), |file| Stamp::of(&file));
+            files.push((path, Stamp { changed: stamp.changed.max(changed), ..stamp }));
+        }
+    }
+    files
+}

@@ -1,0 +1,49 @@
+//! Shows what a policy would grant, and asks.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::Review;
+use crate::output::{say, say_more};
+use crate::{Context, Error};
+
+/// More lines than these could push the worst of them off the screen unnoticed.
+const SCREENFUL: usize = 20;
+
+pub fn show(review: &Review<'_>) {
+    let lines = review.concerns.len() + review.grants.len();
+    say(format_args!(
+        "{} {}",
+        review.name(),
+        if lines == 0 { "only narrows what a session may do" } else { "would let a session:" }
+    ));
+    review.grants.iter().chain(&review.concerns).for_each(|line| say_more(format_args!("  {line}")));
+    if lines > SCREENFUL {
+        say_more(format_args!("These are {lines} lines; scroll up and read them all."));
+    }
+    review
+        .project
+        .chain
+        .files
+        .iter()
+        .skip(1)
+        .for_each(|(base, _)| say_more(format_args!("It builds on {base}.")));
+    say_more(format_args!("SHA-256: {}", review.digest));
+}
+
+pub fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Anything but a yes is a no.
+pub fn ask() -> Result<bool, Error> {
+    io::stderr().write_all(b"Approve this policy? [y/N] ").context("ask for approval")?;
+    // Byte by byte: what is typed after this line is the command's.
+    let (mut answer, mut byte) = (Vec::new(), [0]);
+    while rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte)).context("read the answer")?
+        == 1
+        && !b"\r\n".contains(&byte[0])
+    {
+        answer.push(byte[0].to_ascii_lowercase());
+    }
+    Ok(matches!(answer.trim_ascii(), b"y" | b"yes"))
+}

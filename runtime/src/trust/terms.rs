@@ -1,0 +1,223 @@
+//! What a project's policy would grant, and what it restricts.
+
+use std::collections::BTreeSet;
+
+use airlock_proxy::HostPattern;
+use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
+
+use super::shown;
+use crate::blueprint::Blueprint;
+use crate::policy::{Foundation, Network, Policy, SecretSource, Sourced, Tool, value_of};
+use crate::profile::Profiles;
+use crate::setting::Setting;
+use crate::state_dir::real_path;
+use crate::{Context, Error};
+
+#[derive(Default)]
+pub struct Terms {
+    /// For people. Each `ro:` rule is among them.
+    pub grants: Vec<String>,
+    /// Stored with an approval and compared as text, so their wording is a stored format.
+    pub restrictions: BTreeSet<String>,
+    /// The granted paths outside the workspace, without symlinks.
+    pub reaches: BTreeSet<AbsPath>,
+    /// The `ro:` rules, each with its place in `grants`. One grants nothing if its path shows anyway.
+    read_only: Vec<(usize, AbsPath)>,
+}
+
+impl Terms {
+    /// `weaker` is the user's own policy.
+    pub fn of(policy: &Policy, weaker: &Policy, setting: &Setting) -> Result<Self, Error> {
+        // No `..` here: a new key must be judged before it compiles.
+        let Policy {
+            fs_base,
+            env_base,
+            fs,
+            network,
+            env,
+            secrets,
+            tools,
+            ssh_agent,
+            skip_permissions,
+            trace: _,
+            shell,
+            agent_settings,
+            unenforced: _,
+        } = policy;
+        let mut terms = Self::default();
+        terms.bases(fs_base, env_base, weaker);
+        fs.iter().try_for_each(|rule| terms.path_rule(rule, setting))?;
+        terms.grants.extend(reach(network));
+        let suppresses = (&network.without_agent_domains, &weaker.network.without_agent_domains);
+        terms.switch(suppresses, true, "agent_domains: none", "reach the agent's own domains");
+        terms.switch((ssh_agent, &weaker.ssh_agent), false, "ssh_agent: false", "use your ssh-agent");
+        let skips = (skip_permissions, &weaker.skip_permissions);
+        terms.switch(
+            skips,
+            false,
+            "dangerously_skip_permissions: false",
+            "run the agent without its approval prompts",
+        );
+        terms.grants.extend(env.iter().map(|rule| match rule.value.name() {
+            "*" => "read every variable of yours".to_owned(),
+            name => format!("read your variable {name}"),
+        }));
+        for (name, Sourced { value: from, .. }) in secrets {
+            terms.grants.push(match from {
+                SecretSource::Env(variable) => {
+                    format!("take the secret {name} from your variable {variable}")
+                }
+                SecretSource::Unenforced(keys) if keys["command"].is_array() => {
+                    format!("run outside the sandbox, for the secret {name}: {}", keys["command"])
+                }
+                SecretSource::Unenforced(keys) => format!("take the secret {name} from {keys}"),
+            });
+            terms.restrictions.extend(from.variable().map(|variable| format!("the secret in ${variable}")));
+        }
+        tools.iter().try_for_each(|(name, tool)| terms.tool(name, tool, setting))?;
+        terms
+            .grants
+            .extend(shell.iter().map(|shell| format!("start {:?} when given no command", shell.value)));
+        for (agent, file) in agent_settings {
+            terms.grants.push(format!("give {agent} the settings in {}", shown(&file.value, setting)?));
+            terms.reach(&file.value, setting)?;
+        }
+        terms.unenforced(policy, weaker);
+        Ok(terms)
+    }
+
+    /// The grants, less the `ro:` rules that only narrow what `weaker` shows.
+    pub fn grants_given(
+        &self,
+        weaker: &Policy,
+        setting: &Setting,
+        profiles: &Profiles,
+    ) -> Result<Vec<String>, Error> {
+        let mut narrowing = BTreeSet::new();
+        // If the weaker layers make no plan, they show nothing.
+        if let Some(plan) =
+            self.read_only.first().and_then(|_| Blueprint::for_files(weaker, setting, profiles).plan().ok())
+        {
+            for (place, path) in &self.read_only {
+                let answer = plan.answer(path).context(format_args!("look up {path}"))?;
+                if answer.visibility.shows_host() && !answer.target.file_name().is_some_and(is_dotenv_name) {
+                    narrowing.insert(*place);
+                }
+            }
+        }
+        let granting = self.grants.iter().enumerate().filter(|(place, _)| !narrowing.contains(place));
+        Ok(granting.map(|(_, grant)| grant.clone()).collect())
+    }
+
+    fn bases(
+        &mut self,
+        fs: &Option<Sourced<Foundation>>,
+        env: &Option<Sourced<Foundation>>,
+        weaker: &Policy,
+    ) {
+        if let Some(Sourced { value: base, .. }) = fs {
+            self.restrictions
+                .extend((*base != Foundation::Default).then(|| format!("base: {}", base.name())));
+            match (value_of(&weaker.fs_base), *base) {
+                (old, new) if old == new => {}
+                (Foundation::Default, Foundation::Strict) => {}
+                (_, Foundation::None) => self.grants.push("read the keys, histories and .env files that are hidden by default, and drop git's protection (base: none)".to_owned()),
+                (old, new) => self.grants.push(format!("use the base {} in place of your {}", new.name(), old.name())),
+            }
+        }
+        match env.as_ref().map(|base| base.value) {
+            Some(Foundation::None) => drop(self.restrictions.insert("base: {env: none}".to_owned())),
+            Some(_) if value_of(&weaker.env_base) == Foundation::None => {
+                self.grants.push("read the default variables".to_owned())
+            }
+            _ => {}
+        }
+    }
+
+    fn path_rule(&mut self, rule: &PathRule, setting: &Setting) -> Result<(), Error> {
+        if rule.access == Access::ReadOnly {
+            self.read_only.push((self.grants.len(), rule.path.clone()));
+        }
+        if rule.access.grants() {
+            self.grants.push(path_grant(rule, setting)?);
+            self.reach(&rule.path, setting)?;
+        }
+        let is_in_workspace =
+            rule.path.is_within(&setting.workspace) && !rule.path.file_name().is_some_and(is_dotenv_name);
+        if !rule.access.grants() || (rule.access == Access::ReadOnly && is_in_workspace) {
+            self.restrictions.insert(format!("{}:{}", rule.access.word(), setting.short(&rule.path)));
+        }
+        Ok(())
+    }
+
+    fn reach(&mut self, path: &AbsPath, setting: &Setting) -> Result<(), Error> {
+        self.reaches.extend(Some(real_path(path)?).filter(|real| !real.is_within(&setting.workspace)));
+        Ok(())
+    }
+
+    /// A yes or no, of which `tight` is the stricter answer.
+    fn switch(
+        &mut self,
+        (new, old): (&Option<Sourced<bool>>, &Option<Sourced<bool>>),
+        tight: bool,
+        restriction: &str,
+        grant: &str,
+    ) {
+        match new.as_ref().map(|new| new.value) {
+            Some(value) if value == tight => drop(self.restrictions.insert(restriction.to_owned())),
+            Some(value) if value != value_of(old) => self.grants.push(grant.to_owned()),
+            _ => {}
+        }
+    }
+
+    fn tool(&mut self, name: &str, tool: &Tool, setting: &Setting) -> Result<(), Error> {
+        self.grants.push(format!("run outside the sandbox, as the tool {name}: {:?}", tool.command));
+        let mut details: Vec<String> = tool
+            .secret_env
+            .iter()
+            .map(|(variable, secret)| format!("hold the secret {} in {variable}", secret.value))
+            .collect();
+        details.extend(tool.env.iter().map(|(variable, value)| format!("have {variable}={value:?}")));
+        details.extend(reach(&tool.network));
+        for rule in tool.fs.iter().filter(|rule| rule.access.grants()) {
+            details.push(path_grant(rule, setting)?);
+            self.reach(&rule.path, setting)?;
+        }
+        self.grants.extend(details.iter().map(|detail| format!("    which may {detail}")));
+        Ok(())
+    }
+
+    fn unenforced(&mut self, policy: &Policy, weaker: &Policy) {
+        let overridden: BTreeSet<String> = weaker.unenforced().into_iter().map(|(key, _)| key).collect();
+        let asked = policy.unenforced();
+        for (key, Sourced { value, .. }) in asked.iter().filter(|(key, _)| !key.starts_with("secrets.")) {
+            let limits = key.starts_with("resources.") || key == "network.ports" || key == "audit";
+            self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
+            self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));
+        }
+        let is_lifted = policy.unenforced.0.get("audit").is_some_and(|audit| audit.value.is_null())
+            && overridden.contains("audit");
+        self.grants.extend(is_lifted.then(|| "set audit: false".to_owned()));
+    }
+}
+
+fn path_grant(rule: &PathRule, setting: &Setting) -> Result<String, Error> {
+    let verb = if rule.access == Access::ReadWrite { "read and write" } else { "read" };
+    Ok(format!("{verb} {}", shown(&rule.path, setting)?))
+}
+
+fn reach(network: &Network) -> Vec<String> {
+    let Network { domains, pinned, local_ports, without_agent_domains: _, route_secrets: _, unenforced: _ } =
+        network;
+    let hosts = domains.iter().map(|domain| match &domain.value {
+        HostPattern::Any => "reach every public host".to_owned(),
+        host => format!("reach {host}"),
+    });
+    let pins = pinned
+        .iter()
+        .map(|(name, address)| format!("reach the address {} under the name {name}", address.value));
+    hosts
+        .chain(pins)
+        .chain(local_ports.iter().map(|port| format!("reach port {} of this machine", port.value)))
+        .collect()
+}

@@ -1,0 +1,90 @@
+//! What a plan means for one path, for `explain`.
+
+use std::io;
+
+use super::{MountKind, Plan};
+use crate::view::Entry;
+use crate::{AbsPath, Found, PathRule, Visibility, resolve};
+
+/// What a sandbox can do with a path, and why.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    /// Where the path leads.
+    pub target: AbsPath,
+    /// What the host has there.
+    pub found: Found,
+    /// What the sandbox can do with that.
+    pub visibility: Visibility,
+    /// The rule that decides. Without one, nothing shows.
+    pub rule: Option<PathRule>,
+    /// Whether it can be moved or removed.
+    pub movable: bool,
+    /// The rule names a path that is absent beneath a writable folder, and so holds only once that appears.
+    pub holds_later: bool,
+}
+
+impl Plan {
+    /// Follows `path` as a process in the sandbox would.
+    pub fn answer(&self, path: &AbsPath) -> io::Result<Answer> {
+        let to = resolve(path)?;
+        let view = &self.view;
+        // A symlink that the sandbox does not have leads nowhere, whatever its target.
+        let is_missing = |link: &&AbsPath| {
+            let veiled = view.around(link) == Visibility::ReadOnly && view.at(link) == Visibility::Hidden;
+            (veiled || !view.around(link).shows_host()) && view.links.iter().all(|made| made.at != **link)
+        };
+        let decided_at = to.links.iter().map(|link| &link.at).find(is_missing).unwrap_or(&to.target);
+        let decider = decided_at
+            .keys()
+            .filter_map(|folder| view.entries.get_key_value(folder))
+            .find(|(path, entry)| self.takes_effect(path, entry));
+        let visibility = decider.map_or(Visibility::Hidden, |(_, entry)| entry.visibility);
+        let is_pinned = self.mounts.iter().any(|(point, mount)| {
+            *point == to.target
+                || matches!(&mount.kind, MountKind::Writable { pins } if pins.contains(&to.target))
+        });
+        Ok(Answer {
+            movable: visibility == Visibility::Writable && !is_pinned,
+            holds_later: decider.is_some_and(|(path, entry)| {
+                !entry.found.exists()
+                    && entry.visibility != Visibility::Writable
+                    && view.around(path) == Visibility::Writable
+            }),
+            rule: decider.map(|(path, entry)| PathRule {
+                path: path.clone(),
+                access: entry.access,
+                source: entry.source.clone(),
+            }),
+            target: to.target,
+            found: to.found,
+            visibility,
+        })
+    }
+
+    /// Has answers count on these folders, which a launch would create.
+    pub fn assume_created(&mut self, folders: &[AbsPath]) {
+        let created = self
+            .view
+            .entries
+            .iter_mut()
+            .filter(|(path, _)| folders.iter().any(|folder| folder.is_within(path)));
+        created.for_each(|(_, entry)| entry.found = Found::Dir);
+    }
+
+    /// Nothing is mounted for a path that is absent, so a grant of one grants nothing.
+    fn takes_effect(&self, path: &AbsPath, entry: &Entry) -> bool {
+        let around = self.view.around(path);
+        entry.found.exists()
+            || match entry.visibility {
+                Visibility::Hidden | Visibility::Private => true,
+                Visibility::ReadOnly | Visibility::Writable => {
+                    around == Visibility::Writable && self.is_mounted_writable(path)
+                }
+            }
+    }
+
+    fn is_mounted_writable(&self, path: &AbsPath) -> bool {
+        let holder = path.keys().find_map(|folder| self.mounts.get(folder));
+        holder.is_some_and(|mount| matches!(mount.kind, MountKind::Writable { .. }))
+    }
+}

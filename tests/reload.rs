@@ -1,0 +1,170 @@
+//! Changing a running session: `session allow` and `session reload`.
+
+use crate::harness::{Background, CANARY, SECRET, Server, User, World, wait_until};
+
+const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
+
+fn fetch(shell: &mut Background, host: &str, server: &Server) -> String {
+    shell.ask(&format!("curl -sp http://{host}:{} || echo refused", server.port))
+}
+
+#[test]
+fn the_command_that_a_refusal_quotes_opens_that_host_for_that_session() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        world.user_policy(PINS);
+        let (mut shell, mut other) = (world.shell(&[]), world.shell(&[]));
+        let refusal = shell.ask("curl -s http://a.test");
+        let command = refusal.split('`').nth(1).unwrap();
+        assert!(
+            shell
+                .ask("python3 -c 'import urllib.request as r; r.urlopen(\"https://a.test\")' 2>&1 | tail -1")
+                .contains(command)
+        );
+        assert!(shell.ask(command).contains("run this outside"));
+        world.outside(command).ok();
+        let fetched = [
+            fetch(&mut shell, "a.test", &server),
+            fetch(&mut shell, "b.test", &server),
+            fetch(&mut other, "a.test", &server),
+        ];
+        assert_eq!(fetched, ["hello", "refused", "refused"]);
+        assert_eq!(world.events("session.allow")[0]["host"], "a.test");
+        assert!(!world.workspace.join("airlock.yaml").exists());
+        world.outside("airlock session allow nope a.test").exits(1, "no session is called nope");
+        world.outside(&format!("airlock session revoke --all --keep-running; {command}")).exits(1, "revoked");
+        shell.finish().exits(0, "was refused b.test;");
+    }
+}
+
+#[test]
+fn a_saved_host_is_allowed_next_time_without_a_new_approval() {
+    let world = World::new(User::Unprivileged);
+    let server = Server::saying("hello");
+    world.user_policy(PINS);
+    for (host, start, expected) in [
+        ("a.test", "rm -f airlock.yaml", "network: [\"a.test\"]\n"),
+        (
+            "b.test",
+            "echo '# mine' >>airlock.yaml; airlock trust --yes",
+            "network: [\"a.test\", \"b.test\"]\n# mine\n",
+        ),
+    ] {
+        world.outside(start).ok();
+        let mut shell = world.shell(&["--name", "s"]);
+        world
+            .outside(&format!(
+                "cd /; airlock session allow s {host} --save; airlock session allow s {host} --save"
+            ))
+            .ok();
+        assert_eq!(world.read("airlock.yaml"), expected);
+        shell.finish();
+        assert_eq!(fetch(&mut world.shell(&[]), host, &server), "hello");
+    }
+}
+
+#[test]
+fn saving_a_host_approves_nothing_that_the_session_wrote() {
+    let world = World::new(User::Unprivileged);
+    let mut shell = world.shell(&["--name", "s"]);
+    shell.ask("echo 'fs: [ro:~/.aws]' >staged; mv staged airlock.yaml");
+    world.outside("airlock session allow s a.test --save").exits(1, "not approved");
+    world.outside("airlock session reload s").exits(1, "not approved");
+    assert_eq!(world.read("airlock.yaml"), "fs: [ro:~/.aws]\n");
+    world.inside("cat ~/.aws/credentials").exits(125, "not approved");
+}
+
+#[test]
+fn reload_changes_the_network_and_closes_what_is_no_longer_allowed() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        world.user_policy(PINS);
+        world.trusted_policy("network: a.test");
+        let mut shell = world.shell(&["--name", "s"]);
+        let hold = format!(
+            "curl -sp telnet://a.test:{} --proxy $HTTP_PROXY </dev/null >/dev/null 2>&1 &",
+            server.port
+        );
+        shell.send(&hold);
+        wait_until("the tunnel is open", || server.open() == 1);
+        world.trusted_policy("network: b.test");
+        let ran = world.outside("cd /; airlock session reload s");
+        assert!(ran.ok().starts_with("reloaded ") && ran.err.is_empty(), "{ran:?}");
+        wait_until("the tunnel is closed", || server.open() == 0);
+        assert_eq!(
+            [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
+            ["refused", "hello"]
+        );
+        world.outside("airlock session allow s a.test").ok();
+        world.trusted_policy("network: {domains: []}");
+        world.outside("airlock session reload s").ok();
+        assert_eq!(
+            [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
+            ["hello", "refused"]
+        );
+    }
+}
+
+#[test]
+fn reload_changes_secrets_and_tools_and_still_redacts_old_values() {
+    let world = World::new(User::Unprivileged);
+    let tool = |name: &str, secret: &str| {
+        format!("  {name}: {{command: [sh, -c], env: {{T: {{secret: {secret}}}}}}}\n")
+    };
+    let policy = world.policy(&format!(
+        "secrets: {{A: {{env: TOKEN}}, B: {{env: TOKEN}}}}\ntools:\n{}{}",
+        tool("kept", "A"),
+        tool("old", "A")
+    ));
+    let mut shell = world.shell(&["--name", "s", "--policy", &policy]);
+    world.policy(&format!(
+        "secrets: {{A: {{env: TOKEN}}, C: {{env: NEW}}}}\ntools:\n{}{}",
+        tool("kept", "A"),
+        tool("new", "C")
+    ));
+    world.outside("airlock session reload s").exits(1, "$NEW, which is empty");
+    assert_eq!(shell.ask("old 'echo ${#T}'"), SECRET.len().to_string());
+    world
+        .outside("TOKEN=another-value NEW=123456789 airlock session reload s")
+        .exits(0, "the name new on PATH");
+    assert_eq!(
+        shell.ask("airlock exec new 'echo $T ${#T}'; kept 'echo ${#T}'; airlock tools list"),
+        format!("[REDACTED:C] 9 {} kept new", SECRET.len())
+    );
+    assert!(shell.ask("old true").contains("no such tool"));
+    world.policy("tools: {kept: {command: [sh, -c]}}");
+    world.outside("airlock session reload s").ok();
+    assert_eq!(shell.ask("kept 'echo 123456789 $T'"), "[REDACTED:C]");
+}
+
+#[test]
+fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
+    let world = World::new(User::Unprivileged);
+    let server = Server::saying("hello");
+    world.user_policy(PINS);
+    world.outside("echo true >script; chmod +x script").ok();
+    let policy = world.policy("network: a.test");
+    let mut shell = world.shell(&["--name", "s", "--policy", &policy]);
+    for (broken, problem) in [
+        ("network: [b.test\n", "not YAML"),
+        ("network: b.test\nfs: [deyn:x]", "policy.yaml:2: unknown rule"),
+        ("network: {domains: b.test, mode: observe}", "cannot enforce"),
+        ("network: b.test\ntools: {t: {command: [./script]}}", "which the sandbox can change"),
+    ] {
+        world.policy(broken);
+        let ran = world.outside("airlock session reload s");
+        ran.exits(1, problem);
+        ran.exits(1, "keeps its old policy");
+        assert_eq!(
+            [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
+            ["hello", "refused"]
+        );
+    }
+    world.policy("fs: [ro:~/.aws]\nenv: TOKEN\nnetwork: {domains: b.test, local_ports: 9}");
+    let ran = world.outside("airlock session reload s");
+    ["the change to fs", "the change to env", "local port 9"]
+        .iter()
+        .for_each(|change| ran.exits(0, &format!("restart of the session: {change}")));
+    assert!(!shell.ask("cat ~/.aws/credentials").contains(CANARY));
+    assert_eq!(fetch(&mut shell, "b.test", &server), "hello");
+}

@@ -1,0 +1,211 @@
+//! Approval of a project's policy.
+
+use crate::harness::{CANARY, RunExt, Tmux, User, World};
+
+const WIDE: &str = "fs: [ro:~/.aws]\n";
+const READ_KEY: &str = "cat ~/.aws/credentials";
+
+#[track_caller]
+fn needs_approval(world: &World, folder: &str, because: &str) {
+    let ran = world.outside(&format!("cd {folder}; airlock run touch ran"));
+    ran.exits(125, because);
+    ran.exits(125, "airlock trust");
+    world.outside(&format!("test ! -e {folder}/ran")).ok();
+}
+
+#[test]
+fn a_policy_that_grants_runs_only_while_its_very_bytes_are_approved() {
+    for world in World::each() {
+        world.write("airlock.yaml", WIDE);
+        needs_approval(&world, ".", "read ~/.aws");
+        world.outside("airlock trust").exits(1, "not approved");
+        world.outside("airlock trust --yes").ok();
+        assert_eq!(world.inside(READ_KEY).ok(), CANARY);
+        world.outside("echo '# a note' >>airlock.yaml").ok();
+        needs_approval(&world, ".", "read ~/.aws");
+        world
+            .outside("airlock trust --expect-sha256 $(sha256sum ~/.netrc | head -c 64)")
+            .exits(1, "expected SHA-256");
+        needs_approval(&world, ".", "read ~/.aws");
+        world.outside("airlock trust --expect-sha256 $(sha256sum airlock.yaml | head -c 64)").ok();
+        world.inside(READ_KEY).ok();
+        assert_eq!(world.outside("stat -c %a ~/.airlock/trust ~/.airlock/trust/*").ok(), "700\n600");
+        world.outside("airlock trust --revoke").ok();
+        needs_approval(&world, ".", "read ~/.aws");
+        world.sandbox(&["--policy", "airlock.yaml"], READ_KEY).run().ok();
+    }
+}
+
+#[test]
+fn every_kind_of_grant_needs_approval_and_is_listed() {
+    let world = World::new(User::Unprivileged);
+    world.write(".env", CANARY);
+    world.outside("ln -s ~/.ssh ~/link").ok();
+    world.user_policy("network: {agent_domains: none}\nfs: [deny:kept]");
+    for (policy, listed) in [
+        ("fs: [../other]", "read and write ~/other"),
+        ("fs: [ro:.env]", "read ./.env"),
+        ("fs: [ro:.env.later]", "read ./.env.later"),
+        ("fs: [ro:kept]", "read ./kept"),
+        ("fs: [ro:~/link]", "read ~/.ssh"),
+        ("fs: [ro:/tmp]", "read /tmp"),
+        ("base: none", "base: none"),
+        ("base: {fs: none}", "base: none"),
+        ("network: '*'", "every public host"),
+        ("network: {local_ports: 22}", "port 22 of this machine"),
+        ("network: {hosts: {a.test: 10.0.0.1}}", "10.0.0.1 under the name a.test"),
+        ("network: {agent_domains: merge}", "the agent's own domains"),
+        ("env: 'AWS_*'", "your variable AWS_*"),
+        ("ssh_agent: true", "your ssh-agent"),
+        ("dangerously_skip_permissions: true", "without its approval prompts"),
+        ("shell: claude", "start \"claude\""),
+        ("agent_settings: {claude: ~/.docker/config.json}", "settings in ~/.docker/config.json"),
+        ("secrets: {A: {env: TOKEN}}", "from your variable TOKEN"),
+        (
+            "tools: {t: {command: [sh, \"-c\\e[2J\"], fs: [~/x], network: a.test}}",
+            "run outside the sandbox, as the tool t",
+        ),
+    ] {
+        world.write("airlock.yaml", policy);
+        needs_approval(&world, ".", listed);
+        assert!(!world.inside("true").err.contains('\u{1b}'));
+    }
+    world.write("airlock.yaml", "sandbox: none\nsecrets: {A: {command: [vault, read]}}");
+    let ran = world.outside("airlock trust");
+    ran.exits(1, "run outside the sandbox, for the secret A: [\"vault\",\"read\"]");
+    ran.exits(1, "set sandbox: \"none\"");
+}
+
+#[test]
+fn a_policy_that_only_narrows_needs_none() {
+    let world = World::new(User::Unprivileged);
+    world.write("vendor/file", "");
+    for policy in [
+        "",
+        "base: strict",
+        "base: default",
+        "fs: [deny:x, deny-write:y, deny-rename:z]",
+        "network: {agent_domains: none}",
+        "ssh_agent: false",
+        "fs: [ro:vendor]",
+    ] {
+        world.write("airlock.yaml", policy);
+        assert_eq!(world.inside("true").err, "", "{policy}");
+    }
+    world.inside("touch vendor/file").refused();
+    world.user_policy("base: strict");
+    world.write("airlock.yaml", "base: default");
+    needs_approval(&world, ".", "in place of your strict");
+}
+
+#[test]
+fn a_changed_base_needs_approval_again() {
+    let world = World::new(User::Unprivileged);
+    for (base, file) in [("./base.yaml", "base.yaml"), ("team", "../.airlock/bases/team.yaml")] {
+        world.write(file, "network: a.test");
+        world.trusted_policy(&format!("base: {base}"));
+        world.inside("true").ok();
+        world.write(file, WIDE);
+        needs_approval(&world, ".", "read ~/.aws");
+    }
+}
+
+#[test]
+fn an_approved_restriction_cannot_be_dropped_unasked() {
+    let world = World::new(User::Unprivileged);
+    world.write("private", CANARY);
+    world.trusted_policy("fs: [deny:private]");
+    world.write("airlock.yaml", "fs: [deny:other, deny:./private]");
+    world.inside("cat private").refused();
+    world.write("airlock.yaml", "fs: [deny:other]");
+    needs_approval(&world, ".", "drop a restriction that you approved: deny:./private");
+    world.outside("rm airlock.yaml; mkdir sub").ok();
+    needs_approval(&world, "sub", "is gone, and with it deny:./private");
+    world.outside("airlock trust --revoke").ok();
+    assert_eq!(world.inside("cat private").ok(), CANARY);
+}
+
+#[test]
+fn a_session_cannot_escape_a_policy_by_writing_or_changing_a_nested_one() {
+    let world = World::new(User::Unprivileged);
+    world.write("sub/private", CANARY);
+    world.write("airlock.yaml", "fs: [deny:sub/private]");
+    world.inside("touch sub/egg.yaml").exits(0, "sub/egg.yaml");
+    needs_approval(&world, "sub", "take the place of");
+    world.outside("rm airlock.yaml; echo 'fs: [deny:private]' >sub/egg.yaml").ok();
+    world.inside(": >sub/egg.yaml || rm sub/egg.yaml || mv sub other").refused();
+    world.outside("cd sub; airlock run cat private").refused();
+}
+
+#[test]
+fn worktrees_share_an_approval_and_other_clones_do_not() {
+    let world = World::new(User::Unprivileged);
+    world.write("private", CANARY);
+    world.trusted_policy("");
+    world.outside("git init -q").ok();
+    world.trusted_policy("fs: [ro:~/.aws, deny:private]");
+    world
+        .outside(
+            "git add airlock.yaml; git commit -qm m; git worktree add -q ~/linked; git clone -q . ~/clone",
+        )
+        .ok();
+    assert_eq!(world.outside(&format!("cd ~/linked; airlock run {READ_KEY}")).ok(), CANARY);
+    needs_approval(&world, "~/clone", "read ~/.aws");
+    world.inside("git worktree add -q inner").ok();
+    world.outside(&format!("cd inner; airlock run {READ_KEY}")).ok();
+    world.outside("cd inner; airlock run cat ../private").refused();
+    world.outside("cd ~/linked; airlock trust --revoke").ok();
+    needs_approval(&world, ".", "read ~/.aws");
+}
+
+#[test]
+fn a_worktree_in_which_a_rule_leads_elsewhere_borrows_no_approval() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; mkdir ~/data").ok();
+    world.trusted_policy("fs: [rw:../data]");
+    world.outside("git add .; git commit -qm m; git worktree add -q ~/linked; cd ~/linked; airlock run touch ../data/new").ok();
+    world.inside("git worktree add -q inner; ln -s ~/.ssh data").ok();
+    needs_approval(&world, "inner", "read and write ~/.ssh");
+}
+
+#[test]
+fn another_users_policy_above_the_folder_needs_approval() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir sub; touch airlock.yaml; cd sub; airlock run true").ok();
+    std::os::unix::fs::chown(world.workspace.join("airlock.yaml"), Some(2), None).unwrap();
+    needs_approval(&world, "sub", "another user's");
+}
+
+#[test]
+fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
+    let world = World::new(User::Unprivileged);
+    world.write("airlock.yaml", "network: a.test\n");
+    let tmux = Tmux::start(&world);
+    tmux.enter("airlock run true; echo status=$?");
+    tmux.expect("  reach a.test");
+    tmux.expect_prompt("[y/N]");
+    tmux.enter("");
+    tmux.expect("status=125");
+    tmux.enter(&format!("clear; airlock run {READ_KEY}; echo status=$?"));
+    tmux.expect_prompt("[y/N]");
+    world.write("airlock.yaml", WIDE);
+    tmux.enter("y");
+    tmux.expect("status=1");
+    assert!(!tmux.screen().contains(CANARY));
+    needs_approval(&world, ".", "read ~/.aws");
+    world.write("airlock.yaml", "network: a.test\n");
+    world.inside("true").ok();
+}
+
+#[test]
+fn an_approval_in_the_first_format_is_read_and_a_damaged_one_grants_nothing() {
+    let world = World::new(User::Unprivileged);
+    world.write("airlock.yaml", WIDE);
+    let script = r#"mkdir -p ~/.airlock/trust; hash() { sha256sum | head -c 64; }
+        printf '{"v": 1, "name": "", "folder": "%s", "repository": null, "sha256": "%s", "restrictions": [], "reaches": []}' \
+            "$(printf %s "$PWD" | od -An -v -tx1 | tr -d ' \n')" "$(hash <airlock.yaml)" >~/.airlock/trust/$(printf %s "$PWD" | hash).json"#;
+    world.outside(script).ok();
+    assert_eq!(world.inside(READ_KEY).ok(), CANARY);
+    world.outside("sed -i 's/: 1,/: 2,/' ~/.airlock/trust/*").ok();
+    world.inside(READ_KEY).exits(125, "damaged or from a newer Airlock");
+}
