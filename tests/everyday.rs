@@ -94,7 +94,7 @@ fn git_switches_to_a_remote_branch_and_pushes_a_new_one() {
 fn hidden_files_do_not_stop_git_from_adding_or_stashing_everything() {
     for world in World::each() {
         world.outside("git init -q; git commit -q --allow-empty -m m; mkdir 'a [b]'; echo A=1 | tee .env >'a [b]/.env.local'").ok();
-        let work = "touch new; git stash -qu; git stash pop -q; git add -A; git commit -qm new; git status --porcelain; git ls-files";
+        let work = "touch new; git stash -qu; git stash pop >/dev/null; git add -A; git commit -qm new; git status --porcelain; git ls-files";
         assert_eq!(world.inside(work).ok(), "new");
         assert_eq!(world.outside("git status --porcelain").ok(), "?? .env\n?? \"a [b]/\"");
     }

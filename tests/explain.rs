@@ -114,8 +114,8 @@ fn a_question_about_a_path_knows_private_folders_and_the_agents_state() {
 
 /// Counted from the folder that holds the home folder.
 const TOPS: [&str; 4] = ["home/project", "home/data", "home/Documents", "srv"];
-const ENTRIES: [&str; 11] =
-    ["", "/f", "/a", "/a/f", "/a/.env", "/a/b", "/a/b/f", "/c", "/c/f", "/link", "/absent"];
+const ENTRIES: [&str; 12] =
+    ["", "/f", "/a", "/a/f", "/a/.env", "/a/b", "/a/b/f", "/c", "/c/f", "/link", "/absent", "/absent/f"];
 
 #[derive(Debug)]
 struct Case {
@@ -168,7 +168,7 @@ fn what_explain_says_of_a_path_is_what_the_kernel_does() {
         let config = ProptestConfig {
             rng_seed: RngSeed::Fixed(seed),
             failure_persistence: None,
-            max_shrink_iters: 60,
+            max_shrink_iters: 150,
             ..ProptestConfig::with_cases(cases)
         };
         let launched = Cell::new(0);
@@ -198,7 +198,7 @@ fn what_explain_says_of_a_path_is_what_the_kernel_does() {
             }
             Ok(())
         });
-        outcome.unwrap_or_else(|failure| panic!("{failure}"));
+        outcome.unwrap_or_else(|failure| panic!("{failure:?}"));
         assert!(launched.get() * 2 >= cases, "only {} cases were launched", launched.get());
     }
 }

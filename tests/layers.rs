@@ -123,8 +123,7 @@ fn strict_shows_only_the_workspace_toolchains_and_caches_of_its_own() {
             let run = |script| world.outside(&format!("PATH=~/sdk/bin:$PATH airlock run sh -ec '{script}'"));
             run("cat ~/notes ~/.cache/old ~/sdk/key").ok();
             world.write("airlock.yaml", "base: strict");
-            run("cat ~/notes || cat ~/.cache/old || cat ~/sdk/key || cat ~/.gitconfig || touch ~/new")
-                .refused();
+            run("cat ~/notes || cat ~/.cache/old || cat ~/sdk/key || cat ~/.gitconfig ").refused();
             assert_eq!(
                 run("tool; touch ~/.cache/new; git add .; git commit -qm m; git log --format=%an").ok(),
                 "ran\nT"

@@ -22,11 +22,12 @@ fn save(path: &str, content: &Value) -> String {
 #[test]
 fn the_programs_name_selects_its_profile_with_its_variables_and_its_flag() {
     let world = World::new(User::Unprivileged);
-    world.outside(r#"cd ../../bin; echo 'echo ${0##*/} "$@" $ANTHROPIC_API_KEY $CURSOR_API_KEY' | tee claude other >agent; chmod +x claude other agent"#).ok();
+    world.outside(r#"mkdir ~/bin; cd ~/bin; printf '%s\n' '#!/bin/sh' 'echo ${0##*/} "$@" $ANTHROPIC_API_KEY $CURSOR_API_KEY' | tee claude other >agent; chmod +x claude other agent"#).ok();
     let run = |args: &[&str]| {
         world
             .airlock(&["run"])
             .args(args)
+            .env("PATH", world.home.join("bin"))
             .envs([("ANTHROPIC_API_KEY", "a"), ("CURSOR_API_KEY", "c")])
             .run()
             .ok()

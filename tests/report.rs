@@ -41,7 +41,7 @@ fn files_that_the_host_would_run_are_named_when_created_or_changed() {
             ("git -C nested config core.fsmonitor x", "nested/.git/config"),
             ("git init -q --bare plain; git -C plain config core.pager x", "plain/config"),
             ("echo gitdir: ../plain >a/.git", "a/.git"),
-            ("mkdir \"$(printf 'x\\033c')\"; touch x*/.envrc", "x\\u001bc/.envrc"),
+            ("d=$(printf 'x\\033c'); mkdir $d; touch $d/.envrc", "x\\u001bc/.envrc"),
         ] {
             world.inside(script).exits(0, &format!("outside the sandbox: {named};"));
         }

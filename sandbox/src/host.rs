@@ -18,6 +18,8 @@ pub struct Host {
     pub(crate) mounts: MountTable,
     /// Paths to hide because Landlock is too old to keep the sandbox from sockets there.
     pub(crate) sockets: Vec<AbsPath>,
+    /// Folders that are absent, and are taken to exist.
+    pub(crate) to_come: Vec<AbsPath>,
 }
 
 impl Host {
@@ -35,7 +37,14 @@ impl Host {
             // Desktop services start on demand, so their sockets may not exist yet.
             sockets.extend(["/run/user", "/run/dbus", "/run/docker.sock"].map(AbsPath::at));
         }
-        Ok(Self { landlock, mounts: MountTable::read()?, sockets })
+        Ok(Self { landlock, mounts: MountTable::read()?, sockets, to_come: Vec::new() })
+    }
+
+    /// The facts as they will be once these folders have been created.
+    pub fn with_folders(self, folders: &[AbsPath]) -> Self {
+        let absent =
+            folders.iter().flat_map(AbsPath::lineage).filter(|folder| folder.symlink_metadata().is_err());
+        Self { to_come: absent.collect(), ..self }
     }
 }
 

@@ -70,6 +70,7 @@ impl View {
     /// Resolves `rules` against the file system as it is now.
     pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &Host) -> Result<Self, PlanError> {
         let (mut resolved, mut seen) = (Vec::with_capacity(rules.len()), Seen::new());
+        seen.extend(host.to_come.iter().map(|folder| (folder.clone(), Found::Dir)));
         for rule in rules {
             if !restates_own_folder(rule)? {
                 let lookup = |cause| PlanError::Lookup { path: rule.path.clone(), cause };
@@ -113,12 +114,12 @@ impl View {
 
     /// What a sandbox can do at `path`, which must hold no symlinks.
     pub fn at(&self, path: &AbsPath) -> Visibility {
-        self.entry_for(path).map_or(Visibility::Hidden, |entry| entry.visibility)
+        self.entry_for(path).map_or(Visibility::Hidden, |(_, entry)| entry.visibility)
     }
 
     /// The rule that decides for `path`, if any covers it.
     pub fn source_at(&self, path: &AbsPath) -> Option<&Source> {
-        self.entry_for(path).map(|entry| &entry.source)
+        self.entry_for(path).map(|(_, entry)| &entry.source)
     }
 
     /// The paths that rules make writable.
@@ -136,14 +137,15 @@ impl View {
         hidden.map(|(path, _)| path).filter(|path| path.is_beneath(folder) && self.around(path).shows_host())
     }
 
-    /// What holds in the folder that `path` is in.
+    /// What the mounts make of the folder that `path` is in. Nothing is mounted for a path that is absent.
     pub(crate) fn around(&self, path: &AbsPath) -> Visibility {
-        let entry = path.keys().skip(1).find_map(|folder| self.entries.get(folder));
+        let mut above = path.keys().skip(1).filter_map(|folder| self.entries.get(folder));
+        let entry = above.find(|entry| entry.found.exists() || entry.visibility == Visibility::Private);
         entry.map_or(Visibility::Hidden, |entry| entry.visibility)
     }
 
-    fn entry_for(&self, path: &AbsPath) -> Option<&Entry> {
-        path.keys().find_map(|folder| self.entries.get(folder))
+    pub(crate) fn entry_for(&self, path: &AbsPath) -> Option<(&AbsPath, &Entry)> {
+        path.keys().find_map(|folder| self.entries.get_key_value(folder))
     }
 
     fn grant(
@@ -210,8 +212,7 @@ impl View {
             return;
         }
         claims.sort_by_key(|claim| (claim.source.strength(), claim.access));
-        let around = self.around(&path);
-        let mut visibility = around;
+        let (around, mut visibility) = (self.around(&path), self.at(&path));
         let mut decider = None;
         for claim in claims {
             let after = visibility.after(claim.access);
@@ -223,6 +224,11 @@ impl View {
             visibility = after;
         }
         let Some(Claim { access, found, source }) = decider else { return };
+        // A grant of what is absent grants nothing.
+        if !found.exists() && visibility.shows_host() && ![visibility, Visibility::Writable].contains(&around)
+        {
+            return;
+        }
         // Beneath a private folder nothing of the host shows, so there is nothing to hide.
         if (around, visibility) == (Visibility::Private, Visibility::Hidden) {
             visibility = Visibility::Private;

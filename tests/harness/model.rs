@@ -13,6 +13,9 @@ pub enum Api {
     Gemini,
 }
 
+/// The events that answer one turn, given its command.
+type Respond = fn(usize, Option<&str>) -> Vec<Value>;
+
 pub struct ScriptedModel {
     pub server: Server,
     api: Api,
@@ -26,7 +29,7 @@ impl ScriptedModel {
         let requests = Arc::<Mutex<Vec<Value>>>::default();
         let seen = requests.clone();
         let server = Server::new(move |head, body| {
-            let (path, respond): (_, fn(usize, Option<&str>) -> Vec<Value>) = match api {
+            let (path, respond): (_, Respond) = match api {
                 Api::OpenAi => ("POST /v1/responses ", openai),
                 Api::Anthropic => ("POST /v1/messages?", anthropic),
                 Api::Gemini => (":streamGenerateContent", gemini),

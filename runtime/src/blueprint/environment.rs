@@ -25,17 +25,20 @@ const DEFAULT: &[&str] = &[
     "GEM_HOME", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "PKG_CONFIG_PATH",
 ];
 
+/// Set by default. Chromium does not start unless it can write a profile, and the user's is hidden.
+const SET: [(&str, &str); 1] = [("CHROME_CONFIG_HOME", "/tmp/.chrome")];
+
 /// Through these a program finds code or configuration, which the agent could have written.
 const NOT_FOR_TOOLS: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "GEM_HOME", "PKG_CONFIG_PATH"];
 
 pub fn built_in(foundation: Foundation) -> Vec<Sourced<EnvRule>> {
     let names = ALWAYS.iter().chain(if foundation == Foundation::None { &[] } else { DEFAULT });
-    names
-        .map(|name| Sourced {
-            value: EnvRule::Pass((*name).to_owned()),
-            source: Source::built_in(Layer::BuiltIn),
-        })
-        .collect()
+    let passed = names.map(|name| EnvRule::Pass((*name).to_owned()));
+    let set = SET
+        .iter()
+        .filter(|_| foundation != Foundation::None)
+        .map(|(name, value)| EnvRule::Set((*name).to_owned(), value.into()));
+    passed.chain(set).map(|value| Sourced { value, source: Source::built_in(Layer::BuiltIn) }).collect()
 }
 
 /// The variables of `launcher` that `rules` pass, with the values that they set. Those in `withheld` are

@@ -56,10 +56,14 @@ impl Blueprint<'_> {
         Ok(fs)
     }
 
-    /// The agent's plan, as the daemon would make it now.
+    /// The agent's plan, as the daemon would make it for a launch now.
     pub fn plan(&self) -> Result<Plan, Error> {
         let host = Host::probe().context("read this machine's mounts and sockets")?;
-        Ok(Plan::new(&self.agent_files()?.0, &self.setting.cwd, &host)?)
+        Ok(Plan::new(
+            &self.agent_files()?.0,
+            &self.setting.cwd,
+            &host.with_folders(&self.missing_folders()?),
+        )?)
     }
 
     /// The folders that a launch creates, because nothing inside could.

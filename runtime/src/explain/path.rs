@@ -25,8 +25,7 @@ pub struct PathAnswer {
 
 impl PathAnswer {
     pub fn new(blueprint: &Blueprint<'_>, path: &AbsPath) -> Result<Self, Error> {
-        let mut plan = blueprint.plan()?;
-        plan.assume_created(&blueprint.missing_folders()?);
+        let plan = blueprint.plan()?;
         let state = blueprint.agent_files()?.1;
         // A settings file that the host keeps elsewhere is a link into the stand-in.
         let moved = state.iter().find_map(|state| {

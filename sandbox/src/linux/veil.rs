@@ -39,7 +39,7 @@ fn overlay(
     stubs: &Stubs,
 ) -> io::Result<Option<Detached>> {
     let (top, whiteouts) = (scratch.folder()?, scratch.folder()?);
-    // A layer shows its own mode for a folder, so each takes the host's.
+    // A layer shows its own mode for a folder, so each that is not hidden takes the host's.
     let mirror = |layer: &AbsPath, path: &AbsPath| {
         let above: Vec<AbsPath> =
             path.lineage().skip(1).take_while(|above| above.is_beneath(folder)).collect();
@@ -47,6 +47,7 @@ fn overlay(
             let copy = layer.join(above.relative_to(folder));
             match fs::create_dir(&copy) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+                made if hidden.iter().any(|name| above.is_within(name)) => made,
                 made => made.and_then(|()| copy_mode(above, &copy)),
             }
         })

@@ -3,7 +3,6 @@
 use std::io;
 
 use super::{MountKind, Plan};
-use crate::view::Entry;
 use crate::{AbsPath, Found, PathRule, Visibility, resolve};
 
 /// What a sandbox can do with a path, and why.
@@ -34,10 +33,7 @@ impl Plan {
             (veiled || !view.around(link).shows_host()) && view.links.iter().all(|made| made.at != **link)
         };
         let decided_at = to.links.iter().map(|link| &link.at).find(is_missing).unwrap_or(&to.target);
-        let decider = decided_at
-            .keys()
-            .filter_map(|folder| view.entries.get_key_value(folder))
-            .find(|(path, entry)| self.takes_effect(path, entry));
+        let decider = view.entry_for(decided_at);
         let visibility = decider.map_or(Visibility::Hidden, |(_, entry)| entry.visibility);
         let is_pinned = self.mounts.iter().any(|(point, mount)| {
             *point == to.target
@@ -59,32 +55,5 @@ impl Plan {
             found: to.found,
             visibility,
         })
-    }
-
-    /// Has answers count on these folders, which a launch would create.
-    pub fn assume_created(&mut self, folders: &[AbsPath]) {
-        let created = self
-            .view
-            .entries
-            .iter_mut()
-            .filter(|(path, _)| folders.iter().any(|folder| folder.is_within(path)));
-        created.for_each(|(_, entry)| entry.found = Found::Dir);
-    }
-
-    /// Nothing is mounted for a path that is absent, so a grant of one grants nothing.
-    fn takes_effect(&self, path: &AbsPath, entry: &Entry) -> bool {
-        let around = self.view.around(path);
-        entry.found.exists()
-            || match entry.visibility {
-                Visibility::Hidden | Visibility::Private => true,
-                Visibility::ReadOnly | Visibility::Writable => {
-                    around == Visibility::Writable && self.is_mounted_writable(path)
-                }
-            }
-    }
-
-    fn is_mounted_writable(&self, path: &AbsPath) -> bool {
-        let holder = path.keys().find_map(|folder| self.mounts.get(folder));
-        holder.is_some_and(|mount| matches!(mount.kind, MountKind::Writable { .. }))
     }
 }
