@@ -1,8 +1,5 @@
 //! How policies are found, built on one another and merged, and the keys that do not concern paths.
 
-use std::fs;
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::harness::{CANARY, RunExt, User, World};
@@ -184,35 +181,4 @@ fn shell_is_the_command_when_none_is_given_and_trace_logs_each_step() {
             && steps.last() == Some(&"start the command".into()),
         "{steps:?}"
     );
-}
-
-/// Each YAML block of a page, with the line that opens it.
-fn examples(page: &str) -> Vec<(String, String)> {
-    let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
-    let blocks = text.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
-    blocks.map(|block| (block.lines().next().unwrap().to_owned(), block.to_owned())).collect()
-}
-
-#[test]
-fn the_manuals_examples_load_and_fit_the_schema() {
-    let world = World::new(User::Unprivileged);
-    world.outside("airlock schema >~/schema.json; echo {} >claude-settings.json").ok();
-    let validate = |policy: &str| {
-        let script = "import json, jsonschema, os, sys, yaml
-jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expanduser('~/schema.json'))))";
-        world.command("/usr/bin/python3").args(["-c", script, policy]).run()
-    };
-    validate("network: {domain: [a.test]}").refused();
-    let examples = ["README.md", "docs/policy.md", "docs/agents.md"].map(examples).concat();
-    assert!(examples.len() >= 8);
-    for (first_line, text) in examples {
-        // An example that is no project's policy starts by naming its file.
-        let file =
-            first_line.strip_prefix("# ~/").map_or("airlock.yaml".to_owned(), |path| format!("../{path}"));
-        world.write(&file, &text);
-        world.airlock(&["explain"]).run().ok();
-        if !file.contains("/profiles/") {
-            validate(&text).ok();
-        }
-    }
 }

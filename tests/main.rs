@@ -13,6 +13,7 @@ mod harness;
 mod init;
 mod layers;
 mod lifetime;
+mod manual;
 mod network;
 mod next_session;
 mod packages;
