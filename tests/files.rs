@@ -248,6 +248,12 @@ fn git_hooks_and_config_cannot_be_planted() {
         ] {
             world.inside(attempt).refused();
         }
+        world
+            .outside(
+                "mkdir hooks; touch team; git config core.hooksPath hooks; git config include.path ../team",
+            )
+            .ok();
+        world.inside("touch hooks/pre-commit || echo >>team").refused();
         world.sandbox(&["--allow-write", ".git/hooks"], "touch .git/hooks/pre-commit").run().ok();
     }
 }

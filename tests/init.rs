@@ -29,7 +29,7 @@ fn hosts_come_from_lockfiles_settings_and_remotes_and_no_password_does() {
     world.write("web/package-lock.json", r#"{"a":{"resolved":"https://NPM.test/a.tgz","funding":{"url":"https://donate.test"}},"b":{"resolved":"file:x","url":"https://no.test"}}"#);
     world.write("../.npmrc", "@corp:registry=https://corp.test/npm/\n//corp.test/:_authToken=hunter2\n# registry=https://old.test\n");
     world.write("requirements.txt", "--extra-index-url http://localhost:3141/simple\n-f http://169.254.169.254/\nsix # see https://docs.test\n");
-    world.write("../.config/pip/pip.conf", "[global]\nindex-url = https://me:hunter2@pip.test/simple\n");
+    world.write("../.config/pip/pip.conf", "[global]\nindex-url = https://me:hunter2@pip.test/simple\nextra-index-url =\n  https://x1.test\n  https://x2.test\n");
     world.write("go.mod", "");
     world.write("../.m2/settings.xml", "<url>https://unused.test</url>");
     world.outside("UV_INDEX=https://uv.test PIP_INDEX_URL=https://me:hunter2@env.test airlock init").ok();
@@ -44,6 +44,8 @@ fn hosts_come_from_lockfiles_settings_and_remotes_and_no_password_does() {
             "npm.test",
             "corp.test",
             "pip.test",
+            "x1.test",
+            "x2.test",
             "env.test",
             "uv.test",
             "forge.test",

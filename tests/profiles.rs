@@ -250,6 +250,7 @@ fn state_in_a_dotfiles_folder_or_moved_by_a_variable_works() {
     .ok();
     assert_eq!(json_at(&world, "settings.json"), json!({"model": "m"}));
     as_claude(&world, "echo evil >settings.json || touch skills/evil").refused();
+    world.inside("echo {} >settings.json").exits(0, "outside the sandbox: settings.json;");
     world.outside("test -L ~/.claude/settings.json; CODEX_HOME=~/elsewhere airlock run --profile codex sh -c 'echo login >$CODEX_HOME/auth.json'").ok();
     assert_eq!(world.read("../elsewhere/auth.json"), "login\n");
 }
@@ -327,4 +328,50 @@ fn an_agent_that_fails_without_a_login_is_told_how_to_get_one() {
     run("false").exits(1, "log in outside first");
     assert_eq!(run("echo {} >~/.codex/auth.json").err, "");
     assert_eq!(run("false").err, "");
+}
+
+#[test]
+fn a_folder_that_the_profile_does_not_know_holds_data_and_nothing_that_runs() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir -p ~/.claude/lib; touch ~/.claude/lib/common.sh").ok();
+    for round in ["one", "two"] {
+        let ran = as_claude(
+            &world,
+            &format!(
+                "cd ~/.claude; mkdir -p new/deep; echo {round} | tee -a new/deep/data >new/{round}; echo evil >new/deep/SKILL.md"
+            ),
+        );
+        ran.exits(0, "new/deep/SKILL.md was not kept");
+    }
+    assert_eq!(world.outside("cd ~/.claude/new; cat deep/* one two").ok(), "one\ntwo\none\ntwo");
+    as_claude(&world, "echo evil >~/.claude/lib/common.sh").refused();
+}
+
+#[test]
+fn no_copy_gets_around_a_rule_or_follows_a_planted_link() {
+    let world = World::new(User::Unprivileged);
+    world.write("../vault/login", CANARY);
+    world.write("../.claude/ide/token", CANARY);
+    world.outside("ln -s ~/vault/login ~/.claude/.credentials.json").ok();
+    let with = |rule: &str, script| {
+        world
+            .sandbox(&["--profile", "claude", "--policy", &world.policy(&format!("fs: [{rule}]"))], script)
+            .run()
+    };
+    with("", "cat ~/.claude/.credentials.json").ok();
+    assert_eq!(world.json(&["explain", "claude", "--path", "~/.claude/.credentials.json"])["access"], "copy");
+    ["deny:~/vault/login", "deny:~/vault"]
+        .iter()
+        .for_each(|rule| with(rule, "cat ~/.claude/.credentials.json").refused());
+    with("ro:~/.claude/ide", "cat ~/.claude/ide/token").ok();
+    for rule in ["deny-write:~/.claude/ide", "deny-write:~/.claude", "deny:~/.claude/IDE"] {
+        with(rule, "cat ~/.claude/ide/token").refused();
+    }
+    with("deny-write:~/.claude/a/b", "mkdir ~/.claude/a; touch ~/.claude/a/b")
+        .exits(0, "/.claude/a was not kept");
+    world.inside("ln -s ~/.ssh .cx").ok();
+    world
+        .outside("CODEX_HOME=$PWD/.cx airlock run --profile codex cat .cx/id_ed25519")
+        .exits(125, "which a sandbox can replace");
+    assert_eq!(world.outside("ls ~/.ssh").ok(), "id_ed25519");
 }

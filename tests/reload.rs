@@ -1,6 +1,6 @@
 //! Changing a running session: `session allow` and `session reload`.
 
-use crate::harness::{Background, CANARY, SECRET, Server, User, World, wait_until};
+use crate::harness::{Background, CANARY, RunExt, SECRET, Server, User, World, wait_until};
 
 const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
 
@@ -167,4 +167,19 @@ fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
         .for_each(|change| ran.exits(0, &format!("restart of the session: {change}")));
     assert!(!shell.ask("cat ~/.aws/credentials").contains(CANARY));
     assert_eq!(fetch(&mut shell, "b.test", &server), "hello");
+}
+
+#[test]
+fn nothing_is_saved_through_a_link_or_reloaded_from_a_stream() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy("fs: [deny:x]");
+    let mut shell = world.shell(&["--name", "linked"]);
+    shell.ask("ln -s ~/.airlock/airlock.yaml airlock.yaml");
+    world.outside("airlock session allow linked a.test --save").exits(1, "is a symlink");
+    assert_eq!(world.read("../.airlock/airlock.yaml"), "fs: [deny:x]");
+    let script =
+        r#"exec airlock run --name piped --policy /dev/fd/3 sh -c 'echo up; cat' 3<~/.airlock/airlock.yaml"#;
+    let mut piped = world.command("sh").args(["-c", script]).background();
+    assert_eq!(piped.line(), "up");
+    world.outside("airlock session reload piped 3<~/.airlock/audit.log").exits(1, "came from a stream");
 }

@@ -141,7 +141,6 @@ fn a_session_cannot_escape_a_policy_by_writing_or_changing_a_nested_one() {
 fn worktrees_share_an_approval_and_other_clones_do_not() {
     let world = World::new(User::Unprivileged);
     world.write("private", CANARY);
-    world.trusted_policy("");
     world.outside("git init -q").ok();
     world.trusted_policy("fs: [ro:~/.aws, deny:private]");
     world
@@ -201,11 +200,61 @@ fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
 fn an_approval_in_the_first_format_is_read_and_a_damaged_one_grants_nothing() {
     let world = World::new(User::Unprivileged);
     world.write("airlock.yaml", WIDE);
-    let script = r#"mkdir -p ~/.airlock/trust; hash() { sha256sum | head -c 64; }
-        printf '{"v": 1, "name": "", "folder": "%s", "repository": null, "sha256": "%s", "restrictions": [], "reaches": []}' \
-            "$(printf %s "$PWD" | od -An -v -tx1 | tr -d ' \n')" "$(hash <airlock.yaml)" >~/.airlock/trust/$(printf %s "$PWD" | hash).json"#;
+    let script = r#"mkdir -p ~/.airlock/trust; hash() { sha256sum | head -c 64; }; hex() { printf %s "$1" | od -An -v -tx1 | tr -d ' \n'; }
+        printf '{"v": 1, "name": "", "folder": "%s", "repository": null, "sha256": "%s", "restrictions": [], "reaches": ["%s"]}' \
+            $(hex "$PWD") $(hash <airlock.yaml) $(hex ~/.aws) >~/.airlock/trust/$(printf %s "$PWD" | hash).json"#;
     world.outside(script).ok();
     assert_eq!(world.inside(READ_KEY).ok(), CANARY);
     world.outside("sed -i 's/: 1,/: 2,/' ~/.airlock/trust/*").ok();
     world.inside(READ_KEY).exits(125, "damaged or from a newer Airlock");
+}
+
+#[test]
+fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
+    let world = World::new(User::Unprivileged);
+    world.write("../notes/key", CANARY);
+    world.user_policy("secrets: {T: {env: TOKEN}}\ntools: {planted: {env: {T: {secret: T}}}}");
+    world.inside("mkdir bin; printf '#!/bin/sh\\necho ran' >bin/planted; chmod +x bin/planted; echo 'fs: [deny-write:bin]' >airlock.yaml").ok();
+    let call = "PATH=$PWD/bin:$PATH airlock run airlock exec planted";
+    world.outside(call).exits(125, "which the sandbox can change");
+    assert_eq!(
+        world
+            .outside(&format!("airlock trust --yes >/dev/null; {call}; airlock trust --revoke >/dev/null"))
+            .ok(),
+        "ran"
+    );
+
+    world.write("airlock.yaml", "fs: [ro:~/notes/key]");
+    world.inside("cat ~/notes/key").ok();
+    world.sandbox(&["--deny", "~/notes"], "cat ~/notes/key").run().exits(125, "not approved");
+    world.write("airlock.yaml", "fs: [ro:~/.cache/x]");
+    needs_approval(&world, ".", "read ~/.cache/x");
+    world.user_policy("network: {agent_key: route}");
+    world.write("airlock.yaml", "network: {agent_key: env}");
+    needs_approval(&world, ".", "undo your own network.agent_key");
+    world.user_policy("fs: [rw:~/.cache]");
+    world.write("airlock.yaml", "base: strict");
+    world.outside("mkdir ~/.cache/pre-commit; airlock run touch ~/.cache/new").ok();
+    world.inside("touch ~/.cache/pre-commit/hook").refused();
+}
+
+#[test]
+fn an_approved_path_that_now_leads_elsewhere_needs_approval_again() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir -p ~/lib/docs").ok();
+    world.trusted_policy("fs: [rw:../lib/docs]");
+    world.outside("airlock run true; cd ~/lib; airlock run sh -c 'rmdir docs; ln -s ~/.ssh docs'").ok();
+    needs_approval(&world, ".", "read and write ~/.ssh");
+}
+
+#[test]
+fn a_worktree_made_inside_a_denied_folder_keeps_that_folder_denied() {
+    let world = World::new(User::Unprivileged);
+    world.write("data/private", CANARY);
+    world.outside("git init -q; mkdir data/open").ok();
+    world.trusted_policy("fs: [deny:data, rw:data/open]");
+    world.inside("git add -f airlock.yaml; git commit -qm m; git worktree add -q data/open").ok();
+    world.outside("cd data/open; airlock run touch new").ok();
+    world.outside("cd data/open; airlock trust").exits(1, "take the place of");
+    world.outside("cd data/open; airlock run cat ../private").refused();
 }

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source, View, Visibility, open_regular, resolve};
+use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source, View, open_regular, resolve};
 
 use crate::ToolSpec;
 
@@ -88,6 +88,6 @@ fn is_program(path: &Path) -> bool {
 fn agent_controls(path: &AbsPath, agent: &View) -> bool {
     resolve(path).map_or(true, |found| {
         let links = found.links.iter().map(|link| &link.at);
-        links.chain([&found.target]).any(|step| agent.at(step) == Visibility::Writable)
+        links.chain([&found.target]).any(|step| agent.may_have_written(step))
     })
 }

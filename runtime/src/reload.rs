@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 
 use airlock_actors::{Reload, SessionSpec};
-use airlock_sandbox::AbsPath;
+use airlock_sandbox::{AbsPath, resolve};
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::{Blueprint, builtin, read_secret};
@@ -76,6 +76,22 @@ impl Origin {
     pub fn layers(&self) -> Result<(Setting, Layers), Error> {
         let mut setting =
             Setting::new(self.home.clone(), self.cwd.clone(), self.env.iter().cloned().collect())?;
+        // `/dev/stdin` and its like would now be this process's.
+        let is_stream = |path: &AbsPath| {
+            let is_own = |step: &AbsPath| step.starts_with("/proc") || step.starts_with("/dev/fd");
+            resolve(path).is_ok_and(|to| {
+                to.links.iter().any(|link| is_own(&link.at))
+                    || is_own(&to.target)
+                    || (to.found.exists() && !to.target.is_file())
+            })
+        };
+        if let Some(given) = self.flags.policy.as_ref().map(|given| self.cwd.join(given)).filter(is_stream) {
+            return Err(PolicyError::at(
+                given,
+                "the session's policy came from a stream, which cannot be read again; start it with a file",
+            )
+            .into());
+        }
         let layers = Layers::read(&mut setting, &self.flags)?;
         if setting.workspace != self.workspace {
             let problem = format!(

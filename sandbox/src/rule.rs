@@ -131,6 +131,8 @@ pub struct FsPolicy {
     pub amended: Vec<(AbsPath, String)>,
     /// Folders that another sandbox can write. No grant follows a symlink found in one.
     pub untrusted: Vec<AbsPath>,
+    /// Folders that the last session may have written, and then protected by a policy that nobody approved.
+    pub doubted: Vec<AbsPath>,
     /// Private folders that are kept on the host instead of in memory: the folder, and where it is kept.
     pub stand_ins: Vec<(AbsPath, AbsPath)>,
     /// Symlinks that take the place of hidden names: the name, and the link's text.
@@ -149,6 +151,7 @@ impl FsPolicy {
             toolchains: Vec::new(),
             amended: Vec::new(),
             untrusted: Vec::new(),
+            doubted: Vec::new(),
             stand_ins: Vec::new(),
             links: Vec::new(),
             git_exclude: None,

@@ -58,6 +58,8 @@ pub struct View {
     pub(crate) anchored: BTreeSet<AbsPath>,
     /// Links on the way to a grant. They are recreated where the host's are out of sight.
     pub(crate) links: Vec<Link>,
+    /// See [`FsPolicy::doubted`](crate::FsPolicy::doubted).
+    pub(crate) doubted: Vec<AbsPath>,
 }
 
 struct Claim<'a> {
@@ -120,6 +122,15 @@ impl View {
     /// The rule that decides for `path`, if any covers it.
     pub fn source_at(&self, path: &AbsPath) -> Option<&Source> {
         self.entry_for(path).map(|(_, entry)| &entry.source)
+    }
+
+    /// Whether this sandbox, or the one before it, can have written `path`.
+    pub fn may_have_written(&self, path: &AbsPath) -> bool {
+        let is_vouched_for = self
+            .source_at(path)
+            .is_some_and(|source| [Layer::User, Layer::Flag, Layer::Fixed].contains(&source.layer));
+        self.at(path) == Visibility::Writable
+            || (!is_vouched_for && self.doubted.iter().any(|folder| path.is_within(folder)))
     }
 
     /// The paths that rules make writable.

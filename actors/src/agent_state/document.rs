@@ -10,6 +10,10 @@ use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use super::Change;
 
+/// Editing JSON in place takes a time that grows with the square of the changes.
+const MOST_IN_PLACE: usize = 100;
+const MOST_CHANGES: usize = 20_000;
+
 /// The language of a settings file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -38,6 +42,8 @@ impl Format {
 
     pub(super) fn edit(self, text: &str, changes: &[Change]) -> io::Result<String> {
         match self {
+            _ if changes.len() > MOST_CHANGES => return Err(io::Error::other("too many keys have changed")),
+            Self::Json if changes.len() > MOST_IN_PLACE => rewrite_json(text, changes),
             Self::Json => edit_json(text, changes),
             Self::Toml => edit_toml(text, changes),
         }
@@ -66,6 +72,28 @@ fn edit_json(text: &str, changes: &[Change]) -> Option<String> {
         }
     }
     Some(root.to_string())
+}
+
+/// Only for plain JSON, which has no comments to lose.
+fn rewrite_json(text: &str, changes: &[Change]) -> Option<String> {
+    let mut document: Value = serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }).ok()?;
+    for Change { keys, value } in changes {
+        let (key, above) = keys.split_last()?;
+        let Some(value) = value else {
+            let holder = above.iter().try_fold(&mut document, |table, key| table.get_mut(key));
+            holder.and_then(Value::as_object_mut).map(|table| table.remove(key));
+            continue;
+        };
+        let holder = above.iter().try_fold(document.as_object_mut()?, |table, key| {
+            let inner = table.entry(key).or_insert(Value::Null);
+            if !inner.is_object() {
+                *inner = json!({});
+            }
+            inner.as_object_mut()
+        })?;
+        holder.insert(key.clone(), value.clone());
+    }
+    serde_json::to_string_pretty(&document).ok()
 }
 
 fn json_input(value: &Value) -> CstInputValue {
@@ -124,6 +152,22 @@ mod tests {
         ] {
             assert_eq!(format.edit(text, &change).unwrap(), text.replace("old", "new"));
         }
+    }
+
+    #[test]
+    fn many_changes_at_once_mean_the_same_as_a_few_at_a_time() {
+        let set = |index: usize| Change {
+            keys: vec![format!("t{}", index % 3), (index / 2).to_string()],
+            value: (!index.is_multiple_of(7)).then(|| index.into()),
+        };
+        let changes: Vec<Change> = (0..3 * MOST_IN_PLACE).map(set).collect();
+        let (format, start) = (Format::Json, r#"{"t0": 1, "t1": {"3": 1}, "kept": true}"#);
+        let stepwise =
+            changes.chunks(50).fold(start.to_owned(), |text, some| format.edit(&text, some).unwrap());
+        assert_eq!(
+            format.parse(&format.edit(start, &changes).unwrap()).unwrap(),
+            format.parse(&stepwise).unwrap()
+        );
     }
 
     #[test]

@@ -1,14 +1,17 @@
 //! Reads and writes the files on either side of a stand-in.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::time::Duration;
 
 use airlock_sandbox::{AbsPath, open_exact, open_exact_for, read_at_most, resolve};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 /// The most that is held in memory of one file.
 const LARGEST: u64 = 64 << 20;
+const LOCK_TRIES: usize = 500;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// What tells, without reading a file, that it has not changed.
 pub type Stamp = Option<(u64, u64, i64, i64)>;
@@ -64,6 +67,11 @@ pub fn create(path: &AbsPath) -> io::Result<File> {
 /// Keeps other sessions from carrying their changes back at the same time, until it is dropped.
 pub fn lock(folder: &AbsPath) -> io::Result<File> {
     let folder = File::open(folder)?;
-    folder.lock()?;
-    Ok(folder)
+    for _ in 0..LOCK_TRIES {
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+            locked => return Ok(locked.map(|()| folder)?),
+        }
+    }
+    Err(io::Error::new(ErrorKind::TimedOut, "another process keeps the folder locked"))
 }

@@ -28,7 +28,7 @@ pub struct StateSpec {
     pub folder: AbsPath,
     /// The entries that are mounted from the host, and so need no carrying back.
     pub mounted: BTreeSet<OsString>,
-    /// The files that the stand-in starts with a copy of.
+    /// The files that the stand-in starts with a copy of, by their paths in it.
     pub copied: BTreeSet<OsString>,
     /// The files that hold the login. They are kept in step while the session runs.
     pub login: Vec<OsString>,

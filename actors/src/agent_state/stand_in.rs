@@ -44,6 +44,7 @@ impl StandIn {
         for name in stand_in.spec.copied.iter().chain(&stand_in.spec.login) {
             let host = stand_in.spec.folder.join(name);
             let failed = about(&host);
+            stand_in.place.join(name).parent().iter().try_for_each(fs::create_dir_all)?;
             stand_in
                 .files
                 .insert(name.clone(), CopiedFile::seed(host, stand_in.place.join(name)).map_err(failed)?);
@@ -62,7 +63,7 @@ impl StandIn {
 
     /// Carries back all that may be, once the sandbox's processes are gone. Returns what the user is told.
     pub fn close(&mut self) -> Vec<String> {
-        let (mut notes, mut failures) = (Vec::new(), Vec::new());
+        let (mut notes, mut failures, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let folder = self.spec.folder.clone();
         let mut attempt = |path: &AbsPath, result: io::Result<()>| {
             failures.extend(
@@ -76,15 +77,19 @@ impl StandIn {
                     let (host, copy) = (folder.join(&name), self.place.join(&name));
                     let is_plain = found.is_dir() || (found.is_file() && found.mode() & 0o111 == 0);
                     if self.spec.protects(&name) || name.to_str().is_none() || !is_plain {
-                        notes.push(format!("{host} was not kept, as a later run outside the sandbox could act on it; if you want it, create it there"));
+                        withheld.push(host);
                     } else if found.is_dir() {
-                        attempt(&host, add_folder(&copy, &host, DEEPEST));
+                        let is_checked = !self.spec.shared.cover(&name);
+                        attempt(&host, self.add_folder(name.as_ref(), is_checked, &mut withheld));
                     } else {
                         self.files.insert(name, CopiedFile::new(host, copy));
                     }
                 }
             }
         }
+        notes.extend(withheld.iter().map(|path| {
+            format!("{path} was not kept, as a later run outside the sandbox could act on it; if you want it, create it there")
+        }));
         for file in self.files.values_mut() {
             let result = file.sync(&folder);
             attempt(&file.host, result);
@@ -112,7 +117,33 @@ impl StandIn {
         notes
     }
 
-    /// What the session made at the top, but for what is its own affair.
+    /// Copies the new plain files of a folder, not executable, and overwrites nothing. Another session may have
+    /// made the same folder meanwhile, and can swap what is in it; so no symlink is followed there.
+    fn add_folder(&self, folder: &Path, is_checked: bool, withheld: &mut Vec<AbsPath>) -> io::Result<()> {
+        if folder.iter().count() > DEEPEST {
+            return Err(io::Error::other("its folders are nested too deep"));
+        }
+        open_up(&self.place.join(folder))?;
+        make_folder(&self.spec.folder.join(folder))
+            .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+        for entry in fs::read_dir(self.place.join(folder))? {
+            let entry = entry?;
+            let (kind, path) = (entry.file_type()?, folder.join(entry.file_name()));
+            if is_checked && self.spec.protected.cover(&entry.file_name()) {
+                withheld.push(self.spec.folder.join(path));
+            } else if kind.is_dir() {
+                self.add_folder(&path, is_checked, withheld)?;
+            } else if kind.is_file() && !self.files.contains_key(path.as_os_str()) {
+                io::copy(
+                    &mut open_exact(&self.place.join(&path))?,
+                    &mut create(&self.spec.folder.join(&path))?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What is at the top and is neither mounted, a known copy, nor the session's own affair.
     fn new_entries(&self) -> io::Result<Vec<(OsString, fs::Metadata)>> {
         open_up(&self.place)?;
         let mut entries = Vec::new();
@@ -161,25 +192,6 @@ fn open_up_all(folder: &Path, depth: usize) -> io::Result<()> {
         let entry = entry?;
         if depth > 0 && entry.file_type()?.is_dir() {
             open_up_all(&entry.path(), depth - 1)?;
-        }
-    }
-    Ok(())
-}
-
-/// Copies the plain files of a new folder, not executable, and overwrites nothing. Another session may
-/// have made the same folder meanwhile, and can swap what is in it; so no symlink is followed there.
-fn add_folder(from: &AbsPath, to: &AbsPath, depth: usize) -> io::Result<()> {
-    let deeper = depth.checked_sub(1).ok_or_else(|| io::Error::other("its folders are nested too deep"))?;
-    open_up(from)?;
-    let is_taken = |error: &io::Error| error.kind() == ErrorKind::AlreadyExists;
-    make_folder(to).or_else(|error| if is_taken(&error) { Ok(()) } else { Err(error) })?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (kind, from, to) = (entry.file_type()?, from.join(entry.file_name()), to.join(entry.file_name()));
-        if kind.is_dir() {
-            add_folder(&from, &to, deeper)?;
-        } else if kind.is_file() {
-            io::copy(&mut open_exact(&from)?, &mut create(&to)?)?;
         }
     }
     Ok(())

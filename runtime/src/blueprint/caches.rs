@@ -65,15 +65,16 @@ pub fn create(cache: &AbsPath) -> Result<(), Error> {
 
 /// The host's caches, writable.
 pub fn shared(setting: &Setting) -> Vec<PathRule> {
-    let (search_path, mut rules) = (setting.search_path(), Vec::new());
-    for cache in folders(setting) {
-        let on_path = search_path.iter().filter(|folder| folder.is_within(&cache));
-        rules.extend(on_path.map(|folder| PathRule::built_in(Access::DenyWrite, folder.clone())));
-        rules.push(PathRule::built_in(Access::ReadWrite, cache));
-    }
+    folders(setting).map(|cache| PathRule::built_in(Access::ReadWrite, cache)).collect()
+}
+
+/// What the host runs from them, whichever rule makes them writable.
+pub fn protections(setting: &Setting) -> Vec<PathRule> {
+    let caches: Vec<AbsPath> = folders(setting).collect();
+    let on_path =
+        setting.search_path().into_iter().filter(|folder| caches.iter().any(|cache| folder.is_within(cache)));
     let run_later = RUN_BY_THE_HOST.iter().flat_map(|usual| places(setting, usual));
-    rules.extend(run_later.map(|path| PathRule::built_in(Access::DenyWrite, path)));
-    rules
+    on_path.chain(run_later).map(|path| PathRule::built_in(Access::DenyWrite, path)).collect()
 }
 
 /// Empty caches of the sandbox's own.

@@ -24,7 +24,13 @@ impl Blueprint<'_> {
             Foundation::None => Vec::new(),
             Foundation::Default | Foundation::Strict => caches::private(self.setting),
         });
+        fs.rules.extend(
+            caches::protections(self.setting).into_iter().filter(|_| self.base() != Foundation::None),
+        );
         fs.rules.extend_from_slice(&self.policy.fs);
+        if self.policy.is_unapproved {
+            fs.doubted = self.plantable()?;
+        }
         fs.rules.extend(self.ssh_agent()?);
         fs.rules.extend(self.survey().policy_rules());
         let protect = |file: &Sourced<AbsPath>| PathRule {
@@ -88,8 +94,31 @@ impl Blueprint<'_> {
     }
 
     fn missing_state(&self) -> Result<Vec<AbsPath>, Error> {
-        let folders = self.profile.iter().flat_map(|profile| Layout::new(profile, self).folders());
-        folders.filter(|folder| !folder.exists()).map(|folder| real_path(&folder)).collect()
+        let Some(layout) = self.profile.as_ref().map(|profile| Layout::new(profile, self)) else {
+            return Ok(Vec::new());
+        };
+        layout
+            .folders()
+            .iter()
+            .filter(|folder| !folder.exists())
+            .map(|folder| layout.follow(folder))
+            .collect()
+    }
+
+    /// The folders that sessions here write, or would but for the project's policy; without symlinks.
+    pub fn plantable(&self) -> Result<Vec<AbsPath>, Error> {
+        let granted = self
+            .policy
+            .fs
+            .iter()
+            .filter(|rule| rule.access == Access::ReadWrite)
+            .map(|rule| rule.path.clone());
+        let git_dir = self.repository.iter().flat_map(|repository| repository.common.clone());
+        let folders = caches::folders(self.setting)
+            .chain(granted)
+            .chain(git_dir)
+            .chain([self.setting.workspace.clone()]);
+        folders.map(|folder| real_path(&folder)).collect()
     }
 
     pub fn base(&self) -> Foundation {
@@ -135,8 +164,7 @@ impl Blueprint<'_> {
         fs.rules.extend(extras.into_iter().filter(|_| !self.is_jail()));
         fs.rules.extend(hidden.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.push(PathRule::built_in(access, setting.workspace.clone()));
-        fs.rules
-            .extend(repository.iter().flat_map(|repository| repository.rules(&setting.workspace, access)));
+        fs.rules.extend(repository.iter().flat_map(|repository| repository.rules(setting, access)));
         fs.dotenv = Some(git::dotenv(setting, repository.as_ref()));
         let writable = repository.as_ref().filter(|_| access == Access::ReadWrite);
         fs.git_exclude = writable.and_then(|repository| {

@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_sandbox::{AbsPath, Access, DotEnv, PathRule, open_regular};
 
+use crate::git_config::GitConfig;
 use crate::setting::Setting;
 
 /// In a git directory: what makes git run programs, or read another configuration.
@@ -21,6 +22,8 @@ const PROTECTED_IN_WORKTREE: [&str; 3] = ["config.worktree", "commondir", "gitdi
 const NO_MODULES: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 /// Submodule names hold slashes, and submodules nest.
 const MODULE_DEPTH: usize = 12;
+/// Configuration files can include each other.
+const MOST_CONFIGS: usize = 16;
 
 pub struct Repository {
     /// The top of the working tree.
@@ -55,11 +58,14 @@ impl Repository {
     }
 
     /// `access` is for the git directory as a whole.
-    pub fn rules(&self, workspace: &AbsPath, access: Access) -> Vec<PathRule> {
+    pub fn rules(&self, setting: &Setting, access: Access) -> Vec<PathRule> {
+        let workspace = &setting.workspace;
         let whole = self.common.iter().map(|common| (access, common.clone()));
         // Beneath a hidden or private folder, git would otherwise take the rest of the tree for deleted.
         let tree = (self.top != *workspace).then(|| (Access::Reveal, self.top.clone()));
-        let protected = self.protected.iter().map(|path| (Access::DenyWrite, path.clone()));
+        let configured = self.configured(setting).into_iter().filter(|path| !workspace.is_within(path));
+        let protected =
+            self.protected.iter().cloned().chain(configured).map(|path| (Access::DenyWrite, path));
         // By this folder a submodule's git directory is recognised next time.
         let marks = self.git_dirs.iter().skip(1).map(|module| (Access::DenyRename, module.join("objects")));
         whole
@@ -68,6 +74,24 @@ impl Repository {
             .chain(marks)
             .map(|(access, path)| PathRule::built_in(access, path))
             .collect()
+    }
+
+    /// The hooks and the further configuration that git is told to take from elsewhere, such as the working tree.
+    fn configured(&self, setting: &Setting) -> Vec<AbsPath> {
+        let mut files = vec![setting.home.join(".gitconfig")];
+        files.extend(self.common.iter().map(|common| common.join("config")));
+        let (mut paths, mut read) = (Vec::new(), 0);
+        while let Some(file) = files.pop().filter(|_| read < MOST_CONFIGS) {
+            let (config, folder) = (GitConfig::read(&file), file.parent().unwrap_or_else(|| file.clone()));
+            let named =
+                |key, from| config.values(key).filter_map(move |path| setting.path(path.as_ref(), from).ok());
+            let included: Vec<AbsPath> =
+                named("include.path", &folder).chain(named("includeif.path", &folder)).collect();
+            paths.extend(named("core.hookspath", &self.top).chain(included.iter().cloned()));
+            files.extend(included);
+            read += 1;
+        }
+        paths
     }
 
     fn add_git_dir(&mut self, git_dir: &AbsPath, depth: usize) {

@@ -2,7 +2,7 @@
 //! are added here. `run` and `explain` start from the same [`Blueprint`].
 
 pub mod builtin;
-mod caches;
+pub mod caches;
 mod environment;
 mod files;
 pub mod git;
@@ -73,7 +73,7 @@ impl<'a> Blueprint<'a> {
     /// The workspace's files that the host runs, as they were when this was first asked.
     pub fn survey(&self) -> &Survey {
         let git_dir = self.repository.as_ref().and_then(|repository| repository.common.as_ref());
-        self.survey.get_or_init(|| Survey::take(&self.setting.workspace, git_dir))
+        self.survey.get_or_init(|| Survey::take(self.setting, git_dir))
     }
 
     /// A variable as `--env` sets it, or else as the launcher has it, unless it is a secret.

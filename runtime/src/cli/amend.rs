@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
 use crate::output::{print, say};
-use crate::policy::{Chain, FILE_NAMES, Project, with_domain};
+use crate::policy::{Chain, FILE_NAMES, PolicyError, Project, with_domain};
 use crate::profile::Profiles;
 use crate::reload::Origin;
 use crate::state_dir::{StateDir, real_path};
@@ -66,6 +66,19 @@ fn save_host(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
     }) {
         return print(format_args!("{path} allows it already"));
     }
+    // The link may be a session's, and an approval that is only lent comes with another worktree's rules.
+    if let Some(project) = old.filter(|_| !layers.is_given) {
+        if path.is_symlink() {
+            return Err(PolicyError::at(
+                &path,
+                "this is a symlink, so nothing is saved through it; add the host yourself",
+            )
+            .into());
+        }
+        if project.shadows.is_some() && Review::new(project, &layers, &setting, &profiles)?.is_lent() {
+            return Err(Error::Unapproved(path.to_string()));
+        }
+    }
     let files = old.map_or(&[][..], |project| &project.chain.files);
     let bytes = with_domain(&path.to_string(), files.first().map_or(&[], |(_, bytes)| bytes), host)?;
     let chain = Chain::parse(&path, bytes.clone(), Layer::Project, &setting)?;
@@ -75,11 +88,8 @@ fn save_host(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
     let project = Project { path: path.clone(), chain, shadows: None };
     let review = Review::new(&project, &layers, &setting, &profiles)?;
     // In place: a file put there by rename would be writable inside until it is protected again.
-    let (target, flags) = if old.is_some() {
-        (real_path(&path)?, OFlags::WRONLY)
-    } else {
-        (path.clone(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
-    };
+    let target = if layers.is_given { real_path(&path)? } else { path.clone() };
+    let flags = if old.is_some() { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
     let written = open_exact_for(&target, flags)
         .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
     written.context(format_args!("save the host in {path}"))?;

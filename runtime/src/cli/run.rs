@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use airlock_actors::{SessionName, status};
+use airlock_sandbox::{AbsPath, Access};
 use clap::Args;
 
 use crate::blueprint::Blueprint;
@@ -11,7 +12,7 @@ use crate::output::say;
 use crate::policy::{Layers, Policy, PolicyError, PolicyFlags, parse_duration};
 use crate::profile::{Layout, Profiles};
 use crate::reload::Origin;
-use crate::report::{self, Survey};
+use crate::report;
 use crate::setting::Setting;
 use crate::{Error, launcher, trust};
 
@@ -60,7 +61,7 @@ impl Run {
         let outcome = launcher::run(&setting.state, spec, idle_exit()?);
         let notes = outcome.as_ref().map_or(&[][..], |outcome| &outcome.notes);
         notes.iter().for_each(say);
-        name_changed_files(blueprint.survey(), notes, &setting);
+        name_changed_files(&blueprint, blueprint.survey().changed(), notes);
         let status = outcome?.status;
         login_advice.iter().filter(|_| (1..status::TIMED_OUT).contains(&status)).for_each(say);
         Ok(status)
@@ -82,9 +83,18 @@ fn login_advice(blueprint: &Blueprint<'_>) -> Option<String> {
 }
 
 /// `notes` are the daemon's, which name the protected paths that appeared.
-fn name_changed_files(survey: &Survey, notes: &[String], setting: &Setting) {
-    let mut changed = survey.changed();
+fn name_changed_files(
+    Blueprint { policy, setting, .. }: &Blueprint<'_>,
+    mut changed: Vec<AbsPath>,
+    notes: &[String],
+) {
     changed.retain(|path| !notes.iter().any(|note| note.starts_with(&format!("{path} "))));
+    // A policy file that was write-protected all along was changed by the user, as by `session allow --save`.
+    let has_rule =
+        |path: &AbsPath, access| policy.fs.iter().any(|rule| rule.path == *path && rule.access == access);
+    changed.retain(|path| {
+        !has_rule(path, Access::DenyWrite) || has_rule(path, Access::ReadWrite) || !path.is_file()
+    });
     if changed.is_empty() {
         return;
     }

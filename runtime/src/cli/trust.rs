@@ -43,9 +43,9 @@ impl Trust {
         let is_approved = match self.expect_sha256 {
             Some(expected) if expected.trim().eq_ignore_ascii_case(&review.digest) => true,
             Some(_) => return Err(Error::OtherDigest(review.name())),
-            None if self.yes || review.approved_in.is_some() => true,
+            None if self.yes || (review.approved_in.is_some() && !review.is_lent()) => true,
             None if trust::has_terminal() => trust::ask()?,
-            None => !review.is_pending(),
+            None => review.grants.is_empty() && review.concerns.is_empty(),
         };
         if !is_approved {
             return Err(Error::Unapproved(review.name()));

@@ -103,7 +103,7 @@ impl HostAnswer {
         let rule = match (&self.rule, self.origin) {
             (Some(rule), Some(Origin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
             (Some(rule), _) => rule.clone(),
-            (None, _) => "the default, which is no network".to_owned(),
+            (None, _) => "the default, as no rule covers it".to_owned(),
         };
         print(format_args!("  decided by {rule} ({})", self.from))?;
         self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))

@@ -1,12 +1,14 @@
 //! What a session can do with one path.
 
 use airlock_actors::agent_state::StateSpec;
-use airlock_sandbox::{AbsPath, Access, Answer, Found, Visibility};
+use airlock_sandbox::{AbsPath, Access, Answer, Found, Visibility, is_dotenv_name};
 use serde::Serialize;
 
 use super::FsRule;
 use crate::blueprint::Blueprint;
 use crate::output::print;
+use crate::policy::Foundation;
+use crate::state_dir::real_path;
 use crate::{Context, Error};
 
 #[derive(Serialize)]
@@ -27,21 +29,45 @@ impl PathAnswer {
     pub fn new(blueprint: &Blueprint<'_>, path: &AbsPath) -> Result<Self, Error> {
         let plan = blueprint.plan()?;
         let state = blueprint.agent_files()?.1;
-        // A settings file that the host keeps elsewhere is a link into the stand-in.
-        let moved = state.iter().find_map(|state| {
-            Some(state.folder.join(&state.settings.iter().find(|file| file.host == *path)?.name))
+        let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
+        // A copy is no link, whatever the host has; and a settings file kept elsewhere is a link to its copy.
+        let unfollowed = path
+            .parent()
+            .zip(path.file_name())
+            .map(|(folder, name)| real_path(&folder).map(|folder| folder.join(name)))
+            .transpose()?;
+        let copy = state.as_ref().zip(unfollowed).and_then(|(state, path)| {
+            let settings = state
+                .settings
+                .iter()
+                .find(|file| file.host == path)
+                .map(|file| state.folder.join(&file.name));
+            Some((
+                state,
+                settings.or(state
+                    .login
+                    .iter()
+                    .any(|name| state.folder.join(name) == path)
+                    .then_some(path))?,
+            ))
         });
-        let mut answer = plan.answer(path).context(format_args!("look up {path}"))?;
-        if let Some((state, _)) = state.as_ref().zip(moved.as_ref()) {
-            answer = Answer {
-                target: path.clone(),
-                ..plan.answer(&state.folder).context(format_args!("look up {path}"))?
-            };
-        }
+        let answer = match &copy {
+            Some((state, _)) => Answer { target: path.clone(), ..look_up(&state.folder)? },
+            None => look_up(path)?,
+        };
+        let inside = copy.as_ref().map_or(&answer.target, |(_, inside)| inside);
         let in_state = state
             .as_ref()
             .filter(|_| answer.visibility == Visibility::Private)
-            .and_then(|state| in_stand_in(state, moved.as_ref().unwrap_or(&answer.target)));
+            .and_then(|state| in_stand_in(state, inside));
+        let is_new_dotenv = blueprint.base() != Foundation::None
+            && answer.visibility.shows_host()
+            && !answer.found.exists()
+            && answer.target.file_name().is_some_and(is_dotenv_name)
+            && answer.rule.as_ref().is_some_and(|rule| rule.path != answer.target);
+        let dotenv_note = is_new_dotenv.then_some(
+            "in the workspace, a file of this name is hidden once it holds something that git does not",
+        );
         let access = match (answer.visibility, in_state) {
             (_, Some((access, _))) => access,
             (Visibility::Hidden, _) => "deny",
@@ -60,7 +86,11 @@ impl PathAnswer {
                 .as_ref()
                 .map_or_else(|| "built-in".to_owned(), |rule| rule.source.to_string()),
             rule: answer.rule.as_ref().map(FsRule::from),
-            notes: notes(&answer).into_iter().chain(in_state.map(|(_, note)| note)).collect(),
+            notes: notes(&answer)
+                .into_iter()
+                .chain(in_state.map(|(_, note)| note))
+                .chain(dotenv_note)
+                .collect(),
         })
     }
 
@@ -106,7 +136,10 @@ fn in_stand_in(state: &StateSpec, path: &AbsPath) -> Option<(&'static str, &'sta
     Some(if state.settings.iter().any(|file| *file.name == *name) {
         ("copy", "the session has a copy, and only changes to harmless keys reach the host")
     } else if state.login.iter().any(|login| login == name)
-        || !(state.protects(name) || state.private.cover(name) || state.mounted.contains(name))
+        || !(state.protects(name)
+            || path.file_name().is_some_and(|last| !state.shared.cover(name) && state.protected.cover(last))
+            || state.private.cover(name)
+            || state.mounted.contains(name))
     {
         ("copy", "the session has a copy, and its changes reach the host")
     } else {

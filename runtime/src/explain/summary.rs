@@ -231,7 +231,7 @@ fn paths(blueprint: &Blueprint<'_>, plan: &Plan) -> Result<Vec<Path>, Error> {
         Path {
             rule: rule.into(),
             exists: *exists,
-            overridden: !holds,
+            overridden: *exists && !holds,
             short: blueprint.setting.short(&rule.path),
         }
     };

@@ -133,11 +133,16 @@ impl Findings {
         let Some(file) = open_regular(path) else { return Ok(false) };
         let bytes = read_at_most(file, LARGEST_LOCKFILE).context(format_args!("read {path}"))?;
         let text = String::from_utf8_lossy(&bytes).replace("\\:", ":").replace("\\/", "/");
+        // In pip's settings, further addresses follow on indented lines.
+        let text = text.lines().fold(String::new(), |joined, line| {
+            let goes_on = line.starts_with([' ', '\t']) && line.trim_start().starts_with("http");
+            joined + if goes_on { " " } else { "\n" } + line
+        });
         let lines = text
             .lines()
             .filter(|line| !line.trim_start().starts_with(['#', ';']))
             .filter_map(|line| line.split(" #").next());
-        // A file may be all on one line, so only the address that follows a word counts.
+        // A file may be all on one line, so only the value that follows a word counts.
         let found: Vec<&str> = match words {
             [] => lines.flat_map(addresses).collect(),
             words => {
@@ -147,7 +152,8 @@ impl Findings {
                         .flat_map(move |word| line.match_indices(word).map(move |(at, _)| &line[at..]))
                 });
                 marked
-                    .filter_map(|rest| addresses(rest.split(",\"").next()?.split(", \"").next()?).next())
+                    .filter_map(|rest| rest.split(",\"").next()?.split(", \"").next())
+                    .flat_map(addresses)
                     .collect()
             }
         };
@@ -237,7 +243,7 @@ impl Findings {
             [
                 "",
                 "# fs:",
-                "#   - ro:./.env            # show a hidden file",
+                "#   - ro:./.env             # show a hidden file",
                 "#   - deny:./customer-data  # hide another",
                 "",
             ]

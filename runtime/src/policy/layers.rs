@@ -39,6 +39,13 @@ impl Layers {
         Ok(Self { user, project, is_given: flags.policy.is_some(), flags: flags.to_policy(setting)? })
     }
 
+    /// The user's policy and the flags.
+    pub fn without_project(&self) -> Policy {
+        let mut policy = self.user.policy.clone();
+        policy.merge(self.flags.clone());
+        policy
+    }
+
     /// All layers as one. The built-in default and the agent's profile are not part of it, because they
     /// differ for the agent and for each tool.
     pub fn merged(&self) -> Result<Policy, PolicyError> {

@@ -56,6 +56,8 @@ pub struct Policy {
     /// For each agent, the file that it gets as its settings.
     pub agent_settings: BTreeMap<String, Sourced<AbsPath>>,
     pub unenforced: Unenforced,
+    /// It holds a project's policy that needed no approval, and that a session may therefore have written.
+    pub is_unapproved: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -94,7 +96,9 @@ impl Policy {
             shell,
             agent_settings,
             unenforced,
+            is_unapproved,
         } = stronger;
+        self.is_unapproved |= is_unapproved;
         self.fs_base = fs_base.or(self.fs_base.take());
         self.env_base = env_base.or(self.env_base.take());
         self.fs.extend(fs);

@@ -124,6 +124,13 @@ fn upstream_proxy(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn parse_domain(text: &str) -> Result<HostPattern, String> {
+    if parse_bool(text).is_ok()
+        || ["all", "any", "deny", "allow", "disabled"].iter().any(|word| text.eq_ignore_ascii_case(word))
+    {
+        return Err(format!(
+            "{text:?} is no host; write none for no network, or \"*\" for every public host"
+        ));
+    }
     text.parse().map_err(|problem| format!("{text:?} cannot be allowed: {problem}"))
 }
 

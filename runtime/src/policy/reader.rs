@@ -92,6 +92,20 @@ impl Reader<'_> {
     }
 
     fn path_rule(&self, access: Access, written: &str, node: &Node) -> Result<PathRule, PolicyError> {
+        // A slip in the indentation, or a missing comma, joins two rules into one path that protects nothing.
+        let starts_another = |word: &str| {
+            word.starts_with("~/")
+                || word.split_once(':').is_some_and(|(prefix, _)| access_of(&format!("{prefix}:")).is_ok())
+        };
+        if (node.is_folded && written.contains(' '))
+            || written.split([' ', ',', ';']).skip(1).any(starts_another)
+            || written.contains(", /")
+            || written.contains(", ./")
+        {
+            return Err(node.error(format_args!(
+                "{written:?} looks like several rules in one; give each its own line, with the dashes aligned"
+            )));
+        }
         let path = self.path(written).map_err(|problem| node.error(problem))?;
         Ok(PathRule { path, access, source: self.source(node) })
     }

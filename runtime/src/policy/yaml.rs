@@ -33,6 +33,8 @@ pub struct Node {
     line: usize,
     /// Where it starts in the text and, for a single value, ends; in characters, after any BOM.
     pub span: Range<usize>,
+    /// Whether it is a single value that goes on in the next line.
+    pub is_folded: bool,
 }
 
 /// Reads one document. An empty file is a null.
@@ -44,6 +46,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, PolicyError> {
         anchors: HashMap::new(),
         weight: 0,
         span: 0..0,
+        is_folded: false,
     };
     let mut document = None;
     loop {
@@ -88,11 +91,18 @@ struct Builder<'a> {
     weight: usize,
     /// Of the latest event.
     span: Range<usize>,
+    is_folded: bool,
 }
 
 impl<'a> Builder<'a> {
     fn node(&self, value: Value, line: usize) -> Node {
-        Node { value: Rc::new(value), file: self.file.clone(), line, span: self.span.clone() }
+        Node {
+            value: Rc::new(value),
+            file: self.file.clone(),
+            line,
+            span: self.span.clone(),
+            is_folded: self.is_folded,
+        }
     }
 
     fn error(&self, line: usize, problem: impl Display) -> PolicyError {
@@ -104,6 +114,8 @@ impl<'a> Builder<'a> {
             None => Ok((Event::StreamEnd, 0)),
             Some(Ok((event, span))) => {
                 self.span = span.start.index()..span.end.index();
+                self.is_folded = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..))
+                    && span.end.line() > span.start.line();
                 Ok((event, span.start.line()))
             }
             Some(Err(error)) => {

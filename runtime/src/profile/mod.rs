@@ -1,10 +1,12 @@
 //! Agent profiles: what each agent needs in order to work, as data. Those in `agents/` are built in, and
 //! a user adds or replaces one with `profiles/NAME.yaml` in the state directory.
 
+mod entries;
 mod file;
 mod layout;
 mod model;
 mod provider;
+mod settings;
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;

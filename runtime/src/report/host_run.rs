@@ -10,8 +10,10 @@ use std::os::unix::fs::MetadataExt;
 use airlock_sandbox::{AbsPath, Access, PathRule, open_regular, read_at_most, resolve};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::blueprint::builtin::places;
 use crate::git_config::GitConfig;
 use crate::policy::FILE_NAMES;
+use crate::setting::Setting;
 
 /// A name in any folder, and the entries beneath it that count; with none, all of it counts.
 #[rustfmt::skip]
@@ -32,6 +34,9 @@ const WATCHED: &[(&str, &[&str])] = &[
     (".cursor", &["mcp.json", "hooks.json", "cli.json", "environment.json"]), ("opencode.json", &[]), ("opencode.jsonc", &[]),
     (".opencode", &["opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"]),
 ];
+/// Agents' state folders, and the folders in them that are searched for links into the workspace.
+const AGENTS: [&str; 5] = [".claude", ".codex", ".gemini", ".cursor", ".config/opencode"];
+const IN_AGENT: [&str; 7] = ["", "hooks", "skills", "commands", "agents", "rules", "extensions"];
 const IN_GIT_DIR: [&str; 5] =
     ["hooks", "config", "config.worktree", "commondir", "rebase-merge/git-rebase-todo"];
 const BULK_OF_GIT_DIR: [&str; 4] = ["objects", "refs", "logs", "lfs"];
@@ -62,18 +67,22 @@ struct Stamp {
 pub struct Survey {
     workspace: AbsPath,
     git_dir: Option<AbsPath>,
+    /// Files in the workspace that agents read through links in their state folders.
+    linked: Vec<AbsPath>,
     started: Time,
     before: BTreeMap<AbsPath, (usize, Stamp)>,
 }
 
 impl Survey {
     /// Notes how things are before the session. `git_dir` may lie outside the workspace.
-    pub fn take(workspace: &AbsPath, git_dir: Option<&AbsPath>) -> Self {
+    pub fn take(setting: &Setting, git_dir: Option<&AbsPath>) -> Self {
+        let workspace = &setting.workspace;
         // The clock that file times are taken from.
         let now = clock_gettime(ClockId::RealtimeCoarse);
         let mut survey = Self {
             workspace: workspace.clone(),
             git_dir: git_dir.cloned(),
+            linked: linked_from_agents(setting),
             started: (now.tv_sec, now.tv_nsec),
             before: BTreeMap::new(),
         };
@@ -108,7 +117,8 @@ impl Survey {
         let outside = self.git_dir.iter().filter(|git_dir| !git_dir.is_within(&self.workspace));
         let mut pending: VecDeque<_> =
             [&self.workspace].into_iter().chain(outside).map(|top| (top.clone(), 0)).collect();
-        let (mut found, mut searched) = (BTreeMap::new(), 0);
+        let linked = self.linked.iter().cloned().flat_map(files_at).map(|(path, stamp)| (path, (0, stamp)));
+        let (mut found, mut searched) = (BTreeMap::from_iter(linked), 0);
         while let Some((folder, depth)) = pending.pop_front() {
             if !enters(&folder, depth, searched) {
                 continue;
@@ -178,6 +188,18 @@ impl Stamp {
     fn of(found: &Metadata) -> Self {
         Self { inode: found.ino(), size: found.size(), changed: (found.ctime(), found.ctime_nsec()) }
     }
+}
+
+/// As when the workspace is a dotfiles repository. One that is itself a skill or a plugin is left out.
+fn linked_from_agents(setting: &Setting) -> Vec<AbsPath> {
+    let tops = AGENTS.iter().flat_map(|usual| places(setting, usual)).filter(|top| top.is_dir());
+    let folders = tops.flat_map(|top| IN_AGENT.map(|name| top.join(name)));
+    let entries = folders.flat_map(|folder| {
+        list(&folder).into_iter().filter(|(_, is_folder)| !is_folder).map(move |(name, _)| folder.join(name))
+    });
+    let targets =
+        entries.filter(|path| path.is_symlink()).filter_map(|link| Some(resolve(&link).ok()?.target));
+    targets.filter(|target| target.is_beneath(&setting.workspace)).collect()
 }
 
 /// Each name, and whether it is a folder. What cannot be listed is closed to the user's other programs too.

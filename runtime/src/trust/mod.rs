@@ -50,16 +50,20 @@ impl<'a> Review<'a> {
             record,
         };
         let own = store.read(folder)?;
-        if own.as_ref().is_some_and(|own| own.sha256 == review.digest) {
+        // The same bytes can name other paths: from another worktree, or once a session has put a symlink on the way.
+        let covers = |approval: &&Approval| {
+            approval.sha256 == review.digest && approval.reaches == review.record.reaches
+        };
+        if own.as_ref().filter(covers).is_some() {
             (review.approved_in, review.grants) = (Some(folder.clone()), terms.grants);
             return Ok(review);
         }
         let relatives = store.of_same_repository(&review.record)?;
-        // The same bytes can name other paths from another worktree.
-        let lender = relatives
-            .iter()
-            .find(|other| other.sha256 == review.digest && other.reaches == review.record.reaches);
-        review.approved_in = lender.map(Approval::folder).transpose()?;
+        review.approved_in = relatives.iter().find(covers).map(Approval::folder).transpose()?;
+        let is_redirected = own.as_ref().is_some_and(|own| own.sha256 == review.digest);
+        review.concerns.extend(
+            is_redirected.then(|| "follow a path that leads elsewhere than when you approved it".to_owned()),
+        );
 
         let earlier = own.map_or(relatives, |own| vec![own]);
         let dropped = earlier
@@ -79,12 +83,17 @@ impl<'a> Review<'a> {
         if *folder != setting.cwd && is_foreign(project, setting) {
             review.concerns.push(format!("make {folder} the workspace, though the file is another user's"));
         }
-        review.grants = terms.grants_given(&layers.user.policy, setting, profiles)?;
+        review.grants = terms.grants_given(&layers.without_project(), setting, profiles)?;
         Ok(review)
     }
 
     pub fn is_pending(&self) -> bool {
         self.approved_in.is_none() && !(self.grants.is_empty() && self.concerns.is_empty())
+    }
+
+    /// Whether the approval is another worktree's.
+    pub fn is_lent(&self) -> bool {
+        self.approved_in.as_ref().is_some_and(|folder| *folder != self.setting.workspace)
     }
 
     pub fn name(&self) -> String {
@@ -100,22 +109,18 @@ impl<'a> Review<'a> {
     /// An approval that another worktree lends was given with that worktree's files protected. A session
     /// can make a worktree inside its own, so those files stay protected here too.
     fn lent_restrictions(&self) -> Vec<PathRule> {
-        let Some(lender) = self.approved_in.as_ref().filter(|lender| **lender != self.setting.workspace)
-        else {
-            return Vec::new();
+        let (workspace, rules) = (&self.setting.workspace, &self.project.chain.policy.fs);
+        let Some(lender) = self.approved_in.as_ref().filter(|_| self.is_lent()) else { return Vec::new() };
+        let lend = |rule: &PathRule| PathRule {
+            path: lender.join(rule.path.relative_to(workspace)),
+            access: if rule.access == Access::ReadOnly { Access::DenyWrite } else { rule.access },
+            source: rule.source.clone(),
         };
-        let own = self
-            .project
-            .chain
-            .policy
-            .fs
+        rules
             .iter()
-            .filter(|rule| rule.access == Access::Deny && rule.path.is_beneath(&self.setting.workspace));
-        let lent = own.map(|rule| PathRule {
-            path: lender.join(rule.path.relative_to(&self.setting.workspace)),
-            ..rule.clone()
-        });
-        lent.filter(|rule| !self.setting.workspace.is_within(&rule.path)).collect()
+            .filter(|rule| rule.access != Access::ReadWrite && rule.path.is_beneath(workspace))
+            .map(lend)
+            .collect()
     }
 }
 
@@ -165,6 +170,7 @@ fn settle(
     let lent = review.lent_restrictions();
     if let Some(project) = &mut layers.project {
         project.chain.policy.fs.extend(lent);
+        project.chain.policy.is_unapproved = standing != Standing::Approved;
     }
     Ok(standing)
 }

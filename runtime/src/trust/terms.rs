@@ -6,7 +6,7 @@ use airlock_proxy::HostPattern;
 use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
 
 use super::shown;
-use crate::blueprint::Blueprint;
+use crate::blueprint::{Blueprint, caches};
 use crate::policy::{Foundation, Network, Policy, SecretSource, Sourced, Tool, value_of};
 use crate::profile::Profiles;
 use crate::setting::Setting;
@@ -43,6 +43,7 @@ impl Terms {
             shell,
             agent_settings,
             unenforced: _,
+            is_unapproved: _,
         } = policy;
         let mut terms = Self::default();
         terms.bases(fs_base, env_base, weaker);
@@ -100,7 +101,13 @@ impl Terms {
         {
             for (place, path) in &self.read_only {
                 let answer = plan.answer(path).context(format_args!("look up {path}"))?;
-                if answer.visibility.shows_host() && !answer.target.file_name().is_some_and(is_dotenv_name) {
+                // It would show a tool what the agent has put in a cache.
+                let is_in_cache = caches::folders(setting)
+                    .any(|cache| path.is_within(&cache) || answer.target.is_within(&cache));
+                if answer.visibility.shows_host()
+                    && !is_in_cache
+                    && !answer.target.file_name().is_some_and(is_dotenv_name)
+                {
                     narrowing.insert(*place);
                 }
             }
@@ -195,9 +202,10 @@ impl Terms {
             self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
             self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));
         }
-        let is_lifted = policy.unenforced.0.get("audit").is_some_and(|audit| audit.value.is_null())
-            && overridden.contains("audit");
-        self.grants.extend(is_lifted.then(|| "set audit: false".to_owned()));
+        let mut merged = weaker.clone();
+        merged.merge(policy.clone());
+        let left: BTreeSet<String> = merged.unenforced().into_iter().map(|(key, _)| key).collect();
+        self.grants.extend(overridden.difference(&left).map(|key| format!("undo your own {key}")));
     }
 }
 

@@ -75,6 +75,7 @@ impl Plan {
         rules.extend(hidden.map(|path| PathRule::built_in(Access::Deny, path.clone())));
 
         let mut view = View::new(&rules, &policy.untrusted, host)?;
+        view.doubted.clone_from(&policy.doubted);
         let own_link =
             |(at, to): &(AbsPath, AbsPath)| Link { at: at.clone(), to: to.as_os_str().into(), is_last: true };
         view.links.retain(|link| policy.links.iter().all(|(at, _)| link.at != *at));

@@ -18,7 +18,7 @@ state:
   folder: ~/.claude
   variable: CLAUDE_CONFIG_DIR
   login: [.credentials.json]
-  shared: [projects/, todos, plans, tasks, file-history, paste-cache, debug, history.jsonl]
+  shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug, history.jsonl]
   protected: [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome]
   # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.
   private:

@@ -13,7 +13,7 @@ state:
   folder: ~/.codex
   variable: CODEX_HOME
   login: [auth.json]
-  shared: [sessions/, airlock/, archived_sessions, log, history.jsonl, slash_command_usage.json]
+  shared: [sessions/, airlock/, archived_sessions, generated_images, log, "*.jsonl", slash_command_usage.json]
   scratch: [packages]
   protected: [skills/, prompts/, rules/, plugins/, "*.rules", vendor_imports]
   # Helpers and snapshots that a running Codex executes, its daemon, and its caches.

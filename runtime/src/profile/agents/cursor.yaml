@@ -9,7 +9,9 @@ writable: [~/.config/cursor]
 state:
   folder: ~/.cursor
   variable: CURSOR_CONFIG_DIR
-  shared: [chats/, projects/]
+  shared: [chats/]
+  # It notes here which folders and MCP servers are trusted.
+  private: [projects]
   protected: [commands/, rules/, skills/, argv.json, worktrees]
   settings:
     cli-config.json:
