@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod agents;
+mod audit;
 mod boundary;
 mod daemon;
 mod everyday;
 mod exec;
 mod explain;
 mod files;
+mod github;
 mod harness;
 mod init;
 mod layers;
@@ -21,6 +23,8 @@ mod profiles;
 mod reload;
 mod report;
 mod run;
+mod secrets;
 mod sessions;
 mod terminal;
+mod tool_rules;
 mod trust;

@@ -10,7 +10,7 @@ fn source(path: &str) -> String {
 }
 
 /// Each YAML block of a page, with the line that opens it.
-fn examples(page: &str) -> Vec<(String, String)> {
+pub fn examples(page: &str) -> Vec<(String, String)> {
     let text = source(page);
     let blocks = text.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
     blocks.map(|block| (block.lines().next().unwrap().to_owned(), block.to_owned())).collect()
@@ -26,7 +26,8 @@ jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expandus
         world.command("/usr/bin/python3").args(["-c", script, policy]).run()
     };
     validate("network: {domain: [a.test]}").refused();
-    let examples = ["README.md", "docs/policy.md", "docs/agents.md"].map(examples).concat();
+    let examples =
+        ["README.md", "docs/policy.md", "docs/agents.md", "docs/secrets.md"].map(examples).concat();
     assert!(examples.len() >= 8);
     for (first_line, text) in examples {
         // An example that is no project's policy starts by naming its file.

@@ -58,7 +58,7 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
             "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
         ),
         ("network: {mode: observe}", "cannot enforce \"network.mode\""),
-        ("tools: {t: {allow: []}}", "cannot enforce \"tools.t.allow\""),
+        ("tools: {t: {network: {ports: 1}}}", "cannot enforce \"tools.t.network.ports\""),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
     ] {
@@ -188,7 +188,7 @@ fn the_demo_shows_a_hidden_key_a_refused_host_and_a_redacted_secret() {
             "id_ed25519: No such file",
             "403",
             "my token is [REDACTED:DEMO_TOKEN]",
-            "host=example.com",
+            "example.com:443 (not-listed)",
         ] {
             assert!(demo.ok().contains(shown), "{shown}: {demo:#?}");
         }

@@ -95,9 +95,4 @@ fn logs_can_be_cut_filtered_and_followed() {
     assert_eq!(world.json(&["daemon", "logs", "-n", "1"]), followed[4]);
     assert_eq!(world.json(&["daemon", "logs", "-n", "1", "--session", "one"]), followed[2]);
     world.airlock(&["daemon", "logs", "--session", "three"]).run().exits(1, "no session is called three");
-
-    world.outside("printf '{\"seq\":6,\"ti' >>~/.airlock/audit.log").ok();
-    world.inside("true").ok();
-    world.airlock(&["daemon", "logs"]).run().exits(0, "audit.log:6: skipped a damaged line");
-    assert_eq!(world.events("").last().unwrap()["seq"], 8);
 }

@@ -7,23 +7,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use airlock_proxy::LiveRules;
-use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{AbsPath, Visibility};
+use airlock_sandbox::launch::{During, Inherited};
+use airlock_sandbox::{AbsPath, Secret};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::outcome::Notes;
 use crate::proxy::NetworkLog;
-use crate::redact::Patterns;
 use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
-use crate::secret_store::SecretMessage;
+use crate::secrets::{Lease, SecretMessage};
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
-use crate::tool_program::Tool;
+use crate::tool::Tool;
 use crate::tool_protocol::{Call, ForwardSignal, ToolReply};
-use crate::{Channel, Outcome, Receiver, Sender, redactor, status};
+use crate::{Channel, Outcome, Receiver, Sender, redactor, session_folder, status};
 
 /// What all execs of one session share.
 pub struct ExecContext {
@@ -44,8 +43,8 @@ pub struct Exec {
     slot: Arc<OwnedSemaphorePermit>,
     sender: Sender,
     receiver: Option<Receiver>,
-    /// Set once the start is in the log.
-    patterns: Option<Arc<Patterns>>,
+    /// Set once the start is in the log. While it is held, these values stay among those that are redacted.
+    lease: Option<Lease>,
 }
 
 impl Exec {
@@ -66,7 +65,7 @@ impl Exec {
             slot: Arc::new(slot),
             sender,
             receiver: Some(receiver),
-            patterns: None,
+            lease: None,
         }
     }
 
@@ -75,15 +74,19 @@ impl Exec {
         let (name, wanted) = (&self.call.tool, &self.tool.spec.secret_env);
         let lease =
             secrets.ask(|reply| SecretMessage::Lend(wanted.clone(), reply)).await.map_err(Reason::refused)?;
-        let lease = lease.map_err(Reason::refused)?;
-        let args = self.call.args.iter().map(|arg| lease.patterns.scrub(arg)).collect();
-        let start = Event::ExecStart {
-            exec: self.number,
-            tool: name.clone(),
-            args,
-            secrets: wanted.values().cloned().collect(),
+        let (tool, args) = (name.clone(), services.audit.arguments(&self.call.args));
+        let lease = match lease {
+            Ok(lease) => lease,
+            Err(stale) => {
+                services.audit.note(Event::ExecDeny { tool, args, reason: "stale-secret" }).await;
+                return Err(Reason::refused(format_args!("{name}: {stale}")));
+            }
         };
-        self.patterns = Some(lease.patterns.clone());
+        let secret_env =
+            lease.iter().map(|(variable, value)| (variable.clone(), Secret::clone(value))).collect();
+        let start =
+            Event::ExecStart { exec: self.number, tool, args, secrets: wanted.values().cloned().collect() };
+        self.lease = Some(lease);
         services.audit.record(start).await.map_err(Reason::refused)?;
         if !self.tool.installed {
             let message = format!(
@@ -92,26 +95,29 @@ impl Exec {
             return Err(Reason::NotStarted { status: status::NOT_FOUND, message });
         }
 
+        self.tool
+            .state
+            .iter()
+            .try_for_each(|state| session_folder::create(state))
+            .during("make the tool's state folder")?;
         let mut spec = self.tool.spec.sandbox.clone();
         spec.argv.extend(self.call.args.iter().cloned());
         let planned = sandbox::plan(me, services, &spec.fs, workspace).await?;
-        let is_usable =
-            |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd) != Visibility::Hidden;
+        let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd =
             self.call.cwd.as_ref().and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)).filter(is_usable);
         let cwd = cwd.unwrap_or_else(|| workspace.clone());
         spec.env.insert("PWD".into(), cwd.as_os_str().into());
 
-        let (stdio, for_client) = self.pipes(me, &lease.patterns).await.map_err(Reason::refused)?;
+        let (stdio, for_client) = self.pipes(me).await.map_err(Reason::refused)?;
         let log = NetworkLog {
             audit: services.audit.clone(),
-            tool: Some((name.clone(), lease.patterns)),
+            tool: Some(name.clone()),
             refusals: refusals.clone(),
         };
         let network = LiveRules::new(std::mem::take(&mut spec.network), None);
         let (inherited, notes) = (inherited.clone(), notes.clone());
-        let contents =
-            Contents { spec, cwd, inherited, secret_env: lease.env, stdio, tools: None, network, log, notes };
+        let contents = Contents { spec, cwd, inherited, secret_env, stdio, tools: None, network, log, notes };
         let child = planned.launch(me, services, contents).await?.child;
 
         let for_client: Vec<_> = for_client.iter().map(AsFd::as_fd).collect();
@@ -123,11 +129,8 @@ impl Exec {
     }
 
     /// The tool's standard streams, and the client's ends of them.
-    async fn pipes(
-        &self,
-        me: &Arc<Node>,
-        patterns: &Arc<Patterns>,
-    ) -> Result<(Vec<OwnedFd>, Vec<OwnedFd>), Fault> {
+    async fn pipes(&self, me: &Arc<Node>) -> Result<(Vec<OwnedFd>, Vec<OwnedFd>), Fault> {
+        let patterns = &self.context.services.audit.patterns;
         let (input, feed) = std::io::pipe()?;
         let output = redactor::start(me, "stdout", patterns.clone(), self.slot.clone()).await?;
         if self.call.merge_output {
@@ -185,8 +188,8 @@ impl Worker for Exec {
     async fn finish(mut self, me: &Node, reason: &Reason) {
         let by_session = self.context.session.reason() == Some(reason);
         let mut outcome = Outcome::of_tool(reason, by_session, &format!("the tool {}", self.call.tool));
-        if let Some(patterns) = &self.patterns {
-            outcome.notes.iter_mut().for_each(|note| *note = patterns.scrub(&*note));
+        outcome.notes.iter_mut().for_each(|note| *note = self.context.services.audit.patterns.scrub(&*note));
+        if self.lease.is_some() {
             let ending = Ending::new(me, reason, &outcome);
             self.context
                 .services

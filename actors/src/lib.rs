@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agent_state;
+mod argument_rules;
 pub mod audit;
 mod channel;
 mod child;
@@ -19,21 +20,26 @@ mod refusals;
 mod registry;
 mod root;
 mod sandbox;
-mod secret_store;
+mod secrets;
 mod session;
+mod session_folder;
 mod session_id;
 mod session_spec;
 mod spawner;
 pub mod supervision;
-mod tool_program;
+mod tool;
 pub mod tool_protocol;
 mod tool_socket;
+mod trusted_program;
 
+pub use argument_rules::{ArgumentPattern, ArgumentRules};
 pub use channel::{Channel, Receiver, Sender};
 pub use outcome::{Outcome, status};
 pub use registry::{AdmissionError, SessionHandle, SessionInfo, Started};
 pub use root::{Config, Daemon};
+pub use secrets::{Refresh, SecretSpec, SourceSpec};
 pub use session::SessionEvent;
 pub use session_id::{SessionId, SessionName};
 pub use session_spec::{Reload, SandboxSpec, SessionSpec, ToolSpec};
 pub use spawner::HELPER_ARGUMENT;
+pub use tool::TOOL_STATE;

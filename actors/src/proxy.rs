@@ -49,7 +49,7 @@ impl Proxy {
 pub struct NetworkLog {
     pub audit: Audit,
     /// Set if the sandbox is a tool's.
-    pub tool: Option<(String, Arc<crate::redact::Patterns>)>,
+    pub tool: Option<String>,
     pub refusals: Refusals,
 }
 
@@ -59,10 +59,9 @@ impl DecisionLog for NetworkLog {
             Via::Proxy => "proxy",
             Via::LocalPort => "local-port",
         };
-        let tool = self.tool.as_ref().map(|(name, _)| name.clone());
+        let tool = self.tool.clone();
         // A tool knows secrets, and could put one in a host name.
-        let scrub =
-            |host: String| self.tool.as_ref().map_or(host.clone(), |(_, patterns)| patterns.scrub(host));
+        let scrub = |host: String| self.audit.patterns.scrub_host(&host);
         if let (Some(target), Verdict::Deny(why)) = (&target, &verdict) {
             self.refusals.add(tool.clone(), target.clone(), scrub(target.host.to_string()), why.clone());
         }

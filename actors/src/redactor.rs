@@ -1,18 +1,19 @@
 //! The actor that carries one output stream of a tool to its caller, redacted.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::pipe::fcntl_setpipe_size;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::OwnedSemaphorePermit;
-use zeroize::Zeroizing;
 
-use crate::redact::{Patterns, Redaction};
+use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::supervision::{self, Fault, Node, Role, Worker};
 
 const CHUNK: usize = 64 << 10;
+const BUSY_PIPE: usize = 256 << 10;
 
 struct Redactor;
 
@@ -31,16 +32,17 @@ pub struct Ends {
 pub async fn start(
     exec: &Arc<Node>,
     label: &str,
-    patterns: Arc<Patterns>,
+    live: LivePatterns,
     slot: Arc<OwnedSemaphorePermit>,
 ) -> Result<Ends, Fault> {
     let ((from_tool, for_tool), (for_client, to_client)) = (io::pipe()?, io::pipe()?);
     let mut pump = Pump {
         input: pipe::Receiver::from_owned_fd(from_tool.into())?,
         output: pipe::Sender::from_owned_fd(to_client.into())?,
-        patterns,
+        patterns: live.current(),
+        live,
         redaction: Redaction::default(),
-        chunk: Zeroizing::new(vec![0; CHUNK]),
+        chunk: vec![0; CHUNK],
         ready: io::Cursor::default(),
     };
     supervision::start(exec, label, |node| {
@@ -62,9 +64,11 @@ pub async fn start(
 struct Pump {
     input: pipe::Receiver,
     output: pipe::Sender,
-    patterns: Arc<Patterns>,
+    live: LivePatterns,
+    /// The latest that there were.
+    patterns: Option<Arc<Patterns>>,
     redaction: Redaction,
-    chunk: Zeroizing<Vec<u8>>,
+    chunk: Vec<u8>,
     /// Redacted, and not yet written.
     ready: io::Cursor<Vec<u8>>,
 }
@@ -78,7 +82,31 @@ impl Pump {
             self.ready.set_position(0);
             match self.input.read(&mut self.chunk).await? {
                 0 => return Ok(()),
-                size => self.redaction.push(&self.patterns, &self.chunk[..size], self.ready.get_mut()),
+                size => {
+                    self.take(size);
+                    if size == CHUNK {
+                        self.widen();
+                    }
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, size: usize) {
+        self.patterns = self.live.current().or(self.patterns.take());
+        match &self.patterns {
+            Some(patterns) => self.redaction.push(patterns, &self.chunk[..size], self.ready.get_mut()),
+            None => self.ready.get_mut().extend_from_slice(&self.chunk[..size]),
+        }
+    }
+
+    /// A busy stream gets larger pipes, and so fewer switches between processes.
+    fn widen(&mut self) {
+        if self.chunk.len() == CHUNK {
+            self.chunk.resize(2 * CHUNK, 0);
+            // A user may only have so much in pipes; then these stay as they are.
+            for pipe in [self.input.as_fd(), self.output.as_fd()] {
+                fcntl_setpipe_size(pipe, BUSY_PIPE).ok();
             }
         }
     }
@@ -89,10 +117,10 @@ impl Pump {
         loop {
             match rustix::io::read(&self.input, &mut self.chunk[..]) {
                 Ok(0) | Err(rustix::io::Errno::AGAIN) => break,
-                size => self.redaction.push(&self.patterns, &self.chunk[..size?], self.ready.get_mut()),
+                size => self.take(size?),
             }
         }
-        self.redaction.finish(&self.patterns, self.ready.get_mut());
+        self.patterns.iter().for_each(|patterns| self.redaction.finish(patterns, self.ready.get_mut()));
         let Self { mut output, mut ready, .. } = self;
         if ready.position() < ready.get_ref().len() as u64 {
             // This fails only if the client has gone, and then nobody wants the rest.

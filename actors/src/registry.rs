@@ -1,7 +1,7 @@
 //! The actor that admits sessions, names them, and knows when the daemon is idle.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use airlock_proxy::HostPattern;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::audit::{Audit, Event};
-use crate::redact::Patterns;
 use crate::root::Services;
 use crate::session::{Pending, Session, SessionMessage};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
@@ -39,6 +38,7 @@ pub struct SessionInfo {
 #[derive(Clone)]
 pub struct SessionHandle {
     info: SessionInfo,
+    command: Arc<OnceLock<Vec<String>>>,
     workspace: AbsPath,
     session: Address<SessionMessage>,
     audit: Audit,
@@ -52,7 +52,8 @@ impl SessionHandle {
             None if self.node().authority().is_cancelled() => "revoked",
             None => "running",
         };
-        SessionInfo { state: state.to_owned(), ..self.info.clone() }
+        let command = self.command.get().unwrap_or(&self.info.command).clone();
+        SessionInfo { state: state.to_owned(), command, ..self.info.clone() }
     }
 
     /// The folder it works in.
@@ -101,6 +102,7 @@ impl SessionHandle {
         self.audit.note(Event::SessionRevoke { keep_running }).await;
         if keep_running {
             node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard, Role::AgentState]).await;
+            self.audit.patterns.replace(None);
         } else {
             node.stop(Reason::Revoked);
             node.done().await;
@@ -175,11 +177,13 @@ impl Registry {
     }
 
     async fn start(&self, me: &Arc<Node>, spec: SessionSpec, stdio: Vec<OwnedFd>) -> Result<Started, Fault> {
-        let patterns = Arc::new(Patterns::new(&spec.secrets)?);
+        // Until the secrets are known, no argument can be shown to hold none.
+        let shown = spec.sandbox.argv.iter().take(if spec.secrets.is_empty() { usize::MAX } else { 1 });
+        let command = Arc::<OnceLock<_>>::default();
         let info = SessionInfo {
             id: SessionId::random()?,
             name: spec.name.clone(),
-            command: spec.sandbox.argv.iter().map(|word| patterns.scrub(word)).collect(),
+            command: shown.map(|word| word.to_string_lossy().into_owned()).collect(),
             workspace: spec.workspace.to_string(),
             backend: "namespaces".to_owned(),
             state: String::new(),
@@ -191,11 +195,11 @@ impl Registry {
         let session = Session::new(
             info.clone(),
             services,
-            Pending { spec, patterns, stdio, events: send_event },
+            Pending { spec, command: command.clone(), stdio, events: send_event },
             send_outcome,
         );
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
-        Ok(Started { handle: SessionHandle { info, workspace, session, audit }, events, outcome })
+        Ok(Started { handle: SessionHandle { info, command, workspace, session, audit }, events, outcome })
     }
 }
 

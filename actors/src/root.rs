@@ -27,6 +27,8 @@ pub struct Config {
     pub serve: Serve,
     /// How long to stay without sessions; `None` is for ever.
     pub idle_exit: Option<Duration>,
+    /// The size at which the audit log is rotated.
+    pub largest_log: u64,
     /// The newest version of Landlock to use.
     pub newest_landlock: u32,
 }
@@ -92,15 +94,17 @@ struct Root {
 impl Root {
     /// The reverse of the stop order: the log first, clients last.
     async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
-        let sink = supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir)).await?;
+        let sink =
+            supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir, self.config.largest_log))
+                .await?;
         let services = Services {
-            audit: Audit { sink: Service::new(sink), session: None },
+            audit: Audit::new(sink),
             spawner: Service::new(supervision::start(me, "", Spawner::new).await?),
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
             newest_landlock: self.config.newest_landlock,
             state_dir: self.config.state_dir.clone(),
         };
-        crate::agent_state::remove_leftovers(&services.state_dir);
+        crate::session_folder::remove_leftovers(&services.state_dir);
         services
             .audit
             .record(Event::DaemonStart { pid: std::process::id(), version: env!("CARGO_PKG_VERSION") })
@@ -137,10 +141,12 @@ impl Worker for Root {
         let (services, daemon) = self.running.as_ref().ok_or("the daemon had not started")?;
         match role {
             Role::AuditSink => {
-                services
-                    .audit
-                    .sink
-                    .replace(supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir)).await?);
+                services.audit.sink.replace(
+                    supervision::start(me, "", |_| {
+                        AuditSink::open(&self.config.state_dir, self.config.largest_log)
+                    })
+                    .await?,
+                );
             }
             Role::Spawner => services.spawner.replace(supervision::start(me, "", Spawner::new).await?),
             Role::PathWatcher => {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use airlock_proxy::{HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{AbsPath, FsPolicy, Secret};
+use airlock_sandbox::{AbsPath, FsPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::SessionName;
 use crate::agent_state::StateSpec;
+use crate::{ArgumentRules, SecretSpec, SessionName};
 
 /// What one sandbox runs and may reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,6 +36,10 @@ pub struct ToolSpec {
     pub sandbox: SandboxSpec,
     /// Variables that hold secrets: the variable's name, and the secret's.
     pub secret_env: BTreeMap<String, String>,
+    /// What it may be called with.
+    pub arguments: ArgumentRules,
+    /// Whether it gets a folder at [`TOOL_STATE`](crate::TOOL_STATE).
+    pub has_state: bool,
 }
 
 /// One session.
@@ -56,7 +60,7 @@ pub struct SessionSpec {
     /// The tools, by name.
     pub tools: BTreeMap<String, ToolSpec>,
     /// The secrets, by name.
-    pub secrets: BTreeMap<String, Secret>,
+    pub secrets: BTreeMap<String, SecretSpec>,
     /// The state folder of the agent, if the command is one.
     pub agent_state: Option<StateSpec>,
     /// Hosts whose refusal is not worth a word at the end.
@@ -75,8 +79,8 @@ pub struct Reload {
     pub network: Rules,
     /// The tools, by name.
     pub tools: BTreeMap<String, ToolSpec>,
-    /// The secrets, by name. One without a value keeps the one that it has.
-    pub secrets: BTreeMap<String, Option<Secret>>,
+    /// The secrets, by name. One without a spec is read again from the source that it has.
+    pub secrets: BTreeMap<String, Option<SecretSpec>>,
     /// Takes the place of [`SessionSpec::origin`].
     #[serde(with = "serde_bytes")]
     pub origin: Vec<u8>,

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod launch;
+mod redaction;
 mod tunnel;
 
 use std::path::PathBuf;
@@ -91,6 +92,12 @@ fn main() -> ExitCode {
     }
     let bench = Bench::new();
     println!("| | Airlock | Baseline | Ratio | Target |\n|---|---|---|---|---|");
-    let met = [launch::compare(&bench), tunnel::compare(&bench)];
+    let groups = [
+        ("launch", launch::compare as fn(&Bench) -> bool),
+        ("tunnel", tunnel::compare),
+        ("redaction", redaction::compare),
+    ];
+    let only = args.iter().find(|word| groups.iter().any(|(name, _)| word == name));
+    let met = groups.map(|(name, compare)| only.is_some_and(|only| only != name) || compare(&bench));
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

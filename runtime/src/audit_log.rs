@@ -1,10 +1,12 @@
 //! Reads the audit log straight from disk, so that it works with no daemon running.
 
+use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, Seek};
+use std::os::unix::fs::MetadataExt;
 
 use airlock_actors::SessionInfo;
-use airlock_actors::audit::FILE_NAME;
+use airlock_actors::audit::files::{self, Part};
 use airlock_sandbox::AbsPath;
 use serde_json::{Map, Value};
 
@@ -15,38 +17,85 @@ use crate::{Context, Error};
 /// One line of the log.
 pub type Record = Map<String, Value>;
 
-/// A position in the log, which may not exist yet.
+/// A position in the log, which may not exist yet, and may be rotated at any time.
 pub struct Reader {
-    path: AbsPath,
-    file: Option<BufReader<File>>,
-    line: Vec<u8>,
+    folder: AbsPath,
+    current: Option<Position>,
+    newer: VecDeque<Part>,
+}
+
+struct Position {
+    name: String,
+    inode: u64,
+    file: BufReader<File>,
     lines_read: usize,
 }
 
 impl Reader {
+    /// At the oldest record.
     pub fn new(state: &StateDir) -> Self {
-        Self { path: state.path.join(FILE_NAME), file: None, line: Vec::new(), lines_read: 0 }
+        Self { folder: state.path.clone(), current: None, newer: VecDeque::new() }
+    }
+
+    /// At the start of the last file but one. Says also whether there are older files.
+    pub fn near_the_end(state: &StateDir) -> Result<(Self, bool), Error> {
+        let mut reader = Self::new(state);
+        reader.look_for_newer().context(format_args!("read the audit log in {}", state.path))?;
+        let skipped = reader.newer.drain(..reader.newer.len().saturating_sub(2)).count();
+        Ok((reader, skipped > 0))
     }
 
     /// The next record, or `None` if no whole one has been written yet.
     pub fn next(&mut self) -> Result<Option<Record>, Error> {
-        let path = &self.path;
-        let file = match &mut self.file {
-            Some(file) => file,
-            empty => match File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                opened => empty.insert(BufReader::new(opened.context(format_args!("open {path}"))?)),
-            },
-        };
+        self.advance().context(format_args!("read the audit log in {}", self.folder))
+    }
+
+    fn advance(&mut self) -> io::Result<Option<Record>> {
         loop {
-            file.read_until(b'\n', &mut self.line).context(format_args!("read {path}"))?;
-            if !self.line.ends_with(b"\n") {
+            if let Some(record) = self.current.as_mut().map(Position::next).transpose()?.flatten() {
+                return Ok(Some(record));
+            }
+            if let Some(Part { path, file, inode }) = self.newer.pop_front() {
+                self.current = Some(Position {
+                    name: path.display().to_string(),
+                    inode,
+                    file: BufReader::new(file),
+                    lines_read: 0,
+                });
+            } else if !self.look_for_newer()? {
                 return Ok(None);
             }
+            // Having found a newer file, this one is read to its end once more: it can grow no further.
+        }
+    }
+
+    fn look_for_newer(&mut self) -> io::Result<bool> {
+        let inode = self.current.as_ref().map(|current| current.inode);
+        if inode.is_some() && files::path(&self.folder, 0).metadata().ok().map(|found| found.ino()) == inode {
+            return Ok(false);
+        }
+        let parts = files::open_all(&self.folder)?;
+        let read = parts.iter().position(|part| Some(part.inode) == inode).map_or(0, |index| index + 1);
+        self.newer = parts.into_iter().skip(read).collect();
+        Ok(!self.newer.is_empty())
+    }
+}
+
+impl Position {
+    fn next(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            let mut line = Vec::new();
+            self.file.read_until(b'\n', &mut line)?;
+            if !line.ends_with(b"\n") {
+                // The daemon may yet finish that line, or cut it off; and the user may have emptied the file.
+                let start = self.file.stream_position()? - line.len() as u64;
+                let is_there = start <= self.file.get_ref().metadata()?.len();
+                return self.file.seek(io::SeekFrom::Start(if is_there { start } else { 0 })).map(|_| None);
+            }
             self.lines_read += 1;
-            match serde_json::from_slice(&std::mem::take(&mut self.line)) {
+            match serde_json::from_slice(&line) {
                 Ok(record) => return Ok(Some(record)),
-                Err(_) => say(format_args!("{path}:{}: skipped a damaged line", self.lines_read)),
+                Err(_) => say(format_args!("{}:{}: skipped a damaged line", self.name, self.lines_read)),
             }
         }
     }
@@ -62,8 +111,11 @@ pub fn sessions(state: &StateDir) -> Result<Vec<SessionInfo>, Error> {
                 record.insert(field.to_owned(), value);
             }
             record.insert("state".to_owned(), "ended".into());
-            let place = format_args!("read {}:{}", reader.path, reader.lines_read);
-            sessions.push(serde_json::from_value(record.into()).context(place)?);
+            let seq = record.remove("seq").unwrap_or_default();
+            sessions.push(
+                serde_json::from_value(record.into())
+                    .context(format_args!("read record {seq} of the audit log"))?,
+            );
         }
     }
     Ok(sessions)

@@ -29,6 +29,10 @@ pub enum Error {
     NoCommand,
     #[error("{0} (the session keeps its old policy)")]
     NotReloaded(Box<Self>),
+    #[error(
+        "the audit log is not as it was written; keep a copy, and find out who had access to the state directory"
+    )]
+    BrokenChain,
     #[error("HOME is not set to an absolute path; set it to your home folder")]
     NoHome,
     #[error("{path} {fault}; {fix}")]

@@ -24,11 +24,18 @@ mod stream_copy;
 mod tool_client;
 mod trust;
 
+use std::alloc::System;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
 use error::{Context, Error};
+use zeroizing_alloc::ZeroAlloc;
+
+/// Secrets pass through buffers that are not ours to wipe: a parser's, an automaton's, a vector's before it
+/// grew. So all memory is wiped when it is freed.
+#[global_allocator]
+static ALLOCATOR: ZeroAlloc<System> = ZeroAlloc(System);
 
 /// The names under which the program is itself rather than a tool.
 const PROGRAM_NAMES: [&str; 2] = ["airlock", "wt"];

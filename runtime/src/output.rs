@@ -2,7 +2,8 @@
 //! steer the operator's terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
 
 use airlock_actors::audit::escape_unprintable;
 use serde::Serialize;
@@ -23,6 +24,30 @@ pub fn say_more(line: impl Display) {
 /// One line of a command's result on standard output.
 pub fn print(line: impl Display) -> Result<(), Error> {
     writeln!(io::stdout(), "{}", escape_unprintable(line.to_string().trim_end())).context("write the output")
+}
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Plain = 0,
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+/// One line in parts. They are coloured on a terminal, unless `NO_COLOR` is set.
+pub fn print_coloured(parts: &[(Colour, String)]) -> Result<(), Error> {
+    static WANTED: LazyLock<bool> = LazyLock::new(|| {
+        io::stdout().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    });
+    let paint = |(colour, text): &(Colour, String)| match escape_unprintable(text) {
+        text if *WANTED => format!("\x1b[{}m{text}\x1b[0m", *colour as u8),
+        text => text,
+    };
+    writeln!(io::stdout(), "{}", parts.iter().map(paint).collect::<String>()).context("write the output")
 }
 
 /// A value as one line of JSON.

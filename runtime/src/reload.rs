@@ -8,7 +8,7 @@ use airlock_actors::{Reload, SessionSpec};
 use airlock_sandbox::{AbsPath, resolve};
 use serde::{Deserialize, Serialize};
 
-use crate::blueprint::{Blueprint, builtin, read_secret};
+use crate::blueprint::{Blueprint, builtin, secret_spec};
 use crate::policy::{Layers, PolicyError, PolicyFlags, value_of};
 use crate::profile::Profiles;
 use crate::setting::Setting;
@@ -24,7 +24,7 @@ pub struct Origin {
     workspace: AbsPath,
     /// The launcher's variables that a policy is read against.
     env: Vec<(OsString, OsString)>,
-    /// For each secret that the session holds, the variable that it was read from.
+    /// For each secret that the session holds, its rule as text.
     secrets: BTreeMap<String, String>,
     launch: Launch,
 }
@@ -36,6 +36,7 @@ struct Launch {
     variables: BTreeSet<OsString>,
     local_ports: BTreeSet<u16>,
     tools: BTreeSet<String>,
+    secret_files: BTreeSet<AbsPath>,
 }
 
 impl Origin {
@@ -52,12 +53,13 @@ impl Origin {
             cwd: setting.cwd.clone(),
             workspace: setting.workspace.clone(),
             env: env.into_iter().collect(),
-            secrets: variables_of_secrets(blueprint),
+            secrets: rules_of_secrets(blueprint),
             launch: Launch {
                 sections: sections(blueprint),
                 variables: spec.sandbox.env.keys().cloned().collect(),
                 local_ports: spec.sandbox.network.local_ports.clone(),
                 tools: spec.tools.keys().cloned().collect(),
+                secret_files: secret_files(blueprint),
             },
         }
     }
@@ -117,10 +119,13 @@ impl Origin {
         )?;
         blueprint.check()?;
         // A secret that is new to the session comes from whoever reloads it.
-        let (reloader, wanted) = (Setting::of_this_process()?, variables_of_secrets(&blueprint));
+        let (reloader, wanted) = (
+            Setting { workspace: self.workspace.clone(), ..Setting::of_this_process()? },
+            rules_of_secrets(&blueprint),
+        );
         let secrets = policy.secrets.iter().map(|(name, from)| {
             let is_new = self.secrets.get(name) != wanted.get(name);
-            Ok((name.clone(), is_new.then(|| read_secret(name, from, &reloader)).transpose()?))
+            Ok((name.clone(), is_new.then(|| secret_spec(name, from, &reloader)).transpose()?))
         });
         let secrets = secrets.collect::<Result<_, PolicyError>>()?;
         let (network, tools) = (blueprint.network().rules()?, blueprint.tools()?);
@@ -136,16 +141,26 @@ impl Origin {
         waiting.extend(
             unlinked.map(|tool| format!("the name {tool} on PATH (`airlock exec {tool}` works now)")),
         );
-        let held = wanted.values().filter(|variable| launch.variables.contains(&OsString::from(variable)));
+        let held = blueprint
+            .withheld()
+            .into_iter()
+            .filter(|variable| launch.variables.contains(&OsString::from(variable)));
         waiting.extend(held.map(|variable| format!("withholding ${variable}, which the agent already has")));
+        let files = secret_files(&blueprint);
+        waiting.extend(
+            files.difference(&launch.secret_files).map(|file| format!("hiding {file}, which holds a secret")),
+        );
         self.secrets = wanted;
         Ok((Reload { network, tools, secrets, origin: self.encode()? }, waiting))
     }
 }
 
-fn variables_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
-    let secrets = blueprint.policy.secrets.iter();
-    secrets.filter_map(|(name, from)| Some((name.clone(), from.value.variable()?.to_owned()))).collect()
+fn secret_files(blueprint: &Blueprint<'_>) -> BTreeSet<AbsPath> {
+    blueprint.policy.secrets.values().filter_map(|secret| secret.value.file().cloned()).collect()
+}
+
+fn rules_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
+    blueprint.policy.secrets.iter().map(|(name, rule)| (name.clone(), format!("{:?}", rule.value))).collect()
 }
 
 /// The keys that only a launch applies, each with its meaning: not the lines that it stands on.

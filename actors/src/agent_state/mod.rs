@@ -25,7 +25,6 @@ pub use self::changes::{Change, KeyPath};
 pub use self::document::Format;
 pub use self::spec::{Names, SettingsSpec, StateSpec};
 use self::stand_in::StandIn;
-pub(crate) use self::stand_in::{FOLDER, remove_leftovers};
 use crate::outcome::Notes;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 

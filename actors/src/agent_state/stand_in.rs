@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use airlock_sandbox::{AbsPath, open_exact};
@@ -13,11 +13,8 @@ use super::StateSpec;
 use super::copied_file::CopiedFile;
 use super::host_file::{create, make_folder};
 use super::settings::Settings;
+use crate::session_folder::{self, UNSAVED, open_up};
 
-/// In the state directory: the stand-ins, by session.
-pub const FOLDER: &str = "stand-ins";
-/// Ends the name of a stand-in that holds something that could not be saved.
-const UNSAVED: &str = "unsaved";
 /// How deep a new folder is carried back.
 const DEEPEST: usize = 24;
 
@@ -30,7 +27,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn seed(mut spec: StateSpec, place: AbsPath) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&place)?;
+        session_folder::create(&place)?;
         let settings = std::mem::take(&mut spec.settings);
         let mut stand_in = Self { spec, place, settings: Vec::new(), files: BTreeMap::new() };
         let about = |path: &AbsPath| {
@@ -163,36 +160,6 @@ impl StandIn {
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        remove(&self.place);
+        session_folder::remove(&self.place);
     }
-}
-
-/// Removes the stand-ins of a daemon that was killed. Their logins and settings were saved as they changed.
-pub fn remove_leftovers(state_dir: &Path) {
-    let entries =
-        fs::read_dir(state_dir.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| path.extension() != Some(UNSAVED.as_ref())).for_each(|path| remove(&path));
-}
-
-fn remove(place: &Path) {
-    let removed = fs::remove_dir_all(place)
-        .or_else(|_| open_up_all(place, DEEPEST).and_then(|()| fs::remove_dir_all(place)));
-    if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-        eprintln!("airlock: cannot remove {}: {error}", place.display());
-    }
-}
-
-fn open_up(folder: &Path) -> io::Result<()> {
-    fs::set_permissions(folder, Permissions::from_mode(0o700))
-}
-
-fn open_up_all(folder: &Path, depth: usize) -> io::Result<()> {
-    open_up(folder)?;
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if depth > 0 && entry.file_type()?.is_dir() {
-            open_up_all(&entry.path(), depth - 1)?;
-        }
-    }
-    Ok(())
 }

@@ -1,9 +1,11 @@
 //! What the audit log records. Names and fields are a stored format: add to them, never change them.
 
+use std::io;
 use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::Fields;
 use crate::supervision::{Node, Reason, Role};
 use crate::{Outcome, SessionName};
 
@@ -76,7 +78,19 @@ pub enum Event {
         ending: Ending,
     },
     #[serde(rename = "exec.deny")]
-    ExecDeny { tool: String, reason: &'static str },
+    ExecDeny { tool: String, args: Vec<String>, reason: &'static str },
+    #[serde(rename = "secret.refresh")]
+    SecretRefresh { secret: String },
+    #[serde(rename = "secret.stale")]
+    SecretStale { secret: String, error: String },
+    #[serde(rename = "audit.recover")]
+    AuditRecover { text: String },
     #[serde(rename = "path.protect")]
     PathProtect { path: String },
+}
+
+impl Event {
+    pub(super) fn fields(&self) -> io::Result<Fields> {
+        Ok(serde_json::from_value(serde_json::to_value(self)?)?)
+    }
 }

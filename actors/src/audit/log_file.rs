@@ -1,22 +1,21 @@
-//! The audit log on disk: JSON Lines, each record carrying the hash of the line before it.
+//! Writes the audit log: JSON Lines, each record carrying the hash of the line before it.
 
-use std::fmt::Write as _;
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::Event;
+use super::files::{self, FORMAT_VERSION, HEAD, Head, OLDER_FILES, hash};
+use super::{Event, Fields, escape_unprintable};
 use crate::SessionId;
 
-/// The log's name in the state directory.
-pub const FILE_NAME: &str = "audit.log";
-/// The `v` of every record.
-pub const FORMAT_VERSION: u32 = 1;
+/// The head is rewritten in place by one write of this size, so a crash cannot tear it.
+const HEAD_SIZE: usize = 160;
+/// How much of a line that was cut short is kept in the record that says so.
+const MOST_RECOVERED: usize = 4096;
 
 #[derive(Serialize)]
 struct Record<'a> {
@@ -25,7 +24,7 @@ struct Record<'a> {
     time: String,
     session: Option<&'a SessionId>,
     #[serde(flatten)]
-    event: &'a Event,
+    fields: &'a Fields,
     /// SHA-256 of the previous record's line, without its newline.
     prev: Option<&'a str>,
 }
@@ -36,136 +35,153 @@ struct Numbered {
 }
 
 pub struct LogFile {
-    path: PathBuf,
+    folder: PathBuf,
+    /// A file is rotated before it would pass this size.
+    largest: u64,
     file: File,
-    last_seq: u64,
-    last_hash: Option<String>,
-    /// The file may end in a part of a record, after a crash or a full disk.
-    mid_line: bool,
+    inode: u64,
+    /// Where the last whole record ends.
+    length: u64,
+    head: Head,
+    head_file: File,
 }
 
 impl LogFile {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let last = last_record(&file)?;
-        let mid_line = ends_mid_line(&file)?;
-        Ok(Self {
-            path: path.to_owned(),
+    /// Goes on where the log ends, and makes it whole if a crash cut its last line short.
+    pub fn open(folder: &Path, largest: u64) -> io::Result<Self> {
+        let (file, parts) = (open_current(folder)?, files::open_all(folder)?);
+        let fragment = mend(&file)?;
+        let last = parts.iter().rev().find_map(|part| last_record(&part.file).transpose()).transpose()?;
+        let (seq, hash) = last.map_or((0, None), |(seq, hash)| (seq, Some(hash)));
+        let head = match Head::read(folder)? {
+            // If records have gone or changed, the chain goes on from the real one, so that this stays visible.
+            Some(head) if seq > 0 && head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
+            Some(head) if seq > 0 => Head { seq, hash, ..head },
+            _ => Head { v: FORMAT_VERSION, first: first_record(folder)?.unwrap_or(1), seq, hash },
+        };
+        let head_file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(HEAD))?;
+        let found = file.metadata()?;
+        let mut log = Self {
+            folder: folder.to_owned(),
+            largest,
+            inode: found.ino(),
+            length: found.len(),
             file,
-            last_seq: last.as_ref().map_or(0, |last| last.0),
-            last_hash: last.map(|last| last.1),
-            mid_line,
-        })
+            head,
+            head_file,
+        };
+        if let Some(fragment) = fragment {
+            let text = String::from_utf8_lossy(&fragment[..fragment.len().min(MOST_RECOVERED)]).into_owned();
+            log.append(None, &Event::AuditRecover { text }.fields()?)?;
+        }
+        Ok(log)
     }
 
-    pub fn append(&mut self, session: Option<&SessionId>, event: &Event) -> io::Result<()> {
-        if self.file.metadata()?.nlink() == 0 {
-            *self = Self::open(&self.path)?;
+    /// On an error the log is as it was.
+    pub fn append(&mut self, session: Option<&SessionId>, fields: &Fields) -> io::Result<()> {
+        // Somebody may have moved, removed or cut the file; or a failed write was not undone.
+        if !fs::metadata(files::path(&self.folder, 0))
+            .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length))
+        {
+            *self = Self::open(&self.folder, self.largest)?;
         }
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let record = Record {
             v: FORMAT_VERSION,
-            seq: self.last_seq + 1,
-            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            seq: self.head.seq.saturating_add(1),
+            time,
             session,
-            event,
-            prev: self.last_hash.as_deref(),
+            fields,
+            prev: self.head.hash.as_deref(),
         };
-        let line = escape_unprintable(&serde_json::to_string(&record)?);
-        let lead = if self.mid_line && ends_mid_line(&self.file)? { "\n" } else { "" };
-        let written = self.file.write_all(format!("{lead}{line}\n").as_bytes());
-        self.mid_line = written.is_err();
-        written?;
-        (self.last_seq, self.last_hash) = (record.seq, Some(hash(line.as_bytes())));
+        let (seq, line) = (record.seq, escape_unprintable(&serde_json::to_string(&record)?));
+        if self.length > 0 && self.length + line.len() as u64 >= self.largest {
+            self.rotate()?;
+        }
+        let head = Head { seq, hash: Some(hash(line.as_bytes())), ..self.head.clone() };
+        if let Err(error) =
+            self.file.write_all(format!("{line}\n").as_bytes()).and_then(|()| self.write_head(&head))
+        {
+            // If this fails too, the next record finds the length changed.
+            self.file.set_len(self.length).ok();
+            return Err(error);
+        }
+        (self.head, self.length) = (head, self.length + line.len() as u64 + 1);
+        Ok(())
+    }
+
+    fn write_head(&self, head: &Head) -> io::Result<()> {
+        self.head_file.write_all_at(format!("{:HEAD_SIZE$}\n", serde_json::to_string(head)?).as_bytes(), 0)
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        self.file.sync_data()?;
+        let path = |age| files::path(&self.folder, age);
+        // Files move only as far as the first free name, so a rotation that was cut short loses nothing.
+        let free = (1..=OLDER_FILES).find(|age| !path(*age).exists());
+        if free.is_none()
+            && let Some(first) = first_in(File::open(path(OLDER_FILES - 1))?)?
+        {
+            self.head.first = first;
+            self.write_head(&self.head)?;
+        }
+        (0..free.unwrap_or(OLDER_FILES)).rev().try_for_each(|age| fs::rename(path(age), path(age + 1)))?;
+        self.file = open_current(&self.folder)?;
+        (self.inode, self.length) = (self.file.metadata()?.ino(), 0);
         Ok(())
     }
 }
 
-/// Writes as `\uXXXX` each character that could move a terminal's cursor, or reorder or hide text. The
-/// result of escaping JSON is the same JSON.
-pub fn escape_unprintable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for letter in text.chars() {
-        let invisible = matches!(letter, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
-        if letter.is_control() || invisible {
-            // Writing to a `String` cannot fail.
-            write!(escaped, "\\u{:04x}", u32::from(letter)).ok();
-        } else {
-            escaped.push(letter);
-        }
+fn open_current(folder: &Path) -> io::Result<File> {
+    let file =
+        File::options().read(true).append(true).create(true).mode(0o600).open(files::path(folder, 0))?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"))
     }
-    escaped
 }
 
-fn hash(line: &[u8]) -> String {
-    hex::encode(Sha256::digest(line))
+/// Ends the file with a whole line, and returns what had to be cut off for that.
+fn mend(mut file: &File) -> io::Result<Option<Vec<u8>>> {
+    let Some(fragment) = from_the_end(file, |line| Some(line.to_vec()))?.filter(|line| !line.is_empty())
+    else {
+        return Ok(None);
+    };
+    if number(&fragment).is_some() {
+        return file.write_all(b"\n").map(|()| None);
+    }
+    file.set_len(file.metadata()?.len() - fragment.len() as u64).map(|()| Some(fragment))
 }
 
-fn ends_mid_line(file: &File) -> io::Result<bool> {
-    let Some(last) = file.metadata()?.len().checked_sub(1) else { return Ok(false) };
-    let mut byte = [0];
-    file.read_exact_at(&mut byte, last)?;
-    Ok(byte != *b"\n")
+fn number(line: &[u8]) -> Option<u64> {
+    serde_json::from_slice::<Numbered>(line).ok().map(|record| record.seq)
 }
 
-/// The number and hash of the last whole record, reading no more of the file than it takes.
 fn last_record(file: &File) -> io::Result<Option<(u64, String)>> {
-    let length = file.metadata()?.len();
-    let mut window = 4096;
+    from_the_end(file, |line| Some((number(line)?, hash(line))))
+}
+
+fn first_record(folder: &Path) -> io::Result<Option<u64>> {
+    files::open_all(folder)?.into_iter().find_map(|part| first_in(part.file).transpose()).transpose()
+}
+
+fn first_in(file: File) -> io::Result<Option<u64>> {
+    BufReader::new(file).split(b'\n').find_map(|line| line.map(|line| number(&line)).transpose()).transpose()
+}
+
+/// What `pick` makes of the last line that it takes, reading no more of the file than that needs.
+fn from_the_end<T>(file: &File, pick: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+    let (length, mut window) = (file.metadata()?.len(), 4096);
     loop {
         let start = length.saturating_sub(window);
         let mut tail = vec![0; (length - start) as usize];
         file.read_exact_at(&mut tail, start)?;
         let lines: Vec<&[u8]> = tail.split(|byte| *byte == b'\n').skip(usize::from(start > 0)).collect();
-        let parse = |line: &&[u8]| {
-            serde_json::from_slice::<Numbered>(line).ok().map(|record| (record.seq, hash(line)))
-        };
-        match lines.iter().rev().find_map(parse) {
+        match lines.into_iter().rev().find_map(&pick) {
             None if start > 0 => window *= 4,
             found => return Ok(found),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    #[test]
-    fn numbering_and_chain_go_on_past_a_line_cut_anywhere() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join(FILE_NAME);
-        let append = |size| {
-            LogFile::open(&path)
-                .unwrap()
-                .append(None, &Event::PathProtect { path: "x".repeat(size) })
-                .unwrap()
-        };
-        append(10_000);
-        append(1);
-        let whole = std::fs::read_to_string(&path).unwrap();
-        for cut in whole.find('\n').unwrap()..=whole.len() {
-            std::fs::write(&path, &whole[..cut]).unwrap();
-            append(2);
-            let text = std::fs::read_to_string(&path).unwrap();
-            assert!(text.starts_with(&whole[..cut]));
-            let mut previous = Value::Null;
-            let records =
-                text.lines().filter_map(|line| Some((line, serde_json::from_str::<Value>(line).ok()?)));
-            for (index, (line, record)) in records.enumerate() {
-                assert_eq!((&record["seq"], &record["prev"]), (&Value::from(index + 1), &previous));
-                previous = hash(line.as_bytes()).into();
-            }
-            assert!(text.lines().last().unwrap().contains("\"xx\""));
-        }
-    }
-
-    #[test]
-    fn escaped_json_is_printable_and_means_the_same() {
-        let text = "a\u{1b}[2J\u{9b}\u{7f}\u{202e}é\n";
-        let escaped = escape_unprintable(&serde_json::to_string(text).unwrap());
-        assert_eq!(escaped, r#""a\u001b[2J\u009b\u007f\u202eé\n""#);
-        assert_eq!(serde_json::from_str::<String>(&escaped).unwrap(), text);
     }
 }

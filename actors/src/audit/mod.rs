@@ -1,64 +1,151 @@
-//! The audit sink: the one actor that writes `audit.log`.
+//! The audit log, and the one actor that writes it.
 
+mod escape;
 mod event;
+pub mod files;
+mod flood;
 mod log_file;
+#[cfg(test)]
+pub(crate) mod tests;
+mod verify;
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
+use self::flood::{Flood, WINDOW};
 use self::log_file::LogFile;
-pub use self::log_file::{FILE_NAME, FORMAT_VERSION, escape_unprintable};
+pub use self::verify::{Verdict, verify};
 use crate::SessionId;
-use crate::supervision::{Address, Fault, Role, Service, Worker};
+use crate::redact::LivePatterns;
+use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
 
-pub(crate) struct Append {
-    session: Option<SessionId>,
-    event: Event,
-    written: oneshot::Sender<io::Result<()>>,
+/// The size at which the log's file is rotated.
+pub const LARGEST_FILE: u64 = 16 << 20;
+
+/// How many bytes of one call's arguments are recorded.
+const MOST_OF_ARGUMENTS: usize = 8 << 10;
+
+/// An event's name and fields, as they are written.
+type Fields = Map<String, Value>;
+
+pub(crate) enum AuditMessage {
+    Append {
+        session: Option<SessionId>,
+        fields: Fields,
+        written: oneshot::Sender<io::Result<()>>,
+    },
+    /// Write the counts of the windows that have ended.
+    CloseWindows,
 }
 
-pub(crate) struct AuditSink(LogFile);
+pub(crate) struct AuditSink {
+    log: LogFile,
+    /// With the end of its window.
+    floods: HashMap<SessionId, (Instant, Flood)>,
+    has_timer: bool,
+}
 
 impl AuditSink {
-    pub fn open(state_dir: &Path) -> Result<Self, Fault> {
-        let path = state_dir.join(FILE_NAME);
-        Ok(Self(LogFile::open(&path).map_err(|error| format!("cannot open {}: {error}", path.display()))?))
+    pub fn open(state_dir: &Path, largest_file: u64) -> Result<Self, Fault> {
+        let log = LogFile::open(state_dir, largest_file);
+        let log =
+            log.map_err(|error| format!("cannot open {}: {error}", files::path(state_dir, 0).display()))?;
+        Ok(Self { log, floods: HashMap::new(), has_timer: false })
+    }
+
+    fn append(&mut self, session: Option<SessionId>, fields: &Fields) -> io::Result<()> {
+        match (&session, fields.get("event").and_then(Value::as_str)) {
+            (Some(id), Some("net.deny" | "exec.deny")) => {
+                let (_, flood) = self
+                    .floods
+                    .entry(id.clone())
+                    .or_insert_with(|| (Instant::now() + WINDOW, Flood::default()));
+                if !flood.admits(fields) {
+                    return Ok(());
+                }
+            }
+            (Some(ended), Some("session.end")) => self.write_counts(|id, _| id == ended),
+            _ => {}
+        }
+        self.log.append(session.as_ref(), fields)
+    }
+
+    fn write_counts(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
+        for (id, (_, flood)) in self.floods.extract_if(|id, (end, _)| is_due(id, *end)) {
+            if let Err(error) = flood.counts().try_for_each(|fields| self.log.append(Some(&id), &fields)) {
+                eprintln!("airlock: cannot write the audit log: {error}");
+            }
+        }
     }
 }
 
 impl Worker for AuditSink {
-    type Message = Append;
+    type Message = AuditMessage;
     const ROLE: Role = Role::AuditSink;
 
-    async fn handle(
-        &mut self,
-        _: &Address<Append>,
-        Append { session, event, written }: Append,
-    ) -> Result<(), Fault> {
-        // The caller may have been stopped while it waited; the record stands all the same.
-        written.send(self.0.append(session.as_ref(), &event)).ok();
+    async fn handle(&mut self, me: &Address<AuditMessage>, message: AuditMessage) -> Result<(), Fault> {
+        match message {
+            // The caller may have been stopped while it waited; the record stands all the same.
+            AuditMessage::Append { session, fields, written } => {
+                drop(written.send(self.append(session, &fields)))
+            }
+            AuditMessage::CloseWindows => {
+                self.write_counts(|_, end| end <= Instant::now());
+                self.has_timer = false;
+            }
+        }
+        if !self.has_timer
+            && let Some(next) = self.floods.values().map(|(end, _)| *end).min()
+        {
+            let sink = me.clone();
+            self.has_timer = true;
+            me.node().spawn(async move {
+                tokio::time::sleep_until(next).await;
+                // A sink that has stopped has written its counts.
+                sink.tell(AuditMessage::CloseWindows).ok();
+                Ok(())
+            });
+        }
         Ok(())
+    }
+
+    async fn finish(mut self, _: &Node, _: &Reason) {
+        self.write_counts(|_, _| true);
     }
 }
 
 /// The way to the audit sink, for the daemon or for one session.
 #[derive(Clone)]
 pub(crate) struct Audit {
-    pub sink: Service<Append>,
+    pub sink: Service<AuditMessage>,
     pub session: Option<SessionId>,
+    /// Every text in a record passes these.
+    pub patterns: LivePatterns,
 }
 
 impl Audit {
+    pub fn new(sink: Address<AuditMessage>) -> Self {
+        Self { sink: Service::new(sink), session: None, patterns: LivePatterns::default() }
+    }
+
     pub fn for_session(&self, id: &SessionId) -> Self {
-        Self { sink: self.sink.clone(), session: Some(id.clone()) }
+        Self { sink: self.sink.clone(), session: Some(id.clone()), patterns: LivePatterns::default() }
     }
 
     /// Returns once the record is written. What needs a record must not happen if this fails.
     pub async fn record(&self, event: Event) -> io::Result<()> {
-        let append = |written| Append { session: self.session.clone(), event: event.clone(), written };
+        let mut fields = event.fields()?;
+        fields.iter_mut().filter(|(name, _)| *name != "event").for_each(|(_, value)| self.scrub(value));
+        let append =
+            |written| AuditMessage::Append { session: self.session.clone(), fields: fields.clone(), written };
         let failed = |error| io::Error::other(format!("cannot write the audit log: {error}"));
         self.sink.ask(append).await?.map_err(failed)
     }
@@ -67,6 +154,34 @@ impl Audit {
     pub async fn note(&self, event: Event) {
         if let Err(error) = self.record(event).await {
             eprintln!("airlock: {error}");
+        }
+    }
+
+    /// A call's arguments for a record: redacted, and then cut short, so that no few calls can fill the log.
+    pub fn arguments(&self, args: &[OsString]) -> Vec<String> {
+        let (mut shown, mut room) = (Vec::new(), MOST_OF_ARGUMENTS);
+        for (index, arg) in args.iter().enumerate() {
+            let arg = self.patterns.scrub(arg);
+            let Some(left) = room.checked_sub(arg.len() + 3) else {
+                shown.push(format!(
+                    "{}[cut, with {} more arguments]",
+                    &arg[..arg.floor_char_boundary(room)],
+                    args.len() - index - 1
+                ));
+                break;
+            };
+            shown.push(arg);
+            room = left;
+        }
+        shown
+    }
+
+    fn scrub(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.patterns.scrub(&*text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|item| self.scrub(item)),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
 }

@@ -1,7 +1,15 @@
 //! Replaces secrets in a stream of bytes with `[REDACTED:NAME]`.
+//!
+//! Each secret has a list of [`forms`]. They are searched for in the text without its line ends, so that
+//! wrapped lines, LF and CRLF are all one case.
 
+mod forms;
+mod gram_filter;
 mod patterns;
 mod stream;
+#[cfg(test)]
+mod tests;
+mod unwrapped;
 
-pub use patterns::{Patterns, SHORTEST_SECRET};
+pub use patterns::{LivePatterns, Patterns, SHORTEST_SECRET, length_to_match};
 pub use stream::Redaction;

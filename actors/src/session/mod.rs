@@ -1,29 +1,31 @@
 //! The actor for one session: it launches the agent's sandbox, and starts an exec for each call of a tool.
 
+mod broker;
 mod live;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use airlock_proxy::{HostPattern, LiveRules};
 use airlock_sandbox::FsPolicy;
 use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use self::live::{Live, MAX_EXECS, settle_tools};
-use crate::agent_state::{self, AgentState, StateSpec};
+use self::broker::Broker;
+use self::live::{Live, MAX_EXECS, REVOKED};
+use crate::agent_state::{AgentState, StateSpec};
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::exec::ExecContext;
 use crate::outcome::Notes;
 use crate::proxy::NetworkLog;
-use crate::redact::Patterns;
 use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
-use crate::secret_store::SecretStore;
+use crate::secrets::SecretStore;
+use crate::session_folder::{STAND_INS, TOOL_STATES};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
 use crate::tool_protocol::{Call, ToolInfo};
 use crate::tool_socket::ToolSocket;
@@ -53,7 +55,8 @@ pub enum SessionEvent {
 /// What the launch consumes. The secrets move on to their store.
 pub struct Pending {
     pub spec: SessionSpec,
-    pub patterns: Arc<Patterns>,
+    /// Gets the command, redacted, once the secrets are known.
+    pub command: Arc<OnceLock<Vec<String>>>,
     pub stdio: Vec<OwnedFd>,
     pub events: mpsc::Sender<SessionEvent>,
 }
@@ -62,6 +65,7 @@ pub struct Session {
     info: SessionInfo,
     services: Services,
     pending: Option<Pending>,
+    is_logged: bool,
     live: Option<Live>,
     notes: Notes,
     outcome: oneshot::Sender<Outcome>,
@@ -74,26 +78,51 @@ impl Session {
         pending: Pending,
         outcome: oneshot::Sender<Outcome>,
     ) -> Self {
-        Self { info, services, pending: Some(pending), live: None, notes: Notes::default(), outcome }
+        Self {
+            info,
+            services,
+            pending: Some(pending),
+            is_logged: false,
+            live: None,
+            notes: Notes::default(),
+            outcome,
+        }
     }
 
     async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, patterns, stdio, events }) = self.pending.take() else { return Ok(()) };
+        let Some(Pending { spec, command, stdio, events }) = self.pending.take() else { return Ok(()) };
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
-        let (node, services) = (me.node(), &self.services);
-        let SessionInfo { name, command, workspace: shown, backend, .. } = self.info.clone();
-        let start = Event::SessionStart { name, command, workspace: shown, backend };
-        let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
-        services.audit.record(start).await.map_err(unlogged)?;
-
-        let store = SecretStore::new(secrets, patterns);
-        let secrets = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
+        let (node, services) = (me.node(), &self.services.clone());
+        let store = supervision::start(node, "", |_| Ok(SecretStore::new(services.audit.clone())))
+            .await
+            .map_err(Reason::refused)?;
         if let Some(state) = spec.agent_state {
             self.stand_in_for(node, state, &mut agent.fs).await?;
         }
         let mut planned = sandbox::plan(node, services, &agent.fs, &cwd).await?;
-        let view = std::mem::take(&mut planned.plan.view);
-        let tools = settle_tools(tools, &view, &workspace).map_err(Reason::refused)?;
+        let context = Arc::new(ExecContext {
+            session: node.clone(),
+            services: services.clone(),
+            secrets: store,
+            workspace,
+            inherited: inherited.clone().without_core_dumps(),
+            notes: self.notes.clone(),
+            refusals: Refusals::new(spec.quiet_hosts),
+        });
+        let (view, states) =
+            (Arc::new(std::mem::take(&mut planned.plan.view)), services.state_dir.join(TOOL_STATES));
+        let mut broker =
+            Broker { context, view, states: states.join(self.info.id.as_str()), has_states: false };
+        let secrets = secrets.into_iter().map(|(name, spec)| (name, Some(spec))).collect();
+        let (tools, secrets) = broker.prepare(tools, secrets).await.map_err(Reason::refused)?;
+        broker.store(secrets).await.map_err(Reason::refused)?;
+
+        self.info.command.clone_from(
+            command
+                .get_or_init(|| agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect()),
+        );
+        let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
+        self.record_start().await.map_err(unlogged)?;
         if spec.trace {
             for step in planned.plan.steps() {
                 services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
@@ -101,14 +130,13 @@ impl Session {
         }
         let allow_command = format!("airlock session allow {}", self.info.id);
         let network = LiveRules::new(std::mem::take(&mut agent.network), Some(allow_command));
-        let refusals = Refusals::new(spec.quiet_hosts);
 
         self.mark_as_session(&mut agent.env);
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
         let contents = Contents {
             spec: agent,
             cwd,
-            inherited: inherited.clone(),
+            inherited,
             secret_env: Vec::new(),
             stdio,
             tools: Some(ToolAccess {
@@ -116,7 +144,11 @@ impl Session {
                 names: tools.keys().cloned().chain(["wt".to_owned()]).collect(),
             }),
             network: network.clone(),
-            log: NetworkLog { audit: services.audit.clone(), tool: None, refusals: refusals.clone() },
+            log: NetworkLog {
+                audit: services.audit.clone(),
+                tool: None,
+                refusals: broker.context.refusals.clone(),
+            },
             notes: self.notes.clone(),
         };
         let running = planned.launch(node, services, contents).await?;
@@ -130,21 +162,23 @@ impl Session {
             .try_send(SessionEvent::Started { terminal: running.terminal })
             .map_err(|_| Reason::Disconnected)?;
         running.child.tell(ChildMessage::Watch(Some(events))).map_err(Reason::refused)?;
-        let (session, services, notes) = (node.clone(), services.clone(), self.notes.clone());
-        let context =
-            Arc::new(ExecContext { session, services, secrets, workspace, inherited, notes, refusals });
         self.live = Some(Live {
             child: running.child,
             tools,
-            context,
+            broker,
             slots: Arc::new(Semaphore::new(MAX_EXECS)),
             execs: 0,
-            view,
             network,
             opened: Vec::new(),
             origin: spec.origin,
         });
         Ok(())
+    }
+
+    async fn record_start(&mut self) -> std::io::Result<()> {
+        let SessionInfo { name, command, workspace, backend, .. } = self.info.clone();
+        self.is_logged = true;
+        self.services.audit.record(Event::SessionStart { name, command, workspace, backend }).await
     }
 
     async fn stand_in_for(
@@ -153,7 +187,7 @@ impl Session {
         state: StateSpec,
         fs: &mut FsPolicy,
     ) -> Result<(), Reason> {
-        let place = self.services.state_dir.join(agent_state::FOLDER).join(self.info.id.as_str());
+        let place = self.services.state_dir.join(STAND_INS).join(self.info.id.as_str());
         fs.stand_ins.push((state.folder.clone(), place.clone()));
         let state = AgentState::seed(state, place, self.notes.clone()).await.during("copy the agent's state");
         let state = state.map_err(|error| Reason::refused(error.advise("repair or remove that file")))?;
@@ -191,26 +225,33 @@ impl Worker for Session {
             SessionMessage::ListTools(reply) => drop(reply.send(live.list_tools())),
             SessionMessage::Allow(host, reply) => drop(reply.send(live.allow(host).await)),
             SessionMessage::Origin(reply) => drop(reply.send(live.origin.clone())),
-            SessionMessage::Reload(reload, reply) => drop(reply.send(live.reload(*reload).await)),
+            SessionMessage::Reload(reload, reply) => {
+                let reloaded = me.node().authority().run_until_cancelled(live.reload(*reload)).await;
+                drop(reply.send(reloaded.unwrap_or_else(|| Err(REVOKED.to_owned()))));
+            }
             // A child that has stopped takes no signal, and the asker sees that.
             SessionMessage::Signal(number, sent) => drop(live.child.tell(ChildMessage::Signal(number, sent))),
         }
         Ok(())
     }
 
-    async fn finish(self, me: &Node, reason: &Reason) {
-        let mut outcome = Outcome::of(reason, "the session");
-        if self.pending.is_none()
-            && let Err(error) =
-                self.services.audit.record(Event::SessionEnd(Ending::new(me, reason, &outcome))).await
-            && self.live.is_some()
-        {
-            outcome.notes.push(format!("the end of the session is not recorded: {error}"));
+    async fn finish(mut self, me: &Node, reason: &Reason) {
+        let (mut outcome, audit) = (Outcome::of(reason, "the session"), self.services.audit.clone());
+        let started = if self.is_logged { Ok(()) } else { self.record_start().await };
+        let ended = audit.record(Event::SessionEnd(Ending::new(me, reason, &outcome))).await;
+        // A launch that failed has said why already.
+        if let Some(live) = &self.live {
+            outcome.notes.extend(
+                started
+                    .and(ended)
+                    .err()
+                    .map(|error| format!("the end of the session is not recorded: {error}")),
+            );
+            outcome.notes.extend(live.broker.context.refusals.report(&live.network.current()));
         }
-        outcome
-            .notes
-            .extend(self.live.iter().flat_map(|live| live.context.refusals.report(&live.network.current())));
         outcome.notes.extend(self.notes.take());
+        outcome.notes.iter_mut().for_each(|note| *note = audit.patterns.scrub(&*note));
+        audit.patterns.replace(None);
         // The launcher may be gone, which is one of the ways a session ends.
         self.outcome.send(outcome).ok();
     }

@@ -25,6 +25,10 @@ pub enum Role {
     Session,
     /// A session's secrets.
     SecretStore,
+    /// One secret's timer, and its command while that runs.
+    Refresher,
+    /// The folder in which a session's tools keep their state.
+    ToolState,
     /// The socket inside a session that serves `exec`.
     ToolSocket,
     /// One sandbox's listeners and tunnels.
@@ -88,7 +92,8 @@ impl Role {
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             SecretStore | ToolSocket => (&[Session], EndParent, 0, 5),
-            AgentState => (&[Session], EndParent, 0, 60),
+            Refresher => (&[SecretStore], RESTART, 0, 5),
+            AgentState | ToolState => (&[Session], EndParent, 0, 60),
             Exec => (&[Session], Contain, 0, 10),
             Proxy | PathGuard => (&[Session, Exec], EndParent, 0, 5),
             Child => (&[Session, Exec], EndParent, 0, GRACE.as_secs() + 10),
@@ -105,22 +110,22 @@ impl Role {
     /// Whether this role acts for a sandbox beyond its walls. Such an actor stops working the moment
     /// the authority of any of its supervisors is cancelled.
     pub const fn holds_authority(self) -> bool {
-        matches!(self, Self::ToolSocket | Self::Proxy | Self::SecretStore)
+        matches!(self, Self::ToolSocket | Self::Proxy | Self::Refresher | Self::SecretStore)
     }
 }
 
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 15] = {
+pub const STOP_ORDER: [Role; 17] = {
     use Role::*;
     [
         // Cut authority.
-        ToolSocket, Proxy, SecretStore,
+        ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay guarded for as long as any runs.
         Child, PathGuard,
-        // Flush output, and save the agent's state.
-        Redactor, AgentState,
+        // Flush output, save the agent's state, and remove the tools'.
+        Redactor, AgentState, ToolState,
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.

@@ -144,6 +144,14 @@ impl Blueprint<'_> {
             source: Source::built_in(Layer::Fixed),
         });
         fs.rules.extend(user_files);
+        let secret_files = self.policy.secrets.values().filter_map(|secret| {
+            Some(PathRule {
+                path: secret.value.file()?.clone(),
+                access: Access::Deny,
+                source: Source { layer: Layer::Fixed, ..secret.source.clone() },
+            })
+        });
+        fs.rules.extend(secret_files);
         fs.toolchains = builtin::toolchains(setting);
         fs.untrusted = caches::folders(setting).collect();
         fs.amended = ssh_configuration();

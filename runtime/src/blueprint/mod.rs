@@ -17,7 +17,7 @@ use airlock_proxy::HostPattern;
 use serde::Serialize;
 
 use self::git::Repository;
-pub use self::spec::read_secret;
+pub use self::spec::secret_spec;
 use crate::Error;
 use crate::policy::{EnvRule, Network, Policy, Sourced, value_of};
 use crate::profile::{Profile, Profiles, Provider};

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_actors::redact::SHORTEST_SECRET;
-use airlock_actors::{SandboxSpec, SessionSpec, ToolSpec};
+use airlock_actors::{SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec};
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, Access, Layer, Secret};
 
-use super::{Blueprint, git_env};
-use crate::policy::{Policy, PolicyError, SecretSource, Sourced, Tool, value_of};
+use super::{Blueprint, environment, git_env};
+use crate::policy::{Policy, PolicyError, SecretRule, SecretSource, Sourced, Tool, value_of};
 use crate::setting::Setting;
 use crate::state_dir::real_path;
 use crate::{Context, Error};
@@ -21,7 +20,7 @@ impl Blueprint<'_> {
         let Self { policy, setting, .. } = self;
         self.check()?;
         let secrets =
-            policy.secrets.iter().map(|(name, from)| Ok((name.clone(), read_secret(name, from, setting)?)));
+            policy.secrets.iter().map(|(name, from)| Ok((name.clone(), secret_spec(name, from, setting)?)));
         let secrets = secrets.collect::<Result<_, PolicyError>>()?;
         self.create_folders()?;
         let (argv, (fs, agent_state)) = (self.argv(argv), self.agent_files()?);
@@ -63,6 +62,8 @@ impl Blueprint<'_> {
         env.extend(tool.env.iter().map(|(name, value)| (name.into(), value.clone())));
         Ok(ToolSpec {
             description: tool.description.clone(),
+            arguments: tool.arguments.clone(),
+            has_state: tool.has_state(),
             sandbox: SandboxSpec {
                 argv: tool.command.clone(),
                 env,
@@ -102,28 +103,33 @@ fn check_workspace(policy: &Policy, setting: &Setting) -> Result<(), Error> {
     Err(PolicyError::at(workspace, problem).into())
 }
 
-pub fn read_secret(
+pub fn secret_spec(
     name: &str,
-    Sourced { value: from, source }: &Sourced<SecretSource>,
+    Sourced { value: rule, source: place }: &Sourced<SecretRule>,
     setting: &Setting,
-) -> Result<Secret, PolicyError> {
-    let SecretSource::Env(variable) = from else {
-        return Err(PolicyError::at(
-            source,
-            "this version of Airlock reads secrets from variables only; write {env: VARIABLE}",
-        ));
-    };
-    match setting.variable(variable).map(OsStrExt::as_bytes) {
-        None => Err(PolicyError::at(
-            source,
-            format_args!("the secret {name} is read from ${variable}, which is empty or not set; export it"),
-        )),
-        Some(value) if value.len() < SHORTEST_SECRET => {
-            let problem = format!(
-                "the secret {name} is under {SHORTEST_SECRET} bytes, too short to redact; use a longer value, or pass it as plain text"
-            );
-            Err(PolicyError::at(source, problem))
+) -> Result<SecretSpec, PolicyError> {
+    let source = match &rule.from {
+        SecretSource::Env(variable) => {
+            let unset = || {
+                PolicyError::at(
+                    place,
+                    format_args!(
+                        "the secret {name} is read from ${variable}, which is empty or not set; export it"
+                    ),
+                )
+            };
+            SourceSpec::Value(Secret::new(setting.variable(variable).ok_or_else(unset)?.as_bytes()))
         }
-        Some(value) => Ok(Secret::new(value)),
-    }
+        SecretSource::File(path) => SourceSpec::File(path.clone()),
+        SecretSource::Command(argv) => {
+            SourceSpec::Command { argv: argv.clone(), env: environment::for_sources(setting) }
+        }
+    };
+    Ok(SecretSpec {
+        place: place.to_string(),
+        source,
+        fields: rule.fields.clone(),
+        timeout: rule.timeout,
+        refresh: rule.refresh,
+    })
 }

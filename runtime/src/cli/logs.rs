@@ -6,14 +6,13 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::Value;
 
+use super::log_line::{self, Names};
 use crate::audit_log::{self, Reader, Record};
-use crate::output::{print, print_json};
+use crate::output::print_json;
 use crate::state_dir::StateDir;
 use crate::{Error, session_match};
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
-/// Shown in columns of their own, or only in JSON.
-const NOT_DETAILS: [&str; 7] = ["v", "seq", "time", "session", "event", "prev", "stopped"];
 
 #[derive(Args)]
 pub struct Logs {
@@ -39,50 +38,58 @@ impl Logs {
             }
             None => None,
         };
-        let mut reader = Reader::new(state);
-        let mut next = || loop {
-            match reader.next()? {
-                Some(record) if only.is_some() && record.get("session") != only.as_ref() => {}
-                found => return Ok::<_, Error>(found),
-            }
-        };
+        let mut selection = Selection { reader: Reader::new(state), names: Names::default(), only };
         if let Some(count) = self.lines.or(self.follow.then_some(20)) {
-            let mut last = VecDeque::new();
-            while let Some(record) = next()? {
-                last.push_back(record);
-                last.drain(..last.len().saturating_sub(count));
+            let (reader, has_older) = Reader::near_the_end(state)?;
+            let mut last = selection.last(reader, count)?;
+            if last.len() < count && has_older {
+                last = selection.last(Reader::new(state), count)?;
             }
-            last.iter().try_for_each(|record| self.show(record))?;
+            last.iter().try_for_each(|line| self.show(line))?;
         }
         loop {
-            match next()? {
-                Some(record) => self.show(&record)?,
+            match selection.next()? {
+                Some(line) => self.show(&line)?,
                 None if self.follow => std::thread::sleep(FOLLOW_PAUSE),
                 None => return Ok(()),
             }
         }
     }
 
-    fn show(&self, record: &Record) -> Result<(), Error> {
-        if self.json {
-            return print_json(record);
-        }
-        let column = |field: &str| record.get(field).and_then(Value::as_str).unwrap_or("-");
-        let details =
-            record.iter().filter(|(field, value)| !NOT_DETAILS.contains(&field.as_str()) && !value.is_null());
-        let details: String = details.map(|(field, value)| format!(" {field}={}", plain(value))).collect();
-        print(format_args!("{} {:12} {:14}{details}", column("time"), column("session"), column("event")))
+    fn show(&self, (record, session): &Line) -> Result<(), Error> {
+        if self.json { print_json(record) } else { log_line::print(record, session) }
     }
 }
 
-/// A single word goes without quotes; anything else as JSON, so that it cannot pass for another field.
-fn plain(value: &Value) -> String {
-    match value.as_str() {
-        Some(word)
-            if !word.is_empty() && !word.contains(|letter: char| letter.is_whitespace() || letter == '"') =>
-        {
-            word.to_owned()
+/// A record, and what to call its session.
+type Line = (Record, String);
+
+struct Selection {
+    reader: Reader,
+    names: Names,
+    /// The id of the one session that is wanted.
+    only: Option<Value>,
+}
+
+impl Selection {
+    fn next(&mut self) -> Result<Option<Line>, Error> {
+        while let Some(record) = self.reader.next()? {
+            let session = self.names.learn(&record);
+            if self.only.is_none() || record.get("session") == self.only.as_ref() {
+                return Ok(Some((record, session)));
+            }
         }
-        _ => value.to_string(),
+        Ok(None)
+    }
+
+    /// Goes on with `reader`, and returns the last `count` lines that it has now.
+    fn last(&mut self, reader: Reader, count: usize) -> Result<VecDeque<Line>, Error> {
+        self.reader = reader;
+        let mut last = VecDeque::new();
+        while let Some(line) = self.next()? {
+            last.push_back(line);
+            last.drain(..last.len().saturating_sub(count));
+        }
+        Ok(last)
     }
 }

@@ -1,8 +1,10 @@
 //! The command line. Each submodule turns one command into calls on the rest of the program.
 
 mod amend;
+mod audit;
 mod daemon;
 mod explain;
+mod log_line;
 mod logs;
 mod run;
 mod session;
@@ -56,6 +58,9 @@ enum Command {
     /// Start, stop and watch the daemon
     #[command(subcommand)]
     Daemon(daemon::Daemon),
+    /// Check the audit log
+    #[command(subcommand)]
+    Audit(audit::Audit),
 }
 
 /// Runs the command that `args` names, and returns the exit status.
@@ -92,6 +97,7 @@ fn dispatch(command: Command) -> Result<u8, Error> {
         Command::Init => init().map(|()| 0),
         Command::Trust(trust) => trust.run().map(|()| 0),
         Command::Session(session) => session.run().map(|()| 0),
+        Command::Audit(audit) => audit.run().map(|()| 0),
         Command::Daemon(daemon) => daemon.run().map(|()| 0),
     }
 }

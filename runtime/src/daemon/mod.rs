@@ -5,6 +5,7 @@ mod socket;
 
 use std::time::Duration;
 
+use airlock_actors::audit::LARGEST_FILE;
 use airlock_actors::supervision::Reason;
 use airlock_actors::{Config, Daemon};
 use rustix::fs::Mode;
@@ -36,7 +37,8 @@ pub fn serve(
         socket: socket.listener.clone(),
         serve: server::serve,
         idle_exit,
-        newest_landlock: newest_landlock(state),
+        largest_log: for_tests(state, "test-log-size").map_or(LARGEST_FILE, u64::from),
+        newest_landlock: for_tests(state, "test-landlock-version").unwrap_or(u32::MAX),
     };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build();
@@ -75,14 +77,13 @@ fn worker_threads() -> usize {
     std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8))
 }
 
-/// Tests put a version in this file to get what an older kernel would do.
+/// Tests put a number in a file to get what an older kernel, or a long life, would do.
 #[cfg(feature = "faults")]
-fn newest_landlock(state: &StateDir) -> u32 {
-    let written = std::fs::read_to_string(state.path.join("test-landlock-version"));
-    written.ok().and_then(|text| text.parse().ok()).unwrap_or(u32::MAX)
+fn for_tests(state: &StateDir, name: &str) -> Option<u32> {
+    std::fs::read_to_string(state.path.join(name)).ok()?.parse().ok()
 }
 
 #[cfg(not(feature = "faults"))]
-fn newest_landlock(_: &StateDir) -> u32 {
-    u32::MAX
+fn for_tests(_: &StateDir, _: &str) -> Option<u32> {
+    None
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use airlock_actors::ArgumentPattern;
 use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Plan, Source, Visibility, resolve};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Cited, FsRule};
 use crate::blueprint::{Blueprint, Origin};
-use crate::policy::{EnvRule, Layers, Network, SecretSource, Sourced, Tool};
+use crate::policy::{EnvRule, Layers, Network, Sourced, Tool};
 use crate::trust::Standing;
 use crate::{Context, Error};
 
@@ -33,6 +34,7 @@ pub struct Summary {
     pub(super) options: Vec<Entry>,
     /// What makes `run` refuse the policy.
     pub(super) unenforced: Vec<Entry>,
+    pub(super) warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -97,6 +99,8 @@ pub(super) struct ToolSummary {
     pub fs: Vec<FsRule>,
     pub domains: Vec<String>,
     pub local_ports: Vec<Port>,
+    pub allow: Option<Vec<ArgumentPattern>>,
+    pub deny: Vec<ArgumentPattern>,
     timeout_seconds: f64,
     #[serde(flatten)]
     pub from: Cited,
@@ -113,10 +117,6 @@ impl Summary {
                 .map(|(_, limit)| limit.value.clone())
         };
         let chains = [&layers.user].into_iter().chain(layers.project.iter().map(|project| &project.chain));
-        let secret = |from: &SecretSource| match from {
-            SecretSource::Env(variable) => serde_json::json!({"env": variable}),
-            SecretSource::Unenforced(keys) => keys.clone(),
-        };
         Ok(Self {
             backend: "namespaces",
             gaps: Vec::new(),
@@ -157,10 +157,11 @@ impl Summary {
             secrets: policy
                 .secrets
                 .iter()
-                .map(|(name, from)| Entry::new(name, secret(&from.value), &from.source))
+                .map(|(name, from)| Entry::new(name, from.value.describe(), &from.source))
                 .collect(),
             tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
             options: options(blueprint),
+            warnings: policy.warnings(setting),
             unenforced: unenforced
                 .iter()
                 .map(|(key, asked)| Entry::new(key, asked.value.clone(), &asked.source))
@@ -189,6 +190,8 @@ impl ToolSummary {
             fs: tool.fs.iter().map(FsRule::from).collect(),
             domains: tool.network.domains.iter().map(|domain| domain.value.to_string()).collect(),
             local_ports: ports(&tool.network),
+            allow: tool.arguments.allow.clone(),
+            deny: tool.arguments.deny.clone(),
             timeout_seconds: tool.timeout.as_secs_f64(),
             from: (&tool.source).into(),
         }

@@ -34,7 +34,10 @@ impl Summary {
         section(
             "Not enforced by this version, so `airlock run` refuses",
             self.unenforced.iter().map(entry).collect(),
-        )
+        )?;
+        self.warnings
+            .iter()
+            .try_for_each(|warning| print("").and_then(|()| print(format_args!("Warning: {warning}"))))
     }
 
     fn paths(&self) -> Vec<Row> {
@@ -108,7 +111,11 @@ fn tool(tool: &ToolSummary) -> Vec<Row> {
     let hosts = tool.domains.iter().map(|host| format!("host {host}"));
     let ports = tool.local_ports.iter().map(|port| format!("local port {}", port.port));
     let paths = tool.fs.iter().map(|rule| format!("{}:{}", rule.access, rule.path));
-    let details = secrets.chain(hosts).chain(ports).chain(paths).map(|detail| row("", detail, ""));
+    let allowed = tool.allow.iter().flatten().map(|words| format!("allow {}", words.join(" ")));
+    let none = tool.allow.iter().filter(|allowed| allowed.is_empty()).map(|_| "allow nothing".to_owned());
+    let rules = allowed.chain(none).chain(tool.deny.iter().map(|words| format!("deny {}", words.join(" "))));
+    let details =
+        secrets.chain(hosts).chain(ports).chain(paths).chain(rules).map(|detail| row("", detail, ""));
     [row(&tool.name, tool.command.join(" "), &tool.from)].into_iter().chain(details).collect()
 }
 

@@ -29,7 +29,7 @@ pub use self::layers::{Layers, Project, file_in, folders_searched};
 pub use self::model::{Foundation, Policy, Sourced, Tool, value_of};
 pub use self::network::{Network, parse_domain};
 pub use self::reader::Reader;
-pub use self::secrets::SecretSource;
+pub use self::secrets::{SecretRule, SecretSource};
 pub use self::values::{parse_duration, parse_name, parse_port};
 
 /// The names of a policy file, in a project and in the state directory.

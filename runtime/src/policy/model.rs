@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use airlock_sandbox::{AbsPath, PathRule, Source};
+use airlock_actors::{ArgumentRules, TOOL_STATE};
+use airlock_sandbox::{AbsPath, Access, PathRule, Source, resolve};
 use serde_json::Value;
 
 use super::error::unknown;
 use super::unenforced::Unenforced;
-use super::{EnvRule, Network, PolicyError, SecretSource};
+use super::{EnvRule, Network, PolicyError, SecretRule};
+use crate::setting::Setting;
 
 /// A value, and where the policy gave it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub struct Policy {
     pub fs: Vec<PathRule>,
     pub network: Network,
     pub env: Vec<Sourced<EnvRule>>,
-    pub secrets: BTreeMap<String, Sourced<SecretSource>>,
+    pub secrets: BTreeMap<String, Sourced<SecretRule>>,
     pub tools: BTreeMap<String, Tool>,
     pub ssh_agent: Option<Sourced<bool>>,
     pub skip_permissions: Option<Sourced<bool>>,
@@ -71,7 +73,13 @@ pub struct Tool {
     pub fs: Vec<PathRule>,
     pub network: Network,
     pub timeout: Duration,
-    pub unenforced: Unenforced,
+    pub arguments: ArgumentRules,
+}
+
+impl Tool {
+    pub fn has_state(&self) -> bool {
+        self.command.iter().chain(self.env.values()).any(|text| text.to_string_lossy().contains(TOOL_STATE))
+    }
 }
 
 /// A single value, or its default.
@@ -133,21 +141,35 @@ impl Policy {
         }
     }
 
+    /// What is allowed, but undoes the point of a secret: no file is redacted.
+    pub fn warnings(&self, setting: &Setting) -> Vec<String> {
+        let holders = self.tools.iter().filter(|(_, tool)| !tool.secret_env.is_empty());
+        let writes = holders.flat_map(|(name, tool)| {
+            tool.fs.iter().filter(|rule| rule.access == Access::ReadWrite).map(move |rule| (name, rule))
+        });
+        let warn = |(name, rule): (&String, &PathRule)| {
+            let real = resolve(&rule.path).map_or_else(|_| rule.path.clone(), |to| to.target);
+            let is_workspace = real.is_within(&setting.workspace) || setting.workspace.is_within(&real);
+            let (place, reader) =
+                if is_workspace { ("the workspace at ", "can read") } else { ("", "may be able to read") };
+            format!(
+                "{}: the tool {name} holds a secret and can write {place}{}, where the agent {reader} what it leaves, unredacted",
+                rule.source,
+                setting.short(&real)
+            )
+        };
+        writes.map(warn).collect()
+    }
+
     /// All that the policy asks for and this version cannot enforce, by the keys that lead to it.
     pub fn unenforced(&self) -> Vec<(String, Sourced<Value>)> {
-        let secrets = self.secrets.iter().filter_map(|(name, Sourced { value, source })| match value {
-            SecretSource::Env(_) => None,
-            SecretSource::Unenforced(keys) => {
-                Some((format!("secrets.{name}"), Sourced { value: keys.clone(), source: source.clone() }))
-            }
-        });
-        let tools = self.tools.iter().flat_map(|(name, tool)| {
-            let own = tool.unenforced.under(format!("tools.{name}."));
-            own.chain(tool.network.unenforced.under(format!("tools.{name}.network.")))
-        });
+        let tools = self
+            .tools
+            .iter()
+            .flat_map(|(name, tool)| tool.network.unenforced.under(format!("tools.{name}.network.")));
         let own =
             self.unenforced.under(String::new()).chain(self.network.unenforced.under("network.".to_owned()));
-        own.chain(secrets).chain(tools).collect()
+        own.chain(tools).collect()
     }
 
     /// Refuses a policy of which any part would be ignored.

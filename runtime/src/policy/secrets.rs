@@ -1,83 +1,136 @@
 //! The `secrets` section.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
 
-use serde_json::{Map, Value};
+use airlock_actors::{Refresh, TOOL_STATE};
+use airlock_sandbox::AbsPath;
+use serde_json::{Value, json};
 
 use super::values::{parse_duration, parse_name};
 use super::yaml::Node;
 use super::{PolicyError, Reader, Sourced, tools};
 
 pub const KEYS: [&str; 7] = ["env", "file", "command", "timeout", "refresh", "refresh_max_backoff", "fields"];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// More often than this, a source would be run without pause.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SecretSource {
     /// The launcher's variable of this name.
     Env(String),
-    /// Any other, as a map of its keys.
-    Unenforced(Value),
+    File(AbsPath),
+    Command(Vec<OsString>),
 }
 
-impl SecretSource {
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SecretRule {
+    pub from: SecretSource,
+    /// The name of each value in a JSON answer, and a pointer to it.
+    pub fields: Vec<(String, String)>,
+    pub timeout: Duration,
+    pub refresh: Option<Refresh>,
+}
+
+impl SecretRule {
     /// The names by which tools and routes ask for the values of the secret `name`.
     pub fn names(&self, name: &str) -> Vec<String> {
-        let fields = if let Self::Unenforced(keys) = self { keys["fields"].as_object() } else { None };
-        match fields {
-            Some(fields) => fields.keys().map(|field| format!("{name}.{field}")).collect(),
-            None => vec![name.to_owned()],
+        match &self.fields[..] {
+            [] => vec![name.to_owned()],
+            fields => fields.iter().map(|(field, _)| format!("{name}.{field}")).collect(),
         }
     }
 
     /// The variable that it is read from, if any.
     pub fn variable(&self) -> Option<&str> {
-        match self {
-            Self::Env(variable) => Some(variable),
-            Self::Unenforced(keys) => keys["env"].as_str(),
+        if let SecretSource::Env(variable) = &self.from { Some(variable) } else { None }
+    }
+
+    /// The file that it is read from, if any.
+    pub fn file(&self) -> Option<&AbsPath> {
+        if let SecretSource::File(path) = &self.from { Some(path) } else { None }
+    }
+
+    /// Much as the policy writes it.
+    pub fn describe(&self) -> Value {
+        let mut keys = match &self.from {
+            SecretSource::Env(variable) => json!({"env": variable}),
+            SecretSource::File(path) => json!({"file": path.to_string()}),
+            SecretSource::Command(argv) => {
+                json!({"command": Value::from_iter(argv.iter().map(|word| word.to_string_lossy()))})
+            }
+        };
+        if let Some(refresh) = self.refresh {
+            keys["refresh"] = humantime::format_duration(refresh.every).to_string().into();
         }
+        self.fields.iter().for_each(|(field, pointer)| keys["fields"][field] = json!(pointer));
+        keys
     }
 }
 
 pub fn parse(
     section: &Node,
     reader: Reader<'_>,
-) -> Result<BTreeMap<String, Sourced<SecretSource>>, PolicyError> {
+) -> Result<BTreeMap<String, Sourced<SecretRule>>, PolicyError> {
     let secret = |(name, value): &(Node, Node)| {
         Ok((
             name.parse(parse_name)?,
-            Sourced { value: source(name, value, reader)?, source: reader.source(name) },
+            Sourced { value: rule(name, value, reader)?, source: reader.source(name) },
         ))
     };
     section.entries()?.iter().map(secret).collect()
 }
 
-fn source(name: &Node, section: &Node, reader: Reader<'_>) -> Result<SecretSource, PolicyError> {
+fn rule(name: &Node, section: &Node, reader: Reader<'_>) -> Result<SecretRule, PolicyError> {
     // What stands here may be the secret itself, so no error quotes it.
     let no_source = || {
         name.error("a secret needs one source, never its value; write {env: VARIABLE}, {file: PATH} or {command: [PROGRAM]}")
     };
-    let mut keys = Map::new();
+    let (mut sources, mut fields, mut timeout, mut every, mut max_backoff) =
+        (Vec::new(), Vec::new(), DEFAULT_TIMEOUT, None, None);
     for (key, value) in if section.is_map() { section.fields(&KEYS)? } else { Vec::new() } {
-        let parsed: Value = match key {
-            "env" => value.parse(parse_name).map_err(|_| no_source())?.into(),
-            "file" => value.parse(|text| reader.path(text))?.to_string().into(),
-            "command" => tools::command(value, reader)?.iter().map(|word| word.to_string_lossy()).collect(),
-            "fields" => value.entries()?.iter().map(field).collect::<Result<Map<_, _>, _>>()?.into(),
-            _ => humantime::format_duration(value.parse(parse_duration)?).to_string().into(),
-        };
-        keys.insert(key.to_owned(), parsed);
+        match key {
+            "env" => sources.push(SecretSource::Env(value.parse(parse_name).map_err(|_| no_source())?)),
+            "file" => sources.push(SecretSource::File(value.parse(|text| reader.path(text))?)),
+            "command" => sources.push(SecretSource::Command(command(value, reader)?)),
+            _ if value.is_unset() => {}
+            "fields" => fields = value.entries()?.iter().map(field).collect::<Result<_, _>>()?,
+            "timeout" => timeout = value.parse(parse_duration)?,
+            "refresh" => every = Some(value.parse(pause)?),
+            _ => max_backoff = Some(value.parse(pause)?),
+        }
     }
-    if ["env", "file", "command"].iter().filter(|key| keys.contains_key(**key)).count() != 1 {
-        return Err(no_source());
+    let [from] = <[SecretSource; 1]>::try_from(sources).map_err(|_| no_source())?;
+    if every.is_none() && max_backoff.is_some() {
+        return Err(
+            name.error("refresh_max_backoff is for a secret that is refreshed; add `refresh`, or remove it")
+        );
     }
-    Ok(match keys.get("env").and_then(Value::as_str) {
-        Some(variable) if keys.len() == 1 => SecretSource::Env(variable.to_owned()),
-        _ => SecretSource::Unenforced(keys.into()),
-    })
+    let refresh =
+        every.map(|every| Refresh { every, max_backoff: max_backoff.unwrap_or(DEFAULT_MAX_BACKOFF) });
+    Ok(SecretRule { from, fields, timeout, refresh })
 }
 
-fn field((name, pointer): &(Node, Node)) -> Result<(String, Value), PolicyError> {
+fn command(list: &Node, reader: Reader<'_>) -> Result<Vec<OsString>, PolicyError> {
+    let argv = tools::command(list, reader)?;
+    if argv.iter().any(|word| word.to_string_lossy().contains(TOOL_STATE)) {
+        return Err(list.error("only a tool has a {tool_state}; name a folder of your own"));
+    }
+    Ok(argv)
+}
+
+fn pause(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|time| *time >= SHORTEST_PAUSE)
+        .ok_or_else(|| format!("{text:?} is too short; write at least 100ms"))
+}
+
+fn field((name, pointer): &(Node, Node)) -> Result<(String, String), PolicyError> {
     match pointer.text()? {
-        text if text.starts_with('/') => Ok((name.parse(parse_name)?, text.into())),
+        text if text.starts_with('/') => Ok((name.parse(parse_name)?, text.to_owned())),
         text => Err(pointer.error(format_args!("a field is a JSON pointer; write \"/{text}\""))),
     }
 }

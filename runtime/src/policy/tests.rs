@@ -112,6 +112,9 @@ fn each_fault_names_its_line_and_a_fix() {
         ("fs: [deny:~/a deny:b]", "looks like several rules"),
         ("fs:\n  - deny:~/a, ~/b", "looks like several rules"),
         ("network: false", "write none for no network"),
+        ("secrets: {A: {file: a, refresh_max_backoff: 1m}}", "add `refresh`"),
+        ("secrets: {A: {file: a, fields: {B: /b}}}\ntools: {t: {env: {V: {secret: A}}}}", "use one of A.B"),
+        ("tools: {t: {deny: ['a \"b c\"']}}", "write the rule as a list"),
         ("base: {nmae: none}", "did you mean \"name\"?"),
         ("base: ./p.yaml", "p.yaml:1: the base ./p.yaml builds on itself"),
         ("base: ./absent.yaml", "p.yaml:1: /home/u/work/absent.yaml: cannot read"),
@@ -188,12 +191,11 @@ fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
     let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {mode: ask, ports: 443}").unwrap();
     let stronger =
         "resources: {memory: 1k}\nnetwork: {mode: enforce, ports: 22, upstream_proxy: 'http://u:pw@p.test:1'}
-secrets: {A: {command: [x], fields: {B: /b}}}\ntools: {t: {allow: [], env: {V: {secret: A.B}}}}";
+tools: {t: {network: {ports: 80}}}";
     policy.merge(parse(stronger).unwrap());
     let expected = json!({
         "resources.cpu": 90, "resources.memory": 1024, "network.ports": [443, 22],
-        "network.upstream_proxy": "http://p.test:1", "secrets.A": {"command": ["x"], "fields": {"B": "/b"}},
-        "tools.t.allow": [],
+        "network.upstream_proxy": "http://p.test:1", "tools.t.network.ports": [80],
     });
     assert_eq!(unenforced(&policy), expected);
     assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));

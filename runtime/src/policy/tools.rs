@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::time::Duration;
 
+use airlock_actors::{ArgumentPattern, ArgumentRules, TOOL_STATE};
 use airlock_sandbox::Layer;
 
-use super::unenforced::Unenforced;
 use super::values::{parse_duration, parse_name};
 use super::yaml::{Node, Value};
 use super::{Network, PolicyError, Reader, Sourced, Tool, network};
@@ -15,7 +15,6 @@ use crate::PROGRAM_NAMES;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 pub const KEYS: [&str; 8] = ["description", "command", "env", "fs", "network", "allow", "deny", "timeout"];
-const TOOL_STATE: &str = "{tool_state}";
 
 pub fn parse(section: &Node, reader: Reader<'_>) -> Result<BTreeMap<String, Tool>, PolicyError> {
     let tool = |(key, value): &(Node, Node)| {
@@ -43,7 +42,7 @@ fn tool_name(text: &str) -> Result<String, String> {
 fn parse_tool(name: &str, key: &Node, section: &Node, reader: Reader<'_>) -> Result<Tool, PolicyError> {
     let mut tool = Tool {
         source: reader.source(key),
-        unenforced: Unenforced::default(),
+        arguments: ArgumentRules::default(),
         description: String::new(),
         command: vec![name.into()],
         env: BTreeMap::new(),
@@ -62,15 +61,27 @@ fn parse_tool(name: &str, key: &Node, section: &Node, reader: Reader<'_>) -> Res
                 .try_for_each(|(name, value)| variable(&mut tool, name, value, reader))?,
             "fs" => tool.fs = Reader { layer: Layer::Tool, ..reader }.path_rules(value)?,
             "network" => tool.network = network::parse(value, reader)?,
-            "allow" => tool.unenforced.set(key, value.texts()?, reader.source(value)),
-            "deny" => tool.unenforced.list(key, value.texts()?, reader.source(value)),
+            "allow" => tool.arguments.allow = Some(patterns(value)?),
+            "deny" => tool.arguments.deny = patterns(value)?,
             _ => tool.timeout = value.parse(parse_duration)?,
         }
     }
-    if tool.command.iter().chain(tool.env.values()).any(|text| text.to_string_lossy().contains(TOOL_STATE)) {
-        tool.unenforced.set(TOOL_STATE, true, tool.source.clone());
-    }
     Ok(tool)
+}
+
+/// Each is text, split at spaces; or a list, whose words may hold spaces.
+fn patterns(list: &Node) -> Result<Vec<ArgumentPattern>, PolicyError> {
+    let pattern = |item: &Node| {
+        match &*item.value {
+        Value::List(words) => words.iter().map(|word| word.raw_text().map(str::to_owned)).collect(),
+        // Taken as part of a word, quotes would make a denial match nothing.
+        _ if item.text()?.contains(['"', '\'']) || (item.is_folded && item.text()?.contains(" - ")) => {
+            Err(item.error("a rule is split at spaces, and takes no quotes or second line; for a word with a space, write the rule as a list"))
+        }
+        _ => Ok(item.text()?.split_whitespace().map(str::to_owned).collect()),
+    }
+    };
+    list.list().iter().map(pattern).collect()
 }
 
 pub fn command(list: &Node, reader: Reader<'_>) -> Result<Vec<OsString>, PolicyError> {
@@ -111,6 +122,7 @@ fn variable(tool: &mut Tool, name: &Node, value: &Node, reader: Reader<'_>) -> R
 }
 
 fn expand(node: &Node, reader: Reader<'_>) -> Result<OsString, PolicyError> {
-    let parts: Vec<&OsStr> = node.raw_text()?.split("{workspace}").map(OsStr::new).collect();
+    let text = node.raw_text()?.replace("{tool_state}", TOOL_STATE);
+    let parts: Vec<&OsStr> = text.split("{workspace}").map(OsStr::new).collect();
     Ok(parts.join(reader.setting.workspace.as_os_str()))
 }

@@ -17,6 +17,8 @@ pub fn show(review: &Review<'_>) {
         if lines == 0 { "only narrows what a session may do" } else { "would let a session:" }
     ));
     review.grants.iter().chain(&review.concerns).for_each(|line| say_more(format_args!("  {line}")));
+    let warnings = review.project.chain.policy.warnings(review.setting);
+    warnings.iter().for_each(|warning| say_more(format_args!("Warning: {warning}")));
     if lines > SCREENFUL {
         say_more(format_args!("These are {lines} lines; scroll up and read them all."));
     }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use airlock_actors::ArgumentPattern;
 use airlock_proxy::HostPattern;
 use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
 
 use super::shown;
 use crate::blueprint::{Blueprint, caches};
-use crate::policy::{Foundation, Network, Policy, SecretSource, Sourced, Tool, value_of};
+use crate::policy::{Foundation, Network, Policy, SecretRule, SecretSource, Sourced, Tool, value_of};
 use crate::profile::Profiles;
 use crate::setting::Setting;
 use crate::state_dir::real_path;
@@ -63,18 +64,7 @@ impl Terms {
             "*" => "read every variable of yours".to_owned(),
             name => format!("read your variable {name}"),
         }));
-        for (name, Sourced { value: from, .. }) in secrets {
-            terms.grants.push(match from {
-                SecretSource::Env(variable) => {
-                    format!("take the secret {name} from your variable {variable}")
-                }
-                SecretSource::Unenforced(keys) if keys["command"].is_array() => {
-                    format!("run outside the sandbox, for the secret {name}: {}", keys["command"])
-                }
-                SecretSource::Unenforced(keys) => format!("take the secret {name} from {keys}"),
-            });
-            terms.restrictions.extend(from.variable().map(|variable| format!("the secret in ${variable}")));
-        }
+        secrets.iter().try_for_each(|(name, rule)| terms.secret(name, &rule.value, setting))?;
         tools.iter().try_for_each(|(name, tool)| terms.tool(name, tool, setting))?;
         terms
             .grants
@@ -177,6 +167,25 @@ impl Terms {
         }
     }
 
+    fn secret(&mut self, name: &str, rule: &SecretRule, setting: &Setting) -> Result<(), Error> {
+        let grant = match &rule.from {
+            SecretSource::Env(variable) => {
+                self.restrictions.insert(format!("the secret in ${variable}"));
+                format!("take the secret {name} from your variable {variable}")
+            }
+            SecretSource::File(path) => {
+                self.restrictions.insert(format!("the secret in {}", setting.short(path)));
+                self.reach(path, setting)?;
+                format!("take the secret {name} from the file {}", shown(path, setting)?)
+            }
+            SecretSource::Command(argv) => {
+                format!("run outside the sandbox, for the secret {name}: {argv:?}")
+            }
+        };
+        self.grants.push(grant);
+        Ok(())
+    }
+
     fn tool(&mut self, name: &str, tool: &Tool, setting: &Setting) -> Result<(), Error> {
         self.grants.push(format!("run outside the sandbox, as the tool {name}: {:?}", tool.command));
         let mut details: Vec<String> = tool
@@ -185,6 +194,14 @@ impl Terms {
             .map(|(variable, secret)| format!("hold the secret {} in {variable}", secret.value))
             .collect();
         details.extend(tool.env.iter().map(|(variable, value)| format!("have {variable}={value:?}")));
+        let rules = |patterns: &[ArgumentPattern]| {
+            format!("{:?}", patterns.iter().map(|words| words.join(" ")).collect::<Vec<_>>())
+        };
+        details.push(match (&tool.arguments.allow, &tool.arguments.deny[..]) {
+            (None, []) => "be called with any arguments".to_owned(),
+            (None, denied) => format!("be called with any arguments but {}", rules(denied)),
+            (Some(allowed), _) => format!("be called with {}", rules(allowed)),
+        });
         details.extend(reach(&tool.network));
         for rule in tool.fs.iter().filter(|rule| rule.access.grants()) {
             details.push(path_grant(rule, setting)?);
@@ -197,7 +214,7 @@ impl Terms {
     fn unenforced(&mut self, policy: &Policy, weaker: &Policy) {
         let overridden: BTreeSet<String> = weaker.unenforced().into_iter().map(|(key, _)| key).collect();
         let asked = policy.unenforced();
-        for (key, Sourced { value, .. }) in asked.iter().filter(|(key, _)| !key.starts_with("secrets.")) {
+        for (key, Sourced { value, .. }) in &asked {
             let limits = key.starts_with("resources.") || key == "network.ports" || key == "audit";
             self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
             self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));

@@ -39,6 +39,14 @@ impl Inherited {
         })
     }
 
+    /// The same for a process that holds secrets, and so must leave no core dump.
+    pub fn without_core_dumps(mut self) -> Self {
+        let limits =
+            RESOURCES.iter().zip(&mut self.limits).filter(|(resource, _)| **resource == Resource::Core);
+        limits.for_each(|(_, limit)| *limit = Limit { soft: Some(0), hard: Some(0) });
+        self
+    }
+
     /// Gives this process the launcher's cores, and its niceness unless the daemon's is higher.
     pub(super) fn schedule_alike(&self) -> io::Result<()> {
         run_on(self.cores.iter().copied())?;
@@ -67,6 +75,8 @@ pub fn raise_own_limits() -> io::Result<()> {
         let maximum = getrlimit(resource).maximum;
         setrlimit(resource, Rlimit { current: maximum, maximum })?;
     }
+    // For the commands that it runs for secrets. A sandbox's command gets its launcher's limit.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
     run_on(0..CpuSet::MAX_CPU)
 }
 

@@ -1,0 +1,115 @@
+//! Which arguments a tool may be called with.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use serde::{Deserialize, Serialize};
+
+/// A pattern for all of a call's arguments, word by word. Within a word `*` stands for any text, and the
+/// word `**` stands for any number of arguments.
+pub type ArgumentPattern = Vec<String>;
+
+/// A tool's `allow` and `deny`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArgumentRules {
+    /// `None` allows all that is not denied.
+    pub allow: Option<Vec<ArgumentPattern>>,
+    /// These win.
+    pub deny: Vec<ArgumentPattern>,
+}
+
+impl ArgumentRules {
+    /// The error says why not, and what would be allowed.
+    pub(crate) fn check(&self, args: &[OsString]) -> Result<(), String> {
+        let covers = |pattern: &&ArgumentPattern| {
+            let fits = |word: &String, arg: &OsString| {
+                matches(word.as_bytes(), arg.as_bytes(), |byte| *byte == b'*', u8::eq)
+            };
+            matches(pattern, args, |word| word == "**", fits)
+        };
+        let show = |pattern: &ArgumentPattern| format!("`{}`", pattern.join(" "));
+        match (self.deny.iter().find(covers), self.allow.as_deref()) {
+            (Some(denied), _) => Err(format!("the policy denies {}; ask the user to run this", show(denied))),
+            (None, Some([])) => {
+                Err("the policy allows no arguments at all; ask the user to change its `allow`".to_owned())
+            }
+            (None, Some(allowed)) if !allowed.iter().any(|pattern| covers(&pattern)) => Err(format!(
+                "the policy allows only {}; ask the user for anything else",
+                allowed.iter().map(show).collect::<Vec<_>>().join(", ")
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Going back to the last star alone is enough, so the time is at most the product of the two lengths.
+fn matches<P, T>(
+    pattern: &[P],
+    items: &[T],
+    is_star: impl Fn(&P) -> bool,
+    fits: impl Fn(&P, &T) -> bool,
+) -> bool {
+    let (mut at, mut item, mut last_star) = (0, 0, None);
+    while item < items.len() {
+        (at, item) = match (pattern.get(at), last_star) {
+            (Some(part), _) if is_star(part) => *last_star.insert((at + 1, item)),
+            (Some(part), _) if fits(part, &items[item]) => (at + 1, item + 1),
+            (_, Some((after, taken))) => *last_star.insert((after, taken + 1)),
+            (_, None) => return false,
+        };
+    }
+    pattern[at..].iter().all(is_star)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use wildmatch::WildMatch;
+
+    use super::*;
+
+    fn passes(allow: Option<&[&str]>, deny: &[&str], args: &[&str]) -> bool {
+        let parse = |rules: &[&str]| {
+            rules.iter().map(|rule| rule.split_whitespace().map(str::to_owned).collect()).collect()
+        };
+        ArgumentRules { allow: allow.map(parse), deny: parse(deny) }
+            .check(&args.iter().map(Into::into).collect::<Vec<_>>())
+            .is_ok()
+    }
+
+    #[test]
+    fn rules_go_by_whole_arguments_and_a_denial_wins() {
+        let allow = Some(&["pr list **", "issue view *", "get a?*"][..]);
+        for args in
+            [&["pr", "list"][..], &["pr", "list", "-L", "5"], &["issue", "view", "a b/c"], &["get", "a?b"]]
+        {
+            assert!(passes(allow, &[], args), "{args:?}");
+        }
+        for args in [
+            &[][..],
+            &["pr list"],
+            &["pr", "listen"],
+            &["issue", "view"],
+            &["issue", "view", "1", "2"],
+            &["get", "ab"],
+        ] {
+            assert!(!passes(allow, &[], args), "{args:?}");
+        }
+        assert!(!passes(allow, &["** --web **"], &["pr", "list", "--web"]));
+        assert!(passes(None, &["auth token **"], &["auth"]) && !passes(Some(&[]), &[], &[]));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(3000) })]
+
+        #[test]
+        fn both_kinds_of_star_agree_with_a_wildcard_library(pattern in "[ab*]{1,6}", text in "[ab]{0,7}") {
+            let expected = WildMatch::new(&pattern).matches(&text);
+            let words: Vec<String> = pattern.chars().map(|part| part.to_string().replace('*', "**")).collect();
+            let args: Vec<&str> = (0..text.len()).map(|index| &text[index..=index]).collect();
+            prop_assert_eq!(passes(Some(&[&words.join(" ")]), &[], &args), expected);
+            prop_assert_eq!(passes(Some(&[&pattern]), &[], &[&text]), expected);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The store and its refreshers together, on a paused clock.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_sandbox::{AbsPath, Secret};
+use tokio::time::sleep;
+
+use super::*;
+use crate::audit::tests::audit_in;
+use crate::audit::{Audit, files};
+use crate::supervision::{self, Address, Role, Worker};
+
+struct Registry;
+struct Session;
+
+impl Worker for Registry {
+    type Message = ();
+    const ROLE: Role = Role::SessionRegistry;
+}
+
+impl Worker for Session {
+    type Message = ();
+    const ROLE: Role = Role::Session;
+}
+
+/// `PAIR` comes from a file, is refreshed every 100 seconds, and has the fields `ID` and `KEY`. `FIXED` never changes.
+struct Rig {
+    dir: tempfile::TempDir,
+    audit: Audit,
+    store: Address<SecretMessage>,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let (audit, root) = audit_in(dir.path()).await;
+        let registry = supervision::start(root.node(), "", |_| Ok(Registry)).await.unwrap();
+        let session = supervision::start(registry.node(), "", |_| Ok(Session)).await.unwrap();
+        let store =
+            supervision::start(session.node(), "", |_| Ok(SecretStore::new(audit.clone()))).await.unwrap();
+        let rig = Self { dir, audit, store };
+        rig.rotate(0);
+        let fixed = SecretSpec {
+            place: "test".to_owned(),
+            source: SourceSpec::Value(Secret::new(b"fixed-value")),
+            fields: Vec::new(),
+            timeout: Duration::from_secs(10),
+            refresh: None,
+        };
+        let pair = SecretSpec {
+            source: SourceSpec::File(AbsPath::at(rig.dir.path().join("pair"))),
+            fields: [("ID", "/id"), ("KEY", "/key")]
+                .map(|(name, pointer)| (name.to_owned(), pointer.to_owned()))
+                .into(),
+            refresh: Some(Refresh { every: Duration::from_secs(100), max_backoff: Duration::from_secs(20) }),
+            ..fixed.clone()
+        };
+        let sources = [("FIXED", fixed), ("PAIR", pair)]
+            .map(|(name, spec)| Source::settle(name.to_owned(), spec, &Arc::default()).unwrap());
+        let sources = fetch_all(sources.into(), &rig.audit.patterns).await.unwrap();
+        rig.store.ask(|reply| SecretMessage::Replace(sources, reply)).await.unwrap().unwrap();
+        rig
+    }
+
+    fn write(&self, text: &str) {
+        fs::write(self.dir.path().join("pair"), text).unwrap();
+    }
+
+    fn rotate(&self, round: usize) {
+        self.write(&format!(r#"{{"id": "id-{round:05}", "key": "key-{round:05}"}}"#));
+    }
+
+    async fn lease(&self, names: &[&str]) -> Result<Lease, String> {
+        let env: BTreeMap<_, _> = names.iter().map(|name| (name.to_string(), name.to_string())).collect();
+        self.store.ask(|reply| SecretMessage::Lend(env, reply)).await.unwrap()
+    }
+
+    async fn lend(&self, names: &[&str]) -> String {
+        let show = |lease: Lease| {
+            lease
+                .iter()
+                .map(|(_, value)| value.expose().escape_ascii().to_string())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        self.lease(names).await.map_or_else(|error| error, show)
+    }
+
+    fn logged(&self, event: &str) -> usize {
+        fs::read_to_string(files::path(self.dir.path(), 0)).unwrap().matches(event).count()
+    }
+}
+
+async fn pass(seconds: u64) {
+    sleep(Duration::from_secs(seconds)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn fields_rotate_together_and_old_values_are_still_redacted() {
+    let rig = Rig::new().await;
+    rig.rotate(1);
+    pass(99).await;
+    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00000 key-00000");
+    pass(2).await;
+    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
+    assert_eq!(rig.audit.patterns.scrub("key-00000 id-00001"), "[REDACTED:PAIR.KEY] [REDACTED:PAIR.ID]");
+    assert_eq!(rig.logged("secret.refresh"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_refresh_makes_that_secret_alone_stale_until_a_retry_works() {
+    let rig = Rig::new().await;
+    rig.write(r#"{"id": "id-half-way"}"#);
+    // The attempts are at 100, 105, 115, 135 and 155 seconds.
+    for (seconds, attempts) in [(101, 1), (5, 2), (10, 3), (18, 3), (2, 4)] {
+        pass(seconds).await;
+        assert!(rig.lend(&["PAIR.ID"]).await.starts_with("the secret PAIR.ID is stale"));
+        assert_eq!(
+            (rig.lend(&["FIXED"]).await.as_str(), rig.logged("secret.stale")),
+            ("fixed-value", attempts)
+        );
+    }
+    rig.rotate(1);
+    pass(20).await;
+    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
+    assert_eq!(rig.logged("half-way"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_very_old_values_that_no_tool_holds_are_forgotten() {
+    let rig = Rig::new().await;
+    let _held = rig.lease(&["PAIR.KEY"]).await.unwrap();
+    pass(1).await;
+    for round in 1..=102 {
+        rig.rotate(round);
+        pass(100).await;
+    }
+    assert_eq!(
+        rig.audit.patterns.scrub("id-00001 id-00002 key-00000 fixed-value"),
+        "id-00001 [REDACTED:PAIR.ID] [REDACTED:PAIR.KEY] [REDACTED:FIXED]"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresher_that_panics_is_replaced_and_refreshes_at_once() {
+    let rig = Rig::new().await;
+    rig.rotate(1);
+    assert!(rig.store.node().inject_panic(Role::Refresher));
+    pass(1).await;
+    assert_eq!((rig.lend(&["PAIR.ID"]).await.as_str(), rig.logged("actor.restart")), ("id-00001", 1));
+}

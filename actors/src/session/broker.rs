@@ -1,0 +1,65 @@
+//! Makes a session's tools and secrets ready, at its launch and at each reload.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use airlock_sandbox::{AbsPath, View};
+
+use crate::exec::ExecContext;
+use crate::secrets::{SecretMessage, Source, Sources, fetch_all};
+use crate::session_folder::ToolState;
+use crate::tool::Tool;
+use crate::{SecretSpec, ToolSpec, supervision};
+
+pub type Tools = BTreeMap<String, Arc<Tool>>;
+
+/// What a session's tools and secrets are settled against.
+pub struct Broker {
+    pub context: Arc<ExecContext>,
+    /// What the agent's sandbox can do.
+    pub view: Arc<View>,
+    /// Where its tools' state is kept.
+    pub states: AbsPath,
+    pub has_states: bool,
+}
+
+impl Broker {
+    /// Does all that can fail, and changes nothing that a tool or the agent would notice.
+    pub async fn prepare(
+        &mut self,
+        tools: BTreeMap<String, ToolSpec>,
+        secrets: BTreeMap<String, Option<SecretSpec>>,
+    ) -> Result<(Tools, Sources), String> {
+        let ExecContext { session, workspace, services, secrets: store, .. } = &*self.context;
+        let settle = |(name, spec): (String, _)| {
+            Tool::settle(&name, spec, &self.view, workspace, &self.states).map(|tool| (name, Arc::new(tool)))
+        };
+        let tools: Tools = tools.into_iter().map(settle).collect::<Result<_, _>>()?;
+        let mut old = BTreeMap::new();
+        if secrets.values().any(Option::is_none) {
+            old = store.ask(SecretMessage::Sources).await.map_err(|gone| gone.to_string())?;
+        }
+        let sources = secrets.into_iter().map(|(name, spec)| match spec {
+            Some(spec) => Source::settle(name, spec, &self.view),
+            None => old
+                .remove(&name)
+                .ok_or_else(|| format!("the secret {name} has just been changed; reload again")),
+        });
+        let sources = fetch_all(sources.collect::<Result<_, _>>()?, &services.audit.patterns).await?;
+        if !self.has_states && tools.values().any(|tool| tool.state.is_some()) {
+            supervision::start(session, "", |_| Ok(ToolState(self.states.clone())))
+                .await
+                .map_err(|fault| fault.to_string())?;
+            self.has_states = true;
+        }
+        Ok((tools, sources))
+    }
+
+    pub async fn store(&self, sources: Sources) -> Result<(), String> {
+        self.context
+            .secrets
+            .ask(|reply| SecretMessage::Replace(sources, reply))
+            .await
+            .map_err(|gone| gone.to_string())?
+    }
+}

@@ -1,0 +1,71 @@
+//! Folders in the state directory that last as long as their session: an agent's stand-in, its tools' state.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use airlock_sandbox::AbsPath;
+
+use crate::supervision::{Node, Reason, Role, Worker};
+
+pub const STAND_INS: &str = "stand-ins";
+pub const TOOL_STATES: &str = "tool-state";
+/// Ends the name of a folder that holds something that could not be saved, and is left for the user.
+pub const UNSAVED: &str = "unsaved";
+/// How deep closed folders are opened in order to remove them.
+const DEEPEST: usize = 64;
+
+/// The actor that owns the state of a session's tools. The folder is made when a tool first needs it.
+pub struct ToolState(pub AbsPath);
+
+impl Worker for ToolState {
+    type Message = ();
+    const ROLE: Role = Role::ToolState;
+
+    async fn finish(self, _: &Node, _: &Reason) {
+        // If the daemon ends first, the next one removes it.
+        tokio::task::spawn_blocking(move || drop(self)).await.ok();
+    }
+}
+
+impl Drop for ToolState {
+    fn drop(&mut self) {
+        remove(&self.0);
+    }
+}
+
+pub fn create(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Removes what a daemon that was killed has left.
+pub fn remove_leftovers(state_dir: &Path) {
+    let listed = [STAND_INS, TOOL_STATES].into_iter().flat_map(|kind| fs::read_dir(state_dir.join(kind)));
+    let folders = listed.flatten().flatten().map(|entry| entry.path());
+    folders.filter(|path| path.extension() != Some(UNSAVED.as_ref())).for_each(|path| remove(&path));
+}
+
+/// No sandbox may still have the folder.
+pub fn remove(folder: &Path) {
+    let removed = fs::remove_dir_all(folder)
+        .or_else(|_| open_up_all(folder, DEEPEST).and_then(|()| fs::remove_dir_all(folder)));
+    if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+        eprintln!("airlock: cannot remove {}: {error}", folder.display());
+    }
+}
+
+pub fn open_up(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
+}
+
+fn open_up_all(folder: &Path, depth: usize) -> io::Result<()> {
+    open_up(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if depth > 0 && entry.file_type()?.is_dir() {
+            open_up_all(&entry.path(), depth - 1)?;
+        }
+    }
+    Ok(())
+}

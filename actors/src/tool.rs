@@ -1,0 +1,48 @@
+//! A tool of a running session.
+
+use std::ffi::OsStr;
+
+use airlock_sandbox::{AbsPath, Access, PathRule, View};
+
+use crate::{ToolSpec, trusted_program};
+
+/// Inside a tool's sandbox: the folder that lasts from one call to the next.
+pub const TOOL_STATE: &str = "/dev/tool-state";
+
+pub struct Tool {
+    pub spec: ToolSpec,
+    /// False if its program is not installed, which is an error only once the tool is called.
+    pub installed: bool,
+    /// Where its state is kept on the host, if it has any.
+    pub state: Option<AbsPath>,
+}
+
+impl Tool {
+    /// `agent` is what the agent's sandbox can do, and `states` the folder for the session's tools' state.
+    pub fn settle(
+        name: &str,
+        mut spec: ToolSpec,
+        agent: &View,
+        workspace: &AbsPath,
+        states: &AbsPath,
+    ) -> Result<Self, String> {
+        let sandbox = &mut spec.sandbox;
+        let search_path = sandbox.env.entry(OsStr::new("PATH").into()).or_default();
+        let files_from = Some(workspace).filter(|_| !spec.secret_env.is_empty());
+        let program = trusted_program::settle(
+            &format!("the tool {name}"),
+            &mut sandbox.argv,
+            search_path,
+            files_from,
+            agent,
+        )?;
+        sandbox.fs.untrusted.extend(agent.writable().cloned());
+        sandbox.fs.rules.extend(program.clone().map(|program| PathRule::built_in(Access::Reveal, program)));
+        let state = spec.has_state.then(|| states.join(name));
+        if let Some(state) = &state {
+            sandbox.fs.rules.push(PathRule::built_in(Access::Private, AbsPath::at(TOOL_STATE)));
+            sandbox.fs.stand_ins.push((AbsPath::at(TOOL_STATE), state.clone()));
+        }
+        Ok(Self { spec, installed: program.is_some(), state })
+    }
+}

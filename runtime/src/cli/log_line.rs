@@ -1,0 +1,110 @@
+//! One record of the audit log as a line for people.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::Error;
+use crate::audit_log::Record;
+use crate::output::{Colour, print_coloured};
+
+/// Shown in columns of their own, or only in JSON.
+const NOT_DETAILS: [&str; 7] = ["v", "seq", "time", "session", "event", "prev", "stopped"];
+
+/// The names of the sessions that are running at this point of the log.
+#[derive(Default)]
+pub struct Names(HashMap<String, String>);
+
+impl Names {
+    /// Call this for every record, shown or not, in order. Returns what to call its session.
+    pub fn learn(&mut self, record: &Record) -> String {
+        let (id, event) = (text(record, "session"), text(record, "event"));
+        if let Some(name) = record.get("name").and_then(Value::as_str).filter(|_| event == "session.start") {
+            self.0.insert(id.to_owned(), name.to_owned());
+        }
+        let name = if event == "session.end" { self.0.remove(id) } else { self.0.get(id).cloned() };
+        name.unwrap_or_else(|| id.to_owned())
+    }
+}
+
+pub fn print(record: &Record, session: &str) -> Result<(), Error> {
+    let (event, time) = (text(record, "event"), text(record, "time"));
+    let colour = match event {
+        "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "actor.restart" => Colour::Red,
+        "net.allow" | "exec.start" | "secret.refresh" => Colour::Green,
+        "session.start" | "session.end" | "session.allow" | "session.reload" => Colour::Cyan,
+        "path.protect" | "audit.recover" => Colour::Yellow,
+        _ => Colour::Plain,
+    };
+    let time =
+        time.split_once('.').map_or_else(|| time.to_owned(), |(seconds, _)| seconds.replace('T', " ") + "Z");
+    let repeats = record.get("count").map(|count| format!(" ({count} more times)")).unwrap_or_default();
+    print_coloured(&[
+        (Colour::Dim, format!("{time} ")),
+        (Colour::Plain, format!("{session:12} ")),
+        (colour, format!("{event:14} ")),
+        (Colour::Plain, details(record) + &repeats),
+    ])
+}
+
+fn details(record: &Record) -> String {
+    let word = |field: &str| record.get(field).map_or_else(|| "-".to_owned(), plain);
+    let words = |field: &str| -> String {
+        record
+            .get(field)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .map(|item| format!(" {}", plain(item)))
+            .collect()
+    };
+    let optional = |before: &str, field: &str| {
+        record
+            .get(field)
+            .filter(|value| !value.is_null())
+            .map(|value| format!("{before}{}", plain(value)))
+            .unwrap_or_default()
+    };
+    let ending = || format!("{}, status {}{}", word("reason"), word("status"), optional(": ", "detail"));
+    match text(record, "event") {
+        "net.deny" | "exec.deny" if text(record, "reason") == "various" => "others".to_owned(),
+        "session.start" => {
+            format!("{} in {}, as {}", words("command").trim_start(), word("workspace"), word("session"))
+        }
+        "session.end" => ending(),
+        "net.allow" => format!("{}:{}{}", word("host"), word("port"), optional(" for ", "tool")),
+        "net.deny" => {
+            format!("{}:{}{} ({})", word("host"), word("port"), optional(" for ", "tool"), word("reason"))
+        }
+        "exec.start" => match words("secrets") {
+            none if none.is_empty() => format!("#{} {}{}", word("exec"), word("tool"), words("args")),
+            secrets => format!("#{} {}{} (with{secrets})", word("exec"), word("tool"), words("args")),
+        },
+        "exec.end" => format!("#{} {} {}", word("exec"), word("tool"), ending()),
+        "exec.deny" => format!("{}{} ({})", word("tool"), words("args"), word("reason")),
+        "secret.refresh" | "secret.stale" => format!("{}{}", word("secret"), optional(": ", "error")),
+        _ => {
+            let rest = record
+                .iter()
+                .filter(|(field, value)| !NOT_DETAILS.contains(&field.as_str()) && !value.is_null());
+            rest.map(|(field, value)| format!("{field}={}", plain(value))).collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+fn text<'a>(record: &'a Record, field: &str) -> &'a str {
+    record.get(field).and_then(Value::as_str).unwrap_or("-")
+}
+
+/// A single word goes without quotes; anything else as JSON, so that it cannot pass for another field.
+fn plain(value: &Value) -> String {
+    match value.as_str() {
+        Some(word)
+            if !word.is_empty()
+                && !word.contains(|letter: char| letter.is_whitespace() || "\"()".contains(letter)) =>
+        {
+            word.to_owned()
+        }
+        _ => value.to_string(),
+    }
+}
