@@ -69,6 +69,11 @@ fn logs_and_verify_follow_the_log_across_rotation() {
         "20\n2"
     );
     assert!(world.outside("airlock audit verify").ok().starts_with("ok: 23 records"));
+    let mut shell = world.shell(&["--name", "long"]);
+    let rotate = "for n in $(seq 30); do airlock run true; done; ! grep -l long ~/.airlock/audit.*";
+    world.outside(rotate).ok();
+    shell.ask("airlock exec absent");
+    assert!(world.outside("airlock daemon logs --session long").ok().contains("absent (unknown-tool)"));
     assert_eq!(world.outside("stat -c %a ~/.airlock/audit.* | uniq").ok(), "600");
 }
 
@@ -84,6 +89,9 @@ fn a_flood_of_refusals_is_counted_and_huge_arguments_are_cut() {
     assert!(
         world.events("exec.start")[0]["args"][1].as_str().unwrap().ends_with("x[cut, with 1 more arguments]")
     );
+    world
+        .inside("for n in $(seq 20); do airlock exec absent$n $(printf %8000s | tr ' ' '\\1') || :; done")
+        .ok();
     assert!(world.read("../.airlock/audit.log").len() < 100_000);
 }
 
@@ -117,11 +125,7 @@ fn no_form_of_a_secret_reaches_the_log_or_a_message() {
     let mut session = world.sandbox(&[], &script).background();
     assert_eq!(session.line(), "up");
     let listed = world.outside("airlock session list --json").out;
-    let everything = [
-        listed,
-        session.finish().err.replace(&format!("airlock: {SECRET}: this"), ""),
-        world.read("../.airlock/audit.log"),
-    ];
+    let everything = [listed, session.finish().err, world.read("../.airlock/audit.log")];
     for text in everything {
         let has = |form: &str| text.to_lowercase().contains(&form.to_lowercase());
         assert!(has("[REDACTED:TOKEN]") && !has(SECRET) && !has(&encoded), "{text}");

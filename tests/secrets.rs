@@ -96,13 +96,16 @@ fn the_agent_has_no_say_in_what_a_source_runs_or_reads() {
         "{command: [./bin/echo]}",
         "{command: [sh, '{workspace}/bin/echo']}",
         "{command: [sh, '--rcfile={workspace}/bin/echo']}",
+        "{command: [sh, '{workspace}/absent']}",
+        "{command: [python3, '{workspace}/bin']}",
+        "{command: [sh, -c, '~/project/bin/echo x']}",
     ] {
         run(&world, source, "true").exits(125, "which the sandbox can change");
     }
     run(&world, "{file: link}", "true").exits(125, "a symlink that a sandbox can replace");
     let policy = policy(&world, "S: {command: [env, sh, -c, 'env echo trusted-$MODULES-$KEPT']}", "S");
     let script = format!(
-        "PATH=$PWD/bin:$PATH MODULES=/usr:$PWD/lib KEPT=/usr airlock run --policy {policy} sh -c \"$0\""
+        "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh -c \"$0\""
     );
     assert_eq!(world.command("sh").args(["-c", &script, REVEAL]).run().ok(), "trusted--/usr");
 }
@@ -153,7 +156,7 @@ fn what_real_encoders_make_of_a_secret_is_redacted() {
     let world = World::new(User::Unprivileged);
     world.write(
         "../token",
-        "-----KEY-----\npa/ss+w=rd \"é\\<&>?~\n\nline three of the key, which is long enough to wrap\n",
+        "-----KEY-----\npa/ss+w=rd!$(,) \"é\\<&>?~\n\nline three of the key, which is long enough to wrap\n",
     );
     let python = |call: &str| {
         format!(
@@ -182,7 +185,15 @@ fn what_real_encoders_make_of_a_secret_is_redacted() {
     ];
     let scripts: Vec<String> = scripts
         .chain(calls.map(python))
-        .chain(["encodeURIComponent", "encodeURI", "JSON.stringify"].map(node))
+        .chain(
+            [
+                "encodeURIComponent",
+                "encodeURI",
+                "JSON.stringify",
+                "(T => Object.assign(new URL(\"a://b\"), {password: T}).password)",
+            ]
+            .map(node),
+        )
         .collect();
     let each = "for script; do echo \"$(tool \"$script\" | tr -d '\\r\\n')\"; done";
     let ran = world
@@ -253,4 +264,64 @@ fn the_daemon_forgets_a_secret_with_its_session_and_cannot_be_read_or_dumped() {
         world.outside(&format!("airlock session revoke --all {end}")).ok();
         wait_until("the secret is wiped", || occurrences_in_memory(pid, value) == 0);
     }
+}
+
+#[test]
+fn a_tools_script_cannot_be_swapped_for_the_agents() {
+    let world = World::new(User::Unprivileged);
+    world.write("run.sh", "echo mine");
+    let with = |script: &str| {
+        world.policy(&format!("fs: [deny-write:run.sh]\nsecrets: {{S: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, '{script}'], env: {{T: {{secret: S}}}}}}}}"))
+    };
+    assert_eq!(
+        world
+            .sandbox(&["--policy", &with("run.sh")], "mkdir sub; cd sub; echo 'echo agents' >run.sh; t")
+            .run()
+            .ok(),
+        "mine"
+    );
+    for absent in ["{workspace}/later.sh", "./later.sh"] {
+        world.sandbox(&["--policy", &with(absent)], "true").run().exits(125, "which the sandbox can change");
+    }
+}
+
+#[test]
+fn a_variable_that_holds_what_a_source_gave_is_not_passed_on() {
+    let world = World::new(User::Unprivileged);
+    let flags = ["--env", "*", "--policy", &policy(&world, "S: {command: [printenv, TOKEN]}", "S")];
+    assert_eq!(world.sandbox(&flags[..2], "echo $TOKEN").run().ok(), SECRET);
+    assert_eq!(world.sandbox(&flags, "echo \"[$TOKEN]\"; tool 'echo $T'").run().ok(), "[]\n[REDACTED:S]");
+}
+
+#[test]
+fn a_file_that_now_leads_where_the_agent_can_read_is_not_used() {
+    let world = World::new(User::Unprivileged);
+    world.outside("cd; echo first-value >one; echo second-value >two; ln -s one token").ok();
+    let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
+    world.outside("airlock session reload s; ln -sf two ~/token").ok();
+    world.outside("airlock session reload s").exits(1, "which the agent can read");
+    assert_eq!(shell.ask(REVEAL), "first-value");
+}
+
+#[test]
+fn a_slow_source_holds_up_neither_a_signal_nor_the_timeout_nor_other_tools() {
+    let world = World::new(User::Unprivileged);
+    let policy = policy(&world, "S: {command: [sh, -c, 'touch ~/asked; cat ~/pipe'], timeout: 10m}", "S");
+    let is_asked = || wait_until("the source runs", || fs::remove_file(world.home.join("asked")).is_ok());
+    world.outside("mkfifo ~/pipe").ok();
+    let mut waiting = world.sandbox(&["--policy", &policy], "true").background();
+    is_asked();
+    waiting.signal(rustix::process::Signal::INT);
+    waiting.wait().exits(130, "");
+    world.sandbox(&["--policy", &policy, "--timeout", "1"], "true").run().exits(124, "ran out of time");
+    is_asked();
+    let mut shell = world.airlock(&["run", "--name", "s", "--policy", &policy, "sh"]).background();
+    is_asked();
+    world.outside("echo first-value >~/pipe").ok();
+    let mut reload = world.airlock(&["session", "reload", "s"]).background();
+    is_asked();
+    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("echo second-value >~/pipe").ok();
+    reload.wait().ok();
+    assert_eq!(shell.ask(REVEAL), "second-value");
 }

@@ -17,7 +17,7 @@ fn arguments_outside_a_tools_rules_are_126_and_logged() {
             ("say 'pr list'", "allows only"),
             ("say title WIP x", "allows only"),
             ("say pr list --web", "denies `** --web **`"),
-            ("never", "no arguments at all"),
+            ("never", "allows no call"),
         ] {
             let ran = world.inside(call);
             ran.exits(126, why);

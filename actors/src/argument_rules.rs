@@ -27,11 +27,17 @@ impl ArgumentRules {
             };
             matches(pattern, args, |word| word == "**", fits)
         };
-        let show = |pattern: &ArgumentPattern| format!("`{}`", pattern.join(" "));
+        let show = |pattern: &ArgumentPattern| {
+            if pattern.is_empty() {
+                "a call with no arguments".to_owned()
+            } else {
+                format!("`{}`", pattern.join(" "))
+            }
+        };
         match (self.deny.iter().find(covers), self.allow.as_deref()) {
             (Some(denied), _) => Err(format!("the policy denies {}; ask the user to run this", show(denied))),
             (None, Some([])) => {
-                Err("the policy allows no arguments at all; ask the user to change its `allow`".to_owned())
+                Err("the policy allows no call of this tool; ask the user to change its `allow`".to_owned())
             }
             (None, Some(allowed)) if !allowed.iter().any(|pattern| covers(&pattern)) => Err(format!(
                 "the policy allows only {}; ask the user for anything else",

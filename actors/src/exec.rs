@@ -11,7 +11,7 @@ use airlock_sandbox::launch::{During, Inherited};
 use airlock_sandbox::{AbsPath, Secret};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::audit::{Ending, Event};
+use crate::audit::{Ending, Event, ROOM_IF_REFUSED, ROOM_IF_RUN};
 use crate::child::ChildMessage;
 use crate::outcome::Notes;
 use crate::proxy::NetworkLog;
@@ -72,22 +72,35 @@ impl Exec {
     async fn launch(&mut self, me: &Arc<Node>) -> Result<(), Reason> {
         let ExecContext { services, secrets, workspace, inherited, notes, refusals, .. } = &*self.context;
         let (name, wanted) = (&self.call.tool, &self.tool.spec.secret_env);
-        let lease =
-            secrets.ask(|reply| SecretMessage::Lend(wanted.clone(), reply)).await.map_err(Reason::refused)?;
-        let (tool, args) = (name.clone(), services.audit.arguments(&self.call.args));
+        let (tool, args) = (name.clone(), |room| services.audit.arguments(&self.call.args, room));
+        let mut lease = Ok(Lease::new());
+        if !wanted.is_empty() {
+            lease = secrets
+                .ask(|reply| SecretMessage::Lend(wanted.clone(), reply))
+                .await
+                .map_err(Reason::refused)?;
+        }
         let lease = match lease {
             Ok(lease) => lease,
             Err(stale) => {
-                services.audit.note(Event::ExecDeny { tool, args, reason: "stale-secret" }).await;
+                services
+                    .audit
+                    .note(Event::ExecDeny { tool, args: args(ROOM_IF_REFUSED), reason: "stale-secret" })
+                    .await;
                 return Err(Reason::refused(format_args!("{name}: {stale}")));
             }
         };
         let secret_env =
             lease.iter().map(|(variable, value)| (variable.clone(), Secret::clone(value))).collect();
-        let start =
-            Event::ExecStart { exec: self.number, tool, args, secrets: wanted.values().cloned().collect() };
+        let start = Event::ExecStart {
+            exec: self.number,
+            tool,
+            args: args(ROOM_IF_RUN),
+            secrets: wanted.values().cloned().collect(),
+        };
+        // A stop that cuts the wait short does not cut the record short.
         self.lease = Some(lease);
-        services.audit.record(start).await.map_err(Reason::refused)?;
+        services.audit.record(start).await.inspect_err(|_| self.lease = None).map_err(Reason::refused)?;
         if !self.tool.installed {
             let message = format!(
                 "the program of the tool {name} was not on PATH when the session started; install it and start again"
@@ -101,6 +114,7 @@ impl Exec {
             .try_for_each(|state| session_folder::create(state))
             .during("make the tool's state folder")?;
         let mut spec = self.tool.spec.sandbox.clone();
+        spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());
         let planned = sandbox::plan(me, services, &spec.fs, workspace).await?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();

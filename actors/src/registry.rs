@@ -4,111 +4,12 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use airlock_proxy::HostPattern;
-use airlock_sandbox::AbsPath;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::audit::{Audit, Event};
 use crate::root::Services;
-use crate::session::{Pending, Session, SessionMessage};
+use crate::session::{Pending, Session};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::{Outcome, Reload, SessionEvent, SessionId, SessionName, SessionSpec};
-
-/// A session, as `session list` shows it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SessionInfo {
-    /// Its id.
-    pub id: SessionId,
-    /// Its name.
-    pub name: Option<SessionName>,
-    /// Its command and arguments, redacted.
-    pub command: Vec<String>,
-    /// Its workspace.
-    pub workspace: String,
-    /// What enforces its policy.
-    pub backend: String,
-    /// `running`, `revoked`, `ending` or `ended`.
-    pub state: String,
-    /// When it started, in RFC 3339.
-    pub started: String,
-}
-
-/// A live session, for whoever operates it.
-#[derive(Clone)]
-pub struct SessionHandle {
-    info: SessionInfo,
-    command: Arc<OnceLock<Vec<String>>>,
-    workspace: AbsPath,
-    session: Address<SessionMessage>,
-    audit: Audit,
-}
-
-impl SessionHandle {
-    /// Its description as of now.
-    pub fn info(&self) -> SessionInfo {
-        let state = match self.node().reason() {
-            Some(_) => "ending",
-            None if self.node().authority().is_cancelled() => "revoked",
-            None => "running",
-        };
-        let command = self.command.get().unwrap_or(&self.info.command).clone();
-        SessionInfo { state: state.to_owned(), command, ..self.info.clone() }
-    }
-
-    /// The folder it works in.
-    pub fn workspace(&self) -> &AbsPath {
-        &self.workspace
-    }
-
-    /// Its place in the tree.
-    pub fn node(&self) -> &Arc<Node> {
-        self.session.node()
-    }
-
-    /// Sends a signal to its command, unless that has ended.
-    pub async fn signal(&self, number: i32) {
-        self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
-    }
-
-    /// Lets its agent reach `host` from now on.
-    pub async fn allow(&self, host: HostPattern) -> Result<(), String> {
-        self.ask(|reply| SessionMessage::Allow(host, reply)).await?
-    }
-
-    /// Its [`SessionSpec::origin`].
-    pub async fn origin(&self) -> Result<Vec<u8>, String> {
-        self.ask(SessionMessage::Origin).await
-    }
-
-    /// Changes its network, tools and secrets: all of them, or on an error none.
-    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), String> {
-        self.ask(|reply| SessionMessage::Reload(reload, reply)).await?
-    }
-
-    async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage) -> Result<R, String> {
-        self.session.ask(message).await.map_err(|_| "the session has ended; start a new one".to_owned())
-    }
-
-    /// Cuts its tools, secrets and network at once, and returns when they are gone; so are its
-    /// processes, unless `keep_running`.
-    pub async fn revoke(&self, keep_running: bool) {
-        let node = self.node();
-        if keep_running {
-            node.authority().cancel()
-        } else {
-            node.condemn(&Reason::Revoked)
-        }
-        self.audit.note(Event::SessionRevoke { keep_running }).await;
-        if keep_running {
-            node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard, Role::AgentState]).await;
-            self.audit.patterns.replace(None);
-        } else {
-            node.stop(Reason::Revoked);
-            node.done().await;
-        }
-    }
-}
+use crate::{Outcome, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionSpec};
 
 /// A session that was admitted, for its launcher.
 pub struct Started {

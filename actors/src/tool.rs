@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 
 use airlock_sandbox::{AbsPath, Access, PathRule, View};
 
-use crate::{ToolSpec, trusted_program};
+use crate::ToolSpec;
+use crate::trusted_program::{self, Arguments};
 
 /// Inside a tool's sandbox: the folder that lasts from one call to the next.
 pub const TOOL_STATE: &str = "/dev/tool-state";
@@ -28,12 +29,13 @@ impl Tool {
     ) -> Result<Self, String> {
         let sandbox = &mut spec.sandbox;
         let search_path = sandbox.env.entry(OsStr::new("PATH").into()).or_default();
-        let files_from = Some(workspace).filter(|_| !spec.secret_env.is_empty());
+        let arguments =
+            if spec.secret_env.is_empty() { Arguments::Unchecked } else { Arguments::OfTool(workspace) };
         let program = trusted_program::settle(
             &format!("the tool {name}"),
             &mut sandbox.argv,
             search_path,
-            files_from,
+            arguments,
             agent,
         )?;
         sandbox.fs.untrusted.extend(agent.writable().cloned());

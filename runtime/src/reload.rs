@@ -119,10 +119,7 @@ impl Origin {
         )?;
         blueprint.check()?;
         // A secret that is new to the session comes from whoever reloads it.
-        let (reloader, wanted) = (
-            Setting { workspace: self.workspace.clone(), ..Setting::of_this_process()? },
-            rules_of_secrets(&blueprint),
-        );
+        let (reloader, wanted) = (Setting::of_this_process()?, rules_of_secrets(&blueprint));
         let secrets = policy.secrets.iter().map(|(name, from)| {
             let is_new = self.secrets.get(name) != wanted.get(name);
             Ok((name.clone(), is_new.then(|| secret_spec(name, from, &reloader)).transpose()?))

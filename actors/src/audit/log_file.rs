@@ -55,9 +55,9 @@ impl LogFile {
         let (seq, hash) = last.map_or((0, None), |(seq, hash)| (seq, Some(hash)));
         let head = match Head::read(folder)? {
             // If records have gone or changed, the chain goes on from the real one, so that this stays visible.
-            Some(head) if seq > 0 && head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
-            Some(head) if seq > 0 => Head { seq, hash, ..head },
-            _ => Head { v: FORMAT_VERSION, first: first_record(folder)?.unwrap_or(1), seq, hash },
+            Some(head) if head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
+            Some(head) => Head { seq, hash, ..head },
+            None => Head { v: FORMAT_VERSION, first: first_record(folder)?.unwrap_or(1), seq, hash },
         };
         let head_file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(HEAD))?;
@@ -81,9 +81,9 @@ impl LogFile {
     /// On an error the log is as it was.
     pub fn append(&mut self, session: Option<&SessionId>, fields: &Fields) -> io::Result<()> {
         // Somebody may have moved, removed or cut the file; or a failed write was not undone.
-        if !fs::metadata(files::path(&self.folder, 0))
-            .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length))
-        {
+        let is_as_left = fs::metadata(files::path(&self.folder, 0))
+            .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length));
+        if !is_as_left || self.head_file.metadata()?.nlink() == 0 {
             *self = Self::open(&self.folder, self.largest)?;
         }
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();

@@ -30,8 +30,10 @@ use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
 /// The size at which the log's file is rotated.
 pub const LARGEST_FILE: u64 = 16 << 20;
 
-/// How many bytes of one call's arguments are recorded.
-const MOST_OF_ARGUMENTS: usize = 8 << 10;
+/// The room in the log for the arguments of a call that runs.
+pub(crate) const ROOM_IF_RUN: usize = 8 << 10;
+/// And of one that is refused.
+pub(crate) const ROOM_IF_REFUSED: usize = 256;
 
 /// An event's name and fields, as they are written.
 type Fields = Map<String, Value>;
@@ -157,21 +159,19 @@ impl Audit {
         }
     }
 
-    /// A call's arguments for a record: redacted, and then cut short, so that no few calls can fill the log.
-    pub fn arguments(&self, args: &[OsString]) -> Vec<String> {
-        let (mut shown, mut room) = (Vec::new(), MOST_OF_ARGUMENTS);
+    /// A call's arguments for a record: redacted, and then cut to about `room` bytes as they are written, so that no
+    /// few calls can fill the log.
+    pub fn arguments(&self, args: &[OsString], mut room: usize) -> Vec<String> {
+        let mut shown = Vec::new();
         for (index, arg) in args.iter().enumerate() {
             let arg = self.patterns.scrub(arg);
-            let Some(left) = room.checked_sub(arg.len() + 3) else {
-                shown.push(format!(
-                    "{}[cut, with {} more arguments]",
-                    &arg[..arg.floor_char_boundary(room)],
-                    args.len() - index - 1
-                ));
+            let mut fits = |size: usize| room.checked_sub(size).map(|left| room = left).is_some();
+            let end = arg.find(|letter| !fits(if matches!(letter, ' '..='~') { 1 } else { "\\u0000".len() }));
+            if let Some(end) = end.or_else(|| (!fits("\"\",".len())).then_some(arg.len())) {
+                shown.push(format!("{}[cut, with {} more arguments]", &arg[..end], args.len() - index - 1));
                 break;
-            };
+            }
             shown.push(arg);
-            room = left;
         }
         shown
     }

@@ -38,7 +38,7 @@ fn any_changed_byte_or_missing_line_is_found_and_later_records_do_not_hide_it() 
     let (whole, head) = (fs::read(&path).unwrap(), fs::read(folder.join(files::HEAD)).unwrap());
     let flipped = (0..whole.len() - 1).map(|at| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat());
     let lines: Vec<&[u8]> = whole.split_inclusive(|byte| *byte == b'\n').collect();
-    let rearranged = [&[1, 2][..], &[0, 2], &[0, 1], &[0, 2, 1], &[0, 1, 1, 2]]
+    let rearranged = [&[][..], &[1, 2], &[0, 2], &[0, 1], &[0, 2, 1], &[0, 1, 1, 2]]
         .map(|order| order.iter().flat_map(|line| lines[*line]).copied().collect());
     for tampered in flipped.chain(rearranged) {
         fs::write(&path, &tampered).unwrap();

@@ -6,8 +6,10 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
+use super::{SHORTEST_SECRET, length_to_match};
+
 /// What each family of percent-encoders leaves as it is, beside letters and digits.
-const LEFT_PLAIN: [&[u8]; 10] = [
+const LEFT_PLAIN: [&[u8]; 15] = [
     b"",
     b"-._",
     b"-._*",
@@ -15,6 +17,11 @@ const LEFT_PLAIN: [&[u8]; 10] = [
     b"-._~/",
     b"-._~*",
     b"-._~!*'()",
+    b"-._@*+/",
+    b"-._~!$%&'()*+,",
+    b"-._~!$%&'()*+,/:;=@[\\]|",
+    b"-._~!$%&()*+,/:;=?@[\\]^`{|}",
+    b"-._~$&+,/:;=@",
     b"-._~$&+,;=",
     b"-._~$&+:=@",
     b"-._~!*'();/?:@&=+$,#",
@@ -29,7 +36,11 @@ pub fn of(value: &[u8]) -> BTreeSet<Vec<u8>> {
     let lines: Vec<&[u8]> =
         value.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
     let mut forms = BTreeSet::new();
-    for value in BTreeSet::from([value.to_vec(), lines.join(&b'\n'), lines.join(&b"\r\n"[..])]) {
+    let mut values = BTreeSet::from([value.to_vec(), lines.join(&b'\n'), lines.join(&b"\r\n"[..])]);
+    // Many programs trim what they are given.
+    let trimmed: Vec<Vec<u8>> = values.iter().map(|value| value.trim_ascii().to_vec()).collect();
+    values.extend(trimmed.into_iter().filter(|value| length_to_match(value) >= SHORTEST_SECRET));
+    for value in values {
         forms.extend([hex::encode(&value), hex::encode_upper(&value)].map(String::into_bytes));
         forms.extend(base64_forms(&value));
         forms.extend(percent_forms(&value));

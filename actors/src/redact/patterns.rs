@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use aho_corasick::Anchored;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
+use aho_corasick::{Anchored, PatternID};
 use airlock_sandbox::Secret;
 use arc_swap::ArcSwapOption;
 
@@ -21,6 +21,8 @@ use super::{Redaction, forms};
 pub const SHORTEST_SECRET: usize = 8;
 /// How many line-end bytes in a row any form can be broken by.
 const LONGEST_BREAK: usize = 8;
+/// How much of a form the automaton looks for.
+const START: usize = 32;
 
 /// The length of `value` that counts towards [`SHORTEST_SECRET`].
 pub fn length_to_match(value: &[u8]) -> usize {
@@ -33,7 +35,11 @@ pub struct Patterns {
     forms: Vec<(Secret, usize)>,
     /// Each value in lower case, and its marker.
     markers: Vec<(Secret, String)>,
+    /// It knows only the start of each form, because it takes many times their size.
     automaton: NFA,
+    /// For each of its patterns, the forms that start so.
+    groups: Vec<Range<usize>>,
+    longest_form: usize,
     start: StateID,
     filter: GramFilter,
     pub(super) longest_break: usize,
@@ -52,10 +58,25 @@ impl Patterns {
             let breaks = value.split(|byte| !b"\r\n".contains(byte)).map(<[u8]>::len);
             longest_break = longest_break.max(3 * breaks.max().unwrap_or(0));
         }
-        let automaton = NFA::builder().prefilter(false).build(sorted.keys()).map_err(io::Error::other)?;
+        let forms: Vec<(Secret, usize)> =
+            sorted.into_iter().map(|(form, marker)| (Secret::new(&form), marker)).collect();
+        let (mut starts, mut groups) = (Vec::new(), Vec::<Range<usize>>::new());
+        for (index, form) in forms.iter().map(|(form, _)| form.expose()).enumerate() {
+            let start = &form[..form.len().min(START)];
+            match groups.last_mut().filter(|_| starts.last() == Some(&start)) {
+                Some(group) => group.end += 1,
+                None => {
+                    starts.push(start);
+                    groups.push(index..index + 1);
+                }
+            }
+        }
+        let automaton = NFA::builder().prefilter(false).build(&starts).map_err(io::Error::other)?;
         Ok(Self {
-            filter: GramFilter::new(sorted.keys().map(Vec::as_slice)),
-            forms: sorted.iter().map(|(form, marker)| (Secret::new(form), *marker)).collect(),
+            filter: GramFilter::new(starts.iter().copied()),
+            longest_form: forms.iter().map(|(form, _)| form.expose().len()).max().unwrap_or(0),
+            forms,
+            groups,
             markers,
             start: automaton.start_state(Anchored::No).map_err(io::Error::other)?,
             automaton,
@@ -71,32 +92,32 @@ impl Patterns {
         String::from_utf8_lossy(&output).into_owned()
     }
 
-    /// For each place where a form ends, the longest such, with its marker: by start, the longest first.
+    /// Where forms are in the text, with their markers: by start, the longest first.
     pub(super) fn find(&self, padded: &[u8]) -> Vec<(Range<usize>, &str)> {
         let (text, mut at, mut found) = (&padded[..padded.len() - PADDING], 0, Vec::new());
         while let Some(sample) = self.filter.next(padded, at) {
             let mut state = self.start;
             at = sample + 1 - self.filter.stride;
-            // No byte is read twice, however near the text comes to a match.
+            // The automaton reads no byte twice, however near the text comes to a match.
             while let Some(byte) = text.get(at).filter(|_| at <= sample || state != self.start) {
                 (state, at) = (self.automaton.next_state(Anchored::No, state, *byte), at + 1);
-                found.extend(
-                    self.longest_ending(state).map(|(form, marker)| {
-                        (at - form.expose().len()..at, self.markers[*marker].1.as_str())
-                    }),
-                );
+                if self.automaton.is_match(state) {
+                    found.extend((0..self.automaton.match_len(state)).filter_map(|index| {
+                        self.complete(text, at, self.automaton.match_pattern(state, index))
+                    }));
+                }
             }
         }
         found.sort_by_key(|(place, _)| (place.start, Reverse(place.end)));
         found
     }
 
-    fn longest_ending(&self, state: StateID) -> Option<&(Secret, usize)> {
-        let count =
-            if self.automaton.is_match(state) { self.automaton.match_len(state) } else { return None };
-        let ending =
-            (0..count).map(|index| &self.forms[self.automaton.match_pattern(state, index).as_usize()]);
-        ending.max_by_key(|(form, _)| form.expose().len())
+    /// The longest form that is there in full, of those whose start is `pattern` and ends at `end`.
+    fn complete(&self, text: &[u8], end: usize, pattern: PatternID) -> Option<(Range<usize>, &str)> {
+        let start = end - self.automaton.pattern_len(pattern);
+        let mut group = self.forms[self.groups[pattern.as_usize()].clone()].iter();
+        let (form, marker) = group.rfind(|(form, _)| text[start..].starts_with(form.expose()))?;
+        Some((start..start + form.expose().len(), &self.markers[*marker].1))
     }
 
     /// Where the longest tail of the text starts that more bytes could turn into a form.
@@ -109,9 +130,7 @@ impl Patterns {
                 self.forms.get(next).is_some_and(|(form, _)| form.expose().starts_with(tail))
             }
         };
-        (text.len().saturating_sub(self.automaton.max_pattern_len())..text.len())
-            .find(begins_a_form)
-            .unwrap_or(text.len())
+        (text.len().saturating_sub(self.longest_form)..text.len()).find(begins_a_form).unwrap_or(text.len())
     }
 }
 
@@ -135,7 +154,12 @@ impl LivePatterns {
             .map_or_else(|| text.to_string_lossy().into_owned(), |patterns| patterns.scrub(text.as_bytes()))
     }
 
-    /// The same for a host's name, which has lost its case.
+    /// Whether `text` holds a secret in any form.
+    pub(crate) fn finds(&self, text: &OsStr) -> bool {
+        self.current().is_some_and(|patterns| patterns.scrub(text.as_bytes()) != text.to_string_lossy())
+    }
+
+    /// A host's name redacted. It has lost its case.
     pub(crate) fn scrub_host(&self, host: &str) -> String {
         let patterns = self.current();
         let markers = patterns.iter().flat_map(|patterns| &patterns.markers);

@@ -56,6 +56,17 @@ fn only_a_possible_start_of_a_secret_is_held_back_and_never_a_line_for_a_few_cha
 }
 
 #[test]
+fn long_secrets_that_start_alike_are_told_apart_and_a_trimmed_one_is_found() {
+    let start = "x".repeat(40);
+    let patterns = patterns(&["a", "ab", "b \t"].map(|end| format!("{start}{end}")));
+    let text = format!("x{start}ab {start}ac {start}c {start}b!");
+    assert_eq!(
+        patterns.scrub(text.as_bytes()),
+        format!("x[REDACTED:1] [REDACTED:0]c {start}c [REDACTED:2]!")
+    );
+}
+
+#[test]
 fn a_secret_of_several_lines_is_found_with_either_line_end() {
     for secret in ["first\n\n\n\n\n\nsecond", "first\r\n\r\n\r\n\r\n\r\n\r\nsecond"] {
         for line_end in ["\n", "\r\n", "\\n", "\\r\\n", "%0A", "%0d%0a"] {

@@ -1,7 +1,7 @@
 //! Reads a secret from its source, on the trusted side.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::command::{self, MOST_OUTPUT, Output};
 use super::values::{self, Values, without_final_line_end};
 use super::{SecretSpec, SourceSpec, Sources};
 use crate::redact::{LivePatterns, Patterns};
-use crate::trusted_program;
+use crate::trusted_program::{self, Arguments, agent_controls, paths_within};
 
 /// How much of a command's error output a message shows.
 const MOST_SHOWN: usize = 1000;
@@ -27,6 +27,8 @@ pub struct Source {
     pub spec: SecretSpec,
     /// What the agent's sandbox can do.
     agent: Arc<View>,
+    /// Whether it is a file that the agent cannot read. One that a reload has added may not be.
+    is_hidden: bool,
 }
 
 /// Why a source gave no value. It has no `Debug` or `Display`, because it is not redacted yet.
@@ -44,14 +46,28 @@ impl Source {
             let given = env.extract_if(.., |(name, _)| name == "PATH").last();
             let mut search_path =
                 OsString::from_vec(given.map(|(_, value)| value.expose().into()).unwrap_or_default());
-            let found =
-                trusted_program::settle(&subject, argv, &mut search_path, Some(&AbsPath::at("/")), agent)?;
+            let home = env
+                .iter()
+                .find(|(name, _)| name == "HOME")
+                .and_then(|(_, home)| AbsPath::new(OsStr::from_bytes(home.expose())));
+            // Through a `PYTHONPATH` or a `KUBECONFIG` the agent would decide what runs.
+            let leads_to_agent =
+                |value: &OsStr| paths_within(value, home.as_ref()).any(|path| agent_controls(&path, agent));
+            env.retain(|(name, value)| name == "HOME" || !leads_to_agent(OsStr::from_bytes(value.expose())));
+            let found = trusted_program::settle(
+                &subject,
+                argv,
+                &mut search_path,
+                Arguments::OfSource(home.as_ref()),
+                agent,
+            )?;
             found.ok_or_else(|| {
                 format!("{subject} needs the program {}, which is not on PATH; install it", argv[0].display())
             })?;
             env.push(("PATH".into(), Secret::new(search_path.as_bytes())));
         }
-        Ok(Arc::new(Self { name, spec, agent: agent.clone() }))
+        let is_hidden = matches!(&spec.source, SourceSpec::File(path) if resolve(path).is_ok_and(|to| !agent.at(&to.target).shows_host()));
+        Ok(Arc::new(Self { name, spec, agent: agent.clone(), is_hidden }))
     }
 
     pub async fn fetch(&self) -> Result<Values, Failure> {
@@ -74,8 +90,8 @@ impl Source {
         match &self.spec.source {
             SourceSpec::Value(value) => output.stdout = value.expose().to_vec(),
             SourceSpec::File(path) => {
-                let (file, agent) = (path.clone(), self.agent.clone());
-                let read = tokio::task::spawn_blocking(move || read_file(&file, &agent))
+                let (file, agent, is_hidden) = (path.clone(), self.agent.clone(), self.is_hidden);
+                let read = tokio::task::spawn_blocking(move || read_file(&file, &agent, is_hidden))
                     .await
                     .map_err(io::Error::other)
                     .flatten();
@@ -119,8 +135,7 @@ impl Source {
         else {
             return message;
         };
-        let said =
-            patterns.scrub(known.scrub(std::ffi::OsStr::from_bytes(output.stderr.trim_ascii())).as_bytes());
+        let said = patterns.scrub(known.scrub(OsStr::from_bytes(output.stderr.trim_ascii())).as_bytes());
         format!(
             "{message}. It said: {}",
             said.lines().collect::<Vec<_>>().join(" | ").chars().take(MOST_SHOWN).collect::<String>()
@@ -146,7 +161,7 @@ pub async fn fetch_all(sources: Vec<Arc<Source>>, known: &LivePatterns) -> Resul
 }
 
 /// A link that the agent can aim would let it choose which of the user's files a tool is given.
-fn read_file(path: &AbsPath, agent: &View) -> io::Result<Vec<u8>> {
+fn read_file(path: &AbsPath, agent: &View, is_hidden: bool) -> io::Result<Vec<u8>> {
     let to = resolve(path)?;
     let is_writable = |link: &AbsPath| link.parent().is_some_and(|folder| agent.may_have_written(&folder));
     if let Some(link) = to.links.iter().find(|link| is_writable(&link.at)) {
@@ -154,6 +169,13 @@ fn read_file(path: &AbsPath, agent: &View) -> io::Result<Vec<u8>> {
             "it leads through {}, a symlink that a sandbox can replace",
             link.at
         )));
+    }
+    if is_hidden && agent.at(&to.target).shows_host() {
+        let problem = format!(
+            "it now leads to {}, which the agent can read; deny that folder, and restart the session",
+            to.target
+        );
+        return Err(io::Error::other(problem));
     }
     read_at_most(open_exact(&to.target)?, MOST_OUTPUT as u64)
 }

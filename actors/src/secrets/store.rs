@@ -14,8 +14,9 @@ use crate::audit::{Audit, Event};
 use crate::redact::Patterns;
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
 
-/// An old value may still be valid, so it is still redacted: this many of each name, and any that a tool holds.
-const MOST_REMEMBERED: usize = 100;
+/// An old value may still be valid, so it is still redacted: this many of each name, within this many bytes, and
+/// any that a tool holds.
+const MOST_REMEMBERED: (usize, usize) = (100, 128 << 10);
 
 /// By name: each source, and what it gave.
 pub type Sources = BTreeMap<String, (Arc<Source>, Values)>;
@@ -90,14 +91,15 @@ impl SecretStore {
         if !is_news {
             return Ok(values);
         }
-        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        let mut counts: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
         let older = self
             .redacted
             .iter()
             .filter(|(_, old)| values.iter().all(|(_, value)| !Arc::ptr_eq(old, value)))
             .filter(|(name, old)| {
-                *counts.entry(name).and_modify(|count| *count += 1).or_insert(1) <= MOST_REMEMBERED
-                    || Arc::strong_count(old) > 1
+                let (count, bytes) = counts.entry(name).or_default();
+                (*count, *bytes) = (*count + 1, *bytes + old.expose().len());
+                (*count <= MOST_REMEMBERED.0 && *bytes <= MOST_REMEMBERED.1) || Arc::strong_count(old) > 1
             });
         let redacted: Vec<_> = values.iter().chain(older).cloned().collect();
         let compile = move || {

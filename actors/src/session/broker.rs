@@ -6,7 +6,7 @@ use std::sync::Arc;
 use airlock_sandbox::{AbsPath, View};
 
 use crate::exec::ExecContext;
-use crate::secrets::{SecretMessage, Source, Sources, fetch_all};
+use crate::secrets::{SecretMessage, Source, Sources};
 use crate::session_folder::ToolState;
 use crate::tool::Tool;
 use crate::{SecretSpec, ToolSpec, supervision};
@@ -24,13 +24,13 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Does all that can fail, and changes nothing that a tool or the agent would notice.
+    /// Settles the tools and the sources, and changes nothing that a tool or the agent would notice.
     pub async fn prepare(
         &mut self,
         tools: BTreeMap<String, ToolSpec>,
         secrets: BTreeMap<String, Option<SecretSpec>>,
-    ) -> Result<(Tools, Sources), String> {
-        let ExecContext { session, workspace, services, secrets: store, .. } = &*self.context;
+    ) -> Result<(Tools, Vec<Arc<Source>>), String> {
+        let ExecContext { session, workspace, secrets: store, .. } = &*self.context;
         let settle = |(name, spec): (String, _)| {
             Tool::settle(&name, spec, &self.view, workspace, &self.states).map(|tool| (name, Arc::new(tool)))
         };
@@ -45,7 +45,7 @@ impl Broker {
                 .remove(&name)
                 .ok_or_else(|| format!("the secret {name} has just been changed; reload again")),
         });
-        let sources = fetch_all(sources.collect::<Result<_, _>>()?, &services.audit.patterns).await?;
+        let sources = sources.collect::<Result<_, _>>()?;
         if !self.has_states && tools.values().any(|tool| tool.state.is_some()) {
             supervision::start(session, "", |_| Ok(ToolState(self.states.clone())))
                 .await

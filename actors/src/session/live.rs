@@ -6,9 +6,10 @@ use airlock_proxy::{HostPattern, LiveRules, Rules};
 use tokio::sync::Semaphore;
 
 use super::broker::{Broker, Tools};
-use crate::audit::Event;
+use crate::audit::{Event, ROOM_IF_REFUSED};
 use crate::child::ChildMessage;
 use crate::exec::Exec;
+use crate::secrets::{Source, Sources};
 use crate::supervision::{self, Address, Fault, Node};
 use crate::tool::Tool;
 use crate::tool_protocol::{Call, ToolInfo, ToolReply};
@@ -17,6 +18,13 @@ use crate::{Channel, Outcome, Reload, status};
 /// The most tools that run at once in a session.
 pub const MAX_EXECS: usize = 64;
 pub const REVOKED: &str = "the session was revoked or is ending; start a new one";
+
+/// A reload that only waits for its secrets.
+pub struct Prepared {
+    network: Rules,
+    tools: Tools,
+    origin: Vec<u8>,
+}
 
 pub struct Live {
     pub child: Address<ChildMessage>,
@@ -50,12 +58,21 @@ impl Live {
         Ok(())
     }
 
-    /// All that can fail comes first.
-    pub async fn reload(
+    /// Checks a reload, and leaves the reading of its secrets to the caller: that may take long.
+    pub async fn prepare(
         &mut self,
-        Reload { mut network, tools, secrets, origin }: Reload,
+        Reload { network, tools, secrets, origin }: Reload,
+    ) -> Result<(Prepared, Vec<Arc<Source>>), String> {
+        let (tools, sources) = self.broker.prepare(tools, secrets).await?;
+        Ok((Prepared { network, tools, origin }, sources))
+    }
+
+    /// All that can fail comes first.
+    pub async fn commit(
+        &mut self,
+        Prepared { mut network, tools, origin }: Prepared,
+        secrets: Sources,
     ) -> Result<(), String> {
-        let (tools, secrets) = self.broker.prepare(tools, secrets).await?;
         let hosts = network.allowed.iter().map(ToString::to_string).collect();
         self.record(Event::SessionReload {
             hosts,
@@ -101,9 +118,12 @@ impl Live {
                 format!("{MAX_EXECS} tools are running already; wait for one to end"),
             ),
         };
-        let (audit, tool) = (&context.services.audit, call.tool.chars().take(64).collect::<String>());
+        let audit = &context.services.audit;
+        let tool: String = audit.patterns.scrub(&call.tool).chars().take(64).collect();
         let outcome = Outcome::saying(status, format!("{tool}: {note}"));
-        audit.note(Event::ExecDeny { tool, args: audit.arguments(&call.args), reason }).await;
+        audit
+            .note(Event::ExecDeny { tool, args: audit.arguments(&call.args, ROOM_IF_REFUSED), reason })
+            .await;
         // The client need not have waited for its refusal.
         client.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();
         Ok(())

@@ -1,20 +1,24 @@
 //! The actor for one session: it launches the agent's sandbox, and starts an exec for each call of a tool.
 
 mod broker;
+mod handle;
 mod live;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use airlock_proxy::{HostPattern, LiveRules};
 use airlock_sandbox::FsPolicy;
 use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
 use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
 
 use self::broker::Broker;
-use self::live::{Live, MAX_EXECS, REVOKED};
+pub use self::handle::{SessionHandle, SessionInfo};
+use self::live::{Live, MAX_EXECS, Prepared};
 use crate::agent_state::{AgentState, StateSpec};
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
@@ -24,20 +28,24 @@ use crate::proxy::NetworkLog;
 use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
-use crate::secrets::SecretStore;
+use crate::secrets::{SecretStore, Source, Sources, fetch_all};
 use crate::session_folder::{STAND_INS, TOOL_STATES};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
 use crate::tool_protocol::{Call, ToolInfo};
 use crate::tool_socket::ToolSocket;
-use crate::{Channel, Outcome, Reload, SessionInfo, SessionSpec};
+use crate::{Channel, Outcome, Reload, SessionSpec};
+
+/// The error is for the operator.
+type Reply<T> = oneshot::Sender<Result<T, String>>;
 
 pub enum SessionMessage {
     Exec(Call, Channel, oneshot::Sender<()>),
     ListTools(oneshot::Sender<Vec<ToolInfo>>),
     Signal(i32, oneshot::Sender<()>),
-    Allow(HostPattern, oneshot::Sender<Result<(), String>>),
+    Allow(HostPattern, Reply<()>),
     Origin(oneshot::Sender<Vec<u8>>),
-    Reload(Box<Reload>, oneshot::Sender<Result<(), String>>),
+    PrepareReload(Box<Reload>, Reply<(Prepared, Vec<Arc<Source>>)>),
+    CommitReload(Box<Prepared>, Sources, Reply<()>),
 }
 
 /// What a session tells its launcher while it runs.
@@ -114,8 +122,16 @@ impl Session {
         let mut broker =
             Broker { context, view, states: states.join(self.info.id.as_str()), has_states: false };
         let secrets = secrets.into_iter().map(|(name, spec)| (name, Some(spec))).collect();
-        let (tools, secrets) = broker.prepare(tools, secrets).await.map_err(Reason::refused)?;
-        broker.store(secrets).await.map_err(Reason::refused)?;
+        let (tools, sources) = broker.prepare(tools, secrets).await.map_err(Reason::refused)?;
+        let fetched =
+            timeout(agent.timeout.unwrap_or(Duration::MAX), fetch_all(sources, &services.audit.patterns))
+                .await;
+        broker
+            .store(fetched.map_err(|_| Reason::TimedOut)?.map_err(Reason::refused)?)
+            .await
+            .map_err(Reason::refused)?;
+        // The launcher could not know what a file or a command would give.
+        agent.env.retain(|_, value| !services.audit.patterns.finds(value));
 
         self.info.command.clone_from(
             command
@@ -225,9 +241,9 @@ impl Worker for Session {
             SessionMessage::ListTools(reply) => drop(reply.send(live.list_tools())),
             SessionMessage::Allow(host, reply) => drop(reply.send(live.allow(host).await)),
             SessionMessage::Origin(reply) => drop(reply.send(live.origin.clone())),
-            SessionMessage::Reload(reload, reply) => {
-                let reloaded = me.node().authority().run_until_cancelled(live.reload(*reload)).await;
-                drop(reply.send(reloaded.unwrap_or_else(|| Err(REVOKED.to_owned()))));
+            SessionMessage::PrepareReload(reload, reply) => drop(reply.send(live.prepare(*reload).await)),
+            SessionMessage::CommitReload(prepared, secrets, reply) => {
+                drop(reply.send(live.commit(*prepared, secrets).await))
             }
             // A child that has stopped takes no signal, and the asker sees that.
             SessionMessage::Signal(number, sent) => drop(live.child.tell(ChildMessage::Signal(number, sent))),

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_sandbox::{AbsPath, Layer, Secret, Source, resolve};
+use airlock_sandbox::{Layer, Source};
 
 use crate::policy::{EnvRule, Foundation, Sourced};
-use crate::setting::Setting;
 
 /// Passed whatever the base: no program works without them.
 const ALWAYS: [&str; 3] = ["HOME", "PATH", "TERM"];
@@ -78,28 +77,4 @@ pub fn for_tools(launcher: &BTreeMap<OsString, OsString>, withheld: &[&str]) -> 
     let mut env = select(launcher, &built_in(Foundation::Default), withheld);
     env.retain(|name, _| !NOT_FOR_TOOLS.iter().any(|unsafe_name| name == unsafe_name));
     env
-}
-
-/// What a secret's command gets: the launcher's variables, but for those that lead into the workspace, such as
-/// a `PYTHONPATH` or a `KUBECONFIG`. The daemon takes the agent's folders out of `PATH`.
-pub fn for_sources(setting: &Setting) -> Vec<(OsString, Secret)> {
-    let leads_into_workspace = |value: &OsStr| {
-        let paths = value
-            .as_bytes()
-            .split(|byte| b":= ".contains(byte))
-            .chain([value.as_bytes()])
-            .filter_map(|part| AbsPath::new(OsStr::from_bytes(part)));
-        paths.filter_map(|path| resolve(&path).ok()).any(|to| {
-            to.links
-                .iter()
-                .map(|link| &link.at)
-                .chain([&to.target])
-                .any(|step| step.is_within(&setting.workspace))
-        })
-    };
-    let passed = setting
-        .env
-        .iter()
-        .filter(|(name, value)| *name == "PATH" || *name == "HOME" || !leads_into_workspace(value));
-    passed.map(|(name, value)| (name.clone(), Secret::new(value.as_bytes()))).collect()
 }

@@ -8,7 +8,7 @@ use airlock_actors::{SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec}
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, Access, Layer, Secret};
 
-use super::{Blueprint, environment, git_env};
+use super::{Blueprint, git_env};
 use crate::policy::{Policy, PolicyError, SecretRule, SecretSource, Sourced, Tool, value_of};
 use crate::setting::Setting;
 use crate::state_dir::real_path;
@@ -121,9 +121,14 @@ pub fn secret_spec(
             SourceSpec::Value(Secret::new(setting.variable(variable).ok_or_else(unset)?.as_bytes()))
         }
         SecretSource::File(path) => SourceSpec::File(path.clone()),
-        SecretSource::Command(argv) => {
-            SourceSpec::Command { argv: argv.clone(), env: environment::for_sources(setting) }
-        }
+        SecretSource::Command(argv) => SourceSpec::Command {
+            argv: argv.clone(),
+            env: setting
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), Secret::new(value.as_bytes())))
+                .collect(),
+        },
     };
     Ok(SecretSpec {
         place: place.to_string(),

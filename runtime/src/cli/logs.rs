@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::Value;
 
 use super::log_line::{self, Names};
-use crate::audit_log::{self, Reader, Record};
+use crate::audit_log::{Reader, Record};
 use crate::output::print_json;
 use crate::state_dir::StateDir;
 use crate::{Error, session_match};
@@ -32,12 +32,7 @@ pub struct Logs {
 
 impl Logs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let only = match &self.session {
-            Some(wanted) => {
-                Some(Value::from(session_match::find(&audit_log::sessions(state)?, wanted)?.id.as_str()))
-            }
-            None => None,
-        };
+        let only = self.session.as_deref().map(|wanted| id_of(state, wanted)).transpose()?.map(Value::from);
         let mut selection = Selection { reader: Reader::new(state), names: Names::default(), only };
         if let Some(count) = self.lines.or(self.follow.then_some(20)) {
             let (reader, has_older) = Reader::near_the_end(state)?;
@@ -58,6 +53,22 @@ impl Logs {
 
     fn show(&self, (record, session): &Line) -> Result<(), Error> {
         if self.json { print_json(record) } else { log_line::print(record, session) }
+    }
+}
+
+/// Rotation may have taken a session's first record, and with it the name; the daemon knows those that still run.
+fn id_of(state: &StateDir, wanted: &str) -> Result<String, Error> {
+    match session_match::find(&super::session::known(state, true)?, wanted) {
+        Err(unknown @ Error::NoSuchSession(_)) => {
+            let mut reader = Reader::new(state);
+            while let Some(record) = reader.next()? {
+                if record.get("session").is_some_and(|id| id == wanted) {
+                    return Ok(wanted.to_owned());
+                }
+            }
+            Err(unknown)
+        }
+        found => Ok(found?.id.to_string()),
     }
 }
 

@@ -82,12 +82,18 @@ fn ask(state: &StateDir, request: &Request) -> Result<Vec<SessionInfo>, Error> {
     Client::connect(state)?.map_or(Ok(Vec::new()), |daemon| daemon.ask(request, pick))
 }
 
-fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
+/// The live sessions, after the ended ones if `all`.
+pub fn known(state: &StateDir, all: bool) -> Result<Vec<SessionInfo>, Error> {
     // The log is read first, so a session that it shows and the daemon does not has really ended.
     let mut sessions = if all { audit_log::sessions(state)? } else { Vec::new() };
     let live = ask(state, &Request::List)?;
     sessions.retain(|logged| live.iter().all(|session| session.id != logged.id));
     sessions.extend(live);
+    Ok(sessions)
+}
+
+fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
+    let sessions = known(state, all)?;
     if json {
         return print_json(&sessions);
     }

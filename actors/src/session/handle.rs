@@ -1,0 +1,125 @@
+//! What an operator holds of a live session.
+
+use std::sync::{Arc, OnceLock};
+
+use airlock_proxy::HostPattern;
+use airlock_sandbox::AbsPath;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::SessionMessage;
+use super::live::REVOKED;
+use crate::audit::{Audit, Event};
+use crate::secrets::fetch_all;
+use crate::supervision::{Address, Node, Reason, Role};
+use crate::{Reload, SessionId, SessionName};
+
+/// A session, as `session list` shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SessionInfo {
+    /// Its id.
+    pub id: SessionId,
+    /// Its name.
+    pub name: Option<SessionName>,
+    /// Its command and arguments, redacted.
+    pub command: Vec<String>,
+    /// Its workspace.
+    pub workspace: String,
+    /// What enforces its policy.
+    pub backend: String,
+    /// `running`, `revoked`, `ending` or `ended`.
+    pub state: String,
+    /// When it started, in RFC 3339.
+    pub started: String,
+}
+
+/// A live session, for whoever operates it.
+#[derive(Clone)]
+pub struct SessionHandle {
+    pub(crate) info: SessionInfo,
+    pub(crate) command: Arc<OnceLock<Vec<String>>>,
+    pub(crate) workspace: AbsPath,
+    pub(crate) session: Address<SessionMessage>,
+    pub(crate) audit: Audit,
+}
+
+impl SessionHandle {
+    /// Its description as of now.
+    pub fn info(&self) -> SessionInfo {
+        let state = match self.node().reason() {
+            Some(_) => "ending",
+            None if self.node().authority().is_cancelled() => "revoked",
+            None => "running",
+        };
+        let command = self.command.get().unwrap_or(&self.info.command).clone();
+        SessionInfo { state: state.to_owned(), command, ..self.info.clone() }
+    }
+
+    /// The folder it works in.
+    pub fn workspace(&self) -> &AbsPath {
+        &self.workspace
+    }
+
+    /// Its place in the tree.
+    pub fn node(&self) -> &Arc<Node> {
+        self.session.node()
+    }
+
+    /// Sends a signal to its command, unless that has ended. While its secrets are still being read there is no
+    /// command, and a signal that would end one ends the session.
+    pub async fn signal(&self, number: i32) {
+        let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]
+            .iter()
+            .any(|signal| signal.as_raw() == number);
+        if ends && self.command.get().is_none() {
+            return self.node().stop(Reason::Exited(128 + number as u8));
+        }
+        self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
+    }
+
+    /// Lets its agent reach `host` from now on.
+    pub async fn allow(&self, host: HostPattern) -> Result<(), String> {
+        self.ask(|reply| SessionMessage::Allow(host, reply)).await?
+    }
+
+    /// Its [`SessionSpec::origin`].
+    pub async fn origin(&self) -> Result<Vec<u8>, String> {
+        self.ask(SessionMessage::Origin).await
+    }
+
+    /// Changes its network, tools and secrets: all of them, or on an error none.
+    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), String> {
+        let (prepared, sources) = self.ask(|reply| SessionMessage::PrepareReload(reload, reply)).await??;
+        let secrets = self
+            .node()
+            .authority()
+            .run_until_cancelled(fetch_all(sources, &self.audit.patterns))
+            .await
+            .ok_or(REVOKED)??;
+        self.ask(|reply| SessionMessage::CommitReload(Box::new(prepared), secrets, reply)).await?
+    }
+
+    async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage) -> Result<R, String> {
+        self.session.ask(message).await.map_err(|_| "the session has ended; start a new one".to_owned())
+    }
+
+    /// Cuts its tools, secrets and network at once, and returns when they are gone; so are its
+    /// processes, unless `keep_running`.
+    pub async fn revoke(&self, keep_running: bool) {
+        let node = self.node();
+        if keep_running {
+            node.authority().cancel()
+        } else {
+            node.condemn(&Reason::Revoked)
+        }
+        self.audit.note(Event::SessionRevoke { keep_running }).await;
+        if keep_running {
+            node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard, Role::AgentState]).await;
+            self.audit.patterns.replace(None);
+        } else {
+            node.stop(Reason::Revoked);
+            node.done().await;
+        }
+    }
+}
