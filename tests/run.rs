@@ -58,7 +58,7 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
             "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
         ),
         ("network: {mode: observe}", "cannot enforce \"network.mode\""),
-        ("tools: {t: {network: {ports: 1}}}", "cannot enforce \"tools.t.network.ports\""),
+        ("tools: {t: {network: {publish: 1}}}", "cannot enforce \"tools.t.network.publish\""),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
     ] {

@@ -41,7 +41,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
     let world = World::new(User::Unprivileged);
     world.write(".env", CANARY);
     world.outside("ln -s ~/.ssh ~/link").ok();
-    world.user_policy("network: {agent_domains: none}\nfs: [deny:kept]");
+    world.user_policy("network: {agent_domains: none, ports: 443}\nfs: [deny:kept]");
     for (policy, listed) in [
         ("fs: [../other]", "read and write ~/other"),
         ("fs: [ro:.env]", "read ./.env"),
@@ -55,6 +55,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
         ("network: {local_ports: 22}", "port 22 of this machine"),
         ("network: {hosts: {a.test: 10.0.0.1}}", "10.0.0.1 under the name a.test"),
         ("network: {agent_domains: merge}", "the agent's own domains"),
+        ("network: {ports: [22, 443]}", "on port 22 too"),
         ("env: 'AWS_*'", "your variable AWS_*"),
         ("ssh_agent: true", "your ssh-agent"),
         ("dangerously_skip_permissions: true", "without its approval prompts"),
@@ -87,6 +88,7 @@ fn a_policy_that_only_narrows_needs_none() {
         "fs: [deny:x, deny-write:y, deny-rename:z]",
         "network: {agent_domains: none}",
         "ssh_agent: false",
+        "network: {ports: 443}",
         "fs: [ro:vendor]",
     ] {
         world.write("airlock.yaml", policy);

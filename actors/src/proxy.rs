@@ -57,6 +57,7 @@ impl DecisionLog for NetworkLog {
     async fn record(&self, Decision { target, via, verdict }: Decision) -> io::Result<()> {
         let via = match via {
             Via::Proxy => "proxy",
+            Via::Socks => "socks",
             Via::LocalPort => "local-port",
         };
         let tool = self.tool.clone();

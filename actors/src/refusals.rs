@@ -30,8 +30,10 @@ impl Refusals {
 
     pub fn add(&self, tool: Option<String>, target: Target, host: String, why: Refusal) {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_about_policy =
-            matches!(why, Refusal::NotListed | Refusal::LocalPort | Refusal::PrivateAddress(_));
+        let is_about_policy = matches!(
+            why,
+            Refusal::NotListed | Refusal::Port | Refusal::LocalPort | Refusal::PrivateAddress(_)
+        );
         let is_quiet = tool.is_none() && self.quiet.iter().any(|pattern| pattern.covers(&target.host));
         let is_new = seen.iter().all(|old| (&old.tool, &old.target) != (&tool, &target));
         if is_about_policy && !is_quiet && is_new && seen.len() <= MOST {
@@ -51,6 +53,7 @@ impl Refusals {
                     format!("{host:?}: \"{address}\""),
                 ),
                 _ if tool.is_none() && rules.admit(target).is_ok() => continue,
+                Refusal::Port => ("ports", format!("{host}:{}", target.port), target.port.to_string()),
                 Refusal::LocalPort => {
                     ("local_ports", format!("{host}:{}", target.port), target.port.to_string())
                 }

@@ -12,6 +12,8 @@ use crate::{MAX_TUNNELS, Target};
 pub enum Via {
     /// An HTTP request to the proxy.
     Proxy,
+    /// A SOCKS5 request to the proxy.
+    Socks,
     /// A connection to a local port.
     LocalPort,
 }
@@ -21,13 +23,15 @@ pub enum Via {
 pub enum Refusal {
     /// No rule covers the host.
     NotListed,
+    /// The host is allowed, but only on other ports.
+    Port,
     /// The host is this machine, and the port is not a local port.
     LocalPort,
     /// The name is allowed, but leads only to private addresses such as this one.
     PrivateAddress(IpAddr),
     /// The sandbox has its full number of tunnels open.
     TooManyTunnels,
-    /// The request is not `CONNECT`.
+    /// The request is neither for a tunnel nor for an `http://` address.
     NotConnect,
     /// The request does not name a host and a port.
     Malformed,
@@ -38,6 +42,7 @@ impl Refusal {
     pub fn code(&self) -> &'static str {
         match self {
             Self::NotListed => "not-listed",
+            Self::Port => "port",
             Self::LocalPort => "local-port",
             Self::PrivateAddress(_) => "private-address",
             Self::TooManyTunnels => "too-many-tunnels",
@@ -48,7 +53,7 @@ impl Refusal {
 
     pub(crate) fn status(&self) -> StatusCode {
         match self {
-            Self::NotListed | Self::LocalPort | Self::PrivateAddress(_) => StatusCode::FORBIDDEN,
+            Self::NotListed | Self::Port | Self::LocalPort | Self::PrivateAddress(_) => StatusCode::FORBIDDEN,
             Self::TooManyTunnels => StatusCode::SERVICE_UNAVAILABLE,
             Self::NotConnect => StatusCode::NOT_IMPLEMENTED,
             Self::Malformed => StatusCode::BAD_REQUEST,
@@ -66,6 +71,9 @@ impl Refusal {
                     at_once.unwrap_or_default()
                 )
             }
+            (Self::Port, Some(Target { host, port })) => {
+                format!("{host} is allowed, but not on port {port}. To allow that, add to the policy:\nnetwork: {{ports: [{port}]}}")
+            }
             (Self::LocalPort, Some(Target { port, .. })) => format!(
                 "port {port} of this machine is closed to the sandbox. To open it, start with --local-port {port}, \
                  or add to the policy:\nnetwork: {{local_ports: [{port}]}}"
@@ -78,7 +86,7 @@ impl Refusal {
                 format!("{MAX_TUNNELS} connections are open already; close some and try again")
             }
             (Self::NotConnect, _) => {
-                "this proxy serves CONNECT only; use https, or have the client tunnel".to_owned()
+                "this proxy fetches http:// addresses only; for any other, have the client tunnel with CONNECT".to_owned()
             }
             _ => "the request does not name a valid host and port".to_owned(),
         }

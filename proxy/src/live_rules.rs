@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
-use crate::{Rules, Target};
+use crate::Rules;
 
 /// The rules in force.
 pub struct LiveRules {
@@ -35,11 +35,11 @@ impl LiveRules {
         self.allow_command.as_deref()
     }
 
-    /// Returns once the rules refuse `target`.
-    pub(crate) async fn withdrawn(&self, target: &Target) {
+    /// Returns once `holds` of the rules in force.
+    pub(crate) async fn until(&self, holds: impl Fn(&Rules) -> bool) {
         loop {
             let replaced = self.replaced.notified();
-            if self.current().admit(target).is_err() {
+            if holds(&self.current()) {
                 return;
             }
             replaced.await;

@@ -14,8 +14,10 @@ pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(I
 /// What one sandbox may reach. The default is nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
-    /// The hosts that may be asked for, on any port.
+    /// The hosts that may be asked for.
     pub allowed: Vec<HostPattern>,
+    /// On which ports; if none is listed, on any.
+    pub ports: BTreeSet<u16>,
     /// Fixed answers for names, which the private-address guard accepts. They allow nothing.
     pub pinned: BTreeMap<String, IpAddr>,
     /// Ports on the host's loopback.
@@ -38,6 +40,9 @@ impl Rules {
         if !self.allowed.iter().any(|pattern| pattern.covers(&target.host)) {
             return Err(if target.host.is_localhost() { Refusal::LocalPort } else { Refusal::NotListed });
         }
+        if !self.ports.is_empty() && !self.ports.contains(&target.port) {
+            return Err(Refusal::Port);
+        }
         Ok(match &target.host {
             Host::Address(address) => Route::Known(vec![*address]),
             Host::Name(name) => {
@@ -49,6 +54,14 @@ impl Rules {
     /// Whether `target` may be asked for. A name must then still pass the private-address guard.
     pub fn admit(&self, target: &Target) -> Result<(), Refusal> {
         self.route(target).map(drop)
+    }
+
+    /// Whether `address`, at which `target` was found, could be dialled for it.
+    pub(crate) fn would_dial(&self, target: &Target, address: IpAddr) -> bool {
+        self.route(target).is_ok_and(|route| match route {
+            Route::Known(addresses) => addresses.contains(&address),
+            Route::LookUp(_) => self.guard(&[address]).is_ok(),
+        })
     }
 
     /// Those of a name's addresses that may be dialled.

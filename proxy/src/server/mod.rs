@@ -1,6 +1,8 @@
 //! Accepts a sandbox's connections and takes each through one decision: rules, guard, log, dial.
 
-mod connect;
+mod forward;
+mod http;
+mod socks;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +25,8 @@ pub const MAX_TUNNELS: usize = 256;
 const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
 /// For looking up a name and connecting, together.
 const DIAL_TIME: Duration = Duration::from_secs(10);
+/// For a client to say where it wants to go.
+const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// The pause when the process has no descriptor left to accept a client with.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -39,8 +43,20 @@ pub struct Proxy<N, L> {
 /// An open connection to a server, counted against the sandbox's tunnels.
 struct Upstream {
     stream: TcpStream,
+    permit: Permit,
+}
+
+/// What a connection was allowed as.
+struct Permit {
     target: Target,
+    address: IpAddr,
     _slot: OwnedSemaphorePermit,
+}
+
+impl Permit {
+    async fn withdrawn(&self, rules: &LiveRules) {
+        rules.until(|rules| !rules.would_dial(&self.target, self.address)).await;
+    }
 }
 
 enum Failure {
@@ -75,12 +91,29 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         let proxy = self.clone();
         Ok(async move {
             let served = match via {
-                Via::Proxy => proxy.serve_http(client).await,
+                Via::Proxy | Via::Socks => proxy.serve_either(client).await,
                 Via::LocalPort => proxy.serve_local_port(client).await,
             };
             // What fails here is this one connection, and its client sees that it closed.
             drop((served, slot));
         })
+    }
+
+    /// One port serves HTTP and SOCKS5.
+    async fn serve_either(&self, client: TcpStream) -> io::Result<()> {
+        let (deadline, mut first) = (Instant::now() + REQUEST_TIME, [0]);
+        within(deadline, client.peek(&mut first)).await?;
+        if first == [socks::VERSION] {
+            self.serve_socks(client, deadline).await
+        } else {
+            self.serve_http(client).await
+        }
+    }
+
+    async fn refuse(&self, target: Option<Target>, via: Via, refusal: Refusal) -> Failure {
+        let recorded =
+            self.log.record(Decision { target, via, verdict: Verdict::Deny(refusal.clone()) }).await;
+        recorded.map_or_else(Failure::Unlogged, |()| Failure::Refused(refusal))
     }
 
     async fn serve_local_port(&self, client: TcpStream) -> io::Result<()> {
@@ -105,14 +138,15 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
             .await
             .map_err(Failure::Unlogged)?;
         let (addresses, slot) = checked?;
-        let stream = self.dial(&addresses, target.port, deadline).await.map_err(Failure::Unreachable)?;
-        Ok(Upstream { stream, target: target.clone(), _slot: slot })
+        let (stream, address) =
+            self.dial(&addresses, target.port, deadline).await.map_err(Failure::Unreachable)?;
+        Ok(Upstream { stream, permit: Permit { target: target.clone(), address, _slot: slot } })
     }
 
     async fn tunnel(&self, client: &TcpStream, upstream: &Upstream) -> io::Result<()> {
         tokio::select! {
             ended = self.pipes.tunnel(client, &upstream.stream) => ended,
-            () = self.rules.withdrawn(&upstream.target) => Ok(()),
+            () = upstream.permit.withdrawn(&self.rules) => Ok(()),
         }
     }
 
@@ -140,13 +174,18 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
     }
 
     /// Tries the addresses in turn, each with an even share of the time that is left.
-    async fn dial(&self, addresses: &[IpAddr], port: u16, deadline: Instant) -> io::Result<TcpStream> {
+    async fn dial(
+        &self,
+        addresses: &[IpAddr],
+        port: u16,
+        deadline: Instant,
+    ) -> io::Result<(TcpStream, IpAddr)> {
         let mut first_error = None;
         for (tried, address) in addresses.iter().enumerate() {
             let now = Instant::now();
             let share = deadline.saturating_duration_since(now) / (addresses.len() - tried) as u32;
             match within(now + share, self.network.dial(SocketAddr::new(*address, port))).await {
-                Ok(stream) => return Ok(stream),
+                Ok(stream) => return Ok((stream, *address)),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }

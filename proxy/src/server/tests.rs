@@ -159,9 +159,13 @@ async fn listing_or_pinning_an_address_lifts_the_guard_for_it_alone() {
 
     let pinned =
         ["api.test", "unlisted.test"].map(|name| (name.to_owned(), "192.168.7.7".parse().unwrap())).into();
-    let rig =
-        Rig::new(Rules { allowed: vec!["api.test".parse().unwrap()], pinned, local_ports: [11434].into() })
-            .await;
+    let rig = Rig::new(Rules {
+        allowed: vec!["api.test".parse().unwrap()],
+        pinned,
+        local_ports: [11434].into(),
+        ..Rules::default()
+    })
+    .await;
     for (target, status) in [
         ("api.test:80", 200),
         ("unlisted.test:80", 403),
@@ -252,13 +256,53 @@ async fn nothing_is_dialled_that_could_not_be_logged() {
 async fn other_requests_are_refused_and_logged() {
     let rig = Rig::allowing(&["public.test"]).await;
     for (request, status) in [
-        ("GET http://public.test/ HTTP/1.1\r\n\r\n", 501),
+        ("GET https://public.test/ HTTP/1.1\r\n\r\n", 501),
         ("GET http://other.test/ HTTP/1.1\r\n\r\n", 403),
+        ("GET http://public.test@other.test/ HTTP/1.1\r\nHost: public.test\r\n\r\n", 403),
+        ("GET http://public.test:99999/ HTTP/1.1\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\n\r\n", 400),
         ("CONNECT public.test HTTP/1.1\r\n\r\n", 400),
         ("CONNECT x@public.test:443 HTTP/1.1\r\n\r\n", 400),
     ] {
         assert_eq!(rig.send(request).await.0, status, "{request}");
     }
-    assert_eq!((rig.seen.decisions.lock().unwrap().len(), rig.dialled().len()), (5, 0));
+    assert_eq!((rig.seen.decisions.lock().unwrap().len(), rig.dialled().len()), (7, 0));
+}
+
+#[tokio::test]
+async fn socks_has_the_same_guard_and_keeps_the_bytes_behind_its_request() {
+    let rig = Rig::allowing(&["*"]).await;
+    for (command, name, reply) in [
+        (1, "public.test", 0),
+        (1, "inner.test", 2),
+        (1, "0x7f.1", 2),
+        (1, "absent.test", 4),
+        (3, "public.test", 7),
+    ] {
+        let mut stream = TcpStream::connect(rig.address).await.unwrap();
+        let behind = if reply == 0 { "early" } else { "" };
+        let request =
+            [&[5, 1, 0, 5, command, 0, 3, name.len() as u8], name.as_bytes(), &[0, 22], behind.as_bytes()];
+        stream.write_all(&request.concat()).await.unwrap();
+        stream.shutdown().await.unwrap();
+        let answer = rest(stream).await;
+        assert_eq!((answer.as_bytes()[3], answer.ends_with("early<end>")), (reply, reply == 0), "{name}");
+    }
+    assert_eq!(rig.dialled(), [format!("{PUBLIC}:22")]);
+}
+
+#[tokio::test]
+async fn a_tunnel_is_closed_once_its_port_or_its_private_address_is_no_longer_allowed() {
+    let allowing = |patterns: &[&str]| Rules {
+        allowed: patterns.iter().map(|text| text.parse().unwrap()).collect(),
+        ..Rules::default()
+    };
+    let rig = Rig::allowing(&["*", "10.0.0.0/8"]).await;
+    let (inner, mut public) = (rig.connect("inner.test:80").await.1, rig.connect("public.test:80").await.1);
+    rig.proxy.rules.replace(allowing(&["*"]));
+    assert_eq!(rest(inner).await, "");
+    public.write_u8(7).await.unwrap();
+    assert_eq!(public.read_u8().await.unwrap(), 7);
+    rig.proxy.rules.replace(Rules { ports: [443].into(), ..allowing(&["*"]) });
+    assert_eq!(rest(public).await, "");
 }

@@ -81,6 +81,9 @@ impl HostAnswer {
             (Ok(()), None) => Vec::new(),
         };
         let decider = decider.filter(|_| !is_guarded);
+        let narrowing = network.ports.last().filter(|_| verdict == Err(Refusal::Port));
+        let decider =
+            narrowing.map(|port| ("the list of `ports`".to_owned(), None, port.source.clone())).or(decider);
         let built_in = airlock_sandbox::Source::built_in(airlock_sandbox::Layer::BuiltIn);
         let source = match (&decider, &network.without_agent_domains) {
             (Some((_, Some(Origin::Suppressed), _)), Some(switch)) => &switch.source,

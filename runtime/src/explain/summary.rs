@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{Cited, FsRule};
 use crate::blueprint::{Blueprint, Origin};
-use crate::policy::{EnvRule, Layers, Network, Sourced, Tool};
+use crate::policy::{EnvRule, Layers, Sourced, Tool};
 use crate::trust::Standing;
 use crate::{Context, Error};
 
@@ -26,6 +26,7 @@ pub struct Summary {
     pub(super) fs: Vec<Path>,
     pub(super) domains: Vec<Domain>,
     pub(super) local_ports: Vec<Port>,
+    pub(super) ports: Vec<Port>,
     pub(super) hosts: Vec<Pin>,
     pub(super) env: Vec<Variable>,
     resources: Map<String, Value>,
@@ -99,6 +100,7 @@ pub(super) struct ToolSummary {
     pub fs: Vec<FsRule>,
     pub domains: Vec<String>,
     pub local_ports: Vec<Port>,
+    pub ports: Vec<Port>,
     pub allow: Option<Vec<ArgumentPattern>>,
     pub deny: Vec<ArgumentPattern>,
     timeout_seconds: f64,
@@ -139,7 +141,8 @@ impl Summary {
                     from: (&host.source).into(),
                 })
                 .collect(),
-            local_ports: ports(&network),
+            local_ports: ports(&network.local_ports),
+            ports: ports(&network.ports),
             hosts: network
                 .pinned
                 .iter()
@@ -189,7 +192,8 @@ impl ToolSummary {
                 .collect(),
             fs: tool.fs.iter().map(FsRule::from).collect(),
             domains: tool.network.domains.iter().map(|domain| domain.value.to_string()).collect(),
-            local_ports: ports(&tool.network),
+            local_ports: ports(&tool.network.local_ports),
+            ports: ports(&tool.network.ports),
             allow: tool.arguments.allow.clone(),
             deny: tool.arguments.deny.clone(),
             timeout_seconds: tool.timeout.as_secs_f64(),
@@ -241,8 +245,8 @@ fn paths(blueprint: &Blueprint<'_>, plan: &Plan) -> Result<Vec<Path>, Error> {
     Ok(rules.iter().map(describe).collect())
 }
 
-fn ports(network: &Network) -> Vec<Port> {
-    network.local_ports.iter().map(|port| Port { port: port.value, from: (&port.source).into() }).collect()
+fn ports(listed: &[Sourced<u16>]) -> Vec<Port> {
+    listed.iter().map(|port| Port { port: port.value, from: (&port.source).into() }).collect()
 }
 
 /// Of the base's many rules, only those that pass something.

@@ -74,7 +74,8 @@ impl Summary {
         });
         let pins =
             self.hosts.iter().map(|pin| row("pinned", format!("{} = {}", pin.host, pin.address), &pin.from));
-        domains.chain(self.local_ports.iter().map(port)).chain(pins).collect()
+        let only = self.ports.iter().map(|port| row("only on port", port.port, &port.from));
+        domains.chain(only).chain(self.local_ports.iter().map(port)).chain(pins).collect()
     }
 
     /// The variables of one source share a line.
@@ -110,6 +111,7 @@ fn tool(tool: &ToolSummary) -> Vec<Row> {
     let secrets = tool.secrets.iter().map(|(variable, secret)| format!("secret {secret} in {variable}"));
     let hosts = tool.domains.iter().map(|host| format!("host {host}"));
     let ports = tool.local_ports.iter().map(|port| format!("local port {}", port.port));
+    let ports = tool.ports.iter().map(|port| format!("only on port {}", port.port)).chain(ports);
     let paths = tool.fs.iter().map(|rule| format!("{}:{}", rule.access, rule.path));
     let allowed = tool.allow.iter().flatten().map(|words| format!("allow {}", words.join(" ")));
     let none = tool.allow.iter().filter(|allowed| allowed.is_empty()).map(|_| "allow nothing".to_owned());

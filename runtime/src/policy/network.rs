@@ -26,6 +26,8 @@ pub struct Network {
     pub domains: Vec<Sourced<HostPattern>>,
     pub pinned: BTreeMap<String, Sourced<IpAddr>>,
     pub local_ports: Vec<Sourced<u16>>,
+    /// If any is listed, the domains are allowed on these alone.
+    pub ports: Vec<Sourced<u16>>,
     /// Whether the agent's own domains are left out.
     pub without_agent_domains: Option<Sourced<bool>>,
     /// For each route's host, the secret that it needs.
@@ -35,11 +37,12 @@ pub struct Network {
 
 impl Network {
     pub fn merge(&mut self, stronger: Self) {
-        let Self { domains, pinned, local_ports, without_agent_domains, route_secrets, unenforced } =
+        let Self { domains, pinned, local_ports, ports, without_agent_domains, route_secrets, unenforced } =
             stronger;
         self.domains.extend(domains);
         self.pinned.extend(pinned);
         self.local_ports.extend(local_ports);
+        self.ports.extend(ports);
         self.without_agent_domains = without_agent_domains.or(self.without_agent_domains.take());
         self.route_secrets.extend(route_secrets);
         self.unenforced.merge(unenforced);
@@ -50,6 +53,7 @@ impl Network {
         let mut rules = Rules {
             allowed: self.domains.iter().map(|domain| domain.value.clone()).collect(),
             pinned: self.pinned.iter().map(|(name, address)| (name.clone(), address.value)).collect(),
+            ports: self.ports.iter().map(|port| port.value).collect(),
             ..Rules::default()
         };
         for Sourced { value, source } in &self.local_ports {
@@ -96,7 +100,7 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
             }
             "agent_key" => later.choose(key, choice(&["route", "env"])?, &["env"], source),
             "mode" => later.choose(key, choice(&MODES)?, &["enforce"], source),
-            "ports" => later.list(key, each(&|text| parse_port(text).map(Value::from))?, source),
+            "ports" => network.ports = reader.values(value, parse_port)?,
             "publish" => later.list(key, each(&|text| parse_publish(text).map(Value::from))?, source),
             "extra_ca" => {
                 later.list(key, each(&|text| reader.path(text).map(|path| json!(path.to_string())))?, source)

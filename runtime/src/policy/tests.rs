@@ -188,14 +188,15 @@ network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntool
 
 #[test]
 fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
-    let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {mode: ask, ports: 443}").unwrap();
+    let mut policy =
+        parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {mode: ask, publish: 443}").unwrap();
     let stronger =
-        "resources: {memory: 1k}\nnetwork: {mode: enforce, ports: 22, upstream_proxy: 'http://u:pw@p.test:1'}
-tools: {t: {network: {ports: 80}}}";
+        "resources: {memory: 1k}\nnetwork: {mode: enforce, publish: 22, upstream_proxy: 'http://u:pw@p.test:1'}
+tools: {t: {network: {mode: ask}}}";
     policy.merge(parse(stronger).unwrap());
     let expected = json!({
-        "resources.cpu": 90, "resources.memory": 1024, "network.ports": [443, 22],
-        "network.upstream_proxy": "http://p.test:1", "tools.t.network.ports": [80],
+        "resources.cpu": 90, "resources.memory": 1024, "network.publish": ["443:443", "22:22"],
+        "network.upstream_proxy": "http://p.test:1", "tools.t.network.mode": "ask",
     });
     assert_eq!(unenforced(&policy), expected);
     assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));

@@ -50,6 +50,7 @@ impl Terms {
         terms.bases(fs_base, env_base, weaker);
         fs.iter().try_for_each(|rule| terms.path_rule(rule, setting))?;
         terms.grants.extend(reach(network));
+        terms.ports(network, &weaker.network);
         let suppresses = (&network.without_agent_domains, &weaker.network.without_agent_domains);
         terms.switch(suppresses, true, "agent_domains: none", "reach the agent's own domains");
         terms.switch((ssh_agent, &weaker.ssh_agent), false, "ssh_agent: false", "use your ssh-agent");
@@ -129,6 +130,15 @@ impl Terms {
             }
             _ => {}
         }
+    }
+
+    /// Ports add up. So a first list narrows, and each port beyond a weaker layer's list is a grant.
+    fn ports(&mut self, network: &Network, weaker: &Network) {
+        let [new, old] = [network, weaker]
+            .map(|network| network.ports.iter().map(|port| port.value).collect::<BTreeSet<_>>());
+        self.restrictions.extend((!new.is_empty()).then(|| format!("ports: {:?}", Vec::from_iter(&new))));
+        let beyond = new.difference(&old).filter(|_| !old.is_empty());
+        self.grants.extend(beyond.map(|port| format!("reach allowed hosts on port {port} too")));
     }
 
     fn path_rule(&mut self, rule: &PathRule, setting: &Setting) -> Result<(), Error> {
@@ -215,7 +225,7 @@ impl Terms {
         let overridden: BTreeSet<String> = weaker.unenforced().into_iter().map(|(key, _)| key).collect();
         let asked = policy.unenforced();
         for (key, Sourced { value, .. }) in &asked {
-            let limits = key.starts_with("resources.") || key == "network.ports" || key == "audit";
+            let limits = key.starts_with("resources.") || key == "audit";
             self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
             self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));
         }
@@ -232,8 +242,15 @@ fn path_grant(rule: &PathRule, setting: &Setting) -> Result<String, Error> {
 }
 
 fn reach(network: &Network) -> Vec<String> {
-    let Network { domains, pinned, local_ports, without_agent_domains: _, route_secrets: _, unenforced: _ } =
-        network;
+    let Network {
+        domains,
+        pinned,
+        local_ports,
+        ports: _,
+        without_agent_domains: _,
+        route_secrets: _,
+        unenforced: _,
+    } = network;
     let hosts = domains.iter().map(|domain| match &domain.value {
         HostPattern::Any => "reach every public host".to_owned(),
         host => format!("reach {host}"),

@@ -1,12 +1,11 @@
-//! The HTTP front end: one `CONNECT` request, then a tunnel or a refusal that explains itself.
+//! The HTTP front end: a tunnel for `CONNECT`, a plain request passed on, or a refusal that explains itself.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
@@ -17,11 +16,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::{Failure, Proxy, Upstream};
-use crate::{Decision, DecisionLog, Network, Refusal, Target, Verdict, Via};
+use super::forward::{Relayed, forward};
+use super::{Failure, Proxy, REQUEST_TIME, Upstream};
+use crate::{DecisionLog, Network, Refusal, Target, Via};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
-const HEADER_TIME: Duration = Duration::from_secs(10);
 
 impl<N: Network, L: DecisionLog> Proxy<N, L> {
     pub(super) async fn serve_http(&self, client: TcpStream) -> io::Result<()> {
@@ -29,27 +28,30 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         let service = service_fn(|request| {
             let opened = &opened;
             Box::pin(async move {
-                Ok::<_, Infallible>(match self.answer(&request).await {
-                    Ok(upstream) => {
-                        *opened.lock().unwrap_or_else(PoisonError::into_inner) = Some(upstream);
-                        Response::default()
-                    }
-                    Err(refusal) => *refusal,
-                })
+                let target = target_of(&request);
+                let answer = self.answer(request, target.as_ref(), opened).await;
+                let refuse = |failure| {
+                    respond(&failure, target.as_ref(), self.rules.allow_command()).map(Either::Left)
+                };
+                Ok::<_, Infallible>(answer.unwrap_or_else(refuse))
             })
         });
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIME)
+            .header_read_timeout(REQUEST_TIME)
             .max_buf_size(MAX_HEADER_BYTES)
             // A client may send all it has, and close its side, before the answer comes.
             .half_close(true)
+            .preserve_header_case(true)
             .serve_connection(TokioIo::new(client), service)
             .without_shutdown()
             .await;
         let (client, early) = match served {
             Ok(parts) => (parts.io.into_inner(), parts.read_buf),
-            Err(error) if error.is_parse() => return self.record_refusal(None, Refusal::Malformed).await,
+            Err(error) if error.is_parse() => {
+                self.refuse(None, Via::Proxy, Refusal::Malformed).await;
+                return Ok(());
+            }
             Err(error) => return Err(io::Error::other(error)),
         };
         let upstream = opened.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -59,33 +61,44 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         self.tunnel(&client, &upstream).await
     }
 
-    async fn answer(&self, request: &Request<Incoming>) -> Result<Upstream, Box<Response<Full<Bytes>>>> {
-        let uri = request.uri();
-        let is_connect = request.method() == Method::CONNECT;
-        let target: Option<Target> = match uri.host() {
-            Some(host) if !is_connect => format!("{host}:{}", uri.port_u16().unwrap_or(80)).parse().ok(),
-            _ => uri.to_string().parse().ok(),
+    /// Each request is judged by itself, also on a connection that is kept open. A tunnel is left in `opened`.
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        target: Option<&Target>,
+        opened: &Mutex<Option<Upstream>>,
+    ) -> Result<Response<Either<Full<Bytes>, Relayed>>, Failure> {
+        let Some(target) = target else {
+            return Err(self.refuse(None, Via::Proxy, Refusal::Malformed).await);
         };
-        let failure = match &target {
-            Some(target) if is_connect => match self.open(target, Via::Proxy).await {
-                Ok(upstream) => return Ok(upstream),
-                Err(failure) => failure,
-            },
-            other => {
-                let refusal = match other {
-                    Some(target) => self.rules.current().route(target).err().unwrap_or(Refusal::NotConnect),
-                    None => Refusal::Malformed,
-                };
-                let recorded = self.record_refusal(target.clone(), refusal.clone()).await;
-                recorded.map_or_else(Failure::Unlogged, |()| Failure::Refused(refusal))
-            }
-        };
-        Err(Box::new(respond(&failure, target.as_ref(), self.rules.allow_command())))
+        if request.method() == Method::CONNECT {
+            let upstream = self.open(target, Via::Proxy).await?;
+            *opened.lock().unwrap_or_else(PoisonError::into_inner) = Some(upstream);
+            return Ok(Response::new(Either::Left(Full::default())));
+        }
+        if request.uri().scheme_str() != Some("http") {
+            let refusal = self.rules.current().admit(target).err().unwrap_or(Refusal::NotConnect);
+            return Err(self.refuse(Some(target.clone()), Via::Proxy, refusal).await);
+        }
+        let answer = forward(request, self.open(target, Via::Proxy).await?, self.rules.clone()).await;
+        Ok(answer.map_err(Failure::Unreachable)?.map(Either::Right))
     }
+}
 
-    async fn record_refusal(&self, target: Option<Target>, refusal: Refusal) -> io::Result<()> {
-        self.log.record(Decision { target, via: Via::Proxy, verdict: Verdict::Deny(refusal) }).await
+fn target_of(request: &Request<Incoming>) -> Option<Target> {
+    let uri = request.uri();
+    if request.method() == Method::CONNECT {
+        return uri.to_string().parse().ok();
     }
+    // A port that is no number must not pass for none.
+    let host_and_port = uri.authority()?.as_str().rsplit('@').next()?;
+    let usual = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    if host_and_port == uri.host()? {
+        format!("{host_and_port}:{usual}").parse()
+    } else {
+        host_and_port.parse()
+    }
+    .ok()
 }
 
 fn respond(failure: &Failure, target: Option<&Target>, allow_command: Option<&str>) -> Response<Full<Bytes>> {
