@@ -16,6 +16,7 @@ mod init;
 mod layers;
 mod lifetime;
 mod manual;
+mod modes;
 mod network;
 mod next_session;
 mod packages;

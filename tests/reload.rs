@@ -2,9 +2,9 @@
 
 use crate::harness::{Background, CANARY, RunExt, SECRET, Server, User, World, wait_until};
 
-const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
+pub const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
 
-fn fetch(shell: &mut Background, host: &str, server: &Server) -> String {
+pub fn fetch(shell: &mut Background, host: &str, server: &Server) -> String {
     shell.ask(&format!("curl -sp http://{host}:{} || echo refused", server.port))
 }
 
@@ -148,7 +148,7 @@ fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
     for (broken, problem) in [
         ("network: [b.test\n", "not YAML"),
         ("network: b.test\nfs: [deyn:x]", "policy.yaml:2: unknown rule"),
-        ("network: {domains: b.test, mode: observe}", "cannot enforce"),
+        ("network: {domains: b.test, publish: 80}", "cannot enforce"),
         ("network: b.test\ntools: {t: {command: [./script]}}", "which the sandbox can change"),
     ] {
         world.policy(broken);

@@ -57,7 +57,7 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
             "\nresources: {memory: 1GB}",
             "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
         ),
-        ("network: {mode: observe}", "cannot enforce \"network.mode\""),
+        ("network: {publish: 80}", "cannot enforce \"network.publish\""),
         ("tools: {t: {network: {publish: 1}}}", "cannot enforce \"tools.t.network.publish\""),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),

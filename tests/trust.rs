@@ -56,6 +56,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
         ("network: {hosts: {a.test: 10.0.0.1}}", "10.0.0.1 under the name a.test"),
         ("network: {agent_domains: merge}", "the agent's own domains"),
         ("network: {ports: [22, 443]}", "on port 22 too"),
+        ("network: {mode: observe}", "on every port (mode: observe)"),
         ("env: 'AWS_*'", "your variable AWS_*"),
         ("ssh_agent: true", "your ssh-agent"),
         ("dangerously_skip_permissions: true", "without its approval prompts"),

@@ -66,6 +66,9 @@ impl DecisionLog for NetworkLog {
         if let (Some(target), Verdict::Deny(why)) = (&target, &verdict) {
             self.refusals.add(tool.clone(), target.clone(), scrub(target.host.to_string()), why.clone());
         }
+        if matches!(verdict, Verdict::Observe(..)) {
+            self.refusals.note_observed();
+        }
         let (host, port) = target.map(|target| (scrub(target.host.to_string()), target.port)).unzip();
         let event = match verdict {
             Verdict::Allow(addresses) => Event::NetAllow {
@@ -75,6 +78,17 @@ impl DecisionLog for NetworkLog {
                 addresses,
                 tool,
             },
+            Verdict::Observe(addresses, waived) => Event::NetObserve {
+                host: host.unwrap_or_default(),
+                port: port.unwrap_or_default(),
+                via,
+                addresses,
+                reason: waived.code(),
+                tool,
+            },
+            Verdict::Ask => {
+                Event::NetAsk { host: host.unwrap_or_default(), port: port.unwrap_or_default(), via }
+            }
             Verdict::Deny(refusal) => Event::NetDeny { host, port, via, reason: refusal.code(), tool },
         };
         self.audit.record(event).await

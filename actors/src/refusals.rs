@@ -1,6 +1,7 @@
 //! The connections that a session's proxies refused, for the report at its end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use airlock_proxy::{HostPattern, Refusal, Rules, Target};
@@ -19,13 +20,15 @@ struct Refused {
 #[derive(Clone, Default)]
 pub struct Refusals {
     seen: Arc<Mutex<Vec<Refused>>>,
+    /// Whether a connection was made only because the mode is `observe`.
+    observed: Arc<AtomicBool>,
     /// Hosts that the agent tries by itself, and works without.
     quiet: Arc<[HostPattern]>,
 }
 
 impl Refusals {
     pub fn new(quiet: Vec<HostPattern>) -> Self {
-        Self { seen: Arc::default(), quiet: quiet.into() }
+        Self { seen: Arc::default(), observed: Arc::default(), quiet: quiet.into() }
     }
 
     pub fn add(&self, tool: Option<String>, target: Target, host: String, why: Refusal) {
@@ -39,6 +42,10 @@ impl Refusals {
         if is_about_policy && !is_quiet && is_new && seen.len() <= MOST {
             seen.push(Refused { tool, target, host, why });
         }
+    }
+
+    pub fn note_observed(&self) {
+        self.observed.store(true, Ordering::Relaxed);
     }
 
     /// A line for each sandbox and kind of refusal. `rules` are the agent's, which may allow more by now.
@@ -75,6 +82,7 @@ impl Refusals {
         });
         let more = (seen.len() > MOST)
             .then(|| "the session was refused yet more hosts; `airlock daemon logs` shows them".to_owned());
-        lines.chain(more).collect()
+        let observed = self.observed.load(Ordering::Relaxed).then(|| "the session reached hosts that no rule allows, as it was only observed; `airlock learn` lists them".to_owned());
+        lines.chain(more).chain(observed).collect()
     }
 }

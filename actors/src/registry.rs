@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use airlock_proxy::LiveRules;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::root::Services;
@@ -88,19 +89,26 @@ impl Registry {
             workspace: spec.workspace.to_string(),
             backend: "namespaces".to_owned(),
             state: String::new(),
+            waiting: Vec::new(),
             started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         };
+        let network =
+            LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {}", info.id)));
         let (audit, workspace) = (self.services.audit.for_session(&info.id), spec.workspace.clone());
         let ((send_event, events), (send_outcome, outcome)) = (mpsc::channel(2), oneshot::channel());
         let services = Services { audit: audit.clone(), ..self.services.clone() };
         let session = Session::new(
             info.clone(),
             services,
-            Pending { spec, command: command.clone(), stdio, events: send_event },
+            Pending { spec, command: command.clone(), network: network.clone(), stdio, events: send_event },
             send_outcome,
         );
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
-        Ok(Started { handle: SessionHandle { info, command, workspace, session, audit }, events, outcome })
+        Ok(Started {
+            handle: SessionHandle { info, command, network, workspace, session, audit },
+            events,
+            outcome,
+        })
     }
 }
 

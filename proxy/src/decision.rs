@@ -23,6 +23,8 @@ pub enum Via {
 pub enum Refusal {
     /// No rule covers the host.
     NotListed,
+    /// The operator has denied it.
+    Denied,
     /// The host is allowed, but only on other ports.
     Port,
     /// The host is this machine, and the port is not a local port.
@@ -42,6 +44,7 @@ impl Refusal {
     pub fn code(&self) -> &'static str {
         match self {
             Self::NotListed => "not-listed",
+            Self::Denied => "denied",
             Self::Port => "port",
             Self::LocalPort => "local-port",
             Self::PrivateAddress(_) => "private-address",
@@ -53,7 +56,9 @@ impl Refusal {
 
     pub(crate) fn status(&self) -> StatusCode {
         match self {
-            Self::NotListed | Self::Port | Self::LocalPort | Self::PrivateAddress(_) => StatusCode::FORBIDDEN,
+            Self::NotListed | Self::Denied | Self::Port | Self::LocalPort | Self::PrivateAddress(_) => {
+                StatusCode::FORBIDDEN
+            }
             Self::TooManyTunnels => StatusCode::SERVICE_UNAVAILABLE,
             Self::NotConnect => StatusCode::NOT_IMPLEMENTED,
             Self::Malformed => StatusCode::BAD_REQUEST,
@@ -71,6 +76,7 @@ impl Refusal {
                     at_once.unwrap_or_default()
                 )
             }
+            (Self::Denied, Some(Target { host, .. })) => format!("the operator has denied {host} for this session; do without it"),
             (Self::Port, Some(Target { host, port })) => {
                 format!("{host} is allowed, but not on port {port}. To allow that, add to the policy:\nnetwork: {{ports: [{port}]}}")
             }
@@ -98,6 +104,10 @@ impl Refusal {
 pub enum Verdict {
     /// These addresses, and no others, are dialled. None means that the name did not resolve.
     Allow(Vec<IpAddr>),
+    /// The same, though the rules alone would refuse it.
+    Observe(Vec<IpAddr>, Refusal),
+    /// It waits for the operator; another verdict follows.
+    Ask,
     /// Nothing is dialled.
     Deny(Refusal),
 }

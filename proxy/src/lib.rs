@@ -20,5 +20,5 @@ pub use host::{Host, HostError, Target};
 pub use host_rule::HostPattern;
 pub use live_rules::LiveRules;
 pub use network::{Network, SystemNetwork};
-pub use rules::Rules;
+pub use rules::{Mode, Rules};
 pub use server::{MAX_TUNNELS, Proxy};

@@ -1,23 +1,45 @@
 //! A sandbox's rules while it runs: a snapshot that can be swapped.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
-use crate::Rules;
+use crate::{Rules, Target};
 
 /// The rules in force.
 pub struct LiveRules {
     rules: ArcSwap<Rules>,
     replaced: Notify,
     allow_command: Option<String>,
+    /// A target for each connection that waits for the operator.
+    waiting: Mutex<Vec<Target>>,
+}
+
+/// A connection's place among those that wait.
+pub(crate) struct Waiting<'a> {
+    rules: &'a LiveRules,
+    target: &'a Target,
+    /// Whether no other waits for that target.
+    pub is_first: bool,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.rules.lock_waiting();
+        waiting.iter().position(|target| target == self.target).map(|place| waiting.remove(place));
+    }
 }
 
 impl LiveRules {
     /// `allow_command` is what an operator types, followed by a host, to allow that host.
     pub fn new(rules: Rules, allow_command: Option<String>) -> Arc<Self> {
-        Arc::new(Self { rules: ArcSwap::from_pointee(rules), replaced: Notify::new(), allow_command })
+        Arc::new(Self {
+            rules: ArcSwap::from_pointee(rules),
+            replaced: Notify::new(),
+            allow_command,
+            waiting: Mutex::default(),
+        })
     }
 
     /// The rules as they are now.
@@ -29,6 +51,22 @@ impl LiveRules {
     pub fn replace(&self, rules: Rules) {
         self.rules.store(Arc::new(rules));
         self.replaced.notify_waiters();
+    }
+
+    /// What waits for the operator, the longest first, once for each connection.
+    pub fn waiting(&self) -> Vec<Target> {
+        self.lock_waiting().clone()
+    }
+
+    pub(crate) fn wait_for<'a>(&'a self, target: &'a Target) -> Waiting<'a> {
+        let mut waiting = self.lock_waiting();
+        let is_first = !waiting.contains(target);
+        waiting.push(target.clone());
+        Waiting { rules: self, target, is_first }
+    }
+
+    fn lock_waiting(&self) -> MutexGuard<'_, Vec<Target>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn allow_command(&self) -> Option<&str> {

@@ -11,6 +11,32 @@ use crate::{Host, HostPattern, Refusal, Target};
 /// The addresses at which a local port is offered inside and dialled outside.
 pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
+/// What becomes of a connection that no rule allows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// It is refused.
+    #[default]
+    Enforce,
+    /// It is logged and made. The private-address guard stays on.
+    Observe,
+    /// It waits for the operator.
+    Ask,
+}
+
+impl Mode {
+    /// Every mode.
+    pub const ALL: [Self; 3] = [Self::Enforce, Self::Observe, Self::Ask];
+
+    /// As a policy writes it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Observe => "observe",
+            Self::Ask => "ask",
+        }
+    }
+}
+
 /// What one sandbox may reach. The default is nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
@@ -22,6 +48,10 @@ pub struct Rules {
     pub pinned: BTreeMap<String, IpAddr>,
     /// Ports on the host's loopback.
     pub local_ports: BTreeSet<u16>,
+    /// What becomes of the rest.
+    pub mode: Mode,
+    /// What the operator has allowed or denied by hand, in order. A denial beats all but a later entry here.
+    pub by_hand: Vec<(HostPattern, bool)>,
 }
 
 /// How to find the addresses of a target that the rules allow.
@@ -34,21 +64,66 @@ pub(crate) enum Route<'a> {
 impl Rules {
     /// Decides by the name alone, so that a refused name is never looked up.
     pub(crate) fn route<'a>(&self, target: &'a Target) -> Result<Route<'a>, Refusal> {
+        if self
+            .by_hand
+            .iter()
+            .rfind(|(pattern, _)| pattern.covers(&target.host))
+            .is_some_and(|(_, is_allowed)| !is_allowed)
+        {
+            return Err(Refusal::Denied);
+        }
         if target.host.is_localhost() && self.local_ports.contains(&target.port) {
             return Ok(Route::Known(LOOPBACK.into()));
         }
-        if !self.allowed.iter().any(|pattern| pattern.covers(&target.host)) {
+        if !self.patterns().any(|pattern| pattern.covers(&target.host)) {
             return Err(if target.host.is_localhost() { Refusal::LocalPort } else { Refusal::NotListed });
         }
         if !self.ports.is_empty() && !self.ports.contains(&target.port) {
             return Err(Refusal::Port);
         }
-        Ok(match &target.host {
+        Ok(self.way_to(&target.host))
+    }
+
+    /// The same in the mode in force, with the refusal that observing has waived.
+    pub(crate) fn route_in_mode<'a>(
+        &self,
+        target: &'a Target,
+    ) -> Result<(Route<'a>, Option<Refusal>), Refusal> {
+        match (self.route(target), &target.host) {
+            (Ok(route), _) => Ok((route, None)),
+            (Err(waived @ (Refusal::NotListed | Refusal::Port)), host) if self.mode == Mode::Observe => {
+                if let Host::Address(address) = host {
+                    self.guard(&[*address])?;
+                }
+                Ok((self.way_to(host), Some(waived)))
+            }
+            (Err(refusal), _) => Err(refusal),
+        }
+    }
+
+    fn way_to<'a>(&self, host: &'a Host) -> Route<'a> {
+        match host {
             Host::Address(address) => Route::Known(vec![*address]),
             Host::Name(name) => {
                 self.pinned.get(name).map_or(Route::LookUp(name), |pin| Route::Known(vec![*pin]))
             }
-        })
+        }
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &HostPattern> {
+        self.allowed
+            .iter()
+            .chain(self.by_hand.iter().filter(|(_, is_allowed)| *is_allowed).map(|(pattern, _)| pattern))
+    }
+
+    /// Whether `target` is to wait for the operator.
+    pub(crate) fn asks_about(&self, target: &Target) -> bool {
+        self.mode == Mode::Ask && self.admit(target) == Err(Refusal::NotListed)
+    }
+
+    /// Whether the mode lets `target` through, though no rule allows it.
+    pub fn observes(&self, target: &Target) -> bool {
+        self.route_in_mode(target).is_ok_and(|(_, waived)| waived.is_some())
     }
 
     /// Whether `target` may be asked for. A name must then still pass the private-address guard.
@@ -58,7 +133,7 @@ impl Rules {
 
     /// Whether `address`, at which `target` was found, could be dialled for it.
     pub(crate) fn would_dial(&self, target: &Target, address: IpAddr) -> bool {
-        self.route(target).is_ok_and(|route| match route {
+        self.route_in_mode(target).is_ok_and(|(route, _)| match route {
             Route::Known(addresses) => addresses.contains(&address),
             Route::LookUp(_) => self.guard(&[address]).is_ok(),
         })
@@ -66,11 +141,20 @@ impl Rules {
 
     /// Those of a name's addresses that may be dialled.
     pub(crate) fn guard(&self, resolved: &[IpAddr]) -> Result<Vec<IpAddr>, Refusal> {
-        let (permitted, private): (Vec<_>, Vec<_>) =
-            resolved.iter().map(IpAddr::to_canonical).partition(|address| {
+        let is_permitted = |address: &IpAddr| {
+            let by_hand = self
+                .by_hand
+                .iter()
+                .rfind(|(pattern, _)| pattern.lists(*address))
+                .map(|(_, is_allowed)| *is_allowed);
+            by_hand.unwrap_or_else(|| {
                 is_public(*address) || self.allowed.iter().any(|pattern| pattern.lists(*address))
-            });
+            })
+        };
+        let (permitted, private): (Vec<_>, Vec<_>) =
+            resolved.iter().map(IpAddr::to_canonical).partition(is_permitted);
         match private.first() {
+            Some(address) if permitted.is_empty() && is_public(*address) => Err(Refusal::Denied),
             Some(address) if permitted.is_empty() => Err(Refusal::PrivateAddress(*address)),
             _ => Ok(permitted),
         }

@@ -33,6 +33,8 @@ pub enum Error {
         "the audit log is not as it was written; keep a copy, and find out who had access to the state directory"
     )]
     BrokenChain,
+    #[error("the audit log knows no session; start one with `airlock run`")]
+    NoSessionYet,
     #[error("HOME is not set to an absolute path; set it to your home folder")]
     NoHome,
     #[error("{path} {fault}; {fix}")]

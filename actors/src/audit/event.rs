@@ -44,6 +44,8 @@ pub enum Event {
     SessionRevoke { keep_running: bool },
     #[serde(rename = "session.allow")]
     SessionAllow { host: String },
+    #[serde(rename = "session.deny")]
+    SessionDeny { host: String },
     #[serde(rename = "session.reload")]
     SessionReload { hosts: Vec<String>, tools: Vec<String>, secrets: Vec<String> },
     #[serde(rename = "setup.step")]
@@ -59,6 +61,18 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
+    #[serde(rename = "net.observe")]
+    NetObserve {
+        host: String,
+        port: u16,
+        via: &'static str,
+        addresses: Vec<IpAddr>,
+        reason: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+    },
+    #[serde(rename = "net.ask")]
+    NetAsk { host: String, port: u16, via: &'static str },
     #[serde(rename = "net.deny")]
     NetDeny {
         host: Option<String>,

@@ -65,7 +65,7 @@ impl AuditSink {
 
     fn append(&mut self, session: Option<SessionId>, fields: &Fields) -> io::Result<()> {
         match (&session, fields.get("event").and_then(Value::as_str)) {
-            (Some(id), Some("net.deny" | "exec.deny")) => {
+            (Some(id), Some("net.deny" | "net.ask" | "exec.deny")) => {
                 let (_, flood) = self
                     .floods
                     .entry(id.clone())

@@ -1,8 +1,9 @@
 //! What an operator holds of a live session.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use airlock_proxy::HostPattern;
+use airlock_proxy::{HostPattern, LiveRules, Target};
 use airlock_sandbox::AbsPath;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ pub struct SessionInfo {
     pub state: String,
     /// When it started, in RFC 3339.
     pub started: String,
+    /// Each `host:port` that waits for `session allow` or `session deny`.
+    #[serde(default)]
+    pub waiting: Vec<String>,
 }
 
 /// A live session, for whoever operates it.
@@ -39,6 +43,7 @@ pub struct SessionInfo {
 pub struct SessionHandle {
     pub(crate) info: SessionInfo,
     pub(crate) command: Arc<OnceLock<Vec<String>>>,
+    pub(crate) network: Arc<LiveRules>,
     pub(crate) workspace: AbsPath,
     pub(crate) session: Address<SessionMessage>,
     pub(crate) audit: Audit,
@@ -53,7 +58,16 @@ impl SessionHandle {
             None => "running",
         };
         let command = self.command.get().unwrap_or(&self.info.command).clone();
-        SessionInfo { state: state.to_owned(), command, ..self.info.clone() }
+        let show = |Target { host, port }: Target| {
+            format!("{}:{port}", self.audit.patterns.scrub_host(&host.to_string()))
+        };
+        let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(show).collect();
+        SessionInfo {
+            state: state.to_owned(),
+            command,
+            waiting: waiting.into_iter().collect(),
+            ..self.info.clone()
+        }
     }
 
     /// The folder it works in.
@@ -78,9 +92,9 @@ impl SessionHandle {
         self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
     }
 
-    /// Lets its agent reach `host` from now on.
-    pub async fn allow(&self, host: HostPattern) -> Result<(), String> {
-        self.ask(|reply| SessionMessage::Allow(host, reply)).await?
+    /// Lets its agent reach `host` from now on, or keeps it from that whatever the policy says.
+    pub async fn decide(&self, host: HostPattern, is_allowed: bool) -> Result<(), String> {
+        self.ask(|reply| SessionMessage::Decide(host, is_allowed, reply)).await?
     }
 
     /// Its [`SessionSpec::origin`].

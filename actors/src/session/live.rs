@@ -33,8 +33,6 @@ pub struct Live {
     pub slots: Arc<Semaphore>,
     pub execs: u64,
     pub network: Arc<LiveRules>,
-    /// The hosts that the operator has allowed by hand. A reload keeps them.
-    pub opened: Vec<HostPattern>,
     pub origin: Vec<u8>,
 }
 
@@ -47,15 +45,20 @@ impl Live {
         self.tools.iter().map(describe).collect()
     }
 
-    pub async fn allow(&mut self, host: HostPattern) -> Result<(), String> {
-        self.record(Event::SessionAllow { host: host.to_string() }).await?;
-        let mut rules = Rules::clone(&self.network.current());
-        if !self.opened.contains(&host) {
-            rules.allowed.push(host.clone());
-            self.opened.push(host);
+    /// Allows or denies a host by hand. A reload keeps that.
+    pub async fn decide(&mut self, pattern: HostPattern, is_allowed: bool) -> Result<(), String> {
+        let host = pattern.to_string();
+        let recorded = self
+            .record(if is_allowed { Event::SessionAllow { host } } else { Event::SessionDeny { host } })
+            .await;
+        // A denial holds even if it cannot be logged.
+        if recorded.is_ok() || !is_allowed {
+            let mut rules = Rules::clone(&self.network.current());
+            rules.by_hand.retain(|(earlier, _)| *earlier != pattern);
+            rules.by_hand.push((pattern, is_allowed));
+            self.network.replace(rules);
         }
-        self.network.replace(rules);
-        Ok(())
+        recorded
     }
 
     /// Checks a reload, and leaves the reading of its secrets to the caller: that may take long.
@@ -81,7 +84,7 @@ impl Live {
         })
         .await?;
         self.broker.store(secrets).await?;
-        network.allowed.extend_from_slice(&self.opened);
+        network.by_hand.clone_from(&self.network.current().by_hand);
         self.network.replace(network);
         (self.tools, self.origin) = (tools, origin);
         Ok(())

@@ -42,7 +42,7 @@ pub enum SessionMessage {
     Exec(Call, Channel, oneshot::Sender<()>),
     ListTools(oneshot::Sender<Vec<ToolInfo>>),
     Signal(i32, oneshot::Sender<()>),
-    Allow(HostPattern, Reply<()>),
+    Decide(HostPattern, bool, Reply<()>),
     Origin(oneshot::Sender<Vec<u8>>),
     PrepareReload(Box<Reload>, Reply<(Prepared, Vec<Arc<Source>>)>),
     CommitReload(Box<Prepared>, Sources, Reply<()>),
@@ -65,6 +65,8 @@ pub struct Pending {
     pub spec: SessionSpec,
     /// Gets the command, redacted, once the secrets are known.
     pub command: Arc<OnceLock<Vec<String>>>,
+    /// In force in place of the rules in `spec`.
+    pub network: Arc<LiveRules>,
     pub stdio: Vec<OwnedFd>,
     pub events: mpsc::Sender<SessionEvent>,
 }
@@ -98,7 +100,9 @@ impl Session {
     }
 
     async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, command, stdio, events }) = self.pending.take() else { return Ok(()) };
+        let Some(Pending { spec, command, network, stdio, events }) = self.pending.take() else {
+            return Ok(());
+        };
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
         let (node, services) = (me.node(), &self.services.clone());
         let store = supervision::start(node, "", |_| Ok(SecretStore::new(services.audit.clone())))
@@ -144,8 +148,6 @@ impl Session {
                 services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
             }
         }
-        let allow_command = format!("airlock session allow {}", self.info.id);
-        let network = LiveRules::new(std::mem::take(&mut agent.network), Some(allow_command));
 
         self.mark_as_session(&mut agent.env);
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
@@ -185,7 +187,6 @@ impl Session {
             slots: Arc::new(Semaphore::new(MAX_EXECS)),
             execs: 0,
             network,
-            opened: Vec::new(),
             origin: spec.origin,
         });
         Ok(())
@@ -239,7 +240,9 @@ impl Worker for Session {
             }
             // An asker that has gone needs no answer.
             SessionMessage::ListTools(reply) => drop(reply.send(live.list_tools())),
-            SessionMessage::Allow(host, reply) => drop(reply.send(live.allow(host).await)),
+            SessionMessage::Decide(host, is_allowed, reply) => {
+                drop(reply.send(live.decide(host, is_allowed).await))
+            }
             SessionMessage::Origin(reply) => drop(reply.send(live.origin.clone())),
             SessionMessage::PrepareReload(reload, reply) => drop(reply.send(live.prepare(*reload).await)),
             SessionMessage::CommitReload(prepared, secrets, reply) => {

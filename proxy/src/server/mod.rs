@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::rules::Route;
 use crate::splice::Pipes;
-use crate::{Decision, DecisionLog, Host, LiveRules, Network, Refusal, Target, Verdict, Via};
+use crate::{Decision, DecisionLog, Host, LiveRules, Network, Refusal, Rules, Target, Verdict, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.
 pub const MAX_TUNNELS: usize = 256;
@@ -27,6 +27,8 @@ const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
 const DIAL_TIME: Duration = Duration::from_secs(10);
 /// For a client to say where it wants to go.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
+/// How long a connection waits for the operator.
+const ASK_TIME: Duration = Duration::from_secs(60);
 /// The pause when the process has no descriptor left to accept a client with.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -126,12 +128,17 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
     }
 
     async fn open(&self, target: &Target, via: Via) -> Result<Upstream, Failure> {
-        let deadline = Instant::now() + DIAL_TIME;
-        let checked = self.check(target, deadline).await;
-        let verdict = match &checked {
-            Ok((addresses, _)) => Verdict::Allow(addresses.clone()),
-            Err(Failure::Refused(refusal)) => Verdict::Deny(refusal.clone()),
-            Err(_) => Verdict::Allow(Vec::new()),
+        self.ask(target, via).await.map_err(Failure::Unlogged)?;
+        let (deadline, rules) = (Instant::now() + DIAL_TIME, self.rules.current());
+        let (checked, waived) = match rules.route_in_mode(target) {
+            Ok((route, waived)) => (self.check(&rules, route, deadline).await, waived),
+            Err(refusal) => (Err(Failure::Refused(refusal)), None),
+        };
+        let addresses = checked.as_ref().map(|(addresses, _)| addresses.clone()).unwrap_or_default();
+        let verdict = match (&checked, waived) {
+            (Err(Failure::Refused(refusal)), _) => Verdict::Deny(refusal.clone()),
+            (_, Some(waived)) => Verdict::Observe(addresses, waived),
+            (_, None) => Verdict::Allow(addresses),
         };
         self.log
             .record(Decision { target: Some(target.clone()), via, verdict })
@@ -150,13 +157,26 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         }
     }
 
+    /// Returns once the rules have an answer, or the time for one is up; they then refuse it.
+    async fn ask(&self, target: &Target, via: Via) -> io::Result<()> {
+        if self.rules.current().asks_about(target) {
+            let waiting = self.rules.wait_for(target);
+            if waiting.is_first {
+                self.log
+                    .record(Decision { target: Some(target.clone()), via, verdict: Verdict::Ask })
+                    .await?;
+            }
+            tokio::time::timeout(ASK_TIME, self.rules.until(|rules| !rules.asks_about(target))).await.ok();
+        }
+        Ok(())
+    }
+
     async fn check(
         &self,
-        target: &Target,
+        rules: &Rules,
+        route: Route<'_>,
         deadline: Instant,
     ) -> Result<(Vec<IpAddr>, OwnedSemaphorePermit), Failure> {
-        let rules = self.rules.current();
-        let route = rules.route(target).map_err(Failure::Refused)?;
         let slot = self
             .tunnels
             .clone()

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::Rules;
+use crate::Mode;
 
 #[derive(Default)]
 struct Seen {
@@ -305,4 +305,56 @@ async fn a_tunnel_is_closed_once_its_port_or_its_private_address_is_no_longer_al
     assert_eq!(public.read_u8().await.unwrap(), 7);
     rig.proxy.rules.replace(Rules { ports: [443].into(), ..allowing(&["*"]) });
     assert_eq!(rest(public).await, "");
+}
+
+#[tokio::test]
+async fn observing_lets_through_what_is_not_listed_and_keeps_the_guard() {
+    let rig = Rig::new(Rules {
+        mode: Mode::Observe,
+        by_hand: vec![("mixed.test".parse().unwrap(), false)],
+        ..Rules::default()
+    })
+    .await;
+    for refused in [
+        "inner.test:80",
+        "metadata.test:80",
+        "10.0.0.1:80",
+        "[::ffff:169.254.169.254]:80",
+        "localhost:22",
+        "0:80",
+        "mixed.test:80",
+    ] {
+        assert_eq!(rig.status(refused).await, 403, "{refused}");
+    }
+    assert_eq!((rig.status("public.test:80").await, rig.dialled()), (200, vec![format!("{PUBLIC}:80")]));
+    let last = rig.seen.decisions.lock().unwrap().pop().unwrap().verdict;
+    assert_eq!(last, Verdict::Observe(vec![PUBLIC.parse().unwrap()], Refusal::NotListed));
+}
+
+#[tokio::test]
+async fn a_question_that_nobody_answers_is_a_refusal_after_a_minute_and_no_lookup() {
+    let rig = Rig::new(Rules { mode: Mode::Ask, ..Rules::default() }).await;
+    tokio::time::pause();
+    let (start, target) = (Instant::now(), "public.test:443".parse().unwrap());
+    let (first, second) =
+        tokio::join!(rig.proxy.open(&target, Via::Proxy), rig.proxy.open(&target, Via::Proxy));
+    assert!([first, second].iter().all(|opened| matches!(opened, Err(Failure::Refused(Refusal::NotListed)))));
+    assert_eq!((start.elapsed().as_secs(), rig.proxy.rules.waiting()), (60, vec![]));
+    let asked = rig.seen.decisions.lock().unwrap().iter().filter(|made| made.verdict == Verdict::Ask).count();
+    assert_eq!((asked, rig.seen.looked_up.lock().unwrap().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn an_address_that_is_denied_by_hand_is_not_reached_under_a_name() {
+    let allowed = vec!["*".parse().unwrap(), "10.0.0.0/8".parse().unwrap()];
+    let by_hand = [PUBLIC, "10.1.0.0/16"].map(|pattern| (pattern.parse().unwrap(), false)).into();
+    let rig = Rig::new(Rules { allowed, by_hand, ..Rules::default() }).await;
+    assert_eq!(
+        [
+            rig.status("public.test:80").await,
+            rig.status("inner.test:80").await,
+            rig.status("10.2.0.1:80").await
+        ],
+        [403, 403, 200]
+    );
 }

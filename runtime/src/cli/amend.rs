@@ -1,20 +1,17 @@
-//! `airlock session allow` and `airlock session reload`.
-
-use std::io::Write;
+//! `airlock session allow`, `deny` and `reload`.
 
 use airlock_proxy::HostPattern;
-use airlock_sandbox::{Layer, open_exact_for};
-use rustix::fs::OFlags;
+use airlock_sandbox::Layer;
 
+use crate::Error;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
 use crate::output::{print, say};
-use crate::policy::{Chain, FILE_NAMES, PolicyError, Project, with_domain};
+use crate::policy::{self, Chain, FILE_NAMES, Project, with_domain};
 use crate::profile::Profiles;
 use crate::reload::Origin;
 use crate::state_dir::{StateDir, real_path};
 use crate::trust::{self, Review};
-use crate::{Context, Error};
 
 fn ask<T>(
     state: &StateDir,
@@ -48,9 +45,19 @@ pub fn reload(state: &StateDir, session: &str) -> Result<(), Error> {
 
 pub fn allow(state: &StateDir, session: &str, host: &HostPattern, save: bool) -> Result<(), Error> {
     let (id, origin) = origin(state, session)?;
-    ask(state, &id, &Request::Allow(id.clone(), host.clone()), done)?;
+    ask(state, &id, &Request::Decide { session: id.clone(), host: host.clone(), is_allowed: true }, done)?;
     print(format_args!("allowed {host} in {id}"))?;
     if save { save_host(&origin, host) } else { Ok(()) }
+}
+
+pub fn deny(state: &StateDir, session: &str, host: &HostPattern) -> Result<(), Error> {
+    ask(
+        state,
+        session,
+        &Request::Decide { session: session.to_owned(), host: host.clone(), is_allowed: false },
+        done,
+    )?;
+    print(format_args!("denied {host} in {session}"))
 }
 
 /// Adds the host to the session's policy file. The approval moves to the new bytes, but only from bytes that
@@ -66,18 +73,11 @@ fn save_host(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
     }) {
         return print(format_args!("{path} allows it already"));
     }
-    // The link may be a session's, and an approval that is only lent comes with another worktree's rules.
-    if let Some(project) = old.filter(|_| !layers.is_given) {
-        if path.is_symlink() {
-            return Err(PolicyError::at(
-                &path,
-                "this is a symlink, so nothing is saved through it; add the host yourself",
-            )
-            .into());
-        }
-        if project.shadows.is_some() && Review::new(project, &layers, &setting, &profiles)?.is_lent() {
-            return Err(Error::Unapproved(path.to_string()));
-        }
+    // An approval that is only lent comes with another worktree's rules.
+    if let Some(project) = old.filter(|project| !layers.is_given && project.shadows.is_some())
+        && Review::new(project, &layers, &setting, &profiles)?.is_lent()
+    {
+        return Err(Error::Unapproved(path.to_string()));
     }
     let files = old.map_or(&[][..], |project| &project.chain.files);
     let bytes = with_domain(&path.to_string(), files.first().map_or(&[], |(_, bytes)| bytes), host)?;
@@ -87,12 +87,7 @@ fn save_host(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
     }
     let project = Project { path: path.clone(), chain, shadows: None };
     let review = Review::new(&project, &layers, &setting, &profiles)?;
-    // In place: a file put there by rename would be writable inside until it is protected again.
-    let target = if layers.is_given { real_path(&path)? } else { path.clone() };
-    let flags = if old.is_some() { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
-    let written = open_exact_for(&target, flags)
-        .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
-    written.context(format_args!("save the host in {path}"))?;
+    policy::save(&if layers.is_given { real_path(&path)? } else { path.clone() }, &bytes, old.is_some())?;
     if !layers.is_given {
         review.approve()?;
     }

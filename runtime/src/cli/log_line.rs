@@ -32,8 +32,8 @@ pub fn print(record: &Record, session: &str) -> Result<(), Error> {
     let colour = match event {
         "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "actor.restart" => Colour::Red,
         "net.allow" | "exec.start" | "secret.refresh" => Colour::Green,
-        "session.start" | "session.end" | "session.allow" | "session.reload" => Colour::Cyan,
-        "path.protect" | "audit.recover" => Colour::Yellow,
+        "session.start" | "session.end" | "session.allow" | "session.deny" | "session.reload" => Colour::Cyan,
+        "net.ask" | "net.observe" | "path.protect" | "audit.recover" => Colour::Yellow,
         _ => Colour::Plain,
     };
     let time =
@@ -67,13 +67,19 @@ fn details(record: &Record) -> String {
     };
     let ending = || format!("{}, status {}{}", word("reason"), word("status"), optional(": ", "detail"));
     match text(record, "event") {
-        "net.deny" | "exec.deny" if text(record, "reason") == "various" => "others".to_owned(),
+        "net.deny" | "net.ask" | "exec.deny" if text(record, "reason") == "various" => "others".to_owned(),
         "session.start" => {
             format!("{} in {}, as {}", words("command").trim_start(), word("workspace"), word("session"))
         }
         "session.end" => ending(),
         "net.allow" => format!("{}:{}{}", word("host"), word("port"), optional(" for ", "tool")),
-        "net.deny" => {
+        "net.ask" => format!(
+            "{0}:{1} waits for `airlock session allow {2} {0}`, or `deny`",
+            word("host"),
+            word("port"),
+            word("session")
+        ),
+        "net.deny" | "net.observe" => {
             format!("{}:{}{} ({})", word("host"), word("port"), optional(" for ", "tool"), word("reason"))
         }
         "exec.start" => match words("secrets") {

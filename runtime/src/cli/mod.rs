@@ -4,6 +4,7 @@ mod amend;
 mod audit;
 mod daemon;
 mod explain;
+mod learn;
 mod log_line;
 mod logs;
 mod run;
@@ -50,6 +51,8 @@ enum Command {
     Init,
     /// Show what the project's policy grants, and approve it
     Trust(trust::Trust),
+    /// Turn what a session was refused into lines for a policy
+    Learn(learn::Learn),
     /// Print the policy's JSON Schema, for editors
     Schema,
     /// List, change and revoke sessions
@@ -95,6 +98,7 @@ fn dispatch(command: Command) -> Result<u8, Error> {
         Command::Run(run) => run.run(),
         Command::Explain(explain) => explain.run().map(|()| 0),
         Command::Init => init().map(|()| 0),
+        Command::Learn(learn) => learn.run().map(|()| 0),
         Command::Trust(trust) => trust.run().map(|()| 0),
         Command::Session(session) => session.run().map(|()| 0),
         Command::Audit(audit) => audit.run().map(|()| 0),

@@ -51,6 +51,14 @@ pub enum Session {
         #[arg(long)]
         save: bool,
     },
+    /// Keep a running session from a host, whatever its policy says
+    Deny {
+        /// An id, the start of one, or a name
+        session: String,
+        /// A name, *.name, an address or a range
+        #[arg(value_parser = parse_domain)]
+        host: HostPattern,
+    },
     /// Read a running session's policy again, and apply its network, secrets and tools
     Reload {
         /// An id, the start of one, or a name
@@ -64,6 +72,7 @@ impl Session {
         match self {
             Self::List { json, all } => list(&state, json, all),
             Self::Allow { session, host, save } => amend::allow(&state, &session, &host, save),
+            Self::Deny { session, host } => amend::deny(&state, &session, &host),
             Self::Reload { session } => amend::reload(&state, &session),
             Self::Revoke { session: Some(wanted), keep_running, .. } => {
                 revoke(&state, Selection::One(wanted), keep_running)
@@ -106,7 +115,11 @@ fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
         let name = name.map_or_else(|| "-".to_owned(), |name| name.as_str().to_owned());
         [id.to_string(), name, state, started, workspace, command.join(" ").chars().take(80).collect()]
     };
-    print_table([header].into_iter().chain(sessions.into_iter().map(row)))
+    print_table([header].into_iter().chain(sessions.iter().cloned().map(row)))?;
+    let mut waiting = sessions.iter().filter(|session| !session.waiting.is_empty());
+    waiting.try_for_each(|SessionInfo { id, waiting, .. }| {
+        print(format_args!("{id} waits for `airlock session allow` or `deny`: {}", waiting.join(", ")))
+    })
 }
 
 fn revoke(state: &StateDir, sessions: Selection, keep_running: bool) -> Result<(), Error> {

@@ -60,8 +60,12 @@ pub enum Request {
         sessions: Selection,
         keep_running: bool,
     },
-    /// Let a session, given as a user names it, reach a host.
-    Allow(String, HostPattern),
+    /// Allow a host for a session, given as a user names it; or deny it.
+    Decide {
+        session: String,
+        host: HostPattern,
+        is_allowed: bool,
+    },
     /// How a session's launcher came by its policy.
     Origin(String),
     Reload(String, Box<Reload>),

@@ -31,9 +31,10 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
                 Ok(sessions) => revoke(sessions, keep_running).await,
                 Err(error) => Reply::Refused(error.to_string()),
             },
-            Request::Allow(wanted, host) => {
-                answer(async { one(&daemon, &wanted).await?.allow(host).await.map(|()| Reply::Done) }.await)
-            }
+            Request::Decide { session: wanted, host, is_allowed } => answer(
+                async { one(&daemon, &wanted).await?.decide(host, is_allowed).await.map(|()| Reply::Done) }
+                    .await,
+            ),
             Request::Origin(wanted) => answer(origin(&daemon, &wanted).await),
             Request::Reload(wanted, reload) => answer(
                 async { one(&daemon, &wanted).await?.reload(reload).await.map(|()| Reply::Done) }.await,

@@ -2,13 +2,14 @@
 
 use std::str::FromStr;
 
-use airlock_proxy::{Host, HostError, Refusal, Target};
+use airlock_proxy::{Host, HostError, Mode, Refusal, Target};
 use serde::Serialize;
 
 use super::Cited;
 use crate::Error;
 use crate::blueprint::{Blueprint, Origin};
 use crate::output::print;
+use crate::policy::value_of;
 
 /// A host, with or without a port; or a URL.
 #[derive(Clone)]
@@ -69,10 +70,14 @@ impl HostAnswer {
                 .is_err()
             && matches!(host, Host::Name(_));
         let verdict = if is_guarded { Err(Refusal::LocalPort) } else { verdict };
+        let is_asked = value_of(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
+        let is_observed = network.rules()?.observes(&target);
+        let verdict = if is_observed { Ok(()) } else { verdict };
         let notes = match (&verdict, pin) {
             (Err(Refusal::LocalPort), _) if port.is_none() => {
                 vec!["only local ports of this machine are open; ask with localhost:PORT".to_owned()]
             }
+            _ if is_asked => vec!["unless you allow it while the connection waits".to_owned()],
             (Err(refusal), _) => vec![refusal.explain(Some(&target), None).replace('\n', " ")],
             (Ok(()), Some(pin)) => vec![format!("its address is fixed at {} ({})", pin.value, pin.source)],
             (Ok(()), None) if matches!(host, Host::Name(_)) && local.is_none() => {
@@ -84,6 +89,9 @@ impl HostAnswer {
         let narrowing = network.ports.last().filter(|_| verdict == Err(Refusal::Port));
         let decider =
             narrowing.map(|port| ("the list of `ports`".to_owned(), None, port.source.clone())).or(decider);
+        let mode = network.mode.as_ref().filter(|_| is_asked || is_observed);
+        let decider =
+            mode.map(|mode| (format!("mode: {}", mode.value.name()), None, mode.source.clone())).or(decider);
         let built_in = airlock_sandbox::Source::built_in(airlock_sandbox::Layer::BuiltIn);
         let source = match (&decider, &network.without_agent_domains) {
             (Some((_, Some(Origin::Suppressed), _)), Some(switch)) => &switch.source,

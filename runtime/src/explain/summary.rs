@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{Cited, FsRule};
 use crate::blueprint::{Blueprint, Origin};
-use crate::policy::{EnvRule, Layers, Sourced, Tool};
+use crate::policy::{EnvRule, Layers, Sourced, Tool, value_of};
 use crate::trust::Standing;
 use crate::{Context, Error};
 
@@ -101,6 +101,7 @@ pub(super) struct ToolSummary {
     pub domains: Vec<String>,
     pub local_ports: Vec<Port>,
     pub ports: Vec<Port>,
+    pub mode: &'static str,
     pub allow: Option<Vec<ArgumentPattern>>,
     pub deny: Vec<ArgumentPattern>,
     timeout_seconds: f64,
@@ -194,6 +195,7 @@ impl ToolSummary {
             domains: tool.network.domains.iter().map(|domain| domain.value.to_string()).collect(),
             local_ports: ports(&tool.network.local_ports),
             ports: ports(&tool.network.ports),
+            mode: value_of(&tool.network.mode).name(),
             allow: tool.arguments.allow.clone(),
             deny: tool.arguments.deny.clone(),
             timeout_seconds: tool.timeout.as_secs_f64(),
@@ -280,5 +282,7 @@ fn options(Blueprint { policy, .. }: &Blueprint<'_>) -> Vec<Entry> {
     let settings = policy.agent_settings.iter().map(|(agent, file)| {
         Entry::new(&format!("agent_settings.{agent}"), file.value.to_string(), &file.source)
     });
-    base.chain(switches).chain(shell).chain(settings).collect()
+    let mode =
+        policy.network.mode.iter().map(|mode| Entry::new("network.mode", mode.value.name(), &mode.source));
+    base.chain(mode).chain(switches).chain(shell).chain(settings).collect()
 }

@@ -112,6 +112,7 @@ fn tool(tool: &ToolSummary) -> Vec<Row> {
     let hosts = tool.domains.iter().map(|host| format!("host {host}"));
     let ports = tool.local_ports.iter().map(|port| format!("local port {}", port.port));
     let ports = tool.ports.iter().map(|port| format!("only on port {}", port.port)).chain(ports);
+    let hosts = hosts.chain((tool.mode != "enforce").then(|| format!("mode {}", tool.mode)));
     let paths = tool.fs.iter().map(|rule| format!("{}:{}", rule.access, rule.path));
     let allowed = tool.allow.iter().flatten().map(|words| format!("allow {}", words.join(" ")));
     let none = tool.allow.iter().filter(|allowed| allowed.is_empty()).map(|_| "allow nothing".to_owned());

@@ -3,18 +3,16 @@
 mod ecosystems;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 
 use airlock_proxy::Host;
-use airlock_sandbox::{AbsPath, open_exact_for, open_regular, read_at_most};
-use rustix::fs::OFlags;
+use airlock_sandbox::{AbsPath, open_regular, read_at_most};
 use url::Url;
 
 use self::ecosystems::{Clue, ECOSYSTEMS, Ecosystem};
 use crate::blueprint::builtin::{hidden, places};
 use crate::blueprint::git::Repository;
 use crate::git_config::GitConfig;
-use crate::policy::{FILE_NAMES, PolicyError, file_in};
+use crate::policy::{self, FILE_NAMES, PolicyError, file_in};
 use crate::setting::Setting;
 use crate::{Context, Error};
 
@@ -39,8 +37,7 @@ pub fn write(setting: &Setting) -> Result<AbsPath, Error> {
         .into());
     }
     let (path, text) = (setting.cwd.join(FILE_NAMES[0]), Findings::of(setting)?.policy());
-    let file = open_exact_for(&path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
-    file.and_then(|mut file| file.write_all(text.as_bytes())).context(format_args!("write {path}"))?;
+    policy::save(&path, text.as_bytes(), false)?;
     Ok(path)
 }
 

@@ -1,9 +1,14 @@
 //! Adds a host to the text of a policy, and leaves its comments and layout as they are.
 
+use std::io::Write;
+
 use airlock_proxy::HostPattern;
+use airlock_sandbox::{AbsPath, open_exact_for};
+use rustix::fs::OFlags;
 
 use super::PolicyError;
 use super::yaml::{self, Node, Value, normal_key};
+use crate::{Context, Error};
 
 /// The file's bytes with `host` among its domains. The result is read back, and must differ in that alone.
 pub fn with_domain(name: &str, bytes: &[u8], host: &HostPattern) -> Result<Vec<u8>, PolicyError> {
@@ -26,6 +31,22 @@ pub fn with_domain(name: &str, bytes: &[u8], host: &HostPattern) -> Result<Vec<u
             format_args!("cannot tell where the host goes; add {item} to network.domains yourself"),
         )
     })
+}
+
+/// Writes in place: a file put there by rename would be writable inside until it is protected again.
+pub fn save(path: &AbsPath, bytes: &[u8], exists: bool) -> Result<(), Error> {
+    // The link may be a session's.
+    if path.is_symlink() {
+        return Err(PolicyError::at(
+            path,
+            "this is a symlink, so nothing is saved through it; add the host yourself",
+        )
+        .into());
+    }
+    let flags = if exists { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
+    let written = open_exact_for(path, flags)
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64)));
+    written.context(format_args!("write {path}"))
 }
 
 fn entry<'a>(map: &'a Node, wanted: &str) -> Option<&'a (Node, Node)> {

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use airlock_proxy::HostPattern;
+use airlock_proxy::{HostPattern, Mode};
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::file::{BACKENDS, ENFORCED_BACKENDS};
-use super::network::{MODES, parse_domain, parse_publish};
+use super::network::{parse_domain, parse_mode, parse_publish};
 use super::values::parse_port;
 use super::{EnvRule, Policy, PolicyError, Sourced};
 use crate::setting::Setting;
@@ -40,14 +40,15 @@ pub struct PolicyFlags {
     /// Open this port of the host's loopback inside the sandbox
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     pub local_port: Vec<u16>,
+    /// What becomes of a host that no rule allows: enforce, observe or ask
+    #[arg(long, value_name = "MODE", value_parser = parse_mode)]
+    network_mode: Option<Mode>,
     /// Let the sandbox use your ssh-agent, still not your key files
     #[arg(long)]
     pub ssh_agent: bool,
     // `explain` shows these, and `run` refuses what it cannot enforce of them.
     #[arg(long, hide = true, value_name = "BACKEND", value_parser = BACKENDS)]
     sandbox: Option<String>,
-    #[arg(long, hide = true, value_name = "MODE", value_parser = MODES)]
-    network_mode: Option<String>,
     #[arg(long, hide = true, value_name = "[HOSTPORT:]PORT", value_parser = parse_publish)]
     publish: Vec<String>,
 }
@@ -87,9 +88,7 @@ impl PolicyFlags {
             self.local_port.iter().map(|port| Sourced { value: *port, source: source("--local-port") }),
         );
         network.unenforced.list("publish", self.publish.clone(), source("--publish"));
-        if let Some(mode) = &self.network_mode {
-            network.unenforced.choose("mode", mode, &["enforce"], source("--network-mode"));
-        }
+        network.mode = self.network_mode.map(|value| Sourced { value, source: source("--network-mode") });
         if let Some(backend) = &self.sandbox {
             policy.unenforced.choose("sandbox", backend, &ENFORCED_BACKENDS, source("--sandbox"));
         }

@@ -21,7 +21,7 @@ mod values;
 pub mod yaml;
 
 pub use self::base::{Chain, read};
-pub use self::edit::with_domain;
+pub use self::edit::{save, with_domain};
 pub use self::env_rule::EnvRule;
 pub use self::error::{PolicyError, unknown};
 pub use self::flags::PolicyFlags;

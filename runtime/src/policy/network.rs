@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use airlock_proxy::{Host, HostPattern, Rules};
+use airlock_proxy::{Host, HostPattern, Mode, Rules};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::error::unknown;
 use super::unenforced::Unenforced;
 use super::values::{parse_bool, parse_choice, parse_port};
 use super::yaml::Node;
-use super::{PolicyError, Reader, Sourced, routes};
+use super::{PolicyError, Reader, Sourced, routes, value_of};
 
 #[rustfmt::skip]
 pub const KEYS: [&str; 12] = [
     "domains", "agent_domains", "agent_key", "mode", "ports", "local_ports", "publish", "hosts", "upstream_proxy",
     "extra_ca", "routes", "log",
 ];
-pub const MODES: [&str; 3] = ["enforce", "observe", "ask"];
+const MODES: [&str; 3] = [Mode::Enforce.name(), Mode::Observe.name(), Mode::Ask.name()];
 /// Each local port takes two of the descriptors that one message can carry.
 const MAX_LOCAL_PORTS: usize = 100;
 
@@ -28,6 +29,7 @@ pub struct Network {
     pub local_ports: Vec<Sourced<u16>>,
     /// If any is listed, the domains are allowed on these alone.
     pub ports: Vec<Sourced<u16>>,
+    pub mode: Option<Sourced<Mode>>,
     /// Whether the agent's own domains are left out.
     pub without_agent_domains: Option<Sourced<bool>>,
     /// For each route's host, the secret that it needs.
@@ -37,12 +39,21 @@ pub struct Network {
 
 impl Network {
     pub fn merge(&mut self, stronger: Self) {
-        let Self { domains, pinned, local_ports, ports, without_agent_domains, route_secrets, unenforced } =
-            stronger;
+        let Self {
+            domains,
+            pinned,
+            local_ports,
+            ports,
+            mode,
+            without_agent_domains,
+            route_secrets,
+            unenforced,
+        } = stronger;
         self.domains.extend(domains);
         self.pinned.extend(pinned);
         self.local_ports.extend(local_ports);
         self.ports.extend(ports);
+        self.mode = mode.or(self.mode.take());
         self.without_agent_domains = without_agent_domains.or(self.without_agent_domains.take());
         self.route_secrets.extend(route_secrets);
         self.unenforced.merge(unenforced);
@@ -54,6 +65,7 @@ impl Network {
             allowed: self.domains.iter().map(|domain| domain.value.clone()).collect(),
             pinned: self.pinned.iter().map(|(name, address)| (name.clone(), address.value)).collect(),
             ports: self.ports.iter().map(|port| port.value).collect(),
+            mode: value_of(&self.mode),
             ..Rules::default()
         };
         for Sourced { value, source } in &self.local_ports {
@@ -99,7 +111,7 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
                 }
             }
             "agent_key" => later.choose(key, choice(&["route", "env"])?, &["env"], source),
-            "mode" => later.choose(key, choice(&MODES)?, &["enforce"], source),
+            "mode" => network.mode = Some(reader.value(value, parse_mode)?),
             "ports" => network.ports = reader.values(value, parse_port)?,
             "publish" => later.list(key, each(&|text| parse_publish(text).map(Value::from))?, source),
             "extra_ca" => {
@@ -112,6 +124,13 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
         }
     }
     Ok(network)
+}
+
+pub fn parse_mode(text: &str) -> Result<Mode, String> {
+    Mode::ALL
+        .into_iter()
+        .find(|mode| mode.name().eq_ignore_ascii_case(text))
+        .ok_or_else(|| unknown("mode", text, MODES))
 }
 
 /// `PORT` or `HOSTPORT:PORT`, in the second form.

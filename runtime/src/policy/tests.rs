@@ -115,6 +115,7 @@ fn each_fault_names_its_line_and_a_fix() {
         ("secrets: {A: {file: a, refresh_max_backoff: 1m}}", "add `refresh`"),
         ("secrets: {A: {file: a, fields: {B: /b}}}\ntools: {t: {env: {V: {secret: A}}}}", "use one of A.B"),
         ("tools: {t: {deny: ['a \"b c\"']}}", "write the rule as a list"),
+        ("tools: {t: {network: {mode: ask}}}", "a tool cannot ask"),
         ("base: {nmae: none}", "did you mean \"name\"?"),
         ("base: ./p.yaml", "p.yaml:1: the base ./p.yaml builds on itself"),
         ("base: ./absent.yaml", "p.yaml:1: /home/u/work/absent.yaml: cannot read"),
@@ -189,14 +190,14 @@ network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntool
 #[test]
 fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
     let mut policy =
-        parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {mode: ask, publish: 443}").unwrap();
+        parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {agent_key: route, publish: 443}").unwrap();
     let stronger =
-        "resources: {memory: 1k}\nnetwork: {mode: enforce, publish: 22, upstream_proxy: 'http://u:pw@p.test:1'}
-tools: {t: {network: {mode: ask}}}";
+        "resources: {memory: 1k}\nnetwork: {agent_key: env, publish: 22, upstream_proxy: 'http://u:pw@p.test:1'}
+tools: {t: {network: {agent_key: route}}}";
     policy.merge(parse(stronger).unwrap());
     let expected = json!({
         "resources.cpu": 90, "resources.memory": 1024, "network.publish": ["443:443", "22:22"],
-        "network.upstream_proxy": "http://p.test:1", "tools.t.network.mode": "ask",
+        "network.upstream_proxy": "http://p.test:1", "tools.t.network.agent_key": "route",
     });
     assert_eq!(unenforced(&policy), expected);
     assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));

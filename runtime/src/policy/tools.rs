@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use airlock_actors::{ArgumentPattern, ArgumentRules, TOOL_STATE};
+use airlock_proxy::Mode;
 use airlock_sandbox::Layer;
 
 use super::values::{parse_duration, parse_name};
@@ -65,6 +66,12 @@ fn parse_tool(name: &str, key: &Node, section: &Node, reader: Reader<'_>) -> Res
             "deny" => tool.arguments.deny = patterns(value)?,
             _ => tool.timeout = value.parse(parse_duration)?,
         }
+    }
+    if let Some(Sourced { value: Mode::Ask, source }) = &tool.network.mode {
+        return Err(PolicyError::at(
+            source,
+            "`session allow` answers for the agent alone, so a tool cannot ask; list its hosts",
+        ));
     }
     Ok(tool)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use airlock_actors::ArgumentPattern;
-use airlock_proxy::HostPattern;
+use airlock_proxy::{HostPattern, Mode};
 use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
 
 use super::shown;
@@ -51,6 +51,13 @@ impl Terms {
         fs.iter().try_for_each(|rule| terms.path_rule(rule, setting))?;
         terms.grants.extend(reach(network));
         terms.ports(network, &weaker.network);
+        terms.restrictions.extend(
+            network
+                .mode
+                .iter()
+                .filter(|mode| mode.value == Mode::Enforce)
+                .map(|_| "mode: enforce".to_owned()),
+        );
         let suppresses = (&network.without_agent_domains, &weaker.network.without_agent_domains);
         terms.switch(suppresses, true, "agent_domains: none", "reach the agent's own domains");
         terms.switch((ssh_agent, &weaker.ssh_agent), false, "ssh_agent: false", "use your ssh-agent");
@@ -247,6 +254,7 @@ fn reach(network: &Network) -> Vec<String> {
         pinned,
         local_ports,
         ports: _,
+        mode,
         without_agent_domains: _,
         route_secrets: _,
         unenforced: _,
@@ -258,7 +266,13 @@ fn reach(network: &Network) -> Vec<String> {
     let pins = pinned
         .iter()
         .map(|(name, address)| format!("reach the address {} under the name {name}", address.value));
+    let unlisted = match value_of(mode) {
+        Mode::Enforce => None,
+        Mode::Observe => Some("reach every public host, on every port (mode: observe)".to_owned()),
+        Mode::Ask => Some("ask you for other hosts (mode: ask)".to_owned()),
+    };
     hosts
+        .chain(unlisted)
         .chain(pins)
         .chain(local_ports.iter().map(|port| format!("reach port {} of this machine", port.value)))
         .collect()
