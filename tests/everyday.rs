@@ -165,8 +165,6 @@ fn a_system_without_bash_and_with_linked_resolver_settings_works() {
     let world = World::new(User::Unprivileged);
     let change = "cd ../..; mkdir etc run; cp -a /etc/. etc; echo linked >run/resolv.conf; ln -sf $PWD/run/resolv.conf etc/resolv.conf
         mount --bind etc /etc; mount --bind /dev/null /bin/bash; cd home/project";
-    assert_eq!(
-        on_altered_system(&world, change, "bash -c : 2>/dev/null || airlock run cat /etc/resolv.conf"),
-        "linked"
-    );
+    let script = "bash -c : 2>/dev/null || airlock run --allow-domain a.test getent hosts a.test";
+    assert!(on_altered_system(&world, change, script).starts_with("127.77.0.1 "));
 }

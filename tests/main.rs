@@ -2,10 +2,14 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agent_keys;
 mod agents;
 mod audit;
 mod boundary;
+mod clients;
+mod company;
 mod daemon;
+mod direct;
 mod everyday;
 mod exec;
 mod explain;
@@ -21,8 +25,11 @@ mod network;
 mod next_session;
 mod packages;
 mod profiles;
+mod publish;
 mod reload;
 mod report;
+mod route_lifetime;
+mod routes;
 mod run;
 mod secrets;
 mod sessions;

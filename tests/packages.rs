@@ -4,17 +4,22 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{RunExt, Server, User, World};
+use crate::harness::{Authority, RunExt, Server, TlsServer, User, World};
 
-/// A registry on loopback, which serves the files in `~/registry`.
-fn registry(world: &World) -> Server {
-    Server::of_files(world.home.join("registry"))
+/// A registry on loopback, which serves the files in `~/registry` over TLS; and its address.
+fn registry(world: &World) -> (TlsServer, String) {
+    let (authority, files) = (Authority::new(world), Server::of_files(world.home.join("registry")));
+    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    let server = TlsServer::in_front_of(&authority, &files.port);
+    let url = format!("https://api.test:{}", server.port);
+    (server, url)
 }
 
-/// Without its port the build must fail, or the registry was not what served it.
-fn build_from(world: &World, registry: &Server, script: &str) -> String {
+/// Without its host the build must fail, or the registry was not what served it.
+fn build_from(world: &World, registry: &TlsServer, script: &str) -> String {
     world.inside(script).refused();
-    world.sandbox(&["--local-port", &registry.port], script).run().ok().to_owned()
+    assert_eq!(registry.accepted(), 0);
+    world.sandbox(&["--allow-domain", "api.test"], script).run().ok().to_owned()
 }
 
 #[test]
@@ -55,8 +60,7 @@ fn as_root_this_repository_builds_inside_its_own_sandbox() {
 #[test]
 fn npm_installs_from_a_registry() {
     let world = World::new(User::Unprivileged);
-    let registry = registry(&world);
-    let url = format!("http://127.0.0.1:{}", registry.port);
+    let (registry, url) = registry(&world);
     world.write("../lib/package/package.json", r#"{"name": "lib", "version": "1.0.0"}"#);
     world.write("../lib/package/index.js", "module.exports = 'installed'");
     let version = format!(r#"{{"name": "lib", "version": "1.0.0", "dist": {{"tarball": "{url}/lib.tgz"}}}}"#);
@@ -76,7 +80,7 @@ fn npm_installs_from_a_registry() {
 #[test]
 fn pip_installs_into_a_new_virtual_environment() {
     let world = World::new(User::Unprivileged);
-    let registry = registry(&world);
+    let (registry, url) = registry(&world);
     world.write("../lib/lib.py", "print('installed')");
     world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
     world.write(
@@ -88,8 +92,7 @@ fn pip_installs_into_a_new_virtual_environment() {
     world.outside("cd ~/lib; python3 -m zipfile -c ~/registry/lib/lib-1.0-py3-none-any.whl *").ok();
     world.inside("/usr/bin/python3 -m venv venv").ok();
     let script = format!(
-        "venv/bin/pip install -q --disable-pip-version-check --retries 0 -i http://127.0.0.1:{} lib; venv/bin/python -m lib",
-        registry.port
+        "venv/bin/pip install -q --disable-pip-version-check --retries 0 -i {url} lib; venv/bin/python -m lib"
     );
     assert_eq!(build_from(&world, &registry, &script), "installed");
 }
@@ -97,8 +100,7 @@ fn pip_installs_into_a_new_virtual_environment() {
 #[test]
 fn cargo_builds_from_a_registry() {
     let world = World::new(User::Unprivileged);
-    let registry = registry(&world);
-    let url = format!("http://127.0.0.1:{}", registry.port);
+    let (registry, url) = registry(&world);
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
     fs::create_dir(world.root.join("rust")).unwrap();
     ["bin", "lib"].iter().for_each(|part| drop(world.import(&toolchain.join(part), "rust")));
@@ -117,14 +119,14 @@ fn cargo_builds_from_a_registry() {
     let build =
         |flags: &str| world.outside(&format!("PATH=~/toolchain/bin:$PATH airlock run {flags} cargo run -q"));
     build("").refused();
-    assert_eq!(build(&format!("--local-port {}", registry.port)).ok(), "built");
+    assert_eq!((registry.accepted(), build("--allow-domain api.test").ok()), (0, "built"));
     assert!(world.home.join(".cargo/registry/cache").is_dir());
 }
 
 #[test]
 fn maven_fetches_from_a_repository() {
     let world = World::new(User::Unprivileged);
-    let registry = registry(&world);
+    let (registry, url) = registry(&world);
     let (model, parent) = (
         "<modelVersion>4.0.0</modelVersion>",
         "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>",
@@ -134,8 +136,7 @@ fn maven_fetches_from_a_repository() {
         &format!("<project>{model}{parent}<packaging>pom</packaging></project>"),
     );
     // As `central`, so that Maven asks no other.
-    let repository =
-        format!("<repository><id>central</id><url>http://127.0.0.1:{}</url></repository>", registry.port);
+    let repository = format!("<repository><id>central</id><url>{url}</url></repository>");
     world.write("pom.xml", &format!("<project>{model}<parent>{parent}</parent><artifactId>app</artifactId><repositories>{repository}</repositories></project>"));
     // Java takes the home folder from the account, not from HOME.
     build_from(&world, &registry, "MAVEN_OPTS=-Duser.home=$HOME mvn -q -B -U validate");

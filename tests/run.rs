@@ -57,8 +57,8 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
             "\nresources: {memory: 1GB}",
             "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
         ),
-        ("network: {publish: 80}", "cannot enforce \"network.publish\""),
-        ("tools: {t: {network: {publish: 1}}}", "cannot enforce \"tools.t.network.publish\""),
+        ("audit: true", "cannot enforce \"audit\""),
+        ("tools: {t: {network: {publish: 1}}}", "not a tool's"),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
     ] {

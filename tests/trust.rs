@@ -57,6 +57,15 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
         ("network: {agent_domains: merge}", "the agent's own domains"),
         ("network: {ports: [22, 443]}", "on port 22 too"),
         ("network: {mode: observe}", "on every port (mode: observe)"),
+        ("network: {agent_key: env}", "the agent's real API key"),
+        ("network: {publish: '8080:80'}", "serve port 8080"),
+        ("network: {upstream_proxy: 'http://u:pw@p.test:1'}", "through the proxy http://p.test:1"),
+        ("network: {upstream_proxy: none}", "around your upstream proxy"),
+        ("network: {extra_ca: ~/ca.pem}", "root certificates in ~/ca.pem"),
+        (
+            "secrets: {A: {env: TOKEN}}\nnetwork: {routes: {a.test: {secret: A}}}",
+            "the secret A to a.test, with any request",
+        ),
         ("env: 'AWS_*'", "your variable AWS_*"),
         ("ssh_agent: true", "your ssh-agent"),
         ("dangerously_skip_permissions: true", "without its approval prompts"),
@@ -232,9 +241,9 @@ fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
     world.sandbox(&["--deny", "~/notes"], "cat ~/notes/key").run().exits(125, "not approved");
     world.write("airlock.yaml", "fs: [ro:~/.cache/x]");
     needs_approval(&world, ".", "read ~/.cache/x");
-    world.user_policy("network: {agent_key: route}");
-    world.write("airlock.yaml", "network: {agent_key: env}");
-    needs_approval(&world, ".", "undo your own network.agent_key");
+    world.user_policy("audit: true");
+    world.write("airlock.yaml", "audit: false");
+    needs_approval(&world, ".", "undo your own audit");
     world.user_policy("fs: [rw:~/.cache]");
     world.write("airlock.yaml", "base: strict");
     world.outside("mkdir ~/.cache/pre-commit; airlock run touch ~/.cache/new").ok();

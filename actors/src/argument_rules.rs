@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use airlock_proxy::matches_words;
 use serde::{Deserialize, Serialize};
 
 /// A pattern for all of a call's arguments, word by word. Within a word `*` stands for any text, and the
@@ -21,12 +22,8 @@ pub struct ArgumentRules {
 impl ArgumentRules {
     /// The error says why not, and what would be allowed.
     pub(crate) fn check(&self, args: &[OsString]) -> Result<(), String> {
-        let covers = |pattern: &&ArgumentPattern| {
-            let fits = |word: &String, arg: &OsString| {
-                matches(word.as_bytes(), arg.as_bytes(), |byte| *byte == b'*', u8::eq)
-            };
-            matches(pattern, args, |word| word == "**", fits)
-        };
+        let words: Vec<&[u8]> = args.iter().map(|arg| arg.as_bytes()).collect();
+        let covers = |pattern: &&ArgumentPattern| matches_words(pattern, &words);
         let show = |pattern: &ArgumentPattern| {
             if pattern.is_empty() {
                 "a call with no arguments".to_owned()
@@ -46,25 +43,6 @@ impl ArgumentRules {
             _ => Ok(()),
         }
     }
-}
-
-/// Going back to the last star alone is enough, so the time is at most the product of the two lengths.
-fn matches<P, T>(
-    pattern: &[P],
-    items: &[T],
-    is_star: impl Fn(&P) -> bool,
-    fits: impl Fn(&P, &T) -> bool,
-) -> bool {
-    let (mut at, mut item, mut last_star) = (0, 0, None);
-    while item < items.len() {
-        (at, item) = match (pattern.get(at), last_star) {
-            (Some(part), _) if is_star(part) => *last_star.insert((at + 1, item)),
-            (Some(part), _) if fits(part, &items[item]) => (at + 1, item + 1),
-            (_, Some((after, taken))) => *last_star.insert((after, taken + 1)),
-            (_, None) => return false,
-        };
-    }
-    pattern[at..].iter().all(is_star)
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::audit::{Ending, Event, ROOM_IF_REFUSED, ROOM_IF_RUN};
 use crate::child::ChildMessage;
+use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
-use crate::proxy::NetworkLog;
 use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
@@ -116,7 +116,7 @@ impl Exec {
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());
-        let planned = sandbox::plan(me, services, &spec.fs, workspace).await?;
+        let planned = sandbox::plan(me, services, &mut spec, workspace).await?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd =
             self.call.cwd.as_ref().and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)).filter(is_usable);
@@ -130,8 +130,9 @@ impl Exec {
             refusals: refusals.clone(),
         };
         let network = LiveRules::new(std::mem::take(&mut spec.network), None);
-        let (inherited, notes) = (inherited.clone(), notes.clone());
-        let contents = Contents { spec, cwd, inherited, secret_env, stdio, tools: None, network, log, notes };
+        let (inherited, secrets, notes) = (inherited.clone(), secrets.clone(), notes.clone());
+        let contents =
+            Contents { spec, cwd, inherited, secret_env, stdio, tools: None, network, log, secrets, notes };
         let child = planned.launch(me, services, contents).await?.child;
 
         let for_client: Vec<_> = for_client.iter().map(AsFd::as_fd).collect();

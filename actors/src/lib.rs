@@ -10,6 +10,8 @@ mod channel;
 mod child;
 mod control;
 mod exec;
+mod network_files;
+mod network_log;
 mod outcome;
 mod path_guard;
 mod path_watcher;

@@ -1,15 +1,24 @@
 //! The actor that owns one sandbox's listeners and tunnels.
 
-use std::io;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use airlock_proxy::{Decision, DecisionLog, LiveRules, SystemNetwork, Verdict, Via};
-use tokio::net::TcpListener;
+use airlock_proxy::{
+    Decision, Egress, Identities, LOOPBACK, LiveRules, Owner, Redactor, Rules, SystemNetwork,
+};
+use airlock_sandbox::launch::{During, NAME_SERVERS, SetupError, SocketWanted};
+use airlock_sandbox::wire::Inbox;
+use tokio::sync::Mutex;
 
-use crate::audit::{Audit, Event};
-use crate::refusals::Refusals;
-use crate::supervision::{Fault, Node, Role, Worker};
+use crate::Channel;
+use crate::network_log::NetworkLog;
+use crate::redact::{Patterns, Redaction};
+use crate::secrets::SecretMessage;
+use crate::supervision::{Address, Fault, Node, Role, Worker};
 
 pub struct Proxy;
 
@@ -18,79 +27,190 @@ impl Worker for Proxy {
     const ROLE: Role = Role::Proxy;
 }
 
+/// What a proxy goes by.
+pub struct Setup {
+    pub rules: Arc<LiveRules>,
+    pub egress: Egress,
+    pub identities: Identities,
+    pub log: NetworkLog,
+    pub secrets: Address<SecretMessage>,
+}
+
+/// What it serves.
+pub struct Sockets {
+    raw: OwnedFd,
+    name_servers: Vec<OwnedFd>,
+    socket_line: OwnedFd,
+    /// The proxy's own port, and then the local ports.
+    listeners: Vec<OwnedFd>,
+    published: Published,
+}
+
+/// Listeners on the host, each with the port inside that it leads to.
+pub struct Published(Vec<(TcpListener, u16)>);
+
+impl Published {
+    pub fn bind(rules: &Rules) -> Result<Self, SetupError> {
+        let mut bound = Vec::new();
+        for (outside, inside) in &rules.published {
+            for address in LOOPBACK.map(|address| SocketAddr::new(address, *outside)) {
+                match TcpListener::bind(address) {
+                    // This machine has no IPv6.
+                    Err(error) if address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
+                    listener => {
+                        let advice = format!("publish it at another port, as in 8080:{inside}");
+                        bound.push((
+                            listener
+                                .during(format_args!("publish port {inside} at {address}"))
+                                .map_err(|error| error.advise(&advice))?,
+                            *inside,
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(Self(bound))
+    }
+}
+
+impl Sockets {
+    /// Takes its own from a PID 1's descriptors, among which are so many `listeners`.
+    pub fn take(
+        fds: &mut impl Iterator<Item = OwnedFd>,
+        listeners: usize,
+        published: Published,
+    ) -> Option<Self> {
+        let (raw, name_servers, socket_line) =
+            (fds.next()?, fds.take(NAME_SERVERS.len()).collect(), fds.next()?);
+        Some(Self { raw, name_servers, socket_line, listeners: fds.take(listeners).collect(), published })
+    }
+}
+
 impl Proxy {
     /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
-    pub fn new(
-        node: &Arc<Node>,
-        rules: Arc<LiveRules>,
-        log: NetworkLog,
-        listeners: Vec<(OwnedFd, Via)>,
-    ) -> Result<Self, Fault> {
-        let proxy = airlock_proxy::Proxy::new(rules, SystemNetwork, log);
-        for (socket, via) in listeners {
-            let listener = std::net::TcpListener::from(socket);
-            listener.set_nonblocking(true)?;
-            let (listener, proxy, owner) = (TcpListener::from_std(listener)?, proxy.clone(), node.clone());
-            node.spawn(async move {
-                loop {
-                    let client = proxy.accept(&listener, via).await?;
-                    owner.spawn(async move {
-                        client.await;
-                        Ok(())
-                    });
-                }
-            });
+    pub fn new(node: &Arc<Node>, setup: Setup, sockets: Sockets) -> Result<Self, Fault> {
+        let Setup { rules, egress, identities, log, secrets } = setup;
+        let line = Channel::new(
+            tokio::net::UnixStream::from_std(unblocked::<UnixStream>(sockets.socket_line)?)?,
+            Inbox::default(),
+        );
+        let owner = Session { node: node.clone(), log, secrets, socket_line: Mutex::new((line, false)) };
+        let proxy = airlock_proxy::Proxy::new(rules, egress, identities, SystemNetwork::default(), owner);
+        for (index, socket) in sockets.listeners.into_iter().enumerate() {
+            let listener = tokio::net::TcpListener::from_std(unblocked(socket)?)?;
+            if index == 0 {
+                serve(node, proxy.clone().serve(listener))
+            } else {
+                serve(node, proxy.clone().serve_local_port(listener))
+            }
         }
+        for socket in sockets.name_servers {
+            serve(
+                node,
+                proxy.clone().serve_names(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
+            );
+        }
+        for (listener, inside) in sockets.published.0 {
+            serve(
+                node,
+                proxy
+                    .clone()
+                    .publish(tokio::net::TcpListener::from_std(unblocked(listener.into())?)?, inside),
+            );
+        }
+        serve(node, proxy.serve_direct(sockets.raw));
         Ok(Self)
     }
 }
 
-/// Writes a proxy's decisions to the audit log.
-pub struct NetworkLog {
-    pub audit: Audit,
-    /// Set if the sandbox is a tool's.
-    pub tool: Option<String>,
-    pub refusals: Refusals,
+fn serve(node: &Arc<Node>, work: impl Future<Output = io::Result<()>> + Send + 'static) {
+    node.spawn(async { Ok(work.await?) });
 }
 
-impl DecisionLog for NetworkLog {
-    async fn record(&self, Decision { target, via, verdict }: Decision) -> io::Result<()> {
-        let via = match via {
-            Via::Proxy => "proxy",
-            Via::Socks => "socks",
-            Via::LocalPort => "local-port",
-        };
-        let tool = self.tool.clone();
-        // A tool knows secrets, and could put one in a host name.
-        let scrub = |host: String| self.audit.patterns.scrub_host(&host);
-        if let (Some(target), Verdict::Deny(why)) = (&target, &verdict) {
-            self.refusals.add(tool.clone(), target.clone(), scrub(target.host.to_string()), why.clone());
+fn unblocked<Socket: From<OwnedFd>>(socket: OwnedFd) -> io::Result<Socket> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    Ok(socket.into())
+}
+
+/// The session, as its proxies see it.
+struct Session {
+    node: Arc<Node>,
+    log: NetworkLog,
+    secrets: Address<SecretMessage>,
+    /// The line to PID 1, and whether an answer is due on it.
+    socket_line: Mutex<(Channel, bool)>,
+}
+
+impl Owner for Session {
+    type Redactor = StreamRedactor;
+
+    async fn record(&self, decision: Decision) -> io::Result<()> {
+        self.log.record(decision).await
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.node.spawn(async {
+            work.await;
+            Ok(())
+        });
+    }
+
+    async fn socket_inside(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
+        let (line, is_due) = &mut *self.socket_line.lock().await;
+        // Whoever asked last has given up.
+        if *is_due {
+            line.receiver.receive::<Result<(), SetupError>>().await.map(drop)?;
+            *is_due = false;
         }
-        if matches!(verdict, Verdict::Observe(..)) {
-            self.refusals.note_observed();
+        line.sender.send(&SocketWanted { is_ipv6 }, &[]).await?;
+        *is_due = true;
+        let (made, mut fds) = line.receiver.receive::<Result<(), SetupError>>().await?;
+        *is_due = false;
+        made.map_err(io::Error::other)?;
+        fds.pop().ok_or_else(|| io::Error::other("PID 1 sent no socket"))
+    }
+
+    async fn secret(&self, name: &str) -> Result<Vec<u8>, String> {
+        let wanted = BTreeMap::from([(String::new(), name.to_owned())]);
+        let lease = self
+            .secrets
+            .ask(|reply| SecretMessage::Lend(wanted, reply))
+            .await
+            .map_err(|gone| gone.to_string())??;
+        Ok(lease.iter().flat_map(|(_, value)| value.expose()).copied().collect())
+    }
+
+    fn redactor(&self) -> io::Result<StreamRedactor> {
+        let patterns = self
+            .log
+            .audit
+            .patterns
+            .current()
+            .ok_or_else(|| io::Error::other("the session has lost its secrets"))?;
+        Ok(StreamRedactor(patterns, Redaction::default()))
+    }
+
+    fn redactor_for(&self, name: &str, value: &[u8]) -> io::Result<StreamRedactor> {
+        Ok(StreamRedactor(Arc::new(Patterns::new([(name, value)])?), Redaction::default()))
+    }
+}
+
+struct StreamRedactor(Arc<Patterns>, Redaction);
+
+/// The copy is for another stream.
+impl Clone for StreamRedactor {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), Redaction::default())
+    }
+}
+
+impl Redactor for StreamRedactor {
+    fn redact(&mut self, input: &[u8], is_last: bool) -> Vec<u8> {
+        let (Self(patterns, redaction), mut output) = (self, Vec::with_capacity(input.len()));
+        redaction.push(patterns, input, &mut output);
+        if is_last {
+            std::mem::take(redaction).finish(patterns, &mut output);
         }
-        let (host, port) = target.map(|target| (scrub(target.host.to_string()), target.port)).unzip();
-        let event = match verdict {
-            Verdict::Allow(addresses) => Event::NetAllow {
-                host: host.unwrap_or_default(),
-                port: port.unwrap_or_default(),
-                via,
-                addresses,
-                tool,
-            },
-            Verdict::Observe(addresses, waived) => Event::NetObserve {
-                host: host.unwrap_or_default(),
-                port: port.unwrap_or_default(),
-                via,
-                addresses,
-                reason: waived.code(),
-                tool,
-            },
-            Verdict::Ask => {
-                Event::NetAsk { host: host.unwrap_or_default(), port: port.unwrap_or_default(), via }
-            }
-            Verdict::Deny(refusal) => Event::NetDeny { host, port, via, reason: refusal.code(), tool },
-        };
-        self.audit.record(event).await
+        output
     }
 }

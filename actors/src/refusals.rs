@@ -35,10 +35,15 @@ impl Refusals {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let is_about_policy = matches!(
             why,
-            Refusal::NotListed | Refusal::Port | Refusal::LocalPort | Refusal::PrivateAddress(_)
+            Refusal::NotListed
+                | Refusal::Port
+                | Refusal::LocalPort
+                | Refusal::PrivateAddress(_)
+                | Refusal::Request
+                | Refusal::Handshake
         );
         let is_quiet = tool.is_none() && self.quiet.iter().any(|pattern| pattern.covers(&target.host));
-        let is_new = seen.iter().all(|old| (&old.tool, &old.target) != (&tool, &target));
+        let is_new = seen.iter().all(|old| (&old.tool, &old.target, &old.why) != (&tool, &target, &why));
         if is_about_policy && !is_quiet && is_new && seen.len() <= MOST {
             seen.push(Refused { tool, target, host, why });
         }
@@ -52,6 +57,7 @@ impl Refusals {
     pub fn report(&self, rules: &Rules) -> Vec<String> {
         let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let mut groups: BTreeMap<_, (BTreeSet<String>, BTreeSet<String>)> = BTreeMap::new();
+        let mut on_routes = BTreeSet::new();
         for Refused { tool, target, host, why } in seen.iter().take(MOST) {
             let (key, refused, entry) = match why {
                 Refusal::PrivateAddress(address) => (
@@ -59,6 +65,17 @@ impl Refusals {
                     format!("{host} (which leads to the private address {address})"),
                     format!("{host:?}: \"{address}\""),
                 ),
+                Refusal::Request => {
+                    on_routes.insert(format!("the route to {host} refused requests; `airlock daemon logs` shows their methods and paths"));
+                    continue;
+                }
+                Refusal::Handshake => {
+                    on_routes.insert(format!("a client of the route to {host} did not complete TLS; it must use https://, and trust $SSL_CERT_FILE"));
+                    continue;
+                }
+                Refusal::NotListed if tool.is_none() && rules.admit(target) != Err(Refusal::NotListed) => {
+                    continue;
+                }
                 _ if tool.is_none() && rules.admit(target).is_ok() => continue,
                 Refusal::Port => ("ports", format!("{host}:{}", target.port), target.port.to_string()),
                 Refusal::LocalPort => {
@@ -83,6 +100,6 @@ impl Refusals {
         let more = (seen.len() > MOST)
             .then(|| "the session was refused yet more hosts; `airlock daemon logs` shows them".to_owned());
         let observed = self.observed.load(Ordering::Relaxed).then(|| "the session reached hosts that no rule allows, as it was only observed; `airlock learn` lists them".to_owned());
-        lines.chain(more).chain(observed).collect()
+        lines.chain(on_routes).chain(more).chain(observed).collect()
     }
 }

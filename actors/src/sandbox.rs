@@ -1,32 +1,31 @@
 //! Starts one sandbox, for a session or for a tool, with the actors that own its parts.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_proxy::{LiveRules, Rules, Via};
+use airlock_proxy::{Identities, LiveRules, Rules};
 use airlock_sandbox::launch::{Command, During, Inherited, Launch, ToolAccess};
-use airlock_sandbox::{AbsPath, FsPolicy, Host, Plan, Secret};
+use airlock_sandbox::{AbsPath, Host, Plan, Secret};
 
-use crate::SandboxSpec;
 use crate::child::{Child, ChildMessage};
+use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
 use crate::path_guard::{PathGuard, Watch};
-use crate::proxy::{NetworkLog, Proxy};
+use crate::proxy::{Proxy, Published, Setup, Sockets};
 use crate::root::Services;
+use crate::secrets::SecretMessage;
 use crate::supervision::{self, Address, Node, Reason};
+use crate::{SandboxSpec, network_files};
 
 /// Above Linux's range of ephemeral ports, where no server of the user's is likely to want to be.
 const PROXY_PORT: u16 = 61080;
-const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"];
-const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
 
 /// A sandbox that has its plan and its PID 1, and runs nothing yet.
 pub struct Planned {
     pub plan: Plan,
     child: Address<ChildMessage>,
+    identities: Identities,
 }
 
 /// What is to run in it.
@@ -40,6 +39,8 @@ pub struct Contents {
     /// In force in place of the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub log: NetworkLog,
+    /// For its routes.
+    pub secrets: Address<SecretMessage>,
     pub notes: Notes,
 }
 
@@ -50,22 +51,29 @@ pub struct Running {
     pub terminal: Option<OwnedFd>,
 }
 
-/// Makes the plan while the helper forks the PID 1.
+/// Makes the plan while the helper forks the PID 1. `spec` gets the variables that lead to the files in it.
 pub async fn plan(
     owner: &Arc<Node>,
     services: &Services,
-    policy: &FsPolicy,
+    spec: &mut SandboxSpec,
     cwd: &AbsPath,
 ) -> Result<Planned, Reason> {
-    let (policy, cwd, landlock) = (policy.clone(), cwd.clone(), services.newest_landlock);
+    let (SandboxSpec { mut fs, mut env, network, egress, java_stores, .. }, cwd, landlock) =
+        (spec.clone(), cwd.clone(), services.newest_landlock);
     // A slow or dead file system must not hold up other sessions.
     let planning = tokio::task::spawn_blocking(move || {
+        let identities = Identities::mint(&network.routes).during("make the routes' certificates")?;
+        network_files::offer_names(&mut fs).during("read /etc/hosts")?;
+        network_files::offer_roots(&mut fs, &mut env, &egress.roots, identities.root.as_ref(), &java_stores)
+            .during("give the sandbox its root certificates")?;
         let host = Host::probe_as(landlock).during("read this machine's mounts and sockets")?;
-        Plan::new(&policy, &cwd, &host).map_err(Reason::refused)
+        Plan::new(&fs, &cwd, &host).map(|plan| (plan, identities, env)).map_err(Reason::refused)
     });
     let child = Child::fork(&services.spawner).await?;
     let child = supervision::start(owner, "", |_| Ok(child)).await.map_err(Reason::refused)?;
-    Ok(Planned { plan: planning.await.map_err(Reason::refused)??, child })
+    let (plan, identities, env) = planning.await.map_err(Reason::refused)??;
+    spec.env = env;
+    Ok(Planned { plan, child, identities })
 }
 
 impl Planned {
@@ -75,18 +83,22 @@ impl Planned {
         services: &Services,
         contents: Contents,
     ) -> Result<Running, Reason> {
-        let Self { mut plan, child } = self;
-        let Contents { spec, cwd, inherited, secret_env, stdio, tools, network, log, notes } = contents;
+        let Self { mut plan, child, identities } = self;
+        let Contents { mut spec, cwd, inherited, secret_env, stdio, tools, network, log, secrets, notes } =
+            contents;
         let guard = std::mem::take(&mut plan.guard);
         let watch = if guard.is_empty() { None } else { Some(Watch::start(&services.watcher, guard).await?) };
 
         let rules = network.current();
         let proxy = proxy_address(&rules);
         let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
-        let env = with_proxy(spec.env, proxy).into_iter().collect();
+        let catch = rules.caught().iter().map(|range| (range.addr(), range.prefix_len())).collect();
+        let published = Published::bind(&rules).map_err(Reason::refused)?;
+        network_files::offer_proxy(&mut spec.env, proxy);
+        let env = spec.env.into_iter().collect();
         let has_tools = tools.is_some();
         let command = Command { argv: spec.argv, env, secret_env, cwd, inherited };
-        let launch = Box::new(Launch { plan, command, listen, tools });
+        let launch = Box::new(Launch { plan, command, listen, catch, tools });
         let (ready, fds) = child
             .ask(|reply| ChildMessage::Launch(launch, stdio, reply))
             .await
@@ -94,10 +106,10 @@ impl Planned {
 
         let mut fds = fds.into_iter();
         let namespaces = fds.by_ref().take(2).map(Arc::new).collect();
-        let via = |address: &SocketAddr| if *address == proxy { Via::Proxy } else { Via::LocalPort };
-        let listeners =
-            ready.listening.iter().map(via).zip(fds.by_ref()).map(|(via, socket)| (socket, via)).collect();
-        supervision::start(owner, "", |node| Proxy::new(node, network, log, listeners))
+        let sockets = Sockets::take(&mut fds, ready.listening.len(), published)
+            .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
+        let setup = Setup { rules: network, egress: spec.egress, identities, log, secrets };
+        supervision::start(owner, "", |node| Proxy::new(node, setup, sockets))
             .await
             .map_err(Reason::refused)?;
         if let Some(watch) = watch {
@@ -132,12 +144,8 @@ pub async fn attempt(owner: &Node, launch: impl Future<Output = Result<(), Reaso
 }
 
 fn proxy_address(rules: &Rules) -> SocketAddr {
-    let free = (PROXY_PORT..=u16::MAX).find(|port| !rules.local_ports.contains(port));
-    (Ipv4Addr::LOCALHOST, free.unwrap_or(PROXY_PORT)).into()
-}
-
-fn with_proxy(mut env: BTreeMap<OsString, OsString>, proxy: SocketAddr) -> BTreeMap<OsString, OsString> {
-    env.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{proxy}").into())));
-    env.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), NOT_PROXIED.into())));
-    env
+    let is_taken = |port: &u16| {
+        rules.local_ports.contains(port) || rules.published.values().any(|inside| inside == port)
+    };
+    (Ipv4Addr::LOCALHOST, (PROXY_PORT..=u16::MAX).find(|port| !is_taken(port)).unwrap_or(PROXY_PORT)).into()
 }

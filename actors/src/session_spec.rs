@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use airlock_proxy::{HostPattern, Rules};
+use airlock_proxy::{Egress, HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, FsPolicy};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,10 @@ pub struct SandboxSpec {
     pub fs: FsPolicy,
     /// Its network.
     pub network: Rules,
+    /// Its proxy's way out.
+    pub egress: Egress,
+    /// Java's files of root certificates, without symlinks.
+    pub java_stores: Vec<AbsPath>,
     /// How long it may run.
     pub timeout: Option<Duration>,
 }

@@ -1,6 +1,5 @@
 //! What the proxy decided about one connection, and how it tells the client.
 
-use std::io;
 use std::net::IpAddr;
 
 use hyper::StatusCode;
@@ -16,6 +15,29 @@ pub enum Via {
     Socks,
     /// A connection to a local port.
     LocalPort,
+    /// A question to the name server inside. Its target has port 0.
+    Dns,
+    /// A connection to an address, by a program that knows no proxy.
+    Direct,
+    /// A request on a route, or the proxy's own connection for those.
+    Route,
+    /// A connection from this machine to a published port.
+    Published,
+}
+
+impl Via {
+    /// A short, stable word for logs.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Proxy => "proxy",
+            Self::Socks => "socks",
+            Self::LocalPort => "local-port",
+            Self::Dns => "dns",
+            Self::Direct => "direct",
+            Self::Route => "route",
+            Self::Published => "published",
+        }
+    }
 }
 
 /// Why a connection was refused.
@@ -37,6 +59,16 @@ pub enum Refusal {
     NotConnect,
     /// The request does not name a host and a port.
     Malformed,
+    /// The host has a route, and the client did not complete a TLS handshake for it.
+    Handshake,
+    /// On a route, the handshake or the request names another host than the connection.
+    OtherHost,
+    /// The route's rules do not allow this method and path.
+    Request,
+    /// Servers could take the request for another than the one that is judged.
+    Ambiguous,
+    /// The route's secret cannot be used, for this reason.
+    Credential(String),
 }
 
 impl Refusal {
@@ -51,17 +83,20 @@ impl Refusal {
             Self::TooManyTunnels => "too-many-tunnels",
             Self::NotConnect => "not-connect",
             Self::Malformed => "malformed",
+            Self::Handshake => "handshake",
+            Self::OtherHost => "other-host",
+            Self::Request => "route-rule",
+            Self::Ambiguous => "ambiguous",
+            Self::Credential(_) => "credential",
         }
     }
 
     pub(crate) fn status(&self) -> StatusCode {
         match self {
-            Self::NotListed | Self::Denied | Self::Port | Self::LocalPort | Self::PrivateAddress(_) => {
-                StatusCode::FORBIDDEN
-            }
-            Self::TooManyTunnels => StatusCode::SERVICE_UNAVAILABLE,
+            Self::TooManyTunnels | Self::Credential(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::NotConnect => StatusCode::NOT_IMPLEMENTED,
             Self::Malformed => StatusCode::BAD_REQUEST,
+            _ => StatusCode::FORBIDDEN,
         }
     }
 
@@ -94,6 +129,11 @@ impl Refusal {
             (Self::NotConnect, _) => {
                 "this proxy fetches http:// addresses only; for any other, have the client tunnel with CONNECT".to_owned()
             }
+            (Self::Handshake, Some(Target { host, .. })) => format!("{host} has a route, which takes only TLS; use https://"),
+            (Self::OtherHost, Some(Target { host, .. })) => format!("this connection is to {host}, and the request names another host; connect to that one"),
+            (Self::Request, Some(Target { host, .. })) => format!("the route to {host} does not allow this method and path; ask the user to change its `allow` or `deny`"),
+            (Self::Ambiguous, _) => "a route takes no TRACE, no override of the method, host or path, and no disguised `..`; send the request plainly".to_owned(),
+            (Self::Credential(why), _) => why.clone(),
             _ => "the request does not name a valid host and port".to_owned(),
         }
     }
@@ -102,10 +142,12 @@ impl Refusal {
 /// The outcome for one connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
-    /// These addresses, and no others, are dialled. None means that the name did not resolve.
+    /// These addresses, and no others, are dialled. There are none if the name did not resolve, or is left to an upstream proxy.
     Allow(Vec<IpAddr>),
     /// The same, though the rules alone would refuse it.
     Observe(Vec<IpAddr>, Refusal),
+    /// A request on a route is passed on, with the values of these secrets.
+    Forward(Vec<String>),
     /// It waits for the operator; another verdict follows.
     Ask,
     /// Nothing is dialled.
@@ -121,10 +163,12 @@ pub struct Decision {
     pub via: Via,
     /// The outcome.
     pub verdict: Verdict,
+    /// On a route: the method, and the path without its query.
+    pub request: Option<(String, String)>,
 }
 
-/// Where decisions are recorded. A connection whose decision cannot be recorded is not made.
-pub trait DecisionLog: Send + Sync + 'static {
-    /// Records `decision`. The client waits meanwhile, so a flood of requests cannot outrun the log.
-    fn record(&self, decision: Decision) -> impl Future<Output = io::Result<()>> + Send;
+impl Decision {
+    pub(crate) fn new(target: Option<&Target>, via: Via, verdict: Verdict) -> Self {
+        Self { target: target.cloned(), via, verdict, request: None }
+    }
 }

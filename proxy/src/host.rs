@@ -70,6 +70,16 @@ impl Host {
             Self::Address(address) => crate::rules::LOOPBACK.contains(address),
         }
     }
+
+    /// Whether the two are one host, with all the names of this machine as one.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self == other || (self.is_localhost() && other.is_localhost())
+    }
+
+    /// As TLS names it.
+    pub(crate) fn server_name(&self) -> std::io::Result<rustls::pki_types::ServerName<'static>> {
+        self.to_string().try_into().map_err(std::io::Error::other)
+    }
 }
 
 impl fmt::Display for Host {
@@ -82,12 +92,35 @@ impl fmt::Display for Host {
 }
 
 /// Where a client wants to connect.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     /// The host.
     pub host: Host,
     /// The TCP port.
     pub port: u16,
+}
+
+impl Target {
+    /// Reads a URL's authority, which may lack the port.
+    pub(crate) fn of_authority(text: &str, usual_port: u16) -> Result<Self, HostError> {
+        let has_port = text.rsplit(']').next().is_some_and(|end| end.contains(':'));
+        if has_port { text.parse() } else { format!("{text}:{usual_port}").parse() }
+    }
+
+    /// As a URL writes it.
+    pub(crate) fn authority(&self, usual_port: u16) -> String {
+        let text = self.to_string();
+        text.strip_suffix(&format!(":{usual_port}")).unwrap_or(&text).to_owned()
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Host::Address(IpAddr::V6(address)) => write!(out, "[{address}]:{}", self.port),
+            host => write!(out, "{host}:{}", self.port),
+        }
+    }
 }
 
 impl FromStr for Target {

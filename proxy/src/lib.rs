@@ -1,24 +1,34 @@
-//! The filtering proxy: host rules, the private-address guard, and tunnels.
+//! The filtering proxy: host rules, the private-address guard, tunnels, names and routes.
 //!
-//! It knows nothing of sessions. A [`Proxy`] is given listeners, [`LiveRules`], a way to the
-//! [`Network`], and a [`DecisionLog`] that must take each decision before it has any effect.
+//! It knows nothing of sessions. A [`Proxy`] is given sockets, [`LiveRules`], a way to the [`Network`], and an
+//! [`Owner`], which must record each decision before it has any effect.
 
 #![forbid(unsafe_code)]
 
 mod address_class;
 mod decision;
+mod egress;
 mod host;
 mod host_rule;
 mod live_rules;
-mod network;
+mod names;
+mod owner;
+mod route;
 mod rules;
 mod server;
 mod splice;
+mod tls;
+mod words;
 
-pub use decision::{Decision, DecisionLog, Refusal, Verdict, Via};
+pub use decision::{Decision, Refusal, Verdict, Via};
+pub use egress::{Egress, Network, SystemNetwork, UpstreamProxy};
 pub use host::{Host, HostError, Target};
 pub use host_rule::HostPattern;
 pub use live_rules::LiveRules;
-pub use network::{Network, SystemNetwork};
-pub use rules::{Mode, Rules};
-pub use server::{MAX_TUNNELS, Proxy};
+pub use names::{Names, Reply};
+pub use owner::{Owner, Redactor};
+pub use route::{Credential, RequestRule, RequestRules, Route};
+pub use rules::{LOOPBACK, Mode, Rules};
+pub use server::{MAX_TUNNELS, Proxy, negotiate_socks};
+pub use tls::{Certificate, Identities, Roots, java_store, write_pem};
+pub use words::matches_words;

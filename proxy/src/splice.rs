@@ -46,13 +46,7 @@ impl Pipes {
 
     /// Carries both directions until each has ended, or either fails. There is no idle timeout.
     pub async fn tunnel(&self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-        for side in [client, server] {
-            side.set_nodelay(true)?;
-            // Only a probe tells a peer that has gone from one that has merely stopped sending.
-            sockopt::set_socket_keepalive(side, true)?;
-            sockopt::set_tcp_keepidle(side, PROBE_EVERY)?;
-            sockopt::set_tcp_keepintvl(side, PROBE_EVERY)?;
-        }
+        keep_alive(client)?;
         let (mut up, mut down) = (pin!(self.carry(client, server)), pin!(self.carry(server, client)));
         let (finished, rest) = tokio::select! {
             ended = &mut up => ended.map(|()| (client, down))?,
@@ -93,6 +87,15 @@ impl Pipes {
             tokio::task::consume_budget().await;
         }
     }
+}
+
+/// Sets a socket up for a stream that must not lag, and may be idle for long.
+pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    // Only a probe tells a peer that has gone from one that has merely stopped sending.
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, PROBE_EVERY)?;
+    Ok(sockopt::set_tcp_keepintvl(stream, PROBE_EVERY)?)
 }
 
 fn half_close(stream: &TcpStream) -> io::Result<()> {

@@ -5,16 +5,19 @@ use std::ffi::OsString;
 use std::io;
 
 use airlock_actors::{Reload, SessionSpec};
+use airlock_proxy::Host;
 use airlock_sandbox::{AbsPath, resolve};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::blueprint::{Blueprint, builtin, secret_spec};
+use crate::blueprint::{Blueprint, builtin, egress, secret_spec};
 use crate::policy::{Layers, PolicyError, PolicyFlags, value_of};
 use crate::profile::Profiles;
 use crate::setting::Setting;
 use crate::{Context, Error, trust};
 
-/// What the daemon keeps for a session. It holds no secret's value, and none of the agent's keys.
+/// What the daemon keeps for a session. It holds no secret's value and none of the agent's keys, but may hold the
+/// launcher's `HTTPS_PROXY` with its password.
 #[derive(Serialize, Deserialize)]
 pub struct Origin {
     pub flags: PolicyFlags,
@@ -35,6 +38,9 @@ struct Launch {
     sections: BTreeMap<String, String>,
     variables: BTreeSet<OsString>,
     local_ports: BTreeSet<u16>,
+    published: BTreeMap<u16, u16>,
+    /// The hosts that have a certificate.
+    routes: BTreeSet<Host>,
     tools: BTreeSet<String>,
     secret_files: BTreeSet<AbsPath>,
 }
@@ -46,6 +52,19 @@ impl Origin {
         let further = builtin::MOVED_BY.iter().map(|(_, variable)| *variable).chain(provider);
         let mut env = blueprint.tool_env();
         env.extend(further.filter_map(|name| Some((name.into(), blueprint.variable(name)?))));
+        env.extend(
+            egress::VARIABLES
+                .as_flattened()
+                .iter()
+                .filter_map(|name| Some((name.into(), setting.variable(name)?.into()))),
+        );
+        let (network, stand_ins) = (&spec.sandbox.network, blueprint.stand_ins());
+        env.extend(
+            stand_ins
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| blueprint.keys.iter().any(|key| *name == *key.variable)),
+        );
         Self {
             flags: flags.clone(),
             profile: blueprint.profile.as_ref().map(|profile| profile.name.clone()),
@@ -56,8 +75,21 @@ impl Origin {
             secrets: rules_of_secrets(blueprint),
             launch: Launch {
                 sections: sections(blueprint),
-                variables: spec.sandbox.env.keys().cloned().collect(),
-                local_ports: spec.sandbox.network.local_ports.clone(),
+                variables: spec
+                    .sandbox
+                    .env
+                    .keys()
+                    .filter(|name| !stand_ins.contains_key(*name))
+                    .cloned()
+                    .collect(),
+                local_ports: network.local_ports.clone(),
+                published: network.published.clone(),
+                routes: network
+                    .routes
+                    .iter()
+                    .filter(|route| !route.is_plain)
+                    .map(|route| route.host.clone())
+                    .collect(),
                 tools: spec.tools.keys().cloned().collect(),
                 secret_files: secret_files(blueprint),
             },
@@ -124,8 +156,11 @@ impl Origin {
             let is_new = self.secrets.get(name) != wanted.get(name);
             Ok((name.clone(), is_new.then(|| secret_spec(name, from, &reloader)).transpose()?))
         });
-        let secrets = secrets.collect::<Result<_, PolicyError>>()?;
-        let (network, tools) = (blueprint.network().rules()?, blueprint.tools()?);
+        let keys = blueprint.keys.iter().map(|key| {
+            Ok((key.secret_name(), (!self.secrets.contains_key(&key.secret_name())).then(|| key.secret())))
+        });
+        let secrets = secrets.chain(keys).collect::<Result<_, PolicyError>>()?;
+        let (mut network, tools) = (blueprint.rules()?, blueprint.tools()?);
 
         let launch = &self.launch;
         let changed =
@@ -134,6 +169,14 @@ impl Origin {
         waiting.extend(
             network.local_ports.difference(&launch.local_ports).map(|port| format!("local port {port}")),
         );
+        let unbound = network
+            .published
+            .iter()
+            .filter(|(outside, inside)| launch.published.get(outside) != Some(inside));
+        waiting.extend(unbound.map(|(_, inside)| format!("publishing port {inside}")));
+        let uncertified =
+            network.routes.extract_if(.., |route| !route.is_plain && !launch.routes.contains(&route.host));
+        waiting.extend(uncertified.map(|route| format!("the route to {}", route.host)));
         let unlinked = tools.keys().filter(|tool| !launch.tools.contains(*tool));
         waiting.extend(
             unlinked.map(|tool| format!("the name {tool} on PATH (`airlock exec {tool}` works now)")),
@@ -148,6 +191,7 @@ impl Origin {
             files.difference(&launch.secret_files).map(|file| format!("hiding {file}, which holds a secret")),
         );
         self.secrets = wanted;
+        self.launch.published.retain(|outside, inside| network.published.get(outside) == Some(inside));
         Ok((Reload { network, tools, secrets, origin: self.encode()? }, waiting))
     }
 }
@@ -157,7 +201,14 @@ fn secret_files(blueprint: &Blueprint<'_>) -> BTreeSet<AbsPath> {
 }
 
 fn rules_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
-    blueprint.policy.secrets.iter().map(|(name, rule)| (name.clone(), format!("{:?}", rule.value))).collect()
+    let keys = blueprint.keys.iter().map(|key| (key.secret_name(), String::new()));
+    blueprint
+        .policy
+        .secrets
+        .iter()
+        .map(|(name, rule)| (name.clone(), format!("{:?}", rule.value)))
+        .chain(keys)
+        .collect()
 }
 
 /// The keys that only a launch applies, each with its meaning: not the lines that it stands on.
@@ -166,9 +217,18 @@ fn sections(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
     let written = policy.fs.iter().filter(|rule| rule.source.place != "built-in");
     let fs: BTreeSet<_> =
         written.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
-    let env: BTreeSet<_> = policy.env.iter().map(|rule| rule.value.name()).collect();
+    let stand_ins = policy.network.routes.values().filter_map(|route| route.value.env.as_deref());
+    let env: BTreeSet<_> = policy.env.iter().map(|rule| rule.value.name()).chain(stand_ins).collect();
     let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();
+    let network = &policy.network;
+    let proxy = network
+        .upstream_proxy
+        .as_ref()
+        .map(|choice| rmp_serde::to_vec(&choice.value).ok().map(Sha256::digest));
     let sections = [
+        ("agent_key", value_of(&network.agent_holds_key).to_string()),
+        ("upstream_proxy", format!("{proxy:?}")),
+        ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),
         ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_of))),
         ("fs", format!("{fs:?}")),
         ("env", format!("{env:?}")),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,9 @@ use crate::{AbsPath, Plan, Protection, Secret};
 pub const BIN_FOLDER: &str = "/dev/airlock/bin";
 /// Inside a session: the socket that serves `airlock exec`.
 pub const TOOL_SOCKET: &str = "/dev/airlock/tools.sock";
+
+/// Inside: where names are answered. Resolvers use the second when they cannot read `/etc/resolv.conf`.
+pub const NAME_SERVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::LOCALHOST];
 
 /// A request to the helper. Its first descriptor is the socket on which it is answered.
 #[derive(Debug, Serialize, Deserialize)]
@@ -81,17 +85,28 @@ pub struct Launch {
     /// The command.
     pub command: Command,
     /// Loopback addresses inside at which the daemon wants to listen.
-    pub listen: Vec<std::net::SocketAddr>,
+    pub listen: Vec<SocketAddr>,
+    /// Ranges, as an address and a prefix length, in which the daemon wants to answer on every port.
+    pub catch: Vec<(Ipv4Addr, u8)>,
     /// Present for a session, absent for a tool.
     pub tools: Option<ToolAccess>,
 }
 
-/// The answer to a [`Launch`]. Its descriptors are the user and mount namespaces, the listeners, then
+/// The answer to a [`Launch`]. Its descriptors are the user and mount namespaces; a raw socket that sees each TCP
+/// packet inside; a UDP socket for each of the [`NAME_SERVERS`]; the line for [`SocketWanted`]; the listeners; then
 /// the tool socket and the pty's master if there are any.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ready {
     /// The address of each listener. IPv6 addresses are left out on a kernel without IPv6.
-    pub listening: Vec<std::net::SocketAddr>,
+    pub listening: Vec<SocketAddr>,
+}
+
+/// Asks a PID 1 for a new TCP socket of its network, on a line of its own. The answer is a `Result<(), SetupError>`
+/// with the socket.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct SocketWanted {
+    /// For IPv6, rather than IPv4.
+    pub is_ipv6: bool,
 }
 
 /// Later messages to a PID 1.

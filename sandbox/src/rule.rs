@@ -129,6 +129,8 @@ pub struct FsPolicy {
     pub toolchains: Vec<AbsPath>,
     /// Read-only files that the sandbox sees as a copy of its own, with this text added. Grants nothing.
     pub amended: Vec<(AbsPath, String)>,
+    /// Files that the sandbox gets with this content: in its own `/dev`, or in place of a read-only one. Grants nothing.
+    pub provided: Vec<(AbsPath, serde_bytes::ByteBuf)>,
     /// Folders that another sandbox can write. No grant follows a symlink found in one.
     pub untrusted: Vec<AbsPath>,
     /// Folders that the last session may have written, and then protected by a policy that nobody approved.
@@ -150,6 +152,7 @@ impl FsPolicy {
             dotenv: None,
             toolchains: Vec::new(),
             amended: Vec::new(),
+            provided: Vec::new(),
             untrusted: Vec::new(),
             doubted: Vec::new(),
             stand_ins: Vec::new(),

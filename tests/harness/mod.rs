@@ -1,16 +1,20 @@
 //! What every test is built from.
 
+mod isolated;
 mod model;
 mod process;
 mod server;
+mod tls;
 mod tmux;
 mod world;
 
 use std::time::{Duration, Instant};
 
+pub use isolated::isolated;
 pub use model::{Api, ScriptedModel};
 pub use process::{Background, Ran, RunExt, kill, processes_in};
 pub use server::Server;
+pub use tls::{Authority, TlsServer};
 pub use tmux::Tmux;
 pub use world::{CANARY, SECRET, User, World};
 

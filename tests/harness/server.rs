@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 /// As a content type, this makes the answer a 404.
@@ -13,6 +13,7 @@ const NOT_FOUND: &str = "text/x-not-found";
 pub struct Server {
     pub port: String,
     counts: Arc<[AtomicUsize; 2]>,
+    heads: Arc<Mutex<String>>,
 }
 
 impl Server {
@@ -32,8 +33,23 @@ impl Server {
 
     /// `answer` gets the request's head and body, and gives a content type and a body.
     pub fn new(answer: impl Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port().to_string(), counts: Arc::default() };
+        Self::at("127.0.0.1:0", answer)
+    }
+
+    pub fn at(
+        address: &str,
+        answer: impl Fn(&str, &[u8]) -> (&'static str, Vec<u8>) + Send + Sync + 'static,
+    ) -> Self {
+        let (listener, heads) = (TcpListener::bind(address).unwrap(), Arc::<Mutex<String>>::default());
+        let server = Self {
+            port: listener.local_addr().unwrap().port().to_string(),
+            counts: Arc::default(),
+            heads: heads.clone(),
+        };
+        let answer = move |head: &str, body: &[u8]| {
+            heads.lock().unwrap().push_str(head);
+            answer(head, body)
+        };
         let (counts, answer) = (server.counts.clone(), Arc::new(answer));
         thread::spawn(move || {
             for mut stream in listener.incoming().map(Result::unwrap) {
@@ -54,6 +70,11 @@ impl Server {
             }
         });
         server
+    }
+
+    /// The head of every request so far.
+    pub fn heads(&self) -> String {
+        self.heads.lock().unwrap().clone()
     }
 
     pub fn accepted(&self) -> usize {

@@ -71,6 +71,18 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
+    #[serde(rename = "net.request")]
+    NetRequest {
+        host: String,
+        port: u16,
+        method: Option<String>,
+        path: Option<String>,
+        secrets: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+    },
+    #[serde(rename = "net.inbound")]
+    NetInbound { port: u16 },
     #[serde(rename = "net.ask")]
     NetAsk { host: String, port: u16, via: &'static str },
     #[serde(rename = "net.deny")]
@@ -79,6 +91,10 @@ pub enum Event {
         port: Option<u16>,
         via: &'static str,
         reason: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        method: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        path: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },

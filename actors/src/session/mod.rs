@@ -23,8 +23,8 @@ use crate::agent_state::{AgentState, StateSpec};
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::exec::ExecContext;
+use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
-use crate::proxy::NetworkLog;
 use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
@@ -111,7 +111,7 @@ impl Session {
         if let Some(state) = spec.agent_state {
             self.stand_in_for(node, state, &mut agent.fs).await?;
         }
-        let mut planned = sandbox::plan(node, services, &agent.fs, &cwd).await?;
+        let mut planned = sandbox::plan(node, services, &mut agent, &cwd).await?;
         let context = Arc::new(ExecContext {
             session: node.clone(),
             services: services.clone(),
@@ -167,6 +167,7 @@ impl Session {
                 tool: None,
                 refusals: broker.context.refusals.clone(),
             },
+            secrets: broker.context.secrets.clone(),
             notes: self.notes.clone(),
         };
         let running = planned.launch(node, services, contents).await?;

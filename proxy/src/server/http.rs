@@ -2,37 +2,31 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use hyper::ext::ReasonPhrase;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::forward::{Relayed, forward};
-use super::{Failure, Proxy, REQUEST_TIME, Upstream};
-use crate::{DecisionLog, Network, Refusal, Target, Via};
+use super::decide::Opened;
+use super::failure::{Body, Failure, respond};
+use super::{Proxy, REQUEST_TIME, lock};
+use crate::{Network, Owner, Refusal, Target, Via};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
-impl<N: Network, L: DecisionLog> Proxy<N, L> {
-    pub(super) async fn serve_http(&self, client: TcpStream) -> io::Result<()> {
+impl<N: Network, O: Owner> Proxy<N, O> {
+    pub(super) async fn serve_http(self: &Arc<Self>, client: TcpStream) -> io::Result<()> {
         let opened = Mutex::new(None);
         let service = service_fn(|request| {
             let opened = &opened;
             Box::pin(async move {
                 let target = target_of(&request);
                 let answer = self.answer(request, target.as_ref(), opened).await;
-                let refuse = |failure| {
-                    respond(&failure, target.as_ref(), self.rules.allow_command()).map(Either::Left)
-                };
+                let refuse = |failure| respond(&failure, target.as_ref(), self.rules.allow_command());
                 Ok::<_, Infallible>(answer.unwrap_or_else(refuse))
             })
         });
@@ -54,34 +48,34 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
             }
             Err(error) => return Err(io::Error::other(error)),
         };
-        let upstream = opened.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let Some(mut upstream) = upstream else { return Ok(()) };
-        upstream.stream.write_all(&early).await?;
-        drop(early);
-        self.tunnel(&client, &upstream).await
+        let Some(opened) = lock(&opened).take() else { return Ok(()) };
+        self.carry(client, early, opened).await
     }
 
     /// Each request is judged by itself, also on a connection that is kept open. A tunnel is left in `opened`.
     async fn answer(
-        &self,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         target: Option<&Target>,
-        opened: &Mutex<Option<Upstream>>,
-    ) -> Result<Response<Either<Full<Bytes>, Relayed>>, Failure> {
+        opened: &Mutex<Option<Opened>>,
+    ) -> Result<Response<Body>, Failure> {
         let Some(target) = target else {
             return Err(self.refuse(None, Via::Proxy, Refusal::Malformed).await);
         };
         if request.method() == Method::CONNECT {
-            let upstream = self.open(target, Via::Proxy).await?;
-            *opened.lock().unwrap_or_else(PoisonError::into_inner) = Some(upstream);
-            return Ok(Response::new(Either::Left(Full::default())));
+            let tunnel = self.open(target, Via::Proxy).await?;
+            *lock(opened) = Some(tunnel);
+            return Ok(Response::default());
         }
         if request.uri().scheme_str() != Some("http") {
             let refusal = self.rules.current().admit(target).err().unwrap_or(Refusal::NotConnect);
-            return Err(self.refuse(Some(target.clone()), Via::Proxy, refusal).await);
+            return Err(self.refuse(Some(target), Via::Proxy, refusal).await);
         }
-        let answer = forward(request, self.open(target, Via::Proxy).await?, self.rules.clone()).await;
-        Ok(answer.map_err(Failure::Unreachable)?.map(Either::Right))
+        match self.admit(target, Via::Proxy).await? {
+            Some(route) if route.is_plain => Box::pin(self.exchange(request, target, &route)).await,
+            Some(_) => Err(self.refuse(Some(target), Via::Proxy, Refusal::Handshake).await),
+            None => Box::pin(self.forward(request, target)).await,
+        }
     }
 }
 
@@ -90,39 +84,6 @@ fn target_of(request: &Request<Incoming>) -> Option<Target> {
     if request.method() == Method::CONNECT {
         return uri.to_string().parse().ok();
     }
-    // A port that is no number must not pass for none.
-    let host_and_port = uri.authority()?.as_str().rsplit('@').next()?;
-    let usual = if uri.scheme_str() == Some("https") { 443 } else { 80 };
-    if host_and_port == uri.host()? {
-        format!("{host_and_port}:{usual}").parse()
-    } else {
-        host_and_port.parse()
-    }
-    .ok()
-}
-
-fn respond(failure: &Failure, target: Option<&Target>, allow_command: Option<&str>) -> Response<Full<Bytes>> {
-    let (status, text) = match failure {
-        Failure::Refused(refusal) => (refusal.status(), refusal.explain(target, allow_command)),
-        Failure::Unreachable(error) => {
-            (StatusCode::BAD_GATEWAY, format!("the host is allowed, but unreachable: {error}"))
-        }
-        Failure::Unlogged(error) => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("no connection is made while the audit log fails: {error}"),
-        ),
-    };
-    let mut response = Response::new(Full::from(format!("airlock: {text}\n")));
-    *response.status_mut() = status;
-    // Most clients show a refused tunnel's status line, and drop its body.
-    if let (Failure::Refused(Refusal::NotListed), Some(Target { host, .. }), Some(command)) =
-        (failure, target, allow_command)
-        && let Ok(phrase) =
-            ReasonPhrase::try_from(format!("Forbidden (to allow it, run outside: {command} {host})"))
-    {
-        response.extensions_mut().insert(phrase);
-    }
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
+    let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    Target::of_authority(uri.authority()?.as_str().rsplit('@').next()?, usual_port).ok()
 }

@@ -1,108 +1,131 @@
-//! Accepts a sandbox's connections and takes each through one decision: rules, guard, log, dial.
+//! One sandbox's proxy. Each front end finds out where a client wants to go, and [`decide`] does the rest.
 
+mod decide;
+mod direct;
+mod dns;
+mod failure;
 mod forward;
 mod http;
+mod publish;
+mod redacted;
+mod route;
 mod socks;
 #[cfg(test)]
 mod tests;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use bytes::Bytes;
+use rustls::ClientConfig;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::either::Either;
 
-use crate::rules::Route;
+use self::decide::{Opened, Upstream};
+pub use self::socks::negotiate as negotiate_socks;
+use crate::egress::Wire;
 use crate::splice::Pipes;
-use crate::{Decision, DecisionLog, Host, LiveRules, Network, Refusal, Rules, Target, Verdict, Via};
+use crate::{Egress, Host, Identities, LiveRules, Names, Network, Owner, Target, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.
 pub const MAX_TUNNELS: usize = 256;
-/// Tunnels, and clients that are yet to be answered. Further ones wait in the kernel's backlog.
+/// Tunnels, and clients that are yet to be answered. Further ones wait in the kernel.
 const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
 /// For looking up a name and connecting, together.
 const DIAL_TIME: Duration = Duration::from_secs(10);
 /// For a client to say where it wants to go.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
-/// How long a connection waits for the operator.
-const ASK_TIME: Duration = Duration::from_secs(60);
 /// The pause when the process has no descriptor left to accept a client with.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// One sandbox's proxy.
-pub struct Proxy<N, L> {
+/// One sandbox's proxy. Its limits are its own, so that no sandbox can use up another's.
+pub struct Proxy<N, O> {
     rules: Arc<LiveRules>,
+    egress: Egress,
+    identities: Identities,
     network: N,
-    log: L,
+    owner: O,
     clients: Arc<Semaphore>,
     tunnels: Arc<Semaphore>,
+    /// Requests on routes, of which one connection can carry many.
+    requests: Arc<Semaphore>,
     pipes: Pipes,
+    names: Mutex<Names>,
+    tls: OnceCell<ClientConfig>,
+    pools: OnceLock<route::Pools<N, O>>,
 }
 
-/// An open connection to a server, counted against the sandbox's tunnels.
-struct Upstream {
-    stream: TcpStream,
-    permit: Permit,
-}
-
-/// What a connection was allowed as.
-struct Permit {
-    target: Target,
-    address: IpAddr,
-    _slot: OwnedSemaphorePermit,
-}
-
-impl Permit {
-    async fn withdrawn(&self, rules: &LiveRules) {
-        rules.until(|rules| !rules.would_dial(&self.target, self.address)).await;
-    }
-}
-
-enum Failure {
-    Refused(Refusal),
-    Unreachable(io::Error),
-    Unlogged(io::Error),
-}
-
-impl<N: Network, L: DecisionLog> Proxy<N, L> {
+impl<N: Network, O: Owner> Proxy<N, O> {
     /// Each new connection is judged by `rules` as they are at that moment.
-    pub fn new(rules: Arc<LiveRules>, network: N, log: L) -> Arc<Self> {
-        let [clients, tunnels] = [MAX_CLIENTS, MAX_TUNNELS].map(|count| Arc::new(Semaphore::new(count)));
-        Arc::new(Self { rules, network, log, clients, tunnels, pipes: Pipes::default() })
+    pub fn new(
+        rules: Arc<LiveRules>,
+        egress: Egress,
+        identities: Identities,
+        network: N,
+        owner: O,
+    ) -> Arc<Self> {
+        let [clients, tunnels, requests] =
+            [MAX_CLIENTS, MAX_TUNNELS, MAX_TUNNELS].map(|count| Arc::new(Semaphore::new(count)));
+        let (pipes, names, tls, pools) = Default::default();
+        Arc::new(Self {
+            rules,
+            egress,
+            identities,
+            network,
+            owner,
+            clients,
+            tunnels,
+            requests,
+            pipes,
+            names,
+            tls,
+            pools,
+        })
     }
 
-    /// Accepts the next client on `listener`, and returns the work of serving it. The caller runs
-    /// that work, and closes the tunnel by dropping it.
-    pub async fn accept(
+    /// Serves the proxy's own port, for HTTP and SOCKS5.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
+        self.serve_each(&listener, &self.clients, Self::serve_either).await
+    }
+
+    /// Serves a port that leads to the same one on the host's loopback.
+    pub async fn serve_local_port(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
+        let serve = async |proxy: Arc<Self>, client: TcpStream| {
+            let target =
+                Target { host: Host::Name("localhost".to_owned()), port: client.local_addr()?.port() };
+            match proxy.open(&target, Via::LocalPort).await {
+                Ok(opened) => proxy.carry(client, Bytes::new(), opened).await,
+                Err(_) => reset(&client),
+            }
+        };
+        self.serve_each(&listener, &self.clients, serve).await
+    }
+
+    async fn serve_each<F: Future<Output = io::Result<()>> + Send + 'static>(
         self: &Arc<Self>,
         listener: &TcpListener,
-        via: Via,
-    ) -> io::Result<impl Future<Output = ()> + use<N, L>> {
-        let (client, slot) = loop {
+        slots: &Arc<Semaphore>,
+        serve: impl Fn(Arc<Self>, TcpStream) -> F,
+    ) -> io::Result<()> {
+        loop {
             match listener.accept().await {
                 Ok((client, _)) => {
-                    break (client, self.clients.clone().acquire_owned().await.map_err(io::Error::other)?);
+                    let slot = slots.clone().acquire_owned().await.map_err(io::Error::other)?;
+                    let serving = serve(self.clone(), client);
+                    // What fails here is this one connection, and its client sees that it closed.
+                    self.owner.spawn(async move { drop((serving.await, slot)) });
                 }
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             }
-        };
-        let proxy = self.clone();
-        Ok(async move {
-            let served = match via {
-                Via::Proxy | Via::Socks => proxy.serve_either(client).await,
-                Via::LocalPort => proxy.serve_local_port(client).await,
-            };
-            // What fails here is this one connection, and its client sees that it closed.
-            drop((served, slot));
-        })
+        }
     }
 
-    /// One port serves HTTP and SOCKS5.
-    async fn serve_either(&self, client: TcpStream) -> io::Result<()> {
+    async fn serve_either(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
         let (deadline, mut first) = (Instant::now() + REQUEST_TIME, [0]);
         within(deadline, client.peek(&mut first)).await?;
         if first == [socks::VERSION] {
@@ -112,107 +135,40 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         }
     }
 
-    async fn refuse(&self, target: Option<Target>, via: Via, refusal: Refusal) -> Failure {
-        let recorded =
-            self.log.record(Decision { target, via, verdict: Verdict::Deny(refusal.clone()) }).await;
-        recorded.map_or_else(Failure::Unlogged, |()| Failure::Refused(refusal))
-    }
-
-    async fn serve_local_port(&self, client: TcpStream) -> io::Result<()> {
-        let target = Target { host: Host::Name("localhost".to_owned()), port: client.local_addr()?.port() };
-        match self.open(&target, Via::LocalPort).await {
-            Ok(upstream) => self.tunnel(&client, &upstream).await,
-            // A reset is the nearest thing to "connection refused" that is left to say.
-            Err(_) => Ok(rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO))?),
-        }
-    }
-
-    async fn open(&self, target: &Target, via: Via) -> Result<Upstream, Failure> {
-        self.ask(target, via).await.map_err(Failure::Unlogged)?;
-        let (deadline, rules) = (Instant::now() + DIAL_TIME, self.rules.current());
-        let (checked, waived) = match rules.route_in_mode(target) {
-            Ok((route, waived)) => (self.check(&rules, route, deadline).await, waived),
-            Err(refusal) => (Err(Failure::Refused(refusal)), None),
+    /// Serves a client that has been let through. `early` is what it sent behind its request.
+    async fn carry(self: &Arc<Self>, mut client: TcpStream, early: Bytes, opened: Opened) -> io::Result<()> {
+        let Upstream { mut wire, permit } = match opened {
+            Opened::Tunnel(upstream) => upstream,
+            Opened::Route(target, route) => {
+                return Box::pin(self.serve_route(client, early, target, route)).await;
+            }
         };
-        let addresses = checked.as_ref().map(|(addresses, _)| addresses.clone()).unwrap_or_default();
-        let verdict = match (&checked, waived) {
-            (Err(Failure::Refused(refusal)), _) => Verdict::Deny(refusal.clone()),
-            (_, Some(waived)) => Verdict::Observe(addresses, waived),
-            (_, None) => Verdict::Allow(addresses),
-        };
-        self.log
-            .record(Decision { target: Some(target.clone()), via, verdict })
-            .await
-            .map_err(Failure::Unlogged)?;
-        let (addresses, slot) = checked?;
-        let (stream, address) =
-            self.dial(&addresses, target.port, deadline).await.map_err(Failure::Unreachable)?;
-        Ok(Upstream { stream, permit: Permit { target: target.clone(), address, _slot: slot } })
-    }
-
-    async fn tunnel(&self, client: &TcpStream, upstream: &Upstream) -> io::Result<()> {
         tokio::select! {
-            ended = self.pipes.tunnel(client, &upstream.stream) => ended,
-            () = upstream.permit.withdrawn(&self.rules) => Ok(()),
+            ended = self.relay(&mut client, early, &mut wire) => ended,
+            () = permit.withdrawn(&self.rules) => Ok(()),
         }
     }
 
-    /// Returns once the rules have an answer, or the time for one is up; they then refuse it.
-    async fn ask(&self, target: &Target, via: Via) -> io::Result<()> {
-        if self.rules.current().asks_about(target) {
-            let waiting = self.rules.wait_for(target);
-            if waiting.is_first {
-                self.log
-                    .record(Decision { target: Some(target.clone()), via, verdict: Verdict::Ask })
-                    .await?;
-            }
-            tokio::time::timeout(ASK_TIME, self.rules.until(|rules| !rules.asks_about(target))).await.ok();
+    async fn relay(&self, client: &mut TcpStream, early: Bytes, server: &mut Wire) -> io::Result<()> {
+        server.write_all(&early).await?;
+        server.flush().await?;
+        drop(early);
+        match server {
+            Either::Left(server) => self.pipes.tunnel(client, server).await,
+            Either::Right(server) => tokio::io::copy_bidirectional(client, server).await.map(drop),
         }
-        Ok(())
     }
+}
 
-    async fn check(
-        &self,
-        rules: &Rules,
-        route: Route<'_>,
-        deadline: Instant,
-    ) -> Result<(Vec<IpAddr>, OwnedSemaphorePermit), Failure> {
-        let slot = self
-            .tunnels
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Failure::Refused(Refusal::TooManyTunnels))?;
-        let addresses = match route {
-            Route::Known(addresses) => addresses,
-            Route::LookUp(name) => {
-                let resolved =
-                    within(deadline, self.network.resolve(name)).await.map_err(Failure::Unreachable)?;
-                rules.guard(&resolved).map_err(Failure::Refused)?
-            }
-        };
-        Ok((addresses, slot))
-    }
-
-    /// Tries the addresses in turn, each with an even share of the time that is left.
-    async fn dial(
-        &self,
-        addresses: &[IpAddr],
-        port: u16,
-        deadline: Instant,
-    ) -> io::Result<(TcpStream, IpAddr)> {
-        let mut first_error = None;
-        for (tried, address) in addresses.iter().enumerate() {
-            let now = Instant::now();
-            let share = deadline.saturating_duration_since(now) / (addresses.len() - tried) as u32;
-            match within(now + share, self.network.dial(SocketAddr::new(*address, port))).await {
-                Ok(stream) => return Ok((stream, *address)),
-                Err(error) => first_error = first_error.or(Some(error)),
-            }
-        }
-        Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
-    }
+/// The nearest thing to "connection refused" that is left to say to a client that was accepted.
+fn reset(client: &TcpStream) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(client, Some(Duration::ZERO))?)
 }
 
 async fn within<T>(deadline: Instant, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout_at(deadline, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,13 +2,16 @@
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{Failure, Proxy, within};
-use crate::{DecisionLog, Host, Network, Refusal, Target, Via};
+use super::failure::Failure;
+use super::{Proxy, within};
+use crate::{Host, Network, Owner, Refusal, Target, Via};
 
 /// The first byte of each message. No HTTP request starts with it.
 pub const VERSION: u8 = 5;
@@ -29,8 +32,12 @@ enum Reply {
     NoSuchCommand = 7,
 }
 
-impl<N: Network, L: DecisionLog> Proxy<N, L> {
-    pub(super) async fn serve_socks(&self, mut client: TcpStream, deadline: Instant) -> io::Result<()> {
+impl<N: Network, O: Owner> Proxy<N, O> {
+    pub(super) async fn serve_socks(
+        self: &Arc<Self>,
+        mut client: TcpStream,
+        deadline: Instant,
+    ) -> io::Result<()> {
         let opened = match within(deadline, negotiate(&mut client)).await? {
             Ok(target) => self.open(&target, Via::Socks).await,
             Err(refusal) => Err(self.refuse(None, Via::Socks, refusal).await),
@@ -50,14 +57,15 @@ impl<N: Network, L: DecisionLog> Proxy<N, L> {
         // The address that the proxy dials from is none of the sandbox's business.
         client.write_all(&[VERSION, reply as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await?;
         match opened {
-            Ok(upstream) => self.tunnel(&client, &upstream).await,
+            Ok(opened) => self.carry(client, Bytes::new(), opened).await,
             Err(_) => Ok(()),
         }
     }
 }
 
-/// Reads not a byte beyond the request, so what a client sends right behind it stays for the tunnel.
-async fn negotiate(
+/// Finds out where a SOCKS5 client wants to go. It reads not a byte beyond the request, so what a client sends right
+/// behind that stays for the tunnel.
+pub async fn negotiate(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Result<Target, Refusal>> {
     client.read_u8().await?;

@@ -1,12 +1,14 @@
 //! The proxy against a fake network: whatever address it dials, it reaches an echo server on loopback.
 
-use std::sync::Mutex;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
+use super::failure::Failure;
 use super::*;
-use crate::Mode;
+use crate::{Decision, Mode, Redactor, Refusal, Rules, UpstreamProxy, Verdict};
 
 #[derive(Default)]
 struct Seen {
@@ -33,6 +35,7 @@ impl Network for FakeNetwork {
             "metadata.test" => &["::ffff:169.254.169.254"],
             "mixed.test" => &["192.168.0.1", PUBLIC],
             "silent.test" => &[SILENT],
+            "slow.test" => &[SILENT, "93.184.216.98", "2606:4700::1"],
             "localhost" => &["127.0.0.1"],
             _ => return Err(io::Error::other("no such name")),
         };
@@ -48,7 +51,39 @@ impl Network for FakeNetwork {
     }
 }
 
-impl DecisionLog for Arc<Seen> {
+/// These tests have no secrets, and no sandbox.
+#[derive(Clone)]
+enum Never {}
+
+impl Redactor for Never {
+    fn redact(&mut self, _: &[u8], _: bool) -> Vec<u8> {
+        match *self {}
+    }
+}
+
+impl Owner for Arc<Seen> {
+    type Redactor = Never;
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(work);
+    }
+
+    async fn socket_inside(&self, _: bool) -> io::Result<OwnedFd> {
+        unreachable!()
+    }
+
+    async fn secret(&self, _: &str) -> Result<Vec<u8>, String> {
+        unreachable!()
+    }
+
+    fn redactor(&self) -> io::Result<Never> {
+        unreachable!()
+    }
+
+    fn redactor_for(&self, _: &str, _: &[u8]) -> io::Result<Never> {
+        unreachable!()
+    }
+
     async fn record(&self, decision: Decision) -> io::Result<()> {
         if self.log_is_broken.load(Ordering::SeqCst) {
             return Err(io::Error::other("disk full"));
@@ -74,11 +109,17 @@ impl Rig {
     }
 
     async fn new(rules: Rules) -> Self {
+        Self::behind(None, rules).await
+    }
+
+    async fn behind(upstream: Option<UpstreamProxy>, rules: Rules) -> Self {
         let echo = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let seen = Arc::new(Seen::default());
         let network = FakeNetwork { seen: seen.clone(), echo: echo.local_addr().unwrap() };
-        let proxy = Proxy::new(LiveRules::new(rules, None), network, seen.clone());
+        let egress = Egress { upstream, ..Egress::default() };
+        let proxy =
+            Proxy::new(LiveRules::new(rules, None), egress, Identities::default(), network, seen.clone());
         let rig = Self { address: listener.local_addr().unwrap(), seen, proxy: proxy.clone() };
         tokio::spawn(async move {
             loop {
@@ -90,11 +131,7 @@ impl Rig {
                 });
             }
         });
-        tokio::spawn(async move {
-            loop {
-                tokio::spawn(proxy.accept(&listener, Via::Proxy).await.unwrap());
-            }
-        });
+        tokio::spawn(proxy.serve(listener));
         rig
     }
 
@@ -225,10 +262,11 @@ async fn headers_have_ten_seconds() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     stream.write_all(b"CONNECT public.test:443 HTTP/1.1\r\n").await.unwrap();
-    let serving = rig.proxy.accept(&listener, Via::Proxy).await.unwrap();
+    let (client, _) = listener.accept().await.unwrap();
+    client.readable().await.unwrap();
     tokio::time::pause();
     let start = Instant::now();
-    serving.await;
+    assert!(rig.proxy.serve_either(client).await.is_err());
     assert_eq!(start.elapsed().as_secs(), 10);
 }
 
@@ -357,4 +395,24 @@ async fn an_address_that_is_denied_by_hand_is_not_reached_under_a_name() {
         ],
         [403, 403, 200]
     );
+}
+
+#[tokio::test]
+async fn a_silent_address_only_delays_the_next_which_is_of_the_other_family() {
+    let rig = Rig::allowing(&["*"]).await;
+    assert_eq!(rig.status("slow.test:443").await, 200);
+    assert_eq!(rig.dialled()[..2], [format!("{SILENT}:443"), "[2606:4700::1]:443".to_owned()]);
+}
+
+#[tokio::test]
+async fn behind_an_upstream_proxy_the_guard_takes_what_is_known_here() {
+    let upstream = UpstreamProxy::parse("10.9.9.9:3128").unwrap().bypassing("public.test");
+    let rig =
+        Rig::behind(Some(upstream), Rules { allowed: vec!["*".parse().unwrap()], ..Rules::default() }).await;
+    for private in ["inner.test:80", "mixed.test:80", "metadata.test:80", "10.9.9.9:3128", "localhost:22"] {
+        assert_eq!(rig.status(private).await, 403, "{private}");
+    }
+    // The echo server is no proxy.
+    assert_eq!((rig.status("absent.test:443").await, rig.status("public.test:443").await), (502, 200));
+    assert_eq!(rig.dialled(), ["10.9.9.9:3128".to_owned(), format!("{PUBLIC}:443")]);
 }

@@ -38,7 +38,14 @@ impl Blueprint<'_> {
             access: Access::DenyWrite,
             source: file.source.clone(),
         };
-        fs.rules.extend(self.policy.agent_settings.values().map(protect));
+        let networks = self.policy.tools.values().map(|tool| &tool.network).chain([&self.policy.network]);
+        fs.rules.extend(
+            self.policy
+                .agent_settings
+                .values()
+                .chain(networks.flat_map(|network| &network.extra_ca))
+                .map(protect),
+        );
         // Agents run commands in a login shell, and Debian's profile starts `PATH` afresh.
         fs.amended.push((AbsPath::at("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
         let state =

@@ -1,8 +1,10 @@
 //! From a merged policy to what the daemon is asked to run: the built-in base and the agent's profile
 //! are added here. `run` and `explain` start from the same [`Blueprint`].
 
+mod agent_keys;
 pub mod builtin;
 pub mod caches;
+pub mod egress;
 mod environment;
 mod files;
 pub mod git;
@@ -16,6 +18,7 @@ use std::ffi::OsString;
 use airlock_proxy::HostPattern;
 use serde::Serialize;
 
+use self::agent_keys::AgentKey;
 use self::git::Repository;
 pub use self::spec::secret_spec;
 use crate::Error;
@@ -44,6 +47,7 @@ pub struct Blueprint<'a> {
     profiles: &'a Profiles,
     pub profile: Option<Profile>,
     pub provider: Option<Provider>,
+    pub keys: Vec<AgentKey>,
     pub repository: Option<Repository>,
     survey: OnceCell<Survey>,
 }
@@ -61,13 +65,23 @@ impl<'a> Blueprint<'a> {
         let mut blueprint = Self::for_files(policy, setting, profiles);
         blueprint.provider = Provider::find(profile.as_ref(), |name| blueprint.variable(name))?;
         blueprint.profile = profile;
+        blueprint.keys = blueprint.find_agent_keys()?;
         Ok(blueprint)
     }
 
     /// For no agent and no provider.
     pub fn for_files(policy: &'a Policy, setting: &'a Setting, profiles: &'a Profiles) -> Self {
         let repository = Repository::find(&setting.workspace, &setting.home);
-        Self { policy, setting, profiles, profile: None, provider: None, repository, survey: OnceCell::new() }
+        Self {
+            policy,
+            setting,
+            profiles,
+            profile: None,
+            provider: None,
+            keys: Vec::new(),
+            repository,
+            survey: OnceCell::new(),
+        }
     }
 
     /// The workspace's files that the host runs, as they were when this was first asked.
@@ -137,7 +151,10 @@ impl<'a> Blueprint<'a> {
 
     /// The agent's variables, before the daemon adds the proxy's and the session's own.
     pub fn env(&self, argv: &[OsString]) -> BTreeMap<OsString, OsString> {
-        let mut env = environment::select(&self.setting.env, &self.env_rules(argv), &self.withheld());
+        let mut withheld = self.withheld();
+        self.proxy_logins().for_each(|name| withheld.push(name));
+        let mut env = environment::select(&self.setting.env, &self.env_rules(argv), &withheld);
+        env.extend(self.stand_ins());
         git_env::add(self, &mut env);
         env
     }

@@ -8,7 +8,7 @@ use airlock_actors::{SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec}
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, Access, Layer, Secret};
 
-use super::{Blueprint, git_env};
+use super::{Blueprint, agent_keys, git_env};
 use crate::policy::{Policy, PolicyError, SecretRule, SecretSource, Sourced, Tool, value_of};
 use crate::setting::Setting;
 use crate::state_dir::real_path;
@@ -21,7 +21,10 @@ impl Blueprint<'_> {
         self.check()?;
         let secrets =
             policy.secrets.iter().map(|(name, from)| Ok((name.clone(), secret_spec(name, from, setting)?)));
-        let secrets = secrets.collect::<Result<_, PolicyError>>()?;
+        let keys = self.keys.iter().map(|key| Ok((key.secret_name(), key.secret())));
+        let secrets = secrets.chain(keys).collect::<Result<_, PolicyError>>()?;
+        let network = self.rules()?;
+        let (egress, java_stores) = self.egress(None, &network)?;
         self.create_folders()?;
         let (argv, (fs, agent_state)) = (self.argv(argv), self.agent_files()?);
         Ok(SessionSpec {
@@ -30,7 +33,9 @@ impl Blueprint<'_> {
                 env: self.env(&argv),
                 argv,
                 fs,
-                network: self.network().rules()?,
+                network,
+                egress,
+                java_stores,
                 timeout: None,
             },
             workspace: setting.workspace.clone(),
@@ -60,6 +65,9 @@ impl Blueprint<'_> {
         let mut env = self.tool_env();
         git_env::add(self, &mut env);
         env.extend(tool.env.iter().map(|(name, value)| (name.into(), value.clone())));
+        env.extend(agent_keys::stand_ins(&tool.network));
+        let network = tool.network.rules()?;
+        let (egress, java_stores) = self.egress(Some(&tool.network), &network)?;
         Ok(ToolSpec {
             description: tool.description.clone(),
             arguments: tool.arguments.clone(),
@@ -68,7 +76,9 @@ impl Blueprint<'_> {
                 argv: tool.command.clone(),
                 env,
                 fs: self.tool_files(tool)?,
-                network: tool.network.rules()?,
+                network,
+                egress,
+                java_stores,
                 timeout: Some(tool.timeout),
             },
             secret_env: tool

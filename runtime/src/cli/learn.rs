@@ -73,19 +73,21 @@ impl Wanted {
             // The agent chose the name, so it is taken only if it is one host and nothing else.
             let target = text("host")
                 .and_then(|host| host.parse::<Host>().ok())
-                .zip(record.get("port").and_then(Value::as_u64));
+                .map(|host| (host, record.get("port").and_then(Value::as_u64)));
             let remark = match (text("reason"), target, text("tool")) {
                 (Some("various"), ..) => {
                     "there were too many refusals to log each host, so this list is not whole".to_owned()
                 }
                 (
                     Some("not-listed" | "port" | "local-port" | "private-address"),
-                    Some((host, port)),
+                    Some((host, _)),
                     Some(tool),
                 ) => {
-                    format!(
-                        "the tool {tool} was refused {host}:{port}; that belongs under the tool's own `network`"
-                    )
+                    format!("the tool {tool} was refused {host}; that belongs under the tool's own `network`")
+                }
+                (Some("route-rule"), Some((host, _)), _) => {
+                    let request = [text("method"), text("path")].map(Option::unwrap_or_default).join(" ");
+                    format!("the route to {host} refused {request}; add that to its `allow` if you mean it")
                 }
                 (Some("private-address"), Some((host, _)), None) => {
                     format!("{host} leads to a private address; pin it under `hosts` if you mean it")
@@ -95,8 +97,8 @@ impl Wanted {
                 }
                 (reason, Some((host, port)), None) => {
                     wanted.domains.extend((reason == Some("not-listed")).then_some(host));
-                    wanted.ports.extend((reason == Some("port")).then_some(port));
-                    wanted.local_ports.extend((reason == Some("local-port")).then_some(port));
+                    wanted.ports.extend(port.filter(|_| reason == Some("port")));
+                    wanted.local_ports.extend(port.filter(|_| reason == Some("local-port")));
                     continue;
                 }
                 _ => continue,

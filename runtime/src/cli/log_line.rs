@@ -31,7 +31,7 @@ pub fn print(record: &Record, session: &str) -> Result<(), Error> {
     let (event, time) = (text(record, "event"), text(record, "time"));
     let colour = match event {
         "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "actor.restart" => Colour::Red,
-        "net.allow" | "exec.start" | "secret.refresh" => Colour::Green,
+        "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Colour::Green,
         "session.start" | "session.end" | "session.allow" | "session.deny" | "session.reload" => Colour::Cyan,
         "net.ask" | "net.observe" | "path.protect" | "audit.recover" => Colour::Yellow,
         _ => Colour::Plain,
@@ -66,26 +66,39 @@ fn details(record: &Record) -> String {
             .unwrap_or_default()
     };
     let ending = || format!("{}, status {}{}", word("reason"), word("status"), optional(": ", "detail"));
+    let request = || {
+        [
+            word("host"),
+            optional(":", "port"),
+            optional(" ", "method"),
+            optional(" ", "path"),
+            optional(" for ", "tool"),
+        ]
+        .concat()
+    };
+    let secrets = || {
+        Some(words("secrets"))
+            .filter(|names| !names.is_empty())
+            .map(|names| format!(" (with{names})"))
+            .unwrap_or_default()
+    };
     match text(record, "event") {
         "net.deny" | "net.ask" | "exec.deny" if text(record, "reason") == "various" => "others".to_owned(),
         "session.start" => {
             format!("{} in {}, as {}", words("command").trim_start(), word("workspace"), word("session"))
         }
         "session.end" => ending(),
-        "net.allow" => format!("{}:{}{}", word("host"), word("port"), optional(" for ", "tool")),
+        "net.allow" => request(),
         "net.ask" => format!(
             "{0}:{1} waits for `airlock session allow {2} {0}`, or `deny`",
             word("host"),
             word("port"),
             word("session")
         ),
-        "net.deny" | "net.observe" => {
-            format!("{}:{}{} ({})", word("host"), word("port"), optional(" for ", "tool"), word("reason"))
-        }
-        "exec.start" => match words("secrets") {
-            none if none.is_empty() => format!("#{} {}{}", word("exec"), word("tool"), words("args")),
-            secrets => format!("#{} {}{} (with{secrets})", word("exec"), word("tool"), words("args")),
-        },
+        "net.deny" | "net.observe" => format!("{} ({})", request(), word("reason")),
+        "net.request" => request() + &secrets(),
+        "net.inbound" => format!("to port {}", word("port")),
+        "exec.start" => format!("#{} {}{}{}", word("exec"), word("tool"), words("args"), secrets()),
         "exec.end" => format!("#{} {} {}", word("exec"), word("tool"), ending()),
         "exec.deny" => format!("{}{} ({})", word("tool"), words("args"), word("reason")),
         "secret.refresh" | "secret.stale" => format!("{}{}", word("secret"), optional(": ", "error")),

@@ -6,6 +6,7 @@ use airlock_proxy::{Host, HostError, Mode, Refusal, Target};
 use serde::Serialize;
 
 use super::Cited;
+use super::routes::RouteSummary;
 use crate::Error;
 use crate::blueprint::{Blueprint, Origin};
 use crate::output::print;
@@ -50,13 +51,17 @@ impl HostAnswer {
     pub fn new(blueprint: &Blueprint<'_>, Question { host, port }: &Question) -> Result<Self, Error> {
         let (network, target) =
             (blueprint.network(), Target { host: host.clone(), port: port.unwrap_or(443) });
-        let verdict = network.rules()?.admit(&target);
+        let rules = blueprint.rules()?;
+        let (verdict, route) = (rules.admit(&target), rules.route_for(&target));
         let local =
             network.local_ports.iter().rfind(|local| host.is_localhost() && local.value == target.port);
         let local = local.map(|local| (format!("local port {}", local.value), None, local.source.clone()));
         let listed = blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host));
         let decider = local
             .clone()
+            .or(route
+                .and(network.routes.get(&host.to_string()))
+                .map(|route| ("its route".to_owned(), Some(Origin::Declared), route.source.clone())))
             .or(listed.map(|(origin, domain)| (domain.value.to_string(), Some(origin), domain.source)));
         let pin = network.pinned.get(&host.to_string());
         // The guard refuses this name, as it always leads to this machine.
@@ -64,16 +69,13 @@ impl HostAnswer {
             && local.is_none()
             && pin.is_none()
             && host.is_localhost()
-            && network
-                .rules()?
-                .admit(&Target { host: Host::Address([127, 0, 0, 1].into()), ..target.clone() })
-                .is_err()
+            && rules.admit(&Target { host: Host::Address([127, 0, 0, 1].into()), ..target.clone() }).is_err()
             && matches!(host, Host::Name(_));
         let verdict = if is_guarded { Err(Refusal::LocalPort) } else { verdict };
         let is_asked = value_of(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
-        let is_observed = network.rules()?.observes(&target);
+        let is_observed = rules.observes(&target);
         let verdict = if is_observed { Ok(()) } else { verdict };
-        let notes = match (&verdict, pin) {
+        let mut notes = match (&verdict, pin) {
             (Err(Refusal::LocalPort), _) if port.is_none() => {
                 vec!["only local ports of this machine are open; ask with localhost:PORT".to_owned()]
             }
@@ -85,6 +87,10 @@ impl HostAnswer {
             }
             (Ok(()), None) => Vec::new(),
         };
+        let routes = RouteSummary::of_agent(blueprint)
+            .into_iter()
+            .filter(|each| verdict.is_ok() && route.is_some() && each.covers(&host.to_string(), target.port));
+        notes.extend(routes.flat_map(|route| route.lines()).map(|line| format!("route: {line}")));
         let decider = decider.filter(|_| !is_guarded);
         let narrowing = network.ports.last().filter(|_| verdict == Err(Refusal::Port));
         let decider =

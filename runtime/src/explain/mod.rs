@@ -2,6 +2,7 @@
 
 mod host;
 mod path;
+mod routes;
 mod summary;
 mod text;
 

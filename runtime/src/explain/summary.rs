@@ -7,6 +7,7 @@ use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Plan, Source, Visibility
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::routes::RouteSummary;
 use super::{Cited, FsRule};
 use crate::blueprint::{Blueprint, Origin};
 use crate::policy::{EnvRule, Layers, Sourced, Tool, value_of};
@@ -27,7 +28,9 @@ pub struct Summary {
     pub(super) domains: Vec<Domain>,
     pub(super) local_ports: Vec<Port>,
     pub(super) ports: Vec<Port>,
+    pub(super) publish: Vec<Published>,
     pub(super) hosts: Vec<Pin>,
+    pub(super) routes: Vec<RouteSummary>,
     pub(super) env: Vec<Variable>,
     resources: Map<String, Value>,
     pub(super) secrets: Vec<Entry>,
@@ -59,6 +62,14 @@ pub(super) struct Domain {
 
 #[derive(Serialize)]
 pub(super) struct Port {
+    pub port: u16,
+    #[serde(flatten)]
+    pub from: Cited,
+}
+
+#[derive(Serialize)]
+pub(super) struct Published {
+    pub host_port: u16,
     pub port: u16,
     #[serde(flatten)]
     pub from: Cited,
@@ -101,6 +112,7 @@ pub(super) struct ToolSummary {
     pub domains: Vec<String>,
     pub local_ports: Vec<Port>,
     pub ports: Vec<Port>,
+    pub routes: Vec<RouteSummary>,
     pub mode: &'static str,
     pub allow: Option<Vec<ArgumentPattern>>,
     pub deny: Vec<ArgumentPattern>,
@@ -144,6 +156,16 @@ impl Summary {
                 .collect(),
             local_ports: ports(&network.local_ports),
             ports: ports(&network.ports),
+            publish: network
+                .published
+                .iter()
+                .map(|Sourced { value: (host_port, port), source }| Published {
+                    host_port: *host_port,
+                    port: *port,
+                    from: source.into(),
+                })
+                .collect(),
+            routes: RouteSummary::of_agent(blueprint),
             hosts: network
                 .pinned
                 .iter()
@@ -164,7 +186,7 @@ impl Summary {
                 .map(|(name, from)| Entry::new(name, from.value.describe(), &from.source))
                 .collect(),
             tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
-            options: options(blueprint),
+            options: options(blueprint)?,
             warnings: policy.warnings(setting),
             unenforced: unenforced
                 .iter()
@@ -195,6 +217,7 @@ impl ToolSummary {
             domains: tool.network.domains.iter().map(|domain| domain.value.to_string()).collect(),
             local_ports: ports(&tool.network.local_ports),
             ports: ports(&tool.network.ports),
+            routes: RouteSummary::of_network(&tool.network),
             mode: value_of(&tool.network.mode).name(),
             allow: tool.arguments.allow.clone(),
             deny: tool.arguments.deny.clone(),
@@ -268,7 +291,8 @@ fn variables(blueprint: &Blueprint<'_>) -> Vec<Variable> {
     variables
 }
 
-fn options(Blueprint { policy, .. }: &Blueprint<'_>) -> Vec<Entry> {
+fn options(blueprint: &Blueprint<'_>) -> Result<Vec<Entry>, Error> {
+    let policy = blueprint.policy;
     let switches = [
         ("ssh_agent", &policy.ssh_agent),
         ("dangerously_skip_permissions", &policy.skip_permissions),
@@ -284,5 +308,24 @@ fn options(Blueprint { policy, .. }: &Blueprint<'_>) -> Vec<Entry> {
     });
     let mode =
         policy.network.mode.iter().map(|mode| Entry::new("network.mode", mode.value.name(), &mode.source));
-    base.chain(mode).chain(switches).chain(shell).chain(settings).collect()
+    let key = policy.network.agent_holds_key.iter().map(|choice| {
+        Entry::new("network.agent_key", if choice.value { "env" } else { "route" }, &choice.source)
+    });
+    let proxy = blueprint
+        .upstream_proxy(None)?
+        .map(|proxy| Entry::new("network.upstream_proxy", proxy.value.to_string(), &proxy.source));
+    let roots = policy
+        .network
+        .extra_ca
+        .iter()
+        .map(|file| Entry::new("network.extra_ca", file.value.to_string(), &file.source));
+    Ok(base
+        .chain(mode)
+        .chain(key)
+        .chain(proxy)
+        .chain(roots)
+        .chain(switches)
+        .chain(shell)
+        .chain(settings)
+        .collect())
 }

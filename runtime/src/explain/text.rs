@@ -75,7 +75,21 @@ impl Summary {
         let pins =
             self.hosts.iter().map(|pin| row("pinned", format!("{} = {}", pin.host, pin.address), &pin.from));
         let only = self.ports.iter().map(|port| row("only on port", port.port, &port.from));
-        domains.chain(only).chain(self.local_ports.iter().map(port)).chain(pins).collect()
+        let published = self.publish.iter().map(|ports| {
+            row("published", format!("port {} at localhost:{}", ports.port, ports.host_port), &ports.from)
+        });
+        let routes = self.routes.iter().flat_map(|route| {
+            route.lines().into_iter().enumerate().map(|(index, line)| {
+                if index == 0 { row("route", line, &route.from) } else { row("", line, "") }
+            })
+        });
+        domains
+            .chain(only)
+            .chain(self.local_ports.iter().map(port))
+            .chain(published)
+            .chain(pins)
+            .chain(routes)
+            .collect()
     }
 
     /// The variables of one source share a line.
@@ -113,6 +127,8 @@ fn tool(tool: &ToolSummary) -> Vec<Row> {
     let ports = tool.local_ports.iter().map(|port| format!("local port {}", port.port));
     let ports = tool.ports.iter().map(|port| format!("only on port {}", port.port)).chain(ports);
     let hosts = hosts.chain((tool.mode != "enforce").then(|| format!("mode {}", tool.mode)));
+    let hosts =
+        hosts.chain(tool.routes.iter().flat_map(|route| route.lines()).map(|line| format!("route: {line}")));
     let paths = tool.fs.iter().map(|rule| format!("{}:{}", rule.access, rule.path));
     let allowed = tool.allow.iter().flatten().map(|words| format!("allow {}", words.join(" ")));
     let none = tool.allow.iter().filter(|allowed| allowed.is_empty()).map(|_| "allow nothing".to_owned());

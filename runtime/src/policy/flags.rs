@@ -40,17 +40,18 @@ pub struct PolicyFlags {
     /// Open this port of the host's loopback inside the sandbox
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     pub local_port: Vec<u16>,
+    /// Make a server inside reachable on the host's loopback
+    #[arg(long, value_name = "[HOSTPORT:]PORT", value_parser = parse_publish)]
+    publish: Vec<(u16, u16)>,
     /// What becomes of a host that no rule allows: enforce, observe or ask
     #[arg(long, value_name = "MODE", value_parser = parse_mode)]
     network_mode: Option<Mode>,
     /// Let the sandbox use your ssh-agent, still not your key files
     #[arg(long)]
     pub ssh_agent: bool,
-    // `explain` shows these, and `run` refuses what it cannot enforce of them.
+    // `explain` shows this, and `run` refuses what it cannot enforce of it.
     #[arg(long, hide = true, value_name = "BACKEND", value_parser = BACKENDS)]
     sandbox: Option<String>,
-    #[arg(long, hide = true, value_name = "[HOSTPORT:]PORT", value_parser = parse_publish)]
-    publish: Vec<String>,
 }
 
 impl PolicyFlags {
@@ -87,7 +88,9 @@ impl PolicyFlags {
         network.local_ports.extend(
             self.local_port.iter().map(|port| Sourced { value: *port, source: source("--local-port") }),
         );
-        network.unenforced.list("publish", self.publish.clone(), source("--publish"));
+        network
+            .published
+            .extend(self.publish.iter().map(|ports| Sourced { value: *ports, source: source("--publish") }));
         network.mode = self.network_mode.map(|value| Sourced { value, source: source("--network-mode") });
         if let Some(backend) = &self.sandbox {
             policy.unenforced.choose("sandbox", backend, &ENFORCED_BACKENDS, source("--sandbox"));

@@ -129,13 +129,18 @@ impl Policy {
         let of_tools = self
             .tools
             .values()
-            .flat_map(|tool| tool.secret_env.values().chain(tool.network.route_secrets.values()));
-        match of_tools
-            .chain(self.network.route_secrets.values())
-            .find(|secret| !declared.contains(&secret.value))
-        {
-            Some(Sourced { value, source }) => {
-                Err(PolicyError::at(source, unknown("secret", value, declared.iter().map(String::as_str))))
+            .flat_map(|tool| tool.secret_env.values())
+            .map(|secret| (secret.value.as_str(), &secret.source));
+        let routes = self
+            .tools
+            .values()
+            .map(|tool| &tool.network)
+            .chain([&self.network])
+            .flat_map(|network| network.routes.values());
+        let mut used = of_tools.chain(routes.map(|route| (route.value.credential.secret(), &route.source)));
+        match used.find(|(secret, _)| declared.iter().all(|name| name != secret)) {
+            Some((secret, source)) => {
+                Err(PolicyError::at(source, unknown("secret", secret, declared.iter().map(String::as_str))))
             }
             None => Ok(()),
         }
@@ -161,15 +166,9 @@ impl Policy {
         writes.map(warn).collect()
     }
 
-    /// All that the policy asks for and this version cannot enforce, by the keys that lead to it.
+    /// All that the policy asks for and this version cannot enforce, by key.
     pub fn unenforced(&self) -> Vec<(String, Sourced<Value>)> {
-        let tools = self
-            .tools
-            .iter()
-            .flat_map(|(name, tool)| tool.network.unenforced.under(format!("tools.{name}.network.")));
-        let own =
-            self.unenforced.under(String::new()).chain(self.network.unenforced.under("network.".to_owned()));
-        own.chain(tools).collect()
+        self.unenforced.asking().collect()
     }
 
     /// Refuses a policy of which any part would be ignored.

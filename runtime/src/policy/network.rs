@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use airlock_proxy::{Host, HostPattern, Mode, Rules};
-use serde_json::{Value, json};
-use url::Url;
+use airlock_proxy::{Host, HostPattern, Mode, Rules, UpstreamProxy};
+use airlock_sandbox::AbsPath;
 
 use super::error::unknown;
-use super::unenforced::Unenforced;
 use super::values::{parse_bool, parse_choice, parse_port};
 use super::yaml::Node;
-use super::{PolicyError, Reader, Sourced, routes, value_of};
+use super::{PolicyError, Reader, RouteRule, Sourced, routes, value_of};
 
 #[rustfmt::skip]
 pub const KEYS: [&str; 12] = [
@@ -32,9 +30,15 @@ pub struct Network {
     pub mode: Option<Sourced<Mode>>,
     /// Whether the agent's own domains are left out.
     pub without_agent_domains: Option<Sourced<bool>>,
-    /// For each route's host, the secret that it needs.
-    pub route_secrets: BTreeMap<String, Sourced<String>>,
-    pub unenforced: Unenforced,
+    /// Whether the agent holds its real API key, rather than a stand-in.
+    pub agent_holds_key: Option<Sourced<bool>>,
+    /// Each a port of the host, and the one inside.
+    pub published: Vec<Sourced<(u16, u16)>>,
+    /// `None` within is a choice too: that of no proxy, whatever the launcher's variables say.
+    pub upstream_proxy: Option<Sourced<Option<UpstreamProxy>>>,
+    pub extra_ca: Vec<Sourced<AbsPath>>,
+    /// By host.
+    pub routes: BTreeMap<String, Sourced<RouteRule>>,
 }
 
 impl Network {
@@ -46,8 +50,11 @@ impl Network {
             ports,
             mode,
             without_agent_domains,
-            route_secrets,
-            unenforced,
+            agent_holds_key,
+            published,
+            upstream_proxy,
+            extra_ca,
+            routes,
         } = stronger;
         self.domains.extend(domains);
         self.pinned.extend(pinned);
@@ -55,8 +62,12 @@ impl Network {
         self.ports.extend(ports);
         self.mode = mode.or(self.mode.take());
         self.without_agent_domains = without_agent_domains.or(self.without_agent_domains.take());
-        self.route_secrets.extend(route_secrets);
-        self.unenforced.merge(unenforced);
+        self.agent_holds_key = agent_holds_key.or(self.agent_holds_key.take());
+        self.published.retain(|old| published.iter().all(|new| new.value.0 != old.value.0));
+        self.published.extend(published);
+        self.upstream_proxy = upstream_proxy.or(self.upstream_proxy.take());
+        self.extra_ca.extend(extra_ca);
+        self.routes.extend(routes);
     }
 
     /// As the proxy takes it.
@@ -66,6 +77,7 @@ impl Network {
             pinned: self.pinned.iter().map(|(name, address)| (name.clone(), address.value)).collect(),
             ports: self.ports.iter().map(|port| port.value).collect(),
             mode: value_of(&self.mode),
+            routes: self.routes.iter().map(|(host, route)| route.value.for_proxy(host)).collect(),
             ..Rules::default()
         };
         for Sourced { value, source } in &self.local_ports {
@@ -75,6 +87,18 @@ impl Network {
                     format_args!("there are more than {MAX_LOCAL_PORTS} local ports; list fewer"),
                 ));
             }
+        }
+        for Sourced { value: (outside, inside), source } in &self.published {
+            let problem = if rules.published.insert(*outside, *inside).is_some_and(|other| other != *inside) {
+                format!("the host's port {outside} is published twice; keep one")
+            } else if let Some(port) =
+                [outside, inside].into_iter().find(|port| rules.local_ports.contains(port))
+            {
+                format!("port {port} is a local port too, which leads the other way; keep one")
+            } else {
+                continue;
+            };
+            return Err(PolicyError::at(source, problem));
         }
         Ok(rules)
     }
@@ -86,11 +110,8 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
     }
     let mut network = Network::default();
     for (key, value) in section.fields(&KEYS)? {
-        let (later, source) = (&mut network.unenforced, reader.source(value));
+        let source = reader.source(value);
         let choice = |words| value.parse(|text| parse_choice(key, text, words));
-        let each = |parse: &dyn Fn(&str) -> Result<Value, String>| -> Result<Vec<Value>, PolicyError> {
-            value.list().iter().map(|item| item.parse(parse)).collect()
-        };
         match key {
             _ if value.is_unset() => {}
             "domains" => network.domains = domains(value, reader)?,
@@ -110,15 +131,15 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
                     }
                 }
             }
-            "agent_key" => later.choose(key, choice(&["route", "env"])?, &["env"], source),
+            "agent_key" => {
+                network.agent_holds_key = Some(Sourced { value: choice(&["route", "env"])? == "env", source })
+            }
             "mode" => network.mode = Some(reader.value(value, parse_mode)?),
             "ports" => network.ports = reader.values(value, parse_port)?,
-            "publish" => later.list(key, each(&|text| parse_publish(text).map(Value::from))?, source),
-            "extra_ca" => {
-                later.list(key, each(&|text| reader.path(text).map(|path| json!(path.to_string())))?, source)
-            }
-            "upstream_proxy" => later.set(key, value.parse(upstream_proxy)?, source),
-            "routes" => routes::parse(value, reader, &mut network)?,
+            "publish" => network.published = reader.values(value, parse_publish)?,
+            "extra_ca" => network.extra_ca = reader.values(value, |text| reader.path(text))?,
+            "upstream_proxy" => network.upstream_proxy = Some(reader.value(value, upstream_proxy)?),
+            "routes" => network.routes = routes::parse(value, reader)?,
             // Decisions are always logged.
             _ => drop(value.parse(parse_bool)?),
         }
@@ -133,17 +154,23 @@ pub fn parse_mode(text: &str) -> Result<Mode, String> {
         .ok_or_else(|| unknown("mode", text, MODES))
 }
 
-/// `PORT` or `HOSTPORT:PORT`, in the second form.
-pub fn parse_publish(text: &str) -> Result<String, String> {
+/// `PORT` or `HOSTPORT:PORT`.
+pub fn parse_publish(text: &str) -> Result<(u16, u16), String> {
+    if text.matches(':').count() > 1 {
+        return Err(
+            "a port is published on the host's loopback alone; write PORT or HOSTPORT:PORT".to_owned()
+        );
+    }
     let (outside, inside) = text.split_once(':').unwrap_or((text, text));
-    Ok(format!("{}:{}", parse_port(outside.trim())?, parse_port(inside.trim())?))
+    Ok((parse_port(outside.trim())?, parse_port(inside.trim())?))
 }
 
-/// Without its credentials, which are not for showing.
-fn upstream_proxy(text: &str) -> Result<String, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    url.map(|url| url.origin().ascii_serialization())
-        .ok_or("this is not a proxy's address; write it like http://proxy.example:3128")
+fn upstream_proxy(text: &str) -> Result<Option<UpstreamProxy>, &'static str> {
+    match text {
+        _ if text.eq_ignore_ascii_case("none") => Ok(None),
+        _ if text.contains(':') => UpstreamProxy::parse(text).map(Some),
+        _ => Err("this is not a proxy's address; write it like http://proxy.example:3128, or none"),
+    }
 }
 
 pub fn parse_domain(text: &str) -> Result<HostPattern, String> {

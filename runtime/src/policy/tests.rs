@@ -122,6 +122,12 @@ fn each_fault_names_its_line_and_a_fix() {
         ("network: {mode: observ}", "p.yaml:1: unknown mode \"observ\"; did you mean \"observe\"?"),
         ("network: {agent_domains: off}", "use one of merge, none"),
         ("network: {publish: ['80:x']}", "\"x\" is not a port"),
+        ("network: {publish: '0.0.0.0:80:80'}", "loopback alone"),
+        ("network: {routes: {a.test: {secret: A, header: Host}}}", "cannot carry a secret"),
+        ("network: {routes: {a.test: {secret: A, basic: 'me:pw'}}}", "the user's name alone"),
+        ("network: {routes: {a.test: {secret: A, deny: 'GET /a?x=1'}}}", "takes no query"),
+        ("network: {routes: {a.test: {secret: A, deny: 'GET /a**'}}}", "stands alone"),
+        ("tools: {t: {network: {publish: 80}}}", "not a tool's"),
         ("network: {upstream_proxy: proxy}", "not a proxy's address"),
         ("network: {routes: {a.test: {header: X}}}", "a route needs the secret"),
         ("network: {routes: {a.test: {secret: S}}}", "unknown secret \"S\""),
@@ -189,16 +195,9 @@ network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntool
 
 #[test]
 fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
-    let mut policy =
-        parse("resources: {memory: 1G, cpu: 1m30s}\nnetwork: {agent_key: route, publish: 443}").unwrap();
-    let stronger =
-        "resources: {memory: 1k}\nnetwork: {agent_key: env, publish: 22, upstream_proxy: 'http://u:pw@p.test:1'}
-tools: {t: {network: {agent_key: route}}}";
-    policy.merge(parse(stronger).unwrap());
-    let expected = json!({
-        "resources.cpu": 90, "resources.memory": 1024, "network.publish": ["443:443", "22:22"],
-        "network.upstream_proxy": "http://p.test:1", "tools.t.network.agent_key": "route",
-    });
+    let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\naudit: true").unwrap();
+    policy.merge(parse("resources: {memory: 1k}\naudit: false").unwrap());
+    let expected = json!({"resources.cpu": 90, "resources.memory": 1024});
     assert_eq!(unenforced(&policy), expected);
     assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));
 }

@@ -73,7 +73,17 @@ fn parse_tool(name: &str, key: &Node, section: &Node, reader: Reader<'_>) -> Res
             "`session allow` answers for the agent alone, so a tool cannot ask; list its hosts",
         ));
     }
-    Ok(tool)
+    let for_agents = tool.network.published.iter().map(|ports| ("publish", &ports.source));
+    match for_agents
+        .chain(tool.network.agent_holds_key.iter().map(|choice| ("agent_key", &choice.source)))
+        .next()
+    {
+        Some((key, source)) => Err(PolicyError::at(
+            source,
+            format_args!("`{key}` is for the agent's network, not a tool's; remove it"),
+        )),
+        None => Ok(tool),
+    }
 }
 
 /// Each is text, split at spaces; or a list, whose words may hold spaces.

@@ -21,27 +21,12 @@ impl Unenforced {
         self.set(key, Some(word).filter(|word| !enforced.contains(word)), source);
     }
 
-    /// Notes a list, unless it is empty.
-    pub fn list<T: Into<Value>>(&mut self, key: &str, items: Vec<T>, source: Source) {
-        if !items.is_empty() {
-            self.set(key, items, source);
-        }
-    }
-
     pub fn merge(&mut self, stronger: Self) {
-        for (key, mut new) in stronger.0 {
-            if let (Some(Value::Array(old)), Value::Array(items)) =
-                (self.0.get(&key).map(|old| &old.value), &mut new.value)
-            {
-                items.splice(..0, old.iter().cloned());
-            }
-            self.0.insert(key, new);
-        }
+        self.0.extend(stronger.0);
     }
 
-    /// The entries that ask for something, with `prefix` before each key.
-    pub fn under(&self, prefix: String) -> impl Iterator<Item = (String, Sourced<Value>)> {
-        let asking = self.0.iter().filter(|(_, entry)| !entry.value.is_null());
-        asking.map(move |(key, entry)| (format!("{prefix}{key}"), entry.clone()))
+    /// The entries that ask for something.
+    pub fn asking(&self) -> impl Iterator<Item = (String, Sourced<Value>)> {
+        self.0.clone().into_iter().filter(|(_, entry)| !entry.value.is_null())
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::model::{Profile, ProviderForm, SettingsFile, State};
 use crate::policy::yaml::{self, Node};
-use crate::policy::{EnvRule, PolicyError, Reader, parse_domain, parse_name, parse_port};
+use crate::policy::{EnvRule, PolicyError, Reader, parse_domain, parse_name, parse_port, pinned_name};
 use crate::setting::Setting;
 
 #[rustfmt::skip]
@@ -68,7 +68,7 @@ pub fn parse(
             "skip_flag" => profile.skip_flag = Some(value.text()?.to_owned()),
             "skip_env" => profile.skip_env = variables(value)?,
             "provider" => profile.provider = provider(value)?,
-            "keys" => profile.keys = each(value, parse_name)?,
+            "keys" => profile.keys = keys(value)?,
             "login_advice" => profile.login_advice = Some(value.text()?.to_owned()),
             "writable" => profile.writable = each(value, in_home)?,
             "private" => profile.private = each(value, in_home)?,
@@ -95,6 +95,17 @@ fn variables(map: &Node) -> Result<Vec<(String, String)>, PolicyError> {
     map.entries()?
         .iter()
         .map(|(name, value)| Ok((name.parse(parse_name)?, value.raw_text()?.to_owned())))
+        .collect()
+}
+
+fn keys(section: &Node) -> Result<Vec<(String, Option<String>)>, PolicyError> {
+    if !section.is_map() {
+        return each(section, |text| Ok((parse_name(text)?, None)));
+    }
+    section
+        .entries()?
+        .iter()
+        .map(|(variable, host)| Ok((variable.parse(parse_name)?, Some(host.parse(pinned_name)?))))
         .collect()
 }
 

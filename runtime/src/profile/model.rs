@@ -26,8 +26,8 @@ pub struct Profile {
     pub skip_flag: Option<String>,
     pub skip_env: Vec<(String, String)>,
     pub provider: ProviderForm,
-    /// The variables that can hold its API key.
-    pub keys: Vec<String>,
+    /// The variables that can hold its API key, each with the host that takes it if that is known.
+    pub keys: Vec<(String, Option<String>)>,
     pub login_advice: Option<String>,
     pub writable: Vec<String>,
     pub private: Vec<String>,
@@ -139,6 +139,7 @@ impl Profile {
         let passed = self
             .keys
             .iter()
+            .map(|(variable, _)| variable)
             .chain(self.state.iter().flat_map(|state| &state.variable))
             .cloned()
             .map(EnvRule::Pass);

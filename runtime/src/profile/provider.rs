@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use airlock_proxy::{Host, HostPattern};
+use airlock_proxy::{Host, HostPattern, Target};
 use airlock_sandbox::{Layer, Source};
 use url::Url;
 
@@ -42,6 +42,14 @@ impl Provider {
 
     pub fn domain(&self) -> Option<Sourced<HostPattern>> {
         (!self.host.is_localhost()).then(|| self.sourced(HostPattern::Exact(self.host.clone())))
+    }
+
+    /// Its host and port, and whether it is reached without TLS.
+    pub fn endpoint(&self) -> (Target, bool) {
+        (
+            Target { host: self.host.clone(), port: self.url.port_or_known_default().unwrap_or(443) },
+            self.url.scheme() == "http",
+        )
     }
 
     pub fn local_port(&self) -> Option<Sourced<u16>> {

@@ -102,6 +102,12 @@ impl Layout<'_> {
     }
 
     pub(super) fn key_variable(&self) -> Option<&str> {
-        self.profile.keys.iter().map(String::as_str).find(|name| self.blueprint.variable(name).is_some())
+        let routes = &self.blueprint.policy.network.routes;
+        let has_stand_in = |name: &str| routes.values().any(|route| route.value.env.as_deref() == Some(name));
+        self.profile
+            .keys
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .find(|name| self.blueprint.variable(name).is_some() || has_stand_in(name))
     }
 }

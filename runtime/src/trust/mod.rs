@@ -1,5 +1,6 @@
 //! Approval of a project's policy. The project is not the user's to trust unread, and a session can write it.
 
+mod network_grants;
 mod prompt;
 mod store;
 mod terms;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use airlock_actors::ArgumentPattern;
-use airlock_proxy::{HostPattern, Mode};
+use airlock_proxy::Mode;
 use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
 
+use super::network_grants::network_grants;
 use super::shown;
 use crate::blueprint::{Blueprint, caches};
 use crate::policy::{Foundation, Network, Policy, SecretRule, SecretSource, Sourced, Tool, value_of};
@@ -49,7 +50,14 @@ impl Terms {
         let mut terms = Self::default();
         terms.bases(fs_base, env_base, weaker);
         fs.iter().try_for_each(|rule| terms.path_rule(rule, setting))?;
-        terms.grants.extend(reach(network));
+        let reached = terms.network(network, setting)?;
+        terms.grants.extend(reached);
+        terms.switch(
+            (&network.agent_holds_key, &weaker.network.agent_holds_key),
+            false,
+            "agent_key: route",
+            "read the agent's real API key",
+        );
         terms.ports(network, &weaker.network);
         terms.restrictions.extend(
             network
@@ -148,6 +156,17 @@ impl Terms {
         self.grants.extend(beyond.map(|port| format!("reach allowed hosts on port {port} too")));
     }
 
+    /// What `network` grants. A route can also narrow one of a weaker layer.
+    fn network(&mut self, network: &Network, setting: &Setting) -> Result<Vec<String>, Error> {
+        let mut grants = network_grants(network);
+        for file in &network.extra_ca {
+            grants.push(format!("trust the root certificates in {}", shown(&file.value, setting)?));
+            self.reach(&file.value, setting)?;
+        }
+        self.restrictions.extend(network.routes.keys().map(|host| format!("the route to {host}")));
+        Ok(grants)
+    }
+
     fn path_rule(&mut self, rule: &PathRule, setting: &Setting) -> Result<(), Error> {
         if rule.access == Access::ReadOnly {
             self.read_only.push((self.grants.len(), rule.path.clone()));
@@ -219,7 +238,7 @@ impl Terms {
             (None, denied) => format!("be called with any arguments but {}", rules(denied)),
             (Some(allowed), _) => format!("be called with {}", rules(allowed)),
         });
-        details.extend(reach(&tool.network));
+        details.extend(self.network(&tool.network, setting)?);
         for rule in tool.fs.iter().filter(|rule| rule.access.grants()) {
             details.push(path_grant(rule, setting)?);
             self.reach(&rule.path, setting)?;
@@ -246,34 +265,4 @@ impl Terms {
 fn path_grant(rule: &PathRule, setting: &Setting) -> Result<String, Error> {
     let verb = if rule.access == Access::ReadWrite { "read and write" } else { "read" };
     Ok(format!("{verb} {}", shown(&rule.path, setting)?))
-}
-
-fn reach(network: &Network) -> Vec<String> {
-    let Network {
-        domains,
-        pinned,
-        local_ports,
-        ports: _,
-        mode,
-        without_agent_domains: _,
-        route_secrets: _,
-        unenforced: _,
-    } = network;
-    let hosts = domains.iter().map(|domain| match &domain.value {
-        HostPattern::Any => "reach every public host".to_owned(),
-        host => format!("reach {host}"),
-    });
-    let pins = pinned
-        .iter()
-        .map(|(name, address)| format!("reach the address {} under the name {name}", address.value));
-    let unlisted = match value_of(mode) {
-        Mode::Enforce => None,
-        Mode::Observe => Some("reach every public host, on every port (mode: observe)".to_owned()),
-        Mode::Ask => Some("ask you for other hosts (mode: ask)".to_owned()),
-    };
-    hosts
-        .chain(unlisted)
-        .chain(pins)
-        .chain(local_ports.iter().map(|port| format!("reach port {} of this machine", port.value)))
-        .collect()
 }

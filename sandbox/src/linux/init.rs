@@ -22,7 +22,7 @@ pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
     // These need nothing from the plan, and overlap with the daemon making it.
     let isolated = isolate(single);
     let Ok((launch, stdio)) = wire::receive::<Launch>(daemon) else { return 1 };
-    let outcome = match isolated.and_then(|()| build(single, launch, stdio, filter)) {
+    let outcome = match isolated.and_then(|sockets| build(single, launch, stdio, sockets, filter)) {
         Ok((monitor, ready, fds)) => {
             let borrowed: Vec<BorrowedFd<'_>> = fds.iter().map(AsFd::as_fd).collect();
             let sent = wire::send(daemon, &Ok::<_, SetupError>(ready), &borrowed);
@@ -34,19 +34,22 @@ pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
     i32::from(outcome.is_err())
 }
 
-fn isolate(single: &SingleThread) -> Result<(), SetupError> {
+fn isolate(single: &SingleThread) -> Result<(Vec<OwnedFd>, OwnedFd), SetupError> {
     rustix::thread::set_name(c"airlock-init").during("name PID 1")?;
     leave_helper().during("close the helper's descriptors")?;
     rustix::process::setsid().during("start a new session")?;
     unshare(single, UnshareFlags::NEWIPC, "IPC")?;
     unshare(single, UnshareFlags::NEWNET, "network")?;
-    network::raise_loopback().map_err(|error| error.advise(NAMESPACE_ADVICE))
+    network::raise_loopback()
+        .and_then(|()| network::fixed_sockets())
+        .map_err(|error| error.advise(NAMESPACE_ADVICE))
 }
 
 fn build(
     single: &SingleThread,
     launch: Launch,
     stdio: Vec<OwnedFd>,
+    (fixed_sockets, socket_line): (Vec<OwnedFd>, OwnedFd),
     filter: &Filter,
 ) -> Result<(Monitor, Ready, Vec<OwnedFd>), SetupError> {
     unshare(single, UnshareFlags::NEWNS, "mount")?;
@@ -54,7 +57,8 @@ fn build(
     // From here on no other process of the user, inside or outside, can trace this one.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).during("make PID 1 untraceable")?;
     let (listening, listeners) = network::listen(&launch.listen)?;
-    for_daemon.extend(listeners);
+    for_daemon.extend(fixed_sockets.into_iter().chain(listeners));
+    network::catch(&launch.catch).during("set aside the addresses of allowed hosts")?;
 
     let mut stdio = Stdio::new(stdio)?;
     let (prepared, tool_socket) = filesystem::prepare(&launch.plan, launch.tools.as_ref())?;
@@ -71,7 +75,7 @@ fn build(
 
     let signals = Monitor::catch_children()?;
     let pid = command::start(launch.command, &stdio)?;
-    Ok((Monitor::new(pid, signals, stdio.release()), Ready { listening }, for_daemon))
+    Ok((Monitor::new(pid, signals, stdio.release(), socket_line), Ready { listening }, for_daemon))
 }
 
 /// The helper's standard input is its line to the daemon, and its standard error is the daemon's log.

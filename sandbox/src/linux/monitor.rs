@@ -1,4 +1,4 @@
-//! A sandbox's PID 1 while the command runs: it reaps orphans, passes on signals, and reports.
+//! A sandbox's PID 1 while the command runs: it reaps orphans, passes on signals, makes sockets, and reports.
 //!
 //! It is as confined as the command. If its socket closes, the daemon is gone; it then exits, and the
 //! kernel kills the rest of the sandbox.
@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, wait};
 
+use super::network;
 use super::stdio::Kept;
 use crate::launch::{During, FromInit, SetupError, ToInit};
 use crate::wire;
@@ -20,6 +21,8 @@ pub struct Monitor {
     command: Pid,
     children: SignalFd,
     kept: Kept,
+    /// Closes early if the session loses its network and keeps running.
+    socket_line: Option<OwnedFd>,
 }
 
 impl Monitor {
@@ -31,20 +34,27 @@ impl Monitor {
         caught.during("catch SIGCHLD")
     }
 
-    pub fn new(command: Pid, children: SignalFd, kept: Kept) -> Self {
-        Self { command, children, kept }
+    pub fn new(command: Pid, children: SignalFd, kept: Kept, socket_line: OwnedFd) -> Self {
+        Self { command, children, kept, socket_line: Some(socket_line) }
     }
 
     /// Returns once no other process is left.
-    pub fn run(self, daemon: &OwnedFd) -> io::Result<()> {
+    pub fn run(mut self, daemon: &OwnedFd) -> io::Result<()> {
         loop {
-            let mut events =
-                [daemon.as_fd(), self.children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let sources = [daemon.as_fd(), self.children.as_fd()]
+                .into_iter()
+                .chain(self.socket_line.iter().map(AsFd::as_fd));
+            let mut events: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             rustix::io::retry_on_intr(|| poll(&mut events, None))?;
-            if !events[0].revents().is_empty() {
+            let [is_ordered, has_child, is_asked] =
+                [0, 1, 2].map(|index| events.get(index).is_some_and(|event| !event.revents().is_empty()));
+            if is_ordered {
                 self.obey(wire::receive(daemon)?.0)?;
             }
-            if !events[1].revents().is_empty() {
+            if is_asked {
+                self.socket_line.take_if(|line| network::hand_out_socket(line).is_err());
+            }
+            if has_child {
                 self.children.read_signal()?;
                 if !self.reap(daemon)? {
                     return Ok(());

@@ -1,12 +1,14 @@
-//! The sandbox's network: a loopback interface, no route, and listeners that the daemon serves.
+//! The sandbox's network: a loopback interface, no way out, and sockets that the daemon serves.
 
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, ipproto, socket_with};
 
-use crate::launch::{During, SetupError};
-use crate::sys;
+use crate::launch::{During, NAME_SERVERS, SetupError, SocketWanted};
+use crate::{sys, wire};
 
 pub fn raise_loopback() -> Result<(), SetupError> {
     let operation = "bring up the sandbox's loopback interface";
@@ -31,4 +33,58 @@ pub fn listen(addresses: &[SocketAddr]) -> Result<(Vec<SocketAddr>, Vec<OwnedFd>
         }
     }
     Ok(bound)
+}
+
+/// The sockets that every sandbox has, in the order of [`Ready`](crate::launch::Ready); and PID 1's end of the last.
+pub fn fixed_sockets() -> Result<(Vec<OwnedFd>, OwnedFd), SetupError> {
+    let raw = socket_with(AddressFamily::INET, SocketType::RAW, SocketFlags::CLOEXEC, Some(ipproto::TCP));
+    let mut sockets = vec![raw.during("open a raw socket in the sandbox")?];
+    for address in NAME_SERVERS {
+        sockets.push(UdpSocket::bind((address, 53)).during("serve names in the sandbox")?.into());
+    }
+    let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+    sockets.push(theirs.into());
+    Ok((sockets, ours.into()))
+}
+
+/// Answers one [`SocketWanted`].
+pub fn hand_out_socket(daemon: &OwnedFd) -> io::Result<()> {
+    let (SocketWanted { is_ipv6 }, _) = wire::receive(daemon)?;
+    let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    let made = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    match made.during("make a socket in the sandbox") {
+        Ok(socket) => wire::send(daemon, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
+        Err(error) => wire::send(daemon, &Err::<(), _>(error), &[]),
+    }
+}
+
+/// Has packets for `ranges` go to the loopback interface as if they were for another machine. The kernel then
+/// delivers them, but sends no reset where nothing listens, which gives the daemon time to answer.
+pub fn catch(ranges: &[(Ipv4Addr, u8)]) -> io::Result<()> {
+    const HEADER: usize = size_of::<libc::nlmsghdr>();
+    /// The first interface of a new namespace.
+    const LOOPBACK: u32 = 1;
+    let netlink = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    for (start, length) in ranges {
+        let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_LINK, libc::RTN_UNICAST];
+        let mut route = [[libc::AF_INET as u8, *length, 0, 0], kind, [0; 4]].concat();
+        for (attribute, value) in [
+            (libc::RTA_DST, start.octets()),
+            (libc::RTA_OIF, LOOPBACK.to_ne_bytes()),
+            (libc::RTA_PREFSRC, Ipv4Addr::LOCALHOST.octets()),
+        ] {
+            route.extend([&8u16.to_ne_bytes()[..], &attribute.to_ne_bytes(), &value].concat());
+        }
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE) as u16;
+        let size = ((HEADER + route.len()) as u32).to_ne_bytes();
+        let request = [&size[..], &libc::RTM_NEWROUTE.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &route];
+        rustix::net::send(&netlink, &request.concat(), SendFlags::empty())?;
+        let mut answer = [0; HEADER + 4];
+        rustix::net::recv(&netlink, &mut answer, RecvFlags::empty())?;
+        let [.., a, b, c, d] = answer;
+        if let error @ ..0 = i32::from_ne_bytes([a, b, c, d]) {
+            return Err(io::Error::from_raw_os_error(-error));
+        }
+    }
+    Ok(())
 }

@@ -96,6 +96,7 @@ pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount
     mounts.add_veils(to_veil, &policy.home);
     mounts.add_toolchains(view, &policy.toolchains);
     mounts.add_amended(view, &policy.amended);
+    policy.provided.iter().for_each(|(path, content)| mounts.provide(view, path, content));
     policy.git_exclude.iter().for_each(|(top, exclude)| mounts.add_git_exclude(view, top, exclude));
     mounts.add_pins(view);
     mounts.add_stubs(view);
@@ -180,11 +181,18 @@ impl Mounts {
     }
 
     fn add_amended(&mut self, view: &View, amended: &[(AbsPath, String)]) {
-        for (found, addition) in amended.iter().filter_map(|(path, text)| Some((resolve(path).ok()?, text))) {
-            let path = &found.target;
-            if view.at(path) == Visibility::ReadOnly && view.around(path) == Visibility::ReadOnly {
-                self.amend(path, addition.as_bytes());
-            }
+        for (path, addition) in
+            amended.iter().filter_map(|(path, text)| Some((replaceable(view, path)?, text)))
+        {
+            self.amend(&path, addition.as_bytes());
+        }
+    }
+
+    fn provide(&mut self, view: &View, path: &AbsPath, content: &[u8]) {
+        if let Some(path) =
+            if path.starts_with("/dev") { Some(path.clone()) } else { replaceable(view, path) }
+        {
+            self.put(&path, MountKind::Text(content.to_vec()));
         }
     }
 
@@ -237,11 +245,14 @@ impl Mounts {
     }
 
     fn add_stubs(&mut self, view: &View) {
-        let stub_for = |path: &AbsPath| match view.entries.get(path).map(|entry| &entry.found) {
+        let stub_for = |path: &AbsPath, mount: &Mount| match view.entries.get(path).map(|entry| &entry.found)
+        {
             Some(Found::File | Found::Socket) => Stub::File,
+            _ if matches!(mount.kind, MountKind::Text(_)) => Stub::File,
             _ => Stub::Folder,
         };
-        let points: Vec<_> = self.0.keys().map(|path| (path.clone(), stub_for(path))).collect();
+        let points: Vec<_> =
+            self.0.iter().map(|(path, mount)| (path.clone(), stub_for(path, mount))).collect();
         let links = view.links.iter().map(|link| (link.at.clone(), Stub::Link(link.to.clone())));
         for (path, stub) in points.into_iter().chain(links) {
             let Some((_, mount)) = self.holder(&path) else { continue };
@@ -257,4 +268,10 @@ impl Mounts {
             }
         }
     }
+}
+
+/// The file that `path` leads to, if the sandbox can read it and can change neither it nor its folder.
+fn replaceable(view: &View, path: &AbsPath) -> Option<AbsPath> {
+    let file = resolve(path).ok().filter(|to| to.found == Found::File)?.target;
+    (view.at(&file) == Visibility::ReadOnly && view.around(&file) == Visibility::ReadOnly).then_some(file)
 }

@@ -4,7 +4,10 @@ domains: ["*.anthropic.com", "*.claude.com", claude.ai]
 quiet: ["*.datadoghq.com", "*.sentry.io", downloads.claude.ai]
 env:
   ["ANTHROPIC_*", "CLAUDE_CODE_*", "DISABLE_*", BASH_DEFAULT_TIMEOUT_MS, BASH_MAX_TIMEOUT_MS, MAX_THINKING_TOKENS, API_TIMEOUT_MS]
-keys: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
+keys:
+  ANTHROPIC_API_KEY: api.anthropic.com
+  ANTHROPIC_AUTH_TOKEN: api.anthropic.com
+  CLAUDE_CODE_OAUTH_TOKEN: api.anthropic.com
 set_env:
   # It locks .claude.json by making a folder beside it, which the read-only home folder refuses.
   CLAUDE_CONFIG_DIR: "{state}"

@@ -2,7 +2,7 @@
 domains: ["*.openai.com", chatgpt.com, "*.chatgpt.com"]
 quiet: [raw.githubusercontent.com]
 env: [OPENAI_ORGANIZATION, OPENAI_PROJECT]
-keys: [OPENAI_API_KEY, CODEX_API_KEY]
+keys: {OPENAI_API_KEY: api.openai.com, CODEX_API_KEY: api.openai.com}
 set_env:
   # SQLite cannot share a database through copies, and the host's holds queued work.
   CODEX_SQLITE_HOME: "{state}/airlock"

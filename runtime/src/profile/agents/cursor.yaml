@@ -2,7 +2,7 @@
 programs: [agent, cursor-agent]
 installed_in: [~/.local/share/cursor-agent]
 domains: ["*.cursor.sh"]
-keys: [CURSOR_API_KEY]
+keys: {CURSOR_API_KEY: api2.cursor.sh}
 skip_flag: --yolo
 login_advice: log in outside first, with `agent login`
 writable: [~/.config/cursor]

@@ -2,7 +2,7 @@
 domains: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
 quiet: [play.googleapis.com]
 env: [GEMINI_MODEL, GEMINI_CLI_TRUST_WORKSPACE, GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION, GOOGLE_GENAI_USE_GCA]
-keys: [GEMINI_API_KEY, GOOGLE_API_KEY]
+keys: {GEMINI_API_KEY: generativelanguage.googleapis.com, GOOGLE_API_KEY: generativelanguage.googleapis.com}
 set_env: {GEMINI_SANDBOX: "false", NO_BROWSER: "true"}
 skip_flag: --yolo
 # In a folder that it does not trust, it ignores that flag.

@@ -5,7 +5,13 @@ domains:
    "*.anthropic.com", "*.claude.com", claude.ai, "*.openai.com", chatgpt.com, "*.chatgpt.com",
    generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
 env: ["OPENCODE_*", "ANTHROPIC_*"]
-keys: [ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_GENERATIVE_AI_API_KEY]
+keys:
+  ANTHROPIC_API_KEY: api.anthropic.com
+  ANTHROPIC_AUTH_TOKEN: api.anthropic.com
+  OPENAI_API_KEY: api.openai.com
+  GEMINI_API_KEY: generativelanguage.googleapis.com
+  GOOGLE_API_KEY: generativelanguage.googleapis.com
+  GOOGLE_GENERATIVE_AI_API_KEY: generativelanguage.googleapis.com
 set_env: {OPENCODE_DISABLE_AUTOUPDATE: "1"}
 provider: {read_from: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], passed_as: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], needs_path: /v1}
 writable: [~/.local/share/opencode, ~/.local/state/opencode]

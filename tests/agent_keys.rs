@@ -1,0 +1,71 @@
+//! An agent's own API key. `agents.rs` has the real agents use it.
+
+use crate::harness::{Authority, RunExt, TlsServer, User, World, isolated};
+
+const KEY: &str = "sk-ant-real-key-77aa";
+const STAND_IN: &str = "airlock-stand-in-for-ANTHROPIC_API_KEY";
+const FETCH: &str = r#"curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/v1/messages"#;
+
+#[test]
+fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
+    isolated("", || {
+        for world in World::each() {
+            let authority = Authority::new(&world);
+            let server = TlsServer::careless_at(443, &authority, "h2");
+            let run = |network: &str, script: &str| {
+                world.user_policy(&format!("env: '*'\nnetwork: {{{}, {network}}}", authority.policy()));
+                let mut command = world.sandbox(&["--profile", "claude"], script);
+                command.env("ANTHROPIC_API_KEY", KEY).env("COPY", format!("key={KEY}")).run().ok().to_owned()
+            };
+            let said = run("", &format!("env; {FETCH}"));
+            assert!(
+                said.contains(STAND_IN)
+                    && said.contains("[REDACTED:$ANTHROPIC_API_KEY]")
+                    && !said.contains(KEY),
+                "{said}"
+            );
+            assert!(server.take_requests()[0].contains(KEY));
+            // The agent may be logged in, and then does not send its key.
+            run("", "curl -fsS -H 'Authorization: Bearer login' https://api.anthropic.com");
+            run("domains: other.test", &FETCH.replace("api.anthropic.com", "other.test"));
+            let seen = server.take_requests().concat();
+            assert!(
+                seen.contains("Bearer login") && seen.contains(STAND_IN) && !seen.contains(KEY),
+                "{seen}"
+            );
+            assert!(run("agent_domains: none", &format!("{FETCH} 2>&1 || :")).contains("403"));
+            assert_eq!(run("agent_key: env", "echo $ANTHROPIC_API_KEY"), KEY);
+            world.outside(&format!("! grep -r {KEY} ~")).ok();
+        }
+    });
+}
+
+#[test]
+fn a_reload_keeps_the_route_of_an_agents_key() {
+    let world = World::new(User::Unprivileged);
+    let authority = Authority::new(&world);
+    let server = TlsServer::careless(&authority, "h2");
+    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    let mut command = world.airlock(&["run", "--name", "s", "--profile", "claude", "sh"]);
+    let mut shell = command
+        .env("ANTHROPIC_API_KEY", KEY)
+        .env("ANTHROPIC_BASE_URL", format!("https://localhost:{}", server.port))
+        .background();
+    let fetch = FETCH.replace("https://api.anthropic.com", "$ANTHROPIC_BASE_URL");
+    assert!(shell.ask(&fetch).contains("[REDACTED:"));
+    assert!(!world.outside("airlock session reload s").err.contains("restart"));
+    world.user_policy(&format!("network: {{{}, agent_key: env}}", authority.policy()));
+    world.outside("airlock session reload s").exits(0, "the change to agent_key");
+    assert!(shell.ask(&fetch).contains("[REDACTED:"));
+    assert_eq!(server.take_requests().iter().filter(|request| request.contains(KEY)).count(), 2);
+}
+
+#[test]
+fn asking_for_a_route_that_a_profile_cannot_give_is_an_error() {
+    let world = World::new(User::Unprivileged);
+    world.write("../.airlock/profiles/helper.yaml", "keys: [TOKEN]");
+    let run = || world.sandbox(&["--profile", "helper"], "test -n \"$TOKEN\"").run();
+    run().ok();
+    world.user_policy("network: {agent_key: route}");
+    run().exits(125, "names no host for $TOKEN");
+}
