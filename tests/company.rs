@@ -106,6 +106,22 @@ fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
 }
 
 #[test]
+fn the_companys_proxy_may_speak_socks5() {
+    isolated("127.0.0.1 api.test", || {
+        let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+        let _proxy =
+            world.command("microsocks").args(["-i", "127.0.0.1", "-u", "me", "-P", PASSWORD]).background();
+        wait_until("the proxy listens", || TcpStream::connect("127.0.0.1:1080").is_ok());
+        let fetch = |password: &str| {
+            world.user_policy(&format!("network: {{domains: [api.test, 127.0.0.1], upstream_proxy: 'socks5://me:{password}@localhost'}}"));
+            world.inside(&format!("curl -sS api.test:{0}; curl -fsSp api.test:{0}", server.port))
+        };
+        assert_eq!(fetch(PASSWORD).ok(), "hellohello");
+        assert!(fetch("wrong-pass").out.contains("the upstream proxy socks5://localhost:1080 failed"));
+    });
+}
+
+#[test]
 fn a_proxys_error_page_does_not_show_its_credential() {
     isolated("", || {
         let (world, proxy) =

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{RunExt, User, World};
+use crate::harness::{Authority, RunExt, User, World};
 
 fn source(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
@@ -20,14 +20,16 @@ pub fn examples(page: &str) -> Vec<(String, String)> {
 fn the_manuals_examples_load_and_fit_the_schema() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock schema >~/schema.json; echo {} >claude-settings.json").ok();
+    fs::copy(Authority::new(&world).folder.join("ca.pem"), world.home.join("corp-root.pem")).unwrap();
     let validate = |policy: &str| {
         let script = "import json, jsonschema, os, sys, yaml
 jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expanduser('~/schema.json'))))";
         world.command("/usr/bin/python3").args(["-c", script, policy]).run()
     };
     validate("network: {domain: [a.test]}").refused();
-    let examples =
-        ["README.md", "docs/policy.md", "docs/agents.md", "docs/secrets.md"].map(examples).concat();
+    let examples = ["README.md", "docs/policy.md", "docs/network.md", "docs/agents.md", "docs/secrets.md"]
+        .map(examples)
+        .concat();
     assert!(examples.len() >= 8);
     for (first_line, text) in examples {
         // An example that is no project's policy starts by naming its file.
