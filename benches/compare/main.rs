@@ -1,9 +1,10 @@
-//! Airlock beside its baselines, in one run: `cargo bench`. It needs bubblewrap and git.
+//! Airlock beside its baselines, in one run: `cargo bench`. It needs bubblewrap, git and tinyproxy.
 //!
 //! Each figure is a ratio of medians from samples taken in turns, so that both sides meet the same noise.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod connections;
 mod launch;
 mod redaction;
 mod tunnel;
@@ -59,26 +60,32 @@ fn succeed(command: &mut Command) -> String {
 /// The medians of `rounds` samples of each, taken in turns.
 fn medians(rounds: usize, mut ours: impl FnMut() -> f64, mut baseline: impl FnMut() -> f64) -> [f64; 2] {
     let samples: (Vec<f64>, Vec<f64>) = (0..rounds).map(|_| (ours(), baseline())).unzip();
-    <[_; 2]>::from(samples).map(|mut samples| {
-        samples.sort_by(f64::total_cmp);
-        samples[samples.len() / 2]
-    })
+    <[_; 2]>::from(samples).map(median)
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
 }
 
 enum Target {
     AtMost(f64),
     AtLeast(f64),
+    None,
 }
 
 /// Prints one row, and says whether it meets its target.
 fn report(what: &str, unit: &str, [ours, baseline]: [f64; 2], target: Target) -> bool {
     let ratio = ours / baseline;
     let (met, target) = match target {
-        Target::AtMost(limit) => (ratio <= limit, format!("at most {limit}")),
-        Target::AtLeast(limit) => (ratio >= limit, format!("at least {limit}")),
+        Target::AtMost(limit) => (ratio <= limit, Some(format!("at most {limit}"))),
+        Target::AtLeast(limit) => (ratio >= limit, Some(format!("at least {limit}"))),
+        Target::None => (true, None),
     };
-    let verdict = if met { "met" } else { "MISSED" };
-    println!("| {what} | {ours:.2} {unit} | {baseline:.2} {unit} | {ratio:.2} | {target}: {verdict} |");
+    let verdict =
+        target.map(|target| format!("{target}: {}", if met { "met" } else { "MISSED" })).unwrap_or_default();
+    let digits = if ours.min(baseline) < 30.0 { 2 } else { 0 };
+    println!("| {what} | {ours:.digits$} {unit} | {baseline:.digits$} {unit} | {ratio:.2} | {verdict} |");
     met
 }
 
@@ -90,11 +97,18 @@ fn main() -> ExitCode {
         tunnel::client(route, port);
         return ExitCode::SUCCESS;
     }
+    if let [_, mode, proxy, port, clients] = &args[..]
+        && mode == connections::CLIENT_ARGUMENT
+    {
+        connections::client(proxy, port, clients.parse().unwrap());
+        return ExitCode::SUCCESS;
+    }
     let bench = Bench::new();
     println!("| | Airlock | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     let groups = [
         ("launch", launch::compare as fn(&Bench) -> bool),
         ("tunnel", tunnel::compare),
+        ("connections", connections::compare),
         ("redaction", redaction::compare),
     ];
     let only = args.iter().find(|word| groups.iter().any(|(name, _)| word == name));

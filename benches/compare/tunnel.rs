@@ -17,6 +17,7 @@ pub fn compare(bench: &Bench) -> bool {
     std::thread::spawn(move || {
         let chunk = vec![7; CHUNK];
         for mut client in listener.incoming().map(Result::unwrap) {
+            client.read_exact(&mut [0]).unwrap();
             (0..BYTES / CHUNK).for_each(|_| client.write_all(&chunk).unwrap());
         }
     });
@@ -33,7 +34,9 @@ pub fn compare(bench: &Bench) -> bool {
 /// Prints the gigabytes a second at which the server's bytes arrived.
 pub fn client(route: &str, port: &str) {
     let server = format!("127.0.0.1:{port}");
-    let mut stream = if route == "proxy" { tunnel_to(&server) } else { TcpStream::connect(server).unwrap() };
+    let mut stream =
+        if route == "proxy" { tunnel_to(&own_proxy(), &server) } else { TcpStream::connect(server).unwrap() };
+    stream.write_all(&[0]).unwrap();
     let (mut chunk, start) = (vec![0; CHUNK], Instant::now());
     let received: usize =
         std::iter::repeat_with(|| stream.read(&mut chunk).unwrap()).take_while(|size| *size > 0).sum();
@@ -41,15 +44,21 @@ pub fn client(route: &str, port: &str) {
     println!("{}", BYTES as f64 / 1e9 / start.elapsed().as_secs_f64());
 }
 
-fn tunnel_to(server: &str) -> TcpStream {
-    let proxy = std::env::var("HTTPS_PROXY").unwrap();
-    let mut stream = TcpStream::connect(proxy.trim_start_matches("http://")).unwrap();
-    write!(stream, "CONNECT {server} HTTP/1.1\r\n\r\n").unwrap();
-    let (mut head, mut byte) = (Vec::new(), [0]);
+/// The address of the sandbox's proxy.
+pub fn own_proxy() -> String {
+    std::env::var("HTTPS_PROXY").unwrap().replace("http://", "")
+}
+
+/// Nothing that the server says may follow the proxy's answer before the client has spoken.
+pub fn tunnel_to(proxy: &str, server: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(proxy).unwrap();
+    stream.write_all(format!("CONNECT {server} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+    let (mut head, mut part) = (Vec::new(), [0; 256]);
     while !head.ends_with(b"\r\n\r\n") {
-        stream.read_exact(&mut byte).unwrap();
-        head.extend(byte);
+        let size = stream.read(&mut part).unwrap();
+        assert!(size > 0);
+        head.extend(&part[..size]);
     }
-    assert!(head.starts_with(b"HTTP/1.1 200"));
+    assert_eq!(&head[9..12], b"200");
     stream
 }

@@ -1,7 +1,7 @@
 //! Moves a tunnel's bytes inside the kernel, from socket to pipe to socket.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -44,14 +44,15 @@ impl Pipes {
         }
     }
 
-    /// Carries both directions until each has ended, or either fails. There is no idle timeout.
+    /// Carries both directions until each has ended, or either fails. There is no idle timeout. The caller
+    /// then closes both.
     pub async fn tunnel(&self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-        keep_alive(client)?;
         let (mut up, mut down) = (pin!(self.carry(client, server)), pin!(self.carry(server, client)));
-        let (finished, rest) = tokio::select! {
-            ended = &mut up => ended.map(|()| (client, down))?,
-            ended = &mut down => ended.map(|()| (server, up))?,
+        let (finished, other, rest) = tokio::select! {
+            ended = &mut up => ended.map(|()| (client, server, down))?,
+            ended = &mut down => ended.map(|()| (server, client, up))?,
         };
+        half_close(other)?;
         tokio::select! {
             ended = rest => ended,
             gone = finished.ready(Interest::ERROR) => gone.map(drop),
@@ -66,7 +67,7 @@ impl Pipes {
             let mut waiting = match from.try_io(Interest::READABLE, fill) {
                 Ok(0) => {
                     self.put_back(pipe);
-                    return half_close(to);
+                    return Ok(());
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
                 filled => filled?,
@@ -90,8 +91,8 @@ impl Pipes {
 }
 
 /// Sets a socket up for a stream that must not lag, and may be idle for long.
-pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+pub fn keep_alive(stream: &impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(stream, true)?;
     // Only a probe tells a peer that has gone from one that has merely stopped sending.
     sockopt::set_socket_keepalive(stream, true)?;
     sockopt::set_tcp_keepidle(stream, PROBE_EVERY)?;
@@ -132,6 +133,6 @@ mod tests {
         let pipes = Pipes::default();
         let (ended, ()) =
             tokio::join!(tokio::time::timeout(Duration::from_secs(20), pipes.tunnel(&near, &far)), leave);
-        assert!(ended.is_ok() && sockopt::socket_keepalive(&near).unwrap());
+        assert!(ended.is_ok());
     }
 }

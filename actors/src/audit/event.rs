@@ -121,6 +121,9 @@ pub enum Event {
 
 impl Event {
     pub(super) fn fields(&self) -> io::Result<Fields> {
-        Ok(serde_json::from_value(serde_json::to_value(self)?)?)
+        match serde_json::to_value(self)? {
+            serde_json::Value::Object(fields) => Ok(fields),
+            _ => Err(io::Error::other("an event has no fields")),
+        }
     }
 }

@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
@@ -41,7 +42,7 @@ type Fields = Map<String, Value>;
 pub(crate) enum AuditMessage {
     Append {
         session: Option<SessionId>,
-        fields: Fields,
+        fields: Arc<Fields>,
         written: oneshot::Sender<io::Result<()>>,
     },
     /// Write the counts of the windows that have ended.
@@ -146,6 +147,7 @@ impl Audit {
     pub async fn record(&self, event: Event) -> io::Result<()> {
         let mut fields = event.fields()?;
         fields.iter_mut().filter(|(name, _)| *name != "event").for_each(|(_, value)| self.scrub(value));
+        let fields = Arc::new(fields);
         let append =
             |written| AuditMessage::Append { session: self.session.clone(), fields: fields.clone(), written };
         let failed = |error| io::Error::other(format!("cannot write the audit log: {error}"));

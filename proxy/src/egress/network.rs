@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -49,7 +50,18 @@ impl Network for SystemNetwork {
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        TcpStream::connect(address).await
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let stream = TcpStream::from_std(socket.into())?;
+        // A server on this machine has answered already, which saves a turn of the event loop.
+        if stream.peer_addr().is_ok() {
+            return Ok(stream);
+        }
+        stream.writable().await?;
+        stream.take_error()?.map_or(Ok(stream), Err)
     }
 }
 
@@ -59,6 +71,9 @@ pub async fn dial_any(
     addresses: &[IpAddr],
     port: u16,
 ) -> io::Result<(TcpStream, IpAddr)> {
+    if let [address] = *addresses {
+        return Ok((network.dial(SocketAddr::new(address, port)).await?, address));
+    }
     let mut places = [0, 0];
     let mut ordered: Vec<(usize, IpAddr)> = Vec::new();
     for address in addresses {

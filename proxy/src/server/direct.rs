@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::{DIAL_TIME, Proxy, lock, within};
 use crate::names::RANGE;
+use crate::splice::keep_alive;
 use crate::{Host, Network, Owner, Refusal, Target, Via};
 
 /// The IP and TCP headers with all their options.
@@ -56,13 +57,13 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             if let Ok(slot) = self.clients.clone().try_acquire_owned()
                 && lock(&watch.deciding).insert(attempt)
             {
-                let (proxy, watch) = (self.clone(), watch.clone());
-                self.owner.spawn(async move { drop((proxy.answer_attempt(attempt, &watch).await, slot)) });
+                let answering = Box::pin(self.clone().answer_attempt(attempt, watch.clone()));
+                self.owner.spawn(async move { drop((answering.await, slot)) });
             }
         }
     }
 
-    async fn answer_attempt(self: Arc<Self>, attempt: Attempt, watch: &Watch) -> io::Result<()> {
+    async fn answer_attempt(self: Arc<Self>, attempt: Attempt, watch: Arc<Watch>) -> io::Result<()> {
         let address = *attempt.dialled.ip();
         let host = if RANGE.contains(&address) {
             lock(&self.names).host_at(address).cloned()
@@ -91,6 +92,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         let socket = TcpSocket::from_std_stream(self.owner.socket_inside(false).await?.into());
         SockRef::from(&socket).set_ip_transparent_v4(true)?;
         socket.set_reuseaddr(true)?;
+        keep_alive(&socket)?;
         match socket.bind(dialled.into()) {
             // A server inside listens on this port of every address. In repair mode a socket binds all the same.
             Err(error) if error.kind() == ErrorKind::AddrInUse => {

@@ -19,13 +19,21 @@ use crate::{Network, Owner, Refusal, Target, Via};
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
 impl<N: Network, O: Owner> Proxy<N, O> {
-    pub(super) async fn serve_http(self: &Arc<Self>, client: TcpStream) -> io::Result<()> {
-        let opened = Mutex::new(None);
+    /// With `failed`, the first request has been judged already, and only that answer is due.
+    pub(super) async fn serve_http(
+        self: &Arc<Self>,
+        client: TcpStream,
+        failed: Option<Failure>,
+    ) -> io::Result<()> {
+        let (opened, failed) = (Mutex::new(None), Mutex::new(failed));
         let service = service_fn(|request| {
-            let opened = &opened;
+            let (opened, failed) = (&opened, lock(&failed).take());
             Box::pin(async move {
                 let target = target_of(&request);
-                let answer = self.answer(request, target.as_ref(), opened).await;
+                let answer = match failed {
+                    Some(failure) => Err(failure),
+                    None => self.answer(request, target.as_ref(), opened).await,
+                };
                 let refuse = |failure| respond(&failure, target.as_ref(), self.rules.allow_command());
                 Ok::<_, Infallible>(answer.unwrap_or_else(refuse))
             })
@@ -76,6 +84,28 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             Some(_) => Err(self.refuse(Some(target), Via::Proxy, Refusal::Handshake).await),
             None => Box::pin(self.forward(request, target)).await,
         }
+    }
+}
+
+/// The target and the size of a `CONNECT` that `start` holds whole. Most are that simple, and need no HTTP server.
+pub fn whole_connect(start: &[u8]) -> Option<(Target, usize)> {
+    let mut headers = [httparse::EMPTY_HEADER; 8];
+    let mut request = httparse::Request::new(&mut headers);
+    let (Ok(httparse::Status::Complete(size)), Some("CONNECT")) = (request.parse(start), request.method)
+    else {
+        return None;
+    };
+    Some((request.path.filter(|target| target.is_ascii())?.parse().ok()?, size))
+}
+
+/// Takes the `request` that was peeked at, and answers it. Neither can block on a new connection.
+pub fn grant_connect(client: &TcpStream, request: &mut [u8]) -> io::Result<()> {
+    const GRANTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
+    let (read, written) = (rustix::io::read(client, &mut *request)?, rustix::io::write(client, GRANTED)?);
+    if (read, written) == (request.len(), GRANTED.len()) {
+        Ok(())
+    } else {
+        Err(io::ErrorKind::WriteZero.into())
     }
 }
 

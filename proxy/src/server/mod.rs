@@ -18,6 +18,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use rustls::ClientConfig;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -28,7 +30,7 @@ use tokio_util::either::Either;
 use self::decide::{Opened, Upstream};
 pub use self::socks::negotiate as negotiate_socks;
 use crate::egress::Wire;
-use crate::splice::Pipes;
+use crate::splice::{Pipes, keep_alive};
 use crate::{Egress, Host, Identities, LiveRules, Names, Network, Owner, Target, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.
@@ -39,6 +41,8 @@ const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
 const DIAL_TIME: Duration = Duration::from_secs(10);
 /// For a client to say where it wants to go.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
+/// Room for the `CONNECT` of most clients.
+const USUAL_REQUEST: usize = 512;
 /// The pause when the process has no descriptor left to accept a client with.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -111,11 +115,14 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         slots: &Arc<Semaphore>,
         serve: impl Fn(Arc<Self>, TcpStream) -> F,
     ) -> io::Result<()> {
+        // Each client inherits it.
+        keep_alive(listener)?;
         loop {
             match listener.accept().await {
                 Ok((client, _)) => {
                     let slot = slots.clone().acquire_owned().await.map_err(io::Error::other)?;
-                    let serving = serve(self.clone(), client);
+                    // Each future that wraps it would otherwise hold a copy of it.
+                    let serving = Box::pin(serve(self.clone(), client));
                     // What fails here is this one connection, and its client sees that it closed.
                     self.owner.spawn(async move { drop((serving.await, slot)) });
                 }
@@ -126,12 +133,24 @@ impl<N: Network, O: Owner> Proxy<N, O> {
     }
 
     async fn serve_either(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
-        let (deadline, mut first) = (Instant::now() + REQUEST_TIME, [0]);
-        within(deadline, client.peek(&mut first)).await?;
-        if first == [socks::VERSION] {
-            self.serve_socks(client, deadline).await
-        } else {
-            self.serve_http(client).await
+        let (deadline, mut start) = (Instant::now() + REQUEST_TIME, [0; USUAL_REQUEST]);
+        // It has often come by now, which the event loop does not know yet.
+        let size = match rustix::net::recv(&client, &mut start, RecvFlags::PEEK) {
+            Err(Errno::AGAIN) => within(deadline, client.peek(&mut start)).await?,
+            peeked => peeked?.0,
+        };
+        if start[0] == socks::VERSION {
+            return Box::pin(self.serve_socks(client, deadline)).await;
+        }
+        let Some((target, size)) = http::whole_connect(&start[..size]) else {
+            return Box::pin(self.serve_http(client, None)).await;
+        };
+        match self.open(&target, Via::Proxy).await {
+            Ok(opened) => {
+                http::grant_connect(&client, &mut start[..size])?;
+                self.carry(client, Bytes::new(), opened).await
+            }
+            Err(failure) => Box::pin(self.serve_http(client, Some(failure))).await,
         }
     }
 
@@ -155,7 +174,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         drop(early);
         match server {
             Either::Left(server) => self.pipes.tunnel(client, server).await,
-            Either::Right(server) => tokio::io::copy_bidirectional(client, server).await.map(drop),
+            Either::Right(server) => Box::pin(tokio::io::copy_bidirectional(client, server)).await.map(drop),
         }
     }
 }

@@ -30,7 +30,6 @@ use super::failure::{Body, Failure, respond};
 use super::forward::remove_hop_by_hop;
 use super::redacted::redact_response;
 use super::{Proxy, REQUEST_TIME, within};
-use crate::splice::keep_alive;
 use crate::tls::HTTP_2;
 use crate::{Decision, Host, Network, Owner, Redactor, Refusal, Route, Target, Verdict, Via};
 
@@ -47,7 +46,6 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         target: Target,
         route: Route,
     ) -> io::Result<()> {
-        keep_alive(&client)?;
         let (reader, writer) = client.into_split();
         let client = tokio::io::join(Cursor::new(early).chain(reader), writer);
         if route.is_plain {
