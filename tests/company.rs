@@ -152,6 +152,12 @@ fn the_launchers_roots_are_trusted_inside_unless_a_sandbox_can_write_them() {
         world.sandbox(&[], &script).env(variable, world.home.join(".ssh/both.pem")).run().ok();
         world.sandbox(&[], &script).env(variable, "ca.pem").run().exits(60, "a sandbox can write it");
     }
+    world.write("../bad.pem", "-----BEGIN CERTIFICATE-----\n!");
+    world
+        .sandbox(&[], "true")
+        .env("NODE_EXTRA_CA_CERTS", world.home.join("bad.pem"))
+        .run()
+        .exits(0, "not valid PEM");
     let with = |file: &str, script: &str| {
         world.sandbox(&["--policy", &world.policy(&format!("network: {{extra_ca: {file}}}"))], script).run()
     };

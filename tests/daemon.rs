@@ -14,6 +14,8 @@ use sha2::{Digest, Sha256};
 
 use crate::harness::{Background, RunExt, User, World, kill, wait_until};
 
+const PROTOCOL: u32 = 2;
+
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o777
 }
@@ -99,7 +101,7 @@ fn status_shows_the_live_tree() {
     );
     assert_eq!(
         json!([status["sessions"], status["protocol"], status["version"]]),
-        json!([1, 1, env!("CARGO_PKG_VERSION")])
+        json!([1, PROTOCOL, env!("CARGO_PKG_VERSION")])
     );
     assert!(world.airlock(&["daemon", "status"]).run().ok().contains("└─ Exec tool"));
 }
@@ -146,7 +148,7 @@ fn the_state_is_closed_to_other_users() {
         assert_eq!(mode(&world.state), 0o700);
         fs::read_dir(&world.state).unwrap().for_each(|file| assert_eq!(mode(&file.unwrap().path()), 0o600));
         // Modes do not stop root, which this test is; the daemon's own check does.
-        assert_eq!(greet(&world, 1, "0.0.0").is_ok(), world.user == User::Root);
+        assert_eq!(greet(&world, PROTOCOL, "0.0.0").is_ok(), world.user == User::Root);
 
         world.outside("chmod 777 ~/.airlock").ok();
         world.inside("true").exits(125, "is open to other users");
@@ -213,12 +215,15 @@ fn a_socket_folder_with_the_wrong_owner_or_mode_is_refused() {
 fn a_newer_client_replaces_an_idle_daemon_and_leaves_a_busy_one() {
     let world = World::new(User::Root);
     let mut session = busy(&world);
-    let welcome = greet(&world, 2, "9.0.0").unwrap();
-    assert_eq!(json!([welcome["protocol"], welcome["sessions"], welcome["retiring"]]), json!([1, 1, false]));
+    let welcome = greet(&world, PROTOCOL + 1, "9.0.0").unwrap();
+    assert_eq!(
+        json!([welcome["protocol"], welcome["sessions"], welcome["retiring"]]),
+        json!([PROTOCOL, 1, false])
+    );
     assert_eq!(session.ask("echo alive"), "alive");
     session.finish().ok();
-    assert_eq!(greet(&world, 1, "0.0.1").unwrap()["retiring"], false);
-    assert_eq!(greet(&world, 1, "9.0.0").unwrap()["retiring"], true);
+    assert_eq!(greet(&world, PROTOCOL, "0.0.1").unwrap()["retiring"], false);
+    assert_eq!(greet(&world, PROTOCOL, "9.0.0").unwrap()["retiring"], true);
     world.inside("true").ok();
     assert_eq!(world.events("daemon.start").len(), 2);
 }
@@ -231,7 +236,7 @@ fn a_busy_daemon_of_another_protocol_is_explained() {
     let older = UnixListener::bind(&path).unwrap();
     let mut launcher = world.airlock(&["run", "true"]).background();
     let (client, _) = older.accept().unwrap();
-    assert_eq!(wire::receive::<Value>(&client).unwrap().0["protocol"], 1);
+    assert_eq!(wire::receive::<Value>(&client).unwrap().0["protocol"], PROTOCOL);
     wire::send(&client, &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}), &[])
         .unwrap();
     launcher.wait().exits(

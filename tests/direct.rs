@@ -155,3 +155,24 @@ fn a_session_that_uses_up_its_proxy_leaves_another_working() {
         assert_eq!(world.inside(&format!("curl -fsS a.test:{}", server.port)).ok(), "hello");
     });
 }
+
+#[test]
+fn a_session_and_its_tools_cannot_use_up_the_daemons_descriptors() {
+    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    let greedy = "import os, socket, sys
+proxy = ('127.0.0.1', int(os.environ['HTTPS_PROXY'].rsplit(':', 1)[1]))
+held = [socket.create_connection(proxy) for _ in range(120)]
+for client in held: client.sendall(b'CONNECT %s HTTP/1.1\\r\\n\\r\\n' % sys.argv[1].encode())
+print('holding', flush=True); sys.stdin.read()";
+    world.write("../greedy.py", greedy);
+    world.user_policy(&format!(
+        "network: 127.0.0.1\ntools: {{t: {{command: [python3, '{}/greedy.py', '127.0.0.1:{}'], network: 127.0.0.1}}}}",
+        world.home.display(),
+        server.port
+    ));
+    world.outside("ulimit -n 700; airlock daemon start").ok();
+    let mut session = world.sandbox(&[], "for call in 1 2 3 4; do sleep 600 | t & done; wait").background();
+    (0..4).for_each(|_| assert_eq!(session.line(), "holding"));
+    assert_eq!(world.inside(&format!("curl -fsS --noproxy '' 127.0.0.1:{}", server.port)).ok(), "hello");
+    assert!(world.status()["descriptors"].as_u64().unwrap() < 400);
+}

@@ -55,6 +55,19 @@ fn ask_for(world: &World, shell: &mut Background, host: &str, server: &Server) {
 }
 
 #[test]
+fn learn_adds_the_ports_that_would_be_refused_and_takes_nothing_unusable_or_from_elsewhere() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy("network: {ports: [443]}");
+    world.inside("curl -s a.test:8080 none all").ok();
+    assert_eq!(
+        world.outside("airlock learn").ok(),
+        "network:\n  domains:\n    - \"a.test\"\n  ports:\n    - 8080"
+    );
+    world.outside("mkdir ~/other; cd ~/other; airlock learn --write").exits(1, "/project, not here");
+    world.outside("airlock learn --write; grep a.test airlock.yaml").exits(0, "none is a word");
+}
+
+#[test]
 fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
     for world in World::each() {
         let server = Server::saying("hello");

@@ -108,6 +108,7 @@ fn rules_see_the_normalised_path_and_nothing_overrides_the_method() {
         "-H 'X-HTTP-Method-Override: DELETE' $API/repos/a",
         "-H 'X_Method_Override: DELETE' $API/repos/a",
         "$API/repos/a?%5Fmethod=DELETE",
+        "$API/repos/a?+.method=DELETE",
     ] {
         assert_eq!(status(refused), "403", "{refused}");
     }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use airlock_proxy::{
-    Decision, Egress, Identities, LOOPBACK, LiveRules, Owner, Redactor, Rules, SystemNetwork,
+    Decision, Egress, Identities, LOOPBACK, LiveRules, Owner, Redactor, Rules, Share, SystemNetwork,
 };
 use airlock_sandbox::launch::{During, NAME_SERVERS, SetupError, SocketWanted};
 use airlock_sandbox::wire::Inbox;
@@ -34,6 +34,7 @@ pub struct Setup {
     pub identities: Identities,
     pub log: NetworkLog,
     pub secrets: Address<SecretMessage>,
+    pub share: Arc<Share>,
 }
 
 /// What it serves.
@@ -89,13 +90,13 @@ impl Sockets {
 impl Proxy {
     /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
     pub fn new(node: &Arc<Node>, setup: Setup, sockets: Sockets) -> Result<Self, Fault> {
-        let Setup { rules, egress, identities, log, secrets } = setup;
+        let Setup { rules, egress, identities, log, secrets, share } = setup;
         let line = Channel::new(
             tokio::net::UnixStream::from_std(unblocked::<UnixStream>(sockets.socket_line)?)?,
             Inbox::default(),
         );
         let owner = Session { node: node.clone(), log, secrets, socket_line: Mutex::new((line, false)) };
-        let proxy = airlock_proxy::Proxy::new(rules, egress, identities, SystemNetwork::default(), owner);
+        let proxy = airlock_proxy::Proxy::new(rules, egress, identities, SystemNetwork, owner, share);
         for (index, socket) in sockets.listeners.into_iter().enumerate() {
             let listener = tokio::net::TcpListener::from_std(unblocked(socket)?)?;
             if index == 0 {

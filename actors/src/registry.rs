@@ -96,7 +96,8 @@ impl Registry {
             LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {}", info.id)));
         let (audit, workspace) = (self.services.audit.for_session(&info.id), spec.workspace.clone());
         let ((send_event, events), (send_outcome, outcome)) = (mpsc::channel(2), oneshot::channel());
-        let services = Services { audit: audit.clone(), ..self.services.clone() };
+        let services =
+            Services { audit: audit.clone(), share: self.services.budget.share(), ..self.services.clone() };
         let session = Session::new(
             info.clone(),
             services,

@@ -6,7 +6,9 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_proxy::{Budget, Share};
 use airlock_sandbox::AbsPath;
+use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
 use crate::audit::{Audit, AuditSink, Event};
@@ -39,6 +41,9 @@ pub(crate) struct Services {
     pub audit: Audit,
     pub spawner: Service<spawner::Request>,
     pub watcher: Service<WatcherMessage>,
+    pub budget: Arc<Budget>,
+    /// Each session has its own.
+    pub share: Arc<Share>,
     pub newest_landlock: u32,
     pub state_dir: AbsPath,
 }
@@ -97,7 +102,10 @@ impl Root {
         let sink =
             supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir, self.config.largest_log))
                 .await?;
+        let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let services = Services {
+            share: budget.share(),
+            budget,
             audit: Audit::new(sink),
             spawner: Service::new(supervision::start(me, "", Spawner::new).await?),
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),

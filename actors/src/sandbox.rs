@@ -108,7 +108,14 @@ impl Planned {
         let namespaces = fds.by_ref().take(2).map(Arc::new).collect();
         let sockets = Sockets::take(&mut fds, ready.listening.len(), published)
             .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
-        let setup = Setup { rules: network, egress: spec.egress, identities, log, secrets };
+        let setup = Setup {
+            rules: network,
+            egress: spec.egress,
+            identities,
+            log,
+            secrets,
+            share: services.share.clone(),
+        };
         supervision::start(owner, "", |node| Proxy::new(node, setup, sockets))
             .await
             .map_err(Reason::refused)?;

@@ -124,7 +124,7 @@ impl Refusal {
                  network: {{hosts: {{\"{host}\": \"{address}\"}}}}"
             ),
             (Self::TooManyTunnels, _) => {
-                format!("{MAX_TUNNELS} connections are open already; close some and try again")
+                format!("too many connections or lookups are under way (a sandbox has at most {MAX_TUNNELS} connections); close some and try again")
             }
             (Self::NotConnect, _) => {
                 "this proxy fetches http:// addresses only; for any other, have the client tunnel with CONNECT".to_owned()
@@ -132,7 +132,7 @@ impl Refusal {
             (Self::Handshake, Some(Target { host, .. })) => format!("{host} has a route, which takes only TLS; use https://"),
             (Self::OtherHost, Some(Target { host, .. })) => format!("this connection is to {host}, and the request names another host; connect to that one"),
             (Self::Request, Some(Target { host, .. })) => format!("the route to {host} does not allow this method and path; ask the user to change its `allow` or `deny`"),
-            (Self::Ambiguous, _) => "a route takes no TRACE, no override of the method, host or path, and no disguised `..`; send the request plainly".to_owned(),
+            (Self::Ambiguous, _) => "a route takes no TRACE, no override of the method, host or path, and no path with a disguised `..` or an encoded `?` or `#`; send the request plainly".to_owned(),
             (Self::Credential(why), _) => why.clone(),
             _ => "the request does not name a valid host and port".to_owned(),
         }

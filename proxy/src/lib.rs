@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod address_class;
+mod budget;
 mod decision;
 mod egress;
 mod host;
@@ -20,6 +21,7 @@ mod splice;
 mod tls;
 mod words;
 
+pub use budget::{Budget, Share};
 pub use decision::{Decision, Refusal, Verdict, Via};
 pub use egress::{Egress, Network, SystemNetwork, UpstreamProxy};
 pub use host::{Host, HostError, Target};

@@ -7,6 +7,9 @@ use tokio::sync::Notify;
 
 use crate::{Rules, Target};
 
+/// More would take the room of clients that are allowed, and are refused at once.
+const MOST_WAITING: usize = 64;
+
 /// The rules in force.
 pub struct LiveRules {
     rules: ArcSwap<Rules>,
@@ -58,11 +61,11 @@ impl LiveRules {
         self.lock_waiting().clone()
     }
 
-    pub(crate) fn wait_for<'a>(&'a self, target: &'a Target) -> Waiting<'a> {
-        let mut waiting = self.lock_waiting();
+    pub(crate) fn wait_for<'a>(&'a self, target: &'a Target) -> Option<Waiting<'a>> {
+        let mut waiting = Some(self.lock_waiting()).filter(|waiting| waiting.len() < MOST_WAITING)?;
         let is_first = !waiting.contains(target);
         waiting.push(target.clone());
-        Waiting { rules: self, target, is_first }
+        Some(Waiting { rules: self, target, is_first })
     }
 
     fn lock_waiting(&self) -> MutexGuard<'_, Vec<Target>> {

@@ -2,17 +2,14 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-/// The lookups that one sandbox has under way.
-const MAX_LOOKUPS: usize = 16;
 /// The head start of each address over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
 /// A name's server chooses how many addresses it has.
@@ -20,26 +17,23 @@ const MAX_ATTEMPTS: usize = 8;
 
 /// Resolves and dials.
 pub trait Network: Send + Sync + 'static {
-    /// The addresses of `name`.
-    fn resolve(&self, name: &str) -> impl Future<Output = io::Result<Vec<IpAddr>>> + Send;
+    /// The addresses of `name`. `slot` is held until the lookup is over, even if nobody waits that long.
+    fn resolve(
+        &self,
+        name: &str,
+        slot: OwnedSemaphorePermit,
+    ) -> impl Future<Output = io::Result<Vec<IpAddr>>> + Send;
     /// Connects to exactly this address.
     fn dial(&self, address: SocketAddr) -> impl Future<Output = io::Result<TcpStream>> + Send;
 }
 
-/// The host's own resolver and network, for one sandbox.
+/// The host's own resolver and network.
 #[derive(Debug)]
-pub struct SystemNetwork(Arc<Semaphore>);
-
-impl Default for SystemNetwork {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_LOOKUPS)))
-    }
-}
+pub struct SystemNetwork;
 
 impl Network for SystemNetwork {
     /// A lookup cannot be cancelled. In the runtime's pool of threads, those that hang would hold up every session.
-    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        let slot = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
+    async fn resolve(&self, name: &str, slot: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
         let (name, (reply, answer)) = (name.to_owned(), oneshot::channel());
         std::thread::Builder::new().name("lookup".to_owned()).spawn(move || {
             let found = (name, 0).to_socket_addrs().map(|found| found.map(|address| address.ip()).collect());

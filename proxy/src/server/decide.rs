@@ -8,13 +8,14 @@ use std::time::Duration;
 use rustls::ClientConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::failure::Failure;
-use super::{DIAL_TIME, Proxy, within};
+use super::{DIAL_TIME, Proxy, lock, within};
+use crate::budget::Slot;
 use crate::egress::{Wire, dial_any};
 use crate::rules::Way;
 use crate::splice::keep_alive;
@@ -26,6 +27,9 @@ use crate::{
 const ASK_TIME: Duration = Duration::from_secs(60);
 /// Behind a company's proxy, this machine may get no answer about outside names.
 const LOOKUP_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
+
+/// For so long such a name is not waited for again.
+const UNANSWERED_TIME: Duration = Duration::from_secs(60);
 
 /// What a client is let through to.
 pub enum Opened {
@@ -46,7 +50,7 @@ pub struct Permit {
     /// Unknown if an upstream proxy has looked it up.
     address: Option<IpAddr>,
     via: Via,
-    _slot: OwnedSemaphorePermit,
+    _slot: (OwnedSemaphorePermit, Slot),
 }
 
 impl Permit {
@@ -77,13 +81,14 @@ impl<N: Network, O: Owner> Proxy<N, O> {
 
     /// Waits for the operator if the rules say so, and gives the route if `target` is allowed and has one.
     pub(super) async fn admit(&self, target: &Target, via: Via) -> Result<Option<Route>, Failure> {
-        if self.rules.current().asks_about(target) {
-            let waiting = self.rules.wait_for(target);
+        if self.rules.current().asks_about(target)
+            && let Some(waiting) = self.rules.wait_for(target)
+        {
             if waiting.is_first {
                 self.record(Decision::new(Some(target), via, Verdict::Ask)).await?;
             }
             // When the time is up, the rules refuse it.
-            tokio::time::timeout(ASK_TIME, self.rules.until(|rules| !rules.asks_about(target))).await.ok();
+            timeout(ASK_TIME, self.rules.until(|rules| !rules.asks_about(target))).await.ok();
         }
         let rules = self.rules.current();
         Ok(rules.route_for(target).filter(|_| rules.way_in_mode(target).is_ok()).cloned())
@@ -143,27 +148,26 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         target: &Target,
         way: Way<'_>,
         deadline: Instant,
-    ) -> Result<(Hop<'_>, OwnedSemaphorePermit), Failure> {
+    ) -> Result<(Hop<'_>, (OwnedSemaphorePermit, Slot)), Failure> {
         let slot = self
             .tunnels
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Failure::Refused(Refusal::TooManyTunnels))?;
+            .ok()
+            .zip(self.share.try_take())
+            .ok_or(Failure::Refused(Refusal::TooManyTunnels))?;
         let hop = match (way, self.egress.upstream.as_ref().filter(|proxy| proxy.carries(target))) {
             (Way::Known(_), Some(proxy)) if matches!(target.host, Host::Address(_)) => Hop::Through(proxy),
             (Way::Known(addresses), _) => Hop::Addresses(addresses),
             (Way::LookUp(name), None) => {
-                let resolved =
-                    within(deadline, self.network.resolve(name)).await.map_err(Failure::Unreachable)?;
+                let resolved = within(deadline, self.resolve(name)).await.map_err(Failure::Unreachable)?;
                 Hop::Addresses(rules.guard(&resolved).map_err(Failure::Refused)?)
             }
             // The proxy looks the name up again and picks an address, so each that is known here must pass.
             (Way::LookUp(name), Some(proxy)) => {
-                let resolved =
-                    within(Instant::now() + LOOKUP_TIME_BEHIND_PROXY, self.network.resolve(name)).await;
-                resolved
+                self.known_here(name, deadline)
+                    .await?
                     .iter()
-                    .flatten()
                     .try_for_each(|address| rules.guard(&[*address]).map(drop))
                     .map_err(Failure::Refused)?;
                 Hop::Through(proxy)
@@ -172,11 +176,37 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         Ok((hop, slot))
     }
 
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        self.network
+            .resolve(name, self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?)
+            .await
+    }
+
+    /// What this machine knows of `name`. Only a lookup that has run may come to nothing: a sandbox can keep one from starting.
+    async fn known_here(&self, name: &str, deadline: Instant) -> Result<Vec<IpAddr>, Failure> {
+        let is_recent = |since: &Instant| since.elapsed() < UNANSWERED_TIME;
+        if lock(&self.unanswered).get(name).is_some_and(is_recent) {
+            return Ok(Vec::new());
+        }
+        let slot = timeout_at(deadline, self.lookups.clone().acquire_owned()).await;
+        let slot = slot.ok().and_then(Result::ok).ok_or(Failure::Refused(Refusal::TooManyTunnels))?;
+        match timeout(LOOKUP_TIME_BEHIND_PROXY, self.network.resolve(name, slot)).await {
+            Ok(Err(error)) if error.raw_os_error().is_some() => Err(Failure::Unreachable(error)),
+            Ok(answer) => Ok(answer.unwrap_or_default()),
+            Err(_) => {
+                let mut unanswered = lock(&self.unanswered);
+                unanswered.retain(|_, since| is_recent(since));
+                unanswered.insert(name.to_owned(), Instant::now());
+                Ok(Vec::new())
+            }
+        }
+    }
+
     /// The user has named it, so the guard does not apply.
     async fn dial_proxy(&self, proxy: &UpstreamProxy) -> io::Result<Wire> {
         let Target { host, port } = &proxy.address;
         let addresses = match host {
-            Host::Name(name) => self.network.resolve(name).await?,
+            Host::Name(name) => self.resolve(name).await?,
             Host::Address(address) => vec![*address],
         };
         let (stream, _) = dial_any(&self.network, &addresses, *port).await?;

@@ -54,7 +54,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             let (size, _) = watch.raw.recv_from(&mut packet).await?;
             let Some(attempt) = Attempt::read(&packet[..size]) else { continue };
             // With no slot free, the client's next try may find one.
-            if let Ok(slot) = self.clients.clone().try_acquire_owned()
+            if let Some(slot) = self.clients.clone().try_acquire_owned().ok().zip(self.share.try_take())
                 && lock(&watch.deciding).insert(attempt)
             {
                 let answering = Box::pin(self.clone().answer_attempt(attempt, watch.clone()));

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use hyper::body::Incoming;
@@ -9,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::decide::Opened;
@@ -38,7 +40,8 @@ impl<N: Network, O: Owner> Proxy<N, O> {
                 Ok::<_, Infallible>(answer.unwrap_or_else(refuse))
             })
         });
-        let served = http1::Builder::new()
+        let watched = TcpStream::from_std(client.as_fd().try_clone_to_owned()?.into())?;
+        let serving = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(REQUEST_TIME)
             .max_buf_size(MAX_HEADER_BYTES)
@@ -46,8 +49,13 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             .half_close(true)
             .preserve_header_case(true)
             .serve_connection(TokioIo::new(client), service)
-            .without_shutdown()
-            .await;
+            .without_shutdown();
+        // A client that has gone looks like one that has closed its side, until a probe draws a reset.
+        let served = tokio::select! {
+            served = serving => served,
+            gone = watched.ready(Interest::ERROR) => return gone.map(drop),
+        };
+        drop(watched);
         let (client, early) = match served {
             Ok(parts) => (parts.io.into_inner(), parts.read_buf),
             Err(error) if error.is_parse() => {

@@ -13,6 +13,7 @@ mod socks;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -31,12 +32,13 @@ use self::decide::{Opened, Upstream};
 pub use self::socks::negotiate as negotiate_socks;
 use crate::egress::Wire;
 use crate::splice::{Pipes, keep_alive};
-use crate::{Egress, Host, Identities, LiveRules, Names, Network, Owner, Target, Via};
+use crate::{Egress, Host, Identities, LiveRules, Names, Network, Owner, Share, Target, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.
 pub const MAX_TUNNELS: usize = 256;
 /// Tunnels, and clients that are yet to be answered. Further ones wait in the kernel.
 const MAX_CLIENTS: usize = 2 * MAX_TUNNELS;
+const MAX_LOOKUPS: usize = 16;
 /// For looking up a name and connecting, together.
 const DIAL_TIME: Duration = Duration::from_secs(10);
 /// For a client to say where it wants to go.
@@ -46,17 +48,21 @@ const USUAL_REQUEST: usize = 512;
 /// The pause when the process has no descriptor left to accept a client with.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// One sandbox's proxy. Its limits are its own, so that no sandbox can use up another's.
+/// One sandbox's proxy. Its limits are its own, and it draws on its session's share of descriptors.
 pub struct Proxy<N, O> {
     rules: Arc<LiveRules>,
     egress: Egress,
     identities: Identities,
     network: N,
     owner: O,
+    share: Arc<Share>,
     clients: Arc<Semaphore>,
     tunnels: Arc<Semaphore>,
     /// Requests on routes, of which one connection can carry many.
     requests: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
+    /// Names that got no answer here, behind a company's proxy, and when.
+    unanswered: Mutex<HashMap<String, Instant>>,
     pipes: Pipes,
     names: Mutex<Names>,
     tls: OnceCell<ClientConfig>,
@@ -71,10 +77,11 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         identities: Identities,
         network: N,
         owner: O,
+        share: Arc<Share>,
     ) -> Arc<Self> {
-        let [clients, tunnels, requests] =
-            [MAX_CLIENTS, MAX_TUNNELS, MAX_TUNNELS].map(|count| Arc::new(Semaphore::new(count)));
-        let (pipes, names, tls, pools) = Default::default();
+        let [clients, tunnels, requests, lookups] =
+            [MAX_CLIENTS, MAX_TUNNELS, MAX_TUNNELS, MAX_LOOKUPS].map(|count| Arc::new(Semaphore::new(count)));
+        let (unanswered, pipes, names, tls, pools) = Default::default();
         Arc::new(Self {
             rules,
             egress,
@@ -84,6 +91,9 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             clients,
             tunnels,
             requests,
+            lookups,
+            unanswered,
+            share,
             pipes,
             names,
             tls,
@@ -121,6 +131,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             match listener.accept().await {
                 Ok((client, _)) => {
                     let slot = slots.clone().acquire_owned().await.map_err(io::Error::other)?;
+                    let slot = (slot, self.share.take().await);
                     // Each future that wraps it would otherwise hold a copy of it.
                     let serving = Box::pin(serve(self.clone(), client));
                     // What fails here is this one connection, and its client sees that it closed.

@@ -27,7 +27,7 @@ const PUBLIC: &str = "93.184.216.34";
 const SILENT: &str = "93.184.216.99";
 
 impl Network for FakeNetwork {
-    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+    async fn resolve(&self, name: &str, _slot: tokio::sync::OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
         self.seen.looked_up.lock().unwrap().push(name.to_owned());
         let addresses: &[&str] = match name {
             "public.test" => &[PUBLIC],
@@ -37,6 +37,7 @@ impl Network for FakeNetwork {
             "silent.test" => &[SILENT],
             "slow.test" => &[SILENT, "93.184.216.98", "2606:4700::1"],
             "localhost" => &["127.0.0.1"],
+            _ if name.starts_with("hangs") => std::future::pending().await,
             _ => return Err(io::Error::other("no such name")),
         };
         Ok(addresses.iter().map(|address| address.parse().unwrap()).collect())
@@ -118,8 +119,14 @@ impl Rig {
         let seen = Arc::new(Seen::default());
         let network = FakeNetwork { seen: seen.clone(), echo: echo.local_addr().unwrap() };
         let egress = Egress { upstream, ..Egress::default() };
-        let proxy =
-            Proxy::new(LiveRules::new(rules, None), egress, Identities::default(), network, seen.clone());
+        let proxy = Proxy::new(
+            LiveRules::new(rules, None),
+            egress,
+            Identities::default(),
+            network,
+            seen.clone(),
+            crate::Budget::new(u64::MAX).share(),
+        );
         let rig = Self { address: listener.local_addr().unwrap(), seen, proxy: proxy.clone() };
         tokio::spawn(async move {
             loop {
@@ -415,4 +422,41 @@ async fn behind_an_upstream_proxy_the_guard_takes_what_is_known_here() {
     // The echo server is no proxy.
     assert_eq!((rig.status("absent.test:443").await, rig.status("public.test:443").await), (502, 200));
     assert_eq!(rig.dialled(), ["10.9.9.9:3128".to_owned(), format!("{PUBLIC}:443")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_an_upstream_proxy_lookups_that_hang_do_not_lift_the_guard() {
+    let rules = Rules { allowed: vec!["*".parse().unwrap()], ..Rules::default() };
+    let Rig { proxy, .. } = Rig::behind(UpstreamProxy::parse(&format!("{SILENT}:3128")).ok(), rules).await;
+    let open = async |target: &str| proxy.open(&target.parse().unwrap(), Via::Proxy).await.err().unwrap();
+    let taken = proxy.lookups.clone().try_acquire_many_owned(MAX_LOOKUPS as u32).unwrap();
+    assert!(matches!(open("inner.test:443").await, Failure::Refused(Refusal::TooManyTunnels)));
+    drop(taken);
+    assert!(matches!(open("inner.test:443").await, Failure::Refused(Refusal::PrivateAddress(_))));
+    for _ in 0..2 {
+        assert!(matches!(open("hangs.test:443").await, Failure::Unreachable(_)));
+    }
+    assert_eq!(*proxy.owner.looked_up.lock().unwrap(), ["inner.test", "hangs.test"]);
+}
+
+#[tokio::test]
+async fn a_plain_request_whose_client_is_gone_gives_its_place_back() {
+    let rig = Rig::allowing(&["silent.test"]).await;
+    let mut client = TcpStream::connect(rig.address).await.unwrap();
+    client.write_all(b"GET http://silent.test/ HTTP/1.1\r\n\r\n").await.unwrap();
+    while rig.dialled().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    reset(&client).unwrap();
+    drop(client);
+    let all = tokio::time::timeout(DIAL_TIME / 2, rig.proxy.tunnels.acquire_many(MAX_TUNNELS as u32));
+    assert!(all.await.is_ok());
+}
+
+#[tokio::test]
+async fn questions_beyond_a_few_dozen_are_refused_at_once() {
+    let rig = Rig::new(Rules { mode: Mode::Ask, ..Rules::default() }).await;
+    let target = "other.test:1".parse().unwrap();
+    let waiting = Vec::from_iter(std::iter::from_fn(|| rig.proxy.rules.wait_for(&target)));
+    assert_eq!((waiting.len(), rig.status("public.test:1").await), (64, 403));
 }

@@ -108,8 +108,11 @@ impl Blueprint<'_> {
                             .iter()
                             .all(|folder| !real.starts_with(folder) && !path.starts_with(folder)) =>
                     {
-                        named.insert(real);
-                        continue;
+                        if (Roots { named: vec![real.clone()], ..Roots::default() }).load().is_ok() {
+                            named.insert(real);
+                            continue;
+                        }
+                        "it is not valid PEM; repair the file, or correct the variable"
                     }
                     Some(_) => "a sandbox can write it; name it in network.extra_ca if you mean it",
                     None => "it cannot be read; correct the variable",

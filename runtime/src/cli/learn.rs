@@ -27,6 +27,8 @@ struct Wanted {
     domains: BTreeSet<Host>,
     ports: BTreeSet<u64>,
     local_ports: BTreeSet<u64>,
+    /// Those on which `domains` were asked for.
+    dialled_ports: BTreeSet<u64>,
     /// What no line should be offered for without a thought.
     remarks: BTreeSet<String>,
 }
@@ -39,7 +41,20 @@ impl Learn {
             Some(wanted) => session_match::find(&sessions, wanted)?,
             None => sessions.last().ok_or(Error::NoSessionYet)?,
         };
-        let wanted = Wanted::of(&setting.state, session.id.as_str())?;
+        let about = format!("the session {} ran in {}", session.id, session.workspace);
+        if self.write && self.session.is_none() && !setting.cwd.starts_with(&session.workspace) {
+            return Err(Error::Refused(format!("{about}, not here; if you mean that one, name it")));
+        }
+        say(about);
+        let mut wanted = Wanted::of(&setting.state, session.id.as_str())?;
+        // A host's refusal says nothing of its port, which the policy here may refuse too.
+        if setting.cwd.starts_with(&session.workspace) {
+            let ports = Layers::read(&mut setting, &PolicyFlags::default())?.merged()?.network.ports;
+            let is_left_out = |port: &&u64| {
+                !ports.is_empty() && ports.iter().all(|listed| u64::from(listed.value) != **port)
+            };
+            wanted.ports.extend(wanted.dialled_ports.iter().filter(is_left_out));
+        }
         let numbers = |ports: &BTreeSet<u64>| ports.iter().map(u64::to_string).collect::<Vec<_>>();
         let domains = wanted.domains.iter().map(|host| format!("\"{host}\"")).collect();
         let lists = [
@@ -87,7 +102,9 @@ impl Wanted {
                 }
                 (Some("route-rule"), Some((host, _)), _) => {
                     let request = [text("method"), text("path")].map(Option::unwrap_or_default).join(" ");
-                    format!("the route to {host} refused {request}; add that to its `allow` if you mean it")
+                    format!(
+                        "the route to {host} refused {request}; change its `allow` or `deny` if you mean it"
+                    )
                 }
                 (Some("private-address"), Some((host, _)), None) => {
                     format!("{host} leads to a private address; pin it under `hosts` if you mean it")
@@ -95,7 +112,11 @@ impl Wanted {
                 (Some("not-listed"), Some((host, _)), None) if !HostPattern::Any.covers(&host) => {
                     format!("{host} is a private address; list it yourself if you mean it")
                 }
+                (Some("not-listed"), Some((host, _)), None) if !policy::can_list(&host) => {
+                    format!("{host} is a word of the policy's language, and cannot be listed as a host")
+                }
                 (reason, Some((host, port)), None) => {
+                    wanted.dialled_ports.extend(port.filter(|_| reason == Some("not-listed")));
                     wanted.domains.extend((reason == Some("not-listed")).then_some(host));
                     wanted.ports.extend(port.filter(|_| reason == Some("port")));
                     wanted.local_ports.extend(port.filter(|_| reason == Some("local-port")));

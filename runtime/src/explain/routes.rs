@@ -79,6 +79,15 @@ impl RouteSummary {
         let none = self.allow.iter().filter(|rules| rules.is_empty()).map(|_| "allow nothing".to_owned());
         let details =
             stand_in.chain(allowed).chain(none).chain(self.deny.iter().map(|rule| format!("deny {rule}")));
-        [format!("{}{port} gets the secret {}", self.host, self.secret)].into_iter().chain(details).collect()
+        let header = self
+            .header
+            .iter()
+            .filter(|header| *header != "Authorization")
+            .map(|header| format!("in the header {header}"));
+        [format!("{}{port} gets the secret {}", self.host, self.secret)]
+            .into_iter()
+            .chain(header)
+            .chain(details)
+            .collect()
     }
 }

@@ -27,7 +27,7 @@ pub use self::error::{PolicyError, unknown};
 pub use self::flags::PolicyFlags;
 pub use self::layers::{Layers, Project, file_in, folders_searched};
 pub use self::model::{Foundation, Policy, Sourced, Tool, value_of};
-pub use self::network::{Network, parse_domain, pinned_name};
+pub use self::network::{Network, can_list, parse_domain, pinned_name};
 pub use self::reader::Reader;
 pub use self::routes::RouteRule;
 pub use self::secrets::{SecretRule, SecretSource};

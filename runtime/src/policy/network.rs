@@ -184,6 +184,12 @@ pub fn parse_domain(text: &str) -> Result<HostPattern, String> {
     text.parse().map_err(|problem| format!("{text:?} cannot be allowed: {problem}"))
 }
 
+/// Whether a policy can name `host`.
+pub fn can_list(host: &Host) -> bool {
+    let text = host.to_string();
+    text != "none" && parse_domain(&text).is_ok()
+}
+
 fn domains(list: &Node, reader: Reader<'_>) -> Result<Vec<Sourced<HostPattern>>, PolicyError> {
     let is_none = |item: &&Node| item.text().is_ok_and(|text| text.eq_ignore_ascii_case("none"));
     match list.list() {

@@ -1,6 +1,6 @@
 //! What a `network` section grants, in words.
 
-use airlock_proxy::{HostPattern, Mode, RequestRule};
+use airlock_proxy::{Credential, HostPattern, Mode, RequestRule};
 
 use crate::policy::{Network, RouteRule, value_of};
 
@@ -54,5 +54,16 @@ fn route_grant(host: &str, RouteRule { credential, requests, env: _ }: &RouteRul
     let allowed = requests.allow.as_deref().map_or_else(|| "any request".to_owned(), list);
     let denied =
         if requests.deny.is_empty() { String::new() } else { format!(" but {}", list(&requests.deny)) };
-    format!("send the secret {} to {host}, with {allowed}{denied}", credential.secret())
+    let place = match credential {
+        Credential::Formatted { header, format, .. }
+            if (&**header, &**format) != ("Authorization", "Bearer {}") =>
+        {
+            format!(" in the header {:?}", format!("{header}: {format}"))
+        }
+        Credential::Basic { header, user, .. } => {
+            format!(" in the header {header}, as the password of {user:?}")
+        }
+        _ => String::new(),
+    };
+    format!("send the secret {} to {host}{place}, with {allowed}{denied}", credential.secret())
 }

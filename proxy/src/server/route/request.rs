@@ -9,7 +9,9 @@ use crate::server::forward::{remove_hop_by_hop, with_query};
 use crate::{Refusal, Route, Target};
 
 /// Some servers let these replace the method, the path or the host.
-const OVERRIDES: [&str; 8] = [
+const OVERRIDES: [&str; 10] = [
+    "x-original-method",
+    "x-forwarded-method",
     "x-http-method-override",
     "x-http-method",
     "x-method-override",
@@ -84,8 +86,19 @@ fn check_plainness<B>(request: &Request<B>) -> Result<(), Refusal> {
         .keys()
         .any(|name| OVERRIDES.contains(&name.as_str().replace(['_', '.'], "-").as_str()));
     let query = request.uri().query().unwrap_or_default().replace(';', "&");
-    let has_parameter = url::form_urlencoded::parse(query.as_bytes())
-        .any(|(name, _)| ["_method", "$httpmethod"].contains(&name.to_lowercase().as_str()));
+    // As PHP reads a name.
+    let has_parameter = url::form_urlencoded::parse(query.as_bytes()).any(|(name, _)| {
+        ["_method", "$httpmethod"].contains(
+            &name
+                .trim_start()
+                .split('\0')
+                .next()
+                .unwrap_or_default()
+                .replace(['.', '['], "_")
+                .to_lowercase()
+                .as_str(),
+        )
+    });
     if is_odd || has_override || has_parameter || !request.uri().path().starts_with('/') {
         Err(Refusal::Ambiguous)
     } else {
