@@ -1,9 +1,12 @@
 //! Real agents, driven by a scripted model on loopback.
 
 use crate::exec::TOOLS;
-use crate::harness::{Api, Authority, CANARY, Ran, RunExt, SECRET, ScriptedModel, TlsServer, World};
+use crate::harness::{Api, Authority, CANARY, Ran, RunExt, SECRET, ScriptedModel, TlsServer, User, World};
 
 const KEY: &str = "sk-real-key-5d1e0b7c";
+
+const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
+const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
 
 const TASK: &[&str] = &[
     "echo edited >>README && git commit -qam 'Edit the README' && echo committed",
@@ -33,15 +36,15 @@ fn follows_the_script(world: &World, api: Api, key: &str, telemetry_off: &str, c
         let front = TlsServer::in_front_of(&authority, &model.server.port);
         let address = if has_tls { format!("https://api.test:{}", front.port) } else { format!("http://127.0.0.1:{}", model.server.port) };
         let provider = format!("WT_PROVIDER_BASE_URL={address}");
-        let script = format!("{telemetry_off}\nPATH={}:$PATH {provider} {key}={KEY} airlock run --timeout 120 {command} 'Follow the script.'", clients.display());
-        let ran = world.command("sh").args(["-ec", &script]).run();
+        let script = format!("{telemetry_off}\nPATH={}:$PATH {provider} airlock run --timeout 120 {command} 'Follow the script.'", clients.display());
+        let ran = world.command("sh").args(["-ec", &script]).env(key, KEY).run();
         assert_eq!(ran.ok(), ScriptedModel::LAST_WORDS);
-        assert!(!ran.err.contains("airlock:") && !ran.err.contains("Read-only"), "{}", ran.err);
+        assert!(!ran.err.contains("airlock: ") && !ran.err.contains("Read-only"), "{}", ran.err);
         let (results, redacted) = (model.results(), format!("token=[REDACTED:TOKEN] length={}", SECRET.len()));
         assert_eq!((results.len(), front.accepted() > 0), (4, has_tls));
         assert!(model.server.heads().contains(KEY) && !model.server.heads().contains("stand-in"), "{}", model.server.heads());
         assert!(!results[3].contains("/proc/") && !results[3].contains(world.home.to_str().unwrap()), "{}", results[3]);
-        for (result, expected) in results.iter().zip(["committed", "No such file", &redacted, "searched"]) {
+        for (result, expected) in results.iter().zip(["committed", if command.contains("landlock") { "Permission denied" } else { "No such file" }, &redacted, "searched"]) {
             assert!(result.contains(expected), "{expected}: {result}");
         }
         assert_eq!(world.outside("git log --format=%s -1; git status --porcelain; cat README").ok(), format!("Edit the README\n{readme}"));
@@ -52,10 +55,32 @@ fn follows_the_script(world: &World, api: Api, key: &str, telemetry_off: &str, c
 }
 
 #[test]
+fn agents_finish_the_task_on_the_other_backends_too() {
+    for backend in ["bwrap", "landlock"] {
+        let flags = format!("--sandbox {backend} --accept-gaps");
+        let (claude, codex) = (World::new(User::Unprivileged), World::new(User::Unprivileged));
+        follows_the_script(
+            &claude,
+            Api::Anthropic,
+            "ANTHROPIC_API_KEY",
+            QUIET_CLAUDE,
+            &format!("{flags} claude -p"),
+        );
+        assert_eq!(claude.outside("grep -c userID ~/.claude.json").ok(), "1");
+        follows_the_script(
+            &codex,
+            Api::OpenAi,
+            "OPENAI_API_KEY",
+            QUIET_CODEX,
+            &format!("{flags} codex exec"),
+        );
+    }
+}
+
+#[test]
 fn claude_code_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
     for world in World::each() {
-        let telemetry_off = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
-        follows_the_script(&world, Api::Anthropic, "ANTHROPIC_API_KEY", telemetry_off, "claude -p");
+        follows_the_script(&world, Api::Anthropic, "ANTHROPIC_API_KEY", QUIET_CLAUDE, "claude -p");
         assert_eq!(
             world.outside("grep -c userID ~/.claude.json; ls ~/.claude/projects/*/*.jsonl | wc -l").ok(),
             "1\n2"
@@ -66,8 +91,7 @@ fn claude_code_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
 #[test]
 fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
     for world in World::each() {
-        let telemetry_off = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
-        let ran = follows_the_script(&world, Api::OpenAi, "OPENAI_API_KEY", telemetry_off, "codex exec");
+        let ran = follows_the_script(&world, Api::OpenAi, "OPENAI_API_KEY", QUIET_CODEX, "codex exec");
         assert!(ran.err.contains("approval: never"), "{}", ran.err);
         assert_eq!(
             world.outside("cat ~/.codex/config.toml; find ~/.codex/sessions -type f | wc -l").ok(),

@@ -20,7 +20,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
     let world = World::new(User::Unprivileged);
     world.write(".env", "A=1");
     world.user_policy("env: CI");
-    let policy = "fs: [deny:x]\nnetwork: [a.test]\nresources: {memory: 2 GiB}\nsecrets: {S: {env: TOKEN}}\ntools: {gh: {env: {T: {secret: S}}}}";
+    let policy = "fs: [deny:x]\nnetwork: [a.test]\nresources: {memory: 2 GiB}\nsecrets: {S: {env: TOKEN}}\ntools: {gh: {env: {T: {secret: S}}}}\naudit: true";
     world.write("airlock.yaml", policy);
     let explain = |json: &[&str]| {
         let mut command =
@@ -58,7 +58,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
     assert!(find(&all["env"], "name", "CI")["source"].as_str().unwrap().ends_with(".airlock/airlock.yaml:1"));
     assert_eq!(find(&all["tools"], "name", "gh")["source"], "airlock.yaml:5");
     text.exits(0, "not approved yet");
-    text.exits(0, "cannot enforce \"resources.memory\"");
+    text.exits(0, "cannot enforce \"audit\"");
     assert!([&ran.out, &text.out].iter().all(|out| !out.contains(SECRET) && !out.contains("hunter2")));
     assert_eq!(
         world.outside("ls -A ~/.airlock; ls -d ~/.claude ~/.cache 2>/dev/null || :").ok(),

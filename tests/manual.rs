@@ -27,9 +27,16 @@ jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expandus
         world.command("/usr/bin/python3").args(["-c", script, policy]).run()
     };
     validate("network: {domain: [a.test]}").refused();
-    let examples = ["README.md", "docs/policy.md", "docs/network.md", "docs/agents.md", "docs/secrets.md"]
-        .map(examples)
-        .concat();
+    let examples = [
+        "README.md",
+        "docs/policy.md",
+        "docs/network.md",
+        "docs/platforms.md",
+        "docs/agents.md",
+        "docs/secrets.md",
+    ]
+    .map(examples)
+    .concat();
     assert!(examples.len() >= 8);
     for (first_line, text) in examples {
         // An example that is no project's policy starts by naming its file.

@@ -53,11 +53,7 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
     let world = World::new(User::Unprivileged);
     for (yaml, problem) in [
         ("fs: [deyn:~/x]", "policy.yaml:1: unknown rule \"deyn:\"; did you mean \"deny:\"?"),
-        (
-            "\nresources: {memory: 1GB}",
-            "policy.yaml:2: this version of Airlock cannot enforce \"resources.memory\"",
-        ),
-        ("audit: true", "cannot enforce \"audit\""),
+        ("\naudit: true", "policy.yaml:2: this version of Airlock cannot enforce \"audit\""),
         ("tools: {t: {network: {publish: 1}}}", "not a tool's"),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
@@ -93,7 +89,7 @@ fn a_step_that_fails_stops_the_launch_and_is_named() {
     }
     let world = World::new(User::Unprivileged);
     world.pretend_landlock(0);
-    world.inside("true").exits(125, "cannot apply Landlock");
+    world.inside("true").exits(125, "no-landlock");
 }
 
 #[test]

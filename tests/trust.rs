@@ -84,7 +84,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
     world.write("airlock.yaml", "sandbox: none\nsecrets: {A: {command: [vault, read]}}");
     let ran = world.outside("airlock trust");
     ran.exits(1, "run outside the sandbox, for the secret A: [\"vault\", \"read\"]");
-    ran.exits(1, "set sandbox: \"none\"");
+    ran.exits(1, "run with no sandbox");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use airlock_sandbox::Backend;
 use airlock_sandbox::launch::{During, FromInit, Launch, Ready, SetupError, ToHelper, ToInit};
 use airlock_sandbox::wire::{self, Received};
 use rustix::process::{Signal, pidfd_send_signal};
@@ -25,12 +26,16 @@ pub enum ChildMessage {
     Signal(i32, oneshot::Sender<()>),
 }
 
-/// A PID 1. When it has exited, so has every process of its sandbox.
-struct Init(AsyncFd<OwnedFd>);
+/// A PID 1 or a keeper. When it has exited, so has every process of its sandbox.
+struct Init(AsyncFd<OwnedFd>, Backend);
 
 impl Init {
+    /// A keeper must live to end the rest, which it does once its socket has closed.
     fn kill(&self) {
-        match pidfd_send_signal(&self.0, Signal::KILL) {
+        match pidfd_send_signal(
+            &self.0,
+            if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT },
+        ) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => {}
             Err(error) => eprintln!("airlock: cannot kill a sandbox: {error}"),
         }
@@ -56,14 +61,14 @@ pub struct Child {
 
 impl Child {
     /// Has the helper fork a PID 1, which waits for its [`Launch`].
-    pub async fn fork(spawner: &Service<spawner::Request>) -> Result<Self, SetupError> {
+    pub async fn fork(spawner: &Service<spawner::Request>, backend: Backend) -> Result<Self, SetupError> {
         let operation = "get a sandbox from the helper";
         let Channel { sender, mut receiver } =
-            spawner::request(spawner, ToHelper::Sandbox, &[]).await.during(operation)?;
+            spawner::request(spawner, ToHelper::Sandbox(backend), &[]).await.during(operation)?;
         let (born, mut fds) = receiver.receive::<Result<(), SetupError>>().await.during(operation)?;
         born?;
         let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "no pidfd came"))?;
-        let init = Init(channel::readable(pidfd).during(operation)?);
+        let init = Init(channel::readable(pidfd).during(operation)?, backend);
         Ok(Self { init, sender, receiver: Some(receiver), running: false })
     }
 
@@ -139,6 +144,7 @@ impl Worker for Child {
                 return;
             }
         }
+        drop((self.sender, self.receiver));
         self.init.kill();
         if let Err(error) = self.init.exited().await {
             eprintln!("airlock: cannot wait for a sandbox to end: {error}");

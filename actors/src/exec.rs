@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{During, Inherited};
-use airlock_sandbox::{AbsPath, Secret};
+use airlock_sandbox::{AbsPath, Needs, Secret};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::audit::{Ending, Event, ROOM_IF_REFUSED, ROOM_IF_RUN};
+use crate::boundary::Boundary;
 use crate::child::ChildMessage;
 use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
@@ -29,6 +30,7 @@ pub struct ExecContext {
     pub session: Arc<Node>,
     pub services: Services,
     pub secrets: Address<SecretMessage>,
+    pub boundary: Arc<Boundary>,
     pub workspace: AbsPath,
     pub inherited: Inherited,
     pub notes: Notes,
@@ -70,7 +72,8 @@ impl Exec {
     }
 
     async fn launch(&mut self, me: &Arc<Node>) -> Result<(), Reason> {
-        let ExecContext { services, secrets, workspace, inherited, notes, refusals, .. } = &*self.context;
+        let ExecContext { services, secrets, boundary, workspace, inherited, notes, refusals, .. } =
+            &*self.context;
         let (name, wanted) = (&self.call.tool, &self.tool.spec.secret_env);
         let (tool, args) = (name.clone(), |room| services.audit.arguments(&self.call.args, room));
         let mut lease = Ok(Lease::new());
@@ -116,7 +119,8 @@ impl Exec {
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());
-        let planned = sandbox::plan(me, services, &mut spec, workspace).await?;
+        let planned = sandbox::plan(me, services, boundary, &mut spec, workspace).await?;
+        boundary.admit(&boundary.ability.gaps(&planned.plan, Needs::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd =
             self.call.cwd.as_ref().and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)).filter(is_usable);

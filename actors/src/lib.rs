@@ -6,6 +6,8 @@
 pub mod agent_state;
 mod argument_rules;
 pub mod audit;
+mod boundary;
+mod cgroup;
 mod channel;
 mod child;
 mod control;
@@ -22,6 +24,7 @@ mod refusals;
 mod registry;
 mod root;
 mod sandbox;
+mod scratch;
 mod secrets;
 mod session;
 mod session_folder;
@@ -35,6 +38,7 @@ mod tool_socket;
 mod trusted_program;
 
 pub use argument_rules::{ArgumentPattern, ArgumentRules};
+pub use boundary::{BoundarySpec, PROBE_ARGUMENT, probe};
 pub use channel::{Channel, Receiver, Sender};
 pub use outcome::{Outcome, status};
 pub use registry::{AdmissionError, Started};

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 
-use airlock_proxy::{Certificate, Roots, java_store, write_pem};
+use airlock_proxy::{Certificate, Key, Roots, java_store, write_pem};
 use airlock_sandbox::launch::NAME_SERVERS;
 use airlock_sandbox::{AbsPath, FsPolicy, open_exact, read_at_most};
 
@@ -35,10 +35,11 @@ const ALL_ROOTS: (&str, &[&str]) = (
 const ADDED_ROOTS: (&str, &[&str]) = ("/dev/airlock/added-roots.pem", &["NODE_EXTRA_CA_CERTS", "DENO_CERT"]);
 const LARGEST_JAVA_STORE: u64 = 2 << 20;
 
-pub fn offer_proxy(env: &mut Env, proxy: SocketAddr) {
+pub fn offer_proxy(env: &mut Env, proxy: SocketAddr, key: Option<&Key>) {
+    let login = key.map(|key| format!("{}@", key.login())).unwrap_or_default();
     // They would name a proxy that is out of reach.
     env.retain(|name, _| !name.eq_ignore_ascii_case("ALL_PROXY"));
-    env.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{proxy}").into())));
+    env.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{login}{proxy}").into())));
     env.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), NOT_PROXIED.into())));
 }
 

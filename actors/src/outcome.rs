@@ -28,12 +28,14 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// Nothing ran, and asking again is likely to work.
     pub worth_retrying: bool,
+    /// Nothing ran, and it would if these gaps were accepted.
+    pub unaccepted: Vec<String>,
 }
 
 impl Outcome {
     /// An outcome with this status and nothing to say.
     pub fn silent(status: u8) -> Self {
-        Self { status, notes: Vec::new(), worth_retrying: false }
+        Self { status, notes: Vec::new(), worth_retrying: false, unaccepted: Vec::new() }
     }
 
     /// An outcome with this status and one note.
@@ -45,6 +47,13 @@ impl Outcome {
     pub(crate) fn of(reason: &Reason, subject: &str) -> Self {
         let (status, note) = match reason {
             Reason::Exited(status) => return Self::silent(*status),
+            Reason::Unenforced { lines, keys } => {
+                return Self {
+                    notes: lines.clone(),
+                    unaccepted: keys.clone(),
+                    ..Self::silent(status::REFUSED)
+                };
+            }
             Reason::Outdated(message) => (status::REFUSED, message.clone()),
             Reason::NotStarted { status, message } => (*status, message.clone()),
             Reason::TimedOut => (

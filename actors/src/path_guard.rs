@@ -56,7 +56,7 @@ impl Drop for Watch {
 
 pub struct PathGuard {
     pub watch: Watch,
-    /// The sandbox's user and mount namespaces.
+    /// The sandbox's user and mount namespaces. Without them nothing is protected again, and only the report remains.
     pub namespaces: Vec<Arc<OwnedFd>>,
     pub services: Services,
     pub notes: Notes,
@@ -93,6 +93,9 @@ impl Worker for PathGuard {
     const ROLE: Role = Role::PathGuard;
 
     async fn begin(&mut self, me: &Address<()>) -> Result<(), Fault> {
+        if self.namespaces.is_empty() {
+            return Ok(());
+        }
         // A path can have appeared between the plan and the first watch.
         match self.watch.alarm.take().filter(|_| self.watch.appeared().is_empty()) {
             Some(alarm) => Self::await_alarm(me, alarm),

@@ -8,9 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use airlock_proxy::{
-    Decision, Egress, Identities, LOOPBACK, LiveRules, Owner, Redactor, Rules, Share, SystemNetwork,
+    Decision, Egress, Identities, Key, LOOPBACK, LiveRules, Owner, Redactor, Rules, Share, SystemNetwork,
 };
-use airlock_sandbox::launch::{During, NAME_SERVERS, SetupError, SocketWanted};
+use airlock_sandbox::launch::{During, Part, Parts, SetupError, SocketWanted};
 use airlock_sandbox::wire::Inbox;
 use tokio::sync::Mutex;
 
@@ -32,6 +32,7 @@ pub struct Setup {
     pub rules: Arc<LiveRules>,
     pub egress: Egress,
     pub identities: Identities,
+    pub key: Option<Key>,
     pub log: NetworkLog,
     pub secrets: Address<SecretMessage>,
     pub share: Arc<Share>,
@@ -39,21 +40,21 @@ pub struct Setup {
 
 /// What it serves.
 pub struct Sockets {
-    raw: OwnedFd,
-    name_servers: Vec<OwnedFd>,
-    socket_line: OwnedFd,
-    /// The proxy's own port, and then the local ports.
-    listeners: Vec<OwnedFd>,
-    published: Published,
+    pub parts: Parts,
+    pub socket_line: OwnedFd,
+    pub published: Published,
 }
 
 /// Listeners on the host, each with the port inside that it leads to.
 pub struct Published(Vec<(TcpListener, u16)>);
 
 impl Published {
-    pub fn bind(rules: &Rules) -> Result<Self, SetupError> {
+    /// Unless the sandbox's network `is_apart`, a server inside has its port on the host already.
+    pub fn bind(rules: &Rules, is_apart: bool) -> Result<Self, SetupError> {
         let mut bound = Vec::new();
-        for (outside, inside) in &rules.published {
+        for (outside, inside) in
+            rules.published.iter().filter(|(outside, inside)| is_apart || outside != inside)
+        {
             for address in LOOPBACK.map(|address| SocketAddr::new(address, *outside)) {
                 match TcpListener::bind(address) {
                     // This machine has no IPv6.
@@ -74,42 +75,29 @@ impl Published {
     }
 }
 
-impl Sockets {
-    /// Takes its own from a PID 1's descriptors, among which are so many `listeners`.
-    pub fn take(
-        fds: &mut impl Iterator<Item = OwnedFd>,
-        listeners: usize,
-        published: Published,
-    ) -> Option<Self> {
-        let (raw, name_servers, socket_line) =
-            (fds.next()?, fds.take(NAME_SERVERS.len()).collect(), fds.next()?);
-        Some(Self { raw, name_servers, socket_line, listeners: fds.take(listeners).collect(), published })
-    }
-}
-
 impl Proxy {
     /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
     pub fn new(node: &Arc<Node>, setup: Setup, sockets: Sockets) -> Result<Self, Fault> {
-        let Setup { rules, egress, identities, log, secrets, share } = setup;
+        let Setup { rules, egress, identities, key, log, secrets, share } = setup;
         let line = Channel::new(
             tokio::net::UnixStream::from_std(unblocked::<UnixStream>(sockets.socket_line)?)?,
             Inbox::default(),
         );
         let owner = Session { node: node.clone(), log, secrets, socket_line: Mutex::new((line, false)) };
         let proxy = airlock_proxy::Proxy::new(rules, egress, identities, SystemNetwork, owner, share);
-        for (index, socket) in sockets.listeners.into_iter().enumerate() {
-            let listener = tokio::net::TcpListener::from_std(unblocked(socket)?)?;
-            if index == 0 {
-                serve(node, proxy.clone().serve(listener))
-            } else {
-                serve(node, proxy.clone().serve_local_port(listener))
+        for (part, socket) in sockets.parts {
+            let (proxy, listener) =
+                (proxy.clone(), |socket| tokio::net::TcpListener::from_std(unblocked(socket)?));
+            match part {
+                Part::Proxy => serve(node, proxy.serve(listener(socket)?, key.clone())),
+                Part::LocalPort(port) => serve(node, proxy.serve_local_port(listener(socket)?, port)),
+                Part::NameServer => serve(
+                    node,
+                    proxy.serve_names(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
+                ),
+                Part::Raw => serve(node, proxy.serve_direct(socket)),
+                other => return Err(format!("the proxy has no use for {other:?}").into()),
             }
-        }
-        for socket in sockets.name_servers {
-            serve(
-                node,
-                proxy.clone().serve_names(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
-            );
         }
         for (listener, inside) in sockets.published.0 {
             serve(
@@ -119,7 +107,6 @@ impl Proxy {
                     .publish(tokio::net::TcpListener::from_std(unblocked(listener.into())?)?, inside),
             );
         }
-        serve(node, proxy.serve_direct(sockets.raw));
         Ok(Self)
     }
 }

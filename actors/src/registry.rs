@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use airlock_proxy::LiveRules;
+use airlock_sandbox::Backend;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::root::Services;
@@ -81,13 +82,14 @@ impl Registry {
     async fn start(&self, me: &Arc<Node>, spec: SessionSpec, stdio: Vec<OwnedFd>) -> Result<Started, Fault> {
         // Until the secrets are known, no argument can be shown to hold none.
         let shown = spec.sandbox.argv.iter().take(if spec.secrets.is_empty() { usize::MAX } else { 1 });
-        let command = Arc::<OnceLock<_>>::default();
+        let settled = Arc::<OnceLock<_>>::default();
         let info = SessionInfo {
             id: SessionId::random()?,
             name: spec.name.clone(),
             command: shown.map(|word| word.to_string_lossy().into_owned()).collect(),
             workspace: spec.workspace.to_string(),
-            backend: "namespaces".to_owned(),
+            backend: spec.boundary.backend.map_or("auto", Backend::label).to_owned(),
+            gaps: Vec::new(),
             state: String::new(),
             waiting: Vec::new(),
             started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
@@ -101,12 +103,12 @@ impl Registry {
         let session = Session::new(
             info.clone(),
             services,
-            Pending { spec, command: command.clone(), network: network.clone(), stdio, events: send_event },
+            Pending { spec, settled: settled.clone(), network: network.clone(), stdio, events: send_event },
             send_outcome,
         );
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
         Ok(Started {
-            handle: SessionHandle { info, command, network, workspace, session, audit },
+            handle: SessionHandle { info, settled, network, workspace, session, audit },
             events,
             outcome,
         })

@@ -12,9 +12,11 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
 use crate::audit::{Audit, AuditSink, Event};
+use crate::boundary::Backends;
 use crate::control::{ControlListener, Serve};
 use crate::path_watcher::{PathWatcher, WatcherMessage};
 use crate::registry::{Registry, RegistryMessage};
+use crate::scratch::ScratchSpace;
 use crate::spawner::{self, Spawner};
 use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
 use crate::{AdmissionError, SessionHandle, SessionSpec, Started};
@@ -23,6 +25,8 @@ use crate::{AdmissionError, SessionHandle, SessionSpec, Started};
 pub struct Config {
     /// The state directory, without symlinks.
     pub state_dir: AbsPath,
+    /// A short path that no sandbox sees.
+    pub short_folder: AbsPath,
     /// The bound control socket.
     pub socket: Arc<UnixListener>,
     /// What serves each of its clients.
@@ -41,6 +45,8 @@ pub(crate) struct Services {
     pub audit: Audit,
     pub spawner: Service<spawner::Request>,
     pub watcher: Service<WatcherMessage>,
+    pub backends: Backends,
+    pub scratch: ScratchSpace,
     pub budget: Arc<Budget>,
     /// Each session has its own.
     pub share: Arc<Share>,
@@ -104,6 +110,8 @@ impl Root {
                 .await?;
         let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let services = Services {
+            backends: Backends::default(),
+            scratch: ScratchSpace::new(self.config.short_folder.clone(), &self.config.state_dir),
             share: budget.share(),
             budget,
             audit: Audit::new(sink),

@@ -4,10 +4,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_proxy::{Identities, LiveRules, Rules};
-use airlock_sandbox::launch::{Command, During, Inherited, Launch, ToolAccess};
-use airlock_sandbox::{AbsPath, Host, Plan, Secret};
+use airlock_proxy::{Identities, Key, LiveRules, Rules};
+use airlock_sandbox::launch::{
+    Command, During, Inherited, Launch, Part, Parts, SetupError, SetupErrorKind, ToolAccess,
+};
+use airlock_sandbox::{AbsPath, Backend, Host, Plan, Secret};
 
+use crate::boundary::Boundary;
 use crate::child::{Child, ChildMessage};
 use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
@@ -26,6 +29,7 @@ pub struct Planned {
     pub plan: Plan,
     child: Address<ChildMessage>,
     identities: Identities,
+    boundary: Arc<Boundary>,
 }
 
 /// What is to run in it.
@@ -55,6 +59,7 @@ pub struct Running {
 pub async fn plan(
     owner: &Arc<Node>,
     services: &Services,
+    boundary: &Arc<Boundary>,
     spec: &mut SandboxSpec,
     cwd: &AbsPath,
 ) -> Result<Planned, Reason> {
@@ -69,11 +74,13 @@ pub async fn plan(
         let host = Host::probe_as(landlock).during("read this machine's mounts and sockets")?;
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, identities, env)).map_err(Reason::refused)
     });
-    let child = Child::fork(&services.spawner).await?;
+    let child = Child::fork(&services.spawner, boundary.ability.backend)
+        .await
+        .inspect_err(|_| services.backends.forget())?;
     let child = supervision::start(owner, "", |_| Ok(child)).await.map_err(Reason::refused)?;
     let (plan, identities, env) = planning.await.map_err(Reason::refused)??;
     spec.env = env;
-    Ok(Planned { plan, child, identities })
+    Ok(Planned { plan, child, identities, boundary: boundary.clone() })
 }
 
 impl Planned {
@@ -83,35 +90,57 @@ impl Planned {
         services: &Services,
         contents: Contents,
     ) -> Result<Running, Reason> {
-        let Self { mut plan, child, identities } = self;
-        let Contents { mut spec, cwd, inherited, secret_env, stdio, tools, network, log, secrets, notes } =
+        let Self { mut plan, child, identities, boundary } = self;
+        let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
+        let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, network, log, secrets, notes } =
             contents;
         let guard = std::mem::take(&mut plan.guard);
-        let watch = if guard.is_empty() { None } else { Some(Watch::start(&services.watcher, guard).await?) };
+        let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
+            None
+        } else {
+            Some(Watch::start(&services.watcher, guard).await?)
+        };
 
         let rules = network.current();
         let proxy = proxy_address(&rules);
         let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
         let catch = rules.caught().iter().map(|range| (range.addr(), range.prefix_len())).collect();
-        let published = Published::bind(&rules).map_err(Reason::refused)?;
-        network_files::offer_proxy(&mut spec.env, proxy);
-        let env = spec.env.into_iter().collect();
-        let has_tools = tools.is_some();
-        let command = Command { argv: spec.argv, env, secret_env, cwd, inherited };
-        let launch = Box::new(Launch { plan, command, listen, catch, tools });
-        let (ready, fds) = child
-            .ask(|reply| ChildMessage::Launch(launch, stdio, reply))
-            .await
-            .map_err(Reason::refused)??;
+        let published = Published::bind(&rules, is_apart).map_err(Reason::refused)?;
+        let key = (!is_apart)
+            .then(|| crate::session_id::random().map(Key::new))
+            .transpose()
+            .during("make the proxy's password")?;
+        network_files::offer_proxy(&mut spec.env, proxy, key.as_ref());
+        let command =
+            Command { argv: spec.argv, env: spec.env.into_iter().collect(), secret_env, cwd, inherited };
+        let scratch = scratch(owner, services, ability.backend).await?;
+        for group in &boundary.groups {
+            stdio.push(group.try_clone().during("pass on the cgroup")?);
+        }
+        let launch = Box::new(Launch { ability, scratch, plan, command, listen, catch, tools });
+        let launched =
+            child.ask(|reply| ChildMessage::Launch(launch, stdio, reply)).await.map_err(Reason::refused)?;
+        let is_machines = |error: &SetupError| error.kind == SetupErrorKind::Sandbox;
+        let (ready, fds) = launched.inspect_err(|error| {
+            if is_machines(error) {
+                services.backends.forget()
+            }
+        })?;
 
-        let mut fds = fds.into_iter();
-        let namespaces = fds.by_ref().take(2).map(Arc::new).collect();
-        let sockets = Sockets::take(&mut fds, ready.listening.len(), published)
-            .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
+        let mut parts: Parts = ready.into_iter().zip(fds).collect();
+        let mut take =
+            |wanted| parts.extract_if(.., |(part, _)| *part == wanted).map(|(_, fd)| fd).collect::<Vec<_>>();
+        let namespaces = take(Part::Namespace).into_iter().map(Arc::new).collect();
+        let [tool_socket, terminal, socket_line] =
+            [Part::ToolSocket, Part::Terminal, Part::SocketLine].map(|part| take(part).pop());
+        let socket_line =
+            socket_line.ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
+        let sockets = Sockets { parts, socket_line, published };
         let setup = Setup {
             rules: network,
             egress: spec.egress,
             identities,
+            key,
             log,
             secrets,
             share: services.share.clone(),
@@ -137,8 +166,17 @@ impl Planned {
                 Ok(())
             });
         }
-        Ok(Running { child, tool_socket: has_tools.then(|| fds.next()).flatten(), terminal: fds.next() })
+        Ok(Running { child, tool_socket, terminal })
     }
+}
+
+async fn scratch(owner: &Arc<Node>, services: &Services, backend: Backend) -> Result<AbsPath, Reason> {
+    if backend == Backend::Namespaces {
+        return Ok(AbsPath::at("/dev/null"));
+    }
+    let scratch = services.scratch.make().during("make the sandbox's folder")?;
+    let path = scratch.0.clone();
+    supervision::start(owner, "", |_| Ok(scratch)).await.map(|_| path).map_err(Reason::refused)
 }
 
 /// Runs a launch; if it fails, or the authority for it is cut meanwhile, the owner ends.

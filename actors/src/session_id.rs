@@ -5,15 +5,18 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) fn random<const SIZE: usize>() -> std::io::Result<[u8; SIZE]> {
+    let mut bytes = [0; SIZE];
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(|error| std::io::Error::other(error.to_string()))
+}
+
 /// Twelve random hex digits.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SessionId(String);
 
 impl SessionId {
     pub(crate) fn random() -> std::io::Result<Self> {
-        let mut bytes = [0u8; 6];
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Self(hex::encode(bytes)))
+        Ok(Self(hex::encode(random::<6>()?)))
     }
 
     /// The digits.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use airlock_proxy::{Egress, HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{AbsPath, FsPolicy};
+use airlock_sandbox::{AbsPath, FsPolicy, Needs};
 use serde::{Deserialize, Serialize};
 
 use crate::agent_state::StateSpec;
-use crate::{ArgumentRules, SecretSpec, SessionName};
+use crate::{ArgumentRules, BoundarySpec, SecretSpec, SessionName};
 
 /// What one sandbox runs and may reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,6 +53,8 @@ pub struct SessionSpec {
     pub name: Option<SessionName>,
     /// The agent's sandbox.
     pub sandbox: SandboxSpec,
+    /// What encloses that, and the tools'.
+    pub boundary: BoundarySpec,
     /// The folder it works in.
     pub workspace: AbsPath,
     /// The folder it starts in.
@@ -74,6 +76,17 @@ pub struct SessionSpec {
     /// How the launcher came by the policy. The daemon only keeps it, for whoever reloads the session.
     #[serde(with = "serde_bytes")]
     pub origin: Vec<u8>,
+}
+
+impl SessionSpec {
+    /// What its backend has to provide.
+    pub fn needs(&self) -> Needs {
+        let mut sandboxes = self.tools.values().map(|tool| &tool.sandbox).chain([&self.sandbox]);
+        Needs {
+            network: sandboxes.any(|sandbox| sandbox.network.reaches_hosts()),
+            resources: self.boundary.resources.needs_group(),
+        }
+    }
 }
 
 /// What can change in a running session.

@@ -31,6 +31,6 @@ pub use names::{Names, Reply};
 pub use owner::{Owner, Redactor};
 pub use route::{Credential, RequestRule, RequestRules, Route};
 pub use rules::{LOOPBACK, Mode, Rules};
-pub use server::{MAX_TUNNELS, Proxy, negotiate_socks};
+pub use server::{Key, MAX_TUNNELS, Proxy, negotiate_socks};
 pub use tls::{Certificate, Identities, Roots, java_store, write_pem};
 pub use words::matches_words;

@@ -116,6 +116,11 @@ impl Rules {
         self.patterns().any(|pattern| pattern.covers(host))
     }
 
+    /// Whether any host could be allowed.
+    pub fn reaches_hosts(&self) -> bool {
+        !self.allowed.is_empty() || self.routes.iter().any(|route| route.opens) || self.mode != Mode::Enforce
+    }
+
     /// The route that takes the connections to `target`, if they are allowed.
     pub fn route_for(&self, target: &Target) -> Option<&Route> {
         self.routes.iter().find(|route| route.covers(target))

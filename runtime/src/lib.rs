@@ -2,11 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod accepted_gaps;
 mod audit_log;
 mod blueprint;
 mod cli;
 mod control;
 mod daemon;
+mod doctor;
 mod error;
 mod explain;
 mod git_config;
@@ -29,6 +31,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use airlock_sandbox::linux::bwrap;
 use error::{Context, Error};
 use zeroizing_alloc::ZeroAlloc;
 
@@ -49,6 +52,12 @@ pub fn main() -> ExitCode {
             cli::finish(tool_client::exec(called_as, &args[1..]), true)
         }
         Some(airlock_actors::HELPER_ARGUMENT) => cli::finish(helper(), false),
+        Some(airlock_actors::PROBE_ARGUMENT) => {
+            cli::finish(doctor::serve_probe(&args[2..]).map(|()| 0), false)
+        }
+        Some(bwrap::INIT_ARGUMENT) => {
+            cli::finish(bwrap::serve_as_init().map(|status| status as u8).context("serve as PID 1"), false)
+        }
         Some(daemon::DETACHED_ARGUMENT) => cli::finish(daemon::serve_detached(&args[2..]).map(|()| 0), false),
         _ => cli::run(args),
     };

@@ -226,6 +226,8 @@ fn sections(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
         .as_ref()
         .map(|choice| rmp_serde::to_vec(&choice.value).ok().map(Sha256::digest));
     let sections = [
+        ("sandbox", format!("{:?}", value_of(&policy.backend))),
+        ("resources", format!("{:?}", policy.resources())),
         ("agent_key", value_of(&network.agent_holds_key).to_string()),
         ("upstream_proxy", format!("{proxy:?}")),
         ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),

@@ -9,7 +9,6 @@ use std::thread::{self, JoinHandle};
 
 use airlock_actors::Outcome;
 use airlock_actors::tool_protocol::{Call, ForwardSignal, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
-use airlock_sandbox::launch::BIN_FOLDER;
 use airlock_sandbox::{AbsPath, wire};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -36,7 +35,8 @@ pub fn is_inside_session() -> bool {
 
 /// Whether the program was called through a tool's name on a session's `PATH`.
 pub fn is_tool_name(name: &OsStr) -> bool {
-    !PROGRAM_NAMES.iter().any(|own| name == *own) && Path::new(BIN_FOLDER).join(name).is_symlink()
+    let is_beside = |socket: OsString| Path::new(&socket).with_file_name("bin").join(name).is_symlink();
+    !PROGRAM_NAMES.iter().any(|own| name == *own) && socket_path().is_some_and(is_beside)
 }
 
 fn request(request: &ToolRequest) -> Result<UnixStream, Error> {

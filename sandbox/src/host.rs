@@ -7,6 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use crate::mount_table::MountTable;
 use crate::{AbsPath, sys};
 
+/// Before this version Landlock refuses every rename between folders, which breaks ordinary work.
+pub const LANDLOCK_RENAMES: u32 = 2;
+/// The first that can refuse to truncate a file.
+pub const LANDLOCK_TRUNCATES: u32 = 3;
+/// The first that keeps signals inside.
+pub const LANDLOCK_SCOPES: u32 = 6;
 /// The first Landlock version that can refuse `connect()` to a Unix socket by path.
 pub const LANDLOCK_RESOLVES_UNIX: u32 = 9;
 
@@ -38,6 +44,11 @@ impl Host {
             sockets.extend(["/run/user", "/run/dbus", "/run/docker.sock"].map(AbsPath::at));
         }
         Ok(Self { landlock, mounts: MountTable::read()?, sockets, to_come: Vec::new() })
+    }
+
+    /// The version of Landlock to use; 0 if there is none.
+    pub fn landlock(&self) -> u32 {
+        self.landlock
     }
 
     /// The facts as they will be once these folders have been created.

@@ -4,11 +4,14 @@ use std::ffi::OsString;
 use std::fmt;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Plan, Protection, Secret};
+use crate::{Ability, AbsPath, Backend, Plan, Protection, Secret};
 
+/// Inside a sandbox with mounts of its own: the folder of Airlock's files.
+pub const OWN_FOLDER: &str = "/dev/airlock";
 /// Inside a session: the folder, first on `PATH`, that holds `airlock` and each tool's name.
 pub const BIN_FOLDER: &str = "/dev/airlock/bin";
 /// Inside a session: the socket that serves `airlock exec`.
@@ -20,9 +23,9 @@ pub const NAME_SERVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr:
 /// A request to the helper. Its first descriptor is the socket on which it is answered.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToHelper {
-    /// Start a PID 1 in new user and PID namespaces. The answer is a `Result<(), SetupError>` with
-    /// its pidfd; after that the socket leads to that process.
-    Sandbox,
+    /// Start a sandbox's first process: its PID 1, or a keeper where it has no namespaces of ours. The answer is a
+    /// `Result<(), SetupError>` with its pidfd; after that the socket leads to that process.
+    Sandbox(Backend),
     /// Protect these paths again in the sandbox whose user and mount namespaces are the next two
     /// descriptors. The answer is a `Result` with the paths that needed it.
     Repair(Vec<(AbsPath, Protection)>),
@@ -77,14 +80,18 @@ pub struct ToolAccess {
 }
 
 /// The first message to a PID 1. Three descriptors come with it: standard input, output and error.
-/// Those that are terminals are replaced by a pty with the same settings.
+/// Those that are terminals are replaced by a pty with the same settings. Any further one is the `cgroup.procs` of a group for the command.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
+    /// What enforces it.
+    pub ability: Ability,
+    /// For any backend but `namespaces`: an empty folder on the host for what the sandbox has of its own.
+    pub scratch: AbsPath,
     /// The file system.
     pub plan: Plan,
     /// The command.
     pub command: Command,
-    /// Loopback addresses inside at which the daemon wants to listen.
+    /// Loopback addresses inside at which the daemon wants to listen, the proxy's own first.
     pub listen: Vec<SocketAddr>,
     /// Ranges, as an address and a prefix length, in which the daemon wants to answer on every port.
     pub catch: Vec<(Ipv4Addr, u8)>,
@@ -92,14 +99,32 @@ pub struct Launch {
     pub tools: Option<ToolAccess>,
 }
 
-/// The answer to a [`Launch`]. Its descriptors are the user and mount namespaces; a raw socket that sees each TCP
-/// packet inside; a UDP socket for each of the [`NAME_SERVERS`]; the line for [`SocketWanted`]; the listeners; then
-/// the tool socket and the pty's master if there are any.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ready {
-    /// The address of each listener. IPv6 addresses are left out on a kernel without IPv6.
-    pub listening: Vec<SocketAddr>,
+/// The answer to a [`Launch`]: what each of the descriptors is that come with it.
+pub type Ready = Vec<Part>;
+
+/// A descriptor that a sandbox hands to the daemon.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Part {
+    /// The user namespace, and then the mount namespace.
+    Namespace,
+    /// A raw socket that sees each TCP packet inside.
+    Raw,
+    /// A UDP socket at one of the [`NAME_SERVERS`].
+    NameServer,
+    /// The line for [`SocketWanted`].
+    SocketLine,
+    /// The proxy's own port.
+    Proxy,
+    /// A listener that stands for this port of the host's loopback.
+    LocalPort(u16),
+    /// The listener for `airlock exec`.
+    ToolSocket,
+    /// The master of the command's pty.
+    Terminal,
 }
+
+/// Descriptors, each with what it is.
+pub type Parts = Vec<(Part, OwnedFd)>;
 
 /// Asks a PID 1 for a new TCP socket of its network, on a line of its own. The answer is a `Result<(), SetupError>`
 /// with the socket.

@@ -4,6 +4,7 @@
 //! code that runs in the helper process and as each sandbox's PID 1.
 
 mod abs_path;
+mod backend;
 mod dotenv;
 mod git_objects;
 mod host;
@@ -12,7 +13,9 @@ pub mod linux;
 mod mount_table;
 mod plan;
 mod regular_file;
+mod relocation;
 mod resolve;
+mod resources;
 mod rule;
 mod secret;
 #[allow(unsafe_code)]
@@ -21,11 +24,13 @@ mod view;
 pub mod wire;
 
 pub use abs_path::AbsPath;
+pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
 pub use dotenv::{DotEnv, is_dotenv_name};
 pub use host::Host;
 pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
 pub use resolve::{Found, Resolved, resolve};
+pub use resources::Resources;
 pub use rule::{Access, FsPolicy, Layer, PathRule, Source};
 pub use secret::Secret;
 pub use view::{View, Visibility};

@@ -98,6 +98,87 @@ pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
 }
 
+/// The user namespace that owns `namespace`.
+pub(crate) fn owner_of(namespace: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    // SAFETY: this request takes no argument, and returns a new descriptor that nothing else owns.
+    unsafe {
+        checked(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS))
+            .map(|fd| OwnedFd::from_raw_fd(fd as i32))
+    }
+}
+
+/// The end of a seccomp filter at which the calls that it holds up are answered.
+pub(crate) struct Listener(pub OwnedFd);
+
+impl Listener {
+    /// Installs `program` in this thread.
+    pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<Self> {
+        let program =
+            libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+        // SAFETY: the kernel only reads the instructions, which are laid out as its own, and returns a new descriptor.
+        let install = |flags: libc::c_ulong| unsafe {
+            let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+            checked(libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            ))
+            .map(|fd| Self(OwnedFd::from_raw_fd(fd as i32)))
+        };
+        // Since Linux 5.19: a signal then does not make the caller repeat what is being done for it.
+        install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
+    }
+
+    pub fn receive(&self) -> io::Result<libc::seccomp_notif> {
+        // SAFETY: this is plain data, which the request wants zeroed and fills in.
+        unsafe {
+            let mut call: libc::seccomp_notif = std::mem::zeroed();
+            checked(libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))
+                .map(|_| call)
+        }
+    }
+
+    /// Fails unless the caller still waits, and so still has its process id.
+    pub fn check(&self, id: u64) -> io::Result<()> {
+        // SAFETY: this request reads one number.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) })
+            .map(drop)
+    }
+
+    /// Gives the caller a copy of `fd`, in place of its descriptor `at` if that is given, and returns its number.
+    pub fn give(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        at: Option<i32>,
+        closes_on_exec: bool,
+    ) -> io::Result<i64> {
+        let gift = libc::seccomp_notif_addfd {
+            id,
+            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: at.unwrap_or(0) as u32,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: this request reads one such structure.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift) })
+    }
+
+    /// Ends the call with a value, or an error number.
+    pub fn answer(&self, id: u64, result: Result<i64, i32>) -> io::Result<()> {
+        let answer = libc::seccomp_notif_resp {
+            id,
+            val: result.unwrap_or(0),
+            error: -result.err().unwrap_or(0),
+            flags: 0,
+        };
+        // SAFETY: this request reads one such structure.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) })
+            .map(drop)
+    }
+}
+
 /// The signals that this process ignores, but for SIGPIPE, which Rust ignores in every program.
 pub(crate) fn ignored_signals() -> Vec<i32> {
     let is_ignored = |signal: &i32| {
@@ -131,12 +212,17 @@ pub(crate) struct ChildState {
     /// The terminal on which its new process group becomes the foreground.
     pub terminal: Option<OwnedFd>,
     pub limits: Vec<(Resource, Rlimit)>,
+    /// The `cgroup.procs` of each group that it joins.
+    pub groups: Vec<OwnedFd>,
     pub ignored_signals: Vec<i32>,
 }
 
 /// Has `command` start in a process group of its own, with `state`.
 pub(crate) fn prepare_child(command: &mut Command, state: ChildState) {
     let apply = move || {
+        for group in &state.groups {
+            rustix::io::write(group, b"0")?;
+        }
         rustix::process::setpgid(None, None)?;
         if let Some(terminal) = &state.terminal {
             // Allowed from the background because the parent left SIGTTOU ignored.

@@ -22,8 +22,13 @@ pub struct Ending {
 
 impl Ending {
     pub(crate) fn new(node: &Node, reason: &Reason, outcome: &Outcome) -> Self {
-        let is_fault =
-            matches!(reason, Reason::NotStarted { .. } | Reason::Outdated(_) | Reason::Failed { .. });
+        let is_fault = matches!(
+            reason,
+            Reason::NotStarted { .. }
+                | Reason::Unenforced { .. }
+                | Reason::Outdated(_)
+                | Reason::Failed { .. }
+        );
         let detail = outcome.notes.first().filter(|_| is_fault).cloned();
         Self { reason: reason.code(), status: outcome.status, detail, stopped: node.stopped() }
     }
@@ -39,7 +44,15 @@ pub enum Event {
     #[serde(rename = "actor.restart")]
     ActorRestart { role: Role, cause: String },
     #[serde(rename = "session.start")]
-    SessionStart { name: Option<SessionName>, command: Vec<String>, workspace: String, backend: String },
+    SessionStart {
+        name: Option<SessionName>,
+        command: Vec<String>,
+        workspace: String,
+        backend: String,
+        gaps: Vec<String>,
+    },
+    #[serde(rename = "session.limit")]
+    SessionLimit { limit: &'static str, times: u64 },
     #[serde(rename = "session.revoke")]
     SessionRevoke { keep_running: bool },
     #[serde(rename = "session.allow")]

@@ -29,6 +29,9 @@ pub struct SessionInfo {
     pub workspace: String,
     /// What enforces its policy.
     pub backend: String,
+    /// What of it that does not enforce.
+    #[serde(default)]
+    pub gaps: Vec<String>,
     /// `running`, `revoked`, `ending` or `ended`.
     pub state: String,
     /// When it started, in RFC 3339.
@@ -42,7 +45,8 @@ pub struct SessionInfo {
 #[derive(Clone)]
 pub struct SessionHandle {
     pub(crate) info: SessionInfo,
-    pub(crate) command: Arc<OnceLock<Vec<String>>>,
+    /// Takes the place of `info` once the backend and the secrets are known.
+    pub(crate) settled: Arc<OnceLock<SessionInfo>>,
     pub(crate) network: Arc<LiveRules>,
     pub(crate) workspace: AbsPath,
     pub(crate) session: Address<SessionMessage>,
@@ -57,16 +61,14 @@ impl SessionHandle {
             None if self.node().authority().is_cancelled() => "revoked",
             None => "running",
         };
-        let command = self.command.get().unwrap_or(&self.info.command).clone();
         let show = |Target { host, port }: Target| {
             format!("{}:{port}", self.audit.patterns.scrub_host(&host.to_string()))
         };
         let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(show).collect();
         SessionInfo {
             state: state.to_owned(),
-            command,
             waiting: waiting.into_iter().collect(),
-            ..self.info.clone()
+            ..self.settled.get().unwrap_or(&self.info).clone()
         }
     }
 
@@ -86,7 +88,7 @@ impl SessionHandle {
         let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]
             .iter()
             .any(|signal| signal.as_raw() == number);
-        if ends && self.command.get().is_none() {
+        if ends && self.settled.get().is_none() {
             return self.node().stop(Reason::Exited(128 + number as u8));
         }
         self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
@@ -129,7 +131,11 @@ impl SessionHandle {
         }
         self.audit.note(Event::SessionRevoke { keep_running }).await;
         if keep_running {
-            node.stop_beneath(&Reason::Revoked, &[Role::Child, Role::PathGuard, Role::AgentState]).await;
+            node.stop_beneath(
+                &Reason::Revoked,
+                &[Role::Child, Role::PathGuard, Role::AgentState, Role::Scratch, Role::Cgroup],
+            )
+            .await;
             self.audit.patterns.replace(None);
         } else {
             node.stop(Reason::Revoked);

@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use airlock_proxy::{HostPattern, LiveRules};
-use airlock_sandbox::FsPolicy;
 use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
+use airlock_sandbox::{Backend, FsPolicy};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -21,6 +21,7 @@ pub use self::handle::{SessionHandle, SessionInfo};
 use self::live::{Live, MAX_EXECS, Prepared};
 use crate::agent_state::{AgentState, StateSpec};
 use crate::audit::{Ending, Event};
+use crate::cgroup::Cgroup;
 use crate::child::ChildMessage;
 use crate::exec::ExecContext;
 use crate::network_log::NetworkLog;
@@ -55,6 +56,8 @@ pub enum SessionEvent {
     Started {
         /// The master of its pty, if it has one.
         terminal: Option<OwnedFd>,
+        /// What the user should know from the start.
+        warning: Option<String>,
     },
     /// The command was stopped, by Ctrl+Z for example.
     Stopped,
@@ -63,8 +66,8 @@ pub enum SessionEvent {
 /// What the launch consumes. The secrets move on to their store.
 pub struct Pending {
     pub spec: SessionSpec,
-    /// Gets the command, redacted, once the secrets are known.
-    pub command: Arc<OnceLock<Vec<String>>>,
+    /// Gets the backend, and the command, redacted, once the secrets are known.
+    pub settled: Arc<OnceLock<SessionInfo>>,
     /// In force in place of the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub stdio: Vec<OwnedFd>,
@@ -100,22 +103,35 @@ impl Session {
     }
 
     async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, command, network, stdio, events }) = self.pending.take() else {
+        let Some(Pending { spec, settled, network, stdio, events }) = self.pending.take() else {
             return Ok(());
         };
+        let needs = spec.needs();
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
         let (node, services) = (me.node(), &self.services.clone());
         let store = supervision::start(node, "", |_| Ok(SecretStore::new(services.audit.clone())))
             .await
             .map_err(Reason::refused)?;
-        if let Some(state) = spec.agent_state {
+        let mut boundary = services.backends.choose(spec.boundary, services.newest_landlock).await?;
+        let (backend, resources) = (boundary.ability.backend, boundary.spec.resources);
+        self.info.backend = backend.label().to_owned();
+        let warning = Cgroup::start(node, &mut boundary, &services.audit, &self.notes).await?;
+        let inherited = inherited
+            .within(&resources, backend, !boundary.groups.is_empty())
+            .during("count your processes")?;
+        let boundary = Arc::new(boundary);
+        if let Some(state) = spec.agent_state.filter(|_| backend != Backend::None) {
             self.stand_in_for(node, state, &mut agent.fs).await?;
         }
-        let mut planned = sandbox::plan(node, services, &mut agent, &cwd).await?;
+        let mut planned = sandbox::plan(node, services, &boundary, &mut agent, &cwd).await?;
+        let gaps = boundary.ability.gaps(&planned.plan, needs);
+        self.info.gaps = gaps.iter().map(ToString::to_string).collect();
+        boundary.admit(&gaps)?;
         let context = Arc::new(ExecContext {
             session: node.clone(),
             services: services.clone(),
             secrets: store,
+            boundary,
             workspace,
             inherited: inherited.clone().without_core_dumps(),
             notes: self.notes.clone(),
@@ -137,14 +153,12 @@ impl Session {
         // The launcher could not know what a file or a command would give.
         agent.env.retain(|_, value| !services.audit.patterns.finds(value));
 
-        self.info.command.clone_from(
-            command
-                .get_or_init(|| agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect()),
-        );
+        self.info.command = agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect();
+        settled.get_or_init(|| self.info.clone());
         let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
         self.record_start().await.map_err(unlogged)?;
         if spec.trace {
-            for step in planned.plan.steps() {
+            for step in planned.plan.steps(backend) {
                 services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
             }
         }
@@ -178,7 +192,7 @@ impl Session {
             .map_err(Reason::refused)?;
 
         events
-            .try_send(SessionEvent::Started { terminal: running.terminal })
+            .try_send(SessionEvent::Started { terminal: running.terminal, warning })
             .map_err(|_| Reason::Disconnected)?;
         running.child.tell(ChildMessage::Watch(Some(events))).map_err(Reason::refused)?;
         self.live = Some(Live {
@@ -194,9 +208,9 @@ impl Session {
     }
 
     async fn record_start(&mut self) -> std::io::Result<()> {
-        let SessionInfo { name, command, workspace, backend, .. } = self.info.clone();
+        let SessionInfo { name, command, workspace, backend, gaps, .. } = self.info.clone();
         self.is_logged = true;
-        self.services.audit.record(Event::SessionStart { name, command, workspace, backend }).await
+        self.services.audit.record(Event::SessionStart { name, command, workspace, backend, gaps }).await
     }
 
     async fn stand_in_for(
@@ -257,6 +271,15 @@ impl Worker for Session {
 
     async fn finish(mut self, me: &Node, reason: &Reason) {
         let (mut outcome, audit) = (Outcome::of(reason, "the session"), self.services.audit.clone());
+        let cpu = self.live.as_ref().and_then(|live| live.broker.context.boundary.spec.resources.cpu);
+        if let Some(seconds) =
+            cpu.filter(|_| *reason == Reason::Exited(128 + rustix::process::Signal::XCPU.as_raw() as u8))
+        {
+            outcome.notes.push(format!(
+                "the limit resources.cpu killed a process after {seconds} s; raise it if the work needs more"
+            ));
+            audit.note(Event::SessionLimit { limit: "cpu", times: 1 }).await;
+        }
         let started = if self.is_logged { Ok(()) } else { self.record_start().await };
         let ended = audit.record(Event::SessionEnd(Ending::new(me, reason, &outcome))).await;
         // A launch that failed has said why already.

@@ -27,6 +27,13 @@ pub enum Reason {
         /// The cause and the next step.
         message: String,
     },
+    /// The command was not started, because no backend enforces its policy.
+    Unenforced {
+        /// What is missing, and what to do.
+        lines: Vec<String>,
+        /// The gaps that the user could accept.
+        keys: Vec<String>,
+    },
     /// The command was not started, because a path changed under the launch in this way.
     Outdated(String),
     /// An actor panicked, or lost its resource.
@@ -53,7 +60,7 @@ impl Reason {
             Self::Disconnected => "disconnected",
             Self::Revoked => "revoked",
             Self::DaemonStopped => "daemon-stopped",
-            Self::NotStarted { .. } | Self::Outdated(_) => "not-started",
+            Self::NotStarted { .. } | Self::Unenforced { .. } | Self::Outdated(_) => "not-started",
             Self::Failed { .. } => "failed",
         }
     }

@@ -37,6 +37,10 @@ pub enum Role {
     PathGuard,
     /// One sandbox's process tree.
     Child,
+    /// A session's control group.
+    Cgroup,
+    /// One sandbox's folder on the host.
+    Scratch,
     /// The stand-in for an agent's state folder.
     AgentState,
     /// One `airlock exec` client.
@@ -91,7 +95,8 @@ impl Role {
             Connection => (&[ControlListener], Contain, 1, 5),
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
-            SecretStore | ToolSocket => (&[Session], EndParent, 0, 5),
+            Scratch => (&[Session, Exec], EndParent, 0, 60),
+            SecretStore | ToolSocket | Cgroup => (&[Session], EndParent, 0, 5),
             Refresher => (&[SecretStore], RESTART, 0, 5),
             AgentState | ToolState => (&[Session], EndParent, 0, 60),
             Exec => (&[Session], Contain, 0, 10),
@@ -117,15 +122,15 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 17] = {
+pub const STOP_ORDER: [Role; 19] = {
     use Role::*;
     [
         // Cut authority.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay guarded for as long as any runs.
         Child, PathGuard,
-        // Flush output, save the agent's state, and remove the tools'.
-        Redactor, AgentState, ToolState,
+        // Flush output, save the agent's state, and remove the rest.
+        Redactor, AgentState, ToolState, Scratch, Cgroup,
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.

@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, PROXY_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -75,6 +76,13 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         target: Option<&Target>,
         opened: &Mutex<Option<Opened>>,
     ) -> Result<Response<Body>, Failure> {
+        // Some clients log in only when they are asked to. Whoever does not is not this session, so nothing is logged.
+        if self.key.get().is_some_and(|key| !key.is_in(request.headers())) {
+            let challenge = Response::builder()
+                .status(StatusCode::PROXY_AUTHENTICATION_REQUIRED)
+                .header(PROXY_AUTHENTICATE, "Basic realm=\"airlock\"");
+            return challenge.header(CONNECTION, "close").body(Body::default()).map_err(Failure::of);
+        }
         let Some(target) = target else {
             return Err(self.refuse(None, Via::Proxy, Refusal::Malformed).await);
         };

@@ -6,6 +6,7 @@ mod dns;
 mod failure;
 mod forward;
 mod http;
+mod key;
 mod publish;
 mod redacted;
 mod route;
@@ -29,6 +30,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::either::Either;
 
 use self::decide::{Opened, Upstream};
+pub use self::key::Key;
 pub use self::socks::negotiate as negotiate_socks;
 use crate::egress::Wire;
 use crate::splice::{Pipes, keep_alive};
@@ -63,6 +65,7 @@ pub struct Proxy<N, O> {
     lookups: Arc<Semaphore>,
     /// Names that got no answer here, behind a company's proxy, and when.
     unanswered: Mutex<HashMap<String, Instant>>,
+    key: OnceLock<Key>,
     pipes: Pipes,
     names: Mutex<Names>,
     tls: OnceCell<ClientConfig>,
@@ -81,7 +84,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
     ) -> Arc<Self> {
         let [clients, tunnels, requests, lookups] =
             [MAX_CLIENTS, MAX_TUNNELS, MAX_TUNNELS, MAX_LOOKUPS].map(|count| Arc::new(Semaphore::new(count)));
-        let (unanswered, pipes, names, tls, pools) = Default::default();
+        let (key, unanswered, pipes, names, tls, pools) = Default::default();
         Arc::new(Self {
             rules,
             egress,
@@ -93,6 +96,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             requests,
             lookups,
             unanswered,
+            key,
             share,
             pipes,
             names,
@@ -101,16 +105,18 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         })
     }
 
-    /// Serves the proxy's own port, for HTTP and SOCKS5.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
+    /// Serves the proxy's own port, for HTTP and SOCKS5. Where others can reach that, clients must show `key`.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, key: Option<Key>) -> io::Result<()> {
+        if let Some(key) = key {
+            self.key.get_or_init(|| key);
+        }
         self.serve_each(&listener, &self.clients, Self::serve_either).await
     }
 
-    /// Serves a port that leads to the same one on the host's loopback.
-    pub async fn serve_local_port(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
-        let serve = async |proxy: Arc<Self>, client: TcpStream| {
-            let target =
-                Target { host: Host::Name("localhost".to_owned()), port: client.local_addr()?.port() };
+    /// Serves a listener that leads to `port` of the host's loopback.
+    pub async fn serve_local_port(self: Arc<Self>, listener: TcpListener, port: u16) -> io::Result<()> {
+        let serve = move |proxy: Arc<Self>, client: TcpStream| async move {
+            let target = Target { host: Host::Name("localhost".to_owned()), port };
             match proxy.open(&target, Via::LocalPort).await {
                 Ok(opened) => proxy.carry(client, Bytes::new(), opened).await,
                 Err(_) => reset(&client),
@@ -153,7 +159,8 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         if start[0] == socks::VERSION {
             return Box::pin(self.serve_socks(client, deadline)).await;
         }
-        let Some((target, size)) = http::whole_connect(&start[..size]) else {
+        let Some((target, size)) = http::whole_connect(&start[..size]).filter(|_| self.key.get().is_none())
+        else {
             return Box::pin(self.serve_http(client, None)).await;
         };
         match self.open(&target, Via::Proxy).await {

@@ -1,4 +1,4 @@
-//! The SOCKS5 front end (RFC 1928): `CONNECT` alone, with no authentication.
+//! The SOCKS5 front end (RFC 1928): `CONNECT` alone, with a password (RFC 1929) only where the proxy has one.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
@@ -10,12 +10,13 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::failure::Failure;
-use super::{Proxy, within};
+use super::{Key, Proxy, within};
 use crate::{Host, Network, Owner, Refusal, Target, Via};
 
 /// The first byte of each message. No HTTP request starts with it.
 pub const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
+const PASSWORD: u8 = 2;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
 const IPV4: u8 = 1;
@@ -38,7 +39,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         mut client: TcpStream,
         deadline: Instant,
     ) -> io::Result<()> {
-        let opened = match within(deadline, negotiate(&mut client)).await? {
+        let opened = match within(deadline, negotiate_with(&mut client, self.key.get())).await? {
             Ok(target) => self.open(&target, Via::Socks).await,
             Err(refusal) => Err(self.refuse(None, Via::Socks, refusal).await),
         };
@@ -68,12 +69,26 @@ impl<N: Network, O: Owner> Proxy<N, O> {
 pub async fn negotiate(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Result<Target, Refusal>> {
+    negotiate_with(client, None).await
+}
+
+async fn negotiate_with(
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    key: Option<&Key>,
+) -> io::Result<Result<Target, Refusal>> {
+    let method = key.map_or(NO_AUTHENTICATION, |_| PASSWORD);
     client.read_u8().await?;
-    if !counted(client).await?.contains(&NO_AUTHENTICATION) {
+    if !counted(client).await?.contains(&method) {
         client.write_all(&[VERSION, NO_METHOD]).await?;
         return Err(ErrorKind::Unsupported.into());
     }
-    client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
+    client.write_all(&[VERSION, method]).await?;
+    if let Some(key) = key {
+        let version = client.read_u8().await?;
+        let is_right = key.is(&[counted(client).await?, counted(client).await?].join(&b':'));
+        client.write_all(&[version, u8::from(!is_right)]).await?;
+        is_right.then_some(()).ok_or(ErrorKind::PermissionDenied)?;
+    }
     let [version, command, _, kind] = fixed(client).await?;
     let host = match (version, kind) {
         (VERSION, IPV4) => Some(Host::Address(IpAddr::from(fixed::<4>(client).await?))),

@@ -138,7 +138,7 @@ impl Rig {
                 });
             }
         });
-        tokio::spawn(proxy.serve(listener));
+        tokio::spawn(proxy.serve(listener, None));
         rig
     }
 

@@ -71,7 +71,8 @@ impl Blueprint<'_> {
 
     /// The agent's plan, as the daemon would make it for a launch now.
     pub fn plan(&self) -> Result<Plan, Error> {
-        let host = Host::probe().context("read this machine's mounts and sockets")?;
+        let host = Host::probe_as(crate::daemon::newest_landlock(&self.setting.state))
+            .context("read this machine's mounts and sockets")?;
         Ok(Plan::new(
             &self.agent_files()?.0,
             &self.setting.cwd,

@@ -15,7 +15,8 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use airlock_proxy::HostPattern;
+use airlock_proxy::{HostPattern, Mode};
+use airlock_sandbox::Backend;
 use serde::Serialize;
 
 use self::agent_keys::AgentKey;
@@ -84,6 +85,10 @@ impl<'a> Blueprint<'a> {
         }
     }
 
+    pub fn is_unsandboxed(&self) -> bool {
+        value_of(&self.policy.backend) == Some(Backend::None)
+    }
+
     /// The workspace's files that the host runs, as they were when this was first asked.
     pub fn survey(&self) -> &Survey {
         let git_dir = self.repository.as_ref().and_then(|repository| repository.common.as_ref());
@@ -130,6 +135,11 @@ impl<'a> Blueprint<'a> {
         let mut network = self.policy.network.clone();
         let allowed = self.domains().into_iter().filter(|(origin, _)| *origin != Origin::Suppressed);
         network.domains = allowed.map(|(_, domain)| domain).collect();
+        // Nothing holds a program to the proxy, which is there for the log.
+        let unsandboxed = self.policy.backend.as_ref().filter(|_| self.is_unsandboxed());
+        network.mode = network
+            .mode
+            .or(unsandboxed.map(|chosen| Sourced { value: Mode::Observe, source: chosen.source.clone() }));
         network.local_ports.extend(self.provider.iter().filter_map(Provider::local_port));
         if !value_of(&network.without_agent_domains) {
             network.local_ports.extend(self.profile.iter().flat_map(|profile| profile.local_ports.clone()));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_actors::{SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec};
+use airlock_actors::{BoundarySpec, SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec};
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{AbsPath, Access, Layer, Secret};
 
@@ -12,7 +12,7 @@ use super::{Blueprint, agent_keys, git_env};
 use crate::policy::{Policy, PolicyError, SecretRule, SecretSource, Sourced, Tool, value_of};
 use crate::setting::Setting;
 use crate::state_dir::real_path;
-use crate::{Context, Error};
+use crate::{Context, Error, accepted_gaps};
 
 impl Blueprint<'_> {
     /// The session has no name, timeout or origin yet.
@@ -38,6 +38,7 @@ impl Blueprint<'_> {
                 java_stores,
                 timeout: None,
             },
+            boundary: self.boundary()?,
             workspace: setting.workspace.clone(),
             cwd: setting.cwd.clone(),
             inherited: Inherited::capture().context("read this process's limits")?,
@@ -51,10 +52,19 @@ impl Blueprint<'_> {
         })
     }
 
+    pub fn boundary(&self) -> Result<BoundarySpec, Error> {
+        Ok(BoundarySpec {
+            backend: value_of(&self.policy.backend),
+            accepts_all: value_of(&self.policy.accept_gaps),
+            accepted: accepted_gaps::read(&self.setting.state)?,
+            resources: self.policy.resources(),
+        })
+    }
+
     /// Whether a session may run with this policy at all.
     pub fn check(&self) -> Result<(), Error> {
         self.policy.check_enforceable()?;
-        check_workspace(self.policy, self.setting)
+        if self.is_unsandboxed() { Ok(()) } else { check_workspace(self.policy, self.setting) }
     }
 
     pub fn tools(&self) -> Result<BTreeMap<String, ToolSpec>, Error> {

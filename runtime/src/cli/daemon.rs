@@ -36,6 +36,10 @@ pub enum Daemon {
         #[arg(long)]
         json: bool,
     },
+    /// Have systemd or launchd run the daemon whenever you are logged in
+    Install,
+    /// Undo that
+    Uninstall,
     /// Show the audit log
     Logs(Logs),
     /// Make an actor panic
@@ -63,6 +67,8 @@ impl Daemon {
             }),
             Self::Restart { force } => stop_daemon(&state, force).and_then(|_| start(&state)),
             Self::Status { json } => status(&state, json),
+            Self::Install => crate::daemon::service::install(&state),
+            Self::Uninstall => crate::daemon::service::uninstall(&state),
             Self::Logs(logs) => logs.run(&state),
             #[cfg(feature = "faults")]
             Self::Panic { role, session } => {

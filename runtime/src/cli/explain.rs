@@ -6,7 +6,7 @@ use clap::Args;
 
 use crate::Error;
 use crate::blueprint::Blueprint;
-use crate::explain::{HostAnswer, PathAnswer, Question, Summary};
+use crate::explain::{Boundary, HostAnswer, PathAnswer, Question, Summary};
 use crate::output::{print_json, say};
 use crate::policy::{Layers, PolicyError, PolicyFlags};
 use crate::profile::Profiles;
@@ -49,6 +49,13 @@ impl Explain {
                 .map_err(|problem| PolicyError::at("--path", problem))?;
             let answer = PathAnswer::new(&blueprint, &path)?;
             if self.json { print_json(&answer) } else { answer.print() }?;
+            let boundary = Boundary::new(&blueprint, &blueprint.plan()?)?;
+            if !boundary.gaps.is_empty() || blueprint.is_unsandboxed() {
+                say(format_args!(
+                    "that is the policy's answer, and the backend here ({}) does not enforce all of it; `airlock explain` says more",
+                    boundary.backend
+                ));
+            }
         } else if let Some(question) = &self.host {
             let answer = HostAnswer::new(&blueprint, question)?;
             if self.json { print_json(&answer) } else { answer.print() }?;

@@ -30,7 +30,9 @@ impl Names {
 pub fn print(record: &Record, session: &str) -> Result<(), Error> {
     let (event, time) = (text(record, "event"), text(record, "time"));
     let colour = match event {
-        "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "actor.restart" => Colour::Red,
+        "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "session.limit" | "actor.restart" => {
+            Colour::Red
+        }
         "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Colour::Green,
         "session.start" | "session.end" | "session.allow" | "session.deny" | "session.reload" => Colour::Cyan,
         "net.ask" | "net.observe" | "path.protect" | "audit.recover" => Colour::Yellow,
@@ -85,7 +87,20 @@ fn details(record: &Record) -> String {
     match text(record, "event") {
         "net.deny" | "net.ask" | "exec.deny" if text(record, "reason") == "various" => "others".to_owned(),
         "session.start" => {
-            format!("{} in {}, as {}", words("command").trim_start(), word("workspace"), word("session"))
+            let gaps = record.get("gaps").and_then(Value::as_array).into_iter().flatten();
+            let mut kinds: Vec<&str> = gaps.filter_map(|gap| gap.as_str()?.split(':').next()).collect();
+            kinds.dedup();
+            let boundary = match (text(record, "backend"), &kinds[..]) {
+                ("namespaces", []) => String::new(),
+                (backend, []) => format!(" ({backend})"),
+                (backend, kinds) => format!(" ({backend}, with gaps: {})", kinds.join(", ")),
+            };
+            format!(
+                "{} in {}, as {}{boundary}",
+                words("command").trim_start(),
+                word("workspace"),
+                word("session")
+            )
         }
         "session.end" => ending(),
         "net.allow" => request(),

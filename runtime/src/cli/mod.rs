@@ -3,6 +3,7 @@
 mod amend;
 mod audit;
 mod daemon;
+mod doctor;
 mod explain;
 mod learn;
 mod log_line;
@@ -53,6 +54,8 @@ enum Command {
     Trust(trust::Trust),
     /// Turn what a session was refused into lines for a policy
     Learn(learn::Learn),
+    /// Try each backend on this machine, and say how to fix what fails
+    Doctor(doctor::Doctor),
     /// Print the policy's JSON Schema, for editors
     Schema,
     /// List, change and revoke sessions
@@ -97,6 +100,7 @@ fn dispatch(command: Command) -> Result<u8, Error> {
         _ if tool_client::is_inside_session() => Err(Error::InsideSession),
         Command::Run(run) => run.run(),
         Command::Explain(explain) => explain.run().map(|()| 0),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Init => init().map(|()| 0),
         Command::Learn(learn) => learn.run().map(|()| 0),
         Command::Trust(trust) => trust.run().map(|()| 0),

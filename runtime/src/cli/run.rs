@@ -55,7 +55,9 @@ impl Run {
 
         let mut login_advice = login_advice(&blueprint);
         if trust::has_terminal() {
-            report::name_hidden_files(&blueprint)?;
+            if !blueprint.is_unsandboxed() {
+                report::name_hidden_files(&blueprint)?;
+            }
             login_advice.take().iter().for_each(say);
         }
         let outcome = launcher::run(&setting.state, spec, idle_exit()?);

@@ -110,10 +110,19 @@ fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
         say("there are no sessions");
         return Ok(());
     }
-    let header = ["ID", "NAME", "STATE", "STARTED", "WORKSPACE", "COMMAND"].map(str::to_owned);
-    let row = |SessionInfo { id, name, state, started, workspace, command, .. }| {
+    let header = ["ID", "NAME", "STATE", "BACKEND", "STARTED", "WORKSPACE", "COMMAND"].map(str::to_owned);
+    let row = |SessionInfo { id, name, state, started, workspace, command, backend, gaps, .. }| {
+        let backend = if gaps.is_empty() { backend } else { format!("{backend} (gaps: {})", gaps.len()) };
         let name = name.map_or_else(|| "-".to_owned(), |name| name.as_str().to_owned());
-        [id.to_string(), name, state, started, workspace, command.join(" ").chars().take(80).collect()]
+        [
+            id.to_string(),
+            name,
+            state,
+            backend,
+            started,
+            workspace,
+            command.join(" ").chars().take(80).collect(),
+        ]
     };
     print_table([header].into_iter().chain(sessions.iter().cloned().map(row)))?;
     let mut waiting = sessions.iter().filter(|session| !session.waiting.is_empty());

@@ -44,7 +44,7 @@ impl Trust {
             Some(expected) if expected.trim().eq_ignore_ascii_case(&review.digest) => true,
             Some(_) => return Err(Error::OtherDigest(review.name())),
             None if self.yes || (review.approved_in.is_some() && !review.is_lent()) => true,
-            None if trust::has_terminal() => trust::ask()?,
+            None if trust::has_terminal() => trust::ask("Approve this policy?")?,
             None => review.grants.is_empty() && review.concerns.is_empty(),
         };
         if !is_approved {

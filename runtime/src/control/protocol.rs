@@ -90,6 +90,8 @@ pub enum Selection {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
+    /// Something to tell the user now.
+    Warning(String),
     /// The command runs. If it has a pty, the master comes with this.
     Started,
     /// The command was stopped.

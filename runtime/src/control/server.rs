@@ -117,7 +117,10 @@ async fn run(
     let forward_events = async {
         while let Some(event) = events.recv().await {
             match event {
-                SessionEvent::Started { terminal } => {
+                SessionEvent::Started { terminal, warning } => {
+                    if let Some(warning) = warning {
+                        sender.send(&Reply::Warning(warning), &[]).await?;
+                    }
                     sender.send(&Reply::Started, terminal.as_ref().map(AsFd::as_fd).as_slice()).await?;
                 }
                 SessionEvent::Stopped => sender.send(&Reply::Stopped, &[]).await?,

@@ -1,6 +1,7 @@
 //! The daemon's process: how it is started apart from its launcher, and how it runs.
 
 mod detach;
+pub mod service;
 mod socket;
 
 use std::time::Duration;
@@ -16,7 +17,7 @@ pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
 use self::socket::ControlSocket;
 pub use self::socket::lock_holder;
 use crate::control::server;
-use crate::state_dir::StateDir;
+use crate::state_dir::{StateDir, short_socket_folder};
 use crate::{Context, Error};
 
 /// Runs the daemon in this process until it stops. `on_ready` is called once it serves clients.
@@ -34,11 +35,12 @@ pub fn serve(
     let socket = ControlSocket::bind(state)?;
     let config = Config {
         state_dir: state.path.clone(),
+        short_folder: short_socket_folder(),
         socket: socket.listener.clone(),
         serve: server::serve,
         idle_exit,
         largest_log: for_tests(state, "test-log-size").map_or(LARGEST_FILE, u64::from),
-        newest_landlock: for_tests(state, "test-landlock-version").unwrap_or(u32::MAX),
+        newest_landlock: newest_landlock(state),
     };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build();
@@ -75,6 +77,10 @@ async fn run(config: Config, on_ready: impl FnOnce() -> Result<(), Error>) -> Re
 /// The daemon only moves bytes, so a few threads keep up with many cores' worth of agents.
 fn worker_threads() -> usize {
     std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8))
+}
+
+pub fn newest_landlock(state: &StateDir) -> u32 {
+    for_tests(state, "test-landlock-version").unwrap_or(u32::MAX)
 }
 
 /// Tests put a number in a file to get what an older kernel, or a long life, would do.

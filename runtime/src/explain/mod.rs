@@ -1,5 +1,6 @@
 //! What a session would be allowed, and why: from the same blueprint and plan that `run` enforces.
 
+mod boundary;
 mod host;
 mod path;
 mod routes;
@@ -9,6 +10,7 @@ mod text;
 use airlock_sandbox::{Layer, PathRule, Source};
 use serde::Serialize;
 
+pub use self::boundary::Boundary;
 pub use self::host::{HostAnswer, Question};
 pub use self::path::PathAnswer;
 pub use self::summary::Summary;

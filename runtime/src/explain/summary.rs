@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use airlock_actors::ArgumentPattern;
-use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Plan, Source, Visibility, resolve};
+use airlock_sandbox::{
+    AbsPath, Access, Backend, Layer, PathRule, Plan, Resources, Source, Visibility, resolve,
+};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::boundary::Boundary;
 use super::routes::RouteSummary;
 use super::{Cited, FsRule};
 use crate::blueprint::{Blueprint, Origin};
@@ -18,7 +21,7 @@ use crate::{Context, Error};
 pub struct Summary {
     pub(super) backend: &'static str,
     /// What the backend cannot enforce of this plan.
-    gaps: Vec<String>,
+    pub(super) gaps: Vec<String>,
     pub(super) workspace: String,
     pub(super) profile: Option<String>,
     pub(super) base: &'static str,
@@ -32,7 +35,7 @@ pub struct Summary {
     pub(super) hosts: Vec<Pin>,
     pub(super) routes: Vec<RouteSummary>,
     pub(super) env: Vec<Variable>,
-    resources: Map<String, Value>,
+    resources: Resources,
     pub(super) secrets: Vec<Entry>,
     pub(super) tools: Vec<ToolSummary>,
     pub(super) options: Vec<Entry>,
@@ -125,16 +128,12 @@ impl Summary {
     pub fn new(blueprint: &Blueprint<'_>, layers: &Layers, trust: Standing) -> Result<Self, Error> {
         let Blueprint { policy, setting, .. } = blueprint;
         let (network, unenforced) = (blueprint.network(), policy.unenforced());
-        let limit = |name| {
-            unenforced
-                .iter()
-                .find(|(key, _)| key.strip_prefix("resources.") == Some(name))
-                .map(|(_, limit)| limit.value.clone())
-        };
+        let plan = blueprint.plan()?;
+        let Boundary { backend, gaps, warnings } = Boundary::new(blueprint, &plan)?;
         let chains = [&layers.user].into_iter().chain(layers.project.iter().map(|project| &project.chain));
         Ok(Self {
-            backend: "namespaces",
-            gaps: Vec::new(),
+            backend,
+            gaps,
             workspace: setting.workspace.to_string(),
             profile: blueprint.profile.as_ref().map(|profile| profile.name.clone()),
             base: blueprint.base().name(),
@@ -143,7 +142,7 @@ impl Summary {
                 .map(|(path, _)| path.to_string())
                 .collect(),
             trust,
-            fs: paths(blueprint, &blueprint.plan()?)?,
+            fs: paths(blueprint, &plan)?,
             domains: blueprint
                 .domains()
                 .iter()
@@ -176,10 +175,7 @@ impl Summary {
                 })
                 .collect(),
             env: variables(blueprint),
-            resources: ["memory", "cpu", "max_pids", "max_fds"]
-                .into_iter()
-                .map(|name| (name.to_owned(), limit(name).into()))
-                .collect(),
+            resources: policy.resources(),
             secrets: policy
                 .secrets
                 .iter()
@@ -187,7 +183,7 @@ impl Summary {
                 .collect(),
             tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
             options: options(blueprint)?,
-            warnings: policy.warnings(setting),
+            warnings: [warnings, policy.warnings(setting)].concat(),
             unenforced: unenforced
                 .iter()
                 .map(|(key, asked)| Entry::new(key, asked.value.clone(), &asked.source))
@@ -297,10 +293,20 @@ fn options(blueprint: &Blueprint<'_>) -> Result<Vec<Entry>, Error> {
         ("ssh_agent", &policy.ssh_agent),
         ("dangerously_skip_permissions", &policy.skip_permissions),
         ("trace", &policy.trace),
+        ("accept_gaps", &policy.accept_gaps),
     ];
     let switches = switches
         .into_iter()
         .filter_map(|(name, given)| given.as_ref().map(|given| Entry::new(name, given.value, &given.source)));
+    let backend = policy
+        .backend
+        .iter()
+        .map(|chosen| Entry::new("sandbox", chosen.value.map_or("auto", Backend::name), &chosen.source));
+    let limits = policy
+        .limits
+        .iter()
+        .map(|(key, limit)| Entry::new(&format!("resources.{key}"), limit.value, &limit.source));
+    let switches = switches.chain(backend).chain(limits);
     let base = policy.fs_base.iter().map(|base| Entry::new("base", base.value.name(), &base.source));
     let shell = policy.shell.iter().map(|shell| Entry::new("shell", shell.value.clone(), &shell.source));
     let settings = policy.agent_settings.iter().map(|(agent, file)| {

@@ -24,6 +24,10 @@ impl Summary {
             ["Policy", &format!("{files}{approval}")],
         ];
         print_table(head.map(|row| row.map(str::to_owned)))?;
+        section(
+            "Gaps (what this backend does not enforce)",
+            self.gaps.iter().map(|gap| row(gap, "", "")).collect(),
+        )?;
         section("Files (the most specific rule wins)", self.paths())?;
         let network = self.network();
         section("Network", if network.is_empty() { vec![row("none", "", "")] } else { network })?;

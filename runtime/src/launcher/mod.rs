@@ -17,25 +17,46 @@ use self::signals::Signals;
 use self::terminal::Terminal;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
+use crate::output::say;
 use crate::state_dir::StateDir;
-use crate::{Context, Error};
+use crate::{Context, Error, accepted_gaps, trust};
 
 /// A daemon can begin to stop between its greeting and the request, and the host can change a path
 /// between the plan and the mounts. Neither has run anything.
 pub const ATTEMPTS: usize = 5;
 
 pub fn run(state: &StateDir, spec: SessionSpec, idle_exit: Duration) -> Result<Outcome, Error> {
-    let request = Request::Run(Box::new(spec));
+    let mut request = Request::Run(Box::new(spec));
+    loop {
+        let mut outcome = launch(state, &request, idle_exit)?;
+        let (Request::Run(spec), false) =
+            (&mut request, outcome.unaccepted.is_empty() || !trust::has_terminal())
+        else {
+            return Ok(outcome);
+        };
+        outcome.notes.drain(..).for_each(say);
+        if !trust::ask("Run with these gaps, now and in future?")? {
+            return Ok(outcome);
+        }
+        accepted_gaps::add(state, &outcome.unaccepted)?;
+        spec.boundary.accepted.extend(outcome.unaccepted);
+    }
+}
+
+fn launch(state: &StateDir, request: &Request, idle_exit: Duration) -> Result<Outcome, Error> {
     for attempt in 1..=ATTEMPTS {
         let daemon = Client::connect_or_start(state, Some(idle_exit))?;
         let signals =
             Signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
-        daemon.send(&request, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+        daemon.send(request, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         let mut launcher =
             Launcher { daemon, signals, terminal: None, stop_asked: false, impatience: Some(0) };
         if let Some(outcome) =
             launcher.attend()?.filter(|outcome| !outcome.worth_retrying || attempt == ATTEMPTS)
         {
+            if !outcome.unaccepted.is_empty() {
+                launcher.signals.release().context("restore signals")?;
+            }
             return Ok(outcome);
         }
     }
@@ -81,6 +102,7 @@ impl Launcher {
                     self.terminal =
                         fds.pop().map(Terminal::new).transpose().context("take over the terminal")?;
                 }
+                (Reply::Warning(warning), _) => say(warning),
                 (Reply::Stopped, _) => self.on_stopped()?,
                 (Reply::Ended(outcome), _) => {
                     self.terminal.take().map(Terminal::finish).transpose().context("show the last output")?;

@@ -1,6 +1,6 @@
 //! Reads the keys of one policy file. Whatever it does not understand is an error.
 
-use airlock_sandbox::Layer;
+use airlock_sandbox::{Backend, Layer};
 
 use super::values::{parse_bool, parse_choice, parse_name};
 use super::yaml::{self, Node};
@@ -12,7 +12,6 @@ pub const KEYS: [&str; 16] = [
     "dangerously_skip_permissions", "agent_settings", "accept_gaps", "audit", "trace", "detach_key",
 ];
 pub const BACKENDS: [&str; 6] = ["auto", "namespaces", "bwrap", "landlock", "seatbelt", "none"];
-pub const ENFORCED_BACKENDS: [&str; 2] = ["auto", "namespaces"];
 /// What is for the user alone to decide.
 const USERS_KEYS: [&str; 2] = ["accept_gaps", "detach_key"];
 
@@ -48,17 +47,14 @@ pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Op
                     }
                 }
             }
-            "sandbox" => later.choose(
-                key,
-                value.parse(|text| parse_choice(key, text, &BACKENDS))?,
-                &ENFORCED_BACKENDS,
-                source,
-            ),
-            "resources" => resources::parse(value, reader, later)?,
+            "sandbox" => {
+                policy.backend =
+                    Some(reader.value(value, |text| parse_choice(key, text, &BACKENDS).map(Backend::named))?)
+            }
+            "resources" => policy.limits = resources::parse(value, reader)?,
             "audit" => later.set(key, value.parse(parse_bool)?.then_some(true), source),
             "detach_key" => later.set(key, value.text()?, source),
-            // The one backend has no gaps to accept.
-            _ => drop(value.parse(parse_bool)?),
+            _ => policy.accept_gaps = Some(reader.value(value, parse_bool)?),
         }
     }
     Ok((policy, base))

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 
 use airlock_proxy::{HostPattern, Mode};
-use airlock_sandbox::{Access, Layer, PathRule, Source};
+use airlock_sandbox::{Access, Backend, Layer, PathRule, Source};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::file::{BACKENDS, ENFORCED_BACKENDS};
+use super::file::BACKENDS;
 use super::network::{parse_domain, parse_mode, parse_publish};
 use super::values::parse_port;
 use super::{EnvRule, Policy, PolicyError, Sourced};
@@ -49,9 +49,17 @@ pub struct PolicyFlags {
     /// Let the sandbox use your ssh-agent, still not your key files
     #[arg(long)]
     pub ssh_agent: bool,
-    // `explain` shows this, and `run` refuses what it cannot enforce of it.
-    #[arg(long, hide = true, value_name = "BACKEND", value_parser = BACKENDS)]
+    /// What enforces the policy; auto is the strongest that works here
+    #[arg(long, value_name = "BACKEND", value_parser = BACKENDS)]
     sandbox: Option<String>,
+    /// Enforce nothing, as this machine is itself the boundary; supervision and the log stay
+    #[arg(long, alias = "unsandboxed", conflicts_with = "sandbox")]
+    #[serde(default)]
+    no_sandbox: bool,
+    /// Run even though the backend cannot enforce all of the policy
+    #[arg(long)]
+    #[serde(default)]
+    accept_gaps: bool,
 }
 
 impl PolicyFlags {
@@ -92,9 +100,15 @@ impl PolicyFlags {
             .published
             .extend(self.publish.iter().map(|ports| Sourced { value: *ports, source: source("--publish") }));
         network.mode = self.network_mode.map(|value| Sourced { value, source: source("--network-mode") });
-        if let Some(backend) = &self.sandbox {
-            policy.unenforced.choose("sandbox", backend, &ENFORCED_BACKENDS, source("--sandbox"));
-        }
+        let named = self
+            .sandbox
+            .as_deref()
+            .map(|name| Sourced { value: Backend::named(name), source: source("--sandbox") });
+        policy.backend = named.or(self
+            .no_sandbox
+            .then(|| Sourced { value: Some(Backend::None), source: source("--no-sandbox") }));
+        policy.accept_gaps =
+            self.accept_gaps.then(|| Sourced { value: true, source: source("--accept-gaps") });
         policy.ssh_agent = self.ssh_agent.then(|| Sourced { value: true, source: source("--ssh-agent") });
         Ok(policy)
     }

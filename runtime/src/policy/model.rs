@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use airlock_actors::{ArgumentRules, TOOL_STATE};
-use airlock_sandbox::{AbsPath, Access, PathRule, Source, resolve};
+use airlock_sandbox::{AbsPath, Access, Backend, PathRule, Resources, Source, resolve};
 use serde_json::Value;
 
 use super::error::unknown;
+use super::resources::{Limits, resources};
 use super::unenforced::Unenforced;
 use super::{EnvRule, Network, PolicyError, SecretRule};
 use crate::setting::Setting;
@@ -57,6 +58,10 @@ pub struct Policy {
     pub shell: Option<Sourced<String>>,
     /// For each agent, the file that it gets as its settings.
     pub agent_settings: BTreeMap<String, Sourced<AbsPath>>,
+    /// `None` inside is `auto`.
+    pub backend: Option<Sourced<Option<Backend>>>,
+    pub accept_gaps: Option<Sourced<bool>>,
+    pub limits: Limits,
     pub unenforced: Unenforced,
     /// It holds a project's policy that needed no approval, and that a session may therefore have written.
     pub is_unapproved: bool,
@@ -103,6 +108,9 @@ impl Policy {
             trace,
             shell,
             agent_settings,
+            backend,
+            accept_gaps,
+            limits,
             unenforced,
             is_unapproved,
         } = stronger;
@@ -119,7 +127,14 @@ impl Policy {
         self.trace = trace.or(self.trace.take());
         self.shell = shell.or(self.shell.take());
         self.agent_settings.extend(agent_settings);
+        self.backend = backend.or(self.backend.take());
+        self.accept_gaps = accept_gaps.or(self.accept_gaps.take());
+        self.limits.extend(limits);
         self.unenforced.merge(unenforced);
+    }
+
+    pub fn resources(&self) -> Resources {
+        resources(&self.limits)
     }
 
     /// What can only be judged once all layers are merged.

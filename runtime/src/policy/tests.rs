@@ -194,12 +194,19 @@ network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntool
 }
 
 #[test]
-fn what_cannot_be_enforced_is_kept_whole_and_merges_like_the_rest() {
+fn limits_and_what_cannot_be_enforced_merge_like_the_rest() {
     let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\naudit: true").unwrap();
     policy.merge(parse("resources: {memory: 1k}\naudit: false").unwrap());
-    let expected = json!({"resources.cpu": 90, "resources.memory": 1024});
-    assert_eq!(unenforced(&policy), expected);
-    assert!(policy.check_enforceable().unwrap_err().to_string().starts_with("p.yaml:1: this version"));
+    let expected = json!({"memory": 1024, "cpu": 90, "max_pids": null, "max_fds": null});
+    assert_eq!((json!(policy.resources()), unenforced(&policy)), (expected, json!({})));
+    assert!(
+        parse("audit: true")
+            .unwrap()
+            .check_enforceable()
+            .unwrap_err()
+            .to_string()
+            .starts_with("p.yaml:1: this version")
+    );
 }
 
 #[test]

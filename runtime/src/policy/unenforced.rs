@@ -16,11 +16,6 @@ impl Unenforced {
         self.0.insert(key.into(), Sourced { value: value.into(), source });
     }
 
-    /// Notes a choice among words, unless it is one of `enforced`.
-    pub fn choose(&mut self, key: &str, word: &str, enforced: &[&str], source: Source) {
-        self.set(key, Some(word).filter(|word| !enforced.contains(word)), source);
-    }
-
     pub fn merge(&mut self, stronger: Self) {
         self.0.extend(stronger.0);
     }

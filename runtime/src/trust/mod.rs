@@ -143,7 +143,7 @@ pub fn weigh(layers: &mut Layers, setting: &Setting, profiles: &Profiles) -> Res
 pub fn require(layers: &mut Layers, setting: &Setting, profiles: &Profiles) -> Result<(), Error> {
     let decide = |review: &Review<'_>| {
         show(review);
-        if !has_terminal() || !ask()? {
+        if !has_terminal() || !ask("Approve this policy?")? {
             return Err(Error::Unapproved(review.name()));
         }
         review.approve().map(|()| Standing::Approved)

@@ -37,8 +37,8 @@ pub fn has_terminal() -> bool {
 }
 
 /// Anything but a yes is a no.
-pub fn ask() -> Result<bool, Error> {
-    io::stderr().write_all(b"Approve this policy? [y/N] ").context("ask for approval")?;
+pub fn ask(question: &str) -> Result<bool, Error> {
+    write!(io::stderr(), "{question} [y/N] ").context("ask for approval")?;
     // Byte by byte: what is typed after this line is the command's.
     let (mut answer, mut byte) = (Vec::new(), [0]);
     while rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte)).context("read the answer")?

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use airlock_actors::ArgumentPattern;
 use airlock_proxy::Mode;
-use airlock_sandbox::{AbsPath, Access, PathRule, is_dotenv_name};
+use airlock_sandbox::{AbsPath, Access, Backend, PathRule, is_dotenv_name};
 
 use super::network_grants::network_grants;
 use super::shown;
@@ -44,6 +44,10 @@ impl Terms {
             trace: _,
             shell,
             agent_settings,
+            backend,
+            // For the user's own policy only.
+            accept_gaps: _,
+            limits: _,
             unenforced: _,
             is_unapproved: _,
         } = policy;
@@ -89,6 +93,8 @@ impl Terms {
             terms.grants.push(format!("give {agent} the settings in {}", shown(&file.value, setting)?));
             terms.reach(&file.value, setting)?;
         }
+        terms.backend(backend, weaker);
+        terms.limits(policy, weaker);
         terms.unenforced(policy, weaker);
         Ok(terms)
     }
@@ -247,11 +253,33 @@ impl Terms {
         Ok(())
     }
 
+    /// No backend is stronger than `namespaces`.
+    fn backend(&mut self, wanted: &Option<Sourced<Option<Backend>>>, weaker: &Policy) {
+        self.grants.extend(match wanted.as_ref().map(|wanted| wanted.value) {
+            Some(Some(Backend::None)) => {
+                Some("run with no sandbox, and so do all that you can (sandbox: none)".to_owned())
+            }
+            Some(wanted) if wanted != Some(Backend::Namespaces) && wanted != value_of(&weaker.backend) => {
+                Some(format!("use the backend {}, which may be weaker", wanted.map_or("auto", Backend::name)))
+            }
+            _ => None,
+        });
+    }
+
+    fn limits(&mut self, policy: &Policy, weaker: &Policy) {
+        for (key, Sourced { value, .. }) in &policy.limits {
+            self.restrictions.insert(format!("resources.{key}: {value}"));
+            let lower = weaker.limits.get(key).filter(|own| own.value < *value);
+            self.grants
+                .extend(lower.map(|own| format!("raise your resources.{key} from {} to {value}", own.value)));
+        }
+    }
+
     fn unenforced(&mut self, policy: &Policy, weaker: &Policy) {
         let overridden: BTreeSet<String> = weaker.unenforced().into_iter().map(|(key, _)| key).collect();
         let asked = policy.unenforced();
         for (key, Sourced { value, .. }) in &asked {
-            let limits = key.starts_with("resources.") || key == "audit";
+            let limits = key == "audit";
             self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
             self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));
         }

@@ -14,6 +14,17 @@ use crate::launch::{Command, During, SetupError, SetupErrorKind};
 use crate::sys::{self, ChildState};
 
 pub fn start(command: Command, stdio: &Stdio) -> Result<Pid, SetupError> {
+    let (mut process, name) = prepare(command, stdio)?;
+    process.spawn().map(|child| Pid::from_child(&child)).map_err(|cause| not_started(&name, &cause))
+}
+
+/// Turns this process into the command, and so returns only why it could not.
+pub fn execute(command: Command, stdio: &Stdio) -> SetupError {
+    prepare(command, stdio)
+        .map_or_else(|error| error, |(mut process, name)| not_started(&name, &process.exec()))
+}
+
+fn prepare(command: Command, stdio: &Stdio) -> Result<(std::process::Command, OsString), SetupError> {
     let Command { argv, env, secret_env, cwd, inherited } = command;
     let (name, arguments) =
         argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
@@ -30,12 +41,18 @@ pub fn start(command: Command, stdio: &Stdio) -> Result<Pid, SetupError> {
     let mut process = std::process::Command::new(program);
     process.arg0(name).args(arguments).env_clear().envs(env).stdin(input).stdout(output).stderr(error);
     process.envs(secret_env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
+    let groups = stdio
+        .groups
+        .iter()
+        .map(|group| group.try_clone())
+        .collect::<io::Result<_>>()
+        .during("join the cgroup")?;
     let limits = inherited.reachable_limits();
     sys::prepare_child(
         &mut process,
-        ChildState { terminal, limits, ignored_signals: inherited.ignored_signals },
+        ChildState { terminal, limits, groups, ignored_signals: inherited.ignored_signals },
     );
-    process.spawn().map(|child| Pid::from_child(&child)).map_err(|cause| not_started(name, &cause))
+    Ok((process, name.clone()))
 }
 
 /// As a shell does: the first executable file of that name, or else the first file, to be refused.

@@ -11,21 +11,18 @@ use rustix::thread::UnshareFlags;
 
 use super::id_map::IdMaps;
 use super::seccomp::Filter;
-use super::{init, repair};
+use super::{bwrap, init, keeper, repair};
 use crate::launch::{During, SetupError, ToHelper};
 use crate::sys::{self, SingleThread};
-use crate::{AbsPath, Protection, wire};
+use crate::{AbsPath, Backend, Protection, wire};
 
-pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: check the sysctls \
-    user.max_*_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
+pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: on Ubuntu run `sudo airlock doctor --fix`; \
+    elsewhere check the sysctls user.max_*_namespaces and kernel.unprivileged_userns_clone, \
     or the container's security profile";
 
 /// Serves the daemon on the socket that is standard input, until the daemon closes it.
 pub fn serve() -> io::Result<()> {
-    let single = SingleThread::check()?;
-    // With SIGCHLD ignored the kernel reaps the children; the daemon watches them by pidfd.
-    sys::reset_signals(&[libc::SIGCHLD, libc::SIGPIPE]);
-    let helper = Helper { single, maps: IdMaps::for_this_user()?, filter: Filter::compile()? };
+    let helper = Helper::new()?;
     loop {
         let (request, fds) = match wire::receive::<ToHelper>(io::stdin()) {
             Err(error) if wire::is_closed(&error) => return Ok(()),
@@ -34,7 +31,7 @@ pub fn serve() -> io::Result<()> {
         let mut fds = fds.into_iter();
         let socket = fds.next().ok_or_else(|| io::Error::other("a request came without its socket"))?;
         let answered = match request {
-            ToHelper::Sandbox => helper.start_sandbox(socket),
+            ToHelper::Sandbox(backend) => helper.start_sandbox(backend, socket, || ()),
             ToHelper::Repair(paths) => helper.start_repair(&socket, &paths, &fds.collect::<Vec<_>>()),
         };
         match answered {
@@ -45,17 +42,46 @@ pub fn serve() -> io::Result<()> {
     }
 }
 
-struct Helper {
+pub(super) struct Helper {
     single: SingleThread,
     maps: IdMaps,
     filter: Filter,
 }
 
 impl Helper {
-    fn start_sandbox(&self, socket: OwnedFd) -> io::Result<()> {
-        let forked = self.single.fork_into(UnshareFlags::NEWUSER | UnshareFlags::NEWPID);
-        let born = match forked.during("create the user and PID namespaces") {
-            Ok(None) => std::process::exit(init::run(&self.single, &socket, &self.filter)),
+    pub fn new() -> io::Result<Self> {
+        // With SIGCHLD ignored the kernel reaps the children; the daemon watches them by pidfd.
+        sys::reset_signals(&[libc::SIGCHLD, libc::SIGPIPE]);
+        Ok(Self {
+            single: SingleThread::check()?,
+            maps: IdMaps::for_this_user()?,
+            filter: Filter::compile()?,
+        })
+    }
+
+    /// The new process first calls `close_rest`.
+    pub fn start_sandbox(
+        &self,
+        backend: Backend,
+        socket: OwnedFd,
+        close_rest: impl FnOnce(),
+    ) -> io::Result<()> {
+        let (namespaces, operation) = match backend {
+            Backend::Namespaces => {
+                (UnshareFlags::NEWUSER | UnshareFlags::NEWPID, "create the user and PID namespaces")
+            }
+            _ => (UnshareFlags::empty(), "start the sandbox's keeper"),
+        };
+        let born = match self.single.fork_into(namespaces).during(operation) {
+            Ok(None) => {
+                close_rest();
+                std::process::exit(match backend {
+                    Backend::Namespaces => init::run(&self.single, &socket, &self.filter),
+                    Backend::Bwrap => bwrap::run(socket),
+                    _ => keeper::run(&self.single, &socket, &self.filter),
+                })
+            }
+            Ok(Some((_, pidfd))) if namespaces.is_empty() => Ok(pidfd),
             // PID 1 is sent its plan only after this answer, so the maps are in place by then.
             Ok(Some((pid, pidfd))) => match self.maps.write(pid) {
                 Ok(()) => Ok(pidfd),
@@ -69,6 +95,7 @@ impl Helper {
         };
         match born {
             Ok(pidfd) => wire::send(&socket, &Ok::<(), SetupError>(()), &[pidfd.as_fd()]),
+            Err(error) if namespaces.is_empty() => wire::send(&socket, &Err::<(), _>(error), &[]),
             Err(error) => wire::send(&socket, &Err::<(), _>(error.advise(NAMESPACE_ADVICE)), &[]),
         }
     }

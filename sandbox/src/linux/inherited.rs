@@ -9,7 +9,7 @@ use rustix::process::{
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::launch::{Inherited, Limit};
-use crate::sys;
+use crate::{Backend, Resources, sys};
 
 const RESOURCES: [Resource; 16] = {
     use Resource::*;
@@ -45,6 +45,41 @@ impl Inherited {
             RESOURCES.iter().zip(&mut self.limits).filter(|(resource, _)| **resource == Resource::Core);
         limits.for_each(|(_, limit)| *limit = Limit { soft: Some(0), hard: Some(0) });
         self
+    }
+
+    /// The same within `resources`. Without a cgroup, the nearest rlimits stand in for what that would hold.
+    pub fn within(mut self, resources: &Resources, backend: Backend, has_group: bool) -> io::Result<Self> {
+        let mut stand_ins =
+            [resources.memory.map(|bytes| bytes.max(Resources::LEAST_ADDRESS_SPACE)), resources.max_pids]
+                .map(|limit| limit.filter(|_| !has_group));
+        if let Some(most) = &mut stand_ins[1] {
+            // The kernel counts all that the user has in one user namespace.
+            let is_own = |id| {
+                rustix::fs::stat(format!("/proc/{id}"))
+                    .is_ok_and(|found| found.st_uid == rustix::process::getuid().as_raw())
+            };
+            let others = if backend.has_namespaces() { Vec::new() } else { super::descendants::all()? };
+            *most += 1 + others
+                .iter()
+                .filter(|process| is_own(process.id))
+                .map(|process| process.threads)
+                .sum::<u64>();
+        }
+        for (resource, limit) in RESOURCES.iter().zip(&mut self.limits) {
+            let (most, grace) = match resource {
+                // SIGXCPU comes at the soft limit, and SIGKILL at the hard one.
+                Resource::Cpu => (resources.cpu, 2),
+                Resource::Nofile => (resources.max_fds, 0),
+                Resource::As => (stand_ins[0], 0),
+                Resource::Nproc => (stand_ins[1], 0),
+                _ => continue,
+            };
+            if let Some(most) = most {
+                let hard = limit.hard.unwrap_or(u64::MAX).min(most.saturating_add(grace));
+                *limit = Limit { soft: Some(most.min(hard)), hard: Some(hard) };
+            }
+        }
+        Ok(self)
     }
 
     /// Gives this process the launcher's cores, and its niceness unless the daemon's is higher.

@@ -1,6 +1,6 @@
 //! Landlock, behind the mounts. It closes what mounts leave open: connecting to the host's sockets,
 //! writing to its named pipes, reopening an inherited descriptor with more rights, and reading a
-//! folder that the host puts in the place of a veiled one.
+//! folder that the host puts in the place of a veiled one. Without namespaces it does all that it can alone.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -13,28 +13,25 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
+use super::devices::NODES;
 use super::mount::locate;
 use super::stdio::Stdio;
+use crate::host::LANDLOCK_RENAMES;
 use crate::launch::{During, SetupError, TOOL_SOCKET};
+use crate::relocation::{OwnFolder, Relocation};
 use crate::{AbsPath, MountKind, Plan};
 
-/// Version 1 refuses every rename between folders, which breaks ordinary work.
-const OLDEST: u32 = 2;
 const NEWEST: u32 = crate::host::LANDLOCK_RESOLVES_UNIX;
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
 const USE_FILE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
 
 pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(), SetupError> {
-    if plan.landlock < OLDEST {
-        let error =
-            SetupError::new("apply Landlock", "this kernel has no Landlock, or only its first version");
-        return Err(
-            error.advise("Airlock needs Linux 5.19 or later, with landlock in the lsm= boot parameter")
-        );
+    // That is a gap, which has been accepted.
+    if plan.landlock < LANDLOCK_RENAMES {
+        return Ok(());
     }
-    let mut rules =
-        Rules::new(ABI::from(plan.landlock.min(NEWEST) as i32)).during("create the Landlock ruleset")?;
+    let mut rules = Rules::new(plan.landlock).during("create the Landlock ruleset")?;
     // A socket made inside needs no right; a host socket in a writable folder must not get one.
     let write = BitFlags::<AccessFs>::all() & !AccessFs::ResolveUnix;
     let veils: Vec<&AbsPath> = plan
@@ -47,7 +44,7 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
     rules.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
     for (path, mount) in &plan.mounts {
         match mount.kind {
-            MountKind::ReadOnly => rules.allow_around(path, &veils)?,
+            MountKind::ReadOnly => rules.allow_around(path, &veils, false)?,
             MountKind::Veil { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
             MountKind::Writable { .. } | MountKind::Private | MountKind::StandIn(_) => {
                 rules.allow_path(path, write)?
@@ -67,13 +64,59 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
     rules.enforce().during("apply Landlock")
 }
 
+/// The whole plan by Landlock alone, with `own` folders and a `program` besides. Listing is allowed everywhere, as
+/// programs list the folders above their own.
+pub fn restrict_alone(
+    plan: &Plan,
+    own: &OwnFolder,
+    moved: &Relocation,
+    program: Option<&AbsPath>,
+    stdio: &Stdio,
+) -> Result<(), SetupError> {
+    if plan.landlock == 0 {
+        let error = SetupError::new("apply Landlock", "this kernel has none");
+        return Err(error.advise("it takes Linux 5.13 or later, with landlock in the lsm= boot parameter"));
+    }
+    let mut rules = Rules::new(plan.landlock).during("create the Landlock ruleset")?;
+    let closed = plan.mounts.iter().flat_map(|(path, mount)| match &mount.kind {
+        MountKind::Veil { hidden } => hidden.iter().collect(),
+        MountKind::ReadOnly | MountKind::Writable { .. } | MountKind::Text(_) => Vec::new(),
+        _ => vec![path],
+    });
+    let (closed, write): (Vec<&AbsPath>, _) = (closed.collect(), BitFlags::all() & !AccessFs::ResolveUnix);
+    rules.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
+    for (path, mount) in &plan.mounts {
+        match mount.kind {
+            MountKind::ReadOnly | MountKind::Veil { .. } => rules.allow_around(path, &closed, true)?,
+            MountKind::Writable { .. } => rules.allow_path(path, write)?,
+            MountKind::Processes => rules.allow_path(path, READ)?,
+            _ => {}
+        }
+    }
+    let devices = NODES
+        .iter()
+        .chain(&["ptmx", "shm"])
+        .filter_map(|name| Path::new("/dev").join(name).canonicalize().ok());
+    for device in devices {
+        rules.allow_path(&device, if device.is_dir() { write } else { USE_FILE })?;
+    }
+    moved.folders.values().try_for_each(|folder| rules.allow_path(folder, write))?;
+    program.into_iter().chain([&own.0]).try_for_each(|path| rules.allow_path(path, READ))?;
+    stdio
+        .streams()
+        .try_for_each(|stream| rules.allow_as_opened(stream))
+        .during("let Landlock reopen stdio")?;
+    rules.enforce().during("apply Landlock")
+}
+
 struct Rules {
     ruleset: RulesetCreated,
     abi: ABI,
 }
 
 impl Rules {
-    fn new(abi: ABI) -> io::Result<Self> {
+    fn new(version: u32) -> io::Result<Self> {
+        let abi = ABI::from(version.min(NEWEST) as i32);
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(io::Error::other)?;
         if !Scope::from_all(abi).is_empty() {
@@ -100,8 +143,14 @@ impl Rules {
     }
 
     /// Allows reading `path`; but on the way down to a veil, only the entries that are there now. A
-    /// veil moves with its folder, and what the host puts in its place must not be readable.
-    fn allow_around(&mut self, path: &AbsPath, veils: &[&AbsPath]) -> Result<(), SetupError> {
+    /// veil moves with its folder, and what the host puts in its place must not be readable. With
+    /// `are_closed`, those paths themselves are left out.
+    fn allow_around(
+        &mut self,
+        path: &AbsPath,
+        veils: &[&AbsPath],
+        are_closed: bool,
+    ) -> Result<(), SetupError> {
         if !veils.iter().any(|veil| veil.is_beneath(path)) {
             return self.allow_path(path, READ);
         }
@@ -114,8 +163,11 @@ impl Rules {
         for entry in entries {
             let entry = entry.during(operation)?;
             let path = path.join(entry.file_name());
+            if are_closed && veils.contains(&&path) {
+                continue;
+            }
             if veils.iter().any(|veil| veil.is_beneath(&path)) {
-                self.allow_around(&path, veils)?;
+                self.allow_around(&path, veils, are_closed)?;
             } else if !entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 // Likewise for an entry that has vanished, or is a dead network mount.
                 let Ok(file) = locate(&path).and_then(|file| Ok(fstat(&file).map(|_| file)?)) else {

@@ -1,19 +1,26 @@
-//! The Linux namespace backend.
+//! The Linux backends.
 //!
-//! The daemon keeps one [`helper`] process. For each sandbox the helper forks a PID 1, which builds the
-//! sandbox around itself (`init`), starts the command and watches over it (`monitor`).
+//! The daemon keeps one [`helper`] process, which forks each sandbox's first process. With namespaces that is a PID 1,
+//! which builds the sandbox around itself (`init`), or has bubblewrap do it (`bwrap`). Without, it is a `keeper`. Each
+//! starts the command and watches over it (`monitor`).
 
+mod broker;
+pub mod bwrap;
+pub mod cgroup;
 mod command;
+mod descendants;
 mod devices;
 mod filesystem;
 pub mod helper;
 mod id_map;
 mod inherited;
 mod init;
+mod keeper;
 mod landlock;
 mod monitor;
 mod mount;
 mod network;
+pub mod probe;
 mod repair;
 mod scratch;
 mod seccomp;

@@ -1,7 +1,6 @@
-//! A sandbox's PID 1 while the command runs: it reaps orphans, passes on signals, makes sockets, and reports.
+//! A sandbox's first process while the command runs: it reaps orphans, passes on signals, makes sockets, and reports.
 //!
-//! It is as confined as the command. If its socket closes, the daemon is gone; it then exits, and the
-//! kernel kills the rest of the sandbox.
+//! If its socket closes, the daemon is gone or out of patience. It then exits, and the rest of the sandbox is killed.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,13 +11,23 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::network;
 use super::stdio::Kept;
+use super::{descendants, network};
 use crate::launch::{During, FromInit, SetupError, ToInit};
 use crate::wire;
 
+/// Which processes are the sandbox's.
+#[derive(PartialEq)]
+pub enum Reach {
+    /// All that this PID 1 can see. The kernel kills them when it exits.
+    Namespace,
+    /// Those beneath this process, which adopts their orphans.
+    Descendants,
+}
+
 pub struct Monitor {
     command: Pid,
+    reach: Reach,
     children: SignalFd,
     kept: Kept,
     /// Closes early if the session loses its network and keeps running.
@@ -34,8 +43,8 @@ impl Monitor {
         caught.during("catch SIGCHLD")
     }
 
-    pub fn new(command: Pid, children: SignalFd, kept: Kept, socket_line: OwnedFd) -> Self {
-        Self { command, children, kept, socket_line: Some(socket_line) }
+    pub fn new(command: Pid, reach: Reach, children: SignalFd, kept: Kept, socket_line: OwnedFd) -> Self {
+        Self { command, reach, children, kept, socket_line: Some(socket_line) }
     }
 
     /// Returns once no other process is left.
@@ -70,6 +79,12 @@ impl Monitor {
                 killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
             }
             // A stopped process acts on SIGTERM only once it continues.
+            ToInit::Terminate if self.reach == Reach::Descendants => {
+                return descendants::signal_all(&[
+                    rustix::process::Signal::TERM,
+                    rustix::process::Signal::CONT,
+                ]);
+            }
             ToInit::Terminate => {
                 kill(everyone, Signal::SIGTERM).and_then(|()| kill(everyone, Signal::SIGCONT))
             }
@@ -99,6 +114,14 @@ impl Monitor {
                 None => FromInit::Stopped,
             };
             wire::send(daemon, &report, &[])?;
+        }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        if self.reach == Reach::Descendants {
+            descendants::kill_all();
         }
     }
 }

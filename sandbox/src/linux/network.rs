@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, ipproto, socket_with};
 
-use crate::launch::{During, NAME_SERVERS, SetupError, SocketWanted};
+use crate::launch::{During, NAME_SERVERS, Part, Parts, SetupError, SocketWanted};
 use crate::{sys, wire};
 
 pub fn raise_loopback() -> Result<(), SetupError> {
@@ -18,33 +18,44 @@ pub fn raise_loopback() -> Result<(), SetupError> {
 }
 
 /// A socket keeps the network namespace it was made in, so the daemon can accept on these from outside.
-pub fn listen(addresses: &[SocketAddr]) -> Result<(Vec<SocketAddr>, Vec<OwnedFd>), SetupError> {
-    let mut bound = (Vec::new(), Vec::new());
-    for address in addresses {
+pub fn listen(addresses: &[SocketAddr]) -> Result<Parts, SetupError> {
+    let mut parts = Parts::new();
+    for (index, address) in addresses.iter().enumerate() {
         match TcpListener::bind(address) {
             // With IPv6 switched off nothing inside can dial `::1` either.
             Err(error)
                 if address.is_ipv6()
                     && matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL)) => {}
             listener => {
-                bound.1.push(listener.during(format_args!("listen on {address} in the sandbox"))?.into());
-                bound.0.push(*address);
+                let part = if index == 0 { Part::Proxy } else { Part::LocalPort(address.port()) };
+                parts.push((
+                    part,
+                    listener.during(format_args!("listen on {address} in the sandbox"))?.into(),
+                ));
             }
         }
     }
-    Ok(bound)
+    Ok(parts)
 }
 
-/// The sockets that every sandbox has, in the order of [`Ready`](crate::launch::Ready); and PID 1's end of the last.
-pub fn fixed_sockets() -> Result<(Vec<OwnedFd>, OwnedFd), SetupError> {
+/// The sockets for programs that know no proxy. They take rights in the network's namespace.
+pub fn privileged_sockets() -> Result<Parts, SetupError> {
     let raw = socket_with(AddressFamily::INET, SocketType::RAW, SocketFlags::CLOEXEC, Some(ipproto::TCP));
-    let mut sockets = vec![raw.during("open a raw socket in the sandbox")?];
+    let mut parts = vec![(Part::Raw, raw.during("open a raw socket in the sandbox")?)];
     for address in NAME_SERVERS {
-        sockets.push(UdpSocket::bind((address, 53)).during("serve names in the sandbox")?.into());
+        parts.push((
+            Part::NameServer,
+            UdpSocket::bind((address, 53)).during("serve names in the sandbox")?.into(),
+        ));
     }
+    Ok(parts)
+}
+
+/// Adds the daemon's end of the line for [`SocketWanted`], and returns the other.
+pub fn socket_line(parts: &mut Parts) -> Result<OwnedFd, SetupError> {
     let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
-    sockets.push(theirs.into());
-    Ok((sockets, ours.into()))
+    parts.push((Part::SocketLine, theirs.into()));
+    Ok(ours.into())
 }
 
 /// Answers one [`SocketWanted`].

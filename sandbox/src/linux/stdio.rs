@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom, fcntl_getfl, fstat, seek};
-use rustix::net::AddressFamily;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
@@ -16,6 +16,8 @@ const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"]
 pub struct Stdio {
     streams: [OwnedFd; 3],
     kept: Kept,
+    /// Not streams, but they come with those: each cgroup's `cgroup.procs`.
+    pub groups: Vec<OwnedFd>,
 }
 
 /// What PID 1 holds on to while the command runs.
@@ -28,7 +30,8 @@ pub struct Kept {
 }
 
 impl Stdio {
-    pub fn new(fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
+    pub fn new(mut fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
+        let groups = fds.split_off(NAMES.len().min(fds.len()));
         let streams: [OwnedFd; 3] =
             fds.try_into().map_err(|_| SetupError::new("take over stdio", "three descriptors are needed"))?;
         for (stream, name) in streams.iter().zip(NAMES) {
@@ -37,7 +40,7 @@ impl Stdio {
                 return Err(error.advise("that would lead out of the sandbox, so use a file or a pipe"));
             }
         }
-        Ok(Self { streams, kept: Kept::default() })
+        Ok(Self { streams, groups, kept: Kept::default() })
     }
 
     /// A descriptor from the launcher lies on the host's writable mount, where `/proc/self/fd` or
@@ -88,7 +91,7 @@ impl Stdio {
         Ok(())
     }
 
-    /// Replaces the launcher's terminal with a pty from the sandbox's own `/dev/pts`, and returns its master.
+    /// Replaces the launcher's terminal with a new pty, and returns its master.
     pub fn open_terminal(&mut self) -> Result<Option<OwnedFd>, SetupError> {
         let Some(outer) = self.streams.iter().find(|stream| isatty(stream)) else { return Ok(None) };
         let (master, slave) = pty_like(outer.as_fd()).during("open a pty in the sandbox")?;
@@ -129,6 +132,10 @@ fn way_out(stream: BorrowedFd<'_>) -> io::Result<Option<&'static str>> {
         FileType::Socket if rustix::net::sockopt::socket_domain(stream)? != AddressFamily::UNIX => {
             Some("a network socket")
         }
+        // It could be given any address with each message.
+        FileType::Socket if rustix::net::sockopt::socket_type(stream)? == SocketType::DGRAM => {
+            Some("a datagram socket")
+        }
         _ => None,
     })
 }
@@ -165,7 +172,7 @@ fn copy_position(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
 
 fn pty_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
     let master =
-        rustix::fs::open("/dev/pts/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+        rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     unlockpt(&master)?;
     let slave = ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     tcsetattr(&slave, OptionalActions::Now, &tcgetattr(outer)?)?;

@@ -7,15 +7,25 @@ use crate::AbsPath;
 use crate::launch::{During, SetupError};
 use crate::mount_table::MountTable;
 
-/// Each mount must be the one on top at its path, and nothing else may be writable.
-pub fn check(expected: &BTreeMap<AbsPath, Attached>) -> Result<(), SetupError> {
+/// Each mount must be the one on top at its path, and nothing else may be writable. With `skips_covered`, that
+/// does not concern a mount that another covers, which bubblewrap leaves as it was.
+pub fn check(expected: &BTreeMap<AbsPath, Attached>, skips_covered: bool) -> Result<(), SetupError> {
     for (path, attached) in expected {
         let operation = format_args!("verify the mount at {path}");
         if mount::locate(path).and_then(mount::id_of).during(operation)? != attached.id {
             return Err(SetupError::new(operation.to_string(), "another mount covers it"));
         }
     }
-    let table = MountTable::read().during("read the sandbox's mountinfo")?;
+    let mut table = MountTable::read().during("read the sandbox's mountinfo")?;
+    for entry in table.0.iter_mut().filter(|entry| skips_covered && !entry.read_only) {
+        entry.read_only = match mount::locate(&entry.point).and_then(mount::id_of) {
+            Ok(on_top) => on_top != entry.id,
+            Err(error) => matches!(
+                error.raw_os_error(),
+                Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::EACCES)
+            ),
+        };
+    }
     compare(expected, &table)
         .map_err(|(path, fault)| SetupError::new(format!("verify the mount at {path}"), fault))
 }

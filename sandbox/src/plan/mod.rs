@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 pub use self::answer::Answer;
 pub use self::guard::{Guard, Protection};
 pub use self::mounts::{Mount, MountKind, Stub};
+use crate::host::LANDLOCK_RENAMES;
 use crate::resolve::Link;
-use crate::{AbsPath, Access, Found, FsPolicy, Host, PathRule, View, Visibility};
+use crate::{AbsPath, Access, Backend, Found, FsPolicy, Host, PathRule, View, Visibility};
 
 /// Why no plan can enforce a policy.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +53,8 @@ pub struct Plan {
     pub mounts: BTreeMap<AbsPath, Mount>,
     /// The host's sockets that may be connected to.
     pub sockets: Vec<AbsPath>,
+    /// The launcher's home folder.
+    pub home: AbsPath,
     /// The version of Landlock that the plan counts on.
     pub landlock: u32,
     /// What mounts alone cannot keep protected while the sandbox runs.
@@ -105,6 +108,7 @@ impl Plan {
         Ok(Self {
             mounts: mounts::arrange(&view, policy),
             sockets: named_sockets.map(|(path, _)| path.clone()).collect(),
+            home: policy.home.clone(),
             landlock: host.landlock,
             guard: Guard::new(&view, policy.dotenv.as_ref(), scan),
             view,
@@ -112,12 +116,24 @@ impl Plan {
         })
     }
 
-    /// What a backend does for this plan, in order, for people.
-    pub fn steps(&self) -> Vec<String> {
-        let mounts = self.mounts.iter().map(|(path, mount)| format!("mount {path}: {}", mount.kind));
-        let rest = ["verify the mounts".to_owned(), format!("apply Landlock, version {}", self.landlock)];
-        let last =
-            ["drop every capability", "install the seccomp filter", "start the command"].map(str::to_owned);
-        ["enter the namespaces".to_owned()].into_iter().chain(mounts).chain(rest).chain(last).collect()
+    /// What `backend` does for this plan, in order, for people.
+    pub fn steps(&self, backend: Backend) -> Vec<String> {
+        let (mut steps, landlock) = (Vec::new(), format!("apply Landlock, version {}", self.landlock));
+        if backend.has_namespaces() {
+            steps.push("enter the namespaces".to_owned());
+            steps.extend(self.mounts.iter().map(|(path, mount)| format!("mount {path}: {}", mount.kind)));
+            steps.push("verify the mounts".to_owned());
+            steps.extend((self.landlock >= LANDLOCK_RENAMES).then_some(landlock));
+        } else {
+            steps.push("fill the sandbox's own folder".to_owned());
+            steps.extend((backend == Backend::Landlock).then_some(landlock));
+        }
+        let last: &[&str] = match backend {
+            Backend::None => &[],
+            Backend::Seatbelt => &["apply the Seatbelt profile"],
+            _ => &["drop every capability", "install the seccomp filter"],
+        };
+        steps.extend(last.iter().chain(&["start the command"]).map(|step| (*step).to_owned()));
+        steps
     }
 }

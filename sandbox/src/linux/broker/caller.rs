@@ -1,0 +1,55 @@
+//! The thread whose system call waits for the broker.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+/// Its id may pass to another once it dies, so what was read counts only if the call still waits afterwards.
+pub struct Caller(pub u32);
+
+impl Caller {
+    /// A copy of one of its descriptors.
+    pub fn descriptor(&self, number: i32) -> io::Result<OwnedFd> {
+        let process =
+            self.field("status", "Tgid:")?.parse().ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+        Ok(pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
+    }
+
+    pub fn closes_on_exec(&self, number: i32) -> io::Result<bool> {
+        let flags = i32::from_str_radix(&self.field(&format!("fdinfo/{number}"), "flags:")?, 8)
+            .map_err(io::Error::other)?;
+        Ok(flags & libc::O_CLOEXEC != 0)
+    }
+
+    pub fn memory(&self) -> io::Result<File> {
+        File::open(format!("/proc/{}/mem", self.0))
+    }
+
+    /// The socket address at `place`.
+    pub fn address(&self, place: u64, size: u32) -> io::Result<Vec<u8>> {
+        if size as usize > size_of::<libc::sockaddr_storage>() {
+            return Err(Errno::INVAL.into());
+        }
+        let mut address = vec![0; size as usize];
+        self.memory()?.read_exact_at(&mut address, place).map_err(|_| Errno::FAULT)?;
+        Ok(address)
+    }
+
+    /// What `path` leads to from its directory.
+    pub fn locate(&self, path: &[u8]) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let directory = rustix::fs::open(format!("/proc/{}/cwd", self.0), flags, Mode::empty())?;
+        Ok(rustix::fs::openat(directory, path, flags, Mode::empty())?)
+    }
+
+    fn field(&self, file: &str, name: &str) -> io::Result<String> {
+        let text = fs::read(format!("/proc/{}/{file}", self.0))?;
+        let value = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()));
+        Ok(String::from_utf8_lossy(value.ok_or(Errno::SRCH)?.trim_ascii()).into_owned())
+    }
+}

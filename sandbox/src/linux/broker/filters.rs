@@ -1,0 +1,124 @@
+//! The seccomp filters that stand in for a network namespace, as data.
+
+use std::collections::BTreeMap;
+
+use libc::c_long;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    TargetArch,
+};
+
+use crate::host::LANDLOCK_TRUNCATES;
+use crate::launch::{During, SetupError};
+use crate::sys::Listener;
+
+/// A test of the argument at a position.
+#[derive(Clone, Copy)]
+enum Arg {
+    Is(u8, i32),
+    IsNot(u8, i32),
+    /// The bits of the mask have this value.
+    Masked(u8, i32, i32),
+    NotNull(u8),
+}
+
+/// A call, and the tests that must all hold.
+type Case = (c_long, Vec<Arg>);
+
+const SOCKET_KIND: i32 = 0xf;
+
+/// Every way to name a peer other than `connect`, and to undo the broker or the keeper.
+fn refused(landlock: u32) -> Vec<Case> {
+    use Arg::*;
+    use libc::*;
+    let has = |position, flag| Masked(position, flag, flag);
+    let mut cases = vec![
+        (SYS_socket, [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| IsNot(0, family)).into()),
+        (SYS_socket, vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)]),
+        (SYS_socketpair, vec![IsNot(0, AF_UNIX)]),
+        (SYS_sendto, vec![has(3, MSG_FASTOPEN)]),
+        (SYS_sendmsg, vec![has(2, MSG_FASTOPEN)]),
+        (SYS_sendmmsg, vec![has(3, MSG_FASTOPEN)]),
+        // Once the broker is gone, a listener of the sandbox's own could answer in its place.
+        (
+            SYS_seccomp,
+            vec![Is(0, SECCOMP_SET_MODE_FILTER as i32), has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as i32)],
+        ),
+        (SYS_prlimit64, vec![IsNot(0, 0), NotNull(2)]),
+    ];
+    for family in [AF_INET, AF_INET6] {
+        cases.push((SYS_socket, vec![Is(0, family), IsNot(2, 0), IsNot(2, IPPROTO_TCP)]));
+        // A stream is 1, so any other kind has one of these bits.
+        cases.extend([2, 4, 8].map(|bit| (SYS_socket, vec![Is(0, family), has(1, bit)])));
+    }
+    for call in [SYS_socket, SYS_socketpair] {
+        cases.extend(
+            [SOCK_DGRAM, SOCK_RAW].map(|kind| (call, vec![Is(0, AF_UNIX), Masked(1, SOCKET_KIND, kind)])),
+        );
+    }
+    if landlock < LANDLOCK_TRUNCATES {
+        cases.push((SYS_truncate, Vec::new()));
+        // Each of these modes truncates without asking to write.
+        for mode in [O_RDONLY, O_ACCMODE] {
+            let truncates = |position| vec![Masked(position, O_TRUNC | O_ACCMODE, O_TRUNC | mode)];
+            cases.push((SYS_openat, truncates(2)));
+            #[cfg(target_arch = "x86_64")]
+            cases.push((SYS_open, truncates(1)));
+        }
+    }
+    cases
+}
+
+/// Installs them all, and returns the end at which the broker answers.
+pub fn install_filters(landlock: u32) -> Result<Listener, SetupError> {
+    use libc::*;
+    let operation = "install the network's seccomp filters";
+    let failed = |cause: &dyn std::fmt::Display| SetupError::new(operation, cause);
+    let brokered = vec![
+        (SYS_connect, Vec::new()),
+        (SYS_listen, Vec::new()),
+        (SYS_ioctl, vec![Arg::Is(1, TIOCGPTPEER as i32)]),
+    ];
+    // seccompiler has no action for this, so another holds its place.
+    let mut program = compile(brokered, SeccompAction::Trace(0)).map_err(|cause| failed(&cause))?;
+    let returns = program
+        .iter_mut()
+        .filter(|step| u32::from(step.code) == BPF_RET | BPF_K && step.k == SECCOMP_RET_TRACE);
+    returns.for_each(|step| step.k = SECCOMP_RET_USER_NOTIF);
+    let listener = Listener::install(&program).during(operation).map_err(|error| {
+        error.advise("seccomp takes one listener, and something around Airlock may have that")
+    })?;
+    // A filter cannot read its flags; libc then falls back to `openat`.
+    let absent = Vec::from_iter((landlock < LANDLOCK_TRUNCATES).then(|| (SYS_openat2, Vec::new())));
+    // The broker could not read an untraceable process. Nothing inside can trace anyway.
+    let ignored = vec![(SYS_prctl, vec![Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)])];
+    for (cases, error) in [(refused(landlock), EPERM), (absent, ENOSYS), (ignored, 0)] {
+        let program = compile(cases, SeccompAction::Errno(error as u32)).map_err(|cause| failed(&cause))?;
+        seccompiler::apply_filter(&program).map_err(|cause| failed(&cause))?;
+    }
+    Ok(listener)
+}
+
+fn compile(cases: Vec<Case>, action: SeccompAction) -> Result<BpfProgram, seccompiler::BackendError> {
+    use SeccompCmpArgLen::{Dword, Qword};
+    use SeccompCmpOp::{Eq, MaskedEq, Ne};
+    let wide = |value: i32| u64::from(value as u32);
+    let condition = |test: Arg| match test {
+        Arg::Is(position, value) => SeccompCondition::new(position, Dword, Eq, wide(value)),
+        Arg::IsNot(position, value) => SeccompCondition::new(position, Dword, Ne, wide(value)),
+        Arg::Masked(position, mask, value) => {
+            SeccompCondition::new(position, Dword, MaskedEq(wide(mask)), wide(value))
+        }
+        Arg::NotNull(position) => SeccompCondition::new(position, Qword, Ne, 0),
+    };
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
+    for (call, tests) in cases {
+        let conditions = tests.into_iter().map(condition).collect::<Result<Vec<_>, _>>()?;
+        rules
+            .entry(call)
+            .or_default()
+            .extend((!conditions.is_empty()).then(|| SeccompRule::new(conditions)).transpose()?);
+    }
+    SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::try_from(std::env::consts::ARCH)?)?
+        .try_into()
+}

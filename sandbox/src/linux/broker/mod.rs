@@ -1,0 +1,247 @@
+//! Connects and listens for a sandbox that shares the host's network.
+//!
+//! Landlock cannot tell one address from another, and seccomp cannot read one. So these calls wait for the keeper,
+//! which copies the address, judges the copy, and makes the call itself. None is ever let through to the kernel, where
+//! the caller could have changed its arguments meanwhile.
+
+mod caller;
+mod filters;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nix::sys::socket::sockopt::BindToDevice;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{fcntl_getfl, fcntl_setfl, fstat};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, connect, socket_with, sockopt};
+use rustix::process::{Pid, getpid};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
+
+use self::caller::Caller;
+pub use self::filters::install_filters;
+use crate::AbsPath;
+use crate::launch::{During, Part, Parts, SetupError};
+use crate::sys::Listener;
+
+/// With so many listeners noted, those that have closed are forgotten.
+const MOST_NOTED: usize = 4096;
+
+/// What may be connected to, besides the proxy and servers inside.
+pub struct Rules {
+    /// Each local port, with the port on which the daemon serves it.
+    pub ports: BTreeMap<u16, u16>,
+    /// Unix sockets of the host's.
+    pub sockets: Vec<AbsPath>,
+    /// Where the sandbox can make Unix sockets of its own.
+    pub folders: Vec<AbsPath>,
+}
+
+pub struct Broker {
+    rules: Rules,
+    /// The inodes of the daemon's listeners for this sandbox, and of those inside.
+    listeners: Mutex<BTreeSet<u64>>,
+}
+
+impl Broker {
+    pub fn new(rules: Rules, parts: &Parts) -> io::Result<Self> {
+        let ports = parts.iter().filter(|(part, _)| matches!(part, Part::Proxy | Part::LocalPort(_)));
+        let listeners = ports.map(|(_, socket)| Ok(fstat(socket)?.st_ino)).collect::<io::Result<_>>()?;
+        Ok(Self { rules, listeners: Mutex::new(listeners) })
+    }
+
+    /// Serves `calls` on threads of its own, once it has seen that it can reach into `command`.
+    pub fn start(self, calls: Listener, command: Pid) -> Result<(), SetupError> {
+        let command = Caller(command.as_raw_pid() as u32);
+        let advice = "a container needs `--cap-add SYS_PTRACE`, and kernel.yama.ptrace_scope must be under 2";
+        let reached = command.descriptor(0).and_then(|_| command.memory());
+        reached.during("reach the command's sockets (pidfd_getfd)").map_err(|error| error.advise(advice))?;
+        let shared = Arc::new((self, calls));
+        // If this ends, so does the listener, and each such call fails.
+        let serve = move || {
+            while let Some(call) = next(&shared.1) {
+                let own = shared.clone();
+                // Connecting can block. A caller that has died needs no answer.
+                let answer = move || {
+                    let result = own
+                        .0
+                        .perform(&call, &own.1)
+                        .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
+                    own.1.answer(call.id, result).ok();
+                };
+                if std::thread::Builder::new().spawn(answer).is_err() {
+                    shared.1.answer(call.id, Err(libc::ENOBUFS)).ok();
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(serve).map(drop).during("start the broker")
+    }
+
+    fn perform(&self, call: &libc::seccomp_notif, calls: &Listener) -> io::Result<i64> {
+        let (caller, [number, second, third, ..]) = (Caller(call.pid), call.data.args);
+        let fd = caller.descriptor(number as i32)?;
+        calls.check(call.id)?;
+        match libc::c_long::from(call.data.nr) {
+            libc::SYS_listen => self.listen(&fd, second as i32).map(|()| 0),
+            libc::SYS_connect => {
+                let address = caller.address(second, third as u32)?;
+                if sockopt::socket_domain(&fd)? != AddressFamily::UNIX {
+                    return self.connect_port(&fd, &address).map(|()| 0);
+                }
+                let connected = self.connect_unix(&fd, &address, &caller)?;
+                calls
+                    .give(
+                        call.id,
+                        connected.as_fd(),
+                        Some(number as i32),
+                        caller.closes_on_exec(number as i32)?,
+                    )
+                    .map(|_| 0)
+            }
+            // The other side of a pty that it has made. By name it could open your other terminals too.
+            _ => {
+                let flags =
+                    OpenptFlags::from_bits_retain(third as u32) | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+                calls.give(
+                    call.id,
+                    ioctl_tiocgptpeer(&fd, flags)?.as_fd(),
+                    None,
+                    second as i32 & libc::O_CLOEXEC != 0,
+                )
+            }
+        }
+    }
+
+    fn listen(&self, socket: &OwnedFd, backlog: i32) -> io::Result<()> {
+        if sockopt::socket_domain(socket)? == AddressFamily::UNIX {
+            return Ok(rustix::net::listen(socket, backlog)?);
+        }
+        keep_to_loopback(socket)?;
+        let mut noted = self.noted();
+        if noted.len() >= MOST_NOTED {
+            let open: BTreeSet<u64> = host_listeners()?.into_iter().map(|(_, inode)| inode).collect();
+            noted.retain(|inode| open.contains(inode));
+        }
+        noted.insert(fstat(socket)?.st_ino);
+        Ok(rustix::net::listen(socket, backlog)?)
+    }
+
+    fn connect_port(&self, socket: &OwnedFd, address: &[u8]) -> io::Result<()> {
+        let mut address = internet_address(address).ok_or(Errno::AFNOSUPPORT)?;
+        if !address.ip().to_canonical().is_loopback() && !address.ip().is_unspecified() {
+            return Err(Errno::NETUNREACH.into());
+        }
+        if let Some(port) = self.rules.ports.get(&address.port()) {
+            let own = if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                IpAddr::V6(Ipv4Addr::LOCALHOST.to_ipv6_mapped())
+            };
+            address = SocketAddr::new(own, *port);
+        }
+        let there: BTreeSet<u64> = host_listeners()?
+            .into_iter()
+            .filter(|(port, _)| *port == address.port())
+            .map(|(_, inode)| inode)
+            .collect();
+        if there.is_empty() || !there.is_subset(&self.noted()) {
+            return Err(Errno::CONNREFUSED.into());
+        }
+        keep_to_loopback(socket)?;
+        Ok(connect(socket, &address)?)
+    }
+
+    /// Whose a Unix socket is shows only once it is connected to. So a new socket does that, and takes the place of the
+    /// caller's if the keeper is who called `listen` at the other end.
+    fn connect_unix(&self, like: &OwnedFd, address: &[u8], caller: &Caller) -> io::Result<OwnedFd> {
+        let (mut is_granted, file);
+        let address = match address.get(2..).ok_or(Errno::INVAL)? {
+            [0, name @ ..] => {
+                is_granted = false;
+                SocketAddrUnix::new_abstract_name(name)?
+            }
+            path => {
+                file = caller.locate(path.split(|byte| *byte == 0).next().unwrap_or_default())?;
+                let by_number = format!("/proc/self/fd/{}", file.as_raw_fd());
+                let real = AbsPath::new(std::fs::read_link(&by_number)?).ok_or(Errno::ACCESS)?;
+                is_granted = self.rules.sockets.contains(&real);
+                if !is_granted && !self.rules.folders.iter().any(|folder| real.is_within(folder)) {
+                    return Err(Errno::ACCESS.into());
+                }
+                SocketAddrUnix::new(by_number)?
+            }
+        };
+        let socket =
+            socket_with(AddressFamily::UNIX, sockopt::socket_type(like)?, SocketFlags::CLOEXEC, None)?;
+        fcntl_setfl(&socket, fcntl_getfl(like)?)?;
+        connect(&socket, &address)?;
+        is_granted |= nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?
+            .pid()
+            == getpid().as_raw_pid();
+        if is_granted { Ok(socket) } else { Err(Errno::ACCESS.into()) }
+    }
+
+    fn noted(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// `None` once no process has the filter.
+fn next(calls: &Listener) -> Option<libc::seccomp_notif> {
+    loop {
+        let mut events = [PollFd::new(&calls.0, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut events, None)).ok()?;
+        events[0].revents().contains(PollFlags::IN).then_some(())?;
+        match calls.receive() {
+            // Its caller has died, or is handling a signal.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Interrupted) => {}
+            received => return received.ok(),
+        }
+    }
+}
+
+/// Only a privileged process can undo this. So one that listens on every address is still out of the network's reach.
+fn keep_to_loopback(socket: &OwnedFd) -> io::Result<()> {
+    if nix::sys::socket::getsockopt(socket, BindToDevice)? != "lo" {
+        nix::sys::socket::setsockopt(socket, BindToDevice, &OsString::from("lo"))?;
+    }
+    Ok(())
+}
+
+fn internet_address(bytes: &[u8]) -> Option<SocketAddr> {
+    let ([family @ .., high, low], rest) = bytes.split_first_chunk::<4>()?;
+    let address = match i32::from(u16::from_ne_bytes(*family)) {
+        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+        _ => return None,
+    };
+    Some(SocketAddr::new(address, u16::from_be_bytes([*high, *low])))
+}
+
+/// The port and the inode of each TCP listener. They come first in their tables.
+fn host_listeners() -> io::Result<Vec<(u16, u64)>> {
+    const LISTENING: &str = "0A";
+    let mut found = Vec::new();
+    for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
+        let table = match File::open(table) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            opened => opened?,
+        };
+        for line in BufReader::new(table).lines().skip(1) {
+            let line = line?;
+            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
+            else {
+                break;
+            };
+            let port = local.rsplit(':').next().and_then(|port| u16::from_str_radix(port, 16).ok());
+            found.push(port.zip(inode.parse().ok()).ok_or(ErrorKind::InvalidData)?);
+        }
+    }
+    Ok(found)
+}

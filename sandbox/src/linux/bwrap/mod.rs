@@ -1,0 +1,183 @@
+//! A sandbox whose namespaces and mounts the system's bubblewrap makes.
+//!
+//! A keeper runs bubblewrap, and that runs this program again as PID 1, with no capability. The keeper makes the
+//! sockets that take one, if it may join the namespaces, and hands PID 1 the daemon. PID 1 checks the mounts, and goes on
+//! as it does in namespaces of Airlock's own.
+
+mod arguments;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio as Stream};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
+
+use self::arguments::{Arguments, Expected};
+use super::devices::NODES;
+use super::monitor::Monitor;
+use super::mount::{self, Attached};
+use super::seccomp::Filter;
+use super::stdio::Stdio;
+use super::{init, network, verify};
+use crate::launch::{During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
+use crate::relocation::OwnFolder;
+use crate::sys::{self, SingleThread};
+use crate::{AbsPath, wire};
+
+/// The argument that makes the program a PID 1 under bubblewrap.
+pub const INIT_ARGUMENT: &str = "__init";
+/// Never on `PATH`, where a sandbox may have put one.
+const PROGRAMS: [&str; 4] =
+    ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
+const OPTIONS: [&str; 8] = [
+    "--unshare-user-try",
+    "--unshare-pid",
+    "--unshare-net",
+    "--unshare-ipc",
+    "--as-pid-1",
+    "--die-with-parent",
+    "--cap-drop",
+    "ALL",
+];
+
+/// From the keeper to PID 1. Its descriptors are the daemon's socket, the parts, and those of the launch.
+#[derive(Serialize, Deserialize)]
+struct Handover {
+    launch: Launch,
+    parts: Ready,
+    expected: BTreeMap<AbsPath, Expected>,
+}
+
+/// Is the keeper, and returns its exit status once nothing of the sandbox is left.
+pub(super) fn run(daemon: OwnedFd) -> i32 {
+    let left = init::leave_helper(c"airlock-keeper");
+    let Ok((launch, fds)) = wire::receive::<Launch>(&daemon) else { return 1 };
+    match left.and_then(|()| hand_over(&daemon, launch, fds)) {
+        Ok(mut bwrap) => {
+            drop(daemon);
+            i32::from(!bwrap.wait().is_ok_and(|status| status.success()))
+        }
+        Err(error) => init::report(&daemon, Err(error)),
+    }
+}
+
+fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Child, SetupError> {
+    let operation = format!("fill {}", launch.scratch);
+    let own = OwnFolder::new(&launch.plan, &launch.scratch).during(&operation)?;
+    let offered = launch.tools.as_ref().map(|tools| own.offer_tools(tools)).transpose().during(&operation)?;
+    let (tool_socket, place) = offered.unzip();
+    let program = launch.tools.as_ref().map(|tools| &tools.program).zip(place);
+    let Arguments { words, expected, .. } = Arguments::new(&launch.plan, &own, &launch.scratch, program)?;
+
+    let operation = "run bubblewrap";
+    let bwrap = PROGRAMS.into_iter().find(|path| Path::new(path).exists());
+    let bwrap = bwrap.ok_or_else(|| {
+        SetupError::new(operation, "it is not installed").advise("install the package bubblewrap")
+    })?;
+    let (line, far_end) = UnixStream::pair().during(operation)?;
+    // By descriptor: the plan may hide this program, and an upgrade may have replaced it.
+    let this = File::open("/proc/self/exe").during(operation)?;
+    let mut command = Command::new(bwrap);
+    command.args(OPTIONS).args(words).args(["--", "/proc/self/fd/1", INIT_ARGUMENT]).env_clear();
+    let bwrap = command
+        .stdin(OwnedFd::from(far_end))
+        .stdout(this)
+        .stderr(Stream::piped())
+        .spawn()
+        .during(operation)?;
+    drop(command);
+    let Ok(((), namespaces)) = wire::receive::<()>(&line) else { return Err(failure(bwrap)) };
+
+    let mut parts = Parts::from_iter(tool_socket.map(|socket| (Part::ToolSocket, socket)));
+    if launch.ability.joins {
+        parts.extend(join(namespaces, &launch)?);
+    }
+    init::make_untraceable()?;
+    let (parts, sockets): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
+    let all: Vec<BorrowedFd<'_>> =
+        [daemon].into_iter().chain(&sockets).chain(&fds).map(AsFd::as_fd).collect();
+    wire::send(&line, &Handover { launch, parts, expected }, &all).during("hand the sandbox to its PID 1")?;
+    Ok(bwrap)
+}
+
+fn failure(mut bwrap: Child) -> SetupError {
+    let mut said = String::new();
+    if let Some(Err(error)) = bwrap.stderr.take().map(|errors| errors.take(4096).read_to_string(&mut said)) {
+        said = error.to_string();
+    }
+    let error =
+        SetupError::new("run bubblewrap", said.trim().trim_start_matches("bwrap: ").trim_end_matches('.'));
+    if said.contains("No such file") {
+        SetupError { kind: SetupErrorKind::Outdated, ..error }
+    } else {
+        error.advise(super::helper::NAMESPACE_ADVICE)
+    }
+}
+
+/// Whoever made a user namespace has every right in it, unless a security module says otherwise.
+fn join(namespaces: Vec<OwnedFd>, launch: &Launch) -> Result<Parts, SetupError> {
+    let operation = "join bubblewrap's namespaces";
+    let [net, mounts] =
+        <[OwnedFd; 2]>::try_from(namespaces).map_err(|_| SetupError::new(operation, "none came"))?;
+    let user = sys::owner_of(net.as_fd()).during(operation)?;
+    move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User)).during(operation)?;
+    move_into_link_name_space(net.as_fd(), Some(LinkNameSpaceType::Network)).during(operation)?;
+    network::catch(&launch.catch).during("set aside the addresses of allowed hosts")?;
+    let sockets = network::privileged_sockets()?.into_iter().chain(network::listen(&launch.listen)?);
+    Ok(sockets.chain([user, mounts].map(|namespace| (Part::Namespace, namespace))).collect())
+}
+
+/// Is PID 1, with the keeper on standard input. Returns its exit status.
+pub fn serve_as_init() -> io::Result<i32> {
+    SingleThread::check()?.close_inherited()?;
+    let namespaces = ["net", "mnt"]
+        .map(init::own_namespace)
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(io::Error::other)?;
+    wire::send(io::stdin(), &(), &namespaces.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(namespaces);
+    let (handover, fds) = wire::receive::<Handover>(io::stdin())?;
+    let mut fds = fds.into_iter();
+    let daemon = fds.next().ok_or_else(|| io::Error::other("the daemon's socket did not come"))?;
+    let parts = handover.parts.iter().copied().zip(&mut fds).collect();
+    Ok(init::report(&daemon, finish(handover, parts, fds.collect())))
+}
+
+fn finish(
+    Handover { launch, expected, .. }: Handover,
+    mut parts: Parts,
+    fds: Vec<OwnedFd>,
+) -> Result<(Monitor, Parts), SetupError> {
+    init::leave_helper(c"airlock-init")?;
+    init::make_untraceable()?;
+    if !launch.ability.joins {
+        parts.extend(network::listen(&launch.listen)?);
+    }
+    let devices = NODES
+        .iter()
+        .chain(&["pts"])
+        .map(|name| (AbsPath::at("/dev").join(name), Expected { read_only: false, file: None }));
+    let mut attached = BTreeMap::new();
+    for (path, Expected { read_only, file }) in expected.into_iter().chain(devices) {
+        let operation = format!("verify the mount at {path}");
+        let there = mount::locate(&path).during(&operation)?;
+        let found = rustix::fs::fstat(&there).during(&operation)?;
+        if file.is_some_and(|file| file != (found.st_dev, found.st_ino)) {
+            return Err(SetupError {
+                kind: SetupErrorKind::Outdated,
+                ..SetupError::new(operation, "another file has taken its place")
+            });
+        }
+        attached.insert(path, Attached { id: mount::id_of(there).during(operation)?, read_only });
+    }
+    verify::check(&attached, true)?;
+    let mut stdio = Stdio::new(fds)?;
+    stdio.reopen_read_only()?;
+    init::confine_and_start(launch, stdio, parts, &Filter::compile().during("compile the seccomp filter")?)
+}

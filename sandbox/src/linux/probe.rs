@@ -1,0 +1,73 @@
+//! Finds out whether a backend works here, by running a command in it.
+
+use std::fs::File;
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::helper::Helper;
+use crate::launch::{Command, During, FromInit, Inherited, Launch, Ready, SetupError, SetupErrorKind};
+use crate::{Ability, AbsPath, Access, Backend, FsPolicy, Host, PathRule, Plan, wire};
+
+/// Call it in a process that has one thread and nothing else to do.
+pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError> {
+    if !backend.is_native() {
+        return Err(SetupError::new("use it", "it is for macOS").advise("use auto"));
+    }
+    let helper = Helper::new().during("prepare a trial")?;
+    let attempt = |joins| {
+        launch(&helper, Ability { backend, joins }, newest_landlock).map(|()| Ability { backend, joins })
+    };
+    match attempt(backend.has_namespaces()) {
+        Err(_) if backend == Backend::Bwrap => attempt(false),
+        tried => tried,
+    }
+}
+
+fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(), SetupError> {
+    let operation = "run a trial";
+    let folder = tempfile::Builder::new()
+        .prefix("airlock-trial-")
+        .tempdir_in("/tmp")
+        .during("make a folder in /tmp")?;
+    let (root, scratch) = (AbsPath::at("/"), AbsPath::at(folder.path().canonicalize().during(operation)?));
+    let rules = [(Access::ReadOnly, "/"), (Access::Private, "/tmp")]
+        .map(|(access, path)| PathRule::built_in(access, AbsPath::at(path)));
+    let host =
+        Host { sockets: Vec::new(), ..Host::probe_as(newest_landlock).during("read this machine's mounts")? };
+    let plan = Plan::new(&FsPolicy::new(rules.into(), root.clone()), &root, &host)
+        .map_err(|error| SetupError::new(operation, error))?;
+    let command = Command {
+        argv: vec!["true".into()],
+        env: vec![("PATH".into(), "/usr/bin:/bin".into())],
+        secret_env: Vec::new(),
+        cwd: root,
+        inherited: Inherited::capture().during(operation)?,
+    };
+    let (listen, catch) = (vec![(Ipv4Addr::LOCALHOST, 0).into()], vec![(Ipv4Addr::new(127, 77, 0, 0), 16)]);
+    let launch = Launch { ability, scratch, plan, command, listen, catch, tools: None };
+
+    let (line, far_end) = UnixStream::pair().during(operation)?;
+    let mut line = Some(line);
+    helper.start_sandbox(ability.backend, far_end.into(), || line = None).during(operation)?;
+    let line = line.ok_or_else(|| SetupError::new(operation, "its line is closed"))?;
+    let (born, pidfds) = wire::receive::<Result<(), SetupError>>(&line).during(operation)?;
+    born?;
+    let nothing = File::options().read(true).write(true).open("/dev/null").during(operation)?;
+    wire::send(&line, &launch, &[nothing.as_fd(); 3]).during(operation)?;
+    let ended = match wire::receive::<Result<Ready, SetupError>>(&line).during(operation)?.0 {
+        // Every step before that has worked.
+        Err(error) if error.kind == SetupErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+        Ok(_) => match wire::receive(&line).during(operation)?.0 {
+            FromInit::Exited(0) => Ok(()),
+            other => Err(SetupError::new(operation, format_args!("`true` ended as {other:?}"))),
+        },
+    };
+    drop(line);
+    poll(&mut Vec::from_iter(pidfds.iter().map(|pidfd| PollFd::new(pidfd, PollFlags::IN))), None)
+        .during(operation)?;
+    ended
+}

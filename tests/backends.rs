@@ -1,0 +1,167 @@
+//! The backends side by side, their gaps, and how those are accepted.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::harness::{Authority, RunExt, Server, TlsServer, Tmux, User, World, isolated, processes_in};
+use crate::routes::REDACTED;
+
+const LANDLOCK: [&str; 3] = ["--sandbox", "landlock", "--accept-gaps"];
+
+/// The table that the suite prints.
+fn conformance(world: &World, backends: &[&str]) -> String {
+    let suite = world
+        .import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite")
+        .join("suite.py");
+    world
+        .command("/usr/bin/python3")
+        .arg("-B")
+        .args([suite, world.root.join("bin/airlock")])
+        .args(backends)
+        .run()
+        .ok()
+        .to_owned()
+}
+
+#[test]
+fn each_case_holds_or_is_a_declared_gap_as_the_manual_says() {
+    let table = conformance(&World::new(User::Unprivileged), &["namespaces", "bwrap", "landlock"]);
+    assert!(include_str!("../docs/platforms.md").contains(&table), "{table}");
+}
+
+#[test]
+fn so_it_is_for_root() {
+    assert!(
+        conformance(&World::new(User::Root), &["namespaces", "bwrap", "landlock"])
+            .contains("| holds | holds | holds |")
+    );
+}
+
+#[test]
+fn so_it_is_with_the_first_version_of_landlock() {
+    let world = World::new(User::Unprivileged);
+    world.pretend_landlock(1);
+    let table = conformance(&world, &["bwrap", "landlock"]);
+    assert!(["gap: renames", "gap: signals"].iter().all(|gap| table.contains(gap)), "{table}");
+    world.inside("true").exits(125, "no-landlock");
+}
+
+#[test]
+fn gaps_stop_a_launch_until_the_user_accepts_them_and_then_show_everywhere() {
+    for world in World::each() {
+        world.outside("git init -q; echo key >.env").ok();
+        let exposed = format!("exposed: {}/.env should be hidden", world.workspace.display());
+        world.sandbox(&LANDLOCK[..2], "true").run().exits(125, &exposed);
+        world.write("airlock.yaml", "accept_gaps: true");
+        world.inside("true").exits(125, "for your own policy only");
+        world.write("airlock.yaml", "sandbox: landlock");
+        world.sandbox(&["--accept-gaps"], "true").run().exits(125, "not approved");
+        world.user_policy("accept_gaps: true\nsandbox: bwrap");
+        world.outside("airlock trust --yes").ok();
+
+        let (_session, explained) = (world.shell(&[]), world.json(&["explain"]));
+        assert!(explained["gaps"][0].as_str().unwrap().starts_with(&exposed));
+        for shown in [&world.json(&["session", "list"])[0], world.events("session.start").last().unwrap()] {
+            assert_eq!((&shown["backend"], &shown["gaps"]), (&json!("landlock"), &explained["gaps"]));
+        }
+        assert!(world.outside("airlock session list").ok().contains("landlock (gaps: "));
+        assert_eq!(world.json(&["explain", "--sandbox", "auto"])["backend"], "namespaces");
+        world.outside("rm .env; airlock explain | grep exposed").refused();
+    }
+}
+
+#[test]
+fn on_a_terminal_gaps_are_offered_and_remembered_one_by_one() {
+    let world = World::new(User::Unprivileged);
+    let (tmux, question) = (Tmux::start(&world), "now and in future? [y/N]");
+    for (answer, outcome) in [("n", "status 125"), ("y", "status 0")] {
+        tmux.enter("clear; airlock run --sandbox landlock true; echo status $?");
+        tmux.expect_prompt(question);
+        tmux.enter(answer);
+        tmux.expect(outcome);
+    }
+    world.sandbox(&LANDLOCK[..2], "true").run().ok();
+    world.write(".env", "key");
+    let ran = world.sandbox(&LANDLOCK[..2], "true").run();
+    assert!(ran.status == 125 && ran.err.contains("exposed:") && !ran.err.contains("names:"), "{ran:?}");
+}
+
+#[test]
+fn with_no_sandbox_supervision_and_the_log_stay() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        world.user_policy("network: {hosts: {a.test: 127.0.0.1}}");
+        let mut session = world.shell(&["--unsandboxed"]);
+        assert_eq!(session.ask(&format!("touch ~/new; curl -fsS a.test:{}", server.port)), "hello");
+        session.ask("setsid sleep 600 >/dev/null 2>&1 & :");
+        assert_eq!(world.json(&["session", "list"])[0]["backend"], "outer-boundary");
+        assert_eq!(world.json(&["explain", "--no-sandbox"])["backend"], "outer-boundary");
+        assert_eq!(world.events("net.observe")[0]["host"], "a.test");
+        world.outside("airlock session revoke --all; test -e ~/new").ok();
+        session.wait().exits(125, "revoked");
+        assert_eq!(processes_in(&world.workspace), []);
+        world.write("airlock.yaml", "sandbox: none");
+        world.inside("true").exits(125, "not approved");
+    }
+}
+
+#[test]
+fn without_a_network_of_its_own_a_sandbox_is_still_cut_off_and_its_proxy_is_its_own() {
+    isolated("", || {
+        let (world, server) =
+            (World::new(User::Unprivileged), Server::at("0.0.0.0:0", |_, _| ("text/plain", "hello".into())));
+        world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
+        let mut session = world.shell(&LANDLOCK);
+        let fetch = |address: &str| format!("curl -fsS -m 20 --noproxy '*' {address}");
+        let direct = fetch(&format!("10.9.0.1:{}", server.port));
+        assert_eq!(world.outside(&direct).ok(), "hello");
+        assert!(session.ask(&direct).contains("connect"));
+
+        let proxy = session.ask("echo ${HTTP_PROXY#http://}");
+        let through = |proxy: &str| format!("curl -fsS -x {proxy} a.test:{}", server.port);
+        let port = proxy.split_once('@').unwrap().1;
+        for scheme in ["http", "socks5h"] {
+            assert_eq!(session.ask(&through(&format!("{scheme}://{proxy}"))), "hello");
+            for stranger in [port.to_owned(), format!("airlock:guess@{port}")] {
+                world.outside(&through(&format!("{scheme}://{stranger}"))).refused();
+            }
+        }
+        world.sandbox(&LANDLOCK, &through(&proxy)).run().exits(7, "connect");
+    });
+}
+
+#[test]
+fn routes_published_ports_and_clean_up_work_on_every_backend() {
+    for (world, backend) in ["bwrap", "landlock", "none"]
+        .into_iter()
+        .flat_map(|backend| World::each().map(move |world| (world, backend)))
+    {
+        isolated("", || {
+            let authority = Authority::new(&world);
+            let server = TlsServer::careless(&authority, "h2");
+            let network = format!(
+                "{}, routes: {{api.test: {{secret: TOKEN}}}}, publish: [3000, '8080:3000']",
+                authority.policy()
+            );
+            world.user_policy(&format!("secrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{{network}}}\nsandbox: {backend}\naccept_gaps: true"));
+            let mut session = world.shell(&[]);
+            let answer = session.ask(&format!("curl -fsS https://api.test:{}", server.port));
+            assert!(answer.contains(REDACTED), "{backend}: {answer}");
+            let temporary = session.ask("echo hello >index.html; python3 -m http.server 3000 >/dev/null 2>&1 & dirname $AIRLOCK_SOCKET");
+            for port in [3000, 8080] {
+                assert_eq!(
+                    world
+                        .outside(&format!(
+                            "curl -fs --retry 30 --retry-all-errors --retry-delay 1 127.0.0.1:{port}"
+                        ))
+                        .ok(),
+                    "hello"
+                );
+            }
+            session.finish().ok();
+            assert!(!Path::new(&temporary).exists());
+            world.outside("airlock daemon stop").ok();
+        });
+    }
+}
