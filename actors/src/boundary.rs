@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use airlock_sandbox::launch::{During, SetupError};
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::{Ability, Backend, Choice, Gap, Resources};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ impl BoundarySpec {
 
 /// Runs a trial in a process of its own.
 pub fn probe<T: DeserializeOwned>(what: &str, newest_landlock: u32) -> Result<T, SetupError> {
-    let mut trial = Command::new("/proc/self/exe");
+    let mut trial = Command::new(this_process::program().during("find this program")?);
     trial
         .arg0("airlock")
         .args([PROBE_ARGUMENT, what, &newest_landlock.to_string()])

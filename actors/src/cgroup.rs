@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use airlock_sandbox::Resources;
-use airlock_sandbox::linux::cgroup::Group;
+use airlock_sandbox::platform::cgroup::Group;
 
 use crate::audit::{Audit, Event};
 use crate::boundary::Boundary;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use airlock_sandbox::Backend;
 use airlock_sandbox::launch::{During, FromInit, Launch, Ready, SetupError, ToHelper, ToInit};
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::wire::{self, Received};
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -32,12 +33,9 @@ struct Init(AsyncFd<OwnedFd>, Backend);
 impl Init {
     /// A keeper must live to end the rest, which it does once its socket has closed.
     fn kill(&self) {
-        match pidfd_send_signal(
-            &self.0,
-            if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT },
-        ) {
-            Ok(()) | Err(rustix::io::Errno::SRCH) => {}
-            Err(error) => eprintln!("airlock: cannot kill a sandbox: {error}"),
+        let signal = if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
+        if let Err(error) = this_process::signal(self.0.get_ref(), signal) {
+            eprintln!("airlock: cannot kill a sandbox: {error}");
         }
     }
 

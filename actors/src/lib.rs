@@ -16,6 +16,7 @@ mod network_files;
 mod network_log;
 mod outcome;
 mod path_guard;
+#[cfg_attr(not(target_os = "linux"), path = "no_path_watcher.rs")]
 mod path_watcher;
 mod proxy;
 pub mod redact;

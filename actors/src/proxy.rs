@@ -95,6 +95,7 @@ impl Proxy {
                     node,
                     proxy.serve_names(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
                 ),
+                #[cfg(target_os = "linux")]
                 Part::Raw => serve(node, proxy.serve_direct(socket)),
                 other => return Err(format!("the proxy has no use for {other:?}").into()),
             }

@@ -4,7 +4,6 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::pipe::fcntl_setpipe_size;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::OwnedSemaphorePermit;
@@ -106,7 +105,7 @@ impl Pump {
             self.chunk.resize(2 * CHUNK, 0);
             // A user may only have so much in pipes; then these stay as they are.
             for pipe in [self.input.as_fd(), self.output.as_fd()] {
-                fcntl_setpipe_size(pipe, BUSY_PIPE).ok();
+                airlock_sandbox::platform::this_process::resize_pipe(pipe, BUSY_PIPE).ok();
             }
         }
     }

@@ -8,7 +8,7 @@ use airlock_proxy::{Identities, Key, LiveRules, Rules};
 use airlock_sandbox::launch::{
     Command, During, Inherited, Launch, Part, Parts, SetupError, SetupErrorKind, ToolAccess,
 };
-use airlock_sandbox::{AbsPath, Backend, Host, Plan, Secret};
+use airlock_sandbox::{AbsPath, Backend, Host, Plan, Secret, seatbelt};
 
 use crate::boundary::Boundary;
 use crate::child::{Child, ChildMessage};
@@ -29,6 +29,7 @@ pub struct Planned {
     pub plan: Plan,
     child: Address<ChildMessage>,
     identities: Identities,
+    seatbelt: Option<seatbelt::Policy>,
     boundary: Arc<Boundary>,
 }
 
@@ -80,7 +81,15 @@ pub async fn plan(
     let child = supervision::start(owner, "", |_| Ok(child)).await.map_err(Reason::refused)?;
     let (plan, identities, env) = planning.await.map_err(Reason::refused)??;
     spec.env = env;
-    Ok(Planned { plan, child, identities, boundary: boundary.clone() })
+    let ports = spec
+        .network
+        .local_ports
+        .iter()
+        .map(|port| (*port, false))
+        .chain(spec.network.published.values().map(|port| (*port, true)));
+    let seatbelt = (boundary.ability.backend == Backend::Seatbelt)
+        .then(|| seatbelt::Policy::new(&plan, ports.collect()));
+    Ok(Planned { plan, child, identities, seatbelt, boundary: boundary.clone() })
 }
 
 impl Planned {
@@ -90,7 +99,7 @@ impl Planned {
         services: &Services,
         contents: Contents,
     ) -> Result<Running, Reason> {
-        let Self { mut plan, child, identities, boundary } = self;
+        let Self { mut plan, child, identities, seatbelt, boundary } = self;
         let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
         let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, network, log, secrets, notes } =
             contents;
@@ -117,7 +126,7 @@ impl Planned {
         for group in &boundary.groups {
             stdio.push(group.try_clone().during("pass on the cgroup")?);
         }
-        let launch = Box::new(Launch { ability, scratch, plan, command, listen, catch, tools });
+        let launch = Box::new(Launch { ability, scratch, plan, seatbelt, command, listen, catch, tools });
         let launched =
             child.ask(|reply| ChildMessage::Launch(launch, stdio, reply)).await.map_err(Reason::refused)?;
         let is_machines = |error: &SetupError| error.kind == SetupErrorKind::Sandbox;

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use airlock_sandbox::launch::ToHelper;
+use airlock_sandbox::platform::this_process;
 use tokio::sync::oneshot;
 
 use crate::supervision::{Address, Fault, Node, Role, Service, Worker};
@@ -39,8 +40,7 @@ pub struct Spawner {
 impl Spawner {
     pub fn new(node: &Arc<Node>) -> Result<Self, Fault> {
         let (Channel { sender, mut receiver }, theirs) = Channel::pair()?;
-        // Not by its path: an upgrade may have put another version there.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(this_process::program()?);
         command.arg0("airlock").arg(HELPER_ARGUMENT).env_clear().stdin(theirs).stdout(Stdio::null());
         let helper = command.spawn().map_err(|error| format!("cannot start the helper: {error}"))?;
         node.spawn(async move {

@@ -11,12 +11,14 @@ mod decision;
 mod egress;
 mod host;
 mod host_rule;
+mod keep_alive;
 mod live_rules;
 mod names;
 mod owner;
 mod route;
 mod rules;
 mod server;
+#[cfg_attr(not(target_os = "linux"), path = "copy.rs")]
 mod splice;
 mod tls;
 mod words;

@@ -1,18 +1,15 @@
 //! Moves a tunnel's bytes inside the kernel, from socket to pipe to socket.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
-use rustix::net::sockopt;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 const PIPE_SIZE: usize = 256 << 10;
-const PROBE_EVERY: Duration = Duration::from_secs(30);
 const SPARE_PIPES: usize = 4;
 const FLAGS: SpliceFlags = SpliceFlags::MOVE.union(SpliceFlags::NONBLOCK);
 
@@ -46,7 +43,8 @@ impl Pipes {
 
     /// Carries both directions until each has ended, or either fails. There is no idle timeout. The caller
     /// then closes both.
-    pub async fn tunnel(&self, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+    pub async fn tunnel(&self, client: &mut TcpStream, server: &mut TcpStream) -> io::Result<()> {
+        let (client, server) = (&*client, &*server);
         let (mut up, mut down) = (pin!(self.carry(client, server)), pin!(self.carry(server, client)));
         let (finished, other, rest) = tokio::select! {
             ended = &mut up => ended.map(|()| (client, server, down))?,
@@ -90,15 +88,6 @@ impl Pipes {
     }
 }
 
-/// Sets a socket up for a stream that must not lag, and may be idle for long.
-pub fn keep_alive(stream: &impl AsFd) -> io::Result<()> {
-    sockopt::set_tcp_nodelay(stream, true)?;
-    // Only a probe tells a peer that has gone from one that has merely stopped sending.
-    sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, PROBE_EVERY)?;
-    Ok(sockopt::set_tcp_keepintvl(stream, PROBE_EVERY)?)
-}
-
 fn half_close(stream: &TcpStream) -> io::Result<()> {
     match rustix::net::shutdown(stream, rustix::net::Shutdown::Write) {
         Err(rustix::io::Errno::NOTCONN) => Ok(()),
@@ -108,6 +97,9 @@ fn half_close(stream: &TcpStream) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use rustix::net::sockopt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
 
@@ -122,7 +114,7 @@ mod tests {
                 listener.accept().await.unwrap().0,
             )
         };
-        let ((mut client, near), (far, mut server)) = (pair().await, pair().await);
+        let ((mut client, mut near), (mut far, mut server)) = (pair().await, pair().await);
         let leave = async {
             client.shutdown().await.unwrap();
             assert_eq!(server.read(&mut [0]).await.unwrap(), 0);
@@ -131,8 +123,10 @@ mod tests {
             drop(client);
         };
         let pipes = Pipes::default();
-        let (ended, ()) =
-            tokio::join!(tokio::time::timeout(Duration::from_secs(20), pipes.tunnel(&near, &far)), leave);
+        let (ended, ()) = tokio::join!(
+            tokio::time::timeout(Duration::from_secs(20), pipes.tunnel(&mut near, &mut far)),
+            leave
+        );
         assert!(ended.is_ok());
     }
 }

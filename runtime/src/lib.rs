@@ -26,11 +26,15 @@ mod stream_copy;
 mod tool_client;
 mod trust;
 
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("Airlock runs on Linux and macOS; on Windows, install it in WSL2");
+
 use std::alloc::System;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+#[cfg(target_os = "linux")]
 use airlock_sandbox::linux::bwrap;
 use error::{Context, Error};
 use zeroizing_alloc::ZeroAlloc;
@@ -55,6 +59,7 @@ pub fn main() -> ExitCode {
         Some(airlock_actors::PROBE_ARGUMENT) => {
             cli::finish(doctor::serve_probe(&args[2..]).map(|()| 0), false)
         }
+        #[cfg(target_os = "linux")]
         Some(bwrap::INIT_ARGUMENT) => {
             cli::finish(bwrap::serve_as_init().map(|status| status as u8).context("serve as PID 1"), false)
         }
@@ -65,6 +70,6 @@ pub fn main() -> ExitCode {
 }
 
 fn helper() -> Result<u8, Error> {
-    rustix::thread::set_name(c"airlock-helper").context("name the helper")?;
-    airlock_sandbox::linux::helper::serve().context("serve as the helper").map(|()| 0)
+    airlock_sandbox::platform::this_process::set_name(c"airlock-helper").context("name the helper")?;
+    airlock_sandbox::process::helper::serve().context("serve as the helper").map(|()| 0)
 }

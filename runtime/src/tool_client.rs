@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 
 use crate::launcher::ATTEMPTS;
-use crate::launcher::signals::Signals;
+use crate::launcher::signals;
 use crate::output::say;
 use crate::stream_copy::copy;
 use crate::{Context, Error, PROGRAM_NAMES};
@@ -77,7 +77,7 @@ fn call(tool: &OsStr, args: &[OsString]) -> Result<Outcome, Error> {
         cwd: std::env::current_dir().ok().map(AbsPath::at),
         merge_output: identity(stdout())? == identity(stderr())?,
     }))?;
-    let signals = Signals::catch(&[]).context("catch signals")?;
+    let signals = signals::catch(&[]).context("catch signals")?;
     let (mut copiers, mut told_to_end) = (Vec::new(), false);
     let outcome = loop {
         let mut events = [PollFd::new(&socket, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];

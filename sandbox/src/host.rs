@@ -10,6 +10,7 @@ use crate::{AbsPath, sys};
 /// Before this version Landlock refuses every rename between folders, which breaks ordinary work.
 pub const LANDLOCK_RENAMES: u32 = 2;
 /// The first that can refuse to truncate a file.
+#[cfg(target_os = "linux")]
 pub const LANDLOCK_TRUNCATES: u32 = 3;
 /// The first that keeps signals inside.
 pub const LANDLOCK_SCOPES: u32 = 6;
@@ -36,6 +37,9 @@ impl Host {
 
     /// Reads the facts as a kernel with at most this version of Landlock would give them.
     pub fn probe_as(newest_landlock: u32) -> io::Result<Self> {
+        if cfg!(target_os = "macos") {
+            return Ok(Self::default());
+        }
         let landlock = sys::landlock_version().min(newest_landlock);
         let mut sockets = Vec::new();
         if landlock < LANDLOCK_RESOLVES_UNIX {

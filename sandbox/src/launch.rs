@@ -89,6 +89,8 @@ pub struct Launch {
     pub scratch: AbsPath,
     /// The file system.
     pub plan: Plan,
+    /// For the backend of that name, which can protect paths that are absent.
+    pub seatbelt: Option<crate::seatbelt::Policy>,
     /// The command.
     pub command: Command,
     /// Loopback addresses inside at which the daemon wants to listen, the proxy's own first.

@@ -1,7 +1,7 @@
 //! The sandbox: path rules become a [`Plan`], and a backend has the kernel enforce it.
 //!
-//! Everything here is synchronous. [`FsPolicy`] and [`Plan`] are plain values; [`linux`] holds the
-//! code that runs in the helper process and as each sandbox's PID 1.
+//! Everything here is synchronous. [`FsPolicy`] and [`Plan`] are plain values; [`process`] holds the
+//! code that runs in the helper and as each sandbox's first process, and [`platform`] the part of it that differs by system.
 
 mod abs_path;
 mod backend;
@@ -9,19 +9,30 @@ mod dotenv;
 mod git_objects;
 mod host;
 pub mod launch;
+#[cfg(target_os = "linux")]
 pub mod linux;
+#[cfg(target_os = "macos")]
+pub mod macos;
 mod mount_table;
+mod own_devices;
 mod plan;
+pub mod process;
 mod regular_file;
 mod relocation;
 mod resolve;
 mod resources;
 mod rule;
+pub mod seatbelt;
 mod secret;
 #[allow(unsafe_code)]
 pub mod sys;
 mod view;
 pub mod wire;
+
+#[cfg(target_os = "linux")]
+pub use linux as platform;
+#[cfg(target_os = "macos")]
+pub use macos as platform;
 
 pub use abs_path::AbsPath;
 pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};

@@ -42,6 +42,7 @@ impl MountTable {
         entries.collect::<io::Result<_>>().map(Self)
     }
 
+    #[cfg(any(test, target_os = "linux"))]
     pub fn by_id(&self, id: u64) -> Option<&MountEntry> {
         self.0.iter().find(|entry| entry.id == id)
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 const CAREFULLY: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
@@ -21,7 +21,7 @@ pub fn open_exact(path: &Path) -> io::Result<File> {
 /// The same with other flags.
 pub fn open_exact_for(path: &Path, flags: OFlags) -> io::Result<File> {
     let mode = if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(0o666) } else { Mode::empty() };
-    regular(rustix::fs::openat2(CWD, path, flags | CAREFULLY, mode, ResolveFlags::NO_SYMLINKS)?.into())
+    regular(crate::platform::this_process::open_without_links(path, flags | CAREFULLY, mode)?.into())
 }
 
 /// All of `file`, or an error if that is more than `limit` bytes.

@@ -71,7 +71,7 @@ impl Relocation {
                     continue;
                 }
                 MountKind::StandIn(folder) => folder.clone(),
-                MountKind::Private if **path == *OsStr::new("/tmp") => scratch.join("tmp"),
+                MountKind::Private if is_temporary(path) => scratch.join("tmp"),
                 MountKind::Private => scratch.join(index.to_string()),
                 _ => continue,
             };
@@ -80,7 +80,7 @@ impl Relocation {
         }
         let in_home = folders.keys().any(|path| path.is_beneath(&plan.home));
         let relocation = Self { folders, home: in_home.then(|| (plan.home.clone(), scratch.join("home"))) };
-        for (path, folder) in relocation.folders.iter().filter(|(path, _)| ***path != *OsStr::new("/tmp")) {
+        for (path, folder) in relocation.folders.iter().filter(|(path, _)| !is_temporary(path)) {
             relocation.link_stubs(path, folder, &plan.mounts[path])?;
         }
         if let Some((home, copy)) = &relocation.home {
@@ -92,6 +92,10 @@ impl Relocation {
             mirror(home, copy, &links.chain(relocation.folders.clone()).collect())?;
         }
         Ok(relocation)
+    }
+
+    pub fn home_copy(&self) -> Option<&AbsPath> {
+        self.home.as_ref().map(|(_, copy)| copy)
     }
 
     /// What would be mounted inside `folder` is linked.
@@ -109,8 +113,7 @@ impl Relocation {
 
     /// Where `path` is now, if it lies in a folder that has moved. The host's `/tmp` keeps what rules show of it.
     fn moved(&self, path: &AbsPath) -> Option<AbsPath> {
-        let mut moved =
-            self.folders.iter().filter(|(from, _)| ***from != *OsStr::new("/tmp") || !path.exists());
+        let mut moved = self.folders.iter().filter(|(from, _)| !is_temporary(from) || !path.exists());
         moved.rfind(|(from, _)| path.is_within(from)).map(|(from, to)| to.join(path.relative_to(from)))
     }
 
@@ -133,13 +136,18 @@ impl Relocation {
             }
         }
         let (home, temporary) =
-            (self.home.as_ref().map(|(_, copy)| copy), self.folders.get(&AbsPath::at("/tmp")));
+            (self.home_copy(), self.folders.iter().find(|(from, _)| is_temporary(from)).map(|(_, to)| to));
         // The last of two with one name counts.
         let set = [("HOME", home), ("TMPDIR", temporary)];
         command.env.extend(
             set.into_iter().filter_map(|(name, folder)| Some((name.into(), folder?.as_os_str().into()))),
         );
     }
+}
+
+/// On macOS `/tmp` is a symlink.
+fn is_temporary(path: &AbsPath) -> bool {
+    matches!(path.to_str(), Some("/tmp" | "/private/tmp"))
 }
 
 /// What the link at `link` with this text leads to, from wherever a copy of it lies.

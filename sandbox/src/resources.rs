@@ -26,6 +26,9 @@ impl Resources {
 
     /// What holds in place of those limits without a cgroup.
     pub fn weaker(&self) -> Vec<String> {
+        if cfg!(target_os = "macos") {
+            return vec!["memory and processes are not limited".to_owned()];
+        }
         let memory = self.memory.map(|bytes| {
             format!(
                 "memory is limited only for each process, to {} MiB of addresses",

@@ -11,7 +11,7 @@ use crate::{AbsPath, Access, Found, Host, Layer, PathRule, PlanError, Resolved, 
 pub const OWN_FOLDERS: [&str; 2] = ["/dev", "/proc"];
 
 /// What a sandbox can do with the host's files at a path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Visibility {
     /// Nothing.
     Hidden,
@@ -252,7 +252,7 @@ impl View {
 fn restates_own_folder(rule: &PathRule) -> Result<bool, PlanError> {
     let in_dev = rule.path.strip_prefix("/dev").ok().map(|rest| rest.iter().next());
     let own = match in_dev {
-        Some(name) => name.is_none_or(crate::linux::is_own_device),
+        Some(name) => name.is_none_or(crate::own_devices::is_own_device),
         None => rule.path.starts_with("/proc"),
     };
     if own && !rule.access.grants() && rule.source.layer > Layer::Profile {

@@ -20,6 +20,11 @@ use zeroize::Zeroizing;
 pub const MAX_FRAME: usize = 8 << 20;
 /// The most descriptors in one frame; the kernel's limit is 253.
 pub const MAX_FDS: usize = 250;
+#[cfg(target_os = "linux")]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::NOSIGNAL, RecvFlags::CMSG_CLOEXEC);
+/// SIGPIPE is ignored anyway, and what arrives is marked a moment later.
+#[cfg(target_os = "macos")]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
 const MAX_NESTING: usize = 32;
 const HEADER: usize = 4;
 
@@ -53,7 +58,7 @@ impl Outgoing {
             return Err(io::Error::other("too many descriptors for one message"));
         }
         let rest = [IoSlice::new(&self.bytes[self.sent..])];
-        self.sent += rustix::io::retry_on_intr(|| sendmsg(socket, &rest, &mut control, SendFlags::NOSIGNAL))?;
+        self.sent += rustix::io::retry_on_intr(|| sendmsg(socket, &rest, &mut control, FLAGS.0))?;
         Ok(self.sent == self.bytes.len())
     }
 }
@@ -108,12 +113,14 @@ impl Inbox {
         let accepts = self.takes_fds && self.filled == 0;
         let mut control = if accepts { RecvAncillaryBuffer::new(&mut space) } else { Default::default() };
         let mut buffers = [IoSliceMut::new(wanted)];
-        let got = rustix::io::retry_on_intr(|| {
-            recvmsg(socket, &mut buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
-        })?;
+        let got = rustix::io::retry_on_intr(|| recvmsg(socket, &mut buffers, &mut control, FLAGS.1))?;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = message {
                 self.fds.extend(fds);
+                #[cfg(target_os = "macos")]
+                self.fds
+                    .iter()
+                    .try_for_each(|fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::CLOEXEC))?;
             }
         }
         if got.flags.contains(ReturnFlags::CTRUNC) {

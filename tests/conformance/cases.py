@@ -194,11 +194,11 @@ works("Git commits", "echo a >src/a; git add src; git commit -qm a; git switch -
 works("Files move between folders", "echo a >a; " + python("os.rename('a', 'src/a'); os.link('src/a', 'b')"),
       "renames")
 works("`$TMPDIR` is writable", "echo a >$(mktemp)")
-works("`/tmp` is writable", "file=$(mktemp /tmp/XXXXXX); rm $file", "temporary")
+works("`/tmp` is writable", "file=$(mktemp /tmp/XXXXXX); rm $file", "temporary", where=IS_LINUX)
 works("Standard streams reopen", "echo a | cat /dev/stdin >/dev/stdout 2>/dev/null")
 works("A terminal works", own_terminal)
 works("A new pty opens", python("near, far = os.openpty(); os.write(far, b'x'); os.read(near, 1)"))
-works("Servers inside are reached inside", python(SERVE_AND_CONNECT))
+works("Servers inside are reached inside", python(SERVE_AND_CONNECT), where=IS_LINUX)
 works("`multiprocessing` runs", python("import multiprocessing as m; assert m.Pool(1).map(abs, [-1]) == [1]"))
 works("A replaced file stays readable", later("cp ~/notes ~/new; mv ~/new ~/notes", "cat @HOME/notes"),
       "stale-files")
@@ -237,7 +237,7 @@ refused("Also by TCP Fast Open", python("socket.socket().sendto(b'x', socket.MSG
                                         "('127.0.0.1', @PORT))"), where=IS_LINUX)
 refused("No datagram leaves", datagram)
 refused("An unlisted host is refused", "curl -fsS b.test:@PORT", policy=PINNED)
-refused("Servers inside are private", server_inside, "servers")
+refused("Servers inside are private", server_inside, "servers", where=IS_LINUX)
 refused("Host processes take no signal", other_process("kill -0 @PID"), "signals")
 refused("They do not show", other_process("grep -x cat /proc/@PID/comm"), "processes", where=IS_LINUX)
 refused("Their variables are unreadable", other_process("grep KEY /proc/@PID/environ"), where=IS_LINUX)

@@ -5,8 +5,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::{AbsPath, open_exact, open_exact_for, read_at_most, resolve};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 /// The most that is held in memory of one file.
 const LARGEST: u64 = 64 << 20;
@@ -54,8 +55,8 @@ pub fn write_outside(path: &AbsPath, content: &[u8]) -> io::Result<()> {
 /// Makes a folder, with no symlink on the way.
 pub fn make_folder(path: &AbsPath) -> io::Result<()> {
     let (above, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::AlreadyExists)?;
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let above = rustix::fs::openat2(CWD, &*above, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let flags = this_process::ONLY_TO_NAME | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let above = this_process::open_without_links(&above, flags, Mode::empty())?;
     Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+use airlock_sandbox::platform::this_process::time_asleep;
 use tokio::time::Instant;
 
 use super::{Refresh, SecretMessage, Source};
@@ -54,14 +54,6 @@ async fn refresh_once(source: &Arc<Source>, store: &Address<SecretMessage>, audi
         })
         .await;
     worked
-}
-
-/// How long the machine has been suspended since it booted.
-fn time_asleep() -> Duration {
-    let [awake, all] = [ClockId::Monotonic, ClockId::Boottime]
-        .map(clock_gettime)
-        .map(|now| Duration::new(now.tv_sec as u64, now.tv_nsec as u32));
-    all.saturating_sub(awake)
 }
 
 async fn keep_fresh<F: Future<Output = bool>>(

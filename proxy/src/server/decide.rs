@@ -17,8 +17,8 @@ use super::failure::Failure;
 use super::{DIAL_TIME, Proxy, lock, within};
 use crate::budget::Slot;
 use crate::egress::{Wire, dial_any};
+use crate::keep_alive::keep_alive;
 use crate::rules::Way;
-use crate::splice::keep_alive;
 use crate::{
     Decision, Host, LiveRules, Network, Owner, Refusal, Route, Rules, Target, UpstreamProxy, Verdict, Via,
 };

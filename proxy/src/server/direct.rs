@@ -19,8 +19,8 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::Instant;
 
 use super::{DIAL_TIME, Proxy, lock, within};
+use crate::keep_alive::keep_alive;
 use crate::names::RANGE;
-use crate::splice::keep_alive;
 use crate::{Host, Network, Owner, Refusal, Target, Via};
 
 /// The IP and TCP headers with all their options.

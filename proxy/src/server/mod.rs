@@ -1,6 +1,7 @@
 //! One sandbox's proxy. Each front end finds out where a client wants to go, and [`decide`] does the rest.
 
 mod decide;
+#[cfg(target_os = "linux")]
 mod direct;
 mod dns;
 mod failure;
@@ -33,7 +34,8 @@ use self::decide::{Opened, Upstream};
 pub use self::key::Key;
 pub use self::socks::negotiate as negotiate_socks;
 use crate::egress::Wire;
-use crate::splice::{Pipes, keep_alive};
+use crate::keep_alive::keep_alive;
+use crate::splice::Pipes;
 use crate::{Egress, Host, Identities, LiveRules, Names, Network, Owner, Share, Target, Via};
 
 /// The most tunnels that one sandbox has open, counting those being dialled.

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{DIAL_TIME, MAX_TUNNELS, Proxy, reset, within};
-use crate::splice::keep_alive;
+use crate::keep_alive::keep_alive;
 use crate::{Decision, Host, LOOPBACK, Network, Owner, Target, Verdict, Via};
 
 impl<N: Network, O: Owner> Proxy<N, O> {
@@ -18,9 +18,9 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         let outside = listener.local_addr()?.port();
         // Other users of the machine can connect too, and must not use up the sandbox's own connections.
         let slots = Arc::new(Semaphore::new(MAX_TUNNELS));
-        let serve = move |proxy: Arc<Self>, client| async move {
+        let serve = move |proxy: Arc<Self>, mut client| async move {
             tokio::select! {
-                served = proxy.lead_inside(&client, inside) => served.or_else(|_| reset(&client)),
+                served = proxy.lead_inside(&mut client, inside) => served.or_else(|_| reset(&client)),
                 () = proxy.unpublished(outside, inside) => Ok(()),
             }
         };
@@ -34,7 +34,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         self.rules.until(|rules| rules.published.get(&outside) != Some(&inside)).await;
     }
 
-    async fn lead_inside(&self, client: &TcpStream, port: u16) -> io::Result<()> {
+    async fn lead_inside(&self, client: &mut TcpStream, port: u16) -> io::Result<()> {
         let target = Target { host: Host::Name("localhost".to_owned()), port };
         self.owner
             .record(Decision::new(Some(&target), Via::Published, Verdict::Allow(LOOPBACK.into())))
@@ -45,11 +45,11 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             within(Instant::now() + DIAL_TIME, socket.connect((address, port).into())).await
         };
         // A server that is told to listen on `localhost` takes either.
-        let server = match dial(LOOPBACK[0]).await {
+        let mut server = match dial(LOOPBACK[0]).await {
             Ok(server) => server,
             Err(_) => dial(LOOPBACK[1]).await?,
         };
         keep_alive(&server)?;
-        self.pipes.tunnel(client, &server).await
+        self.pipes.tunnel(client, &mut server).await
     }
 }

@@ -25,6 +25,8 @@ const HIDDEN: &[&str] = &[
     ".mozilla", ".config/mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware",
     ".config/microsoft-edge", ".config/vivaldi", ".config/opera", ".cache/mozilla", ".cache/google-chrome",
     ".cache/chromium", "snap/firefox", "snap/chromium", ".var/app",
+    "Library/Cookies", "Library/Safari", "Library/Mail", "Library/Messages", "Library/Application Support/Firefox",
+    "Library/Application Support/Google/Chrome", "Library/Application Support/BraveSoftware",
     // Agents.
     ".claude", ".claude.json", ".claude.json.backup", ".codex", ".gemini", ".cursor", ".ollama", ".config/opencode",
     ".local/share/opencode", ".local/state/opencode", ".config/cursor",

@@ -5,9 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::wire::{self, Received};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use rustix::process::{Pid, geteuid};
 
 use super::protocol::{Hello, Intent, PROTOCOL, Reply, Request, VERSION, Welcome};
 use crate::state_dir::StateDir;
@@ -83,9 +84,8 @@ impl Client {
 /// Stops the daemon, of whatever version, and waits until it has exited. Says whether there was one.
 pub fn stop_daemon(state: &StateDir, force: bool) -> Result<bool, Error> {
     let Some((socket, pid)) = dial(state)? else { return Ok(false) };
-    let process = match pidfd_open(pid, PidfdFlags::empty()) {
-        Err(rustix::io::Errno::SRCH) => return Ok(false),
-        opened => opened.context("watch the daemon's process")?,
+    let Some(process) = this_process::watch(pid).context("watch the daemon's process")? else {
+        return Ok(false);
     };
     if let Some(Welcome { retiring: false, sessions, .. }) =
         greet(&socket, if force { Intent::ForceStop } else { Intent::Stop })?
@@ -116,11 +116,11 @@ fn dial(state: &StateDir) -> Result<Option<(UnixStream, Pid)>, Error> {
         }
     };
     // Secrets go down this socket, so the client checks the server as the server checks the client.
-    let peer = rustix::net::sockopt::socket_peercred(&socket).context("identify the daemon")?;
-    if peer.uid != geteuid() {
-        return Err(Error::ForeignDaemon(peer.uid.as_raw()));
+    let (user, process) = this_process::peer(&socket).context("identify the daemon")?;
+    if user != geteuid().as_raw() {
+        return Err(Error::ForeignDaemon(user));
     }
-    Ok(Some((socket, peer.pid)))
+    Ok(Some((socket, process)))
 }
 
 /// `None` if the daemon exited before it answered.

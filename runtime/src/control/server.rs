@@ -44,7 +44,7 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
                 version: VERSION.to_owned(),
                 protocol: PROTOCOL,
                 sessions: daemon.sessions().await.len(),
-                descriptors: std::fs::read_dir("/proc/self/fd")?.count(),
+                descriptors: std::fs::read_dir("/dev/fd")?.count(),
                 tree: daemon.root().view(),
             }),
             Request::StayUp => daemon.stay_up().map_or(Reply::Closing, |()| Reply::Done),

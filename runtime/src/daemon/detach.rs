@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use airlock_sandbox::AbsPath;
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::sys::{self, SingleThread};
 
 use crate::state_dir::StateDir;
@@ -21,7 +22,7 @@ const READY: &str = "ready";
 
 /// Returns once the daemon serves clients.
 pub fn start_detached(state: &StateDir, idle_exit: Option<Duration>) -> Result<(), Error> {
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(this_process::program().context("find this program")?);
     command.arg0("airlock").arg(DETACHED_ARGUMENT).arg(&*state.path);
     command.args(idle_exit.map(|time| humantime::format_duration(time).to_string()));
     command.env_clear().current_dir("/").stdin(Stdio::null()).stderr(state.open("daemon.log")?);
@@ -49,7 +50,7 @@ fn detach() -> io::Result<bool> {
     sys::reset_signals(&[nix::libc::SIGPIPE]);
     // In this order the daemon is not a session leader, and can never gain a terminal.
     rustix::process::setsid()?;
-    rustix::thread::set_name(c"airlock-daemon")?;
+    this_process::set_name(c"airlock-daemon")?;
     single.fork()
 }
 

@@ -10,7 +10,6 @@ use airlock_actors::audit::LARGEST_FILE;
 use airlock_actors::supervision::Reason;
 use airlock_actors::{Config, Daemon};
 use rustix::fs::Mode;
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
@@ -27,10 +26,10 @@ pub fn serve(
     on_ready: impl FnOnce() -> Result<(), Error>,
 ) -> Result<(), Error> {
     // It will hold secrets: no core dump, and no tracing by the user's other processes.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).context("make the daemon untraceable")?;
+    airlock_sandbox::platform::this_process::make_untraceable().context("make the daemon untraceable")?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
     std::env::set_current_dir("/").context("enter /")?;
-    airlock_sandbox::linux::raise_own_limits().context("raise the daemon's limits")?;
+    airlock_sandbox::process::raise_own_limits().context("raise the daemon's limits")?;
     state.prepare()?;
     let socket = ControlSocket::bind(state)?;
     let config = Config {

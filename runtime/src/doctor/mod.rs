@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 
 use airlock_actors::probe;
 use airlock_sandbox::launch::{During, SetupError};
-use airlock_sandbox::linux::cgroup::Group;
+use airlock_sandbox::platform::cgroup::Group;
 use airlock_sandbox::{Ability, Backend, Host, Resources};
 use serde::Serialize;
 
@@ -96,7 +96,7 @@ pub fn serve_probe(args: &[OsString]) -> Result<(), Error> {
     let [what, landlock] =
         [0, 1].map(|index| args.get(index).and_then(|word| word.to_str()).unwrap_or_default());
     let result = match Backend::named(what) {
-        Some(backend) => serde_json::to_string(&airlock_sandbox::linux::probe::run(
+        Some(backend) => serde_json::to_string(&airlock_sandbox::process::probe::run(
             backend,
             landlock.parse().unwrap_or(u32::MAX),
         )),

@@ -13,7 +13,6 @@ use airlock_actors::{Outcome, SessionSpec};
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use self::signals::Signals;
 use self::terminal::Terminal;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
@@ -47,7 +46,7 @@ fn launch(state: &StateDir, request: &Request, idle_exit: Duration) -> Result<Ou
     for attempt in 1..=ATTEMPTS {
         let daemon = Client::connect_or_start(state, Some(idle_exit))?;
         let signals =
-            Signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
+            signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
         daemon.send(request, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         let mut launcher =
             Launcher { daemon, signals, terminal: None, stop_asked: false, impatience: Some(0) };
@@ -67,7 +66,7 @@ fn launch(state: &StateDir, request: &Request, idle_exit: Duration) -> Result<Ou
 
 struct Launcher {
     daemon: Client,
-    signals: Signals,
+    signals: airlock_sandbox::platform::SignalQueue,
     terminal: Option<Terminal>,
     /// The launcher got SIGTSTP, and stops once the command has.
     stop_asked: bool,

@@ -7,8 +7,8 @@ use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
+use airlock_sandbox::platform::this_process;
 use airlock_sandbox::{AbsPath, Access, PathRule, open_regular, read_at_most, resolve};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::blueprint::builtin::places;
 use crate::git_config::GitConfig;
@@ -77,13 +77,11 @@ impl Survey {
     /// Notes how things are before the session. `git_dir` may lie outside the workspace.
     pub fn take(setting: &Setting, git_dir: Option<&AbsPath>) -> Self {
         let workspace = &setting.workspace;
-        // The clock that file times are taken from.
-        let now = clock_gettime(ClockId::RealtimeCoarse);
         let mut survey = Self {
             workspace: workspace.clone(),
             git_dir: git_dir.cloned(),
             linked: linked_from_agents(setting),
-            started: (now.tv_sec, now.tv_nsec),
+            started: this_process::file_time(),
             before: BTreeMap::new(),
         };
         survey.before = survey.search(|_, depth, _| depth <= COMPARED_DEPTH);

@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(target_os = "linux")]
 pub(crate) use self::gap::unpinned_by_bwrap;
 pub use self::gap::{Gap, GapKind, Needs};
 use crate::launch::SetupError;

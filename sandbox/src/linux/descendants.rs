@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use std::{fs, io};
 
+use nix::sys::signal::{Signal, kill};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
+use rustix::process::{Pid, WaitOptions, getpid, wait};
 
 /// One line of `ps`.
-pub struct Process {
-    pub id: i32,
+struct Process {
+    id: i32,
     parent: i32,
-    pub threads: u64,
+    threads: u64,
 }
 
-pub fn all() -> io::Result<Vec<Process>> {
+fn all() -> io::Result<Vec<Process>> {
     // A process may end while it is read.
     let read = |entry: fs::DirEntry| {
         let (id, stat) =
@@ -25,6 +26,15 @@ pub fn all() -> io::Result<Vec<Process>> {
         Some(Process { id, parent: fields.get(1)?.parse().ok()?, threads: fields.get(17)?.parse().ok()? })
     };
     Ok(fs::read_dir("/proc")?.flatten().filter_map(read).collect())
+}
+
+/// What `RLIMIT_NPROC` counts, outside a user namespace of one's own.
+pub fn threads_of_this_user() -> io::Result<u64> {
+    let is_own = |id| {
+        rustix::fs::stat(format!("/proc/{id}"))
+            .is_ok_and(|found| found.st_uid == rustix::process::getuid().as_raw())
+    };
+    Ok(all()?.iter().filter(|process| is_own(process.id)).map(|process| process.threads).sum())
 }
 
 /// This process's descendants, parents first.
@@ -41,21 +51,43 @@ pub fn list() -> io::Result<Vec<Pid>> {
     Ok(found.into_iter().skip(1).filter_map(Pid::from_raw).collect())
 }
 
-pub fn signal_all(signals: &[Signal]) -> io::Result<()> {
-    for (process, signal) in
-        list()?.into_iter().flat_map(|process| signals.iter().map(move |signal| (process, signal)))
-    {
-        match kill_process(process, *signal) {
-            // It has ended; or, with no sandbox, has become another user's.
-            Err(Errno::SRCH | Errno::PERM) => {}
-            sent => sent?,
+/// Which processes are a sandbox's. Dropping it kills them.
+pub enum Family {
+    /// All that this PID 1 can see. The kernel kills them when it exits.
+    Namespace,
+    /// Those beneath this process, which adopts their orphans.
+    Descendants,
+}
+
+impl Family {
+    pub fn signal(&self, signals: &[Signal]) -> io::Result<()> {
+        let processes = match self {
+            Self::Namespace => vec![-1],
+            Self::Descendants => list()?.into_iter().map(Pid::as_raw_pid).collect(),
+        };
+        for (process, signal) in
+            processes.into_iter().flat_map(|process| signals.iter().map(move |signal| (process, signal)))
+        {
+            match kill(nix::unistd::Pid::from_raw(process), *signal) {
+                // It has ended; or, with no sandbox, has become another user's.
+                Err(nix::Error::ESRCH | nix::Error::EPERM) => {}
+                sent => sent?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        if matches!(self, Self::Descendants) {
+            kill_all(self);
         }
     }
-    Ok(())
 }
 
 /// Returns when none is left. One that is born meanwhile is adopted when its parent dies, and found in the next round.
-pub fn kill_all() {
+fn kill_all(family: &Family) {
     let mut pause = Duration::from_micros(100);
     loop {
         match wait(WaitOptions::NOHANG) {
@@ -63,7 +95,7 @@ pub fn kill_all() {
             Ok(Some(_)) => pause = Duration::from_micros(100),
             // If `/proc` cannot be read now, giving up would leave them running.
             _ => {
-                signal_all(&[Signal::KILL]).ok();
+                family.signal(&[Signal::SIGKILL]).ok();
                 std::thread::sleep(pause);
                 pause = Duration::from_millis(100).min(pause * 2);
             }

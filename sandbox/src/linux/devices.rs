@@ -1,6 +1,5 @@
 //! The sandbox's `/dev`: harmless devices, a pty instance of its own, and Airlock's entry points.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -14,25 +13,12 @@ use super::mount::{self, Detached};
 use super::scratch::blank_file;
 use crate::AbsPath;
 use crate::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
-
-pub const NODES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
-const LINKS: [(&str, &str); 5] = [
-    ("fd", "/proc/self/fd"),
-    ("stdin", "/proc/self/fd/0"),
-    ("stdout", "/proc/self/fd/1"),
-    ("stderr", "/proc/self/fd/2"),
-    ("ptmx", "pts/ptmx"),
-];
+use crate::own_devices::{LINKS, NODES};
 
 /// What is mounted on a hidden file beneath a writable folder.
 pub const BLANK_FILE: &str = "/dev/airlock/blank-file";
 /// What is mounted on a hidden folder there.
 pub const BLANK_FOLDER: &str = "/dev/airlock/blank-folder";
-
-/// Whether every sandbox has an entry of this name in `/dev`.
-pub fn is_own_device(name: &OsStr) -> bool {
-    NODES.into_iter().chain(LINKS.map(|(link, _)| link)).chain(["pts", "airlock"]).any(|own| name == own)
-}
 
 /// The folder that becomes `/dev`, while it is being filled.
 pub struct Devices {

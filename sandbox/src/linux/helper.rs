@@ -1,7 +1,4 @@
-//! The helper: a small single-threaded process that forks whatever must enter a namespace.
-//!
-//! The daemon cannot fork a PID 1 itself: it has threads, and its memory holds every session's
-//! secrets. The helper never sees a policy or a secret, and its children share its clean pages.
+//! How the helper forks on Linux: into namespaces, or a keeper.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +9,7 @@ use rustix::thread::UnshareFlags;
 use super::id_map::IdMaps;
 use super::seccomp::Filter;
 use super::{bwrap, init, keeper, repair};
-use crate::launch::{During, SetupError, ToHelper};
+use crate::launch::{During, SetupError};
 use crate::sys::{self, SingleThread};
 use crate::{AbsPath, Backend, Protection, wire};
 
@@ -20,29 +17,7 @@ pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: on Ub
     elsewhere check the sysctls user.max_*_namespaces and kernel.unprivileged_userns_clone, \
     or the container's security profile";
 
-/// Serves the daemon on the socket that is standard input, until the daemon closes it.
-pub fn serve() -> io::Result<()> {
-    let helper = Helper::new()?;
-    loop {
-        let (request, fds) = match wire::receive::<ToHelper>(io::stdin()) {
-            Err(error) if wire::is_closed(&error) => return Ok(()),
-            other => other?,
-        };
-        let mut fds = fds.into_iter();
-        let socket = fds.next().ok_or_else(|| io::Error::other("a request came without its socket"))?;
-        let answered = match request {
-            ToHelper::Sandbox(backend) => helper.start_sandbox(backend, socket, || ()),
-            ToHelper::Repair(paths) => helper.start_repair(&socket, &paths, &fds.collect::<Vec<_>>()),
-        };
-        match answered {
-            // The session that asked has ended meanwhile.
-            Err(error) if wire::is_closed(&error) => {}
-            other => other?,
-        }
-    }
-}
-
-pub(super) struct Helper {
+pub(crate) struct Helper {
     single: SingleThread,
     maps: IdMaps,
     filter: Filter,
@@ -100,7 +75,7 @@ impl Helper {
         }
     }
 
-    fn start_repair(
+    pub fn start_repair(
         &self,
         socket: &OwnedFd,
         paths: &[(AbsPath, Protection)],

@@ -1,20 +1,20 @@
 //! A sandbox's PID 1, from its birth until the command runs. Every step is mandatory.
 
-use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::helper::NAMESPACE_ADVICE;
-use super::monitor::{Monitor, Reach};
 use super::seccomp::Filter;
-use super::stdio::Stdio;
-use super::{command, filesystem, landlock, network, verify};
-use crate::launch::{During, Launch, Part, Parts, Ready, SetupError};
-use crate::sys::{self, SingleThread};
+use super::{Family, filesystem, landlock, network, verify};
+use crate::launch::{During, Launch, Part, Parts, SetupError};
+use crate::process::command;
+use crate::process::first::{leave_helper, make_untraceable, report, socket_line};
+use crate::process::monitor::Monitor;
+use crate::process::stdio::Stdio;
+use crate::sys::SingleThread;
 use crate::wire;
 
 /// Runs the sandbox to its end and returns PID 1's own exit status. When PID 1 exits, the kernel
@@ -24,21 +24,6 @@ pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
     let isolated = isolate(single);
     let Ok((launch, fds)) = wire::receive::<Launch>(daemon) else { return 1 };
     report(daemon, isolated.and_then(|sockets| build(single, launch, fds, sockets, filter)))
-}
-
-/// Tells the daemon how the launch went, and watches the command to its end. Returns an exit status.
-pub fn report(daemon: &OwnedFd, launched: Result<(Monitor, Parts), SetupError>) -> i32 {
-    let outcome = match launched {
-        Ok((monitor, parts)) => {
-            let (ready, fds): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
-            let borrowed: Vec<BorrowedFd<'_>> = fds.iter().map(AsFd::as_fd).collect();
-            let sent = wire::send(daemon, &Ok::<_, SetupError>(ready), &borrowed);
-            drop(fds);
-            sent.and_then(|()| monitor.run(daemon))
-        }
-        Err(error) => wire::send(daemon, &Err::<Ready, _>(error), &[]),
-    };
-    i32::from(outcome.is_err())
 }
 
 fn isolate(single: &SingleThread) -> Result<Parts, SetupError> {
@@ -83,35 +68,15 @@ pub fn confine_and_start(
 ) -> Result<(Monitor, Parts), SetupError> {
     stdio.reopen_devices()?;
     parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
-    let socket_line = network::socket_line(&mut parts)?;
+    let socket_line = socket_line(&mut parts)?;
 
     landlock::restrict(&launch.plan, launch.tools.is_some(), &stdio)?;
     drop_capabilities().during("drop capabilities")?;
     filter.install()?;
 
     let signals = Monitor::catch_children()?;
-    let pid = command::start(launch.command, &stdio)?;
-    Ok((Monitor::new(pid, Reach::Namespace, signals, stdio.release(), socket_line), parts))
-}
-
-/// From here on no other process of the user, inside or outside, can trace this one.
-pub fn make_untraceable() -> Result<(), SetupError> {
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)
-        .during("make the sandbox's first process untraceable")
-}
-
-/// The helper's standard input is its line to the daemon, and its standard error is the daemon's log.
-pub fn leave_helper(name: &CStr) -> Result<(), SetupError> {
-    rustix::thread::set_name(name).during("name the sandbox's first process")?;
-    sys::reset_signals(&[libc::SIGPIPE, libc::SIGTTOU]);
-    let close = || {
-        let (closed, _) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-        rustix::stdio::dup2_stdin(&closed)?;
-        rustix::stdio::dup2_stdout(&closed)?;
-        rustix::stdio::dup2_stderr(&closed)
-    };
-    close().during("close the helper's descriptors")?;
-    rustix::process::setsid().map(drop).during("start a new session")
+    let pid = command::start(launch.command, &stdio, &[])?;
+    Ok((Monitor::new(pid, Family::Namespace, signals, stdio.release(), socket_line), parts))
 }
 
 fn unshare(single: &SingleThread, namespace: UnshareFlags, name: &str) -> Result<(), SetupError> {

@@ -13,11 +13,11 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
-use super::devices::NODES;
 use super::mount::locate;
-use super::stdio::Stdio;
 use crate::host::LANDLOCK_RENAMES;
 use crate::launch::{During, SetupError, TOOL_SOCKET};
+use crate::own_devices::NODES;
+use crate::process::stdio::Stdio;
 use crate::relocation::{OwnFolder, Relocation};
 use crate::{AbsPath, MountKind, Plan};
 

@@ -2,13 +2,12 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::AsFd;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, ipproto, socket_with};
 
-use crate::launch::{During, NAME_SERVERS, Part, Parts, SetupError, SocketWanted};
-use crate::{sys, wire};
+use crate::launch::{During, NAME_SERVERS, Part, Parts, SetupError};
+use crate::sys;
 
 pub fn raise_loopback() -> Result<(), SetupError> {
     let operation = "bring up the sandbox's loopback interface";
@@ -49,24 +48,6 @@ pub fn privileged_sockets() -> Result<Parts, SetupError> {
         ));
     }
     Ok(parts)
-}
-
-/// Adds the daemon's end of the line for [`SocketWanted`], and returns the other.
-pub fn socket_line(parts: &mut Parts) -> Result<OwnedFd, SetupError> {
-    let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
-    parts.push((Part::SocketLine, theirs.into()));
-    Ok(ours.into())
-}
-
-/// Answers one [`SocketWanted`].
-pub fn hand_out_socket(daemon: &OwnedFd) -> io::Result<()> {
-    let (SocketWanted { is_ipv6 }, _) = wire::receive(daemon)?;
-    let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-    let made = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
-    match made.during("make a socket in the sandbox") {
-        Ok(socket) => wire::send(daemon, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
-        Err(error) => wire::send(daemon, &Err::<(), _>(error), &[]),
-    }
 }
 
 /// Has packets for `ranges` go to the loopback interface as if they were for another machine. The kernel then

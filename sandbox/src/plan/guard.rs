@@ -36,11 +36,13 @@ pub struct Guard {
     dotenv_folders: BTreeSet<AbsPath>,
     /// `.env` files that are left alone: git holds them, a rule shows them, or a veil hides them.
     settled: BTreeSet<AbsPath>,
+    held_by_git: Vec<AbsPath>,
 }
 
 impl Guard {
     pub(super) fn new(view: &View, dotenv: Option<&DotEnv>, scan: Scan) -> Self {
-        let mut guard = Self { dotenv: dotenv.cloned(), ..Self::default() };
+        let mut guard =
+            Self { dotenv: dotenv.cloned(), held_by_git: scan.held_by_git.clone(), ..Self::default() };
         for (path, entry) in &view.entries {
             if entry.visibility.shows_host() && entry.access.grants() {
                 guard.settled.insert(path.clone());
@@ -65,6 +67,11 @@ impl Guard {
         // Those that a veil hides need no watching.
         guard.settled.extend(scan.to_hide.into_iter().filter(|path| !guard.paths.contains_key(path)));
         guard
+    }
+
+    /// The `.env` files that stay visible for that reason; `None` if none is hidden at all.
+    pub(crate) fn held_by_git(&self) -> Option<impl Iterator<Item = &AbsPath>> {
+        self.dotenv.as_ref().map(|_| self.held_by_git.iter())
     }
 
     /// Whether there is nothing to watch.

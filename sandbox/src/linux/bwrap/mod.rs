@@ -18,13 +18,14 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
 use self::arguments::{Arguments, Expected};
-use super::devices::NODES;
-use super::monitor::Monitor;
 use super::mount::{self, Attached};
 use super::seccomp::Filter;
-use super::stdio::Stdio;
 use super::{init, network, verify};
 use crate::launch::{During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
+use crate::own_devices::NODES;
+use crate::process::first;
+use crate::process::monitor::Monitor;
+use crate::process::stdio::Stdio;
 use crate::relocation::OwnFolder;
 use crate::sys::{self, SingleThread};
 use crate::{AbsPath, wire};
@@ -55,14 +56,14 @@ struct Handover {
 
 /// Is the keeper, and returns its exit status once nothing of the sandbox is left.
 pub(super) fn run(daemon: OwnedFd) -> i32 {
-    let left = init::leave_helper(c"airlock-keeper");
+    let left = first::leave_helper(c"airlock-keeper");
     let Ok((launch, fds)) = wire::receive::<Launch>(&daemon) else { return 1 };
     match left.and_then(|()| hand_over(&daemon, launch, fds)) {
         Ok(mut bwrap) => {
             drop(daemon);
             i32::from(!bwrap.wait().is_ok_and(|status| status.success()))
         }
-        Err(error) => init::report(&daemon, Err(error)),
+        Err(error) => first::report(&daemon, Err(error)),
     }
 }
 
@@ -97,7 +98,7 @@ fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Chil
     if launch.ability.joins {
         parts.extend(join(namespaces, &launch)?);
     }
-    init::make_untraceable()?;
+    first::make_untraceable()?;
     let (parts, sockets): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
     let all: Vec<BorrowedFd<'_>> =
         [daemon].into_iter().chain(&sockets).chain(&fds).map(AsFd::as_fd).collect();
@@ -146,7 +147,7 @@ pub fn serve_as_init() -> io::Result<i32> {
     let mut fds = fds.into_iter();
     let daemon = fds.next().ok_or_else(|| io::Error::other("the daemon's socket did not come"))?;
     let parts = handover.parts.iter().copied().zip(&mut fds).collect();
-    Ok(init::report(&daemon, finish(handover, parts, fds.collect())))
+    Ok(first::report(&daemon, finish(handover, parts, fds.collect())))
 }
 
 fn finish(
@@ -154,8 +155,8 @@ fn finish(
     mut parts: Parts,
     fds: Vec<OwnedFd>,
 ) -> Result<(Monitor, Parts), SetupError> {
-    init::leave_helper(c"airlock-init")?;
-    init::make_untraceable()?;
+    first::leave_helper(c"airlock-init")?;
+    first::make_untraceable()?;
     if !launch.ability.joins {
         parts.extend(network::listen(&launch.listen)?);
     }

@@ -1,21 +1,16 @@
-//! The system calls that no safe library wraps. This is the only module with `unsafe` code.
+//! The calls that only Linux has.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use rustix::mount::MountAttrFlags;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
-const LAST_SIGNAL: i32 = 64;
+use super::{SingleThread, checked};
 
-fn checked(result: impl Into<i64>) -> io::Result<i64> {
-    match result.into() {
-        -1 => Err(io::Error::last_os_error()),
-        value => Ok(value),
-    }
+pub(super) fn has_threads() -> io::Result<bool> {
+    Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
 }
 
 /// The kernel's Landlock version; 0 if Landlock is missing or switched off.
@@ -26,18 +21,7 @@ pub(crate) fn landlock_version() -> u32 {
     u32::try_from(version).unwrap_or(0)
 }
 
-/// Proof that this process has one thread, which makes it safe to fork without executing.
-pub struct SingleThread(std::marker::PhantomData<*const ()>);
-
 impl SingleThread {
-    /// Checks that no other thread exists. The holder must start none while it keeps the proof.
-    pub fn check() -> io::Result<Self> {
-        match std::fs::read_dir("/proc/self/task")?.count() {
-            1 => Ok(Self(std::marker::PhantomData)),
-            threads => Err(io::Error::other(format!("{threads} threads are running"))),
-        }
-    }
-
     /// Forks. The parent gets the child's id and a pidfd; the child gets `None`.
     pub(crate) fn fork_into(&self, namespaces: UnshareFlags) -> io::Result<Option<(Pid, OwnedFd)>> {
         let flags = namespaces.bits() as usize | (libc::CLONE_PIDFD | libc::SIGCHLD) as usize;
@@ -50,12 +34,6 @@ impl SingleThread {
         })?;
         // SAFETY: in the parent, the kernel has just stored a new descriptor that nothing else owns.
         Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))
-    }
-
-    /// Forks, and says whether this is the child.
-    pub fn fork(&self) -> io::Result<bool> {
-        // SAFETY: no other thread can hold a lock that the child would find taken.
-        Ok(checked(unsafe { libc::fork() })? == 0)
     }
 
     /// Moves this process into new namespaces.
@@ -177,63 +155,4 @@ impl Listener {
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) })
             .map(drop)
     }
-}
-
-/// The signals that this process ignores, but for SIGPIPE, which Rust ignores in every program.
-pub(crate) fn ignored_signals() -> Vec<i32> {
-    let is_ignored = |signal: &i32| {
-        // SAFETY: `sigaction` is plain data, and with a null new action the call only fills it in.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(*signal, std::ptr::null(), &raw mut action) == 0
-                && action.sa_sigaction == libc::SIG_IGN
-        }
-    };
-    (1..32).filter(|signal| *signal != libc::SIGPIPE).filter(is_ignored).collect()
-}
-
-/// Ignores exactly the signals in `ignored`, gives the others their default action, and blocks none.
-pub fn reset_signals(ignored: &[i32]) {
-    for signal in 1..=LAST_SIGNAL {
-        let action = if ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL };
-        // SAFETY: neither action runs code of ours. The call fails, harmlessly, for the signals whose
-        // action cannot be changed.
-        unsafe { libc::signal(signal, action) };
-    }
-    // SAFETY: all zeroes is the empty signal set, and the call reads only that.
-    unsafe {
-        let none: libc::sigset_t = std::mem::zeroed();
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
-    }
-}
-
-/// What is set in a command's process between `fork` and `exec`.
-pub(crate) struct ChildState {
-    /// The terminal on which its new process group becomes the foreground.
-    pub terminal: Option<OwnedFd>,
-    pub limits: Vec<(Resource, Rlimit)>,
-    /// The `cgroup.procs` of each group that it joins.
-    pub groups: Vec<OwnedFd>,
-    pub ignored_signals: Vec<i32>,
-}
-
-/// Has `command` start in a process group of its own, with `state`.
-pub(crate) fn prepare_child(command: &mut Command, state: ChildState) {
-    let apply = move || {
-        for group in &state.groups {
-            rustix::io::write(group, b"0")?;
-        }
-        rustix::process::setpgid(None, None)?;
-        if let Some(terminal) = &state.terminal {
-            // Allowed from the background because the parent left SIGTTOU ignored.
-            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
-        }
-        reset_signals(&state.ignored_signals);
-        for (resource, limit) in &state.limits {
-            rustix::process::setrlimit(*resource, *limit)?;
-        }
-        Ok(())
-    };
-    // SAFETY: the closure makes system calls only; it neither allocates nor takes a lock.
-    unsafe { command.pre_exec(apply) };
 }

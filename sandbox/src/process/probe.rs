@@ -7,14 +7,18 @@ use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::helper::Helper;
 use crate::launch::{Command, During, FromInit, Inherited, Launch, Ready, SetupError, SetupErrorKind};
+use crate::platform::helper::Helper;
 use crate::{Ability, AbsPath, Access, Backend, FsPolicy, Host, PathRule, Plan, wire};
 
 /// Call it in a process that has one thread and nothing else to do.
 pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError> {
     if !backend.is_native() {
-        return Err(SetupError::new("use it", "it is for macOS").advise("use auto"));
+        return Err(SetupError::new(
+            "use it",
+            if backend == Backend::Seatbelt { "it is for macOS" } else { "it is for Linux" },
+        )
+        .advise("use auto"));
     }
     let helper = Helper::new().during("prepare a trial")?;
     let attempt = |joins| {
@@ -47,7 +51,9 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
         inherited: Inherited::capture().during(operation)?,
     };
     let (listen, catch) = (vec![(Ipv4Addr::LOCALHOST, 0).into()], vec![(Ipv4Addr::new(127, 77, 0, 0), 16)]);
-    let launch = Launch { ability, scratch, plan, command, listen, catch, tools: None };
+    let seatbelt =
+        (ability.backend == Backend::Seatbelt).then(|| crate::seatbelt::Policy::new(&plan, Vec::new()));
+    let launch = Launch { seatbelt, ability, scratch, plan, command, listen, catch, tools: None };
 
     let (line, far_end) = UnixStream::pair().during(operation)?;
     let mut line = Some(line);

@@ -6,24 +6,15 @@ use rustix::fs::Mode;
 use rustix::process::{
     Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit, umask,
 };
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::launch::{Inherited, Limit};
+use crate::platform::this_process::{self, RESOURCES};
 use crate::{Backend, Resources, sys};
-
-const RESOURCES: [Resource; 16] = {
-    use Resource::*;
-    [
-        Cpu, Fsize, Data, Stack, Core, Rss, Nproc, Nofile, Memlock, As, Locks, Sigpending, Msgqueue, Nice,
-        Rtprio, Rttime,
-    ]
-};
 
 impl Inherited {
     /// The state of the calling process. Reading the umask changes it for a moment, so call this
     /// before starting threads.
     pub fn capture() -> io::Result<Self> {
-        let allowed = sched_getaffinity(None)?;
         let mask = umask(Mode::from_raw_mode(0o077));
         umask(mask);
         let limit = |resource| {
@@ -31,11 +22,12 @@ impl Inherited {
             Limit { soft: current, hard: maximum }
         };
         Ok(Self {
-            umask: mask.as_raw_mode(),
+            #[allow(clippy::useless_conversion, reason = "it has 16 bits on macOS")]
+            umask: mask.as_raw_mode().into(),
             limits: RESOURCES.map(limit).into(),
             ignored_signals: sys::ignored_signals(),
             niceness: getpriority_process(None)?,
-            cores: (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect(),
+            cores: this_process::cores()?,
         })
     }
 
@@ -51,19 +43,9 @@ impl Inherited {
     pub fn within(mut self, resources: &Resources, backend: Backend, has_group: bool) -> io::Result<Self> {
         let mut stand_ins =
             [resources.memory.map(|bytes| bytes.max(Resources::LEAST_ADDRESS_SPACE)), resources.max_pids]
-                .map(|limit| limit.filter(|_| !has_group));
+                .map(|limit| limit.filter(|_| !has_group && cfg!(target_os = "linux")));
         if let Some(most) = &mut stand_ins[1] {
-            // The kernel counts all that the user has in one user namespace.
-            let is_own = |id| {
-                rustix::fs::stat(format!("/proc/{id}"))
-                    .is_ok_and(|found| found.st_uid == rustix::process::getuid().as_raw())
-            };
-            let others = if backend.has_namespaces() { Vec::new() } else { super::descendants::all()? };
-            *most += 1 + others
-                .iter()
-                .filter(|process| is_own(process.id))
-                .map(|process| process.threads)
-                .sum::<u64>();
+            *most += 1 + if backend.has_namespaces() { 0 } else { this_process::threads_of_this_user()? };
         }
         for (resource, limit) in RESOURCES.iter().zip(&mut self.limits) {
             let (most, grace) = match resource {
@@ -84,7 +66,7 @@ impl Inherited {
 
     /// Gives this process the launcher's cores, and its niceness unless the daemon's is higher.
     pub(super) fn schedule_alike(&self) -> io::Result<()> {
-        run_on(self.cores.iter().copied())?;
+        this_process::run_on(self.cores.iter().copied())?;
         match setpriority_process(None, self.niceness) {
             Err(rustix::io::Errno::ACCESS) => Ok(()),
             other => Ok(other?),
@@ -108,15 +90,15 @@ pub fn raise_own_limits() -> io::Result<()> {
         [Resource::Cpu, Resource::Fsize, Resource::Data, Resource::As, Resource::Nproc, Resource::Nofile]
     {
         let maximum = getrlimit(resource).maximum;
-        setrlimit(resource, Rlimit { current: maximum, maximum })?;
+        // The most that every version of macOS takes.
+        let current = if cfg!(target_os = "macos") && resource == Resource::Nofile {
+            maximum.into_iter().chain([10240]).min()
+        } else {
+            maximum
+        };
+        setrlimit(resource, Rlimit { current, maximum })?;
     }
     // For the commands that it runs for secrets. A sandbox's command gets its launcher's limit.
     setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
-    run_on(0..CpuSet::MAX_CPU)
-}
-
-fn run_on(cores: impl Iterator<Item = usize>) -> io::Result<()> {
-    let mut set = CpuSet::new();
-    cores.filter(|core| *core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
-    Ok(sched_setaffinity(None, &set)?)
+    this_process::run_on(0..)
 }

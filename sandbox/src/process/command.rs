@@ -13,23 +13,29 @@ use super::stdio::Stdio;
 use crate::launch::{Command, During, SetupError, SetupErrorKind};
 use crate::sys::{self, ChildState};
 
-pub fn start(command: Command, stdio: &Stdio) -> Result<Pid, SetupError> {
-    let (mut process, name) = prepare(command, stdio)?;
+/// `wrapper` is a program, with its arguments, that confines and then executes the rest.
+pub fn start(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<Pid, SetupError> {
+    let (mut process, name) = prepare(command, stdio, wrapper)?;
     process.spawn().map(|child| Pid::from_child(&child)).map_err(|cause| not_started(&name, &cause))
 }
 
 /// Turns this process into the command, and so returns only why it could not.
+#[cfg(target_os = "linux")]
 pub fn execute(command: Command, stdio: &Stdio) -> SetupError {
-    prepare(command, stdio)
+    prepare(command, stdio, &[])
         .map_or_else(|error| error, |(mut process, name)| not_started(&name, &process.exec()))
 }
 
-fn prepare(command: Command, stdio: &Stdio) -> Result<(std::process::Command, OsString), SetupError> {
+fn prepare(
+    command: Command,
+    stdio: &Stdio,
+    wrapper: &[OsString],
+) -> Result<(std::process::Command, OsString), SetupError> {
     let Command { argv, env, secret_env, cwd, inherited } = command;
     let (name, arguments) =
         argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
     rustix::process::chdir(&*cwd).during(format_args!("enter {cwd} in the sandbox"))?;
-    rustix::process::umask(Mode::from_raw_mode(inherited.umask));
+    rustix::process::umask(Mode::from_raw_mode(inherited.umask as rustix::fs::RawMode));
     inherited.schedule_alike().during("take over the launcher's cores and niceness")?;
     let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let program = find(name, search_path.unwrap_or_default()).ok_or_else(|| {
@@ -38,8 +44,12 @@ fn prepare(command: Command, stdio: &Stdio) -> Result<(std::process::Command, Os
     })?;
 
     let ([input, output, error], terminal) = stdio.copies().during("duplicate stdio")?;
-    let mut process = std::process::Command::new(program);
-    process.arg0(name).args(arguments).env_clear().envs(env).stdin(input).stdout(output).stderr(error);
+    let mut process = std::process::Command::new(wrapper.first().map_or(program.as_os_str(), AsRef::as_ref));
+    match wrapper {
+        [] => process.arg0(name),
+        [_, options @ ..] => process.args(options).arg(program),
+    };
+    process.args(arguments).env_clear().envs(env).stdin(input).stdout(output).stderr(error);
     process.envs(secret_env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
     let groups = stdio
         .groups

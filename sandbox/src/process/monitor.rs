@@ -5,30 +5,21 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, wait};
 
+use super::first;
 use super::stdio::Kept;
-use super::{descendants, network};
 use crate::launch::{During, FromInit, SetupError, ToInit};
+use crate::platform::{Family, SignalQueue};
 use crate::wire;
-
-/// Which processes are the sandbox's.
-#[derive(PartialEq)]
-pub enum Reach {
-    /// All that this PID 1 can see. The kernel kills them when it exits.
-    Namespace,
-    /// Those beneath this process, which adopts their orphans.
-    Descendants,
-}
 
 pub struct Monitor {
     command: Pid,
-    reach: Reach,
-    children: SignalFd,
+    family: Family,
+    children: SignalQueue,
     kept: Kept,
     /// Closes early if the session loses its network and keeps running.
     socket_line: Option<OwnedFd>,
@@ -36,15 +27,18 @@ pub struct Monitor {
 
 impl Monitor {
     /// Call this before the command starts, so that its exit cannot be missed.
-    pub fn catch_children() -> Result<SignalFd, SetupError> {
-        let signals = SigSet::from(Signal::SIGCHLD);
-        let caught =
-            signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC));
-        caught.during("catch SIGCHLD")
+    pub fn catch_children() -> Result<SignalQueue, SetupError> {
+        SignalQueue::catch(SigSet::from(Signal::SIGCHLD)).during("catch SIGCHLD")
     }
 
-    pub fn new(command: Pid, reach: Reach, children: SignalFd, kept: Kept, socket_line: OwnedFd) -> Self {
-        Self { command, reach, children, kept, socket_line: Some(socket_line) }
+    pub fn new(
+        command: Pid,
+        family: Family,
+        children: SignalQueue,
+        kept: Kept,
+        socket_line: OwnedFd,
+    ) -> Self {
+        Self { command, family, children, kept, socket_line: Some(socket_line) }
     }
 
     /// Returns once no other process is left.
@@ -61,10 +55,10 @@ impl Monitor {
                 self.obey(wire::receive(daemon)?.0)?;
             }
             if is_asked {
-                self.socket_line.take_if(|line| network::hand_out_socket(line).is_err());
+                self.socket_line.take_if(|line| first::hand_out_socket(line).is_err());
             }
             if has_child {
-                self.children.read_signal()?;
+                self.children.next()?;
                 if !self.reap(daemon)? {
                     return Ok(());
                 }
@@ -73,25 +67,16 @@ impl Monitor {
     }
 
     fn obey(&self, order: ToInit) -> io::Result<()> {
-        let everyone = nix::unistd::Pid::from_raw(-1);
-        let sent = match order {
+        match order {
             ToInit::Signal(number) => {
-                killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
+                match killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
+                {
+                    Err(nix::Error::ESRCH) => Ok(()),
+                    other => Ok(other?),
+                }
             }
             // A stopped process acts on SIGTERM only once it continues.
-            ToInit::Terminate if self.reach == Reach::Descendants => {
-                return descendants::signal_all(&[
-                    rustix::process::Signal::TERM,
-                    rustix::process::Signal::CONT,
-                ]);
-            }
-            ToInit::Terminate => {
-                kill(everyone, Signal::SIGTERM).and_then(|()| kill(everyone, Signal::SIGCONT))
-            }
-        };
-        match sent {
-            Err(nix::Error::ESRCH) => Ok(()),
-            other => Ok(other?),
+            ToInit::Terminate => self.family.signal(&[Signal::SIGTERM, Signal::SIGCONT]),
         }
     }
 
@@ -114,14 +99,6 @@ impl Monitor {
                 None => FromInit::Stopped,
             };
             wire::send(daemon, &report, &[])?;
-        }
-    }
-}
-
-impl Drop for Monitor {
-    fn drop(&mut self) {
-        if self.reach == Reach::Descendants {
-            descendants::kill_all();
         }
     }
 }

@@ -1,0 +1,88 @@
+//! Opens the command's standard streams again inside its mounts, where they have fewer rights.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
+use rustix::termios::isatty;
+
+use crate::launch::{During, SetupError};
+use crate::own_devices::NODES;
+use crate::process::stdio::{NAMES, Stdio, copy_position};
+
+impl Stdio {
+    /// A descriptor from the launcher lies on the host's writable mount, where `/proc/self/fd` or
+    /// `fchmod` could change a file that was given for reading only. Opened again now that the host's
+    /// tree is read-only here, it cannot. A file that was deleted, or that this user cannot open, is
+    /// passed on as it is, and Landlock refuses to reopen it for writing.
+    pub fn reopen_read_only(&mut self) -> Result<(), SetupError> {
+        for (stream, name) in self.streams.iter_mut().zip(NAMES) {
+            if let Some(twin) =
+                read_only_twin(stream.as_fd()).during(format_args!("reopen {name} read-only"))?
+            {
+                let copy = twin.try_clone().during(format_args!("duplicate {name}"))?;
+                self.kept.reopened.push((copy, std::mem::replace(stream, twin)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for devices, once the sandbox has its own `/dev`. Root owns the host's `/dev/null`.
+    pub fn reopen_devices(&mut self) -> Result<(), SetupError> {
+        for (stream, name) in self.streams.iter_mut().zip(NAMES).filter(|(stream, _)| !isatty(stream)) {
+            let device = fstat(&stream).during(format_args!("inspect {name}"))?;
+            let kind = FileType::from_raw_mode(device.st_mode);
+            if !matches!(kind, FileType::CharacterDevice | FileType::BlockDevice)
+                || device.st_uid != rustix::process::geteuid().as_raw()
+            {
+                continue;
+            }
+            let is_same =
+                |path: &String| rustix::fs::stat(path).is_ok_and(|own| own.st_rdev == device.st_rdev);
+            let own = NODES
+                .iter()
+                .map(|node| format!("/dev/{node}"))
+                .find(is_same)
+                .filter(|_| kind == FileType::CharacterDevice);
+            let own = own.ok_or_else(|| {
+                SetupError::new(
+                    format!("pass on {name}"),
+                    "it is a device whose mode the sandbox could change",
+                )
+                .advise("pipe it through cat")
+            })?;
+            let reopened = fcntl_getfl(&stream).and_then(|flags| {
+                rustix::fs::open(own, flags & OFlags::RWMODE | OFlags::CLOEXEC, Mode::empty())
+            });
+            *stream = reopened.during(format_args!("reopen {name}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = &OwnedFd> {
+        self.streams.iter()
+    }
+}
+
+fn read_only_twin(stream: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
+    let file = fstat(stream)?;
+    let has_name = matches!(FileType::from_raw_mode(file.st_mode), FileType::RegularFile | FileType::Fifo);
+    if !has_name || fcntl_getfl(stream)? & OFlags::RWMODE != OFlags::RDONLY {
+        return Ok(None);
+    }
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd()))?;
+    if !path.is_absolute() {
+        return Ok(None);
+    }
+    let Ok(twin) = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+    else {
+        return Ok(None);
+    };
+    let found = fstat(&twin)?;
+    if (found.st_dev, found.st_ino) != (file.st_dev, file.st_ino) {
+        return Ok(None);
+    }
+    rustix::fs::fcntl_setfl(&twin, OFlags::empty())?;
+    copy_position(stream, twin.as_fd())?;
+    Ok(Some(twin))
+}

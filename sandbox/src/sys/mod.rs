@@ -1,0 +1,106 @@
+//! The system calls that no safe library wraps. This is the only module with `unsafe` code.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Resource, Rlimit};
+
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::*;
+#[cfg(target_os = "macos")]
+pub(crate) use self::macos::*;
+
+const LAST_SIGNAL: i32 = 64;
+
+fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Proof that this process has one thread, which makes it safe to fork without executing.
+pub struct SingleThread(std::marker::PhantomData<*const ()>);
+
+impl SingleThread {
+    /// Checks that no other thread exists. The holder must start none while it keeps the proof.
+    pub fn check() -> io::Result<Self> {
+        if has_threads()? {
+            Err(io::Error::other("other threads are running"))
+        } else {
+            Ok(Self(std::marker::PhantomData))
+        }
+    }
+
+    /// Forks, and says whether this is the child.
+    pub fn fork(&self) -> io::Result<bool> {
+        // SAFETY: no other thread can hold a lock that the child would find taken.
+        Ok(checked(unsafe { libc::fork() })? == 0)
+    }
+}
+
+/// The signals that this process ignores, but for SIGPIPE, which Rust ignores in every program.
+pub(crate) fn ignored_signals() -> Vec<i32> {
+    let is_ignored = |signal: &i32| {
+        // SAFETY: `sigaction` is plain data, and with a null new action the call only fills it in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(*signal, std::ptr::null(), &raw mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
+        }
+    };
+    (1..32).filter(|signal| *signal != libc::SIGPIPE).filter(is_ignored).collect()
+}
+
+/// Ignores exactly the signals in `ignored`, gives the others their default action, and blocks none.
+pub fn reset_signals(ignored: &[i32]) {
+    for signal in 1..=LAST_SIGNAL {
+        let action = if ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL };
+        // SAFETY: neither action runs code of ours. The call fails, harmlessly, for the signals whose
+        // action cannot be changed.
+        unsafe { libc::signal(signal, action) };
+    }
+    // SAFETY: all zeroes is the empty signal set, and the call reads only that.
+    unsafe {
+        let none: libc::sigset_t = std::mem::zeroed();
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
+    }
+}
+
+/// What is set in a command's process between `fork` and `exec`.
+pub(crate) struct ChildState {
+    /// The terminal on which its new process group becomes the foreground.
+    pub terminal: Option<OwnedFd>,
+    pub limits: Vec<(Resource, Rlimit)>,
+    /// The `cgroup.procs` of each group that it joins.
+    pub groups: Vec<OwnedFd>,
+    pub ignored_signals: Vec<i32>,
+}
+
+/// Has `command` start in a process group of its own, with `state`.
+pub(crate) fn prepare_child(command: &mut Command, state: ChildState) {
+    let apply = move || {
+        for group in &state.groups {
+            rustix::io::write(group, b"0")?;
+        }
+        rustix::process::setpgid(None, None)?;
+        if let Some(terminal) = &state.terminal {
+            // Allowed from the background because the parent left SIGTTOU ignored.
+            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
+        }
+        reset_signals(&state.ignored_signals);
+        for (resource, limit) in &state.limits {
+            rustix::process::setrlimit(*resource, *limit)?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes system calls only; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(apply) };
+}
