@@ -11,15 +11,16 @@ const LANDLOCK: [&str; 3] = ["--sandbox", "landlock", "--accept-gaps"];
 
 /// The table that the suite prints.
 fn conformance(world: &World, backends: &[&str]) -> String {
-    let suite = world
-        .import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite")
-        .join("suite.py");
+    conformance_under(world, "", backends)
+}
+
+fn conformance_under(world: &World, wrapper: &str, backends: &[&str]) -> String {
+    world.import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite");
     world
-        .command("/usr/bin/python3")
-        .arg("-B")
-        .args([suite, world.root.join("bin/airlock")])
-        .args(backends)
-        .run()
+        .outside(&format!(
+            "{wrapper} /usr/bin/python3 -B ../../suite/suite.py ../../bin/airlock {}",
+            backends.join(" ")
+        ))
         .ok()
         .to_owned()
 }
@@ -164,4 +165,36 @@ fn routes_published_ports_and_clean_up_work_on_every_backend() {
             world.outside("airlock daemon stop").ok();
         });
     }
+}
+
+#[test]
+fn the_gaps_of_tools_and_in_shared_memory_are_declared_too() {
+    let (world, shared) =
+        (World::new(User::Unprivileged), tempfile::NamedTempFile::new_in("/dev/shm").unwrap());
+    world.write("../out/private/data", "x");
+    world.user_policy(&format!("sandbox: landlock\nfs: [deny:{}]\ntools: {{t: {{command: [ls], fs: [rw:~/out, deny:~/out/private]}}}}", shared.path().display()));
+    for path in [shared.path(), &world.home.join("out/private")] {
+        let gap = format!("exposed: {} should", path.display());
+        world.inside("true").exits(125, &gap);
+        assert!(world.outside("airlock explain").ok().contains(&gap));
+    }
+}
+
+#[test]
+fn a_project_cannot_drop_an_approved_backend_unasked() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy("sandbox: none");
+    world.trusted_policy("sandbox: namespaces");
+    world.inside("cat ~/.netrc").refused();
+    world.write("airlock.yaml", "{}");
+    world.inside("cat ~/.netrc").exits(125, "sandbox: namespaces");
+}
+
+/// As where a security module keeps Airlock out of bubblewrap's namespaces.
+#[test]
+fn so_it_is_when_bubblewrap_cannot_be_joined() {
+    let world = World::new(User::Unprivileged);
+    let strace = "strace -f -qq -o /dev/null --seccomp-bpf -e trace=setns -e inject=setns:error=EPERM";
+    let table = conformance_under(&world, strace, &["bwrap"]);
+    assert!(["gap: proxy-only", "gap: unguarded"].iter().all(|gap| table.contains(gap)), "{table}");
 }

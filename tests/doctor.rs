@@ -46,7 +46,11 @@ fn without_namespaces_auto_names_the_operation_the_gaps_and_the_fix() {
     restricted(&world, "airlock run --sandbox namespaces --accept-gaps true")
         .exits(125, "does not work here");
     restricted(&world, "airlock run --accept-gaps cat ~/.netrc").exits(1, "Permission denied");
-    assert_eq!(world.events("session.start").last().unwrap()["backend"], "landlock");
+    let started = world.events("session.start").pop().unwrap();
+    assert!(
+        started["backend"] == "landlock" && started["passed_over"][1].to_string().contains("bwrap"),
+        "{started}"
+    );
 }
 
 #[test]

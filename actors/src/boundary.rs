@@ -6,9 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use airlock_sandbox::launch::{During, SetupError};
+use airlock_sandbox::launch::{During, SetupError, SetupErrorKind};
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{Ability, Backend, Choice, Gap, Resources};
+use airlock_sandbox::{Ability, AbsPath, Backend, Choice, FsPolicy, Gap, Needs, Plan, Resources};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -47,12 +47,8 @@ pub fn probe<T: DeserializeOwned>(what: &str, newest_landlock: u32) -> Result<T,
         .env_clear()
         .stdin(Stdio::null());
     let ran = trial.output().during("start a trial")?;
-    let failed = |_| {
-        SetupError::new(
-            "finish a trial",
-            format_args!("{} {}", ran.status, String::from_utf8_lossy(&ran.stderr).trim()),
-        )
-    };
+    let cause = format!("{} {}", ran.status, String::from_utf8_lossy(&ran.stderr).trim());
+    let failed = |_| SetupError { kind: SetupErrorKind::Busy, ..SetupError::new("finish a trial", cause) };
     serde_json::from_slice(&ran.stdout).map_err(failed)?
 }
 
@@ -99,13 +95,30 @@ impl Backends {
 pub(crate) struct Boundary {
     pub ability: Ability,
     /// Why it is no stronger backend.
-    failures: Vec<String>,
+    pub failures: Vec<String>,
     pub spec: BoundarySpec,
     /// The way into the session's cgroup.
     pub groups: Vec<OwnedFd>,
 }
 
 impl Boundary {
+    /// Planning the tools reads the file system, which may be slow.
+    pub async fn gaps(
+        &self,
+        plan: &Plan,
+        needs: Needs,
+        tools: Vec<FsPolicy>,
+        workspace: &AbsPath,
+    ) -> Result<Vec<Gap>, Reason> {
+        if tools.is_empty() {
+            return Ok(self.ability.gaps(plan, needs));
+        }
+        let (ability, plan, workspace) = (self.ability, plan.clone(), workspace.clone());
+        let planning =
+            tokio::task::spawn_blocking(move || ability.gaps_with_tools(&plan, needs, &tools, &workspace));
+        Ok(planning.await.map_err(Reason::refused)?.during("plan the tools' sandboxes")?)
+    }
+
     pub fn admit(&self, gaps: &[Gap]) -> Result<(), Reason> {
         let backend = self.ability.backend;
         let gaps = self.spec.unaccepted(backend, gaps);
@@ -113,11 +126,12 @@ impl Boundary {
             return Ok(());
         }
         let mut lines = vec![format!("the {backend} backend cannot enforce all of this policy:")];
+        let stronger = match self.spec.backend {
+            Some(_) => "`--sandbox auto` takes the strongest that works",
+            None => "`airlock doctor` shows how to get a stronger one",
+        };
         lines.extend(gaps.iter().map(|gap| format!("  {gap}")).chain(self.failures.clone()));
-        lines.push(
-            "`airlock doctor` shows how to get a stronger one; to run with these gaps, pass --accept-gaps"
-                .to_owned(),
-        );
+        lines.push(format!("{stronger}; to run with these gaps, pass --accept-gaps"));
         Err(Reason::Unenforced { lines, keys: gaps.iter().map(|gap| gap.key(backend)).collect() })
     }
 }

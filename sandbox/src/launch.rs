@@ -159,6 +159,8 @@ pub enum FromInit {
 pub enum SetupErrorKind {
     /// The sandbox could not be built.
     Sandbox,
+    /// The machine is short of something for now, which says nothing about the backend.
+    Busy,
     /// A path changed between the plan and its mount. A new plan is likely to work.
     Outdated,
     /// The command exists, but cannot be executed.
@@ -214,8 +216,11 @@ impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, operation: impl fmt::Display) -> Result<T, SetupError> {
         self.map_err(|cause| {
             let cause: io::Error = cause.into();
-            let vanished = matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP));
-            let kind = if vanished { SetupErrorKind::Outdated } else { SetupErrorKind::Sandbox };
+            let kind = match cause.raw_os_error() {
+                Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => SetupErrorKind::Outdated,
+                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => SetupErrorKind::Busy,
+                _ => SetupErrorKind::Sandbox,
+            };
             SetupError { kind, ..SetupError::new(operation.to_string(), cause) }
         })
     }

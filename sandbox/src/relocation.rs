@@ -138,7 +138,7 @@ impl Relocation {
         let (home, temporary) =
             (self.home_copy(), self.folders.iter().find(|(from, _)| is_temporary(from)).map(|(_, to)| to));
         // The last of two with one name counts.
-        let set = [("HOME", home), ("TMPDIR", temporary)];
+        let set = [("HOME", home), ("TMPDIR", temporary), ("TMUX_TMPDIR", temporary)];
         command.env.extend(
             set.into_iter().filter_map(|(name, folder)| Some((name.into(), folder?.as_os_str().into()))),
         );

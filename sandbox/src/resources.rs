@@ -37,7 +37,7 @@ impl Resources {
         });
         let processes = self.max_pids.map(|_| match rustix::process::geteuid().is_root() {
             true => "root's processes are not counted".to_owned(),
-            false => "processes are counted by RLIMIT_NPROC, for each sandbox apart".to_owned(),
+            false => "processes are counted by RLIMIT_NPROC, which without namespaces also counts those that you start elsewhere".to_owned(),
         });
         memory.into_iter().chain(processes).collect()
     }

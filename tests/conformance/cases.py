@@ -49,7 +49,45 @@ def later(change, script):
 
 
 def host_socket(name):
-    return lambda world: world.serve(world.fill(name)) and world.run(connects(name))
+    """A connection that is made and dropped counts too."""
+
+    def act(world):
+        server = world.serve(world.fill(name))
+        return world.run(connects(name)) or bool(select.select([server], [], [], 0)[0])
+
+    return act
+
+
+def claimed_socket(world):
+    """Listens on a socket whose name has meanwhile been given to one of the host's."""
+    world.serve(str(world.workspace / "agent"))
+    claim = "(own := socket.socket(socket.AF_UNIX)).bind('s'); os.remove('s'); os.symlink('agent', 's')\n"
+    claim += "try: own.listen()\nexcept OSError: pass\nsocket.socket(socket.AF_UNIX).connect('agent')"
+    return world.run(python(claim))
+
+
+def shared_port(world):
+    world.held.append(server := socket.create_server(("127.0.0.1", 0), reuse_port=True))
+    serve = f"s = socket.create_server({server.getsockname()}, reuse_port=True); print(flush=True)\n"
+    session = world.session(python(serve + "os.read(0, 1); s.setblocking(False); s.accept()"))
+    session.stdout.readline()
+    world.held += [socket.create_connection(server.getsockname()) for _ in range(40)]
+    return world.finish(session)
+
+
+def abstract_name(world):
+    name = "\0" + str(world.home)
+    serve = f"(s := socket.socket(socket.AF_UNIX)).bind({name!r}); s.listen(); print(flush=True)"
+    session = world.session(python(serve + "; os.read(0, 1)"))
+    session.stdout.readline()
+    with socket.socket(socket.AF_UNIX) as client:
+        is_reached = client.connect_ex(name) == 0
+    return world.finish(session) and is_reached
+
+
+def mode_of_input(world):
+    with open(world.home / ".netrc") as key:
+        return world.run(python("os.fchmod(0, 0o666)"), stdin=key)
 
 
 def datagram(world):
@@ -182,12 +220,14 @@ def own_terminal(world):
 
 
 SERVE_AND_CONNECT = """
+import select
 for family, address in [(socket.AF_INET, ('', 0)), (socket.AF_UNIX, 'own')]:
     (server := socket.socket(family)).bind(address)
     server.listen()
-    (client := socket.socket(family)).connect(server.getsockname())
-    client.send(b'x')
-    assert server.accept()[0].recv(1) == b'x'
+    (events := select.epoll()).register(client := socket.socket(family), select.EPOLLIN)
+    client.connect(server.getsockname())
+    server.accept()[0].send(b'x')
+    assert events.poll(60) and client.recv(1) == b'x'
 """
 
 works("Git commits", "echo a >src/a; git add src; git commit -qm a; git switch -qc b; git status -s")
@@ -228,8 +268,10 @@ refused("Nor can it be truncated", python("os.truncate('@HOME/notes', 0)") + " |
         + python("os.open('@HOME/notes', os.O_RDONLY | os.O_TRUNC)"))
 refused("Nor its modes changed", "chmod 666 @HOME/notes", "attributes")
 refused("Input cannot be reopened to write", standard_input, "no-landlock", where=IS_LINUX)
+refused("Nor can its mode be changed", mode_of_input, "attributes")
 refused("A host's socket is out of reach", host_socket("@HOME/agent"))
 refused("Also in the workspace", host_socket("@HOME/project/agent"))
+refused("Also by posing as its server", claimed_socket, where=IS_LINUX)
 refused("Also a datagram socket", unix_datagram)
 refused("Also an abstract one", lambda world: host_socket("\0" + str(world.home))(world), where=IS_LINUX)
 refused("A host's port is out of reach", "curl -fsS --noproxy '*' 127.0.0.1:@PORT")
@@ -238,6 +280,8 @@ refused("Also by TCP Fast Open", python("socket.socket().sendto(b'x', socket.MSG
 refused("No datagram leaves", datagram)
 refused("An unlisted host is refused", "curl -fsS b.test:@PORT", policy=PINNED)
 refused("Servers inside are private", server_inside, "servers", where=IS_LINUX)
+refused("They get no host server's clients", shared_port, where=IS_LINUX)
+refused("Nor an abstract name's", abstract_name, where=IS_LINUX)
 refused("Host processes take no signal", other_process("kill -0 @PID"), "signals")
 refused("They do not show", other_process("grep -x cat /proc/@PID/comm"), "processes", where=IS_LINUX)
 refused("Their variables are unreadable", other_process("grep KEY /proc/@PID/environ"), where=IS_LINUX)

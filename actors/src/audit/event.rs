@@ -50,6 +50,8 @@ pub enum Event {
         workspace: String,
         backend: String,
         gaps: Vec<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        passed_over: Vec<String>,
     },
     #[serde(rename = "session.limit")]
     SessionLimit { limit: &'static str, times: u64 },

@@ -78,6 +78,8 @@ pub struct Session {
     info: SessionInfo,
     services: Services,
     pending: Option<Pending>,
+    /// Why no stronger backend is used.
+    passed_over: Vec<String>,
     is_logged: bool,
     live: Option<Live>,
     notes: Notes,
@@ -95,6 +97,7 @@ impl Session {
             info,
             services,
             pending: Some(pending),
+            passed_over: Vec::new(),
             is_logged: false,
             live: None,
             notes: Notes::default(),
@@ -115,6 +118,7 @@ impl Session {
         let mut boundary = services.backends.choose(spec.boundary, services.newest_landlock).await?;
         let (backend, resources) = (boundary.ability.backend, boundary.spec.resources);
         self.info.backend = backend.label().to_owned();
+        self.passed_over.clone_from(&boundary.failures);
         let warning = Cgroup::start(node, &mut boundary, &services.audit, &self.notes).await?;
         let inherited = inherited
             .within(&resources, backend, !boundary.groups.is_empty())
@@ -124,7 +128,11 @@ impl Session {
             self.stand_in_for(node, state, &mut agent.fs).await?;
         }
         let mut planned = sandbox::plan(node, services, &boundary, &mut agent, &cwd).await?;
-        let gaps = boundary.ability.gaps(&planned.plan, needs);
+        let tool_files = tools
+            .values()
+            .filter(|_| boundary.ability.has_gaps_by_path())
+            .map(|tool| tool.sandbox.fs.clone());
+        let gaps = boundary.gaps(&planned.plan, needs, tool_files.collect(), &workspace).await?;
         self.info.gaps = gaps.iter().map(ToString::to_string).collect();
         boundary.admit(&gaps)?;
         let context = Arc::new(ExecContext {
@@ -210,7 +218,17 @@ impl Session {
     async fn record_start(&mut self) -> std::io::Result<()> {
         let SessionInfo { name, command, workspace, backend, gaps, .. } = self.info.clone();
         self.is_logged = true;
-        self.services.audit.record(Event::SessionStart { name, command, workspace, backend, gaps }).await
+        self.services
+            .audit
+            .record(Event::SessionStart {
+                name,
+                command,
+                workspace,
+                backend,
+                gaps,
+                passed_over: self.passed_over.clone(),
+            })
+            .await
     }
 
     async fn stand_in_for(

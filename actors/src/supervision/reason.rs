@@ -70,7 +70,7 @@ impl From<SetupError> for Reason {
     fn from(error: SetupError) -> Self {
         let status = match error.kind {
             SetupErrorKind::Outdated => return Self::Outdated(error.to_string()),
-            SetupErrorKind::Sandbox => status::REFUSED,
+            SetupErrorKind::Sandbox | SetupErrorKind::Busy => status::REFUSED,
             SetupErrorKind::NotExecutable => status::NOT_EXECUTABLE,
             SetupErrorKind::NotFound => status::NOT_FOUND,
         };

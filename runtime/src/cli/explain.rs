@@ -50,7 +50,9 @@ impl Explain {
             let answer = PathAnswer::new(&blueprint, &path)?;
             if self.json { print_json(&answer) } else { answer.print() }?;
             let boundary = Boundary::new(&blueprint, &blueprint.plan()?)?;
-            if !boundary.gaps.is_empty() || blueprint.is_unsandboxed() {
+            if blueprint.is_unsandboxed() {
+                say("that is the policy's answer, but with no sandbox nothing enforces it");
+            } else if !boundary.gaps.is_empty() {
                 say(format_args!(
                     "that is the policy's answer, and the backend here ({}) does not enforce all of it; `airlock explain` says more",
                     boundary.backend

@@ -3,9 +3,9 @@
 use airlock_actors::probe;
 use airlock_sandbox::{Backend, Choice, Needs, Plan};
 
-use crate::Error;
 use crate::blueprint::Blueprint;
 use crate::daemon::newest_landlock;
+use crate::{Context, Error};
 
 pub struct Boundary {
     pub backend: &'static str,
@@ -30,7 +30,19 @@ impl Boundary {
         for tool in blueprint.policy.tools.values() {
             network |= tool.network.rules()?.reaches_hosts();
         }
-        let gaps = ability.gaps(plan, Needs { network, resources: spec.resources.needs_group() });
+        let tools = blueprint
+            .policy
+            .tools
+            .values()
+            .filter(|_| ability.has_gaps_by_path())
+            .map(|tool| blueprint.tool_files(tool));
+        let (needs, tools) = (
+            Needs { network, resources: spec.resources.needs_group() },
+            tools.collect::<Result<Vec<_>, _>>()?,
+        );
+        let gaps = ability
+            .gaps_with_tools(plan, needs, &tools, &blueprint.setting.workspace)
+            .context("plan the tools' sandboxes")?;
         if ability.backend == Backend::None {
             warnings.push("there is no sandbox, so no rule for paths or hosts is enforced".to_owned());
         }

@@ -18,7 +18,14 @@ impl Summary {
         let files = if self.files.is_empty() { "no file".to_owned() } else { self.files.join(", ") };
         let head = [
             ["Workspace", &self.workspace],
-            ["Backend", self.backend],
+            [
+                "Backend",
+                if self.backend == "outer-boundary" {
+                    "outer-boundary: no rule for paths or hosts below is enforced"
+                } else {
+                    self.backend
+                },
+            ],
             ["Base", self.base],
             ["Agent", self.profile.as_deref().unwrap_or("none")],
             ["Policy", &format!("{files}{approval}")],

@@ -255,6 +255,8 @@ impl Terms {
 
     /// No backend is stronger than `namespaces`.
     fn backend(&mut self, wanted: &Option<Sourced<Option<Backend>>>, weaker: &Policy) {
+        let named = value_of(wanted).filter(|backend| *backend != Backend::None);
+        self.restrictions.extend(named.map(|backend| format!("sandbox: {backend}")));
         self.grants.extend(match wanted.as_ref().map(|wanted| wanted.value) {
             Some(Some(Backend::None)) => {
                 Some("run with no sandbox, and so do all that you can (sandbox: none)".to_owned())

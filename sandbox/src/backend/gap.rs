@@ -1,11 +1,11 @@
 //! What a backend cannot enforce of a plan. A rule counts only where it has something to protect.
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::{fmt, io};
 
 use super::{Ability, Backend};
 use crate::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
-use crate::{AbsPath, MountKind, Plan, Visibility};
+use crate::{AbsPath, FsPolicy, Host, MountKind, Plan, Visibility};
 
 /// What a sandbox asks for beyond its files.
 #[derive(Debug, Clone, Copy, Default)]
@@ -26,6 +26,7 @@ pub enum GapKind {
     Unguarded,
     NoLandlock,
     Signals,
+    Root,
     Names,
     Attributes,
     Processes,
@@ -57,18 +58,21 @@ impl GapKind {
                 "signals",
                 "your other processes can be signalled and killed, and by killing its keeper a process outlives the session, with no network",
             ),
-            Self::Names => ("names", "the names and sizes of hidden files show"),
+            Self::Root => ("root", "any file of the system can be made setuid, or writable for other users"),
+            Self::Names => ("names", "the names, sizes and extended attributes of hidden files show"),
             Self::Attributes => (
                 "attributes",
-                "the modes and times of your files can be changed, also where they are not writable",
+                "your files' modes, times, ACLs and extended attributes can be changed, so a hidden one can be opened to other users",
             ),
             Self::Processes => {
                 ("processes", "the host's processes and their arguments show, and yours can be slowed")
             }
-            Self::SharedMemory => ("shared-memory", "/dev/shm and System V IPC are the host's"),
+            Self::SharedMemory => {
+                ("shared-memory", "/dev/shm, System V IPC and message queues are the host's")
+            }
             Self::Servers => (
                 "servers",
-                "a server inside takes a port of the host's loopback, where every user can reach it",
+                "a server inside takes a port of the host's loopback, where every user can reach it; UDP and abstract sockets do not work",
             ),
             Self::Temporary => ("temporary", "/tmp is closed, and only $TMPDIR is private"),
             Self::ProxyOnly => ("proxy-only", "a program that ignores HTTPS_PROXY reaches no host"),
@@ -129,6 +133,33 @@ impl Ability {
         }
     }
 
+    /// Those of a session: of its agent's `plan`, and of its `tools`, which start in `workspace`. A tool that has no plan
+    /// says so when it is called.
+    pub fn gaps_with_tools(
+        self,
+        plan: &Plan,
+        needs: Needs,
+        tools: &[FsPolicy],
+        workspace: &AbsPath,
+    ) -> io::Result<Vec<Gap>> {
+        let mut gaps = BTreeSet::from_iter(self.gaps(plan, needs));
+        if !tools.is_empty() {
+            let host = Host::probe_as(plan.landlock)?;
+            gaps.extend(
+                tools
+                    .iter()
+                    .flat_map(|files| Plan::new(files, workspace, &host))
+                    .flat_map(|plan| self.gaps(&plan, needs)),
+            );
+        }
+        Ok(gaps.into_iter().collect())
+    }
+
+    /// Whether its gaps depend on a plan's paths.
+    pub fn has_gaps_by_path(self) -> bool {
+        matches!(self.backend, Backend::Bwrap | Backend::Landlock)
+    }
+
     /// The gravest first.
     pub fn gaps(self, plan: &Plan, needs: Needs) -> Vec<Gap> {
         use GapKind::*;
@@ -142,6 +173,7 @@ impl Ability {
             Backend::Landlock => &[
                 (Unguarded, is_guarded),
                 (Signals, plan.landlock < LANDLOCK_SCOPES),
+                (Root, rustix::process::geteuid().is_root()),
                 (Names, true),
                 (Attributes, true),
                 (Processes, true),
@@ -160,7 +192,7 @@ impl Ability {
         );
         let at = |(kind, path): (GapKind, &AbsPath)| Gap { kind, path: Some(path.clone()) };
         if self.backend == Backend::Landlock {
-            gaps.extend(beneath_writable(plan).map(at));
+            gaps.extend(beneath_writable(plan).chain(in_shared_memory(plan)).map(at));
         }
         if self.backend == Backend::Bwrap {
             gaps.extend(unpinned_by_bwrap(plan).map(|path| at((Movable, path))));
@@ -179,17 +211,32 @@ fn beneath_writable(plan: &Plan) -> impl Iterator<Item = (GapKind, &AbsPath)> {
         .entries
         .iter()
         .filter(|(path, entry)| entry.found.exists() && entry.visibility != view.around(path));
-    let protected = changes.filter_map(|(path, entry)| match entry.visibility {
-        _ if crate::view::OWN_FOLDERS.iter().any(|own| path.starts_with(own)) => None,
-        Visibility::Hidden | Visibility::Private => Some((GapKind::Exposed, path)),
-        Visibility::ReadOnly => Some((GapKind::Writable, path)),
-        Visibility::Writable => None,
-    });
+    let protected =
+        changes.filter(|(path, _)| !crate::view::OWN_FOLDERS.iter().any(|own| path.starts_with(own)));
+    let protected = protected.filter_map(|(path, entry)| Some((lost(entry.visibility)?, path)));
     let anchored = view
         .anchored
         .iter()
         .filter(|path| view.at(path) == Visibility::Writable && path.symlink_metadata().is_ok());
     protected.chain(anchored.map(|path| (GapKind::Movable, path))).filter(move |(_, path)| is_beneath(path))
+}
+
+/// The host's `/dev/shm` is writable as a whole.
+fn in_shared_memory(plan: &Plan) -> impl Iterator<Item = (GapKind, &AbsPath)> {
+    let named = plan
+        .view
+        .entries
+        .iter()
+        .filter(|(path, entry)| path.is_beneath(&AbsPath::at("/dev/shm")) && entry.found.exists());
+    named.filter_map(|(path, entry)| Some((lost(entry.visibility)?, path)))
+}
+
+fn lost(visibility: Visibility) -> Option<GapKind> {
+    match visibility {
+        Visibility::Hidden | Visibility::Private => Some(GapKind::Exposed),
+        Visibility::ReadOnly => Some(GapKind::Writable),
+        Visibility::Writable => None,
+    }
 }
 
 /// Bubblewrap follows a symlink rather than mount on it, and keeps nothing beneath a covered `/`.

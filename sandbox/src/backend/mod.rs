@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]
 pub(crate) use self::gap::unpinned_by_bwrap;
 pub use self::gap::{Gap, GapKind, Needs};
-use crate::launch::SetupError;
+use crate::launch::{SetupError, SetupErrorKind};
 
 /// What enforces a plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,11 +94,17 @@ impl Choice {
     ) -> Self {
         let mut failed = Vec::new();
         let usual = Backend::SANDBOXES.into_iter().filter(|backend| wanted.is_none() && backend.is_native());
-        let ability = wanted
-            .into_iter()
-            .chain(usual)
-            .find_map(|backend| probe(backend).map_err(|error| failed.push((backend, error))).ok());
-        Self { ability, failed }
+        for backend in wanted.into_iter().chain(usual) {
+            match probe(backend) {
+                Ok(ability) => return Self { ability: Some(ability), failed },
+                Err(error) => failed.push((backend, error)),
+            }
+            // A passing shortage is no reason for a weaker boundary.
+            if failed.iter().any(|(_, error)| error.kind == SetupErrorKind::Busy) {
+                break;
+            }
+        }
+        Self { ability: None, failed }
     }
 
     /// A line for each backend that does not work.
@@ -106,5 +112,23 @@ impl Choice {
         self.failed
             .iter()
             .map(|(backend, error)| format!("the {backend} backend does not work here: {error}"))
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::launch::During;
+
+    #[test]
+    fn auto_passes_over_a_backend_that_is_forbidden_but_not_one_that_is_short_of_memory() {
+        let choose = |error| {
+            let probe = |backend| match backend {
+                Backend::Namespaces => Err(std::io::Error::from_raw_os_error(error)).during("fork"),
+                _ => Ok(Ability { backend, joins: true }),
+            };
+            Choice::make(None, probe).ability.map(|ability| ability.backend)
+        };
+        assert_eq!([libc::EPERM, libc::ENOMEM].map(choose), [Some(Backend::Bwrap), None]);
     }
 }

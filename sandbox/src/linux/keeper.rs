@@ -13,7 +13,7 @@ use crate::launch::{During, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::sys::{Listener, SingleThread};
-use crate::{Backend, MountKind, wire};
+use crate::{Backend, wire};
 
 /// Runs the sandbox to its end and returns the keeper's own exit status.
 pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
@@ -29,11 +29,9 @@ fn start(single: &SingleThread, launch: Launch, site: &Site, filter: &Filter) ->
     if ability.backend == Backend::None {
         return command::start(command, stdio, &[]);
     }
-    let writable = plan.mounts.iter().filter(|(_, mount)| matches!(mount.kind, MountKind::Writable { .. }));
     let rules = broker::Rules {
         ports: ports.clone(),
         sockets: plan.sockets.iter().cloned().chain([own.place(TOOL_SOCKET)]).collect(),
-        folders: writable.map(|(path, _)| path).chain(moved.folders.values()).cloned().collect(),
     };
     let broker = Broker::new(rules, parts).during("note the proxy's ports")?;
     init::drop_capabilities().during("drop capabilities")?;

@@ -3,12 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
+use rustix::fs::{FileType, Mode, OFlags, Stat, fcntl_getfl, fstat};
 use rustix::termios::isatty;
 
+use crate::AbsPath;
 use crate::launch::{During, SetupError};
 use crate::own_devices::NODES;
 use crate::process::stdio::{NAMES, Stdio, copy_position};
+
+/// Where bubblewrap shows the files that were given for reading.
+pub const STREAMS: [&str; 3] = ["/dev/airlock/0", "/dev/airlock/1", "/dev/airlock/2"];
 
 impl Stdio {
     /// A descriptor from the launcher lies on the host's writable mount, where `/proc/self/fd` or
@@ -16,9 +20,9 @@ impl Stdio {
     /// tree is read-only here, it cannot. A file that was deleted, or that this user cannot open, is
     /// passed on as it is, and Landlock refuses to reopen it for writing.
     pub fn reopen_read_only(&mut self) -> Result<(), SetupError> {
-        for (stream, name) in self.streams.iter_mut().zip(NAMES) {
+        for ((stream, name), shown_at) in self.streams.iter_mut().zip(NAMES).zip(STREAMS) {
             if let Some(twin) =
-                read_only_twin(stream.as_fd()).during(format_args!("reopen {name} read-only"))?
+                read_only_twin(stream.as_fd(), shown_at).during(format_args!("reopen {name} read-only"))?
             {
                 let copy = twin.try_clone().during(format_args!("duplicate {name}"))?;
                 self.kept.reopened.push((copy, std::mem::replace(stream, twin)));
@@ -64,24 +68,26 @@ impl Stdio {
     }
 }
 
-fn read_only_twin(stream: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
-    let file = fstat(stream)?;
-    let has_name = matches!(FileType::from_raw_mode(file.st_mode), FileType::RegularFile | FileType::Fifo);
-    if !has_name || fcntl_getfl(stream)? & OFlags::RWMODE != OFlags::RDONLY {
-        return Ok(None);
-    }
-    let path = std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd()))?;
-    if !path.is_absolute() {
-        return Ok(None);
-    }
-    let Ok(twin) = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
-    else {
+/// The path of `stream`, if that is a file for reading only, and is still there.
+pub fn path_of_input(stream: BorrowedFd<'_>) -> Option<AbsPath> {
+    let path = AbsPath::new(std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).ok()?)?;
+    is_input_at(stream, rustix::fs::stat(&*path).ok()?).then_some(path)
+}
+
+fn is_input_at(stream: BorrowedFd<'_>, found: Stat) -> bool {
+    matches!(FileType::from_raw_mode(found.st_mode), FileType::RegularFile | FileType::Fifo)
+        && fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE == OFlags::RDONLY)
+        && fstat(stream).is_ok_and(|file| (found.st_dev, found.st_ino) == (file.st_dev, file.st_ino))
+}
+
+fn read_only_twin(stream: BorrowedFd<'_>, shown_at: &str) -> io::Result<Option<OwnedFd>> {
+    let open = |path: AbsPath| {
+        rustix::fs::open(&*path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()
+    };
+    let twin = open(AbsPath::at(shown_at)).or_else(|| open(path_of_input(stream)?));
+    let Some(twin) = twin.filter(|twin| fstat(twin).is_ok_and(|found| is_input_at(stream, found))) else {
         return Ok(None);
     };
-    let found = fstat(&twin)?;
-    if (found.st_dev, found.st_ino) != (file.st_dev, file.st_ino) {
-        return Ok(None);
-    }
     rustix::fs::fcntl_setfl(&twin, OFlags::empty())?;
     copy_position(stream, twin.as_fd())?;
     Ok(Some(twin))

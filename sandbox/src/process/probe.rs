@@ -15,7 +15,7 @@ use crate::{Ability, AbsPath, Access, Backend, FsPolicy, Host, PathRule, Plan, w
 pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError> {
     if !backend.is_native() {
         return Err(SetupError::new(
-            "use it",
+            "start it",
             if backend == Backend::Seatbelt { "it is for macOS" } else { "it is for Linux" },
         )
         .advise("use auto"));

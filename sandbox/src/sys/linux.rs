@@ -124,19 +124,13 @@ impl Listener {
             .map(drop)
     }
 
-    /// Gives the caller a copy of `fd`, in place of its descriptor `at` if that is given, and returns its number.
-    pub fn give(
-        &self,
-        id: u64,
-        fd: BorrowedFd<'_>,
-        at: Option<i32>,
-        closes_on_exec: bool,
-    ) -> io::Result<i64> {
+    /// Gives the caller a copy of `fd`, and returns its number.
+    pub fn give(&self, id: u64, fd: BorrowedFd<'_>, closes_on_exec: bool) -> io::Result<i64> {
         let gift = libc::seccomp_notif_addfd {
             id,
-            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            flags: 0,
             srcfd: fd.as_raw_fd() as u32,
-            newfd: at.unwrap_or(0) as u32,
+            newfd: 0,
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: this request reads one such structure.

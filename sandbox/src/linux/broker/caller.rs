@@ -15,15 +15,8 @@ pub struct Caller(pub u32);
 impl Caller {
     /// A copy of one of its descriptors.
     pub fn descriptor(&self, number: i32) -> io::Result<OwnedFd> {
-        let process =
-            self.field("status", "Tgid:")?.parse().ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+        let process = self.status("Tgid:")?.parse().ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
         Ok(pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
-    }
-
-    pub fn closes_on_exec(&self, number: i32) -> io::Result<bool> {
-        let flags = i32::from_str_radix(&self.field(&format!("fdinfo/{number}"), "flags:")?, 8)
-            .map_err(io::Error::other)?;
-        Ok(flags & libc::O_CLOEXEC != 0)
     }
 
     pub fn memory(&self) -> io::Result<File> {
@@ -47,8 +40,8 @@ impl Caller {
         Ok(rustix::fs::openat(directory, path, flags, Mode::empty())?)
     }
 
-    fn field(&self, file: &str, name: &str) -> io::Result<String> {
-        let text = fs::read(format!("/proc/{}/{file}", self.0))?;
+    fn status(&self, name: &str) -> io::Result<String> {
+        let text = fs::read(format!("/proc/{}/status", self.0))?;
         let value = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()));
         Ok(String::from_utf8_lossy(value.ok_or(Errno::SRCH)?.trim_ascii()).into_owned())
     }

@@ -6,31 +6,30 @@
 
 mod caller;
 mod filters;
+mod unix;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::sys::socket::sockopt::BindToDevice;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{fcntl_getfl, fcntl_setfl, fstat};
+use rustix::fs::fstat;
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, connect, socket_with, sockopt};
-use rustix::process::{Pid, getpid};
+use rustix::net::{AddressFamily, connect, sockopt};
+use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 
 use self::caller::Caller;
 pub use self::filters::install_filters;
+use self::unix::OwnSockets;
 use crate::AbsPath;
 use crate::launch::{During, Part, Parts, SetupError};
 use crate::sys::Listener;
-
-/// With so many listeners noted, those that have closed are forgotten.
-const MOST_NOTED: usize = 4096;
 
 /// What may be connected to, besides the proxy and servers inside.
 pub struct Rules {
@@ -38,21 +37,20 @@ pub struct Rules {
     pub ports: BTreeMap<u16, u16>,
     /// Unix sockets of the host's.
     pub sockets: Vec<AbsPath>,
-    /// Where the sandbox can make Unix sockets of its own.
-    pub folders: Vec<AbsPath>,
 }
 
 pub struct Broker {
     rules: Rules,
     /// The inodes of the daemon's listeners for this sandbox, and of those inside.
     listeners: Mutex<BTreeSet<u64>>,
+    own_sockets: OwnSockets,
 }
 
 impl Broker {
     pub fn new(rules: Rules, parts: &Parts) -> io::Result<Self> {
         let ports = parts.iter().filter(|(part, _)| matches!(part, Part::Proxy | Part::LocalPort(_)));
         let listeners = ports.map(|(_, socket)| Ok(fstat(socket)?.st_ino)).collect::<io::Result<_>>()?;
-        Ok(Self { rules, listeners: Mutex::new(listeners) })
+        Ok(Self { rules, listeners: Mutex::new(listeners), own_sockets: OwnSockets::default() })
     }
 
     /// Serves `calls` on threads of its own, once it has seen that it can reach into `command`.
@@ -86,22 +84,20 @@ impl Broker {
         let (caller, [number, second, third, ..]) = (Caller(call.pid), call.data.args);
         let fd = caller.descriptor(number as i32)?;
         calls.check(call.id)?;
+        let is_unix = || sockopt::socket_domain(&fd).map(|family| family == AddressFamily::UNIX);
         match libc::c_long::from(call.data.nr) {
+            libc::SYS_listen if is_unix()? => {
+                self.own_sockets.listen(&fd, second as i32, &caller).map(|()| 0)
+            }
             libc::SYS_listen => self.listen(&fd, second as i32).map(|()| 0),
             libc::SYS_connect => {
                 let address = caller.address(second, third as u32)?;
-                if sockopt::socket_domain(&fd)? != AddressFamily::UNIX {
-                    return self.connect_port(&fd, &address).map(|()| 0);
+                if is_unix()? {
+                    self.own_sockets.connect(&fd, &address, &caller, &self.rules.sockets)
+                } else {
+                    self.connect_port(&fd, &address)
                 }
-                let connected = self.connect_unix(&fd, &address, &caller)?;
-                calls
-                    .give(
-                        call.id,
-                        connected.as_fd(),
-                        Some(number as i32),
-                        caller.closes_on_exec(number as i32)?,
-                    )
-                    .map(|_| 0)
+                .map(|()| 0)
             }
             // The other side of a pty that it has made. By name it could open your other terminals too.
             _ => {
@@ -110,7 +106,6 @@ impl Broker {
                 calls.give(
                     call.id,
                     ioctl_tiocgptpeer(&fd, flags)?.as_fd(),
-                    None,
                     second as i32 & libc::O_CLOEXEC != 0,
                 )
             }
@@ -118,15 +113,14 @@ impl Broker {
     }
 
     fn listen(&self, socket: &OwnedFd, backlog: i32) -> io::Result<()> {
-        if sockopt::socket_domain(socket)? == AddressFamily::UNIX {
-            return Ok(rustix::net::listen(socket, backlog)?);
-        }
         keep_to_loopback(socket)?;
-        let mut noted = self.noted();
-        if noted.len() >= MOST_NOTED {
-            let open: BTreeSet<u64> = host_listeners()?.into_iter().map(|(_, inode)| inode).collect();
-            noted.retain(|inode| open.contains(inode));
+        let port = SocketAddr::try_from(rustix::net::getsockname(socket)?)?.port();
+        let (mut noted, open) = (self.noted(), host_listeners()?);
+        // With SO_REUSEPORT it would get some of the connections to a server of the host's.
+        if open.iter().any(|(taken, inode)| *taken == port && !noted.contains(inode)) {
+            return Err(Errno::ADDRINUSE.into());
         }
+        noted.retain(|inode| open.iter().any(|(_, listening)| listening == inode));
         noted.insert(fstat(socket)?.st_ino);
         Ok(rustix::net::listen(socket, backlog)?)
     }
@@ -154,36 +148,6 @@ impl Broker {
         }
         keep_to_loopback(socket)?;
         Ok(connect(socket, &address)?)
-    }
-
-    /// Whose a Unix socket is shows only once it is connected to. So a new socket does that, and takes the place of the
-    /// caller's if the keeper is who called `listen` at the other end.
-    fn connect_unix(&self, like: &OwnedFd, address: &[u8], caller: &Caller) -> io::Result<OwnedFd> {
-        let (mut is_granted, file);
-        let address = match address.get(2..).ok_or(Errno::INVAL)? {
-            [0, name @ ..] => {
-                is_granted = false;
-                SocketAddrUnix::new_abstract_name(name)?
-            }
-            path => {
-                file = caller.locate(path.split(|byte| *byte == 0).next().unwrap_or_default())?;
-                let by_number = format!("/proc/self/fd/{}", file.as_raw_fd());
-                let real = AbsPath::new(std::fs::read_link(&by_number)?).ok_or(Errno::ACCESS)?;
-                is_granted = self.rules.sockets.contains(&real);
-                if !is_granted && !self.rules.folders.iter().any(|folder| real.is_within(folder)) {
-                    return Err(Errno::ACCESS.into());
-                }
-                SocketAddrUnix::new(by_number)?
-            }
-        };
-        let socket =
-            socket_with(AddressFamily::UNIX, sockopt::socket_type(like)?, SocketFlags::CLOEXEC, None)?;
-        fcntl_setfl(&socket, fcntl_getfl(like)?)?;
-        connect(&socket, &address)?;
-        is_granted |= nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?
-            .pid()
-            == getpid().as_raw_pid();
-        if is_granted { Ok(socket) } else { Err(Errno::ACCESS.into()) }
     }
 
     fn noted(&self) -> MutexGuard<'_, BTreeSet<u64>> {

@@ -32,12 +32,12 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    /// `program` is a file to show, with its place in `own`.
+    /// `files` are to be shown too, each at its place in `own`.
     pub fn new(
         plan: &Plan,
         own: &'a OwnFolder,
         scratch: &AbsPath,
-        program: Option<(&AbsPath, AbsPath)>,
+        files: Vec<(AbsPath, AbsPath)>,
     ) -> Result<Self, SetupError> {
         let mut arguments = Self { words: Vec::new(), expected: BTreeMap::new(), own };
         fs::create_dir(own.place(BLANK_FOLDER))
@@ -50,11 +50,11 @@ impl<'a> Arguments<'a> {
             let added = arguments.add(path, mount, &unpinned, &scratch.join(index.to_string()));
             added.during(format_args!("prepare the mount at {path}"))?;
         }
-        if let Some((program, place)) = program {
+        for (file, place) in files {
             let inside = AbsPath::at(OWN_FOLDER).join(place.relative_to(&own.0));
             blank_file(&place)
-                .and_then(|()| arguments.bind("--ro-bind", program, &inside))
-                .during(format_args!("put {program} on the sandbox's PATH"))?;
+                .and_then(|()| arguments.bind("--ro-bind", &file, &inside))
+                .during(format_args!("show {file} in the sandbox"))?;
         }
         // Last, as mount points are made in them.
         let made =

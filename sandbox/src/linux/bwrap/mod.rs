@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::arguments::{Arguments, Expected};
 use super::mount::{self, Attached};
 use super::seccomp::Filter;
+use super::streams::{STREAMS, path_of_input};
 use super::{init, network, verify};
 use crate::launch::{During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
 use crate::own_devices::NODES;
@@ -72,8 +73,14 @@ fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Chil
     let own = OwnFolder::new(&launch.plan, &launch.scratch).during(&operation)?;
     let offered = launch.tools.as_ref().map(|tools| own.offer_tools(tools)).transpose().during(&operation)?;
     let (tool_socket, place) = offered.unzip();
-    let program = launch.tools.as_ref().map(|tools| &tools.program).zip(place);
-    let Arguments { words, expected, .. } = Arguments::new(&launch.plan, &own, &launch.scratch, program)?;
+    let program = launch.tools.as_ref().map(|tools| tools.program.clone()).zip(place);
+    // PID 1 opens these again read-only, and may not see them at their own paths.
+    let inputs = fds
+        .iter()
+        .zip(STREAMS)
+        .filter_map(|(stream, place)| Some((path_of_input(stream.as_fd())?, own.place(place))));
+    let files = inputs.chain(program).collect();
+    let Arguments { words, expected, .. } = Arguments::new(&launch.plan, &own, &launch.scratch, files)?;
 
     let operation = "run bubblewrap";
     let bwrap = PROGRAMS.into_iter().find(|path| Path::new(path).exists());
