@@ -84,6 +84,9 @@ fn on_a_terminal_gaps_are_offered_and_remembered_one_by_one() {
     }
     world.sandbox(&LANDLOCK[..2], "true").run().ok();
     world.write(".env", "key");
+    tmux.enter("clear; airlock run --sandbox landlock true");
+    tmux.expect_prompt(question);
+    assert!(!tmux.screen().contains("hidden from the sandbox"));
     let ran = world.sandbox(&LANDLOCK[..2], "true").run();
     assert!(ran.status == 125 && ran.err.contains("exposed:") && !ran.err.contains("names:"), "{ran:?}");
 }

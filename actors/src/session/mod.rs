@@ -2,38 +2,25 @@
 
 mod broker;
 mod handle;
+mod launch;
 mod live;
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use airlock_proxy::{HostPattern, LiveRules};
-use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy};
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot};
 
-use self::broker::Broker;
 pub use self::handle::{SessionHandle, SessionInfo};
-use self::live::{Live, MAX_EXECS, Prepared};
-use crate::agent_state::{AgentState, StateSpec};
+use self::live::{Live, Prepared};
 use crate::audit::{Ending, Event};
-use crate::cgroup::Cgroup;
 use crate::child::ChildMessage;
-use crate::exec::ExecContext;
-use crate::network_log::NetworkLog;
 use crate::outcome::Notes;
-use crate::refusals::Refusals;
 use crate::root::Services;
-use crate::sandbox::{self, Contents};
-use crate::secrets::{SecretStore, Source, Sources, fetch_all};
-use crate::session_folder::{STAND_INS, TOOL_STATES};
-use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
+use crate::sandbox::{self};
+use crate::secrets::{Source, Sources};
+use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::tool_protocol::{Call, ToolInfo};
-use crate::tool_socket::ToolSocket;
 use crate::{Channel, Outcome, Reload, SessionSpec};
 
 /// The error is for the operator.
@@ -105,116 +92,6 @@ impl Session {
         }
     }
 
-    async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, settled, network, stdio, events }) = self.pending.take() else {
-            return Ok(());
-        };
-        let needs = spec.needs();
-        let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
-        let (node, services) = (me.node(), &self.services.clone());
-        let store = supervision::start(node, "", |_| Ok(SecretStore::new(services.audit.clone())))
-            .await
-            .map_err(Reason::refused)?;
-        let mut boundary = services.backends.choose(spec.boundary, services.newest_landlock).await?;
-        let (backend, resources) = (boundary.ability.backend, boundary.spec.resources);
-        self.info.backend = backend.label().to_owned();
-        self.passed_over.clone_from(&boundary.failures);
-        let warning = Cgroup::start(node, &mut boundary, &services.audit, &self.notes).await?;
-        let inherited = inherited
-            .within(&resources, backend, !boundary.groups.is_empty())
-            .during("count your processes")?;
-        let boundary = Arc::new(boundary);
-        if let Some(state) = spec.agent_state.filter(|_| backend != Backend::None) {
-            self.stand_in_for(node, state, &mut agent.fs).await?;
-        }
-        let mut planned = sandbox::plan(node, services, &boundary, &mut agent, &cwd).await?;
-        let tool_files = tools
-            .values()
-            .filter(|_| boundary.ability.has_gaps_by_path())
-            .map(|tool| tool.sandbox.fs.clone());
-        let gaps = boundary.gaps(&planned.plan, needs, tool_files.collect(), &workspace).await?;
-        self.info.gaps = gaps.iter().map(ToString::to_string).collect();
-        boundary.admit(&gaps)?;
-        let context = Arc::new(ExecContext {
-            session: node.clone(),
-            services: services.clone(),
-            secrets: store,
-            boundary,
-            workspace,
-            inherited: inherited.clone().without_core_dumps(),
-            notes: self.notes.clone(),
-            refusals: Refusals::new(spec.quiet_hosts),
-        });
-        let (view, states) =
-            (Arc::new(std::mem::take(&mut planned.plan.view)), services.state_dir.join(TOOL_STATES));
-        let mut broker =
-            Broker { context, view, states: states.join(self.info.id.as_str()), has_states: false };
-        let secrets = secrets.into_iter().map(|(name, spec)| (name, Some(spec))).collect();
-        let (tools, sources) = broker.prepare(tools, secrets).await.map_err(Reason::refused)?;
-        let fetched =
-            timeout(agent.timeout.unwrap_or(Duration::MAX), fetch_all(sources, &services.audit.patterns))
-                .await;
-        broker
-            .store(fetched.map_err(|_| Reason::TimedOut)?.map_err(Reason::refused)?)
-            .await
-            .map_err(Reason::refused)?;
-        // The launcher could not know what a file or a command would give.
-        agent.env.retain(|_, value| !services.audit.patterns.finds(value));
-
-        self.info.command = agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect();
-        settled.get_or_init(|| self.info.clone());
-        let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
-        self.record_start().await.map_err(unlogged)?;
-        if spec.trace {
-            for step in planned.plan.steps(backend) {
-                services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
-            }
-        }
-
-        self.mark_as_session(&mut agent.env);
-        agent.env.insert("PWD".into(), cwd.as_os_str().into());
-        let contents = Contents {
-            spec: agent,
-            cwd,
-            inherited,
-            secret_env: Vec::new(),
-            stdio,
-            tools: Some(ToolAccess {
-                program,
-                names: tools.keys().cloned().chain(["wt".to_owned()]).collect(),
-            }),
-            network: network.clone(),
-            log: NetworkLog {
-                audit: services.audit.clone(),
-                tool: None,
-                refusals: broker.context.refusals.clone(),
-            },
-            secrets: broker.context.secrets.clone(),
-            notes: self.notes.clone(),
-        };
-        let running = planned.launch(node, services, contents).await?;
-        let socket =
-            running.tool_socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
-        supervision::start(node, "", |node| ToolSocket::new(node, socket, me.clone()))
-            .await
-            .map_err(Reason::refused)?;
-
-        events
-            .try_send(SessionEvent::Started { terminal: running.terminal, warning })
-            .map_err(|_| Reason::Disconnected)?;
-        running.child.tell(ChildMessage::Watch(Some(events))).map_err(Reason::refused)?;
-        self.live = Some(Live {
-            child: running.child,
-            tools,
-            broker,
-            slots: Arc::new(Semaphore::new(MAX_EXECS)),
-            execs: 0,
-            network,
-            origin: spec.origin,
-        });
-        Ok(())
-    }
-
     async fn record_start(&mut self) -> std::io::Result<()> {
         let SessionInfo { name, command, workspace, backend, gaps, .. } = self.info.clone();
         self.is_logged = true;
@@ -229,27 +106,6 @@ impl Session {
                 passed_over: self.passed_over.clone(),
             })
             .await
-    }
-
-    async fn stand_in_for(
-        &self,
-        node: &Arc<Node>,
-        state: StateSpec,
-        fs: &mut FsPolicy,
-    ) -> Result<(), Reason> {
-        let place = self.services.state_dir.join(STAND_INS).join(self.info.id.as_str());
-        fs.stand_ins.push((state.folder.clone(), place.clone()));
-        let state = AgentState::seed(state, place, self.notes.clone()).await.during("copy the agent's state");
-        let state = state.map_err(|error| Reason::refused(error.advise("repair or remove that file")))?;
-        supervision::start(node, "", |_| Ok(state)).await.map(drop).map_err(Reason::refused)
-    }
-
-    fn mark_as_session(&self, env: &mut BTreeMap<OsString, OsString>) {
-        let search_path = env.remove(OsStr::new("PATH")).filter(|path| !path.is_empty());
-        let search_path = search_path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        env.insert("PATH".into(), [BIN_FOLDER.into(), search_path].join(OsStr::new(":")));
-        env.insert("AIRLOCK_SESSION".into(), self.info.id.as_str().into());
-        env.insert("AIRLOCK_SOCKET".into(), TOOL_SOCKET.into());
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use airlock_sandbox::GapKind;
 use sha2::{Digest, Sha256};
 
 use crate::Error;
 use crate::blueprint::Blueprint;
+use crate::explain::Boundary;
 use crate::output::say;
 use crate::state_dir::write_private;
 
@@ -22,6 +24,10 @@ pub fn name_hidden_files(blueprint: &Blueprint<'_>) -> Result<(), Error> {
     let plan = blueprint.plan()?;
     let hidden: Vec<String> = plan.view.hidden_beneath(workspace).map(|path| setting.name_of(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
+    // The list of gaps says more in that case.
+    if Boundary::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.starts_with(GapKind::Exposed.words().0)) {
+        return Ok(());
+    }
     let more =
         hidden.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     say(format_args!(

@@ -124,11 +124,23 @@ fn ask_systemd() -> Result<PathBuf, SetupError> {
     if !answer.status.success() {
         return Err(SetupError::new(operation, String::from_utf8_lossy(&answer.stderr).trim()));
     }
+    // They are moved one by one, and none could follow once the scope has limited children.
+    let has_arrived = |process: &i32| {
+        let table = fs::read_to_string(format!("/proc/{process}/cgroup"));
+        table.map_or(true, |table| table.lines().any(|line| line.ends_with(&scope)) || has_ended(*process))
+    };
     for _ in 0..TRIES {
-        match own("")? {
-            moved if moved.ends_with(&scope) => return Ok(moved),
-            _ => std::thread::sleep(PAUSE),
+        if family.iter().all(has_arrived) {
+            return own("");
         }
+        std::thread::sleep(PAUSE);
     }
     Err(SetupError::new(operation, "the daemon was not moved there"))
+}
+
+/// One that waits to be reaped stays where it was.
+fn has_ended(process: i32) -> bool {
+    fs::read(format!("/proc/{process}/stat")).map_or(true, |stat| {
+        stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
+    })
 }
