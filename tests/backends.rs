@@ -201,3 +201,13 @@ fn so_it_is_when_bubblewrap_cannot_be_joined() {
     let table = conformance_under(&world, strace, &["bwrap"]);
     assert!(["gap: proxy-only", "gap: unguarded"].iter().all(|gap| table.contains(gap)), "{table}");
 }
+
+#[test]
+fn a_pty_from_the_broker_closes_on_exec_only_if_that_was_asked() {
+    let script = r#"python3 -Sc 'import fcntl, os
+near, TIOCGPTPEER = os.openpty()[0], 0x5441
+for flag in 0, os.O_CLOEXEC: print(os.get_inheritable(fcntl.ioctl(near, TIOCGPTPEER, os.O_RDWR | flag)))'"#;
+    for world in World::each() {
+        assert_eq!(world.sandbox(&LANDLOCK, script).run().ok(), "True\nFalse");
+    }
+}

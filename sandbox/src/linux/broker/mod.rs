@@ -106,7 +106,7 @@ impl Broker {
                 calls.give(
                     call.id,
                     ioctl_tiocgptpeer(&fd, flags)?.as_fd(),
-                    second as i32 & libc::O_CLOEXEC != 0,
+                    third as i32 & libc::O_CLOEXEC != 0,
                 )
             }
         }
