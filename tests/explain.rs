@@ -58,7 +58,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
     assert!(find(&all["env"], "name", "CI")["source"].as_str().unwrap().ends_with(".airlock/airlock.yaml:1"));
     assert_eq!(find(&all["tools"], "name", "gh")["source"], "airlock.yaml:5");
     text.exits(0, "not approved yet");
-    text.exits(0, "cannot enforce \"audit\"");
+    assert_eq!(find(&all["options"], "name", "audit")["value"], true);
     assert!([&ran.out, &text.out].iter().all(|out| !out.contains(SECRET) && !out.contains("hunter2")));
     assert_eq!(
         world.outside("ls -A ~/.airlock; ls -d ~/.claude ~/.cache 2>/dev/null || :").ok(),

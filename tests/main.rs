@@ -4,6 +4,7 @@
 
 mod agent_keys;
 mod agents;
+mod attach;
 mod audit;
 mod backends;
 mod boundary;
@@ -19,6 +20,7 @@ mod files;
 mod github;
 mod harness;
 mod init;
+mod kept;
 mod layers;
 mod lifetime;
 mod limits;
@@ -30,6 +32,7 @@ mod packages;
 mod profiles;
 mod publish;
 mod reload;
+mod remote;
 mod report;
 mod route_lifetime;
 mod routes;

@@ -148,7 +148,6 @@ fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
     for (broken, problem) in [
         ("network: [b.test\n", "not YAML"),
         ("network: b.test\nfs: [deyn:x]", "policy.yaml:2: unknown rule"),
-        ("network: {domains: b.test}\naudit: true", "cannot enforce"),
         ("network: b.test\ntools: {t: {command: [./script]}}", "which the sandbox can change"),
     ] {
         world.policy(broken);

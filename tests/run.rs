@@ -53,7 +53,7 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
     let world = World::new(User::Unprivileged);
     for (yaml, problem) in [
         ("fs: [deyn:~/x]", "policy.yaml:1: unknown rule \"deyn:\"; did you mean \"deny:\"?"),
-        ("\naudit: true", "policy.yaml:2: this version of Airlock cannot enforce \"audit\""),
+        ("\naudit: maybe", "policy.yaml:2: unknown value"),
         ("tools: {t: {network: {publish: 1}}}", "not a tool's"),
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),

@@ -8,6 +8,7 @@ use airlock_sandbox::wire::{Inbox, Outgoing, Received};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::net::UnixStream;
 
 /// Both directions of one socket. It closes when both halves are dropped.
@@ -94,7 +95,11 @@ pub(crate) fn listener(
 }
 
 /// Registers a descriptor with tokio, to wait until it can be read.
+pub(crate) fn readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    registered(fd, Interest::READABLE)
+}
+
 #[allow(deprecated, reason = "unsound only for a type that can swap its descriptor, which `OwnedFd` cannot")]
-pub(crate) fn readable(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
-    tokio::io::unix::AsyncFd::with_interest(fd, Interest::READABLE)
+pub(crate) fn registered(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    AsyncFd::with_interest(fd, interest)
 }

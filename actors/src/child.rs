@@ -15,14 +15,14 @@ use tokio::time::timeout;
 
 use crate::supervision::spec::GRACE;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
-use crate::{Channel, Receiver, Sender, SessionEvent, channel, spawner};
+use crate::{Channel, Receiver, Sender, channel, spawner};
 
 pub enum ChildMessage {
     /// Build the sandbox and start the command, with these standard streams.
     Launch(Box<Launch>, Vec<OwnedFd>, oneshot::Sender<Result<Received<Ready>, SetupError>>),
     /// From now on the command's exit ends the supervisor. Until then the supervisor is still taking
-    /// over the sandbox's descriptors, and a quick exit must not cut that short.
-    Watch(Option<mpsc::Sender<SessionEvent>>),
+    /// over the sandbox's descriptors, and a quick exit must not cut that short. The channel hears of each stop.
+    Watch(Option<mpsc::Sender<()>>),
     /// Send a signal to the command.
     Signal(i32, oneshot::Sender<()>),
 }
@@ -95,13 +95,13 @@ impl Child {
 async fn watch(
     node: Arc<Node>,
     mut receiver: Receiver,
-    events: Option<mpsc::Sender<SessionEvent>>,
+    stops: Option<mpsc::Sender<()>>,
 ) -> Result<(), Fault> {
     loop {
         match receiver.receive().await.map_err(|error| format!("the sandbox's PID 1 was killed: {error}"))?.0
         {
-            // A launcher that has not yet taken the last such event needs no second one.
-            FromInit::Stopped => drop(events.as_ref().map(|events| events.try_send(SessionEvent::Stopped))),
+            // A session that has not yet heard of the last stop need not hear of another.
+            FromInit::Stopped => drop(stops.as_ref().map(|stops| stops.try_send(()))),
             FromInit::Exited(status) => {
                 // Once something above is ending, that keeps the order.
                 if node.reason().is_none() {
@@ -121,9 +121,9 @@ impl Worker for Child {
         // An asker that no longer waits is being stopped, and this actor with it.
         match message {
             ChildMessage::Launch(launch, stdio, reply) => drop(reply.send(self.launch(&launch, stdio).await)),
-            ChildMessage::Watch(events) => {
+            ChildMessage::Watch(stops) => {
                 let receiver = self.receiver.take().ok_or("the command is watched already")?;
-                me.node().spawn(watch(me.node().clone(), receiver, events));
+                me.node().spawn(watch(me.node().clone(), receiver, stops));
             }
             ChildMessage::Signal(number, sent) => {
                 if Signal::from_named_raw(number).is_some() {

@@ -63,6 +63,9 @@ impl Outcome {
             Reason::Revoked => {
                 (status::REFUSED, "the session was revoked; `airlock daemon logs` shows when".to_owned())
             }
+            Reason::Killed => {
+                (status::REFUSED, "the session was killed; `airlock daemon logs` shows when".to_owned())
+            }
             Reason::DaemonStopped => {
                 (status::REFUSED, format!("the daemon was stopped, which ended {subject}; start it again"))
             }

@@ -1,17 +1,43 @@
 //! The actor that admits sessions, names them, and knows when the daemon is idle.
 
+use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use airlock_proxy::LiveRules;
 use airlock_sandbox::Backend;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::audit::Event;
 use crate::root::Services;
-use crate::session::{Pending, Session};
+use crate::session::{Pending, Session, Shared};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::{Outcome, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionSpec};
+use crate::{LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionName, SessionSpec};
+
+/// So many kept sessions can still be read once they have ended.
+const MOST_ENDED: usize = 32;
+
+/// A session to start.
+pub struct Admission {
+    /// What it runs and may reach.
+    pub spec: Box<SessionSpec>,
+    /// Its standard input, output and error.
+    pub stdio: Vec<OwnedFd>,
+    /// Who starts it, unless that is the command line.
+    pub principal: Option<Principal>,
+    /// What is added to its outcome.
+    pub last_words: LastWords,
+}
+
+/// A caller other than the command line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Principal {
+    /// What it is called in logs, and what its bounds are counted by.
+    pub name: String,
+    /// Whose sessions it sees and starts; `None` is the local owner.
+    pub owner: Option<String>,
+}
 
 /// A session that was admitted, for its launcher.
 pub struct Started {
@@ -19,8 +45,6 @@ pub struct Started {
     pub handle: SessionHandle,
     /// What happens while it runs.
     pub events: mpsc::Receiver<SessionEvent>,
-    /// How it ended.
-    pub outcome: oneshot::Receiver<Outcome>,
 }
 
 /// Why a session was not admitted.
@@ -38,8 +62,11 @@ pub enum AdmissionError {
 }
 
 pub enum RegistryMessage {
-    Admit(Box<SessionSpec>, Vec<OwnedFd>, oneshot::Sender<Result<Started, AdmissionError>>),
+    Admit(Admission, oneshot::Sender<Result<Started, AdmissionError>>),
     List(oneshot::Sender<Vec<SessionHandle>>),
+    /// The kept sessions that have ended lately, and then the live ones.
+    ListWithEnded(oneshot::Sender<Vec<SessionHandle>>),
+    Rename(Box<SessionHandle>, SessionName, oneshot::Sender<Result<(), AdmissionError>>),
     /// Stop the daemon, unless it has sessions; the answer is their number.
     RetireIfIdle(oneshot::Sender<usize>),
     /// Never stop for being idle.
@@ -49,6 +76,7 @@ pub enum RegistryMessage {
 pub struct Registry {
     services: Services,
     sessions: Vec<SessionHandle>,
+    ended: VecDeque<SessionHandle>,
     /// How long to go on without sessions; `None` while there are some, or for ever.
     countdown: watch::Sender<Option<Duration>>,
     idle_exit: Option<Duration>,
@@ -56,33 +84,52 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(services: Services, idle_exit: Option<Duration>) -> Self {
-        Self { services, sessions: Vec::new(), countdown: watch::Sender::new(idle_exit), idle_exit }
+        Self {
+            services,
+            sessions: Vec::new(),
+            ended: VecDeque::new(),
+            countdown: watch::Sender::new(idle_exit),
+            idle_exit,
+        }
     }
 
-    async fn admit(
-        &mut self,
-        me: &Arc<Node>,
-        spec: SessionSpec,
-        stdio: Vec<OwnedFd>,
-    ) -> Result<Started, AdmissionError> {
+    async fn admit(&mut self, me: &Arc<Node>, admission: Admission) -> Result<Started, AdmissionError> {
         if me.reason().is_some() {
             return Err(AdmissionError::Closing);
         }
-        if let Some(name) =
-            spec.name.as_ref().filter(|_| self.sessions.iter().any(|live| live.info.name == spec.name))
-        {
-            return Err(AdmissionError::NameTaken(name.as_str().to_owned()));
-        }
-        let started = self.start(me, spec, stdio).await.map_err(AdmissionError::Failed)?;
+        admission.spec.name.iter().try_for_each(|name| self.check_free(name))?;
+        let started = self.start(me, admission).await.map_err(AdmissionError::Failed)?;
         self.sessions.push(started.handle.clone());
         self.countdown.send_replace(None);
         Ok(started)
     }
 
-    async fn start(&self, me: &Arc<Node>, spec: SessionSpec, stdio: Vec<OwnedFd>) -> Result<Started, Fault> {
+    fn check_free(&self, name: &SessionName) -> Result<(), AdmissionError> {
+        let is_taken = self.sessions.iter().any(|live| live.shared.name().as_ref() == Some(name));
+        if is_taken { Err(AdmissionError::NameTaken(name.as_str().to_owned())) } else { Ok(()) }
+    }
+
+    async fn rename(&self, session: &SessionHandle, name: SessionName) -> Result<(), AdmissionError> {
+        if session.shared.name().as_ref() != Some(&name) {
+            self.check_free(&name)?;
+            *session.shared.name() = Some(name.clone());
+            session.audit.note(Event::SessionRename { name }).await;
+        }
+        Ok(())
+    }
+
+    fn sort_out_ended(&mut self) {
+        let ended = self.sessions.extract_if(.., |session| session.node().is_done());
+        self.ended.extend(ended.filter(SessionHandle::is_kept));
+        self.ended.drain(..self.ended.len().saturating_sub(MOST_ENDED));
+    }
+
+    async fn start(&self, me: &Arc<Node>, admission: Admission) -> Result<Started, Fault> {
+        let Admission { spec, stdio, principal, last_words } = admission;
         // Until the secrets are known, no argument can be shown to hold none.
         let shown = spec.sandbox.argv.iter().take(if spec.secrets.is_empty() { usize::MAX } else { 1 });
-        let settled = Arc::<OnceLock<_>>::default();
+        let shared = Arc::<Shared>::default();
+        shared.name().clone_from(&spec.name);
         let info = SessionInfo {
             id: SessionId::random()?,
             name: spec.name.clone(),
@@ -92,26 +139,22 @@ impl Registry {
             gaps: Vec::new(),
             state: String::new(),
             waiting: Vec::new(),
+            terminal: None,
+            client: principal.as_ref().map(|principal| principal.name.clone()),
+            owner: principal.and_then(|principal| principal.owner),
+            status: None,
             started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         };
         let network =
             LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {}", info.id)));
         let (audit, workspace) = (self.services.audit.for_session(&info.id), spec.workspace.clone());
-        let ((send_event, events), (send_outcome, outcome)) = (mpsc::channel(2), oneshot::channel());
+        let (send_event, events) = mpsc::channel(2);
         let services =
             Services { audit: audit.clone(), share: self.services.budget.share(), ..self.services.clone() };
-        let session = Session::new(
-            info.clone(),
-            services,
-            Pending { spec, settled: settled.clone(), network: network.clone(), stdio, events: send_event },
-            send_outcome,
-        );
+        let pending = Pending { spec: *spec, network: network.clone(), stdio, events: send_event };
+        let session = Session::new(info.clone(), shared.clone(), services, pending, last_words);
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
-        Ok(Started {
-            handle: SessionHandle { info, settled, network, workspace, session, audit },
-            events,
-            outcome,
-        })
+        Ok(Started { handle: SessionHandle { info, shared, network, workspace, session, audit }, events })
     }
 }
 
@@ -145,15 +188,21 @@ impl Worker for Registry {
     }
 
     async fn handle(&mut self, me: &Address<RegistryMessage>, message: RegistryMessage) -> Result<(), Fault> {
-        self.sessions.retain(|session| !session.node().is_done());
+        self.sort_out_ended();
         // An asker that has gone needs no answer; but a session must not outlive its launcher.
         match message {
-            RegistryMessage::Admit(spec, stdio, reply) => {
-                if let Err(Ok(orphan)) = reply.send(self.admit(me.node(), *spec, stdio).await) {
+            RegistryMessage::Admit(admission, reply) => {
+                if let Err(Ok(orphan)) = reply.send(self.admit(me.node(), admission).await) {
                     orphan.handle.node().stop(Reason::Disconnected);
                 }
             }
             RegistryMessage::List(reply) => drop(reply.send(self.sessions.clone())),
+            RegistryMessage::ListWithEnded(reply) => {
+                drop(reply.send(self.ended.iter().chain(&self.sessions).cloned().collect()))
+            }
+            RegistryMessage::Rename(session, name, reply) => {
+                drop(reply.send(self.rename(&session, name).await))
+            }
             RegistryMessage::RetireIfIdle(reply) => {
                 if self.sessions.is_empty() {
                     me.node().stop_parent(Reason::DaemonStopped);
@@ -169,7 +218,7 @@ impl Worker for Registry {
     }
 
     fn child_ended(&mut self) {
-        self.sessions.retain(|session| !session.node().is_done());
+        self.sort_out_ended();
         if self.sessions.is_empty() {
             self.countdown.send_replace(self.idle_exit);
         }

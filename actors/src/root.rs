@@ -1,7 +1,6 @@
 //! The root of the tree, and the operations that every front end translates to.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +18,7 @@ use crate::registry::{Registry, RegistryMessage};
 use crate::scratch::ScratchSpace;
 use crate::spawner::{self, Spawner};
 use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
-use crate::{AdmissionError, SessionHandle, SessionSpec, Started};
+use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
 
 /// What a daemon is started with.
 pub struct Config {
@@ -73,12 +72,23 @@ impl Daemon {
         &self.root
     }
 
-    /// Starts a session with these standard streams.
-    pub async fn run(&self, spec: Box<SessionSpec>, stdio: Vec<OwnedFd>) -> Result<Started, AdmissionError> {
+    /// Starts a session.
+    pub async fn run(&self, admission: Admission) -> Result<Started, AdmissionError> {
         self.registry
-            .ask(|reply| RegistryMessage::Admit(spec, stdio, reply))
+            .ask(|reply| RegistryMessage::Admit(admission, reply))
             .await
             .unwrap_or(Err(AdmissionError::Closing))
+    }
+
+    /// Gives a session a name that no live one has.
+    pub async fn rename(&self, session: &SessionHandle, name: SessionName) -> Result<(), AdmissionError> {
+        let rename = |reply| RegistryMessage::Rename(Box::new(session.clone()), name, reply);
+        self.registry.ask(rename).await.unwrap_or(Err(AdmissionError::Closing))
+    }
+
+    /// The kept sessions that have ended lately, and then the live ones.
+    pub async fn sessions_with_ended(&self) -> Vec<SessionHandle> {
+        self.registry.ask(RegistryMessage::ListWithEnded).await.unwrap_or_default()
     }
 
     /// The live sessions, oldest first. A daemon whose registry has stopped has none.

@@ -10,6 +10,7 @@ use airlock_sandbox::{AbsPath, FsPolicy, Needs};
 use serde::{Deserialize, Serialize};
 
 use crate::agent_state::StateSpec;
+use crate::terminal::Tie;
 use crate::{ArgumentRules, BoundarySpec, SecretSpec, SessionName};
 
 /// What one sandbox runs and may reach.
@@ -73,6 +74,10 @@ pub struct SessionSpec {
     pub quiet_hosts: Vec<HostPattern>,
     /// Whether each step of the launch is logged.
     pub trace: bool,
+    /// How its terminal, if it has one, is tied to the launcher.
+    pub tie: Tie,
+    /// Whether its terminal is recorded.
+    pub is_recorded: bool,
     /// How the launcher came by the policy. The daemon only keeps it, for whoever reloads the session.
     #[serde(with = "serde_bytes")]
     pub origin: Vec<u8>,

@@ -103,19 +103,36 @@ impl Position {
 
 /// Every session that the log knows, oldest first, each marked as ended.
 pub fn sessions(state: &StateDir) -> Result<Vec<SessionInfo>, Error> {
-    let (mut reader, mut sessions) = (Reader::new(state), Vec::new());
+    let (mut reader, mut sessions) = (Reader::new(state), Vec::<SessionInfo>::new());
     while let Some(mut record) = reader.next()? {
-        if record.get("event").is_some_and(|event| event == "session.start") {
-            for (field, logged_as) in [("id", "session"), ("started", "time")] {
-                let value = record.remove(logged_as).unwrap_or_default();
-                record.insert(field.to_owned(), value);
+        let [event, id, seq] =
+            ["event", "session", "seq"].map(|field| record.remove(field).unwrap_or_default());
+        let unreadable = format_args!("read record {seq} of the audit log");
+        let mut take = |field| record.remove(field).unwrap_or_default();
+        let is_it = |session: &&mut SessionInfo| id == session.id.as_str();
+        match event.as_str() {
+            Some("session.start") => {
+                let started = take("time");
+                record.extend(
+                    [("id", id), ("started", started), ("state", "ended".into())]
+                        .map(|(field, value)| (field.to_owned(), value)),
+                );
+                sessions.push(serde_json::from_value(record.into()).context(unreadable)?);
             }
-            record.insert("state".to_owned(), "ended".into());
-            let seq = record.remove("seq").unwrap_or_default();
-            sessions.push(
-                serde_json::from_value(record.into())
-                    .context(format_args!("read record {seq} of the audit log"))?,
-            );
+            Some("session.rename") => {
+                let name: Option<_> = serde_json::from_value(take("name")).context(unreadable)?;
+                sessions
+                    .iter_mut()
+                    .rfind(is_it)
+                    .into_iter()
+                    .zip(name)
+                    .for_each(|(session, name)| session.name = Some(name));
+            }
+            Some("session.end") => {
+                let status = serde_json::from_value(take("status")).context(unreadable)?;
+                sessions.iter_mut().rfind(is_it).into_iter().for_each(|session| session.status = status);
+            }
+            _ => {}
         }
     }
     Ok(sessions)

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
+use airlock_actors::SessionId;
 use airlock_sandbox::{AbsPath, PlanError};
 
 use crate::policy::PolicyError;
@@ -69,6 +70,12 @@ pub enum Error {
     Refused(String),
     #[error("no session is called {0}; `airlock session list` shows them")]
     NoSuchSession(String),
+    #[error("{0} has ended, and its terminal is gone; `airlock daemon logs --session {0}` shows how it went")]
+    Over(SessionId),
+    #[error("the time ran out; `airlock session read {0}` shows what is there")]
+    WaitedInVain(String),
+    #[error("{0} ended without showing that text; `airlock session read {0}` shows what it did")]
+    EndedFirst(SessionId),
     #[error("{0} is the start of several session ids; give more of it")]
     AmbiguousSession(String),
     #[error("this works only inside a session; start one with `airlock run`")]

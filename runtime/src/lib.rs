@@ -14,6 +14,7 @@ mod explain;
 mod git_config;
 mod init;
 mod launcher;
+mod order;
 mod output;
 mod policy;
 mod profile;
@@ -23,6 +24,7 @@ mod session_match;
 mod setting;
 mod state_dir;
 mod stream_copy;
+mod tether;
 mod tool_client;
 mod trust;
 

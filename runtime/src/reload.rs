@@ -14,6 +14,7 @@ use crate::blueprint::{Blueprint, builtin, egress, secret_spec};
 use crate::policy::{Layers, PolicyError, PolicyFlags, value_of};
 use crate::profile::Profiles;
 use crate::setting::Setting;
+use crate::state_dir::StateDir;
 use crate::{Context, Error, trust};
 
 /// What the daemon keeps for a session. It holds no secret's value and none of the agent's keys, but may hold the
@@ -108,8 +109,12 @@ impl Origin {
 
     /// The policy's files as they are now, found as the launcher found them.
     pub fn layers(&self) -> Result<(Setting, Layers), Error> {
-        let mut setting =
-            Setting::new(self.home.clone(), self.cwd.clone(), self.env.iter().cloned().collect())?;
+        let mut setting = Setting::new(
+            self.home.clone(),
+            self.cwd.clone(),
+            self.env.iter().cloned().collect(),
+            StateDir::locate()?,
+        )?;
         // `/dev/stdin` and its like would now be this process's.
         let is_stream = |path: &AbsPath| {
             let is_own = |step: &AbsPath| step.starts_with("/proc") || step.starts_with("/dev/fd");
@@ -238,6 +243,7 @@ fn sections(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
         ("dangerously_skip_permissions", value_of(&policy.skip_permissions).to_string()),
         ("agent_settings", format!("{settings:?}")),
         ("shell", value_of(&policy.shell)),
+        ("audit", value_of(&policy.audit).to_string()),
         ("trace", value_of(&policy.trace).to_string()),
     ];
     sections.into_iter().map(|(key, meaning)| (key.to_owned(), meaning)).collect()

@@ -1,6 +1,6 @@
 //! Finds the session that a user means by an id, a name, or the start of an id.
 
-use airlock_actors::SessionInfo;
+use airlock_actors::{SessionHandle, SessionInfo};
 
 use crate::Error;
 
@@ -19,6 +19,14 @@ pub fn find<'a>(sessions: &'a [SessionInfo], wanted: &str) -> Result<&'a Session
         (Some(_), Some(_)) => Err(Error::AmbiguousSession(wanted.to_owned())),
         (None, _) => Err(Error::NoSuchSession(wanted.to_owned())),
     }
+}
+
+/// The same, in the daemon.
+pub fn pick(sessions: Vec<SessionHandle>, wanted: &str) -> Result<SessionHandle, Error> {
+    let known: Vec<_> = sessions.iter().map(SessionHandle::info).collect();
+    let id = &find(&known, wanted)?.id;
+    let found = sessions.into_iter().zip(&known).find(|(_, info)| info.id == *id);
+    found.map(|(session, _)| session).ok_or_else(|| Error::NoSuchSession(wanted.to_owned()))
 }
 
 #[cfg(test)]

@@ -5,9 +5,28 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use airlock_sandbox::AbsPath;
+use airlock_sandbox::launch::Inherited;
+use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::state_dir::{StateDir, current_dir, home, real_path};
+use crate::{Context, Error};
+
+/// What a session takes over from whoever starts it, besides the [`Setting`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Process {
+    pub inherited: Inherited,
+    /// It becomes `airlock` inside.
+    pub program: AbsPath,
+}
+
+impl Process {
+    pub fn this() -> Result<Self, Error> {
+        Ok(Self {
+            inherited: Inherited::capture().context("read this process's limits")?,
+            program: std::env::current_exe().map(AbsPath::at).context("find this program")?,
+        })
+    }
+}
 
 pub struct Setting {
     /// Without symlinks.
@@ -23,22 +42,16 @@ pub struct Setting {
 impl Setting {
     /// The workspace is the current directory until a project's policy is found.
     pub fn of_this_process() -> Result<Self, Error> {
-        Self::new(home()?, current_dir()?, std::env::vars_os().collect())
+        Self::new(home()?, current_dir()?, std::env::vars_os().collect(), StateDir::locate()?)
     }
 
     pub fn new(
         spelled_home: AbsPath,
         cwd: AbsPath,
         env: BTreeMap<OsString, OsString>,
+        state: StateDir,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            home: real_path(&spelled_home)?,
-            spelled_home,
-            workspace: cwd.clone(),
-            cwd,
-            state: StateDir::locate()?,
-            env,
-        })
+        Ok(Self { home: real_path(&spelled_home)?, spelled_home, workspace: cwd.clone(), cwd, state, env })
     }
 
     /// Where the user's policy and bases are looked for, in order.
@@ -48,7 +61,7 @@ impl Setting {
 
     /// A file's name in messages, in a form that editors follow from the current directory.
     pub fn name_of(&self, path: &AbsPath) -> String {
-        (if path.is_beneath(&self.cwd) { path.relative_to(&self.cwd) } else { path }).display().to_string()
+        name_from(&self.cwd, path)
     }
 
     /// A path as a policy would write it.
@@ -92,6 +105,11 @@ impl Setting {
         let folders = self.variable("PATH").into_iter().flat_map(std::env::split_paths);
         folders.filter_map(AbsPath::new).collect()
     }
+}
+
+/// As [`Setting::name_of`].
+pub fn name_from(cwd: &AbsPath, path: &AbsPath) -> String {
+    (if path.is_beneath(cwd) { path.relative_to(cwd) } else { path }).display().to_string()
 }
 
 #[cfg(test)]

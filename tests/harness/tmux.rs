@@ -1,12 +1,15 @@
 //! A real terminal with an interactive shell in it.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::{RunExt, World, wait_until};
 
-pub struct Tmux<'a>(&'a World);
+pub struct Tmux<'a>(&'a World, String);
 
 impl<'a> Tmux<'a> {
     pub fn start(world: &'a World) -> Self {
-        let tmux = Self(world);
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let tmux = Self(world, format!("tmux{}", STARTED.fetch_add(1, Ordering::Relaxed)));
         tmux.control(&[
             "-f",
             "/dev/null",
@@ -30,7 +33,7 @@ impl<'a> Tmux<'a> {
             .command("tmux")
             .env("SHELL", "/bin/sh")
             .arg("-S")
-            .arg(self.0.root.join("tmux"))
+            .arg(self.0.root.join(&self.1))
             .args(args)
             .run()
             .ok()
@@ -48,6 +51,35 @@ impl<'a> Tmux<'a> {
 
     pub fn screen(&self) -> String {
         self.control(&["capture-pane", "-p", "-J"])
+    }
+
+    pub fn resize(&self, cols: u16, rows: u16) {
+        self.control(&["resize-window", "-x", &cols.to_string(), "-y", &rows.to_string()]);
+    }
+
+    pub fn detach(&self) {
+        self.control(&["send-keys", "C-]", "d"]);
+        self.expect("airlock: detached");
+        self.expect_prompt("host$");
+    }
+
+    /// The screen in use, the cursor's visibility, the scrolling region, and the modes for keys and the mouse.
+    pub fn modes(&self) -> String {
+        let flags = "alternate_on cursor_flag insert_flag wrap_flag keypad_flag keypad_cursor_flag mouse_any_flag mouse_sgr_flag scroll_region_upper";
+        self.control(&[
+            "display",
+            "-p",
+            &flags.split(' ').map(|flag| format!("{flag}=#{{{flag}}} ")).collect::<String>(),
+        ])
+    }
+
+    /// Those, the cursor's place, and each cell with its colours.
+    pub fn picture(&self) -> String {
+        [
+            self.modes(),
+            self.control(&["display", "-p", "#{cursor_x},#{cursor_y}", ";", "capture-pane", "-p", "-e"]),
+        ]
+        .join("\n")
     }
 
     /// Waits until a line of the screen starts with `text`; what was typed follows a prompt, so it does not count.

@@ -52,7 +52,21 @@ pub enum Event {
         gaps: Vec<String>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         passed_over: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        client: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        owner: Option<String>,
     },
+    #[serde(rename = "session.rename")]
+    SessionRename { name: SessionName },
+    #[serde(rename = "session.attach")]
+    SessionAttach { role: &'static str },
+    #[serde(rename = "session.detach")]
+    SessionDetach { role: &'static str },
+    #[serde(rename = "session.send")]
+    SessionSend { bytes: usize },
+    #[serde(rename = "session.report")]
+    SessionReport { notes: Vec<String> },
     #[serde(rename = "session.limit")]
     SessionLimit { limit: &'static str, times: u64 },
     #[serde(rename = "session.revoke")]

@@ -1,7 +1,7 @@
-//! What an operator holds of a live session.
+//! What an operator holds of a session.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use airlock_proxy::{HostPattern, LiveRules, Target};
 use airlock_sandbox::AbsPath;
@@ -14,7 +14,8 @@ use super::live::REVOKED;
 use crate::audit::{Audit, Event};
 use crate::secrets::fetch_all;
 use crate::supervision::{Address, Node, Reason, Role};
-use crate::{Reload, SessionId, SessionName};
+use crate::terminal::{Console, TerminalInfo};
+use crate::{Outcome, Reload, SessionId, SessionName, status};
 
 /// A session, as `session list` shows it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,14 +40,45 @@ pub struct SessionInfo {
     /// Each `host:port` that waits for `session allow` or `session deny`.
     #[serde(default)]
     pub waiting: Vec<String>,
+    /// Its terminal, if it has one.
+    #[serde(default)]
+    pub terminal: Option<TerminalInfo>,
+    /// The MCP client that started it, if one did.
+    #[serde(default)]
+    pub client: Option<String>,
+    /// Whose it is, unless it is the local owner's.
+    #[serde(default)]
+    pub owner: Option<String>,
+    /// Its exit status, once it has ended.
+    #[serde(default)]
+    pub status: Option<u8>,
 }
 
-/// A live session, for whoever operates it.
+/// What a session and its handles both see.
+#[derive(Default)]
+pub struct Shared {
+    /// Takes the place of the first description once the backend and the secrets are known.
+    pub settled: OnceLock<SessionInfo>,
+    name: Mutex<Option<SessionName>>,
+    pub console: OnceLock<Arc<Console>>,
+    pub outcome: OnceLock<Outcome>,
+}
+
+impl Shared {
+    pub fn name(&self) -> MutexGuard<'_, Option<SessionName>> {
+        self.name.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.console.get().is_some_and(|console| console.info().kept)
+    }
+}
+
+/// A session, for whoever operates it.
 #[derive(Clone)]
 pub struct SessionHandle {
     pub(crate) info: SessionInfo,
-    /// Takes the place of `info` once the backend and the secrets are known.
-    pub(crate) settled: Arc<OnceLock<SessionInfo>>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) network: Arc<LiveRules>,
     pub(crate) workspace: AbsPath,
     pub(crate) session: Address<SessionMessage>,
@@ -57,6 +89,7 @@ impl SessionHandle {
     /// Its description as of now.
     pub fn info(&self) -> SessionInfo {
         let state = match self.node().reason() {
+            _ if self.node().is_done() => "ended",
             Some(_) => "ending",
             None if self.node().authority().is_cancelled() => "revoked",
             None => "running",
@@ -68,8 +101,36 @@ impl SessionHandle {
         SessionInfo {
             state: state.to_owned(),
             waiting: waiting.into_iter().collect(),
-            ..self.settled.get().unwrap_or(&self.info).clone()
+            name: self.shared.name().clone(),
+            terminal: self.shared.console.get().map(|console| console.info()),
+            status: self.outcome().map(|outcome| outcome.status),
+            ..self.shared.settled.get().unwrap_or(&self.info).clone()
         }
+    }
+
+    /// How it ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        let lost =
+            || Outcome::saying(status::REFUSED, "the session did not stop in time and was killed".to_owned());
+        self.node().is_done().then(|| self.shared.outcome.get().cloned().unwrap_or_else(lost))
+    }
+
+    /// Waits for its end.
+    pub async fn ended(&self) -> Outcome {
+        loop {
+            self.node().done().await;
+            if let Some(outcome) = self.outcome() {
+                return outcome;
+            }
+        }
+    }
+
+    /// Ends it, and returns when nothing of it is left.
+    pub async fn kill(&self) -> Outcome {
+        if self.node().reason().is_none() {
+            self.node().stop(Reason::Killed);
+        }
+        self.ended().await
     }
 
     /// The folder it works in.
@@ -88,7 +149,7 @@ impl SessionHandle {
         let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]
             .iter()
             .any(|signal| signal.as_raw() == number);
-        if ends && self.settled.get().is_none() {
+        if ends && self.shared.settled.get().is_none() {
             return self.node().stop(Reason::Exited(128 + number as u8));
         }
         self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
@@ -133,7 +194,14 @@ impl SessionHandle {
         if keep_running {
             node.stop_beneath(
                 &Reason::Revoked,
-                &[Role::Child, Role::PathGuard, Role::AgentState, Role::Scratch, Role::Cgroup],
+                &[
+                    Role::Child,
+                    Role::PathGuard,
+                    Role::Terminal,
+                    Role::AgentState,
+                    Role::Scratch,
+                    Role::Cgroup,
+                ],
             )
             .await;
             self.audit.patterns.replace(None);

@@ -30,7 +30,7 @@ use super::{Pending, Session, SessionEvent, SessionMessage};
 
 impl Session {
     pub(super) async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, settled, network, stdio, events }) = self.pending.take() else {
+        let Some(Pending { spec, network, stdio, events }) = self.pending.take() else {
             return Ok(());
         };
         let needs = spec.needs();
@@ -86,7 +86,7 @@ impl Session {
         agent.env.retain(|_, value| !services.audit.patterns.finds(value));
 
         self.info.command = agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect();
-        settled.get_or_init(|| self.info.clone());
+        self.shared.settled.get_or_init(|| self.info.clone());
         let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
         self.record_start().await.map_err(unlogged)?;
         if spec.trace {
@@ -123,10 +123,13 @@ impl Session {
             .await
             .map_err(Reason::refused)?;
 
-        events
-            .try_send(SessionEvent::Started { terminal: running.terminal, warning })
-            .map_err(|_| Reason::Disconnected)?;
-        running.child.tell(ChildMessage::Watch(Some(events))).map_err(Reason::refused)?;
+        let terminal = match running.terminal {
+            Some(master) => self.start_terminal(node, master, spec.tie, spec.is_recorded).await?,
+            None => None,
+        };
+        events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
+        let stops = self.attend_to_stops(me, events);
+        running.child.tell(ChildMessage::Watch(Some(stops))).map_err(Reason::refused)?;
         self.live = Some(Live {
             child: running.child,
             tools,

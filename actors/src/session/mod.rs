@@ -4,13 +4,16 @@ mod broker;
 mod handle;
 mod launch;
 mod live;
+mod terminal;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use airlock_proxy::{HostPattern, LiveRules};
 use tokio::sync::{mpsc, oneshot};
 
+pub(crate) use self::handle::Shared;
 pub use self::handle::{SessionHandle, SessionInfo};
 use self::live::{Live, Prepared};
 use crate::audit::{Ending, Event};
@@ -20,11 +23,18 @@ use crate::root::Services;
 use crate::sandbox::{self};
 use crate::secrets::{Source, Sources};
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
+use crate::terminal::Attachment;
 use crate::tool_protocol::{Call, ToolInfo};
 use crate::{Channel, Outcome, Reload, SessionSpec};
 
 /// The error is for the operator.
 type Reply<T> = oneshot::Sender<Result<T, String>>;
+
+/// Looks at what a session has left once its processes are gone. It gets the notes so far, returns more, and may block.
+pub type LastWords = Box<dyn FnOnce(&[String]) -> Vec<String> + Send + Sync>;
+
+/// How long those may take, and how long if the daemon is stopping.
+const LAST_WORDS_TIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(5)];
 
 pub enum SessionMessage {
     Exec(Call, Channel, oneshot::Sender<()>),
@@ -37,12 +47,11 @@ pub enum SessionMessage {
 }
 
 /// What a session tells its launcher while it runs.
-#[derive(Debug)]
 pub enum SessionEvent {
     /// The command runs.
     Started {
-        /// The master of its pty, if it has one.
-        terminal: Option<OwnedFd>,
+        /// The launcher's place at its terminal, if it has one, and the pty's master, from which to read its modes.
+        terminal: Option<(Attachment, OwnedFd)>,
         /// What the user should know from the start.
         warning: Option<String>,
     },
@@ -53,8 +62,6 @@ pub enum SessionEvent {
 /// What the launch consumes. The secrets move on to their store.
 pub struct Pending {
     pub spec: SessionSpec,
-    /// Gets the backend, and the command, redacted, once the secrets are known.
-    pub settled: Arc<OnceLock<SessionInfo>>,
     /// In force in place of the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub stdio: Vec<OwnedFd>,
@@ -63,37 +70,40 @@ pub struct Pending {
 
 pub struct Session {
     info: SessionInfo,
+    shared: Arc<Shared>,
     services: Services,
     pending: Option<Pending>,
+    last_words: Option<LastWords>,
     /// Why no stronger backend is used.
     passed_over: Vec<String>,
     is_logged: bool,
     live: Option<Live>,
     notes: Notes,
-    outcome: oneshot::Sender<Outcome>,
 }
 
 impl Session {
     pub fn new(
         info: SessionInfo,
+        shared: Arc<Shared>,
         services: Services,
         pending: Pending,
-        outcome: oneshot::Sender<Outcome>,
+        last_words: LastWords,
     ) -> Self {
         Self {
             info,
+            shared,
             services,
             pending: Some(pending),
+            last_words: Some(last_words),
             passed_over: Vec::new(),
             is_logged: false,
             live: None,
             notes: Notes::default(),
-            outcome,
         }
     }
 
     async fn record_start(&mut self) -> std::io::Result<()> {
-        let SessionInfo { name, command, workspace, backend, gaps, .. } = self.info.clone();
+        let SessionInfo { name, command, workspace, backend, gaps, client, owner, .. } = self.info.clone();
         self.is_logged = true;
         self.services
             .audit
@@ -104,8 +114,19 @@ impl Session {
                 backend,
                 gaps,
                 passed_over: self.passed_over.clone(),
+                client,
+                owner,
             })
             .await
+    }
+
+    async fn last_words(&mut self, notes: Vec<String>, reason: &Reason) -> Vec<String> {
+        let Some(say) = self.last_words.take() else { return Vec::new() };
+        let time = LAST_WORDS_TIME[usize::from(*reason == Reason::DaemonStopped)];
+        let said = tokio::time::timeout(time, tokio::task::spawn_blocking(move || say(&notes))).await;
+        said.ok().and_then(Result::ok).unwrap_or_else(|| {
+            vec!["the workspace could not be searched for files that the host would run; look through its changes".to_owned()]
+        })
     }
 }
 
@@ -155,21 +176,25 @@ impl Worker for Session {
             audit.note(Event::SessionLimit { limit: "cpu", times: 1 }).await;
         }
         let started = if self.is_logged { Ok(()) } else { self.record_start().await };
-        let ended = audit.record(Event::SessionEnd(Ending::new(me, reason, &outcome))).await;
-        // A launch that failed has said why already.
+        let (ending, own_notes) = (Ending::new(me, reason, &outcome), outcome.notes.len());
         if let Some(live) = &self.live {
-            outcome.notes.extend(
-                started
-                    .and(ended)
-                    .err()
-                    .map(|error| format!("the end of the session is not recorded: {error}")),
-            );
             outcome.notes.extend(live.broker.context.refusals.report(&live.network.current()));
         }
         outcome.notes.extend(self.notes.take());
+        outcome.notes.extend(self.last_words(outcome.notes.clone(), reason).await);
+        let is_unattended =
+            self.shared.is_kept() || *reason == Reason::Disconnected || self.info.client.is_some();
+        if is_unattended && outcome.notes.len() > own_notes {
+            audit.note(Event::SessionReport { notes: outcome.notes[own_notes..].to_vec() }).await;
+        }
+        let ended = audit.record(Event::SessionEnd(ending)).await;
+        // A launch that failed has said why already.
+        let unrecorded = started.and(ended).err().filter(|_| self.live.is_some());
+        outcome
+            .notes
+            .extend(unrecorded.map(|error| format!("the end of the session is not recorded: {error}")));
         outcome.notes.iter_mut().for_each(|note| *note = audit.patterns.scrub(&*note));
         audit.patterns.replace(None);
-        // The launcher may be gone, which is one of the ways a session ends.
-        self.outcome.send(outcome).ok();
+        self.shared.outcome.get_or_init(|| outcome);
     }
 }

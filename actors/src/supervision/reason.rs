@@ -18,6 +18,8 @@ pub enum Reason {
     Disconnected,
     /// An operator revoked the session.
     Revoked,
+    /// An operator or an MCP client ended the session.
+    Killed,
     /// The daemon is stopping.
     DaemonStopped,
     /// The command was never started.
@@ -59,6 +61,7 @@ impl Reason {
             Self::TimedOut => "timeout",
             Self::Disconnected => "disconnected",
             Self::Revoked => "revoked",
+            Self::Killed => "killed",
             Self::DaemonStopped => "daemon-stopped",
             Self::NotStarted { .. } | Self::Unenforced { .. } | Self::Outdated(_) => "not-started",
             Self::Failed { .. } => "failed",

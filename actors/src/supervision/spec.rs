@@ -35,6 +35,8 @@ pub enum Role {
     Proxy,
     /// One sandbox's namespaces, in which it protects replaced paths again.
     PathGuard,
+    /// A session's pty, with its screen and history.
+    Terminal,
     /// One sandbox's process tree.
     Child,
     /// A session's control group.
@@ -96,7 +98,7 @@ impl Role {
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             Scratch => (&[Session, Exec], EndParent, 0, 60),
-            SecretStore | ToolSocket | Cgroup => (&[Session], EndParent, 0, 5),
+            SecretStore | ToolSocket | Cgroup | Terminal => (&[Session], EndParent, 0, 5),
             Refresher => (&[SecretStore], RESTART, 0, 5),
             AgentState | ToolState => (&[Session], EndParent, 0, 60),
             Exec => (&[Session], Contain, 0, 10),
@@ -122,7 +124,7 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 19] = {
+pub const STOP_ORDER: [Role; 20] = {
     use Role::*;
     [
         // Cut authority.
@@ -130,7 +132,7 @@ pub const STOP_ORDER: [Role; 19] = {
         // End processes. Paths stay guarded for as long as any runs.
         Child, PathGuard,
         // Flush output, save the agent's state, and remove the rest.
-        Redactor, AgentState, ToolState, Scratch, Cgroup,
+        Redactor, Terminal, AgentState, ToolState, Scratch, Cgroup,
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.

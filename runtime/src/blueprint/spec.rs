@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use airlock_actors::terminal::Tie;
 use airlock_actors::{BoundarySpec, SandboxSpec, SecretSpec, SessionSpec, SourceSpec, ToolSpec};
-use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{AbsPath, Access, Layer, Secret};
+use airlock_sandbox::{Access, Layer, Secret};
 
 use super::{Blueprint, agent_keys, git_env};
 use crate::policy::{Policy, PolicyError, SecretRule, SecretSource, Sourced, Tool, value_of};
-use crate::setting::Setting;
+use crate::setting::{Process, Setting};
 use crate::state_dir::real_path;
-use crate::{Context, Error, accepted_gaps};
+use crate::{Error, accepted_gaps};
 
 impl Blueprint<'_> {
-    /// The session has no name, timeout or origin yet.
-    pub fn session(&self, argv: Vec<OsString>) -> Result<SessionSpec, Error> {
+    /// The session has no name, timeout or origin yet, and is tied to its launcher.
+    pub fn session(&self, argv: Vec<OsString>, process: Process) -> Result<SessionSpec, Error> {
         let Self { policy, setting, .. } = self;
         self.check()?;
         let secrets =
@@ -41,13 +41,15 @@ impl Blueprint<'_> {
             boundary: self.boundary()?,
             workspace: setting.workspace.clone(),
             cwd: setting.cwd.clone(),
-            inherited: Inherited::capture().context("read this process's limits")?,
-            program: std::env::current_exe().map(AbsPath::at).context("find this program")?,
+            inherited: process.inherited,
+            program: process.program,
             tools: self.tools()?,
             secrets,
             agent_state,
             quiet_hosts: self.profile.iter().flat_map(|profile| profile.quiet.clone()).collect(),
             trace: value_of(&policy.trace),
+            tie: Tie::Launcher,
+            is_recorded: value_of(&policy.audit),
             origin: Vec::new(),
         })
     }
@@ -63,7 +65,6 @@ impl Blueprint<'_> {
 
     /// Whether a session may run with this policy at all.
     pub fn check(&self) -> Result<(), Error> {
-        self.policy.check_enforceable()?;
         if self.is_unsandboxed() { Ok(()) } else { check_workspace(self.policy, self.setting) }
     }
 

@@ -19,7 +19,11 @@ impl Names {
     /// Call this for every record, shown or not, in order. Returns what to call its session.
     pub fn learn(&mut self, record: &Record) -> String {
         let (id, event) = (text(record, "session"), text(record, "event"));
-        if let Some(name) = record.get("name").and_then(Value::as_str).filter(|_| event == "session.start") {
+        if let Some(name) = record
+            .get("name")
+            .and_then(Value::as_str)
+            .filter(|_| ["session.start", "session.rename"].contains(&event))
+        {
             self.0.insert(id.to_owned(), name.to_owned());
         }
         let name = if event == "session.end" { self.0.remove(id) } else { self.0.get(id).cloned() };
@@ -35,7 +39,7 @@ pub fn print(record: &Record, session: &str) -> Result<(), Error> {
         }
         "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Colour::Green,
         "session.start" | "session.end" | "session.allow" | "session.deny" | "session.reload" => Colour::Cyan,
-        "net.ask" | "net.observe" | "path.protect" | "audit.recover" => Colour::Yellow,
+        "net.ask" | "net.observe" | "session.report" | "path.protect" | "audit.recover" => Colour::Yellow,
         _ => Colour::Plain,
     };
     let time =
@@ -103,6 +107,7 @@ fn details(record: &Record) -> String {
             )
         }
         "session.end" => ending(),
+        "session.report" => words("notes").trim_start().to_owned(),
         "net.allow" => request(),
         "net.ask" => format!(
             "{0}:{1} waits for `airlock session allow {2} {0}`, or `deny`",

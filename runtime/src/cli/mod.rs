@@ -8,8 +8,10 @@ mod explain;
 mod learn;
 mod log_line;
 mod logs;
+mod remote;
 mod run;
 mod session;
+mod terminal;
 mod tools;
 mod trust;
 
@@ -17,6 +19,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 
 use airlock_actors::status;
+use airlock_actors::terminal::Tie;
 use clap::{Parser, Subcommand};
 
 use crate::output::{print, say};
@@ -25,9 +28,18 @@ use crate::{Error, policy, tool_client};
 
 const WRONG_USAGE: u8 = 2;
 
+/// Wingthing's words for a command, and ours. The first that fits counts.
+#[rustfmt::skip]
+const SPELLINGS: [(&[&str], &[&str]); 5] = [
+    (&["egg", "explain"], &["explain"]), (&["egg", "list"], &["session", "list"]), (&["egg", "stop"], &["session", "kill"]),
+    (&["egg"], &["run", "--keep"]), (&["terminal"], &["run", "--keep"]),
+];
+const OTHER_SPELLINGS: &str =
+    "Also: `egg AGENT` and `terminal` for `run --keep`; `egg explain`, `egg list` and `egg stop`.";
+
 /// Runs coding agents in a kernel-enforced sandbox, with filtered egress and brokered secrets
 #[derive(Parser)]
-#[command(name = "airlock", version)]
+#[command(name = "airlock", version, after_help = OTHER_SPELLINGS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,7 +48,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command in a sandbox
-    Run(run::Run),
+    Run(Box<run::Run>),
+    /// Return to a session's terminal, or watch it
+    Attach(terminal::Attach),
     /// Inside a session: run a declared tool, with its secrets
     Exec {
         /// The tool and its arguments
@@ -58,9 +72,13 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print the policy's JSON Schema, for editors
     Schema,
-    /// List, change and revoke sessions
-    #[command(subcommand)]
-    Session(session::Session),
+    /// List, read, change and end sessions
+    Session {
+        #[command(subcommand)]
+        command: session::Session,
+        #[command(flatten)]
+        remote: remote::Remote,
+    },
     /// Start, stop and watch the daemon
     #[command(subcommand)]
     Daemon(daemon::Daemon),
@@ -70,10 +88,14 @@ enum Command {
 }
 
 /// Runs the command that `args` names, and returns the exit status.
-pub fn run(args: Vec<OsString>) -> u8 {
+pub fn run(mut args: Vec<OsString>) -> u8 {
+    let fits = |words: &[&str]| args.get(1..=words.len()).is_some_and(|given| given == words);
+    if let Some((theirs, ours)) = SPELLINGS.iter().find(|(theirs, _)| fits(theirs)) {
+        args.splice(1..=theirs.len(), ours.iter().map(OsString::from));
+    }
     let runs_a_command = args.get(1).is_some_and(|word| word == "run" || word == "exec");
-    match Cli::try_parse_from(args) {
-        Ok(cli) => finish(dispatch(cli.command), runs_a_command),
+    match Cli::try_parse_from(&args) {
+        Ok(cli) => finish(dispatch(cli.command, &args), runs_a_command),
         Err(help) if !help.use_stderr() => {
             u8::from(help.print().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe))
         }
@@ -90,7 +112,23 @@ pub fn run(args: Vec<OsString>) -> u8 {
     }
 }
 
-fn dispatch(command: Command) -> Result<u8, Error> {
+impl Command {
+    /// The machine that it is for, if not this one, and whether it needs the terminal there.
+    fn remote(&self) -> Option<(&str, bool)> {
+        let (remote, takes_terminal) = match self {
+            Self::Run(run) => (&run.remote, run.tie() != Tie::Detached),
+            Self::Attach(attach) => (&attach.remote, true),
+            Self::Session { remote, .. } => (remote, false),
+            _ => return None,
+        };
+        Some((remote.host.as_deref()?, takes_terminal))
+    }
+}
+
+fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
+    if let Some((host, takes_terminal)) = command.remote().filter(|_| !tool_client::is_inside_session()) {
+        return remote::run(host, args[1..].to_vec(), takes_terminal);
+    }
     match command {
         Command::Exec { call } => {
             call.split_first().map_or(Ok(status::REFUSED), |(tool, args)| tool_client::exec(tool, args))
@@ -104,7 +142,8 @@ fn dispatch(command: Command) -> Result<u8, Error> {
         Command::Init => init().map(|()| 0),
         Command::Learn(learn) => learn.run().map(|()| 0),
         Command::Trust(trust) => trust.run().map(|()| 0),
-        Command::Session(session) => session.run().map(|()| 0),
+        Command::Attach(attach) => attach.run(),
+        Command::Session { command, .. } => command.run().map(|()| 0),
         Command::Audit(audit) => audit.run().map(|()| 0),
         Command::Daemon(daemon) => daemon.run().map(|()| 0),
     }

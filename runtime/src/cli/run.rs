@@ -3,23 +3,23 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use airlock_actors::terminal::Tie;
 use airlock_actors::{SessionName, status};
-use airlock_sandbox::{AbsPath, Access};
 use clap::Args;
 
+use super::remote::Remote;
 use crate::blueprint::Blueprint;
+use crate::order::Order;
 use crate::output::say;
-use crate::policy::{Layers, Policy, PolicyError, PolicyFlags, parse_duration};
+use crate::policy::{Layers, Policy, PolicyError, PolicyFlags, parse_duration, value_of};
 use crate::profile::{Layout, Profiles};
-use crate::reload::Origin;
-use crate::report;
-use crate::setting::Setting;
-use crate::{Error, launcher, trust};
+use crate::report::{self, Changes};
+use crate::setting::{Process, Setting};
+use crate::state_dir::current_dir;
+use crate::{Context, Error, launcher, trust};
 
 /// How long a daemon that `run` started stays without sessions, unless this variable says otherwise.
 const IDLE_EXIT: (&str, Duration) = ("AIRLOCK_IDLE_EXIT", Duration::from_secs(600));
-/// The most changed files that are named at the end.
-const MOST_NAMED: usize = 50;
 
 #[derive(Args)]
 pub struct Run {
@@ -29,6 +29,17 @@ pub struct Run {
     /// End the session after this long: 90, 90s, 1m30s, 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Start it in a terminal of its own, print its id, and leave it running
+    #[arg(short, long)]
+    detach: bool,
+    /// Keep it running when this terminal closes; `airlock attach` returns to it
+    #[arg(long, overrides_with = "keep")]
+    keep: bool,
+    /// Start from this folder, in place of the current one
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<OsString>,
+    #[command(flatten)]
+    pub remote: Remote,
     #[command(flatten)]
     policy: PolicyFlags,
     /// The command, looked up on the sandbox's PATH, and its arguments. An agent's name selects its profile
@@ -37,21 +48,35 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn tie(&self) -> Tie {
+        match (self.detach, self.keep) {
+            (true, _) => Tie::Detached,
+            (_, true) => Tie::Kept,
+            _ => Tie::Launcher,
+        }
+    }
+
     pub fn run(self) -> Result<u8, Error> {
-        let mut setting = Setting::of_this_process()?;
+        let (mut setting, tie) = (Setting::of_this_process()?, self.tie());
+        if let Some(folder) = &self.cwd {
+            let folder = setting
+                .path(folder.as_ref(), &setting.cwd)
+                .map_err(|problem| PolicyError::at("--cwd", problem))?;
+            std::env::set_current_dir(&*folder).context(format_args!("enter {folder}"))?;
+            setting = Setting::new(setting.spelled_home, current_dir()?, setting.env, setting.state)?;
+        }
         let mut layers = Layers::read(&mut setting, &self.policy)?;
         let profiles = Profiles::read(&setting)?;
         // Nobody is asked to approve what cannot run.
-        layers.merged()?.check_enforceable()?;
+        layers.merged()?;
         trust::require(&mut layers, &setting, &profiles)?;
         let policy = layers.merged()?;
-        let argv = command_or_shell(self.command, &policy)?;
+        let argv = command_or_shell(self.command, &policy, &setting, tie)?;
         let profile =
             profiles.select(self.policy.profile.as_deref(), argv.first().map(AsRef::as_ref), &setting)?;
         let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
-        let mut spec = blueprint.session(argv)?;
-        (spec.name, spec.sandbox.timeout) = (self.name, self.timeout);
-        spec.origin = Origin::new(&self.policy, &blueprint, &spec).encode()?;
+        let mut order = Order::new(&blueprint, &self.policy, argv, Process::this()?, tie)?;
+        (order.spec.name, order.spec.sandbox.timeout) = (self.name, self.timeout);
 
         let mut login_advice = login_advice(&blueprint);
         if trust::has_terminal() {
@@ -60,20 +85,24 @@ impl Run {
             }
             login_advice.take().iter().for_each(say);
         }
-        let outcome = launcher::run(&setting.state, spec, idle_exit()?);
-        let notes = outcome.as_ref().map_or(&[][..], |outcome| &outcome.notes);
-        notes.iter().for_each(say);
-        name_changed_files(&blueprint, blueprint.survey().changed(), notes);
-        let status = outcome?.status;
-        login_advice.iter().filter(|_| (1..status::TIMED_OUT).contains(&status)).for_each(say);
-        Ok(status)
+        let outcome = launcher::run(&setting.state, order, value_of(&policy.detach_key), idle_exit()?)
+            .inspect_err(|_| Changes::of(&blueprint).note(&[]).iter().for_each(say))?;
+        outcome.notes.iter().for_each(say);
+        login_advice.iter().filter(|_| (1..status::TIMED_OUT).contains(&outcome.status)).for_each(say);
+        Ok(outcome.status)
     }
 }
 
-fn command_or_shell(command: Vec<OsString>, policy: &Policy) -> Result<Vec<OsString>, Error> {
+fn command_or_shell(
+    command: Vec<OsString>,
+    policy: &Policy,
+    setting: &Setting,
+    tie: Tie,
+) -> Result<Vec<OsString>, Error> {
     match &policy.shell {
         _ if !command.is_empty() => Ok(command),
         Some(shell) => Ok(vec![shell.value.clone().into()]),
+        None if tie != Tie::Launcher => Ok(vec![setting.variable("SHELL").unwrap_or("sh".as_ref()).into()]),
         None => Err(Error::NoCommand),
     }
 }
@@ -82,32 +111,6 @@ fn login_advice(blueprint: &Blueprint<'_>) -> Option<String> {
     let profile =
         blueprint.profile.as_ref().filter(|profile| Layout::new(profile, blueprint).lacks_login())?;
     Some(format!("found no login or API key for {}; {}", profile.name, profile.login_advice.as_ref()?))
-}
-
-/// `notes` are the daemon's, which name the protected paths that appeared.
-fn name_changed_files(
-    Blueprint { policy, setting, .. }: &Blueprint<'_>,
-    mut changed: Vec<AbsPath>,
-    notes: &[String],
-) {
-    changed.retain(|path| !notes.iter().any(|note| note.starts_with(&format!("{path} "))));
-    // A policy file that was write-protected all along was changed by the user, as by `session allow --save`.
-    let has_rule =
-        |path: &AbsPath, access| policy.fs.iter().any(|rule| rule.path == *path && rule.access == access);
-    changed.retain(|path| {
-        !has_rule(path, Access::DenyWrite) || has_rule(path, Access::ReadWrite) || !path.is_file()
-    });
-    if changed.is_empty() {
-        return;
-    }
-    // The shallowest first, so that a crowd of decoys cannot push those out.
-    changed.sort_by_key(|path| path.iter().count());
-    let mut names: Vec<String> = changed.iter().take(MOST_NAMED).map(|path| setting.name_of(path)).collect();
-    names.extend((changed.len() > MOST_NAMED).then(|| format!("and {} more", changed.len() - MOST_NAMED)));
-    say(format_args!(
-        "created or changed during the session, and run or obeyed by programs outside the sandbox: {}; read them before you work here",
-        names.join(", ")
-    ));
 }
 
 fn idle_exit() -> Result<Duration, Error> {

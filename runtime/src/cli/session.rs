@@ -1,10 +1,12 @@
 //! `airlock session`.
 
 use airlock_actors::SessionInfo;
+use airlock_actors::terminal::TerminalInfo;
 use airlock_proxy::HostPattern;
 use clap::{ArgGroup, Subcommand};
 
 use super::amend;
+use super::terminal::Errands;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request, Selection};
 use crate::output::{print, print_json, print_table, say};
@@ -64,12 +66,15 @@ pub enum Session {
         /// An id, the start of one, or a name
         session: String,
     },
+    #[command(flatten)]
+    Terminal(Errands),
 }
 
 impl Session {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
         match self {
+            Self::Terminal(errand) => errand.run(&state),
             Self::List { json, all } => list(&state, json, all),
             Self::Allow { session, host, save } => amend::allow(&state, &session, &host, save),
             Self::Deny { session, host } => amend::deny(&state, &session, &host),
@@ -110,20 +115,31 @@ fn list(state: &StateDir, json: bool, all: bool) -> Result<(), Error> {
         say("there are no sessions");
         return Ok(());
     }
-    let header = ["ID", "NAME", "STATE", "BACKEND", "STARTED", "WORKSPACE", "COMMAND"].map(str::to_owned);
-    let row = |SessionInfo { id, name, state, started, workspace, command, backend, gaps, .. }| {
-        let backend = if gaps.is_empty() { backend } else { format!("{backend} (gaps: {})", gaps.len()) };
-        let name = name.map_or_else(|| "-".to_owned(), |name| name.as_str().to_owned());
-        [
-            id.to_string(),
-            name,
-            state,
-            backend,
-            started,
-            workspace,
-            command.join(" ").chars().take(80).collect(),
-        ]
-    };
+    let header =
+        ["ID", "NAME", "STATE", "TERMINAL", "BACKEND", "STARTED", "WORKSPACE", "COMMAND"].map(str::to_owned);
+    let seated = |attached| if attached { "attached" } else { "detached" };
+    let row =
+        |SessionInfo { id, name, state, started, workspace, command, backend, gaps, terminal, .. }| {
+            let terminal = match terminal {
+                Some(TerminalInfo { attached, watchers: 0, .. }) => seated(attached).to_owned(),
+                Some(TerminalInfo { attached, watchers, .. }) => {
+                    format!("{} ({watchers} watching)", seated(attached))
+                }
+                None => "-".to_owned(),
+            };
+            let backend = if gaps.is_empty() { backend } else { format!("{backend} (gaps: {})", gaps.len()) };
+            let name = name.map_or_else(|| "-".to_owned(), |name| name.as_str().to_owned());
+            [
+                id.to_string(),
+                name,
+                state,
+                terminal,
+                backend,
+                started,
+                workspace,
+                command.join(" ").chars().take(80).collect(),
+            ]
+        };
     print_table([header].into_iter().chain(sessions.iter().cloned().map(row)))?;
     let mut waiting = sessions.iter().filter(|session| !session.waiting.is_empty());
     waiting.try_for_each(|SessionInfo { id, waiting, .. }| {

@@ -4,13 +4,18 @@
 //! and any daemon can be stopped. A change to the rest that an older peer would misread, or would
 //! ignore at the cost of a rule, raises [`PROTOCOL`].
 
+use std::time::Duration;
+
 use airlock_actors::supervision::TreeView;
-use airlock_actors::{Outcome, Reload, SessionId, SessionInfo, SessionSpec};
+use airlock_actors::terminal::{Condition, Parting, Seating, Size, Waited};
+use airlock_actors::{Outcome, Reload, SessionId, SessionInfo, SessionName};
 use airlock_proxy::HostPattern;
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
 
-pub const PROTOCOL: u32 = 2;
+use crate::order::Order;
+
+pub const PROTOCOL: u32 = 3;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,9 +57,11 @@ pub struct Welcome {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Comes with standard input, output and error. The session lasts as long as the connection, on
-    /// which the client may send [`ForwardSignal`](airlock_actors::tool_protocol::ForwardSignal)s.
-    Run(Box<SessionSpec>),
+    /// Comes with standard input, output and error. Unless it is kept, the session lasts as long as the connection, on
+    /// which the client may send [`Remark`]s.
+    Run(Box<Order>),
+    /// Something for one session, given as a user names it. A kept session may have ended.
+    For(String, Errand),
     List,
     Revoke {
         sessions: Selection,
@@ -80,6 +87,32 @@ pub enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    /// Goes on as [`Request::Run`] does.
+    Attach(Seating, Size),
+    Read {
+        with_history: bool,
+    },
+    Send {
+        text: Vec<u8>,
+        enter: bool,
+    },
+    Wait(Condition, Option<Duration>),
+    Rename(SessionName),
+    Kill,
+}
+
+/// What a client says while it attends to a session.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Remark {
+    /// Pass on this signal.
+    Signal(i32),
+    Resize(Size),
+    /// The client has shut down its side of the terminal's stream, and leaves the session running.
+    Detach,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Selection {
     /// By id, name, or the start of an id.
     One(String),
@@ -92,8 +125,17 @@ pub enum Selection {
 pub enum Reply {
     /// Something to tell the user now.
     Warning(String),
-    /// The command runs. If it has a pty, the master comes with this.
-    Started,
+    /// The command runs. If the client is attached to its terminal, a socket comes with this that carries keys one way and
+    /// output the other; and for a launcher the pty's master, from which to read its modes.
+    Started(SessionId),
+    /// The client is attached no longer, and the session goes on.
+    Parted(Parting),
+    /// A terminal's text.
+    Text(Box<SessionInfo>, String),
+    Waited(Box<SessionInfo>, Waited, Option<Outcome>),
+    /// With what there is to say of what it has left.
+    Killed(SessionId, Vec<String>),
+    NoSuchSession,
     /// The command was stopped.
     Stopped,
     /// Nothing of the session is left.

@@ -1,16 +1,17 @@
 //! The daemon's side of one control connection. It only translates; the operations are [`Daemon`]'s.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::time::Duration;
 
 use airlock_actors::supervision::Reason;
-use airlock_actors::tool_protocol::ForwardSignal;
-use airlock_actors::{AdmissionError, Channel, Daemon, SessionEvent, SessionHandle, SessionSpec, Started};
+use airlock_actors::terminal::Waited;
+use airlock_actors::{Channel, Daemon, SessionHandle};
 use tokio::task::JoinSet;
 
-use super::protocol::{Hello, Intent, PROTOCOL, Reply, Request, Selection, Status, VERSION, Welcome};
+use super::attend;
+use super::protocol::{Errand, Hello, Intent, PROTOCOL, Reply, Request, Selection, Status, VERSION, Welcome};
 use crate::{Error, session_match};
 
 /// How long a client has to say what it wants.
@@ -23,7 +24,8 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
             return Ok(());
         };
         let reply = match request {
-            Request::Run(spec) => run(&daemon, spec, fds, &mut client).await?,
+            Request::Run(order) => attend::run(&daemon, order.admission(fds, None), &mut client).await?,
+            Request::For(wanted, errand) => run_errand(&daemon, &wanted, errand, &mut client).await?,
             Request::List => {
                 Reply::Sessions(daemon.sessions().await.iter().map(SessionHandle::info).collect())
             }
@@ -84,68 +86,54 @@ async fn greet(daemon: &Daemon, client: &mut Channel) -> io::Result<Option<(Requ
     client.receiver.receive().await.map(Some)
 }
 
-/// Ends the session when its connection ends, however that happens.
-struct Tether(SessionHandle);
-
-impl Drop for Tether {
-    fn drop(&mut self) {
-        if self.0.node().reason().is_none() {
-            self.0.node().stop(Reason::Disconnected);
-        }
-    }
-}
-
-async fn run(
+async fn run_errand(
     daemon: &Daemon,
-    spec: Box<SessionSpec>,
-    stdio: Vec<OwnedFd>,
+    wanted: &str,
+    errand: Errand,
     client: &mut Channel,
 ) -> io::Result<Reply> {
-    let Started { handle, mut events, outcome } = match daemon.run(spec, stdio).await {
-        Ok(started) => started,
-        Err(AdmissionError::Closing) => return Ok(Reply::Closing),
+    let session = match session_match::pick(daemon.sessions_with_ended().await, wanted) {
+        Err(Error::NoSuchSession(_)) => return Ok(Reply::NoSuchSession),
         Err(error) => return Ok(Reply::Refused(error.to_string())),
+        Ok(session) => session,
     };
-    let session = Tether(handle);
-    let Channel { sender, receiver } = client;
-    let forward_signals = async {
-        loop {
-            let (ForwardSignal(number), _) = receiver.receive().await?;
-            session.0.signal(number).await;
+    let info = || Box::new(session.info());
+    Ok(answer(match errand {
+        Errand::Attach(seating, size) => return attend::attach(&session, seating, size, client).await,
+        Errand::Read { with_history } => {
+            session.console().map(|console| Reply::Text(info(), console.text(with_history)))
         }
-    };
-    let forward_events = async {
-        while let Some(event) = events.recv().await {
-            match event {
-                SessionEvent::Started { terminal, warning } => {
-                    if let Some(warning) = warning {
-                        sender.send(&Reply::Warning(warning), &[]).await?;
-                    }
-                    sender.send(&Reply::Started, terminal.as_ref().map(AsFd::as_fd).as_slice()).await?;
-                }
-                SessionEvent::Stopped => sender.send(&Reply::Stopped, &[]).await?,
-            }
+        Errand::Send { text, enter } => session.send(&text, enter).await.map(|()| Reply::Done),
+        Errand::Wait(condition, limit) => {
+            let waited = while_connected(client, session.wait(&condition, limit)).await?;
+            waited.map(|waited| Reply::Waited(info(), waited, session.outcome()))
         }
-        session.0.node().done().await;
-        Ok(outcome.await.map_or_else(
-            |_| Reply::Refused("the session did not stop in time and was killed".to_owned()),
-            Reply::Ended,
-        ))
-    };
+        Errand::Rename(name) => {
+            daemon.rename(&session, name).await.map(|()| Reply::Done).map_err(|error| error.to_string())
+        }
+        Errand::Kill => {
+            let outcome = session.kill().await;
+            Ok(match session.node().reason() {
+                // The first note only says that.
+                Some(Reason::Killed) => Reply::Killed(info().id, outcome.notes.into_iter().skip(1).collect()),
+                _ => Reply::Waited(info(), Waited::Met, Some(outcome)),
+            })
+        }
+    }))
+}
+
+/// Gives up `work` if the client goes away.
+async fn while_connected<T>(client: &mut Channel, work: impl Future<Output = T>) -> io::Result<T> {
     tokio::select! {
-        ended = forward_events => ended,
-        gone = forward_signals => gone,
+        done = work => Ok(done),
+        more = client.receiver.receive::<()>() => Err(more.err().unwrap_or_else(|| io::ErrorKind::InvalidData.into())),
     }
 }
 
 async fn select(daemon: &Daemon, selection: &Selection) -> Result<Vec<SessionHandle>, Error> {
     let mut sessions = daemon.sessions().await;
     match selection {
-        Selection::One(wanted) => {
-            let known: Vec<_> = sessions.iter().map(SessionHandle::info).collect();
-            let id = &session_match::find(&known, wanted)?.id;
-            sessions.retain(|session| session.info().id == *id);
-        }
+        Selection::One(wanted) => return Ok(vec![session_match::pick(sessions, wanted)?]),
         Selection::Around(folder) => sessions.retain(|session| folder.starts_with(session.workspace())),
         Selection::All => {}
     }
@@ -153,10 +141,7 @@ async fn select(daemon: &Daemon, selection: &Selection) -> Result<Vec<SessionHan
 }
 
 async fn one(daemon: &Daemon, wanted: &str) -> Result<SessionHandle, String> {
-    let found = select(daemon, &Selection::One(wanted.to_owned())).await;
-    found
-        .and_then(|mut found| found.pop().ok_or_else(|| Error::NoSuchSession(wanted.to_owned())))
-        .map_err(|error| error.to_string())
+    session_match::pick(daemon.sessions().await, wanted).map_err(|error| error.to_string())
 }
 
 fn answer(result: Result<Reply, String>) -> Reply {

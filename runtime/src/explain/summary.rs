@@ -39,8 +39,8 @@ pub struct Summary {
     pub(super) secrets: Vec<Entry>,
     pub(super) tools: Vec<ToolSummary>,
     pub(super) options: Vec<Entry>,
-    /// What makes `run` refuse the policy.
-    pub(super) unenforced: Vec<Entry>,
+    /// Keys that this version reads and cannot enforce, of which there are none.
+    unenforced: [Entry; 0],
     pub(super) warnings: Vec<String>,
 }
 
@@ -127,7 +127,7 @@ pub(super) struct ToolSummary {
 impl Summary {
     pub fn new(blueprint: &Blueprint<'_>, layers: &Layers, trust: Standing) -> Result<Self, Error> {
         let Blueprint { policy, setting, .. } = blueprint;
-        let (network, unenforced) = (blueprint.network(), policy.unenforced());
+        let network = blueprint.network();
         let plan = blueprint.plan()?;
         let Boundary { backend, gaps, warnings } = Boundary::new(blueprint, &plan)?;
         let chains = [&layers.user].into_iter().chain(layers.project.iter().map(|project| &project.chain));
@@ -184,10 +184,7 @@ impl Summary {
             tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
             options: options(blueprint)?,
             warnings: [warnings, policy.warnings(setting)].concat(),
-            unenforced: unenforced
-                .iter()
-                .map(|(key, asked)| Entry::new(key, asked.value.clone(), &asked.source))
-                .collect(),
+            unenforced: [],
         })
     }
 }
@@ -293,6 +290,7 @@ fn options(blueprint: &Blueprint<'_>) -> Result<Vec<Entry>, Error> {
         ("ssh_agent", &policy.ssh_agent),
         ("dangerously_skip_permissions", &policy.skip_permissions),
         ("trace", &policy.trace),
+        ("audit", &policy.audit),
         ("accept_gaps", &policy.accept_gaps),
     ];
     let switches = switches
@@ -306,7 +304,9 @@ fn options(blueprint: &Blueprint<'_>) -> Result<Vec<Entry>, Error> {
         .limits
         .iter()
         .map(|(key, limit)| Entry::new(&format!("resources.{key}"), limit.value, &limit.source));
-    let switches = switches.chain(backend).chain(limits);
+    let detach =
+        policy.detach_key.iter().map(|key| Entry::new("detach_key", key.value.to_string(), &key.source));
+    let switches = switches.chain(backend).chain(limits).chain(detach);
     let base = policy.fs_base.iter().map(|base| Entry::new("base", base.value.name(), &base.source));
     let shell = policy.shell.iter().map(|shell| Entry::new("shell", shell.value.clone(), &shell.source));
     let settings = policy.agent_settings.iter().map(|(agent, file)| {

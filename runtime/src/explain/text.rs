@@ -42,10 +42,6 @@ impl Summary {
         section("Secrets", self.secrets.iter().map(entry).collect())?;
         section("Tools", self.tools.iter().flat_map(tool).collect())?;
         section("Options", self.options.iter().map(entry).collect())?;
-        section(
-            "Not enforced by this version, so `airlock run` refuses",
-            self.unenforced.iter().map(entry).collect(),
-        )?;
         self.warnings
             .iter()
             .try_for_each(|warning| print("").and_then(|()| print(format_args!("Warning: {warning}"))))

@@ -1,22 +1,24 @@
-//! `airlock run` once the policy is settled: it hands its standard streams to the daemon, then stands in
-//! for the command towards the shell: signals, job control, the terminal, the exit status.
+//! `airlock run` once the policy is settled, and `airlock attach`: what stays in the user's terminal while the daemon runs
+//! the session.
 
+mod attend;
+mod keys;
 pub mod signals;
 mod terminal;
 
-use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use airlock_actors::tool_protocol::ForwardSignal;
-use airlock_actors::{Outcome, SessionSpec};
-use nix::sys::signal::Signal;
-use rustix::event::{PollFd, PollFlags, poll};
+use airlock_actors::Outcome;
+use airlock_actors::terminal::{Seating, Tie};
 
-use self::terminal::Terminal;
+use self::attend::{Attendant, Manner};
+use self::terminal::own_size;
 use crate::control::client::Client;
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Errand, Request};
+use crate::order::{ModelTerminal, Order};
 use crate::output::say;
+use crate::policy::DetachKey;
 use crate::state_dir::StateDir;
 use crate::{Context, Error, accepted_gaps, trust};
 
@@ -24,11 +26,24 @@ use crate::{Context, Error, accepted_gaps, trust};
 /// between the plan and the mounts. Neither has run anything.
 pub const ATTEMPTS: usize = 5;
 
-pub fn run(state: &StateDir, spec: SessionSpec, idle_exit: Duration) -> Result<Outcome, Error> {
-    let mut request = Request::Run(Box::new(spec));
+pub fn run(state: &StateDir, order: Order, key: DetachKey, idle_exit: Duration) -> Result<Outcome, Error> {
+    let manner = match order.spec.tie {
+        Tie::Launcher => Manner::StandIn,
+        Tie::Kept => Manner::Control,
+        Tie::Detached => Manner::Leave,
+    };
+    let model = (manner != Manner::StandIn)
+        .then(|| ModelTerminal::new(own_size()))
+        .transpose()
+        .context("open a pty")?;
+    let models = model.as_ref().map(ModelTerminal::stdio).transpose().context("open a pty")?;
+    let own = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let stdio =
+        models.as_ref().map_or_else(|| own.to_vec(), |streams| streams.iter().map(AsFd::as_fd).collect());
+    let mut request = Request::Run(Box::new(order));
     loop {
-        let mut outcome = launch(state, &request, idle_exit)?;
-        let (Request::Run(spec), false) =
+        let mut outcome = launch(state, &request, &stdio, (manner, key), idle_exit)?;
+        let (Request::Run(order), false) =
             (&mut request, outcome.unaccepted.is_empty() || !trust::has_terminal())
         else {
             return Ok(outcome);
@@ -38,23 +53,23 @@ pub fn run(state: &StateDir, spec: SessionSpec, idle_exit: Duration) -> Result<O
             return Ok(outcome);
         }
         accepted_gaps::add(state, &outcome.unaccepted)?;
-        spec.boundary.accepted.extend(outcome.unaccepted);
+        order.spec.boundary.accepted.extend(outcome.unaccepted);
     }
 }
 
-fn launch(state: &StateDir, request: &Request, idle_exit: Duration) -> Result<Outcome, Error> {
+fn launch(
+    state: &StateDir,
+    request: &Request,
+    stdio: &[BorrowedFd<'_>],
+    (manner, key): (Manner, DetachKey),
+    idle_exit: Duration,
+) -> Result<Outcome, Error> {
     for attempt in 1..=ATTEMPTS {
-        let daemon = Client::connect_or_start(state, Some(idle_exit))?;
-        let signals =
-            signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
-        daemon.send(request, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
-        let mut launcher =
-            Launcher { daemon, signals, terminal: None, stop_asked: false, impatience: Some(0) };
-        if let Some(outcome) =
-            launcher.attend()?.filter(|outcome| !outcome.worth_retrying || attempt == ATTEMPTS)
-        {
+        let mut attendant = Attendant::new(Client::connect_or_start(state, Some(idle_exit))?, manner, key)?;
+        let outcome = attendant.attend(request, stdio)?;
+        if let Some(outcome) = outcome.filter(|outcome| !outcome.worth_retrying || attempt == ATTEMPTS) {
             if !outcome.unaccepted.is_empty() {
-                launcher.signals.release().context("restore signals")?;
+                attendant.release_signals()?;
             }
             return Ok(outcome);
         }
@@ -64,86 +79,14 @@ fn launch(state: &StateDir, request: &Request, idle_exit: Duration) -> Result<Ou
     ))
 }
 
-struct Launcher {
+/// `None` if the daemon knows no such session.
+pub fn attach(
     daemon: Client,
-    signals: airlock_sandbox::platform::SignalQueue,
-    terminal: Option<Terminal>,
-    /// The launcher got SIGTSTP, and stops once the command has.
-    stop_asked: bool,
-    /// Until the command runs: how many signals have come.
-    impatience: Option<u32>,
-}
-
-impl Launcher {
-    /// Returns when the session has ended, or `None` if the daemon would not take it.
-    fn attend(&mut self) -> Result<Option<Outcome>, Error> {
-        loop {
-            let mut events =
-                vec![PollFd::new(&self.daemon.0, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
-            let timeout = self.terminal.as_ref().and_then(|terminal| terminal.interests(&mut events));
-            rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()))
-                .context("wait for the session")?;
-            let ready: Vec<bool> = events.iter().map(|event| !event.revents().is_empty()).collect();
-            if let Some(terminal) = &mut self.terminal {
-                terminal.relay().context("relay the terminal")?;
-            }
-            if ready[1]
-                && let Some(outcome) = self.on_signal()?
-            {
-                return Ok(Some(outcome));
-            }
-            if !ready[0] {
-                continue;
-            }
-            match self.daemon.receive()? {
-                (Reply::Started, mut fds) => {
-                    self.impatience = None;
-                    self.terminal =
-                        fds.pop().map(Terminal::new).transpose().context("take over the terminal")?;
-                }
-                (Reply::Warning(warning), _) => say(warning),
-                (Reply::Stopped, _) => self.on_stopped()?,
-                (Reply::Ended(outcome), _) => {
-                    self.terminal.take().map(Terminal::finish).transpose().context("show the last output")?;
-                    return Ok(Some(outcome));
-                }
-                (Reply::Closing, _) => return Ok(None),
-                _ => return Err(Error::LostDaemon(io::Error::other("it gave an unexpected answer"))),
-            }
-        }
-    }
-
-    fn on_signal(&mut self) -> Result<Option<Outcome>, Error> {
-        let signal = self.signals.next().context("read a signal")?;
-        match (signal, &mut self.terminal, &mut self.impatience) {
-            (Signal::SIGWINCH, terminal, _) => {
-                return terminal
-                    .as_ref()
-                    .map_or(Ok(()), Terminal::resize)
-                    .context("resize the terminal")
-                    .map(|()| None);
-            }
-            (Signal::SIGCONT, Some(terminal), _) => terminal.resume().context("take over the terminal")?,
-            (Signal::SIGCONT, None, _) => {}
-            (Signal::SIGTSTP, ..) => self.stop_asked = true,
-            // A launch that hangs, on a dead file server say, takes no signal; so the second one ends it.
-            (_, _, Some(0)) => self.impatience = Some(1),
-            (_, _, Some(_)) => return Ok(Some(Outcome::silent(128 + signal as u8))),
-            (_, _, None) => {}
-        }
-        self.daemon.send(&ForwardSignal(signal as i32), &[]).map(|()| None)
-    }
-
-    /// The command has stopped. If a user at a terminal did that, the shell must see its job stop too.
-    fn on_stopped(&mut self) -> Result<(), Error> {
-        let has_keyboard = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
-        if !std::mem::take(&mut self.stop_asked) && !has_keyboard {
-            return Ok(());
-        }
-        let by_key =
-            self.terminal.as_mut().map(Terminal::suspend).transpose().context("give back the terminal")?;
-        signals::stop(by_key == Some(true)).context("stop")?;
-        self.terminal.as_mut().map(Terminal::resume).transpose().context("take over the terminal")?;
-        self.daemon.send(&ForwardSignal(Signal::SIGCONT as i32), &[])
-    }
+    session: &str,
+    seating: Seating,
+    key: DetachKey,
+) -> Result<Option<Outcome>, Error> {
+    let manner = if seating == Seating::Watch { Manner::Watch } else { Manner::Control };
+    let request = Request::For(session.to_owned(), Errand::Attach(seating, own_size()));
+    Attendant::new(daemon, manner, key)?.attend(&request, &[])
 }

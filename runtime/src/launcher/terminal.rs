@@ -1,4 +1,4 @@
-//! Relays between the user's terminal and the sandbox's pty. The sandbox never holds the former.
+//! Relays between the user's terminal and the daemon's stream for the sandbox's pty. The sandbox never holds the former.
 //!
 //! With the terminal on both standard input and output, the launcher takes the keyboard at once: it
 //! goes raw, and the pty does all the line editing. In a pipeline another program, such as a pager, may
@@ -7,31 +7,43 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use airlock_actors::terminal::{Size, reset};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
+use rustix::net::{Shutdown, shutdown};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
-    tcsetattr, tcsetwinsize,
+    tcsetattr,
 };
 
+use super::keys::Keys;
 use crate::stream_copy::write_all;
 
 /// Nothing announces that a job has come to the foreground, or that a pty's modes have changed.
 const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
+/// Zeros if this process has no terminal, or that has hung up.
+pub fn own_size() -> Size {
+    let size = [stdout(), stderr(), stdin()].into_iter().find_map(|stream| tcgetwinsize(stream).ok());
+    size.map(|size| Size { cols: size.ws_col, rows: size.ws_row }).unwrap_or_default()
+}
+
 pub struct Terminal {
     /// `None` once either side has hung up.
-    master: Option<OwnedFd>,
+    stream: Option<OwnedFd>,
+    /// The pty's master and the modes that it was given, until the keyboard is wanted.
+    unchanged: Option<(OwnedFd, LocalModes)>,
     keyboard: BorrowedFd<'static>,
+    /// It is a pipe or a file.
+    is_scripted: bool,
     screen: BorrowedFd<'static>,
+    keys: Keys,
+    output: Vec<u8>,
     /// The terminal's own modes, while it is raw.
     saved: Option<Termios>,
-    wants_keyboard: bool,
     /// Whether the keyboard can be read at all; it may have been opened for writing only.
     readable: bool,
-    /// The terminal's modes at the start, which the pty was given.
-    first_modes: LocalModes,
     /// Typed, and not yet taken by the pty.
     typed: Vec<u8>,
     /// The pty's echo of a line that the terminal has echoed already.
@@ -41,24 +53,37 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn new(master: OwnedFd) -> io::Result<Self> {
-        let first_terminal =
-            |streams: [BorrowedFd<'static>; 3]| streams.into_iter().find(|fd| isatty(fd)).ok_or(Errno::NOTTY);
-        let keyboard = first_terminal([stdin(), stderr(), stdout()])?;
-        rustix::io::ioctl_fionbio(&master, true)?;
+    /// `fds` are those of [`Reply::Started`](crate::control::protocol::Reply::Started). If the command `shares` this
+    /// process's other streams, the pty stands for the terminals among them; if not, for standard input and output.
+    pub fn new(fds: Vec<OwnedFd>, shares: bool, mut keys: Keys) -> io::Result<Option<Self>> {
+        let mut fds = fds.into_iter();
+        let Some(stream) = fds.next() else { return Ok(None) };
+        let choose = |streams: [BorrowedFd<'static>; 3]| {
+            streams.into_iter().find(|fd| !shares || isatty(fd)).ok_or(Errno::NOTTY)
+        };
+        let keyboard = choose([stdin(), stderr(), stdout()])?;
+        let master = fds.next().filter(|_| shares && !(isatty(stdin()) && isatty(stdout())));
+        if master.is_some() {
+            keys.pass_all();
+        }
+        rustix::io::ioctl_fionbio(&stream, true)?;
         let mut terminal = Self {
-            master: Some(master),
+            stream: Some(stream),
+            unchanged: master
+                .map(|master| tcgetattr(keyboard).map(|modes| (master, modes.local_modes)))
+                .transpose()?,
             keyboard,
-            screen: first_terminal([stdout(), stderr(), stdin()])?,
+            is_scripted: !isatty(keyboard),
+            screen: choose([stdout(), stderr(), stdin()])?,
+            keys,
+            output: vec![0; 64 << 10],
             saved: None,
-            wants_keyboard: isatty(stdin()) && isatty(stdout()),
             readable: true,
-            first_modes: tcgetattr(keyboard)?.local_modes,
             typed: Vec::new(),
             repeated_echo: Vec::new(),
             suspend_typed: false,
         };
-        terminal.resume().map(|()| terminal)
+        terminal.resume().map(|()| Some(terminal))
     }
 
     /// Whether keys, Ctrl+Z among them, go to the pty.
@@ -66,67 +91,69 @@ impl Terminal {
         self.saved.is_some()
     }
 
-    /// Adds what to wait for, and returns for how long at most.
+    /// Adds the stream and then the keyboard to wait for, and returns for how long at most.
     pub fn interests<'a>(&'a self, events: &mut Vec<PollFd<'a>>) -> Option<Timespec> {
-        let master = self.master.as_ref()?;
+        let stream = self.stream.as_ref()?;
         events.push(PollFd::new(
-            master,
+            stream,
             if self.typed.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT },
         ));
         if self.may_read() {
             events.push(PollFd::from_borrowed_fd(self.keyboard, PollFlags::IN));
         }
-        (!self.has_keyboard()).then_some(RECHECK)
+        (!self.has_keyboard() && !self.is_scripted).then_some(RECHECK)
     }
 
-    /// Moves whatever is ready, in both directions.
-    pub fn relay(&mut self) -> io::Result<()> {
-        let modes = self.master.as_ref().filter(|_| !self.wants_keyboard).map(tcgetattr).transpose()?;
-        self.wants_keyboard |= modes.is_some_and(|modes| modes.local_modes != self.first_modes);
+    /// Moves what is ready, in both directions, and says whether the user detaches.
+    pub fn relay(&mut self, has_output: bool, has_keys: bool) -> io::Result<bool> {
+        let detaches = has_keys && self.may_read() && self.read_keys()?;
+        // A pty that has hung up has no modes.
+        self.unchanged
+            .take_if(|(master, first)| tcgetattr(master).is_ok_and(|now| now.local_modes != *first));
         self.take_keyboard()?;
-        self.show_output()?;
-        if self.may_read()
-            && poll(
-                &mut [PollFd::from_borrowed_fd(self.keyboard, PollFlags::IN)],
-                Some(&Timespec::default()),
-            )? > 0
-        {
-            self.read_keys()?;
-        }
-        if let Some(master) = self.master.as_ref().filter(|_| !self.typed.is_empty()) {
-            match rustix::io::write(master, &self.typed) {
+        if let Some(stream) = self.stream.as_ref().filter(|_| !self.typed.is_empty()) {
+            match rustix::io::write(stream, &self.typed) {
                 Ok(taken) => drop(self.typed.drain(..taken)),
                 Err(Errno::AGAIN) => {}
-                Err(Errno::IO) => self.typed.clear(),
+                Err(Errno::PIPE | Errno::CONNRESET) => self.typed.clear(),
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(())
+        if has_output {
+            self.show_output()?;
+        }
+        Ok(detaches)
     }
 
-    pub fn resize(&self) -> io::Result<()> {
-        match (&self.master, tcgetwinsize(self.screen)) {
-            (Some(master), Ok(size)) => Ok(tcsetwinsize(master, size)?),
-            // A terminal that has hung up has no size.
-            _ => Ok(()),
+    pub fn stop_typing(&mut self) {
+        (self.readable, self.typed) = (false, Vec::new());
+        // The daemon may have closed it first.
+        self.stream.iter().for_each(|stream| _ = shutdown(stream, Shutdown::Write));
+    }
+
+    /// For when the daemon is gone, and with it the knowledge of what the program has set.
+    pub fn reset(&mut self) {
+        if isatty(self.screen) {
+            // There is another error to report.
+            write_all(self.screen, (reset() + "\r\n").as_bytes()).ok();
         }
     }
 
     /// Before the launcher stops. Says whether the user asked for that with the suspend key.
     pub fn suspend(&mut self) -> io::Result<bool> {
-        self.show_output()?;
+        while self.show_output()? {}
         self.restore().map(|()| std::mem::take(&mut self.suspend_typed))
     }
 
-    /// After the launcher was stopped, when the shell has used the terminal and may have resized it.
+    /// After the launcher was stopped, when the shell has used the terminal.
     pub fn resume(&mut self) -> io::Result<()> {
         if let Some(saved) = self.saved.take().filter(|_| self.is_foreground()) {
             tcsetattr(self.keyboard, OptionalActions::Now, &saved)?;
         }
-        self.resize().and(self.take_keyboard())
+        self.take_keyboard()
     }
 
-    /// Shows what the ended command left in the pty.
+    /// Shows what is left in the stream.
     pub fn finish(mut self) -> io::Result<()> {
         while self.show_output()? {}
         self.restore()
@@ -144,13 +171,18 @@ impl Terminal {
                 && tcgetattr(self.keyboard).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
         };
         self.readable
-            && self.master.is_some()
+            && self.stream.is_some()
             && self.typed.is_empty()
-            && (self.has_keyboard() || takes_lines())
+            && (self.has_keyboard() || self.is_scripted || takes_lines())
     }
 
     fn take_keyboard(&mut self) -> io::Result<()> {
-        if !self.wants_keyboard || self.has_keyboard() || self.master.is_none() || !self.is_foreground() {
+        if self.unchanged.is_some()
+            || self.has_keyboard()
+            || self.is_scripted
+            || self.stream.is_none()
+            || !self.is_foreground()
+        {
             return Ok(());
         }
         let Ok(saved) = tcgetattr(self.keyboard) else { return Ok(()) };
@@ -174,50 +206,48 @@ impl Terminal {
         }
     }
 
-    fn read_keys(&mut self) -> io::Result<()> {
-        let mut keys = [0; 4096];
+    fn read_keys(&mut self) -> io::Result<bool> {
+        let (mut keys, is_by_line) = ([0; 4096], !self.has_keyboard() && !self.is_scripted);
         let keys = match rustix::io::read(self.keyboard, &mut keys) {
-            Ok(0) if !self.has_keyboard() => {
+            Ok(0) if is_by_line => {
                 self.typed.push(tcgetattr(self.keyboard)?.special_codes[SpecialCodeIndex::VEOF]);
-                return Ok(());
+                return Ok(false);
             }
             Ok(0) | Err(Errno::IO | Errno::BADF) => {
                 self.readable = false;
-                return Ok(());
+                return Ok(false);
             }
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
             size => &keys[..size?],
         };
-        if !self.has_keyboard() {
+        if is_by_line {
             self.repeated_echo =
                 keys.strip_suffix(b"\n").map_or(keys.to_vec(), |line| [line, b"\r\n"].concat());
-            self.wants_keyboard = true;
+            self.unchanged = None;
         }
         self.suspend_typed |= self
             .saved
             .as_ref()
             .is_some_and(|modes| keys.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]));
-        self.typed.extend_from_slice(keys);
-        Ok(())
+        Ok(self.keys.sift(keys, &mut self.typed))
     }
 
     /// Copies one piece of output, and says whether there was any.
     fn show_output(&mut self) -> io::Result<bool> {
-        let Some(master) = &self.master else { return Ok(false) };
-        let mut output = [0; 16 << 10];
-        let output = match rustix::io::read(master, &mut output) {
+        let Some(stream) = &self.stream else { return Ok(false) };
+        let output = match rustix::io::read(stream, &mut self.output[..]) {
             Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
-            Ok(0) | Err(Errno::IO) => &[][..],
-            size => &output[..size?],
+            Err(Errno::CONNRESET) => &[][..],
+            size => &self.output[..size?],
         };
         let echoed =
             output.iter().zip(&self.repeated_echo).take_while(|(shown, typed)| shown == typed).count();
         self.repeated_echo.drain(..if echoed == output.len() { echoed } else { self.repeated_echo.len() });
-        // Closing the master passes a hang-up of the user's terminal on to the sandbox.
+        // Closing the stream passes a hang-up of the user's terminal on to the sandbox.
         if output.is_empty() || write_all(self.screen, &output[echoed..]).is_err() {
-            self.master = None;
+            (self.stream, self.unchanged) = (None, None);
         }
-        Ok(self.master.is_some())
+        Ok(self.stream.is_some())
     }
 }
 

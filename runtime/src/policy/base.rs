@@ -120,7 +120,7 @@ impl Loader<'_> {
                 name.error(format_args!("the base {text} builds on itself, in a cycle; remove this `base`"))
             );
         }
-        if self.open.len() > MAX_DEPTH.into() || self.steps > MAX_STEPS {
+        if self.open.len() > usize::from(MAX_DEPTH) || self.steps > MAX_STEPS {
             return Err(name.error(format_args!("the chain of bases is more than {MAX_DEPTH} deep, or has over {MAX_STEPS} links; merge some of them")));
         }
         if let Some(index) = self.files.iter().position(|(known, _)| *known == path) {

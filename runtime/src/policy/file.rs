@@ -4,7 +4,7 @@ use airlock_sandbox::{Backend, Layer};
 
 use super::values::{parse_bool, parse_choice, parse_name};
 use super::yaml::{self, Node};
-use super::{EnvRule, Policy, PolicyError, Reader, Sourced, network, resources, secrets, tools};
+use super::{EnvRule, Policy, PolicyError, Reader, network, resources, secrets, tools};
 
 #[rustfmt::skip]
 pub const KEYS: [&str; 16] = [
@@ -19,7 +19,6 @@ const USERS_KEYS: [&str; 2] = ["accept_gaps", "detach_key"];
 pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Option<Node>), PolicyError> {
     let (mut policy, mut base) = (Policy::default(), None);
     for (key, value) in yaml::parse(name, bytes)?.fields(&KEYS)? {
-        let (later, source) = (&mut policy.unenforced, reader.source(value));
         match key {
             _ if USERS_KEYS.contains(&key) && reader.layer != Layer::User => {
                 return Err(value.error(format_args!(
@@ -38,7 +37,7 @@ pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Op
                 policy.skip_permissions = Some(reader.value(value, parse_bool)?)
             }
             "trace" => policy.trace = Some(reader.value(value, parse_bool)?),
-            "shell" => policy.shell = Some(Sourced { value: value.text()?.to_owned(), source }),
+            "shell" => policy.shell = Some(reader.value(value, str::parse)?),
             "agent_settings" => {
                 for (agent, path) in value.entries()? {
                     let path = reader.value(path, |text| reader.path(text))?;
@@ -52,8 +51,8 @@ pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Op
                     Some(reader.value(value, |text| parse_choice(key, text, &BACKENDS).map(Backend::named))?)
             }
             "resources" => policy.limits = resources::parse(value, reader)?,
-            "audit" => later.set(key, value.parse(parse_bool)?.then_some(true), source),
-            "detach_key" => later.set(key, value.text()?, source),
+            "audit" => policy.audit = Some(reader.value(value, parse_bool)?),
+            "detach_key" => policy.detach_key = Some(reader.value(value, str::parse)?),
             _ => policy.accept_gaps = Some(reader.value(value, parse_bool)?),
         }
     }

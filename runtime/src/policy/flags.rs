@@ -68,6 +68,11 @@ impl PolicyFlags {
         Self { policy, ..Self::default() }
     }
 
+    /// Only `--no-sandbox`, or no flag at all.
+    pub fn unsandboxed(no_sandbox: bool) -> Self {
+        Self { no_sandbox, ..Self::default() }
+    }
+
     pub(super) fn to_policy(&self, setting: &Setting) -> Result<Policy, PolicyError> {
         let source = |flag: &str| Source::new(Layer::Flag, flag);
         let mut policy = Policy::default();

@@ -33,10 +33,15 @@ impl Layers {
             }
             None => discover(setting)?,
         };
+        let user = Self::read_users(setting)?;
+        Ok(Self { user, project, is_given: flags.policy.is_some(), flags: flags.to_policy(setting)? })
+    }
+
+    /// The user's own policy alone.
+    pub fn read_users(setting: &Setting) -> Result<Chain, PolicyError> {
         let own =
             setting.policy_folders().iter().find_map(|folder| file_in(folder).transpose()).transpose()?;
-        let user = own.map(|path| Chain::read(&path, Layer::User, setting)).transpose()?.unwrap_or_default();
-        Ok(Self { user, project, is_given: flags.policy.is_some(), flags: flags.to_policy(setting)? })
+        Ok(own.map(|path| Chain::read(&path, Layer::User, setting)).transpose()?.unwrap_or_default())
     }
 
     /// The user's policy and the flags.

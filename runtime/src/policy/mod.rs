@@ -1,6 +1,7 @@
 //! The policy language: from files and flags to one merged [`Policy`], each rule with its source.
 
 mod base;
+mod detach_key;
 mod edit;
 mod env_rule;
 mod error;
@@ -16,11 +17,11 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 mod tools;
-mod unenforced;
 mod values;
 pub mod yaml;
 
 pub use self::base::{Chain, read};
+pub use self::detach_key::{DetachKey, Key};
 pub use self::edit::{save, with_domain};
 pub use self::env_rule::EnvRule;
 pub use self::error::{PolicyError, unknown};
@@ -31,7 +32,7 @@ pub use self::network::{Network, can_list, parse_domain, pinned_name};
 pub use self::reader::Reader;
 pub use self::routes::RouteRule;
 pub use self::secrets::{SecretRule, SecretSource};
-pub use self::values::{parse_duration, parse_name, parse_port};
+pub use self::values::{parse_bool, parse_duration, parse_name, parse_port};
 
 /// The names of a policy file, in a project and in the state directory.
 pub const FILE_NAMES: [&str; 2] = ["airlock.yaml", "egg.yaml"];

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use airlock_actors::{ArgumentRules, TOOL_STATE};
 use airlock_sandbox::{AbsPath, Access, Backend, PathRule, Resources, Source, resolve};
-use serde_json::Value;
 
 use super::error::unknown;
 use super::resources::{Limits, resources};
-use super::unenforced::Unenforced;
-use super::{EnvRule, Network, PolicyError, SecretRule};
+use super::{DetachKey, EnvRule, Network, PolicyError, SecretRule};
 use crate::setting::Setting;
 
 /// A value, and where the policy gave it.
@@ -62,7 +60,9 @@ pub struct Policy {
     pub backend: Option<Sourced<Option<Backend>>>,
     pub accept_gaps: Option<Sourced<bool>>,
     pub limits: Limits,
-    pub unenforced: Unenforced,
+    /// Whether the terminal is recorded.
+    pub audit: Option<Sourced<bool>>,
+    pub detach_key: Option<Sourced<DetachKey>>,
     /// It holds a project's policy that needed no approval, and that a session may therefore have written.
     pub is_unapproved: bool,
 }
@@ -111,7 +111,8 @@ impl Policy {
             backend,
             accept_gaps,
             limits,
-            unenforced,
+            audit,
+            detach_key,
             is_unapproved,
         } = stronger;
         self.is_unapproved |= is_unapproved;
@@ -130,7 +131,8 @@ impl Policy {
         self.backend = backend.or(self.backend.take());
         self.accept_gaps = accept_gaps.or(self.accept_gaps.take());
         self.limits.extend(limits);
-        self.unenforced.merge(unenforced);
+        self.audit = audit.or(self.audit.take());
+        self.detach_key = detach_key.or(self.detach_key.take());
     }
 
     pub fn resources(&self) -> Resources {
@@ -179,21 +181,5 @@ impl Policy {
             )
         };
         writes.map(warn).collect()
-    }
-
-    /// All that the policy asks for and this version cannot enforce, by key.
-    pub fn unenforced(&self) -> Vec<(String, Sourced<Value>)> {
-        self.unenforced.asking().collect()
-    }
-
-    /// Refuses a policy of which any part would be ignored.
-    pub fn check_enforceable(&self) -> Result<(), PolicyError> {
-        match self.unenforced().first() {
-            None => Ok(()),
-            Some((key, Sourced { source, .. })) => Err(PolicyError::at(
-                source,
-                format_args!("this version of Airlock cannot enforce {key:?}; remove it"),
-            )),
-        }
     }
 }

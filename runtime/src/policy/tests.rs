@@ -19,10 +19,6 @@ fn parse_as(layer: Layer, text: impl AsRef<[u8]>) -> Result<Policy, PolicyError>
     policy.check().map(|()| policy)
 }
 
-fn unenforced(policy: &Policy) -> Value {
-    policy.unenforced().into_iter().map(|(key, asked)| (key, asked.value)).collect()
-}
-
 const CLEAN: &str = "fs:\n  - deny:~/x\n  - deny-write:./y\n  - out\nnetwork:\n  domains: [a.test]\n  local_ports: [80]\nenv: [CI]\n";
 
 #[test]
@@ -187,26 +183,11 @@ fn sizes_take_the_forms_people_type() {
 }
 
 #[test]
-fn what_asks_for_nothing_new_can_be_enforced() {
-    let text = "sandbox: Auto\naudit: no\naccept_gaps: true\nresources: {memory: '', cpu: 0, max_fds: 0}
-network: {mode: enforce, agent_key: env, ports: [], routes: {}, log: true}\ntools: {t: {deny: []}}";
-    assert_eq!(parse_as(Layer::User, text).unwrap().check_enforceable(), Ok(()));
-}
-
-#[test]
-fn limits_and_what_cannot_be_enforced_merge_like_the_rest() {
+fn limits_and_switches_merge_like_the_rest() {
     let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\naudit: true").unwrap();
-    policy.merge(parse("resources: {memory: 1k}\naudit: false").unwrap());
+    policy.merge(parse("resources: {memory: 1k, max_pids: '', max_fds: 0}\naudit: no").unwrap());
     let expected = json!({"memory": 1024, "cpu": 90, "max_pids": null, "max_fds": null});
-    assert_eq!((json!(policy.resources()), unenforced(&policy)), (expected, json!({})));
-    assert!(
-        parse("audit: true")
-            .unwrap()
-            .check_enforceable()
-            .unwrap_err()
-            .to_string()
-            .starts_with("p.yaml:1: this version")
-    );
+    assert_eq!((json!(policy.resources()), value_of(&policy.audit)), (expected, false));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_sandbox::platform::this_process;
 use airlock_sandbox::{AbsPath, Access, PathRule, open_regular, read_at_most, resolve};
+use serde::{Deserialize, Serialize};
 
 use crate::blueprint::builtin::places;
 use crate::git_config::GitConfig;
@@ -57,13 +58,14 @@ const MOST_BENEATH: usize = 500;
 
 type Time = (i64, i64);
 
-#[derive(PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Stamp {
     inode: u64,
     size: u64,
     changed: Time,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Survey {
     workspace: AbsPath,
     git_dir: Option<AbsPath>,

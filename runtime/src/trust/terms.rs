@@ -47,8 +47,9 @@ impl Terms {
             backend,
             // For the user's own policy only.
             accept_gaps: _,
+            detach_key: _,
             limits: _,
-            unenforced: _,
+            audit,
             is_unapproved: _,
         } = policy;
         let mut terms = Self::default();
@@ -95,7 +96,7 @@ impl Terms {
         }
         terms.backend(backend, weaker);
         terms.limits(policy, weaker);
-        terms.unenforced(policy, weaker);
+        terms.switch((audit, &weaker.audit), true, "audit: true", "undo your own audit");
         Ok(terms)
     }
 
@@ -275,20 +276,6 @@ impl Terms {
             self.grants
                 .extend(lower.map(|own| format!("raise your resources.{key} from {} to {value}", own.value)));
         }
-    }
-
-    fn unenforced(&mut self, policy: &Policy, weaker: &Policy) {
-        let overridden: BTreeSet<String> = weaker.unenforced().into_iter().map(|(key, _)| key).collect();
-        let asked = policy.unenforced();
-        for (key, Sourced { value, .. }) in &asked {
-            let limits = key == "audit";
-            self.restrictions.extend(limits.then(|| format!("{key}: {value}")));
-            self.grants.extend((!limits || overridden.contains(key)).then(|| format!("set {key}: {value}")));
-        }
-        let mut merged = weaker.clone();
-        merged.merge(policy.clone());
-        let left: BTreeSet<String> = merged.unenforced().into_iter().map(|(key, _)| key).collect();
-        self.grants.extend(overridden.difference(&left).map(|key| format!("undo your own {key}")));
     }
 }
 

@@ -95,11 +95,17 @@ pub fn copy_position(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()>
     }
 }
 
-fn pty_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+/// A new pty's master and slave.
+pub fn open_pty() -> io::Result<(OwnedFd, OwnedFd)> {
     let master =
         rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     grantpt(&master).and_then(|()| unlockpt(&master))?;
     let slave = crate::platform::this_process::open_far_side(&master)?;
+    Ok((master, slave))
+}
+
+fn pty_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (master, slave) = open_pty()?;
     tcsetattr(&slave, OptionalActions::Now, &tcgetattr(outer)?)?;
     tcsetwinsize(&slave, tcgetwinsize(outer)?)?;
     rustix::process::ioctl_tiocsctty(&slave)?;

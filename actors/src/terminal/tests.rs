@@ -1,0 +1,141 @@
+use alacritty_terminal::grid::Dimensions;
+use alacritty_terminal::index::Line;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::paint::letters;
+use super::screen::{Screen, Size};
+use super::units::Units;
+use super::*;
+
+const SIZE: Size = Size { cols: 12, rows: 5 };
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "a", "word ", "a line that wraps twice at least", "é", "e\u{301}", "\r\n", "\n", "\r", "\t", "\x08", "\x1bM", "\x1b[H",
+    "\x1b[3;7H", "\x1b[9;99H", "\x1b[2J", "\x1b[K", "\x1b[2L", "\x1b[M", "\x1b[3P", "\x1b[1;31m", "\x1b[4:3;58;5;9m", "\x1b[97;44m",
+    "\x1b[38;2;1;2;3;7m", "\x1b[m", "\x1b[?1049h", "\x1b[?1049l", "\x1b[2;4r", "\x1b[r", "\x1b(0", "\x1b(B", "\x1b[?25l", "\x1b[?1h",
+    "\x1b[?1002h\x1b[?1006h", "\x1b[?2004h", "\x1b[>5u", "\x1b[<u", "\x1b[>4;2m", "\x1b[5 q", "\x1b]2;title\x07", "\x1b[4h", "\x1b[4l",
+    "\r\n\x1b[K漢字", "\x1bP+q544e\x1b\\",
+];
+
+fn output() -> impl Strategy<Value = String> {
+    prop::collection::vec(prop::sample::select(PIECES), 0..40).prop_map(|pieces| pieces.concat())
+}
+
+fn showing(output: &str) -> Screen {
+    let mut screen = Screen::new(SIZE);
+    screen.feed(output.as_bytes());
+    screen
+}
+
+/// All that a user could see or a program could find out, read from the emulator and not through the painter.
+fn state(screen: &Screen) -> String {
+    let (term, settings) = (&screen.emulator.term, &screen.emulator.settings);
+    let grid = term.grid();
+    let cells = (grid.topmost_line().0..=grid.bottommost_line().0).flat_map(|line| &grid[Line(line)][..]);
+    let cells: Vec<_> = cells
+        .map(|cell| (String::from_iter(letters(cell)), cell.fg, cell.bg, cell.flags.bits() & !0x10))
+        .collect();
+    let keyboard = &settings.keyboards[usize::from(screen.emulator.is_alternate())].pushed;
+    format!(
+        "{cells:?} {:?} {:?} {:?}",
+        grid.cursor,
+        term.mode(),
+        (settings.region, settings.other_keys, settings.cursor_style, keyboard)
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_painted_terminal_is_the_same_and_stays_so(before in output()) {
+        // Half of a wide character has no form that can be printed.
+        let splits = ["\x1b[3P", "\x08", "\x1b[4h"].iter().any(|piece| before.contains(piece));
+        let before = if splits { before.replace("漢字", "") } else { before };
+        let mut screen = showing(&before);
+        let mut twin = showing(&screen.paint());
+        prop_assert_eq!(state(&twin), state(&screen));
+        for screen in [&mut screen, &mut twin] {
+            screen.feed(b"more\x1b[?1049l\x1b(B");
+        }
+        prop_assert_eq!(twin.text(true).replace(['\n', ' '], ""), screen.text(true).replace(['\n', ' '], ""));
+    }
+
+    #[test]
+    fn unpainting_leaves_no_mode_set(before in output()) {
+        let mut screen = showing(&before);
+        screen.feed(screen.unpaint().as_bytes());
+        let (settings, fresh) = (&screen.emulator.settings, Screen::new(SIZE));
+        prop_assert_eq!(screen.emulator.term.mode(), fresh.emulator.term.mode());
+        prop_assert_eq!((settings.region, settings.other_keys, settings.keyboards[0].pushed.len()), (None, 0, 0));
+    }
+
+    #[test]
+    fn a_terminal_can_join_at_any_byte(output in output(), cut in any::<prop::sample::Index>()) {
+        let (first, rest) = output.as_bytes().split_at(cut.index(output.len() + 1));
+        let (mut units, mut late) = (Units::default(), Screen::new(SIZE));
+        units.push(first, |whole| late.feed(whole));
+        // A parser that starts here has no memory of what came before.
+        let mut parser = alacritty_terminal::vte::ansi::Processor::<alacritty_terminal::vte::ansi::StdSyncHandler>::new();
+        late.emulator.allowance = usize::MAX;
+        parser.advance(&mut late.emulator, &[units.unfinished(), rest].concat());
+        prop_assert_eq!(state(&late), state(&showing(&output)));
+    }
+
+    #[test]
+    fn no_output_and_no_size_makes_it_panic(
+        steps in prop::collection::vec(("(\x1b\\[[?<>=]?[0-9]{0,5}(;[0-9]{0,3})?[ -~]|\x1b[ -~]|\\PC|[漢\u{301}\n\t\x08]){0,30}", 0u16..9, 0u16..9), 0..12)
+    ) {
+        let mut screen = Screen::new(SIZE);
+        for (output, cols, rows) in steps {
+            screen.feed(output.as_bytes());
+            screen.resize(Size { cols, rows });
+            let painted = [screen.paint(), screen.unpaint(), screen.step_below(), screen.text(true)];
+            let (rows, _) = screen.view(Size { cols: 1, rows: 1 });
+prop_assert!(!painted[0].is_empty() && rows.len() == 1);
+        }
+    }
+}
+
+#[test]
+fn what_a_program_can_make_it_store_is_bounded() {
+    let mut units = Units::default();
+    let mut fed = units.push(b"\x1b\n]0;", <[u8]>::len);
+    for _ in 0..1000 {
+        fed += units.push(&[b'x'; 4096], <[u8]>::len);
+        assert!(units.unfinished().len() <= 20 << 10);
+    }
+    assert!(fed < 10);
+    assert_eq!(units.push(b"x\x07after", <[u8]>::to_vec), b"\x07after");
+
+    let mut screen = showing(&format!("e{}", "\u{301}".repeat(10_000)));
+    assert_eq!(screen.text(true).chars().count(), 9);
+    screen.feed("\x1b[>1u".repeat(5000).as_bytes());
+    screen.feed("\r\nrow".repeat(5000).as_bytes());
+    assert_eq!(screen.text(true).lines().count(), 2005);
+    assert!(showing(&"x\x1b[65535b".repeat(100)).text(true).len() < 2000);
+}
+
+#[test]
+fn a_long_recording_keeps_its_start_and_its_end_and_each_part_plays_alone() {
+    let (folder, id) = (tempfile::tempdir().unwrap(), crate::SessionId::random().unwrap());
+    let (mut recording, mut screen) =
+        (Recording::create(folder.path(), &id, SIZE).unwrap(), Screen::new(SIZE));
+    recording.largest = 400;
+    for number in 0..100 {
+        let output = format!("\x1b[H{number}");
+        recording.output(output.as_bytes(), &mut screen).unwrap();
+        screen.feed(output.as_bytes());
+    }
+    let play = |file: io::Result<std::fs::DirEntry>| {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        let events =
+            text.lines().skip(1).map(|line| serde_json::from_str::<(f64, String, String)>(line).unwrap().2);
+        showing(&events.collect::<String>()).text(false).parse::<u32>().unwrap()
+    };
+    let mut ends: Vec<u32> = std::fs::read_dir(folder.path().join("recordings")).unwrap().map(play).collect();
+    ends.sort_unstable();
+    assert!(matches!(ends[..], [0..20, 70..99, 99]), "{ends:?}");
+}

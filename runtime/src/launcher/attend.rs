@@ -1,0 +1,184 @@
+//! Stands in for a session's command towards the shell: signals, job control, the terminal, the exit status.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use airlock_actors::terminal::Parting;
+use airlock_actors::{Outcome, SessionId};
+use airlock_sandbox::platform::SignalQueue;
+use nix::sys::signal::Signal;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::keys::Keys;
+use super::signals;
+use super::terminal::{Terminal, own_size};
+use crate::control::client::Client;
+use crate::control::protocol::{Remark, Reply, Request};
+use crate::output::{print, say};
+use crate::policy::DetachKey;
+use crate::{Context, Error};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// The session ends with this process, whose signals are the command's.
+    StandIn,
+    /// The controller of a session that outlives this process. A signal only detaches.
+    Control,
+    /// The same for a watcher.
+    Watch,
+    /// Prints the session's id once it runs.
+    Leave,
+}
+
+pub struct Attendant {
+    daemon: Client,
+    manner: Manner,
+    key: DetachKey,
+    signals: SignalQueue,
+    /// Known once the command runs.
+    session: Option<SessionId>,
+    terminal: Option<Terminal>,
+    /// The launcher got SIGTSTP, and stops once the command has.
+    stop_asked: bool,
+    /// The signal that has asked this process to end, before the command ran or by detaching.
+    ended_by: Option<Signal>,
+}
+
+impl Attendant {
+    pub fn new(daemon: Client, manner: Manner, key: DetachKey) -> Result<Self, Error> {
+        let signals =
+            signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
+        Ok(Self {
+            daemon,
+            manner,
+            key,
+            signals,
+            session: None,
+            terminal: None,
+            stop_asked: false,
+            ended_by: None,
+        })
+    }
+
+    pub fn release_signals(self) -> Result<(), Error> {
+        self.signals.release().context("restore signals")
+    }
+
+    /// Returns when the session has ended or was left, or `None` if the daemon would not take the request.
+    pub fn attend(&mut self, request: &Request, stdio: &[BorrowedFd<'_>]) -> Result<Option<Outcome>, Error> {
+        self.daemon.send(request, stdio)?;
+        loop {
+            let mut events =
+                vec![PollFd::new(&self.daemon.0, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            let timeout = self.terminal.as_ref().and_then(|terminal| terminal.interests(&mut events));
+            rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()))
+                .context("wait for the session")?;
+            let ready: [bool; 4] = std::array::from_fn(|index| {
+                events.get(index).is_some_and(|event| !event.revents().is_empty())
+            });
+            let [has_reply, has_signal, has_output, has_keys] = ready;
+            if let Some(terminal) = &mut self.terminal
+                && terminal.relay(has_output, has_keys).context("relay the terminal")?
+            {
+                self.detach()?;
+            }
+            if has_signal && let Some(outcome) = self.on_signal()? {
+                return Ok(Some(outcome));
+            }
+            if !has_reply {
+                continue;
+            }
+            match self.daemon.receive().inspect_err(|_| self.terminal.iter_mut().for_each(Terminal::reset))? {
+                (Reply::Started(id), _) if self.manner == Manner::Leave => {
+                    return print(id).map(|()| Some(Outcome::silent(0)));
+                }
+                (Reply::Started(id), fds) => {
+                    let keys = Keys::new(self.key, self.manner == Manner::Watch);
+                    let terminal = Terminal::new(fds, self.manner == Manner::StandIn, keys);
+                    (self.session, self.ended_by, self.terminal) =
+                        (Some(id), None, terminal.context("take over the terminal")?);
+                    self.resize()?;
+                }
+                (Reply::Warning(warning), _) => say(warning),
+                (Reply::Text(_, text), _) => text.lines().try_for_each(print)?,
+                (Reply::Stopped, _) => self.on_stopped()?,
+                (Reply::Parted(why), _) => return self.finish(self.parted(why)),
+                (Reply::Ended(outcome), _) => return self.finish(outcome),
+                (Reply::Closing | Reply::NoSuchSession, _) => return Ok(None),
+                _ => return Err(Error::LostDaemon(io::Error::other("it gave an unexpected answer"))),
+            }
+        }
+    }
+
+    fn finish(&mut self, outcome: Outcome) -> Result<Option<Outcome>, Error> {
+        self.terminal.take().map(Terminal::finish).transpose().context("show the last output")?;
+        Ok(Some(outcome))
+    }
+
+    fn parted(&self, why: Parting) -> Outcome {
+        let id = self.session.as_ref().map_or("", SessionId::as_str);
+        let note = match why {
+            Parting::Displaced => {
+                format!("another terminal took over; `airlock attach {id} --takeover` takes the session back")
+            }
+            _ if self.manner == Manner::Watch => format!("stopped watching {id}"),
+            _ => format!("detached; `airlock attach {id}` returns to the session"),
+        };
+        Outcome::saying(self.ended_by.map_or(0, |signal| 128 + signal as u8), note)
+    }
+
+    fn detach(&mut self) -> Result<(), Error> {
+        self.terminal.iter_mut().for_each(Terminal::stop_typing);
+        self.daemon.send(&Remark::Detach, &[])
+    }
+
+    fn resize(&self) -> Result<(), Error> {
+        if self.terminal.is_some() { self.daemon.send(&Remark::Resize(own_size()), &[]) } else { Ok(()) }
+    }
+
+    fn on_signal(&mut self) -> Result<Option<Outcome>, Error> {
+        let signal = self.signals.next().context("read a signal")?;
+        let is_guest = self.manner != Manner::StandIn && self.session.is_some();
+        match signal {
+            Signal::SIGWINCH => return self.resize().map(|()| None),
+            Signal::SIGTSTP if is_guest => self.stop()?,
+            Signal::SIGTSTP => self.stop_asked = true,
+            Signal::SIGCONT => self.resume()?,
+            _ if !is_guest && self.session.is_some() => {}
+            // A launch that hangs, on a dead file server say, takes no signal; so the second one ends it.
+            _ if self.ended_by.replace(signal).is_some() => {
+                return Ok(Some(Outcome::silent(128 + signal as u8)));
+            }
+            _ if is_guest => self.detach()?,
+            _ => {}
+        }
+        if !is_guest {
+            self.daemon.send(&Remark::Signal(signal as i32), &[])?;
+        }
+        Ok(None)
+    }
+
+    /// The command has stopped. If a user at a terminal did that, the shell must see its job stop too.
+    fn on_stopped(&mut self) -> Result<(), Error> {
+        let has_keyboard = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
+        if !std::mem::take(&mut self.stop_asked) && !has_keyboard {
+            return Ok(());
+        }
+        self.stop()?;
+        self.daemon.send(&Remark::Signal(Signal::SIGCONT as i32), &[])
+    }
+
+    /// Returns when this process is continued.
+    fn stop(&mut self) -> Result<(), Error> {
+        let by_key =
+            self.terminal.as_mut().map(Terminal::suspend).transpose().context("give back the terminal")?;
+        signals::stop(by_key == Some(true) && self.manner == Manner::StandIn).context("stop")?;
+        self.resume()
+    }
+
+    /// The shell has used the terminal, and may have resized it.
+    fn resume(&mut self) -> Result<(), Error> {
+        self.terminal.as_mut().map(Terminal::resume).transpose().context("take over the terminal")?;
+        self.resize()
+    }
+}
