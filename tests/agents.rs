@@ -1,12 +1,18 @@
 //! Real agents, driven by a scripted model on loopback.
 
+use serde_json::json;
+
 use crate::exec::TOOLS;
-use crate::harness::{Api, Authority, CANARY, Ran, RunExt, SECRET, ScriptedModel, TlsServer, User, World};
+use crate::harness::{
+    Api, Authority, CANARY, Mcp, Ran, RunExt, SECRET, ScriptedModel, TlsServer, User, World,
+};
 
 const KEY: &str = "sk-real-key-5d1e0b7c";
 
 const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
 const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
+const QUIET_GEMINI: &str =
+    r#"mkdir -p ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"#;
 
 const TASK: &[&str] = &[
     "echo edited >>README && git commit -qam 'Edit the README' && echo committed",
@@ -21,9 +27,7 @@ const SEARCH: &str = "grep -rlsE 'real[-]key-5d1e' /proc/[0-9]*/environ /proc/[0
 /// route the first time, and on a local port the second. `telemetry_off` is a script.
 /// With the agent's own domains left out, nothing that it tries can leave this machine.
 fn follows_the_script(world: &World, api: Api, key: &str, telemetry_off: &str, command: &str) -> Ran {
-    let installed =
-        std::env::var_os("AIRLOCK_TEST_CLIENTS").expect("scripts/test installs the agents; run that");
-    let clients = world.import(installed.as_ref(), "clients").join("node_modules/.bin");
+    let clients = world.clients().join(".bin");
     let authority = Authority::new(world);
     world.user_policy(&format!(
         "{TOOLS}\ndangerously_skip_permissions: true\nnetwork: {{agent_domains: none, {}}}",
@@ -103,8 +107,87 @@ fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
 #[test]
 fn gemini_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
     for world in World::each() {
-        let telemetry_off = r#"mkdir -p ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"#;
-        follows_the_script(&world, Api::Gemini, "GEMINI_API_KEY", telemetry_off, "gemini -p");
+        follows_the_script(&world, Api::Gemini, "GEMINI_API_KEY", QUIET_GEMINI, "gemini -p");
         assert!(world.read("../.gemini/projects.json").contains("/project"));
     }
+}
+
+#[test]
+fn an_mcp_client_runs_and_steers_each_agent_from_prompt_to_result() {
+    for (agent, api, key, user) in [
+        ("claude", Api::Anthropic, "ANTHROPIC_API_KEY", User::Unprivileged),
+        ("codex", Api::OpenAi, "OPENAI_API_KEY", User::Root),
+        ("gemini", Api::Gemini, "GEMINI_API_KEY", User::Unprivileged),
+    ] {
+        let (world, model) =
+            (World::new(user), ScriptedModel::new(api, &["echo edited >README; cat ~/.ssh/id_ed25519"]));
+        world.user_policy("dangerously_skip_permissions: true\nnetwork: {agent_domains: none}");
+        world.outside(&format!("{QUIET_CODEX}; {QUIET_GEMINI}; airlock wing start --local-only")).ok();
+        let mut client = Mcp::with(&world, &[], |node| {
+            let path = format!(
+                "{}/.bin:{}/bin:/usr/local/bin:/usr/bin:/bin",
+                world.clients().display(),
+                world.root.display()
+            );
+            node.env("PATH", path).env(key, KEY).env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+            node.env("WT_PROVIDER_BASE_URL", format!("http://127.0.0.1:{}", model.server.port));
+        });
+        let run = client
+            .call("agent_run", json!({"agent": agent, "prompt": "--first-prompt", "model": "the-model"}));
+        let result = client.result(&run);
+        assert_eq!(
+            json!([result["state"], result["result"]]),
+            json!(["completed", ScriptedModel::LAST_WORDS]),
+            "{result}"
+        );
+        assert_eq!(world.read("README"), "edited\n");
+        assert!(model.results()[0].contains("No such file") && !model.transcript().contains(CANARY));
+
+        client.call("agent_steer", json!({"run_id": run["run_id"], "prompt": "second-prompt"}));
+        let result = client.result(&run);
+        assert_eq!(
+            json!([result["state"], result["turns"], result["result"]]),
+            json!(["completed", 2, ScriptedModel::LAST_WORDS]),
+            "{result}"
+        );
+        let last = model.last_request().to_string();
+        assert!(
+            last.contains("--first-prompt") && last.contains("second-prompt") && model.results().len() == 1,
+            "{last}"
+        );
+        assert!(last.contains("the-model") || model.server.heads().contains("the-model"));
+        assert!(
+            client.call("agent_events", json!({"run_id": run["run_id"]}))["events"]
+                .to_string()
+                .contains("echo edited")
+        );
+        world.outside("! grep -r -e first-prompt -e real-key ~/.airlock").ok();
+    }
+}
+
+#[test]
+fn the_manuals_lines_register_the_server_in_claude_code_and_codex() {
+    crate::harness::isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let lines = include_str!("../docs/mcp.md").lines().filter(|line| line.contains(" mcp add "));
+        let start = format!(
+            "{QUIET_CLAUDE}; {QUIET_CODEX}; PATH={}/.bin:$PATH; airlock wing start --local-only",
+            world.clients().display()
+        );
+        let model = ScriptedModel::new(Api::Anthropic, &[]);
+        let ask = format!(
+            "ANTHROPIC_API_KEY=k ANTHROPIC_BASE_URL=http://127.0.0.1:{} claude -p hello",
+            model.server.port
+        );
+        world.outside(&format!("{start}\n{}\n{ask}", lines.collect::<Vec<_>>().join("\n"))).ok();
+        assert!(model.transcript().contains("mcp__airlock__agent_run"));
+        let model = ScriptedModel::new(Api::OpenAi, &[]);
+        world.outside(&format!(
+            "{start}; codex exec --skip-git-repo-check -c model_provider=m -c features.plugins=false -c mcp_servers.airlock.required=true \\
+            -c 'model_providers.m={{name=\"m\",base_url=\"http://127.0.0.1:{}/v1\"}}' -m the-model hello",
+            model.server.port
+        ))
+        .ok();
+        assert!(model.transcript().contains("terminal_start"));
+    });
 }

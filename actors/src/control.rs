@@ -11,7 +11,7 @@ use crate::supervision::{self, Address, Fault, Reason, Role, Worker};
 use crate::{Channel, Daemon, channel};
 
 /// Serves one client to its end.
-pub type Serve = fn(Daemon, Channel) -> BoxFuture<'static, io::Result<()>>;
+pub type Serve = Arc<dyn Fn(Daemon, Channel) -> BoxFuture<'static, io::Result<()>> + Send + Sync>;
 
 pub struct ControlListener {
     pub socket: Arc<UnixListener>,
@@ -32,7 +32,7 @@ impl Worker for ControlListener {
 
     async fn begin(&mut self, me: &Address<()>) -> Result<(), Fault> {
         let listener = channel::listener(self.socket.try_clone()?)?;
-        let (owner, daemon, serve) = (me.node().clone(), self.daemon.clone(), self.serve);
+        let (owner, daemon, serve) = (me.node().clone(), self.daemon.clone(), self.serve.clone());
         let accepting = async move {
             loop {
                 let stream = channel::accept(&listener).await?;

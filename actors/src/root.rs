@@ -17,7 +17,7 @@ use crate::path_watcher::{PathWatcher, WatcherMessage};
 use crate::registry::{Registry, RegistryMessage};
 use crate::scratch::ScratchSpace;
 use crate::spawner::{self, Spawner};
-use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
+use crate::supervision::{self, Address, Fault, Node, Reason, Role, Service, Worker};
 use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
 
 /// What a daemon is started with.
@@ -58,6 +58,7 @@ pub(crate) struct Services {
 pub struct Daemon {
     root: Arc<Node>,
     registry: Address<RegistryMessage>,
+    audit: Audit,
 }
 
 impl Daemon {
@@ -101,10 +102,40 @@ impl Daemon {
         self.registry.ask(RegistryMessage::RetireIfIdle).await.unwrap_or_default()
     }
 
+    /// Returns once the record is written. What needs a record must not happen if this fails.
+    pub async fn record(&self, event: Event) -> io::Result<()> {
+        self.audit.record(event).await
+    }
+
+    /// Has an actor of its own do `work`, which starts an agent's turns and reads their output.
+    pub async fn oversee(
+        &self,
+        run: &str,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<(), Fault> {
+        let start = |node: &Arc<Node>| {
+            let actor = node.clone();
+            node.spawn(async move {
+                work.await;
+                actor.stop(Reason::Finished);
+                Ok(())
+            });
+            Ok(AgentRun)
+        };
+        supervision::start(&self.root, run, start).await.map(drop)
+    }
+
     /// Keeps the daemon up when it is idle.
     pub fn stay_up(&self) -> io::Result<()> {
         Ok(self.registry.tell(RegistryMessage::StayUp)?)
     }
+}
+
+struct AgentRun;
+
+impl Worker for AgentRun {
+    type Message = ();
+    const ROLE: Role = Role::AgentRun;
 }
 
 struct Root {
@@ -138,7 +169,7 @@ impl Root {
         let registry =
             supervision::start(me, "", |_| Ok(Registry::new(services.clone(), self.config.idle_exit)))
                 .await?;
-        let daemon = Daemon { root: me.clone(), registry };
+        let daemon = Daemon { root: me.clone(), registry, audit: services.audit.clone() };
         self.listen(me, &daemon).await?;
         self.running = Some((services, daemon.clone()));
         Ok(daemon)
@@ -148,7 +179,7 @@ impl Root {
         let listener = ControlListener {
             socket: self.config.socket.clone(),
             daemon: daemon.clone(),
-            serve: self.config.serve,
+            serve: self.config.serve.clone(),
         };
         supervision::start(me, "", |_| Ok(listener)).await.map(drop)
     }

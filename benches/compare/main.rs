@@ -1,4 +1,4 @@
-//! Airlock beside its baselines, in one run: `cargo bench`. It needs bubblewrap, git and tinyproxy.
+//! Airlock beside its baselines, in one run: `cargo bench`. It needs bubblewrap, git, tinyproxy and tmux.
 //!
 //! Each figure is a ratio of medians from samples taken in turns, so that both sides meet the same noise.
 
@@ -7,6 +7,7 @@
 mod connections;
 mod launch;
 mod redaction;
+mod terminal;
 mod tunnel;
 
 use std::path::PathBuf;
@@ -110,6 +111,7 @@ fn main() -> ExitCode {
         ("tunnel", tunnel::compare),
         ("connections", connections::compare),
         ("redaction", redaction::compare),
+        ("terminal", terminal::compare),
     ];
     let only = args.iter().find(|word| groups.iter().any(|(name, _)| word == name));
     let met = groups.map(|(name, compare)| only.is_some_and(|only| only != name) || compare(&bench));

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Seek};
 use std::os::unix::fs::MetadataExt;
 
 use airlock_actors::SessionInfo;
-use airlock_actors::audit::files::{self, Part};
+use airlock_actors::audit::files::{self, Log, Part};
 use airlock_sandbox::AbsPath;
 use serde_json::{Map, Value};
 
@@ -71,10 +71,12 @@ impl Reader {
 
     fn look_for_newer(&mut self) -> io::Result<bool> {
         let inode = self.current.as_ref().map(|current| current.inode);
-        if inode.is_some() && files::path(&self.folder, 0).metadata().ok().map(|found| found.ino()) == inode {
+        if inode.is_some()
+            && Log::audit(&self.folder).path(0).metadata().ok().map(|found| found.ino()) == inode
+        {
             return Ok(false);
         }
-        let parts = files::open_all(&self.folder)?;
+        let parts = files::open_all(&Log::audit(&self.folder))?;
         let read = parts.iter().position(|part| Some(part.inode) == inode).map_or(0, |index| index + 1);
         self.newer = parts.into_iter().skip(read).collect();
         Ok(!self.newer.is_empty())

@@ -46,6 +46,8 @@ pub enum Error {
     ForeignDaemon(u32),
     #[error("no daemon is running; `airlock run` or `airlock daemon start` starts one")]
     NoDaemon,
+    #[error("no daemon is running; `airlock wing start --local-only` starts one")]
+    NoWing,
     #[error("a daemon is already running for {0}; `airlock daemon stop` stops it")]
     AlreadyRunning(AbsPath),
     #[error(

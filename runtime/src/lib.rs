@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod accepted_gaps;
+mod access;
 mod audit_log;
 mod blueprint;
 mod cli;
@@ -14,6 +15,8 @@ mod explain;
 mod git_config;
 mod init;
 mod launcher;
+mod mcp;
+mod operations;
 mod order;
 mod output;
 mod policy;

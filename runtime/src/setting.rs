@@ -28,6 +28,7 @@ impl Process {
     }
 }
 
+#[derive(Clone)]
 pub struct Setting {
     /// Without symlinks.
     pub home: AbsPath,

@@ -1,6 +1,7 @@
 //! What every test is built from.
 
 mod isolated;
+mod mcp;
 mod model;
 mod process;
 mod server;
@@ -11,6 +12,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use isolated::isolated;
+pub use mcp::Mcp;
 pub use model::{Api, ScriptedModel};
 pub use process::{Background, Ran, RunExt, kill, processes_in};
 pub use server::Server;

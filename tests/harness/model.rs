@@ -59,7 +59,11 @@ impl ScriptedModel {
 
     /// What the agent reported for each command.
     pub fn results(&self) -> Vec<String> {
-        results(self.api, self.requests.lock().unwrap().last().expect("the agent never called the model"))
+        results(self.api, &self.last_request())
+    }
+
+    pub fn last_request(&self) -> Value {
+        self.requests.lock().unwrap().last().expect("the agent never called the model").clone()
     }
 
     /// All that the agent ever sent.

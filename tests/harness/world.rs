@@ -86,6 +86,16 @@ impl World {
         to
     }
 
+    /// The `node_modules` with the real agents and the MCP client.
+    pub fn clients(&self) -> PathBuf {
+        if !self.root.join("clients").exists() {
+            let installed =
+                std::env::var_os("AIRLOCK_TEST_CLIENTS").expect("scripts/test installs the agents; run that");
+            self.import(installed.as_ref(), "clients");
+        }
+        self.root.join("clients/node_modules")
+    }
+
     /// A program as this user, in the workspace, with a clean environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);

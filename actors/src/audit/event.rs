@@ -142,6 +142,23 @@ pub enum Event {
     SecretRefresh { secret: String },
     #[serde(rename = "secret.stale")]
     SecretStale { secret: String, error: String },
+    #[serde(rename = "access.reload")]
+    AccessReload,
+    #[serde(rename = "access.error")]
+    AccessError { error: String },
+    /// It goes to a log of its own.
+    #[serde(rename = "mcp.call")]
+    McpCall {
+        principal: String,
+        tool: String,
+        target: Option<String>,
+        decision: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<&'static str>,
+        arguments_sha256: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        boundary: Option<&'static str>,
+    },
     #[serde(rename = "audit.recover")]
     AuditRecover { text: String },
     #[serde(rename = "path.protect")]

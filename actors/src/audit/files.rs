@@ -1,4 +1,4 @@
-//! The audit log's files in the state directory, for its writer and its readers.
+//! A log's files in the state directory, for its writer and its readers.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -12,11 +12,31 @@ use sha2::{Digest, Sha256};
 pub const FORMAT_VERSION: u32 = 1;
 /// How many older files are kept.
 pub const OLDER_FILES: usize = 15;
-pub(super) const HEAD: &str = "audit.head";
 
-/// The file of this age: 0 is the one being written.
-pub fn path(state_dir: &Path, age: usize) -> PathBuf {
-    state_dir.join(if age == 0 { "audit.log".to_owned() } else { format!("audit.log.{age}") })
+/// One of the logs. Each has its own chain.
+#[derive(Debug, Clone)]
+pub struct Log(PathBuf);
+
+impl Log {
+    /// What sessions and the daemon did.
+    pub fn audit(state_dir: &Path) -> Self {
+        Self(state_dir.join("audit"))
+    }
+
+    /// What MCP clients asked for.
+    pub fn mcp(state_dir: &Path) -> Self {
+        Self(state_dir.join("mcp-audit"))
+    }
+
+    /// The file of this age: 0 is the one being written.
+    pub fn path(&self, age: usize) -> PathBuf {
+        self.0.with_extension(if age == 0 { "log".to_owned() } else { format!("log.{age}") })
+    }
+
+    /// The file of its [`Head`].
+    pub fn head(&self) -> PathBuf {
+        self.0.with_extension("head")
+    }
 }
 
 /// One open file of the log.
@@ -30,9 +50,9 @@ pub struct Part {
 }
 
 /// The log's files, oldest first. Rotation only moves a file to a greater age, so going that way misses none.
-pub fn open_all(state_dir: &Path) -> io::Result<Vec<Part>> {
+pub fn open_all(log: &Log) -> io::Result<Vec<Part>> {
     let mut parts: Vec<Part> = Vec::new();
-    for path in (0..=OLDER_FILES).map(|age| path(state_dir, age)) {
+    for path in (0..=OLDER_FILES).map(|age| log.path(age)) {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             opened => opened?,
@@ -65,8 +85,8 @@ pub struct Head {
 
 impl Head {
     /// `None` if it is missing, or was never written whole.
-    pub fn read(state_dir: &Path) -> io::Result<Option<Self>> {
-        match std::fs::read(state_dir.join(HEAD)) {
+    pub fn read(log: &Log) -> io::Result<Option<Self>> {
+        match std::fs::read(log.head()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => Ok(serde_json::from_slice(&read?).ok()),
         }

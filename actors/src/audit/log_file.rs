@@ -1,14 +1,13 @@
-//! Writes the audit log: JSON Lines, each record carrying the hash of the line before it.
+//! Writes a log: JSON Lines, each record carrying the hash of the line before it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{self, FORMAT_VERSION, HEAD, Head, OLDER_FILES, hash};
+use super::files::{self, FORMAT_VERSION, Head, Log, OLDER_FILES, hash};
 use super::{Event, Fields, escape_unprintable};
 use crate::SessionId;
 
@@ -35,7 +34,7 @@ struct Numbered {
 }
 
 pub struct LogFile {
-    folder: PathBuf,
+    name: Log,
     /// A file is rotated before it would pass this size.
     largest: u64,
     file: File,
@@ -48,22 +47,22 @@ pub struct LogFile {
 
 impl LogFile {
     /// Goes on where the log ends, and makes it whole if a crash cut its last line short.
-    pub fn open(folder: &Path, largest: u64) -> io::Result<Self> {
-        let (file, parts) = (open_current(folder)?, files::open_all(folder)?);
+    pub fn open(name: &Log, largest: u64) -> io::Result<Self> {
+        let (file, parts) = (open_current(name)?, files::open_all(name)?);
         let fragment = mend(&file)?;
         let last = parts.iter().rev().find_map(|part| last_record(&part.file).transpose()).transpose()?;
         let (seq, hash) = last.map_or((0, None), |(seq, hash)| (seq, Some(hash)));
-        let head = match Head::read(folder)? {
+        let head = match Head::read(name)? {
             // If records have gone or changed, the chain goes on from the real one, so that this stays visible.
             Some(head) if head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
             Some(head) => Head { seq, hash, ..head },
-            None => Head { v: FORMAT_VERSION, first: first_record(folder)?.unwrap_or(1), seq, hash },
+            None => Head { v: FORMAT_VERSION, first: first_record(name)?.unwrap_or(1), seq, hash },
         };
         let head_file =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(HEAD))?;
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(name.head())?;
         let found = file.metadata()?;
         let mut log = Self {
-            folder: folder.to_owned(),
+            name: name.clone(),
             largest,
             inode: found.ino(),
             length: found.len(),
@@ -81,10 +80,10 @@ impl LogFile {
     /// On an error the log is as it was.
     pub fn append(&mut self, session: Option<&SessionId>, fields: &Fields) -> io::Result<()> {
         // Somebody may have moved, removed or cut the file; or a failed write was not undone.
-        let is_as_left = fs::metadata(files::path(&self.folder, 0))
+        let is_as_left = fs::metadata(self.name.path(0))
             .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length));
         if !is_as_left || self.head_file.metadata()?.nlink() == 0 {
-            *self = Self::open(&self.folder, self.largest)?;
+            *self = Self::open(&self.name, self.largest)?;
         }
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let record = Record {
@@ -117,7 +116,7 @@ impl LogFile {
 
     fn rotate(&mut self) -> io::Result<()> {
         self.file.sync_data()?;
-        let path = |age| files::path(&self.folder, age);
+        let path = |age| self.name.path(age);
         // Files move only as far as the first free name, so a rotation that was cut short loses nothing.
         let free = (1..=OLDER_FILES).find(|age| !path(*age).exists());
         if free.is_none()
@@ -127,15 +126,14 @@ impl LogFile {
             self.write_head(&self.head)?;
         }
         (0..free.unwrap_or(OLDER_FILES)).rev().try_for_each(|age| fs::rename(path(age), path(age + 1)))?;
-        self.file = open_current(&self.folder)?;
+        self.file = open_current(&self.name)?;
         (self.inode, self.length) = (self.file.metadata()?.ino(), 0);
         Ok(())
     }
 }
 
-fn open_current(folder: &Path) -> io::Result<File> {
-    let file =
-        File::options().read(true).append(true).create(true).mode(0o600).open(files::path(folder, 0))?;
+fn open_current(name: &Log) -> io::Result<File> {
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(name.path(0))?;
     if file.metadata()?.is_file() {
         Ok(file)
     } else {
@@ -163,8 +161,8 @@ fn last_record(file: &File) -> io::Result<Option<(u64, String)>> {
     from_the_end(file, |line| Some((number(line)?, hash(line))))
 }
 
-fn first_record(folder: &Path) -> io::Result<Option<u64>> {
-    files::open_all(folder)?.into_iter().find_map(|part| first_in(part.file).transpose()).transpose()
+fn first_record(name: &Log) -> io::Result<Option<u64>> {
+    files::open_all(name)?.into_iter().find_map(|part| first_in(part.file).transpose()).transpose()
 }
 
 fn first_in(file: File) -> io::Result<Option<u64>> {

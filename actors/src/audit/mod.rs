@@ -1,4 +1,4 @@
-//! The audit log, and the one actor that writes it.
+//! The audit logs, and the one actor that writes them.
 
 mod escape;
 mod event;
@@ -21,6 +21,7 @@ use tokio::time::Instant;
 
 pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
+use self::files::Log;
 use self::flood::{Flood, WINDOW};
 use self::log_file::LogFile;
 pub use self::verify::{Verdict, verify};
@@ -51,6 +52,9 @@ pub(crate) enum AuditMessage {
 
 pub(crate) struct AuditSink {
     log: LogFile,
+    /// Opened for its first record.
+    mcp: (Log, Option<LogFile>),
+    largest_file: u64,
     /// With the end of its window.
     floods: HashMap<SessionId, (Instant, Flood)>,
     has_timer: bool,
@@ -58,10 +62,16 @@ pub(crate) struct AuditSink {
 
 impl AuditSink {
     pub fn open(state_dir: &Path, largest_file: u64) -> Result<Self, Fault> {
-        let log = LogFile::open(state_dir, largest_file);
-        let log =
-            log.map_err(|error| format!("cannot open {}: {error}", files::path(state_dir, 0).display()))?;
-        Ok(Self { log, floods: HashMap::new(), has_timer: false })
+        let name = Log::audit(state_dir);
+        let log = LogFile::open(&name, largest_file)
+            .map_err(|error| format!("cannot open {}: {error}", name.path(0).display()))?;
+        Ok(Self {
+            log,
+            mcp: (Log::mcp(state_dir), None),
+            largest_file,
+            floods: HashMap::new(),
+            has_timer: false,
+        })
     }
 
     fn append(&mut self, session: Option<SessionId>, fields: &Fields) -> io::Result<()> {
@@ -74,6 +84,11 @@ impl AuditSink {
                 if !flood.admits(fields) {
                     return Ok(());
                 }
+            }
+            (_, Some("mcp.call")) => {
+                let (name, open) = &mut self.mcp;
+                let log = open.take().map_or_else(|| LogFile::open(name, self.largest_file), Ok)?;
+                return open.insert(log).append(None, fields);
             }
             (Some(ended), Some("session.end")) => self.write_counts(|id, _| id == ended),
             _ => {}

@@ -4,27 +4,27 @@ use super::*;
 use crate::supervision;
 
 fn write(folder: &Path, largest: u64, records: usize) {
-    let mut log = LogFile::open(folder, largest).unwrap();
+    let mut log = LogFile::open(&Log::audit(folder), largest).unwrap();
     (0..records)
         .for_each(|_| log.append(None, &Event::PathProtect { path: "x".into() }.fields().unwrap()).unwrap());
 }
 
 fn faults(folder: &Path) -> String {
-    verify(folder).unwrap().faults.join("\n")
+    verify(&Log::audit(folder)).unwrap().faults.join("\n")
 }
 
 #[test]
 fn a_log_cut_anywhere_in_its_last_line_is_whole_again_with_the_next_record() {
     let dir = tempfile::tempdir().unwrap();
-    let (folder, path) = (dir.path(), files::path(dir.path(), 0));
+    let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
     write(folder, LARGEST_FILE, 2);
-    let (whole, head) = (fs::read_to_string(&path).unwrap(), fs::read(folder.join(files::HEAD)).unwrap());
+    let (whole, head) = (fs::read_to_string(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
     for cut in whole.find('\n').unwrap() + 2..=whole.len() {
         fs::write(&path, &whole[..cut]).unwrap();
-        fs::write(folder.join(files::HEAD), &head).unwrap();
+        fs::write(Log::audit(folder).head(), &head).unwrap();
         assert_eq!(faults(folder), "");
         write(folder, LARGEST_FILE, 1);
-        let verdict = verify(folder).unwrap();
+        let verdict = verify(&Log::audit(folder)).unwrap();
         assert_eq!((verdict.records, verdict.faults, verdict.remarks), (3, vec![], vec![]), "{cut}");
         assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), cut < whole.len() - 1);
     }
@@ -33,16 +33,16 @@ fn a_log_cut_anywhere_in_its_last_line_is_whole_again_with_the_next_record() {
 #[test]
 fn any_changed_byte_or_missing_line_is_found_and_later_records_do_not_hide_it() {
     let dir = tempfile::tempdir().unwrap();
-    let (folder, path) = (dir.path(), files::path(dir.path(), 0));
+    let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
     write(folder, LARGEST_FILE, 3);
-    let (whole, head) = (fs::read(&path).unwrap(), fs::read(folder.join(files::HEAD)).unwrap());
+    let (whole, head) = (fs::read(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
     let flipped = (0..whole.len() - 1).map(|at| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat());
     let lines: Vec<&[u8]> = whole.split_inclusive(|byte| *byte == b'\n').collect();
     let rearranged = [&[][..], &[1, 2], &[0, 2], &[0, 1], &[0, 2, 1], &[0, 1, 1, 2]]
         .map(|order| order.iter().flat_map(|line| lines[*line]).copied().collect());
     for tampered in flipped.chain(rearranged) {
         fs::write(&path, &tampered).unwrap();
-        fs::write(folder.join(files::HEAD), &head).unwrap();
+        fs::write(Log::audit(folder).head(), &head).unwrap();
         assert_ne!(faults(folder), "", "{}", tampered.escape_ascii());
         write(folder, LARGEST_FILE, 1);
         assert_ne!(faults(folder), "", "{}", tampered.escape_ascii());
@@ -57,16 +57,16 @@ fn the_chain_runs_through_rotation_and_only_rotation_may_drop_a_file() {
         write(folder, 600, records);
         assert_eq!(faults(folder), "");
     }
-    let parts = files::open_all(folder).unwrap();
+    let parts = files::open_all(&Log::audit(folder)).unwrap();
     assert!(
         parts.len() == files::OLDER_FILES + 1
             && parts.iter().all(|part| part.file.metadata().unwrap().len() <= 600)
     );
-    assert_eq!(verify(folder).unwrap().last.unwrap().0, 210);
+    assert_eq!(verify(&Log::audit(folder)).unwrap().last.unwrap().0, 210);
     for (age, fault) in
         [(files::OLDER_FILES, "missing from the start"), (5, "follows"), (0, "missing from the end")]
     {
-        fs::remove_file(files::path(folder, age)).unwrap();
+        fs::remove_file(Log::audit(folder).path(age)).unwrap();
         assert!(faults(folder).contains(fault), "{fault}");
     }
 }
@@ -90,7 +90,7 @@ async fn a_flood_of_refusals_is_counted_to_the_last_one() {
     let dir = tempfile::tempdir().unwrap();
     let (audit, _root) = audit_in(dir.path()).await;
     let totals = || {
-        let text = fs::read_to_string(files::path(dir.path(), 0)).unwrap();
+        let text = fs::read_to_string(Log::audit(dir.path()).path(0)).unwrap();
         let counts = text
             .lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap()["count"].as_u64().unwrap_or(1));

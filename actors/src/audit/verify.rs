@@ -1,11 +1,10 @@
-//! Checks the audit log's chain, across its files and against its head.
+//! Checks a log's chain, across its files and against its head.
 
 use std::io::{self, BufRead, BufReader};
-use std::path::Path;
 
 use serde::Deserialize;
 
-use super::files::{self, Head, hash};
+use super::files::{self, Head, Log, hash};
 
 /// After this many, more faults say nothing new.
 const MOST_FAULTS: usize = 20;
@@ -30,10 +29,10 @@ pub struct Verdict {
 }
 
 /// It can run while a daemon writes.
-pub fn verify(state_dir: &Path) -> io::Result<Verdict> {
+pub fn verify(log: &Log) -> io::Result<Verdict> {
     // The end is read before the records and the start after them, as both only move on.
-    let (head, parts) = (Head::read(state_dir)?, files::open_all(state_dir)?);
-    let first = Head::read(state_dir)?.map(|head| head.first);
+    let (head, parts) = (Head::read(log)?, files::open_all(log)?);
+    let first = Head::read(log)?.map(|head| head.first);
     let (mut verdict, mut is_cut_short, count) = (Verdict::default(), false, parts.len());
     for (index, part) in parts.into_iter().enumerate() {
         let (mut reader, mut line) = (BufReader::new(part.file), Vec::new());
@@ -65,9 +64,10 @@ pub fn verify(state_dir: &Path) -> io::Result<Verdict> {
         Some(head) if head.seq > last.saturating_add(is_cut_short.into()) => {
             verdict.fault(format!("records {} to {} are missing from the end", last + 1, head.seq))
         }
-        None if last > 0 => verdict.remarks.push(
-            "audit.head is missing or damaged, so records cut from either end would not show".to_owned(),
-        ),
+        None if last > 0 => verdict.remarks.push(format!(
+            "{} is missing or damaged, so records cut from either end would not show",
+            log.head().display()
+        )),
         _ => {}
     }
     Ok(verdict)

@@ -90,7 +90,7 @@ impl Rig {
     }
 
     fn logged(&self, event: &str) -> usize {
-        fs::read_to_string(files::path(self.dir.path(), 0)).unwrap().matches(event).count()
+        fs::read_to_string(files::Log::audit(self.dir.path()).path(0)).unwrap().matches(event).count()
     }
 }
 

@@ -62,6 +62,7 @@ pub struct Shared {
     name: Mutex<Option<SessionName>>,
     pub console: OnceLock<Arc<Console>>,
     pub outcome: OnceLock<Outcome>,
+    revoked: OnceLock<()>,
 }
 
 impl Shared {
@@ -113,6 +114,11 @@ impl SessionHandle {
         let lost =
             || Outcome::saying(status::REFUSED, "the session did not stop in time and was killed".to_owned());
         self.node().is_done().then(|| self.shared.outcome.get().cloned().unwrap_or_else(lost))
+    }
+
+    /// Whether somebody has revoked or killed it.
+    pub fn was_stopped(&self) -> bool {
+        self.shared.revoked.get().is_some() || self.node().reason() == Some(&Reason::Killed)
     }
 
     /// Waits for its end.
@@ -185,6 +191,7 @@ impl SessionHandle {
     /// processes, unless `keep_running`.
     pub async fn revoke(&self, keep_running: bool) {
         let node = self.node();
+        self.shared.revoked.get_or_init(|| ());
         if keep_running {
             node.authority().cancel()
         } else {

@@ -100,6 +100,11 @@ impl Node {
         &self.stopping
     }
 
+    /// Waits until its own turn to stop has come.
+    pub async fn ending(&self) {
+        self.stopping.cancelled().await;
+    }
+
     /// Whether it has stopped, with everything beneath it.
     pub fn is_done(&self) -> bool {
         self.done.is_cancelled()

@@ -19,6 +19,8 @@ pub enum Role {
     ControlListener,
     /// One client of the control socket.
     Connection,
+    /// The pipes of a headless agent, from one turn to the next.
+    AgentRun,
     /// Session ids, names and admission.
     SessionRegistry,
     /// One policy, and the token that carries its authority.
@@ -95,6 +97,7 @@ impl Role {
             Root => (&[], EndParent, 0, 0),
             AuditSink | Spawner | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
             Connection => (&[ControlListener], Contain, 1, 5),
+            AgentRun => (&[Root], Contain, 1, 5),
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             Scratch => (&[Session, Exec], EndParent, 0, 60),
@@ -124,7 +127,7 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 20] = {
+pub const STOP_ORDER: [Role; 21] = {
     use Role::*;
     [
         // Cut authority.
@@ -136,6 +139,6 @@ pub const STOP_ORDER: [Role; 20] = {
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
-        SessionRegistry, Connection, ControlListener, PathWatcher, Spawner, AuditSink,
+        SessionRegistry, AgentRun, Connection, ControlListener, PathWatcher, Spawner, AuditSink,
     ]
 };

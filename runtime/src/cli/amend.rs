@@ -3,6 +3,7 @@
 use airlock_proxy::HostPattern;
 use airlock_sandbox::Layer;
 
+use super::daemon::is_done as done;
 use crate::Error;
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
@@ -20,10 +21,6 @@ fn ask<T>(
     pick: impl FnOnce(Reply) -> Option<T>,
 ) -> Result<T, Error> {
     Client::connect(state)?.ok_or_else(|| Error::NoSuchSession(session.to_owned()))?.ask(request, pick)
-}
-
-fn done(reply: Reply) -> Option<()> {
-    matches!(reply, Reply::Done).then_some(())
 }
 
 /// The session's id, and how it was started.

@@ -1,6 +1,7 @@
 //! `airlock audit`.
 
-use airlock_actors::audit::verify;
+use airlock_actors::audit::files::Log;
+use airlock_actors::audit::{Verdict, verify};
 use clap::Subcommand;
 
 use crate::output::{print, say};
@@ -16,14 +17,16 @@ pub enum Audit {
 impl Audit {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
-        let verdict = verify(&state.path).context(format_args!("read the audit log in {}", state.path))?;
-        verdict.remarks.iter().chain(&verdict.faults).for_each(say);
-        match verdict.last {
-            _ if !verdict.faults.is_empty() => Err(Error::BrokenChain),
-            Some((seq, hash)) => {
-                print(format_args!("ok: {} records; the last is {seq}, with SHA-256 {hash}", verdict.records))
-            }
-            None => print("ok: there are no records"),
+        let check = |log| verify(&log).context(format_args!("read the logs in {}", state.path));
+        let (main, mcp) = (check(Log::audit(&state.path))?, check(Log::mcp(&state.path))?);
+        [&main, &mcp].iter().flat_map(|verdict| verdict.remarks.iter().chain(&verdict.faults)).for_each(say);
+        if !main.faults.is_empty() || !mcp.faults.is_empty() {
+            return Err(Error::BrokenChain);
         }
+        let summary = |Verdict { records, last, .. }| {
+            last.map(|(seq, hash)| format!("{records} records; the last is {seq}, with SHA-256 {hash}"))
+        };
+        print(format_args!("ok: {}", summary(main).as_deref().unwrap_or("there are no records")))?;
+        summary(mcp).map_or(Ok(()), |summary| print(format_args!("ok: mcp-audit.log has {summary}")))
     }
 }

@@ -65,7 +65,11 @@ impl Daemon {
                     say("no daemon was running");
                 }
             }),
-            Self::Restart { force } => stop_daemon(&state, force).and_then(|_| start(&state)),
+            Self::Restart { force } => {
+                // What would keep the new one from starting must not cost the old one.
+                crate::access::Access::read(&state)?;
+                stop_daemon(&state, force).and_then(|_| start(&state))
+            }
             Self::Status { json } => status(&state, json),
             Self::Install => crate::daemon::service::install(&state),
             Self::Uninstall => crate::daemon::service::uninstall(&state),
@@ -81,11 +85,11 @@ impl Daemon {
     }
 }
 
-fn is_done(reply: Reply) -> Option<()> {
+pub fn is_done(reply: Reply) -> Option<()> {
     matches!(reply, Reply::Done).then_some(())
 }
 
-fn start(state: &StateDir) -> Result<(), Error> {
+pub fn start(state: &StateDir) -> Result<(), Error> {
     Client::connect_or_start(state, None)?.ask(&Request::StayUp, is_done)
 }
 

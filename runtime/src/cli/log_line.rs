@@ -34,9 +34,8 @@ impl Names {
 pub fn print(record: &Record, session: &str) -> Result<(), Error> {
     let (event, time) = (text(record, "event"), text(record, "time"));
     let colour = match event {
-        "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "session.limit" | "actor.restart" => {
-            Colour::Red
-        }
+        "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "session.limit" | "actor.restart"
+        | "access.error" => Colour::Red,
         "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Colour::Green,
         "session.start" | "session.end" | "session.allow" | "session.deny" | "session.reload" => Colour::Cyan,
         "net.ask" | "net.observe" | "session.report" | "path.protect" | "audit.recover" => Colour::Yellow,

@@ -14,6 +14,7 @@ mod session;
 mod terminal;
 mod tools;
 mod trust;
+mod wing;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -48,7 +49,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command in a sandbox
-    Run(Box<run::Run>),
+    Run(run::Run),
     /// Return to a session's terminal, or watch it
     Attach(terminal::Attach),
     /// Inside a session: run a declared tool, with its secrets
@@ -85,6 +86,25 @@ enum Command {
     /// Check the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Let an agent run sessions, over the Model Context Protocol
+    #[command(subcommand)]
+    Mcp(Mcp),
+    /// Keep a daemon up for MCP clients, and set what they may do
+    #[command(subcommand)]
+    Wing(wing::Wing),
+}
+
+#[derive(Subcommand)]
+enum Mcp {
+    /// Serve on standard input and output, through the running daemon
+    Stdio {
+        /// Act as this client of clients.yaml, rather than as the owner
+        #[arg(long, value_name = "NAME", value_parser = crate::access::parse_client)]
+        client: Option<String>,
+        /// Start sessions without a sandbox; wing.yaml must allow that
+        #[arg(long)]
+        unsandboxed: bool,
+    },
 }
 
 /// Runs the command that `args` names, and returns the exit status.
@@ -144,6 +164,10 @@ fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
         Command::Trust(trust) => trust.run().map(|()| 0),
         Command::Attach(attach) => attach.run(),
         Command::Session { command, .. } => command.run().map(|()| 0),
+        Command::Mcp(Mcp::Stdio { client, unsandboxed }) => {
+            crate::mcp::serve(client, unsandboxed).map(|()| 0)
+        }
+        Command::Wing(wing) => wing.run().map(|()| 0),
         Command::Audit(audit) => audit.run().map(|()| 0),
         Command::Daemon(daemon) => daemon.run().map(|()| 0),
     }

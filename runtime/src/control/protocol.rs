@@ -13,6 +13,7 @@ use airlock_proxy::HostPattern;
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
 
+use crate::operations::Caller;
 use crate::order::Order;
 
 pub const PROTOCOL: u32 = 3;
@@ -76,6 +77,11 @@ pub enum Request {
     /// How a session's launcher came by its policy.
     Origin(String),
     Reload(String, Box<Reload>),
+    /// For a caller that the access policy governs.
+    Petition(Box<Caller>, Petition),
+    /// The access policy that is in force.
+    Access,
+    ReloadAccess,
     Status,
     StayUp,
     /// Make an actor panic: one in this session, or else one of the daemon's own.
@@ -100,6 +106,18 @@ pub enum Errand {
     Wait(Condition, Option<Duration>),
     Rename(SessionName),
     Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Petition {
+    Tools,
+    /// Answered once the caller's tools are other than these.
+    AwaitOtherTools(Vec<String>),
+    /// The arguments are JSON.
+    Call {
+        tool: String,
+        arguments: String,
+    },
 }
 
 /// What a client says while it attends to a session.
@@ -145,6 +163,8 @@ pub enum Reply {
     Sessions(Vec<SessionInfo>),
     Origin(SessionId, Vec<u8>),
     Status(Status),
+    Tools(Vec<String>),
+    Json(String),
     Done,
     Refused(String),
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::supervision::Reason;
@@ -11,13 +12,20 @@ use airlock_actors::{Channel, Daemon, SessionHandle};
 use tokio::task::JoinSet;
 
 use super::attend;
-use super::protocol::{Errand, Hello, Intent, PROTOCOL, Reply, Request, Selection, Status, VERSION, Welcome};
+use super::protocol::{
+    Errand, Hello, Intent, PROTOCOL, Petition, Reply, Request, Selection, Status, VERSION, Welcome,
+};
+use crate::operations::{Desk, Operations};
 use crate::{Error, session_match};
 
 /// How long a client has to say what it wants.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 
-pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output = io::Result<()>> + Send>> {
+pub fn serve(
+    operations: Arc<Operations>,
+    daemon: Daemon,
+    mut client: Channel,
+) -> Pin<Box<dyn Future<Output = io::Result<()>> + Send>> {
     Box::pin(async move {
         let Some((request, fds)) = tokio::time::timeout(REQUEST_TIME, greet(&daemon, &mut client)).await??
         else {
@@ -41,6 +49,17 @@ pub fn serve(daemon: Daemon, mut client: Channel) -> Pin<Box<dyn Future<Output =
             Request::Reload(wanted, reload) => answer(
                 async { one(&daemon, &wanted).await?.reload(reload).await.map(|()| Reply::Done) }.await,
             ),
+            Request::Petition(caller, petition) => answer(
+                while_connected(
+                    &mut client,
+                    hear(Desk { operations, daemon, caller: caller.into() }, petition),
+                )
+                .await?,
+            ),
+            Request::Access => {
+                answer(operations.access().map(|access| Reply::Json(serde_json::json!(*access).to_string())))
+            }
+            Request::ReloadAccess => answer(operations.reload(&daemon).await.map(|()| Reply::Done)),
             Request::Status => Reply::Status(Status {
                 pid: std::process::id(),
                 version: VERSION.to_owned(),
@@ -120,6 +139,27 @@ async fn run_errand(
             })
         }
     }))
+}
+
+async fn hear(desk: Desk, petition: Petition) -> Result<Reply, String> {
+    match petition {
+        Petition::Tools => Ok(Reply::Tools(desk.tools()?.into_iter().map(str::to_owned).collect())),
+        Petition::AwaitOtherTools(known) => loop {
+            let reloaded = desk.operations.reloaded();
+            if desk.tools().unwrap_or_default() != known {
+                return Ok(Reply::Done);
+            }
+            tokio::select! {
+                () = reloaded => {}
+                () = desk.daemon.root().ending() => return Ok(Reply::Closing),
+            }
+        },
+        Petition::Call { tool, arguments } => {
+            let arguments = serde_json::from_str(&arguments)
+                .map_err(|error| format!("the arguments are not JSON: {error}"))?;
+            Ok(Reply::Json(desk.call(&tool, arguments).await?.to_string()))
+        }
+    }
 }
 
 /// Gives up `work` if the client goes away.

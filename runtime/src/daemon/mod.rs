@@ -4,6 +4,7 @@ mod detach;
 pub mod service;
 mod socket;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::LARGEST_FILE;
@@ -16,6 +17,8 @@ pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
 use self::socket::ControlSocket;
 pub use self::socket::lock_holder;
 use crate::control::server;
+use crate::operations::Operations;
+use crate::output::say;
 use crate::state_dir::{StateDir, short_socket_folder};
 use crate::{Context, Error};
 
@@ -31,12 +34,17 @@ pub fn serve(
     std::env::set_current_dir("/").context("enter /")?;
     airlock_sandbox::process::raise_own_limits().context("raise the daemon's limits")?;
     state.prepare()?;
-    let socket = ControlSocket::bind(state)?;
+    let operations = Arc::new(Operations::new(state));
+    // One that `run` starts for itself serves that, and refuses every caller that the access policy governs.
+    if let (Err(error), None) = (operations.access(), idle_exit) {
+        return Err(Error::Refused(error));
+    }
+    let (socket, served) = (ControlSocket::bind(state)?, operations.clone());
     let config = Config {
         state_dir: state.path.clone(),
         short_folder: short_socket_folder(),
         socket: socket.listener.clone(),
-        serve: server::serve,
+        serve: Arc::new(move |daemon, client| server::serve(served.clone(), daemon, client)),
         idle_exit,
         largest_log: for_tests(state, "test-log-size").map_or(LARGEST_FILE, u64::from),
         newest_landlock: newest_landlock(state),
@@ -44,23 +52,34 @@ pub fn serve(
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build();
     let runtime = runtime.context("start the daemon's threads")?;
-    let served = runtime.block_on(run(config, on_ready));
+    let served = runtime.block_on(run(config, &operations, on_ready));
     // A lookup that hangs on a dead server must not keep the process alive.
     runtime.shutdown_background();
     served
 }
 
-async fn run(config: Config, on_ready: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+async fn run(
+    config: Config,
+    operations: &Operations,
+    on_ready: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
     let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
     let (mut terminate, mut interrupt) =
         (terminate.context("catch SIGTERM")?, interrupt.context("catch SIGINT")?);
+    let mut hang_up = signal(SignalKind::hangup()).context("catch SIGHUP")?;
     // Caught, it makes a write past the file size limit an error rather than the daemon's end.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).context("catch SIGXFSZ")?;
     let daemon = Daemon::start(config).await.map_err(|fault| Error::DaemonStart(fault.to_string()))?;
     on_ready()?;
     let root = daemon.root();
+    let reloading = async {
+        while hang_up.recv().await.is_some() {
+            operations.reload(&daemon).await.unwrap_or_else(say);
+        }
+    };
     tokio::select! {
         () = root.done() => {}
+        () = reloading => {}
         _ = terminate.recv() => root.stop(Reason::DaemonStopped),
         _ = interrupt.recv() => root.stop(Reason::DaemonStopped),
     }

@@ -4,15 +4,16 @@ use airlock_actors::agent_state::{Change, KeyPath};
 use airlock_sandbox::{AbsPath, Layer, Source};
 use serde_json::Value;
 
+use super::Headless;
 use super::model::{Profile, ProviderForm, SettingsFile, State};
 use crate::policy::yaml::{self, Node};
 use crate::policy::{EnvRule, PolicyError, Reader, parse_domain, parse_name, parse_port, pinned_name};
 use crate::setting::Setting;
 
 #[rustfmt::skip]
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "programs", "installed_in", "domains", "local_ports", "quiet", "env", "set_env", "skip_flag", "skip_env", "provider",
-    "keys", "login_advice", "writable", "private", "state",
+    "keys", "login_advice", "writable", "private", "state", "headless",
 ];
 const PROVIDER_KEYS: [&str; 4] = ["read_from", "passed_as", "needs_path", "adds_path"];
 const STATE_KEYS: [&str; 8] =
@@ -55,6 +56,7 @@ pub fn parse(
         writable: Vec::new(),
         private: Vec::new(),
         state: None,
+        headless: None,
     };
     for (key, value) in root.fields(&KEYS)? {
         match key {
@@ -72,6 +74,7 @@ pub fn parse(
             "login_advice" => profile.login_advice = Some(value.text()?.to_owned()),
             "writable" => profile.writable = each(value, in_home)?,
             "private" => profile.private = each(value, in_home)?,
+            "headless" => profile.headless = Some(Headless::parse(value)?),
             _ => profile.state = Some(state(value)?),
         }
     }

@@ -3,17 +3,20 @@
 
 mod entries;
 mod file;
+mod headless;
 mod layout;
 mod model;
 mod provider;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use airlock_sandbox::{AbsPath, Source};
 
+pub use self::headless::{Headless, Line};
 pub use self::layout::Layout;
 pub use self::model::Profile;
 pub use self::provider::Provider;
@@ -85,13 +88,15 @@ impl Profiles {
     ) -> Result<Profile, PolicyError> {
         self.find(&name.to_lowercase(), setting)?
             .map_or_else(|| self.find(name, setting), |found| Ok(Some(found)))?
-            .ok_or_else(|| {
-                let users = self.0.iter().map(|(_, profile)| profile.name.as_str());
-                PolicyError::at(
-                    place,
-                    unknown("agent", name, BUILT_IN.map(|(name, _)| name).into_iter().chain(users)),
-                )
-            })
+            .ok_or_else(|| PolicyError::at(place, unknown("agent", name, self.names())))
+    }
+
+    pub fn names(&self) -> BTreeSet<&str> {
+        BUILT_IN
+            .map(|(name, _)| name)
+            .into_iter()
+            .chain(self.0.iter().map(|(_, profile)| profile.name.as_str()))
+            .collect()
     }
 
     fn find(&self, word: &str, setting: &Setting) -> Result<Option<Profile>, PolicyError> {

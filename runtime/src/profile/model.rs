@@ -7,6 +7,7 @@ use airlock_actors::agent_state::{Change, KeyPath, Names};
 use airlock_proxy::HostPattern;
 use airlock_sandbox::{AbsPath, Source};
 
+use super::Headless;
 use crate::blueprint::builtin::places;
 use crate::policy::{EnvRule, Sourced};
 use crate::setting::Setting;
@@ -32,6 +33,7 @@ pub struct Profile {
     pub writable: Vec<String>,
     pub private: Vec<String>,
     pub state: Option<State>,
+    pub headless: Option<Headless>,
 }
 
 /// How the agent reads its provider's address.

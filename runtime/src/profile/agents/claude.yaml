@@ -17,6 +17,13 @@ set_env:
 skip_flag: --dangerously-skip-permissions
 provider: {read_from: ANTHROPIC_BASE_URL, passed_as: ANTHROPIC_BASE_URL, adds_path: /v1}
 login_advice: no browser opens inside, so paste the code that /login asks for, or log in outside first
+headless:
+  args: [-p, --output-format, stream-json, --verbose]
+  resume: [-p, --output-format, stream-json, --verbose, --resume, "{conversation}"]
+  model_flag: --model
+  conversation: /session_id
+  answer: /result
+  answer_when: {/type: result}
 state:
   folder: ~/.claude
   variable: CLAUDE_CONFIG_DIR

@@ -9,6 +9,13 @@ set_env:
 skip_flag: --dangerously-bypass-approvals-and-sandbox
 provider: {read_from: OPENAI_BASE_URL, passed_as: OPENAI_BASE_URL, needs_path: /v1}
 login_advice: a browser cannot reach it inside, so use `codex login --device-auth`, or log in outside first
+headless:
+  args: [exec, --json, --skip-git-repo-check, "-"]
+  resume: [exec, --json, --skip-git-repo-check, resume, "{conversation}", "-"]
+  model_flag: --model
+  conversation: /thread_id
+  answer: /item/text
+  answer_when: {/type: item.completed, /item/type: agent_message}
 state:
   folder: ~/.codex
   variable: CODEX_HOME

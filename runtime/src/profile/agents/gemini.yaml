@@ -9,6 +9,14 @@ skip_flag: --yolo
 skip_env: {GEMINI_CLI_TRUST_WORKSPACE: "true"}
 provider: {read_from: GOOGLE_GEMINI_BASE_URL, passed_as: GOOGLE_GEMINI_BASE_URL, adds_path: /v1beta}
 login_advice: no browser opens inside, so paste the code that it asks for, or log in outside first
+headless:
+  args: [--output-format, stream-json]
+  resume: [--output-format, stream-json, --resume, "{conversation}"]
+  model_flag: --model
+  conversation: /session_id
+  answer: /content
+  answer_when: {/type: message, /role: assistant}
+  answer_in_pieces: true
 state:
   folder: ~/.gemini
   login: [oauth_creds.json, google_accounts.json, gemini-credentials.json]

@@ -1,0 +1,101 @@
+//! The access policy: who may operate sessions other than from the command line, and within what bounds.
+//!
+//! Between processes of one user it prevents accidents and attributes actions. It is not isolation.
+
+mod clients;
+mod grant;
+pub mod owner;
+pub mod wing;
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+
+use airlock_actors::Principal;
+use serde::Serialize;
+
+pub use self::clients::{Bounds, parse_client};
+use self::clients::{Clients, LOCAL};
+pub use self::grant::Grant;
+use self::wing::Wing;
+use crate::policy::yaml::{self, Node};
+use crate::policy::{self, PolicyError};
+use crate::state_dir::StateDir;
+
+const FORMAT_VERSION: &str = "1";
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Access {
+    /// The local owner's id, once `wing start` has made one.
+    pub owner: Option<String>,
+    #[serde(flatten)]
+    pub wing: Wing,
+    #[serde(flatten)]
+    clients: Option<Clients>,
+}
+
+/// What one caller may do.
+pub struct Rights {
+    pub principal: Principal,
+    pub grants: BTreeSet<Grant>,
+    pub bounds: Bounds,
+}
+
+impl Access {
+    pub fn read(state: &StateDir) -> Result<Self, PolicyError> {
+        Ok(Self {
+            owner: owner::read(state)?,
+            wing: read(state, wing::FILE)?.as_ref().map(Wing::parse).transpose()?.unwrap_or_default(),
+            clients: read(state, clients::FILE)?.as_ref().map(Clients::parse).transpose()?,
+        })
+    }
+
+    /// The error is for the caller, who is not to learn the other clients' names.
+    pub fn rights(&self, client: Option<&str>) -> Result<Rights, String> {
+        let everything = || Grant::ALL.into();
+        let (owner, grants, bounds) = match (client, &self.clients) {
+            (None, Some(Clients { require_client: true, .. })) => {
+                return Err(
+                    "clients.yaml requires a named client; start `airlock mcp stdio` with --client NAME"
+                        .to_owned(),
+                );
+            }
+            (None, _) => (LOCAL, everything(), Bounds::NONE),
+            (Some(name), None) => (name, everything(), Bounds::default()),
+            (Some(name), Some(Clients { clients, .. })) => {
+                let unknown = || {
+                    format!("clients.yaml has no client {name}; add it there, and run `airlock wing reload`")
+                };
+                let client = clients.get(name).ok_or_else(unknown)?;
+                (client.owner.as_str(), client.grants.clone(), client.bounds)
+            }
+        };
+        let owner = (owner != LOCAL && Some(owner) != self.owner.as_deref()).then(|| owner.to_owned());
+        Ok(Rights { principal: Principal { name: name_of(client).to_owned(), owner }, grants, bounds })
+    }
+}
+
+/// What a caller is called in the logs.
+pub fn name_of(client: Option<&str>) -> &str {
+    client.unwrap_or(LOCAL)
+}
+
+/// `None` only if nothing is there: a dangling link must not pass for no policy.
+fn read_bytes(state: &StateDir, name: &str) -> Result<Option<Vec<u8>>, PolicyError> {
+    let path = state.path.join(name);
+    if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(None);
+    }
+    policy::read(&path).map(Some).map_err(|problem| PolicyError::at(&path, problem))
+}
+
+fn read(state: &StateDir, name: &str) -> Result<Option<Node>, PolicyError> {
+    read_bytes(state, name)?.map(|bytes| yaml::parse(&state.path.join(name).to_string(), &bytes)).transpose()
+}
+
+fn check_version(version: &Node) -> Result<(), PolicyError> {
+    let other = || {
+        version
+            .error(format_args!("this Airlock reads version {FORMAT_VERSION} of this file; upgrade Airlock"))
+    };
+    (version.text()? == FORMAT_VERSION).then_some(()).ok_or_else(other)
+}

@@ -1,0 +1,124 @@
+//! `wing.yaml`: what holds for all callers but the command line.
+
+use serde::Serialize;
+
+use super::{check_version, read_bytes};
+use crate::policy::yaml::{self, Node, normal_key};
+use crate::policy::{PolicyError, parse_bool, unknown};
+use crate::state_dir::{StateDir, real_path, write_private};
+use crate::{Context, Error};
+
+pub const FILE: &str = "wing.yaml";
+const KEYS: [&str; 3] = ["version", "paths", "allow_unsandboxed"];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Wing {
+    /// Where sessions may start, from `/` or `~`. `None` is beneath the home folder.
+    pub paths: Option<Vec<String>>,
+    pub allow_unsandboxed: bool,
+}
+
+impl Wing {
+    pub fn parse(root: &Node) -> Result<Self, PolicyError> {
+        let mut wing = Self::default();
+        for (key, value) in root.fields(&KEYS)? {
+            match key {
+                "version" => check_version(value)?,
+                "paths" => {
+                    wing.paths = Some(
+                        value.list().iter().map(|path| path.parse(parse_path)).collect::<Result<_, _>>()?,
+                    )
+                }
+                _ => wing.allow_unsandboxed = value.parse(parse_bool)?,
+            }
+        }
+        Ok(wing)
+    }
+}
+
+fn parse_path(text: &str) -> Result<String, String> {
+    let is_whole = (text == "~" || text.starts_with("~/") || text.starts_with('/')) && !text.contains('*');
+    is_whole
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("{text:?} is not a whole path; start it with / or ~/, and use no wildcard"))
+}
+
+/// Sets keys, all or none, and leaves the file's other lines as they are.
+pub fn set(state: &StateDir, settings: &[(String, String)]) -> Result<(), Error> {
+    state.prepare()?;
+    let turn = state.open("config.lock")?;
+    turn.lock().context("wait for another change to wing.yaml")?;
+    let path = state.path.join(FILE);
+    let (name, bytes) = (path.to_string(), read_bytes(state, FILE)?.unwrap_or_default());
+    let mut text = yaml::decode(&name, &bytes)?.to_owned();
+    for (key, value) in settings {
+        text = with_entry(&name, &text, key, value)?;
+    }
+    Wing::parse(&yaml::parse(&name, text.as_bytes())?)?;
+    write_private(&real_path(&path)?, text.as_bytes())
+}
+
+/// A list is written with commas, or as in the file.
+fn with_entry(name: &str, text: &str, key: &str, value: &str) -> Result<String, PolicyError> {
+    let key = normal_key(key);
+    let entry = match key.as_str() {
+        "paths" if !value.starts_with('[') => {
+            let paths = value.split(',').map(str::trim).filter(|path| !path.is_empty());
+            format!("{key}: {}", serde_json::Value::from_iter(paths))
+        }
+        known if KEYS.contains(&known) => format!("{key}: {value}"),
+        other => return Err(PolicyError::at("wing config set", unknown("key", other, KEYS))),
+    };
+    let alone = yaml::parse(&key, entry.as_bytes())?;
+    Wing::parse(&alone)?;
+    let root = yaml::parse(name, text.as_bytes())?;
+    let line_of = |key: &Node| text.chars().take(key.span.start).filter(|letter| *letter == '\n').count();
+    let mut keys = root
+        .entries()?
+        .iter()
+        .map(|(key, _)| key)
+        .skip_while(|old| old.text().is_ok_and(|old| normal_key(old) != key));
+    let mut lines: Vec<&str> = text.lines().collect();
+    let [start, mut end] = [(); 2].map(|()| keys.next().map_or(lines.len(), line_of));
+    // The comments above the next key are that key's.
+    while end > start + 1 && lines[end - 1].trim_start().chars().next().is_none_or(|first| first == '#') {
+        end -= 1;
+    }
+    lines.splice(start..end, [entry.as_str()]);
+    let edited = lines.join("\n") + "\n";
+    let names = |root: &Node| -> Option<Vec<String>> {
+        let names = root.entries().ok()?.iter().map(|(name, _)| normal_key(name.text().unwrap_or_default()));
+        Some(names.filter(|name| *name != key).collect())
+    };
+    let is_right = yaml::parse(name, edited.as_bytes())
+        .is_ok_and(|new| names(&new).is_some_and(|new| Some(new) == names(&root)));
+    is_right.then_some(edited).ok_or_else(|| {
+        PolicyError::at(name, format_args!("cannot tell where {key} goes; edit the file yourself"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn setting_a_key_keeps_the_rest_or_is_refused() {
+        let before = "# é\npaths:\n  - /a\n  - /b\n\n# why\nallow_unsandboxed: no";
+        let set = |text, key, value| with_entry(FILE, text, key, value).ok();
+        assert_eq!(
+            set(before, "paths", "~/x, /y z").unwrap(),
+            "# é\npaths: [\"~/x\",\"/y z\"]\n\n# why\nallow_unsandboxed: no\n"
+        );
+        assert_eq!(set(before, "allow-unsandboxed", "true").unwrap(), before.replace("no", "true\n"));
+        assert_eq!(set("# only\n", "paths", "").unwrap(), "# only\npaths: []\n");
+        for (text, key, value) in [
+            ("{paths: [/a], allow_unsandboxed: no}", "paths", "/b"),
+            ("", "paths", "[/a]\nallow_unsandboxed: true"),
+            ("", "paths", "relative"),
+            ("", "allow_unsandboxed", "maybe"),
+            ("", "path", "/a"),
+        ] {
+            assert_eq!(set(text, key, value), None, "{key}={value}");
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What callers other than the command line can do, under the access policy. MCP only translates to this.
+//!
+//! Each call is judged first, which changes nothing; then its record is written; and only then is it carried out.
+
+mod agents;
+mod caller;
+mod launch;
+mod places;
+mod quota;
+mod run;
+mod terminals;
+pub mod tools;
+mod turns;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use airlock_actors::Daemon;
+use airlock_actors::audit::Event;
+use airlock_sandbox::Backend;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+pub use self::caller::Caller;
+use self::quota::Quota;
+use self::run::Runs;
+use self::tools::{Call, TOOLS};
+use crate::access::{self, Access, Grant, Rights};
+use crate::control::protocol::VERSION;
+use crate::policy::unknown;
+use crate::state_dir::StateDir;
+
+/// The most of a caller's own text that goes into a record.
+const LONGEST_LOGGED: usize = 256;
+const UNSANDBOXED: &str = "unsandboxed";
+
+/// A call that has been allowed. The error is for the caller.
+type Action = Pin<Box<dyn Future<Output = Result<Value, String>> + Send>>;
+
+/// Why a call is not carried out.
+pub struct Denial {
+    /// A stable word for the log.
+    reason: &'static str,
+    message: String,
+}
+
+fn deny<E: ToString>(reason: &'static str) -> impl Fn(E) -> Denial {
+    move |cause| Denial { reason, message: cause.to_string() }
+}
+
+/// What a call turns out to be about.
+#[derive(Default)]
+struct Subject {
+    target: Option<String>,
+    is_unsandboxed: bool,
+}
+
+pub struct Operations {
+    state: StateDir,
+    /// With no good policy yet, every call is refused with this error.
+    access: watch::Sender<Result<Arc<Access>, String>>,
+    quota: Quota,
+    runs: Runs,
+}
+
+/// One caller, at the running daemon.
+#[derive(Clone)]
+pub struct Desk {
+    pub operations: Arc<Operations>,
+    pub daemon: Daemon,
+    pub caller: Arc<Caller>,
+}
+
+impl Operations {
+    pub fn new(state: &StateDir) -> Self {
+        let access = Access::read(state).map(Arc::new).map_err(|error| error.to_string());
+        Self {
+            state: state.clone(),
+            access: watch::Sender::new(access),
+            quota: Quota::default(),
+            runs: Runs::default(),
+        }
+    }
+
+    pub fn access(&self) -> Result<Arc<Access>, String> {
+        self.access.borrow().clone()
+    }
+
+    /// Reads the access policy again. A faulty one changes nothing.
+    pub async fn reload(&self, daemon: &Daemon) -> Result<(), String> {
+        let mut read = Ok(());
+        // Under the lock, so that of two reloads the later wins.
+        self.access.send_if_modified(|access| {
+            read = Access::read(&self.state)
+                .map(|new| *access = Ok(Arc::new(new)))
+                .map_err(|error| error.to_string());
+            read.is_ok()
+        });
+        let event = read.clone().map_or_else(|error| Event::AccessError { error }, |()| Event::AccessReload);
+        let recorded =
+            daemon.record(event).await.map_err(|error| format!("the access policy is in force, but {error}"));
+        read.map_err(|error| format!("{error} (the daemon keeps its old access policy)")).and(recorded)
+    }
+
+    /// Returns at the next good reload.
+    pub fn reloaded(&self) -> impl Future<Output = ()> + use<> {
+        let mut reloads = self.access.subscribe();
+        // The sender outlives every caller.
+        async move { drop(reloads.changed().await) }
+    }
+}
+
+impl Desk {
+    /// The names of the tools that the caller may use now.
+    pub fn tools(&self) -> Result<Vec<&'static str>, String> {
+        let (_, Rights { grants, .. }) = self.rights().map_err(|denial| denial.message)?;
+        Ok(TOOLS.iter().filter(|tool| grants.contains(&tool.grant)).map(|tool| tool.name).collect())
+    }
+
+    pub async fn call(&self, name: &str, mut arguments: Value) -> Result<Value, String> {
+        arguments.sort_all_objects();
+        let arguments_sha256 = hex::encode(Sha256::digest(arguments.to_string()));
+        let named = ["session", "run_id", "cwd"].iter().find_map(|field| arguments.get(field)?.as_str());
+        let mut subject =
+            Subject { target: named.map(str::to_owned), is_unsandboxed: self.caller.is_unsandboxed };
+        let judged = self.judge(name, arguments, &mut subject).await;
+        subject.is_unsandboxed |= judged.as_ref().is_err_and(|denial| denial.reason == UNSANDBOXED);
+        let cut = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
+        let event = Event::McpCall {
+            principal: cut(access::name_of(self.caller.client.as_deref())),
+            tool: cut(name),
+            target: subject.target.as_deref().map(cut),
+            decision: if judged.is_ok() { "allow" } else { "deny" },
+            reason: judged.as_ref().err().map(|denial| denial.reason),
+            arguments_sha256,
+            boundary: subject.is_unsandboxed.then_some(Backend::None.label()),
+        };
+        self.daemon
+            .record(event)
+            .await
+            .map_err(|error| format!("{error}; make room in the state directory"))?;
+        judged.map_err(|denial| denial.message)?.await
+    }
+
+    async fn judge(&self, name: &str, arguments: Value, subject: &mut Subject) -> Result<Action, Denial> {
+        let tool = TOOLS.iter().find(|tool| tool.name == name);
+        let tool = tool
+            .ok_or_else(|| unknown("tool", name, TOOLS.iter().map(|tool| tool.name)))
+            .map_err(deny("unknown-tool"))?;
+        let (access, rights) = self.require(tool.grant)?;
+        let call = (tool.parse)(arguments)
+            .map_err(|error| format!("wrong arguments for {name}: {error}"))
+            .map_err(deny("arguments"))?;
+        match call {
+            Call::Capabilities => self.capabilities(&access, &rights),
+            Call::Explain(wanted) => self.explain(access, wanted, subject).await,
+            Call::Terminal(call) => self.judge_terminal(call, access, rights, subject).await,
+            Call::Agent(call) => self.judge_agent(call, access, rights, subject).await,
+        }
+    }
+
+    fn rights(&self) -> Result<(Arc<Access>, Rights), Denial> {
+        let faulty = |error| format!("{error}; mend it, and run `airlock wing reload`");
+        let access = self.operations.access().map_err(faulty).map_err(deny("access-policy"))?;
+        let rights = access.rights(self.caller.client.as_deref()).map_err(deny("client"))?;
+        check_unsandboxed(&access, self.caller.is_unsandboxed)?;
+        Ok((access, rights))
+    }
+
+    fn require(&self, grant: Grant) -> Result<(Arc<Access>, Rights), Denial> {
+        let (access, rights) = self.rights()?;
+        let lacks = || {
+            format!(
+                "the client {} lacks the grant {}; only the user can add it, in clients.yaml",
+                rights.principal.name,
+                grant.name()
+            )
+        };
+        rights.grants.contains(&grant).then_some(()).ok_or_else(lacks).map_err(deny("grant"))?;
+        Ok((access, rights))
+    }
+
+    /// Does `work` for as long as the caller keeps `grant` and stays `owner`'s.
+    async fn while_allowed<T>(
+        &self,
+        grant: Grant,
+        owner: &Option<String>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, String> {
+        let withdrawn = async {
+            loop {
+                let reloaded = self.operations.reloaded();
+                match self.require(grant) {
+                    Ok((_, rights)) if rights.principal.owner == *owner => reloaded.await,
+                    Ok(_) => return "this client now has another owner".to_owned(),
+                    Err(denial) => return denial.message,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            refusal = withdrawn => Err(refusal),
+            done = work => Ok(done),
+        }
+    }
+
+    fn capabilities(
+        &self,
+        access: &Access,
+        Rights { principal, grants, bounds }: &Rights,
+    ) -> Result<Action, Denial> {
+        let (sessions, spawns) = self.operations.quota.used(&principal.name);
+        Ok(answer(json!({
+            "version": VERSION,
+            "principal": principal.name,
+            "owner": access::name_of(principal.owner.as_deref()),
+            "grants": grants,
+            "tools": self.tools().map_err(deny("client"))?,
+            "bounds": bounds,
+            "used": {"sessions": sessions, "spawns_this_hour": spawns},
+            "paths": access.wing.paths.clone().unwrap_or_else(|| vec!["~".to_owned()]),
+            "cwd": self.caller.cwd.to_string(),
+            "sandboxed": !self.caller.is_unsandboxed,
+            "agents": self.agents().map_err(deny("policy"))?,
+        })))
+    }
+}
+
+fn check_unsandboxed(access: &Access, is_unsandboxed: bool) -> Result<(), Denial> {
+    let refusal = "sessions without a sandbox are not allowed here; only the user can change that, with `airlock wing config set allow_unsandboxed=true`";
+    if is_unsandboxed && !access.wing.allow_unsandboxed { Err(deny(UNSANDBOXED)(refusal)) } else { Ok(()) }
+}
+
+fn answer(value: Value) -> Action {
+    Box::pin(async { Ok(value) })
+}
