@@ -183,9 +183,9 @@ fn the_manuals_lines_register_the_server_in_claude_code_and_codex() {
         assert!(model.transcript().contains("mcp__airlock__agent_run"));
         let model = ScriptedModel::new(Api::OpenAi, &[]);
         world.outside(&format!(
-            "{start}; codex exec --skip-git-repo-check -c model_provider=m -c features.plugins=false -c mcp_servers.airlock.required=true \\
+            "PATH={}/.bin:$PATH; codex exec --skip-git-repo-check -c model_provider=m -c features.plugins=false -c mcp_servers.airlock.required=true \\
             -c 'model_providers.m={{name=\"m\",base_url=\"http://127.0.0.1:{}/v1\"}}' -m the-model hello",
-            model.server.port
+            world.clients().display(), model.server.port
         ))
         .ok();
         assert!(model.transcript().contains("terminal_start"));

@@ -193,6 +193,24 @@ fn the_detach_key_can_be_changed_and_typed() {
 }
 
 #[test]
+fn a_client_that_is_stopped_or_killed_leaves_its_keyboard_to_the_shell() {
+    let world = World::new(User::Unprivileged);
+    world.outside("airlock run -d --name s sh -c 'echo up; cat'").ok();
+    for (signal, said) in [(Signal::STOP, "Stopped"), (Signal::KILL, "Killed"), (Signal::TERM, "detached")] {
+        let tmux = Tmux::start(&world);
+        tmux.enter("sh -c 'echo $$ >pid; exec airlock attach s'");
+        tmux.expect("up");
+        crate::harness::kill(world.read("pid").trim().parse().unwrap(), signal);
+        wait_until("the shell is back", || tmux.screen().contains(said) && tmux.screen().ends_with("host$"));
+        tmux.enter("echo for-the-shell");
+        tmux.expect("for-the-shell");
+        drop(tmux);
+        wait_until("it is detached", || terminal(&world)["attached"] == false);
+    }
+    assert_eq!(world.outside("airlock session read s").ok(), "up");
+}
+
+#[test]
 fn a_suspended_or_killed_program_leaves_nobody_stuck() {
     let world = World::new(User::Unprivileged);
     let [first, second] = [(); 2].map(|()| Tmux::start(&world));

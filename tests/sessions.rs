@@ -33,7 +33,7 @@ fn list_shows_live_sessions_and_with_all_the_ended_ones() {
     let listed = world.json(&["session", "list"]);
     let expected = json!([{
         "id": id, "name": "live", "command": ["sh"], "workspace": world.workspace.join("live"),
-        "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "started": listed[0]["started"].as_str().unwrap(),
+        "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "terminal": null, "client": null, "owner": null, "status": null, "started": listed[0]["started"].as_str().unwrap(),
     }]);
     assert_eq!(listed, expected);
     world.sandbox(&["--name", "live"], "true").run().exits(125, "a session named live is running");

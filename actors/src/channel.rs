@@ -99,7 +99,8 @@ pub(crate) fn readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     registered(fd, Interest::READABLE)
 }
 
+/// Registers a descriptor with tokio.
 #[allow(deprecated, reason = "unsound only for a type that can swap its descriptor, which `OwnedFd` cannot")]
-pub(crate) fn registered(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn registered(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     AsyncFd::with_interest(fd, interest)
 }

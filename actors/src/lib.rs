@@ -41,7 +41,7 @@ mod trusted_program;
 
 pub use argument_rules::{ArgumentPattern, ArgumentRules};
 pub use boundary::{BoundarySpec, PROBE_ARGUMENT, probe};
-pub use channel::{Channel, Receiver, Sender};
+pub use channel::{Channel, Receiver, Sender, registered};
 pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};
 pub use root::{Config, Daemon};

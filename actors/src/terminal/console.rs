@@ -157,11 +157,14 @@ impl Console {
         let pumping = async {
             loop {
                 self.room().await;
-                if !pty.async_io(Interest::READABLE, |_| self.read()).await? {
-                    return Ok(());
+                let mut ready = pty.readable().await?;
+                match ready.try_io(|_| self.read()).ok().transpose()? {
+                    Some(0) => return Ok(()),
+                    // That was all, and asking again would delay an echo.
+                    Some(..256) if !ready.ready().is_read_closed() => ready.clear_ready(),
+                    // A program that never stops printing must not keep a thread.
+                    _ => tokio::task::yield_now().await,
                 }
-                // A program that never stops printing must not keep a thread.
-                tokio::task::yield_now().await;
             }
         };
         self.hung_up.run_until_cancelled(pumping).await.unwrap_or(Ok(()))
@@ -169,16 +172,16 @@ impl Console {
 
     /// Reads what the program has printed so far, whether or not the controller keeps up.
     pub(super) fn read_rest(&self) -> io::Result<()> {
-        match (0..LAST_READS).map(|_| self.read()).find(|read| !matches!(read, Ok(true))) {
+        match (0..LAST_READS).map(|_| self.read()).find(|read| !matches!(read, Ok(1..))) {
             Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// Takes one piece of output, and says whether more can come.
-    fn read(&self) -> io::Result<bool> {
+    /// Takes one piece of output, and returns its size: 0 once no more can come.
+    fn read(&self) -> io::Result<usize> {
         let (mut state, mut output) = (self.lock(), [0; 4096]);
-        let Some(pty) = &state.pty else { return Ok(false) };
+        let Some(pty) = &state.pty else { return Ok(0) };
         let size = match rustix::io::read(pty, &mut output).map_err(io::Error::from) {
             Err(error) if is_hang_up(&error) => 0,
             size => size?,
@@ -186,7 +189,7 @@ impl Console {
         state.show(&output[..size])?;
         drop(state);
         self.changed.notify_waiters();
-        Ok(size > 0)
+        Ok(size)
     }
 
     async fn room(&self) {

@@ -17,7 +17,7 @@ const LAUNCH: &str = r#"sh -c 'PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin exec
 #[derive(Args)]
 pub struct Remote {
     /// Do this on another machine, through ssh
-    #[arg(long = "remote", global = true, value_name = "SSH_HOST", value_parser = parse_host)]
+    #[arg(id = "remote", long, global = true, value_name = "SSH_HOST", value_parser = parse_host)]
     pub host: Option<String>,
 }
 

@@ -2,23 +2,18 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::pin::pin;
 use std::time::Duration;
 
 use airlock_actors::terminal::{Attachment, Output, Parting, Seating, Size, Tie};
 use airlock_actors::{
     Admission, AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 
+use super::keys::Keys;
+use super::line::Line;
 use super::protocol::{Remark, Reply};
 use crate::tether::Tether;
-
-/// How long the keys typed before the detach key get to reach the program.
-const LAST_KEYS: Duration = Duration::from_millis(200);
 
 type Events = mpsc::Receiver<SessionEvent>;
 
@@ -32,7 +27,7 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
     let Tether(session) = &Tether(handle);
     let first = tokio::select! {
         first = events.recv() => first,
-        gone = obey(session, None, &mut client.receiver) => return gone.map(|()| Reply::Parted(Parting::Detached)),
+        gone = obey(session, None, &mut client.receiver) => return gone,
     };
     if let Some(SessionEvent::Started { terminal, warning }) = first {
         if let Some(warning) = warning {
@@ -46,8 +41,8 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
                     return Ok(parted);
                 }
             }
-            None if tie == Tie::Detached => return Ok(Reply::Started(session.info().id)),
-            None => client.sender.send(&Reply::Started(session.info().id), &[]).await?,
+            None if tie == Tie::Detached => return Ok(started(session, false)),
+            None => client.sender.send(&started(session, false), &[]).await?,
         }
     }
     see_out(session, &mut events, client).await
@@ -87,14 +82,9 @@ async fn see_out(
         }
         Ok(Reply::Ended(session.ended().await))
     };
-    let obeying = async {
-        loop {
-            obey(session, None, receiver).await?;
-        }
-    };
     tokio::select! {
         ended = telling => ended,
-        gone = obeying => gone,
+        gone = obey(session, None, receiver) => gone,
     }
 }
 
@@ -107,16 +97,25 @@ async fn relay(
     events: &mut Events,
     Channel { sender, receiver }: &mut Channel,
 ) -> io::Result<Option<Reply>> {
-    let (mut stream, theirs) = UnixStream::pair()?;
-    let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
-    sender.send(&Reply::Started(session.info().id), &fds).await?;
-    drop((theirs, master));
-    let (keys, screen) = stream.split();
-    let parting = tokio::select! {
-        parting = show(&attachment, screen, events, sender) => parting,
-        gone = listen(session, &attachment, keys, receiver) => gone,
+    sender.send(&started(session, true), master.as_ref().map(AsFd::as_fd).as_slice()).await?;
+    drop(master);
+    let (line, keys) = loop {
+        match receiver.receive().await? {
+            (Remark::Line(key), mut fds) => {
+                break (
+                    Line::new(fds.pop().ok_or(io::ErrorKind::InvalidData)?)?,
+                    Keys::new(key, seating == Seating::Watch),
+                );
+            }
+            (remark, _) => act(session, Some(&attachment), remark).await?,
+        }
     };
-    drop((attachment, stream));
+    let parting = tokio::select! {
+        parting = show(&attachment, &line, events, sender) => parting,
+        Err(error) = listen(&attachment, &line, keys) => Err(error),
+        gone = obey(session, Some(&attachment), receiver) => gone,
+    };
+    drop((attachment, line));
     let is_left_running = session.is_kept() || seating == Seating::Watch;
     if !is_left_running || matches!(parting, Ok(Some(Parting::Closed))) {
         return parting.map(|_| None);
@@ -128,7 +127,7 @@ async fn relay(
 /// `None` if the client's terminal is gone.
 async fn show(
     attachment: &Attachment,
-    mut screen: WriteHalf<'_>,
+    line: &Line,
     events: &mut Events,
     sender: &mut Sender,
 ) -> io::Result<Option<Parting>> {
@@ -141,7 +140,7 @@ async fn show(
             // What a program prints as it stops must be on the screen before the shell's prompt.
             Some(_) = events.recv() => (attachment.catch_up()?, true),
         };
-        if screen.write_all(&bytes).await.is_err() {
+        if line.write(&bytes).await.is_err() {
             return Ok(None);
         }
         if has_stopped {
@@ -150,47 +149,44 @@ async fn show(
     }
 }
 
-/// Returns only if the client has gone.
-async fn listen<T>(
-    session: &SessionHandle,
-    attachment: &Attachment,
-    mut keys: ReadHalf<'_>,
-    receiver: &mut Receiver,
-) -> io::Result<T> {
-    let mut typing = pin!(async {
-        let mut typed = vec![0; 4096];
-        while let Ok(size @ 1..) = keys.read(&mut typed).await {
-            attachment.input(&typed[..size]).await?;
+/// Passes on keys until there are no more.
+async fn listen(attachment: &Attachment, line: &Line, mut keys: Keys) -> io::Result<()> {
+    let (mut buffer, mut passed) = (vec![0; 1024], Vec::new());
+    while let Some(typed) = line.read(&mut buffer).await {
+        if typed.is_empty() || keys.sift(typed, &mut passed) {
+            // The keys before it go as far as the program takes them now.
+            let sent = tokio::time::timeout(Duration::ZERO, attachment.input(&passed)).await;
+            attachment.detach();
+            return sent.unwrap_or(Ok(()));
         }
-        io::Result::Ok(())
-    });
-    {
-        let mut obeying = pin!(obey(session, Some(attachment), receiver));
-        tokio::select! {
-            typed = &mut typing => typed.and(obeying.await)?,
-            detaches = &mut obeying => {
-                detaches?;
-                tokio::time::timeout(LAST_KEYS, typing).await.unwrap_or(Ok(()))?;
-            }
-        }
+        attachment.input(&passed).await?;
+        passed.clear();
     }
-    attachment.detach();
-    loop {
-        receiver.receive::<Remark>().await?;
-    }
+    Ok(())
 }
 
-/// Acts on the client's remarks until it detaches.
-async fn obey(
+/// Returns only if the client has gone.
+async fn obey<T>(
     session: &SessionHandle,
     attachment: Option<&Attachment>,
     receiver: &mut Receiver,
-) -> io::Result<()> {
+) -> io::Result<T> {
     loop {
-        match receiver.receive().await?.0 {
-            Remark::Signal(number) => session.signal(number).await,
-            Remark::Resize(size) => attachment.map_or(Ok(()), |attachment| attachment.resize(size))?,
-            Remark::Detach => return Ok(()),
-        }
+        act(session, attachment, receiver.receive().await?.0).await?;
     }
+}
+
+async fn act(session: &SessionHandle, attachment: Option<&Attachment>, remark: Remark) -> io::Result<()> {
+    match (remark, attachment) {
+        (Remark::Signal(number), _) => session.signal(number).await,
+        (Remark::Resize(size), Some(attachment)) => attachment.resize(size)?,
+        (Remark::Detach, Some(attachment)) => attachment.detach(),
+        // It was sent before the client could know that the terminal is closed.
+        _ => {}
+    }
+    Ok(())
+}
+
+fn started(session: &SessionHandle, is_attached: bool) -> Reply {
+    Reply::Started { id: session.info().id, is_attached }
 }

@@ -2,5 +2,7 @@
 
 mod attend;
 pub mod client;
+mod keys;
+mod line;
 pub mod protocol;
 pub mod server;

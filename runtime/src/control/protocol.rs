@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::operations::Caller;
 use crate::order::Order;
+use crate::policy::DetachKey;
 
 pub const PROTOCOL: u32 = 3;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -126,7 +127,10 @@ pub enum Remark {
     /// Pass on this signal.
     Signal(i32),
     Resize(Size),
-    /// The client has shut down its side of the terminal's stream, and leaves the session running.
+    /// The answer to [`Reply::Started`] with a terminal. It comes with a non-blocking descriptor on which the daemon reads keys
+    /// and writes output: a socket, or the client's terminal itself.
+    Line(DetachKey),
+    /// Leave the session running.
     Detach,
 }
 
@@ -143,9 +147,11 @@ pub enum Selection {
 pub enum Reply {
     /// Something to tell the user now.
     Warning(String),
-    /// The command runs. If the client is attached to its terminal, a socket comes with this that carries keys one way and
-    /// output the other; and for a launcher the pty's master, from which to read its modes.
-    Started(SessionId),
+    /// The command runs. If a launcher is attached, the pty's master comes with this, from which to read its modes.
+    Started {
+        id: SessionId,
+        is_attached: bool,
+    },
     /// The client is attached no longer, and the session goes on.
     Parted(Parting),
     /// A terminal's text.

@@ -1,7 +1,7 @@
 //! Stands in for a session's command towards the shell: signals, job control, the terminal, the exit status.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use airlock_actors::terminal::Parting;
 use airlock_actors::{Outcome, SessionId};
@@ -9,7 +9,6 @@ use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::keys::Keys;
 use super::signals;
 use super::terminal::{Terminal, own_size};
 use crate::control::client::Client;
@@ -77,10 +76,8 @@ impl Attendant {
                 events.get(index).is_some_and(|event| !event.revents().is_empty())
             });
             let [has_reply, has_signal, has_output, has_keys] = ready;
-            if let Some(terminal) = &mut self.terminal
-                && terminal.relay(has_output, has_keys).context("relay the terminal")?
-            {
-                self.detach()?;
+            if let Some(terminal) = &mut self.terminal {
+                terminal.relay(has_output, has_keys).context("relay the terminal")?;
             }
             if has_signal && let Some(outcome) = self.on_signal()? {
                 return Ok(Some(outcome));
@@ -89,15 +86,14 @@ impl Attendant {
                 continue;
             }
             match self.daemon.receive().inspect_err(|_| self.terminal.iter_mut().for_each(Terminal::reset))? {
-                (Reply::Started(id), _) if self.manner == Manner::Leave => {
+                (Reply::Started { id, .. }, _) if self.manner == Manner::Leave => {
                     return print(id).map(|()| Some(Outcome::silent(0)));
                 }
-                (Reply::Started(id), fds) => {
-                    let keys = Keys::new(self.key, self.manner == Manner::Watch);
-                    let terminal = Terminal::new(fds, self.manner == Manner::StandIn, keys);
-                    (self.session, self.ended_by, self.terminal) =
-                        (Some(id), None, terminal.context("take over the terminal")?);
-                    self.resize()?;
+                (Reply::Started { id, is_attached }, mut fds) => {
+                    (self.session, self.ended_by) = (Some(id), None);
+                    if is_attached {
+                        self.open_terminal(fds.pop())?;
+                    }
                 }
                 (Reply::Warning(warning), _) => say(warning),
                 (Reply::Text(_, text), _) => text.lines().try_for_each(print)?,
@@ -127,9 +123,13 @@ impl Attendant {
         Outcome::saying(self.ended_by.map_or(0, |signal| 128 + signal as u8), note)
     }
 
-    fn detach(&mut self) -> Result<(), Error> {
-        self.terminal.iter_mut().for_each(Terminal::stop_typing);
-        self.daemon.send(&Remark::Detach, &[])
+    fn open_terminal(&mut self, master: Option<OwnedFd>) -> Result<(), Error> {
+        let (terminal, line) = Terminal::new(master.filter(|_| self.manner == Manner::StandIn))
+            .context("take over the terminal")?;
+        let key = if terminal.is_in_pipeline() { DetachKey(None) } else { self.key };
+        self.terminal = Some(terminal);
+        self.resize()?;
+        self.daemon.send(&Remark::Line(key), &[line.as_fd()])
     }
 
     fn resize(&self) -> Result<(), Error> {
@@ -141,15 +141,14 @@ impl Attendant {
         let is_guest = self.manner != Manner::StandIn && self.session.is_some();
         match signal {
             Signal::SIGWINCH => return self.resize().map(|()| None),
-            Signal::SIGTSTP if is_guest => self.stop()?,
-            Signal::SIGTSTP => self.stop_asked = true,
+            Signal::SIGTSTP if !is_guest => self.stop_asked = true,
             Signal::SIGCONT => self.resume()?,
             _ if !is_guest && self.session.is_some() => {}
             // A launch that hangs, on a dead file server say, takes no signal; so the second one ends it.
             _ if self.ended_by.replace(signal).is_some() => {
                 return Ok(Some(Outcome::silent(128 + signal as u8)));
             }
-            _ if is_guest => self.detach()?,
+            _ if is_guest => self.daemon.send(&Remark::Detach, &[])?,
             _ => {}
         }
         if !is_guest {
@@ -164,16 +163,11 @@ impl Attendant {
         if !std::mem::take(&mut self.stop_asked) && !has_keyboard {
             return Ok(());
         }
-        self.stop()?;
-        self.daemon.send(&Remark::Signal(Signal::SIGCONT as i32), &[])
-    }
-
-    /// Returns when this process is continued.
-    fn stop(&mut self) -> Result<(), Error> {
         let by_key =
             self.terminal.as_mut().map(Terminal::suspend).transpose().context("give back the terminal")?;
-        signals::stop(by_key == Some(true) && self.manner == Manner::StandIn).context("stop")?;
-        self.resume()
+        signals::stop(by_key == Some(true)).context("stop")?;
+        self.resume()?;
+        self.daemon.send(&Remark::Signal(Signal::SIGCONT as i32), &[])
     }
 
     /// The shell has used the terminal, and may have resized it.

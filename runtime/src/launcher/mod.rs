@@ -2,7 +2,6 @@
 //! the session.
 
 mod attend;
-mod keys;
 pub mod signals;
 mod terminal;
 

@@ -3,21 +3,24 @@
 //! With the terminal on both standard input and output, the launcher takes the keyboard at once: it
 //! goes raw, and the pty does all the line editing. In a pipeline another program, such as a pager, may
 //! want the keys; there it waits until the command changes its pty's modes, or a whole line is typed.
+//!
+//! A client of a kept session has no job control to do, and lends its terminal to the daemon if it can. That saves each key
+//! two trips through this process.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use airlock_actors::terminal::{Size, reset};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags, fstat};
 use rustix::io::Errno;
-use rustix::net::{Shutdown, shutdown};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
     tcsetattr,
 };
 
-use super::keys::Keys;
 use crate::stream_copy::write_all;
 
 /// Nothing announces that a job has come to the foreground, or that a pty's modes have changed.
@@ -29,16 +32,25 @@ pub fn own_size() -> Size {
     size.map(|size| Size { cols: size.ws_col, rows: size.ws_row }).unwrap_or_default()
 }
 
+/// The terminal on standard input and output, if this job has it. The descriptor is a new one, as the daemon makes it
+/// non-blocking. On macOS it would lead the daemon to a terminal of its own.
+fn reopen_for_daemon() -> Option<OwnedFd> {
+    let is_ours = tcgetpgrp(stdin()).ok()? == rustix::process::getpgrp();
+    let is_one = fstat(stdin()).ok()?.st_rdev == fstat(stdout()).ok()?.st_rdev;
+    let open = || rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok();
+    (cfg!(target_os = "linux") && is_ours && is_one).then(open)?
+}
+
 pub struct Terminal {
-    /// `None` once either side has hung up.
+    /// `None` once either side has hung up, or if the terminal is lent.
     stream: Option<OwnedFd>,
+    is_lent: bool,
     /// The pty's master and the modes that it was given, until the keyboard is wanted.
     unchanged: Option<(OwnedFd, LocalModes)>,
     keyboard: BorrowedFd<'static>,
     /// It is a pipe or a file.
     is_scripted: bool,
     screen: BorrowedFd<'static>,
-    keys: Keys,
     output: Vec<u8>,
     /// The terminal's own modes, while it is raw.
     saved: Option<Termios>,
@@ -53,29 +65,29 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `fds` are those of [`Reply::Started`](crate::control::protocol::Reply::Started). If the command `shares` this
-    /// process's other streams, the pty stands for the terminals among them; if not, for standard input and output.
-    pub fn new(fds: Vec<OwnedFd>, shares: bool, mut keys: Keys) -> io::Result<Option<Self>> {
-        let mut fds = fds.into_iter();
-        let Some(stream) = fds.next() else { return Ok(None) };
+    /// With the pty's `master`, the command shares this process's other streams, and the pty stands for the terminals
+    /// among them; without, for standard input and output. Also returns the daemon's end of the line.
+    pub fn new(master: Option<OwnedFd>) -> io::Result<(Self, OwnedFd)> {
+        let shares = master.is_some();
         let choose = |streams: [BorrowedFd<'static>; 3]| {
             streams.into_iter().find(|fd| !shares || isatty(fd)).ok_or(Errno::NOTTY)
         };
         let keyboard = choose([stdin(), stderr(), stdout()])?;
-        let master = fds.next().filter(|_| shares && !(isatty(stdin()) && isatty(stdout())));
-        if master.is_some() {
-            keys.pass_all();
-        }
-        rustix::io::ioctl_fionbio(&stream, true)?;
+        let master = master.filter(|_| !(isatty(stdin()) && isatty(stdout())));
+        let (stream, line) = match (!shares).then(reopen_for_daemon).flatten() {
+            Some(lent) => (None, lent),
+            None => UnixStream::pair().map(|(ours, theirs)| (Some(OwnedFd::from(ours)), theirs.into()))?,
+        };
+        stream.iter().try_for_each(|stream| rustix::io::ioctl_fionbio(stream, true))?;
         let mut terminal = Self {
-            stream: Some(stream),
+            is_lent: stream.is_none(),
+            stream,
             unchanged: master
                 .map(|master| tcgetattr(keyboard).map(|modes| (master, modes.local_modes)))
                 .transpose()?,
             keyboard,
             is_scripted: !isatty(keyboard),
             screen: choose([stdout(), stderr(), stdin()])?,
-            keys,
             output: vec![0; 64 << 10],
             saved: None,
             readable: true,
@@ -83,7 +95,11 @@ impl Terminal {
             repeated_echo: Vec::new(),
             suspend_typed: false,
         };
-        terminal.resume().map(|()| Some(terminal))
+        terminal.resume().map(|()| (terminal, line))
+    }
+
+    pub fn is_in_pipeline(&self) -> bool {
+        self.unchanged.is_some()
     }
 
     /// Whether keys, Ctrl+Z among them, go to the pty.
@@ -104,9 +120,11 @@ impl Terminal {
         (!self.has_keyboard() && !self.is_scripted).then_some(RECHECK)
     }
 
-    /// Moves what is ready, in both directions, and says whether the user detaches.
-    pub fn relay(&mut self, has_output: bool, has_keys: bool) -> io::Result<bool> {
-        let detaches = has_keys && self.may_read() && self.read_keys()?;
+    /// Moves what is ready, in both directions.
+    pub fn relay(&mut self, has_output: bool, has_keys: bool) -> io::Result<()> {
+        if has_keys && self.may_read() {
+            self.read_keys()?;
+        }
         // A pty that has hung up has no modes.
         self.unchanged
             .take_if(|(master, first)| tcgetattr(master).is_ok_and(|now| now.local_modes != *first));
@@ -122,13 +140,7 @@ impl Terminal {
         if has_output {
             self.show_output()?;
         }
-        Ok(detaches)
-    }
-
-    pub fn stop_typing(&mut self) {
-        (self.readable, self.typed) = (false, Vec::new());
-        // The daemon may have closed it first.
-        self.stream.iter().for_each(|stream| _ = shutdown(stream, Shutdown::Write));
+        Ok(())
     }
 
     /// For when the daemon is gone, and with it the knowledge of what the program has set.
@@ -180,7 +192,7 @@ impl Terminal {
         if self.unchanged.is_some()
             || self.has_keyboard()
             || self.is_scripted
-            || self.stream.is_none()
+            || (self.stream.is_none() && !self.is_lent)
             || !self.is_foreground()
         {
             return Ok(());
@@ -206,18 +218,18 @@ impl Terminal {
         }
     }
 
-    fn read_keys(&mut self) -> io::Result<bool> {
+    fn read_keys(&mut self) -> io::Result<()> {
         let (mut keys, is_by_line) = ([0; 4096], !self.has_keyboard() && !self.is_scripted);
         let keys = match rustix::io::read(self.keyboard, &mut keys) {
             Ok(0) if is_by_line => {
                 self.typed.push(tcgetattr(self.keyboard)?.special_codes[SpecialCodeIndex::VEOF]);
-                return Ok(false);
+                return Ok(());
             }
             Ok(0) | Err(Errno::IO | Errno::BADF) => {
                 self.readable = false;
-                return Ok(false);
+                return Ok(());
             }
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
             size => &keys[..size?],
         };
         if is_by_line {
@@ -229,7 +241,8 @@ impl Terminal {
             .saved
             .as_ref()
             .is_some_and(|modes| keys.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]));
-        Ok(self.keys.sift(keys, &mut self.typed))
+        self.typed.extend_from_slice(keys);
+        Ok(())
     }
 
     /// Copies one piece of output, and says whether there was any.

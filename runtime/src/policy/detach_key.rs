@@ -3,15 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 /// A key that has an ASCII character on it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
     pub letter: u8,
     pub with_control: bool,
 }
 
 /// `None` inside: no key detaches.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DetachKey(pub Option<[Key; 2]>);
 
 const SECOND: Key = Key { letter: b'd', with_control: false };

@@ -25,7 +25,7 @@ enum Stroke {
 
 pub struct Keys {
     wanted: Option<[Stroke; 2]>,
-    /// Nothing is passed on, and Ctrl+C detaches too.
+    /// Ctrl+C detaches too.
     is_watching: bool,
     /// The first key as it came, until the next shows what it meant.
     held: Vec<u8>,
@@ -36,11 +36,6 @@ impl Keys {
     pub fn new(DetachKey(keys): DetachKey, is_watching: bool) -> Self {
         let wanted = keys.map(|keys| keys.map(|key| Stroke::Key(key.byte())));
         Self { wanted, is_watching, held: Vec::new(), is_pasting: false }
-    }
-
-    /// From now on every key is the program's.
-    pub fn pass_all(&mut self) {
-        self.wanted = None;
     }
 
     /// Adds what is for the program to `passed`, and says whether the user detaches.
@@ -58,9 +53,6 @@ impl Keys {
                 _ if stroke == Stroke::NoKey => passed.extend(unit),
                 _ => passed.extend(self.held.drain(..).chain(unit.iter().copied())),
             }
-        }
-        if self.is_watching {
-            passed.clear();
         }
         detaches
     }
