@@ -228,3 +228,14 @@ fn a_suspended_or_killed_program_leaves_nobody_stuck() {
     wait_until("it is told", || second.screen().contains("airlock: the session was killed"));
     assert_eq!(second.modes(), shells_modes);
 }
+
+#[test]
+fn the_detach_key_works_behind_keys_that_the_program_does_not_take() {
+    let world = World::new(User::Unprivileged);
+    let tmux = Tmux::start(&world);
+    tmux.enter("airlock run sh -c 'stty raw -echo; echo up; sleep 600'");
+    tmux.expect("up");
+    world.write("paste", &"x".repeat(100_000));
+    tmux.control(&["load-buffer", "paste", ";", "paste-buffer"]);
+    tmux.detach();
+}

@@ -59,6 +59,7 @@ fn an_ended_session_keeps_its_text_its_status_and_its_report() {
     assert_eq!(world.json(&["session", "read", "s"])["text"], "last words");
     world.outside("airlock session wait s --contains never").exits(1, "ended without showing");
     world.outside("airlock session send s x").exits(1, "has ended");
+    world.outside("airlock session rename s t").exits(1, "has ended");
     assert_eq!(world.json(&["session", "list"]), json!([]));
 
     world.outside("airlock daemon stop; airlock session read s").exits(1, "its terminal is gone");
@@ -169,4 +170,14 @@ fn a_kept_session_still_ends_by_timeout_revocation_and_a_failing_terminal() {
     let reasons: Vec<Value> = world.events("session.end").iter().map(|end| end["reason"].clone()).collect();
     assert_eq!(reasons, ["timeout", "revoked", "failed"]);
     assert_eq!(processes_in(&world.workspace), []);
+}
+
+#[test]
+fn a_line_that_the_kernel_would_cut_is_not_typed() {
+    let world = World::new(User::Unprivileged);
+    world.sandbox(&["-d", "--name", "s"], "read -r line; echo got ${#line}").run().ok();
+    let send = |size| world.airlock(&["session", "send", "--enter", "--", "s", &"-".repeat(size)]).run();
+    send(4096).exits(1, "nothing was typed");
+    send(4095).ok();
+    world.outside("airlock session wait s --contains 'got 4095'").ok();
 }

@@ -224,6 +224,32 @@ fn sessions_start_only_where_the_wing_allows() {
 }
 
 #[test]
+fn a_folder_that_holds_the_callers_programs_is_open_only_if_the_user_chose_it() {
+    let world = wing(User::Unprivileged, "");
+    world.outside("mkdir -p ~/tools/bin venv/bin").ok();
+    let path = world.outside("echo ~/tools/bin:$PWD/venv/bin:$PATH");
+    let mut client = Mcp::with(&world, &[], |node| _ = node.env("PATH", path.ok()));
+    let start = |cwd: &str| json!({"command": ["true"], "cwd": cwd});
+    client.is_refused("terminal_start", start("~/tools"), "which is on PATH");
+    client.call("terminal_start", start("."));
+    world.outside("airlock wing config set paths=~/tools").ok();
+    client.call("terminal_start", start("~/tools"));
+}
+
+#[test]
+fn one_owners_sessions_do_not_push_out_the_text_of_anothers() {
+    let world = wing(User::Unprivileged, "");
+    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    client.call("terminal_start", json!({"command": ["echo", "mine"], "name": "t"}));
+    client.call("terminal_wait", json!({"session": "t"}));
+    world
+        .outside("for n in $(seq 33); do airlock run -d --name s$n true; airlock session wait s$n; done")
+        .ok();
+    world.outside("airlock session read s2; airlock session read s1 || exit 9").exits(9, "");
+    assert_eq!(client.call("terminal_read", json!({"session": "t"}))["text"], "mine");
+}
+
+#[test]
 fn bounds_hold_across_connections_and_against_racing_calls() {
     let world = wing(User::Unprivileged, &json!({"clients": {"c": {"grants": grants_but(""), "bounds": {"max_sessions": 2, "max_spawns_per_hour": 4}}}}).to_string());
     let mut clients = [(); 4].map(|()| Mcp::connect(&world, &["--client", "c"]));

@@ -15,7 +15,7 @@ use crate::session::{Pending, Session, Shared};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
 use crate::{LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionName, SessionSpec};
 
-/// So many kept sessions can still be read once they have ended.
+/// So many kept sessions of one owner can still be read once they have ended.
 const MOST_ENDED: usize = 32;
 
 /// A session to start.
@@ -56,6 +56,9 @@ pub enum AdmissionError {
     /// A live session has this name.
     #[error("a session named {0} is running; choose another name, or revoke that one")]
     NameTaken(String),
+    /// Only a live session can be renamed.
+    #[error("the session has ended, and keeps its name; name a new one with --name")]
+    Ended,
     /// The session's actor could not be started.
     #[error("cannot start the session: {0}")]
     Failed(Fault),
@@ -110,6 +113,9 @@ impl Registry {
     }
 
     async fn rename(&self, session: &SessionHandle, name: SessionName) -> Result<(), AdmissionError> {
+        if session.node().is_done() {
+            return Err(AdmissionError::Ended);
+        }
         if session.shared.name().as_ref() != Some(&name) {
             self.check_free(&name)?;
             *session.shared.name() = Some(name.clone());
@@ -120,8 +126,13 @@ impl Registry {
 
     fn sort_out_ended(&mut self) {
         let ended = self.sessions.extract_if(.., |session| session.node().is_done());
-        self.ended.extend(ended.filter(SessionHandle::is_kept));
-        self.ended.drain(..self.ended.len().saturating_sub(MOST_ENDED));
+        for session in ended.filter(SessionHandle::is_kept) {
+            let is_fellow = |other: &SessionHandle| other.info.owner == session.info.owner;
+            if self.ended.iter().filter(|other| is_fellow(other)).count() >= MOST_ENDED {
+                self.ended.iter().position(is_fellow).and_then(|oldest| self.ended.remove(oldest));
+            }
+            self.ended.push_back(session);
+        }
     }
 
     async fn start(&self, me: &Arc<Node>, admission: Admission) -> Result<Started, Fault> {

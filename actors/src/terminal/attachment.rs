@@ -214,15 +214,15 @@ impl Attachment {
             .unwrap_or_default())
     }
 
-    /// Only the controller's keys reach the program.
-    pub async fn input(&self, keys: &[u8]) -> io::Result<()> {
+    /// Says how many of the keys are dealt with; if it is cancelled, none is. Only the controller's reach the program.
+    pub async fn input(&self, keys: &[u8]) -> io::Result<usize> {
         if self.console.lock().controller != Some(self.seat) {
-            return Ok(());
+            return Ok(keys.len());
         }
-        self.console
-            .write(keys)
-            .await
-            .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        match self.console.write(keys).await {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(keys.len()),
+            taken => taken,
+        }
     }
 
     /// The client's terminal has a new size. Only the controller's is the program's.

@@ -27,6 +27,8 @@ const BACKLOG: usize = 64 << 10;
 const STALL: Duration = Duration::from_secs(1);
 /// More reads than it takes to empty a pty.
 const LAST_READS: usize = 256;
+/// The kernel drops the rest of a longer line, unless the program reads single keys.
+const LONGEST_LINE: usize = if cfg!(target_os = "linux") { 4095 } else { 1023 };
 /// How long a program gets to read what is sent to it.
 const SEND_TIME: Duration = Duration::from_secs(5);
 /// Full-screen programs take an Enter that comes sooner after the text for part of a paste.
@@ -118,11 +120,17 @@ impl Console {
             let pty = self.lock().pty.clone().ok_or(ErrorKind::BrokenPipe)?;
             let reads_keys = !tcgetattr(&pty)?.local_modes.contains(LocalModes::ICANON);
             drop(pty);
-            self.write(text).await?;
+            let mut lines = text.split(|byte| b"\r\n".contains(byte));
+            if !reads_keys && lines.any(|line| line.len() > LONGEST_LINE) {
+                return Err(io::Error::other(format!(
+                    "the program reads whole lines, which end at {LONGEST_LINE} bytes; nothing was typed, so send shorter ones"
+                )));
+            }
+            self.write_all(text).await?;
             if enter && reads_keys && !text.is_empty() {
                 tokio::time::sleep(BEFORE_ENTER).await;
             }
-            self.write(if enter { b"\r" } else { b"" }).await
+            self.write_all(if enter { b"\r" } else { b"" }).await
         };
         match timeout(SEND_TIME, typing).await {
             Err(_) => Err(
@@ -136,15 +144,16 @@ impl Console {
         }
     }
 
-    pub(super) async fn write(&self, mut keys: &[u8]) -> io::Result<()> {
+    async fn write_all(&self, mut keys: &[u8]) -> io::Result<()> {
+        while !keys.is_empty() {
+            keys = &keys[self.write(keys).await?..];
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write(&self, keys: &[u8]) -> io::Result<usize> {
         let pty = self.lock().pty.clone().ok_or(ErrorKind::BrokenPipe)?;
-        let writing = async {
-            while !keys.is_empty() {
-                keys = &keys
-                    [pty.async_io(Interest::WRITABLE, |pty| Ok(rustix::io::write(pty, keys)?)).await?..];
-            }
-            Ok(())
-        };
+        let writing = pty.async_io(Interest::WRITABLE, |pty| Ok(rustix::io::write(pty, keys)?));
         match self.hung_up.run_until_cancelled(writing).await {
             Some(written) if !written.as_ref().is_err_and(is_hang_up) => written,
             _ => Err(ErrorKind::BrokenPipe.into()),

@@ -19,6 +19,8 @@ use unicode_width::UnicodeWidthChar;
 const MOST_ACCENTS: usize = 8;
 const MOST_KEYBOARD_MODES: usize = 16;
 const LONGEST_TITLE: usize = 256;
+/// Among the printed characters, it keeps apart those between which the cursor was moved.
+const JUMP: char = '\0';
 
 /// Where the answers to the program's questions go, such as where its cursor is.
 pub struct Answers(pub mpsc::Sender<String>);
@@ -66,6 +68,10 @@ impl Emulator {
         self.term.mode().contains(TermMode::ALT_SCREEN)
     }
 
+    fn mark(&mut self, letter: Option<char>) {
+        self.printed.iter_mut().for_each(|printed| printed.extend(letter));
+    }
+
     fn keyboard(&mut self) -> &mut Keyboard {
         &mut self.settings.keyboards[usize::from(self.is_alternate())]
     }
@@ -88,8 +94,9 @@ fn modern(mode: PrivateMode) -> PrivateMode {
 }
 
 macro_rules! pass_on {
-    ($($method:ident($($argument:ident: $kind:ty),*))*) => {
+    ($mark:expr; $($method:ident($($argument:ident: $kind:ty),*))*) => {
         $(fn $method(&mut self, $($argument: $kind),*) {
+            self.mark($mark);
             self.term.$method($($argument),*);
         })*
     };
@@ -97,11 +104,17 @@ macro_rules! pass_on {
 
 impl Handler for Emulator {
     pass_on! {
+        Some(JUMP);
         goto(line: i32, column: usize) goto_line(line: i32) goto_col(column: usize)
         move_up(count: usize) move_down(count: usize) move_forward(count: usize) move_backward(count: usize)
         move_down_and_cr(count: usize) move_up_and_cr(count: usize) backspace() carriage_return() newline()
-        reverse_index() save_cursor_position() restore_cursor_position()
+        reverse_index() restore_cursor_position()
         put_tab(count: u16) move_backward_tabs(count: u16) move_forward_tabs(count: u16)
+    }
+
+    pass_on! {
+        None;
+        save_cursor_position()
         set_horizontal_tabstop() clear_tabs(mode: TabulationClearMode)
         scroll_up(count: usize) scroll_down(count: usize) insert_blank_lines(count: usize) delete_lines(count: usize)
         insert_blank(count: usize) erase_chars(count: usize) delete_chars(count: usize)
@@ -117,12 +130,14 @@ impl Handler for Emulator {
             return;
         }
         self.allowance -= 1;
-        self.printed.iter_mut().for_each(|printed| printed.push(letter));
+        self.mark(Some(letter));
         self.term.input(letter);
     }
 
     fn linefeed(&mut self) {
-        self.printed.iter_mut().for_each(|printed| printed.push('\n'));
+        // The return before it is part of the line's end.
+        self.printed.iter_mut().for_each(|printed| printed.truncate(printed.trim_end_matches(JUMP).len()));
+        self.mark(Some('\n'));
         self.term.linefeed();
     }
 

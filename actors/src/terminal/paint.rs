@@ -189,7 +189,8 @@ impl Screen {
             let grid = primary.emulator.term.grid();
             let rest = grid.cursor.point.line.0..=grid.bottommost_line().0;
             let last = rest.rev().find(|line| !used(&grid[Line(*line)][..]).is_empty());
-            "\r\n".repeat(last.map_or(0, |last| last - grid.cursor.point.line.0 + 1) as usize)
+            let rows = last.map_or(0, |last| last - grid.cursor.point.line.0 + 1);
+            format!("\r{}", "\n".repeat(rows as usize))
         })
     }
 

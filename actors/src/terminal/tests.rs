@@ -139,3 +139,11 @@ fn a_long_recording_keeps_its_start_and_its_end_and_each_part_plays_alone() {
     ends.sort_unstable();
     assert!(matches!(ends[..], [0..20, 70..99, 99]), "{ends:?}");
 }
+
+#[test]
+fn characters_count_as_one_text_only_if_the_cursor_stays_between_them() {
+    let mut screen = Screen::new(SIZE);
+    screen.emulator.printed = Some(String::new());
+    screen.feed(b"a\x1b[31mb\r\nc\x1b[3;3Hd\re\tf");
+    assert_eq!(screen.emulator.printed.unwrap(), "ab\nc\0d\0e\0f");
+}

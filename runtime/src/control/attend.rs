@@ -15,6 +15,8 @@ use super::line::Line;
 use super::protocol::{Remark, Reply};
 use crate::tether::Tether;
 
+const READ_AHEAD: usize = 256 << 10;
+
 type Events = mpsc::Receiver<SessionEvent>;
 
 pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) -> io::Result<Reply> {
@@ -149,18 +151,23 @@ async fn show(
     }
 }
 
-/// Passes on keys until there are no more.
+/// Passes on keys until there are no more. It reads ahead of a program that takes none, to find the detach key.
 async fn listen(attachment: &Attachment, line: &Line, mut keys: Keys) -> io::Result<()> {
-    let (mut buffer, mut passed) = (vec![0; 1024], Vec::new());
-    while let Some(typed) = line.read(&mut buffer).await {
-        if typed.is_empty() || keys.sift(typed, &mut passed) {
-            // The keys before it go as far as the program takes them now.
-            let sent = tokio::time::timeout(Duration::ZERO, attachment.input(&passed)).await;
-            attachment.detach();
-            return sent.unwrap_or(Ok(()));
+    let (mut buffer, mut queue, mut is_open) = (vec![0; 1024], Vec::new(), true);
+    while is_open || !queue.is_empty() {
+        tokio::select! {
+            biased;
+            taken = attachment.input(&queue), if !queue.is_empty() => drop(queue.drain(..taken?)),
+            typed = line.read(&mut buffer), if is_open && queue.len() < READ_AHEAD => match typed {
+                Some(typed) if typed.is_empty() || keys.sift(typed, &mut queue) => {
+                    // The keys before it go as far as the program takes them now.
+                    let sent = tokio::time::timeout(Duration::ZERO, attachment.input(&queue)).await;
+                    attachment.detach();
+                    return sent.unwrap_or(Ok(0)).map(drop);
+                }
+                typed => is_open = typed.is_some(),
+            },
         }
-        attachment.input(&passed).await?;
-        passed.clear();
     }
     Ok(())
 }

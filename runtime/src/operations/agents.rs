@@ -13,7 +13,6 @@ use crate::access::{Access, Grant, Rights};
 
 const USUAL_EVENTS: usize = 50;
 const LONGEST_PROMPT: usize = 1 << 20;
-const MOST_WAITING: usize = 16;
 
 impl Desk {
     pub(super) async fn judge_agent(
@@ -70,15 +69,11 @@ impl Desk {
                         "this agent's profile has no way to resume a conversation; use agent_run",
                     ));
                 }
-                if run.progress().waiting.len() >= MOST_WAITING {
-                    return Err(deny("bound")(format!(
-                        "{MOST_WAITING} prompts are waiting already; use agent_wait first"
-                    )));
-                }
+                run.progress().check_room().map_err(deny("bound"))?;
                 let held = run.progress().slot.upgrade();
                 let slot = self.operations.quota.take(&rights, held).map_err(deny("bound"))?;
                 Box::pin(async move {
-                    if run.steer(Turn { desk: desk.clone(), prompt, slot }) {
+                    if run.steer(Turn { desk: desk.clone(), prompt, slot })? {
                         run.drive(&desk.daemon, None).await?;
                     }
                     Ok(run.status())

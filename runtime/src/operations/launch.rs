@@ -175,16 +175,17 @@ impl Desk {
         setting.workspace = setting.cwd.clone();
         let users = Layers::read_users(&Setting { workspace: setting.home.clone(), ..setting.clone() })
             .map_err(deny("policy"))?;
-        places::check(&setting.cwd, &access.wing, &users.policy, &setting).map_err(deny("path"))?;
+        let check = |folder: &_, setting: &_| {
+            places::check(folder, &self.caller.cwd, &access.wing, &users.policy, setting)
+        };
+        check(&setting.cwd, &setting).map_err(deny("path"))?;
         if !setting.cwd.is_dir() {
             return Err(deny("path")(format!("{} is not a folder; check `cwd`", setting.cwd)));
         }
         let layers = Layers::read(&mut setting, flags).map_err(deny("policy"))?;
         let further_up =
             |refusal| format!("a policy further up makes its own folder the workspace, and {refusal}");
-        places::check(&setting.workspace, &access.wing, &users.policy, &setting)
-            .map_err(further_up)
-            .map_err(deny("path"))?;
+        check(&setting.workspace, &setting).map_err(further_up).map_err(deny("path"))?;
         Ok((setting, layers))
     }
 }

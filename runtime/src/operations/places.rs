@@ -10,8 +10,14 @@ use crate::state_dir::real_path;
 /// Beneath the home folder, these hold what elsewhere is in hidden folders.
 const SETTINGS: [&str; 2] = ["Library", "snap"];
 
-/// `folder` is without symlinks, and `users` is the user's own policy.
-pub fn check(folder: &AbsPath, wing: &Wing, users: &Policy, setting: &Setting) -> Result<(), String> {
+/// `folder` is without symlinks, `own` is the caller's directory, and `users` is the user's own policy.
+pub fn check(
+    folder: &AbsPath,
+    own: &AbsPath,
+    wing: &Wing,
+    users: &Policy,
+    setting: &Setting,
+) -> Result<(), String> {
     let real = |path: &AbsPath| real_path(path).map_err(|error| error.to_string());
     let home = ["~".to_owned()];
     let listed = wing.paths.as_deref().unwrap_or(&home);
@@ -20,6 +26,14 @@ pub fn check(folder: &AbsPath, wing: &Wing, users: &Policy, setting: &Setting) -
     let root = roots.iter().filter(|root| folder.is_within(root)).max_by_key(|root| root.iter().count()).ok_or_else(|| {
         format!("{folder} is outside the folders where this caller may start sessions: {listed:?}; only the user can add to `paths` in wing.yaml")
     })?;
+    // The user chose these two, with whatever they hold: an active virtual environment, say.
+    let is_chosen = folder == root || folder == own;
+    let programs = setting.search_path().into_iter().filter_map(|path| real(&path).ok());
+    if let Some(held) = programs.filter(|_| !is_chosen).find(|path| path.is_within(folder)) {
+        return Err(format!(
+            "{folder} holds {held}, which is on PATH; only the user can open it, by naming it under `paths` in wing.yaml"
+        ));
+    }
     let restricted = users
         .fs
         .iter()

@@ -16,6 +16,7 @@ use crate::profile::{Headless, Line};
 
 /// So many runs of one owner are kept once they are over.
 const MOST_OVER: usize = 64;
+const MOST_WAITING: usize = 16;
 /// The room for a run's events, in which the oldest make way.
 const EVENT_ROOM: usize = 512 << 10;
 /// And for those of one answer.
@@ -46,7 +47,7 @@ pub struct Run {
     /// That of its first session.
     pub id: SessionId,
     pub task: Task,
-    owner: Option<String>,
+    pub owner: Option<String>,
     pub can_resume: bool,
     pub is_unsandboxed: bool,
     progress: Mutex<Progress>,
@@ -82,6 +83,11 @@ impl Progress {
         (self.session, self.status, self.answer, self.is_cut, self.is_in_pieces) =
             (None, None, None, false, false);
         (self.notes, self.errors) = Default::default();
+    }
+
+    pub fn check_room(&self) -> Result<(), String> {
+        let full = || format!("{MOST_WAITING} prompts are waiting already; use agent_wait first");
+        (self.waiting.len() < MOST_WAITING).then_some(()).ok_or_else(full)
     }
 
     pub fn add_event(&mut self, kind: &str, data: Value) {
@@ -179,10 +185,11 @@ impl Run {
     }
 
     /// Says whether the run was over, and needs to be driven again.
-    pub fn steer(&self, turn: Turn) -> bool {
+    pub fn steer(&self, turn: Turn) -> Result<bool, String> {
         self.change(|progress| {
+            progress.check_room()?;
             progress.waiting.push_back(turn);
-            std::mem::replace(&mut progress.state, State::Running) != State::Running
+            Ok(std::mem::replace(&mut progress.state, State::Running) != State::Running)
         })
     }
 

@@ -87,6 +87,9 @@ impl Turn {
         let conversation = conversation
             .ok_or("the agent never named its conversation, so that cannot be resumed; use agent_run")?;
         let (access, rights) = self.desk.require(Grant::AgentRun).map_err(|denial| denial.message)?;
+        if rights.principal.owner != run.owner {
+            return Err("the client that sent this prompt now has another owner".to_owned());
+        }
         let ordered =
             self.desk.order_turn(access, &run.task, Some(conversation), &mut Subject::default()).await;
         let (order, headless) = ordered.map_err(|denial| denial.message)?;
