@@ -42,10 +42,11 @@ fn the_log_is_whole_after_the_daemon_is_killed_in_the_middle_of_a_line() {
         .outside("printf '{\"seq\":3,\"ti' >>~/.airlock/audit.log; airlock audit verify")
         .exits(0, "cut short");
     let ran = world.outside("airlock run true; airlock audit verify; airlock daemon logs >/dev/null");
-    assert!(ran.ok().starts_with("ok: 6 records") && ran.err.is_empty(), "{ran:?}");
+    assert!(ran.ok().starts_with("ok: 7 records") && ran.err.is_empty(), "{ran:?}");
+    assert_eq!(world.events("session.end")[0]["reason"], "daemon-lost");
     assert_eq!(world.events("audit.recover")[0]["text"], "{\"seq\":3,\"ti");
     assert_eq!(
-        [0; 6].map(|_| serde_json::from_str::<Value>(&follower.line()).unwrap())[..],
+        [0; 7].map(|_| serde_json::from_str::<Value>(&follower.line()).unwrap())[..],
         world.events("")
     );
 }

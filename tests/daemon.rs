@@ -96,8 +96,8 @@ fn status_shows_the_live_tree() {
     let status = world.status();
     assert_eq!(
         outline(&status["tree"]),
-        "Root(AuditSink Spawner PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
-         Exec(Child Redactor Redactor Proxy PathGuard))) ControlListener)"
+        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
+         Exec(Redactor Redactor Child Proxy PathGuard))) ControlListener)"
     );
     assert_eq!(
         json!([status["sessions"], status["protocol"], status["version"]]),

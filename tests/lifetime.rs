@@ -53,7 +53,7 @@ impl Busy {
 fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background)) {
     for world in World::each() {
         let mut bystander = Busy::start(&world, "bystander", &[]);
-        let before = world.status()["descriptors"].as_u64();
+        let before = world.descriptors();
         let mut victim = Busy::start(&world, "victim", flags);
         end(&world, &mut victim.launcher);
         assert_eq!(victim.launcher.wait().status, status);
@@ -72,9 +72,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
                 json!(["session.end", reason, ORDER])
             ]
         );
-        wait_until("the daemon holds no more descriptors than before", || {
-            world.status()["descriptors"].as_u64() <= before
-        });
+        wait_until("the daemon holds no more descriptors than before", || world.descriptors() <= before);
         bystander.assert_untouched();
     }
 }
@@ -130,9 +128,9 @@ fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<S
         let last_words = victim.launcher.line();
 
         // The next exec takes what it needs and gives it all back, as the ended one did.
-        let before = world.status()["descriptors"].as_u64();
+        let before = world.descriptors();
         assert_eq!(victim.launcher.ask("bare 'echo again'"), "again");
-        wait_until("no descriptor is left", || world.status()["descriptors"].as_u64() <= before);
+        wait_until("no descriptor is left", || world.descriptors() <= before);
         assert_eq!(victim.server.open(), 1);
         bystander.assert_untouched();
         last_words
@@ -202,6 +200,17 @@ fn a_process_that_ignores_sigterm_gets_five_seconds_and_is_killed() {
         world.inside("trap '' TERM; (setsid sleep 1000 &)").ok();
         assert!(start.elapsed() >= Duration::from_secs(5));
         assert_eq!(processes_in(&world.workspace), []);
+    }
+}
+
+#[test]
+fn processes_that_obey_sigterm_are_not_given_those_five_seconds() {
+    let world = World::new(crate::harness::User::Unprivileged);
+    for _ in 0..5 {
+        let id = world.sandbox(&["-d"], "sleep 100; true").run();
+        let start = Instant::now();
+        world.airlock(&["session", "kill", id.ok()]).run().ok();
+        assert!(start.elapsed() < Duration::from_secs(5));
     }
 }
 

@@ -15,7 +15,7 @@ const TOOLS: [(&str, &str); 17] = [
 ];
 
 /// An agent that runs its prompt as a script.
-const SCRIPTED_AGENT: &str = r#"
+pub const SCRIPTED_AGENT: &str = r#"
 programs: [sh]
 headless:
   args: [-c, 'echo "{\"id\": \"c1\"}"; eval "$(cat)"']

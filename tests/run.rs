@@ -75,9 +75,10 @@ fn a_step_that_fails_stops_the_launch_and_is_named() {
         ("mnt", "create the mount namespace"),
     ] {
         let world = World::new(User::Root);
-        // The limits belong to a user namespace of the test's own.
-        let script =
-            format!("airlock run true; echo 0 >/proc/sys/user/max_{limit}_namespaces; airlock run touch ran");
+        // The limits belong to a user namespace of the test's own. A spare that is there already would not meet them.
+        let script = format!(
+            "airlock run true; echo 0 >/proc/sys/user/max_{limit}_namespaces; airlock daemon panic Spares; airlock run touch ran"
+        );
         world
             .command("unshare")
             .args(["-r", "sh", "-ec", &script])

@@ -1,25 +1,31 @@
-//! The actor that owns one sandbox's process tree, through the pidfd and the socket of its PID 1.
+//! The actor that owns one sandbox's process tree, through its first process.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::{During, FromInit, Launch, Ready, SetupError, ToHelper, ToInit};
-use airlock_sandbox::platform::this_process;
+use airlock_sandbox::launch::{Command, During, FromInit, Launch, Ready, SetupError, SetupErrorKind, ToInit};
 use airlock_sandbox::wire::{self, Received};
 use rustix::process::Signal;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use crate::Receiver;
+use crate::first_process::FirstProcess;
+use crate::root::Services;
+use crate::spares::{Design, Spare, SparesMessage};
 use crate::supervision::spec::GRACE;
-use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
-use crate::{Channel, Receiver, Sender, channel, spawner};
+use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
+
+/// How long the making of the next spare waits for this sandbox's owner to end, so as not to slow a short command.
+const RIGHT_OF_WAY: Duration = Duration::from_millis(10);
 
 pub enum ChildMessage {
     /// Build the sandbox and start the command, with these standard streams.
-    Launch(Box<Launch>, Vec<OwnedFd>, oneshot::Sender<Result<Received<Ready>, SetupError>>),
+    Launch(Arc<Launch>, Box<Command>, Vec<OwnedFd>, oneshot::Sender<Result<Received<Ready>, SetupError>>),
     /// From now on the command's exit ends the supervisor. Until then the supervisor is still taking
     /// over the sandbox's descriptors, and a quick exit must not cut that short. The channel hears of each stop.
     Watch(Option<mpsc::Sender<()>>),
@@ -27,84 +33,95 @@ pub enum ChildMessage {
     Signal(i32, oneshot::Sender<()>),
 }
 
-/// A PID 1 or a keeper. When it has exited, so has every process of its sandbox.
-struct Init(AsyncFd<OwnedFd>, Backend);
-
-impl Init {
-    /// A keeper must live to end the rest, which it does once its socket has closed.
-    fn kill(&self) {
-        let signal = if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
-        if let Err(error) = this_process::signal(self.0.get_ref(), signal) {
-            eprintln!("airlock: cannot kill a sandbox: {error}");
-        }
-    }
-
-    async fn exited(&self) -> io::Result<()> {
-        self.0.readable().await.map(drop)
-    }
-}
-
-impl Drop for Init {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
 pub struct Child {
-    init: Init,
-    sender: Sender,
-    receiver: Option<Receiver>,
-    running: bool,
+    owner: Arc<Node>,
+    services: Services,
+    first: Option<FirstProcess>,
+    is_running: bool,
+    /// Set once the PID 1 has said that no other process is left.
+    is_empty: Arc<AtomicBool>,
 }
 
 impl Child {
-    /// Has the helper fork a PID 1, which waits for its [`Launch`].
-    pub async fn fork(spawner: &Service<spawner::Request>, backend: Backend) -> Result<Self, SetupError> {
-        let operation = "get a sandbox from the helper";
-        let Channel { sender, mut receiver } =
-            spawner::request(spawner, ToHelper::Sandbox(backend), &[]).await.during(operation)?;
-        let (born, mut fds) = receiver.receive::<Result<(), SetupError>>().await.during(operation)?;
-        born?;
-        let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "no pidfd came"))?;
-        let init = Init(channel::readable(pidfd).during(operation)?, backend);
-        Ok(Self { init, sender, receiver: Some(receiver), running: false })
+    pub fn new(owner: &Arc<Node>, services: &Services) -> Self {
+        Self {
+            owner: owner.clone(),
+            services: services.clone(),
+            first: None,
+            is_running: false,
+            is_empty: Arc::default(),
+        }
     }
 
-    async fn launch(&mut self, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<Received<Ready>, SetupError> {
-        let operation = "set up the sandbox";
-        let receiver = self.receiver.as_mut().ok_or_else(|| SetupError::new(operation, "it runs already"))?;
-        self.sender
-            .send(launch, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-            .await
-            .during(operation)?;
-        drop(stdio);
-        let (ready, fds) = receiver.receive::<Result<Ready, SetupError>>().await.during(operation)?;
-        self.running = ready.is_ok();
-        Ok((ready?, fds))
+    async fn launch(
+        &mut self,
+        launch: Arc<Launch>,
+        command: &Command,
+        stdio: &[OwnedFd],
+    ) -> Result<Received<Ready>, SetupError> {
+        if launch.ability.backend != Backend::Namespaces {
+            return self.launch_afresh(&launch, command, stdio).await;
+        }
+        let (design, spares) =
+            (Design::of(&launch).during("describe the sandbox")?, self.services.spares.clone());
+        let mut launched =
+            match spares.ask(|reply| SparesMessage::Take(design, reply)).await.during("get a sandbox")? {
+                Some(Spare::Built(first)) => Some(self.first.insert(first).start(command, stdio).await),
+                Some(Spare::Bare(first)) => {
+                    Some(self.first.insert(first).start(&(&*launch, Some(command)), stdio).await)
+                }
+                None => None,
+            };
+        launched
+            .take_if(|launched| launched.as_ref().is_err_and(|error| error.kind == SetupErrorKind::Outdated));
+        let launched = match launched {
+            Some(launched) => launched,
+            None => self.launch_afresh(&launch, command, stdio).await,
+        };
+        let owner = self.owner.clone();
+        tokio::spawn(async move {
+            timeout(RIGHT_OF_WAY, owner.done()).await.ok();
+            // Without it the next launch is only slower.
+            spares.current().tell(SparesMessage::Restock(design, launch)).ok();
+        });
+        launched
     }
 
-    /// An order to a PID 1 that has just exited is not a failure.
-    async fn order(&mut self, order: ToInit) -> io::Result<()> {
-        self.sender
-            .send(&order, &[])
-            .await
-            .or_else(|error| if wire::is_closed(&error) { Ok(()) } else { Err(error) })
+    async fn launch_afresh(
+        &mut self,
+        launch: &Launch,
+        command: &Command,
+        stdio: &[OwnedFd],
+    ) -> Result<Received<Ready>, SetupError> {
+        let first = FirstProcess::fork(&self.services.spawner, launch.ability.backend).await?;
+        self.first.insert(first).start(&(launch, Some(command)), stdio).await
     }
+}
+
+/// An order to a PID 1 that has just exited is not a failure.
+async fn order(first: &mut FirstProcess, order: ToInit) -> io::Result<()> {
+    first
+        .sender
+        .send(&order, &[])
+        .await
+        .or_else(|error| if wire::is_closed(&error) { Ok(()) } else { Err(error) })
 }
 
 async fn watch(
     node: Arc<Node>,
     mut receiver: Receiver,
     stops: Option<mpsc::Sender<()>>,
+    is_empty: Arc<AtomicBool>,
 ) -> Result<(), Fault> {
     loop {
         match receiver.receive().await.map_err(|error| format!("the sandbox's PID 1 was killed: {error}"))?.0
         {
             // A session that has not yet heard of the last stop need not hear of another.
             FromInit::Stopped => drop(stops.as_ref().map(|stops| stops.try_send(()))),
-            FromInit::Exited(status) => {
+            FromInit::Exited { status, is_last } => {
                 // Once something above is ending, that keeps the order.
                 if node.reason().is_none() {
+                    is_empty.store(is_last, Ordering::Release);
                     node.stop_parent(Reason::Exited(status));
                 }
                 return Ok(());
@@ -120,14 +137,19 @@ impl Worker for Child {
     async fn handle(&mut self, me: &Address<ChildMessage>, message: ChildMessage) -> Result<(), Fault> {
         // An asker that no longer waits is being stopped, and this actor with it.
         match message {
-            ChildMessage::Launch(launch, stdio, reply) => drop(reply.send(self.launch(&launch, stdio).await)),
+            ChildMessage::Launch(launch, command, stdio, reply) => {
+                let launched = self.launch(launch, &command, &stdio).await;
+                self.is_running = launched.is_ok();
+                drop(reply.send(launched));
+            }
             ChildMessage::Watch(stops) => {
-                let receiver = self.receiver.take().ok_or("the command is watched already")?;
-                me.node().spawn(watch(me.node().clone(), receiver, stops));
+                let receiver = self.first.as_mut().and_then(|first| first.receiver.take());
+                let receiver = receiver.ok_or("there is no command to watch")?;
+                me.node().spawn(watch(me.node().clone(), receiver, stops, self.is_empty.clone()));
             }
             ChildMessage::Signal(number, sent) => {
-                if Signal::from_named_raw(number).is_some() {
-                    self.order(ToInit::Signal(number)).await?;
+                if let (Some(first), Some(_)) = (&mut self.first, Signal::from_named_raw(number)) {
+                    order(first, ToInit::Signal(number)).await?;
                 }
                 sent.send(()).ok();
             }
@@ -135,17 +157,22 @@ impl Worker for Child {
         Ok(())
     }
 
-    async fn finish(mut self, _: &Node, _: &Reason) {
-        if self.running {
-            let politely = async { self.order(ToInit::Terminate).await.and(self.init.exited().await) };
+    async fn finish(self, _: &Node, _: &Reason) {
+        let Some(mut first) = self.first else { return };
+        if self.is_empty.load(Ordering::Acquire) {
+            // Whoever lets go of the namespaces last waits while the kernel takes them apart, and that is to be the PID 1.
+            tokio::spawn(async move {
+                self.owner.done().await;
+                drop(first);
+            });
+            return;
+        }
+        if self.is_running {
+            let politely = async { order(&mut first, ToInit::Terminate).await.and(first.exited().await) };
             if matches!(timeout(GRACE, politely).await, Ok(Ok(()))) {
                 return;
             }
         }
-        drop((self.sender, self.receiver));
-        self.init.kill();
-        if let Err(error) = self.init.exited().await {
-            eprintln!("airlock: cannot wait for a sandbox to end: {error}");
-        }
+        first.end().await;
     }
 }

@@ -119,7 +119,7 @@ impl Exec {
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());
-        let planned = sandbox::plan(me, services, boundary, &mut spec, workspace).await?;
+        let planned = sandbox::plan(services, boundary, &mut spec, workspace, |_| Vec::new()).await?;
         boundary.admit(&boundary.ability.gaps(&planned.plan, Needs::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd =

@@ -39,12 +39,6 @@ impl Watch {
         let armed = self.watcher.ask(|reply| WatcherMessage::Arm(self.id, guard.clone(), reply)).await;
         armed.during("watch protected paths")?.during("watch protected paths")
     }
-
-    fn appeared(&mut self) -> Vec<(AbsPath, Protection)> {
-        let mut present = self.guard.present();
-        present.retain(|(path, _)| self.guard.is_new(path));
-        present
-    }
 }
 
 impl Drop for Watch {
@@ -97,7 +91,7 @@ impl Worker for PathGuard {
             return Ok(());
         }
         // A path can have appeared between the plan and the first watch.
-        match self.watch.alarm.take().filter(|_| self.watch.appeared().is_empty()) {
+        match self.watch.alarm.take().filter(|_| self.watch.guard.appeared().is_empty()) {
             Some(alarm) => Self::await_alarm(me, alarm),
             None => self.handle(me, ()).await?,
         }
@@ -122,7 +116,8 @@ impl Worker for PathGuard {
 
     /// A symlink, or what appeared in the last moment, was never protected.
     async fn finish(mut self, _: &Node, _: &Reason) {
-        for (path, _) in self.watch.appeared().iter().filter(|(path, _)| !self.repaired.contains(path)) {
+        for (path, _) in self.watch.guard.appeared().iter().filter(|(path, _)| !self.repaired.contains(path))
+        {
             self.notes.add(format!(
                 "{path} appeared during the session, unprotected; check it if you did not expect that"
             ));

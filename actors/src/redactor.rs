@@ -11,7 +11,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::supervision::{self, Fault, Node, Role, Worker};
 
-const CHUNK: usize = 64 << 10;
+/// What is read at once: at first, from a stream that has filled that, and from a busy one.
+const CHUNKS: [usize; 3] = [4 << 10, 64 << 10, 128 << 10];
 const BUSY_PIPE: usize = 256 << 10;
 
 struct Redactor;
@@ -41,7 +42,7 @@ pub async fn start(
         patterns: live.current(),
         live,
         redaction: Redaction::default(),
-        chunk: vec![0; CHUNK],
+        chunk: vec![0; CHUNKS[0]],
         ready: io::Cursor::default(),
     };
     supervision::start(exec, label, |node| {
@@ -83,7 +84,7 @@ impl Pump {
                 0 => return Ok(()),
                 size => {
                     self.take(size);
-                    if size == CHUNK {
+                    if size == self.chunk.len() {
                         self.widen();
                     }
                 }
@@ -101,8 +102,9 @@ impl Pump {
 
     /// A busy stream gets larger pipes, and so fewer switches between processes.
     fn widen(&mut self) {
-        if self.chunk.len() == CHUNK {
-            self.chunk.resize(2 * CHUNK, 0);
+        let Some(size) = CHUNKS.into_iter().find(|size| *size > self.chunk.len()) else { return };
+        self.chunk.resize(size, 0);
+        if size == CHUNKS[2] {
             // A user may only have so much in pipes; then these stay as they are.
             for pipe in [self.input.as_fd(), self.output.as_fd()] {
                 airlock_sandbox::platform::this_process::resize_pipe(pipe, BUSY_PIPE).ok();

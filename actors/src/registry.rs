@@ -13,7 +13,9 @@ use crate::audit::Event;
 use crate::root::Services;
 use crate::session::{Pending, Session, Shared};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::{LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionName, SessionSpec};
+use crate::{
+    FirstLook, LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionName, SessionSpec,
+};
 
 /// So many kept sessions of one owner can still be read once they have ended.
 const MOST_ENDED: usize = 32;
@@ -26,6 +28,8 @@ pub struct Admission {
     pub stdio: Vec<OwnedFd>,
     /// Who starts it, unless that is the command line.
     pub principal: Option<Principal>,
+    /// What is added to its rules.
+    pub first_look: FirstLook,
     /// What is added to its outcome.
     pub last_words: LastWords,
 }
@@ -67,6 +71,7 @@ pub enum AdmissionError {
 pub enum RegistryMessage {
     Admit(Admission, oneshot::Sender<Result<Started, AdmissionError>>),
     List(oneshot::Sender<Vec<SessionHandle>>),
+    Count(oneshot::Sender<usize>),
     /// The kept sessions that have ended lately, and then the live ones.
     ListWithEnded(oneshot::Sender<Vec<SessionHandle>>),
     Rename(Box<SessionHandle>, SessionName, oneshot::Sender<Result<(), AdmissionError>>),
@@ -136,7 +141,7 @@ impl Registry {
     }
 
     async fn start(&self, me: &Arc<Node>, admission: Admission) -> Result<Started, Fault> {
-        let Admission { spec, stdio, principal, last_words } = admission;
+        let Admission { spec, stdio, principal, first_look, last_words } = admission;
         // Until the secrets are known, no argument can be shown to hold none.
         let shown = spec.sandbox.argv.iter().take(if spec.secrets.is_empty() { usize::MAX } else { 1 });
         let shared = Arc::<Shared>::default();
@@ -162,7 +167,8 @@ impl Registry {
         let (send_event, events) = mpsc::channel(2);
         let services =
             Services { audit: audit.clone(), share: self.services.budget.share(), ..self.services.clone() };
-        let pending = Pending { spec: *spec, network: network.clone(), stdio, events: send_event };
+        let pending =
+            Pending { spec: *spec, network: network.clone(), stdio, first_look, events: send_event };
         let session = Session::new(info.clone(), shared.clone(), services, pending, last_words);
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
         Ok(Started { handle: SessionHandle { info, shared, network, workspace, session, audit }, events })
@@ -208,6 +214,7 @@ impl Worker for Registry {
                 }
             }
             RegistryMessage::List(reply) => drop(reply.send(self.sessions.clone())),
+            RegistryMessage::Count(reply) => drop(reply.send(self.sessions.len())),
             RegistryMessage::ListWithEnded(reply) => {
                 drop(reply.send(self.ended.iter().chain(&self.sessions).cloned().collect()))
             }

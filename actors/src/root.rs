@@ -10,12 +10,13 @@ use airlock_sandbox::AbsPath;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
-use crate::audit::{Audit, AuditSink, Event};
+use crate::audit::{Audit, AuditMessage, AuditSink, Event, Ledger};
 use crate::boundary::Backends;
 use crate::control::{ControlListener, Serve};
 use crate::path_watcher::{PathWatcher, WatcherMessage};
 use crate::registry::{Registry, RegistryMessage};
 use crate::scratch::ScratchSpace;
+use crate::spares::{Spares, SparesMessage};
 use crate::spawner::{self, Spawner};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Service, Worker};
 use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
@@ -43,6 +44,7 @@ pub struct Config {
 pub(crate) struct Services {
     pub audit: Audit,
     pub spawner: Service<spawner::Request>,
+    pub spares: Service<SparesMessage>,
     pub watcher: Service<WatcherMessage>,
     pub backends: Backends,
     pub scratch: ScratchSpace,
@@ -64,7 +66,9 @@ pub struct Daemon {
 impl Daemon {
     /// Starts the tree, and returns once it serves clients.
     pub async fn start(config: Config) -> Result<Self, Fault> {
-        let root = supervision::start_root(Root { config, running: None }).await?;
+        let ledger =
+            Ledger::open(&config.state_dir).map_err(|error| format!("cannot open the audit log: {error}"))?;
+        let root = supervision::start_root(Root { config, ledger, running: None }).await?;
         root.ask(|reply| reply).await?
     }
 
@@ -95,6 +99,11 @@ impl Daemon {
     /// The live sessions, oldest first. A daemon whose registry has stopped has none.
     pub async fn sessions(&self) -> Vec<SessionHandle> {
         self.registry.ask(RegistryMessage::List).await.unwrap_or_default()
+    }
+
+    /// How many of those there are.
+    pub async fn count(&self) -> usize {
+        self.registry.ask(RegistryMessage::Count).await.unwrap_or_default()
     }
 
     /// Stops the daemon if it has no sessions, and returns how many it has.
@@ -140,23 +149,24 @@ impl Worker for AgentRun {
 
 struct Root {
     config: Config,
+    ledger: Ledger,
     running: Option<(Services, Daemon)>,
 }
 
 impl Root {
     /// The reverse of the stop order: the log first, clients last.
     async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
-        let sink =
-            supervision::start(me, "", |_| AuditSink::open(&self.config.state_dir, self.config.largest_log))
-                .await?;
+        let sink = self.open_log(me).await?;
         let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+        let spawner = Service::new(supervision::start(me, "", Spawner::new).await?);
         let services = Services {
             backends: Backends::default(),
             scratch: ScratchSpace::new(self.config.short_folder.clone(), &self.config.state_dir),
             share: budget.share(),
             budget,
             audit: Audit::new(sink),
-            spawner: Service::new(supervision::start(me, "", Spawner::new).await?),
+            spares: Service::new(supervision::start(me, "", |_| Ok(Spares::new(&spawner))).await?),
+            spawner,
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
             newest_landlock: self.config.newest_landlock,
             state_dir: self.config.state_dir.clone(),
@@ -173,6 +183,13 @@ impl Root {
         self.listen(me, &daemon).await?;
         self.running = Some((services, daemon.clone()));
         Ok(daemon)
+    }
+
+    async fn open_log(&self, me: &Arc<Node>) -> Result<Address<AuditMessage>, Fault> {
+        supervision::start(me, "", |_| {
+            AuditSink::open(&self.config.state_dir, self.config.largest_log, &self.ledger)
+        })
+        .await
     }
 
     async fn listen(&self, me: &Arc<Node>, daemon: &Daemon) -> Result<(), Fault> {
@@ -197,15 +214,11 @@ impl Worker for Root {
     async fn restart(&mut self, me: &Arc<Node>, role: Role, cause: &str) -> Result<(), Fault> {
         let (services, daemon) = self.running.as_ref().ok_or("the daemon had not started")?;
         match role {
-            Role::AuditSink => {
-                services.audit.sink.replace(
-                    supervision::start(me, "", |_| {
-                        AuditSink::open(&self.config.state_dir, self.config.largest_log)
-                    })
-                    .await?,
-                );
-            }
+            Role::AuditSink => services.audit.sink.replace(self.open_log(me).await?),
             Role::Spawner => services.spawner.replace(supervision::start(me, "", Spawner::new).await?),
+            Role::Spares => services
+                .spares
+                .replace(supervision::start(me, "", |_| Ok(Spares::new(&services.spawner))).await?),
             Role::PathWatcher => {
                 services.watcher.replace(supervision::start(me, "", |_| PathWatcher::new()).await?)
             }

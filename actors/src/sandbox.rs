@@ -3,12 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use airlock_proxy::{Identities, Key, LiveRules, Rules};
 use airlock_sandbox::launch::{
     Command, During, Inherited, Launch, Part, Parts, SetupError, SetupErrorKind, ToolAccess,
 };
-use airlock_sandbox::{AbsPath, Backend, Host, Plan, Secret, seatbelt};
+use airlock_sandbox::{AbsPath, Backend, FsPolicy, Host, PathRule, Plan, Secret, seatbelt};
 
 use crate::boundary::Boundary;
 use crate::child::{Child, ChildMessage};
@@ -24,10 +25,9 @@ use crate::{SandboxSpec, network_files};
 /// Above Linux's range of ephemeral ports, where no server of the user's is likely to want to be.
 const PROXY_PORT: u16 = 61080;
 
-/// A sandbox that has its plan and its PID 1, and runs nothing yet.
+/// A sandbox that has its plan, and runs nothing yet.
 pub struct Planned {
     pub plan: Plan,
-    child: Address<ChildMessage>,
     identities: Identities,
     seatbelt: Option<seatbelt::Policy>,
     boundary: Arc<Boundary>,
@@ -56,15 +56,16 @@ pub struct Running {
     pub terminal: Option<OwnedFd>,
 }
 
-/// Makes the plan while the helper forks the PID 1. `spec` gets the variables that lead to the files in it.
+/// `spec` gets the variables that lead to the files in the plan, and gives up its rules for files.
 pub async fn plan(
-    owner: &Arc<Node>,
     services: &Services,
     boundary: &Arc<Boundary>,
     spec: &mut SandboxSpec,
     cwd: &AbsPath,
+    first_look: impl FnOnce(Instant) -> Vec<PathRule> + Send + 'static,
 ) -> Result<Planned, Reason> {
-    let (SandboxSpec { mut fs, mut env, network, egress, java_stores, .. }, cwd, landlock) =
+    let mut fs = std::mem::replace(&mut spec.fs, FsPolicy::new(Vec::new(), cwd.clone()));
+    let (SandboxSpec { mut env, network, egress, java_stores, .. }, cwd, landlock) =
         (spec.clone(), cwd.clone(), services.newest_landlock);
     // A slow or dead file system must not hold up other sessions.
     let planning = tokio::task::spawn_blocking(move || {
@@ -72,13 +73,10 @@ pub async fn plan(
         network_files::offer_names(&mut fs).during("read /etc/hosts")?;
         network_files::offer_roots(&mut fs, &mut env, &egress.roots, identities.root.as_ref(), &java_stores)
             .during("give the sandbox its root certificates")?;
-        let host = Host::probe_as(landlock).during("read this machine's mounts and sockets")?;
+        let mut host = Host::probe_as(landlock).during("read this machine's mounts and sockets")?;
+        fs.rules.extend(first_look(*host.as_of.insert(Instant::now())));
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, identities, env)).map_err(Reason::refused)
     });
-    let child = Child::fork(&services.spawner, boundary.ability.backend)
-        .await
-        .inspect_err(|_| services.backends.forget())?;
-    let child = supervision::start(owner, "", |_| Ok(child)).await.map_err(Reason::refused)?;
     let (plan, identities, env) = planning.await.map_err(Reason::refused)??;
     spec.env = env;
     let ports = spec
@@ -89,7 +87,7 @@ pub async fn plan(
         .chain(spec.network.published.values().map(|port| (*port, true)));
     let seatbelt = (boundary.ability.backend == Backend::Seatbelt)
         .then(|| seatbelt::Policy::new(&plan, ports.collect()));
-    Ok(Planned { plan, child, identities, seatbelt, boundary: boundary.clone() })
+    Ok(Planned { plan, identities, seatbelt, boundary: boundary.clone() })
 }
 
 impl Planned {
@@ -99,7 +97,7 @@ impl Planned {
         services: &Services,
         contents: Contents,
     ) -> Result<Running, Reason> {
-        let Self { mut plan, child, identities, seatbelt, boundary } = self;
+        let Self { mut plan, identities, seatbelt, boundary } = self;
         let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
         let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, network, log, secrets, notes } =
             contents;
@@ -126,9 +124,12 @@ impl Planned {
         for group in &boundary.groups {
             stdio.push(group.try_clone().during("pass on the cgroup")?);
         }
-        let launch = Box::new(Launch { ability, scratch, plan, seatbelt, command, listen, catch, tools });
-        let launched =
-            child.ask(|reply| ChildMessage::Launch(launch, stdio, reply)).await.map_err(Reason::refused)?;
+        let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools });
+        let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
+            .await
+            .map_err(Reason::refused)?;
+        let start = |reply| ChildMessage::Launch(launch, Box::new(command), stdio, reply);
+        let launched = child.ask(start).await.map_err(Reason::refused)?;
         let is_machines = |error: &SetupError| error.kind == SetupErrorKind::Sandbox;
         let (ready, fds) = launched.inspect_err(|error| {
             if is_machines(error) {
@@ -179,13 +180,17 @@ impl Planned {
     }
 }
 
-async fn scratch(owner: &Arc<Node>, services: &Services, backend: Backend) -> Result<AbsPath, Reason> {
+async fn scratch(
+    owner: &Arc<Node>,
+    services: &Services,
+    backend: Backend,
+) -> Result<Option<AbsPath>, Reason> {
     if backend == Backend::Namespaces {
-        return Ok(AbsPath::at("/dev/null"));
+        return Ok(None);
     }
     let scratch = services.scratch.make().during("make the sandbox's folder")?;
-    let path = scratch.0.clone();
-    supervision::start(owner, "", |_| Ok(scratch)).await.map(|_| path).map_err(Reason::refused)
+    let path = scratch.0.0.clone();
+    supervision::start(owner, "", |_| Ok(scratch)).await.map(|_| Some(path)).map_err(Reason::refused)
 }
 
 /// Runs a launch; if it fails, or the authority for it is cut meanwhile, the owner ends.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use airlock_sandbox::AbsPath;
 use sha2::{Digest, Sha256};
 
-use crate::session_folder;
+use crate::session_folder::{self, Owned};
 use crate::supervision::{Node, Reason, Role, Worker};
 
 static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -42,7 +42,7 @@ impl ScratchSpace {
         })?;
         let name = format!("{}{}", self.prefix, NEXT.fetch_add(1, Ordering::Relaxed));
         let path = AbsPath::at(self.folder.canonicalize()?).join(name);
-        create(&path).map(|()| Scratch(path))
+        create(&path).map(|()| Scratch(Owned(path)))
     }
 
     fn check(&self) -> io::Result<()> {
@@ -55,20 +55,13 @@ impl ScratchSpace {
     }
 }
 
-pub struct Scratch(pub AbsPath);
+pub struct Scratch(pub Owned);
 
 impl Worker for Scratch {
     type Message = ();
     const ROLE: Role = Role::Scratch;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        // If the daemon ends first, the next one removes it.
-        tokio::task::spawn_blocking(move || drop(self)).await.ok();
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        session_folder::remove(&self.0);
+        self.0.remove().await;
     }
 }

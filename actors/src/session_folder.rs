@@ -16,22 +16,31 @@ pub const UNSAVED: &str = "unsaved";
 /// How deep closed folders are opened in order to remove them.
 const DEEPEST: usize = 64;
 
+/// A folder that is removed when this is dropped.
+pub struct Owned(pub AbsPath);
+
+impl Owned {
+    /// If the daemon ends first, the next one removes it.
+    pub async fn remove(self) {
+        tokio::task::spawn_blocking(move || drop(self)).await.ok();
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        remove(&self.0);
+    }
+}
+
 /// The actor that owns the state of a session's tools. The folder is made when a tool first needs it.
-pub struct ToolState(pub AbsPath);
+pub struct ToolState(pub Owned);
 
 impl Worker for ToolState {
     type Message = ();
     const ROLE: Role = Role::ToolState;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        // If the daemon ends first, the next one removes it.
-        tokio::task::spawn_blocking(move || drop(self)).await.ok();
-    }
-}
-
-impl Drop for ToolState {
-    fn drop(&mut self) {
-        remove(&self.0);
+        self.0.remove().await;
     }
 }
 

@@ -11,7 +11,7 @@ pub(crate) fn random<const SIZE: usize>() -> std::io::Result<[u8; SIZE]> {
 }
 
 /// Twelve random hex digits.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(String);
 
 impl SessionId {

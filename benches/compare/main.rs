@@ -1,14 +1,18 @@
-//! Airlock beside its baselines, in one run: `cargo bench`. It needs bubblewrap, git, tinyproxy and tmux.
+//! Airlock beside its baselines, in one run: `benches/run`.
 //!
 //! Each figure is a ratio of medians from samples taken in turns, so that both sides meet the same noise.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod connections;
+mod idle;
 mod launch;
+mod peers;
 mod redaction;
 mod terminal;
+mod timer;
 mod tunnel;
+mod work;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
@@ -26,6 +30,23 @@ impl Bench {
             "git init -q; mkdir ~/.ssh ~/.aws ~/.config; touch ~/.ssh/known_hosts ~/.netrc ~/.gitconfig";
         succeed(bench.command("sh").args(["-ec", setup]));
         succeed(bench.airlock().args(["daemon", "start"]));
+        bench
+    }
+
+    /// With 100,000 committed files in 2,000 folders three deep, and 500 more entries in the home folder.
+    fn large() -> Self {
+        let bench = Self::new();
+        for number in 0..2000 {
+            let folder =
+                bench.workspace().join(format!("{}/{}/{}", number / 200, number / 20 % 10, number % 20));
+            std::fs::create_dir_all(&folder).unwrap();
+            (0..50)
+                .for_each(|file| std::fs::write(folder.join(format!("{file}.c")), file.to_string()).unwrap());
+        }
+        let setup = "git add .; git -c user.name=B -c user.email=b@example.test commit -qm files
+                     cd; mkdir $(seq -f folder%g 200) $(seq -f .folder%g 50); touch $(seq -f file%g 200) $(seq -f .file%g 50)
+                     sync; sleep 2; cd project; git status";
+        succeed(bench.command("sh").args(["-ec", setup]));
         bench
     }
 
@@ -91,29 +112,33 @@ fn report(what: &str, unit: &str, [ours, baseline]: [f64; 2], target: Target) ->
 }
 
 fn main() -> ExitCode {
-    let args: Vec<String> = std::env::args().collect();
-    if let [_, mode, route, port] = &args[..]
-        && mode == tunnel::CLIENT_ARGUMENT
-    {
-        tunnel::client(route, port);
-        return ExitCode::SUCCESS;
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match (args.first().map(String::as_str), &args[..]) {
+        (Some(tunnel::CLIENT_ARGUMENT), [_, route, port]) => tunnel::client(route, port),
+        (Some(connections::CLIENT_ARGUMENT), [_, proxy, port, clients]) => {
+            connections::client(proxy, port, clients.parse().unwrap())
+        }
+        (Some(timer::CLIENT_ARGUMENT), [_, command @ ..]) => timer::client(command),
+        _ => return print_table(args.iter().filter(|word| *word != "--bench").collect()),
     }
-    if let [_, mode, proxy, port, clients] = &args[..]
-        && mode == connections::CLIENT_ARGUMENT
-    {
-        connections::client(proxy, port, clients.parse().unwrap());
-        return ExitCode::SUCCESS;
-    }
-    let bench = Bench::new();
-    println!("| | Airlock | Baseline | Ratio | Target |\n|---|---|---|---|---|");
-    let groups = [
+    ExitCode::SUCCESS
+}
+
+fn print_table(wanted: Vec<&String>) -> ExitCode {
+    let parts = [
         ("launch", launch::compare as fn(&Bench) -> bool),
+        ("work", work::compare),
+        ("idle", idle::compare),
+        ("peers", peers::compare),
         ("tunnel", tunnel::compare),
         ("connections", connections::compare),
         ("redaction", redaction::compare),
         ("terminal", terminal::compare),
     ];
-    let only = args.iter().find(|word| groups.iter().any(|(name, _)| word == name));
-    let met = groups.map(|(name, compare)| only.is_some_and(|only| only != name) || compare(&bench));
+    let names = parts.map(|(name, _)| name);
+    assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the parts are {names:?}");
+    println!("| | Airlock | Baseline | Ratio | Target |\n|---|---|---|---|---|");
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|word| *word == name);
+    let met = parts.map(|(name, compare)| !is_wanted(name) || compare(&Bench::new()));
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

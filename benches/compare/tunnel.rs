@@ -28,7 +28,7 @@ pub fn compare(bench: &Bench) -> bool {
     direct.args([CLIENT_ARGUMENT, "direct", &port]);
     let speed = |client: &mut _| succeed(client).trim().parse().unwrap();
     let speeds = medians(9, || speed(&mut through), || speed(&mut direct));
-    report("one tunnel, beside a direct connection", "GB/s", speeds, Target::AtLeast(0.4))
+    report("one tunnel, beside a direct connection", "GB/s", speeds, Target::AtLeast(0.5))
 }
 
 /// Prints the gigabytes a second at which the server's bytes arrived.

@@ -12,6 +12,8 @@ mod daemon;
 mod doctor;
 mod error;
 mod explain;
+#[cfg(feature = "faults")]
+pub mod fuzz;
 mod git_config;
 mod init;
 mod launcher;

@@ -84,7 +84,7 @@ impl Server {
         let connected = tokio::task::spawn_blocking(move || Client::connect(&state))
             .await
             .context("connect to the daemon")?;
-        let Client(socket) = connected?.ok_or(Error::NoWing)?;
+        let Client { socket, .. } = connected?.ok_or(Error::NoWing)?;
         let socket =
             socket.set_nonblocking(true).and_then(|()| socket.try_into()).context("connect to the daemon")?;
         let mut daemon = Channel::new(socket, Inbox::default());

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use airlock_actors::terminal::{Size, Tie};
 use airlock_actors::{Admission, Principal, SessionSpec};
@@ -44,9 +45,17 @@ impl Order {
     }
 
     pub fn admission(self, stdio: Vec<OwnedFd>, principal: Option<Principal>) -> Admission {
-        let Self { spec, changes } = self;
-        let last_words = Box::new(move |earlier: &[String]| Vec::from_iter(changes.note(earlier)));
-        Admission { spec: Box::new(spec), stdio, principal, last_words }
+        let changes = Arc::new(self.changes);
+        let surveyed = changes.clone();
+        Admission {
+            spec: Box::new(self.spec),
+            stdio,
+            principal,
+            first_look: Box::new(move |as_of| surveyed.survey.begin(as_of)),
+            last_words: Box::new(move |earlier| {
+                Vec::from_iter(changes.survey.has_begun().then(|| changes.note(earlier)).flatten())
+            }),
+        }
     }
 }
 

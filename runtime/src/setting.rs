@@ -113,7 +113,7 @@ pub fn name_from(cwd: &AbsPath, path: &AbsPath) -> String {
     (if path.is_beneath(cwd) { path.relative_to(cwd) } else { path }).display().to_string()
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "faults"))]
 impl Setting {
     /// A user who is on no machine.
     pub fn example() -> Self {

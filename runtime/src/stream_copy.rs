@@ -28,10 +28,12 @@ pub fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
 
 /// Copies until `from` ends or nobody reads `to` any more.
 pub fn copy(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
-    let mut buffer = vec![0; 64 << 10];
+    // Most streams are short, and fresh memory is slow.
+    let mut buffer = vec![0; 4 << 10];
     loop {
         let size = blocking(&from, PollFlags::IN, || rustix::io::read(&from, &mut buffer[..]))?;
         match write_all(&to, &buffer[..size]) {
+            Ok(()) if size == buffer.len() => buffer.resize(64 << 10, 0),
             Ok(()) if size > 0 => {}
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
             _ => return Ok(()),

@@ -65,6 +65,11 @@ impl AbsPath {
         ends.map(|end| OsStr::from_bytes(&self.0.as_bytes()[..end.max(1)]))
     }
 
+    /// Whether its last name is `name`.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.stem().strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"))
+    }
+
     /// Whether this path is `folder`, or lies beneath it.
     pub fn is_within(&self, folder: &Self) -> bool {
         self.stem().strip_prefix(folder.stem()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))

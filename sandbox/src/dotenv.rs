@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
-use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{AbsPath, git_objects, open_regular, resolve};
+use crate::{AbsPath, Listing, git_objects, open_regular, resolve};
 
 /// How many folders below the workspace are searched.
 const DEPTH: usize = 3;
@@ -50,7 +50,7 @@ pub(crate) struct Scan {
 }
 
 impl DotEnv {
-    pub(crate) fn scan(&self) -> Result<Scan, (AbsPath, io::Error)> {
+    pub(crate) fn scan(&self, as_of: Instant) -> Result<Scan, (AbsPath, io::Error)> {
         let mut scan = Scan::default();
         let trees = [&self.workspace].into_iter().chain(&self.trees).map(|top| (top.clone(), DEPTH));
         let mut pending: VecDeque<_> =
@@ -61,8 +61,16 @@ impl DotEnv {
                 continue;
             }
             searched.insert(folder.clone(), depth);
-            match self.scan_folder(&folder, depth, &mut scan, &mut pending) {
-                Ok(()) => scan.folders.push(folder),
+            match Listing::of(&folder, as_of) {
+                Ok(listing) => {
+                    let is_searched =
+                        |inner: &&AbsPath| depth > 0 && !SKIPPED.iter().any(|name| inner.is_named(name));
+                    pending.extend(
+                        listing.folders.iter().filter(is_searched).map(|inner| (inner.clone(), depth - 1)),
+                    );
+                    self.sort_out(&folder, &listing, &mut scan);
+                    scan.folders.push(folder);
+                }
                 // A session could close a folder of ours to keep its `.env` out of this scan, and
                 // the next one open it again. So what cannot be listed is hidden whole.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -76,30 +84,16 @@ impl DotEnv {
         Ok(scan)
     }
 
-    fn scan_folder(
-        &self,
-        folder: &AbsPath,
-        depth: usize,
-        scan: &mut Scan,
-        pending: &mut VecDeque<(AbsPath, usize)>,
-    ) -> io::Result<()> {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            if entry.file_type()?.is_dir() {
-                if depth > 0 && !SKIPPED.iter().any(|skipped| name == *skipped) {
-                    pending.push_back((folder.join(name), depth - 1));
-                }
-            } else if is_dotenv_name(&name) {
-                let path = folder.join(name);
-                if self.git_holds(&path) {
-                    scan.held_by_git.push(path);
-                } else if !path.is_dir() {
-                    scan.to_hide.push(path);
-                }
+    fn sort_out(&self, folder: &AbsPath, listing: &Listing, scan: &mut Scan) {
+        for (name, _) in listing.notable.iter().filter(|(name, is_folder)| !is_folder && is_dotenv_name(name))
+        {
+            let path = folder.join(name);
+            if self.git_holds(&path) {
+                scan.held_by_git.push(path);
+            } else if !path.is_dir() {
+                scan.to_hide.push(path);
             }
         }
-        Ok(())
     }
 
     /// Whether the repository already holds the bytes of the file at `path`. Hiding such a file

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
 
 use crate::mount_table::MountTable;
 use crate::{AbsPath, sys};
@@ -27,6 +28,8 @@ pub struct Host {
     pub(crate) sockets: Vec<AbsPath>,
     /// Folders that are absent, and are taken to exist.
     pub(crate) to_come: Vec<AbsPath>,
+    /// What a folder was seen to hold after this moment is not looked up again.
+    pub as_of: Option<Instant>,
 }
 
 impl Host {
@@ -47,7 +50,7 @@ impl Host {
             // Desktop services start on demand, so their sockets may not exist yet.
             sockets.extend(["/run/user", "/run/dbus", "/run/docker.sock"].map(AbsPath::at));
         }
-        Ok(Self { landlock, mounts: MountTable::read()?, sockets, to_come: Vec::new() })
+        Ok(Self { landlock, mounts: MountTable::read()?, sockets, ..Self::default() })
     }
 
     /// The version of Landlock to use; 0 if there is none.

@@ -79,26 +79,31 @@ pub struct ToolAccess {
     pub names: Vec<String>,
 }
 
-/// The first message to a PID 1. Three descriptors come with it: standard input, output and error.
+/// What a PID 1 builds. Its first message is this with a [`Command`]; or, in namespaces of Airlock's own, with `None`, and
+/// the command follows when there is one. Three descriptors come with the command: standard input, output and error.
 /// Those that are terminals are replaced by a pty with the same settings. Any further one is the `cgroup.procs` of a group for the command.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// What enforces it.
     pub ability: Ability,
     /// For any backend but `namespaces`: an empty folder on the host for what the sandbox has of its own.
-    pub scratch: AbsPath,
+    pub scratch: Option<AbsPath>,
     /// The file system.
     pub plan: Plan,
     /// For the backend of that name, which can protect paths that are absent.
     pub seatbelt: Option<crate::seatbelt::Policy>,
-    /// The command.
-    pub command: Command,
     /// Loopback addresses inside at which the daemon wants to listen, the proxy's own first.
     pub listen: Vec<SocketAddr>,
     /// Ranges, as an address and a prefix length, in which the daemon wants to answer on every port.
     pub catch: Vec<(Ipv4Addr, u8)>,
     /// Present for a session, absent for a tool.
     pub tools: Option<ToolAccess>,
+}
+
+impl Launch {
+    pub(crate) fn scratch(&self) -> Result<&AbsPath, SetupError> {
+        self.scratch.as_ref().ok_or_else(|| SetupError::new("fill the sandbox's folder", "it has none"))
+    }
 }
 
 /// The answer to a [`Launch`]: what each of the descriptors is that come with it.
@@ -150,8 +155,13 @@ pub enum ToInit {
 pub enum FromInit {
     /// The command was stopped, by Ctrl+Z for example.
     Stopped,
-    /// The command ended with this status, 128+N for signal N.
-    Exited(u8),
+    /// The command has ended.
+    Exited {
+        /// 128+N for signal N.
+        status: u8,
+        /// No other process is left, and this one only waits for its socket to close.
+        is_last: bool,
+    },
 }
 
 /// Whose fault a failed launch is, which decides the exit status.

@@ -11,6 +11,7 @@ mod host;
 pub mod launch;
 #[cfg(target_os = "linux")]
 pub mod linux;
+mod listing;
 #[cfg(target_os = "macos")]
 pub mod macos;
 mod mount_table;
@@ -38,6 +39,7 @@ pub use abs_path::AbsPath;
 pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
 pub use dotenv::{DotEnv, is_dotenv_name};
 pub use host::Host;
+pub use listing::Listing;
 pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
 pub use resolve::{Found, Resolved, resolve};

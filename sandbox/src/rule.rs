@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::AbsPath;
+
+const BUILT_IN: &str = "built-in";
 
 /// What a rule does to its path. Within one layer a later variant overrides an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,7 +85,7 @@ impl Source {
 
     /// A rule of Airlock's own in `layer`.
     pub fn built_in(layer: Layer) -> Self {
-        Self::new(layer, "built-in")
+        Self::new(layer, BUILT_IN)
     }
 
     /// Of two rules for one path, the one for which this is greater wins.
@@ -99,7 +101,7 @@ impl fmt::Display for Source {
 }
 
 /// One rule about one path.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PathRule {
     /// The path as written, made absolute. Symlinks in it are followed when the plan is made.
     pub path: AbsPath,
@@ -107,6 +109,22 @@ pub struct PathRule {
     pub access: Access,
     /// Where it came from.
     pub source: Source,
+}
+
+/// Most of a request is built-in rules, so a rule goes without the names of its fields, and such a one without its source.
+impl Serialize for PathRule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Source { layer, depth, place } = &self.source;
+        let is_built_in = (*layer, *depth, place.as_str()) == (Layer::BuiltIn, 0, BUILT_IN);
+        (&self.path, self.access, (!is_built_in).then_some(&self.source)).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PathRule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (path, access, source): (_, _, Option<Source>) = Deserialize::deserialize(deserializer)?;
+        Ok(Self { path, access, source: source.unwrap_or_else(|| Source::built_in(Layer::BuiltIn)) })
+    }
 }
 
 impl PathRule {

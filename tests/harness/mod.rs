@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use isolated::isolated;
 pub use mcp::Mcp;
 pub use model::{Api, ScriptedModel};
-pub use process::{Background, Ran, RunExt, kill, processes_in};
+pub use process::{Background, Ran, RunExt, descendants, kill, processes_in};
 pub use server::Server;
 pub use tls::{Authority, TlsServer};
 pub use tmux::Tmux;

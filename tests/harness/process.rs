@@ -133,7 +133,21 @@ pub fn kill(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// The processes whose directory is `folder` or that have it mounted, with their command lines.
+/// All that a process has started, the oldest generation first.
+pub fn descendants(ancestor: u32) -> Vec<u32> {
+    let (mut found, mut next) = (vec![ancestor], 0);
+    while let Some(parent) = found.get(next) {
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let lists: String =
+            threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))).collect();
+        found.extend(lists.split_whitespace().map(|pid| pid.parse::<u32>().unwrap()));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+/// The processes whose directory is `folder` or that have it mounted, with their command lines. A sandbox's PID 1 counts only
+/// while there is another: alone, it is a spare or about to exit.
 pub fn processes_in(folder: &Path) -> Vec<(u32, String)> {
     let mounted = format!(" {} ", folder.display());
     let found = std::fs::read_dir("/proc").unwrap().filter_map(|entry| {
@@ -144,7 +158,9 @@ pub fn processes_in(folder: &Path) -> Vec<(u32, String)> {
         };
         let is_there =
             process.join("cwd").read_link().ok()? == folder || text("mountinfo")?.contains(&mounted);
-        is_there.then(|| Some((pid, text("cmdline")?.replace('\0', " "))))?
+        let is_alone =
+            ["airlock-spare\n", "airlock-init\n"].contains(&&*text("comm")?) && descendants(pid).is_empty();
+        (is_there && !is_alone).then(|| Some((pid, text("cmdline")?.replace('\0', " "))))?
     });
     found.collect()
 }

@@ -179,6 +179,23 @@ impl World {
         self.status()["pid"].as_u64().unwrap() as u32
     }
 
+    /// How many the daemon holds, but for the socket and the pidfd of each spare sandbox.
+    pub fn descriptors(&self) -> usize {
+        let is_spare = |entry: &fs::DirEntry| {
+            let info = fs::read_to_string(entry.path()).unwrap_or_default();
+            let pid = info.lines().find_map(|line| line.strip_prefix("Pid:\t"));
+            // One that has left is kept until it expires.
+            pid.is_some_and(|pid| {
+                fs::read_to_string(format!("/proc/{pid}/comm")).map_or(true, |name| name == "airlock-spare\n")
+            })
+        };
+        let open: Vec<_> =
+            fs::read_dir(format!("/proc/{}/fdinfo", self.daemon_pid())).unwrap().flatten().collect();
+        let spares = open.iter().filter(|entry| is_spare(entry)).count();
+        assert!(spares <= 8, "{spares} spares");
+        open.len() - 2 * spares
+    }
+
     /// The audit records of events whose names start with `prefix`.
     pub fn events(&self, prefix: &str) -> Vec<Value> {
         let logs = self.airlock(&["daemon", "logs", "--json"]).run();

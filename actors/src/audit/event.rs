@@ -21,6 +21,11 @@ pub struct Ending {
 }
 
 impl Ending {
+    /// For a session that died with its daemon.
+    pub(super) fn with_lost_daemon() -> Self {
+        Self { reason: "daemon-lost", status: crate::status::REFUSED, detail: None, stopped: Vec::new() }
+    }
+
     pub(crate) fn new(node: &Node, reason: &Reason, outcome: &Outcome) -> Self {
         let is_fault = matches!(
             reason,

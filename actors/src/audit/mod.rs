@@ -4,6 +4,7 @@ mod escape;
 mod event;
 pub mod files;
 mod flood;
+mod ledger;
 mod log_file;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -23,6 +24,7 @@ pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
 use self::files::Log;
 use self::flood::{Flood, WINDOW};
+pub(crate) use self::ledger::Ledger;
 use self::log_file::LogFile;
 pub use self::verify::{Verdict, verify};
 use crate::SessionId;
@@ -52,6 +54,7 @@ pub(crate) enum AuditMessage {
 
 pub(crate) struct AuditSink {
     log: LogFile,
+    ledger: Ledger,
     /// Opened for its first record.
     mcp: (Log, Option<LogFile>),
     largest_file: u64,
@@ -61,12 +64,13 @@ pub(crate) struct AuditSink {
 }
 
 impl AuditSink {
-    pub fn open(state_dir: &Path, largest_file: u64) -> Result<Self, Fault> {
+    pub fn open(state_dir: &Path, largest_file: u64, ledger: &Ledger) -> Result<Self, Fault> {
         let name = Log::audit(state_dir);
         let log = LogFile::open(&name, largest_file)
             .map_err(|error| format!("cannot open {}: {error}", name.path(0).display()))?;
         Ok(Self {
             log,
+            ledger: ledger.clone(),
             mcp: (Log::mcp(state_dir), None),
             largest_file,
             floods: HashMap::new(),
@@ -93,7 +97,7 @@ impl AuditSink {
             (Some(ended), Some("session.end")) => self.write_counts(|id, _| id == ended),
             _ => {}
         }
-        self.log.append(session.as_ref(), fields)
+        self.ledger.append(&mut self.log, session.as_ref(), fields)
     }
 
     fn write_counts(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
@@ -135,8 +139,13 @@ impl Worker for AuditSink {
         Ok(())
     }
 
-    async fn finish(mut self, _: &Node, _: &Reason) {
+    async fn finish(mut self, _: &Node, reason: &Reason) {
         self.write_counts(|_, _| true);
+        // One that has failed gets a successor.
+        let is_last = !matches!(reason, Reason::Failed { role: Role::AuditSink, .. });
+        if let Some(Err(error)) = is_last.then(|| self.ledger.close(&mut self.log)) {
+            eprintln!("airlock: cannot close the audit log: {error}");
+        }
     }
 }
 

@@ -81,7 +81,11 @@ impl Worker for Root {
 /// A session's way to a log in `folder`, and the root of its tree.
 pub async fn audit_in(folder: &Path) -> (Audit, Address<()>) {
     let root = supervision::start_root(Root).await.unwrap();
-    let sink = supervision::start(root.node(), "", |_| AuditSink::open(folder, LARGEST_FILE)).await.unwrap();
+    let sink = supervision::start(root.node(), "", |_| {
+        AuditSink::open(folder, LARGEST_FILE, &Ledger::open(folder)?)
+    })
+    .await
+    .unwrap();
     (Audit::new(sink).for_session(&SessionId::random().unwrap()), root)
 }
 

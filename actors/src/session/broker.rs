@@ -7,7 +7,7 @@ use airlock_sandbox::{AbsPath, View};
 
 use crate::exec::ExecContext;
 use crate::secrets::{SecretMessage, Source, Sources};
-use crate::session_folder::ToolState;
+use crate::session_folder::{Owned, ToolState};
 use crate::tool::Tool;
 use crate::{SecretSpec, ToolSpec, supervision};
 
@@ -47,7 +47,7 @@ impl Broker {
         });
         let sources = sources.collect::<Result<_, _>>()?;
         if !self.has_states && tools.values().any(|tool| tool.state.is_some()) {
-            supervision::start(session, "", |_| Ok(ToolState(self.states.clone())))
+            supervision::start(session, "", |_| Ok(ToolState(Owned(self.states.clone()))))
                 .await
                 .map_err(|fault| fault.to_string())?;
             self.has_states = true;

@@ -30,7 +30,7 @@ use super::{Pending, Session, SessionEvent, SessionMessage};
 
 impl Session {
     pub(super) async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, network, stdio, events }) = self.pending.take() else {
+        let Some(Pending { spec, network, stdio, first_look, events }) = self.pending.take() else {
             return Ok(());
         };
         let needs = spec.needs();
@@ -51,7 +51,7 @@ impl Session {
         if let Some(state) = spec.agent_state.filter(|_| backend != Backend::None) {
             self.stand_in_for(node, state, &mut agent.fs).await?;
         }
-        let mut planned = sandbox::plan(node, services, &boundary, &mut agent, &cwd).await?;
+        let mut planned = sandbox::plan(services, &boundary, &mut agent, &cwd, first_look).await?;
         let tool_files = tools
             .values()
             .filter(|_| boundary.ability.has_gaps_by_path())

@@ -8,9 +8,10 @@ mod terminal;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use airlock_proxy::{HostPattern, LiveRules};
+use airlock_sandbox::PathRule;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::handle::Shared;
@@ -20,7 +21,7 @@ use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::outcome::Notes;
 use crate::root::Services;
-use crate::sandbox::{self};
+use crate::sandbox;
 use crate::secrets::{Source, Sources};
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::terminal::Attachment;
@@ -29,6 +30,9 @@ use crate::{Channel, Outcome, Reload, SessionSpec};
 
 /// The error is for the operator.
 type Reply<T> = oneshot::Sender<Result<T, String>>;
+
+/// Looks at a workspace, as it is after the moment given, before a session starts there. It may block.
+pub type FirstLook = Box<dyn FnOnce(Instant) -> Vec<PathRule> + Send + Sync>;
 
 /// Looks at what a session has left once its processes are gone. It gets the notes so far, returns more, and may block.
 pub type LastWords = Box<dyn FnOnce(&[String]) -> Vec<String> + Send + Sync>;
@@ -65,6 +69,7 @@ pub struct Pending {
     /// In force in place of the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub stdio: Vec<OwnedFd>,
+    pub first_look: FirstLook,
     pub events: mpsc::Sender<SessionEvent>,
 }
 

@@ -101,7 +101,8 @@ pub(super) fn caught(outcome: Result<Result<(), Fault>, Box<dyn Any + Send>>) ->
 struct Adapter<W>(PhantomData<fn() -> W>);
 
 struct State<W> {
-    worker: Option<W>,
+    /// It and its futures are boxed, as each layer around them would copy them otherwise.
+    worker: Option<Box<W>>,
     node: Arc<Node>,
     failures: HashMap<Role, Vec<Instant>>,
 }
@@ -117,7 +118,7 @@ impl<W> Drop for State<W> {
 impl<W: Worker> State<W> {
     fn build(node: &Arc<Node>, build: impl FnOnce(&Arc<Node>) -> Result<W, Fault>) -> Result<Self, Fault> {
         let mut state = Self { worker: None, node: node.clone(), failures: HashMap::new() };
-        state.worker = Some(build(node)?);
+        state.worker = Some(Box::new(build(node)?));
         Ok(state)
     }
 
@@ -132,7 +133,7 @@ impl<W: Worker> State<W> {
         if recent.len() > budget {
             return Err(format!("{role:?} failed {} times in {within:?}, last: {cause}", recent.len()).into());
         }
-        worker.restart(&self.node, role, cause).await
+        Box::pin(worker.restart(&self.node, role, cause)).await
     }
 }
 
@@ -175,7 +176,7 @@ impl<W: Worker> Actor for Adapter<W> {
     ) -> Result<(), ActorProcessingErr> {
         let Some(worker) = &mut state.worker else { return Ok(()) };
         let me = Address::new(myself, state.node.clone());
-        step(&state.node, async { worker.begin(&me).await }).await
+        step(&state.node, async { Box::pin(worker.begin(&me)).await }).await
     }
 
     async fn handle(
@@ -188,7 +189,7 @@ impl<W: Worker> Actor for Adapter<W> {
         let me = Address::new(myself, state.node.clone());
         step(&state.node, async {
             match mail {
-                Mail::Message(message) => worker.handle(&me, message).await,
+                Mail::Message(message) => Box::pin(worker.handle(&me, message)).await,
                 #[cfg(any(test, feature = "faults"))]
                 Mail::Panic => panic!("injected fault"),
             }
@@ -225,7 +226,7 @@ impl<W: Worker> Actor for Adapter<W> {
         node.stop_beneath(reason, &[]).await;
         node.end_tasks().await;
         if let Some(worker) = state.worker.take() {
-            worker.finish(node, reason).await;
+            Box::pin(worker.finish(node, reason)).await;
         }
         node.mark_done();
         Ok(())

@@ -117,7 +117,7 @@ impl Node {
 
     /// Runs `work` for as long as the actor lives. An error or a panic in it is the actor's failure.
     pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
-        let node = self.clone();
+        let (node, work) = (self.clone(), Box::pin(work));
         self.tasks.spawn(async move {
             let ended = node.end_tasks.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await;
             if let Some(Err(cause)) = ended.map(caught) {
@@ -177,8 +177,11 @@ impl Node {
         let doomed = || self.children().into_iter().filter(|child| !spared.contains(&child.role));
         doomed().for_each(|child| child.condemn(reason));
         self.authority.cancel();
-        for role in STOP_ORDER {
-            let due = doomed().flat_map(Self::subtree).filter(|node| node.role == role && !node.is_done());
+        let mut roles = STOP_ORDER.into_iter();
+        loop {
+            let live: Vec<_> = doomed().flat_map(Self::subtree).filter(|node| !node.is_done()).collect();
+            let Some(role) = roles.find(|role| live.iter().any(|node| node.role == *role)) else { return };
+            let due = live.into_iter().filter(|node| node.role == role);
             join_all(due.map(|node| async move {
                 node.stop(reason.clone());
                 if timeout(role.spec().shutdown, node.done()).await.is_err() {

@@ -13,6 +13,8 @@ pub enum Role {
     AuditSink,
     /// The helper process that forks sandboxes.
     Spawner,
+    /// The sandboxes that are made ahead of need.
+    Spares,
     /// The daemon's one inotify instance.
     PathWatcher,
     /// The control socket.
@@ -95,7 +97,7 @@ impl Role {
         use Role::*;
         let (parents, on_failure, drain, shutdown): (&[Role], _, _, _) = match self {
             Root => (&[], EndParent, 0, 0),
-            AuditSink | Spawner | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
+            AuditSink | Spawner | Spares | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
             Connection => (&[ControlListener], Contain, 1, 5),
             AgentRun => (&[Root], Contain, 1, 5),
             SessionRegistry => (&[Root], EndParent, 0, 5),
@@ -127,7 +129,7 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 21] = {
+pub const STOP_ORDER: [Role; 22] = {
     use Role::*;
     [
         // Cut authority.
@@ -139,6 +141,6 @@ pub const STOP_ORDER: [Role; 21] = {
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
-        SessionRegistry, AgentRun, Connection, ControlListener, PathWatcher, Spawner, AuditSink,
+        SessionRegistry, AgentRun, Connection, ControlListener, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };

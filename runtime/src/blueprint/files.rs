@@ -2,6 +2,7 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
+use std::time::Instant;
 
 use airlock_actors::agent_state::StateSpec;
 use airlock_sandbox::launch::BIN_FOLDER;
@@ -32,7 +33,6 @@ impl Blueprint<'_> {
             fs.doubted = self.plantable()?;
         }
         fs.rules.extend(self.ssh_agent()?);
-        fs.rules.extend(self.survey().policy_rules());
         let protect = |file: &Sourced<AbsPath>| PathRule {
             path: file.value.clone(),
             access: Access::DenyWrite,
@@ -73,11 +73,9 @@ impl Blueprint<'_> {
     pub fn plan(&self) -> Result<Plan, Error> {
         let host = Host::probe_as(crate::daemon::newest_landlock(&self.setting.state))
             .context("read this machine's mounts and sockets")?;
-        Ok(Plan::new(
-            &self.agent_files()?.0,
-            &self.setting.cwd,
-            &host.with_folders(&self.missing_folders()?),
-        )?)
+        let mut fs = self.agent_files()?.0;
+        fs.rules.extend(self.survey().begin(Instant::now()));
+        Ok(Plan::new(&fs, &self.setting.cwd, &host.with_folders(&self.missing_folders()?))?)
     }
 
     /// The folders that a launch creates, because nothing inside could.

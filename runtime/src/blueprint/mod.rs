@@ -11,7 +11,6 @@ pub mod git;
 mod git_env;
 mod spec;
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
@@ -50,7 +49,6 @@ pub struct Blueprint<'a> {
     pub provider: Option<Provider>,
     pub keys: Vec<AgentKey>,
     pub repository: Option<Repository>,
-    survey: OnceCell<Survey>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -73,26 +71,16 @@ impl<'a> Blueprint<'a> {
     /// For no agent and no provider.
     pub fn for_files(policy: &'a Policy, setting: &'a Setting, profiles: &'a Profiles) -> Self {
         let repository = Repository::find(&setting.workspace, &setting.home);
-        Self {
-            policy,
-            setting,
-            profiles,
-            profile: None,
-            provider: None,
-            keys: Vec::new(),
-            repository,
-            survey: OnceCell::new(),
-        }
+        Self { policy, setting, profiles, profile: None, provider: None, keys: Vec::new(), repository }
     }
 
     pub fn is_unsandboxed(&self) -> bool {
         value_of(&self.policy.backend) == Some(Backend::None)
     }
 
-    /// The workspace's files that the host runs, as they were when this was first asked.
-    pub fn survey(&self) -> &Survey {
-        let git_dir = self.repository.as_ref().and_then(|repository| repository.common.as_ref());
-        self.survey.get_or_init(|| Survey::take(self.setting, git_dir))
+    /// For the workspace's files that the host runs.
+    pub fn survey(&self) -> Survey {
+        Survey::new(self.setting, self.repository.as_ref().and_then(|repository| repository.common.as_ref()))
     }
 
     /// A variable as `--env` sets it, or else as the launcher has it, unless it is a secret.

@@ -47,9 +47,10 @@ impl Explain {
             let path = setting
                 .path(path.as_ref(), &setting.cwd)
                 .map_err(|problem| PolicyError::at("--path", problem))?;
-            let answer = PathAnswer::new(&blueprint, &path)?;
+            let plan = blueprint.plan()?;
+            let answer = PathAnswer::new(&blueprint, &plan, &path)?;
             if self.json { print_json(&answer) } else { answer.print() }?;
-            let boundary = Boundary::new(&blueprint, &blueprint.plan()?)?;
+            let boundary = Boundary::new(&blueprint, &plan)?;
             if blueprint.is_unsandboxed() {
                 say("that is the policy's answer, but with no sandbox nothing enforces it");
             } else if !boundary.gaps.is_empty() {

@@ -1,6 +1,7 @@
 //! The command line. Each submodule turns one command into calls on the rest of the program.
 
 mod amend;
+mod assets;
 mod audit;
 mod daemon;
 mod doctor;
@@ -21,7 +22,7 @@ use std::io::ErrorKind;
 
 use airlock_actors::status;
 use airlock_actors::terminal::Tie;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 use crate::output::{print, say};
 use crate::setting::Setting;
@@ -53,11 +54,7 @@ enum Command {
     /// Return to a session's terminal, or watch it
     Attach(terminal::Attach),
     /// Inside a session: run a declared tool, with its secrets
-    Exec {
-        /// The tool and its arguments
-        #[arg(required = true, trailing_var_arg = true, value_name = "TOOL")]
-        call: Vec<OsString>,
-    },
+    Exec(Exec),
     /// The tools that a session can call
     #[command(subcommand)]
     Tools(tools::Tools),
@@ -73,6 +70,10 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print the policy's JSON Schema, for editors
     Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write man pages and completions, for a package
+    Assets(assets::Assets),
     /// List, read, change and end sessions
     Session {
         #[command(subcommand)]
@@ -92,6 +93,29 @@ enum Command {
     /// Keep a daemon up for MCP clients, and set what they may do
     #[command(subcommand)]
     Wing(wing::Wing),
+}
+
+#[derive(Args)]
+struct Exec {
+    /// The tool and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "TOOL")]
+    call: Vec<OsString>,
+}
+
+/// One command, parsed without building the others, which takes a twentieth of a launch.
+#[derive(Parser)]
+struct Alone<T: Args> {
+    #[command(flatten)]
+    arguments: T,
+}
+
+/// `None` leaves it to [`Cli`], which also has the words for what is wrong.
+fn parse_frequent(args: &[OsString]) -> Option<Command> {
+    match args.get(1)?.to_str()? {
+        "run" => Some(Command::Run(Alone::try_parse_from(&args[1..]).ok()?.arguments)),
+        "exec" => Some(Command::Exec(Alone::try_parse_from(&args[1..]).ok()?.arguments)),
+        _ => None,
+    }
 }
 
 #[derive(Subcommand)]
@@ -114,8 +138,8 @@ pub fn run(mut args: Vec<OsString>) -> u8 {
         args.splice(1..=theirs.len(), ours.iter().map(OsString::from));
     }
     let runs_a_command = args.get(1).is_some_and(|word| word == "run" || word == "exec");
-    match Cli::try_parse_from(&args) {
-        Ok(cli) => finish(dispatch(cli.command, &args), runs_a_command),
+    match parse_frequent(&args).map_or_else(|| Cli::try_parse_from(&args).map(|cli| cli.command), Ok) {
+        Ok(command) => finish(dispatch(command, &args), runs_a_command),
         Err(help) if !help.use_stderr() => {
             u8::from(help.print().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe))
         }
@@ -150,11 +174,13 @@ fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
         return remote::run(host, args[1..].to_vec(), takes_terminal);
     }
     match command {
-        Command::Exec { call } => {
+        Command::Exec(Exec { call }) => {
             call.split_first().map_or(Ok(status::REFUSED), |(tool, args)| tool_client::exec(tool, args))
         }
         Command::Tools(tools) => tools.run().map(|()| 0),
         Command::Schema => policy::SCHEMA.lines().try_for_each(print).map(|()| 0),
+        Command::Completions { shell } => assets::print_completions(shell).map(|()| 0),
+        Command::Assets(assets) => assets.run().map(|()| 0),
         _ if tool_client::is_inside_session() => Err(Error::InsideSession),
         Command::Run(run) => run.run(),
         Command::Explain(explain) => explain.run().map(|()| 0),

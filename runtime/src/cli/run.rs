@@ -9,14 +9,14 @@ use clap::Args;
 
 use super::remote::Remote;
 use crate::blueprint::Blueprint;
+use crate::control::client::Knock;
 use crate::order::Order;
 use crate::output::say;
 use crate::policy::{Layers, Policy, PolicyError, PolicyFlags, parse_duration, value_of};
 use crate::profile::{Layout, Profiles};
-use crate::report::{self, Changes};
 use crate::setting::{Process, Setting};
 use crate::state_dir::current_dir;
-use crate::{Context, Error, launcher, trust};
+use crate::{Context, Error, launcher, report, trust};
 
 /// How long a daemon that `run` started stays without sessions, unless this variable says otherwise.
 const IDLE_EXIT: (&str, Duration) = ("AIRLOCK_IDLE_EXIT", Duration::from_secs(600));
@@ -58,6 +58,7 @@ impl Run {
 
     pub fn run(self) -> Result<u8, Error> {
         let (mut setting, tie) = (Setting::of_this_process()?, self.tie());
+        let knock = Knock::at(&setting.state);
         if let Some(folder) = &self.cwd {
             let folder = setting
                 .path(folder.as_ref(), &setting.cwd)
@@ -85,8 +86,12 @@ impl Run {
             }
             login_advice.take().iter().for_each(say);
         }
-        let outcome = launcher::run(&setting.state, order, value_of(&policy.detach_key), idle_exit()?)
-            .inspect_err(|_| Changes::of(&blueprint).note(&[]).iter().for_each(say))?;
+        let changes = order.changes.clone();
+        let outcome = launcher::run(&setting.state, knock, order, value_of(&policy.detach_key), idle_exit()?)
+            .inspect_err(|error| {
+                let may_have_run = matches!(error, Error::LostDaemon(_) | Error::Io { .. });
+                may_have_run.then(|| changes.note(&[])).flatten().iter().for_each(say)
+            })?;
         outcome.notes.iter().for_each(say);
         login_advice.iter().filter(|_| (1..status::TIMED_OUT).contains(&outcome.status)).for_each(say);
         Ok(outcome.status)

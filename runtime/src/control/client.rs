@@ -21,7 +21,26 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const SOCKETLESS: Duration = Duration::from_secs(3);
 
 /// A connection on which one request can be made.
-pub struct Client(pub UnixStream);
+pub struct Client {
+    pub socket: UnixStream,
+}
+
+/// A greeting that is under way, so that the daemon wakes up while a launcher reads its policy.
+pub struct Knock(UnixStream, Instant);
+
+impl Knock {
+    /// Whatever goes wrong here goes wrong again in [`Client::connect_or_start`], which says so.
+    pub fn at(state: &StateDir) -> Option<Self> {
+        let (socket, _) = dial(state).ok()??;
+        say_hello(&socket, Intent::AskCurrent).ok().map(|()| Self(socket, Instant::now()))
+    }
+
+    /// `None` if the daemon is stopping, or may have tired of waiting.
+    pub fn enter(self) -> Result<Option<Client>, Error> {
+        let is_welcome = self.1.elapsed() < PATIENCE / 2 && takes_requests(await_welcome(&self.0, Ok(()))?)?;
+        Ok(is_welcome.then_some(Client { socket: self.0 }))
+    }
+}
 
 impl Client {
     /// The running daemon, if there is one.
@@ -49,17 +68,11 @@ impl Client {
 
     fn connect_for(state: &StateDir, intent: Intent) -> Result<Option<Self>, Error> {
         let Some((socket, _)) = dial(state)? else { return Ok(None) };
-        match greet(&socket, intent)? {
-            None | Some(Welcome { retiring: true, .. }) => Ok(None),
-            Some(Welcome { protocol: PROTOCOL, .. }) => Ok(Some(Self(socket))),
-            Some(Welcome { version, protocol, sessions, .. }) => {
-                Err(Error::Incompatible { version, protocol, sessions })
-            }
-        }
+        Ok(takes_requests(greet(&socket, intent)?)?.then_some(Self { socket }))
     }
 
     pub fn send(&self, message: &impl serde::Serialize, fds: &[BorrowedFd<'_>]) -> Result<(), Error> {
-        match wire::send(&self.0, message, fds) {
+        match wire::send(&self.socket, message, fds) {
             // What the daemon said last can still be read, and says more.
             Err(error) if wire::is_closed(&error) => Ok(()),
             sent => sent.context("send a request to the daemon"),
@@ -67,7 +80,7 @@ impl Client {
     }
 
     pub fn receive(&self) -> Result<Received<Reply>, Error> {
-        match wire::receive(&self.0).map_err(Error::LostDaemon)? {
+        match wire::receive(&self.socket).map_err(Error::LostDaemon)? {
             (Reply::Refused(message), _) => Err(Error::Refused(message)),
             received => Ok(received),
         }
@@ -123,20 +136,37 @@ fn dial(state: &StateDir) -> Result<Option<(UnixStream, Pid)>, Error> {
     Ok(Some((socket, process)))
 }
 
-/// `None` if the daemon exited before it answered.
 fn greet(socket: &UnixStream, intent: Intent) -> Result<Option<Welcome>, Error> {
-    let exchange = || {
+    await_welcome(socket, say_hello(socket, intent))
+}
+
+fn say_hello(socket: &UnixStream, intent: Intent) -> io::Result<()> {
+    wire::send(socket, &Hello { protocol: PROTOCOL, version: VERSION.to_owned(), intent }, &[])
+}
+
+/// `None` if the daemon exited before it answered.
+fn await_welcome(socket: &UnixStream, said: io::Result<()>) -> Result<Option<Welcome>, Error> {
+    let receive = |()| {
         socket.set_read_timeout(Some(PATIENCE))?;
-        wire::send(socket, &Hello { protocol: PROTOCOL, version: VERSION.to_owned(), intent }, &[])?;
         let (welcome, _) = wire::receive(socket)?;
         socket.set_read_timeout(None).map(|()| welcome)
     };
-    match exchange() {
+    match said.and_then(receive) {
         Err(error) if wire::is_closed(&error) => Ok(None),
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
             Err(io::Error::other("it does not answer; end its process, and try again"))
                 .context("greet the daemon")
         }
         welcome => welcome.map(Some).context("greet the daemon"),
+    }
+}
+
+fn takes_requests(welcome: Option<Welcome>) -> Result<bool, Error> {
+    match welcome {
+        None | Some(Welcome { retiring: true, .. }) => Ok(false),
+        Some(Welcome { protocol: PROTOCOL, .. }) => Ok(true),
+        Some(Welcome { version, protocol, sessions, .. }) => {
+            Err(Error::Incompatible { version, protocol, sessions })
+        }
     }
 }

@@ -64,7 +64,7 @@ pub fn serve(
                 pid: std::process::id(),
                 version: VERSION.to_owned(),
                 protocol: PROTOCOL,
-                sessions: daemon.sessions().await.len(),
+                sessions: daemon.count().await,
                 descriptors: std::fs::read_dir("/dev/fd")?.count(),
                 tree: daemon.root().view(),
             }),
@@ -93,7 +93,7 @@ async fn greet(daemon: &Daemon, client: &mut Channel) -> io::Result<Option<(Requ
         daemon.root().stop(Reason::DaemonStopped);
     }
     let may_retire = hello.intent == Intent::Stop || (hello.intent == Intent::AskCurrent && hello.is_newer());
-    let sessions = if may_retire { daemon.retire_if_idle().await } else { daemon.sessions().await.len() };
+    let sessions = if may_retire { daemon.retire_if_idle().await } else { daemon.count().await };
     let retiring = daemon.root().reason().is_some();
     client
         .sender

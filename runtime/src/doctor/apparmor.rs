@@ -74,7 +74,7 @@ fn name(program: &AbsPath) -> String {
 }
 
 /// `None` for a path with a character that could be a pattern there.
-fn profile(program: &AbsPath) -> Option<String> {
+pub fn profile(program: &AbsPath) -> Option<String> {
     let path = program
         .to_str()
         .filter(|path| path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte)))?;

@@ -1,7 +1,7 @@
 //! The backend that a launch would get now, and what that leaves unenforced.
 
 use airlock_actors::probe;
-use airlock_sandbox::{Backend, Choice, Needs, Plan};
+use airlock_sandbox::{Backend, Choice, Gap, Needs, Plan};
 
 use crate::blueprint::Blueprint;
 use crate::daemon::newest_landlock;
@@ -9,7 +9,7 @@ use crate::{Context, Error};
 
 pub struct Boundary {
     pub backend: &'static str,
-    pub gaps: Vec<String>,
+    pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
 }
 
@@ -52,10 +52,6 @@ impl Boundary {
                     .to_owned(),
             );
         }
-        Ok(Self {
-            backend: ability.backend.label(),
-            gaps: gaps.iter().map(ToString::to_string).collect(),
-            warnings,
-        })
+        Ok(Self { backend: ability.backend.label(), gaps, warnings })
     }
 }

@@ -1,7 +1,7 @@
 //! What a session can do with one path.
 
 use airlock_actors::agent_state::StateSpec;
-use airlock_sandbox::{AbsPath, Access, Answer, Found, Visibility, is_dotenv_name};
+use airlock_sandbox::{AbsPath, Access, Answer, Found, Plan, Visibility, is_dotenv_name};
 use serde::Serialize;
 
 use super::FsRule;
@@ -26,8 +26,7 @@ pub struct PathAnswer {
 }
 
 impl PathAnswer {
-    pub fn new(blueprint: &Blueprint<'_>, path: &AbsPath) -> Result<Self, Error> {
-        let plan = blueprint.plan()?;
+    pub fn new(blueprint: &Blueprint<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
         let state = blueprint.agent_files()?.1;
         let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
         // A copy is no link, whatever the host has; and a settings file kept elsewhere is a link to its copy.

@@ -133,7 +133,7 @@ impl Summary {
         let chains = [&layers.user].into_iter().chain(layers.project.iter().map(|project| &project.chain));
         Ok(Self {
             backend,
-            gaps,
+            gaps: gaps.iter().map(ToString::to_string).collect(),
             workspace: setting.workspace.to_string(),
             profile: blueprint.profile.as_ref().map(|profile| profile.name.clone()),
             base: blueprint.base().name(),

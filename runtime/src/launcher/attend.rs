@@ -67,8 +67,10 @@ impl Attendant {
     pub fn attend(&mut self, request: &Request, stdio: &[BorrowedFd<'_>]) -> Result<Option<Outcome>, Error> {
         self.daemon.send(request, stdio)?;
         loop {
-            let mut events =
-                vec![PollFd::new(&self.daemon.0, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            let mut events = vec![
+                PollFd::new(&self.daemon.socket, PollFlags::IN),
+                PollFd::new(&self.signals, PollFlags::IN),
+            ];
             let timeout = self.terminal.as_ref().and_then(|terminal| terminal.interests(&mut events));
             rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()))
                 .context("wait for the session")?;

@@ -13,7 +13,7 @@ use airlock_actors::terminal::{Seating, Tie};
 
 use self::attend::{Attendant, Manner};
 use self::terminal::own_size;
-use crate::control::client::Client;
+use crate::control::client::{Client, Knock};
 use crate::control::protocol::{Errand, Request};
 use crate::order::{ModelTerminal, Order};
 use crate::output::say;
@@ -25,7 +25,13 @@ use crate::{Context, Error, accepted_gaps, trust};
 /// between the plan and the mounts. Neither has run anything.
 pub const ATTEMPTS: usize = 5;
 
-pub fn run(state: &StateDir, order: Order, key: DetachKey, idle_exit: Duration) -> Result<Outcome, Error> {
+pub fn run(
+    state: &StateDir,
+    mut knock: Option<Knock>,
+    order: Order,
+    key: DetachKey,
+    idle_exit: Duration,
+) -> Result<Outcome, Error> {
     let manner = match order.spec.tie {
         Tie::Launcher => Manner::StandIn,
         Tie::Kept => Manner::Control,
@@ -41,7 +47,7 @@ pub fn run(state: &StateDir, order: Order, key: DetachKey, idle_exit: Duration) 
         models.as_ref().map_or_else(|| own.to_vec(), |streams| streams.iter().map(AsFd::as_fd).collect());
     let mut request = Request::Run(Box::new(order));
     loop {
-        let mut outcome = launch(state, &request, &stdio, (manner, key), idle_exit)?;
+        let mut outcome = launch(state, knock.take(), &request, &stdio, (manner, key), idle_exit)?;
         let (Request::Run(order), false) =
             (&mut request, outcome.unaccepted.is_empty() || !trust::has_terminal())
         else {
@@ -58,13 +64,16 @@ pub fn run(state: &StateDir, order: Order, key: DetachKey, idle_exit: Duration) 
 
 fn launch(
     state: &StateDir,
+    mut knock: Option<Knock>,
     request: &Request,
     stdio: &[BorrowedFd<'_>],
     (manner, key): (Manner, DetachKey),
     idle_exit: Duration,
 ) -> Result<Outcome, Error> {
     for attempt in 1..=ATTEMPTS {
-        let mut attendant = Attendant::new(Client::connect_or_start(state, Some(idle_exit))?, manner, key)?;
+        let greeted = knock.take().map(Knock::enter).transpose()?.flatten();
+        let daemon = greeted.map_or_else(|| Client::connect_or_start(state, Some(idle_exit)), Ok)?;
+        let mut attendant = Attendant::new(daemon, manner, key)?;
         let outcome = attendant.attend(request, stdio)?;
         if let Some(outcome) = outcome.filter(|outcome| !outcome.worth_retrying || attempt == ATTEMPTS) {
             if !outcome.unaccepted.is_empty() {

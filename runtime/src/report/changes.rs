@@ -12,7 +12,7 @@ const MOST_NAMED: usize = 50;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Changes {
-    survey: Survey,
+    pub survey: Survey,
     /// A file that was write-protected all along was changed by the user, as by `session allow --save`.
     protected: Vec<AbsPath>,
     cwd: AbsPath,
@@ -26,7 +26,7 @@ impl Changes {
         let protected =
             with(Access::DenyWrite).filter(|path| with(Access::ReadWrite).all(|other| other != *path));
         Self {
-            survey: blueprint.survey().clone(),
+            survey: blueprint.survey(),
             protected: protected.cloned().collect(),
             cwd: blueprint.setting.cwd.clone(),
         }

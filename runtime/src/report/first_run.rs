@@ -25,7 +25,7 @@ pub fn name_hidden_files(blueprint: &Blueprint<'_>) -> Result<(), Error> {
     let hidden: Vec<String> = plan.view.hidden_beneath(workspace).map(|path| setting.name_of(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
     // The list of gaps says more in that case.
-    if Boundary::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.starts_with(GapKind::Exposed.words().0)) {
+    if Boundary::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
         return Ok(());
     }
     let more =

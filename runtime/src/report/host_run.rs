@@ -6,9 +6,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
+use std::time::Instant;
 
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{AbsPath, Access, PathRule, open_regular, read_at_most, resolve};
+use airlock_sandbox::{AbsPath, Access, Listing, PathRule, open_regular, read_at_most, resolve};
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::builtin::places;
@@ -58,7 +60,7 @@ const MOST_BENEATH: usize = 500;
 
 type Time = (i64, i64);
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
     size: u64,
@@ -72,48 +74,64 @@ pub struct Survey {
     /// Files in the workspace that agents read through links in their state folders.
     linked: Vec<AbsPath>,
     started: Time,
-    before: BTreeMap<AbsPath, (usize, Stamp)>,
+    /// Without it, only the times of the files tell what has changed.
+    #[serde(skip)]
+    before: OnceLock<BTreeMap<AbsPath, (usize, Stamp)>>,
 }
 
 impl Survey {
-    /// Notes how things are before the session. `git_dir` may lie outside the workspace.
-    pub fn take(setting: &Setting, git_dir: Option<&AbsPath>) -> Self {
-        let workspace = &setting.workspace;
-        let mut survey = Self {
-            workspace: workspace.clone(),
+    /// `git_dir` may lie outside the workspace.
+    pub fn new(setting: &Setting, git_dir: Option<&AbsPath>) -> Self {
+        Self {
+            workspace: setting.workspace.clone(),
             git_dir: git_dir.cloned(),
             linked: linked_from_agents(setting),
             started: this_process::file_time(),
-            before: BTreeMap::new(),
-        };
-        survey.before = survey.search(|_, depth, _| depth <= COMPARED_DEPTH);
-        survey
+            before: OnceLock::new(),
+        }
     }
 
-    /// Rules that protect the policies which sessions started in other folders of the workspace would use.
-    pub fn policy_rules(&self) -> impl Iterator<Item = PathRule> {
+    /// Notes how things are before the session. Returns the rules that protect the policies which sessions started in
+    /// other folders of the workspace would use.
+    pub fn begin(&self, as_of: Instant) -> Vec<PathRule> {
+        let before = self.before.get_or_init(|| self.search(as_of, |_, depth, _| depth <= COMPARED_DEPTH));
         let is_nested = |path: &&AbsPath| {
             FILE_NAMES.iter().any(|name| path.ends_with(name) && **path != self.workspace.join(name))
         };
-        self.before.keys().filter(is_nested).map(|path| PathRule::built_in(Access::DenyWrite, path.clone()))
+        before
+            .keys()
+            .filter(is_nested)
+            .map(|path| PathRule::built_in(Access::DenyWrite, path.clone()))
+            .collect()
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.before.get().is_some()
     }
 
     pub fn changed(&self) -> Vec<AbsPath> {
         let is_recent = |folder: &AbsPath| {
             folder.symlink_metadata().is_ok_and(|found| Stamp::of(&found).changed >= self.started)
         };
-        let after = self.search(|folder, depth, searched| {
+        let after = self.search(Instant::now(), |folder, depth, searched| {
             depth <= COMPARED_DEPTH || searched < SEARCHED_FOLDERS || is_recent(folder)
         });
-        let changed = after.into_iter().filter(|(path, (depth, now))| match self.before.get(path) {
-            Some((_, before)) => before != now,
-            None => *depth <= COMPARED_DEPTH || now.changed >= self.started,
+        let changed = after.into_iter().filter(|(path, (depth, now))| {
+            match self.before.get().map(|before| before.get(path)) {
+                Some(Some((_, before))) => before != now,
+                Some(None) if *depth <= COMPARED_DEPTH => true,
+                _ => now.changed >= self.started,
+            }
         });
         changed.map(|(path, _)| path).filter(|path| !self.is_plain(path)).collect()
     }
 
     /// `enters` gets a folder, its depth, and how many have been searched.
-    fn search(&self, enters: impl Fn(&AbsPath, usize, usize) -> bool) -> BTreeMap<AbsPath, (usize, Stamp)> {
+    fn search(
+        &self,
+        as_of: Instant,
+        enters: impl Fn(&AbsPath, usize, usize) -> bool,
+    ) -> BTreeMap<AbsPath, (usize, Stamp)> {
         let outside = self.git_dir.iter().filter(|git_dir| !git_dir.is_within(&self.workspace));
         let mut pending: VecDeque<_> =
             [&self.workspace].into_iter().chain(outside).map(|top| (top.clone(), 0)).collect();
@@ -124,15 +142,24 @@ impl Survey {
                 continue;
             }
             searched += 1;
-            let entries = list(&folder);
-            let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
+            // What cannot be listed is closed to the user's other programs too.
+            let Ok(listing) = Listing::of(&folder, as_of) else { continue };
+            let has = |wanted: &str| listing.notable.iter().any(|(name, _)| name == wanted);
             let is_git_dir = has("HEAD") && (has("objects") || has("commondir"));
-            let is_bulk = |name: &OsStr| {
-                name == "node_modules" || (is_git_dir && BULK_OF_GIT_DIR.iter().any(|bulk| name == *bulk))
+            let is_bulk = |inner: &AbsPath| {
+                inner.is_named("node_modules")
+                    || (is_git_dir && BULK_OF_GIT_DIR.iter().any(|bulk| inner.is_named(bulk)))
             };
+            pending.extend(
+                listing
+                    .folders
+                    .iter()
+                    .filter(|inner| !is_bulk(inner))
+                    .map(|inner| (inner.clone(), depth + 1)),
+            );
             let mut watched: Vec<AbsPath> =
                 IN_GIT_DIR.iter().filter(|_| is_git_dir).map(|name| folder.join(name)).collect();
-            for (name, is_folder) in &entries {
+            for (name, is_folder) in &listing.notable {
                 match WATCHED.iter().find(|(known, _)| name == known) {
                     Some((_, [])) => watched.push(folder.join(name)),
                     Some((_, inner)) => {
@@ -140,9 +167,6 @@ impl Survey {
                     }
                     None if name == ".git" && !is_folder => watched.push(folder.join(name)),
                     None => {}
-                }
-                if *is_folder && !is_bulk(name) {
-                    pending.push_back((folder.join(name), depth + 1));
                 }
             }
             found.extend(watched.into_iter().flat_map(files_at).map(|(path, stamp)| (path, (depth, stamp))));
@@ -176,10 +200,7 @@ impl Survey {
                 text.split(|byte| *byte == b'\n')
                     .all(|line| !matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..]))
             }),
-            _ => {
-                path.extension() == Some("sample".as_ref())
-                    && path.parent().is_some_and(|folder| folder.ends_with("hooks"))
-            }
+            _ => false,
         }
     }
 }
@@ -202,7 +223,7 @@ fn linked_from_agents(setting: &Setting) -> Vec<AbsPath> {
     targets.filter(|target| target.is_beneath(&setting.workspace)).collect()
 }
 
-/// Each name, and whether it is a folder. What cannot be listed is closed to the user's other programs too.
+/// Each name, and whether it is a folder.
 fn list(folder: &AbsPath) -> Vec<(OsString, bool)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir()))).collect()
@@ -216,7 +237,10 @@ fn files_at(top: AbsPath) -> Vec<(AbsPath, Stamp)> {
         let Ok(own) = path.symlink_metadata() else { continue };
         let led_to = if own.is_symlink() { path.metadata().ok() } else { None };
         if own.is_dir() || led_to.as_ref().is_some_and(Metadata::is_dir) {
-            pending.extend(list(&path).into_iter().map(|(name, _)| path.join(name)));
+            // Git runs none of the samples that it puts among the hooks.
+            let is_sample = |name: &OsStr| path.is_named("hooks") && name.as_bytes().ends_with(b".sample");
+            let entries = list(&path).into_iter().filter(|(name, is_folder)| *is_folder || !is_sample(name));
+            pending.extend(entries.map(|(name, _)| path.join(name)));
         }
         if !own.is_dir() {
             let changed = Stamp::of(&own).changed;
@@ -226,4 +250,14 @@ fn files_at(top: AbsPath) -> Vec<(AbsPath, Stamp)> {
         }
     }
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_has_every_watched_name() {
+        WATCHED.iter().for_each(|(name, _)| assert!(Listing::is_notable(name.as_ref()), "{name}"));
+    }
 }

@@ -12,20 +12,30 @@ use rustix::process::{Pid, WaitOptions, getpid, wait};
 struct Process {
     id: i32,
     parent: i32,
+    is_zombie: bool,
     threads: u64,
 }
 
-fn all() -> io::Result<Vec<Process>> {
-    // A process may end while it is read.
-    let read = |entry: fs::DirEntry| {
-        let (id, stat) =
-            (entry.file_name().to_str()?.parse().ok()?, fs::read(entry.path().join("stat")).ok()?);
+impl Process {
+    /// `None` if it is gone.
+    fn read(id: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
         // The name comes first, and can hold anything.
         let fields: Vec<&str> =
             str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
-        Some(Process { id, parent: fields.get(1)?.parse().ok()?, threads: fields.get(17)?.parse().ok()? })
-    };
+        let (parent, threads) = (fields.get(1)?.parse().ok()?, fields.get(17)?.parse().ok()?);
+        Some(Self { id, parent, is_zombie: fields[0] == "Z", threads })
+    }
+}
+
+fn all() -> io::Result<Vec<Process>> {
+    let read = |entry: fs::DirEntry| Process::read(entry.file_name().to_str()?.parse().ok()?);
     Ok(fs::read_dir("/proc")?.flatten().filter_map(read).collect())
+}
+
+/// Whether a process is gone, or only waits to be reaped.
+pub fn has_ended(process: i32) -> bool {
+    Process::read(process).is_none_or(|found| found.is_zombie)
 }
 
 /// What `RLIMIT_NPROC` counts, outside a user namespace of one's own.

@@ -15,6 +15,7 @@ use rustix::mount::MountAttrFlags;
 use super::devices::{BLANK_FILE, BLANK_FOLDER, Devices};
 use super::helper::NAMESPACE_ADVICE;
 use super::mount::{self, Attached, Detached};
+use super::premises::Premises;
 use super::scratch::{Scratch, make_stubs};
 use super::veil;
 use crate::launch::{During, SetupError, ToolAccess};
@@ -41,7 +42,11 @@ impl Step {
 pub struct Prepared(Vec<Step>);
 
 /// Returns the mounts, and the listening tool socket if `tools` asks for one.
-pub fn prepare(plan: &Plan, tools: Option<&ToolAccess>) -> Result<(Prepared, Option<OwnedFd>), SetupError> {
+pub fn prepare(
+    plan: &Plan,
+    tools: Option<&ToolAccess>,
+    premises: &mut Premises,
+) -> Result<(Prepared, Option<OwnedFd>), SetupError> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let root = mount::locate("/".as_ref()).during("open /")?;
     sys::restrict_mounts(root.as_fd(), MountAttrFlags::empty())
@@ -52,8 +57,8 @@ pub fn prepare(plan: &Plan, tools: Option<&ToolAccess>) -> Result<(Prepared, Opt
 
     let mut steps = Vec::new();
     for (path, mount) in &plan.mounts {
-        let made =
-            make(path, mount, &mut scratch, &devices).during(format_args!("prepare the mount at {path}"));
+        let made = make(path, mount, &mut scratch, &devices, premises)
+            .during(format_args!("prepare the mount at {path}"));
         steps.extend(made.map_err(|error| match mount.kind {
             MountKind::Processes => {
                 error.advise("a container must leave /proc unmasked for a sandbox to have its own")
@@ -62,7 +67,8 @@ pub fn prepare(plan: &Plan, tools: Option<&ToolAccess>) -> Result<(Prepared, Opt
         })?);
     }
     let offered = tools.map(|tools| {
-        devices.offer_tools(tools).during(format_args!("put {} on the sandbox's PATH", tools.program))
+        let offered = premises.note(&tools.program).and_then(|()| devices.offer_tools(tools));
+        offered.during(format_args!("put {} on the sandbox's PATH", tools.program))
     });
     let (program, tool_socket) = offered.transpose()?.unzip();
     steps.extend(program);
@@ -84,9 +90,20 @@ impl Prepared {
     }
 }
 
-fn make(path: &AbsPath, mount: &Mount, scratch: &mut Scratch, devices: &Devices) -> io::Result<Vec<Step>> {
+fn make(
+    path: &AbsPath,
+    mount: &Mount,
+    scratch: &mut Scratch,
+    devices: &Devices,
+    premises: &mut Premises,
+) -> io::Result<Vec<Step>> {
     let one = |mount: Detached| vec![Step::shown(path, mount)];
     let is_host_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    match &mount.kind {
+        MountKind::ReadOnly => premises.note(path)?,
+        MountKind::Writable { pins } => pins.iter().chain([path]).try_for_each(|path| premises.note(path))?,
+        _ => {}
+    }
     Ok(match &mount.kind {
         MountKind::ReadOnly if path.parent().is_none() => Vec::new(),
         MountKind::ReadOnly | MountKind::Writable { .. } if is_host_device => {
@@ -99,7 +116,7 @@ fn make(path: &AbsPath, mount: &Mount, scratch: &mut Scratch, devices: &Devices)
             steps.insert(place, Step::shown(path, Detached::copy_of(path, mount::WRITABLE)?));
             steps
         }
-        MountKind::Veil { hidden } => veil::prepare(scratch, path, hidden, &mount.stubs)?,
+        MountKind::Veil { hidden } => veil::prepare(scratch, path, hidden, &mount.stubs, premises)?,
         MountKind::BlankFile => one(Detached::copy_of(&devices.staged(BLANK_FILE), mount::READ_ONLY)?),
         MountKind::Text(content) => {
             let file = scratch.folder()?.join("text");

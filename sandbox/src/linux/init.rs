@@ -7,9 +7,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::helper::NAMESPACE_ADVICE;
+use super::premises::Premises;
 use super::seccomp::Filter;
-use super::{Family, filesystem, landlock, network, verify};
-use crate::launch::{During, Launch, Part, Parts, SetupError};
+use super::{Family, SignalQueue, filesystem, landlock, network, this_process, verify};
+use crate::launch::{Command, During, Launch, Part, Parts, SetupError, SetupErrorKind};
 use crate::process::command;
 use crate::process::first::{leave_helper, make_untraceable, report, socket_line};
 use crate::process::monitor::Monitor;
@@ -20,14 +21,28 @@ use crate::wire;
 /// Runs the sandbox to its end and returns PID 1's own exit status. When PID 1 exits, the kernel
 /// kills every other process of the sandbox, so returning early is always safe.
 pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
-    // These need nothing from the plan, and overlap with the daemon making it.
     let isolated = isolate(single);
-    let Ok((launch, fds)) = wire::receive::<Launch>(daemon) else { return 1 };
-    report(daemon, isolated.and_then(|sockets| build(single, launch, fds, sockets, filter)))
+    let Ok(((launch, command), fds)) = wire::receive::<(Launch, Option<Command>)>(daemon) else { return 1 };
+    let started = match command {
+        Some(command) => isolated.and_then(|parts| {
+            let mut stdio = Stdio::new(fds)?;
+            build(single, &launch, parts, filter, Some(&mut stdio), &mut Premises::default())?
+                .start(command, stdio)
+        }),
+        None => build_ahead(single, daemon, &launch, isolated, filter)
+            .and_then(|(built, command, stdio)| built.start(command, stdio)),
+    };
+    report(
+        daemon,
+        started.map(|(mut monitor, parts)| {
+            monitor.outstays = true;
+            (monitor, parts)
+        }),
+    )
 }
 
 fn isolate(single: &SingleThread) -> Result<Parts, SetupError> {
-    leave_helper(c"airlock-init")?;
+    leave_helper(c"airlock-spare")?;
     unshare(single, UnshareFlags::NEWIPC, "IPC")?;
     unshare(single, UnshareFlags::NEWNET, "network")?;
     network::raise_loopback()
@@ -35,13 +50,38 @@ fn isolate(single: &SingleThread) -> Result<Parts, SetupError> {
         .map_err(|error| error.advise(NAMESPACE_ADVICE))
 }
 
+/// Whatever fails here, the daemon builds another sandbox, and that one says what is wrong.
+fn build_ahead(
+    single: &SingleThread,
+    daemon: &OwnedFd,
+    launch: &Launch,
+    isolated: Result<Parts, SetupError>,
+    filter: &Filter,
+) -> Result<(Confined, Command, Stdio), SetupError> {
+    let attempt = || {
+        let mut premises = Premises::begin().ok()?;
+        let built = build(single, launch, isolated.ok()?, filter, None, &mut premises).ok()?;
+        premises.hold_until(daemon).ok()?.then_some(())?;
+        let (command, fds) = wire::receive(daemon).ok()?;
+        // A file that is given for reading must be opened again, and the host's are out of sight by now.
+        let stdio = Stdio::new(fds).ok().filter(|stdio| !stdio.has_input_file())?;
+        Some((built, command, stdio))
+    };
+    let cause = "it does not suit this command, or the host as it is now";
+    attempt().ok_or_else(|| SetupError {
+        kind: SetupErrorKind::Outdated,
+        ..SetupError::new("use a spare sandbox", cause)
+    })
+}
+
 fn build(
     single: &SingleThread,
-    launch: Launch,
-    fds: Vec<OwnedFd>,
+    launch: &Launch,
     mut parts: Parts,
     filter: &Filter,
-) -> Result<(Monitor, Parts), SetupError> {
+    stdio: Option<&mut Stdio>,
+    premises: &mut Premises,
+) -> Result<Confined, SetupError> {
     unshare(single, UnshareFlags::NEWNS, "mount")?;
     parts.extend(
         [own_namespace("user")?, own_namespace("mnt")?].map(|namespace| (Part::Namespace, namespace)),
@@ -50,33 +90,46 @@ fn build(
     parts.extend(network::listen(&launch.listen)?);
     network::catch(&launch.catch).during("set aside the addresses of allowed hosts")?;
 
-    let mut stdio = Stdio::new(fds)?;
-    let (prepared, tool_socket) = filesystem::prepare(&launch.plan, launch.tools.as_ref())?;
+    let (prepared, tool_socket) = filesystem::prepare(&launch.plan, launch.tools.as_ref(), premises)?;
     parts.extend(tool_socket.map(|socket| (Part::ToolSocket, socket)));
-    stdio.reopen_read_only()?;
+    stdio.map(Stdio::reopen_read_only).transpose()?;
     let attached = prepared.attach()?;
+    premises.note_own_mounts().during("read the sandbox's mountinfo")?;
     verify::check(&attached, false)?;
-    confine_and_start(launch, stdio, parts, filter)
+    Confined::new(launch, parts, filter, premises)
 }
 
-/// The last steps of a PID 1, once its mounts are in place.
-pub fn confine_and_start(
-    launch: Launch,
-    mut stdio: Stdio,
-    mut parts: Parts,
-    filter: &Filter,
-) -> Result<(Monitor, Parts), SetupError> {
-    stdio.reopen_devices()?;
-    parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
-    let socket_line = socket_line(&mut parts)?;
+/// A PID 1 that lacks only its command, and Landlock, whose rules must cover that command's streams.
+pub struct Confined {
+    parts: Parts,
+    rules: Option<landlock::Rules>,
+    socket_line: OwnedFd,
+    signals: SignalQueue,
+}
 
-    landlock::restrict(&launch.plan, launch.tools.is_some(), &stdio)?;
-    drop_capabilities().during("drop capabilities")?;
-    filter.install()?;
+impl Confined {
+    /// The mounts must be in place.
+    pub fn new(
+        launch: &Launch,
+        mut parts: Parts,
+        filter: &Filter,
+        premises: &mut Premises,
+    ) -> Result<Self, SetupError> {
+        let rules = landlock::behind_mounts(&launch.plan, launch.tools.is_some(), premises)?;
+        drop_capabilities().during("drop capabilities")?;
+        filter.install()?;
+        Ok(Self { socket_line: socket_line(&mut parts)?, parts, rules, signals: Monitor::catch_children()? })
+    }
 
-    let signals = Monitor::catch_children()?;
-    let pid = command::start(launch.command, &stdio, &[])?;
-    Ok((Monitor::new(pid, Family::Namespace, signals, stdio.release(), socket_line), parts))
+    pub fn start(self, command: Command, mut stdio: Stdio) -> Result<(Monitor, Parts), SetupError> {
+        let Self { mut parts, rules, socket_line, signals } = self;
+        this_process::set_name(c"airlock-init").during("name the sandbox's first process")?;
+        stdio.reopen_devices()?;
+        parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
+        rules.map(|rules| rules.enforce(&stdio)).transpose()?;
+        let pid = command::start(command, &stdio, &[])?;
+        Ok((Monitor::new(pid, Family::Namespace, signals, stdio.release(), socket_line), parts))
+    }
 }
 
 fn unshare(single: &SingleThread, namespace: UnshareFlags, name: &str) -> Result<(), SetupError> {

@@ -9,7 +9,7 @@ use rustix::process::{DumpableBehavior, Pid, getpid, set_child_subreaper, set_du
 use super::broker::{self, Broker};
 use super::seccomp::Filter;
 use super::{Family, init, landlock};
-use crate::launch::{During, Launch, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, During, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::sys::{Listener, SingleThread};
@@ -17,15 +17,20 @@ use crate::{Backend, wire};
 
 /// Runs the sandbox to its end and returns the keeper's own exit status.
 pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
-    keeper::run(daemon, |launch, site| {
+    keeper::run(daemon, |launch, command, site| {
         set_child_subreaper(Some(getpid())).during("adopt the sandbox's orphans")?;
-        Ok((start(single, launch, site, filter)?, Family::Descendants))
+        Ok((start(single, launch, command, site, filter)?, Family::Descendants))
     })
 }
 
-fn start(single: &SingleThread, launch: Launch, site: &Site, filter: &Filter) -> Result<Pid, SetupError> {
-    let (Launch { ability, plan, command, tools, .. }, Site { stdio, parts, own, moved, ports }) =
-        (launch, site);
+fn start(
+    single: &SingleThread,
+    launch: Launch,
+    command: Command,
+    site: &Site,
+    filter: &Filter,
+) -> Result<Pid, SetupError> {
+    let (Launch { ability, plan, tools, .. }, Site { stdio, parts, own, moved, ports }) = (launch, site);
     if ability.backend == Backend::None {
         return command::start(command, stdio, &[]);
     }

@@ -14,6 +14,7 @@ use landlock::{
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
 use super::mount::locate;
+use super::premises::Premises;
 use crate::host::LANDLOCK_RENAMES;
 use crate::launch::{During, SetupError, TOOL_SOCKET};
 use crate::own_devices::NODES;
@@ -26,10 +27,14 @@ const NEWEST: u32 = crate::host::LANDLOCK_RESOLVES_UNIX;
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
 const USE_FILE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev});
 
-pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(), SetupError> {
+pub fn behind_mounts(
+    plan: &Plan,
+    has_tool_socket: bool,
+    premises: &mut Premises,
+) -> Result<Option<Rules>, SetupError> {
     // That is a gap, which has been accepted.
     if plan.landlock < LANDLOCK_RENAMES {
-        return Ok(());
+        return Ok(None);
     }
     let mut rules = Rules::new(plan.landlock).during("create the Landlock ruleset")?;
     // A socket made inside needs no right; a host socket in a writable folder must not get one.
@@ -44,7 +49,7 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
     rules.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
     for (path, mount) in &plan.mounts {
         match mount.kind {
-            MountKind::ReadOnly => rules.allow_around(path, &veils, false)?,
+            MountKind::ReadOnly => rules.allow_around(path, &veils, false, premises)?,
             MountKind::Veil { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
             MountKind::Writable { .. } | MountKind::Private | MountKind::StandIn(_) => {
                 rules.allow_path(path, write)?
@@ -57,11 +62,7 @@ pub fn restrict(plan: &Plan, has_tool_socket: bool, stdio: &Stdio) -> Result<(),
     for socket in plan.sockets.iter().map(|socket| &**socket).chain(tool_socket) {
         rules.allow_path(socket, AccessFs::ResolveUnix.into())?;
     }
-    stdio
-        .streams()
-        .try_for_each(|stream| rules.allow_as_opened(stream))
-        .during("let Landlock reopen stdio")?;
-    rules.enforce().during("apply Landlock")
+    Ok(Some(rules))
 }
 
 /// The whole plan by Landlock alone, with `own` folders and a `program` besides. Listing is allowed everywhere, as
@@ -87,7 +88,9 @@ pub fn restrict_alone(
     rules.allow_path(Path::new("/"), AccessFs::ReadDir.into())?;
     for (path, mount) in &plan.mounts {
         match mount.kind {
-            MountKind::ReadOnly | MountKind::Veil { .. } => rules.allow_around(path, &closed, true)?,
+            MountKind::ReadOnly | MountKind::Veil { .. } => {
+                rules.allow_around(path, &closed, true, &mut Premises::default())?
+            }
             MountKind::Writable { .. } => rules.allow_path(path, write)?,
             MountKind::Processes => rules.allow_path(path, READ)?,
             _ => {}
@@ -102,14 +105,10 @@ pub fn restrict_alone(
     }
     moved.folders.values().try_for_each(|folder| rules.allow_path(folder, write))?;
     program.into_iter().chain([&own.0]).try_for_each(|path| rules.allow_path(path, READ))?;
-    stdio
-        .streams()
-        .try_for_each(|stream| rules.allow_as_opened(stream))
-        .during("let Landlock reopen stdio")?;
-    rules.enforce().during("apply Landlock")
+    rules.enforce(stdio)
 }
 
-struct Rules {
+pub struct Rules {
     ruleset: RulesetCreated,
     abi: ABI,
 }
@@ -150,11 +149,13 @@ impl Rules {
         path: &AbsPath,
         veils: &[&AbsPath],
         are_closed: bool,
+        premises: &mut Premises,
     ) -> Result<(), SetupError> {
         if !veils.iter().any(|veil| veil.is_beneath(path)) {
             return self.allow_path(path, READ);
         }
         let operation = format_args!("list {path} for Landlock");
+        premises.note_entries(path).during(operation)?;
         let entries = match fs::read_dir(path) {
             // What cannot be listed gets no rule, and so stays closed.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
@@ -167,7 +168,7 @@ impl Rules {
                 continue;
             }
             if veils.iter().any(|veil| veil.is_beneath(&path)) {
-                self.allow_around(&path, veils, are_closed)?;
+                self.allow_around(&path, veils, are_closed, premises)?;
             } else if !entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 // Likewise for an entry that has vanished, or is a dead network mount.
                 let Ok(file) = locate(&path).and_then(|file| Ok(fstat(&file).map(|_| file)?)) else {
@@ -199,10 +200,15 @@ impl Rules {
         }
     }
 
-    fn enforce(self) -> io::Result<()> {
-        match self.ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
+    pub fn enforce(mut self, stdio: &Stdio) -> Result<(), SetupError> {
+        stdio
+            .streams()
+            .try_for_each(|stream| self.allow_as_opened(stream))
+            .during("let Landlock reopen stdio")?;
+        let operation = "apply Landlock";
+        match self.ruleset.restrict_self().map_err(io::Error::other).during(operation)?.ruleset {
             RulesetStatus::FullyEnforced => Ok(()),
-            _ => Err(io::Error::other("the kernel enforces only a part of the ruleset")),
+            _ => Err(SetupError::new(operation, "the kernel enforces only a part of the ruleset")),
         }
     }
 }

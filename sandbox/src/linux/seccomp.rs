@@ -1,14 +1,11 @@
 //! The system calls that a sandbox may not make, as data, and the filter compiled from it.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use libc::c_long;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    TargetArch, sock_filter,
-};
+use seccompiler::{BpfProgram, SeccompAction, sock_filter};
 
+use super::seccomp_table::{Arg, Case, compile, has};
 use crate::launch::SetupError;
 
 // Numbers that `libc` does not name yet. New calls have one number on every architecture.
@@ -39,36 +36,19 @@ const REFUSED: &[c_long] = {
     ]
 };
 
-/// A test of the low 32 bits of one argument; the kernel ignores the rest for all of these.
-enum When {
-    Is(u64),
-    Has(i32),
-}
-
-/// Refused with EPERM when the argument at this position passes any of the tests.
-const REFUSED_WHEN: &[(c_long, u8, &[When])] = {
-    use When::{Has, Is};
+/// Those, and what is refused for its arguments.
+fn refused() -> Vec<Case> {
     use libc::*;
-    &[
-        (
-            SYS_clone,
-            0,
-            &[
-                Has(CLONE_NEWUSER),
-                Has(CLONE_NEWNS),
-                Has(CLONE_NEWPID),
-                Has(CLONE_NEWNET),
-                Has(CLONE_NEWIPC),
-                Has(CLONE_NEWUTS),
-                Has(CLONE_NEWCGROUP),
-            ],
-        ),
-        // Typing into a terminal.
-        (SYS_ioctl, 1, &[Is(TIOCSTI as _), Is(TIOCLINUX as _)]),
-        // A network namespace does not contain vsock.
-        (SYS_socket, 0, &[Is(AF_VSOCK as _), Is(AF_PACKET as _)]),
-    ]
-};
+    let namespaces =
+        [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
+    let mut cases: Vec<Case> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
+    cases.extend(namespaces.map(|flag| (SYS_clone, vec![has(0, flag)])));
+    // Typing into a terminal.
+    cases.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, vec![Arg::Is(1, request as i32)])));
+    // A network namespace does not contain vsock.
+    cases.extend([AF_VSOCK, AF_PACKET].map(|family| (SYS_socket, vec![Arg::Is(0, family)])));
+    cases
+}
 
 /// On x86-64, the bit that selects the x32 numbering, under which every rule would miss.
 const X32_BIT: u32 = 0x4000_0000;
@@ -78,7 +58,8 @@ pub struct Filter(BpfProgram);
 impl Filter {
     pub fn compile() -> io::Result<Self> {
         let mut program = absent_calls();
-        program.extend(refusals().map_err(io::Error::other)?);
+        program
+            .extend(compile(refused(), SeccompAction::Errno(libc::EPERM as u32)).map_err(io::Error::other)?);
         Ok(Self(program))
     }
 
@@ -98,22 +79,4 @@ fn absent_calls() -> BpfProgram {
         instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_clone3 as u32, 0, 1),
         instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
     ]
-}
-
-/// The tables above. A call through a foreign ABI, such as 32-bit x86, kills the process.
-fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
-    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
-    for (call, position, tests) in REFUSED_WHEN {
-        for test in *tests {
-            let (operator, value) = match *test {
-                When::Is(value) => (SeccompCmpOp::Eq, value),
-                When::Has(flag) => (SeccompCmpOp::MaskedEq(flag as u64), flag as u64),
-            };
-            let condition = SeccompCondition::new(*position, SeccompCmpArgLen::Dword, operator, value)?;
-            rules.entry(*call).or_default().push(SeccompRule::new(vec![condition])?);
-        }
-    }
-    let architecture = TargetArch::try_from(std::env::consts::ARCH)?;
-    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), architecture)?
-        .try_into()
 }

@@ -14,6 +14,9 @@ use crate::process::stdio::{NAMES, Stdio, copy_position};
 /// Where bubblewrap shows the files that were given for reading.
 pub const STREAMS: [&str; 3] = ["/dev/airlock/0", "/dev/airlock/1", "/dev/airlock/2"];
 
+/// The file system of pipes that have no name.
+const PIPE_FS: u32 = 0x5049_5045;
+
 impl Stdio {
     /// A descriptor from the launcher lies on the host's writable mount, where `/proc/self/fd` or
     /// `fchmod` could change a file that was given for reading only. Opened again now that the host's
@@ -61,6 +64,17 @@ impl Stdio {
             *stream = reopened.during(format_args!("reopen {name}"))?;
         }
         Ok(())
+    }
+
+    /// Whether [`reopen_read_only`](Self::reopen_read_only) could have anything to do.
+    pub fn has_input_file(&self) -> bool {
+        self.streams().any(|stream| {
+            let is_device =
+                fstat(stream).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_char_device());
+            let is_output = fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE != OFlags::RDONLY);
+            let is_unnamed = || rustix::fs::fstatfs(stream).is_ok_and(|found| found.f_type as u32 == PIPE_FS);
+            !is_device && !is_output && !is_unnamed()
+        })
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &OwnedFd> {

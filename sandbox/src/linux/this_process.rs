@@ -67,6 +67,14 @@ pub fn file_time() -> (i64, i64) {
     (now.tv_sec, now.tv_nsec)
 }
 
+/// Whether each change to `folder` shows in its `ctime` at once. With a network or FUSE behind it, that is not known.
+pub(crate) fn dates_every_change(folder: impl AsFd) -> bool {
+    // ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS.
+    const LOCAL: [u32; 7] =
+        [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0xf2f5_2010, 0x2fc1_2fc1];
+    rustix::fs::fstatfs(folder).is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)))
+}
+
 /// The user and the process at the other end.
 pub fn peer(socket: &UnixStream) -> io::Result<(u32, Pid)> {
     Ok(rustix::net::sockopt::socket_peercred(socket).map(|peer| (peer.uid.as_raw(), peer.pid))?)

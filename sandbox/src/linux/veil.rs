@@ -14,6 +14,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::filesystem::Step;
 use super::mount::{self, Detached};
+use super::premises::Premises;
 use super::scratch::{Scratch, Stubs, blank_file, make_stubs};
 use crate::AbsPath;
 
@@ -23,10 +24,11 @@ pub fn prepare(
     folder: &AbsPath,
     hidden: &BTreeSet<AbsPath>,
     stubs: &Stubs,
+    premises: &mut Premises,
 ) -> io::Result<Vec<Step>> {
-    match overlay(scratch, folder, hidden, stubs)? {
+    match overlay(scratch, folder, hidden, stubs, premises)? {
         Some(overlay) => Ok(vec![Step::shown(folder, overlay)]),
-        None => rebuild(scratch, folder, hidden, stubs),
+        None => rebuild(scratch, folder, hidden, stubs, premises),
     }
 }
 
@@ -37,10 +39,12 @@ fn overlay(
     folder: &AbsPath,
     hidden: &BTreeSet<AbsPath>,
     stubs: &Stubs,
+    premises: &mut Premises,
 ) -> io::Result<Option<Detached>> {
     let (top, whiteouts) = (scratch.folder()?, scratch.folder()?);
     // A layer shows its own mode for a folder, so each that is not hidden takes the host's.
-    let mirror = |layer: &AbsPath, path: &AbsPath| {
+    copy_mode(folder, &top, premises)?;
+    let mut mirror = |layer: &AbsPath, path: &AbsPath| {
         let above: Vec<AbsPath> =
             path.lineage().skip(1).take_while(|above| above.is_beneath(folder)).collect();
         above.iter().rev().try_for_each(|above| {
@@ -48,11 +52,10 @@ fn overlay(
             match fs::create_dir(&copy) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
                 made if hidden.iter().any(|name| above.is_within(name)) => made,
-                made => made.and_then(|()| copy_mode(above, &copy)),
+                made => made.and_then(|()| copy_mode(above, &copy, premises)),
             }
         })
     };
-    copy_mode(folder, &top)?;
     for name in hidden {
         mirror(&whiteouts, name)?;
         mknodat(
@@ -79,9 +82,11 @@ fn rebuild(
     folder: &AbsPath,
     hidden: &BTreeSet<AbsPath>,
     stubs: &Stubs,
+    premises: &mut Premises,
 ) -> io::Result<Vec<Step>> {
     let copy = scratch.folder()?;
-    copy_mode(folder, &copy)?;
+    copy_mode(folder, &copy, premises)?;
+    premises.note_entries(folder)?;
     let mut steps = vec![Step::shown(folder, Detached::copy_of(&copy, mount::READ_ONLY)?)];
     let mut own_stubs = stubs.clone();
     for entry in fs::read_dir(folder)? {
@@ -100,7 +105,7 @@ fn rebuild(
             hidden.iter().filter(|name| name.is_beneath(&path)).cloned().collect();
         if !within.is_empty() {
             let inner: Stubs = own_stubs.extract_if(.., |stub, _| stub.is_beneath(&path)).collect();
-            steps.extend(prepare(scratch, &path, &within, &inner)?);
+            steps.extend(prepare(scratch, &path, &within, &inner, premises)?);
         } else if !kind.is_socket() && !crate::view::OWN_FOLDERS.iter().any(|own| *path == **own) {
             match Detached::copy_of(&path, mount::READ_ONLY) {
                 // Removed since it was listed.
@@ -113,6 +118,7 @@ fn rebuild(
     Ok(steps)
 }
 
-fn copy_mode(from: &AbsPath, to: &AbsPath) -> io::Result<()> {
+fn copy_mode(from: &AbsPath, to: &AbsPath, premises: &mut Premises) -> io::Result<()> {
+    premises.note(from)?;
     fs::set_permissions(to, fs::symlink_metadata(from)?.permissions())
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::Pid;
 
 use super::Family;
-use crate::launch::{During, Launch, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, During, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::seatbelt::Own;
@@ -51,10 +51,10 @@ impl Helper {
     }
 }
 
-fn start(launch: Launch, site: &Site) -> Result<(Pid, Family), SetupError> {
+fn start(launch: Launch, command: Command, site: &Site) -> Result<(Pid, Family), SetupError> {
     let policy = match (launch.ability.backend, launch.seatbelt) {
         (Backend::None, _) => {
-            return Ok((command::start(launch.command, &site.stdio, &[])?, Family::Session));
+            return Ok((command::start(command, &site.stdio, &[])?, Family::Session));
         }
         (_, policy) => policy.ok_or_else(|| SetupError::new("write the profile", "no policy came"))?,
     };
@@ -87,9 +87,9 @@ fn start(launch: Launch, site: &Site) -> Result<(Pid, Family), SetupError> {
             .ok_or_else(|| SetupError::new("write the profile", "the proxy has no port"))?,
         terminal: terminal.map(|name| AbsPath::at(&*name.to_string_lossy())),
     };
-    let file = launch.scratch.join("profile.sb");
+    let file = launch.scratch()?.join("profile.sb");
     policy.profile(&own).and_then(|text| std::fs::write(&file, text)).during("write the profile")?;
-    let family = Family::marked(&site.own.0, &launch.scratch).during("mark the sandbox")?;
+    let family = Family::marked(&site.own.0, launch.scratch()?).during("mark the sandbox")?;
     let wrapper = ["/usr/bin/sandbox-exec".into(), "-f".into(), file.as_os_str().into(), "--".into()];
-    Ok((command::start(launch.command, &site.stdio, &wrapper)?, family))
+    Ok((command::start(command, &site.stdio, &wrapper)?, family))
 }

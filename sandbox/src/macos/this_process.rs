@@ -109,3 +109,7 @@ pub(crate) fn open_far_side(pty: &OwnedFd) -> io::Result<OwnedFd> {
 pub fn resize_pipe(_: impl AsFd, _: usize) -> io::Result<()> {
     Ok(())
 }
+
+pub(crate) fn dates_every_change(_: impl AsFd) -> bool {
+    false
+}

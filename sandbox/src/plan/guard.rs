@@ -6,12 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use crate::dotenv::Scan;
-use crate::{AbsPath, DotEnv, Found, View, Visibility, is_dotenv_name};
+use crate::{AbsPath, DotEnv, Found, Listing, View, Visibility, is_dotenv_name};
 
 /// How many of the searched folders are watched for new `.env` files. A user has a limited number of watches.
 const WATCHED_FOLDERS: usize = 64;
@@ -81,8 +81,9 @@ impl Guard {
 
     /// The folders to watch now: for each guarded path, the nearest one above it that exists.
     pub fn folders(&self) -> BTreeSet<AbsPath> {
-        let nearest = |path: &AbsPath| path.lineage().skip(1).find(|folder| folder.is_dir());
-        self.paths.keys().filter_map(nearest).chain(self.dotenv_folders.iter().cloned()).collect()
+        let parents: BTreeSet<AbsPath> = self.paths.keys().filter_map(AbsPath::parent).collect();
+        let nearest = |parent: &AbsPath| parent.lineage().find(|folder| folder.is_dir());
+        parents.iter().filter_map(nearest).chain(self.dotenv_folders.iter().cloned()).collect()
     }
 
     /// Whether a change to `name` in a watched folder could leave something unprotected.
@@ -94,8 +95,18 @@ impl Guard {
                 && !self.settled.contains(&changed))
     }
 
-    /// Takes in `.env` files that have appeared, and returns each guarded path that exists.
+    /// Each guarded path that exists.
     pub fn present(&mut self) -> Vec<(AbsPath, Protection)> {
+        self.existing(false)
+    }
+
+    /// Those of them that came into being after the launch.
+    pub fn appeared(&mut self) -> Vec<(AbsPath, Protection)> {
+        self.existing(true)
+    }
+
+    /// Takes in the `.env` files that have appeared.
+    fn existing(&mut self, only_new: bool) -> Vec<(AbsPath, Protection)> {
         for path in self.new_dotenv_files() {
             if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.git_holds(&path)) {
                 self.settled.insert(path);
@@ -104,7 +115,10 @@ impl Guard {
                 self.paths.insert(path, Protection::Hidden);
             }
         }
-        let existing = self.paths.iter().filter(|(path, _)| path.symlink_metadata().is_ok());
+        let existing = self
+            .paths
+            .iter()
+            .filter(|(path, _)| (!only_new || self.is_new(path)) && path.symlink_metadata().is_ok());
         existing.map(|(path, protection)| (path.clone(), *protection)).collect()
     }
 
@@ -115,10 +129,14 @@ impl Guard {
 
     /// An empty file is left for its next write to decide: git may be checking it out.
     fn new_dotenv_files(&self) -> Vec<AbsPath> {
-        let entries = self.dotenv_folders.iter().flat_map(|folder| {
-            let listed = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let now = Instant::now();
+        let entries = self.dotenv_folders.iter().flat_map(|folder| match Listing::of(folder, now) {
+            Ok(listing) => {
+                let names = listing.notable.iter().map(|(name, _)| name).filter(|name| is_dotenv_name(name));
+                names.map(|name| folder.join(name)).collect()
+            }
             // The plain name is tried even where the folder cannot be listed.
-            listed.filter(|name| is_dotenv_name(name)).chain([".env".into()]).map(|name| folder.join(name))
+            Err(_) => vec![folder.join(".env")],
         });
         let unknown = entries.filter(|path| !self.paths.contains_key(path) && !self.settled.contains(path));
         unknown

@@ -9,6 +9,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +72,8 @@ pub struct Plan {
 impl Plan {
     /// Resolves `policy` for a command that starts in `cwd`.
     pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &Host) -> Result<Self, PlanError> {
-        let scan = policy.dotenv.as_ref().map(|dotenv| dotenv.scan()).transpose();
+        let as_of = host.as_of.unwrap_or_else(Instant::now);
+        let scan = policy.dotenv.as_ref().map(|dotenv| dotenv.scan(as_of)).transpose();
         let scan = scan.map_err(|(folder, cause)| PlanError::Scan { folder, cause })?.unwrap_or_default();
         let mut rules = policy.rules.clone();
         let hidden = scan.to_hide.iter().chain(&host.sockets);
@@ -118,22 +120,25 @@ impl Plan {
 
     /// What `backend` does for this plan, in order, for people.
     pub fn steps(&self, backend: Backend) -> Vec<String> {
-        let (mut steps, landlock) = (Vec::new(), format!("apply Landlock, version {}", self.landlock));
+        let mut steps = Vec::new();
+        let confinement = ["drop every capability", "install the seccomp filter"].map(str::to_owned);
+        let landlock = format!("apply Landlock, version {}", self.landlock);
         if backend.has_namespaces() {
             steps.push("enter the namespaces".to_owned());
             steps.extend(self.mounts.iter().map(|(path, mount)| format!("mount {path}: {}", mount.kind)));
             steps.push("verify the mounts".to_owned());
-            steps.extend((self.landlock >= LANDLOCK_RENAMES).then_some(landlock));
+            steps.extend(
+                confinement.into_iter().chain((self.landlock >= LANDLOCK_RENAMES).then_some(landlock)),
+            );
         } else {
             steps.push("fill the sandbox's own folder".to_owned());
-            steps.extend((backend == Backend::Landlock).then_some(landlock));
+            match backend {
+                Backend::Landlock => steps.extend([landlock].into_iter().chain(confinement)),
+                Backend::Seatbelt => steps.push("apply the Seatbelt profile".to_owned()),
+                _ => {}
+            }
         }
-        let last: &[&str] = match backend {
-            Backend::None => &[],
-            Backend::Seatbelt => &["apply the Seatbelt profile"],
-            _ => &["drop every capability", "install the seccomp filter"],
-        };
-        steps.extend(last.iter().chain(&["start the command"]).map(|step| (*step).to_owned()));
+        steps.push("start the command".to_owned());
         steps
     }
 }

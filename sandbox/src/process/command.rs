@@ -1,9 +1,8 @@
 //! Finds the command inside the finished sandbox and starts it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, Mode};
@@ -11,26 +10,22 @@ use rustix::process::Pid;
 
 use super::stdio::Stdio;
 use crate::launch::{Command, During, SetupError, SetupErrorKind};
-use crate::sys::{self, ChildState};
+use crate::sys::{self, Image};
 
 /// `wrapper` is a program, with its arguments, that confines and then executes the rest.
 pub fn start(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<Pid, SetupError> {
-    let (mut process, name) = prepare(command, stdio, wrapper)?;
-    process.spawn().map(|child| Pid::from_child(&child)).map_err(|cause| not_started(&name, &cause))
+    let (image, name) = prepare(command, stdio, wrapper)?;
+    sys::spawn(&image).map_err(|cause| not_started(&name, &cause))
 }
 
 /// Turns this process into the command, and so returns only why it could not.
 #[cfg(target_os = "linux")]
 pub fn execute(command: Command, stdio: &Stdio) -> SetupError {
     prepare(command, stdio, &[])
-        .map_or_else(|error| error, |(mut process, name)| not_started(&name, &process.exec()))
+        .map_or_else(|error| error, |(image, name)| not_started(&name, &image.executor()()))
 }
 
-fn prepare(
-    command: Command,
-    stdio: &Stdio,
-    wrapper: &[OsString],
-) -> Result<(std::process::Command, OsString), SetupError> {
+fn prepare(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<(Image, OsString), SetupError> {
     let Command { argv, env, secret_env, cwd, inherited } = command;
     let (name, arguments) =
         argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
@@ -43,26 +38,37 @@ fn prepare(
         error.advise("check the name, or pass --allow-read with the folder that it is in")
     })?;
 
-    let ([input, output, error], terminal) = stdio.copies().during("duplicate stdio")?;
-    let mut process = std::process::Command::new(wrapper.first().map_or(program.as_os_str(), AsRef::as_ref));
-    match wrapper {
-        [] => process.arg0(name),
-        [_, options @ ..] => process.args(options).arg(program),
+    let (program, first_words) = match wrapper {
+        [] => (program.into(), vec![name.clone()]),
+        [first, ..] => (first.clone(), [wrapper, &[program.into()]].concat()),
     };
-    process.args(arguments).env_clear().envs(env).stdin(input).stdout(output).stderr(error);
-    process.envs(secret_env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
-    let groups = stdio
-        .groups
-        .iter()
-        .map(|group| group.try_clone())
-        .collect::<io::Result<_>>()
-        .during("join the cgroup")?;
-    let limits = inherited.reachable_limits();
-    sys::prepare_child(
-        &mut process,
-        ChildState { terminal, limits, groups, ignored_signals: inherited.ignored_signals },
-    );
-    Ok((process, name.clone()))
+    let text = |parts: &[&[u8]]| {
+        CString::new(parts.concat()).during("pass on the command's arguments and variables")
+    };
+    let plain = env.iter().filter(|(name, _)| secret_env.iter().all(|(secret, _)| *name != **secret));
+    let variables = plain.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+    let variables = variables.chain(secret_env.iter().map(|(name, value)| (name.as_bytes(), value.expose())));
+    let (streams, terminal) = stdio.copies().during("duplicate stdio")?;
+    let image = Image {
+        program: text(&[program.as_bytes()])?,
+        argv: first_words
+            .iter()
+            .chain(arguments)
+            .map(|word| text(&[word.as_bytes()]))
+            .collect::<Result<_, _>>()?,
+        env: variables.map(|(name, value)| text(&[name, b"=", value])).collect::<Result<_, _>>()?,
+        streams,
+        terminal,
+        limits: inherited.reachable_limits(),
+        groups: stdio
+            .groups
+            .iter()
+            .map(|group| group.try_clone())
+            .collect::<io::Result<_>>()
+            .during("join the cgroup")?,
+        ignored_signals: inherited.ignored_signals,
+    };
+    Ok((image, name.clone()))
 }
 
 /// As a shell does: the first executable file of that name, or else the first file, to be refused.

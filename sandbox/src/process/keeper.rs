@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use super::first;
 use super::monitor::Monitor;
 use super::stdio::Stdio;
-use crate::launch::{During, Launch, OWN_FOLDER, Part, Parts, SetupError};
+use crate::launch::{Command, During, Launch, OWN_FOLDER, Part, Parts, SetupError};
 use crate::platform::Family;
 use crate::relocation::{OwnFolder, Relocation};
 use crate::{Backend, wire};
@@ -26,32 +26,33 @@ pub struct Site {
 }
 
 /// Runs the sandbox to its end and returns the keeper's own exit status.
-pub fn run(daemon: &OwnedFd, start: impl FnOnce(Launch, &Site) -> Result<(Pid, Family), SetupError>) -> i32 {
+pub fn run(
+    daemon: &OwnedFd,
+    start: impl FnOnce(Launch, Command, &Site) -> Result<(Pid, Family), SetupError>,
+) -> i32 {
     let left = first::leave_helper(c"airlock-keeper").and_then(|()| first::make_untraceable());
-    let Ok((mut launch, fds)) = wire::receive::<Launch>(daemon) else { return 1 };
+    let Ok(((launch, mut command), fds)) = wire::receive::<(Launch, Command)>(daemon) else { return 1 };
     let build = |()| {
-        let mut site = Site::new(&mut launch, fds)?;
+        let mut site = Site::new(&launch, &mut command, fds)?;
         let (socket_line, signals) = (first::socket_line(&mut site.parts)?, Monitor::catch_children()?);
-        let (pid, family) = start(launch, &site)?;
+        let (pid, family) = start(launch, command, &site)?;
         Ok((Monitor::new(pid, family, signals, site.stdio.release(), socket_line), site.parts))
     };
     first::report(daemon, left.and_then(build))
 }
 
 impl Site {
-    fn new(launch: &mut Launch, fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
+    fn new(launch: &Launch, command: &mut Command, fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
         let backend = launch.ability.backend;
         let (mut stdio, mut parts) = (Stdio::new(fds)?, Parts::new());
 
-        let operation = format!("fill {}", launch.scratch);
-        let own = OwnFolder::new(&launch.plan, &launch.scratch).during(&operation)?;
-        let moved =
-            Relocation::new(&launch.plan, &launch.scratch, backend != Backend::None).during(&operation)?;
+        let scratch = launch.scratch()?;
+        let operation = format!("fill {scratch}");
+        let own = OwnFolder::new(&launch.plan, scratch).during(&operation)?;
+        let moved = Relocation::new(&launch.plan, scratch, backend != Backend::None).during(&operation)?;
         if let Some(tools) = &launch.tools {
             let (socket, program) = own.offer_tools(tools).during(&operation)?;
-            symlink(&tools.program, program)
-                .and_then(|()| own.keep_on_path(&mut launch.command))
-                .during(&operation)?;
+            symlink(&tools.program, program).and_then(|()| own.keep_on_path(command)).during(&operation)?;
             parts.push((Part::ToolSocket, socket));
         }
         // Any free port of the host's stands for each that was asked for. Only a broker can lead a local port there.
@@ -73,7 +74,7 @@ impl Site {
                 parts.push((Part::LocalPort(wanted.port()), listener.into()));
             }
         }
-        moved.apply(&mut launch.command, &texts);
+        moved.apply(command, &texts);
         parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
         Ok(Self { stdio, parts, own, moved, ports })
     }

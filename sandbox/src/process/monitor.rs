@@ -23,6 +23,8 @@ pub struct Monitor {
     kept: Kept,
     /// Closes early if the session loses its network and keeps running.
     socket_line: Option<OwnedFd>,
+    /// Whether the daemon need not wait for this process, once it is the last. Its exit may take a millisecond.
+    pub outstays: bool,
 }
 
 impl Monitor {
@@ -38,7 +40,7 @@ impl Monitor {
         kept: Kept,
         socket_line: OwnedFd,
     ) -> Self {
-        Self { command, family, children, kept, socket_line: Some(socket_line) }
+        Self { command, family, children, kept, socket_line: Some(socket_line), outstays: false }
     }
 
     /// Returns once no other process is left.
@@ -66,7 +68,7 @@ impl Monitor {
         }
     }
 
-    fn obey(&self, order: ToInit) -> io::Result<()> {
+    fn obey(&mut self, order: ToInit) -> io::Result<()> {
         match order {
             ToInit::Signal(number) => {
                 match killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
@@ -75,30 +77,44 @@ impl Monitor {
                     other => Ok(other?),
                 }
             }
-            // A stopped process acts on SIGTERM only once it continues.
-            ToInit::Terminate => self.family.signal(&[Signal::SIGTERM, Signal::SIGCONT]),
+            ToInit::Terminate => {
+                // The daemon now waits for this process.
+                self.outstays = false;
+                // A stopped process acts on SIGTERM only once it continues.
+                self.family.signal(&[Signal::SIGTERM, Signal::SIGCONT])
+            }
         }
     }
 
     /// Reaps whatever has ended, and says whether any process is left.
-    fn reap(&self, daemon: &OwnedFd) -> io::Result<bool> {
-        loop {
-            let status = match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-                Ok(Some((pid, status))) if pid == self.command => status,
-                Ok(Some(_)) => continue,
-                Ok(None) => return Ok(true),
-                Err(Errno::CHILD) => return Ok(false),
-                Err(error) => return Err(error.into()),
-            };
-            let report = match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
-            {
-                Some(code) => {
-                    self.kept.hand_back_positions()?;
-                    FromInit::Exited(code as u8)
+    fn reap(&mut self, daemon: &OwnedFd) -> io::Result<bool> {
+        let mut ended = None;
+        let has_children = loop {
+            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) if pid == self.command => {
+                    ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                    if ended.is_none() {
+                        wire::send(daemon, &FromInit::Stopped, &[])?;
+                    }
                 }
-                None => FromInit::Stopped,
-            };
-            wire::send(daemon, &report, &[])?;
+                Ok(Some(_)) => {}
+                Ok(None) => break true,
+                Err(Errno::CHILD) => break false,
+                Err(error) => return Err(error.into()),
+            }
+        };
+        let Some(status) = ended else { return Ok(has_children) };
+        self.kept.hand_back_positions()?;
+        let is_last = !has_children && self.outstays;
+        if is_last {
+            // The pty hangs up.
+            self.kept = Kept::default();
         }
+        wire::send(daemon, &FromInit::Exited { status: status as u8, is_last }, &[])?;
+        if is_last {
+            // Whatever the daemon says or does now, there is nothing left but to exit.
+            wire::receive::<ToInit>(daemon).ok();
+        }
+        Ok(has_children)
     }
 }

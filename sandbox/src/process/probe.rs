@@ -32,11 +32,13 @@ pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError
 
 fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(), SetupError> {
     let operation = "run a trial";
-    let folder = tempfile::Builder::new()
-        .prefix("airlock-trial-")
-        .tempdir_in("/tmp")
+    let make_folder = || tempfile::Builder::new().prefix("airlock-trial-").tempdir_in("/tmp");
+    let folder = (ability.backend != Backend::Namespaces)
+        .then(make_folder)
+        .transpose()
         .during("make a folder in /tmp")?;
-    let (root, scratch) = (AbsPath::at("/"), AbsPath::at(folder.path().canonicalize().during(operation)?));
+    let scratch = folder.as_ref().map(|folder| folder.path().canonicalize()).transpose().during(operation)?;
+    let (root, scratch) = (AbsPath::at("/"), scratch.map(AbsPath::at));
     let rules = [(Access::ReadOnly, "/"), (Access::Private, "/tmp")]
         .map(|(access, path)| PathRule::built_in(access, AbsPath::at(path)));
     let host =
@@ -53,7 +55,7 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
     let (listen, catch) = (vec![(Ipv4Addr::LOCALHOST, 0).into()], vec![(Ipv4Addr::new(127, 77, 0, 0), 16)]);
     let seatbelt =
         (ability.backend == Backend::Seatbelt).then(|| crate::seatbelt::Policy::new(&plan, Vec::new()));
-    let launch = Launch { seatbelt, ability, scratch, plan, command, listen, catch, tools: None };
+    let launch = Launch { seatbelt, ability, scratch, plan, listen, catch, tools: None };
 
     let (line, far_end) = UnixStream::pair().during(operation)?;
     let mut line = Some(line);
@@ -62,13 +64,13 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
     let (born, pidfds) = wire::receive::<Result<(), SetupError>>(&line).during(operation)?;
     born?;
     let nothing = File::options().read(true).write(true).open("/dev/null").during(operation)?;
-    wire::send(&line, &launch, &[nothing.as_fd(); 3]).during(operation)?;
+    wire::send(&line, &(launch, command), &[nothing.as_fd(); 3]).during(operation)?;
     let ended = match wire::receive::<Result<Ready, SetupError>>(&line).during(operation)?.0 {
         // Every step before that has worked.
         Err(error) if error.kind == SetupErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
         Ok(_) => match wire::receive(&line).during(operation)?.0 {
-            FromInit::Exited(0) => Ok(()),
+            FromInit::Exited { status: 0, .. } => Ok(()),
             other => Err(SetupError::new(operation, format_args!("`true` ended as {other:?}"))),
         },
     };

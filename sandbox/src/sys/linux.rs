@@ -7,7 +7,9 @@ use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
-use super::{SingleThread, checked};
+pub(super) use libc::execvpe as execute;
+
+use super::{Image, SingleThread, checked};
 
 pub(super) fn has_threads() -> io::Result<bool> {
     Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
@@ -47,6 +49,25 @@ impl SingleThread {
         // SAFETY: at the start of the program no value owns any of these descriptors.
         checked(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) }).map(drop)
     }
+}
+
+/// Starts `image` as a child. That borrows this process's memory until it executes, which spares the copy of a `fork`.
+pub(crate) fn spawn(image: &Image) -> io::Result<Pid> {
+    extern "C" fn enter(run: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the closure below, whose owner is suspended until this process executes or exits.
+        unsafe { (*run.cast::<&mut dyn FnMut()>())() };
+        127
+    }
+    let (execute, mut failure) = (image.executor(), None);
+    let mut run: &mut dyn FnMut() = &mut || failure = Some(execute());
+    // For a script without `#!`, libc copies the list of arguments to the stack.
+    let mut stack = Vec::<u128>::with_capacity(2048 + image.argv.len());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child has a stack of its own, and runs only `execute`, while this thread waits. A sandbox's first
+    // process has no signal handler that could run in it.
+    let pid = checked(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut run).cast()) })?;
+    failure.map_or_else(|| Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidData.into()), Err)
 }
 
 /// Sets attributes on a mount and on all beneath it, and cuts them off from the host's mount events.

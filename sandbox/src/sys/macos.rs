@@ -5,6 +5,8 @@ use std::io;
 use std::os::fd::{IntoRawFd, OwnedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use rustix::process::Pid;
+
 use super::{SingleThread, checked};
 
 /// Where [`note_signal`] writes.
@@ -80,5 +82,26 @@ extern "C" fn note_signal(signal: c_int) {
         let (error, number) = (*libc::__error(), signal as u8);
         libc::write(SIGNAL_PIPE.load(Ordering::SeqCst), (&raw const number).cast(), 1);
         *libc::__error() = error;
+    }
+}
+
+pub(super) use libc::execve as execute;
+
+/// Starts `image` as a child.
+pub(crate) fn spawn(image: &super::Image) -> io::Result<Pid> {
+    let (execute, (mut reader, writer)) = (image.executor(), io::pipe()?);
+    // SAFETY: the child makes system calls only.
+    let pid = checked(unsafe { libc::fork() })?;
+    let Some(pid) = Pid::from_raw(pid as i32) else {
+        rustix::io::write(&writer, &execute().raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes()).ok();
+        // SAFETY: this ends the child without running anything of its parent's.
+        unsafe { libc::_exit(127) }
+    };
+    drop(writer);
+    let mut failure = [0; 4];
+    match io::Read::read_exact(&mut reader, &mut failure) {
+        Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(failure))),
+        // The pipe has closed, as the command was executed.
+        Err(_) => Ok(pid),
     }
 }

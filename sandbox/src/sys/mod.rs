@@ -5,10 +5,9 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 
+use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use rustix::process::{Resource, Rlimit};
 
@@ -74,8 +73,13 @@ pub fn reset_signals(ignored: &[i32]) {
     }
 }
 
-/// What is set in a command's process between `fork` and `exec`.
-pub(crate) struct ChildState {
+/// A command, with all that is set in its process before it is executed.
+pub(crate) struct Image {
+    pub program: CString,
+    pub argv: Vec<CString>,
+    pub env: Vec<CString>,
+    /// None of them is 0, 1 or 2.
+    pub streams: [OwnedFd; 3],
     /// The terminal on which its new process group becomes the foreground.
     pub terminal: Option<OwnedFd>,
     pub limits: Vec<(Resource, Rlimit)>,
@@ -84,23 +88,39 @@ pub(crate) struct ChildState {
     pub ignored_signals: Vec<i32>,
 }
 
-/// Has `command` start in a process group of its own, with `state`.
-pub(crate) fn prepare_child(command: &mut Command, state: ChildState) {
-    let apply = move || {
-        for group in &state.groups {
+impl Image {
+    /// What turns the calling process into the command, in a process group of its own, and so returns only why it
+    /// could not. It makes system calls only: it neither allocates nor takes a lock.
+    pub fn executor(&self) -> impl Fn() -> io::Error {
+        let pointers = |texts: &[CString]| -> Vec<*const c_char> {
+            texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
+        };
+        let (argv, env) = (pointers(&self.argv), pointers(&self.env));
+        move || {
+            self.apply().err().unwrap_or_else(|| {
+                // SAFETY: both lists end in a null pointer, and `self` owns the strings.
+                unsafe { execute(self.program.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+                io::Error::last_os_error()
+            })
+        }
+    }
+
+    fn apply(&self) -> io::Result<()> {
+        let [input, output, error] = &self.streams;
+        rustix::stdio::dup2_stdin(input)?;
+        rustix::stdio::dup2_stdout(output)?;
+        rustix::stdio::dup2_stderr(error)?;
+        for group in &self.groups {
             rustix::io::write(group, b"0")?;
         }
         rustix::process::setpgid(None, None)?;
-        if let Some(terminal) = &state.terminal {
+        if let Some(terminal) = &self.terminal {
             // Allowed from the background because the parent left SIGTTOU ignored.
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
         }
-        reset_signals(&state.ignored_signals);
-        for (resource, limit) in &state.limits {
-            rustix::process::setrlimit(*resource, *limit)?;
-        }
-        Ok(())
-    };
-    // SAFETY: the closure makes system calls only; it neither allocates nor takes a lock.
-    unsafe { command.pre_exec(apply) };
+        reset_signals(&self.ignored_signals);
+        self.limits
+            .iter()
+            .try_for_each(|(resource, limit)| Ok(rustix::process::setrlimit(*resource, *limit)?))
+    }
 }

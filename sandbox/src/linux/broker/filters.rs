@@ -1,29 +1,11 @@
 //! The seccomp filters that stand in for a network namespace, as data.
 
-use std::collections::BTreeMap;
-
-use libc::c_long;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    TargetArch,
-};
+use seccompiler::SeccompAction;
 
 use crate::host::LANDLOCK_TRUNCATES;
 use crate::launch::{During, SetupError};
+use crate::linux::seccomp_table::{Arg, Case, compile, has};
 use crate::sys::Listener;
-
-/// A test of the argument at a position.
-#[derive(Clone, Copy)]
-enum Arg {
-    Is(u8, i32),
-    IsNot(u8, i32),
-    /// The bits of the mask have this value.
-    Masked(u8, i32, i32),
-    NotNull(u8),
-}
-
-/// A call, and the tests that must all hold.
-type Case = (c_long, Vec<Arg>);
 
 const SOCKET_KIND: i32 = 0xf;
 
@@ -31,7 +13,6 @@ const SOCKET_KIND: i32 = 0xf;
 fn refused(landlock: u32) -> Vec<Case> {
     use Arg::*;
     use libc::*;
-    let has = |position, flag| Masked(position, flag, flag);
     let mut cases = vec![
         (SYS_socket, [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| IsNot(0, family)).into()),
         (SYS_socket, vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)]),
@@ -97,28 +78,4 @@ pub fn install_filters(landlock: u32) -> Result<Listener, SetupError> {
         seccompiler::apply_filter(&program).map_err(|cause| failed(&cause))?;
     }
     Ok(listener)
-}
-
-fn compile(cases: Vec<Case>, action: SeccompAction) -> Result<BpfProgram, seccompiler::BackendError> {
-    use SeccompCmpArgLen::{Dword, Qword};
-    use SeccompCmpOp::{Eq, MaskedEq, Ne};
-    let wide = |value: i32| u64::from(value as u32);
-    let condition = |test: Arg| match test {
-        Arg::Is(position, value) => SeccompCondition::new(position, Dword, Eq, wide(value)),
-        Arg::IsNot(position, value) => SeccompCondition::new(position, Dword, Ne, wide(value)),
-        Arg::Masked(position, mask, value) => {
-            SeccompCondition::new(position, Dword, MaskedEq(wide(mask)), wide(value))
-        }
-        Arg::NotNull(position) => SeccompCondition::new(position, Qword, Ne, 0),
-    };
-    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
-    for (call, tests) in cases {
-        let conditions = tests.into_iter().map(condition).collect::<Result<Vec<_>, _>>()?;
-        rules
-            .entry(call)
-            .or_default()
-            .extend((!conditions.is_empty()).then(|| SeccompRule::new(conditions)).transpose()?);
-    }
-    SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::try_from(std::env::consts::ARCH)?)?
-        .try_into()
 }

@@ -19,10 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use self::arguments::{Arguments, Expected};
 use super::mount::{self, Attached};
+use super::premises::Premises;
 use super::seccomp::Filter;
 use super::streams::{STREAMS, path_of_input};
 use super::{init, network, verify};
-use crate::launch::{During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
+use crate::launch::{self, During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
 use crate::own_devices::NODES;
 use crate::process::first;
 use crate::process::monitor::Monitor;
@@ -51,6 +52,7 @@ const OPTIONS: [&str; 8] = [
 #[derive(Serialize, Deserialize)]
 struct Handover {
     launch: Launch,
+    command: launch::Command,
     parts: Ready,
     expected: BTreeMap<AbsPath, Expected>,
 }
@@ -58,8 +60,8 @@ struct Handover {
 /// Is the keeper, and returns its exit status once nothing of the sandbox is left.
 pub(super) fn run(daemon: OwnedFd) -> i32 {
     let left = first::leave_helper(c"airlock-keeper");
-    let Ok((launch, fds)) = wire::receive::<Launch>(&daemon) else { return 1 };
-    match left.and_then(|()| hand_over(&daemon, launch, fds)) {
+    let Ok(((launch, command), fds)) = wire::receive(&daemon) else { return 1 };
+    match left.and_then(|()| hand_over(&daemon, launch, command, fds)) {
         Ok(mut bwrap) => {
             drop(daemon);
             i32::from(!bwrap.wait().is_ok_and(|status| status.success()))
@@ -68,9 +70,15 @@ pub(super) fn run(daemon: OwnedFd) -> i32 {
     }
 }
 
-fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Child, SetupError> {
-    let operation = format!("fill {}", launch.scratch);
-    let own = OwnFolder::new(&launch.plan, &launch.scratch).during(&operation)?;
+fn hand_over(
+    daemon: &OwnedFd,
+    launch: Launch,
+    command: launch::Command,
+    fds: Vec<OwnedFd>,
+) -> Result<Child, SetupError> {
+    let scratch = launch.scratch()?;
+    let operation = format!("fill {scratch}");
+    let own = OwnFolder::new(&launch.plan, scratch).during(&operation)?;
     let offered = launch.tools.as_ref().map(|tools| own.offer_tools(tools)).transpose().during(&operation)?;
     let (tool_socket, place) = offered.unzip();
     let program = launch.tools.as_ref().map(|tools| tools.program.clone()).zip(place);
@@ -80,7 +88,7 @@ fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Chil
         .zip(STREAMS)
         .filter_map(|(stream, place)| Some((path_of_input(stream.as_fd())?, own.place(place))));
     let files = inputs.chain(program).collect();
-    let Arguments { words, expected, .. } = Arguments::new(&launch.plan, &own, &launch.scratch, files)?;
+    let Arguments { words, expected, .. } = Arguments::new(&launch.plan, &own, scratch, files)?;
 
     let operation = "run bubblewrap";
     let bwrap = PROGRAMS.into_iter().find(|path| Path::new(path).exists());
@@ -90,15 +98,15 @@ fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Chil
     let (line, far_end) = UnixStream::pair().during(operation)?;
     // By descriptor: the plan may hide this program, and an upgrade may have replaced it.
     let this = File::open("/proc/self/exe").during(operation)?;
-    let mut command = Command::new(bwrap);
-    command.args(OPTIONS).args(words).args(["--", "/proc/self/fd/1", INIT_ARGUMENT]).env_clear();
-    let bwrap = command
+    let mut invocation = Command::new(bwrap);
+    invocation.args(OPTIONS).args(words).args(["--", "/proc/self/fd/1", INIT_ARGUMENT]).env_clear();
+    let bwrap = invocation
         .stdin(OwnedFd::from(far_end))
         .stdout(this)
         .stderr(Stream::piped())
         .spawn()
         .during(operation)?;
-    drop(command);
+    drop(invocation);
     let Ok(((), namespaces)) = wire::receive::<()>(&line) else { return Err(failure(bwrap)) };
 
     let mut parts = Parts::from_iter(tool_socket.map(|socket| (Part::ToolSocket, socket)));
@@ -109,7 +117,8 @@ fn hand_over(daemon: &OwnedFd, launch: Launch, fds: Vec<OwnedFd>) -> Result<Chil
     let (parts, sockets): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
     let all: Vec<BorrowedFd<'_>> =
         [daemon].into_iter().chain(&sockets).chain(&fds).map(AsFd::as_fd).collect();
-    wire::send(&line, &Handover { launch, parts, expected }, &all).during("hand the sandbox to its PID 1")?;
+    wire::send(&line, &Handover { launch, command, parts, expected }, &all)
+        .during("hand the sandbox to its PID 1")?;
     Ok(bwrap)
 }
 
@@ -158,7 +167,7 @@ pub fn serve_as_init() -> io::Result<i32> {
 }
 
 fn finish(
-    Handover { launch, expected, .. }: Handover,
+    Handover { launch, command, expected, .. }: Handover,
     mut parts: Parts,
     fds: Vec<OwnedFd>,
 ) -> Result<(Monitor, Parts), SetupError> {
@@ -187,5 +196,6 @@ fn finish(
     verify::check(&attached, true)?;
     let mut stdio = Stdio::new(fds)?;
     stdio.reopen_read_only()?;
-    init::confine_and_start(launch, stdio, parts, &Filter::compile().during("compile the seccomp filter")?)
+    let filter = Filter::compile().during("compile the seccomp filter")?;
+    init::Confined::new(&launch, parts, &filter, &mut Premises::default())?.start(command, stdio)
 }

@@ -15,6 +15,7 @@ use rustix::process::{geteuid, getpid};
 
 use crate::launch::{During, SetupError};
 use crate::linux::descendants;
+use crate::linux::descendants::has_ended;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const LEAF: &str = "airlock-daemon";
@@ -136,11 +137,4 @@ fn ask_systemd() -> Result<PathBuf, SetupError> {
         std::thread::sleep(PAUSE);
     }
     Err(SetupError::new(operation, "the daemon was not moved there"))
-}
-
-/// One that waits to be reaped stays where it was.
-fn has_ended(process: i32) -> bool {
-    fs::read(format!("/proc/{process}/stat")).map_or(true, |stat| {
-        stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
-    })
 }

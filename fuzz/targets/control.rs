@@ -1,0 +1,5 @@
+//! Frames on the control socket.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| airlock_runtime::fuzz::control_frame(bytes));

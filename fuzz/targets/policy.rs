@@ -1,0 +1,5 @@
+//! Policy files.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| airlock_runtime::fuzz::policy(bytes));

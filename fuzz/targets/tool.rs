@@ -1,0 +1,5 @@
+//! Frames on the socket inside a session.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| airlock_runtime::fuzz::tool_frame(bytes));

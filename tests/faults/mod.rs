@@ -1,0 +1,116 @@
+//! A seeded campaign of faults, after which nothing may be left or lost.
+//!
+//! `AIRLOCK_CAMPAIGN_SESSIONS` sets how many sessions each user starts, and `AIRLOCK_CAMPAIGN_SEED` the seed. That fixes
+//! what is done, but not how far a session has come when a fault meets it.
+
+mod fault;
+mod ground;
+mod job;
+mod mutation;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::spec::STOP_ORDER;
+use fastrand::Rng;
+use serde_json::json;
+
+use self::fault::Fault;
+use self::ground::Ground;
+use self::job::{Job, Kind};
+use crate::harness::{Mcp, RunExt, User, isolated, wait_until};
+
+const WAVE: usize = 4;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(format!("AIRLOCK_CAMPAIGN_{name}")).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Starts half of some sessions, strikes, starts the rest, and sees them all to their ends.
+fn wave(ground: &Ground, random: &mut Rng, fault: Fault) {
+    let start = |random: &mut Rng| {
+        let jobs = [(); WAVE / 2].map(|()| Job::start(ground, random.choice(Kind::ALL).unwrap()));
+        std::thread::sleep(Duration::from_millis(random.u64(..120)));
+        jobs
+    };
+    let mut early = start(random);
+    let harm = fault.strike(ground, &mut random.fork(), &mut early);
+    let late = start(random);
+    drop(harm);
+    early.into_iter().chain(late).for_each(|job| job.finish(ground, fault.is_harmless()));
+}
+
+fn campaign(user: User) {
+    let (waves, seed) = (setting("SESSIONS", 128) as usize / WAVE, setting("SEED", 1));
+    let (ground, mut random) = (Ground::new(user), Rng::with_seed(seed + u64::from(user.id())));
+    let mut struck = BTreeMap::new();
+    let mut run = |faults: &[Fault], waves: usize| {
+        for fault in faults.iter().cycle().take(waves) {
+            *struck.entry(*fault).or_insert(0) += 1;
+            wave(&ground, &mut random, *fault);
+        }
+    };
+    run(&Fault::ALL, waves / 2);
+
+    // One daemon must live through all the rest, and not grow.
+    ground.world.outside("airlock daemon restart --force").ok();
+    let (daemon, descriptors) = (ground.world.daemon_pid(), ground.world.descriptors());
+    run(&Fault::ALL[..Fault::SURVIVABLE], waves / 4);
+    let early = ground.daemons_memory();
+    run(&Fault::ALL[..Fault::SURVIVABLE], waves - waves / 2 - waves / 4);
+    ground.assert_idle(descriptors);
+    let late = ground.daemons_memory();
+    assert_eq!(ground.world.daemon_pid(), daemon);
+    let started = ground.assert_clean();
+    eprintln!(
+        "{user:?}: {} launches, {started} started, {struck:?}; the daemon held {early} KiB, then {late}",
+        waves * WAVE
+    );
+    assert!(started > waves * WAVE / 2 && late < early + early / 4 + 2048);
+}
+
+#[test]
+fn nothing_is_left_or_lost_after_a_campaign_of_faults() {
+    User::BOTH.into_iter().for_each(|user| isolated("", || campaign(user)));
+}
+
+#[test]
+fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
+    isolated("", || {
+        let ground = Ground::new(User::Root);
+        let world = &ground.world;
+        for role in STOP_ORDER.into_iter().chain([Role::Root]) {
+            let name = format!("{role:?}");
+            world.outside("airlock daemon start").ok();
+            let mut client = (role == Role::AgentRun).then(|| Mcp::connect(world, &[]));
+            // The first call opens the log of calls, which stays open.
+            client.iter_mut().for_each(|client| _ = client.call("terminal_list", json!({})));
+            let descriptors = world.descriptors();
+            let kind = match role {
+                Role::Terminal => Kind::Kept,
+                Role::Scratch => Kind::Bubblewrap,
+                Role::Cgroup => Kind::Limited,
+                Role::AgentState => Kind::Agent,
+                _ => Kind::Stalled,
+            };
+            let job = Job::start(&ground, kind);
+            if let Some(mut client) = client {
+                client.call("agent_run", json!({"agent": "scripted", "prompt": "sleep 100"}));
+            }
+            wait_until(&format!("a {name} has panicked"), || {
+                let panics = ground.panics();
+                let is_sent = !world.airlock(&["daemon", "panic", &name]).run().err.contains("is running");
+                if is_sent {
+                    wait_until("the panic is in the log", || ground.panics() > panics);
+                }
+                is_sent
+            });
+            job.finish(&ground, false);
+            wait_until("a session runs again", || world.inside("true").status == 0);
+            world.outside("airlock daemon start").ok();
+            ground.assert_idle(descriptors);
+        }
+        assert!(ground.assert_clean() > STOP_ORDER.len());
+    });
+}
