@@ -254,6 +254,9 @@ fn git_hooks_and_config_cannot_be_planted() {
             )
             .ok();
         world.inside("touch hooks/pre-commit || echo >>team").refused();
+        world.inside("mkdir other; touch other/before").ok();
+        world.write("../.config/git/config", "[core]\nhooksPath = other\n");
+        world.inside("touch other/pre-commit").refused();
         world.sandbox(&["--allow-write", ".git/hooks"], "touch .git/hooks/pre-commit").run().ok();
     }
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use airlock_sandbox::launch::{During, SetupError, SetupErrorKind};
 use airlock_sandbox::platform::this_process;
 use airlock_sandbox::{Ability, AbsPath, Backend, Choice, FsPolicy, Gap, Needs, Plan, Resources};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -60,9 +61,9 @@ impl Backends {
     pub async fn choose(&self, spec: BoundarySpec, newest_landlock: u32) -> Result<Boundary, Reason> {
         let (known, wanted) = (self.0.clone(), spec.backend);
         let first = wanted.or(Backend::SANDBOXES.into_iter().find(|backend| backend.is_native()));
-        let at_once = known.try_lock().ok().and_then(|known| known.get(&first?).copied());
+        let at_once = known.try_lock().and_then(|known| known.get(&first?).copied());
         let choose = move || {
-            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut known = known.lock();
             Choice::make(wanted, |backend| {
                 let ability = known
                     .get(&backend)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use airlock_sandbox::wire::Inbox;
 use futures_util::future::BoxFuture;
 
-use crate::supervision::{self, Address, Fault, Reason, Role, Worker};
+use crate::supervision::{self, Address, Fault, Role, Worker};
 use crate::{Channel, Daemon, channel};
 
 /// Serves one client to its end.
@@ -42,13 +42,10 @@ impl Worker for ControlListener {
                 let serving = serve(daemon.clone(), Channel::new(stream, Inbox::default()));
                 let label = peer.pid().map(|pid| format!("pid {pid}")).unwrap_or_default();
                 supervision::start(&owner, label, |node| {
-                    let connection = node.clone();
-                    node.spawn(async move {
-                        serving.await.or_else(|error| {
+                    node.spawn_to_end(async move {
+                        Ok(serving.await.or_else(|error| {
                             if airlock_sandbox::wire::is_closed(&error) { Ok(()) } else { Err(error) }
-                        })?;
-                        connection.stop(Reason::Finished);
-                        Ok(())
+                        })?)
                     });
                     Ok(Connection)
                 })

@@ -114,7 +114,7 @@ impl Exec {
         self.tool
             .state
             .iter()
-            .try_for_each(|state| session_folder::create(state))
+            .try_for_each(|state| session_folder::create_private(state))
             .during("make the tool's state folder")?;
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));

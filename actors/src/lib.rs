@@ -1,5 +1,5 @@
-//! The daemon's supervisor tree. [`supervision::spec`] declares it; each other module is one actor and
-//! the resource it owns.
+//! The daemon's supervisor tree. [`supervision::spec`] declares it; each actor has a module, with the resource it
+//! owns, and the other modules are what actors share.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +11,7 @@ mod cgroup;
 mod channel;
 mod child;
 mod control;
+mod daemon;
 mod exec;
 mod first_process;
 mod network_files;
@@ -44,11 +45,13 @@ mod trusted_program;
 pub use argument_rules::{ArgumentPattern, ArgumentRules};
 pub use boundary::{BoundarySpec, PROBE_ARGUMENT, probe};
 pub use channel::{Channel, Receiver, Sender, registered};
+pub use daemon::Daemon;
 pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};
-pub use root::{Config, Daemon};
+pub use root::Config;
 pub use secrets::{Refresh, SecretSpec, SourceSpec};
 pub use session::{FirstLook, LastWords, SessionEvent, SessionHandle, SessionInfo};
+pub use session_folder::create_private;
 pub use session_id::{SessionId, SessionName};
 pub use session_spec::{Reload, SandboxSpec, SessionSpec, ToolSpec};
 pub use spawner::HELPER_ARGUMENT;

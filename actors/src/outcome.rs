@@ -1,8 +1,9 @@
 //! How a session or an exec ended, as its client is told.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::supervision::Reason;
@@ -95,13 +96,13 @@ impl Notes {
     const MOST: usize = 50;
 
     pub fn add(&self, note: String) {
-        let mut notes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut notes = self.0.lock();
         let overflow = || "there is more; see `airlock daemon logs`".to_owned();
         let note = if notes.len() < Self::MOST { note } else { overflow() };
         notes.insert(note);
     }
 
     pub fn take(&self) -> BTreeSet<String> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.0.lock())
     }
 }

@@ -1,10 +1,11 @@
 //! The connections that a session's proxies refused, for the report at its end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use airlock_proxy::{HostPattern, Refusal, Rules, Target};
+use parking_lot::Mutex;
 
 /// The report is for people; the audit log has them all.
 const MOST: usize = 24;
@@ -32,7 +33,7 @@ impl Refusals {
     }
 
     pub fn add(&self, tool: Option<String>, target: Target, host: String, why: Refusal) {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.seen.lock();
         let is_about_policy = matches!(
             why,
             Refusal::NotListed
@@ -55,7 +56,7 @@ impl Refusals {
 
     /// A line for each sandbox and kind of refusal. `rules` are the agent's, which may allow more by now.
     pub fn report(&self, rules: &Rules) -> Vec<String> {
-        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = self.seen.lock();
         let mut groups: BTreeMap<_, (BTreeSet<String>, BTreeSet<String>)> = BTreeMap::new();
         let mut on_routes = BTreeSet::new();
         for Refused { tool, target, host, why } in seen.iter().take(MOST) {

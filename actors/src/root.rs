@@ -1,6 +1,5 @@
-//! The root of the tree, and the operations that every front end translates to.
+//! The root of the tree, which starts the daemon's own actors and restarts them.
 
-use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +9,16 @@ use airlock_sandbox::AbsPath;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
+use crate::Daemon;
 use crate::audit::{Audit, AuditMessage, AuditSink, Event, Ledger};
 use crate::boundary::Backends;
 use crate::control::{ControlListener, Serve};
 use crate::path_watcher::{PathWatcher, WatcherMessage};
-use crate::registry::{Registry, RegistryMessage};
+use crate::registry::Registry;
 use crate::scratch::ScratchSpace;
 use crate::spares::{Spares, SparesMessage};
 use crate::spawner::{self, Spawner};
-use crate::supervision::{self, Address, Fault, Node, Reason, Role, Service, Worker};
-use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
+use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
 
 /// What a daemon is started with.
 pub struct Config {
@@ -55,14 +54,6 @@ pub(crate) struct Services {
     pub state_dir: AbsPath,
 }
 
-/// A running tree.
-#[derive(Clone)]
-pub struct Daemon {
-    root: Arc<Node>,
-    registry: Address<RegistryMessage>,
-    audit: Audit,
-}
-
 impl Daemon {
     /// Starts the tree, and returns once it serves clients.
     pub async fn start(config: Config) -> Result<Self, Fault> {
@@ -71,80 +62,6 @@ impl Daemon {
         let root = supervision::start_root(Root { config, ledger, running: None }).await?;
         root.ask(|reply| reply).await?
     }
-
-    /// The root actor.
-    pub fn root(&self) -> &Arc<Node> {
-        &self.root
-    }
-
-    /// Starts a session.
-    pub async fn run(&self, admission: Admission) -> Result<Started, AdmissionError> {
-        self.registry
-            .ask(|reply| RegistryMessage::Admit(admission, reply))
-            .await
-            .unwrap_or(Err(AdmissionError::Closing))
-    }
-
-    /// Gives a session a name that no live one has.
-    pub async fn rename(&self, session: &SessionHandle, name: SessionName) -> Result<(), AdmissionError> {
-        let rename = |reply| RegistryMessage::Rename(Box::new(session.clone()), name, reply);
-        self.registry.ask(rename).await.unwrap_or(Err(AdmissionError::Closing))
-    }
-
-    /// The kept sessions that have ended lately, and then the live ones.
-    pub async fn sessions_with_ended(&self) -> Vec<SessionHandle> {
-        self.registry.ask(RegistryMessage::ListWithEnded).await.unwrap_or_default()
-    }
-
-    /// The live sessions, oldest first. A daemon whose registry has stopped has none.
-    pub async fn sessions(&self) -> Vec<SessionHandle> {
-        self.registry.ask(RegistryMessage::List).await.unwrap_or_default()
-    }
-
-    /// How many of those there are.
-    pub async fn count(&self) -> usize {
-        self.registry.ask(RegistryMessage::Count).await.unwrap_or_default()
-    }
-
-    /// Stops the daemon if it has no sessions, and returns how many it has.
-    pub async fn retire_if_idle(&self) -> usize {
-        self.registry.ask(RegistryMessage::RetireIfIdle).await.unwrap_or_default()
-    }
-
-    /// Returns once the record is written. What needs a record must not happen if this fails.
-    pub async fn record(&self, event: Event) -> io::Result<()> {
-        self.audit.record(event).await
-    }
-
-    /// Has an actor of its own do `work`, which starts an agent's turns and reads their output.
-    pub async fn oversee(
-        &self,
-        run: &str,
-        work: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<(), Fault> {
-        let start = |node: &Arc<Node>| {
-            let actor = node.clone();
-            node.spawn(async move {
-                work.await;
-                actor.stop(Reason::Finished);
-                Ok(())
-            });
-            Ok(AgentRun)
-        };
-        supervision::start(&self.root, run, start).await.map(drop)
-    }
-
-    /// Keeps the daemon up when it is idle.
-    pub fn stay_up(&self) -> io::Result<()> {
-        Ok(self.registry.tell(RegistryMessage::StayUp)?)
-    }
-}
-
-struct AgentRun;
-
-impl Worker for AgentRun {
-    type Message = ();
-    const ROLE: Role = Role::AgentRun;
 }
 
 struct Root {
@@ -154,7 +71,7 @@ struct Root {
 }
 
 impl Root {
-    /// The reverse of the stop order: the log first, clients last.
+    /// The log first, clients last.
     async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
         let sink = self.open_log(me).await?;
         let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));

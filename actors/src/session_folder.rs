@@ -44,7 +44,8 @@ impl Worker for ToolState {
     }
 }
 
-pub fn create(folder: &Path) -> io::Result<()> {
+/// Creates a folder, and those above it, for the user alone.
+pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 

@@ -49,7 +49,7 @@ fn beside_bubblewrap(bench: &Bench, rounds: usize, launches: u32, mut before: im
 fn exec(bench: &Bench) -> [f64; 2] {
     let policy = bench.home.path().join("exec.yaml");
     let text = "secrets: {TOKEN: {command: [echo, made-up-token]}}\n\
-                tools: {trivial: {run: [/usr/bin/true], env: {TOKEN: {secret: TOKEN}}}}";
+                tools: {trivial: {command: [/usr/bin/true], env: {TOKEN: {secret: TOKEN}}}}";
     std::fs::write(&policy, text).unwrap();
     let mut ours =
         Timer::inside(bench, &["--policy", policy.to_str().unwrap()], &["airlock", "exec", "trivial"]);

@@ -1,8 +1,9 @@
 //! The process's descriptors, shared out so that no session's connections can take them all.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// One end of a connection: its socket, and a pipe while bytes are in flight.
@@ -38,7 +39,7 @@ impl Budget {
 
 impl Share {
     pub(crate) fn try_take(self: &Arc<Self>) -> Option<Slot> {
-        let mut free = self.budget.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = self.budget.free.lock();
         (self.held.load(Relaxed) < *free).then(|| {
             *free -= 1;
             self.held.fetch_add(1, Relaxed);
@@ -61,7 +62,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let Share { budget, held } = &*self.0;
         held.fetch_sub(1, Relaxed);
-        *budget.free.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        *budget.free.lock() += 1;
         budget.freed.notify_waiters();
     }
 }

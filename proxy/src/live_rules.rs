@@ -1,8 +1,9 @@
 //! A sandbox's rules while it runs: a snapshot that can be swapped.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::{Rules, Target};
@@ -69,7 +70,7 @@ impl LiveRules {
     }
 
     fn lock_waiting(&self) -> MutexGuard<'_, Vec<Target>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waiting.lock()
     }
 
     pub(crate) fn allow_command(&self) -> Option<&str> {

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::pin::pin;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -25,7 +25,7 @@ pub struct Pipes(Mutex<Vec<Pipe>>);
 
 impl Pipes {
     fn take(&self) -> io::Result<Pipe> {
-        if let Some(pipe) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() {
+        if let Some(pipe) = self.0.lock().pop() {
             return Ok(pipe);
         }
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
@@ -35,7 +35,7 @@ impl Pipes {
     }
 
     fn put_back(&self, empty: Pipe) {
-        let mut spare = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = self.0.lock();
         if spare.len() < SPARE_PIPES {
             spare.push(empty);
         }

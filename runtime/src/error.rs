@@ -67,6 +67,22 @@ pub enum Error {
         "lost the daemon ({0}), and every sandbox ends with it; see daemon.log in the state directory, and run the command again"
     )]
     LostDaemon(io::Error),
+    #[error("the daemon stopped because its {role:?} failed: {cause}")]
+    DaemonFailed { role: airlock_actors::supervision::Role, cause: String },
+    #[error(
+        "`{command}` failed: {failure}; without a service manager, `airlock run` starts the daemon by itself"
+    )]
+    ServiceManager { command: String, failure: String },
+    #[error(
+        "a service cannot name a path with control characters or invalid UTF-8; move the program, or set AIRLOCK_DIR"
+    )]
+    UnfitForService,
+    #[error(transparent)]
+    AppArmor(#[from] crate::doctor::apparmor::Refusal),
+    #[error("{0}, not here; if you mean that one, name it")]
+    RanElsewhere(String),
+    #[error("wing.yaml is saved, but not in force: {0}")]
+    NotInForce(Box<Self>),
     /// The daemon's own words.
     #[error("{0}")]
     Refused(String),

@@ -1,4 +1,4 @@
-//! `airlock mcp stdio`: MCP on standard input and output. It decides nothing, and opens no file of the state directory;
+//! `airlock mcp stdio`: MCP on standard input and output. It decides nothing, and reads no policy;
 //! each request goes to the daemon on a connection of its own, so it outlives a restart of that.
 
 use std::io;

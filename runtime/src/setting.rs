@@ -101,6 +101,10 @@ impl Setting {
         self.variable(variable).and_then(AbsPath::new)
     }
 
+    pub fn has_program(&self, name: &str) -> bool {
+        self.search_path().iter().any(|folder| folder.join(name).is_file())
+    }
+
     /// The absolute folders on the launcher's `PATH`.
     pub fn search_path(&self) -> Vec<AbsPath> {
         let folders = self.variable("PATH").into_iter().flat_map(std::env::split_paths);

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 
+use airlock_actors::create_private;
 use airlock_sandbox::{AbsPath, resolve};
 use rustix::process::geteuid;
 use sha2::{Digest, Sha256};
@@ -34,11 +35,16 @@ pub fn short_socket_folder() -> AbsPath {
     AbsPath::at(format!("/tmp/wt-{}", geteuid().as_raw()))
 }
 
-/// Writes a file in a folder of the state directory, in one step and for the user alone.
+/// A file's name that stands for a path.
+pub fn name_for(path: &AbsPath) -> String {
+    hex::encode(Sha256::digest(path.as_os_str().as_bytes()))
+}
+
+/// Writes a file in one step and for the user alone.
 pub fn write_private(path: &AbsPath, content: &[u8]) -> Result<(), Error> {
     let write = || {
         let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        create_private(&folder)?;
         let mut staged = tempfile::NamedTempFile::new_in(&folder)?;
         staged.write_all(content)?;
         staged.as_file().sync_all()?;
@@ -77,8 +83,7 @@ impl StateDir {
         if inside.as_os_str().len() <= LONGEST_SOCKET_PATH {
             return inside;
         }
-        let name = hex::encode(Sha256::digest(self.path.as_os_str().as_bytes()));
-        short_socket_folder().join(name + ".sock")
+        short_socket_folder().join(name_for(&self.path) + ".sock")
     }
 
     /// Creates the directory and the socket's folder, or checks those that exist.

@@ -25,6 +25,7 @@ mod resources;
 mod rule;
 pub mod seatbelt;
 mod secret;
+mod setup_error;
 #[allow(unsafe_code)]
 pub mod sys;
 mod view;

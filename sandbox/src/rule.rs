@@ -7,8 +7,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::AbsPath;
 
-const BUILT_IN: &str = "built-in";
-
 /// What a rule does to its path. Within one layer a later variant overrides an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
@@ -78,6 +76,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// The place of a rule that no file or flag holds.
+    pub const BUILT_IN: &str = "built-in";
+
     /// A rule of `layer` itself, not of one of its bases.
     pub fn new(layer: Layer, place: impl Into<String>) -> Self {
         Self { layer, depth: 0, place: place.into() }
@@ -85,7 +86,7 @@ impl Source {
 
     /// A rule of Airlock's own in `layer`.
     pub fn built_in(layer: Layer) -> Self {
-        Self::new(layer, BUILT_IN)
+        Self::new(layer, Source::BUILT_IN)
     }
 
     /// Of two rules for one path, the one for which this is greater wins.
@@ -115,7 +116,7 @@ pub struct PathRule {
 impl Serialize for PathRule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Source { layer, depth, place } = &self.source;
-        let is_built_in = (*layer, *depth, place.as_str()) == (Layer::BuiltIn, 0, BUILT_IN);
+        let is_built_in = (*layer, *depth, place.as_str()) == (Layer::BuiltIn, 0, Source::BUILT_IN);
         (&self.path, self.access, (!is_built_in).then_some(&self.source)).serialize(serializer)
     }
 }
@@ -131,6 +132,11 @@ impl PathRule {
     /// A rule of the built-in default.
     pub fn built_in(access: Access, path: AbsPath) -> Self {
         Self { path, access, source: Source::built_in(Layer::BuiltIn) }
+    }
+
+    /// A rule that no policy can change.
+    pub fn fixed(access: Access, path: AbsPath) -> Self {
+        Self { path, access, source: Source::built_in(Layer::Fixed) }
     }
 }
 

@@ -1,9 +1,7 @@
 //! Settings that are kept for an agent's later sessions in one workspace, and never reach the host's file.
 //! "I trust this folder" is one: outside a sandbox it would have the agent run the folder's hooks.
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
@@ -54,9 +52,7 @@ impl Memory {
             .into_iter()
             .map(|change| Entry { host_had: value_at(host, &change.keys).cloned(), change });
         self.entries.extend(entries.filter(|entry| entry.change.value != entry.host_had));
-        path.parent()
-            .iter()
-            .try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+        path.parent().iter().try_for_each(|folder| crate::create_private(folder))?;
         replace(path, &serde_json::to_vec(&self)?)
     }
 }

@@ -15,10 +15,11 @@ mod spec;
 mod stand_in;
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_sandbox::AbsPath;
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 pub use self::changes::{Change, KeyPath};
@@ -49,7 +50,7 @@ async fn with<T: Send + 'static>(
     work: fn(&mut StandIn) -> T,
 ) -> io::Result<T> {
     let stand_in = stand_in.clone();
-    Ok(spawn_blocking(move || work(&mut stand_in.lock().unwrap_or_else(PoisonError::into_inner))).await?)
+    Ok(spawn_blocking(move || work(&mut stand_in.lock())).await?)
 }
 
 impl Worker for AgentState {

@@ -27,7 +27,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn seed(mut spec: StateSpec, place: AbsPath) -> io::Result<Self> {
-        session_folder::create(&place)?;
+        session_folder::create_private(&place)?;
         let settings = std::mem::take(&mut spec.settings);
         let mut stand_in = Self { spec, place, settings: Vec::new(), files: BTreeMap::new() };
         let about = |path: &AbsPath| {

@@ -1,4 +1,4 @@
-//! The audit logs, and the one actor that writes them.
+//! The audit logs, and the way to them for every other actor.
 
 mod escape;
 mod event;
@@ -6,30 +6,25 @@ pub mod files;
 mod flood;
 mod ledger;
 mod log_file;
+mod sink;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verify;
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tokio::sync::oneshot;
-use tokio::time::Instant;
 
 pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
-use self::files::Log;
-use self::flood::{Flood, WINDOW};
 pub(crate) use self::ledger::Ledger;
-use self::log_file::LogFile;
+pub(crate) use self::sink::{AuditMessage, AuditSink};
 pub use self::verify::{Verdict, verify};
 use crate::SessionId;
 use crate::redact::LivePatterns;
-use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
+use crate::supervision::{Address, Service};
 
 /// The size at which the log's file is rotated.
 pub const LARGEST_FILE: u64 = 16 << 20;
@@ -41,113 +36,6 @@ pub(crate) const ROOM_IF_REFUSED: usize = 256;
 
 /// An event's name and fields, as they are written.
 type Fields = Map<String, Value>;
-
-pub(crate) enum AuditMessage {
-    Append {
-        session: Option<SessionId>,
-        fields: Arc<Fields>,
-        written: oneshot::Sender<io::Result<()>>,
-    },
-    /// Write the counts of the windows that have ended.
-    CloseWindows,
-}
-
-pub(crate) struct AuditSink {
-    log: LogFile,
-    ledger: Ledger,
-    /// Opened for its first record.
-    mcp: (Log, Option<LogFile>),
-    largest_file: u64,
-    /// With the end of its window.
-    floods: HashMap<SessionId, (Instant, Flood)>,
-    has_timer: bool,
-}
-
-impl AuditSink {
-    pub fn open(state_dir: &Path, largest_file: u64, ledger: &Ledger) -> Result<Self, Fault> {
-        let name = Log::audit(state_dir);
-        let log = LogFile::open(&name, largest_file)
-            .map_err(|error| format!("cannot open {}: {error}", name.path(0).display()))?;
-        Ok(Self {
-            log,
-            ledger: ledger.clone(),
-            mcp: (Log::mcp(state_dir), None),
-            largest_file,
-            floods: HashMap::new(),
-            has_timer: false,
-        })
-    }
-
-    fn append(&mut self, session: Option<SessionId>, fields: &Fields) -> io::Result<()> {
-        match (&session, fields.get("event").and_then(Value::as_str)) {
-            (Some(id), Some("net.deny" | "net.ask" | "exec.deny")) => {
-                let (_, flood) = self
-                    .floods
-                    .entry(id.clone())
-                    .or_insert_with(|| (Instant::now() + WINDOW, Flood::default()));
-                if !flood.admits(fields) {
-                    return Ok(());
-                }
-            }
-            (_, Some("mcp.call")) => {
-                let (name, open) = &mut self.mcp;
-                let log = open.take().map_or_else(|| LogFile::open(name, self.largest_file), Ok)?;
-                return open.insert(log).append(None, fields);
-            }
-            (Some(ended), Some("session.end")) => self.write_counts(|id, _| id == ended),
-            _ => {}
-        }
-        self.ledger.append(&mut self.log, session.as_ref(), fields)
-    }
-
-    fn write_counts(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
-        for (id, (_, flood)) in self.floods.extract_if(|id, (end, _)| is_due(id, *end)) {
-            if let Err(error) = flood.counts().try_for_each(|fields| self.log.append(Some(&id), &fields)) {
-                eprintln!("airlock: cannot write the audit log: {error}");
-            }
-        }
-    }
-}
-
-impl Worker for AuditSink {
-    type Message = AuditMessage;
-    const ROLE: Role = Role::AuditSink;
-
-    async fn handle(&mut self, me: &Address<AuditMessage>, message: AuditMessage) -> Result<(), Fault> {
-        match message {
-            // The caller may have been stopped while it waited; the record stands all the same.
-            AuditMessage::Append { session, fields, written } => {
-                drop(written.send(self.append(session, &fields)))
-            }
-            AuditMessage::CloseWindows => {
-                self.write_counts(|_, end| end <= Instant::now());
-                self.has_timer = false;
-            }
-        }
-        if !self.has_timer
-            && let Some(next) = self.floods.values().map(|(end, _)| *end).min()
-        {
-            let sink = me.clone();
-            self.has_timer = true;
-            me.node().spawn(async move {
-                tokio::time::sleep_until(next).await;
-                // A sink that has stopped has written its counts.
-                sink.tell(AuditMessage::CloseWindows).ok();
-                Ok(())
-            });
-        }
-        Ok(())
-    }
-
-    async fn finish(mut self, _: &Node, reason: &Reason) {
-        self.write_counts(|_, _| true);
-        // One that has failed gets a successor.
-        let is_last = !matches!(reason, Reason::Failed { role: Role::AuditSink, .. });
-        if let Some(Err(error)) = is_last.then(|| self.ledger.close(&mut self.log)) {
-            eprintln!("airlock: cannot close the audit log: {error}");
-        }
-    }
-}
 
 /// The way to the audit sink, for the daemon or for one session.
 #[derive(Clone)]

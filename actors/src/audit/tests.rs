@@ -1,7 +1,13 @@
 use std::fs;
 
+use std::path::Path;
+
+use super::files::Log;
+use super::flood::WINDOW;
+use super::log_file::LogFile;
 use super::*;
 use crate::supervision;
+use crate::supervision::{Role, Worker};
 
 fn write(folder: &Path, largest: u64, records: usize) {
     let mut log = LogFile::open(&Log::audit(folder), largest).unwrap();

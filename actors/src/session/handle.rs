@@ -1,10 +1,11 @@
 //! What an operator holds of a session.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use airlock_proxy::{HostPattern, LiveRules, Target};
 use airlock_sandbox::AbsPath;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -13,7 +14,8 @@ use super::SessionMessage;
 use super::live::REVOKED;
 use crate::audit::{Audit, Event};
 use crate::secrets::fetch_all;
-use crate::supervision::{Address, Node, Reason, Role};
+use crate::supervision::spec::SPARED_BY_REVOKE;
+use crate::supervision::{Address, Node, Reason};
 use crate::terminal::{Console, TerminalInfo};
 use crate::{Outcome, Reload, SessionId, SessionName, status};
 
@@ -67,7 +69,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn name(&self) -> MutexGuard<'_, Option<SessionName>> {
-        self.name.lock().unwrap_or_else(PoisonError::into_inner)
+        self.name.lock()
     }
 
     pub fn is_kept(&self) -> bool {
@@ -199,18 +201,7 @@ impl SessionHandle {
         }
         self.audit.note(Event::SessionRevoke { keep_running }).await;
         if keep_running {
-            node.stop_beneath(
-                &Reason::Revoked,
-                &[
-                    Role::Child,
-                    Role::PathGuard,
-                    Role::Terminal,
-                    Role::AgentState,
-                    Role::Scratch,
-                    Role::Cgroup,
-                ],
-            )
-            .await;
+            node.stop_beneath(&Reason::Revoked, &SPARED_BY_REVOKE).await;
             self.audit.patterns.replace(None);
         } else {
             node.stop(Reason::Revoked);

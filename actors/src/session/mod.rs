@@ -37,8 +37,10 @@ pub type FirstLook = Box<dyn FnOnce(Instant) -> Vec<PathRule> + Send + Sync>;
 /// Looks at what a session has left once its processes are gone. It gets the notes so far, returns more, and may block.
 pub type LastWords = Box<dyn FnOnce(&[String]) -> Vec<String> + Send + Sync>;
 
-/// How long those may take, and how long if the daemon is stopping.
-const LAST_WORDS_TIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(5)];
+/// How long those may take.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(60);
+/// And how much longer once the daemon is stopping, which is less than the session's deadline.
+const HURRIED_TIME: Duration = Duration::from_secs(5);
 
 pub enum SessionMessage {
     Exec(Call, Channel, oneshot::Sender<()>),
@@ -125,11 +127,17 @@ impl Session {
             .await
     }
 
-    async fn last_words(&mut self, notes: Vec<String>, reason: &Reason) -> Vec<String> {
+    async fn last_words(&mut self, me: &Node, notes: Vec<String>) -> Vec<String> {
         let Some(say) = self.last_words.take() else { return Vec::new() };
-        let time = LAST_WORDS_TIME[usize::from(*reason == Reason::DaemonStopped)];
-        let said = tokio::time::timeout(time, tokio::task::spawn_blocking(move || say(&notes))).await;
-        said.ok().and_then(Result::ok).unwrap_or_else(|| {
+        let hurried = async {
+            me.supervisor_ending().await;
+            tokio::time::sleep(HURRIED_TIME).await;
+        };
+        let said = tokio::select! {
+            said = tokio::task::spawn_blocking(move || say(&notes)) => said.ok(),
+            _ = tokio::time::timeout(LAST_WORDS_TIME, hurried) => None,
+        };
+        said.unwrap_or_else(|| {
             vec!["the workspace could not be searched for files that the host would run; look through its changes".to_owned()]
         })
     }
@@ -186,7 +194,7 @@ impl Worker for Session {
             outcome.notes.extend(live.broker.context.refusals.report(&live.network.current()));
         }
         outcome.notes.extend(self.notes.take());
-        outcome.notes.extend(self.last_words(outcome.notes.clone(), reason).await);
+        outcome.notes.extend(self.last_words(me, outcome.notes.clone()).await);
         let is_unattended =
             self.shared.is_kept() || *reason == Reason::Disconnected || self.info.client.is_some();
         if is_unattended && outcome.notes.len() > own_notes {

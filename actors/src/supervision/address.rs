@@ -49,7 +49,7 @@ impl<M: Send + 'static> Address<M> {
         &self.node
     }
 
-    /// Sends without waiting. Mailboxes are unbounded, so nothing that a sandbox can repeat uses this.
+    /// Sends without waiting. Mailboxes are unbounded, so whatever a sandbox can repeat also waits for an answer from the same actor.
     pub fn tell(&self, message: M) -> Result<(), Gone> {
         self.actor.cast(Mail::Message(message)).map_err(|_| Gone(self.node.role()))
     }

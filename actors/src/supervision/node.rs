@@ -1,10 +1,11 @@
 //! An actor's place in the tree: its tokens, its tasks, and the ordered stop of all beneath it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use ractor::ActorCell;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -48,10 +49,6 @@ pub struct TreeView {
     pub children: Vec<TreeView>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Node {
     pub(super) fn new(parent: Option<&Arc<Self>>, role: Role, label: String) -> Arc<Self> {
         let authority = parent.map_or_else(CancellationToken::new, |parent| parent.authority.child_token());
@@ -76,7 +73,7 @@ impl Node {
             #[cfg(any(test, feature = "faults"))]
             make_panic: OnceLock::new(),
         });
-        parent.inspect(|parent| lock(&parent.children).push(node.clone()));
+        parent.inspect(|parent| parent.children.lock().push(node.clone()));
         node
     }
 
@@ -140,6 +137,22 @@ impl Node {
         self.cell.get().inspect(|cell| cell.stop(None));
     }
 
+    /// Returns once the supervisor's authority is cut.
+    pub(crate) async fn supervisor_ending(&self) {
+        if let Some(parent) = self.parent.upgrade() {
+            parent.authority.cancelled().await;
+        }
+    }
+
+    /// Spawns a task whose end is the actor's.
+    pub(crate) fn spawn_to_end(
+        self: &Arc<Self>,
+        work: impl Future<Output = Result<(), Fault>> + Send + 'static,
+    ) {
+        let actor = self.clone();
+        self.spawn(async move { work.await.map(|()| actor.stop(Reason::Finished)) });
+    }
+
     pub(crate) fn stop_parent(&self, reason: Reason) {
         self.parent.upgrade().inspect(|parent| parent.stop(reason));
     }
@@ -152,7 +165,7 @@ impl Node {
             // The supervisor ends first, so that this actor stops in its turn, not ahead of its siblings.
             (OnFailure::EndParent, Some(parent)) => parent.stop(reason),
             (OnFailure::Restart { .. }, Some(parent)) => {
-                parent.adopt(std::mem::take(&mut lock(&self.children)));
+                parent.adopt(std::mem::take(&mut self.children.lock()));
                 self.stop(reason);
             }
             _ => self.stop(reason),
@@ -161,7 +174,7 @@ impl Node {
 
     fn adopt(&self, orphans: Vec<Arc<Self>>) {
         for orphan in orphans {
-            lock(&self.children).push(orphan.clone());
+            self.children.lock().push(orphan.clone());
             if let (Some(cell), Some(supervisor)) = (orphan.cell.get(), self.cell.get()) {
                 cell.link(supervisor.clone());
             }
@@ -211,7 +224,7 @@ impl Node {
         self.end_tasks.cancel();
         let supervisors = std::iter::successors(self.parent.upgrade(), |node| node.parent.upgrade());
         for supervisor in supervisors.filter(|node| node.reason().is_some()) {
-            let mut stopped = lock(&supervisor.stopped);
+            let mut stopped = supervisor.stopped.lock();
             if stopped.last() != Some(&self.role) {
                 stopped.push(self.role);
             }
@@ -221,15 +234,15 @@ impl Node {
 
     /// The roles that stopped beneath this actor since it began to end, as it happened.
     pub(crate) fn stopped(&self) -> Vec<Role> {
-        lock(&self.stopped).clone()
+        self.stopped.lock().clone()
     }
 
     pub(super) fn remove_child(&self, is_it: impl Fn(&Self) -> bool) -> Option<Arc<Self>> {
-        lock(&self.children).extract_if(.., |child| is_it(child)).next()
+        self.children.lock().extract_if(.., |child| is_it(child)).next()
     }
 
     fn children(&self) -> Vec<Arc<Self>> {
-        lock(&self.children).clone()
+        self.children.lock().clone()
     }
 
     fn subtree(self: Arc<Self>) -> Vec<Arc<Self>> {

@@ -144,3 +144,7 @@ pub const STOP_ORDER: [Role; 22] = {
         SessionRegistry, AgentRun, Connection, ControlListener, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
+
+/// The children of a session that `revoke --keep-running` leaves.
+pub const SPARED_BY_REVOKE: [Role; 6] =
+    [Role::Child, Role::PathGuard, Role::Terminal, Role::AgentState, Role::Scratch, Role::Cgroup];

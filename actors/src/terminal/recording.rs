@@ -30,7 +30,7 @@ pub struct Recording {
 impl Recording {
     pub fn create(state_dir: &Path, session: &SessionId, size: Size) -> io::Result<Self> {
         let folder = state_dir.join(FOLDER);
-        session_folder::create(&folder)?;
+        session_folder::create_private(&folder)?;
         Self::open(folder.join(session.as_str()), 1, size)
     }
 

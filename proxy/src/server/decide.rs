@@ -14,7 +14,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::failure::Failure;
-use super::{DIAL_TIME, Proxy, lock, within};
+use super::{DIAL_TIME, Proxy, within};
 use crate::budget::Slot;
 use crate::egress::{Wire, dial_any};
 use crate::keep_alive::keep_alive;
@@ -185,7 +185,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
     /// What this machine knows of `name`. Only a lookup that has run may come to nothing: a sandbox can keep one from starting.
     async fn known_here(&self, name: &str, deadline: Instant) -> Result<Vec<IpAddr>, Failure> {
         let is_recent = |since: &Instant| since.elapsed() < UNANSWERED_TIME;
-        if lock(&self.unanswered).get(name).is_some_and(is_recent) {
+        if self.unanswered.lock().get(name).is_some_and(is_recent) {
             return Ok(Vec::new());
         }
         let slot = timeout_at(deadline, self.lookups.clone().acquire_owned()).await;
@@ -194,7 +194,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             Ok(Err(error)) if error.raw_os_error().is_some() => Err(Failure::Unreachable(error)),
             Ok(answer) => Ok(answer.unwrap_or_default()),
             Err(_) => {
-                let mut unanswered = lock(&self.unanswered);
+                let mut unanswered = self.unanswered.lock();
                 unanswered.retain(|_, since| is_recent(since));
                 unanswered.insert(name.to_owned(), Instant::now());
                 Ok(Vec::new())

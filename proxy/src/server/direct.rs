@@ -8,17 +8,18 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 use nix::libc;
 use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
 use socket2::{SockFilter, SockRef, Socket};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::Instant;
 
-use super::{DIAL_TIME, Proxy, lock, within};
+use super::{DIAL_TIME, Proxy, within};
 use crate::keep_alive::keep_alive;
 use crate::names::RANGE;
 use crate::{Host, Network, Owner, Refusal, Target, Via};
@@ -55,7 +56,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             let Some(attempt) = Attempt::read(&packet[..size]) else { continue };
             // With no slot free, the client's next try may find one.
             if let Some(slot) = self.clients.clone().try_acquire_owned().ok().zip(self.share.try_take())
-                && lock(&watch.deciding).insert(attempt)
+                && watch.deciding.lock().insert(attempt)
             {
                 let answering = Box::pin(self.clone().answer_attempt(attempt, watch.clone()));
                 self.owner.spawn(async move { drop((answering.await, slot)) });
@@ -66,7 +67,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
     async fn answer_attempt(self: Arc<Self>, attempt: Attempt, watch: Arc<Watch>) -> io::Result<()> {
         let address = *attempt.dialled.ip();
         let host = if RANGE.contains(&address) {
-            lock(&self.names).host_at(address).cloned()
+            self.names.lock().host_at(address).cloned()
         } else {
             Some(Host::Address(address.into()))
         };
@@ -80,7 +81,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             }
             Err(_) => None,
         };
-        lock(&watch.deciding).remove(&attempt);
+        watch.deciding.lock().remove(&attempt);
         match joined {
             Some((client, opened)) => self.carry(client, Bytes::new(), opened).await,
             None => watch.raw.send_to(&attempt.refusal()?, (*attempt.client.ip(), 0)).await.map(drop),

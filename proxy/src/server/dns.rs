@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
-use super::{Proxy, lock};
+use super::Proxy;
 use crate::{Host, Network, Owner, Reply, Target, Via};
 
 /// The most that resolvers send.
@@ -26,7 +26,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 received => received?,
             };
-            let reply = lock(&self.names).answer(&packet[..size], &self.rules.current());
+            let reply = self.names.lock().answer(&packet[..size], &self.rules.current());
             if let Some(Reply { packet, refused }) = reply {
                 let is_news = |host: &Host| {
                     logged.as_ref().is_none_or(|(last, at)| last != host || at.elapsed() > ONE_LOOKUP)

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, PROXY_AUTHENTICATE};
@@ -11,12 +11,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::decide::Opened;
 use super::failure::{Body, Failure, respond};
-use super::{Proxy, REQUEST_TIME, lock};
+use super::{Proxy, REQUEST_TIME};
 use crate::{Network, Owner, Refusal, Target, Via};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -30,7 +31,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
     ) -> io::Result<()> {
         let (opened, failed) = (Mutex::new(None), Mutex::new(failed));
         let service = service_fn(|request| {
-            let (opened, failed) = (&opened, lock(&failed).take());
+            let (opened, failed) = (&opened, failed.lock().take());
             Box::pin(async move {
                 let target = target_of(&request);
                 let answer = match failed {
@@ -65,7 +66,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
             }
             Err(error) => return Err(io::Error::other(error)),
         };
-        let Some(opened) = lock(&opened).take() else { return Ok(()) };
+        let Some(opened) = opened.lock().take() else { return Ok(()) };
         self.carry(client, early, opened).await
     }
 
@@ -88,7 +89,7 @@ impl<N: Network, O: Owner> Proxy<N, O> {
         };
         if request.method() == Method::CONNECT {
             let tunnel = self.open(target, Via::Proxy).await?;
-            *lock(opened) = Some(tunnel);
+            *opened.lock() = Some(tunnel);
             return Ok(Response::default());
         }
         if request.uri().scheme_str() != Some("http") {

@@ -28,7 +28,7 @@ const SILENT: &str = "93.184.216.99";
 
 impl Network for FakeNetwork {
     async fn resolve(&self, name: &str, _slot: tokio::sync::OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
-        self.seen.looked_up.lock().unwrap().push(name.to_owned());
+        self.seen.looked_up.lock().push(name.to_owned());
         let addresses: &[&str] = match name {
             "public.test" => &[PUBLIC],
             "inner.test" => &["10.1.2.3"],
@@ -44,7 +44,7 @@ impl Network for FakeNetwork {
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        self.seen.dialled.lock().unwrap().push(address);
+        self.seen.dialled.lock().push(address);
         if address.ip().to_string() == SILENT {
             std::future::pending::<()>().await;
         }
@@ -89,7 +89,7 @@ impl Owner for Arc<Seen> {
         if self.log_is_broken.load(Ordering::SeqCst) {
             return Err(io::Error::other("disk full"));
         }
-        self.decisions.lock().unwrap().push(decision);
+        self.decisions.lock().push(decision);
         Ok(())
     }
 }
@@ -161,7 +161,7 @@ impl Rig {
     }
 
     fn dialled(&self) -> Vec<String> {
-        self.seen.dialled.lock().unwrap().iter().map(ToString::to_string).collect()
+        self.seen.dialled.lock().iter().map(ToString::to_string).collect()
     }
 }
 
@@ -178,9 +178,8 @@ async fn a_refused_name_is_logged_and_never_looked_up() {
     assert_eq!(status, 403);
     assert!(rest(stream).await.contains("domains: [\"other.test\"]"));
     assert_eq!(rig.status("PUBLIC.test.:443").await, 200);
-    assert_eq!(*rig.seen.looked_up.lock().unwrap(), ["public.test"]);
-    let verdicts: Vec<_> =
-        rig.seen.decisions.lock().unwrap().iter().map(|made| made.verdict.clone()).collect();
+    assert_eq!(*rig.seen.looked_up.lock(), ["public.test"]);
+    let verdicts: Vec<_> = rig.seen.decisions.lock().iter().map(|made| made.verdict.clone()).collect();
     assert_eq!(verdicts, [Verdict::Deny(Refusal::NotListed), Verdict::Allow(vec![PUBLIC.parse().unwrap()])]);
 }
 
@@ -220,7 +219,7 @@ async fn listing_or_pinning_an_address_lifts_the_guard_for_it_alone() {
         assert_eq!(rig.status(target).await, status, "{target}");
     }
     assert_eq!(rig.dialled(), ["192.168.7.7:80", "127.0.0.1:11434"]);
-    assert!(rig.seen.looked_up.lock().unwrap().is_empty());
+    assert!(rig.seen.looked_up.lock().is_empty());
 }
 
 #[tokio::test]
@@ -311,7 +310,7 @@ async fn other_requests_are_refused_and_logged() {
     ] {
         assert_eq!(rig.send(request).await.0, status, "{request}");
     }
-    assert_eq!((rig.seen.decisions.lock().unwrap().len(), rig.dialled().len()), (7, 0));
+    assert_eq!((rig.seen.decisions.lock().len(), rig.dialled().len()), (7, 0));
 }
 
 #[tokio::test]
@@ -372,7 +371,7 @@ async fn observing_lets_through_what_is_not_listed_and_keeps_the_guard() {
         assert_eq!(rig.status(refused).await, 403, "{refused}");
     }
     assert_eq!((rig.status("public.test:80").await, rig.dialled()), (200, vec![format!("{PUBLIC}:80")]));
-    let last = rig.seen.decisions.lock().unwrap().pop().unwrap().verdict;
+    let last = rig.seen.decisions.lock().pop().unwrap().verdict;
     assert_eq!(last, Verdict::Observe(vec![PUBLIC.parse().unwrap()], Refusal::NotListed));
 }
 
@@ -385,8 +384,8 @@ async fn a_question_that_nobody_answers_is_a_refusal_after_a_minute_and_no_looku
         tokio::join!(rig.proxy.open(&target, Via::Proxy), rig.proxy.open(&target, Via::Proxy));
     assert!([first, second].iter().all(|opened| matches!(opened, Err(Failure::Refused(Refusal::NotListed)))));
     assert_eq!((start.elapsed().as_secs(), rig.proxy.rules.waiting()), (60, vec![]));
-    let asked = rig.seen.decisions.lock().unwrap().iter().filter(|made| made.verdict == Verdict::Ask).count();
-    assert_eq!((asked, rig.seen.looked_up.lock().unwrap().len()), (1, 0));
+    let asked = rig.seen.decisions.lock().iter().filter(|made| made.verdict == Verdict::Ask).count();
+    assert_eq!((asked, rig.seen.looked_up.lock().len()), (1, 0));
 }
 
 #[tokio::test]
@@ -436,7 +435,7 @@ async fn behind_an_upstream_proxy_lookups_that_hang_do_not_lift_the_guard() {
     for _ in 0..2 {
         assert!(matches!(open("hangs.test:443").await, Failure::Unreachable(_)));
     }
-    assert_eq!(*proxy.owner.looked_up.lock().unwrap(), ["inner.test", "hangs.test"]);
+    assert_eq!(*proxy.owner.looked_up.lock(), ["inner.test", "hangs.test"]);
 }
 
 #[tokio::test]

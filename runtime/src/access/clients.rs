@@ -81,10 +81,7 @@ fn client((name, section): &(Node, Node)) -> Result<(String, Client), PolicyErro
     for (key, value) in section.fields(&["owner", "grants", "bounds"])? {
         match key {
             "owner" => client.owner = value.parse(str::parse::<SessionName>)?.as_str().to_owned(),
-            "grants" => {
-                client.grants =
-                    value.list().iter().map(|grant| grant.parse(str::parse)).collect::<Result<_, _>>()?
-            }
+            "grants" => client.grants = value.each(str::parse)?.into_iter().collect(),
             _ => client.bounds = Bounds::parse(value)?,
         }
     }

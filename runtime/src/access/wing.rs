@@ -24,11 +24,7 @@ impl Wing {
         for (key, value) in root.fields(&KEYS)? {
             match key {
                 "version" => check_version(value)?,
-                "paths" => {
-                    wing.paths = Some(
-                        value.list().iter().map(|path| path.parse(parse_path)).collect::<Result<_, _>>()?,
-                    )
-                }
+                "paths" => wing.paths = Some(value.each(parse_path)?),
                 _ => wing.allow_unsandboxed = value.parse(parse_bool)?,
             }
         }

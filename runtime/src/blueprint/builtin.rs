@@ -1,6 +1,6 @@
 //! The built-in policies for files. The default has everything readable and keys hidden.
 
-use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source};
+use airlock_sandbox::{AbsPath, Access, PathRule};
 
 use crate::policy::FILE_NAMES;
 use crate::setting::Setting;
@@ -92,7 +92,7 @@ pub fn always(setting: &Setting) -> Vec<PathRule> {
     let mut rules = vec![PathRule::built_in(Access::ReadOnly, AbsPath::at("/"))];
     rules.extend(PRIVATE.map(|folder| PathRule::built_in(Access::Private, AbsPath::at(folder))));
     rules.extend(FILE_NAMES.map(|name| PathRule::built_in(Access::DenyWrite, setting.workspace.join(name))));
-    let fixed = |access| move |path| PathRule { path, access, source: Source::built_in(Layer::Fixed) };
+    let fixed = |access| move |path| PathRule::fixed(access, path);
     let [state, wingthing] = setting.policy_folders();
     let hidden =
         [setting.state.spelled.clone(), setting.home.join(".airlock"), wingthing, short_socket_folder()];
@@ -134,4 +134,9 @@ pub fn programs_in_home(setting: &Setting) -> Vec<AbsPath> {
         folders.push(bin);
     }
     folders
+}
+
+/// The user's own configuration of git, the weakest first.
+pub fn git_configs(setting: &Setting) -> Vec<AbsPath> {
+    places(setting, ".config/git/config").into_iter().chain([setting.home.join(".gitconfig")]).collect()
 }

@@ -40,8 +40,7 @@ pub fn folders(setting: &Setting) -> impl Iterator<Item = AbsPath> {
 
 /// The caches that a launch creates.
 pub fn missing(setting: &Setting) -> Vec<AbsPath> {
-    let search_path = setting.search_path();
-    let is_installed = |program: &str| search_path.iter().any(|folder| folder.join(program).is_file());
+    let is_installed = |program| setting.has_program(program);
     let missing = with_programs(setting)
         .filter(|(cache, program)| cache.symlink_metadata().is_err() && program.is_some_and(is_installed));
     missing.map(|(cache, _)| cache).filter(|_| setting.home.is_dir()).collect()

@@ -1,7 +1,6 @@
 //! The path rules of the agent's sandbox and of each tool's.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
+use std::os::unix::fs::FileTypeExt;
 use std::time::Instant;
 
 use airlock_actors::agent_state::StateSpec;
@@ -86,7 +85,7 @@ impl Blueprint<'_> {
     pub fn create_folders(&self) -> Result<(), Error> {
         self.missing_caches().iter().try_for_each(caches::create)?;
         self.missing_state()?.iter().try_for_each(|folder| {
-            let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            let created = airlock_actors::create_private(folder);
             created.context(format_args!("create {folder} for the agent's state"))
         })
     }
@@ -144,12 +143,7 @@ impl Blueprint<'_> {
     fn foundation(&self, access: Access) -> Result<FsPolicy, Error> {
         let Self { setting, repository, .. } = self;
         let mut fs = FsPolicy::new(builtin::always(setting), setting.home.clone());
-        let user_files = self.profiles.files().map(|path| PathRule {
-            path,
-            access: Access::DenyWrite,
-            source: Source::built_in(Layer::Fixed),
-        });
-        fs.rules.extend(user_files);
+        fs.rules.extend(self.profiles.files().map(|path| PathRule::fixed(Access::DenyWrite, path)));
         let secret_files = self.policy.secrets.values().filter_map(|secret| {
             Some(PathRule {
                 path: secret.value.file()?.clone(),

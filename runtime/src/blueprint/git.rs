@@ -78,7 +78,7 @@ impl Repository {
 
     /// The hooks and the further configuration that git is told to take from elsewhere, such as the working tree.
     fn configured(&self, setting: &Setting) -> Vec<AbsPath> {
-        let mut files = vec![setting.home.join(".gitconfig")];
+        let mut files = super::builtin::git_configs(setting);
         files.extend(self.common.iter().map(|common| common.join("config")));
         let (mut paths, mut read) = (Vec::new(), 0);
         while let Some(file) = files.pop().filter(|_| read < MOST_CONFIGS) {

@@ -19,9 +19,8 @@ pub fn add(blueprint: &Blueprint<'_>, env: &mut BTreeMap<OsString, OsString>) {
     if blueprint.base() == Foundation::None {
         return;
     }
-    let files =
-        builtin::places(setting, ".config/git/config").into_iter().chain([setting.home.join(".gitconfig")]);
-    let users: Vec<GitConfig> = files.map(|path| GitConfig::read(&path)).collect();
+    let users: Vec<GitConfig> =
+        builtin::git_configs(setting).iter().map(|path| GitConfig::read(path)).collect();
     let of_user = |key| users.iter().flat_map(|config| config.values(key)).next_back();
     let local = repository
         .as_ref()

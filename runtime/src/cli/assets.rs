@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
-use airlock_sandbox::AbsPath;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
 use super::Cli;
 use crate::doctor::apparmor;
 use crate::output::print;
+use crate::state_dir::current_dir;
 use crate::{Context, Error};
 
 /// Where each shell looks, beneath `share`.
@@ -49,9 +49,7 @@ impl Assets {
             fs::write(made(folder)?.join(name), completions(shell)).context("write the completions")?;
         }
         if let Some(program) = &self.apparmor_for {
-            let profile = AbsPath::new(program).as_ref().and_then(apparmor::profile);
-            let profile = profile
-                .ok_or_else(|| Error::Refused("--apparmor-for takes a plain, absolute path".to_owned()))?;
+            let profile = apparmor::profile(&current_dir()?.join(program))?;
             fs::write(made("airlock")?.join("apparmor-profile"), profile).context("write the profile")?;
         }
         Ok(())

@@ -43,7 +43,7 @@ impl Learn {
         };
         let about = format!("the session {} ran in {}", session.id, session.workspace);
         if self.write && self.session.is_none() && !setting.cwd.starts_with(&session.workspace) {
-            return Err(Error::Refused(format!("{about}, not here; if you mean that one, name it")));
+            return Err(Error::RanElsewhere(about));
         }
         say(about);
         let mut wanted = Wanted::of(&setting.state, session.id.as_str())?;

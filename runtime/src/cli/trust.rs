@@ -9,7 +9,7 @@ use crate::profile::Profiles;
 use crate::setting::Setting;
 use crate::trust::{self, Review};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[group(multiple = false)]
 pub struct Trust {
     /// Approve it without asking

@@ -59,7 +59,7 @@ impl Wing {
         let state = StateDir::locate()?;
         let reload = |daemon: Client| daemon.ask(&Request::ReloadAccess, is_done);
         match self {
-            // With no roost to dial, every wing is local only.
+            // The daemon listens only on its socket, so the flag changes nothing.
             Self::Start { local_only: _ } => {
                 state.prepare()?;
                 Access::read(&state)?;
@@ -72,8 +72,7 @@ impl Wing {
             Self::Config(Config::Set { settings }) => {
                 wing::set(&state, &settings)?;
                 let applied = Client::connect(&state)?.map_or(Ok(()), reload);
-                applied
-                    .map_err(|error| Error::Refused(format!("wing.yaml is saved, but not in force: {error}")))
+                applied.map_err(|error| Error::NotInForce(Box::new(error)))
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The daemon's side of one control connection. It only translates; the operations are [`Daemon`]'s.
+//! The daemon's side of one control connection. It only translates; the operations are [`Daemon`]'s and [`Operations`]'.
 
 use std::io;
 use std::os::fd::OwnedFd;

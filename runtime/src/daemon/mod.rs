@@ -86,7 +86,7 @@ async fn run(
     root.done().await;
     match root.reason() {
         Some(Reason::Failed { role, cause }) => {
-            Err(Error::Refused(format!("the daemon stopped because its {role:?} failed: {cause}")))
+            Err(Error::DaemonFailed { role: *role, cause: cause.to_string() })
         }
         _ => Ok(()),
     }

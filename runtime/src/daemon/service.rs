@@ -19,7 +19,7 @@ pub fn install(state: &StateDir) -> Result<(), Error> {
     let words = [program.as_path(), &state.path]
         .map(|path| path.to_str().filter(|path| !path.contains(char::is_control)));
     let [Some(program), Some(folder)] = words else {
-        return Err(Error::Refused("a service cannot name a path with control characters or invalid UTF-8; move the program, or set AIRLOCK_DIR".to_owned()));
+        return Err(Error::UnfitForService);
     };
     // Nothing changes if there is no service manager, or a session would be lost.
     if IS_LAUNCHD { manage(&["print", &domain()]) } else { manage(&["show-environment"]) }?;
@@ -84,10 +84,7 @@ fn manage(args: &[&str]) -> Result<(), Error> {
         Ok(ran) => String::from_utf8_lossy(&ran.stderr).trim().to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(Error::Refused(format!(
-        "`{manager} {}` failed: {failure}; without a service manager, `airlock run` starts the daemon by itself",
-        args.join(" ")
-    )))
+    Err(Error::ServiceManager { command: format!("{manager} {}", args.join(" ")), failure })
 }
 
 fn unit(program: &str, folder: &str) -> String {

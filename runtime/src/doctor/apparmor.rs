@@ -14,37 +14,54 @@ const PROFILES: &str = "/etc/apparmor.d";
 const PARSERS: [&str; 2] = ["/usr/sbin/apparmor_parser", "/sbin/apparmor_parser"];
 const SAFE_PLACE: &str = "/usr/local/bin/airlock";
 
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the profile is only for a program that root alone can replace, and others can write {writable}; {}", advice(.program))]
+    Replaceable { program: AbsPath, writable: AbsPath },
+    #[error("a profile cannot name {0}, as it is no plain path; {advice}", advice = advice(.0))]
+    OddPath(AbsPath),
+    #[error("only root can install a profile; run `sudo {} doctor --fix`", quoted(.0))]
+    NotRoot(AbsPath),
+    #[error(
+        "this machine has no AppArmor 4, so that is not what restricts namespaces; `airlock doctor` shows what does"
+    )]
+    Absent,
+    #[error("AppArmor did not take the profile, so nothing is installed: {0}")]
+    NotLoaded(String),
+}
+
+fn quoted(program: &AbsPath) -> String {
+    format!("'{}'", program.to_string().replace('\'', "'\\''"))
+}
+
+fn advice(program: &AbsPath) -> String {
+    format!(
+        "install it in such a place with `sudo install -o root -g root -m 755 {} {SAFE_PLACE}`, then run `sudo {SAFE_PLACE} doctor --fix`",
+        quoted(program)
+    )
+}
+
 pub fn install() -> Result<(), Error> {
     let program = std::env::current_exe()
         .and_then(|path| path.canonicalize())
         .map(AbsPath::at)
         .context("find this program")?;
-    let quoted = format!("'{}'", program.to_string().replace('\'', "'\\''"));
-    let advice = format!(
-        "install it in such a place with `sudo install -o root -g root -m 755 {quoted} {SAFE_PLACE}`, then run `sudo {SAFE_PLACE} doctor --fix`"
-    );
     // The profile goes by the path, so whoever can put a program there gets what it grants.
     for step in program.lineage() {
         let found = step.metadata().context(format_args!("inspect {step}"))?;
         if found.uid() != 0 || found.mode() & 0o022 != 0 {
-            return Err(Error::Refused(format!(
-                "the profile is only for a program that root alone can replace, and others can write {step}; {advice}"
-            )));
+            return Err(Refusal::Replaceable { program: program.clone(), writable: step }.into());
         }
     }
-    let text = profile(&program).ok_or_else(|| {
-        Error::Refused(format!("a profile cannot name {program}, as it is no plain path; {advice}"))
-    })?;
+    let text = profile(&program)?;
     if !rustix::process::geteuid().is_root() {
-        return Err(Error::Refused(format!(
-            "only root can install a profile; run `sudo {quoted} doctor --fix`"
-        )));
+        return Err(Refusal::NotRoot(program).into());
     }
     let parser = PARSERS
         .into_iter()
         .find(|path| Path::new(path).exists())
         .filter(|_| Path::new(PROFILES).join("abi/4.0").exists());
-    let parser = parser.ok_or_else(|| Error::Refused("this machine has no AppArmor 4, so that is not what restricts namespaces; `airlock doctor` shows what does".to_owned()))?;
+    let parser = parser.ok_or(Refusal::Absent)?;
 
     let path = AbsPath::at(PROFILES).join(name(&program));
     let staged = tempfile::NamedTempFile::with_prefix_in(".", PROFILES)
@@ -58,10 +75,7 @@ pub fn install() -> Result<(), Error> {
         .output()
         .context(format_args!("run {parser}"))?;
     if !loaded.status.success() {
-        return Err(Error::Refused(format!(
-            "AppArmor did not take the profile, so nothing is installed: {}",
-            String::from_utf8_lossy(&loaded.stderr).trim()
-        )));
+        return Err(Refusal::NotLoaded(String::from_utf8_lossy(&loaded.stderr).trim().to_owned()).into());
     }
     staged.persist(&path).map_err(|failure| failure.error).context(format_args!("write {path}"))?;
     say(format_args!("installed {path}; as yourself, now run `{program} daemon restart`"));
@@ -73,13 +87,14 @@ fn name(program: &AbsPath) -> String {
     program.to_string()[1..].replace('/', ".")
 }
 
-/// `None` for a path with a character that could be a pattern there.
-pub fn profile(program: &AbsPath) -> Option<String> {
+/// A path with a character that could be a pattern there is refused.
+pub fn profile(program: &AbsPath) -> Result<String, Refusal> {
     let path = program
         .to_str()
-        .filter(|path| path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte)))?;
+        .filter(|path| path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte)))
+        .ok_or_else(|| Refusal::OddPath(program.clone()))?;
     let name = name(program);
-    Some(format!(
+    Ok(format!(
         "# Lets Airlock make the user namespaces of its sandboxes. It confines nothing.\n\
          abi <abi/4.0>,\n\nprofile {name} {path} flags=(unconfined) {{\n  userns,\n}}\n"
     ))

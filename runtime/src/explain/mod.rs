@@ -40,8 +40,8 @@ impl From<&Source> for Cited {
 impl std::fmt::Display for Cited {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.source.as_str(), self.layer) {
-            ("built-in", "profile") => out.write_str("built-in, the agent's profile"),
-            ("built-in", "fixed") => out.write_str("built-in, whatever the policy says"),
+            (Source::BUILT_IN, "profile") => out.write_str("built-in, the agent's profile"),
+            (Source::BUILT_IN, "fixed") => out.write_str("built-in, whatever the policy says"),
             (source, _) => out.write_str(source),
         }
     }

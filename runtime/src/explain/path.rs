@@ -83,7 +83,7 @@ impl PathAnswer {
             source: answer
                 .rule
                 .as_ref()
-                .map_or_else(|| "built-in".to_owned(), |rule| rule.source.to_string()),
+                .map_or_else(|| airlock_sandbox::Source::BUILT_IN.to_owned(), |rule| rule.source.to_string()),
             rule: answer.rule.as_ref().map(FsRule::from),
             notes: notes(&answer)
                 .into_iter()

@@ -20,7 +20,7 @@ impl Summary {
             ["Workspace", &self.workspace],
             [
                 "Backend",
-                if self.backend == "outer-boundary" {
+                if self.backend == airlock_sandbox::Backend::None.label() {
                     "outer-boundary: no rule for paths or hosts below is enforced"
                 } else {
                     self.backend
@@ -51,8 +51,8 @@ impl Summary {
         let (shown, absent): (Vec<_>, Vec<_>) = self
             .fs
             .iter()
-            .filter(|path| !path.overridden || path.rule.from.source != "built-in")
-            .partition(|path| path.exists || path.rule.from.source != "built-in");
+            .filter(|path| !path.overridden || path.rule.from.source != airlock_sandbox::Source::BUILT_IN)
+            .partition(|path| path.exists || path.rule.from.source != airlock_sandbox::Source::BUILT_IN);
         let rows = shown.iter().map(|path| {
             let remark = if path.overridden {
                 " (overridden)"

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::run::{Progress, Run, State, Task};
-use super::terminals::with;
+use super::progress::{Progress, State};
+use super::run::{Run, Task};
 use super::tools::{self, AgentCall, Events, RunAgent, Steer, WaitForRun, wait_time};
 use super::turns::Turn;
+use super::with;
 use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny};
 use crate::access::{Access, Grant, Rights};
 
@@ -103,7 +104,7 @@ impl Desk {
             }
             AgentCall::Events(Events { run_id, after, limit }) => {
                 let run = find(&run_id)?;
-                answer(with(run.status(), run.events(after, limit.unwrap_or(USUAL_EVENTS))))
+                answer(with(run.status(), run.progress().events(after, limit.unwrap_or(USUAL_EVENTS))))
             }
             AgentCall::Stop(tools::Run { run_id }) => {
                 let run = find(&run_id)?;

@@ -1,4 +1,4 @@
-//! Works out a caller's session as `airlock run` would in its place, with no flags and nobody to ask.
+//! Works out a caller's session as `airlock run` would in its place, with no flags but `--no-sandbox` and nobody to ask.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -99,12 +99,11 @@ impl Desk {
 
     pub(super) fn agents(&self) -> Result<Vec<Value>, Error> {
         let setting = self.caller.setting(&self.operations.state)?;
-        let (profiles, folders) = (Profiles::read(&setting)?, setting.search_path());
+        let profiles = Profiles::read(&setting)?;
         let describe = |name| {
             let Profile { programs, headless, .. } = profiles.require(name, "agent", &setting)?;
             let mut programs = programs.iter().map(String::as_str).chain([name]);
-            let is_installed =
-                programs.any(|program| folders.iter().any(|folder| folder.join(program).is_file()));
+            let is_installed = programs.any(|program| setting.has_program(program));
             Ok(json!({"name": name, "installed": is_installed, "headless": headless.is_some()}))
         };
         profiles.names().into_iter().map(describe).collect()

@@ -1,11 +1,13 @@
 //! What callers other than the command line can do, under the access policy. MCP only translates to this.
 //!
-//! Each call is judged first, which changes nothing; then its record is written; and only then is it carried out.
+//! Each call is judged first; then its record is written; and only then is it carried out. Judging a start counts it, and
+//! may create the folders for its caches and state.
 
 mod agents;
 mod caller;
 mod launch;
 mod places;
+mod progress;
 mod quota;
 mod run;
 mod terminals;
@@ -234,4 +236,12 @@ fn check_unsandboxed(access: &Access, is_unsandboxed: bool) -> Result<(), Denial
 
 fn answer(value: Value) -> Action {
     Box::pin(async { Ok(value) })
+}
+
+/// The fields of two objects.
+fn with(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
+        fields.extend(more);
+    }
+    first
 }

@@ -1,9 +1,10 @@
 //! Counts each principal's live sessions and recent starts, whatever connection they came by.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::access::{Bounds, Rights};
@@ -55,7 +56,7 @@ impl Quota {
     }
 
     fn with<T>(&self, principal: &str, look: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledgers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ledgers = self.0.lock();
         ledgers.retain(|_, Ledger { slots, spawns }| {
             slots.retain(|slot| slot.strong_count() > 0);
             spawns.retain(|start| start.elapsed() < WINDOW);

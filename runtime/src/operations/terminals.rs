@@ -11,7 +11,7 @@ use super::launch::Wish;
 use super::tools::{
     Name, Read, Rename, Seconds, Send, Session, Start, StartAgent, TerminalCall, Wait, wait_time,
 };
-use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny};
+use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny, with};
 use crate::access::{Access, Grant, Rights};
 use crate::order::ModelTerminal;
 use crate::profile::Profile;
@@ -157,12 +157,4 @@ fn describe(session: &SessionHandle) -> Value {
 fn receipt(session: &SessionHandle) -> Value {
     let SessionInfo { id, name, state, .. } = session.info();
     json!({"session": id, "name": name, "state": state})
-}
-
-/// The fields of two objects.
-pub fn with(mut first: Value, second: Value) -> Value {
-    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
-        fields.extend(more);
-    }
-    first
 }

@@ -10,8 +10,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::{Receiver, Sender, pipe};
 
 use super::launch::Wish;
+use super::progress::{Progress, State};
 use super::quota::Slot;
-use super::run::{Progress, Run, State, Task};
+use super::run::{Run, Task};
 use super::{Denial, Desk, Subject, deny};
 use crate::access::{Access, Grant};
 use crate::order::Order;

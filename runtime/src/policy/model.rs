@@ -63,7 +63,7 @@ pub struct Policy {
     /// Whether the terminal is recorded.
     pub audit: Option<Sourced<bool>>,
     pub detach_key: Option<Sourced<DetachKey>>,
-    /// It holds a project's policy that needed no approval, and that a session may therefore have written.
+    /// It holds a project's policy that has no approval, and that a session may therefore have written.
     pub is_unapproved: bool,
 }
 

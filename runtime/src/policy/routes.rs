@@ -55,8 +55,7 @@ fn route(key: &Node, section: &Node) -> Result<RouteRule, PolicyError> {
         (None, AUTHORIZATION.to_owned(), None, None, None);
     let mut requests = RequestRules::default();
     for (field, value) in section.fields(&KEYS)? {
-        let rules =
-            || value.list().iter().map(|rule| rule.parse(request_rule)).collect::<Result<Vec<_>, _>>();
+        let rules = || value.each(request_rule);
         match field {
             "allow" => requests.allow = Some(rules()?),
             "deny" => requests.deny = rules()?,

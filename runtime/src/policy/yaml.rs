@@ -273,6 +273,11 @@ impl Node {
         fields.collect()
     }
 
+    /// Parses each item of a list.
+    pub fn each<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, PolicyError> {
+        self.list().iter().map(|item| item.parse(&parse)).collect()
+    }
+
     /// The texts of a list.
     pub fn texts(&self) -> Result<Vec<String>, PolicyError> {
         self.list().iter().map(|item| item.text().map(str::to_owned)).collect()

@@ -61,10 +61,10 @@ pub fn parse(
     for (key, value) in root.fields(&KEYS)? {
         match key {
             "programs" => profile.programs = value.texts()?,
-            "installed_in" => profile.installed_in = each(value, in_home)?,
+            "installed_in" => profile.installed_in = value.each(in_home)?,
             "domains" => profile.domains = reader.values(value, parse_domain)?,
             "local_ports" => profile.local_ports = reader.values(value, parse_port)?,
-            "quiet" => profile.quiet = each(value, parse_domain)?,
+            "quiet" => profile.quiet = value.each(parse_domain)?,
             "env" => profile.env = reader.values(value, EnvRule::pass)?,
             "set_env" => profile.set_env = variables(value)?,
             "skip_flag" => profile.skip_flag = Some(value.text()?.to_owned()),
@@ -72,8 +72,8 @@ pub fn parse(
             "provider" => profile.provider = provider(value)?,
             "keys" => profile.keys = keys(value)?,
             "login_advice" => profile.login_advice = Some(value.text()?.to_owned()),
-            "writable" => profile.writable = each(value, in_home)?,
-            "private" => profile.private = each(value, in_home)?,
+            "writable" => profile.writable = value.each(in_home)?,
+            "private" => profile.private = value.each(in_home)?,
             "headless" => profile.headless = Some(Headless::parse(value)?),
             _ => profile.state = Some(state(value)?),
         }
@@ -90,10 +90,6 @@ pub fn parse(
     Ok(profile)
 }
 
-fn each<T>(list: &Node, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, PolicyError> {
-    list.list().iter().map(|item| item.parse(parse)).collect()
-}
-
 fn variables(map: &Node) -> Result<Vec<(String, String)>, PolicyError> {
     map.entries()?
         .iter()
@@ -103,7 +99,7 @@ fn variables(map: &Node) -> Result<Vec<(String, String)>, PolicyError> {
 
 fn keys(section: &Node) -> Result<Vec<(String, Option<String>)>, PolicyError> {
     if !section.is_map() {
-        return each(section, |text| Ok((parse_name(text)?, None)));
+        return section.each(|text| Ok((parse_name(text)?, None)));
     }
     section
         .entries()?
@@ -134,8 +130,8 @@ fn provider(section: &Node) -> Result<ProviderForm, PolicyError> {
     let mut form = ProviderForm::default();
     for (key, value) in section.fields(&PROVIDER_KEYS)? {
         match key {
-            "read_from" => form.read_from = each(value, parse_name)?,
-            "passed_as" => form.passed_as = each(value, parse_name)?,
+            "read_from" => form.read_from = value.each(parse_name)?,
+            "passed_as" => form.passed_as = value.each(parse_name)?,
             "needs_path" => value.text()?.clone_into(&mut form.needs_path),
             _ => value.text()?.clone_into(&mut form.adds_path),
         }
@@ -152,11 +148,11 @@ fn state(section: &Node) -> Result<State, PolicyError> {
         match key {
             "folder" => state.folder = value.parse(in_home)?,
             "variable" => state.variable = Some(value.parse(parse_name)?),
-            "login" => state.login = each(value, file_name)?,
-            "shared" => state.shared = each(value, relative)?,
-            "protected" => state.protected = each(value, relative)?,
-            "scratch" => state.scratch = each(value, relative)?,
-            "private" => state.private = each(value, relative)?,
+            "login" => state.login = value.each(file_name)?,
+            "shared" => state.shared = value.each(relative)?,
+            "protected" => state.protected = value.each(relative)?,
+            "scratch" => state.scratch = value.each(relative)?,
+            "private" => state.private = value.each(relative)?,
             _ => state.settings = value.entries()?.iter().map(settings).collect::<Result<_, _>>()?,
         }
     }

@@ -106,11 +106,9 @@ impl Profile {
         let is_the_agent =
             Path::new(command).file_name().is_some_and(|name| self.answers_to(&name.to_string_lossy()));
         if *command == *self.name {
-            let is_installed =
-                |program: &&String| setting.search_path().iter().any(|folder| folder.join(program).is_file());
             self.programs
                 .iter()
-                .find(is_installed)
+                .find(|program| setting.has_program(program))
                 .or(self.programs.first())
                 .inspect(|program| *command = program.into());
         }

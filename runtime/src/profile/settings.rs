@@ -3,9 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use airlock_actors::agent_state::{Change, Format, SettingsSpec};
-use airlock_sandbox::{
-    AbsPath, Access, FsPolicy, Layer, PathRule, Source, open_exact, read_at_most, resolve,
-};
+use airlock_sandbox::{AbsPath, Access, FsPolicy, PathRule, open_exact, read_at_most, resolve};
 use sha2::{Digest, Sha256};
 
 use super::Layout;
@@ -33,9 +31,7 @@ impl Layout<'_> {
         let kept_at = self.kept_at(state, file);
         // The host's file may be a link into a dotfiles repository, and that may be the workspace.
         fs.rules.push(match &kept_at {
-            Some(path) => {
-                PathRule { source: Source::built_in(Layer::Fixed), ..self.rule(Access::Deny, path.clone()) }
-            }
+            Some(path) => PathRule::fixed(Access::Deny, path.clone()),
             None => self.rule(Access::DenyWrite, inside.clone()),
         });
         fs.links.extend(kept_at.clone().map(|path| (path, inside.clone())));

@@ -1,23 +1,19 @@
 //! Says once for each project which of its files are hidden, so that nobody hunts for the reason.
 
-use std::os::unix::ffi::OsStrExt;
-
 use airlock_sandbox::GapKind;
-use sha2::{Digest, Sha256};
 
 use crate::Error;
 use crate::blueprint::Blueprint;
 use crate::explain::Boundary;
 use crate::output::say;
-use crate::state_dir::write_private;
+use crate::state_dir::{name_for, write_private};
 
 const MOST_NAMED: usize = 5;
 
 pub fn name_hidden_files(blueprint: &Blueprint<'_>) -> Result<(), Error> {
     let (setting, workspace) = (blueprint.setting, &blueprint.setting.workspace);
     // An empty file; that it exists is all it says.
-    let told =
-        setting.state.path.join("told").join(hex::encode(Sha256::digest(workspace.as_os_str().as_bytes())));
+    let told = setting.state.path.join("told").join(name_for(workspace));
     if told.exists() {
         return Ok(());
     }

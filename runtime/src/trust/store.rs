@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::terms::Terms;
 use crate::setting::Setting;
@@ -69,7 +68,7 @@ impl<'a> Store<'a> {
     }
 
     fn file(&self, folder: &AbsPath) -> AbsPath {
-        self.folder.join(hex::encode(Sha256::digest(folder.as_os_str().as_bytes())) + ".json")
+        self.folder.join(crate::state_dir::name_for(folder) + ".json")
     }
 
     pub fn read(&self, folder: &AbsPath) -> Result<Option<Approval>, Error> {

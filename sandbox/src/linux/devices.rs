@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixListener;
 
 use rustix::mount::MountAttrFlags;
 
@@ -12,13 +11,19 @@ use super::filesystem::Step;
 use super::mount::{self, Detached};
 use super::scratch::blank_file;
 use crate::AbsPath;
-use crate::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
+use crate::launch::{BIN_FOLDER, OWN_FOLDER, ToolAccess};
 use crate::own_devices::{LINKS, NODES};
+use crate::relocation::OwnFolder;
 
 /// What is mounted on a hidden file beneath a writable folder.
 pub const BLANK_FILE: &str = "/dev/airlock/blank-file";
 /// What is mounted on a hidden folder there.
 pub const BLANK_FOLDER: &str = "/dev/airlock/blank-folder";
+
+/// Whether a mount here may hold device nodes.
+pub fn is_host_device(path: &AbsPath) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
 
 /// The folder that becomes `/dev`, while it is being filled.
 pub struct Devices {
@@ -56,12 +61,9 @@ impl Devices {
 
     /// Puts `airlock` and its other names on the sandbox's `PATH`, and makes the socket they talk to.
     pub fn offer_tools(&self, tools: &ToolAccess) -> io::Result<(Step, OwnedFd)> {
-        let bin = self.staged(BIN_FOLDER);
-        fs::create_dir(&bin)?;
-        blank_file(&bin.join("airlock"))?;
-        tools.names.iter().try_for_each(|name| symlink("airlock", bin.join(name)))?;
+        let (socket, place) = OwnFolder(self.staged(OWN_FOLDER)).offer_tools(tools)?;
+        blank_file(&place)?;
         let program = Detached::copy_of(&tools.program, mount::READ_ONLY)?;
-        let socket = UnixListener::bind(self.staged(TOOL_SOCKET))?;
-        Ok((Step::shown(&AbsPath::at(BIN_FOLDER).join("airlock"), program), socket.into()))
+        Ok((Step::shown(&AbsPath::at(BIN_FOLDER).join("airlock"), program), socket))
     }
 }

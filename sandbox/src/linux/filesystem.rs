@@ -98,7 +98,7 @@ fn make(
     premises: &mut Premises,
 ) -> io::Result<Vec<Step>> {
     let one = |mount: Detached| vec![Step::shown(path, mount)];
-    let is_host_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    let is_host_device = super::devices::is_host_device(path);
     match &mount.kind {
         MountKind::ReadOnly => premises.note(path)?,
         MountKind::Writable { pins } => pins.iter().chain([path]).try_for_each(|path| premises.note(path))?,

@@ -121,19 +121,22 @@ impl Plan {
     /// What `backend` does for this plan, in order, for people.
     pub fn steps(&self, backend: Backend) -> Vec<String> {
         let mut steps = Vec::new();
-        let confinement = ["drop every capability", "install the seccomp filter"].map(str::to_owned);
+        let [capabilities, seccomp] =
+            ["drop every capability", "install the seccomp filter"].map(str::to_owned);
         let landlock = format!("apply Landlock, version {}", self.landlock);
         if backend.has_namespaces() {
             steps.push("enter the namespaces".to_owned());
             steps.extend(self.mounts.iter().map(|(path, mount)| format!("mount {path}: {}", mount.kind)));
             steps.push("verify the mounts".to_owned());
             steps.extend(
-                confinement.into_iter().chain((self.landlock >= LANDLOCK_RENAMES).then_some(landlock)),
+                [capabilities, seccomp]
+                    .into_iter()
+                    .chain((self.landlock >= LANDLOCK_RENAMES).then_some(landlock)),
             );
         } else {
             steps.push("fill the sandbox's own folder".to_owned());
             match backend {
-                Backend::Landlock => steps.extend([landlock].into_iter().chain(confinement)),
+                Backend::Landlock => steps.extend([capabilities, landlock, seccomp]),
                 Backend::Seatbelt => steps.push("apply the Seatbelt profile".to_owned()),
                 _ => {}
             }

@@ -74,7 +74,7 @@ impl<'a> Arguments<'a> {
     ) -> io::Result<()> {
         match &mount.kind {
             MountKind::ReadOnly | MountKind::Writable { .. }
-                if path.starts_with("/dev") && !path.starts_with("/dev/shm") =>
+                if crate::linux::devices::is_host_device(path) =>
             {
                 self.bind("--dev-bind", path, path)?
             }

@@ -1,17 +1,18 @@
 //! Works out what a running session's policy is now, from how its launcher came by it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod launch;
+
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 
 use airlock_actors::{Reload, SessionSpec};
-use airlock_proxy::Host;
 use airlock_sandbox::{AbsPath, resolve};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use self::launch::Launch;
 use crate::blueprint::{Blueprint, builtin, egress, secret_spec};
-use crate::policy::{Layers, PolicyError, PolicyFlags, value_of};
+use crate::policy::{Layers, PolicyError, PolicyFlags};
 use crate::profile::Profiles;
 use crate::setting::Setting;
 use crate::state_dir::StateDir;
@@ -21,7 +22,7 @@ use crate::{Context, Error, trust};
 /// launcher's `HTTPS_PROXY` with its password.
 #[derive(Serialize, Deserialize)]
 pub struct Origin {
-    pub flags: PolicyFlags,
+    flags: PolicyFlags,
     profile: Option<String>,
     home: AbsPath,
     cwd: AbsPath,
@@ -31,19 +32,6 @@ pub struct Origin {
     /// For each secret that the session holds, its rule as text.
     secrets: BTreeMap<String, String>,
     launch: Launch,
-}
-
-/// What is settled when the sandbox is built.
-#[derive(Serialize, Deserialize)]
-struct Launch {
-    sections: BTreeMap<String, String>,
-    variables: BTreeSet<OsString>,
-    local_ports: BTreeSet<u16>,
-    published: BTreeMap<u16, u16>,
-    /// The hosts that have a certificate.
-    routes: BTreeSet<Host>,
-    tools: BTreeSet<String>,
-    secret_files: BTreeSet<AbsPath>,
 }
 
 impl Origin {
@@ -59,10 +47,9 @@ impl Origin {
                 .iter()
                 .filter_map(|name| Some((name.into(), setting.variable(name)?.into()))),
         );
-        let (network, stand_ins) = (&spec.sandbox.network, blueprint.stand_ins());
         env.extend(
-            stand_ins
-                .clone()
+            blueprint
+                .stand_ins()
                 .into_iter()
                 .filter(|(name, _)| blueprint.keys.iter().any(|key| *name == *key.variable)),
         );
@@ -74,26 +61,7 @@ impl Origin {
             workspace: setting.workspace.clone(),
             env: env.into_iter().collect(),
             secrets: rules_of_secrets(blueprint),
-            launch: Launch {
-                sections: sections(blueprint),
-                variables: spec
-                    .sandbox
-                    .env
-                    .keys()
-                    .filter(|name| !stand_ins.contains_key(*name))
-                    .cloned()
-                    .collect(),
-                local_ports: network.local_ports.clone(),
-                published: network.published.clone(),
-                routes: network
-                    .routes
-                    .iter()
-                    .filter(|route| !route.is_plain)
-                    .map(|route| route.host.clone())
-                    .collect(),
-                tools: spec.tools.keys().cloned().collect(),
-                secret_files: secret_files(blueprint),
-            },
+            launch: Launch::new(blueprint, spec),
         }
     }
 
@@ -167,42 +135,10 @@ impl Origin {
         let secrets = secrets.chain(keys).collect::<Result<_, PolicyError>>()?;
         let (mut network, tools) = (blueprint.rules()?, blueprint.tools()?);
 
-        let launch = &self.launch;
-        let changed =
-            sections(&blueprint).into_iter().filter(|(key, now)| launch.sections.get(key) != Some(now));
-        let mut waiting: Vec<String> = changed.map(|(key, _)| format!("the change to {key}")).collect();
-        waiting.extend(
-            network.local_ports.difference(&launch.local_ports).map(|port| format!("local port {port}")),
-        );
-        let unbound = network
-            .published
-            .iter()
-            .filter(|(outside, inside)| launch.published.get(outside) != Some(inside));
-        waiting.extend(unbound.map(|(_, inside)| format!("publishing port {inside}")));
-        let uncertified =
-            network.routes.extract_if(.., |route| !route.is_plain && !launch.routes.contains(&route.host));
-        waiting.extend(uncertified.map(|route| format!("the route to {}", route.host)));
-        let unlinked = tools.keys().filter(|tool| !launch.tools.contains(*tool));
-        waiting.extend(
-            unlinked.map(|tool| format!("the name {tool} on PATH (`airlock exec {tool}` works now)")),
-        );
-        let held = blueprint
-            .withheld()
-            .into_iter()
-            .filter(|variable| launch.variables.contains(&OsString::from(variable)));
-        waiting.extend(held.map(|variable| format!("withholding ${variable}, which the agent already has")));
-        let files = secret_files(&blueprint);
-        waiting.extend(
-            files.difference(&launch.secret_files).map(|file| format!("hiding {file}, which holds a secret")),
-        );
         self.secrets = wanted;
-        self.launch.published.retain(|outside, inside| network.published.get(outside) == Some(inside));
+        let waiting = self.launch.hold_back(&blueprint, &mut network, &tools);
         Ok((Reload { network, tools, secrets, origin: self.encode()? }, waiting))
     }
-}
-
-fn secret_files(blueprint: &Blueprint<'_>) -> BTreeSet<AbsPath> {
-    blueprint.policy.secrets.values().filter_map(|secret| secret.value.file().cloned()).collect()
 }
 
 fn rules_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
@@ -214,37 +150,4 @@ fn rules_of_secrets(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
         .map(|(name, rule)| (name.clone(), format!("{:?}", rule.value)))
         .chain(keys)
         .collect()
-}
-
-/// The keys that only a launch applies, each with its meaning: not the lines that it stands on.
-fn sections(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
-    let policy = blueprint.policy;
-    let written = policy.fs.iter().filter(|rule| rule.source.place != "built-in");
-    let fs: BTreeSet<_> =
-        written.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
-    let stand_ins = policy.network.routes.values().filter_map(|route| route.value.env.as_deref());
-    let env: BTreeSet<_> = policy.env.iter().map(|rule| rule.value.name()).chain(stand_ins).collect();
-    let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();
-    let network = &policy.network;
-    let proxy = network
-        .upstream_proxy
-        .as_ref()
-        .map(|choice| rmp_serde::to_vec(&choice.value).ok().map(Sha256::digest));
-    let sections = [
-        ("sandbox", format!("{:?}", value_of(&policy.backend))),
-        ("resources", format!("{:?}", policy.resources())),
-        ("agent_key", value_of(&network.agent_holds_key).to_string()),
-        ("upstream_proxy", format!("{proxy:?}")),
-        ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),
-        ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_of))),
-        ("fs", format!("{fs:?}")),
-        ("env", format!("{env:?}")),
-        ("ssh_agent", value_of(&policy.ssh_agent).to_string()),
-        ("dangerously_skip_permissions", value_of(&policy.skip_permissions).to_string()),
-        ("agent_settings", format!("{settings:?}")),
-        ("shell", value_of(&policy.shell)),
-        ("audit", value_of(&policy.audit).to_string()),
-        ("trace", value_of(&policy.trace).to_string()),
-    ];
-    sections.into_iter().map(|(key, meaning)| (key.to_owned(), meaning)).collect()
 }

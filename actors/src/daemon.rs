@@ -1,0 +1,90 @@
+//! The operations on a running tree, which every front end translates to.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use crate::audit::{Audit, Event};
+use crate::registry::RegistryMessage;
+use crate::supervision::{self, Address, Fault, Node, Role, Worker};
+use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
+
+/// A running tree.
+#[derive(Clone)]
+pub struct Daemon {
+    pub(crate) root: Arc<Node>,
+    pub(crate) registry: Address<RegistryMessage>,
+    pub(crate) audit: Audit,
+}
+
+impl Daemon {
+    /// The root actor.
+    pub fn root(&self) -> &Arc<Node> {
+        &self.root
+    }
+
+    /// Starts a session.
+    pub async fn run(&self, admission: Admission) -> Result<Started, AdmissionError> {
+        self.registry
+            .ask(|reply| RegistryMessage::Admit(admission, reply))
+            .await
+            .unwrap_or(Err(AdmissionError::Closing))
+    }
+
+    /// Gives a session a name that no live one has.
+    pub async fn rename(&self, session: &SessionHandle, name: SessionName) -> Result<(), AdmissionError> {
+        let rename = |reply| RegistryMessage::Rename(Box::new(session.clone()), name, reply);
+        self.registry.ask(rename).await.unwrap_or(Err(AdmissionError::Closing))
+    }
+
+    /// The kept sessions that have ended lately, and then the live ones.
+    pub async fn sessions_with_ended(&self) -> Vec<SessionHandle> {
+        self.registry.ask(RegistryMessage::ListWithEnded).await.unwrap_or_default()
+    }
+
+    /// The live sessions, oldest first. A daemon whose registry has stopped has none.
+    pub async fn sessions(&self) -> Vec<SessionHandle> {
+        self.registry.ask(RegistryMessage::List).await.unwrap_or_default()
+    }
+
+    /// How many of those there are.
+    pub async fn count(&self) -> usize {
+        self.registry.ask(RegistryMessage::Count).await.unwrap_or_default()
+    }
+
+    /// Stops the daemon if it has no sessions, and returns how many it has.
+    pub async fn retire_if_idle(&self) -> usize {
+        self.registry.ask(RegistryMessage::RetireIfIdle).await.unwrap_or_default()
+    }
+
+    /// Returns once the record is written. What needs a record must not happen if this fails.
+    pub async fn record(&self, event: Event) -> io::Result<()> {
+        self.audit.record(event).await
+    }
+
+    /// Has an actor of its own do `work`, which starts an agent's turns and reads their output.
+    pub async fn oversee(
+        &self,
+        run: &str,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<(), Fault> {
+        let start = |node: &Arc<Node>| {
+            node.spawn_to_end(work.map(Ok));
+            Ok(AgentRun)
+        };
+        supervision::start(&self.root, run, start).await.map(drop)
+    }
+
+    /// Keeps the daemon up when it is idle.
+    pub fn stay_up(&self) -> io::Result<()> {
+        Ok(self.registry.tell(RegistryMessage::StayUp)?)
+    }
+}
+
+struct AgentRun;
+
+impl Worker for AgentRun {
+    type Message = ();
+    const ROLE: Role = Role::AgentRun;
+}
