@@ -23,6 +23,9 @@ use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 /// How long the making of the next spare waits for this sandbox's owner to end, so as not to slow a short command.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(10);
 
+/// And then for the launcher to exit.
+const LAUNCHERS_EXIT: Duration = Duration::from_micros(500);
+
 pub enum ChildMessage {
     /// Build the sandbox and start the command, with these standard streams.
     Launch(Arc<Launch>, Box<Command>, Vec<OwnedFd>, oneshot::Sender<Result<Received<Ready>, SetupError>>),
@@ -81,6 +84,7 @@ impl Child {
         let owner = self.owner.clone();
         tokio::spawn(async move {
             timeout(RIGHT_OF_WAY, owner.done()).await.ok();
+            tokio::time::sleep(LAUNCHERS_EXIT).await;
             // Without it the next launch is only slower.
             spares.current().tell(SparesMessage::Restock(design, launch)).ok();
         });

@@ -1,6 +1,6 @@
 //! The actor that owns the sandboxes which are made ahead of need. Each is used once, and has seen no command.
 //!
-//! One is bare: it has only its namespaces. And once a launch has been repeated, one is built whole for the next like it.
+//! One is bare: it has only its namespaces. And once a launch has been repeated, two are built whole for the next like it.
 //! That launch still makes its own plan, gets the spare only if the two are the same, and the spare's PID 1 checks that
 //! the host has not changed under it.
 
@@ -20,7 +20,9 @@ use crate::first_process::FirstProcess;
 use crate::spawner;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
 
-const MOST_BUILT: usize = 4;
+const MOST_BUILT: usize = 6;
+/// While one launch runs, the next may begin before its spare could be built.
+const MOST_ALIKE: usize = 2;
 const MOST_REMEMBERED: usize = 32;
 /// A built one keeps its workspace's file system in use, so it does not wait for long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -81,8 +83,8 @@ impl Spares {
         self.launched.retain(|other| *other != design);
         self.launched.push_front(design);
         self.launched.truncate(MOST_REMEMBERED);
-        if is_repeat
-            && self.built.iter().all(|(other, ..)| *other != design)
+        while is_repeat
+            && self.built.iter().filter(|(other, ..)| *other == design).count() < MOST_ALIKE
             && let Ok(mut first) = FirstProcess::fork(&self.spawner, Backend::Namespaces).await
             && first.sender.send(&(launch, None::<Command>), &[]).await.is_ok()
         {

@@ -6,13 +6,14 @@ use std::fmt;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An absolute path with no `.`, doubled slash or final slash. That one spelling lets paths be compared as
-/// bytes, which a launch does thousands of times. A folder sorts before all that it holds.
+/// bytes, and a copy is a count: a launch does both thousands of times. A folder sorts before all that it holds.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AbsPath(OsString);
+pub struct AbsPath(Arc<OsStr>);
 
 impl AbsPath {
     /// `path`, if it is absolute.
@@ -40,7 +41,7 @@ impl AbsPath {
             bytes.push(b'/');
             bytes.extend_from_slice(name);
         }
-        Self(if bytes.is_empty() { "/".into() } else { OsString::from_vec(bytes) })
+        Self(OsStr::from_bytes(if bytes.is_empty() { b"/" } else { &bytes }).into())
     }
 
     /// The bytes that the paths beneath this one start with, before a slash.
@@ -50,12 +51,12 @@ impl AbsPath {
 
     /// The folder above, or `None` for `/`.
     pub fn parent(&self) -> Option<Self> {
-        self.keys().nth(1).map(|parent| Self(parent.to_owned()))
+        self.keys().nth(1).map(|parent| Self(parent.into()))
     }
 
     /// This path, then each folder above it.
     pub fn lineage(&self) -> impl Iterator<Item = Self> {
-        self.keys().map(|path| Self(path.to_owned()))
+        self.keys().map(|path| Self(path.into()))
     }
 
     /// The same without copying, for looking up in a map of paths.
@@ -91,7 +92,7 @@ impl Deref for AbsPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
-        Path::new(&self.0)
+        Path::new(&*self.0)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Finds the `.env` files of a workspace that hold something git does not.
 
-use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +8,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{AbsPath, Listing, git_objects, open_regular, resolve};
+use crate::{AbsPath, Listing, Search, git_objects, open_regular, resolve};
 
 /// How many folders below the workspace are searched.
 const DEPTH: usize = 3;
@@ -51,35 +50,37 @@ pub(crate) struct Scan {
 
 impl DotEnv {
     pub(crate) fn scan(&self, as_of: Instant) -> Result<Scan, (AbsPath, io::Error)> {
-        let mut scan = Scan::default();
-        let trees = [&self.workspace].into_iter().chain(&self.trees).map(|top| (top.clone(), DEPTH));
-        let mut pending: VecDeque<_> =
-            trees.chain(self.above.iter().map(|folder| (folder.clone(), 0))).collect();
-        let mut searched = HashMap::new();
-        while let Some((folder, depth)) = pending.pop_front() {
-            if searched.get(&folder).is_some_and(|done| *done >= depth) {
-                continue;
-            }
-            searched.insert(folder.clone(), depth);
-            match Listing::of(&folder, as_of) {
-                Ok(listing) => {
-                    let is_searched =
-                        |inner: &&AbsPath| depth > 0 && !SKIPPED.iter().any(|name| inner.is_named(name));
-                    pending.extend(
-                        listing.folders.iter().filter(is_searched).map(|inner| (inner.clone(), depth - 1)),
-                    );
-                    self.sort_out(&folder, &listing, &mut scan);
-                    scan.folders.push(folder);
+        let (mut scan, search) = (Scan::default(), Search::new(Some(&self.workspace), as_of));
+        let mut level: Vec<AbsPath> = [&self.workspace].into_iter().chain(&self.trees).cloned().collect();
+        let mut searched = foldhash::HashSet::default();
+        for depth in 0..=DEPTH {
+            // Only another tree can lead to a folder twice.
+            level.retain(|folder| self.trees.is_empty() || searched.insert(folder.clone()));
+            let entered = level.len();
+            level.extend(self.above.iter().filter(|above| depth == 0 && !searched.contains(*above)).cloned());
+            let mut next = Vec::new();
+            for (index, (listing, folder)) in search.list(&level).into_iter().zip(level).enumerate() {
+                match listing {
+                    Ok(listing) => {
+                        if depth < DEPTH && index < entered {
+                            let is_searched =
+                                |inner: &&AbsPath| !SKIPPED.iter().any(|name| inner.is_named(name));
+                            next.extend(listing.folders.iter().filter(is_searched).cloned());
+                        }
+                        self.sort_out(&folder, &listing, &mut scan);
+                        scan.folders.push(folder);
+                    }
+                    // A session could close a folder of ours to keep its `.env` out of this scan, and
+                    // the next one open it again. So what cannot be listed is hidden whole.
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                        let ours = resolve::is_ours(&folder).unwrap_or(true);
+                        scan.to_hide.push(if ours { folder } else { folder.join(".env") });
+                    }
+                    Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                    Err(error) => return Err((folder, error)),
                 }
-                // A session could close a folder of ours to keep its `.env` out of this scan, and
-                // the next one open it again. So what cannot be listed is hidden whole.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    let ours = resolve::is_ours(&folder).unwrap_or(true);
-                    scan.to_hide.push(if ours { folder } else { folder.join(".env") });
-                }
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                Err(error) => return Err((folder, error)),
             }
+            level = next;
         }
         Ok(scan)
     }

@@ -40,7 +40,7 @@ pub use abs_path::AbsPath;
 pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
 pub use dotenv::{DotEnv, is_dotenv_name};
 pub use host::Host;
-pub use listing::Listing;
+pub use listing::{Listing, Search};
 pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
 pub use resolve::{Found, Resolved, resolve};

@@ -2,16 +2,16 @@
 //!
 //! Each launch searches its workspace. With this it costs a `stat` for each folder, however many files those hold.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use foldhash::HashMap;
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 
 use crate::AbsPath;
 use crate::platform::this_process;
@@ -25,12 +25,16 @@ const NOTABLE: [&str; 11] = [
 /// Past this many names, all is forgotten.
 const MOST_NAMES: usize = 100_000;
 
+/// Fewer folders are not worth a thread.
+const LEAST_SHARE: usize = 200;
+
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(4));
 static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct Memory {
-    /// With when each was last seen to be true.
-    listings: HashMap<AbsPath, (Instant, Arc<Listing>)>,
+    listings: HashMap<AbsPath, Arc<Listing>>,
     names: usize,
 }
 
@@ -39,8 +43,9 @@ struct Memory {
 struct Stamp(u64, u64, (i64, i64));
 
 impl Stamp {
-    fn of(found: &Metadata) -> Self {
-        Self(found.dev(), found.ino(), (found.ctime(), found.ctime_nsec()))
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    fn of(found: &Stat) -> Self {
+        Self(found.st_dev as u64, found.st_ino, (found.st_ctime, found.st_ctime_nsec as i64))
     }
 
     /// Whether a change from `now` on would get another time. Some file systems count whole seconds.
@@ -53,6 +58,8 @@ impl Stamp {
 /// The entries of a folder.
 pub struct Listing {
     stamp: Stamp,
+    /// When it was last seen to be true.
+    seen: Mutex<Instant>,
     /// The folders in it.
     pub folders: Vec<AbsPath>,
     /// Those of its entries, of any kind, that are [notable](Self::is_notable), and whether each is a folder.
@@ -65,32 +72,17 @@ impl Listing {
         name.as_bytes().starts_with(b".") || NOTABLE.iter().any(|notable| name == *notable)
     }
 
-    /// What `folder` held at some moment after `as_of`.
-    pub fn of(folder: &AbsPath, as_of: Instant) -> io::Result<Arc<Self>> {
-        let known = memory().listings.get(folder).cloned();
-        if let Some((_, listing)) = known.as_ref().filter(|(seen, _)| *seen > as_of) {
-            return Ok(listing.clone());
-        }
-        let now = Instant::now();
-        if let Some((_, listing)) = known
-            && Stamp::of(&folder.metadata()?) == listing.stamp
-        {
-            memory().listings.get_mut(folder).into_iter().for_each(|known| *known = (now, listing.clone()));
-            return Ok(listing);
-        }
-        let (listing, may_keep) = Self::read(folder)?;
-        let listing = Arc::new(listing);
-        memory().replace(folder, may_keep.then(|| (now, listing.clone())));
-        Ok(listing)
-    }
-
     /// The stamp and the entries come from one descriptor, so no swap of a folder above can pair the wrong two.
-    fn read(folder: &AbsPath) -> io::Result<(Self, bool)> {
+    fn read(folder: &AbsPath, seen: Instant) -> io::Result<(Self, bool)> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let (now, opened) =
             (this_process::file_time(), File::from(rustix::fs::open(&**folder, flags, Mode::empty())?));
-        let mut listing =
-            Self { stamp: Stamp::of(&opened.metadata()?), folders: Vec::new(), notable: Vec::new() };
+        let mut listing = Self {
+            stamp: Stamp::of(&rustix::fs::fstat(&opened)?),
+            seen: Mutex::new(seen),
+            folders: Vec::new(),
+            notable: Vec::new(),
+        };
         let may_keep = listing.stamp.is_settled(now) && this_process::dates_every_change(&opened);
         let mut entries = Dir::new(opened)?;
         while let Some(entry) = entries.read().transpose()? {
@@ -115,19 +107,84 @@ impl Listing {
     }
 }
 
+/// One search through folders, most of which lie beneath one.
+pub struct Search {
+    /// A short path from here is looked up in half the time.
+    top: Option<(AbsPath, OwnedFd)>,
+    as_of: Instant,
+    begun: Instant,
+}
+
+impl Search {
+    /// It finds what each folder held at some moment after `as_of`.
+    pub fn new(top: Option<&AbsPath>, as_of: Instant) -> Self {
+        let (begun, flags) = (Instant::now(), OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC);
+        // Whatever is wrong with it shows again when it is listed.
+        let top =
+            top.and_then(|top| Some((top.clone(), rustix::fs::open(&**top, flags, Mode::empty()).ok()?)));
+        Self { top, as_of, begun }
+    }
+
+    /// The entries of each of the folders. Many are shared out among threads.
+    pub fn list(&self, folders: &[AbsPath]) -> Vec<io::Result<Arc<Listing>>> {
+        let list = |folders: &[AbsPath]| {
+            let known: Vec<_> = {
+                let memory = locked(&MEMORY);
+                folders.iter().map(|folder| memory.listings.get(folder).cloned()).collect()
+            };
+            Vec::from_iter(folders.iter().zip(known).map(|(folder, known)| self.renew(folder, known)))
+        };
+        if folders.len() < 2 * LEAST_SHARE {
+            return list(folders);
+        }
+        let mut shares = folders.chunks(folders.len().div_ceil(*THREADS).max(LEAST_SHARE));
+        let own = shares.next().unwrap_or_default();
+        std::thread::scope(|scope| {
+            let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || list(share)));
+            let (others, mut listings) = (Vec::from_iter(shares.map(start)), list(own));
+            for (share, thread) in others {
+                listings
+                    .extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| list(share)));
+            }
+            listings
+        })
+    }
+
+    fn renew(&self, folder: &AbsPath, known: Option<Arc<Listing>>) -> io::Result<Arc<Listing>> {
+        if let Some(listing) = known {
+            let seen = *locked(&listing.seen);
+            if seen > self.as_of || self.stamp(folder)? == listing.stamp {
+                *locked(&listing.seen) = if seen > self.as_of { seen } else { self.begun };
+                return Ok(listing);
+            }
+        }
+        let (listing, may_keep) = Listing::read(folder, self.begun)?;
+        let listing = Arc::new(listing);
+        locked(&MEMORY).replace(folder, may_keep.then(|| listing.clone()));
+        Ok(listing)
+    }
+
+    fn stamp(&self, folder: &AbsPath) -> io::Result<Stamp> {
+        Ok(Stamp::of(&match self.top.as_ref().filter(|(top, _)| folder.is_beneath(top)) {
+            Some((top, opened)) => rustix::fs::statat(opened, folder.relative_to(top), AtFlags::empty()),
+            None => rustix::fs::stat(&**folder),
+        }?))
+    }
+}
+
 impl Memory {
-    fn replace(&mut self, folder: &AbsPath, new: Option<(Instant, Arc<Listing>)>) {
-        self.names -= self.listings.remove(folder).map_or(0, |(_, old)| old.names());
+    fn replace(&mut self, folder: &AbsPath, new: Option<Arc<Listing>>) {
+        self.names -= self.listings.remove(folder).map_or(0, |old| old.names());
         if self.names > MOST_NAMES {
             *self = Self::default();
         }
-        self.names += new.as_ref().map_or(0, |(_, listing)| listing.names());
+        self.names += new.as_ref().map_or(0, |listing| listing.names());
         self.listings.extend(new.map(|new| (folder.clone(), new)));
     }
 }
 
-fn memory() -> MutexGuard<'static, Memory> {
-    MEMORY.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -137,11 +194,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn many_folders_come_back_in_their_order() {
+        let dir = tempfile::tempdir().unwrap();
+        let folders: Vec<_> =
+            (0..1001).map(|number| AbsPath::at(dir.path()).join(number.to_string())).collect();
+        folders[1..].iter().for_each(|folder| fs::create_dir_all(folder.join("inner")).unwrap());
+        let listings = Search::new(None, Instant::now()).list(&folders);
+        assert!(listings.len() == folders.len() && listings[0].is_err());
+        for (folder, listing) in folders.iter().zip(listings).skip(1) {
+            assert_eq!(listing.unwrap().folders, [folder.join("inner")]);
+        }
+    }
+
+    #[test]
     fn every_change_is_seen_however_soon_it_follows_a_listing() {
         let dir = tempfile::tempdir().unwrap();
         let (top, names) = (AbsPath::at(dir.path()), [".a", ".b"]);
         let folder = top.join("above/folder");
-        let held = || Listing::of(&folder, Instant::now()).unwrap().notable.clone();
+        let held = || {
+            Search::new(Some(&top), Instant::now())
+                .list(std::slice::from_ref(&folder))
+                .remove(0)
+                .unwrap()
+                .notable
+                .clone()
+        };
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join(".a"), "").unwrap();
         for round in 0..200 {

@@ -192,7 +192,7 @@ impl World {
         let open: Vec<_> =
             fs::read_dir(format!("/proc/{}/fdinfo", self.daemon_pid())).unwrap().flatten().collect();
         let spares = open.iter().filter(|entry| is_spare(entry)).count();
-        assert!(spares <= 8, "{spares} spares");
+        assert!(spares <= 10, "{spares} spares");
         open.len() - 2 * spares
     }
 

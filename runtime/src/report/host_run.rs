@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{AbsPath, Access, Listing, PathRule, open_regular, read_at_most, resolve};
+use airlock_sandbox::{AbsPath, Access, Listing, PathRule, Search, open_regular, read_at_most, resolve};
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::builtin::places;
@@ -133,43 +133,22 @@ impl Survey {
         enters: impl Fn(&AbsPath, usize, usize) -> bool,
     ) -> BTreeMap<AbsPath, (usize, Stamp)> {
         let outside = self.git_dir.iter().filter(|git_dir| !git_dir.is_within(&self.workspace));
-        let mut pending: VecDeque<_> =
-            [&self.workspace].into_iter().chain(outside).map(|top| (top.clone(), 0)).collect();
+        let mut level: Vec<AbsPath> = [&self.workspace].into_iter().chain(outside).cloned().collect();
         let linked = self.linked.iter().cloned().flat_map(files_at).map(|(path, stamp)| (path, (0, stamp)));
-        let (mut found, mut searched) = (BTreeMap::from_iter(linked), 0);
-        while let Some((folder, depth)) = pending.pop_front() {
-            if !enters(&folder, depth, searched) {
-                continue;
+        let (mut found, search) = (BTreeMap::from_iter(linked), Search::new(Some(&self.workspace), as_of));
+        let (mut depth, mut searched) = (0, 0);
+        while !level.is_empty() {
+            level.retain(|folder| enters(folder, depth, searched).then(|| searched += 1).is_some());
+            let mut next = Vec::new();
+            for (listing, folder) in search.list(&level).into_iter().zip(&level) {
+                // What cannot be listed is closed to the user's other programs too.
+                let watched =
+                    listing.map(|listing| watched_in(folder, &listing, &mut next)).unwrap_or_default();
+                found.extend(
+                    watched.into_iter().flat_map(files_at).map(|(path, stamp)| (path, (depth, stamp))),
+                );
             }
-            searched += 1;
-            // What cannot be listed is closed to the user's other programs too.
-            let Ok(listing) = Listing::of(&folder, as_of) else { continue };
-            let has = |wanted: &str| listing.notable.iter().any(|(name, _)| name == wanted);
-            let is_git_dir = has("HEAD") && (has("objects") || has("commondir"));
-            let is_bulk = |inner: &AbsPath| {
-                inner.is_named("node_modules")
-                    || (is_git_dir && BULK_OF_GIT_DIR.iter().any(|bulk| inner.is_named(bulk)))
-            };
-            pending.extend(
-                listing
-                    .folders
-                    .iter()
-                    .filter(|inner| !is_bulk(inner))
-                    .map(|inner| (inner.clone(), depth + 1)),
-            );
-            let mut watched: Vec<AbsPath> =
-                IN_GIT_DIR.iter().filter(|_| is_git_dir).map(|name| folder.join(name)).collect();
-            for (name, is_folder) in &listing.notable {
-                match WATCHED.iter().find(|(known, _)| name == known) {
-                    Some((_, [])) => watched.push(folder.join(name)),
-                    Some((_, inner)) => {
-                        watched.extend(inner.iter().map(|inner| folder.join(name).join(inner)))
-                    }
-                    None if name == ".git" && !is_folder => watched.push(folder.join(name)),
-                    None => {}
-                }
-            }
-            found.extend(watched.into_iter().flat_map(files_at).map(|(path, stamp)| (path, (depth, stamp))));
+            (level, depth) = (next, depth + 1);
         }
         found
     }
@@ -209,6 +188,28 @@ impl Stamp {
     fn of(found: &Metadata) -> Self {
         Self { inode: found.ino(), size: found.size(), changed: (found.ctime(), found.ctime_nsec()) }
     }
+}
+
+/// What in `folder` the host may run. The folders to search next go to `next`.
+fn watched_in(folder: &AbsPath, listing: &Listing, next: &mut Vec<AbsPath>) -> Vec<AbsPath> {
+    let has = |wanted: &str| listing.notable.iter().any(|(name, _)| name == wanted);
+    let is_git_dir = has("HEAD") && (has("objects") || has("commondir"));
+    let is_bulk = |inner: &AbsPath| {
+        inner.is_named("node_modules")
+            || (is_git_dir && BULK_OF_GIT_DIR.iter().any(|bulk| inner.is_named(bulk)))
+    };
+    next.extend(listing.folders.iter().filter(|inner| !is_bulk(inner)).cloned());
+    let mut watched: Vec<AbsPath> =
+        IN_GIT_DIR.iter().filter(|_| is_git_dir).map(|name| folder.join(name)).collect();
+    for (name, is_folder) in &listing.notable {
+        match WATCHED.iter().find(|(known, _)| name == known) {
+            Some((_, [])) => watched.push(folder.join(name)),
+            Some((_, inner)) => watched.extend(inner.iter().map(|inner| folder.join(name).join(inner))),
+            None if name == ".git" && !is_folder => watched.push(folder.join(name)),
+            None => {}
+        }
+    }
+    watched
 }
 
 /// As when the workspace is a dotfiles repository. One that is itself a skill or a plugin is left out.

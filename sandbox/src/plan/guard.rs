@@ -11,7 +11,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::dotenv::Scan;
-use crate::{AbsPath, DotEnv, Found, Listing, View, Visibility, is_dotenv_name};
+use crate::{AbsPath, DotEnv, Found, Search, View, Visibility, is_dotenv_name};
 
 /// How many of the searched folders are watched for new `.env` files. A user has a limited number of watches.
 const WATCHED_FOLDERS: usize = 64;
@@ -129,8 +129,9 @@ impl Guard {
 
     /// An empty file is left for its next write to decide: git may be checking it out.
     fn new_dotenv_files(&self) -> Vec<AbsPath> {
-        let now = Instant::now();
-        let entries = self.dotenv_folders.iter().flat_map(|folder| match Listing::of(folder, now) {
+        let folders = Vec::from_iter(self.dotenv_folders.iter().cloned());
+        let listings = Search::new(None, Instant::now()).list(&folders);
+        let entries = folders.iter().zip(listings).flat_map(|(folder, listing)| match listing {
             Ok(listing) => {
                 let names = listing.notable.iter().map(|(name, _)| name).filter(|name| is_dotenv_name(name));
                 names.map(|name| folder.join(name)).collect()
