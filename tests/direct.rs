@@ -69,7 +69,7 @@ fn no_question_and_no_datagram_leaves_the_sandbox() {
             (UdpSocket::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("0.0.0.0:9").unwrap());
         let world = World::new(User::Root);
         world.user_policy("network: {domains: ['*.ok.test', 10.9.0.1], hosts: {a.ok.test: 10.9.0.1}}");
-        world.inside(&format!("! getent hosts secret.evil.test; ! curl -fs secret.evil.test; ! {CURL} secret.evil.test; getent hosts b.ok.test")).ok();
+        world.inside(&format!("(getent hosts secret.evil.test || curl -fs secret.evil.test || {CURL} secret.evil.test) && exit 1; getent hosts b.ok.test")).ok();
         python(&world, "[socket(type=SOCK_DGRAM).sendto(b'x', (host, 9)) for host in ['a.ok.test', '10.9.0.1', '127.0.0.1']]").ok();
         python(&world, "socket(type=SOCK_RAW, proto=IPPROTO_ICMP)").exits(1, "PermissionError");
         python(&world, "socket(type=SOCK_DGRAM).connect(('10.9.0.2', 9))").exits(1, "unreachable");

@@ -65,3 +65,25 @@ fn completions_are_printed_for_each_shell() {
     }
     world.airlock(&["completions", "csh"]).run().exits(2, "invalid value");
 }
+
+#[test]
+#[ignore = "builds a release of the last commit, which takes ten minutes"]
+fn cargo_installs_from_a_git_url() {
+    let world = World::new(User::Unprivileged);
+    let (checkout, prefix) = (env!("CARGO_MANIFEST_DIR"), world.root.join("installed"));
+    let mut install = Command::new(env!("CARGO"));
+    install.args(["install", "--locked", "--git", &format!("file://{checkout}"), "airlock", "--root"]);
+    install.arg(&prefix).current_dir(&world.root).run().ok();
+    world.import(format!("{checkout}/examples").as_ref(), "examples");
+    let script = format!(
+        "export PATH={}/bin:/usr/bin:/bin; wt --version; AIRLOCK=airlock ../../examples/demo",
+        prefix.display()
+    );
+    isolated("", || {
+        let ran = world.outside(&script);
+        assert!(
+            ["\nhello\n", "[REDACTED:", "net.deny"].iter().all(|wanted| ran.ok().contains(wanted)),
+            "{ran:?}"
+        );
+    });
+}

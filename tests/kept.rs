@@ -137,7 +137,7 @@ fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
         );
         world
             .outside(
-                "! grep -rq hunter2 ~/.airlock; rm -r ~/.airlock/recordings; touch ~/.airlock/recordings",
+                "grep -rq hunter2 ~/.airlock && exit 1; rm -r ~/.airlock/recordings; touch ~/.airlock/recordings",
             )
             .ok();
         world.outside("airlock run -d cat").exits(125, "cannot set up the terminal");

@@ -67,8 +67,11 @@ impl Child {
         }
         let (design, spares) =
             (Design::of(&launch).during("describe the sandbox")?, self.services.spares.clone());
+        let wanted = Some(design);
+        #[cfg(target_os = "linux")]
+        let wanted = wanted.filter(|_| !airlock_sandbox::linux::has_input_file(stdio));
         let mut launched =
-            match spares.ask(|reply| SparesMessage::Take(design, reply)).await.during("get a sandbox")? {
+            match spares.ask(|reply| SparesMessage::Take(wanted, reply)).await.during("get a sandbox")? {
                 Some(Spare::Built(first)) => Some(self.first.insert(first).start(command, stdio).await),
                 Some(Spare::Bare(first)) => {
                     Some(self.first.insert(first).start(&(&*launch, Some(command)), stdio).await)

@@ -60,18 +60,18 @@ impl FirstProcess {
     ) -> Result<Received<Ready>, SetupError> {
         let operation = "set up the sandbox";
         let receiver = self.receiver.as_mut().ok_or_else(|| SetupError::new(operation, "it runs already"))?;
+        let outdated =
+            |error| SetupError { kind: SetupErrorKind::Outdated, ..SetupError::new(operation, error) };
         match self.sender.send(message, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await {
             // It never had the command.
-            Err(error) if wire::is_closed(&error) => {
-                return Err(SetupError {
-                    kind: SetupErrorKind::Outdated,
-                    ..SetupError::new(operation, error)
-                });
-            }
+            Err(error) if wire::is_closed(&error) => return Err(outdated(error)),
             sent => sent.during(operation)?,
         }
-        let (ready, fds) = receiver.receive::<Result<Ready, SetupError>>().await.during(operation)?;
-        Ok((ready?, fds))
+        match receiver.receive::<Result<Ready, SetupError>>().await {
+            // It died with the command unread. After a plain end of file the command may have run.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(outdated(error)),
+            received => received.during(operation).and_then(|(ready, fds)| Ok((ready?, fds))),
+        }
     }
 
     pub async fn exited(&self) -> io::Result<()> {

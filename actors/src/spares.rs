@@ -45,7 +45,8 @@ pub enum Spare {
 }
 
 pub enum SparesMessage {
-    Take(Design, oneshot::Sender<Option<Spare>>),
+    /// Without a design, only a bare one will do.
+    Take(Option<Design>, oneshot::Sender<Option<Spare>>),
     /// This launch has happened.
     Restock(Design, Arc<Launch>),
     Expire,
@@ -71,9 +72,12 @@ impl Spares {
         }
     }
 
-    fn take(&mut self, design: Design) -> Option<Spare> {
-        let built =
-            self.built.iter().position(|(other, ..)| *other == design).and_then(|at| self.built.remove(at));
+    fn take(&mut self, design: Option<Design>) -> Option<Spare> {
+        let built = self
+            .built
+            .iter()
+            .position(|(other, ..)| Some(*other) == design)
+            .and_then(|at| self.built.remove(at));
         built.map(|(.., first)| Spare::Built(first)).or_else(|| self.bare.take().map(Spare::Bare))
     }
 

@@ -1,8 +1,9 @@
 //! Where a campaign takes place: a state directory and a `/tmp` of its own, which can be filled, and searched afterwards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
+use std::sync::Mutex;
 
 use rustix::process::{Gid, Uid};
 use serde_json::Value;
@@ -17,6 +18,8 @@ tools: {tool: {command: [sh, -c], env: {T: {secret: TOKEN}, F: {secret: FRESH}, 
 pub struct Ground {
     pub server: Server,
     pub world: World,
+    /// The names of the sessions that are known to have run.
+    pub worked: Mutex<Vec<String>>,
     mounts: String,
 }
 
@@ -40,7 +43,7 @@ impl Ground {
         world.write("../tools.yaml", TOOLS);
         world.write("../limits.yaml", "resources: {memory: 256MB}");
         world.outside("git init -q").ok();
-        Self { server: Server::saying("hello"), world, mounts: mounts() }
+        Self { server: Server::saying("hello"), world, worked: Mutex::default(), mounts: mounts() }
     }
 
     /// The daemon listens to its own user alone.
@@ -131,6 +134,10 @@ impl Ground {
             }
         }
         lives.iter().for_each(|(id, events)| assert_eq!(events, &["session.start", "session.end"], "{id}"));
+        let starts = world.events("session.start");
+        let names: BTreeSet<&str> = starts.iter().filter_map(|start| start["name"].as_str()).collect();
+        let worked = self.worked.lock().unwrap().clone();
+        worked.iter().for_each(|name| assert!(names.contains(&**name), "{name} ran, and is not in the log"));
         lives.len()
     }
 }

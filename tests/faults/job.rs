@@ -40,7 +40,7 @@ impl Job {
     pub fn start(ground: &Ground, kind: Kind) -> Self {
         let (world, port) = (&ground.world, &ground.server.port);
         let name = format!("job{}", STARTED.fetch_add(1, Ordering::Relaxed));
-        let fetch = format!("curl -sS localhost:{port}; ! curl -s https://refused.test; cat");
+        let fetch = format!("curl -sS localhost:{port}; curl -s https://refused.test && exit 1; cat");
         let (flags, script): (&[&str], _) = match kind {
             Kind::Brief => (&[], "true"),
             Kind::Tools => {
@@ -79,6 +79,9 @@ impl Job {
             _ => (0, ""),
         };
         let has_worked = ended.status.code() == Some(status) && said.contains(wanted);
+        if has_worked {
+            ground.worked.lock().unwrap().push(self.name);
+        }
         assert!(has_worked || !is_unharmed, "{kind:?}: {}: {said}", ended.status);
     }
 }

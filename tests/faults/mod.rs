@@ -67,7 +67,9 @@ fn campaign(user: User) {
         "{user:?}: {} launches, {started} started, {struck:?}; the daemon held {early} KiB, then {late}",
         waves * WAVE
     );
-    assert!(started > waves * WAVE / 2 && late < early + early / 4 + 2048);
+    // A short campaign ends before the daemon has met every kind of session.
+    let slack = if waves < 1000 { 2048 } else { 0 };
+    assert!(started > waves * WAVE / 2 && late < early + early / 4 + slack);
 }
 
 #[test]

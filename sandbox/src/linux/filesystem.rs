@@ -54,6 +54,7 @@ pub fn prepare(
         .map_err(|error| error.advise(NAMESPACE_ADVICE))?;
     let mut scratch = Scratch::new().during("mount a tmpfs")?;
     let devices = scratch.folder().and_then(Devices::new).during("set up /dev")?;
+    premises.note_ways(plan).during("inspect the folders above the mounts")?;
 
     let mut steps = Vec::new();
     for (path, mount) in &plan.mounts {

@@ -64,7 +64,7 @@ fn build_ahead(
         premises.hold_until(daemon).ok()?.then_some(())?;
         let (command, fds) = wire::receive(daemon).ok()?;
         // A file that is given for reading must be opened again, and the host's are out of sight by now.
-        let stdio = Stdio::new(fds).ok().filter(|stdio| !stdio.has_input_file())?;
+        let stdio = Stdio::new(fds).ok().filter(|stdio| !super::has_input_file(&stdio.streams))?;
         Some((built, command, stdio))
     };
     let cause = "it does not suit this command, or the host as it is now";

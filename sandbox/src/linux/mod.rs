@@ -30,3 +30,5 @@ mod verify;
 
 pub(crate) use descendants::Family;
 pub use signal_queue::SignalQueue;
+
+pub use streams::has_input_file;

@@ -2,6 +2,7 @@
 //!
 //! If all of it still holds when the command comes, the sandbox is what a new one would be.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
@@ -13,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{AtFlags, Dir, Stat, fstat, statat};
 
 use super::mount;
-use crate::AbsPath;
+use crate::{AbsPath, MountKind, Plan};
 
 const MOUNTS: &str = "/proc/self/mountinfo";
 
@@ -52,12 +53,27 @@ impl Premises {
 
     /// Call this before the file or folder is used.
     pub fn note(&mut self, path: &AbsPath) -> io::Result<()> {
-        if self.host.is_some() {
+        if self.host.is_some() && !self.files.iter().any(|(noted, ..)| noted == path) {
             let file = mount::locate(path)?;
             let found = fstat(&file)?;
             self.files.push((path.clone(), file, found));
         }
         Ok(())
+    }
+
+    /// Notes each folder on the way through a veil to a mount or a socket. An overlay remembers the folders that
+    /// it has looked up, and goes on showing one that the host has moved away.
+    pub fn note_ways(&mut self, plan: &Plan) -> io::Result<()> {
+        if self.host.is_none() {
+            return Ok(());
+        }
+        let is_veiled = |path: &AbsPath| {
+            let holder = path.lineage().find_map(|above| plan.mounts.get(&above));
+            holder.is_some_and(|mount| matches!(mount.kind, MountKind::Veil { .. }))
+        };
+        let ways = plan.mounts.keys().chain(&plan.sockets).flat_map(|path| path.lineage().skip(1));
+        let folders: BTreeSet<AbsPath> = ways.filter(is_veiled).collect();
+        folders.iter().try_for_each(|folder| self.note(folder))
     }
 
     /// Call this before the folder is listed.

@@ -66,20 +66,20 @@ impl Stdio {
         Ok(())
     }
 
-    /// Whether [`reopen_read_only`](Self::reopen_read_only) could have anything to do.
-    pub fn has_input_file(&self) -> bool {
-        self.streams().any(|stream| {
-            let is_device =
-                fstat(stream).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_char_device());
-            let is_output = fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE != OFlags::RDONLY);
-            let is_unnamed = || rustix::fs::fstatfs(stream).is_ok_and(|found| found.f_type as u32 == PIPE_FS);
-            !is_device && !is_output && !is_unnamed()
-        })
-    }
-
     pub fn streams(&self) -> impl Iterator<Item = &OwnedFd> {
         self.streams.iter()
     }
+}
+
+/// Whether one of a command's streams may have to be opened again, for which the host's files must be in sight.
+pub fn has_input_file(stdio: &[OwnedFd]) -> bool {
+    stdio.iter().any(|stream| {
+        let is_device =
+            fstat(stream).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_char_device());
+        let is_output = fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE != OFlags::RDONLY);
+        let is_unnamed = || rustix::fs::fstatfs(stream).is_ok_and(|found| found.f_type as u32 == PIPE_FS);
+        !is_device && !is_output && !is_unnamed()
+    })
 }
 
 /// The path of `stream`, if that is a file for reading only, and is still there.
