@@ -46,15 +46,27 @@ fn a_local_npm_package_installs_with_no_cache_yet() {
 }
 
 #[test]
-fn as_root_this_repository_builds_inside_its_own_sandbox() {
+fn as_root_this_repository_builds_inside_its_own_sandbox_and_without_node() {
     let world = World::new(User::Root);
     let sources = fs::read_dir(env!("CARGO_MANIFEST_DIR")).unwrap().map(|entry| entry.unwrap().path());
     let sources = sources.filter(|path| !path.ends_with("target") && !path.ends_with(".git"));
     Command::new("cp").arg("-r").args(sources).arg(&world.workspace).run().ok();
+    // Most libraries come ready built, which saves minutes. One with C code does not, nor do those that use it.
+    let built = Path::new(env!("CARGO_BIN_EXE_airlock")).parent().unwrap().display();
+    let libraries = format!(
+        "tar c -C '{built}' --format=posix --exclude='*airlock*' --exclude='ring-*' --exclude='wt-*' .fingerprint build deps"
+    );
+    world.outside(&format!("mkdir -p target/debug; {libraries} | tar x -C target/debug")).ok();
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
-    let mut build = world.sandbox(&[], &format!("PATH={toolchain}:$PATH cargo build --offline --locked --bin airlock; target/debug/airlock --version"));
+    let script = format!(
+        "mkdir bin; for tool in ar as cc ld; do ln -s $(command -v $tool) bin; done
+         CARGO_INCREMENTAL=0 PATH={toolchain}:$PWD/bin cargo build --offline --locked --bin airlock 2>log || cat log
+         grep -c 'Compiling ring ' log; target/debug/airlock --version"
+    );
+    let mut build = world.sandbox(&[], &script);
     let built = build.env("CARGO_HOME", env::var_os("CARGO_HOME").expect("cargo sets CARGO_HOME")).run();
-    assert_eq!(built.ok(), concat!("airlock ", env!("CARGO_PKG_VERSION")));
+    assert_eq!(built.ok(), concat!("1\nairlock ", env!("CARGO_PKG_VERSION")));
+    world.outside("target/debug/airlock serve --local").exits(1, "npm was not installed");
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};
 pub use root::Config;
 pub use secrets::{Refresh, SecretSpec, SourceSpec};
-pub use session::{FirstLook, LastWords, SessionEvent, SessionHandle, SessionInfo};
+pub use session::{FirstLook, InForce, LastWords, SessionEvent, SessionHandle, SessionInfo};
 pub use session_folder::create_private;
 pub use session_id::{SessionId, SessionName};
 pub use session_spec::{Reload, SandboxSpec, SessionSpec, ToolSpec};

@@ -34,5 +34,5 @@ pub use owner::{Owner, Redactor};
 pub use route::{Credential, RequestRule, RequestRules, Route};
 pub use rules::{LOOPBACK, Mode, Rules};
 pub use server::{Key, MAX_TUNNELS, Proxy, negotiate_socks};
-pub use tls::{Certificate, Identities, Roots, java_store, write_pem};
+pub use tls::{Certificate, Identities, Roots, java_store, provider as tls_provider, write_pem};
 pub use words::matches_words;

@@ -83,6 +83,16 @@ pub enum Error {
     RanElsewhere(String),
     #[error("wing.yaml is saved, but not in force: {0}")]
     NotInForce(Box<Self>),
+    #[error(
+        "this build has no portal, because {0}; with Node.js 20 or later and npm, build it again with AIRLOCK_PORTAL=required"
+    )]
+    NoPortal(&'static str),
+    #[error("cannot listen on {address}: {cause}; pass --listen with another port")]
+    Listen { address: std::net::SocketAddr, cause: io::Error },
+    #[error(
+        "the local authority in {folder} is damaged ({cause}); run `airlock local-cert remove`, and delete that folder"
+    )]
+    DamagedAuthority { folder: AbsPath, cause: String },
     /// The daemon's own words.
     #[error("{0}")]
     Refused(String),

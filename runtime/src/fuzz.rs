@@ -28,11 +28,12 @@ fn received<T: Serialize + DeserializeOwned>(mut inbox: Inbox, body: &[u8]) -> O
     Some(message)
 }
 
-/// A frame on the control socket, of no more than a socket's buffer holds.
+/// A frame on the control socket, of no more than a socket's buffer holds; or the plaintext of one that a channel carries.
 pub fn control_frame(body: &[u8]) {
     received::<Hello>(Inbox::default(), body).as_ref().map(Hello::is_newer);
     received::<Request>(Inbox::default(), body);
     received::<Remark>(Inbox::default(), body);
+    crate::remote::parse_for_fuzzing(body);
 }
 
 /// The same on the socket inside a session. A directory that gets through is absolute, and has no `..`.

@@ -24,6 +24,7 @@ mod output;
 mod policy;
 mod profile;
 mod reload;
+mod remote;
 mod report;
 mod session_match;
 mod setting;

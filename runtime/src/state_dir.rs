@@ -126,6 +126,14 @@ impl StateDir {
         [self.path.clone()].into_iter().chain(self.socket().parent().filter(|folder| *folder != self.path))
     }
 
+    /// Waits until nobody else changes the directory's settings or keys. That holds until the file is dropped.
+    pub fn take_turn(&self) -> Result<File, Error> {
+        self.prepare()?;
+        let turn = self.open("config.lock")?;
+        turn.lock().context(format_args!("wait for another change in {}", self.path))?;
+        Ok(turn)
+    }
+
     /// Opens one of the directory's files for appending, creating it with mode 0600.
     pub fn open(&self, name: &str) -> Result<File, Error> {
         let path = self.path.join(name);

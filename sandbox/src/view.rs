@@ -133,6 +133,11 @@ impl View {
             || (!is_vouched_for && self.doubted.iter().any(|folder| path.is_within(folder)))
     }
 
+    /// Each path that a rule names, with what holds there, whether it existed, and the rule that decided.
+    pub fn decisions(&self) -> impl Iterator<Item = (&AbsPath, Visibility, bool, &Source)> {
+        self.entries.iter().map(|(path, entry)| (path, entry.visibility, entry.found.exists(), &entry.source))
+    }
+
     /// The paths that rules make writable.
     pub fn writable(&self) -> impl Iterator<Item = &AbsPath> {
         let entries = self.entries.iter();

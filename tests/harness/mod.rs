@@ -3,6 +3,7 @@
 mod isolated;
 mod mcp;
 mod model;
+mod portal;
 mod process;
 mod server;
 mod tls;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use isolated::isolated;
 pub use mcp::Mcp;
 pub use model::{Api, ScriptedModel};
+pub use portal::Portal;
 pub use process::{Background, Ran, RunExt, descendants, kill, processes_in};
 pub use server::Server;
 pub use tls::{Authority, TlsServer};

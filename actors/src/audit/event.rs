@@ -151,6 +151,16 @@ pub enum Event {
     AccessReload,
     #[serde(rename = "access.error")]
     AccessError { error: String },
+    #[serde(rename = "passkey.register")]
+    PasskeyRegister { user: String, email: String, passkey: String },
+    #[serde(rename = "passkey.accept")]
+    PasskeyAccept { user: String, passkey: String, client_key: String },
+    #[serde(rename = "passkey.refuse")]
+    PasskeyRefuse { user: String, error: String },
+    #[serde(rename = "passkey.change")]
+    PasskeyChange { locked: bool, pinned: Vec<String> },
+    #[serde(rename = "channel.refuse")]
+    ChannelRefuse { user: String, purpose: &'static str, reason: &'static str },
     /// It goes to a log of its own.
     #[serde(rename = "mcp.call")]
     McpCall {

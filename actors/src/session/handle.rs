@@ -10,8 +10,8 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::SessionMessage;
 use super::live::REVOKED;
+use super::{InForce, SessionMessage};
 use crate::audit::{Audit, Event};
 use crate::secrets::fetch_all;
 use crate::supervision::spec::SPARED_BY_REVOKE;
@@ -171,6 +171,11 @@ impl SessionHandle {
     /// Its [`SessionSpec::origin`].
     pub async fn origin(&self) -> Result<Vec<u8>, String> {
         self.ask(SessionMessage::Origin).await
+    }
+
+    /// What it is allowed now.
+    pub async fn in_force(&self) -> Result<InForce, String> {
+        self.ask(SessionMessage::InForce).await
     }
 
     /// Changes its network, tools and secrets: all of them, or on an error none.

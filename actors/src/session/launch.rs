@@ -95,6 +95,7 @@ impl Session {
             }
         }
 
+        let variables = agent.env.keys().map(|name| name.to_string_lossy().into_owned()).collect();
         self.mark_as_session(&mut agent.env);
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
         let contents = Contents {
@@ -137,6 +138,7 @@ impl Session {
             slots: Arc::new(Semaphore::new(MAX_EXECS)),
             execs: 0,
             network,
+            variables,
             origin: spec.origin,
         });
         Ok(())

@@ -33,6 +33,8 @@ pub struct Live {
     pub slots: Arc<Semaphore>,
     pub execs: u64,
     pub network: Arc<LiveRules>,
+    /// The names of those that the command got.
+    pub variables: Vec<String>,
     pub origin: Vec<u8>,
 }
 

@@ -2,6 +2,7 @@
 
 mod broker;
 mod handle;
+mod in_force;
 mod launch;
 mod live;
 mod terminal;
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::handle::Shared;
 pub use self::handle::{SessionHandle, SessionInfo};
+pub use self::in_force::InForce;
 use self::live::{Live, Prepared};
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
@@ -48,6 +50,7 @@ pub enum SessionMessage {
     Signal(i32, oneshot::Sender<()>),
     Decide(HostPattern, bool, Reply<()>),
     Origin(oneshot::Sender<Vec<u8>>),
+    InForce(oneshot::Sender<InForce>),
     PrepareReload(Box<Reload>, Reply<(Prepared, Vec<Arc<Source>>)>),
     CommitReload(Box<Prepared>, Sources, Reply<()>),
 }
@@ -167,6 +170,7 @@ impl Worker for Session {
                 drop(reply.send(live.decide(host, is_allowed).await))
             }
             SessionMessage::Origin(reply) => drop(reply.send(live.origin.clone())),
+            SessionMessage::InForce(reply) => drop(reply.send(live.in_force())),
             SessionMessage::PrepareReload(reload, reply) => drop(reply.send(live.prepare(*reload).await)),
             SessionMessage::CommitReload(prepared, secrets, reply) => {
                 drop(reply.send(live.commit(*prepared, secrets).await))

@@ -19,10 +19,11 @@ pub type Certificate = serde_bytes::ByteBuf;
 pub const HTTP_2: &[u8] = b"h2";
 pub const HTTP_1: &[u8] = b"http/1.1";
 
+/// The cryptography behind all of Airlock's TLS.
 #[allow(
     deprecated,
     reason = "it lacks post-quantum key exchange, but builds with a C compiler alone and runs nothing at start-up"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -3,8 +3,10 @@
 //! Between processes of one user it prevents accidents and attributes actions. It is not isolation.
 
 mod clients;
+mod gate;
 mod grant;
 pub mod owner;
+pub mod passkeys;
 pub mod wing;
 
 use std::collections::BTreeSet;
@@ -12,9 +14,12 @@ use std::io::ErrorKind;
 
 use airlock_actors::Principal;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use self::clients::Clients;
+pub use self::clients::LOCAL;
 pub use self::clients::{Bounds, parse_client};
-use self::clients::{Clients, LOCAL};
+pub use self::gate::{Gate, Visitor};
 pub use self::grant::Grant;
 use self::wing::Wing;
 use crate::policy::yaml::{self, Node};
@@ -22,6 +27,8 @@ use crate::policy::{self, PolicyError};
 use crate::state_dir::StateDir;
 
 const FORMAT_VERSION: &str = "1";
+/// Of the files that [`read_stored`] reads.
+pub const STORED_VERSION: u64 = 1;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Access {
@@ -38,6 +45,14 @@ pub struct Rights {
     pub principal: Principal,
     pub grants: BTreeSet<Grant>,
     pub bounds: Bounds,
+}
+
+impl Rights {
+    /// Those of the machine's owner at the portal. No client's name has a colon.
+    pub fn of_operator(user: &str) -> Self {
+        let principal = Principal { name: format!("portal:{user}"), owner: None };
+        Self { principal, grants: Grant::ALL.into(), bounds: Bounds::NONE }
+    }
 }
 
 impl Access {
@@ -90,6 +105,23 @@ fn read_bytes(state: &StateDir, name: &str) -> Result<Option<Vec<u8>>, PolicyErr
 
 fn read(state: &StateDir, name: &str) -> Result<Option<Node>, PolicyError> {
     read_bytes(state, name)?.map(|bytes| yaml::parse(&state.path.join(name).to_string(), &bytes)).transpose()
+}
+
+/// Reads a JSON file that only Airlock writes. `advice` is for one that is damaged.
+pub fn read_stored<T: DeserializeOwned>(
+    state: &StateDir,
+    name: &str,
+    advice: &str,
+) -> Result<Option<T>, PolicyError> {
+    let Some(bytes) = read_bytes(state, name)? else { return Ok(None) };
+    let path = state.path.join(name);
+    // The parser's own words could quote a key.
+    let damaged = |_| PolicyError::at(&path, format_args!("it is damaged; {advice}"));
+    let stored: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if stored["version"].as_u64().is_some_and(|version| version != STORED_VERSION) {
+        return Err(PolicyError::at(&path, "it is from a newer Airlock; upgrade Airlock"));
+    }
+    serde_json::from_value(stored).map(Some).map_err(damaged)
 }
 
 fn check_version(version: &Node) -> Result<(), PolicyError> {

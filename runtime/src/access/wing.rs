@@ -1,21 +1,35 @@
 //! `wing.yaml`: what holds for all callers but the command line.
 
-use serde::Serialize;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
 
 use super::{check_version, read_bytes};
+use crate::Error;
 use crate::policy::yaml::{self, Node, normal_key};
-use crate::policy::{PolicyError, parse_bool, unknown};
+use crate::policy::{PolicyError, parse_bool, parse_duration, unknown};
 use crate::state_dir::{StateDir, real_path, write_private};
-use crate::{Context, Error};
 
 pub const FILE: &str = "wing.yaml";
-const KEYS: [&str; 3] = ["version", "paths", "allow_unsandboxed"];
+const KEYS: [&str; 4] = ["version", "paths", "allow_unsandboxed", "auth_ttl"];
+const USUAL_TTL: Duration = Duration::from_secs(12 * 3600);
+const TTLS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Wing {
     /// Where sessions may start, from `/` or `~`. `None` is beneath the home folder.
     pub paths: Option<Vec<String>>,
     pub allow_unsandboxed: bool,
+    /// How long a passkey opens a locked wing.
+    #[serde(serialize_with = "in_words")]
+    pub auth_ttl: Duration,
+}
+
+impl Default for Wing {
+    fn default() -> Self {
+        Self { paths: None, allow_unsandboxed: false, auth_ttl: USUAL_TTL }
+    }
 }
 
 impl Wing {
@@ -25,11 +39,21 @@ impl Wing {
             match key {
                 "version" => check_version(value)?,
                 "paths" => wing.paths = Some(value.each(parse_path)?),
+                "auth_ttl" => wing.auth_ttl = value.parse(parse_ttl)?,
                 _ => wing.allow_unsandboxed = value.parse(parse_bool)?,
             }
         }
         Ok(wing)
     }
+}
+
+fn in_words<S: Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&humantime::format_duration(*time))
+}
+
+fn parse_ttl(text: &str) -> Result<Duration, String> {
+    let refusal = || format!("auth_ttl cannot be {text:?}; use a time from 1s to 30d");
+    parse_duration(text).ok().filter(|time| TTLS.contains(time)).ok_or_else(refusal)
 }
 
 fn parse_path(text: &str) -> Result<String, String> {
@@ -41,9 +65,7 @@ fn parse_path(text: &str) -> Result<String, String> {
 
 /// Sets keys, all or none, and leaves the file's other lines as they are.
 pub fn set(state: &StateDir, settings: &[(String, String)]) -> Result<(), Error> {
-    state.prepare()?;
-    let turn = state.open("config.lock")?;
-    turn.lock().context("wait for another change to wing.yaml")?;
+    let _turn = state.take_turn()?;
     let path = state.path.join(FILE);
     let (name, bytes) = (path.to_string(), read_bytes(state, FILE)?.unwrap_or_default());
     let mut text = yaml::decode(&name, &bytes)?.to_owned();

@@ -9,6 +9,8 @@ mod explain;
 mod learn;
 mod log_line;
 mod logs;
+mod passkeys;
+mod portal;
 mod remote;
 mod run;
 mod session;
@@ -90,9 +92,16 @@ enum Command {
     /// Let an agent run sessions, over the Model Context Protocol
     #[command(subcommand)]
     Mcp(Mcp),
-    /// Keep a daemon up for MCP clients, and set what they may do
+    /// Keep a daemon up for MCP clients and browsers, and set what they may do
     #[command(subcommand)]
     Wing(wing::Wing),
+    /// Watch and steer sessions in a browser
+    Serve(portal::Serve),
+    /// Check or withdraw your browsers' trust in the portal's certificate
+    #[command(subcommand)]
+    LocalCert(portal::LocalCert),
+    /// Show this machine's fingerprint, to compare with the portal's
+    Pair(portal::Pair),
 }
 
 #[derive(Args)]
@@ -194,6 +203,9 @@ fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
             crate::mcp::serve(client, unsandboxed).map(|()| 0)
         }
         Command::Wing(wing) => wing.run().map(|()| 0),
+        Command::Serve(serve) => serve.run().map(|()| 0),
+        Command::LocalCert(local_cert) => local_cert.run().map(|()| 0),
+        Command::Pair(pair) => pair.run().map(|()| 0),
         Command::Audit(audit) => audit.run().map(|()| 0),
         Command::Daemon(daemon) => daemon.run().map(|()| 0),
     }

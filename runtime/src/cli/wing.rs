@@ -4,6 +4,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::daemon::{self, is_done};
+use crate::access::passkeys::{Key, Passkeys};
 use crate::access::{Access, owner, wing};
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
@@ -33,6 +34,8 @@ pub enum Wing {
     },
     /// Read wing.yaml and clients.yaml again, as SIGHUP does
     Reload,
+    #[command(flatten)]
+    Passkeys(super::passkeys::Change),
     /// Change wing.yaml
     #[command(subcommand)]
     Config(Config),
@@ -42,7 +45,7 @@ pub enum Wing {
 pub enum Config {
     /// Set keys, and apply them if a daemon runs
     Set {
-        /// paths=~/a,~/b or allow_unsandboxed=true
+        /// paths=~/a,~/b, allow_unsandboxed=true or auth_ttl=8h
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_setting)]
         settings: Vec<(String, String)>,
     },
@@ -69,6 +72,7 @@ impl Wing {
             Self::Stop { force } => daemon::Daemon::Stop { force }.run(),
             Self::Status { json } => status(&state, json),
             Self::Reload => reload(connect(&state)?),
+            Self::Passkeys(change) => change.run(&state),
             Self::Config(Config::Set { settings }) => {
                 wing::set(&state, &settings)?;
                 let applied = Client::connect(&state)?.map_or(Ok(()), reload);
@@ -93,6 +97,10 @@ fn status(state: &StateDir, as_json: bool) -> Result<(), Error> {
     {
         status[key] = value;
     }
+    let passkeys = Passkeys::read(state)?;
+    let describe = |Key { fingerprint, email, origin, registered, is_pinned, .. }: &Key| json!({"fingerprint": fingerprint, "email": email, "origin": origin, "registered": registered, "pinned": is_pinned});
+    status["locked"] = passkeys.locked_since.is_some().into();
+    status["passkeys"] = passkeys.keys.iter().map(describe).collect();
     if as_json {
         return print_json(&status);
     }
@@ -109,6 +117,8 @@ fn status(state: &StateDir, as_json: bool) -> Result<(), Error> {
         ("paths", "beneath the home folder"),
         ("allow_unsandboxed", ""),
         ("require_client", ""),
+        ("locked", ""),
+        ("auth_ttl", ""),
     ];
     let clients = status["clients"].as_object().into_iter().flatten().map(|(name, client)| {
         let [sessions, spawns] =
@@ -120,5 +130,14 @@ fn status(state: &StateDir, as_json: bool) -> Result<(), Error> {
         );
         [format!("client {name}"), rights]
     });
-    print_table(settings.map(|(key, absent)| [key.to_owned(), or(key, absent)]).into_iter().chain(clients))
+    let keys = passkeys.keys.iter().map(|key| {
+        [if key.is_pinned { "pinned passkey" } else { "waiting passkey" }.to_owned(), key.describe()]
+    });
+    print_table(
+        settings
+            .map(|(key, absent)| [key.to_owned(), or(key, absent)])
+            .into_iter()
+            .chain(clients)
+            .chain(keys),
+    )
 }

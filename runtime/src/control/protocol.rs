@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::operations::Caller;
 use crate::order::Order;
 use crate::policy::DetachKey;
+use crate::remote::Carriage;
 
 pub const PROTOCOL: u32 = 3;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -83,6 +84,11 @@ pub enum Request {
     /// The access policy that is in force.
     Access,
     ReloadAccess,
+    ReloadPasskeys,
+    /// The id and name by which remote clients know this machine.
+    Machine,
+    /// The connection goes on to carry one end-to-end channel, as [`Remark::Frame`] and [`Reply::Frame`].
+    Carry(Box<Carriage>),
     Status,
     StayUp,
     /// Make an actor panic: one in this session, or else one of the daemon's own.
@@ -132,6 +138,8 @@ pub enum Remark {
     Line(DetachKey),
     /// Leave the session running.
     Detach,
+    /// One message of Noise.
+    Frame(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -171,6 +179,8 @@ pub enum Reply {
     Status(Status),
     Tools(Vec<String>),
     Json(String),
+    /// One message of Noise.
+    Frame(#[serde(with = "serde_bytes")] Vec<u8>),
     Done,
     Refused(String),
 }

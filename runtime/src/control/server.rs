@@ -16,7 +16,7 @@ use super::protocol::{
     Errand, Hello, Intent, PROTOCOL, Petition, Reply, Request, Selection, Status, VERSION, Welcome,
 };
 use crate::operations::{Desk, Operations};
-use crate::{Error, session_match};
+use crate::{Error, remote, session_match};
 
 /// How long a client has to say what it wants.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
@@ -52,7 +52,7 @@ pub fn serve(
             Request::Petition(caller, petition) => answer(
                 while_connected(
                     &mut client,
-                    hear(Desk { operations, daemon, caller: caller.into() }, petition),
+                    hear(Desk { operations, daemon, caller: caller.into(), operator: None }, petition),
                 )
                 .await?,
             ),
@@ -60,6 +60,11 @@ pub fn serve(
                 answer(operations.access().map(|access| Reply::Json(serde_json::json!(*access).to_string())))
             }
             Request::ReloadAccess => answer(operations.reload(&daemon).await.map(|()| Reply::Done)),
+            Request::ReloadPasskeys => {
+                answer(operations.reload_passkeys(&daemon).await.map(|()| Reply::Done))
+            }
+            Request::Machine => answer(remote::introduce(&operations.state).map(Reply::Json)),
+            Request::Carry(carriage) => remote::serve(operations, daemon, *carriage, &mut client).await?,
             Request::Status => Reply::Status(Status {
                 pid: std::process::id(),
                 version: VERSION.to_owned(),

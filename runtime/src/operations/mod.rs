@@ -1,4 +1,4 @@
-//! What callers other than the command line can do, under the access policy. MCP only translates to this.
+//! What callers other than the command line can do, under the access policy. MCP and the portal only translate to this.
 //!
 //! Each call is judged first; then its record is written; and only then is it carried out. Judging a start counts it, and
 //! may create the folders for its caches and state.
@@ -6,7 +6,9 @@
 mod agents;
 mod caller;
 mod launch;
+mod operator;
 mod places;
+mod preview;
 mod progress;
 mod quota;
 mod run;
@@ -27,8 +29,8 @@ use tokio::sync::watch;
 pub use self::caller::Caller;
 use self::quota::Quota;
 use self::run::Runs;
-use self::tools::{Call, TOOLS};
-use crate::access::{self, Access, Grant, Rights};
+use self::tools::{Call, OPERATOR_TOOLS, TOOLS};
+use crate::access::{self, Access, Gate, Grant, Rights};
 use crate::control::protocol::VERSION;
 use crate::policy::unknown;
 use crate::state_dir::StateDir;
@@ -59,7 +61,8 @@ struct Subject {
 }
 
 pub struct Operations {
-    state: StateDir,
+    pub state: StateDir,
+    pub gate: Gate,
     /// With no good policy yet, every call is refused with this error.
     access: watch::Sender<Result<Arc<Access>, String>>,
     quota: Quota,
@@ -72,6 +75,8 @@ pub struct Desk {
     pub operations: Arc<Operations>,
     pub daemon: Daemon,
     pub caller: Arc<Caller>,
+    /// The user, if the caller is a person at the portal, who sees all sessions and has more tools.
+    pub operator: Option<String>,
 }
 
 impl Operations {
@@ -79,6 +84,7 @@ impl Operations {
         let access = Access::read(state).map(Arc::new).map_err(|error| error.to_string());
         Self {
             state: state.clone(),
+            gate: Gate::default(),
             access: watch::Sender::new(access),
             quota: Quota::default(),
             runs: Runs::default(),
@@ -103,6 +109,15 @@ impl Operations {
         let recorded =
             daemon.record(event).await.map_err(|error| format!("the access policy is in force, but {error}"));
         read.map_err(|error| format!("{error} (the daemon keeps its old access policy)")).and(recorded)
+    }
+
+    /// Puts a change to the passkeys in force.
+    pub async fn reload_passkeys(&self, daemon: &Daemon) -> Result<(), String> {
+        let passkeys = self.gate.refresh(&self.state)?;
+        let pinned = passkeys.pinned().map(|key| key.fingerprint.clone()).collect();
+        let recorded =
+            daemon.record(Event::PasskeyChange { locked: passkeys.locked_since.is_some(), pinned }).await;
+        recorded.map_err(|error| format!("the change is in force, but {error}"))
     }
 
     /// Returns at the next good reload.
@@ -130,7 +145,10 @@ impl Desk {
         subject.is_unsandboxed |= judged.as_ref().is_err_and(|denial| denial.reason == UNSANDBOXED);
         let cut = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
         let event = Event::McpCall {
-            principal: cut(access::name_of(self.caller.client.as_deref())),
+            principal: match &self.operator {
+                Some(user) => cut(&Rights::of_operator(user).principal.name),
+                None => cut(access::name_of(self.caller.client.as_deref())),
+            },
             tool: cut(name),
             target: subject.target.as_deref().map(cut),
             decision: if judged.is_ok() { "allow" } else { "deny" },
@@ -146,7 +164,10 @@ impl Desk {
     }
 
     async fn judge(&self, name: &str, arguments: Value, subject: &mut Subject) -> Result<Action, Denial> {
-        let tool = TOOLS.iter().find(|tool| tool.name == name);
+        let tool = TOOLS
+            .iter()
+            .chain(OPERATOR_TOOLS.iter().filter(|_| self.operator.is_some()))
+            .find(|tool| tool.name == name);
         let tool = tool
             .ok_or_else(|| unknown("tool", name, TOOLS.iter().map(|tool| tool.name)))
             .map_err(deny("unknown-tool"))?;
@@ -158,6 +179,7 @@ impl Desk {
             Call::Capabilities => self.capabilities(&access, &rights),
             Call::Explain(wanted) => self.explain(access, wanted, subject).await,
             Call::Terminal(call) => self.judge_terminal(call, access, rights, subject).await,
+            Call::Operator(call) => self.judge_operator(call, &access, subject).await,
             Call::Agent(call) => self.judge_agent(call, access, rights, subject).await,
         }
     }
@@ -165,7 +187,10 @@ impl Desk {
     fn rights(&self) -> Result<(Arc<Access>, Rights), Denial> {
         let faulty = |error| format!("{error}; mend it, and run `airlock wing reload`");
         let access = self.operations.access().map_err(faulty).map_err(deny("access-policy"))?;
-        let rights = access.rights(self.caller.client.as_deref()).map_err(deny("client"))?;
+        let rights = match &self.operator {
+            Some(user) => Rights::of_operator(user),
+            None => access.rights(self.caller.client.as_deref()).map_err(deny("client"))?,
+        };
         check_unsandboxed(&access, self.caller.is_unsandboxed)?;
         Ok((access, rights))
     }

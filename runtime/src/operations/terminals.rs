@@ -34,7 +34,7 @@ impl Desk {
         let is_visible = |info: SessionInfo| {
             info.owner == rights.principal.owner && (info.client.is_none() || info.terminal.is_some())
         };
-        visible.retain(|session| is_visible(session.info()));
+        visible.retain(|session| self.operator.is_some() || is_visible(session.info()));
         let mut find = |wanted: &str| find(visible.clone(), wanted, subject);
         let wish = |cwd, agent, timeout| Wish { cwd, agent, tie: Tie::Detached, timeout };
         Ok(match call {
@@ -132,7 +132,11 @@ impl Desk {
 }
 
 /// Another's session is no more than one that does not exist.
-fn find(visible: Vec<SessionHandle>, wanted: &str, subject: &mut Subject) -> Result<SessionHandle, Denial> {
+pub(super) fn find(
+    visible: Vec<SessionHandle>,
+    wanted: &str,
+    subject: &mut Subject,
+) -> Result<SessionHandle, Denial> {
     let session = session_match::pick(visible, wanted).map_err(|error| match error {
         Error::NoSuchSession(_) => deny("not-found")(format!(
             "this client has no session called {wanted}; terminal_list shows those it has"
@@ -144,17 +148,17 @@ fn find(visible: Vec<SessionHandle>, wanted: &str, subject: &mut Subject) -> Res
     Ok(session)
 }
 
-fn is_unsandboxed(session: &SessionHandle) -> bool {
+pub(super) fn is_unsandboxed(session: &SessionHandle) -> bool {
     session.info().backend == Backend::None.label()
 }
 
-fn describe(session: &SessionHandle) -> Value {
+pub(super) fn describe(session: &SessionHandle) -> Value {
     let notes = session.outcome().map(|outcome| outcome.notes).unwrap_or_default();
     with(with(receipt(session), json!(session.info())), json!({"notes": notes}))
 }
 
 /// All that a caller hears which may not have the grant to read.
-fn receipt(session: &SessionHandle) -> Value {
+pub(super) fn receipt(session: &SessionHandle) -> Value {
     let SessionInfo { id, name, state, .. } = session.info();
     json!({"session": id, "name": name, "state": state})
 }

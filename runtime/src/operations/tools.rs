@@ -26,6 +26,15 @@ pub enum Call {
     Explain(Explain),
     Terminal(TerminalCall),
     Agent(AgentCall),
+    Operator(OperatorCall),
+}
+
+pub enum OperatorCall {
+    Attach(Attach),
+    Policy(Session),
+    Preview(Session),
+    Decide(Decide),
+    Revoke(Revoke),
 }
 
 pub enum TerminalCall {
@@ -96,6 +105,20 @@ pub const TOOLS: &[Tool] = tools! {
         "What a run has printed, line by line, and when its turns began and ended.";
     "agent_stop", AgentStop, Run => |call| Call::Agent(AgentCall::Stop(call)),
         "End a run, and drop the prompts that wait.";
+};
+
+/// What only a person may do. No grant gives an MCP client these.
+pub const OPERATOR_TOOLS: &[Tool] = tools! {
+    "terminal_attach", TerminalRead, Attach => |call| Call::Operator(OperatorCall::Attach(call)),
+        "Ask for a place at a session's terminal.";
+    "session_policy", SandboxRead, Session => |call| Call::Operator(OperatorCall::Policy(call)),
+        "What a running session is allowed now.";
+    "session_preview", TerminalRead, Session => |call| Call::Operator(OperatorCall::Preview(call)),
+        "What the agent has left in its workspace to be shown.";
+    "session_decide", TerminalSend, Decide => |call| Call::Operator(OperatorCall::Decide(call)),
+        "Allow or deny a host that waits.";
+    "session_revoke", TerminalStop, Revoke => |call| Call::Operator(OperatorCall::Revoke(call)),
+        "Cut a session's tools, secrets and network, and then end it.";
 };
 
 /// A length of time in seconds.
@@ -210,6 +233,24 @@ arguments! {
         pub session: String,
         /// Up to 64 letters, digits, dots, dashes and underscores.
         pub name: Name,
+    }
+
+    pub struct Attach {
+        pub session: String,
+        pub control: bool,
+    }
+
+    pub struct Decide {
+        pub session: String,
+        /// `host:port`, as the session lists it.
+        pub waiting: String,
+        pub allow: bool,
+    }
+
+    pub struct Revoke {
+        pub session: String,
+        #[serde(default)]
+        pub keep_running: bool,
     }
 
     pub struct RunAgent {

@@ -1,5 +1,7 @@
 //! Reads the audit log straight from disk, so that it works with no daemon running.
 
+pub mod words;
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
@@ -45,6 +47,23 @@ impl Reader {
         Ok((reader, skipped > 0))
     }
 
+    /// At the first whole record in the last `bytes` of the newest file.
+    pub fn at_the_tail(state: &StateDir, bytes: u64) -> Result<Self, Error> {
+        let mut reader = Self::new(state);
+        let mut seek = || {
+            reader.look_for_newer()?;
+            reader.current = std::mem::take(&mut reader.newer).pop_back().map(Position::new);
+            let Some(Position { file, .. }) = &mut reader.current else { return Ok(()) };
+            let start = file.get_ref().metadata()?.len().saturating_sub(bytes);
+            if file.seek(io::SeekFrom::Start(start))? > 0 {
+                file.skip_until(b'\n')?;
+            }
+            io::Result::Ok(())
+        };
+        seek().context(format_args!("read the audit log in {}", state.path))?;
+        Ok(reader)
+    }
+
     /// The next record, or `None` if no whole one has been written yet.
     pub fn next(&mut self) -> Result<Option<Record>, Error> {
         self.advance().context(format_args!("read the audit log in {}", self.folder))
@@ -55,13 +74,8 @@ impl Reader {
             if let Some(record) = self.current.as_mut().map(Position::next).transpose()?.flatten() {
                 return Ok(Some(record));
             }
-            if let Some(Part { path, file, inode }) = self.newer.pop_front() {
-                self.current = Some(Position {
-                    name: path.display().to_string(),
-                    inode,
-                    file: BufReader::new(file),
-                    lines_read: 0,
-                });
+            if let Some(part) = self.newer.pop_front() {
+                self.current = Some(Position::new(part));
             } else if !self.look_for_newer()? {
                 return Ok(None);
             }
@@ -84,6 +98,10 @@ impl Reader {
 }
 
 impl Position {
+    fn new(Part { path, file, inode }: Part) -> Self {
+        Self { name: path.display().to_string(), inode, file: BufReader::new(file), lines_read: 0 }
+    }
+
     fn next(&mut self) -> io::Result<Option<Record>> {
         loop {
             let mut line = Vec::new();

@@ -1,0 +1,143 @@
+//! Who may pass a locked wing.
+//!
+//! A token is only an entry here, under the user and the key that the client's handshake has proved. It never leaves the
+//! daemon, so there is nothing to steal or to replay.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::passkeys::Passkeys;
+use crate::state_dir::StateDir;
+
+/// Past this, the oldest token goes.
+const MOST_TOKENS: usize = 256;
+
+/// The far end of a channel.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Visitor {
+    pub user: String,
+    /// The fingerprint of the client's static key.
+    pub key: String,
+}
+
+struct Token {
+    passkey: String,
+    locked_since: Option<String>,
+    issued: Instant,
+    issued_by_the_clock: SystemTime,
+}
+
+impl Token {
+    /// One clock stands still while the machine sleeps, and the other can be set back.
+    fn age(&self) -> Duration {
+        self.issued.elapsed().max(self.issued_by_the_clock.elapsed().unwrap_or_default())
+    }
+}
+
+pub struct Gate {
+    /// While the file cannot be read, nobody passes.
+    passkeys: watch::Sender<Result<Arc<Passkeys>, String>>,
+    tokens: Mutex<HashMap<Visitor, Token>>,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self {
+            passkeys: watch::Sender::new(Err("the passkeys are not read yet".to_owned())),
+            tokens: Mutex::default(),
+        }
+    }
+}
+
+impl Gate {
+    /// Reads the passkeys again.
+    pub fn refresh(&self, state: &StateDir) -> Result<Arc<Passkeys>, String> {
+        // Under the lock, so that of two reads the later wins.
+        self.passkeys.send_modify(|known| {
+            *known = Passkeys::read(state).map(Arc::new).map_err(|error| error.to_string())
+        });
+        self.passkeys.borrow().clone()
+    }
+
+    /// Returns at the next of those.
+    pub fn refreshed(&self) -> impl Future<Output = ()> + use<> {
+        let mut changes = self.passkeys.subscribe();
+        // The sender outlives every visitor.
+        async move { drop(changes.changed().await) }
+    }
+
+    /// `passkey` has signed for `visitor`, under the lock of that time.
+    pub fn issue(&self, visitor: Visitor, passkey: String, locked_since: Option<String>) {
+        let mut tokens = self.tokens.lock();
+        let oldest = tokens.iter().min_by_key(|(_, token)| token.issued).map(|(holder, _)| holder.clone());
+        if let Some(oldest) = oldest.filter(|_| tokens.len() >= MOST_TOKENS) {
+            tokens.remove(&oldest);
+        }
+        let token =
+            Token { passkey, locked_since, issued: Instant::now(), issued_by_the_clock: SystemTime::now() };
+        tokens.insert(visitor, token);
+    }
+
+    pub fn admits(&self, visitor: &Visitor, ttl: Duration) -> Result<bool, String> {
+        let (passkeys, mut tokens) = (self.passkeys.borrow().clone()?, self.tokens.lock());
+        // One that has expired must not come back with a longer `auth_ttl`.
+        tokens.retain(|_, token| token.age() < ttl);
+        let holds = |token: &Token| {
+            token.locked_since == passkeys.locked_since
+                && passkeys.pinned().any(|key| key.fingerprint == token.passkey)
+        };
+        Ok(passkeys.locked_since.is_none() || tokens.get(visitor).is_some_and(holds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use airlock_sandbox::AbsPath;
+
+    use super::*;
+    use crate::access::passkeys::Choice;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn a_token_is_one_users_and_one_keys_under_one_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let (state, gate) = (StateDir::at(AbsPath::at(folder.path())).unwrap(), Gate::default());
+        // It is as the first release wrote it, and must always open.
+        std::fs::write(state.path.join("passkeys.json"), include_str!("passkeys-1.json")).unwrap();
+        let visitor = |user: &str, key: &str| Visitor { user: user.into(), key: key.into() };
+        let admits = |user, key, ttl| gate.admits(&visitor(user, key), ttl).unwrap();
+        let issue = || {
+            let passkeys = gate.refresh(&state).unwrap();
+            gate.issue(
+                visitor("ann", "a"),
+                passkeys.keys[0].fingerprint.clone(),
+                passkeys.locked_since.clone(),
+            );
+            assert!(admits("ann", "a", HOUR));
+        };
+        assert!(gate.admits(&visitor("ann", "a"), HOUR).is_err());
+        issue();
+        assert!(!admits("ann", "b", HOUR) && !admits("bob", "a", HOUR));
+        assert!(!admits("ann", "a", Duration::ZERO) && !admits("ann", "a", HOUR));
+        for change in [Passkeys::lock, |passkeys: &mut Passkeys| passkeys.revoke(&Choice::All).map(drop)] {
+            issue();
+            Passkeys::change(&state, change).unwrap();
+            gate.refresh(&state).unwrap();
+            assert!(!admits("ann", "a", HOUR));
+        }
+        for damaged in
+            ["", "{}", r#"{"version": 1, "keys": []}"#, r#"{"version": 2, "locked_since": null, "keys": []}"#]
+        {
+            std::fs::write(state.path.join("passkeys.json"), damaged).unwrap();
+            assert!(
+                gate.refresh(&state).is_err() && gate.admits(&visitor("ann", "a"), HOUR).is_err(),
+                "{damaged}"
+            );
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The decisions in the audit log, as the page's feed shows them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::audit_log::words::{details, text};
+use crate::audit_log::{Reader, Record};
+use crate::state_dir::StateDir;
+
+/// How much of the log a new page is shown.
+const TAIL: u64 = 128 << 10;
+/// Of more records than this at once, the page gets the newest.
+const MOST_AT_ONCE: usize = 200;
+const SHOWN: [&str; 7] = ["net.", "exec.", "secret.", "session.", "path.", "passkey.", "channel."];
+const NOT_SHOWN: [&str; 3] = ["session.attach", "session.detach", "session.send"];
+
+pub struct Feed(Arc<Mutex<Reader>>);
+
+impl Feed {
+    pub fn new(state: &StateDir) -> Result<Self, String> {
+        Ok(Self(Arc::new(Mutex::new(Reader::at_the_tail(state, TAIL).map_err(|error| error.to_string())?))))
+    }
+
+    /// A message with what has been logged since the last, if anything has.
+    pub async fn news(&mut self) -> Result<Option<Value>, String> {
+        let reader = self.0.clone();
+        let read = move || {
+            let (mut reader, mut events) = (reader.lock(), VecDeque::new());
+            while let Some(record) = reader.next().map_err(|error| error.to_string())? {
+                events.extend(line(&record));
+                events.drain(..events.len().saturating_sub(MOST_AT_ONCE));
+            }
+            Ok((!events.is_empty()).then(|| json!({"type": "events", "events": events})))
+        };
+        tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())?
+    }
+}
+
+fn line(record: &Record) -> Option<Value> {
+    let event = text(record, "event");
+    let is_shown = SHOWN.iter().any(|start| event.starts_with(start)) && !NOT_SHOWN.contains(&event);
+    is_shown.then(|| {
+        json!({"time": record.get("time"), "session": record.get("session"), "event": event, "details": details(record, "")})
+    })
+}

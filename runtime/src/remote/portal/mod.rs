@@ -1,0 +1,57 @@
+//! `airlock serve --local`: it serves the page on loopback, and carries the page's channels to the daemon.
+
+mod carrier;
+mod entry;
+mod guard;
+mod listen;
+mod page;
+mod routes;
+
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::entry::Entry;
+pub use self::listen::Address;
+pub use self::page::check_built;
+use crate::operations::Caller;
+use crate::state_dir::StateDir;
+use crate::{Context, Error};
+
+/// What every request may need.
+struct Portal {
+    state: StateDir,
+    caller: Caller,
+    scheme: &'static str,
+    entry: Entry,
+}
+
+/// Serves until it is interrupted. `prepare` runs once the ports are held, and returns the server's TLS if it has any.
+pub fn serve(
+    state: StateDir,
+    address: Address,
+    prepare: impl FnOnce(&StateDir) -> Result<Option<rustls::ServerConfig>, Error>,
+) -> Result<(), Error> {
+    // It holds what opens the portal, and the launcher's variables.
+    airlock_sandbox::platform::this_process::make_untraceable().context("make the portal untraceable")?;
+    let (listeners, address) = address.bind()?;
+    let tls = prepare(&state)?.map(Arc::new);
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let entry = Entry::new(scheme, &address).context("make a token")?;
+    let portal =
+        Arc::new(Portal { caller: Caller::this_process(&state, None, false)?, state, scheme, entry });
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("start the portal")?;
+    let served = runtime.block_on(async {
+        let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
+        let (mut interrupt, mut terminate) = (interrupt.context("catch SIGINT")?, terminate.context("catch SIGTERM")?);
+        portal.entry.print_first_link()?;
+        tokio::select! {
+            failed = listen::serve(listeners, tls, routes::router(portal)) => failed.context("serve the portal"),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    served
+}

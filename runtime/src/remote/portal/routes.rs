@@ -1,0 +1,173 @@
+//! What the portal answers. No route starts, reads or ends a session: all of that is inside a channel.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Extension, RawQuery, Request, State, WebSocketUpgrade};
+use axum::http::header::{
+    AUTHORIZATION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE,
+};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{AppendHeaders, Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use tokio::sync::watch;
+
+use super::entry::new_token;
+use super::guard::{self, Origin};
+use super::{Portal, carrier, page};
+use crate::access::LOCAL;
+use crate::remote::{Carriage, Purpose};
+
+/// A WebSocket can carry no header of the page's, so the secret goes as a second subprotocol.
+const SUBPROTOCOL: &str = "airlock.1";
+const SECRET_PROTOCOL: &str = "secret.";
+const LARGEST_FRAME: usize = 65_535;
+const LONGEST_ID: usize = 64;
+
+const UNKNOWN: (StatusCode, &str) =
+    (StatusCode::UNAUTHORIZED, "Open the link that `airlock serve` printed last. Each link works once.\n");
+
+const ALWAYS: [(&str, &str); 6] = [
+    ("cache-control", "no-store"),
+    ("content-security-policy", page::NOTHING_ALLOWED),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+];
+
+type Shared = State<Arc<Portal>>;
+
+/// A browser that has shown its secret.
+#[derive(Clone)]
+struct Known {
+    secret: String,
+    presence: watch::Receiver<()>,
+}
+
+pub fn router(portal: Arc<Portal>) -> Router {
+    let with_secret = Router::new()
+        .route("/api/machine", get(machine))
+        .route("/api/channel", get(channel))
+        .route("/api/sign-out", post(sign_out))
+        .route_layer(from_fn_with_state(portal.clone(), require_secret));
+    let files = page::FILES.into_iter().fold(Router::new(), |files, (path, kind, content)| {
+        files.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], content) }))
+    });
+    files
+        .layer(from_fn_with_state(portal.clone(), require_cookie))
+        .route("/", get(index))
+        .merge(with_secret)
+        .layer(from_fn_with_state(portal.clone(), defend))
+        .with_state(portal)
+}
+
+async fn defend(State(portal): Shared, request: Request, next: Next) -> Response {
+    let (mut head, body) = request.into_parts();
+    let mut response = match guard::check(&head, portal.scheme) {
+        Ok(origin) => {
+            head.extensions.insert(origin);
+            next.run(Request::from_parts(head, body)).await
+        }
+        Err(refusal) => (StatusCode::FORBIDDEN, format!("{refusal}\n")).into_response(),
+    };
+    for (name, value) in ALWAYS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn require_cookie(State(portal): Shared, request: Request, next: Next) -> Response {
+    if portal.entry.has_cookie(request.headers()) { next.run(request).await } else { UNKNOWN.into_response() }
+}
+
+async fn require_secret(State(portal): Shared, mut request: Request, next: Next) -> Response {
+    let known = secret(request.headers()).and_then(|secret| {
+        Some(Known { secret: secret.to_owned(), presence: portal.entry.presence(secret)? })
+    });
+    let Some(known) = known else { return UNKNOWN.into_response() };
+    request.extensions_mut().insert(known);
+    next.run(request).await
+}
+
+fn secret(headers: &HeaderMap) -> Option<&str> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let as_protocol = || {
+        text(SEC_WEBSOCKET_PROTOCOL)?.split(',').find_map(|word| word.trim().strip_prefix(SECRET_PROTOCOL))
+    };
+    text(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).or_else(as_protocol)
+}
+
+fn parameter(query: &Option<String>, wanted: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(query.as_deref()?.as_bytes());
+    pairs.find(|(name, _)| name == wanted).map(|(_, value)| value.into_owned())
+}
+
+fn failed(error: impl ToString) -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response()
+}
+
+async fn index(
+    State(portal): Shared,
+    method: Method,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+) -> Response {
+    // A browser that fetches a link while it is still being typed must not use it up.
+    let token =
+        parameter(&query, "token").filter(|_| method == Method::GET && !headers.contains_key("sec-purpose"));
+    let (nonce, pass) = match (new_token(), token.map_or(Ok(None), |token| portal.entry.redeem(&token))) {
+        (Ok(nonce), Ok(pass)) if pass.is_some() || portal.entry.has_cookie(&headers) => (nonce, pass),
+        (Err(error), _) | (_, Err(error)) => return failed(error),
+        _ => return UNKNOWN.into_response(),
+    };
+    let page = Html(page::index(&nonce, pass.as_ref().map_or("", |pass| &pass.secret)));
+    (
+        [(CONTENT_SECURITY_POLICY, page::policy(&nonce))],
+        AppendHeaders(pass.map(|pass| (SET_COOKIE, pass.set_cookie))),
+        page,
+    )
+        .into_response()
+}
+
+async fn machine(State(portal): Shared) -> Response {
+    carrier::machine(&portal.state)
+        .await
+        .map_or_else(failed, |json| ([(CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+async fn sign_out(State(portal): Shared, Extension(known): Extension<Known>) -> StatusCode {
+    portal.entry.sign_out(&known.secret);
+    StatusCode::NO_CONTENT
+}
+
+async fn channel(
+    State(portal): Shared,
+    Extension(Origin(origin)): Extension<Origin>,
+    Extension(Known { mut presence, .. }): Extension<Known>,
+    RawQuery(query): RawQuery,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    let purpose = match (parameter(&query, "purpose").as_deref(), parameter(&query, "session")) {
+        (Some("passkey"), None) => Purpose::Passkey,
+        (Some("control"), None) => Purpose::Control,
+        (Some("terminal"), Some(id)) if id.len() <= LONGEST_ID => Purpose::Terminal(id),
+        _ => {
+            return (
+                StatusCode::BAD_REQUEST,
+                "the purpose is passkey, control, or terminal with a session\n",
+            )
+                .into_response();
+        }
+    };
+    let carriage = Carriage { caller: portal.caller.clone(), user: LOCAL.to_owned(), origin, purpose };
+    let upgrade =
+        upgrade.protocols([SUBPROTOCOL]).max_message_size(LARGEST_FRAME).max_frame_size(LARGEST_FRAME);
+    upgrade.on_upgrade(async move |socket| {
+        tokio::select! {
+            () = carrier::carry(&portal.state, carriage, socket) => {}
+            _ = presence.changed() => {}
+        }
+    })
+}

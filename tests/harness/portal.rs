@@ -1,0 +1,41 @@
+//! A running `airlock serve --local`, and curl as its client.
+
+use super::{Background, Ran, RunExt, World};
+
+pub struct Portal<'a> {
+    world: &'a World,
+    pub process: Background,
+    /// The first that it printed.
+    pub link: String,
+}
+
+impl<'a> Portal<'a> {
+    pub fn start(world: &'a World, flags: &[&str]) -> Self {
+        let mut process = world.airlock(&[&["serve", "--local"], flags].concat()).background();
+        Self { world, link: process.line(), process }
+    }
+
+    pub fn origin(&self) -> &str {
+        self.link.split_once("/?").unwrap().0
+    }
+
+    /// The response, with its head. `path` may be a whole address.
+    pub fn request(&self, path: &str, flags: &[&str]) -> Ran {
+        let address =
+            if path.starts_with('/') { format!("{}{path}", self.origin()) } else { path.to_owned() };
+        self.world.command("curl").args(["--silent", "--include", &address]).args(flags).run()
+    }
+
+    pub fn status(&self, path: &str, flags: &[&str]) -> u16 {
+        let response = self.request(path, flags);
+        response.out.split(' ').nth(1).unwrap_or_else(|| panic!("{response:?}")).parse().unwrap()
+    }
+
+    /// Returns what it has said.
+    pub fn stop(mut self) -> String {
+        self.process.signal(rustix::process::Signal::INT);
+        let ran = self.process.wait();
+        ran.ok();
+        ran.err
+    }
+}

@@ -1,0 +1,98 @@
+// The feed, waiting hosts and revocation, at a phone's width.
+
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import {
+  events,
+  json,
+  PHONE,
+  press,
+  screenshot,
+  sh,
+  shows,
+  type,
+  until,
+  withPortal,
+  witness,
+} from "./harness.mjs";
+
+await withPortal(async (browser) => {
+  const [page, { port, requests }] = [await browser(PHONE), await witness("served")];
+  const policy = `
+    network: {mode: ask, hosts: {good.test: 127.0.0.1, bad.test: 127.0.0.1}}
+    secrets: {TOKEN: {env: TOKEN}}
+    tools: {say: {command: [echo], env: {TOKEN: {secret: TOKEN}}, allow: ["hello **"]}}`;
+  writeFileSync("../policy.yaml", policy);
+  const id = sh("airlock run -d --name agent --policy ../policy.yaml sh");
+  const fits = async () => assert(await page.evaluate(() => document.documentElement.scrollWidth <= 390));
+  await page.getByRole("link", { name: "agent, running" }).tap();
+  await page.getByText("In control").waitFor();
+
+  await type(page, `curl -s good.test:${port}; echo -$?`);
+  await page.getByRole("button", { name: `Allow good.test:${port} for agent` }).waitFor();
+  assert.equal(await page.title(), "(1) Airlock");
+  assert.equal(requests.length, 0);
+  await fits();
+  await screenshot(page, "phone-terminal");
+  // Only a host that waits can be opened from here.
+  const decide = { session: id, waiting: "other.test:443", allow: true };
+  assert.match(await page.evaluate((args) => kit.call("session_decide", args), decide), /not waiting/);
+  await press(page, `Allow good.test:${port} for agent`);
+  await shows(page, "served-0");
+
+  await page.locator(".xterm").tap();
+  await type(page, `curl -sf bad.test:${port}; echo denied-$?`);
+  await press(page, `Deny bad.test:${port} for agent`);
+  await shows(page, "denied-22");
+  assert.equal(requests.length, 1);
+
+  await page.locator(".xterm").tap();
+  await type(
+    page,
+    String.raw`say hello '<b>bold</b>' "$(printf '\342\200\256')"; say bye; echo asleep-$?; sleep 100`,
+  );
+  await shows(page, "asleep-126");
+  await press(page, "Ctrl+C");
+  await type(page, "echo awake-$((1 + 1))");
+  await shows(page, "awake-2");
+
+  // The policy is the session's own, whatever has become of its file.
+  writeFileSync("../policy.yaml", "network: [later.test]");
+  await page.getByRole("tab", { name: "Policy" }).tap();
+  const shown = page.getByRole("tabpanel", { name: "Policy" });
+  await shown.locator("dt:text-is('Allowed by hand') + dd", { hasText: "good.test" }).waitFor();
+  assert.match(
+    await shown.innerText(),
+    /Denied by hand\s+bad.test.*Tool: say\s+Secrets\s+TOKEN\s+Arguments\s+hello \*\*/s,
+  );
+  assert.doesNotMatch(await shown.innerText(), new RegExp(`later.test|${process.env.TOKEN}`));
+  await fits();
+  await screenshot(page, "phone-policy");
+
+  await page.getByRole("link", { name: "All sessions" }).tap();
+  const feed = page.getByRole("complementary", { name: "Activity" });
+  for (const line of [
+    /net.allow.*good.test/,
+    /net.deny.*bad.test/,
+    /exec.start.*<b>bold<\/b> .*202e/,
+    /exec.deny.*say bye/,
+  ]) {
+    await feed.getByRole("listitem").filter({ hasText: line }).first().waitFor();
+  }
+  assert.equal(await feed.locator("b").count(), 0);
+  await fits();
+  await screenshot(page, "phone-cards");
+
+  await page.getByRole("link", { name: "agent, running" }).tap();
+  await press(page, "Revoke");
+  await page.getByLabel("Leave its processes running").check();
+  await press(page, "Revoke");
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+  assert.equal(json("session list")[0].state, "revoked");
+  sh(`airlock session send agent --enter 'curl -s good.test:${port} || echo cut-$((2 + 2))'`);
+  await shows(page, "cut-4");
+  await press(page, "Revoke");
+  await press(page, "Revoke");
+  await until("the session has ended", () => events("session.end")[0]?.reason === "revoked");
+  assert.equal(requests.length, 1);
+});

@@ -1,0 +1,68 @@
+//! The portal in real Chromium, over HTTPS with no exception for its certificate. Each script beside this file is one test.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{RunExt, User, World, isolated};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn drive(world: &World, script: &str) {
+    let scripts = world.clients().with_file_name("portal");
+    world.import(&Path::new(CHECKOUT).join("tests/portal"), "clients/portal");
+    // The page's own channel code, for the scripts that use it as no user would.
+    let mut bundler = Command::new(format!("{CHECKOUT}/runtime/web/node_modules/.bin/esbuild"));
+    bundler.args(["--bundle", "--log-level=warning", &format!("{CHECKOUT}/tests/portal/kit.mjs")]);
+    fs::write(scripts.join("kit.js"), bundler.run().ok()).unwrap();
+    isolated("", || {
+        let mut node = world.command("node");
+        node.envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)));
+        let ran = node.arg(scripts.join(script)).run();
+        assert!(ran.status == 0 && ran.out.ends_with("passed\n"), "{}\n{}", ran.out, ran.err);
+    });
+}
+
+#[test]
+fn sessions_are_started_watched_steered_and_ended() {
+    World::each().for_each(|world| drive(&world, "sessions.mjs"));
+}
+
+#[test]
+fn hosts_are_decided_and_sessions_revoked_on_a_phone() {
+    drive(&World::new(User::Unprivileged), "decisions.mjs");
+}
+
+#[test]
+fn previews_fetch_nothing_until_the_user_chooses() {
+    drive(&World::new(User::Unprivileged), "previews.mjs");
+}
+
+#[test]
+fn a_carrier_can_neither_read_nor_change_a_channel() {
+    drive(&World::new(User::Unprivileged), "channel.mjs");
+}
+
+#[test]
+fn a_locked_wing_opens_only_to_a_pinned_passkey() {
+    drive(&World::new(User::Unprivileged), "passkeys.mjs");
+}
+
+/// The vectors are Cacophony's, as the package of the daemon's Noise library has them.
+#[test]
+fn the_browsers_noise_matches_the_published_vectors() {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["metadata", "--offline", "--format-version=1", "--filter-platform=host-tuple"])
+        .current_dir(CHECKOUT);
+    let metadata: Value = serde_json::from_str(cargo.run().ok()).unwrap();
+    let snow =
+        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "snow").unwrap();
+    let world = World::new(User::Unprivileged);
+    let vectors =
+        Path::new(snow["manifest_path"].as_str().unwrap()).with_file_name("tests/vectors/cacophony.txt");
+    fs::write(world.workspace.join("vectors.json"), fs::read(vectors).unwrap()).unwrap();
+    drive(&world, "vectors.mjs");
+}

@@ -1,0 +1,69 @@
+// What an agent leaves to be shown, beside a server that would notice any request.
+
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { press, screenshot, sh, until, withPortal, witness } from "./harness.mjs";
+
+const PROBE = `<body><script>
+  const reaches = (look) => { try { look(); return true } catch { return false } };
+  const found = [() => parent.document, () => localStorage, () => document.cookie].map(reaches);
+  fetch("https://localhost:8443/api/machine").then(() => true, () => false).then((portal) =>
+    document.body.append("ran as " + origin + " with " + found + " " + portal));
+</script>`;
+
+await withPortal(async (browser) => {
+  const [page, server] = [await browser(), await witness(PROBE)];
+  const url = `http://localhost:${server.port}`;
+  sh("airlock run -d --name agent sh");
+  const leave = (text) => {
+    writeFileSync("next", text);
+    sh("airlock session send agent --enter 'mv next .airlock-preview'");
+  };
+  await page.getByRole("link", { name: "agent, running" }).click();
+  await page.getByRole("tab", { name: "Preview" }).click();
+  await page.getByText("Nothing to show").waitFor();
+
+  leave(`# Plan\n\n**Bold**, [a link](${url}/link), <${url}/auto>, ${url}/bare, ![a picture](${url}/image), [by reference][r]
+
+[r]: ${url}/reference "a title"
+
+<img src="${url}/html"> <script src="${url}/script"></script> <link rel="preconnect" href="${url}">
+<meta http-equiv="refresh" content="0;url=${url}/refresh"> <style>@import "${url}/style"</style>
+
+| Step | State |\n|:-:|--:|\n| one | done |\n\n\`\`\`"><img/src=${url}/fence>\ncode\n\`\`\`\n\n${"Filler. ".repeat(12_000)}The end`);
+  const [frame, notes] = [page.locator("iframe"), page.frameLocator("iframe")];
+  await notes.getByRole("heading", { name: "Plan" }).waitFor();
+  await notes.getByText("a link").click();
+  assert.equal(await frame.getAttribute("sandbox"), "");
+  assert.equal(await frame.evaluate((element) => element.contentDocument), null);
+  const text = await notes.locator("body").innerText();
+  for (const part of [`a link (${url}/link)`, `<img src="${url}/html">`, "image: a picture", "The end"]) {
+    assert(text.includes(part), part);
+  }
+  assert.equal(await notes.locator("body :is(a, img, script, link, meta, style, [href], [src])").count(), 0);
+  assert.equal(await notes.locator("strong, table").count(), 2);
+  await screenshot(page, "markdown");
+
+  // The daemon reads the file with the user's rights, so a link would show a key.
+  sh("airlock session send agent --enter 'ln -sf ~/.ssh/id_ed25519 .airlock-preview'");
+  await page.getByText("it must be a plain file").waitFor();
+  leave("javascript:alert(1)");
+  await notes.getByText("javascript:alert(1)").waitFor();
+
+  leave(`url:${url}/chosen`);
+  await page.getByText(`${url}/chosen`).hover();
+  assert.equal(await frame.count(), 0);
+  assert.equal(server.connected, 0);
+  await press(page, "Load");
+  await notes.getByText("ran as null with false,false,false false").waitFor();
+  assert.equal(await frame.getAttribute("sandbox"), "allow-scripts");
+  const [{ url: path, headers }] = server.requests;
+  assert.deepEqual([path, headers.referer, headers.cookie], ["/chosen", undefined, undefined]);
+  await screenshot(page, "address");
+
+  // The choice was for that address alone.
+  leave(`${url}/another`);
+  await page.getByText(`${url}/another`).waitFor();
+  await until("the frame is gone", async () => (await frame.count()) === 0);
+  assert.equal(server.requests.length, 1);
+});

@@ -1,0 +1,198 @@
+//! What keeps other machines, sites and users away from the portal.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
+use serde_json::json;
+
+use crate::harness::{Mcp, Portal, RunExt, User, World, isolated};
+
+/// Uses the link, and returns the headers that hold the cookie and the secret.
+fn enter(portal: &Portal<'_>) -> [String; 2] {
+    let page = portal.request(&portal.link, &[]).out;
+    let between =
+        |start: &str, end: char| page.split_once(start).unwrap().1.split(end).next().unwrap().to_owned();
+    assert!(between("set-cookie: ", '\r').ends_with("; HttpOnly; SameSite=Strict"), "{page}");
+    [
+        format!("Cookie: {}", between("set-cookie: ", ';')),
+        format!("Authorization: Bearer {}", between("\"secret\" content=\"", '"')),
+    ]
+}
+
+fn handshake(headers: &[&str]) -> String {
+    let mut stream = TcpStream::connect("127.0.0.1:8080").unwrap();
+    let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    write!(
+        stream,
+        "GET /api/channel?purpose=control HTTP/1.1\r\n{upgrade}\r\n{}\r\n\r\n",
+        headers.join("\r\n")
+    )
+    .unwrap();
+    BufReader::new(stream).lines().next().unwrap().unwrap()[9..12].to_owned()
+}
+
+#[test]
+fn it_listens_on_loopback_alone() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let serve = |address| world.airlock(&["serve", "--local", "--listen", address]).run();
+        for address in [
+            "0.0.0.0:8080",
+            "[::]:8080",
+            ":8080",
+            "10.9.0.1:8080",
+            "[::ffff:10.9.0.1]:80",
+            "example.test:80",
+            "70000",
+        ] {
+            serve(address).exits(2, "only on loopback");
+        }
+        world.airlock(&["serve"]).run().exits(2, "--local");
+        // Whoever holds the other address of localhost would be sent the token.
+        let squatter = TcpListener::bind("[::1]:8080").unwrap();
+        serve("8080").exits(1, "cannot listen on [::1]:8080");
+        drop(squatter);
+        for (flags, origin, sockets) in [
+            (&[][..], "http://localhost:8080", "127.0.0.1:8080 [::1]:8080"),
+            (&["--listen", "127.0.0.2:9000"], "http://127.0.0.2:9000", "127.0.0.2:9000"),
+            (&["--listen", "[::1]:9000"], "http://[::1]:9000", "[::1]:9000"),
+        ] {
+            let portal = Portal::start(&world, flags);
+            assert_eq!((portal.origin(), portal.status(&portal.link, &[])), (origin, 200));
+            assert_eq!(world.outside("ss -Hltn | awk '{print $4}' | sort | xargs").ok(), sockets);
+            portal.stop();
+        }
+    });
+}
+
+#[test]
+fn a_link_works_once_and_others_get_401() {
+    for world in World::each() {
+        let mut portal = Portal::start(&world, &["--listen", "0"]);
+        let paths = [
+            "/",
+            "/portal.js",
+            "/portal.css",
+            "/icon.svg",
+            "/api/machine",
+            "/api/channel?purpose=control",
+            "/?token=",
+            "/?token=0",
+        ];
+        paths.iter().for_each(|path| assert_eq!(portal.status(path, &[]), 401, "{path}"));
+        assert_eq!(portal.status(&portal.link, &["--head"]), 401);
+        assert_eq!(portal.status(&portal.link, &["-H", "Sec-Purpose: prefetch"]), 401);
+        let [cookie, secret] = enter(&portal);
+        assert_eq!(portal.status(&portal.link, &[]), 401);
+        assert!(portal.request(&portal.link, &["-H", &cookie]).out.contains("\"secret\" content=\"\""));
+        assert_eq!(portal.status("/portal.js", &["-H", &cookie]), 200);
+        // Any server on localhost is sent the cookie.
+        assert_eq!(portal.status("/api/machine", &["-H", &cookie]), 401);
+        assert_eq!(portal.status("/api/machine", &["-H", "Authorization: Bearer "]), 401);
+        let machine = portal.request("/api/machine", &["-H", &secret]).out;
+        assert!(machine.contains(world.outside("airlock pair").ok()), "{machine}");
+        let next = portal.process.line();
+        assert_eq!([0, 1].map(|_| portal.status(&next, &[])), [200, 401]);
+        assert_eq!(world.outside(r#"stat -c %a "$AIRLOCK_DIR/machine-key.json""#).ok(), "600");
+    }
+}
+
+#[test]
+fn other_sites_are_refused_even_with_the_credentials() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let portal = Portal::start(&world, &[]);
+        let [cookie, secret] = enter(&portal);
+        let status =
+            |path, flags: &[&str]| portal.status(path, &[&["-H", &cookie, "-H", &secret], flags].concat());
+        let own = "Origin: http://localhost:8080";
+        let others = [
+            "Origin: null",
+            "Origin: http://localhost:3000",
+            "Origin: https://localhost:8080",
+            "Origin: http://127.0.0.1:8080",
+            "Origin: http://localhost:8080.evil.test",
+        ];
+        let sites = ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site"];
+        let hosts = [
+            "Host: evil.test:8080",
+            "Host: localhost.evil.test",
+            "Host: 10.9.0.1:8080",
+            "Host: 0.0.0.0:8080",
+            "Host:",
+        ];
+        for path in ["/", "/portal.js", "/api/machine"] {
+            for header in [
+                own,
+                "Sec-Fetch-Site: same-origin",
+                "Sec-Fetch-Site: none",
+                "Host: [::1]:9",
+                "Host: 127.0.0.1",
+            ] {
+                assert_eq!(status(path, &["-H", header]), 200, "{path} {header}");
+            }
+            for header in [&others[..], &sites, &hosts].concat() {
+                assert_eq!(status(path, &["-H", header]), 403, "{path} {header}");
+            }
+        }
+        assert_eq!(status("/", &["--request-target", "http://evil.test/"]), 403);
+
+        let host = "Host: localhost:8080";
+        assert_eq!(handshake(&[host, own, &secret]), "101");
+        assert_eq!(handshake(&[host, own, &cookie]), "401");
+        assert_eq!(handshake(&[host, &secret]), "403");
+        assert_eq!(handshake(&[host, "Host: evil.test", own, &secret]), "403");
+        for origin in others.into_iter().chain(["Origin:"]) {
+            assert_eq!(handshake(&[host, origin, &secret]), "403", "{origin}");
+            assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", origin]), 403, "{origin}");
+        }
+
+        let page = portal.request("/", &["-H", &cookie]).out;
+        let policy = page.lines().find(|line| line.starts_with("content-security-policy")).unwrap();
+        let is_strict = ["default-src 'none'", "script-src 'self';", "frame-ancestors 'none'"]
+            .iter()
+            .all(|part| policy.contains(part));
+        assert!(
+            is_strict && !policy.contains("unsafe") && page.contains("cache-control: no-store"),
+            "{page}"
+        );
+        assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", own]), 204);
+        assert_eq!([status("/", &[]), status("/api/machine", &[])], [401, 401]);
+    });
+}
+
+#[test]
+fn an_mcp_client_has_none_of_the_operators_tools() {
+    let world = World::new(User::Unprivileged);
+    world.outside("airlock wing start").ok();
+    let mut client = Mcp::connect(&world, &[]);
+    let session = client.call("terminal_start", json!({"command": ["sh"]}))["id"].clone();
+    for tool in ["session_decide", "session_revoke", "session_policy", "session_preview", "terminal_attach"] {
+        client.is_refused(tool, json!({"session": session}), "unknown tool");
+    }
+}
+
+#[test]
+fn damaged_keys_and_settings_are_named_and_kept() {
+    let world = World::new(User::Unprivileged);
+    world
+        .outside("airlock wing start; airlock pair; airlock wing unlock; airlock wing config set auth_ttl=8h")
+        .ok();
+    assert_eq!(world.json(&["wing", "status"])["auth_ttl"], "8h");
+    for time in ["0", "-1s", "31d", "soon"] {
+        world.outside(&format!("airlock wing config set auth_ttl={time}")).exits(1, "from 1s to 30d");
+    }
+    world.outside("airlock wing allow").exits(2, "--email");
+    for (file, command) in [("machine-key.json", "airlock pair"), ("passkeys.json", "airlock wing unlock")] {
+        for (content, saying) in [
+            ("{", "damaged"),
+            (r#"{"version": 1, "x25519": "00"}"#, "damaged"),
+            (r#"{"version": 2}"#, "newer"),
+        ] {
+            let path = format!("../.airlock/{file}");
+            world.write(&path, content);
+            world.outside(command).exits(1, saying);
+            assert_eq!(world.read(&path), content);
+        }
+    }
+}
