@@ -56,6 +56,7 @@ fn trust_is_added_verified_and_withdrawn() {
         assert_eq!(status().ok().matches("\ntrusted by").count(), 2);
         assert_eq!(each("certutil -d sql:. -L").matches(" C,, ").count(), 2);
         assert_eq!(each("certutil -d sql:. -K 2>&1").matches("no keys found").count(), 2);
+        world.inside("test ! -e ~/.local/share/pki/nssdb/key4.db").ok();
         // Chromium would take this folder in place of the one that holds the user's certificates.
         assert!(!world.home.join(".pki").exists());
         assert!(!Portal::start(&world, &HTTPS).stop().contains("now trusts"));
@@ -78,9 +79,15 @@ fn trust_is_added_verified_and_withdrawn() {
 fn without_certutil_it_serves_and_says_what_to_install() {
     let world = World::new(User::Unprivileged);
     let mut serve = world.airlock(&[&["serve", "--local"], &HTTPS[..]].concat());
-    let mut serve = serve.env("PATH", world.root.join("bin")).background();
+    // One that a session has left on `PATH` is none.
+    world
+        .inside(r#"mkdir bin; printf '#!/bin/sh\n: >"$HOME/ran"' >bin/certutil; chmod +x bin/certutil"#)
+        .ok();
+    let search = std::env::join_paths([world.workspace.join("bin"), world.root.join("bin")]).unwrap();
+    let mut serve = serve.env("PATH", search).background();
     world.command("curl").args(["--fail", "--silent", "--cacert", ROOT, &serve.line()]).run().ok();
     serve.signal(rustix::process::Signal::TERM);
     serve.wait().exits(0, "certutil is missing; install libnss3-tools");
-    assert!(!world.home.join(".pki").exists());
+    assert!(!world.home.join(".pki").exists() && !world.home.join("ran").exists());
+    world.outside("bin/certutil; test -e ~/ran").ok();
 }

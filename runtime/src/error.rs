@@ -90,7 +90,7 @@ pub enum Error {
     #[error("cannot listen on {address}: {cause}; pass --listen with another port")]
     Listen { address: std::net::SocketAddr, cause: io::Error },
     #[error(
-        "the local authority in {folder} is damaged ({cause}); run `airlock local-cert remove`, and delete that folder"
+        "the local authority in {folder} is damaged ({cause}); withdraw its trust with `airlock local-cert remove` or, if that fails too, in your browser's settings, and delete that folder"
     )]
     DamagedAuthority { folder: AbsPath, cause: String },
     /// The daemon's own words.

@@ -154,7 +154,7 @@ await withPortal(async (browser) => {
   assert.match(await answer(assertion(credential, early, count + 1), "two"), /compromise/i);
   assert.equal(events("passkey.accept").length, 2);
 
-  // What ends a token: its time, a restart, and its key's revocation. The copy has used up one count.
+  // What ends a token: its time, signing out, a restart, and its key's revocation. The copy has used up one count.
   sh("airlock wing config set auth_ttl=1s");
   await Promise.all([ann, eve].map(isLocked));
   sh("airlock wing config set auth_ttl=1h");
@@ -163,6 +163,15 @@ await withPortal(async (browser) => {
     .getByRole("alert")
     .getByText(/compromise/i)
     .waitFor();
+  await signIn();
+  await ann.evaluate(async () => (await kit.open({ purpose: "passkey" })).call("sign_out"));
+  await isLocked(ann);
+  await signIn();
+  // Its time runs out while no page is open.
+  await ann.goto("about:blank");
+  sh("airlock wing config set auth_ttl=1s; sleep 1; airlock wing config set auth_ttl=1h");
+  await ann.goto("https://localhost:8443");
+  await isLocked(ann);
   await signIn();
   sh("airlock daemon restart --force");
   await isLocked(ann);

@@ -50,6 +50,9 @@ await withPortal(async (browser) => {
   leave("javascript:alert(1)");
   await notes.getByText("javascript:alert(1)").waitFor();
 
+  leave("[a](b)".repeat(170_000));
+  await page.getByText("Only its start is shown").waitFor();
+
   leave(`url:${url}/chosen`);
   await page.getByText(`${url}/chosen`).hover();
   assert.equal(await frame.count(), 0);
@@ -61,9 +64,19 @@ await withPortal(async (browser) => {
   assert.deepEqual([path, headers.referer, headers.cookie], ["/chosen", undefined, undefined]);
   await screenshot(page, "address");
 
+  // It could take the keys that are meant for the terminal, or for a dialog.
+  for (const elsewhere of [page.getByRole("tab", { name: "Terminal" }), page.getByText("New session")]) {
+    await elsewhere.click();
+    await frame.waitFor({ state: "detached" });
+    if (await page.getByRole("dialog").count()) await press(page, "Close");
+    await page.getByRole("tab", { name: "Preview" }).click();
+    await press(page, "Load");
+    await notes.getByText("ran as null").waitFor();
+  }
+
   // The choice was for that address alone.
   leave(`${url}/another`);
   await page.getByText(`${url}/another`).waitFor();
   await until("the frame is gone", async () => (await frame.count()) === 0);
-  assert.equal(server.requests.length, 1);
+  assert.equal(server.requests.length, 3);
 });

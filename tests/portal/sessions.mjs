@@ -44,6 +44,8 @@ await withPortal(async (browser) => {
   // More than the daemon sends ahead, and a paste of more than a frame.
   await type(page, "seq 150000; echo flood-$((1 + 1))");
   await shows(page, "flood-2");
+  await type(page, String.raw`printf 'x\033[2147483647%s' b L M S T I Z; echo counts-$((2 + 2))`);
+  await shows(page, "counts-4");
   await type(page, "stty raw -echo; echo paste-$((1 + 2)); head -c 100000 >pasted; stty sane; wc -c pasted");
   await shows(page, "paste-3");
   await page.keyboard.insertText("x".repeat(100_000));

@@ -82,10 +82,17 @@ impl Gate {
         tokens.insert(visitor, token);
     }
 
+    pub fn withdraw(&self, visitor: &Visitor) {
+        self.tokens.lock().remove(visitor);
+    }
+
+    pub fn expire(&self, ttl: Duration) {
+        self.tokens.lock().retain(|_, token| token.age() < ttl);
+    }
+
     pub fn admits(&self, visitor: &Visitor, ttl: Duration) -> Result<bool, String> {
-        let (passkeys, mut tokens) = (self.passkeys.borrow().clone()?, self.tokens.lock());
-        // One that has expired must not come back with a longer `auth_ttl`.
-        tokens.retain(|_, token| token.age() < ttl);
+        self.expire(ttl);
+        let (passkeys, tokens) = (self.passkeys.borrow().clone()?, self.tokens.lock());
         let holds = |token: &Token| {
             token.locked_since == passkeys.locked_since
                 && passkeys.pinned().any(|key| key.fingerprint == token.passkey)

@@ -20,10 +20,11 @@ const HIDDEN: &[&str] = &[
     ".local/share/fish/fish_history", ".local/share/atuin", ".python_history", ".node_repl_history", ".psql_history",
     ".mysql_history", ".sqlite_history",
     // Keyrings.
-    ".local/share/keyrings", ".local/share/kwalletd", ".password-store", ".pki", "Library/Keychains",
+    ".local/share/keyrings", ".local/share/kwalletd", ".password-store", ".pki", ".local/share/pki", "Library/Keychains",
     // Browsers and mail.
     ".mozilla", ".config/mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware",
     ".config/microsoft-edge", ".config/vivaldi", ".config/opera", ".cache/mozilla", ".cache/google-chrome",
+    ".config/google-chrome-beta", ".config/google-chrome-unstable", ".config/microsoft-edge-beta", ".config/microsoft-edge-dev",
     ".cache/chromium", "snap/firefox", "snap/chromium", ".var/app",
     "Library/Cookies", "Library/Safari", "Library/Mail", "Library/Messages", "Library/Application Support/Firefox",
     "Library/Application Support/Google/Chrome", "Library/Application Support/BraveSoftware",

@@ -100,6 +100,8 @@ impl Operations {
         let mut read = Ok(());
         // Under the lock, so that of two reloads the later wins.
         self.access.send_if_modified(|access| {
+            // A token that has expired must not come back with a longer `auth_ttl`.
+            access.iter().for_each(|old| self.gate.expire(old.wing.auth_ttl));
             read = Access::read(&self.state)
                 .map(|new| *access = Ok(Arc::new(new)))
                 .map_err(|error| error.to_string());

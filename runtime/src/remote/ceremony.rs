@@ -39,6 +39,7 @@ enum Step {
     FinishRegistration(RegisterPublicKeyCredential),
     BeginSignIn {},
     FinishSignIn(PublicKeyCredential),
+    SignOut {},
 }
 
 enum Challenge {
@@ -89,6 +90,10 @@ impl<'a> Ceremony<'a> {
             Step::FinishRegistration(answer) => self.finish_registration(&answer).await,
             Step::BeginSignIn {} => self.begin_sign_in(&own),
             Step::FinishSignIn(answer) => self.finish_sign_in(&answer).await,
+            Step::SignOut {} => {
+                operations.gate.withdraw(self.visitor);
+                Ok(json!({}))
+            }
         }
     }
 

@@ -1,13 +1,13 @@
 //! The user's own trust stores, changed through the programs that keep them. No store of the system is touched.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::process::{Command, Output};
 
 use airlock_actors::create_private;
 use airlock_sandbox::AbsPath;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use sha2::{Digest, Sha256};
 
 use super::Root;
 use crate::remote::fingerprint;
@@ -23,6 +23,8 @@ const CHROMIUM: [&str; 4] = [
 const FIREFOX: [&str; 3] =
     [".mozilla/firefox", ".config/mozilla/firefox", "snap/firefox/common/.mozilla/firefox"];
 const DATABASE: &str = "cert9.db";
+/// `PATH` may also lead into a workspace, and a store's program runs outside any sandbox.
+const SYSTEM_FOLDERS: [&str; 3] = ["/usr", "/bin", "/nix/store"];
 
 pub enum TrustStore {
     Nss(AbsPath),
@@ -68,7 +70,9 @@ impl TrustStore {
     pub fn add(&self, root: &Root) -> Result<(), String> {
         let Self::Nss(folder) = self else {
             return self.succeed(
-                self.tool(&["add-trusted-cert", "-r", "trustRoot", "-k"]).with(self.path()).with(&root.path),
+                self.tool(&["add-trusted-cert", "-r", "trustRoot", "-p", "ssl", "-p", "basic", "-k"])
+                    .with(self.path())
+                    .with(&root.path),
             );
         };
         if !folder.join(DATABASE).exists() {
@@ -84,7 +88,10 @@ impl TrustStore {
     pub fn remove(&self, root: &Root) -> Result<bool, String> {
         let removal = match self {
             Self::Nss(_) if self.holds(root)? => self.tool(&["-D", "-n", &nickname(root)]),
-            Self::Keychain(_) if self.trusts(root)? => self.tool(&["remove-trusted-cert"]).with(&root.path),
+            Self::Keychain(_) if self.trusts(root)? => {
+                let digest = hex::encode_upper(Sha256::digest(&root.der));
+                self.tool(&["delete-certificate", "-t", "-Z", &digest]).with(self.path())
+            }
             _ => return Ok(false),
         };
         self.succeed(removal).map(|()| true)
@@ -109,7 +116,7 @@ impl TrustStore {
                 "-d".into(),
                 [OsStr::new("sql"), folder.as_os_str()].join(OsStr::new(":")),
             ],
-            Self::Keychain(_) => vec!["/usr/bin/security".into()],
+            Self::Keychain(_) => vec!["security".into()],
         };
         Tool(start.into_iter().chain(words.iter().map(OsString::from)).collect())
     }
@@ -138,13 +145,18 @@ impl Tool {
 }
 
 fn run(Tool(words): Tool) -> Result<Output, String> {
-    let program = words[0].display();
-    Command::new(&words[0]).args(&words[1..]).current_dir("/").output().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => {
-            format!("{program} is missing; install libnss3-tools (Debian, Ubuntu) or nss-tools (Fedora)")
-        }
-        _ => format!("cannot run {program}: {error}"),
-    })
+    let (name, search) = (words[0].display(), std::env::var_os("PATH").unwrap_or_default());
+    // By its real name too, or a link could make any program of the system stand in.
+    let program = std::env::split_paths(&search)
+        .filter_map(|folder| folder.join(&words[0]).canonicalize().ok())
+        .find(|path| {
+            path.ends_with(&words[0]) && SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system))
+        })
+        .ok_or_else(|| {
+            format!("{name} is missing; install libnss3-tools (Debian, Ubuntu) or nss-tools (Fedora)")
+        })?;
+    let ran = Command::new(program).args(&words[1..]).current_dir("/").output();
+    ran.map_err(|error| format!("cannot run {name}: {error}"))
 }
 
 /// Each state directory has an authority of its own, and a store may hold several.

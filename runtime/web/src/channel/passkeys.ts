@@ -36,3 +36,7 @@ export function signIn(machine: Machine): Promise<void> {
     await channel.call("finish_sign_in", answerOf(await navigator.credentials.get({ publicKey })));
   });
 }
+
+export async function endSignIn(machine: Machine): Promise<void> {
+  await inChannel(machine, (channel) => channel.call("sign_out"));
+}

@@ -3,6 +3,9 @@
 export type Child = Node | string | false | null | undefined;
 type Attributes = Record<string, string>;
 
+/** An agent decides when some buttons appear, and must not be able to slide one under the pointer. */
+export const SETTLE_MILLISECONDS = 600;
+
 export function fill(parent: Element, ...children: Child[]): void {
   parent.replaceChildren(...children.filter((child): child is Node | string => Boolean(child)));
 }
@@ -85,7 +88,13 @@ export function field(label: string, control: HTMLElement): HTMLLabelElement {
   return el("label", {}, el("span", {}, label), control);
 }
 
+/** An agent's page can take the focus, and with it the keys, so none runs while the user types elsewhere. */
+export function unloadPages(): void {
+  for (const frame of document.querySelectorAll("iframe.page")) frame.remove();
+}
+
 export function dialog(title: string, ...content: Child[]): HTMLDialogElement {
+  unloadPages();
   const close = button("Close", () => element.close(), { class: "quiet close" });
   const element = el("dialog", { "aria-label": title }, el("h2", {}, title), ...content, close);
   element.onclose = () => element.remove();

@@ -1,7 +1,7 @@
 // What an agent has left to be shown. Looking at it makes no request.
 
 import MarkdownIt from "markdown-it";
-import { button, type Child, el, prose } from "./dom";
+import { button, type Child, el, prose, SETTLE_MILLISECONDS, unloadPages } from "./dom";
 import { isDark, nonce } from "./styling";
 
 export interface Preview {
@@ -18,6 +18,11 @@ declare const trustedTypes:
     }
   | undefined;
 
+/** One address can be referred to many times. */
+const LONGEST_ADDRESS = 200;
+/** The browser lays out all of it at once, and meanwhile the page answers to nothing. */
+const LONGEST_MARKDOWN = 150_000;
+
 const STYLE = `
   body { font: 15px/1.55 system-ui, sans-serif; margin: 1rem 1.25rem; max-width: 50rem; overflow-wrap: anywhere }
   pre, code { font-family: ui-monospace, monospace; font-size: 13px; background: #8882; border-radius: 4px }
@@ -29,15 +34,16 @@ const STYLE = `
 function inertMarkdown(): (markdown: string) => string {
   const parser = new MarkdownIt({ html: false, linkify: false });
   const { rules } = parser.renderer;
-  const aside = (text: unknown): string => `<small> (${parser.utils.escapeHtml(String(text))})</small>`;
-  rules.link_open = () => "";
-  rules.link_close = (tokens, index) =>
-    aside(
-      tokens
-        .slice(0, index)
-        .findLast(({ type }) => type === "link_open")
-        ?.attrGet("href"),
-    );
+  const aside = (text: unknown): string => {
+    const shown = String(text).slice(0, LONGEST_ADDRESS);
+    return `<small> (${parser.utils.escapeHtml(shown)}${shown === text ? "" : "…"})</small>`;
+  };
+  let address: unknown;
+  rules.link_open = (tokens, index) => {
+    address = tokens[index]?.attrGet("href");
+    return "";
+  };
+  rules.link_close = () => aside(address);
   rules.image = (tokens, index) => aside(`image: ${tokens[index]?.content} ${tokens[index]?.attrGet("src")}`);
   // Their alignment would be an inline style.
   rules.th_open = () => "<th>";
@@ -54,10 +60,12 @@ const markup = typeof trustedTypes === "undefined" ? rules : trustedTypes.create
 
 function offer(url: string): Child[] {
   const load = (): void => {
-    bar.parentElement?.querySelector("iframe")?.remove();
+    unloadPages();
     const limits = { sandbox: "allow-scripts", referrerpolicy: "no-referrer", credentialless: "" };
     bar.after(el("iframe", { title: "The agent's page", class: "page", ...limits, src: url }));
   };
+  const choice = button("Load", load, { disabled: "" });
+  setTimeout(() => choice.removeAttribute("disabled"), SETTLE_MILLISECONDS);
   const bar = el(
     "div",
     { class: "offer" },
@@ -67,7 +75,7 @@ function offer(url: string): Child[] {
       "The agent offers this page. Loading it sends a request from your browser, which is outside the sandbox.",
     ),
     el("code", {}, url),
-    button("Load", load),
+    choice,
   );
   return [bar];
 }
@@ -80,6 +88,9 @@ export function previewView({ markdown, url }: Preview): Child[] {
     return [el("p", { class: "empty" }, ...prose(advice))];
   }
   const frame = el("iframe", { title: "The agent's notes", sandbox: "", referrerpolicy: "no-referrer" });
-  frame.srcdoc = markup.createHTML(markdown);
-  return [frame];
+  frame.srcdoc = markup.createHTML(markdown.slice(0, LONGEST_MARKDOWN));
+  return [
+    markdown.length > LONGEST_MARKDOWN && el("p", { class: "offer" }, "Only its start is shown."),
+    frame,
+  ];
 }

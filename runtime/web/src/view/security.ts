@@ -3,7 +3,7 @@
 import { type Machine, signOut } from "../channel/carrier";
 import { pinAnew, pinned } from "../channel/keys";
 import type { LockStatus } from "../channel/messages";
-import { lockStatus, register, signIn } from "../channel/passkeys";
+import { endSignIn, lockStatus, register, signIn } from "../channel/passkeys";
 import { button, type Child, dialog, el, field, fill, form, input, prose } from "./dom";
 
 function words(text: string): HTMLElement {
@@ -47,7 +47,11 @@ export async function showSecurity(machine: Machine): Promise<void> {
     ),
     passkeys(machine, status),
     el("h3", {}, "This browser"),
-    button("Sign out", () => signOut().then(() => asking.close())),
+    button("Sign out", () =>
+      endSignIn(machine)
+        .then(signOut)
+        .then(() => asking.close()),
+    ),
   );
 }
 

@@ -4,7 +4,19 @@ import type { Machine } from "../channel/carrier";
 import type { Channel } from "../channel/channel";
 import type { Card, Policy } from "../channel/messages";
 import { badges, commandOf, titleOf } from "./cards";
-import { button, type Child, dialog, el, fill, form, input, messageOf, prose, visible } from "./dom";
+import {
+  button,
+  type Child,
+  dialog,
+  el,
+  fill,
+  form,
+  input,
+  messageOf,
+  prose,
+  unloadPages,
+  visible,
+} from "./dom";
 import { policyView } from "./policy";
 import { type Preview, previewView } from "./preview";
 import { isDark } from "./styling";
@@ -92,6 +104,7 @@ export class SessionView {
   }
 
   #select(tab: Tab): void {
+    if (tab !== "Preview") unloadPages();
     this.#tab = tab;
     this.update();
   }
@@ -136,7 +149,9 @@ export class SessionView {
 
   #showPolicy(): void {
     const make = async (): Promise<Child[]> =>
-      policyView(this.card, await this.#ask<Policy>("session_policy"));
+      this.card.state === "ended"
+        ? [el("p", { class: "empty" }, "The session has ended, so it is allowed nothing.")]
+        : policyView(this.card, await this.#ask<Policy>("session_policy"));
     void this.#load("Policy", `${this.card.state} ${this.#policyChanges}`, make);
   }
 

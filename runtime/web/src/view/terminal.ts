@@ -4,6 +4,7 @@ import { FitAddon } from "@xterm/addon-fit";
 import { type ITheme, Terminal } from "@xterm/xterm";
 import type { Machine } from "../channel/carrier";
 import { Channel, type Listener } from "../channel/channel";
+import { boundCounts } from "./counts";
 import { button, el, fill, messageOf, prose } from "./dom";
 import { isDark } from "./styling";
 
@@ -63,6 +64,7 @@ export class TerminalView {
   /** The element must be on the page by now. */
   start(isTaken: boolean): void {
     const terminal = this.#terminal;
+    boundCounts(terminal);
     terminal.loadAddon(this.#fit);
     terminal.open(this.#screen);
     terminal.onData((keys) => this.#channel?.sendBytes(new TextEncoder().encode(keys)));

@@ -3,10 +3,7 @@
 import type { Channel } from "../channel/channel";
 import type { Card } from "../channel/messages";
 import { titleOf } from "./cards";
-import { arrange, button, el, visible } from "./dom";
-
-/** An agent decides when rows come and go, and must not be able to slide one under the pointer. */
-const SETTLE_MILLISECONDS = 600;
+import { arrange, button, el, SETTLE_MILLISECONDS, visible } from "./dom";
 
 export class Waiting {
   #control: Channel;
