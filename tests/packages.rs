@@ -46,6 +46,7 @@ fn a_local_npm_package_installs_with_no_cache_yet() {
 }
 
 #[test]
+#[ignore = "builds Airlock a second time, which takes six minutes"]
 fn as_root_this_repository_builds_inside_its_own_sandbox_and_without_node() {
     let world = World::new(User::Root);
     let sources = fs::read_dir(env!("CARGO_MANIFEST_DIR")).unwrap().map(|entry| entry.unwrap().path());
