@@ -68,6 +68,7 @@ fn start(launch: Launch, command: Command, site: &Site) -> Result<(Pid, Family),
         .during("name the pty")?;
     let program = launch
         .tools
+        .as_ref()
         .map(|tools| tools.program.canonicalize().map(AbsPath::at))
         .transpose()
         .during("find this program")?;
