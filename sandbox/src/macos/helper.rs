@@ -52,11 +52,13 @@ impl Helper {
 }
 
 fn start(launch: Launch, command: Command, site: &Site) -> Result<(Pid, Family), SetupError> {
-    let policy = match (launch.ability.backend, launch.seatbelt) {
+    let policy = match (launch.ability.backend, &launch.seatbelt) {
         (Backend::None, _) => {
             return Ok((command::start(command, &site.stdio, &[])?, Family::Session));
         }
-        (_, policy) => policy.ok_or_else(|| SetupError::new("write the profile", "no policy came"))?,
+        (_, policy) => {
+            policy.as_ref().ok_or_else(|| SetupError::new("write the profile", "no policy came"))?
+        }
     };
     let terminal = site
         .stdio
