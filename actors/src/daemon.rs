@@ -76,6 +76,19 @@ impl Daemon {
         supervision::start(&self.root, run, start).await.map(drop)
     }
 
+    /// Has an actor of its own do `work`, which keeps the process that dials the roost, until that actor is stopped.
+    pub async fn keep_uplink(
+        &self,
+        roost: &str,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Arc<Node>, Fault> {
+        let start = |node: &Arc<Node>| {
+            node.spawn_to_end(work.map(Ok));
+            Ok(Uplink)
+        };
+        Ok(supervision::start(&self.root, roost, start).await?.node().clone())
+    }
+
     /// Keeps the daemon up when it is idle.
     pub fn stay_up(&self) -> io::Result<()> {
         Ok(self.registry.tell(RegistryMessage::StayUp)?)
@@ -87,4 +100,11 @@ struct AgentRun;
 impl Worker for AgentRun {
     type Message = ();
     const ROLE: Role = Role::AgentRun;
+}
+
+struct Uplink;
+
+impl Worker for Uplink {
+    type Message = ();
+    const ROLE: Role = Role::Uplink;
 }

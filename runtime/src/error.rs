@@ -93,7 +93,9 @@ pub enum Error {
         "the local authority in {folder} is damaged ({cause}); withdraw its trust with `airlock local-cert remove` or, if that fails too, in your browser's settings, and delete that folder"
     )]
     DamagedAuthority { folder: AbsPath, cause: String },
-    /// The daemon's own words.
+    #[error("{0} is missing; install Airlock whole, with that program beside `airlock`")]
+    NoRoostProgram(AbsPath),
+    /// The daemon's own words, or a roost's.
     #[error("{0}")]
     Refused(String),
     #[error("no session is called {0}; `airlock session list` shows them")]

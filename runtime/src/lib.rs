@@ -1,6 +1,7 @@
 //! The program: policy files, the command line, the control protocol and the daemon's process.
 
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "what `for_roost` exports is no interface of the library")]
 
 mod accepted_gaps;
 mod access;
@@ -12,6 +13,8 @@ mod daemon;
 mod doctor;
 mod error;
 mod explain;
+#[doc(hidden)]
+pub mod for_roost;
 #[cfg(feature = "faults")]
 pub mod fuzz;
 mod git_config;
@@ -44,6 +47,7 @@ use std::process::ExitCode;
 
 #[cfg(target_os = "linux")]
 use airlock_sandbox::linux::bwrap;
+use cli::roost::{Handler, RoostCommand};
 use error::{Context, Error};
 use zeroizing_alloc::ZeroAlloc;
 
@@ -57,6 +61,11 @@ const PROGRAM_NAMES: [&str; 2] = ["airlock", "wt"];
 
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
+    run(None)
+}
+
+/// Without a handler, the roost's commands go to the program that has one.
+fn run(handler: Option<Handler>) -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     let called_as = args.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
     let status = match args.get(1).and_then(|word| word.to_str()) {
@@ -72,7 +81,10 @@ pub fn main() -> ExitCode {
             cli::finish(bwrap::serve_as_init().map(|status| status as u8).context("serve as PID 1"), false)
         }
         Some(daemon::DETACHED_ARGUMENT) => cli::finish(daemon::serve_detached(&args[2..]).map(|()| 0), false),
-        _ => cli::run(args),
+        Some(remote::uplink::ARGUMENT) if handler.is_some() => {
+            cli::finish(handler.map_or(Ok(()), |handle| handle(RoostCommand::Uplink)).map(|()| 0), false)
+        }
+        _ => cli::run(args, handler),
     };
     ExitCode::from(status)
 }

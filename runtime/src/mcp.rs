@@ -22,7 +22,7 @@ use crate::output::say;
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
 
-const INSTRUCTIONS: &str = "Airlock runs commands and coding agents in sandboxes, under a policy that the user sets and you cannot change. \
+pub const INSTRUCTIONS: &str = "Airlock runs commands and coding agents in sandboxes, under a policy that the user sets and you cannot change. \
     For a task, use agent_run, agent_wait and agent_result. For anything interactive, use terminal_start, terminal_send and terminal_wait. \
     Sessions outlive this connection, so stop those that you no longer need.";
 /// How long to wait before looking for a daemon again.
@@ -130,16 +130,20 @@ impl ServerHandler for Server {
             Some(Err(error)) => Err(error.to_string()),
             None => Err("the call was cancelled".to_owned()),
         };
-        Ok(answer
-            .map_or_else(
-                |refusal| CallToolResult::error(vec![ContentBlock::text(refusal)]),
-                CallToolResult::structured,
-            )
-            .into())
+        Ok(respond(answer))
     }
 }
 
-fn describe(tool: &tools::Tool) -> Tool {
+pub fn respond(answer: Result<Value, String>) -> CallToolResponse {
+    answer
+        .map_or_else(
+            |refusal| CallToolResult::error(vec![ContentBlock::text(refusal)]),
+            CallToolResult::structured,
+        )
+        .into()
+}
+
+pub fn describe(tool: &tools::Tool) -> Tool {
     let mut schema = (tool.schema)();
     let fields = schema.ensure_object();
     fields.retain(|key, _| !["title", "$schema"].contains(&key.as_str()));

@@ -38,6 +38,17 @@ pub struct Setting {
     pub workspace: AbsPath,
     pub state: StateDir,
     pub env: BTreeMap<OsString, OsString>,
+    /// For a member of a shared wing.
+    pub confinement: Option<Confinement>,
+}
+
+/// What holds for a session whatever a repository or an agent's profile would add.
+#[derive(Clone)]
+pub struct Confinement {
+    /// Nothing outside these is granted.
+    pub open: Vec<AbsPath>,
+    /// Other people's sessions can write these.
+    pub shared: Vec<AbsPath>,
 }
 
 impl Setting {
@@ -52,7 +63,15 @@ impl Setting {
         env: BTreeMap<OsString, OsString>,
         state: StateDir,
     ) -> Result<Self, Error> {
-        Ok(Self { home: real_path(&spelled_home)?, spelled_home, workspace: cwd.clone(), cwd, state, env })
+        Ok(Self {
+            home: real_path(&spelled_home)?,
+            spelled_home,
+            workspace: cwd.clone(),
+            cwd,
+            state,
+            env,
+            confinement: None,
+        })
     }
 
     /// Where the user's policy and bases are looked for, in order.
@@ -123,6 +142,14 @@ impl Setting {
     pub fn example() -> Self {
         let [home, cwd, state] = ["/home/u", "/home/u/work", "/home/u/.airlock"].map(AbsPath::at);
         let state = StateDir { path: state.clone(), spelled: state };
-        Self { spelled_home: home.clone(), home, workspace: cwd.clone(), cwd, state, env: BTreeMap::new() }
+        Self {
+            spelled_home: home.clone(),
+            home,
+            workspace: cwd.clone(),
+            cwd,
+            state,
+            env: BTreeMap::new(),
+            confinement: None,
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
 
 use airlock_actors::create_private;
 use airlock_sandbox::{AbsPath, resolve};
@@ -35,9 +36,9 @@ pub fn short_socket_folder() -> AbsPath {
     AbsPath::at(format!("/tmp/wt-{}", geteuid().as_raw()))
 }
 
-/// A file's name that stands for a path.
-pub fn name_for(path: &AbsPath) -> String {
-    hex::encode(Sha256::digest(path.as_os_str().as_bytes()))
+/// A file's name that stands for a path, or any other text.
+pub fn name_for(text: &(impl AsRef<Path> + ?Sized)) -> String {
+    hex::encode(Sha256::digest(text.as_ref().as_os_str().as_bytes()))
 }
 
 /// Writes a file in one step and for the user alone.
@@ -84,6 +85,13 @@ impl StateDir {
             return inside;
         }
         short_socket_folder().join(name_for(&self.path) + ".sock")
+    }
+
+    /// Where the members of a shared wing have their home folders. It is beside the directory, of which no sandbox sees any part.
+    pub fn members(&self) -> AbsPath {
+        let mut path = self.path.as_os_str().to_owned();
+        path.push("-members");
+        AbsPath::at(path)
     }
 
     /// Creates the directory and the socket's folder, or checks those that exist.

@@ -33,6 +33,11 @@ pub struct Host {
 }
 
 impl Host {
+    /// Other paths at which bind mounts show `path`, or a part of it.
+    pub fn aliases(&self, path: &AbsPath) -> Vec<AbsPath> {
+        self.mounts.aliases(path)
+    }
+
     /// Reads the facts.
     pub fn probe() -> io::Result<Self> {
         Self::probe_as(u32::MAX)

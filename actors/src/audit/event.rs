@@ -162,6 +162,9 @@ pub enum Event {
     #[serde(rename = "channel.refuse")]
     ChannelRefuse { user: String, purpose: &'static str, reason: &'static str },
     /// It goes to a log of its own.
+    #[serde(rename = "relay.refuse")]
+    RelayRefuse { user: String, purpose: &'static str, reason: &'static str, by: &'static str },
+    /// So does this.
     #[serde(rename = "mcp.call")]
     McpCall {
         principal: String,

@@ -28,6 +28,11 @@ impl Log {
         Self(state_dir.join("mcp-audit"))
     }
 
+    /// What was kept out of the roost's relay.
+    pub fn policy(state_dir: &Path) -> Self {
+        Self(state_dir.join("policy-audit"))
+    }
+
     /// The file of this age: 0 is the one being written.
     pub fn path(&self, age: usize) -> PathBuf {
         self.0.with_extension(if age == 0 { "log".to_owned() } else { format!("log.{age}") })

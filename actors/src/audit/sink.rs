@@ -29,8 +29,9 @@ pub(crate) enum AuditMessage {
 pub(crate) struct AuditSink {
     log: LogFile,
     ledger: Ledger,
-    /// Opened for its first record.
+    /// Each is opened for its first record.
     mcp: (Log, Option<LogFile>),
+    policy: (Log, Option<LogFile>),
     largest_file: u64,
     /// With the end of its window.
     floods: HashMap<SessionId, (Instant, Flood)>,
@@ -46,6 +47,7 @@ impl AuditSink {
             log,
             ledger: ledger.clone(),
             mcp: (Log::mcp(state_dir), None),
+            policy: (Log::policy(state_dir), None),
             largest_file,
             floods: HashMap::new(),
             has_timer: false,
@@ -63,8 +65,8 @@ impl AuditSink {
                     return Ok(());
                 }
             }
-            (_, Some("mcp.call")) => {
-                let (name, open) = &mut self.mcp;
+            (_, Some(event @ ("mcp.call" | "relay.refuse"))) => {
+                let (name, open) = if event == "mcp.call" { &mut self.mcp } else { &mut self.policy };
                 let log = open.take().map_or_else(|| LogFile::open(name, self.largest_file), Ok)?;
                 return open.insert(log).append(None, fields);
             }

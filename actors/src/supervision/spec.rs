@@ -23,6 +23,8 @@ pub enum Role {
     Connection,
     /// The pipes of a headless agent, from one turn to the next.
     AgentRun,
+    /// The process that dials the roost.
+    Uplink,
     /// Session ids, names and admission.
     SessionRegistry,
     /// One policy, and the token that carries its authority.
@@ -99,7 +101,7 @@ impl Role {
             Root => (&[], EndParent, 0, 0),
             AuditSink | Spawner | Spares | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
             Connection => (&[ControlListener], Contain, 1, 5),
-            AgentRun => (&[Root], Contain, 1, 5),
+            AgentRun | Uplink => (&[Root], Contain, 1, 5),
             SessionRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             Scratch => (&[Session, Exec], EndParent, 0, 60),
@@ -129,7 +131,7 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 22] = {
+pub const STOP_ORDER: [Role; 23] = {
     use Role::*;
     [
         // Cut authority.
@@ -141,7 +143,7 @@ pub const STOP_ORDER: [Role; 22] = {
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
-        SessionRegistry, AgentRun, Connection, ControlListener, PathWatcher, Spares, Spawner, AuditSink,
+        SessionRegistry, AgentRun, Connection, Uplink, ControlListener, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
 

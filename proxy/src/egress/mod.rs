@@ -1,5 +1,6 @@
 //! How connections leave this machine: straight, or through a company's proxy.
 
+mod connect;
 mod network;
 mod upstream_proxy;
 

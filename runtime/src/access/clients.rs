@@ -47,17 +47,23 @@ impl Bounds {
     fn parse(section: &Node) -> Result<Self, PolicyError> {
         let mut bounds = Self::default();
         for (key, value) in section.fields(&["max_sessions", "max_spawns_per_hour"])? {
-            let (bound, most) = if key == "max_sessions" {
-                (&mut bounds.max_sessions, MOST_SESSIONS)
-            } else {
-                (&mut bounds.max_spawns_per_hour, MOST_SPAWNS)
-            };
-            *bound = Some(value.parse(|text| {
-                let number = text.parse().ok().filter(|number| *number <= most);
-                number.ok_or_else(|| format!("{key} cannot be {text:?}; use a number from 0 to {most}"))
-            })?);
+            bounds.set(key, value)?;
         }
         Ok(bounds)
+    }
+
+    /// `key` is the name of one of the two.
+    pub(super) fn set(&mut self, key: &str, value: &Node) -> Result<(), PolicyError> {
+        let (bound, most) = if key == "max_sessions" {
+            (&mut self.max_sessions, MOST_SESSIONS)
+        } else {
+            (&mut self.max_spawns_per_hour, MOST_SPAWNS)
+        };
+        *bound = Some(value.parse(|text| {
+            let number = text.parse().ok().filter(|number| *number <= most);
+            number.ok_or_else(|| format!("{key} cannot be {text:?}; use a number from 0 to {most}"))
+        })?);
+        Ok(())
     }
 }
 

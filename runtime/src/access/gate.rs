@@ -22,20 +22,28 @@ pub struct Visitor {
     pub user: String,
     /// The fingerprint of the client's static key.
     pub key: String,
+    /// A key that was approved for an agent opens nothing that is for people.
+    pub is_agent: bool,
+}
+
+/// A time on two clocks. One stands still while the machine sleeps, and the other can be set back.
+#[derive(Clone, Copy)]
+pub struct Moment(Instant, SystemTime);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    pub fn age(&self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
 }
 
 struct Token {
     passkey: String,
     locked_since: Option<String>,
-    issued: Instant,
-    issued_by_the_clock: SystemTime,
-}
-
-impl Token {
-    /// One clock stands still while the machine sleeps, and the other can be set back.
-    fn age(&self) -> Duration {
-        self.issued.elapsed().max(self.issued_by_the_clock.elapsed().unwrap_or_default())
-    }
+    issued: Moment,
 }
 
 pub struct Gate {
@@ -73,13 +81,11 @@ impl Gate {
     /// `passkey` has signed for `visitor`, under the lock of that time.
     pub fn issue(&self, visitor: Visitor, passkey: String, locked_since: Option<String>) {
         let mut tokens = self.tokens.lock();
-        let oldest = tokens.iter().min_by_key(|(_, token)| token.issued).map(|(holder, _)| holder.clone());
+        let oldest = tokens.iter().min_by_key(|(_, token)| token.issued.0).map(|(holder, _)| holder.clone());
         if let Some(oldest) = oldest.filter(|_| tokens.len() >= MOST_TOKENS) {
             tokens.remove(&oldest);
         }
-        let token =
-            Token { passkey, locked_since, issued: Instant::now(), issued_by_the_clock: SystemTime::now() };
-        tokens.insert(visitor, token);
+        tokens.insert(visitor, Token { passkey, locked_since, issued: Moment::now() });
     }
 
     pub fn withdraw(&self, visitor: &Visitor) {
@@ -87,7 +93,7 @@ impl Gate {
     }
 
     pub fn expire(&self, ttl: Duration) {
-        self.tokens.lock().retain(|_, token| token.age() < ttl);
+        self.tokens.lock().retain(|_, token| token.issued.age() < ttl);
     }
 
     pub fn admits(&self, visitor: &Visitor, ttl: Duration) -> Result<bool, String> {
@@ -116,7 +122,7 @@ mod tests {
         let (state, gate) = (StateDir::at(AbsPath::at(folder.path())).unwrap(), Gate::default());
         // It is as the first release wrote it, and must always open.
         std::fs::write(state.path.join("passkeys.json"), include_str!("passkeys-1.json")).unwrap();
-        let visitor = |user: &str, key: &str| Visitor { user: user.into(), key: key.into() };
+        let visitor = |user: &str, key: &str| Visitor { user: user.into(), key: key.into(), is_agent: false };
         let admits = |user, key, ttl| gate.admits(&visitor(user, key), ttl).unwrap();
         let issue = || {
             let passkeys = gate.refresh(&state).unwrap();
@@ -129,6 +135,7 @@ mod tests {
         };
         assert!(gate.admits(&visitor("ann", "a"), HOUR).is_err());
         issue();
+        assert!(!gate.admits(&Visitor { is_agent: true, ..visitor("ann", "a") }, HOUR).unwrap());
         assert!(!admits("ann", "b", HOUR) && !admits("bob", "a", HOUR));
         assert!(!admits("ann", "a", Duration::ZERO) && !admits("ann", "a", HOUR));
         for change in [Passkeys::lock, |passkeys: &mut Passkeys| passkeys.revoke(&Choice::All).map(drop)] {

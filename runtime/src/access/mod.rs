@@ -3,29 +3,37 @@
 //! Between processes of one user it prevents accidents and attributes actions. It is not isolation.
 
 mod clients;
+mod direct_mcp;
+mod email;
+pub mod enrolment;
 mod gate;
 mod grant;
 pub mod owner;
 pub mod passkeys;
+mod rights;
 pub mod wing;
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
-use airlock_actors::Principal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::clients::Clients;
 pub use self::clients::LOCAL;
 pub use self::clients::{Bounds, parse_client};
-pub use self::gate::{Gate, Visitor};
+pub use self::email::parse_email;
+use self::enrolment::{Binding, Enrolment};
+pub use self::gate::{Gate, Moment, Visitor};
 pub use self::grant::Grant;
+pub use self::rights::{MEMBER, Rights, Visit};
 use self::wing::Wing;
 use crate::policy::yaml::{self, Node};
 use crate::policy::{self, PolicyError};
-use crate::state_dir::StateDir;
+use crate::state_dir::{StateDir, write_private};
+use crate::{Context, Error};
 
+/// What the access policy is read from.
+pub const FILES: [&str; 3] = [wing::FILE, clients::FILE, enrolment::FILE];
 const FORMAT_VERSION: &str = "1";
 /// Of the files that [`read_stored`] reads.
 pub const STORED_VERSION: u64 = 1;
@@ -38,54 +46,22 @@ pub struct Access {
     pub wing: Wing,
     #[serde(flatten)]
     clients: Option<Clients>,
-}
-
-/// What one caller may do.
-pub struct Rights {
-    pub principal: Principal,
-    pub grants: BTreeSet<Grant>,
-    pub bounds: Bounds,
-}
-
-impl Rights {
-    /// Those of the machine's owner at the portal. No client's name has a colon.
-    pub fn of_operator(user: &str) -> Self {
-        let principal = Principal { name: format!("portal:{user}"), owner: None };
-        Self { principal, grants: Grant::ALL.into(), bounds: Bounds::NONE }
-    }
+    pub roost: Option<Binding>,
 }
 
 impl Access {
     pub fn read(state: &StateDir) -> Result<Self, PolicyError> {
+        let owner = owner::read(state)?;
         Ok(Self {
-            owner: owner::read(state)?,
+            roost: Enrolment::read(state, owner.as_deref())?.map(|enrolment| enrolment.binding),
+            owner,
             wing: read(state, wing::FILE)?.as_ref().map(Wing::parse).transpose()?.unwrap_or_default(),
             clients: read(state, clients::FILE)?.as_ref().map(Clients::parse).transpose()?,
         })
     }
 
-    /// The error is for the caller, who is not to learn the other clients' names.
-    pub fn rights(&self, client: Option<&str>) -> Result<Rights, String> {
-        let everything = || Grant::ALL.into();
-        let (owner, grants, bounds) = match (client, &self.clients) {
-            (None, Some(Clients { require_client: true, .. })) => {
-                return Err(
-                    "clients.yaml requires a named client; start `airlock mcp stdio` with --client NAME"
-                        .to_owned(),
-                );
-            }
-            (None, _) => (LOCAL, everything(), Bounds::NONE),
-            (Some(name), None) => (name, everything(), Bounds::default()),
-            (Some(name), Some(Clients { clients, .. })) => {
-                let unknown = || {
-                    format!("clients.yaml has no client {name}; add it there, and run `airlock wing reload`")
-                };
-                let client = clients.get(name).ok_or_else(unknown)?;
-                (client.owner.as_str(), client.grants.clone(), client.bounds)
-            }
-        };
-        let owner = (owner != LOCAL && Some(owner) != self.owner.as_deref()).then(|| owner.to_owned());
-        Ok(Rights { principal: Principal { name: name_of(client).to_owned(), owner }, grants, bounds })
+    pub fn is_shared(&self) -> bool {
+        self.roost.as_ref().is_some_and(Binding::is_shared)
     }
 }
 
@@ -103,7 +79,8 @@ fn read_bytes(state: &StateDir, name: &str) -> Result<Option<Vec<u8>>, PolicyErr
     policy::read(&path).map(Some).map_err(|problem| PolicyError::at(&path, problem))
 }
 
-fn read(state: &StateDir, name: &str) -> Result<Option<Node>, PolicyError> {
+/// Reads a YAML file of the state directory.
+pub fn read(state: &StateDir, name: &str) -> Result<Option<Node>, PolicyError> {
     read_bytes(state, name)?.map(|bytes| yaml::parse(&state.path.join(name).to_string(), &bytes)).transpose()
 }
 
@@ -124,7 +101,12 @@ pub fn read_stored<T: DeserializeOwned>(
     serde_json::from_value(stored).map(Some).map_err(damaged)
 }
 
-fn check_version(version: &Node) -> Result<(), PolicyError> {
+/// Writes such a file.
+pub fn write_stored(state: &StateDir, name: &str, stored: &impl Serialize) -> Result<(), Error> {
+    write_private(&state.path.join(name), &serde_json::to_vec(stored).context(format_args!("encode {name}"))?)
+}
+
+pub fn check_version(version: &Node) -> Result<(), PolicyError> {
     let other = || {
         version
             .error(format_args!("this Airlock reads version {FORMAT_VERSION} of this file; upgrade Airlock"))

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use webauthn_rs::prelude::Passkey;
 
-use super::{STORED_VERSION, read_stored};
-use crate::state_dir::{StateDir, write_private};
-use crate::{Context, Error};
+use super::{STORED_VERSION, read_stored, write_stored};
+use crate::Error;
+use crate::state_dir::StateDir;
 
 const FILE: &str = "passkeys.json";
 /// Whoever can open the portal can register, so there is a bound.
@@ -28,7 +28,7 @@ pub struct Passkeys {
 pub struct Key {
     pub fingerprint: String,
     pub user: String,
-    /// What the browser said; nobody has verified it.
+    /// As the roost has verified it; from the local portal, only what the browser said.
     pub email: String,
     /// The only page that it signs for. All ports of a host share an RP ID, and an agent may serve one of them.
     pub origin: String,
@@ -85,11 +85,7 @@ impl Passkeys {
         let _turn = state.take_turn()?;
         let mut passkeys = Self::read(state)?;
         let result = change(&mut passkeys).map_err(Error::Refused)?;
-        write_private(
-            &state.path.join(FILE),
-            &serde_json::to_vec(&passkeys).context("encode the passkeys")?,
-        )?;
-        Ok(result)
+        write_stored(state, FILE, &passkeys).map(|()| result)
     }
 
     pub fn pinned(&self) -> impl Iterator<Item = &Key> {

@@ -3,32 +3,105 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{check_version, read_bytes};
+use super::direct_mcp::DirectMcp;
+use super::{check_version, parse_email, read_bytes};
 use crate::Error;
 use crate::policy::yaml::{self, Node, normal_key};
 use crate::policy::{PolicyError, parse_bool, parse_duration, unknown};
 use crate::state_dir::{StateDir, real_path, write_private};
 
 pub const FILE: &str = "wing.yaml";
-const KEYS: [&str; 4] = ["version", "paths", "allow_unsandboxed", "auth_ttl"];
+const KEYS: [&str; 7] =
+    ["version", "paths", "allow_unsandboxed", "auth_ttl", "hosted_relay", "direct_mcp", "admins"];
 const USUAL_TTL: Duration = Duration::from_secs(12 * 3600);
 const TTLS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Wing {
-    /// Where sessions may start, from `/` or `~`. `None` is beneath the home folder.
-    pub paths: Option<Vec<String>>,
+    /// Where sessions may start. `None` is beneath the home folder.
+    pub paths: Option<Vec<Folder>>,
     pub allow_unsandboxed: bool,
     /// How long a passkey opens a locked wing.
     #[serde(serialize_with = "in_words")]
     pub auth_ttl: Duration,
+    /// Only an uplink that starts reads it, so a reload does not put it in force.
+    #[serde(skip)]
+    pub hosted_relay: HostedRelay,
+    pub direct_mcp: DirectMcp,
+    /// Members of a shared wing who may do all that its owners may.
+    pub admins: Vec<String>,
+}
+
+/// An entry of `paths`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Folder {
+    Open(String),
+    Tagged { path: String, members: Vec<String> },
+}
+
+impl Folder {
+    /// From `/` or `~`.
+    pub fn path(&self) -> &str {
+        let (Self::Open(path) | Self::Tagged { path, .. }) = self;
+        path
+    }
+
+    pub fn is_open_to(&self, member: &str) -> bool {
+        match self {
+            Self::Open(_) => true,
+            Self::Tagged { members, .. } => members.iter().any(|tag| tag == member),
+        }
+    }
+
+    fn parse(entry: &Node) -> Result<Self, PolicyError> {
+        if !entry.is_map() {
+            return entry.parse(parse_path).map(Self::Open);
+        }
+        let (mut path, mut members) = (None, None);
+        for (key, value) in entry.fields(&["path", "members"])? {
+            match key {
+                "path" => path = Some(value.parse(parse_path)?),
+                _ => members = Some(value.each(parse_email)?),
+            }
+        }
+        let path = path.ok_or_else(|| entry.error("this entry needs a `path`"))?;
+        Ok(match members {
+            Some(members) => Self::Tagged { path, members },
+            None => Self::Open(path),
+        })
+    }
+}
+
+/// Whether sessions may be seen and steered through the roost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HostedRelay {
+    #[default]
+    Allow,
+    Deny,
+}
+
+fn parse_relay(text: &str) -> Result<HostedRelay, String> {
+    match text {
+        "allow" => Ok(HostedRelay::Allow),
+        "deny" => Ok(HostedRelay::Deny),
+        other => Err(unknown("hosted_relay", other, ["allow", "deny"])),
+    }
 }
 
 impl Default for Wing {
     fn default() -> Self {
-        Self { paths: None, allow_unsandboxed: false, auth_ttl: USUAL_TTL }
+        Self {
+            paths: None,
+            allow_unsandboxed: false,
+            auth_ttl: USUAL_TTL,
+            hosted_relay: HostedRelay::default(),
+            direct_mcp: DirectMcp::default(),
+            admins: Vec::new(),
+        }
     }
 }
 
@@ -38,7 +111,12 @@ impl Wing {
         for (key, value) in root.fields(&KEYS)? {
             match key {
                 "version" => check_version(value)?,
-                "paths" => wing.paths = Some(value.each(parse_path)?),
+                "paths" => {
+                    wing.paths = Some(value.list().iter().map(Folder::parse).collect::<Result<_, _>>()?)
+                }
+                "hosted_relay" => wing.hosted_relay = value.parse(parse_relay)?,
+                "direct_mcp" => wing.direct_mcp = DirectMcp::parse(value)?,
+                "admins" => wing.admins = value.each(parse_email)?,
                 "auth_ttl" => wing.auth_ttl = value.parse(parse_ttl)?,
                 _ => wing.allow_unsandboxed = value.parse(parse_bool)?,
             }
@@ -47,7 +125,7 @@ impl Wing {
     }
 }
 
-fn in_words<S: Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
+pub(super) fn in_words<S: Serializer>(time: &Duration, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&humantime::format_duration(*time))
 }
 
@@ -80,9 +158,9 @@ pub fn set(state: &StateDir, settings: &[(String, String)]) -> Result<(), Error>
 fn with_entry(name: &str, text: &str, key: &str, value: &str) -> Result<String, PolicyError> {
     let key = normal_key(key);
     let entry = match key.as_str() {
-        "paths" if !value.starts_with('[') => {
-            let paths = value.split(',').map(str::trim).filter(|path| !path.is_empty());
-            format!("{key}: {}", serde_json::Value::from_iter(paths))
+        "paths" | "admins" if !value.starts_with('[') => {
+            let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+            format!("{key}: {}", serde_json::Value::from_iter(items))
         }
         known if KEYS.contains(&known) => format!("{key}: {value}"),
         other => return Err(PolicyError::at("wing config set", unknown("key", other, KEYS))),

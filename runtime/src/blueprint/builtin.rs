@@ -98,6 +98,7 @@ pub fn always(setting: &Setting) -> Vec<PathRule> {
     let hidden =
         [setting.state.spelled.clone(), setting.home.join(".airlock"), wingthing, short_socket_folder()];
     rules.extend(hidden.map(fixed(Access::Deny)));
+    rules.push(PathRule::built_in(Access::Deny, setting.state.members()));
     // These may be links into a dotfiles repository, and that may be the workspace.
     let own = FILE_NAMES.iter().chain(&["bases", "profiles"]).map(|name| state.join(name));
     rules.extend(own.filter(|path| path.is_symlink()).map(fixed(Access::DenyWrite)));

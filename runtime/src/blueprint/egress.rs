@@ -11,7 +11,9 @@ use airlock_sandbox::{AbsPath, Layer, Source, open_regular, read_at_most};
 use super::Blueprint;
 use crate::Error;
 use crate::output::say;
-use crate::policy::{Network, PolicyError, Sourced};
+use crate::policy::{Layers, Network, PolicyError, Sourced};
+use crate::profile::Profiles;
+use crate::setting::Setting;
 
 const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "https_proxy"];
 const NO_PROXY_VARIABLES: [&str; 2] = ["NO_PROXY", "no_proxy"];
@@ -28,6 +30,14 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 ];
 const SYSTEM_JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
 const LARGEST_EXTRA_CA: u64 = 1 << 20;
+
+/// The way out for Airlock's own connections. No project has a say in it.
+pub fn own_egress(setting: &Setting) -> Result<Egress, Error> {
+    // The current directory is no workspace here, and the state directory is one that no sandbox can write.
+    let setting = Setting { workspace: setting.state.path.clone(), ..setting.clone() };
+    let (policy, profiles) = (Layers::read_users(&setting)?.policy, Profiles::read(&setting)?);
+    Ok(Blueprint::for_files(&policy, &setting, &profiles).egress(None, &Rules::default())?.0)
+}
 
 impl Blueprint<'_> {
     /// The way out for `network`: the agent's, or a tool's, which adds to the agent's. With it, the files that Java

@@ -10,6 +10,7 @@ use airlock_sandbox::{AbsPath, Access, FsPolicy, Host, Layer, PathRule, Plan, So
 use super::{Blueprint, builtin, caches, git};
 use crate::policy::{Foundation, PolicyError, Sourced, Tool, value_of};
 use crate::profile::Layout;
+use crate::setting::Confinement;
 use crate::state_dir::real_path;
 use crate::{Context, Error};
 
@@ -49,6 +50,12 @@ impl Blueprint<'_> {
         fs.amended.push((AbsPath::at("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
         let state =
             self.profile.as_ref().map(|profile| Layout::new(profile, self).apply(&mut fs)).transpose()?;
+        if let Some(Confinement { open, shared }) = &self.setting.confinement {
+            fs.rules.retain(|rule| {
+                !rule.access.grants() || open.iter().any(|folder| rule.path.is_within(folder))
+            });
+            fs.untrusted.extend_from_slice(shared);
+        }
         Ok((fs, state.flatten()))
     }
 

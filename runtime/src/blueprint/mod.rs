@@ -132,6 +132,9 @@ impl<'a> Blueprint<'a> {
         if !value_of(&network.without_agent_domains) {
             network.local_ports.extend(self.profile.iter().flat_map(|profile| profile.local_ports.clone()));
         }
+        if self.setting.confinement.is_some() {
+            network.local_ports.clear();
+        }
         network
     }
 

@@ -58,7 +58,12 @@ impl Blueprint<'_> {
         Ok(BoundarySpec {
             backend: value_of(&self.policy.backend),
             accepts_all: value_of(&self.policy.accept_gaps),
-            accepted: accepted_gaps::read(&self.setting.state)?,
+            // The host user has accepted them for sessions of their own.
+            accepted: if self.setting.confinement.is_some() {
+                Default::default()
+            } else {
+                accepted_gaps::read(&self.setting.state)?
+            },
             resources: self.policy.resources(),
         })
     }

@@ -18,15 +18,22 @@ impl Audit {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
         let check = |log| verify(&log).context(format_args!("read the logs in {}", state.path));
-        let (main, mcp) = (check(Log::audit(&state.path))?, check(Log::mcp(&state.path))?);
-        [&main, &mcp].iter().flat_map(|verdict| verdict.remarks.iter().chain(&verdict.faults)).for_each(say);
-        if !main.faults.is_empty() || !mcp.faults.is_empty() {
+        let main = check(Log::audit(&state.path))?;
+        let others = [
+            ("mcp-audit.log", check(Log::mcp(&state.path))?),
+            ("policy-audit.log", check(Log::policy(&state.path))?),
+        ];
+        let all = || others.iter().map(|(_, verdict)| verdict).chain([&main]);
+        all().flat_map(|verdict| verdict.remarks.iter().chain(&verdict.faults)).for_each(say);
+        if all().any(|verdict| !verdict.faults.is_empty()) {
             return Err(Error::BrokenChain);
         }
         let summary = |Verdict { records, last, .. }| {
             last.map(|(seq, hash)| format!("{records} records; the last is {seq}, with SHA-256 {hash}"))
         };
         print(format_args!("ok: {}", summary(main).as_deref().unwrap_or("there are no records")))?;
-        summary(mcp).map_or(Ok(()), |summary| print(format_args!("ok: mcp-audit.log has {summary}")))
+        others.into_iter().try_for_each(|(name, verdict)| {
+            summary(verdict).map_or(Ok(()), |summary| print(format_args!("ok: {name} has {summary}")))
+        })
     }
 }

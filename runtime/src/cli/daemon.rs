@@ -4,7 +4,9 @@ use airlock_actors::supervision::TreeView;
 use clap::Subcommand;
 
 use super::logs::Logs;
+use super::wing;
 use crate::Error;
+use crate::access::Access;
 use crate::control::client::{Client, stop_daemon};
 use crate::control::protocol::{Reply, Request};
 use crate::output::{print, print_json, say};
@@ -52,24 +54,23 @@ impl Daemon {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
         match self {
-            Self::Start { foreground: false } => start(&state),
+            Self::Start { foreground: false } => start_and_dial(&state, |_| Ok(())),
             Self::Start { foreground: true } if Client::connect(&state)?.is_some() => {
                 Err(Error::AlreadyRunning(state.path))
             }
-            Self::Start { foreground: true } => crate::daemon::serve(&state, None, || {
-                say(format_args!("listening on {}", state.socket()));
-                Ok(())
-            }),
+            Self::Start { foreground: true } => {
+                let brief = wing::brief(&state, &Access::read(&state)?)?;
+                crate::daemon::serve(&state, None, || {
+                    say(format_args!("listening on {}", state.socket()));
+                    brief.map_or(Ok(()), |brief| wing::dial(&state, Some(brief)))
+                })
+            }
             Self::Stop { force } => stop_daemon(&state, force).map(|stopped| {
                 if !stopped {
                     say("no daemon was running");
                 }
             }),
-            Self::Restart { force } => {
-                // What would keep the new one from starting must not cost the old one.
-                crate::access::Access::read(&state)?;
-                stop_daemon(&state, force).and_then(|_| start(&state))
-            }
+            Self::Restart { force } => start_and_dial(&state, |state| stop_daemon(state, force).map(drop)),
             Self::Status { json } => status(&state, json),
             Self::Install => crate::daemon::service::install(&state),
             Self::Uninstall => crate::daemon::service::uninstall(&state),
@@ -87,6 +88,17 @@ impl Daemon {
 
 pub fn is_done(reply: Reply) -> Option<()> {
     matches!(reply, Reply::Done).then_some(())
+}
+
+/// What would keep the new daemon from starting must not cost the old one, which `make_room` stops.
+fn start_and_dial(
+    state: &StateDir,
+    make_room: impl FnOnce(&StateDir) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let brief = wing::brief(state, &Access::read(state)?)?;
+    make_room(state)?;
+    start(state)?;
+    brief.map_or(Ok(()), |brief| wing::dial(state, Some(brief)))
 }
 
 pub fn start(state: &StateDir) -> Result<(), Error> {

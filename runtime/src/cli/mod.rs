@@ -10,14 +10,16 @@ mod learn;
 mod log_line;
 mod logs;
 mod passkeys;
-mod portal;
+pub mod portal;
 mod remote;
+pub mod roost;
 mod run;
 mod session;
 mod terminal;
 mod tools;
 mod trust;
-mod wing;
+pub mod wing;
+mod wing_status;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -26,6 +28,7 @@ use airlock_actors::status;
 use airlock_actors::terminal::Tie;
 use clap::{Args, Parser, Subcommand};
 
+use self::roost::{Handler, RoostCommand};
 use crate::output::{print, say};
 use crate::setting::Setting;
 use crate::{Error, policy, tool_client};
@@ -94,7 +97,7 @@ enum Command {
     Mcp(Mcp),
     /// Keep a daemon up for MCP clients and browsers, and set what they may do
     #[command(subcommand)]
-    Wing(wing::Wing),
+    Wing(Wing),
     /// Watch and steer sessions in a browser
     Serve(portal::Serve),
     /// Check or withdraw your browsers' trust in the portal's certificate
@@ -102,6 +105,19 @@ enum Command {
     LocalCert(portal::LocalCert),
     /// Show this machine's fingerprint, to compare with the portal's
     Pair(portal::Pair),
+    /// Run the server through which people reach many machines
+    #[command(subcommand)]
+    Roost(roost::Roost),
+    /// Sign this device in to a roost
+    Login(roost::Login),
+    /// Revoke this device's token, and forget it
+    Logout,
+    /// List and revoke your tokens at the roost
+    #[command(subcommand)]
+    Token(roost::Token),
+    /// Manage the roost's organisations
+    #[command(subcommand)]
+    Org(roost::Org),
 }
 
 #[derive(Args)]
@@ -128,6 +144,14 @@ fn parse_frequent(args: &[OsString]) -> Option<Command> {
 }
 
 #[derive(Subcommand)]
+enum Wing {
+    #[command(flatten)]
+    Local(wing::Wing),
+    #[command(flatten)]
+    Directory(roost::Directory),
+}
+
+#[derive(Subcommand)]
 enum Mcp {
     /// Serve on standard input and output, through the running daemon
     Stdio {
@@ -138,17 +162,19 @@ enum Mcp {
         #[arg(long)]
         unsandboxed: bool,
     },
+    /// Serve the tools of your wings on standard input and output, over direct connections
+    Connect,
 }
 
 /// Runs the command that `args` names, and returns the exit status.
-pub fn run(mut args: Vec<OsString>) -> u8 {
+pub fn run(mut args: Vec<OsString>, handler: Option<Handler>) -> u8 {
     let fits = |words: &[&str]| args.get(1..=words.len()).is_some_and(|given| given == words);
     if let Some((theirs, ours)) = SPELLINGS.iter().find(|(theirs, _)| fits(theirs)) {
         args.splice(1..=theirs.len(), ours.iter().map(OsString::from));
     }
     let runs_a_command = args.get(1).is_some_and(|word| word == "run" || word == "exec");
     match parse_frequent(&args).map_or_else(|| Cli::try_parse_from(&args).map(|cli| cli.command), Ok) {
-        Ok(command) => finish(dispatch(command, &args), runs_a_command),
+        Ok(command) => finish(dispatch(command, &args, handler), runs_a_command),
         Err(help) if !help.use_stderr() => {
             u8::from(help.print().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe))
         }
@@ -178,10 +204,12 @@ impl Command {
     }
 }
 
-fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
+fn dispatch(command: Command, args: &[OsString], handler: Option<Handler>) -> Result<u8, Error> {
     if let Some((host, takes_terminal)) = command.remote().filter(|_| !tool_client::is_inside_session()) {
         return remote::run(host, args[1..].to_vec(), takes_terminal);
     }
+    let pass_on =
+        |command| handler.map_or_else(|| roost::hand_over(args), |handle| handle(command)).map(|()| 0);
     match command {
         Command::Exec(Exec { call }) => {
             call.split_first().map_or(Ok(status::REFUSED), |(tool, args)| tool_client::exec(tool, args))
@@ -202,7 +230,14 @@ fn dispatch(command: Command, args: &[OsString]) -> Result<u8, Error> {
         Command::Mcp(Mcp::Stdio { client, unsandboxed }) => {
             crate::mcp::serve(client, unsandboxed).map(|()| 0)
         }
-        Command::Wing(wing) => wing.run().map(|()| 0),
+        Command::Mcp(Mcp::Connect) => pass_on(RoostCommand::Connect),
+        Command::Roost(roost) => pass_on(RoostCommand::Roost(roost)),
+        Command::Login(login) => pass_on(RoostCommand::Login(login)),
+        Command::Logout => pass_on(RoostCommand::Logout),
+        Command::Token(token) => pass_on(RoostCommand::Token(token)),
+        Command::Org(org) => pass_on(RoostCommand::Org(org)),
+        Command::Wing(Wing::Directory(directory)) => pass_on(RoostCommand::Wing(directory)),
+        Command::Wing(Wing::Local(wing)) => wing.run().map(|()| 0),
         Command::Serve(serve) => serve.run().map(|()| 0),
         Command::LocalCert(local_cert) => local_cert.run().map(|()| 0),
         Command::Pair(pair) => pair.run().map(|()| 0),

@@ -7,12 +7,9 @@ use crate::Error;
 use crate::access::Access;
 use crate::output::{print, print_json, print_table, say};
 use crate::remote::local_tls::{Authority, Root, TrustStore};
-use crate::remote::machine_key::MachineKey;
 use crate::remote::portal::{self, Address};
+use crate::remote::static_key::StaticKey;
 use crate::state_dir::{StateDir, home};
-
-const HTTP_PORT: u16 = 8080;
-const HTTPS_PORT: u16 = 8443;
 
 #[derive(Args)]
 pub struct Serve {
@@ -30,13 +27,11 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<(), Error> {
         portal::check_built()?;
-        let address = self
-            .listen
-            .unwrap_or(Address { ip: None, port: if self.https { HTTPS_PORT } else { HTTP_PORT } });
+        let address = self.listen.unwrap_or(Address::usual(self.https));
         portal::serve(StateDir::locate()?, address, |state| {
             state.prepare()?;
             Access::read(state)?;
-            MachineKey::ensure(state)?;
+            StaticKey::of_machine(state)?;
             let tls = self.https.then(|| trusted_server(state, address)).transpose()?;
             super::daemon::start(state).map(|()| tls)
         })
@@ -44,7 +39,7 @@ impl Serve {
 }
 
 /// A store that cannot be changed does not keep the portal from being served.
-fn trusted_server(state: &StateDir, address: Address) -> Result<rustls::ServerConfig, Error> {
+pub fn trusted_server(state: &StateDir, address: Address) -> Result<rustls::ServerConfig, Error> {
     let authority = Authority::ensure(state)?;
     let (server, root) = (authority.server(address.ip)?, &authority.root);
     for store in TrustStore::all(&home()?) {
@@ -133,7 +128,7 @@ pub struct Pair {
 
 impl Pair {
     pub fn run(self) -> Result<(), Error> {
-        let MachineKey { fingerprint, .. } = MachineKey::ensure(&StateDir::locate()?)?;
+        let StaticKey { fingerprint, .. } = StaticKey::of_machine(&StateDir::locate()?)?;
         if self.json {
             return print_json(&json!({"fingerprint": fingerprint}));
         }

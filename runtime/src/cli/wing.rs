@@ -1,20 +1,21 @@
 //! `airlock wing`: the daemon, as what other programs and machines operate.
 
 use clap::Subcommand;
-use serde_json::{Value, json};
 
 use super::daemon::{self, is_done};
-use crate::access::passkeys::{Key, Passkeys};
+use crate::Error;
 use crate::access::{Access, owner, wing};
 use crate::control::client::Client;
-use crate::control::protocol::{Reply, Request};
-use crate::output::{print, print_json, print_table};
+use crate::control::protocol::Request;
+use crate::operations::{Caller, check_policy_files};
+use crate::output::say;
+use crate::policy::yaml::normal_key;
+use crate::remote::uplink::Brief;
 use crate::state_dir::StateDir;
-use crate::{Context, Error};
 
 #[derive(Subcommand)]
 pub enum Wing {
-    /// Start a daemon that stays up, with the access policy as its files now have it
+    /// Start a daemon that stays up, with the access policy as its files now have it, and dial the roost if enrolled
     Start {
         /// Listen on nothing but the daemon's socket, and dial nothing
         #[arg(long)]
@@ -45,7 +46,7 @@ pub enum Wing {
 pub enum Config {
     /// Set keys, and apply them if a daemon runs
     Set {
-        /// paths=~/a,~/b, allow_unsandboxed=true or auth_ttl=8h
+        /// Such as paths=~/a,~/b, allow_unsandboxed=true, auth_ttl=8h or hosted_relay=deny
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_setting)]
         settings: Vec<(String, String)>,
     },
@@ -60,84 +61,59 @@ fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
 impl Wing {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
-        let reload = |daemon: Client| daemon.ask(&Request::ReloadAccess, is_done);
         match self {
-            // The daemon listens only on its socket, so the flag changes nothing.
-            Self::Start { local_only: _ } => {
-                state.prepare()?;
-                Access::read(&state)?;
-                owner::ensure(&state)?;
-                daemon::start(&state).and_then(|()| reload(connect(&state)?))
-            }
+            Self::Start { local_only } => start(&state, local_only),
             Self::Stop { force } => daemon::Daemon::Stop { force }.run(),
-            Self::Status { json } => status(&state, json),
+            Self::Status { json } => super::wing_status::show(&state, json),
             Self::Reload => reload(connect(&state)?),
             Self::Passkeys(change) => change.run(&state),
             Self::Config(Config::Set { settings }) => {
                 wing::set(&state, &settings)?;
                 let applied = Client::connect(&state)?.map_or(Ok(()), reload);
+                if settings.iter().any(|(key, _)| normal_key(key) == "hosted_relay") {
+                    say("hosted_relay is read at the start; run `airlock wing start` to put it in force");
+                }
                 applied.map_err(|error| Error::NotInForce(Box::new(error)))
             }
         }
     }
 }
 
-fn connect(state: &StateDir) -> Result<Client, Error> {
-    Client::connect(state)?.ok_or(Error::NoWing)
+pub fn start(state: &StateDir, local_only: bool) -> Result<(), Error> {
+    state.prepare()?;
+    let access = Access::read(state)?;
+    if local_only && access.roost.as_ref().is_some_and(|roost| roost.is_built_in) {
+        let refusal = "this wing is a roost's own; stop that, and run `airlock wing unenroll`";
+        return Err(Error::Refused(refusal.to_owned()));
+    }
+    let brief = if local_only { None } else { brief(state, &access)? };
+    owner::ensure(state)?;
+    daemon::start(state)?;
+    dial(state, brief)
 }
 
-fn status(state: &StateDir, as_json: bool) -> Result<(), Error> {
-    let daemon = connect(state)?
-        .ask(&Request::Status, |reply| if let Reply::Status(status) = reply { Some(status) } else { None })?;
-    let access = connect(state)?
-        .ask(&Request::Access, |reply| if let Reply::Json(text) = reply { Some(text) } else { None })?;
-    let mut status = json!({"pid": daemon.pid, "sessions": daemon.sessions, "local_only": true, "require_client": false, "clients": {}});
-    for (key, value) in
-        serde_json::from_str::<serde_json::Map<_, _>>(&access).context("read the daemon's answer")?
-    {
-        status[key] = value;
+/// What an uplink would need to stand in for this process, if the wing has a roost to dial.
+pub fn brief(state: &StateDir, access: &Access) -> Result<Option<Box<Brief>>, Error> {
+    if access.roost.as_ref().is_none_or(|roost| roost.is_built_in) {
+        return Ok(None);
     }
-    let passkeys = Passkeys::read(state)?;
-    let describe = |Key { fingerprint, email, origin, registered, is_pinned, .. }: &Key| json!({"fingerprint": fingerprint, "email": email, "origin": origin, "registered": registered, "pinned": is_pinned});
-    status["locked"] = passkeys.locked_since.is_some().into();
-    status["passkeys"] = passkeys.keys.iter().map(describe).collect();
-    if as_json {
-        return print_json(&status);
-    }
-    let words = |value: &Value| match value {
-        Value::Array(items) if items.is_empty() => "none".to_owned(),
-        Value::Array(items) => items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "),
-        other => other.as_str().map_or_else(|| other.to_string(), str::to_owned),
-    };
-    let or =
-        |key: &str, absent: &str| if status[key].is_null() { absent.to_owned() } else { words(&status[key]) };
-    print(format_args!("pid {}, local only, sessions {}", daemon.pid, daemon.sessions))?;
-    let settings = [
-        ("owner", "none yet; `airlock wing start` makes one"),
-        ("paths", "beneath the home folder"),
-        ("allow_unsandboxed", ""),
-        ("require_client", ""),
-        ("locked", ""),
-        ("auth_ttl", ""),
-    ];
-    let clients = status["clients"].as_object().into_iter().flatten().map(|(name, client)| {
-        let [sessions, spawns] =
-            ["max_sessions", "max_spawns_per_hour"].map(|bound| &client["bounds"][bound]);
-        let rights = format!(
-            "owner {}; {sessions} sessions, {spawns} starts an hour; grants: {}",
-            words(&client["owner"]),
-            words(&client["grants"])
-        );
-        [format!("client {name}"), rights]
-    });
-    let keys = passkeys.keys.iter().map(|key| {
-        [if key.is_pinned { "pinned passkey" } else { "waiting passkey" }.to_owned(), key.describe()]
-    });
-    print_table(
-        settings
-            .map(|(key, absent)| [key.to_owned(), or(key, absent)])
-            .into_iter()
-            .chain(clients)
-            .chain(keys),
-    )
+    let caller = Caller::this_process(state, None, false)?;
+    check_policy_files(access, &caller.setting(state)?).map_err(Error::Refused)?;
+    Ok(Some(Box::new(Brief { program: super::roost::program()?, state: state.path.clone(), caller })))
+}
+
+/// Puts the access policy's files in force, and starts the uplink anew, or ends it.
+pub fn dial(state: &StateDir, brief: Option<Box<Brief>>) -> Result<(), Error> {
+    // An uplink must not outlast its enrolment, even if the new policy cannot be read.
+    connect(state)?.ask(&Request::Dial(None), is_done)?;
+    reload(connect(state)?)?;
+    brief.map_or(Ok(()), |brief| connect(state)?.ask(&Request::Dial(Some(brief)), is_done))
+}
+
+fn reload(daemon: Client) -> Result<(), Error> {
+    daemon.ask(&Request::ReloadAccess, is_done)
+}
+
+pub(super) fn connect(state: &StateDir) -> Result<Client, Error> {
+    Client::connect(state)?.ok_or(Error::NoWing)
 }

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::operations::Caller;
 use crate::order::Order;
 use crate::policy::DetachKey;
-use crate::remote::Carriage;
+use crate::remote::uplink::{Brief, Standing};
+use crate::remote::{Carriage, Purpose};
 
 pub const PROTOCOL: u32 = 3;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -89,6 +90,12 @@ pub enum Request {
     Machine,
     /// The connection goes on to carry one end-to-end channel, as [`Remark::Frame`] and [`Reply::Frame`].
     Carry(Box<Carriage>),
+    /// Hang up on the roost, and dial it anew if there is a brief.
+    Dial(Option<Box<Brief>>),
+    /// From the uplink.
+    Uplink(Standing),
+    /// From the uplink: the roost says that it has kept this user's channel out of its relay.
+    KeptOut(String, Purpose),
     Status,
     StayUp,
     /// Make an actor panic: one in this session, or else one of the daemon's own.
@@ -140,6 +147,8 @@ pub enum Remark {
     Detach,
     /// One message of Noise.
     Frame(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// To [`Reply::Offer`].
+    Answer(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -181,6 +190,8 @@ pub enum Reply {
     Json(String),
     /// One message of Noise.
     Frame(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Stop reading the relay, and open a direct connection to the client that offers this. The next frame is the relay's last.
+    Offer(String),
     Done,
     Refused(String),
 }

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_actors::audit::Event;
 use airlock_actors::supervision::Reason;
 use airlock_actors::terminal::Waited;
 use airlock_actors::{Channel, Daemon, SessionHandle};
@@ -15,6 +16,7 @@ use super::attend;
 use super::protocol::{
     Errand, Hello, Intent, PROTOCOL, Petition, Reply, Request, Selection, Status, VERSION, Welcome,
 };
+use crate::access::MEMBER;
 use crate::operations::{Desk, Operations};
 use crate::{Error, remote, session_match};
 
@@ -52,19 +54,35 @@ pub fn serve(
             Request::Petition(caller, petition) => answer(
                 while_connected(
                     &mut client,
-                    hear(Desk { operations, daemon, caller: caller.into(), operator: None }, petition),
+                    hear(Desk { operations, daemon, caller: caller.into(), visit: None }, petition),
                 )
                 .await?,
             ),
-            Request::Access => {
-                answer(operations.access().map(|access| Reply::Json(serde_json::json!(*access).to_string())))
-            }
+            Request::Access => answer(operations.access().map(|access| {
+                let mut status = serde_json::json!(*access);
+                status["uplink"] = serde_json::json!(*operations.uplink.standing.lock());
+                Reply::Json(status.to_string())
+            })),
             Request::ReloadAccess => answer(operations.reload(&daemon).await.map(|()| Reply::Done)),
             Request::ReloadPasskeys => {
                 answer(operations.reload_passkeys(&daemon).await.map(|()| Reply::Done))
             }
             Request::Machine => answer(remote::introduce(&operations.state).map(Reply::Json)),
             Request::Carry(carriage) => remote::serve(operations, daemon, *carriage, &mut client).await?,
+            Request::Dial(brief) => answer(
+                remote::uplink::replace(&operations, &daemon, brief.map(|brief| *brief))
+                    .await
+                    .map(|()| Reply::Done),
+            ),
+            Request::Uplink(standing) => {
+                *operations.uplink.standing.lock() = Some(standing);
+                Reply::Done
+            }
+            Request::KeptOut(user, purpose) => {
+                let event =
+                    Event::RelayRefuse { user, purpose: purpose.name(), reason: "hosted-relay", by: "roost" };
+                daemon.record(event).await.map(|()| Reply::Done)?
+            }
             Request::Status => Reply::Status(Status {
                 pid: std::process::id(),
                 version: VERSION.to_owned(),
@@ -195,6 +213,13 @@ fn answer(result: Result<Reply, String>) -> Reply {
 
 async fn origin(daemon: &Daemon, wanted: &str) -> Result<Reply, String> {
     let session = one(daemon, wanted).await?;
+    // Read again, the policy would be the host user's, with its secrets and tools.
+    if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER)) {
+        return Err(
+            "a member's session keeps the policy that it started with; `airlock session allow` opens a host"
+                .to_owned(),
+        );
+    }
     Ok(Reply::Origin(session.info().id, session.origin().await?))
 }
 

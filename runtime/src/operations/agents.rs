@@ -43,7 +43,7 @@ impl Desk {
             AgentCall::Run(RunAgent { agent, prompt, cwd, model, timeout_seconds }) => {
                 check_prompt(&prompt)?;
                 let mut task = Task { agent, cwd, model, timeout: timeout_seconds };
-                let (order, headless) = self.order_turn(access, &task, None, subject).await?;
+                let (order, headless) = self.order_turn(access, &rights, &task, None, subject).await?;
                 task.cwd = subject.target.clone();
                 let (slot, is_unsandboxed) = (
                     self.operations.quota.take(&rights, None).map_err(deny("bound"))?,

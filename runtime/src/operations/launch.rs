@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use airlock_actors::terminal::Tie;
 use airlock_actors::{Principal, SessionEvent, Started};
-use airlock_sandbox::Backend;
+use airlock_sandbox::{AbsPath, Backend};
 use serde_json::{Value, json};
 
 use super::quota::Slot;
+use super::shared::{Granted, check_policy_files};
 use super::tools::{Explain, Seconds};
-use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny, places};
+use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny, member, places};
 use crate::Error;
-use crate::access::Access;
+use crate::access::{Access, Rights};
 use crate::blueprint::Blueprint;
 use crate::explain::Summary;
 use crate::order::Order;
@@ -32,6 +33,15 @@ pub struct Wish {
     pub timeout: Option<Seconds>,
 }
 
+/// Where a caller wants to go.
+struct Destination {
+    access: Arc<Access>,
+    member: Option<String>,
+    /// What `cwd` counts from.
+    usual: String,
+    cwd: Option<String>,
+}
+
 /// A folder's policy, weighed.
 struct Place<'a> {
     blueprint: Blueprint<'a>,
@@ -45,6 +55,7 @@ impl Desk {
     pub(super) async fn order(
         &self,
         access: Arc<Access>,
+        rights: &Rights,
         Wish { cwd, agent, tie, timeout }: Wish,
         command: impl FnOnce(Option<&Profile>) -> Result<Vec<String>, String> + Send + 'static,
         subject: &mut Subject,
@@ -52,8 +63,7 @@ impl Desk {
         let process = self.caller.process.clone();
         let (mut order, profile) = self
             .at(
-                access.clone(),
-                cwd,
+                self.destination(&access, rights, cwd),
                 agent,
                 command,
                 move |Place { blueprint, layers, flags, standing }, argv| {
@@ -85,6 +95,7 @@ impl Desk {
     pub(super) async fn explain(
         &self,
         access: Arc<Access>,
+        rights: &Rights,
         Explain { cwd, agent }: Explain,
         subject: &mut Subject,
     ) -> Result<Action, Denial> {
@@ -92,13 +103,16 @@ impl Desk {
             let summary = Summary::new(&blueprint, layers, standing).map_err(deny("policy"))?;
             Ok((blueprint.setting.cwd.to_string(), json!(summary)))
         };
-        let (folder, summary) = self.at(access, cwd, agent, |_| Ok(Vec::new()), explain).await?;
+        let (folder, summary) =
+            self.at(self.destination(&access, rights, cwd), agent, |_| Ok(Vec::new()), explain).await?;
         subject.target = Some(folder);
         Ok(answer(summary))
     }
 
-    pub(super) fn agents(&self) -> Result<Vec<Value>, Error> {
-        let setting = self.caller.setting(&self.operations.state)?;
+    pub(super) fn agents(&self, rights: &Rights) -> Result<Vec<Value>, Error> {
+        let host = self.caller.setting(&self.operations.state)?;
+        let setting =
+            rights.member.as_ref().map(|member| member::setting(&host, member)).transpose()?.unwrap_or(host);
         let profiles = Profiles::read(&setting)?;
         let describe = |name| {
             let Profile { programs, headless, .. } = profiles.require(name, "agent", &setting)?;
@@ -132,11 +146,27 @@ impl Desk {
         }
     }
 
+    /// Where a session starts unless the caller says. Where the wing was started is nothing to a caller on another machine.
+    pub(super) fn usual_folder(&self, access: &Access, rights: &Rights) -> String {
+        if !self.is_remote() {
+            return self.caller.cwd.to_string();
+        }
+        places::listed(&access.wing, rights.member.as_deref()).first().map_or("~", |path| path).to_owned()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.visit.as_ref().is_some_and(|visit| visit.claim.is_some())
+    }
+
+    fn destination(&self, access: &Arc<Access>, rights: &Rights, cwd: Option<String>) -> Destination {
+        let (member, usual) = (rights.member.clone(), self.usual_folder(access, rights));
+        Destination { access: access.clone(), member, usual, cwd }
+    }
+
     /// Reading a workspace may be slow, so this leaves the daemon's own threads.
     async fn at<T: Send + 'static>(
         &self,
-        access: Arc<Access>,
-        cwd: Option<String>,
+        to: Destination,
         agent: Option<String>,
         command: impl FnOnce(Option<&Profile>) -> Result<Vec<String>, String> + Send + 'static,
         work: impl FnOnce(Place<'_>, Vec<String>) -> Result<T, Denial> + Send + 'static,
@@ -144,10 +174,17 @@ impl Desk {
         let desk = self.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let flags = PolicyFlags::unsandboxed(desk.caller.is_unsandboxed);
-            let (setting, mut layers) = desk.enter(&access, cwd.as_deref(), &flags)?;
-            let profiles = Profiles::read(&setting).map_err(deny("policy"))?;
-            let standing = trust::weigh(&mut layers, &setting, &profiles).map_err(deny("trust"))?;
-            let policy = layers.merged().map_err(deny("policy"))?;
+            let (mut setting, mut layers) = desk.enter(&to, &flags)?;
+            let mut profiles = Profiles::read(&setting).map_err(deny("policy"))?;
+            let standing = trust::weigh(&mut layers, &setting, &profiles).map_err(to.discreetly("trust"))?;
+            let mut policy = layers.merged().map_err(to.discreetly("policy"))?;
+            if let Some(member) = &to.member {
+                let granted = Granted::new(&to.access.wing, &setting).map_err(deny("path"))?;
+                let root = to.root_for(&granted, &setting.workspace, &setting)?;
+                (setting, policy) =
+                    member::confine((&setting, policy), member, &root, &granted).map_err(deny("policy"))?;
+                profiles = Profiles::read(&setting).map_err(deny("policy"))?;
+            }
             let named = agent
                 .map(|agent| profiles.require(&agent, "agent", &setting))
                 .transpose()
@@ -162,29 +199,47 @@ impl Desk {
     }
 
     /// No file of a folder is read before that is known to be open to the caller.
-    fn enter(
-        &self,
-        access: &Access,
-        cwd: Option<&str>,
-        flags: &PolicyFlags,
-    ) -> Result<(Setting, Layers), Denial> {
+    fn enter(&self, to: &Destination, flags: &PolicyFlags) -> Result<(Setting, Layers), Denial> {
         let mut setting = self.caller.setting(&self.operations.state).map_err(deny("policy"))?;
-        let written = setting.path(cwd.unwrap_or(".").as_ref(), &setting.cwd).map_err(deny("arguments"))?;
-        setting.cwd = real_path(&written).map_err(deny("path"))?;
+        check_policy_files(&to.access, &setting).map_err(deny("access-policy"))?;
+        let own = (!self.is_remote()).then_some(&self.caller.cwd);
+        let usual = own.cloned().map_or_else(|| setting.path(to.usual.as_ref(), &setting.home), Ok);
+        let written = usual.and_then(|usual| setting.path(to.cwd.as_deref().unwrap_or(".").as_ref(), &usual));
+        setting.cwd = real_path(&written.map_err(deny("arguments"))?).map_err(to.discreetly("path"))?;
         setting.workspace = setting.cwd.clone();
         let users = Layers::read_users(&Setting { workspace: setting.home.clone(), ..setting.clone() })
             .map_err(deny("policy"))?;
-        let check = |folder: &_, setting: &_| {
-            places::check(folder, &self.caller.cwd, &access.wing, &users.policy, setting)
-        };
+        let listed = places::listed(&to.access.wing, to.member.as_deref());
+        if to.member.is_some() {
+            let granted = Granted::new(&to.access.wing, &setting).map_err(deny("path"))?;
+            to.root_for(&granted, &setting.cwd, &setting)?;
+        }
+        let check = |folder: &_, setting: &_| places::check(folder, own, &listed, &users.policy, setting);
         check(&setting.cwd, &setting).map_err(deny("path"))?;
         if !setting.cwd.is_dir() {
             return Err(deny("path")(format!("{} is not a folder; check `cwd`", setting.cwd)));
         }
-        let layers = Layers::read(&mut setting, flags).map_err(deny("policy"))?;
+        let layers = Layers::read(&mut setting, flags).map_err(to.discreetly("policy"))?;
         let further_up =
             |refusal| format!("a policy further up makes its own folder the workspace, and {refusal}");
         check(&setting.workspace, &setting).map_err(further_up).map_err(deny("path"))?;
         Ok((setting, layers))
+    }
+}
+
+impl Destination {
+    /// The member's path that holds `folder`. The refusal does not say where a link has led.
+    fn root_for(&self, granted: &Granted<'_>, folder: &AbsPath, host: &Setting) -> Result<AbsPath, Denial> {
+        let root = self.member.as_ref().and_then(|member| granted.root_for(folder, member));
+        root.filter(|root| !host.home.is_within(root)).cloned().ok_or_else(|| {
+            let listed = places::listed(&self.access.wing, self.member.as_deref());
+            deny("path")(format!("that folder is not open to you; yours are {listed:?}, and only the wing's owner can add to `paths`"))
+        })
+    }
+
+    /// A member can aim a link or a `base` at any file of the host user's, and an error would quote that.
+    fn discreetly<E: ToString>(&self, reason: &'static str) -> impl Fn(E) -> Denial {
+        let plain = "that folder or its policy cannot be read; the wing's owner sees why with `airlock explain` there";
+        move |cause| deny(reason)(if self.member.is_some() { plain.to_owned() } else { cause.to_string() })
     }
 }

@@ -6,12 +6,14 @@
 mod agents;
 mod caller;
 mod launch;
+mod member;
 mod operator;
 mod places;
 mod preview;
 mod progress;
 mod quota;
 mod run;
+mod shared;
 mod terminals;
 pub mod tools;
 mod turns;
@@ -29,10 +31,12 @@ use tokio::sync::watch;
 pub use self::caller::Caller;
 use self::quota::Quota;
 use self::run::Runs;
+pub use self::shared::check_policy_files;
 use self::tools::{Call, OPERATOR_TOOLS, TOOLS};
-use crate::access::{self, Access, Gate, Grant, Rights};
+use crate::access::{self, Access, Gate, Grant, Rights, Visit};
 use crate::control::protocol::VERSION;
 use crate::policy::unknown;
+use crate::remote::uplink::Uplink;
 use crate::state_dir::StateDir;
 
 /// The most of a caller's own text that goes into a record.
@@ -63,6 +67,7 @@ struct Subject {
 pub struct Operations {
     pub state: StateDir,
     pub gate: Gate,
+    pub uplink: Uplink,
     /// With no good policy yet, every call is refused with this error.
     access: watch::Sender<Result<Arc<Access>, String>>,
     quota: Quota,
@@ -75,8 +80,8 @@ pub struct Desk {
     pub operations: Arc<Operations>,
     pub daemon: Daemon,
     pub caller: Arc<Caller>,
-    /// The user, if the caller is a person at the portal, who sees all sessions and has more tools.
-    pub operator: Option<String>,
+    /// `None` for a local MCP client.
+    pub visit: Option<Visit>,
 }
 
 impl Operations {
@@ -85,6 +90,7 @@ impl Operations {
         Self {
             state: state.clone(),
             gate: Gate::default(),
+            uplink: Uplink::default(),
             access: watch::Sender::new(access),
             quota: Quota::default(),
             runs: Runs::default(),
@@ -147,8 +153,8 @@ impl Desk {
         subject.is_unsandboxed |= judged.as_ref().is_err_and(|denial| denial.reason == UNSANDBOXED);
         let cut = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
         let event = Event::McpCall {
-            principal: match &self.operator {
-                Some(user) => cut(&Rights::of_operator(user).principal.name),
+            principal: match &self.visit {
+                Some(visit) => cut(&visit.name()),
                 None => cut(access::name_of(self.caller.client.as_deref())),
             },
             tool: cut(name),
@@ -168,7 +174,7 @@ impl Desk {
     async fn judge(&self, name: &str, arguments: Value, subject: &mut Subject) -> Result<Action, Denial> {
         let tool = TOOLS
             .iter()
-            .chain(OPERATOR_TOOLS.iter().filter(|_| self.operator.is_some()))
+            .chain(OPERATOR_TOOLS.iter().filter(|_| self.is_operator()))
             .find(|tool| tool.name == name);
         let tool = tool
             .ok_or_else(|| unknown("tool", name, TOOLS.iter().map(|tool| tool.name)))
@@ -179,20 +185,26 @@ impl Desk {
             .map_err(deny("arguments"))?;
         match call {
             Call::Capabilities => self.capabilities(&access, &rights),
-            Call::Explain(wanted) => self.explain(access, wanted, subject).await,
+            Call::Explain(wanted) => self.explain(access, &rights, wanted, subject).await,
             Call::Terminal(call) => self.judge_terminal(call, access, rights, subject).await,
-            Call::Operator(call) => self.judge_operator(call, &access, subject).await,
+            Call::Operator(call) => self.judge_operator(call, &access, &rights, subject).await,
             Call::Agent(call) => self.judge_agent(call, access, rights, subject).await,
         }
+    }
+
+    /// A person at a portal has more tools than an agent.
+    fn is_operator(&self) -> bool {
+        self.visit.as_ref().is_some_and(|visit| !visit.is_agent)
     }
 
     fn rights(&self) -> Result<(Arc<Access>, Rights), Denial> {
         let faulty = |error| format!("{error}; mend it, and run `airlock wing reload`");
         let access = self.operations.access().map_err(faulty).map_err(deny("access-policy"))?;
-        let rights = match &self.operator {
-            Some(user) => Rights::of_operator(user),
-            None => access.rights(self.caller.client.as_deref()).map_err(deny("client"))?,
+        let rights = match &self.visit {
+            Some(visit) => access.rights_of(visit),
+            None => access.rights(self.caller.client.as_deref()),
         };
+        let rights = rights.map_err(deny("client"))?;
         check_unsandboxed(&access, self.caller.is_unsandboxed)?;
         Ok((access, rights))
     }
@@ -201,9 +213,10 @@ impl Desk {
         let (access, rights) = self.rights()?;
         let lacks = || {
             format!(
-                "the client {} lacks the grant {}; only the user can add it, in clients.yaml",
+                "the client {} lacks the grant {}; only the user can add it, in {}",
                 rights.principal.name,
-                grant.name()
+                grant.name(),
+                if self.visit.is_some() { "wing.yaml" } else { "clients.yaml" }
             )
         };
         rights.grants.contains(&grant).then_some(()).ok_or_else(lacks).map_err(deny("grant"))?;
@@ -234,11 +247,8 @@ impl Desk {
         }
     }
 
-    fn capabilities(
-        &self,
-        access: &Access,
-        Rights { principal, grants, bounds }: &Rights,
-    ) -> Result<Action, Denial> {
+    fn capabilities(&self, access: &Access, rights: &Rights) -> Result<Action, Denial> {
+        let Rights { principal, grants, bounds, member } = rights;
         let (sessions, spawns) = self.operations.quota.used(&principal.name);
         Ok(answer(json!({
             "version": VERSION,
@@ -248,10 +258,10 @@ impl Desk {
             "tools": self.tools().map_err(deny("client"))?,
             "bounds": bounds,
             "used": {"sessions": sessions, "spawns_this_hour": spawns},
-            "paths": access.wing.paths.clone().unwrap_or_else(|| vec!["~".to_owned()]),
-            "cwd": self.caller.cwd.to_string(),
+            "paths": places::listed(&access.wing, member.as_deref()),
+            "cwd": self.usual_folder(access, rights),
             "sandboxed": !self.caller.is_unsandboxed,
-            "agents": self.agents().map_err(deny("policy"))?,
+            "agents": self.agents(rights).map_err(deny("policy"))?,
         })))
     }
 }

@@ -1,4 +1,4 @@
-//! What a person at the portal can do beyond an MCP client: watch all sessions, attach, decide and revoke.
+//! What a person at the portal can do beyond an MCP client: watch sessions, attach, decide and revoke.
 
 use airlock_actors::SessionHandle;
 use airlock_actors::terminal::{Attachment, Seating, Size};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::terminals::{describe, find, is_unsandboxed, receipt};
 use super::tools::{Attach, Decide, OperatorCall, Revoke, Session};
 use super::{Action, Denial, Desk, Subject, answer, check_unsandboxed, deny, preview, with};
-use crate::access::Access;
+use crate::access::{Access, Rights};
 
 /// How much of a screen a card shows.
 const CARD: Size = Size { cols: 160, rows: 10 };
@@ -18,9 +18,10 @@ impl Desk {
         &self,
         call: OperatorCall,
         access: &Access,
+        rights: &Rights,
         subject: &mut Subject,
     ) -> Result<Action, Denial> {
-        let sessions = self.daemon.sessions_with_ended().await;
+        let sessions = self.visible(access, rights).await?;
         let find = |wanted: &str| find(sessions, wanted, subject);
         Ok(match call {
             OperatorCall::Attach(Attach { session, control }) => {
@@ -39,6 +40,9 @@ impl Desk {
                         .await
                         .map_err(|error| error.to_string())?
                 })
+            }
+            OperatorCall::Decide(_) if rights.member.is_some() => {
+                return Err(deny("grant")("only the wing's owners and admins decide on hosts"));
             }
             OperatorCall::Decide(Decide { session, waiting, allow }) => {
                 let session = find(&session)?;
@@ -60,11 +64,15 @@ impl Desk {
 
     /// Each session, with the end of its screen. Looking is not recorded.
     pub async fn cards(&self) -> Result<Vec<Value>, String> {
-        self.rights().map_err(|denial| denial.message)?;
-        let sessions = self.daemon.sessions_with_ended().await;
+        let (access, rights) = self.rights().map_err(|denial| denial.message)?;
+        let sessions = self.visible(&access, &rights).await.map_err(|denial| denial.message)?;
         tokio::task::spawn_blocking(move || sessions.iter().map(card).collect())
             .await
             .map_err(|error| error.to_string())
+    }
+
+    pub fn is_member(&self) -> Result<bool, String> {
+        self.rights().map(|(_, rights)| rights.member.is_some()).map_err(|denial| denial.message)
     }
 
     /// `id` is the whole of one.
@@ -86,7 +94,18 @@ impl Desk {
         let runs_commands = seating != Seating::Watch && is_unsandboxed(session);
         loop {
             let reloaded = self.operations.reloaded();
-            match self.rights().and_then(|(access, _)| check_unsandboxed(&access, runs_commands)) {
+            let check = async {
+                let (access, rights) = self.rights()?;
+                if rights.member.is_some() {
+                    find(
+                        self.visible(&access, &rights).await?,
+                        session.info().id.as_str(),
+                        &mut Subject::default(),
+                    )?;
+                }
+                check_unsandboxed(&access, runs_commands)
+            };
+            match check.await {
                 Ok(()) => reloaded.await,
                 Err(denial) => return denial.message,
             }

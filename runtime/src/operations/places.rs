@@ -2,7 +2,7 @@
 
 use airlock_sandbox::{AbsPath, Access};
 
-use crate::access::wing::Wing;
+use crate::access::wing::{Folder, Wing};
 use crate::policy::Policy;
 use crate::setting::Setting;
 use crate::state_dir::real_path;
@@ -10,24 +10,29 @@ use crate::state_dir::real_path;
 /// Beneath the home folder, these hold what elsewhere is in hidden folders.
 const SETTINGS: [&str; 2] = ["Library", "snap"];
 
+/// As they are written.
+pub fn listed<'a>(wing: &'a Wing, member: Option<&str>) -> Vec<&'a str> {
+    let open =
+        wing.paths.iter().flatten().filter(|folder| member.is_none_or(|member| folder.is_open_to(member)));
+    open.map(Folder::path).chain((wing.paths.is_none() && member.is_none()).then_some("~")).collect()
+}
+
 /// `folder` is without symlinks, `own` is the caller's directory, and `users` is the user's own policy.
 pub fn check(
     folder: &AbsPath,
-    own: &AbsPath,
-    wing: &Wing,
+    own: Option<&AbsPath>,
+    listed: &[&str],
     users: &Policy,
     setting: &Setting,
 ) -> Result<(), String> {
     let real = |path: &AbsPath| real_path(path).map_err(|error| error.to_string());
-    let home = ["~".to_owned()];
-    let listed = wing.paths.as_deref().unwrap_or(&home);
     let roots = listed.iter().map(|written| real(&setting.path(written.as_ref(), &setting.home)?));
     let roots: Vec<AbsPath> = roots.collect::<Result<_, _>>()?;
     let root = roots.iter().filter(|root| folder.is_within(root)).max_by_key(|root| root.iter().count()).ok_or_else(|| {
         format!("{folder} is outside the folders where this caller may start sessions: {listed:?}; only the user can add to `paths` in wing.yaml")
     })?;
     // The user chose these two, with whatever they hold: an active virtual environment, say.
-    let is_chosen = folder == root || folder == own;
+    let is_chosen = folder == root || Some(folder) == own;
     let programs = setting.search_path().into_iter().filter_map(|path| real(&path).ok());
     if let Some(held) = programs.filter(|_| !is_chosen).find(|path| path.is_within(folder)) {
         return Err(format!(

@@ -75,8 +75,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_start_counts_for_an_hour_and_a_session_while_it_lives() {
         let bounds = Bounds { max_sessions: Some(1), max_spawns_per_hour: Some(2) };
-        let rights =
-            Rights { principal: Principal { name: "a".into(), owner: None }, grants: [].into(), bounds };
+        let rights = Rights {
+            principal: Principal { name: "a".into(), owner: None },
+            grants: [].into(),
+            bounds,
+            member: None,
+        };
         let quota = Quota::default();
         let slot = quota.take(&rights, None).unwrap();
         assert!(quota.take(&rights, None).err().unwrap().contains("max_sessions"));

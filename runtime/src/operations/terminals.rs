@@ -8,6 +8,7 @@ use airlock_sandbox::Backend;
 use serde_json::{Value, json};
 
 use super::launch::Wish;
+use super::shared::Granted;
 use super::tools::{
     Name, Read, Rename, Seconds, Send, Session, Start, StartAgent, TerminalCall, Wait, wait_time,
 };
@@ -22,6 +23,28 @@ const SIZE: Size = Size { cols: 120, rows: 40 };
 const USUAL_LINES: usize = 200;
 
 impl Desk {
+    /// The sessions that the caller may know of.
+    pub(super) async fn visible(
+        &self,
+        access: &Access,
+        rights: &Rights,
+    ) -> Result<Vec<SessionHandle>, Denial> {
+        let mut sessions = self.daemon.sessions_with_ended().await;
+        // A client's session without a terminal is a turn of a run, and has tools and grants of its own.
+        let is_visible = |info: SessionInfo| match (self.is_operator(), info.owner == rights.principal.owner)
+        {
+            (true, is_own) => is_own || rights.member.is_none(),
+            (false, is_own) => is_own && (info.client.is_none() || info.terminal.is_some()),
+        };
+        sessions.retain(|session| is_visible(session.info()));
+        if let Some(member) = &rights.member {
+            let host = self.caller.setting(&self.operations.state).map_err(deny("policy"))?;
+            let granted = Granted::new(&access.wing, &host).map_err(deny("path"))?;
+            sessions.retain(|session| granted.root_for(session.workspace(), member).is_some());
+        }
+        Ok(sessions)
+    }
+
     pub(super) async fn judge_terminal(
         &self,
         call: TerminalCall,
@@ -29,12 +52,7 @@ impl Desk {
         rights: Rights,
         subject: &mut Subject,
     ) -> Result<Action, Denial> {
-        let (desk, mut visible) = (self.clone(), self.daemon.sessions_with_ended().await);
-        // A client's session without a terminal is a turn of a run, and has tools and grants of its own.
-        let is_visible = |info: SessionInfo| {
-            info.owner == rights.principal.owner && (info.client.is_none() || info.terminal.is_some())
-        };
-        visible.retain(|session| self.operator.is_some() || is_visible(session.info()));
+        let (desk, visible) = (self.clone(), self.visible(&access, &rights).await?);
         let mut find = |wanted: &str| find(visible.clone(), wanted, subject);
         let wish = |cwd, agent, timeout| Wish { cwd, agent, tie: Tie::Detached, timeout };
         Ok(match call {
@@ -120,7 +138,7 @@ impl Desk {
                 .then_some(argv)
                 .ok_or_else(|| "a command needs a program, and cannot hold a NUL".to_owned())
         };
-        let (mut order, _) = self.order(access, wish, command, subject).await?;
+        let (mut order, _) = self.order(access, &rights, wish, command, subject).await?;
         order.spec.name = name.map(|Name(name)| name);
         let (desk, slot) = (self.clone(), self.operations.quota.take(&rights, None).map_err(deny("bound"))?);
         Ok(Box::pin(async move {

@@ -14,7 +14,7 @@ use super::progress::{Progress, State};
 use super::quota::Slot;
 use super::run::{Run, Task};
 use super::{Denial, Desk, Subject, deny};
-use crate::access::{Access, Grant};
+use crate::access::{Access, Grant, Rights};
 use crate::order::Order;
 use crate::profile::{Headless, Profile};
 use crate::tether::Tether;
@@ -40,6 +40,7 @@ impl Desk {
     pub(super) async fn order_turn(
         &self,
         access: Arc<Access>,
+        rights: &Rights,
         task: &Task,
         conversation: Option<String>,
         subject: &mut Subject,
@@ -58,7 +59,7 @@ impl Desk {
                 .ok_or(refusal)?;
             Ok([vec![name], headless.args(conversation.as_deref(), model.as_deref())?].concat())
         };
-        let (order, profile) = self.order(access, wish, command, subject).await?;
+        let (order, profile) = self.order(access, rights, wish, command, subject).await?;
         Ok((order, profile.and_then(|profile| profile.headless).ok_or(lacking).map_err(deny("arguments"))?))
     }
 }
@@ -91,8 +92,10 @@ impl Turn {
         if rights.principal.owner != run.owner {
             return Err("the client that sent this prompt now has another owner".to_owned());
         }
-        let ordered =
-            self.desk.order_turn(access, &run.task, Some(conversation), &mut Subject::default()).await;
+        let ordered = self
+            .desk
+            .order_turn(access, &rights, &run.task, Some(conversation), &mut Subject::default())
+            .await;
         let (order, headless) = ordered.map_err(|denial| denial.message)?;
         self.start(order, headless, rights.principal).await
     }

@@ -14,14 +14,13 @@ use webauthn_rs::prelude::{
 };
 use webauthn_rs::{Webauthn, WebauthnBuilder};
 
-use super::link::{Fault, Link};
-use super::{admits, fingerprint, random};
-use crate::access::Visitor;
+use super::cipher::Fault;
+use super::link::Link;
+use super::{Stay, fingerprint, parse_fingerprint, random};
 use crate::access::passkeys::{self, Key, Passkeys};
-use crate::operations::Desk;
+use crate::access::{Visitor, parse_email};
 
 const CHALLENGE_TIME: Duration = Duration::from_secs(300);
-const LONGEST_EMAIL: usize = 254;
 const NO_CHALLENGE: &str = "no challenge is open, or it has expired; try again";
 
 #[derive(Deserialize)]
@@ -35,28 +34,31 @@ pub struct Request {
 #[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
 enum Step {
     Status {},
-    BeginRegistration { email: String },
+    BeginRegistration {
+        email: String,
+    },
     FinishRegistration(RegisterPublicKeyCredential),
-    BeginSignIn {},
+    /// For this browser, or else for the agent's client whose key has this fingerprint.
+    BeginSignIn {
+        agent_key: Option<String>,
+    },
     FinishSignIn(PublicKeyCredential),
     SignOut {},
 }
 
 enum Challenge {
     Registration(PasskeyRegistration, String),
-    SignIn(PasskeyAuthentication),
+    SignIn(PasskeyAuthentication, Visitor),
 }
 
 pub struct Ceremony<'a> {
-    desk: &'a Desk,
-    visitor: &'a Visitor,
-    origin: &'a str,
+    stay: &'a Stay<'a>,
     open: Option<(Challenge, Instant)>,
 }
 
 impl<'a> Ceremony<'a> {
-    pub fn new(desk: &'a Desk, visitor: &'a Visitor, origin: &'a str) -> Self {
-        Self { desk, visitor, origin, open: None }
+    pub(super) fn new(stay: &'a Stay<'a>) -> Self {
+        Self { stay, open: None }
     }
 
     pub async fn serve(mut self, Link { inbound, outbound }: &mut Link<'_>) -> Result<(), Fault> {
@@ -65,33 +67,46 @@ impl<'a> Ceremony<'a> {
             let is_answer = matches!(step, Step::FinishRegistration(_) | Step::FinishSignIn(_));
             let result = self.take(step).await;
             if let (Err(error), true) = (&result, is_answer) {
-                self.record(Event::PasskeyRefuse { user: self.visitor.user.clone(), error: error.clone() })
-                    .await?;
+                self.record(Event::PasskeyRefuse {
+                    user: self.stay.visitor.user.clone(),
+                    error: error.clone(),
+                })
+                .await?;
             }
             outbound.answer(id, result).await?;
         }
     }
 
     async fn take(&mut self, step: Step) -> Result<Value, String> {
-        let operations = &self.desk.operations;
+        let operations = &self.stay.desk.operations;
         let passkeys = operations.gate.refresh(&operations.state)?;
         let own: Vec<&Key> = passkeys
             .keys
             .iter()
-            .filter(|key| key.user == self.visitor.user && key.origin == self.origin)
+            .filter(|key| key.user == self.stay.visitor.user && key.origin == self.stay.origin)
             .collect();
         match step {
             Step::Status {} => Ok(json!({
                 "locked": passkeys.locked_since.is_some(),
-                "admitted": admits(operations, self.visitor)?,
+                "admitted": self.stay.passes_the_gate()?,
                 "passkeys": Value::from_iter(own.iter().map(|key| json!({"fingerprint": key.fingerprint, "pinned": key.is_pinned}))),
             })),
-            Step::BeginRegistration { email } => self.begin_registration(&own, parse_email(&email)?),
+            Step::BeginRegistration { email } => {
+                let verified = self.stay.visit.claim.map(|_| &self.stay.visitor.user);
+                self.begin_registration(&own, parse_email(verified.unwrap_or(&email))?)
+            }
             Step::FinishRegistration(answer) => self.finish_registration(&answer).await,
-            Step::BeginSignIn {} => self.begin_sign_in(&own),
+            Step::BeginSignIn { agent_key } => {
+                let browser = self.stay.visitor.clone();
+                let holder = match agent_key {
+                    Some(key) => Visitor { key: parse_fingerprint(&key)?, is_agent: true, ..browser },
+                    None => browser,
+                };
+                self.begin_sign_in(&own, holder)
+            }
             Step::FinishSignIn(answer) => self.finish_sign_in(&answer).await,
             Step::SignOut {} => {
-                operations.gate.withdraw(self.visitor);
+                operations.gate.withdraw(&self.stay.visitor);
                 Ok(json!({}))
             }
         }
@@ -114,12 +129,12 @@ impl<'a> Ceremony<'a> {
         let credential = self.party()?.finish_passkey_registration(answer, &state).map_err(refused)?;
         // The client chooses a credential's id, so only the public key tells two apart.
         let passkey = fingerprint(json!(credential.get_public_key()).to_string().as_bytes());
-        let user = self.visitor.user.clone();
+        let user = self.stay.visitor.user.clone();
         let key = Key {
             fingerprint: passkey.clone(),
             user: user.clone(),
             email: email.clone(),
-            origin: self.origin.to_owned(),
+            origin: self.stay.origin.to_owned(),
             registered: passkeys::now(),
             is_pinned: false,
             counter: 0,
@@ -130,22 +145,24 @@ impl<'a> Ceremony<'a> {
         Ok(json!({"fingerprint": passkey}))
     }
 
-    fn begin_sign_in(&mut self, own: &[&Key]) -> Result<Value, String> {
+    fn begin_sign_in(&mut self, own: &[&Key], holder: Visitor) -> Result<Value, String> {
         let pinned: Vec<_> =
             own.iter().filter(|key| key.is_pinned).map(|key| key.credential.clone()).collect();
         if pinned.is_empty() {
             return Err(format!(
                 "no passkey is pinned for {}; add one, and run `airlock wing allow` on the machine",
-                self.origin
+                self.stay.origin
             ));
         }
         let (options, state) = self.party()?.start_passkey_authentication(&pinned).map_err(refused)?;
-        self.open = Some((Challenge::SignIn(state), Instant::now()));
+        self.open = Some((Challenge::SignIn(state, holder), Instant::now()));
         Ok(json!(options.public_key))
     }
 
     async fn finish_sign_in(&mut self, answer: &PublicKeyCredential) -> Result<Value, String> {
-        let Some(Challenge::SignIn(state)) = self.use_up() else { return Err(NO_CHALLENGE.to_owned()) };
+        let Some(Challenge::SignIn(state, holder)) = self.use_up() else {
+            return Err(NO_CHALLENGE.to_owned());
+        };
         let signed = self.party()?.finish_passkey_authentication(answer, &state).map_err(refused)?;
         // The challenge has only a copy of the key, and since then that may have been revoked, or have signed elsewhere.
         let count = move |passkeys: &mut Passkeys| {
@@ -162,9 +179,9 @@ impl<'a> Ceremony<'a> {
             Ok((key.fingerprint.clone(), passkeys.locked_since.clone()))
         };
         let (passkey, locked_since) = self.change(count).await?;
-        let Visitor { user, key: client_key } = self.visitor.clone();
+        let Visitor { user, key: client_key, .. } = holder.clone();
         self.record(Event::PasskeyAccept { user, passkey: passkey.clone(), client_key }).await?;
-        self.desk.operations.gate.issue(self.visitor.clone(), passkey, locked_since);
+        self.stay.desk.operations.gate.issue(holder, passkey, locked_since);
         Ok(json!({}))
     }
 
@@ -174,7 +191,7 @@ impl<'a> Ceremony<'a> {
 
     /// The relying party: the page's host, at the page's origin and no other port.
     fn party(&self) -> Result<Webauthn, String> {
-        let origin = Url::parse(self.origin).map_err(|error| error.to_string())?;
+        let origin = Url::parse(self.stay.origin).map_err(|error| error.to_string())?;
         let host =
             origin.domain().ok_or("passkeys need a name, not an address; open the portal at localhost")?;
         WebauthnBuilder::new(host, &origin)
@@ -186,13 +203,14 @@ impl<'a> Ceremony<'a> {
         &self,
         change: impl FnOnce(&mut Passkeys) -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
-        let state = self.desk.operations.state.clone();
+        let state = self.stay.desk.operations.state.clone();
         let changed = tokio::task::spawn_blocking(move || Passkeys::change(&state, change)).await;
         changed.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 
     async fn record(&self, event: Event) -> Result<(), String> {
-        self.desk
+        self.stay
+            .desk
             .daemon
             .record(event)
             .await
@@ -202,15 +220,4 @@ impl<'a> Ceremony<'a> {
 
 fn refused(error: WebauthnError) -> String {
     format!("the passkey is refused: {error}")
-}
-
-/// Only ASCII, so that one address cannot pass for another in the operator's terminal.
-fn parse_email(text: &str) -> Result<String, String> {
-    let email = text.trim().to_lowercase();
-    let is_fit = email.len() <= LONGEST_EMAIL
-        && email.bytes().all(|byte| byte.is_ascii_graphic())
-        && email.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty());
-    is_fit
-        .then_some(email)
-        .ok_or_else(|| "that is no email address; write it like ann@example.org".to_owned())
 }

@@ -8,8 +8,9 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
+use super::cipher::Fault;
 use super::feed::Feed;
-use super::link::{Call, Fault, Link};
+use super::link::{Call, Link};
 use crate::operations::Desk;
 
 /// How often the sessions are looked at while a page is open.
@@ -54,7 +55,9 @@ pub async fn serve(desk: &Desk, Link { inbound, outbound }: &mut Link<'_>) -> Re
                 outbound.answer(id, result).await?;
             }
             _ = glances.tick() => {
-                for message in shown.update(desk.cards().await?).into_iter().chain(feed.news().await?) {
+                let cards = desk.cards().await?;
+                let only = desk.is_member()?.then(|| cards.iter().map(|card| card["id"].clone()).collect());
+                for message in shown.update(cards).into_iter().chain(feed.news(only).await?) {
                     outbound.send(&message).await?;
                 }
             }

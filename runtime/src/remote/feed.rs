@@ -24,13 +24,16 @@ impl Feed {
         Ok(Self(Arc::new(Mutex::new(Reader::at_the_tail(state, TAIL).map_err(|error| error.to_string())?))))
     }
 
-    /// A message with what has been logged since the last, if anything has.
-    pub async fn news(&mut self) -> Result<Option<Value>, String> {
+    /// A message with what has been logged since the last, if anything has: of all sessions, or `only` of those.
+    pub async fn news(&mut self, only: Option<Vec<Value>>) -> Result<Option<Value>, String> {
         let reader = self.0.clone();
         let read = move || {
             let (mut reader, mut events) = (reader.lock(), VecDeque::new());
             while let Some(record) = reader.next().map_err(|error| error.to_string())? {
-                events.extend(line(&record));
+                events.extend(
+                    line(&record)
+                        .filter(|line| only.as_ref().is_none_or(|ids| ids.contains(&line["session"]))),
+                );
                 events.drain(..events.len().saturating_sub(MOST_AT_ONCE));
             }
             Ok((!events.is_empty()).then(|| json!({"type": "events", "events": events})))

@@ -1,58 +1,15 @@
-//! The daemon's end of a channel: the Noise handshake, and the messages after it.
-//!
-//! Each frame is one Noise message, whose plaintext starts with a byte that says what it holds. Nonces count the frames and
-//! are never sent, so one that is replayed, dropped, moved or altered does not decrypt, and that ends the channel.
+//! The daemon's end of a channel, on the control connection of whatever carries it.
 
 use std::io;
-use std::sync::Arc;
 
 use airlock_actors::{Channel, Receiver, Sender};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use snow::StatelessTransportState;
 
-use super::fingerprint;
-use super::machine_key::MachineKey;
+use super::cipher::{Fault, Handshake, LARGEST_FRAME, Message, Opener, Sealer};
+use super::static_key::StaticKey;
 use crate::control::protocol::{Remark, Reply};
-
-const PATTERN: &str = "Noise_XX_25519_AESGCM_SHA256";
-const LARGEST_FRAME: usize = 65_535;
-const TAG: usize = 16;
-const LARGEST_PIECE: usize = LARGEST_FRAME - TAG - 1;
-/// The most that a handshake's message holds: two keys and two tags.
-const HANDSHAKE: usize = 96;
-
-/// JSON, or its last piece.
-const JSON: u8 = 0;
-/// A piece of JSON, with more to follow. Only the daemon sends these.
-const JSON_PIECE: u8 = 1;
-/// Keys or output.
-const BYTES: u8 = 2;
-
-/// Why a channel ends.
-#[derive(Debug)]
-pub enum Fault {
-    Carrier(io::Error),
-    Handshake,
-    /// A frame does not decrypt.
-    Forged,
-    /// It does, but is no message of this channel's purpose.
-    Unfit,
-    /// The words are for the client.
-    Refused(String),
-}
-
-impl From<String> for Fault {
-    fn from(message: String) -> Self {
-        Self::Refused(message)
-    }
-}
-
-pub enum Message<T> {
-    Json(T),
-    Bytes(Vec<u8>),
-}
 
 /// A question that gets one answer, with the same id.
 #[derive(Deserialize)]
@@ -70,14 +27,12 @@ pub struct Link<'a> {
 
 pub struct Inbound<'a> {
     carrier: &'a mut Receiver,
-    cipher: Arc<StatelessTransportState>,
-    nonce: u64,
+    pub opener: Opener,
 }
 
 pub struct Outbound<'a> {
     carrier: &'a mut Sender,
-    cipher: Arc<StatelessTransportState>,
-    nonce: u64,
+    sealer: Sealer,
     /// A send was given up halfway, so nothing that follows could be read.
     is_cut: bool,
 }
@@ -86,30 +41,26 @@ impl<'a> Link<'a> {
     /// Returns also the fingerprint of the key that the client has proved to hold.
     pub async fn accept(
         carrier: &'a mut Channel,
-        key: &MachineKey,
+        key: &StaticKey,
         prologue: String,
     ) -> Result<(Self, String), Fault> {
-        let Channel { sender, receiver } = carrier;
-        let start = || {
-            snow::Builder::new(PATTERN.parse()?)
-                .local_private_key(&key.private)?
-                .prologue(prologue.as_bytes())?
-                .build_responder()
-        };
-        let failed = |_: snow::Error| Fault::Handshake;
-        let (mut noise, mut answer) = (start().map_err(failed)?, [0; HANDSHAKE + TAG]);
-        // With no room for a payload, a message that has one is refused.
-        noise.read_message(&frame(receiver).await?, &mut []).map_err(failed)?;
-        let size = noise.write_message(&[], &mut answer).map_err(failed)?;
-        sender.send(&Reply::Frame(answer[..size].to_vec()), &[]).await.map_err(Fault::Carrier)?;
-        noise.read_message(&frame(receiver).await?, &mut []).map_err(failed)?;
-        let client = fingerprint(noise.get_remote_static().ok_or(Fault::Handshake)?);
-        let cipher = Arc::new(noise.into_stateless_transport_mode().map_err(failed)?);
-        let inbound = Inbound { carrier: receiver, cipher: cipher.clone(), nonce: 0 };
-        Ok((
-            Self { inbound, outbound: Outbound { carrier: sender, cipher, nonce: 0, is_cut: false } },
-            client,
-        ))
+        let (Channel { sender, receiver }, mut handshake) = (carrier, Handshake::new(key, &prologue, false)?);
+        handshake.hear(&frame(receiver).await?)?;
+        sender.send(&Reply::Frame(handshake.say()?), &[]).await.map_err(Fault::Carrier)?;
+        handshake.hear(&frame(receiver).await?)?;
+        let (client, (sealer, opener)) = (handshake.peer()?, handshake.finish()?);
+        let outbound = Outbound { carrier: sender, sealer, is_cut: false };
+        Ok((Self { inbound: Inbound { carrier: receiver, opener }, outbound }, client))
+    }
+
+    /// Has the carrier open a direct way to the client that made `offer`, and returns its answer. The carrier reads no more
+    /// of the relay, so a frame that comes first was sent there for another purpose.
+    pub async fn go_direct(&mut self, offer: String) -> Result<String, Fault> {
+        self.outbound.carrier.send(&Reply::Offer(offer), &[]).await.map_err(Fault::Carrier)?;
+        match self.inbound.carrier.receive().await.map_err(Fault::Carrier)?.0 {
+            Remark::Answer(answer) => Ok(answer),
+            _ => Err(Fault::Unfit),
+        }
     }
 }
 
@@ -120,22 +71,14 @@ async fn frame(carrier: &mut Receiver) -> Result<Vec<u8>, Fault> {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(plaintext: &[u8]) -> Result<Message<T>, Fault> {
-    match plaintext.split_first() {
-        Some((&JSON, text)) => serde_json::from_slice(text).map(Message::Json).map_err(|_| Fault::Unfit),
-        Some((&BYTES, bytes)) => Ok(Message::Bytes(bytes.to_vec())),
-        _ => Err(Fault::Unfit),
-    }
-}
-
 impl Inbound<'_> {
     /// Cancelling it loses nothing.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Message<T>, Fault> {
-        let frame = frame(self.carrier).await?;
-        let mut plaintext = vec![0; frame.len()];
-        let size = self.cipher.read_message(self.nonce, &frame, &mut plaintext).map_err(|_| Fault::Forged)?;
-        self.nonce += 1;
-        parse(&plaintext[..size])
+        loop {
+            if let Some(message) = self.opener.open(&frame(self.carrier).await?)? {
+                return Ok(message);
+            }
+        }
     }
 
     /// The same where bytes have no place.
@@ -146,7 +89,8 @@ impl Inbound<'_> {
 
 impl Outbound<'_> {
     pub async fn send(&mut self, message: &Value) -> Result<(), Fault> {
-        self.pieces(message.to_string().as_bytes(), JSON_PIECE, JSON).await
+        let frames = self.sealer.json(message)?;
+        self.pass(frames).await
     }
 
     pub async fn answer(&mut self, id: u32, result: Result<Value, String>) -> Result<(), Fault> {
@@ -158,20 +102,15 @@ impl Outbound<'_> {
     }
 
     pub async fn bytes(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        self.pieces(bytes, BYTES, BYTES).await
+        let frames = self.sealer.bytes(bytes)?;
+        self.pass(frames).await
     }
 
-    async fn pieces(&mut self, whole: &[u8], kind: u8, last_kind: u8) -> Result<(), Fault> {
+    async fn pass(&mut self, frames: Vec<Vec<u8>>) -> Result<(), Fault> {
         if std::mem::replace(&mut self.is_cut, true) {
             return Err(Fault::Carrier(io::ErrorKind::BrokenPipe.into()));
         }
-        let mut pieces = whole.chunks(LARGEST_PIECE).peekable();
-        while let Some(piece) = pieces.next() {
-            let plaintext = [&[if pieces.peek().is_some() { kind } else { last_kind }], piece].concat();
-            let mut frame = vec![0; plaintext.len() + TAG];
-            let sealed = self.cipher.write_message(self.nonce, &plaintext, &mut frame);
-            self.nonce += 1;
-            sealed.map_err(|error| Fault::Carrier(io::Error::other(error)))?;
+        for frame in frames {
             self.carrier.send(&Reply::Frame(frame), &[]).await.map_err(Fault::Carrier)?;
         }
         self.is_cut = false;

@@ -1,16 +1,20 @@
-//! The remote plane: an end-to-end channel from a browser to the daemon, and the portal that carries it.
+//! The remote plane: an end-to-end channel from a client to the daemon, and the portal that carries it on this machine.
 //!
-//! The channel ends in the daemon, so whatever carries it, [`portal`] included, sees only ciphertext. This file is the
-//! daemon's side of one channel.
+//! The channel ends in the daemon, so whatever carries it, [`portal`] and the roost included, sees only ciphertext. This file
+//! is the daemon's side of one channel.
 
+pub mod agent;
 mod ceremony;
+pub mod cipher;
 mod dashboard;
 mod feed;
 mod link;
 pub mod local_tls;
-pub mod machine_key;
 pub mod portal;
+mod purpose;
+pub mod static_key;
 mod terminal;
+pub mod uplink;
 
 use std::io;
 use std::sync::Arc;
@@ -18,67 +22,43 @@ use std::time::Duration;
 
 use airlock_actors::audit::Event;
 use airlock_actors::{Channel, Daemon};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use self::ceremony::Ceremony;
-use self::link::{Fault, Link};
-use self::machine_key::MachineKey;
-use crate::access::Visitor;
+use self::cipher::Fault;
+use self::link::Link;
+pub use self::purpose::{Carriage, Purpose};
+use self::static_key::StaticKey;
+use crate::access::{Moment, Visit, Visitor};
 use crate::control::protocol::Reply;
-use crate::operations::{Caller, Desk, Operations};
+use crate::operations::{Desk, Operations};
 use crate::state_dir::StateDir;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
-/// How often a token is looked at, since a timer does not run while the machine sleeps.
+/// How often a token and a lease are looked at, since a timer does not run while the machine sleeps.
 const TOKEN_CHECK: Duration = Duration::from_secs(1);
 const LOCKED: &str = "this machine is locked; sign in with a passkey";
-
-/// What a channel is for. Each has messages of its own, and any other ends the channel.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
-    /// Registering and signing in: all that a locked wing does for a stranger.
-    Passkey,
-    /// Cards, the feed, and calls of the operations.
-    Control,
-    /// The terminal of the session with this id.
-    Terminal(String),
-}
-
-impl Purpose {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Passkey => "passkey",
-            Self::Control => "control",
-            Self::Terminal(_) => "terminal",
-        }
-    }
-
-    /// Both ends mix this into the handshake, which fails if the carrier has told them different things.
-    fn prologue(&self, machine: &str) -> String {
-        let session = if let Self::Terminal(id) = self { id } else { "" };
-        json!(["airlock channel 1", machine, self.name(), session]).to_string()
-    }
-}
-
-/// What a carrier says of a channel.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Carriage {
-    /// The carrier's process, in whose place sessions are started.
-    pub caller: Caller,
-    pub user: String,
-    /// That of the page.
-    pub origin: String,
-    pub purpose: Purpose,
-}
+pub const NO_RELAY: &str = "this wing has `hosted_relay: deny`; use `airlock mcp connect`";
 
 /// 128 bits of a digest, for people to compare.
 pub fn fingerprint(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..16].chunks(2).map(hex::encode).collect::<Vec<_>>().join("-")
+    grouped(&Sha256::digest(bytes)[..16])
 }
 
-fn random<const N: usize>() -> io::Result<[u8; N]> {
+/// As [`fingerprint`] writes it, from what a person has typed.
+pub fn parse_fingerprint(text: &str) -> Result<String, String> {
+    let mut bytes = [0; 16];
+    hex::decode_to_slice(text.replace(['-', ' '], ""), &mut bytes).map(|()| grouped(&bytes)).map_err(|_| {
+        "a fingerprint is eight groups of four hex digits, as `airlock pair` prints it".to_owned()
+    })
+}
+
+fn grouped(bytes: &[u8]) -> String {
+    bytes.chunks(2).map(hex::encode).collect::<Vec<_>>().join("-")
+}
+
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(bytes)
@@ -86,7 +66,7 @@ fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 /// The machine's id and name, as JSON.
 pub fn introduce(state: &StateDir) -> Result<String, String> {
-    let key = MachineKey::ensure(state).map_err(|error| error.to_string())?;
+    let key = StaticKey::of_machine(state).map_err(|error| error.to_string())?;
     Ok(json!({"id": key.fingerprint, "name": rustix::system::uname().nodename().to_string_lossy()})
         .to_string())
 }
@@ -95,19 +75,35 @@ pub fn introduce(state: &StateDir) -> Result<String, String> {
 pub async fn serve(
     operations: Arc<Operations>,
     daemon: Daemon,
-    Carriage { caller, user, origin, purpose }: Carriage,
+    Carriage { caller, user, origin, purpose, relayed }: Carriage,
     carrier: &mut Channel,
 ) -> io::Result<Reply> {
-    let key = match MachineKey::ensure(&operations.state) {
+    let key = match StaticKey::of_machine(&operations.state) {
         Ok(key) => key,
         Err(error) => return Ok(Reply::Refused(error.to_string())),
     };
-    let desk = Desk { operations, daemon, caller: caller.into(), operator: Some(user.clone()) };
+    let refusal =
+        |reason| Event::RelayRefuse { user: user.clone(), purpose: purpose.name(), reason, by: "wing" };
+    if relayed.is_some_and(|(_, relay)| !purpose.passes(relay)) {
+        daemon.record(refusal("hosted-relay")).await?;
+        return Ok(Reply::Refused(NO_RELAY.to_owned()));
+    }
+    let is_agent = matches!(purpose, Purpose::Signal | Purpose::Mcp);
+    let visit = Visit { user: user.clone(), is_agent, claim: relayed.map(|(claim, _)| claim) };
+    let desk = Desk { operations, daemon, caller: caller.into(), visit: Some(visit.clone()) };
     let serving = async {
+        let since = Moment::now();
         let greeting = Link::accept(carrier, &key, purpose.prologue(&key.fingerprint));
         let (mut link, key) =
             tokio::time::timeout(HANDSHAKE_TIME, greeting).await.map_err(|_| Fault::Handshake)??;
-        match attend(&desk, &Visitor { user: user.clone(), key }, &origin, &purpose, &mut link).await {
+        let visitor = Visitor { user: user.clone(), key, is_agent };
+        match attend(
+            &Stay { desk: &desk, visit: &visit, visitor, origin: &origin, since },
+            &purpose,
+            &mut link,
+        )
+        .await
+        {
             Err(Fault::Refused(message)) => {
                 link.outbound.send(&json!({"type": "refused", "message": message})).await
             }
@@ -125,56 +121,84 @@ pub async fn serve(
         Err(Fault::Forged) => "forged-frame",
         Err(Fault::Unfit) => "unfit-message",
     };
+    if relayed.is_some() {
+        desk.daemon.record(refusal(reason)).await?;
+    }
     desk.daemon.record(Event::ChannelRefuse { user, purpose: purpose.name(), reason }).await?;
     Ok(Reply::Refused(reason.to_owned()))
 }
 
-async fn attend(
-    desk: &Desk,
-    visitor: &Visitor,
-    origin: &str,
-    purpose: &Purpose,
-    link: &mut Link<'_>,
-) -> Result<(), Fault> {
+/// A client, from the end of its handshake.
+struct Stay<'a> {
+    desk: &'a Desk,
+    visit: &'a Visit,
+    visitor: Visitor,
+    origin: &'a str,
+    /// When the carrier said who it is.
+    since: Moment,
+}
+
+async fn attend(stay: &Stay<'_>, purpose: &Purpose, link: &mut Link<'_>) -> Result<(), Fault> {
+    let desk = stay.desk;
     desk.operations.gate.refresh(&desk.operations.state)?;
-    let session = match purpose {
-        Purpose::Passkey => return Ceremony::new(desk, visitor, origin).serve(link).await,
-        Purpose::Control => None,
-        Purpose::Terminal(id) => Some(id),
-    };
     let serving = async {
-        match session {
-            Some(id) => terminal::serve(desk, id, link).await,
-            None => dashboard::serve(desk, link).await,
+        match purpose {
+            Purpose::Passkey => Ceremony::new(stay).serve(link).await,
+            Purpose::Control => dashboard::serve(desk, link).await,
+            Purpose::Terminal(id) => terminal::serve(desk, id, link).await,
+            Purpose::Signal => {
+                agent::signal(desk, link).await?;
+                agent::serve(desk, link).await
+            }
+            Purpose::Mcp => agent::serve(desk, link).await,
         }
     };
     // The gate is asked first at each turn, so nothing passes once `wing lock` has returned.
     tokio::select! {
         biased;
-        refusal = shut_out(&desk.operations, visitor) => refusal,
+        refusal = stay.shut_out(purpose) => refusal,
         ended = serving => ended,
     }
 }
 
-fn admits(operations: &Operations, visitor: &Visitor) -> Result<bool, String> {
-    operations.gate.admits(visitor, operations.access()?.wing.auth_ttl)
-}
+impl Stay<'_> {
+    fn passes_the_gate(&self) -> Result<bool, String> {
+        let operations = &self.desk.operations;
+        operations.gate.admits(&self.visitor, operations.access()?.wing.auth_ttl)
+    }
 
-/// Returns once the gate does not admit the visitor.
-async fn shut_out(operations: &Operations, visitor: &Visitor) -> Result<(), Fault> {
-    loop {
-        let refreshed = operations.gate.refreshed();
-        if !admits(operations, visitor)? {
-            return Err(LOCKED.to_owned().into());
+    /// Returns once the client may stay no longer.
+    async fn shut_out(&self, purpose: &Purpose) -> Result<(), Fault> {
+        let operations = &self.desk.operations;
+        loop {
+            let (refreshed, access) = (operations.gate.refreshed(), operations.access()?);
+            access.rights_of(self.visit)?;
+            if self.visit.is_agent && self.since.age() >= access.wing.direct_mcp.lease {
+                return Err("the lease on this client's identity has ended; call again".to_owned().into());
+            }
+            if *purpose != Purpose::Passkey && !self.passes_the_gate()? {
+                return Err(match access.roost.as_ref().filter(|_| self.visit.is_agent) {
+                    Some(roost) => format!(
+                        "this machine is locked; the user can approve this client with a passkey, at {}/wing/{}?approve={}",
+                        self.origin, roost.name, self.visitor.key
+                    ),
+                    None => LOCKED.to_owned(),
+                }
+                .into());
+            }
+            tokio::time::timeout(TOKEN_CHECK, refreshed).await.ok();
         }
-        tokio::time::timeout(TOKEN_CHECK, refreshed).await.ok();
     }
 }
 
 /// Reads what a client has sent as each purpose would.
 #[cfg(feature = "faults")]
 pub fn parse_for_fuzzing(bytes: &[u8]) {
-    drop(link::parse::<link::Call>(bytes));
-    drop(link::parse::<ceremony::Request>(bytes));
-    drop(link::parse::<terminal::Request>(bytes));
+    fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) {
+        drop(cipher::parse::<T>(bytes, &mut Vec::new(), agent::LARGEST_CALL));
+    }
+    parse::<link::Call>(bytes);
+    parse::<agent::Signal>(bytes);
+    parse::<ceremony::Request>(bytes);
+    parse::<terminal::Request>(bytes);
 }

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::link::{Fault, Inbound, Link, Message, Outbound};
+use super::cipher::{Fault, Message};
+use super::link::{Inbound, Link, Outbound};
 use crate::operations::Desk;
 
 /// A browser takes whatever is sent to it, so the daemon stays at most this far ahead of what the page has drawn.

@@ -14,11 +14,11 @@ use crate::state_dir::StateDir;
 use crate::{Context, Error};
 
 /// The most bytes that a WebSocket's last words can hold.
-const LONGEST_REASON: usize = 123;
+pub const LONGEST_REASON: usize = 123;
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 /// A daemon that the user has stopped is not started again by a page that was left open.
-async fn ask(state: &StateDir, request: Request) -> Result<Channel, Error> {
+pub async fn ask(state: &StateDir, request: Request) -> Result<Channel, Error> {
     let state = state.clone();
     let asking = tokio::task::spawn_blocking(move || {
         let client = Client::connect(&state)?.ok_or(Error::NoWing)?;
@@ -42,6 +42,10 @@ pub async fn carry(state: &StateDir, carriage: Carriage, mut socket: WebSocket) 
         Ok(daemon) => relay(daemon, &mut socket).await,
         Err(error) => (close_code::ERROR, error.to_string()),
     };
+    close(socket, code, &reason).await;
+}
+
+pub async fn close(mut socket: WebSocket, code: u16, reason: &str) {
     let reason = reason[..reason.floor_char_boundary(LONGEST_REASON)].into();
     // Closing with unread frames would reset the connection, and the page could miss the last ones.
     let closing = async {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use axum::http::HeaderMap;
-use axum::http::header::COOKIE;
+use axum::http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
@@ -17,15 +17,23 @@ use crate::Error;
 use crate::output::{print, say};
 use crate::remote::random;
 
+/// A WebSocket can carry no header of the page's, so the secret goes as a second subprotocol.
+pub const SUBPROTOCOL: &str = "airlock.1";
+const SECRET_PROTOCOL: &str = "secret.";
 /// Past this, the oldest browser is signed out.
 const MOST_BROWSERS: usize = 32;
 const COOKIE_SECONDS: u32 = 365 * 24 * 3600;
 
 pub struct Entry {
-    base: String,
+    pub link: OneTimeLink,
     cookie_name: String,
-    token: Mutex<String>,
     browsers: Mutex<VecDeque<Browser>>,
+}
+
+/// The link that was printed last.
+pub struct OneTimeLink {
+    base: String,
+    token: Mutex<String>,
 }
 
 struct Browser {
@@ -46,41 +54,71 @@ pub fn new_token() -> io::Result<String> {
 }
 
 /// How long this takes says nothing of how much was right.
-fn is_same(given: &str, known: &str) -> bool {
+pub fn is_same(given: &str, known: &str) -> bool {
     Sha256::digest(given) == Sha256::digest(known)
+}
+
+/// A page's secret, or another client's token.
+pub fn secret(headers: &HeaderMap) -> Option<&str> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let as_protocol = || {
+        text(SEC_WEBSOCKET_PROTOCOL)?.split(',').find_map(|word| word.trim().strip_prefix(SECRET_PROTOCOL))
+    };
+    text(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).or_else(as_protocol)
+}
+
+/// The values of the cookies called `name`.
+pub fn cookies(headers: &HeaderMap, name: &str) -> Vec<String> {
+    // Other servers on this host set cookies too, and those need not be text.
+    let lines =
+        Vec::from_iter(headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes())));
+    let pairs = lines.iter().flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='));
+    pairs.filter(|(found, _)| *found == name).map(|(_, value)| value.to_owned()).collect()
+}
+
+impl OneTimeLink {
+    pub fn new(base: String) -> io::Result<Self> {
+        Ok(Self { base, token: Mutex::new(new_token()?) })
+    }
+
+    pub fn print_first(&self) -> Result<(), Error> {
+        say("open this link in your browser; it works once, and Ctrl+C stops the portal");
+        self.print()
+    }
+
+    fn print(&self) -> Result<(), Error> {
+        print(format_args!("{}/?token={}", self.base, self.token.lock()))
+    }
+
+    /// Uses up the token if it is right, and prints the next link.
+    pub fn redeem(&self, given: &str) -> io::Result<bool> {
+        let (next, mut token) = (new_token()?, self.token.lock());
+        if !is_same(given, &token) {
+            return Ok(false);
+        }
+        *token = next;
+        drop(token);
+        say("a browser has used the link; for another browser, there is this one");
+        self.print().unwrap_or_else(say);
+        Ok(true)
+    }
 }
 
 impl Entry {
     pub fn new(scheme: &str, address: &Address) -> io::Result<Self> {
         Ok(Self {
-            base: format!("{scheme}://{address}"),
+            link: OneTimeLink::new(format!("{scheme}://{address}"))?,
             cookie_name: format!("airlock-{scheme}-{}", address.port),
-            token: Mutex::new(new_token()?),
             browsers: Mutex::default(),
         })
     }
 
-    pub fn print_first_link(&self) -> Result<(), Error> {
-        say("open this link in your browser; it works once, and Ctrl+C stops the portal");
-        self.print_link()
-    }
-
-    fn print_link(&self) -> Result<(), Error> {
-        print(format_args!("{}/?token={}", self.base, self.token.lock()))
-    }
-
-    /// Uses up the token if it is right, and prints the next link.
     pub fn redeem(&self, given: &str) -> io::Result<Option<Pass>> {
-        let (cookie, secret, next) = (new_token()?, new_token()?, new_token()?);
-        let mut token = self.token.lock();
-        if !is_same(given, &token) {
+        let (cookie, secret) = (new_token()?, new_token()?);
+        if !self.link.redeem(given)? {
             return Ok(None);
         }
-        *token = next;
-        drop(token);
-        say("a browser has used the link; for another browser, there is this one");
-        self.print_link().unwrap_or_else(say);
-        let secure = if self.base.starts_with("https:") { "; Secure" } else { "" };
+        let secure = if self.link.base.starts_with("https:") { "; Secure" } else { "" };
         let set_cookie = format!(
             "{}={cookie}; Path=/; Max-Age={COOKIE_SECONDS}; HttpOnly; SameSite=Strict{secure}",
             self.cookie_name
@@ -92,15 +130,9 @@ impl Entry {
     }
 
     pub fn has_cookie(&self, headers: &HeaderMap) -> bool {
-        // Other servers on this host set cookies too, and those need not be text.
-        let lines = headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let is_known = |pair: &str| {
-            let value = pair.trim().split_once('=').filter(|(name, _)| *name == self.cookie_name);
-            value.is_some_and(|(_, value)| {
-                self.browsers.lock().iter().any(|browser| is_same(value, &browser.cookie))
-            })
-        };
-        lines.into_iter().any(|line| line.split(';').any(is_known))
+        let is_known =
+            |value: &String| self.browsers.lock().iter().any(|browser| is_same(value, &browser.cookie));
+        cookies(headers, &self.cookie_name).iter().any(is_known)
     }
 
     /// If the secret is a browser's, what closes when that is signed out.

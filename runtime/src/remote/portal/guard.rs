@@ -29,13 +29,13 @@ pub fn check(request: &Parts, scheme: &str) -> Result<Origin, &'static str> {
     Ok(Origin(origin))
 }
 
-fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+pub fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     let mut values = headers.get_all(name).iter();
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }
 
 /// With any port, since a tunnel may lead here from another.
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit()) && port.parse::<u16>().is_ok();
     let name = host.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(host, |(name, _)| name);
     let address = match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {

@@ -1,4 +1,4 @@
-//! The portal's listeners, which are on loopback or nowhere.
+//! The listeners of the portal and of the roost.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_proxy::LOOPBACK;
-use axum::Router;
+use axum::{Extension, Router};
 use futures_util::future::try_join_all;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -17,19 +17,29 @@ use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tower_layer::Layer;
 
 use crate::Error;
 
-/// Not counting those that have become channels.
-const MOST_CONNECTIONS: usize = 128;
-/// No request takes long, and any user of the machine can open a connection.
-const CONNECTION_TIME: Duration = Duration::from_secs(20);
+const HTTP_PORT: u16 = 8080;
+const HTTPS_PORT: u16 = 8443;
 const HEAD_TIME: Duration = Duration::from_secs(5);
 const LARGEST_HEAD: usize = 64 << 10;
 /// For the kernel to choose a port that is free in both families.
 const TRIES: usize = 8;
 
-/// Where to listen.
+/// For connections that have not become WebSockets.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub connections: usize,
+    pub time: Duration,
+}
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+/// Where to listen. Text parses only to one on loopback.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Address {
     /// `None` is `localhost`.
@@ -61,6 +71,10 @@ impl std::fmt::Display for Address {
 }
 
 impl Address {
+    pub fn usual(is_https: bool) -> Self {
+        Self { ip: None, port: if is_https { HTTPS_PORT } else { HTTP_PORT } }
+    }
+
     /// Returns the listeners, and the address with the port that they got.
     pub fn bind(self) -> Result<(Vec<TcpListener>, Self), Error> {
         let spare_tries = if self.port == 0 { TRIES } else { 0 };
@@ -95,34 +109,44 @@ pub async fn serve(
     listeners: Vec<TcpListener>,
     tls: Option<Arc<ServerConfig>>,
     router: Router,
+    limits: Limits,
 ) -> io::Result<()> {
-    try_join_all(listeners.into_iter().map(|listener| accept(listener, tls.clone(), &router))).await.map(drop)
+    try_join_all(listeners.into_iter().map(|listener| accept(listener, tls.clone(), &router, limits)))
+        .await
+        .map(drop)
 }
 
-async fn accept(listener: TcpListener, tls: Option<Arc<ServerConfig>>, router: &Router) -> io::Result<()> {
+async fn accept(
+    listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+    router: &Router,
+    limits: Limits,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let (mut listener, slots) =
-        (tokio::net::TcpListener::from_std(listener)?, Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+        (tokio::net::TcpListener::from_std(listener)?, Arc::new(Semaphore::new(limits.connections)));
     loop {
         let slot = slots.clone().acquire_owned().await.map_err(io::Error::other)?;
         // This one waits out a shortage of descriptors.
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+        let (stream, peer) = axum::serve::Listener::accept(&mut listener).await;
         let (tls, router) = (tls.clone(), router.clone());
         let serving = async move {
             let _slot = slot;
             stream.set_nodelay(true)?;
             match tls {
-                Some(tls) => speak(TlsAcceptor::from(tls).accept(stream).await?, router).await,
-                None => speak(stream, router).await,
+                Some(tls) => speak(TlsAcceptor::from(tls).accept(stream).await?, peer.ip(), router).await,
+                None => speak(stream, peer.ip(), router).await,
             }
         };
         // What goes wrong with a connection is its client's to report.
-        tokio::spawn(tokio::time::timeout(CONNECTION_TIME, serving));
+        tokio::spawn(tokio::time::timeout(limits.time, serving));
     }
 }
 
-async fn speak(
+/// Serves one connection.
+pub async fn speak(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: IpAddr,
     router: Router,
 ) -> io::Result<()> {
     let mut server = http1::Builder::new();
@@ -132,7 +156,7 @@ async fn speak(
         .max_buf_size(LARGEST_HEAD)
         .keep_alive(false);
     server
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(Extension(Peer(peer)).layer(router)))
         .with_upgrades()
         .await
         .map_err(io::Error::other)

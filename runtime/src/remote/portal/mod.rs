@@ -1,13 +1,14 @@
 //! `airlock serve --local`: it serves the page on loopback, and carries the page's channels to the daemon.
 
-mod carrier;
-mod entry;
-mod guard;
-mod listen;
-mod page;
+pub mod carrier;
+pub mod entry;
+pub mod guard;
+pub mod listen;
+pub mod page;
 mod routes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -17,6 +18,9 @@ pub use self::page::check_built;
 use crate::operations::Caller;
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
+
+/// No request takes long, and any user of the machine can open a connection.
+const LIMITS: listen::Limits = listen::Limits { connections: 128, time: Duration::from_secs(20) };
 
 /// What every request may need.
 struct Portal {
@@ -45,9 +49,9 @@ pub fn serve(
     let served = runtime.block_on(async {
         let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
         let (mut interrupt, mut terminate) = (interrupt.context("catch SIGINT")?, terminate.context("catch SIGTERM")?);
-        portal.entry.print_first_link()?;
+        portal.entry.link.print_first()?;
         tokio::select! {
-            failed = listen::serve(listeners, tls, routes::router(portal)) => failed.context("serve the portal"),
+            failed = listen::serve(listeners, tls, routes::router(portal), LIMITS) => failed.context("serve the portal"),
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }

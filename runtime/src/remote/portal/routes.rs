@@ -4,38 +4,22 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Extension, RawQuery, Request, State, WebSocketUpgrade};
-use axum::http::header::{
-    AUTHORIZATION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE,
-};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{AppendHeaders, Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use tokio::sync::watch;
 
-use super::entry::new_token;
+use super::entry::{SUBPROTOCOL, secret};
 use super::guard::{self, Origin};
 use super::{Portal, carrier, page};
 use crate::access::LOCAL;
+use crate::remote::cipher::LARGEST_FRAME;
 use crate::remote::{Carriage, Purpose};
-
-/// A WebSocket can carry no header of the page's, so the secret goes as a second subprotocol.
-const SUBPROTOCOL: &str = "airlock.1";
-const SECRET_PROTOCOL: &str = "secret.";
-const LARGEST_FRAME: usize = 65_535;
-const LONGEST_ID: usize = 64;
 
 const UNKNOWN: (StatusCode, &str) =
     (StatusCode::UNAUTHORIZED, "Open the link that `airlock serve` printed last. Each link works once.\n");
-
-const ALWAYS: [(&str, &str); 6] = [
-    ("cache-control", "no-store"),
-    ("content-security-policy", page::NOTHING_ALLOWED),
-    ("cross-origin-opener-policy", "same-origin"),
-    ("cross-origin-resource-policy", "same-origin"),
-    ("referrer-policy", "no-referrer"),
-    ("x-content-type-options", "nosniff"),
-];
 
 type Shared = State<Arc<Portal>>;
 
@@ -52,10 +36,7 @@ pub fn router(portal: Arc<Portal>) -> Router {
         .route("/api/channel", get(channel))
         .route("/api/sign-out", post(sign_out))
         .route_layer(from_fn_with_state(portal.clone(), require_secret));
-    let files = page::FILES.into_iter().fold(Router::new(), |files, (path, kind, content)| {
-        files.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], content) }))
-    });
-    files
+    page::files()
         .layer(from_fn_with_state(portal.clone(), require_cookie))
         .route("/", get(index))
         .merge(with_secret)
@@ -65,17 +46,13 @@ pub fn router(portal: Arc<Portal>) -> Router {
 
 async fn defend(State(portal): Shared, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let mut response = match guard::check(&head, portal.scheme) {
+    page::harden(match guard::check(&head, portal.scheme) {
         Ok(origin) => {
             head.extensions.insert(origin);
             next.run(Request::from_parts(head, body)).await
         }
         Err(refusal) => (StatusCode::FORBIDDEN, format!("{refusal}\n")).into_response(),
-    };
-    for (name, value) in ALWAYS {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
-    }
-    response
+    })
 }
 
 async fn require_cookie(State(portal): Shared, request: Request, next: Next) -> Response {
@@ -89,14 +66,6 @@ async fn require_secret(State(portal): Shared, mut request: Request, next: Next)
     let Some(known) = known else { return UNKNOWN.into_response() };
     request.extensions_mut().insert(known);
     next.run(request).await
-}
-
-fn secret(headers: &HeaderMap) -> Option<&str> {
-    let text = |name| headers.get(name)?.to_str().ok();
-    let as_protocol = || {
-        text(SEC_WEBSOCKET_PROTOCOL)?.split(',').find_map(|word| word.trim().strip_prefix(SECRET_PROTOCOL))
-    };
-    text(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).or_else(as_protocol)
 }
 
 fn parameter(query: &Option<String>, wanted: &str) -> Option<String> {
@@ -117,18 +86,10 @@ async fn index(
     // A browser that fetches a link while it is still being typed must not use it up.
     let token =
         parameter(&query, "token").filter(|_| method == Method::GET && !headers.contains_key("sec-purpose"));
-    let (nonce, pass) = match (new_token(), token.map_or(Ok(None), |token| portal.entry.redeem(&token))) {
-        (Ok(nonce), Ok(pass)) if pass.is_some() || portal.entry.has_cookie(&headers) => (nonce, pass),
-        (Err(error), _) | (_, Err(error)) => return failed(error),
-        _ => return UNKNOWN.into_response(),
-    };
-    let page = Html(page::index(&nonce, pass.as_ref().map_or("", |pass| &pass.secret)));
-    (
-        [(CONTENT_SECURITY_POLICY, page::policy(&nonce))],
-        AppendHeaders(pass.map(|pass| (SET_COOKIE, pass.set_cookie))),
-        page,
-    )
-        .into_response()
+    match token.map_or(Ok(None), |token| portal.entry.redeem(&token)) {
+        Ok(None) if !portal.entry.has_cookie(&headers) => UNKNOWN.into_response(),
+        pass => pass.and_then(|pass| page::index(pass, None)).unwrap_or_else(failed),
+    }
 }
 
 async fn machine(State(portal): Shared) -> Response {
@@ -149,19 +110,13 @@ async fn channel(
     RawQuery(query): RawQuery,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    let purpose = match (parameter(&query, "purpose").as_deref(), parameter(&query, "session")) {
-        (Some("passkey"), None) => Purpose::Passkey,
-        (Some("control"), None) => Purpose::Control,
-        (Some("terminal"), Some(id)) if id.len() <= LONGEST_ID => Purpose::Terminal(id),
-        _ => {
-            return (
-                StatusCode::BAD_REQUEST,
-                "the purpose is passkey, control, or terminal with a session\n",
-            )
-                .into_response();
-        }
-    };
-    let carriage = Carriage { caller: portal.caller.clone(), user: LOCAL.to_owned(), origin, purpose };
+    let purpose =
+        match Purpose::of_page(parameter(&query, "purpose").as_deref(), parameter(&query, "session")) {
+            Ok(purpose) => purpose,
+            Err(refusal) => return (StatusCode::BAD_REQUEST, format!("{refusal}\n")).into_response(),
+        };
+    let carriage =
+        Carriage { caller: portal.caller.clone(), user: LOCAL.to_owned(), origin, purpose, relayed: None };
     let upgrade =
         upgrade.protocols([SUBPROTOCOL]).max_message_size(LARGEST_FRAME).max_frame_size(LARGEST_FRAME);
     upgrade.on_upgrade(async move |socket| {

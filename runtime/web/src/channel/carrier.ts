@@ -11,30 +11,77 @@ export interface Machine {
   route: string;
   id: string;
   name: string;
+  /** Where its channels are opened. */
+  path: string;
+  /** How a roost lists it. */
+  wing?: Wing;
+}
+
+export interface Wing {
+  name: string;
+  online: boolean;
+  owner: string | null;
+  org: string | null;
+  role: "owner" | "member" | "none";
+  hosted_relay: "allow" | "deny";
+  key: string;
+}
+
+export interface Directory {
+  user: string;
+  wings: Wing[];
 }
 
 export class SignedOut extends Error {}
 
-/** Keeps the secret that came with the link, and takes the used token out of the address. */
+function roostSays(): string {
+  return document.querySelector<HTMLMetaElement>("meta[name=roost]")?.content ?? "";
+}
+
+export function isAtRoost(): boolean {
+  return roostSays() !== "";
+}
+
+/** Keeps the secret that came with a sign-in, and takes the used token or code out of the address. */
 export function takeSecret(): void {
   const given = document.querySelector<HTMLMetaElement>("meta[name=secret]");
   if (given?.content) localStorage.setItem(SECRET, given.content);
   given?.remove();
-  history.replaceState(null, "", `/${location.hash}`);
+  const next = isAtRoost() ? new URLSearchParams(roostSays()).get("next") : "/";
+  if (next) history.replaceState(null, "", `${location.origin}${next}${location.hash}`);
 }
 
-async function request(method: string, path: string): Promise<Response> {
-  const headers = { authorization: `Bearer ${localStorage.getItem(SECRET)}` };
-  const response = await fetch(path, { method, headers }).catch(() => {
-    throw new Error("The portal does not answer. Is `airlock serve --local` still running?");
+export async function request(method: string, path: string, content?: object): Promise<Response> {
+  const headers = {
+    authorization: `Bearer ${localStorage.getItem(SECRET)}`,
+    "content-type": "application/json",
+  };
+  const body = content ? JSON.stringify(content) : null;
+  const response = await fetch(path, { method, headers, body }).catch(() => {
+    throw new Error(
+      isAtRoost()
+        ? "The roost does not answer. Sessions go on without it."
+        : "The portal does not answer. Is `airlock serve --local` still running?",
+    );
   });
   if (response.status === 401) throw new SignedOut(await response.text());
   if (!response.ok) throw new Error(await response.text());
   return response;
 }
 
+export async function ask<T>(method: string, path: string, content?: object): Promise<T> {
+  return (await request(method, path, content)).json();
+}
+
+/** At a roost, it is the wing that the address names. */
 export async function findMachine(): Promise<Machine> {
-  return { ...(await (await request("GET", "/api/machine")).json()), route: "local" };
+  if (!isAtRoost())
+    return { ...(await ask<Machine>("GET", "/api/machine")), route: "local", path: "/api/channel" };
+  const name = location.pathname.replace("/wing/", "");
+  const wing = (await ask<Directory>("GET", "/api/wings")).wings.find((wing) => wing.name === name);
+  if (!wing) throw new Error(`You may use no wing called ${name}.`);
+  if (!wing.online) throw new Error(`${name} is offline. On its machine, \`airlock wing status\` says why.`);
+  return { route: `wing:${name}`, id: wing.key, name, path: `/api/wings/${name}/channel`, wing };
 }
 
 export async function signOut(): Promise<void> {
@@ -48,8 +95,8 @@ export class Socket {
   #frames: ReadableStreamDefaultReader<Bytes | Error>;
   #opened: Promise<void>;
 
-  constructor(purpose: Purpose) {
-    const address = `${location.origin.replace("http", "ws")}/api/channel?${new URLSearchParams(purpose)}`;
+  constructor(purpose: Purpose, path = "/api/channel") {
+    const address = `${location.origin.replace("http", "ws")}${path}?${new URLSearchParams(purpose)}`;
     const socket = new WebSocket(address, ["airlock.1", `secret.${localStorage.getItem(SECRET)}`]);
     socket.binaryType = "arraybuffer";
     const start = (frames: ReadableStreamDefaultController<Bytes | Error>): void => {

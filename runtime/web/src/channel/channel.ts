@@ -46,7 +46,7 @@ export class Channel {
     const handshake = new Handshake(await ownKey(), await newKeyPair());
     const session = "session" in purpose ? purpose.session : "";
     const prologue = JSON.stringify(["airlock channel 1", machine.id, purpose.purpose, session]);
-    const socket = new Socket(purpose);
+    const socket = new Socket(purpose, machine.path);
     const patience = setTimeout(() => socket.close(), HANDSHAKE_MILLISECONDS);
     try {
       await socket.send(await handshake.greet(new TextEncoder().encode(prologue)));

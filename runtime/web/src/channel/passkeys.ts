@@ -29,9 +29,12 @@ export function register(machine: Machine, email: string): Promise<{ fingerprint
   });
 }
 
-export function signIn(machine: Machine): Promise<void> {
+/** For this browser, or else for the agent's client whose key has this fingerprint. */
+export function signIn(machine: Machine, agentKey?: string): Promise<void> {
   return inChannel(machine, async (channel) => {
-    const options = await channel.call<PublicKeyCredentialRequestOptionsJSON>("begin_sign_in");
+    const options = await channel.call<PublicKeyCredentialRequestOptionsJSON>("begin_sign_in", {
+      agent_key: agentKey,
+    });
     const publicKey = PublicKeyCredential.parseRequestOptionsFromJSON(options);
     await channel.call("finish_sign_in", answerOf(await navigator.credentials.get({ publicKey })));
   });

@@ -4,9 +4,9 @@ import { type Machine, signOut } from "../channel/carrier";
 import { pinAnew, pinned } from "../channel/keys";
 import type { LockStatus } from "../channel/messages";
 import { endSignIn, lockStatus, register, signIn } from "../channel/passkeys";
-import { button, type Child, dialog, el, field, fill, form, input, prose } from "./dom";
+import { button, type Child, dialog, el, field, fill, form, input, prose, visible } from "./dom";
 
-function words(text: string): HTMLElement {
+export function words(text: string): HTMLElement {
   return el("p", {}, ...prose(text));
 }
 
@@ -29,7 +29,7 @@ function passkeys(machine: Machine, status: LockStatus): HTMLElement {
     show(await lockStatus(machine), fingerprint);
   };
   show(status);
-  return el("div", {}, list, form("Add a passkey", add, field("Your email address", email)));
+  return el("div", {}, list, form("Add a passkey", add, !machine.wing && field("Your email address", email)));
 }
 
 export async function showSecurity(machine: Machine): Promise<void> {
@@ -62,6 +62,25 @@ export function lockedNotice(machine: Machine, status: LockStatus, retry: () => 
     "This machine asks for a passkey.",
     form("Sign in with a passkey", () => signIn(machine).then(retry)),
     el("details", {}, el("summary", {}, "This device has none"), passkeys(machine, status)),
+  );
+}
+
+export function approvalNotice(machine: Machine, status: LockStatus, key: string): HTMLElement {
+  const approve = async (): Promise<void> => {
+    await signIn(machine, key);
+    fill(asking, el("p", { class: "good", role: "status" }, "Approved. Have your agent try again."));
+  };
+  const asking = el(
+    "div",
+    {},
+    form("Approve with a passkey", approve),
+    el("details", {}, el("summary", {}, "This device has none"), passkeys(machine, status)),
+  );
+  return notice(
+    `Let an agent use ${machine.name}?`,
+    "Go on only if your own agent has just given you this link. The client with this key will act as you:",
+    el("p", {}, el("code", { class: "fingerprint" }, visible(key))),
+    asking,
   );
 }
 

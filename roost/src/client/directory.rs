@@ -1,0 +1,141 @@
+//! `airlock wing enroll`, `unenroll`, `list` and `pin`.
+
+use airlock_runtime::for_roost::{
+    Access, Binding, Claim, Client, Directory as Command, Enrolment, Error, HostedRelay, STORED_VERSION,
+    Setting, StateDir, StaticKey, check_policy_files, dial, enrolment, owner, parse_label, print, print_json,
+    print_table, say, start_wing, write_stored,
+};
+use axum::http::Method;
+use serde_json::json;
+
+use super::login::Login;
+use super::pins::Pins;
+use crate::dial::Dialler;
+use crate::wire::{Application, Directory, Issued, Listing};
+
+pub async fn run(state: &StateDir, command: Command) -> Result<(), Error> {
+    match command {
+        Command::Enroll { name, org } => enrol(state, name, org).await,
+        Command::Unenroll { name: None } => unenrol(state).await,
+        Command::Unenroll { name: Some(name) } => {
+            Login::read(state)?
+                .dialler()?
+                .ask::<()>(Method::DELETE, &format!("/api/wings/{name}"), &())
+                .await?;
+            print(format_args!("{name} is out of the directory"))
+        }
+        Command::List { json } => list(state, json).await,
+        Command::Pin { name, fingerprint } => {
+            Pins::replace(state, &Login::read(state)?.url, &name, &fingerprint)?;
+            print(format_args!("pinned {name}"))
+        }
+    }
+}
+
+async fn enrol(state: &StateDir, name: Option<String>, org: Option<String>) -> Result<(), Error> {
+    let login = Login::read(state)?;
+    let unfit = |_| Error::Refused("this machine's name cannot be a wing's; pass --name".to_owned());
+    let name = name.map_or_else(|| parse_label(&crate::machine_name()).map_err(unfit), Ok)?;
+    let key = StaticKey::of_machine(state)?.fingerprint;
+    owner::ensure(state)?;
+    let turn = state.take_turn()?;
+    let mut access = Access::read(state)?;
+    if let Some(Binding { url, name, .. }) = access.roost {
+        return Err(Error::Refused(format!(
+            "this machine is enrolled at {url}, as {name}; run `airlock wing unenroll` first"
+        )));
+    }
+    let binding = Binding {
+        url: login.url.clone(),
+        name: name.clone(),
+        local_owner: access.owner.clone().unwrap_or_default(),
+        user: Some(login.user.clone()),
+        org: org.clone(),
+        is_built_in: false,
+    };
+    access.roost = Some(binding.clone());
+    check_policy_files(&access, &Setting::of_this_process()?).map_err(Error::Refused)?;
+    let application = Application { name: name.clone(), org, key: key.clone() };
+    let Issued { user, token } = login.dialler()?.ask(Method::POST, "/api/wings", &application).await?;
+    if user != login.user {
+        return Err(Error::Refused(format!(
+            "the token in login.json is not {}'s; run `airlock login` again",
+            login.user
+        )));
+    }
+    write_stored(
+        state,
+        enrolment::FILE,
+        &Enrolment { version: STORED_VERSION, binding, token, roots: login.roots },
+    )?;
+    drop(turn);
+    Pins::replace(state, &login.url, &name, &key)?;
+    print(format_args!("enrolled as {name} at {}, for {user}; its fingerprint is {key}", login.url))?;
+    if access.is_shared() && access.wing.paths.is_none() {
+        say("members can start nothing until wing.yaml has `paths`");
+    }
+    start_wing(state, false)
+}
+
+/// The machine lets go whether or not the roost can be told.
+async fn unenrol(state: &StateDir) -> Result<(), Error> {
+    let enrolment = owner::read(state).and_then(|owner| Enrolment::read(state, owner.as_deref()));
+    if !super::remove(state, enrolment::FILE)? {
+        return Err(Error::Refused(
+            "this machine is not enrolled; to remove another wing, name it".to_owned(),
+        ));
+    }
+    let hung_up = Client::connect(state).and_then(|daemon| daemon.map_or(Ok(()), |_| dial(state, None)));
+    let telling = async {
+        let Some(Enrolment { binding, token, roots, .. }) =
+            enrolment?.filter(|found| !found.binding.is_built_in)
+        else {
+            return Ok(());
+        };
+        Dialler::new(&Setting::of_this_process()?, &binding.url, &token, &roots)?
+            .ask(Method::DELETE, "/uplink/enrolment", &())
+            .await
+    };
+    if let Err::<(), Error>(error) = telling.await {
+        say(format_args!(
+            "the roost was not told ({error}); if it still lists this wing, run `airlock wing unenroll NAME`"
+        ));
+    }
+    hung_up?;
+    print("this machine is enrolled no longer")
+}
+
+async fn list(state: &StateDir, as_json: bool) -> Result<(), Error> {
+    let (roost, pins) = (Login::read(state)?.dialler()?, Pins::read(state)?);
+    let Directory { wings, .. } = roost.get("/api/wings").await?;
+    let pin = |wing: &Listing| match pins.get(&roost.url, &wing.name) {
+        None => "new",
+        Some(pinned) if pinned == wing.key => "pinned",
+        Some(_) => "changed",
+    };
+    if as_json {
+        let describe = |wing| {
+            let mut fields = json!(wing);
+            fields["pin"] = pin(wing).into();
+            fields
+        };
+        return print_json(&Vec::from_iter(wings.iter().map(describe)));
+    }
+    if wings.is_empty() {
+        say("you may use no wing yet; run `airlock wing enroll` on a machine");
+        return Ok(());
+    }
+    let rows = wings.iter().map(|wing| {
+        [
+            wing.name.as_str(),
+            if wing.online { "online" } else { "offline" },
+            if wing.role == Claim::Owner { "owner" } else { "member" },
+            wing.owner.as_deref().unwrap_or("the roost"),
+            wing.org.as_deref().unwrap_or("-"),
+            if wing.hosted_relay == HostedRelay::Allow { "allow" } else { "deny" },
+            pin(wing),
+        ]
+    });
+    let head = ["NAME", "STATE", "ROLE", "ENROLLED BY", "ORG", "RELAY", "KEY"];
+    print_table([head].into_iter().chain(rows).map(|row| row.map(str::to_owned)))
+}

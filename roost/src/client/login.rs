@@ -1,0 +1,85 @@
+//! `airlock login` and `logout`, and `login.json`, which holds this device's token.
+
+use std::time::Duration;
+
+use airlock_proxy::{Certificate, Roots};
+use airlock_runtime::for_roost::{
+    self, Context, Error, STORED_VERSION, Setting, StateDir, print, read_stored, say, write_stored,
+};
+use axum::http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::dial::Dialler;
+use crate::fetch::parse_origin;
+use crate::wire::{DeviceCodes, Issued};
+
+const FILE: &str = "login.json";
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+pub struct Login {
+    version: u64,
+    pub url: String,
+    pub user: String,
+    token: String,
+    /// Roots to verify the roost by, besides the usual ones.
+    pub roots: Vec<Certificate>,
+}
+
+impl Login {
+    pub fn read(state: &StateDir) -> Result<Self, Error> {
+        let absent = || Error::Refused("you are logged in to no roost; run `airlock login URL`".to_owned());
+        read_stored(state, FILE, "run `airlock login URL` again")?.ok_or_else(absent)
+    }
+
+    pub fn dialler(&self) -> Result<Dialler, Error> {
+        Dialler::new(&Setting::of_this_process()?, &self.url, &self.token, &self.roots)
+    }
+
+    async fn revoke(&self) -> Result<(), Error> {
+        self.dialler()?.ask(Method::POST, "/api/sign-out", &()).await.map_err(|error| {
+            Error::Refused(format!(
+                "the old token is forgotten here, but was not revoked ({error}); if it is still listed, use `airlock token revoke`"
+            ))
+        })
+    }
+}
+
+pub async fn log_in(state: &StateDir, for_roost::Login { url, ca }: for_roost::Login) -> Result<(), Error> {
+    let url = parse_origin(&url).map_err(Error::Refused)?;
+    let read = |file: std::path::PathBuf| {
+        std::fs::read(&file)
+            .and_then(|content| Roots::parse(&content))
+            .context(format_args!("read {}", file.display()))
+    };
+    let roots = ca.map(read).transpose()?.unwrap_or_default();
+    state.prepare()?;
+    let roost = Dialler::new(&Setting::of_this_process()?, &url, "", &roots)?;
+    let DeviceCodes { device_code, user_code } =
+        roost.ask(Method::POST, "/auth/device", &json!({"label": crate::machine_name()})).await?;
+    print(format_args!("Open {url}/device and enter {user_code}"))?;
+    let Issued { user, token } = loop {
+        tokio::time::sleep(POLL).await;
+        if let Some(issued) =
+            roost.ask(Method::POST, "/auth/device/token", &json!({"device_code": device_code})).await?
+        {
+            break issued;
+        }
+    };
+    // One that cannot be read has no token to revoke.
+    let (old, new) = (Login::read(state).ok(), Login { version: STORED_VERSION, url, user, token, roots });
+    write_stored(state, FILE, &new)?;
+    if let Some(old) = old {
+        old.revoke().await.unwrap_or_else(say);
+    }
+    print(format_args!("logged in to {} as {}", new.url, new.user))
+}
+
+pub async fn log_out(state: &StateDir) -> Result<(), Error> {
+    let login = Login::read(state);
+    super::remove(state, FILE)?;
+    let login = login?;
+    login.revoke().await?;
+    print(format_args!("logged out of {}", login.url))
+}

@@ -1,0 +1,58 @@
+//! The roost, and the programs that dial it: a wing's uplink, and a person's commands.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod dial;
+mod direct;
+mod fetch;
+mod line;
+mod quota;
+mod secure;
+mod server;
+mod tools;
+mod uplink;
+mod wire;
+
+use airlock_runtime::for_roost::{self, Context, Error, Roost, RoostCommand, StateDir};
+
+/// Runs the program with this process's arguments.
+pub fn main() -> std::process::ExitCode {
+    for_roost::main(carry_out)
+}
+
+fn carry_out(command: RoostCommand) -> Result<(), Error> {
+    // Each of these holds a token.
+    airlock_sandbox::platform::this_process::make_untraceable().context("make this process untraceable")?;
+    let state = StateDir::locate;
+    match command {
+        RoostCommand::Roost(Roost::Start { listen, https, wing }) => {
+            server::start(state()?, listen, https, wing)
+        }
+        RoostCommand::Roost(Roost::Forget { email }) => server::forget(&state()?, &email),
+        RoostCommand::Login(login) => finish(client::login::log_in(&state()?, login)),
+        RoostCommand::Logout => finish(client::login::log_out(&state()?)),
+        RoostCommand::Token(token) => finish(client::account::token(&state()?, token)),
+        RoostCommand::Org(org) => finish(client::account::org(&state()?, org)),
+        RoostCommand::Wing(wing) => finish(client::directory::run(&state()?, wing)),
+        RoostCommand::Connect => finish(client::connect::serve(state()?)),
+        RoostCommand::Uplink => finish(uplink::serve()),
+    }
+}
+
+fn finish(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("start the async runtime")?;
+    let done = runtime.block_on(work);
+    // A lookup, or a read of standard input, cannot be interrupted.
+    runtime.shutdown_background();
+    done
+}
+
+/// The machine's name, as far as it can be a wing's.
+fn machine_name() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
+    name.split('.').next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,148 @@
+//! Frames in order, both ways, whatever carries them. Each error says why the line has ended.
+
+use std::fmt::Display;
+use std::future::ready;
+use std::pin::Pin;
+use std::time::Duration;
+
+use airlock_runtime::for_roost::carrier::LONGEST_REASON;
+use axum::extract::ws;
+use bytes::Bytes;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+
+/// Of a WebSocket. The library's own would be most of what an idle wing costs.
+pub const READ_BUFFER: usize = 4 << 10;
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+const CLOSED: &str = "the connection has closed";
+const PLAINTEXT: &str = "plaintext";
+
+pub enum Frame {
+    Data(Bytes),
+    /// The other end's WebSocket answers it by itself.
+    Ping,
+    End(String),
+}
+
+pub struct Line {
+    pub outbound: Outbound,
+    pub inbound: Inbound,
+}
+
+pub struct Outbound(Pin<Box<dyn Sink<Frame, Error = String> + Send>>);
+pub struct Inbound(Pin<Box<dyn Stream<Item = Frame> + Send>>);
+
+impl Outbound {
+    pub async fn send(&mut self, frame: Frame) -> Result<(), String> {
+        self.0.send(frame).await
+    }
+
+    pub async fn json(&mut self, message: &impl Serialize) -> Result<(), String> {
+        let text = serde_json::to_vec(message).map_err(|error| error.to_string())?;
+        self.send(Frame::Data(text.into())).await
+    }
+}
+
+impl Inbound {
+    /// `None` is a sign of life. Cancelling it loses nothing.
+    pub async fn hear(&mut self) -> Result<Option<Bytes>, String> {
+        match self.0.next().await {
+            Some(Frame::Data(frame)) => Ok(Some(frame)),
+            Some(Frame::Ping) => Ok(None),
+            Some(Frame::End(reason)) if !reason.is_empty() => Err(reason),
+            Some(Frame::End(_)) | None => Err(CLOSED.to_owned()),
+        }
+    }
+
+    pub async fn receive(&mut self) -> Result<Bytes, String> {
+        loop {
+            if let Some(frame) = self.hear().await? {
+                return Ok(frame);
+            }
+        }
+    }
+
+    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, String> {
+        let unknown =
+            |_| "a message is of no known kind; run the same Airlock on the roost and the wing".to_owned();
+        serde_json::from_slice(&self.receive().await?).map_err(unknown)
+    }
+}
+
+impl Line {
+    pub fn new(
+        outbound: impl Sink<Frame, Error: Display> + Send + 'static,
+        inbound: impl Stream<Item = Frame> + Send + 'static,
+    ) -> Self {
+        let outbound = outbound.sink_map_err(|error| error.to_string());
+        Self { outbound: Outbound(Box::pin(outbound)), inbound: Inbound(Box::pin(inbound.fuse())) }
+    }
+
+    /// Closing with unread frames would reset the connection, and the other end could miss the last ones.
+    pub async fn close(mut self, reason: &str) {
+        let end = Frame::End(reason[..reason.floor_char_boundary(LONGEST_REASON)].to_owned());
+        let closing = async {
+            self.outbound.send(end).await.ok();
+            while self.inbound.0.next().await.is_some() {}
+        };
+        tokio::time::timeout(CLOSING_TIME, closing).await.ok();
+    }
+
+    fn over<M: Send + 'static, E: Display + Send + 'static>(
+        socket: impl Sink<M, Error = E> + Stream<Item = Result<M, E>> + Send + 'static,
+        wrap: fn(Frame) -> M,
+        unwrap: fn(M) -> Frame,
+    ) -> Self {
+        let (sink, stream) = socket.split();
+        Self::new(
+            sink.with(move |frame| ready(Ok::<M, E>(wrap(frame)))),
+            stream.map(move |message| {
+                message
+                    .map_or_else(|error| Frame::End(format!("the connection has broken ({error})")), unwrap)
+            }),
+        )
+    }
+
+    pub fn accepted(socket: ws::WebSocket) -> Self {
+        let wrap = |frame| match frame {
+            Frame::Data(bytes) => ws::Message::Binary(bytes),
+            Frame::Ping => ws::Message::Ping(Bytes::new()),
+            Frame::End(reason) => ws::Message::Close(Some(ws::CloseFrame {
+                code: ws::close_code::NORMAL,
+                reason: reason.into(),
+            })),
+        };
+        Self::over(socket, wrap, |message| match message {
+            ws::Message::Binary(bytes) => Frame::Data(bytes),
+            ws::Message::Ping(_) | ws::Message::Pong(_) => Frame::Ping,
+            ws::Message::Text(_) => Frame::End(PLAINTEXT.to_owned()),
+            ws::Message::Close(words) => {
+                Frame::End(words.map(|words| words.reason.to_string()).unwrap_or_default())
+            }
+        })
+    }
+
+    pub fn dialled(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>) -> Self {
+        let wrap = |frame| match frame {
+            Frame::Data(bytes) => Message::Binary(bytes),
+            Frame::Ping => Message::Ping(Bytes::new()),
+            Frame::End(reason) => {
+                Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: reason.into() }))
+            }
+        };
+        Self::over(socket, wrap, |message| match message {
+            Message::Binary(bytes) => Frame::Data(bytes),
+            Message::Ping(_) | Message::Pong(_) => Frame::Ping,
+            Message::Text(_) | Message::Frame(_) => Frame::End(PLAINTEXT.to_owned()),
+            Message::Close(words) => {
+                Frame::End(words.map(|words| words.reason.to_string()).unwrap_or_default())
+            }
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The routes by which people list, enrol and reach wings.
+
+use std::sync::Arc;
+
+use airlock_runtime::for_roost::entry::SUBPROTOCOL;
+use airlock_runtime::for_roost::guard::Origin;
+use airlock_runtime::for_roost::{Purpose, parse_fingerprint, parse_label};
+use axum::extract::{Path, Query, State, WebSocketUpgrade};
+use axum::response::Response;
+use axum::routing::{delete, get};
+use axum::{Extension, Json, Router};
+use serde::Deserialize;
+
+use super::account::done;
+use super::db::orgs;
+use super::db::tokens::Kind;
+use super::db::wings::{self, Wing};
+use super::holder::Person;
+use super::refusal::{Answer, absent, unfit};
+use super::switchboard::accept;
+use super::{Roost, Shared, relay};
+use crate::wire::{Application, Directory, Issued, Listing, no_such_wing};
+
+#[derive(Deserialize)]
+struct Wanted {
+    purpose: Option<String>,
+    session: Option<String>,
+}
+
+pub fn routes() -> Router<Arc<Roost>> {
+    Router::new()
+        .route("/api/wings", get(list).post(enrol))
+        .route("/api/wings/{name}", delete(unenrol))
+        .route("/api/wings/{name}/channel", get(channel))
+}
+
+impl Roost {
+    /// A wing whose owner may not use the roost is there for nobody.
+    fn usable(&self, person: &Person, name: Option<&str>) -> Answer<impl Iterator<Item = Wing>> {
+        let wings = self.db.read(|db| wings::usable(db, &person.email, name))?.into_iter();
+        Ok(wings.filter(|wing| wing.listing.owner.as_deref().is_none_or(|owner| self.config.allows(owner))))
+    }
+
+    pub(super) fn wings(&self, person: &Person) -> Answer<Vec<Listing>> {
+        Ok(self
+            .usable(person, None)?
+            .map(|Wing { id, listing }| Listing { online: self.board.is_online(&id), ..listing })
+            .collect())
+    }
+
+    pub(super) fn wing(&self, person: &Person, name: &str) -> Answer<Wing> {
+        self.usable(person, Some(name))?.next().ok_or_else(|| absent(no_such_wing(name)))
+    }
+}
+
+async fn list(State(roost): Shared, person: Person) -> Answer<Json<Directory>> {
+    Ok(Json(Directory { wings: roost.wings(&person)?, user: person.email, stun: roost.config.stun.clone() }))
+}
+
+async fn enrol(
+    State(roost): Shared,
+    person: Person,
+    Json(Application { name, org, key }): Json<Application>,
+) -> Answer<Json<Issued>> {
+    let application = Application {
+        name: parse_label(&name).map_err(unfit)?,
+        org,
+        key: parse_fingerprint(&key).map_err(unfit)?,
+    };
+    let token = roost.db.write(|db| {
+        application.org.iter().try_for_each(|org| orgs::require_owner(db, org, &person.email))?;
+        wings::enrol(db, Some(&person.email), &application, false)
+    })?;
+    done(&person, format_args!("enrolled {name}")).map(|_| Json(Issued { user: person.email, token }))
+}
+
+async fn unenrol(State(roost): Shared, person: Person, Path(name): Path<String>) -> Answer<Json<()>> {
+    roost.db.change(|db| wings::remove(db, &person.email, &name))?;
+    done(&person, format_args!("unenrolled {name}"))
+}
+
+/// A page cannot read why a WebSocket was refused, but it can read why one was closed.
+async fn channel(
+    State(roost): Shared,
+    person: Person,
+    Extension(Origin(origin)): Extension<Origin>,
+    Path(name): Path<String>,
+    Query(Wanted { purpose, session }): Query<Wanted>,
+    upgrade: WebSocketUpgrade,
+) -> Answer<Response> {
+    let purpose = match (person.token.kind, purpose.as_deref()) {
+        (Kind::Browser, purpose) => Purpose::of_page(purpose, session).map_err(unfit)?,
+        (_, Some("signal")) => Purpose::Signal,
+        _ => return Err(unfit("a device's token opens a channel only for the purpose signal")),
+    };
+    Ok(accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
+        relay::serve(&roost, &person, &name, origin, purpose, client).await
+    }))
+}

@@ -1,0 +1,99 @@
+//! Carries one channel between the daemon and the relay and then, if its client has signalled, a direct connection.
+
+use std::sync::Arc;
+
+use airlock_actors::Channel;
+use airlock_runtime::for_roost::{Carriage, Remark, Reply, Request, carrier, parse_email, parse_label, say};
+use tokio_util::sync::CancellationToken;
+
+use super::Uplink;
+use crate::direct::Peer;
+use crate::fetch::parse_origin;
+use crate::line::{Frame, Line};
+use crate::quota::Seat;
+use crate::wire::Opening;
+
+const DAEMON_GONE: &str = "the wing's daemon has closed the channel";
+
+impl Uplink {
+    /// What is relayed ends with the connection to the roost, which can then no longer say who has lost access.
+    /// What is direct ends with its lease.
+    pub(super) async fn carry(
+        self: Arc<Self>,
+        opening: Opening,
+        stun: Vec<String>,
+        hung_up: CancellationToken,
+    ) {
+        let dialling = async {
+            let path = format!("/uplink/channel/{}", parse_label(&opening.ticket)?);
+            self.roost.line(&path).await.map_err(|error| error.to_string())
+        };
+        let mut relay = match dialling.await {
+            Ok(relay) => relay,
+            Err(error) => return say(error),
+        };
+        let relaying = hung_up.run_until_cancelled(self.relay(opening, &stun, &mut relay)).await;
+        let (_seat, mut daemon, mut direct) = match relaying {
+            Some(Ok(going_on)) => going_on,
+            Some(Err(reason)) => return relay.close(&reason).await,
+            None => return,
+        };
+        tokio::spawn(relay.close(""));
+        let reason = pass(&mut daemon, &mut direct).await.err().unwrap_or_default();
+        drop(daemon);
+        direct.close(&reason).await;
+    }
+
+    async fn relay(
+        &self,
+        opening: Opening,
+        stun: &[String],
+        relay: &mut Line,
+    ) -> Result<(Seat, Channel, Line), String> {
+        // A roost cannot name the local portal's user, who has no address.
+        let (user, origin) = (parse_email(&opening.user)?, parse_origin(&opening.origin)?);
+        let seat = self.seats.take(&user)?;
+        let relayed = Some((opening.claim, self.hosted_relay));
+        let carriage =
+            Carriage { caller: self.caller.clone(), user, origin, purpose: opening.purpose, relayed };
+        let mut daemon =
+            carrier::ask(&self.state, Request::Carry(Box::new(carriage))).await.map_err(|_| DAEMON_GONE)?;
+        let offer = pass(&mut daemon, relay).await?;
+        let peer = Peer::new(stun).await?;
+        let answer = Remark::Answer(peer.description.clone());
+        let direct = peer.connect(&offer, false)?;
+        daemon.sender.send(&answer, &[]).await.map_err(|_| DAEMON_GONE)?;
+        let Ok((Reply::Frame(last), _)) = daemon.receiver.receive().await else {
+            return Err(DAEMON_GONE.to_owned());
+        };
+        relay.outbound.send(Frame::Data(last.into())).await?;
+        Ok((seat, daemon, direct))
+    }
+}
+
+/// Passes frames until the daemon has an offer to answer, or either end closes.
+async fn pass(
+    Channel { sender, receiver }: &mut Channel,
+    Line { outbound, inbound }: &mut Line,
+) -> Result<String, String> {
+    let up = async {
+        while sender.send(&Remark::Frame(inbound.receive().await?.into()), &[]).await.is_ok() {}
+        // What the daemon said last is still to be passed on.
+        std::future::pending().await
+    };
+    let down = async {
+        loop {
+            match receiver.receive().await {
+                Ok((Reply::Frame(frame), _)) => outbound.send(Frame::Data(frame.into())).await?,
+                Ok((Reply::Offer(offer), _)) => return Ok(offer),
+                Ok((Reply::Refused(reason), _)) => return Err(reason),
+                Ok((Reply::Done, _)) => return Err(String::new()),
+                _ => return Err(DAEMON_GONE.to_owned()),
+            }
+        }
+    };
+    tokio::select! {
+        ending = up => ending,
+        ending = down => ending,
+    }
+}

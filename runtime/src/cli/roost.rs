@@ -1,0 +1,171 @@
+//! The commands that serve or dial a roost. They are carried out by a program of their own, since every launch would pay
+//! for loading their code.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use airlock_sandbox::AbsPath;
+use clap::{Args, Subcommand};
+
+use crate::access::parse_email;
+use crate::remote::parse_fingerprint;
+use crate::{Context, Error};
+
+const PROGRAM: &str = "airlock-roost";
+const LONGEST_NAME: usize = 63;
+
+/// Carries out a [`RoostCommand`].
+pub type Handler = fn(RoostCommand) -> Result<(), Error>;
+
+pub enum RoostCommand {
+    Roost(Roost),
+    Login(Login),
+    Logout,
+    Token(Token),
+    Org(Org),
+    Wing(Directory),
+    Connect,
+    Uplink,
+}
+
+#[derive(Subcommand)]
+pub enum Roost {
+    /// Serve the portal, the directory and the relay, as roost.yaml says
+    Start {
+        /// A port, or an address with one; without a sign-in provider only on loopback [default: localhost:8080, or 8443 with --https]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+        /// Without a provider: use HTTPS, as `serve` does
+        #[arg(long)]
+        https: bool,
+        /// Run this machine's daemon in the same process, as a wing of this name
+        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "roost", value_parser = parse_label)]
+        wing: Option<String>,
+    },
+    /// On the roost's machine: remove a person, with their tokens, wings and memberships
+    Forget {
+        #[arg(value_parser = parse_email)]
+        email: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Login {
+    /// The roost's address, such as https://roost.example.org
+    pub url: String,
+    /// Trust this root certificate for it too
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Show your browsers, devices, wings and MCP clients
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Shut one of them out
+    Revoke {
+        #[arg(value_parser = parse_label)]
+        id: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Org {
+    /// Found an organisation, with you as its owner
+    Create {
+        #[arg(value_parser = parse_label)]
+        org: String,
+    },
+    /// Show your organisations and who is in them
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a person, or change their role
+    Add {
+        #[arg(value_parser = parse_label)]
+        org: String,
+        #[arg(value_parser = parse_email)]
+        email: String,
+        /// As an owner, who manages it and may use its wings as their host users can
+        #[arg(long)]
+        owner: bool,
+    },
+    /// Remove a person, or leave
+    Remove {
+        #[arg(value_parser = parse_label)]
+        org: String,
+        #[arg(value_parser = parse_email)]
+        email: String,
+    },
+    /// Dissolve it; its wings stay with those who enrolled them
+    Delete {
+        #[arg(value_parser = parse_label)]
+        org: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Directory {
+    /// Bind this machine to the roost and the user that you are logged in as, and dial it
+    #[command(alias = "enrol")]
+    Enroll {
+        /// What the roost is to call it [default: the machine's name]
+        #[arg(long, value_parser = parse_label)]
+        name: Option<String>,
+        /// Share it with this organisation of yours
+        #[arg(long, value_parser = parse_label)]
+        org: Option<String>,
+    },
+    /// Undo that
+    #[command(alias = "unenrol")]
+    Unenroll {
+        /// Take this wing of yours out of the directory instead, if its machine is gone
+        #[arg(value_parser = parse_label)]
+        name: Option<String>,
+    },
+    /// Show the wings that you may use
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Pin another wing's key, as `airlock pair` prints it there
+    Pin {
+        #[arg(value_parser = parse_label)]
+        name: String,
+        #[arg(value_parser = parse_fingerprint)]
+        fingerprint: String,
+    },
+}
+
+/// The name of a wing or an organisation. It goes into addresses as it is.
+pub fn parse_label(text: &str) -> Result<String, String> {
+    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_fit = text.len() <= LONGEST_NAME
+        && text.bytes().next().is_some_and(is_plain)
+        && text.bytes().all(|byte| is_plain(byte) || b"-_.".contains(&byte));
+    is_fit.then(|| text.to_owned()).ok_or_else(|| {
+        format!("a name is up to {LONGEST_NAME} lower-case letters, digits, dots, dashes and underscores, and starts with a letter or a digit")
+    })
+}
+
+/// It is installed beside this one.
+pub fn program() -> Result<AbsPath, Error> {
+    let own = std::env::current_exe().and_then(std::fs::canonicalize).context("find this program")?;
+    let program = AbsPath::at(own.with_file_name(PROGRAM));
+    if program.is_file() { Ok(program) } else { Err(Error::NoRoostProgram(program)) }
+}
+
+/// Returns only if that fails.
+pub fn hand_over(args: &[OsString]) -> Result<(), Error> {
+    let program = program()?;
+    Err(std::process::Command::new(&*program).arg0("airlock").args(&args[1..]).exec())
+        .context(format_args!("run {program}"))
+}

@@ -1,0 +1,103 @@
+//! Keeps the process that dials the roost. It is apart from the daemon, which so parses nothing from the network but a
+//! channel's frames, and loses no session if that process fails.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_actors::supervision::{Node, Reason};
+use airlock_actors::{Channel, Daemon};
+use airlock_sandbox::AbsPath;
+use airlock_sandbox::wire::Inbox;
+use serde::{Deserialize, Serialize};
+
+use crate::access::wing::HostedRelay;
+use crate::operations::{Caller, Operations};
+
+/// The argument that makes the remote program an uplink. It reads its [`Brief`] on standard input, and exits when that closes.
+pub const ARGUMENT: &str = "__uplink";
+const RESTART_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Brief {
+    /// The remote program.
+    pub program: AbsPath,
+    pub state: AbsPath,
+    pub caller: Caller,
+}
+
+/// How the uplink last said that it fares.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub connected: bool,
+    /// Why not, unless it has yet to try.
+    pub error: Option<String>,
+    pub hosted_relay: Option<HostedRelay>,
+}
+
+#[derive(Default)]
+pub struct Uplink {
+    keeper: tokio::sync::Mutex<Option<Arc<Node>>>,
+    /// `None` while nothing dials.
+    pub standing: parking_lot::Mutex<Option<Standing>>,
+}
+
+impl Uplink {
+    fn is_down(&self, error: Option<String>) {
+        *self.standing.lock() = Some(Standing { connected: false, error, hosted_relay: None });
+    }
+}
+
+/// Hangs up, and dials anew if there is a brief.
+pub async fn replace(
+    operations: &Arc<Operations>,
+    daemon: &Daemon,
+    brief: Option<Brief>,
+) -> Result<(), String> {
+    let mut keeper = operations.uplink.keeper.lock().await;
+    if let Some(old) = keeper.take() {
+        old.stop(Reason::DaemonStopped);
+        old.done().await;
+        *operations.uplink.standing.lock() = None;
+    }
+    let Some(brief) = brief else { return Ok(()) };
+    let url = operations
+        .access()?
+        .roost
+        .as_ref()
+        .ok_or("this wing is not enrolled; run `airlock wing enroll`")?
+        .url
+        .clone();
+    let operations = operations.clone();
+    operations.uplink.is_down(None);
+    let keeping = async move {
+        loop {
+            let ending = run(&brief).await.unwrap_or_else(|error| error.to_string());
+            operations
+                .uplink
+                .is_down(Some(format!("{} has ended ({ending}); see daemon.log", brief.program)));
+            tokio::time::sleep(RESTART_TIME).await;
+        }
+    };
+    *keeper = Some(daemon.keep_uplink(&url, keeping).await.map_err(|fault| fault.to_string())?);
+    Ok(())
+}
+
+/// Returns how the process has ended.
+async fn run(brief: &Brief) -> io::Result<String> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let mut child = tokio::process::Command::new(&*brief.program)
+        .arg(ARGUMENT)
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    let mut lifeline = Channel::new(ours.try_into()?, Inbox::default());
+    lifeline.sender.send(brief, &[]).await?;
+    Ok(child.wait().await?.to_string())
+}
