@@ -14,6 +14,7 @@ fn administer(world: &World, script: &str) -> String {
 fn works_from(world: &World, prefix: &str) {
     let script = format!(
         r#"export PATH={prefix}/bin:/usr/bin:/bin; AIRLOCK=airlock {prefix}/share/doc/airlock/examples/demo
+           airlock wing list 2>&1 | grep 'logged in to no roost'
            wt --version; man -l {prefix}/share/man/man1/airlock-session-revoke.1.gz
            bash -ec '. {prefix}/share/bash-completion/completions/airlock; COMP_WORDS=(airlock session rev) COMP_CWORD=2
                      _airlock airlock rev session || :; echo "completed: $COMPREPLY"'"#

@@ -41,6 +41,7 @@ mod publish;
 mod reload;
 mod remote;
 mod report;
+mod roost;
 mod route_lifetime;
 mod routes;
 mod run;

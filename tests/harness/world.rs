@@ -67,7 +67,9 @@ impl World {
             _dir: dir,
         };
         fs::create_dir(world.root.join("bin")).unwrap();
-        for program in [env!("CARGO_BIN_EXE_airlock"), env!("CARGO_BIN_EXE_wt")] {
+        for program in
+            [env!("CARGO_BIN_EXE_airlock"), env!("CARGO_BIN_EXE_airlock-roost"), env!("CARGO_BIN_EXE_wt")]
+        {
             world.import(program.as_ref(), "bin");
         }
         let setup = format!(

@@ -50,6 +50,33 @@ export async function screenshot(page, name) {
   if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
 }
 
+/** Gives a page an authenticator, and returns what lists its keys. */
+export async function authenticator(page) {
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("WebAuthn.enable");
+  const options = {
+    protocol: "ctap2",
+    transport: "internal",
+    hasUserVerification: true,
+    isUserVerified: true,
+  };
+  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", { options });
+  return async () => (await devtools.send("WebAuthn.getCredentials", { authenticatorId })).credentials;
+}
+
+/** A browser's one page. Errors in it, and breaches of its content policy, go to `faults`. */
+export async function launch(profile, options, faults) {
+  const context = await chromium.launchPersistentContext(profile, options);
+  context.setDefaultTimeout(PATIENCE);
+  context.on("weberror", (fault) => faults.push(fault.error()));
+  context.on(
+    "console",
+    (line) => /Content Security Policy|Trusted/.test(line.text()) && faults.push(line.text()),
+  );
+  await context.addInitScript({ path: new URL("kit.js", import.meta.url).pathname });
+  return Object.assign(context.pages()[0], { profile });
+}
+
 /** Runs `test` with a portal. Any error in a page fails it, and so does a breach of the page's content policy. */
 export async function withPortal(test) {
   const serve = spawn("airlock", ["serve", "--local", "--https"], { stdio: ["ignore", "pipe", "inherit"] });
@@ -59,21 +86,10 @@ export async function withPortal(test) {
   const browser = async (options = DESKTOP) => {
     const { value: link } = await links.next();
     const profile = `${process.env.HOME}/profile-${browsers.length}`;
-    const context = await chromium.launchPersistentContext(profile, {
-      executablePath: sh("command -v chromium"),
-      ...options,
-    });
-    browsers.push(context);
-    context.setDefaultTimeout(PATIENCE);
-    context.on("weberror", (fault) => faults.push(fault.error()));
-    context.on(
-      "console",
-      (line) => /Content Security Policy|Trusted/.test(line.text()) && faults.push(line.text()),
-    );
-    await context.addInitScript({ path: new URL("kit.js", import.meta.url).pathname });
-    const [page] = context.pages();
+    const page = await launch(profile, { executablePath: sh("command -v chromium"), ...options }, faults);
+    browsers.push(page.context());
     await page.goto(link);
-    return Object.assign(page, { profile });
+    return page;
   };
   let status = 1;
   try {

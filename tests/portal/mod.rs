@@ -1,7 +1,7 @@
 //! The portal in real Chromium, over HTTPS with no exception for its certificate. Each script beside this file is one test.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -10,19 +10,27 @@ use crate::harness::{RunExt, User, World, isolated};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn drive(world: &World, script: &str) {
+/// Puts the scripts where the user can run them, and returns that folder.
+pub fn install(world: &World) -> PathBuf {
     let scripts = world.clients().with_file_name("portal");
     world.import(&Path::new(CHECKOUT).join("tests/portal"), "clients/portal");
     // The page's own channel code, for the scripts that use it as no user would.
     let mut bundler = Command::new(format!("{CHECKOUT}/runtime/web/node_modules/.bin/esbuild"));
     bundler.args(["--bundle", "--log-level=warning", &format!("{CHECKOUT}/tests/portal/kit.mjs")]);
     fs::write(scripts.join("kit.js"), bundler.run().ok()).unwrap();
-    isolated("", || {
-        let mut node = world.command("node");
-        node.envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)));
-        let ran = node.arg(scripts.join(script)).run();
-        assert!(ran.status == 0 && ran.out.ends_with("passed\n"), "{}\n{}", ran.out, ran.err);
-    });
+    scripts
+}
+
+/// `node` is given its script.
+pub fn passes(node: &mut Command) {
+    let ran =
+        node.envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder))).run();
+    assert!(ran.status == 0 && ran.out.ends_with("passed\n"), "{}\n{}", ran.out, ran.err);
+}
+
+fn drive(world: &World, script: &str) {
+    let script = install(world).join(script);
+    isolated("", || passes(world.command("node").arg(script)));
 }
 
 #[test]

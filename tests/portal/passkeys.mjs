@@ -2,24 +2,22 @@
 
 import assert from "node:assert/strict";
 import { createHash, createPrivateKey, generateKeyPairSync, sign } from "node:crypto";
-import { events, fails, json, press, screenshot, sh, shows, type, until, withPortal } from "./harness.mjs";
+import {
+  authenticator,
+  events,
+  fails,
+  json,
+  press,
+  screenshot,
+  sh,
+  shows,
+  type,
+  until,
+  withPortal,
+} from "./harness.mjs";
 
 const [PRESENT, VERIFIED] = [1, 4];
 const sha256 = (bytes) => createHash("sha256").update(bytes).digest();
-
-/** Gives a page an authenticator, and returns what lists its keys. */
-async function authenticator(page) {
-  const devtools = await page.context().newCDPSession(page);
-  await devtools.send("WebAuthn.enable");
-  const options = {
-    protocol: "ctap2",
-    transport: "internal",
-    hasUserVerification: true,
-    isUserVerified: true,
-  };
-  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", { options });
-  return async () => (await devtools.send("WebAuthn.getCredentials", { authenticatorId })).credentials;
-}
 
 function assertion(credential, challenge, counter, changes = {}) {
   const key = createPrivateKey({
