@@ -44,12 +44,9 @@ impl Crowd {
     }
 
     pub fn mebibytes_each(&self, daemon: Option<u32>) -> f64 {
-        let pss = |process: &PathBuf| {
-            let sums = fs::read_to_string(process.join("smaps_rollup")).expect("only root can read this");
-            let line = sums.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();
-            line.trim_end_matches("kB").trim().parse::<f64>().unwrap()
-        };
-        self.processes(daemon).iter().map(pss).sum::<f64>() / 1024.0 / self.0.len() as f64
+        self.processes(daemon).iter().map(|process| kibibytes(process)).sum::<f64>()
+            / 1024.0
+            / self.0.len() as f64
     }
 
     fn cpu_milliseconds(&self, daemon: Option<u32>) -> f64 {
@@ -63,6 +60,13 @@ impl Drop for Crowd {
     fn drop(&mut self) {
         self.0.iter_mut().for_each(|child| _ = child.wait().unwrap());
     }
+}
+
+/// A process's PSS.
+pub fn kibibytes(process: &Path) -> f64 {
+    let sums = fs::read_to_string(process.join("smaps_rollup")).expect("only root can read this");
+    let line = sums.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
 fn of_each_thread(process: &Path, file: &str) -> Vec<String> {

@@ -9,6 +9,7 @@ mod idle;
 mod launch;
 mod peers;
 mod redaction;
+mod roost;
 mod terminal;
 mod timer;
 mod tunnel;
@@ -134,6 +135,7 @@ fn print_table(wanted: Vec<&String>) -> ExitCode {
         ("connections", connections::compare),
         ("redaction", redaction::compare),
         ("terminal", terminal::compare),
+        ("roost", roost::compare),
     ];
     let names = parts.map(|(name, _)| name);
     assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the parts are {names:?}");
