@@ -77,17 +77,14 @@ await withNetwork(async () => {
   await shows(page, "member-42");
   assert.equal(await page.getByText("hosts-own").count(), 0);
   assert.match(await page.evaluate((id) => kit.attach(id, "Watch"), hosts), /no session/);
-  await host.configure(`${paths}admins: [${CAT}]\ndirect_mcp: {lease: 6s}`);
+  await host.configure(`${paths}admins: [${CAT}]`);
   assert.equal(await catsAgent.run(wing, "ls", { cwd: bobs }), "made");
 
   // A removed member loses the relay at once, and a direct connection with its lease.
-  const late = await bob.mcp();
-  await late.call("terminal_list", { wing });
-  const waiting = late.refuses(
-    "terminal_wait",
-    { wing, session, timeout_seconds: 50 },
-    /lease .* has ended|no wing called/,
-  );
+  await host.configure(`${paths}direct_mcp: {lease: 10s}`);
+  const [late, calls] = [await bob.mcp(), host.read("mcp-audit.log").length];
+  const waiting = late.refuses("terminal_wait", { wing, session, timeout_seconds: 50 }, /lease .* has ended/);
+  await until("the call is under way", () => host.read("mcp-audit.log").includes("terminal_wait", calls));
   await host.sh(`airlock org remove acme ${BOB}`);
   await page.getByText("You may use no wing called host").waitFor();
   await waiting;

@@ -1,6 +1,7 @@
 //! What every request passes before anything looks at its path: bounds on rate and size, and the checks on where it is from.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,12 +19,15 @@ use axum::response::{IntoResponse, Response};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
 use super::db::tokens::{Kind, Token};
+use super::holder::Person;
 use super::refusal::{Answer, Refusal, forbidden, too_many};
 use super::{Roost, Shared, holder};
 use crate::quota::rate;
 
 const STRANGER: Quota = rate(20, 200);
 const HOLDER: Quota = rate(100, 1000);
+/// In KiB, and a frame counts for at least one.
+const RELAYED: Quota = rate(16 << 10, 32 << 10);
 const LARGEST_BODY: usize = 16 << 10;
 const BODY_TIME: Duration = Duration::from_secs(10);
 const SWEEP: Duration = Duration::from_secs(60);
@@ -36,11 +40,22 @@ pub struct Rates {
     strangers: DefaultKeyedRateLimiter<IpAddr>,
     /// By person, or by wing.
     holders: DefaultKeyedRateLimiter<String>,
+    relayed: DefaultKeyedRateLimiter<String>,
 }
 
 impl Rates {
     pub fn new() -> Self {
-        Self { strangers: RateLimiter::keyed(STRANGER), holders: RateLimiter::keyed(HOLDER) }
+        Self {
+            strangers: RateLimiter::keyed(STRANGER),
+            holders: RateLimiter::keyed(HOLDER),
+            relayed: RateLimiter::keyed(RELAYED),
+        }
+    }
+
+    /// Waits until `person` may have a frame of that size relayed.
+    pub async fn pace(&self, person: &Person, bytes: usize) -> Result<(), String> {
+        let cost = NonZeroU32::MIN.saturating_add(u32::try_from(bytes >> 10).unwrap_or(u32::MAX));
+        self.relayed.until_key_n_ready(&person.email, cost).await.map_err(|error| error.to_string())
     }
 
     fn count(&self, token: Option<&Token>, Client(address): Client) -> Answer<()> {
@@ -60,6 +75,7 @@ pub async fn forget_old_rates(roost: Arc<Roost>) {
         tokio::time::sleep(SWEEP).await;
         roost.rates.strangers.retain_recent();
         roost.rates.holders.retain_recent();
+        roost.rates.relayed.retain_recent();
     }
 }
 

@@ -97,8 +97,8 @@ pub async fn serve(
     };
     let passing = async {
         tokio::select! {
-            ended = pass(roost, &mut client.inbound, &mut wing.outbound, most) => ended,
-            ended = pass(roost, &mut wing.inbound, &mut client.outbound, most) => ended,
+            ended = pass(&grant, &mut client.inbound, &mut wing.outbound, most) => ended,
+            ended = pass(&grant, &mut wing.inbound, &mut client.outbound, most) => ended,
             () = tokio::time::sleep(time) => Err("signalling has taken too long".to_owned()),
         }
     };
@@ -107,7 +107,7 @@ pub async fn serve(
 }
 
 async fn pass(
-    roost: &Roost,
+    Grant { roost, person, .. }: &Grant<'_>,
     from: &mut Inbound,
     to: &mut Outbound,
     mut left: usize,
@@ -124,6 +124,7 @@ async fn pass(
                 heard = Instant::now();
                 let Some(frame) = frame else { continue };
                 left = left.checked_sub(frame.len()).ok_or("that is more than a channel of this purpose carries")?;
+                roost.rates.pace(person, frame.len()).await?;
                 roost.metrics.relayed.inc_by(frame.len() as u64);
                 Frame::Data(frame)
             }

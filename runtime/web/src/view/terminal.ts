@@ -47,6 +47,8 @@ export class TerminalView {
   #terminal = new Terminal({
     fontFamily: getComputedStyle(document.body).getPropertyValue("--mono"),
     fontSize: matchMedia("(max-width: 700px)").matches ? 12 : 14,
+    // With less, some fonts lose their underscores.
+    lineHeight: 1.15,
     scrollback: 5000,
     minimumContrastRatio: 3,
     theme: theme(),
