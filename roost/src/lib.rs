@@ -56,3 +56,12 @@ fn machine_name() -> String {
     let name = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
     name.split('.').next().unwrap_or_default().to_owned()
 }
+
+/// Returns whether the state directory had that file.
+fn remove(state: &StateDir, file: &str) -> Result<bool, Error> {
+    let path = state.path.join(file);
+    match std::fs::remove_file(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true).context(format_args!("remove {path}")),
+    }
+}

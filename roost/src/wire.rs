@@ -102,6 +102,7 @@ pub struct OrgRow {
     pub name: String,
     pub owners: Vec<String>,
     pub members: Vec<String>,
+    pub invited: Vec<String>,
 }
 
 /// The same for a wing that exists, and is not for this person.

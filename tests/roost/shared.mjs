@@ -18,7 +18,11 @@ await withNetwork(async () => {
     (await machine.json("wing list")).map(({ name, role }) => `${name} ${role}`);
 
   await host.sh(`airlock org create acme; airlock org add acme ${BOB}`);
-  assert.deepEqual(await bob.json("org list"), [{ name: "acme", owners: [ANN], members: [BOB] }]);
+  assert.deepEqual(await bob.json("org list"), [
+    { name: "acme", owners: [ANN], members: [], invited: [BOB] },
+  ]);
+  await bob.sh("airlock org join acme");
+  await cat.fails("airlock org join acme", /not invited/);
   for (const command of [
     `org add acme ${BOB} --owner`,
     `org remove acme ${ANN}`,
@@ -33,7 +37,8 @@ await withNetwork(async () => {
   // No policy may be writable through a path, under any name.
   const [open, bobs, cats] = [`${ROOT}/open`, `${host.home}/project`, `${ROOT}/open/cats`];
   sh(
-    `mkdir -p ${cats} ${open}/alias; echo ${CANARY} >${cats}/plan; chown -R 1:1 ${open}; mount --bind ${host.state} ${open}/alias`,
+    `mkdir -p ${cats} ${open}/alias ${open}/cargo; echo ${CANARY} | tee ${cats}/plan ${open}/cargo/credentials.toml
+    echo ${CANARY}-token >${open}/token; chown -R 1:1 ${open}; mount --bind ${host.state} ${open}/alias`,
   );
   const paths = `paths: [${open}, {path: ${bobs}, members: [BOB@example.test]}, {path: ${cats}, members: [${CAT}]}]\n`;
   for (const yaml of ["paths: ['~']", paths]) {
@@ -41,14 +46,17 @@ await withNetwork(async () => {
     await host.fails("airlock wing enroll --name host --org acme", /policy file .* is writable/);
   }
   sh(`umount ${open}/alias`);
-  await host.write("~/.airlock/airlock.yaml", "env: [HOSTS_OWN]");
-  await host.sh("airlock wing enroll --name host --org acme", { HOSTS_OWN: CANARY }).then(host.isOnline);
+  await host.write("~/.airlock/airlock.yaml", `env: [HOSTS_OWN]\nsecrets: {TOKEN: {file: ${open}/token}}`);
+  await host
+    .sh("airlock wing enroll --name host --org acme", { HOSTS_OWN: CANARY, CARGO_HOME: `${open}/cargo` })
+    .then(host.isOnline);
   assert.deepEqual(await Promise.all([host, bob, cat].map(names)), [["host owner"], ["host member"], []]);
   await (await host.mcp("stdio")).refuses("terminal_list", {}, /no local MCP/);
   const [anns, bobsAgent, catsAgent] = await Promise.all([host, bob, cat].map((machine) => machine.mcp()));
   const wing = "host";
-  await catsAgent.refuses("terminal_list", { wing }, /no wing called host/);
   await host.sh(`airlock org add acme ${CAT}`);
+  await catsAgent.refuses("terminal_list", { wing }, /no wing called host/);
+  await cat.sh("airlock org join acme");
 
   // Each member has a home and sessions of their own, and only their paths.
   const bobsHome = await bobsAgent.run(wing, "touch made; echo $HOME", { cwd: bobs });
@@ -60,8 +68,16 @@ await withNetwork(async () => {
     [CANARY, CANARY, CANARY].join("\n"),
   );
   assert((await look(bobsAgent, "~/own")) && (await look(catsAgent, `${cats}/plan`)));
-  assert(!(await look(bobsAgent, `${host.home}/notes ${host.home}/.ssh/* ${cats}/plan /proc/*/environ`)));
+  assert(
+    !(await look(
+      bobsAgent,
+      `${host.home}/notes ${host.home}/.ssh/* ${cats}/plan token cargo/* /proc/*/environ`,
+    )),
+  );
   assert(!(await look(catsAgent, `~/own ${bobsHome}/own`)));
+  assert.match(await catsAgent.run(wing, "mv cats moved || echo kept", { cwd: open }), /kept$/);
+  await anns.call("sandbox_explain", { wing });
+  await bobsAgent.refuses("sandbox_explain", { wing }, /only the wing's owners/);
   const start = (cwd) => ({ wing, command: ["sh"], cwd });
   await catsAgent.refuses("terminal_start", start(bobs), /not open to you/);
   await bobsAgent.refuses("terminal_start", start(cats), /not open to you/);
@@ -89,6 +105,15 @@ await withNetwork(async () => {
   await page.getByText("You may use no wing called host").waitFor();
   await waiting;
   await late.refuses("terminal_list", { wing }, /no wing called host/);
+
+  // A wing leaves with its owner, and does not come back with them.
+  await cat.sh(`airlock org create other; airlock org add other ${BOB} --owner`);
+  await bob.sh("airlock org join other; airlock wing enroll --name left --org other");
+  assert.deepEqual(await names(cat), ["host member", "left owner"]);
+  await cat.sh(`airlock org remove other ${BOB}; airlock org add other ${BOB}`);
+  await bob.sh("airlock org join other");
+  assert.deepEqual(await names(cat), ["host member"]);
+  await bob.sh("airlock wing unenroll");
 
   // A roost's own wing is for all who can sign in, as members.
   await roost.write("~/.airlock/wing.yaml", `paths: [${open}]`);

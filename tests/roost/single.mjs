@@ -48,6 +48,7 @@ await withNetwork(async () => {
   await page.goto(link);
   await page.getByText("Open the link that").waitFor();
   assert.deepEqual(await roost.stop(), [0, null]);
+  await desk.fails("airlock wing unenroll", /not enrolled/);
 
   roost = desk.start("airlock roost start");
   await page.goto(await roost.line());

@@ -35,9 +35,12 @@ pub async fn org(state: &StateDir, command: Org) -> Result<(), Error> {
     let (method, path, body, done) = match command {
         Org::List { json } => return list(roost.get("/api/orgs").await?, json),
         Org::Create { org } => (Method::POST, org.clone(), Value::Null, format!("created {org}")),
+        Org::Join { org } => (Method::POST, format!("{org}/join"), Value::Null, format!("joined {org}")),
         Org::Delete { org } => (Method::DELETE, org.clone(), Value::Null, format!("deleted {org}")),
         Org::Add { org, email, owner } => {
-            let done = format!("{email} is {} of {org}", if owner { "an owner" } else { "a member" });
+            let role = if owner { "an owner" } else { "a member" };
+            let done =
+                format!("{email} is {role} of {org}; someone new must first run `airlock org join {org}`");
             (Method::PUT, format!("{org}/members"), json!({"email": email, "owner": owner}), done)
         }
         Org::Remove { org, email } => (
@@ -58,9 +61,10 @@ fn list(orgs: Vec<OrgRow>, as_json: bool) -> Result<(), Error> {
     if orgs.is_empty() {
         say("you are in no organisation; `airlock org create NAME` founds one");
     }
-    print_table(orgs.iter().flat_map(|OrgRow { name, owners, members }| {
-        let people =
-            owners.iter().map(|email| ("owner", email)).chain(members.iter().map(|email| ("member", email)));
-        people.map(|(role, email)| [name.clone(), role.to_owned(), email.clone()])
+    print_table(orgs.iter().flat_map(|OrgRow { name, owners, members, invited }| {
+        let roles = [("owner", owners), ("member", members), ("invited", invited)].into_iter();
+        roles.flat_map(move |(role, people)| {
+            people.iter().map(move |email| [name.clone(), role.to_owned(), email.clone()])
+        })
     }))
 }

@@ -80,7 +80,7 @@ async fn enrol(state: &StateDir, name: Option<String>, org: Option<String>) -> R
 /// The machine lets go whether or not the roost can be told.
 async fn unenrol(state: &StateDir) -> Result<(), Error> {
     let enrolment = owner::read(state).and_then(|owner| Enrolment::read(state, owner.as_deref()));
-    if !super::remove(state, enrolment::FILE)? {
+    if !crate::remove(state, enrolment::FILE)? {
         return Err(Error::Refused(
             "this machine is not enrolled; to remove another wing, name it".to_owned(),
         ));

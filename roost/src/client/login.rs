@@ -78,7 +78,7 @@ pub async fn log_in(state: &StateDir, for_roost::Login { url, ca }: for_roost::L
 
 pub async fn log_out(state: &StateDir) -> Result<(), Error> {
     let login = Login::read(state);
-    super::remove(state, FILE)?;
+    crate::remove(state, FILE)?;
     let login = login?;
     login.revoke().await?;
     print(format_args!("logged out of {}", login.url))

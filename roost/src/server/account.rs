@@ -28,6 +28,7 @@ pub fn routes() -> Router<Arc<Roost>> {
         .route("/api/tokens/{id}", delete(revoke))
         .route("/api/orgs", get(list_orgs))
         .route("/api/orgs/{org}", post(create).delete(dissolve))
+        .route("/api/orgs/{org}/join", post(join))
         .route("/api/orgs/{org}/members", put(add).delete(remove))
 }
 
@@ -57,6 +58,11 @@ async fn list_orgs(State(roost): Shared, person: Person) -> Answer<Json<Vec<OrgR
 async fn create(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {
     roost.db.write(|db| orgs::create(db, &parse_label(&org).map_err(unfit)?, &person.email))?;
     done(&person, format_args!("created {org}"))
+}
+
+async fn join(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {
+    roost.db.change(|db| orgs::join(db, &org, &person.email))?;
+    done(&person, format_args!("joined {org}"))
 }
 
 async fn dissolve(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {

@@ -74,14 +74,15 @@ impl BuiltIn {
         let dialler = Dialler::built_in(self.binding.url.clone(), self.token, router);
         let uplink = Uplink::new(self.state.clone(), self.caller, dialler, self.binding)?;
         let mut roost = None;
-        serve_daemon(&self.state, None, || {
+        let served = serve_daemon(&self.state, None, || {
             runtime.spawn(uplink.keep());
             // The daemon stops with a roost that fails.
             roost = Some(
                 runtime.spawn(serving.map(|served| served.and(raise(Signal::SIGTERM).map_err(Into::into)))),
             );
             announce()
-        })?;
+        });
+        served.and(crate::remove(&self.state, enrolment::FILE))?;
         roost
             .and_then(FutureExt::now_or_never)
             .map_or(Ok(()), |ended| ended.context("serve the roost")?.context("serve the roost"))

@@ -28,8 +28,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_HEARTBEAT: u64 = 300;
 const MOST_STUN_SERVERS: usize = 4;
-/// What a roost can have this wing do.
-const ORDERS: Quota = rate(100, 500);
+/// What a roost can have this wing do: four times what it lets one person ask for.
+const ORDERS: Quota = rate(400, 4000);
 const MOST_CHANNELS: usize = 512;
 const MOST_CHANNELS_EACH: usize = 128;
 

@@ -13,6 +13,7 @@ use crate::state_dir::StateDir;
 
 const FILE: &str = "passkeys.json";
 /// Whoever can open the portal can register, so there is a bound.
+/// Of one user's. Eight users can have that many.
 const MOST_WAITING: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,10 +100,10 @@ impl Passkeys {
         }) {
             return Err("that passkey is registered already".to_owned());
         }
-        if self.keys.len() - self.pinned().count() >= MOST_WAITING {
-            return Err(format!(
-                "{MOST_WAITING} passkeys are waiting already; on the machine, run `airlock wing allow` or `airlock wing revoke`"
-            ));
+        let waiting = || self.keys.iter().filter(|known| !known.is_pinned);
+        let own = waiting().filter(|known| known.user == key.user).count();
+        if own >= MOST_WAITING || waiting().count() >= 8 * MOST_WAITING {
+            return Err("too many passkeys are waiting already; on the machine, run `airlock wing allow` or `airlock wing revoke`".to_owned());
         }
         self.keys.push(Key { is_pinned: false, ..key });
         Ok(())

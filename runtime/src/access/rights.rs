@@ -41,7 +41,7 @@ impl Access {
     /// For a local MCP client. The error is for the caller, who is not to learn the other clients' names.
     pub fn rights(&self, client: Option<&str>) -> Result<Rights, String> {
         if self.is_shared() {
-            return Err("a shared wing serves no local MCP; use `airlock mcp connect`".to_owned());
+            return Err("a shared wing serves no local MCP; use `airlock mcp connect`, or end the sharing with `airlock wing unenroll`".to_owned());
         }
         let everything = || Grant::ALL.into();
         let (owner, grants, bounds) = match (client, &self.clients) {
@@ -76,12 +76,15 @@ impl Access {
             return Err("this wing serves no MCP to other machines; only its owner can change `direct_mcp` in wing.yaml".to_owned());
         }
         let member = (!is_manager).then(|| user.clone());
+        let mut grants = if *is_agent { direct.grants.clone() } else { Grant::ALL.into() };
+        // A policy is worked out with the host user's sight, and names files that a member cannot see.
+        grants.retain(|grant| is_manager || *grant != Grant::SandboxRead);
         Ok(Rights {
             principal: Principal {
                 name: visit.name(),
                 owner: member.as_ref().map(|user| format!("{MEMBER}{user}")),
             },
-            grants: if *is_agent { direct.grants.clone() } else { Grant::ALL.into() },
+            grants,
             bounds: if is_manager && !is_agent { Bounds::NONE } else { direct.bounds },
             member,
         })

@@ -87,7 +87,12 @@ pub enum Org {
         #[arg(long)]
         json: bool,
     },
-    /// Add a person, or change their role
+    /// Accept an invitation, and so get its wings in your directory
+    Join {
+        #[arg(value_parser = parse_label)]
+        org: String,
+    },
+    /// Invite a person, or change their role
     Add {
         #[arg(value_parser = parse_label)]
         org: String,

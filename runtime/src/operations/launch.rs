@@ -181,8 +181,8 @@ impl Desk {
             if let Some(member) = &to.member {
                 let granted = Granted::new(&to.access.wing, &setting).map_err(deny("path"))?;
                 let root = to.root_for(&granted, &setting.workspace, &setting)?;
-                (setting, policy) =
-                    member::confine((&setting, policy), member, &root, &granted).map_err(deny("policy"))?;
+                (setting, policy) = member::confine((&setting, &profiles, policy), member, &root, &granted)
+                    .map_err(deny("policy"))?;
                 profiles = Profiles::read(&setting).map_err(deny("policy"))?;
             }
             let named = agent

@@ -7,8 +7,9 @@ use std::ffi::OsString;
 use airlock_sandbox::{AbsPath, Access, Layer, PathRule, Source};
 
 use super::shared::Granted;
-use crate::blueprint::egress;
+use crate::blueprint::{builtin, egress};
 use crate::policy::{EnvRule, Network, Policy, Sourced};
+use crate::profile::Profiles;
 use crate::setting::{Confinement, Setting};
 use crate::state_dir::name_for;
 use crate::{Context, Error};
@@ -41,7 +42,7 @@ pub fn setting(host: &Setting, member: &str) -> Result<Setting, Error> {
 
 /// What the session gets in place of the host user's setting and policy. `root` is the member's path that holds the workspace.
 pub fn confine(
-    (host, policy): (&Setting, Policy),
+    (host, profiles, policy): (&Setting, &Profiles, Policy),
     member: &str,
     root: &AbsPath,
     granted: &Granted<'_>,
@@ -55,12 +56,22 @@ pub fn confine(
         shared: shared().collect(),
     });
     let rule = |layer, access| move |path| PathRule { path, access, source: Source::new(layer, PLACE) };
+    let secret_files =
+        Vec::from_iter(policy.secrets.values().filter_map(|secret| secret.value.file().cloned()));
     let mut confined = restrictions_of(policy);
+    // The host user's variables can have put their credentials in a shared path, or in a system folder.
+    confined.fs.extend(secret_files.into_iter().map(rule(Layer::Fixed, Access::Deny)));
+    let hidden = [builtin::hidden(host), profiles.state_folders(host)].concat();
+    confined.fs.extend(hidden.into_iter().filter(|path| path != root).map(rule(Layer::Flag, Access::Deny)));
     confined.fs.extend(system().chain([own.home.clone()]).map(rule(Layer::BuiltIn, Access::Reveal)));
     confined.fs.extend([AbsPath::at("/"), host.home.clone()].map(rule(Layer::Flag, Access::Deny)));
     // Any other path may lie beneath a system folder, and one that is closed may lie beneath this one.
     let is_apart = |other: &AbsPath| !other.is_within(root) || granted.root_for(other, member).is_none();
     confined.fs.extend(shared().filter(is_apart).map(rule(Layer::Flag, Access::Deny)));
+    // A link in the place of one would stop the wing.
+    confined
+        .fs
+        .extend(shared().filter(|other| other.is_beneath(root)).map(rule(Layer::Flag, Access::DenyRename)));
     let signature = GIT_VARIABLES.map(|name| EnvRule::Set(name.to_owned(), member.into()));
     confined.env =
         signature.map(|value| Sourced { value, source: Source::new(Layer::BuiltIn, PLACE) }).into();

@@ -212,6 +212,9 @@ impl Desk {
     fn require(&self, grant: Grant) -> Result<(Arc<Access>, Rights), Denial> {
         let (access, rights) = self.rights()?;
         let lacks = || {
+            if rights.member.is_some() && grant == Grant::SandboxRead {
+                return "only the wing's owners and admins can see its policies".to_owned();
+            }
             format!(
                 "the client {} lacks the grant {}; only the user can add it, in {}",
                 rights.principal.name,

@@ -26,8 +26,15 @@ impl<'a> Granted<'a> {
         let mut links = found.iter().flat_map(|(_, to)| &to.links);
         if let Some(link) = links.find(|link| found.iter().any(|(_, to)| link.at.is_beneath(&to.target))) {
             return Err(format!(
-                "`paths` in wing.yaml leads through the link {}, which a session could aim anywhere; name the folder itself",
+                "`paths` in wing.yaml leads through the link {}, which a session could aim anywhere; name the folder that it stands for, or put one in its place",
                 link.at
+            ));
+        }
+        let is_nested = |inner: &AbsPath| found.iter().any(|(_, outer)| inner.is_beneath(&outer.target));
+        if let Some((entry, _)) = found.iter().find(|(_, to)| is_nested(&to.target) && !to.target.is_dir()) {
+            return Err(format!(
+                "{} of `paths` in wing.yaml lies in another, where a session could put a link; create it",
+                entry.path()
             ));
         }
         Ok(Self(found.into_iter().map(|(folder, to)| (folder, to.target)).collect()))

@@ -26,15 +26,18 @@ CREATE TABLE renewals (
   due INTEGER NOT NULL
 ) STRICT;
 
-CREATE TABLE orgs (name TEXT PRIMARY KEY) STRICT;
+CREATE TABLE orgs (name TEXT PRIMARY KEY, founder TEXT NOT NULL) STRICT;
 
+-- Until they have joined, a person is only invited, and nobody can put a wing in their directory.
 CREATE TABLE members (
   org TEXT NOT NULL REFERENCES orgs ON DELETE CASCADE,
   email TEXT NOT NULL,
   is_owner INTEGER NOT NULL,
+  has_joined INTEGER NOT NULL,
   PRIMARY KEY (org, email)
 ) STRICT;
 CREATE INDEX members_by_email ON members (email);
+CREATE VIEW joined AS SELECT org, email, is_owner FROM members WHERE has_joined;
 
 -- A wing belongs to its token's holder.
 CREATE TABLE wings (

@@ -22,7 +22,7 @@ pub fn sign_in(db: &Connection, email: &str, issuer: &str, subject: &str) -> Ans
 pub fn forget(db: &Connection, email: &str) -> Answer<()> {
     let remove = |table| db.execute(&format!("DELETE FROM {table} WHERE email = ?"), [email]);
     let removed = remove("accounts")? + remove("tokens")? + remove("members")?;
-    db.execute("DELETE FROM orgs WHERE name NOT IN (SELECT org FROM members WHERE is_owner)", [])?;
+    db.execute("DELETE FROM orgs WHERE name NOT IN (SELECT org FROM joined WHERE is_owner)", [])?;
     (removed > 0)
         .then_some(())
         .ok_or_else(|| absent(format!("this roost knows no {email}; check the address, and AIRLOCK_DIR")))

@@ -84,7 +84,7 @@ mod tests {
     fn a_migration_keeps_what_is_there_and_a_failed_one_changes_nothing() {
         let mut db = Connection::open_in_memory().unwrap();
         assert!(migrate(&mut db, &MIGRATIONS).unwrap());
-        db.execute("INSERT INTO orgs VALUES ('acme')", []).unwrap();
+        db.execute("INSERT INTO orgs VALUES ('acme', 'a@a')", []).unwrap();
         let and = |more: &[&'static str]| [&MIGRATIONS[..], more].concat();
         let grow = "ALTER TABLE orgs ADD motto TEXT DEFAULT 'up'";
         assert!(migrate(&mut db, &and(&[grow, "nonsense"])).is_err());

@@ -73,14 +73,13 @@ pub fn greet(db: &Connection, id: &str, Hello { key, hosted_relay, .. }: &Hello)
     Ok(db.query_one("SELECT name FROM wings WHERE token = ?", [id], |row| row.get(0))?)
 }
 
-/// Those that `email` may use, or the one of them with this name. A wing leaves an organisation with the person who enrolled it.
+/// Those that `email` may use, or the one of them with this name.
 pub fn usable(db: &Connection, email: &str, name: Option<&str>) -> Answer<Vec<Wing>> {
     let mut query = db.prepare_cached(&format!(
-        "SELECT id, name, tokens.email, wings.org, key, relays, members.is_owner
+        "SELECT id, name, tokens.email, wings.org, key, relays, joined.is_owner
          FROM wings JOIN tokens ON token = id
-         LEFT JOIN members ON members.org = wings.org AND members.email = ?1
-           AND EXISTS (SELECT 1 FROM members AS host WHERE host.org = wings.org AND host.email = tokens.email)
-         WHERE (tokens.email = ?1 OR tokens.email IS NULL OR members.email IS NOT NULL) AND {} ORDER BY name",
+         LEFT JOIN joined ON joined.org = wings.org AND joined.email = ?1
+         WHERE (tokens.email = ?1 OR tokens.email IS NULL OR joined.email IS NOT NULL) AND {} ORDER BY name",
         if name.is_some() { "name = ?2" } else { "?2 IS NULL" }
     ))?;
     let wings = query.query_map((email, name), |row| {
