@@ -4,8 +4,10 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use airlock_sandbox::AbsPath;
+use rustix::io::Errno;
 
 use crate::supervision::{Node, Reason, Role, Worker};
 
@@ -15,6 +17,8 @@ pub const TOOL_STATES: &str = "tool-state";
 pub const UNSAVED: &str = "unsaved";
 /// How deep closed folders are opened in order to remove them.
 const DEEPEST: usize = 64;
+const RETRIES: usize = 600;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A folder that is removed when this is dropped.
 pub struct Owned(pub AbsPath);
@@ -58,11 +62,38 @@ pub fn remove_leftovers(state_dir: &Path) {
 
 /// No sandbox may still have the folder.
 pub fn remove(folder: &Path) {
+    // Removing takes descriptors, and the lack of those may be what has ended the session.
+    if !is_settled(folder) {
+        let folder = folder.to_owned();
+        let retrying = std::thread::Builder::new().spawn(move || {
+            for _ in 0..RETRIES {
+                std::thread::sleep(RETRY_PAUSE);
+                if is_settled(&folder) {
+                    return;
+                }
+            }
+            eprintln!("airlock: cannot remove {}: there are too few descriptors", folder.display());
+        });
+        if let Err(error) = retrying {
+            eprintln!("airlock: a session's folder is left for the next daemon to remove: {error}");
+        }
+    }
+}
+
+/// Tries to remove the folder. Returns false if that is worth another try.
+fn is_settled(folder: &Path) -> bool {
     let removed = fs::remove_dir_all(folder)
         .or_else(|_| open_up_all(folder, DEEPEST).and_then(|()| fs::remove_dir_all(folder)));
-    if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-        eprintln!("airlock: cannot remove {}: {error}", folder.display());
+    match removed {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+            return false;
+        }
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            eprintln!("airlock: cannot remove {}: {error}", folder.display())
+        }
+        _ => {}
     }
+    true
 }
 
 pub fn open_up(folder: &Path) -> io::Result<()> {

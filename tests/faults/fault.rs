@@ -56,6 +56,11 @@ fn set_limit(ground: &Ground, daemon: Pid, limit: Rlimit) -> Rlimit {
     ground.as_user(|| prlimit(Some(daemon), Resource::Nofile, limit)).unwrap()
 }
 
+pub fn starve(ground: &Ground, daemon: u32, descriptors: u64) -> Harm<'_> {
+    let few = Rlimit { current: Some(descriptors), ..rustix::process::getrlimit(Resource::Nofile) };
+    Harm::Limit(ground, pid(daemon), set_limit(ground, pid(daemon), few))
+}
+
 /// It may have ended by itself.
 fn kill(process: Option<u32>) {
     process.map(|process| kill_process(pid(process), Signal::KILL));
@@ -118,9 +123,7 @@ impl Fault {
             Self::FewDescriptors => {
                 let daemon = ground.daemon()?;
                 let open = std::fs::read_dir(format!("/proc/{daemon}/fd")).ok()?.count() as u64;
-                let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-                let few = Rlimit { current: Some(open + random.u64(..30)), maximum };
-                return Some(Harm::Limit(ground, pid(daemon), set_limit(ground, pid(daemon), few)));
+                return Some(starve(ground, daemon, open + random.u64(..30)));
             }
             Self::KillHelper => kill(descendants(ground.daemon()?).first().copied()),
             Self::PanicInDaemon => {

@@ -22,6 +22,11 @@ use self::job::{Job, Kind};
 use crate::harness::{Mcp, RunExt, User, isolated, wait_until};
 
 const WAVE: usize = 4;
+/// At a roost that is not there.
+const ENROL: &str = r#"airlock wing start; cd ~/.airlock
+    printf '{"version":1,"url":"http://localhost:9","name":"a","local_owner":"%s","user":"a@a","org":null,
+        "is_built_in":false,"token":"t","roots":[]}' $(sed -n 's/^id: //p' local-owner.yaml) >enrolment.json
+    airlock wing start"#;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("AIRLOCK_CAMPAIGN_{name}")).map_or(default, |text| text.parse().unwrap())
@@ -89,6 +94,9 @@ fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
             // The first call opens the log of calls, which stays open.
             client.iter_mut().for_each(|client| _ = client.call("terminal_list", json!({})));
             let descriptors = world.descriptors();
+            if role == Role::Uplink {
+                world.outside(ENROL).ok();
+            }
             let kind = match role {
                 Role::Terminal => Kind::Kept,
                 Role::Scratch => Kind::Bubblewrap,
@@ -110,9 +118,24 @@ fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
             });
             job.finish(&ground, false);
             wait_until("a session runs again", || world.inside("true").status == 0);
-            world.outside("airlock daemon start").ok();
+            world.outside("rm -f ~/.airlock/enrolment.json; airlock daemon start").ok();
             ground.assert_idle(descriptors);
         }
         assert!(ground.assert_clean() > STOP_ORDER.len());
+    });
+}
+
+#[test]
+fn a_folder_is_removed_once_there_are_descriptors_again() {
+    isolated("", || {
+        let ground = Ground::new(User::Unprivileged);
+        let job = Job::start(&ground, Kind::Tools);
+        let files = || ground.world.outside("find ~/.airlock/tool-state -mindepth 1").out;
+        wait_until("the tool has state", || files().contains("/file"));
+        let starved = fault::starve(&ground, ground.world.daemon_pid(), 3);
+        job.finish(&ground, false);
+        assert!(files().contains("/file"));
+        drop(starved);
+        wait_until("it is removed", || files().is_empty());
     });
 }
