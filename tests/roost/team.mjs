@@ -88,6 +88,7 @@ await withNetwork(async () => {
     );
   }
   assert((await roost.metric("relayed_bytes_total")) - before < 10_000);
+  await mcp.refuses("terminal_start", { wing: "alpha", command: ["true"] }, /as `cwd`/);
   await mcp.refuses("terminal_list", {}, /needs the argument `wing`/);
   await mcp.refuses("terminal_list", { wing: "gamma" }, /no wing called gamma/);
   assert.deepEqual(JSON.parse(laptop.read("known_wings.json")), {

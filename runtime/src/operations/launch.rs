@@ -219,6 +219,11 @@ impl Desk {
         if !setting.cwd.is_dir() {
             return Err(deny("path")(format!("{} is not a folder; check `cwd`", setting.cwd)));
         }
+        if self.is_remote() && setting.cwd == setting.home {
+            return Err(deny("path")(
+                "a session cannot have the whole home folder; give a project's folder in it as `cwd`",
+            ));
+        }
         let layers = Layers::read(&mut setting, flags).map_err(to.discreetly("policy"))?;
         let further_up =
             |refusal| format!("a policy further up makes its own folder the workspace, and {refusal}");
