@@ -43,9 +43,14 @@ impl FirstProcess {
     /// Has the helper fork one, which waits to be told what to build.
     pub async fn fork(spawner: &Service<spawner::Request>, backend: Backend) -> Result<Self, SetupError> {
         let operation = "get a sandbox from the helper";
-        let Channel { sender, mut receiver } =
+        let (Channel { sender, mut receiver }, helper_ended) =
             spawner::request(spawner, ToHelper::Sandbox(backend), &[]).await.during(operation)?;
-        let (born, mut fds) = receiver.receive::<Result<(), SetupError>>().await.during(operation)?;
+        // If it ends between the fork and its answer, what it has forked keeps the channel open.
+        let (born, mut fds) = tokio::select! {
+            biased;
+            answer = receiver.receive::<Result<(), SetupError>>() => answer.during(operation)?,
+            () = helper_ended.cancelled() => return Err(SetupError::new(operation, "it has ended; try again")),
+        };
         born?;
         let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "no pidfd came"))?;
         let process = Process(channel::readable(pidfd).during(operation)?, backend);

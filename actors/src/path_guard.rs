@@ -101,7 +101,7 @@ impl Worker for PathGuard {
     async fn handle(&mut self, me: &Address<()>, (): ()) -> Result<(), Fault> {
         let alarm = self.watch.arm().await?;
         let present = self.watch.guard.present();
-        let mut helper =
+        let (mut helper, _) =
             spawner::request(&self.services.spawner, ToHelper::Repair(present.clone()), &self.namespaces)
                 .await?;
         let repaired = helper.receiver.receive::<Result<Vec<AbsPath>, SetupError>>().await?.0?;

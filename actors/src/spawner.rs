@@ -9,6 +9,7 @@ use std::sync::Arc;
 use airlock_sandbox::launch::ToHelper;
 use airlock_sandbox::platform::this_process;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::supervision::{Address, Fault, Node, Role, Service, Worker};
 use crate::{Channel, Sender};
@@ -19,15 +20,15 @@ pub const HELPER_ARGUMENT: &str = "__helper";
 pub struct Request {
     what: Arc<ToHelper>,
     namespaces: Vec<Arc<OwnedFd>>,
-    reply: oneshot::Sender<io::Result<Channel>>,
+    reply: oneshot::Sender<io::Result<(Channel, CancellationToken)>>,
 }
 
-/// Passes `what` to the helper, and returns the channel on which it answers.
+/// Passes `what` to the helper, and returns the channel on which it answers, and what tells that it has ended.
 pub async fn request(
     spawner: &Service<Request>,
     what: ToHelper,
     namespaces: &[Arc<OwnedFd>],
-) -> io::Result<Channel> {
+) -> io::Result<(Channel, CancellationToken)> {
     let what = Arc::new(what);
     spawner.ask(|reply| Request { what: what.clone(), namespaces: namespaces.to_vec(), reply }).await?
 }
@@ -35,6 +36,7 @@ pub async fn request(
 pub struct Spawner {
     helper: std::process::Child,
     sender: Sender,
+    ended: CancellationToken,
 }
 
 impl Spawner {
@@ -52,7 +54,7 @@ impl Spawner {
                 )
                 .into())
         });
-        Ok(Self { helper, sender })
+        Ok(Self { helper, sender, ended: CancellationToken::new() })
     }
 }
 
@@ -72,7 +74,7 @@ impl Worker for Spawner {
             self.sender.send(&*what, &fds).await?;
         }
         // If the asker has gone, the channel closes and what the helper forked exits.
-        reply.send(answer.map(|(ours, _)| ours)).ok();
+        reply.send(answer.map(|(ours, _)| (ours, self.ended.clone()))).ok();
         Ok(())
     }
 }
@@ -83,5 +85,6 @@ impl Drop for Spawner {
         if let Err(error) = self.helper.kill().and_then(|()| self.helper.wait()) {
             eprintln!("airlock: cannot end the helper: {error}");
         }
+        self.ended.cancel();
     }
 }

@@ -9,6 +9,7 @@ mod job;
 mod mutation;
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::Duration;
 
 use airlock_actors::supervision::Role;
@@ -19,7 +20,7 @@ use serde_json::json;
 use self::fault::Fault;
 use self::ground::Ground;
 use self::job::{Job, Kind};
-use crate::harness::{Mcp, RunExt, User, isolated, wait_until};
+use crate::harness::{Mcp, RunExt, User, World, descendants, isolated, wait_until};
 
 const WAVE: usize = 4;
 /// At a roost that is not there.
@@ -138,4 +139,23 @@ fn a_folder_is_removed_once_there_are_descriptors_again() {
         drop(starved);
         wait_until("it is removed", || files().is_empty());
     });
+}
+
+#[test]
+fn a_launch_does_not_hang_on_a_helper_that_dies_between_its_fork_and_its_answer() {
+    let world = World::new(User::Unprivileged);
+    world.inside("true").ok();
+    let helper = descendants(world.daemon_pid())[0];
+    let mut strace = Command::new("strace");
+    let _tracer =
+        strace.args(["-e", "inject=sendmsg:error=EIO:signal=KILL", "-p", &helper.to_string()]).background();
+    let status = format!("/proc/{helper}/status");
+    let is_attached =
+        || std::fs::read_to_string(&status).map_or(true, |status| !status.contains("TracerPid:\t0"));
+    wait_until("strace is attached", is_attached);
+    wait_until("the helper is dead", || {
+        world.sandbox(&[], "true").background().wait();
+        !world.events("actor.restart").is_empty()
+    });
+    world.sandbox(&[], "true").background().wait().ok();
 }
