@@ -80,7 +80,11 @@ fn campaign(user: User) {
 
 #[test]
 fn nothing_is_left_or_lost_after_a_campaign_of_faults() {
-    User::BOTH.into_iter().for_each(|user| isolated("", || campaign(user)));
+    std::thread::scope(|scope| {
+        for user in User::BOTH {
+            scope.spawn(move || isolated("", || campaign(user)));
+        }
+    });
 }
 
 #[test]

@@ -72,7 +72,8 @@ impl Timeout for AtOnce {
 
 pub struct Screen {
     pub(super) emulator: Emulator,
-    parser: Processor<AtOnce>,
+    /// It reserves 2 MiB, so only a screen that is being written has one.
+    parser: Option<Processor<AtOnce>>,
     answers: mpsc::Receiver<String>,
     size: Size,
 }
@@ -83,13 +84,13 @@ impl Screen {
         let term =
             Term::new(Config { scrolling_history: HISTORY, ..Config::default() }, &size, Answers(sender));
         let emulator = Emulator { term, settings: Settings::default(), allowance: 0, printed: None };
-        Self { emulator, parser: Processor::new(), answers, size }
+        Self { emulator, parser: None, answers, size }
     }
 
     /// Returns what a terminal would answer.
     pub fn feed(&mut self, output: &[u8]) -> String {
         self.emulator.allowance = output.len() + self.size.columns() * self.size.screen_lines() * 4;
-        self.parser.advance(&mut self.emulator, output);
+        self.parser.get_or_insert_with(Processor::new).advance(&mut self.emulator, output);
         self.answers.try_iter().collect()
     }
 
@@ -127,6 +128,7 @@ impl Screen {
     }
 
     pub fn forget_history(&mut self) {
+        self.parser = None;
         if self.emulator.is_alternate() {
             return self.on_primary(Self::forget_history);
         }
