@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -47,10 +48,25 @@ pub fn probe<T: DeserializeOwned>(what: &str, newest_landlock: u32) -> Result<T,
         .args([PROBE_ARGUMENT, what, &newest_landlock.to_string()])
         .env_clear()
         .stdin(Stdio::null());
-    let ran = trial.output().during("start a trial")?;
+    let trial = trial.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().during("start a trial")?;
+    let (process, ran) = (trial.id(), trial.wait_with_output().during("wait for a trial")?);
+    if !ran.status.success() {
+        remove_folders_of(process);
+    }
     let cause = format!("{} {}", ran.status, String::from_utf8_lossy(&ran.stderr).trim());
     let failed = |_| SetupError { kind: SetupErrorKind::Busy, ..SetupError::new("finish a trial", cause) };
     serde_json::from_slice(&ran.stdout).map_err(failed)?
+}
+
+/// A trial that is killed cannot do that itself.
+fn remove_folders_of(trial: u32) {
+    let (prefix, user) =
+        (airlock_sandbox::process::probe::folder_prefix(trial), rustix::process::geteuid().as_raw());
+    let entries = std::fs::read_dir("/tmp").into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+        .filter(|entry| entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user))
+        .for_each(|entry| crate::session_folder::remove(&entry.path()));
 }
 
 /// The backends that this daemon has seen work. One that failed is tried anew each time, as the user may have fixed that.

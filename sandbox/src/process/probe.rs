@@ -11,6 +11,11 @@ use crate::launch::{Command, During, FromInit, Inherited, Launch, Ready, SetupEr
 use crate::platform::helper::Helper;
 use crate::{Ability, AbsPath, Access, Backend, FsPolicy, Host, PathRule, Plan, wire};
 
+/// The start of the names of the folders that the trial in this process makes in `/tmp`.
+pub fn folder_prefix(process: u32) -> String {
+    format!("airlock-trial-{process}-")
+}
+
 /// Call it in a process that has one thread and nothing else to do.
 pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError> {
     if !backend.is_native() {
@@ -32,7 +37,8 @@ pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError
 
 fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(), SetupError> {
     let operation = "run a trial";
-    let make_folder = || tempfile::Builder::new().prefix("airlock-trial-").tempdir_in("/tmp");
+    let make_folder =
+        || tempfile::Builder::new().prefix(&folder_prefix(std::process::id())).tempdir_in("/tmp");
     let folder = (ability.backend != Backend::Namespaces)
         .then(make_folder)
         .transpose()
