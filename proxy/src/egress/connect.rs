@@ -49,6 +49,5 @@ async fn dial(Target { host, port }: &Target) -> io::Result<TcpStream> {
         Host::Address(address) => vec![*address],
     };
     let (stream, _) = dial_any(&SystemNetwork, &addresses, *port).await?;
-    keep_alive(&stream)?;
-    stream.set_nodelay(true).map(|()| stream)
+    keep_alive(&stream).map(|()| stream)
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::guard::{Origin, is_loopback, only};
+use airlock_runtime::for_roost::guard::{Origin, is_foreign, is_loopback, only};
 use airlock_runtime::for_roost::listen::Peer;
 use airlock_runtime::for_roost::{LARGEST_CALL, page};
 use axum::Extension;
@@ -152,9 +152,8 @@ pub async fn admit(State(roost): Shared, request: Request, next: Next) -> Answer
     // A provider sends the browser back here, and an MCP client sends it to be asked. Neither page acts before a click.
     let is_navigation =
         head.method == Method::GET && headers.get("sec-fetch-dest").is_some_and(|use_| use_ == "document");
-    let is_foreign =
-        headers.get_all("sec-fetch-site").iter().any(|site| site != "same-origin" && site != "none");
-    if is_foreign && !is_navigation || headers.contains_key(ORIGIN) && only(headers, ORIGIN) != Some(&origin)
+    if is_foreign(headers) && !is_navigation
+        || headers.contains_key(ORIGIN) && only(headers, ORIGIN) != Some(&origin)
     {
         return Err(forbidden("only the roost's own page may do that"));
     }

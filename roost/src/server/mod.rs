@@ -29,7 +29,6 @@ use airlock_runtime::for_roost::{
 };
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::built_in::BuiltIn;
 use self::config::{ALLOWED, Config, parse_listen};
@@ -130,7 +129,7 @@ pub fn start(
     runtime.spawn(door::forget_old_rates(roost.clone()));
     let served = match built_in {
         Some(wing) => wing.serve(runtime.handle(), router, serving, announce),
-        None => runtime.block_on(until_interrupted(serving, announce)),
+        None => runtime.block_on(listen::until_interrupted(serving, "serve the roost", announce)),
     };
     runtime.shutdown_background();
     served
@@ -172,19 +171,4 @@ fn router(roost: Arc<Roost>) -> Router {
     .merge(metrics::routes())
     .layer(from_fn_with_state(roost.clone(), door::bound))
     .with_state(roost)
-}
-
-async fn until_interrupted(
-    serving: impl Future<Output = std::io::Result<()>>,
-    announce: impl FnOnce() -> Result<(), Error>,
-) -> Result<(), Error> {
-    let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
-    let (mut interrupt, mut terminate) =
-        (interrupt.context("catch SIGINT")?, terminate.context("catch SIGTERM")?);
-    announce()?;
-    tokio::select! {
-        failed = serving => failed.context("serve the roost"),
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    }
 }

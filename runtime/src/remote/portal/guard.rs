@@ -17,8 +17,7 @@ pub fn check(request: &Parts, scheme: &str) -> Result<Origin, &'static str> {
     let host = only(headers, HOST).filter(|host| is_loopback(host) && request.uri.authority().is_none());
     let origin =
         format!("{scheme}://{}", host.ok_or("the portal answers only as localhost, 127.0.0.1 or [::1]")?);
-    // Another port of localhost is the same site, and an agent may serve it.
-    if headers.get_all("sec-fetch-site").iter().any(|site| site != "same-origin" && site != "none") {
+    if is_foreign(headers) {
         return Err("another site may not use the portal; paste its link into the address bar");
     }
     let needs_origin =
@@ -27,6 +26,11 @@ pub fn check(request: &Parts, scheme: &str) -> Result<Origin, &'static str> {
         return Err("only the portal's own page may do that");
     }
     Ok(Origin(origin))
+}
+
+/// Whether the browser says that another origin has asked. Another port of localhost is the same site, and an agent may serve it.
+pub fn is_foreign(headers: &HeaderMap) -> bool {
+    headers.get_all("sec-fetch-site").iter().any(|site| site != "same-origin" && site != "none")
 }
 
 pub fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

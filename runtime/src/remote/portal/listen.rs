@@ -15,11 +15,12 @@ use hyper_util::service::TowerToHyperService;
 use rustix::io::Errno;
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 
-use crate::Error;
+use crate::{Context, Error};
 
 const HTTP_PORT: u16 = 8080;
 const HTTPS_PORT: u16 = 8443;
@@ -114,6 +115,23 @@ pub async fn serve(
     try_join_all(listeners.into_iter().map(|listener| accept(listener, tls.clone(), &router, limits)))
         .await
         .map(drop)
+}
+
+/// Drives `serving` until SIGINT or SIGTERM. `announce` is called once those are caught, and `operation` names a failure.
+pub async fn until_interrupted(
+    serving: impl Future<Output = io::Result<()>>,
+    operation: &str,
+    announce: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
+    let (mut interrupt, mut terminate) =
+        (interrupt.context("catch SIGINT")?, terminate.context("catch SIGTERM")?);
+    announce()?;
+    tokio::select! {
+        failed = serving => failed.context(operation),
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
 }
 
 async fn accept(

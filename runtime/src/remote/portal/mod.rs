@@ -10,8 +10,6 @@ mod routes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-
 use self::entry::Entry;
 pub use self::listen::Address;
 pub use self::page::check_built;
@@ -46,16 +44,9 @@ pub fn serve(
         Arc::new(Portal { caller: Caller::this_process(&state, None, false)?, state, scheme, entry });
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("start the portal")?;
-    let served = runtime.block_on(async {
-        let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
-        let (mut interrupt, mut terminate) = (interrupt.context("catch SIGINT")?, terminate.context("catch SIGTERM")?);
-        portal.entry.link.print_first()?;
-        tokio::select! {
-            failed = listen::serve(listeners, tls, routes::router(portal), LIMITS) => failed.context("serve the portal"),
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-        }
-    });
+    let serving = listen::serve(listeners, tls, routes::router(portal.clone()), LIMITS);
+    let served = runtime
+        .block_on(listen::until_interrupted(serving, "serve the portal", || portal.entry.link.print_first()));
     runtime.shutdown_background();
     served
 }
