@@ -31,6 +31,19 @@ fn doctor_tries_each_backend_and_starts_no_daemon() {
 }
 
 #[test]
+fn a_trial_that_is_killed_leaves_no_folder() {
+    for world in World::each() {
+        // The signal is handled when the call has been made.
+        let ran = world.outside(
+            "strace -f -qq -e trace=/mkdir -e inject=/mkdir:signal=TERM airlock explain --sandbox landlock",
+        );
+        let made = ran.err.lines().find(|line| line.contains("airlock-trial-") && line.ends_with("= 0"));
+        let folder = made.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{ran:?}"));
+        assert!(ran.err.contains("killed by SIGTERM") && !std::path::Path::new(folder).exists(), "{ran:?}");
+    }
+}
+
+#[test]
 fn without_namespaces_auto_names_the_operation_the_gaps_and_the_fix() {
     let world = World::new(User::Root);
     let report: Value = serde_json::from_str(restricted(&world, "airlock doctor --json").ok()).unwrap();

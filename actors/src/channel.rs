@@ -26,11 +26,17 @@ impl Channel {
         Self { sender: Sender(stream.clone()), receiver: Receiver { stream, inbox } }
     }
 
+    /// Frames from a trusted peer, on a socket that tokio does not know yet.
+    pub fn adopt(socket: impl Into<std::os::unix::net::UnixStream>) -> io::Result<Self> {
+        let socket = socket.into();
+        socket.set_nonblocking(true)?;
+        Ok(Self::new(UnixStream::from_std(socket)?, Inbox::default()))
+    }
+
     /// A channel, and its other end for another process.
-    pub(crate) fn pair() -> io::Result<(Self, OwnedFd)> {
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        Ok((Self::new(UnixStream::from_std(ours)?, Inbox::default()), theirs.into()))
+        Ok((Self::adopt(ours)?, theirs.into()))
     }
 }
 

@@ -69,11 +69,7 @@ impl Daemon {
         run: &str,
         work: impl Future<Output = ()> + Send + 'static,
     ) -> Result<(), Fault> {
-        let start = |node: &Arc<Node>| {
-            node.spawn_to_end(work.map(Ok));
-            Ok(AgentRun)
-        };
-        supervision::start(&self.root, run, start).await.map(drop)
+        self.employ(AgentRun, run, work).await.map(drop)
     }
 
     /// Has an actor of its own do `work`, which keeps the process that dials the roost, until that actor is stopped.
@@ -82,11 +78,20 @@ impl Daemon {
         roost: &str,
         work: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Arc<Node>, Fault> {
+        self.employ(Uplink, roost, work).await
+    }
+
+    async fn employ(
+        &self,
+        worker: impl Worker,
+        label: &str,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Arc<Node>, Fault> {
         let start = |node: &Arc<Node>| {
             node.spawn_to_end(work.map(Ok));
-            Ok(Uplink)
+            Ok(worker)
         };
-        Ok(supervision::start(&self.root, roost, start).await?.node().clone())
+        Ok(supervision::start(&self.root, label, start).await?.node().clone())
     }
 
     /// Keeps the daemon up when it is idle.

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use airlock_proxy::{
     Decision, Egress, Identities, Key, LOOPBACK, LiveRules, Owner, Redactor, Rules, Share, SystemNetwork,
 };
 use airlock_sandbox::launch::{During, Part, Parts, SetupError, SocketWanted};
-use airlock_sandbox::wire::Inbox;
 use tokio::sync::Mutex;
 
 use crate::Channel;
@@ -79,10 +77,7 @@ impl Proxy {
     /// Listeners and tunnels are the node's tasks, so cutting its authority closes them all.
     pub fn new(node: &Arc<Node>, setup: Setup, sockets: Sockets) -> Result<Self, Fault> {
         let Setup { rules, egress, identities, key, log, secrets, share } = setup;
-        let line = Channel::new(
-            tokio::net::UnixStream::from_std(unblocked::<UnixStream>(sockets.socket_line)?)?,
-            Inbox::default(),
-        );
+        let line = Channel::adopt(sockets.socket_line)?;
         let owner = Session { node: node.clone(), log, secrets, socket_line: Mutex::new((line, false)) };
         let proxy = airlock_proxy::Proxy::new(rules, egress, identities, SystemNetwork, owner, share);
         for (part, socket) in sockets.parts {

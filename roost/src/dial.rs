@@ -5,18 +5,21 @@ use std::net::Ipv4Addr;
 
 use airlock_proxy::{Certificate, Egress};
 use airlock_runtime::for_roost::cipher::LARGEST_FRAME;
+use airlock_runtime::for_roost::line::{Frame, Line, PLAINTEXT, READ_BUFFER};
 use airlock_runtime::for_roost::{Context, Error, Setting, listen, own_egress};
 use axum::Router;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{Method, Request, Response};
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio_tungstenite::client_async_with_config;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::{self, protocol::WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::fetch::{Duplex, PATIENCE, connect, fetch, parse_url};
-use crate::line::{Line, READ_BUFFER};
 
 const LONGEST_REFUSAL: usize = 300;
 
@@ -81,7 +84,7 @@ impl Dialler {
             .await
             .map_err(|_| self.unreachable("the time ran out"))?
         {
-            Ok((socket, _)) => Ok(Line::dialled(socket)),
+            Ok((socket, _)) => Ok(line_on(socket)),
             Err(tungstenite::Error::Http(answer)) => Err(self.refusal(answer.map(Option::unwrap_or_default))),
             Err(tungstenite::Error::Io(error)) => Err(self.unreachable(error)),
             Err(error) => Err(self.unreachable(error)),
@@ -119,4 +122,20 @@ impl Dialler {
             format!("{} answers {}; check the address, and that the roost runs", self.url, answer.status())
         })
     }
+}
+
+fn line_on(socket: WebSocketStream<Box<dyn Duplex>>) -> Line {
+    let wrap = |frame| match frame {
+        Frame::Data(bytes) => Message::Binary(bytes),
+        Frame::Ping => Message::Ping(Bytes::new()),
+        Frame::End(reason) => {
+            Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: reason.into() }))
+        }
+    };
+    Line::over(socket, wrap, |message| match message {
+        Message::Binary(bytes) => Frame::Data(bytes),
+        Message::Ping(_) | Message::Pong(_) => Frame::Ping,
+        Message::Text(_) | Message::Frame(_) => Frame::End(PLAINTEXT.to_owned()),
+        Message::Close(words) => Frame::End(words.map(|words| words.reason.to_string()).unwrap_or_default()),
+    })
 }

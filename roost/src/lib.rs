@@ -6,7 +6,6 @@ mod client;
 mod dial;
 mod direct;
 mod fetch;
-mod line;
 mod quota;
 mod secure;
 mod server;
@@ -14,7 +13,7 @@ mod tools;
 mod uplink;
 mod wire;
 
-use airlock_runtime::for_roost::{self, Context, Error, Roost, RoostCommand, StateDir};
+use airlock_runtime::for_roost::{self, Context, Error, Roost, RoostCommand, StateDir, block_on};
 
 /// Runs the program with this process's arguments.
 pub fn main() -> std::process::ExitCode {
@@ -30,25 +29,14 @@ fn carry_out(command: RoostCommand) -> Result<(), Error> {
             server::start(state()?, listen, https, wing)
         }
         RoostCommand::Roost(Roost::Forget { email }) => server::forget(&state()?, &email),
-        RoostCommand::Login(login) => finish(client::login::log_in(&state()?, login)),
-        RoostCommand::Logout => finish(client::login::log_out(&state()?)),
-        RoostCommand::Token(token) => finish(client::account::token(&state()?, token)),
-        RoostCommand::Org(org) => finish(client::account::org(&state()?, org)),
-        RoostCommand::Wing(wing) => finish(client::directory::run(&state()?, wing)),
-        RoostCommand::Connect => finish(client::connect::serve(state()?)),
-        RoostCommand::Uplink => finish(uplink::serve()),
+        RoostCommand::Login(login) => block_on(client::login::log_in(&state()?, login)),
+        RoostCommand::Logout => block_on(client::login::log_out(&state()?)),
+        RoostCommand::Token(token) => block_on(client::account::token(&state()?, token)),
+        RoostCommand::Org(org) => block_on(client::account::org(&state()?, org)),
+        RoostCommand::Wing(wing) => block_on(client::directory::run(&state()?, wing)),
+        RoostCommand::Connect => block_on(client::connect::serve(state()?)),
+        RoostCommand::Uplink => block_on(uplink::serve()),
     }
-}
-
-fn finish(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("start the async runtime")?;
-    let done = runtime.block_on(work);
-    // A lookup, or a read of standard input, cannot be interrupted.
-    runtime.shutdown_background();
-    done
 }
 
 /// The machine's name, as far as it can be a wing's.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use airlock_runtime::for_roost::cipher::{Fault, Handshake, Message, Opener, Sealer};
+use airlock_runtime::for_roost::line::{Frame, Line};
 use airlock_runtime::for_roost::{LARGEST_CALL, PING, Purpose, StaticKey};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::line::{Frame, Line};
 
 const LARGEST_ANSWER: usize = 32 << 20;
 const PING_TIME: Duration = Duration::from_secs(1);

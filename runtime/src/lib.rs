@@ -21,6 +21,7 @@ mod git_config;
 mod init;
 mod launcher;
 mod mcp;
+mod one_thread;
 mod operations;
 mod order;
 mod output;

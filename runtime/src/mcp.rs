@@ -4,8 +4,6 @@
 use std::io;
 use std::time::Duration;
 
-use airlock_actors::Channel;
-use airlock_sandbox::wire::Inbox;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
@@ -14,8 +12,9 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 
-use crate::control::client::Client;
+use crate::control::channel;
 use crate::control::protocol::{Petition, Reply, Request, VERSION};
+use crate::one_thread::block_on;
 use crate::operations::Caller;
 use crate::operations::tools::{self, TOOLS};
 use crate::output::say;
@@ -37,14 +36,20 @@ struct Server {
 pub fn serve(client: Option<String>, is_unsandboxed: bool) -> Result<(), Error> {
     let state = StateDir::locate()?;
     let server = Server { caller: Caller::this_process(&state, client, is_unsandboxed)?, state };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("start the async runtime")?;
-    let served = runtime.block_on(server.run());
-    // A read of standard input cannot be interrupted.
-    runtime.shutdown_background();
-    served
+    block_on(server.run())
+}
+
+/// Serves on standard input and output until the client leaves. `greeted` gets that client once it has said hello.
+pub async fn serve_stdio(
+    server: impl ServerHandler,
+    greeted: impl FnOnce(Peer<RoleServer>),
+) -> Result<(), Error> {
+    let service = match server.serve(rmcp::transport::stdio()).await {
+        Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
+        service => service.map_err(io::Error::other).context("greet the MCP client")?,
+    };
+    greeted(service.peer().clone());
+    service.waiting().await.map(drop).context("serve MCP")
 }
 
 impl Server {
@@ -53,12 +58,7 @@ impl Server {
         if let Reply::Refused(refusal) = self.ask(Petition::Tools).await? {
             say(refusal);
         }
-        let service = match self.clone().serve(rmcp::transport::stdio()).await {
-            Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
-            service => service.map_err(io::Error::other).context("greet the MCP client")?,
-        };
-        tokio::spawn(self.announce_changes(service.peer().clone()));
-        service.waiting().await.map(drop).context("serve MCP")
+        serve_stdio(self.clone(), |client| drop(tokio::spawn(self.announce_changes(client)))).await
     }
 
     async fn announce_changes(self, client: Peer<RoleServer>) {
@@ -80,17 +80,7 @@ impl Server {
     }
 
     async fn ask(&self, petition: Petition) -> Result<Reply, Error> {
-        let state = self.state.clone();
-        let connected = tokio::task::spawn_blocking(move || Client::connect(&state))
-            .await
-            .context("connect to the daemon")?;
-        let Client { socket, .. } = connected?.ok_or(Error::NoWing)?;
-        let socket =
-            socket.set_nonblocking(true).and_then(|()| socket.try_into()).context("connect to the daemon")?;
-        let mut daemon = Channel::new(socket, Inbox::default());
-        let request = Request::Petition(Box::new(self.caller.clone()), petition);
-        daemon.sender.send(&request, &[]).await.context("send the request to the daemon")?;
-        Ok(daemon.receiver.receive().await.map_err(Error::LostDaemon)?.0)
+        channel::ask(&self.state, &Request::Petition(Box::new(self.caller.clone()), petition)).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { createHash, createPrivateKey, generateKeyPairSync, sign } from "node:crypto";
+import { readFileSync, writeFileSync } from "node:fs";
 import {
   authenticator,
   events,
@@ -190,4 +191,20 @@ await withPortal(async (browser) => {
     "both are in",
     async () => (await ann.locator(".dashboard").count()) + (await eve.locator(".dashboard").count()) === 2,
   );
+
+  // Only so many keys of one user can wait, and those keep no other user out.
+  await press(ann, "Security");
+  await add(ann, "ann@example.test");
+  await press(ann, "Close");
+  const file = `${process.env.HOME}/.airlock/passkeys.json`;
+  const stored = JSON.parse(readFileSync(file));
+  const crowd = (changes) =>
+    writeFileSync(file, JSON.stringify({ ...stored, keys: Array(16).fill({ ...stored.keys[0], ...changes }) }));
+  crowd({});
+  await press(eve, "Security");
+  await eve.getByLabel("Your email address").fill("eve@example.test");
+  await press(eve, "Add a passkey");
+  await eve.getByText("too many passkeys are waiting").waitFor();
+  crowd({ user: "bob@example.test" });
+  await add(eve, "eve@example.test");
 });

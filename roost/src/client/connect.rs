@@ -1,12 +1,9 @@
 //! `airlock mcp connect`: MCP on standard input and output, for wings that it reaches directly.
 
-use std::io;
 use std::time::Instant;
 
-use airlock_runtime::for_roost::{Context, Error, Purpose, StateDir, StaticKey};
+use airlock_runtime::for_roost::{Error, Purpose, StateDir, StaticKey, serve_stdio};
 use parking_lot::Mutex;
-use rmcp::ServiceExt;
-use rmcp::service::ServerInitializeError;
 use serde_json::Value;
 
 use super::login::Login;
@@ -36,16 +33,7 @@ struct Connection {
 pub async fn serve(state: StateDir) -> Result<(), Error> {
     Login::read(&state)?;
     let server = Tools(Direct { key: StaticKey::of_client(&state)?, state, idle: Mutex::default() });
-    match server.serve(rmcp::transport::stdio()).await {
-        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        service => service
-            .map_err(io::Error::other)
-            .context("greet the MCP client")?
-            .waiting()
-            .await
-            .map(drop)
-            .context("serve MCP"),
-    }
+    serve_stdio(server, drop).await
 }
 
 impl Direct {

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_runtime::for_roost::entry::new_token;
+use airlock_runtime::for_roost::line::Line;
 use serde::{Deserialize, Serialize};
 use str0m::channel::ChannelConfig;
 use str0m::crypto::Fingerprint;
 use str0m::{Candidate, IceCreds, Rtc};
 
 use self::sockets::{MOST_SOCKETS, Sockets};
-use crate::line::Line;
 
 /// With these, a peer that has gone is missed within about ten seconds.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use airlock_runtime::for_roost::line::{Frame, Line};
 use futures_util::SinkExt;
 use str0m::channel::ChannelId;
 use str0m::net::{Protocol, Receive};
@@ -10,7 +11,6 @@ use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 
 use super::sockets::Sockets;
-use crate::line::{Frame, Line};
 
 const QUEUE: usize = 8;
 const LARGEST_PACKET: usize = 2048;

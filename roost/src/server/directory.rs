@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use airlock_runtime::for_roost::entry::SUBPROTOCOL;
 use airlock_runtime::for_roost::guard::Origin;
+use airlock_runtime::for_roost::line::Line;
 use airlock_runtime::for_roost::{Purpose, parse_fingerprint, parse_label};
 use axum::extract::{Path, Query, State, WebSocketUpgrade};
 use axum::response::Response;
@@ -17,7 +18,6 @@ use super::db::tokens::Kind;
 use super::db::wings::{self, Wing};
 use super::holder::Person;
 use super::refusal::{Answer, absent, unfit};
-use super::switchboard::accept;
 use super::{Roost, Shared, relay};
 use crate::wire::{Application, Directory, Issued, Listing, no_such_wing};
 
@@ -93,7 +93,7 @@ async fn channel(
         (_, Some("signal")) => Purpose::Signal,
         _ => return Err(unfit("a device's token opens a channel only for the purpose signal")),
     };
-    Ok(accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
+    Ok(Line::accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
         relay::serve(&roost, &person, &name, origin, purpose, client).await
     }))
 }

@@ -19,7 +19,6 @@ use axum::response::{IntoResponse, Response};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
 use super::db::tokens::{Kind, Token};
-use super::holder::Person;
 use super::refusal::{Answer, Refusal, forbidden, too_many};
 use super::{Roost, Shared, holder};
 use crate::quota::rate;
@@ -53,9 +52,9 @@ impl Rates {
     }
 
     /// Waits until `person` may have a frame of that size relayed.
-    pub async fn pace(&self, person: &Person, bytes: usize) -> Result<(), String> {
+    pub async fn pace(&self, person: &str, bytes: usize) -> Result<(), String> {
         let cost = NonZeroU32::MIN.saturating_add(u32::try_from(bytes >> 10).unwrap_or(u32::MAX));
-        self.relayed.until_key_n_ready(&person.email, cost).await.map_err(|error| error.to_string())
+        self.relayed.until_key_n_ready(&person.to_owned(), cost).await.map_err(|error| error.to_string())
     }
 
     fn count(&self, token: Option<&Token>, Client(address): Client) -> Answer<()> {
@@ -159,4 +158,18 @@ pub async fn admit(State(roost): Shared, request: Request, next: Next) -> Answer
     }
     head.extensions.insert(Origin(origin));
     Ok(next.run(Request::from_parts(head, body)).await)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn one_who_has_used_up_their_relayed_bytes_waits_and_others_do_not() {
+        let (rates, whole_burst) = (Rates::new(), (32 << 20) - 1);
+        let passes = |email: &str| rates.pace(email, whole_burst).now_or_never();
+        assert_eq!(["a@a", "a@a", "b@b"].map(passes), [Some(Ok(())), None, Some(Ok(()))]);
+    }
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use airlock_runtime::for_roost::entry::new_token;
+use airlock_runtime::for_roost::line::{Frame, Inbound, Line, Outbound};
 use airlock_runtime::for_roost::{HostedRelay, NO_RELAY, Purpose, say};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 
@@ -11,7 +12,6 @@ use super::Roost;
 use super::db::wings::Wing;
 use super::holder::Person;
 use super::refusal::forbidden;
-use crate::line::{Frame, Inbound, Line, Outbound};
 use crate::quota::Seat;
 use crate::wire::Order::KeptOut;
 use crate::wire::{MISSED_BEATS, Opening};
@@ -124,7 +124,7 @@ async fn pass(
                 heard = Instant::now();
                 let Some(frame) = frame else { continue };
                 left = left.checked_sub(frame.len()).ok_or("that is more than a channel of this purpose carries")?;
-                roost.rates.pace(person, frame.len()).await?;
+                roost.rates.pace(&person.email, frame.len()).await?;
                 roost.metrics.relayed.inc_by(frame.len() as u64);
                 Frame::Data(frame)
             }

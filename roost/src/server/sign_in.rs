@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::entry::{Pass, cookies, is_same, new_token};
+use airlock_runtime::for_roost::entry::{Pass, cookies, is_same, is_visit, new_token};
 use airlock_runtime::for_roost::guard::{Origin, only};
 use airlock_runtime::for_roost::{page, parse_email, say};
 use axum::extract::{Path, Query, State};
@@ -72,8 +72,7 @@ async fn index(
     Query(given): Query<Parameters>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    // A browser that fetches a link while it is still being typed must not use it up.
-    let token = given.token.filter(|_| method == Method::GET && !headers.contains_key("sec-purpose"));
+    let token = given.token.filter(|_| is_visit(&method, &headers));
     let is_redeemed =
         roost.link.as_ref().zip(token).map_or(Ok(false), |(link, token)| link.redeem(&token))?;
     let pass = is_redeemed.then(|| admit(&roost, &headers, SINGLE_USER, client)).transpose()?;

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::cipher::LARGEST_FRAME;
+use airlock_runtime::for_roost::line::Line;
 use airlock_runtime::for_roost::{parse_fingerprint, say};
 use axum::extract::{Path, State, WebSocketUpgrade};
 use axum::response::Response;
@@ -21,7 +21,6 @@ use super::db::wings;
 use super::holder::WingToken;
 use super::refusal::{Answer, absent};
 use super::{Roost, Shared};
-use crate::line::{Line, READ_BUFFER};
 use crate::quota::Seats;
 use crate::wire::{Hello, MISSED_BEATS, Opening, Order, PROTOCOL, Welcome};
 
@@ -88,17 +87,8 @@ pub fn routes() -> Router<Arc<Roost>> {
         .route("/uplink/enrolment", delete(leave))
 }
 
-pub fn accept<F: Future<Output = ()> + Send + 'static>(
-    upgrade: WebSocketUpgrade,
-    serve: impl FnOnce(Line) -> F + Send + 'static,
-) -> Response {
-    let upgrade =
-        upgrade.read_buffer_size(READ_BUFFER).max_message_size(LARGEST_FRAME).max_frame_size(LARGEST_FRAME);
-    upgrade.on_upgrade(|socket| serve(Line::accepted(socket)))
-}
-
 async fn connect(State(roost): Shared, WingToken(token): WingToken, upgrade: WebSocketUpgrade) -> Response {
-    accept(upgrade, move |mut line| async move {
+    Line::accept(upgrade, move |mut line| async move {
         let Err(reason) = attend(&roost, &token, &mut line).await;
         line.close(&reason).await;
     })
@@ -182,7 +172,7 @@ async fn dial_back(
         .remove(&(token.id, ticket))
         .ok_or_else(|| absent("nobody waits for that channel any more"))?;
     // If the caller has gone since, dropping the line closes it.
-    Ok(accept(upgrade, |line| async move { drop(caller.send(line)) }))
+    Ok(Line::accept(upgrade, |line| async move { drop(caller.send(line)) }))
 }
 
 async fn leave(State(roost): Shared, WingToken(token): WingToken) -> Answer<Json<()>> {

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use airlock_actors::Channel;
-use airlock_runtime::for_roost::{Carriage, Remark, Reply, Request, carrier, parse_email, parse_label, say};
+use airlock_runtime::for_roost::line::{DAEMON_GONE, Frame, Line};
+use airlock_runtime::for_roost::{Carriage, Remark, Reply, Request, channel, parse_email, parse_label, say};
 use tokio_util::sync::CancellationToken;
 
 use super::Uplink;
 use crate::direct::Peer;
 use crate::fetch::parse_origin;
-use crate::line::{Frame, Line};
 use crate::quota::Seat;
 use crate::wire::Opening;
-
-const DAEMON_GONE: &str = "the wing's daemon has closed the channel";
 
 impl Uplink {
     /// What is relayed ends with the connection to the roost, which can then no longer say who has lost access.
@@ -39,7 +37,7 @@ impl Uplink {
             None => return,
         };
         tokio::spawn(relay.close(""));
-        let reason = pass(&mut daemon, &mut direct).await.err().unwrap_or_default();
+        let reason = direct.carry(&mut daemon).await.err().unwrap_or_default();
         drop(daemon);
         direct.close(&reason).await;
     }
@@ -57,8 +55,8 @@ impl Uplink {
         let carriage =
             Carriage { caller: self.caller.clone(), user, origin, purpose: opening.purpose, relayed };
         let mut daemon =
-            carrier::ask(&self.state, Request::Carry(Box::new(carriage))).await.map_err(|_| DAEMON_GONE)?;
-        let offer = pass(&mut daemon, relay).await?;
+            channel::open(&self.state, &Request::Carry(Box::new(carriage))).await.map_err(|_| DAEMON_GONE)?;
+        let offer = relay.carry(&mut daemon).await?;
         let peer = Peer::new(stun).await?;
         let answer = Remark::Answer(peer.description.clone());
         let direct = peer.connect(&offer, false)?;
@@ -68,32 +66,5 @@ impl Uplink {
         };
         relay.outbound.send(Frame::Data(last.into())).await?;
         Ok((seat, daemon, direct))
-    }
-}
-
-/// Passes frames until the daemon has an offer to answer, or either end closes.
-async fn pass(
-    Channel { sender, receiver }: &mut Channel,
-    Line { outbound, inbound }: &mut Line,
-) -> Result<String, String> {
-    let up = async {
-        while sender.send(&Remark::Frame(inbound.receive().await?.into()), &[]).await.is_ok() {}
-        // What the daemon said last is still to be passed on.
-        std::future::pending().await
-    };
-    let down = async {
-        loop {
-            match receiver.receive().await {
-                Ok((Reply::Frame(frame), _)) => outbound.send(Frame::Data(frame.into())).await?,
-                Ok((Reply::Offer(offer), _)) => return Ok(offer),
-                Ok((Reply::Refused(reason), _)) => return Err(reason),
-                Ok((Reply::Done, _)) => return Err(String::new()),
-                _ => return Err(DAEMON_GONE.to_owned()),
-            }
-        }
-    };
-    tokio::select! {
-        ending = up => ending,
-        ending = down => ending,
     }
 }

@@ -4,23 +4,21 @@ mod carry;
 
 use std::convert::Infallible;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_actors::Channel;
+use airlock_runtime::for_roost::line::Line;
 use airlock_runtime::for_roost::{
     Access, Binding, Brief, Caller, Context, Enrolment, Error, HostedRelay, Request, Standing, StateDir,
-    StaticKey, carrier, parse_email, random, say,
+    StaticKey, channel, parse_email, random, say,
 };
-use airlock_sandbox::wire::Inbox;
 use governor::{Quota, RateLimiter};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::dial::Dialler;
 use crate::fetch::PATIENCE;
-use crate::line::Line;
 use crate::quota::{Seats, rate};
 use crate::wire::{Hello, MISSED_BEATS, Order, PROTOCOL, Welcome};
 
@@ -46,11 +44,8 @@ pub struct Uplink {
 
 /// Serves as the daemon's uplink, until the daemon lets go.
 pub async fn serve() -> Result<(), Error> {
-    let open = || {
-        let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        socket.set_nonblocking(true).and_then(|()| socket.try_into())
-    };
-    let mut daemon = Channel::new(open().context("reach the daemon")?, Inbox::default());
+    let adopt = || Channel::adopt(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let mut daemon = adopt().context("reach the daemon")?;
     let (Brief { state, caller, .. }, _) = daemon.receiver.receive().await.map_err(Error::LostDaemon)?;
     let state = StateDir::at(state)?;
     let enrolment = Enrolment::read(&state, Access::read(&state)?.owner.as_deref())?;
@@ -141,15 +136,6 @@ impl Uplink {
     }
 
     async fn tell(&self, news: Request) {
-        let telling = async {
-            let mut daemon = carrier::ask(&self.state, news).await?;
-            daemon
-                .receiver
-                .receive::<airlock_runtime::for_roost::Reply>()
-                .await
-                .map(drop)
-                .map_err(Error::LostDaemon)
-        };
-        telling.await.unwrap_or_else(say);
+        channel::ask(&self.state, &news).await.map_or_else(say, drop);
     }
 }

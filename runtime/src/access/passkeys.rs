@@ -12,8 +12,7 @@ use crate::Error;
 use crate::state_dir::StateDir;
 
 const FILE: &str = "passkeys.json";
-/// Whoever can open the portal can register, so there is a bound.
-/// Of one user's. Eight users can have that many.
+/// Whoever can open the portal can register, so one user can have no more waiting, and all users eight times as many.
 const MOST_WAITING: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -174,12 +174,11 @@ impl Desk {
         let desk = self.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let flags = PolicyFlags::unsandboxed(desk.caller.is_unsandboxed);
-            let (mut setting, mut layers) = desk.enter(&to, &flags)?;
+            let (mut setting, mut layers, granted) = desk.enter(&to, &flags)?;
             let mut profiles = Profiles::read(&setting).map_err(deny("policy"))?;
             let standing = trust::weigh(&mut layers, &setting, &profiles).map_err(to.discreetly("trust"))?;
             let mut policy = layers.merged().map_err(to.discreetly("policy"))?;
-            if let Some(member) = &to.member {
-                let granted = Granted::new(&to.access.wing, &setting).map_err(deny("path"))?;
+            if let Some((member, granted)) = to.member.as_ref().zip(granted) {
                 let root = to.root_for(&granted, &setting.workspace, &setting)?;
                 (setting, policy) = member::confine((&setting, &profiles, policy), member, &root, &granted)
                     .map_err(deny("policy"))?;
@@ -198,8 +197,12 @@ impl Desk {
         reading.await.map_err(deny("policy"))?
     }
 
-    /// No file of a folder is read before that is known to be open to the caller.
-    fn enter(&self, to: &Destination, flags: &PolicyFlags) -> Result<(Setting, Layers), Denial> {
+    /// No file of a folder is read before that is known to be open to the caller. A member's paths are returned too.
+    fn enter<'a>(
+        &self,
+        to: &'a Destination,
+        flags: &PolicyFlags,
+    ) -> Result<(Setting, Layers, Option<Granted<'a>>), Denial> {
         let mut setting = self.caller.setting(&self.operations.state).map_err(deny("policy"))?;
         check_policy_files(&to.access, &setting).map_err(deny("access-policy"))?;
         let own = (!self.is_remote()).then_some(&self.caller.cwd);
@@ -210,9 +213,10 @@ impl Desk {
         let users = Layers::read_users(&Setting { workspace: setting.home.clone(), ..setting.clone() })
             .map_err(deny("policy"))?;
         let listed = places::listed(&to.access.wing, to.member.as_deref());
-        if to.member.is_some() {
-            let granted = Granted::new(&to.access.wing, &setting).map_err(deny("path"))?;
-            to.root_for(&granted, &setting.cwd, &setting)?;
+        let granted = to.member.as_ref().map(|_| Granted::new(&to.access.wing, &setting));
+        let granted = granted.transpose().map_err(deny("path"))?;
+        if let Some(granted) = &granted {
+            to.root_for(granted, &setting.cwd, &setting)?;
         }
         let check = |folder: &_, setting: &_| places::check(folder, own, &listed, &users.policy, setting);
         check(&setting.cwd, &setting).map_err(deny("path"))?;
@@ -228,7 +232,7 @@ impl Desk {
         let further_up =
             |refusal| format!("a policy further up makes its own folder the workspace, and {refusal}");
         check(&setting.workspace, &setting).map_err(further_up).map_err(deny("path"))?;
-        Ok((setting, layers))
+        Ok((setting, layers, granted))
     }
 }
 

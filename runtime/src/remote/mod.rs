@@ -8,6 +8,7 @@ mod ceremony;
 pub mod cipher;
 mod dashboard;
 mod feed;
+pub mod line;
 mod link;
 pub mod local_tls;
 pub mod portal;

@@ -2,8 +2,6 @@
 //! channel's frames, and loses no session if that process fails.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +9,6 @@ use std::time::Duration;
 use airlock_actors::supervision::{Node, Reason};
 use airlock_actors::{Channel, Daemon};
 use airlock_sandbox::AbsPath;
-use airlock_sandbox::wire::Inbox;
 use serde::{Deserialize, Serialize};
 
 use crate::access::wing::HostedRelay;
@@ -88,16 +85,14 @@ pub async fn replace(
 
 /// Returns how the process has ended.
 async fn run(brief: &Brief) -> io::Result<String> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
+    let (mut lifeline, theirs) = Channel::pair()?;
     let mut child = tokio::process::Command::new(&*brief.program)
         .arg(ARGUMENT)
         .env_clear()
-        .stdin(OwnedFd::from(theirs))
+        .stdin(theirs)
         .stdout(Stdio::null())
         .kill_on_drop(true)
         .spawn()?;
-    let mut lifeline = Channel::new(ours.try_into()?, Inbox::default());
     lifeline.sender.send(brief, &[]).await?;
     Ok(child.wait().await?.to_string())
 }

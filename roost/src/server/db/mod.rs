@@ -77,13 +77,19 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> rusqlite::Result
 }
 
 #[cfg(test)]
+fn in_memory() -> Connection {
+    let mut db = Connection::open_in_memory().unwrap();
+    assert!(migrate(&mut db, &MIGRATIONS).unwrap());
+    db
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_migration_keeps_what_is_there_and_a_failed_one_changes_nothing() {
-        let mut db = Connection::open_in_memory().unwrap();
-        assert!(migrate(&mut db, &MIGRATIONS).unwrap());
+        let mut db = in_memory();
         db.execute("INSERT INTO orgs VALUES ('acme', 'a@a')", []).unwrap();
         let and = |more: &[&'static str]| [&MIGRATIONS[..], more].concat();
         let grow = "ALTER TABLE orgs ADD motto TEXT DEFAULT 'up'";

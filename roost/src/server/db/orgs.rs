@@ -97,3 +97,19 @@ pub fn list(db: &Connection, email: &str) -> Answer<Vec<OrgRow>> {
     });
     Ok(orgs.collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn handing_an_organisation_over_does_not_let_its_founder_found_another() {
+        let db = crate::server::db::in_memory();
+        (0..MOST_FOUNDED).for_each(|number| create(&db, &number.to_string(), "a@a").unwrap());
+        put(&db, "0", "b@b", true).and_then(|()| join(&db, "0", "b@b")).unwrap();
+        remove(&db, "0", "a@a").unwrap();
+        assert!(create(&db, "more", "a@a").unwrap_err().1.contains("you have founded"));
+        create(&db, "other", "b@b").unwrap();
+        delete(&db, "0").and_then(|()| create(&db, "more", "a@a")).unwrap();
+    }
+}

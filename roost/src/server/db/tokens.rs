@@ -168,8 +168,7 @@ mod tests {
 
     #[test]
     fn a_token_ends_when_it_expires_is_due_or_is_the_oldest_of_too_many() {
-        let mut db = Connection::open_in_memory().unwrap();
-        crate::server::db::migrate(&mut db, &crate::server::db::MIGRATIONS).unwrap();
+        let db = crate::server::db::in_memory();
         let opens = |secret: &str| find(&db, secret).unwrap().is_some();
         for (kind, number) in [Kind::Device, Kind::Wing]
             .into_iter()

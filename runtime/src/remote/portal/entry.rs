@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::io;
 
-use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL};
+use axum::http::{HeaderMap, Method};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
@@ -74,6 +74,11 @@ pub fn cookies(headers: &HeaderMap, name: &str) -> Vec<String> {
         Vec::from_iter(headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes())));
     let pairs = lines.iter().flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='));
     pairs.filter(|(found, _)| *found == name).map(|(_, value)| value.to_owned()).collect()
+}
+
+/// A browser that fetches a link while it is still being typed must not use it up.
+pub fn is_visit(method: &Method, headers: &HeaderMap) -> bool {
+    method == Method::GET && !headers.contains_key("sec-purpose")
 }
 
 impl OneTimeLink {

@@ -1,6 +1,5 @@
 //! `airlock serve --local`: it serves the page on loopback, and carries the page's channels to the daemon.
 
-pub mod carrier;
 pub mod entry;
 pub mod guard;
 pub mod listen;
@@ -13,6 +12,7 @@ use std::time::Duration;
 use self::entry::Entry;
 pub use self::listen::Address;
 pub use self::page::check_built;
+use crate::one_thread::block_on;
 use crate::operations::Caller;
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
@@ -42,11 +42,6 @@ pub fn serve(
     let entry = Entry::new(scheme, &address).context("make a token")?;
     let portal =
         Arc::new(Portal { caller: Caller::this_process(&state, None, false)?, state, scheme, entry });
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("start the portal")?;
     let serving = listen::serve(listeners, tls, routes::router(portal.clone()), LIMITS);
-    let served = runtime
-        .block_on(listen::until_interrupted(serving, "serve the portal", || portal.entry.link.print_first()));
-    runtime.shutdown_background();
-    served
+    block_on(listen::until_interrupted(serving, "serve the portal", || portal.entry.link.print_first()))
 }

@@ -11,11 +11,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use tokio::sync::watch;
 
-use super::entry::{SUBPROTOCOL, secret};
+use super::entry::{SUBPROTOCOL, is_visit, secret};
 use super::guard::{self, Origin};
-use super::{Portal, carrier, page};
+use super::{Portal, page};
 use crate::access::LOCAL;
-use crate::remote::cipher::LARGEST_FRAME;
+use crate::control::channel::{ask, open};
+use crate::control::protocol::{self, Reply};
+use crate::remote::line::{DAEMON_GONE, Line};
 use crate::remote::{Carriage, Purpose};
 
 const UNKNOWN: (StatusCode, &str) =
@@ -83,9 +85,7 @@ async fn index(
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Response {
-    // A browser that fetches a link while it is still being typed must not use it up.
-    let token =
-        parameter(&query, "token").filter(|_| method == Method::GET && !headers.contains_key("sec-purpose"));
+    let token = parameter(&query, "token").filter(|_| is_visit(&method, &headers));
     match token.map_or(Ok(None), |token| portal.entry.redeem(&token)) {
         Ok(None) if !portal.entry.has_cookie(&headers) => UNKNOWN.into_response(),
         pass => pass.and_then(|pass| page::index(pass, None)).unwrap_or_else(failed),
@@ -93,9 +93,12 @@ async fn index(
 }
 
 async fn machine(State(portal): Shared) -> Response {
-    carrier::machine(&portal.state)
-        .await
-        .map_or_else(failed, |json| ([(CONTENT_TYPE, "application/json")], json).into_response())
+    match ask(&portal.state, &protocol::Request::Machine).await {
+        Ok(Reply::Json(json)) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
+        Ok(Reply::Refused(message)) => failed(message),
+        Ok(_) => failed(DAEMON_GONE),
+        Err(error) => failed(error),
+    }
 }
 
 async fn sign_out(State(portal): Shared, Extension(known): Extension<Known>) -> StatusCode {
@@ -117,11 +120,16 @@ async fn channel(
         };
     let carriage =
         Carriage { caller: portal.caller.clone(), user: LOCAL.to_owned(), origin, purpose, relayed: None };
-    let upgrade =
-        upgrade.protocols([SUBPROTOCOL]).max_message_size(LARGEST_FRAME).max_frame_size(LARGEST_FRAME);
-    upgrade.on_upgrade(async move |socket| {
+    Line::accept(upgrade.protocols([SUBPROTOCOL]), async move |mut page| {
+        let carrying = async {
+            let reason = match open(&portal.state, &protocol::Request::Carry(Box::new(carriage))).await {
+                Ok(mut daemon) => page.carry(&mut daemon).await.err().unwrap_or_default(),
+                Err(error) => error.to_string(),
+            };
+            page.close(&reason).await;
+        };
         tokio::select! {
-            () = carrier::carry(&portal.state, carriage, socket) => {}
+            () = carrying => {}
             _ = presence.changed() => {}
         }
     })

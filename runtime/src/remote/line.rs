@@ -5,23 +5,25 @@ use std::future::ready;
 use std::pin::Pin;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::carrier::LONGEST_REASON;
-use axum::extract::ws;
-use bytes::Bytes;
+use airlock_actors::Channel;
+use axum::body::Bytes;
+use axum::extract::ws::{self, WebSocketUpgrade};
+use axum::response::Response;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::protocol::CloseFrame;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+
+use super::cipher::LARGEST_FRAME;
+use crate::control::protocol::{Remark, Reply};
 
 /// Of a WebSocket. The library's own would be most of what an idle wing costs.
 pub const READ_BUFFER: usize = 4 << 10;
+/// The most bytes that a WebSocket's last words can hold.
+const LONGEST_REASON: usize = 123;
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 const CLOSED: &str = "the connection has closed";
-const PLAINTEXT: &str = "plaintext";
+pub const PLAINTEXT: &str = "plaintext";
+pub const DAEMON_GONE: &str = "the daemon has closed the channel";
 
 pub enum Frame {
     Data(Bytes),
@@ -94,7 +96,33 @@ impl Line {
         tokio::time::timeout(CLOSING_TIME, closing).await.ok();
     }
 
-    fn over<M: Send + 'static, E: Display + Send + 'static>(
+    /// Passes a channel's frames, without the keys to read them, until the daemon has an offer to answer or either end closes.
+    pub async fn carry(&mut self, Channel { sender, receiver }: &mut Channel) -> Result<String, String> {
+        let Self { outbound, inbound } = self;
+        let up = async {
+            while sender.send(&Remark::Frame(inbound.receive().await?.into()), &[]).await.is_ok() {}
+            // What the daemon said last is still to be passed on.
+            std::future::pending().await
+        };
+        let down = async {
+            loop {
+                match receiver.receive().await {
+                    Ok((Reply::Frame(frame), _)) => outbound.send(Frame::Data(frame.into())).await?,
+                    Ok((Reply::Offer(offer), _)) => return Ok(offer),
+                    Ok((Reply::Refused(reason), _)) => return Err(reason),
+                    Ok((Reply::Done, _)) => return Err(String::new()),
+                    _ => return Err(DAEMON_GONE.to_owned()),
+                }
+            }
+        };
+        tokio::select! {
+            ending = up => ending,
+            ending = down => ending,
+        }
+    }
+
+    /// A line on a WebSocket whose messages are `M`.
+    pub fn over<M: Send + 'static, E: Display + Send + 'static>(
         socket: impl Sink<M, Error = E> + Stream<Item = Result<M, E>> + Send + 'static,
         wrap: fn(Frame) -> M,
         unwrap: fn(M) -> Frame,
@@ -109,7 +137,19 @@ impl Line {
         )
     }
 
-    pub fn accepted(socket: ws::WebSocket) -> Self {
+    /// Agrees to a WebSocket, and has `serve` use it.
+    pub fn accept<F: Future<Output = ()> + Send + 'static>(
+        upgrade: WebSocketUpgrade,
+        serve: impl FnOnce(Self) -> F + Send + 'static,
+    ) -> Response {
+        let upgrade = upgrade
+            .read_buffer_size(READ_BUFFER)
+            .max_message_size(LARGEST_FRAME)
+            .max_frame_size(LARGEST_FRAME);
+        upgrade.on_upgrade(|socket| serve(Self::accepted(socket)))
+    }
+
+    fn accepted(socket: ws::WebSocket) -> Self {
         let wrap = |frame| match frame {
             Frame::Data(bytes) => ws::Message::Binary(bytes),
             Frame::Ping => ws::Message::Ping(Bytes::new()),
@@ -123,24 +163,6 @@ impl Line {
             ws::Message::Ping(_) | ws::Message::Pong(_) => Frame::Ping,
             ws::Message::Text(_) => Frame::End(PLAINTEXT.to_owned()),
             ws::Message::Close(words) => {
-                Frame::End(words.map(|words| words.reason.to_string()).unwrap_or_default())
-            }
-        })
-    }
-
-    pub fn dialled(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>) -> Self {
-        let wrap = |frame| match frame {
-            Frame::Data(bytes) => Message::Binary(bytes),
-            Frame::Ping => Message::Ping(Bytes::new()),
-            Frame::End(reason) => {
-                Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: reason.into() }))
-            }
-        };
-        Self::over(socket, wrap, |message| match message {
-            Message::Binary(bytes) => Frame::Data(bytes),
-            Message::Ping(_) | Message::Pong(_) => Frame::Ping,
-            Message::Text(_) | Message::Frame(_) => Frame::End(PLAINTEXT.to_owned()),
-            Message::Close(words) => {
                 Frame::End(words.map(|words| words.reason.to_string()).unwrap_or_default())
             }
         })
