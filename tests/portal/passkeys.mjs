@@ -199,7 +199,10 @@ await withPortal(async (browser) => {
   const file = `${process.env.HOME}/.airlock/passkeys.json`;
   const stored = JSON.parse(readFileSync(file));
   const crowd = (changes) =>
-    writeFileSync(file, JSON.stringify({ ...stored, keys: Array(16).fill({ ...stored.keys[0], ...changes }) }));
+    writeFileSync(
+      file,
+      JSON.stringify({ ...stored, keys: Array(16).fill({ ...stored.keys[0], ...changes }) }),
+    );
   crowd({});
   await press(eve, "Security");
   await eve.getByLabel("Your email address").fill("eve@example.test");
