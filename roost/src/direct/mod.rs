@@ -17,9 +17,8 @@ use str0m::{Candidate, IceCreds, Rtc};
 
 use self::sockets::{MOST_SOCKETS, Sockets};
 
-/// With these, a peer that has gone is missed within about ten seconds.
+/// ICE's checks are also the signs of life on an idle connection.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const LOST_CHECKS: usize = 9;
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -51,7 +50,6 @@ impl Peer {
             .set_local_ice_credentials(IceCreds { ufrag: ufrag.clone(), pass: pass.clone() })
             .clear_codecs();
         config.set_max_stun_rto(CHECK_INTERVAL);
-        config.set_max_stun_retransmits(LOST_CHECKS);
         let addresses = sockets.reflect(stun).await.into_iter().chain(sockets.addresses()).collect();
         let mut rtc = config.build(Instant::now());
         for address in sockets.addresses() {

@@ -15,6 +15,8 @@ use super::sockets::Sockets;
 const QUEUE: usize = 8;
 const LARGEST_PACKET: usize = 2048;
 const OPENING_TIME: Duration = Duration::from_secs(10);
+/// ICE gives up after 15 s, even on a connection that has just carried an answer. Before that, it has time to recover.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 const NO_WAY: &str = "no direct connection came about, and the relay is never used instead; let UDP pass between the two \
     machines, or set `stun` in roost.yaml";
@@ -26,20 +28,14 @@ struct Pump {
     channel: ChannelId,
     inbound: mpsc::Sender<Frame>,
     is_open: bool,
-    /// For opening, and then for closing.
-    deadline: Option<Instant>,
+    /// For opening, then for the next packet, and at last for closing.
+    deadline: Instant,
 }
 
 pub fn start(rtc: Rtc, sockets: Sockets, channel: ChannelId) -> Line {
     let ((to_pump, outbound), (inbound, mut from_pump)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-    let mut pump = Pump {
-        rtc,
-        sockets,
-        channel,
-        inbound,
-        is_open: false,
-        deadline: Some(Instant::now() + OPENING_TIME),
-    };
+    let mut pump =
+        Pump { rtc, sockets, channel, inbound, is_open: false, deadline: Instant::now() + OPENING_TIME };
     tokio::spawn(async move {
         let reason = pump.run(outbound).await.err().unwrap_or_default();
         pump.inbound.send(Frame::End(reason)).await.ok();
@@ -74,7 +70,7 @@ impl Pump {
                     wake = self.drain().await?;
                 }
             }
-            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.deadline <= Instant::now() {
                 return Err(self.loss());
             }
             let input = tokio::select! {
@@ -82,15 +78,21 @@ impl Pump {
                     let (size, from, to) = received.map_err(broken)?;
                     // Anyone can send to the port.
                     let input = Receive::new(Protocol::Udp, from, to, &packet[..size]).map(|packet| Input::Receive(Instant::now(), packet));
-                    input.ok().filter(|input| self.rtc.accepts(input))
+                    let input = input.ok().filter(|input| self.rtc.accepts(input));
+                    if input.is_some() && self.is_open && !is_closing {
+                        self.deadline = Instant::now() + LONGEST_SILENCE;
+                    }
+                    input
                 }
                 frame = outbound.recv(), if unsent.is_none() && !is_closing => {
                     unsent = Some(frame.unwrap_or(Frame::End(String::new())));
                     is_closing = matches!(unsent, Some(Frame::End(_)));
-                    self.deadline = self.deadline.or(is_closing.then(|| Instant::now() + CLOSING_TIME));
+                    if is_closing && self.is_open {
+                        self.deadline = Instant::now() + CLOSING_TIME;
+                    }
                     None
                 }
-                () = tokio::time::sleep_until(self.deadline.map_or(wake, |deadline| deadline.min(wake)).into()) => None,
+                () = tokio::time::sleep_until(self.deadline.min(wake).into()) => None,
             };
             self.rtc.handle_input(input.unwrap_or_else(|| Input::Timeout(Instant::now()))).map_err(broken)?;
         }
@@ -106,7 +108,7 @@ impl Pump {
                     self.sockets.send(packet.source, packet.destination, &packet.contents).await
                 }
                 Output::Event(Event::ChannelOpen(id, _)) if id == self.channel => {
-                    (self.is_open, self.deadline) = (true, None)
+                    (self.is_open, self.deadline) = (true, Instant::now() + LONGEST_SILENCE)
                 }
                 Output::Event(Event::ChannelData(message)) if message.binary => {
                     // If the line was dropped, `run` is about to close.
