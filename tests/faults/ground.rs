@@ -20,6 +20,8 @@ pub struct Ground {
     pub world: World,
     /// The names of the sessions that are known to have run.
     pub worked: Mutex<Vec<String>>,
+    /// The folders in which, as the user was told, an agent's state was left because it could not be saved.
+    pub unsaved: Mutex<BTreeSet<String>>,
     mounts: String,
 }
 
@@ -43,7 +45,13 @@ impl Ground {
         world.write("../tools.yaml", TOOLS);
         world.write("../limits.yaml", "resources: {memory: 256MB}");
         world.outside("git init -q").ok();
-        Self { server: Server::saying("hello"), world, worked: Mutex::default(), mounts: mounts() }
+        Self {
+            server: Server::saying("hello"),
+            world,
+            worked: Mutex::default(),
+            unsaved: Mutex::default(),
+            mounts: mounts(),
+        }
     }
 
     /// The daemon listens to its own user alone.
@@ -55,6 +63,11 @@ impl Ground {
             work()
         };
         std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+    }
+
+    pub fn hear(&self, said: &str) {
+        let folders = said.lines().filter_map(|line| line.split_once("; its files are in "));
+        self.unsaved.lock().unwrap().extend(folders.map(|(_, folder)| folder.to_owned()));
     }
 
     /// Each with its name.
@@ -119,11 +132,15 @@ impl Ground {
             assert!(!groups.contains(&format!("airlock-session-{}-", start["pid"])), "{groups}");
         }
         let (home, state) = (world.home.display(), world.state.display());
+        assert_eq!(as_root(&format!("grep -rlE '{SECRET}|fresh-[0-9]' {home} || test $? = 1")), "");
+        for report in world.events("session.report") {
+            report["notes"].as_array().unwrap().iter().for_each(|note| self.hear(note.as_str().unwrap()));
+        }
+        self.unsaved.lock().unwrap().iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
         let files = format!(
             "find /tmp {state}/stand-ins {state}/tool-state -mindepth 1 ! -path '/tmp/wt-?'; ls -A {home}/project; find {state} -mindepth 1 -maxdepth 1 -name '.*'"
         );
         assert_eq!(as_root(&files), ".git");
-        assert_eq!(as_root(&format!("grep -rlE '{SECRET}|fresh-[0-9]' {home} || test $? = 1")), "");
         self.panics();
 
         world.outside("airlock audit verify").ok();

@@ -72,6 +72,7 @@ impl Job {
         let ended = self.launcher.wait_with_output().unwrap();
         let said = String::from_utf8_lossy(&[said, ended.stderr].concat()).into_owned();
         assert!(!said.contains(SECRET) && !said.contains("panicked at"), "{kind:?}: {said}");
+        ground.hear(&said);
         let (status, wanted) = match kind {
             Kind::Tools => (0, "[REDACTED:TOKEN]"),
             Kind::Stalled => (141, "[REDACTED:TOKEN]"),

@@ -70,8 +70,9 @@ fn campaign(user: User) {
     assert_eq!(ground.world.daemon_pid(), daemon);
     let started = ground.assert_clean();
     eprintln!(
-        "{user:?}: {} launches, {started} started, {struck:?}; the daemon held {early} KiB, then {late}",
-        waves * WAVE
+        "{user:?}: {} launches, {started} started, {struck:?}, {} left unsaved state; the daemon held {early} KiB, then {late}",
+        waves * WAVE,
+        ground.unsaved.lock().unwrap().len()
     );
     // A short campaign ends before the daemon has met every kind of session.
     let slack = if waves < 1000 { 2048 } else { 0 };
@@ -142,6 +143,24 @@ fn a_folder_is_removed_once_there_are_descriptors_again() {
         assert!(files().contains("/file"));
         drop(starved);
         wait_until("it is removed", || files().is_empty());
+    });
+}
+
+#[test]
+fn an_agents_state_that_cannot_be_saved_for_lack_of_descriptors_is_left_where_the_user_is_told() {
+    isolated("", || {
+        let ground = Ground::new(User::Unprivileged);
+        Job::start(&ground, Kind::Tools).finish(&ground, true);
+        let job = Job::start(&ground, Kind::Agent);
+        let notes = |folders: &str| ground.world.outside(&format!("cat {folders}/notes")).out;
+        wait_until("the agent has worked", || notes("~/.airlock/stand-ins/*").contains("work"));
+        let starved = fault::starve(&ground, ground.world.daemon_pid(), 3);
+        job.finish(&ground, false);
+        drop(starved);
+        let folder = ground.unsaved.lock().unwrap().first().cloned().unwrap();
+        ground.world.outside("airlock daemon restart").ok();
+        assert!(notes(&folder).contains("work"));
+        assert_eq!(ground.assert_clean(), 2);
     });
 }
 
