@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock};
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -30,7 +30,7 @@ const LEAST_SHARE: usize = 200;
 
 static THREADS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(4));
-static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(Mutex::default);
+static MEMORY: LazyLock<RwLock<Memory>> = LazyLock::new(RwLock::default);
 
 #[derive(Default)]
 struct Memory {
@@ -127,21 +127,16 @@ impl Search {
 
     /// The entries of each of the folders. Many are shared out among threads.
     pub fn list(&self, folders: &[AbsPath]) -> Vec<io::Result<Arc<Listing>>> {
-        let list = |folders: &[AbsPath]| {
-            let known: Vec<_> = {
-                let memory = locked(&MEMORY);
-                folders.iter().map(|folder| memory.listings.get(folder).cloned()).collect()
-            };
-            Vec::from_iter(folders.iter().zip(known).map(|(folder, known)| self.renew(folder, known)))
-        };
         if folders.len() < 2 * LEAST_SHARE {
-            return list(folders);
+            return self.list_alone(folders);
         }
         let mut shares = folders.chunks(folders.len().div_ceil(*THREADS).max(LEAST_SHARE));
         let own = shares.next().unwrap_or_default();
+        // Threads that share a descriptor contend for its count of users at each call.
+        let list = |share| Self::new(self.top.as_ref().map(|(top, _)| top), self.as_of).list_alone(share);
         std::thread::scope(|scope| {
             let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || list(share)));
-            let (others, mut listings) = (Vec::from_iter(shares.map(start)), list(own));
+            let (others, mut listings) = (Vec::from_iter(shares.map(start)), self.list_alone(own));
             for (share, thread) in others {
                 listings
                     .extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| list(share)));
@@ -150,18 +145,38 @@ impl Search {
         })
     }
 
+    fn list_alone(&self, folders: &[AbsPath]) -> Vec<io::Result<Arc<Listing>>> {
+        let known: Vec<_> = {
+            let memory = MEMORY.read().unwrap_or_else(PoisonError::into_inner);
+            folders.iter().map(|folder| memory.listings.get(folder).cloned()).collect()
+        };
+        folders.iter().zip(known).map(|(folder, known)| self.renew(folder, known)).collect()
+    }
+
     fn renew(&self, folder: &AbsPath, known: Option<Arc<Listing>>) -> io::Result<Arc<Listing>> {
-        if let Some(listing) = known {
-            let seen = *locked(&listing.seen);
-            if seen > self.as_of || self.stamp(folder)? == listing.stamp {
-                *locked(&listing.seen) = if seen > self.as_of { seen } else { self.begun };
-                return Ok(listing);
-            }
+        if let Some(listing) = known
+            && self.still_holds(folder, &listing)?
+        {
+            return Ok(listing);
         }
         let (listing, may_keep) = Listing::read(folder, self.begun)?;
         let listing = Arc::new(listing);
-        locked(&MEMORY).replace(folder, may_keep.then(|| listing.clone()));
+        MEMORY
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .replace(folder, may_keep.then(|| listing.clone()));
         Ok(listing)
+    }
+
+    fn still_holds(&self, folder: &AbsPath, listing: &Listing) -> io::Result<bool> {
+        let mut seen = listing.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if *seen <= self.as_of {
+            if self.stamp(folder)? != listing.stamp {
+                return Ok(false);
+            }
+            *seen = self.begun;
+        }
+        Ok(true)
     }
 
     fn stamp(&self, folder: &AbsPath) -> io::Result<Stamp> {
@@ -181,10 +196,6 @@ impl Memory {
         self.names += new.as_ref().map_or(0, |listing| listing.names());
         self.listings.extend(new.map(|new| (folder.clone(), new)));
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
