@@ -9,15 +9,44 @@ use airlock_runtime::for_roost::listen::Address;
 use airlock_runtime::for_roost::{
     Error, Node, PolicyError, StateDir, check_version, parse_bool, parse_duration, parse_email, read_yaml,
 };
+use strum::{IntoStaticStr, VariantArray};
 
 use super::provider::{Kind, Provider};
 use crate::fetch::{parse_origin, parse_url};
 
 const FILE: &str = "roost.yaml";
 pub const ALLOWED: &str = "WT_ROOST_ALLOWED_EMAILS";
-const KEYS: [&str; 8] = ["version", "url", "listen", "behind_proxy", "oidc", "github", "heartbeat", "stun"];
 const USUAL_HEARTBEAT: Duration = Duration::from_secs(15);
 const GITHUB: &str = "https://github.com";
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Version,
+    Url,
+    Listen,
+    BehindProxy,
+    Oidc,
+    Github,
+    Heartbeat,
+    Stun,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum OidcKey {
+    Issuer,
+    ClientId,
+    ClientSecret,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum GithubKey {
+    Url,
+    ClientId,
+    ClientSecret,
+}
 
 pub struct Config {
     /// The origin by which people reach it. A single-user roost has none.
@@ -57,16 +86,16 @@ impl Config {
     }
 
     fn take(&mut self, root: &Node) -> Result<(), PolicyError> {
-        for (key, value) in root.fields(&KEYS)? {
+        for (key, value) in root.fields()? {
             match key {
-                "version" => check_version(value)?,
-                "url" => self.url = Some(value.parse(parse_origin)?),
-                "listen" => self.listen = Some(value.parse(parse_listen)?),
-                "behind_proxy" => self.behind_proxy = value.parse(parse_bool)?,
-                "oidc" => self.providers.push(parse_provider(value, Kind::Oidc)?),
-                "github" => self.providers.push(parse_provider(value, Kind::Github)?),
-                "heartbeat" => self.heartbeat = value.parse(parse_heartbeat)?,
-                _ => self.stun = value.each(parse_stun)?,
+                Key::Version => check_version(value)?,
+                Key::Url => self.url = Some(value.parse(parse_origin)?),
+                Key::Listen => self.listen = Some(value.parse(parse_listen)?),
+                Key::BehindProxy => self.behind_proxy = value.parse(parse_bool)?,
+                Key::Oidc => self.providers.push(parse_oidc(value)?),
+                Key::Github => self.providers.push(parse_github(value)?),
+                Key::Heartbeat => self.heartbeat = value.parse(parse_heartbeat)?,
+                Key::Stun => self.stun = value.each(parse_stun)?,
             }
         }
         match (&self.url, self.providers.is_empty()) {
@@ -123,21 +152,42 @@ fn parse_stun(text: &str) -> Result<String, String> {
         .map_err(|_| format!("{text:?} is no STUN server; write it like stun.example.org:3478"))
 }
 
-fn parse_provider(section: &Node, kind: Kind) -> Result<Provider, PolicyError> {
-    let keys = [if kind == Kind::Oidc { "issuer" } else { "url" }, "client_id", "client_secret"];
-    let fields = section.fields(&keys)?;
-    let field = |wanted| {
-        let found = fields.iter().find(|(key, _)| *key == wanted).map(|(_, value)| *value);
-        found.ok_or_else(|| section.error(format_args!("`{}` needs `{wanted}`", kind.name())))
-    };
-    let issuer = match kind {
-        Kind::Oidc => field("issuer")?.parse(|text| parse_url(text).map(|_| text.to_owned()))?,
-        Kind::Github => field("url").map_or_else(|_| Ok(GITHUB.to_owned()), |url| url.parse(parse_origin))?,
-    };
+fn parse_oidc(section: &Node) -> Result<Provider, PolicyError> {
+    let (mut issuer, mut id, mut secret) = (None, None, None);
+    for (key, value) in section.fields()? {
+        match key {
+            OidcKey::Issuer => issuer = Some(value.parse(|text| parse_url(text).map(|_| text.to_owned()))?),
+            OidcKey::ClientId => id = Some(value),
+            OidcKey::ClientSecret => secret = Some(value),
+        }
+    }
+    provider(section, Kind::Oidc, issuer, id, secret)
+}
+
+fn parse_github(section: &Node) -> Result<Provider, PolicyError> {
+    let (mut url, mut id, mut secret) = (GITHUB.to_owned(), None, None);
+    for (key, value) in section.fields()? {
+        match key {
+            GithubKey::Url => url = value.parse(parse_origin)?,
+            GithubKey::ClientId => id = Some(value),
+            GithubKey::ClientSecret => secret = Some(value),
+        }
+    }
+    provider(section, Kind::Github, Some(url), id, secret)
+}
+
+fn provider(
+    section: &Node,
+    kind: Kind,
+    issuer: Option<String>,
+    id: Option<&Node>,
+    secret: Option<&Node>,
+) -> Result<Provider, PolicyError> {
+    let missing = |key| section.error(format_args!("`{}` needs `{key}`", kind.name()));
     Ok(Provider {
         kind,
-        issuer,
-        client_id: field("client_id")?.text()?.to_owned(),
-        client_secret: field("client_secret")?.text()?.to_owned(),
+        issuer: issuer.ok_or_else(|| missing("issuer"))?,
+        client_id: id.ok_or_else(|| missing("client_id"))?.text()?.to_owned(),
+        client_secret: secret.ok_or_else(|| missing("client_secret"))?.text()?.to_owned(),
     })
 }

@@ -4,16 +4,40 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use airlock_actors::SessionName;
 use serde::Serialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::{Grant, check_version};
 use crate::policy::yaml::Node;
-use crate::policy::{PolicyError, parse_bool};
+use crate::policy::{MapKey, PolicyError, parse_bool};
 
 pub const FILE: &str = "clients.yaml";
 /// Stands for the local owner, and so for the client without a name.
 pub const LOCAL: &str = "local";
 const MOST_SESSIONS: usize = 1000;
 const MOST_SPAWNS: usize = 10_000;
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Version,
+    RequireClient,
+    Clients,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum ClientKey {
+    Owner,
+    Grants,
+    Bounds,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum BoundKey {
+    MaxSessions,
+    MaxSpawnsPerHour,
+}
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Clients {
@@ -46,22 +70,20 @@ impl Bounds {
 
     fn parse(section: &Node) -> Result<Self, PolicyError> {
         let mut bounds = Self::default();
-        for (key, value) in section.fields(&["max_sessions", "max_spawns_per_hour"])? {
+        for (key, value) in section.fields()? {
             bounds.set(key, value)?;
         }
         Ok(bounds)
     }
 
-    /// `key` is the name of one of the two.
-    pub(super) fn set(&mut self, key: &str, value: &Node) -> Result<(), PolicyError> {
-        let (bound, most) = if key == "max_sessions" {
-            (&mut self.max_sessions, MOST_SESSIONS)
-        } else {
-            (&mut self.max_spawns_per_hour, MOST_SPAWNS)
+    pub(super) fn set(&mut self, key: BoundKey, value: &Node) -> Result<(), PolicyError> {
+        let (bound, most) = match key {
+            BoundKey::MaxSessions => (&mut self.max_sessions, MOST_SESSIONS),
+            BoundKey::MaxSpawnsPerHour => (&mut self.max_spawns_per_hour, MOST_SPAWNS),
         };
         *bound = Some(value.parse(|text| {
             let number = text.parse().ok().filter(|number| *number <= most);
-            number.ok_or_else(|| format!("{key} cannot be {text:?}; use a number from 0 to {most}"))
+            number.ok_or_else(|| format!("{} cannot be {text:?}; use a number from 0 to {most}", key.name()))
         })?);
         Ok(())
     }
@@ -70,11 +92,13 @@ impl Bounds {
 impl Clients {
     pub fn parse(root: &Node) -> Result<Self, PolicyError> {
         let mut file = Self::default();
-        for (key, value) in root.fields(&["version", "require_client", "clients"])? {
+        for (key, value) in root.fields()? {
             match key {
-                "version" => check_version(value)?,
-                "require_client" => file.require_client = value.parse(parse_bool)?,
-                _ => file.clients = value.entries()?.iter().map(client).collect::<Result<_, _>>()?,
+                Key::Version => check_version(value)?,
+                Key::RequireClient => file.require_client = value.parse(parse_bool)?,
+                Key::Clients => {
+                    file.clients = value.entries()?.iter().map(client).collect::<Result<_, _>>()?
+                }
             }
         }
         Ok(file)
@@ -84,11 +108,11 @@ impl Clients {
 fn client((name, section): &(Node, Node)) -> Result<(String, Client), PolicyError> {
     let name = name.parse(parse_client)?;
     let mut client = Client { owner: name.clone(), grants: BTreeSet::new(), bounds: Bounds::default() };
-    for (key, value) in section.fields(&["owner", "grants", "bounds"])? {
+    for (key, value) in section.fields()? {
         match key {
-            "owner" => client.owner = value.parse(str::parse::<SessionName>)?.as_str().to_owned(),
-            "grants" => client.grants = value.each(str::parse)?.into_iter().collect(),
-            _ => client.bounds = Bounds::parse(value)?,
+            ClientKey::Owner => client.owner = value.parse(str::parse::<SessionName>)?.as_str().to_owned(),
+            ClientKey::Grants => client.grants = value.each(str::parse)?.into_iter().collect(),
+            ClientKey::Bounds => client.bounds = Bounds::parse(value)?,
         }
     }
     Ok((name, client))

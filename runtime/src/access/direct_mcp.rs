@@ -4,15 +4,26 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
+use strum::{IntoStaticStr, VariantArray};
 
+use super::clients::BoundKey;
 use super::wing::in_words;
 use super::{Bounds, Grant};
 use crate::policy::yaml::Node;
 use crate::policy::{PolicyError, parse_bool, parse_duration};
 
-const KEYS: [&str; 6] =
-    ["allow_grants", "deny_grants", "disabled", "max_sessions", "max_spawns_per_hour", "lease"];
 const LONGEST_LEASE: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    AllowGrants,
+    DenyGrants,
+    Disabled,
+    MaxSessions,
+    MaxSpawnsPerHour,
+    Lease,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct DirectMcp {
@@ -34,18 +45,19 @@ impl Default for DirectMcp {
 impl DirectMcp {
     pub fn parse(section: &Node) -> Result<Self, PolicyError> {
         let (mut direct, mut has_grants) = (Self::default(), false);
-        for (key, value) in section.fields(&KEYS)? {
+        for (key, value) in section.fields()? {
             match key {
-                "allow_grants" | "deny_grants" if std::mem::replace(&mut has_grants, true) => {
+                Key::AllowGrants | Key::DenyGrants if std::mem::replace(&mut has_grants, true) => {
                     return Err(value.error("there are both allow_grants and deny_grants; keep one"));
                 }
-                "allow_grants" | "deny_grants" => {
+                Key::AllowGrants | Key::DenyGrants => {
                     let listed = value.each(str::parse::<Grant>)?;
-                    direct.grants.retain(|grant| listed.contains(grant) == (key == "allow_grants"));
+                    direct.grants.retain(|grant| listed.contains(grant) == (key == Key::AllowGrants));
                 }
-                "disabled" => direct.disabled = value.parse(parse_bool)?,
-                "lease" => direct.lease = value.parse(parse_lease)?,
-                bound => direct.bounds.set(bound, value)?,
+                Key::Disabled => direct.disabled = value.parse(parse_bool)?,
+                Key::Lease => direct.lease = value.parse(parse_lease)?,
+                Key::MaxSessions => direct.bounds.set(BoundKey::MaxSessions, value)?,
+                Key::MaxSpawnsPerHour => direct.bounds.set(BoundKey::MaxSpawnsPerHour, value)?,
             }
         }
         Ok(direct)

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::{FORMAT_VERSION, check_version};
 use crate::policy::{PolicyError, parse_name};
 use crate::state_dir::StateDir;
@@ -9,12 +11,19 @@ use crate::{Context, Error};
 
 const FILE: &str = "local-owner.yaml";
 
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Version,
+    Id,
+}
+
 pub fn read(state: &StateDir) -> Result<Option<String>, PolicyError> {
     let (Some(root), mut id) = (super::read(state, FILE)?, None) else { return Ok(None) };
-    for (key, value) in root.fields(&["version", "id"])? {
+    for (key, value) in root.fields()? {
         match key {
-            "version" => check_version(value)?,
-            _ => id = Some(value.parse(parse_name)?),
+            Key::Version => check_version(value)?,
+            Key::Id => id = Some(value.parse(parse_name)?),
         }
     }
     id.map(Some).ok_or_else(|| {

@@ -4,19 +4,37 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::direct_mcp::DirectMcp;
 use super::{check_version, parse_email, read_bytes};
 use crate::Error;
 use crate::policy::yaml::{self, Node, normal_key};
-use crate::policy::{PolicyError, parse_bool, parse_duration, unknown};
+use crate::policy::{MapKey, PolicyError, parse_bool, parse_duration, unknown};
 use crate::state_dir::{StateDir, real_path, write_private};
 
 pub const FILE: &str = "wing.yaml";
-const KEYS: [&str; 7] =
-    ["version", "paths", "allow_unsandboxed", "auth_ttl", "hosted_relay", "direct_mcp", "admins"];
 const USUAL_TTL: Duration = Duration::from_secs(12 * 3600);
 const TTLS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Version,
+    Paths,
+    AllowUnsandboxed,
+    AuthTtl,
+    HostedRelay,
+    DirectMcp,
+    Admins,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum FolderKey {
+    Path,
+    Members,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Wing {
@@ -61,10 +79,10 @@ impl Folder {
             return entry.parse(parse_path).map(Self::Open);
         }
         let (mut path, mut members) = (None, None);
-        for (key, value) in entry.fields(&["path", "members"])? {
+        for (key, value) in entry.fields()? {
             match key {
-                "path" => path = Some(value.parse(parse_path)?),
-                _ => members = Some(value.each(parse_email)?),
+                FolderKey::Path => path = Some(value.parse(parse_path)?),
+                FolderKey::Members => members = Some(value.each(parse_email)?),
             }
         }
         let path = path.ok_or_else(|| entry.error("this entry needs a `path`"))?;
@@ -108,17 +126,17 @@ impl Default for Wing {
 impl Wing {
     pub fn parse(root: &Node) -> Result<Self, PolicyError> {
         let mut wing = Self::default();
-        for (key, value) in root.fields(&KEYS)? {
+        for (key, value) in root.fields()? {
             match key {
-                "version" => check_version(value)?,
-                "paths" => {
+                Key::Version => check_version(value)?,
+                Key::Paths => {
                     wing.paths = Some(value.list().iter().map(Folder::parse).collect::<Result<_, _>>()?)
                 }
-                "hosted_relay" => wing.hosted_relay = value.parse(parse_relay)?,
-                "direct_mcp" => wing.direct_mcp = DirectMcp::parse(value)?,
-                "admins" => wing.admins = value.each(parse_email)?,
-                "auth_ttl" => wing.auth_ttl = value.parse(parse_ttl)?,
-                _ => wing.allow_unsandboxed = value.parse(parse_bool)?,
+                Key::HostedRelay => wing.hosted_relay = value.parse(parse_relay)?,
+                Key::DirectMcp => wing.direct_mcp = DirectMcp::parse(value)?,
+                Key::Admins => wing.admins = value.each(parse_email)?,
+                Key::AuthTtl => wing.auth_ttl = value.parse(parse_ttl)?,
+                Key::AllowUnsandboxed => wing.allow_unsandboxed = value.parse(parse_bool)?,
             }
         }
         Ok(wing)
@@ -156,16 +174,15 @@ pub fn set(state: &StateDir, settings: &[(String, String)]) -> Result<(), Error>
 
 /// A list is written with commas, or as in the file.
 fn with_entry(name: &str, text: &str, key: &str, value: &str) -> Result<String, PolicyError> {
-    let key = normal_key(key);
-    let entry = match key.as_str() {
-        "paths" | "admins" if !value.starts_with('[') => {
-            let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
-            format!("{key}: {}", serde_json::Value::from_iter(items))
-        }
-        known if KEYS.contains(&known) => format!("{key}: {value}"),
-        other => return Err(PolicyError::at("wing config set", unknown("key", other, KEYS))),
+    let key = Key::parse(key).map_err(|problem| PolicyError::at("wing config set", problem))?;
+    let (is_list, key) = (matches!(key, Key::Paths | Key::Admins), key.name());
+    let entry = if is_list && !value.starts_with('[') {
+        let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+        format!("{key}: {}", serde_json::Value::from_iter(items))
+    } else {
+        format!("{key}: {value}")
     };
-    let alone = yaml::parse(&key, entry.as_bytes())?;
+    let alone = yaml::parse(key, entry.as_bytes())?;
     Wing::parse(&alone)?;
     let root = yaml::parse(name, text.as_bytes())?;
     let line_of = |key: &Node| text.chars().take(key.span.start).filter(|letter| *letter == '\n').count();

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use airlock_sandbox::{AbsPath, Layer, open_regular, resolve};
 use sha2::{Digest, Sha256};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::error::unknown;
 use super::values::parse_name;
@@ -14,10 +15,18 @@ use super::yaml::{MAX_BYTES, Node};
 use super::{Foundation, Policy, PolicyError, Reader, Sourced, file};
 use crate::setting::Setting;
 
-pub const MASK_KEYS: [&str; 4] = ["name", "fs", "network", "env"];
 const MAX_DEPTH: u8 = 10;
 /// Masks make a chain branch.
 const MAX_STEPS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum MaskKey {
+    Name,
+    Fs,
+    Network,
+    Env,
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Chain {
@@ -90,17 +99,17 @@ impl Loader<'_> {
     }
 
     fn masked(&mut self, base: &Node, from: &AbsPath, reader: Reader<'_>) -> Result<Policy, PolicyError> {
-        let mut fields = base.fields(&MASK_KEYS)?;
+        let mut fields = base.fields::<MaskKey>()?;
         fields.retain(|(_, name)| !name.is_unset());
-        fields.sort_by_key(|(key, _)| *key != "name");
+        fields.sort_by_key(|(key, _)| *key != MaskKey::Name);
         let mut policy = Policy::default();
         for (key, name) in fields {
             let other = self.named(name, from, reader)?;
             match key {
-                "name" => policy = other,
-                "fs" => (policy.fs, policy.fs_base) = (other.fs, other.fs_base),
-                "env" => (policy.env, policy.env_base) = (other.env, other.env_base),
-                _ => policy.network = other.network,
+                MaskKey::Name => policy = other,
+                MaskKey::Fs => (policy.fs, policy.fs_base) = (other.fs, other.fs_base),
+                MaskKey::Env => (policy.env, policy.env_base) = (other.env, other.env_base),
+                MaskKey::Network => policy.network = other.network,
             }
         }
         Ok(policy)

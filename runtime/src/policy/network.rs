@@ -5,20 +5,33 @@ use std::net::IpAddr;
 
 use airlock_proxy::{Host, HostPattern, Mode, Rules, UpstreamProxy};
 use airlock_sandbox::AbsPath;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::error::unknown;
 use super::values::{parse_bool, parse_choice, parse_port};
 use super::yaml::Node;
-use super::{PolicyError, Reader, RouteRule, Sourced, routes, value_of};
+use super::{MapKey, PolicyError, Reader, RouteRule, Sourced, routes, value_of};
 
-#[rustfmt::skip]
-pub const KEYS: [&str; 12] = [
-    "domains", "agent_domains", "agent_key", "mode", "ports", "local_ports", "publish", "hosts", "upstream_proxy",
-    "extra_ca", "routes", "log",
-];
 const MODES: [&str; 3] = [Mode::Enforce.name(), Mode::Observe.name(), Mode::Ask.name()];
 /// Each local port takes two of the descriptors that one message can carry.
 const MAX_LOCAL_PORTS: usize = 100;
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Key {
+    Domains,
+    AgentDomains,
+    AgentKey,
+    Mode,
+    Ports,
+    LocalPorts,
+    Publish,
+    Hosts,
+    UpstreamProxy,
+    ExtraCa,
+    Routes,
+    Log,
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Network {
@@ -109,18 +122,18 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
         return Ok(Network { domains: domains(section, reader)?, ..Network::default() });
     }
     let mut network = Network::default();
-    for (key, value) in section.fields(&KEYS)? {
+    for (key, value) in section.fields::<Key>()? {
         let source = reader.source(value);
-        let choice = |words| value.parse(|text| parse_choice(key, text, words));
+        let choice = |words| value.parse(|text| parse_choice(key.name(), text, words));
         match key {
             _ if value.is_unset() => {}
-            "domains" => network.domains = domains(value, reader)?,
-            "local_ports" => network.local_ports = reader.values(value, parse_port)?,
-            "agent_domains" => {
+            Key::Domains => network.domains = domains(value, reader)?,
+            Key::LocalPorts => network.local_ports = reader.values(value, parse_port)?,
+            Key::AgentDomains => {
                 network.without_agent_domains =
                     Some(Sourced { value: choice(&["merge", "none"])? == "none", source });
             }
-            "hosts" => {
+            Key::Hosts => {
                 for (name, address) in value.entries()? {
                     if network
                         .pinned
@@ -131,17 +144,17 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
                     }
                 }
             }
-            "agent_key" => {
+            Key::AgentKey => {
                 network.agent_holds_key = Some(Sourced { value: choice(&["route", "env"])? == "env", source })
             }
-            "mode" => network.mode = Some(reader.value(value, parse_mode)?),
-            "ports" => network.ports = reader.values(value, parse_port)?,
-            "publish" => network.published = reader.values(value, parse_publish)?,
-            "extra_ca" => network.extra_ca = reader.values(value, |text| reader.path(text))?,
-            "upstream_proxy" => network.upstream_proxy = Some(reader.value(value, upstream_proxy)?),
-            "routes" => network.routes = routes::parse(value, reader)?,
+            Key::Mode => network.mode = Some(reader.value(value, parse_mode)?),
+            Key::Ports => network.ports = reader.values(value, parse_port)?,
+            Key::Publish => network.published = reader.values(value, parse_publish)?,
+            Key::ExtraCa => network.extra_ca = reader.values(value, |text| reader.path(text))?,
+            Key::UpstreamProxy => network.upstream_proxy = Some(reader.value(value, upstream_proxy)?),
+            Key::Routes => network.routes = routes::parse(value, reader)?,
             // Decisions are always logged.
-            _ => drop(value.parse(parse_bool)?),
+            Key::Log => drop(value.parse(parse_bool)?),
         }
     }
     Ok(network)

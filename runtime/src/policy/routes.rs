@@ -3,18 +3,30 @@
 use std::collections::BTreeMap;
 
 use airlock_proxy::{Credential, Host, RequestRule, RequestRules, Route};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::network::pinned_name;
 use super::values::{parse_choice, parse_name};
 use super::yaml::Node;
 use super::{PolicyError, Reader, Sourced};
 
-pub const KEYS: [&str; 7] = ["secret", "header", "format", "basic", "env", "allow", "deny"];
 const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "*"];
 const AUTHORIZATION: &str = "Authorization";
 /// These say where a request goes and where it ends.
 const NOT_FOR_SECRETS: [&str; 7] =
     ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "accept-encoding"];
+
+#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Key {
+    Secret,
+    Header,
+    Format,
+    Basic,
+    Env,
+    Allow,
+    Deny,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RouteRule {
@@ -54,17 +66,17 @@ fn route(key: &Node, section: &Node) -> Result<RouteRule, PolicyError> {
     let (mut secret, mut header, mut format, mut user, mut env) =
         (None, AUTHORIZATION.to_owned(), None, None, None);
     let mut requests = RequestRules::default();
-    for (field, value) in section.fields(&KEYS)? {
+    for (field, value) in section.fields()? {
         let rules = || value.each(request_rule);
         match field {
-            "allow" => requests.allow = Some(rules()?),
-            "deny" => requests.deny = rules()?,
-            _ if value.is_unset() && field != "basic" => {}
-            "secret" => secret = Some(value.text()?.to_owned()),
-            "header" => header = value.parse(header_name)?,
-            "format" => format = Some(value.parse(header_format)?),
-            "basic" => user = Some(value.parse(user_name)?),
-            _ => env = Some(value.parse(parse_name)?),
+            Key::Allow => requests.allow = Some(rules()?),
+            Key::Deny => requests.deny = rules()?,
+            _ if value.is_unset() && field != Key::Basic => {}
+            Key::Secret => secret = Some(value.text()?.to_owned()),
+            Key::Header => header = value.parse(header_name)?,
+            Key::Format => format = Some(value.parse(header_format)?),
+            Key::Basic => user = Some(value.parse(user_name)?),
+            Key::Env => env = Some(value.parse(parse_name)?),
         }
     }
     let secret =

@@ -7,16 +7,28 @@ use std::time::Duration;
 use airlock_actors::{Refresh, TOOL_STATE};
 use airlock_sandbox::AbsPath;
 use serde_json::{Value, json};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::values::{parse_duration, parse_name};
 use super::yaml::Node;
 use super::{PolicyError, Reader, Sourced, tools};
 
-pub const KEYS: [&str; 7] = ["env", "file", "command", "timeout", "refresh", "refresh_max_backoff", "fields"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// More often than this, a source would be run without pause.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Key {
+    Env,
+    File,
+    Command,
+    Timeout,
+    Refresh,
+    RefreshMaxBackoff,
+    Fields,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SecretSource {
@@ -91,16 +103,16 @@ fn rule(name: &Node, section: &Node, reader: Reader<'_>) -> Result<SecretRule, P
     };
     let (mut sources, mut fields, mut timeout, mut every, mut max_backoff) =
         (Vec::new(), Vec::new(), DEFAULT_TIMEOUT, None, None);
-    for (key, value) in if section.is_map() { section.fields(&KEYS)? } else { Vec::new() } {
+    for (key, value) in if section.is_map() { section.fields()? } else { Vec::new() } {
         match key {
-            "env" => sources.push(SecretSource::Env(value.parse(parse_name).map_err(|_| no_source())?)),
-            "file" => sources.push(SecretSource::File(value.parse(|text| reader.path(text))?)),
-            "command" => sources.push(SecretSource::Command(command(value, reader)?)),
+            Key::Env => sources.push(SecretSource::Env(value.parse(parse_name).map_err(|_| no_source())?)),
+            Key::File => sources.push(SecretSource::File(value.parse(|text| reader.path(text))?)),
+            Key::Command => sources.push(SecretSource::Command(command(value, reader)?)),
             _ if value.is_unset() => {}
-            "fields" => fields = value.entries()?.iter().map(field).collect::<Result<_, _>>()?,
-            "timeout" => timeout = value.parse(parse_duration)?,
-            "refresh" => every = Some(value.parse(pause)?),
-            _ => max_backoff = Some(value.parse(pause)?),
+            Key::Fields => fields = value.entries()?.iter().map(field).collect::<Result<_, _>>()?,
+            Key::Timeout => timeout = value.parse(parse_duration)?,
+            Key::Refresh => every = Some(value.parse(pause)?),
+            Key::RefreshMaxBackoff => max_backoff = Some(value.parse(pause)?),
         }
     }
     let [from] = <[SecretSource; 1]>::try_from(sources).map_err(|_| no_source())?;

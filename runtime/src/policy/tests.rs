@@ -194,13 +194,13 @@ fn limits_and_switches_merge_like_the_rest() {
 fn the_schema_has_exactly_the_parsers_keys() {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap();
     for (pointer, keys) in [
-        ("", &file::KEYS[..]),
-        ("/properties/base/anyOf/1", &base::MASK_KEYS),
-        ("/properties/resources", &resources::KEYS),
-        ("/definitions/network/anyOf/1", &network::KEYS),
-        ("/definitions/route", &routes::KEYS),
-        ("/definitions/secret", &secrets::KEYS),
-        ("/definitions/tool", &tools::KEYS),
+        ("", Vec::from_iter(file::Key::names())),
+        ("/properties/base/anyOf/1", Vec::from_iter(base::MaskKey::names())),
+        ("/properties/resources", Vec::from_iter(resources::Key::names())),
+        ("/definitions/network/anyOf/1", Vec::from_iter(network::Key::names())),
+        ("/definitions/route", Vec::from_iter(routes::Key::names())),
+        ("/definitions/secret", Vec::from_iter(secrets::Key::names())),
+        ("/definitions/tool", Vec::from_iter(tools::Key::names())),
     ] {
         let listed = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap();
         assert_eq!(Vec::from_iter(listed.keys()), keys, "{pointer}");

@@ -8,6 +8,7 @@ use std::time::Duration;
 use airlock_actors::{ArgumentPattern, ArgumentRules, TOOL_STATE};
 use airlock_proxy::Mode;
 use airlock_sandbox::Layer;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::values::{parse_duration, parse_name};
 use super::yaml::{Node, Value};
@@ -15,7 +16,25 @@ use super::{Network, PolicyError, Reader, Sourced, Tool, network};
 use crate::PROGRAM_NAMES;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-pub const KEYS: [&str; 8] = ["description", "command", "env", "fs", "network", "allow", "deny", "timeout"];
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Key {
+    Description,
+    Command,
+    Env,
+    Fs,
+    Network,
+    Allow,
+    Deny,
+    Timeout,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum VariableKey {
+    Secret,
+}
 
 pub fn parse(section: &Node, reader: Reader<'_>) -> Result<BTreeMap<String, Tool>, PolicyError> {
     let tool = |(key, value): &(Node, Node)| {
@@ -52,19 +71,19 @@ fn parse_tool(name: &str, key: &Node, section: &Node, reader: Reader<'_>) -> Res
         network: Network::default(),
         timeout: DEFAULT_TIMEOUT,
     };
-    for (key, value) in section.fields(&KEYS)? {
+    for (key, value) in section.fields()? {
         match key {
-            "description" => value.text()?.clone_into(&mut tool.description),
-            "command" => tool.command = command(value, reader)?,
-            "env" => value
+            Key::Description => value.text()?.clone_into(&mut tool.description),
+            Key::Command => tool.command = command(value, reader)?,
+            Key::Env => value
                 .entries()?
                 .iter()
                 .try_for_each(|(name, value)| variable(&mut tool, name, value, reader))?,
-            "fs" => tool.fs = Reader { layer: Layer::Tool, ..reader }.path_rules(value)?,
-            "network" => tool.network = network::parse(value, reader)?,
-            "allow" => tool.arguments.allow = Some(patterns(value)?),
-            "deny" => tool.arguments.deny = patterns(value)?,
-            _ => tool.timeout = value.parse(parse_duration)?,
+            Key::Fs => tool.fs = Reader { layer: Layer::Tool, ..reader }.path_rules(value)?,
+            Key::Network => tool.network = network::parse(value, reader)?,
+            Key::Allow => tool.arguments.allow = Some(patterns(value)?),
+            Key::Deny => tool.arguments.deny = patterns(value)?,
+            Key::Timeout => tool.timeout = value.parse(parse_duration)?,
         }
     }
     if let Some(Sourced { value: Mode::Ask, source }) = &tool.network.mode {
@@ -132,8 +151,9 @@ fn variable(tool: &mut Tool, name: &Node, value: &Node, reader: Reader<'_>) -> R
         tool.env.insert(name, expand(value, reader)?);
         return Ok(());
     }
-    let fields = value.fields(&["secret"])?;
-    let (_, secret) = fields.first().ok_or_else(|| value.error("write text here, or {secret: NAME}"))?;
+    let fields = value.fields()?;
+    let (VariableKey::Secret, secret) =
+        fields.first().ok_or_else(|| value.error("write text here, or {secret: NAME}"))?;
     tool.secret_env.insert(name, Sourced { value: secret.text()?.to_owned(), source: reader.source(secret) });
     Ok(())
 }

@@ -8,8 +8,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::PolicyError;
-use super::error::unknown;
+use super::{MapKey, PolicyError};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
@@ -262,15 +261,9 @@ impl Node {
     }
 
     /// A map with fixed keys. They match in any case, and with `-` for `_`.
-    pub fn fields(&self, known: &[&'static str]) -> Result<Vec<(&'static str, &Self)>, PolicyError> {
-        let fields = self.distinct_entries(normal_key)?.iter().map(|(key, value)| {
-            let name = normal_key(key.text()?);
-            match known.iter().find(|known| **known == name) {
-                Some(known) => Ok((*known, value)),
-                None => Err(key.error(unknown("key", key.text()?, known.iter().copied()))),
-            }
-        });
-        fields.collect()
+    pub fn fields<K: MapKey>(&self) -> Result<Vec<(K, &Self)>, PolicyError> {
+        let entries = self.distinct_entries(normal_key)?;
+        entries.iter().map(|(key, value)| Ok((key.parse(K::parse)?, value))).collect()
     }
 
     /// Parses each item of a list.

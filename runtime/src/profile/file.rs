@@ -3,6 +3,7 @@
 use airlock_actors::agent_state::{Change, KeyPath};
 use airlock_sandbox::{AbsPath, Layer, Source};
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::Headless;
 use super::model::{Profile, ProviderForm, SettingsFile, State};
@@ -10,24 +11,61 @@ use crate::policy::yaml::{self, Node};
 use crate::policy::{EnvRule, PolicyError, Reader, parse_domain, parse_name, parse_port, pinned_name};
 use crate::setting::Setting;
 
-#[rustfmt::skip]
-const KEYS: [&str; 16] = [
-    "programs", "installed_in", "domains", "local_ports", "quiet", "env", "set_env", "skip_flag", "skip_env", "provider",
-    "keys", "login_advice", "writable", "private", "state", "headless",
-];
-const PROVIDER_KEYS: [&str; 4] = ["read_from", "passed_as", "needs_path", "adds_path"];
-const STATE_KEYS: [&str; 8] =
-    ["folder", "variable", "login", "shared", "protected", "scratch", "private", "settings"];
-const SETTINGS_KEYS: [&str; 8] = [
-    "kept_at",
-    "harmless",
-    "remembered",
-    "dropped",
-    "set",
-    "set_unless",
-    "set_with_provider",
-    "default_with_provider",
-];
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Programs,
+    InstalledIn,
+    Domains,
+    LocalPorts,
+    Quiet,
+    Env,
+    SetEnv,
+    SkipFlag,
+    SkipEnv,
+    Provider,
+    Keys,
+    LoginAdvice,
+    Writable,
+    Private,
+    State,
+    Headless,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum ProviderKey {
+    ReadFrom,
+    PassedAs,
+    NeedsPath,
+    AddsPath,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum StateKey {
+    Folder,
+    Variable,
+    Login,
+    Shared,
+    Protected,
+    Scratch,
+    Private,
+    Settings,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum SettingsKey {
+    KeptAt,
+    Harmless,
+    Remembered,
+    Dropped,
+    Set,
+    SetUnless,
+    SetWithProvider,
+    DefaultWithProvider,
+}
 
 /// `path` is `None` for a built-in profile.
 pub fn parse(
@@ -58,24 +96,24 @@ pub fn parse(
         state: None,
         headless: None,
     };
-    for (key, value) in root.fields(&KEYS)? {
+    for (key, value) in root.fields()? {
         match key {
-            "programs" => profile.programs = value.texts()?,
-            "installed_in" => profile.installed_in = value.each(in_home)?,
-            "domains" => profile.domains = reader.values(value, parse_domain)?,
-            "local_ports" => profile.local_ports = reader.values(value, parse_port)?,
-            "quiet" => profile.quiet = value.each(parse_domain)?,
-            "env" => profile.env = reader.values(value, EnvRule::pass)?,
-            "set_env" => profile.set_env = variables(value)?,
-            "skip_flag" => profile.skip_flag = Some(value.text()?.to_owned()),
-            "skip_env" => profile.skip_env = variables(value)?,
-            "provider" => profile.provider = provider(value)?,
-            "keys" => profile.keys = keys(value)?,
-            "login_advice" => profile.login_advice = Some(value.text()?.to_owned()),
-            "writable" => profile.writable = value.each(in_home)?,
-            "private" => profile.private = value.each(in_home)?,
-            "headless" => profile.headless = Some(Headless::parse(value)?),
-            _ => profile.state = Some(state(value)?),
+            Key::Programs => profile.programs = value.texts()?,
+            Key::InstalledIn => profile.installed_in = value.each(in_home)?,
+            Key::Domains => profile.domains = reader.values(value, parse_domain)?,
+            Key::LocalPorts => profile.local_ports = reader.values(value, parse_port)?,
+            Key::Quiet => profile.quiet = value.each(parse_domain)?,
+            Key::Env => profile.env = reader.values(value, EnvRule::pass)?,
+            Key::SetEnv => profile.set_env = variables(value)?,
+            Key::SkipFlag => profile.skip_flag = Some(value.text()?.to_owned()),
+            Key::SkipEnv => profile.skip_env = variables(value)?,
+            Key::Provider => profile.provider = provider(value)?,
+            Key::Keys => profile.keys = keys(value)?,
+            Key::LoginAdvice => profile.login_advice = Some(value.text()?.to_owned()),
+            Key::Writable => profile.writable = value.each(in_home)?,
+            Key::Private => profile.private = value.each(in_home)?,
+            Key::Headless => profile.headless = Some(Headless::parse(value)?),
+            Key::State => profile.state = Some(state(value)?),
         }
     }
     if path.is_none() {
@@ -128,12 +166,12 @@ fn file_name(text: &str) -> Result<String, String> {
 
 fn provider(section: &Node) -> Result<ProviderForm, PolicyError> {
     let mut form = ProviderForm::default();
-    for (key, value) in section.fields(&PROVIDER_KEYS)? {
+    for (key, value) in section.fields()? {
         match key {
-            "read_from" => form.read_from = value.each(parse_name)?,
-            "passed_as" => form.passed_as = value.each(parse_name)?,
-            "needs_path" => value.text()?.clone_into(&mut form.needs_path),
-            _ => value.text()?.clone_into(&mut form.adds_path),
+            ProviderKey::ReadFrom => form.read_from = value.each(parse_name)?,
+            ProviderKey::PassedAs => form.passed_as = value.each(parse_name)?,
+            ProviderKey::NeedsPath => value.text()?.clone_into(&mut form.needs_path),
+            ProviderKey::AddsPath => value.text()?.clone_into(&mut form.adds_path),
         }
     }
     Ok(form)
@@ -144,16 +182,18 @@ fn state(section: &Node) -> Result<State, PolicyError> {
         return Ok(State { folder: section.parse(in_home)?, ..State::default() });
     }
     let mut state = State::default();
-    for (key, value) in section.fields(&STATE_KEYS)? {
+    for (key, value) in section.fields()? {
         match key {
-            "folder" => state.folder = value.parse(in_home)?,
-            "variable" => state.variable = Some(value.parse(parse_name)?),
-            "login" => state.login = value.each(file_name)?,
-            "shared" => state.shared = value.each(relative)?,
-            "protected" => state.protected = value.each(relative)?,
-            "scratch" => state.scratch = value.each(relative)?,
-            "private" => state.private = value.each(relative)?,
-            _ => state.settings = value.entries()?.iter().map(settings).collect::<Result<_, _>>()?,
+            StateKey::Folder => state.folder = value.parse(in_home)?,
+            StateKey::Variable => state.variable = Some(value.parse(parse_name)?),
+            StateKey::Login => state.login = value.each(file_name)?,
+            StateKey::Shared => state.shared = value.each(relative)?,
+            StateKey::Protected => state.protected = value.each(relative)?,
+            StateKey::Scratch => state.scratch = value.each(relative)?,
+            StateKey::Private => state.private = value.each(relative)?,
+            StateKey::Settings => {
+                state.settings = value.entries()?.iter().map(settings).collect::<Result<_, _>>()?
+            }
         }
     }
     if state.folder.is_empty() {
@@ -164,21 +204,21 @@ fn state(section: &Node) -> Result<State, PolicyError> {
 
 fn settings((name, section): &(Node, Node)) -> Result<SettingsFile, PolicyError> {
     let mut file = SettingsFile { name: name.parse(file_name)?, ..SettingsFile::default() };
-    for (key, value) in section.fields(&SETTINGS_KEYS)? {
+    for (key, value) in section.fields()? {
         match key {
-            "kept_at" => file.kept_at = Some(value.parse(in_home)?),
-            "harmless" => file.harmless = value.texts()?,
-            "remembered" => file.remembered = value.texts()?,
-            "dropped" => file.dropped = value.texts()?,
-            "set" => file.set = changes(value)?,
-            "set_unless" => {
+            SettingsKey::KeptAt => file.kept_at = Some(value.parse(in_home)?),
+            SettingsKey::Harmless => file.harmless = value.texts()?,
+            SettingsKey::Remembered => file.remembered = value.texts()?,
+            SettingsKey::Dropped => file.dropped = value.texts()?,
+            SettingsKey::Set => file.set = changes(value)?,
+            SettingsKey::SetUnless => {
                 for (unless, set) in value.entries()? {
                     let unless = key_path(unless)?;
                     file.set_unless.extend(changes(set)?.into_iter().map(|change| (unless.clone(), change)));
                 }
             }
-            "set_with_provider" => file.set_with_provider = changes(value)?,
-            _ => file.default_with_provider = changes(value)?,
+            SettingsKey::SetWithProvider => file.set_with_provider = changes(value)?,
+            SettingsKey::DefaultWithProvider => file.default_with_provider = changes(value)?,
         }
     }
     Ok(file)

@@ -1,13 +1,24 @@
 //! How an agent is run without a terminal: it gets its prompt on standard input, and prints its progress line by line.
 
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::policy::yaml::Node;
 use crate::policy::{PolicyError, parse_bool};
 
-const KEYS: [&str; 7] =
-    ["args", "resume", "model_flag", "conversation", "answer", "answer_when", "answer_in_pieces"];
 const CONVERSATION: &str = "{conversation}";
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Args,
+    Resume,
+    ModelFlag,
+    Conversation,
+    Answer,
+    AnswerWhen,
+    AnswerInPieces,
+}
 
 /// Places in a line of JSON are JSON Pointers.
 #[derive(Debug, Clone, Default)]
@@ -39,15 +50,15 @@ impl Headless {
             text.starts_with('/').then(|| text.to_owned()).ok_or("write a JSON Pointer, like /result")
         };
         let mut headless = Self::default();
-        for (key, value) in section.fields(&KEYS)? {
+        for (key, value) in section.fields()? {
             match key {
-                "args" => headless.args = value.texts()?,
-                "resume" => headless.resume = value.texts()?,
-                "model_flag" => headless.model_flag = Some(value.text()?.to_owned()),
-                "conversation" => headless.conversation = Some(value.parse(pointer)?),
-                "answer" => headless.answer = Some(value.parse(pointer)?),
-                "answer_in_pieces" => headless.answer_in_pieces = value.parse(parse_bool)?,
-                _ => {
+                Key::Args => headless.args = value.texts()?,
+                Key::Resume => headless.resume = value.texts()?,
+                Key::ModelFlag => headless.model_flag = Some(value.text()?.to_owned()),
+                Key::Conversation => headless.conversation = Some(value.parse(pointer)?),
+                Key::Answer => headless.answer = Some(value.parse(pointer)?),
+                Key::AnswerInPieces => headless.answer_in_pieces = value.parse(parse_bool)?,
+                Key::AnswerWhen => {
                     for (place, wanted) in value.entries()? {
                         headless.answer_when.push((place.parse(pointer)?, wanted.text()?.to_owned()));
                     }
