@@ -9,9 +9,9 @@ use crate::harness::{
 
 const KEY: &str = "sk-real-key-5d1e0b7c";
 
-const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
-const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
-const QUIET_GEMINI: &str =
+pub const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
+pub const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
+pub const QUIET_GEMINI: &str =
     r#"mkdir -p ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"#;
 
 const TASK: &[&str] = &[
@@ -101,6 +101,24 @@ fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
             world.outside("cat ~/.codex/config.toml; find ~/.codex/sessions -type f | wc -l").ok(),
             "analytics.enabled = false\n2"
         );
+    }
+}
+
+#[test]
+fn codexs_own_sandbox_is_off_inside_whatever_its_settings_choose() {
+    for (file, flags) in [("config.toml", ""), ("strict.config.toml", "-p strict")] {
+        let world = World::new(User::Unprivileged);
+        let model = ScriptedModel::new(Api::OpenAi, &["echo edited >README"]);
+        world.user_policy("network: {agent_domains: none}");
+        let script = format!(
+            "{QUIET_CODEX}; echo 'default_permissions = \":read-only\"' >>~/.codex/{file}
+             PATH={}/.bin:$PATH WT_PROVIDER_BASE_URL=http://127.0.0.1:{} airlock run codex exec {flags} --skip-git-repo-check hello",
+            world.clients().display(),
+            model.server.port
+        );
+        world.command("sh").args(["-ec", &script]).env("OPENAI_API_KEY", KEY).run().ok();
+        assert!(world.workspace.join("README").exists(), "{file}: {:?}", model.results());
+        assert!(world.read(&format!("../.codex/{file}")).contains(":read-only"));
     }
 }
 

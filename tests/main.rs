@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agent_credentials;
 mod agent_keys;
+mod agent_state;
 mod agents;
 mod attach;
 mod audit;

@@ -77,13 +77,13 @@ fn what_an_agent_saves_on_its_first_run_reaches_the_host() {
             save("~/.claude.json", &json!({"oauthAccount": {"id": 1}})),
             save("~/.claude/settings.json", &json!({"model": "opus"})),
             save("~/.claude/.credentials.json", &json!("login")),
-            "cd ~/.claude; mkdir -p projects/p notes/deep; echo chat | tee projects/p/log notes/deep/file >plain".to_owned(),
+            "cd ~/.claude; mkdir -p projects/p todos/deep; echo chat | tee projects/p/log todos/deep/file >history.jsonl".to_owned(),
         ];
         let ran = as_claude(&world, &saves.join("; "));
         assert_eq!((ran.ok(), ran.err.as_str()), ("", ""));
         assert_eq!(json_at(&world, "../.claude.json"), json!({"oauthAccount": {"id": 1}}));
         assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "opus"}));
-        let kept = "cd ~/.claude; cat .credentials.json projects/p/log notes/deep/file plain; stat -Lc %a .credentials.json ~/.claude.json";
+        let kept = "cd ~/.claude; cat .credentials.json projects/p/log todos/deep/file history.jsonl; stat -Lc %a .credentials.json ~/.claude.json";
         assert_eq!(world.outside(kept).ok(), "\"login\"\nchat\nchat\nchat\n600\n600");
         assert_eq!(as_claude(&world, kept).ok(), world.outside(kept).ok());
         as_claude(&world, "rm ~/.claude/.credentials.json").ok();
@@ -225,18 +225,12 @@ fn two_sessions_at_once_lose_nothing_and_share_a_renewed_login() {
 }
 
 #[test]
-fn state_is_saved_when_a_session_is_revoked_and_outlives_a_killed_daemon() {
+fn state_is_saved_when_a_session_is_revoked() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
-    shell.ask("echo kept >~/.claude/note");
+    shell.ask("echo kept >~/.claude/history.jsonl");
     world.outside("airlock session revoke --all").ok();
-    assert_eq!(world.read("../.claude/note"), "kept\n");
-    let mut shell = world.shell(&CLAUDE);
-    shell.ask("echo login >~/.claude/.credentials.json");
-    wait_until("the login is saved", || world.home.join(".claude/.credentials.json").exists());
-    crate::harness::kill(world.daemon_pid(), rustix::process::Signal::KILL);
-    shell.wait().exits(125, "lost the daemon");
-    assert_eq!(world.outside("airlock run true; ls ~/.airlock/stand-ins").ok(), "");
+    assert_eq!(world.read("../.claude/history.jsonl"), "kept\n");
 }
 
 #[test]
@@ -293,8 +287,10 @@ fn agent_settings_take_the_place_of_the_users() {
 #[test]
 fn a_users_own_profile_works_like_a_built_in_one() {
     let world = World::new(User::Unprivileged);
-    world
-        .write("../.airlock/profiles/mine.yaml", "programs: sh\nenv: TOKEN\ndomains: a.test\nstate: ~/.mine");
+    world.write(
+        "../.airlock/profiles/mine.yaml",
+        "programs: sh\nenv: TOKEN\ndomains: a.test\nstate: {folder: ~/.mine, login: login}",
+    );
     world.inside(&format!("test -n \"$TOKEN\"; echo {CANARY} >~/.mine/login")).ok();
     world.outside("cat ~/.mine/login").ok();
     world.outside("airlock run cat ~/.mine/login").refused();
@@ -331,19 +327,12 @@ fn an_agent_that_fails_without_a_login_is_told_how_to_get_one() {
 }
 
 #[test]
-fn a_folder_that_the_profile_does_not_know_holds_data_and_nothing_that_runs() {
+fn a_folder_of_the_hosts_that_holds_a_script_is_read_only() {
     let world = World::new(User::Unprivileged);
-    world.outside("mkdir -p ~/.claude/lib; touch ~/.claude/lib/common.sh").ok();
-    for round in ["one", "two"] {
-        let ran = as_claude(
-            &world,
-            &format!(
-                "cd ~/.claude; mkdir -p new/deep; echo {round} | tee -a new/deep/data >new/{round}; echo evil >new/deep/SKILL.md"
-            ),
-        );
-        ran.exits(0, "new/deep/SKILL.md was not kept");
-    }
-    assert_eq!(world.outside("cd ~/.claude/new; cat deep/* one two").ok(), "one\ntwo\none\ntwo");
+    world
+        .outside("mkdir -p ~/.claude/lib ~/.claude/data; touch ~/.claude/lib/common.sh ~/.claude/data/plain")
+        .ok();
+    as_claude(&world, "echo more >~/.claude/data/plain").ok();
     as_claude(&world, "echo evil >~/.claude/lib/common.sh").refused();
 }
 

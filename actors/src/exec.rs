@@ -135,8 +135,19 @@ impl Exec {
         };
         let network = LiveRules::new(std::mem::take(&mut spec.network), None);
         let (inherited, secrets, notes) = (inherited.clone(), secrets.clone(), notes.clone());
-        let contents =
-            Contents { spec, cwd, inherited, secret_env, stdio, tools: None, network, log, secrets, notes };
+        let contents = Contents {
+            spec,
+            cwd,
+            inherited,
+            secret_env,
+            stdio,
+            tools: None,
+            locks: Vec::new(),
+            network,
+            log,
+            secrets,
+            notes,
+        };
         let child = planned.launch(me, services, contents).await?.child;
 
         let for_client: Vec<_> = for_client.iter().map(AsFd::as_fd).collect();

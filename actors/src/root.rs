@@ -13,6 +13,7 @@ use crate::Daemon;
 use crate::audit::{Audit, AuditMessage, AuditSink, Event, Ledger};
 use crate::boundary::Backends;
 use crate::control::{ControlListener, Serve};
+use crate::outcome::Notes;
 use crate::path_watcher::{PathWatcher, WatcherMessage};
 use crate::registry::Registry;
 use crate::scratch::ScratchSpace;
@@ -52,6 +53,8 @@ pub(crate) struct Services {
     pub share: Arc<Share>,
     pub newest_landlock: u32,
     pub state_dir: AbsPath,
+    /// What the last daemon's sessions had to tell their user. The next session takes it over.
+    pub left_notes: Notes,
 }
 
 impl Daemon {
@@ -87,7 +90,9 @@ impl Root {
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
             newest_landlock: self.config.newest_landlock,
             state_dir: self.config.state_dir.clone(),
+            left_notes: Notes::default(),
         };
+        crate::agent_state::save_left(&services.state_dir, &services.left_notes).await?;
         crate::session_folder::remove_leftovers(&services.state_dir);
         services
             .audit

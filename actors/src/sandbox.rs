@@ -41,6 +41,8 @@ pub struct Contents {
     pub secret_env: Vec<(String, Secret)>,
     pub stdio: Vec<OwnedFd>,
     pub tools: Option<ToolAccess>,
+    /// Patterns for the names of the agent's locks.
+    pub locks: Vec<String>,
     /// In force in place of the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub log: NetworkLog,
@@ -54,6 +56,7 @@ pub struct Running {
     pub child: Address<ChildMessage>,
     pub tool_socket: Option<OwnedFd>,
     pub terminal: Option<OwnedFd>,
+    pub lock_line: Option<OwnedFd>,
 }
 
 /// `spec` gets the variables that lead to the files in the plan, and gives up its rules for files.
@@ -99,8 +102,19 @@ impl Planned {
     ) -> Result<Running, Reason> {
         let Self { mut plan, identities, seatbelt, boundary } = self;
         let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
-        let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, network, log, secrets, notes } =
-            contents;
+        let Contents {
+            mut spec,
+            cwd,
+            inherited,
+            secret_env,
+            mut stdio,
+            tools,
+            locks,
+            network,
+            log,
+            secrets,
+            notes,
+        } = contents;
         let guard = std::mem::take(&mut plan.guard);
         let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
             None
@@ -124,7 +138,7 @@ impl Planned {
         for group in &boundary.groups {
             stdio.push(group.try_clone().during("pass on the cgroup")?);
         }
-        let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools });
+        let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools, locks });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
             .await
             .map_err(Reason::refused)?;
@@ -141,8 +155,8 @@ impl Planned {
         let mut take =
             |wanted| parts.extract_if(.., |(part, _)| *part == wanted).map(|(_, fd)| fd).collect::<Vec<_>>();
         let namespaces = take(Part::Namespace).into_iter().map(Arc::new).collect();
-        let [tool_socket, terminal, socket_line] =
-            [Part::ToolSocket, Part::Terminal, Part::SocketLine].map(|part| take(part).pop());
+        let [tool_socket, terminal, socket_line, lock_line] =
+            [Part::ToolSocket, Part::Terminal, Part::SocketLine, Part::LockLine].map(|part| take(part).pop());
         let socket_line =
             socket_line.ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
         let sockets = Sockets { parts, socket_line, published };
@@ -176,7 +190,7 @@ impl Planned {
                 Ok(())
             });
         }
-        Ok(Running { child, tool_socket, terminal })
+        Ok(Running { child, tool_socket, terminal, lock_line })
     }
 }
 

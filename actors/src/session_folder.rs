@@ -1,4 +1,4 @@
-//! Folders in the state directory that last as long as their session: an agent's stand-in, its tools' state.
+//! Folders in the state directory that last as long as their session, such as its tools' state.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
@@ -11,10 +11,7 @@ use rustix::io::Errno;
 
 use crate::supervision::{Node, Reason, Role, Worker};
 
-pub const STAND_INS: &str = "stand-ins";
 pub const TOOL_STATES: &str = "tool-state";
-/// Ends the name of a folder that holds something that could not be saved, and is left for the user.
-pub const UNSAVED: &str = "unsaved";
 /// How deep closed folders are opened in order to remove them.
 const DEEPEST: usize = 64;
 const RETRIES: usize = 600;
@@ -55,9 +52,8 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
 
 /// Removes what a daemon that was killed has left.
 pub fn remove_leftovers(state_dir: &Path) {
-    let listed = [STAND_INS, TOOL_STATES].into_iter().flat_map(|kind| fs::read_dir(state_dir.join(kind)));
-    let folders = listed.flatten().flatten().map(|entry| entry.path());
-    folders.filter(|path| path.extension() != Some(UNSAVED.as_ref())).for_each(|path| remove(&path));
+    let listed = fs::read_dir(state_dir.join(TOOL_STATES)).into_iter().flatten().flatten();
+    listed.for_each(|entry| remove(&entry.path()));
 }
 
 /// No sandbox may still have the folder.

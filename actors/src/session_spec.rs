@@ -69,7 +69,7 @@ pub struct SessionSpec {
     /// The secrets, by name.
     pub secrets: BTreeMap<String, SecretSpec>,
     /// The state folder of the agent, if the command is one.
-    pub agent_state: Option<StateSpec>,
+    pub agent_state: Vec<StateSpec>,
     /// Hosts whose refusal is not worth a word at the end.
     pub quiet_hosts: Vec<HostPattern>,
     /// Whether each step of the launch is logged.

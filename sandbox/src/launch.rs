@@ -97,6 +97,8 @@ pub struct Launch {
     pub catch: Vec<(Ipv4Addr, u8)>,
     /// Present for a session, absent for a tool.
     pub tools: Option<ToolAccess>,
+    /// Patterns for folder names, in any case. A `mkdir` or `rmdir` of one goes to the daemon as a [`LockCall`].
+    pub locks: Vec<String>,
 }
 
 impl Launch {
@@ -127,6 +129,8 @@ pub enum Part {
     ToolSocket,
     /// The master of the command's pty.
     Terminal,
+    /// The line for [`LockCall`]s. It is missing where seccomp cannot pass calls on.
+    LockLine,
 }
 
 /// Descriptors, each with what it is.
@@ -138,6 +142,37 @@ pub type Parts = Vec<(Part, OwnedFd)>;
 pub struct SocketWanted {
     /// For IPv6, rather than IPv4.
     pub is_ipv6: bool,
+}
+
+/// A call of a sandboxed process that may take or release one of an agent's locks. It waits for the [`LockAnswer`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LockCall {
+    /// Which call it is.
+    pub action: LockAction,
+    /// The device and the inode of the folder that the name is in.
+    pub folder: (u64, u64),
+    /// The last part of the call's path.
+    pub name: OsString,
+}
+
+/// The kinds of [`LockCall`].
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum LockAction {
+    /// `mkdir`.
+    Take,
+    /// `rmdir`.
+    Release,
+}
+
+/// What becomes of a [`LockCall`].
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum LockAnswer {
+    /// The kernel makes the call, as if it had not been stopped.
+    NotShared,
+    /// The daemon has made it.
+    Done,
+    /// It fails with this error number.
+    Failed(i32),
 }
 
 /// Later messages to a PID 1.

@@ -31,10 +31,10 @@ impl ScriptedModel {
         let server = Server::new(move |head, body| {
             let (path, respond): (_, Respond) = match api {
                 Api::OpenAi => ("POST /v1/responses ", openai),
-                Api::Anthropic => ("POST /v1/messages?", anthropic),
+                Api::Anthropic => ("POST /v1/messages", anthropic),
                 Api::Gemini => (":streamGenerateContent", gemini),
             };
-            if !head.contains(path) {
+            if !head.contains(path) || head.contains("count_tokens") {
                 // Gemini first asks a small model how hard the task is.
                 let rating = json!({"complexity_reasoning": "scripted", "complexity_score": 1});
                 return (

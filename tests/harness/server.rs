@@ -17,6 +17,9 @@ pub struct Server {
 }
 
 impl Server {
+    /// As a content type, this makes the answer a 400 in JSON.
+    pub const BAD_REQUEST: &str = "application/json; status=400";
+
     pub fn saying(text: &'static str) -> Self {
         Self::new(move |_, _| ("text/plain", text.into()))
     }
@@ -58,7 +61,11 @@ impl Server {
                 thread::spawn(move || {
                     if let Some((head, body)) = request(&stream) {
                         let (kind, body) = answer(&head, &body);
-                        let status = if kind == NOT_FOUND { "404 Not Found" } else { "200 OK" };
+                        let status = match kind {
+                            NOT_FOUND => "404 Not Found",
+                            Self::BAD_REQUEST => "400 Bad Request",
+                            _ => "200 OK",
+                        };
                         let head = format!(
                             "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
                             body.len()

@@ -27,7 +27,11 @@ use tokio_rustls::server::TlsStream;
 
 use super::World;
 
-const NAMES: [&str; 4] = ["api.test", "other.test", "api.anthropic.com", "localhost"];
+#[rustfmt::skip]
+const NAMES: [&str; 8] = [
+    "api.test", "other.test", "api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com",
+    "aiplatform.googleapis.com", "localhost",
+];
 
 /// Beside its certificate, `ca.pem`, lie a server's `cert.pem` and `key.pem` for all the names.
 pub struct Authority {
@@ -61,7 +65,11 @@ impl Authority {
 
     /// Keys of `network` that lead the names to loopback, and trust this authority. They allow nothing.
     pub fn policy(&self) -> String {
-        let pins = NAMES[..3].iter().map(|name| format!("{name}: 127.0.0.1")).collect::<Vec<_>>().join(", ");
+        let pins = NAMES[..NAMES.len() - 1]
+            .iter()
+            .map(|name| format!("{name}: 127.0.0.1"))
+            .collect::<Vec<_>>()
+            .join(", ");
         format!("hosts: {{{pins}}}, extra_ca: {}/ca.pem", self.folder.display())
     }
 }
@@ -77,8 +85,12 @@ pub struct TlsServer {
 impl TlsServer {
     /// Passes each connection on to a plain server's port.
     pub fn in_front_of(authority: &Authority, port: &str) -> Self {
+        Self::in_front_at(0, authority, port)
+    }
+
+    pub fn in_front_at(own_port: u16, authority: &Authority, port: &str) -> Self {
         let address = format!("127.0.0.1:{port}");
-        Self::start(authority.config.clone(), 0, Arc::default(), move |mut client| {
+        Self::start(authority.config.clone(), own_port, Arc::default(), move |mut client| {
             let address = address.clone();
             async move {
                 drop(

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::broker::Broker;
 use super::live::{Live, MAX_EXECS};
 use crate::SessionSpec;
-use crate::agent_state::{AgentState, StateSpec};
+use crate::agent_state::{AgentState, LockLine, StateSpec};
 use crate::audit::Event;
 use crate::cgroup::Cgroup;
 use crate::child::ChildMessage;
@@ -22,7 +22,7 @@ use crate::network_log::NetworkLog;
 use crate::refusals::Refusals;
 use crate::sandbox::{self, Contents};
 use crate::secrets::{SecretStore, fetch_all};
-use crate::session_folder::{STAND_INS, TOOL_STATES};
+use crate::session_folder::TOOL_STATES;
 use crate::supervision::{self, Address, Node, Reason};
 use crate::tool_socket::ToolSocket;
 
@@ -48,8 +48,11 @@ impl Session {
             .within(&resources, backend, !boundary.groups.is_empty())
             .during("count your processes")?;
         let boundary = Arc::new(boundary);
-        if let Some(state) = spec.agent_state.filter(|_| backend != Backend::None) {
-            self.stand_in_for(node, state, &mut agent.fs).await?;
+        services.left_notes.take().into_iter().for_each(|note| self.notes.add(note));
+        let (mut agent_state, mut locks) = (None, Vec::new());
+        if backend != Backend::None && !spec.agent_state.is_empty() {
+            locks.extend(spec.agent_state.iter().flat_map(|folder| folder.locks.0.clone()));
+            agent_state = Some(self.stand_in_for(node, spec.agent_state, &mut agent.fs).await?);
         }
         let mut planned = sandbox::plan(services, &boundary, &mut agent, &cwd, first_look).await?;
         let tool_files = tools
@@ -108,6 +111,7 @@ impl Session {
                 program,
                 names: tools.keys().cloned().chain(["wt".to_owned()]).collect(),
             }),
+            locks,
             network: network.clone(),
             log: NetworkLog {
                 audit: services.audit.clone(),
@@ -118,6 +122,9 @@ impl Session {
             notes: self.notes.clone(),
         };
         let running = planned.launch(node, services, contents).await?;
+        if let Some((agent_state, line)) = agent_state.zip(running.lock_line) {
+            agent_state.tell(LockLine(line)).map_err(Reason::refused)?;
+        }
         let socket =
             running.tool_socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
         supervision::start(node, "", |node| ToolSocket::new(node, socket, me.clone()))
@@ -147,14 +154,14 @@ impl Session {
     async fn stand_in_for(
         &self,
         node: &Arc<Node>,
-        state: StateSpec,
+        folders: Vec<StateSpec>,
         fs: &mut FsPolicy,
-    ) -> Result<(), Reason> {
-        let place = self.services.state_dir.join(STAND_INS).join(self.info.id.as_str());
-        fs.stand_ins.push((state.folder.clone(), place.clone()));
-        let state = AgentState::seed(state, place, self.notes.clone()).await.during("copy the agent's state");
-        let state = state.map_err(|error| Reason::refused(error.advise("repair or remove that file")))?;
-        supervision::start(node, "", |_| Ok(state)).await.map(drop).map_err(Reason::refused)
+    ) -> Result<Address<LockLine>, Reason> {
+        let seeded =
+            AgentState::seed(folders, &self.services.state_dir, self.info.id.as_str(), self.notes.clone());
+        let (state, mounts) = seeded.await.map_err(Reason::refused)?;
+        fs.stand_ins.extend(mounts);
+        supervision::start(node, "", |_| Ok(state)).await.map_err(Reason::refused)
     }
 
     fn mark_as_session(&self, env: &mut BTreeMap<OsString, OsString>) {

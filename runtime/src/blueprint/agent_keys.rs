@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use airlock_actors::agent_state::STAND_IN_PREFIX;
 use airlock_actors::redact::SHORTEST_SECRET;
 use airlock_actors::{SecretSpec, SourceSpec};
 use airlock_proxy::{Credential, Host, RequestRules, Route, Rules, Target};
@@ -15,7 +16,7 @@ use crate::policy::{Network, PolicyError, Sourced, value_of};
 
 /// What stands in `variable` for a secret. It is the same in every session, as agents remember which key they were given.
 pub fn stand_in(variable: &str) -> String {
-    format!("airlock-stand-in-for-{variable}")
+    format!("{STAND_IN_PREFIX}{variable}")
 }
 
 /// The stand-ins that the routes of `network` ask for.
@@ -58,10 +59,10 @@ impl Blueprint<'_> {
         let (keys, choice) =
             (self.profile.iter().flat_map(|profile| &profile.keys), &self.policy.network.agent_holds_key);
         // Another provider takes the place of the usual one, but not of several.
-        let keeps_usual =
-            self.provider.is_none() || BTreeSet::from_iter(keys.clone().map(|(_, host)| host)).len() > 1;
+        let keeps_usual = self.provider.is_none()
+            || BTreeSet::from_iter(keys.clone().map(|(_, hosts)| hosts.first())).len() > 1;
         let mut found = Vec::new();
-        for (variable, host) in keys {
+        for (variable, hosts) in keys {
             // A shorter one is a word that a local server does not check.
             let Some(value) = self
                 .variable(variable)
@@ -73,7 +74,7 @@ impl Blueprint<'_> {
             if value_of(choice) && value != *stand_in(variable) {
                 continue;
             }
-            let usual = host
+            let usual = hosts
                 .iter()
                 .filter(|_| keeps_usual)
                 .map(|host| (Target { host: Host::Name(host.clone()), port: 443 }, false));

@@ -1,5 +1,7 @@
 //! The built-in policies for files. The default has everything readable and keys hidden.
 
+use std::path::Path;
+
 use airlock_sandbox::{AbsPath, Access, PathRule};
 
 use crate::policy::FILE_NAMES;
@@ -30,7 +32,9 @@ const HIDDEN: &[&str] = &[
     "Library/Application Support/Google/Chrome", "Library/Application Support/BraveSoftware",
     // Agents.
     ".claude", ".claude.json", ".claude.json.backup", ".codex", ".gemini", ".cursor", ".ollama", ".config/opencode",
-    ".local/share/opencode", ".local/state/opencode", ".config/cursor",
+    ".local/share/opencode", ".local/state/opencode", ".config/cursor", ".config/cursor-agent", ".config/cursor-dev",
+    ".config/agent-serve", ".config/Cursor/User/globalStorage", "Library/Application Support/Cursor/User/globalStorage",
+    ".config/anthropic", ".cache/.gemini",
     // Personal files.
     "Desktop", "Documents", "Downloads", "Music", "Movies", "Videos", "Pictures",
 ];
@@ -71,6 +75,21 @@ pub const MOVED_BY: [(&str, &str); 16] = [
     (".bash_history", "HISTFILE"),
 ];
 
+/// Variables that stand for the home folder, each with an entry that is looked for there.
+pub const OTHER_HOMES: [(&str, &str); 2] = [(".gemini", "GEMINI_CLI_HOME"), (".env", "GEMINI_CLI_HOME")];
+
+/// Variables that lead to a provider's credentials, each with their path from there.
+const CREDENTIALS_AT: [(&str, &str); 8] = [
+    ("ANTHROPIC_CONFIG_DIR", ""),
+    ("ANTHROPIC_IDENTITY_TOKEN_FILE", ""),
+    ("CLAUDE_SECURESTORAGE_CONFIG_DIR", ".credentials.json"),
+    ("CLAUDE_CODE_CLIENT_KEY", ""),
+    ("OPENAI_IDENTITY_TOKEN_FILE", ""),
+    ("GOOGLE_APPLICATION_CREDENTIALS", ""),
+    ("CURSOR_DATA_DIR", "projects"),
+    ("AGENT_SERVE_CONFIG_DIR", ""),
+];
+
 /// Where `usual`, a path beneath the home folder, may be: there, and wherever a variable has moved it.
 pub fn places(setting: &Setting, usual: &str) -> Vec<AbsPath> {
     let moved = MOVED_BY.iter().filter_map(|(folder, variable)| {
@@ -78,6 +97,9 @@ pub fn places(setting: &Setting, usual: &str) -> Vec<AbsPath> {
         Some(setting.folder_in(variable)?.join(rest.trim_start_matches('/')))
             .filter(|path| !path.starts_with("/dev"))
     });
+    let in_other_home = OTHER_HOMES.iter().filter(|(entry, _)| Path::new(usual).starts_with(entry));
+    let moved =
+        moved.chain(in_other_home.filter_map(|(_, variable)| Some(setting.folder_in(variable)?.join(usual))));
     // Every session can write the cache, and could aim a link there at what other sessions need.
     let in_cache = usual.strip_prefix(".cache/").map_or(0, |rest| rest.split('/').count());
     let is_planted = |path: &AbsPath| path.lineage().take(in_cache).any(|step| step.is_symlink());
@@ -117,7 +139,13 @@ pub fn home_in_private_folder(setting: &Setting) -> Option<PathRule> {
 }
 
 pub fn hidden(setting: &Setting) -> Vec<AbsPath> {
-    HIDDEN.iter().flat_map(|usual| places(setting, usual)).collect()
+    let named = CREDENTIALS_AT
+        .iter()
+        .filter_map(|(variable, rest)| Some(setting.cwd.join(setting.variable(variable)?).join(rest)));
+    let named = named.filter(|path| !path.starts_with("/dev") && !setting.home.is_within(path));
+    // Gemini reads its key from this file. A folder of that name is a Python environment.
+    let dotenv = places(setting, ".env").into_iter().filter(|path| path.is_file());
+    HIDDEN.iter().flat_map(|usual| places(setting, usual)).chain(named).chain(dotenv).collect()
 }
 
 pub fn shown(setting: &Setting) -> impl Iterator<Item = PathRule> {

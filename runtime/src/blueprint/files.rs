@@ -17,8 +17,8 @@ use crate::{Context, Error};
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 impl Blueprint<'_> {
-    /// The agent's files, and its state folder if it has one.
-    pub fn agent_files(&self) -> Result<(FsPolicy, Option<StateSpec>), Error> {
+    /// The agent's files, and its state folders.
+    pub fn agent_files(&self) -> Result<(FsPolicy, Vec<StateSpec>), Error> {
         let mut fs = self.foundation(Access::ReadWrite)?;
         fs.rules.extend(match self.base() {
             Foundation::Default if !self.is_jail() => caches::shared(self.setting),
@@ -56,7 +56,7 @@ impl Blueprint<'_> {
             });
             fs.untrusted.extend_from_slice(shared);
         }
-        Ok((fs, state.flatten()))
+        Ok((fs, state.unwrap_or_default()))
     }
 
     /// A tool sees what the agent sees and writes none of it, unless its own rules say so. It holds

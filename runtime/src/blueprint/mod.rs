@@ -12,7 +12,7 @@ mod git_env;
 mod spec;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use airlock_proxy::{HostPattern, Mode};
 use airlock_sandbox::Backend;
@@ -23,7 +23,7 @@ use self::git::Repository;
 pub use self::spec::secret_spec;
 use crate::Error;
 use crate::policy::{EnvRule, Network, Policy, Sourced, value_of};
-use crate::profile::{Profile, Profiles, Provider};
+use crate::profile::{Layout, Profile, Profiles, Provider};
 use crate::report::Survey;
 use crate::setting::Setting;
 
@@ -49,6 +49,8 @@ pub struct Blueprint<'a> {
     pub provider: Option<Provider>,
     pub keys: Vec<AgentKey>,
     pub repository: Option<Repository>,
+    /// The variables from the `.env` file that the agent would read by itself.
+    file_env: BTreeMap<OsString, OsString>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -62,6 +64,9 @@ impl<'a> Blueprint<'a> {
             profiles.check_takes_settings(agent, &file.source, setting)?;
         }
         let mut blueprint = Self::for_files(policy, setting, profiles);
+        if let Some(profile) = &profile {
+            blueprint.file_env = Layout::new(profile, &blueprint).env_from_files()?;
+        }
         blueprint.provider = Provider::find(profile.as_ref(), |name| blueprint.variable(name))?;
         blueprint.profile = profile;
         blueprint.keys = blueprint.find_agent_keys()?;
@@ -71,7 +76,16 @@ impl<'a> Blueprint<'a> {
     /// For no agent and no provider.
     pub fn for_files(policy: &'a Policy, setting: &'a Setting, profiles: &'a Profiles) -> Self {
         let repository = Repository::find(&setting.workspace, &setting.home);
-        Self { policy, setting, profiles, profile: None, provider: None, keys: Vec::new(), repository }
+        Self {
+            policy,
+            setting,
+            profiles,
+            profile: None,
+            provider: None,
+            keys: Vec::new(),
+            repository,
+            file_env: BTreeMap::new(),
+        }
     }
 
     pub fn is_unsandboxed(&self) -> bool {
@@ -83,13 +97,15 @@ impl<'a> Blueprint<'a> {
         Survey::new(self.setting, self.repository.as_ref().and_then(|repository| repository.common.as_ref()))
     }
 
-    /// A variable as `--env` sets it, or else as the launcher has it, unless it is a secret.
+    /// A variable as `--env` sets it, or else as the launcher or the agent's `.env` file has it, unless it is a secret.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let set = self.policy.env.iter().rev().find_map(|rule| match &rule.value {
             EnvRule::Set(variable, value) if variable == name => Some(value.as_os_str()),
             _ => None,
         });
-        let launchers = || self.setting.variable(name).filter(|_| !self.withheld().contains(&name));
+        let from_file = || self.file_env.get(OsStr::new(name)).map(OsString::as_os_str);
+        let launchers =
+            || self.setting.variable(name).or_else(from_file).filter(|_| !self.withheld().contains(&name));
         set.or_else(launchers).filter(|value| !value.is_empty()).map(Into::into)
     }
 
@@ -154,7 +170,9 @@ impl<'a> Blueprint<'a> {
     pub fn env(&self, argv: &[OsString]) -> BTreeMap<OsString, OsString> {
         let mut withheld = self.withheld();
         self.proxy_logins().for_each(|name| withheld.push(name));
-        let mut env = environment::select(&self.setting.env, &self.env_rules(argv), &withheld);
+        let mut launchers = self.file_env.clone();
+        launchers.extend(self.setting.env.clone());
+        let mut env = environment::select(&launchers, &self.env_rules(argv), &withheld);
         env.extend(self.stand_ins());
         git_env::add(self, &mut env);
         env
@@ -168,7 +186,12 @@ impl<'a> Blueprint<'a> {
     /// The command as it is started: with the agent's own program, and its flag for skipping permissions.
     pub fn argv(&self, argv: Vec<OsString>) -> Vec<OsString> {
         match &self.profile {
-            Some(profile) => profile.argv(argv, value_of(&self.policy.skip_permissions), self.setting),
+            Some(profile) => profile.argv(
+                argv,
+                value_of(&self.policy.skip_permissions),
+                !self.is_unsandboxed(),
+                self.setting,
+            ),
             None => argv,
         }
     }

@@ -1,6 +1,6 @@
 //! What a session can do with one path.
 
-use airlock_actors::agent_state::StateSpec;
+use airlock_actors::agent_state::{Destination, StateSpec};
 use airlock_sandbox::{AbsPath, Access, Answer, Found, Plan, Visibility, is_dotenv_name};
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ pub struct PathAnswer {
 
 impl PathAnswer {
     pub fn new(blueprint: &Blueprint<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
-        let state = blueprint.agent_files()?.1;
+        let states = blueprint.agent_files()?.1;
         let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
         // A copy is no link, whatever the host has; and a settings file kept elsewhere is a link to its copy.
         let unfollowed = path
@@ -35,7 +35,8 @@ impl PathAnswer {
             .zip(path.file_name())
             .map(|(folder, name)| real_path(&folder).map(|folder| folder.join(name)))
             .transpose()?;
-        let copy = state.as_ref().zip(unfollowed).and_then(|(state, path)| {
+        let copy = states.iter().find_map(|state| {
+            let path = unfollowed.clone()?;
             let settings = state
                 .settings
                 .iter()
@@ -46,7 +47,7 @@ impl PathAnswer {
                 settings.or(state
                     .login
                     .iter()
-                    .any(|name| state.folder.join(name) == path)
+                    .any(|file| state.folder.join(&file.name) == path)
                     .then_some(path))?,
             ))
         });
@@ -55,10 +56,10 @@ impl PathAnswer {
             None => look_up(path)?,
         };
         let inside = copy.as_ref().map_or(&answer.target, |(_, inside)| inside);
-        let in_state = state
-            .as_ref()
+        let in_state = states
+            .iter()
             .filter(|_| answer.visibility == Visibility::Private)
-            .and_then(|state| in_stand_in(state, inside));
+            .find_map(|state| in_stand_in(state, inside));
         let is_new_dotenv = blueprint.base() != Foundation::None
             && answer.visibility.shows_host()
             && !answer.found.exists()
@@ -132,16 +133,19 @@ fn in_stand_in(state: &StateSpec, path: &AbsPath) -> Option<(&'static str, &'sta
     let Some(name) = path.strip_prefix(&state.folder).ok()?.iter().next() else {
         return Some(("copy", "the session has a stand-in for this folder; ask about the entries in it"));
     };
-    Some(if state.settings.iter().any(|file| *file.name == *name) {
-        ("copy", "the session has a copy, and only changes to harmless keys reach the host")
-    } else if state.login.iter().any(|login| login == name)
-        || !(state.protects(name)
-            || path.file_name().is_some_and(|last| !state.shared.cover(name) && state.protected.cover(last))
-            || state.private.cover(name)
-            || state.mounted.contains(name))
-    {
-        ("copy", "the session has a copy, and its changes reach the host")
-    } else {
-        ("private", "what the session puts here does not reach the host")
+    let for_workspace = "its changes are kept for this workspace's later sessions, and never reach the host";
+    Some(match state.destination(name) {
+        _ if state.settings.iter().any(|file| *file.name == *name) => {
+            ("copy", "the session has a copy, and only changes to harmless keys reach the host")
+        }
+        _ if state.is_login_or_settings(name) => {
+            ("copy", "the session has a copy, and a renewed login reaches the host")
+        }
+        _ if state.per_workspace.contains(name) => ("copy", for_workspace),
+        Destination::Host if !state.mounted.contains(name) => {
+            ("copy", "the session has a copy, and its changes reach the host")
+        }
+        Destination::Layer if !state.mounted.contains(name) => ("copy", for_workspace),
+        _ => ("private", "what the session puts here does not reach the host"),
     })
 }

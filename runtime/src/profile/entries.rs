@@ -12,9 +12,10 @@ use airlock_sandbox::{AbsPath, open_regular, read_at_most};
 
 use crate::{Context, Error};
 
-/// In any agent's state, what goes by these names is likely to be run or obeyed.
+/// In any agent's state, what goes by these names is likely to be run or obeyed. The host's are read-only inside, and the
+/// user is told that a new one stays with the workspace. What reaches the host does not depend on this list.
 #[rustfmt::skip]
-pub const PROTECTED: &[&str] = &[
+pub const LIKELY_RUN: &[&str] = &[
     "*hook*", "*plugin*", "*mcp*", "*skill*", "*extension*", "*command*", "*settings*", "*config*", "*polic*", "*trust*",
     "*permission*", "*approval*", "*daemon*", "*.md", "*.sh", "*.bash", "*.zsh", "*.py", "*.js", "*.mjs", "*.cjs", "*.ts", "*.toml", ".env*", ".git*",
     "agents", "rules", "prompts", "bin", "scripts", "node_modules", "package.json",
@@ -24,6 +25,11 @@ pub const PRIVATE: &[&str] = &["*.lock", "*.tmp", "*.tmp.*", ".tmp*", "*.sock"];
 /// The most that is copied for one entry, in bytes and in files and folders.
 const MOST_COPIED: (u64, usize) = (4 << 20, 500);
 
+/// Whether an entry of the host's with this name is read-only inside, unless the profile shares it.
+pub fn is_read_only(spec: &StateSpec, name: &OsStr) -> bool {
+    spec.protected.cover(name) || spec.likely_run.cover(name)
+}
+
 /// The files of an entry, if it is small and holds nothing but data.
 pub fn to_copy(spec: &StateSpec, name: &OsStr, found: Metadata) -> Option<Vec<OsString>> {
     let (mut pending, mut files, mut bytes) = (vec![(PathBuf::from(name), found)], Vec::new(), 0);
@@ -31,7 +37,7 @@ pub fn to_copy(spec: &StateSpec, name: &OsStr, found: Metadata) -> Option<Vec<Os
         let Some((path, found)) = pending.pop() else { return Some(files) };
         if found.is_dir() {
             for (name, found) in list(&spec.folder.join(&path)).ok()? {
-                pending.push((path.join(&name), found.filter(|_| !spec.protected.cover(&name))?));
+                pending.push((path.join(&name), found.filter(|_| !is_read_only(spec, &name))?));
             }
             continue;
         }

@@ -1,6 +1,6 @@
 //! Reads a profile, as strictly as a policy.
 
-use airlock_actors::agent_state::{Change, KeyPath};
+use airlock_actors::agent_state::{Change, KeyPath, LoginSpec};
 use airlock_sandbox::{AbsPath, Layer, Source};
 use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
@@ -20,7 +20,10 @@ enum Key {
     LocalPorts,
     Quiet,
     Env,
+    Switches,
+    EnvFiles,
     SetEnv,
+    Args,
     SkipFlag,
     SkipEnv,
     Provider,
@@ -47,7 +50,9 @@ enum StateKey {
     Folder,
     Variable,
     Login,
+    Locks,
     Shared,
+    PerWorkspace,
     Protected,
     Scratch,
     Private,
@@ -59,6 +64,7 @@ enum StateKey {
 enum SettingsKey {
     KeptAt,
     Harmless,
+    Bookkeeping,
     Remembered,
     Dropped,
     Set,
@@ -66,6 +72,17 @@ enum SettingsKey {
     SetWithProvider,
     DefaultWithProvider,
 }
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum LoginKey {
+    NamedBy,
+    Harmless,
+    Required,
+}
+
+/// The locks of an agent that has a login, unless its profile says otherwise.
+const USUAL_LOCKS: &str = "*.lock";
 
 /// `path` is `None` for a built-in profile.
 pub fn parse(
@@ -85,7 +102,10 @@ pub fn parse(
         local_ports: Vec::new(),
         quiet: Vec::new(),
         env: Vec::new(),
+        switches: Vec::new(),
+        env_files: Vec::new(),
         set_env: Vec::new(),
+        args: Vec::new(),
         skip_flag: None,
         skip_env: Vec::new(),
         provider: ProviderForm::default(),
@@ -93,7 +113,7 @@ pub fn parse(
         login_advice: None,
         writable: Vec::new(),
         private: Vec::new(),
-        state: None,
+        state: Vec::new(),
         headless: None,
     };
     for (key, value) in root.fields()? {
@@ -104,6 +124,9 @@ pub fn parse(
             Key::LocalPorts => profile.local_ports = reader.values(value, parse_port)?,
             Key::Quiet => profile.quiet = value.each(parse_domain)?,
             Key::Env => profile.env = reader.values(value, EnvRule::pass)?,
+            Key::Switches => profile.switches = value.each(EnvRule::pass)?,
+            Key::EnvFiles => profile.env_files = value.each(in_home)?,
+            Key::Args => profile.args = value.texts()?,
             Key::SetEnv => profile.set_env = variables(value)?,
             Key::SkipFlag => profile.skip_flag = Some(value.text()?.to_owned()),
             Key::SkipEnv => profile.skip_env = variables(value)?,
@@ -113,7 +136,7 @@ pub fn parse(
             Key::Writable => profile.writable = value.each(in_home)?,
             Key::Private => profile.private = value.each(in_home)?,
             Key::Headless => profile.headless = Some(Headless::parse(value)?),
-            Key::State => profile.state = Some(state(value)?),
+            Key::State => profile.state = value.list().iter().map(state).collect::<Result<_, _>>()?,
         }
     }
     if path.is_none() {
@@ -135,14 +158,17 @@ fn variables(map: &Node) -> Result<Vec<(String, String)>, PolicyError> {
         .collect()
 }
 
-fn keys(section: &Node) -> Result<Vec<(String, Option<String>)>, PolicyError> {
+fn keys(section: &Node) -> Result<Vec<(String, Vec<String>)>, PolicyError> {
     if !section.is_map() {
-        return section.each(|text| Ok((parse_name(text)?, None)));
+        return section.each(|text| Ok((parse_name(text)?, Vec::new())));
     }
     section
         .entries()?
         .iter()
-        .map(|(variable, host)| Ok((variable.parse(parse_name)?, Some(host.parse(pinned_name)?))))
+        .map(|(variable, hosts)| match hosts.each(pinned_name)? {
+            none if none.is_empty() => Err(hosts.error("name the host that this key is for")),
+            hosts => Ok((variable.parse(parse_name)?, hosts)),
+        })
         .collect()
 }
 
@@ -164,6 +190,11 @@ fn file_name(text: &str) -> Result<String, String> {
     name.ok_or_else(|| format!("{text:?} is not the name of a file at the top of the state folder"))
 }
 
+fn top_name(text: &str) -> Result<String, String> {
+    let name = relative(text.trim_end_matches('/')).ok().filter(|name| !name.contains('/'));
+    name.ok_or_else(|| format!("{text:?} is not at the top of the state folder; write a name, like *.lock"))
+}
+
 fn provider(section: &Node) -> Result<ProviderForm, PolicyError> {
     let mut form = ProviderForm::default();
     for (key, value) in section.fields()? {
@@ -181,12 +212,16 @@ fn state(section: &Node) -> Result<State, PolicyError> {
     if !section.is_map() {
         return Ok(State { folder: section.parse(in_home)?, ..State::default() });
     }
-    let mut state = State::default();
+    let (mut state, mut locks) = (State::default(), None);
     for (key, value) in section.fields()? {
         match key {
             StateKey::Folder => state.folder = value.parse(in_home)?,
             StateKey::Variable => state.variable = Some(value.parse(parse_name)?),
-            StateKey::Login => state.login = value.each(file_name)?,
+            StateKey::Login => state.login = logins(value)?,
+            StateKey::Locks => locks = Some(value.each(top_name)?),
+            StateKey::PerWorkspace => {
+                state.per_workspace = value.each(|text| file_name(text.trim_end_matches('/')))?
+            }
             StateKey::Shared => state.shared = value.each(relative)?,
             StateKey::Protected => state.protected = value.each(relative)?,
             StateKey::Scratch => state.scratch = value.each(relative)?,
@@ -199,7 +234,37 @@ fn state(section: &Node) -> Result<State, PolicyError> {
     if state.folder.is_empty() {
         return Err(section.error("the state needs its folder; write `folder: ~/.agent`"));
     }
+    state.locks =
+        locks.unwrap_or_else(|| Vec::from_iter(state.login.first().map(|_| USUAL_LOCKS.to_owned())));
     Ok(state)
+}
+
+/// A list of names, or a map from each name to its rules.
+fn logins(section: &Node) -> Result<Vec<LoginSpec>, PolicyError> {
+    if !section.is_map() {
+        return section.each(|text| Ok(LoginSpec { name: file_name(text)?, ..LoginSpec::default() }));
+    }
+    section.entries()?.iter().map(login).collect()
+}
+
+fn login((name, section): &(Node, Node)) -> Result<LoginSpec, PolicyError> {
+    let mut file = LoginSpec { name: name.parse(file_name)?, ..LoginSpec::default() };
+    for (key, value) in section.fields()? {
+        match key {
+            LoginKey::NamedBy => file.named_by = Some(value.text()?.to_owned()),
+            LoginKey::Harmless => file.harmless = Some(value.texts()?),
+            LoginKey::Required => {
+                for (field, values) in value.entries()? {
+                    file.required.push((field.text()?.to_owned(), values.texts()?));
+                }
+            }
+        }
+    }
+    if file.harmless.is_none() && !file.required.is_empty() {
+        return Err(section
+            .error("`required` needs `harmless` beside it; write `harmless: [\"*\"]` to allow any field"));
+    }
+    Ok(file)
 }
 
 fn settings((name, section): &(Node, Node)) -> Result<SettingsFile, PolicyError> {
@@ -208,6 +273,7 @@ fn settings((name, section): &(Node, Node)) -> Result<SettingsFile, PolicyError>
         match key {
             SettingsKey::KeptAt => file.kept_at = Some(value.parse(in_home)?),
             SettingsKey::Harmless => file.harmless = value.texts()?,
+            SettingsKey::Bookkeeping => file.bookkeeping = value.texts()?,
             SettingsKey::Remembered => file.remembered = value.texts()?,
             SettingsKey::Dropped => file.dropped = value.texts()?,
             SettingsKey::Set => file.set = changes(value)?,

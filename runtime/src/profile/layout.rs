@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::Metadata;
 
-use airlock_actors::agent_state::{Names, StateSpec};
+use airlock_actors::agent_state::{LARGEST_COPY, Names, StateSpec, is_log};
 use airlock_sandbox::{AbsPath, Access, FsPolicy, PathRule, resolve};
 
 use super::Profile;
-use super::entries::{self, PRIVATE, PROTECTED};
+use super::entries::{self, LIKELY_RUN, PRIVATE};
 use super::model::{State, place_of, top_names};
 use crate::blueprint::Blueprint;
 use crate::policy::PolicyError;
@@ -42,7 +43,7 @@ impl<'a> Layout<'a> {
         let setting = self.blueprint.setting;
         let mut folders: Vec<AbsPath> =
             writable.iter().chain(private).map(|usual| place_of(setting, usual)).collect();
-        if let Some(state) = state {
+        for state in state {
             let top = state.place(setting);
             let named = state.shared.iter().chain(&state.protected).filter(|name| name.ends_with('/'));
             folders.extend(named.map(|name| top.join(name)).chain([top.clone()]));
@@ -57,22 +58,39 @@ impl<'a> Layout<'a> {
             .profile
             .state
             .iter()
-            .flat_map(|state| state.login.iter().map(|name| state.place(setting).join(name)));
+            .flat_map(|state| state.login.iter().map(|file| state.place(setting).join(&file.name)));
         provider.is_none() && self.key_variable().is_none() && !files.into_iter().any(|file| file.exists())
     }
 
     /// Adds the profile's rules to `fs`, which holds the policy's.
-    pub fn apply(&self, fs: &mut FsPolicy) -> Result<Option<StateSpec>, Error> {
+    pub fn apply(&self, fs: &mut FsPolicy) -> Result<Vec<StateSpec>, Error> {
         let setting = self.blueprint.setting;
         for (access, folders) in
             [(Access::ReadWrite, &self.profile.writable), (Access::Private, &self.profile.private)]
         {
             fs.rules.extend(folders.iter().map(|usual| self.rule(access, place_of(setting, usual))));
         }
-        let Some(state) = &self.profile.state else { return Ok(None) };
-        let (spelled, folder) = (state.place(setting), self.follow(&state.place(setting))?);
-        let claims = self.claims(state, &folder, fs)?;
-        let mut spec = empty_spec(state, folder, &claims);
+        let (mut specs, mut seen) = (Vec::new(), BTreeSet::new());
+        for state in &self.profile.state {
+            let folder = self.follow(&state.place(setting))?;
+            // A variable can move one folder to the place of another.
+            if seen.insert(folder.clone()) {
+                specs.extend(self.apply_to_folder(state, folder, fs)?);
+            }
+        }
+        Ok(specs)
+    }
+
+    /// `None` if the policy restricts the folder itself, which then gets no stand-in.
+    fn apply_to_folder(
+        &self,
+        state: &State,
+        folder: AbsPath,
+        fs: &mut FsPolicy,
+    ) -> Result<Option<StateSpec>, Error> {
+        let (setting, claims) = (self.blueprint.setting, self.claims(state, &folder, fs)?);
+        let (spelled, mut spec) =
+            (state.place(setting), empty_spec(state, folder, &setting.workspace, &claims));
         if claims.is_closed {
             let private =
                 entries::list(&spec.folder)?.into_iter().filter(|(name, _)| spec.private.cover(name));
@@ -89,8 +107,7 @@ impl<'a> Layout<'a> {
         let claimed = Names(
             claims.named.union(&claims.entered).map(|name| name.to_string_lossy().into_owned()).collect(),
         );
-        spec.shared.0.retain(|name| !claimed.cover(name.as_ref()));
-        spec.protected.0.extend(claimed.0);
+        spec.restricted = claimed;
         spec.private.0.extend(top_names(&[&state.scratch]).0);
         Ok(Some(spec))
     }
@@ -120,7 +137,12 @@ impl<'a> Layout<'a> {
         let (spelled, mut claims) = (state.place(self.blueprint.setting), Claims::default());
         let settings = state.settings.iter().map(|file| (&file.name, self.kept_at(state, file)));
         let mut copies = Vec::new();
-        for (name, kept_at) in settings.chain(state.login.iter().map(|name| (name, None))) {
+        let listed = entries::list(folder)?.into_iter().filter_map(|(name, _)| name.into_string().ok());
+        let shared = top_names(&[&state.shared]);
+        let shared =
+            Vec::from_iter(listed.filter(|name| shared.cover(name.as_ref()) && folder.join(name).is_file()));
+        let whole = state.login.iter().map(|file| &file.name).chain(&shared).map(|name| (name, None));
+        for (name, kept_at) in settings.chain(whole) {
             copies.push((name, self.follow(&kept_at.unwrap_or_else(|| folder.join(name)))?));
         }
         for rule in self.blueprint.policy.fs.iter().filter(|rule| rule.access != Access::DenyRename) {
@@ -168,18 +190,30 @@ impl<'a> Layout<'a> {
             .into_iter()
             .filter(|path| path.parent() == Some(state.place(self.blueprint.setting)) && !path.exists());
         let to_come = to_come.filter_map(|path| Some((path.file_name()?.to_owned(), None)));
+        let is_claimed = |name: &OsString| claims.named.contains(name) || claims.entered.contains(name);
+        for name in state.per_workspace.iter().map(OsString::from).filter(|name| !is_claimed(name)) {
+            fs.rules.push(self.rule(Access::Private, folder.join(&name)));
+            spec.per_workspace.insert(name.clone());
+            spec.mounted.insert(name);
+        }
         for (name, found) in entries::list(&folder)?.into_iter().chain(to_come) {
-            let is_kept = spec.login.contains(&name) || spec.settings.iter().any(|file| *file.name == name);
-            if is_kept || spec.private.cover(&name) {
+            let is_left_out = spec.private.cover(&name) || spec.locks.cover(&name);
+            if spec.is_login_or_settings(&name) || spec.per_workspace.contains(&name) || is_left_out {
                 continue;
             }
-            let is_shared = spec.shared.cover(&name) && !claims.named.contains(&name);
-            let is_claimed = claims.named.contains(&name) || claims.entered.contains(&name);
-            let is_shared_folder = is_shared && found.as_ref().is_some_and(|found| found.is_dir());
-            let may_copy = !(is_claimed || spec.protects(&name) || is_shared_folder);
-            if let Some(files) =
-                found.filter(|_| may_copy).and_then(|found| entries::to_copy(spec, &name, found))
-            {
+            let (is_shared, is_claimed) =
+                (spec.shared.cover(&name) && !claims.named.contains(&name), is_claimed(&name));
+            let is_small =
+                |file: Metadata| file.is_file() && (file.len() <= LARGEST_COPY || is_log(name.as_ref()));
+            let copied = match found {
+                _ if is_claimed => None,
+                _ if is_shared => {
+                    folder.join(&name).metadata().is_ok_and(is_small).then(|| vec![name.clone()])
+                }
+                Some(found) if !entries::is_read_only(spec, &name) => entries::to_copy(spec, &name, found),
+                _ => None,
+            };
+            if let Some(files) = copied {
                 spec.copied.extend(files);
                 continue;
             }
@@ -212,16 +246,26 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn empty_spec(state: &State, folder: AbsPath, claims: &Claims) -> StateSpec {
+fn empty_spec(state: &State, folder: AbsPath, workspace: &AbsPath, claims: &Claims) -> StateSpec {
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect::<Vec<_>>();
     StateSpec {
         folder,
+        workspace: workspace.clone(),
         mounted: BTreeSet::new(),
+        per_workspace: BTreeSet::new(),
         copied: BTreeSet::new(),
-        login: state.login.iter().map(OsString::from).filter(|name| !claims.named.contains(name)).collect(),
+        login: state
+            .login
+            .iter()
+            .filter(|file| !claims.named.contains(&OsString::from(&file.name)))
+            .cloned()
+            .collect(),
+        locks: Names(state.locks.clone()),
+        restricted: Names::default(),
         settings: Vec::new(),
         shared: top_names(&[&state.shared]),
-        protected: top_names(&[&owned(PROTECTED), &state.protected, &state.scratch]),
+        protected: top_names(&[&state.protected, &state.scratch]),
+        likely_run: Names(owned(LIKELY_RUN)),
         private: top_names(&[&owned(PRIVATE), &state.private]),
     }
 }

@@ -2,6 +2,7 @@
 //! a user adds or replaces one with `profiles/NAME.yaml` in the state directory.
 
 mod entries;
+mod env_files;
 mod file;
 mod headless;
 mod layout;
@@ -121,8 +122,9 @@ impl Profiles {
         setting: &Setting,
     ) -> Result<(), PolicyError> {
         match self.require(agent, source, setting)? {
-            Profile { name, state: Some(state), .. }
-                if name.eq_ignore_ascii_case(agent) && !state.settings.is_empty() =>
+            Profile { name, state, .. }
+                if name.eq_ignore_ascii_case(agent)
+                    && state.iter().any(|state| !state.settings.is_empty()) =>
             {
                 Ok(())
             }
@@ -139,7 +141,7 @@ impl Profiles {
 
     /// Where the user's agents keep their state, which is hidden from the others.
     pub fn state_folders(&self, setting: &Setting) -> Vec<AbsPath> {
-        let states = self.0.iter().filter_map(|(_, profile)| profile.state.as_ref());
+        let states = self.0.iter().flat_map(|(_, profile)| &profile.state);
         states.flat_map(|state| [setting.home.join(&state.folder), state.place(setting)]).collect()
     }
 }
@@ -159,6 +161,14 @@ mod tests {
             for folder in folders.map(|folder| setting.home.join(folder)) {
                 assert!(hidden.iter().any(|hidden| folder.is_within(hidden)), "{folder}");
             }
+        }
+    }
+
+    #[test]
+    fn no_built_in_profile_has_a_folder_of_the_hosts_writable_whole() {
+        for (name, _) in BUILT_IN {
+            let profile = Profiles::default().require(name, "test", &Setting::example()).unwrap();
+            assert_eq!(profile.writable, [""; 0], "{name}");
         }
     }
 

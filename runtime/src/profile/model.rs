@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use airlock_actors::agent_state::{Change, KeyPath, Names};
+use airlock_actors::agent_state::{Change, KeyPath, LoginSpec, Names};
 use airlock_proxy::HostPattern;
 use airlock_sandbox::{AbsPath, Source};
 
@@ -23,16 +23,21 @@ pub struct Profile {
     pub local_ports: Vec<Sourced<u16>>,
     pub quiet: Vec<HostPattern>,
     pub env: Vec<Sourced<EnvRule>>,
+    /// Variables that are passed on only while they hold a number or a word such as `true`.
+    pub switches: Vec<EnvRule>,
+    pub env_files: Vec<String>,
     pub set_env: Vec<(String, String)>,
+    pub args: Vec<String>,
     pub skip_flag: Option<String>,
     pub skip_env: Vec<(String, String)>,
     pub provider: ProviderForm,
-    /// The variables that can hold its API key, each with the host that takes it if that is known.
-    pub keys: Vec<(String, Option<String>)>,
+    /// The variables that can hold its API key, each with the hosts that take it, the provider's main one first.
+    pub keys: Vec<(String, Vec<String>)>,
     pub login_advice: Option<String>,
     pub writable: Vec<String>,
     pub private: Vec<String>,
-    pub state: Option<State>,
+    /// Its state folders, the main one first.
+    pub state: Vec<State>,
     pub headless: Option<Headless>,
 }
 
@@ -47,13 +52,15 @@ pub struct ProviderForm {
     pub adds_path: String,
 }
 
-/// Its state folder. Names that end in `/` are folders, which a launch creates.
+/// One state folder. Names that end in `/` are folders, which a launch creates.
 #[derive(Debug, Clone, Default)]
 pub struct State {
     pub folder: String,
     pub variable: Option<String>,
-    pub login: Vec<String>,
+    pub login: Vec<LoginSpec>,
+    pub locks: Vec<String>,
     pub shared: Vec<String>,
+    pub per_workspace: Vec<String>,
     pub protected: Vec<String>,
     pub scratch: Vec<String>,
     pub private: Vec<String>,
@@ -65,6 +72,7 @@ pub struct SettingsFile {
     pub name: String,
     pub kept_at: Option<String>,
     pub harmless: Vec<String>,
+    pub bookkeeping: Vec<String>,
     pub remembered: Vec<String>,
     pub dropped: Vec<String>,
     pub set: Vec<Change>,
@@ -95,12 +103,33 @@ pub fn top_names(lists: &[&[String]]) -> Names {
     Names(names.filter(|name| !name.contains('/')).map(str::to_owned).collect())
 }
 
+/// Whether a variable's value is too plain to be a credential.
+fn is_switch(name: &str, value: &str) -> bool {
+    const WORDS: [&str; 7] = ["true", "false", "yes", "no", "on", "off", "auto"];
+    let is_number =
+        value.parse::<u32>().is_ok() && !["PASS", "SECRET"].iter().any(|word| name.contains(word));
+    is_number || WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
 impl Profile {
     pub fn answers_to(&self, word: &str) -> bool {
         self.name == word || self.programs.iter().any(|program| program == word)
     }
 
-    pub fn argv(&self, mut argv: Vec<OsString>, skip_permissions: bool, setting: &Setting) -> Vec<OsString> {
+    /// Whether the agent gets this variable of the launcher's, or something in its place.
+    pub fn reads_variable(&self, name: &str) -> bool {
+        let mut own = self.keys.iter().map(|(variable, _)| variable).chain(&self.provider.read_from);
+        own.any(|known| known == name) || self.env.iter().any(|rule| rule.value.passes(name.as_ref()))
+    }
+
+    /// Without `is_sandboxed` the profile's `args` are left out, as they switch off the agent's own sandbox.
+    pub fn argv(
+        &self,
+        mut argv: Vec<OsString>,
+        skip_permissions: bool,
+        is_sandboxed: bool,
+        setting: &Setting,
+    ) -> Vec<OsString> {
         let Some(command) = argv.first_mut() else { return argv };
         // With `--profile` the command may be a shell, which knows nothing of the agent's flag.
         let is_the_agent =
@@ -119,6 +148,7 @@ impl Profile {
         {
             argv.insert(1, flag.into());
         }
+        argv.splice(1..1, self.args.iter().filter(|_| is_the_agent && is_sandboxed).map(OsString::from));
         argv
     }
 
@@ -128,7 +158,7 @@ impl Profile {
 
     pub fn env_rules(&self, setting: &Setting, argv: &[OsString]) -> Vec<Sourced<EnvRule>> {
         let state =
-            self.state.as_ref().map(|state| state.place(setting)).unwrap_or_else(|| setting.home.clone());
+            self.state.first().map(|state| state.place(setting)).unwrap_or_else(|| setting.home.clone());
         let set =
             self.set_env.iter().chain(self.skip_env.iter().filter(|_| self.skips_permissions(argv))).map(
                 |(name, value)| {
@@ -136,13 +166,20 @@ impl Profile {
                     EnvRule::Set(name.clone(), parts.join(state.as_os_str()))
                 },
             );
-        let passed = self
-            .keys
-            .iter()
-            .map(|(variable, _)| variable)
-            .chain(self.state.iter().flat_map(|state| &state.variable))
-            .cloned()
-            .map(EnvRule::Pass);
+        let switches = setting.env.iter().filter(|(name, value)| {
+            self.switches.iter().any(|rule| rule.passes(name))
+                && is_switch(&name.to_string_lossy(), &value.to_string_lossy())
+        });
+        let passed =
+            self.keys
+                .iter()
+                .map(|(variable, _)| variable)
+                .chain(self.state.iter().flat_map(|state| &state.variable))
+                .cloned()
+                .chain(switches.filter_map(|(name, _)| {
+                    name.to_str().filter(|name| !name.ends_with('*')).map(str::to_owned)
+                }))
+                .map(EnvRule::Pass);
         let own = passed.chain(set).map(|value| Sourced { value, source: self.source.clone() });
         self.env.iter().cloned().chain(own).collect()
     }

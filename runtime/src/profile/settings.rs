@@ -52,6 +52,7 @@ impl Layout<'_> {
             forced: [file.set.clone(), self.with_provider(&file.set_with_provider)].concat(),
             defaults: defaults.chain(file.set_unless.clone()).collect(),
             harmless: file.harmless.clone(),
+            bookkeeping: file.bookkeeping.clone(),
             remembered: file.remembered.clone(),
             dropped: file.dropped.clone(),
             memory: setting.state.path.join(format!("agents/{}.json", hex::encode(Sha256::digest(owner)))),

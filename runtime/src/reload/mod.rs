@@ -38,7 +38,11 @@ impl Origin {
     pub fn new(flags: &PolicyFlags, blueprint: &Blueprint<'_>, spec: &SessionSpec) -> Self {
         let setting = blueprint.setting;
         let provider = blueprint.provider.iter().map(|provider| provider.variable.as_str());
-        let further = builtin::MOVED_BY.iter().map(|(_, variable)| *variable).chain(provider);
+        let further = builtin::MOVED_BY
+            .iter()
+            .chain(&builtin::OTHER_HOMES)
+            .map(|(_, variable)| *variable)
+            .chain(provider);
         let mut env = blueprint.tool_env();
         env.extend(further.filter_map(|name| Some((name.into(), blueprint.variable(name)?))));
         env.extend(

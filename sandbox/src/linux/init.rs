@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
+use super::broker::{self, Broker, Locks};
 use super::helper::NAMESPACE_ADVICE;
 use super::premises::Premises;
 use super::seccomp::Filter;
@@ -105,6 +106,7 @@ pub struct Confined {
     rules: Option<landlock::Rules>,
     socket_line: OwnedFd,
     signals: SignalQueue,
+    broker: Option<Broker>,
 }
 
 impl Confined {
@@ -118,18 +120,40 @@ impl Confined {
         let rules = landlock::behind_mounts(&launch.plan, launch.tools.is_some(), premises)?;
         drop_capabilities().during("drop capabilities")?;
         filter.install()?;
-        Ok(Self { socket_line: socket_line(&mut parts)?, parts, rules, signals: Monitor::catch_children()? })
+        let broker =
+            lock_broker(&launch.locks, &mut parts).during("pass on the calls for the agent's locks")?;
+        Ok(Self {
+            socket_line: socket_line(&mut parts)?,
+            parts,
+            rules,
+            signals: Monitor::catch_children()?,
+            broker,
+        })
     }
 
     pub fn start(self, command: Command, mut stdio: Stdio) -> Result<(Monitor, Parts), SetupError> {
-        let Self { mut parts, rules, socket_line, signals } = self;
+        let Self { mut parts, rules, socket_line, signals, broker } = self;
         this_process::set_name(c"airlock-init").during("name the sandbox's first process")?;
         stdio.reopen_devices()?;
         parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
         rules.map(|rules| rules.enforce(&stdio)).transpose()?;
+        // Its thread must be made after Landlock is enforced, to be confined like the rest of this process.
+        broker.map(Broker::start).transpose()?;
         let pid = command::start(command, &stdio, &[])?;
         Ok((Monitor::new(pid, Family::Namespace, signals, stdio.release(), socket_line), parts))
     }
+}
+
+/// `None` also if something around Airlock has seccomp's one listener, as WSL and some containers do. The daemon then
+/// gets no line, and tells the user when it matters.
+fn lock_broker(patterns: &[String], parts: &mut Parts) -> io::Result<Option<Broker>> {
+    let Some((locks, line)) = Locks::new(patterns)? else { return Ok(None) };
+    let calls = match broker::install_listener(Locks::calls()) {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Ok(None),
+        installed => installed?,
+    };
+    parts.push((Part::LockLine, line));
+    Ok(Some(Broker { calls, sockets: None, locks: Some(locks) }))
 }
 
 fn unshare(single: &SingleThread, namespace: UnshareFlags, name: &str) -> Result<(), SetupError> {

@@ -6,10 +6,10 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{DumpableBehavior, Pid, getpid, set_child_subreaper, set_dumpable_behavior};
 
-use super::broker::{self, Broker};
+use super::broker::{self, Broker, Locks, Sockets};
 use super::seccomp::Filter;
 use super::{Family, init, landlock};
-use crate::launch::{Command, During, Launch, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, During, Launch, Part, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::sys::{Listener, SingleThread};
@@ -27,10 +27,11 @@ fn start(
     single: &SingleThread,
     launch: Launch,
     command: Command,
-    site: &Site,
+    site: &mut Site,
     filter: &Filter,
 ) -> Result<Pid, SetupError> {
-    let (Launch { ability, plan, tools, .. }, Site { stdio, parts, own, moved, ports }) = (launch, site);
+    let (Launch { ability, plan, tools, locks, .. }, Site { stdio, parts, own, moved, ports }) =
+        (launch, site);
     if ability.backend == Backend::None {
         return command::start(command, stdio, &[]);
     }
@@ -38,13 +39,17 @@ fn start(
         ports: ports.clone(),
         sockets: plan.sockets.iter().cloned().chain([own.place(TOOL_SOCKET)]).collect(),
     };
-    let broker = Broker::new(rules, parts).during("note the proxy's ports")?;
+    let sockets = Sockets::new(rules, parts).during("note the proxy's ports")?;
+    let (locks, line) = Locks::new(&locks).during("make a socket pair")?.unzip();
+    parts.extend(line.map(|line| (Part::LockLine, line)));
+    let lock_calls = locks.iter().flat_map(|_| Locks::calls()).collect();
     init::drop_capabilities().during("drop capabilities")?;
     let confine = || {
         landlock::restrict_alone(&plan, own, moved, tools.as_ref().map(|tools| &tools.program), stdio)?;
         filter.install()?;
-        broker::install_filters(plan.landlock)
+        broker::install_filters(plan.landlock, lock_calls)
     };
+    let broker = |calls| Broker { calls, sockets: Some(sockets), locks };
     start_confined(single, confine, || command::execute(command, stdio), broker)
 }
 
@@ -53,7 +58,7 @@ fn start_confined(
     single: &SingleThread,
     confine: impl FnOnce() -> Result<Listener, SetupError>,
     execute: impl FnOnce() -> SetupError,
-    broker: Broker,
+    broker: impl FnOnce(Listener) -> Broker,
 ) -> Result<Pid, SetupError> {
     let operation = "start the command's process";
     let (line, far_end) = UnixStream::pair().during(operation)?;
@@ -74,7 +79,8 @@ fn start_confined(
     let (pid, mut fds) = wire::receive::<Result<i32, SetupError>>(&line).during(operation)?;
     let (pid, listener) =
         Pid::from_raw(pid?).zip(fds.pop()).ok_or_else(|| SetupError::new(operation, "no listener came"))?;
-    broker.start(Listener(listener), pid)?;
+    Sockets::check_reach(pid)?;
+    broker(Listener(listener)).start()?;
     wire::send(&line, &(), &[]).during(operation)?;
     match wire::receive::<Result<i32, SetupError>>(&line) {
         Ok((Err(error), _)) => Err(error),

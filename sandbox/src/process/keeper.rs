@@ -28,14 +28,14 @@ pub struct Site {
 /// Runs the sandbox to its end and returns the keeper's own exit status.
 pub fn run(
     daemon: &OwnedFd,
-    start: impl FnOnce(Launch, Command, &Site) -> Result<(Pid, Family), SetupError>,
+    start: impl FnOnce(Launch, Command, &mut Site) -> Result<(Pid, Family), SetupError>,
 ) -> i32 {
     let left = first::leave_helper(c"airlock-keeper").and_then(|()| first::make_untraceable());
     let Ok(((launch, mut command), fds)) = wire::receive::<(Launch, Command)>(daemon) else { return 1 };
     let build = |()| {
         let mut site = Site::new(&launch, &mut command, fds)?;
         let (socket_line, signals) = (first::socket_line(&mut site.parts)?, Monitor::catch_children()?);
-        let (pid, family) = start(launch, command, &site)?;
+        let (pid, family) = start(launch, command, &mut site)?;
         Ok((Monitor::new(pid, family, signals, site.stdio.release(), socket_line), site.parts))
     };
     first::report(daemon, left.and_then(build))

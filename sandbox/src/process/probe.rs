@@ -61,7 +61,7 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
     let (listen, catch) = (vec![(Ipv4Addr::LOCALHOST, 0).into()], vec![(Ipv4Addr::new(127, 77, 0, 0), 16)]);
     let seatbelt =
         (ability.backend == Backend::Seatbelt).then(|| crate::seatbelt::Policy::new(&plan, Vec::new()));
-    let launch = Launch { seatbelt, ability, scratch, plan, listen, catch, tools: None };
+    let launch = Launch { seatbelt, ability, scratch, plan, listen, catch, tools: None, locks: Vec::new() };
 
     let (line, far_end) = UnixStream::pair().during(operation)?;
     let mut line = Some(line);

@@ -160,12 +160,17 @@ impl Listener {
 
     /// Ends the call with a value, or an error number.
     pub fn answer(&self, id: u64, result: Result<i64, i32>) -> io::Result<()> {
-        let answer = libc::seccomp_notif_resp {
-            id,
-            val: result.unwrap_or(0),
-            error: -result.err().unwrap_or(0),
-            flags: 0,
-        };
+        let (val, error) = (result.unwrap_or(0), -result.err().unwrap_or(0));
+        self.send(libc::seccomp_notif_resp { id, val, error, flags: 0 })
+    }
+
+    /// Has the kernel make the call. The caller may have changed its arguments meanwhile, so no rule may depend on this.
+    pub fn let_through(&self, id: u64) -> io::Result<()> {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(libc::seccomp_notif_resp { id, val: 0, error: 0, flags })
+    }
+
+    fn send(&self, answer: libc::seccomp_notif_resp) -> io::Result<()> {
         // SAFETY: this request reads one such structure.
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) })
             .map(drop)

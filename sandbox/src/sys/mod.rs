@@ -47,6 +47,15 @@ impl SingleThread {
     }
 }
 
+/// Hands the allocator's free memory back to the system. glibc otherwise keeps most of what a large document took.
+pub fn release_free_memory() {
+    // SAFETY: this takes the allocator's own locks, and touches no memory that is in use.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The signals that this process ignores, but for SIGPIPE, which Rust ignores in every program.
 pub(crate) fn ignored_signals() -> Vec<i32> {
     let is_ignored = |signal: &i32| {

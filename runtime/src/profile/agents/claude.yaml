@@ -2,12 +2,20 @@
 installed_in: [~/.local/share/claude]
 domains: ["*.anthropic.com", "*.claude.com", claude.ai]
 quiet: ["*.datadoghq.com", "*.sentry.io", downloads.claude.ai]
+# Names only: many of its variables hold credentials, and each version adds some.
 env:
-  ["ANTHROPIC_*", "CLAUDE_CODE_*", "DISABLE_*", BASH_DEFAULT_TIMEOUT_MS, BASH_MAX_TIMEOUT_MS, MAX_THINKING_TOKENS, API_TIMEOUT_MS]
+  [ANTHROPIC_MODEL, "ANTHROPIC_SMALL_FAST_MODEL*", "ANTHROPIC_DEFAULT_OPUS_MODEL*", "ANTHROPIC_DEFAULT_SONNET_MODEL*",
+   "ANTHROPIC_DEFAULT_HAIKU_MODEL*", "ANTHROPIC_DEFAULT_FABLE_MODEL*", "ANTHROPIC_CUSTOM_MODEL_OPTION*", ANTHROPIC_BETAS,
+   ANTHROPIC_LOG, ANTHROPIC_BEDROCK_BASE_URL, ANTHROPIC_BEDROCK_REGION_PREFIX, ANTHROPIC_BEDROCK_SERVICE_TIER,
+   ANTHROPIC_VERTEX_BASE_URL, ANTHROPIC_VERTEX_PROJECT_ID, ANTHROPIC_FOUNDRY_BASE_URL, ANTHROPIC_FOUNDRY_RESOURCE,
+   CLAUDE_CODE_SUBAGENT_MODEL, CLAUDE_CODE_EFFORT_LEVEL, CLAUDE_CODE_SHELL, CLAUDE_CODE_TASK_LIST_ID,
+   CLAUDE_CODE_ENTRYPOINT, CLAUDE_CODE_PROMPT_CACHE_TTL, CLAUDE_CODE_SYNTAX_HIGHLIGHT, BASH_DEFAULT_TIMEOUT_MS,
+   BASH_MAX_TIMEOUT_MS, MAX_THINKING_TOKENS, API_TIMEOUT_MS]
+switches: ["CLAUDE_CODE_*", "DISABLE_*"]
 keys:
   ANTHROPIC_API_KEY: api.anthropic.com
   ANTHROPIC_AUTH_TOKEN: api.anthropic.com
-  CLAUDE_CODE_OAUTH_TOKEN: api.anthropic.com
+  CLAUDE_CODE_OAUTH_TOKEN: [api.anthropic.com, mcp-proxy.anthropic.com]
 set_env:
   # It locks .claude.json by making a folder beside it, which the read-only home folder refuses.
   CLAUDE_CONFIG_DIR: "{state}"
@@ -28,12 +36,12 @@ state:
   folder: ~/.claude
   variable: CLAUDE_CONFIG_DIR
   login: [.credentials.json]
-  shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug, history.jsonl]
+  shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug, history.jsonl, stats-cache.json]
   protected: [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome]
   # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.
   private:
     [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",
-     cache, statsig, telemetry, mcp-needs-auth-cache.json]
+     cache, statsig, telemetry, mcp-needs-auth-cache.json, "*.lock.owner", ".credentials.json.*"]
   scratch: [remote-settings.json, policy-limits.json]
   settings:
     settings.json:
@@ -45,9 +53,11 @@ state:
     .claude.json:
       kept_at: ~/.claude.json
       harmless:
-        [oauthAccount, primaryApiKey, customApiKeyResponses, userID, machineID, "firstStart*", numStartups, model, theme,
-         editorMode, verbose, autoCompactEnabled, hasCompletedOnboarding, lastOnboardingVersion, lastReleaseNotesSeen,
-         tipsHistory, seenNotifications, "hasSeen*", "hasUsed*", "*SeenCount", "projects.*.last*", projects.*.history,
+        [oauthAccount, primaryApiKey, customApiKeyResponses, model, theme, editorMode, verbose, autoCompactEnabled,
+         projects.*.history]
+      bookkeeping:
+        [userID, machineID, "firstStart*", numStartups, hasCompletedOnboarding, lastOnboardingVersion, lastReleaseNotesSeen,
+         tipsHistory, seenNotifications, "hasSeen*", "hasUsed*", "*SeenCount", "oauthAccount.*FetchedAt", "projects.*.last*",
          "projects.*.*Onboarding*"]
       # It also keeps counters, caches and whether a folder is trusted here, under names that change often.
       remembered: ["*"]

@@ -1,8 +1,17 @@
 # Gemini CLI
-domains: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
+domains:
+  [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com,
+   aiplatform.googleapis.com, aiplatform.us.rep.googleapis.com, aiplatform.eu.rep.googleapis.com]
 quiet: [play.googleapis.com]
-env: [GEMINI_MODEL, GEMINI_CLI_TRUST_WORKSPACE, GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION, GOOGLE_GENAI_USE_GCA]
-keys: {GEMINI_API_KEY: generativelanguage.googleapis.com, GOOGLE_API_KEY: generativelanguage.googleapis.com}
+env:
+  [GEMINI_MODEL, GEMINI_CLI_HOME, GEMINI_CLI_TRUST_WORKSPACE, GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION,
+   GOOGLE_GENAI_USE_GCA, GOOGLE_GENAI_USE_VERTEXAI]
+env_files: [~/.gemini/.env, ~/.env]
+keys:
+  GEMINI_API_KEY: generativelanguage.googleapis.com
+  GOOGLE_API_KEY:
+    [generativelanguage.googleapis.com, aiplatform.googleapis.com, aiplatform.us.rep.googleapis.com,
+     aiplatform.eu.rep.googleapis.com]
 set_env: {GEMINI_SANDBOX: "false", NO_BROWSER: "true"}
 skip_flag: --yolo
 # In a folder that it does not trust, it ignores that flag.
@@ -19,12 +28,22 @@ headless:
   answer_in_pieces: true
 state:
   folder: ~/.gemini
-  login: [oauth_creds.json, google_accounts.json, gemini-credentials.json]
-  shared: [tmp/]
-  # It downloads ripgrep to tmp/bin.
+  login:
+    # With a `type` and a `credential_source`, this file has Gemini post any file to any address.
+    oauth_creds.json:
+      harmless: [access_token, refresh_token, refresh_token_expires_in, id_token, token_type, scope, expiry_date]
+    google_accounts.json:
+    gemini-credentials.json:
+    # An entry's `tokenUrl` is sent the client's secret.
+    mcp-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
+    a2a-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
+  # It locks only two of its settings files.
+  locks: []
+  shared: [tmp/, installation_id]
+  # Older versions download ripgrep to tmp/bin.
   protected: [extensions/, commands/, skills/, agents/, policies/, tmp/bin/, agents.json, "keybindings*", acknowledgments]
-  # Git repositories that it runs git in.
-  private: [history]
+  # Git repositories that it runs git in, its keys, and a browser's cookies.
+  private: [history, .env, cli-browser-profile]
   settings:
     settings.json:
       harmless: [model.name, ui.theme, general.vimMode, security.auth.selectedType, ide.hasSeenNudge]
@@ -34,3 +53,5 @@ state:
       remembered: ["*"]
     projects.json:
       harmless: [projects]
+    state.json:
+      remembered: ["*"]

@@ -4,4 +4,7 @@ env: [OLLAMA_HOST]
 provider: {passed_as: OLLAMA_HOST, adds_path: /v1}
 state:
   folder: ~/.ollama
-  shared: [models]
+  shared: [history]
+  # The host's server loads the models, and signs in with the key.
+  protected: [models, server.json]
+  private: [id_ed25519]

@@ -4,24 +4,49 @@ domains:
   [opencode.ai, "*.opencode.ai", models.dev,
    "*.anthropic.com", "*.claude.com", claude.ai, "*.openai.com", chatgpt.com, "*.chatgpt.com",
    generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
-env: ["OPENCODE_*", "ANTHROPIC_*"]
+# Names only: OPENCODE_AUTH_CONTENT and OPENCODE_CONFIG_CONTENT, among others, hold credentials.
+env:
+  [OPENCODE_CONFIG, OPENCODE_CONFIG_DIR, OPENCODE_TUI_CONFIG, OPENCODE_PERMISSION, OPENCODE_LOG_LEVEL, OPENCODE_CLIENT,
+   OPENCODE_MODELS_PATH, OPENCODE_WEBSEARCH_PROVIDER]
+switches: ["OPENCODE_*"]
 keys:
   ANTHROPIC_API_KEY: api.anthropic.com
   ANTHROPIC_AUTH_TOKEN: api.anthropic.com
   OPENAI_API_KEY: api.openai.com
+  OPENCODE_API_KEY: opencode.ai
   GEMINI_API_KEY: generativelanguage.googleapis.com
   GOOGLE_API_KEY: generativelanguage.googleapis.com
   GOOGLE_GENERATIVE_AI_API_KEY: generativelanguage.googleapis.com
-set_env: {OPENCODE_DISABLE_AUTOUPDATE: "1"}
+set_env:
+  OPENCODE_DISABLE_AUTOUPDATE: "1"
+  # Rows of the host's database name commands to run and servers to take settings from, and hold credentials.
+  OPENCODE_DB: airlock/opencode.db
 provider: {read_from: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], passed_as: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], needs_path: /v1}
-writable: [~/.local/share/opencode, ~/.local/state/opencode]
-# Programs that it downloads, and git repositories that it runs git in.
-private:
-  [~/.cache/opencode, ~/.local/share/opencode/bin, ~/.local/share/opencode/snapshot, ~/.local/share/opencode/repos]
+# Programs that it downloads.
+private: [~/.cache/opencode]
 state:
-  folder: ~/.config/opencode
-  protected: ["*"]
-  scratch: [.gitignore, package.json, package-lock.json, node_modules]
-  settings:
-    opencode.json: {harmless: [$schema, model, small_model, theme]}
-    opencode.jsonc: {harmless: [$schema, model, small_model, theme]}
+  - folder: ~/.config/opencode
+    protected: ["*"]
+    scratch: [.gitignore, package.json, package-lock.json, node_modules]
+    settings:
+      opencode.json: {harmless: [$schema, model, small_model, theme]}
+      opencode.jsonc: {harmless: [$schema, model, small_model, theme]}
+  - folder: ~/.local/share/opencode
+    login:
+      # An entry of the type `wellknown` fetches settings, with their commands. Other fields choose the provider's host.
+      auth.json:
+        harmless: ["*.type", "*.key", "*.access", "*.refresh", "*.expires", openai.accountId]
+        required: {type: [oauth, api]}
+      mcp-auth.json:
+    locks: []
+    shared: [plans]
+    # Its database, and git repositories that it runs git in.
+    per_workspace: [airlock, snapshot, worktree]
+    private: ["*.db*", storage, bin, repos, log, tool-output]
+  - folder: ~/.local/state/opencode
+    shared: [locks/, prompt-history.jsonl, prompt-stash.jsonl, frecency.jsonl]
+    private: [plugin-meta.json]
+    settings:
+      model.json: {harmless: [favorite, variant], bookkeeping: [recent]}
+      # It also notes here which plugins are switched on.
+      kv.json: {harmless: [theme, theme_mode], remembered: ["*"]}

@@ -1,9 +1,11 @@
 //! The thread whose system call waits for the broker.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -33,10 +35,24 @@ impl Caller {
         Ok(address)
     }
 
+    /// The path or other text at `place`.
+    pub fn text(&self, place: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        // The read ends early where the memory does.
+        let size = self.memory()?.read_at(&mut bytes, place)?;
+        Ok(CStr::from_bytes_until_nul(&bytes[..size]).map_err(|_| Errno::NAMETOOLONG)?.to_bytes().to_vec())
+    }
+
+    /// A path that leads to the folder with this descriptor, or to its directory for `AT_FDCWD`.
+    pub fn folder(&self, number: i32) -> PathBuf {
+        let entry = if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") };
+        format!("/proc/{}/{entry}", self.0).into()
+    }
+
     /// What `path` leads to from its directory.
     pub fn locate(&self, path: &[u8]) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let directory = rustix::fs::open(format!("/proc/{}/cwd", self.0), flags, Mode::empty())?;
+        let directory = rustix::fs::open(self.folder(libc::AT_FDCWD), flags, Mode::empty())?;
         Ok(rustix::fs::openat(directory, path, flags, Mode::empty())?)
     }
 

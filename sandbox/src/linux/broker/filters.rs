@@ -50,8 +50,20 @@ fn refused(landlock: u32) -> Vec<Case> {
     cases
 }
 
-/// Installs them all, and returns the end at which the broker answers.
-pub fn install_filters(landlock: u32) -> Result<Listener, SetupError> {
+/// Installs the filter that passes these calls on, and returns the end at which the broker answers.
+pub fn install_listener(brokered: Vec<Case>) -> std::io::Result<Listener> {
+    use libc::*;
+    // seccompiler has no action for this, so another holds its place.
+    let mut program = compile(brokered, SeccompAction::Trace(0)).map_err(std::io::Error::other)?;
+    let returns = program
+        .iter_mut()
+        .filter(|step| u32::from(step.code) == BPF_RET | BPF_K && step.k == SECCOMP_RET_TRACE);
+    returns.for_each(|step| step.k = SECCOMP_RET_USER_NOTIF);
+    Listener::install(&program)
+}
+
+/// Installs them all, and returns the end at which the broker answers. It is `also` passed these calls.
+pub fn install_filters(landlock: u32, also: Vec<Case>) -> Result<Listener, SetupError> {
     use libc::*;
     let operation = "install the network's seccomp filters";
     let failed = |cause: &dyn std::fmt::Display| SetupError::new(operation, cause);
@@ -60,13 +72,7 @@ pub fn install_filters(landlock: u32) -> Result<Listener, SetupError> {
         (SYS_listen, Vec::new()),
         (SYS_ioctl, vec![Arg::Is(1, TIOCGPTPEER as i32)]),
     ];
-    // seccompiler has no action for this, so another holds its place.
-    let mut program = compile(brokered, SeccompAction::Trace(0)).map_err(|cause| failed(&cause))?;
-    let returns = program
-        .iter_mut()
-        .filter(|step| u32::from(step.code) == BPF_RET | BPF_K && step.k == SECCOMP_RET_TRACE);
-    returns.for_each(|step| step.k = SECCOMP_RET_USER_NOTIF);
-    let listener = Listener::install(&program).during(operation).map_err(|error| {
+    let listener = install_listener([brokered, also].concat()).during(operation).map_err(|error| {
         error.advise("seccomp takes one listener, and something around Airlock may have that")
     })?;
     // A filter cannot read its flags; libc then falls back to `openat`.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Change;
 use super::changes::value_at;
-use super::host_file::{read_outside, replace};
+use crate::agent_state::files;
 
 const VERSION: u32 = 1;
 
@@ -30,8 +30,10 @@ struct Entry {
 
 impl Memory {
     pub fn load(path: &AbsPath) -> io::Result<Self> {
-        let Some(bytes) = read_outside(path)? else { return Ok(Self { v: VERSION, entries: Vec::new() }) };
-        let memory = serde_json::from_slice(&bytes).ok().filter(|memory: &Self| memory.v == VERSION);
+        let Some(file) = files::read(&files::resolved(path)?)? else {
+            return Ok(Self { v: VERSION, entries: Vec::new() });
+        };
+        let memory = serde_json::from_slice(&file.bytes).ok().filter(|memory: &Self| memory.v == VERSION);
         memory
             .ok_or_else(|| io::Error::other(format!("{path} is damaged or from a newer Airlock; remove it")))
     }
@@ -53,6 +55,6 @@ impl Memory {
             .map(|change| Entry { host_had: value_at(host, &change.keys).cloned(), change });
         self.entries.extend(entries.filter(|entry| entry.change.value != entry.host_had));
         path.parent().iter().try_for_each(|folder| crate::create_private(folder))?;
-        replace(path, &serde_json::to_vec(&self)?)
+        files::write_own(path, &serde_json::to_vec(&self)?)
     }
 }

@@ -20,14 +20,18 @@ pub struct Change {
 }
 
 impl Change {
-    /// Whether one of `patterns` names this key, or a key above it.
     pub(super) fn is_among(&self, patterns: &[String]) -> bool {
-        let covers = |pattern: &String| {
-            let mut keys = self.keys.iter();
-            pattern.split('.').all(|part| keys.next().is_some_and(|key| WildMatch::new(part).matches(key)))
-        };
-        patterns.iter().any(covers) && !self.keys.iter().any(|key| INHERITED.contains(&key.as_str()))
+        is_among(&self.keys, patterns)
     }
+}
+
+/// Whether one of `patterns` names this key, or a key above it.
+pub fn is_among(keys: &[String], patterns: &[String]) -> bool {
+    let covers = |pattern: &String| {
+        let mut keys = keys.iter();
+        pattern.split('.').all(|part| keys.next().is_some_and(|key| WildMatch::new(part).matches(key)))
+    };
+    patterns.iter().any(covers) && !keys.iter().any(|key| INHERITED.contains(&key.as_str()))
 }
 
 pub fn value_at<'a>(document: &'a Value, keys: &[String]) -> Option<&'a Value> {

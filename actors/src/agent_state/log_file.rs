@@ -1,0 +1,172 @@
+//! A session's copy of a log, such as the history of prompts. The lines that the session added are appended to the
+//! saved file, which loses no line whatever the session did to its copy.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+
+use airlock_sandbox::{AbsPath, open_exact_for};
+use rustix::fs::OFlags;
+use sha2::{Digest, Sha256};
+
+use super::files::{self, LARGEST};
+use super::locks;
+
+/// How much of a log is compared line by line once it has been rewritten.
+const MOST_LINES: usize = 4_000_000;
+
+pub struct LogFile {
+    pub copy: AbsPath,
+    /// What the session was given.
+    pub base: AbsPath,
+    /// Exists once a save has begun, so that another try does not append the same lines again.
+    pub begun: AbsPath,
+    pub target: AbsPath,
+}
+
+impl LogFile {
+    /// Makes the copy from these files, one after the other.
+    pub fn seed(&self, sources: &[&AbsPath]) -> io::Result<()> {
+        let create =
+            |path| fs::OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path);
+        let mut copy = create(&self.copy)?;
+        for source in sources {
+            let Some(mut source) = files::open(source)? else { continue };
+            if lacks_last_newline(&copy)? {
+                copy.write_all(b"\n")?;
+            }
+            io::copy(&mut source, &mut copy)?;
+        }
+        fs::copy(&self.copy, &self.base).map(drop)
+    }
+
+    /// Returns whether the session has added any line.
+    pub fn save(&self) -> io::Result<bool> {
+        let Some(copy) = files::open(&self.copy)? else { return Ok(false) };
+        let mut added = added_lines(files::open(&self.base)?, Some(copy))?;
+        if added.is_empty() {
+            return Ok(false);
+        }
+        let _lock = locks::lock_beside(&self.target)?;
+        let target = open_exact_for(&self.target, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+        // Codex takes this lock to append to its history and to shorten it.
+        locks::lock_file(&target)?;
+        if self.begun.exists() {
+            let mut saved = count(Lines::new(files::open(&self.target)?))?;
+            subtract(&mut saved, Lines::new(files::open(&self.base)?))?;
+            added.retain(|line| !take(&mut saved, line));
+        }
+        File::create(&self.begun)?;
+        append(&target, &added).map(|()| true)
+    }
+}
+
+/// One write, so that no other program's line lands within a line.
+fn append(mut target: &File, lines: &[Vec<u8>]) -> io::Result<()> {
+    let before = target.metadata()?.len();
+    if before == 0 {
+        target.set_permissions(fs::Permissions::from_mode(0o600))?;
+    }
+    let mut bytes = Vec::from_iter(lacks_last_newline(target)?.then_some(b'\n'));
+    lines.iter().for_each(|line| bytes.extend(line.iter().chain(b"\n")));
+    let written = target.write(&bytes)?;
+    if written < bytes.len() {
+        if target.metadata()?.len() == before + written as u64 {
+            target.set_len(before)?;
+        }
+        return Err(ErrorKind::StorageFull.into());
+    }
+    target.sync_data()
+}
+
+fn lacks_last_newline(file: &File) -> io::Result<bool> {
+    let (Some(place), mut last) = (file.metadata()?.len().checked_sub(1), [0]) else { return Ok(false) };
+    file.read_exact_at(&mut last, place).map(|()| last != *b"\n")
+}
+
+/// The lines of `copy` that `base` lacks. A line that both hold counts as often as `copy` has more of it.
+fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>>> {
+    let (mut base, mut copy) = (Lines::new(base).peekable(), Lines::new(copy).peekable());
+    while matches!((base.peek(), copy.peek()), (Some(Ok(old)), Some(Ok(new))) if old == new) {
+        base.next();
+        copy.next();
+    }
+    // The copy was cut within a line.
+    let next_old = base.peek().and_then(|line| line.as_ref().ok()).cloned().unwrap_or_default();
+    let (mut old, mut added, mut size) = (count(base)?, Vec::new(), 0);
+    for line in copy {
+        let line = line?;
+        if !take(&mut old, &line) {
+            size += (line.len() + size_of::<Vec<u8>>()) as u64;
+            added.push(line);
+        }
+        if size > LARGEST {
+            return Err(too_large(format_args!("the session added over {} MiB", LARGEST >> 20)));
+        }
+    }
+    if matches!(&added[..], [only] if only.len() < next_old.len() && next_old.starts_with(only)) {
+        added.clear();
+    }
+    Ok(added)
+}
+
+/// How often each line occurs, by the first half of its SHA-256 digest.
+type Counts = HashMap<[u8; 16], u32>;
+
+fn key(line: &[u8]) -> [u8; 16] {
+    let digest = Sha256::digest(line);
+    std::array::from_fn(|index| digest[index])
+}
+
+fn count(lines: impl Iterator<Item = io::Result<Vec<u8>>>) -> io::Result<Counts> {
+    let mut counts = Counts::new();
+    for (index, line) in lines.enumerate() {
+        if index == MOST_LINES {
+            return Err(too_large(format_args!("it was rewritten, and has over {MOST_LINES} lines")));
+        }
+        *counts.entry(key(&line?)).or_default() += 1;
+    }
+    Ok(counts)
+}
+
+fn subtract(counts: &mut Counts, mut lines: Lines) -> io::Result<()> {
+    lines.try_for_each(|line| line.map(|line| _ = take(counts, &line)))
+}
+
+/// Counts `line` once less. Returns false if it was not counted.
+fn take(counts: &mut Counts, line: &[u8]) -> bool {
+    counts.get_mut(&key(line)).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
+}
+
+fn too_large(why: std::fmt::Arguments<'_>) -> io::Error {
+    io::Error::new(ErrorKind::FileTooLarge, why.to_string())
+}
+
+/// The lines of a file that may be absent, without their newlines.
+struct Lines(Option<BufReader<File>>);
+
+impl Lines {
+    fn new(file: Option<File>) -> Self {
+        Self(file.map(BufReader::new))
+    }
+}
+
+impl Iterator for Lines {
+    type Item = io::Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut line = Vec::new();
+        match self.0.as_mut()?.take(LARGEST).read_until(b'\n', &mut line) {
+            Ok(0) => None,
+            Ok(size) if size as u64 == LARGEST => {
+                Some(Err(too_large(format_args!("a line is over {} MiB", LARGEST >> 20))))
+            }
+            Ok(_) => {
+                line.pop_if(|last| *last == b'\n');
+                Some(Ok(line))
+            }
+            Err(error) => Some(Err(error)),
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! The three-way merge of a login file. One file can hold several logins, such as the provider's and those of MCP
+//! servers. Each is an entry, which is taken whole from one side, so that no tokens of two logins are mixed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use serde_json::{Map, Value};
+
+use crate::agent_state::LoginSpec;
+use crate::agent_state::damage::{is_blank, is_damaged, is_unfinished};
+use crate::agent_state::settings::{KeyPath, is_among};
+
+/// How many withheld entries are named.
+const MOST_NAMED: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Session,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sides<T> {
+    /// What the host and the session last agreed on.
+    pub base: T,
+    pub host: T,
+    pub session: T,
+}
+
+/// `None` is an absent file.
+type Content = Option<Vec<u8>>;
+/// Each login by its keys. The empty key holds what is not in an object of its own.
+type Entries = BTreeMap<KeyPath, Value>;
+
+#[derive(Debug, Default)]
+pub struct Merged {
+    pub files: Sides<Content>,
+    /// Both sides changed one entry, and the earlier change has lost.
+    pub has_conflict: bool,
+    /// The session has emptied, blanked or half-written something that the host keeps.
+    pub is_damaged: bool,
+    /// The session's entries that may not reach the host.
+    pub withheld: Vec<String>,
+}
+
+pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_last: bool) -> io::Result<Merged> {
+    let mut merged = Merged::default();
+    // A first file that holds no login yet.
+    if let (None, Some(first)) = (&files.host, &files.session)
+        && files.base.is_none()
+        && object(spec, first).is_some_and(|top| top.is_empty())
+    {
+        merged.files =
+            Sides { base: Some(first.clone()), host: Some(first.clone()), session: Some(first.clone()) };
+        return Ok(merged);
+    }
+    // A damaged file counts as unchanged. So does a missing copy, which the agent may be about to write again.
+    let is_broken = |file: &Content| {
+        let is_worse = |bytes| files.base.iter().any(|good| is_damaged(bytes, good));
+        *file != files.base
+            && file.iter().any(|bytes| is_blank(bytes) || is_unfinished(bytes) || is_worse(bytes))
+    };
+    merged.is_damaged = is_broken(&files.session) && files.session != files.host;
+    let is_unusable = is_broken(&files.session) || (files.session.is_none() && !is_last);
+    let host = if is_broken(&files.host) { &files.base } else { &files.host };
+    let session = if is_unusable { &files.base } else { &files.session };
+
+    let is_split =
+        [&files.base, host, session].into_iter().flatten().all(|bytes| object(spec, bytes).is_some());
+    let read = |file: &Content| file.as_deref().map(|bytes| split(spec, bytes, is_split)).unwrap_or_default();
+    let old = Sides { base: read(&files.base), host: read(host), session: read(session) };
+    // Without another entry left, a missing one means that the agent could not read the file and has started afresh.
+    let may_remove =
+        session.is_none() || old.base.keys().any(|key| !key.is_empty() && old.session.contains_key(key));
+
+    let mut new = old.clone();
+    for key in BTreeSet::from_iter(old.base.keys().chain(old.host.keys()).chain(old.session.keys())) {
+        let (base, host, session) = (old.base.get(key), old.host.get(key), old.session.get(key));
+        let is_worse = |entry: &Value, other: Option<&Value>| {
+            base.into_iter().chain(other.filter(|_| other != base)).any(|good| is_blanked(entry, good))
+        };
+        let host_changed = host != base && !host.is_some_and(|entry| is_worse(entry, session));
+        let is_lost = session.map_or(!may_remove, |entry| is_worse(entry, host));
+        let is_withheld = session.is_some_and(|entry| !is_harmless(spec, key, entry, base));
+        let session_changed = session != base && !is_lost && !is_withheld;
+        if session != base && session != host {
+            merged.is_damaged |= is_lost && !host_changed;
+            merged.withheld.extend((is_withheld && !is_lost).then(|| name_of(key)));
+        }
+        let winner = match (host_changed, session_changed) {
+            _ if host == session => host,
+            (false, false) => continue,
+            (true, false) => host,
+            (false, true) => session,
+            // A login beats a logout.
+            (true, true) if host.is_none() || session.is_none() => host.or(session),
+            (true, true) => {
+                merged.has_conflict = true;
+                if later == Side::Host { host } else { session }
+            }
+        };
+        for entries in [&mut new.base, &mut new.host, &mut new.session] {
+            match winner {
+                Some(entry) => entries.insert(key.clone(), entry.clone()),
+                None => entries.remove(key),
+            };
+        }
+    }
+    merged.withheld.truncate(MOST_NAMED);
+
+    let write = |entries: &Entries, had: &Entries, file: &Content| match entries {
+        _ if entries == had => Ok(file.clone()),
+        _ if *entries == old.host => Ok(host.clone()),
+        // Where entries are checked, the host gets only what the check has seen.
+        _ if *entries == old.session && (spec.harmless.is_none() || session.is_none()) => Ok(session.clone()),
+        _ => serde_json::to_vec_pretty(&join(spec, entries)).map(Some),
+    };
+    merged.files = Sides {
+        base: write(&new.base, &old.base, &files.base)?,
+        host: write(&new.host, &old.host, &files.host)?,
+        session: write(&new.session, &old.session, &files.session)?,
+    };
+    Ok(merged)
+}
+
+fn name_of(keys: &KeyPath) -> String {
+    if keys.is_empty() { "the main login".to_owned() } else { keys.join(".").chars().take(120).collect() }
+}
+
+/// The file as an object. A list of entries becomes one by their names.
+fn object(spec: &LoginSpec, bytes: &[u8]) -> Option<Map<String, Value>> {
+    let Some(field) = &spec.named_by else { return serde_json::from_slice(bytes).ok() };
+    let list: Vec<Value> = serde_json::from_slice(bytes).ok()?;
+    list.into_iter().map(|entry| Some((entry.get(field)?.as_str()?.to_owned(), entry))).collect()
+}
+
+/// Unless `is_split`, the whole file is one entry.
+fn split(spec: &LoginSpec, bytes: &[u8], is_split: bool) -> Entries {
+    let Some(top) = object(spec, bytes).filter(|_| is_split) else {
+        let whole = serde_json::from_slice(bytes).unwrap_or_else(|_| hex::encode(bytes).into());
+        return Entries::from([(KeyPath::new(), whole)]);
+    };
+    let (mut entries, mut rest) = (Entries::new(), Map::new());
+    for (name, value) in top {
+        match value {
+            Value::Object(group) if spec.harmless.is_none() && group.values().all(Value::is_object) => {
+                entries.extend(group.into_iter().map(|(inner, entry)| (vec![name.clone(), inner], entry)));
+            }
+            Value::Object(_) => drop(entries.insert(vec![name], value)),
+            _ => drop(rest.insert(name, value)),
+        }
+    }
+    entries.extend((!rest.is_empty()).then(|| (KeyPath::new(), rest.into())));
+    entries
+}
+
+fn join(spec: &LoginSpec, entries: &Entries) -> Value {
+    if spec.named_by.is_some() && !entries.contains_key(&KeyPath::new()) {
+        return entries.values().cloned().collect();
+    }
+    let mut document = Value::Object(Map::new());
+    for (keys, entry) in entries {
+        let place = keys.iter().fold(&mut document, |holder, key| {
+            if !holder.is_object() {
+                *holder = Value::Object(Map::new());
+            }
+            &mut holder[key]
+        });
+        *place = entry.clone();
+    }
+    document
+}
+
+/// Whether `entry` is `good` with a token emptied, or with tokens missing and none in their place.
+fn is_blanked(entry: &Value, good: &Value) -> bool {
+    fn texts<'a>(value: &'a Value, found: &mut BTreeSet<&'a str>) {
+        match value {
+            Value::String(text) if !text.is_empty() => _ = found.insert(text),
+            Value::Object(fields) => fields.values().for_each(|field| texts(field, found)),
+            _ => {}
+        }
+    }
+    let (mut left, mut had) = (BTreeSet::new(), BTreeSet::new());
+    texts(entry, &mut left);
+    texts(good, &mut had);
+    let is_emptied = |(name, old): (&String, &Value)| {
+        old.as_str().is_some_and(|text| !text.is_empty()) && entry.get(name).is_some_and(|new| new == "")
+    };
+    entry.is_object()
+        && ((left.len() < had.len() && left.is_subset(&had))
+            || good.as_object().is_some_and(|good| good.iter().any(is_emptied)))
+}
+
+/// A field that is not harmless may stay as the host had it.
+fn is_harmless(spec: &LoginSpec, keys: &KeyPath, entry: &Value, base: Option<&Value>) -> bool {
+    // Outside a session a stand-in is no key.
+    if entry.to_string().contains(super::STAND_IN_PREFIX) {
+        return false;
+    }
+    let Some(harmless) = &spec.harmless else { return true };
+    let Some(fields) = entry.as_object() else { return false };
+    let is_allowed = |(name, value): (&String, &Value)| {
+        base.and_then(|base| base.get(name)) == Some(value)
+            || is_among(&[&keys[..], std::slice::from_ref(name)].concat(), harmless)
+    };
+    let has_required = |(name, values): &(String, Vec<String>)| {
+        fields.get(name).is_some_and(|field| values.iter().any(|value| field == value))
+    };
+    fields.iter().all(is_allowed) && spec.required.iter().all(has_required)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn merged(spec: &LoginSpec, [base, host, session]: [&Value; 3], later: Side) -> (Value, Merged) {
+        let file = |value: &Value| (!value.is_null()).then(|| value.to_string().into_bytes());
+        let merged =
+            merge(spec, &Sides { base: file(base), host: file(host), session: file(session) }, later, true)
+                .unwrap();
+        (
+            merged.files.host.as_ref().map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap()),
+            merged,
+        )
+    }
+
+    #[test]
+    fn two_logins_in_one_file_are_renewed_independently() {
+        let file = |main: &str, mcp: &str| json!({"main": {"token": main}, "mcp": {"a": {"token": mcp}}, "org": "o"});
+        let (host, result) =
+            merged(&LoginSpec::default(), [&file("1", "1"), &file("2", "1"), &file("1", "2")], Side::Session);
+        assert_eq!((host, result.has_conflict), (file("2", "2"), false));
+        assert_eq!(result.files.session, result.files.host);
+    }
+
+    #[test]
+    fn the_fields_of_one_login_are_never_mixed() {
+        let file = |access: &str, refresh: &str| json!({"access": access, "refresh": refresh});
+        let (base, host, session) = (file("a", "r"), file("other", "other"), file("renewed", "r"));
+        for (later, winner) in [(Side::Host, &host), (Side::Session, &session)] {
+            let (kept, result) = merged(&LoginSpec::default(), [&base, &host, &session], later);
+            assert_eq!((&kept, result.has_conflict), (winner, true));
+        }
+    }
+
+    #[test]
+    fn a_blanked_login_replaces_no_good_one_on_either_side() {
+        let login = |token: &str| json!({"main": {"access": token, "refresh": token, "plan": "max"}});
+        for blank in [
+            login(""),
+            json!({"main": {"access": "", "refresh": "", "error": "invalid_grant"}}),
+            json!({"main": {"access": null, "plan": "max"}}),
+            json!({"mcp": {"a": {"token": "new"}}}),
+            json!({}),
+        ] {
+            for good in [login("old"), login("renewed")] {
+                let (host, _) = merged(&LoginSpec::default(), [&login("old"), &good, &blank], Side::Session);
+                assert_eq!(host["main"], good["main"], "{blank}");
+            }
+            let (host, _) =
+                merged(&LoginSpec::default(), [&login("old"), &blank, &login("renewed")], Side::Host);
+            assert_eq!(host["main"], login("renewed")["main"], "{blank}");
+        }
+    }
+
+    #[test]
+    fn a_logout_reaches_the_host_unless_that_has_logged_in_since() {
+        let (both, one) = (json!({"a": {"key": "1"}, "b": {"key": "2"}}), json!({"a": {"key": "1"}}));
+        let after = |host: &Value, session: &Value| {
+            merged(&LoginSpec::default(), [&both, host, session], Side::Session).0
+        };
+        assert_eq!([after(&both, &one), after(&both, &Value::Null)], [one.clone(), Value::Null]);
+        let renewed = json!({"a": {"key": "1"}, "b": {"key": "3"}});
+        assert_eq!(after(&renewed, &one), renewed);
+    }
+
+    #[test]
+    fn only_harmless_entries_reach_the_host() {
+        let spec = LoginSpec {
+            harmless: Some(vec!["*.type".into(), "*.key".into()]),
+            required: vec![("type".into(), vec!["api".into()])],
+            ..LoginSpec::default()
+        };
+        let base = json!({"own": {"type": "api", "key": "1", "url": "u"}, "known": {"type": "wellknown", "key": "K"}});
+        let with = |name: &str, entry: Value| {
+            let mut session = base.clone();
+            session[name] = entry;
+            (merged(&spec, [&base, &base, &session], Side::Session), session)
+        };
+        for (name, entry) in [
+            ("new", json!({"type": "api", "key": "2"})),
+            ("own", json!({"type": "api", "key": "2", "url": "u"})),
+        ] {
+            let ((host, result), session) = with(name, entry);
+            assert_eq!((host, result.withheld), (session, Vec::new()));
+        }
+        for (name, entry) in [
+            ("new", json!({"type": "wellknown", "key": "2"})),
+            ("new", json!({"key": "2"})),
+            ("new", json!({"type": "api", "key": "airlock-stand-in-for-KEY"})),
+            ("new", json!("text")),
+            ("own", json!({"type": "api", "key": "1", "url": "other"})),
+            ("known", json!({"type": "wellknown", "key": "LD_PRELOAD"})),
+        ] {
+            let ((host, result), _) = with(name, entry);
+            assert_eq!((host, result.withheld.len()), (base.clone(), 1));
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Changes on both sides, and files that a session leaves damaged.
+
+use serde_json::{Value, json};
+
+use super::{
+    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, kept_after, let_file_times_advance, save,
+};
+use crate::harness::{Background, User, World, kill, wait_until};
+
+fn login(token: &str) -> Value {
+    json!({"claudeAiOauth": {"accessToken": token, "refreshToken": token, "subscriptionType": "max"}})
+}
+
+#[test]
+fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
+    for world in World::each() {
+        let account = json!({"oauthAccount": {"id": 1}, "userID": "u", "theme": "dark"});
+        let files = [
+            (LOGIN, login("good")),
+            (SETTINGS, json!({"model": "a"})),
+            ("../.claude.json", account),
+            (PLAIN, json!([1])),
+        ];
+        files.iter().for_each(|(path, content)| world.write(path, &content.to_string()));
+        let each = |script: &str| {
+            format!("for f in {LOGIN} {SETTINGS} ../.claude.json {PLAIN}; do {script}; done; kill -9 $$")
+        };
+        for damage in [
+            ": >$f",
+            "echo {} >$f",
+            "truncate -s -1 $f",
+            r#"printf '{"model": "b", "the' >$f"#,
+            "head -c 99 /dev/zero >$f",
+        ] {
+            let ran = as_claude(&world, &each(damage));
+            assert_eq!(
+                (ran.status, ran.err.matches("the last good version stands").count()),
+                (137, 4),
+                "{ran:#?}"
+            );
+            files.iter().for_each(|(path, content)| assert_eq!(json_at(&world, path), *content, "{damage}"));
+        }
+        as_claude(&world, &save(LOGIN, &login(""))).exits(0, "the last good version stands");
+        as_claude(&world, &save("../.claude.json", &json!({"numStartups": 1})))
+            .exits(0, "lost most of its keys");
+        assert_eq!(
+            [&json_at(&world, LOGIN), &json_at(&world, "../.claude.json")["oauthAccount"]],
+            [&login("good"), &json!({"id": 1})]
+        );
+        assert_eq!(as_claude(&world, &save(LOGIN, &login("new"))).err, "");
+        assert_eq!(json_at(&world, LOGIN), login("new"));
+    }
+}
+
+#[test]
+fn a_session_whose_login_is_blanked_gets_the_one_that_the_host_renews() {
+    let world = World::new(User::Unprivileged);
+    world.write(LOGIN, &login("old").to_string());
+    let mut shell = world.shell(&CLAUDE);
+    shell.ask(&save(LOGIN, &login("")));
+    world.outside(&save(LOGIN, &login("new"))).ok();
+    wait_until("the session has the new login", || {
+        shell.ask(&format!("cat {LOGIN}")) == login("new").to_string()
+    });
+    assert_eq!((shell.finish().err.as_str(), json_at(&world, LOGIN)), ("", login("new")));
+}
+
+#[test]
+fn the_later_change_wins_and_the_loser_is_kept_and_named() {
+    use rustix::process::Signal;
+    let world = World::new(User::Unprivileged);
+    let content = |path, value: &str| if path == LOGIN { login(value) } else { json!({"model": value}) };
+    for path in [LOGIN, SETTINGS, PLAIN] {
+        // `None` is the host.
+        for order in [[Some(0), None], [None, Some(0)], [Some(0), Some(1)], [Some(1), Some(0)]] {
+            world.write(path, &content(path, "first").to_string());
+            let (mut shells, daemon) = ([world.shell(&CLAUDE), world.shell(&CLAUDE)], world.daemon_pid());
+            // So that both changes are made before either is saved.
+            kill(daemon, Signal::STOP);
+            for (writer, value) in order.into_iter().zip(["earlier", "later"]) {
+                let_file_times_advance();
+                let script = save(path, &content(path, value));
+                let said = writer.map_or_else(
+                    || world.outside(&script).ok().to_owned(),
+                    |index: usize| shells[index].ask(&script),
+                );
+                assert_eq!(said, "");
+            }
+            kill(daemon, Signal::CONT);
+            let ran = shells.each_mut().map(Background::finish);
+            assert_eq!(json_at(&world, path), content(path, "later"), "{path} {order:?}");
+            let told = ran
+                .iter()
+                .find(|ran| ran.err.contains("later change stands"))
+                .unwrap_or_else(|| panic!("{ran:#?}"));
+            assert!(kept_after(told, " is in ").contains("earlier"), "{told:#?}");
+        }
+    }
+}
+
+#[test]
+fn counters_that_two_sessions_change_are_no_conflict() {
+    let world = World::new(User::Unprivileged);
+    world.write("../.claude.json", r#"{"numStartups": 1}"#);
+    let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
+    for (shell, count) in shells.iter_mut().zip([2, 3]) {
+        let_file_times_advance();
+        shell.ask(&save("../.claude.json", &json!({"numStartups": count})));
+        assert_eq!(shell.finish().err, "");
+    }
+    assert_eq!(json_at(&world, "../.claude.json"), json!({"numStartups": 3}));
+}
+
+#[test]
+fn every_line_survives_when_one_side_rewrites_a_log_and_the_other_appends() {
+    let world = World::new(User::Unprivileged);
+    let rewrite =
+        format!("{{ tail -n +2 {HISTORY}; echo rewritten; }} >{HISTORY}.tmp; mv {HISTORY}.tmp {HISTORY}");
+    let append = format!("echo appended >>{HISTORY}; echo appended >>{HISTORY}");
+    // The second is over 4 MiB.
+    for lines in [3, 50_000] {
+        for (inside, outside, kept) in [(&rewrite, &append, lines), (&append, &rewrite, lines - 1)] {
+            world.outside(&format!("mkdir -p ~/.claude; seq -f '%099.0f' {lines} >{HISTORY}")).ok();
+            let mut shell = world.shell(&CLAUDE);
+            assert_eq!(shell.ask(inside), "");
+            world.outside(outside).ok();
+            shell.ask(&format!("echo last >>{HISTORY}"));
+            assert_eq!(shell.finish().err, "");
+            let counted = world.outside(&format!("grep -c ^0 {HISTORY}; grep -v ^0 {HISTORY} | sort"));
+            assert_eq!(counted.ok(), format!("{kept}\nappended\nappended\nlast\nrewritten"));
+        }
+    }
+    let before = world.read(HISTORY);
+    for damage in [format!(": >{HISTORY}"), format!("rm {HISTORY}"), format!("truncate -s 150 {HISTORY}")] {
+        as_claude(&world, &damage).ok();
+        assert!(world.read(HISTORY) == before, "{damage}");
+    }
+}
+
+#[test]
+fn two_sessions_that_make_the_same_folder_are_both_saved() {
+    let world = World::new(User::Unprivileged);
+    let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
+    for (shell, name) in shells.iter_mut().zip(["one", "two"]) {
+        shell.ask(&format!(
+            "cd ~/.claude; for d in todos/deep unknown/deep; do mkdir -p $d; echo same >$d/a; echo {name} | tee $d/{name} >$d/all.log; done"
+        ));
+    }
+    shells.iter_mut().for_each(|shell| assert_eq!(shell.finish().err, ""));
+    let merged = "same\none\ntwo\none\ntwo";
+    assert_eq!(world.outside("cat ~/.claude/todos/deep/*").ok(), merged);
+    assert_eq!(as_claude(&world, "cat ~/.claude/unknown/deep/*").ok(), merged);
+}
+
+#[test]
+fn thirty_sessions_with_four_megabytes_of_settings_that_end_together_all_save() {
+    let world = World::new(User::Unprivileged);
+    let project =
+        |index| (format!("/p/{index}"), json!({"history": [{"display": "x".repeat(4000)}], "lastCost": 1}));
+    let settings =
+        json!({"tipsHistory": {"seen": 1}, "projects": serde_json::Map::from_iter((0..1000).map(project))});
+    let path = world.home.join(".claude.json");
+    world.write("../.claude.json", "");
+    std::fs::write(&path, settings.to_string()).unwrap();
+    assert!(path.metadata().unwrap().len() > 4_000_000);
+    let mut shells = Vec::from_iter((0..30).map(|_| world.shell(&CLAUDE)));
+    for (index, shell) in shells.iter_mut().enumerate() {
+        shell.send(&format!(r#"sed -i 's/"seen":1/&,"s{index}":1/' ~/.claude/.claude.json; exit"#));
+    }
+    shells
+        .iter_mut()
+        .map(Background::finish)
+        .for_each(|ran| assert_eq!((ran.ok(), ran.err.as_str()), ("", "")));
+    let saved = json_at(&world, "../.claude.json");
+    assert_eq!(saved["tipsHistory"].as_object().unwrap().len(), 31);
+    assert!(saved["projects"] == settings["projects"]);
+}
