@@ -11,7 +11,7 @@ pub const BACKENDS: [&str; 6] = ["auto", "namespaces", "bwrap", "landlock", "sea
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Key {
+pub enum PolicyKey {
     Base,
     Sandbox,
     Fs,
@@ -35,26 +35,26 @@ pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Op
     let (mut policy, mut base) = (Policy::default(), None);
     for (key, value) in yaml::parse(name, bytes)?.fields()? {
         match key {
-            Key::AcceptGaps | Key::DetachKey if reader.layer != Layer::User => {
+            PolicyKey::AcceptGaps | PolicyKey::DetachKey if reader.layer != Layer::User => {
                 return Err(value.error(format_args!(
                     "{} is for your own policy only; move it to airlock.yaml in the state directory",
                     key.name()
                 )));
             }
             _ if value.is_unset() => {}
-            Key::Base => base = Some(value.clone()),
-            Key::Fs => policy.fs = reader.path_rules(value)?,
-            Key::Network => policy.network = network::parse(value, reader)?,
-            Key::Env => policy.env = reader.values(value, EnvRule::pass)?,
-            Key::Secrets => policy.secrets = secrets::parse(value, reader)?,
-            Key::Tools => policy.tools = tools::parse(value, reader)?,
-            Key::SshAgent => policy.ssh_agent = Some(reader.value(value, parse_bool)?),
-            Key::DangerouslySkipPermissions => {
+            PolicyKey::Base => base = Some(value.clone()),
+            PolicyKey::Fs => policy.fs = reader.path_rules(value)?,
+            PolicyKey::Network => policy.network = network::parse(value, reader)?,
+            PolicyKey::Env => policy.env = reader.values(value, EnvRule::pass)?,
+            PolicyKey::Secrets => policy.secrets = secrets::parse(value, reader)?,
+            PolicyKey::Tools => policy.tools = tools::parse(value, reader)?,
+            PolicyKey::SshAgent => policy.ssh_agent = Some(reader.value(value, parse_bool)?),
+            PolicyKey::DangerouslySkipPermissions => {
                 policy.skip_permissions = Some(reader.value(value, parse_bool)?)
             }
-            Key::Trace => policy.trace = Some(reader.value(value, parse_bool)?),
-            Key::Shell => policy.shell = Some(reader.value(value, str::parse)?),
-            Key::AgentSettings => {
+            PolicyKey::Trace => policy.trace = Some(reader.value(value, parse_bool)?),
+            PolicyKey::Shell => policy.shell = Some(reader.value(value, str::parse)?),
+            PolicyKey::AgentSettings => {
                 for (agent, path) in value.entries()? {
                     let path = reader.value(path, |text| reader.path(text))?;
                     if policy.agent_settings.insert(agent.parse(parse_name)?.to_lowercase(), path).is_some() {
@@ -62,16 +62,16 @@ pub fn parse(name: &str, bytes: &[u8], reader: Reader<'_>) -> Result<(Policy, Op
                     }
                 }
             }
-            Key::Sandbox => {
+            PolicyKey::Sandbox => {
                 policy.backend = Some(
                     reader
                         .value(value, |text| parse_choice(key.name(), text, &BACKENDS).map(Backend::named))?,
                 )
             }
-            Key::Resources => policy.limits = resources::parse(value, reader)?,
-            Key::Audit => policy.audit = Some(reader.value(value, parse_bool)?),
-            Key::DetachKey => policy.detach_key = Some(reader.value(value, str::parse)?),
-            Key::AcceptGaps => policy.accept_gaps = Some(reader.value(value, parse_bool)?),
+            PolicyKey::Resources => policy.limits = resources::parse(value, reader)?,
+            PolicyKey::Audit => policy.audit = Some(reader.value(value, parse_bool)?),
+            PolicyKey::DetachKey => policy.detach_key = Some(reader.value(value, str::parse)?),
+            PolicyKey::AcceptGaps => policy.accept_gaps = Some(reader.value(value, parse_bool)?),
         }
     }
     Ok((policy, base))

@@ -18,7 +18,7 @@ const MAX_LOCAL_PORTS: usize = 100;
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Key {
+pub enum NetworkKey {
     Domains,
     AgentDomains,
     AgentKey,
@@ -122,18 +122,18 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
         return Ok(Network { domains: domains(section, reader)?, ..Network::default() });
     }
     let mut network = Network::default();
-    for (key, value) in section.fields::<Key>()? {
+    for (key, value) in section.fields::<NetworkKey>()? {
         let source = reader.source(value);
         let choice = |words| value.parse(|text| parse_choice(key.name(), text, words));
         match key {
             _ if value.is_unset() => {}
-            Key::Domains => network.domains = domains(value, reader)?,
-            Key::LocalPorts => network.local_ports = reader.values(value, parse_port)?,
-            Key::AgentDomains => {
+            NetworkKey::Domains => network.domains = domains(value, reader)?,
+            NetworkKey::LocalPorts => network.local_ports = reader.values(value, parse_port)?,
+            NetworkKey::AgentDomains => {
                 network.without_agent_domains =
                     Some(Sourced { value: choice(&["merge", "none"])? == "none", source });
             }
-            Key::Hosts => {
+            NetworkKey::Hosts => {
                 for (name, address) in value.entries()? {
                     if network
                         .pinned
@@ -144,17 +144,17 @@ pub fn parse(section: &Node, reader: Reader<'_>) -> Result<Network, PolicyError>
                     }
                 }
             }
-            Key::AgentKey => {
+            NetworkKey::AgentKey => {
                 network.agent_holds_key = Some(Sourced { value: choice(&["route", "env"])? == "env", source })
             }
-            Key::Mode => network.mode = Some(reader.value(value, parse_mode)?),
-            Key::Ports => network.ports = reader.values(value, parse_port)?,
-            Key::Publish => network.published = reader.values(value, parse_publish)?,
-            Key::ExtraCa => network.extra_ca = reader.values(value, |text| reader.path(text))?,
-            Key::UpstreamProxy => network.upstream_proxy = Some(reader.value(value, upstream_proxy)?),
-            Key::Routes => network.routes = routes::parse(value, reader)?,
+            NetworkKey::Mode => network.mode = Some(reader.value(value, parse_mode)?),
+            NetworkKey::Ports => network.ports = reader.values(value, parse_port)?,
+            NetworkKey::Publish => network.published = reader.values(value, parse_publish)?,
+            NetworkKey::ExtraCa => network.extra_ca = reader.values(value, |text| reader.path(text))?,
+            NetworkKey::UpstreamProxy => network.upstream_proxy = Some(reader.value(value, upstream_proxy)?),
+            NetworkKey::Routes => network.routes = routes::parse(value, reader)?,
             // Decisions are always logged.
-            Key::Log => drop(value.parse(parse_bool)?),
+            NetworkKey::Log => drop(value.parse(parse_bool)?),
         }
     }
     Ok(network)

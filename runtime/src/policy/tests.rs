@@ -194,10 +194,10 @@ fn limits_and_switches_merge_like_the_rest() {
 fn the_schema_has_exactly_the_parsers_keys() {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap();
     for (pointer, keys) in [
-        ("", Vec::from_iter(file::Key::names())),
+        ("", Vec::from_iter(file::PolicyKey::names())),
         ("/properties/base/anyOf/1", Vec::from_iter(base::MaskKey::names())),
         ("/properties/resources", Vec::from_iter(resources::Key::names())),
-        ("/definitions/network/anyOf/1", Vec::from_iter(network::Key::names())),
+        ("/definitions/network/anyOf/1", Vec::from_iter(network::NetworkKey::names())),
         ("/definitions/route", Vec::from_iter(routes::Key::names())),
         ("/definitions/secret", Vec::from_iter(secrets::Key::names())),
         ("/definitions/tool", Vec::from_iter(tools::Key::names())),
