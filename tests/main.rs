@@ -29,6 +29,7 @@ mod limits;
 mod local_tls;
 mod manual;
 mod mcp;
+mod mcp_errors;
 mod mcp_runs;
 mod modes;
 mod network;

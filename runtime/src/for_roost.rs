@@ -14,7 +14,7 @@ pub use crate::control::client::Client;
 pub use crate::control::protocol::{Remark, Reply, Request, VERSION};
 pub use crate::daemon::serve as serve_daemon;
 pub use crate::error::{Context, Error};
-pub use crate::mcp::{INSTRUCTIONS, describe, respond, serve_stdio};
+pub use crate::mcp::{INSTRUCTIONS, describe, message as mcp_message, respond, serve_stdio};
 pub use crate::one_thread::block_on;
 pub use crate::operations::tools::TOOLS;
 pub use crate::operations::{Caller, check_policy_files};

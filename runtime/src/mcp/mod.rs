@@ -1,6 +1,9 @@
 //! `airlock mcp stdio`: MCP on standard input and output. It decides nothing, and reads no policy;
 //! each request goes to the daemon on a connection of its own, so it outlives a restart of that.
 
+pub mod message;
+mod stdio;
+
 use std::io;
 use std::time::Duration;
 
@@ -12,6 +15,7 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 
+use self::stdio::Stdio;
 use crate::control::channel;
 use crate::control::protocol::{Petition, Reply, Request, VERSION};
 use crate::one_thread::block_on;
@@ -44,7 +48,8 @@ pub async fn serve_stdio(
     server: impl ServerHandler,
     greeted: impl FnOnce(Peer<RoleServer>),
 ) -> Result<(), Error> {
-    let service = match server.serve(rmcp::transport::stdio()).await {
+    let transport = Stdio::start().context("read standard input")?;
+    let service = match server.serve(transport).await {
         Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
         service => service.map_err(io::Error::other).context("greet the MCP client")?,
     };

@@ -1,0 +1,169 @@
+//! Every MCP request gets an answer, however faulty, and the server goes on.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+
+use serde_json::{Value, json};
+
+use crate::harness::{PATIENCE, RunExt, User, World};
+
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
+const INTERNAL_ERROR: i64 = -32603;
+
+/// A client of `airlock mcp stdio` that can send any bytes.
+struct RawClient {
+    server: Child,
+    lines: Receiver<String>,
+}
+
+impl RawClient {
+    fn start(world: &World) -> Self {
+        world.airlock(&["wing", "start", "--local-only"]).run().ok();
+        let mut command = world.airlock(&["mcp", "stdio"]);
+        let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (output, (sender, lines)) = (BufReader::new(server.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || output.lines().try_for_each(|line| sender.send(line.unwrap())));
+        Self { server, lines }
+    }
+
+    fn send(&mut self, line: impl AsRef<[u8]>) {
+        self.server.stdin.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+    }
+
+    #[track_caller]
+    fn receive(&mut self) -> Value {
+        serde_json::from_str(&self.lines.recv_timeout(PATIENCE).unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    fn ask(&mut self, line: impl AsRef<[u8]>) -> Value {
+        self.send(line);
+        self.receive()
+    }
+
+    fn initialize(&mut self) {
+        let client = json!({"name": "test", "version": "1"});
+        let params = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
+        let hello = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
+        assert_eq!(self.ask(hello.to_string())["result"]["serverInfo"]["name"], "airlock");
+    }
+
+    /// Asserts that the next line is the answer to a new request.
+    #[track_caller]
+    fn still_serves(&mut self) {
+        let pong = self.ask(r#"{"jsonrpc":"2.0","id":"next","method":"ping"}"#);
+        assert_eq!(pong, json!({"jsonrpc": "2.0", "id": "next", "result": {}}));
+    }
+}
+
+impl Drop for RawClient {
+    fn drop(&mut self) {
+        self.server.kill().unwrap();
+        self.server.wait().unwrap();
+    }
+}
+
+/// The id comes last, as the official TypeScript client writes it.
+fn call(tool: &str, arguments: impl AsRef<[u8]>) -> Vec<u8> {
+    let start = format!(r#"{{"method":"tools/call","params":{{"name":"{tool}","arguments":"#);
+    [start.as_bytes(), arguments.as_ref(), br#"},"jsonrpc":"2.0","id":7}"#].concat()
+}
+
+fn echo(word: &[u8]) -> Vec<u8> {
+    call("terminal_start", [br#"{"command":["echo",""#, word, br#""]}"#].concat())
+}
+
+#[test]
+fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
+    let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(5000), "]".repeat(5000));
+    let cases: [(Vec<u8>, Value, i64); 19] = [
+        (echo(br"\ud83d"), json!(7), PARSE_ERROR),
+        (echo(br"\ude00 after"), json!(7), PARSE_ERROR),
+        (echo(b"\xff\xfe"), json!(7), PARSE_ERROR),
+        (call("terminal_list", r#"{"a":1e999}"#), json!(7), PARSE_ERROR),
+        (call("terminal_list", deep), json!(7), PARSE_ERROR),
+        (r#"{"\ud83d":0,"id":7,"method":"ping"}"#.into(), json!(7), PARSE_ERROR),
+        (r#"{"jsonrpc":"2.0","id":7,"method":"ping","params":{"#.into(), json!(7), PARSE_ERROR),
+        (r#"{"jsonrpc":"2.0","id":"a""#.into(), json!("a"), PARSE_ERROR),
+        (r#"{"jsonrpc":"2.0","id":7,"method":"ping"} more"#.into(), json!(7), PARSE_ERROR),
+        // The id may have been 71.
+        (r#"{"jsonrpc":"2.0","method":"ping","id":7"#.into(), Value::Null, PARSE_ERROR),
+        ("hello\0".into(), Value::Null, PARSE_ERROR),
+        (r#"{"id":7,"method":"ping"}"#.into(), json!(7), INVALID_REQUEST),
+        (r#"{"jsonrpc":"2.0","id":7}"#.into(), json!(7), INVALID_REQUEST),
+        (r#"{"jsonrpc":"2.0","id":7,"method":5}"#.into(), json!(7), INVALID_REQUEST),
+        (r#"{"jsonrpc":"2.0","id":1.5,"method":"ping"}"#.into(), json!(1.5), INVALID_REQUEST),
+        (r#"{"jsonrpc":"2.0","id":null,"method":"ping"}"#.into(), Value::Null, INVALID_REQUEST),
+        ("42".into(), Value::Null, INVALID_REQUEST),
+        ("[]".into(), Value::Null, INVALID_REQUEST),
+        (echo(&vec![b'x'; 17 << 20]), json!(7), INVALID_REQUEST),
+    ];
+    for world in World::each() {
+        let mut client = RawClient::start(&world);
+        for is_initialized in [false, true] {
+            if is_initialized {
+                client.initialize();
+            }
+            for (line, id, code) in &cases {
+                let (answer, start) = (client.ask(line), line[..line.len().min(120)].escape_ascii());
+                assert_eq!((&answer["id"], &answer["error"]["code"]), (id, &json!(code)), "{start}");
+                client.still_serves();
+            }
+        }
+        for line in [
+            call("terminal_list", "5"),
+            r#"{"jsonrpc":"2.0","id":7,"method":"tools/call"}"#.into(),
+            r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":5}"#.into(),
+            r#"{"jsonrpc":"2.0","id":7,"method":"notifications/none"}"#.into(),
+            r#"{"jsonrpc":"2.0","id":7,"method":"none"}"#.into(),
+        ] {
+            let answer = client.ask(&line);
+            assert!(answer["id"] == 7 && answer["error"]["code"].is_i64(), "{answer}");
+        }
+        let batch = client.ask(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
+        assert_eq!(Vec::from_iter(batch.as_array().unwrap().iter().map(|error| &error["id"])), [1, 2]);
+        // The longest line that is read is answered too, though the daemon takes none so long.
+        let answer = client.ask(echo(&vec![b'x'; (16 << 20) - 200]));
+        assert_eq!((&answer["id"], &answer["result"]["isError"]), (&json!(7), &json!(true)));
+
+        let whole_pair = client.ask(echo(br"\ud83d\ude00"));
+        assert!(whole_pair["result"]["structuredContent"]["id"].is_string(), "{whole_pair}");
+    }
+}
+
+#[test]
+fn notifications_responses_and_blank_lines_get_no_answer() {
+    let world = World::new(User::Unprivileged);
+    let mut client = RawClient::start(&world);
+    for line in [
+        r#"{"jsonrpc":"2.0","id":1,"result":{}}"#,
+        r#"{"jsonrpc":"2.0","error":{"code":-32700,"message":"echoed"}}"#,
+        r#"{"jsonrpc":"2.0","method":"notifications/message","params":{"data":"\ud83d"}}"#,
+        " \r",
+    ] {
+        client.send(line);
+        client.still_serves();
+    }
+    client.initialize();
+}
+
+#[test]
+fn a_repeated_id_and_a_request_that_outlasts_the_input_are_answered() {
+    let world = World::new(User::Unprivileged);
+    let mut client = RawClient::start(&world);
+    client.initialize();
+    client.ask(call("terminal_start", r#"{"command":["cat"],"name":"idle"}"#));
+    let wait = call("terminal_wait", r#"{"session":"idle","contains":"never","timeout_seconds":300}"#);
+    client.send(&wait);
+    assert_eq!(client.ask(&wait)["error"]["code"], INVALID_REQUEST);
+
+    let mut input = client.server.stdin.take().unwrap();
+    input.write_all(br#"{"jsonrpc":"2.0","id":"no line end","method":"ping"}"#).unwrap();
+    drop(input);
+    assert_eq!(client.receive()["id"], "no line end");
+    let abandoned = client.receive();
+    assert_eq!((&abandoned["id"], &abandoned["error"]["code"]), (&json!(7), &json!(INTERNAL_ERROR)));
+    assert_eq!(client.lines.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected));
+}
