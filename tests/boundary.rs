@@ -93,7 +93,7 @@ fn dangerous_system_calls_are_refused() {
             outside = world.outside("./probe").out;
         }
         let inside = world.inside("./probe");
-        assert_eq!((inside.ok().lines().count(), outside.lines().count()), (28, 28));
+        assert_eq!((inside.ok().lines().count(), outside.lines().count()), (26, 26));
         for (inside, outside) in inside.ok().lines().zip(outside.lines()) {
             assert!(inside.ends_with(" EPERM") || inside == "clone3 ENOSYS", "{inside}");
             assert_ne!(inside, outside);

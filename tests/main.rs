@@ -48,6 +48,7 @@ mod routes;
 mod run;
 mod secrets;
 mod sessions;
+mod socket_families;
 mod spares;
 mod terminal;
 mod tool_rules;

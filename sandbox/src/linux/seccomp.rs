@@ -5,11 +5,22 @@ use std::io;
 use libc::c_long;
 use seccompiler::{BpfProgram, SeccompAction, sock_filter};
 
-use super::seccomp_table::{Arg, Case, compile, has};
+use super::seccomp_table::{Arg, Case, SOCKET_KIND, chain, compile, has};
 use crate::launch::SetupError;
 
 // Numbers that `libc` does not name yet. New calls have one number on every architecture.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
+/// The obsolete way to ask `AF_INET` for a packet socket.
+const SOCK_PACKET: i32 = 10;
+/// The way to ask `AF_INET` or `AF_INET6` for a socket of the family `AF_SMC`.
+const IPPROTO_SMC: i32 = 256;
+
+/// The socket families that a sandbox may use. Any other is more kernel code to attack, and some, such as
+/// vsock, lead out of a network namespace.
+const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+/// The netlink families that it may use: for `getifaddrs` and `ip`, for `ss`, and for libudev.
+const NETLINK_FAMILIES: [i32; 3] =
+    [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT];
 
 /// Refused with EPERM, whatever the arguments.
 #[rustfmt::skip]
@@ -45,9 +56,21 @@ fn refused() -> Vec<Case> {
     cases.extend(namespaces.map(|flag| (SYS_clone, vec![has(0, flag)])));
     // Typing into a terminal.
     cases.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, vec![Arg::Is(1, request as i32)])));
-    // A network namespace does not contain vsock.
-    cases.extend([AF_VSOCK, AF_PACKET].map(|family| (SYS_socket, vec![Arg::Is(0, family)])));
     cases
+}
+
+/// Refused with EAFNOSUPPORT, as by a kernel that lacks them, so that programs use their fallbacks.
+fn unsupported_sockets() -> Vec<Case> {
+    use Arg::{Is, IsNot, Masked};
+    use libc::*;
+    let other_netlink = NETLINK_FAMILIES.map(|family| IsNot(2, family));
+    vec![
+        (SYS_socket, FAMILIES.map(|family| IsNot(0, family)).into()),
+        (SYS_socket, [&[Is(0, AF_NETLINK)], &other_netlink[..]].concat()),
+        (SYS_socket, vec![Masked(1, SOCKET_KIND, self::SOCK_PACKET)]),
+        (SYS_socket, vec![Is(2, self::IPPROTO_SMC)]),
+        (SYS_socketpair, vec![IsNot(0, AF_UNIX)]),
+    ]
 }
 
 /// On x86-64, the bit that selects the x32 numbering, under which every rule would miss.
@@ -57,10 +80,11 @@ pub struct Filter(BpfProgram);
 
 impl Filter {
     pub fn compile() -> io::Result<Self> {
-        let mut program = absent_calls();
-        program
-            .extend(compile(refused(), SeccompAction::Errno(libc::EPERM as u32)).map_err(io::Error::other)?);
-        Ok(Self(program))
+        let failing =
+            |cases, error| compile(cases, SeccompAction::Errno(error as u32)).map_err(io::Error::other);
+        let refusals =
+            chain(failing(refused(), libc::EPERM)?, failing(unsupported_sockets(), libc::EAFNOSUPPORT)?);
+        Ok(Self([absent_calls(), refusals].concat()))
     }
 
     pub fn install(&self) -> Result<(), SetupError> {

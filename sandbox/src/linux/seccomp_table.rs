@@ -8,6 +8,9 @@ use seccompiler::{
     TargetArch,
 };
 
+/// The bits of a socket's type that are not flags.
+pub const SOCKET_KIND: i32 = 0xf;
+
 /// A test of the argument at a position. Those of a number read its low 32 bits; the kernel ignores the rest.
 #[derive(Clone, Copy)]
 pub enum Arg {
@@ -48,4 +51,17 @@ pub fn compile(cases: Vec<Case>, action: SeccompAction) -> Result<BpfProgram, se
     }
     SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::try_from(std::env::consts::ARCH)?)?
         .try_into()
+}
+
+/// A program that runs `first`, and then `second` for each call that `first` allows. One filter is quicker
+/// to install than two.
+pub fn chain(mut first: BpfProgram, second: BpfProgram) -> BpfProgram {
+    use libc::{BPF_JA, BPF_JMP, BPF_K, BPF_RET, SECCOMP_RET_ALLOW};
+    for (distance_to_end, step) in (0..).zip(first.iter_mut().rev()) {
+        if u32::from(step.code) == BPF_RET | BPF_K && step.k == SECCOMP_RET_ALLOW {
+            (step.code, step.k) = ((BPF_JMP | BPF_JA) as u16, distance_to_end);
+        }
+    }
+    first.extend(second);
+    first
 }

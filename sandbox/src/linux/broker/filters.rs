@@ -4,19 +4,16 @@ use seccompiler::SeccompAction;
 
 use crate::host::LANDLOCK_TRUNCATES;
 use crate::launch::{During, SetupError};
-use crate::linux::seccomp_table::{Arg, Case, compile, has};
+use crate::linux::seccomp_table::{Arg, Case, SOCKET_KIND, compile, has};
 use crate::sys::Listener;
 
-const SOCKET_KIND: i32 = 0xf;
-
-/// Every way to name a peer other than `connect`, and to undo the broker or the keeper.
+/// Every way to name a peer other than `connect`, and to undo the broker or the keeper. The filter of
+/// every sandbox has already limited the socket families.
 fn refused(landlock: u32) -> Vec<Case> {
     use Arg::*;
     use libc::*;
     let mut cases = vec![
-        (SYS_socket, [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| IsNot(0, family)).into()),
         (SYS_socket, vec![Is(0, AF_NETLINK), IsNot(2, NETLINK_ROUTE)]),
-        (SYS_socketpair, vec![IsNot(0, AF_UNIX)]),
         (SYS_sendto, vec![has(3, MSG_FASTOPEN)]),
         (SYS_sendmsg, vec![has(2, MSG_FASTOPEN)]),
         (SYS_sendmmsg, vec![has(3, MSG_FASTOPEN)]),
