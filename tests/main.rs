@@ -46,6 +46,7 @@ mod roost;
 mod route_lifetime;
 mod routes;
 mod run;
+mod secret_expiry;
 mod secrets;
 mod sessions;
 mod socket_families;

@@ -1,6 +1,7 @@
 //! A session's secrets: where they come from, the actor that holds them, and those that keep them fresh.
 
 mod command;
+mod expiry;
 mod refresher;
 mod source;
 mod spec;

@@ -11,8 +11,8 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::command::{self, MOST_OUTPUT, Output};
-use super::values::{self, Values, without_final_line_end};
-use super::{SecretSpec, SourceSpec, Sources};
+use super::values::{self, Fetched, Values, without_final_line_end};
+use super::{SecretSpec, SourceSpec, Sources, expiry};
 use crate::redact::{LivePatterns, Patterns};
 use crate::trusted_program::{self, Arguments, agent_controls, paths_within};
 
@@ -70,7 +70,7 @@ impl Source {
         Ok(Arc::new(Self { name, spec, agent: agent.clone(), is_hidden }))
     }
 
-    pub async fn fetch(&self) -> Result<Values, Failure> {
+    pub async fn fetch(&self) -> Result<Fetched, Failure> {
         let (mut output, limit) = (Output::default(), self.spec.timeout);
         let read = timeout(limit, self.read(&mut output)).await;
         let late = |_| {
@@ -81,9 +81,15 @@ impl Source {
         };
         let is_exact = matches!(self.spec.source, SourceSpec::Value(_));
         let text = if is_exact { &output.stdout } else { without_final_line_end(&output.stdout) };
-        let values =
-            read.unwrap_or_else(late).and_then(|()| values::split(&self.name, text, &self.spec.fields));
-        values.map_err(|fault| Failure { fault, output })
+        read.unwrap_or_else(late).and_then(|()| self.parse(text)).map_err(|fault| Failure { fault, output })
+    }
+
+    fn parse(&self, text: &[u8]) -> Result<Fetched, String> {
+        let pointer = self.spec.refresh.as_ref().and_then(|refresh| refresh.expires.as_deref());
+        Ok(Fetched {
+            values: values::split(&self.name, text, &self.spec.fields)?,
+            expiry: pointer.map(|pointer| expiry::read(text, pointer)).transpose()?,
+        })
     }
 
     async fn read(&self, output: &mut Output) -> Result<(), String> {
@@ -149,10 +155,10 @@ pub async fn fetch_all(sources: Vec<Arc<Source>>, known: &LivePatterns) -> Resul
     if fetched.iter().all(Result::is_ok) {
         let pairs = sources.into_iter().zip(fetched.into_iter().flatten());
         return Ok(pairs
-            .map(|(source, values)| (source.name.clone(), (source, values)))
+            .map(|(source, fetched)| (source.name.clone(), (source, fetched)))
             .collect::<BTreeMap<_, _>>());
     }
-    let fresh: Values = fetched.iter().flatten().flatten().cloned().collect();
+    let fresh: Values = fetched.iter().flatten().flat_map(|fetched| fetched.values.clone()).collect();
     let failures = sources
         .iter()
         .zip(&fetched)

@@ -38,10 +38,12 @@ pub enum SourceSpec {
 }
 
 /// When a secret is read again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refresh {
-    /// After a success.
-    pub every: Duration,
+    /// The longest pause after a success.
+    pub every: Option<Duration>,
+    /// A JSON pointer to the time at which the secret expires, in its own text.
+    pub expires: Option<String>,
     /// The longest pause after a failure.
     pub max_backoff: Duration,
 }

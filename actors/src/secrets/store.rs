@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use airlock_sandbox::Secret;
 use tokio::sync::oneshot;
 
 use super::Source;
-use super::refresher::Refresher;
-use super::values::Values;
+use super::refresher::{Refresher, pause_after_success};
+use super::values::{Fetched, Values};
 use crate::audit::{Audit, Event};
 use crate::redact::Patterns;
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
@@ -19,7 +19,7 @@ use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
 const MOST_REMEMBERED: (usize, usize) = (100, 128 << 10);
 
 /// By name: each source, and what it gave.
-pub type Sources = BTreeMap<String, (Arc<Source>, Values)>;
+pub type Sources = BTreeMap<String, (Arc<Source>, Fetched)>;
 
 /// What one run of a tool gets: its own secrets, by the variable that holds each.
 pub type Lease = Vec<(String, Arc<Secret>)>;
@@ -32,13 +32,14 @@ pub enum SecretMessage {
     /// From now on these are the secrets. On an error nothing changes.
     Replace(Sources, oneshot::Sender<Result<(), String>>),
     /// A source was read again. The answer is why the secret is now stale, if it is.
-    Refreshed(Arc<Source>, Result<Values, String>, oneshot::Sender<Result<(), String>>),
+    Refreshed(Arc<Source>, Result<Fetched, String>, oneshot::Sender<Result<(), String>>),
 }
 
 struct Held {
     source: Arc<Source>,
     /// They change together, between two messages, so no tool gets a mix.
     values: Vec<(String, Arc<Secret>)>,
+    expiry: Option<SystemTime>,
     /// Why the last refresh failed.
     stale: Option<String>,
     refresher: Option<Arc<Node>>,
@@ -59,18 +60,18 @@ impl SecretStore {
     }
 
     fn lend(&self, name: &str) -> Result<Arc<Secret>, String> {
-        let find = |held: &Held| {
-            held.values
-                .iter()
-                .find(|(known, _)| known == name)
-                .map(|(_, value)| (value.clone(), held.stale.is_some()))
-        };
-        match self.held.values().find_map(find) {
-            Some((value, false)) => Ok(value),
+        let found = self.held.values().find_map(|held| {
+            held.values.iter().find(|(known, _)| known == name).map(|(_, value)| (held, value))
+        });
+        match found {
             // The reason is for the operator: the agent is not to read what a source said.
-            Some(_) => Err(format!(
+            Some((Held { stale: Some(_), .. }, _)) => Err(format!(
                 "the secret {name} is stale, as its refresh failed; it is tried again by itself, and `airlock daemon logs` outside shows why"
             )),
+            Some((Held { expiry: Some(expiry), .. }, _)) if *expiry <= SystemTime::now() => {
+                Err(format!("the secret {name} has expired, and is being read again; try again in a moment"))
+            }
+            Some((_, value)) => Ok(value.clone()),
             None => Err(format!("the session has no secret {name}; declare it under `secrets`")),
         }
     }
@@ -115,14 +116,17 @@ impl SecretStore {
     }
 
     async fn replace(&mut self, sources: Sources) -> Result<(), String> {
-        let mut admitted =
-            self.admit(sources.values().flat_map(|(_, values)| values.clone()).collect()).await?.into_iter();
-        let hold = |(name, (source, values)): (String, (Arc<Source>, Values))| {
+        let mut admitted = self
+            .admit(sources.values().flat_map(|(_, fetched)| fetched.values.clone()).collect())
+            .await?
+            .into_iter();
+        let hold = |(name, (source, fetched)): (String, (Arc<Source>, Fetched))| {
             (
                 name,
                 Held {
                     source,
-                    values: admitted.by_ref().take(values.len()).collect(),
+                    values: admitted.by_ref().take(fetched.values.len()).collect(),
+                    expiry: fetched.expiry,
                     stale: None,
                     refresher: None,
                 },
@@ -136,16 +140,18 @@ impl SecretStore {
     async fn refreshed(
         &mut self,
         source: &Arc<Source>,
-        fetched: Result<Values, String>,
+        fetched: Result<Fetched, String>,
     ) -> Result<(), String> {
         let admitted = match fetched {
-            Ok(values) => self.admit(values).await,
+            Ok(Fetched { values, expiry }) => self.admit(values).await.map(|values| (values, expiry)),
             Err(error) => Err(error),
         };
         // A reload may have put another source in its place meanwhile.
         if let Some(held) = self.held.get_mut(&source.name).filter(|held| Arc::ptr_eq(&held.source, source)) {
             held.stale = admitted.as_ref().err().cloned();
-            admitted.iter().for_each(|values| held.values.clone_from(values));
+            if let Ok(fresh) = &admitted {
+                (held.values, held.expiry) = fresh.clone();
+            }
         }
         admitted.map(drop)
     }
@@ -156,8 +162,12 @@ impl SecretStore {
         for (name, held) in
             self.held.iter_mut().filter(|(_, held)| held.refresher.as_ref().is_none_or(|node| node.is_done()))
         {
-            let Some(refresh) = held.source.spec.refresh else { continue };
-            let first = if held.refresher.is_some() { Duration::ZERO } else { refresh.every };
+            let Some(refresh) = held.source.spec.refresh.clone() else { continue };
+            let first = if held.refresher.is_some() {
+                Duration::ZERO
+            } else {
+                pause_after_success(&refresh, held.expiry)
+            };
             let build = |node: &Arc<Node>| {
                 Ok(Refresher::new(node, held.source.clone(), refresh, first, me.clone(), self.audit.clone()))
             };

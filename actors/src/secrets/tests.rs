@@ -55,7 +55,11 @@ impl Rig {
             fields: [("ID", "/id"), ("KEY", "/key")]
                 .map(|(name, pointer)| (name.to_owned(), pointer.to_owned()))
                 .into(),
-            refresh: Some(Refresh { every: Duration::from_secs(100), max_backoff: Duration::from_secs(20) }),
+            refresh: Some(Refresh {
+                every: Some(Duration::from_secs(100)),
+                expires: None,
+                max_backoff: Duration::from_secs(20),
+            }),
             ..fixed.clone()
         };
         let sources = [("FIXED", fixed), ("PAIR", pair)]

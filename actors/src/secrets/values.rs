@@ -1,5 +1,7 @@
 //! From a source's text to the values that tools get. No error here quotes the text.
 
+use std::time::SystemTime;
+
 use airlock_sandbox::Secret;
 use serde_json::Value;
 
@@ -11,14 +13,19 @@ const LONGEST: usize = 64 << 10;
 /// Each value of one secret, by the name that a tool asks for.
 pub type Values = Vec<(String, Secret)>;
 
+/// What one read of a source gave.
+pub struct Fetched {
+    pub values: Values,
+    /// From this time on the values are not lent.
+    pub expiry: Option<SystemTime>,
+}
+
 /// The error is worded to follow the secret's name.
 pub fn split(name: &str, text: &[u8], fields: &[(String, String)]) -> Result<Values, String> {
     if fields.is_empty() {
         return Ok(vec![(name.to_owned(), checked(text)?)]);
     }
-    let answer: Value = serde_json::from_slice(text).map_err(|error| {
-        format!("has `fields`, but its text is not JSON (line {}, column {})", error.line(), error.column())
-    })?;
+    let answer = parse_json(text, "fields")?;
     let field = |(field, pointer): &(String, String)| {
         let value = match answer.pointer(pointer) {
             Some(Value::String(text)) => checked(text.as_bytes()),
@@ -32,6 +39,13 @@ pub fn split(name: &str, text: &[u8], fields: &[(String, String)]) -> Result<Val
         ))
     };
     fields.iter().map(field).collect()
+}
+
+/// `key` is the policy's key that needs the text to be JSON.
+pub fn parse_json(text: &[u8], key: &str) -> Result<Value, String> {
+    serde_json::from_slice(text).map_err(|error| {
+        format!("has `{key}`, but its text is not JSON (line {}, column {})", error.line(), error.column())
+    })
 }
 
 fn checked(value: &[u8]) -> Result<Secret, String> {

@@ -161,6 +161,6 @@ pub fn secret_spec(
         source,
         fields: rule.fields.clone(),
         timeout: rule.timeout,
-        refresh: rule.refresh,
+        refresh: rule.refresh.clone(),
     })
 }

@@ -28,6 +28,7 @@ pub enum Key {
     Refresh,
     RefreshMaxBackoff,
     Fields,
+    Expires,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,8 +76,11 @@ impl SecretRule {
                 json!({"command": Value::from_iter(argv.iter().map(|word| word.to_string_lossy()))})
             }
         };
-        if let Some(refresh) = self.refresh {
-            keys["refresh"] = humantime::format_duration(refresh.every).to_string().into();
+        if let Some(Refresh { every, expires, .. }) = &self.refresh {
+            every
+                .iter()
+                .for_each(|every| keys["refresh"] = humantime::format_duration(*every).to_string().into());
+            expires.iter().for_each(|pointer| keys["expires"] = json!(pointer));
         }
         self.fields.iter().for_each(|(field, pointer)| keys["fields"][field] = json!(pointer));
         keys
@@ -101,8 +105,8 @@ fn rule(name: &Node, section: &Node, reader: Reader<'_>) -> Result<SecretRule, P
     let no_source = || {
         name.error("a secret needs one source, never its value; write {env: VARIABLE}, {file: PATH} or {command: [PROGRAM]}")
     };
-    let (mut sources, mut fields, mut timeout, mut every, mut max_backoff) =
-        (Vec::new(), Vec::new(), DEFAULT_TIMEOUT, None, None);
+    let (mut sources, mut fields, mut timeout, mut every, mut expires, mut max_backoff) =
+        (Vec::new(), Vec::new(), DEFAULT_TIMEOUT, None, None, None);
     for (key, value) in if section.is_map() { section.fields()? } else { Vec::new() } {
         match key {
             Key::Env => sources.push(SecretSource::Env(value.parse(parse_name).map_err(|_| no_source())?)),
@@ -110,19 +114,24 @@ fn rule(name: &Node, section: &Node, reader: Reader<'_>) -> Result<SecretRule, P
             Key::Command => sources.push(SecretSource::Command(command(value, reader)?)),
             _ if value.is_unset() => {}
             Key::Fields => fields = value.entries()?.iter().map(field).collect::<Result<_, _>>()?,
+            Key::Expires => expires = Some(value.parse(json_pointer)?),
             Key::Timeout => timeout = value.parse(parse_duration)?,
             Key::Refresh => every = Some(value.parse(pause)?),
             Key::RefreshMaxBackoff => max_backoff = Some(value.parse(pause)?),
         }
     }
     let [from] = <[SecretSource; 1]>::try_from(sources).map_err(|_| no_source())?;
-    if every.is_none() && max_backoff.is_some() {
-        return Err(
-            name.error("refresh_max_backoff is for a secret that is refreshed; add `refresh`, or remove it")
-        );
+    let is_refreshed = every.is_some() || expires.is_some();
+    if !is_refreshed && max_backoff.is_some() {
+        return Err(name.error(
+            "refresh_max_backoff is for a secret that is refreshed; add `refresh` or `expires`, or remove it",
+        ));
     }
-    let refresh =
-        every.map(|every| Refresh { every, max_backoff: max_backoff.unwrap_or(DEFAULT_MAX_BACKOFF) });
+    let refresh = is_refreshed.then(|| Refresh {
+        every,
+        expires,
+        max_backoff: max_backoff.unwrap_or(DEFAULT_MAX_BACKOFF),
+    });
     Ok(SecretRule { from, fields, timeout, refresh })
 }
 
@@ -141,8 +150,10 @@ fn pause(text: &str) -> Result<Duration, String> {
 }
 
 fn field((name, pointer): &(Node, Node)) -> Result<(String, String), PolicyError> {
-    match pointer.text()? {
-        text if text.starts_with('/') => Ok((name.parse(parse_name)?, text.to_owned())),
-        text => Err(pointer.error(format_args!("a field is a JSON pointer; write \"/{text}\""))),
-    }
+    Ok((name.parse(parse_name)?, pointer.parse(json_pointer)?))
+}
+
+fn json_pointer(text: &str) -> Result<String, String> {
+    let pointer = text.starts_with('/').then(|| text.to_owned());
+    pointer.ok_or_else(|| format!("a JSON pointer is needed here; write \"/{text}\""))
 }

@@ -133,6 +133,7 @@ fn each_fault_names_its_line_and_a_fix() {
         ("resources: {max_pids: -1}", "is not a count"),
         ("ssh_agent: ture", "did you mean \"true\"?"),
         ("accept_gaps: true", "for your own policy only"),
+        ("secrets: {A: {command: [x], expires: At}}", "write \"/At\""),
         ("secrets: {A: {env: A, file: b}}", "needs one source"),
         ("secrets: {A: {command: [x], fields: {B: b}}}", "write \"/b\""),
     ] {
