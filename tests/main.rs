@@ -43,6 +43,7 @@ mod reload;
 mod remote;
 mod report;
 mod roost;
+mod roost_database;
 mod route_lifetime;
 mod routes;
 mod run;

@@ -40,16 +40,16 @@ fn explain(fault: Fault) -> String {
 
 impl Secure {
     /// `trust` judges the fingerprint of the key that answers, before this end has said who it is.
-    pub async fn greet(
+    pub async fn greet<T: Future<Output = Result<(), String>>>(
         mut line: Line,
         own: &StaticKey,
         (machine, purpose): (&str, Purpose),
-        trust: impl FnOnce(&str) -> Result<(), String>,
+        trust: impl FnOnce(String) -> T,
     ) -> Result<Self, String> {
         let mut handshake = Handshake::new(own, &purpose.prologue(machine), true).map_err(explain)?;
         say(&mut line, vec![handshake.say().map_err(explain)?]).await?;
         handshake.hear(&line.inbound.receive().await?).map_err(explain)?;
-        trust(&handshake.peer().map_err(explain)?)?;
+        trust(handshake.peer().map_err(explain)?).await?;
         say(&mut line, vec![handshake.say().map_err(explain)?]).await?;
         let (sealer, mut opener) = handshake.finish().map_err(explain)?;
         opener.largest = LARGEST_ANSWER;

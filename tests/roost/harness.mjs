@@ -76,7 +76,7 @@ export class Machine {
       return exited;
     };
     cleanups.push(stop);
-    return { line, stop };
+    return { line, stop, send: (text) => child.stdin.write(`${text}\n`) };
   }
 
   async configure(yaml) {

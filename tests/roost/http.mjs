@@ -52,8 +52,48 @@ await withNetwork(async () => {
   const [mcp, wing, cwd] = [await agent(transport()), "alpha", `${alpha.home}/project`];
   assert.equal(await mcp.run(wing, "echo seen-$((6 * 7))", { cwd }), "seen-42");
   assert(roost.knows("seen-42"));
+
+  // A faulty request gets an error with its id, over HTTP and from `mcp connect`.
+  const ping = (text) => `{"method":"ping","params":{"text":"${text}"},"jsonrpc":"2.0","id":7}`;
+  const post = async (body) => {
+    const headers = {
+      authorization: `Bearer ${kept.Tokens.access_token}`,
+      accept: "application/json, text/event-stream",
+      "content-type": "application/json",
+    };
+    return (await (await fetch(`${ROOST}/mcp`, { method: "POST", headers, body })).text()).match(/\{.*/)[0];
+  };
+  const direct = alpha.start("airlock mcp connect");
+  const write = (line) => {
+    direct.send(line);
+    return direct.line();
+  };
+  for (const ask of [post, write]) {
+    for (const [request, ...expected] of [
+      [ping("\\ud83d"), 7, -32700],
+      ['{"jsonrpc":"2.0","id":7,"method":', 7, -32700],
+      ['{"id":7,"method":"ping"}', 7, -32600],
+      ["hello", undefined, -32700],
+      [ping("\\ud83d\\ude00"), 7, undefined],
+    ]) {
+      const { id, error } = JSON.parse(await ask(request));
+      assert.deepEqual([id, error?.code], expected, request);
+    }
+  }
+  const { id, error } = JSON.parse(await post(ping("x".repeat((2 << 20) + 1 - ping("").length))));
+  assert.deepEqual([id, error.code], [7, -32600]);
+
   await alpha.configure("direct_mcp: {max_spawns_per_hour: 2, deny_grants: [sandbox.read]}");
-  await (await alpha.mcp()).run(wing, "true", { cwd });
+  // The first direct call pins the wing's key. While that waits for a lock, other requests are answered.
+  const pinning = await alpha.mcp();
+  const lock = alpha.start("flock -F ~/.airlock/config.lock sh -c 'echo held; exec cat'");
+  await lock.line();
+  const running = pinning.run(wing, "true", { cwd });
+  const awaited = `grep -e "-> FLOCK.*:$(stat -c %i ~/.airlock/config.lock) " /proc/locks || :`;
+  await until("the call waits for the lock", () => alpha.sh(awaited));
+  await pinning.client.ping();
+  await lock.stop();
+  await running;
   await mcp.refuses("terminal_start", { wing, command: ["true"], cwd }, /max_spawns_per_hour/);
   await mcp.refuses("sandbox_explain", { wing }, /lacks the grant/);
   await alpha.sh("airlock wing config set hosted_relay=deny; airlock wing start").then(alpha.isOnline);

@@ -39,7 +39,10 @@ impl Egress {
             Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
             Host::Address(address) => ServerName::from(*address),
         };
-        TlsConnector::from(Arc::new(self.roots.client_config()?)).connect(name, stream).await
+        // Loading the roots reads files.
+        let roots = self.roots.clone();
+        let config = tokio::task::spawn_blocking(move || roots.client_config()).await??;
+        TlsConnector::from(Arc::new(config)).connect(name, stream).await
     }
 }
 

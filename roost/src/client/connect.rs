@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-use airlock_runtime::for_roost::{Error, Purpose, StateDir, StaticKey, serve_stdio};
+use airlock_runtime::for_roost::{Context, Error, Purpose, StateDir, StaticKey, serve_stdio};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::login::Login;
 use super::pins::Pins;
+use crate::dial::Dialler;
 use crate::direct::Peer;
 use crate::fetch::PATIENCE;
 use crate::secure::Secure;
@@ -37,6 +38,19 @@ pub async fn serve(state: StateDir) -> Result<(), Error> {
 }
 
 impl Direct {
+    /// Runs `work` where waiting for a file or a lock delays no other call.
+    async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&StateDir) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let state = self.state.clone();
+        tokio::task::spawn_blocking(move || work(&state)).await.context("use the state directory")?
+    }
+
+    async fn dialler(&self) -> Result<Dialler, Error> {
+        self.with_files(|state| Login::read(state)?.dialler()).await
+    }
+
     async fn reuse(&self, wing: &str) -> Option<Connection> {
         let mut found = {
             let mut idle = self.idle.lock();
@@ -47,7 +61,7 @@ impl Direct {
     }
 
     async fn connect(&self, wing: &str) -> Result<Connection, Error> {
-        let (roost, since) = (Login::read(&self.state)?.dialler()?, Instant::now());
+        let (roost, since) = (self.dialler().await?, Instant::now());
         let Directory { wings, stun, .. } = roost.get("/api/wings").await?;
         let Listing { key, .. } = wings
             .into_iter()
@@ -56,8 +70,10 @@ impl Direct {
         let peer = Peer::new(&stun).await.map_err(Error::Refused)?;
         let relay = roost.line(&format!("/api/wings/{wing}/channel?purpose=signal")).await?;
         let signalling = async {
-            let trust = |key: &str| {
-                Pins::check(&self.state, &roost.url, wing, key).map_err(|error| error.to_string())
+            let (url, name) = (roost.url.clone(), wing.to_owned());
+            let trust = |key: String| async move {
+                let checked = self.with_files(move |state| Pins::check(state, &url, &name, &key)).await;
+                checked.map_err(|error| error.to_string())
             };
             let mut channel = Secure::greet(relay, &self.key, (&key, Purpose::Signal), trust).await?;
             let (answer, lease) = channel.signal(&peer.description).await?;
@@ -75,7 +91,7 @@ impl Direct {
 
 impl Wings for Direct {
     async fn list(&self) -> Result<Vec<Listing>, String> {
-        let listing = async { Login::read(&self.state)?.dialler()?.get::<Directory>("/api/wings").await };
+        let listing = async { self.dialler().await?.get::<Directory>("/api/wings").await };
         listing.await.map(|directory| directory.wings).map_err(|error| error.to_string())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::{parse_email, parse_label, say};
+use airlock_runtime::for_roost::{parse_email, parse_label};
 use axum::extract::{Path, State};
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
@@ -32,44 +32,44 @@ pub fn routes() -> Router<Arc<Roost>> {
         .route("/api/orgs/{org}/members", put(add).delete(remove))
 }
 
-/// Puts a change that has been made in the operator's log.
-pub fn done(Person { email, .. }: &Person, what: std::fmt::Arguments<'_>) -> Answer<Json<()>> {
-    say(format_args!("{email} has {what}"));
-    Ok(Json(()))
-}
-
 async fn sign_out(roost: Shared, person: Person) -> Answer<Json<()>> {
     revoke(roost, person.clone(), Path(person.token.id)).await
 }
 
 async fn list_tokens(State(roost): Shared, person: Person) -> Answer<Json<Vec<TokenRow>>> {
-    roost.db.read(|db| tokens::list(db, &person.email, &person.token.id)).map(Json)
+    roost.db.read(move |db| tokens::list(db, &person.email, &person.token.id)).await.map(Json)
 }
 
-async fn revoke(State(roost): Shared, person: Person, Path(id): Path<String>) -> Answer<Json<()>> {
-    roost.db.change(|db| tokens::revoke(db, &person.email, &id))?;
-    done(&person, format_args!("revoked the token {id}"))
+async fn revoke(
+    State(roost): Shared,
+    Person { email, .. }: Person,
+    Path(id): Path<String>,
+) -> Answer<Json<()>> {
+    let log_line = format!("{email} has revoked the token {id}");
+    roost.db.change(log_line, move |db| tokens::revoke(db, &email, &id)).await.map(Json)
 }
 
 async fn list_orgs(State(roost): Shared, person: Person) -> Answer<Json<Vec<OrgRow>>> {
-    roost.db.read(|db| orgs::list(db, &person.email)).map(Json)
+    roost.db.read(move |db| orgs::list(db, &person.email)).await.map(Json)
 }
 
 async fn create(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {
-    roost.db.write(|db| orgs::create(db, &parse_label(&org).map_err(unfit)?, &person.email))?;
-    done(&person, format_args!("created {org}"))
+    let org = parse_label(&org).map_err(unfit)?;
+    let log_line = format!("{} has created {org}", person.email);
+    roost.db.write_logged(log_line, move |db| orgs::create(db, &org, &person.email)).await.map(Json)
 }
 
 async fn join(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {
-    roost.db.change(|db| orgs::join(db, &org, &person.email))?;
-    done(&person, format_args!("joined {org}"))
+    let log_line = format!("{} has joined {org}", person.email);
+    roost.db.change(log_line, move |db| orgs::join(db, &org, &person.email)).await.map(Json)
 }
 
 async fn dissolve(State(roost): Shared, person: Person, Path(org): Path<String>) -> Answer<Json<()>> {
-    roost
-        .db
-        .change(|db| orgs::require_owner(db, &org, &person.email).and_then(|()| orgs::delete(db, &org)))?;
-    done(&person, format_args!("deleted {org}"))
+    let log_line = format!("{} has deleted {org}", person.email);
+    let deleting = roost.db.change(log_line, move |db| {
+        orgs::require_owner(db, &org, &person.email).and_then(|()| orgs::delete(db, &org))
+    });
+    deleting.await.map(Json)
 }
 
 async fn add(
@@ -78,11 +78,12 @@ async fn add(
     Path(org): Path<String>,
     Json(Member { email, owner }): Json<Member>,
 ) -> Answer<Json<()>> {
-    let email = parse_email(&email).map_err(unfit)?;
-    roost.db.change(|db| {
+    let (email, role) = (parse_email(&email).map_err(unfit)?, if owner { "an owner" } else { "a member" });
+    let log_line = format!("{} has made {email} {role} of {org}", person.email);
+    let adding = roost.db.change(log_line, move |db| {
         orgs::require_owner(db, &org, &person.email).and_then(|()| orgs::put(db, &org, &email, owner))
-    })?;
-    done(&person, format_args!("made {email} {} of {org}", if owner { "an owner" } else { "a member" }))
+    });
+    adding.await.map(Json)
 }
 
 async fn remove(
@@ -92,11 +93,12 @@ async fn remove(
     Json(Member { email, .. }): Json<Member>,
 ) -> Answer<Json<()>> {
     let email = parse_email(&email).map_err(unfit)?;
-    roost.db.change(|db| {
+    let log_line = format!("{} has removed {email} from {org}", person.email);
+    let removing = roost.db.change(log_line, move |db| {
         if email != person.email {
             orgs::require_owner(db, &org, &person.email)?;
         }
         orgs::remove(db, &org, &email)
-    })?;
-    done(&person, format_args!("removed {email} from {org}"))
+    });
+    removing.await.map(Json)
 }

@@ -52,7 +52,7 @@ impl BuiltIn {
             Binding { url, name, local_owner, user: user.map(str::to_owned), org: None, is_built_in: true };
         access.roost = Some(binding.clone());
         check_policy_files(&access, &caller.setting(state)?).map_err(Error::Refused)?;
-        let token = roost.db.write(|db| db::wings::enrol(db, user, &application, true))?;
+        let token = roost.db.write_blocking(|db| db::wings::enrol(db, user, &application, true))?;
         let stored = Enrolment {
             version: STORED_VERSION,
             binding: binding.clone(),

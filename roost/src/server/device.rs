@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_runtime::for_roost::entry::{is_same, new_token};
-use airlock_runtime::for_roost::{random, say};
+use airlock_runtime::for_roost::random;
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
@@ -99,11 +99,11 @@ async fn collect(
             .find(|device| is_it(device).then_some(Json(None)))
             .ok_or_else(|| absent(NO_SUCH_CODE));
     };
-    let token = new_token()?;
-    roost.db.write(|db| {
+    let (token, log_line) = (new_token()?, format!("{} has logged in a device, {label}", person.email));
+    let issuing = roost.db.write_logged(log_line, move |db| {
         tokens::is_live(db, &person.token.id)?.then_some(()).ok_or_else(|| signed_out(Kind::Browser))?;
-        tokens::issue(db, Kind::Device, Some(&person.email), &label, &token)
-    })?;
-    say(format_args!("{} has logged in a device, {label}", person.email));
-    Ok(Json(Some(Issued { user: person.email, token })))
+        tokens::issue(db, Kind::Device, Some(&person.email), &label, &token)?;
+        Ok(Some(Issued { user: person.email, token }))
+    });
+    issuing.await.map(Json)
 }

@@ -12,7 +12,6 @@ use axum::routing::{delete, get};
 use axum::{Extension, Json, Router};
 use serde::Deserialize;
 
-use super::account::done;
 use super::db::orgs;
 use super::db::tokens::Kind;
 use super::db::wings::{self, Wing};
@@ -36,25 +35,31 @@ pub fn routes() -> Router<Arc<Roost>> {
 
 impl Roost {
     /// A wing whose owner may not use the roost is there for nobody.
-    fn usable(&self, person: &Person, name: Option<&str>) -> Answer<impl Iterator<Item = Wing>> {
-        let wings = self.db.read(|db| wings::usable(db, &person.email, name))?.into_iter();
-        Ok(wings.filter(|wing| wing.listing.owner.as_deref().is_none_or(|owner| self.config.allows(owner))))
+    async fn usable(&self, person: &Person, name: Option<&str>) -> Answer<Vec<Wing>> {
+        let (email, name) = (person.email.clone(), name.map(str::to_owned));
+        let mut wings = self.db.read(move |db| wings::usable(db, &email, name.as_deref())).await?;
+        wings.retain(|wing| wing.listing.owner.as_deref().is_none_or(|owner| self.config.allows(owner)));
+        Ok(wings)
     }
 
-    pub(super) fn wings(&self, person: &Person) -> Answer<Vec<Listing>> {
-        Ok(self
-            .usable(person, None)?
+    pub(super) async fn wings(&self, person: &Person) -> Answer<Vec<Listing>> {
+        let wings = self.usable(person, None).await?.into_iter();
+        Ok(wings
             .map(|Wing { id, listing }| Listing { online: self.board.is_online(&id), ..listing })
             .collect())
     }
 
-    pub(super) fn wing(&self, person: &Person, name: &str) -> Answer<Wing> {
-        self.usable(person, Some(name))?.next().ok_or_else(|| absent(no_such_wing(name)))
+    pub(super) async fn wing(&self, person: &Person, name: &str) -> Answer<Wing> {
+        self.usable(person, Some(name)).await?.pop().ok_or_else(|| absent(no_such_wing(name)))
     }
 }
 
 async fn list(State(roost): Shared, person: Person) -> Answer<Json<Directory>> {
-    Ok(Json(Directory { wings: roost.wings(&person)?, user: person.email, stun: roost.config.stun.clone() }))
+    Ok(Json(Directory {
+        wings: roost.wings(&person).await?,
+        user: person.email,
+        stun: roost.config.stun.clone(),
+    }))
 }
 
 async fn enrol(
@@ -67,16 +72,18 @@ async fn enrol(
         org,
         key: parse_fingerprint(&key).map_err(unfit)?,
     };
-    let token = roost.db.write(|db| {
+    let log_line = format!("{} has enrolled {name}", person.email);
+    let enrolling = roost.db.write_logged(log_line, move |db| {
         application.org.iter().try_for_each(|org| orgs::require_owner(db, org, &person.email))?;
-        wings::enrol(db, Some(&person.email), &application, false)
-    })?;
-    done(&person, format_args!("enrolled {name}")).map(|_| Json(Issued { user: person.email, token }))
+        let token = wings::enrol(db, Some(&person.email), &application, false)?;
+        Ok(Issued { user: person.email, token })
+    });
+    enrolling.await.map(Json)
 }
 
 async fn unenrol(State(roost): Shared, person: Person, Path(name): Path<String>) -> Answer<Json<()>> {
-    roost.db.change(|db| wings::remove(db, &person.email, &name))?;
-    done(&person, format_args!("unenrolled {name}"))
+    let log_line = format!("{} has unenrolled {name}", person.email);
+    roost.db.change(log_line, move |db| wings::remove(db, &person.email, &name)).await.map(Json)
 }
 
 /// A page cannot read why a WebSocket was refused, but it can read why one was closed.

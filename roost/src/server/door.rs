@@ -9,18 +9,19 @@ use airlock_runtime::for_roost::guard::{Origin, is_foreign, is_loopback, only};
 use airlock_runtime::for_roost::listen::Peer;
 use airlock_runtime::for_roost::{LARGEST_CALL, page};
 use axum::Extension;
-use axum::body::to_bytes;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{HOST, ORIGIN, RETRY_AFTER};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::TryStreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
 use super::db::tokens::{Kind, Token};
 use super::refusal::{Answer, Refusal, forbidden, too_many};
-use super::{Roost, Shared, holder};
+use super::{Roost, Shared, holder, mcp};
 use crate::quota::rate;
 
 const STRANGER: Quota = rate(20, 200);
@@ -87,18 +88,19 @@ pub async fn bound(
     let serving = async {
         let (mut head, body) = request.into_parts();
         let (token, client) =
-            (holder::identify(&roost, &head.headers)?, client(&head, peer, roost.config.behind_proxy));
+            (holder::identify(&roost, &head.headers).await?, client(&head, peer, roost.config.behind_proxy));
         roost.rates.count(token.as_ref(), client)?;
-        let largest = if token.as_ref().is_some_and(|token| token.kind == Kind::Mcp) {
-            LARGEST_CALL
-        } else {
-            LARGEST_BODY
-        };
-        let Ok(Ok(body)) = tokio::time::timeout(BODY_TIME, to_bytes(body, largest)).await else {
-            return Err(Refusal(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("a request is at most {largest} bytes, sent without delay"),
-            ));
+        let is_mcp = token.as_ref().is_some_and(|token| token.kind == Kind::Mcp);
+        let largest = if is_mcp { LARGEST_CALL } else { LARGEST_BODY };
+        let body = match tokio::time::timeout(BODY_TIME, read_until_over(body, largest)).await {
+            Ok(Ok(body)) if body.len() <= largest => body,
+            Ok(Ok(start)) if is_mcp => return Ok(mcp::too_long(&start)),
+            _ => {
+                return Err(Refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("a request is at most {largest} bytes, sent without delay"),
+                ));
+            }
         };
         head.extensions.insert(token);
         head.extensions.insert(client);
@@ -110,6 +112,17 @@ pub async fn bound(
     }
     roost.metrics.count_response(response.status());
     response
+}
+
+/// Reads `body` to its end, or until more than `limit` bytes have come.
+async fn read_until_over(body: Body, limit: usize) -> Result<Vec<u8>, axum::Error> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while bytes.len() <= limit
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
 }
 
 fn client(head: &Parts, peer: IpAddr, is_behind_proxy: bool) -> Client {

@@ -1,11 +1,12 @@
 //! Who makes a request. The list of allowed addresses is applied here, to every token of every kind.
 
-use std::convert::Infallible;
+use std::pin::pin;
 
 use airlock_runtime::for_roost::entry::{cookies, secret};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use futures_util::FutureExt;
 
 use super::Roost;
 use super::db::tokens::{self, Kind, Token};
@@ -32,13 +33,13 @@ pub fn join(cookie: &str, secret: &str) -> String {
     format!("{cookie}:{secret}")
 }
 
-pub fn identify(roost: &Roost, headers: &HeaderMap) -> Answer<Option<Token>> {
+pub async fn identify(roost: &Roost, headers: &HeaderMap) -> Answer<Option<Token>> {
     let Some(secret) = secret(headers) else { return Ok(None) };
     let cookies = cookies(headers, &Cookie::Pass.name(roost, headers));
-    for whole in
-        cookies.iter().take(MOST_COOKIES).map(|cookie| join(cookie, secret)).chain([secret.to_owned()])
-    {
-        if let Some(token) = roost.db.read(|db| tokens::find(db, &whole))? {
+    let mut candidates = Vec::from_iter(cookies.iter().take(MOST_COOKIES).map(|cookie| join(cookie, secret)));
+    candidates.push(secret.to_owned());
+    for whole in candidates {
+        if let Some(token) = roost.db.read(move |db| tokens::find(db, &whole)).await? {
             return Ok(token
                 .email
                 .as_deref()
@@ -91,16 +92,31 @@ impl<S: Sync> FromRequestParts<S> for WingToken {
 }
 
 impl Roost {
-    /// Returns once `token` is revoked or `check` fails. Another process can change the database too, so it also asks at each heartbeat.
-    pub(super) async fn watch(&self, token: &Token, check: impl Fn() -> Answer<()>) -> Answer<Infallible> {
-        let mut changes = self.db.changes();
+    /// Does `work` until `token` is revoked or `check` fails. Both are tested first, after each change, and at
+    /// each heartbeat, because another process can change the database too. `work` pauses during a test, so
+    /// a slow database does not prolong access that was revoked.
+    pub(super) async fn while_valid<T, C: Future<Output = Answer<()>>>(
+        &self,
+        token: &Token,
+        check: impl Fn() -> C,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let (mut changes, mut work) = (self.db.changes(), pin!(work));
         loop {
-            self.db
-                .read(|db| tokens::is_live(db, &token.id))?
-                .then_some(())
-                .ok_or_else(|| signed_out(token.kind))?;
-            check()?;
-            tokio::time::timeout(self.config.heartbeat, changes.changed()).await.ok();
+            let id = token.id.clone();
+            if !self.db.read(move |db| tokens::is_live(db, &id)).await? {
+                return Err(signed_out(token.kind).into());
+            }
+            check().await?;
+            // Otherwise a steady stream of changes would keep `work` from ever running.
+            if let Some(done) = work.as_mut().now_or_never() {
+                return done;
+            }
+            tokio::select! {
+                biased;
+                _ = tokio::time::timeout(self.config.heartbeat, changes.changed()) => {}
+                done = &mut work => return done,
+            }
         }
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use airlock_runtime::for_roost::guard::Origin;
+use airlock_runtime::for_roost::mcp_message::{self, Rejection};
 use airlock_runtime::for_roost::{LARGEST_CALL, Purpose};
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header::WWW_AUTHENTICATE;
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Extension, Json, Router};
@@ -30,16 +33,16 @@ struct Relayed {
 }
 
 pub fn routes() -> Router<Arc<Roost>> {
-    Router::new().route("/mcp", any(serve))
+    Router::new().route("/mcp", any(serve).layer(DefaultBodyLimit::max(LARGEST_CALL)))
 }
 
 /// There are no MCP sessions, so each request stands on its own token.
 async fn serve(
     State(roost): Shared,
     Extension(Origin(origin)): Extension<Origin>,
-    request: Request,
+    head: Parts,
+    body: Bytes,
 ) -> Response {
-    let (head, body) = request.into_parts();
     let Some(person) = Person::of(&head, &[Kind::Mcp]) else {
         let challenge =
             [(WWW_AUTHENTICATE, format!("Bearer resource_metadata=\"{origin}{RESOURCE_METADATA}\""))];
@@ -47,6 +50,12 @@ async fn serve(
             Json(json!({"error": "invalid_token", "error_description": "sign in to the roost with OAuth"}));
         return (StatusCode::UNAUTHORIZED, challenge, refusal).into_response();
     };
+    // The errors of `rmcp` lack the id of a request that is not valid JSON.
+    if head.method == Method::POST
+        && let Err(Rejection { reply: Some(reply), .. }) = mcp_message::parse(&body)
+    {
+        return (StatusCode::BAD_REQUEST, Json(reply)).into_response();
+    }
     // The host has been checked at the door.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
@@ -58,19 +67,26 @@ async fn serve(
         Arc::new(NeverSessionManager::default()),
         config,
     );
-    service.handle(Request::from_parts(head, body)).await.into_response()
+    service.handle(Request::from_parts(head, Body::from(body))).await.into_response()
+}
+
+/// The answer to a request that is over the limit, and of which `start` was read.
+pub fn too_long(start: &[u8]) -> Response {
+    let Rejection { reason, reply } = mcp_message::too_long(start, LARGEST_CALL);
+    let status = StatusCode::PAYLOAD_TOO_LARGE;
+    reply.map_or_else(|| (status, reason).into_response(), |reply| (status, Json(reply)).into_response())
 }
 
 impl Wings for Relayed {
     async fn list(&self) -> Result<Vec<Listing>, String> {
-        Ok(self.roost.wings(&self.person)?)
+        Ok(self.roost.wings(&self.person).await?)
     }
 
     async fn call(&self, wing: &str, tool: &str, arguments: Value) -> Result<Value, String> {
         let (grant, line) =
             relay::open(&self.roost, &self.person, wing, self.origin.clone(), Purpose::Mcp).await?;
         let key = grant.wing.listing.key.as_str();
-        let trust = |answered: &str| {
+        let trust = |answered: String| async move {
             (answered == key)
                 .then_some(())
                 .ok_or_else(|| "the wing's key is not the one that it announced".to_owned())

@@ -38,7 +38,7 @@ pub fn routes() -> Router<Arc<Roost>> {
 }
 
 async fn health(State(roost): Shared) -> Answer<&'static str> {
-    roost.db.read(|db| tokens::is_live(db, "")).map(|_| "ok\n")
+    roost.db.read(|db| tokens::is_live(db, "")).await.map(|_| "ok\n")
 }
 
 async fn report(State(roost): Shared) -> Answer<impl IntoResponse> {

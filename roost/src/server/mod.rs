@@ -67,7 +67,7 @@ impl From<Refusal> for Error {
 }
 
 pub fn forget(state: &StateDir, email: &str) -> Result<(), Error> {
-    Db::open(state)?.write(|db| db::accounts::forget(db, email))?;
+    Db::open(state)?.write_blocking(|db| db::accounts::forget(db, email))?;
     print(format_args!(
         "forgot {email}; they can sign in again unless the provider or {ALLOWED} keeps them out"
     ))
@@ -113,7 +113,7 @@ pub fn start(
         metrics: metrics::Metrics::default(),
         config,
     });
-    roost.db.write(db::wings::remove_built_in)?;
+    roost.db.write_blocking(db::wings::remove_built_in)?;
     let built_in = wing.map(|name| BuiltIn::enrol(&state, &roost, name, url.clone())).transpose()?;
     airlock_sandbox::process::raise_own_limits().context("raise the roost's limits")?;
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -191,9 +191,10 @@ async fn consent(
 
 async fn exchange(State(roost): Shared, Form(given): Form<Exchange>) -> Answer<Response> {
     let pair = match (given.grant_type.as_str(), &given.code, &given.refresh_token) {
-        ("authorization_code", Some(code), _) => redeem(&roost, code, &given)?,
+        ("authorization_code", Some(code), _) => redeem(&roost, code, &given).await?,
         ("refresh_token", _, Some(refresh)) => {
-            roost.db.write(|db| tokens::renew(db, refresh, |email| roost.config.allows(email)))?
+            let (own, refresh) = (roost.clone(), refresh.clone());
+            roost.db.write(move |db| tokens::renew(db, &refresh, |email| own.config.allows(email))).await?
         }
         _ => return Ok(error("unsupported_grant_type", "bring a code, or a refresh token")),
     };
@@ -204,7 +205,7 @@ async fn exchange(State(roost): Shared, Form(given): Form<Exchange>) -> Answer<R
 }
 
 /// The first try uses a code up, right or wrong.
-fn redeem(roost: &Roost, code: &str, given: &Exchange) -> Answer<Option<Pair>> {
+async fn redeem(roost: &Roost, code: &str, given: &Exchange) -> Answer<Option<Pair>> {
     let is_its_client = |Code { asked, .. }: &Code| {
         given.client_id.as_ref() == Some(&asked.client_id)
             && given.redirect_uri.as_ref().is_none_or(|address| *address == asked.redirect_uri)
@@ -219,9 +220,12 @@ fn redeem(roost: &Roost, code: &str, given: &Exchange) -> Answer<Option<Pair>> {
         return Ok(None);
     };
     say(format_args!("{} has admitted an MCP client, {label}", approver.email));
-    roost.db.write(|db| {
-        tokens::is_live(db, &approver.token.id)?
-            .then(|| tokens::issue_pair(db, &approver.email, &label))
-            .transpose()
-    })
+    roost
+        .db
+        .write(move |db| {
+            tokens::is_live(db, &approver.token.id)?
+                .then(|| tokens::issue_pair(db, &approver.email, &label))
+                .transpose()
+        })
+        .await
 }

@@ -37,7 +37,7 @@ pub async fn open<'a>(
     origin: String,
     purpose: Purpose,
 ) -> Result<(Grant<'a>, Line), String> {
-    let (wing, user) = (roost.wing(person, name)?, person.email.clone());
+    let (wing, user) = (roost.wing(person, name).await?, person.email.clone());
     if !purpose.passes(wing.listing.hosted_relay) {
         let unrecorded = roost
             .board
@@ -62,18 +62,14 @@ pub async fn open<'a>(
 impl Grant<'_> {
     /// Does `work` unless the person's token or role ends first.
     pub async fn during<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-        let is_unchanged = || {
-            let now = self.roost.wing(self.person, &self.wing.listing.name)?;
+        let is_unchanged = || async {
+            let now = self.roost.wing(self.person, &self.wing.listing.name).await?;
             let is_same = now.id == self.wing.id && now.listing.role == self.wing.listing.role;
             is_same
                 .then_some(())
                 .ok_or_else(|| forbidden("your role on this wing has changed; connect again"))
         };
-        tokio::select! {
-            biased;
-            Err(refusal) = self.roost.watch(&self.person.token, is_unchanged) => Err(refusal.into()),
-            done = work => done,
-        }
+        self.roost.while_valid(&self.person.token, is_unchanged, work).await
     }
 }
 

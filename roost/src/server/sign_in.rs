@@ -75,16 +75,18 @@ async fn index(
     let token = given.token.filter(|_| is_visit(&method, &headers));
     let is_redeemed =
         roost.link.as_ref().zip(token).map_or(Ok(false), |(link, token)| link.redeem(&token))?;
-    let pass = is_redeemed.then(|| admit(&roost, &headers, SINGLE_USER, client)).transpose()?;
+    let pass = if is_redeemed { Some(admit(&roost, &headers, SINGLE_USER, client).await?) } else { None };
     Ok(page::index(pass, Some(if is_redeemed { "/" } else { "" }))?)
 }
 
-fn admit(roost: &Roost, headers: &HeaderMap, email: &str, Client(address): Client) -> Answer<Pass> {
+async fn admit(roost: &Roost, headers: &HeaderMap, email: &str, Client(address): Client) -> Answer<Pass> {
     let (cookie, secret) = (new_token()?, new_token()?);
-    roost.db.write(|db| {
-        tokens::issue(db, Kind::Browser, Some(email), &address.to_string(), &holder::join(&cookie, &secret))
-    })?;
-    say(format_args!("{email} has signed in from {address}"));
+    let log_line = format!("{email} has signed in from {address}");
+    let (email, token) = (email.to_owned(), holder::join(&cookie, &secret));
+    let issuing = roost.db.write_logged(log_line, move |db| {
+        tokens::issue(db, Kind::Browser, Some(&email), &address.to_string(), &token)
+    });
+    issuing.await?;
     Ok(Pass {
         set_cookie: Cookie::Pass.set(
             roost,
@@ -156,9 +158,10 @@ async fn finish(
         say(format_args!("{email} is not allowed to sign in"));
         return Err(forbidden(format!("{email} may not use this roost; ask its operator")));
     }
-    roost.db.write(|db| accounts::sign_in(db, &email, &provider.issuer, &subject))?;
+    let (account, issuer) = (email.clone(), provider.issuer.clone());
+    roost.db.write(move |db| accounts::sign_in(db, &account, &issuer, &subject)).await?;
     let page = page::index(
-        Some(admit(&roost, &headers, &email, client)?),
+        Some(admit(&roost, &headers, &email, client).await?),
         Some(if next.starts_with('/') { &next } else { "/" }),
     )?;
     Ok((AppendHeaders([(SET_COOKIE, Cookie::Attempt.set(&roost, &headers, "", 0))]), page).into_response())

@@ -104,16 +104,15 @@ async fn attend(roost: &Roost, token: &Token, line: &mut Line) -> Result<Infalli
         ));
     }
     let hello = Hello { key: parse_fingerprint(&hello.key)?, ..hello };
-    let name = roost.db.write(|db| wings::greet(db, &token.id, &hello))?;
+    let id = token.id.clone();
+    let name = roost.db.write(move |db| wings::greet(db, &id, &hello)).await?;
     let (heartbeat_seconds, stun) = (roost.config.heartbeat.as_secs(), roost.config.stun.clone());
     let (sender, mut orders) = mpsc::channel(MOST_ORDERS);
     roost.board.wings.lock().insert(token.id.clone(), sender);
     say(format_args!("the wing {name} has connected"));
     let welcome = Welcome { user: token.email.clone(), name: name.clone(), heartbeat_seconds, stun };
-    let Err(reason) = tokio::select! {
-        ended = give_orders(line, &welcome, &mut orders, roost.config.heartbeat) => ended,
-        revoked = roost.watch(token, || Ok(())) => revoked.map_err(String::from),
-    };
+    let serving = give_orders(line, &welcome, &mut orders, roost.config.heartbeat);
+    let Err(reason) = roost.while_valid(token, || async { Ok(()) }, serving).await;
     drop(orders);
     let mut wings = roost.board.wings.lock();
     if wings.get(&token.id).is_some_and(mpsc::Sender::is_closed) {
@@ -176,5 +175,10 @@ async fn dial_back(
 }
 
 async fn leave(State(roost): Shared, WingToken(token): WingToken) -> Answer<Json<()>> {
-    roost.db.change(|db| tokens::revoke(db, &token.email.unwrap_or_default(), &token.id)).map(Json)
+    let log_line = format!("the wing with the token {} has unenrolled itself", token.id);
+    roost
+        .db
+        .change(log_line, move |db| tokens::revoke(db, &token.email.unwrap_or_default(), &token.id))
+        .await
+        .map(Json)
 }

@@ -5,10 +5,12 @@ pub mod orgs;
 pub mod tokens;
 pub mod wings;
 
-use airlock_runtime::for_roost::{Error, StateDir};
-use parking_lot::Mutex;
+use std::io;
+use std::sync::Arc;
+
+use airlock_runtime::for_roost::{Error, StateDir, say};
 use rusqlite::{Connection, TransactionBehavior};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::refusal::Answer;
 
@@ -16,50 +18,97 @@ const FILE: &str = "roost.db";
 /// Each takes the database to the version that is its number. One that was released is never edited.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 
+/// Each call waits for its connection, and then runs on tokio's pool for blocking work.
 pub struct Db {
-    connection: Mutex<Connection>,
+    /// A connection apart from `writer`, so that a write that waits for a lock or the disk delays no read.
+    reader: Arc<Mutex<Connection>>,
+    writer: Arc<Mutex<Connection>>,
     changes: watch::Sender<()>,
 }
 
 impl Db {
+    /// It blocks, so it is called before the async runtime starts.
     pub fn open(state: &StateDir) -> Result<Self, Error> {
         state.prepare()?;
         // SQLite gives its other files this one's mode.
         state.open(FILE)?;
         let path = state.path.join(FILE);
-        let opened = Connection::open(&path)
-            .and_then(|mut connection| Ok(migrate(&mut connection, &MIGRATIONS)?.then_some(connection)));
-        let connection = opened
-            .map_err(|error| {
-                Error::Refused(format!(
-                    "cannot open {path}: {error}; restore it from a copy, or move it away"
-                ))
-            })?
-            .ok_or_else(|| Error::Refused(format!("{path} is from a newer Airlock; upgrade Airlock")))?;
-        Ok(Self { connection: Mutex::new(connection), changes: watch::Sender::new(()) })
+        let damaged = |error| {
+            Error::Refused(format!("cannot open {path}: {error}; restore it from a copy, or move it away"))
+        };
+        let mut writer = Connection::open(&path).map_err(damaged)?;
+        if !migrate(&mut writer, &MIGRATIONS).map_err(damaged)? {
+            return Err(Error::Refused(format!("{path} is from a newer Airlock; upgrade Airlock")));
+        }
+        let reader = Connection::open(&path).map_err(damaged)?;
+        reader.pragma_update(None, "query_only", true).map_err(damaged)?;
+        let [reader, writer] = [reader, writer].map(|connection| Arc::new(Mutex::new(connection)));
+        Ok(Self { reader, writer, changes: watch::Sender::new(()) })
     }
 
-    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Answer<T>) -> Answer<T> {
-        work(&self.connection.lock())
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        on_pool(&self.reader, |connection| work(connection)).await
     }
 
     /// All or nothing.
-    pub fn write<T>(&self, work: impl FnOnce(&Connection) -> Answer<T>) -> Answer<T> {
-        let mut connection = self.connection.lock();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let done = work(&transaction)?;
-        transaction.commit()?;
-        Ok(done)
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        on_pool(&self.writer, |connection| transact(connection, work)).await
     }
 
-    /// The same for what can take access away. Whatever is open is then judged again.
-    pub fn change<T>(&self, work: impl FnOnce(&Connection) -> Answer<T>) -> Answer<T> {
-        self.write(work).inspect(|_| self.changes.send_replace(()))
+    /// As `write`. After the commit `log_line` goes to the operator's log, even if the caller has stopped waiting.
+    pub async fn write_logged<T: Send + 'static>(
+        &self,
+        log_line: String,
+        work: impl FnOnce(&Connection) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        on_pool(&self.writer, |connection| transact(connection, work).inspect(|_| say(log_line))).await
+    }
+
+    /// As `write_logged`, for what can take access away. Whatever is open is then checked again.
+    pub async fn change(
+        &self,
+        log_line: String,
+        work: impl FnOnce(&Connection) -> Answer<()> + Send + 'static,
+    ) -> Answer<()> {
+        let changes = self.changes.clone();
+        on_pool(&self.writer, move |connection| {
+            transact(connection, work)?;
+            changes.send_replace(());
+            say(log_line);
+            Ok(())
+        })
+        .await
+    }
+
+    /// As `write`, for use before the async runtime starts. It blocks.
+    pub fn write_blocking<T>(&self, work: impl FnOnce(&Connection) -> Answer<T>) -> Answer<T> {
+        transact(&mut self.writer.blocking_lock(), work)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
+}
+
+async fn on_pool<T: Send + 'static>(
+    connection: &Arc<Mutex<Connection>>,
+    work: impl FnOnce(&mut Connection) -> Answer<T> + Send + 'static,
+) -> Answer<T> {
+    let mut connection = connection.clone().lock_owned().await;
+    tokio::task::spawn_blocking(move || work(&mut connection)).await.map_err(io::Error::from)?
+}
+
+fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Connection) -> Answer<T>) -> Answer<T> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let done = work(&transaction)?;
+    transaction.commit()?;
+    Ok(done)
 }
 
 /// Returns false, and changes nothing, if the database is newer than `migrations`.
