@@ -39,6 +39,7 @@ mod portal;
 mod portal_http;
 mod profiles;
 mod publish;
+mod released;
 mod reload;
 mod remote;
 mod report;
