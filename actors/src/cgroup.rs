@@ -6,12 +6,13 @@ use airlock_sandbox::Resources;
 use airlock_sandbox::platform::cgroup::Group;
 
 use crate::audit::{Audit, Event};
+use crate::blocking::{BlockingDrop, unblock};
 use crate::boundary::Boundary;
 use crate::outcome::Notes;
 use crate::supervision::{self, Node, Reason, Role, Worker};
 
 pub struct Cgroup {
-    group: Group,
+    group: BlockingDrop<Group>,
     resources: Resources,
     audit: Audit,
     notes: Notes,
@@ -29,11 +30,10 @@ impl Cgroup {
         if !resources.needs_group() {
             return Ok(None);
         }
-        let group = match tokio::task::spawn_blocking(move || Group::new(&resources))
-            .await
-            .map_err(Reason::refused)?
-        {
-            Ok(group) => group,
+        let create =
+            move || Group::new(&resources).map(|group| (group.entrances(), BlockingDrop::new(group)));
+        let (entrances, group) = match unblock(create).await {
+            Ok(created) => created,
             Err(error) => {
                 return Ok(Some(format!(
                     "the session has no cgroup, so {}: {error}",
@@ -41,7 +41,7 @@ impl Cgroup {
                 )));
             }
         };
-        boundary.groups = group.entrances().map_err(Reason::refused)?;
+        boundary.groups = entrances.map_err(Reason::refused)?;
         let actor = Self { group, resources, audit: audit.clone(), notes: notes.clone() };
         supervision::start(session, "", |_| Ok(actor)).await.map(|_| None).map_err(Reason::refused)
     }
@@ -52,7 +52,7 @@ impl Worker for Cgroup {
     const ROLE: Role = Role::Cgroup;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        let [killed, refused] = match self.group.hits() {
+        let [killed, refused] = match self.group.finish(Group::hits).await {
             Ok(hits) => hits,
             Err(error) => {
                 return self.notes.add(format!("cannot tell whether the session reached a limit: {error}"));

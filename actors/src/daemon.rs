@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use crate::audit::{Audit, Event};
 use crate::registry::RegistryMessage;
@@ -40,12 +41,12 @@ impl Daemon {
 
     /// The kept sessions that have ended lately, and then the live ones.
     pub async fn sessions_with_ended(&self) -> Vec<SessionHandle> {
-        self.registry.ask(RegistryMessage::ListWithEnded).await.unwrap_or_default()
+        located(self.registry.ask(RegistryMessage::ListWithEnded).await.unwrap_or_default()).await
     }
 
     /// The live sessions, oldest first. A daemon whose registry has stopped has none.
     pub async fn sessions(&self) -> Vec<SessionHandle> {
-        self.registry.ask(RegistryMessage::List).await.unwrap_or_default()
+        located(self.registry.ask(RegistryMessage::List).await.unwrap_or_default()).await
     }
 
     /// How many of those there are.
@@ -61,6 +62,11 @@ impl Daemon {
     /// Returns once the record is written. What needs a record must not happen if this fails.
     pub async fn record(&self, event: Event) -> io::Result<()> {
         self.audit.record(event).await
+    }
+
+    /// Records what happens regardless, as soon as the disk allows. The future waits a few seconds at most.
+    pub fn note(&self, event: Event) -> impl Future<Output = ()> + use<'_> {
+        self.audit.note(event)
     }
 
     /// Has an actor of its own do `work`, which starts an agent's turns and reads their output.
@@ -98,6 +104,12 @@ impl Daemon {
     pub fn stay_up(&self) -> io::Result<()> {
         Ok(self.registry.tell(RegistryMessage::StayUp)?)
     }
+}
+
+/// Follows the workspaces that have been renamed.
+async fn located(sessions: Vec<SessionHandle>) -> Vec<SessionHandle> {
+    join_all(sessions.iter().map(|session| session.shared.workspace.locate())).await;
+    sessions
 }
 
 struct AgentRun;

@@ -20,10 +20,11 @@ use crate::refusals::Refusals;
 use crate::root::Services;
 use crate::sandbox::{self, Contents};
 use crate::secrets::{Lease, SecretMessage};
+use crate::session::Workspace;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::tool::Tool;
 use crate::tool_protocol::{Call, ForwardSignal, ToolReply};
-use crate::{Channel, Outcome, Receiver, Sender, redactor, session_folder, status};
+use crate::{Channel, Outcome, Receiver, Sender, redactor, session_folder, status, unblock};
 
 /// What all execs of one session share.
 pub struct ExecContext {
@@ -31,7 +32,7 @@ pub struct ExecContext {
     pub services: Services,
     pub secrets: Address<SecretMessage>,
     pub boundary: Arc<Boundary>,
-    pub workspace: AbsPath,
+    pub workspace: Arc<Workspace>,
     pub inherited: Inherited,
     pub notes: Notes,
     pub refusals: Refusals,
@@ -111,20 +112,26 @@ impl Exec {
             return Err(Reason::NotStarted { status: status::NOT_FOUND, message });
         }
 
-        self.tool
-            .state
-            .iter()
-            .try_for_each(|state| session_folder::create_private(state))
-            .during("make the tool's state folder")?;
+        // The tool's rules name the old path, where there may be another folder by now.
+        if let Some(path) = workspace.moved_to().await {
+            return Err(Reason::refused(format_args!(
+                "{name}: the workspace was moved to {path}; move it back, or start a new session there"
+            )));
+        }
+        let workspace = &workspace.launch_path;
+        let (state, cwd) = (self.tool.state.clone(), self.call.cwd.clone());
+        let cwd = unblock(move || {
+            let made = state.iter().try_for_each(|state| session_folder::create_private(state));
+            made.map(|()| cwd.and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)))
+        });
+        let cwd = cwd.await.during("make the tool's state folder")?;
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());
         let planned = sandbox::plan(services, boundary, &mut spec, workspace, |_| Vec::new()).await?;
         boundary.admit(&boundary.ability.gaps(&planned.plan, Needs::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
-        let cwd =
-            self.call.cwd.as_ref().and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)).filter(is_usable);
-        let cwd = cwd.unwrap_or_else(|| workspace.clone());
+        let cwd = cwd.filter(is_usable).unwrap_or_else(|| workspace.clone());
         spec.env.insert("PWD".into(), cwd.as_os_str().into());
 
         let (stdio, for_client) = self.pipes(me).await.map_err(Reason::refused)?;

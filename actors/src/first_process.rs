@@ -28,7 +28,7 @@ impl Process {
     fn kill(&self) {
         let signal = if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
         if let Err(error) = this_process::signal(self.0.get_ref(), signal) {
-            eprintln!("airlock: cannot kill a sandbox: {error}");
+            crate::daemon_log::write(format_args!("cannot kill a sandbox: {error}"));
         }
     }
 }
@@ -88,7 +88,7 @@ impl FirstProcess {
         drop((self.sender, self.receiver));
         self.process.kill();
         if let Err(error) = self.process.0.readable().await {
-            eprintln!("airlock: cannot wait for a sandbox to end: {error}");
+            crate::daemon_log::write(format_args!("cannot wait for a sandbox to end: {error}"));
         }
     }
 }

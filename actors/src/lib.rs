@@ -2,21 +2,26 @@
 //! owns, and the other modules are what actors share.
 
 #![forbid(unsafe_code)]
+// `eprintln!` blocks on a disk that hangs, and panics on one that is full; `daemon_log` does neither.
+#![deny(clippy::print_stderr)]
 
 pub mod agent_state;
 mod argument_rules;
 pub mod audit;
+mod blocking;
 mod boundary;
 mod cgroup;
 mod channel;
 mod child;
 mod control;
 mod daemon;
+pub mod daemon_log;
 mod exec;
 mod first_process;
 mod network_files;
 mod network_log;
 mod outcome;
+mod path_changes;
 mod path_guard;
 #[cfg_attr(not(target_os = "linux"), path = "no_path_watcher.rs")]
 mod path_watcher;
@@ -43,12 +48,13 @@ mod tool_socket;
 mod trusted_program;
 
 pub use argument_rules::{ArgumentPattern, ArgumentRules};
+pub use blocking::unblock;
 pub use boundary::{BoundarySpec, PROBE_ARGUMENT, probe};
 pub use channel::{Channel, Receiver, Sender, registered};
 pub use daemon::Daemon;
 pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};
-pub use root::Config;
+pub use root::{Config, StateCheck};
 pub use secrets::{Refresh, SecretSpec, SourceSpec};
 pub use session::{FirstLook, InForce, LastWords, SessionEvent, SessionHandle, SessionInfo};
 pub use session_folder::create_private;

@@ -1,19 +1,31 @@
 //! Stands for the path watcher on macOS, where a profile goes by names and no backend asks for one.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use airlock_sandbox::Guard;
+use airlock_sandbox::{AbsPath, Watches};
 use tokio::sync::oneshot;
 
+use crate::path_changes::PathChanges;
 use crate::supervision::{Address, Fault, Role, Worker};
 
-pub type Alarm = oneshot::Receiver<()>;
-
 #[allow(dead_code, reason = "it is shaped like the real one")]
-pub enum WatcherMessage {
-    Arm(u64, Arc<Guard>, oneshot::Sender<io::Result<Alarm>>),
-    Forget(u64),
+pub struct Subscribe {
+    pub changes: Arc<PathChanges>,
+    pub file_names: Arc<BTreeSet<OsString>>,
+    pub reply: oneshot::Sender<Subscription>,
+}
+
+pub struct Subscription;
+
+impl Watches for Subscription {
+    fn add(&mut self, _: &AbsPath, _: &AbsPath, _: bool) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn remove(&mut self, _: &AbsPath) {}
 }
 
 pub struct PathWatcher;
@@ -25,13 +37,11 @@ impl PathWatcher {
 }
 
 impl Worker for PathWatcher {
-    type Message = WatcherMessage;
+    type Message = Subscribe;
     const ROLE: Role = Role::PathWatcher;
 
-    async fn handle(&mut self, _: &Address<WatcherMessage>, message: WatcherMessage) -> Result<(), Fault> {
-        if let WatcherMessage::Arm(.., reply) = message {
-            reply.send(Err(io::ErrorKind::Unsupported.into())).ok();
-        }
+    async fn handle(&mut self, _: &Address<Subscribe>, request: Subscribe) -> Result<(), Fault> {
+        request.reply.send(Subscription).ok();
         Ok(())
     }
 }

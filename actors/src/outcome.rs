@@ -70,6 +70,12 @@ impl Outcome {
             Reason::DaemonStopped => {
                 (status::REFUSED, format!("the daemon was stopped, which ended {subject}; start it again"))
             }
+            Reason::StateDirLost => (
+                status::REFUSED,
+                format!(
+                    "the daemon's state directory was removed or moved, which ended {subject}; start it again"
+                ),
+            ),
             Reason::Disconnected | Reason::Finished => {
                 (status::REFUSED, format!("{subject} was ended, as its caller has gone"))
             }

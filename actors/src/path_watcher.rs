@@ -1,7 +1,10 @@
-//! The actor that owns the daemon's inotify instance. One serves all sandboxes, because a user may have
-//! only 128 and closing one takes milliseconds.
+//! The actor that owns the inotify instance for sandboxes' paths. One serves them all, because a user may have only 128 and
+//! closing one takes milliseconds.
+//!
+//! The actor only hands out events, and looks up no path. Each sandbox adds its own watches from a thread that may block, so
+//! a file system that does not answer holds up no other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,157 +12,163 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use airlock_sandbox::{AbsPath, Guard};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use rustix::io::Errno;
+use airlock_sandbox::{AbsPath, Watches, is_dotenv_name};
+use parking_lot::Mutex;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
+use crate::path_changes::PathChanges;
 use crate::supervision::{Address, Fault, Role, Worker};
 
 const WATCHED: WatchFlags = WatchFlags::CREATE
+    .union(WatchFlags::DELETE)
+    .union(WatchFlags::MOVED_FROM)
     .union(WatchFlags::MOVED_TO)
     .union(WatchFlags::CLOSE_WRITE)
-    .union(WatchFlags::MOVE_SELF)
     .union(WatchFlags::ONLYDIR);
 
-/// Completes at the first change that may matter, or when the watcher is lost. Either way the holder
-/// arms a new one and looks for itself.
-pub type Alarm = oneshot::Receiver<()>;
-
-pub enum WatcherMessage {
-    /// Watch for this client, in place of what it asked for before.
-    Arm(u64, Arc<Guard>, oneshot::Sender<io::Result<Alarm>>),
-    Forget(u64),
-    /// Each change is a watch, and the name that changed, unless it was the folder itself.
-    Changed(Vec<(i32, Option<OsString>)>, oneshot::Sender<()>),
+/// Asks for a subscription that reports to `changes`: on folders, `.env` files and files of these names.
+pub struct Subscribe {
+    pub changes: Arc<PathChanges>,
+    pub file_names: Arc<BTreeSet<OsString>>,
+    pub reply: oneshot::Sender<Subscription>,
 }
 
-struct Client {
-    guard: Arc<Guard>,
-    watches: Vec<i32>,
-    /// Dropped to ring.
-    alarm: Option<oneshot::Sender<()>>,
+struct Instance {
+    inotify: AsyncFd<OwnedFd>,
+    table: Mutex<Table>,
 }
 
-pub struct PathWatcher {
-    inotify: Arc<AsyncFd<OwnedFd>>,
-    clients: HashMap<u64, Client>,
-    watches: HashMap<i32, Vec<(u64, AbsPath)>>,
+#[derive(Default)]
+struct Table {
+    subscribers: HashMap<u64, (Arc<PathChanges>, Arc<BTreeSet<OsString>>)>,
+    subscribed: u64,
+    /// The kernel has one watch for a folder, however many subscribers ask for it.
+    users: HashMap<i32, Vec<(u64, AbsPath)>>,
+    /// How many watches have been removed.
+    removals: u64,
 }
+
+/// One sandbox's watches.
+pub struct Subscription {
+    id: u64,
+    instance: Arc<Instance>,
+    watches: HashMap<AbsPath, i32>,
+}
+
+impl Subscription {
+    fn release(&self, folder: &AbsPath, watch: i32) {
+        let mut table = self.instance.table.lock();
+        let Some(users) = table.users.get_mut(&watch) else { return };
+        users.retain(|(id, used)| (*id, used) != (self.id, folder));
+        if users.is_empty() {
+            table.users.remove(&watch);
+            table.removals += 1;
+            // The kernel has removed it already if the folder was deleted.
+            inotify::remove_watch(&self.instance.inotify, watch).ok();
+        }
+    }
+}
+
+impl Watches for Subscription {
+    fn add(&mut self, folder: &AbsPath, host: &AbsPath, follow: bool) -> io::Result<()> {
+        let flags = if follow { WATCHED } else { WATCHED | WatchFlags::DONT_FOLLOW };
+        loop {
+            // The lookup can block, so the table is not locked meanwhile; and so the watch's last user can remove it.
+            let removals = self.instance.table.lock().removals;
+            let watch = inotify::add_watch(&self.instance.inotify, &**host, flags)?;
+            let mut table = self.instance.table.lock();
+            if table.removals == removals || table.users.contains_key(&watch) {
+                table.users.entry(watch).or_default().push((self.id, folder.clone()));
+                self.watches.insert(folder.clone(), watch);
+                return Ok(());
+            }
+        }
+    }
+
+    fn remove(&mut self, folder: &AbsPath) {
+        if let Some(watch) = self.watches.remove(folder) {
+            self.release(folder, watch);
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.watches.iter().for_each(|(folder, watch)| self.release(folder, *watch));
+        self.instance.table.lock().subscribers.remove(&self.id);
+    }
+}
+
+impl Instance {
+    /// Reads one buffer of events, and passes each to those who watch its folder.
+    fn dispatch(&self) -> io::Result<()> {
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        loop {
+            let (event, table) = (reader.next()?, self.table.lock());
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                table.subscribers.values().for_each(|(changes, _)| changes.add_all());
+            }
+            if let Some(name) = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())) {
+                let concerns_all = event.events().contains(ReadFlags::ISDIR) || is_dotenv_name(name);
+                for (id, folder) in table.users.get(&event.wd()).into_iter().flatten() {
+                    let told =
+                        table.subscribers.get(id).filter(|(_, names)| concerns_all || names.contains(name));
+                    told.inspect(|(changes, _)| changes.add(folder.join(name)));
+                }
+            }
+            if reader.is_buffer_empty() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub struct PathWatcher(Arc<Instance>);
 
 impl PathWatcher {
     pub fn new() -> Result<Self, Fault> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .map_err(|error| format!("cannot start inotify: {error}; raise fs.inotify.max_user_instances"))?;
-        let inotify = Arc::new(crate::channel::readable(inotify)?);
-        Ok(Self { inotify, clients: HashMap::new(), watches: HashMap::new() })
+        Ok(Self(Arc::new(Instance { inotify: crate::channel::readable(inotify)?, table: Mutex::default() })))
     }
-
-    fn arm(&mut self, id: u64, guard: Arc<Guard>) -> io::Result<Alarm> {
-        let former = self.detach(id);
-        let (ring, alarm) = oneshot::channel();
-        let folders = guard.folders();
-        let mut client = Client { guard, watches: Vec::new(), alarm: Some(ring) };
-        let added = folders.iter().try_for_each(|folder| {
-            match inotify::add_watch(&*self.inotify, &**folder, WATCHED) {
-                Ok(watch) => {
-                    self.watches.entry(watch).or_default().push((id, folder.clone()));
-                    client.watches.push(watch);
-                }
-                Err(Errno::NOENT | Errno::NOTDIR) => {}
-                Err(Errno::NOSPC) => {
-                    return Err(io::Error::other("no watch is left; raise fs.inotify.max_user_watches"));
-                }
-                Err(error) => return Err(io::Error::other(format!("{folder}: {error}"))),
-            }
-            Ok(())
-        });
-        // A folder came or went while the watches were being added.
-        if client.guard.folders() != folders {
-            client.alarm = None;
-        }
-        self.clients.insert(id, client);
-        self.remove_unused(&former);
-        added.map(|()| alarm)
-    }
-
-    fn detach(&mut self, id: u64) -> Vec<i32> {
-        let watches = self.clients.remove(&id).map(|client| client.watches).unwrap_or_default();
-        for watch in &watches {
-            self.watches.entry(*watch).and_modify(|users| users.retain(|(user, _)| *user != id));
-        }
-        watches
-    }
-
-    fn remove_unused(&mut self, watches: &[i32]) {
-        for watch in watches {
-            if self.watches.get(watch).is_some_and(Vec::is_empty) {
-                self.watches.remove(watch);
-                // The kernel has removed it already if the folder was deleted.
-                inotify::remove_watch(&*self.inotify, *watch).ok();
-            }
-        }
-    }
-
-    fn ring(&mut self, watch: i32, name: Option<&OsStr>) {
-        // The kernel's queue overflowed, so anything may have changed.
-        if watch < 0 {
-            self.clients.values_mut().for_each(|client| client.alarm = None);
-        }
-        for (id, folder) in self.watches.get(&watch).into_iter().flatten() {
-            if let Some(client) = self.clients.get_mut(id).filter(|client| client.alarm.is_some())
-                && name.is_none_or(|name| client.guard.cares_for(folder, name))
-            {
-                client.alarm = None;
-            }
-        }
-    }
-}
-
-fn read_changes(inotify: &OwnedFd) -> io::Result<Vec<(i32, Option<OsString>)>> {
-    let mut buffer = [MaybeUninit::uninit(); 8 << 10];
-    let mut reader = inotify::Reader::new(inotify, &mut buffer);
-    let mut changes = Vec::new();
-    while changes.is_empty() || !reader.is_buffer_empty() {
-        let event = reader.next()?;
-        changes
-            .push((event.wd(), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned())));
-    }
-    Ok(changes)
 }
 
 impl Worker for PathWatcher {
-    type Message = WatcherMessage;
+    type Message = Subscribe;
     const ROLE: Role = Role::PathWatcher;
 
-    async fn begin(&mut self, me: &Address<WatcherMessage>) -> Result<(), Fault> {
-        let (inotify, watcher) = (self.inotify.clone(), me.clone());
+    async fn begin(&mut self, me: &Address<Subscribe>) -> Result<(), Fault> {
+        let instance = self.0.clone();
         me.node().spawn(async move {
             loop {
-                let changes = inotify.async_io(Interest::READABLE, read_changes).await?;
-                if watcher.ask(|taken| WatcherMessage::Changed(changes, taken)).await.is_err() {
-                    return Ok(());
-                }
+                instance.inotify.async_io(Interest::READABLE, |_| instance.dispatch()).await?;
+                // A flood of events must not keep a thread.
+                tokio::task::yield_now().await;
             }
         });
         Ok(())
     }
 
-    async fn handle(&mut self, _: &Address<WatcherMessage>, message: WatcherMessage) -> Result<(), Fault> {
-        match message {
-            // A client that no longer waits has sent its `Forget` already.
-            WatcherMessage::Arm(id, guard, reply) => drop(reply.send(self.arm(id, guard))),
-            WatcherMessage::Forget(id) => {
-                let former = self.detach(id);
-                self.remove_unused(&former);
-            }
-            WatcherMessage::Changed(changes, taken) => {
-                changes.iter().for_each(|(watch, name)| self.ring(*watch, name.as_deref()));
-                taken.send(()).ok();
-            }
-        }
+    async fn handle(&mut self, _: &Address<Subscribe>, request: Subscribe) -> Result<(), Fault> {
+        let id = {
+            let mut table = self.0.table.lock();
+            table.subscribed += 1;
+            let id = table.subscribed;
+            table.subscribers.insert(id, (request.changes, request.file_names));
+            id
+        };
+        // If the asker has gone, dropping the subscription ends it.
+        request.reply.send(Subscription { id, instance: self.0.clone(), watches: HashMap::new() }).ok();
         Ok(())
+    }
+}
+
+impl Drop for PathWatcher {
+    fn drop(&mut self) {
+        self.0.table.lock().subscribers.values().for_each(|(changes, _)| changes.lose_watcher());
     }
 }

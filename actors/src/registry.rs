@@ -144,8 +144,7 @@ impl Registry {
         let Admission { spec, stdio, principal, first_look, last_words } = admission;
         // Until the secrets are known, no argument can be shown to hold none.
         let shown = spec.sandbox.argv.iter().take(if spec.secrets.is_empty() { usize::MAX } else { 1 });
-        let shared = Arc::<Shared>::default();
-        shared.name().clone_from(&spec.name);
+        let shared = Arc::new(Shared::new(spec.name.clone(), spec.workspace.clone()));
         let info = SessionInfo {
             id: SessionId::random()?,
             name: spec.name.clone(),
@@ -163,7 +162,7 @@ impl Registry {
         };
         let network =
             LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {}", info.id)));
-        let (audit, workspace) = (self.services.audit.for_session(&info.id), spec.workspace.clone());
+        let audit = self.services.audit.for_session(&info.id);
         let (send_event, events) = mpsc::channel(2);
         let services =
             Services { audit: audit.clone(), share: self.services.budget.share(), ..self.services.clone() };
@@ -171,7 +170,7 @@ impl Registry {
             Pending { spec: *spec, network: network.clone(), stdio, first_look, events: send_event };
         let session = Session::new(info.clone(), shared.clone(), services, pending, last_words);
         let session = supervision::start(me, info.id.as_str(), |_| Ok(session)).await?;
-        Ok(Started { handle: SessionHandle { info, shared, network, workspace, session, audit }, events })
+        Ok(Started { handle: SessionHandle { info, shared, network, session, audit }, events })
     }
 }
 

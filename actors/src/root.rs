@@ -9,21 +9,26 @@ use airlock_sandbox::AbsPath;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
-use crate::Daemon;
-use crate::audit::{Audit, AuditMessage, AuditSink, Event, Ledger};
+use crate::audit::{Audit, Event, Logs};
 use crate::boundary::Backends;
 use crate::control::{ControlListener, Serve};
-use crate::path_watcher::{PathWatcher, WatcherMessage};
+use crate::path_watcher::{PathWatcher, Subscribe};
 use crate::registry::Registry;
 use crate::scratch::ScratchSpace;
 use crate::spares::{Spares, SparesMessage};
 use crate::spawner::{self, Spawner};
 use crate::supervision::{self, Address, Fault, Node, Role, Service, Worker};
+use crate::{Daemon, unblock};
+
+/// Says whether the state directory at the daemon's path is still this daemon's. It may block.
+pub type StateCheck = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// What a daemon is started with.
 pub struct Config {
     /// The state directory, without symlinks.
     pub state_dir: AbsPath,
+    /// Once this fails, the daemon writes no log there.
+    pub owns_state_dir: StateCheck,
     /// A short path that no sandbox sees.
     pub short_folder: AbsPath,
     /// The bound control socket.
@@ -44,7 +49,7 @@ pub(crate) struct Services {
     pub audit: Audit,
     pub spawner: Service<spawner::Request>,
     pub spares: Service<SparesMessage>,
-    pub watcher: Service<WatcherMessage>,
+    pub watcher: Service<Subscribe>,
     pub backends: Backends,
     pub scratch: ScratchSpace,
     pub budget: Arc<Budget>,
@@ -55,40 +60,44 @@ pub(crate) struct Services {
 }
 
 impl Daemon {
-    /// Starts the tree, and returns once it serves clients.
+    /// Starts the tree, and returns once it serves clients. It blocks, so it is not for a tokio worker.
     pub async fn start(config: Config) -> Result<Self, Fault> {
-        let ledger =
-            Ledger::open(&config.state_dir).map_err(|error| format!("cannot open the audit log: {error}"))?;
-        let root = supervision::start_root(Root { config, ledger, running: None }).await?;
+        let logs = Logs::open(&config.state_dir, config.largest_log, &config.owns_state_dir)
+            .map_err(|error| format!("cannot open the audit log in {}: {error}", config.state_dir))?;
+        let scratch = ScratchSpace::new(config.short_folder.clone(), &config.state_dir);
+        let root = Root { config, audit: Audit::new(logs), scratch, running: None };
+        let root = supervision::start_root(root).await?;
         root.ask(|reply| reply).await?
     }
 }
 
 struct Root {
     config: Config,
-    ledger: Ledger,
+    audit: Audit,
+    scratch: ScratchSpace,
     running: Option<(Services, Daemon)>,
 }
 
 impl Root {
     /// The log first, clients last.
     async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
-        let sink = self.open_log(me).await?;
+        supervision::start(me, "", |_| Ok(self.audit.sink())).await?;
         let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
-        let spawner = Service::new(supervision::start(me, "", Spawner::new).await?);
+        let spawner = Service::new(Spawner::start(me).await?);
         let services = Services {
             backends: Backends::default(),
-            scratch: ScratchSpace::new(self.config.short_folder.clone(), &self.config.state_dir),
+            scratch: self.scratch.clone(),
             share: budget.share(),
             budget,
-            audit: Audit::new(sink),
+            audit: self.audit.clone(),
             spares: Service::new(supervision::start(me, "", |_| Ok(Spares::new(&spawner))).await?),
             spawner,
             watcher: Service::new(supervision::start(me, "", |_| PathWatcher::new()).await?),
             newest_landlock: self.config.newest_landlock,
             state_dir: self.config.state_dir.clone(),
         };
-        crate::session_folder::remove_leftovers(&services.state_dir);
+        let state_dir = services.state_dir.clone();
+        unblock(move || crate::session_folder::remove_leftovers(&state_dir)).await;
         services
             .audit
             .record(Event::DaemonStart { pid: std::process::id(), version: env!("CARGO_PKG_VERSION") })
@@ -100,13 +109,6 @@ impl Root {
         self.listen(me, &daemon).await?;
         self.running = Some((services, daemon.clone()));
         Ok(daemon)
-    }
-
-    async fn open_log(&self, me: &Arc<Node>) -> Result<Address<AuditMessage>, Fault> {
-        supervision::start(me, "", |_| {
-            AuditSink::open(&self.config.state_dir, self.config.largest_log, &self.ledger)
-        })
-        .await
     }
 
     async fn listen(&self, me: &Arc<Node>, daemon: &Daemon) -> Result<(), Fault> {
@@ -131,8 +133,8 @@ impl Worker for Root {
     async fn restart(&mut self, me: &Arc<Node>, role: Role, cause: &str) -> Result<(), Fault> {
         let (services, daemon) = self.running.as_ref().ok_or("the daemon had not started")?;
         match role {
-            Role::AuditSink => services.audit.sink.replace(self.open_log(me).await?),
-            Role::Spawner => services.spawner.replace(supervision::start(me, "", Spawner::new).await?),
+            Role::AuditSink => drop(supervision::start(me, "", |_| Ok(self.audit.sink())).await?),
+            Role::Spawner => services.spawner.replace(Spawner::start(me).await?),
             Role::Spares => services
                 .spares
                 .replace(supervision::start(me, "", |_| Ok(Spares::new(&services.spawner))).await?),

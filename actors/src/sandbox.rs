@@ -20,7 +20,7 @@ use crate::proxy::{Proxy, Published, Setup, Sockets};
 use crate::root::Services;
 use crate::secrets::SecretMessage;
 use crate::supervision::{self, Address, Node, Reason};
-use crate::{SandboxSpec, network_files};
+use crate::{SandboxSpec, network_files, unblock};
 
 /// Above Linux's range of ephemeral ports, where no server of the user's is likely to want to be.
 const PROXY_PORT: u16 = 61080;
@@ -101,7 +101,7 @@ impl Planned {
         let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
         let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, network, log, secrets, notes } =
             contents;
-        let guard = std::mem::take(&mut plan.guard);
+        let guard = plan.guard.take();
         let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
             None
         } else {
@@ -140,7 +140,8 @@ impl Planned {
         let mut parts: Parts = ready.into_iter().zip(fds).collect();
         let mut take =
             |wanted| parts.extract_if(.., |(part, _)| *part == wanted).map(|(_, fd)| fd).collect::<Vec<_>>();
-        let namespaces = take(Part::Namespace).into_iter().map(Arc::new).collect();
+        let [namespaces, roots] =
+            [Part::Namespace, Part::GuardRoot].map(|part| take(part).into_iter().map(Arc::new).collect());
         let [tool_socket, terminal, socket_line] =
             [Part::ToolSocket, Part::Terminal, Part::SocketLine].map(|part| take(part).pop());
         let socket_line =
@@ -162,9 +163,10 @@ impl Planned {
             let guard = PathGuard {
                 watch,
                 namespaces,
+                roots,
                 services: services.clone(),
                 notes,
-                repaired: Default::default(),
+                protected: Default::default(),
             };
             supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
         }
@@ -188,7 +190,8 @@ async fn scratch(
     if backend == Backend::Namespaces {
         return Ok(None);
     }
-    let scratch = services.scratch.make().during("make the sandbox's folder")?;
+    let space = services.scratch.clone();
+    let scratch = unblock(move || space.make()).await.during("make the sandbox's folder")?;
     let path = scratch.0.0.clone();
     supervision::start(owner, "", |_| Ok(scratch)).await.map(|_| Some(path)).map_err(Reason::refused)
 }

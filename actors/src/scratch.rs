@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use airlock_sandbox::AbsPath;
 use sha2::{Digest, Sha256};
 
+use crate::blocking::BlockingDrop;
 use crate::session_folder::{self, Owned};
 use crate::supervision::{Node, Reason, Role, Worker};
 
@@ -40,9 +41,11 @@ impl ScratchSpace {
         create(&self.folder).or_else(|error| {
             if error.kind() == ErrorKind::AlreadyExists { self.check() } else { Err(error) }
         })?;
-        let name = format!("{}{}", self.prefix, NEXT.fetch_add(1, Ordering::Relaxed));
+        // A daemon whose state directory was replaced may still be ending its sessions beside the new one.
+        let name =
+            format!("{}{:x}-{}", self.prefix, std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let path = AbsPath::at(self.folder.canonicalize()?).join(name);
-        create(&path).map(|()| Scratch(Owned(path)))
+        create(&path).map(|()| Scratch(BlockingDrop::new(Owned(path))))
     }
 
     fn check(&self) -> io::Result<()> {
@@ -55,13 +58,13 @@ impl ScratchSpace {
     }
 }
 
-pub struct Scratch(pub Owned);
+pub struct Scratch(pub BlockingDrop<Owned>);
 
 impl Worker for Scratch {
     type Message = ();
     const ROLE: Role = Role::Scratch;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        self.0.remove().await;
+        self.0.finish(|_| ()).await;
     }
 }

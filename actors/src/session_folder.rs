@@ -9,6 +9,7 @@ use std::time::Duration;
 use airlock_sandbox::AbsPath;
 use rustix::io::Errno;
 
+use crate::blocking::BlockingDrop;
 use crate::supervision::{Node, Reason, Role, Worker};
 
 pub const STAND_INS: &str = "stand-ins";
@@ -20,15 +21,8 @@ const DEEPEST: usize = 64;
 const RETRIES: usize = 600;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// A folder that is removed when this is dropped.
+/// A folder that is removed when this is dropped. If the daemon ends first, the next one removes it.
 pub struct Owned(pub AbsPath);
-
-impl Owned {
-    /// If the daemon ends first, the next one removes it.
-    pub async fn remove(self) {
-        tokio::task::spawn_blocking(move || drop(self)).await.ok();
-    }
-}
 
 impl Drop for Owned {
     fn drop(&mut self) {
@@ -37,14 +31,14 @@ impl Drop for Owned {
 }
 
 /// The actor that owns the state of a session's tools. The folder is made when a tool first needs it.
-pub struct ToolState(pub Owned);
+pub struct ToolState(pub BlockingDrop<Owned>);
 
 impl Worker for ToolState {
     type Message = ();
     const ROLE: Role = Role::ToolState;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        self.0.remove().await;
+        self.0.finish(|_| ()).await;
     }
 }
 
@@ -72,10 +66,15 @@ pub fn remove(folder: &Path) {
                     return;
                 }
             }
-            eprintln!("airlock: cannot remove {}: there are too few descriptors", folder.display());
+            crate::daemon_log::write(format_args!(
+                "cannot remove {}: there are too few descriptors",
+                folder.display()
+            ));
         });
         if let Err(error) = retrying {
-            eprintln!("airlock: a session's folder is left for the next daemon to remove: {error}");
+            crate::daemon_log::write(format_args!(
+                "a session's folder is left for the next daemon to remove: {error}"
+            ));
         }
     }
 }
@@ -89,7 +88,7 @@ fn is_settled(folder: &Path) -> bool {
             return false;
         }
         Err(error) if error.kind() != ErrorKind::NotFound => {
-            eprintln!("airlock: cannot remove {}: {error}", folder.display())
+            crate::daemon_log::write(format_args!("cannot remove {}: {error}", folder.display()))
         }
         _ => {}
     }

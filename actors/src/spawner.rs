@@ -11,15 +11,16 @@ use airlock_sandbox::platform::this_process;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::supervision::{Address, Fault, Node, Role, Service, Worker};
-use crate::{Channel, Sender};
+use crate::blocking::BlockingDrop;
+use crate::supervision::{self, Address, Fault, Node, Reason, Role, Service, Worker};
+use crate::{Channel, Sender, unblock};
 
 /// The argument that makes the program the helper.
 pub const HELPER_ARGUMENT: &str = "__helper";
 
 pub struct Request {
     what: Arc<ToHelper>,
-    namespaces: Vec<Arc<OwnedFd>>,
+    fds: Vec<Arc<OwnedFd>>,
     reply: oneshot::Sender<io::Result<(Channel, CancellationToken)>>,
 }
 
@@ -27,24 +28,42 @@ pub struct Request {
 pub async fn request(
     spawner: &Service<Request>,
     what: ToHelper,
-    namespaces: &[Arc<OwnedFd>],
+    fds: &[Arc<OwnedFd>],
 ) -> io::Result<(Channel, CancellationToken)> {
     let what = Arc::new(what);
-    spawner.ask(|reply| Request { what: what.clone(), namespaces: namespaces.to_vec(), reply }).await?
+    spawner.ask(|reply| Request { what: what.clone(), fds: fds.to_vec(), reply }).await?
 }
 
 pub struct Spawner {
-    helper: std::process::Child,
+    helper: BlockingDrop<Helper>,
     sender: Sender,
+}
+
+/// Running sandboxes do not need the helper, and outlive it.
+struct Helper {
+    process: std::process::Child,
     ended: CancellationToken,
 }
 
 impl Spawner {
-    pub fn new(node: &Arc<Node>) -> Result<Self, Fault> {
-        let (Channel { sender, mut receiver }, theirs) = Channel::pair()?;
+    pub async fn start(root: &Arc<Node>) -> Result<Address<Request>, Fault> {
+        let (channel, theirs) = Channel::pair()?;
         let mut command = Command::new(this_process::program()?);
         command.arg0("airlock").arg(HELPER_ARGUMENT).env_clear().stdin(theirs).stdout(Stdio::null());
-        let helper = command.spawn().map_err(|error| format!("cannot start the helper: {error}"))?;
+        let spawn = move || {
+            command
+                .spawn()
+                .map(|process| BlockingDrop::new(Helper { process, ended: CancellationToken::new() }))
+        };
+        let helper = unblock(spawn).await.map_err(|error| format!("cannot start the helper: {error}"))?;
+        supervision::start(root, "", |node| Ok(Self::new(node, helper, channel))).await
+    }
+
+    fn new(
+        node: &Arc<Node>,
+        helper: BlockingDrop<Helper>,
+        Channel { sender, mut receiver }: Channel,
+    ) -> Self {
         node.spawn(async move {
             let ended = receiver.receive::<()>().await;
             Err(ended
@@ -54,7 +73,7 @@ impl Spawner {
                 )
                 .into())
         });
-        Ok(Self { helper, sender, ended: CancellationToken::new() })
+        Self { helper, sender }
     }
 }
 
@@ -65,25 +84,27 @@ impl Worker for Spawner {
     async fn handle(
         &mut self,
         _: &Address<Request>,
-        Request { what, namespaces, reply }: Request,
+        Request { what, fds, reply }: Request,
     ) -> Result<(), Fault> {
         let answer = Channel::pair();
         if let Ok((_, theirs)) = &answer {
-            let fds: Vec<_> =
-                [theirs.as_fd()].into_iter().chain(namespaces.iter().map(AsFd::as_fd)).collect();
+            let fds: Vec<_> = [theirs.as_fd()].into_iter().chain(fds.iter().map(AsFd::as_fd)).collect();
             self.sender.send(&*what, &fds).await?;
         }
         // If the asker has gone, the channel closes and what the helper forked exits.
-        reply.send(answer.map(|(ours, _)| (ours, self.ended.clone()))).ok();
+        reply.send(answer.map(|(ours, _)| (ours, self.helper.ended.clone()))).ok();
         Ok(())
+    }
+
+    async fn finish(self, _: &Node, _: &Reason) {
+        self.helper.finish(|_| ()).await;
     }
 }
 
-/// Running sandboxes do not need the helper, and outlive it.
-impl Drop for Spawner {
+impl Drop for Helper {
     fn drop(&mut self) {
-        if let Err(error) = self.helper.kill().and_then(|()| self.helper.wait()) {
-            eprintln!("airlock: cannot end the helper: {error}");
+        if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
+            crate::daemon_log::write(format_args!("cannot end the helper: {error}"));
         }
         self.ended.cancel();
     }

@@ -54,6 +54,20 @@ pub enum Error {
         "a daemon is running, but its socket {path} is gone; `kill {pid}` stops it and ends its sessions"
     )]
     SocketGone { path: AbsPath, pid: String },
+    #[error(
+        "the daemon (pid {0}) is stopped, as by SIGSTOP, and answers nothing; `kill -CONT {0}` continues it, \
+         and `kill -KILL {0}` ends it and its sessions"
+    )]
+    DaemonSuspended(i32),
+    #[error(
+        "the daemon (pid {0}) does not answer; try again, or end it and its sessions with `kill -KILL {0}`"
+    )]
+    DaemonSilent(i32),
+    #[error(
+        "the daemon (pid {0}) is stopping, but has not exited; a file system that it uses may hang, \
+         and `kill -KILL {0}` ends what is left"
+    )]
+    DaemonNotExited(i32),
     #[error("the daemon did not start: {0}")]
     DaemonStart(String),
     #[error(

@@ -52,7 +52,8 @@ impl Order {
             stdio,
             principal,
             first_look: Box::new(move |as_of| surveyed.survey.begin(as_of)),
-            last_words: Box::new(move |earlier| {
+            last_words: Box::new(move |workspace, earlier| {
+                let changes = Arc::unwrap_or_clone(changes).moved_to(workspace);
                 Vec::from_iter(changes.survey.has_begun().then(|| changes.note(earlier)).flatten())
             }),
         }

@@ -44,8 +44,6 @@ pub struct DotEnv {
 pub(crate) struct Scan {
     pub to_hide: Vec<AbsPath>,
     pub held_by_git: Vec<AbsPath>,
-    /// The folders searched, the nearest to the workspace first.
-    pub folders: Vec<AbsPath>,
 }
 
 impl DotEnv {
@@ -68,7 +66,6 @@ impl DotEnv {
                             next.extend(listing.folders.iter().filter(is_searched).cloned());
                         }
                         self.sort_out(&folder, &listing, &mut scan);
-                        scan.folders.push(folder);
                     }
                     // A session could close a folder of ours to keep its `.env` out of this scan, and
                     // the next one open it again. So what cannot be listed is hidden whole.
@@ -83,6 +80,16 @@ impl DotEnv {
             level = next;
         }
         Ok(scan)
+    }
+
+    /// Whether `folder` is one in which `.env` files are looked for.
+    pub(crate) fn searches(&self, folder: &AbsPath) -> bool {
+        let is_near = |top: &AbsPath| {
+            let mut names = folder.relative_to(top).iter().enumerate();
+            folder.is_within(top)
+                && names.all(|(depth, name)| depth < DEPTH && SKIPPED.iter().all(|skipped| name != *skipped))
+        };
+        self.above.contains(folder) || is_near(&self.workspace) || self.trees.iter().any(is_near)
     }
 
     fn sort_out(&self, folder: &AbsPath, listing: &Listing, scan: &mut Scan) {

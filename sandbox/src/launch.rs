@@ -25,9 +25,31 @@ pub enum ToHelper {
     /// Start a sandbox's first process: its PID 1, or a keeper where it has no namespaces of ours. The answer is a
     /// `Result<(), SetupError>` with its pidfd; after that the socket leads to that process.
     Sandbox(Backend),
-    /// Protect these paths again in the sandbox whose user and mount namespaces are the next two
-    /// descriptors. The answer is a `Result` with the paths that needed it.
-    Repair(Vec<(AbsPath, Protection)>),
+    /// Protect these paths again in a sandbox. The next two descriptors are its user and mount namespaces, and the rest its
+    /// [`Part::GuardRoot`]s. The answer is a `Result` with a [`Repaired`] for each path.
+    Repair(Vec<Repair>),
+}
+
+/// A path to protect in a running sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Repair {
+    /// Which of the guard's roots it is beneath.
+    pub root: usize,
+    /// The path, with that root for `/`.
+    pub within: AbsPath,
+    /// How to protect it.
+    pub protection: Protection,
+}
+
+/// What came of a [`Repair`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Repaired {
+    /// It was unprotected, and is protected now.
+    Now,
+    /// It was protected already.
+    Already,
+    /// The sandbox has nothing there, or only a symlink.
+    Absent,
 }
 
 /// One resource limit; `None` is unlimited.
@@ -113,6 +135,8 @@ pub type Ready = Vec<Part>;
 pub enum Part {
     /// The user namespace, and then the mount namespace.
     Namespace,
+    /// One of the roots of the plan's guard, in their order, as it is mounted inside.
+    GuardRoot,
     /// A raw socket that sees each TCP packet inside.
     Raw,
     /// A UDP socket at one of the [`NAME_SERVERS`].

@@ -7,6 +7,7 @@ mod abs_path;
 mod backend;
 mod dotenv;
 mod git_objects;
+mod guard_scan;
 mod host;
 pub mod launch;
 #[cfg(target_os = "linux")]
@@ -15,6 +16,7 @@ mod listing;
 #[cfg(target_os = "macos")]
 pub mod macos;
 mod mount_table;
+mod open_folder;
 mod own_devices;
 mod plan;
 pub mod process;
@@ -39,8 +41,10 @@ pub use macos as platform;
 pub use abs_path::AbsPath;
 pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
 pub use dotenv::{DotEnv, is_dotenv_name};
+pub use guard_scan::{GuardScanner, Guarded, Scope, Watches};
 pub use host::Host;
 pub use listing::{Listing, Search};
+pub use open_folder::OpenFolder;
 pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
 pub use resolve::{Found, Resolved, resolve};

@@ -72,20 +72,25 @@ impl LogFile {
         };
         if let Some(fragment) = fragment {
             let text = String::from_utf8_lossy(&fragment[..fragment.len().min(MOST_RECOVERED)]).into_owned();
-            log.append(None, &Event::AuditRecover { text }.fields()?)?;
+            log.append(None, &Event::AuditRecover { text }.fields()?, SystemTime::now())?;
         }
         Ok(log)
     }
 
     /// On an error the log is as it was.
-    pub fn append(&mut self, session: Option<&SessionId>, fields: &Fields) -> io::Result<()> {
+    pub fn append(
+        &mut self,
+        session: Option<&SessionId>,
+        fields: &Fields,
+        time: SystemTime,
+    ) -> io::Result<()> {
         // Somebody may have moved, removed or cut the file; or a failed write was not undone.
         let is_as_left = fs::metadata(self.name.path(0))
             .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length));
         if !is_as_left || self.head_file.metadata()?.nlink() == 0 {
             *self = Self::open(&self.name, self.largest)?;
         }
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let time = humantime::format_rfc3339_millis(time).to_string();
         let record = Record {
             v: FORMAT_VERSION,
             seq: self.head.seq.saturating_add(1),

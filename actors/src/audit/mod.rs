@@ -6,25 +6,27 @@ pub mod files;
 mod flood;
 mod ledger;
 mod log_file;
+mod queue;
 mod sink;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verify;
+mod writer;
 
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use serde_json::{Map, Value};
 
 pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
-pub(crate) use self::ledger::Ledger;
-pub(crate) use self::sink::{AuditMessage, AuditSink};
+use self::queue::{Entry, Timing};
+pub(crate) use self::sink::{AuditSink, Logs};
 pub use self::verify::{Verdict, verify};
-use crate::SessionId;
 use crate::redact::LivePatterns;
-use crate::supervision::{Address, Service};
+use crate::{SessionId, daemon_log};
 
 /// The size at which the log's file is rotated.
 pub const LARGEST_FILE: u64 = 16 << 20;
@@ -34,43 +36,64 @@ pub(crate) const ROOM_IF_RUN: usize = 8 << 10;
 /// And of one that is refused.
 pub(crate) const ROOM_IF_REFUSED: usize = 256;
 
+/// The error of a record that could not be written, with the next step.
+pub fn with_advice(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::TimedOut => format!("{error}; check the file system of the state directory"),
+        _ => format!("{error}; make room in the state directory"),
+    }
+}
+
 /// An event's name and fields, as they are written.
 type Fields = Map<String, Value>;
 
 /// The way to the audit sink, for the daemon or for one session.
 #[derive(Clone)]
 pub(crate) struct Audit {
-    pub sink: Service<AuditMessage>,
+    logs: Arc<Logs>,
     pub session: Option<SessionId>,
     /// Every text in a record passes these.
     pub patterns: LivePatterns,
 }
 
 impl Audit {
-    pub fn new(sink: Address<AuditMessage>) -> Self {
-        Self { sink: Service::new(sink), session: None, patterns: LivePatterns::default() }
+    pub fn new(logs: Arc<Logs>) -> Self {
+        Self { logs, session: None, patterns: LivePatterns::default() }
     }
 
     pub fn for_session(&self, id: &SessionId) -> Self {
-        Self { sink: self.sink.clone(), session: Some(id.clone()), patterns: LivePatterns::default() }
+        Self { session: Some(id.clone()), ..Self::new(self.logs.clone()) }
+    }
+
+    /// A new actor to write these logs.
+    pub fn sink(&self) -> AuditSink {
+        AuditSink(self.logs.clone())
     }
 
     /// Returns once the record is written. What needs a record must not happen if this fails.
     pub async fn record(&self, event: Event) -> io::Result<()> {
-        let mut fields = event.fields()?;
-        fields.iter_mut().filter(|(name, _)| *name != "event").for_each(|(_, value)| self.scrub(value));
-        let fields = Arc::new(fields);
-        let append =
-            |written| AuditMessage::Append { session: self.session.clone(), fields: fields.clone(), written };
-        let failed = |error| io::Error::other(format!("cannot write the audit log: {error}"));
-        self.sink.ask(append).await?.map_err(failed)
+        self.add(event, Timing::Before).await
     }
 
-    /// Records what has happened regardless. A failure goes to the daemon's own log.
-    pub async fn note(&self, event: Event) {
-        if let Err(error) = self.record(event).await {
-            eprintln!("airlock: {error}");
-        }
+    /// Records what happens regardless. The record is queued at once, and stays queued until the disk takes it. The future
+    /// waits a few seconds at most, and its error says why the record is not written yet.
+    pub fn record_after(&self, event: Event) -> impl Future<Output = io::Result<()>> + use<'_> {
+        self.add(event, Timing::After)
+    }
+
+    /// The same, with the error going to the daemon's own log.
+    pub fn note(&self, event: Event) -> impl Future<Output = ()> + use<'_> {
+        self.record_after(event).map(|written| written.unwrap_or_else(daemon_log::write))
+    }
+
+    fn add(&self, event: Event, timing: Timing) -> impl Future<Output = io::Result<()>> + use<'_> {
+        let added = event.fields().map(|mut fields| {
+            fields.iter_mut().filter(|(name, _)| *name != "event").for_each(|(_, value)| self.scrub(value));
+            self.logs.queue.add(Entry::new(self.session.clone(), fields, timing))
+        });
+        let failed =
+            |error: io::Error| io::Error::new(error.kind(), format!("cannot write the audit log: {error}"));
+        async move { added?.await.map_err(failed) }
     }
 
     /// A call's arguments for a record: redacted, and then cut to about `room` bytes as they are written, so that no

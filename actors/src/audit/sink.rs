@@ -1,126 +1,68 @@
-//! The one actor that writes the audit logs.
+//! The one actor that has the audit logs written.
 
-use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
-use tokio::sync::oneshot;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
-use super::files::Log;
-use super::flood::{Flood, WINDOW};
-use super::log_file::LogFile;
-use super::{Fields, Ledger};
-use crate::SessionId;
+use super::queue::Queue;
+use super::writer::Writer;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
+use crate::{StateCheck, daemon_log, unblock};
 
-pub(crate) enum AuditMessage {
-    Append {
-        session: Option<SessionId>,
-        fields: Arc<Fields>,
-        written: oneshot::Sender<io::Result<()>>,
-    },
-    /// Write the counts of the windows that have ended.
-    CloseWindows,
+/// The open logs and the records that wait for them. They outlive a sink that fails.
+pub(crate) struct Logs {
+    pub(super) queue: Queue,
+    writer: Mutex<Writer>,
 }
 
-pub(crate) struct AuditSink {
-    log: LogFile,
-    ledger: Ledger,
-    /// Each is opened for its first record.
-    mcp: (Log, Option<LogFile>),
-    policy: (Log, Option<LogFile>),
-    largest_file: u64,
-    /// With the end of its window.
-    floods: HashMap<SessionId, (Instant, Flood)>,
-    has_timer: bool,
-}
+impl Logs {
+    /// It blocks.
+    pub fn open(state_dir: &Path, largest_file: u64, owns_state_dir: &StateCheck) -> io::Result<Arc<Self>> {
+        let writer = Writer::open(state_dir, largest_file, owns_state_dir)?;
+        Ok(Arc::new(Self { queue: Queue::default(), writer: Mutex::new(writer) }))
+    }
 
-impl AuditSink {
-    pub fn open(state_dir: &Path, largest_file: u64, ledger: &Ledger) -> Result<Self, Fault> {
-        let name = Log::audit(state_dir);
-        let log = LogFile::open(&name, largest_file)
-            .map_err(|error| format!("cannot open {}: {error}", name.path(0).display()))?;
-        Ok(Self {
-            log,
-            ledger: ledger.clone(),
-            mcp: (Log::mcp(state_dir), None),
-            policy: (Log::policy(state_dir), None),
-            largest_file,
-            floods: HashMap::new(),
-            has_timer: false,
+    /// Writes all that waits, and returns when there is more to write even if no record comes.
+    async fn flush(self: Arc<Self>) -> Option<Instant> {
+        unblock(move || {
+            let mut writer = self.writer.lock();
+            self.queue.drain(|entry| writer.append(entry));
+            writer.catch_up()
         })
-    }
-
-    fn append(&mut self, session: Option<SessionId>, fields: &Fields) -> io::Result<()> {
-        match (&session, fields.get("event").and_then(Value::as_str)) {
-            (Some(id), Some("net.deny" | "net.ask" | "exec.deny")) => {
-                let (_, flood) = self
-                    .floods
-                    .entry(id.clone())
-                    .or_insert_with(|| (Instant::now() + WINDOW, Flood::default()));
-                if !flood.admits(fields) {
-                    return Ok(());
-                }
-            }
-            (_, Some(event @ ("mcp.call" | "relay.refuse"))) => {
-                let (name, open) = if event == "mcp.call" { &mut self.mcp } else { &mut self.policy };
-                let log = open.take().map_or_else(|| LogFile::open(name, self.largest_file), Ok)?;
-                return open.insert(log).append(None, fields);
-            }
-            (Some(ended), Some("session.end")) => self.write_counts(|id, _| id == ended),
-            _ => {}
-        }
-        self.ledger.append(&mut self.log, session.as_ref(), fields)
-    }
-
-    fn write_counts(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
-        for (id, (_, flood)) in self.floods.extract_if(|id, (end, _)| is_due(id, *end)) {
-            if let Err(error) = flood.counts().try_for_each(|fields| self.log.append(Some(&id), &fields)) {
-                eprintln!("airlock: cannot write the audit log: {error}");
-            }
-        }
+        .await
     }
 }
+
+pub(crate) struct AuditSink(pub Arc<Logs>);
 
 impl Worker for AuditSink {
-    type Message = AuditMessage;
+    type Message = ();
     const ROLE: Role = Role::AuditSink;
 
-    async fn handle(&mut self, me: &Address<AuditMessage>, message: AuditMessage) -> Result<(), Fault> {
-        match message {
-            // The caller may have been stopped while it waited; the record stands all the same.
-            AuditMessage::Append { session, fields, written } => {
-                drop(written.send(self.append(session, &fields)))
+    async fn begin(&mut self, me: &Address<()>) -> Result<(), Fault> {
+        let logs = self.0.clone();
+        me.node().spawn(async move {
+            loop {
+                match logs.clone().flush().await {
+                    Some(due) => drop(timeout_at(due, logs.queue.added.notified()).await),
+                    None => logs.queue.added.notified().await,
+                }
             }
-            AuditMessage::CloseWindows => {
-                self.write_counts(|_, end| end <= Instant::now());
-                self.has_timer = false;
-            }
-        }
-        if !self.has_timer
-            && let Some(next) = self.floods.values().map(|(end, _)| *end).min()
-        {
-            let sink = me.clone();
-            self.has_timer = true;
-            me.node().spawn(async move {
-                tokio::time::sleep_until(next).await;
-                // A sink that has stopped has written its counts.
-                sink.tell(AuditMessage::CloseWindows).ok();
-                Ok(())
-            });
-        }
+        });
         Ok(())
     }
 
-    async fn finish(mut self, _: &Node, reason: &Reason) {
-        self.write_counts(|_, _| true);
+    async fn finish(self, _: &Node, reason: &Reason) {
         // One that has failed gets a successor.
-        let is_last = !matches!(reason, Reason::Failed { role: Role::AuditSink, .. });
-        if let Some(Err(error)) = is_last.then(|| self.ledger.close(&mut self.log)) {
-            eprintln!("airlock: cannot close the audit log: {error}");
+        if matches!(reason, Reason::Failed { role: Role::AuditSink, .. }) {
+            return;
+        }
+        self.0.clone().flush().await;
+        if let Err(error) = unblock(move || self.0.writer.lock().close()).await {
+            daemon_log::write(format_args!("cannot close the audit log: {error}"));
         }
     }
 }

@@ -7,12 +7,12 @@ use super::flood::WINDOW;
 use super::log_file::LogFile;
 use super::*;
 use crate::supervision;
-use crate::supervision::{Role, Worker};
+use crate::supervision::{Address, Role, Worker};
 
 fn write(folder: &Path, largest: u64, records: usize) {
     let mut log = LogFile::open(&Log::audit(folder), largest).unwrap();
-    (0..records)
-        .for_each(|_| log.append(None, &Event::PathProtect { path: "x".into() }.fields().unwrap()).unwrap());
+    let fields = Event::PathProtect { path: "x".into() }.fields().unwrap();
+    (0..records).for_each(|_| log.append(None, &fields, std::time::SystemTime::now()).unwrap());
 }
 
 fn faults(folder: &Path) -> String {
@@ -87,12 +87,10 @@ impl Worker for Root {
 /// A session's way to a log in `folder`, and the root of its tree.
 pub async fn audit_in(folder: &Path) -> (Audit, Address<()>) {
     let root = supervision::start_root(Root).await.unwrap();
-    let sink = supervision::start(root.node(), "", |_| {
-        AuditSink::open(folder, LARGEST_FILE, &Ledger::open(folder)?)
-    })
-    .await
-    .unwrap();
-    (Audit::new(sink).for_session(&SessionId::random().unwrap()), root)
+    let owns_folder: crate::StateCheck = Arc::new(|| true);
+    let audit = Audit::new(Logs::open(folder, LARGEST_FILE, &owns_folder).unwrap());
+    supervision::start(root.node(), "", |_| Ok(audit.sink())).await.unwrap();
+    (audit.for_session(&SessionId::random().unwrap()), root)
 }
 
 #[tokio::test(start_paused = true)]

@@ -28,7 +28,7 @@ impl Drop for Group {
     fn drop(&mut self) {
         let leader = self.0.id().and_then(|id| Pid::from_raw(id as i32));
         if let Some(Err(error)) = leader.map(|leader| kill_process_group(leader, Signal::KILL)) {
-            eprintln!("airlock: cannot end a secret's command: {error}");
+            crate::daemon_log::write(format_args!("cannot end a secret's command: {error}"));
         }
     }
 }

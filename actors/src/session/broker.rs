@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use airlock_sandbox::{AbsPath, View};
 
+use crate::blocking::BlockingDrop;
 use crate::exec::ExecContext;
 use crate::secrets::{SecretMessage, Source, Sources};
 use crate::session_folder::{Owned, ToolState};
 use crate::tool::Tool;
-use crate::{SecretSpec, ToolSpec, supervision};
+use crate::{SecretSpec, ToolSpec, supervision, unblock};
 
 pub type Tools = BTreeMap<String, Arc<Tool>>;
 
@@ -31,23 +32,31 @@ impl Broker {
         secrets: BTreeMap<String, Option<SecretSpec>>,
     ) -> Result<(Tools, Vec<Arc<Source>>), String> {
         let ExecContext { session, workspace, secrets: store, .. } = &*self.context;
-        let settle = |(name, spec): (String, _)| {
-            Tool::settle(&name, spec, &self.view, workspace, &self.states).map(|tool| (name, Arc::new(tool)))
-        };
-        let tools: Tools = tools.into_iter().map(settle).collect::<Result<_, _>>()?;
+        if tools.is_empty() && secrets.is_empty() {
+            return Ok(Default::default());
+        }
         let mut old = BTreeMap::new();
         if secrets.values().any(Option::is_none) {
             old = store.ask(SecretMessage::Sources).await.map_err(|gone| gone.to_string())?;
         }
-        let sources = secrets.into_iter().map(|(name, spec)| match spec {
-            Some(spec) => Source::settle(name, spec, &self.view),
-            None => old
-                .remove(&name)
-                .ok_or_else(|| format!("the secret {name} has just been changed; reload again")),
-        });
-        let sources = sources.collect::<Result<_, _>>()?;
+        let (view, workspace, states) =
+            (self.view.clone(), workspace.launch_path.clone(), self.states.clone());
+        let (tools, sources) = unblock(move || {
+            let settle = |(name, spec): (String, _)| {
+                Tool::settle(&name, spec, &view, &workspace, &states).map(|tool| (name, Arc::new(tool)))
+            };
+            let tools: Tools = tools.into_iter().map(settle).collect::<Result<_, _>>()?;
+            let sources = secrets.into_iter().map(|(name, spec)| match spec {
+                Some(spec) => Source::settle(name, spec, &view),
+                None => old
+                    .remove(&name)
+                    .ok_or_else(|| format!("the secret {name} has just been changed; reload again")),
+            });
+            sources.collect::<Result<Vec<_>, _>>().map(|sources| (tools, sources))
+        })
+        .await?;
         if !self.has_states && tools.values().any(|tool| tool.state.is_some()) {
-            supervision::start(session, "", |_| Ok(ToolState(Owned(self.states.clone()))))
+            supervision::start(session, "", |_| Ok(ToolState(BlockingDrop::new(Owned(self.states.clone())))))
                 .await
                 .map_err(|fault| fault.to_string())?;
             self.has_states = true;

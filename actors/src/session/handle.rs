@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use airlock_proxy::{HostPattern, LiveRules, Target};
 use airlock_sandbox::AbsPath;
@@ -9,15 +10,19 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::live::REVOKED;
-use super::{InForce, SessionMessage};
+use super::{InForce, SessionMessage, Workspace};
 use crate::audit::{Audit, Event};
 use crate::secrets::fetch_all;
-use crate::supervision::spec::SPARED_BY_REVOKE;
+use crate::supervision::spec::{GRACE, SPARED_BY_REVOKE};
 use crate::supervision::{Address, Node, Reason};
 use crate::terminal::{Console, TerminalInfo};
 use crate::{Outcome, Reload, SessionId, SessionName, status};
+
+/// How long `revoke` waits. Processes are killed well before; what can take longer is saving state to a slow file system.
+const REVOKE_WAIT: Duration = GRACE.saturating_mul(3);
 
 /// A session, as `session list` shows it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,8 +62,8 @@ pub struct SessionInfo {
 }
 
 /// What a session and its handles both see.
-#[derive(Default)]
 pub struct Shared {
+    pub workspace: Arc<Workspace>,
     /// Takes the place of the first description once the backend and the secrets are known.
     pub settled: OnceLock<SessionInfo>,
     name: Mutex<Option<SessionName>>,
@@ -68,6 +73,17 @@ pub struct Shared {
 }
 
 impl Shared {
+    pub fn new(name: Option<SessionName>, workspace: AbsPath) -> Self {
+        Self {
+            workspace: Arc::new(Workspace::new(workspace)),
+            settled: OnceLock::new(),
+            name: Mutex::new(name),
+            console: OnceLock::new(),
+            outcome: OnceLock::new(),
+            revoked: OnceLock::new(),
+        }
+    }
+
     pub fn name(&self) -> MutexGuard<'_, Option<SessionName>> {
         self.name.lock()
     }
@@ -83,7 +99,6 @@ pub struct SessionHandle {
     pub(crate) info: SessionInfo,
     pub(crate) shared: Arc<Shared>,
     pub(crate) network: Arc<LiveRules>,
-    pub(crate) workspace: AbsPath,
     pub(crate) session: Address<SessionMessage>,
     pub(crate) audit: Audit,
 }
@@ -105,6 +120,7 @@ impl SessionHandle {
             state: state.to_owned(),
             waiting: waiting.into_iter().collect(),
             name: self.shared.name().clone(),
+            workspace: self.workspace().to_string(),
             terminal: self.shared.console.get().map(|console| console.info()),
             status: self.outcome().map(|outcome| outcome.status),
             ..self.shared.settled.get().unwrap_or(&self.info).clone()
@@ -133,17 +149,22 @@ impl SessionHandle {
         }
     }
 
-    /// Ends it, and returns when nothing of it is left.
-    pub async fn kill(&self) -> Outcome {
+    /// Ends it, whether or not the future is awaited. That completes when nothing of the session is left.
+    pub fn kill(&self) -> impl Future<Output = Outcome> + use<'_> {
         if self.node().reason().is_none() {
             self.node().stop(Reason::Killed);
         }
-        self.ended().await
+        self.ended()
     }
 
-    /// The folder it works in.
-    pub fn workspace(&self) -> &AbsPath {
-        &self.workspace
+    /// The folder it works in, under the name that this had when the session was listed.
+    pub fn workspace(&self) -> AbsPath {
+        self.shared.workspace.path()
+    }
+
+    /// Where that folder was at launch.
+    pub fn launch_workspace(&self) -> &AbsPath {
+        &self.shared.workspace.launch_path
     }
 
     /// Its place in the tree.
@@ -194,23 +215,29 @@ impl SessionHandle {
         self.session.ask(message).await.map_err(|_| "the session has ended; start a new one".to_owned())
     }
 
-    /// Cuts its tools, secrets and network at once, and returns when they are gone; so are its
-    /// processes, unless `keep_running`.
-    pub async fn revoke(&self, keep_running: bool) {
-        let node = self.node();
+    /// Cuts its tools, secrets and network, and ends its processes unless `keep_running`, whether or not the future is
+    /// awaited. That completes when they are gone, or when the session is late in ending.
+    pub fn revoke(&self, keep_running: bool) -> impl Future<Output = ()> + use<'_> {
+        let node = self.node().clone();
         self.shared.revoked.get_or_init(|| ());
         if keep_running {
             node.authority().cancel()
         } else {
             node.condemn(&Reason::Revoked)
         }
-        self.audit.note(Event::SessionRevoke { keep_running }).await;
-        if keep_running {
-            node.stop_beneath(&Reason::Revoked, &SPARED_BY_REVOKE).await;
-            self.audit.patterns.replace(None);
-        } else {
-            node.stop(Reason::Revoked);
-            node.done().await;
-        }
+        // Queued before the stop, so that it precedes `session.end`.
+        let recorded = self.audit.note(Event::SessionRevoke { keep_running });
+        let patterns = self.audit.patterns.clone();
+        let stopped = tokio::spawn(async move {
+            if keep_running {
+                node.stop_beneath(&Reason::Revoked, &SPARED_BY_REVOKE).await;
+                patterns.replace(None);
+            } else {
+                node.stop(Reason::Revoked);
+                node.done().await;
+            }
+        });
+        // The caller sees a session that is late by its state.
+        async { drop(tokio::join!(recorded, timeout(REVOKE_WAIT, stopped))) }
     }
 }

@@ -44,9 +44,11 @@ impl Session {
         self.info.backend = backend.label().to_owned();
         self.passed_over.clone_from(&boundary.failures);
         let warning = Cgroup::start(node, &mut boundary, &services.audit, &self.notes).await?;
-        let inherited = inherited
-            .within(&resources, backend, !boundary.groups.is_empty())
-            .during("count your processes")?;
+        let (has_group, folder) = (!boundary.groups.is_empty(), self.shared.workspace.clone());
+        let (opened, inherited) =
+            crate::unblock(move || (folder.open(), inherited.within(&resources, backend, has_group))).await;
+        opened.during(format_args!("open the workspace {workspace}"))?;
+        let inherited = inherited.during("count your processes")?;
         let boundary = Arc::new(boundary);
         if let Some(state) = spec.agent_state.filter(|_| backend != Backend::None) {
             self.stand_in_for(node, state, &mut agent.fs).await?;
@@ -64,7 +66,7 @@ impl Session {
             services: services.clone(),
             secrets: store,
             boundary,
-            workspace,
+            workspace: self.shared.workspace.clone(),
             inherited: inherited.clone().without_core_dumps(),
             notes: self.notes.clone(),
             refusals: Refusals::new(spec.quiet_hosts),
@@ -87,7 +89,7 @@ impl Session {
 
         self.info.command = agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect();
         self.shared.settled.get_or_init(|| self.info.clone());
-        let unlogged = |error| Reason::refused(format_args!("{error}; make room in the state directory"));
+        let unlogged = |error| Reason::refused(crate::audit::with_advice(&error));
         self.record_start().await.map_err(unlogged)?;
         if spec.trace {
             for step in planned.plan.steps(backend) {

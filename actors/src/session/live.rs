@@ -50,17 +50,20 @@ impl Live {
     /// Allows or denies a host by hand. A reload keeps that.
     pub async fn decide(&mut self, pattern: HostPattern, is_allowed: bool) -> Result<(), String> {
         let host = pattern.to_string();
-        let recorded = self
-            .record(if is_allowed { Event::SessionAllow { host } } else { Event::SessionDeny { host } })
-            .await;
-        // A denial holds even if it cannot be logged.
-        if recorded.is_ok() || !is_allowed {
-            let mut rules = Rules::clone(&self.network.current());
-            rules.by_hand.retain(|(earlier, _)| *earlier != pattern);
-            rules.by_hand.push((pattern, is_allowed));
-            self.network.replace(rules);
+        if is_allowed {
+            self.record(Event::SessionAllow { host: host.clone() }).await?;
         }
-        recorded
+        let mut rules = Rules::clone(&self.network.current());
+        rules.by_hand.retain(|(earlier, _)| *earlier != pattern);
+        rules.by_hand.push((pattern, is_allowed));
+        self.network.replace(rules);
+        if is_allowed {
+            return Ok(());
+        }
+        // A denial does not wait for the disk.
+        self.check_authority()?;
+        let recorded = self.broker.context.services.audit.record_after(Event::SessionDeny { host }).await;
+        recorded.map_err(|error| format!("the denial is in force, but is not recorded yet: {error}"))
     }
 
     /// Checks a reload, and leaves the reading of its secrets to the caller: that may take long.
@@ -92,10 +95,12 @@ impl Live {
         Ok(())
     }
 
+    fn check_authority(&self) -> Result<(), String> {
+        if self.broker.context.session.authority().is_cancelled() { Err(REVOKED.to_owned()) } else { Ok(()) }
+    }
+
     async fn record(&self, event: Event) -> Result<(), String> {
-        if self.broker.context.session.authority().is_cancelled() {
-            return Err(REVOKED.to_owned());
-        }
+        self.check_authority()?;
         self.broker.context.services.audit.record(event).await.map_err(|error| error.to_string())
     }
 

@@ -6,19 +6,21 @@ mod in_force;
 mod launch;
 mod live;
 mod terminal;
+mod workspace;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_proxy::{HostPattern, LiveRules};
-use airlock_sandbox::PathRule;
+use airlock_sandbox::{AbsPath, PathRule};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::handle::Shared;
 pub use self::handle::{SessionHandle, SessionInfo};
 pub use self::in_force::InForce;
 use self::live::{Live, Prepared};
+pub(crate) use self::workspace::Workspace;
 use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::outcome::Notes;
@@ -36,8 +38,9 @@ type Reply<T> = oneshot::Sender<Result<T, String>>;
 /// Looks at a workspace, as it is after the moment given, before a session starts there. It may block.
 pub type FirstLook = Box<dyn FnOnce(Instant) -> Vec<PathRule> + Send + Sync>;
 
-/// Looks at what a session has left once its processes are gone. It gets the notes so far, returns more, and may block.
-pub type LastWords = Box<dyn FnOnce(&[String]) -> Vec<String> + Send + Sync>;
+/// Looks at what a session has left once its processes are gone. It gets the workspace's path as it is now and the notes so
+/// far, returns more notes, and may block.
+pub type LastWords = Box<dyn FnOnce(&AbsPath, &[String]) -> Vec<String> + Send + Sync>;
 
 /// How long those may take.
 const LAST_WORDS_TIME: Duration = Duration::from_secs(60);
@@ -132,12 +135,17 @@ impl Session {
 
     async fn last_words(&mut self, me: &Node, notes: Vec<String>) -> Vec<String> {
         let Some(say) = self.last_words.take() else { return Vec::new() };
+        let (workspace, folder) = (self.shared.workspace.path(), self.shared.workspace.close());
+        let say = move || {
+            drop(folder);
+            say(&workspace, &notes)
+        };
         let hurried = async {
             me.supervisor_ending().await;
             tokio::time::sleep(HURRIED_TIME).await;
         };
         let said = tokio::select! {
-            said = tokio::task::spawn_blocking(move || say(&notes)) => said.ok(),
+            said = tokio::task::spawn_blocking(say) => said.ok(),
             _ = tokio::time::timeout(LAST_WORDS_TIME, hurried) => None,
         };
         said.unwrap_or_else(|| {
@@ -197,6 +205,9 @@ impl Worker for Session {
         if let Some(live) = &self.live {
             outcome.notes.extend(live.broker.context.refusals.report(&live.network.current()));
         }
+        if let Some(path) = self.shared.workspace.moved_to().await {
+            outcome.notes.push(format!("the workspace was moved to {path} during the session"));
+        }
         outcome.notes.extend(self.notes.take());
         outcome.notes.extend(self.last_words(me, outcome.notes.clone()).await);
         let is_unattended =
@@ -204,12 +215,12 @@ impl Worker for Session {
         if is_unattended && outcome.notes.len() > own_notes {
             audit.note(Event::SessionReport { notes: outcome.notes[own_notes..].to_vec() }).await;
         }
-        let ended = audit.record(Event::SessionEnd(ending)).await;
+        let ended = audit.record_after(Event::SessionEnd(ending)).await;
         // A launch that failed has said why already.
         let unrecorded = started.and(ended).err().filter(|_| self.live.is_some());
         outcome
             .notes
-            .extend(unrecorded.map(|error| format!("the end of the session is not recorded: {error}")));
+            .extend(unrecorded.map(|error| format!("the end of the session is not recorded yet: {error}")));
         outcome.notes.iter_mut().for_each(|note| *note = audit.patterns.scrub(&*note));
         audit.patterns.replace(None);
         self.shared.outcome.get_or_init(|| outcome);

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::{Session, SessionEvent, SessionHandle, SessionMessage};
 use crate::audit::Event;
 use crate::supervision::{self, Address, Node, Reason};
-use crate::terminal::{Attachment, Condition, Console, Recording, Seating, Size, Terminal, Tie, Waited};
+use crate::terminal::{Attachment, Condition, Console, RecordingFiles, Seating, Size, Terminal, Tie, Waited};
 
 impl Session {
     /// Returns what the launcher needs of it, unless that is not attached.
@@ -24,14 +24,13 @@ impl Session {
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let copy =
             (tie != Tie::Detached).then(|| master.try_clone()).transpose().during("duplicate the pty")?;
-        let record = |size| {
-            is_recorded.then(|| Recording::create(&self.services.state_dir, &self.info.id, size)).transpose()
-        };
-        let console = Console::new(master, tie != Tie::Launcher, record)
-            .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;
-        let console = self.shared.console.get_or_init(|| Arc::new(console));
+        let failed = |error| Reason::refused(format_args!("cannot set up the terminal: {error}"));
+        let console = Arc::new(Console::new(master, tie != Tie::Launcher, is_recorded).map_err(failed)?);
+        let files = is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, &self.info.id));
+        let terminal = Terminal::new(console.clone(), files).await.map_err(failed)?;
+        let console = self.shared.console.get_or_init(|| console);
         let launchers = copy.map(|copy| (console.attach_from_start(), copy));
-        supervision::start(node, "", |_| Ok(Terminal(console.clone()))).await.map_err(Reason::refused)?;
+        supervision::start(node, "", |_| Ok(terminal)).await.map_err(Reason::refused)?;
         Ok(launchers)
     }
 

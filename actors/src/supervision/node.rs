@@ -158,7 +158,12 @@ impl Node {
     }
 
     pub(crate) fn fail(&self, cause: String) {
-        eprintln!("airlock: {:?} {} failed: {}", self.role, self.label, cause.escape_debug());
+        crate::daemon_log::write(format_args!(
+            "{:?} {} failed: {}",
+            self.role,
+            self.label,
+            cause.escape_debug()
+        ));
         let reason = Reason::Failed { role: self.role, cause: cause.clone() };
         self.failure.get_or_init(|| cause);
         match (self.role.spec().on_failure, self.parent.upgrade()) {
@@ -198,7 +203,10 @@ impl Node {
             join_all(due.map(|node| async move {
                 node.stop(reason.clone());
                 if timeout(role.spec().shutdown, node.done()).await.is_err() {
-                    eprintln!("airlock: {role:?} {} did not stop in time and was killed", node.label);
+                    crate::daemon_log::write(format_args!(
+                        "{role:?} {} did not stop in time and was killed",
+                        node.label
+                    ));
                     node.cell.get().inspect(|cell| cell.kill());
                 }
             }))

@@ -22,6 +22,8 @@ pub enum Reason {
     Killed,
     /// The daemon is stopping.
     DaemonStopped,
+    /// The daemon is stopping, because its state directory was removed or moved.
+    StateDirLost,
     /// The command was never started.
     NotStarted {
         /// The exit status that says so.
@@ -62,7 +64,7 @@ impl Reason {
             Self::Disconnected => "disconnected",
             Self::Revoked => "revoked",
             Self::Killed => "killed",
-            Self::DaemonStopped => "daemon-stopped",
+            Self::DaemonStopped | Self::StateDirLost => "daemon-stopped",
             Self::NotStarted { .. } | Self::Unenforced { .. } | Self::Outdated(_) => "not-started",
             Self::Failed { .. } => "failed",
         }

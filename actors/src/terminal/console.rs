@@ -16,16 +16,19 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::attachment::{Parting, Seat};
+use super::is_hang_up;
+use super::recording::Recording;
 use super::screen::{Screen, Size};
 use super::units::Units;
 use super::wait::Sought;
-use super::{Recording, is_hang_up};
 use crate::channel;
 
 /// With this much waiting for the controller, the program waits too.
 const BACKLOG: usize = 64 << 10;
 /// In a kept session it waits no longer than this; the controller then misses output, and is painted afresh.
 const STALL: Duration = Duration::from_secs(1);
+/// With this much of a recording waiting for the disk, the program waits too.
+const RECORDING_BACKLOG: usize = 256 << 10;
 /// More reads than it takes to empty a pty.
 const LAST_READS: usize = 256;
 /// The kernel drops the rest of a longer line, unless the program reads single keys.
@@ -61,7 +64,7 @@ pub(super) struct State {
     pty: Option<Arc<AsyncFd<OwnedFd>>>,
     pub units: Units,
     pub screen: Screen,
-    recording: Option<Recording>,
+    pub recording: Option<Recording>,
     pub seats: BTreeMap<u64, Seat>,
     pub seats_given: u64,
     pub controller: Option<u64>,
@@ -73,19 +76,14 @@ pub(super) struct State {
 }
 
 impl Console {
-    /// `record` gets the screen's size.
-    pub(crate) fn new(
-        master: OwnedFd,
-        is_kept: bool,
-        record: impl FnOnce(Size) -> io::Result<Option<Recording>>,
-    ) -> io::Result<Self> {
+    pub(crate) fn new(master: OwnedFd, is_kept: bool, is_recorded: bool) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&master, true)?;
         let Winsize { ws_col: cols, ws_row: rows, .. } = tcgetwinsize(&master)?;
         let screen = Screen::new(Size { cols, rows });
         let state = State {
             pty: Some(Arc::new(channel::registered(master, Interest::READABLE | Interest::WRITABLE)?)),
             units: Units::default(),
-            recording: record(screen.size())?,
+            recording: is_recorded.then(|| Recording::new(screen.size())),
             screen,
             seats: BTreeMap::new(),
             seats_given: 0,
@@ -196,13 +194,14 @@ impl Console {
             Err(error) if is_hang_up(&error) => 0,
             size => size?,
         };
-        state.show(&output[..size])?;
+        state.show(&output[..size]);
         drop(state);
         self.changed.notify_waiters();
         Ok(size)
     }
 
     async fn room(&self) {
+        self.until(|state| (state.unrecorded() < RECORDING_BACKLOG).then_some(())).await;
         let has_room = |state: &mut State| {
             state.controlling().is_none_or(|seat| seat.waiting.len() < BACKLOG).then_some(())
         };
@@ -234,7 +233,7 @@ impl Console {
                     .collect::<Vec<_>>()
                     .into_iter()
                     .for_each(|seat| state.part(seat, Parting::Closed, tidies));
-                (state.last_text, state.recording) = (Some(state.screen.text(true)), None);
+                state.last_text = Some(state.screen.text(true));
                 state.screen.forget_history();
             }
         });
@@ -273,19 +272,24 @@ impl State {
     pub fn resize(&mut self, size: Size) -> io::Result<()> {
         let (Some(pty), Some(Size { cols, rows })) = (&self.pty, size.known()) else { return Ok(()) };
         tcsetwinsize(pty, Winsize { ws_col: cols, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 })?;
-        match (self.screen.resize(size), &mut self.recording) {
-            (true, Some(recording)) => recording.resize(self.screen.size()),
-            _ => Ok(()),
+        if let (true, Some(recording)) = (self.screen.resize(size), &mut self.recording) {
+            recording.resize(self.screen.size());
         }
+        Ok(())
     }
 
-    fn show(&mut self, output: &[u8]) -> io::Result<()> {
+    /// How many bytes of the recording wait for the disk.
+    pub fn unrecorded(&self) -> usize {
+        self.recording.as_ref().map_or(0, Recording::backlog)
+    }
+
+    fn show(&mut self, output: &[u8]) {
         self.last_output = Instant::now();
         let Self { units, screen, recording, sought, .. } = self;
         let answers = units.push(output, |whole| {
-            recording.iter_mut().try_for_each(|recording| recording.output(whole, screen))?;
-            io::Result::Ok(Sought::feed(sought, screen, whole))
-        })?;
+            recording.iter_mut().for_each(|recording| recording.output(whole, screen));
+            Sought::feed(sought, screen, whole)
+        });
         match self.controlling().filter(|seat| !seat.is_behind) {
             // Its own terminal answers.
             Some(controller) => controller.waiting.extend_from_slice(output),
@@ -295,6 +299,5 @@ impl State {
             }
             None => {}
         }
-        Ok(())
     }
 }

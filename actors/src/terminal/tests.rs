@@ -121,13 +121,16 @@ fn what_a_program_can_make_it_store_is_bounded() {
 #[test]
 fn a_long_recording_keeps_its_start_and_its_end_and_each_part_plays_alone() {
     let (folder, id) = (tempfile::tempdir().unwrap(), crate::SessionId::random().unwrap());
-    let (mut recording, mut screen) =
-        (Recording::create(folder.path(), &id, SIZE).unwrap(), Screen::new(SIZE));
+    let (mut recording, mut screen) = (recording::Recording::new(SIZE), Screen::new(SIZE));
+    let mut files = RecordingFiles::new(folder.path(), &id);
     recording.largest = 400;
     for number in 0..100 {
         let output = format!("\x1b[H{number}");
-        recording.output(output.as_bytes(), &mut screen).unwrap();
+        recording.output(output.as_bytes(), &mut screen);
         screen.feed(output.as_bytes());
+        if number % 9 == 0 {
+            files.write(recording.take_unwritten()).unwrap();
+        }
     }
     let play = |file: io::Result<std::fs::DirEntry>| {
         let text = std::fs::read_to_string(file.unwrap().path()).unwrap();

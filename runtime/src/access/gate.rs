@@ -49,6 +49,8 @@ struct Token {
 pub struct Gate {
     /// While the file cannot be read, nobody passes.
     passkeys: watch::Sender<Result<Arc<Passkeys>, String>>,
+    /// Held during a read of the file, so that of two reads the later wins.
+    reading: Mutex<()>,
     tokens: Mutex<HashMap<Visitor, Token>>,
 }
 
@@ -56,22 +58,22 @@ impl Default for Gate {
     fn default() -> Self {
         Self {
             passkeys: watch::Sender::new(Err("the passkeys are not read yet".to_owned())),
+            reading: Mutex::default(),
             tokens: Mutex::default(),
         }
     }
 }
 
 impl Gate {
-    /// Reads the passkeys again.
+    /// Reads the passkeys again. It blocks.
     pub fn refresh(&self, state: &StateDir) -> Result<Arc<Passkeys>, String> {
-        // Under the lock, so that of two reads the later wins.
-        self.passkeys.send_modify(|known| {
-            *known = Passkeys::read(state).map(Arc::new).map_err(|error| error.to_string())
-        });
-        self.passkeys.borrow().clone()
+        let _reading = self.reading.lock();
+        let read = Passkeys::read(state).map(Arc::new).map_err(|error| error.to_string());
+        drop(self.passkeys.send_replace(read.clone()));
+        read
     }
 
-    /// Returns at the next of those.
+    /// Completes when the passkeys are next read.
     pub fn refreshed(&self) -> impl Future<Output = ()> + use<> {
         let mut changes = self.passkeys.subscribe();
         // The sender outlives every visitor.

@@ -157,5 +157,11 @@ fn revoke(state: &StateDir, sessions: Selection, keep_running: bool) -> Result<(
         _ if revoked.is_empty() => say("there is no session to revoke"),
         _ => {}
     }
+    for SessionInfo { id, .. } in revoked.iter().filter(|session| session.state == "ending") {
+        say(format_args!(
+            "{id} has lost its authority and its processes were killed, but it still waits for a file system; \
+             `airlock session list` shows it until that answers"
+        ));
+    }
     revoked.iter().try_for_each(|session| print(format_args!("revoked {}", session.id)))
 }

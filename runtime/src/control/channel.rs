@@ -2,24 +2,38 @@
 //!
 //! None of them starts a daemon, so one that the user has stopped stays stopped.
 
-use airlock_actors::Channel;
+use airlock_actors::{Channel, unblock};
+use rustix::process::Pid;
 
 use super::client::Client;
-use super::protocol::{Reply, Request};
+use super::protocol::{Petition, Reply, Request};
+use super::stopped::{CHECK_PAUSE, StopCheck};
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
 
 /// Makes a request that a conversation follows.
 pub async fn open(state: &StateDir, request: &Request) -> Result<Channel, Error> {
-    let state = state.clone();
-    let connected = tokio::task::spawn_blocking(move || Client::connect(&state)).await;
-    let Client { socket } = connected.context("connect to the daemon")??.ok_or(Error::NoWing)?;
-    let mut daemon = Channel::adopt(socket).context("connect to the daemon")?;
-    daemon.sender.send(request, &[]).await.context("send the request to the daemon")?;
-    Ok(daemon)
+    send(state, request).await.map(|(daemon, _)| daemon)
 }
 
 /// Makes a request that has one reply.
 pub async fn ask(state: &StateDir, request: &Request) -> Result<Reply, Error> {
-    Ok(open(state, request).await?.receiver.receive().await.map_err(Error::LostDaemon)?.0)
+    let (mut daemon, pid) = send(state, request).await?;
+    // An idle MCP server has this request open all the time, and no user waits for its reply.
+    let is_awaited = !matches!(request, Request::Petition(_, Petition::AwaitOtherTools(_)));
+    let mut stop = StopCheck::new(pid);
+    loop {
+        tokio::select! {
+            reply = daemon.receiver.receive() => return Ok(reply.map_err(Error::LostDaemon)?.0),
+            () = tokio::time::sleep(CHECK_PAUSE), if is_awaited => stop.check()?,
+        }
+    }
+}
+
+async fn send(state: &StateDir, request: &Request) -> Result<(Channel, Pid), Error> {
+    let state = state.clone();
+    let Client { socket, pid } = unblock(move || Client::connect(&state)).await?.ok_or(Error::NoWing)?;
+    let mut daemon = Channel::adopt(socket).context("connect to the daemon")?;
+    daemon.sender.send(request, &[]).await.context("send the request to the daemon")?;
+    Ok((daemon, pid))
 }

@@ -1,16 +1,20 @@
 //! The command line's side of the control socket. It blocks, and starts no async runtime.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use airlock_sandbox::AbsPath;
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::wire::{self, Received};
+use airlock_sandbox::wire::{self, Inbox, Outgoing, Received};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, geteuid};
+use serde::de::DeserializeOwned;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::protocol::{Hello, Intent, PROTOCOL, Reply, Request, VERSION, Welcome};
+use super::stopped::{CHECK_PAUSE, StopCheck, require_running};
 use crate::state_dir::StateDir;
 use crate::{Context, Error, daemon};
 
@@ -22,23 +26,26 @@ const SOCKETLESS: Duration = Duration::from_secs(3);
 
 /// A connection on which one request can be made.
 pub struct Client {
+    /// A read or a write on it times out after [`CHECK_PAUSE`].
     pub socket: UnixStream,
+    pub pid: Pid,
 }
 
 /// A greeting that is under way, so that the daemon wakes up while a launcher reads its policy.
-pub struct Knock(UnixStream, Instant);
+pub struct Knock(Client, Instant);
 
 impl Knock {
     /// Whatever goes wrong here goes wrong again in [`Client::connect_or_start`], which says so.
     pub fn at(state: &StateDir) -> Option<Self> {
-        let (socket, _) = dial(state).ok()??;
-        say_hello(&socket, Intent::AskCurrent).ok().map(|()| Self(socket, Instant::now()))
+        state.check().ok()?;
+        let client = Client::identify(connect_now(&state.socket()).ok()?).ok()?;
+        client.say_hello(Intent::AskCurrent).ok().map(|()| Self(client, Instant::now()))
     }
 
     /// `None` if the daemon is stopping, or may have tired of waiting.
     pub fn enter(self) -> Result<Option<Client>, Error> {
-        let is_welcome = self.1.elapsed() < PATIENCE / 2 && takes_requests(await_welcome(&self.0, Ok(()))?)?;
-        Ok(is_welcome.then_some(Client { socket: self.0 }))
+        let is_welcome = self.1.elapsed() < PATIENCE / 2 && takes_requests(self.0.await_welcome()?)?;
+        Ok(is_welcome.then_some(self.0))
     }
 }
 
@@ -67,22 +74,73 @@ impl Client {
     }
 
     fn connect_for(state: &StateDir, intent: Intent) -> Result<Option<Self>, Error> {
-        let Some((socket, _)) = dial(state)? else { return Ok(None) };
-        Ok(takes_requests(greet(&socket, intent)?)?.then_some(Self { socket }))
+        let Some(client) = dial(state)? else { return Ok(None) };
+        Ok(takes_requests(client.greet(intent)?)?.then_some(client))
+    }
+
+    /// Secrets go down this socket, so the client checks the server as the server checks the client.
+    fn identify(socket: UnixStream) -> Result<Self, Error> {
+        let (user, pid) = this_process::peer(&socket).context("identify the daemon")?;
+        if user != geteuid().as_raw() {
+            return Err(Error::ForeignDaemon(user));
+        }
+        Ok(Self { socket, pid })
+    }
+
+    fn greet(&self, intent: Intent) -> Result<Option<Welcome>, Error> {
+        self.say_hello(intent).and_then(|()| self.await_welcome())
+    }
+
+    fn say_hello(&self, intent: Intent) -> Result<(), Error> {
+        self.send(&Hello { protocol: PROTOCOL, version: VERSION.to_owned(), intent }, &[])
+    }
+
+    /// `None` if the daemon exited before it answered.
+    fn await_welcome(&self) -> Result<Option<Welcome>, Error> {
+        match self.receive_within(PATIENCE)? {
+            Err(error) if wire::is_closed(&error) => Ok(None),
+            received => received.map(|(welcome, _)| Some(welcome)).context("greet the daemon"),
+        }
     }
 
     pub fn send(&self, message: &impl serde::Serialize, fds: &[BorrowedFd<'_>]) -> Result<(), Error> {
-        match wire::send(&self.socket, message, fds) {
+        let operation = "send a request to the daemon";
+        let mut frame = Outgoing::new(message).context(operation)?;
+        match self.transfer(Duration::MAX, |socket| Ok(frame.advance(socket, fds)?.then_some(())))? {
             // What the daemon said last can still be read, and says more.
             Err(error) if wire::is_closed(&error) => Ok(()),
-            sent => sent.context("send a request to the daemon"),
+            sent => sent.context(operation),
         }
     }
 
     pub fn receive(&self) -> Result<Received<Reply>, Error> {
-        match wire::receive(&self.socket).map_err(Error::LostDaemon)? {
+        match self.receive_within(Duration::MAX)?.map_err(Error::LostDaemon)? {
             (Reply::Refused(message), _) => Err(Error::Refused(message)),
             received => Ok(received),
+        }
+    }
+
+    fn receive_within<T: DeserializeOwned>(&self, limit: Duration) -> Result<io::Result<Received<T>>, Error> {
+        let mut inbox = Inbox::default();
+        self.transfer(limit, |socket| inbox.advance(socket))
+    }
+
+    /// Repeats `step` until it has a result. The outer error is for a daemon that is stopped, or takes longer than `limit`.
+    fn transfer<T>(
+        &self,
+        limit: Duration,
+        mut step: impl FnMut(BorrowedFd<'_>) -> io::Result<Option<T>>,
+    ) -> Result<io::Result<T>, Error> {
+        let (start, mut stop) = (Instant::now(), StopCheck::new(self.pid));
+        loop {
+            match step(self.socket.as_fd()).transpose() {
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => stop.check()?,
+                Some(result) => return Ok(result),
+                None => continue,
+            }
+            if start.elapsed() > limit {
+                return Err(Error::DaemonSilent(self.pid.as_raw_pid()));
+            }
         }
     }
 
@@ -96,69 +154,63 @@ impl Client {
 
 /// Stops the daemon, of whatever version, and waits until it has exited. Says whether there was one.
 pub fn stop_daemon(state: &StateDir, force: bool) -> Result<bool, Error> {
-    let Some((socket, pid)) = dial(state)? else { return Ok(false) };
+    let Some(client) = dial(state)? else { return Ok(false) };
+    let pid = client.pid;
+    // A request that a stopped daemon cannot answer would still end its sessions once it is continued.
+    require_running(pid)?;
     let Some(process) = this_process::watch(pid).context("watch the daemon's process")? else {
         return Ok(false);
     };
     if let Some(Welcome { retiring: false, sessions, .. }) =
-        greet(&socket, if force { Intent::ForceStop } else { Intent::Stop })?
+        client.greet(if force { Intent::ForceStop } else { Intent::Stop })?
     {
         return Err(Error::Busy(sessions));
     }
-    drop(socket);
-    let limit = Timespec { tv_sec: PATIENCE.as_secs() as i64, tv_nsec: 0 };
-    let exited = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit)).map_err(io::Error::from);
-    let exited = exited.and_then(|ready| if ready == 0 { Err(ErrorKind::TimedOut.into()) } else { Ok(true) });
-    exited.context(format_args!("wait for the daemon (pid {pid}) to exit"))
+    drop(client);
+    let (start, mut stop) = (Instant::now(), StopCheck::new(pid));
+    let pause = Timespec { tv_sec: 0, tv_nsec: CHECK_PAUSE.subsec_nanos().into() };
+    while start.elapsed() < PATIENCE {
+        let exited =
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&pause)));
+        if exited.context(format_args!("wait for the daemon (pid {pid}) to exit"))? > 0 {
+            return Ok(true);
+        }
+        stop.check()?;
+    }
+    Err(Error::DaemonNotExited(pid.as_raw_pid()))
 }
 
-fn dial(state: &StateDir) -> Result<Option<(UnixStream, Pid)>, Error> {
+fn dial(state: &StateDir) -> Result<Option<Client>, Error> {
     state.check()?;
-    let path = state.socket();
-    let start = Instant::now();
-    let socket = loop {
-        match UnixStream::connect(&path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
-            connected => break connected.context(format_args!("connect to {path}"))?,
-        }
+    let (path, start) = (state.socket(), Instant::now());
+    loop {
+        let is_backlog_full = match connect_now(&path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => false,
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => true,
+            connected => {
+                return Client::identify(connected.context(format_args!("connect to {path}"))?).map(Some);
+            }
+        };
         // A daemon without a socket is just starting or just exiting, unless the socket was removed.
-        match daemon::lock_holder(state)? {
-            None => return Ok(None),
-            Some(pid) if start.elapsed() > SOCKETLESS => return Err(Error::SocketGone { path, pid }),
-            Some(_) => std::thread::sleep(Duration::from_millis(2)),
+        let Some(holder) = daemon::lock_holder(state)? else { return Ok(None) };
+        // The file is empty for a moment as a daemon starts.
+        let pid = holder.parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
+        pid.map(require_running).transpose()?;
+        match pid.filter(|_| is_backlog_full) {
+            Some(pid) if start.elapsed() > PATIENCE => return Err(Error::DaemonSilent(pid.as_raw_pid())),
+            None if start.elapsed() > SOCKETLESS => return Err(Error::SocketGone { path, pid: holder }),
+            _ => std::thread::sleep(Duration::from_millis(2)),
         }
-    };
-    // Secrets go down this socket, so the client checks the server as the server checks the client.
-    let (user, process) = this_process::peer(&socket).context("identify the daemon")?;
-    if user != geteuid().as_raw() {
-        return Err(Error::ForeignDaemon(user));
     }
-    Ok(Some((socket, process)))
 }
 
-fn greet(socket: &UnixStream, intent: Intent) -> Result<Option<Welcome>, Error> {
-    await_welcome(socket, say_hello(socket, intent))
-}
-
-fn say_hello(socket: &UnixStream, intent: Intent) -> io::Result<()> {
-    wire::send(socket, &Hello { protocol: PROTOCOL, version: VERSION.to_owned(), intent }, &[])
-}
-
-/// `None` if the daemon exited before it answered.
-fn await_welcome(socket: &UnixStream, said: io::Result<()>) -> Result<Option<Welcome>, Error> {
-    let receive = |()| {
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let (welcome, _) = wire::receive(socket)?;
-        socket.set_read_timeout(None).map(|()| welcome)
-    };
-    match said.and_then(receive) {
-        Err(error) if wire::is_closed(&error) => Ok(None),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            Err(io::Error::other("it does not answer; end its process, and try again"))
-                .context("greet the daemon")
-        }
-        welcome => welcome.map(Some).context("greet the daemon"),
-    }
+/// With the timeout, this does not wait for ever on a daemon that accepts no connection.
+fn connect_now(path: &AbsPath) -> io::Result<UnixStream> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_write_timeout(Some(CHECK_PAUSE))?;
+    socket.set_read_timeout(Some(CHECK_PAUSE))?;
+    socket.connect(&SockAddr::unix(path)?)?;
+    Ok(OwnedFd::from(socket).into())
 }
 
 fn takes_requests(welcome: Option<Welcome>) -> Result<bool, Error> {

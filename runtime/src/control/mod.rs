@@ -7,3 +7,4 @@ mod keys;
 mod line;
 pub mod protocol;
 pub mod server;
+pub mod stopped;

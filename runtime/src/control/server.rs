@@ -9,8 +9,8 @@ use std::time::Duration;
 use airlock_actors::audit::Event;
 use airlock_actors::supervision::Reason;
 use airlock_actors::terminal::Waited;
-use airlock_actors::{Channel, Daemon, SessionHandle};
-use tokio::task::JoinSet;
+use airlock_actors::{Channel, Daemon, SessionHandle, unblock};
+use futures_util::future::join_all;
 
 use super::attend;
 use super::protocol::{
@@ -67,7 +67,9 @@ pub fn serve(
             Request::ReloadPasskeys => {
                 answer(operations.reload_passkeys(&daemon).await.map(|()| Reply::Done))
             }
-            Request::Machine => answer(remote::introduce(&operations.state).map(Reply::Json)),
+            Request::Machine => {
+                answer(unblock(move || remote::introduce(&operations.state)).await.map(Reply::Json))
+            }
             Request::Carry(carriage) => remote::serve(operations, daemon, *carriage, &mut client).await?,
             Request::Dial(brief) => answer(
                 remote::uplink::replace(&operations, &daemon, brief.map(|brief| *brief))
@@ -88,7 +90,7 @@ pub fn serve(
                 version: VERSION.to_owned(),
                 protocol: PROTOCOL,
                 sessions: daemon.count().await,
-                descriptors: std::fs::read_dir("/dev/fd")?.count(),
+                descriptors: unblock(|| std::fs::read_dir("/dev/fd").map(Iterator::count)).await?,
                 tree: daemon.root().view(),
             }),
             Request::StayUp => daemon.stay_up().map_or(Reply::Closing, |()| Reply::Done),
@@ -224,8 +226,6 @@ async fn origin(daemon: &Daemon, wanted: &str) -> Result<Reply, String> {
 }
 
 async fn revoke(sessions: Vec<SessionHandle>, keep_running: bool) -> Reply {
-    let revoked = sessions.iter().map(SessionHandle::info).collect();
-    let revocations = sessions.into_iter().map(|session| async move { session.revoke(keep_running).await });
-    revocations.collect::<JoinSet<()>>().join_all().await;
-    Reply::Sessions(revoked)
+    join_all(sessions.iter().map(|session| session.revoke(keep_running))).await;
+    Reply::Sessions(sessions.iter().map(SessionHandle::info).collect())
 }

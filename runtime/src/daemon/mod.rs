@@ -3,24 +3,33 @@
 mod detach;
 pub mod service;
 mod socket;
+mod state_watch;
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use airlock_actors::audit::LARGEST_FILE;
+use airlock_actors::audit::{LARGEST_FILE, escape_unprintable};
 use airlock_actors::supervision::Reason;
-use airlock_actors::{Config, Daemon};
+use airlock_actors::{Config, Daemon, daemon_log};
 use rustix::fs::Mode;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::detach::{DETACHED_ARGUMENT, serve_detached, start_detached};
 use self::socket::ControlSocket;
 pub use self::socket::lock_holder;
+use self::state_watch::DaemonFiles;
 use crate::control::server;
 use crate::operations::Operations;
-use crate::output::say;
 use crate::state_dir::{StateDir, short_socket_folder};
 use crate::{Context, Error};
+
+/// Each call on a dead mount keeps a thread, and other sessions' calls must not queue behind those.
+const MOST_BLOCKING_THREADS: usize = 16 << 10;
+/// How long a daemon that exits waits for its own log to be written.
+const LOG_FLUSH_TIME: Duration = Duration::from_secs(2);
 
 /// Runs the daemon in this process until it stops. `on_ready` is called once it serves clients.
 pub fn serve(
@@ -40,8 +49,10 @@ pub fn serve(
         return Err(Error::Refused(error));
     }
     let (socket, served) = (ControlSocket::bind(state)?, operations.clone());
+    let files = socket.files.clone();
     let config = Config {
         state_dir: state.path.clone(),
+        owns_state_dir: Arc::new(move || files.owns_state_dir()),
         short_folder: short_socket_folder(),
         socket: socket.listener.clone(),
         serve: Arc::new(move |daemon, client| server::serve(served.clone(), daemon, client)),
@@ -49,18 +60,44 @@ pub fn serve(
         largest_log: for_tests(state, "test-log-size").map_or(LARGEST_FILE, u64::from),
         newest_landlock: newest_landlock(state),
     };
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build();
-    let runtime = runtime.context("start the daemon's threads")?;
-    let served = runtime.block_on(run(config, &operations, on_ready));
+    let runtime = start_threads().context("start the daemon's threads")?;
+    log_panics();
+    let served = runtime.block_on(run(config, &operations, &socket.files, on_ready));
     // A lookup that hangs on a dead server must not keep the process alive.
     runtime.shutdown_background();
+    daemon_log::flush(LOG_FLUSH_TIME);
     served
+}
+
+fn start_threads() -> std::io::Result<Runtime> {
+    let (workers, started) = (worker_threads(), AtomicUsize::new(0));
+    // tokio starts its workers first. A test finds them by this name, to check that they touch no file.
+    let name = move || {
+        let is_worker = started.fetch_add(1, Ordering::Relaxed) < workers;
+        if is_worker { "airlock-worker" } else { "airlock-files" }.to_owned()
+    };
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .max_blocking_threads(MOST_BLOCKING_THREADS)
+        .thread_name_fn(name)
+        .enable_all()
+        .build()
+}
+
+/// The usual hook would have the panicking worker write to the log's disk.
+fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| match Backtrace::capture() {
+        trace if trace.status() == BacktraceStatus::Captured => {
+            daemon_log::write(format_args!("{panic}\n{trace}"))
+        }
+        _ => daemon_log::write(panic),
+    }));
 }
 
 async fn run(
     config: Config,
-    operations: &Operations,
+    operations: &Arc<Operations>,
+    files: &Arc<DaemonFiles>,
     on_ready: impl FnOnce() -> Result<(), Error>,
 ) -> Result<(), Error> {
     let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
@@ -74,12 +111,18 @@ async fn run(
     let root = daemon.root();
     let reloading = async {
         while hang_up.recv().await.is_some() {
-            operations.reload(&daemon).await.unwrap_or_else(say);
+            let reloaded = operations.reload(&daemon).await;
+            reloaded.unwrap_or_else(|error| daemon_log::write(escape_unprintable(&error)));
         }
     };
     tokio::select! {
         () = root.done() => {}
         () = reloading => {}
+        () = files.lost() => {
+            let folder = &files.state_dir.path;
+            daemon_log::write(format_args!("{folder} was removed or moved, so the daemon ends its sessions and stops"));
+            root.stop(Reason::StateDirLost);
+        }
         _ = terminate.recv() => root.stop(Reason::DaemonStopped),
         _ = interrupt.recv() => root.stop(Reason::DaemonStopped),
     }

@@ -3,13 +3,14 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_sandbox::AbsPath;
 
+use super::state_watch::{DaemonFiles, KnownFile};
 use crate::output::say;
 use crate::state_dir::StateDir;
 use crate::{Context, Error};
@@ -19,8 +20,7 @@ const HANDOVER: Duration = Duration::from_secs(30);
 
 pub struct ControlSocket {
     pub listener: Arc<UnixListener>,
-    path: AbsPath,
-    inode: u64,
+    pub files: Arc<DaemonFiles>,
     /// The kernel releases it however the daemon ends.
     _lock: File,
 }
@@ -38,11 +38,16 @@ impl ControlSocket {
         let listener = UnixListener::bind(&path).context(format_args!("listen on {path}"))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))
             .context(format_args!("close {path} to others"))?;
-        let inode = fs::metadata(&path).context(format_args!("inspect {path}"))?.ino();
-        let socket = Self { listener: Arc::new(listener), path, inode, _lock: lock };
+        let known = |path: AbsPath| KnownFile::at(path.clone()).context(format_args!("inspect {path}"));
+        let files = DaemonFiles {
+            state_dir: known(state.path.clone())?,
+            lock: known(state.path.join("daemon.lock"))?,
+            socket: known(path.clone())?,
+        };
+        let socket = Self { listener: Arc::new(listener), files: Arc::new(files), _lock: lock };
 
         let mut address = state.open("control.socket-path")?;
-        let line = [socket.path.as_os_str().as_bytes(), b"\n"].concat();
+        let line = [path.as_os_str().as_bytes(), b"\n"].concat();
         address.set_len(0).and_then(|()| address.write_all(&line)).context("write control.socket-path")?;
         Ok(socket)
     }
@@ -78,10 +83,11 @@ fn take_lock(state: &StateDir) -> Result<File, Error> {
 impl Drop for ControlSocket {
     fn drop(&mut self) {
         // If the state directory was deleted and made again, the socket there is another daemon's.
-        if fs::metadata(&self.path).is_ok_and(|found| found.ino() == self.inode)
-            && let Err(error) = fs::remove_file(&self.path)
+        let socket = &self.files.socket;
+        if socket.is_in_place()
+            && let Err(error) = fs::remove_file(&socket.path)
         {
-            say(format_args!("cannot remove {}: {error}", self.path));
+            say(format_args!("cannot remove {}: {error}", socket.path));
         }
     }
 }

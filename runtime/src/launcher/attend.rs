@@ -2,17 +2,19 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use airlock_actors::terminal::Parting;
 use airlock_actors::{Outcome, SessionId};
 use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::signals;
 use super::terminal::{Terminal, own_size};
 use crate::control::client::Client;
 use crate::control::protocol::{Remark, Reply, Request};
+use crate::control::stopped::{CHECK_PAUSE, StopCheck};
 use crate::output::{print, say};
 use crate::policy::DetachKey;
 use crate::{Context, Error};
@@ -41,6 +43,13 @@ pub struct Attendant {
     stop_asked: bool,
     /// The signal that has asked this process to end, before the command ran or by detaching.
     ended_by: Option<Signal>,
+    /// When to check whether the daemon is stopped. That is done only while the user waits for it, so that an idle launcher
+    /// uses no CPU.
+    next_check: Option<(Instant, StopCheck)>,
+    /// A signal that ends this process if the daemon is found stopped, and so cannot pass it on.
+    undelivered: Option<Signal>,
+    /// The user has been told that the daemon is stopped.
+    has_warned: bool,
 }
 
 impl Attendant {
@@ -56,6 +65,9 @@ impl Attendant {
             terminal: None,
             stop_asked: false,
             ended_by: None,
+            next_check: None,
+            undelivered: None,
+            has_warned: false,
         })
     }
 
@@ -66,12 +78,16 @@ impl Attendant {
     /// Returns when the session has ended or was left, or `None` if the daemon would not take the request.
     pub fn attend(&mut self, request: &Request, stdio: &[BorrowedFd<'_>]) -> Result<Option<Outcome>, Error> {
         self.daemon.send(request, stdio)?;
+        self.schedule_check();
         loop {
             let mut events = vec![
                 PollFd::new(&self.daemon.socket, PollFlags::IN),
                 PollFd::new(&self.signals, PollFlags::IN),
             ];
             let timeout = self.terminal.as_ref().and_then(|terminal| terminal.interests(&mut events));
+            let until_check =
+                self.next_check.as_ref().map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            let timeout = timeout.or(until_check.and_then(|left| Timespec::try_from(left).ok()));
             rustix::io::retry_on_intr(|| poll(&mut events, timeout.as_ref()))
                 .context("wait for the session")?;
             let ready: [bool; 4] = std::array::from_fn(|index| {
@@ -84,7 +100,13 @@ impl Attendant {
             if has_signal && let Some(outcome) = self.on_signal()? {
                 return Ok(Some(outcome));
             }
+            if has_keys {
+                self.schedule_check();
+            }
             if !has_reply {
+                if let Some(outcome) = self.check_daemon()? {
+                    return self.finish(outcome);
+                }
                 continue;
             }
             match self.daemon.receive().inspect_err(|_| self.terminal.iter_mut().for_each(Terminal::reset))? {
@@ -106,6 +128,40 @@ impl Attendant {
                 _ => return Err(Error::LostDaemon(io::Error::other("it gave an unexpected answer"))),
             }
         }
+    }
+
+    fn schedule_check(&mut self) {
+        self.next_check
+            .get_or_insert_with(|| (Instant::now() + CHECK_PAUSE, StopCheck::new(self.daemon.pid)));
+    }
+
+    /// Makes the check, if one is due. Returns an outcome if this process is to end without the daemon.
+    fn check_daemon(&mut self) -> Result<Option<Outcome>, Error> {
+        let Some((_, mut stop)) = self.next_check.take_if(|(due, _)| *due <= Instant::now()) else {
+            return Ok(None);
+        };
+        match (stop.check(), self.undelivered) {
+            (Ok(()), _) if !stop.found_running() || self.session.is_none() => {
+                self.next_check = Some((Instant::now() + CHECK_PAUSE, stop));
+            }
+            (Ok(()), _) => (self.undelivered, self.has_warned) = (None, false),
+            (Err(stopped), Some(signal)) => {
+                let mut outcome = Outcome::saying(128 + signal as u8, stopped.to_string());
+                if let (Manner::StandIn, Some(id)) = (self.manner, &self.session) {
+                    outcome.notes.push(format!("the session {id} runs on until you do one of these"));
+                }
+                return Ok(Some(outcome));
+            }
+            (Err(stopped), None) if self.session.is_none() => return Err(stopped),
+            (Err(_), None) if self.has_warned => {}
+            (Err(stopped), None) => {
+                self.terminal.iter().for_each(Terminal::start_line);
+                say(stopped);
+                self.terminal.iter().for_each(Terminal::start_line);
+                self.has_warned = true;
+            }
+        }
+        Ok(None)
     }
 
     fn finish(&mut self, outcome: Outcome) -> Result<Option<Outcome>, Error> {
@@ -140,6 +196,10 @@ impl Attendant {
 
     fn on_signal(&mut self) -> Result<Option<Outcome>, Error> {
         let signal = self.signals.next().context("read a signal")?;
+        if [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM].contains(&signal) {
+            self.undelivered = Some(signal);
+        }
+        self.schedule_check();
         let is_guest = self.manner != Manner::StandIn && self.session.is_some();
         match signal {
             Signal::SIGWINCH => return self.resize().map(|()| None),

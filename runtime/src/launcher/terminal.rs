@@ -151,6 +151,14 @@ impl Terminal {
         }
     }
 
+    /// Moves the cursor to the left edge, which a raw terminal does not do at the end of a message.
+    pub fn start_line(&self) {
+        if self.has_keyboard() {
+            // The message is only less tidy without it.
+            write_all(self.screen, b"\r").ok();
+        }
+    }
+
     /// Before the launcher stops. Says whether the user asked for that with the suspend key.
     pub fn suspend(&mut self) -> io::Result<bool> {
         while self.show_output()? {}

@@ -133,9 +133,9 @@ impl Desk {
     ) -> Result<Tether, String> {
         let mut admission = order.admission(stdio, Some(principal));
         let last_words = admission.last_words;
-        admission.last_words = Box::new(move |notes| {
+        admission.last_words = Box::new(move |workspace, notes| {
             drop(slot);
-            last_words(notes)
+            last_words(workspace, notes)
         });
         let Started { handle, mut events } =
             self.daemon.run(admission).await.map_err(|error| error.to_string())?;

@@ -1,6 +1,7 @@
 //! What callers other than the command line can do, under the access policy. MCP and the portal only translate to this.
 //!
-//! Each call is judged first; then its record is written; and only then is it carried out. Judging a start counts it, and
+//! Each call is judged first; then its record is written; and only then is it carried out. A call that only stops
+//! something does not wait for its record. Judging a start counts it, and
 //! may create the folders for its caches and state.
 
 mod agents;
@@ -21,18 +22,20 @@ mod turns;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use airlock_actors::Daemon;
-use airlock_actors::audit::Event;
+use airlock_actors::audit::{self, Event};
+use airlock_actors::{Daemon, unblock};
 use airlock_sandbox::Backend;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 pub use self::caller::Caller;
+use self::preview::Stamps;
 use self::quota::Quota;
 use self::run::Runs;
 pub use self::shared::check_policy_files;
-use self::tools::{Call, OPERATOR_TOOLS, TOOLS};
+use self::tools::{Call, Decide, OPERATOR_TOOLS, OperatorCall, TOOLS};
+use crate::access::passkeys::Passkeys;
 use crate::access::{self, Access, Gate, Grant, Rights, Visit};
 use crate::control::protocol::VERSION;
 use crate::policy::unknown;
@@ -62,6 +65,8 @@ fn deny<E: ToString>(reason: &'static str) -> impl Fn(E) -> Denial {
 struct Subject {
     target: Option<String>,
     is_unsandboxed: bool,
+    /// The call only takes authority away.
+    is_stop: bool,
 }
 
 pub struct Operations {
@@ -70,8 +75,11 @@ pub struct Operations {
     pub uplink: Uplink,
     /// With no good policy yet, every call is refused with this error.
     access: watch::Sender<Result<Arc<Access>, String>>,
+    /// Held during a read of the access policy, so that of two reloads the later wins.
+    reloading: parking_lot::Mutex<()>,
     quota: Quota,
     runs: Runs,
+    previews: Stamps,
 }
 
 /// One caller, at the running daemon.
@@ -94,6 +102,8 @@ impl Operations {
             access: watch::Sender::new(access),
             quota: Quota::default(),
             runs: Runs::default(),
+            reloading: Default::default(),
+            previews: Stamps::default(),
         }
     }
 
@@ -102,26 +112,35 @@ impl Operations {
     }
 
     /// Reads the access policy again. A faulty one changes nothing.
-    pub async fn reload(&self, daemon: &Daemon) -> Result<(), String> {
-        let mut read = Ok(());
-        // Under the lock, so that of two reloads the later wins.
-        self.access.send_if_modified(|access| {
-            // A token that has expired must not come back with a longer `auth_ttl`.
-            access.iter().for_each(|old| self.gate.expire(old.wing.auth_ttl));
-            read = Access::read(&self.state)
-                .map(|new| *access = Ok(Arc::new(new)))
-                .map_err(|error| error.to_string());
-            read.is_ok()
-        });
+    pub async fn reload(self: &Arc<Self>, daemon: &Daemon) -> Result<(), String> {
+        let operations = self.clone();
+        let read = unblock(move || operations.read_access()).await;
         let event = read.clone().map_or_else(|error| Event::AccessError { error }, |()| Event::AccessReload);
         let recorded =
             daemon.record(event).await.map_err(|error| format!("the access policy is in force, but {error}"));
         read.map_err(|error| format!("{error} (the daemon keeps its old access policy)")).and(recorded)
     }
 
+    fn read_access(&self) -> Result<(), String> {
+        let _reloading = self.reloading.lock();
+        let new = Access::read(&self.state).map_err(|error| error.to_string())?;
+        self.access.send_modify(|access| {
+            // A token that has expired must not come back with a longer `auth_ttl`.
+            access.iter().for_each(|old| self.gate.expire(old.wing.auth_ttl));
+            *access = Ok(Arc::new(new));
+        });
+        Ok(())
+    }
+
+    /// Reads the passkeys again.
+    pub async fn read_passkeys(self: &Arc<Self>) -> Result<Arc<Passkeys>, String> {
+        let operations = self.clone();
+        unblock(move || operations.gate.refresh(&operations.state)).await
+    }
+
     /// Puts a change to the passkeys in force.
-    pub async fn reload_passkeys(&self, daemon: &Daemon) -> Result<(), String> {
-        let passkeys = self.gate.refresh(&self.state)?;
+    pub async fn reload_passkeys(self: &Arc<Self>, daemon: &Daemon) -> Result<(), String> {
+        let passkeys = self.read_passkeys().await?;
         let pinned = passkeys.pinned().map(|key| key.fingerprint.clone()).collect();
         let recorded =
             daemon.record(Event::PasskeyChange { locked: passkeys.locked_since.is_some(), pinned }).await;
@@ -147,8 +166,11 @@ impl Desk {
         arguments.sort_all_objects();
         let arguments_sha256 = hex::encode(Sha256::digest(arguments.to_string()));
         let named = ["session", "run_id", "cwd"].iter().find_map(|field| arguments.get(field)?.as_str());
-        let mut subject =
-            Subject { target: named.map(str::to_owned), is_unsandboxed: self.caller.is_unsandboxed };
+        let mut subject = Subject {
+            target: named.map(str::to_owned),
+            is_unsandboxed: self.caller.is_unsandboxed,
+            is_stop: false,
+        };
         let judged = self.judge(name, arguments, &mut subject).await;
         subject.is_unsandboxed |= judged.as_ref().is_err_and(|denial| denial.reason == UNSANDBOXED);
         let cut = |text: &str| text.chars().take(LONGEST_LOGGED).collect();
@@ -164,11 +186,18 @@ impl Desk {
             arguments_sha256,
             boundary: subject.is_unsandboxed.then_some(Backend::None.label()),
         };
-        self.daemon
-            .record(event)
-            .await
-            .map_err(|error| format!("{error}; make room in the state directory"))?;
-        judged.map_err(|denial| denial.message)?.await
+        match judged {
+            Ok(stop) if subject.is_stop => {
+                let noted = self.daemon.note(event);
+                // A task of its own sees the stop through, even if the caller goes away.
+                let ((), stopped) = tokio::join!(noted, tokio::spawn(stop));
+                stopped.map_err(|error| error.to_string())?
+            }
+            judged => {
+                self.daemon.record(event).await.map_err(|error| audit::with_advice(&error))?;
+                judged.map_err(|denial| denial.message)?.await
+            }
+        }
     }
 
     async fn judge(&self, name: &str, arguments: Value, subject: &mut Subject) -> Result<Action, Denial> {
@@ -183,8 +212,13 @@ impl Desk {
         let call = (tool.parse)(arguments)
             .map_err(|error| format!("wrong arguments for {name}: {error}"))
             .map_err(deny("arguments"))?;
+        subject.is_stop = matches!(tool.grant, Grant::TerminalStop | Grant::AgentStop)
+            || matches!(call, Call::Operator(OperatorCall::Decide(Decide { allow: false, .. })));
         match call {
-            Call::Capabilities => self.capabilities(&access, &rights),
+            Call::Capabilities => {
+                let desk = self.clone();
+                unblock(move || desk.capabilities(&access, &rights)).await
+            }
             Call::Explain(wanted) => self.explain(access, &rights, wanted, subject).await,
             Call::Terminal(call) => self.judge_terminal(call, access, rights, subject).await,
             Call::Operator(call) => self.judge_operator(call, &access, &rights, subject).await,

@@ -1,7 +1,9 @@
 //! What a person at the portal can do beyond an MCP client: watch sessions, attach, decide and revoke.
 
-use airlock_actors::SessionHandle;
+use std::sync::Arc;
+
 use airlock_actors::terminal::{Attachment, Seating, Size};
+use airlock_actors::{SessionHandle, unblock};
 use airlock_proxy::HostPattern;
 use serde_json::{Value, json};
 
@@ -17,7 +19,7 @@ impl Desk {
     pub(super) async fn judge_operator(
         &self,
         call: OperatorCall,
-        access: &Access,
+        access: &Arc<Access>,
         rights: &Rights,
         subject: &mut Subject,
     ) -> Result<Action, Denial> {
@@ -34,12 +36,8 @@ impl Desk {
                 Box::pin(async move { Ok(json!(session.in_force().await?)) })
             }
             OperatorCall::Preview(Session { session }) => {
-                let workspace = find(&session)?.workspace().clone();
-                Box::pin(async move {
-                    tokio::task::spawn_blocking(move || preview::read(&workspace))
-                        .await
-                        .map_err(|error| error.to_string())?
-                })
+                let workspace = find(&session)?.workspace();
+                Box::pin(unblock(move || preview::read(&workspace)))
             }
             OperatorCall::Decide(_) if rights.member.is_some() => {
                 return Err(deny("grant")("only the wing's owners and admins decide on hosts"));
@@ -66,9 +64,8 @@ impl Desk {
     pub async fn cards(&self) -> Result<Vec<Value>, String> {
         let (access, rights) = self.rights().map_err(|denial| denial.message)?;
         let sessions = self.visible(&access, &rights).await.map_err(|denial| denial.message)?;
-        tokio::task::spawn_blocking(move || sessions.iter().map(card).collect())
-            .await
-            .map_err(|error| error.to_string())
+        let stamps = self.operations.previews.of(sessions.iter().map(SessionHandle::workspace)).await;
+        Ok(unblock(move || sessions.iter().zip(stamps).map(card).collect()).await)
     }
 
     pub fn is_member(&self) -> Result<bool, String> {
@@ -123,10 +120,10 @@ fn waiting_host(session: &SessionHandle, waiting: &str) -> Result<HostPattern, S
     host.parse().map_err(|error| format!("{error}"))
 }
 
-fn card(session: &SessionHandle) -> Value {
+fn card((session, preview): (&SessionHandle, Option<String>)) -> Value {
     let text = session.console().map(|console| console.text(false)).unwrap_or_default();
     let lines = text.lines().rev().filter(|line| !line.trim().is_empty()).take(CARD.rows.into());
     let mut screen: Vec<String> = lines.map(|line| line.chars().take(CARD.cols.into()).collect()).collect();
     screen.reverse();
-    with(describe(session), json!({"screen": screen, "preview": preview::stamp(session.workspace())}))
+    with(describe(session), json!({"screen": screen, "preview": preview}))
 }

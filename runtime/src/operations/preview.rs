@@ -1,14 +1,57 @@
 //! The file in which an agent leaves something for the operator to look at: Markdown, or the address of a page.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use airlock_sandbox::{AbsPath, open_exact, read_at_most};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 /// The first that exists counts.
 const FILES: [&str; 2] = [".airlock-preview", ".wt-preview"];
 const LARGEST: u64 = 1 << 20;
+/// A workspace that takes longer to answer is shown without a preview, so that a dead mount holds up no other session's card.
+const STAMP_TIME: Duration = Duration::from_secs(2);
+
+/// A look at one workspace, and when to stop waiting for it.
+type Lookup = (Instant, Shared<BoxFuture<'static, Option<String>>>);
+
+/// The lookups that are under way: one for each workspace at most, however long it hangs.
+#[derive(Default)]
+pub struct Stamps(Arc<Mutex<HashMap<AbsPath, Lookup>>>);
+
+impl Stamps {
+    /// For each workspace a word that changes whenever its preview does, if it has one.
+    pub async fn of(&self, workspaces: impl Iterator<Item = AbsPath>) -> Vec<Option<String>> {
+        let lookups: Vec<Lookup> = {
+            let mut running = self.0.lock();
+            let join = |workspace| {
+                running.entry(workspace).or_insert_with_key(|workspace| self.start(workspace)).clone()
+            };
+            workspaces.map(join).collect()
+        };
+        join_all(
+            lookups.into_iter().map(|(end, stamp)| timeout_at(end, stamp).map(Result::unwrap_or_default)),
+        )
+        .await
+    }
+
+    fn start(&self, workspace: &AbsPath) -> Lookup {
+        let (running, workspace) = (self.0.clone(), workspace.clone());
+        let lookup = tokio::task::spawn_blocking(move || {
+            let stamp = stamp(&workspace);
+            running.lock().remove(&workspace);
+            stamp
+        });
+        (Instant::now() + STAMP_TIME, lookup.map(Result::unwrap_or_default).boxed().shared())
+    }
+}
 
 fn find(workspace: &AbsPath) -> Option<(AbsPath, std::fs::Metadata)> {
     FILES
@@ -17,8 +60,7 @@ fn find(workspace: &AbsPath) -> Option<(AbsPath, std::fs::Metadata)> {
         .find_map(|path| path.symlink_metadata().ok().map(|found| (path, found)))
 }
 
-/// A word that changes whenever the preview does, if there is one.
-pub fn stamp(workspace: &AbsPath) -> Option<String> {
+fn stamp(workspace: &AbsPath) -> Option<String> {
     find(workspace).map(|(_, found)| format!("{}.{}.{}", found.ctime(), found.ctime_nsec(), found.len()))
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use airlock_actors::terminal::{Condition, Size, Tie};
-use airlock_actors::{SessionHandle, SessionInfo};
+use airlock_actors::{SessionHandle, SessionInfo, unblock};
 use airlock_sandbox::Backend;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ impl Desk {
     /// The sessions that the caller may know of.
     pub(super) async fn visible(
         &self,
-        access: &Access,
+        access: &Arc<Access>,
         rights: &Rights,
     ) -> Result<Vec<SessionHandle>, Denial> {
         let mut sessions = self.daemon.sessions_with_ended().await;
@@ -37,12 +37,15 @@ impl Desk {
             (false, is_own) => is_own && (info.client.is_none() || info.terminal.is_some()),
         };
         sessions.retain(|session| is_visible(session.info()));
-        if let Some(member) = &rights.member {
-            let host = self.caller.setting(&self.operations.state).map_err(deny("policy"))?;
+        let Some(member) = rights.member.clone() else { return Ok(sessions) };
+        let (desk, access) = (self.clone(), access.clone());
+        unblock(move || {
+            let host = desk.caller.setting(&desk.operations.state).map_err(deny("policy"))?;
             let granted = Granted::new(&access.wing, &host).map_err(deny("path"))?;
-            sessions.retain(|session| granted.root_for(session.workspace(), member).is_some());
-        }
-        Ok(sessions)
+            sessions.retain(|session| granted.root_for(session.launch_workspace(), &member).is_some());
+            Ok(sessions)
+        })
+        .await
     }
 
     pub(super) async fn judge_terminal(

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use airlock_actors::audit::Event;
+use airlock_actors::audit::{self, Event};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use webauthn_rs::prelude::{
@@ -79,7 +79,7 @@ impl<'a> Ceremony<'a> {
 
     async fn take(&mut self, step: Step) -> Result<Value, String> {
         let operations = &self.stay.desk.operations;
-        let passkeys = operations.gate.refresh(&operations.state)?;
+        let passkeys = operations.read_passkeys().await?;
         let own: Vec<&Key> = passkeys
             .keys
             .iter()
@@ -209,12 +209,7 @@ impl<'a> Ceremony<'a> {
     }
 
     async fn record(&self, event: Event) -> Result<(), String> {
-        self.stay
-            .desk
-            .daemon
-            .record(event)
-            .await
-            .map_err(|error| format!("{error}; make room in the state directory"))
+        self.stay.desk.daemon.record(event).await.map_err(|error| audit::with_advice(&error))
     }
 }
 

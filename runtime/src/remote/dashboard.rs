@@ -36,7 +36,7 @@ impl Shown {
 }
 
 pub async fn serve(desk: &Desk, Link { inbound, outbound }: &mut Link<'_>) -> Result<(), Fault> {
-    let (mut shown, mut feed) = (Shown::default(), Feed::new(&desk.operations.state)?);
+    let (mut shown, mut feed) = (Shown::default(), Feed::new(&desk.operations.state).await?);
     let (mut calls, mut glances) = (FuturesUnordered::new(), interval(GLANCE));
     glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

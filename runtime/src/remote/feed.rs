@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use airlock_actors::unblock;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -20,8 +21,10 @@ const NOT_SHOWN: [&str; 3] = ["session.attach", "session.detach", "session.send"
 pub struct Feed(Arc<Mutex<Reader>>);
 
 impl Feed {
-    pub fn new(state: &StateDir) -> Result<Self, String> {
-        Ok(Self(Arc::new(Mutex::new(Reader::at_the_tail(state, TAIL).map_err(|error| error.to_string())?))))
+    pub async fn new(state: &StateDir) -> Result<Self, String> {
+        let state = state.clone();
+        let reader = unblock(move || Reader::at_the_tail(&state, TAIL)).await;
+        Ok(Self(Arc::new(Mutex::new(reader.map_err(|error| error.to_string())?))))
     }
 
     /// A message with what has been logged since the last, if anything has: of all sessions, or `only` of those.
@@ -38,7 +41,7 @@ impl Feed {
             }
             Ok((!events.is_empty()).then(|| json!({"type": "events", "events": events})))
         };
-        tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())?
+        unblock(read).await
     }
 }
 

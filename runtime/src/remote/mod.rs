@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::Event;
-use airlock_actors::{Channel, Daemon};
+use airlock_actors::{Channel, Daemon, unblock};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -65,7 +65,7 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// The machine's id and name, as JSON.
+/// The machine's id and name, as JSON. It blocks.
 pub fn introduce(state: &StateDir) -> Result<String, String> {
     let key = StaticKey::of_machine(state).map_err(|error| error.to_string())?;
     Ok(json!({"id": key.fingerprint, "name": rustix::system::uname().nodename().to_string_lossy()})
@@ -79,7 +79,8 @@ pub async fn serve(
     Carriage { caller, user, origin, purpose, relayed }: Carriage,
     carrier: &mut Channel,
 ) -> io::Result<Reply> {
-    let key = match StaticKey::of_machine(&operations.state) {
+    let state = operations.state.clone();
+    let key = match unblock(move || StaticKey::of_machine(&state)).await {
         Ok(key) => key,
         Err(error) => return Ok(Reply::Refused(error.to_string())),
     };
@@ -141,7 +142,7 @@ struct Stay<'a> {
 
 async fn attend(stay: &Stay<'_>, purpose: &Purpose, link: &mut Link<'_>) -> Result<(), Fault> {
     let desk = stay.desk;
-    desk.operations.gate.refresh(&desk.operations.state)?;
+    desk.operations.read_passkeys().await?;
     let serving = async {
         match purpose {
             Purpose::Passkey => Ceremony::new(stay).serve(link).await,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::supervision::{Node, Reason};
-use airlock_actors::{Channel, Daemon};
+use airlock_actors::{Channel, Daemon, unblock};
 use airlock_sandbox::AbsPath;
 use serde::{Deserialize, Serialize};
 
@@ -86,13 +86,10 @@ pub async fn replace(
 /// Returns how the process has ended.
 async fn run(brief: &Brief) -> io::Result<String> {
     let (mut lifeline, theirs) = Channel::pair()?;
-    let mut child = tokio::process::Command::new(&*brief.program)
-        .arg(ARGUMENT)
-        .env_clear()
-        .stdin(theirs)
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()?;
+    let mut command = tokio::process::Command::new(&*brief.program);
+    command.arg(ARGUMENT).env_clear().stdin(theirs).stdout(Stdio::null()).kill_on_drop(true);
+    // Spawning waits until the program's file has been read.
+    let mut child = unblock(move || command.spawn()).await?;
     lifeline.sender.send(brief, &[]).await?;
     Ok(child.wait().await?.to_string())
 }

@@ -32,6 +32,13 @@ impl Changes {
         }
     }
 
+    /// The same for a workspace that is at `workspace` now.
+    pub fn moved_to(mut self, workspace: &AbsPath) -> Self {
+        let moved = self.survey.follow(workspace);
+        self.protected.iter_mut().chain([&mut self.cwd]).for_each(|path| *path = moved(path));
+        self
+    }
+
     /// The `earlier` notes name the protected paths that appeared.
     pub fn note(&self, earlier: &[String]) -> Option<String> {
         let mut changed = self.survey.changed();

@@ -105,6 +105,20 @@ impl Survey {
             .collect()
     }
 
+    /// Follows the workspace to `new`. Returns what gives any other path in it its new name.
+    pub fn follow(&mut self, new: &AbsPath) -> impl Fn(&AbsPath) -> AbsPath + use<> {
+        let (old, new) = (std::mem::replace(&mut self.workspace, new.clone()), new.clone());
+        let has_moved = old != new;
+        let moved = move |path: &AbsPath| {
+            if path.is_within(&old) { new.join(path.relative_to(&old)) } else { path.clone() }
+        };
+        self.git_dir.iter_mut().chain(&mut self.linked).for_each(|path| *path = moved(path));
+        if let Some(before) = self.before.get_mut().filter(|_| has_moved) {
+            *before = std::mem::take(before).into_iter().map(|(path, stamp)| (moved(&path), stamp)).collect();
+        }
+        moved
+    }
+
     pub fn has_begun(&self) -> bool {
         self.before.get().is_some()
     }

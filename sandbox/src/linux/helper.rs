@@ -9,9 +9,9 @@ use rustix::thread::UnshareFlags;
 use super::id_map::IdMaps;
 use super::seccomp::Filter;
 use super::{bwrap, init, keeper, repair};
-use crate::launch::{During, SetupError};
+use crate::launch::{During, Repair, SetupError};
 use crate::sys::{self, SingleThread};
-use crate::{AbsPath, Backend, Protection, wire};
+use crate::{Backend, wire};
 
 pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: on Ubuntu run `sudo airlock doctor --fix`; \
     elsewhere check the sysctls user.max_*_namespaces and kernel.unprivileged_userns_clone, \
@@ -75,15 +75,10 @@ impl Helper {
         }
     }
 
-    pub fn start_repair(
-        &self,
-        socket: &OwnedFd,
-        paths: &[(AbsPath, Protection)],
-        spaces: &[OwnedFd],
-    ) -> io::Result<()> {
+    pub fn start_repair(&self, socket: &OwnedFd, paths: &[Repair], fds: &[OwnedFd]) -> io::Result<()> {
         match self.single.fork().during("start a process to protect paths again") {
             Ok(true) => {
-                let answered = wire::send(socket, &repair::run(paths, spaces), &[]);
+                let answered = wire::send(socket, &repair::run(paths, fds), &[]);
                 std::process::exit(i32::from(answered.is_err()))
             }
             Ok(false) => Ok(()),

@@ -9,7 +9,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use super::helper::NAMESPACE_ADVICE;
 use super::premises::Premises;
 use super::seccomp::Filter;
-use super::{Family, SignalQueue, filesystem, landlock, network, this_process, verify};
+use super::{Family, SignalQueue, filesystem, landlock, mount, network, this_process, verify};
 use crate::launch::{Command, During, Launch, Part, Parts, SetupError, SetupErrorKind};
 use crate::process::command;
 use crate::process::first::{leave_helper, make_untraceable, report, socket_line};
@@ -115,6 +115,12 @@ impl Confined {
         filter: &Filter,
         premises: &mut Premises,
     ) -> Result<Self, SetupError> {
+        for root in &launch.plan.guard.roots {
+            parts.push((
+                Part::GuardRoot,
+                mount::locate(root).during(format_args!("open {root} in the sandbox"))?,
+            ));
+        }
         let rules = landlock::behind_mounts(&launch.plan, launch.tools.is_some(), premises)?;
         drop_capabilities().during("drop capabilities")?;
         filter.install()?;

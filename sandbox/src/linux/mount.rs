@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
@@ -30,6 +30,18 @@ pub fn locate(path: &Path) -> io::Result<OwnedFd> {
     )
 }
 
+/// The same for a relative `path`, counted from `folder`.
+pub fn locate_in(folder: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(
+        folder,
+        Path::new(".").join(path),
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
+}
+
 /// The id, as in `mountinfo`, of the mount that `fd` is on.
 pub fn id_of(fd: impl AsFd) -> io::Result<u64> {
     Ok(rustix::fs::statx(fd, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID)?
@@ -51,11 +63,16 @@ pub struct Attached {
 impl Detached {
     /// A copy of what is at `path`, with the mounts beneath it.
     pub fn copy_of(path: &Path, attributes: MountAttrFlags) -> io::Result<Self> {
+        Self::copy_of_entry(&locate(path)?, attributes)
+    }
+
+    /// The same for an entry that has been located.
+    pub fn copy_of_entry(entry: &OwnedFd, attributes: MountAttrFlags) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE
             | OpenTreeFlags::AT_EMPTY_PATH;
-        let fd = open_tree(locate(path)?, "", flags)?;
+        let fd = open_tree(entry, "", flags)?;
         sys::restrict_mounts(fd.as_fd(), attributes)?;
         Ok(Self::new(fd, attributes))
     }
@@ -77,10 +94,15 @@ impl Detached {
         Self { fd, read_only: attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY) }
     }
 
+    /// Puts the mount on top of an entry that has been located.
+    pub fn attach_to_entry(&self, entry: &OwnedFd) -> io::Result<()> {
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(move_mount(&self.fd, "", entry, "", flags)?)
+    }
+
     /// Puts the mount on top of whatever is at `path`.
     pub fn attach(self, path: &Path) -> io::Result<Attached> {
-        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        move_mount(&self.fd, "", locate(path)?, "", flags)?;
+        self.attach_to_entry(&locate(path)?)?;
         if path.parent().is_none() {
             // A mount on top of `/` is not the root until the process pivots into it.
             rustix::process::fchdir(&self.fd)?;

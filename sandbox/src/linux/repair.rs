@@ -1,72 +1,84 @@
 //! Protects guarded paths again in a running sandbox.
 //!
 //! Nothing inside can mount, not even PID 1. This runs in a short-lived child of the helper, which
-//! joins the sandbox's mount namespace but stays invisible to its processes.
+//! joins the sandbox's mount namespace but stays invisible to its processes. It finds each path from a descriptor
+//! of a folder above it, because a rename on the host can change that folder's path inside too.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
 use super::mount::{self, Detached};
-use crate::launch::{During, SetupError};
+use crate::launch::{During, Repair, Repaired, SetupError};
 use crate::{AbsPath, Protection};
 
-/// Returns the paths that were unprotected.
-pub fn run(paths: &[(AbsPath, Protection)], namespaces: &[OwnedFd]) -> Result<Vec<AbsPath>, SetupError> {
-    let [user, mounts] = namespaces else {
+/// `fds` are the sandbox's user and mount namespaces, and then its guard's roots.
+pub fn run(repairs: &[Repair], fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupError> {
+    let [user, mounts, roots @ ..] = fds else {
         return Err(SetupError::new("join the sandbox", "no namespaces came"));
     };
     move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))
         .during("join the user namespace")?;
     move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))
         .during("join the mount namespace")?;
-    let mut repaired = Vec::new();
-    for (path, protection) in paths {
-        match protect(path, *protection) {
-            Ok(true) => repaired.push(path.clone()),
-            Ok(false) => {}
+    let repair = |Repair { root, within, protection }: &Repair| {
+        let path = within.relative_to(&AbsPath::at("/"));
+        let operation = format!("protect {} again", path.display());
+        let root = roots.get(*root).ok_or_else(|| SetupError::new(&operation, "its folder did not come"))?;
+        match protect(root, path, *protection) {
             // Gone again, or replaced by a link, which holds nothing. Its return is a new event.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {}
-            Err(error) => return Err(error).during(format_args!("protect {path} again")),
+            Err(error) if is_absent(&error) => Ok(Repaired::Absent),
+            result => result.during(operation),
         }
-    }
-    Ok(repaired)
+    };
+    repairs.iter().map(repair).collect()
 }
 
-fn protect(path: &AbsPath, protection: Protection) -> io::Result<bool> {
-    let entry = mount::locate(path)?;
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        || error.raw_os_error() == Some(libc::ELOOP)
+}
+
+fn protect(root: &OwnedFd, path: &Path, protection: Protection) -> io::Result<Repaired> {
+    let entry = mount::locate_in(root, path)?;
     let found = statx(&entry, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
-    let kind = FileType::from_raw_mode(found.stx_mode.into());
-    if kind == FileType::Symlink || found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-        return Ok(false);
+    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        return Ok(Repaired::Already);
     }
-    let source = match (protection, kind) {
-        (Protection::ReadOnly, _) => path.clone(),
-        (Protection::Hidden, FileType::Directory) => AbsPath::at(BLANK_FOLDER),
-        (Protection::Hidden, _) => AbsPath::at(BLANK_FILE),
+    let cover = match (protection, FileType::from_raw_mode(found.stx_mode.into())) {
+        (_, FileType::Symlink) => return Ok(Repaired::Absent),
+        (Protection::ReadOnly, _) => Detached::copy_of_entry(&entry, mount::READ_ONLY)?,
+        (Protection::Hidden, FileType::Directory) => {
+            Detached::copy_of(BLANK_FOLDER.as_ref(), mount::READ_ONLY)?
+        }
+        (Protection::Hidden, _) => Detached::copy_of(BLANK_FILE.as_ref(), mount::READ_ONLY)?,
     };
-    Detached::copy_of(&source, mount::READ_ONLY)?.attach(path)?;
-    pin_folders_above(path, found.stx_mnt_id)?;
-    Ok(true)
+    cover.attach_to_entry(&entry)?;
+    match pin_folders_above(root, path, found.stx_mnt_id) {
+        // A folder above was renamed just now. The path is protected under its new name.
+        Err(error) if is_absent(&error) => Ok(Repaired::Now),
+        pinned => pinned.map(|()| Repaired::Now),
+    }
 }
 
 /// Folders that appeared with the path are not pinned yet. Each is mounted on a copy of their common
 /// mount, kept under the blank folder where nothing uses it; see `filesystem::pin`.
-fn pin_folders_above(path: &AbsPath, mount_id: u64) -> io::Result<()> {
+fn pin_folders_above(root: &OwnedFd, path: &Path, mount_id: u64) -> io::Result<()> {
     let on_same_mount =
-        |folder: &AbsPath| mount::locate(folder).and_then(mount::id_of).is_ok_and(|id| id == mount_id);
-    let folders: Vec<AbsPath> = path.lineage().skip(1).take_while(on_same_mount).collect();
+        |folder: &&Path| mount::locate_in(root, folder).and_then(mount::id_of).is_ok_and(|id| id == mount_id);
+    let folders: Vec<&Path> = path.ancestors().skip(1).take_while(on_same_mount).collect();
     let Some((top, pins)) = folders.split_last().filter(|(_, pins)| !pins.is_empty()) else { return Ok(()) };
     let place = AbsPath::at(BLANK_FOLDER);
     let blank = || Detached::copy_of(&place, mount::READ_ONLY);
     let (blanks, cover) = (pins.iter().map(|_| blank()).collect::<io::Result<Vec<_>>>()?, blank()?);
-    Detached::copy_of(top, mount::READ_ONLY)?.attach(&place)?;
-    for (pin, blank) in pins.iter().zip(blanks) {
-        blank.attach(&place.join(pin.relative_to(top)))?;
-    }
-    cover.attach(&place).map(drop)
+    Detached::copy_of_entry(&mount::locate_in(root, top)?, mount::READ_ONLY)?.attach(&place)?;
+    let pinned = pins.iter().zip(blanks).try_for_each(|(pin, blank)| {
+        blank.attach(&place.join(pin.strip_prefix(top).map_err(io::Error::other)?)).map(drop)
+    });
+    // Whatever has failed, the copy must not stay in sight: it is the source of the next hidden folder.
+    cover.attach(&place).and(pinned)
 }

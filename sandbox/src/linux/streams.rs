@@ -1,9 +1,9 @@
 //! Opens the command's standard streams again inside its mounts, where they have fewer rights.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, Stat, fcntl_getfl, fstat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, StatxFlags, fcntl_getfl, fstat, statx};
 use rustix::termios::isatty;
 
 use crate::AbsPath;
@@ -13,9 +13,6 @@ use crate::process::stdio::{NAMES, Stdio, copy_position};
 
 /// Where bubblewrap shows the files that were given for reading.
 pub const STREAMS: [&str; 3] = ["/dev/airlock/0", "/dev/airlock/1", "/dev/airlock/2"];
-
-/// The file system of pipes that have no name.
-const PIPE_FS: u32 = 0x5049_5045;
 
 impl Stdio {
     /// A descriptor from the launcher lies on the host's writable mount, where `/proc/self/fd` or
@@ -73,18 +70,23 @@ impl Stdio {
 
 /// Whether one of a command's streams may have to be opened again, for which the host's files must be in sight.
 pub fn has_input_file(stdio: &[OwnedFd]) -> bool {
+    // The daemon calls this, so it must not wait for a stream's file system.
+    let cached = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     stdio.iter().any(|stream| {
-        let is_device =
-            fstat(stream).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_char_device());
+        let is_device = statx(stream, "", cached, StatxFlags::TYPE)
+            .is_ok_and(|found| FileType::from_raw_mode(found.stx_mode.into()).is_char_device());
         let is_output = fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE != OFlags::RDONLY);
-        let is_unnamed = || rustix::fs::fstatfs(stream).is_ok_and(|found| found.f_type as u32 == PIPE_FS);
+        let is_unnamed = || {
+            let name = super::this_process::path_of(stream);
+            name.is_ok_and(|name| name.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
+        };
         !is_device && !is_output && !is_unnamed()
     })
 }
 
 /// The path of `stream`, if that is a file for reading only, and is still there.
 pub fn path_of_input(stream: BorrowedFd<'_>) -> Option<AbsPath> {
-    let path = AbsPath::new(std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).ok()?)?;
+    let path = AbsPath::new(super::this_process::path_of(stream).ok()?)?;
     is_input_at(stream, rustix::fs::stat(&*path).ok()?).then_some(path)
 }
 

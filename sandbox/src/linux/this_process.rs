@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -88,12 +88,24 @@ pub fn watch(process: Pid) -> io::Result<Option<OwnedFd>> {
     }
 }
 
+/// Whether a signal or a debugger has stopped `process`. One that cannot be inspected counts as running.
+pub fn is_stopped(process: Pid) -> bool {
+    let status = std::fs::read(format!("/proc/{}/stat", process.as_raw_pid())).unwrap_or_default();
+    // The state follows the name, which is in parentheses and can hold any character.
+    matches!(status.rsplit(|byte| *byte == b')').next(), Some([b' ', b'T' | b't', ..]))
+}
+
 /// Signals a sandbox's first process, by what the helper gave for it.
 pub fn signal(first: &OwnedFd, signal: Signal) -> io::Result<()> {
     match rustix::process::pidfd_send_signal(first, signal) {
         Err(Errno::SRCH) => Ok(()),
         sent => Ok(sent?),
     }
+}
+
+/// The path by which `file` is known now. Its file system is not asked.
+pub(crate) fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()))
 }
 
 /// Refuses any symlink on the way.

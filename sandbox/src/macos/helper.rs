@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::Pid;
 
 use super::Family;
-use crate::launch::{Command, During, Launch, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, During, Launch, Repair, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::seatbelt::Own;
 use crate::sys::{self, SingleThread};
-use crate::{AbsPath, Backend, Protection, wire};
+use crate::{AbsPath, Backend, wire};
 
 pub(crate) struct Helper(SingleThread);
 
@@ -34,12 +34,7 @@ impl Helper {
         }
     }
 
-    pub fn start_repair(
-        &self,
-        socket: &OwnedFd,
-        _: &[(AbsPath, Protection)],
-        _: &[OwnedFd],
-    ) -> io::Result<()> {
+    pub fn start_repair(&self, socket: &OwnedFd, _: &[Repair], _: &[OwnedFd]) -> io::Result<()> {
         wire::send(
             socket,
             &Err::<(), _>(SetupError::new(

@@ -1,8 +1,9 @@
 //! Small things that a process asks of macOS, each of which has a twin for Linux.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -87,9 +88,19 @@ pub fn watch(process: Pid) -> io::Result<Option<OwnedFd>> {
     }
 }
 
+/// Whether a signal or a debugger has stopped `process`. One that cannot be inspected counts as running.
+pub fn is_stopped(process: Pid) -> bool {
+    crate::sys::status_of(process) == Some(libc::SSTOP)
+}
+
 /// Nothing in a sandbox can stop its keeper, so that needs no signal.
 pub fn signal(_: &OwnedFd, _: Signal) -> io::Result<()> {
     Ok(())
+}
+
+/// The path by which `file` is known now.
+pub(crate) fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::getpath(file)?.into_bytes()).into())
 }
 
 /// Refuses any symlink on the way. It takes macOS 11.

@@ -5,16 +5,13 @@
 //! that they can be protected again as soon as they appear.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::time::Instant;
+use std::ffi::{OsStr, OsString};
 
 use serde::{Deserialize, Serialize};
 
+use super::Mount;
 use crate::dotenv::Scan;
-use crate::{AbsPath, DotEnv, Found, Search, View, Visibility, is_dotenv_name};
-
-/// How many of the searched folders are watched for new `.env` files. A user has a limited number of watches.
-const WATCHED_FOLDERS: usize = 64;
+use crate::{AbsPath, DotEnv, Found, View, Visibility};
 
 /// How a guarded path is protected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,48 +22,91 @@ pub enum Protection {
     ReadOnly,
 }
 
-/// The guarded paths of one sandbox.
-#[derive(Debug, Clone, Default)]
+/// The guarded paths of one sandbox. A [`GuardScanner`](crate::GuardScanner) follows them while it runs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Guard {
-    paths: BTreeMap<AbsPath, Protection>,
+    /// The folders that all guarded paths and searched folders are in, the workspace first. They are all that a sandbox's
+    /// first process is told: it opens them for later repairs.
+    pub(crate) roots: Vec<AbsPath>,
+    #[serde(skip)]
+    pub(crate) paths: BTreeMap<AbsPath, Protection>,
     /// Guarded paths that did not exist at launch.
-    absent: BTreeSet<AbsPath>,
-    dotenv: Option<DotEnv>,
-    /// Folders in which a new `.env` file is hidden.
-    dotenv_folders: BTreeSet<AbsPath>,
+    #[serde(skip)]
+    pub(crate) absent: BTreeSet<AbsPath>,
+    /// The guarded paths and the known `.env` files. The folders above them are watched whatever their number.
+    #[serde(skip)]
+    pub(crate) required: BTreeSet<AbsPath>,
+    #[serde(skip)]
+    pub(crate) dotenv: Option<DotEnv>,
+    /// Whether the sandbox sees the host's files, for each root and each searched folder that a rule names.
+    #[serde(skip)]
+    shown: BTreeMap<AbsPath, bool>,
     /// `.env` files that are left alone: git holds them, a rule shows them, or a veil hides them.
-    settled: BTreeSet<AbsPath>,
+    #[serde(skip)]
+    pub(crate) settled: BTreeSet<AbsPath>,
+    #[serde(skip)]
     held_by_git: Vec<AbsPath>,
 }
 
 impl Guard {
-    pub(super) fn new(view: &View, dotenv: Option<&DotEnv>, scan: Scan) -> Self {
+    pub(super) fn new(
+        view: &View,
+        mounts: &BTreeMap<AbsPath, Mount>,
+        dotenv: Option<&DotEnv>,
+        scan: Scan,
+    ) -> Self {
         let mut guard =
             Self { dotenv: dotenv.cloned(), held_by_git: scan.held_by_git.clone(), ..Self::default() };
+        for dotenv in dotenv.iter() {
+            let tops = [&dotenv.workspace].into_iter().chain(&dotenv.trees).chain(&dotenv.above);
+            tops.filter(|top| view.at(top).shows_host() && top.is_dir()).for_each(|top| guard.add_root(top));
+        }
+        let is_mounted_folder = |folder: &AbsPath| {
+            mounts.contains_key(folder)
+                && view.entries.get(folder).is_some_and(|entry| entry.found == Found::Dir)
+        };
         for (path, entry) in &view.entries {
-            if entry.visibility.shows_host() && entry.access.grants() {
+            let (is_shown, around) = (entry.visibility.shows_host(), view.around(path));
+            if is_shown && entry.access.grants() {
                 guard.settled.insert(path.clone());
             }
-            if view.around(path) != Visibility::Writable {
-                continue;
+            if dotenv.is_some_and(|dotenv| dotenv.searches(path)) {
+                guard.shown.insert(path.clone(), is_shown);
+                if is_shown && is_mounted_folder(path) && !around.shows_host() {
+                    guard.add_root(path);
+                }
             }
-            let protection = match entry.visibility {
-                Visibility::Hidden => Protection::Hidden,
-                Visibility::ReadOnly => Protection::ReadOnly,
-                Visibility::Private | Visibility::Writable => continue,
+            let protection = match (around, entry.visibility) {
+                (Visibility::Writable, Visibility::Hidden) => Protection::Hidden,
+                (Visibility::Writable, Visibility::ReadOnly) => Protection::ReadOnly,
+                _ => continue,
             };
+            path.lineage().skip(1).find(is_mounted_folder).inspect(|mounted| guard.add_root(mounted));
             guard.paths.insert(path.clone(), protection);
             if matches!(entry.found, Found::Absent { .. }) {
                 guard.absent.insert(path.clone());
             }
         }
-        let folders = scan.to_hide.iter().chain(&scan.held_by_git).filter_map(AbsPath::parent);
-        let folders = folders.chain(scan.folders.into_iter().take(WATCHED_FOLDERS));
-        guard.dotenv_folders = folders.filter(|folder| view.at(folder).shows_host()).collect();
+        let dotenv_files = scan.to_hide.iter().chain(&scan.held_by_git);
+        let visible =
+            dotenv_files.filter(|path| path.parent().is_some_and(|folder| view.at(&folder).shows_host()));
+        guard.required = guard.paths.keys().chain(visible).cloned().collect();
         guard.settled.extend(scan.held_by_git);
         // Those that a veil hides need no watching.
         guard.settled.extend(scan.to_hide.into_iter().filter(|path| !guard.paths.contains_key(path)));
         guard
+    }
+
+    fn add_root(&mut self, folder: &AbsPath) {
+        if !self.roots.contains(folder) {
+            self.roots.push(folder.clone());
+            self.shown.insert(folder.clone(), true);
+        }
+    }
+
+    /// Whether the sandbox sees the host's files in `folder`, which is one of those searched for `.env` files.
+    pub(crate) fn shows(&self, folder: &AbsPath) -> bool {
+        folder.keys().find_map(|above| self.shown.get(above)).is_some_and(|is_shown| *is_shown)
     }
 
     /// The `.env` files that stay visible for that reason; `None` if none is hidden at all.
@@ -76,72 +116,16 @@ impl Guard {
 
     /// Whether there is nothing to watch.
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.dotenv_folders.is_empty()
+        self.roots.is_empty()
     }
 
-    /// The folders to watch now: for each guarded path, the nearest one above it that exists.
-    pub fn folders(&self) -> BTreeSet<AbsPath> {
-        let parents: BTreeSet<AbsPath> = self.paths.keys().filter_map(AbsPath::parent).collect();
-        let nearest = |parent: &AbsPath| parent.lineage().find(|folder| folder.is_dir());
-        parents.iter().filter_map(nearest).chain(self.dotenv_folders.iter().cloned()).collect()
+    /// The last names of the guarded paths. A change to a file of any other name matters only if it is a `.env` file.
+    pub fn file_names(&self) -> BTreeSet<OsString> {
+        self.paths.keys().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()
     }
 
-    /// Whether a change to `name` in a watched folder could leave something unprotected.
-    pub fn cares_for(&self, folder: &AbsPath, name: &OsStr) -> bool {
-        let changed = folder.join(name);
-        self.paths.keys().any(|path| path.is_within(&changed))
-            || (is_dotenv_name(name)
-                && self.dotenv_folders.contains(folder)
-                && !self.settled.contains(&changed))
-    }
-
-    /// Each guarded path that exists.
-    pub fn present(&mut self) -> Vec<(AbsPath, Protection)> {
-        self.existing(false)
-    }
-
-    /// Those of them that came into being after the launch.
-    pub fn appeared(&mut self) -> Vec<(AbsPath, Protection)> {
-        self.existing(true)
-    }
-
-    /// Takes in the `.env` files that have appeared.
-    fn existing(&mut self, only_new: bool) -> Vec<(AbsPath, Protection)> {
-        for path in self.new_dotenv_files() {
-            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.git_holds(&path)) {
-                self.settled.insert(path);
-            } else {
-                self.absent.insert(path.clone());
-                self.paths.insert(path, Protection::Hidden);
-            }
-        }
-        let existing = self
-            .paths
-            .iter()
-            .filter(|(path, _)| (!only_new || self.is_new(path)) && path.symlink_metadata().is_ok());
-        existing.map(|(path, protection)| (path.clone(), *protection)).collect()
-    }
-
-    /// Whether `path` came into being after the launch.
-    pub fn is_new(&self, path: &AbsPath) -> bool {
-        self.absent.contains(path)
-    }
-
-    /// An empty file is left for its next write to decide: git may be checking it out.
-    fn new_dotenv_files(&self) -> Vec<AbsPath> {
-        let folders = Vec::from_iter(self.dotenv_folders.iter().cloned());
-        let listings = Search::new(None, Instant::now()).list(&folders);
-        let entries = folders.iter().zip(listings).flat_map(|(folder, listing)| match listing {
-            Ok(listing) => {
-                let names = listing.notable.iter().map(|(name, _)| name).filter(|name| is_dotenv_name(name));
-                names.map(|name| folder.join(name)).collect()
-            }
-            // The plain name is tried even where the folder cannot be listed.
-            Err(_) => vec![folder.join(".env")],
-        });
-        let unknown = entries.filter(|path| !self.paths.contains_key(path) && !self.settled.contains(path));
-        unknown
-            .filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
-            .collect()
+    /// Moves all out of the guard but its roots.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { roots: self.roots.clone(), ..Self::default() })
     }
 }

@@ -59,7 +59,6 @@ pub struct Plan {
     /// The version of Landlock that the plan counts on.
     pub landlock: u32,
     /// What mounts alone cannot keep protected while the sandbox runs.
-    #[serde(skip)]
     pub guard: Guard,
     /// The resolved rules that the plan enforces.
     #[serde(skip)]
@@ -107,12 +106,13 @@ impl Plan {
             .entries
             .iter()
             .filter(|(_, entry)| entry.found == Found::Socket && entry.visibility == Visibility::Writable);
+        let mounts = mounts::arrange(&view, policy);
         Ok(Self {
-            mounts: mounts::arrange(&view, policy),
             sockets: named_sockets.map(|(path, _)| path.clone()).collect(),
             home: policy.home.clone(),
             landlock: host.landlock,
-            guard: Guard::new(&view, policy.dotenv.as_ref(), scan),
+            guard: Guard::new(&view, &mounts, policy.dotenv.as_ref(), scan),
+            mounts,
             view,
             rules,
         })

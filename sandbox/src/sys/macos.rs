@@ -57,6 +57,23 @@ pub(crate) fn all_processes() -> io::Result<Vec<i32>> {
     Ok(ids)
 }
 
+/// `SRUN`, `SSTOP` or the like. `None` if the process has ended, or is another user's.
+pub(crate) fn status_of(process: Pid) -> Option<u32> {
+    let mut info = std::mem::MaybeUninit::<libc::proc_bsdinfo>::uninit();
+    let size = size_of_val(&info) as c_int;
+    // SAFETY: the buffer is writable for the size given, and is read only if the kernel has filled all of it.
+    unsafe {
+        let filled = libc::proc_pidinfo(
+            process.as_raw_pid(),
+            libc::PROC_PIDTBSDINFO,
+            0,
+            info.as_mut_ptr().cast(),
+            size,
+        );
+        (filled == size).then(|| info.assume_init().pbi_status)
+    }
+}
+
 /// Whether the sandbox of `process`, if it has one, lets it read `path`. `None` if it has ended.
 pub(crate) fn may_read(process: i32, path: &CStr) -> Option<bool> {
     const BY_PATH: c_int = 1;

@@ -3,7 +3,7 @@
 mod home;
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -87,7 +87,9 @@ impl Drop for Group {
             if let Some(error) =
                 fs::remove_dir(folder).err().filter(|error| error.kind() != ErrorKind::NotFound)
             {
-                eprintln!("airlock: cannot remove the cgroup {}: {error}", folder.display());
+                // Unlike `eprintln!`, this does not panic if standard error is on a full disk.
+                writeln!(io::stderr(), "airlock: cannot remove the cgroup {}: {error}", folder.display())
+                    .ok();
             }
         }
     }
