@@ -10,6 +10,7 @@ mod backends;
 mod boundary;
 mod clients;
 mod company;
+mod control;
 mod daemon;
 mod direct;
 mod doctor;

@@ -319,8 +319,8 @@ fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
     world.outside("sed -i 2d ~/.airlock/mcp-audit.log; airlock audit verify").exits(1, "mcp-audit.log:2");
 
     world.outside("rm ~/.airlock/mcp-audit.log; mkdir ~/.airlock/mcp-audit.log").ok();
-    client.is_refused("terminal_stop", json!({"session": "t"}), "cannot write the audit log");
-    assert_eq!(world.json(&["session", "list"])[0]["state"], "running");
+    client.is_refused("terminal_rename", json!({"session": "t", "name": "u"}), "cannot write the audit log");
+    assert_eq!(world.json(&["session", "list"])[0]["name"], "t");
     world.outside("rmdir ~/.airlock/mcp-audit.log").ok();
     client.call("terminal_stop", json!({"session": "t"}));
 }

@@ -21,6 +21,8 @@ use crate::supervision::{Address, Node, Reason};
 use crate::terminal::{Console, TerminalInfo};
 use crate::{Outcome, Reload, SessionId, SessionName, status};
 
+/// How long a signal waits for a launch that has its secrets to start the command.
+const LAUNCH_WAIT: Duration = Duration::from_secs(2);
 /// How long `revoke` waits. Processes are killed well before; what can take longer is saving state to a slow file system.
 const REVOKE_WAIT: Duration = GRACE.saturating_mul(3);
 
@@ -69,6 +71,8 @@ pub struct Shared {
     name: Mutex<Option<SessionName>>,
     pub console: OnceLock<Arc<Console>>,
     pub outcome: OnceLock<Outcome>,
+    /// Set once the launch is over.
+    pub launched: OnceLock<()>,
     revoked: OnceLock<()>,
 }
 
@@ -80,6 +84,7 @@ impl Shared {
             name: Mutex::new(name),
             console: OnceLock::new(),
             outcome: OnceLock::new(),
+            launched: OnceLock::new(),
             revoked: OnceLock::new(),
         }
     }
@@ -173,15 +178,22 @@ impl SessionHandle {
     }
 
     /// Sends a signal to its command, unless that has ended. While its secrets are still being read there is no
-    /// command, and a signal that would end one ends the session.
+    /// command, and a signal that would end one ends the session; so it does if the rest of the launch hangs.
     pub async fn signal(&self, number: i32) {
         let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]
             .iter()
             .any(|signal| signal.as_raw() == number);
-        if ends && self.shared.settled.get().is_none() {
-            return self.node().stop(Reason::Exited(128 + number as u8));
+        let no_command = async {
+            if self.shared.settled.get().is_some() {
+                tokio::time::sleep(LAUNCH_WAIT).await;
+            }
+            ends && self.shared.launched.get().is_none()
+        };
+        tokio::select! {
+            biased;
+            true = no_command => self.node().stop(Reason::Exited(128 + number as u8)),
+            _ = self.session.ask(|sent| SessionMessage::Signal(number, sent)) => {}
         }
-        self.session.ask(|sent| SessionMessage::Signal(number, sent)).await.ok();
     }
 
     /// Lets its agent reach `host` from now on, or keeps it from that whatever the policy says.

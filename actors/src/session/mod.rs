@@ -160,6 +160,7 @@ impl Worker for Session {
 
     async fn begin(&mut self, me: &Address<SessionMessage>) -> Result<(), Fault> {
         sandbox::attempt(me.node(), self.launch(me)).await;
+        self.shared.launched.get_or_init(|| ());
         Ok(())
     }
 

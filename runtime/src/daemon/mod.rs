@@ -7,7 +7,6 @@ mod state_watch;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use airlock_actors::audit::{LARGEST_FILE, escape_unprintable};
@@ -70,18 +69,19 @@ pub fn serve(
 }
 
 fn start_threads() -> std::io::Result<Runtime> {
-    let (workers, started) = (worker_threads(), AtomicUsize::new(0));
-    // tokio starts its workers first. A test finds them by this name, to check that they touch no file.
-    let name = move || {
-        let is_worker = started.fetch_add(1, Ordering::Relaxed) < workers;
-        if is_worker { "airlock-worker" } else { "airlock-files" }.to_owned()
-    };
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .max_blocking_threads(MOST_BLOCKING_THREADS)
-        .thread_name_fn(name)
-        .enable_all()
-        .build()
+    let mut threads = tokio::runtime::Builder::new_multi_thread();
+    #[cfg(feature = "faults")]
+    threads.on_thread_park(name_worker);
+    threads.worker_threads(worker_threads()).max_blocking_threads(MOST_BLOCKING_THREADS).enable_all().build()
+}
+
+/// Only a worker parks. A test finds the workers by this name, to check that they make no call on a file.
+#[cfg(feature = "faults")]
+fn name_worker() {
+    thread_local! {
+        static NAMED: std::io::Result<()> = airlock_sandbox::platform::this_process::set_name(c"airlock-worker");
+    }
+    NAMED.with(|_| ());
 }
 
 /// The usual hook would have the panicking worker write to the log's disk.

@@ -85,6 +85,13 @@ impl Attendant {
                 PollFd::new(&self.signals, PollFlags::IN),
             ];
             let timeout = self.terminal.as_ref().and_then(|terminal| terminal.interests(&mut events));
+            // The daemon reads a lent terminal itself, so keys that stay there are the only sign that it has stopped.
+            let lent = self
+                .terminal
+                .as_ref()
+                .and_then(Terminal::lent_keyboard)
+                .filter(|_| self.next_check.is_none());
+            events.extend(lent.map(|keyboard| PollFd::from_borrowed_fd(keyboard, PollFlags::IN)));
             let until_check =
                 self.next_check.as_ref().map(|(due, _)| due.saturating_duration_since(Instant::now()));
             let timeout = timeout.or(until_check.and_then(|left| Timespec::try_from(left).ok()));
@@ -94,6 +101,8 @@ impl Attendant {
                 events.get(index).is_some_and(|event| !event.revents().is_empty())
             });
             let [has_reply, has_signal, has_output, has_keys] = ready;
+            let (has_output, has_keys) =
+                if lent.is_some() { (false, has_output) } else { (has_output, has_keys) };
             if let Some(terminal) = &mut self.terminal {
                 terminal.relay(has_output, has_keys).context("relay the terminal")?;
             }

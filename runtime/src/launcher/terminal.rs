@@ -107,6 +107,11 @@ impl Terminal {
         self.saved.is_some()
     }
 
+    /// The keyboard, while the daemon reads it.
+    pub fn lent_keyboard(&self) -> Option<BorrowedFd<'static>> {
+        (self.is_lent && self.has_keyboard()).then_some(self.keyboard)
+    }
+
     /// Adds the stream and then the keyboard to wait for, and returns for how long at most.
     pub fn interests<'a>(&'a self, events: &mut Vec<PollFd<'a>>) -> Option<Timespec> {
         let stream = self.stream.as_ref()?;
