@@ -107,6 +107,11 @@ impl Terminal {
         self.saved.is_some()
     }
 
+    /// The keyboard, while the daemon reads it.
+    pub fn lent_keyboard(&self) -> Option<BorrowedFd<'static>> {
+        (self.is_lent && self.has_keyboard()).then_some(self.keyboard)
+    }
+
     /// Adds the stream and then the keyboard to wait for, and returns for how long at most.
     pub fn interests<'a>(&'a self, events: &mut Vec<PollFd<'a>>) -> Option<Timespec> {
         let stream = self.stream.as_ref()?;
@@ -148,6 +153,14 @@ impl Terminal {
         if isatty(self.screen) {
             // There is another error to report.
             write_all(self.screen, (reset() + "\r\n").as_bytes()).ok();
+        }
+    }
+
+    /// Moves the cursor to the left edge, which a raw terminal does not do at the end of a message.
+    pub fn start_line(&self) {
+        if self.has_keyboard() {
+            // The message is only less tidy without it.
+            write_all(self.screen, b"\r").ok();
         }
     }
 
