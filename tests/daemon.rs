@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::harness::{Background, RunExt, User, World, kill, wait_until};
 
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o777

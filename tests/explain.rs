@@ -103,6 +103,8 @@ fn a_question_about_a_path_knows_private_folders_and_the_agents_state() {
         ("~/.claude/settings.json", "copy"),
         ("~/.claude/projects/x", "rw"),
         ("~/.claude/skills/x", "ro"),
+        ("~/.claude/unknown", "copy"),
+        ("~/.claude/shell-snapshots/x", "private"),
         ("~/.claude/CLAUDE.md", "private"),
     ] {
         assert_eq!(world.json(&["explain", "claude", "--path", path])["access"], access, "{path}");

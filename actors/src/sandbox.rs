@@ -102,8 +102,20 @@ impl Planned {
     ) -> Result<Running, Reason> {
         let Self { mut plan, identities, seatbelt, boundary } = self;
         let (ability, is_apart) = (boundary.ability, boundary.ability.backend.has_namespaces());
-let Contents { mut spec, cwd, inherited, secret_env, mut stdio, tools, locks, network, log, secrets, notes } = contents;
-let guard = plan.guard.take();
+        let Contents {
+            mut spec,
+            cwd,
+            inherited,
+            secret_env,
+            mut stdio,
+            tools,
+            locks,
+            network,
+            log,
+            secrets,
+            notes,
+        } = contents;
+        let guard = plan.guard.take();
         let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
             None
         } else {
@@ -142,8 +154,10 @@ let guard = plan.guard.take();
         let mut parts: Parts = ready.into_iter().zip(fds).collect();
         let mut take =
             |wanted| parts.extract_if(.., |(part, _)| *part == wanted).map(|(_, fd)| fd).collect::<Vec<_>>();
-let [namespaces, roots] = [Part::Namespace, Part::GuardRoot].map(|part| take(part).into_iter().map(Arc::new).collect());
-let [tool_socket, terminal, socket_line, lock_line] = [Part::ToolSocket, Part::Terminal, Part::SocketLine, Part::LockLine].map(|part| take(part).pop());
+        let [namespaces, roots] =
+            [Part::Namespace, Part::GuardRoot].map(|part| take(part).into_iter().map(Arc::new).collect());
+        let [tool_socket, terminal, socket_line, lock_line] =
+            [Part::ToolSocket, Part::Terminal, Part::SocketLine, Part::LockLine].map(|part| take(part).pop());
         let socket_line =
             socket_line.ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
         let sockets = Sockets { parts, socket_line, published };

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agent_state;
 mod connections;
 mod idle;
 mod launch;
@@ -130,6 +131,7 @@ fn print_table(wanted: Vec<&String>) -> ExitCode {
         ("launch", launch::compare as fn(&Bench) -> bool),
         ("work", work::compare),
         ("idle", idle::compare),
+        ("state", agent_state::compare),
         ("peers", peers::compare),
         ("tunnel", tunnel::compare),
         ("connections", connections::compare),

@@ -80,6 +80,16 @@ fn a_full_state_disk_is_named_at_launch_and_costs_the_host_nothing_later() {
 }
 
 #[test]
+fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
+    let world = World::new(User::Unprivileged);
+    [LOGIN, PLAIN].iter().for_each(|path| world.write(path, "[1]"));
+    let mut shell = world.shell(&CLAUDE);
+    world.outside("rm -r ~/.airlock/stand-ins").ok();
+    shell.finish().exits(0, "was removed during the session");
+    assert_eq!([world.read(LOGIN), world.read(PLAIN)], ["[1]", "[1]"]);
+}
+
+#[test]
 fn a_stand_in_with_a_damaged_record_is_kept_and_named() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);

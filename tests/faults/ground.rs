@@ -136,7 +136,11 @@ impl Ground {
         for report in world.events("session.report") {
             report["notes"].as_array().unwrap().iter().for_each(|note| self.hear(note.as_str().unwrap()));
         }
-        self.unsaved.lock().unwrap().iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
+        self.unsaved
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|folder| fs::remove_dir_all(folder.trim_end_matches("/files")).unwrap());
         let files = format!(
             "find /tmp {state}/stand-ins {state}/tool-state -mindepth 1 ! -path '/tmp/wt-?'; ls -A {home}/project; find {state} -mindepth 1 -maxdepth 1 -name '.*'"
         );

@@ -147,19 +147,23 @@ fn a_folder_is_removed_once_there_are_descriptors_again() {
 }
 
 #[test]
-fn an_agents_state_that_cannot_be_saved_for_lack_of_descriptors_is_left_where_the_user_is_told() {
+fn an_agents_state_that_cannot_be_saved_for_lack_of_descriptors_is_saved_by_the_next_daemon() {
     isolated("", || {
         let ground = Ground::new(User::Unprivileged);
         Job::start(&ground, Kind::Tools).finish(&ground, true);
         let job = Job::start(&ground, Kind::Agent);
-        let notes = |folders: &str| ground.world.outside(&format!("cat {folders}/notes")).out;
-        wait_until("the agent has worked", || notes("~/.airlock/stand-ins/*").contains("work"));
+        let notes =
+            |folder: &str| ground.world.outside(&format!("find {folder} -name notes -exec cat {{}} +")).out;
+        wait_until("the agent has worked", || notes("~/.airlock/stand-ins").contains("work"));
         let starved = fault::starve(&ground, ground.world.daemon_pid(), 3);
         job.finish(&ground, false);
         drop(starved);
-        let folder = ground.unsaved.lock().unwrap().first().cloned().unwrap();
-        ground.world.outside("airlock daemon restart").ok();
+        let folder = ground.unsaved.lock().unwrap().pop_first().unwrap();
         assert!(notes(&folder).contains("work"));
+        ground.world.outside("airlock daemon restart").ok();
+        wait_until("it is saved", || {
+            notes("~/.airlock/layers").contains("work") && notes("~/.airlock/stand-ins").is_empty()
+        });
         assert_eq!(ground.assert_clean(), 2);
     });
 }

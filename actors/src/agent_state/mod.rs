@@ -6,6 +6,7 @@
 
 mod damage;
 mod entries;
+mod file_watch;
 mod files;
 mod layer;
 mod locks;
@@ -28,8 +29,10 @@ use airlock_sandbox::launch::{LockAnswer, LockCall};
 use airlock_sandbox::{AbsPath, wire};
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
+use self::file_watch::FileWatch;
 pub use self::login::STAND_IN_PREFIX;
 use self::record::Place;
 pub use self::settings::{Change, Format, KeyPath};
@@ -37,21 +40,41 @@ pub use self::spec::{Destination, LoginSpec, Names, SettingsSpec, StateSpec, is_
 use self::stand_in::StandIn;
 use crate::Channel;
 use crate::outcome::Notes;
-use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
+use crate::path_watcher::Subscribe;
+use crate::root::Services;
+use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
 
 /// The largest file that a session gets a copy of, logs aside.
 pub const LARGEST_COPY: u64 = files::LARGEST;
-/// The longest time between two looks at the files, for file systems that report no changes.
-const POLL_PAUSE: Duration = Duration::from_secs(1);
+/// The least time between two saves of a running session.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 /// Work that takes longer than this has parsed large files, whose memory is then handed back.
 const LONG_WORK: Duration = Duration::from_millis(10);
 /// How long a new daemon's clients wait for it to save what the last one left.
 const RECOVERY_WAIT: Duration = Duration::from_secs(1);
 
-type StandIns = Arc<Mutex<Vec<StandIn>>>;
+type StandIns = Arc<Open>;
+
+/// The stand-ins that are not closed yet.
+#[derive(Default)]
+struct Open(Mutex<Vec<StandIn>>);
+
+/// Any are left only if the launch was cut short, or the actor killed.
+impl Drop for Open {
+    fn drop(&mut self) {
+        let left = std::mem::take(self.0.get_mut());
+        if !left.is_empty() {
+            let notes = left.into_iter().flat_map(StandIn::close);
+            let close = move || notes.for_each(|note| eprintln!("airlock: {}", note.escape_debug()));
+            // Without a runtime the daemon is exiting, and the next one saves them.
+            Handle::try_current().map(|runtime| runtime.spawn_blocking(close)).ok();
+        }
+    }
+}
 
 pub(crate) struct AgentState {
     stand_ins: StandIns,
+    watcher: Service<Subscribe>,
     notes: Notes,
     /// Whether the agent has locks that no broker hands over.
     has_unshared_locks: bool,
@@ -64,12 +87,13 @@ impl AgentState {
     /// Makes and fills a stand-in for each folder. Returns with it the folders to mount, by the paths that they stand for.
     pub async fn seed(
         specs: Vec<StateSpec>,
-        state_dir: &AbsPath,
+        services: &Services,
         session: &str,
         notes: Notes,
     ) -> Result<(Self, Vec<(AbsPath, AbsPath)>), Fault> {
         let has_unshared_locks = specs.iter().any(|spec| !spec.locks.0.is_empty());
-        let places: Vec<_> = specs.iter().map(|spec| Place::new(state_dir, session, &spec.folder)).collect();
+        let places: Vec<_> =
+            specs.iter().map(|spec| Place::new(&services.state_dir, session, &spec.folder)).collect();
         let (stand_ins, left) = (StandIns::default(), notes.clone());
         let seed = move |stand_ins: &mut Vec<StandIn>| {
             for (spec, place) in specs.into_iter().zip(places) {
@@ -84,7 +108,7 @@ impl AgentState {
             Ok(stand_ins.iter().flat_map(StandIn::mounts).collect())
         };
         let mounts = with(&stand_ins, seed).await??;
-        Ok((Self { stand_ins, notes, has_unshared_locks }, mounts))
+        Ok((Self { stand_ins, watcher: services.watcher.clone(), notes, has_unshared_locks }, mounts))
     }
 }
 
@@ -115,7 +139,7 @@ async fn with<T: Send + 'static>(
     let stand_ins = stand_ins.clone();
     let timed = move || {
         let start = Instant::now();
-        let result = work(&mut stand_ins.lock());
+        let result = work(&mut stand_ins.0.lock());
         if start.elapsed() > LONG_WORK {
             airlock_sandbox::sys::release_free_memory();
         }
@@ -145,11 +169,16 @@ impl Worker for AgentState {
     const ROLE: Role = Role::AgentState;
 
     async fn begin(&mut self, me: &Address<LockLine>) -> Result<(), Fault> {
-        let stand_ins = self.stand_ins.clone();
+        let (stand_ins, watcher) = (self.stand_ins.clone(), self.watcher.clone());
         me.node().spawn(async move {
+            let files = with(&stand_ins, |all| all.iter().flat_map(StandIn::watched).collect()).await?;
+            let mut watch = FileWatch::new(watcher, files);
             loop {
-                tokio::time::sleep(POLL_PAUSE).await;
+                watch.changed().await;
+                let start = Instant::now();
                 with(&stand_ins, |all| all.iter_mut().for_each(StandIn::sync)).await?;
+                // A session that keeps writing gets at most half of a thread's time.
+                tokio::time::sleep(start.elapsed().max(SHORTEST_PAUSE)).await;
             }
         });
         Ok(())
@@ -168,7 +197,7 @@ impl Worker for AgentState {
     }
 
     async fn finish(self, _: &Node, _: &Reason) {
-        let Self { stand_ins, notes, has_unshared_locks } = self;
+        let Self { stand_ins, notes, has_unshared_locks, .. } = self;
         let close = move |all: &mut Vec<StandIn>| {
             if has_unshared_locks && all.iter().any(|stand_in| stand_in.has_renewed) {
                 notes.add("the agent renewed its login under a lock that only this session saw, as seccomp cannot pass calls to Airlock here; if the host or another session renewed it at that moment, log in again".to_owned());

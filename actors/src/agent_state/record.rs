@@ -86,6 +86,11 @@ impl Place {
         self.claim()?.ok_or_else(|| io::Error::other("another session has it"))
     }
 
+    /// False once someone has begun to remove the stand-in.
+    pub fn is_whole(&self) -> bool {
+        [self.record(), self.files(), self.base("")].iter().all(|part| part.exists())
+    }
+
     /// `None` if a live session has the stand-in, or if it is gone.
     pub fn claim(&self) -> io::Result<Option<File>> {
         let root = match File::open(self.root()) {

@@ -32,8 +32,8 @@ pub fn save_left_beside(new: &Place) -> Vec<String> {
 fn save_locked(place: &Place) -> io::Result<Vec<String>> {
     let Some(claim) = place.claim()? else { return Ok(Vec::new()) };
     match place.read_record()? {
-        Some(record) => Ok(StandIn::new(place.clone(), claim, record).close_locked()),
-        None => place.remove().map(|()| Vec::new()),
+        Some(record) if place.is_whole() => Ok(StandIn::new(place.clone(), claim, record).close_locked()),
+        _ => place.remove().map(|()| Vec::new()),
     }
 }
 

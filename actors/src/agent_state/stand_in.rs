@@ -204,6 +204,19 @@ impl StandIn {
 
     /// Like [`StandIn::close`], for a caller that holds the lock of the host's folder.
     pub fn close_locked(mut self) -> Vec<String> {
+        // Its missing files are not the session's removals.
+        if !self.place.is_whole() {
+            let unreleased = self
+                .locks
+                .release_all()
+                .err()
+                .map(|error| format!("cannot release the agent's locks: {error}"));
+            let lost = format!(
+                "{} was removed during the session, with the agent's unsaved history and files",
+                self.place.root()
+            );
+            return unreleased.into_iter().chain([lost]).collect();
+        }
         let (spec, layer) =
             (&self.record.spec, Layer::of(&self.place.state_dir, &self.record.spec.workspace));
         let logins = spec.login.iter().map(|file| (file.name.clone(), spec.folder.join(&file.name)));
@@ -240,7 +253,7 @@ impl StandIn {
         let fate = if report.failures.is_empty() {
             place.remove().map(|()| String::new())
         } else if report.failures.iter().any(|(_, error)| files::is_temporary(error)) {
-            Ok(format!("its files are in {files}, and the agent's next launch saves them"))
+            Ok(format!("the agent's next launch saves them, and until then its files are in {files}"))
         } else {
             let kept = place.remove_record().and_then(|()| report.keep_folder(&files, &place.name()));
             kept.and_then(|kept| place.remove().map(|()| format!("its files are in {kept}")))

@@ -159,8 +159,7 @@ impl Session {
         folders: Vec<StateSpec>,
         fs: &mut FsPolicy,
     ) -> Result<Address<LockLine>, Reason> {
-        let seeded =
-            AgentState::seed(folders, &self.services.state_dir, self.info.id.as_str(), self.notes.clone());
+        let seeded = AgentState::seed(folders, &self.services, self.info.id.as_str(), self.notes.clone());
         let (state, mounts) = seeded.await.map_err(Reason::refused)?;
         fs.stand_ins.extend(mounts);
         supervision::start(node, "", |_| Ok(state)).await.map_err(Reason::refused)

@@ -19,7 +19,7 @@ use crate::policy::DetachKey;
 use crate::remote::uplink::{Brief, Standing};
 use crate::remote::{Carriage, Purpose};
 
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Serialize, Deserialize)]

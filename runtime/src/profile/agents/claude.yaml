@@ -37,7 +37,8 @@ state:
   variable: CLAUDE_CONFIG_DIR
   login: [.credentials.json]
   shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug, history.jsonl, stats-cache.json]
-  protected: [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome]
+  protected:
+    [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome, CLAUDE.md, rules]
   # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.
   private:
     [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",

@@ -129,7 +129,8 @@ fn failure(mut bwrap: Child) -> SetupError {
     }
     let error =
         SetupError::new("run bubblewrap", said.trim().trim_start_matches("bwrap: ").trim_end_matches('.'));
-    if said.contains("No such file") {
+    // A path that has vanished since the plan is missing as a source, or cannot be made as a mount point.
+    if ["No such file", "Read-only file system"].iter().any(|cause| said.contains(cause)) {
         SetupError { kind: SetupErrorKind::Outdated, ..error }
     } else {
         error.advise(super::helper::NAMESPACE_ADVICE)

@@ -1,0 +1,56 @@
+//! Tells when to look at a session's logins and settings: at once when the path watcher reports a change, and otherwise
+//! each second. That also covers a network file system, macOS, and a user who has no inotify watch left.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_sandbox::{AbsPath, Watches};
+
+use crate::path_changes::{Change, PathChanges};
+use crate::path_watcher::{Subscribe, Subscription};
+use crate::supervision::Service;
+use crate::unblock;
+
+const POLL_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct FileWatch {
+    watcher: Service<Subscribe>,
+    files: Arc<[AbsPath]>,
+    changes: Arc<PathChanges>,
+    subscription: Option<Subscription>,
+}
+
+impl FileWatch {
+    pub fn new(watcher: Service<Subscribe>, files: Vec<AbsPath>) -> Self {
+        Self { watcher, files: files.into(), changes: Arc::default(), subscription: None }
+    }
+
+    /// Completes when one of the files may have changed.
+    pub async fn changed(&mut self) {
+        if self.subscription.is_none() {
+            self.subscription = self.subscribe().await;
+            if self.subscription.is_some() {
+                return;
+            }
+        }
+        if let Ok(Change::WatcherLost) = tokio::time::timeout(POLL_PAUSE, self.changes.take()).await {
+            self.subscription = None;
+        }
+    }
+
+    async fn subscribe(&self) -> Option<Subscription> {
+        let file_names =
+            Arc::new(self.files.iter().filter_map(|file| Some(file.file_name()?.to_owned())).collect());
+        let request =
+            |reply| Subscribe { changes: self.changes.clone(), file_names: Arc::clone(&file_names), reply };
+        let mut subscription = self.watcher.ask(request).await.ok()?;
+        let folders: BTreeSet<AbsPath> = self.files.iter().filter_map(AbsPath::parent).collect();
+        let add = move || {
+            // A folder that cannot be watched is still looked at each second.
+            folders.iter().for_each(|folder| _ = subscription.add(folder, folder, true));
+            subscription
+        };
+        Some(unblock(add).await)
+    }
+}
