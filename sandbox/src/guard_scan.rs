@@ -5,7 +5,7 @@
 //! renaming a root or a folder above one changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
@@ -118,7 +118,7 @@ impl GuardScanner {
     pub fn appeared(&mut self) -> Vec<Guarded> {
         let mut paths = self.guard.absent.clone();
         for folder in self.watched.clone() {
-            paths.extend(self.searched_entries(&folder).into_iter().filter(|path| self.is_dotenv(path)));
+            paths.extend(self.searched_entries(&folder).0.into_iter().map(|name| folder.join(name)));
         }
         paths.iter().filter_map(|path| self.guarded(path)).filter(|found| found.is_new).collect()
     }
@@ -140,7 +140,13 @@ impl GuardScanner {
             let mut next: BTreeSet<AbsPath> = beneath(&self.guard.required, &path).filter_map(step).collect();
             let is_required = !next.is_empty() || self.roots.contains_key(&path);
             if (is_required || self.is_searched(&path)) && self.watch(&path, is_required, limit, watches)? {
-                next.extend(self.searched_entries(&path));
+                let (dotenv_files, mut folders) = self.searched_entries(&path);
+                // A launch does not pay for going through folders that it will not watch.
+                if limit == WATCHED_AT_LAUNCH && queue.len() > 2 * limit && !folders.is_empty() {
+                    self.deferred.push(path.clone());
+                    folders.clear();
+                }
+                next.extend(dotenv_files.into_iter().chain(folders).map(|name| path.join(name)));
                 queue.extend(next);
             }
             // A root is still there when the folder that it was in is not.
@@ -205,20 +211,19 @@ impl GuardScanner {
             && path.parent().is_some_and(|above| self.is_searched(&above))
     }
 
-    /// The folders in `folder` and its `.env` files, if it is searched for those.
-    fn searched_entries(&mut self, folder: &AbsPath) -> Vec<AbsPath> {
+    /// The names of the `.env` files and of the folders in `folder`, if it is searched for those.
+    fn searched_entries(&mut self, folder: &AbsPath) -> (Vec<OsString>, Vec<OsString>) {
         if !self.is_searched(folder) {
-            return Vec::new();
+            return Default::default();
         }
         match Search::new(None, Instant::now()).list(&[self.on_host(folder)]).pop() {
             Some(Ok(listing)) => {
-                let files =
-                    listing.notable.iter().map(|(name, _)| &**name).filter(|name| is_dotenv_name(name));
+                let files = listing.notable.iter().map(|(name, _)| name).filter(|name| is_dotenv_name(name));
                 let folders = listing.folders.iter().filter_map(|inner| inner.file_name());
-                files.chain(folders).map(|name| folder.join(name)).collect()
+                (files.cloned().collect(), folders.map(OsStr::to_owned).collect())
             }
             // The plain name is tried even where the folder cannot be listed.
-            _ => vec![folder.join(".env")],
+            _ => (vec![".env".into()], Vec::new()),
         }
     }
 
