@@ -111,6 +111,10 @@ fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
                 _ => Kind::Stalled,
             };
             let job = Job::start(&ground, kind);
+            if role == Role::Connection {
+                // The oldest connection gets the panic. That of the command which asks for it could end first.
+                wait_until("the job is connected", || world.status()["sessions"] == 1);
+            }
             if let Some(mut client) = client {
                 client.call("agent_run", json!({"agent": "scripted", "prompt": "sleep 100"}));
             }
