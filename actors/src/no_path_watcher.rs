@@ -26,6 +26,10 @@ impl Watches for Subscription {
     }
 
     fn remove(&mut self, _: &AbsPath) {}
+
+    fn add_for_rename(&mut self, _: &AbsPath) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 pub struct PathWatcher;

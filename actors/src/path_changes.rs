@@ -13,7 +13,7 @@ const MOST_PATHS: usize = 1024;
 
 pub enum Change {
     Paths(BTreeSet<AbsPath>),
-    /// Some were missed.
+    /// Some were missed, or a folder above the guarded paths was renamed.
     All,
     /// The watcher has failed, and its watches are gone.
     WatcherLost,

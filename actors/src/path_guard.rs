@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::launch::{During, Repaired, SetupError, ToHelper};
+use airlock_sandbox::launch::{During, MovedRoot, Repaired, Repairs, SetupError, ToHelper};
 use airlock_sandbox::{AbsPath, Guard, GuardScanner, Guarded, Protection, Scope};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -46,6 +46,9 @@ impl Watch {
         let mut subscription = subscribe(watcher, &changes, &file_names).await?;
         let start = move || {
             let mut scanner = GuardScanner::open(guard)?;
+            if !scanner.follow_roots(&mut subscription)?.is_empty() {
+                changes.add_all();
+            }
             // A path can have appeared between the plan and the first watch.
             for appeared in
                 scanner.scan(Scope::Launch, &mut subscription)?.into_iter().filter(|found| found.is_new)
@@ -59,12 +62,12 @@ impl Watch {
         unblock(start).await.during(WATCHING)
     }
 
-    /// Without a change, it scans the folders that the launch left out.
+    /// Without a change, it scans the folders that the launch left out. Also returns the roots that were moved.
     async fn scan(
         &self,
         watcher: &Service<Subscribe>,
         change: Option<Change>,
-    ) -> Result<Vec<Guarded>, SetupError> {
+    ) -> Result<(Vec<Guarded>, Vec<MovedRoot>), SetupError> {
         let (scope, renewed) = match change {
             None => (Scope::Deferred, None),
             Some(Change::Paths(paths)) => (Scope::Changed(paths), None),
@@ -79,7 +82,9 @@ impl Watch {
             if let Some(renewed) = renewed {
                 *subscription = renewed;
             }
-            scanner.scan(scope, subscription)
+            let moved =
+                matches!(scope, Scope::All).then(|| scanner.follow_roots(subscription)).transpose()?;
+            scanner.scan(scope, subscription).map(|found| (found, moved.unwrap_or_default()))
         };
         unblock(scan).await.during(WATCHING)
     }
@@ -115,11 +120,12 @@ pub struct PathGuard {
 impl PathGuard {
     /// Returns the paths that were unprotected.
     async fn protect(&mut self, change: Option<Change>) -> Result<Vec<Guarded>, Fault> {
-        let found = self.watch.scan(&self.services.watcher, change).await?;
-        if found.is_empty() {
+        let (found, moved_roots) = self.watch.scan(&self.services.watcher, change).await?;
+        if found.is_empty() && moved_roots.is_empty() {
             return Ok(found);
         }
-        let repairs = ToHelper::Repair(found.iter().map(|guarded| guarded.repair.clone()).collect());
+        let paths = found.iter().map(|guarded| guarded.repair.clone()).collect();
+        let repairs = ToHelper::Repair(Repairs { paths, moved_roots });
         let fds = [&self.namespaces[..], &self.roots].concat();
         let (mut helper, _) = spawner::request(&self.services.spawner, repairs, &fds).await?;
         let results = helper.receiver.receive::<Result<Vec<Repaired>, SetupError>>().await?.0?;

@@ -15,7 +15,6 @@ use std::sync::Arc;
 use airlock_sandbox::{AbsPath, Watches, is_dotenv_name};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
@@ -26,14 +25,22 @@ const WATCHED: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVED_FROM)
     .union(WatchFlags::MOVED_TO)
-    .union(WatchFlags::CLOSE_WRITE)
-    .union(WatchFlags::ONLYDIR);
+    .union(WatchFlags::CLOSE_WRITE);
 
 /// Asks for a subscription that reports to `changes`: on folders, `.env` files and files of these names.
 pub struct Subscribe {
     pub changes: Arc<PathChanges>,
     pub file_names: Arc<BTreeSet<OsString>>,
     pub reply: oneshot::Sender<Subscription>,
+}
+
+/// What a subscriber wants to hear of a folder.
+#[derive(Clone, PartialEq, Eq)]
+enum Interest {
+    /// Changes to its entries. The subscriber knows the folder by this path.
+    Entries(AbsPath),
+    /// That it was renamed.
+    Rename,
 }
 
 struct Instance {
@@ -46,7 +53,7 @@ struct Table {
     subscribers: HashMap<u64, (Arc<PathChanges>, Arc<BTreeSet<OsString>>)>,
     subscribed: u64,
     /// The kernel has one watch for a folder, however many subscribers ask for it.
-    users: HashMap<i32, Vec<(u64, AbsPath)>>,
+    users: HashMap<i32, Vec<(u64, Interest)>>,
     /// How many watches have been removed.
     removals: u64,
 }
@@ -56,13 +63,31 @@ pub struct Subscription {
     id: u64,
     instance: Arc<Instance>,
     watches: HashMap<AbsPath, i32>,
+    rename_watches: BTreeSet<i32>,
 }
 
 impl Subscription {
-    fn release(&self, folder: &AbsPath, watch: i32) {
+    fn acquire(&self, host: &AbsPath, flags: WatchFlags, interest: Interest) -> io::Result<i32> {
+        let (flags, user) = (flags | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD, (self.id, interest));
+        loop {
+            // The lookup can block, so the table is not locked meanwhile; and so the watch's last user can remove it.
+            let removals = self.instance.table.lock().removals;
+            let watch = inotify::add_watch(&self.instance.inotify, &**host, flags)?;
+            let mut table = self.instance.table.lock();
+            if table.removals == removals || table.users.contains_key(&watch) {
+                let users = table.users.entry(watch).or_default();
+                if !users.contains(&user) {
+                    users.push(user);
+                }
+                return Ok(watch);
+            }
+        }
+    }
+
+    fn release(&self, interest: &Interest, watch: i32) {
         let mut table = self.instance.table.lock();
         let Some(users) = table.users.get_mut(&watch) else { return };
-        users.retain(|(id, used)| (*id, used) != (self.id, folder));
+        users.retain(|(id, used)| (*id, used) != (self.id, interest));
         if users.is_empty() {
             table.users.remove(&watch);
             table.removals += 1;
@@ -75,29 +100,30 @@ impl Subscription {
 impl Watches for Subscription {
     fn add(&mut self, folder: &AbsPath, host: &AbsPath, follow: bool) -> io::Result<()> {
         let flags = if follow { WATCHED } else { WATCHED | WatchFlags::DONT_FOLLOW };
-        loop {
-            // The lookup can block, so the table is not locked meanwhile; and so the watch's last user can remove it.
-            let removals = self.instance.table.lock().removals;
-            let watch = inotify::add_watch(&self.instance.inotify, &**host, flags)?;
-            let mut table = self.instance.table.lock();
-            if table.removals == removals || table.users.contains_key(&watch) {
-                table.users.entry(watch).or_default().push((self.id, folder.clone()));
-                self.watches.insert(folder.clone(), watch);
-                return Ok(());
-            }
-        }
+        let watch = self.acquire(host, flags, Interest::Entries(folder.clone()))?;
+        self.watches.insert(folder.clone(), watch);
+        Ok(())
     }
 
     fn remove(&mut self, folder: &AbsPath) {
         if let Some(watch) = self.watches.remove(folder) {
-            self.release(folder, watch);
+            self.release(&Interest::Entries(folder.clone()), watch);
         }
+    }
+
+    fn add_for_rename(&mut self, host: &AbsPath) -> io::Result<()> {
+        let watch = self.acquire(host, WatchFlags::MOVE_SELF, Interest::Rename)?;
+        self.rename_watches.insert(watch);
+        Ok(())
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.watches.iter().for_each(|(folder, watch)| self.release(folder, *watch));
+        self.watches
+            .iter()
+            .for_each(|(folder, watch)| self.release(&Interest::Entries(folder.clone()), *watch));
+        self.rename_watches.iter().for_each(|watch| self.release(&Interest::Rename, *watch));
         self.instance.table.lock().subscribers.remove(&self.id);
     }
 }
@@ -112,12 +138,18 @@ impl Instance {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 table.subscribers.values().for_each(|(changes, _)| changes.add_all());
             }
-            if let Some(name) = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())) {
-                let concerns_all = event.events().contains(ReadFlags::ISDIR) || is_dotenv_name(name);
-                for (id, folder) in table.users.get(&event.wd()).into_iter().flatten() {
-                    let told =
-                        table.subscribers.get(id).filter(|(_, names)| concerns_all || names.contains(name));
-                    told.inspect(|(changes, _)| changes.add(folder.join(name)));
+            let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+            let concerns_all = event.events().contains(ReadFlags::ISDIR) || name.is_some_and(is_dotenv_name);
+            for (id, interest) in table.users.get(&event.wd()).into_iter().flatten() {
+                let Some((changes, names)) = table.subscribers.get(id) else { continue };
+                match (interest, name) {
+                    (Interest::Entries(folder), Some(name)) if concerns_all || names.contains(name) => {
+                        changes.add(folder.join(name));
+                    }
+                    (Interest::Rename, _) if event.events().contains(ReadFlags::MOVE_SELF) => {
+                        changes.add_all()
+                    }
+                    _ => {}
                 }
             }
             if reader.is_buffer_empty() {
@@ -145,7 +177,7 @@ impl Worker for PathWatcher {
         let instance = self.0.clone();
         me.node().spawn(async move {
             loop {
-                instance.inotify.async_io(Interest::READABLE, |_| instance.dispatch()).await?;
+                instance.inotify.async_io(tokio::io::Interest::READABLE, |_| instance.dispatch()).await?;
                 // A flood of events must not keep a thread.
                 tokio::task::yield_now().await;
             }
@@ -162,7 +194,15 @@ impl Worker for PathWatcher {
             id
         };
         // If the asker has gone, dropping the subscription ends it.
-        request.reply.send(Subscription { id, instance: self.0.clone(), watches: HashMap::new() }).ok();
+        request
+            .reply
+            .send(Subscription {
+                id,
+                instance: self.0.clone(),
+                watches: HashMap::new(),
+                rename_watches: BTreeSet::new(),
+            })
+            .ok();
         Ok(())
     }
 }

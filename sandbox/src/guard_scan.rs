@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
 
-use crate::launch::Repair;
+use crate::launch::{MovedRoot, Repair};
 use crate::{AbsPath, DotEnv, Guard, OpenFolder, Protection, Search, is_dotenv_name, resolve};
 
 /// Each folder that is watched takes one of the user's inotify watches. So many are watched before the command starts.
@@ -20,12 +20,16 @@ const WATCHED_LATER: usize = 2048;
 /// The remainder is for folders that appear.
 const MOST_WATCHED: usize = 4096;
 
+const NO_WATCH_LEFT: &str = "no watch is left; raise fs.inotify.max_user_watches";
+
 /// What reports changes in folders.
 pub trait Watches {
     /// Reports changes in the folder at `host` as changes in `folder`. A symlink at `host` is followed only if `follow`.
     fn add(&mut self, folder: &AbsPath, host: &AbsPath, follow: bool) -> io::Result<()>;
     /// Stops that.
     fn remove(&mut self, folder: &AbsPath);
+    /// From now on, reports everything as changed when the folder at `host` is renamed.
+    fn add_for_rename(&mut self, host: &AbsPath) -> io::Result<()>;
 }
 
 /// What to look at.
@@ -36,7 +40,7 @@ pub enum Scope {
     Deferred,
     /// These paths, and all beneath them.
     Changed(BTreeSet<AbsPath>),
-    /// Everything, as changes were missed.
+    /// Everything, as changes were missed or a root was moved.
     All,
 }
 
@@ -114,6 +118,37 @@ impl GuardScanner {
         }
     }
 
+    /// Watches each root and the folders above it for renames. Returns the roots that have been moved, the
+    /// outermost first.
+    pub fn follow_roots(&self, watches: &mut impl Watches) -> io::Result<Vec<MovedRoot>> {
+        let (mut moved, mut watched) = (Vec::new(), BTreeSet::new());
+        for (launch_path, Root { index, folder, .. }) in &self.roots {
+            let mut path = launch_path.clone();
+            loop {
+                for above in path.lineage().filter(|above| watched.insert(above.clone())) {
+                    match watches.add_for_rename(&above).map_err(|error| (error.kind(), error)) {
+                        // The check below finds what is gone, and a folder that cannot be read is another user's.
+                        Ok(())
+                        | Err((
+                            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied,
+                            _,
+                        )) => {}
+                        Err((ErrorKind::StorageFull, _)) => return Err(io::Error::other(NO_WATCH_LEFT)),
+                        Err((_, error)) => return Err(io::Error::other(format!("{above}: {error}"))),
+                    }
+                }
+                if folder.is_at(&path) {
+                    moved.extend((path != *launch_path).then_some((*index, path)));
+                    break;
+                }
+                // A folder that was removed or unmounted keeps a name that does not lead to it.
+                let Some(name) = folder.name().filter(|name| *name != path) else { break };
+                path = name;
+            }
+        }
+        Ok(moved)
+    }
+
     /// The guarded paths that have come into being since the launch, and still exist.
     pub fn appeared(&mut self) -> Vec<Guarded> {
         let mut paths = self.guard.absent.clone();
@@ -186,7 +221,7 @@ impl GuardScanner {
                 self.unwatched.get_or_insert(folder.clone());
                 return Ok(false);
             }
-            ErrorKind::StorageFull => "no watch is left; raise fs.inotify.max_user_watches".to_owned(),
+            ErrorKind::StorageFull => NO_WATCH_LEFT.to_owned(),
             _ => format!("{}: {error}", self.host_name(folder)),
         };
         Err(io::Error::other(cause))

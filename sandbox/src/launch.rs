@@ -27,8 +27,21 @@ pub enum ToHelper {
     Sandbox(Backend),
     /// Protect these paths again in a sandbox. The next two descriptors are its user and mount namespaces, and the rest its
     /// [`Part::GuardRoot`]s. The answer is a `Result` with a [`Repaired`] for each path.
-    Repair(Vec<Repair>),
+    Repair(Repairs),
 }
+
+/// What to protect in a running sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Repairs {
+    /// Guarded paths.
+    pub paths: Vec<Repair>,
+    /// The outermost first. The sandbox could reach a root's files at its new path with none of their protection, so that
+    /// path is hidden.
+    pub moved_roots: Vec<MovedRoot>,
+}
+
+/// The number of one of the guard's roots, and the path to which the host has moved it.
+pub type MovedRoot = (usize, AbsPath);
 
 /// A path to protect in a running sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]

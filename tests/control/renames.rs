@@ -124,3 +124,28 @@ fn a_tool_does_not_run_in_a_folder_that_has_taken_the_workspaces_name() {
         assert_eq!(shell.ask("tool 'echo ran'"), "ran");
     }
 }
+
+#[test]
+fn a_renamed_workspaces_secrets_are_not_readable_under_its_new_name() {
+    // The second session starts in a subfolder, and only reads the rest of its repository.
+    for folder in ["../code/app", "../code/app/api"] {
+        for world in World::each() {
+            start(&world, &[]).finish().ok();
+            save_secret(&world, "code/other/plain");
+            let mut shell = world.shell(&["-C", folder]);
+            for (rename, new) in [
+                ("mv code src", "src/app"),
+                ("mkdir far; mv src/app far/new", "far/new"),
+                ("mv far near", "near/new"),
+            ] {
+                at_home(&world, rename).ok();
+                let search = format!("cat ~/{new}/.env ~/{new}/api/.env");
+                wait_until("the new name shows no secret", || !shell.ask(&search).contains(CANARY));
+                assert_eq!(
+                    shell.ask(&format!("test -d ~/{new} && cat ~/src/other/plain && touch own")),
+                    CANARY
+                );
+            }
+        }
+    }
+}

@@ -9,7 +9,7 @@ use rustix::thread::UnshareFlags;
 use super::id_map::IdMaps;
 use super::seccomp::Filter;
 use super::{bwrap, init, keeper, repair};
-use crate::launch::{During, Repair, SetupError};
+use crate::launch::{During, Repairs, SetupError};
 use crate::sys::{self, SingleThread};
 use crate::{Backend, wire};
 
@@ -75,7 +75,7 @@ impl Helper {
         }
     }
 
-    pub fn start_repair(&self, socket: &OwnedFd, paths: &[Repair], fds: &[OwnedFd]) -> io::Result<()> {
+    pub fn start_repair(&self, socket: &OwnedFd, paths: &Repairs, fds: &[OwnedFd]) -> io::Result<()> {
         match self.single.fork().during("start a process to protect paths again") {
             Ok(true) => {
                 let answered = wire::send(socket, &repair::run(paths, fds), &[]);

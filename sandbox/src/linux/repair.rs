@@ -13,11 +13,11 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
 use super::mount::{self, Detached};
-use crate::launch::{During, Repair, Repaired, SetupError};
+use crate::launch::{During, Repair, Repaired, Repairs, SetupError};
 use crate::{AbsPath, Protection};
 
 /// `fds` are the sandbox's user and mount namespaces, and then its guard's roots.
-pub fn run(repairs: &[Repair], fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupError> {
+pub fn run(repairs: &Repairs, fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupError> {
     let [user, mounts, roots @ ..] = fds else {
         return Err(SetupError::new("join the sandbox", "no namespaces came"));
     };
@@ -35,7 +35,32 @@ pub fn run(repairs: &[Repair], fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupEr
             result => result.during(operation),
         }
     };
-    repairs.iter().map(repair).collect()
+    let repaired = repairs.paths.iter().map(repair).collect::<Result<_, _>>()?;
+    for (root, new_path) in &repairs.moved_roots {
+        let operation = format!("hide {new_path}, to which a protected folder was moved");
+        let root = roots.get(*root).ok_or_else(|| SetupError::new(&operation, "that folder did not come"))?;
+        match hide_second_name(root, new_path) {
+            // The sandbox does not see that place, and has no more rights than this process.
+            Err(error) if is_absent(&error) || error.kind() == ErrorKind::PermissionDenied => {}
+            hidden => hidden.during(operation)?,
+        }
+    }
+    Ok(repaired)
+}
+
+/// A root that is a mount usually moves with its entry, and so has no second name. An overlay's hidden names do not move.
+fn hide_second_name(root: &OwnedFd, new_path: &AbsPath) -> io::Result<()> {
+    let entry = mount::locate(new_path)?;
+    let inspect =
+        |file| statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::INO | StatxFlags::MNT_ID);
+    let (found, root) = (inspect(&entry)?, inspect(root)?);
+    let is_left_alone = (found.stx_mnt_id, found.stx_ino) == (root.stx_mnt_id, root.stx_ino)
+        || found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+        || FileType::from_raw_mode(found.stx_mode.into()) != FileType::Directory;
+    if is_left_alone {
+        return Ok(());
+    }
+    Detached::copy_of(BLANK_FOLDER.as_ref(), mount::READ_ONLY)?.attach_to_entry(&entry)
 }
 
 fn is_absent(error: &io::Error) -> bool {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::Pid;
 
 use super::Family;
-use crate::launch::{Command, During, Launch, Repair, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, During, Launch, Repairs, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::seatbelt::Own;
@@ -34,7 +34,7 @@ impl Helper {
         }
     }
 
-    pub fn start_repair(&self, socket: &OwnedFd, _: &[Repair], _: &[OwnedFd]) -> io::Result<()> {
+    pub fn start_repair(&self, socket: &OwnedFd, _: &Repairs, _: &[OwnedFd]) -> io::Result<()> {
         wire::send(
             socket,
             &Err::<(), _>(SetupError::new(
