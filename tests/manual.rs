@@ -60,7 +60,8 @@ fn each_guarantee_names_tests_that_exist() {
     assert!(rows.len() > 20);
     for row in rows {
         for test in row.rsplit('|').nth(1).unwrap().split(',') {
-            let (file, name) = test.trim_matches([' ', '`']).split_once("::").unwrap();
+            let (file, name) = test.trim_matches([' ', '`']).rsplit_once("::").unwrap();
+            let file = &file.replace("::", "/");
             let is_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(file).is_dir();
             let file = if is_folder { format!("{file}/mod") } else { file.to_owned() };
             assert!(source(&format!("tests/{file}.rs")).contains(&format!("#[test]\nfn {name}()")), "{test}");

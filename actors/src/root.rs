@@ -65,6 +65,7 @@ pub(crate) struct Services {
 impl Daemon {
     /// Starts the tree, and returns once it serves clients. It blocks, so it is not for a tokio worker.
     pub async fn start(config: Config) -> Result<Self, Fault> {
+        airlock_sandbox::sys::limit_kept_memory();
         let logs = Logs::open(&config.state_dir, config.largest_log, &config.owns_state_dir)
             .map_err(|error| format!("cannot open the audit log in {}: {error}", config.state_dir))?;
         let scratch = ScratchSpace::new(config.short_folder.clone(), &config.state_dir);

@@ -15,6 +15,7 @@ use airlock_sandbox::AbsPath;
 use rustix::io::Errno;
 
 use super::files;
+use crate::daemon_log;
 
 /// How many locks one session can hold or wait for.
 const MOST: usize = 16;
@@ -115,7 +116,7 @@ pub struct FileLock(AbsPath);
 impl Drop for FileLock {
     fn drop(&mut self) {
         if let Err(error) = absent_is_fine(fs::remove_dir(&self.0)) {
-            eprintln!("airlock: cannot remove {}: {error}", self.0);
+            daemon_log::write(format_args!("cannot remove {}: {error}", self.0));
         }
     }
 }

@@ -38,11 +38,11 @@ use self::record::Place;
 pub use self::settings::{Change, Format, KeyPath};
 pub use self::spec::{Destination, LoginSpec, Names, SettingsSpec, StateSpec, is_log};
 use self::stand_in::StandIn;
-use crate::Channel;
 use crate::outcome::Notes;
 use crate::path_watcher::Subscribe;
 use crate::root::Services;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
+use crate::{Channel, daemon_log};
 
 /// The largest file that a session gets a copy of, logs aside.
 pub const LARGEST_COPY: u64 = files::LARGEST;
@@ -65,7 +65,7 @@ impl Drop for Open {
         let left = std::mem::take(self.0.get_mut());
         if !left.is_empty() {
             let notes = left.into_iter().flat_map(StandIn::close);
-            let close = move || notes.for_each(|note| eprintln!("airlock: {}", note.escape_debug()));
+            let close = move || notes.for_each(|note| daemon_log::write(note.escape_debug()));
             // Without a runtime the daemon is exiting, and the next one saves them.
             Handle::try_current().map(|runtime| runtime.spawn_blocking(close)).ok();
         }
@@ -121,7 +121,7 @@ pub(crate) async fn save_left(state_dir: &AbsPath, notes: &Notes) -> io::Result<
         let notes = notes.clone();
         spawn_blocking(move || {
             for note in recovery::save_left(&place) {
-                eprintln!("airlock: {}", note.escape_debug());
+                daemon_log::write(note.escape_debug());
                 notes.add(note);
             }
             airlock_sandbox::sys::release_free_memory();
@@ -205,7 +205,7 @@ impl Worker for AgentState {
             all.drain(..).flat_map(StandIn::close).for_each(|note| notes.add(note));
         };
         if let Err(error) = with(&stand_ins, close).await {
-            eprintln!("airlock: an agent's state is left for its next launch to save: {error}");
+            daemon_log::write(format_args!("an agent's state is left for its next launch to save: {error}"));
         }
     }
 }

@@ -51,7 +51,7 @@ pub async fn run(
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    let mut group = Group(command.spawn()?);
+    let mut group = crate::unblock(move || command.spawn().map(Group)).await?;
     let (mut stdout, mut stderr) =
         group.0.stdout.take().zip(group.0.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let reading = async {

@@ -129,6 +129,14 @@ impl Listener {
         install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
     }
 
+    /// Has a caller and the broker hand over on one core, which is quicker than waking another. Linux before 6.6 refuses this.
+    pub fn wake_on_same_core(&self) -> io::Result<()> {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: this request takes its flags by value.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) })
+            .map(drop)
+    }
+
     pub fn receive(&self) -> io::Result<libc::seccomp_notif> {
         // SAFETY: this is plain data, which the request wants zeroed and fills in.
         unsafe {

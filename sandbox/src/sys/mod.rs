@@ -47,6 +47,15 @@ impl SingleThread {
     }
 }
 
+/// Has glibc give back large blocks as they are freed. By default it keeps, for each thread, twice the largest that it has seen.
+pub fn limit_kept_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: this sets one number, under the allocator's own lock.
+        unsafe { libc::mallopt(threshold, 1 << 20) };
+    }
+}
+
 /// Hands the allocator's free memory back to the system. glibc otherwise keeps most of what a large document took.
 pub fn release_free_memory() {
     // SAFETY: this takes the allocator's own locks, and touches no memory that is in use.

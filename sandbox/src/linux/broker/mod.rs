@@ -27,6 +27,8 @@ pub struct Broker {
 impl Broker {
     /// Serves the calls on threads of its own. If that ends, so does the listener, and each such call fails.
     pub fn start(self) -> Result<(), SetupError> {
+        // This changes only the speed.
+        self.calls.wake_on_same_core().ok();
         let broker = Arc::new(self);
         let serve = move || {
             while let Some(call) = next(&broker.calls) {
