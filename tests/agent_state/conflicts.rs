@@ -60,7 +60,7 @@ fn a_session_whose_login_is_blanked_gets_the_one_that_the_host_renews() {
     shell.ask(&save(LOGIN, &login("")));
     world.outside(&save(LOGIN, &login("new"))).ok();
     wait_until("the session has the new login", || {
-        shell.ask(&format!("cat {LOGIN}")) == login("new").to_string()
+        shell.ask(&format!("cat {LOGIN}")).contains(r#""refreshToken":"new""#)
     });
     assert_eq!((shell.finish().err.as_str(), json_at(&world, LOGIN)), ("", login("new")));
 }

@@ -25,7 +25,7 @@ fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
             assert!(one.ask(&take).contains("File exists"), "{backend}");
             world.outside(&renew("host")).ok();
             assert_eq!(one.ask(&take), "\"host\"");
-            assert!(two.ask(&format!("cd ~/.claude; mkdir .oauth_refresh.lock")).contains("File exists"));
+            assert!(two.ask("cd ~/.claude; mkdir .oauth_refresh.lock").contains("File exists"));
             world.outside(&take).exits(1, "File exists");
             assert_eq!(one.ask(&renew("one")), "");
             assert_eq!(two.ask(&take), "\"one\"");
