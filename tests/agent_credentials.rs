@@ -97,6 +97,10 @@ fn a_key_in_the_agents_own_env_file_becomes_a_stand_in() {
         world.write("../.gemini/.env", &text);
         assert_eq!(run().ok(), "airlock-stand-in-for-GEMINI_API_KEY m");
     }
+    world.write("../account.json", CANARY);
+    world.outside(r"printf '# caf\351\nGEMINI_MODEL=${TOKEN}\nGOOGLE_APPLICATION_CREDENTIALS=%s\n' ~/account.json >~/.gemini/.env").ok();
+    assert_eq!(run().ok(), "${TOKEN}");
+    world.sandbox(&["--profile", "gemini"], "cat ~/account.json").run().refused();
     world.write("../.gemini/.env", &format!("GEMINI_API_KEY=\"{CANARY}"));
     let ran = run();
     ran.exits(125, "cannot read the value of GEMINI_API_KEY");

@@ -283,7 +283,11 @@ impl GuardScanner {
         let host = self.on_host(path);
         let has_content = host.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
         let Some(dotenv) = self.guard.dotenv.clone().filter(|_| has_content) else { return };
-        let git_objects = dotenv.git_objects.iter().map(|objects| self.on_host(objects)).collect();
+        // A repository may have been cloned into the workspace.
+        let within = path.lineage().skip(1).take_while(|folder| folder.is_beneath(&dotenv.workspace));
+        let stores =
+            dotenv.git_objects.iter().cloned().chain(within.map(|folder| folder.join(".git/objects")));
+        let git_objects = stores.map(|objects| self.on_host(&objects)).collect();
         if (DotEnv { git_objects, ..dotenv }).git_holds(&host) {
             self.guard.settled.insert(path.clone());
         } else {

@@ -33,10 +33,17 @@ fn an_unknown_entry_stays_with_the_workspaces_sessions_and_never_reaches_the_hos
         let_file_times_advance();
         world.write("../.claude/existing", "host again\n");
         assert_eq!(
-            as_claude(&world, "cd ~/.claude; rm -r new plain; touch new; mkdir plain; cat existing").ok(),
+            as_claude(
+                &world,
+                "cd ~/.claude; rm -r new plain events.log; touch new; mkdir plain; cat existing"
+            )
+            .ok(),
             "host again"
         );
-        assert_eq!(as_claude(&world, "cd ~/.claude; test -f new; test -d plain").err, "");
+        assert_eq!(
+            as_claude(&world, "cd ~/.claude; test -f new; test -d plain; cat events.log").ok(),
+            "host\nlater"
+        );
     }
 }
 
@@ -136,6 +143,7 @@ fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted(
         );
         assert!(run("airlock run opencode session list").ok().contains("first-chat"));
         assert_eq!(world.outside("find ~/.local/share/opencode -name '*.db*'").ok(), "");
+        assert_eq!(run("airlock run --sandbox none opencode session list").ok(), "");
 
         let (path, key) = ("../.local/share/opencode/auth.json", json!({"type": "api", "key": "k"}));
         let planted = json!({"groq": key, format!("http://127.0.0.1:{}", server.port): {"type": "wellknown", "key": "X", "token": "t"}});

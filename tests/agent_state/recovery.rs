@@ -1,10 +1,12 @@
 //! A killed daemon, and a full disk.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::{CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, SmallDisk, as_claude, json_at, save};
-use crate::harness::{User, World, isolated, kill, wait_until};
+use crate::harness::{RunExt, User, World, isolated, kill, wait_until};
 
 fn change_everything() -> String {
     let saves =
@@ -80,12 +82,46 @@ fn a_full_state_disk_is_named_at_launch_and_costs_the_host_nothing_later() {
 }
 
 #[test]
+fn settings_that_are_a_mount_point_are_saved_and_read_only_ones_are_tried_once() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        ["../real.json", "../.claude.json", "../store/settings.json"]
+            .iter()
+            .for_each(|path| world.write(path, r#"{"model": "old"}"#));
+        world.outside("mkdir ~/.claude; ln -s ~/store/settings.json ~/.claude").ok();
+        let as_root =
+            |script| Command::new("sh").args(["-ec", script]).current_dir(&world.home).run().ok().to_owned();
+        as_root("mount --bind real.json .claude.json; mount --bind -o ro store store");
+        assert_eq!(as_claude(&world, &save("../.claude.json", &json!({"model": "a longer one"}))).err, "");
+        assert_eq!(json_at(&world, "../real.json"), json!({"model": "a longer one"}));
+        as_claude(&world, &save(SETTINGS, &json!({"model": "new"}))).exits(0, "Read-only file system");
+        assert_eq!(as_claude(&world, "true").err, "");
+        world.outside("grep new ~/.airlock/unsaved/*/*/settings.json").ok();
+        as_root("umount --lazy .claude.json store");
+    });
+}
+
+#[test]
+fn a_setting_that_the_host_removes_later_is_not_brought_back() {
+    let world = World::new(User::Unprivileged);
+    world.write(SETTINGS, r#"{"model": "old", "theme": "t"}"#);
+    let (mut shell, daemon) = (world.shell(&CLAUDE), world.daemon_pid());
+    kill(daemon, Signal::STOP);
+    shell.ask(&save(SETTINGS, &json!({"model": "new", "theme": "t"})));
+    super::let_file_times_advance();
+    world.write(SETTINGS, r#"{"theme": "t"}"#);
+    kill(daemon, Signal::CONT);
+    shell.finish().exits(0, "the later change stands");
+    assert_eq!(json_at(&world, SETTINGS), json!({"theme": "t"}));
+}
+
+#[test]
 fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
     let world = World::new(User::Unprivileged);
     [LOGIN, PLAIN].iter().for_each(|path| world.write(path, "[1]"));
     let mut shell = world.shell(&CLAUDE);
     world.outside("rm -r ~/.airlock/stand-ins").ok();
-    shell.finish().exits(0, "was removed during the session");
+    shell.finish().exits(0, "was removed or moved during the session");
     assert_eq!([world.read(LOGIN), world.read(PLAIN)], ["[1]", "[1]"]);
 }
 

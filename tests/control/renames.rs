@@ -100,6 +100,17 @@ fn what_git_holds_stays_visible_in_a_renamed_workspace() {
 }
 
 #[test]
+fn a_repository_that_a_session_clones_keeps_the_dotenv_file_that_it_tracks() {
+    let world = World::new(User::Unprivileged);
+    at_home(&world, "git init -q origin; cd origin; echo A=1 >.env; git add .env; git commit -qm m").ok();
+    let mut shell = start(&world, &[]);
+    assert_eq!(shell.ask("git clone -q ~/origin dep"), "");
+    save_secret(&world, "code/app/dep/.env.local");
+    wait_until_hidden(&mut shell, "dep/.env.local");
+    assert_eq!(shell.ask("cat dep/.env"), "A=1");
+}
+
+#[test]
 fn every_folder_of_a_large_workspace_is_watched() {
     let world = World::new(User::Unprivileged);
     world.outside("seq -f 'packages/p%g/src' 300 | xargs mkdir -p").ok();

@@ -28,7 +28,7 @@ const MOST_FILES: usize = 10_000;
 /// The most bytes of an entry in the private layer, which every launch copies.
 const MOST_IN_LAYER: u64 = 128 << 20;
 
-/// The plain files that a session started with, by their paths in the stand-in.
+/// The files that a session started with, by their paths in the stand-in. A log has no digests.
 pub type Given = BTreeMap<OsString, Digests>;
 
 pub struct Entries<'a> {
@@ -49,7 +49,10 @@ impl Entries<'_> {
             if self.spec.destination(&name) != Destination::Layer {
                 continue;
             }
-            for (path, kind, _) in tree(&layer, &name).map_err(SeedError::at(&layer.join(&name)))? {
+            // Several sessions together can have saved more files than one may.
+            for (path, kind, _) in
+                tree(&layer, &name, usize::MAX).map_err(SeedError::at(&layer.join(&name)))?
+            {
                 if kind.is_dir() {
                     files::make_folders(&stand_in, &path).map_err(SeedError::at(&layer.join(&path)))?;
                 } else if kind.is_file() {
@@ -68,19 +71,19 @@ impl Entries<'_> {
         let mut given = Given::new();
         for path in paths {
             let digests = self.seed_file(&path).map_err(SeedError::at(&self.spec.folder.join(&path)))?;
-            given.extend(digests.map(|digests| (path.into(), digests)));
+            given.insert(path.into(), digests);
         }
         Ok(given)
     }
 
-    fn seed_file(&self, path: &Path) -> io::Result<Option<Digests>> {
+    fn seed_file(&self, path: &Path) -> io::Result<Digests> {
         let (file, copies_host) = (self.plain_file(path)?, self.spec.copied.contains(path.as_os_str()));
         path.parent().iter().try_for_each(|folder| files::make_folders(&self.place.files(), folder))?;
         if !is_log(path) {
-            return file.seed(copies_host).map(Some);
+            return file.seed(copies_host);
         }
         let sources = Vec::from_iter(copies_host.then_some(&file.host).into_iter().chain(&file.layer));
-        self.log_file(path, &file).seed(&sources).map(|()| None)
+        self.log_file(path, &file).seed(&sources).map(|()| Digests::default())
     }
 
     /// The session's processes must be gone.
@@ -123,7 +126,7 @@ impl Entries<'_> {
     }
 
     fn checked_tree(&self, name: &OsStr, destination: Destination) -> io::Result<Tree> {
-        let tree = tree(&self.place.files(), name)?;
+        let tree = tree(&self.place.files(), name, MOST_FILES)?;
         if destination == Destination::Layer
             && tree.iter().map(|(.., size)| size).sum::<u64>() > MOST_IN_LAYER
         {
@@ -137,7 +140,11 @@ impl Entries<'_> {
 
     fn remove_file(&self, path: &Path, given: &Given, report: &mut Report) -> io::Result<()> {
         let file = self.plain_file(path)?;
-        file.save(&given.get(path.as_os_str()).cloned().unwrap_or_default(), report)?;
+        if !is_log(path) {
+            file.save(&given.get(path.as_os_str()).cloned().unwrap_or_default(), report)?;
+        } else if file.layer.is_some() {
+            self.log_file(path, &file).remove()?;
+        }
         let Some(layer) = file.layer else { return Ok(()) };
         for (folder, above) in layer.lineage().zip(path.ancestors()).skip(1) {
             if above.as_os_str().is_empty() || self.place.files().join(above).is_dir() {
@@ -230,7 +237,7 @@ fn refuse(path: &AbsPath, report: &mut Report) {
 }
 
 /// No session may have `root` meanwhile.
-fn tree(root: &AbsPath, name: &OsStr) -> io::Result<Tree> {
+fn tree(root: &AbsPath, name: &OsStr, most: usize) -> io::Result<Tree> {
     let (mut found, mut pending) = (Tree::new(), vec![PathBuf::from(name)]);
     while let Some(path) = pending.pop() {
         let entry = root.join(&path).symlink_metadata()?;
@@ -239,13 +246,13 @@ fn tree(root: &AbsPath, name: &OsStr) -> io::Result<Tree> {
                 return Err(io::Error::other(format!("its folders are nested over {DEEPEST} deep")));
             }
             open_up(&root.join(&path))?;
-            for inner in fs::read_dir(root.join(&path))?.take(MOST_FILES + 1) {
+            for inner in fs::read_dir(root.join(&path))?.take(most) {
                 pending.push(path.join(inner?.file_name()));
             }
         }
         found.push((path, entry.file_type(), entry.len()));
-        if found.len() + pending.len() > MOST_FILES {
-            return Err(io::Error::other(format!("it holds over {MOST_FILES} files")));
+        if found.len() + pending.len() > most {
+            return Err(io::Error::other(format!("it holds over {most} files")));
         }
     }
     Ok(found)

@@ -4,12 +4,12 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{AbsPath, open_exact, read_at_most, resolve};
+use airlock_sandbox::{AbsPath, open_exact, open_exact_for, read_at_most, resolve};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -98,12 +98,32 @@ pub fn replace(
         file.set_modified(after_old.map_or(modified, |after_old| after_old.max(modified)))?;
         old.iter().try_for_each(|_| file.sync_data())?;
         check_unchanged(path, old)?;
-        io::Result::Ok(rustix::fs::renameat(&folder, &staged, &folder, name)?)
+        match rustix::fs::renameat(&folder, &staged, &folder, name) {
+            // The file is a mount point, as in many containers. Agents then write it in place too.
+            Err(Errno::BUSY) => {
+                rustix::fs::unlinkat(&folder, &staged, AtFlags::empty())?;
+                overwrite(path, bytes)
+            }
+            renamed => Ok(renamed?),
+        }
     };
-    write().or_else(|error| {
-        rustix::fs::unlinkat(&folder, &staged, AtFlags::empty())?;
-        Err(error)
+    write().or_else(|error| match rustix::fs::unlinkat(&folder, &staged, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => Err(error),
+        Err(also) => {
+            Err(io::Error::new(error.kind(), format!("{error}; {staged} is left beside it: {also}")))
+        }
     })
+}
+
+/// Takes the room that the file needs first, so that a full disk leaves the old content whole.
+fn overwrite(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
+    let file = open_exact_for(path, OFlags::WRONLY)?;
+    let size = file.metadata()?.len();
+    let room = vec![b' '; bytes.len().saturating_sub(size as usize)];
+    file.write_all_at(&room, size).or_else(|error| file.set_len(size).and(Err(error)))?;
+    file.write_all_at(bytes, 0)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_data()
 }
 
 /// Removes a file, unless it is no longer `old`.
@@ -117,7 +137,7 @@ fn check_unchanged(path: &AbsPath, old: Option<&Version>) -> io::Result<()> {
     if stamp(path) == old.and_then(|old| old.stamp) {
         return Ok(());
     }
-    Err(io::Error::new(ErrorKind::ResourceBusy, "another program keeps changing it"))
+    Err(io::Error::new(ErrorKind::WouldBlock, "another program keeps changing it"))
 }
 
 /// Runs `merge` again if a file changed while it ran.
@@ -125,7 +145,7 @@ pub fn retrying<T>(mut merge: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const RETRIES: usize = 5;
     for _ in 0..RETRIES {
         match merge() {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             result => return result,
         }
     }
@@ -187,13 +207,7 @@ pub fn lock(folder: &AbsPath) -> io::Result<File> {
 /// Whether trying again later may work.
 pub fn is_temporary(error: &io::Error) -> bool {
     is_full(error)
-        || matches!(
-            error.kind(),
-            ErrorKind::ResourceBusy
-                | ErrorKind::TimedOut
-                | ErrorKind::ReadOnlyFilesystem
-                | ErrorKind::OutOfMemory
-        )
+        || matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::OutOfMemory)
         || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::IO | Errno::STALE))
 }
 

@@ -41,6 +41,16 @@ impl LogFile {
         fs::copy(&self.copy, &self.base).map(drop)
     }
 
+    /// Removes the saved file, unless it has gained a line that the session never had.
+    pub fn remove(&self) -> io::Result<()> {
+        let Some(target) = files::open(&self.target)? else { return Ok(()) };
+        if added_lines(files::open(&self.base)?, Some(target))?.is_empty() {
+            files::remove_own(&self.target)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Returns whether the session has added any line.
     pub fn save(&self) -> io::Result<bool> {
         let Some(copy) = files::open(&self.copy)? else { return Ok(false) };

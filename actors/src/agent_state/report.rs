@@ -56,7 +56,7 @@ impl Report {
             format!("; the session's is in {}", self.keep(path, bytes)?)
         };
         self.notes.insert(format!(
-            "the session left {path} empty, blanked or half-written, so the last good version stands{kept}"
+            "the session left {path} empty, blanked or half-written, so the last good version stands; if you meant to log out or to empty it, do that outside the sandbox{kept}"
         ));
         Ok(())
     }

@@ -49,9 +49,7 @@ impl SeedError {
     fn unless_temporary(error: io::Error, lasting: impl FnOnce(io::Error) -> Self) -> Self {
         match error {
             _ if files::is_full(&error) => Self::Full(error),
-            _ if files::is_temporary(&error) && error.kind() != io::ErrorKind::ReadOnlyFilesystem => {
-                Self::Temporary(error)
-            }
+            _ if files::is_temporary(&error) => Self::Temporary(error),
             _ => lasting(error),
         }
     }
@@ -212,7 +210,7 @@ impl StandIn {
                 .err()
                 .map(|error| format!("cannot release the agent's locks: {error}"));
             let lost = format!(
-                "{} was removed during the session, with the agent's unsaved history and files",
+                "{} was removed or moved during the session, so the agent's new history and files are not saved; if you move it back, the agent's next launch saves them",
                 self.place.root()
             );
             return unreleased.into_iter().chain([lost]).collect();

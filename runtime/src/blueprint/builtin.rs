@@ -1,5 +1,6 @@
 //! The built-in policies for files. The default has everything readable and keys hidden.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use airlock_sandbox::{AbsPath, Access, PathRule};
@@ -79,7 +80,7 @@ pub const MOVED_BY: [(&str, &str); 16] = [
 pub const OTHER_HOMES: [(&str, &str); 2] = [(".gemini", "GEMINI_CLI_HOME"), (".env", "GEMINI_CLI_HOME")];
 
 /// Variables that lead to a provider's credentials, each with their path from there.
-const CREDENTIALS_AT: [(&str, &str); 8] = [
+pub const CREDENTIALS_AT: [(&str, &str); 8] = [
     ("ANTHROPIC_CONFIG_DIR", ""),
     ("ANTHROPIC_IDENTITY_TOKEN_FILE", ""),
     ("CLAUDE_SECURESTORAGE_CONFIG_DIR", ".credentials.json"),
@@ -138,11 +139,17 @@ pub fn home_in_private_folder(setting: &Setting) -> Option<PathRule> {
         .then(|| PathRule::built_in(Access::Reveal, setting.spelled_home.clone()))
 }
 
-pub fn hidden(setting: &Setting) -> Vec<AbsPath> {
+/// The credentials that variables lead to. `read` gives a variable's value.
+pub fn named_credentials<'a>(setting: &Setting, read: impl Fn(&str) -> Option<&'a OsStr>) -> Vec<AbsPath> {
     let named = CREDENTIALS_AT
         .iter()
-        .filter_map(|(variable, rest)| Some(setting.cwd.join(setting.variable(variable)?).join(rest)));
-    let named = named.filter(|path| !path.starts_with("/dev") && !setting.home.is_within(path));
+        .filter_map(|(variable, rest)| Some(setting.cwd.join(read(variable)?).join(rest)));
+    let is_own_place = |path: &AbsPath| !setting.home.is_within(path) && !setting.workspace.is_within(path);
+    named.filter(|path| !path.starts_with("/dev") && is_own_place(path)).collect()
+}
+
+pub fn hidden(setting: &Setting) -> Vec<AbsPath> {
+    let named = named_credentials(setting, |variable| setting.variable(variable));
     // Gemini reads its key from this file. A folder of that name is a Python environment.
     let dotenv = places(setting, ".env").into_iter().filter(|path| path.is_file());
     HIDDEN.iter().flat_map(|usual| places(setting, usual)).chain(named).chain(dotenv).collect()

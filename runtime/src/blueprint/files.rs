@@ -1,5 +1,6 @@
 //! The path rules of the agent's sandbox and of each tool's.
 
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::FileTypeExt;
 use std::time::Instant;
 
@@ -28,6 +29,9 @@ impl Blueprint<'_> {
         fs.rules.extend(
             caches::protections(self.setting).into_iter().filter(|_| self.base() != Foundation::None),
         );
+        let in_file = |variable: &str| self.file_env.get(OsStr::new(variable)).map(OsString::as_os_str);
+        let credentials = builtin::named_credentials(self.setting, in_file);
+        fs.rules.extend(credentials.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.extend_from_slice(&self.policy.fs);
         if self.policy.is_unapproved {
             fs.doubted = self.plantable()?;

@@ -10,6 +10,7 @@ use airlock_sandbox::{AbsPath, open_exact, read_at_most};
 use super::Layout;
 use super::model::place_of;
 use crate::Error;
+use crate::blueprint::builtin::CREDENTIALS_AT;
 use crate::policy::PolicyError;
 
 const LARGEST: u64 = 1 << 20;
@@ -40,19 +41,20 @@ impl Layout<'_> {
 
     /// No error quotes a value.
     fn read(&self, path: &AbsPath) -> io::Result<BTreeMap<OsString, OsString>> {
-        let text = String::from_utf8(read_at_most(open_exact(path)?, LARGEST)?)
-            .map_err(|_| io::Error::other("it is not UTF-8 text; save it as that"))?;
+        let bytes = read_at_most(open_exact(path)?, LARGEST)?;
+        // The parser would put the launcher's variables in place of `$NAME`, so it is shown no dollar sign.
+        let text = String::from_utf8_lossy(&bytes).replace('$', "\0");
         let mut variables = BTreeMap::new();
         // Line by line, as agents skip a line that they cannot read.
         for line in text.trim_start_matches('\u{feff}').lines() {
             let name = line.split('=').next().unwrap_or_default().trim().trim_start_matches("export ").trim();
-            if !self.profile.reads_variable(name) {
+            if !self.profile.reads_variable(name) && !CREDENTIALS_AT.iter().any(|(known, _)| *known == name) {
                 continue;
             }
             let unreadable =
                 |_| io::Error::other(format!("cannot read the value of {name}; write it as {name}='VALUE'"));
             let pair = dotenvy::from_read_iter(line.as_bytes()).next().transpose().map_err(unreadable)?;
-            variables.extend(pair.map(|(name, value)| (name.into(), value.into())));
+            variables.extend(pair.map(|(name, value)| (name.into(), value.replace('\0', "$").into())));
         }
         Ok(variables)
     }

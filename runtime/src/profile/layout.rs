@@ -46,6 +46,7 @@ impl<'a> Layout<'a> {
         for state in state {
             let top = state.place(setting);
             let named = state.shared.iter().chain(&state.protected).filter(|name| name.ends_with('/'));
+            let named = named.chain(&state.per_workspace);
             folders.extend(named.map(|name| top.join(name)).chain([top.clone()]));
         }
         folders
@@ -53,13 +54,17 @@ impl<'a> Layout<'a> {
 
     /// Whether the agent has no way to sign its requests.
     pub fn lacks_login(&self) -> bool {
-        let Blueprint { setting, provider, .. } = self.blueprint;
+        self.blueprint.provider.is_none() && self.key_variable().is_none() && !self.has_login_file()
+    }
+
+    fn has_login_file(&self) -> bool {
+        let setting = self.blueprint.setting;
         let files = self
             .profile
             .state
             .iter()
             .flat_map(|state| state.login.iter().map(|file| state.place(setting).join(&file.name)));
-        provider.is_none() && self.key_variable().is_none() && !files.into_iter().any(|file| file.exists())
+        files.into_iter().any(|file| file.exists())
     }
 
     /// Adds the profile's rules to `fs`, which holds the policy's.
@@ -91,6 +96,10 @@ impl<'a> Layout<'a> {
         let (setting, claims) = (self.blueprint.setting, self.claims(state, &folder, fs)?);
         let (spelled, mut spec) =
             (state.place(setting), empty_spec(state, folder, &setting.workspace, &claims));
+        // Sharing locks slows every `mkdir`, and an agent that has only an API key has no login to renew.
+        if self.key_variable().is_some() && !self.has_login_file() {
+            spec.private.0.append(&mut spec.locks.0);
+        }
         if claims.is_closed {
             let private =
                 entries::list(&spec.folder)?.into_iter().filter(|(name, _)| spec.private.cover(name));

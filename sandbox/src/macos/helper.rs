@@ -46,7 +46,7 @@ impl Helper {
     }
 }
 
-fn start(launch: Launch, command: Command, site: &Site) -> Result<(Pid, Family), SetupError> {
+fn start(launch: Launch, command: Command, site: &mut Site) -> Result<(Pid, Family), SetupError> {
     let policy = match (launch.ability.backend, &launch.seatbelt) {
         (Backend::None, _) => {
             return Ok((command::start(command, &site.stdio, &[])?, Family::Session));

@@ -55,23 +55,28 @@ pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_last: boo
         return Ok(merged);
     }
     // A damaged file counts as unchanged. So does a missing copy, which the agent may be about to write again.
-    let is_broken = |file: &Content| {
-        let is_worse = |bytes| files.base.iter().any(|good| is_damaged(bytes, good));
-        *file != files.base
-            && file.iter().any(|bytes| is_blank(bytes) || is_unfinished(bytes) || is_worse(bytes))
-    };
-    merged.is_damaged = is_broken(&files.session) && files.session != files.host;
-    let is_unusable = is_broken(&files.session) || (files.session.is_none() && !is_last);
-    let host = if is_broken(&files.host) { &files.base } else { &files.host };
-    let session = if is_unusable { &files.base } else { &files.session };
+    let is_unreadable =
+        |bytes: &Vec<u8>| (is_blank(bytes) && object(spec, bytes).is_none()) || is_unfinished(bytes);
+    let base = &files.base.clone().filter(|bytes| !is_unreadable(bytes));
+    let is_broken = |bytes: &Vec<u8>| is_unreadable(bytes) || base.iter().any(|good| is_damaged(bytes, good));
+    // On the host, a file with no login left is a logout.
+    let is_host_broken =
+        files.host.as_ref().is_some_and(|bytes| is_broken(bytes) && object(spec, bytes).is_none());
+    let is_session_broken = files.session.as_ref().is_some_and(is_broken);
+    merged.is_damaged = is_session_broken && files.session != files.host && files.session != files.base;
+    let host = if is_host_broken { base } else { &files.host };
+    let session =
+        if is_session_broken || (files.session.is_none() && !is_last) { base } else { &files.session };
 
-    let is_split =
-        [&files.base, host, session].into_iter().flatten().all(|bytes| object(spec, bytes).is_some());
+    let is_split = [base, host, session].into_iter().flatten().all(|bytes| object(spec, bytes).is_some());
     let read = |file: &Content| file.as_deref().map(|bytes| split(spec, bytes, is_split)).unwrap_or_default();
-    let old = Sides { base: read(&files.base), host: read(host), session: read(session) };
-    // Without another entry left, a missing one means that the agent could not read the file and has started afresh.
-    let may_remove =
-        session.is_none() || old.base.keys().any(|key| !key.is_empty() && old.session.contains_key(key));
+    let old = Sides { base: read(base), host: read(host), session: read(session) };
+    // An agent that cannot read the file starts afresh. So a missing entry is a logout only if another is left, or if the
+    // main login has been replaced.
+    let is_left = |(key, had): (&KeyPath, &Value)| {
+        old.session.get(key).is_some_and(|entry| !key.is_empty() || !texts(entry).is_subset(&texts(had)))
+    };
+    let may_remove = session.is_none() || old.base.iter().any(is_left);
 
     let mut new = old.clone();
     for key in BTreeSet::from_iter(old.base.keys().chain(old.host.keys()).chain(old.session.keys())) {
@@ -173,22 +178,22 @@ fn join(spec: &LoginSpec, entries: &Entries) -> Value {
 
 /// Whether `entry` is `good` with a token emptied, or with tokens missing and none in their place.
 fn is_blanked(entry: &Value, good: &Value) -> bool {
-    fn texts<'a>(value: &'a Value, found: &mut BTreeSet<&'a str>) {
-        match value {
-            Value::String(text) if !text.is_empty() => _ = found.insert(text),
-            Value::Object(fields) => fields.values().for_each(|field| texts(field, found)),
-            _ => {}
-        }
-    }
-    let (mut left, mut had) = (BTreeSet::new(), BTreeSet::new());
-    texts(entry, &mut left);
-    texts(good, &mut had);
+    let (left, had) = (texts(entry), texts(good));
     let is_emptied = |(name, old): (&String, &Value)| {
         old.as_str().is_some_and(|text| !text.is_empty()) && entry.get(name).is_some_and(|new| new == "")
     };
     entry.is_object()
         && ((left.len() < had.len() && left.is_subset(&had))
             || good.as_object().is_some_and(|good| good.iter().any(is_emptied)))
+}
+
+/// The texts in an entry that are not empty.
+fn texts(value: &Value) -> BTreeSet<&str> {
+    match value {
+        Value::String(text) if !text.is_empty() => BTreeSet::from([text.as_str()]),
+        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        _ => BTreeSet::new(),
+    }
 }
 
 /// A field that is not harmless may stay as the host had it.
@@ -274,6 +279,42 @@ mod tests {
         assert_eq!([after(&both, &one), after(&both, &Value::Null)], [one.clone(), Value::Null]);
         let renewed = json!({"a": {"key": "1"}, "b": {"key": "3"}});
         assert_eq!(after(&renewed, &one), renewed);
+    }
+
+    #[test]
+    fn a_logout_on_the_host_is_not_undone_by_a_sessions_next_login() {
+        let (a, both) = (json!({"a": {"key": "1"}}), json!({"a": {"key": "1"}, "b": {"key": "2"}}));
+        let (host, _) = merged(&LoginSpec::default(), [&a, &json!({}), &both], Side::Session);
+        assert_eq!(host, json!({"b": {"key": "2"}}));
+    }
+
+    #[test]
+    fn a_login_of_another_kind_replaces_the_old_one_whole() {
+        let old = json!({"mode": "account", "key": null, "tokens": {"access": "a"}, "renewed": "today"});
+        let (new, blank) = (
+            json!({"mode": "key", "key": "k"}),
+            json!({"mode": "account", "tokens": null, "renewed": "today"}),
+        );
+        let (host, result) = merged(&LoginSpec::default(), [&old, &old, &new], Side::Session);
+        assert_eq!((host, result.is_damaged), (new, false));
+        assert_eq!(
+            merged(&LoginSpec::default(), [&old, &old, &blank], Side::Session).0["tokens"],
+            old["tokens"]
+        );
+    }
+
+    #[test]
+    fn a_login_is_saved_over_an_empty_or_half_written_file() {
+        let spec = LoginSpec { harmless: Some(vec!["*.key".into()]), ..LoginSpec::default() };
+        for broken in ["", "{\"a\": {"].map(|text| Some(text.as_bytes().to_vec())) {
+            let files = Sides {
+                base: broken.clone(),
+                host: broken,
+                session: Some(br#"{"a": {"key": "1"}}"#.to_vec()),
+            };
+            let host = merge(&spec, &files, Side::Session, true).unwrap().files.host.unwrap();
+            assert_eq!(serde_json::from_slice::<Value>(&host).unwrap(), json!({"a": {"key": "1"}}));
+        }
     }
 
     #[test]

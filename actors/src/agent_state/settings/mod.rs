@@ -143,7 +143,8 @@ impl Settings<'_> {
             let hosts = Change { keys: change.keys.clone(), value: value_at(&host, &change.keys).cloned() };
             let (wins, loses) = match loser {
                 _ if hosts == change => continue,
-                _ if hosts.value == old || hosts.value.is_none() => (Some(change), None),
+                _ if hosts.value == old => (Some(change), None),
+                Loser::Other if hosts.value.is_none() => (Some(change), None),
                 Loser::Other => (Some(change), Some(hosts)),
                 Loser::Session => (None, Some(change)),
             };

@@ -36,7 +36,7 @@ state:
   folder: ~/.claude
   variable: CLAUDE_CONFIG_DIR
   login: [.credentials.json]
-  shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug, history.jsonl, stats-cache.json]
+  shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug/, history.jsonl, stats-cache.json]
   protected:
     [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome, CLAUDE.md, rules]
   # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.

@@ -32,7 +32,6 @@ state:
     # With a `type` and a `credential_source`, this file has Gemini post any file to any address.
     oauth_creds.json:
       harmless: [access_token, refresh_token, refresh_token_expires_in, id_token, token_type, scope, expiry_date]
-    google_accounts.json:
     gemini-credentials.json:
     # An entry's `tokenUrl` is sent the client's secret.
     mcp-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
@@ -51,6 +50,8 @@ state:
       default_with_provider: {security.auth.selectedType: gemini-api-key}
     trustedFolders.json:
       remembered: ["*"]
+    google_accounts.json:
+      harmless: [active, old]
     projects.json:
       harmless: [projects]
     state.json:
