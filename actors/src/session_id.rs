@@ -33,7 +33,16 @@ impl fmt::Display for SessionId {
 
 /// A name that the user gave a session: up to 64 letters, digits, `.`, `_` and `-`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct SessionName(String);
+
+impl TryFrom<String> for SessionName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
 
 impl SessionName {
     /// The name.

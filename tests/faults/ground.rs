@@ -66,7 +66,7 @@ impl Ground {
     }
 
     pub fn hear(&self, said: &str) {
-        let folders = said.lines().filter_map(|line| line.split_once("; its files are in "));
+        let folders = said.lines().filter_map(|line| line.split_once(" its files are in "));
         self.unsaved.lock().unwrap().extend(folders.map(|(_, folder)| folder.to_owned()));
     }
 
