@@ -107,11 +107,9 @@ pub fn replace(
             renamed => Ok(renamed?),
         }
     };
-    write().or_else(|error| match rustix::fs::unlinkat(&folder, &staged, AtFlags::empty()) {
-        Ok(()) | Err(Errno::NOENT) => Err(error),
-        Err(also) => {
-            Err(io::Error::new(error.kind(), format!("{error}; {staged} is left beside it: {also}")))
-        }
+    write().map_err(|error| match rustix::fs::unlinkat(&folder, &staged, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => error,
+        Err(also) => io::Error::new(error.kind(), format!("{error}; {staged} is left beside it: {also}")),
     })
 }
 
