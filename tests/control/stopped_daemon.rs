@@ -66,7 +66,9 @@ fn a_launcher_ends_on_a_signal_that_a_stopped_daemon_cannot_pass_on() {
     for world in World::each() {
         let mut launchers = [Signal::TERM, Signal::INT, Signal::HUP].map(|signal| {
             let script = "trap 'echo caught' TERM INT HUP; echo ready; while :; do sleep 0.1 || :; done";
-            let mut launcher = world.sandbox(&[], script).background();
+            // Tests that were started in the background ignore some of these, and a command inherits that.
+            let launch = ["--default-signal", "airlock", "run", "--", "sh", "-ec", script];
+            let mut launcher = world.command("env").args(launch).background();
             assert_eq!(launcher.line(), "ready");
             (signal, launcher)
         });

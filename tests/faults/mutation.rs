@@ -83,13 +83,13 @@ fn changed_requests_on_either_socket_harm_no_other_session() {
         world.write("../true.yaml", "tools: {t: {command: ['true'], allow: ['one *']}}\nnetwork: [a.test]");
         let commands = [
             "run --policy ../true.yaml --timeout 5 true",
-            "session rename bystander bystander",
+            "session rename unnamed bystander",
             "session wait bystander --contains text --timeout 0.01",
             "session revoke other",
             "session send other text",
         ];
         let requests = commands.map(|command| recorded(&ground, command));
-        let mut bystander = world.shell(&["--name", "bystander", "--policy", "../true.yaml"]);
+        let mut bystander = world.shell(&["--name", "unnamed", "--policy", "../true.yaml"]);
         let (daemon, control) = (world.daemon_pid(), world.state.join("control.sock"));
         let inside = descendants(daemon).into_iter().find(|pid| {
             std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sh\n")
