@@ -2,17 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{CANARY, Ran, RunExt, Server, User, World, wait_until};
-
-const CLAUDE: [&str; 2] = ["--profile", "claude"];
-
-fn as_claude(world: &World, script: &str) -> Ran {
-    world.sandbox(&CLAUDE, script).run()
-}
-
-fn json_at(world: &World, path: &str) -> Value {
-    serde_json::from_str(&world.read(path)).unwrap()
-}
+use crate::agent_state::{CLAUDE, as_claude, json_at};
+use crate::harness::{CANARY, RunExt, Server, User, World, wait_until};
 
 /// Saves as the agents do: by a rename beside the file, or beside what it links to.
 fn save(path: &str, content: &Value) -> String {

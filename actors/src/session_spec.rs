@@ -68,7 +68,7 @@ pub struct SessionSpec {
     pub tools: BTreeMap<String, ToolSpec>,
     /// The secrets, by name.
     pub secrets: BTreeMap<String, SecretSpec>,
-    /// The state folder of the agent, if the command is one.
+    /// The state folders of the agent, if the command is one.
     pub agent_state: Vec<StateSpec>,
     /// Hosts whose refusal is not worth a word at the end.
     pub quiet_hosts: Vec<HostPattern>,

@@ -14,18 +14,18 @@ use serde_json::Value;
 
 use crate::harness::{Ran, RunExt, World, wait_until};
 
-const CLAUDE: [&str; 2] = ["--profile", "claude"];
+pub const CLAUDE: [&str; 2] = ["--profile", "claude"];
 const LOGIN: &str = "../.claude/.credentials.json";
 const SETTINGS: &str = "../.claude/settings.json";
 /// A plain file that Claude Code's profile shares.
 const PLAIN: &str = "../.claude/stats-cache.json";
 const HISTORY: &str = "../.claude/history.jsonl";
 
-fn as_claude(world: &World, script: &str) -> Ran {
+pub fn as_claude(world: &World, script: &str) -> Ran {
     world.sandbox(&CLAUDE, script).run()
 }
 
-fn json_at(world: &World, path: &str) -> Value {
+pub fn json_at(world: &World, path: &str) -> Value {
     serde_json::from_str(&world.read(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 

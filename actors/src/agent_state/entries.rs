@@ -32,15 +32,20 @@ const MOST_IN_LAYER: u64 = 128 << 20;
 pub type Given = BTreeMap<OsString, Digests>;
 
 pub struct Entries<'a> {
-    pub spec: &'a StateSpec,
-    pub place: &'a Place,
-    pub layer: &'a Layer,
+    spec: &'a StateSpec,
+    place: &'a Place,
+    layer: Layer,
 }
 
 /// The path, kind and size of everything in one entry, each folder before what it holds.
 type Tree = Vec<(PathBuf, FileType, u64)>;
 
-impl Entries<'_> {
+impl<'a> Entries<'a> {
+    pub fn new(spec: &'a StateSpec, place: &'a Place) -> Self {
+        Self { spec, place, layer: Layer::of(&place.state_dir, &spec.workspace) }
+    }
+
+    /// Makes the copies, and the layer's folders that are mounted.
     pub fn seed(&self) -> Result<Given, SeedError> {
         let (layer, stand_in) = (self.layer.place_of(&self.spec.folder), self.place.files());
         self.layer.check().map_err(SeedError::at(&self.layer.description()))?;
@@ -72,6 +77,9 @@ impl Entries<'_> {
         for path in paths {
             let digests = self.seed_file(&path).map_err(SeedError::at(&self.spec.folder.join(&path)))?;
             given.insert(path.into(), digests);
+        }
+        for folder in self.spec.per_workspace.iter().map(|name| self.spec.folder.join(name)) {
+            self.layer.create(&folder).map_err(SeedError::in_folder(self.layer.place_of(&folder)))?;
         }
         Ok(given)
     }

@@ -159,10 +159,12 @@ pub fn write_own(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
 
 /// Removes a file, if there is one, in a folder that only Airlock writes.
 pub fn remove_own(path: &AbsPath) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed,
-    }
+    absent_is_fine(fs::remove_file(path))
+}
+
+/// For the result of a removal.
+pub fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes the folder `path` beneath `root`, with those on the way.

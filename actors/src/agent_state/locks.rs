@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use airlock_sandbox::AbsPath;
 use rustix::io::Errno;
 
-use super::files;
+use super::files::{self, absent_is_fine};
 use crate::daemon_log;
 
 /// How many locks one session can hold or wait for.
@@ -104,10 +104,6 @@ fn show(inside: &AbsPath, modified: SystemTime) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => files::open_folder(inside)?.set_modified(modified),
     }
-}
-
-fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// The lock `FILE.lock`, which Claude Code and Gemini take to rewrite a file. Dropping it releases the lock.

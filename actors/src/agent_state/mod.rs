@@ -33,6 +33,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use self::file_watch::FileWatch;
+pub use self::files::LARGEST as LARGEST_COPY;
 pub use self::login::STAND_IN_PREFIX;
 use self::record::Place;
 pub use self::settings::{Change, Format, KeyPath};
@@ -44,8 +45,6 @@ use crate::root::Services;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
 use crate::{Channel, daemon_log};
 
-/// The largest file that a session gets a copy of, logs aside.
-pub const LARGEST_COPY: u64 = files::LARGEST;
 /// The least time between two saves of a running session.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 /// Work that takes longer than this has parsed large files, whose memory is then handed back.
@@ -59,7 +58,8 @@ type StandIns = Arc<Open>;
 #[derive(Default)]
 struct Open(Mutex<Vec<StandIn>>);
 
-/// Any are left only if the launch was cut short, or the actor killed.
+/// Any are left only if the launch was cut short, or the actor killed. `BlockingDrop` would not do: as the daemon exits it
+/// runs a destructor on the calling thread, and a save can wait for a dead mount.
 impl Drop for Open {
     fn drop(&mut self) {
         let left = std::mem::take(self.0.get_mut());

@@ -82,11 +82,14 @@ impl StateSpec {
         }
     }
 
-    /// Whether `name` is that of a login or a settings file.
+    /// The names of the login files, and then of the settings files.
+    pub fn login_and_settings(&self) -> impl Iterator<Item = &String> {
+        self.login.iter().map(|file| &file.name).chain(self.settings.iter().map(|file| &file.name))
+    }
+
+    /// Whether `name` is one of those.
     pub fn is_login_or_settings(&self, name: &OsStr) -> bool {
-        let mut names =
-            self.login.iter().map(|file| &file.name).chain(self.settings.iter().map(|file| &file.name));
-        names.any(|known| **known == *name)
+        self.login_and_settings().any(|known| **known == *name)
     }
 }
 

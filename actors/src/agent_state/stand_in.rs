@@ -42,7 +42,7 @@ impl SeedError {
         move |error| Self::unless_temporary(error, |error| Self::File(path, error))
     }
 
-    fn in_folder(path: AbsPath) -> impl FnOnce(io::Error) -> Self {
+    pub fn in_folder(path: AbsPath) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::unless_temporary(error, |error| Self::Folder(path, error))
     }
 
@@ -117,9 +117,7 @@ impl StandIn {
         let spec = self.spec();
         let on_host = spec.login.iter().map(|file| spec.folder.join(&file.name));
         let on_host = on_host.flat_map(|path| files::resolved(&path).into_iter().chain([path]));
-        let names =
-            spec.login.iter().map(|file| &file.name).chain(spec.settings.iter().map(|file| &file.name));
-        names.map(|name| self.place.files().join(name)).chain(on_host).collect()
+        spec.login_and_settings().map(|name| self.place.files().join(name)).chain(on_host).collect()
     }
 
     /// Saves the logins and the settings while the agent runs. What fails here is tried again, and is
@@ -215,8 +213,7 @@ impl StandIn {
             );
             return unreleased.into_iter().chain([lost]).collect();
         }
-        let (spec, layer) =
-            (&self.record.spec, Layer::of(&self.place.state_dir, &self.record.spec.workspace));
+        let spec = &self.record.spec;
         let logins = spec.login.iter().map(|file| (file.name.clone(), spec.folder.join(&file.name)));
         let merged: Vec<_> =
             logins.chain(spec.settings.iter().map(|file| (file.name.clone(), file.host.clone()))).collect();
@@ -239,8 +236,7 @@ impl StandIn {
                 .notes
                 .insert(format!("cannot release the agent's locks in {}: {error}", self.spec().folder));
         }
-        Entries { spec: &self.record.spec, place: &self.place, layer: &layer }
-            .save(&self.record.given, &mut self.report);
+        Entries::new(&self.record.spec, &self.place).save(&self.record.given, &mut self.report);
         self.finish()
     }
 
@@ -272,11 +268,7 @@ fn fill(spec: StateSpec, place: &Place) -> Result<Record, SeedError> {
     for file in spec.login.iter().map(|file| login(file, &spec, place)) {
         file.seed().map_err(SeedError::at(&file.host))?;
     }
-    let layer = Layer::of(&place.state_dir, &spec.workspace);
-    let given = Entries { spec: &spec, place, layer: &layer }.seed()?;
-    for folder in spec.per_workspace.iter().map(|name| spec.folder.join(name)) {
-        layer.create(&folder).map_err(SeedError::in_folder(layer.place_of(&folder)))?;
-    }
+    let given = Entries::new(&spec, place).seed()?;
     place.write_record(spec, given).map_err(SeedError::in_folder(place.root()))
 }
 

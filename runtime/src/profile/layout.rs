@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::Metadata;
 
-use airlock_actors::agent_state::{LARGEST_COPY, Names, StateSpec, is_log};
+use airlock_actors::agent_state::{Destination, LARGEST_COPY, Names, StateSpec, is_log};
 use airlock_sandbox::{AbsPath, Access, FsPolicy, PathRule, resolve};
 
 use super::Profile;
@@ -59,12 +59,12 @@ impl<'a> Layout<'a> {
 
     fn has_login_file(&self) -> bool {
         let setting = self.blueprint.setting;
-        let files = self
+        let mut files = self
             .profile
             .state
             .iter()
             .flat_map(|state| state.login.iter().map(|file| state.place(setting).join(&file.name)));
-        files.into_iter().any(|file| file.exists())
+        files.any(|file| file.exists())
     }
 
     /// Adds the profile's rules to `fs`, which holds the policy's.
@@ -206,7 +206,7 @@ impl<'a> Layout<'a> {
             spec.mounted.insert(name);
         }
         for (name, found) in entries::list(&folder)?.into_iter().chain(to_come) {
-            let is_left_out = spec.private.cover(&name) || spec.locks.cover(&name);
+            let is_left_out = spec.destination(&name) == Destination::Discarded;
             if spec.is_login_or_settings(&name) || spec.per_workspace.contains(&name) || is_left_out {
                 continue;
             }
