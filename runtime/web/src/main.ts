@@ -1,142 +1,144 @@
-// Connects to the machine or asks the roost, shows whatever screen that leads to, and does so again.
+// The entry point. In a loop, it connects to the machine or queries the roost, and shows the resulting screen.
 
+import { Channel } from "./channel/channel";
+import { ChangedKeyError } from "./channel/keys";
+import type { DaemonMessage } from "./channel/messages";
+import { lockStatus } from "./channel/passkeys";
 import {
-  ask,
   type Directory,
   findMachine,
   isAtRoost,
   type Machine,
-  SignedOut,
+  requestJson,
+  SignedOutError,
   signOut,
-  takeSecret,
-} from "./channel/carrier";
-import { Channel } from "./channel/channel";
-import { ChangedKey } from "./channel/keys";
-import type { News } from "./channel/messages";
-import { lockStatus } from "./channel/passkeys";
+  storeSignInSecret,
+} from "./channel/server";
 import { Dashboard } from "./view/dashboard";
-import { button, el, fill, messageOf, toast, visible } from "./view/dom";
+import { button, el, escapeInvisible, fill, messageOf, notice, toast } from "./view/dom";
 import { type Consent, consentNotice, DirectoryView, deviceNotice, signInNotice } from "./view/roost";
-import { approvalNotice, changedKeyNotice, lockedNotice, notice, showSecurity } from "./view/security";
-import { followTheme, permitTerminalStyles, switchTheme } from "./view/styling";
+import { approvalNotice, changedKeyNotice, lockedNotice, showSecurity } from "./view/security";
+import { allowTerminalStyles, followSystemTheme, switchTheme } from "./view/styling";
 
 const RETRY_MILLISECONDS = 2000;
 
-const name = el("span", { class: "grow machine" });
-const actions = el("div", { class: "row" });
+const headerName = el("span", { class: "grow machine" });
+const headerButtons = el("div", { class: "row" });
 let screen: HTMLElement = el("main");
 let screenKind = "";
+let directoryView: DirectoryView | undefined;
 
-/** A screen stays while it is of the same kind, and so does what is typed into it. */
-function show(kind: string, make: () => HTMLElement, ...buttons: HTMLElement[]): void {
+/** Replaces the screen. A screen of the same kind is kept, so that it does not lose what the user has typed. */
+function show(kind: string, build: () => HTMLElement, ...buttons: HTMLElement[]): void {
   if (kind === screenKind) return;
-  const next = make();
-  for (const asking of document.querySelectorAll("dialog")) asking.close();
+  const next = build();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   screen.replaceWith(next);
-  fill(actions, ...buttons);
-  [screen, screenKind] = [next, kind];
+  fill(headerButtons, ...buttons);
+  screen = next;
+  screenKind = kind;
 }
 
 function securityButton(machine: Machine): HTMLElement {
   return button("Security", () => showSecurity(machine), { class: "quiet" });
 }
 
-/** Returns why the connection has ended. */
-async function attend(machine: Machine): Promise<Error> {
-  let dashboard: Dashboard | undefined;
-  const news = (news: News): void => {
-    if (!dashboard) {
-      const made = new Dashboard(machine, control);
-      show(
-        "dashboard",
-        () => made.element,
-        securityButton(machine),
-        button("New session", () => made.start(), { class: "primary" }),
-      );
-      dashboard = made;
-    }
-    dashboard.take(news);
-  };
-  const control = await Channel.open(machine, { purpose: "control" }, { news });
-  const why = await control.ended;
-  dashboard?.dispose();
-  return why;
+function showDashboard(machine: Machine, control: Channel): Dashboard {
+  const dashboard = new Dashboard(machine, control);
+  const newSession = button("New session", () => dashboard.startSession(), { class: "primary" });
+  show("dashboard", () => dashboard.element, securityButton(machine), newSession);
+  return dashboard;
 }
 
-async function connect(retry: () => void): Promise<void> {
+/** Shows the dashboard from the daemon's first message until the channel ends. Returns why the channel ended. */
+async function runDashboard(machine: Machine): Promise<Error> {
+  let dashboard: Dashboard | undefined;
+  const onMessage = (message: DaemonMessage): void => {
+    dashboard ??= showDashboard(machine, control);
+    dashboard.handleMessage(message);
+  };
+  const control = await Channel.open(machine, { purpose: "control" }, { onMessage });
+  const reason = await control.ended;
+  dashboard?.dispose();
+  return reason;
+}
+
+async function connectToMachine(retry: () => void): Promise<void> {
   const machine = await findMachine();
-  fill(name, visible(machine.name));
+  fill(headerName, escapeInvisible(machine.name));
   try {
     let status = await lockStatus(machine);
     const agentKey = new URLSearchParams(location.search).get("approve");
     if (agentKey) return show("approval", () => approvalNotice(machine, status, agentKey));
     if (machine.wing?.hosted_relay === "deny") {
-      const why =
-        "This wing has `hosted_relay: deny`, so no session passes through the roost. Use `airlock mcp connect`.";
-      return show("no-relay", () => notice("Direct connections only", why), securityButton(machine));
+      const text =
+        "This wing has `hosted_relay: deny`, so no session passes through the roost. " +
+        "Use `airlock mcp connect`.";
+      return show("no-relay", () => notice("Direct connections only", text), securityButton(machine));
     }
     if (status.admitted) {
-      const why = await attend(machine);
-      show(why.message, () => notice("Disconnected", messageOf(why)));
+      const reason = await runDashboard(machine);
+      show(reason.message, () => notice("Disconnected", messageOf(reason)));
       status = await lockStatus(machine);
     }
     if (!status.admitted) show("locked", () => lockedNotice(machine, status, retry));
   } catch (error) {
-    if (!(error instanceof ChangedKey)) throw error;
+    if (!(error instanceof ChangedKeyError)) throw error;
     show("changed-key", () => changedKeyNotice(machine, retry));
   }
 }
 
-let directory: DirectoryView | undefined;
-
-async function visitRoost(retry: () => void): Promise<void> {
-  if (location.pathname.startsWith("/wing/")) return connect(retry);
-  const listed = await ask<Directory>("GET", "/api/wings");
-  fill(name, listed.user);
-  if (location.pathname === "/device") return show("device", () => deviceNotice(listed.user));
+async function showRoostPage(retry: () => void): Promise<void> {
+  if (location.pathname.startsWith("/wing/")) return connectToMachine(retry);
+  const directory = await requestJson<Directory>("GET", "/api/wings");
+  fill(headerName, directory.user);
+  if (location.pathname === "/device") return show("device", () => deviceNotice(directory.user));
   if (location.pathname === "/oauth/authorize") {
-    const consent = await ask<Consent>("GET", `/api/consent${location.search}`);
+    const consent = await requestJson<Consent>("GET", `/api/consent${location.search}`);
     return show("consent", () => consentNotice(consent));
   }
-  const view = directory ?? new DirectoryView();
-  directory = view;
-  view.update(listed);
-  show(
-    "directory",
-    () => view.element,
-    button("Sign out", () => signOut().then(retry), { class: "quiet" }),
-  );
+  directoryView ??= new DirectoryView();
+  directoryView.update(directory);
+  const { element } = directoryView;
+  const signOutButton = button("Sign out", () => signOut().then(retry), { class: "quiet" });
+  show("directory", () => element, signOutButton);
 }
 
-async function offerSignIn(error: unknown): Promise<void> {
-  if (!(error instanceof SignedOut && isAtRoost())) throw error;
-  const providers = await ask<string[]>("GET", "/auth/providers");
-  fill(name);
-  show("sign-in", () => signInNotice(providers));
+/** Shows the page that the URL names, or the roost's sign-in screen. `retry` makes the main loop run again at once. */
+async function showPage(retry: () => void): Promise<void> {
+  if (!isAtRoost()) return connectToMachine(retry);
+  try {
+    await showRoostPage(retry);
+  } catch (error) {
+    if (!(error instanceof SignedOutError)) throw error;
+    const providers = await requestJson<string[]>("GET", "/auth/providers");
+    fill(headerName);
+    show("sign-in", () => signInNotice(providers));
+  }
+}
+
+function showError(error: unknown): void {
+  const title = error instanceof SignedOutError ? "Signed out" : "Disconnected";
+  show(messageOf(error), () => notice(title, messageOf(error)));
+}
+
+function header(): HTMLElement {
+  const productName = isAtRoost() ? el("a", { href: "/" }, "Airlock") : "Airlock";
+  const brand = el("h1", {}, el("img", { src: "/icon.svg", alt: "" }), productName);
+  const theme = button("◐", switchTheme, { class: "quiet", "aria-label": "Switch between light and dark" });
+  return el("header", { class: "row" }, brand, headerName, theme, headerButtons);
 }
 
 async function main(): Promise<never> {
-  takeSecret();
-  permitTerminalStyles();
-  followTheme();
-  const theme = button("◐", switchTheme, { class: "quiet", "aria-label": "Switch between light and dark" });
-  const brand = el(
-    "h1",
-    {},
-    el("img", { src: "/icon.svg", alt: "" }),
-    isAtRoost() ? el("a", { href: "/" }, "Airlock") : "Airlock",
-  );
-  document.body.append(el("header", { class: "row" }, brand, name, theme, actions), screen, toast);
-  let wake = (): void => {};
+  storeSignInSecret();
+  allowTerminalStyles();
+  followSystemTheme();
+  document.body.append(header(), screen, toast);
+  let endPause = (): void => {};
   for (;;) {
-    await (isAtRoost() ? visitRoost : connect)(() => wake())
-      .catch(offerSignIn)
-      .catch((error: unknown) => {
-        const title = error instanceof SignedOut ? "Signed out" : "Disconnected";
-        show(messageOf(error), () => notice(title, messageOf(error)));
-      });
+    await showPage(() => endPause()).catch(showError);
     await new Promise<void>((resolve) => {
-      wake = resolve;
+      endPause = resolve;
       setTimeout(resolve, RETRY_MILLISECONDS);
     });
   }

@@ -1,58 +1,69 @@
-// One end-to-end channel to the daemon. A frame's plaintext starts with a byte that says what it holds.
+// One end-to-end encrypted channel to the daemon. The first byte of a frame's plaintext gives the frame's type.
 
-import { type Machine, type Purpose, Socket } from "./carrier";
-import { checkPin, ownKey } from "./keys";
-import type { News } from "./messages";
+import { checkPin, clientKeyPair } from "./keys";
+import type { DaemonMessage } from "./messages";
 import { type Bytes, type Cipher, concat, Handshake, newKeyPair } from "./noise";
+import { type Machine, type Purpose, Socket } from "./server";
 
-const [JSON_END, JSON_PIECE, BYTES] = [0, 1, 2];
-const LARGEST_PIECE = 65_535 - 16 - 1;
-const HANDSHAKE_MILLISECONDS = 30_000;
+/** A JSON message, or the last fragment of a long one. */
+const FRAME_JSON_END = 0;
+/** A fragment of a JSON message, with more to follow. */
+const FRAME_JSON_FRAGMENT = 1;
+/** Terminal input or output. */
+const FRAME_BYTES = 2;
 
-/** The daemon's own words for ending a channel. */
-export class Refused extends Error {}
+/** The size of the largest Noise message, minus the authentication tag and the type byte. */
+const MAX_PAYLOAD_SIZE = 65_535 - 16 - 1;
+const HANDSHAKE_TIMEOUT_MILLISECONDS = 30_000;
+
+/** The daemon has closed the channel. The message is the daemon's reason. */
+export class RefusedError extends Error {}
 
 export interface Listener {
-  news?(news: News): void;
-  bytes?(bytes: Bytes): void;
+  /** Called for each message that is not the response to a call. */
+  onMessage?(message: DaemonMessage): void;
+  onBytes?(bytes: Bytes): void;
 }
 
-function forged(): never {
+type ResponseCallback = (response: { result?: unknown; error?: string }) => void;
+
+function throwForgedFrame(): never {
   throw new Error("A frame was not what the machine sent, so the connection was closed.");
 }
 
 export class Channel {
-  /** Resolves with why it has ended. */
+  /** Resolves with the reason when the channel ends. */
   readonly ended: Promise<Error>;
   #socket: Socket;
   #outbound: Cipher;
-  #sent: Promise<void> = Promise.resolve();
-  #calls = new Map<number, (answer: { result?: unknown; error?: string }) => void>();
+  /** Encryption is asynchronous, so sends are chained to keep frames in nonce order. */
+  #lastSend: Promise<void> = Promise.resolve();
+  #pendingCalls = new Map<number, ResponseCallback>();
   #nextId = 0;
-  #end?: Error;
+  #endReason?: Error;
 
   private constructor(socket: Socket, outbound: Cipher, inbound: Cipher, listener: Listener) {
     this.#socket = socket;
     this.#outbound = outbound;
-    this.ended = this.#listen(inbound, listener).catch((why: Error) => {
-      this.#end = why;
+    this.ended = this.#receiveLoop(inbound, listener).catch((reason: Error) => {
+      this.#endReason = reason;
       socket.close();
-      for (const answer of this.#calls.values()) answer({ error: why.message });
-      return why;
+      for (const callback of this.#pendingCalls.values()) callback({ error: reason.message });
+      return reason;
     });
   }
 
   static async open(machine: Machine, purpose: Purpose, listener: Listener = {}): Promise<Channel> {
-    const handshake = new Handshake(await ownKey(), await newKeyPair());
+    const handshake = new Handshake(await clientKeyPair(), await newKeyPair());
     const session = "session" in purpose ? purpose.session : "";
     const prologue = JSON.stringify(["airlock channel 1", machine.id, purpose.purpose, session]);
     const socket = new Socket(purpose, machine.path);
-    const patience = setTimeout(() => socket.close(), HANDSHAKE_MILLISECONDS);
+    const timeout = setTimeout(() => socket.close(), HANDSHAKE_TIMEOUT_MILLISECONDS);
     try {
-      await socket.send(await handshake.greet(new TextEncoder().encode(prologue)));
-      const { key } = await handshake.hear(await socket.receive()).catch(forged);
-      // Before this browser has said who it is.
-      await checkPin(machine.route, key);
+      await socket.send(await handshake.writeFirst(new TextEncoder().encode(prologue)));
+      const { key } = await handshake.readSecond(await socket.receive()).catch(throwForgedFrame);
+      // The pin is checked before the last handshake message, which reveals this browser's identity.
+      await checkPin(machine.pinName, key);
       const { message, outbound, inbound } = await handshake.finish();
       await socket.send(message);
       return new Channel(socket, outbound, inbound, listener);
@@ -60,28 +71,30 @@ export class Channel {
       socket.close();
       throw error;
     } finally {
-      clearTimeout(patience);
+      clearTimeout(timeout);
     }
   }
 
   send(message: object): void {
-    this.#frame(JSON_END, new TextEncoder().encode(JSON.stringify(message)));
+    this.#sendFrame(FRAME_JSON_END, new TextEncoder().encode(JSON.stringify(message)));
   }
 
   sendBytes(bytes: Bytes): void {
-    for (let start = 0; start < bytes.length; start += LARGEST_PIECE) {
-      this.#frame(BYTES, bytes.subarray(start, start + LARGEST_PIECE));
+    for (let start = 0; start < bytes.length; start += MAX_PAYLOAD_SIZE) {
+      this.#sendFrame(FRAME_BYTES, bytes.subarray(start, start + MAX_PAYLOAD_SIZE));
     }
   }
 
+  /** Calls an operation of the daemon, and resolves with its result. */
   call<T = unknown>(name: string, args: object = {}): Promise<T> {
     return new Promise((resolve, reject) => {
-      if (this.#end) throw this.#end;
+      if (this.#endReason) throw this.#endReason;
       const id = this.#nextId++;
       this.send({ id, name, arguments: args });
-      this.#calls.set(id, ({ result, error }) =>
-        error === undefined ? resolve(result as T) : reject(new Error(error)),
-      );
+      this.#pendingCalls.set(id, ({ result, error }) => {
+        if (error === undefined) resolve(result as T);
+        else reject(new Error(error));
+      });
     });
   }
 
@@ -89,30 +102,37 @@ export class Channel {
     this.#socket.close();
   }
 
-  #frame(kind: number, content: Bytes): void {
-    if (content.length > LARGEST_PIECE) throw new Error("That is too long to send.");
-    const frame = this.#outbound.seal(concat(Uint8Array.of(kind), content));
-    this.#sent = this.#sent.then(async () => this.#socket.send(await frame));
+  #sendFrame(type: number, payload: Bytes): void {
+    if (payload.length > MAX_PAYLOAD_SIZE) throw new Error("That is too long to send.");
+    const frame = this.#outbound.seal(concat(Uint8Array.of(type), payload));
+    this.#lastSend = this.#lastSend.then(async () => this.#socket.send(await frame));
   }
 
-  async #listen(inbound: Cipher, listener: Listener): Promise<never> {
-    const pieces: Bytes[] = [];
+  async #receiveLoop(inbound: Cipher, listener: Listener): Promise<never> {
+    let fragments: Bytes[] = [];
     for (;;) {
-      const plaintext = await inbound.open(await this.#socket.receive()).catch(forged);
-      const [kind, content] = [plaintext[0], plaintext.subarray(1)];
-      if (kind === BYTES) listener.bytes?.(content);
-      else if (kind === JSON_PIECE) pieces.push(content);
-      else this.#take(JSON.parse(new TextDecoder().decode(concat(...pieces.splice(0), content))), listener);
+      const plaintext = await inbound.open(await this.#socket.receive()).catch(throwForgedFrame);
+      const type = plaintext[0];
+      const payload = plaintext.subarray(1);
+      if (type === FRAME_BYTES) {
+        listener.onBytes?.(payload);
+      } else if (type === FRAME_JSON_FRAGMENT) {
+        fragments.push(payload);
+      } else {
+        const json = new TextDecoder().decode(concat(...fragments, payload));
+        fragments = [];
+        this.#dispatch(JSON.parse(json), listener);
+      }
     }
   }
 
-  #take(news: News, listener: Listener): void {
-    if (news.type === "refused") throw new Refused(news.message);
-    if (news.type === "answer") {
-      this.#calls.get(news.id)?.(news);
-      this.#calls.delete(news.id);
+  #dispatch(message: DaemonMessage, listener: Listener): void {
+    if (message.type === "refused") throw new RefusedError(message.message);
+    if (message.type === "answer") {
+      this.#pendingCalls.get(message.id)?.(message);
+      this.#pendingCalls.delete(message.id);
     } else {
-      listener.news?.(news);
+      listener.onMessage?.(message);
     }
   }
 }

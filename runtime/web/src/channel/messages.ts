@@ -1,5 +1,6 @@
-// What the daemon says. Any text here may be an agent's.
+// The messages that the daemon sends. Any string in them may have been written by an agent.
 
+/** The summary of one session. */
 export interface Card {
   id: string;
   name: string | null;
@@ -10,13 +11,13 @@ export interface Card {
   state: "running" | "revoked" | "ending" | "ended";
   started: string;
   status: number | null;
-  /** Each `host:port` that waits for a decision. */
+  /** Each `host:port` that is waiting for the operator's decision. */
   waiting: string[];
   terminal: { attached: boolean } | null;
   client: string | null;
   notes: string[];
   screen: string[];
-  /** Changes whenever the preview does. */
+  /** A version of the preview, which changes whenever the preview changes. */
   preview: string | null;
 }
 
@@ -27,7 +28,7 @@ export interface LogLine {
   details: string;
 }
 
-export type News =
+export type DaemonMessage =
   | { type: "answer"; id: number; result?: unknown; error?: string }
   | { type: "refused"; message: string }
   | { type: "cards"; ids: string[]; changed: Card[] }
@@ -35,7 +36,7 @@ export type News =
   | { type: "attached" }
   | { type: "parted"; why: "Detached" | "Displaced" | "Closed" };
 
-export interface Reach {
+export interface NetworkPolicy {
   mode: string;
   hosts: string[];
   allowed_by_hand: string[];
@@ -56,10 +57,13 @@ export interface PathRule {
 export interface Policy {
   is_revoked: boolean;
   fs: PathRule[];
-  network: Reach;
+  network: NetworkPolicy;
   env: string[];
   resources: Record<string, number | null>;
-  tools: Record<string, { network: Reach; secrets: string[]; allow: string[][] | null; deny: string[][] }>;
+  tools: Record<
+    string,
+    { network: NetworkPolicy; secrets: string[]; allow: string[][] | null; deny: string[][] }
+  >;
 }
 
 export interface Capabilities {

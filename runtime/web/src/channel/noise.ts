@@ -1,21 +1,21 @@
-// The initiator of Noise_XX_25519_AESGCM_SHA256. Every primitive is the browser's own, so that the client's
-// static key can be one that no script is able to export.
+// The initiator of Noise_XX_25519_AESGCM_SHA256. It uses only the browser's WebCrypto primitives, so that
+// the client's static key can be non-extractable.
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 
 const PROTOCOL = "Noise_XX_25519_AESGCM_SHA256";
-const KEY = 32;
-const TAG = 16;
-const NOTHING: Bytes = new Uint8Array();
+const KEY_SIZE = 32;
+const TAG_SIZE = 16;
+const EMPTY: Bytes = new Uint8Array();
 
 export function concat(...parts: Bytes[]): Bytes {
-  const whole = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
+  const result = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
   let offset = 0;
   for (const part of parts) {
-    whole.set(part, offset);
+    result.set(part, offset);
     offset += part.length;
   }
-  return whole;
+  return result;
 }
 
 export async function newKeyPair(): Promise<CryptoKeyPair> {
@@ -30,22 +30,22 @@ async function publicBytes(pair: CryptoKeyPair): Promise<Bytes> {
   return new Uint8Array(await crypto.subtle.exportKey("raw", pair.publicKey));
 }
 
-async function agree(ours: CryptoKeyPair, theirs: Bytes): Promise<Bytes> {
-  const key = await crypto.subtle.importKey("raw", theirs, "X25519", false, []);
+async function diffieHellman(localKeyPair: CryptoKeyPair, remoteKey: Bytes): Promise<Bytes> {
+  const key = await crypto.subtle.importKey("raw", remoteKey, "X25519", false, []);
   return new Uint8Array(
-    await crypto.subtle.deriveBits({ name: "X25519", public: key }, ours.privateKey, 8 * KEY),
+    await crypto.subtle.deriveBits({ name: "X25519", public: key }, localKeyPair.privateKey, 8 * KEY_SIZE),
   );
 }
 
-/** Noise's HKDF with two outputs, which is RFC 5869's with the chaining key as salt. */
-async function derive(chainingKey: Bytes, material: Bytes): Promise<[Bytes, Bytes]> {
+/** Noise's HKDF with two outputs, which is the HKDF of RFC 5869 with the chaining key as salt. */
+async function hkdf(chainingKey: Bytes, material: Bytes): Promise<[Bytes, Bytes]> {
   const key = await crypto.subtle.importKey("raw", material, "HKDF", false, ["deriveBits"]);
-  const how = { name: "HKDF", hash: "SHA-256", salt: chainingKey, info: NOTHING };
-  const both = new Uint8Array(await crypto.subtle.deriveBits(how, key, 16 * KEY));
-  return [both.slice(0, KEY), both.slice(KEY)];
+  const params = { name: "HKDF", hash: "SHA-256", salt: chainingKey, info: EMPTY };
+  const output = new Uint8Array(await crypto.subtle.deriveBits(params, key, 2 * 8 * KEY_SIZE));
+  return [output.slice(0, KEY_SIZE), output.slice(KEY_SIZE)];
 }
 
-/** One direction. Each call takes the next nonce at once, so calls count in the order in which they are made. */
+/** The cipher for one direction. A call takes its nonce synchronously, so nonces follow the order of calls. */
 export class Cipher {
   #key: CryptoKey;
   #nonce = 0n;
@@ -58,68 +58,73 @@ export class Cipher {
     return new Cipher(await crypto.subtle.importKey("raw", key, "AES-GCM", false, ["encrypt", "decrypt"]));
   }
 
-  async seal(plaintext: Bytes, bound: Bytes = NOTHING): Promise<Bytes> {
-    return new Uint8Array(await crypto.subtle.encrypt(this.#next(bound), this.#key, plaintext));
+  async seal(plaintext: Bytes, associatedData: Bytes = EMPTY): Promise<Bytes> {
+    return new Uint8Array(
+      await crypto.subtle.encrypt(this.#nextParams(associatedData), this.#key, plaintext),
+    );
   }
 
-  async open(frame: Bytes, bound: Bytes = NOTHING): Promise<Bytes> {
-    return new Uint8Array(await crypto.subtle.decrypt(this.#next(bound), this.#key, frame));
+  async open(frame: Bytes, associatedData: Bytes = EMPTY): Promise<Bytes> {
+    return new Uint8Array(await crypto.subtle.decrypt(this.#nextParams(associatedData), this.#key, frame));
   }
 
-  #next(additionalData: Bytes): AesGcmParams {
+  #nextParams(additionalData: Bytes): AesGcmParams {
     const iv = new Uint8Array(12);
     new DataView(iv.buffer).setBigUint64(4, this.#nonce++);
     return { name: "AES-GCM", iv, additionalData };
   }
 }
 
-/** Its three steps are taken once each, in order. */
+/** Call `writeFirst`, `readSecond` and `finish` once each, in that order. */
 export class Handshake {
-  #identity: CryptoKeyPair;
+  #staticKey: CryptoKeyPair;
   #ephemeral: CryptoKeyPair;
-  #theirEphemeral = NOTHING;
+  #remoteEphemeral = EMPTY;
   #cipher?: Cipher;
-  #chainingKey = concat(new TextEncoder().encode(PROTOCOL), new Uint8Array(KEY - PROTOCOL.length));
+  #chainingKey = concat(new TextEncoder().encode(PROTOCOL), new Uint8Array(KEY_SIZE - PROTOCOL.length));
   #hash = this.#chainingKey;
 
-  constructor(identity: CryptoKeyPair, ephemeral: CryptoKeyPair) {
-    this.#identity = identity;
+  constructor(staticKey: CryptoKeyPair, ephemeral: CryptoKeyPair) {
+    this.#staticKey = staticKey;
     this.#ephemeral = ephemeral;
   }
 
   /** -> e */
-  async greet(prologue: Bytes, payload: Bytes = NOTHING): Promise<Bytes> {
+  async writeFirst(prologue: Bytes, payload: Bytes = EMPTY): Promise<Bytes> {
     await this.#mixHash(prologue);
-    return concat(await this.#write(await publicBytes(this.#ephemeral)), await this.#write(payload));
+    return concat(
+      await this.#encryptAndHash(await publicBytes(this.#ephemeral)),
+      await this.#encryptAndHash(payload),
+    );
   }
 
-  /** <- e, ee, s, es. The responder has proved that it holds the key that this returns. */
-  async hear(message: Bytes): Promise<{ key: Bytes; payload: Bytes }> {
-    this.#theirEphemeral = await this.#read(message.slice(0, KEY));
-    await this.#mixKey(await agree(this.#ephemeral, this.#theirEphemeral));
-    const key = await this.#read(message.slice(KEY, 2 * KEY + TAG));
-    await this.#mixKey(await agree(this.#ephemeral, key));
-    return { key, payload: await this.#read(message.slice(2 * KEY + TAG)) };
+  /** <- e, ee, s, es. The responder has proved that it holds the returned static key. */
+  async readSecond(message: Bytes): Promise<{ key: Bytes; payload: Bytes }> {
+    this.#remoteEphemeral = await this.#decryptAndHash(message.slice(0, KEY_SIZE));
+    await this.#mixKey(await diffieHellman(this.#ephemeral, this.#remoteEphemeral));
+    const key = await this.#decryptAndHash(message.slice(KEY_SIZE, 2 * KEY_SIZE + TAG_SIZE));
+    await this.#mixKey(await diffieHellman(this.#ephemeral, key));
+    return { key, payload: await this.#decryptAndHash(message.slice(2 * KEY_SIZE + TAG_SIZE)) };
   }
 
   /** -> s, se */
-  async finish(payload: Bytes = NOTHING): Promise<{ message: Bytes; outbound: Cipher; inbound: Cipher }> {
-    const key = await this.#write(await publicBytes(this.#identity));
-    await this.#mixKey(await agree(this.#identity, this.#theirEphemeral));
-    const message = concat(key, await this.#write(payload));
-    const [ours, theirs] = await derive(this.#chainingKey, NOTHING);
-    return { message, outbound: await Cipher.from(ours), inbound: await Cipher.from(theirs) };
+  async finish(payload: Bytes = EMPTY): Promise<{ message: Bytes; outbound: Cipher; inbound: Cipher }> {
+    const key = await this.#encryptAndHash(await publicBytes(this.#staticKey));
+    await this.#mixKey(await diffieHellman(this.#staticKey, this.#remoteEphemeral));
+    const message = concat(key, await this.#encryptAndHash(payload));
+    const [sendKey, receiveKey] = await hkdf(this.#chainingKey, EMPTY);
+    return { message, outbound: await Cipher.from(sendKey), inbound: await Cipher.from(receiveKey) };
   }
 
-  async #write(plaintext: Bytes): Promise<Bytes> {
-    const sent = this.#cipher ? await this.#cipher.seal(plaintext, this.#hash) : plaintext;
-    await this.#mixHash(sent);
-    return sent;
+  async #encryptAndHash(plaintext: Bytes): Promise<Bytes> {
+    const ciphertext = this.#cipher ? await this.#cipher.seal(plaintext, this.#hash) : plaintext;
+    await this.#mixHash(ciphertext);
+    return ciphertext;
   }
 
-  async #read(sent: Bytes): Promise<Bytes> {
-    const plaintext = this.#cipher ? await this.#cipher.open(sent, this.#hash) : sent;
-    await this.#mixHash(sent);
+  async #decryptAndHash(ciphertext: Bytes): Promise<Bytes> {
+    const plaintext = this.#cipher ? await this.#cipher.open(ciphertext, this.#hash) : ciphertext;
+    await this.#mixHash(ciphertext);
     return plaintext;
   }
 
@@ -128,7 +133,7 @@ export class Handshake {
   }
 
   async #mixKey(material: Bytes): Promise<void> {
-    const [chainingKey, key] = await derive(this.#chainingKey, material);
+    const [chainingKey, key] = await hkdf(this.#chainingKey, material);
     this.#chainingKey = chainingKey;
     this.#cipher = await Cipher.from(key);
   }

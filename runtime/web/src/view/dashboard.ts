@@ -1,31 +1,32 @@
-// The page while it is connected: cards, the open session, the feed, and the hosts that wait.
+// The main screen: the session cards, the open session, the activity feed and the waiting hosts.
 
-import type { Machine } from "../channel/carrier";
 import type { Channel } from "../channel/channel";
-import type { Card, News } from "../channel/messages";
+import type { Card, DaemonMessage, LogLine } from "../channel/messages";
+import type { Machine } from "../channel/server";
 import { Cards } from "./cards";
 import { el } from "./dom";
 import { Feed } from "./feed";
+import { showNewSessionDialog } from "./new-session";
 import { SessionView } from "./session";
-import { askToStart } from "./start";
-import { Waiting } from "./waiting";
+import { WaitingHosts } from "./waiting";
 
-const CHANGES_POLICY = ["session.allow", "session.deny", "session.reload"];
+/** The audit events after which a session's policy may have changed. */
+const POLICY_EVENTS = ["session.allow", "session.deny", "session.reload"];
 
 export class Dashboard {
   #machine: Machine;
   #control: Channel;
-  #known = new Map<string, Card>();
+  #sessions = new Map<string, Card>();
   #cards = new Cards();
   #feed = new Feed();
-  #waiting: Waiting;
-  #open?: SessionView;
+  #waiting: WaitingHosts;
+  #openView?: SessionView;
   readonly element: HTMLElement;
 
   constructor(machine: Machine, control: Channel) {
     this.#machine = machine;
     this.#control = control;
-    this.#waiting = new Waiting(control);
+    this.#waiting = new WaitingHosts(control);
     this.element = el(
       "main",
       { class: "dashboard" },
@@ -36,55 +37,58 @@ export class Dashboard {
     for (const event of ["hashchange", "theme"]) addEventListener(event, this.#render);
   }
 
-  /** The element must be on the page by now. */
-  take(news: News): void {
-    if (news.type === "cards") {
-      for (const card of news.changed) this.#known.set(card.id, card);
-      for (const id of this.#known.keys()) if (!news.ids.includes(id)) this.#known.delete(id);
-      this.#render();
-    } else if (news.type === "events") {
-      const nameOf = (id: string): string => this.#known.get(id)?.name ?? id;
-      this.#feed.add(news.events, nameOf);
-      const open = this.#open;
-      if (
-        news.events.some(({ session, event }) => session === open?.card.id && CHANGES_POLICY.includes(event))
-      ) {
-        open?.policyHasChanged();
-      }
-    }
+  /** `element` must already be in the document. */
+  handleMessage(message: DaemonMessage): void {
+    if (message.type === "cards") this.#updateSessions(message.ids, message.changed);
+    else if (message.type === "events") this.#addEvents(message.events);
   }
 
-  start(): Promise<void> {
-    return askToStart(
-      this.#control,
-      Array.from(this.#known.values(), (card) => card.workspace),
-    );
+  startSession(): Promise<void> {
+    const workspaces = Array.from(this.#sessions.values(), (card) => card.workspace);
+    return showNewSessionDialog(this.#control, workspaces);
   }
 
   dispose(): void {
     for (const event of ["hashchange", "theme"]) removeEventListener(event, this.#render);
-    this.#open?.dispose();
+    this.#openView?.dispose();
     document.title = "Airlock";
   }
 
-  #render = (): void => {
-    const [cards, wanted, was] = [
-      [...this.#known.values()],
-      this.#known.get(location.hash.slice(1)),
-      this.#open?.card.id,
-    ];
-    if (wanted?.id !== was) {
-      this.#open?.dispose();
-      this.#open = wanted && new SessionView(this.#machine, this.#control, wanted);
-      if (this.#open) this.#cards.element.after(this.#open.element);
-      this.element.classList.toggle("has-open", Boolean(wanted));
-      this.#feed.follow(wanted?.id);
+  #updateSessions(ids: string[], changed: Card[]): void {
+    for (const card of changed) this.#sessions.set(card.id, card);
+    for (const id of this.#sessions.keys()) {
+      if (!ids.includes(id)) this.#sessions.delete(id);
     }
-    this.#cards.update(cards, wanted?.id);
-    const waiting = this.#waiting.update(cards);
-    this.#open?.update(wanted);
-    if (was && !wanted) this.#cards.focus(was);
-    // The title goes into the browser's history, so it holds nothing of a session.
-    document.title = waiting > 0 ? `(${waiting}) Airlock` : "Airlock";
+    this.#render();
+  }
+
+  #addEvents(events: LogLine[]): void {
+    this.#feed.add(events, (id) => this.#sessions.get(id)?.name ?? id);
+    const openId = this.#openView?.card.id;
+    if (events.some(({ session, event }) => session === openId && POLICY_EVENTS.includes(event))) {
+      this.#openView?.reloadPolicy();
+    }
+  }
+
+  /** Closes the open session's view, and opens a view for `card` if there is one. */
+  #switchTo(card: Card | undefined): void {
+    this.#openView?.dispose();
+    this.#openView = card && new SessionView(this.#machine, this.#control, card);
+    if (this.#openView) this.#cards.element.after(this.#openView.element);
+    this.element.classList.toggle("has-open", Boolean(card));
+    this.#feed.setOpenSession(card?.id);
+  }
+
+  #render = (): void => {
+    const cards = [...this.#sessions.values()];
+    const selected = this.#sessions.get(location.hash.slice(1));
+    const previousId = this.#openView?.card.id;
+    if (selected?.id !== previousId) this.#switchTo(selected);
+    this.#cards.update(cards, selected?.id);
+    const waitingCount = this.#waiting.update(cards);
+    this.#openView?.update(selected);
+    if (previousId && !selected) this.#cards.focus(previousId);
+    // The browser stores the title in its history, so the title must not reveal anything about a session.
+    document.title = waitingCount > 0 ? `(${waitingCount}) Airlock` : "Airlock";
   };
 }

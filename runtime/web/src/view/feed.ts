@@ -1,11 +1,12 @@
-// The decisions of all sessions, or of the open one, newest first.
+// The activity feed: the audit events of all sessions or of the open session, newest first.
 
 import type { LogLine } from "../channel/messages";
-import { el, input, visible } from "./dom";
+import { el, escapeInvisible, input } from "./dom";
 
-const MOST_LINES = 500;
+const MAX_LINES = 500;
 
-function kindOf(event: string): string {
+/** The CSS class that colours an event's name. */
+function toneOf(event: string): string {
   if (event === "session.deny" || /\.(deny|stale|revoke|limit|refuse)$/.test(event)) return "bad";
   if (/\.(ask|observe|report|protect)$/.test(event)) return "warn";
   return /^(net\.|exec\.start|session\.allow)/.test(event) ? "good" : "";
@@ -13,18 +14,18 @@ function kindOf(event: string): string {
 
 export class Feed {
   #list = el("ol", { tabindex: "0", "aria-label": "Decisions" });
-  #onlyOpen = input({ type: "checkbox" });
-  #choice = el("label", { class: "check", hidden: "" }, this.#onlyOpen, "This session");
-  #open?: string;
+  #filterCheckbox = input({ type: "checkbox" });
+  #filterLabel = el("label", { class: "check", hidden: "" }, this.#filterCheckbox, "This session");
+  #openSession?: string;
   readonly element = el(
     "aside",
     { class: "feed", "aria-label": "Activity" },
-    el("div", { class: "row" }, el("h2", { class: "grow" }, "Activity"), this.#choice),
+    el("div", { class: "row" }, el("h2", { class: "grow" }, "Activity"), this.#filterLabel),
     this.#list,
   );
 
   constructor() {
-    this.#onlyOpen.onchange = () => this.follow(this.#open);
+    this.#filterCheckbox.onchange = () => this.setOpenSession(this.#openSession);
   }
 
   add(lines: LogLine[], nameOf: (session: string) => string): void {
@@ -32,7 +33,7 @@ export class Feed {
       const head = el(
         "div",
         { class: "row" },
-        el("span", { class: `event ${kindOf(event)}` }, event),
+        el("span", { class: `event ${toneOf(event)}` }, event),
         el("span", { class: "grow" }, session && nameOf(session)),
         el("time", { datetime: time }, new Date(time).toLocaleTimeString([], { hourCycle: "h23" })),
       );
@@ -40,21 +41,24 @@ export class Feed {
         "li",
         { "data-session": session ?? "" },
         head,
-        el("div", { class: "details" }, visible(details)),
+        el("div", { class: "details" }, escapeInvisible(details)),
       );
-      this.#sift(line);
+      this.#applyFilter(line);
       this.#list.prepend(line);
     }
-    while (this.#list.childElementCount > MOST_LINES) this.#list.lastElementChild?.remove();
+    while (this.#list.childElementCount > MAX_LINES) this.#list.lastElementChild?.remove();
   }
 
-  follow(open?: string): void {
-    this.#open = open;
-    this.#choice.hidden = !open;
-    for (const line of this.#list.querySelectorAll("li")) this.#sift(line);
+  setOpenSession(session?: string): void {
+    this.#openSession = session;
+    this.#filterLabel.hidden = !session;
+    for (const line of this.#list.querySelectorAll("li")) this.#applyFilter(line);
   }
 
-  #sift(line: HTMLElement): void {
-    line.hidden = Boolean(this.#open) && this.#onlyOpen.checked && line.dataset.session !== this.#open;
+  #applyFilter(line: HTMLElement): void {
+    line.hidden =
+      Boolean(this.#openSession) &&
+      this.#filterCheckbox.checked &&
+      line.dataset.session !== this.#openSession;
   }
 }

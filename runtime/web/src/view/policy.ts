@@ -1,94 +1,119 @@
-// What a session is allowed now.
+// The Policy tab: what a session is currently allowed to do.
 
-import type { Card, PathRule, Policy, Reach } from "../channel/messages";
-import { type Child, el, visible } from "./dom";
+import type { Card, NetworkPolicy, PathRule, Policy } from "../channel/messages";
+import { type Child, el, escapeInvisible } from "./dom";
 
-const ACCESS = { Writable: "Writable", ReadOnly: "Read-only", Hidden: "Hidden", Private: "Its own copy" };
-const MODES: Record<string, string> = {
+const ACCESS_LABELS = {
+  Writable: "Writable",
+  ReadOnly: "Read-only",
+  Hidden: "Hidden",
+  Private: "Its own copy",
+};
+const MODE_LABELS: Record<string, string> = {
   enforce: "refused",
   observe: "allowed, and logged",
   ask: "wait for you",
 };
 
-function words(items: string[]): Child[] {
-  return items.map((item) => el("code", {}, visible(item)));
+type Row = [label: string, content: Child[]];
+type Tool = Policy["tools"][string];
+
+function codeItems(items: string[]): Child[] {
+  return items.map((item) => el("code", {}, escapeInvisible(item)));
 }
 
-function patterns(items: string[][]): Child[] {
-  return words(items.map((pattern) => pattern.join(" ") || "(no arguments)"));
+function argumentPatterns(patterns: string[][]): Child[] {
+  return codeItems(patterns.map((pattern) => pattern.join(" ") || "(no arguments)"));
 }
 
-/** A row with nothing in it is left out. */
-function rows(entries: [string, Child[]][]): HTMLElement {
-  const filled = entries.filter(([, content]) => content.length > 0);
-  return el("dl", {}, ...filled.flatMap(([name, content]) => [el("dt", {}, name), el("dd", {}, ...content)]));
+/** Rows without content are omitted. */
+function definitionList(rows: Row[]): HTMLElement {
+  const list = el("dl");
+  for (const [label, content] of rows) {
+    if (content.length > 0) list.append(el("dt", {}, label), el("dd", {}, ...content));
+  }
+  return list;
 }
 
-function reach(network: Reach): [string, Child[]][] {
+function networkRows(network: NetworkPolicy): Row[] {
   return [
-    ["Hosts", network.hosts.length > 0 ? words(network.hosts) : ["none"]],
-    ["Allowed by hand", words(network.allowed_by_hand)],
-    ["Denied by hand", words(network.denied_by_hand)],
-    ["Other hosts", [MODES[network.mode]]],
-    ["Only ports", words(network.ports)],
-    ["Local ports", words(network.local_ports)],
-    ["Published", words(network.published)],
-    ["Routes", words(network.routes.map(([host, secrets]) => [host, ...secrets].join(" + ")))],
+    ["Hosts", network.hosts.length > 0 ? codeItems(network.hosts) : ["none"]],
+    ["Allowed by hand", codeItems(network.allowed_by_hand)],
+    ["Denied by hand", codeItems(network.denied_by_hand)],
+    ["Other hosts", [MODE_LABELS[network.mode]]],
+    ["Only ports", codeItems(network.ports)],
+    ["Local ports", codeItems(network.local_ports)],
+    ["Published", codeItems(network.published)],
+    ["Routes", codeItems(network.routes.map(([host, secrets]) => [host, ...secrets].join(" + ")))],
   ];
 }
 
-function paths(rules: PathRule[]): HTMLElement {
-  const path = ({ path, source, exists }: PathRule): Child =>
-    el(
-      "div",
-      {},
-      ...words([path]),
-      el("small", {}, source !== "built-in" && visible(source), !exists && " (absent)"),
-    );
-  return rows(
-    Object.entries(ACCESS).map(([access, name]) => [
-      name,
-      rules.filter((rule) => rule.access === access).map(path),
+function pathItem({ path, source, exists }: PathRule): Child {
+  const details = el("small", {}, source !== "built-in" && escapeInvisible(source), !exists && " (absent)");
+  return el("div", {}, ...codeItems([path]), details);
+}
+
+function pathList(rules: PathRule[]): HTMLElement {
+  const rows: Row[] = [];
+  for (const [access, label] of Object.entries(ACCESS_LABELS)) {
+    rows.push([label, rules.filter((rule) => rule.access === access).map(pathItem)]);
+  }
+  return definitionList(rows);
+}
+
+function sandboxSection(card: Card, policy: Policy): Child[] {
+  const limits = Object.entries(policy.resources).filter(([, limit]) => limit !== null);
+  return [
+    el("h3", {}, "Sandbox"),
+    definitionList([
+      ["Backend", codeItems([card.backend])],
+      ["Not enforced", card.gaps.map((gap) => el("div", {}, escapeInvisible(gap)))],
+      ["Limits", codeItems(limits.map(([name, limit]) => `${name} ${limit}`))],
+      ["Variables", codeItems(policy.env)],
     ]),
-  );
+  ];
+}
+
+function allowedArguments({ allow }: Tool): Child[] {
+  if (allow === null) return ["any"];
+  return allow.length > 0 ? argumentPatterns(allow) : ["none are allowed"];
+}
+
+function toolSection(name: string, tool: Tool): Child[] {
+  return [
+    el("h3", {}, `Tool: ${escapeInvisible(name)}`),
+    definitionList([
+      ["Secrets", codeItems(tool.secrets)],
+      ["Arguments", allowedArguments(tool)],
+      ["Never", argumentPatterns(tool.deny)],
+      ...networkRows(tool.network),
+    ]),
+  ];
+}
+
+function filesSection(rules: PathRule[]): Child[] {
+  const isAbsentBuiltIn = (rule: PathRule): boolean => !rule.exists && rule.source === "built-in";
+  const summary = el("summary", {}, "Built-in rules for paths that were absent");
+  return [
+    el("h3", {}, "Files"),
+    pathList(rules.filter((rule) => !isAbsentBuiltIn(rule))),
+    el("details", {}, summary, pathList(rules.filter(isAbsentBuiltIn))),
+  ];
 }
 
 export function policyView(card: Card, policy: Policy): Child[] {
   if (card.backend === "outer-boundary") {
     return [el("p", { class: "error" }, "This session has no sandbox. It can reach all that you can.")];
   }
-  const isIdle = (rule: PathRule): boolean => !rule.exists && rule.source === "built-in";
-  const limits = Object.entries(policy.resources).filter(([, limit]) => limit !== null);
-  const tools = Object.entries(policy.tools).flatMap(([name, tool]) => [
-    el("h3", {}, `Tool: ${visible(name)}`),
-    rows([
-      ["Secrets", words(tool.secrets)],
-      [
-        "Arguments",
-        tool.allow === null ? ["any"] : tool.allow.length > 0 ? patterns(tool.allow) : ["none are allowed"],
-      ],
-      ["Never", patterns(tool.deny)],
-      ...reach(tool.network),
-    ]),
-  ]);
+  if (policy.is_revoked) {
+    const warning = el("p", { class: "error" }, "It is revoked, so its network, tools and secrets are cut.");
+    return [warning, ...sandboxSection(card, policy), ...filesSection(policy.fs)];
+  }
   return [
-    policy.is_revoked &&
-      el("p", { class: "error" }, "It is revoked, so its network, tools and secrets are cut."),
-    el("h3", {}, "Sandbox"),
-    rows([
-      ["Backend", words([card.backend])],
-      ["Not enforced", card.gaps.map((gap) => el("div", {}, visible(gap)))],
-      ["Limits", words(limits.map(([name, limit]) => `${name} ${limit}`))],
-      ["Variables", words(policy.env)],
-    ]),
-    ...(policy.is_revoked ? [] : [el("h3", {}, "Network"), rows(reach(policy.network)), ...tools]),
-    el("h3", {}, "Files"),
-    paths(policy.fs.filter((rule) => !isIdle(rule))),
-    el(
-      "details",
-      {},
-      el("summary", {}, "Built-in rules for paths that were absent"),
-      paths(policy.fs.filter(isIdle)),
-    ),
+    ...sandboxSection(card, policy),
+    el("h3", {}, "Network"),
+    definitionList(networkRows(policy.network)),
+    ...Object.entries(policy.tools).flatMap(([name, tool]) => toolSection(name, tool)),
+    ...filesSection(policy.fs),
   ];
 }

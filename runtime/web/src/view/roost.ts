@@ -1,8 +1,20 @@
-// The roost's own screens: signing in, the directory, and admitting a device or an MCP client.
+// The roost's own screens: sign-in, the directory of wings, and the approval of a device or an MCP client.
 
-import { ask, type Directory, type Wing } from "../channel/carrier";
-import { arrange, button, el, field, fill, form, input, SETTLE_MILLISECONDS, visible } from "./dom";
-import { notice, words } from "./security";
+import { type Directory, requestJson, type Wing } from "../channel/server";
+import {
+  arrange,
+  badge,
+  button,
+  CLICK_DELAY_MILLISECONDS,
+  el,
+  escapeInvisible,
+  field,
+  fill,
+  form,
+  input,
+  notice,
+  paragraph,
+} from "./dom";
 
 export interface Consent {
   name: string;
@@ -18,23 +30,18 @@ export function signInNotice(providers: string[]): HTMLElement {
     );
   }
   const next = new URLSearchParams({ next: location.pathname + location.search });
-  const choice = (provider: string): HTMLElement =>
-    button(
-      provider === "github" ? "Sign in with GitHub" : "Sign in",
-      () => location.assign(`/auth/start/${provider}?${next}`),
-      {
-        class: "primary",
-      },
-    );
+  const providerButton = (provider: string): HTMLElement => {
+    const label = provider === "github" ? "Sign in with GitHub" : "Sign in";
+    return button(label, () => location.assign(`/auth/start/${provider}?${next}`), { class: "primary" });
+  };
   return notice(
     "Welcome",
     "Sign in to reach your machines.",
-    el("div", { class: "row wrap" }, ...providers.map(choice)),
+    el("div", { class: "row wrap" }, ...providers.map(providerButton)),
   );
 }
 
-function card({ name, online, owner, org, role, hosted_relay }: Wing): HTMLElement {
-  const badge = (text: string, tone = ""): HTMLElement => el("span", { class: `badge ${tone}` }, text);
+function wingCard({ name, online, owner, org, role, hosted_relay }: Wing): HTMLElement {
   return el(
     "a",
     { class: "card", href: `/wing/${encodeURIComponent(name)}` },
@@ -55,18 +62,18 @@ function card({ name, online, owner, org, role, hosted_relay }: Wing): HTMLEleme
 }
 
 export class DirectoryView {
-  /** By all that they show. */
+  /** Keyed by the JSON of the wing, so that a card is rebuilt only when its content changes. */
   #cards = new Map<string, HTMLElement>();
   #list = el("div", { class: "cards" });
-  #help = words(
+  #help = paragraph(
     `To add a machine, run \`airlock login ${location.origin}\` there, and then \`airlock wing enroll\`.`,
   );
   readonly element = el("main", { class: "directory" }, el("h2", {}, "Wings"), this.#list, this.#help);
 
   update({ wings }: Directory): void {
     const entry = (wing: Wing): [string, HTMLElement] => {
-      const shown = JSON.stringify(wing);
-      return [shown, this.#cards.get(shown) ?? card(wing)];
+      const key = JSON.stringify(wing);
+      return [key, this.#cards.get(key) ?? wingCard(wing)];
     };
     this.#cards = new Map(wings.map(entry));
     arrange(this.#list, [...this.#cards.values()]);
@@ -76,38 +83,46 @@ export class DirectoryView {
 export function deviceNotice(user: string): HTMLElement {
   const code = input({ required: "", placeholder: "XXXXX-XXXXX" });
   const approve = async (): Promise<void> => {
-    const label = await ask<string>("POST", "/api/device", { user_code: code.value });
+    const label = await requestJson<string>("POST", "/api/device", { user_code: code.value });
     fill(
-      asking,
-      el("p", { class: "good", role: "status" }, `${visible(label)} is logged in. You can close this page.`),
+      content,
+      el(
+        "p",
+        { class: "good", role: "status" },
+        `${escapeInvisible(label)} is logged in. You can close this page.`,
+      ),
     );
   };
-  const asking = el("div", {}, form("Log it in", approve, field("Code", code)));
+  const content = el("div", {}, form("Log it in", approve, field("Code", code)));
   return notice(
     "Log a device in",
-    `Enter the code that \`airlock login\` shows in your own terminal, and none that you were sent. That device will act as ${user}.`,
-    asking,
+    "Enter the code that `airlock login` shows in your own terminal, and none that you were sent. " +
+      `That device will act as ${user}.`,
+    content,
   );
 }
 
 export function consentNotice({ name, destination, user }: Consent): HTMLElement {
-  // Another site can open this page, and must not be able to slide the button under a click.
-  let since = performance.now();
+  // Another site can open this page, and must not be able to put the button under the pointer just before a click.
+  let focusedAt = performance.now();
   addEventListener("focus", () => {
-    since = performance.now();
+    focusedAt = performance.now();
   });
   const allow = async (): Promise<void> => {
-    if (performance.now() - since < SETTLE_MILLISECONDS) throw new Error("Read this first, and press again.");
-    location.assign(await ask<string>("POST", `/api/consent${location.search}`));
+    if (performance.now() - focusedAt < CLICK_DELAY_MILLISECONDS) {
+      throw new Error("Read this first, and press again.");
+    }
+    location.assign(await requestJson<string>("POST", `/api/consent${location.search}`));
   };
   return notice(
     "Admit an MCP client?",
-    `It will start and steer sessions on your wings as ${user}, and the roost will see what it sends and reads. Go on only if you have just added this roost to your agent.`,
+    `It will start and steer sessions on your wings as ${user}, and the roost will see ` +
+      "what it sends and reads. Go on only if you have just added this roost to your agent.",
     el(
       "p",
       {},
       "It calls itself ",
-      el("code", {}, visible(name) || "nothing"),
+      el("code", {}, escapeInvisible(name) || "nothing"),
       ", and its token goes to ",
       el("code", {}, destination),
       ".",

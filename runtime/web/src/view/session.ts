@@ -1,32 +1,34 @@
-// The open session: its terminal, policy and preview, and what ends it.
+// The open session: its terminal, policy and preview tabs, and the Stop and Revoke buttons.
 
-import type { Machine } from "../channel/carrier";
 import type { Channel } from "../channel/channel";
 import type { Card, Policy } from "../channel/messages";
+import type { Machine } from "../channel/server";
 import { badges, commandOf, titleOf } from "./cards";
 import {
   button,
   type Child,
   dialog,
   el,
+  escapeInvisible,
   fill,
   form,
   input,
   messageOf,
-  prose,
-  unloadPages,
-  visible,
+  unloadAgentPages,
+  withInlineCode,
 } from "./dom";
 import { policyView } from "./policy";
 import { type Preview, previewView } from "./preview";
 import { isDark } from "./styling";
 import { TerminalView } from "./terminal";
 
+const FINAL_OUTPUT_LINES = 2500;
+
 const TABS = ["Terminal", "Policy", "Preview"] as const;
 type Tab = (typeof TABS)[number];
 
-function byTab<T>(make: (tab: Tab) => T): Record<Tab, T> {
-  return { Terminal: make("Terminal"), Policy: make("Policy"), Preview: make("Preview") };
+function byTab<T>(build: (tab: Tab) => T): Record<Tab, T> {
+  return { Terminal: build("Terminal"), Policy: build("Policy"), Preview: build("Preview") };
 }
 
 export class SessionView {
@@ -35,8 +37,8 @@ export class SessionView {
   #control: Channel;
   #terminal?: TerminalView;
   #tab: Tab = "Terminal";
-  /** For each tab, what its content was made from. */
-  #madeFrom: Partial<Record<Tab, string>> = {};
+  /** For each tab, the version of the data that it shows. A tab is rebuilt when that version changes. */
+  #versions: Partial<Record<Tab, string>> = {};
   #policyChanges = 0;
   #title = el("div", { class: "title" });
   #actions = el(
@@ -55,11 +57,8 @@ export class SessionView {
     this.card = card;
     const tabs = el("div", { role: "tablist" }, ...Object.values(this.#tabs));
     tabs.onkeydown = ({ key }) => {
-      const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
-      const next = step && TABS.at((TABS.indexOf(this.#tab) + step) % TABS.length);
-      if (!next) return;
-      this.#select(next);
-      this.#tabs[next].focus();
+      if (key === "ArrowLeft") this.#selectAdjacent(-1);
+      if (key === "ArrowRight") this.#selectAdjacent(1);
     };
     this.#panels.Policy.tabIndex = 0;
     const back = el("a", { class: "back", href: "#", "aria-label": "All sessions" }, "←");
@@ -73,13 +72,13 @@ export class SessionView {
     );
   }
 
-  /** The element must be on the page by now. */
+  /** `element` must already be in the document. */
   update(card: Card = this.card): void {
     this.card = card;
-    const where = `${commandOf(card)} in ${visible(card.workspace)}`;
+    const summary = `${commandOf(card)} in ${escapeInvisible(card.workspace)}`;
     const heading = el("div", { class: "row wrap" }, el("h2", {}, titleOf(card)), ...badges(card));
-    if (this.#title.textContent !== heading.textContent + where) {
-      fill(this.#title, heading, el("div", { class: "line", title: where }, where));
+    if (this.#title.textContent !== heading.textContent + summary) {
+      fill(this.#title, heading, el("div", { class: "line", title: summary }, summary));
     }
     this.#actions.hidden = card.state === "ended";
     this.#tabs.Preview.classList.toggle("has-content", card.preview !== null);
@@ -93,7 +92,7 @@ export class SessionView {
     if (this.#tab === "Preview") this.#showPreview();
   }
 
-  policyHasChanged(): void {
+  reloadPolicy(): void {
     this.#policyChanges++;
     this.update();
   }
@@ -104,79 +103,101 @@ export class SessionView {
   }
 
   #select(tab: Tab): void {
-    if (tab !== "Preview") unloadPages();
+    if (tab !== "Preview") unloadAgentPages();
     this.#tab = tab;
     this.update();
   }
 
-  #ask<T>(name: string, more: object = {}): Promise<T> {
-    return this.#control.call(name, { session: this.card.id, ...more });
+  #selectAdjacent(step: -1 | 1): void {
+    const next = TABS.at((TABS.indexOf(this.#tab) + step) % TABS.length);
+    if (!next) return;
+    this.#select(next);
+    this.#tabs[next].focus();
   }
 
-  #isNew(tab: Tab, from: string): boolean {
-    const isNew = this.#madeFrom[tab] !== from;
-    this.#madeFrom[tab] = from;
-    return isNew;
+  /** Calls an operation of the daemon on this session. */
+  #call<T>(name: string, args: object = {}): Promise<T> {
+    return this.#control.call(name, { session: this.card.id, ...args });
   }
 
-  async #load(tab: Tab, from: string, make: () => Promise<Child[]>): Promise<void> {
-    if (!this.#isNew(tab, from)) return;
-    const content = await make().catch((error) => [el("p", { class: "empty" }, ...prose(messageOf(error)))]);
-    if (this.#madeFrom[tab] === from) fill(this.#panels[tab], ...content);
+  /** Records that `tab` shows `version`, and returns whether that is a change. */
+  #setVersion(tab: Tab, version: string): boolean {
+    const hasChanged = this.#versions[tab] !== version;
+    this.#versions[tab] = version;
+    return hasChanged;
+  }
+
+  async #load(tab: Tab, version: string, build: () => Promise<Child[]>): Promise<void> {
+    if (!this.#setVersion(tab, version)) return;
+    const content = await build().catch((error) => [
+      el("p", { class: "empty" }, ...withInlineCode(messageOf(error))),
+    ]);
+    if (this.#versions[tab] === version) fill(this.#panels[tab], ...content);
   }
 
   #showTerminal(): void {
-    const { id, state, terminal, notes } = this.card;
+    const { id, state, terminal } = this.card;
     if (state === "ended") {
-      void this.#load("Terminal", "ended", async () => {
-        this.#terminal?.dispose();
-        this.#terminal = undefined;
-        const text = terminal && (await this.#ask<{ text: string }>("terminal_read", { lines: 2500 })).text;
-        const said = notes.map((note) => el("p", { class: "note" }, visible(note)));
-        return [
-          el("div", { class: "last-text", tabindex: "0" }, el("div", {}, el("pre", {}, text), ...said)),
-        ];
-      });
+      void this.#load("Terminal", "ended", () => this.#finalOutput());
     } else if (!terminal) {
       const advice = "This session has no terminal. `airlock run -d` and `--keep` give a session one.";
-      void this.#load("Terminal", "none", async () => [el("p", { class: "empty" }, ...prose(advice))]);
-    } else if (this.#isNew("Terminal", "live")) {
+      void this.#load("Terminal", "none", async () => [
+        el("p", { class: "empty" }, ...withInlineCode(advice)),
+      ]);
+    } else if (this.#setVersion("Terminal", "live")) {
       this.#terminal = new TerminalView(this.#machine, id);
       fill(this.#panels.Terminal, this.#terminal.element);
       this.#terminal.start(terminal.attached);
     }
   }
 
+  /** Replaces the terminal of an ended session with its last output and its notes. */
+  async #finalOutput(): Promise<Child[]> {
+    this.#terminal?.dispose();
+    this.#terminal = undefined;
+    const { terminal, notes } = this.card;
+    const output =
+      terminal && (await this.#call<{ text: string }>("terminal_read", { lines: FINAL_OUTPUT_LINES }));
+    const noteElements = notes.map((note) => el("p", { class: "note" }, escapeInvisible(note)));
+    const content = el("div", {}, el("pre", {}, output?.text), ...noteElements);
+    return [el("div", { class: "last-text", tabindex: "0" }, content)];
+  }
+
   #showPolicy(): void {
-    const make = async (): Promise<Child[]> =>
+    const build = async (): Promise<Child[]> =>
       this.card.state === "ended"
         ? [el("p", { class: "empty" }, "The session has ended, so it is allowed nothing.")]
-        : policyView(this.card, await this.#ask<Policy>("session_policy"));
-    void this.#load("Policy", `${this.card.state} ${this.#policyChanges}`, make);
+        : policyView(this.card, await this.#call<Policy>("session_policy"));
+    void this.#load("Policy", `${this.card.state} ${this.#policyChanges}`, build);
   }
 
   #showPreview(): void {
-    const make = async (): Promise<Child[]> => previewView(await this.#ask<Preview>("session_preview"));
-    void this.#load("Preview", `${this.card.preview} ${isDark()}`, make);
+    const build = async (): Promise<Child[]> => previewView(await this.#call<Preview>("session_preview"));
+    void this.#load("Preview", `${this.card.preview} ${isDark()}`, build);
   }
 
-  #confirm(verb: string, work: () => Promise<unknown>, ...content: Child[]): void {
-    const confirmation = form(verb, () => work().then(() => asking.close()), ...content);
-    const asking = dialog(`${verb} ${titleOf(this.card)}?`, confirmation);
+  #confirm(verb: string, action: () => Promise<unknown>, ...content: Child[]): void {
+    const confirmation = form(verb, () => action().then(() => modal.close()), ...content);
+    const modal = dialog(`${verb} ${titleOf(this.card)}?`, confirmation);
   }
 
   #confirmStop(): void {
     this.#confirm(
       "Stop",
-      () => this.#ask("terminal_stop"),
+      () => this.#call("terminal_stop"),
       el("p", {}, "This ends the session and all its processes."),
     );
   }
 
   #confirmRevoke(): void {
-    const keep = input({ type: "checkbox" });
-    const choice = el("label", { class: "check" }, keep, "Leave its processes running");
-    const words = el("p", {}, "This cuts its network, tools and secrets at once, and then ends it.");
-    this.#confirm("Revoke", () => this.#ask("session_revoke", { keep_running: keep.checked }), words, choice);
+    const keepRunning = input({ type: "checkbox" });
+    const keepLabel = el("label", { class: "check" }, keepRunning, "Leave its processes running");
+    const explanation = el("p", {}, "This cuts its network, tools and secrets at once, and then ends it.");
+    this.#confirm(
+      "Revoke",
+      () => this.#call("session_revoke", { keep_running: keepRunning.checked }),
+      explanation,
+      keepLabel,
+    );
   }
 }

@@ -1,12 +1,15 @@
-// Lets styles be made under a policy that allows no inline ones, and keeps the choice of light or dark.
+// Makes styles work under a Content Security Policy that forbids inline styles, and stores the light or dark theme.
 
-const THEME = "airlock-1-theme";
-const system = matchMedia("(prefers-color-scheme: dark)");
+const THEME_STORAGE_KEY = "airlock-1-theme";
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 
 export const nonce: string = document.querySelector<HTMLElement>("link[nonce]")?.nonce ?? "";
 
-/** xterm.js makes style elements, and colours cells by their style attribute. It has no setting for either. */
-export function permitTerminalStyles(): void {
+/**
+ * xterm.js creates style elements, and colours cells through their style attribute. The Content Security Policy
+ * blocks both and xterm.js has no option to avoid them, so this patches the two DOM methods that it uses.
+ */
+export function allowTerminalStyles(): void {
   const create = document.createElement.bind(document);
   document.createElement = (tag: string, options?: ElementCreationOptions): HTMLElement => {
     const element = create(tag, options);
@@ -24,7 +27,7 @@ export function permitTerminalStyles(): void {
 }
 
 export function isDark(): boolean {
-  return (localStorage.getItem(THEME) ?? (system.matches ? "dark" : "light")) === "dark";
+  return (localStorage.getItem(THEME_STORAGE_KEY) ?? (systemIsDark.matches ? "dark" : "light")) === "dark";
 }
 
 function applyTheme(): void {
@@ -32,14 +35,14 @@ function applyTheme(): void {
   dispatchEvent(new Event("theme"));
 }
 
-export function followTheme(): void {
-  system.onchange = applyTheme;
+export function followSystemTheme(): void {
+  systemIsDark.onchange = applyTheme;
   applyTheme();
 }
 
-/** Switching back to the system's theme follows the system again. */
+/** Switching to the system's current theme clears the stored choice, so the page follows the system again. */
 export function switchTheme(): void {
-  if (isDark() === system.matches) localStorage.setItem(THEME, isDark() ? "light" : "dark");
-  else localStorage.removeItem(THEME);
+  if (isDark() === systemIsDark.matches) localStorage.setItem(THEME_STORAGE_KEY, isDark() ? "light" : "dark");
+  else localStorage.removeItem(THEME_STORAGE_KEY);
   applyTheme();
 }

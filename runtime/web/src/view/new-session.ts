@@ -1,12 +1,12 @@
-// The form that starts a session.
+// The dialog that starts a session.
 
 import { split } from "shlex";
 import type { Channel } from "../channel/channel";
 import type { Capabilities } from "../channel/messages";
 import { button, dialog, el, field, form, input } from "./dom";
 
-/** `folders` are those of other sessions. */
-export async function askToStart(control: Channel, folders: string[]): Promise<void> {
+/** `folders` are the workspaces of other sessions, which the dialog suggests. */
+export async function showNewSessionDialog(control: Channel, folders: string[]): Promise<void> {
   const { cwd, agents } = await control.call<Capabilities>("airlock_capabilities");
   const installed = agents.filter((agent) => agent.installed).map((agent) => agent.name);
   const command = input({ required: "", placeholder: installed[0] ?? "bash" });
@@ -18,14 +18,15 @@ export async function askToStart(control: Channel, folders: string[]): Promise<v
   };
   const start = async (): Promise<void> => {
     const [program = "", ...args] = split(command.value);
-    const where = { cwd: folder.value, name: name.value.trim() || null };
-    const { id } = await (agents.some((agent) => agent.name === program)
-      ? control.call<{ id: string }>("agent_start", { agent: program, args, ...where })
-      : control.call<{ id: string }>("terminal_start", { command: [program, ...args], ...where }));
-    asking.close();
+    const options = { cwd: folder.value, name: name.value.trim() || null };
+    const isAgent = agents.some((agent) => agent.name === program);
+    const operation = isAgent ? "agent_start" : "terminal_start";
+    const launch = isAgent ? { agent: program, args } : { command: [program, ...args] };
+    const { id } = await control.call<{ id: string }>(operation, { ...launch, ...options });
+    modal.close();
     location.hash = id;
   };
-  const asking = dialog(
+  const modal = dialog(
     "New session",
     form(
       "Start",

@@ -1,19 +1,20 @@
-// The server that carries channels to the daemon. It is trusted with nothing that they hold.
+// The HTTP server that relays channels to the daemon: the local portal or a roost. Channels are encrypted
+// end to end, so the server is not trusted with their content.
 
 import type { Bytes } from "./noise";
 
-const SECRET = "airlock-1-secret";
+const SECRET_STORAGE_KEY = "airlock-1-secret";
 
 export type Purpose = { purpose: "passkey" | "control" } | { purpose: "terminal"; session: string };
 
 export interface Machine {
-  /** The name that its key is pinned under. */
-  route: string;
+  /** The name under which the machine's key is pinned. */
+  pinName: string;
   id: string;
   name: string;
-  /** Where its channels are opened. */
+  /** The URL path at which channels to the machine are opened. */
   path: string;
-  /** How a roost lists it. */
+  /** The machine's entry in the roost's directory, if the page is served by a roost. */
   wing?: Wing;
 }
 
@@ -32,28 +33,29 @@ export interface Directory {
   wings: Wing[];
 }
 
-export class SignedOut extends Error {}
+export class SignedOutError extends Error {}
 
-function roostSays(): string {
+/** The content of the `roost` meta tag, which is empty unless a roost serves the page. */
+function roostMeta(): string {
   return document.querySelector<HTMLMetaElement>("meta[name=roost]")?.content ?? "";
 }
 
 export function isAtRoost(): boolean {
-  return roostSays() !== "";
+  return roostMeta() !== "";
 }
 
-/** Keeps the secret that came with a sign-in, and takes the used token or code out of the address. */
-export function takeSecret(): void {
-  const given = document.querySelector<HTMLMetaElement>("meta[name=secret]");
-  if (given?.content) localStorage.setItem(SECRET, given.content);
-  given?.remove();
-  const next = isAtRoost() ? new URLSearchParams(roostSays()).get("next") : "/";
+/** Stores the secret from a sign-in, and removes the used token or code from the URL. */
+export function storeSignInSecret(): void {
+  const meta = document.querySelector<HTMLMetaElement>("meta[name=secret]");
+  if (meta?.content) localStorage.setItem(SECRET_STORAGE_KEY, meta.content);
+  meta?.remove();
+  const next = isAtRoost() ? new URLSearchParams(roostMeta()).get("next") : "/";
   if (next) history.replaceState(null, "", `${location.origin}${next}${location.hash}`);
 }
 
 export async function request(method: string, path: string, content?: object): Promise<Response> {
   const headers = {
-    authorization: `Bearer ${localStorage.getItem(SECRET)}`,
+    authorization: `Bearer ${localStorage.getItem(SECRET_STORAGE_KEY)}`,
     "content-type": "application/json",
   };
   const body = content ? JSON.stringify(content) : null;
@@ -64,40 +66,43 @@ export async function request(method: string, path: string, content?: object): P
         : "The portal does not answer. Is `airlock serve --local` still running?",
     );
   });
-  if (response.status === 401) throw new SignedOut(await response.text());
+  if (response.status === 401) throw new SignedOutError(await response.text());
   if (!response.ok) throw new Error(await response.text());
   return response;
 }
 
-export async function ask<T>(method: string, path: string, content?: object): Promise<T> {
+export async function requestJson<T>(method: string, path: string, content?: object): Promise<T> {
   return (await request(method, path, content)).json();
 }
 
-/** At a roost, it is the wing that the address names. */
+/** The machine to connect to: the local one, or at a roost the wing that the URL names. */
 export async function findMachine(): Promise<Machine> {
-  if (!isAtRoost())
-    return { ...(await ask<Machine>("GET", "/api/machine")), route: "local", path: "/api/channel" };
+  if (!isAtRoost()) {
+    const local = await requestJson<Machine>("GET", "/api/machine");
+    return { ...local, pinName: "local", path: "/api/channel" };
+  }
   const name = location.pathname.replace("/wing/", "");
-  const wing = (await ask<Directory>("GET", "/api/wings")).wings.find((wing) => wing.name === name);
+  const { wings } = await requestJson<Directory>("GET", "/api/wings");
+  const wing = wings.find((wing) => wing.name === name);
   if (!wing) throw new Error(`You may use no wing called ${name}.`);
   if (!wing.online) throw new Error(`${name} is offline. On its machine, \`airlock wing status\` says why.`);
-  return { route: `wing:${name}`, id: wing.key, name, path: `/api/wings/${name}/channel`, wing };
+  return { pinName: `wing:${name}`, id: wing.key, name, path: `/api/wings/${name}/channel`, wing };
 }
 
 export async function signOut(): Promise<void> {
   await request("POST", "/api/sign-out");
-  localStorage.removeItem(SECRET);
+  localStorage.removeItem(SECRET_STORAGE_KEY);
 }
 
-/** A WebSocket whose frames are read one by one. */
+/** A WebSocket whose frames are read one at a time, with `await`. */
 export class Socket {
   #socket: WebSocket;
   #frames: ReadableStreamDefaultReader<Bytes | Error>;
   #opened: Promise<void>;
 
   constructor(purpose: Purpose, path = "/api/channel") {
-    const address = `${location.origin.replace("http", "ws")}${path}?${new URLSearchParams(purpose)}`;
-    const socket = new WebSocket(address, ["airlock.1", `secret.${localStorage.getItem(SECRET)}`]);
+    const url = `${location.origin.replace("http", "ws")}${path}?${new URLSearchParams(purpose)}`;
+    const socket = new WebSocket(url, ["airlock.1", `secret.${localStorage.getItem(SECRET_STORAGE_KEY)}`]);
     socket.binaryType = "arraybuffer";
     const start = (frames: ReadableStreamDefaultController<Bytes | Error>): void => {
       socket.onmessage = ({ data }) =>
@@ -113,7 +118,7 @@ export class Socket {
     });
   }
 
-  /** That it has closed is told by `receive`. */
+  /** Does nothing if the socket has closed. `receive` reports the closure. */
   async send(frame: Bytes): Promise<void> {
     await this.#opened;
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
