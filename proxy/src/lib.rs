@@ -1,38 +1,37 @@
-//! The filtering proxy: host rules, the private-address guard, tunnels, names and routes.
+//! The filtering proxy: host rules, the private-address guard, tunnels, DNS and routes.
 //!
-//! It knows nothing of sessions. A [`Proxy`] is given sockets, [`LiveRules`], a way to the [`Network`], and an
-//! [`Owner`], which must record each decision before it has any effect.
+//! This crate has no notion of a session. A [`Proxy`] is given listening sockets, [`LiveRules`], a [`Network`] to
+//! connect through, and an [`Owner`], which records each decision before the decision takes effect.
+//!
+//! Each module depends only on the modules listed before it:
+//!
+//! | Module | Contents |
+//! |---|---|
+//! | `hosts` | Hosts, targets and host patterns. Plain values. |
+//! | `rules` | A sandbox's network rules and routes, and the decisions that they produce. Plain values. |
+//! | `name_server` | Builds the responses to a sandbox's DNS queries. No I/O. |
+//! | `tls` | Trusted roots, the certificates of routes, and certificate file formats. |
+//! | `egress` | Outbound connections, direct or through an upstream proxy. |
+//! | `server` | The running proxy: accepts clients, applies the rules and relays bytes. |
 
 #![forbid(unsafe_code)]
 
-mod address_class;
-mod budget;
-mod decision;
 mod egress;
-mod host;
-mod host_rule;
-mod keep_alive;
-mod live_rules;
-mod names;
-mod owner;
-mod route;
+mod hosts;
+mod name_server;
 mod rules;
 mod server;
-#[cfg_attr(not(target_os = "linux"), path = "copy.rs")]
-mod splice;
 mod tls;
-mod words;
 
-pub use budget::{Budget, Share};
-pub use decision::{Decision, Refusal, Verdict, Via};
-pub use egress::{Egress, Network, SystemNetwork, UpstreamProxy};
-pub use host::{Host, HostError, Target};
-pub use host_rule::HostPattern;
-pub use live_rules::LiveRules;
-pub use names::{Names, Reply};
-pub use owner::{Owner, Redactor};
-pub use route::{Credential, RequestRule, RequestRules, Route};
-pub use rules::{LOOPBACK, Mode, Rules};
-pub use server::{Key, MAX_TUNNELS, Proxy, negotiate_socks};
-pub use tls::{Certificate, Identities, Roots, java_store, provider as tls_provider, write_pem};
-pub use words::matches_words;
+pub use egress::{Egress, InvalidProxyUrl, Network, SystemNetwork, UpstreamProxy};
+pub use hosts::{Host, HostError, HostPattern, LOOPBACK, Target};
+pub use name_server::{DnsReply, NameServer};
+pub use rules::{
+    Credential, Decision, Mode, Refusal, RequestLine, RequestRule, RequestRuleError, RequestRules, Route,
+    Rules, Verdict, Via, matches_words,
+};
+pub use server::{FdBudget, FdShare, LiveRules, Owner, Proxy, ProxyAuth, Redactor, negotiate_socks};
+pub use tls::{
+    Certificate, LoadedRoots, Roots, RootsError, RouteCertificates, java_store, provider as tls_provider,
+    write_pem,
+};

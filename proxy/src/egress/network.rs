@@ -1,4 +1,4 @@
-//! The proxy's way out, behind a trait so that the guard is tested without dialling anything.
+//! Name resolution and dialling. Both are behind a trait, so that tests of the guard never use a real network.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -6,89 +6,94 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-/// The head start of each address over the next (RFC 8305).
-const STAGGER: Duration = Duration::from_millis(250);
-/// A name's server chooses how many addresses it has.
+/// How long to wait for one address before also trying the next ("Happy Eyeballs", RFC 8305).
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+/// The most addresses to try. A limit is needed because a name's DNS server chooses how many addresses it returns.
 const MAX_ATTEMPTS: usize = 8;
 
-/// Resolves and dials.
+#[derive(Debug, thiserror::Error)]
+#[error("the name has no address")]
+struct NoAddress;
+
+/// Resolves names and opens TCP connections.
 pub trait Network: Send + Sync + 'static {
-    /// The addresses of `name`. `slot` is held until the lookup is over, even if nobody waits that long.
+    /// Looks up the addresses of `name`. `permit` must be held until the lookup ends, even if the future is dropped.
     fn resolve(
         &self,
         name: &str,
-        slot: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> impl Future<Output = io::Result<Vec<IpAddr>>> + Send;
+
     /// Connects to exactly this address.
     fn dial(&self, address: SocketAddr) -> impl Future<Output = io::Result<TcpStream>> + Send;
 }
 
-/// The host's own resolver and network.
+/// The host's resolver and network.
 #[derive(Debug)]
 pub struct SystemNetwork;
 
 impl Network for SystemNetwork {
-    /// A lookup cannot be cancelled. In the runtime's pool of threads, those that hang would hold up every session.
-    async fn resolve(&self, name: &str, slot: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
-        let (name, (reply, answer)) = (name.to_owned(), oneshot::channel());
+    async fn resolve(&self, name: &str, permit: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
+        let name = name.to_owned();
+        let (sender, receiver) = oneshot::channel();
+        // A lookup cannot be cancelled, so each gets its own thread. In tokio's blocking pool, lookups that hang would
+        // delay every session.
         std::thread::Builder::new().name("lookup".to_owned()).spawn(move || {
-            let found = (name, 0).to_socket_addrs().map(|found| found.map(|address| address.ip()).collect());
-            // The client may have given up.
-            drop((reply.send(found), slot));
+            // The receiver is gone if the caller has timed out.
+            sender.send(blocking_lookup(&name)).ok();
+            drop(permit);
         })?;
-        answer.await.map_err(io::Error::other)?
+        receiver.await.map_err(io::Error::other)?
     }
 
     async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
-            _ => {}
-        }
-        let stream = TcpStream::from_std(socket.into())?;
-        // A server on this machine has answered already, which saves a turn of the event loop.
-        if stream.peer_addr().is_ok() {
-            return Ok(stream);
-        }
-        stream.writable().await?;
-        stream.take_error()?.map_or(Ok(stream), Err)
+        TcpStream::connect(address).await
     }
 }
 
-/// The first of `addresses` to answer. The two families take turns, and a silent address delays the next only briefly.
+fn blocking_lookup(name: &str) -> io::Result<Vec<IpAddr>> {
+    Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+}
+
+/// Connects to the first of `addresses` that accepts, and returns the stream with that address.
+///
+/// Attempts overlap, so an unresponsive address delays the next only briefly. If all fail, the first error is returned.
 pub async fn dial_any(
     network: &impl Network,
     addresses: &[IpAddr],
     port: u16,
 ) -> io::Result<(TcpStream, IpAddr)> {
-    if let [address] = *addresses {
-        return Ok((network.dial(SocketAddr::new(address, port)).await?, address));
-    }
-    let mut places = [0, 0];
-    let mut ordered: Vec<(usize, IpAddr)> = Vec::new();
-    for address in addresses {
-        let place = &mut places[usize::from(address.is_ipv6())];
-        ordered.push((*place, *address));
-        *place += 1;
-    }
-    ordered.sort_by_key(|(place, _)| *place);
-    let mut untried = ordered.into_iter().take(MAX_ATTEMPTS).map(|(_, address)| address);
     let attempt = async |address| Ok((network.dial(SocketAddr::new(address, port)).await?, address));
-    let (mut attempts, mut first_error) = (FuturesUnordered::new(), None);
+    let mut untried = interleave_families(addresses).into_iter().take(MAX_ATTEMPTS);
+    let mut attempts = FuturesUnordered::new();
+    let mut first_error = None;
     loop {
-        attempts.extend(untried.next().map(&attempt));
+        if let Some(address) = untried.next() {
+            attempts.push(attempt(address));
+        }
         tokio::select! {
-            ended = attempts.next() => match ended {
+            result = attempts.next() => match result {
                 Some(Ok(connected)) => return Ok(connected),
                 Some(Err(error)) => first_error = first_error.or(Some(error)),
-                None => return Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address"))),
+                None => return Err(first_error.unwrap_or_else(|| io::Error::other(NoAddress))),
             },
-            () = tokio::time::sleep(STAGGER), if untried.len() > 0 => {}
+            () = tokio::time::sleep(ATTEMPT_DELAY), if untried.len() > 0 => {}
         }
     }
+}
+
+/// Reorders `addresses` so that IPv4 and IPv6 take turns: the first of each family, then the second of each, and so on.
+fn interleave_families(addresses: &[IpAddr]) -> Vec<IpAddr> {
+    let (mut ipv4_count, mut ipv6_count) = (0usize, 0usize);
+    let mut ranked = Vec::new();
+    for &address in addresses {
+        let count = if address.is_ipv4() { &mut ipv4_count } else { &mut ipv6_count };
+        ranked.push((*count, address));
+        *count += 1;
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, address)| address).collect()
 }

@@ -1,8 +1,8 @@
-//! One sandbox's connections to the servers of its routes. Each is made by the same decision as a tunnel.
+//! One sandbox's pooled connections to the servers of its routes. Each passes the same checks as a tunnel.
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,141 +11,149 @@ use hyper::body::Incoming;
 use hyper::rt::Executor;
 use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::client::legacy::connect::{self, Connected};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use crate::egress::Wire;
-use crate::server::decide::Upstream;
-use crate::server::failure::Failure;
-use crate::server::{DIAL_TIME, Proxy, within};
-use crate::tls::{HTTP_1, HTTP_2};
-use crate::{Network, Owner, Refusal, Target, Via};
+use super::websocket;
+use crate::egress::{Network, OutboundStream};
+use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
+use crate::rules::{Refusal, Via};
+use crate::server::dialer::{Connection, Dialer};
+use crate::server::error::ProxyError;
+use crate::server::owner::Owner;
+use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
+use crate::tls::{ALPN_HTTP_1, ALPN_HTTP_2};
 
-const IDLE_TIME: Duration = Duration::from_secs(60);
-/// Idle connections count as tunnels.
-const MOST_IDLE: usize = 16;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Kept low, because idle connections count against the sandbox's limit on tunnels.
+const MAX_IDLE_PER_HOST: usize = 16;
 
 pub struct Pools<N, O> {
     requests: Client<Connector<N, O>, Incoming>,
-    /// These need HTTP/1.1.
+    /// A separate pool, because a WebSocket needs HTTP/1.1.
     websockets: Client<Connector<N, O>, Incoming>,
 }
 
 impl<N: Network, O: Owner> Pools<N, O> {
-    pub fn new(proxy: &Arc<Proxy<N, O>>) -> Self {
-        let client = |protocols, most_idle| {
-            Client::builder(Spawner(Arc::downgrade(proxy)))
+    pub fn new(dialer: &Arc<Dialer<N, O>>) -> Self {
+        let client = |alpn_protocols, max_idle| {
+            Client::builder(OwnerExecutor(dialer.clone()))
                 .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(IDLE_TIME)
-                .pool_max_idle_per_host(most_idle)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .pool_max_idle_per_host(max_idle)
                 .http1_title_case_headers(true)
-                .build(Connector { proxy: Arc::downgrade(proxy), protocols })
+                .build(Connector { dialer: dialer.clone(), alpn_protocols })
         };
-        Self { requests: client(&[HTTP_2, HTTP_1], MOST_IDLE), websockets: client(&[HTTP_1], 0) }
+        Self {
+            requests: client(&[ALPN_HTTP_2, ALPN_HTTP_1], MAX_IDLE_PER_HOST),
+            websockets: client(&[ALPN_HTTP_1], 0),
+        }
     }
 
-    pub async fn send(
-        &self,
-        request: Request<Incoming>,
-        is_websocket: bool,
-    ) -> Result<Response<Incoming>, Failure> {
-        if is_websocket { &self.websockets } else { &self.requests }
-            .request(request)
-            .await
-            .map_err(Failure::of)
+    /// Sends `request`, whose URI must be absolute.
+    pub async fn send(&self, request: Request<Incoming>) -> Result<Response<Incoming>, ProxyError> {
+        let client = if websocket::is_requested(&request) { &self.websockets } else { &self.requests };
+        client.request(request).await.map_err(|error| ProxyError::from_hyper(&error))
     }
 }
 
-/// Has the owner run hyper's tasks, so that they end with the sandbox's authority.
-pub struct Spawner<N, O>(pub Weak<Proxy<N, O>>);
+/// Spawns hyper's tasks through the [`Owner`], so that they end when the sandbox loses its network access.
+pub struct OwnerExecutor<N, O>(pub Arc<Dialer<N, O>>);
 
-impl<N, O> Clone for Spawner<N, O> {
+impl<N, O> Clone for OwnerExecutor<N, O> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<N, O: Owner, F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner<N, O> {
-    fn execute(&self, work: F) {
-        if let Some(proxy) = self.0.upgrade() {
-            proxy.owner.spawn(work);
-        }
+impl<N, O: Owner, F: Future<Output = ()> + Send + 'static> Executor<F> for OwnerExecutor<N, O> {
+    fn execute(&self, task: F) {
+        self.0.owner.spawn(task);
     }
 }
 
+/// Opens the connections of a pool.
 struct Connector<N, O> {
-    proxy: Weak<Proxy<N, O>>,
-    protocols: &'static [&'static [u8]],
+    dialer: Arc<Dialer<N, O>>,
+    alpn_protocols: &'static [&'static [u8]],
 }
 
 impl<N, O> Clone for Connector<N, O> {
     fn clone(&self) -> Self {
-        Self { proxy: self.proxy.clone(), protocols: self.protocols }
+        Self { dialer: self.dialer.clone(), alpn_protocols: self.alpn_protocols }
+    }
+}
+
+impl<N: Network, O: Owner> Connector<N, O> {
+    async fn connect(self, uri: Uri) -> Result<TokioIo<PooledStream>, ProxyError> {
+        let is_plain_http = uri.scheme_str() == Some("http");
+        let default_port = if is_plain_http { HTTP_PORT } else { HTTPS_PORT };
+        let authority = uri.authority().ok_or(Refusal::Malformed)?;
+        let target =
+            Target::from_authority(authority.as_str(), default_port).map_err(|_| Refusal::Malformed)?;
+
+        let Connection { stream, permit } = self.dialer.connect(&target, Via::Route).await?;
+        let stream = if is_plain_http {
+            Either::Left(stream)
+        } else {
+            let handshake = self.dialer.start_tls(stream, &target.host, self.alpn_protocols);
+            let deadline = Instant::now() + DIAL_TIMEOUT;
+            Either::Right(with_deadline(deadline, handshake).await.map_err(ProxyError::unreachable)?)
+        };
+        let rules = self.dialer.rules.clone();
+        let revocation = Box::pin(async move { permit.revoked(&rules).await });
+        Ok(TokioIo::new(PooledStream { stream, revocation: Some(revocation) }))
     }
 }
 
 impl<N: Network, O: Owner> tower_service::Service<Uri> for Connector<N, O> {
-    type Response = TokioIo<Pooled>;
-    type Error = Failure;
-    type Future = BoxFuture<'static, Result<Self::Response, Failure>>;
+    type Response = TokioIo<PooledStream>;
+    type Error = ProxyError;
+    type Future = BoxFuture<'static, Result<Self::Response, ProxyError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ProxyError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let Self { proxy, protocols } = self.clone();
-        Box::pin(async move {
-            let is_plain = uri.scheme_str() == Some("http");
-            let target = uri.authority().and_then(|authority| {
-                Target::of_authority(authority.as_str(), if is_plain { 80 } else { 443 }).ok()
-            });
-            let (proxy, target) = proxy.upgrade().zip(target).ok_or(Failure::Refused(Refusal::Malformed))?;
-            let Upstream { wire, permit } = proxy.connect(&target, Via::Route).await?;
-            let stream = if is_plain {
-                Either::Left(wire)
-            } else {
-                let secured =
-                    within(Instant::now() + DIAL_TIME, proxy.secure(wire, &target.host, protocols)).await;
-                Either::Right(secured.map_err(Failure::Unreachable)?)
-            };
-            let rules = proxy.rules.clone();
-            Ok(TokioIo::new(Pooled {
-                stream,
-                withdrawn: Some(Box::pin(async move { permit.withdrawn(&rules).await })),
-            }))
-        })
+        Box::pin(self.clone().connect(uri))
     }
 }
 
-/// A connection that fails once the rules would not make it.
-struct Pooled {
-    stream: Either<Wire, TlsStream<Wire>>,
-    /// `None` once that has happened.
-    withdrawn: Option<BoxFuture<'static, ()>>,
+#[derive(Debug, thiserror::Error)]
+#[error("the connection is no longer allowed")]
+struct Revoked;
+
+type MaybeTlsStream = Either<OutboundStream, TlsStream<OutboundStream>>;
+
+/// A connection whose reads and writes fail once the rules stop allowing it.
+struct PooledStream {
+    stream: MaybeTlsStream,
+    /// Completes when the rules stop allowing the connection. `None` after that.
+    revocation: Option<BoxFuture<'static, ()>>,
 }
 
-impl Pooled {
-    fn stream(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> io::Result<Pin<&mut (impl AsyncRead + AsyncWrite + use<>)>> {
-        self.withdrawn.take_if(|withdrawn| withdrawn.as_mut().poll(context).is_ready());
-        self.withdrawn
-            .as_ref()
-            .map(|_| Pin::new(&mut self.stream))
-            .ok_or_else(|| io::Error::other("the connection is no longer allowed"))
+impl PooledStream {
+    /// Returns the inner stream unless it is revoked, and arranges for the task to wake when it is.
+    fn stream_if_allowed(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut MaybeTlsStream>> {
+        if let Some(revocation) = &mut self.revocation
+            && revocation.as_mut().poll(context).is_pending()
+        {
+            return Ok(Pin::new(&mut self.stream));
+        }
+        self.revocation = None;
+        Err(io::Error::other(Revoked))
     }
 }
 
-impl Connection for Pooled {
+impl connect::Connection for PooledStream {
     fn connected(&self) -> Connected {
         match &self.stream {
-            Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(HTTP_2) => {
+            Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP_2) => {
                 Connected::new().negotiated_h2()
             }
             _ => Connected::new(),
@@ -153,34 +161,35 @@ impl Connection for Pooled {
     }
 }
 
-impl AsyncRead for Pooled {
+impl AsyncRead for PooledStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match self.stream(context)?.poll_read(context, buffer) {
-            // Many servers end an answer that has no length by closing, without TLS's last word. HTTP notices any other cut.
+        match self.stream_if_allowed(context)?.poll_read(context, buffer) {
+            // Many servers end a response of unknown length by closing the connection without a TLS `close_notify`.
+            // HTTP's own framing detects the truncation of any other response.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
             other => other,
         }
     }
 }
 
-impl AsyncWrite for Pooled {
+impl AsyncWrite for PooledStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.stream(context)?.poll_write(context, bytes)
+        self.stream_if_allowed(context)?.poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream(context)?.poll_flush(context)
+        self.stream_if_allowed(context)?.poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream(context)?.poll_shutdown(context)
+        self.stream_if_allowed(context)?.poll_shutdown(context)
     }
 }

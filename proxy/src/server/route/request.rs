@@ -1,15 +1,20 @@
-//! Checks a request on a route, and rewrites it so that the server can only take it for what was checked.
+//! Checks a request on a route, and rewrites it so that the server cannot interpret it differently than the checks did.
 
 use hyper::header::{
-    ACCEPT_ENCODING, CONNECTION, COOKIE, HOST, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, TE, UPGRADE,
+    ACCEPT_ENCODING, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, TE,
 };
-use hyper::{Method, Request, Version};
+use hyper::{Request, Version};
 
-use crate::server::forward::{remove_hop_by_hop, with_query};
-use crate::{Refusal, Route, Target};
+use super::websocket;
+use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
+use crate::rules::{Refusal, Route};
+use crate::server::http::{remove_hop_by_hop, with_query_of};
 
-/// Some servers let these replace the method, the path or the host.
-const OVERRIDES: [&str; 10] = [
+/// `TRACE` and `TRACK` echo the request with its credentials. `CONNECT` would open a tunnel that is not inspected.
+const FORBIDDEN_METHODS: [&str; 3] = ["TRACE", "TRACK", "CONNECT"];
+
+/// Some servers let these headers replace the method, the path or the host.
+const OVERRIDE_HEADERS: [&str; 10] = [
     "x-original-method",
     "x-forwarded-method",
     "x-http-method-override",
@@ -22,86 +27,94 @@ const OVERRIDES: [&str; 10] = [
     "forwarded",
 ];
 
-pub fn is_websocket<B>(request: &Request<B>) -> bool {
-    request.version() == Version::HTTP_11
-        && request.method() == Method::GET
-        && request
-            .headers()
-            .get(UPGRADE)
-            .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+/// Some servers let these query parameters replace the method.
+const OVERRIDE_PARAMETERS: [&str; 2] = ["_method", "$httpmethod"];
+
+/// Checks `request` against `route`, and gives it an absolute URI and the headers for the server.
+pub fn check_and_rewrite<B>(request: &mut Request<B>, target: &Target, route: &Route) -> Result<(), Refusal> {
+    check_host(request, target)?;
+    if is_ambiguous(request) {
+        return Err(Refusal::Ambiguous);
+    }
+    let path = route.requests.check_request(request.method().as_str(), request.uri().path())?;
+    let (scheme, default_port) =
+        if route.is_plain_http { ("http", HTTP_PORT) } else { ("https", HTTPS_PORT) };
+    let authority = Target { host: route.host.clone(), port: target.port }.authority(default_port);
+    let uri = with_query_of(&format!("{scheme}://{authority}{path}"), request.uri())
+        .map_err(|_| Refusal::Malformed)?;
+
+    let is_websocket = websocket::is_requested(request);
+    rewrite_headers(request.headers_mut())?;
+    if is_websocket {
+        websocket::add_upgrade_headers(request.headers_mut());
+    }
+    *request.uri_mut() = uri;
+    // The pool upgrades the request to HTTP/2 if the server supports that.
+    *request.version_mut() = Version::HTTP_11;
+    Ok(())
 }
 
-pub fn rewrite<B>(request: &mut Request<B>, target: &Target, route: &Route) -> Result<(), Refusal> {
-    check_host(request, target)?;
-    check_plainness(request)?;
-    let path = route.requests.judge(request.method().as_str(), request.uri().path())?;
-    let (scheme, usual_port) = if route.is_plain { ("http", 80) } else { ("https", 443) };
-    let server = Target { host: route.host.clone(), port: target.port }.authority(usual_port);
-    let uri =
-        with_query(&format!("{scheme}://{server}{path}"), request.uri()).map_err(|_| Refusal::Malformed)?;
-
-    let (is_websocket, headers) = (is_websocket(request), request.headers_mut());
-    let takes_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
+fn rewrite_headers(headers: &mut HeaderMap) -> Result<(), Refusal> {
+    let accepts_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
     remove_hop_by_hop(headers);
-    headers.extend(takes_trailers.then_some((TE, HeaderValue::from_static("trailers"))));
+    if accepts_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // The pool sets `Host` from the URI.
     headers.remove(HOST);
-    // What is compressed cannot be searched for secrets as it passes.
+    // Compressed responses and WebSocket frames cannot be searched for secrets as they stream.
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-    if is_websocket {
-        headers.extend([
-            (CONNECTION, HeaderValue::from_static("Upgrade")),
-            (UPGRADE, HeaderValue::from_static("websocket")),
-        ]);
-    }
-    // HTTP/2 splits cookies, and HTTP/1.1 takes one line of them.
+    join_cookies(headers)
+}
+
+/// An HTTP/2 client may send several `Cookie` headers, but an HTTP/1.1 server accepts only one.
+fn join_cookies(headers: &mut HeaderMap) -> Result<(), Refusal> {
     let cookies: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if cookies.len() > 1 {
         let joined = HeaderValue::from_bytes(&cookies.join(&b"; "[..])).map_err(|_| Refusal::Malformed)?;
         headers.insert(COOKIE, joined);
     }
-    // The pool sends it in the version that the server speaks.
-    (*request.uri_mut(), *request.version_mut()) = (uri, Version::HTTP_11);
     Ok(())
 }
 
-/// One server answers for many hosts, and would hand the credential to whichever the request names.
+/// Requires the URI and every `Host` header to name `target`. One server may serve many hosts, and would pass the
+/// credential to whichever host the request names.
 fn check_host<B>(request: &Request<B>, target: &Target) -> Result<(), Refusal> {
+    let in_headers = request.headers().get_all(HOST).iter().map(HeaderValue::as_bytes);
     let in_uri = request.uri().authority().map(|authority| authority.as_str().as_bytes());
-    let mut named = request.headers().get_all(HOST).iter().map(HeaderValue::as_bytes).chain(in_uri);
-    let agrees = |text: &[u8]| {
-        Target::of_authority(&String::from_utf8_lossy(text), target.port)
-            .is_ok_and(|named| named.host.is_same(&target.host) && named.port == target.port)
-    };
-    if named.all(agrees) { Ok(()) } else { Err(Refusal::OtherHost) }
+    for authority in in_headers.chain(in_uri) {
+        match Target::from_authority(&String::from_utf8_lossy(authority), target.port) {
+            Ok(requested) if requested.host.is_same(&target.host) && requested.port == target.port => {}
+            _ => return Err(Refusal::OtherHost),
+        }
+    }
+    Ok(())
 }
 
-fn check_plainness<B>(request: &Request<B>) -> Result<(), Refusal> {
-    // The first two echo the request, and the last would be a tunnel.
-    let is_odd = ["TRACE", "TRACK", "CONNECT"]
-        .iter()
-        .any(|method| request.method().as_str().eq_ignore_ascii_case(method));
-    let has_override = request
-        .headers()
-        .keys()
-        .any(|name| OVERRIDES.contains(&name.as_str().replace(['_', '.'], "-").as_str()));
-    let query = request.uri().query().unwrap_or_default().replace(';', "&");
-    // As PHP reads a name.
-    let has_parameter = url::form_urlencoded::parse(query.as_bytes()).any(|(name, _)| {
-        ["_method", "$httpmethod"].contains(
-            &name
-                .trim_start()
-                .split('\0')
-                .next()
-                .unwrap_or_default()
-                .replace(['.', '['], "_")
-                .to_lowercase()
-                .as_str(),
-        )
-    });
-    if is_odd || has_override || has_parameter || !request.uri().path().starts_with('/') {
-        Err(Refusal::Ambiguous)
-    } else {
-        Ok(())
-    }
+fn is_ambiguous<B>(request: &Request<B>) -> bool {
+    let method = request.method().as_str();
+    FORBIDDEN_METHODS.iter().any(|forbidden| method.eq_ignore_ascii_case(forbidden))
+        || request.headers().keys().any(is_override_header)
+        || request.uri().query().is_some_and(has_override_parameter)
+        || !request.uri().path().starts_with('/')
+}
+
+/// Some servers treat `_` and `.` in a header name like `-`.
+fn is_override_header(name: &HeaderName) -> bool {
+    OVERRIDE_HEADERS.contains(&name.as_str().replace(['_', '.'], "-").as_str())
+}
+
+fn has_override_parameter(query: &str) -> bool {
+    // Some servers also separate parameters with `;`.
+    let query = query.replace(';', "&");
+    url::form_urlencoded::parse(query.as_bytes())
+        .any(|(name, _)| OVERRIDE_PARAMETERS.contains(&normalise_parameter_name(&name).as_str()))
+}
+
+/// Normalises a name as PHP does, and converts it to lower case. PHP skips leading spaces, stops at a NUL, and turns
+/// `.` and `[` into `_`.
+fn normalise_parameter_name(name: &str) -> String {
+    let before_nul = name.trim_start().split('\0').next().unwrap_or_default();
+    before_nul.replace(['.', '['], "_").to_lowercase()
 }

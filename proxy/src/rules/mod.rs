@@ -1,0 +1,18 @@
+//! A sandbox's network rules, and the pure functions that apply them to connections and requests.
+
+mod credential;
+mod decision;
+mod network;
+mod path;
+mod refusal;
+mod request_rules;
+mod route;
+mod wildcard;
+
+pub use self::credential::{Credential, InvalidCredential};
+pub use self::decision::{Decision, RequestLine, Verdict, Via};
+pub use self::network::{Mode, Resolution, Rules};
+pub use self::refusal::{MAX_TUNNELS, Refusal};
+pub use self::request_rules::{RequestRule, RequestRuleError, RequestRules};
+pub use self::route::Route;
+pub use self::wildcard::matches_words;

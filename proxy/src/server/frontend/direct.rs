@@ -1,0 +1,203 @@
+//! The front end for programs that ignore the proxy settings and connect to an IP address: either an address from the
+//! sandbox's name server, or an address that the rules list.
+//!
+//! No listener can accept connections on every port. Instead, the kernel leaves the SYN of such a connection
+//! unanswered, and the proxy sees the SYN on a raw socket. If the connection is allowed, the proxy connects back to the
+//! client from exactly the address and port that the client dialled. TCP merges the two attempts into one connection
+//! (a simultaneous open, RFC 9293).
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
+use nix::libc;
+use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
+use socket2::{SockFilter, SockRef, Socket};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::time::Instant;
+
+use crate::egress::{Network, set_tcp_options};
+use crate::hosts::{DNS_RANGE, Host, Target};
+use crate::rules::{Refusal, Via};
+use crate::server::dialer::Destination;
+use crate::server::owner::Owner;
+use crate::server::proxy::Proxy;
+use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
+
+/// The size of an IP header and a TCP header, both with the most options.
+const MAX_HEADERS_SIZE: u32 = 120;
+const RESET_TTL: u8 = 64;
+
+/// The first packet of a client's connection.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Syn {
+    client: SocketAddrV4,
+    dialled: SocketAddrV4,
+    sequence_number: u32,
+}
+
+struct SynListener {
+    /// A raw socket. tokio has no type for raw sockets, but its UDP type makes the same system calls.
+    socket: UdpSocket,
+    /// The SYNs that are being handled. A client retransmits its SYN while it waits, and the copies are ignored.
+    pending: Mutex<BTreeSet<Syn>>,
+}
+
+impl SynListener {
+    fn new(raw_socket: OwnedFd) -> io::Result<Self> {
+        let socket = Socket::from(raw_socket);
+        socket.attach_filter(&syn_filter())?;
+        socket.set_header_included_v4(true)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: UdpSocket::from_std(socket.into())?, pending: Mutex::default() })
+    }
+
+    async fn next_syn(&self) -> io::Result<Syn> {
+        let mut packet = [0; MAX_HEADERS_SIZE as usize];
+        loop {
+            let (size, _) = self.socket.recv_from(&mut packet).await?;
+            if let Some(syn) = Syn::parse(&packet[..size]) {
+                return Ok(syn);
+            }
+        }
+    }
+
+    /// Sends a reset, which makes the client's `connect` fail with "connection refused".
+    async fn refuse(&self, Syn { client, dialled, sequence_number }: Syn) -> io::Result<()> {
+        let mut packet = Vec::new();
+        PacketBuilder::ipv4(dialled.ip().octets(), client.ip().octets(), RESET_TTL)
+            .tcp(dialled.port(), client.port(), 0, 0)
+            .rst()
+            .ack(sequence_number.wrapping_add(1))
+            .write(&mut packet, &[])
+            .map_err(io::Error::other)?;
+        self.socket.send_to(&packet, (*client.ip(), 0)).await.map(drop)
+    }
+}
+
+impl<N: Network, O: Owner> Proxy<N, O> {
+    /// Serves the connections whose SYN arrives on `raw_socket`, a raw TCP socket in the sandbox's network namespace.
+    pub async fn serve_direct(self: Arc<Self>, raw_socket: OwnedFd) -> io::Result<()> {
+        let listener = Arc::new(SynListener::new(raw_socket)?);
+        loop {
+            let syn = listener.next_syn().await?;
+            // Without a free slot the SYN is dropped, and the client retransmits it later.
+            let Ok(slot) = self.client_slots.clone().try_acquire_owned() else { continue };
+            let Some(fds) = self.dialer.fd_share.try_acquire() else { continue };
+            let is_new = listener.pending.lock().insert(syn);
+            if is_new {
+                self.spawn_client(self.clone().serve_syn(syn, listener.clone()), (slot, fds));
+            }
+        }
+    }
+
+    async fn serve_syn(self: Arc<Self>, syn: Syn, listener: Arc<SynListener>) -> io::Result<()> {
+        let established = self.establish(syn).await;
+        listener.pending.lock().remove(&syn);
+        match established {
+            Some((client, destination)) => self.serve_destination(client, Bytes::new(), destination).await,
+            None => listener.refuse(syn).await,
+        }
+    }
+
+    /// Opens the destination, and then completes the client's connection. Returns `None` if either step fails.
+    async fn establish(&self, syn: Syn) -> Option<(TcpStream, Destination)> {
+        let Some(host) = self.host_for(*syn.dialled.ip()) else {
+            self.dialer.refuse(None, Via::Direct, Refusal::Malformed).await;
+            return None;
+        };
+        let target = Target { host, port: syn.dialled.port() };
+        let destination = self.dialer.open(&target, Via::Direct).await.ok()?;
+        let client = with_deadline(Instant::now() + DIAL_TIMEOUT, self.connect_back(syn)).await.ok()?;
+        Some((client, destination))
+    }
+
+    /// The host that a client means by `address`. `None` for an address in the DNS range that has no name assigned.
+    fn host_for(&self, address: Ipv4Addr) -> Option<Host> {
+        if DNS_RANGE.contains(&address) {
+            self.name_server.lock().host_at(address).cloned()
+        } else {
+            Some(Host::Address(address.into()))
+        }
+    }
+
+    /// Connects to the client from the address that it dialled.
+    ///
+    /// `IP_TRANSPARENT` and `TCP_REPAIR` are privileged options. The daemon may set them in the sandbox's network
+    /// namespace because it owns the sandbox's user namespace.
+    async fn connect_back(&self, Syn { client, dialled, .. }: Syn) -> io::Result<TcpStream> {
+        let socket = TcpSocket::from_std_stream(self.dialer.owner.sandbox_socket(false).await?.into());
+        SockRef::from(&socket).set_ip_transparent_v4(true)?;
+        socket.set_reuseaddr(true)?;
+        set_tcp_options(&socket)?;
+        match socket.bind(dialled.into()) {
+            Ok(()) => {}
+            // A server in the sandbox listens on this port on all addresses. A socket in repair mode can still bind.
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                setsockopt(&socket, sockopt::TcpRepair, &1)?;
+                socket.bind(dialled.into())?;
+                setsockopt(&socket, sockopt::TcpRepair, &0)?;
+                socket.set_reuseaddr(true)?;
+            }
+            Err(error) => return Err(error),
+        }
+        socket.connect(client.into()).await
+    }
+}
+
+impl Syn {
+    /// Returns `None` unless `packet` is a SYN from a program in the sandbox to an intercepted address. That excludes
+    /// connections between two programs in the sandbox, and the proxy's own SYNs.
+    fn parse(packet: &[u8]) -> Option<Self> {
+        let packet = LaxSlicedPacket::from_ip(packet).ok()?;
+        let Some(LaxNetSlice::Ipv4(ip)) = packet.net else { return None };
+        let Some(TransportSlice::Tcp(tcp)) = packet.transport else { return None };
+        if !tcp.syn() || tcp.ack() {
+            return None;
+        }
+        let client = SocketAddrV4::new(ip.header().source_addr(), tcp.source_port());
+        let dialled = SocketAddrV4::new(ip.header().destination_addr(), tcp.destination_port());
+        if !is_sandbox_loopback(client.ip()) || is_sandbox_loopback(dialled.ip()) || dialled.port() == 0 {
+            return None;
+        }
+        Some(Self { client, dialled, sequence_number: tcp.sequence_number() })
+    }
+}
+
+fn is_sandbox_loopback(address: &Ipv4Addr) -> bool {
+    address.is_loopback() && !DNS_RANGE.contains(address)
+}
+
+/// A classic BPF program that accepts only packets with SYN and without ACK, and none addressed to 127.0.0.1.
+fn syn_filter() -> [SockFilter; 8] {
+    use libc::{
+        BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W,
+    };
+    const IP_DESTINATION_OFFSET: u32 = 16;
+    const TCP_FLAGS_OFFSET: u32 = 13;
+    const SYN: u32 = 0x02;
+    const ACK: u32 = 0x10;
+    let statement = |code: u32, operand| SockFilter::new(code as u16, 0, 0, operand);
+    let jump_if_equal = |operand, skip_if_equal, skip_otherwise| {
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, skip_if_equal, skip_otherwise, operand)
+    };
+    [
+        // Drop the packet if its destination is 127.0.0.1.
+        statement(BPF_LD | BPF_W | BPF_ABS, IP_DESTINATION_OFFSET),
+        jump_if_equal(Ipv4Addr::LOCALHOST.to_bits(), 5, 0),
+        // Load the length of the IP header, and then the TCP flags that follow that header.
+        statement(BPF_LDX | BPF_B | BPF_MSH, 0),
+        statement(BPF_LD | BPF_B | BPF_IND, TCP_FLAGS_OFFSET),
+        statement(BPF_ALU | BPF_AND, SYN | ACK),
+        jump_if_equal(SYN, 0, 1),
+        // Accept the packet's headers.
+        statement(BPF_RET, MAX_HEADERS_SIZE),
+        // Drop the packet.
+        statement(BPF_RET, 0),
+    ]
+}

@@ -1,0 +1,12 @@
+//! The front ends. Each adds a `serve` method to [`Proxy`](super::Proxy) for one kind of socket or protocol.
+
+#[cfg(target_os = "linux")]
+mod direct;
+mod dns;
+mod http;
+mod local_port;
+mod proxy_port;
+mod published;
+mod socks;
+
+pub use self::socks::negotiate_socks;

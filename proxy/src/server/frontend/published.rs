@@ -1,0 +1,80 @@
+//! Published ports: connections from the host's loopback to a server in the sandbox.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::egress::{Network, set_tcp_options};
+use crate::hosts::{Host, LOOPBACK, Target};
+use crate::rules::{Decision, MAX_TUNNELS, Verdict, Via};
+use crate::server::owner::Owner;
+use crate::server::proxy::{Proxy, reset_on_close};
+use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
+
+#[derive(Clone, Copy)]
+struct PortMapping {
+    host_port: u16,
+    sandbox_port: u16,
+}
+
+impl<N: Network, O: Owner> Proxy<N, O> {
+    /// Forwards the clients of `listener`, which is on the host, to `sandbox_port`. Returns when the rules stop
+    /// publishing that port at the listener's port.
+    pub async fn serve_published(
+        self: Arc<Self>,
+        listener: TcpListener,
+        sandbox_port: u16,
+    ) -> io::Result<()> {
+        let mapping = PortMapping { host_port: listener.local_addr()?.port(), sandbox_port };
+        // These clients have a separate limit. Other users of the machine can connect too, and must not be able to use
+        // up the sandbox's own client slots.
+        let slots = Arc::new(Semaphore::new(MAX_TUNNELS));
+        let serve_client = |proxy: Arc<Self>, client| proxy.serve_published_client(client, mapping);
+        tokio::select! {
+            result = self.accept_loop(&listener, &slots, serve_client) => result,
+            () = self.unpublished(mapping) => Ok(()),
+        }
+    }
+
+    async fn serve_published_client(
+        self: Arc<Self>,
+        mut client: TcpStream,
+        mapping: PortMapping,
+    ) -> io::Result<()> {
+        tokio::select! {
+            result = self.relay_to_sandbox(&mut client, mapping.sandbox_port) => {
+                result.or_else(|_| reset_on_close(&client))
+            }
+            () = self.unpublished(mapping) => Ok(()),
+        }
+    }
+
+    /// Completes when `mapping` is removed from the rules.
+    async fn unpublished(&self, PortMapping { host_port, sandbox_port }: PortMapping) {
+        self.dialer.rules.wait_until(|rules| rules.published.get(&host_port) != Some(&sandbox_port)).await;
+    }
+
+    async fn relay_to_sandbox(&self, client: &mut TcpStream, port: u16) -> io::Result<()> {
+        let target = Target { host: Host::localhost(), port };
+        let decision = Decision::new(Some(&target), Via::Published, Verdict::Allow(LOOPBACK.into()));
+        self.dialer.owner.record(decision).await?;
+        // A server that listens on `localhost` may have bound either address.
+        let [ipv4, ipv6] = LOOPBACK;
+        let mut server = match self.dial_in_sandbox(ipv4, port).await {
+            Ok(server) => server,
+            Err(_) => self.dial_in_sandbox(ipv6, port).await?,
+        };
+        set_tcp_options(&server)?;
+        self.relay.run(client, &mut server).await
+    }
+
+    async fn dial_in_sandbox(&self, address: IpAddr, port: u16) -> io::Result<TcpStream> {
+        let fd = self.dialer.owner.sandbox_socket(address.is_ipv6()).await?;
+        let connecting = TcpSocket::from_std_stream(fd.into()).connect(SocketAddr::new(address, port));
+        with_deadline(Instant::now() + DIAL_TIMEOUT, connecting).await
+    }
+}

@@ -1,0 +1,298 @@
+//! Terminates a client's TLS, and forwards each of its requests.
+
+use std::convert::Infallible;
+use std::io::{self, Cursor};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::ALT_SVC;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::pool::{OwnerExecutor, Pools};
+use super::request::check_and_rewrite;
+use super::websocket;
+use crate::egress::Network;
+use crate::hosts::{Host, Target};
+use crate::rules::{Decision, MAX_TUNNELS, Refusal, RequestLine, Route, Verdict, Via};
+use crate::server::dialer::Dialer;
+use crate::server::error::{BadResponse, ProxyError};
+use crate::server::http::{Body, error_response, redact_response, remove_hop_by_hop};
+use crate::server::live_rules::LiveRules;
+use crate::server::owner::{Owner, Redactor};
+use crate::server::timeouts::REQUEST_TIMEOUT;
+use crate::tls::{ALPN_HTTP_2, RouteCertificates};
+
+/// Larger than the limit for a `CONNECT`, because requests on a route carry cookies and tokens.
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// The most concurrent streams on one HTTP/2 connection.
+const MAX_STREAMS: u32 = 100;
+
+/// Serves all routes of one sandbox.
+pub struct RouteServer<N, O> {
+    dialer: Arc<Dialer<N, O>>,
+    certificates: RouteCertificates,
+    pools: Pools<N, O>,
+    /// Limits the requests in progress. The limit on clients is not enough, because one connection can carry many.
+    request_slots: Arc<Semaphore>,
+}
+
+enum HttpVersion {
+    Http1,
+    Http2,
+}
+
+/// What an allowed request has acquired.
+struct Prepared {
+    /// The names of the secrets that were added to the request.
+    secrets: Vec<String>,
+    slot: OwnedSemaphorePermit,
+}
+
+impl<N: Network, O: Owner> RouteServer<N, O> {
+    pub fn new(dialer: Arc<Dialer<N, O>>, certificates: RouteCertificates) -> Self {
+        let pools = Pools::new(&dialer);
+        Self { dialer, certificates, pools, request_slots: Arc::new(Semaphore::new(MAX_TUNNELS)) }
+    }
+
+    /// Serves a client that has opened a tunnel to `target`. `early_data` holds bytes already read from the tunnel.
+    pub async fn serve_client(
+        self: &Arc<Self>,
+        client: TcpStream,
+        early_data: Bytes,
+        target: Target,
+        route: Route,
+    ) -> io::Result<()> {
+        let (reader, writer) = client.into_split();
+        let client = tokio::io::join(Cursor::new(early_data).chain(reader), writer);
+        if route.is_plain_http {
+            return self.serve_requests(client, HttpVersion::Http1, target, route).await;
+        }
+        let handshake = timeout(REQUEST_TIMEOUT, self.accept_tls(client, &route.host)).await;
+        let client = match handshake.unwrap_or(Err(Refusal::Handshake)) {
+            Ok(client) => client,
+            Err(refusal) => {
+                return Err(io::Error::other(self.dialer.refuse(Some(&target), Via::Route, refusal).await));
+            }
+        };
+        let version = match client.get_ref().1.alpn_protocol() {
+            Some(ALPN_HTTP_2) => HttpVersion::Http2,
+            _ => HttpVersion::Http1,
+        };
+        self.serve_requests(client, version, target, route).await
+    }
+
+    async fn accept_tls<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        client: S,
+        host: &Host,
+    ) -> Result<TlsStream<S>, Refusal> {
+        let config = self.certificates.server_config(host).ok_or(Refusal::Handshake)?;
+        let handshake =
+            LazyConfigAcceptor::new(Acceptor::default(), client).await.map_err(|_| Refusal::Handshake)?;
+        if let Some(server_name) = handshake.client_hello().server_name()
+            && !server_name.parse().is_ok_and(|requested| host.is_same(&requested))
+        {
+            return Err(Refusal::OtherHost);
+        }
+        handshake.into_stream(config).await.map_err(|_| Refusal::Handshake)
+    }
+
+    /// Serves requests until the client closes the connection or the route changes.
+    async fn serve_requests(
+        self: &Arc<Self>,
+        client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        version: HttpVersion,
+        target: Target,
+        route: Route,
+    ) -> io::Result<()> {
+        let (target, route) = (Arc::new(target), Arc::new(route));
+        let service = service_fn(|request| {
+            let (server, target, route) = (self.clone(), target.clone(), route.clone());
+            async move { Ok::<_, Infallible>(server.respond(request, &target, &route).await) }
+        });
+        let serving = async {
+            match version {
+                HttpVersion::Http2 => {
+                    let mut builder = http2::Builder::new(OwnerExecutor(self.dialer.clone()));
+                    builder
+                        .max_concurrent_streams(MAX_STREAMS)
+                        .max_header_list_size(MAX_HEADER_BYTES as u32)
+                        .auto_date_header(false);
+                    builder.serve_connection(TokioIo::new(client), service).await
+                }
+                HttpVersion::Http1 => {
+                    // There is no timeout between requests, because clients expect idle connections to stay open.
+                    let mut builder = http1::Builder::new();
+                    builder.max_buf_size(MAX_HEADER_BYTES).preserve_header_case(true).auto_date_header(false);
+                    builder.serve_connection(TokioIo::new(client), service).with_upgrades().await
+                }
+            }
+        };
+        tokio::select! {
+            result = serving => result.map_err(io::Error::other),
+            () = route_changed(&self.dialer.rules, &target, &route) => Ok(()),
+        }
+    }
+
+    async fn respond(&self, request: Request<Incoming>, target: &Target, route: &Route) -> Response<Body> {
+        let is_head = request.method() == Method::HEAD;
+        let mut response = match self.forward(request, target, route).await {
+            Ok(response) => response,
+            Err(error) => error_response(&error, Some(target), None),
+        };
+        // On HTTP/2, hyper would send a body even in response to HEAD.
+        if is_head {
+            *response.body_mut() = Body::default();
+        }
+        response
+    }
+
+    /// Checks one request. If it is allowed, sends it with the route's credentials and returns the redacted response.
+    pub async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        target: &Target,
+        route: &Route,
+    ) -> Result<Response<Body>, ProxyError> {
+        let client_upgrade = websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
+        let slot = self.authorize(&mut request, target, route).await?;
+        let mut redactor = self.dialer.owner.redactor().map_err(ProxyError::unreachable)?;
+
+        let mut response = match self.pools.send(request).await {
+            Ok(response) => response,
+            Err(error) => return Err(redact_error(error, &mut redactor)),
+        };
+        let is_websocket = websocket::is_accepted(response.headers());
+        remove_hop_by_hop(response.headers_mut());
+        // `Alt-Svc` would send the client to an address or a protocol that the proxy does not serve.
+        response.headers_mut().remove(ALT_SVC);
+
+        let body_slot = if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (Some(client_upgrade), true) = (client_upgrade, is_websocket) else {
+                return Err(ProxyError::unreachable(BadResponse::UnexpectedUpgrade.into()));
+            };
+            websocket::add_upgrade_headers(response.headers_mut());
+            let server_upgrade = hyper::upgrade::on(&mut response);
+            self.spawn_websocket(client_upgrade, server_upgrade, redactor.clone(), slot, target, route);
+            None
+        } else {
+            Some(slot)
+        };
+        let response = response.map(|body| body_holding(body, body_slot));
+        redact_response(response, redactor).map_err(ProxyError::unreachable)
+    }
+
+    /// Prepares `request` for the server and records the decision. Returns the slot of an allowed request.
+    async fn authorize(
+        &self,
+        request: &mut Request<Incoming>,
+        target: &Target,
+        route: &Route,
+    ) -> Result<OwnedSemaphorePermit, ProxyError> {
+        let decision = |verdict, line| Decision {
+            request: Some(line),
+            ..Decision::new(Some(target), Via::Route, verdict)
+        };
+        // A refused request is logged as the client sent it, and an allowed request as it is forwarded.
+        let original_line = request_line(request);
+        match self.prepare(request, target, route).await {
+            Ok(Prepared { secrets, slot }) => {
+                self.dialer.record(decision(Verdict::Forward(secrets), request_line(request))).await?;
+                Ok(slot)
+            }
+            Err(error) => {
+                if let Some(refusal) = error.refusal() {
+                    self.dialer.record(decision(Verdict::Deny(refusal), original_line)).await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Checks and rewrites `request`, and adds the route's credentials. Every error is a refusal.
+    async fn prepare(
+        &self,
+        request: &mut Request<Incoming>,
+        target: &Target,
+        route: &Route,
+    ) -> Result<Prepared, ProxyError> {
+        check_and_rewrite(request, target, route)?;
+        let slot = self.request_slots.clone().try_acquire_owned().map_err(|_| Refusal::TooManyTunnels)?;
+        let mut secrets = Vec::new();
+        for credential in &route.credentials {
+            if !credential.applies_to(request.headers()) {
+                continue;
+            }
+            let name = credential.secret();
+            let value = self
+                .dialer
+                .owner
+                .secret(name)
+                .await
+                .map_err(|error| ProxyError::SecretUnavailable(error.into()))?;
+            credential.apply(&value, request.headers_mut())?;
+            secrets.push(name.to_owned());
+        }
+        Ok(Prepared { secrets, slot })
+    }
+
+    /// Relays a WebSocket until either side closes it or the route changes.
+    fn spawn_websocket(
+        &self,
+        client: OnUpgrade,
+        server: OnUpgrade,
+        redactor: O::Redactor,
+        slot: OwnedSemaphorePermit,
+        target: &Target,
+        route: &Route,
+    ) {
+        let (rules, target, route) = (self.dialer.rules.clone(), target.clone(), route.clone());
+        self.dialer.owner.spawn(async move {
+            tokio::select! {
+                // After an error, both sides see the connection close.
+                _ = websocket::relay(client, server, redactor) => {}
+                () = route_changed(&rules, &target, &route) => {}
+            }
+            drop(slot);
+        });
+    }
+}
+
+/// Completes when the rules refuse `target`, or give it a route other than `route`.
+async fn route_changed(rules: &LiveRules, target: &Target, route: &Route) {
+    rules.wait_until(|rules| rules.evaluate(target).is_err() || rules.route_for(target) != Some(route)).await;
+}
+
+fn request_line<B>(request: &Request<B>) -> RequestLine {
+    RequestLine { method: request.method().to_string(), path: request.uri().path().to_owned() }
+}
+
+/// Redacts the message of a connection error, which may quote what the server sent.
+fn redact_error(error: ProxyError, redactor: &mut impl Redactor) -> ProxyError {
+    let ProxyError::Unreachable(cause) = error else { return error };
+    let message = redactor.redact(cause.to_string().as_bytes(), true);
+    ProxyError::unreachable(io::Error::other(String::from_utf8_lossy(&message)))
+}
+
+/// Boxes `body`, and keeps `slot` until the body is dropped.
+fn body_holding(body: Incoming, slot: Option<OwnedSemaphorePermit>) -> Body {
+    let convert_error = move |error| {
+        // This use moves the slot into the closure, which lives as long as the body.
+        let _slot = &slot;
+        io::Error::other(error)
+    };
+    body.map_err(convert_error).boxed_unsync()
+}
