@@ -3,5 +3,5 @@
 #![forbid(unsafe_code)]
 
 fn main() -> std::process::ExitCode {
-    airlock_runtime::main()
+    airlock_cli::main()
 }

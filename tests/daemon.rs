@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use airlock_sandbox::wire;
+use airlock_base::framing;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -32,8 +32,8 @@ fn is_running(world: &World) -> bool {
 
 fn greet(world: &World, protocol: u32, version: &str) -> std::io::Result<Value> {
     let socket = UnixStream::connect(world.state.join("control.sock"))?;
-    wire::send(&socket, &json!({"protocol": protocol, "version": version, "intent": "AskCurrent"}), &[])?;
-    wire::receive(&socket).map(|(welcome, _)| welcome)
+    framing::send(&socket, &json!({"protocol": protocol, "version": version, "intent": "AskCurrent"}), &[])?;
+    framing::receive(&socket).map(|(welcome, _)| welcome)
 }
 
 #[test]
@@ -236,9 +236,13 @@ fn a_busy_daemon_of_another_protocol_is_explained() {
     let older = UnixListener::bind(&path).unwrap();
     let mut launcher = world.airlock(&["run", "true"]).background();
     let (client, _) = older.accept().unwrap();
-    assert_eq!(wire::receive::<Value>(&client).unwrap().0["protocol"], PROTOCOL);
-    wire::send(&client, &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}), &[])
-        .unwrap();
+    assert_eq!(framing::receive::<Value>(&client).unwrap().0["protocol"], PROTOCOL);
+    framing::send(
+        &client,
+        &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}),
+        &[],
+    )
+    .unwrap();
     launcher.wait().exits(
         125,
         "(version 0.0.1, protocol 0, 2 sessions) cannot serve this program; `airlock daemon restart`",

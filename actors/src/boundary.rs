@@ -1,73 +1,16 @@
 //! Which backend a session gets, and whether it may run with what that leaves unenforced.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use airlock_sandbox::launch::{During, SetupError, SetupErrorKind};
-use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{Ability, AbsPath, Backend, Choice, FsPolicy, Gap, Needs, Plan, Resources};
+use airlock_base::{AbsPath, Context};
+use airlock_policy::spec::BoundarySpec;
+use airlock_sandbox::probe::probe;
+use airlock_sandbox::{Ability, Backend, Choice, FsPolicy, Gap, Needs, Plan};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::supervision::Reason;
-
-/// The argument that makes the program try one thing, and print how that went. What to try follows, and then the newest
-/// version of Landlock to use.
-pub const PROBE_ARGUMENT: &str = "__probe";
-
-/// What the user has chosen of a session's boundary.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct BoundarySpec {
-    /// `None` for the strongest that works.
-    pub backend: Option<Backend>,
-    /// Whether any gap is accepted.
-    pub accepts_all: bool,
-    /// Otherwise the keys of those that are.
-    pub accepted: BTreeSet<String>,
-    /// What it may use.
-    pub resources: Resources,
-}
-
-impl BoundarySpec {
-    /// Those of `gaps` that stop a launch.
-    pub fn unaccepted<'a>(&self, backend: Backend, gaps: &'a [Gap]) -> Vec<&'a Gap> {
-        gaps.iter().filter(|gap| !self.accepts_all && !self.accepted.contains(&gap.key(backend))).collect()
-    }
-}
-
-/// Runs a trial in a process of its own.
-pub fn probe<T: DeserializeOwned>(what: &str, newest_landlock: u32) -> Result<T, SetupError> {
-    let mut trial = Command::new(this_process::program().during("find this program")?);
-    trial
-        .arg0("airlock")
-        .args([PROBE_ARGUMENT, what, &newest_landlock.to_string()])
-        .env_clear()
-        .stdin(Stdio::null());
-    let trial = trial.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().during("start a trial")?;
-    let (process, ran) = (trial.id(), trial.wait_with_output().during("wait for a trial")?);
-    if !ran.status.success() {
-        remove_folders_of(process);
-    }
-    let cause = format!("{} {}", ran.status, String::from_utf8_lossy(&ran.stderr).trim());
-    let failed = |_| SetupError { kind: SetupErrorKind::Busy, ..SetupError::new("finish a trial", cause) };
-    serde_json::from_slice(&ran.stdout).map_err(failed)?
-}
-
-/// A trial that is killed cannot do that itself.
-fn remove_folders_of(trial: u32) {
-    let (prefix, user) =
-        (airlock_sandbox::process::probe::folder_prefix(trial), rustix::process::geteuid().as_raw());
-    let entries = std::fs::read_dir("/tmp").into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
-        .filter(|entry| entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user))
-        .for_each(|entry| crate::session_folder::remove(&entry.path()));
-}
 
 /// The backends that this daemon has seen work. One that failed is tried anew each time, as the user may have fixed that.
 #[derive(Clone, Default)]
@@ -133,7 +76,7 @@ impl Boundary {
         let (ability, plan, workspace) = (self.ability, plan.clone(), workspace.clone());
         let planning =
             tokio::task::spawn_blocking(move || ability.gaps_with_tools(&plan, needs, &tools, &workspace));
-        Ok(planning.await.map_err(Reason::refused)?.during("plan the tools' sandboxes")?)
+        Ok(planning.await.map_err(Reason::refused)?.context("plan the tools' sandboxes")?)
     }
 
     pub fn admit(&self, gaps: &[Gap]) -> Result<(), Reason> {

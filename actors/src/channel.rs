@@ -1,10 +1,10 @@
-//! The frames of [`airlock_sandbox::wire`] on tokio.
+//! The frames of [`airlock_base::framing`] on tokio.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use airlock_sandbox::wire::{Inbox, Outgoing, Received};
+use airlock_base::framing::{FrameReader, FrameWriter, Received};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
@@ -21,7 +21,7 @@ pub struct Channel {
 
 impl Channel {
     /// Frames on `stream`, read by `inbox`'s rules.
-    pub fn new(stream: UnixStream, inbox: Inbox) -> Self {
+    pub fn new(stream: UnixStream, inbox: FrameReader) -> Self {
         let stream = Arc::new(stream);
         Self { sender: Sender(stream.clone()), receiver: Receiver { stream, inbox } }
     }
@@ -30,7 +30,7 @@ impl Channel {
     pub fn adopt(socket: impl Into<std::os::unix::net::UnixStream>) -> io::Result<Self> {
         let socket = socket.into();
         socket.set_nonblocking(true)?;
-        Ok(Self::new(UnixStream::from_std(socket)?, Inbox::default()))
+        Ok(Self::new(UnixStream::from_std(socket)?, FrameReader::default()))
     }
 
     /// A channel, and its other end for another process.
@@ -46,7 +46,7 @@ pub struct Sender(Arc<UnixStream>);
 impl Sender {
     /// Sends one message. Cancelling it can leave a large frame half sent.
     pub async fn send(&mut self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut frame = Outgoing::new(message)?;
+        let mut frame = FrameWriter::new(message)?;
         loop {
             // tokio takes a new socket for not ready until it has polled once, so try first.
             let complete = match frame.advance(self.0.as_fd(), fds) {
@@ -65,7 +65,7 @@ impl Sender {
 /// The receiving half.
 pub struct Receiver {
     stream: Arc<UnixStream>,
-    inbox: Inbox,
+    inbox: FrameReader,
 }
 
 impl Receiver {

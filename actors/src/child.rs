@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use airlock_base::framing::Received;
+use airlock_base::{Context, framing};
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::{Command, During, FromInit, Launch, Ready, SetupError, SetupErrorKind, ToInit};
-use airlock_sandbox::wire::{self, Received};
+use airlock_sandbox::launch::{Command, FromInit, Launch, Ready, SetupError, SetupErrorKind, ToInit};
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -66,12 +67,12 @@ impl Child {
             return self.launch_afresh(&launch, command, stdio).await;
         }
         let (design, spares) =
-            (Design::of(&launch).during("describe the sandbox")?, self.services.spares.clone());
+            (Design::of(&launch).context("describe the sandbox")?, self.services.spares.clone());
         let wanted = Some(design);
         #[cfg(target_os = "linux")]
         let wanted = wanted.filter(|_| !airlock_sandbox::linux::has_input_file(stdio));
         let mut launched =
-            match spares.ask(|reply| SparesMessage::Take(wanted, reply)).await.during("get a sandbox")? {
+            match spares.ask(|reply| SparesMessage::Take(wanted, reply)).await.context("get a sandbox")? {
                 Some(Spare::Built(first)) => Some(self.first.insert(first).start(command, stdio).await),
                 Some(Spare::Bare(first)) => {
                     Some(self.first.insert(first).start(&(&*launch, Some(command)), stdio).await)
@@ -111,7 +112,7 @@ async fn order(first: &mut FirstProcess, order: ToInit) -> io::Result<()> {
         .sender
         .send(&order, &[])
         .await
-        .or_else(|error| if wire::is_closed(&error) { Ok(()) } else { Err(error) })
+        .or_else(|error| if framing::is_closed(&error) { Ok(()) } else { Err(error) })
 }
 
 async fn watch(

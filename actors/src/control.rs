@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use airlock_sandbox::wire::Inbox;
+use airlock_base::framing::FrameReader;
 use futures_util::future::BoxFuture;
 
 use crate::supervision::{self, Address, Fault, Role, Worker};
@@ -39,12 +39,12 @@ impl Worker for ControlListener {
                 // The socket's mode keeps other users out, but not root, nor anyone if it is loosened.
                 let user = rustix::process::geteuid().as_raw();
                 let Some(peer) = stream.peer_cred().ok().filter(|peer| peer.uid() == user) else { continue };
-                let serving = serve(daemon.clone(), Channel::new(stream, Inbox::default()));
+                let serving = serve(daemon.clone(), Channel::new(stream, FrameReader::default()));
                 let label = peer.pid().map(|pid| format!("pid {pid}")).unwrap_or_default();
                 supervision::start(&owner, label, |node| {
                     node.spawn_to_end(async move {
                         Ok(serving.await.or_else(|error| {
-                            if airlock_sandbox::wire::is_closed(&error) { Ok(()) } else { Err(error) }
+                            if airlock_base::framing::is_closed(&error) { Ok(()) } else { Err(error) }
                         })?)
                     });
                     Ok(Connection)

@@ -3,13 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
+use airlock_policy::spec::SessionName;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use crate::audit::{Audit, Event};
 use crate::registry::RegistryMessage;
 use crate::supervision::{self, Address, Fault, Node, Role, Worker};
-use crate::{Admission, AdmissionError, SessionHandle, SessionName, Started};
+use crate::{Admission, AdmissionError, SessionHandle, Started};
 
 /// A running tree.
 #[derive(Clone)]

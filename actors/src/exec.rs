@@ -6,9 +6,10 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use airlock_base::{AbsPath, Context, Secret};
 use airlock_proxy::LiveRules;
-use airlock_sandbox::launch::{During, Inherited};
-use airlock_sandbox::{AbsPath, Needs, Secret};
+use airlock_sandbox::Needs;
+use airlock_sandbox::launch::Inherited;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::audit::{Ending, Event, ROOM_IF_REFUSED, ROOM_IF_RUN};
@@ -24,7 +25,7 @@ use crate::session::Workspace;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::tool::Tool;
 use crate::tool_protocol::{Call, ForwardSignal, ToolReply};
-use crate::{Channel, Outcome, Receiver, Sender, redactor, session_folder, status, unblock};
+use crate::{Channel, Outcome, Receiver, Sender, redactor, status, unblock};
 
 /// What all execs of one session share.
 pub struct ExecContext {
@@ -121,10 +122,10 @@ impl Exec {
         let workspace = &workspace.launch_path;
         let (state, cwd) = (self.tool.state.clone(), self.call.cwd.clone());
         let cwd = unblock(move || {
-            let made = state.iter().try_for_each(|state| session_folder::create_private(state));
+            let made = state.iter().try_for_each(|state| airlock_base::folder::create_private(state));
             made.map(|()| cwd.and_then(|cwd| AbsPath::new(cwd.canonicalize().ok()?)))
         });
-        let cwd = cwd.await.during("make the tool's state folder")?;
+        let cwd = cwd.await.context("make the tool's state folder")?;
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.finds(value));
         spec.argv.extend(self.call.args.iter().cloned());

@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use airlock_base::framing::Received;
+use airlock_base::{Context, framing};
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::{During, Ready, SetupError, SetupErrorKind, ToHelper};
+use airlock_sandbox::launch::{Ready, SetupError, SetupErrorKind, ToHelper};
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::wire::{self, Received};
 use rustix::process::Signal;
 use serde::Serialize;
 use tokio::io::unix::AsyncFd;
@@ -28,7 +29,7 @@ impl Process {
     fn kill(&self) {
         let signal = if self.1 == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
         if let Err(error) = this_process::signal(self.0.get_ref(), signal) {
-            crate::daemon_log::write(format_args!("cannot kill a sandbox: {error}"));
+            tracing::error!("cannot kill a sandbox: {error}");
         }
     }
 }
@@ -44,16 +45,16 @@ impl FirstProcess {
     pub async fn fork(spawner: &Service<spawner::Request>, backend: Backend) -> Result<Self, SetupError> {
         let operation = "get a sandbox from the helper";
         let (Channel { sender, mut receiver }, helper_ended) =
-            spawner::request(spawner, ToHelper::Sandbox(backend), &[]).await.during(operation)?;
+            spawner::request(spawner, ToHelper::Sandbox(backend), &[]).await.context(operation)?;
         // If it ends between the fork and its answer, what it has forked keeps the channel open.
         let (born, mut fds) = tokio::select! {
             biased;
-            answer = receiver.receive::<Result<(), SetupError>>() => answer.during(operation)?,
+            answer = receiver.receive::<Result<(), SetupError>>() => answer.context(operation)?,
             () = helper_ended.cancelled() => return Err(SetupError::new(operation, "it has ended; try again")),
         };
         born?;
         let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "no pidfd came"))?;
-        let process = Process(channel::readable(pidfd).during(operation)?, backend);
+        let process = Process(channel::readable(pidfd).context(operation)?, backend);
         Ok(Self { sender, receiver: Some(receiver), process })
     }
 
@@ -69,13 +70,16 @@ impl FirstProcess {
             |error| SetupError { kind: SetupErrorKind::Outdated, ..SetupError::new(operation, error) };
         match self.sender.send(message, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await {
             // It never had the command.
-            Err(error) if wire::is_closed(&error) => return Err(outdated(error)),
-            sent => sent.during(operation)?,
+            Err(error) if framing::is_closed(&error) => return Err(outdated(error)),
+            sent => sent.context(operation)?,
         }
         match receiver.receive::<Result<Ready, SetupError>>().await {
             // It died with the command unread. After a plain end of file the command may have run.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(outdated(error)),
-            received => received.during(operation).and_then(|(ready, fds)| Ok((ready?, fds))),
+            received => {
+                let (ready, fds) = received.context(operation)?;
+                Ok((ready?, fds))
+            }
         }
     }
 
@@ -88,7 +92,7 @@ impl FirstProcess {
         drop((self.sender, self.receiver));
         self.process.kill();
         if let Err(error) = self.process.0.readable().await {
-            crate::daemon_log::write(format_args!("cannot wait for a sandbox to end: {error}"));
+            tracing::error!("cannot wait for a sandbox to end: {error}");
         }
     }
 }

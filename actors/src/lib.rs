@@ -6,7 +6,6 @@
 #![deny(clippy::print_stderr)]
 
 pub mod agent_state;
-mod argument_rules;
 pub mod audit;
 mod blocking;
 mod boundary;
@@ -15,7 +14,6 @@ mod channel;
 mod child;
 mod control;
 mod daemon;
-pub mod daemon_log;
 mod exec;
 mod first_process;
 mod network_files;
@@ -37,7 +35,6 @@ mod secrets;
 mod session;
 mod session_folder;
 mod session_id;
-mod session_spec;
 mod spares;
 mod spawner;
 pub mod supervision;
@@ -47,18 +44,13 @@ pub mod tool_protocol;
 mod tool_socket;
 mod trusted_program;
 
-pub use argument_rules::{ArgumentPattern, ArgumentRules};
 pub use blocking::unblock;
-pub use boundary::{BoundarySpec, PROBE_ARGUMENT, probe};
 pub use channel::{Channel, Receiver, Sender, registered};
 pub use daemon::Daemon;
 pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};
 pub use root::{Config, StateCheck};
-pub use secrets::{Refresh, SecretSpec, SourceSpec};
 pub use session::{FirstLook, InForce, LastWords, SessionEvent, SessionHandle, SessionInfo};
-pub use session_folder::create_private;
-pub use session_id::{SessionId, SessionName};
-pub use session_spec::{Reload, SandboxSpec, SessionSpec, ToolSpec};
 pub use spawner::HELPER_ARGUMENT;
-pub use tool::TOOL_STATE;
+
+pub use self::session_id::SessionId;

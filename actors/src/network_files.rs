@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 
-use airlock_proxy::{Certificate, Key, Roots, java_store, write_pem};
+use airlock_base::AbsPath;
+use airlock_proxy::{Certificate, ProxyAuth, Roots, java_store, write_pem};
 use airlock_sandbox::launch::NAME_SERVERS;
-use airlock_sandbox::{AbsPath, FsPolicy, open_exact, read_at_most};
+use airlock_sandbox::{FsPolicy, open_exact, read_at_most};
 
 type Env = BTreeMap<OsString, OsString>;
 
@@ -35,7 +36,7 @@ const ALL_ROOTS: (&str, &[&str]) = (
 const ADDED_ROOTS: (&str, &[&str]) = ("/dev/airlock/added-roots.pem", &["NODE_EXTRA_CA_CERTS", "DENO_CERT"]);
 const LARGEST_JAVA_STORE: u64 = 2 << 20;
 
-pub fn offer_proxy(env: &mut Env, proxy: SocketAddr, key: Option<&Key>) {
+pub fn offer_proxy(env: &mut Env, proxy: SocketAddr, key: Option<&ProxyAuth>) {
     let login = key.map(|key| format!("{}@", key.login())).unwrap_or_default();
     // They would name a proxy that is out of reach.
     env.retain(|name, _| !name.eq_ignore_ascii_case("ALL_PROXY"));
@@ -45,7 +46,7 @@ pub fn offer_proxy(env: &mut Env, proxy: SocketAddr, key: Option<&Key>) {
 
 pub fn offer_names(fs: &mut FsPolicy) -> io::Result<()> {
     fs.provided.push((
-        AbsPath::at("/etc/resolv.conf"),
+        AbsPath::from_root("/etc/resolv.conf"),
         format!("nameserver {}\n", NAME_SERVERS[0]).into_bytes().into(),
     ));
     let hosts = match std::fs::read("/etc/hosts") {
@@ -57,7 +58,7 @@ pub fn offer_names(fs: &mut FsPolicy) -> io::Result<()> {
     };
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let own = local_hosts(&String::from_utf8_lossy(&hosts), &machine);
-    fs.provided.extend(own.map(|text| (AbsPath::at("/etc/hosts"), text.into_bytes().into())));
+    fs.provided.extend(own.map(|text| (AbsPath::from_root("/etc/hosts"), text.into_bytes().into())));
     Ok(())
 }
 
@@ -88,16 +89,16 @@ pub fn offer_roots(
     authority: Option<&Certificate>,
     java_stores: &[AbsPath],
 ) -> io::Result<()> {
-    if authority.is_none() && roots.named.is_empty() && roots.extra.is_empty() {
+    if authority.is_none() && roots.env_bundles.is_empty() && roots.extra.is_empty() {
         return Ok(());
     }
-    let [system, mut added] = roots.load()?;
+    let airlock_proxy::LoadedRoots { system, mut added } = roots.load()?;
     added.extend(authority.cloned());
     let all = [system, added.clone()].concat();
     let bundle = write_pem(&all);
-    fs.provided.extend(roots.system.iter().map(|path| (AbsPath::at(path), bundle.clone().into())));
+    fs.provided.extend(roots.system.iter().map(|path| (AbsPath::from_root(path), bundle.clone().into())));
     for ((path, variables), content) in [(ALL_ROOTS, bundle), (ADDED_ROOTS, write_pem(&added))] {
-        fs.provided.push((AbsPath::at(path), content.into()));
+        fs.provided.push((AbsPath::from_root(path), content.into()));
         for name in variables.iter().map(OsString::from) {
             if authority.is_some() || !env.contains_key(&name) {
                 env.insert(name, path.into());

@@ -24,7 +24,9 @@ impl NetworkLog {
         let named = target.as_ref().map(|target| patterns.scrub_host(&target.host.to_string()));
         let given_port = target.as_ref().map(|target| target.port).filter(|port| *port != 0);
         let cut = |text: String, room| patterns.scrub(text).chars().take(room).collect::<String>();
-        let (method, path) = request.map(|(method, path)| (cut(method, ROOM[0]), cut(path, ROOM[1]))).unzip();
+        let (method, path) = request
+            .map(|airlock_proxy::RequestLine { method, path }| (cut(method, ROOM[0]), cut(path, ROOM[1])))
+            .unzip();
         let (host, port) = (named.clone().unwrap_or_default(), given_port.unwrap_or_default());
         let event = match (verdict, via.code()) {
             (Verdict::Allow(_), _) if via == Via::Published => Event::NetInbound { port },

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use airlock_sandbox::{AbsPath, Watches};
+use airlock_base::AbsPath;
+use airlock_sandbox::Watches;
 use tokio::sync::oneshot;
 
 use crate::path_changes::PathChanges;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

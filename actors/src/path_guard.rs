@@ -7,8 +7,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::launch::{During, MovedRoot, Repaired, Repairs, SetupError, ToHelper};
-use airlock_sandbox::{AbsPath, Guard, GuardScanner, Guarded, Protection, Scope};
+use airlock_base::{AbsPath, Context};
+use airlock_sandbox::launch::{MovedRoot, Repaired, Repairs, SetupError, ToHelper};
+use airlock_sandbox::{Guard, GuardScanner, Guarded, Protection, Scope};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -59,7 +60,7 @@ impl Watch {
             let state = BlockingDrop::new(Arc::new(Mutex::new((scanner, subscription))));
             io::Result::Ok(Self { state, changes, file_names, has_deferred })
         };
-        unblock(start).await.during(WATCHING)
+        Ok(unblock(start).await.context(WATCHING)?)
     }
 
     /// Without a change, it scans the folders that the launch left out. Also returns the roots that were moved.
@@ -86,7 +87,7 @@ impl Watch {
                 matches!(scope, Scope::All).then(|| scanner.follow_roots(subscription)).transpose()?;
             scanner.scan(scope, subscription).map(|found| (found, moved.unwrap_or_default()))
         };
-        unblock(scan).await.during(WATCHING)
+        Ok(unblock(scan).await.context(WATCHING)?)
     }
 }
 
@@ -96,7 +97,7 @@ async fn subscribe(
     file_names: &Arc<BTreeSet<OsString>>,
 ) -> Result<Subscription, SetupError> {
     let request = |reply| Subscribe { changes: changes.clone(), file_names: file_names.clone(), reply };
-    watcher.ask(request).await.during(WATCHING)
+    Ok(watcher.ask(request).await.context(WATCHING)?)
 }
 
 pub enum Scan {

@@ -6,10 +6,12 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use airlock_base::Context;
 use airlock_proxy::{
-    Decision, Egress, Identities, Key, LOOPBACK, LiveRules, Owner, Redactor, Rules, Share, SystemNetwork,
+    Decision, Egress, FdShare, LOOPBACK, LiveRules, Owner, ProxyAuth, Redactor, RouteCertificates, Rules,
+    SystemNetwork,
 };
-use airlock_sandbox::launch::{During, Part, Parts, SetupError, SocketWanted};
+use airlock_sandbox::launch::{Part, Parts, SetupError, SocketWanted};
 use tokio::sync::Mutex;
 
 use crate::Channel;
@@ -29,11 +31,11 @@ impl Worker for Proxy {
 pub struct Setup {
     pub rules: Arc<LiveRules>,
     pub egress: Egress,
-    pub identities: Identities,
-    pub key: Option<Key>,
+    pub identities: RouteCertificates,
+    pub key: Option<ProxyAuth>,
     pub log: NetworkLog,
     pub secrets: Address<SecretMessage>,
-    pub share: Arc<Share>,
+    pub share: Arc<FdShare>,
 }
 
 /// What it serves.
@@ -61,8 +63,8 @@ impl Published {
                         let advice = format!("publish it at another port, as in 8080:{inside}");
                         bound.push((
                             listener
-                                .during(format_args!("publish port {inside} at {address}"))
-                                .map_err(|error| error.advise(&advice))?,
+                                .context(format_args!("publish port {inside} at {address}"))
+                                .map_err(|error| SetupError::from(error).advise(&advice))?,
                             *inside,
                         ));
                     }
@@ -88,7 +90,7 @@ impl Proxy {
                 Part::LocalPort(port) => serve(node, proxy.serve_local_port(listener(socket)?, port)),
                 Part::NameServer => serve(
                     node,
-                    proxy.serve_names(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
+                    proxy.serve_dns(tokio::net::UdpSocket::from_std(unblocked::<UdpSocket>(socket)?)?),
                 ),
                 #[cfg(target_os = "linux")]
                 Part::Raw => serve(node, proxy.serve_direct(socket)),
@@ -100,7 +102,7 @@ impl Proxy {
                 node,
                 proxy
                     .clone()
-                    .publish(tokio::net::TcpListener::from_std(unblocked(listener.into())?)?, inside),
+                    .serve_published(tokio::net::TcpListener::from_std(unblocked(listener.into())?)?, inside),
             );
         }
         Ok(Self)
@@ -139,7 +141,7 @@ impl Owner for Session {
         });
     }
 
-    async fn socket_inside(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
+    async fn sandbox_socket(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
         let (line, is_due) = &mut *self.socket_line.lock().await;
         // Whoever asked last has given up.
         if *is_due {
@@ -154,13 +156,14 @@ impl Owner for Session {
         fds.pop().ok_or_else(|| io::Error::other("PID 1 sent no socket"))
     }
 
-    async fn secret(&self, name: &str) -> Result<Vec<u8>, String> {
+    async fn secret(&self, name: &str) -> io::Result<Vec<u8>> {
         let wanted = BTreeMap::from([(String::new(), name.to_owned())]);
         let lease = self
             .secrets
             .ask(|reply| SecretMessage::Lend(wanted, reply))
             .await
-            .map_err(|gone| gone.to_string())??;
+            .map_err(io::Error::other)?
+            .map_err(io::Error::other)?;
         Ok(lease.iter().flat_map(|(_, value)| value.expose()).copied().collect())
     }
 

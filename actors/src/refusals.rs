@@ -40,7 +40,7 @@ impl Refusals {
                 | Refusal::Port
                 | Refusal::LocalPort
                 | Refusal::PrivateAddress(_)
-                | Refusal::Request
+                | Refusal::RouteRule
                 | Refusal::Handshake
         );
         let is_quiet = tool.is_none() && self.quiet.iter().any(|pattern| pattern.covers(&target.host));
@@ -66,7 +66,7 @@ impl Refusals {
                     format!("{host} (which leads to the private address {address})"),
                     format!("{host:?}: \"{address}\""),
                 ),
-                Refusal::Request => {
+                Refusal::RouteRule => {
                     on_routes.insert(format!("the route to {host} refused requests; `airlock daemon logs` shows their methods and paths"));
                     continue;
                 }
@@ -74,10 +74,12 @@ impl Refusals {
                     on_routes.insert(format!("a client of the route to {host} did not complete TLS; it must use https://, and trust $SSL_CERT_FILE"));
                     continue;
                 }
-                Refusal::NotListed if tool.is_none() && rules.admit(target) != Err(Refusal::NotListed) => {
+                Refusal::NotListed
+                    if tool.is_none() && rules.check_target(target) != Err(Refusal::NotListed) =>
+                {
                     continue;
                 }
-                _ if tool.is_none() && rules.admit(target).is_ok() => continue,
+                _ if tool.is_none() && rules.check_target(target).is_ok() => continue,
                 Refusal::Port => ("ports", format!("{host}:{}", target.port), target.port.to_string()),
                 Refusal::LocalPort => {
                     ("local_ports", format!("{host}:{}", target.port), target.port.to_string())

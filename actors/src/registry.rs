@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use airlock_policy::spec::{SessionName, SessionSpec};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::Backend;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -13,9 +14,7 @@ use crate::audit::Event;
 use crate::root::Services;
 use crate::session::{Pending, Session, Shared};
 use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
-use crate::{
-    FirstLook, LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo, SessionName, SessionSpec,
-};
+use crate::{FirstLook, LastWords, SessionEvent, SessionHandle, SessionId, SessionInfo};
 
 /// So many kept sessions of one owner can still be read once they have ended.
 const MOST_ENDED: usize = 32;

@@ -4,8 +4,8 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_proxy::{Budget, Share};
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_proxy::{FdBudget, FdShare};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::oneshot;
 
@@ -53,9 +53,9 @@ pub(crate) struct Services {
     pub watcher: Service<Subscribe>,
     pub backends: Backends,
     pub scratch: ScratchSpace,
-    pub budget: Arc<Budget>,
+    pub budget: Arc<FdBudget>,
     /// Each session has its own.
-    pub share: Arc<Share>,
+    pub share: Arc<FdShare>,
     pub newest_landlock: u32,
     pub state_dir: AbsPath,
     /// What the last daemon's sessions had to tell their user. The next session takes it over.
@@ -86,7 +86,7 @@ impl Root {
     /// The log first, clients last.
     async fn start_children(&mut self, me: &Arc<Node>) -> Result<Daemon, Fault> {
         supervision::start(me, "", |_| Ok(self.audit.sink())).await?;
-        let budget = Budget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+        let budget = FdBudget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let spawner = Service::new(Spawner::start(me).await?);
         let services = Services {
             backends: Backends::default(),

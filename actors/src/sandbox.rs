@@ -5,11 +5,13 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use airlock_proxy::{Identities, Key, LiveRules, Rules};
+use airlock_base::{AbsPath, Context, Secret};
+use airlock_policy::spec::SandboxSpec;
+use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
 use airlock_sandbox::launch::{
-    Command, During, Inherited, Launch, Part, Parts, SetupError, SetupErrorKind, ToolAccess,
+    Command, Inherited, Launch, Part, Parts, SetupError, SetupErrorKind, ToolAccess,
 };
-use airlock_sandbox::{AbsPath, Backend, FsPolicy, Host, PathRule, Plan, Secret, seatbelt};
+use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
 
 use crate::boundary::Boundary;
 use crate::child::{Child, ChildMessage};
@@ -20,7 +22,7 @@ use crate::proxy::{Proxy, Published, Setup, Sockets};
 use crate::root::Services;
 use crate::secrets::SecretMessage;
 use crate::supervision::{self, Address, Node, Reason};
-use crate::{SandboxSpec, network_files, unblock};
+use crate::{network_files, unblock};
 
 /// Above Linux's range of ephemeral ports, where no server of the user's is likely to want to be.
 const PROXY_PORT: u16 = 61080;
@@ -28,7 +30,7 @@ const PROXY_PORT: u16 = 61080;
 /// A sandbox that has its plan, and runs nothing yet.
 pub struct Planned {
     pub plan: Plan,
-    identities: Identities,
+    identities: RouteCertificates,
     seatbelt: Option<seatbelt::Policy>,
     boundary: Arc<Boundary>,
 }
@@ -72,11 +74,12 @@ pub async fn plan(
         (spec.clone(), cwd.clone(), services.newest_landlock);
     // A slow or dead file system must not hold up other sessions.
     let planning = tokio::task::spawn_blocking(move || {
-        let identities = Identities::mint(&network.routes).during("make the routes' certificates")?;
-        network_files::offer_names(&mut fs).during("read /etc/hosts")?;
+        let identities =
+            RouteCertificates::generate(&network.routes).context("make the routes' certificates")?;
+        network_files::offer_names(&mut fs).context("read /etc/hosts")?;
         network_files::offer_roots(&mut fs, &mut env, &egress.roots, identities.root.as_ref(), &java_stores)
-            .during("give the sandbox its root certificates")?;
-        let mut host = Host::probe_as(landlock).during("read this machine's mounts and sockets")?;
+            .context("give the sandbox its root certificates")?;
+        let mut host = Host::probe_as(landlock).context("read this machine's mounts and sockets")?;
         fs.rules.extend(first_look(*host.as_of.insert(Instant::now())));
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, identities, env)).map_err(Reason::refused)
     });
@@ -125,18 +128,19 @@ impl Planned {
         let rules = network.current();
         let proxy = proxy_address(&rules);
         let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
-        let catch = rules.caught().iter().map(|range| (range.addr(), range.prefix_len())).collect();
+        let catch =
+            rules.intercepted_ranges().iter().map(|range| (range.addr(), range.prefix_len())).collect();
         let published = Published::bind(&rules, is_apart).map_err(Reason::refused)?;
         let key = (!is_apart)
-            .then(|| crate::session_id::random().map(Key::new))
+            .then(|| airlock_base::random().map(ProxyAuth::new))
             .transpose()
-            .during("make the proxy's password")?;
+            .context("make the proxy's password")?;
         network_files::offer_proxy(&mut spec.env, proxy, key.as_ref());
         let command =
             Command { argv: spec.argv, env: spec.env.into_iter().collect(), secret_env, cwd, inherited };
         let scratch = scratch(owner, services, ability.backend).await?;
         for group in &boundary.groups {
-            stdio.push(group.try_clone().during("pass on the cgroup")?);
+            stdio.push(group.try_clone().context("pass on the cgroup")?);
         }
         let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools, locks });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
@@ -205,7 +209,7 @@ async fn scratch(
         return Ok(None);
     }
     let space = services.scratch.clone();
-    let scratch = unblock(move || space.make()).await.during("make the sandbox's folder")?;
+    let scratch = unblock(move || space.make()).await.context("make the sandbox's folder")?;
     let path = scratch.0.0.clone();
     supervision::start(owner, "", |_| Ok(scratch)).await.map(|_| Some(path)).map_err(Reason::refused)
 }

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use sha2::{Digest, Sha256};
 
 use crate::blocking::BlockingDrop;
-use crate::session_folder::{self, Owned};
+use crate::session_folder::Owned;
 use crate::supervision::{Node, Reason, Role, Worker};
 
 static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -32,7 +32,7 @@ impl ScratchSpace {
         let entries =
             space.check().and_then(|()| fs::read_dir(&space.folder)).into_iter().flatten().flatten();
         let own = entries.filter(|entry| entry.file_name().as_bytes().starts_with(space.prefix.as_bytes()));
-        own.for_each(|entry| session_folder::remove(&entry.path()));
+        own.for_each(|entry| airlock_base::folder::remove(&entry.path()));
         space
     }
 
@@ -44,7 +44,7 @@ impl ScratchSpace {
         // A daemon whose state directory was replaced may still be ending its sessions beside the new one.
         let name =
             format!("{}{:x}-{}", self.prefix, std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-        let path = AbsPath::at(self.folder.canonicalize()?).join(name);
+        let path = AbsPath::from_root(self.folder.canonicalize()?).join(name);
         create(&path).map(|()| Scratch(BlockingDrop::new(Owned(path))))
     }
 

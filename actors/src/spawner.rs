@@ -104,7 +104,7 @@ impl Worker for Spawner {
 impl Drop for Helper {
     fn drop(&mut self) {
         if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
-            crate::daemon_log::write(format_args!("cannot end the helper: {error}"));
+            tracing::error!("cannot end the helper: {error}");
         }
         self.ended.cancel();
     }

@@ -2,13 +2,11 @@
 
 use std::ffi::OsStr;
 
-use airlock_sandbox::{AbsPath, Access, PathRule, View};
+use airlock_base::AbsPath;
+use airlock_policy::spec::{TOOL_STATE, ToolSpec};
+use airlock_sandbox::{Access, PathRule, View};
 
-use crate::ToolSpec;
 use crate::trusted_program::{self, Arguments};
-
-/// Inside a tool's sandbox: the folder that lasts from one call to the next.
-pub const TOOL_STATE: &str = "/dev/tool-state";
 
 pub struct Tool {
     pub spec: ToolSpec,
@@ -42,8 +40,8 @@ impl Tool {
         sandbox.fs.rules.extend(program.clone().map(|program| PathRule::built_in(Access::Reveal, program)));
         let state = spec.has_state.then(|| states.join(name));
         if let Some(state) = &state {
-            sandbox.fs.rules.push(PathRule::built_in(Access::Private, AbsPath::at(TOOL_STATE)));
-            sandbox.fs.stand_ins.push((AbsPath::at(TOOL_STATE), state.clone()));
+            sandbox.fs.rules.push(PathRule::built_in(Access::Private, AbsPath::from_root(TOOL_STATE)));
+            sandbox.fs.stand_ins.push((AbsPath::from_root(TOOL_STATE), state.clone()));
         }
         Ok(Self { spec, installed: program.is_some(), state })
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;

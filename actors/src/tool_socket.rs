@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::wire::Inbox;
+use airlock_base::framing::FrameReader;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -34,7 +34,8 @@ impl ToolSocket {
         node.spawn(async move {
             loop {
                 let slot = pending.clone().acquire_owned().await?;
-                let client = Channel::new(channel::accept(&listener).await?, Inbox::untrusted(MAX_REQUEST));
+                let client =
+                    Channel::new(channel::accept(&listener).await?, FrameReader::untrusted(MAX_REQUEST));
                 let session = session.clone();
                 owner.spawn(async move {
                     // A client that stalls or leaves concerns nobody else.
@@ -65,7 +66,7 @@ async fn serve(mut client: Channel, session: &Address<SessionMessage>) -> std::i
 mod tests {
     use std::os::unix::net::{UnixListener, UnixStream};
 
-    use airlock_sandbox::wire;
+    use airlock_base::framing;
     use tokio::sync::mpsc;
     use tokio::time::sleep;
 
@@ -107,7 +108,7 @@ mod tests {
         let listener = UnixListener::bind(&path).unwrap();
         let connect = |count| Vec::from_iter((0..count).map(|_| UnixStream::connect(&path).unwrap()));
         let (_silent, clients) = (connect(MAX_PENDING), connect(3 * MAX_PENDING));
-        clients.iter().for_each(|client| wire::send(client, &ToolRequest::List, &[]).unwrap());
+        clients.iter().for_each(|client| framing::send(client, &ToolRequest::List, &[]).unwrap());
         let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone());
         supervision::start(session.node(), "", build).await.unwrap();
         for _ in 0..2 {

@@ -6,7 +6,9 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use airlock_sandbox::{AbsPath, View, open_regular, resolve};
+use airlock_base::AbsPath;
+use airlock_base::resolve::resolve;
+use airlock_sandbox::{View, open_regular};
 
 /// As many as the kernel follows.
 const MAX_INTERPRETERS: usize = 5;
@@ -128,7 +130,7 @@ fn is_program(path: &Path) -> bool {
 /// Whether the agent can write `path` or a link on the way to it. What cannot be looked up counts too.
 pub fn agent_controls(path: &AbsPath, agent: &View) -> bool {
     resolve(path).map_or(true, |found| {
-        let links = found.links.iter().map(|link| &link.at);
+        let links = found.links.iter().map(|link| &link.path);
         links.chain([&found.target]).any(|step| agent.may_have_written(step))
     })
 }

@@ -8,8 +8,9 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
-use airlock_runtime::for_roost::cipher::{Handshake, Message, Opener, Sealer};
-use airlock_runtime::for_roost::{Purpose, StaticKey};
+use airlock_control::purpose::Purpose;
+use airlock_remote::cipher::{Handshake, Message, Opener, Sealer};
+use airlock_remote::static_key::StaticKey;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, WebSocket};
 
@@ -123,9 +124,9 @@ impl Terminal {
         let mut socket = browser.socket(&format!("{path}?purpose=terminal&session={id}"), &browser.secret);
         let prologue = Purpose::Terminal(id).prologue(&ask(&["pair"]));
         let mut handshake = Handshake::new(&StaticKey::fresh().unwrap(), &prologue, true).unwrap();
-        send(&mut socket, [handshake.say().unwrap()]);
+        send(&mut socket, [handshake.print_notice().unwrap()]);
         handshake.hear(&receive(&mut socket)).unwrap();
-        send(&mut socket, [handshake.say().unwrap()]);
+        send(&mut socket, [handshake.print_notice().unwrap()]);
         let (mut sealer, opener) = handshake.finish().unwrap();
         let attach = json!({"type": "attach", "seating": "Control", "size": {"cols": 80, "rows": 24}});
         send(&mut socket, sealer.json(&attach).unwrap());

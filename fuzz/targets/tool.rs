@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| airlock_runtime::fuzz::tool_frame(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| airlock_daemon::fuzz::tool_frame(bytes));

@@ -3,10 +3,13 @@
 use std::io;
 use std::net::Ipv4Addr;
 
+use airlock_base::Context;
+use airlock_policy::blueprint::egress::own_egress;
+use airlock_policy::setting::Setting;
 use airlock_proxy::{Certificate, Egress};
-use airlock_runtime::for_roost::cipher::LARGEST_FRAME;
-use airlock_runtime::for_roost::line::{Frame, Line, PLAINTEXT, READ_BUFFER};
-use airlock_runtime::for_roost::{Context, Error, Setting, listen, own_egress};
+use airlock_remote::cipher::LARGEST_FRAME;
+use airlock_remote::line::{Frame, Line, PLAINTEXT, READ_BUFFER};
+use airlock_remote::portal::listen;
 use axum::Router;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{Method, Request, Response};
@@ -19,6 +22,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
+use crate::Error;
 use crate::fetch::{Duplex, PATIENCE, connect, fetch, parse_url};
 
 const LONGEST_REFUSAL: usize = 300;
@@ -66,7 +70,7 @@ impl Dialler {
         if !answer.status().is_success() {
             return Err(self.refusal(answer));
         }
-        serde_json::from_slice(answer.body()).context(format_args!("take {} for a roost", self.url))
+        Ok(serde_json::from_slice(answer.body()).context(format_args!("take {} for a roost", self.url))?)
     }
 
     pub async fn line(&self, path: &str) -> Result<Line, Error> {

@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use airlock_control::protocol::VERSION;
 use airlock_proxy::{Egress, Target};
-use airlock_runtime::for_roost::{VERSION, guard};
+use airlock_remote::portal::guard;
 use axum::http::header::{HOST, USER_AGENT};
 use axum::http::{Request, Response};
 use bytes::Bytes;
@@ -49,7 +50,7 @@ pub async fn connect(egress: &Egress, url: &Url) -> io::Result<Box<dyn Duplex>> 
     let target = Target { host: host.parse().map_err(io::Error::other)?, port };
     let wire = egress.connect(&target).await?;
     Ok(if url.scheme() == "https" {
-        Box::new(egress.secure(wire, &target.host).await?)
+        Box::new(egress.start_tls(wire, &target.host).await?)
     } else {
         Box::new(wire)
     })

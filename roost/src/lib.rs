@@ -5,6 +5,7 @@
 mod client;
 mod dial;
 mod direct;
+mod error;
 mod fetch;
 mod quota;
 mod secure;
@@ -13,11 +14,15 @@ mod tools;
 mod uplink;
 mod wire;
 
-use airlock_runtime::for_roost::{self, Context, Error, Roost, RoostCommand, StateDir, block_on};
+use airlock_base::{Context, StateDir};
+use airlock_cli::commands::roost::{Roost, RoostCommand};
+use airlock_control::one_thread::block_on;
+
+pub use self::error::Error;
 
 /// Runs the program with this process's arguments.
 pub fn main() -> std::process::ExitCode {
-    for_roost::main(carry_out)
+    airlock_cli::main_with_roost(|command| Ok(carry_out(command)?))
 }
 
 fn carry_out(command: RoostCommand) -> Result<(), Error> {
@@ -50,6 +55,6 @@ fn remove(state: &StateDir, file: &str) -> Result<bool, Error> {
     let path = state.path.join(file);
     match std::fs::remove_file(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-        removed => removed.map(|()| true).context(format_args!("remove {path}")),
+        removed => Ok(removed.map(|()| true).context(format_args!("remove {path}"))?),
     }
 }

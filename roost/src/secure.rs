@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use airlock_runtime::for_roost::cipher::{Fault, Handshake, Message, Opener, Sealer};
-use airlock_runtime::for_roost::line::{Frame, Line};
-use airlock_runtime::for_roost::{LARGEST_CALL, PING, Purpose, StaticKey};
+use airlock_control::purpose::Purpose;
+use airlock_remote::call::{LARGEST_CALL, PING};
+use airlock_remote::cipher::{Fault, Handshake, Message, Opener, Sealer};
+use airlock_remote::line::{Frame, Line};
+use airlock_remote::static_key::StaticKey;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -47,10 +49,10 @@ impl Secure {
         trust: impl FnOnce(String) -> T,
     ) -> Result<Self, String> {
         let mut handshake = Handshake::new(own, &purpose.prologue(machine), true).map_err(explain)?;
-        say(&mut line, vec![handshake.say().map_err(explain)?]).await?;
+        print_notice(&mut line, vec![handshake.print_notice().map_err(explain)?]).await?;
         handshake.hear(&line.inbound.receive().await?).map_err(explain)?;
         trust(handshake.peer().map_err(explain)?).await?;
-        say(&mut line, vec![handshake.say().map_err(explain)?]).await?;
+        print_notice(&mut line, vec![handshake.print_notice().map_err(explain)?]).await?;
         let (sealer, mut opener) = handshake.finish().map_err(explain)?;
         opener.largest = LARGEST_ANSWER;
         Ok(Self { line, sealer, opener })
@@ -106,7 +108,7 @@ async fn send(line: &mut Line, frames: Vec<Vec<u8>>) -> Result<(), String> {
 }
 
 /// If that fails, the other end has the better words for why.
-async fn say(line: &mut Line, frames: Vec<Vec<u8>>) -> Result<(), String> {
+async fn print_notice(line: &mut Line, frames: Vec<Vec<u8>>) -> Result<(), String> {
     match send(line, frames).await {
         Err(error) => line.inbound.receive().await.and(Err(error)),
         sent => sent,

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::{INSTRUCTIONS, TOOLS, VERSION, describe, parse_label, respond};
+use airlock_control::label::parse_label;
+use airlock_control::protocol::VERSION;
+use airlock_daemon::mcp::{INSTRUCTIONS, describe, respond};
+use airlock_daemon::operations::tools::TOOLS;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
     ServerCapabilities, ServerConfig, Tool, ToolAnnotations,

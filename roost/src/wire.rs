@@ -1,6 +1,7 @@
 //! What a roost says to its wings and clients, and they to it. All of it is JSON, and unknown fields are ignored.
 
-use airlock_runtime::for_roost::{Claim, HostedRelay, Purpose};
+use airlock_control::purpose::Purpose;
+use airlock_control::uplink::{Claim, HostedRelay};
 use serde::{Deserialize, Serialize};
 
 /// A change that an older wing would misread raises this.

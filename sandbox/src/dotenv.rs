@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
+use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{AbsPath, Listing, Search, git_objects, open_regular, resolve};
+use crate::{Listing, Search, git_objects, open_regular};
 
 /// How many folders below the workspace are searched.
 const DEPTH: usize = 3;
@@ -70,7 +71,7 @@ impl DotEnv {
                     // A session could close a folder of ours to keep its `.env` out of this scan, and
                     // the next one open it again. So what cannot be listed is hidden whole.
                     Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                        let ours = resolve::is_ours(&folder).unwrap_or(true);
+                        let ours = airlock_base::resolve::is_owned_by_user(&folder).unwrap_or(true);
                         scan.to_hide.push(if ours { folder } else { folder.join(".env") });
                     }
                     Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}

@@ -10,8 +10,10 @@ use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
 
+use airlock_base::AbsPath;
+
 use crate::launch::{MovedRoot, Repair};
-use crate::{AbsPath, DotEnv, Guard, OpenFolder, Protection, Search, is_dotenv_name, resolve};
+use crate::{DotEnv, Guard, OpenFolder, Protection, Search, is_dotenv_name};
 
 /// Each folder that is watched takes one of the user's inotify watches. So many are watched before the command starts.
 const WATCHED_AT_LAUNCH: usize = 64;
@@ -125,7 +127,7 @@ impl GuardScanner {
         for (launch_path, Root { index, folder, .. }) in &self.roots {
             let mut path = launch_path.clone();
             loop {
-                for above in path.lineage().filter(|above| watched.insert(above.clone())) {
+                for above in path.self_and_ancestors().filter(|above| watched.insert(above.clone())) {
                     match watches.add_for_rename(&above).map_err(|error| (error.kind(), error)) {
                         // The check below finds what is gone, and a folder that cannot be read is another user's.
                         Ok(())
@@ -214,7 +216,9 @@ impl GuardScanner {
         let cause = match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => return Ok(false),
             // What is in it can still be looked up by name.
-            ErrorKind::PermissionDenied if !is_required || !resolve::is_ours(&host).unwrap_or(true) => {
+            ErrorKind::PermissionDenied
+                if !is_required || !airlock_base::resolve::is_owned_by_user(&host).unwrap_or(true) =>
+            {
                 return Ok(true);
             }
             _ if !is_required => {
@@ -274,7 +278,7 @@ impl GuardScanner {
             path: path.clone(),
             host_name: self.host_name(path),
             is_new: self.guard.absent.contains(path),
-            repair: Repair { root: *index, within: AbsPath::at(path.relative_to(root)), protection },
+            repair: Repair { root: *index, within: AbsPath::from_root(path.relative_to(root)), protection },
         })
     }
 
@@ -284,7 +288,8 @@ impl GuardScanner {
         let has_content = host.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
         let Some(dotenv) = self.guard.dotenv.clone().filter(|_| has_content) else { return };
         // A repository may have been cloned into the workspace.
-        let within = path.lineage().skip(1).take_while(|folder| folder.is_beneath(&dotenv.workspace));
+        let within =
+            path.self_and_ancestors().skip(1).take_while(|folder| folder.is_beneath(&dotenv.workspace));
         let stores =
             dotenv.git_objects.iter().cloned().chain(within.map(|folder| folder.join(".git/objects")));
         let git_objects = stores.map(|objects| self.on_host(&objects)).collect();
@@ -298,7 +303,7 @@ impl GuardScanner {
     }
 
     fn root_of(&self, path: &AbsPath) -> Option<(&AbsPath, &Root)> {
-        path.keys().find_map(|folder| self.roots.get_key_value(folder))
+        path.ancestor_keys().find_map(|folder| self.roots.get_key_value(folder))
     }
 
     /// A path that leads to `path` now. While its root is in place that is the path itself, whose listings are remembered.

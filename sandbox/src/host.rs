@@ -5,8 +5,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
+use airlock_base::AbsPath;
+
 use crate::mount_table::MountTable;
-use crate::{AbsPath, sys};
+use crate::sys;
 
 /// Before this version Landlock refuses every rename between folders, which breaks ordinary work.
 pub const LANDLOCK_RENAMES: u32 = 2;
@@ -53,7 +55,7 @@ impl Host {
         if landlock < LANDLOCK_RESOLVES_UNIX {
             sockets = bound_sockets(&std::fs::read("/proc/self/net/unix")?);
             // Desktop services start on demand, so their sockets may not exist yet.
-            sockets.extend(["/run/user", "/run/dbus", "/run/docker.sock"].map(AbsPath::at));
+            sockets.extend(["/run/user", "/run/dbus", "/run/docker.sock"].map(AbsPath::from_root));
         }
         Ok(Self { landlock, mounts: MountTable::read()?, sockets, ..Self::default() })
     }
@@ -65,8 +67,10 @@ impl Host {
 
     /// The facts as they will be once these folders have been created.
     pub fn with_folders(self, folders: &[AbsPath]) -> Self {
-        let absent =
-            folders.iter().flat_map(AbsPath::lineage).filter(|folder| folder.symlink_metadata().is_err());
+        let absent = folders
+            .iter()
+            .flat_map(AbsPath::self_and_ancestors)
+            .filter(|folder| folder.symlink_metadata().is_err());
         Self { to_come: absent.collect(), ..self }
     }
 }
@@ -92,6 +96,6 @@ mod tests {
         let table = b"Num RefCount Protocol Flags Type St Inode Path\n\
             0: 2 0 0 1 01 17 /run/a b.sock\n0: 2 0 0 1 01 18 @/tmp/.X11-unix/X0\n\
             0: 2 0 0 1 01 19\n0: 2 0 0 1 01 20 private/smtp\n0: 2 0 0 1 03 21 /run/a b.sock\n";
-        assert_eq!(bound_sockets(table), [AbsPath::at("/run/a b.sock")]);
+        assert_eq!(bound_sockets(table), [AbsPath::from_root("/run/a b.sock")]);
     }
 }

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
+use airlock_base::{AbsPath, Secret};
 use serde::{Deserialize, Serialize};
 
-pub use crate::setup_error::{During, SetupError, SetupErrorKind};
-use crate::{Ability, AbsPath, Backend, Plan, Protection, Secret};
+pub use crate::setup_error::{SetupError, SetupErrorKind};
+use crate::{Ability, Backend, Plan, Protection};
 
 /// Inside a sandbox with mounts of its own: the folder of Airlock's files.
 pub const OWN_FOLDER: &str = "/dev/airlock";

@@ -3,7 +3,6 @@
 //! Everything here is synchronous. [`FsPolicy`] and [`Plan`] are plain values; [`process`] holds the
 //! code that runs in the helper and as each sandbox's first process, and [`platform`] the part of it that differs by system.
 
-mod abs_path;
 mod backend;
 mod dotenv;
 mod git_objects;
@@ -19,36 +18,30 @@ mod mount_table;
 mod open_folder;
 mod own_devices;
 mod plan;
+pub mod probe;
 pub mod process;
 mod regular_file;
 mod relocation;
-mod resolve;
 mod resources;
 mod rule;
 pub mod seatbelt;
-mod secret;
 mod setup_error;
 #[allow(unsafe_code)]
 pub mod sys;
 mod view;
-pub mod wire;
 
-#[cfg(target_os = "linux")]
-pub use linux as platform;
-#[cfg(target_os = "macos")]
-pub use macos as platform;
-
-pub use abs_path::AbsPath;
 pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
 pub use dotenv::{DotEnv, is_dotenv_name};
 pub use guard_scan::{GuardScanner, Guarded, Scope, Watches};
 pub use host::Host;
+#[cfg(target_os = "linux")]
+pub use linux as platform;
 pub use listing::{Listing, Search};
+#[cfg(target_os = "macos")]
+pub use macos as platform;
 pub use open_folder::OpenFolder;
 pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
 pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
-pub use resolve::{Found, Resolved, resolve};
 pub use resources::Resources;
 pub use rule::{Access, FsPolicy, Layer, PathRule, Source};
-pub use secret::Secret;
 pub use view::{View, Visibility};

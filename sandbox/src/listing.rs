@@ -10,10 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock};
 use std::time::Instant;
 
+use airlock_base::AbsPath;
 use foldhash::HashMap;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 
-use crate::AbsPath;
 use crate::platform::this_process;
 
 /// Besides those that start with a dot.
@@ -208,7 +208,7 @@ mod tests {
     fn many_folders_come_back_in_their_order() {
         let dir = tempfile::tempdir().unwrap();
         let folders: Vec<_> =
-            (0..1001).map(|number| AbsPath::at(dir.path()).join(number.to_string())).collect();
+            (0..1001).map(|number| AbsPath::from_root(dir.path()).join(number.to_string())).collect();
         folders[1..].iter().for_each(|folder| fs::create_dir_all(folder.join("inner")).unwrap());
         let listings = Search::new(None, Instant::now()).list(&folders);
         assert!(listings.len() == folders.len() && listings[0].is_err());
@@ -220,7 +220,7 @@ mod tests {
     #[test]
     fn every_change_is_seen_however_soon_it_follows_a_listing() {
         let dir = tempfile::tempdir().unwrap();
-        let (top, names) = (AbsPath::at(dir.path()), [".a", ".b"]);
+        let (top, names) = (AbsPath::from_root(dir.path()), [".a", ".b"]);
         let folder = top.join("above/folder");
         let held = || {
             Search::new(Some(&top), Instant::now())

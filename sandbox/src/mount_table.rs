@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::AbsPath;
+use airlock_base::AbsPath;
 
 /// One line of `mountinfo`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -115,9 +115,9 @@ mod tests {
     #[test]
     fn finds_every_other_way_to_a_path() {
         let table = MountTable::parse(TABLE).unwrap();
-        let aliases = table.aliases(&AbsPath::at("/home/u/.ssh"));
-        assert_eq!(aliases, [AbsPath::at("/mnt/pool/@home/u/.ssh"), AbsPath::at("/srv/keys")]);
-        assert_eq!(table.aliases(&AbsPath::at("/etc/shadow")), []);
+        let aliases = table.aliases(&AbsPath::from_root("/home/u/.ssh"));
+        assert_eq!(aliases, [AbsPath::from_root("/mnt/pool/@home/u/.ssh"), AbsPath::from_root("/srv/keys")]);
+        assert_eq!(table.aliases(&AbsPath::from_root("/etc/shadow")), []);
     }
 
     proptest! {

@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
+use airlock_base::AbsPath;
 use rustix::fs::{Mode, OFlags};
 
-use crate::AbsPath;
 use crate::platform::this_process;
 
 /// An open folder.
@@ -37,7 +37,7 @@ impl OpenFolder {
 
     /// On Linux, a symlink that leads this process to the folder wherever that is.
     pub(crate) fn link(&self) -> AbsPath {
-        AbsPath::at(format!("/proc/self/fd/{}", self.folder.as_raw_fd()))
+        AbsPath::from_root(format!("/proc/self/fd/{}", self.folder.as_raw_fd()))
     }
 }
 

@@ -12,8 +12,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
+use airlock_base::AbsPath;
+
 use crate::launch::{BIN_FOLDER, Command, OWN_FOLDER, TOOL_SOCKET, ToolAccess};
-use crate::{AbsPath, Mount, MountKind, Plan, Stub};
+use crate::{Mount, MountKind, Plan, Stub};
 
 /// The folder that stands for [`OWN_FOLDER`].
 pub struct OwnFolder(pub AbsPath);
@@ -32,7 +34,7 @@ impl OwnFolder {
     }
 
     pub fn place(&self, path: impl AsRef<std::path::Path>) -> AbsPath {
-        self.0.join(AbsPath::at(path).relative_to(&AbsPath::at(OWN_FOLDER)))
+        self.0.join(AbsPath::from_root(path).relative_to(&AbsPath::from_root(OWN_FOLDER)))
     }
 
     /// Makes the tools' names and their socket. Returns that, and where the program itself has to be put.

@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 use std::fmt;
 
+use airlock_base::AbsPath;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use crate::AbsPath;
 
 /// What a rule does to its path. Within one layer a later variant overrides an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! A step of a launch that failed, and whose fault that is.
 
-use std::{fmt, io};
+use std::fmt;
 
+use airlock_base::IoError;
 use serde::{Deserialize, Serialize};
 
 /// Whose fault a failed launch is, which decides the exit status.
@@ -56,22 +57,13 @@ impl fmt::Display for SetupError {
     }
 }
 
-/// Names the operation that a system call was part of.
-pub trait During<T> {
-    /// `operation` is worded to follow "cannot".
-    fn during(self, operation: impl fmt::Display) -> Result<T, SetupError>;
-}
-
-impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
-    fn during(self, operation: impl fmt::Display) -> Result<T, SetupError> {
-        self.map_err(|cause| {
-            let cause: io::Error = cause.into();
-            let kind = match cause.raw_os_error() {
-                Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => SetupErrorKind::Outdated,
-                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => SetupErrorKind::Busy,
-                _ => SetupErrorKind::Sandbox,
-            };
-            SetupError { kind, ..SetupError::new(operation.to_string(), cause) }
-        })
+impl From<IoError> for SetupError {
+    fn from(IoError { operation, cause }: IoError) -> Self {
+        let kind = match cause.raw_os_error() {
+            Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => SetupErrorKind::Outdated,
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => SetupErrorKind::Busy,
+            _ => SetupErrorKind::Sandbox,
+        };
+        Self { kind, ..Self::new(operation, cause) }
     }
 }

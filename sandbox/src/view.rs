@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::resolve::{Link, Seen, resolve_with};
-use crate::{AbsPath, Access, Found, Host, Layer, PathRule, PlanError, Resolved, Source, resolve};
+use airlock_base::AbsPath;
+use airlock_base::resolve::{Link, LookupCache, PathKind, Resolved, resolve, resolve_with};
+
+use crate::{Access, Host, Layer, PathRule, PlanError, Source};
 
 /// Folders that every sandbox has its own copy of.
 pub const OWN_FOLDERS: [&str; 2] = ["/dev", "/proc"];
@@ -44,7 +46,7 @@ impl Visibility {
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
     pub visibility: Visibility,
-    pub found: Found,
+    pub found: PathKind,
     /// The rule that decided.
     pub access: Access,
     pub source: Source,
@@ -64,15 +66,15 @@ pub struct View {
 
 struct Claim<'a> {
     access: Access,
-    found: Found,
+    found: PathKind,
     source: &'a Source,
 }
 
 impl View {
     /// Resolves `rules` against the file system as it is now.
     pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &Host) -> Result<Self, PlanError> {
-        let (mut resolved, mut seen) = (Vec::with_capacity(rules.len()), Seen::new());
-        seen.extend(host.to_come.iter().map(|folder| (folder.clone(), Found::Dir)));
+        let (mut resolved, mut seen) = (Vec::with_capacity(rules.len()), LookupCache::new());
+        seen.extend(host.to_come.iter().map(|folder| (folder.clone(), PathKind::Dir)));
         for rule in rules {
             if !restates_own_folder(rule)? {
                 let lookup = |cause| PlanError::Lookup { path: rule.path.clone(), cause };
@@ -106,9 +108,13 @@ impl View {
         }
         for folder in OWN_FOLDERS {
             let source = Source::built_in(Layer::Fixed);
-            let own =
-                Entry { visibility: Visibility::Private, found: Found::Dir, access: Access::Private, source };
-            view.entries.insert(AbsPath::at(folder), own);
+            let own = Entry {
+                visibility: Visibility::Private,
+                found: PathKind::Dir,
+                access: Access::Private,
+                source,
+            };
+            view.entries.insert(AbsPath::from_root(folder), own);
         }
         claims.into_iter().for_each(|(path, claims)| view.settle(path, claims));
         Ok(view)
@@ -155,13 +161,13 @@ impl View {
 
     /// What the mounts make of the folder that `path` is in. Nothing is mounted for a path that is absent.
     pub(crate) fn around(&self, path: &AbsPath) -> Visibility {
-        let mut above = path.keys().skip(1).filter_map(|folder| self.entries.get(folder));
+        let mut above = path.ancestor_keys().skip(1).filter_map(|folder| self.entries.get(folder));
         let entry = above.find(|entry| entry.found.exists() || entry.visibility == Visibility::Private);
         entry.map_or(Visibility::Hidden, |entry| entry.visibility)
     }
 
     pub(crate) fn entry_for(&self, path: &AbsPath) -> Option<(&AbsPath, &Entry)> {
-        path.keys().find_map(|folder| self.entries.get_key_value(folder))
+        path.ancestor_keys().find_map(|folder| self.entries.get_key_value(folder))
     }
 
     fn grant(
@@ -169,21 +175,22 @@ impl View {
         rule: &PathRule,
         to: Resolved,
         plantable: &[AbsPath],
-    ) -> Result<Vec<(AbsPath, Found)>, PlanError> {
+    ) -> Result<Vec<(AbsPath, PathKind)>, PlanError> {
         // One session could aim such a link anywhere, and the next would be granted its target.
-        let planted = to.links.iter().find(|link| plantable.iter().any(|folder| link.at.is_beneath(folder)));
+        let planted =
+            to.links.iter().find(|link| plantable.iter().any(|folder| link.path.is_beneath(folder)));
         if let Some(link) = planted {
             if rule.source.layer <= Layer::Profile {
                 return Ok(Vec::new());
             }
             return Err(PlanError::PlantableLink {
                 place: rule.source.place.clone(),
-                link: link.at.clone(),
+                link: link.path.clone(),
                 target: to.target,
             });
         }
         self.links.extend(to.links);
-        Ok(vec![(to.target, to.found)])
+        Ok(vec![(to.target, to.kind)])
     }
 
     /// Every path that a restricting rule has to cover.
@@ -192,9 +199,9 @@ impl View {
         rule: &PathRule,
         to: Resolved,
         host: &Host,
-    ) -> Result<Vec<(AbsPath, Found)>, PlanError> {
-        let (target, found) = match to.found {
-            Found::Locked { folder } => (folder, Found::Dir),
+    ) -> Result<Vec<(AbsPath, PathKind)>, PlanError> {
+        let (target, found) = match to.kind {
+            PathKind::Locked { folder } => (folder, PathKind::Dir),
             found => (to.target, found),
         };
         if rule.access == Access::Private {
@@ -205,9 +212,9 @@ impl View {
         for link in to.links {
             // The host may put a file where the link is now.
             if link.is_last {
-                paths.push((link.at.clone(), Found::Link));
+                paths.push((link.path.clone(), PathKind::Link));
             }
-            self.anchored.insert(link.at);
+            self.anchored.insert(link.path);
         }
         if rule.access == Access::DenyRename {
             self.anchored.insert(target.clone());
@@ -215,7 +222,7 @@ impl View {
         if rule.access == Access::Deny {
             for alias in host.mounts.aliases(&target) {
                 let to = resolve(&alias).map_err(|cause| PlanError::Lookup { path: alias, cause })?;
-                paths.push((to.target, to.found));
+                paths.push((to.target, to.kind));
             }
         }
         paths.push((target, found));

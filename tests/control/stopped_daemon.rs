@@ -133,14 +133,14 @@ fn a_daemon_that_is_only_slow_is_waited_for() {
     let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
     let mut client = world.airlock(&["daemon", "status"]).background();
     let (connection, _) = listener.accept().unwrap();
-    airlock_sandbox::wire::receive::<serde_json::Value>(&connection).unwrap();
+    airlock_base::framing::receive::<serde_json::Value>(&connection).unwrap();
 
     // Two clients of a daemon that is stopped tell when this one would have given up.
     clock.outside("airlock daemon start").ok();
     let stopped = Stopped::daemon_of(&clock);
     (0..2).for_each(|_| clock.outside("airlock daemon status").exits(1, &stopped.message()));
     let welcome = json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false});
-    airlock_sandbox::wire::send(&connection, &welcome, &[]).unwrap();
+    airlock_base::framing::send(&connection, &welcome, &[]).unwrap();
     client.wait().exits(1, "version 0.0.1");
     std::fs::remove_file(path).unwrap();
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use airlock_actors::tool_protocol::{Call, ToolRequest};
-use airlock_sandbox::{AbsPath, wire};
+use airlock_base::{AbsPath, framing};
 use fastrand::Rng;
 use rmpv::Value as Part;
 use serde_json::{Value, json};
@@ -70,7 +70,7 @@ fn recorded(ground: &Ground, command: &str) -> [Vec<u8>; 2] {
     let hello = frame(&mut socket).unwrap();
     let greeting: Value = rmp_serde::from_slice(&hello).unwrap();
     let welcome = json!({"protocol": greeting["protocol"], "version": "0", "sessions": 0, "retiring": false});
-    wire::send(&socket, &welcome, &[]).unwrap();
+    framing::send(&socket, &welcome, &[]).unwrap();
     std::fs::remove_file(path).unwrap();
     [hello, frame(&mut socket).unwrap()]
 }
@@ -95,7 +95,7 @@ fn changed_requests_on_either_socket_harm_no_other_session() {
             std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sh\n")
         });
         let tools = format!("/proc/{}/root{}", inside.unwrap(), airlock_sandbox::launch::TOOL_SOCKET);
-        let (args, cwd) = (vec!["one".into(), "two".into()], Some(AbsPath::at(&world.workspace)));
+        let (args, cwd) = (vec!["one".into(), "two".into()], Some(AbsPath::from_root(&world.workspace)));
         let call = ToolRequest::Exec(Call { tool: "t".into(), args, cwd, merge_output: false });
         let call = rmp_serde::to_vec_named(&call).unwrap();
 

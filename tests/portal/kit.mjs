@@ -1,8 +1,8 @@
 // Bundled, and put into each page as `kit`.
 
-import * as carrier from "../../runtime/web/src/channel/carrier";
-import * as channel from "../../runtime/web/src/channel/channel";
-import * as noise from "../../runtime/web/src/channel/noise";
+import * as carrier from "../../remote/web/src/channel/carrier";
+import * as channel from "../../remote/web/src/channel/channel";
+import * as noise from "../../remote/web/src/channel/noise";
 
 const open = async (purpose, listener) =>
   channel.Channel.open(await carrier.findMachine(), purpose, listener);

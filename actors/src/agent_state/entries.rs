@@ -9,18 +9,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_base::folder::make_accessible;
+use airlock_policy::spec::{Destination, StateSpec, is_log};
 use sha2::{Digest, Sha256};
 
+use super::files;
 use super::layer::Layer;
 use super::log_file::LogFile;
 use super::plain_file::{Digests, PlainFile};
 use super::record::Place;
 use super::report::Report;
-use super::spec::is_log;
 use super::stand_in::SeedError;
-use super::{Destination, StateSpec, files};
-use crate::session_folder::open_up;
 
 /// Limits on one entry: how deep its folders nest, and how many files and folders it holds.
 const DEEPEST: usize = 24;
@@ -97,7 +97,7 @@ impl<'a> Entries<'a> {
     /// The session's processes must be gone.
     pub fn save(&self, given: &Given, report: &mut Report) {
         let stand_in = self.place.files();
-        let names = match open_up(&stand_in).and_then(|()| self.names_in(&stand_in)) {
+        let names = match make_accessible(&stand_in).and_then(|()| self.names_in(&stand_in)) {
             Ok(names) => names,
             Err(error) => return report.failures.push((self.spec.folder.clone(), error)),
         };
@@ -154,7 +154,7 @@ impl<'a> Entries<'a> {
             self.log_file(path, &file).remove()?;
         }
         let Some(layer) = file.layer else { return Ok(()) };
-        for (folder, above) in layer.lineage().zip(path.ancestors()).skip(1) {
+        for (folder, above) in layer.self_and_ancestors().zip(path.ancestors()).skip(1) {
             if above.as_os_str().is_empty() || self.place.files().join(above).is_dir() {
                 break;
             }
@@ -253,7 +253,7 @@ fn tree(root: &AbsPath, name: &OsStr, most: usize) -> io::Result<Tree> {
             if path.iter().count() > DEEPEST {
                 return Err(io::Error::other(format!("its folders are nested over {DEEPEST} deep")));
             }
-            open_up(&root.join(&path))?;
+            make_accessible(&root.join(&path))?;
             for inner in fs::read_dir(root.join(&path))?.take(most) {
                 pending.push(path.join(inner?.file_name()));
             }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::{AbsPath, Watches};
+use airlock_base::AbsPath;
+use airlock_sandbox::Watches;
 
 use crate::path_changes::{Change, PathChanges};
 use crate::path_watcher::{Subscribe, Subscription};

@@ -8,13 +8,14 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use airlock_base::AbsPath;
+use airlock_base::resolve::resolve;
+use airlock_policy::spec::LARGEST_COPY;
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{AbsPath, open_exact, open_exact_for, read_at_most, resolve};
+use airlock_sandbox::{open_exact, open_exact_for, read_at_most};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-/// The largest file that is copied, logs aside.
-pub const LARGEST: u64 = 64 << 20;
 /// How long a program that has just emptied a file gets to fill it again.
 const WRITE_TIME: Duration = Duration::from_millis(100);
 
@@ -56,7 +57,7 @@ pub fn read(path: &AbsPath) -> io::Result<Option<Version>> {
     let found = file.metadata()?;
     let modified = found.modified()?.min(SystemTime::now());
     Ok(Some(Version {
-        bytes: read_at_most(file, LARGEST)?,
+        bytes: read_at_most(file, LARGEST_COPY)?,
         modified,
         mode: found.mode(),
         stamp: stamp_of(&found),
@@ -85,7 +86,7 @@ pub fn replace(
     mode: u32,
 ) -> io::Result<()> {
     let (folder, name) = open_parent(path)?;
-    let staged = format!(".airlock-{}.tmp", hex::encode(crate::session_id::random::<8>()?));
+    let staged = format!(".airlock-{}.tmp", hex::encode(airlock_base::random::<8>()?));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(&folder, &staged, flags, Mode::RUSR | Mode::WUSR)?);
     let mut write = || {
@@ -199,7 +200,7 @@ fn open_parent(path: &AbsPath) -> io::Result<(OwnedFd, &std::ffi::OsStr)> {
 
 /// Waits until no other session reads or saves the host's state `folder`, and keeps them waiting until it is dropped.
 pub fn lock(folder: &AbsPath) -> io::Result<File> {
-    crate::create_private(folder)?;
+    airlock_base::folder::create_private(folder)?;
     let folder = File::open(folder)?;
     folder.lock().map(|()| folder)
 }

@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -34,7 +34,7 @@ impl Layer {
 
     /// Where the layer keeps what sessions have at `path`.
     pub fn place_of(&self, path: &AbsPath) -> AbsPath {
-        self.root.join("files").join(path.relative_to(&AbsPath::at("/")))
+        self.root.join("files").join(path.relative_to(&AbsPath::from_root("/")))
     }
 
     /// Fails unless the layer is absent or of this version.
@@ -48,7 +48,7 @@ impl Layer {
 
     /// Makes the layer, and its folder for `folder`.
     pub fn create(&self, folder: &AbsPath) -> io::Result<()> {
-        crate::create_private(&self.place_of(folder))?;
+        airlock_base::folder::create_private(&self.place_of(folder))?;
         if self.description().exists() {
             return Ok(());
         }

@@ -11,11 +11,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant, SystemTime};
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use rustix::io::Errno;
 
 use super::files::{self, absent_is_fine};
-use crate::daemon_log;
 
 /// How many locks one session can hold or wait for.
 const MOST: usize = 16;
@@ -112,14 +111,14 @@ pub struct FileLock(AbsPath);
 impl Drop for FileLock {
     fn drop(&mut self) {
         if let Err(error) = absent_is_fine(fs::remove_dir(&self.0)) {
-            daemon_log::write(format_args!("cannot remove {}: {error}", self.0));
+            tracing::error!("cannot remove {}: {error}", self.0);
         }
     }
 }
 
 /// `None` if the name is taken by a lock that its holder has abandoned, or by something else.
 pub fn lock_beside(file: &AbsPath) -> io::Result<Option<FileLock>> {
-    let path = AbsPath::at(file.with_added_extension("lock"));
+    let path = AbsPath::from_root(file.with_added_extension("lock"));
     wait_for(|| match files::make_folder(&path) {
         Ok(()) => Ok(Some(Some(FileLock(path.clone())))),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {

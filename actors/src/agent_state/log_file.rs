@@ -6,12 +6,13 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 
-use airlock_sandbox::{AbsPath, open_exact_for};
+use airlock_base::AbsPath;
+use airlock_policy::spec::LARGEST_COPY;
+use airlock_sandbox::open_exact_for;
 use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 
-use super::files::{self, LARGEST};
-use super::locks;
+use super::{files, locks};
 
 /// How much of a log is compared line by line once it has been rewritten.
 const MOST_LINES: usize = 4_000_000;
@@ -111,8 +112,8 @@ fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>
             size += (line.len() + size_of::<Vec<u8>>()) as u64;
             added.push(line);
         }
-        if size > LARGEST {
-            return Err(too_large(format_args!("the session added over {} MiB", LARGEST >> 20)));
+        if size > LARGEST_COPY {
+            return Err(too_large(format_args!("the session added over {} MiB", LARGEST_COPY >> 20)));
         }
     }
     if matches!(&added[..], [only] if only.len() < next_old.len() && next_old.starts_with(only)) {
@@ -167,10 +168,10 @@ impl Iterator for Lines {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut line = Vec::new();
-        match self.0.as_mut()?.take(LARGEST).read_until(b'\n', &mut line) {
+        match self.0.as_mut()?.take(LARGEST_COPY).read_until(b'\n', &mut line) {
             Ok(0) => None,
-            Ok(size) if size as u64 == LARGEST => {
-                Some(Err(too_large(format_args!("a line is over {} MiB", LARGEST >> 20))))
+            Ok(size) if size as u64 == LARGEST_COPY => {
+                Some(Err(too_large(format_args!("a line is over {} MiB", LARGEST_COPY >> 20))))
             }
             Ok(_) => {
                 line.pop_if(|last| *last == b'\n');

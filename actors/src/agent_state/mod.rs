@@ -17,7 +17,6 @@ mod record;
 mod recovery;
 mod report;
 mod settings;
-mod spec;
 mod stand_in;
 
 use std::io;
@@ -25,25 +24,22 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use airlock_base::{AbsPath, framing};
+use airlock_policy::spec::StateSpec;
 use airlock_sandbox::launch::{LockAnswer, LockCall};
-use airlock_sandbox::{AbsPath, wire};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use self::file_watch::FileWatch;
-pub use self::files::LARGEST as LARGEST_COPY;
-pub use self::login::STAND_IN_PREFIX;
 use self::record::Place;
-pub use self::settings::{Change, Format, KeyPath};
-pub use self::spec::{Destination, LoginSpec, Names, SettingsSpec, StateSpec, is_log};
 use self::stand_in::StandIn;
+use crate::Channel;
 use crate::outcome::Notes;
 use crate::path_watcher::Subscribe;
 use crate::root::Services;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Service, Worker};
-use crate::{Channel, daemon_log};
 
 /// The least time between two saves of a running session.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
@@ -65,7 +61,7 @@ impl Drop for Open {
         let left = std::mem::take(self.0.get_mut());
         if !left.is_empty() {
             let notes = left.into_iter().flat_map(StandIn::close);
-            let close = move || notes.for_each(|note| daemon_log::write(note.escape_debug()));
+            let close = move || notes.for_each(|note| tracing::warn!("{note}"));
             // Without a runtime the daemon is exiting, and the next one saves them.
             Handle::try_current().map(|runtime| runtime.spawn_blocking(close)).ok();
         }
@@ -121,7 +117,7 @@ pub(crate) async fn save_left(state_dir: &AbsPath, notes: &Notes) -> io::Result<
         let notes = notes.clone();
         spawn_blocking(move || {
             for note in recovery::save_left(&place) {
-                daemon_log::write(note.escape_debug());
+                tracing::warn!("{note}");
                 notes.add(note);
             }
             airlock_sandbox::sys::release_free_memory();
@@ -189,7 +185,7 @@ impl Worker for AgentState {
         self.has_unshared_locks = false;
         me.node().spawn(async move {
             match served.await {
-                Err(error) if !wire::is_closed(&error) => Err(error.into()),
+                Err(error) if !framing::is_closed(&error) => Err(error.into()),
                 _ => Ok(()),
             }
         });
@@ -205,7 +201,7 @@ impl Worker for AgentState {
             all.drain(..).flat_map(StandIn::close).for_each(|note| notes.add(note));
         };
         if let Err(error) = with(&stand_ins, close).await {
-            daemon_log::write(format_args!("an agent's state is left for its next launch to save: {error}"));
+            tracing::error!("an agent's state is left for its next launch to save: {error}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 

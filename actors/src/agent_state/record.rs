@@ -7,12 +7,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_policy::spec::StateSpec;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::entries::Given;
-use super::{StateSpec, files};
+use super::files;
 
 const STAND_INS: &str = "stand-ins";
 const VERSION: u32 = 1;
@@ -82,7 +83,9 @@ impl Place {
 
     /// Makes the folders, and claims them.
     pub fn create(&self) -> io::Result<File> {
-        [self.files(), self.base("")].iter().try_for_each(|folder| crate::create_private(folder))?;
+        [self.files(), self.base("")]
+            .iter()
+            .try_for_each(|folder| airlock_base::folder::create_private(folder))?;
         self.claim()?.ok_or_else(|| io::Error::other("another session has it"))
     }
 
@@ -120,7 +123,7 @@ impl Place {
 
     /// The record goes first: in a half-removed stand-in, missing files would count as the session's removals.
     pub fn remove(&self) -> io::Result<()> {
-        self.remove_record().map(|()| crate::session_folder::remove(&self.root()))
+        self.remove_record().map(|()| airlock_base::folder::remove(&self.root()))
     }
 
     pub fn remove_record(&self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
 
 use super::files;
 
@@ -63,13 +63,13 @@ impl Report {
 
     /// Moves a stand-in's files to where the user finds them.
     pub fn keep_folder(&self, folder: &AbsPath, name: &str) -> io::Result<AbsPath> {
-        crate::create_private(&self.folder)?;
+        airlock_base::folder::create_private(&self.folder)?;
         let kept = self.folder.join(name);
         fs::rename(folder, &kept).map(|()| kept)
     }
 
     fn keep(&self, path: &AbsPath, bytes: &[u8]) -> io::Result<AbsPath> {
-        crate::create_private(&self.folder)?;
+        airlock_base::folder::create_private(&self.folder)?;
         // A file name has at most 255 bytes.
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(60).collect();
         let mut number = 0;

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_policy::spec::{LoginSpec, SettingsSpec, StateSpec, is_log};
 use airlock_sandbox::launch::{LockAction, LockCall};
 
 use super::entries::Entries;
@@ -14,10 +15,9 @@ use super::layer::Layer;
 use super::locks::Locks;
 use super::login::Login;
 use super::record::{Place, Record};
+use super::recovery;
 use super::report::Report;
 use super::settings::Settings;
-use super::spec::is_log;
-use super::{LoginSpec, SettingsSpec, StateSpec, recovery};
 use crate::outcome::Notes;
 
 /// Why a stand-in could not be filled, in words for the user.
@@ -84,7 +84,7 @@ impl StandIn {
             }
             Ok(stand_in)
         });
-        filled.inspect_err(|_| crate::session_folder::remove(&place.root()))
+        filled.inspect_err(|_| airlock_base::folder::remove(&place.root()))
     }
 
     pub fn new(place: Place, claim: File, record: Record) -> Self {
@@ -217,7 +217,7 @@ impl StandIn {
         let logins = spec.login.iter().map(|file| (file.name.clone(), spec.folder.join(&file.name)));
         let merged: Vec<_> =
             logins.chain(spec.settings.iter().map(|file| (file.name.clone(), file.host.clone()))).collect();
-        let opened = crate::session_folder::open_up(&self.place.files());
+        let opened = airlock_base::folder::make_accessible(&self.place.files());
         self.report.failures.extend(opened.err().map(|error| (spec.folder.clone(), error)));
         // Logins come first, as the other files can fill the disk.
         for (name, host) in merged {

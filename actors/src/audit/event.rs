@@ -3,11 +3,12 @@
 use std::io;
 use std::net::IpAddr;
 
+use airlock_policy::spec::SessionName;
 use serde::Serialize;
 
 use super::Fields;
+use crate::Outcome;
 use crate::supervision::{Node, Reason, Role};
-use crate::{Outcome, SessionName};
 
 /// How a session or an exec ended.
 #[derive(Debug, Clone, Serialize)]
@@ -39,7 +40,7 @@ impl Ending {
     }
 }
 
-/// One record, without the fields that all have. `docs/daemon.md` describes each.
+/// One record, without the fields that all have. `docs/audit-log.md` describes each.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "event")]
 #[allow(missing_docs)]

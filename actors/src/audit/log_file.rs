@@ -5,10 +5,11 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::time::SystemTime;
 
+use airlock_base::escape_unprintable;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, FORMAT_VERSION, Head, Log, OLDER_FILES, hash};
-use super::{Event, Fields, escape_unprintable};
+use super::{Event, Fields};
 use crate::SessionId;
 
 /// The head is rewritten in place by one write of this size, so a crash cannot tear it.

@@ -1,6 +1,5 @@
 //! The audit logs, and the way to them for every other actor.
 
-mod escape;
 mod event;
 pub mod files;
 mod flood;
@@ -20,13 +19,12 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use serde_json::{Map, Value};
 
-pub use self::escape::escape_unprintable;
 pub use self::event::{Ending, Event};
 use self::queue::{Entry, Timing};
 pub(crate) use self::sink::{AuditSink, Logs};
 pub use self::verify::{Verdict, verify};
+use crate::SessionId;
 use crate::redact::LivePatterns;
-use crate::{SessionId, daemon_log};
 
 /// The size at which the log's file is rotated.
 pub const LARGEST_FILE: u64 = 16 << 20;
@@ -83,7 +81,7 @@ impl Audit {
 
     /// The same, with the error going to the daemon's own log.
     pub fn note(&self, event: Event) -> impl Future<Output = ()> + use<'_> {
-        self.record_after(event).map(|written| written.unwrap_or_else(daemon_log::write))
+        self.record_after(event).map(|written| written.unwrap_or_else(|error| tracing::error!("{error}")))
     }
 
     fn add(&self, event: Event, timing: Timing) -> impl Future<Output = io::Result<()>> + use<'_> {

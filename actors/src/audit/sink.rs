@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::queue::Queue;
 use super::writer::Writer;
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
-use crate::{StateCheck, daemon_log, unblock};
+use crate::{StateCheck, unblock};
 
 /// The open logs and the records that wait for them. They outlive a sink that fails.
 pub(crate) struct Logs {
@@ -62,7 +62,7 @@ impl Worker for AuditSink {
         }
         self.0.clone().flush().await;
         if let Err(error) = unblock(move || self.0.writer.lock().close()).await {
-            daemon_log::write(format_args!("cannot close the audit log: {error}"));
+            tracing::error!("cannot close the audit log: {error}");
         }
     }
 }

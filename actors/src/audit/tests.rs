@@ -1,6 +1,7 @@
 use std::fs;
-
 use std::path::Path;
+
+use airlock_base::escape_unprintable;
 
 use super::files::Log;
 use super::flood::WINDOW;

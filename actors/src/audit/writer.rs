@@ -115,7 +115,7 @@ impl Output {
             self.unwritten.push_back(entry);
         } else {
             let event = entry.event();
-            crate::daemon_log::write(format_args!("dropped a {event} record: too many wait for the disk"));
+            tracing::error!("dropped a {event} record: too many wait for the disk");
         }
     }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use airlock_policy::spec::SHORTEST_SECRET;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
-use super::{SHORTEST_SECRET, length_to_match};
+use super::length_to_match;
 
 /// What each family of percent-encoders leaves as it is, beside letters and digits.
 const LEFT_PLAIN: [&[u8]; 15] = [

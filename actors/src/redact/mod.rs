@@ -11,5 +11,6 @@ mod stream;
 mod tests;
 mod unwrapped;
 
-pub use patterns::{LivePatterns, Patterns, SHORTEST_SECRET, length_to_match};
 pub use stream::Redaction;
+
+pub use self::patterns::{LivePatterns, Patterns, length_to_match};

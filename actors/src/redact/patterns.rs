@@ -11,14 +11,12 @@ use std::sync::Arc;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
 use aho_corasick::{Anchored, PatternID};
-use airlock_sandbox::Secret;
+use airlock_base::Secret;
 use arc_swap::ArcSwapOption;
 
 use super::gram_filter::{GramFilter, PADDING};
 use super::{Redaction, forms};
 
-/// A shorter value would match ordinary output too often to be redacted sensibly.
-pub const SHORTEST_SECRET: usize = 8;
 /// How many line-end bytes in a row any form can be broken by.
 const LONGEST_BREAK: usize = 8;
 /// How much of a form the automaton looks for.

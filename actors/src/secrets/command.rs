@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{ExitStatus, Stdio};
 
-use airlock_sandbox::Secret;
+use airlock_base::Secret;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
@@ -28,7 +28,7 @@ impl Drop for Group {
     fn drop(&mut self) {
         let leader = self.0.id().and_then(|id| Pid::from_raw(id as i32));
         if let Some(Err(error)) = leader.map(|leader| kill_process_group(leader, Signal::KILL)) {
-            crate::daemon_log::write(format_args!("cannot end a secret's command: {error}"));
+            tracing::error!("cannot end a secret's command: {error}");
         }
     }
 }

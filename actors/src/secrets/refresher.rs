@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use airlock_policy::spec::Refresh;
 use airlock_sandbox::platform::this_process::time_asleep;
 use tokio::time::Instant;
 
-use super::{Refresh, SecretMessage, Source};
+use super::{SecretMessage, Source};
 use crate::audit::{Audit, Event};
 use crate::supervision::{Address, Node, Role, Worker};
 

@@ -6,13 +6,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
-use airlock_sandbox::{AbsPath, Secret, View, open_exact, read_at_most, resolve};
+use airlock_base::resolve::resolve;
+use airlock_base::{AbsPath, Secret};
+use airlock_policy::spec::{SecretSpec, SourceSpec};
+use airlock_sandbox::{View, open_exact, read_at_most};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::command::{self, MOST_OUTPUT, Output};
 use super::values::{self, Fetched, Values, without_final_line_end};
-use super::{SecretSpec, SourceSpec, Sources, expiry};
+use super::{Sources, expiry};
 use crate::redact::{LivePatterns, Patterns};
 use crate::trusted_program::{self, Arguments, agent_controls, paths_within};
 
@@ -170,10 +173,10 @@ pub async fn fetch_all(sources: Vec<Arc<Source>>, known: &LivePatterns) -> Resul
 fn read_file(path: &AbsPath, agent: &View, is_hidden: bool) -> io::Result<Vec<u8>> {
     let to = resolve(path)?;
     let is_writable = |link: &AbsPath| link.parent().is_some_and(|folder| agent.may_have_written(&folder));
-    if let Some(link) = to.links.iter().find(|link| is_writable(&link.at)) {
+    if let Some(link) = to.links.iter().find(|link| is_writable(&link.path)) {
         return Err(io::Error::other(format!(
             "it leads through {}, a symlink that a sandbox can replace",
-            link.at
+            link.path
         )));
     }
     if is_hidden && agent.at(&to.target).shows_host() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use airlock_sandbox::Secret;
+use airlock_base::Secret;
 use tokio::sync::oneshot;
 
 use super::Source;

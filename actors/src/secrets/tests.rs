@@ -5,7 +5,8 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::{AbsPath, Secret};
+use airlock_base::{AbsPath, Secret};
+use airlock_policy::spec::{Refresh, SecretSpec, SourceSpec};
 use tokio::time::sleep;
 
 use super::*;
@@ -51,7 +52,7 @@ impl Rig {
             refresh: None,
         };
         let pair = SecretSpec {
-            source: SourceSpec::File(AbsPath::at(rig.dir.path().join("pair"))),
+            source: SourceSpec::File(AbsPath::from_root(rig.dir.path().join("pair"))),
             fields: [("ID", "/id"), ("KEY", "/key")]
                 .map(|(name, pointer)| (name.to_owned(), pointer.to_owned()))
                 .into(),

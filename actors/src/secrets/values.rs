@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use airlock_sandbox::Secret;
+use airlock_base::Secret;
+use airlock_policy::spec::SHORTEST_SECRET;
 use serde_json::Value;
 
-use crate::redact::{SHORTEST_SECRET, length_to_match};
+use crate::redact::length_to_match;
 
 /// The kernel passes no variable of twice this size.
 const LONGEST: usize = 64 << 10;

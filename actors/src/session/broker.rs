@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use airlock_sandbox::{AbsPath, View};
+use airlock_base::AbsPath;
+use airlock_policy::spec::{SecretSpec, ToolSpec};
+use airlock_sandbox::View;
 
 use crate::blocking::BlockingDrop;
 use crate::exec::ExecContext;
 use crate::secrets::{SecretMessage, Source, Sources};
 use crate::session_folder::{Owned, ToolState};
 use crate::tool::Tool;
-use crate::{SecretSpec, ToolSpec, supervision, unblock};
+use crate::{supervision, unblock};
 
 pub type Tools = BTreeMap<String, Arc<Tool>>;
 

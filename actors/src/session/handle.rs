@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use airlock_base::AbsPath;
+use airlock_policy::spec::{Reload, SessionName};
 use airlock_proxy::{HostPattern, LiveRules, Target};
-use airlock_sandbox::AbsPath;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::secrets::fetch_all;
 use crate::supervision::spec::{GRACE, SPARED_BY_REVOKE};
 use crate::supervision::{Address, Node, Reason};
 use crate::terminal::{Console, TerminalInfo};
-use crate::{Outcome, Reload, SessionId, SessionName, status};
+use crate::{Outcome, SessionId, status};
 
 /// How long a signal waits for a launch that has its secrets to start the command.
 const LAUNCH_WAIT: Duration = Duration::from_secs(2);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use airlock_policy::spec::ArgumentPattern;
 use airlock_proxy::{Route, Rules};
 use airlock_sandbox::{Resources, Visibility};
 use serde::Serialize;
 
 use super::live::Live;
-use crate::ArgumentPattern;
 
 /// What a session is allowed now. It names variables and secrets, and holds no value of either.
 #[derive(Serialize)]

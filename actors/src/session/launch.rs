@@ -5,15 +5,17 @@ use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::launch::{BIN_FOLDER, During, TOOL_SOCKET, ToolAccess};
+use airlock_base::Context;
+use airlock_policy::spec::{SessionSpec, StateSpec};
+use airlock_sandbox::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::broker::Broker;
 use super::live::{Live, MAX_EXECS};
-use crate::SessionSpec;
-use crate::agent_state::{AgentState, LockLine, StateSpec};
+use super::{Pending, Session, SessionEvent, SessionMessage};
+use crate::agent_state::{AgentState, LockLine};
 use crate::audit::Event;
 use crate::cgroup::Cgroup;
 use crate::child::ChildMessage;
@@ -25,8 +27,6 @@ use crate::secrets::{SecretStore, fetch_all};
 use crate::session_folder::TOOL_STATES;
 use crate::supervision::{self, Address, Node, Reason};
 use crate::tool_socket::ToolSocket;
-
-use super::{Pending, Session, SessionEvent, SessionMessage};
 
 impl Session {
     pub(super) async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
@@ -47,8 +47,8 @@ impl Session {
         let (has_group, folder) = (!boundary.groups.is_empty(), self.shared.workspace.clone());
         let (opened, inherited) =
             crate::unblock(move || (folder.open(), inherited.within(&resources, backend, has_group))).await;
-        opened.during(format_args!("open the workspace {workspace}"))?;
-        let inherited = inherited.during("count your processes")?;
+        opened.context(format_args!("open the workspace {workspace}"))?;
+        let inherited = inherited.context("count your processes")?;
         let boundary = Arc::new(boundary);
         services.left_notes.take().into_iter().for_each(|note| self.notes.add(note));
         let (mut agent_state, mut locks) = (None, Vec::new());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use airlock_policy::spec::Reload;
 use airlock_proxy::{HostPattern, LiveRules, Rules};
 use tokio::sync::Semaphore;
 
@@ -13,7 +14,7 @@ use crate::secrets::{Source, Sources};
 use crate::supervision::{self, Address, Fault, Node};
 use crate::tool::Tool;
 use crate::tool_protocol::{Call, ToolInfo, ToolReply};
-use crate::{Channel, Outcome, Reload, status};
+use crate::{Channel, Outcome, status};
 
 /// The most tools that run at once in a session.
 pub const MAX_EXECS: usize = 64;

@@ -12,8 +12,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use airlock_base::AbsPath;
+use airlock_policy::spec::{Reload, SessionSpec};
 use airlock_proxy::{HostPattern, LiveRules};
-use airlock_sandbox::{AbsPath, PathRule};
+use airlock_sandbox::PathRule;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::handle::Shared;
@@ -25,12 +27,11 @@ use crate::audit::{Ending, Event};
 use crate::child::ChildMessage;
 use crate::outcome::Notes;
 use crate::root::Services;
-use crate::sandbox;
 use crate::secrets::{Source, Sources};
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
 use crate::terminal::Attachment;
 use crate::tool_protocol::{Call, ToolInfo};
-use crate::{Channel, Outcome, Reload, SessionSpec};
+use crate::{Channel, Outcome, sandbox};
 
 /// The error is for the operator.
 type Reply<T> = oneshot::Sender<Result<T, String>>;
@@ -134,11 +135,11 @@ impl Session {
     }
 
     async fn last_words(&mut self, me: &Node, notes: Vec<String>) -> Vec<String> {
-        let Some(say) = self.last_words.take() else { return Vec::new() };
+        let Some(print_notice) = self.last_words.take() else { return Vec::new() };
         let (workspace, folder) = (self.shared.workspace.path(), self.shared.workspace.close());
         let say = move || {
             drop(folder);
-            say(&workspace, &notes)
+            print_notice(&workspace, &notes)
         };
         let hurried = async {
             me.supervisor_ending().await;

@@ -4,14 +4,15 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::launch::During;
+use airlock_base::Context;
+use airlock_policy::spec::Tie;
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 
 use super::{Session, SessionEvent, SessionHandle, SessionMessage};
 use crate::audit::Event;
 use crate::supervision::{self, Address, Node, Reason};
-use crate::terminal::{Attachment, Condition, Console, RecordingFiles, Seating, Size, Terminal, Tie, Waited};
+use crate::terminal::{Attachment, Condition, Console, RecordingFiles, Seating, Size, Terminal, Waited};
 
 impl Session {
     /// Returns what the launcher needs of it, unless that is not attached.
@@ -23,7 +24,7 @@ impl Session {
         is_recorded: bool,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let copy =
-            (tie != Tie::Detached).then(|| master.try_clone()).transpose().during("duplicate the pty")?;
+            (tie != Tie::Detached).then(|| master.try_clone()).transpose().context("duplicate the pty")?;
         let failed = |error| Reason::refused(format_args!("cannot set up the terminal: {error}"));
         let console = Arc::new(Console::new(master, tie != Tie::Launcher, is_recorded).map_err(failed)?);
         let files = is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, &self.info.id));

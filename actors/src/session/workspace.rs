@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_sandbox::{AbsPath, OpenFolder};
+use airlock_base::AbsPath;
+use airlock_sandbox::OpenFolder;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 

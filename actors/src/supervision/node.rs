@@ -158,12 +158,7 @@ impl Node {
     }
 
     pub(crate) fn fail(&self, cause: String) {
-        crate::daemon_log::write(format_args!(
-            "{:?} {} failed: {}",
-            self.role,
-            self.label,
-            cause.escape_debug()
-        ));
+        tracing::error!("{:?} {} failed: {}", self.role, self.label, cause.escape_debug());
         let reason = Reason::Failed { role: self.role, cause: cause.clone() };
         self.failure.get_or_init(|| cause);
         match (self.role.spec().on_failure, self.parent.upgrade()) {
@@ -203,10 +198,7 @@ impl Node {
             join_all(due.map(|node| async move {
                 node.stop(reason.clone());
                 if timeout(role.spec().shutdown, node.done()).await.is_err() {
-                    crate::daemon_log::write(format_args!(
-                        "{role:?} {} did not stop in time and was killed",
-                        node.label
-                    ));
+                    tracing::error!("{role:?} {} did not stop in time and was killed", node.label);
                     node.cell.get().inspect(|cell| cell.kill());
                 }
             }))

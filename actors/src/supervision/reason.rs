@@ -82,3 +82,9 @@ impl From<SetupError> for Reason {
         Self::NotStarted { status, message: error.to_string() }
     }
 }
+
+impl From<airlock_base::IoError> for Reason {
+    fn from(error: airlock_base::IoError) -> Self {
+        SetupError::from(error).into()
+    }
+}

@@ -15,7 +15,6 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 pub use self::attachment::{Attachment, Output, Parting, Seating};
 pub use self::console::{Console, TerminalInfo};
@@ -24,19 +23,7 @@ pub(crate) use self::recording::Files as RecordingFiles;
 pub use self::screen::Size;
 pub use self::wait::{Condition, Waited};
 use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
-use crate::{daemon_log, unblock};
-
-/// How a session's terminal is tied to its launcher.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tie {
-    /// The session ends with its launcher, unless that detaches first.
-    #[default]
-    Launcher,
-    /// The launcher is attached, and the session outlives it.
-    Kept,
-    /// Nobody is attached.
-    Detached,
-}
+use crate::unblock;
 
 pub(crate) struct Terminal {
     console: Arc<Console>,
@@ -87,11 +74,11 @@ impl Worker for Terminal {
 
     async fn finish(self, _: &Node, reason: &Reason) {
         if let Err(error) = self.console.read_rest() {
-            daemon_log::write(format_args!("cannot read a terminal to its end: {error}"));
+            tracing::error!("cannot read a terminal to its end: {error}");
         }
         // A program that ends by itself leaves the terminal as it means to.
         self.console.close(!matches!(reason, Reason::Exited(..128)));
-        self.flush().await.unwrap_or_else(daemon_log::write);
+        self.flush().await.unwrap_or_else(|error| tracing::error!("{error}"));
     }
 }
 

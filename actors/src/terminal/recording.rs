@@ -8,11 +8,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+use airlock_base::escape_unprintable;
 use serde_json::{Value, json};
 
 use super::screen::{Screen, Size};
-use crate::audit::escape_unprintable;
-use crate::{SessionId, session_folder};
+use crate::SessionId;
 
 const FOLDER: &str = "recordings";
 const LARGEST_PART: u64 = 64 << 20;
@@ -124,7 +124,7 @@ impl Files {
 
     fn create(&self, part: u64) -> io::Result<File> {
         if part == 1 {
-            session_folder::create_private(&self.folder)?;
+            airlock_base::folder::create_private(&self.folder)?;
         }
         let file = File::options().append(true).create_new(true).mode(0o600).open(self.path(part))?;
         match (part > LATER_PARTS + 1).then(|| fs::remove_file(self.path(part - LATER_PARTS))) {

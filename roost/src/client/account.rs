@@ -1,10 +1,13 @@
 //! `airlock token` and `airlock org`.
 
-use airlock_runtime::for_roost::{Error, Org, StateDir, Token, print, print_json, print_table, say};
+use airlock_base::StateDir;
+use airlock_base::output::{print, print_json, print_notice, print_table};
+use airlock_cli::commands::roost::{Org, Token};
 use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::login::Login;
+use crate::Error;
 use crate::wire::{OrgRow, TokenRow};
 
 pub async fn token(state: &StateDir, command: Token) -> Result<(), Error> {
@@ -18,14 +21,14 @@ pub async fn token(state: &StateDir, command: Token) -> Result<(), Error> {
             };
             let head = ["ID", "KIND", "CREATED", "EXPIRES", "FOR"].map(str::to_owned);
             if json {
-                print_json(&tokens)
+                Ok(print_json(&tokens)?)
             } else {
-                print_table([head].into_iter().chain(tokens.into_iter().map(row)))
+                Ok(print_table([head].into_iter().chain(tokens.into_iter().map(row)))?)
             }
         }
         Token::Revoke { id } => {
             roost.ask::<()>(Method::DELETE, &format!("/api/tokens/{id}"), &()).await?;
-            print(format_args!("revoked {id}"))
+            Ok(print(format_args!("revoked {id}"))?)
         }
     }
 }
@@ -51,20 +54,20 @@ pub async fn org(state: &StateDir, command: Org) -> Result<(), Error> {
         ),
     };
     roost.ask::<()>(method, &format!("/api/orgs/{path}"), &body).await?;
-    print(done)
+    Ok(print(done)?)
 }
 
 fn list(orgs: Vec<OrgRow>, as_json: bool) -> Result<(), Error> {
     if as_json {
-        return print_json(&orgs);
+        return Ok(print_json(&orgs)?);
     }
     if orgs.is_empty() {
-        say("you are in no organisation; `airlock org create NAME` founds one");
+        print_notice("you are in no organisation; `airlock org create NAME` founds one");
     }
-    print_table(orgs.iter().flat_map(|OrgRow { name, owners, members, invited }| {
+    Ok(print_table(orgs.iter().flat_map(|OrgRow { name, owners, members, invited }| {
         let roles = [("owner", owners), ("member", members), ("invited", invited)].into_iter();
         roles.flat_map(move |(role, people)| {
             people.iter().map(move |email| [name.clone(), role.to_owned(), email.clone()])
         })
-    }))
+    }))?)
 }

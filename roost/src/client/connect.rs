@@ -2,12 +2,16 @@
 
 use std::time::Instant;
 
-use airlock_runtime::for_roost::{Context, Error, Purpose, StateDir, StaticKey, serve_stdio};
+use airlock_base::{Context, StateDir};
+use airlock_control::purpose::Purpose;
+use airlock_daemon::mcp::serve_stdio;
+use airlock_remote::static_key::StaticKey;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::login::Login;
 use super::pins::Pins;
+use crate::Error;
 use crate::dial::Dialler;
 use crate::direct::Peer;
 use crate::fetch::PATIENCE;
@@ -34,7 +38,7 @@ struct Connection {
 pub async fn serve(state: StateDir) -> Result<(), Error> {
     Login::read(&state)?;
     let server = Tools(Direct { key: StaticKey::of_client(&state)?, state, idle: Mutex::default() });
-    serve_stdio(server, drop).await
+    Ok(serve_stdio(server, drop).await?)
 }
 
 impl Direct {

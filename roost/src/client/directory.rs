@@ -1,15 +1,24 @@
 //! `airlock wing enroll`, `unenroll`, `list` and `pin`.
 
-use airlock_runtime::for_roost::{
-    Access, Binding, Claim, Client, Directory as Command, Enrolment, Error, HostedRelay, STORED_VERSION,
-    Setting, StateDir, StaticKey, check_policy_files, dial, enrolment, owner, parse_label, print, print_json,
-    print_table, say, start_wing, write_stored,
-};
+use airlock_base::StateDir;
+use airlock_base::output::{print, print_json, print_notice, print_table};
+use airlock_cli::commands::roost::Directory as Command;
+use airlock_control::client::Client;
+use airlock_control::label::parse_label;
+use airlock_control::uplink::{Claim, HostedRelay};
+use airlock_daemon::access::enrolment::{Binding, Enrolment};
+use airlock_daemon::access::{Access, enrolment, owner};
+use airlock_daemon::operations::check_policy_files;
+use airlock_daemon::wing::{dial, start as start_wing};
+use airlock_policy::setting::Setting;
+use airlock_policy::state_file::{STORED_VERSION, write_stored};
+use airlock_remote::static_key::StaticKey;
 use axum::http::Method;
 use serde_json::json;
 
 use super::login::Login;
 use super::pins::Pins;
+use crate::Error;
 use crate::dial::Dialler;
 use crate::wire::{Application, Directory, Issued, Listing};
 
@@ -22,12 +31,12 @@ pub async fn run(state: &StateDir, command: Command) -> Result<(), Error> {
                 .dialler()?
                 .ask::<()>(Method::DELETE, &format!("/api/wings/{name}"), &())
                 .await?;
-            print(format_args!("{name} is out of the directory"))
+            Ok(print(format_args!("{name} is out of the directory"))?)
         }
         Command::List { json } => list(state, json).await,
         Command::Pin { name, fingerprint } => {
             Pins::replace(state, &Login::read(state)?.url, &name, &fingerprint)?;
-            print(format_args!("pinned {name}"))
+            Ok(print(format_args!("pinned {name}"))?)
         }
     }
 }
@@ -38,7 +47,7 @@ async fn enrol(state: &StateDir, name: Option<String>, org: Option<String>) -> R
     let name = name.map_or_else(|| parse_label(&crate::machine_name()).map_err(unfit), Ok)?;
     let key = StaticKey::of_machine(state)?.fingerprint;
     owner::ensure(state)?;
-    let turn = state.take_turn()?;
+    let turn = state.lock_config()?;
     let mut access = Access::read(state)?;
     if let Some(Binding { url, name, .. }) = access.roost {
         return Err(Error::Refused(format!(
@@ -72,9 +81,9 @@ async fn enrol(state: &StateDir, name: Option<String>, org: Option<String>) -> R
     Pins::replace(state, &login.url, &name, &key)?;
     print(format_args!("enrolled as {name} at {}, for {user}; its fingerprint is {key}", login.url))?;
     if access.is_shared() && access.wing.paths.is_none() {
-        say("members can start nothing until wing.yaml has `paths`");
+        print_notice("members can start nothing until wing.yaml has `paths`");
     }
-    start_wing(state, false)
+    Ok(start_wing(state, false)?)
 }
 
 /// The machine lets go whether or not the roost can be told.
@@ -85,7 +94,9 @@ async fn unenrol(state: &StateDir) -> Result<(), Error> {
             "this machine is not enrolled; to remove another wing, name it".to_owned(),
         ));
     }
-    let hung_up = Client::connect(state).and_then(|daemon| daemon.map_or(Ok(()), |_| dial(state, None)));
+    let hung_up = Client::connect(state)
+        .map_err(Error::from)
+        .and_then(|daemon| daemon.map_or(Ok(()), |_| Ok(dial(state, None)?)));
     let telling = async {
         let Some(Enrolment { binding, token, roots, .. }) =
             enrolment?.filter(|found| !found.binding.is_built_in)
@@ -97,12 +108,12 @@ async fn unenrol(state: &StateDir) -> Result<(), Error> {
             .await
     };
     if let Err::<(), Error>(error) = telling.await {
-        say(format_args!(
+        print_notice(format_args!(
             "the roost was not told ({error}); if it still lists this wing, run `airlock wing unenroll NAME`"
         ));
     }
     hung_up?;
-    print("this machine is enrolled no longer")
+    Ok(print("this machine is enrolled no longer")?)
 }
 
 async fn list(state: &StateDir, as_json: bool) -> Result<(), Error> {
@@ -119,10 +130,10 @@ async fn list(state: &StateDir, as_json: bool) -> Result<(), Error> {
             fields["pin"] = pin(wing).into();
             fields
         };
-        return print_json(&Vec::from_iter(wings.iter().map(describe)));
+        return Ok(print_json(&Vec::from_iter(wings.iter().map(describe)))?);
     }
     if wings.is_empty() {
-        say("you may use no wing yet; run `airlock wing enroll` on a machine");
+        print_notice("you may use no wing yet; run `airlock wing enroll` on a machine");
         return Ok(());
     }
     let rows = wings.iter().map(|wing| {
@@ -137,5 +148,5 @@ async fn list(state: &StateDir, as_json: bool) -> Result<(), Error> {
         ]
     });
     let head = ["NAME", "STATE", "ROLE", "ENROLLED BY", "ORG", "RELAY", "KEY"];
-    print_table([head].into_iter().chain(rows).map(|row| row.map(str::to_owned)))
+    Ok(print_table([head].into_iter().chain(rows).map(|row| row.map(str::to_owned)))?)
 }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use airlock_base::output::{print, print_notice};
+use airlock_base::{Context, StateDir};
+use airlock_policy::setting::Setting;
+use airlock_policy::state_file::{STORED_VERSION, read_stored, write_stored};
 use airlock_proxy::{Certificate, Roots};
-use airlock_runtime::for_roost::{
-    self, Context, Error, STORED_VERSION, Setting, StateDir, print, read_stored, say, write_stored,
-};
 use axum::http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::Error;
 use crate::dial::Dialler;
 use crate::fetch::parse_origin;
 use crate::wire::{DeviceCodes, Issued};
@@ -46,11 +48,14 @@ impl Login {
     }
 }
 
-pub async fn log_in(state: &StateDir, for_roost::Login { url, ca }: for_roost::Login) -> Result<(), Error> {
+pub async fn log_in(
+    state: &StateDir,
+    airlock_cli::commands::roost::Login { url, ca }: airlock_cli::commands::roost::Login,
+) -> Result<(), Error> {
     let url = parse_origin(&url).map_err(Error::Refused)?;
     let read = |file: std::path::PathBuf| {
         std::fs::read(&file)
-            .and_then(|content| Roots::parse(&content))
+            .and_then(|content| Ok(Roots::parse(&content)?))
             .context(format_args!("read {}", file.display()))
     };
     let roots = ca.map(read).transpose()?.unwrap_or_default();
@@ -71,9 +76,9 @@ pub async fn log_in(state: &StateDir, for_roost::Login { url, ca }: for_roost::L
     let (old, new) = (Login::read(state).ok(), Login { version: STORED_VERSION, url, user, token, roots });
     write_stored(state, FILE, &new)?;
     if let Some(old) = old {
-        old.revoke().await.unwrap_or_else(say);
+        old.revoke().await.unwrap_or_else(print_notice);
     }
-    print(format_args!("logged in to {} as {}", new.url, new.user))
+    Ok(print(format_args!("logged in to {} as {}", new.url, new.user))?)
 }
 
 pub async fn log_out(state: &StateDir) -> Result<(), Error> {
@@ -81,5 +86,5 @@ pub async fn log_out(state: &StateDir) -> Result<(), Error> {
     crate::remove(state, FILE)?;
     let login = login?;
     login.revoke().await?;
-    print(format_args!("logged out of {}", login.url))
+    Ok(print(format_args!("logged out of {}", login.url))?)
 }

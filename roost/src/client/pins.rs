@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use airlock_runtime::for_roost::{Error, STORED_VERSION, StateDir, read_stored, write_stored};
+use airlock_base::StateDir;
+use airlock_policy::state_file::{STORED_VERSION, read_stored, write_stored};
 use serde::{Deserialize, Serialize};
+
+use crate::Error;
 
 const FILE: &str = "known_wings.json";
 
@@ -25,13 +28,13 @@ impl Pins {
     }
 
     pub fn replace(state: &StateDir, roost: &str, wing: &str, key: &str) -> Result<(), Error> {
-        let _turn = state.take_turn()?;
+        let _turn = state.lock_config()?;
         Self::read(state)?.store(state, roost, wing, key)
     }
 
     /// Pins `key` if the wing is new, and otherwise refuses any but the pinned one.
     pub fn check(state: &StateDir, roost: &str, wing: &str, key: &str) -> Result<(), Error> {
-        let (_turn, pins) = (state.take_turn()?, Self::read(state)?);
+        let (_turn, pins) = (state.lock_config()?, Self::read(state)?);
         match pins.get(roost, wing) {
             None => pins.store(state, roost, wing, key),
             Some(pinned) if pinned == key => Ok(()),
@@ -45,6 +48,6 @@ impl Pins {
 
     fn store(mut self, state: &StateDir, roost: &str, wing: &str, key: &str) -> Result<(), Error> {
         self.roosts.entry(roost.to_owned()).or_default().insert(wing.to_owned(), key.to_owned());
-        write_stored(state, FILE, &self)
+        Ok(write_stored(state, FILE, &self)?)
     }
 }

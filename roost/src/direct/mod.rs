@@ -8,8 +8,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use airlock_runtime::for_roost::entry::new_token;
-use airlock_runtime::for_roost::line::Line;
+use airlock_remote::line::Line;
+use airlock_remote::portal::entry::new_token;
 use serde::{Deserialize, Serialize};
 use str0m::channel::ChannelConfig;
 use str0m::crypto::Fingerprint;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use airlock_runtime::for_roost::line::{Frame, Line};
+use airlock_remote::line::{Frame, Line};
 use futures_util::SinkExt;
 use str0m::channel::ChannelId;
 use str0m::net::{Protocol, Receive};

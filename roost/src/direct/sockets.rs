@@ -6,7 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::{random, say};
+use airlock_base::output::print_notice;
+use airlock_base::random;
 use futures_util::future::{join_all, select_ok};
 use nix::net::if_::InterfaceFlags;
 use str0m::Candidate;
@@ -55,7 +56,7 @@ impl Sockets {
         });
         let found = Vec::from_iter(join_all(asking).await.into_iter().flatten().map(|(address, _)| address));
         if found.is_empty() {
-            say(format_args!(
+            print_notice(format_args!(
                 "no STUN server answers ({}), so no direct connection will pass a NAT",
                 servers.join(", ")
             ));

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::{parse_email, parse_label};
+use airlock_control::label::parse_label;
+use airlock_daemon::access::parse_email;
 use axum::extract::{Path, State};
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};

@@ -2,10 +2,15 @@
 
 use std::io;
 
-use airlock_runtime::for_roost::{
-    Access, Binding, Caller, Client, Context, Enrolment, Error, STORED_VERSION, StateDir, StaticKey,
-    check_policy_files, enrolment, owner, serve_daemon, write_stored,
-};
+use airlock_base::{Context, StateDir};
+use airlock_control::caller::Caller;
+use airlock_control::client::Client;
+use airlock_daemon::access::enrolment::{Binding, Enrolment};
+use airlock_daemon::access::{Access, enrolment, owner};
+use airlock_daemon::operations::check_policy_files;
+use airlock_daemon::process::serve as serve_daemon;
+use airlock_policy::state_file::{STORED_VERSION, write_stored};
+use airlock_remote::static_key::StaticKey;
 use axum::Router;
 use futures_util::FutureExt;
 use nix::sys::signal::{Signal, raise};
@@ -14,6 +19,7 @@ use tokio::runtime::Handle;
 use super::config::ALLOWED;
 use super::provider::Kind;
 use super::{Roost, SINGLE_USER, db};
+use crate::Error;
 use crate::dial::Dialler;
 use crate::uplink::Uplink;
 use crate::wire::Application;
@@ -35,7 +41,7 @@ impl BuiltIn {
             )));
         }
         if Client::connect(state)?.is_some() {
-            return Err(Error::AlreadyRunning(state.path.clone()));
+            return Err(airlock_daemon::Error::AlreadyRunning(state.path.clone()).into());
         }
         owner::ensure(state)?;
         let (mut access, caller) = (Access::read(state)?, Caller::this_process(state, None, false)?);
@@ -69,7 +75,7 @@ impl BuiltIn {
         runtime: &Handle,
         router: Router,
         serving: impl Future<Output = io::Result<()>> + Send + 'static,
-        announce: impl FnOnce() -> Result<(), Error>,
+        announce: impl FnOnce() -> Result<(), airlock_remote::Error>,
     ) -> Result<(), Error> {
         let dialler = Dialler::built_in(self.binding.url.clone(), self.token, router);
         let uplink = Uplink::new(self.state.clone(), self.caller, dialler, self.binding)?;
@@ -80,11 +86,11 @@ impl BuiltIn {
             roost = Some(
                 runtime.spawn(serving.map(|served| served.and(raise(Signal::SIGTERM).map_err(Into::into)))),
             );
-            announce()
+            Ok(announce()?)
         });
-        served.and(crate::remove(&self.state, enrolment::FILE))?;
+        served.map_err(Error::from).and(crate::remove(&self.state, enrolment::FILE))?;
         roost
             .and_then(FutureExt::now_or_never)
-            .map_or(Ok(()), |ended| ended.context("serve the roost")?.context("serve the roost"))
+            .map_or(Ok(()), |ended| Ok(ended.context("serve the roost")?.context("serve the roost")?))
     }
 }

@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use airlock_base::StateDir;
+use airlock_daemon::access::parse_email;
+use airlock_policy::language::yaml::Node;
+use airlock_policy::language::{PolicyError, parse_bool, parse_duration};
+use airlock_policy::state_file::{check_version, read as read_yaml};
 use airlock_proxy::Target;
-use airlock_runtime::for_roost::listen::Address;
-use airlock_runtime::for_roost::{
-    Error, Node, PolicyError, StateDir, check_version, parse_bool, parse_duration, parse_email, read_yaml,
-};
+use airlock_remote::portal::listen::Address;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::provider::{Kind, Provider};
+use crate::Error;
 use crate::fetch::{parse_origin, parse_url};
 
 const FILE: &str = "roost.yaml";

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::entry::{is_same, new_token};
-use airlock_runtime::for_roost::random;
+use airlock_base::random;
+use airlock_remote::portal::entry::{is_same, new_token};
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Extension, Json, Router};

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::entry::SUBPROTOCOL;
-use airlock_runtime::for_roost::guard::Origin;
-use airlock_runtime::for_roost::line::Line;
-use airlock_runtime::for_roost::{Purpose, parse_fingerprint, parse_label};
+use airlock_control::label::parse_label;
+use airlock_control::purpose::Purpose;
+use airlock_remote::fingerprint::parse_fingerprint;
+use airlock_remote::line::Line;
+use airlock_remote::portal::entry::SUBPROTOCOL;
+use airlock_remote::portal::guard::Origin;
 use axum::extract::{Path, Query, State, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::{delete, get};

@@ -5,9 +5,10 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::guard::{Origin, is_foreign, is_loopback, only};
-use airlock_runtime::for_roost::listen::Peer;
-use airlock_runtime::for_roost::{LARGEST_CALL, page};
+use airlock_remote::call::LARGEST_CALL;
+use airlock_remote::portal::guard::{Origin, is_foreign, is_loopback, only};
+use airlock_remote::portal::listen::Peer;
+use airlock_remote::portal::page;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use airlock_runtime::for_roost::entry::{cookies, secret};
+use airlock_remote::portal::entry::{cookies, secret};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};

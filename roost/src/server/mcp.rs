@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::guard::Origin;
-use airlock_runtime::for_roost::mcp_message::{self, Rejection};
-use airlock_runtime::for_roost::{LARGEST_CALL, Purpose};
+use airlock_control::purpose::Purpose;
+use airlock_daemon::mcp::message as mcp_message;
+use airlock_daemon::mcp::message::Rejection;
+use airlock_remote::call::LARGEST_CALL;
+use airlock_remote::portal::guard::Origin;
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header::WWW_AUTHENTICATE;

@@ -21,12 +21,16 @@ mod switchboard;
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_base::output::{print, print_notice};
+use airlock_base::{Context, StateDir};
+use airlock_policy::blueprint::egress::own_egress;
+use airlock_policy::setting::Setting;
 use airlock_proxy::Egress;
-use airlock_runtime::for_roost::entry::OneTimeLink;
-use airlock_runtime::for_roost::listen::{self, Address, Limits};
-use airlock_runtime::for_roost::{
-    Context, Error, Setting, StateDir, StaticKey, own_egress, page, print, say, trusted_server,
-};
+use airlock_remote::portal::entry::OneTimeLink;
+use airlock_remote::portal::listen::{Address, Limits};
+use airlock_remote::portal::tls::trusted_server;
+use airlock_remote::portal::{listen, page};
+use airlock_remote::static_key::StaticKey;
 use axum::Router;
 use axum::middleware::from_fn_with_state;
 
@@ -35,6 +39,7 @@ use self::config::{ALLOWED, Config, parse_listen};
 use self::db::Db;
 use self::pending::Pending;
 use self::refusal::Refusal;
+use crate::Error;
 
 /// Whoever has the link of a roost with no provider.
 const SINGLE_USER: &str = "owner@localhost";
@@ -68,9 +73,9 @@ impl From<Refusal> for Error {
 
 pub fn forget(state: &StateDir, email: &str) -> Result<(), Error> {
     Db::open(state)?.write_blocking(|db| db::accounts::forget(db, email))?;
-    print(format_args!(
+    Ok(print(format_args!(
         "forgot {email}; they can sign in again unless the provider or {ALLOWED} keeps them out"
-    ))
+    ))?)
 }
 
 pub fn start(
@@ -124,12 +129,12 @@ pub fn start(
     let serving = listen::serve(listeners, tls, router.clone(), LIMITS);
     let announce = || match &roost.link {
         Some(link) => link.print_first(),
-        None => print(format_args!("serving {url} on {address}")),
+        None => Ok(print(format_args!("serving {url} on {address}"))?),
     };
     runtime.spawn(door::forget_old_rates(roost.clone()));
     let served = match built_in {
         Some(wing) => wing.serve(runtime.handle(), router, serving, announce),
-        None => runtime.block_on(listen::until_interrupted(serving, "serve the roost", announce)),
+        None => Ok(runtime.block_on(listen::until_interrupted(serving, "serve the roost", announce))?),
     };
     runtime.shutdown_background();
     served
@@ -148,7 +153,9 @@ fn check(config: &Config, address: Address, is_https: bool) -> Result<(), &'stat
             Err("a roost with an http `url` listens only on loopback; put it behind TLS")
         }
         Some(_) if config.allowed.is_none() => {
-            say(format_args!("{ALLOWED} is not set, so everyone whom a provider vouches for can sign in"));
+            print_notice(format_args!(
+                "{ALLOWED} is not set, so everyone whom a provider vouches for can sign in"
+            ));
             Ok(())
         }
         _ => Ok(()),

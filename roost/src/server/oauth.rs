@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::entry::{is_same, new_token};
-use airlock_runtime::for_roost::guard::Origin;
-use airlock_runtime::for_roost::say;
+use airlock_base::output::print_notice;
+use airlock_remote::portal::entry::{is_same, new_token};
+use airlock_remote::portal::guard::Origin;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -219,7 +219,7 @@ async fn redeem(roost: &Roost, code: &str, given: &Exchange) -> Answer<Option<Pa
     else {
         return Ok(None);
     };
-    say(format_args!("{} has admitted an MCP client, {label}", approver.email));
+    print_notice(format_args!("{} has admitted an MCP client, {label}", approver.email));
     roost
         .db
         .write(move |db| {

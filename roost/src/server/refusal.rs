@@ -1,6 +1,6 @@
 //! Why a request is not carried out, in plain text for whoever made it.
 
-use airlock_runtime::for_roost::say;
+use airlock_base::output::print_notice;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
@@ -31,7 +31,7 @@ pub fn too_many(message: impl Into<String>) -> Refusal {
 
 /// The cause is for the operator.
 fn failed(cause: impl std::fmt::Display) -> Refusal {
-    say(cause);
+    print_notice(cause);
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, "the roost has failed; its log says why".to_owned())
 }
 

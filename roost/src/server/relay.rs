@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::entry::new_token;
-use airlock_runtime::for_roost::line::{Frame, Inbound, Line, Outbound};
-use airlock_runtime::for_roost::{HostedRelay, NO_RELAY, Purpose, say};
+use airlock_base::output::print_notice;
+use airlock_control::purpose::{NO_RELAY, Purpose};
+use airlock_control::uplink::HostedRelay;
+use airlock_remote::line::{Frame, Inbound, Line, Outbound};
+use airlock_remote::portal::entry::new_token;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 
 use super::Roost;
@@ -43,7 +45,7 @@ pub async fn open<'a>(
             .board
             .order(&wing.id, KeptOut { user, purpose: purpose.clone() })
             .map_or(", which could not be told", |()| "");
-        say(format_args!(
+        print_notice(format_args!(
             "{} was refused a {} channel by hosted_relay of {name}{unrecorded}",
             person.email,
             purpose.name()

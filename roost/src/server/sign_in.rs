@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::entry::{Pass, cookies, is_same, is_visit, new_token};
-use airlock_runtime::for_roost::guard::{Origin, only};
-use airlock_runtime::for_roost::{page, parse_email, say};
+use airlock_base::output::print_notice;
+use airlock_daemon::access::parse_email;
+use airlock_remote::portal::entry::{Pass, cookies, is_same, is_visit, new_token};
+use airlock_remote::portal::guard::{Origin, only};
+use airlock_remote::portal::page;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{HOST, SET_COOKIE};
 use axum::http::{HeaderMap, Method};
@@ -155,7 +157,7 @@ async fn finish(
     })?;
     let email = parse_email(&email).map_err(forbidden)?;
     if !roost.config.allows(&email) {
-        say(format_args!("{email} is not allowed to sign in"));
+        print_notice(format_args!("{email} is not allowed to sign in"));
         return Err(forbidden(format!("{email} may not use this roost; ask its operator")));
     }
     let (account, issuer) = (email.clone(), provider.issuer.clone());

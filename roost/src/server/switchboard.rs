@@ -6,8 +6,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_runtime::for_roost::line::Line;
-use airlock_runtime::for_roost::{parse_fingerprint, say};
+use airlock_base::output::print_notice;
+use airlock_remote::fingerprint::parse_fingerprint;
+use airlock_remote::line::Line;
 use axum::extract::{Path, State, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::{delete, get};
@@ -109,7 +110,7 @@ async fn attend(roost: &Roost, token: &Token, line: &mut Line) -> Result<Infalli
     let (heartbeat_seconds, stun) = (roost.config.heartbeat.as_secs(), roost.config.stun.clone());
     let (sender, mut orders) = mpsc::channel(MOST_ORDERS);
     roost.board.wings.lock().insert(token.id.clone(), sender);
-    say(format_args!("the wing {name} has connected"));
+    print_notice(format_args!("the wing {name} has connected"));
     let welcome = Welcome { user: token.email.clone(), name: name.clone(), heartbeat_seconds, stun };
     let serving = give_orders(line, &welcome, &mut orders, roost.config.heartbeat);
     let Err(reason) = roost.while_valid(token, || async { Ok(()) }, serving).await;
@@ -119,7 +120,7 @@ async fn attend(roost: &Roost, token: &Token, line: &mut Line) -> Result<Infalli
         wings.remove(&token.id);
     }
     drop(wings);
-    say(format_args!("the wing {name} has gone: {}", tokens::plain(&reason)));
+    print_notice(format_args!("the wing {name} has gone: {}", tokens::plain(&reason)));
     Err(reason)
 }
 

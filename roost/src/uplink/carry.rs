@@ -3,8 +3,13 @@
 use std::sync::Arc;
 
 use airlock_actors::Channel;
-use airlock_runtime::for_roost::line::{DAEMON_GONE, Frame, Line};
-use airlock_runtime::for_roost::{Carriage, Remark, Reply, Request, channel, parse_email, parse_label, say};
+use airlock_base::output::print_notice;
+use airlock_control::channel;
+use airlock_control::label::parse_label;
+use airlock_control::protocol::{Remark, Reply, Request};
+use airlock_control::purpose::Carriage;
+use airlock_daemon::access::parse_email;
+use airlock_remote::line::{DAEMON_GONE, Frame, Line};
 use tokio_util::sync::CancellationToken;
 
 use super::Uplink;
@@ -28,7 +33,7 @@ impl Uplink {
         };
         let mut relay = match dialling.await {
             Ok(relay) => relay,
-            Err(error) => return say(error),
+            Err(error) => return print_notice(error),
         };
         let relaying = hung_up.run_until_cancelled(self.relay(opening, &stun, &mut relay)).await;
         let (_seat, mut daemon, mut direct) = match relaying {

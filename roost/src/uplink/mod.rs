@@ -8,15 +8,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_actors::Channel;
-use airlock_runtime::for_roost::line::Line;
-use airlock_runtime::for_roost::{
-    Access, Binding, Brief, Caller, Context, Enrolment, Error, HostedRelay, Request, Standing, StateDir,
-    StaticKey, channel, parse_email, random, say,
-};
+use airlock_base::output::print_notice;
+use airlock_base::{Context, StateDir, random};
+use airlock_control::caller::Caller;
+use airlock_control::channel;
+use airlock_control::protocol::Request;
+use airlock_control::uplink::{Brief, HostedRelay, Standing};
+use airlock_daemon::access::enrolment::{Binding, Enrolment};
+use airlock_daemon::access::{Access, parse_email};
+use airlock_remote::line::Line;
+use airlock_remote::static_key::StaticKey;
 use governor::{Quota, RateLimiter};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::Error;
 use crate::dial::Dialler;
 use crate::fetch::PATIENCE;
 use crate::quota::{Seats, rate};
@@ -46,7 +52,8 @@ pub struct Uplink {
 pub async fn serve() -> Result<(), Error> {
     let adopt = || Channel::adopt(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut daemon = adopt().context("reach the daemon")?;
-    let (Brief { state, caller, .. }, _) = daemon.receiver.receive().await.map_err(Error::LostDaemon)?;
+    let (Brief { state, caller, .. }, _) =
+        daemon.receiver.receive().await.map_err(airlock_control::Error::LostDaemon)?;
     let state = StateDir::at(state)?;
     let enrolment = Enrolment::read(&state, Access::read(&state)?.owner.as_deref())?;
     let Enrolment { binding, token, roots, .. } =
@@ -77,7 +84,7 @@ impl Uplink {
             let since = Instant::now();
             let Err(error) = self.attend().await;
             if error != last {
-                say(format_args!("{}: {error}", self.roost.url));
+                print_notice(format_args!("{}: {error}", self.roost.url));
             }
             self.report(Some(error.clone())).await;
             last = error;
@@ -136,6 +143,6 @@ impl Uplink {
     }
 
     async fn tell(&self, news: Request) {
-        channel::ask(&self.state, &news).await.map_or_else(say, drop);
+        channel::ask(&self.state, &news).await.map_or_else(print_notice, drop);
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::{fmt, io};
 
+use airlock_base::AbsPath;
+
 use super::{Ability, Backend};
 use crate::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
-use crate::{AbsPath, FsPolicy, Host, MountKind, Plan, Visibility};
+use crate::{FsPolicy, Host, MountKind, Plan, Visibility};
 
 /// What a sandbox asks for beyond its files.
 #[derive(Debug, Clone, Copy, Default)]
@@ -179,7 +181,7 @@ impl Ability {
                 (Processes, true),
                 (SharedMemory, true),
                 (Servers, true),
-                (Temporary, plan.view.at(&AbsPath::at("/tmp")) == Visibility::Private),
+                (Temporary, plan.view.at(&AbsPath::from_root("/tmp")) == Visibility::Private),
                 (ProxyOnly, needs.network),
                 (StaleFiles, true),
                 (Renames, plan.landlock < LANDLOCK_RENAMES),
@@ -197,7 +199,9 @@ impl Ability {
         if self.backend == Backend::Bwrap {
             gaps.extend(unpinned_by_bwrap(plan).map(|path| at((Movable, path))));
             // It cannot make a device's node read-only and leave the device usable.
-            gaps.extend(rustix::process::geteuid().is_root().then(|| at((Attributes, &AbsPath::at("/dev")))));
+            gaps.extend(
+                rustix::process::geteuid().is_root().then(|| at((Attributes, &AbsPath::from_root("/dev")))),
+            );
         }
         gaps.into_iter().collect()
     }
@@ -227,7 +231,7 @@ fn in_shared_memory(plan: &Plan) -> impl Iterator<Item = (GapKind, &AbsPath)> {
         .view
         .entries
         .iter()
-        .filter(|(path, entry)| path.is_beneath(&AbsPath::at("/dev/shm")) && entry.found.exists());
+        .filter(|(path, entry)| path.is_beneath(&AbsPath::from_root("/dev/shm")) && entry.found.exists());
     named.filter_map(|(path, entry)| Some((lost(entry.visibility)?, path)))
 }
 

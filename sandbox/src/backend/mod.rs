@@ -117,14 +117,15 @@ impl Choice {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use airlock_base::Context;
+
     use super::*;
-    use crate::launch::During;
 
     #[test]
     fn auto_passes_over_a_backend_that_is_forbidden_but_not_one_that_is_short_of_memory() {
         let choose = |error| {
             let probe = |backend| match backend {
-                Backend::Namespaces => Err(std::io::Error::from_raw_os_error(error)).during("fork"),
+                Backend::Namespaces => Ok(Err(std::io::Error::from_raw_os_error(error)).context("fork")?),
                 _ => Ok(Ability { backend, joins: true }),
             };
             Choice::make(None, probe).ability.map(|ability| ability.backend)

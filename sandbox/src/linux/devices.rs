@@ -1,16 +1,15 @@
 //! The sandbox's `/dev`: harmless devices, a pty instance of its own, and Airlock's entry points.
 
-use std::fs;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
+use std::{fs, io};
 
+use airlock_base::AbsPath;
 use rustix::mount::MountAttrFlags;
 
 use super::filesystem::Step;
 use super::mount::{self, Detached};
 use super::scratch::blank_file;
-use crate::AbsPath;
 use crate::launch::{BIN_FOLDER, OWN_FOLDER, ToolAccess};
 use crate::own_devices::{LINKS, NODES};
 use crate::relocation::OwnFolder;
@@ -41,7 +40,7 @@ impl Devices {
 
     /// Where `path`, which lies in the sandbox's `/dev`, is for now.
     pub fn staged(&self, path: &str) -> AbsPath {
-        self.folder.join(AbsPath::at(path).relative_to(&AbsPath::at("/dev")))
+        self.folder.join(AbsPath::from_root(path).relative_to(&AbsPath::from_root("/dev")))
     }
 
     /// The mounts that go inside `/dev`.
@@ -49,13 +48,13 @@ impl Devices {
         let mut steps = Vec::new();
         for name in NODES {
             blank_file(&self.folder.join(name))?;
-            let path = AbsPath::at("/dev").join(name);
+            let path = AbsPath::from_root("/dev").join(name);
             steps.push(Step::shown(&path, Detached::copy_of(&path, mount::DEVICE)?));
         }
         fs::create_dir(self.folder.join("pts"))?;
         let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
         let ptys = Detached::create("devpts", &[("ptmxmode", "0666"), ("mode", "0620")], attributes)?;
-        steps.push(Step::shown(&AbsPath::at("/dev/pts"), ptys));
+        steps.push(Step::shown(&AbsPath::from_root("/dev/pts"), ptys));
         Ok(steps)
     }
 
@@ -64,6 +63,6 @@ impl Devices {
         let (socket, place) = OwnFolder(self.staged(OWN_FOLDER)).offer_tools(tools)?;
         blank_file(&place)?;
         let program = Detached::copy_of(&tools.program, mount::READ_ONLY)?;
-        Ok((Step::shown(&AbsPath::at(BIN_FOLDER).join("airlock"), program), socket))
+        Ok((Step::shown(&AbsPath::from_root(BIN_FOLDER).join("airlock"), program), socket))
     }
 }

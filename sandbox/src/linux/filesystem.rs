@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 
+use airlock_base::{AbsPath, Context};
 use rustix::fs::Mode;
 use rustix::mount::MountAttrFlags;
 
@@ -18,8 +19,8 @@ use super::mount::{self, Attached, Detached};
 use super::premises::Premises;
 use super::scratch::{Scratch, make_stubs};
 use super::veil;
-use crate::launch::{During, SetupError, ToolAccess};
-use crate::{AbsPath, Mount, MountKind, Plan, sys};
+use crate::launch::{SetupError, ToolAccess};
+use crate::{Mount, MountKind, Plan, sys};
 
 /// One mount waiting to be attached.
 pub struct Step {
@@ -48,32 +49,33 @@ pub fn prepare(
     premises: &mut Premises,
 ) -> Result<(Prepared, Option<OwnedFd>), SetupError> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
-    let root = mount::locate("/".as_ref()).during("open /")?;
+    let root = mount::locate("/".as_ref()).context("open /")?;
     sys::restrict_mounts(root.as_fd(), MountAttrFlags::empty())
-        .during("make the sandbox's mounts private")
-        .map_err(|error| error.advise(NAMESPACE_ADVICE))?;
-    let mut scratch = Scratch::new().during("mount a tmpfs")?;
-    let devices = scratch.folder().and_then(Devices::new).during("set up /dev")?;
-    premises.note_ways(plan).during("inspect the folders above the mounts")?;
+        .context("make the sandbox's mounts private")
+        .map_err(|error| SetupError::from(error).advise(NAMESPACE_ADVICE))?;
+    let mut scratch = Scratch::new().context("mount a tmpfs")?;
+    let devices = scratch.folder().and_then(Devices::new).context("set up /dev")?;
+    premises.note_ways(plan).context("inspect the folders above the mounts")?;
 
     let mut steps = Vec::new();
     for (path, mount) in &plan.mounts {
         let made = make(path, mount, &mut scratch, &devices, premises)
-            .during(format_args!("prepare the mount at {path}"));
-        steps.extend(made.map_err(|error| match mount.kind {
-            MountKind::Processes => {
-                error.advise("a container must leave /proc unmasked for a sandbox to have its own")
+            .context(format_args!("prepare the mount at {path}"));
+        steps.extend(made.map_err(|error| {
+            match mount.kind {
+                MountKind::Processes => SetupError::from(error)
+                    .advise("a container must leave /proc unmasked for a sandbox to have its own"),
+                _ => error.into(),
             }
-            _ => error,
         })?);
     }
     let offered = tools.map(|tools| {
         let offered = premises.note(&tools.program).and_then(|()| devices.offer_tools(tools));
-        offered.during(format_args!("put {} on the sandbox's PATH", tools.program))
+        offered.context(format_args!("put {} on the sandbox's PATH", tools.program))
     });
     let (program, tool_socket) = offered.transpose()?.unzip();
     steps.extend(program);
-    sys::restrict_mounts(root.as_fd(), mount::READ_ONLY).during("make the host's files read-only")?;
+    sys::restrict_mounts(root.as_fd(), mount::READ_ONLY).context("make the host's files read-only")?;
     Ok((Prepared(steps), tool_socket))
 }
 
@@ -82,7 +84,7 @@ impl Prepared {
     pub fn attach(self) -> Result<BTreeMap<AbsPath, Attached>, SetupError> {
         let mut seen = BTreeMap::new();
         for Step { path, mount, shown } in self.0 {
-            let attached = mount.attach(&path).during(format_args!("mount {path}"))?;
+            let attached = mount.attach(&path).context(format_args!("mount {path}"))?;
             if shown {
                 seen.insert(path, attached);
             }
@@ -161,7 +163,7 @@ fn make(
 fn pin(folder: &AbsPath, pins: &BTreeSet<AbsPath>, devices: &Devices) -> io::Result<Vec<Step>> {
     let mut steps = Vec::new();
     // Pivoting into a new root would discard a covered copy of `/`; that one goes where `/proc` covers it.
-    let base = if folder.parent().is_none() { AbsPath::at("/proc") } else { folder.clone() };
+    let base = if folder.parent().is_none() { AbsPath::from_root("/proc") } else { folder.clone() };
     if pins.is_empty() {
         return Ok(steps);
     }

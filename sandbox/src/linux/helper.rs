@@ -3,15 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use airlock_base::{Context, framing};
 use rustix::process::{Signal, pidfd_send_signal};
 use rustix::thread::UnshareFlags;
 
 use super::id_map::IdMaps;
 use super::seccomp::Filter;
 use super::{bwrap, init, keeper, repair};
-use crate::launch::{During, Repairs, SetupError};
+use crate::Backend;
+use crate::launch::{Repairs, SetupError};
 use crate::sys::{self, SingleThread};
-use crate::{Backend, wire};
 
 pub(super) const NAMESPACE_ADVICE: &str = "this host restricts namespaces: on Ubuntu run `sudo airlock doctor --fix`; \
     elsewhere check the sysctls user.max_*_namespaces and kernel.unprivileged_userns_clone, \
@@ -47,7 +48,7 @@ impl Helper {
             }
             _ => (UnshareFlags::empty(), "start the sandbox's keeper"),
         };
-        let born = match self.single.fork_into(namespaces).during(operation) {
+        let born = match self.single.fork_into(namespaces).context(operation) {
             Ok(None) => {
                 close_rest();
                 std::process::exit(match backend {
@@ -66,23 +67,23 @@ impl Helper {
                     Err(error)
                 }
             },
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         };
         match born {
-            Ok(pidfd) => wire::send(&socket, &Ok::<(), SetupError>(()), &[pidfd.as_fd()]),
-            Err(error) if namespaces.is_empty() => wire::send(&socket, &Err::<(), _>(error), &[]),
-            Err(error) => wire::send(&socket, &Err::<(), _>(error.advise(NAMESPACE_ADVICE)), &[]),
+            Ok(pidfd) => framing::send(&socket, &Ok::<(), SetupError>(()), &[pidfd.as_fd()]),
+            Err(error) if namespaces.is_empty() => framing::send(&socket, &Err::<(), SetupError>(error), &[]),
+            Err(error) => framing::send(&socket, &Err::<(), _>(error.advise(NAMESPACE_ADVICE)), &[]),
         }
     }
 
     pub fn start_repair(&self, socket: &OwnedFd, paths: &Repairs, fds: &[OwnedFd]) -> io::Result<()> {
-        match self.single.fork().during("start a process to protect paths again") {
+        match self.single.fork().context("start a process to protect paths again") {
             Ok(true) => {
-                let answered = wire::send(socket, &repair::run(paths, fds), &[]);
+                let answered = framing::send(socket, &repair::run(paths, fds), &[]);
                 std::process::exit(i32::from(answered.is_err()))
             }
             Ok(false) => Ok(()),
-            Err(error) => wire::send(socket, &Err::<(), _>(error), &[]),
+            Err(error) => framing::send(socket, &Err::<(), SetupError>(error.into()), &[]),
         }
     }
 }

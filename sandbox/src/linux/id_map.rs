@@ -2,10 +2,11 @@
 
 use std::{fs, io};
 
+use airlock_base::Context;
 use rustix::process::{Pid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 
 pub struct IdMaps {
     users: String,
@@ -26,7 +27,7 @@ impl IdMaps {
     pub fn write(&self, pid: Pid) -> Result<(), SetupError> {
         for (file, text) in [("setgroups", "deny"), ("uid_map", &self.users), ("gid_map", &self.groups)] {
             fs::write(format!("/proc/{pid}/{file}"), text)
-                .during(format_args!("write the sandbox's {file}"))?;
+                .context(format_args!("write the sandbox's {file}"))?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use airlock_base::{Context, framing};
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
@@ -11,19 +12,20 @@ use super::helper::NAMESPACE_ADVICE;
 use super::premises::Premises;
 use super::seccomp::Filter;
 use super::{Family, SignalQueue, filesystem, landlock, mount, network, this_process, verify};
-use crate::launch::{Command, During, Launch, Part, Parts, SetupError, SetupErrorKind};
+use crate::launch::{Command, Launch, Part, Parts, SetupError, SetupErrorKind};
 use crate::process::command;
 use crate::process::first::{leave_helper, make_untraceable, report, socket_line};
 use crate::process::monitor::Monitor;
 use crate::process::stdio::Stdio;
 use crate::sys::SingleThread;
-use crate::wire;
 
 /// Runs the sandbox to its end and returns PID 1's own exit status. When PID 1 exits, the kernel
 /// kills every other process of the sandbox, so returning early is always safe.
 pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
     let isolated = isolate(single);
-    let Ok(((launch, command), fds)) = wire::receive::<(Launch, Option<Command>)>(daemon) else { return 1 };
+    let Ok(((launch, command), fds)) = framing::receive::<(Launch, Option<Command>)>(daemon) else {
+        return 1;
+    };
     let started = match command {
         Some(command) => isolated.and_then(|parts| {
             let mut stdio = Stdio::new(fds)?;
@@ -48,7 +50,7 @@ fn isolate(single: &SingleThread) -> Result<Parts, SetupError> {
     unshare(single, UnshareFlags::NEWNET, "network")?;
     network::raise_loopback()
         .and_then(|()| network::privileged_sockets())
-        .map_err(|error| error.advise(NAMESPACE_ADVICE))
+        .map_err(|error| SetupError::from(error).advise(NAMESPACE_ADVICE))
 }
 
 /// Whatever fails here, the daemon builds another sandbox, and that one says what is wrong.
@@ -63,7 +65,7 @@ fn build_ahead(
         let mut premises = Premises::begin().ok()?;
         let built = build(single, launch, isolated.ok()?, filter, None, &mut premises).ok()?;
         premises.hold_until(daemon).ok()?.then_some(())?;
-        let (command, fds) = wire::receive(daemon).ok()?;
+        let (command, fds) = framing::receive(daemon).ok()?;
         // A file that is given for reading must be opened again, and the host's are out of sight by now.
         let stdio = Stdio::new(fds).ok().filter(|stdio| !super::has_input_file(&stdio.streams))?;
         Some((built, command, stdio))
@@ -89,13 +91,13 @@ fn build(
     );
     make_untraceable()?;
     parts.extend(network::listen(&launch.listen)?);
-    network::catch(&launch.catch).during("set aside the addresses of allowed hosts")?;
+    network::catch(&launch.catch).context("set aside the addresses of allowed hosts")?;
 
     let (prepared, tool_socket) = filesystem::prepare(&launch.plan, launch.tools.as_ref(), premises)?;
     parts.extend(tool_socket.map(|socket| (Part::ToolSocket, socket)));
     stdio.map(Stdio::reopen_read_only).transpose()?;
     let attached = prepared.attach()?;
-    premises.note_own_mounts().during("read the sandbox's mountinfo")?;
+    premises.note_own_mounts().context("read the sandbox's mountinfo")?;
     verify::check(&attached, false)?;
     Confined::new(launch, parts, filter, premises)
 }
@@ -120,14 +122,14 @@ impl Confined {
         for root in &launch.plan.guard.roots {
             parts.push((
                 Part::GuardRoot,
-                mount::locate(root).during(format_args!("open {root} in the sandbox"))?,
+                mount::locate(root).context(format_args!("open {root} in the sandbox"))?,
             ));
         }
         let rules = landlock::behind_mounts(&launch.plan, launch.tools.is_some(), premises)?;
-        drop_capabilities().during("drop capabilities")?;
+        drop_capabilities().context("drop capabilities")?;
         filter.install()?;
         let broker =
-            lock_broker(&launch.locks, &mut parts).during("pass on the calls for the agent's locks")?;
+            lock_broker(&launch.locks, &mut parts).context("pass on the calls for the agent's locks")?;
         Ok(Self {
             socket_line: socket_line(&mut parts)?,
             parts,
@@ -139,7 +141,7 @@ impl Confined {
 
     pub fn start(self, command: Command, mut stdio: Stdio) -> Result<(Monitor, Parts), SetupError> {
         let Self { mut parts, rules, socket_line, signals, broker } = self;
-        this_process::set_name(c"airlock-init").during("name the sandbox's first process")?;
+        this_process::set_name(c"airlock-init").context("name the sandbox's first process")?;
         stdio.reopen_devices()?;
         parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
         rules.map(|rules| rules.enforce(&stdio)).transpose()?;
@@ -163,13 +165,13 @@ fn lock_broker(patterns: &[String], parts: &mut Parts) -> io::Result<Option<Brok
 }
 
 fn unshare(single: &SingleThread, namespace: UnshareFlags, name: &str) -> Result<(), SetupError> {
-    let created = single.unshare(namespace).during(format_args!("create the {name} namespace"));
-    created.map_err(|error| error.advise(NAMESPACE_ADVICE))
+    let created = single.unshare(namespace).context(format_args!("create the {name} namespace"));
+    created.map_err(|error| SetupError::from(error).advise(NAMESPACE_ADVICE))
 }
 
 pub fn own_namespace(name: &str) -> Result<OwnedFd, SetupError> {
-    rustix::fs::open(format!("/proc/self/ns/{name}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
-        .during(format_args!("open the sandbox's {name} namespace"))
+    Ok(rustix::fs::open(format!("/proc/self/ns/{name}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+        .context(format_args!("open the sandbox's {name} namespace"))?)
 }
 
 /// With an empty bounding set, not even root regains a capability by executing a program. A process that may not

@@ -4,21 +4,22 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use airlock_base::{Context, framing};
 use rustix::process::{DumpableBehavior, Pid, getpid, set_child_subreaper, set_dumpable_behavior};
 
 use super::broker::{self, Broker, Locks, Sockets};
 use super::seccomp::Filter;
 use super::{Family, init, landlock};
-use crate::launch::{Command, During, Launch, Part, SetupError, TOOL_SOCKET};
+use crate::Backend;
+use crate::launch::{Command, Launch, Part, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::sys::{Listener, SingleThread};
-use crate::{Backend, wire};
 
 /// Runs the sandbox to its end and returns the keeper's own exit status.
 pub fn run(single: &SingleThread, daemon: &OwnedFd, filter: &Filter) -> i32 {
     keeper::run(daemon, |launch, command, site| {
-        set_child_subreaper(Some(getpid())).during("adopt the sandbox's orphans")?;
+        set_child_subreaper(Some(getpid())).context("adopt the sandbox's orphans")?;
         Ok((start(single, launch, command, site, filter)?, Family::Descendants))
     })
 }
@@ -39,11 +40,11 @@ fn start(
         ports: ports.clone(),
         sockets: plan.sockets.iter().cloned().chain([own.place(TOOL_SOCKET)]).collect(),
     };
-    let sockets = Sockets::new(rules, parts).during("note the proxy's ports")?;
-    let (locks, line) = Locks::new(&locks).during("make a socket pair")?.unzip();
+    let sockets = Sockets::new(rules, parts).context("note the proxy's ports")?;
+    let (locks, line) = Locks::new(&locks).context("make a socket pair")?.unzip();
     parts.extend(line.map(|line| (Part::LockLine, line)));
     let lock_calls = locks.iter().flat_map(|_| Locks::calls()).collect();
-    init::drop_capabilities().during("drop capabilities")?;
+    init::drop_capabilities().context("drop capabilities")?;
     let confine = || {
         landlock::restrict_alone(&plan, own, moved, tools.as_ref().map(|tools| &tools.program), stdio)?;
         filter.install()?;
@@ -61,28 +62,29 @@ fn start_confined(
     broker: impl FnOnce(Listener) -> Broker,
 ) -> Result<Pid, SetupError> {
     let operation = "start the command's process";
-    let (line, far_end) = UnixStream::pair().during(operation)?;
-    if single.fork().during(operation)? {
+    let (line, far_end) = UnixStream::pair().context(operation)?;
+    if single.fork().context(operation)? {
         drop(line);
         let ready = set_dumpable_behavior(DumpableBehavior::Dumpable)
-            .during("let the broker read the command")
+            .context("let the broker read the command")
+            .map_err(SetupError::from)
             .and_then(|()| confine());
         let told = ready.and_then(|listener| {
-            wire::send(&far_end, &Ok::<_, SetupError>(getpid().as_raw_pid()), &[listener.0.as_fd()])
-                .during(operation)?;
-            wire::receive::<()>(&far_end).during(operation)
+            framing::send(&far_end, &Ok::<_, SetupError>(getpid().as_raw_pid()), &[listener.0.as_fd()])
+                .context(operation)?;
+            Ok(framing::receive::<()>(&far_end).context(operation)?)
         });
         let error = told.map_or_else(|error| error, |_| execute());
-        std::process::exit(1 + i32::from(wire::send(&far_end, &Err::<i32, _>(error), &[]).is_err()));
+        std::process::exit(1 + i32::from(framing::send(&far_end, &Err::<i32, _>(error), &[]).is_err()));
     }
     drop(far_end);
-    let (pid, mut fds) = wire::receive::<Result<i32, SetupError>>(&line).during(operation)?;
+    let (pid, mut fds) = framing::receive::<Result<i32, SetupError>>(&line).context(operation)?;
     let (pid, listener) =
         Pid::from_raw(pid?).zip(fds.pop()).ok_or_else(|| SetupError::new(operation, "no listener came"))?;
     Sockets::check_reach(pid)?;
     broker(Listener(listener)).start()?;
-    wire::send(&line, &(), &[]).during(operation)?;
-    match wire::receive::<Result<i32, SetupError>>(&line) {
+    framing::send(&line, &(), &[]).context(operation)?;
+    match framing::receive::<Result<i32, SetupError>>(&line) {
         Ok((Err(error), _)) => Err(error),
         // The line has closed, as the command was executed. If anything else happened, the monitor sees it end.
         _ => Ok(pid),

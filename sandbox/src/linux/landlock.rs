@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use airlock_base::{AbsPath, Context};
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
@@ -16,11 +17,11 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use super::mount::locate;
 use super::premises::Premises;
 use crate::host::LANDLOCK_RENAMES;
-use crate::launch::{During, SetupError, TOOL_SOCKET};
+use crate::launch::{SetupError, TOOL_SOCKET};
 use crate::own_devices::NODES;
 use crate::process::stdio::Stdio;
 use crate::relocation::{OwnFolder, Relocation};
-use crate::{AbsPath, MountKind, Plan};
+use crate::{MountKind, Plan};
 
 const NEWEST: u32 = crate::host::LANDLOCK_RESOLVES_UNIX;
 
@@ -36,7 +37,7 @@ pub fn behind_mounts(
     if plan.landlock < LANDLOCK_RENAMES {
         return Ok(None);
     }
-    let mut rules = Rules::new(plan.landlock).during("create the Landlock ruleset")?;
+    let mut rules = Rules::new(plan.landlock).context("create the Landlock ruleset")?;
     // A socket made inside needs no right; a host socket in a writable folder must not get one.
     let write = BitFlags::<AccessFs>::all() & !AccessFs::ResolveUnix;
     let veils: Vec<&AbsPath> = plan
@@ -78,7 +79,7 @@ pub fn restrict_alone(
         let error = SetupError::new("apply Landlock", "this kernel has none");
         return Err(error.advise("it takes Linux 5.13 or later, with landlock in the lsm= boot parameter"));
     }
-    let mut rules = Rules::new(plan.landlock).during("create the Landlock ruleset")?;
+    let mut rules = Rules::new(plan.landlock).context("create the Landlock ruleset")?;
     let closed = plan.mounts.iter().flat_map(|(path, mount)| match &mount.kind {
         MountKind::Veil { hidden } => hidden.iter().collect(),
         MountKind::ReadOnly | MountKind::Writable { .. } | MountKind::Text(_) => Vec::new(),
@@ -138,7 +139,7 @@ impl Rules {
 
     fn allow_path(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), SetupError> {
         let allowed = locate(path).and_then(|file| self.allow(file, rights));
-        allowed.during(format_args!("add a Landlock rule for {}", path.display()))
+        Ok(allowed.context(format_args!("add a Landlock rule for {}", path.display()))?)
     }
 
     /// Allows reading `path`; but on the way down to a veil, only the entries that are there now. A
@@ -155,14 +156,14 @@ impl Rules {
             return self.allow_path(path, READ);
         }
         let operation = format_args!("list {path} for Landlock");
-        premises.note_entries(path).during(operation)?;
+        premises.note_entries(path).context(operation)?;
         let entries = match fs::read_dir(path) {
             // What cannot be listed gets no rule, and so stays closed.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
-            listed => listed.during(operation)?,
+            listed => listed.context(operation)?,
         };
         for entry in entries {
-            let entry = entry.during(operation)?;
+            let entry = entry.context(operation)?;
             let path = path.join(entry.file_name());
             if are_closed && veils.contains(&&path) {
                 continue;
@@ -174,7 +175,7 @@ impl Rules {
                 let Ok(file) = locate(&path).and_then(|file| Ok(fstat(&file).map(|_| file)?)) else {
                     continue;
                 };
-                self.allow(file, READ).during(format_args!("add a Landlock rule for {path}"))?;
+                self.allow(file, READ).context(format_args!("add a Landlock rule for {path}"))?;
             }
         }
         Ok(())
@@ -204,9 +205,9 @@ impl Rules {
         stdio
             .streams()
             .try_for_each(|stream| self.allow_as_opened(stream))
-            .during("let Landlock reopen stdio")?;
+            .context("let Landlock reopen stdio")?;
         let operation = "apply Landlock";
-        match self.ruleset.restrict_self().map_err(io::Error::other).during(operation)?.ruleset {
+        match self.ruleset.restrict_self().map_err(io::Error::other).context(operation)?.ruleset {
             RulesetStatus::FullyEnforced => Ok(()),
             _ => Err(SetupError::new(operation, "the kernel enforces only a part of the ruleset")),
         }

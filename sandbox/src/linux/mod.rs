@@ -30,5 +30,4 @@ mod verify;
 
 pub(crate) use descendants::Family;
 pub use signal_queue::SignalQueue;
-
 pub use streams::has_input_file;

@@ -4,16 +4,17 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 
+use airlock_base::Context;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, ipproto, socket_with};
 
-use crate::launch::{During, NAME_SERVERS, Part, Parts, SetupError};
+use crate::launch::{NAME_SERVERS, Part, Parts, SetupError};
 use crate::sys;
 
 pub fn raise_loopback() -> Result<(), SetupError> {
     let operation = "bring up the sandbox's loopback interface";
     let socket =
-        socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None).during(operation)?;
-    sys::raise_loopback(socket.as_fd()).during(operation)
+        socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None).context(operation)?;
+    Ok(sys::raise_loopback(socket.as_fd()).context(operation)?)
 }
 
 /// A socket keeps the network namespace it was made in, so the daemon can accept on these from outside.
@@ -29,7 +30,7 @@ pub fn listen(addresses: &[SocketAddr]) -> Result<Parts, SetupError> {
                 let part = if index == 0 { Part::Proxy } else { Part::LocalPort(address.port()) };
                 parts.push((
                     part,
-                    listener.during(format_args!("listen on {address} in the sandbox"))?.into(),
+                    listener.context(format_args!("listen on {address} in the sandbox"))?.into(),
                 ));
             }
         }
@@ -40,11 +41,11 @@ pub fn listen(addresses: &[SocketAddr]) -> Result<Parts, SetupError> {
 /// The sockets for programs that know no proxy. They take rights in the network's namespace.
 pub fn privileged_sockets() -> Result<Parts, SetupError> {
     let raw = socket_with(AddressFamily::INET, SocketType::RAW, SocketFlags::CLOEXEC, Some(ipproto::TCP));
-    let mut parts = vec![(Part::Raw, raw.during("open a raw socket in the sandbox")?)];
+    let mut parts = vec![(Part::Raw, raw.context("open a raw socket in the sandbox")?)];
     for address in NAME_SERVERS {
         parts.push((
             Part::NameServer,
-            UdpSocket::bind((address, 53)).during("serve names in the sandbox")?.into(),
+            UdpSocket::bind((address, 53)).context("serve names in the sandbox")?.into(),
         ));
     }
     Ok(parts)

@@ -10,11 +10,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use airlock_base::AbsPath;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{AtFlags, Dir, Stat, fstat, statat};
 
 use super::mount;
-use crate::{AbsPath, MountKind, Plan};
+use crate::{MountKind, Plan};
 
 const MOUNTS: &str = "/proc/self/mountinfo";
 
@@ -68,10 +69,10 @@ impl Premises {
             return Ok(());
         }
         let is_veiled = |path: &AbsPath| {
-            let holder = path.lineage().find_map(|above| plan.mounts.get(&above));
+            let holder = path.self_and_ancestors().find_map(|above| plan.mounts.get(&above));
             holder.is_some_and(|mount| matches!(mount.kind, MountKind::Veil { .. }))
         };
-        let ways = plan.mounts.keys().chain(&plan.sockets).flat_map(|path| path.lineage().skip(1));
+        let ways = plan.mounts.keys().chain(&plan.sockets).flat_map(|path| path.self_and_ancestors().skip(1));
         let folders: BTreeSet<AbsPath> = ways.filter(is_veiled).collect();
         folders.iter().try_for_each(|folder| self.note(folder))
     }
@@ -113,7 +114,7 @@ impl Premises {
         for (path, _, then) in &self.files {
             let now = statat(
                 root,
-                Path::new(".").join(path.relative_to(&AbsPath::at("/"))),
+                Path::new(".").join(path.relative_to(&AbsPath::from_root("/"))),
                 AtFlags::SYMLINK_NOFOLLOW,
             )?;
             holds &= (now.st_dev, now.st_ino, now.st_mode) == (then.st_dev, then.st_ino, then.st_mode);

@@ -8,13 +8,14 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use airlock_base::{AbsPath, Context};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
 use super::mount::{self, Detached};
-use crate::launch::{During, Repair, Repaired, Repairs, SetupError};
-use crate::{AbsPath, Protection};
+use crate::Protection;
+use crate::launch::{Repair, Repaired, Repairs, SetupError};
 
 /// `fds` are the sandbox's user and mount namespaces, and then its guard's roots.
 pub fn run(repairs: &Repairs, fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupError> {
@@ -22,17 +23,17 @@ pub fn run(repairs: &Repairs, fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupErr
         return Err(SetupError::new("join the sandbox", "no namespaces came"));
     };
     move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))
-        .during("join the user namespace")?;
+        .context("join the user namespace")?;
     move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))
-        .during("join the mount namespace")?;
+        .context("join the mount namespace")?;
     let repair = |Repair { root, within, protection }: &Repair| {
-        let path = within.relative_to(&AbsPath::at("/"));
+        let path = within.relative_to(&AbsPath::from_root("/"));
         let operation = format!("protect {} again", path.display());
         let root = roots.get(*root).ok_or_else(|| SetupError::new(&operation, "its folder did not come"))?;
         match protect(root, path, *protection) {
             // Gone again, or replaced by a link, which holds nothing. Its return is a new event.
             Err(error) if is_absent(&error) => Ok(Repaired::Absent),
-            result => result.during(operation),
+            result => result.context(operation).map_err(SetupError::from),
         }
     };
     let repaired = repairs.paths.iter().map(repair).collect::<Result<_, _>>()?;
@@ -42,7 +43,7 @@ pub fn run(repairs: &Repairs, fds: &[OwnedFd]) -> Result<Vec<Repaired>, SetupErr
         match hide_second_name(root, new_path) {
             // The sandbox does not see that place, and has no more rights than this process.
             Err(error) if is_absent(&error) || error.kind() == ErrorKind::PermissionDenied => {}
-            hidden => hidden.during(operation)?,
+            hidden => hidden.context(operation)?,
         }
     }
     Ok(repaired)
@@ -97,7 +98,7 @@ fn pin_folders_above(root: &OwnedFd, path: &Path, mount_id: u64) -> io::Result<(
         |folder: &&Path| mount::locate_in(root, folder).and_then(mount::id_of).is_ok_and(|id| id == mount_id);
     let folders: Vec<&Path> = path.ancestors().skip(1).take_while(on_same_mount).collect();
     let Some((top, pins)) = folders.split_last().filter(|(_, pins)| !pins.is_empty()) else { return Ok(()) };
-    let place = AbsPath::at(BLANK_FOLDER);
+    let place = AbsPath::from_root(BLANK_FOLDER);
     let blank = || Detached::copy_of(&place, mount::READ_ONLY);
     let (blanks, cover) = (pins.iter().map(|_| blank()).collect::<io::Result<Vec<_>>>()?, blank()?);
     Detached::copy_of_entry(&mount::locate_in(root, top)?, mount::READ_ONLY)?.attach(&place)?;

@@ -6,8 +6,10 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
+use airlock_base::AbsPath;
+
 use super::mount::{self, Detached};
-use crate::{AbsPath, Stub};
+use crate::Stub;
 
 /// Before Linux 6.15 only an attached mount can be copied, so the tmpfs needs a place. This folder
 /// exists on every host, and the sandbox's own `/dev` covers it afterwards.
@@ -26,7 +28,7 @@ impl Scratch {
     /// A new, empty folder.
     pub fn folder(&mut self) -> io::Result<AbsPath> {
         self.folders_made += 1;
-        let folder = AbsPath::at(PLACE).join(self.folders_made.to_string());
+        let folder = AbsPath::from_root(PLACE).join(self.folders_made.to_string());
         fs::create_dir(&folder)?;
         Ok(folder)
     }

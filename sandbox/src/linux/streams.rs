@@ -3,11 +3,11 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use airlock_base::{AbsPath, Context};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, StatxFlags, fcntl_getfl, fstat, statx};
 use rustix::termios::isatty;
 
-use crate::AbsPath;
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 use crate::own_devices::NODES;
 use crate::process::stdio::{NAMES, Stdio, copy_position};
 
@@ -22,9 +22,9 @@ impl Stdio {
     pub fn reopen_read_only(&mut self) -> Result<(), SetupError> {
         for ((stream, name), shown_at) in self.streams.iter_mut().zip(NAMES).zip(STREAMS) {
             if let Some(twin) =
-                read_only_twin(stream.as_fd(), shown_at).during(format_args!("reopen {name} read-only"))?
+                read_only_twin(stream.as_fd(), shown_at).context(format_args!("reopen {name} read-only"))?
             {
-                let copy = twin.try_clone().during(format_args!("duplicate {name}"))?;
+                let copy = twin.try_clone().context(format_args!("duplicate {name}"))?;
                 self.kept.reopened.push((copy, std::mem::replace(stream, twin)));
             }
         }
@@ -34,7 +34,7 @@ impl Stdio {
     /// The same for devices, once the sandbox has its own `/dev`. Root owns the host's `/dev/null`.
     pub fn reopen_devices(&mut self) -> Result<(), SetupError> {
         for (stream, name) in self.streams.iter_mut().zip(NAMES).filter(|(stream, _)| !isatty(stream)) {
-            let device = fstat(&stream).during(format_args!("inspect {name}"))?;
+            let device = fstat(&stream).context(format_args!("inspect {name}"))?;
             let kind = FileType::from_raw_mode(device.st_mode);
             if !matches!(kind, FileType::CharacterDevice | FileType::BlockDevice)
                 || device.st_uid != rustix::process::geteuid().as_raw()
@@ -58,7 +58,7 @@ impl Stdio {
             let reopened = fcntl_getfl(&stream).and_then(|flags| {
                 rustix::fs::open(own, flags & OFlags::RWMODE | OFlags::CLOEXEC, Mode::empty())
             });
-            *stream = reopened.during(format_args!("reopen {name}"))?;
+            *stream = reopened.context(format_args!("reopen {name}"))?;
         }
         Ok(())
     }
@@ -100,7 +100,7 @@ fn read_only_twin(stream: BorrowedFd<'_>, shown_at: &str) -> io::Result<Option<O
     let open = |path: AbsPath| {
         rustix::fs::open(&*path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()
     };
-    let twin = open(AbsPath::at(shown_at)).or_else(|| open(path_of_input(stream)?));
+    let twin = open(AbsPath::from_root(shown_at)).or_else(|| open(path_of_input(stream)?));
     let Some(twin) = twin.filter(|twin| fstat(twin).is_ok_and(|found| is_input_at(stream, found))) else {
         return Ok(None);
     };

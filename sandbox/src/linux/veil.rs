@@ -10,13 +10,13 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, symlink};
 
+use airlock_base::AbsPath;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::filesystem::Step;
 use super::mount::{self, Detached};
 use super::premises::Premises;
 use super::scratch::{Scratch, Stubs, blank_file, make_stubs};
-use crate::AbsPath;
 
 /// The mounts that veil `folder`, outermost first.
 pub fn prepare(
@@ -46,7 +46,7 @@ fn overlay(
     copy_mode(folder, &top, premises)?;
     let mut mirror = |layer: &AbsPath, path: &AbsPath| {
         let above: Vec<AbsPath> =
-            path.lineage().skip(1).take_while(|above| above.is_beneath(folder)).collect();
+            path.self_and_ancestors().skip(1).take_while(|above| above.is_beneath(folder)).collect();
         above.iter().rev().try_for_each(|above| {
             let copy = layer.join(above.relative_to(folder));
             match fs::create_dir(&copy) {

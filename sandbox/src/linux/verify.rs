@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use airlock_base::{AbsPath, Context};
+
 use super::mount::{self, Attached};
-use crate::AbsPath;
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 use crate::mount_table::MountTable;
 
 /// Each mount must be the one on top at its path, and nothing else may be writable. With `skips_covered`, that
@@ -12,11 +13,11 @@ use crate::mount_table::MountTable;
 pub fn check(expected: &BTreeMap<AbsPath, Attached>, skips_covered: bool) -> Result<(), SetupError> {
     for (path, attached) in expected {
         let operation = format_args!("verify the mount at {path}");
-        if mount::locate(path).and_then(mount::id_of).during(operation)? != attached.id {
+        if mount::locate(path).and_then(mount::id_of).context(operation)? != attached.id {
             return Err(SetupError::new(operation.to_string(), "another mount covers it"));
         }
     }
-    let mut table = MountTable::read().during("read the sandbox's mountinfo")?;
+    let mut table = MountTable::read().context("read the sandbox's mountinfo")?;
     for entry in table.0.iter_mut().filter(|entry| skips_covered && !entry.read_only) {
         entry.read_only = match mount::locate(&entry.point).and_then(mount::id_of) {
             Ok(on_top) => on_top != entry.id,
@@ -59,8 +60,8 @@ mod tests {
 
     fn fault(table: &str) -> Option<String> {
         let expected = BTreeMap::from([
-            (AbsPath::at("/work"), Attached { id: 2, read_only: false }),
-            (AbsPath::at("/work/hooks"), Attached { id: 3, read_only: true }),
+            (AbsPath::from_root("/work"), Attached { id: 2, read_only: false }),
+            (AbsPath::from_root("/work/hooks"), Attached { id: 3, read_only: true }),
         ]);
         let table = MountTable::parse(table.as_bytes()).unwrap();
         compare(&expected, &table).err().map(|(path, fault)| format!("{path}: {fault}"))

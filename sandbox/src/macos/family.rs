@@ -7,11 +7,12 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
+use airlock_base::AbsPath;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, getsid};
 use rustix::process::{WaitOptions, wait};
 
-use crate::{AbsPath, sys};
+use crate::sys;
 
 /// Between SIGTERM and SIGKILL, for those that outlast the command.
 const GRACE: Duration = Duration::from_secs(4);

@@ -3,15 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use airlock_base::{AbsPath, Context, framing};
 use rustix::process::Pid;
 
 use super::Family;
-use crate::launch::{Command, During, Launch, Repairs, SetupError, TOOL_SOCKET};
+use crate::Backend;
+use crate::launch::{Command, Launch, Repairs, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, Site};
 use crate::seatbelt::Own;
 use crate::sys::{self, SingleThread};
-use crate::{AbsPath, Backend, wire};
 
 pub(crate) struct Helper(SingleThread);
 
@@ -24,18 +25,18 @@ impl Helper {
 
     /// In place of a pidfd the daemon gets a pipe, which ends when the keeper does. That first calls `close_rest`.
     pub fn start_sandbox(&self, _: Backend, socket: OwnedFd, close_rest: impl FnOnce()) -> io::Result<()> {
-        match io::pipe().and_then(|pipe| Ok((self.0.fork()?, pipe))).during("start the sandbox's keeper") {
+        match io::pipe().and_then(|pipe| Ok((self.0.fork()?, pipe))).context("start the sandbox's keeper") {
             Ok((true, _alive)) => {
                 close_rest();
                 std::process::exit(keeper::run(&socket, start))
             }
-            Ok((false, (exited, _))) => wire::send(&socket, &Ok::<(), SetupError>(()), &[exited.as_fd()]),
-            Err(error) => wire::send(&socket, &Err::<(), _>(error), &[]),
+            Ok((false, (exited, _))) => framing::send(&socket, &Ok::<(), SetupError>(()), &[exited.as_fd()]),
+            Err(error) => framing::send(&socket, &Err::<(), SetupError>(error.into()), &[]),
         }
     }
 
     pub fn start_repair(&self, socket: &OwnedFd, _: &Repairs, _: &[OwnedFd]) -> io::Result<()> {
-        wire::send(
+        framing::send(
             socket,
             &Err::<(), _>(SetupError::new(
                 "protect a path again",
@@ -62,13 +63,13 @@ fn start(launch: Launch, command: Command, site: &mut Site) -> Result<(Pid, Fami
         .as_ref()
         .map(|pty| rustix::termios::ttyname(pty, Vec::new()))
         .transpose()
-        .during("name the pty")?;
+        .context("name the pty")?;
     let program = launch
         .tools
         .as_ref()
-        .map(|tools| tools.program.canonicalize().map(AbsPath::at))
+        .map(|tools| tools.program.canonicalize().map(AbsPath::from_root))
         .transpose()
-        .during("find this program")?;
+        .context("find this program")?;
     let own = Own {
         readable: program
             .into_iter()
@@ -83,11 +84,11 @@ fn start(launch: Launch, command: Command, site: &mut Site) -> Result<(Pid, Fami
             .copied()
             .next()
             .ok_or_else(|| SetupError::new("write the profile", "the proxy has no port"))?,
-        terminal: terminal.map(|name| AbsPath::at(&*name.to_string_lossy())),
+        terminal: terminal.map(|name| AbsPath::from_root(&*name.to_string_lossy())),
     };
     let file = launch.scratch()?.join("profile.sb");
-    policy.profile(&own).and_then(|text| std::fs::write(&file, text)).during("write the profile")?;
-    let family = Family::marked(&site.own.0, launch.scratch()?).during("mark the sandbox")?;
+    policy.profile(&own).and_then(|text| std::fs::write(&file, text)).context("write the profile")?;
+    let family = Family::marked(&site.own.0, launch.scratch()?).context("mark the sandbox")?;
     let wrapper = ["/usr/bin/sandbox-exec".into(), "-f".into(), file.as_os_str().into(), "--".into()];
     Ok((command::start(command, &site.stdio, &wrapper)?, family))
 }

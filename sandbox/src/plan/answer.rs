@@ -2,8 +2,11 @@
 
 use std::io;
 
+use airlock_base::AbsPath;
+use airlock_base::resolve::{PathKind, resolve};
+
 use super::{MountKind, Plan};
-use crate::{AbsPath, Found, PathRule, Visibility, resolve};
+use crate::{PathRule, Visibility};
 
 /// What a sandbox can do with a path, and why.
 #[derive(Debug, Clone)]
@@ -11,7 +14,7 @@ pub struct Answer {
     /// Where the path leads.
     pub target: AbsPath,
     /// What the host has there.
-    pub found: Found,
+    pub found: PathKind,
     /// What the sandbox can do with that.
     pub visibility: Visibility,
     /// The rule that decides. Without one, nothing shows.
@@ -30,9 +33,9 @@ impl Plan {
         // A symlink that the sandbox does not have leads nowhere, whatever its target.
         let is_missing = |link: &&AbsPath| {
             let veiled = view.around(link) == Visibility::ReadOnly && view.at(link) == Visibility::Hidden;
-            (veiled || !view.around(link).shows_host()) && view.links.iter().all(|made| made.at != **link)
+            (veiled || !view.around(link).shows_host()) && view.links.iter().all(|made| made.path != **link)
         };
-        let decided_at = to.links.iter().map(|link| &link.at).find(is_missing).unwrap_or(&to.target);
+        let decided_at = to.links.iter().map(|link| &link.path).find(is_missing).unwrap_or(&to.target);
         let decider = view.entry_for(decided_at);
         let visibility = decider.map_or(Visibility::Hidden, |(_, entry)| entry.visibility);
         let is_pinned = self.mounts.iter().any(|(point, mount)| {
@@ -52,7 +55,7 @@ impl Plan {
                 source: entry.source.clone(),
             }),
             target: to.target,
-            found: to.found,
+            found: to.kind,
             visibility,
         })
     }

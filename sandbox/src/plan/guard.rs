@@ -7,11 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 
+use airlock_base::AbsPath;
+use airlock_base::resolve::PathKind;
 use serde::{Deserialize, Serialize};
 
 use super::Mount;
 use crate::dotenv::Scan;
-use crate::{AbsPath, DotEnv, Found, View, Visibility};
+use crate::{DotEnv, View, Visibility};
 
 /// How a guarded path is protected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +65,7 @@ impl Guard {
         }
         let is_mounted_folder = |folder: &AbsPath| {
             mounts.contains_key(folder)
-                && view.entries.get(folder).is_some_and(|entry| entry.found == Found::Dir)
+                && view.entries.get(folder).is_some_and(|entry| entry.found == PathKind::Dir)
         };
         for (path, entry) in &view.entries {
             let (is_shown, around) = (entry.visibility.shows_host(), view.around(path));
@@ -81,9 +83,12 @@ impl Guard {
                 (Visibility::Writable, Visibility::ReadOnly) => Protection::ReadOnly,
                 _ => continue,
             };
-            path.lineage().skip(1).find(is_mounted_folder).inspect(|mounted| guard.add_root(mounted));
+            path.self_and_ancestors()
+                .skip(1)
+                .find(is_mounted_folder)
+                .inspect(|mounted| guard.add_root(mounted));
             guard.paths.insert(path.clone(), protection);
-            if matches!(entry.found, Found::Absent { .. }) {
+            if matches!(entry.found, PathKind::Absent { .. }) {
                 guard.absent.insert(path.clone());
             }
         }
@@ -106,7 +111,7 @@ impl Guard {
 
     /// Whether the sandbox sees the host's files in `folder`, which is one of those searched for `.env` files.
     pub(crate) fn shows(&self, folder: &AbsPath) -> bool {
-        folder.keys().find_map(|above| self.shown.get(above)).is_some_and(|is_shown| *is_shown)
+        folder.ancestor_keys().find_map(|above| self.shown.get(above)).is_some_and(|is_shown| *is_shown)
     }
 
     /// The `.env` files that stay visible for that reason; `None` if none is hidden at all.

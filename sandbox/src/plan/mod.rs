@@ -11,14 +11,15 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
+use airlock_base::AbsPath;
+use airlock_base::resolve::{Link, PathKind};
 use serde::{Deserialize, Serialize};
 
 pub use self::answer::Answer;
 pub use self::guard::{Guard, Protection};
 pub use self::mounts::{Mount, MountKind, Stub};
 use crate::host::LANDLOCK_RENAMES;
-use crate::resolve::Link;
-use crate::{AbsPath, Access, Backend, Found, FsPolicy, Host, PathRule, View, Visibility};
+use crate::{Access, Backend, FsPolicy, Host, PathRule, View, Visibility};
 
 /// Why no plan can enforce a policy.
 #[derive(Debug, thiserror::Error)]
@@ -80,9 +81,12 @@ impl Plan {
 
         let mut view = View::new(&rules, &policy.untrusted, host)?;
         view.doubted.clone_from(&policy.doubted);
-        let own_link =
-            |(at, to): &(AbsPath, AbsPath)| Link { at: at.clone(), to: to.as_os_str().into(), is_last: true };
-        view.links.retain(|link| policy.links.iter().all(|(at, _)| link.at != *at));
+        let own_link = |(at, to): &(AbsPath, AbsPath)| Link {
+            path: at.clone(),
+            target: to.as_os_str().into(),
+            is_last: true,
+        };
+        view.links.retain(|link| policy.links.iter().all(|(at, _)| link.path != *at));
         view.links.extend(policy.links.iter().map(own_link));
         if !view.at(cwd).shows_host() {
             let place =
@@ -95,7 +99,7 @@ impl Plan {
         let protected = view
             .entries
             .iter()
-            .filter(|(_, entry)| entry.found == Found::File && entry.visibility != Visibility::Writable);
+            .filter(|(_, entry)| entry.found == PathKind::File && entry.visibility != Visibility::Writable);
         if let Some(path) = protected
             .map(|(path, _)| path)
             .find(|path| view.around(path) == Visibility::Writable && is_linked(path))
@@ -105,7 +109,7 @@ impl Plan {
         let named_sockets = view
             .entries
             .iter()
-            .filter(|(_, entry)| entry.found == Found::Socket && entry.visibility == Visibility::Writable);
+            .filter(|(_, entry)| entry.found == PathKind::Socket && entry.visibility == Visibility::Writable);
         let mounts = mounts::arrange(&view, policy);
         Ok(Self {
             sockets: named_sockets.map(|(path, _)| path.clone()).collect(),

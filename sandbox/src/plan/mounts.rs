@@ -6,9 +6,11 @@ use std::fmt;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
+use airlock_base::AbsPath;
+use airlock_base::resolve::{PathKind, resolve};
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Access, Found, FsPolicy, View, Visibility, open_exact, resolve};
+use crate::{Access, FsPolicy, View, Visibility, open_exact};
 
 /// An amended file travels in the plan.
 const LARGEST_AMENDED: u64 = 1 << 20;
@@ -84,10 +86,10 @@ struct Mounts(BTreeMap<AbsPath, Mount>);
 
 pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount> {
     let mut mounts = Mounts::default();
-    mounts.put(&AbsPath::at("/"), MountKind::BlankFolder);
+    mounts.put(&AbsPath::from_root("/"), MountKind::BlankFolder);
     let to_veil = mounts.add_entries(view);
-    mounts.put(&AbsPath::at("/dev"), MountKind::Devices);
-    mounts.put(&AbsPath::at("/proc"), MountKind::Processes);
+    mounts.put(&AbsPath::from_root("/dev"), MountKind::Devices);
+    mounts.put(&AbsPath::from_root("/proc"), MountKind::Processes);
     for (path, kept_at) in &policy.stand_ins {
         if mounts.0.get(path).is_some_and(|mount| mount.kind == MountKind::Private) {
             mounts.put(path, MountKind::StandIn(kept_at.clone()));
@@ -110,7 +112,8 @@ impl Mounts {
 
     /// The mount that `path` is an entry of.
     fn holder(&mut self, path: &AbsPath) -> Option<(AbsPath, &mut Mount)> {
-        let point = AbsPath::at(path.keys().skip(1).find(|folder| self.0.contains_key(*folder))?);
+        let point =
+            AbsPath::from_root(path.ancestor_keys().skip(1).find(|folder| self.0.contains_key(*folder))?);
         self.0.get_mut(&point).map(|mount| (point, mount))
     }
 
@@ -124,7 +127,7 @@ impl Mounts {
                 (outer, inner, _) if outer == inner && entry.access != Access::Private => {
                     continue;
                 }
-                (ReadOnly, Hidden, Found::Absent { from }) => {
+                (ReadOnly, Hidden, PathKind::Absent { from }) => {
                     // Beneath a file there is nothing to hide.
                     let is_in_folder = from.parent().is_some_and(|above| {
                         folders.contains(&above) || (above.is_dir() && folders.insert(above))
@@ -132,13 +135,13 @@ impl Mounts {
                     to_veil.extend(is_in_folder.then(|| from.clone()));
                     continue;
                 }
-                (ReadOnly, Hidden, Found::Dir | Found::File | Found::Socket | Found::Link) => {
+                (ReadOnly, Hidden, PathKind::Dir | PathKind::File | PathKind::Socket | PathKind::Link) => {
                     to_veil.push(path.clone());
                     continue;
                 }
-                (_, Private, Found::Dir) | (Hidden | Private, Private, _) => MountKind::Private,
+                (_, Private, PathKind::Dir) | (Hidden | Private, Private, _) => MountKind::Private,
                 (_, _, found) if !found.exists() => continue,
-                (_, Hidden, Found::Dir) => MountKind::BlankFolder,
+                (_, Hidden, PathKind::Dir) => MountKind::BlankFolder,
                 (_, Hidden | Private, _) => MountKind::BlankFile,
                 (_, ReadOnly, _) => MountKind::ReadOnly,
                 (_, Writable, _) => MountKind::Writable { pins: BTreeSet::new() },
@@ -169,7 +172,7 @@ impl Mounts {
     fn add_toolchains(&mut self, view: &View, toolchains: &[AbsPath]) {
         for found in toolchains.iter().filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
             let path = &found.target;
-            let plain = found.found == Found::Dir && view.at(path) == Visibility::ReadOnly;
+            let plain = found.kind == PathKind::Dir && view.at(path) == Visibility::ReadOnly;
             if plain
                 && !self.0.contains_key(path)
                 && let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(path)
@@ -234,7 +237,7 @@ impl Mounts {
         let paths = protected.map(|(path, _)| path).chain(&view.anchored);
         let writable: Vec<&AbsPath> = view.writable().collect();
         let exposed = paths.filter(|path| writable.iter().any(|folder| path.is_beneath(folder)));
-        for path in exposed.flat_map(AbsPath::lineage).collect::<BTreeSet<_>>() {
+        for path in exposed.flat_map(AbsPath::self_and_ancestors).collect::<BTreeSet<_>>() {
             if !self.0.contains_key(&path)
                 && let Some((_, Mount { kind: MountKind::Writable { pins }, .. })) = self.holder(&path)
                 && path.symlink_metadata().is_ok()
@@ -247,13 +250,13 @@ impl Mounts {
     fn add_stubs(&mut self, view: &View) {
         let stub_for = |path: &AbsPath, mount: &Mount| match view.entries.get(path).map(|entry| &entry.found)
         {
-            Some(Found::File | Found::Socket) => Stub::File,
+            Some(PathKind::File | PathKind::Socket) => Stub::File,
             _ if matches!(mount.kind, MountKind::Text(_)) => Stub::File,
             _ => Stub::Folder,
         };
         let points: Vec<_> =
             self.0.iter().map(|(path, mount)| (path.clone(), stub_for(path, mount))).collect();
-        let links = view.links.iter().map(|link| (link.at.clone(), Stub::Link(link.to.clone())));
+        let links = view.links.iter().map(|link| (link.path.clone(), Stub::Link(link.target.clone())));
         for (path, stub) in points.into_iter().chain(links) {
             let Some((_, mount)) = self.holder(&path) else { continue };
             let out_of_sight = match &mount.kind {
@@ -272,6 +275,6 @@ impl Mounts {
 
 /// The file that `path` leads to, if the sandbox can read it and can change neither it nor its folder.
 fn replaceable(view: &View, path: &AbsPath) -> Option<AbsPath> {
-    let file = resolve(path).ok().filter(|to| to.found == Found::File)?.target;
+    let file = resolve(path).ok().filter(|to| to.kind == PathKind::File)?.target;
     (view.at(&file) == Visibility::ReadOnly && view.around(&file) == Visibility::ReadOnly).then_some(file)
 }

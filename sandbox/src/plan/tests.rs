@@ -14,7 +14,7 @@ struct Tree {
 impl Tree {
     fn new(files: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let root = AbsPath::at(dir.path().canonicalize().unwrap());
+        let root = AbsPath::from_root(dir.path().canonicalize().unwrap());
         for file in files.iter().map(|file| root.join(file)) {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "content").unwrap();

@@ -5,11 +5,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use airlock_base::Context;
 use rustix::fs::{Access, Mode};
 use rustix::process::Pid;
 
 use super::stdio::Stdio;
-use crate::launch::{Command, During, SetupError, SetupErrorKind};
+use crate::launch::{Command, SetupError, SetupErrorKind};
 use crate::sys::{self, Image};
 
 /// `wrapper` is a program, with its arguments, that confines and then executes the rest.
@@ -29,9 +30,9 @@ fn prepare(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<(Ima
     let Command { argv, env, secret_env, cwd, inherited } = command;
     let (name, arguments) =
         argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
-    rustix::process::chdir(&*cwd).during(format_args!("enter {cwd} in the sandbox"))?;
+    rustix::process::chdir(&*cwd).context(format_args!("enter {cwd} in the sandbox"))?;
     rustix::process::umask(Mode::from_raw_mode(inherited.umask as rustix::fs::RawMode));
-    inherited.schedule_alike().during("take over the launcher's cores and niceness")?;
+    inherited.schedule_alike().context("take over the launcher's cores and niceness")?;
     let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let program = find(name, search_path.unwrap_or_default()).ok_or_else(|| {
         let error = refusal(SetupErrorKind::NotFound, name, "no such command on the sandbox's PATH");
@@ -43,12 +44,12 @@ fn prepare(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<(Ima
         [first, ..] => (first.clone(), [wrapper, &[program.into()]].concat()),
     };
     let text = |parts: &[&[u8]]| {
-        CString::new(parts.concat()).during("pass on the command's arguments and variables")
+        CString::new(parts.concat()).context("pass on the command's arguments and variables")
     };
     let plain = env.iter().filter(|(name, _)| secret_env.iter().all(|(secret, _)| *name != **secret));
     let variables = plain.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
     let variables = variables.chain(secret_env.iter().map(|(name, value)| (name.as_bytes(), value.expose())));
-    let (streams, terminal) = stdio.copies().during("duplicate stdio")?;
+    let (streams, terminal) = stdio.copies().context("duplicate stdio")?;
     let image = Image {
         program: text(&[program.as_bytes()])?,
         argv: first_words
@@ -65,7 +66,7 @@ fn prepare(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<(Ima
             .iter()
             .map(|group| group.try_clone())
             .collect::<io::Result<_>>()
-            .during("join the cgroup")?,
+            .context("join the cgroup")?,
         ignored_signals: inherited.ignored_signals,
     };
     Ok((image, name.clone()))

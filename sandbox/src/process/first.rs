@@ -5,12 +5,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use airlock_base::{Context, framing};
 use rustix::net::{AddressFamily, SocketType};
 
 use super::monitor::Monitor;
-use crate::launch::{During, Part, Parts, Ready, SetupError, SocketWanted};
+use crate::launch::{Part, Parts, Ready, SetupError, SocketWanted};
 use crate::platform::this_process;
-use crate::{sys, wire};
+use crate::sys;
 
 /// Tells the daemon how the launch went, and watches the command to its end. Returns an exit status.
 pub fn report(daemon: &OwnedFd, launched: Result<(Monitor, Parts), SetupError>) -> i32 {
@@ -18,23 +19,23 @@ pub fn report(daemon: &OwnedFd, launched: Result<(Monitor, Parts), SetupError>) 
         Ok((monitor, parts)) => {
             let (ready, fds): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
             let borrowed: Vec<BorrowedFd<'_>> = fds.iter().map(AsFd::as_fd).collect();
-            let sent = wire::send(daemon, &Ok::<_, SetupError>(ready), &borrowed);
+            let sent = framing::send(daemon, &Ok::<_, SetupError>(ready), &borrowed);
             drop(fds);
             sent.and_then(|()| monitor.run(daemon))
         }
-        Err(error) => wire::send(daemon, &Err::<Ready, _>(error), &[]),
+        Err(error) => framing::send(daemon, &Err::<Ready, _>(error), &[]),
     };
     i32::from(outcome.is_err())
 }
 
 /// From here on no other process of the user, inside or outside, can trace this one.
 pub fn make_untraceable() -> Result<(), SetupError> {
-    this_process::make_untraceable().during("make the sandbox's first process untraceable")
+    Ok(this_process::make_untraceable().context("make the sandbox's first process untraceable")?)
 }
 
 /// The helper's standard input is its line to the daemon, and its standard error is the daemon's log.
 pub fn leave_helper(name: &CStr) -> Result<(), SetupError> {
-    this_process::set_name(name).during("name the sandbox's first process")?;
+    this_process::set_name(name).context("name the sandbox's first process")?;
     sys::reset_signals(&[libc::SIGPIPE, libc::SIGTTOU]);
     let close = || {
         let (closed, _) = io::pipe()?;
@@ -42,26 +43,26 @@ pub fn leave_helper(name: &CStr) -> Result<(), SetupError> {
         rustix::stdio::dup2_stdout(&closed)?;
         io::Result::Ok(rustix::stdio::dup2_stderr(&closed)?)
     };
-    close().during("close the helper's descriptors")?;
-    rustix::process::setsid().map(drop).during("start a new session")
+    close().context("close the helper's descriptors")?;
+    Ok(rustix::process::setsid().map(drop).context("start a new session")?)
 }
 
 /// Adds the daemon's end of the line for [`SocketWanted`], and returns the other.
 pub fn socket_line(parts: &mut Parts) -> Result<OwnedFd, SetupError> {
-    let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+    let (ours, theirs) = UnixStream::pair().context("make a socket pair")?;
     parts.push((Part::SocketLine, theirs.into()));
     Ok(ours.into())
 }
 
 /// Answers one [`SocketWanted`].
 pub fn hand_out_socket(daemon: &OwnedFd) -> io::Result<()> {
-    let (SocketWanted { is_ipv6 }, _) = wire::receive(daemon)?;
+    let (SocketWanted { is_ipv6 }, _) = framing::receive(daemon)?;
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     // This process executes nothing more.
     let made = rustix::net::socket(family, SocketType::STREAM, None)
         .and_then(|socket| rustix::io::ioctl_fionbio(&socket, true).map(|()| socket));
-    match made.during("make a socket in the sandbox") {
-        Ok(socket) => wire::send(daemon, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
-        Err(error) => wire::send(daemon, &Err::<(), _>(error), &[]),
+    match made.context("make a socket in the sandbox") {
+        Ok(socket) => framing::send(daemon, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
+        Err(error) => framing::send(daemon, &Err::<(), SetupError>(error.into()), &[]),
     }
 }

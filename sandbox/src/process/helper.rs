@@ -5,16 +5,17 @@
 
 use std::io;
 
+use airlock_base::framing;
+
 use crate::launch::ToHelper;
 use crate::platform::helper::Helper;
-use crate::wire;
 
 /// Serves the daemon on the socket that is standard input, until the daemon closes it.
 pub fn serve() -> io::Result<()> {
     let helper = Helper::new()?;
     loop {
-        let (request, fds) = match wire::receive::<ToHelper>(io::stdin()) {
-            Err(error) if wire::is_closed(&error) => return Ok(()),
+        let (request, fds) = match framing::receive::<ToHelper>(io::stdin()) {
+            Err(error) if framing::is_closed(&error) => return Ok(()),
             other => other?,
         };
         let mut fds = fds.into_iter();
@@ -25,7 +26,7 @@ pub fn serve() -> io::Result<()> {
         };
         match answered {
             // The session that asked has ended meanwhile.
-            Err(error) if wire::is_closed(&error) => {}
+            Err(error) if framing::is_closed(&error) => {}
             other => other?,
         }
     }

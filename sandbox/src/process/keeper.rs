@@ -5,15 +5,16 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 
+use airlock_base::{Context, framing};
 use rustix::process::Pid;
 
 use super::first;
 use super::monitor::Monitor;
 use super::stdio::Stdio;
-use crate::launch::{Command, During, Launch, OWN_FOLDER, Part, Parts, SetupError};
+use crate::Backend;
+use crate::launch::{Command, Launch, OWN_FOLDER, Part, Parts, SetupError};
 use crate::platform::Family;
 use crate::relocation::{OwnFolder, Relocation};
-use crate::{Backend, wire};
 
 /// What is ready when the command is to be confined and started.
 pub struct Site {
@@ -31,7 +32,7 @@ pub fn run(
     start: impl FnOnce(Launch, Command, &mut Site) -> Result<(Pid, Family), SetupError>,
 ) -> i32 {
     let left = first::leave_helper(c"airlock-keeper").and_then(|()| first::make_untraceable());
-    let Ok(((launch, mut command), fds)) = wire::receive::<(Launch, Command)>(daemon) else { return 1 };
+    let Ok(((launch, mut command), fds)) = framing::receive::<(Launch, Command)>(daemon) else { return 1 };
     let build = |()| {
         let mut site = Site::new(&launch, &mut command, fds)?;
         let (socket_line, signals) = (first::socket_line(&mut site.parts)?, Monitor::catch_children()?);
@@ -48,11 +49,11 @@ impl Site {
 
         let scratch = launch.scratch()?;
         let operation = format!("fill {scratch}");
-        let own = OwnFolder::new(&launch.plan, scratch).during(&operation)?;
-        let moved = Relocation::new(&launch.plan, scratch, backend != Backend::None).during(&operation)?;
+        let own = OwnFolder::new(&launch.plan, scratch).context(&operation)?;
+        let moved = Relocation::new(&launch.plan, scratch, backend != Backend::None).context(&operation)?;
         if let Some(tools) = &launch.tools {
-            let (socket, program) = own.offer_tools(tools).during(&operation)?;
-            symlink(&tools.program, program).and_then(|()| own.keep_on_path(command)).during(&operation)?;
+            let (socket, program) = own.offer_tools(tools).context(&operation)?;
+            symlink(&tools.program, program).and_then(|()| own.keep_on_path(command)).context(&operation)?;
             parts.push((Part::ToolSocket, socket));
         }
         // Any free port of the host's stands for each that was asked for. Only a broker can lead a local port there.
@@ -64,8 +65,8 @@ impl Site {
             .filter(|(index, wanted)| *index == 0 || (backend == Backend::Landlock && wanted.is_ipv4()))
         {
             let listener =
-                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).during("listen on the host's loopback")?;
-            let address = listener.local_addr().during("listen on the host's loopback")?;
+                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("listen on the host's loopback")?;
+            let address = listener.local_addr().context("listen on the host's loopback")?;
             ports.insert(wanted.port(), address.port());
             if index == 0 {
                 texts.push((format!("@{wanted}").into(), format!("@{address}").into()));

@@ -9,5 +9,6 @@ pub(crate) mod monitor;
 pub mod probe;
 pub(crate) mod stdio;
 
-pub use self::stdio::open_pty;
 pub use inherited::raise_own_limits;
+
+pub use self::stdio::open_pty;

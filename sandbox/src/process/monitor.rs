@@ -5,6 +5,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use airlock_base::{Context, framing};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -12,9 +13,8 @@ use rustix::process::{Pid, WaitOptions, wait};
 
 use super::first;
 use super::stdio::Kept;
-use crate::launch::{During, FromInit, SetupError, ToInit};
+use crate::launch::{FromInit, SetupError, ToInit};
 use crate::platform::{Family, SignalQueue};
-use crate::wire;
 
 pub struct Monitor {
     command: Pid,
@@ -30,7 +30,7 @@ pub struct Monitor {
 impl Monitor {
     /// Call this before the command starts, so that its exit cannot be missed.
     pub fn catch_children() -> Result<SignalQueue, SetupError> {
-        SignalQueue::catch(SigSet::from(Signal::SIGCHLD)).during("catch SIGCHLD")
+        Ok(SignalQueue::catch(SigSet::from(Signal::SIGCHLD)).context("catch SIGCHLD")?)
     }
 
     pub fn new(
@@ -54,7 +54,7 @@ impl Monitor {
             let [is_ordered, has_child, is_asked] =
                 [0, 1, 2].map(|index| events.get(index).is_some_and(|event| !event.revents().is_empty()));
             if is_ordered {
-                self.obey(wire::receive(daemon)?.0)?;
+                self.obey(framing::receive(daemon)?.0)?;
             }
             if is_asked {
                 self.socket_line.take_if(|line| first::hand_out_socket(line).is_err());
@@ -94,7 +94,7 @@ impl Monitor {
                 Ok(Some((pid, status))) if pid == self.command => {
                     ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
                     if ended.is_none() {
-                        wire::send(daemon, &FromInit::Stopped, &[])?;
+                        framing::send(daemon, &FromInit::Stopped, &[])?;
                     }
                 }
                 Ok(Some(_)) => {}
@@ -110,10 +110,10 @@ impl Monitor {
             // The pty hangs up.
             self.kept = Kept::default();
         }
-        wire::send(daemon, &FromInit::Exited { status: status as u8, is_last }, &[])?;
+        framing::send(daemon, &FromInit::Exited { status: status as u8, is_last }, &[])?;
         if is_last {
             // Whatever the daemon says or does now, there is nothing left but to exit.
-            wire::receive::<ToInit>(daemon).ok();
+            framing::receive::<ToInit>(daemon).ok();
         }
         Ok(has_children)
     }

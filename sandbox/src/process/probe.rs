@@ -5,11 +5,12 @@ use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use airlock_base::{AbsPath, Context, framing};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::launch::{Command, During, FromInit, Inherited, Launch, Ready, SetupError, SetupErrorKind};
+use crate::launch::{Command, FromInit, Inherited, Launch, Ready, SetupError, SetupErrorKind};
 use crate::platform::helper::Helper;
-use crate::{Ability, AbsPath, Access, Backend, FsPolicy, Host, PathRule, Plan, wire};
+use crate::{Ability, Access, Backend, FsPolicy, Host, PathRule, Plan};
 
 /// The start of the names of the folders that the trial in this process makes in `/tmp`.
 pub fn folder_prefix(process: u32) -> String {
@@ -25,7 +26,7 @@ pub fn run(backend: Backend, newest_landlock: u32) -> Result<Ability, SetupError
         )
         .advise("use auto"));
     }
-    let helper = Helper::new().during("prepare a trial")?;
+    let helper = Helper::new().context("prepare a trial")?;
     let attempt = |joins| {
         launch(&helper, Ability { backend, joins }, newest_landlock).map(|()| Ability { backend, joins })
     };
@@ -42,13 +43,16 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
     let folder = (ability.backend != Backend::Namespaces)
         .then(make_folder)
         .transpose()
-        .during("make a folder in /tmp")?;
-    let scratch = folder.as_ref().map(|folder| folder.path().canonicalize()).transpose().during(operation)?;
-    let (root, scratch) = (AbsPath::at("/"), scratch.map(AbsPath::at));
+        .context("make a folder in /tmp")?;
+    let scratch =
+        folder.as_ref().map(|folder| folder.path().canonicalize()).transpose().context(operation)?;
+    let (root, scratch) = (AbsPath::from_root("/"), scratch.map(AbsPath::from_root));
     let rules = [(Access::ReadOnly, "/"), (Access::Private, "/tmp")]
-        .map(|(access, path)| PathRule::built_in(access, AbsPath::at(path)));
-    let host =
-        Host { sockets: Vec::new(), ..Host::probe_as(newest_landlock).during("read this machine's mounts")? };
+        .map(|(access, path)| PathRule::built_in(access, AbsPath::from_root(path)));
+    let host = Host {
+        sockets: Vec::new(),
+        ..Host::probe_as(newest_landlock).context("read this machine's mounts")?
+    };
     let plan = Plan::new(&FsPolicy::new(rules.into(), root.clone()), &root, &host)
         .map_err(|error| SetupError::new(operation, error))?;
     let command = Command {
@@ -56,32 +60,32 @@ fn launch(helper: &Helper, ability: Ability, newest_landlock: u32) -> Result<(),
         env: vec![("PATH".into(), "/usr/bin:/bin".into())],
         secret_env: Vec::new(),
         cwd: root,
-        inherited: Inherited::capture().during(operation)?,
+        inherited: Inherited::capture().context(operation)?,
     };
     let (listen, catch) = (vec![(Ipv4Addr::LOCALHOST, 0).into()], vec![(Ipv4Addr::new(127, 77, 0, 0), 16)]);
     let seatbelt =
         (ability.backend == Backend::Seatbelt).then(|| crate::seatbelt::Policy::new(&plan, Vec::new()));
     let launch = Launch { seatbelt, ability, scratch, plan, listen, catch, tools: None, locks: Vec::new() };
 
-    let (line, far_end) = UnixStream::pair().during(operation)?;
+    let (line, far_end) = UnixStream::pair().context(operation)?;
     let mut line = Some(line);
-    helper.start_sandbox(ability.backend, far_end.into(), || line = None).during(operation)?;
+    helper.start_sandbox(ability.backend, far_end.into(), || line = None).context(operation)?;
     let line = line.ok_or_else(|| SetupError::new(operation, "its line is closed"))?;
-    let (born, pidfds) = wire::receive::<Result<(), SetupError>>(&line).during(operation)?;
+    let (born, pidfds) = framing::receive::<Result<(), SetupError>>(&line).context(operation)?;
     born?;
-    let nothing = File::options().read(true).write(true).open("/dev/null").during(operation)?;
-    wire::send(&line, &(launch, command), &[nothing.as_fd(); 3]).during(operation)?;
-    let ended = match wire::receive::<Result<Ready, SetupError>>(&line).during(operation)?.0 {
+    let nothing = File::options().read(true).write(true).open("/dev/null").context(operation)?;
+    framing::send(&line, &(launch, command), &[nothing.as_fd(); 3]).context(operation)?;
+    let ended = match framing::receive::<Result<Ready, SetupError>>(&line).context(operation)?.0 {
         // Every step before that has worked.
         Err(error) if error.kind == SetupErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
-        Ok(_) => match wire::receive(&line).during(operation)?.0 {
+        Ok(_) => match framing::receive(&line).context(operation)?.0 {
             FromInit::Exited { status: 0, .. } => Ok(()),
             other => Err(SetupError::new(operation, format_args!("`true` ended as {other:?}"))),
         },
     };
     drop(line);
     poll(&mut Vec::from_iter(pidfds.iter().map(|pidfd| PollFd::new(pidfd, PollFlags::IN))), None)
-        .during(operation)?;
+        .context(operation)?;
     ended
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use airlock_base::Context;
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom, fstat, seek};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::pty::{grantpt, unlockpt};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 
 pub const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
 
@@ -34,7 +35,7 @@ impl Stdio {
         let streams: [OwnedFd; 3] =
             fds.try_into().map_err(|_| SetupError::new("take over stdio", "three descriptors are needed"))?;
         for (stream, name) in streams.iter().zip(NAMES) {
-            if let Some(danger) = way_out(stream.as_fd()).during(format_args!("inspect {name}"))? {
+            if let Some(danger) = way_out(stream.as_fd()).context(format_args!("inspect {name}"))? {
                 let error = SetupError::new(format!("pass on {name}"), format_args!("it is {danger}"));
                 return Err(error.advise("that would lead out of the sandbox, so use a file or a pipe"));
             }
@@ -45,9 +46,9 @@ impl Stdio {
     /// Replaces the launcher's terminal with a new pty, and returns its master.
     pub fn open_terminal(&mut self) -> Result<Option<OwnedFd>, SetupError> {
         let Some(outer) = self.streams.iter().find(|stream| isatty(stream)) else { return Ok(None) };
-        let (master, slave) = pty_like(outer.as_fd()).during("open a pty in the sandbox")?;
+        let (master, slave) = pty_like(outer.as_fd()).context("open a pty in the sandbox")?;
         for stream in self.streams.iter_mut().filter(|stream| isatty(stream)) {
-            *stream = slave.try_clone().during("duplicate the pty")?;
+            *stream = slave.try_clone().context("duplicate the pty")?;
         }
         self.kept.terminal = Some(slave);
         Ok(Some(master))

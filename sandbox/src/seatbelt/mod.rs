@@ -9,10 +9,11 @@ mod tests;
 use std::collections::BTreeSet;
 use std::io;
 
+use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::view::OWN_FOLDERS;
-use crate::{AbsPath, Plan, Visibility, is_dotenv_name};
+use crate::{Plan, Visibility, is_dotenv_name};
 
 const DOTENV: &str = r#"(regex #"/\.env(\.[^/]*)?$") (vnode-type REGULAR-FILE) (require-not (regex #"\.(example|sample|template|dist)$"))"#;
 /// `git init` may make the folder, and its samples.
@@ -61,7 +62,7 @@ impl Policy {
         let paths: Vec<_> = entries.map(|(path, entry)| (path.clone(), entry.visibility)).collect();
         let protected =
             paths.iter().filter(|(_, visibility)| *visibility != Visibility::Writable).map(|(path, _)| path);
-        let above = protected.chain(&view.anchored).flat_map(AbsPath::lineage);
+        let above = protected.chain(&view.anchored).flat_map(AbsPath::self_and_ancestors);
         let is_movable = |path: &AbsPath| {
             view.at(path) == Visibility::Writable
                 && path.parent().is_some_and(|folder| view.at(&folder) == Visibility::Writable)
@@ -73,7 +74,7 @@ impl Policy {
         Self {
             pinned: above.filter(is_movable).collect(),
             paths,
-            links: view.links.iter().map(|link| link.at.clone()).collect(),
+            links: view.links.iter().map(|link| link.path.clone()).collect(),
             sockets: plan.sockets.clone(),
             exempt: plan
                 .guard
@@ -94,7 +95,7 @@ impl Policy {
             having(|visibility| visibility == Visibility::Writable).chain(&own.writable).collect();
         // A lookup takes the folders on the way, though not their content.
         let on_the_way: BTreeSet<AbsPath> =
-            readable.iter().copied().chain(&self.links).flat_map(AbsPath::lineage).collect();
+            readable.iter().copied().chain(&self.links).flat_map(AbsPath::self_and_ancestors).collect();
         let mut text = Profile(include_str!("base.sb").to_owned() + "\n; What the policy allows.\n");
 
         text.rule("allow file-read* file-write-data file-ioctl", each("literal", &own.terminal)?);

@@ -11,7 +11,7 @@ use crate::{Access, DotEnv, FsPolicy, Host, Layer, PathRule, Source};
 /// The profile for these rules on a small home folder, which is then called `/tmp/home`.
 fn profile(rules: &[(Access, &str)], has_base: bool, ports: Vec<(u16, bool)>) -> String {
     let folder = tempfile::tempdir_in("/tmp").unwrap();
-    let home = AbsPath::at(folder.path().canonicalize().unwrap());
+    let home = AbsPath::from_root(folder.path().canonicalize().unwrap());
     for file in [
         ".ssh/known_hosts",
         "Documents/app/.git/hooks/a",
@@ -41,11 +41,11 @@ fn profile(rules: &[(Access, &str)], has_base: bool, ports: Vec<(u16, bool)>) ->
     });
     let policy = Policy::new(&Plan::new(&policy, &workspace, &Host::default()).unwrap(), ports);
     let own = Own {
-        readable: vec![AbsPath::at("/private/tmp/wt-501/1/airlock")],
-        writable: vec![AbsPath::at("/private/tmp/wt-501/1/tmp")],
-        tool_socket: AbsPath::at("/private/tmp/wt-501/1/airlock/tools.sock"),
+        readable: vec![AbsPath::from_root("/private/tmp/wt-501/1/airlock")],
+        writable: vec![AbsPath::from_root("/private/tmp/wt-501/1/tmp")],
+        tool_socket: AbsPath::from_root("/private/tmp/wt-501/1/airlock/tools.sock"),
         proxy_port: 50000,
-        terminal: has_base.then(|| AbsPath::at("/dev/ttys004")),
+        terminal: has_base.then(|| AbsPath::from_root("/dev/ttys004")),
     };
     policy
         .profile(&own)
@@ -90,7 +90,7 @@ proptest! {
 
     #[test]
     fn no_name_ends_its_string_early(name in r#"[a"\\()#; ]{1,12}"#) {
-        let path = AbsPath::at("/").join(name);
+        let path = AbsPath::from_root("/").join(name);
         // For these characters a string of JSON is one of Scheme.
         prop_assert_eq!(serde_json::from_str::<String>(&quote(&path).unwrap()).unwrap(), path.to_str().unwrap());
     }

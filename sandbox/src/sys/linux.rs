@@ -3,11 +3,10 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+pub(super) use libc::execvpe as execute;
 use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
-
-pub(super) use libc::execvpe as execute;
 
 use super::{Image, SingleThread, checked};
 

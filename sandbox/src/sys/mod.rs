@@ -4,8 +4,6 @@
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod pow;
 
 use std::ffi::{CString, c_char};
 use std::io;

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use airlock_policy::settings_file::{KeyPath, is_among};
+use airlock_policy::spec::LoginSpec;
 use serde_json::{Map, Value};
 
-use crate::agent_state::LoginSpec;
 use crate::agent_state::damage::{is_blank, is_damaged, is_unfinished};
-use crate::agent_state::settings::{KeyPath, is_among};
 
 /// How many withheld entries are named.
 const MOST_NAMED: usize = 12;
@@ -199,7 +199,7 @@ fn texts(value: &Value) -> BTreeSet<&str> {
 /// A field that is not harmless may stay as the host had it.
 fn is_harmless(spec: &LoginSpec, keys: &KeyPath, entry: &Value, base: Option<&Value>) -> bool {
     // Outside a session a stand-in is no key.
-    if entry.to_string().contains(super::STAND_IN_PREFIX) {
+    if entry.to_string().contains(airlock_policy::spec::STAND_IN_PREFIX) {
         return false;
     }
     let Some(harmless) = &spec.harmless else { return true };

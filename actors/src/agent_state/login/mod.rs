@@ -6,15 +6,12 @@ mod entries;
 use std::io;
 use std::time::SystemTime;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_policy::spec::LoginSpec;
 
 use self::entries::{Merged, Side, Sides};
-use super::LoginSpec;
 use super::files::{self, Version};
 use super::report::{Loser, Report};
-
-/// Begins what a session has in place of an API key.
-pub const STAND_IN_PREFIX: &str = "airlock-stand-in-for-";
 
 pub struct Login<'a> {
     pub spec: &'a LoginSpec,

@@ -3,12 +3,12 @@
 
 use std::io;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_policy::settings_file::Change;
+use airlock_policy::settings_file::changes::value_at;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Change;
-use super::changes::value_at;
 use crate::agent_state::files;
 
 const VERSION: u32 = 1;
@@ -54,7 +54,7 @@ impl Memory {
             .into_iter()
             .map(|change| Entry { host_had: value_at(host, &change.keys).cloned(), change });
         self.entries.extend(entries.filter(|entry| entry.change.value != entry.host_had));
-        path.parent().iter().try_for_each(|folder| crate::create_private(folder))?;
+        path.parent().iter().try_for_each(|folder| airlock_base::folder::create_private(folder))?;
         files::write_own(path, &serde_json::to_vec(&self)?)
     }
 }

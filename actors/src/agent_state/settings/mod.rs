@@ -1,25 +1,23 @@
 //! A session's copy of one settings file. Only the keys that the session changed are saved, so what the host or
 //! another session changed meanwhile stays.
 
-mod changes;
-mod document;
 mod memory;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::SystemTime;
 
-use airlock_sandbox::AbsPath;
+use airlock_base::AbsPath;
+use airlock_policy::settings_file::changes::{between, value_at};
+use airlock_policy::settings_file::{Change, Format, KeyPath};
+use airlock_policy::spec::SettingsSpec;
 use serde_json::Value;
 
-pub use self::changes::{Change, KeyPath, is_among};
-use self::changes::{between, value_at};
-pub use self::document::Format;
 use self::memory::Memory;
 use super::damage::is_damaged;
 use super::files::{self, Version};
+use super::locks;
 use super::report::{Loser, Report};
-use super::{SettingsSpec, locks};
 
 /// A larger value is no setting.
 const LARGEST_VALUE: usize = 1 << 20;

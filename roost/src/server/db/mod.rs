@@ -8,11 +8,13 @@ pub mod wings;
 use std::io;
 use std::sync::Arc;
 
-use airlock_runtime::for_roost::{Error, StateDir, say};
+use airlock_base::StateDir;
+use airlock_base::output::print_notice;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Mutex, watch};
 
 use super::refusal::Answer;
+use crate::Error;
 
 const FILE: &str = "roost.db";
 /// Each takes the database to the version that is its number. One that was released is never edited.
@@ -67,7 +69,8 @@ impl Db {
         log_line: String,
         work: impl FnOnce(&Connection) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
-        on_pool(&self.writer, |connection| transact(connection, work).inspect(|_| say(log_line))).await
+        on_pool(&self.writer, |connection| transact(connection, work).inspect(|_| print_notice(log_line)))
+            .await
     }
 
     /// As `write_logged`, for what can take access away. Whatever is open is then checked again.
@@ -80,7 +83,7 @@ impl Db {
         on_pool(&self.writer, move |connection| {
             transact(connection, work)?;
             changes.send_replace(());
-            say(log_line);
+            print_notice(log_line);
             Ok(())
         })
         .await

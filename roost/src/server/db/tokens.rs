@@ -2,8 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use airlock_runtime::for_roost::entry::new_token;
-use airlock_runtime::for_roost::random;
+use airlock_base::random;
+use airlock_remote::portal::entry::new_token;
 use rusqlite::{Connection, OptionalExtension};
 use sha2::{Digest, Sha256};
 

@@ -1,7 +1,7 @@
 //! The directory: which wings there are, and who may use each.
 
-use airlock_runtime::for_roost::entry::new_token;
-use airlock_runtime::for_roost::{Claim, HostedRelay};
+use airlock_control::uplink::{Claim, HostedRelay};
+use airlock_remote::portal::entry::new_token;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::tokens::{self, Kind};

@@ -5,8 +5,8 @@ mod oidc;
 
 use std::error::Error;
 
+use airlock_base::output::print_notice;
 use airlock_proxy::Egress;
-use airlock_runtime::for_roost::say;
 use axum::http::StatusCode;
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -77,7 +77,7 @@ impl Provider {
     fn explain<T>(&self, outcome: Outcome<T>) -> Answer<T> {
         outcome.map_err(|error| {
             let causes = std::iter::successors(Some::<&dyn Error>(&*error), |error| (*error).source());
-            say(format_args!(
+            print_notice(format_args!(
                 "a sign-in with {} has failed: {}",
                 self.issuer,
                 Vec::from_iter(causes.map(ToString::to_string)).join(": ")

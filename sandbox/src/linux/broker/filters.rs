@@ -1,9 +1,10 @@
 //! The seccomp filters that stand in for a network namespace, as data.
 
+use airlock_base::Context;
 use seccompiler::SeccompAction;
 
 use crate::host::LANDLOCK_TRUNCATES;
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 use crate::linux::seccomp_table::{Arg, Case, SOCKET_KIND, compile, has};
 use crate::sys::Listener;
 
@@ -69,8 +70,9 @@ pub fn install_filters(landlock: u32, also: Vec<Case>) -> Result<Listener, Setup
         (SYS_listen, Vec::new()),
         (SYS_ioctl, vec![Arg::Is(1, TIOCGPTPEER as i32)]),
     ];
-    let listener = install_listener([brokered, also].concat()).during(operation).map_err(|error| {
-        error.advise("seccomp takes one listener, and something around Airlock may have that")
+    let listener = install_listener([brokered, also].concat()).context(operation).map_err(|error| {
+        SetupError::from(error)
+            .advise("seccomp takes one listener, and something around Airlock may have that")
     })?;
     // A filter cannot read its flags; libc then falls back to `openat`.
     let absent = Vec::from_iter((landlock < LANDLOCK_TRUNCATES).then(|| (SYS_openat2, Vec::new())));

@@ -11,13 +11,13 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use airlock_base::framing;
 use wildmatch::WildMatch;
 
 use super::caller::Caller;
 use crate::launch::{LockAction, LockAnswer, LockCall};
 use crate::linux::seccomp_table::{Case, has};
 use crate::sys::Listener;
-use crate::wire;
 
 /// From this value of `kernel.yama.ptrace_scope` on, a process cannot read its children's memory.
 const YAMA_ADMIN_ONLY: u8 = 2;
@@ -98,7 +98,7 @@ impl Locks {
             name: path.file_name()?.into(),
         };
         let daemon = self.daemon.lock().unwrap_or_else(PoisonError::into_inner);
-        match wire::send(&*daemon, &request, &[]).and_then(|()| wire::receive(&*daemon)) {
+        match framing::send(&*daemon, &request, &[]).and_then(|()| framing::receive(&*daemon)) {
             Ok((LockAnswer::NotShared, _)) => None,
             Ok((LockAnswer::Done, _)) => Some(Ok(0)),
             Ok((LockAnswer::Failed(error), _)) => Some(Err(error)),

@@ -10,12 +10,13 @@ mod unix;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use airlock_base::Context;
 use rustix::event::{PollFd, PollFlags, poll};
 
 pub use self::filters::{install_filters, install_listener};
 pub use self::locks::Locks;
 pub use self::sockets::{Rules, Sockets};
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 use crate::sys::Listener;
 
 pub struct Broker {
@@ -35,7 +36,7 @@ impl Broker {
                 broker.serve(call);
             }
         };
-        std::thread::Builder::new().spawn(serve).map(drop).during("start the broker")
+        Ok(std::thread::Builder::new().spawn(serve).map(drop).context("start the broker")?)
     }
 
     /// A caller that has died needs no answer, so no failure to give one matters.

@@ -12,6 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use airlock_base::{AbsPath, Context};
 use nix::sys::socket::sockopt::BindToDevice;
 use rustix::fs::fstat;
 use rustix::io::Errno;
@@ -21,8 +22,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 
 use super::caller::Caller;
 use super::unix::OwnSockets;
-use crate::AbsPath;
-use crate::launch::{During, Part, Parts, SetupError};
+use crate::launch::{Part, Parts, SetupError};
 use crate::sys::Listener;
 
 /// What may be connected to, besides the proxy and servers inside.
@@ -54,8 +54,8 @@ impl Sockets {
         let reached = command.descriptor(0).and_then(|_| command.memory());
         reached
             .map(drop)
-            .during("reach the command's sockets (pidfd_getfd)")
-            .map_err(|error| error.advise(advice))
+            .context("reach the command's sockets (pidfd_getfd)")
+            .map_err(|error| SetupError::from(error).advise(advice))
     }
 
     pub(super) fn perform(&self, call: &libc::seccomp_notif, calls: &Listener) -> io::Result<i64> {

@@ -5,7 +5,9 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use airlock_base::AbsPath;
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::fstat;
 use rustix::io::Errno;
@@ -15,7 +17,6 @@ use rustix::net::{
 };
 
 use super::caller::Caller;
-use crate::AbsPath;
 
 /// Their files, by device and inode. Each is held open, so that no other gets its number.
 #[derive(Default)]

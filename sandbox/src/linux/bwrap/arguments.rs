@@ -6,16 +6,17 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileTypeExt;
 
+use airlock_base::{AbsPath, Context};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::unpinned_by_bwrap;
-use crate::launch::{During, OWN_FOLDER, SetupError};
+use crate::launch::{OWN_FOLDER, SetupError};
 use crate::linux::devices::{BLANK_FILE, BLANK_FOLDER};
 use crate::linux::mount::locate;
 use crate::linux::scratch::{blank_file, make_stubs};
 use crate::relocation::OwnFolder;
 use crate::view::OWN_FOLDERS;
-use crate::{AbsPath, Mount, MountKind, Plan, Stub};
+use crate::{Mount, MountKind, Plan, Stub};
 
 /// One mount, as it is meant. Bubblewrap follows symlinks, and another sandbox could plant one at the last moment.
 #[derive(Serialize, Deserialize)]
@@ -42,19 +43,19 @@ impl<'a> Arguments<'a> {
         let mut arguments = Self { words: Vec::new(), expected: BTreeMap::new(), own };
         fs::create_dir(own.place(BLANK_FOLDER))
             .and_then(|()| blank_file(&own.place(BLANK_FILE)))
-            .during(format_args!("fill {scratch}"))?;
+            .context(format_args!("fill {scratch}"))?;
         let unpinned: BTreeSet<&AbsPath> = unpinned_by_bwrap(plan).collect();
         let wanted =
             plan.mounts.iter().filter(|(path, _)| !path.starts_with(OWN_FOLDER) && !unpinned.contains(path));
         for (index, (path, mount)) in wanted.enumerate() {
             let added = arguments.add(path, mount, &unpinned, &scratch.join(index.to_string()));
-            added.during(format_args!("prepare the mount at {path}"))?;
+            added.context(format_args!("prepare the mount at {path}"))?;
         }
         for (file, place) in files {
-            let inside = AbsPath::at(OWN_FOLDER).join(place.relative_to(&own.0));
+            let inside = AbsPath::from_root(OWN_FOLDER).join(place.relative_to(&own.0));
             blank_file(&place)
                 .and_then(|()| arguments.bind("--ro-bind", &file, &inside))
-                .during(format_args!("show {file} in the sandbox"))?;
+                .context(format_args!("show {file} in the sandbox"))?;
         }
         // Last, as mount points are made in them.
         let made =
@@ -107,7 +108,7 @@ impl<'a> Arguments<'a> {
             }
             MountKind::Devices => {
                 self.make("--dev", path, true);
-                self.bind("--ro-bind", &self.own.0, &AbsPath::at(OWN_FOLDER))?;
+                self.bind("--ro-bind", &self.own.0, &AbsPath::from_root(OWN_FOLDER))?;
             }
             MountKind::Processes => self.make("--proc", path, rustix::process::geteuid().is_root()),
         }

@@ -14,6 +14,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio as Stream};
 
+use airlock_base::{AbsPath, Context, framing};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
@@ -23,14 +24,13 @@ use super::premises::Premises;
 use super::seccomp::Filter;
 use super::streams::{STREAMS, path_of_input};
 use super::{init, network, verify};
-use crate::launch::{self, During, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
+use crate::launch::{self, Launch, Part, Parts, Ready, SetupError, SetupErrorKind};
 use crate::own_devices::NODES;
 use crate::process::first;
 use crate::process::monitor::Monitor;
 use crate::process::stdio::Stdio;
 use crate::relocation::OwnFolder;
 use crate::sys::{self, SingleThread};
-use crate::{AbsPath, wire};
 
 /// The argument that makes the program a PID 1 under bubblewrap.
 pub const INIT_ARGUMENT: &str = "__init";
@@ -60,7 +60,7 @@ struct Handover {
 /// Is the keeper, and returns its exit status once nothing of the sandbox is left.
 pub(super) fn run(daemon: OwnedFd) -> i32 {
     let left = first::leave_helper(c"airlock-keeper");
-    let Ok(((launch, command), fds)) = wire::receive(&daemon) else { return 1 };
+    let Ok(((launch, command), fds)) = framing::receive(&daemon) else { return 1 };
     match left.and_then(|()| hand_over(&daemon, launch, command, fds)) {
         Ok(mut bwrap) => {
             drop(daemon);
@@ -78,8 +78,9 @@ fn hand_over(
 ) -> Result<Child, SetupError> {
     let scratch = launch.scratch()?;
     let operation = format!("fill {scratch}");
-    let own = OwnFolder::new(&launch.plan, scratch).during(&operation)?;
-    let offered = launch.tools.as_ref().map(|tools| own.offer_tools(tools)).transpose().during(&operation)?;
+    let own = OwnFolder::new(&launch.plan, scratch).context(&operation)?;
+    let offered =
+        launch.tools.as_ref().map(|tools| own.offer_tools(tools)).transpose().context(&operation)?;
     let (tool_socket, place) = offered.unzip();
     let program = launch.tools.as_ref().map(|tools| tools.program.clone()).zip(place);
     // PID 1 opens these again read-only, and may not see them at their own paths.
@@ -95,9 +96,9 @@ fn hand_over(
     let bwrap = bwrap.ok_or_else(|| {
         SetupError::new(operation, "it is not installed").advise("install the package bubblewrap")
     })?;
-    let (line, far_end) = UnixStream::pair().during(operation)?;
+    let (line, far_end) = UnixStream::pair().context(operation)?;
     // By descriptor: the plan may hide this program, and an upgrade may have replaced it.
-    let this = File::open("/proc/self/exe").during(operation)?;
+    let this = File::open("/proc/self/exe").context(operation)?;
     let mut invocation = Command::new(bwrap);
     invocation.args(OPTIONS).args(words).args(["--", "/proc/self/fd/1", INIT_ARGUMENT]).env_clear();
     let bwrap = invocation
@@ -105,9 +106,9 @@ fn hand_over(
         .stdout(this)
         .stderr(Stream::piped())
         .spawn()
-        .during(operation)?;
+        .context(operation)?;
     drop(invocation);
-    let Ok(((), namespaces)) = wire::receive::<()>(&line) else { return Err(failure(bwrap)) };
+    let Ok(((), namespaces)) = framing::receive::<()>(&line) else { return Err(failure(bwrap)) };
 
     let mut parts = Parts::from_iter(tool_socket.map(|socket| (Part::ToolSocket, socket)));
     if launch.ability.joins {
@@ -117,8 +118,8 @@ fn hand_over(
     let (parts, sockets): (Ready, Vec<OwnedFd>) = parts.into_iter().unzip();
     let all: Vec<BorrowedFd<'_>> =
         [daemon].into_iter().chain(&sockets).chain(&fds).map(AsFd::as_fd).collect();
-    wire::send(&line, &Handover { launch, command, parts, expected }, &all)
-        .during("hand the sandbox to its PID 1")?;
+    framing::send(&line, &Handover { launch, command, parts, expected }, &all)
+        .context("hand the sandbox to its PID 1")?;
     Ok(bwrap)
 }
 
@@ -142,10 +143,10 @@ fn join(namespaces: Vec<OwnedFd>, launch: &Launch) -> Result<Parts, SetupError> 
     let operation = "join bubblewrap's namespaces";
     let [net, mounts] =
         <[OwnedFd; 2]>::try_from(namespaces).map_err(|_| SetupError::new(operation, "none came"))?;
-    let user = sys::owner_of(net.as_fd()).during(operation)?;
-    move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User)).during(operation)?;
-    move_into_link_name_space(net.as_fd(), Some(LinkNameSpaceType::Network)).during(operation)?;
-    network::catch(&launch.catch).during("set aside the addresses of allowed hosts")?;
+    let user = sys::owner_of(net.as_fd()).context(operation)?;
+    move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User)).context(operation)?;
+    move_into_link_name_space(net.as_fd(), Some(LinkNameSpaceType::Network)).context(operation)?;
+    network::catch(&launch.catch).context("set aside the addresses of allowed hosts")?;
     let sockets = network::privileged_sockets()?.into_iter().chain(network::listen(&launch.listen)?);
     Ok(sockets.chain([user, mounts].map(|namespace| (Part::Namespace, namespace))).collect())
 }
@@ -158,9 +159,9 @@ pub fn serve_as_init() -> io::Result<i32> {
         .into_iter()
         .collect::<Result<Vec<_>, _>>()
         .map_err(io::Error::other)?;
-    wire::send(io::stdin(), &(), &namespaces.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    framing::send(io::stdin(), &(), &namespaces.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(namespaces);
-    let (handover, fds) = wire::receive::<Handover>(io::stdin())?;
+    let (handover, fds) = framing::receive::<Handover>(io::stdin())?;
     let mut fds = fds.into_iter();
     let daemon = fds.next().ok_or_else(|| io::Error::other("the daemon's socket did not come"))?;
     let parts = handover.parts.iter().copied().zip(&mut fds).collect();
@@ -180,23 +181,23 @@ fn finish(
     let devices = NODES
         .iter()
         .chain(&["pts"])
-        .map(|name| (AbsPath::at("/dev").join(name), Expected { read_only: false, file: None }));
+        .map(|name| (AbsPath::from_root("/dev").join(name), Expected { read_only: false, file: None }));
     let mut attached = BTreeMap::new();
     for (path, Expected { read_only, file }) in expected.into_iter().chain(devices) {
         let operation = format!("verify the mount at {path}");
-        let there = mount::locate(&path).during(&operation)?;
-        let found = rustix::fs::fstat(&there).during(&operation)?;
+        let there = mount::locate(&path).context(&operation)?;
+        let found = rustix::fs::fstat(&there).context(&operation)?;
         if file.is_some_and(|file| file != (found.st_dev, found.st_ino)) {
             return Err(SetupError {
                 kind: SetupErrorKind::Outdated,
                 ..SetupError::new(operation, "another file has taken its place")
             });
         }
-        attached.insert(path, Attached { id: mount::id_of(there).during(operation)?, read_only });
+        attached.insert(path, Attached { id: mount::id_of(there).context(operation)?, read_only });
     }
     verify::check(&attached, true)?;
     let mut stdio = Stdio::new(fds)?;
     stdio.reopen_read_only()?;
-    let filter = Filter::compile().during("compile the seccomp filter")?;
+    let filter = Filter::compile().context("compile the seccomp filter")?;
     init::Confined::new(&launch, parts, &filter, &mut Premises::default())?.start(command, stdio)
 }

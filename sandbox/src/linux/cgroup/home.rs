@@ -3,17 +3,17 @@
 //! In the second version a group cannot have both processes and limited children. So the daemon needs one that is
 //! its alone, and moves into a leaf of it. If it shares its own, it asks systemd for a delegated scope.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+use std::{fs, io};
 
+use airlock_base::Context;
 use rustix::fs::Access;
 use rustix::process::{geteuid, getpid};
 
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 use crate::linux::descendants;
 use crate::linux::descendants::has_ended;
 
@@ -47,15 +47,15 @@ impl Home {
 /// This process's group for a controller of the first version, or for `""`, of the second.
 fn own(controller: &str) -> Result<PathBuf, SetupError> {
     let operation = "find this process's cgroup";
-    let table = fs::read_to_string("/proc/self/cgroup").during(operation)?;
+    let table = fs::read_to_string("/proc/self/cgroup").context(operation)?;
     let path =
         table.lines().find_map(|line| line.split_once(':')?.1.strip_prefix(controller)?.strip_prefix(":/"));
     Ok(Path::new(ROOT).join(controller).join(path.ok_or_else(|| SetupError::new(operation, "it has none"))?))
 }
 
 fn may_write(group: &Path) -> Result<(), SetupError> {
-    rustix::fs::access(group.join("cgroup.procs"), Access::WRITE_OK)
-        .during(format_args!("use the cgroup {}", group.display()))
+    Ok(rustix::fs::access(group.join("cgroup.procs"), Access::WRITE_OK)
+        .context(format_args!("use the cgroup {}", group.display()))?)
 }
 
 fn unified() -> Result<PathBuf, SetupError> {
@@ -63,7 +63,7 @@ fn unified() -> Result<PathBuf, SetupError> {
     if home.ends_with(LEAF) {
         home.pop();
     } else if may_write(&home).is_err()
-        || !(is_top(&home) || is_ours(&home).during("list this cgroup's processes")?)
+        || !(is_top(&home) || is_owned_by_user(&home).context("list this cgroup's processes")?)
     {
         home = ask_systemd()?;
     }
@@ -78,7 +78,7 @@ fn unified() -> Result<PathBuf, SetupError> {
         fs::write(home.join("cgroup.subtree_control"), "+memory +pids")
     };
     let enabled = enable().or_else(|_| enable()).or_else(|_| enable());
-    enabled.during(format_args!("enable the memory and pids controllers in {}", home.display()))?;
+    enabled.context(format_args!("enable the memory and pids controllers in {}", home.display()))?;
     Ok(home)
 }
 
@@ -98,7 +98,7 @@ fn family() -> io::Result<Vec<i32>> {
     Ok(descendants::list()?.into_iter().chain([getpid()]).map(|process| process.as_raw_pid()).collect())
 }
 
-fn is_ours(group: &Path) -> io::Result<bool> {
+fn is_owned_by_user(group: &Path) -> io::Result<bool> {
     let (members, family) = (members(group)?, family()?);
     Ok(members.iter().all(|process| family.contains(process)))
 }
@@ -107,7 +107,7 @@ fn is_ours(group: &Path) -> io::Result<bool> {
 fn ask_systemd() -> Result<PathBuf, SetupError> {
     let (operation, scope) =
         ("get a delegated scope from systemd", format!("airlock-{}.scope", std::process::id()));
-    let family = family().during(operation)?;
+    let family = family().context(operation)?;
     let mut request = Command::new("/usr/bin/busctl");
     request.env_clear().stdin(Stdio::null()).arg("--timeout=10");
     if !geteuid().is_root() {
@@ -121,7 +121,7 @@ fn ask_systemd() -> Result<PathBuf, SetupError> {
     ]);
     request.args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &scope, "fail", "3", "Delegate", "b", "true"]);
     request.args(["CollectMode", "s", "inactive-or-failed", "PIDs", "au", &family.len().to_string()]);
-    let answer = request.args(family.iter().map(i32::to_string)).arg("0").output().during(operation)?;
+    let answer = request.args(family.iter().map(i32::to_string)).arg("0").output().context(operation)?;
     if !answer.status.success() {
         return Err(SetupError::new(operation, String::from_utf8_lossy(&answer.stderr).trim()));
     }

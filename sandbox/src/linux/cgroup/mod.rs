@@ -8,9 +8,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use airlock_base::Context;
+
 use self::home::Home;
 use crate::Resources;
-use crate::launch::{During, SetupError};
+use crate::launch::SetupError;
 
 /// The kernel rounds a limit down to whole pages.
 const LARGEST_PAGE: u64 = 64 << 10;
@@ -33,7 +35,7 @@ impl Group {
         [&memory, &pids].into_iter().for_each(|home| remove_leftovers(home));
         let group = Self { memory: memory.join(&name), pids: pids.join(&name) };
         for folder in group.folders() {
-            fs::create_dir(folder).during(format_args!("create the cgroup {}", folder.display()))?;
+            fs::create_dir(folder).context(format_args!("create the cgroup {}", folder.display()))?;
         }
         if let Some(bytes) = resources.memory {
             let [limit, swap] = match group.version() {
@@ -61,7 +63,7 @@ impl Group {
     pub fn entrances(&self) -> Result<Vec<OwnedFd>, SetupError> {
         let open =
             |folder: &PathBuf| File::options().write(true).open(folder.join("cgroup.procs")).map(Into::into);
-        self.folders().map(open).collect::<io::Result<_>>().during("open the cgroup")
+        Ok(self.folders().map(open).collect::<io::Result<_>>().context("open the cgroup")?)
     }
 
     /// How many processes were killed for memory, and how many were refused their start.
@@ -98,7 +100,7 @@ impl Drop for Group {
 fn set(file: &Path, value: u64, unit: u64) -> Result<(), SetupError> {
     let operation = format!("set {}", file.display());
     let now =
-        fs::write(file, value.to_string()).and_then(|()| fs::read_to_string(file)).during(&operation)?;
+        fs::write(file, value.to_string()).and_then(|()| fs::read_to_string(file)).context(&operation)?;
     match now.trim().parse().ok().and_then(|now| value.checked_sub(now)) {
         Some(lower) if lower < unit => Ok(()),
         _ => Err(SetupError::new(operation, format_args!("it reads {} and not {value}", now.trim()))),

@@ -1,0 +1,25 @@
+//! What every other crate needs: paths, secrets, framing, the state directory, error context, output and logging.
+//!
+//! Nothing here knows of policies, and nothing is asynchronous.
+
+#![forbid(unsafe_code)]
+
+mod abs_path;
+mod error;
+mod escape;
+pub mod folder;
+pub mod framing;
+pub mod log;
+pub mod output;
+pub mod paths;
+mod random;
+pub mod resolve;
+mod secret;
+pub mod state_dir;
+
+pub use self::abs_path::AbsPath;
+pub use self::error::{Context, IoError};
+pub use self::escape::escape_unprintable;
+pub use self::random::random;
+pub use self::secret::Secret;
+pub use self::state_dir::{StateDir, StateDirError};

@@ -1,0 +1,79 @@
+//! The control socket, and the lock that makes its daemon the only one for a state directory.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use airlock_base::output::print_notice;
+use airlock_base::{AbsPath, Context, StateDir};
+
+use super::state_watch::{DaemonFiles, KnownFile};
+use crate::Error;
+
+/// How long a daemon that is stopping may keep the lock.
+const HANDOVER: Duration = Duration::from_secs(30);
+
+pub struct ControlSocket {
+    pub listener: Arc<UnixListener>,
+    pub files: Arc<DaemonFiles>,
+    /// The kernel releases it however the daemon ends.
+    _lock: File,
+}
+
+impl ControlSocket {
+    pub fn bind(state: &StateDir) -> Result<Self, Error> {
+        let mut lock = take_lock(state)?;
+        lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context("write daemon.lock")?;
+        let path = state.socket();
+        // With the lock held, a socket that is there is a dead daemon's.
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.context(format_args!("remove the stale socket {path}"))?,
+        }
+        let listener = UnixListener::bind(&path).context(format_args!("listen on {path}"))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))
+            .context(format_args!("close {path} to others"))?;
+        let known = |path: AbsPath| KnownFile::at(path.clone()).context(format_args!("inspect {path}"));
+        let files = DaemonFiles {
+            state_dir: known(state.path.clone())?,
+            lock: known(state.path.join("daemon.lock"))?,
+            socket: known(path.clone())?,
+        };
+        let socket = Self { listener: Arc::new(listener), files: Arc::new(files), _lock: lock };
+
+        let mut address = state.open("control.socket-path")?;
+        let line = [path.as_os_str().as_bytes(), b"\n"].concat();
+        address.set_len(0).and_then(|()| address.write_all(&line)).context("write control.socket-path")?;
+        Ok(socket)
+    }
+}
+
+fn take_lock(state: &StateDir) -> Result<File, Error> {
+    let (lock, start) = (state.open("daemon.lock")?, Instant::now());
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::WouldBlock) if start.elapsed() < HANDOVER => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            Err(TryLockError::WouldBlock) => return Err(Error::AlreadyRunning(state.path.clone())),
+            Err(TryLockError::Error(error)) => return Ok(Err(error).context("lock daemon.lock")?),
+        }
+    }
+}
+
+impl Drop for ControlSocket {
+    fn drop(&mut self) {
+        // If the state directory was deleted and made again, the socket there is another daemon's.
+        let socket = &self.files.socket;
+        if socket.is_in_place()
+            && let Err(error) = fs::remove_file(&socket.path)
+        {
+            print_notice(format_args!("cannot remove {}: {error}", socket.path));
+        }
+    }
+}
