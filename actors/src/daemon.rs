@@ -15,7 +15,7 @@ use crate::{Admission, AdmissionError, SessionHandle, Started};
 /// A running tree.
 #[derive(Clone)]
 pub struct Daemon {
-    pub(crate) root: Arc<Node>,
+    pub(crate) root: Address<crate::root::RootMessage>,
     pub(crate) registry: Address<RegistryMessage>,
     pub(crate) audit: Audit,
 }
@@ -23,7 +23,7 @@ pub struct Daemon {
 impl Daemon {
     /// The root actor.
     pub fn root(&self) -> &Arc<Node> {
-        &self.root
+        self.root.node()
     }
 
     /// Starts a session.
@@ -98,7 +98,7 @@ impl Daemon {
             node.spawn_to_end(work.map(Ok));
             Ok(worker)
         };
-        Ok(supervision::start(&self.root, label, start).await?.node().clone())
+        Ok(supervision::start(self.root(), label, start).await?.node().clone())
     }
 
     /// Keeps the daemon up when it is idle.

@@ -46,6 +46,7 @@ mod trusted_program;
 
 pub use blocking::unblock;
 pub use channel::{Channel, Receiver, Sender, registered};
+pub use control::Serve;
 pub use daemon::Daemon;
 pub use outcome::{Outcome, status};
 pub use registry::{Admission, AdmissionError, Principal, Started};

@@ -12,8 +12,9 @@ pub mod spec;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use actor::{Fault, Worker, start, start_root};
-pub(crate) use address::{Address, Service};
+pub(crate) use actor::start_root;
+pub use actor::{Fault, Worker, start};
+pub use address::{Address, Gone, Service};
 pub use node::{Node, TreeView};
 pub use reason::Reason;
 pub use spec::Role;

@@ -93,7 +93,7 @@ impl Node {
     }
 
     /// Cancelled when this actor's own turn to stop has come.
-    pub(crate) fn stopping(&self) -> &CancellationToken {
+    pub fn stopping(&self) -> &CancellationToken {
         &self.stopping
     }
 
@@ -113,7 +113,7 @@ impl Node {
     }
 
     /// Runs `work` for as long as the actor lives. An error or a panic in it is the actor's failure.
-    pub(crate) fn spawn(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
+    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
         let (node, work) = (self.clone(), Box::pin(work));
         self.tasks.spawn(async move {
             let ended = node.end_tasks.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await;
@@ -145,10 +145,7 @@ impl Node {
     }
 
     /// Spawns a task whose end is the actor's.
-    pub(crate) fn spawn_to_end(
-        self: &Arc<Self>,
-        work: impl Future<Output = Result<(), Fault>> + Send + 'static,
-    ) {
+    pub fn spawn_to_end(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
         let actor = self.clone();
         self.spawn(async move { work.await.map(|()| actor.stop(Reason::Finished)) });
     }

@@ -21,6 +21,14 @@ pub enum Role {
     ControlListener,
     /// One client of the control socket.
     Connection,
+    /// The access policy that is in effect, and each principal's use of its quotas.
+    AccessPolicy,
+    /// The registered passkeys, and the sign-ins made with them.
+    PasskeyGate,
+    /// The table of headless agent runs.
+    AgentRunRegistry,
+    /// Whether the wing connects to a roost, and the restarts of the process that does so.
+    UplinkSupervisor,
     /// The pipes of a headless agent, from one turn to the next.
     AgentRun,
     /// The process that dials the roost.
@@ -101,8 +109,10 @@ impl Role {
             Root => (&[], EndParent, 0, 0),
             AuditSink | Spawner | Spares | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
             Connection => (&[ControlListener], Contain, 1, 5),
-            AgentRun | Uplink => (&[Root], Contain, 1, 5),
-            SessionRegistry => (&[Root], EndParent, 0, 5),
+            AccessPolicy | PasskeyGate | UplinkSupervisor => (&[Root], RESTART, 0, 5),
+            AgentRun => (&[Root, AgentRunRegistry], Contain, 1, 5),
+            Uplink => (&[Root, UplinkSupervisor], Contain, 1, 5),
+            SessionRegistry | AgentRunRegistry => (&[Root], EndParent, 0, 5),
             Session => (&[SessionRegistry], Contain, 0, 10),
             Scratch => (&[Session, Exec], EndParent, 0, 60),
             SecretStore | ToolSocket | Cgroup | Terminal => (&[Session], EndParent, 0, 5),
@@ -131,7 +141,7 @@ impl Role {
 /// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
 /// side, and are gone before the next role is told.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 23] = {
+pub const STOP_ORDER: [Role; 27] = {
     use Role::*;
     [
         // Cut authority.
@@ -143,7 +153,8 @@ pub const STOP_ORDER: [Role; 23] = {
         // Record.
         Exec, Session,
         // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
-        SessionRegistry, AgentRun, Connection, Uplink, ControlListener, PathWatcher, Spares, Spawner, AuditSink,
+        SessionRegistry, AgentRun, Connection, Uplink, ControlListener,
+        UplinkSupervisor, AgentRunRegistry, PasskeyGate, AccessPolicy, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
 

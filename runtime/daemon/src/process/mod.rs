@@ -45,21 +45,19 @@ pub fn serve(
     if let (Err(error), None) = (operations.access(), idle_exit) {
         return Err(Error::Refused(error));
     }
-    let (socket, served) = (ControlSocket::bind(state)?, operations.clone());
+    let socket = ControlSocket::bind(state)?;
     let files = socket.files.clone();
     let config = Config {
         state_dir: state.path.clone(),
         owns_state_dir: Arc::new(move || files.owns_state_dir()),
         short_folder: short_socket_folder(),
-        socket: socket.listener.clone(),
-        serve: Arc::new(move |daemon, client| server::serve(served.clone(), daemon, client)),
         idle_exit,
         largest_log: state.test_override("test-log-size").map_or(LARGEST_FILE, u64::from),
         newest_landlock: state.newest_landlock(),
     };
     let runtime = start_threads().context("start the daemon's threads")?;
     log_panics();
-    let served = runtime.block_on(run(config, &operations, &socket.files, on_ready));
+    let served = runtime.block_on(run(config, &operations, &socket, on_ready));
     // A lookup that hangs on a dead server must not keep the process alive.
     runtime.shutdown_background();
     served
@@ -94,7 +92,7 @@ fn log_panics() {
 async fn run(
     config: Config,
     operations: &Arc<Operations>,
-    files: &Arc<DaemonFiles>,
+    socket: &ControlSocket,
     on_ready: impl FnOnce() -> Result<(), Error>,
 ) -> Result<(), Error> {
     let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
@@ -106,6 +104,11 @@ async fn run(
     let daemon = Daemon::start(config)
         .await
         .map_err(|fault| airlock_control::Error::DaemonStart(fault.to_string()))?;
+    let (served, files) = (operations.clone(), &socket.files);
+    let serve: airlock_actors::Serve =
+        Arc::new(move |daemon, client| server::serve(served.clone(), daemon, client));
+    let listening = daemon.listen(socket.listener.clone(), serve).await;
+    listening.map_err(|fault| airlock_control::Error::DaemonStart(fault.to_string()))?;
     on_ready()?;
     let root = daemon.root();
     let reloading = async {
