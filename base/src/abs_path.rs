@@ -1,4 +1,4 @@
-//! An absolute path that crosses a socket byte for byte, UTF-8 or not.
+//! A normalized absolute path. It is serialized as bytes, so it need not be UTF-8.
 
 use std::borrow::Borrow;
 use std::ffi::{OsStr, OsString};
@@ -10,33 +10,35 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// An absolute path with no `.`, doubled slash or final slash. That one spelling lets paths be compared as
-/// bytes, and a copy is a count: a launch does both thousands of times. A folder sorts before all that it holds.
+/// An absolute path with no `.` component, repeated slash or trailing slash.
+///
+/// Normalization lets paths be compared as bytes, and cloning only increments a reference count. A launch does both
+/// thousands of times. A folder sorts before every path inside it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AbsPath(Arc<OsStr>);
 
 impl AbsPath {
-    /// `path`, if it is absolute.
+    /// Normalizes `path`. Returns `None` if it is relative.
     pub fn new(path: impl AsRef<Path>) -> Option<Self> {
         let path = path.as_ref();
         path.is_absolute().then(|| Self::from_root(path))
     }
 
-    /// `path`, counted from `/` if it is relative.
+    /// Normalizes `path`. A relative path is taken as relative to `/`.
     pub fn from_root(path: impl AsRef<Path>) -> Self {
-        Self::extend(b"", path.as_ref())
+        Self::append_normalized(b"", path.as_ref())
     }
 
-    /// `path`, counted from this folder if it is relative.
+    /// Appends `path` to this path. An absolute `path` replaces this path.
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        Self::extend(if path.is_absolute() { b"" } else { self.stem() }, path)
+        Self::append_normalized(if path.is_absolute() { b"" } else { self.as_prefix() }, path)
     }
 
-    fn extend(stem: &[u8], path: &Path) -> Self {
+    fn append_normalized(prefix: &[u8], path: &Path) -> Self {
         let path = path.as_os_str().as_bytes();
-        let mut bytes = Vec::with_capacity(stem.len() + path.len() + 1);
-        bytes.extend_from_slice(stem);
+        let mut bytes = Vec::with_capacity(prefix.len() + path.len() + 1);
+        bytes.extend_from_slice(prefix);
         for name in path.split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.'])) {
             bytes.push(b'/');
             bytes.extend_from_slice(name);
@@ -44,47 +46,48 @@ impl AbsPath {
         Self(OsStr::from_bytes(if bytes.is_empty() { b"/" } else { &bytes }).into())
     }
 
-    /// The bytes that the paths beneath this one start with, before a slash.
-    fn stem(&self) -> &[u8] {
+    /// The path's bytes without a trailing slash, so empty for `/`. Every descendant starts with these bytes and a slash.
+    fn as_prefix(&self) -> &[u8] {
         self.0.as_bytes().strip_suffix(b"/").unwrap_or(self.0.as_bytes())
     }
 
-    /// The folder above, or `None` for `/`.
+    /// Returns the parent folder, or `None` for `/`.
     pub fn parent(&self) -> Option<Self> {
         self.ancestor_keys().nth(1).map(|parent| Self(parent.into()))
     }
 
-    /// This path, then each folder above it.
+    /// Iterates over this path and then each of its ancestors, up to `/`.
     pub fn self_and_ancestors(&self) -> impl Iterator<Item = Self> {
         self.ancestor_keys().map(|path| Self(path.into()))
     }
 
-    /// The same without copying, for looking up in a map of paths.
+    /// Like [`Self::self_and_ancestors`], but without allocating. The items can be looked up in a map keyed by `AbsPath`.
     pub fn ancestor_keys(&self) -> impl Iterator<Item = &OsStr> {
-        let stem = self.stem();
-        let ends = (0..=stem.len()).rev().filter(|end| stem.get(*end).is_none_or(|byte| *byte == b'/'));
+        let bytes = self.as_prefix();
+        let ends = (0..=bytes.len()).rev().filter(|end| bytes.get(*end).is_none_or(|byte| *byte == b'/'));
+        // The root is the only ancestor that includes the slash at which it ends.
         ends.map(|end| OsStr::from_bytes(&self.0.as_bytes()[..end.max(1)]))
     }
 
-    /// Whether its last name is `name`.
+    /// Whether the last component is `name`.
     pub fn is_named(&self, name: &str) -> bool {
-        self.stem().strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"))
+        self.as_prefix().strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"))
     }
 
-    /// Whether this path is `folder`, or lies beneath it.
+    /// Whether this path is `folder` or a descendant of `folder`.
     pub fn is_within(&self, folder: &Self) -> bool {
-        self.stem().strip_prefix(folder.stem()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        self.as_prefix().strip_prefix(folder.as_prefix()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
-    /// Whether this path lies strictly beneath `folder`.
+    /// Whether this path is a descendant of `folder`, and not `folder` itself.
     pub fn is_beneath(&self, folder: &Self) -> bool {
         self.0.len() != folder.0.len() && self.is_within(folder)
     }
 
-    /// This path as seen from `folder`; a path outside `folder` is counted from `/`.
+    /// Returns this path relative to `folder`. A path outside `folder` is returned relative to `/`.
     pub fn relative_to(&self, folder: &Self) -> &Path {
-        let start = if self.is_within(folder) { folder.stem().len() } else { 0 };
-        Path::new(OsStr::from_bytes(self.stem().get(start + 1..).unwrap_or_default()))
+        let start = if self.is_within(folder) { folder.as_prefix().len() } else { 0 };
+        Path::new(OsStr::from_bytes(self.as_prefix().get(start + 1..).unwrap_or_default()))
     }
 }
 
@@ -109,14 +112,14 @@ impl Borrow<OsStr> for AbsPath {
 }
 
 impl fmt::Display for AbsPath {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.display().fmt(out)
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(formatter)
     }
 }
 
 impl fmt::Debug for AbsPath {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(out)
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
     }
 }
 
@@ -144,7 +147,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(3000) })]
 
         #[test]
-        fn agrees_with_the_standard_librarys_paths(left in "[/a.-]{0,7}", right in "[/a.-]{0,4}") {
+        fn behaves_like_std_path(left in "[/a.-]{0,7}", right in "[/a.-]{0,4}") {
             let (path, folder) = (AbsPath::from_root(&left), AbsPath::from_root(&right));
             prop_assert_eq!(&*path, Path::new("/").join(&left));
             prop_assert_eq!(&*path.join(&right), (*path).join(&right));

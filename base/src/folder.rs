@@ -8,64 +8,75 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-/// How deep closed folders are opened in order to remove them.
-const DEEPEST: usize = 64;
+/// How many levels of inaccessible folders are made accessible so that they can be removed.
+const MAX_DEPTH: usize = 64;
 
-const RETRIES: usize = 600;
+const MAX_RETRIES: usize = 600;
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-
-/// Creates a folder, and those above it, for the user alone.
+/// Creates a folder and its missing ancestors, with mode 0700.
 pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// No sandbox may still have the folder.
+/// Removes a folder and its content, even if a sandbox has made parts of it inaccessible. Failures are logged.
+///
+/// No running sandbox may have access to the folder. If this process is out of descriptors, which may be the reason
+/// that the session ended, a background thread keeps retrying.
 pub fn remove(folder: &Path) {
-    // Removing takes descriptors, and the lack of those may be what has ended the session.
-    if !is_settled(folder) {
-        let folder = folder.to_owned();
-        let retrying = std::thread::Builder::new().spawn(move || {
-            for _ in 0..RETRIES {
-                std::thread::sleep(RETRY_PAUSE);
-                if is_settled(&folder) {
-                    return;
-                }
-            }
-            tracing::error!("cannot remove {}: there are too few descriptors", folder.display());
-        });
-        if let Err(error) = retrying {
-            tracing::error!("a session's folder is left for the next daemon to remove: {error}");
-        }
+    if try_remove(folder) == Removal::Finished {
+        return;
+    }
+    let folder = folder.to_owned();
+    if let Err(error) = std::thread::Builder::new().spawn(move || retry_removal(&folder)) {
+        tracing::error!("a session's folder is left for the next daemon to remove: {error}");
     }
 }
 
-/// Tries to remove the folder. Returns false if that is worth another try.
-fn is_settled(folder: &Path) -> bool {
-    let removed = fs::remove_dir_all(folder)
-        .or_else(|_| make_accessible_all(folder, DEEPEST).and_then(|()| fs::remove_dir_all(folder)));
-    match removed {
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
-            return false;
-        }
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            tracing::error!("cannot remove {}: {error}", folder.display())
-        }
-        _ => {}
-    }
-    true
+#[derive(PartialEq, Eq)]
+enum Removal {
+    /// The folder is gone, or the removal failed in a way that a retry would not fix.
+    Finished,
+    OutOfDescriptors,
 }
 
+fn retry_removal(folder: &Path) {
+    for _ in 0..MAX_RETRIES {
+        std::thread::sleep(RETRY_INTERVAL);
+        if try_remove(folder) == Removal::Finished {
+            return;
+        }
+    }
+    tracing::error!("cannot remove {}: there are too few descriptors", folder.display());
+}
+
+fn try_remove(folder: &Path) -> Removal {
+    if fs::remove_dir_all(folder).is_ok() {
+        return Removal::Finished;
+    }
+    let result = make_tree_accessible(folder, MAX_DEPTH).and_then(|()| fs::remove_dir_all(folder));
+    if let Err(error) = result {
+        if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+            return Removal::OutOfDescriptors;
+        }
+        if error.kind() != ErrorKind::NotFound {
+            tracing::error!("cannot remove {}: {error}", folder.display());
+        }
+    }
+    Removal::Finished
+}
+
+/// Sets a folder's mode to 0700, so that its owner can list and change it.
 pub fn make_accessible(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
-fn make_accessible_all(folder: &Path, depth: usize) -> io::Result<()> {
+fn make_tree_accessible(folder: &Path, remaining_depth: usize) -> io::Result<()> {
     make_accessible(folder)?;
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        if depth > 0 && entry.file_type()?.is_dir() {
-            make_accessible_all(&entry.path(), depth - 1)?;
+        if remaining_depth > 0 && entry.file_type()?.is_dir() {
+            make_tree_accessible(&entry.path(), remaining_depth - 1)?;
         }
     }
     Ok(())

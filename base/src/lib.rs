@@ -1,6 +1,6 @@
 //! What every other crate needs: paths, secrets, framing, the state directory, error context, output and logging.
 //!
-//! Nothing here knows of policies, and nothing is asynchronous.
+//! This crate contains no policy logic and no async code.
 
 #![forbid(unsafe_code)]
 

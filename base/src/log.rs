@@ -109,7 +109,7 @@ fn next_line() -> Option<String> {
     }
     let dropped = std::mem::take(&mut queue.dropped);
     if dropped > 0 {
-        return Some(format!("airlock: {dropped} more lines came while this log could not be written\n"));
+        return Some(format!("airlock: {dropped} lines were dropped while this log could not be written\n"));
     }
     queue.has_writer = false;
     WRITER_ENDED.notify_all();

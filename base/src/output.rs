@@ -1,5 +1,7 @@
-//! All that Airlock itself prints goes through here, so that no text from a sandbox or a project can
-//! steer the operator's terminal.
+//! Prints a command's output and its messages to the user.
+//!
+//! Every function escapes control characters, so that text from a sandbox or a project cannot control the user's
+//! terminal.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -9,62 +11,78 @@ use serde::Serialize;
 
 use crate::{Context, IoError, escape_unprintable};
 
-/// One line of Airlock's own on standard error.
+/// Prints `airlock: MESSAGE` on standard error.
 pub fn print_notice(message: impl Display) {
     print_notice_line(format_args!("airlock: {message}"));
 }
 
-/// A further line of the same message.
+/// Prints a line on standard error without the `airlock:` prefix, to continue a notice.
 pub fn print_notice_line(line: impl Display) {
     // If standard error is closed there is nowhere left to report that.
     io::stderr().write_all((escape_unprintable(&line.to_string()) + "\n").as_bytes()).ok();
 }
 
-/// One line of a command's result on standard output.
+/// Prints one line of a command's result on standard output, without trailing whitespace.
 pub fn print(line: impl Display) -> Result<(), IoError> {
     writeln!(io::stdout(), "{}", escape_unprintable(line.to_string().trim_end())).context("write the output")
 }
 
+/// A text style. Each discriminant is the style's ANSI SGR code.
 #[derive(Clone, Copy)]
 pub enum Colour {
+    /// The terminal's default style.
     Plain = 0,
+    /// Reduced intensity.
     Dim = 2,
+    /// Red text.
     Red = 31,
+    /// Green text.
     Green = 32,
+    /// Yellow text.
     Yellow = 33,
+    /// Cyan text.
     Cyan = 36,
 }
 
-/// One line in parts. They are coloured on a terminal, unless `NO_COLOR` is set.
+static USE_COLOUR: LazyLock<bool> = LazyLock::new(|| {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+});
+
+/// Prints `parts` as one line on standard output. Colours are used only on a terminal, and not if `NO_COLOR` is set or
+/// `TERM` is `dumb`.
 pub fn print_coloured(parts: &[(Colour, String)]) -> Result<(), IoError> {
-    static WANTED: LazyLock<bool> = LazyLock::new(|| {
-        io::stdout().is_terminal()
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
-    });
-    let paint = |(colour, text): &(Colour, String)| match escape_unprintable(text) {
-        text if *WANTED => format!("\x1b[{}m{text}\x1b[0m", *colour as u8),
-        text => text,
-    };
-    writeln!(io::stdout(), "{}", parts.iter().map(paint).collect::<String>()).context("write the output")
+    let mut line = String::new();
+    for (colour, text) in parts {
+        let text = escape_unprintable(text);
+        if *USE_COLOUR {
+            line.push_str(&format!("\x1b[{}m{text}\x1b[0m", *colour as u8));
+        } else {
+            line.push_str(&text);
+        }
+    }
+    writeln!(io::stdout(), "{line}").context("write the output")
 }
 
-/// A value as one line of JSON.
+/// Prints `value` as one line of JSON.
 pub fn print_json(value: &impl Serialize) -> Result<(), IoError> {
     print(serde_json::to_string(value).context("encode JSON")?)
 }
 
-/// Rows in aligned columns.
+/// Prints `rows` in left-aligned columns that are two spaces apart.
 pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<(), IoError> {
     let rows: Vec<[String; N]> =
         rows.into_iter().map(|row| row.map(|cell| escape_unprintable(&cell))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count())));
-        print(padded.collect::<String>())
-    })
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line.push_str(cell);
+            line.push_str(&" ".repeat(width + 2 - cell.chars().count()));
+        }
+        print(line)?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use crate::resolve::resolve;
 use crate::{AbsPath, Context, IoError};
 
-/// The current directory, which the kernel gives without symlinks.
+/// Returns the current directory. The kernel reports it with its symlinks resolved.
 pub fn current_dir() -> Result<AbsPath, IoError> {
     std::env::current_dir().map(AbsPath::from_root).context("find the current directory")
 }

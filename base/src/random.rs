@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Returns `SIZE` bytes that are fit for keys and tokens.
+/// Returns `SIZE` bytes that are suitable for keys and tokens.
 pub fn random<const SIZE: usize>() -> io::Result<[u8; SIZE]> {
     let mut bytes = [0; SIZE];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;

@@ -1,7 +1,7 @@
-//! Follows a path through its symlinks, one name at a time, and keeps what it met on the way.
+//! Resolves a path one component at a time, and records the symlinks that were followed.
 //!
-//! `canonicalize` is not enough: a rule may name something absent, and each link on the way is
-//! itself something that a sandbox must not replace.
+//! `canonicalize` is not enough: a policy rule may name a path that does not exist, and a sandbox must be prevented from
+//! replacing any of the symlinks.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -12,10 +12,10 @@ use std::path::{Component, Path};
 
 use crate::AbsPath;
 
-/// The kernel's own limit on the links that one lookup follows.
+/// The kernel's limit on the number of symlinks that one lookup follows.
 const MAX_LINKS: usize = 40;
 
-/// What stands at the end of a path.
+/// The type of the file at a path, or the reason that there is none.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PathKind {
     /// A folder.
@@ -24,46 +24,46 @@ pub enum PathKind {
     File,
     /// A Unix socket.
     Socket,
-    /// A symlink. Never the end of a resolved path; it describes a link met on the way.
+    /// A symlink. Only an intermediate lookup has this kind, and never a [`Resolved`] path.
     Link,
-    /// Nothing.
+    /// The path does not exist.
     Absent {
-        /// The first name on the way that does not exist.
+        /// The shortest prefix of the path that does not exist.
         from: AbsPath,
     },
-    /// Nothing can be reached: a folder of another user is closed, or the links form a loop.
+    /// The path cannot be looked up: another user's folder denies access, a name is too long, or symlinks form a loop.
     Unreachable,
-    /// A folder of this user on the way is closed. Its owner can open it again.
+    /// An ancestor that this user owns denies access. The user, or a sandbox, could change its mode to allow access.
     Locked {
-        /// That folder.
+        /// The ancestor that denies access.
         folder: AbsPath,
     },
 }
 
 impl PathKind {
-    /// Whether there is something to mount, or to mount on.
+    /// Whether the path exists, so that it can be the source or the target of a mount.
     pub fn exists(&self) -> bool {
         matches!(self, Self::Dir | Self::File | Self::Socket)
     }
 }
 
-/// A symlink met on the way.
+/// A symlink that was followed while resolving a path.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Link {
-    /// Where the link is.
+    /// The path of the symlink itself.
     pub path: AbsPath,
-    /// Its text.
+    /// The symlink's content, as `readlink` returns it.
     pub target: OsString,
-    /// Whether it stands for the whole path, not for a folder above it.
+    /// Whether the symlink is the path's last component, and not one of its ancestors.
     pub is_last: bool,
 }
 
-/// Where a path leads.
+/// The result of resolving a path.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolved {
     /// The path without symlinks or `..`.
     pub target: AbsPath,
-    /// What is there.
+    /// The type of the file at `target`.
     pub kind: PathKind,
     /// The links that were followed, in order.
     pub links: Vec<Link>,
@@ -74,75 +74,90 @@ pub fn resolve(path: &AbsPath) -> io::Result<Resolved> {
     resolve_with(path, &mut LookupCache::new())
 }
 
-/// What earlier lookups found. A policy's paths share most of their folders.
+/// The results of earlier lookups. Caching pays off because a policy's paths share most of their ancestors.
 pub type LookupCache = HashMap<AbsPath, PathKind>;
 
-/// Resolves `path`, asking the kernel only about what is not in `seen`.
-pub fn resolve_with(path: &AbsPath, seen: &mut LookupCache) -> io::Result<Resolved> {
-    if let Some((folder, name)) = path.parent().zip(path.file_name())
-        && seen.get(&folder) == Some(&PathKind::Dir)
-        && let kind = look(&folder, path, seen)?
-        && kind != PathKind::Link
+/// Like [`resolve`], but makes system calls only for the paths that are not in `cache`.
+pub fn resolve_with(path: &AbsPath, cache: &mut LookupCache) -> io::Result<Resolved> {
+    // Fast path: the parent is already resolved, so only the last component needs a lookup.
+    if let Some((parent, name)) = path.parent().zip(path.file_name())
+        && cache.get(&parent) == Some(&PathKind::Dir)
     {
-        return Ok(Resolved { target: folder.join(name), kind, links: Vec::new() });
+        let kind = cached_lookup(&parent, path, cache)?;
+        if kind != PathKind::Link {
+            return Ok(Resolved { target: parent.join(name), kind, links: Vec::new() });
+        }
     }
-    let mut at = AbsPath::from_root("/");
+    resolve_from_root(path, cache)
+}
+
+fn resolve_from_root(path: &AbsPath, cache: &mut LookupCache) -> io::Result<Resolved> {
+    let mut current = AbsPath::from_root("/");
     let mut kind = PathKind::Dir;
     let mut links = Vec::new();
-    let mut ahead = names_reversed(path);
-    while let Some(name) = ahead.pop() {
+    // A stack, with the next component on top.
+    let mut remaining = reversed_components(path);
+    while let Some(name) = remaining.pop() {
         if name == ".." {
-            at = at.parent().unwrap_or(at);
-            if matches!(&kind, PathKind::Absent { from } if !at.is_within(from)) || kind.exists() {
+            current = current.parent().unwrap_or(current);
+            let has_left_absent_part = matches!(&kind, PathKind::Absent { from } if !current.is_within(from));
+            if has_left_absent_part || kind.exists() {
                 kind = PathKind::Dir;
             }
             continue;
         }
-        let next = at.join(&name);
+        let next = current.join(&name);
         if kind.exists() {
-            kind = look(&at, &next, seen)?;
+            kind = cached_lookup(&current, &next, cache)?;
         }
         if kind == PathKind::Link && links.len() == MAX_LINKS {
             kind = PathKind::Unreachable;
         }
         if kind != PathKind::Link {
-            at = next;
+            current = next;
             continue;
         }
-        let to = fs::read_link(&next)?;
-        let is_last = ahead.is_empty();
-        ahead.extend(names_reversed(&to));
-        if to.is_absolute() {
-            at = AbsPath::from_root("/");
+        let link_target = fs::read_link(&next)?;
+        let is_last = remaining.is_empty();
+        remaining.extend(reversed_components(&link_target));
+        if link_target.is_absolute() {
+            current = AbsPath::from_root("/");
         }
-        links.push(Link { path: next, target: to.into(), is_last });
+        links.push(Link { path: next, target: link_target.into(), is_last });
         kind = PathKind::Dir;
     }
-    Ok(Resolved { target: at, kind, links })
+    Ok(Resolved { target: current, kind, links })
 }
 
-fn names_reversed(path: &Path) -> Vec<OsString> {
-    let names = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
-    names.rev().map(|part| part.as_os_str().to_owned()).collect()
+/// Returns the names and `..` components of `path`, last first.
+fn reversed_components(path: &Path) -> Vec<OsString> {
+    path.components()
+        .rev()
+        .filter(|component| matches!(component, Component::Normal(_) | Component::ParentDir))
+        .map(|component| component.as_os_str().to_owned())
+        .collect()
 }
 
-fn look(folder: &AbsPath, path: &AbsPath, seen: &mut LookupCache) -> io::Result<PathKind> {
-    if let Some(kind) = seen.get(path) {
+fn cached_lookup(parent: &AbsPath, path: &AbsPath, cache: &mut LookupCache) -> io::Result<PathKind> {
+    if let Some(kind) = cache.get(path) {
         return Ok(kind.clone());
     }
-    inspect(folder, path).inspect(|kind| drop(seen.insert(path.clone(), kind.clone())))
+    let kind = lookup(parent, path)?;
+    cache.insert(path.clone(), kind.clone());
+    Ok(kind)
 }
 
-fn inspect(folder: &AbsPath, path: &AbsPath) -> io::Result<PathKind> {
-    match fs::symlink_metadata(path).map(|kind| kind.file_type()) {
-        Ok(kind) if kind.is_symlink() => Ok(PathKind::Link),
-        Ok(kind) if kind.is_dir() => Ok(PathKind::Dir),
-        Ok(kind) if kind.is_socket() => Ok(PathKind::Socket),
+/// Finds the kind of `path`, without following a symlink in its last component.
+fn lookup(parent: &AbsPath, path: &AbsPath) -> io::Result<PathKind> {
+    match fs::symlink_metadata(path).map(|metadata| metadata.file_type()) {
+        Ok(file_type) if file_type.is_symlink() => Ok(PathKind::Link),
+        Ok(file_type) if file_type.is_dir() => Ok(PathKind::Dir),
+        Ok(file_type) if file_type.is_socket() => Ok(PathKind::Socket),
         Ok(_) => Ok(PathKind::File),
         Err(error) => match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(PathKind::Absent { from: path.clone() }),
-            ErrorKind::PermissionDenied if is_owned_by_user(folder)? => {
-                Ok(PathKind::Locked { folder: folder.clone() })
+            ErrorKind::PermissionDenied if is_owned_by_user(parent)? => {
+                Ok(PathKind::Locked { folder: parent.clone() })
             }
             ErrorKind::PermissionDenied | ErrorKind::InvalidFilename => Ok(PathKind::Unreachable),
             _ => Err(error),
@@ -161,7 +176,7 @@ mod tests {
 
     use super::*;
 
-    fn tree() -> (tempfile::TempDir, AbsPath) {
+    fn sample_tree() -> (tempfile::TempDir, AbsPath) {
         let dir = tempfile::tempdir().unwrap();
         let root = AbsPath::from_root(dir.path().canonicalize().unwrap());
         fs::create_dir_all(root.join("real/deep")).unwrap();
@@ -175,7 +190,7 @@ mod tests {
 
     #[test]
     fn agrees_with_the_kernel_on_paths_that_exist() {
-        let (_dir, root) = tree();
+        let (_dir, root) = sample_tree();
         for path in ["real/file", "short", "short/up", "short/../file", "short/../../short/./up"] {
             let resolved = resolve(&root.join(path)).unwrap();
             assert_eq!(*resolved.target, root.join(path).canonicalize().unwrap(), "{path}");
@@ -184,30 +199,30 @@ mod tests {
     }
 
     #[test]
-    fn tells_a_link_to_the_path_from_a_link_to_a_folder_above_it() {
-        let (_dir, root) = tree();
+    fn only_a_link_in_the_last_component_is_marked_as_last() {
+        let (_dir, root) = sample_tree();
         let links = resolve(&root.join("short/up")).unwrap().links;
-        let met: Vec<_> = links.into_iter().map(|link| (link.path, link.is_last)).collect();
-        assert_eq!(met, [(root.join("short"), false), (root.join("real/deep/up"), true)]);
+        let followed: Vec<_> = links.into_iter().map(|link| (link.path, link.is_last)).collect();
+        assert_eq!(followed, [(root.join("short"), false), (root.join("real/deep/up"), true)]);
     }
 
     #[test]
-    fn a_dangling_link_leads_to_its_absent_target() {
-        let (_dir, root) = tree();
+    fn a_dangling_link_resolves_to_its_absent_target() {
+        let (_dir, root) = sample_tree();
         let resolved = resolve(&root.join("dangling")).unwrap();
         assert_eq!(resolved.target, root.join("nowhere/else"));
         assert_eq!(resolved.kind, PathKind::Absent { from: root.join("nowhere") });
     }
 
     #[test]
-    fn leaving_an_absent_folder_resumes_the_lookup() {
-        let (_dir, root) = tree();
+    fn dot_dot_after_an_absent_folder_resumes_the_lookup() {
+        let (_dir, root) = sample_tree();
         assert_eq!(resolve(&root.join("absent/../short/up")).unwrap().target, root.join("real/file"));
     }
 
     #[test]
     fn a_loop_is_unreachable() {
-        let (_dir, root) = tree();
+        let (_dir, root) = sample_tree();
         assert_eq!(resolve(&root.join("loop")).unwrap().kind, PathKind::Unreachable);
     }
 }

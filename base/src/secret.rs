@@ -1,4 +1,4 @@
-//! A secret's value: wiped when dropped, and absent from `Debug`.
+//! A secret's value, which is zeroed when dropped and is omitted from `Debug` output.
 
 use secrecy::{ExposeSecret, SecretSlice};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -8,18 +8,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Secret(SecretSlice<u8>);
 
 impl Secret {
-    /// Copies `value` into memory that is wiped on drop.
+    /// Copies `value` into memory that is zeroed on drop.
     pub fn new(value: &[u8]) -> Self {
         Self(SecretSlice::new(value.into()))
     }
 
-    /// The value itself.
+    /// Returns the secret bytes.
     pub fn expose(&self) -> &[u8] {
         self.0.expose_secret()
     }
 }
 
-// Secrets are serialised only into the frames of `wire`, which are wiped as well.
+// Secrets are serialized only into the buffers of `framing`, which are also zeroed on drop.
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.expose())

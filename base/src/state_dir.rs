@@ -1,9 +1,9 @@
-//! The state directory, and where its daemon's socket is.
+//! The state directory: its location, its permissions, its locks and the path of its daemon's socket.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::process::geteuid;
@@ -13,8 +13,8 @@ use crate::folder::create_private;
 use crate::paths::{current_dir, real_path};
 use crate::{AbsPath, Context, IoError};
 
-/// The longest socket path that every supported system takes.
-const LONGEST_SOCKET_PATH: usize = 103;
+/// The longest socket path that every supported system accepts.
+const MAX_SOCKET_PATH_LEN: usize = 103;
 
 /// Why the state directory cannot be found or used.
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +25,7 @@ pub enum StateDirError {
     /// `$HOME` is unset or relative.
     #[error("HOME is not set to an absolute path; set it to your home folder")]
     NoHome,
-    /// Something other than a folder has the path.
+    /// The path exists, but is not a folder.
     #[error("{0} is not a folder; remove it, or set AIRLOCK_DIR to a short path of your own")]
     NotAFolder(AbsPath),
     /// Another user owns the folder.
@@ -36,87 +36,94 @@ pub enum StateDirError {
     OpenToOthers(AbsPath),
 }
 
-/// `$HOME` of this process, with its symlinks unresolved.
+/// Returns `$HOME` of this process, with its symlinks unresolved.
 pub fn home() -> Result<AbsPath, StateDirError> {
     std::env::var_os("HOME").and_then(AbsPath::new).ok_or(StateDirError::NoHome)
 }
 
-/// Where sockets go whose state directory has too long a path.
+/// Returns the folder for the sockets of state directories whose paths are too long for a socket address.
 pub fn short_socket_folder() -> AbsPath {
     AbsPath::from_root(format!("/tmp/wt-{}", geteuid().as_raw()))
 }
 
-/// A file's name that stands for a path, or any other text.
+/// Derives a file name from a path or any other text: its SHA-256 digest, in hex.
 pub fn digest_name(text: &(impl AsRef<Path> + ?Sized)) -> String {
     hex::encode(Sha256::digest(text.as_ref().as_os_str().as_bytes()))
 }
 
-/// Writes a file in one step and for the user alone.
+/// Replaces a file atomically, with mode 0600. Missing ancestors are created with mode 0700.
 pub fn write_private(path: &AbsPath, content: &[u8]) -> Result<(), IoError> {
-    let write = || {
-        let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
-        create_private(&folder)?;
-        let mut staged = tempfile::NamedTempFile::new_in(&folder)?;
-        staged.write_all(content)?;
-        staged.as_file().sync_all()?;
-        staged.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().context(format_args!("write {path}"))
+    write_atomically(path, content).context(format_args!("write {path}"))
 }
 
-/// A state directory by its one true name. It need not exist yet.
+fn write_atomically(path: &AbsPath, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    create_private(&folder)?;
+    let mut temp_file = tempfile::NamedTempFile::new_in(&folder)?;
+    temp_file.write_all(content)?;
+    temp_file.as_file().sync_all()?;
+    temp_file.persist(path).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+/// The location of a state directory. The directory need not exist yet.
 #[derive(Debug, Clone)]
 pub struct StateDir {
+    /// The directory's path, with its symlinks resolved.
     pub path: AbsPath,
-    /// The name it was given by, whose symlinks a sandbox must not replace.
+    /// The path as the user gave it. A sandbox must not be able to replace the symlinks in this path.
     pub unresolved_path: AbsPath,
 }
 
 impl StateDir {
+    /// Finds the state directory: `$AIRLOCK_DIR`, else `$WINGTHING_DIR`, else `~/.airlock`. An empty variable is ignored,
+    /// and a relative path is relative to the current directory.
     pub fn locate() -> Result<Self, StateDirError> {
-        let set = ["AIRLOCK_DIR", "WINGTHING_DIR"]
+        let configured = ["AIRLOCK_DIR", "WINGTHING_DIR"]
             .into_iter()
             .filter_map(std::env::var_os)
             .find(|path| !path.is_empty());
-        Self::at(match set {
-            Some(path) => AbsPath::new(&path).map_or_else(|| current_dir().map(|cwd| cwd.join(path)), Ok)?,
+        let path = match configured {
+            Some(path) if Path::new(&path).is_absolute() => AbsPath::from_root(path),
+            Some(path) => current_dir()?.join(path),
             None => home()?.join(".airlock"),
-        })
+        };
+        Self::at(path)
     }
 
+    /// Returns the state directory at `unresolved_path`.
     pub fn at(unresolved_path: AbsPath) -> Result<Self, StateDirError> {
         Ok(Self { path: real_path(&unresolved_path)?, unresolved_path })
     }
 
-    /// Derived, never read from `control.socket-path`: a file can be wrong.
+    /// Returns the path of the daemon's control socket. It is computed, and never read from the file `control.socket-path`,
+    /// which could be out of date or wrong.
     pub fn socket(&self) -> AbsPath {
-        let inside = self.path.join("control.sock");
-        if inside.as_os_str().len() <= LONGEST_SOCKET_PATH {
-            return inside;
+        let in_directory = self.path.join("control.sock");
+        if in_directory.as_os_str().len() <= MAX_SOCKET_PATH_LEN {
+            return in_directory;
         }
         short_socket_folder().join(digest_name(&self.path) + ".sock")
     }
 
-    /// Where the members of a shared wing have their home folders. It is beside the directory, of which no sandbox sees any part.
+    /// Returns the folder that contains the home folders of a shared wing's members. It is a sibling of the state
+    /// directory, because no sandbox may see anything inside the state directory.
     pub fn members_dir(&self) -> AbsPath {
         let mut path = self.path.as_os_str().to_owned();
         path.push("-members");
         AbsPath::from_root(path)
     }
 
-    /// Creates the directory and the socket's folder, or checks those that exist.
+    /// Creates the directory and the socket's folder if they are missing, and then runs [`Self::check`].
     pub fn prepare(&self) -> Result<(), StateDirError> {
         for folder in self.folders() {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&folder)
-                .context(format_args!("create {folder}"))?;
+            create_private(&folder).context(format_args!("create {folder}"))?;
         }
         self.check()
     }
 
-    /// Refuses a folder in which another user could have planted anything.
+    /// Fails if another user could have created files in the directory or in the socket's folder. Otherwise sets the
+    /// mode of both to 0700. A folder that does not exist is skipped.
     pub fn check(&self) -> Result<(), StateDirError> {
         for path in self.folders() {
             let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
@@ -133,22 +140,24 @@ impl StateDir {
             }
             if metadata.mode() & 0o777 != 0o700 {
                 fs::set_permissions(&path, Permissions::from_mode(0o700))
-                    .context(format_args!("close {path}"))?;
+                    .context(format_args!("set the mode of {path} to 700"))?;
             }
         }
         Ok(())
     }
 
+    /// Returns the directory, and the socket's folder if that is a different folder.
     fn folders(&self) -> impl Iterator<Item = AbsPath> {
-        [self.path.clone()].into_iter().chain(self.socket().parent().filter(|folder| *folder != self.path))
+        let socket_folder = self.socket().parent().filter(|folder| *folder != self.path);
+        std::iter::once(self.path.clone()).chain(socket_folder)
     }
 
-    /// Waits until nobody else changes the directory's settings or keys. That holds until the file is dropped.
+    /// Waits for the exclusive lock on the directory's settings and keys. Dropping the returned file releases the lock.
     pub fn lock_config(&self) -> Result<File, StateDirError> {
         self.prepare()?;
-        let turn = self.open("config.lock")?;
-        turn.lock().context(format_args!("wait for another change in {}", self.path))?;
-        Ok(turn)
+        let lock_file = self.open("config.lock")?;
+        lock_file.lock().context(format_args!("wait for another change in {}", self.path))?;
+        Ok(lock_file)
     }
 
     /// Opens one of the directory's files for appending, creating it with mode 0600.
@@ -156,10 +165,8 @@ impl StateDir {
         let path = self.path.join(name);
         File::options().append(true).create(true).mode(0o600).open(&path).context(format_args!("open {path}"))
     }
-}
 
-impl StateDir {
-    /// Reads a number that a test has put in the file `name`, to get the behaviour of an older kernel or of a long life.
+    /// Reads a number that a test has put in the file `name`, to simulate an older kernel or a long uptime.
     /// Only test builds have the feature `faults`; other builds always return `None`.
     pub fn test_override(&self, name: &str) -> Option<u32> {
         if !cfg!(feature = "faults") {
