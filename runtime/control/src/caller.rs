@@ -1,4 +1,4 @@
-//! Who makes a call. It describes the process that the user registered, and no argument of a tool reaches it.
+//! Describes the process on whose behalf the daemon starts sessions: an MCP server, the portal or a wing's launcher.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -11,20 +11,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// The name of the machine's local owner, and therefore of an MCP client that has no name.
+pub const LOCAL: &str = "local";
+
+/// A snapshot of a process that the user started or registered. The arguments of a tool call cannot affect it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Caller {
+    /// The MCP client's name in the access policy, if it has one.
     pub client: Option<String>,
-    /// Its sessions are to have no sandbox.
+    /// Whether the caller's sessions run without a sandbox.
     pub is_unsandboxed: bool,
+    /// The caller's working directory.
     pub cwd: AbsPath,
+    /// The process attributes that the caller's sessions inherit.
     pub process: Process,
     home: AbsPath,
-    /// As that names the state directory.
-    state: AbsPath,
+    /// The state directory as the caller named it, with its symlinks unresolved.
+    unresolved_state_dir: AbsPath,
     env: Vec<(OsString, Secret)>,
 }
 
 impl Caller {
+    /// Takes a snapshot of the current process.
     pub fn this_process(
         state: &StateDir,
         client: Option<String>,
@@ -36,19 +44,16 @@ impl Caller {
             cwd: current_dir()?,
             process: Process::this()?,
             home: home()?,
-            state: state.unresolved_path.clone(),
+            unresolved_state_dir: state.unresolved_path.clone(),
             env: std::env::vars_os().map(|(name, value)| (name, Secret::new(value.as_bytes()))).collect(),
         })
     }
 
-    /// What `airlock run` would find in the caller's place.
+    /// Returns the home folder, working directory and environment that `airlock run` would see if the caller ran it.
     pub fn setting(&self, state: &StateDir) -> Result<Setting, Error> {
         let env =
             self.env.iter().map(|(name, value)| (name.clone(), OsStr::from_bytes(value.expose()).to_owned()));
-        let state = StateDir { path: state.path.clone(), unresolved_path: self.state.clone() };
+        let state = StateDir { path: state.path.clone(), unresolved_path: self.unresolved_state_dir.clone() };
         Ok(Setting::new(self.home.clone(), self.cwd.clone(), env.collect(), state)?)
     }
 }
-
-/// Stands for the local owner, and so for the client without a name.
-pub const LOCAL: &str = "local";

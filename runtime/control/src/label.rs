@@ -1,14 +1,20 @@
-//! The names of wings and organisations.
+//! Validates labels: the names of wings and organisations.
 
-const LONGEST_NAME: usize = 63;
+const MAX_LABEL_LEN: usize = 63;
 
-/// The name of a wing or an organisation. It goes into addresses as it is.
-pub fn parse_label(text: &str) -> Result<String, String> {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-    let is_fit = text.len() <= LONGEST_NAME
-        && text.bytes().next().is_some_and(is_plain)
-        && text.bytes().all(|byte| is_plain(byte) || b"-_.".contains(&byte));
-    is_fit.then(|| text.to_owned()).ok_or_else(|| {
-        format!("a name is up to {LONGEST_NAME} lower-case letters, digits, dots, dashes and underscores, and starts with a letter or a digit")
-    })
+/// The text is not a valid name for a wing or an organisation.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a name is up to {MAX_LABEL_LEN} lower-case letters, digits, dots, dashes and underscores, \
+     and starts with a letter or a digit"
+)]
+pub struct InvalidLabel;
+
+/// Validates the name of a wing or an organisation. A valid name can be put in a URL without escaping.
+pub fn parse_label(text: &str) -> Result<String, InvalidLabel> {
+    let is_letter_or_digit = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_valid = text.len() <= MAX_LABEL_LEN
+        && text.bytes().next().is_some_and(is_letter_or_digit)
+        && text.bytes().all(|byte| is_letter_or_digit(byte) || b"-_.".contains(&byte));
+    if is_valid { Ok(text.to_owned()) } else { Err(InvalidLabel) }
 }

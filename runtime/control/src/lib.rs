@@ -1,19 +1,24 @@
-//! The protocol of the control socket, and its clients.
+//! The protocol of the daemon's control socket, and its clients.
+//!
+//! - [`protocol`] defines the messages. [`launch`], [`remote_channel`], [`uplink`] and [`caller`] define the larger
+//!   values that the messages contain.
+//! - [`client`] is the blocking client, which the command line uses. It also starts and stops the daemon.
+//! - [`async_client`] is the client of the MCP server, the portal and the uplink.
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs)]
 
+pub mod async_client;
+pub mod async_runtime;
 pub mod caller;
-pub mod channel;
 pub mod client;
 mod error;
 pub mod label;
-pub mod one_thread;
-pub mod order;
+pub mod launch;
 pub mod protocol;
-pub mod purpose;
+pub mod remote_channel;
 pub mod session_match;
-pub mod start;
-pub mod stopped;
+pub mod spawn;
+pub mod suspension;
 pub mod uplink;
+
 pub use self::error::Error;

@@ -1,49 +1,63 @@
-//! Finds the session that a user means by an id, a name, or the start of an id.
+//! Finds a session by what the user typed: an id, a name, or a prefix of an id.
 
 use airlock_actors::{SessionHandle, SessionInfo};
 
 use crate::Error;
 
-/// `sessions` is oldest first; of several with one name, the latest is meant.
-pub fn find<'a>(sessions: &'a [SessionInfo], wanted: &str) -> Result<&'a SessionInfo, Error> {
-    let by_id = sessions.iter().find(|session| session.id.as_str() == wanted);
-    let by_name =
-        || sessions.iter().rfind(|session| session.name.as_ref().is_some_and(|name| name.as_str() == wanted));
-    if let Some(session) = by_id.or_else(by_name) {
-        return Ok(session);
-    }
-    let mut by_prefix =
-        sessions.iter().filter(|session| !wanted.is_empty() && session.id.as_str().starts_with(wanted));
-    match (by_prefix.next(), by_prefix.next()) {
-        (Some(session), None) => Ok(session),
-        (Some(_), Some(_)) => Err(Error::AmbiguousSession(wanted.to_owned())),
-        (None, _) => Err(Error::NoSuchSession(wanted.to_owned())),
-    }
+/// Finds the session that `query` identifies. An id takes precedence over a name, and a name over a prefix.
+///
+/// `sessions` must be sorted oldest first. If several sessions have the same name, the newest is returned.
+pub fn find<'a>(sessions: &'a [SessionInfo], query: &str) -> Result<&'a SessionInfo, Error> {
+    Ok(&sessions[find_index(sessions, query)?])
 }
 
-/// The same, in the daemon.
-pub fn pick(sessions: Vec<SessionHandle>, wanted: &str) -> Result<SessionHandle, Error> {
-    let known: Vec<_> = sessions.iter().map(SessionHandle::info).collect();
-    let id = &find(&known, wanted)?.id;
-    let found = sessions.into_iter().zip(&known).find(|(_, info)| info.id == *id);
-    found.map(|(session, _)| session).ok_or_else(|| Error::NoSuchSession(wanted.to_owned()))
+/// Like [`find`], for the daemon's handles of its sessions.
+pub fn find_handle(mut sessions: Vec<SessionHandle>, query: &str) -> Result<SessionHandle, Error> {
+    let infos: Vec<_> = sessions.iter().map(SessionHandle::info).collect();
+    Ok(sessions.swap_remove(find_index(&infos, query)?))
+}
+
+fn find_index(sessions: &[SessionInfo], query: &str) -> Result<usize, Error> {
+    if let Some(index) = sessions.iter().position(|session| session.id.as_str() == query) {
+        return Ok(index);
+    }
+    let has_name = |session: &SessionInfo| session.name.as_ref().is_some_and(|name| name.as_str() == query);
+    if let Some(index) = sessions.iter().rposition(has_name) {
+        return Ok(index);
+    }
+    let has_prefix = |session: &SessionInfo| !query.is_empty() && session.id.as_str().starts_with(query);
+    let mut candidates = (0..sessions.len()).filter(|index| has_prefix(&sessions[*index]));
+    match (candidates.next(), candidates.next()) {
+        (Some(index), None) => Ok(index),
+        (Some(_), Some(_)) => Err(Error::AmbiguousSession(query.to_owned())),
+        (None, _) => Err(Error::NoSuchSession(query.to_owned())),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn an_id_beats_a_name_which_beats_a_prefix() {
-        let sessions = [("ab12", "cd34"), ("ab99", "cd"), ("cd34", "x")].map(|(id, name)| {
-            let fields = serde_json::json!({
-                "id": id, "name": name, "command": [], "workspace": "", "backend": "", "state": "", "started": "",
-            });
-            serde_json::from_value::<SessionInfo>(fields).unwrap()
+    fn session(id: &str, name: &str) -> SessionInfo {
+        let fields = serde_json::json!({
+            "id": id, "name": name, "command": [], "workspace": "", "backend": "", "state": "", "started": "",
         });
-        let id_of = |wanted| find(&sessions, wanted).map(|session| session.id.to_string());
-        assert_eq!(["cd34", "cd", "ab1"].map(|wanted| id_of(wanted).unwrap()), ["cd34", "ab99", "ab12"]);
-        assert!(matches!(id_of("ab"), Err(Error::AmbiguousSession(_))));
-        assert!(matches!(id_of(""), Err(Error::NoSuchSession(_))));
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn an_id_takes_precedence_over_a_name_and_a_name_over_a_prefix() {
+        let sessions = [session("ab12", "cd34"), session("ab99", "cd"), session("cd34", "x")];
+        let find_id = |query| find(&sessions, query).unwrap().id.to_string();
+        assert_eq!(find_id("cd34"), "cd34");
+        assert_eq!(find_id("cd"), "ab99");
+        assert_eq!(find_id("ab1"), "ab12");
+    }
+
+    #[test]
+    fn an_ambiguous_or_empty_prefix_is_an_error() {
+        let sessions = [session("ab12", "x"), session("ab99", "y")];
+        assert!(matches!(find(&sessions, "ab"), Err(Error::AmbiguousSession(_))));
+        assert!(matches!(find(&sessions, ""), Err(Error::NoSuchSession(_))));
     }
 }

@@ -1,0 +1,100 @@
+//! The request to start a session. `airlock run` and the MCP tools build it in the same way.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use airlock_actors::terminal::Size;
+use airlock_actors::{Admission, Principal};
+use airlock_policy::blueprint::Blueprint;
+use airlock_policy::host_executed::Changes;
+use airlock_policy::language::PolicyFlags;
+use airlock_policy::reload::Origin;
+use airlock_policy::setting::Process;
+use airlock_policy::spec::{SessionSpec, Tie};
+use airlock_sandbox::process::open_pty;
+use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// The `TERM` of a kept or detached session whose launcher has no usable `TERM`. The daemon's terminal emulator is
+/// compatible with it.
+const DEFAULT_TERM: &str = "xterm-256color";
+
+/// Everything that the daemon needs to start a session, except the standard streams.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LaunchRequest {
+    /// The command to run, and what it may access.
+    pub spec: SessionSpec,
+    /// Detects the session's changes to files that the host executes.
+    pub changes: Changes,
+}
+
+impl LaunchRequest {
+    /// Builds the request for running `argv` under a resolved policy. The caller sets the session's name and timeout.
+    pub fn new(
+        blueprint: &Blueprint<'_>,
+        flags: &PolicyFlags,
+        argv: Vec<OsString>,
+        process: Process,
+        tie: Tie,
+    ) -> Result<Self, Error> {
+        let mut spec = blueprint.session(argv, process)?;
+        spec.origin = Origin::new(flags, blueprint, &spec).encode()?;
+        spec.tie = tie;
+        if tie != Tie::Launcher && blueprint.variable("TERM").is_none_or(|name| name == "dumb") {
+            spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
+        }
+        Ok(Self { spec, changes: Changes::of(blueprint) })
+    }
+
+    /// Converts the request to the input of the daemon's session registry. The callbacks take a snapshot of the
+    /// host-executed files at launch, and report the changes to those files at exit.
+    pub fn into_admission(self, stdio: Vec<OwnedFd>, principal: Option<Principal>) -> Admission {
+        let changes = Arc::new(self.changes);
+        let changes_at_launch = changes.clone();
+        Admission {
+            spec: Box::new(self.spec),
+            stdio,
+            principal,
+            first_look: Box::new(move |as_of| changes_at_launch.survey.begin(as_of)),
+            last_words: Box::new(move |workspace, earlier_notes| {
+                let changes = Arc::unwrap_or_clone(changes).moved_to(workspace);
+                if !changes.survey.has_begun() {
+                    return Vec::new();
+                }
+                changes.note(earlier_notes).into_iter().collect()
+            }),
+        }
+    }
+}
+
+/// A pty that serves only as a template for a session's terminal.
+///
+/// A sandbox gets its own pty, with the modes and the size of the terminal on the standard streams that it is given.
+/// A session that needs a pty even if its launcher has no terminal is given this pty's streams instead.
+pub struct TemplatePty {
+    /// Kept open, because closing the master would hang up the slave.
+    _master: OwnedFd,
+    slave: OwnedFd,
+}
+
+impl TemplatePty {
+    /// Opens a pty in UTF-8 mode. An unknown `size` is replaced by the default size.
+    pub fn new(size: Size) -> io::Result<Self> {
+        let (master, slave) = open_pty()?;
+        let mut modes = tcgetattr(&slave)?;
+        modes.input_modes |= InputModes::IUTF8;
+        tcsetattr(&slave, OptionalActions::Now, &modes)?;
+        let Size { cols, rows } = size.known().unwrap_or(Size::USUAL);
+        tcsetwinsize(&slave, Winsize { ws_col: cols, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 })?;
+        Ok(Self { _master: master, slave })
+    }
+
+    /// Returns descriptors of the pty for standard input, output and error.
+    pub fn stdio(&self) -> io::Result<Vec<OwnedFd>> {
+        (0..3).map(|_| self.slave.try_clone()).collect()
+    }
+}
