@@ -1,7 +1,7 @@
-//! Bundles the portal's page from `web/`, with the packages of its lockfile.
+//! Bundles the portal's page from `web/`, using the npm packages in its lockfile.
 //!
-//! Where that cannot be done the program is built without a page, and `airlock serve` says why. `AIRLOCK_PORTAL=required`
-//! makes that an error, and `AIRLOCK_PORTAL=none` does not try.
+//! If bundling fails, the program is built without a page, and `airlock serve` reports the reason. With
+//! `AIRLOCK_PORTAL=required` the build fails instead, and with `AIRLOCK_PORTAL=none` bundling is skipped.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
@@ -9,66 +9,105 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const SWITCH: &str = "AIRLOCK_PORTAL";
+const MODE_VARIABLE: &str = "AIRLOCK_PORTAL";
 const INPUTS: [&str; 4] = [".npmrc", "package.json", "package-lock.json", "src"];
+const OUTPUTS: [&str; 2] = ["portal.js", "portal.css"];
+const LOCKFILE: &str = "web/package-lock.json";
+
+/// Why the page could not be bundled. Each message is worded to follow "this build has no portal, because".
+#[derive(Debug, thiserror::Error)]
+enum BundleError {
+    #[error("its sources could not be copied ({0})")]
+    Copy(io::Error),
+    #[error("npm was not installed")]
+    NpmMissing,
+    #[error("npm did not run ({0})")]
+    NpmSpawn(io::Error),
+    #[error("`npm {subcommand}` failed ({first_error_line})")]
+    NpmFailed { subcommand: &'static str, first_error_line: String },
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-env-changed={SWITCH}");
-    INPUTS.iter().for_each(|input| println!("cargo::rerun-if-changed=web/{input}"));
-    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?);
-    let page = out.join("page");
-    fs::create_dir_all(&page)?;
-    ["portal.js", "portal.css"].iter().try_for_each(|file| fs::write(page.join(file), ""))?;
-    let missing = match env::var(SWITCH).unwrap_or_default().as_str() {
-        "none" => format!("{SWITCH} was none"),
-        "required" => bundle(&out)
-            .map(|()| String::new())
-            .map_err(|why| format!("the portal cannot be built: {why}"))?,
-        "" => bundle(&out)
-            .inspect_err(|why| println!("cargo::warning=building without the portal: {why}"))
-            .err()
-            .unwrap_or_default(),
-        _ => return Err(format!("{SWITCH} must be required, none or unset").into()),
-    };
-    Ok(fs::write(page.join("missing"), missing)?)
-}
-
-/// It works on a copy, since a build must not change its sources.
-fn bundle(out: &Path) -> Result<(), String> {
-    let copy = out.join("web");
-    let is_installed = fs::read(copy.join("installed")).ok() == fs::read("web/package-lock.json").ok();
-    let refresh = || {
-        fs::remove_dir_all(copy.join("src"))
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-        INPUTS.iter().try_for_each(|input| copy_tree(&Path::new("web").join(input), &copy.join(input)))
-    };
-    refresh().map_err(|error| format!("its sources could not be copied ({error})"))?;
-    if !is_installed {
-        npm(&copy, &["ci", "--omit=dev", "--prefer-offline", "--fetch-retries=0"])?;
-        fs::copy("web/package-lock.json", copy.join("installed")).map_err(|error| error.to_string())?;
+    println!("cargo::rerun-if-env-changed={MODE_VARIABLE}");
+    for input in INPUTS {
+        println!("cargo::rerun-if-changed=web/{input}");
     }
-    npm(&copy, &["run", "bundle", "--", "--outdir=../page"])
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set; build with cargo")?);
+    let page_dir = out_dir.join("page");
+    fs::create_dir_all(&page_dir)?;
+    // The crate includes these files even if the page is not bundled.
+    for output in OUTPUTS {
+        fs::write(page_dir.join(output), "")?;
+    }
+    let not_built_reason = match env::var(MODE_VARIABLE).unwrap_or_default().as_str() {
+        "none" => format!("{MODE_VARIABLE} was none"),
+        mode @ ("required" | "") => match bundle(&out_dir) {
+            Ok(()) => String::new(),
+            Err(error) if mode == "required" => {
+                return Err(format!("the portal cannot be built: {error}").into());
+            }
+            Err(error) => {
+                println!("cargo::warning=building without the portal: {error}");
+                error.to_string()
+            }
+        },
+        _ => return Err(format!("{MODE_VARIABLE} must be required, none or unset").into()),
+    };
+    fs::write(page_dir.join("missing"), not_built_reason)?;
+    Ok(())
 }
 
-fn npm(folder: &Path, words: &[&str]) -> Result<(), String> {
-    match Command::new("npm").args(words).current_dir(folder).output() {
-        Ok(ran) if ran.status.success() => Ok(()),
-        Ok(ran) => {
-            let said = String::from_utf8_lossy(&ran.stderr);
-            eprintln!("{said}");
-            Err(format!("`npm {}` failed ({})", words[0], said.lines().next().unwrap_or_default()))
+/// Runs npm in a copy of `web/`, because a build script must not write to the source tree.
+fn bundle(out_dir: &Path) -> Result<(), BundleError> {
+    let work_dir = out_dir.join("web");
+    copy_inputs(&work_dir).map_err(BundleError::Copy)?;
+    // A copy of the lockfile records which packages the last successful `npm ci` installed.
+    let installed_lockfile = work_dir.join("installed");
+    if fs::read(&installed_lockfile).ok() != fs::read(LOCKFILE).ok() {
+        run_npm(&work_dir, "ci", &["--omit=dev", "--prefer-offline", "--fetch-retries=0"])?;
+        fs::copy(LOCKFILE, installed_lockfile).map_err(BundleError::Copy)?;
+    }
+    run_npm(&work_dir, "run", &["bundle", "--", "--outdir=../page"])
+}
+
+fn copy_inputs(work_dir: &Path) -> io::Result<()> {
+    // Remove the previous copy of the sources, which may contain files that have since been deleted.
+    if let Err(error) = fs::remove_dir_all(work_dir.join("src"))
+        && error.kind() != ErrorKind::NotFound
+    {
+        return Err(error);
+    }
+    for input in INPUTS {
+        copy_recursively(&Path::new("web").join(input), &work_dir.join(input))?;
+    }
+    Ok(())
+}
+
+fn copy_recursively(source: &Path, destination: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        for entry in fs::read_dir(source)? {
+            let entry = entry?;
+            copy_recursively(&entry.path(), &destination.join(entry.file_name()))?;
         }
-        Err(error) if error.kind() == ErrorKind::NotFound => Err("npm was not installed".to_owned()),
-        Err(error) => Err(format!("npm did not run ({error})")),
+        return Ok(());
     }
+    if let Some(parent) = destination.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    fs::write(destination, fs::read(source)?)
 }
 
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    if from.is_dir() {
-        return fs::read_dir(from)?.try_for_each(|entry| {
-            entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))
-        });
+fn run_npm(work_dir: &Path, subcommand: &'static str, args: &[&str]) -> Result<(), BundleError> {
+    let output = match Command::new("npm").arg(subcommand).args(args).current_dir(work_dir).output() {
+        Ok(output) => output,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Err(BundleError::NpmMissing),
+        Err(error) => return Err(BundleError::NpmSpawn(error)),
+    };
+    if output.status.success() {
+        return Ok(());
     }
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(to, fs::read(from)?)
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    eprintln!("{stderr}");
+    let first_error_line = stderr.lines().next().unwrap_or_default().to_owned();
+    Err(BundleError::NpmFailed { subcommand, first_error_line })
 }

@@ -1,12 +1,14 @@
-//! The authority in `local-tls`. The server's own key is made at each start, and is never stored.
+//! The certificate authority in the state directory's `local-tls` folder.
+//!
+//! Only the authority's key is stored. A server's key and certificate are generated each time the server starts.
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, SystemTime};
 
 use airlock_base::state_dir::write_private;
-use airlock_base::{AbsPath, Context, StateDir};
-use airlock_proxy::LOOPBACK;
+use airlock_base::{AbsPath, Context, IoError, StateDir};
+use airlock_proxy::{LOOPBACK, tls_provider};
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, PKCS_ECDSA_P256_SHA256,
@@ -14,121 +16,115 @@ use rcgen::{
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{RootCertStore, ServerConfig};
 
-use crate::Error;
-use crate::fingerprint::fingerprint;
+use crate::channel::fingerprint;
+use crate::{AuthorityDamage, Error};
 
 const FOLDER: &str = "local-tls";
-const CERTIFICATE: &str = "ca.pem";
-const KEY: &str = "ca.key";
+const CERTIFICATE_FILE: &str = "ca.pem";
+const KEY_FILE: &str = "ca.key";
+
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const AUTHORITY_DAYS: u32 = 3650;
-/// Some clients refuse a certificate that lasts much over a year.
-const SERVER_DAYS: u32 = 365;
+const AUTHORITY_VALIDITY_DAYS: u32 = 3650;
+/// Some clients reject a server certificate that is valid for much longer than a year.
+const SERVER_VALIDITY_DAYS: u32 = 365;
 
-type Failure = Box<dyn std::error::Error>;
-
-/// The authority's certificate: all that a trust store gets.
-pub struct Root {
+/// The authority's certificate. Trust stores get only this, and never the key.
+pub struct RootCertificate {
+    /// The certificate's PEM file.
     pub path: AbsPath,
-    pub der: CertificateDer<'static>,
+    pub(super) der: CertificateDer<'static>,
 }
 
+impl RootCertificate {
+    /// Reads the certificate. Returns `None` if the authority has not been created.
+    pub fn read(state: &StateDir) -> Result<Option<Self>, Error> {
+        let folder = state.path.join(FOLDER);
+        let path = folder.join(CERTIFICATE_FILE);
+        let Some(pem) = read_if_exists(&path)? else { return Ok(None) };
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(|error| damaged(&folder, error))?;
+        Ok(Some(Self { path, der }))
+    }
+}
+
+/// The authority's certificate and private key.
 pub struct Authority {
-    pub root: Root,
+    pub root: RootCertificate,
     folder: AbsPath,
     key: KeyPair,
 }
 
-fn read(path: &AbsPath) -> Result<Option<String>, Error> {
-    match std::fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => Ok(text.map(Some).context(format_args!("read {path}"))?),
-    }
-}
-
-fn damaged(folder: &AbsPath, cause: impl ToString) -> Error {
-    Error::DamagedAuthority { folder: folder.clone(), cause: cause.to_string() }
-}
-
-impl Root {
-    /// `None` if none has been made.
-    pub fn read(state: &StateDir) -> Result<Option<Self>, Error> {
-        let folder = state.path.join(FOLDER);
-        let path = folder.join(CERTIFICATE);
-        let der = read(&path)?.map(|pem| CertificateDer::from_pem_slice(pem.as_bytes())).transpose();
-        Ok(der.map_err(|error| damaged(&folder, error))?.map(|der| Self { path, der }))
-    }
-}
-
 impl Authority {
-    /// Makes it, if there is none.
-    pub fn ensure(state: &StateDir) -> Result<Self, Error> {
-        let (_turn, folder) = (state.lock_config()?, state.path.join(FOLDER));
-        let unusable = |error| damaged(&folder, error);
-        // The certificate is written last, so a key without one has never been used.
-        if Root::read(state)?.is_none() {
-            let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(unusable)?;
-            let certificate =
-                description(&key).and_then(|params| params.self_signed(&key)).map_err(unusable)?;
-            write_private(&folder.join(KEY), key.serialize_pem().as_bytes())?;
-            write_private(&folder.join(CERTIFICATE), certificate.pem().as_bytes())?;
+    pub fn load_or_create(state: &StateDir) -> Result<Self, Error> {
+        let _lock = state.lock_config()?;
+        let folder = state.path.join(FOLDER);
+        // The certificate is written last, so a key without a certificate has never been used and can be replaced.
+        if RootCertificate::read(state)?.is_none() {
+            create_authority(&folder)?;
         }
-        let (root, key) = Root::read(state)?
-            .zip(read(&folder.join(KEY))?)
-            .ok_or_else(|| damaged(&folder, "its key is missing"))?;
-        Ok(Self { root, key: KeyPair::from_pem(&key).map_err(unusable)?, folder })
+        let root = RootCertificate::read(state)?;
+        let key_pem = read_if_exists(&folder.join(KEY_FILE))?;
+        let (Some(root), Some(key_pem)) = (root, key_pem) else {
+            return Err(damaged(&folder, AuthorityDamage::MissingKey));
+        };
+        let key = KeyPair::from_pem(&key_pem).map_err(|error| damaged(&folder, error))?;
+        Ok(Self { root, folder, key })
     }
 
-    /// For `localhost`, its two addresses, and `also`.
-    pub fn server(&self, also: Option<IpAddr>) -> Result<ServerConfig, Error> {
-        self.sign(also).map_err(|error| damaged(&self.folder, error))
+    /// Issues a certificate for `localhost`, its two addresses and `extra_ip`, and returns a config that serves it.
+    pub fn server_config(&self, extra_ip: Option<IpAddr>) -> Result<ServerConfig, Error> {
+        self.build_server_config(extra_ip).map_err(|cause| damaged(&self.folder, cause))
     }
 
-    fn sign(&self, also: Option<IpAddr>) -> Result<ServerConfig, Failure> {
-        let addresses = LOOPBACK.into_iter().chain(also.filter(|also| !LOOPBACK.contains(also)));
-        let names = ["localhost".to_owned()].into_iter().chain(addresses.map(|address| address.to_string()));
-        let mut params = dated("localhost", names.collect(), SERVER_DAYS)?;
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        params.use_authority_key_identifier_extension = true;
+    fn build_server_config(&self, extra_ip: Option<IpAddr>) -> Result<ServerConfig, AuthorityDamage> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        let certificate = params.signed_by(&key, &Issuer::new(description(&self.key)?, &self.key))?;
-
-        // Here rather than in the browser is where a key that does not fit the certificate should show.
-        let (provider, mut roots) = (airlock_proxy::tls_provider(), RootCertStore::empty());
-        roots.add(self.root.der.clone())?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-        verifier.verify_server_cert(
-            certificate.der(),
-            &[],
-            &"localhost".try_into()?,
-            &[],
-            UnixTime::now(),
-        )?;
-        Ok(ServerConfig::builder_with_provider(provider)
+        let issuer = Issuer::new(authority_params(&self.key)?, &self.key);
+        let certificate = server_params(extra_ip)?.signed_by(&key, &issuer)?;
+        self.verify(certificate.der())?;
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+        Ok(ServerConfig::builder_with_provider(tls_provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(
-                vec![certificate.der().clone()],
-                PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-            )?)
+            .with_single_cert(vec![certificate.der().clone()], key.into())?)
+    }
+
+    /// Verifies a server certificate against the stored root. If the stored key does not match the root, the user then
+    /// gets an error at startup instead of a warning in the browser.
+    fn verify(&self, certificate: &CertificateDer<'_>) -> Result<(), AuthorityDamage> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.root.der.clone())?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), tls_provider()).build()?;
+        let name = ServerName::try_from("localhost").map_err(|_| rustls::Error::UnsupportedNameType)?;
+        verifier.verify_server_cert(certificate, &[], &name, &[], UnixTime::now())?;
+        Ok(())
     }
 }
 
-/// The name is part of the stored format: a server's certificate must give the one that the stored certificate has.
-fn description(key: &KeyPair) -> Result<CertificateParams, rcgen::Error> {
-    let name = format!("Airlock local portal {}", &fingerprint(key.public_key_raw())[..9]);
-    let mut params = dated(&name, Vec::new(), AUTHORITY_DAYS)?;
-    let block =
+fn create_authority(folder: &AbsPath) -> Result<(), Error> {
+    let signing_error = |error: rcgen::Error| damaged(folder, error);
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(signing_error)?;
+    let params = authority_params(&key).map_err(signing_error)?;
+    let certificate = params.self_signed(&key).map_err(signing_error)?;
+    write_private(&folder.join(KEY_FILE), key.serialize_pem().as_bytes())?;
+    write_private(&folder.join(CERTIFICATE_FILE), certificate.pem().as_bytes())?;
+    Ok(())
+}
+
+/// The parameters of the authority's certificate.
+///
+/// The common name is part of the stored format. It is computed again as the issuer of each server certificate, and
+/// must then equal the subject of the stored certificate.
+fn authority_params(key: &KeyPair) -> Result<CertificateParams, rcgen::Error> {
+    let common_name = format!("Airlock local portal {}", &fingerprint(key.public_key_raw())[..9]);
+    let mut params = base_params(&common_name, Vec::new(), AUTHORITY_VALIDITY_DAYS)?;
+    let subnet =
         |address: IpAddr, prefix| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, prefix));
     let permitted_subtrees = vec![
         GeneralSubtree::DnsName("localhost".to_owned()),
-        block(Ipv4Addr::new(127, 0, 0, 0).into(), 8),
-        block(Ipv6Addr::LOCALHOST.into(), 128),
+        subnet(Ipv4Addr::new(127, 0, 0, 0).into(), 8),
+        subnet(Ipv6Addr::LOCALHOST.into(), 128),
     ];
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -137,10 +133,44 @@ fn description(key: &KeyPair) -> Result<CertificateParams, rcgen::Error> {
     Ok(params)
 }
 
-fn dated(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams, rcgen::Error> {
-    let (mut params, now) = (CertificateParams::new(hosts)?, SystemTime::now());
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) = ((now - DAY).into(), (now + DAY * days).into());
+fn server_params(extra_ip: Option<IpAddr>) -> Result<CertificateParams, rcgen::Error> {
+    let mut alt_names = vec!["localhost".to_owned()];
+    alt_names.extend(LOOPBACK.iter().map(IpAddr::to_string));
+    if let Some(ip) = extra_ip
+        && !LOOPBACK.contains(&ip)
+    {
+        alt_names.push(ip.to_string());
+    }
+    let mut params = base_params("localhost", alt_names, SERVER_VALIDITY_DAYS)?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.use_authority_key_identifier_extension = true;
     Ok(params)
+}
+
+/// The names and the validity period of a certificate. The period starts a day ago, to allow for clock changes.
+fn base_params(
+    common_name: &str,
+    alt_names: Vec<String>,
+    validity_days: u32,
+) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(alt_names)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    let now = SystemTime::now();
+    params.not_before = (now - DAY).into();
+    params.not_after = (now + DAY * validity_days).into();
+    Ok(params)
+}
+
+fn read_if_exists(path: &AbsPath) -> Result<Option<String>, IoError> {
+    match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).context(format_args!("read {path}")),
+    }
+}
+
+fn damaged(folder: &AbsPath, cause: impl Into<AuthorityDamage>) -> Error {
+    Error::DamagedAuthority { folder: folder.clone(), cause: cause.into() }
 }

@@ -1,7 +1,10 @@
-//! HTTPS for the local portal: an authority that is good for loopback alone, and the user's trust in it.
+//! HTTPS for a server on loopback: a certificate authority that can sign only for loopback names and addresses, and the
+//! user's trust stores, to which the authority is added.
 
-pub mod authority;
-pub mod trust_store;
+mod authority;
+mod setup;
+mod trust_store;
 
-pub use self::authority::{Authority, Root};
-pub use self::trust_store::TrustStore;
+pub use self::authority::RootCertificate;
+pub use self::setup::set_up_https;
+pub use self::trust_store::{TrustStore, TrustStoreError};

@@ -1,4 +1,4 @@
-//! The page's files, which the build has embedded, and the policy that the browser is to hold them to.
+//! Serves the page's files, which are embedded at build time, and sets the security headers of every response.
 
 use std::io;
 
@@ -9,72 +9,109 @@ use axum::response::{AppendHeaders, Html, IntoResponse, Response};
 use axum::routing::get;
 use url::form_urlencoded::Serializer;
 
-use super::entry::{Pass, new_token};
+use super::credentials::{BrowserCredentials, new_token};
 use crate::Error;
 
-macro_rules! built {
+/// Includes a file that the build script wrote.
+macro_rules! include_built {
     ($name:literal) => {
         include_str!(concat!(env!("OUT_DIR"), "/page/", $name))
     };
 }
 
-/// Why the build made no page; empty if it did.
-const MISSING: &str = built!("missing");
-const INDEX: &str = include_str!("../../web/index.html");
+/// Why the build script did not bundle the page. It is empty if the page was bundled.
+const NOT_BUILT_REASON: &str = include_built!("missing");
 
-/// Each one's path, type and content.
-const FILES: [(&str, &str, &str); 3] = [
-    ("/portal.js", "text/javascript; charset=utf-8", built!("portal.js")),
-    ("/portal.css", "text/css; charset=utf-8", built!("portal.css")),
-    ("/icon.svg", "image/svg+xml", include_str!("../../web/icon.svg")),
-];
+const INDEX_TEMPLATE: &str = include_str!("../../web/index.html");
 
-/// For every response that is not the page.
-const NOTHING_ALLOWED: &str =
-    "default-src 'none'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
-
-pub fn check_built() -> Result<(), Error> {
-    Some(MISSING).filter(|why| !why.is_empty()).map_or(Ok(()), |why| Err(Error::NoPortal(why)))
+struct StaticFile {
+    path: &'static str,
+    content_type: &'static str,
+    content: &'static str,
 }
 
-/// For every response that does not say otherwise.
-const ALWAYS: [(&str, &str); 6] = [
+const STATIC_FILES: [StaticFile; 3] = [
+    StaticFile {
+        path: "/portal.js",
+        content_type: "text/javascript; charset=utf-8",
+        content: include_built!("portal.js"),
+    },
+    StaticFile {
+        path: "/portal.css",
+        content_type: "text/css; charset=utf-8",
+        content: include_built!("portal.css"),
+    },
+    StaticFile {
+        path: "/icon.svg",
+        content_type: "image/svg+xml",
+        content: include_str!("../../web/icon.svg"),
+    },
+];
+
+/// The content security policy of every response other than the page. It allows nothing.
+const DENY_ALL_POLICY: &str =
+    "default-src 'none'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
+
+const SECURITY_HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
-    ("content-security-policy", NOTHING_ALLOWED),
+    ("content-security-policy", DENY_ALL_POLICY),
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
     ("referrer-policy", "no-referrer"),
     ("x-content-type-options", "nosniff"),
 ];
 
-pub fn harden(mut response: Response) -> Response {
-    for (name, value) in ALWAYS {
+/// Fails if this program was built without the page.
+pub fn check_built() -> Result<(), Error> {
+    match NOT_BUILT_REASON {
+        "" => Ok(()),
+        reason => Err(Error::NoPortal(reason)),
+    }
+}
+
+/// Adds each security header that `response` does not already have.
+pub fn add_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
-pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.into_iter().fold(Router::new(), |files, (path, kind, content)| {
-        files.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], content) }))
-    })
+/// Returns a router that serves the page's script, style sheet and icon.
+pub fn static_files<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let mut router = Router::new();
+    for StaticFile { path, content_type, content } in STATIC_FILES {
+        router = router.route(path, get(move || async move { ([(CONTENT_TYPE, content_type)], content) }));
+    }
+    router
 }
 
-/// The page, with the pass of a browser that has just signed in. `roost` is `None` from the local portal, and otherwise the
-/// address at which the page is to go on, or empty.
-pub fn index(pass: Option<Pass>, roost: Option<&str>) -> io::Result<Response> {
-    let (nonce, secret) = (new_token()?, pass.as_ref().map_or("", |pass| &pass.secret));
-    let roost = roost
-        .map_or_else(String::new, |next| Serializer::new(String::new()).append_pair("next", next).finish());
-    let page = Html(INDEX.replace("$NONCE", &nonce).replace("$SECRET", secret).replace("$ROOST", &roost));
-    let cookie = AppendHeaders(pass.map(|pass| (SET_COOKIE, pass.set_cookie)));
-    Ok(([(CONTENT_SECURITY_POLICY, policy(&nonce))], cookie, page).into_response())
+/// Returns the page's HTML. `credentials` are given if the browser has just signed in.
+///
+/// The local portal passes `None` as `roost_next_path`. A roost passes the path that the page should navigate to, or an
+/// empty string if the page should stay at its current path.
+pub fn index(credentials: Option<BrowserCredentials>, roost_next_path: Option<&str>) -> io::Result<Response> {
+    let nonce = new_token()?;
+    let secret = credentials.as_ref().map_or("", |credentials| &credentials.secret);
+    let roost_parameters = match roost_next_path {
+        Some(path) => Serializer::new(String::new()).append_pair("next", path).finish(),
+        None => String::new(),
+    };
+    let html = INDEX_TEMPLATE
+        .replace("$NONCE", &nonce)
+        .replace("$SECRET", secret)
+        .replace("$ROOST", &roost_parameters);
+    let cookie = AppendHeaders(credentials.map(|credentials| (SET_COOKIE, credentials.set_cookie)));
+    Ok(([(CONTENT_SECURITY_POLICY, page_policy(&nonce))], cookie, Html(html)).into_response())
 }
 
-/// The nonce is for styles alone: those that the terminal makes, and a preview's. Frames are for previews that the user chooses to load.
-fn policy(nonce: &str) -> String {
+/// The page's content security policy.
+///
+/// The nonce allows only styles: those that the terminal generates, and those of a preview. `frame-src` allows the
+/// previews that the user chooses to load.
+fn page_policy(nonce: &str) -> String {
     format!(
-        "{NOTHING_ALLOWED}; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; connect-src 'self'; \
-         frame-src http: https:; require-trusted-types-for 'script'; trusted-types markdown"
+        "{DENY_ALL_POLICY}; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; \
+         connect-src 'self'; frame-src http: https:; require-trusted-types-for 'script'; trusted-types markdown"
     )
 }
