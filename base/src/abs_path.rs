@@ -46,7 +46,8 @@ impl AbsPath {
         Self(OsStr::from_bytes(if bytes.is_empty() { b"/" } else { &bytes }).into())
     }
 
-    /// The path's bytes without a trailing slash, so empty for `/`. Every descendant starts with these bytes and a slash.
+    /// The path's bytes without a trailing slash, so empty for `/`. Every descendant starts with these bytes and a
+    /// slash.
     fn as_prefix(&self) -> &[u8] {
         self.0.as_bytes().strip_suffix(b"/").unwrap_or(self.0.as_bytes())
     }
@@ -61,7 +62,8 @@ impl AbsPath {
         self.ancestor_keys().map(|path| Self(path.into()))
     }
 
-    /// Like [`Self::self_and_ancestors`], but without allocating. The items can be looked up in a map keyed by `AbsPath`.
+    /// Like [`Self::self_and_ancestors`], but without allocating. The items can be looked up in a map keyed by
+    /// `AbsPath`.
     pub fn ancestor_keys(&self) -> impl Iterator<Item = &OsStr> {
         let bytes = self.as_prefix();
         let ends = (0..=bytes.len()).rev().filter(|end| bytes.get(*end).is_none_or(|byte| *byte == b'/'));
@@ -144,7 +146,10 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(3000) })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::with_cases(3000)
+        })]
 
         #[test]
         fn behaves_like_std_path(left in "[/a.-]{0,7}", right in "[/a.-]{0,4}") {

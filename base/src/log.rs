@@ -1,7 +1,7 @@
 //! The `tracing` subscriber of Airlock's processes. It writes each event to standard error as `airlock: MESSAGE`.
 //!
-//! The daemon's standard error is usually a file in the state directory. A write to that file blocks while the disk hangs,
-//! so events are queued, and a thread writes them. The thread exists only while the queue has lines.
+//! The daemon's standard error is usually a file in the state directory. A write to that file blocks while the disk
+//! hangs, so events are queued, and a thread writes them. The thread exists only while the queue has lines.
 
 use std::collections::VecDeque;
 use std::fmt::{self, Write as _};

@@ -1,7 +1,7 @@
 //! Resolves a path one component at a time, and records the symlinks that were followed.
 //!
-//! `canonicalize` is not enough: a policy rule may name a path that does not exist, and a sandbox must be prevented from
-//! replacing any of the symlinks.
+//! `canonicalize` is not enough: a policy rule may name a path that does not exist, and a sandbox must be prevented
+//! from replacing any of the symlinks.
 
 use std::collections::HashMap;
 use std::ffi::OsString;

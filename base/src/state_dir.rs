@@ -76,8 +76,8 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    /// Finds the state directory: `$AIRLOCK_DIR`, else `$WINGTHING_DIR`, else `~/.airlock`. An empty variable is ignored,
-    /// and a relative path is relative to the current directory.
+    /// Finds the state directory: `$AIRLOCK_DIR`, else `$WINGTHING_DIR`, else `~/.airlock`. An empty variable is
+    /// ignored, and a relative path is relative to the current directory.
     pub fn locate() -> Result<Self, StateDirError> {
         let configured = ["AIRLOCK_DIR", "WINGTHING_DIR"]
             .into_iter()
@@ -96,8 +96,8 @@ impl StateDir {
         Ok(Self { path: real_path(&unresolved_path)?, unresolved_path })
     }
 
-    /// Returns the path of the daemon's control socket. It is computed, and never read from the file `control.socket-path`,
-    /// which could be out of date or wrong.
+    /// Returns the path of the daemon's control socket. It is computed, and never read from the file
+    /// `control.socket-path`, which could be out of date or wrong.
     pub fn socket(&self) -> AbsPath {
         let in_directory = self.path.join("control.sock");
         if in_directory.as_os_str().len() <= MAX_SOCKET_PATH_LEN {

@@ -38,7 +38,8 @@ pub enum Error {
     /// The local certificate authority cannot be loaded, or cannot issue a valid certificate.
     #[error(
         "the local authority in {folder} is damaged ({cause}); withdraw its trust with \
-         `airlock local-cert remove` or, if that fails too, in your browser's settings, and delete that folder"
+         `airlock local-cert remove` or, if that fails too, in your browser's settings, \
+         and delete that folder"
     )]
     DamagedAuthority {
         /// The authority's folder.

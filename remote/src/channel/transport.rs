@@ -73,7 +73,8 @@ impl Transport {
         let reason = reason[..reason.floor_char_boundary(MAX_CLOSE_REASON_LEN)].to_owned();
         let close_and_drain = async {
             self.outbound.send(Frame::Close(reason)).await.ok();
-            // Closing a socket that has unread data resets the connection, and the other end could lose the last frames.
+            // Closing a socket that has unread data resets the connection, and the other end could lose the last
+            // frames.
             while self.inbound.0.next().await.is_some() {}
         };
         tokio::time::timeout(CLOSE_TIMEOUT, close_and_drain).await.ok();

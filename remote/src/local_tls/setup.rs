@@ -10,8 +10,8 @@ use super::authority::{Authority, RootCertificate};
 use super::trust_store::{TrustStore, TrustStoreError};
 use crate::Error;
 
-/// Returns a TLS config for `localhost`, its two addresses and `extra_ip`. Creates the local authority if necessary, and
-/// adds it to the user's trust stores.
+/// Returns a TLS config for `localhost`, its two addresses and `extra_ip`. Creates the local authority if necessary,
+/// and adds it to the user's trust stores.
 ///
 /// A trust store that cannot be changed is reported to the user, but does not prevent the server from starting.
 pub fn set_up_https(state: &StateDir, extra_ip: Option<IpAddr>) -> Result<rustls::ServerConfig, Error> {

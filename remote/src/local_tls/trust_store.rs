@@ -1,5 +1,5 @@
-//! The user's own trust stores. They are read and changed through `certutil` on Linux and `security` on macOS. System-wide
-//! stores are never changed.
+//! The user's own trust stores. They are read and changed through `certutil` on Linux and `security` on macOS.
+//! System-wide stores are never changed.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 use super::authority::RootCertificate;
 use crate::channel::fingerprint;
 
-/// Chromium's NSS databases, relative to the home folder. Chromium prefers the first whenever it exists, so creating the
-/// first would hide the others. It is therefore created only if none exists.
+/// Chromium's NSS databases, relative to the home folder. Chromium prefers the first whenever it exists, so creating
+/// the first would hide the others. It is therefore created only if none exists.
 const CHROMIUM_DATABASES: [&str; 4] = [
     ".pki/nssdb",
     ".local/share/pki/nssdb",

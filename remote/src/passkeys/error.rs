@@ -11,7 +11,8 @@ pub enum PasskeyError {
     AlreadyRegistered,
     /// The user or the wing has reached the limit of pending passkeys.
     #[error(
-        "too many passkeys are waiting already; on the machine, run `airlock wing allow` or `airlock wing revoke`"
+        "too many passkeys are waiting already; \
+         on the machine, run `airlock wing allow` or `airlock wing revoke`"
     )]
     TooManyPending,
     /// No pending passkey matches the selector.

@@ -1,5 +1,5 @@
-//! The HTTP server of `airlock serve --local`. It serves the page on loopback, and forwards the page's encrypted channels
-//! to the daemon.
+//! The HTTP server of `airlock serve --local`. It serves the page on loopback, and forwards the page's encrypted
+//! channels to the daemon.
 //!
 //! The roost serves the same page, and builds its own server from the public modules.
 

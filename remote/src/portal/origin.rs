@@ -44,7 +44,8 @@ pub(super) fn check_origin(request: &Parts, scheme: &str) -> Result<Origin, Orig
 
 /// Whether the browser reports, in `Sec-Fetch-Site`, that another origin made the request.
 ///
-/// `same-site` counts as another origin: every port of localhost is the same site, and an agent could serve one of them.
+/// `same-site` counts as another origin: every port of localhost is the same site, and an agent could serve one of
+/// them.
 pub fn is_cross_origin(headers: &HeaderMap) -> bool {
     headers.get_all("sec-fetch-site").iter().any(|site| site != "same-origin" && site != "none")
 }
@@ -58,8 +59,8 @@ pub fn single_header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     }
 }
 
-/// Whether the value of a `Host` header is `localhost` or a loopback address. Any port is accepted, because an SSH tunnel
-/// may forward a different port to the server.
+/// Whether the value of a `Host` header is `localhost` or a loopback address. Any port is accepted, because an SSH
+/// tunnel may forward a different port to the server.
 pub fn is_loopback_host(host: &str) -> bool {
     let name = strip_port(host);
     let address = match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
@@ -126,7 +127,8 @@ mod tests {
             let host = fragments.concat();
             if is_loopback_host(&host) {
                 let url = url::Url::parse(&format!("http://{host}")).unwrap();
-                let has_only_host = url.username().is_empty() && url.path() == "/" && url.fragment().is_none();
+                let has_only_host =
+                    url.username().is_empty() && url.path() == "/" && url.fragment().is_none();
                 prop_assert!(has_only_host, "{host}");
                 let name = url.host_str().unwrap();
                 let is_loopback =

@@ -112,6 +112,7 @@ pub fn index(credentials: Option<BrowserCredentials>, roost_next_path: Option<&s
 fn page_policy(nonce: &str) -> String {
     format!(
         "{DENY_ALL_POLICY}; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; \
-         connect-src 'self'; frame-src http: https:; require-trusted-types-for 'script'; trusted-types markdown"
+         connect-src 'self'; frame-src http: https:; require-trusted-types-for 'script'; \
+         trusted-types markdown"
     )
 }

@@ -34,7 +34,8 @@ pub struct ChannelRequest {
 /// The serialized names are part of the protocol between a roost and its wings.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
-    /// Registering a passkey and signing in. A locked wing accepts only this purpose from a client that has not signed in.
+    /// Registering a passkey and signing in. A locked wing accepts only this purpose from a client that has not signed
+    /// in.
     Passkey,
     /// The portal's dashboard: the session cards, the event feed and calls of operations.
     Control,
