@@ -1,4 +1,4 @@
-//! What the daemon, the helper and a sandbox's PID 1 say to each other.
+//! The messages between the daemon, the helper and a sandbox's first process (its PID 1 or its keeper).
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,193 +7,159 @@ use std::os::fd::OwnedFd;
 use airlock_base::{AbsPath, Secret};
 use serde::{Deserialize, Serialize};
 
-pub use crate::setup_error::{SetupError, SetupErrorKind};
-use crate::{Ability, Backend, Plan, Protection};
+pub use crate::backend::ToolAccess;
+use crate::backend::{Backend, BackendSupport, seatbelt};
+pub use crate::error::{SetupError, SetupErrorKind};
+use crate::plan::Plan;
+pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, TOOL_SOCKET};
+pub use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
 
-/// Inside a sandbox with mounts of its own: the folder of Airlock's files.
-pub const OWN_FOLDER: &str = "/dev/airlock";
-/// Inside a session: the folder, first on `PATH`, that holds `airlock` and each tool's name.
-pub const BIN_FOLDER: &str = "/dev/airlock/bin";
-/// Inside a session: the socket that serves `airlock exec`.
-pub const TOOL_SOCKET: &str = "/dev/airlock/tools.sock";
-
-/// Inside: where names are answered. Resolvers use the second when they cannot read `/etc/resolv.conf`.
+/// The addresses at which the daemon serves DNS inside a sandbox. Resolvers fall back to the second address when they
+/// cannot read `/etc/resolv.conf`.
 pub const NAME_SERVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::LOCALHOST];
 
-/// A request to the helper. Its first descriptor is the socket on which it is answered.
+/// A request to the helper. The first descriptor sent with the request is the socket for the response.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToHelper {
-    /// Start a sandbox's first process: its PID 1, or a keeper where it has no namespaces of ours. The answer is a
-    /// `Result<(), SetupError>` with its pidfd; after that the socket leads to that process.
+    /// Start a sandbox's first process: a PID 1 for the `namespaces` backend, and otherwise a keeper.
+    ///
+    /// The response is a `Result<(), SetupError>` with a pidfd of the new process. Afterwards the response socket is
+    /// connected to that process.
     Sandbox(Backend),
-    /// Protect these paths again in a sandbox. The next two descriptors are its user and mount namespaces, and the rest its
-    /// [`Part::GuardRoot`]s. The answer is a `Result` with a [`Repaired`] for each path.
-    Repair(Repairs),
+    /// Protect paths again in a running sandbox. The response socket is followed by the sandbox's user namespace, its
+    /// mount namespace, and its [`FdRole::GuardRoot`]s.
+    ///
+    /// The response is a `Result` with a [`RepairOutcome`] for each path.
+    Repair(RepairRequest),
 }
 
-/// What to protect in a running sandbox.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Repairs {
-    /// Guarded paths.
-    pub paths: Vec<Repair>,
-    /// The outermost first. The sandbox could reach a root's files at its new path with none of their protection, so that
-    /// path is hidden.
-    pub moved_roots: Vec<MovedRoot>,
-}
-
-/// The number of one of the guard's roots, and the path to which the host has moved it.
-pub type MovedRoot = (usize, AbsPath);
-
-/// A path to protect in a running sandbox.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Repair {
-    /// Which of the guard's roots it is beneath.
-    pub root: usize,
-    /// The path, with that root for `/`.
-    pub within: AbsPath,
-    /// How to protect it.
-    pub protection: Protection,
-}
-
-/// What came of a [`Repair`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Repaired {
-    /// It was unprotected, and is protected now.
-    Now,
-    /// It was protected already.
-    Already,
-    /// The sandbox has nothing there, or only a symlink.
-    Absent,
-}
-
-/// One resource limit; `None` is unlimited.
+/// One resource limit. `None` means unlimited.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Limit {
-    /// The limit in force.
+    /// The limit that the kernel enforces.
     pub soft: Option<u64>,
-    /// How far the process may raise it.
+    /// How far the process may raise the soft limit.
     pub hard: Option<u64>,
 }
 
-/// What a command takes over from its launcher rather than from the daemon.
+/// The process state that a command inherits from its launcher rather than from the daemon.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Inherited {
     /// The file creation mask.
     pub umask: u32,
-    /// The resource limits, in the order of the backend's list.
+    /// The resource limits, in the order of `this_process::RESOURCES`.
     pub limits: Vec<Limit>,
     /// The signals that are ignored, as under `nohup`.
     pub ignored_signals: Vec<i32>,
     /// The nice value.
     pub niceness: i32,
-    /// The cores it may run on.
+    /// The CPU affinity: the cores on which the command may run.
     pub cores: Vec<usize>,
 }
 
-/// The command to run.
+/// The command to run in a sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Command {
-    /// The program, looked up on the `PATH` in `env`, and its arguments.
+    /// The program, which is looked up on the `PATH` in `env`, and its arguments.
     pub argv: Vec<OsString>,
-    /// Its whole environment, apart from `secret_env`.
+    /// The whole environment, apart from `secret_env`.
     pub env: Vec<(OsString, OsString)>,
-    /// Variables that hold secrets.
+    /// The variables that hold secrets.
     pub secret_env: Vec<(String, Secret)>,
-    /// Where it starts.
+    /// The working directory.
     pub cwd: AbsPath,
-    /// The rest of its process state.
+    /// The rest of the process state.
     pub inherited: Inherited,
 }
 
-/// What makes `airlock exec` available inside a sandbox.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ToolAccess {
-    /// The `airlock` program on the host.
-    pub program: AbsPath,
-    /// Further names for it in [`BIN_FOLDER`].
-    pub names: Vec<String>,
-}
-
-/// What a PID 1 builds. Its first message is this with a [`Command`]; or, in namespaces of Airlock's own, with `None`, and
-/// the command follows when there is one. Three descriptors come with the command: standard input, output and error.
-/// Those that are terminals are replaced by a pty with the same settings. Any further one is the `cgroup.procs` of a group for the command.
+/// The sandbox that a first process is to build.
+///
+/// The first message to that process is `(Launch, Command)`. With the `namespaces` backend the command may be `None`:
+/// the process then builds a spare, and receives the [`Command`] in a later message.
+///
+/// The command comes with three descriptors: standard input, output and error. Any of them that is a terminal is
+/// replaced by a pty with the same settings. Each further descriptor is the `cgroup.procs` file of a cgroup that the
+/// command joins.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
-    /// What enforces it.
-    pub ability: Ability,
-    /// For any backend but `namespaces`: an empty folder on the host for what the sandbox has of its own.
+    /// The backend that enforces the plan, and what that backend can do on this machine.
+    pub support: BackendSupport,
+    /// An empty folder on the host for the sandbox's private files. Every backend except `namespaces` needs one.
     pub scratch: Option<AbsPath>,
     /// The file system.
     pub plan: Plan,
-    /// For the backend of that name, which can protect paths that are absent.
-    pub seatbelt: Option<crate::seatbelt::Policy>,
-    /// Loopback addresses inside at which the daemon wants to listen, the proxy's own first.
+    /// The rules for the `seatbelt` backend. Unlike the plan's mounts, they also cover paths that do not exist.
+    pub seatbelt: Option<seatbelt::Policy>,
+    /// The loopback addresses in the sandbox on which the daemon listens. The first is the proxy's address.
     pub listen: Vec<SocketAddr>,
-    /// Ranges, as an address and a prefix length, in which the daemon wants to answer on every port.
-    pub catch: Vec<(Ipv4Addr, u8)>,
-    /// Present for a session, absent for a tool.
+    /// The address ranges, each with its prefix length, in which the daemon accepts connections on every port.
+    pub intercepted_ranges: Vec<(Ipv4Addr, u8)>,
+    /// Present for a session's sandbox, and absent for a tool's sandbox.
     pub tools: Option<ToolAccess>,
-    /// Patterns for folder names, in any case. A `mkdir` or `rmdir` of one goes to the daemon as a [`LockCall`].
-    pub locks: Vec<String>,
+    /// Case-insensitive patterns for the names of an agent's lock folders. A `mkdir` or `rmdir` of a matching name is
+    /// sent to the daemon as a [`LockRequest`].
+    pub lock_patterns: Vec<String>,
 }
 
 impl Launch {
     pub(crate) fn scratch(&self) -> Result<&AbsPath, SetupError> {
-        self.scratch.as_ref().ok_or_else(|| SetupError::new("fill the sandbox's folder", "it has none"))
+        self.scratch
+            .as_ref()
+            .ok_or_else(|| SetupError::new("fill the sandbox's folder", "the launch request names no folder"))
     }
 }
 
-/// The answer to a [`Launch`]: what each of the descriptors is that come with it.
-pub type Ready = Vec<Part>;
+/// The successful response to a [`Launch`]: the role of each descriptor that comes with the response.
+pub type LaunchResponse = Vec<FdRole>;
 
-/// A descriptor that a sandbox hands to the daemon.
+/// The role of a descriptor that a sandbox passes to the daemon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Part {
-    /// The user namespace, and then the mount namespace.
+pub enum FdRole {
+    /// A namespace of the sandbox. The user namespace comes first, and the mount namespace second.
     Namespace,
-    /// One of the roots of the plan's guard, in their order, as it is mounted inside.
+    /// A root folder of the plan's guard, opened inside the sandbox. The roots come in the guard's order.
     GuardRoot,
-    /// A raw socket that sees each TCP packet inside.
-    Raw,
+    /// A raw socket that receives every TCP packet in the sandbox.
+    RawSocket,
     /// A UDP socket at one of the [`NAME_SERVERS`].
     NameServer,
-    /// The line for [`SocketWanted`].
-    SocketLine,
-    /// The proxy's own port.
+    /// The connection on which the daemon sends [`SocketRequest`]s.
+    SocketRequests,
+    /// The proxy's listener.
     Proxy,
-    /// A listener that stands for this port of the host's loopback.
+    /// A listener whose connections the daemon forwards to this port of the host's loopback interface.
     LocalPort(u16),
     /// The listener for `airlock exec`.
     ToolSocket,
-    /// The master of the command's pty.
+    /// The master side of the command's pty.
     Terminal,
-    /// The line for [`LockCall`]s. It is missing where seccomp cannot pass calls on.
-    LockLine,
+    /// The connection on which the daemon receives [`LockRequest`]s. Missing if seccomp cannot intercept the calls.
+    LockRequests,
 }
 
-/// Descriptors, each with what it is.
-pub type Parts = Vec<(Part, OwnedFd)>;
+/// The descriptors that a sandbox passes to the daemon, each with its role.
+pub type SandboxFds = Vec<(FdRole, OwnedFd)>;
 
-/// Asks a PID 1 for a new TCP socket of its network, on a line of its own. The answer is a `Result<(), SetupError>`
+/// Asks a first process to create a TCP socket in the sandbox's network. The response is a `Result<(), SetupError>`
 /// with the socket.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct SocketWanted {
-    /// For IPv6, rather than IPv4.
+pub struct SocketRequest {
+    /// Whether the socket is for IPv6 rather than IPv4.
     pub is_ipv6: bool,
 }
 
-/// A call of a sandboxed process that may take or release one of an agent's locks. It waits for the [`LockAnswer`].
+/// A system call that may take or release one of an agent's locks. The caller blocks until the [`LockResponse`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct LockCall {
-    /// Which call it is.
+pub struct LockRequest {
+    /// Which system call was made.
     pub action: LockAction,
-    /// The device and the inode of the folder that the name is in.
+    /// The device and inode numbers of the folder that contains the lock.
     pub folder: (u64, u64),
-    /// The last part of the call's path.
+    /// The last component of the lock's path.
     pub name: OsString,
 }
 
-/// The kinds of [`LockCall`].
+/// The kinds of [`LockRequest`].
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum LockAction {
     /// `mkdir`.
@@ -202,36 +168,36 @@ pub enum LockAction {
     Release,
 }
 
-/// What becomes of a [`LockCall`].
+/// The daemon's response to a [`LockRequest`].
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum LockAnswer {
-    /// The kernel makes the call, as if it had not been stopped.
+pub enum LockResponse {
+    /// The path is not a lock that is shared with the host, so the kernel runs the system call as usual.
     NotShared,
-    /// The daemon has made it.
+    /// The daemon has performed the operation on the host.
     Done,
-    /// It fails with this error number.
+    /// The system call fails with this `errno`.
     Failed(i32),
 }
 
-/// Later messages to a PID 1.
+/// A message to a first process whose command is running.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum ToInit {
     /// Send this signal to the command's process group.
     Signal(i32),
-    /// Send SIGTERM to every process, and exit once they are gone.
+    /// Send SIGTERM to every process, and exit once they have all ended.
     Terminate,
 }
 
-/// Later messages from a PID 1.
+/// A message from a first process whose command has started.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum FromInit {
     /// The command was stopped, by Ctrl+Z for example.
     Stopped,
     /// The command has ended.
     Exited {
-        /// 128+N for signal N.
+        /// The exit status, or 128+N for signal N.
         status: u8,
-        /// No other process is left, and this one only waits for its socket to close.
+        /// Whether the first process is the only one left, and merely waits for the daemon to close the connection.
         is_last: bool,
     },
 }

@@ -1,47 +1,42 @@
-//! The sandbox: path rules become a [`Plan`], and a backend has the kernel enforce it.
+//! The sandbox: path rules become a [`Plan`], and a backend makes the kernel enforce that plan.
 //!
-//! Everything here is synchronous. [`FsPolicy`] and [`Plan`] are plain values; [`process`] holds the
-//! code that runs in the helper and as each sandbox's first process, and [`platform`] the part of it that differs by system.
+//! Everything here is synchronous. Each module depends only on the modules above it in this table.
+//!
+//! | Module      | Contents                                                                              |
+//! |-------------|---------------------------------------------------------------------------------------|
+//! | [`sys`]     | System calls, for Linux and for macOS. The only module with `unsafe` code.            |
+//! | `scan`      | Reading folders that a sandbox can write: listings, `.env` files, git objects.        |
+//! | `plan`      | [`FsPolicy`] to [`Plan`], as plain values. Nothing on the host is changed.            |
+//! | `backend`   | The backends, their gaps, and their mechanisms: mounts, Landlock, seccomp, Seatbelt.  |
+//! | [`launch`]  | The messages between the daemon, the helper and a sandbox's first process.            |
+//! | `broker`    | Serves the system calls that a seccomp filter intercepts. Linux only.                 |
+//! | [`process`] | The programs that call all of the above: the helper, PID 1, the keeper and the probe. |
 
 mod backend;
-mod dotenv;
-mod git_objects;
-mod guard_scan;
-mod host;
+#[cfg(target_os = "linux")]
+mod broker;
+mod error;
 pub mod launch;
-#[cfg(target_os = "linux")]
-pub mod linux;
-mod listing;
-#[cfg(target_os = "macos")]
-pub mod macos;
-mod mount_table;
-mod open_folder;
-mod own_devices;
 mod plan;
-pub mod probe;
 pub mod process;
-mod regular_file;
-mod relocation;
-mod resources;
-mod rule;
-pub mod seatbelt;
-mod setup_error;
-#[allow(unsafe_code)]
+mod scan;
 pub mod sys;
-mod view;
 
-pub use backend::{Ability, Backend, Choice, Gap, GapKind, Needs};
-pub use dotenv::{DotEnv, is_dotenv_name};
-pub use guard_scan::{GuardScanner, Guarded, Scope, Watches};
-pub use host::Host;
-#[cfg(target_os = "linux")]
-pub use linux as platform;
-pub use listing::{Listing, Search};
-#[cfg(target_os = "macos")]
-pub use macos as platform;
-pub use open_folder::OpenFolder;
-pub use plan::{Answer, Guard, Mount, MountKind, Plan, PlanError, Protection, Stub};
-pub use regular_file::{open_exact, open_exact_for, open_regular, read_at_most};
-pub use resources::Resources;
-pub use rule::{Access, FsPolicy, Layer, PathRule, Source};
-pub use view::{View, Visibility};
+/// The facilities that have one interface, and separate implementations for Linux and macOS.
+pub mod platform {
+    pub use crate::process::limits::cgroup;
+    pub use crate::sys::os::{SignalQueue, this_process};
+}
+
+pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind, Requirements, seatbelt};
+pub use self::plan::{
+    Access, Decision, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, Host, Layer, Mount,
+    MountKind, Origin, PathAccess, PathRule, Plan, PlanError, Protection, ScanScope, Source, Stub, View,
+    Visibility,
+};
+pub use self::process::limits::Resources;
+pub use self::process::probe;
+pub use self::scan::{
+    DotEnv, FolderLister, Listing, NotableEntry, OpenFolder, is_dotenv_name, open_regular,
+    open_regular_no_symlinks, open_regular_no_symlinks_with, read_at_most,
+};

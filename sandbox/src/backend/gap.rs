@@ -1,123 +1,167 @@
-//! What a backend cannot enforce of a plan. A rule counts only where it has something to protect.
+//! Finds the gaps: the parts of a plan that a backend cannot enforce. A rule that has nothing to protect causes no gap.
 
 use std::collections::BTreeSet;
 use std::{fmt, io};
 
 use airlock_base::AbsPath;
+use rustix::process::geteuid;
 
-use super::{Ability, Backend};
-use crate::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
-use crate::{FsPolicy, Host, MountKind, Plan, Visibility};
+use super::kind::{Backend, BackendSupport};
+use crate::plan::builtin_paths::is_in_dev_or_proc;
+use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
+use crate::plan::{FsPolicy, Host, MountKind, Plan, Visibility};
 
-/// What a sandbox asks for beyond its files.
+/// What a sandbox requires of its backend, besides the file system.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Needs {
-    /// It may reach some host.
+pub struct Requirements {
+    /// The sandbox may reach at least one network host.
     pub network: bool,
-    /// It has resource limits.
+    /// The sandbox has resource limits.
     pub resources: bool,
 }
 
-/// A kind of gap. [`GapKind::words`] says what each is.
+/// The kinds of gap, from the most serious to the least serious.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs)]
 pub enum GapKind {
+    /// A path that should be hidden is accessible.
     Exposed,
+    /// A path that should be read-only is writable.
     Writable,
+    /// A path that should stay in place can be moved or removed.
     Movable,
+    /// A path is not protected again when it is created or replaced.
     Unguarded,
+    /// The kernel lacks a usable version of Landlock.
     NoLandlock,
+    /// Processes outside the sandbox can be signalled.
     Signals,
+    /// The user is root, and so can change the mode of any file.
     Root,
+    /// The metadata of hidden files is visible.
     Names,
+    /// The metadata of the user's files can be changed.
     Attributes,
+    /// The host's processes are visible.
     Processes,
+    /// Shared memory is shared with the host.
     SharedMemory,
+    /// Servers listen on the host's loopback interface.
     Servers,
+    /// There is no private `/tmp`.
     Temporary,
+    /// The network is reachable only for programs that use the proxy.
     ProxyOnly,
+    /// Some files that the host creates after the launch are unreadable.
     StaleFiles,
+    /// Files cannot be moved between folders.
     Renames,
+    /// Resource limits are not enforced.
     Resources,
 }
 
 impl GapKind {
-    /// Its name, which is stored with an acceptance, and what it means.
-    pub const fn words(self) -> (&'static str, &'static str) {
+    /// The name that the user sees. It is also stored when the user accepts a gap, so it must not change.
+    pub const fn name(self) -> &'static str {
         match self {
-            Self::Exposed => ("exposed", "should be hidden, but can be read and changed"),
-            Self::Writable => ("writable", "should be read-only, but can be changed"),
-            Self::Movable => ("movable", "can be moved or removed"),
-            Self::Unguarded => (
-                "unguarded",
-                "in a writable folder, a protected path that appears or is replaced later stays unprotected",
-            ),
-            Self::NoLandlock => (
-                "no-landlock",
-                "the host's named pipes and new sockets are within reach, and a standard stream can be reopened with more rights",
-            ),
-            Self::Signals => (
-                "signals",
-                "your other processes can be signalled and killed, and by killing its keeper a process outlives the session, with no network",
-            ),
-            Self::Root => ("root", "any file of the system can be made setuid, or writable for other users"),
-            Self::Names => ("names", "the names, sizes and extended attributes of hidden files show"),
-            Self::Attributes => (
-                "attributes",
-                "your files' modes, times, ACLs and extended attributes can be changed, so a hidden one can be opened to other users",
-            ),
-            Self::Processes => {
-                ("processes", "the host's processes and their arguments show, and yours can be slowed")
+            Self::Exposed => "exposed",
+            Self::Writable => "writable",
+            Self::Movable => "movable",
+            Self::Unguarded => "unguarded",
+            Self::NoLandlock => "no-landlock",
+            Self::Signals => "signals",
+            Self::Root => "root",
+            Self::Names => "names",
+            Self::Attributes => "attributes",
+            Self::Processes => "processes",
+            Self::SharedMemory => "shared-memory",
+            Self::Servers => "servers",
+            Self::Temporary => "temporary",
+            Self::ProxyOnly => "proxy-only",
+            Self::StaleFiles => "stale-files",
+            Self::Renames => "renames",
+            Self::Resources => "resources",
+        }
+    }
+
+    /// The explanation that the user sees.
+    pub const fn description(self) -> &'static str {
+        match self {
+            Self::Exposed => "should be hidden, but can be read and changed",
+            Self::Writable => "should be read-only, but can be changed",
+            Self::Movable => "can be moved or removed",
+            Self::Unguarded => {
+                "in a writable folder, a protected path that appears or is replaced later stays unprotected"
             }
-            Self::SharedMemory => {
-                ("shared-memory", "/dev/shm, System V IPC and message queues are the host's")
+            Self::NoLandlock => {
+                "the host's named pipes and new sockets are within reach, and a standard stream can be \
+                 reopened with more rights"
             }
-            Self::Servers => (
-                "servers",
-                "a server inside takes a port of the host's loopback, where every user can reach it; UDP and abstract sockets do not work",
-            ),
-            Self::Temporary => ("temporary", "/tmp is closed, and only $TMPDIR is private"),
-            Self::ProxyOnly => ("proxy-only", "a program that ignores HTTPS_PROXY reaches no host"),
-            Self::StaleFiles => (
-                "stale-files",
-                "beside a hidden path, a file that the host creates or replaces is unreadable until the next launch",
-            ),
-            Self::Renames => ("renames", "nothing can be moved or linked from one folder to another"),
-            Self::Resources => ("resources", "memory and the number of processes are not limited"),
+            Self::Signals => {
+                "your other processes can be signalled and killed, and by killing its keeper a process \
+                 outlives the session, with no network"
+            }
+            Self::Root => "any file of the system can be made setuid, or writable for other users",
+            Self::Names => "the names, sizes and extended attributes of hidden files show",
+            Self::Attributes => {
+                "your files' modes, times, ACLs and extended attributes can be changed, so a hidden one can \
+                 be opened to other users"
+            }
+            Self::Processes => "the host's processes and their arguments show, and yours can be slowed",
+            Self::SharedMemory => "/dev/shm, System V IPC and message queues are the host's",
+            Self::Servers => {
+                "a server inside takes a port of the host's loopback, where every user can reach it; UDP and \
+                 abstract sockets do not work"
+            }
+            Self::Temporary => "/tmp is closed, and only $TMPDIR is private",
+            Self::ProxyOnly => "a program that ignores HTTPS_PROXY reaches no host",
+            Self::StaleFiles => {
+                "beside a hidden path, a file that the host creates or replaces is unreadable until the next \
+                 launch"
+            }
+            Self::Renames => "nothing can be moved or linked from one folder to another",
+            Self::Resources => "memory and the number of processes are not limited",
         }
     }
 }
 
-/// One thing that is not enforced.
+/// One part of a plan that the backend does not enforce.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gap {
-    /// What.
+    /// What is not enforced.
     pub kind: GapKind,
-    /// Where, if it concerns one path.
+    /// The affected path, if the gap concerns one path.
     pub path: Option<AbsPath>,
 }
 
 impl Gap {
-    /// What an acceptance of it is stored as.
+    fn at(kind: GapKind, path: &AbsPath) -> Self {
+        Self { kind, path: Some(path.clone()) }
+    }
+
+    /// The text that is stored when the user accepts this gap for `backend`.
     pub fn key(&self, backend: Backend) -> String {
-        let path = self.path.as_ref().map(|path| format!(" {path}"));
-        format!("{backend} {}{}", self.kind.words().0, path.unwrap_or_default())
+        let name = self.kind.name();
+        match &self.path {
+            Some(path) => format!("{backend} {name} {path}"),
+            None => format!("{backend} {name}"),
+        }
     }
 }
 
 impl fmt::Display for Gap {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, meaning) = self.kind.words();
+        let name = self.kind.name();
+        let description = self.kind.description();
         match &self.path {
-            Some(path) if self.kind == GapKind::Attributes => write!(out, "{name}: in {path}, {meaning}"),
-            Some(path) => write!(out, "{name}: {path} {meaning}"),
-            None => write!(out, "{name}: {meaning}"),
+            Some(path) if self.kind == GapKind::Attributes => write!(out, "{name}: in {path}, {description}"),
+            Some(path) => write!(out, "{name}: {path} {description}"),
+            None => write!(out, "{name}: {description}"),
         }
     }
 }
 
-impl Ability {
-    /// How well it does, in a few words.
+impl BackendSupport {
+    /// A short description of the backend's gaps on a kernel with this Landlock version, for `airlock doctor`.
     pub fn summary(self, landlock: u32) -> &'static str {
         match self.backend {
             Backend::Landlock | Backend::None => {
@@ -127,129 +171,129 @@ impl Ability {
             _ if landlock < LANDLOCK_RENAMES => {
                 "with a gap: the kernel lacks Landlock 2 (Linux 5.19, and landlock in the lsm= boot parameter)"
             }
-            _ if !self.joins => "with gaps: Airlock may not join its namespaces",
-            Backend::Bwrap if rustix::process::geteuid().is_root() => {
-                "with a gap for root: the modes of devices"
-            }
+            _ if !self.can_join_namespaces => "with gaps: Airlock may not join its namespaces",
+            Backend::Bwrap if geteuid().is_root() => "with a gap for root: the modes of devices",
             _ => "with no gaps",
         }
     }
 
-    /// Those of a session: of its agent's `plan`, and of its `tools`, which start in `workspace`. A tool that has no plan
-    /// says so when it is called.
+    /// The gaps of a whole session: those of the agent's `plan`, and those of the `tools`, which start in `workspace`.
+    /// A tool whose plan cannot be made is skipped, because that error is reported when the tool is called.
     pub fn gaps_with_tools(
         self,
         plan: &Plan,
-        needs: Needs,
+        requirements: Requirements,
         tools: &[FsPolicy],
         workspace: &AbsPath,
     ) -> io::Result<Vec<Gap>> {
-        let mut gaps = BTreeSet::from_iter(self.gaps(plan, needs));
+        let mut gaps = BTreeSet::from_iter(self.gaps(plan, requirements));
         if !tools.is_empty() {
-            let host = Host::probe_as(plan.landlock)?;
-            gaps.extend(
-                tools
-                    .iter()
-                    .flat_map(|files| Plan::new(files, workspace, &host))
-                    .flat_map(|plan| self.gaps(&plan, needs)),
-            );
+            let host = Host::probe_with_max_landlock(plan.landlock)?;
+            for tool_policy in tools {
+                if let Ok(tool_plan) = Plan::new(tool_policy, workspace, &host) {
+                    gaps.extend(self.gaps(&tool_plan, requirements));
+                }
+            }
         }
         Ok(gaps.into_iter().collect())
     }
 
-    /// Whether its gaps depend on a plan's paths.
+    /// Whether the backend's gaps depend on the paths in a plan.
     pub fn has_gaps_by_path(self) -> bool {
         matches!(self.backend, Backend::Bwrap | Backend::Landlock)
     }
 
-    /// The gravest first.
-    pub fn gaps(self, plan: &Plan, needs: Needs) -> Vec<Gap> {
+    /// The gaps of one sandbox, the most serious first.
+    pub fn gaps(self, plan: &Plan, requirements: Requirements) -> Vec<Gap> {
+        let general_gaps = self.general_gaps(plan, requirements).into_iter();
+        let mut gaps: BTreeSet<Gap> = general_gaps.map(|kind| Gap { kind, path: None }).collect();
+        match self.backend {
+            Backend::Landlock => gaps.extend(landlock_path_gaps(plan)),
+            Backend::Bwrap => {
+                gaps.extend(
+                    unpinnable_by_bwrap(plan).into_iter().map(|path| Gap::at(GapKind::Movable, path)),
+                );
+                // Bubblewrap cannot make a device node read-only and keep the device usable.
+                if geteuid().is_root() {
+                    gaps.insert(Gap::at(GapKind::Attributes, &AbsPath::from_root("/dev")));
+                }
+            }
+            _ => {}
+        }
+        gaps.into_iter().collect()
+    }
+
+    /// The gaps that do not concern one particular path.
+    fn general_gaps(self, plan: &Plan, requirements: Requirements) -> Vec<GapKind> {
         use GapKind::*;
-        let (mut gaps, is_guarded) = (BTreeSet::new(), !plan.guard.is_empty());
-        let kinds: &[(GapKind, bool)] = match self.backend {
+        let needs_guard = !plan.guard.is_empty();
+        let conditions: &[(GapKind, bool)] = match self.backend {
             Backend::Namespaces | Backend::Bwrap => &[
                 (NoLandlock, plan.landlock < LANDLOCK_RENAMES),
-                (Unguarded, !self.joins && is_guarded),
-                (ProxyOnly, !self.joins && needs.network),
+                (Unguarded, !self.can_join_namespaces && needs_guard),
+                (ProxyOnly, !self.can_join_namespaces && requirements.network),
             ],
             Backend::Landlock => &[
-                (Unguarded, is_guarded),
+                (Unguarded, needs_guard),
                 (Signals, plan.landlock < LANDLOCK_SCOPES),
-                (Root, rustix::process::geteuid().is_root()),
+                (Root, geteuid().is_root()),
                 (Names, true),
                 (Attributes, true),
                 (Processes, true),
                 (SharedMemory, true),
                 (Servers, true),
                 (Temporary, plan.view.at(&AbsPath::from_root("/tmp")) == Visibility::Private),
-                (ProxyOnly, needs.network),
+                (ProxyOnly, requirements.network),
                 (StaleFiles, true),
                 (Renames, plan.landlock < LANDLOCK_RENAMES),
             ],
-            Backend::Seatbelt => &[(Resources, needs.resources)],
+            Backend::Seatbelt => &[(Resources, requirements.resources)],
             Backend::None => &[],
         };
-        gaps.extend(
-            kinds.iter().filter(|(_, is_there)| *is_there).map(|(kind, _)| Gap { kind: *kind, path: None }),
-        );
-        let at = |(kind, path): (GapKind, &AbsPath)| Gap { kind, path: Some(path.clone()) };
-        if self.backend == Backend::Landlock {
-            gaps.extend(beneath_writable(plan).chain(in_shared_memory(plan)).map(at));
-        }
-        if self.backend == Backend::Bwrap {
-            gaps.extend(unpinned_by_bwrap(plan).map(|path| at((Movable, path))));
-            // It cannot make a device's node read-only and leave the device usable.
-            gaps.extend(
-                rustix::process::geteuid().is_root().then(|| at((Attributes, &AbsPath::from_root("/dev")))),
-            );
-        }
-        gaps.into_iter().collect()
+        conditions.iter().filter(|(_, applies)| *applies).map(|(kind, _)| *kind).collect()
     }
 }
 
-/// Landlock's rights only add up, so nothing beneath a writable folder can have fewer.
-fn beneath_writable(plan: &Plan) -> impl Iterator<Item = (GapKind, &AbsPath)> {
+/// Landlock rules only add rights, so no path beneath a writable folder can have fewer rights than that folder.
+fn landlock_path_gaps(plan: &Plan) -> Vec<Gap> {
     let view = &plan.view;
-    let is_beneath = |path: &AbsPath| view.writable().any(|folder| path.is_beneath(folder));
-    let changes = view
-        .entries
-        .iter()
-        .filter(|(path, entry)| entry.found.exists() && entry.visibility != view.around(path));
-    let protected =
-        changes.filter(|(path, _)| !crate::view::OWN_FOLDERS.iter().any(|own| path.starts_with(own)));
-    let protected = protected.filter_map(|(path, entry)| Some((lost(entry.visibility)?, path)));
-    let anchored = view
-        .anchored
-        .iter()
-        .filter(|path| view.at(path) == Visibility::Writable && path.symlink_metadata().is_ok());
-    protected.chain(anchored.map(|path| (GapKind::Movable, path))).filter(move |(_, path)| is_beneath(path))
-}
+    let is_beneath_writable = |path: &AbsPath| view.writable().any(|folder| path.is_beneath(folder));
+    // The `landlock` backend makes all of the host's `/dev/shm` writable.
+    let shared_memory = AbsPath::from_root("/dev/shm");
 
-/// The host's `/dev/shm` is writable as a whole.
-fn in_shared_memory(plan: &Plan) -> impl Iterator<Item = (GapKind, &AbsPath)> {
-    let named = plan
-        .view
-        .entries
-        .iter()
-        .filter(|(path, entry)| path.is_beneath(&AbsPath::from_root("/dev/shm")) && entry.found.exists());
-    named.filter_map(|(path, entry)| Some((lost(entry.visibility)?, path)))
-}
-
-fn lost(visibility: Visibility) -> Option<GapKind> {
-    match visibility {
-        Visibility::Hidden | Visibility::Private => Some(GapKind::Exposed),
-        Visibility::ReadOnly => Some(GapKind::Writable),
-        Visibility::Writable => None,
-    }
-}
-
-/// Bubblewrap follows a symlink rather than mount on it, and keeps nothing beneath a covered `/`.
-pub(crate) fn unpinned_by_bwrap(plan: &Plan) -> impl Iterator<Item = &AbsPath> {
-    let pins = plan.mounts.iter().filter_map(|(point, mount)| match &mount.kind {
-        MountKind::Writable { pins } => {
-            Some(pins.iter().filter(|pin| point.parent().is_none() || pin.is_symlink()))
+    let mut gaps = Vec::new();
+    for (path, entry) in view.entries.iter().filter(|(_, entry)| entry.kind.exists()) {
+        let kind = match entry.visibility {
+            Visibility::Hidden | Visibility::Private => GapKind::Exposed,
+            Visibility::ReadOnly => GapKind::Writable,
+            Visibility::Writable => continue,
+        };
+        let needs_own_mount = entry.visibility != view.enclosing(path) && !is_in_dev_or_proc(path);
+        if (needs_own_mount && is_beneath_writable(path)) || path.is_beneath(&shared_memory) {
+            gaps.push(Gap::at(kind, path));
         }
-        _ => None,
-    });
-    pins.flatten().chain(plan.mounts.keys().filter(|point| point.is_symlink()))
+    }
+    for path in &view.unmovable {
+        if view.at(path) == Visibility::Writable
+            && path.symlink_metadata().is_ok()
+            && is_beneath_writable(path)
+        {
+            gaps.push(Gap::at(GapKind::Movable, path));
+        }
+    }
+    gaps
+}
+
+/// The pins and mount points that bubblewrap cannot mount on. Bubblewrap follows a symlink instead of mounting on it,
+/// and discards all earlier mounts when it mounts over `/`.
+pub(super) fn unpinnable_by_bwrap(plan: &Plan) -> BTreeSet<&AbsPath> {
+    let mut paths = BTreeSet::new();
+    for (mount_point, mount) in &plan.mounts {
+        if let MountKind::Writable { pins } = &mount.kind {
+            let is_root_mount = mount_point.parent().is_none();
+            paths.extend(pins.iter().filter(|pin| is_root_mount || pin.is_symlink()));
+        }
+    }
+    paths.extend(plan.mounts.keys().filter(|mount_point| mount_point.is_symlink()));
+    paths
 }

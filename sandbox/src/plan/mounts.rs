@@ -1,4 +1,4 @@
-//! Chooses the mounts that make a [`View`] true.
+//! Chooses the mounts that enforce a [`View`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -10,25 +10,27 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::{PathKind, resolve};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, FsPolicy, View, Visibility, open_exact};
+use super::rule::{Access, FsPolicy};
+use super::view::{View, Visibility};
+use crate::scan::open_regular_no_symlinks;
 
-/// An amended file travels in the plan.
-const LARGEST_AMENDED: u64 = 1 << 20;
+/// Text is appended only to a file below this size, because the whole copy is sent as part of the plan.
+const MAX_COPIED_SIZE: u64 = 1 << 20;
 
 /// What is mounted at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MountKind {
-    /// The host's own, read-only.
+    /// The host's file or folder, read-only.
     ReadOnly,
-    /// The host's own, writable.
+    /// The host's file or folder, writable.
     Writable {
-        /// What cannot be moved or removed beneath it.
+        /// The paths beneath the mount that cannot be moved or removed.
         pins: BTreeSet<AbsPath>,
     },
-    /// The host's folder, read-only, without certain names. Unlike a mask on each of them, a veil
-    /// holds when the host replaces one or creates it later.
-    Veil {
-        /// The names left out, at any depth.
+    /// The host's folder, read-only, with some entries left out. Unlike a mount on each entry, an overlay keeps an
+    /// entry hidden when the host replaces that entry or creates it later.
+    Overlay {
+        /// The paths that are left out, at any depth.
         hidden: BTreeSet<AbsPath>,
     },
     /// An empty read-only folder.
@@ -39,7 +41,7 @@ pub enum MountKind {
     Text(#[serde(with = "serde_bytes")] Vec<u8>),
     /// An empty writable folder.
     Private,
-    /// This folder of the host's, writable, in place of another.
+    /// This host folder, writable, in place of the host's folder at the mount point.
     StandIn(AbsPath),
     /// The sandbox's own `/dev`.
     Devices,
@@ -52,7 +54,7 @@ impl fmt::Display for MountKind {
         match self {
             Self::ReadOnly => out.write_str("read-only"),
             Self::Writable { pins } => write!(out, "writable, with {} paths pinned", pins.len()),
-            Self::Veil { hidden } => write!(out, "read-only, without {} names", hidden.len()),
+            Self::Overlay { hidden } => write!(out, "read-only, without {} names", hidden.len()),
             Self::BlankFolder | Self::BlankFile => out.write_str("hidden"),
             Self::Text(_) => out.write_str("an amended copy"),
             Self::StandIn(_) => out.write_str("a stand-in"),
@@ -61,185 +63,211 @@ impl fmt::Display for MountKind {
     }
 }
 
-/// Something made inside a mount because the host's entry of that name is out of sight.
+/// An entry that must be created inside a mount, because the mount does not show the host's entry of that name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stub {
-    /// A folder to mount on.
+    /// A folder that serves as a mount point.
     Folder,
-    /// A file to mount on.
+    /// A file that serves as a mount point.
     File,
-    /// A symlink with this text.
+    /// A symlink with this target.
     Link(OsString),
 }
 
 /// One mount of a plan.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
-    /// What it shows.
+    /// What is mounted.
     pub kind: MountKind,
-    /// What must be made inside it first.
+    /// The entries to create inside the mount before it is used, by their paths in the sandbox.
     pub stubs: BTreeMap<AbsPath, Stub>,
 }
 
-#[derive(Default)]
-struct Mounts(BTreeMap<AbsPath, Mount>);
-
-pub(super) fn arrange(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount> {
-    let mut mounts = Mounts::default();
-    mounts.put(&AbsPath::from_root("/"), MountKind::BlankFolder);
-    let to_veil = mounts.add_entries(view);
-    mounts.put(&AbsPath::from_root("/dev"), MountKind::Devices);
-    mounts.put(&AbsPath::from_root("/proc"), MountKind::Processes);
-    for (path, kept_at) in &policy.stand_ins {
-        if mounts.0.get(path).is_some_and(|mount| mount.kind == MountKind::Private) {
-            mounts.put(path, MountKind::StandIn(kept_at.clone()));
+/// Returns the mounts by mount point.
+pub(super) fn choose_mounts(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount> {
+    let mut builder = MountsBuilder { view, mounts: BTreeMap::new() };
+    builder.insert(&AbsPath::from_root("/"), MountKind::BlankFolder);
+    let overlay_paths = builder.add_view_entries();
+    builder.insert(&AbsPath::from_root("/dev"), MountKind::Devices);
+    builder.insert(&AbsPath::from_root("/proc"), MountKind::Processes);
+    builder.add_stand_ins(&policy.stand_ins);
+    builder.add_overlays(overlay_paths, &policy.home);
+    builder.add_toolchains(&policy.toolchains);
+    for (path, text) in &policy.appended_files {
+        if let Some(file) = replaceable_file(view, path) {
+            builder.add_appended_copy(&file, text.as_bytes());
         }
     }
-    mounts.add_veils(to_veil, &policy.home);
-    mounts.add_toolchains(view, &policy.toolchains);
-    mounts.add_amended(view, &policy.amended);
-    policy.provided.iter().for_each(|(path, content)| mounts.provide(view, path, content));
-    policy.git_exclude.iter().for_each(|(top, exclude)| mounts.add_git_exclude(view, top, exclude));
-    mounts.add_pins(view);
-    mounts.add_stubs(view);
-    mounts.0
+    for (path, content) in &policy.generated_files {
+        builder.add_generated_file(path, content);
+    }
+    if let Some((working_tree, exclude_file)) = &policy.git_exclude {
+        builder.add_git_exclude(working_tree, exclude_file);
+    }
+    builder.add_pins();
+    builder.add_stubs();
+    builder.mounts
 }
 
-impl Mounts {
-    fn put(&mut self, path: &AbsPath, kind: MountKind) {
-        self.0.insert(path.clone(), Mount { kind, stubs: BTreeMap::new() });
+struct MountsBuilder<'a> {
+    view: &'a View,
+    mounts: BTreeMap<AbsPath, Mount>,
+}
+
+impl MountsBuilder<'_> {
+    fn insert(&mut self, mount_point: &AbsPath, kind: MountKind) {
+        self.mounts.insert(mount_point.clone(), Mount { kind, stubs: BTreeMap::new() });
     }
 
-    /// The mount that `path` is an entry of.
-    fn holder(&mut self, path: &AbsPath) -> Option<(AbsPath, &mut Mount)> {
-        let point =
-            AbsPath::from_root(path.ancestor_keys().skip(1).find(|folder| self.0.contains_key(*folder))?);
-        self.0.get_mut(&point).map(|mount| (point, mount))
+    /// The mount point of the mount that contains the parent folder of `path`.
+    fn parent_mount_point(&self, path: &AbsPath) -> Option<AbsPath> {
+        path.ancestor_keys()
+            .skip(1)
+            .find(|ancestor| self.mounts.contains_key(*ancestor))
+            .map(AbsPath::from_root)
     }
 
-    /// Adds a mount wherever the visibility changes, and returns the names that need a veil instead.
-    fn add_entries(&mut self, view: &View) -> Vec<AbsPath> {
+    /// The mount that contains the parent folder of `path`.
+    fn parent_mount(&mut self, path: &AbsPath) -> Option<&mut Mount> {
+        let mount_point = self.parent_mount_point(path)?;
+        self.mounts.get_mut(&mount_point)
+    }
+
+    /// Adds a mount wherever the visibility changes. Returns the paths that an overlay must hide instead.
+    fn add_view_entries(&mut self) -> Vec<AbsPath> {
         use Visibility::{Hidden, Private, ReadOnly, Writable};
-        let (mut to_veil, mut folders) = (Vec::new(), BTreeSet::new());
-        for (path, entry) in &view.entries {
-            let around = view.around(path);
-            let kind = match (around, entry.visibility, &entry.found) {
-                (outer, inner, _) if outer == inner && entry.access != Access::Private => {
-                    continue;
-                }
-                (ReadOnly, Hidden, PathKind::Absent { from }) => {
-                    // Beneath a file there is nothing to hide.
-                    let is_in_folder = from.parent().is_some_and(|above| {
-                        folders.contains(&above) || (above.is_dir() && folders.insert(above))
-                    });
-                    to_veil.extend(is_in_folder.then(|| from.clone()));
+        let mut overlay_paths = Vec::new();
+        let mut known_folders = BTreeSet::new();
+        for (path, entry) in &self.view.entries {
+            let enclosing = self.view.enclosing(path);
+            if enclosing == entry.visibility && entry.access != Access::Private {
+                continue;
+            }
+            let mount_kind = match (enclosing, entry.visibility, &entry.kind) {
+                (ReadOnly, Hidden, PathKind::Absent { from: first_absent }) => {
+                    // If the parent is a file, there is nothing to hide beneath it.
+                    if let Some(parent) = first_absent.parent()
+                        && (known_folders.contains(&parent) || parent.is_dir())
+                    {
+                        known_folders.insert(parent);
+                        overlay_paths.push(first_absent.clone());
+                    }
                     continue;
                 }
                 (ReadOnly, Hidden, PathKind::Dir | PathKind::File | PathKind::Socket | PathKind::Link) => {
-                    to_veil.push(path.clone());
+                    overlay_paths.push(path.clone());
                     continue;
                 }
                 (_, Private, PathKind::Dir) | (Hidden | Private, Private, _) => MountKind::Private,
-                (_, _, found) if !found.exists() => continue,
+                (_, _, kind) if !kind.exists() => continue,
                 (_, Hidden, PathKind::Dir) => MountKind::BlankFolder,
                 (_, Hidden | Private, _) => MountKind::BlankFile,
                 (_, ReadOnly, _) => MountKind::ReadOnly,
                 (_, Writable, _) => MountKind::Writable { pins: BTreeSet::new() },
             };
-            self.put(path, kind);
+            self.insert(path, mount_kind);
         }
-        to_veil
+        overlay_paths
     }
 
-    /// One veil over the home folder serves every name in it. Elsewhere the name's own folder is veiled.
-    fn add_veils(&mut self, names: Vec<AbsPath>, home: &AbsPath) {
-        let mut wanted = BTreeSet::new();
-        for name in names {
-            let (Some((point, _)), Some(parent)) = (self.holder(&name), name.parent()) else { continue };
-            let in_home = name.is_beneath(home) && home.is_within(&point);
-            wanted.insert((if in_home { home.clone() } else { parent }, name));
+    fn add_stand_ins(&mut self, stand_ins: &[(AbsPath, AbsPath)]) {
+        for (path, host_folder) in stand_ins {
+            if self.mounts.get(path).is_some_and(|mount| mount.kind == MountKind::Private) {
+                self.insert(path, MountKind::StandIn(host_folder.clone()));
+            }
         }
-        for (folder, name) in wanted {
-            if let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(&name) {
-                hidden.insert(name);
+    }
+
+    /// One overlay on the home folder hides all the paths beneath it. Any other path gets an overlay on its parent.
+    fn add_overlays(&mut self, paths: Vec<AbsPath>, home: &AbsPath) {
+        // The set sorts the folders, so that an outer overlay is added before the paths in inner folders are handled.
+        let mut folders_and_paths = BTreeSet::new();
+        for path in paths {
+            let (Some(mount_point), Some(parent)) = (self.parent_mount_point(&path), path.parent()) else {
+                continue;
+            };
+            let is_in_home = path.is_beneath(home) && home.is_within(&mount_point);
+            folders_and_paths.insert((if is_in_home { home.clone() } else { parent }, path));
+        }
+        for (folder, path) in folders_and_paths {
+            if let Some(Mount { kind: MountKind::Overlay { hidden }, .. }) = self.parent_mount(&path) {
+                hidden.insert(path);
             } else {
-                self.put(&folder, MountKind::Veil { hidden: BTreeSet::from([name]) });
+                self.insert(&folder, MountKind::Overlay { hidden: BTreeSet::from([path]) });
             }
         }
     }
 
-    /// A first lookup through a veil is several times slower, so large trees go around it.
-    fn add_toolchains(&mut self, view: &View, toolchains: &[AbsPath]) {
-        for found in toolchains.iter().filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
-            let path = &found.target;
-            let plain = found.kind == PathKind::Dir && view.at(path) == Visibility::ReadOnly;
-            if plain
-                && !self.0.contains_key(path)
-                && let Some((_, Mount { kind: MountKind::Veil { hidden }, .. })) = self.holder(path)
-                && !hidden.iter().any(|name| name.is_within(path))
+    /// The first lookup of a path through an overlay is several times slower, so large trees get a direct mount.
+    fn add_toolchains(&mut self, toolchains: &[AbsPath]) {
+        for resolved in toolchains.iter().filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
+            let path = &resolved.target;
+            if resolved.kind == PathKind::Dir
+                && self.view.at(path) == Visibility::ReadOnly
+                && !self.mounts.contains_key(path)
+                && let Some(Mount { kind: MountKind::Overlay { hidden }, .. }) = self.parent_mount(path)
+                && !hidden.iter().any(|hidden_path| hidden_path.is_within(path))
             {
-                self.put(path, MountKind::ReadOnly);
+                self.insert(path, MountKind::ReadOnly);
             }
         }
     }
 
-    fn add_amended(&mut self, view: &View, amended: &[(AbsPath, String)]) {
-        for (path, addition) in
-            amended.iter().filter_map(|(path, text)| Some((replaceable(view, path)?, text)))
-        {
-            self.amend(&path, addition.as_bytes());
+    fn add_generated_file(&mut self, path: &AbsPath, content: &[u8]) {
+        let mount_point =
+            if path.starts_with("/dev") { Some(path.clone()) } else { replaceable_file(self.view, path) };
+        if let Some(mount_point) = mount_point {
+            self.insert(&mount_point, MountKind::Text(content.to_vec()));
         }
     }
 
-    fn provide(&mut self, view: &View, path: &AbsPath, content: &[u8]) {
-        if let Some(path) =
-            if path.starts_with("/dev") { Some(path.clone()) } else { replaceable(view, path) }
-        {
-            self.put(&path, MountKind::Text(content.to_vec()));
-        }
-    }
-
-    /// `git add -A` fails on a file that it cannot open, unless it is told to leave the file out.
-    fn add_git_exclude(&mut self, view: &View, top: &AbsPath, exclude: &AbsPath) {
-        let mut lines = Vec::new();
-        for path in view.hidden_beneath(top).filter(|path| view.around(path) == Visibility::Writable) {
-            lines.extend_from_slice(b"\n/");
-            for byte in path.relative_to(top).as_os_str().as_bytes() {
-                // A pattern cannot hold a line end, but `?` matches one.
-                lines.extend(if *byte == b'\n' {
-                    vec![b'?']
-                } else if b"*?[\\ ".contains(byte) {
-                    vec![b'\\', *byte]
-                } else {
-                    vec![*byte]
-                });
+    /// `git add -A` fails on a file that it cannot open, unless the file is excluded.
+    fn add_git_exclude(&mut self, working_tree: &AbsPath, exclude_file: &AbsPath) {
+        let mut patterns = Vec::new();
+        for path in self.view.hidden_beneath(working_tree) {
+            if self.view.enclosing(path) == Visibility::Writable {
+                patterns.extend_from_slice(b"\n/");
+                patterns.extend(escape_git_pattern(path.relative_to(working_tree).as_os_str().as_bytes()));
             }
         }
-        if !lines.is_empty() && view.at(exclude).shows_host() {
-            lines.push(b'\n');
-            self.amend(exclude, &lines);
+        if !patterns.is_empty() && self.view.at(exclude_file).shows_host() {
+            patterns.push(b'\n');
+            self.add_appended_copy(exclude_file, &patterns);
         }
     }
 
-    /// A file that the sandbox could not read anyway is left as it is.
-    fn amend(&mut self, path: &AbsPath, addition: &[u8]) {
+    /// Mounts a copy of the file at `path` with `text` appended. A file that is unreadable or too large gets no mount.
+    fn add_appended_copy(&mut self, path: &AbsPath, text: &[u8]) {
+        let Ok(file) = open_regular_no_symlinks(path) else { return };
         let mut content = Vec::new();
-        let read = open_exact(path).and_then(|file| file.take(LARGEST_AMENDED).read_to_end(&mut content));
-        if read.is_ok_and(|size| (size as u64) < LARGEST_AMENDED) {
-            content.extend_from_slice(addition);
-            self.put(path, MountKind::Text(content));
+        if file
+            .take(MAX_COPIED_SIZE)
+            .read_to_end(&mut content)
+            .is_ok_and(|size| (size as u64) < MAX_COPIED_SIZE)
+        {
+            content.extend_from_slice(text);
+            self.insert(path, MountKind::Text(content));
         }
     }
 
-    /// Moving a folder would carry a protected path out from under its rule for the next session.
-    fn add_pins(&mut self, view: &View) {
-        let protected = view.entries.iter().filter(|(_, entry)| entry.visibility != Visibility::Writable);
-        let paths = protected.map(|(path, _)| path).chain(&view.anchored);
+    /// Pins the writable ancestors of each protected path. If a session could move such a folder, the rule would not
+    /// cover the moved files in the next session.
+    fn add_pins(&mut self) {
+        let view = self.view;
         let writable: Vec<&AbsPath> = view.writable().collect();
-        let exposed = paths.filter(|path| writable.iter().any(|folder| path.is_beneath(folder)));
-        for path in exposed.flat_map(AbsPath::self_and_ancestors).collect::<BTreeSet<_>>() {
-            if !self.0.contains_key(&path)
-                && let Some((_, Mount { kind: MountKind::Writable { pins }, .. })) = self.holder(&path)
+        let protected = view
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.visibility != Visibility::Writable)
+            .map(|(path, _)| path);
+        let candidates: BTreeSet<AbsPath> = protected
+            .chain(&view.unmovable)
+            .filter(|path| writable.iter().any(|folder| path.is_beneath(folder)))
+            .flat_map(AbsPath::self_and_ancestors)
+            .collect();
+        for path in candidates {
+            if !self.mounts.contains_key(&path)
+                && let Some(Mount { kind: MountKind::Writable { pins }, .. }) = self.parent_mount(&path)
                 && path.symlink_metadata().is_ok()
             {
                 pins.insert(path);
@@ -247,34 +275,50 @@ impl Mounts {
         }
     }
 
-    fn add_stubs(&mut self, view: &View) {
-        let stub_for = |path: &AbsPath, mount: &Mount| match view.entries.get(path).map(|entry| &entry.found)
-        {
-            Some(PathKind::File | PathKind::Socket) => Stub::File,
-            _ if matches!(mount.kind, MountKind::Text(_)) => Stub::File,
-            _ => Stub::Folder,
-        };
-        let points: Vec<_> =
-            self.0.iter().map(|(path, mount)| (path.clone(), stub_for(path, mount))).collect();
-        let links = view.links.iter().map(|link| (link.path.clone(), Stub::Link(link.target.clone())));
-        for (path, stub) in points.into_iter().chain(links) {
-            let Some((_, mount)) = self.holder(&path) else { continue };
-            let out_of_sight = match &mount.kind {
+    /// Adds a stub for each mount point and each symlink that its parent mount does not show.
+    fn add_stubs(&mut self) {
+        let mut stubs = Vec::new();
+        for (path, mount) in &self.mounts {
+            let host_kind = self.view.entries.get(path).map(|entry| &entry.kind);
+            let is_file = matches!(host_kind, Some(PathKind::File | PathKind::Socket))
+                || matches!(mount.kind, MountKind::Text(_));
+            stubs.push((path.clone(), if is_file { Stub::File } else { Stub::Folder }));
+        }
+        for link in &self.view.links {
+            stubs.push((link.path.clone(), Stub::Link(link.target.clone())));
+        }
+        for (path, stub) in stubs {
+            let Some(mount) = self.parent_mount(&path) else { continue };
+            let lacks_host_entry = match &mount.kind {
                 MountKind::BlankFolder | MountKind::Private | MountKind::StandIn(_) | MountKind::Devices => {
                     true
                 }
-                MountKind::Veil { hidden } => hidden.iter().any(|name| path.is_within(name)),
+                MountKind::Overlay { hidden } => hidden.iter().any(|hidden_path| path.is_within(hidden_path)),
                 _ => false,
             };
-            if out_of_sight {
+            if lacks_host_entry {
                 mount.stubs.insert(path, stub);
             }
         }
     }
 }
 
-/// The file that `path` leads to, if the sandbox can read it and can change neither it nor its folder.
-fn replaceable(view: &View, path: &AbsPath) -> Option<AbsPath> {
-    let file = resolve(path).ok().filter(|to| to.kind == PathKind::File)?.target;
-    (view.at(&file) == Visibility::ReadOnly && view.around(&file) == Visibility::ReadOnly).then_some(file)
+/// The file that `path` resolves to, if both that file and its folder are read-only in the sandbox.
+fn replaceable_file(view: &View, path: &AbsPath) -> Option<AbsPath> {
+    let file = resolve(path).ok().filter(|resolved| resolved.kind == PathKind::File)?.target;
+    (view.at(&file) == Visibility::ReadOnly && view.enclosing(&file) == Visibility::ReadOnly).then_some(file)
+}
+
+/// Turns a path into a `gitignore` pattern that matches the path.
+fn escape_git_pattern(path: &[u8]) -> Vec<u8> {
+    let mut pattern = Vec::with_capacity(path.len());
+    for &byte in path {
+        match byte {
+            // A pattern cannot contain a newline, but `?` matches one.
+            b'\n' => pattern.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
+            _ => pattern.push(byte),
+        }
+    }
+    pattern
 }

@@ -1,11 +1,15 @@
+//! Tests of rule precedence, and of the mounts that a plan chooses.
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use airlock_base::AbsPath;
+
 use super::*;
 use crate::Access::{Deny, DenyRename, DenyWrite, ReadOnly, ReadWrite};
-use crate::{Layer, Source};
 
+/// A temporary folder with some files. The paths of rules are relative to this folder.
 struct Tree {
     _dir: tempfile::TempDir,
     root: AbsPath,
@@ -43,7 +47,7 @@ impl Tree {
 }
 
 #[test]
-fn the_most_specific_rule_wins_then_the_layer_then_the_stricter() {
+fn precedence_is_by_specificity_then_layer_then_strictness() {
     let tree = Tree::new(&["a/b/c"]);
     let at = |rules: &[_]| tree.visibility(rules, "a/b/c");
     assert_eq!(at(&[(Layer::Flag, Deny, "a"), (Layer::User, ReadWrite, "a/b")]), Visibility::Writable);
@@ -69,20 +73,20 @@ fn a_fixed_denial_covers_more_specific_grants() {
 }
 
 #[test]
-fn one_veil_serves_the_home_folder_and_covers_absent_names() {
+fn one_overlay_on_the_home_folder_hides_existing_and_absent_paths() {
     let tree = Tree::new(&["home/.ssh/known_hosts", "home/.config/gh/hosts"]);
     let hide = |path| (Layer::BuiltIn, Deny, path);
     let show = (Layer::BuiltIn, ReadOnly, "home/.ssh/known_hosts");
     let plan =
         tree.plan(&[hide("home/.ssh"), hide("home/.config/gh"), hide("home/.local/keys"), show]).unwrap();
-    let veil = &plan.mounts[&tree.root.join("home")];
+    let overlay = &plan.mounts[&tree.root.join("home")];
     let hidden = tree.paths(&["home/.ssh", "home/.config/gh", "home/.local"]);
-    assert_eq!(veil.kind, MountKind::Veil { hidden });
-    assert_eq!(veil.stubs, [(tree.root.join("home/.ssh/known_hosts"), Stub::File)].into());
+    assert_eq!(overlay.kind, MountKind::Overlay { hidden });
+    assert_eq!(overlay.stubs, [(tree.root.join("home/.ssh/known_hosts"), Stub::File)].into());
 }
 
 #[test]
-fn folders_and_links_on_the_way_to_a_protected_path_are_pinned() {
+fn folders_and_symlinks_that_lead_to_a_protected_path_are_pinned() {
     let tree = Tree::new(&["work/a/b/key", "work/real/hook", "work/free/file"]);
     symlink("real", tree.root.join("work/hooks")).unwrap();
     let rules = [(ReadWrite, "work"), (Deny, "work/a/b/key"), (DenyWrite, "work/hooks")];
@@ -93,13 +97,13 @@ fn folders_and_links_on_the_way_to_a_protected_path_are_pinned() {
 }
 
 #[test]
-fn a_grant_follows_a_link_only_where_no_sandbox_could_have_put_it() {
+fn a_grant_follows_a_symlink_only_if_no_sandbox_can_replace_it() {
     let tree = Tree::new(&["work/file", "keys/id"]);
     symlink("../keys", tree.root.join("work/out")).unwrap();
     let through_link = (Layer::User, ReadWrite, "work/out");
     assert_eq!(tree.visibility(&[through_link], "keys/id"), Visibility::Writable);
-    let refused = tree.plan(&[(Layer::BuiltIn, ReadWrite, "work"), through_link]);
-    assert!(matches!(refused, Err(PlanError::PlantableLink { .. })));
+    let result = tree.plan(&[(Layer::BuiltIn, ReadWrite, "work"), through_link]);
+    assert!(matches!(result, Err(PlanError::ReplaceableSymlink { .. })));
 }
 
 #[test]

@@ -1,99 +1,123 @@
-//! Finds the command inside the finished sandbox and starts it.
+//! Finds the command's program in the finished sandbox, and starts it.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use airlock_base::Context;
+use airlock_base::{Context, IoError};
 use rustix::fs::{Access, Mode};
 use rustix::process::Pid;
 
 use super::stdio::Stdio;
 use crate::launch::{Command, SetupError, SetupErrorKind};
-use crate::sys::{self, Image};
+use crate::sys::ExecImage;
 
-/// `wrapper` is a program, with its arguments, that confines and then executes the rest.
-pub fn start(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<Pid, SetupError> {
+/// Starts `command` as a child of this process.
+///
+/// If `wrapper` is not empty, it is a program and its arguments. That program is started instead, and is expected to
+/// confine itself and then execute the command.
+pub fn spawn(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<Pid, SetupError> {
     let (image, name) = prepare(command, stdio, wrapper)?;
-    sys::spawn(&image).map_err(|cause| not_started(&name, &cause))
+    image.spawn().map_err(|cause| exec_error(&name, &cause))
 }
 
-/// Turns this process into the command, and so returns only why it could not.
+/// Replaces this process with `command`. Returns only on failure.
 #[cfg(target_os = "linux")]
-pub fn execute(command: Command, stdio: &Stdio) -> SetupError {
-    prepare(command, stdio, &[])
-        .map_or_else(|error| error, |(image, name)| not_started(&name, &image.executor()()))
+pub fn exec(command: Command, stdio: &Stdio) -> SetupError {
+    match prepare(command, stdio, &[]) {
+        Ok((image, name)) => exec_error(&name, &image.exec()),
+        Err(error) => error,
+    }
 }
 
-fn prepare(command: Command, stdio: &Stdio, wrapper: &[OsString]) -> Result<(Image, OsString), SetupError> {
-    let Command { argv, env, secret_env, cwd, inherited } = command;
-    let (name, arguments) =
-        argv.split_first().ok_or_else(|| SetupError::new("start", "there is no command"))?;
-    rustix::process::chdir(&*cwd).context(format_args!("enter {cwd} in the sandbox"))?;
+/// Sets this process's directory, umask and scheduling, which the command inherits. Returns the image to execute, and
+/// the command's name for error messages.
+fn prepare(
+    command: Command,
+    stdio: &Stdio,
+    wrapper: &[OsString],
+) -> Result<(ExecImage, OsString), SetupError> {
+    let Some((name, arguments)) = command.argv.split_first() else {
+        return Err(SetupError::new("start", "there is no command"));
+    };
+    let inherited = &command.inherited;
+    rustix::process::chdir(&*command.cwd).context(format_args!("enter {} in the sandbox", command.cwd))?;
     rustix::process::umask(Mode::from_raw_mode(inherited.umask as rustix::fs::RawMode));
-    inherited.schedule_alike().context("take over the launcher's cores and niceness")?;
-    let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
-    let program = find(name, search_path.unwrap_or_default()).ok_or_else(|| {
-        let error = refusal(SetupErrorKind::NotFound, name, "no such command on the sandbox's PATH");
-        error.advise("check the name, or pass --allow-read with the folder that it is in")
-    })?;
+    inherited.apply_scheduling().context("take over the launcher's cores and niceness")?;
 
-    let (program, first_words) = match wrapper {
-        [] => (program.into(), vec![name.clone()]),
-        [first, ..] => (first.clone(), [wrapper, &[program.into()]].concat()),
+    let search_path =
+        command.env.iter().find(|(variable, _)| variable == "PATH").map(|(_, value)| value.as_os_str());
+    let Some(program) = find_program(name, search_path.unwrap_or_default()) else {
+        return Err(run_error(SetupErrorKind::NotFound, name, "no such command on the sandbox's PATH")
+            .advise("check the name, or pass --allow-read with the folder that it is in"));
     };
-    let text = |parts: &[&[u8]]| {
-        CString::new(parts.concat()).context("pass on the command's arguments and variables")
+    let (executable, leading_args) = match wrapper.first() {
+        None => (program.into(), vec![name.clone()]),
+        Some(wrapper_program) => (wrapper_program.clone(), [wrapper, &[program.into()]].concat()),
     };
-    let plain = env.iter().filter(|(name, _)| secret_env.iter().all(|(secret, _)| *name != **secret));
-    let variables = plain.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-    let variables = variables.chain(secret_env.iter().map(|(name, value)| (name.as_bytes(), value.expose())));
-    let (streams, terminal) = stdio.copies().context("duplicate stdio")?;
-    let image = Image {
-        program: text(&[program.as_bytes()])?,
-        argv: first_words
-            .iter()
-            .chain(arguments)
-            .map(|word| text(&[word.as_bytes()]))
-            .collect::<Result<_, _>>()?,
-        env: variables.map(|(name, value)| text(&[name, b"=", value])).collect::<Result<_, _>>()?,
+
+    let streams = stdio.duplicate_streams().context("duplicate stdio")?;
+    let terminal = stdio.duplicate_terminal().context("duplicate stdio")?;
+    let argv = leading_args.iter().chain(arguments).map(|argument| c_string(&[argument.as_bytes()]));
+    let cgroups = stdio.cgroups.iter().map(|cgroup| cgroup.try_clone());
+    let image = ExecImage {
+        program: c_string(&[executable.as_bytes()])?,
+        argv: argv.collect::<Result<_, _>>()?,
+        env: environment(&command)?,
         streams,
         terminal,
-        limits: inherited.reachable_limits(),
-        groups: stdio
-            .groups
-            .iter()
-            .map(|group| group.try_clone())
-            .collect::<io::Result<_>>()
-            .context("join the cgroup")?,
-        ignored_signals: inherited.ignored_signals,
+        limits: inherited.attainable_limits(),
+        cgroups: cgroups.collect::<io::Result<_>>().context("join the cgroup")?,
+        ignored_signals: inherited.ignored_signals.clone(),
     };
     Ok((image, name.clone()))
 }
 
-/// As a shell does: the first executable file of that name, or else the first file, to be refused.
-fn find(name: &OsString, search_path: &OsStr) -> Option<PathBuf> {
+/// The `NAME=VALUE` strings for `command`. A secret overrides a plain variable with the same name.
+fn environment(command: &Command) -> Result<Vec<CString>, IoError> {
+    let mut variables = Vec::new();
+    for (name, value) in &command.env {
+        if command.secret_env.iter().all(|(secret_name, _)| *name != **secret_name) {
+            variables.push(c_string(&[name.as_bytes(), b"=", value.as_bytes()])?);
+        }
+    }
+    for (name, secret) in &command.secret_env {
+        variables.push(c_string(&[name.as_bytes(), b"=", secret.expose()])?);
+    }
+    Ok(variables)
+}
+
+fn c_string(parts: &[&[u8]]) -> Result<CString, IoError> {
+    CString::new(parts.concat()).context("pass on the command's arguments and variables")
+}
+
+/// Searches like a shell. Returns the first executable file called `name`. If there is none, returns the first
+/// non-executable file, so that the error is "not executable" rather than "not found".
+fn find_program(name: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(name.into());
     }
-    let files = || {
-        let candidates =
-            std::env::split_paths(search_path).map(|folder| Path::new(".").join(folder).join(name));
-        candidates.filter(|path| path.is_file())
+    let candidates = || {
+        std::env::split_paths(search_path)
+            .map(|folder| Path::new(".").join(folder).join(name))
+            .filter(|path| path.is_file())
     };
-    files().find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok()).or_else(|| files().next())
+    candidates()
+        .find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok())
+        .or_else(|| candidates().next())
 }
 
-fn not_started(name: &OsStr, cause: &io::Error) -> SetupError {
+fn exec_error(name: &OsStr, cause: &io::Error) -> SetupError {
     match cause.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory => refusal(SetupErrorKind::NotFound, name, cause)
-            .advise("the file or its interpreter is absent or hidden; check the path, or pass --allow-read with it"),
-        ErrorKind::WouldBlock | ErrorKind::OutOfMemory => refusal(SetupErrorKind::Sandbox, name, cause),
-        _ => refusal(SetupErrorKind::NotExecutable, name, cause).advise("check that it is an executable file"),
+        ErrorKind::NotFound | ErrorKind::NotADirectory => run_error(SetupErrorKind::NotFound, name, cause).advise(
+            "the file or its interpreter is absent or hidden; check the path, or pass --allow-read with it",
+        ),
+        ErrorKind::WouldBlock | ErrorKind::OutOfMemory => run_error(SetupErrorKind::Sandbox, name, cause),
+        _ => run_error(SetupErrorKind::NotExecutable, name, cause).advise("check that it is an executable file"),
     }
 }
 
-fn refusal(kind: SetupErrorKind, name: &OsStr, cause: impl std::fmt::Display) -> SetupError {
-    SetupError { kind, ..SetupError::new(format!("run {}", name.display()), cause) }
+fn run_error(kind: SetupErrorKind, name: &OsStr, cause: impl std::fmt::Display) -> SetupError {
+    SetupError::new(format!("run {}", name.display()), cause).with_kind(kind)
 }

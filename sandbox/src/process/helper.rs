@@ -1,33 +1,39 @@
-//! The helper: a small single-threaded process that forks each sandbox's first process.
+//! The helper: a small single-threaded process that forks the first process of each sandbox.
 //!
-//! The daemon cannot fork one itself: it has threads, and its memory holds every session's secrets. The helper never
-//! sees a policy or a secret, and its children share its clean pages.
+//! The daemon cannot do the forking itself, because the daemon has threads, and its memory holds the secrets of every
+//! session. The helper never receives a policy or a secret, and its children share its unmodified memory pages.
 
 use std::io;
 
 use airlock_base::framing;
 
+#[cfg(target_os = "linux")]
+pub(super) use super::linux::Helper;
+#[cfg(target_os = "macos")]
+pub(super) use super::macos::Helper;
 use crate::launch::ToHelper;
-use crate::platform::helper::Helper;
 
-/// Serves the daemon on the socket that is standard input, until the daemon closes it.
+/// Serves the daemon's requests on the socket that is standard input, until the daemon closes that socket.
 pub fn serve() -> io::Result<()> {
     let helper = Helper::new()?;
     loop {
         let (request, fds) = match framing::receive::<ToHelper>(io::stdin()) {
             Err(error) if framing::is_closed(&error) => return Ok(()),
-            other => other?,
+            result => result?,
         };
         let mut fds = fds.into_iter();
-        let socket = fds.next().ok_or_else(|| io::Error::other("a request came without its socket"))?;
-        let answered = match request {
-            ToHelper::Sandbox(backend) => helper.start_sandbox(backend, socket, || ()),
-            ToHelper::Repair(paths) => helper.start_repair(&socket, &paths, &fds.collect::<Vec<_>>()),
+        let response_socket =
+            fds.next().ok_or_else(|| io::Error::other("a request has no response socket"))?;
+        let result = match request {
+            ToHelper::Sandbox(backend) => helper.start_sandbox(backend, response_socket, || ()),
+            ToHelper::Repair(request) => {
+                helper.start_repair(&response_socket, &request, &fds.collect::<Vec<_>>())
+            }
         };
-        match answered {
-            // The session that asked has ended meanwhile.
+        match result {
+            // The session that sent the request has already ended.
             Err(error) if framing::is_closed(&error) => {}
-            other => other?,
+            result => result?,
         }
     }
 }

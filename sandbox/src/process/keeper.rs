@@ -1,82 +1,112 @@
-//! A sandbox without namespaces. Its keeper stays outside, makes what it has of its own, and ends all its processes.
+//! The keeper: the first process of a sandbox that has no namespaces. The keeper stays outside the sandbox, creates the
+//! sandbox's folders and listeners, and finally ends all the sandbox's processes.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 
-use airlock_base::{Context, framing};
+use airlock_base::{Context, IoError, framing};
 use rustix::process::Pid;
 
-use super::first;
+use super::first_process::{self, RunningSandbox};
 use super::monitor::Monitor;
 use super::stdio::Stdio;
-use crate::Backend;
-use crate::launch::{Command, Launch, OWN_FOLDER, Part, Parts, SetupError};
-use crate::platform::Family;
-use crate::relocation::{OwnFolder, Relocation};
+use crate::backend::Backend;
+use crate::backend::airlock_folder::AirlockFolder;
+use crate::backend::relocation::{Relocation, Replacement};
+use crate::launch::{AIRLOCK_FOLDER, Command, FdRole, Launch, SandboxFds, SetupError};
+use crate::sys::os::ProcessSet;
 
-/// What is ready when the command is to be confined and started.
-pub struct Site {
+/// Everything that the keeper prepares before the command is confined and started.
+pub struct KeeperSetup {
     pub stdio: Stdio,
-    pub parts: Parts,
-    pub own: OwnFolder,
-    pub moved: Relocation,
-    /// Each port that the daemon serves, the proxy's too, with the host's port that stands for it.
-    pub ports: BTreeMap<u16, u16>,
+    /// The descriptors to pass to the daemon.
+    pub daemon_fds: SandboxFds,
+    pub airlock_folder: AirlockFolder,
+    pub relocation: Relocation,
+    /// Maps each port that the daemon serves, including the proxy's, to the host port on which it really listens.
+    pub port_map: BTreeMap<u16, u16>,
 }
 
-/// Runs the sandbox to its end and returns the keeper's own exit status.
+/// Runs a sandbox until it ends, and returns the keeper's exit status.
+///
+/// `start_command` is the part that differs between operating systems. It confines and starts the command, and returns
+/// the command's process id and the set of the sandbox's processes.
 pub fn run(
     daemon: &OwnedFd,
-    start: impl FnOnce(Launch, Command, &mut Site) -> Result<(Pid, Family), SetupError>,
+    start_command: impl FnOnce(Launch, Command, &mut KeeperSetup) -> Result<(Pid, ProcessSet), SetupError>,
 ) -> i32 {
-    let left = first::leave_helper(c"airlock-keeper").and_then(|()| first::make_untraceable());
-    let Ok(((launch, mut command), fds)) = framing::receive::<(Launch, Command)>(daemon) else { return 1 };
-    let build = |()| {
-        let mut site = Site::new(&launch, &mut command, fds)?;
-        let (socket_line, signals) = (first::socket_line(&mut site.parts)?, Monitor::catch_children()?);
-        let (pid, family) = start(launch, command, &mut site)?;
-        Ok((Monitor::new(pid, family, signals, site.stdio.release(), socket_line), site.parts))
+    // An error here is reported only after the launch request, because the daemon reads no response before that.
+    let detached =
+        first_process::detach_from_helper(c"airlock-keeper").and_then(|()| first_process::make_untraceable());
+    let Ok(((launch, mut command), fds)) = framing::receive::<(Launch, Command)>(daemon) else {
+        return libc::EXIT_FAILURE;
     };
-    first::report(daemon, left.and_then(build))
+    let launch_sandbox = || {
+        detached?;
+        let mut setup = KeeperSetup::new(&launch, &mut command, fds)?;
+        let socket_requests = first_process::open_socket_requests(&mut setup.daemon_fds)?;
+        let child_signals = Monitor::catch_child_signals()?;
+        let (pid, processes) = start_command(launch, command, &mut setup)?;
+        let monitor =
+            Monitor::new(pid, processes, child_signals, setup.stdio.close_streams(), socket_requests);
+        Ok(RunningSandbox { monitor, daemon_fds: setup.daemon_fds })
+    };
+    first_process::report_and_monitor(daemon, launch_sandbox())
 }
 
-impl Site {
+impl KeeperSetup {
+    /// Also rewrites `command` to use the new folders and listeners.
     fn new(launch: &Launch, command: &mut Command, fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
-        let backend = launch.ability.backend;
-        let (mut stdio, mut parts) = (Stdio::new(fds)?, Parts::new());
-
+        let stdio = Stdio::new(fds)?;
         let scratch = launch.scratch()?;
         let operation = format!("fill {scratch}");
-        let own = OwnFolder::new(&launch.plan, scratch).context(&operation)?;
-        let moved = Relocation::new(&launch.plan, scratch, backend != Backend::None).context(&operation)?;
+        let airlock_folder = AirlockFolder::create(&launch.plan, scratch).context(&operation)?;
+        let relocation =
+            Relocation::create(&launch.plan, scratch, launch.support.backend).context(&operation)?;
+
+        let mut daemon_fds = SandboxFds::new();
         if let Some(tools) = &launch.tools {
-            let (socket, program) = own.offer_tools(tools).context(&operation)?;
-            symlink(&tools.program, program).and_then(|()| own.keep_on_path(command)).context(&operation)?;
-            parts.push((Part::ToolSocket, socket));
+            let socket = airlock_folder.install_tools(tools).context(&operation)?;
+            symlink(&tools.program, airlock_folder.program_path()).context(&operation)?;
+            airlock_folder.keep_tools_on_path(&mut command.env).context(&operation)?;
+            daemon_fds.push((FdRole::ToolSocket, socket));
         }
-        // Any free port of the host's stands for each that was asked for. Only a broker can lead a local port there.
-        let (mut ports, mut texts) = (BTreeMap::new(), vec![(OWN_FOLDER.into(), own.0.as_os_str().into())]);
-        for (index, wanted) in launch
-            .listen
-            .iter()
-            .enumerate()
-            .filter(|(index, wanted)| *index == 0 || (backend == Backend::Landlock && wanted.is_ipv4()))
-        {
-            let listener =
-                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("listen on the host's loopback")?;
-            let address = listener.local_addr().context("listen on the host's loopback")?;
-            ports.insert(wanted.port(), address.port());
-            if index == 0 {
-                texts.push((format!("@{wanted}").into(), format!("@{address}").into()));
-                parts.push((Part::Proxy, listener.into()));
-            } else {
-                parts.push((Part::LocalPort(wanted.port()), listener.into()));
+        let mut replacements = vec![Replacement::new(AIRLOCK_FOLDER, airlock_folder.path.as_os_str())];
+        let mut setup = Self { stdio, daemon_fds, airlock_folder, relocation, port_map: BTreeMap::new() };
+        replacements.extend(setup.open_listeners(launch)?);
+        setup.relocation.apply(&mut command.argv, &mut command.env, &replacements);
+        if let Some(master) = setup.stdio.replace_terminal()? {
+            setup.daemon_fds.push((FdRole::Terminal, master));
+        }
+        Ok(setup)
+    }
+
+    /// Opens a listener on a free host port for each requested address. Returns the replacement that points the
+    /// command's proxy URLs at the proxy's real address.
+    fn open_listeners(&mut self, launch: &Launch) -> Result<Option<Replacement>, IoError> {
+        let Some((proxy_address, local_addresses)) = launch.listen.split_first() else { return Ok(None) };
+        let host_port = self.listen(proxy_address.port(), FdRole::Proxy)?;
+        // Only the `landlock` backend has a broker, which can redirect connections for a local port to another port.
+        if launch.support.backend == Backend::Landlock {
+            for address in local_addresses.iter().filter(|address| address.is_ipv4()) {
+                self.listen(address.port(), FdRole::LocalPort(address.port()))?;
             }
         }
-        moved.apply(command, &texts);
-        parts.extend(stdio.open_terminal()?.map(|master| (Part::Terminal, master)));
-        Ok(Self { stdio, parts, own, moved, ports })
+        Ok(Some(Replacement::new(
+            format!("@{proxy_address}"),
+            format!("@{}:{host_port}", Ipv4Addr::LOCALHOST),
+        )))
+    }
+
+    /// Opens the listener that replaces `sandbox_port`, and returns its host port.
+    fn listen(&mut self, sandbox_port: u16, role: FdRole) -> Result<u16, IoError> {
+        let operation = "listen on the host's loopback";
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(operation)?;
+        let host_port = listener.local_addr().context(operation)?.port();
+        self.port_map.insert(sandbox_port, host_port);
+        self.daemon_fds.push((role, listener.into()));
+        Ok(host_port)
     }
 }

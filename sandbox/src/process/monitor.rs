@@ -1,99 +1,118 @@
-//! A sandbox's first process while the command runs: it reaps orphans, passes on signals, makes sockets, and reports.
+//! The main loop of a first process while the command runs. The loop reaps orphans, forwards signals, creates sockets
+//! for the daemon, and reports when the command stops or exits.
 //!
-//! If its socket closes, the daemon is gone or out of patience. It then exits, and the rest of the sandbox is killed.
+//! If the connection to the daemon closes, the daemon has died or has stopped waiting for the sandbox to end. The first
+//! process then exits, and the rest of the sandbox is killed.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use airlock_base::{Context, framing};
+use airlock_base::{Context, IoError, framing};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::first;
-use super::stdio::Kept;
-use crate::launch::{FromInit, SetupError, ToInit};
-use crate::platform::{Family, SignalQueue};
+use super::stdio::RetainedFds;
+use crate::launch::{FromInit, SetupError, SocketRequest, ToInit};
+use crate::sys::os::{ProcessSet, SignalQueue};
 
 pub struct Monitor {
     command: Pid,
-    family: Family,
-    children: SignalQueue,
-    kept: Kept,
-    /// Closes early if the session loses its network and keeps running.
-    socket_line: Option<OwnedFd>,
-    /// Whether the daemon need not wait for this process, once it is the last. Its exit may take a millisecond.
-    pub outstays: bool,
+    processes: ProcessSet,
+    child_signals: SignalQueue,
+    retained_fds: RetainedFds,
+    /// `None` once the daemon has closed the connection, which happens if the session loses its network.
+    socket_requests: Option<OwnedFd>,
+    /// Whether this process tells the daemon when it is the last process left. The daemon then does not wait for this
+    /// process to exit, which can take a millisecond.
+    pub reports_being_last: bool,
+}
+
+/// The descriptors that `poll` has found to be ready.
+struct Readiness {
+    daemon: bool,
+    child_signals: bool,
+    socket_requests: bool,
 }
 
 impl Monitor {
-    /// Call this before the command starts, so that its exit cannot be missed.
-    pub fn catch_children() -> Result<SignalQueue, SetupError> {
-        Ok(SignalQueue::catch(SigSet::from(Signal::SIGCHLD)).context("catch SIGCHLD")?)
+    /// Starts queueing SIGCHLD. Call this before the command starts, so that its exit cannot be missed.
+    pub fn catch_child_signals() -> Result<SignalQueue, IoError> {
+        SignalQueue::catch(SigSet::from(Signal::SIGCHLD)).context("catch SIGCHLD")
     }
 
     pub fn new(
         command: Pid,
-        family: Family,
-        children: SignalQueue,
-        kept: Kept,
-        socket_line: OwnedFd,
+        processes: ProcessSet,
+        child_signals: SignalQueue,
+        retained_fds: RetainedFds,
+        socket_requests: OwnedFd,
     ) -> Self {
-        Self { command, family, children, kept, socket_line: Some(socket_line), outstays: false }
+        let socket_requests = Some(socket_requests);
+        Self { command, processes, child_signals, retained_fds, socket_requests, reports_being_last: false }
     }
 
-    /// Returns once no other process is left.
+    /// Runs until no other process of the sandbox is left.
     pub fn run(mut self, daemon: &OwnedFd) -> io::Result<()> {
         loop {
-            let sources = [daemon.as_fd(), self.children.as_fd()]
-                .into_iter()
-                .chain(self.socket_line.iter().map(AsFd::as_fd));
-            let mut events: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            rustix::io::retry_on_intr(|| poll(&mut events, None))?;
-            let [is_ordered, has_child, is_asked] =
-                [0, 1, 2].map(|index| events.get(index).is_some_and(|event| !event.revents().is_empty()));
-            if is_ordered {
-                self.obey(framing::receive(daemon)?.0)?;
+            let ready = self.poll(daemon)?;
+            if ready.daemon {
+                let (message, _) = framing::receive(daemon)?;
+                self.handle_message(message)?;
             }
-            if is_asked {
-                self.socket_line.take_if(|line| first::hand_out_socket(line).is_err());
+            if ready.socket_requests {
+                self.socket_requests.take_if(|connection| serve_socket_request(connection).is_err());
             }
-            if has_child {
-                self.children.next()?;
-                if !self.reap(daemon)? {
+            if ready.child_signals {
+                self.child_signals.next()?;
+                let has_children = self.reap(daemon)?;
+                if !has_children {
                     return Ok(());
                 }
             }
         }
     }
 
-    fn obey(&mut self, order: ToInit) -> io::Result<()> {
-        match order {
+    fn poll(&self, daemon: &OwnedFd) -> io::Result<Readiness> {
+        let mut fds =
+            vec![PollFd::new(daemon, PollFlags::IN), PollFd::new(&self.child_signals, PollFlags::IN)];
+        if let Some(connection) = &self.socket_requests {
+            fds.push(PollFd::new(connection, PollFlags::IN));
+        }
+        rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+        let is_ready = |index: usize| fds.get(index).is_some_and(|fd| !fd.revents().is_empty());
+        Ok(Readiness { daemon: is_ready(0), child_signals: is_ready(1), socket_requests: is_ready(2) })
+    }
+
+    fn handle_message(&mut self, message: ToInit) -> io::Result<()> {
+        match message {
             ToInit::Signal(number) => {
-                match killpg(nix::unistd::Pid::from_raw(self.command.as_raw_pid()), Signal::try_from(number)?)
-                {
-                    Err(nix::Error::ESRCH) => Ok(()),
-                    other => Ok(other?),
+                let process_group = nix::unistd::Pid::from_raw(self.command.as_raw_pid());
+                match killpg(process_group, Signal::try_from(number)?) {
+                    Ok(()) | Err(nix::Error::ESRCH) => Ok(()),
+                    Err(error) => Err(error.into()),
                 }
             }
             ToInit::Terminate => {
-                // The daemon now waits for this process.
-                self.outstays = false;
-                // A stopped process acts on SIGTERM only once it continues.
-                self.family.signal(&[Signal::SIGTERM, Signal::SIGCONT])
+                // After this message, the daemon waits for this process to exit.
+                self.reports_being_last = false;
+                // A stopped process handles SIGTERM only after it is continued.
+                self.processes.signal(&[Signal::SIGTERM, Signal::SIGCONT])
             }
         }
     }
 
-    /// Reaps whatever has ended, and says whether any process is left.
+    /// Reaps every child that has exited, and reports changes of the command. Returns whether any child is left.
     fn reap(&mut self, daemon: &OwnedFd) -> io::Result<bool> {
-        let mut ended = None;
+        let mut exit_status = None;
         let has_children = loop {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some((pid, status))) if pid == self.command => {
-                    ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                    if ended.is_none() {
+                    exit_status =
+                        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                    if exit_status.is_none() {
                         framing::send(daemon, &FromInit::Stopped, &[])?;
                     }
                 }
@@ -103,18 +122,35 @@ impl Monitor {
                 Err(error) => return Err(error.into()),
             }
         };
-        let Some(status) = ended else { return Ok(has_children) };
-        self.kept.hand_back_positions()?;
-        let is_last = !has_children && self.outstays;
+        let Some(status) = exit_status else { return Ok(has_children) };
+        self.retained_fds.copy_offsets_to_launcher()?;
+        let is_last = !has_children && self.reports_being_last;
         if is_last {
-            // The pty hangs up.
-            self.kept = Kept::default();
+            // Closing the last descriptor of the pty hangs up the terminal.
+            self.retained_fds = RetainedFds::default();
         }
         framing::send(daemon, &FromInit::Exited { status: status as u8, is_last }, &[])?;
         if is_last {
-            // Whatever the daemon says or does now, there is nothing left but to exit.
+            // Any message or error from the daemon means that this process can exit.
             framing::receive::<ToInit>(daemon).ok();
         }
         Ok(has_children)
     }
+}
+
+/// Serves one [`SocketRequest`].
+fn serve_socket_request(connection: &OwnedFd) -> io::Result<()> {
+    let (SocketRequest { is_ipv6 }, _) = framing::receive(connection)?;
+    let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    match create_nonblocking_socket(family).context("make a socket in the sandbox") {
+        Ok(socket) => framing::send(connection, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
+        Err(error) => framing::send(connection, &Err::<(), SetupError>(error.into()), &[]),
+    }
+}
+
+fn create_nonblocking_socket(family: AddressFamily) -> io::Result<OwnedFd> {
+    // The socket needs no close-on-exec flag, because this process executes no further program.
+    let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    Ok(socket)
 }

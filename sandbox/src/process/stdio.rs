@@ -1,114 +1,159 @@
-//! The command's standard streams. Pipes and files are passed on; a terminal never is.
+//! The command's standard streams. Pipes and files are passed to the command, but a terminal is replaced by a new pty.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fmt, io};
 
-use airlock_base::Context;
+use airlock_base::{Context, IoError};
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom, fstat, seek};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::pty::{grantpt, unlockpt};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::launch::SetupError;
+use crate::error::SetupError;
+use crate::sys::os::this_process;
 
-pub const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
+pub const STREAM_NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
 
+/// The descriptors that come with a command.
 pub struct Stdio {
     pub streams: [OwnedFd; 3],
-    pub kept: Kept,
-    /// Not streams, but they come with those: each cgroup's `cgroup.procs`.
-    pub groups: Vec<OwnedFd>,
+    pub retained: RetainedFds,
+    /// The `cgroup.procs` file of each cgroup that the command joins.
+    pub cgroups: Vec<OwnedFd>,
 }
 
-/// What PID 1 holds on to while the command runs.
+/// The descriptors that the first process keeps open while the command runs.
 #[derive(Default)]
-pub struct Kept {
-    /// The sandbox's side of the pty.
+pub struct RetainedFds {
+    /// The slave side of the command's pty.
     pub terminal: Option<OwnedFd>,
-    /// Each reopened file, with the launcher's descriptor for it.
-    pub reopened: Vec<(OwnedFd, OwnedFd)>,
+    /// Each input file that was reopened: the command's descriptor, and the launcher's descriptor.
+    pub reopened_files: Vec<(OwnedFd, OwnedFd)>,
 }
 
 impl Stdio {
+    /// Takes the descriptors that came with a command, and rejects any stream that would let the command escape.
     pub fn new(mut fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
-        let groups = fds.split_off(NAMES.len().min(fds.len()));
+        let cgroups = fds.split_off(STREAM_NAMES.len().min(fds.len()));
         let streams: [OwnedFd; 3] =
             fds.try_into().map_err(|_| SetupError::new("take over stdio", "three descriptors are needed"))?;
-        for (stream, name) in streams.iter().zip(NAMES) {
-            if let Some(danger) = way_out(stream.as_fd()).context(format_args!("inspect {name}"))? {
-                let error = SetupError::new(format!("pass on {name}"), format_args!("it is {danger}"));
-                return Err(error.advise("that would lead out of the sandbox, so use a file or a pipe"));
+        for (stream, name) in streams.iter().zip(STREAM_NAMES) {
+            if let Some(kind) =
+                UnsafeStream::detect(stream.as_fd()).context(format_args!("inspect {name}"))?
+            {
+                return Err(SetupError::new(format!("pass on {name}"), format_args!("it is {kind}"))
+                    .advise("that would lead out of the sandbox, so use a file or a pipe"));
             }
         }
-        Ok(Self { streams, groups, kept: Kept::default() })
+        Ok(Self { streams, cgroups, retained: RetainedFds::default() })
     }
 
-    /// Replaces the launcher's terminal with a new pty, and returns its master.
-    pub fn open_terminal(&mut self) -> Result<Option<OwnedFd>, SetupError> {
-        let Some(outer) = self.streams.iter().find(|stream| isatty(stream)) else { return Ok(None) };
-        let (master, slave) = pty_like(outer.as_fd()).context("open a pty in the sandbox")?;
+    /// If any stream is a terminal, replaces each such stream with one new pty, and returns the pty's master side.
+    pub fn replace_terminal(&mut self) -> Result<Option<OwnedFd>, IoError> {
+        let Some(terminal) = self.streams.iter().find(|stream| isatty(stream)) else { return Ok(None) };
+        let (master, slave) = open_controlling_pty(terminal.as_fd()).context("open a pty in the sandbox")?;
         for stream in self.streams.iter_mut().filter(|stream| isatty(stream)) {
             *stream = slave.try_clone().context("duplicate the pty")?;
         }
-        self.kept.terminal = Some(slave);
+        self.retained.terminal = Some(slave);
         Ok(Some(master))
     }
 
-    pub fn copies(&self) -> io::Result<([OwnedFd; 3], Option<OwnedFd>)> {
-        let [input, output, error] = self.streams.each_ref().map(OwnedFd::try_clone);
-        Ok(([input?, output?, error?], self.kept.terminal.as_ref().map(OwnedFd::try_clone).transpose()?))
+    pub fn duplicate_streams(&self) -> io::Result<[OwnedFd; 3]> {
+        let [input, output, error] = &self.streams;
+        Ok([input.try_clone()?, output.try_clone()?, error.try_clone()?])
     }
 
-    /// Closes PID 1's copies, so that the other end of a pipe sees the command close it.
-    pub fn release(self) -> Kept {
-        self.kept
+    pub fn duplicate_terminal(&self) -> io::Result<Option<OwnedFd>> {
+        self.retained.terminal.as_ref().map(OwnedFd::try_clone).transpose()
     }
-}
 
-impl Kept {
-    /// Leaves each reopened file's position where the command left it, as if it had been shared.
-    pub fn hand_back_positions(&self) -> io::Result<()> {
-        self.reopened.iter().try_for_each(|(inner, outer)| copy_position(inner.as_fd(), outer.as_fd()))
+    /// Closes this process's copies of the streams, so that the other end of a pipe notices when the command closes it.
+    pub fn close_streams(self) -> RetainedFds {
+        self.retained
     }
 }
 
-fn way_out(stream: BorrowedFd<'_>) -> io::Result<Option<&'static str>> {
-    Ok(match FileType::from_raw_mode(fstat(stream)?.st_mode) {
-        FileType::Directory => Some("a folder"),
+impl RetainedFds {
+    /// Moves the launcher's offset in each reopened file to the command's offset, as if they had shared a descriptor.
+    pub fn copy_offsets_to_launcher(&self) -> io::Result<()> {
+        for (command_fd, launcher_fd) in &self.reopened_files {
+            copy_offset(command_fd.as_fd(), launcher_fd.as_fd())?;
+        }
+        Ok(())
+    }
+}
+
+/// The kinds of descriptor through which a command could reach something outside its sandbox.
+enum UnsafeStream {
+    Folder,
+    #[cfg(target_os = "linux")]
+    PathDescriptor,
+    /// The command could disconnect the socket, and connect it to any address in the host's network.
+    NetworkSocket,
+    /// The command could send each message to any address.
+    DatagramSocket,
+}
+
+impl UnsafeStream {
+    fn detect(stream: BorrowedFd<'_>) -> io::Result<Option<Self>> {
+        let file_type = FileType::from_raw_mode(fstat(stream)?.st_mode);
+        if file_type == FileType::Directory {
+            return Ok(Some(Self::Folder));
+        }
         #[cfg(target_os = "linux")]
-        _ if rustix::fs::fcntl_getfl(stream)?.contains(OFlags::PATH) => Some("a path descriptor"),
-        // It could be disconnected and connected again, in the host's network.
-        FileType::Socket if rustix::net::getsockname(stream)?.address_family() != AddressFamily::UNIX => {
-            Some("a network socket")
+        if rustix::fs::fcntl_getfl(stream)?.contains(OFlags::PATH) {
+            return Ok(Some(Self::PathDescriptor));
         }
-        // It could be given any address with each message.
-        FileType::Socket if rustix::net::sockopt::socket_type(stream)? == SocketType::DGRAM => {
-            Some("a datagram socket")
+        if file_type == FileType::Socket {
+            if rustix::net::getsockname(stream)?.address_family() != AddressFamily::UNIX {
+                return Ok(Some(Self::NetworkSocket));
+            }
+            if rustix::net::sockopt::socket_type(stream)? == SocketType::DGRAM {
+                return Ok(Some(Self::DatagramSocket));
+            }
         }
-        _ => None,
-    })
-}
-
-pub fn copy_position(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
-    match seek(from, SeekFrom::Current(0)) {
-        Err(rustix::io::Errno::SPIPE) => Ok(()),
-        position => Ok(seek(to, SeekFrom::Start(position?)).map(drop)?),
+        Ok(None)
     }
 }
 
-/// A new pty's master and slave.
+impl fmt::Display for UnsafeStream {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Folder => "a folder",
+            #[cfg(target_os = "linux")]
+            Self::PathDescriptor => "a path descriptor",
+            Self::NetworkSocket => "a network socket",
+            Self::DatagramSocket => "a datagram socket",
+        })
+    }
+}
+
+/// Sets the file offset of `to` to the offset of `from`. Does nothing for a pipe.
+pub fn copy_offset(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
+    let offset = match seek(from, SeekFrom::Current(0)) {
+        Err(rustix::io::Errno::SPIPE) => return Ok(()),
+        result => result?,
+    };
+    seek(to, SeekFrom::Start(offset))?;
+    Ok(())
+}
+
+/// Opens a new pty, and returns its master side and its slave side.
 pub fn open_pty() -> io::Result<(OwnedFd, OwnedFd)> {
     let master =
         rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-    grantpt(&master).and_then(|()| unlockpt(&master))?;
-    let slave = crate::platform::this_process::open_far_side(&master)?;
+    grantpt(&master)?;
+    unlockpt(&master)?;
+    let slave = this_process::open_pty_slave(&master)?;
     Ok((master, slave))
 }
 
-fn pty_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Opens a pty with the settings and the size of `template`, and makes the pty this process's controlling terminal.
+fn open_controlling_pty(template: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
     let (master, slave) = open_pty()?;
-    tcsetattr(&slave, OptionalActions::Now, &tcgetattr(outer)?)?;
-    tcsetwinsize(&slave, tcgetwinsize(outer)?)?;
+    tcsetattr(&slave, OptionalActions::Now, &tcgetattr(template)?)?;
+    tcsetwinsize(&slave, tcgetwinsize(template)?)?;
     rustix::process::ioctl_tiocsctty(&slave)?;
     Ok((master, slave))
 }

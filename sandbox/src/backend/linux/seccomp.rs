@@ -1,0 +1,112 @@
+//! The system calls that no sandbox may make, and the seccomp filter that denies them.
+
+use std::io;
+
+use libc::c_long;
+use seccompiler::{BpfProgram, SeccompAction, sock_filter};
+
+use crate::error::SetupError;
+use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile};
+
+/// `libc` does not define this number yet. Recent system calls have the same number on every architecture.
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+/// The obsolete socket type that turns an `AF_INET` socket into a packet socket.
+const SOCK_PACKET: i32 = 10;
+/// The protocol that turns an `AF_INET` or `AF_INET6` socket into an `AF_SMC` socket.
+const IPPROTO_SMC: i32 = 256;
+/// On x86-64, this bit selects the x32 system call numbers, which none of the rules would match.
+const X32_BIT: u32 = 0x4000_0000;
+
+/// The socket families that a sandbox may use. Every other family exposes more kernel code to attack, and some, such as
+/// vsock, are not confined by a network namespace.
+const ALLOWED_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+/// The netlink families that a sandbox may use: one for `getifaddrs` and `ip`, one for `ss`, and one for libudev.
+const ALLOWED_NETLINK_FAMILIES: [i32; 3] =
+    [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT];
+
+/// These calls fail with `EPERM`, whatever their arguments.
+#[rustfmt::skip]
+const ALWAYS_DENIED: &[c_long] = {
+    use libc::*;
+    &[
+        // Mounts and namespaces.
+        SYS_mount, SYS_umount2, SYS_pivot_root, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
+        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns, SYS_unshare,
+        SYS_open_by_handle_at,
+        // Administration of the machine.
+        SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_reboot, SYS_swapon, SYS_swapoff,
+        SYS_kexec_load, SYS_kexec_file_load, SYS_acct, SYS_clock_settime, SYS_settimeofday, SYS_syslog,
+        // Access to other processes.
+        SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_kcmp,
+        // The user's keyrings, which no namespace isolates.
+        SYS_keyctl, SYS_add_key, SYS_request_key,
+        // Large parts of the kernel that ordinary work does not need.
+        SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_lookup_dcookie,
+        SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
+        #[cfg(target_arch = "x86_64")] SYS_iopl,
+        #[cfg(target_arch = "x86_64")] SYS_ioperm,
+        #[cfg(target_arch = "x86_64")] SYS_modify_ldt,
+    ]
+};
+
+/// All the calls that fail with `EPERM`: [`ALWAYS_DENIED`], and the calls that are denied for their arguments.
+fn denied_calls() -> Vec<CallPattern> {
+    use libc::*;
+    let namespace_flags =
+        [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
+    let mut patterns: Vec<CallPattern> = ALWAYS_DENIED.iter().map(|call| (*call, Vec::new())).collect();
+    patterns.extend(namespace_flags.map(|flag| (SYS_clone, vec![Arg::has_flag(0, flag)])));
+    // These ioctls inject input into a terminal.
+    patterns.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, vec![Arg::Is(1, request as i32)])));
+    patterns
+}
+
+/// These sockets fail with `EAFNOSUPPORT`, as on a kernel that lacks them, so that programs use their fallbacks.
+fn unsupported_sockets() -> Vec<CallPattern> {
+    use Arg::{Is, IsNot, Masked};
+    use libc::*;
+    let is_other_netlink_family = ALLOWED_NETLINK_FAMILIES.map(|family| IsNot(2, family));
+    vec![
+        (SYS_socket, ALLOWED_FAMILIES.map(|family| IsNot(0, family)).into()),
+        (SYS_socket, [&[Is(0, AF_NETLINK)], &is_other_netlink_family[..]].concat()),
+        (SYS_socket, vec![Masked(1, SOCKET_TYPE_MASK, self::SOCK_PACKET)]),
+        (SYS_socket, vec![Is(2, self::IPPROTO_SMC)]),
+        (SYS_socketpair, vec![IsNot(0, AF_UNIX)]),
+    ]
+}
+
+/// Instructions that fail x32 calls and `clone3` with `ENOSYS`. A filter cannot read the flags of `clone3`, and libc
+/// falls back to `clone`.
+///
+/// They are written by hand because seccompiler supports one action per filter, and a second filter slows the launch.
+fn unimplemented_calls() -> BpfProgram {
+    let instruction = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    vec![
+        // Load the system call number.
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
+        // For an x32 call, jump to the return.
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1, 0),
+        // For any call but `clone3`, jump past the return.
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_clone3 as u32, 0, 1),
+        instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+    ]
+}
+
+/// The compiled filter that every Linux sandbox installs.
+pub struct SeccompFilter(BpfProgram);
+
+impl SeccompFilter {
+    pub fn compile() -> io::Result<Self> {
+        let fail_with = |errno: i32, patterns| {
+            compile(patterns, SeccompAction::Errno(errno as u32)).map_err(io::Error::other)
+        };
+        let denied = fail_with(libc::EPERM, denied_calls())?;
+        let unsupported = fail_with(libc::EAFNOSUPPORT, unsupported_sockets())?;
+        Ok(Self([unimplemented_calls(), chain(denied, unsupported)].concat()))
+    }
+
+    pub fn install(&self) -> Result<(), SetupError> {
+        seccompiler::apply_filter(&self.0)
+            .map_err(|cause| SetupError::new("install the seccomp filter", cause))
+    }
+}

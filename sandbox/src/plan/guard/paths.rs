@@ -1,0 +1,149 @@
+//! Chooses the paths that need watching while a sandbox runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+
+use airlock_base::AbsPath;
+use airlock_base::resolve::PathKind;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::mounts::Mount;
+use crate::plan::view::{View, Visibility};
+use crate::scan::{DotEnv, DotEnvFiles};
+
+/// How a guarded path is protected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protection {
+    /// The path cannot be read.
+    Hidden,
+    /// The path cannot be changed.
+    ReadOnly,
+}
+
+/// The guarded paths of one sandbox. A [`GuardScanner`](crate::GuardScanner) watches them while the sandbox runs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Guard {
+    /// The folders that contain all guarded paths and all searched folders, starting with the workspace. This is the
+    /// only field that the sandbox's first process receives. That process opens the roots for later repairs.
+    pub(crate) roots: Vec<AbsPath>,
+    #[serde(skip)]
+    pub(super) paths: BTreeMap<AbsPath, Protection>,
+    /// The guarded paths that did not exist at launch.
+    #[serde(skip)]
+    pub(super) absent_at_launch: BTreeSet<AbsPath>,
+    /// The guarded paths and the known `.env` files. Their ancestors are watched regardless of the limit on watches.
+    #[serde(skip)]
+    pub(super) must_watch: BTreeSet<AbsPath>,
+    #[serde(skip)]
+    pub(super) dotenv: Option<DotEnv>,
+    /// Whether the sandbox sees the host's files, for each root and for each searched folder that a rule names.
+    #[serde(skip)]
+    is_folder_visible: BTreeMap<AbsPath, bool>,
+    /// The paths that are never guarded as new `.env` files, because git stores them, a rule grants them, or an
+    /// overlay hides them.
+    #[serde(skip)]
+    pub(super) exempt: BTreeSet<AbsPath>,
+    #[serde(skip)]
+    stored_in_git: Vec<AbsPath>,
+}
+
+impl Guard {
+    pub(in crate::plan) fn new(
+        view: &View,
+        mounts: &BTreeMap<AbsPath, Mount>,
+        dotenv: Option<&DotEnv>,
+        dotenv_files: DotEnvFiles,
+    ) -> Self {
+        let mut guard = Self { dotenv: dotenv.cloned(), ..Self::default() };
+        if let Some(dotenv) = dotenv {
+            for folder in dotenv.search_roots().chain(&dotenv.ancestors) {
+                if view.at(folder).shows_host() && folder.is_dir() {
+                    guard.add_root(folder);
+                }
+            }
+        }
+        guard.add_view_entries(view, mounts);
+        guard.add_dotenv_files(view, dotenv_files);
+        guard
+    }
+
+    fn add_view_entries(&mut self, view: &View, mounts: &BTreeMap<AbsPath, Mount>) {
+        let is_mounted_folder = |path: &AbsPath| {
+            mounts.contains_key(path)
+                && view.entries.get(path).is_some_and(|entry| entry.kind == PathKind::Dir)
+        };
+        for (path, entry) in &view.entries {
+            let is_visible = entry.visibility.shows_host();
+            let enclosing = view.enclosing(path);
+            if is_visible && entry.access.grants() {
+                self.exempt.insert(path.clone());
+            }
+            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(path)) {
+                self.is_folder_visible.insert(path.clone(), is_visible);
+                if is_visible && is_mounted_folder(path) && !enclosing.shows_host() {
+                    self.add_root(path);
+                }
+            }
+            let protection = match (enclosing, entry.visibility) {
+                (Visibility::Writable, Visibility::Hidden) => Protection::Hidden,
+                (Visibility::Writable, Visibility::ReadOnly) => Protection::ReadOnly,
+                _ => continue,
+            };
+            if let Some(mount_point) = path.self_and_ancestors().skip(1).find(is_mounted_folder) {
+                self.add_root(&mount_point);
+            }
+            self.paths.insert(path.clone(), protection);
+            self.must_watch.insert(path.clone());
+            if matches!(entry.kind, PathKind::Absent { .. }) {
+                self.absent_at_launch.insert(path.clone());
+            }
+        }
+    }
+
+    fn add_dotenv_files(&mut self, view: &View, files: DotEnvFiles) {
+        for path in files.to_hide.iter().chain(&files.stored_in_git) {
+            if path.parent().is_some_and(|folder| view.at(&folder).shows_host()) {
+                self.must_watch.insert(path.clone());
+            }
+        }
+        self.exempt.extend(files.stored_in_git.iter().cloned());
+        // A file to hide that is not a guarded path is hidden by an overlay, which needs no repair.
+        self.exempt.extend(files.to_hide.into_iter().filter(|path| !self.paths.contains_key(path)));
+        self.stored_in_git = files.stored_in_git;
+    }
+
+    fn add_root(&mut self, folder: &AbsPath) {
+        if !self.roots.contains(folder) {
+            self.roots.push(folder.clone());
+            self.is_folder_visible.insert(folder.clone(), true);
+        }
+    }
+
+    /// Whether new `.env` files in `folder` must be hidden: the folder is searched, and is visible in the sandbox.
+    pub(super) fn hides_dotenv_in(&self, folder: &AbsPath) -> bool {
+        if !self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(folder)) {
+            return false;
+        }
+        folder.ancestor_keys().find_map(|ancestor| self.is_folder_visible.get(ancestor)) == Some(&true)
+    }
+
+    /// The `.env` files that stay visible because git stores them. `None` if the policy does not hide `.env` files.
+    pub(crate) fn dotenv_files_stored_in_git(&self) -> Option<&[AbsPath]> {
+        self.dotenv.as_ref().map(|_| self.stored_in_git.as_slice())
+    }
+
+    /// Whether there is nothing to watch.
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty()
+    }
+
+    /// The file names of the guarded paths. A change to a file with any other name matters only for a `.env` file.
+    pub fn file_names(&self) -> BTreeSet<OsString> {
+        self.paths.keys().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()
+    }
+
+    /// Returns the whole guard, and leaves only a copy of its roots in `self`.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { roots: self.roots.clone(), ..Self::default() })
+    }
+}

@@ -1,0 +1,438 @@
+//! Tracks a [`Guard`]'s paths on the host while its sandbox runs. The scanner chooses which folders to watch, and finds
+//! the paths that may need protecting after a change. All its methods block.
+//!
+//! The scanner identifies each file by the path that the file would have had at launch. It looks that path up from the
+//! nearest root of the guard. The roots are held open, so renaming a root or one of its ancestors has no effect.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::ops::Bound;
+use std::time::Instant;
+
+use airlock_base::AbsPath;
+use airlock_base::resolve::is_owned_by_user;
+
+use super::paths::{Guard, Protection};
+use super::repair::{MovedRoot, Repair};
+use crate::scan::{DotEnv, FolderLister, OpenFolder, is_dotenv_name};
+
+/// The limit on watched folders before the command starts. Each watched folder uses one of the user's inotify watches.
+const LAUNCH_WATCH_LIMIT: usize = 64;
+/// The limit on watched folders when the rest of the workspace is added, after the command has started.
+const DEFERRED_WATCH_LIMIT: usize = 2048;
+/// The final limit on watched folders, which leaves room for folders that are created later.
+const MAX_WATCH_LIMIT: usize = 4096;
+
+/// Reports changes in folders, for example through inotify.
+pub trait FolderWatcher {
+    /// Starts reporting changes in the folder at `host_path` as changes in `folder`. A symlink at `host_path` is
+    /// followed only if `follow_symlink` is set.
+    fn add(&mut self, folder: &AbsPath, host_path: &AbsPath, follow_symlink: bool) -> io::Result<()>;
+    /// Stops reporting changes in `folder`.
+    fn remove(&mut self, folder: &AbsPath);
+    /// Starts reporting everything as changed whenever the folder at `host_path` is renamed.
+    fn add_for_rename(&mut self, host_path: &AbsPath) -> io::Result<()>;
+}
+
+/// What a scan covers.
+pub enum ScanScope {
+    /// The folders that must be watched before the command starts.
+    Launch,
+    /// The folders that the launch scan left out.
+    Deferred,
+    /// These paths, and everything beneath them.
+    Changed(BTreeSet<AbsPath>),
+    /// Everything, because events were lost or a root was moved.
+    All,
+}
+
+/// A guarded path that exists.
+pub struct GuardedPath {
+    /// The path that the file would have had at launch.
+    pub path: AbsPath,
+    /// The file's current path on the host.
+    pub host_path: AbsPath,
+    /// Whether the file was created after the launch.
+    pub is_new: bool,
+    /// How to protect the file.
+    pub repair: Repair,
+}
+
+/// A folder that must be watched cannot be watched.
+#[derive(Debug, thiserror::Error)]
+enum WatchError {
+    #[error("no watch is left; raise fs.inotify.max_user_watches")]
+    LimitReached,
+    #[error("{folder}: {cause}")]
+    Failed { folder: AbsPath, cause: io::Error },
+}
+
+impl WatchError {
+    fn new(folder: AbsPath, cause: io::Error) -> Self {
+        // inotify reports its limit as `ENOSPC`.
+        if cause.kind() == ErrorKind::StorageFull {
+            Self::LimitReached
+        } else {
+            Self::Failed { folder, cause }
+        }
+    }
+}
+
+impl From<WatchError> for io::Error {
+    fn from(error: WatchError) -> Self {
+        Self::other(error)
+    }
+}
+
+struct Root {
+    /// The position of the root in [`Guard::roots`].
+    index: usize,
+    folder: OpenFolder,
+    has_moved: bool,
+}
+
+/// The entries of a searched folder that a scan visits.
+#[derive(Default)]
+struct SearchedEntries {
+    dotenv_files: Vec<OsString>,
+    subfolders: Vec<OsString>,
+}
+
+/// Tracks the guarded paths of one running sandbox.
+pub struct GuardScanner {
+    guard: Guard,
+    /// The roots, by their paths at launch.
+    roots: BTreeMap<AbsPath, Root>,
+    /// The roots from which the current scan has looked up a path.
+    used_roots: BTreeSet<AbsPath>,
+    watched: BTreeSet<AbsPath>,
+    /// The folders at which a scan of [`ScanScope::Deferred`] starts.
+    deferred: Vec<AbsPath>,
+    /// The first searched folder that could not be watched.
+    first_unwatched: Option<AbsPath>,
+}
+
+impl GuardScanner {
+    /// Opens the guard's roots.
+    pub fn open(guard: Guard) -> io::Result<Self> {
+        let mut roots = BTreeMap::new();
+        for (index, path) in guard.roots.iter().enumerate() {
+            roots.insert(path.clone(), Root { index, folder: OpenFolder::open(path)?, has_moved: false });
+        }
+        Ok(Self {
+            guard,
+            roots,
+            used_roots: BTreeSet::new(),
+            watched: BTreeSet::new(),
+            deferred: Vec::new(),
+            first_unwatched: None,
+        })
+    }
+
+    /// Whether a scan of [`ScanScope::Deferred`] has anything to do.
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// A folder in which a new `.env` file would not have been noticed, if there is such a folder.
+    pub fn unwatched(&self) -> Option<AbsPath> {
+        self.first_unwatched.as_ref().map(|folder| self.current_host_path(folder))
+    }
+
+    /// Updates the watches, and returns the guarded paths in `scope`. Each folder is watched before it is listed, so
+    /// no change is missed.
+    pub fn scan(
+        &mut self,
+        scope: ScanScope,
+        watcher: &mut impl FolderWatcher,
+    ) -> io::Result<Vec<GuardedPath>> {
+        let (start_paths, watch_limit): (Vec<AbsPath>, _) = match scope {
+            ScanScope::Launch => (self.guard.roots.clone(), LAUNCH_WATCH_LIMIT),
+            ScanScope::Deferred => (std::mem::take(&mut self.deferred), DEFERRED_WATCH_LIMIT),
+            ScanScope::Changed(paths) => (paths.into_iter().collect(), MAX_WATCH_LIMIT),
+            ScanScope::All => (self.guard.roots.clone(), self.watched.len().max(DEFERRED_WATCH_LIMIT)),
+        };
+        loop {
+            for path in &start_paths {
+                self.unwatch_tree(path, watcher);
+            }
+            let guarded_paths = self.walk(start_paths.iter().cloned().collect(), watch_limit, watcher)?;
+            // If a root was renamed during the walk, the walk has missed files and must be repeated.
+            let mut any_root_moved = false;
+            for root in std::mem::take(&mut self.used_roots) {
+                any_root_moved |= self.detect_move(&root);
+            }
+            if !any_root_moved {
+                return Ok(guarded_paths);
+            }
+        }
+    }
+
+    /// Watches each root and its ancestors for renames. Returns the roots that have been moved, outermost first.
+    pub fn follow_roots(&self, watcher: &mut impl FolderWatcher) -> io::Result<Vec<MovedRoot>> {
+        let mut moved_roots = Vec::new();
+        let mut watched = BTreeSet::new();
+        for (launch_path, root) in &self.roots {
+            let mut path = launch_path.clone();
+            loop {
+                for folder in path.self_and_ancestors().filter(|folder| watched.insert(folder.clone())) {
+                    watch_for_rename(folder, watcher)?;
+                }
+                if root.folder.is_at(&path) {
+                    if path != *launch_path {
+                        moved_roots.push(MovedRoot { root_index: root.index, new_path: path });
+                    }
+                    break;
+                }
+                match root.folder.current_path() {
+                    Some(new_path) if new_path != path => path = new_path,
+                    // A folder that was removed or unmounted keeps a path that does not lead to it.
+                    _ => break,
+                }
+            }
+        }
+        Ok(moved_roots)
+    }
+
+    /// The guarded paths that have been created since the launch, and still exist.
+    pub fn created_paths(&mut self) -> Vec<GuardedPath> {
+        let mut candidates = self.guard.absent_at_launch.clone();
+        for folder in self.watched.clone() {
+            let dotenv_files = self.searched_entries(&folder).dotenv_files;
+            candidates.extend(dotenv_files.into_iter().map(|name| folder.join(name)));
+        }
+        candidates.iter().filter_map(|path| self.inspect(path)).filter(|guarded| guarded.is_new).collect()
+    }
+
+    /// Walks breadth first, so that the shallowest folders get the available watches.
+    fn walk(
+        &mut self,
+        mut queue: VecDeque<AbsPath>,
+        watch_limit: usize,
+        watcher: &mut impl FolderWatcher,
+    ) -> Result<Vec<GuardedPath>, WatchError> {
+        let mut guarded_paths = BTreeMap::new();
+        while let Some(path) = queue.pop_front() {
+            if let Some(guarded) = self.inspect(&path) {
+                guarded_paths.insert(path.clone(), guarded);
+            }
+            if self.watched.contains(&path) {
+                continue;
+            }
+            let mut children = self.required_children(&path);
+            let should_descend = if !children.is_empty() || self.roots.contains_key(&path) {
+                self.watch_required(&path, watcher)?
+            } else {
+                self.guard.hides_dotenv_in(&path) && self.watch_optional(&path, watch_limit, watcher)
+            };
+            if should_descend {
+                let SearchedEntries { dotenv_files, mut subfolders } = self.searched_entries(&path);
+                // The launch scan does not spend time on folders that it has no watches for.
+                if watch_limit == LAUNCH_WATCH_LIMIT
+                    && queue.len() > 2 * watch_limit
+                    && !subfolders.is_empty()
+                {
+                    self.deferred.push(path.clone());
+                    subfolders.clear();
+                }
+                children.extend(dotenv_files.into_iter().chain(subfolders).map(|name| path.join(name)));
+                queue.extend(children);
+            }
+            // A nested root is held open, so it can be scanned even if its former parent folder is gone.
+            let nested_roots = self.roots.keys().filter(|root| root.is_beneath(&path));
+            queue.extend(nested_roots.filter(|root| !self.watched.contains(*root)).cloned());
+        }
+        Ok(guarded_paths.into_values().collect())
+    }
+
+    /// The children of `folder` that are, or contain, a path that must be watched.
+    fn required_children(&self, folder: &AbsPath) -> BTreeSet<AbsPath> {
+        paths_beneath(&self.guard.must_watch, folder)
+            .filter_map(|path| path.relative_to(folder).iter().next())
+            .map(|name| folder.join(name))
+            .collect()
+    }
+
+    /// Watches a folder regardless of the limit on watches. Returns whether the walk should descend into the folder.
+    fn watch_required(
+        &mut self,
+        folder: &AbsPath,
+        watcher: &mut impl FolderWatcher,
+    ) -> Result<bool, WatchError> {
+        let lookup_path = self.lookup_path(folder);
+        let Err(error) = watcher.add(folder, &lookup_path, self.roots.contains_key(folder)) else {
+            return Ok(self.watched.insert(folder.clone()));
+        };
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(false),
+            // The entries of another user's unreadable folder can still be looked up by name.
+            ErrorKind::PermissionDenied if !is_owned_by_user(&lookup_path).unwrap_or(true) => Ok(true),
+            _ => Err(WatchError::new(self.current_host_path(folder), error)),
+        }
+    }
+
+    /// Watches a folder for new `.env` files, if `watch_limit` allows. Returns whether the walk should descend into
+    /// the folder.
+    fn watch_optional(
+        &mut self,
+        folder: &AbsPath,
+        watch_limit: usize,
+        watcher: &mut impl FolderWatcher,
+    ) -> bool {
+        if self.watched.len() >= watch_limit {
+            if watch_limit == LAUNCH_WATCH_LIMIT {
+                self.deferred.push(folder.clone());
+            } else if watch_limit == MAX_WATCH_LIMIT {
+                self.first_unwatched.get_or_insert(folder.clone());
+            }
+            return false;
+        }
+        let lookup_path = self.lookup_path(folder);
+        let Err(error) = watcher.add(folder, &lookup_path, self.roots.contains_key(folder)) else {
+            return self.watched.insert(folder.clone());
+        };
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => false,
+            // The entries of an unreadable folder can still be looked up by name.
+            ErrorKind::PermissionDenied => true,
+            _ => {
+                self.first_unwatched.get_or_insert(folder.clone());
+                false
+            }
+        }
+    }
+
+    fn unwatch_tree(&mut self, top: &AbsPath, watcher: &mut impl FolderWatcher) {
+        let folders: Vec<AbsPath> =
+            paths_beneath(&self.watched, top).chain(self.watched.get(top)).cloned().collect();
+        for folder in folders {
+            self.watched.remove(&folder);
+            watcher.remove(&folder);
+        }
+    }
+
+    /// Lists `folder`, if it is searched for `.env` files.
+    fn searched_entries(&mut self, folder: &AbsPath) -> SearchedEntries {
+        if !self.guard.hides_dotenv_in(folder) {
+            return SearchedEntries::default();
+        }
+        let Some(Ok(listing)) =
+            FolderLister::new(None, Instant::now()).list(&[self.lookup_path(folder)]).pop()
+        else {
+            // The name `.env` can be looked up even in a folder that cannot be listed.
+            return SearchedEntries { dotenv_files: vec![".env".into()], subfolders: Vec::new() };
+        };
+        let names = listing.notable.iter().map(|entry| &entry.name);
+        SearchedEntries {
+            dotenv_files: names.filter(|name| is_dotenv_name(name)).cloned().collect(),
+            subfolders: listing
+                .folders
+                .iter()
+                .filter_map(|path| path.file_name())
+                .map(OsStr::to_owned)
+                .collect(),
+        }
+    }
+
+    /// Describes `path`, if it exists and is guarded. A new `.env` file becomes guarded here.
+    fn inspect(&mut self, path: &AbsPath) -> Option<GuardedPath> {
+        let parent = path.parent()?;
+        let name = path.file_name()?;
+        let is_classified = self.guard.paths.contains_key(path) || self.guard.exempt.contains(path);
+        if !is_classified && is_dotenv_name(name) && self.guard.hides_dotenv_in(&parent) {
+            self.classify_new_dotenv(path);
+        }
+        let protection = *self.guard.paths.get(path)?;
+        self.lookup_path(&parent).join(name).symlink_metadata().ok()?;
+        let (root_path, root) = self.root_containing(&parent)?;
+        let path_in_root = AbsPath::from_root(path.relative_to(root_path));
+        Some(GuardedPath {
+            path: path.clone(),
+            host_path: self.current_host_path(path),
+            is_new: self.guard.absent_at_launch.contains(path),
+            repair: Repair { root_index: root.index, path_in_root, protection },
+        })
+    }
+
+    /// Guards a new `.env` file, or exempts it if git stores its content. An empty file stays unclassified until its
+    /// next write, because git may be in the middle of checking the file out.
+    fn classify_new_dotenv(&mut self, path: &AbsPath) {
+        let lookup_path = self.lookup_path(path);
+        if !lookup_path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+            return;
+        }
+        let Some(dotenv) = self.guard.dotenv.clone() else { return };
+        // Another repository may have been cloned into the workspace since the launch.
+        let nested_stores = path
+            .self_and_ancestors()
+            .skip(1)
+            .take_while(|folder| folder.is_beneath(&dotenv.workspace))
+            .map(|folder| folder.join(".git/objects"));
+        let stores = dotenv.git_objects.iter().cloned().chain(nested_stores);
+        let git_objects = stores.map(|store| self.lookup_path(&store)).collect();
+        if (DotEnv { git_objects, ..dotenv }).is_stored_in_git(&lookup_path) {
+            self.guard.exempt.insert(path.clone());
+        } else {
+            self.guard.absent_at_launch.insert(path.clone());
+            self.guard.must_watch.insert(path.clone());
+            self.guard.paths.insert(path.clone(), Protection::Hidden);
+        }
+    }
+
+    fn root_containing(&self, path: &AbsPath) -> Option<(&AbsPath, &Root)> {
+        path.ancestor_keys().find_map(|ancestor| self.roots.get_key_value(ancestor))
+    }
+
+    /// A path by which this process can currently reach the file that was at `path` at launch. Until the root moves,
+    /// the result is `path` itself, so that cached listings stay usable.
+    fn lookup_path(&mut self, path: &AbsPath) -> AbsPath {
+        let Some((root_path, _)) = self.root_containing(path) else { return path.clone() };
+        let root_path = root_path.clone();
+        if self.used_roots.insert(root_path.clone()) {
+            self.detect_move(&root_path);
+        }
+        match self.roots.get(&root_path) {
+            Some(root) if root.has_moved => root.folder.proc_fd_path().join(path.relative_to(&root_path)),
+            _ => path.clone(),
+        }
+    }
+
+    /// Checks whether the root is still at `launch_path`. Returns `true` only the first time that it is not.
+    fn detect_move(&mut self, launch_path: &AbsPath) -> bool {
+        let Some(root) = self.roots.get_mut(launch_path) else { return false };
+        if root.has_moved || root.folder.is_at(launch_path) {
+            return false;
+        }
+        root.has_moved = true;
+        true
+    }
+
+    /// The current host path of the file that was at `path` at launch, for messages.
+    fn current_host_path(&self, path: &AbsPath) -> AbsPath {
+        if let Some((launch_path, root)) = self.root_containing(path)
+            && root.has_moved
+            && let Some(new_root_path) = root.folder.current_path()
+        {
+            return new_root_path.join(path.relative_to(launch_path));
+        }
+        path.clone()
+    }
+}
+
+fn watch_for_rename(folder: AbsPath, watcher: &mut impl FolderWatcher) -> Result<(), WatchError> {
+    let Err(error) = watcher.add_for_rename(&folder) else { return Ok(()) };
+    match error.kind() {
+        // The caller's next check notices a folder that is gone. An unreadable folder belongs to another user.
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => Ok(()),
+        _ => Err(WatchError::new(folder, error)),
+    }
+}
+
+fn paths_beneath<'a>(paths: &'a BTreeSet<AbsPath>, folder: &'a AbsPath) -> impl Iterator<Item = &'a AbsPath> {
+    // `a-b` sorts between `a` and `a/b`, so the range starts at `a/`.
+    let with_slash = (**folder).join("");
+    paths
+        .range::<OsStr, _>((Bound::Excluded(with_slash.as_os_str()), Bound::Unbounded))
+        .take_while(|path| path.is_beneath(folder))
+}

@@ -1,0 +1,219 @@
+//! Path rules as the policy states them, before the file system is consulted.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use airlock_base::AbsPath;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::scan::DotEnv;
+
+/// What a rule does to its path. Among rules of one layer for one path, a later variant overrides an earlier variant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    /// The sandbox gets its own empty, writable folder in place of the host's folder.
+    Private,
+    /// The path becomes readable. A path that was already writable stays writable.
+    Reveal,
+    /// The path is readable and writable.
+    ReadWrite,
+    /// The path is readable, and not writable.
+    ReadOnly,
+    /// The path cannot be moved or removed. The rule grants nothing.
+    DenyRename,
+    /// The path is not writable. The rule grants nothing, so a hidden path stays hidden.
+    DenyWrite,
+    /// The path is hidden.
+    Deny,
+}
+
+impl Access {
+    /// Whether the rule can make a host file visible or writable.
+    pub fn grants(self) -> bool {
+        matches!(self, Self::Reveal | Self::ReadWrite | Self::ReadOnly)
+    }
+
+    /// The keyword for this access in a policy file, without the colon.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Private => "private",
+            Self::ReadWrite => "rw",
+            Self::Reveal | Self::ReadOnly => "ro",
+            Self::DenyRename => "deny-rename",
+            Self::DenyWrite => "deny-write",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+/// The layers of a policy, in ascending order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Layer {
+    /// Airlock's defaults.
+    BuiltIn,
+    /// An agent's profile.
+    Profile,
+    /// The user's policy file.
+    User,
+    /// The project's policy file, or the file given by `--policy`.
+    Project,
+    /// Command-line flags.
+    Flag,
+    /// A tool's rules, in that tool's sandbox.
+    Tool,
+    /// Rules that no policy can change. A denial in this layer also overrides every more specific grant.
+    Fixed,
+}
+
+/// Where a rule came from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// The layer, which decides between rules for the same path.
+    pub layer: Layer,
+    /// How many `base` references lead from the layer's file to the file with the rule. A base has lower precedence
+    /// than the file that builds on it.
+    pub depth: u8,
+    /// The text shown to the user: a file and line, a flag, or `built-in`. Code should match on
+    /// [`origin`](Self::origin) instead.
+    #[serde(rename = "place")]
+    pub location: String,
+}
+
+/// Whether a rule is part of Airlock or was declared somewhere.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin<'a> {
+    /// The rule is part of Airlock, and no file or flag contains it. Such rules exist in several layers.
+    BuiltIn,
+    /// The rule is declared at this location, such as a line of a file or a flag.
+    Declared(&'a str),
+}
+
+impl Source {
+    /// The [`location`](Self::location) of a rule that no file or flag contains.
+    pub const BUILT_IN: &str = "built-in";
+
+    /// The source of a rule that is in `layer` directly, rather than in one of the layer's bases.
+    pub fn new(layer: Layer, location: impl Into<String>) -> Self {
+        Self { layer, depth: 0, location: location.into() }
+    }
+
+    /// The source of a rule that Airlock itself adds to `layer`.
+    pub fn built_in(layer: Layer) -> Self {
+        Self::new(layer, Self::BUILT_IN)
+    }
+
+    /// Whether the rule is part of Airlock or was declared somewhere.
+    pub fn origin(&self) -> Origin<'_> {
+        match self.location.as_str() {
+            Self::BUILT_IN => Origin::BuiltIn,
+            location => Origin::Declared(location),
+        }
+    }
+
+    /// Of two rules for one path, the rule with the greater precedence wins.
+    pub(crate) fn precedence(&self) -> (Layer, Reverse<u8>) {
+        (self.layer, Reverse(self.depth))
+    }
+
+    /// Whether this is the source of one of Airlock's default rules.
+    fn is_default(&self) -> bool {
+        self.layer == Layer::BuiltIn && self.depth == 0 && self.origin() == Origin::BuiltIn
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.location.fmt(out)
+    }
+}
+
+/// One rule about one path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PathRule {
+    /// The path as written, made absolute. Its symlinks are followed when the plan is made.
+    pub path: AbsPath,
+    /// What the rule does.
+    pub access: Access,
+    /// Where the rule came from.
+    pub source: Source,
+}
+
+impl PathRule {
+    /// One of Airlock's default rules.
+    pub fn built_in(access: Access, path: AbsPath) -> Self {
+        Self { path, access, source: Source::built_in(Layer::BuiltIn) }
+    }
+
+    /// A rule that no policy can change.
+    pub fn fixed(access: Access, path: AbsPath) -> Self {
+        Self { path, access, source: Source::built_in(Layer::Fixed) }
+    }
+}
+
+/// Default rules make up most of a launch request. To keep the request small, a rule is serialized as a tuple, and the
+/// source of a default rule is omitted.
+impl Serialize for PathRule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let source = if self.source.is_default() { None } else { Some(&self.source) };
+        (&self.path, self.access, source).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PathRule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (path, access, source): (_, _, Option<Source>) = Deserialize::deserialize(deserializer)?;
+        Ok(Self { path, access, source: source.unwrap_or_else(|| Source::built_in(Layer::BuiltIn)) })
+    }
+}
+
+/// The file system settings of a policy, merged from all its layers. Only `rules` can grant access to a host file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FsPolicy {
+    /// The rules, in any order.
+    pub rules: Vec<PathRule>,
+    /// The launcher's home folder, with symlinks resolved.
+    pub home: AbsPath,
+    /// Where to search for `.env` files to hide.
+    pub dotenv: Option<DotEnv>,
+    /// Large read-only trees that get a separate mount, for speed.
+    pub toolchains: Vec<AbsPath>,
+    /// Read-only files, each with a text. The sandbox sees a copy of the file with the text appended.
+    #[serde(rename = "amended")]
+    pub appended_files: Vec<(AbsPath, String)>,
+    /// Files, each with the content that the sandbox sees. A file is either new in the sandbox's `/dev`, or replaces a
+    /// read-only file of the host.
+    #[serde(rename = "provided")]
+    pub generated_files: Vec<(AbsPath, serde_bytes::ByteBuf)>,
+    /// Folders that another sandbox can write. No grant follows a symlink in such a folder.
+    pub untrusted: Vec<AbsPath>,
+    /// Folders that the previous session may have written. That session may then have protected its files with a
+    /// policy that nobody approved, so a file there is not trustworthy merely because it is read-only.
+    #[serde(rename = "doubted")]
+    pub previously_writable: Vec<AbsPath>,
+    /// Private folders that are backed by a host folder instead of memory: the sandbox's path, and the host folder.
+    pub stand_ins: Vec<(AbsPath, AbsPath)>,
+    /// Symlinks that replace hidden entries: the symlink's path, and its target.
+    pub links: Vec<(AbsPath, AbsPath)>,
+    /// The top of a git working tree, and the tree's `info/exclude` file. The sandbox sees a copy of that file which
+    /// also lists the hidden files.
+    pub git_exclude: Option<(AbsPath, AbsPath)>,
+}
+
+impl FsPolicy {
+    /// A policy with `rules` and no other settings.
+    pub fn new(rules: Vec<PathRule>, home: AbsPath) -> Self {
+        Self {
+            rules,
+            home,
+            dotenv: None,
+            toolchains: Vec::new(),
+            appended_files: Vec::new(),
+            generated_files: Vec::new(),
+            untrusted: Vec::new(),
+            previously_writable: Vec::new(),
+            stand_ins: Vec::new(),
+            links: Vec::new(),
+            git_exclude: None,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The helper and the first processes on Linux.
+//!
+//! The `namespaces` backend runs `init`. The `bwrap` backend runs `bwrap`. The `landlock` and `none` backends run
+//! `keeper`.
+
+pub mod bwrap;
+mod confine;
+mod helper;
+mod id_map;
+mod init;
+mod keeper;
+mod network;
+mod streams;
+
+pub use self::helper::Helper;
+pub use self::streams::has_input_file;

@@ -1,0 +1,15 @@
+//! Reads files and folders that a sandbox may have written, or may be writing.
+
+mod dotenv;
+mod git_objects;
+mod listing;
+mod open_folder;
+mod regular_file;
+
+pub use self::dotenv::{DotEnv, is_dotenv_name};
+pub(crate) use self::dotenv::{DotEnvFiles, ScanError};
+pub use self::listing::{FolderLister, Listing, NotableEntry};
+pub use self::open_folder::OpenFolder;
+pub use self::regular_file::{
+    open_regular, open_regular_no_symlinks, open_regular_no_symlinks_with, read_at_most,
+};

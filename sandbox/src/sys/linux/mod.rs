@@ -1,0 +1,17 @@
+//! The Linux half of `sys`.
+
+#[allow(unsafe_code)]
+mod calls;
+pub mod mount;
+mod process_set;
+pub mod process_table;
+pub mod seccomp_compiler;
+#[allow(unsafe_code)]
+mod seccomp_listener;
+mod signal_queue;
+pub mod this_process;
+
+pub use self::calls::{bring_up_loopback, landlock_version, owning_user_namespace, restrict_mounts};
+pub use self::process_set::ProcessSet;
+pub use self::seccomp_listener::SeccompListener;
+pub use self::signal_queue::SignalQueue;
