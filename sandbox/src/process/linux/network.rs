@@ -57,8 +57,8 @@ pub fn open_privileged_sockets() -> Result<SandboxFds, IoError> {
     Ok(sockets)
 }
 
-/// Routes `ranges` to the loopback interface, as if they were the addresses of another machine. The kernel then delivers
-/// their packets, but sends no reset for a port without a listener. That gives the daemon time to open a listener.
+/// Routes `ranges` to the loopback interface, as if they were the addresses of another machine. The kernel then
+/// delivers their packets, but sends no reset for a port without a listener, which gives the daemon time to respond.
 pub fn intercept_ranges(ranges: &[(Ipv4Addr, u8)]) -> Result<(), IoError> {
     let operation = "add routes for the addresses of allowed hosts";
     let netlink = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)
