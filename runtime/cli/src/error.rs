@@ -1,21 +1,24 @@
-//! The errors of this crate. Each message gives the cause and, where there is one, the next step.
+//! The errors that commands report. Each message gives the cause and, where there is one, the next step.
 
 use std::io;
 
 use airlock_actors::SessionId;
+use airlock_base::IoError;
+
+use crate::doctor::apparmor::AppArmorError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Io(#[from] airlock_base::IoError),
+    Io(#[from] IoError),
     #[error(transparent)]
     StateDir(#[from] airlock_base::StateDirError),
     #[error(transparent)]
-    Policy(#[from] airlock_policy::language::PolicyError),
+    PolicyFile(#[from] airlock_policy::language::PolicyError),
+    #[error(transparent)]
+    Policy(#[from] airlock_policy::Error),
     #[error(transparent)]
     Plan(#[from] airlock_sandbox::PlanError),
-    #[error(transparent)]
-    Resolve(#[from] airlock_policy::Error),
     #[error(transparent)]
     Control(#[from] airlock_control::Error),
     #[error(transparent)]
@@ -23,52 +26,77 @@ pub enum Error {
     #[error(transparent)]
     Daemon(#[from] airlock_daemon::Error),
     #[error(transparent)]
+    AppArmor(#[from] AppArmorError),
+    /// The error of a [`crate::RoostHandler`], whose type belongs to a crate that this one does not depend on.
+    #[error(transparent)]
     Roost(Box<dyn std::error::Error + Send + Sync>),
-    #[error("{0} does not have the expected SHA-256, so it is not approved; find out what changed")]
-    OtherDigest(String),
-    #[error("there is no airlock.yaml here or in a folder above; `airlock init` writes one")]
-    NoProjectPolicy,
+
+    // Sessions
     #[error("a command is needed; run `airlock run COMMAND`, or set `shell` in the policy")]
     NoCommand,
-    #[error("{0} (the session keeps its old policy)")]
-    NotReloaded(Box<Self>),
     #[error(
-        "the audit log is not as it was written; keep a copy, and find out who had access to the state directory"
+        "the daemon did not start: each one stopped before it accepted the session; \
+         see daemon.log in the state directory"
     )]
-    BrokenChain,
-    #[error("the audit log knows no session; start one with `airlock run`")]
-    NoSessionYet,
-    #[error("no daemon is running; `airlock run` or `airlock daemon start` starts one")]
-    NoDaemon,
-    #[error(transparent)]
-    AppArmor(#[from] crate::doctor::apparmor::Refusal),
-    #[error("{0}, not here; if you mean that one, name it")]
-    RanElsewhere(String),
-    #[error("wing.yaml is saved, but not in force: {0}")]
-    NotInForce(Box<Self>),
-    /// The daemon's own words, or a roost's.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0} has ended, and its terminal is gone; `airlock daemon logs --session {0}` shows how it went")]
-    Over(SessionId),
-    #[error("the time ran out; `airlock session read {0}` shows what is there")]
-    WaitedInVain(String),
-    #[error("{0} ended without showing that text; `airlock session read {0}` shows what it did")]
-    EndedFirst(SessionId),
+    DaemonKeptStopping,
+    #[error("{0} (the session keeps its old policy)")]
+    ReloadFailed(Box<Self>),
+    #[error(
+        "{0} has ended, and its terminal is gone; `airlock daemon logs --session {0}` shows what happened"
+    )]
+    SessionEnded(SessionId),
+    #[error("the time ran out; `airlock session read {session}` shows the session's output")]
+    WaitTimedOut { session: String },
+    #[error("{0} ended without showing that text; `airlock session read {0}` shows its output")]
+    EndedDuringWait(SessionId),
+
+    // Policies
+    #[error("{policy} does not have the expected SHA-256, so it is not approved; find out what changed")]
+    DigestMismatch { policy: String },
+    #[error("there is no airlock.yaml here or in a folder above; `airlock init` writes one")]
+    NoProjectPolicy,
+    #[error("the audit log has no sessions; start one with `airlock run`")]
+    NoLoggedSession,
+    #[error("the session {id} ran in {workspace}, not here; to use it anyway, pass its id")]
+    LatestSessionRanElsewhere { id: SessionId, workspace: String },
+
+    // Tools
     #[error("this works only inside a session; start one with `airlock run`")]
     OutsideSession,
     #[error("inside a session only `airlock exec` and `airlock tools list` work; run this outside it")]
     InsideSession,
     #[error("this session's tools are closed ({0}); it was revoked or is ending, so start a new one")]
-    ToolsClosed(io::Error),
+    ToolSocketClosed(io::Error),
+    #[error("unexpected reply on this session's tool socket; start a new session")]
+    UnexpectedToolReply,
+
+    // The daemon
+    #[error("no daemon is running; `airlock run` or `airlock daemon start` starts one")]
+    NoDaemon,
+    #[error(
+        "the audit log has been altered; keep a copy, and find out who had access to the state directory"
+    )]
+    AuditLogAltered,
+
+    // Wings and the portal
+    #[error("wing.yaml is saved, but the daemon has not applied it: {0}")]
+    WingConfigNotApplied(airlock_daemon::Error),
+    #[error("the change is saved, but notifying the daemon failed: {0}")]
+    PasskeysNotApplied(airlock_control::Error),
+    #[error("there is no local authority yet; `airlock serve --local --https` makes one")]
+    NoLocalAuthority,
+    #[error("the portal's authority is not trusted everywhere; `airlock serve --local --https` adds it")]
+    LocalAuthorityNotTrusted,
+    #[error("{0}")]
+    TrustStore(String),
 }
 
 impl Error {
-    /// The failed system call, if this error is one.
-    pub fn as_io(&self) -> Option<&airlock_base::IoError> {
+    /// The underlying I/O error, if this error is a failed system call.
+    pub fn as_io(&self) -> Option<&IoError> {
         match self {
             Self::Io(error)
-            | Self::Resolve(airlock_policy::Error::Io(error))
+            | Self::Policy(airlock_policy::Error::Io(error))
             | Self::Control(airlock_control::Error::Io(error))
             | Self::Remote(airlock_remote::Error::Io(error))
             | Self::Daemon(airlock_daemon::Error::Io(error)) => Some(error),

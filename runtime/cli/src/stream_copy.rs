@@ -6,37 +6,49 @@ use std::os::fd::AsFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
-fn blocking(
+/// A copy starts with a small buffer, because most streams are short and faulting in new pages is slow.
+const SMALL_BUFFER: usize = 4 << 10;
+const LARGE_BUFFER: usize = 64 << 10;
+
+/// Repeats `operation` until it does not fail with `EAGAIN`, and waits for `readiness` between attempts.
+fn retry_until_ready(
     fd: impl AsFd,
-    until: PollFlags,
-    mut call: impl FnMut() -> rustix::io::Result<usize>,
+    readiness: PollFlags,
+    mut operation: impl FnMut() -> rustix::io::Result<usize>,
 ) -> io::Result<usize> {
     loop {
-        match retry_on_intr(&mut call) {
-            Err(Errno::AGAIN) => drop(retry_on_intr(|| poll(&mut [PollFd::new(&fd, until)], None))?),
-            done => return Ok(done?),
+        match retry_on_intr(&mut operation) {
+            Err(Errno::AGAIN) => {
+                retry_on_intr(|| poll(&mut [PollFd::new(&fd, readiness)], None))?;
+            }
+            result => return Ok(result?),
         }
     }
 }
 
-pub fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(writer: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        bytes = &bytes[blocking(&to, PollFlags::OUT, || rustix::io::write(&to, bytes))?..];
+        let written = retry_until_ready(&writer, PollFlags::OUT, || rustix::io::write(&writer, bytes))?;
+        bytes = &bytes[written..];
     }
     Ok(())
 }
 
-/// Copies until `from` ends or nobody reads `to` any more.
-pub fn copy(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
-    // Most streams are short, and fresh memory is slow.
-    let mut buffer = vec![0; 4 << 10];
+/// Copies until `reader` reaches end of file, or the other end of `writer` is closed.
+pub fn copy(reader: impl AsFd, writer: impl AsFd) -> io::Result<()> {
+    let mut buffer = vec![0; SMALL_BUFFER];
     loop {
-        let size = blocking(&from, PollFlags::IN, || rustix::io::read(&from, &mut buffer[..]))?;
-        match write_all(&to, &buffer[..size]) {
-            Ok(()) if size == buffer.len() => buffer.resize(64 << 10, 0),
-            Ok(()) if size > 0 => {}
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
-            _ => return Ok(()),
+        let length =
+            retry_until_ready(&reader, PollFlags::IN, || rustix::io::read(&reader, &mut buffer[..]))?;
+        if length == 0 {
+            return Ok(());
+        }
+        match write_all(&writer, &buffer[..length]) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+            result => result?,
+        }
+        if length == buffer.len() {
+            buffer.resize(LARGE_BUFFER, 0);
         }
     }
 }

@@ -1,139 +1,152 @@
-//! The client of the socket inside a session: `airlock exec` and `airlock tools list`.
+//! The client of the tool socket inside a session. It implements `airlock exec` and `airlock tools list`.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use airlock_actors::Outcome;
 use airlock_actors::tool_protocol::{Call, ForwardSignal, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
 use airlock_base::output::print_notice;
-use airlock_base::{AbsPath, Context, framing};
+use airlock_base::{AbsPath, Context, IoError, framing};
 use airlock_policy::language::PROGRAM_NAMES;
+use airlock_sandbox::launch::TOOL_SOCKET;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use crate::Error;
-use crate::launcher::{ATTEMPTS, signals};
+use crate::error::Error;
+use crate::launcher::MAX_LAUNCH_ATTEMPTS;
 use crate::stream_copy::copy;
+use crate::{exit_status, signals};
 
 const SOCKET_VARIABLE: &str = "AIRLOCK_SOCKET";
 
-/// The session's socket. An agent may clear its environment, so the usual place is tried too.
-fn socket_path() -> Option<OsString> {
-    let usual =
-        || Some(airlock_sandbox::launch::TOOL_SOCKET).filter(|path| Path::new(path).exists()).map(Into::into);
-    std::env::var_os(SOCKET_VARIABLE).or_else(usual)
+/// The path of the session's tool socket. An agent may clear its environment, so the default path is tried too.
+fn socket_path() -> Option<PathBuf> {
+    if let Some(path) = std::env::var_os(SOCKET_VARIABLE) {
+        return Some(path.into());
+    }
+    Path::new(TOOL_SOCKET).exists().then(|| TOOL_SOCKET.into())
 }
 
 pub fn is_inside_session() -> bool {
     socket_path().is_some()
 }
 
-/// Whether the program was called through a tool's name on a session's `PATH`.
-pub fn is_tool_name(name: &OsStr) -> bool {
-    let is_beside = |socket: OsString| Path::new(&socket).with_file_name("bin").join(name).is_symlink();
-    !PROGRAM_NAMES.iter().any(|own| name == *own) && socket_path().is_some_and(is_beside)
+/// Whether `program_name` names a tool. Each tool is a symlink to this program, in `bin` next to the tool socket.
+pub fn is_tool_name(program_name: &OsStr) -> bool {
+    if PROGRAM_NAMES.iter().any(|name| program_name == *name) {
+        return false;
+    }
+    socket_path().is_some_and(|socket| socket.with_file_name("bin").join(program_name).is_symlink())
 }
 
-fn request(request: &ToolRequest) -> Result<UnixStream, Error> {
-    let socket =
-        UnixStream::connect(socket_path().ok_or(Error::OutsideSession)?).map_err(Error::ToolsClosed)?;
+/// Connects and sends `request`. Returns the connection, from which the caller reads the replies.
+fn send_request(request: &ToolRequest) -> Result<UnixStream, Error> {
+    let path = socket_path().ok_or(Error::OutsideSession)?;
+    let socket = UnixStream::connect(path).map_err(Error::ToolSocketClosed)?;
     match framing::send(&socket, request, &[]) {
-        // The daemon refused it half way, and has said why.
-        Err(error) if framing::is_closed(&error) => Ok(socket),
-        sent => {
-            Ok(sent.context(format_args!("send the call (at most {MAX_REQUEST} bytes)")).map(|()| socket)?)
-        }
+        // The daemon rejected the request before reading all of it. Its reply, with the reason, can still be read.
+        Err(error) if framing::is_closed(&error) => {}
+        result => result.context(format_args!("send the call (at most {MAX_REQUEST} bytes)"))?,
     }
+    Ok(socket)
 }
 
 pub fn list() -> Result<Vec<ToolInfo>, Error> {
-    match framing::receive(request(&ToolRequest::List)?).map_err(Error::ToolsClosed)?.0 {
-        ToolReply::Tools(tools) => Ok(tools),
-        _ => Err(Error::ToolsClosed(io::Error::other("unexpected answer"))),
+    let socket = send_request(&ToolRequest::List)?;
+    match framing::receive(socket).map_err(Error::ToolSocketClosed)? {
+        (ToolReply::Tools(tools), _) => Ok(tools),
+        _ => Err(Error::UnexpectedToolReply),
     }
 }
 
-/// Runs the tool to its end, and returns its exit status.
+/// Runs a tool until it ends, and returns its exit status.
 pub fn exec(tool: &OsStr, args: &[OsString]) -> Result<u8, Error> {
-    let mut outcome = call(tool, args)?;
-    for _ in 1..ATTEMPTS {
-        if outcome.worth_retrying {
-            outcome = call(tool, args)?;
-        }
+    let mut outcome = exec_once(tool, args)?;
+    let mut attempts = 1;
+    while outcome.worth_retrying && attempts < MAX_LAUNCH_ATTEMPTS {
+        outcome = exec_once(tool, args)?;
+        attempts += 1;
     }
     outcome.notes.iter().for_each(print_notice);
     Ok(outcome.status)
 }
 
-fn call(tool: &OsStr, args: &[OsString]) -> Result<Outcome, Error> {
-    let identity =
-        |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino)).context("inspect the output");
-    let socket = request(&ToolRequest::Exec(Call {
+fn exec_once(tool: &OsStr, args: &[OsString]) -> Result<Outcome, Error> {
+    let socket = send_request(&ToolRequest::Exec(Call {
         tool: tool.to_string_lossy().into_owned(),
         args: args.to_vec(),
         cwd: std::env::current_dir().ok().map(AbsPath::from_root),
-        merge_output: identity(stdout())? == identity(stderr())?,
+        merge_output: stdout_and_stderr_are_one_file()?,
     }))?;
     let signals = signals::catch(&[]).context("catch signals")?;
-    let (mut copiers, mut told_to_end) = (Vec::new(), false);
+    let mut output_threads = Vec::new();
+    let mut received_sigterm = false;
     let outcome = loop {
-        let mut events = [PollFd::new(&socket, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut events, None)).context("wait for the tool")?;
-        if events[0].revents().is_empty() {
+        let mut poll_fds = [PollFd::new(&socket, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut poll_fds, None)).context("wait for the tool")?;
+        let has_reply = !poll_fds[0].revents().is_empty();
+        if !has_reply {
             let signal = signals.next().context("read a signal")?;
-            told_to_end |= signal == Signal::SIGTERM;
-            // If the exec has just ended, its last message is waiting.
+            received_sigterm |= signal == Signal::SIGTERM;
+            // Sending fails if the tool has just ended. The next iteration then reads the final reply.
             framing::send(&socket, &ForwardSignal(signal as i32), &[]).ok();
             continue;
         }
-        match framing::receive(&socket).map_err(Error::ToolsClosed)? {
-            (ToolReply::Started, pipes) => {
-                copiers = connect_streams(pipes).context("connect the tool's streams")?
+        let (reply, pipes) = framing::receive(&socket).map_err(Error::ToolSocketClosed)?;
+        match reply {
+            ToolReply::Started => {
+                output_threads = spawn_stream_threads(pipes).context("connect the tool's streams")?;
             }
-            (ToolReply::SessionEnding, _) if told_to_end => {
-                return Ok(Outcome::silent(128 + Signal::SIGTERM as u8));
+            ToolReply::SessionEnding if received_sigterm => {
+                return Ok(Outcome::silent(exit_status::killed_by(Signal::SIGTERM)));
             }
-            (ToolReply::SessionEnding, _) => signals.release().context("restore signals")?,
-            (ToolReply::Ended(outcome), _) => break outcome,
-            (ToolReply::Tools(_), _) => {
-                return Err(Error::ToolsClosed(io::Error::other("unexpected answer")));
-            }
+            ToolReply::SessionEnding => signals.release().context("restore signals")?,
+            ToolReply::Ended(outcome) => break outcome,
+            ToolReply::Tools(_) => return Err(Error::UnexpectedToolReply),
         }
     };
     signals.release().context("restore signals")?;
-    for copier in copiers {
-        copier
-            .join()
-            .unwrap_or_else(|_| Err(io::Error::other("a thread panicked")))
-            .context("write the tool's output")?;
+    for thread in output_threads {
+        let result = thread.join().unwrap_or_else(|_| Err(io::Error::other("a thread panicked")));
+        result.context("write the tool's output")?;
     }
     Ok(outcome)
 }
 
-/// Returns the threads that copy output. Nobody waits for the one that feeds the input.
-fn connect_streams(pipes: Vec<OwnedFd>) -> io::Result<Vec<JoinHandle<io::Result<()>>>> {
+fn stdout_and_stderr_are_one_file() -> Result<bool, IoError> {
+    let output = rustix::fs::fstat(stdout()).context("inspect the output")?;
+    let errors = rustix::fs::fstat(stderr()).context("inspect the output")?;
+    Ok(output.st_dev == errors.st_dev && output.st_ino == errors.st_ino)
+}
+
+/// Spawns a thread for each of the tool's standard streams, and returns the threads that copy output.
+///
+/// The input thread is never joined, because it may block in a read forever.
+fn spawn_stream_threads(pipes: Vec<OwnedFd>) -> io::Result<Vec<JoinHandle<io::Result<()>>>> {
     let mut pipes = pipes.into_iter();
-    let feed = pipes.next().ok_or_else(|| io::Error::other("no pipes came"))?;
+    let input = pipes.next().ok_or_else(|| io::Error::other("the daemon sent no pipes"))?;
     thread::Builder::new().spawn(move || {
-        // In the background, reading the terminal then ends the input instead of stopping the job.
-        match SigSet::from(Signal::SIGTTIN)
-            .thread_block()
-            .map_err(io::Error::from)
-            .and_then(|()| copy(stdin(), &feed))
-        {
-            Err(error) if error.raw_os_error() != Some(nix::libc::EIO) => {
-                print_notice(format_args!("cannot read the tool's input: {error}"))
-            }
-            _ => {}
+        if let Err(error) = forward_stdin(&input) {
+            print_notice(format_args!("cannot read the tool's input: {error}"));
         }
     })?;
     pipes
         .zip([stdout(), stderr()])
-        .map(|(from, to)| thread::Builder::new().spawn(move || copy(from, to)))
+        .map(|(pipe, stream)| thread::Builder::new().spawn(move || copy(pipe, stream)))
         .collect()
+}
+
+fn forward_stdin(pipe: &OwnedFd) -> io::Result<()> {
+    // With SIGTTIN blocked, a background job that reads its terminal gets EIO instead of being stopped. That error
+    // counts as the end of the input.
+    SigSet::from(Signal::SIGTTIN).thread_block()?;
+    match copy(stdin(), pipe) {
+        Err(error) if error.raw_os_error() == Some(nix::libc::EIO) => Ok(()),
+        result => result,
+    }
 }

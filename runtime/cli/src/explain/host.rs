@@ -1,130 +1,232 @@
-//! Whether a session can reach one host. Nothing is looked up or dialled.
+//! `airlock explain --host`: whether a session can reach one host. It makes no DNS lookup and no connection.
 
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
+use airlock_base::IoError;
 use airlock_base::output::print;
 use airlock_policy::blueprint::{Blueprint, Origin};
-use airlock_policy::language::value_of;
+use airlock_policy::language::{Network, value_of};
 use airlock_policy::summary::Cited;
 use airlock_policy::summary::routes::RouteSummary;
-use airlock_proxy::{Host, HostError, Mode, Refusal, Target};
+use airlock_proxy::{Host, HostError, Mode, Refusal, Rules, Target};
+use airlock_sandbox::{Layer, Source};
 use serde::Serialize;
 
-use crate::Error;
+use crate::error::Error;
 
-/// A host, with or without a port; or a URL.
+const DEFAULT_PORT: u16 = 443;
+
+/// The value of `--host`: `HOST`, `HOST:PORT` or a URL.
 #[derive(Clone)]
-pub struct Question {
+pub struct HostQuery {
     host: Host,
     port: Option<u16>,
 }
 
-impl FromStr for Question {
+impl FromStr for HostQuery {
     type Err = HostError;
 
     fn from_str(text: &str) -> Result<Self, HostError> {
         match text.parse() {
             Ok(host) => Ok(Self { host, port: None }),
-            Err(HostError::Port) => text.parse().map(|Target { host, port }| Self { host, port: Some(port) }),
+            Err(HostError::Port) => {
+                let Target { host, port } = text.parse()?;
+                Ok(Self { host, port: Some(port) })
+            }
             Err(error) => {
-                let url = url::Url::parse(text).map_err(|_| error.clone())?;
-                Ok(Self { host: url.host_str().ok_or(error)?.parse()?, port: url.port_or_known_default() })
+                let Ok(url) = url::Url::parse(text) else { return Err(error) };
+                let host = url.host_str().ok_or(error)?.parse()?;
+                Ok(Self { host, port: url.port_or_known_default() })
             }
         }
     }
 }
 
+/// The result of `airlock explain --host`. It is also the output of `--json`.
 #[derive(Serialize)]
-pub struct HostAnswer {
+pub struct HostExplanation {
     host: String,
     port: Option<u16>,
     allowed: bool,
-    /// The deciding rule; `None` if no rule covers the host.
+    /// The deciding rule, or `None` if no rule covers the host.
     rule: Option<String>,
     origin: Option<Origin>,
     #[serde(flatten)]
-    from: Cited,
+    source: Cited,
     notes: Vec<String>,
 }
 
-impl HostAnswer {
-    pub fn new(blueprint: &Blueprint<'_>, Question { host, port }: &Question) -> Result<Self, Error> {
-        let (network, target) =
-            (blueprint.network(), Target { host: host.clone(), port: port.unwrap_or(443) });
-        let rules = blueprint.rules()?;
-        let (verdict, route) = (rules.check_target(&target), rules.route_for(&target));
-        let local =
-            network.local_ports.iter().rfind(|local| host.is_localhost() && local.value == target.port);
-        let local = local.map(|local| (format!("local port {}", local.value), None, local.source.clone()));
-        let listed = blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host));
-        let decider = local
-            .clone()
-            .or(route
-                .and(network.routes.get(&host.to_string()))
-                .map(|route| ("its route".to_owned(), Some(Origin::Declared), route.source.clone())))
-            .or(listed.map(|(origin, domain)| (domain.value.to_string(), Some(origin), domain.source)));
-        let pin = network.pinned.get(&host.to_string());
-        // The guard refuses this name, as it always leads to this machine.
-        let is_guarded = verdict.is_ok()
-            && local.is_none()
-            && pin.is_none()
-            && host.is_localhost()
-            && rules
-                .check_target(&Target { host: Host::Address([127, 0, 0, 1].into()), ..target.clone() })
-                .is_err()
-            && matches!(host, Host::Name(_));
-        let verdict = if is_guarded { Err(Refusal::LocalPort) } else { verdict };
-        let is_asked = value_of(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
-        let is_observed = rules.observes(&target);
-        let verdict = if is_observed { Ok(()) } else { verdict };
-        let mut notes = match (&verdict, pin) {
-            (Err(Refusal::LocalPort), _) if port.is_none() => {
-                vec!["only local ports of this machine are open; ask with localhost:PORT".to_owned()]
+impl HostExplanation {
+    pub fn new(blueprint: &Blueprint<'_>, query: &HostQuery) -> Result<Self, Error> {
+        let check = TargetCheck::new(blueprint, query)?;
+        let rule = check.deciding_rule();
+        let origin = rule.as_ref().and_then(|rule| rule.origin);
+        let source = match (&rule, &check.network.without_agent_domains) {
+            (Some(_), Some(setting)) if matches!(origin, Some(Origin::Suppressed)) => {
+                Cited::from(&setting.source)
             }
-            _ if is_asked => vec!["unless you allow it while the connection waits".to_owned()],
-            (Err(refusal), _) => vec![refusal.explain(Some(&target), None).replace('\n', " ")],
-            (Ok(()), Some(pin)) => vec![format!("its address is fixed at {} ({})", pin.value, pin.source)],
-            (Ok(()), None) if matches!(host, Host::Name(_)) && local.is_none() => {
-                vec!["unless it resolves to a private address that the policy does not list".to_owned()]
-            }
-            (Ok(()), None) => Vec::new(),
+            (Some(rule), _) => Cited::from(&rule.source),
+            (None, _) => Cited::from(&Source::built_in(Layer::BuiltIn)),
         };
-        let routes = RouteSummary::of_agent(blueprint)
-            .into_iter()
-            .filter(|each| verdict.is_ok() && route.is_some() && each.covers(&host.to_string(), target.port));
-        notes.extend(routes.flat_map(|route| route.lines()).map(|line| format!("route: {line}")));
-        let decider = decider.filter(|_| !is_guarded);
-        let narrowing = network.ports.last().filter(|_| verdict == Err(Refusal::Port));
-        let decider =
-            narrowing.map(|port| ("the list of `ports`".to_owned(), None, port.source.clone())).or(decider);
-        let mode = network.mode.as_ref().filter(|_| is_asked || is_observed);
-        let decider =
-            mode.map(|mode| (format!("mode: {}", mode.value.name()), None, mode.source.clone())).or(decider);
-        let built_in = airlock_sandbox::Source::built_in(airlock_sandbox::Layer::BuiltIn);
-        let source = match (&decider, &network.without_agent_domains) {
-            (Some((_, Some(Origin::Suppressed), _)), Some(switch)) => &switch.source,
-            (Some((.., source)), _) => source,
-            (None, _) => &built_in,
-        };
+        let mut notes = Vec::from_iter(check.verdict_note(query));
+        notes.extend(check.route_notes());
         Ok(Self {
-            host: host.to_string(),
-            port: *port,
-            allowed: verdict.is_ok(),
-            from: source.into(),
-            origin: decider.as_ref().and_then(|(_, origin, _)| *origin),
-            rule: decider.map(|(rule, ..)| rule),
+            host: query.host.to_string(),
+            port: query.port,
+            allowed: check.verdict.is_ok(),
+            rule: rule.map(|rule| rule.description),
+            origin,
+            source,
             notes,
         })
     }
 
-    pub fn print(&self) -> Result<(), Error> {
+    pub fn print(&self) -> Result<(), IoError> {
         print(format_args!("{}: {}", self.host, if self.allowed { "allowed" } else { "refused" }))?;
         let rule = match (&self.rule, self.origin) {
             (Some(rule), Some(Origin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
             (Some(rule), _) => rule.clone(),
             (None, _) => "the default, as no rule covers it".to_owned(),
         };
-        print(format_args!("  decided by {rule} ({})", self.from))?;
-        Ok(self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))?)
+        print(format_args!("  decided by {rule} ({})", self.source))?;
+        self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))
     }
+}
+
+/// The rule that allows or refuses a target.
+struct DecidingRule {
+    description: String,
+    origin: Option<Origin>,
+    source: Source,
+}
+
+impl DecidingRule {
+    fn new(description: String, origin: Option<Origin>, source: &Source) -> Self {
+        Self { description, origin, source: source.clone() }
+    }
+}
+
+/// What the proxy would do with a connection to one host and port.
+struct TargetCheck<'a> {
+    blueprint: &'a Blueprint<'a>,
+    network: Network,
+    target: Target,
+    verdict: Result<(), Refusal>,
+    has_route: bool,
+    /// The rules allow the name, but the proxy refuses it after the lookup because it always resolves to loopback.
+    is_refused_after_lookup: bool,
+    /// The network mode is `ask`, and the connection would wait for the user's decision.
+    needs_approval: bool,
+    /// The connection is allowed only because the network mode is `observe`.
+    is_observed: bool,
+}
+
+impl<'a> TargetCheck<'a> {
+    fn new(blueprint: &'a Blueprint<'a>, query: &HostQuery) -> Result<Self, Error> {
+        let network = blueprint.network();
+        let rules = blueprint.rules()?;
+        let target = Target { host: query.host.clone(), port: query.port.unwrap_or(DEFAULT_PORT) };
+
+        let mut verdict = rules.check_target(&target);
+        let is_refused_after_lookup =
+            verdict.is_ok() && resolves_to_closed_local_port(&network, &rules, &target);
+        if is_refused_after_lookup {
+            verdict = Err(Refusal::LocalPort);
+        }
+        let needs_approval = value_of(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
+        let is_observed = rules.observes(&target);
+        if is_observed {
+            verdict = Ok(());
+        }
+        let has_route = rules.route_for(&target).is_some();
+        Ok(Self {
+            blueprint,
+            network,
+            target,
+            verdict,
+            has_route,
+            is_refused_after_lookup,
+            needs_approval,
+            is_observed,
+        })
+    }
+
+    fn deciding_rule(&self) -> Option<DecidingRule> {
+        let Target { host, port } = &self.target;
+        if (self.needs_approval || self.is_observed)
+            && let Some(mode) = &self.network.mode
+        {
+            return Some(DecidingRule::new(format!("mode: {}", mode.value.name()), None, &mode.source));
+        }
+        if self.verdict == Err(Refusal::Port)
+            && let Some(entry) = self.network.ports.last()
+        {
+            return Some(DecidingRule::new("the list of `ports`".to_owned(), None, &entry.source));
+        }
+        if self.is_refused_after_lookup {
+            return None;
+        }
+        if let Some(source) = local_port_source(&self.network, &self.target) {
+            return Some(DecidingRule::new(format!("local port {port}"), None, source));
+        }
+        if self.has_route
+            && let Some(route) = self.network.routes.get(&host.to_string())
+        {
+            return Some(DecidingRule::new("its route".to_owned(), Some(Origin::Declared), &route.source));
+        }
+        let (origin, domain) =
+            self.blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;
+        Some(DecidingRule::new(domain.value.to_string(), Some(origin), &domain.source))
+    }
+
+    /// The reason for a refusal, or a condition on which the connection is allowed.
+    fn verdict_note(&self, query: &HostQuery) -> Option<String> {
+        if self.verdict == Err(Refusal::LocalPort) && query.port.is_none() {
+            return Some("only local ports of this machine are open; ask with localhost:PORT".to_owned());
+        }
+        if self.needs_approval {
+            return Some("unless you allow it while the connection waits".to_owned());
+        }
+        if let Err(refusal) = &self.verdict {
+            return Some(refusal.explain(Some(&self.target), None).replace('\n', " "));
+        }
+        if let Some(pin) = self.network.pinned.get(&self.target.host.to_string()) {
+            return Some(format!("its address is fixed at {} ({})", pin.value, pin.source));
+        }
+        let needs_lookup = matches!(self.target.host, Host::Name(_))
+            && local_port_source(&self.network, &self.target).is_none();
+        needs_lookup
+            .then(|| "unless it resolves to a private address that the policy does not list".to_owned())
+    }
+
+    fn route_notes(&self) -> Vec<String> {
+        if self.verdict.is_err() || !self.has_route {
+            return Vec::new();
+        }
+        RouteSummary::of_agent(self.blueprint)
+            .into_iter()
+            .filter(|route| route.covers(&self.target.host.to_string(), self.target.port))
+            .flat_map(|route| route.lines())
+            .map(|line| format!("route: {line}"))
+            .collect()
+    }
+}
+
+/// The source of the `local_ports` entry that opens `target`, if there is one.
+fn local_port_source<'a>(network: &'a Network, target: &Target) -> Option<&'a Source> {
+    if !target.host.is_localhost() {
+        return None;
+    }
+    network.local_ports.iter().rfind(|entry| entry.value == target.port).map(|entry| &entry.source)
+}
+
+/// Whether `target` has a name such as `localhost`, and a port that the policy does not open on loopback.
+fn resolves_to_closed_local_port(network: &Network, rules: &Rules, target: &Target) -> bool {
+    let loopback = Target { host: Host::Address(Ipv4Addr::LOCALHOST.into()), port: target.port };
+    matches!(target.host, Host::Name(_))
+        && target.host.is_localhost()
+        && local_port_source(network, target).is_none()
+        && !network.pinned.contains_key(&target.host.to_string())
+        && rules.check_target(&loopback).is_err()
 }

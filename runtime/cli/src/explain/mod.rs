@@ -1,9 +1,9 @@
-//! `airlock explain`: prints what a session would be allowed, and which rule decides.
+//! `airlock explain`: prints what a session would be allowed to do, and which rule decides.
 
 mod host;
 mod path;
-mod text;
+mod summary;
 
-pub use self::host::{HostAnswer, Question};
-pub use self::path::PathAnswer;
-pub use self::text::print_summary;
+pub use self::host::{HostExplanation, HostQuery};
+pub use self::path::PathExplanation;
+pub use self::summary::print_summary;

@@ -1,24 +1,49 @@
-//! What a session can do with one path.
+//! `airlock explain --path`: what a session can do with one path.
 
 use airlock_base::output::print;
 use airlock_base::paths::real_path;
 use airlock_base::resolve::PathKind;
-use airlock_base::{AbsPath, Context};
+use airlock_base::{AbsPath, Context, IoError};
 use airlock_policy::blueprint::Blueprint;
 use airlock_policy::language::Foundation;
 use airlock_policy::spec::{Destination, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, Answer, Plan, Visibility, is_dotenv_name};
+use airlock_sandbox::{Access, Answer, Plan, Source, Visibility, is_dotenv_name};
 use serde::Serialize;
 
-use crate::Error;
+use crate::error::Error;
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum PathAccess {
+    #[serde(rename = "rw")]
+    ReadWrite,
+    #[serde(rename = "ro")]
+    ReadOnly,
+    Deny,
+    /// The session has its own file or directory in place of the host's.
+    Private,
+    /// Like `Private`, but the session's version starts as a copy of the host's.
+    Copy,
+}
+
+impl From<Visibility> for PathAccess {
+    fn from(visibility: Visibility) -> Self {
+        match visibility {
+            Visibility::Hidden => Self::Deny,
+            Visibility::Private => Self::Private,
+            Visibility::ReadOnly => Self::ReadOnly,
+            Visibility::Writable => Self::ReadWrite,
+        }
+    }
+}
+
+/// The result of `airlock explain --path`. It is also the output of `--json`.
 #[derive(Serialize)]
-pub struct PathAnswer {
-    /// Where the path leads.
+pub struct PathExplanation {
+    /// The path after resolving symlinks.
     path: String,
-    /// `rw`, `ro`, `deny`; `private` if the session has its own in place of the host's; `copy` if that starts as the host's.
-    access: &'static str,
+    access: PathAccess,
     readable: bool,
     writable: bool,
     movable: bool,
@@ -27,127 +52,165 @@ pub struct PathAnswer {
     notes: Vec<&'static str>,
 }
 
-impl PathAnswer {
+impl PathExplanation {
     pub fn new(blueprint: &Blueprint<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
-        let states = blueprint.agent_files()?.1;
+        let (_, agent_states) = blueprint.agent_files()?;
         let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
-        // A copy is no link, whatever the host has; and a settings file kept elsewhere is a link to its copy.
-        let unfollowed = path
-            .parent()
-            .zip(path.file_name())
-            .map(|(folder, name)| real_path(&folder).map(|folder| folder.join(name)))
-            .transpose()?;
-        let copy = states.iter().find_map(|state| {
-            let path = unfollowed.clone()?;
-            let settings = state
-                .settings
-                .iter()
-                .find(|file| file.host == path)
-                .map(|file| state.folder.join(&file.name));
-            Some((
-                state,
-                settings.or(state
-                    .login
-                    .iter()
-                    .any(|file| state.folder.join(&file.name) == path)
-                    .then_some(path))?,
-            ))
-        });
-        let answer = match &copy {
-            Some((state, _)) => Answer { target: path.clone(), ..look_up(&state.folder)? },
+        let copied_file = CopiedFile::find(&agent_states, path)?;
+        let lookup = match &copied_file {
+            Some(file) => Answer { target: path.clone(), ..look_up(&file.state.folder)? },
             None => look_up(path)?,
         };
-        let inside = copy.as_ref().map_or(&answer.target, |(_, inside)| inside);
-        let in_state = states
-            .iter()
-            .filter(|_| answer.visibility == Visibility::Private)
-            .find_map(|state| in_stand_in(state, inside));
-        let is_new_dotenv = blueprint.base() != Foundation::None
-            && answer.visibility.shows_host()
-            && !answer.found.exists()
-            && answer.target.file_name().is_some_and(is_dotenv_name)
-            && answer.rule.as_ref().is_some_and(|rule| rule.path != answer.target);
-        let dotenv_note = is_new_dotenv.then_some(
-            "in the workspace, a file of this name is hidden once it holds something that git does not",
-        );
-        let access = match (answer.visibility, in_state) {
-            (_, Some((access, _))) => access,
-            (Visibility::Hidden, _) => "deny",
-            (Visibility::Private, _) => "private",
-            (Visibility::ReadOnly, _) => "ro",
-            (Visibility::Writable, _) => "rw",
-        };
+
+        let mut access = PathAccess::from(lookup.visibility);
+        let mut notes = rule_notes(&lookup);
+        let session_path = copied_file.as_ref().map_or(&lookup.target, |file| &file.path_in_stand_in);
+        if lookup.visibility == Visibility::Private
+            && let Some(entry) =
+                agent_states.iter().find_map(|state| StandInEntry::classify(state, session_path))
+        {
+            access = entry.access();
+            notes.push(entry.note());
+        }
+        if blueprint.base() != Foundation::None && is_future_dotenv_file(&lookup) {
+            notes.push(
+                "in the workspace, a file of this name is hidden once it holds something that git does not",
+            );
+        }
+
         Ok(Self {
-            path: answer.target.to_string(),
+            path: lookup.target.to_string(),
             access,
-            readable: answer.visibility.shows_host() || access == "copy",
-            writable: answer.visibility == Visibility::Writable || access == "copy",
-            movable: answer.movable,
-            source: answer
-                .rule
-                .as_ref()
-                .map_or_else(|| airlock_sandbox::Source::BUILT_IN.to_owned(), |rule| rule.source.to_string()),
-            rule: answer.rule.as_ref().map(FsRule::from),
-            notes: notes(&answer)
-                .into_iter()
-                .chain(in_state.map(|(_, note)| note))
-                .chain(dotenv_note)
-                .collect(),
+            readable: lookup.visibility.shows_host() || access == PathAccess::Copy,
+            writable: lookup.visibility == Visibility::Writable || access == PathAccess::Copy,
+            movable: lookup.movable,
+            source: match &lookup.rule {
+                Some(rule) => rule.source.to_string(),
+                None => Source::BUILT_IN.to_owned(),
+            },
+            rule: lookup.rule.as_ref().map(FsRule::from),
+            notes,
         })
     }
 
-    pub fn print(&self) -> Result<(), Error> {
-        let verdict = match self.access {
-            "rw" | "copy" => "readable and writable",
-            "ro" => "read-only",
-            "private" => "hidden; the session has its own, which is gone when it ends",
-            _ => "denied: hidden from the session",
+    pub fn print(&self) -> Result<(), IoError> {
+        let access = match self.access {
+            PathAccess::ReadWrite | PathAccess::Copy => "readable and writable",
+            PathAccess::ReadOnly => "read-only",
+            PathAccess::Private => "hidden; the session has its own, which is gone when it ends",
+            PathAccess::Deny => "denied: hidden from the session",
         };
-        print(format_args!("{}: {verdict}", self.path))?;
-        self.rule.iter().try_for_each(|rule| {
-            print(format_args!("  decided by {}:{} ({})", rule.access, rule.path, rule.from))
-        })?;
-        Ok(self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))?)
+        print(format_args!("{}: {access}", self.path))?;
+        if let Some(rule) = &self.rule {
+            print(format_args!("  decided by {}:{} ({})", rule.access, rule.path, rule.from))?;
+        }
+        self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))
     }
 }
 
-fn notes(answer: &Answer) -> Vec<&'static str> {
-    let names_it = answer
+/// The exceptions to the access that the deciding rule gives.
+fn rule_notes(lookup: &Answer) -> Vec<&'static str> {
+    let mut notes = Vec::new();
+    if lookup.visibility == Visibility::Writable && !lookup.movable {
+        notes.push("it cannot be moved or removed");
+    }
+    if lookup.holds_later {
+        notes.push("the rule's path is absent, beneath a writable folder; it is protected once it appears");
+    }
+    let has_exact_rw_rule = lookup
         .rule
         .as_ref()
-        .is_some_and(|rule| rule.path == answer.target && rule.access == Access::ReadWrite);
-    let notes = [
-        (answer.visibility == Visibility::Writable && !answer.movable, "it cannot be moved or removed"),
-        (
-            answer.holds_later,
-            "the rule's path is absent, beneath a writable folder; it is protected once it appears",
-        ),
-        (
-            answer.found == PathKind::Socket && !names_it,
-            "it is a socket, and only an rw: rule that names it lets the session connect",
-        ),
-    ];
-    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+        .is_some_and(|rule| rule.path == lookup.target && rule.access == Access::ReadWrite);
+    if lookup.found == PathKind::Socket && !has_exact_rw_rule {
+        notes.push("it is a socket, and only an rw: rule that names it lets the session connect");
+    }
+    notes
 }
 
-/// The access to `path` if it is in the agent's state folder and is not mounted from the host, and a note.
-fn in_stand_in(state: &StateSpec, path: &AbsPath) -> Option<(&'static str, &'static str)> {
-    let Some(name) = path.strip_prefix(&state.folder).ok()?.iter().next() else {
-        return Some(("copy", "the session has a stand-in for this folder; ask about the entries in it"));
-    };
-    let for_workspace = "its changes are kept for this workspace's later sessions, and never reach the host";
-    Some(match state.destination(name) {
-        _ if state.settings.iter().any(|file| *file.name == *name) => {
-            ("copy", "the session has a copy, and only changes to harmless keys reach the host")
+/// Whether the path is a `.env` file that does not exist yet, and that no rule names exactly.
+fn is_future_dotenv_file(lookup: &Answer) -> bool {
+    lookup.visibility.shows_host()
+        && !lookup.found.exists()
+        && lookup.target.file_name().is_some_and(is_dotenv_name)
+        && lookup.rule.as_ref().is_some_and(|rule| rule.path != lookup.target)
+}
+
+/// An agent's settings or login file, of which the session gets a copy in the stand-in.
+struct CopiedFile<'a> {
+    state: &'a StateSpec,
+    path_in_stand_in: AbsPath,
+}
+
+impl<'a> CopiedFile<'a> {
+    /// Does not follow a symlink in the last component of `path`, because the copy is a regular file even if the host
+    /// has a symlink. In the session, a settings file outside the agent's state directory is a symlink to its copy.
+    fn find(states: &'a [StateSpec], path: &AbsPath) -> Result<Option<Self>, Error> {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+        let path = real_path(&parent)?.join(name);
+        for state in states {
+            if let Some(file) = state.settings.iter().find(|file| file.host == path) {
+                return Ok(Some(Self { state, path_in_stand_in: state.folder.join(&file.name) }));
+            }
+            if state.login.iter().any(|file| state.folder.join(&file.name) == path) {
+                return Ok(Some(Self { state, path_in_stand_in: path }));
+            }
         }
-        _ if state.is_login_or_settings(name) => {
-            ("copy", "the session has a copy, and a renewed login reaches the host")
+        Ok(None)
+    }
+}
+
+/// The kinds of path in a stand-in, by what happens to the session's changes.
+#[derive(Clone, Copy)]
+enum StandInEntry {
+    Root,
+    Settings,
+    Login,
+    SavedToHost,
+    SavedToPrivateLayer,
+    Discarded,
+}
+
+impl StandInEntry {
+    /// Returns `None` if `path` is outside the agent's state directory. `path` must not be mounted from the host.
+    fn classify(state: &StateSpec, path: &AbsPath) -> Option<Self> {
+        let Some(name) = path.strip_prefix(&state.folder).ok()?.iter().next() else {
+            return Some(Self::Root);
+        };
+        let entry = if state.settings.iter().any(|file| *file.name == *name) {
+            Self::Settings
+        } else if state.is_login_or_settings(name) {
+            Self::Login
+        } else if state.per_workspace.contains(name) {
+            Self::SavedToPrivateLayer
+        } else if state.mounted.contains(name) {
+            Self::Discarded
+        } else {
+            match state.destination(name) {
+                Destination::Host => Self::SavedToHost,
+                Destination::Layer => Self::SavedToPrivateLayer,
+                _ => Self::Discarded,
+            }
+        };
+        Some(entry)
+    }
+
+    fn access(self) -> PathAccess {
+        match self {
+            Self::Discarded => PathAccess::Private,
+            _ => PathAccess::Copy,
         }
-        _ if state.per_workspace.contains(name) => ("copy", for_workspace),
-        Destination::Host if !state.mounted.contains(name) => {
-            ("copy", "the session has a copy, and its changes reach the host")
+    }
+
+    fn note(self) -> &'static str {
+        match self {
+            Self::Root => "the session has a stand-in for this folder; ask about the entries in it",
+            Self::Settings => "the session has a copy, and only changes to harmless keys reach the host",
+            Self::Login => "the session has a copy, and a renewed login reaches the host",
+            Self::SavedToHost => "the session has a copy, and its changes reach the host",
+            Self::SavedToPrivateLayer => {
+                "its changes are kept for this workspace's later sessions, and never reach the host"
+            }
+            Self::Discarded => "what the session puts here does not reach the host",
         }
-        Destination::Layer if !state.mounted.contains(name) => ("copy", for_workspace),
-        _ => ("private", "what the session puts here does not reach the host"),
-    })
+    }
 }

@@ -1,50 +1,66 @@
-//! For each package manager: how a project shows that it uses it, and where its hosts are named.
-
-/// A file, and the words that mark its lines that name a registry. With no words, every line counts.
-pub type Clue = (&'static str, &'static [&'static str]);
+//! For each package manager: how to detect that a project uses it, and where its registries are configured.
 
 pub struct Ecosystem {
     pub name: &'static str,
-    /// Any of these in the project means that it is in use.
-    pub markers: &'static [&'static str],
-    pub in_project: &'static [Clue],
-    /// Beneath the home folder.
-    pub of_user: &'static [Clue],
-    /// Variables that name a registry.
+    /// A directory that contains any of these files uses the package manager.
+    pub marker_files: &'static [&'static str],
+    /// Files in the project that can name a registry.
+    pub project_files: &'static [RegistryFile],
+    /// Files in the home directory that can name a registry.
+    pub user_files: &'static [RegistryFile],
+    /// Environment variables that can name a registry.
     pub variables: &'static [&'static str],
 }
 
-const INDEX: &[&str] = &["index-url", "index_url", "find-links"];
+/// A lockfile or config file that can contain the URL of a registry.
+pub struct RegistryFile {
+    /// Relative to the project or the home directory.
+    pub path: &'static str,
+    /// Only a URL that follows one of these keys counts. If the list is empty, every URL counts.
+    pub keys: &'static [&'static str],
+}
+
+const fn file(path: &'static str, keys: &'static [&'static str]) -> RegistryFile {
+    RegistryFile { path, keys }
+}
+
+const PIP_INDEX_KEYS: &[&str] = &["index-url", "index_url", "find-links"];
 
 pub const ECOSYSTEMS: [Ecosystem; 7] = [
     Ecosystem {
         name: "cargo",
-        markers: &["Cargo.toml", "Cargo.lock"],
-        in_project: &[("Cargo.lock", &["source = "]), (".cargo/config.toml", &["registry", "index"])],
-        of_user: &[(".cargo/config.toml", &["registry", "index"]), (".cargo/config", &["registry", "index"])],
+        marker_files: &["Cargo.toml", "Cargo.lock"],
+        project_files: &[
+            file("Cargo.lock", &["source = "]),
+            file(".cargo/config.toml", &["registry", "index"]),
+        ],
+        user_files: &[
+            file(".cargo/config.toml", &["registry", "index"]),
+            file(".cargo/config", &["registry", "index"]),
+        ],
         variables: &[],
     },
     Ecosystem {
         name: "npm",
-        markers: &["package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"],
-        in_project: &[
-            ("package-lock.json", &["\"resolved\""]),
-            ("npm-shrinkwrap.json", &["\"resolved\""]),
-            ("yarn.lock", &["resolved ", "resolution:"]),
-            ("pnpm-lock.yaml", &["tarball:", "repo:"]),
-            (".npmrc", &["registry"]),
-            (".yarnrc.yml", &["npmRegistryServer"]),
+        marker_files: &["package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"],
+        project_files: &[
+            file("package-lock.json", &["\"resolved\""]),
+            file("npm-shrinkwrap.json", &["\"resolved\""]),
+            file("yarn.lock", &["resolved ", "resolution:"]),
+            file("pnpm-lock.yaml", &["tarball:", "repo:"]),
+            file(".npmrc", &["registry"]),
+            file(".yarnrc.yml", &["npmRegistryServer"]),
         ],
-        of_user: &[
-            (".npmrc", &["registry"]),
-            (".yarnrc.yml", &["npmRegistryServer"]),
-            (".yarnrc", &["registry"]),
+        user_files: &[
+            file(".npmrc", &["registry"]),
+            file(".yarnrc.yml", &["npmRegistryServer"]),
+            file(".yarnrc", &["registry"]),
         ],
         variables: &["npm_config_registry", "NPM_CONFIG_REGISTRY", "YARN_NPM_REGISTRY_SERVER"],
     },
     Ecosystem {
         name: "Python",
-        markers: &[
+        marker_files: &[
             "pyproject.toml",
             "requirements.txt",
             "setup.py",
@@ -53,46 +69,46 @@ pub const ECOSYSTEMS: [Ecosystem; 7] = [
             "Pipfile",
             "Pipfile.lock",
         ],
-        in_project: &[
-            ("uv.lock", &["registry = ", "url = ", "git = "]),
-            ("poetry.lock", &["url = "]),
-            ("Pipfile.lock", &["\"url\""]),
-            ("requirements.txt", &[]),
-            ("uv.toml", &["url"]),
+        project_files: &[
+            file("uv.lock", &["registry = ", "url = ", "git = "]),
+            file("poetry.lock", &["url = "]),
+            file("Pipfile.lock", &["\"url\""]),
+            file("requirements.txt", &[]),
+            file("uv.toml", &["url"]),
         ],
-        of_user: &[
-            (".config/pip/pip.conf", INDEX),
-            (".pip/pip.conf", INDEX),
-            (".config/uv/uv.toml", &["url"]),
+        user_files: &[
+            file(".config/pip/pip.conf", PIP_INDEX_KEYS),
+            file(".pip/pip.conf", PIP_INDEX_KEYS),
+            file(".config/uv/uv.toml", &["url"]),
         ],
         variables: &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"],
     },
     Ecosystem {
         name: "Go",
-        markers: &["go.mod", "go.sum"],
-        in_project: &[],
-        of_user: &[(".config/go/env", &["GOPROXY"])],
+        marker_files: &["go.mod", "go.sum"],
+        project_files: &[],
+        user_files: &[file(".config/go/env", &["GOPROXY"])],
         variables: &["GOPROXY"],
     },
     Ecosystem {
         name: "Maven",
-        markers: &["pom.xml"],
-        in_project: &[(".mvn/wrapper/maven-wrapper.properties", &["Url"])],
-        of_user: &[(".m2/settings.xml", &["<url>"])],
+        marker_files: &["pom.xml"],
+        project_files: &[file(".mvn/wrapper/maven-wrapper.properties", &["Url"])],
+        user_files: &[file(".m2/settings.xml", &["<url>"])],
         variables: &[],
     },
     Ecosystem {
         name: "Gradle",
-        markers: &["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"],
-        in_project: &[("gradle/wrapper/gradle-wrapper.properties", &["distributionUrl"])],
-        of_user: &[],
+        marker_files: &["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"],
+        project_files: &[file("gradle/wrapper/gradle-wrapper.properties", &["distributionUrl"])],
+        user_files: &[],
         variables: &[],
     },
     Ecosystem {
         name: "Bundler",
-        markers: &["Gemfile", "Gemfile.lock"],
-        in_project: &[("Gemfile.lock", &["remote:"])],
-        of_user: &[],
+        marker_files: &["Gemfile", "Gemfile.lock"],
+        project_files: &[file("Gemfile.lock", &["remote:"])],
+        user_files: &[],
         variables: &[],
     },
 ];

@@ -1,285 +1,431 @@
-//! Relays between the user's terminal and the daemon's stream for the sandbox's pty. The sandbox never holds the former.
+//! Relays bytes between the user's terminal and a socket to the daemon, which holds the session's pty. The sandbox never
+//! gets the user's terminal itself.
 //!
-//! With the terminal on both standard input and output, the launcher takes the keyboard at once: it
-//! goes raw, and the pty does all the line editing. In a pipeline another program, such as a pager, may
-//! want the keys; there it waits until the command changes its pty's modes, or a whole line is typed.
+//! If standard input and output are both terminals, the relay switches to raw mode immediately, and the pty does all
+//! line editing. In a pipeline, another program such as a pager may need the keyboard. The relay then delays raw mode
+//! until the command changes its pty's modes or the user types a complete line.
 //!
-//! A client of a kept session has no job control to do, and lends its terminal to the daemon if it can. That saves each key
-//! two trips through this process.
+//! A client of a kept session does no job control, so it passes the terminal's descriptor to the daemon where possible.
+//! That saves two trips through this process for each keystroke.
 
+use std::fmt::Display;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use airlock_actors::terminal::{Size, reset};
+use airlock_base::output::print_notice;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, fstat};
 use rustix::io::Errno;
+use rustix::process::getpgrp;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
     tcsetattr,
 };
 
+use crate::signals::SuspendScope;
 use crate::stream_copy::write_all;
 
-/// Nothing announces that a job has come to the foreground, or that a pty's modes have changed.
-const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How often to check whether this job has moved to the foreground, or the pty's modes have changed. The kernel sends
+/// no event for either.
+const RECHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const INPUT_BUFFER_SIZE: usize = 4 << 10;
+const OUTPUT_BUFFER_SIZE: usize = 64 << 10;
 
-/// Zeros if this process has no terminal, or that has hung up.
-pub fn own_size() -> Size {
+/// The size of this process's terminal. It is zero if there is no terminal, or the terminal has hung up.
+pub fn window_size() -> Size {
     let size = [stdout(), stderr(), stdin()].into_iter().find_map(|stream| tcgetwinsize(stream).ok());
     size.map(|size| Size { cols: size.ws_col, rows: size.ws_row }).unwrap_or_default()
 }
 
-/// The terminal on standard input and output, if this job has it. The descriptor is a new one, as the daemon makes it
-/// non-blocking. On macOS it would lead the daemon to a terminal of its own.
-fn reopen_for_daemon() -> Option<OwnedFd> {
-    let is_owned_by_user = tcgetpgrp(stdin()).ok()? == rustix::process::getpgrp();
-    let is_one = fstat(stdin()).ok()?.st_rdev == fstat(stdout()).ok()?.st_rdev;
-    let open = || rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok();
-    (cfg!(target_os = "linux") && is_owned_by_user && is_one).then(open)?
+/// Opens the terminal again for the daemon, which makes the descriptor non-blocking and so cannot share this process's.
+///
+/// Returns `None` unless this job is in the foreground, with the same terminal on standard input and output.
+fn reopen_terminal_for_daemon() -> Option<OwnedFd> {
+    // On macOS, a descriptor for /dev/tty would refer to the daemon's own controlling terminal.
+    if !cfg!(target_os = "linux") {
+        return None;
+    }
+    let is_foreground = tcgetpgrp(stdin()).ok()? == getpgrp();
+    let is_same_device = fstat(stdin()).ok()?.st_rdev == fstat(stdout()).ok()?.st_rdev;
+    if !is_foreground || !is_same_device {
+        return None;
+    }
+    rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
-pub struct Terminal {
-    /// `None` once either side has hung up, or if the terminal is lent.
-    stream: Option<OwnedFd>,
-    is_lent: bool,
-    /// The pty's master and the modes that it was given, until the keyboard is wanted.
-    unchanged: Option<(OwnedFd, LocalModes)>,
+fn first_terminal(streams: [BorrowedFd<'static>; 3]) -> io::Result<BorrowedFd<'static>> {
+    Ok(streams.into_iter().find(|stream| isatty(stream)).ok_or(Errno::NOTTY)?)
+}
+
+/// How bytes travel between the user's terminal and the daemon.
+enum Transport {
+    /// This process copies them to and from a non-blocking socket.
+    Socket(OwnedFd),
+    /// The daemon reads and writes the terminal itself.
+    Direct,
+    /// The daemon or the terminal has hung up.
+    Closed,
+}
+
+impl Transport {
+    /// Returns the transport and the daemon's end of it.
+    fn socket_pair() -> io::Result<(Self, OwnedFd)> {
+        let (local_end, daemon_end) = UnixStream::pair()?;
+        local_end.set_nonblocking(true)?;
+        Ok((Self::Socket(local_end.into()), daemon_end.into()))
+    }
+
+    fn socket(&self) -> Option<&OwnedFd> {
+        match self {
+            Self::Socket(socket) => Some(socket),
+            Self::Direct | Self::Closed => None,
+        }
+    }
+}
+
+/// Detects when a command in a pipeline changes its pty's modes, which shows that it needs the keyboard.
+struct PtyModeWatch {
+    pty_master: OwnedFd,
+    initial_modes: LocalModes,
+}
+
+impl PtyModeWatch {
+    fn has_changed(&self) -> bool {
+        // Reading the modes fails if the pty has hung up.
+        tcgetattr(&self.pty_master).is_ok_and(|modes| modes.local_modes != self.initial_modes)
+    }
+}
+
+/// Which of the relay's descriptors `poll` reported as ready.
+#[derive(Clone, Copy)]
+pub struct RelayReadiness {
+    /// The socket, which carries the session's output.
+    pub output: bool,
+    /// The keyboard.
+    pub input: bool,
+}
+
+pub struct TerminalRelay {
+    transport: Transport,
+    /// Set in a pipeline, for as long as raw mode is delayed.
+    mode_watch: Option<PtyModeWatch>,
     keyboard: BorrowedFd<'static>,
-    /// It is a pipe or a file.
-    is_scripted: bool,
+    /// False if the input comes from a pipe or a file.
+    keyboard_is_terminal: bool,
+    /// False after end of file, or if the descriptor was opened for writing only.
+    keyboard_is_readable: bool,
     screen: BorrowedFd<'static>,
-    output: Vec<u8>,
-    /// The terminal's own modes, while it is raw.
-    saved: Option<Termios>,
-    /// Whether the keyboard can be read at all; it may have been opened for writing only.
-    readable: bool,
-    /// Typed, and not yet taken by the pty.
-    typed: Vec<u8>,
-    /// The pty's echo of a line that the terminal has echoed already.
-    repeated_echo: Vec<u8>,
-    /// The suspend key has gone to the pty since the last stop.
-    suspend_typed: bool,
+    /// The terminal's original modes. Set while the terminal is in raw mode.
+    saved_modes: Option<Termios>,
+    output_buffer: Vec<u8>,
+    /// Input that has been read, but not yet written to the socket.
+    pending_input: Vec<u8>,
+    /// The pty's expected echo of a line that the user's terminal has already echoed. It is removed from the output.
+    duplicate_echo: Vec<u8>,
+    /// Whether the user has typed the suspend key (normally Ctrl+Z) since this process was last suspended.
+    suspend_key_typed: bool,
 }
 
-impl Terminal {
-    /// With the pty's `master`, the command shares this process's other streams, and the pty stands for the terminals
-    /// among them; without, for standard input and output. Also returns the daemon's end of the line.
-    pub fn new(master: Option<OwnedFd>) -> io::Result<(Self, OwnedFd)> {
-        let shares = master.is_some();
-        let choose = |streams: [BorrowedFd<'static>; 3]| {
-            streams.into_iter().find(|fd| !shares || isatty(fd)).ok_or(Errno::NOTTY)
+impl TerminalRelay {
+    /// Creates a relay for a command that shares this process's standard streams, with the pty in place of each stream
+    /// that is a terminal. Also returns the descriptor to send to the daemon.
+    pub fn for_foreground_session(pty_master: OwnedFd) -> io::Result<(Self, OwnedFd)> {
+        let keyboard = first_terminal([stdin(), stderr(), stdout()])?;
+        let screen = first_terminal([stdout(), stderr(), stdin()])?;
+        let (transport, daemon_end) = Transport::socket_pair()?;
+        let mut relay = Self::new(transport, keyboard, screen);
+        if !isatty(stdin()) || !isatty(stdout()) {
+            let initial_modes = tcgetattr(keyboard)?.local_modes;
+            relay.mode_watch = Some(PtyModeWatch { pty_master, initial_modes });
+        }
+        relay.enter_raw_mode_if_ready()?;
+        Ok((relay, daemon_end))
+    }
+
+    /// Creates a relay between the pty and standard input and output, which need not be terminals. Also returns the
+    /// descriptor to send to the daemon.
+    pub fn for_kept_session() -> io::Result<(Self, OwnedFd)> {
+        let (transport, daemon_end) = match reopen_terminal_for_daemon() {
+            Some(terminal) => (Transport::Direct, terminal),
+            None => Transport::socket_pair()?,
         };
-        let keyboard = choose([stdin(), stderr(), stdout()])?;
-        let master = master.filter(|_| !(isatty(stdin()) && isatty(stdout())));
-        let (stream, line) = match (!shares).then(reopen_for_daemon).flatten() {
-            Some(lent) => (None, lent),
-            None => UnixStream::pair().map(|(ours, theirs)| (Some(OwnedFd::from(ours)), theirs.into()))?,
-        };
-        stream.iter().try_for_each(|stream| rustix::io::ioctl_fionbio(stream, true))?;
-        let mut terminal = Self {
-            is_lent: stream.is_none(),
-            stream,
-            unchanged: master
-                .map(|master| tcgetattr(keyboard).map(|modes| (master, modes.local_modes)))
-                .transpose()?,
+        let mut relay = Self::new(transport, stdin(), stdout());
+        relay.enter_raw_mode_if_ready()?;
+        Ok((relay, daemon_end))
+    }
+
+    fn new(transport: Transport, keyboard: BorrowedFd<'static>, screen: BorrowedFd<'static>) -> Self {
+        Self {
+            transport,
+            mode_watch: None,
             keyboard,
-            is_scripted: !isatty(keyboard),
-            screen: choose([stdout(), stderr(), stdin()])?,
-            output: vec![0; 64 << 10],
-            saved: None,
-            readable: true,
-            typed: Vec::new(),
-            repeated_echo: Vec::new(),
-            suspend_typed: false,
-        };
-        terminal.resume().map(|()| (terminal, line))
+            keyboard_is_terminal: isatty(keyboard),
+            keyboard_is_readable: true,
+            screen,
+            saved_modes: None,
+            output_buffer: vec![0; OUTPUT_BUFFER_SIZE],
+            pending_input: Vec::new(),
+            duplicate_echo: Vec::new(),
+            suspend_key_typed: false,
+        }
     }
 
     pub fn is_in_pipeline(&self) -> bool {
-        self.unchanged.is_some()
+        self.mode_watch.is_some()
     }
 
-    /// Whether keys, Ctrl+Z among them, go to the pty.
-    pub fn has_keyboard(&self) -> bool {
-        self.saved.is_some()
+    /// Whether the terminal is in raw mode, so that every key, including Ctrl+Z, goes to the pty.
+    pub fn is_raw(&self) -> bool {
+        self.saved_modes.is_some()
     }
 
-    /// The keyboard, while the daemon reads it.
-    pub fn lent_keyboard(&self) -> Option<BorrowedFd<'static>> {
-        (self.is_lent && self.has_keyboard()).then_some(self.keyboard)
+    /// The keyboard, if the daemon is currently reading it directly.
+    pub fn keyboard_read_by_daemon(&self) -> Option<BorrowedFd<'static>> {
+        (matches!(self.transport, Transport::Direct) && self.is_raw()).then_some(self.keyboard)
     }
 
-    /// Adds the stream and then the keyboard to wait for, and returns for how long at most.
-    pub fn interests<'a>(&'a self, events: &mut Vec<PollFd<'a>>) -> Option<Timespec> {
-        let stream = self.stream.as_ref()?;
-        events.push(PollFd::new(
-            stream,
-            if self.typed.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT },
-        ));
-        if self.may_read() {
-            events.push(PollFd::from_borrowed_fd(self.keyboard, PollFlags::IN));
+    /// The keyboard, if the relay is ready to read from it.
+    pub fn keyboard_to_poll(&self) -> Option<BorrowedFd<'static>> {
+        self.can_read_keyboard().then_some(self.keyboard)
+    }
+
+    pub fn socket_to_poll(&self) -> Option<PollFd<'_>> {
+        let flags =
+            if self.pending_input.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
+        Some(PollFd::new(self.transport.socket()?, flags))
+    }
+
+    /// How soon [`Self::transfer`] must be called again, even if no descriptor is ready.
+    pub fn poll_timeout(&self) -> Option<Timespec> {
+        let awaits_raw_mode =
+            self.transport.socket().is_some() && self.keyboard_is_terminal && !self.is_raw();
+        awaits_raw_mode.then_some(RECHECK_INTERVAL)
+    }
+
+    /// Copies the available bytes in both directions.
+    pub fn transfer(&mut self, ready: RelayReadiness) -> io::Result<()> {
+        if ready.input && self.can_read_keyboard() {
+            self.read_keyboard()?;
         }
-        (!self.has_keyboard() && !self.is_scripted).then_some(RECHECK)
-    }
-
-    /// Moves what is ready, in both directions.
-    pub fn relay(&mut self, has_output: bool, has_keys: bool) -> io::Result<()> {
-        if has_keys && self.may_read() {
-            self.read_keys()?;
+        if self.mode_watch.as_ref().is_some_and(PtyModeWatch::has_changed) {
+            self.mode_watch = None;
         }
-        // A pty that has hung up has no modes.
-        self.unchanged
-            .take_if(|(master, first)| tcgetattr(master).is_ok_and(|now| now.local_modes != *first));
-        self.take_keyboard()?;
-        if let Some(stream) = self.stream.as_ref().filter(|_| !self.typed.is_empty()) {
-            match rustix::io::write(stream, &self.typed) {
-                Ok(taken) => drop(self.typed.drain(..taken)),
-                Err(Errno::AGAIN) => {}
-                Err(Errno::PIPE | Errno::CONNRESET) => self.typed.clear(),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        if has_output {
-            self.show_output()?;
+        self.enter_raw_mode_if_ready()?;
+        self.send_pending_input()?;
+        if ready.output {
+            self.copy_output_chunk()?;
         }
         Ok(())
     }
 
-    /// For when the daemon is gone, and with it the knowledge of what the program has set.
-    pub fn reset(&mut self) {
+    /// Resets all of the screen's modes. This is needed after losing the daemon, which tracks the modes that the command
+    /// has set.
+    pub fn reset_screen(&self) {
         if isatty(self.screen) {
-            // There is another error to report.
+            // The caller is already reporting another error.
             write_all(self.screen, (reset() + "\r\n").as_bytes()).ok();
         }
     }
 
-    /// Moves the cursor to the left edge, which a raw terminal does not do at the end of a message.
-    pub fn start_line(&self) {
-        if self.has_keyboard() {
-            // The message is only less tidy without it.
-            write_all(self.screen, b"\r").ok();
-        }
+    /// Prints a notice that starts and ends at the left edge. In raw mode, a newline does not move the cursor there.
+    pub fn print_notice(&self, message: impl Display) {
+        let carriage_return = || {
+            if self.is_raw() {
+                // A failure affects only the alignment.
+                write_all(self.screen, b"\r").ok();
+            }
+        };
+        carriage_return();
+        print_notice(message);
+        carriage_return();
     }
 
-    /// Before the launcher stops. Says whether the user asked for that with the suspend key.
-    pub fn suspend(&mut self) -> io::Result<bool> {
-        while self.show_output()? {}
-        self.restore().map(|()| std::mem::take(&mut self.suspend_typed))
+    /// Restores the terminal before this process is suspended, and returns what to suspend. If the user typed the
+    /// suspend key, that is the whole process group, which the terminal would have stopped if it had not been raw.
+    pub fn suspend(&mut self) -> io::Result<SuspendScope> {
+        self.copy_remaining_output()?;
+        self.leave_raw_mode()?;
+        let key_typed = std::mem::take(&mut self.suspend_key_typed);
+        Ok(if key_typed { SuspendScope::ProcessGroup } else { SuspendScope::Process })
     }
 
-    /// After the launcher was stopped, when the shell has used the terminal.
+    /// Enters raw mode again after this process has been continued.
     pub fn resume(&mut self) -> io::Result<()> {
-        if let Some(saved) = self.saved.take().filter(|_| self.is_foreground()) {
-            tcsetattr(self.keyboard, OptionalActions::Now, &saved)?;
+        if let Some(saved_modes) = self.saved_modes.take()
+            && self.is_foreground()
+        {
+            tcsetattr(self.keyboard, OptionalActions::Now, &saved_modes)?;
         }
-        self.take_keyboard()
+        self.enter_raw_mode_if_ready()
     }
 
-    /// Shows what is left in the stream.
-    pub fn finish(mut self) -> io::Result<()> {
-        while self.show_output()? {}
-        self.restore()
+    /// Writes the remaining output, and restores the terminal.
+    pub fn close(mut self) -> io::Result<()> {
+        self.copy_remaining_output()?;
+        self.leave_raw_mode()
     }
 
     fn is_foreground(&self) -> bool {
-        // A terminal that is not the controlling one has no foreground to wait for.
-        tcgetpgrp(self.keyboard).ok().is_none_or(|group| group == rustix::process::getpgrp())
+        // `tcgetpgrp` fails for a terminal that is not the controlling terminal. Job control does not apply there.
+        tcgetpgrp(self.keyboard).ok().is_none_or(|group| group == getpgrp())
     }
 
-    fn may_read(&self) -> bool {
-        let takes_lines = || {
-            isatty(stdin())
-                && self.is_foreground()
-                && tcgetattr(self.keyboard).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
-        };
-        self.readable
-            && self.stream.is_some()
-            && self.typed.is_empty()
-            && (self.has_keyboard() || self.is_scripted || takes_lines())
+    fn can_read_keyboard(&self) -> bool {
+        if !self.keyboard_is_readable || self.transport.socket().is_none() || !self.pending_input.is_empty() {
+            return false;
+        }
+        self.is_raw() || !self.keyboard_is_terminal || self.can_read_lines()
     }
 
-    fn take_keyboard(&mut self) -> io::Result<()> {
-        if self.unchanged.is_some()
-            || self.has_keyboard()
-            || self.is_scripted
-            || (self.stream.is_none() && !self.is_lent)
-            || !self.is_foreground()
-        {
+    /// Whether the terminal delivers whole lines to this job. If it does not, another program is using the keyboard.
+    fn can_read_lines(&self) -> bool {
+        isatty(stdin())
+            && self.is_foreground()
+            && tcgetattr(self.keyboard).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
+    }
+
+    fn enter_raw_mode_if_ready(&mut self) -> io::Result<()> {
+        let is_ready = self.keyboard_is_terminal
+            && !self.is_raw()
+            && self.mode_watch.is_none()
+            && !matches!(self.transport, Transport::Closed)
+            && self.is_foreground();
+        if !is_ready {
             return Ok(());
         }
-        let Ok(saved) = tcgetattr(self.keyboard) else { return Ok(()) };
-        let mut raw = saved.clone();
-        raw.make_raw();
+        let Ok(original_modes) = tcgetattr(self.keyboard) else { return Ok(()) };
+        let mut raw_modes = original_modes.clone();
+        raw_modes.make_raw();
         if !isatty(stdout()) {
-            // The rest of the pipeline still writes to the screen.
-            raw.output_modes = saved.output_modes;
+            // The rest of the pipeline still writes to the screen, and needs the usual output processing.
+            raw_modes.output_modes = original_modes.output_modes;
         }
-        tcsetattr(self.keyboard, OptionalActions::Now, &raw)?;
-        self.saved = Some(saved);
+        tcsetattr(self.keyboard, OptionalActions::Now, &raw_modes)?;
+        self.saved_modes = Some(original_modes);
         Ok(())
     }
 
-    /// Unread input is dropped: it may be the terminal's answer to something the sandbox printed, and
-    /// the shell must not take that for a command.
-    fn restore(&mut self) -> io::Result<()> {
-        match self.saved.take().map(|saved| tcsetattr(self.keyboard, OptionalActions::Flush, &saved)) {
-            Some(Err(error)) if error != Errno::IO => Err(error.into()),
-            _ => Ok(()),
+    /// Also discards unread input. That input may be the terminal's response to an escape sequence from the sandbox, and
+    /// the shell must not read it as a command.
+    fn leave_raw_mode(&mut self) -> io::Result<()> {
+        let Some(saved_modes) = self.saved_modes.take() else { return Ok(()) };
+        match tcsetattr(self.keyboard, OptionalActions::Flush, &saved_modes) {
+            // EIO means that the terminal has hung up.
+            Ok(()) | Err(Errno::IO) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 
-    fn read_keys(&mut self) -> io::Result<()> {
-        let (mut keys, is_by_line) = ([0; 4096], !self.has_keyboard() && !self.is_scripted);
-        let keys = match rustix::io::read(self.keyboard, &mut keys) {
-            Ok(0) if is_by_line => {
-                self.typed.push(tcgetattr(self.keyboard)?.special_codes[SpecialCodeIndex::VEOF]);
+    fn read_keyboard(&mut self) -> io::Result<()> {
+        let mut buffer = [0; INPUT_BUFFER_SIZE];
+        let is_line_mode = self.keyboard_is_terminal && !self.is_raw();
+        let input = match rustix::io::read(self.keyboard, &mut buffer) {
+            // The user typed the end-of-file key, which the pty must get too.
+            Ok(0) if is_line_mode => {
+                self.pending_input.push(tcgetattr(self.keyboard)?.special_codes[SpecialCodeIndex::VEOF]);
                 return Ok(());
             }
             Ok(0) | Err(Errno::IO | Errno::BADF) => {
-                self.readable = false;
+                self.keyboard_is_readable = false;
                 return Ok(());
             }
+            Ok(length) => &buffer[..length],
             Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
-            size => &keys[..size?],
+            Err(error) => return Err(error.into()),
         };
-        if is_by_line {
-            self.repeated_echo =
-                keys.strip_suffix(b"\n").map_or(keys.to_vec(), |line| [line, b"\r\n"].concat());
-            self.unchanged = None;
+        if is_line_mode {
+            self.duplicate_echo = match input.strip_suffix(b"\n") {
+                Some(line) => [line, b"\r\n"].concat(),
+                None => input.to_vec(),
+            };
+            self.mode_watch = None;
         }
-        self.suspend_typed |= self
-            .saved
-            .as_ref()
-            .is_some_and(|modes| keys.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]));
-        self.typed.extend_from_slice(keys);
+        if let Some(modes) = &self.saved_modes {
+            self.suspend_key_typed |= input.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]);
+        }
+        self.pending_input.extend_from_slice(input);
         Ok(())
     }
 
-    /// Copies one piece of output, and says whether there was any.
-    fn show_output(&mut self) -> io::Result<bool> {
-        let Some(stream) = &self.stream else { return Ok(false) };
-        let output = match rustix::io::read(stream, &mut self.output[..]) {
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
-            Err(Errno::CONNRESET) => &[][..],
-            size => &self.output[..size?],
-        };
-        let echoed =
-            output.iter().zip(&self.repeated_echo).take_while(|(shown, typed)| shown == typed).count();
-        self.repeated_echo.drain(..if echoed == output.len() { echoed } else { self.repeated_echo.len() });
-        // Closing the stream passes a hang-up of the user's terminal on to the sandbox.
-        if output.is_empty() || write_all(self.screen, &output[echoed..]).is_err() {
-            (self.stream, self.unchanged) = (None, None);
+    fn send_pending_input(&mut self) -> io::Result<()> {
+        let Some(socket) = self.transport.socket() else { return Ok(()) };
+        if self.pending_input.is_empty() {
+            return Ok(());
         }
-        Ok(self.stream.is_some())
+        match rustix::io::write(socket, &self.pending_input) {
+            Ok(written) => {
+                self.pending_input.drain(..written);
+            }
+            Err(Errno::AGAIN) => {}
+            Err(Errno::PIPE | Errno::CONNRESET) => self.pending_input.clear(),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn copy_remaining_output(&mut self) -> io::Result<()> {
+        while self.copy_output_chunk()? {}
+        Ok(())
+    }
+
+    /// Reads from the socket once, and writes the bytes to the screen. Returns whether more output may be waiting.
+    fn copy_output_chunk(&mut self) -> io::Result<bool> {
+        let Some(socket) = self.transport.socket() else { return Ok(false) };
+        let length = match rustix::io::read(socket, &mut self.output_buffer[..]) {
+            Ok(length) => length,
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
+            Err(Errno::CONNRESET) => 0,
+            Err(error) => return Err(error.into()),
+        };
+        let output = strip_echo(&self.output_buffer[..length], &mut self.duplicate_echo);
+        if length == 0 || write_all(self.screen, output).is_err() {
+            // If the user's terminal has hung up, closing the socket passes the hang-up on to the sandbox.
+            self.transport = Transport::Closed;
+            self.mode_watch = None;
+            return Ok(false);
+        }
+        Ok(true)
     }
 }
 
-impl Drop for Terminal {
+impl Drop for TerminalRelay {
     fn drop(&mut self) {
-        // Reached with the terminal still raw only on the way out with another error.
-        self.restore().ok();
+        // The terminal is still raw here only if the launcher is exiting early, with another error or signal to report.
+        self.leave_raw_mode().ok();
+    }
+}
+
+/// Removes the prefix of `output` that matches `expected_echo`, and leaves in `expected_echo` what is still to come.
+fn strip_echo<'a>(output: &'a [u8], expected_echo: &mut Vec<u8>) -> &'a [u8] {
+    let matched =
+        output.iter().zip(&*expected_echo).take_while(|(actual, expected)| actual == expected).count();
+    if matched == output.len() {
+        expected_echo.drain(..matched);
+    } else {
+        expected_echo.clear();
+    }
+    &output[matched..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::strip_echo;
+
+    #[test]
+    fn an_echo_is_stripped_across_several_reads() {
+        let mut echo = b"yes\r\n".to_vec();
+        assert_eq!(strip_echo(b"ye", &mut echo), b"");
+        assert_eq!(strip_echo(b"s\r\ndone", &mut echo), b"done");
+        assert!(echo.is_empty());
+    }
+
+    #[test]
+    fn other_output_cancels_the_expected_echo() {
+        let mut echo = b"yes\r\n".to_vec();
+        assert_eq!(strip_echo(b"no", &mut echo), b"no");
+        assert_eq!(strip_echo(b"yes", &mut echo), b"yes");
     }
 }

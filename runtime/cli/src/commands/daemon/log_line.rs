@@ -1,0 +1,104 @@
+//! Formats a record of the audit log as one human-readable line.
+
+use std::collections::HashMap;
+
+use airlock_base::IoError;
+use airlock_base::output::{Colour, print_coloured};
+use airlock_daemon::audit_log::Record;
+use airlock_daemon::audit_log::words::{details, text};
+use serde_json::Value;
+
+/// The classes of audit event that the output treats differently.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EventClass {
+    SessionStart,
+    SessionRename,
+    SessionEnd,
+    PolicyChange,
+    Allowed,
+    AwaitingDecision,
+    Warning,
+    RefusalOrFailure,
+    Other,
+}
+
+impl EventClass {
+    fn of(record: &Record) -> Self {
+        match text(record, "event") {
+            "session.start" => Self::SessionStart,
+            "session.rename" => Self::SessionRename,
+            "session.end" => Self::SessionEnd,
+            "session.allow" | "session.deny" | "session.reload" => Self::PolicyChange,
+            "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Self::Allowed,
+            "net.ask" => Self::AwaitingDecision,
+            "net.observe" | "session.report" | "path.protect" | "audit.recover" => Self::Warning,
+            "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "session.limit"
+            | "actor.restart" | "access.error" | "passkey.refuse" | "channel.refuse" => {
+                Self::RefusalOrFailure
+            }
+            _ => Self::Other,
+        }
+    }
+
+    fn colour(self) -> Colour {
+        match self {
+            Self::SessionStart | Self::SessionEnd | Self::PolicyChange => Colour::Cyan,
+            Self::Allowed => Colour::Green,
+            Self::AwaitingDecision | Self::Warning => Colour::Yellow,
+            Self::RefusalOrFailure => Colour::Red,
+            Self::SessionRename | Self::Other => Colour::Plain,
+        }
+    }
+}
+
+/// The names of the sessions that are running at the current position in the log.
+#[derive(Default)]
+pub struct SessionNames {
+    by_id: HashMap<String, String>,
+}
+
+impl SessionNames {
+    /// Updates the names from `record`, and returns the label for its session: the name if it has one, or else the id.
+    ///
+    /// This must be called for every record in order, including the records that are not printed.
+    pub fn update(&mut self, record: &Record) -> String {
+        let id = text(record, "session");
+        let class = EventClass::of(record);
+        if matches!(class, EventClass::SessionStart | EventClass::SessionRename)
+            && let Some(name) = record.get("name").and_then(Value::as_str)
+        {
+            self.by_id.insert(id.to_owned(), name.to_owned());
+        }
+        let name =
+            if class == EventClass::SessionEnd { self.by_id.remove(id) } else { self.by_id.get(id).cloned() };
+        name.unwrap_or_else(|| id.to_owned())
+    }
+}
+
+pub fn print_record(record: &Record, session_label: &str) -> Result<(), IoError> {
+    let class = EventClass::of(record);
+    let hint = if class == EventClass::AwaitingDecision { decision_hint(record) } else { None };
+    print_coloured(&[
+        (Colour::Dim, format!("{} ", format_time(text(record, "time")))),
+        (Colour::Plain, format!("{session_label:12} ")),
+        (class.colour(), format!("{:14} ", text(record, "event"))),
+        (Colour::Plain, details(record, &hint.unwrap_or_default())),
+    ])
+}
+
+/// Shortens `2030-01-02T03:04:05.678Z` to `2030-01-02 03:04:05Z`.
+fn format_time(timestamp: &str) -> String {
+    match timestamp.split_once('.') {
+        Some((whole_seconds, _)) => whole_seconds.replace('T', " ") + "Z",
+        None => timestamp.to_owned(),
+    }
+}
+
+/// The command that decides a waiting connection. A record that summarises several connections has no hint.
+fn decision_hint(record: &Record) -> Option<String> {
+    if text(record, "reason") == "various" {
+        return None;
+    }
+    let host = record.get("host")?.as_str()?;
+    Some(format!(" for `airlock session allow {} {host}`, or `deny`", text(record, "session")))
+}

@@ -1,0 +1,95 @@
+//! `airlock explain`.
+
+use std::ffi::{OsStr, OsString};
+
+use airlock_base::output::{print_json, print_notice};
+use airlock_policy::blueprint::Blueprint;
+use airlock_policy::language::{Layers, PolicyError, PolicyFlags};
+use airlock_policy::profile::Profiles;
+use airlock_policy::setting::Setting;
+use airlock_policy::summary::{Boundary, Summary};
+use airlock_policy::trust::{self, Standing};
+use clap::Args;
+
+use crate::error::Error;
+use crate::explain::{HostExplanation, HostQuery, PathExplanation, print_summary};
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// Include the profile of this agent, such as claude or codex
+    #[arg(conflicts_with = "profile")]
+    agent: Option<String>,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+    /// Show only what a session can do with this path, and which rule decides
+    #[arg(long, conflicts_with = "host")]
+    path: Option<OsString>,
+    /// Show only whether a session can reach this host, and which rule decides
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Option<HostQuery>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl ExplainArgs {
+    pub fn run(self) -> Result<(), Error> {
+        let mut setting = Setting::of_this_process()?;
+        let mut layers = Layers::read(&mut setting, &self.policy)?;
+        let profiles = Profiles::read(&setting)?;
+        let approval = trust::weigh(&mut layers, &setting, &profiles)?;
+        let policy = layers.merged()?;
+        let profile = match &self.agent {
+            Some(agent) => Some(profiles.require(agent, "explain", &setting)?),
+            None => profiles.select(self.policy.profile.as_deref(), None, &setting)?,
+        };
+        let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
+
+        if let Some(path) = &self.path {
+            self.explain_path(&blueprint, path)?;
+        } else if let Some(query) = &self.host {
+            let explanation = HostExplanation::new(&blueprint, query)?;
+            if self.json { print_json(&explanation)? } else { explanation.print()? }
+        } else {
+            let summary = Summary::new(&blueprint, &layers, approval)?;
+            if self.json { print_json(&summary)? } else { print_summary(&summary)? }
+        }
+
+        if approval == Standing::Pending {
+            print_notice(
+                "the project's policy is not approved yet, so `airlock run` would ask first; \
+                 `airlock trust` approves it",
+            );
+        }
+        if let Err(error) = blueprint.check() {
+            print_notice(format_args!("`airlock run` would refuse: {error}"));
+        }
+        Ok(())
+    }
+
+    fn explain_path(&self, blueprint: &Blueprint<'_>, path: &OsStr) -> Result<(), Error> {
+        let setting = blueprint.setting;
+        let path = setting
+            .path(path.as_ref(), &setting.cwd)
+            .map_err(|problem| PolicyError::at("--path", problem))?;
+        let plan = blueprint.plan()?;
+        let explanation = PathExplanation::new(blueprint, &plan, &path)?;
+        if self.json {
+            print_json(&explanation)?;
+        } else {
+            explanation.print()?;
+        }
+
+        let boundary = Boundary::new(blueprint, &plan)?;
+        if blueprint.is_unsandboxed() {
+            print_notice("that is what the policy specifies, but with no sandbox nothing enforces it");
+        } else if !boundary.gaps.is_empty() {
+            print_notice(format_args!(
+                "that is what the policy specifies, but the backend here ({}) does not enforce all of it; \
+                 `airlock explain` lists the gaps",
+                boundary.backend
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! `airlock learn`: prints the policy lines that would allow the connections that a session was refused.
+
+use std::collections::BTreeSet;
+
+use airlock_base::output::print_notice;
+use airlock_control::session_match;
+use airlock_daemon::audit_log;
+use airlock_policy::language::{self, FILE_NAMES, Layers, PolicyFlags};
+use airlock_policy::setting::Setting;
+use airlock_proxy::{Host, HostPattern};
+use clap::Args;
+
+use super::suggestions::Suggestions;
+use crate::error::Error;
+
+#[derive(Args)]
+pub struct LearnArgs {
+    /// The session's name, its id, or the start of its id [default: the most recent session]
+    session: Option<String>,
+    /// Add the hosts to the current project's policy, which you must then approve
+    #[arg(long)]
+    write: bool,
+}
+
+impl LearnArgs {
+    pub fn run(self) -> Result<(), Error> {
+        let mut setting = Setting::of_this_process()?;
+        let sessions = audit_log::sessions(&setting.state)?;
+        let session = match &self.session {
+            Some(session) => session_match::find(&sessions, session)?,
+            None => sessions.last().ok_or(Error::NoLoggedSession)?,
+        };
+        let ran_here = setting.cwd.starts_with(&session.workspace);
+        if self.write && self.session.is_none() && !ran_here {
+            let workspace = session.workspace.clone();
+            return Err(Error::LatestSessionRanElsewhere { id: session.id.clone(), workspace });
+        }
+        print_notice(format_args!("the session {} ran in {}", session.id, session.workspace));
+
+        let mut suggestions = Suggestions::from_audit_log(&setting.state, session.id.as_str())?;
+        if ran_here {
+            let policy = Layers::read(&mut setting, &PolicyFlags::default())?.merged()?;
+            let allowed_ports: Vec<u16> = policy.network.ports.iter().map(|port| port.value).collect();
+            suggestions.add_ports_missing_from(&allowed_ports);
+        }
+        suggestions.notes.iter().for_each(print_notice);
+        if suggestions.is_empty() {
+            print_notice(format_args!("there is no line to add for the session {}", session.id));
+            return Ok(());
+        }
+        suggestions.print_yaml()?;
+
+        if self.write {
+            add_hosts_to_policy_file(&suggestions.hosts, &mut setting)?;
+            if suggestions.has_ports() {
+                print_notice("ports are not written; add the ones that you need yourself");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Does not approve the changed policy, because the agent chose these hosts.
+fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, setting: &mut Setting) -> Result<(), Error> {
+    let project = Layers::read(setting, &PolicyFlags::default())?.project;
+    let project = project.as_ref();
+    let path = project.map_or_else(|| setting.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
+    let name = setting.name_of(&path);
+    let listed_domains = project.map_or(&[][..], |project| &project.chain.policy.network.domains);
+    let old_contents = project.and_then(|project| project.chain.files.first()).map(|(_, bytes)| &bytes[..]);
+
+    let mut contents = old_contents.unwrap_or_default().to_vec();
+    for host in hosts {
+        if !listed_domains.iter().any(|domain| domain.value.covers(host)) {
+            contents = language::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
+        }
+    }
+    if contents != old_contents.unwrap_or_default() {
+        language::save(&path, &contents, old_contents.is_some())?;
+        print_notice(format_args!(
+            "added the hosts to {name}; read it, then approve it with `airlock trust`"
+        ));
+    }
+    Ok(())
+}

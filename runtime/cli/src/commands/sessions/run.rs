@@ -1,0 +1,178 @@
+//! `airlock run`: resolves the policy, and passes the resulting session to the launcher.
+
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use airlock_actors::status;
+use airlock_base::Context;
+use airlock_base::output::print_notice;
+use airlock_base::paths::current_dir;
+use airlock_control::client::Knock;
+use airlock_control::order::Order;
+use airlock_policy::blueprint::Blueprint;
+use airlock_policy::language::{Layers, Policy, PolicyError, PolicyFlags, parse_duration, value_of};
+use airlock_policy::profile::{Layout, Profiles};
+use airlock_policy::setting::{Process, Setting};
+use airlock_policy::spec::{SessionName, Tie};
+use airlock_policy::trust;
+use clap::Args;
+
+use super::hidden_files_notice;
+use super::ssh::{Interaction, SshArgs, SshTarget};
+use crate::error::Error;
+use crate::launcher::Launcher;
+
+/// A daemon that `run` has started exits after this long without sessions.
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// Overrides [`DEFAULT_IDLE_TIMEOUT`].
+const IDLE_TIMEOUT_VARIABLE: &str = "AIRLOCK_IDLE_EXIT";
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Name the session, so that other commands can use the name instead of its id
+    #[arg(long)]
+    name: Option<SessionName>,
+    /// End the session after this long, such as 90, 90s, 1m30s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Start the session in the background, and print its id
+    #[arg(short, long)]
+    detach: bool,
+    /// Keep the session running when this terminal closes (see `airlock attach`)
+    #[arg(long, overrides_with = "keep")]
+    keep: bool,
+    /// Behave as if started in this directory
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<OsString>,
+    #[command(flatten)]
+    ssh: SshArgs,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// The command, found on the sandbox's PATH, and its arguments. A known agent gets its profile
+    #[arg(trailing_var_arg = true, help_heading = "Arguments")]
+    command: Vec<OsString>,
+}
+
+impl RunArgs {
+    pub fn ssh_target(&self) -> Option<SshTarget<'_>> {
+        self.ssh.target(if self.detach { Interaction::Batch } else { Interaction::Interactive })
+    }
+
+    /// Returns the exit status.
+    pub fn run(self) -> Result<u8, Error> {
+        let lifetime = self.session_lifetime();
+        let mut setting = Setting::of_this_process()?;
+        // Connecting first lets the daemon wake up while this process reads the policy.
+        let pending_connection = Knock::at(&setting.state);
+        if let Some(directory) = &self.cwd {
+            setting = change_directory(setting, directory)?;
+        }
+
+        let mut layers = Layers::read(&mut setting, &self.policy)?;
+        let profiles = Profiles::read(&setting)?;
+        // Report an invalid policy before asking the user to approve it.
+        layers.merged()?;
+        trust::require(&mut layers, &setting, &profiles)?;
+        let policy = layers.merged()?;
+
+        let argv = if self.command.is_empty() {
+            vec![default_command(&policy, &setting, lifetime)?]
+        } else {
+            self.command
+        };
+        let program = argv.first().map(AsRef::as_ref);
+        let profile = profiles.select(self.policy.profile.as_deref(), program, &setting)?;
+        let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
+        let mut order = Order::new(&blueprint, &self.policy, argv, Process::this()?, lifetime)?;
+        order.spec.name = self.name;
+        order.spec.sandbox.timeout = self.timeout;
+
+        let launcher = Launcher {
+            state: &setting.state,
+            pending_connection,
+            detach_key: value_of(&policy.detach_key),
+            daemon_idle_timeout: daemon_idle_timeout()?,
+        };
+        launch_and_report(launcher, order, &blueprint)
+    }
+
+    fn session_lifetime(&self) -> Tie {
+        if self.detach {
+            Tie::Detached
+        } else if self.keep {
+            Tie::Kept
+        } else {
+            Tie::Launcher
+        }
+    }
+}
+
+/// Runs the session, and prints the notices before it and the exit report after it. Returns the exit status.
+fn launch_and_report(launcher: Launcher<'_>, order: Order, blueprint: &Blueprint<'_>) -> Result<u8, Error> {
+    // At a terminal, the advice is printed before the launch. In a script, it is printed only if the command fails.
+    let mut login_advice = missing_login_advice(blueprint);
+    if trust::has_terminal() {
+        if !blueprint.is_unsandboxed() {
+            hidden_files_notice::print_once(blueprint)?;
+        }
+        if let Some(advice) = login_advice.take() {
+            print_notice(advice);
+        }
+    }
+
+    let workspace_changes = order.changes.clone();
+    let outcome = match launcher.run(order) {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            // There is no exit report from the daemon, so this process checks the workspace for changed files itself.
+            if command_may_have_run(&error)
+                && let Some(note) = workspace_changes.note(&[])
+            {
+                print_notice(note);
+            }
+            return Err(error);
+        }
+    };
+
+    outcome.notes.iter().for_each(print_notice);
+    let command_failed = (1..status::TIMED_OUT).contains(&outcome.status);
+    if command_failed && let Some(advice) = login_advice {
+        print_notice(advice);
+    }
+    Ok(outcome.status)
+}
+
+fn command_may_have_run(error: &Error) -> bool {
+    matches!(error, Error::Control(airlock_control::Error::LostDaemon(_))) || error.as_io().is_some()
+}
+
+fn change_directory(setting: Setting, directory: &OsStr) -> Result<Setting, Error> {
+    let directory = setting
+        .path(directory.as_ref(), &setting.cwd)
+        .map_err(|problem| PolicyError::at("--cwd", problem))?;
+    std::env::set_current_dir(&*directory).context(format_args!("enter {directory}"))?;
+    Ok(Setting::new(setting.spelled_home, current_dir()?, setting.env, setting.state)?)
+}
+
+/// The program to run if the user names none: the policy's `shell` or, for a kept session only, the user's shell.
+fn default_command(policy: &Policy, setting: &Setting, lifetime: Tie) -> Result<OsString, Error> {
+    match &policy.shell {
+        Some(shell) => Ok(shell.value.clone().into()),
+        None if lifetime == Tie::Launcher => Err(Error::NoCommand),
+        None => Ok(setting.variable("SHELL").unwrap_or("sh".as_ref()).into()),
+    }
+}
+
+fn missing_login_advice(blueprint: &Blueprint<'_>) -> Option<String> {
+    let profile = blueprint.profile.as_ref()?;
+    if !Layout::new(profile, blueprint).lacks_login() {
+        return None;
+    }
+    Some(format!("found no login or API key for {}; {}", profile.name, profile.login_advice.as_ref()?))
+}
+
+fn daemon_idle_timeout() -> Result<Duration, PolicyError> {
+    let Some(value) = std::env::var_os(IDLE_TIMEOUT_VARIABLE) else { return Ok(DEFAULT_IDLE_TIMEOUT) };
+    parse_duration(&value.to_string_lossy())
+        .map_err(|problem| PolicyError::at(IDLE_TIMEOUT_VARIABLE, problem))
+}

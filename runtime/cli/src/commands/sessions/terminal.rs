@@ -1,0 +1,159 @@
+//! `airlock session read`, `send`, `wait`, `rename` and `kill`, with which a script controls a session's terminal.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use airlock_actors::SessionInfo;
+use airlock_actors::terminal::{Condition, Waited};
+use airlock_base::StateDir;
+use airlock_base::output::{print, print_json, print_notice};
+use airlock_control::client::Client;
+use airlock_control::protocol::{Errand, Reply, Request};
+use airlock_policy::language::parse_duration;
+use airlock_policy::spec::SessionName;
+use clap::Args;
+use serde_json::json;
+
+use super::lookup::find_logged_session;
+use crate::commands::help::SESSION_HELP;
+use crate::error::Error;
+
+#[derive(Args)]
+pub struct ReadArgs {
+    #[arg(help = SESSION_HELP)]
+    session: String,
+    /// Print only what is on the screen, without the history
+    #[arg(long)]
+    screen: bool,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl ReadArgs {
+    pub fn run(self, state: &StateDir) -> Result<(), Error> {
+        match send_request(state, &self.session, Errand::Read { with_history: !self.screen })? {
+            Reply::Text(info, text) if self.json => print_json(&json!({"session": info, "text": text}))?,
+            Reply::Text(_, text) => text.lines().try_for_each(print)?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct SendArgs {
+    #[arg(help = SESSION_HELP)]
+    session: String,
+    /// The text to type, which is sent byte for byte
+    #[arg(required_unless_present = "enter")]
+    text: Option<OsString>,
+    /// Press Enter after the text
+    #[arg(long)]
+    enter: bool,
+}
+
+impl SendArgs {
+    pub fn run(self, state: &StateDir) -> Result<(), Error> {
+        let text = self.text.unwrap_or_default().into_vec();
+        send_request(state, &self.session, Errand::Send { text, enter: self.enter })?;
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct WaitArgs {
+    #[arg(help = SESSION_HELP)]
+    session: String,
+    /// Wait until the terminal or its history contains this text
+    #[arg(long, value_name = "TEXT")]
+    contains: Option<String>,
+    /// Wait until the session has printed nothing for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    idle: Option<Duration>,
+    /// Fail after this long, such as 90, 90s, 1m30s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl WaitArgs {
+    pub fn run(self, state: &StateDir) -> Result<(), Error> {
+        let Self { session, contains, idle, timeout } = self;
+        let waits_for_end = contains.is_none() && idle.is_none();
+        match try_send_request(state, &session, Errand::Wait(Condition { contains, idle }, timeout))? {
+            None if waits_for_end => print_ended(&find_logged_session(state, &session)?),
+            None => Err(Error::SessionEnded(find_logged_session(state, &session)?.id)),
+            Some(Reply::Waited(_, Waited::TimedOut, _)) => Err(Error::WaitTimedOut { session }),
+            Some(Reply::Waited(info, Waited::Ended, _)) => Err(Error::EndedDuringWait(info.id)),
+            Some(Reply::Waited(info, Waited::Met, Some(outcome))) if waits_for_end => {
+                outcome.notes.iter().for_each(print_notice);
+                print_ended(&info)
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct RenameArgs {
+    #[arg(help = SESSION_HELP)]
+    session: String,
+    /// The new name
+    name: SessionName,
+}
+
+impl RenameArgs {
+    pub fn run(self, state: &StateDir) -> Result<(), Error> {
+        send_request(state, &self.session, Errand::Rename(self.name))?;
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct KillArgs {
+    #[arg(help = SESSION_HELP)]
+    session: String,
+}
+
+impl KillArgs {
+    pub fn run(self, state: &StateDir) -> Result<(), Error> {
+        match send_request(state, &self.session, Errand::Kill)? {
+            Reply::Killed(id, notes) => {
+                notes.iter().for_each(print_notice);
+                Ok(print(format_args!("killed {id}"))?)
+            }
+            // The session had already ended.
+            Reply::Waited(info, Waited::Met, Some(outcome)) => {
+                outcome.notes.iter().for_each(print_notice);
+                print_ended(&info)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Returns `None` if no daemon is running, or the daemon has no such session.
+fn try_send_request(state: &StateDir, session: &str, request: Errand) -> Result<Option<Reply>, Error> {
+    let Some(daemon) = Client::connect(state)? else { return Ok(None) };
+    match daemon.ask(&Request::For(session.to_owned(), request), Some)? {
+        Reply::NoSuchSession => Ok(None),
+        reply => Ok(Some(reply)),
+    }
+}
+
+/// If the daemon has no such session, the error says whether the session has ended or never existed.
+fn send_request(state: &StateDir, session: &str, request: Errand) -> Result<Reply, Error> {
+    match try_send_request(state, session, request)? {
+        Some(reply) => Ok(reply),
+        None => Err(Error::SessionEnded(find_logged_session(state, session)?.id)),
+    }
+}
+
+fn print_ended(session: &SessionInfo) -> Result<(), Error> {
+    match session.status {
+        Some(status) => print(format_args!("{} ended with status {status}", session.id))?,
+        None => print(format_args!("{} ended", session.id))?,
+    }
+    Ok(())
+}

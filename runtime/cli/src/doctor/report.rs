@@ -1,0 +1,92 @@
+//! Runs every probe, and prints the results.
+
+use std::collections::BTreeMap;
+
+use airlock_base::output::{print, print_table};
+use airlock_base::{Context, IoError, StateDir};
+use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::probe::probe;
+use airlock_sandbox::{Ability, Backend, Host};
+use serde::Serialize;
+
+use super::probe::LIMITS_PROBE;
+
+/// What works on this machine. It is also the output of `airlock doctor --json`.
+#[derive(Serialize)]
+pub struct Report {
+    backends: BTreeMap<&'static str, ProbeResult>,
+    /// The backend that `--sandbox auto` selects.
+    auto: Option<&'static str>,
+    /// The kernel's Landlock version, or 0 if it has no Landlock.
+    landlock: u32,
+    limits: ProbeResult,
+}
+
+#[derive(Serialize)]
+struct ProbeResult {
+    available: bool,
+    /// How well the feature works if it is available, and otherwise why it is not.
+    reason: String,
+    fix: Option<String>,
+}
+
+impl From<Result<String, SetupError>> for ProbeResult {
+    fn from(result: Result<String, SetupError>) -> Self {
+        match result {
+            Ok(reason) => Self { available: true, reason, fix: None },
+            Err(mut error) => {
+                let fix = error.advice.take();
+                Self { available: false, reason: error.to_string(), fix }
+            }
+        }
+    }
+}
+
+impl Report {
+    pub fn collect(state: &StateDir) -> Result<Self, IoError> {
+        let max_landlock_version = state.newest_landlock();
+        let landlock = Host::probe_as(max_landlock_version).context("read this machine's mounts")?.landlock();
+        let mut backends = BTreeMap::new();
+        for name in Backend::SANDBOXES.map(Backend::name) {
+            let result = probe::<Ability>(name, max_landlock_version);
+            backends
+                .insert(name, ProbeResult::from(result.map(|ability| ability.summary(landlock).to_owned())));
+        }
+        let auto = Backend::SANDBOXES.map(Backend::name).into_iter().find(|name| backends[name].available);
+        let cgroup_version = probe::<u8>(LIMITS_PROBE, max_landlock_version);
+        let limits = cgroup_version.map(|version| format!("by cgroups v{version}")).into();
+        Ok(Self { backends, auto, landlock, limits })
+    }
+
+    pub fn has_working_backend(&self) -> bool {
+        self.auto.is_some()
+    }
+
+    pub fn print(&self) -> Result<(), IoError> {
+        let mut results: Vec<(&str, &ProbeResult)> = Backend::SANDBOXES
+            .into_iter()
+            .filter(|backend| backend.is_native())
+            .map(|backend| (backend.name(), &self.backends[backend.name()]))
+            .collect();
+        results.push((LIMITS_PROBE, &self.limits));
+
+        print_table(results.iter().map(|(name, result)| {
+            let status = if result.available { "works" } else { "FAILS" };
+            [name, status, &result.reason].map(str::to_owned)
+        }))?;
+        print("")?;
+        match self.auto {
+            Some(name) => print(format_args!("`airlock run` uses {name}."))?,
+            None => print("No sandbox works here.")?,
+        }
+        if !self.limits.available {
+            print("Limits on memory and processes fall back to rlimits, which are weaker.")?;
+        }
+        for (name, result) in results {
+            if let Some(fix) = &result.fix {
+                print(format_args!("For {name}: {fix}."))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Asks the daemon to start a session, or to attach to one, and retries launches that ran nothing.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use airlock_actors::Outcome;
+use airlock_actors::terminal::Seating;
+use airlock_base::output::print_notice;
+use airlock_base::{Context, StateDir};
+use airlock_control::client::{Client, Knock};
+use airlock_control::order::{ModelTerminal, Order};
+use airlock_control::protocol::{Errand, Request};
+use airlock_policy::language::DetachKey;
+use airlock_policy::spec::Tie;
+use airlock_policy::trust::{self, accepted_gaps};
+use rustix::stdio::{stderr, stdin, stdout};
+
+use super::event_loop::{AttachMode, EventLoop};
+use super::terminal::window_size;
+use crate::error::Error;
+
+/// How many times a launch is tried.
+///
+/// Two races can fail a launch before anything has run: the daemon can begin to shut down between the handshake and the
+/// request, and a path on the host can change between planning and mounting.
+pub const MAX_LAUNCH_ATTEMPTS: usize = 5;
+
+/// Starts one session.
+pub struct Launcher<'a> {
+    pub state: &'a StateDir,
+    /// A connection whose handshake began while the policy was being read. The first attempt uses it.
+    pub pending_connection: Option<Knock>,
+    pub detach_key: DetachKey,
+    /// If the launcher has to start a daemon, that daemon exits after this long without sessions.
+    pub daemon_idle_timeout: Duration,
+}
+
+impl Launcher<'_> {
+    /// Starts the session, and returns when it has ended or this process has detached from it.
+    pub fn run(mut self, order: Order) -> Result<Outcome, Error> {
+        let mode = match order.spec.tie {
+            Tie::Launcher => AttachMode::Foreground,
+            Tie::Kept => AttachMode::Controller,
+            Tie::Detached => AttachMode::Detached,
+        };
+        if mode == AttachMode::Foreground {
+            return self.launch_and_ask_about_gaps(order, &[stdin(), stdout(), stderr()], mode);
+        }
+        // A session that outlives this process does not share its streams. The daemon gets a new pty to copy instead.
+        let template = ModelTerminal::new(window_size()).context("open a pty")?;
+        let streams = template.stdio().context("open a pty")?;
+        let stdio: Vec<_> = streams.iter().map(AsFd::as_fd).collect();
+        self.launch_and_ask_about_gaps(order, &stdio, mode)
+    }
+
+    /// If the daemon refuses the session because of gaps, asks the user to accept them and launches again.
+    fn launch_and_ask_about_gaps(
+        &mut self,
+        order: Order,
+        stdio: &[BorrowedFd<'_>],
+        mode: AttachMode,
+    ) -> Result<Outcome, Error> {
+        let mut request = Request::Run(Box::new(order));
+        loop {
+            let mut outcome = self.launch_with_retries(&request, stdio, mode)?;
+            if outcome.unaccepted.is_empty() || !trust::has_terminal() {
+                return Ok(outcome);
+            }
+            outcome.notes.drain(..).for_each(print_notice);
+            if !trust::ask("Run with these gaps, now and in future?")? {
+                return Ok(outcome);
+            }
+            accepted_gaps::add(self.state, &outcome.unaccepted)?;
+            if let Request::Run(order) = &mut request {
+                order.spec.boundary.accepted.extend(outcome.unaccepted);
+            }
+        }
+    }
+
+    fn launch_with_retries(
+        &mut self,
+        request: &Request,
+        stdio: &[BorrowedFd<'_>],
+        mode: AttachMode,
+    ) -> Result<Outcome, Error> {
+        for attempt in 1..=MAX_LAUNCH_ATTEMPTS {
+            let mut event_loop = EventLoop::new(self.connect()?, mode, self.detach_key)?;
+            let Some(outcome) = event_loop.run(request, stdio)? else { continue };
+            if outcome.worth_retrying && attempt < MAX_LAUNCH_ATTEMPTS {
+                continue;
+            }
+            if !outcome.unaccepted.is_empty() {
+                // Ctrl+C must work at the prompt about the gaps.
+                event_loop.release_signals()?;
+            }
+            return Ok(outcome);
+        }
+        Err(Error::DaemonKeptStopping)
+    }
+
+    fn connect(&mut self) -> Result<Client, Error> {
+        if let Some(pending) = self.pending_connection.take()
+            && let Some(daemon) = pending.enter()?
+        {
+            return Ok(daemon);
+        }
+        Ok(Client::connect_or_start(self.state, Some(self.daemon_idle_timeout))?)
+    }
+}
+
+/// Attaches this terminal to a session. Returns `None` if the daemon has no such session.
+pub fn attach(
+    daemon: Client,
+    session: &str,
+    role: Seating,
+    detach_key: DetachKey,
+) -> Result<Option<Outcome>, Error> {
+    let mode = if role == Seating::Watch { AttachMode::Watcher } else { AttachMode::Controller };
+    let request = Request::For(session.to_owned(), Errand::Attach(role, window_size()));
+    EventLoop::new(daemon, mode, detach_key)?.run(&request, &[])
+}

@@ -1,0 +1,42 @@
+//! Entry points of the processes that Airlock starts by executing itself with a reserved first argument.
+
+use std::ffi::OsString;
+
+use airlock_base::{Context, IoError};
+#[cfg(target_os = "linux")]
+use airlock_sandbox::linux::bwrap;
+
+use crate::commands::roost::{RoostCommand, RoostHandler};
+use crate::doctor;
+use crate::error::Error;
+use crate::exit_status::SUCCESS;
+
+/// Runs the subprocess that `args` selects and returns its exit status, or `None` for an ordinary command line.
+pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) -> Option<Result<u8, Error>> {
+    let result = match args.get(1)?.to_str()? {
+        airlock_actors::HELPER_ARGUMENT => run_helper().map_err(Error::from),
+        airlock_sandbox::probe::PROBE_ARGUMENT => doctor::run_probe(&args[2..]).map_err(Error::from),
+        airlock_control::start::DETACHED_ARGUMENT => {
+            airlock_daemon::process::serve_detached(&args[2..]).map_err(Error::from)
+        }
+        airlock_control::uplink::ARGUMENT => {
+            let handler = roost_handler?;
+            handler(RoostCommand::Uplink).map_err(Error::Roost)
+        }
+        #[cfg(target_os = "linux")]
+        bwrap::INIT_ARGUMENT => return Some(run_bwrap_init()),
+        _ => return None,
+    };
+    Some(result.map(|()| SUCCESS))
+}
+
+fn run_helper() -> Result<(), IoError> {
+    airlock_sandbox::platform::this_process::set_name(c"airlock-helper").context("name the helper")?;
+    airlock_sandbox::process::helper::serve().context("serve as the helper")
+}
+
+#[cfg(target_os = "linux")]
+fn run_bwrap_init() -> Result<u8, Error> {
+    let status = bwrap::serve_as_init().context("serve as PID 1")?;
+    Ok(status as u8)
+}
