@@ -1,5 +1,5 @@
-//! Relays bytes between the user's terminal and a socket to the daemon, which holds the session's pty. The sandbox never
-//! gets the user's terminal itself.
+//! Relays bytes between the user's terminal and a socket to the daemon, which holds the session's pty. The sandbox
+//! never gets the user's terminal itself.
 //!
 //! If standard input and output are both terminals, the relay switches to raw mode immediately, and the pty does all
 //! line editing. In a pipeline, another program such as a pager may need the keyboard. The relay then delays raw mode
@@ -221,8 +221,8 @@ impl TerminalRelay {
         Ok(())
     }
 
-    /// Resets all of the screen's modes. This is needed after losing the daemon, which tracks the modes that the command
-    /// has set.
+    /// Resets all of the screen's modes. This is needed after losing the daemon, which tracks the modes that the
+    /// command has set.
     pub fn reset_screen(&self) {
         if isatty(self.screen) {
             // The caller is already reporting another error.
@@ -308,8 +308,8 @@ impl TerminalRelay {
         Ok(())
     }
 
-    /// Also discards unread input. That input may be the terminal's response to an escape sequence from the sandbox, and
-    /// the shell must not read it as a command.
+    /// Also discards unread input. That input may be the terminal's response to an escape sequence from the sandbox,
+    /// and the shell must not read it as a command.
     fn leave_raw_mode(&mut self) -> io::Result<()> {
         let Some(saved_modes) = self.saved_modes.take() else { return Ok(()) };
         match tcsetattr(self.keyboard, OptionalActions::Flush, &saved_modes) {

@@ -75,8 +75,8 @@ impl Suggestions {
         }
     }
 
-    /// Suggests the ports of the refused hosts too, if the policy's `ports` list would refuse them next. The record of a
-    /// refused host does not show whether its port was allowed. An empty list allows every port.
+    /// Suggests the ports of the refused hosts too, if the policy's `ports` list would refuse them next. The record of
+    /// a refused host does not show whether its port was allowed. An empty list allows every port.
     pub fn add_ports_missing_from(&mut self, allowed_ports: &[u16]) {
         if allowed_ports.is_empty() {
             return;

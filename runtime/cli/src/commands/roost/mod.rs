@@ -1,8 +1,8 @@
 //! Commands that run a roost or connect to one: `login`, `logout`, `token`, `org`, `roost`, `mcp connect`, and the
 //! subcommands of `wing` that use the roost's directory.
 //!
-//! Only the arguments are defined here. The handlers are in a separate executable, `airlock-roost`, because loading their
-//! code would slow down every launch.
+//! Only the arguments are defined here. The handlers are in a separate executable, `airlock-roost`, because loading
+//! their code would slow down every launch.
 
 mod account;
 mod delegate;

@@ -11,8 +11,8 @@ use clap::Args;
 
 const REMOTE_FLAG: &str = "--remote";
 
-/// Starts Airlock on the other machine. It goes through `sh` because the login shell may have any syntax, and it extends
-/// `PATH` because a non-interactive shell often lacks the directories where users install programs.
+/// Starts Airlock on the other machine. It goes through `sh` because the login shell may have any syntax, and it
+/// extends `PATH` because a non-interactive shell often lacks the directories where users install programs.
 const REMOTE_COMMAND: &str =
     r#"sh -c 'PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin exec airlock "$@"' airlock"#;
 
@@ -78,8 +78,8 @@ impl SshTarget<'_> {
     }
 }
 
-/// Removes the first `--remote HOST` or `--remote=HOST`. No option accepts a value that starts with a dash, so the first
-/// match is the flag itself.
+/// Removes the first `--remote HOST` or `--remote=HOST`. No option accepts a value that starts with a dash, so the
+/// first match is the flag itself.
 fn without_remote_flag(args: &[OsString]) -> Vec<OsString> {
     let mut args = args.to_vec();
     let flag_with_value = format!("{REMOTE_FLAG}=");
