@@ -72,7 +72,7 @@ impl Report {
 
         print_table(results.iter().map(|(name, result)| {
             let status = if result.available { "works" } else { "FAILS" };
-            [name, status, &result.reason].map(str::to_owned)
+            [*name, status, result.reason.as_str()].map(str::to_owned)
         }))?;
         print("")?;
         match self.auto {
