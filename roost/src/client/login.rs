@@ -1,90 +1,74 @@
-//! `airlock login` and `logout`, and `login.json`, which holds this device's token.
+//! `airlock login` and `airlock logout`.
 
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use airlock_base::output::{print, print_notice};
 use airlock_base::{Context, StateDir};
 use airlock_policy::setting::Setting;
-use airlock_policy::state_file::{STORED_VERSION, read_stored, write_stored};
 use airlock_proxy::{Certificate, Roots};
 use axum::http::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::Error;
-use crate::dial::Dialler;
-use crate::fetch::parse_origin;
-use crate::wire::{DeviceCodes, Issued};
+use super::error::Error;
+use super::machine_name::machine_name;
+use super::stored_login::StoredLogin;
+use crate::transport::safe_url::parse_origin;
+use crate::transport::{RequestError, RoostClient};
+use crate::wire::{DeviceCodes, IssuedToken};
 
-const FILE: &str = "login.json";
-const POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Serialize, Deserialize)]
-pub struct Login {
-    version: u64,
-    pub url: String,
-    pub user: String,
-    token: String,
-    /// Roots to verify the roost by, besides the usual ones.
-    pub roots: Vec<Certificate>,
-}
-
-impl Login {
-    pub fn read(state: &StateDir) -> Result<Self, Error> {
-        let absent = || Error::Refused("you are logged in to no roost; run `airlock login URL`".to_owned());
-        read_stored(state, FILE, "run `airlock login URL` again")?.ok_or_else(absent)
-    }
-
-    pub fn dialler(&self) -> Result<Dialler, Error> {
-        Dialler::new(&Setting::of_this_process()?, &self.url, &self.token, &self.roots)
-    }
-
-    async fn revoke(&self) -> Result<(), Error> {
-        self.dialler()?.ask(Method::POST, "/api/sign-out", &()).await.map_err(|error| {
-            Error::Refused(format!(
-                "the old token is forgotten here, but was not revoked ({error}); if it is still listed, use `airlock token revoke`"
-            ))
-        })
-    }
-}
-
-pub async fn log_in(
-    state: &StateDir,
-    airlock_cli::commands::roost::Login { url, ca }: airlock_cli::commands::roost::Login,
-) -> Result<(), Error> {
-    let url = parse_origin(&url).map_err(Error::Refused)?;
-    let read = |file: std::path::PathBuf| {
-        std::fs::read(&file)
-            .and_then(|content| Ok(Roots::parse(&content)?))
-            .context(format_args!("read {}", file.display()))
+/// Logs this device in to the roost at `url`, once the user has entered the printed code in a browser. The token of an
+/// earlier login is revoked. `ca_file` holds extra root certificates with which to verify the roost.
+pub async fn log_in(state: &StateDir, url: &str, ca_file: Option<&Path>) -> Result<(), Error> {
+    let url = parse_origin(url)?;
+    let roots = match ca_file {
+        Some(path) => read_certificates(path).context(format_args!("read {}", path.display()))?,
+        None => Vec::new(),
     };
-    let roots = ca.map(read).transpose()?.unwrap_or_default();
     state.prepare()?;
-    let roost = Dialler::new(&Setting::of_this_process()?, &url, "", &roots)?;
-    let DeviceCodes { device_code, user_code } =
-        roost.ask(Method::POST, "/auth/device", &json!({"label": crate::machine_name()})).await?;
-    print(format_args!("Open {url}/device and enter {user_code}"))?;
-    let Issued { user, token } = loop {
-        tokio::time::sleep(POLL).await;
-        if let Some(issued) =
-            roost.ask(Method::POST, "/auth/device/token", &json!({"device_code": device_code})).await?
-        {
-            break issued;
-        }
-    };
-    // One that cannot be read has no token to revoke.
-    let (old, new) = (Login::read(state).ok(), Login { version: STORED_VERSION, url, user, token, roots });
-    write_stored(state, FILE, &new)?;
-    if let Some(old) = old {
-        old.revoke().await.unwrap_or_else(print_notice);
+    let anonymous_client = RoostClient::new(&Setting::of_this_process()?, &url, "", &roots)?;
+    let codes: DeviceCodes = anonymous_client.post("/auth/device", json!({"label": machine_name()})).await?;
+    print(format_args!("Open {url}/device and enter {}", codes.user_code))?;
+    let issued = poll_for_token(&anonymous_client, &codes.device_code).await?;
+
+    // An earlier login that cannot be read has no token that could be revoked.
+    let earlier_login = StoredLogin::read(state).ok();
+    let login = StoredLogin::new(url, issued, roots);
+    login.write(state)?;
+    if let Some(earlier_login) = earlier_login
+        && let Err(cause) = revoke(&earlier_login).await
+    {
+        print_notice(Error::TokenNotRevoked(Box::new(cause)));
     }
-    Ok(print(format_args!("logged in to {} as {}", new.url, new.user))?)
+    Ok(print(format_args!("logged in to {} as {}", login.url, login.user))?)
 }
 
+/// Removes `login.json`, even if it is damaged or the roost is unreachable, and then revokes its token.
 pub async fn log_out(state: &StateDir) -> Result<(), Error> {
-    let login = Login::read(state);
-    crate::remove(state, FILE)?;
+    let login = StoredLogin::read(state);
+    StoredLogin::remove(state)?;
     let login = login?;
-    login.revoke().await?;
+    revoke(&login).await.map_err(|cause| Error::TokenNotRevoked(Box::new(cause)))?;
     Ok(print(format_args!("logged out of {}", login.url))?)
+}
+
+fn read_certificates(path: &Path) -> io::Result<Vec<Certificate>> {
+    Ok(Roots::parse(&std::fs::read(path)?)?)
+}
+
+/// The roost ends the polling with an error when the code expires.
+async fn poll_for_token(roost: &RoostClient, device_code: &str) -> Result<IssuedToken, RequestError> {
+    loop {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        if let Some(issued) = roost.post("/auth/device/token", json!({"device_code": device_code})).await? {
+            return Ok(issued);
+        }
+    }
+}
+
+async fn revoke(login: &StoredLogin) -> Result<(), Error> {
+    Ok(login.client()?.request(Method::POST, "/api/sign-out", None).await?)
 }

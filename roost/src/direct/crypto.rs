@@ -1,6 +1,6 @@
-//! What str0m needs for a data channel: DTLS 1.3 from dimpl, and three hashes.
+//! The cryptography that str0m needs for a data channel: DTLS 1.3 from dimpl, and SHA-1, HMAC-SHA-1 and SHA-256.
 //!
-//! Its own providers would bring a second C library for cryptography, to make one certificate.
+//! str0m's own providers would link a second C library for cryptography, only to generate one certificate.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -32,8 +32,11 @@ struct Provider;
 impl Sha1HmacProvider for Provider {
     fn sha1_hmac(&self, key: &[u8], parts: &[&[u8]]) -> [u8; 20] {
         #[expect(clippy::expect_used, reason = "HMAC takes a key of any length")]
-        let mac = Hmac::<Sha1>::new_from_slice(key).expect("a key");
-        parts.iter().fold(mac, Mac::chain_update).finalize().into_bytes().into()
+        let mut mac = Hmac::<Sha1>::new_from_slice(key).expect("HMAC accepts any key");
+        for part in parts {
+            mac.update(part);
+        }
+        mac.finalize().into_bytes().into()
     }
 }
 
@@ -49,37 +52,40 @@ impl Sha256Provider for Provider {
     }
 }
 
-pub fn certificate() -> Result<DtlsCert, rcgen::Error> {
-    let made = rcgen::generate_simple_self_signed(["airlock".to_owned()])?;
-    Ok(DtlsCert { certificate: made.cert.der().to_vec(), private_key: made.signing_key.serialize_der() })
+pub fn self_signed_certificate() -> Result<DtlsCert, rcgen::Error> {
+    let generated = rcgen::generate_simple_self_signed(["airlock".to_owned()])?;
+    Ok(DtlsCert {
+        certificate: generated.cert.der().to_vec(),
+        private_key: generated.signing_key.serialize_der(),
+    })
 }
 
 impl DtlsProvider for Provider {
     fn generate_certificate(&self) -> Option<DtlsCert> {
-        certificate().ok()
+        self_signed_certificate().ok()
     }
 
     fn new_dtls(
         &self,
-        own: &DtlsCert,
+        certificate: &DtlsCert,
         now: Instant,
         _: DtlsVersion,
         mtu: Option<usize>,
     ) -> Result<Box<dyn DtlsInstance>, CryptoError> {
-        // ICE has already shown that the peer is at its address.
-        let config = mtu
-            .into_iter()
-            .fold(Config::builder().use_server_cookie(false), |config, mtu| config.mtu(mtu))
-            .build();
-        let config = config.map_err(|error| CryptoError::Other(error.to_string()))?;
-        Ok(Box::new(Instance(Dtls::new_13(Arc::new(config), own.clone(), now))))
+        // No DTLS cookie is needed, because ICE has already verified the peer's address.
+        let mut builder = Config::builder().use_server_cookie(false);
+        if let Some(mtu) = mtu {
+            builder = builder.mtu(mtu);
+        }
+        let config = builder.build().map_err(|error| CryptoError::Other(error.to_string()))?;
+        Ok(Box::new(DimplDtls(Dtls::new_13(Arc::new(config), certificate.clone(), now))))
     }
 }
 
 #[derive(Debug)]
-struct Instance(Dtls);
+struct DimplDtls(Dtls);
 
-impl DtlsInstance for Instance {
+impl DtlsInstance for DimplDtls {
     fn set_active(&mut self, active: bool) {
         self.0.set_active(active);
     }
@@ -121,7 +127,7 @@ impl DtlsInstance for Instance {
     }
 }
 
-/// str0m sets up SRTP for every connection. With these ciphers no packet of it is sent or accepted.
+/// str0m sets up SRTP for every connection. These ciphers always fail, so no SRTP packet is sent or accepted.
 #[derive(Debug)]
 struct NoMedia;
 
@@ -143,26 +149,45 @@ impl SrtpProvider for NoMedia {
     fn srtp_aes_256_ecb_round(&self, _: &[u8], _: &[u8], _: &mut [u8]) {}
 }
 
-macro_rules! refuse {
-    ($maker:path, $key:literal, $cipher:path, ($($sealed:ty),*), ($($opened:ty),*) -> $size:ty) => {
-        impl $maker for NoMedia {
-            fn create_cipher(&self, _: [u8; $key], _: bool) -> Box<dyn $cipher> {
+/// Implements one SRTP cipher suite for [`NoMedia`]. The two lists of types are the parameters that the suite's
+/// `encrypt` and `decrypt` take before their input and output.
+macro_rules! failing_cipher {
+    (
+        $factory:path, $key_len:literal, $cipher:path,
+        ($($encrypt_arg:ty),*), ($($decrypt_arg:ty),*) -> $output:ty
+    ) => {
+        impl $factory for NoMedia {
+            fn create_cipher(&self, _: [u8; $key_len], _: bool) -> Box<dyn $cipher> {
                 Box::new(Self)
             }
         }
 
         impl $cipher for NoMedia {
-            fn encrypt(&mut self, $(_: $sealed,)* _: &[u8], _: &mut [u8]) -> Result<(), CryptoError> {
+            fn encrypt(&mut self, $(_: $encrypt_arg,)* _: &[u8], _: &mut [u8]) -> Result<(), CryptoError> {
                 Err(CryptoError::Other("no media".to_owned()))
             }
 
-            fn decrypt(&mut self, $(_: $opened,)* _: &[u8], _: &mut [u8]) -> Result<$size, CryptoError> {
+            fn decrypt(
+                &mut self,
+                $(_: $decrypt_arg,)*
+                _: &[u8],
+                _: &mut [u8],
+            ) -> Result<$output, CryptoError> {
                 Err(CryptoError::Other("no media".to_owned()))
             }
         }
     };
 }
 
-refuse!(SupportedAes128CmSha1_80, 16, Aes128CmSha1_80Cipher, (&[u8; 16]), (&[u8; 16]) -> ());
-refuse!(SupportedAeadAes128Gcm, 16, AeadAes128GcmCipher, (&[u8; 12], &[u8]), (&[u8; 12], &[&[u8]]) -> usize);
-refuse!(SupportedAeadAes256Gcm, 32, AeadAes256GcmCipher, (&[u8; 12], &[u8]), (&[u8; 12], &[&[u8]]) -> usize);
+failing_cipher!(
+    SupportedAes128CmSha1_80, 16, Aes128CmSha1_80Cipher,
+    (&[u8; 16]), (&[u8; 16]) -> ()
+);
+failing_cipher!(
+    SupportedAeadAes128Gcm, 16, AeadAes128GcmCipher,
+    (&[u8; 12], &[u8]), (&[u8; 12], &[&[u8]]) -> usize
+);
+failing_cipher!(
+    SupportedAeadAes256Gcm, 32, AeadAes256GcmCipher,
+    (&[u8; 12], &[u8]), (&[u8; 12], &[&[u8]]) -> usize
+);

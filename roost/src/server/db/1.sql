@@ -1,4 +1,4 @@
--- Who an address belongs to at each provider, so that a second holder of it inherits nothing.
+-- The account at each provider that an email address belongs to, so that a later owner of the address inherits nothing.
 CREATE TABLE accounts (
   email TEXT NOT NULL,
   issuer TEXT NOT NULL,
@@ -6,7 +6,7 @@ CREATE TABLE accounts (
   PRIMARY KEY (email, issuer)
 ) STRICT;
 
--- Secrets are kept as their SHA-256, and times as seconds since 1970. Only a shared roost's own wing has no email.
+-- Secrets are stored as SHA-256 digests, and times as Unix time. Only a shared roost's built-in wing has no email.
 CREATE TABLE tokens (
   id TEXT PRIMARY KEY,
   digest BLOB NOT NULL UNIQUE,
@@ -18,7 +18,8 @@ CREATE TABLE tokens (
 ) STRICT;
 CREATE INDEX tokens_by_email ON tokens (email);
 
--- What renews an MCP client's token. The family stays, and the rest changes at each renewal.
+-- The refresh tokens of MCP clients. Each refresh keeps `family` and replaces `digest` and `due`, the time at which the
+-- access token expires.
 CREATE TABLE renewals (
   token TEXT PRIMARY KEY REFERENCES tokens ON DELETE CASCADE,
   family BLOB NOT NULL UNIQUE,
@@ -28,7 +29,7 @@ CREATE TABLE renewals (
 
 CREATE TABLE orgs (name TEXT PRIMARY KEY, founder TEXT NOT NULL) STRICT;
 
--- Until they have joined, a person is only invited, and nobody can put a wing in their directory.
+-- A user who has not joined is only invited, so nobody can add a wing to a user's directory without consent.
 CREATE TABLE members (
   org TEXT NOT NULL REFERENCES orgs ON DELETE CASCADE,
   email TEXT NOT NULL,
@@ -39,7 +40,7 @@ CREATE TABLE members (
 CREATE INDEX members_by_email ON members (email);
 CREATE VIEW joined AS SELECT org, email, is_owner FROM members WHERE has_joined;
 
--- A wing belongs to its token's holder.
+-- A wing belongs to the owner of its token.
 CREATE TABLE wings (
   name TEXT PRIMARY KEY,
   token TEXT NOT NULL UNIQUE REFERENCES tokens ON DELETE CASCADE,

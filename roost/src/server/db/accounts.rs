@@ -1,29 +1,33 @@
-//! People, who are known by their address.
+//! User accounts. A user is identified by an email address.
 
 use rusqlite::Connection;
 
-use crate::server::refusal::{Answer, absent, forbidden};
+use super::error::{DbResult, Rejection};
 
-pub fn sign_in(db: &Connection, email: &str, issuer: &str, subject: &str) -> Answer<()> {
+/// At the first sign-in with a provider, binds `email` to the provider's account `subject`. Afterwards, rejects any
+/// other account at that provider with the same address.
+pub fn bind_or_verify(db: &Connection, email: &str, issuer: &str, subject: &str) -> DbResult<()> {
     db.execute("INSERT OR IGNORE INTO accounts VALUES (?, ?, ?)", (email, issuer, subject))?;
-    let first: String = db.query_one(
+    let bound_subject: String = db.query_one(
         "SELECT subject FROM accounts WHERE email = ? AND issuer = ?",
         (email, issuer),
         |row| row.get(0),
     )?;
-    (first == subject).then_some(()).ok_or_else(|| {
-        forbidden(format!(
-            "{email} was another account's here; the roost's operator can free it with `airlock roost forget`"
-        ))
-    })
+    if bound_subject != subject {
+        return Err(Rejection::EmailBelongsToOtherAccount(email.to_owned()).into());
+    }
+    Ok(())
 }
 
-/// An organisation that is left without an owner goes too.
-pub fn forget(db: &Connection, email: &str) -> Answer<()> {
-    let remove = |table| db.execute(&format!("DELETE FROM {table} WHERE email = ?"), [email]);
-    let removed = remove("accounts")? + remove("tokens")? + remove("members")?;
+/// Deletes the user's accounts, tokens, wings and memberships, and each organisation that is left without an owner.
+pub fn forget(db: &Connection, email: &str) -> DbResult<()> {
+    let mut deleted = 0;
+    for table in ["accounts", "tokens", "members"] {
+        deleted += db.execute(&format!("DELETE FROM {table} WHERE email = ?"), [email])?;
+    }
+    if deleted == 0 {
+        return Err(Rejection::NoSuchUser(email.to_owned()).into());
+    }
     db.execute("DELETE FROM orgs WHERE name NOT IN (SELECT org FROM joined WHERE is_owner)", [])?;
-    (removed > 0)
-        .then_some(())
-        .ok_or_else(|| absent(format!("this roost knows no {email}; check the address, and AIRLOCK_DIR")))
+    Ok(())
 }

@@ -1,98 +1,148 @@
-//! The directory: which wings there are, and who may use each.
+//! The directory: the enrolled wings, and which users may use each wing.
 
 use airlock_control::uplink::{Claim, HostedRelay};
 use airlock_remote::portal::entry::new_token;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::tokens::{self, Kind};
-use crate::server::refusal::{Answer, absent, conflict};
-use crate::wire::{Application, Hello, Listing};
+use super::error::{DbResult, Rejection};
+use super::tokens::{self, TokenKind};
+use crate::wire::{EnrollRequest, WingInfo};
 
-const MOST_EACH: u32 = 2000;
+const MAX_WINGS_PER_USER: u32 = 2000;
 
 pub struct Wing {
-    /// The id of its token, which a later wing of the same name does not have.
+    /// The id of the wing's token. A wing that is enrolled later under the same name has another id.
     pub id: String,
-    pub listing: Listing,
+    /// `info.online` is always false, because the database does not know which wings are connected.
+    pub info: WingInfo,
 }
 
-/// Returns the wing's token.
-pub fn enrol(
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WingKind {
+    Remote,
+    /// The wing of `airlock roost start --wing`.
+    BuiltIn,
+}
+
+/// Adds a wing to the directory, and returns the secret of its token. This replaces an earlier enrolment that has the
+/// same owner, name and key.
+pub fn enroll(
     db: &Connection,
     owner: Option<&str>,
-    Application { name, org, key }: &Application,
-    is_built_in: bool,
-) -> Answer<String> {
+    request: &EnrollRequest,
+    kind: WingKind,
+) -> DbResult<String> {
+    let EnrollRequest { name, org, key } = request;
     db.execute(
         "DELETE FROM tokens WHERE email IS ? AND id IN (SELECT token FROM wings WHERE name = ? AND key = ?)",
         (owner, name, key),
     )?;
     if db.prepare("SELECT 1 FROM wings WHERE name = ?")?.exists([name])? {
-        return Err(conflict(format!(
-            "the name {name} is taken; choose another or, if it is yours, run `airlock wing unenroll {name}`"
-        )));
+        return Err(Rejection::WingNameTaken(name.clone()).into());
     }
-    if db.query_one(
-        "SELECT count(*) >= ? FROM tokens WHERE email = ? AND kind = 'wing'",
-        (MOST_EACH, owner),
-        |row| row.get(0),
-    )? {
-        return Err(conflict(format!("you have {MOST_EACH} wings; unenrol one first")));
+    let wing_count: u32 =
+        db.query_one("SELECT count(*) FROM tokens WHERE email = ? AND kind = 'wing'", [owner], |row| {
+            row.get(0)
+        })?;
+    if wing_count >= MAX_WINGS_PER_USER {
+        return Err(Rejection::TooManyWings { max: MAX_WINGS_PER_USER }.into());
     }
-    let token = new_token()?;
-    let id = tokens::issue(db, Kind::Wing, owner, name, &token)?;
+    let secret = new_token()?;
+    let id = tokens::issue(db, TokenKind::Wing, owner, name, &secret)?;
     db.execute(
         "INSERT INTO wings (name, token, org, key, is_built_in) VALUES (?, ?, ?, ?, ?)",
-        (name, id, org, key, is_built_in),
+        (name, id, org, key, kind == WingKind::BuiltIn),
     )?;
-    Ok(token)
+    Ok(secret)
 }
 
-pub fn remove(db: &Connection, owner: &str, name: &str) -> Answer<()> {
+/// Deletes the wing's token, which deletes the wing too.
+pub fn remove(db: &Connection, owner: &str, name: &str) -> DbResult<()> {
     let id: Option<String> =
         db.query_one("SELECT token FROM wings WHERE name = ?", [name], |row| row.get(0)).optional()?;
-    let removed = db.execute("DELETE FROM tokens WHERE email = ? AND id = ?", (owner, id))?;
-    (removed > 0)
-        .then_some(())
-        .ok_or_else(|| absent("you have enrolled no wing of that name; `airlock wing list` shows them"))
+    if db.execute("DELETE FROM tokens WHERE email = ? AND id = ?", (owner, id))? == 0 {
+        return Err(Rejection::NotWingOwner.into());
+    }
+    Ok(())
 }
 
-pub fn remove_built_in(db: &Connection) -> Answer<()> {
-    Ok(db
-        .execute("DELETE FROM tokens WHERE id IN (SELECT token FROM wings WHERE is_built_in)", [])
-        .map(drop)?)
+/// Removes the built-in wing of an earlier run of the roost.
+pub fn remove_built_in(db: &Connection) -> DbResult<()> {
+    db.execute("DELETE FROM tokens WHERE id IN (SELECT token FROM wings WHERE is_built_in)", [])?;
+    Ok(())
 }
 
-/// Notes what a wing says of itself, and returns its name.
-pub fn greet(db: &Connection, id: &str, Hello { key, hosted_relay, .. }: &Hello) -> Answer<String> {
-    let relays = *hosted_relay == HostedRelay::Allow;
+/// Stores the fingerprint and the `hosted_relay` setting that a wing reported when it connected. Returns the wing's name.
+pub fn record_hello(
+    db: &Connection,
+    id: &str,
+    fingerprint: &str,
+    hosted_relay: HostedRelay,
+) -> DbResult<String> {
     db.execute(
         "UPDATE wings SET key = ?1, relays = ?2 WHERE token = ?3 AND (key, relays) != (?1, ?2)",
-        (key, relays, id),
+        (fingerprint, hosted_relay == HostedRelay::Allow, id),
     )?;
     Ok(db.query_one("SELECT name FROM wings WHERE token = ?", [id], |row| row.get(0))?)
 }
 
-/// Those that `email` may use, or the one of them with this name.
-pub fn usable(db: &Connection, email: &str, name: Option<&str>) -> Answer<Vec<Wing>> {
+/// Returns the wings that the user may use: the user's own wings, those of the user's organisations, and a built-in wing
+/// with no owner. With `name`, returns only the wing of that name.
+pub fn usable_by(db: &Connection, email: &str, name: Option<&str>) -> DbResult<Vec<Wing>> {
+    let name_condition = if name.is_some() { "name = ?2" } else { "?2 IS NULL" };
     let mut query = db.prepare_cached(&format!(
         "SELECT id, name, tokens.email, wings.org, key, relays, joined.is_owner
          FROM wings JOIN tokens ON token = id
          LEFT JOIN joined ON joined.org = wings.org AND joined.email = ?1
-         WHERE (tokens.email = ?1 OR tokens.email IS NULL OR joined.email IS NOT NULL) AND {} ORDER BY name",
-        if name.is_some() { "name = ?2" } else { "?2 IS NULL" }
+         WHERE (tokens.email = ?1 OR tokens.email IS NULL OR joined.email IS NOT NULL) AND {name_condition}
+         ORDER BY name"
     ))?;
-    let wings = query.query_map((email, name), |row| {
-        let (id, name, owner, org, key, relays, is_owner): (_, _, Option<String>, _, _, bool, Option<bool>) =
-            row.try_into()?;
-        let role = match is_owner {
-            _ if owner.as_deref() == Some(email) => Claim::Owner,
-            Some(true) => Claim::Owner,
-            Some(false) => Claim::Member,
-            None => Claim::None,
-        };
-        let hosted_relay = if relays { HostedRelay::Allow } else { HostedRelay::Deny };
-        Ok(Wing { id, listing: Listing { name, online: false, owner, org, role, hosted_relay, key } })
-    })?;
+    let wings = query.query_map((email, name), |row| wing_from_row(row, email))?;
     Ok(wings.collect::<Result<_, _>>()?)
+}
+
+fn wing_from_row(row: &Row<'_>, email: &str) -> rusqlite::Result<Wing> {
+    let owner: Option<String> = row.get("email")?;
+    // This is `None` if the user has not joined the wing's organisation, or if the wing has none.
+    let is_org_owner: Option<bool> = row.get("is_owner")?;
+    let role = if owner.as_deref() == Some(email) || is_org_owner == Some(true) {
+        Claim::Owner
+    } else if is_org_owner.is_some() {
+        Claim::Member
+    } else {
+        Claim::None
+    };
+    let info = WingInfo {
+        name: row.get("name")?,
+        online: false,
+        owner,
+        org: row.get("org")?,
+        role,
+        hosted_relay: if row.get("relays")? { HostedRelay::Allow } else { HostedRelay::Deny },
+        key: row.get("key")?,
+    };
+    Ok(Wing { id: row.get("id")?, info })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::db::migrations::in_memory_db;
+    use crate::server::db::orgs;
+
+    #[test]
+    fn a_shared_wing_is_usable_only_by_its_owner_and_by_members_who_have_joined() {
+        let db = in_memory_db();
+        orgs::create(&db, "acme", "a@a").unwrap();
+        let request = EnrollRequest { name: "alpha".into(), org: Some("acme".into()), key: "k".into() };
+        enroll(&db, Some("a@a"), &request, WingKind::Remote).unwrap();
+        let role = |email| usable_by(&db, email, Some("alpha")).unwrap().pop().map(|wing| wing.info.role);
+
+        orgs::set_member(&db, "acme", "b@b", false).unwrap();
+        assert_eq!(["a@a", "b@b"].map(role), [Some(Claim::Owner), None]);
+        orgs::join(&db, "acme", "b@b").unwrap();
+        assert_eq!(role("b@b"), Some(Claim::Member));
+        orgs::set_member(&db, "acme", "b@b", true).unwrap();
+        assert_eq!(role("b@b"), Some(Claim::Owner));
+    }
 }

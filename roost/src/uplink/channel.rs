@@ -1,0 +1,140 @@
+//! Forwards the frames of one channel between a remote user and the daemon.
+//!
+//! Every channel starts on the roost's relay. If the client sends a WebRTC offer, the channel then moves to a direct
+//! connection.
+
+use std::sync::Arc;
+
+use airlock_actors::Channel;
+use airlock_control::label::parse_label;
+use airlock_control::protocol::{Remark, Reply, Request};
+use airlock_control::purpose::Carriage;
+use airlock_daemon::access::parse_email;
+use airlock_remote::line::{Frame, Line};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::config::UplinkConfig;
+use crate::direct::{Peer, Role, SetupError};
+use crate::limits::{ChannelLimiter, ChannelPermit, TooManyChannels};
+use crate::transport::RequestError;
+use crate::transport::safe_url::{UrlError, parse_origin};
+use crate::wire::ChannelRequest;
+
+#[derive(Debug, thiserror::Error)]
+enum ForwardError {
+    #[error("{0}")]
+    InvalidTicket(String),
+    #[error("{0}")]
+    InvalidUser(String),
+    #[error(transparent)]
+    InvalidOrigin(#[from] UrlError),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    TooManyChannels(#[from] TooManyChannels),
+    #[error("the daemon has closed the channel")]
+    DaemonClosed,
+    #[error("{0}")]
+    Connection(String),
+    #[error(transparent)]
+    Direct(#[from] SetupError),
+}
+
+pub struct ChannelTask {
+    pub config: Arc<UplinkConfig>,
+    pub channel_limiter: Arc<ChannelLimiter>,
+    pub stun_servers: Vec<String>,
+    /// A relayed channel ends with the connection to the roost, because the roost can then no longer revoke the user's
+    /// access. A direct channel continues until its lease expires.
+    pub roost_disconnected: CancellationToken,
+}
+
+/// A channel that has moved from the relay to a direct connection.
+struct DirectChannel {
+    _permit: ChannelPermit,
+    daemon: Channel,
+    client: Line,
+}
+
+impl ChannelTask {
+    pub async fn run(self, request: ChannelRequest) {
+        let mut relay = match self.connect_to_relay(&request.ticket).await {
+            Ok(relay) => relay,
+            Err(error) => {
+                warn!("{error}");
+                return;
+            }
+        };
+        let relayed = self.forward_relayed(request, &mut relay);
+        match self.roost_disconnected.run_until_cancelled(relayed).await {
+            Some(Ok(direct)) => {
+                tokio::spawn(relay.close(""));
+                direct.forward().await;
+            }
+            Some(Err(reason)) => relay.close(&reason.to_string()).await,
+            None => {}
+        }
+    }
+
+    async fn connect_to_relay(&self, ticket: &str) -> Result<Line, ForwardError> {
+        let ticket = parse_label(ticket).map_err(ForwardError::InvalidTicket)?;
+        Ok(self.config.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
+    }
+
+    /// Forwards frames until the channel moves to a direct connection. Any other end of the channel is an error.
+    async fn forward_relayed(
+        &self,
+        request: ChannelRequest,
+        relay: &mut Line,
+    ) -> Result<DirectChannel, ForwardError> {
+        // The name of the local portal's user is not an email address, so a roost cannot impersonate that user.
+        let user = parse_email(&request.user).map_err(ForwardError::InvalidUser)?;
+        let origin = parse_origin(&request.origin)?;
+        let permit = self.channel_limiter.try_acquire(&user)?;
+        let open_request = Request::Carry(Box::new(Carriage {
+            caller: self.config.caller.clone(),
+            user,
+            origin,
+            purpose: request.purpose,
+            relayed: Some((request.claim, self.config.hosted_relay)),
+        }));
+        let mut daemon = airlock_control::channel::open(&self.config.state, &open_request)
+            .await
+            .map_err(|_| ForwardError::DaemonClosed)?;
+        let offer = relay.carry(&mut daemon).await.map_err(ForwardError::Connection)?;
+        let client = self.answer_offer(&offer, &mut daemon, relay).await?;
+        Ok(DirectChannel { _permit: permit, daemon, client })
+    }
+
+    /// Starts the direct connection, and sends the WebRTC answer to the client. Only the daemon has the channel's keys,
+    /// so the answer passes through the daemon to be encrypted.
+    async fn answer_offer(
+        &self,
+        offer: &str,
+        daemon: &mut Channel,
+        relay: &mut Line,
+    ) -> Result<Line, ForwardError> {
+        let peer = Peer::bind(&self.stun_servers).await?;
+        let answer = Remark::Answer(peer.local_description.clone());
+        let direct = peer.connect(offer, Role::Wing)?;
+        daemon.sender.send(&answer, &[]).await.map_err(|_| ForwardError::DaemonClosed)?;
+        let Ok((Reply::Frame(encrypted_answer), _)) = daemon.receiver.receive().await else {
+            return Err(ForwardError::DaemonClosed);
+        };
+        relay.outbound.send(Frame::Data(encrypted_answer.into())).await.map_err(ForwardError::Connection)?;
+        Ok(direct)
+    }
+}
+
+impl DirectChannel {
+    async fn forward(mut self) {
+        let reason = match self.client.carry(&mut self.daemon).await {
+            // The daemon has passed on a second offer, which gets no answer.
+            Ok(_) => String::new(),
+            Err(reason) => reason,
+        };
+        drop(self.daemon);
+        self.client.close(&reason).await;
+    }
+}
