@@ -114,8 +114,8 @@ impl DirectWings {
         Ok(PooledConnection { wing: name.to_owned(), channel, reusable_until })
     }
 
-    /// Verifies the wing's key and exchanges the WebRTC offer and answer over `relay`. Returns the channel, moved to the
-    /// direct connection, and its lease.
+    /// Verifies the wing's key and exchanges the WebRTC offer and answer over `relay`. Returns the channel, moved to
+    /// the direct connection, and its lease.
     async fn signal(
         &self,
         roost_url: &str,

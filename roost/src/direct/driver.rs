@@ -18,8 +18,8 @@ use super::sockets::{Datagram, Sockets};
 const FRAME_QUEUE_LEN: usize = 8;
 const MAX_PACKET_BYTES: usize = 2048;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// ICE disconnects 15 s after the peer's last check, even if other packets have just arrived, and that could lose a call
-/// whose ping had passed. This shorter timeout closes a silent connection first, or leaves ICE time to recover.
+/// ICE disconnects 15 s after the peer's last check, even if other packets have just arrived, and that could lose a
+/// call whose ping had passed. This shorter timeout closes a silent connection first, or leaves ICE time to recover.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 

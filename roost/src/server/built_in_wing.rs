@@ -1,5 +1,5 @@
-//! `airlock roost start --wing`: the roost's process is also the machine's daemon, and the wing's uplink connects to the
-//! roost in memory.
+//! `airlock roost start --wing`: the roost's process is also the machine's daemon, and the wing's uplink connects to
+//! the roost in memory.
 
 use std::io;
 

@@ -29,7 +29,8 @@ pub enum ConfigError {
     #[error("{ALLOWED_EMAILS_VAR} has {entry:?}: {cause}")]
     InvalidAllowedEmail { entry: String, cause: String },
     #[error(
-        "{ALLOWED_EMAILS_VAR} is empty; list addresses with commas between them, or unset it to admit everyone"
+        "{ALLOWED_EMAILS_VAR} is empty; list addresses with commas between them, or unset it to admit \
+         everyone"
     )]
     EmptyAllowedEmails,
     #[error(

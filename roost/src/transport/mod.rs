@@ -1,4 +1,5 @@
-//! Outbound HTTP requests and WebSockets: from a client or an uplink to a roost, and from a roost to a sign-in provider.
+//! Outbound HTTP requests and WebSockets: from a client or an uplink to a roost, and from a roost to a sign-in
+//! provider.
 
 pub mod http;
 mod roost_client;

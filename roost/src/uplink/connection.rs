@@ -80,7 +80,7 @@ pub async fn stay_connected(config: UplinkConfig) -> Infallible {
 
 /// Returns between half of `delay` and all of it, so that the wings of a restarted roost do not all reconnect at once.
 fn with_jitter(delay: Duration) -> Duration {
-    let Ok([byte]) = random() else { return delay };
+    let Ok([byte]) = random::<1>() else { return delay };
     let fraction = f64::from(byte) / f64::from(u8::MAX);
     delay.mul_f64(0.5 + fraction / 2.0)
 }

@@ -72,7 +72,8 @@ pub fn remove_built_in(db: &Connection) -> DbResult<()> {
     Ok(())
 }
 
-/// Stores the fingerprint and the `hosted_relay` setting that a wing reported when it connected. Returns the wing's name.
+/// Stores the fingerprint and the `hosted_relay` setting that a wing reported when it connected. Returns the wing's
+/// name.
 pub fn record_hello(
     db: &Connection,
     id: &str,
@@ -86,8 +87,8 @@ pub fn record_hello(
     Ok(db.query_one("SELECT name FROM wings WHERE token = ?", [id], |row| row.get(0))?)
 }
 
-/// Returns the wings that the user may use: the user's own wings, those of the user's organisations, and a built-in wing
-/// with no owner. With `name`, returns only the wing of that name.
+/// Returns the wings that the user may use: the user's own wings, those of the user's organisations, and a built-in
+/// wing with no owner. With `name`, returns only the wing of that name.
 pub fn usable_by(db: &Connection, email: &str, name: Option<&str>) -> DbResult<Vec<Wing>> {
     let name_condition = if name.is_some() { "name = ?2" } else { "?2 IS NULL" };
     let mut query = db.prepare_cached(&format!(

@@ -12,8 +12,8 @@ use crate::server::state::Roost;
 /// Runs `task` until it completes or `check_access` fails.
 ///
 /// Access is checked at the start, after each change of access in this process, and at each heartbeat, because another
-/// process can change the database too. `task` is paused during a check, so a slow database does not prolong access that
-/// has been revoked.
+/// process can change the database too. `task` is paused during a check, so a slow database does not prolong access
+/// that has been revoked.
 pub async fn run_until_revoked<T, Check: Future<Output = Result<(), RelayError>>>(
     roost: &Roost,
     check_access: impl Fn() -> Check,

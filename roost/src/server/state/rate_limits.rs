@@ -17,7 +17,8 @@ const RELAYED_KIB: Quota = rate_limit(16 << 10, 32 << 10);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const IPV6_NETWORK_MASK: u128 = u128::MAX << 64;
 
-/// The address that identifies a client. For IPv6 it is the /64 network, because one machine can use every address in it.
+/// The address that identifies a client. For IPv6 it is the /64 network, because one machine can use every address in
+/// it.
 #[derive(Clone, Copy)]
 pub struct ClientAddress(pub IpAddr);
 

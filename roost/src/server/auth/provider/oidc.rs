@@ -1,5 +1,5 @@
-//! Sign-in with OpenID Connect. The provider's keys are fetched for each sign-in, so the provider can rotate them at any
-//! time.
+//! Sign-in with OpenID Connect. The provider's keys are fetched for each sign-in, so the provider can rotate them at
+//! any time.
 
 use std::io;
 
