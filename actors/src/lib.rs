@@ -1,57 +1,44 @@
-//! The daemon's supervisor tree. [`supervision::spec`] declares it; each actor has a module, with the resource it
-//! owns, and the other modules are what actors share.
+//! The daemon's supervisor tree. The folders follow the tree, and each depends only on those listed below it:
+//!
+//! | Folder | Contents |
+//! |---|---|
+//! | `daemon/` | The root, the session registry, the control socket, and the [`Daemon`] handle |
+//! | `session/` | A session, and the actors that only a session supervises |
+//! | `exec/` | One call of a tool, and its redactors |
+//! | `sandbox/` | The actors of one sandbox, which belongs to a session or to an exec |
+//! | `secrets/` | A session's secret store and its refreshers |
+//! | `services/` | The root's children that every session uses |
+//! | `audit/` | The audit logs and their sink |
+//! | `outcome/` | The exit status and the notes that a client gets at the end |
+//! | `supervision/` | The supervisor, and the table of roles in [`supervision::spec`] |
+//! | `redact/`, `async_io/` | Redaction, framed sockets and blocking calls. They contain no actor. |
+//!
+//! A new actor goes in the folder of its supervisor. [`supervision`] lists the steps to add one.
 
 #![forbid(unsafe_code)]
-// `eprintln!` blocks on a disk that hangs, and panics on one that is full; `daemon_log` does neither.
+// `eprintln!` blocks when the disk hangs, and panics when the disk is full. Log with `tracing` instead.
 #![deny(clippy::print_stderr)]
 
-pub mod agent_state;
+mod async_io;
 pub mod audit;
-mod blocking;
-mod boundary;
-mod cgroup;
-mod channel;
-mod child;
-mod control;
 mod daemon;
 mod exec;
-mod first_process;
-mod network_files;
-mod network_log;
 mod outcome;
-mod path_changes;
-mod path_guard;
-#[cfg_attr(not(target_os = "linux"), path = "no_path_watcher.rs")]
-mod path_watcher;
-mod proxy;
 pub mod redact;
-mod redactor;
-mod refusals;
-mod registry;
-mod root;
 mod sandbox;
-mod scratch;
 mod secrets;
+mod services;
 mod session;
-mod session_folder;
-mod session_id;
-mod spares;
-mod spawner;
 pub mod supervision;
-pub mod terminal;
-mod tool;
-pub mod tool_protocol;
-mod tool_socket;
-mod trusted_program;
 
-pub use blocking::unblock;
-pub use channel::{Channel, Receiver, Sender, registered};
-pub use control::Serve;
-pub use daemon::Daemon;
-pub use outcome::{Outcome, status};
-pub use registry::{Admission, AdmissionError, Principal, Started};
-pub use root::{Config, StateCheck};
-pub use session::{FirstLook, InForce, LastWords, SessionEvent, SessionHandle, SessionInfo};
-pub use spawner::HELPER_ARGUMENT;
-
-pub use self::session_id::SessionId;
+pub use self::async_io::{Channel, Receiver, Sender, register_fd, unblock};
+pub use self::audit::{SessionId, StateDirCheck};
+pub use self::daemon::{AdmissionError, Config, ConnectionHandler, Daemon};
+pub use self::exec::tool_protocol;
+pub use self::outcome::Outcome;
+pub use self::services::spawner::HELPER_ARGUMENT;
+pub use self::session::{
+    Admission, ExitScan, LaunchScan, PolicySnapshot, Principal, SessionError, SessionEvent, SessionHandle,
+    SessionInfo, SessionState, Started, terminal,
+};
+pub use self::supervision::status;

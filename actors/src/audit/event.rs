@@ -1,49 +1,121 @@
-//! What the audit log records. Names and fields are a stored format: add to them, never change them.
+//! The events that the audit logs record. Their names and fields are a stored format: add to them, but never change
+//! them.
 
 use std::io;
 use std::net::IpAddr;
 
 use airlock_policy::spec::SessionName;
 use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::Fields;
-use crate::Outcome;
+use crate::outcome::Outcome;
 use crate::supervision::{Node, Reason, Role};
+
+/// An event's name and fields, as they are written.
+pub(super) type Fields = Map<String, Value>;
+
+/// How a client was attached to a terminal.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AttachRole {
+    /// The client could type.
+    Controller,
+    /// The client could only watch.
+    Watcher,
+}
+
+/// A key of the policy's `resources` section.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    /// The limit on CPU time.
+    Cpu,
+    /// The limit on memory.
+    Memory,
+    /// The limit on processes and threads.
+    MaxPids,
+}
+
+/// Why a call of a tool was denied.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExecDenyReason {
+    /// The session has no such tool.
+    UnknownTool,
+    /// The tool's policy rejects the arguments.
+    Arguments,
+    /// Too many tools are running.
+    TooMany,
+    /// A secret of the tool is stale or has expired.
+    StaleSecret,
+}
+
+/// A [`Reason`] as the log names it.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum EndReason {
+    Finished,
+    Exited,
+    Timeout,
+    Disconnected,
+    Revoked,
+    Killed,
+    DaemonStopped,
+    DaemonLost,
+    NotStarted,
+    Failed,
+}
+
+impl From<&Reason> for EndReason {
+    fn from(reason: &Reason) -> Self {
+        match reason {
+            Reason::Finished => Self::Finished,
+            Reason::Exited(_) => Self::Exited,
+            Reason::TimedOut => Self::Timeout,
+            Reason::Disconnected => Self::Disconnected,
+            Reason::Revoked => Self::Revoked,
+            Reason::Killed => Self::Killed,
+            Reason::DaemonStopped | Reason::StateDirLost => Self::DaemonStopped,
+            Reason::NotStarted { .. } | Reason::Unenforced { .. } | Reason::Outdated(_) => Self::NotStarted,
+            Reason::Failed { .. } => Self::Failed,
+        }
+    }
+}
 
 /// How a session or an exec ended.
 #[derive(Debug, Clone, Serialize)]
-pub struct Ending {
-    reason: &'static str,
+pub struct EndDetails {
+    reason: EndReason,
     status: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<String>,
-    /// The roles that stopped, in the order in which they did.
+    /// The roles of the actors that stopped, in order.
     stopped: Vec<Role>,
 }
 
-impl Ending {
-    /// For a session that died with its daemon.
+impl EndDetails {
+    /// The end of a session whose daemon was killed.
     pub(super) fn with_lost_daemon() -> Self {
-        Self { reason: "daemon-lost", status: crate::status::REFUSED, detail: None, stopped: Vec::new() }
+        Self {
+            reason: EndReason::DaemonLost,
+            status: crate::supervision::status::REFUSED,
+            detail: None,
+            stopped: Vec::new(),
+        }
     }
 
     pub(crate) fn new(node: &Node, reason: &Reason, outcome: &Outcome) -> Self {
-        let is_fault = matches!(
-            reason,
-            Reason::NotStarted { .. }
-                | Reason::Unenforced { .. }
-                | Reason::Outdated(_)
-                | Reason::Failed { .. }
-        );
-        let detail = outcome.notes.first().filter(|_| is_fault).cloned();
-        Self { reason: reason.code(), status: outcome.status, detail, stopped: node.stopped() }
+        let reason = EndReason::from(reason);
+        let is_error = matches!(reason, EndReason::NotStarted | EndReason::Failed);
+        let detail = outcome.notes.first().filter(|_| is_error).cloned();
+        Self { reason, status: outcome.status, detail, stopped: node.stopped_roles() }
     }
 }
 
-/// One record, without the fields that all have. `docs/audit-log.md` describes each.
+/// One record, without the fields that every record has. `docs/audit-log.md` describes each event.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "event")]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "the manual describes each event and field")]
 pub enum Event {
     #[serde(rename = "daemon.start")]
     DaemonStart { pid: u32, version: &'static str },
@@ -57,7 +129,8 @@ pub enum Event {
         backend: String,
         gaps: Vec<String>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        passed_over: Vec<String>,
+        #[serde(rename = "passed_over")]
+        skipped_backends: Vec<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         client: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,15 +139,15 @@ pub enum Event {
     #[serde(rename = "session.rename")]
     SessionRename { name: SessionName },
     #[serde(rename = "session.attach")]
-    SessionAttach { role: &'static str },
+    SessionAttach { role: AttachRole },
     #[serde(rename = "session.detach")]
-    SessionDetach { role: &'static str },
+    SessionDetach { role: AttachRole },
     #[serde(rename = "session.send")]
     SessionSend { bytes: usize },
     #[serde(rename = "session.report")]
     SessionReport { notes: Vec<String> },
     #[serde(rename = "session.limit")]
-    SessionLimit { limit: &'static str, times: u64 },
+    SessionLimit { limit: Limit, times: u64 },
     #[serde(rename = "session.revoke")]
     SessionRevoke { keep_running: bool },
     #[serde(rename = "session.allow")]
@@ -86,7 +159,7 @@ pub enum Event {
     #[serde(rename = "setup.step")]
     SetupStep { step: String },
     #[serde(rename = "session.end")]
-    SessionEnd(Ending),
+    SessionEnd(EndDetails),
     #[serde(rename = "net.allow")]
     NetAllow {
         host: String,
@@ -140,10 +213,10 @@ pub enum Event {
         exec: u64,
         tool: String,
         #[serde(flatten)]
-        ending: Ending,
+        ending: EndDetails,
     },
     #[serde(rename = "exec.deny")]
-    ExecDeny { tool: String, args: Vec<String>, reason: &'static str },
+    ExecDeny { tool: String, args: Vec<String>, reason: ExecDenyReason },
     #[serde(rename = "secret.refresh")]
     SecretRefresh { secret: String },
     #[serde(rename = "secret.stale")]
@@ -162,10 +235,10 @@ pub enum Event {
     PasskeyChange { locked: bool, pinned: Vec<String> },
     #[serde(rename = "channel.refuse")]
     ChannelRefuse { user: String, purpose: &'static str, reason: &'static str },
-    /// It goes to a log of its own.
+    /// Written to the policy log, not to the audit log.
     #[serde(rename = "relay.refuse")]
     RelayRefuse { user: String, purpose: &'static str, reason: &'static str, by: &'static str },
-    /// So does this.
+    /// Written to the MCP log, not to the audit log.
     #[serde(rename = "mcp.call")]
     McpCall {
         principal: String,
@@ -184,7 +257,31 @@ pub enum Event {
     PathProtect { path: String },
 }
 
+/// The classes of events that the writer treats differently.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EventClass {
+    SessionStart,
+    SessionRevoke,
+    SessionEnd,
+    /// A sandbox can cause any number of these, so repeats are counted instead of written.
+    Refusal,
+    McpCall,
+    RelayRefusal,
+    Other,
+}
+
 impl Event {
+    pub(super) fn class(&self) -> EventClass {
+        match self {
+            Self::SessionStart { .. } => EventClass::SessionStart,
+            Self::SessionRevoke { .. } => EventClass::SessionRevoke,
+            Self::SessionEnd(_) => EventClass::SessionEnd,
+            Self::NetDeny { .. } | Self::NetAsk { .. } | Self::ExecDeny { .. } => EventClass::Refusal,
+            Self::McpCall { .. } => EventClass::McpCall,
+            Self::RelayRefuse { .. } => EventClass::RelayRefusal,
+            _ => EventClass::Other,
+        }
+    }
     pub(super) fn fields(&self) -> io::Result<Fields> {
         match serde_json::to_value(self)? {
             serde_json::Value::Object(fields) => Ok(fields),

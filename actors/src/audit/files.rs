@@ -1,4 +1,4 @@
-//! A log's files in the state directory, for its writer and its readers.
+//! The names of a log's files in the state directory, for the log's writer and its readers.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -10,86 +10,89 @@ use sha2::{Digest, Sha256};
 
 /// The `v` of every record, and of the head.
 pub const FORMAT_VERSION: u32 = 1;
-/// How many older files are kept.
-pub const OLDER_FILES: usize = 15;
+/// The size at which a log's file is rotated.
+pub const MAX_FILE_SIZE: u64 = 16 << 20;
+/// How many rotated files of a log are kept.
+pub const MAX_ROTATED_FILES: usize = 15;
 
-/// One of the logs. Each has its own chain.
+/// The location of one log. Each log has its own hash chain.
 #[derive(Debug, Clone)]
 pub struct Log(PathBuf);
 
 impl Log {
-    /// What sessions and the daemon did.
+    /// The log of what sessions and the daemon did.
     pub fn audit(state_dir: &Path) -> Self {
         Self(state_dir.join("audit"))
     }
 
-    /// What MCP clients asked for.
+    /// The log of MCP clients' calls.
     pub fn mcp(state_dir: &Path) -> Self {
         Self(state_dir.join("mcp-audit"))
     }
 
-    /// What was kept out of the roost's relay.
+    /// The log of the channels that were refused before they reached the roost's relay.
     pub fn policy(state_dir: &Path) -> Self {
         Self(state_dir.join("policy-audit"))
     }
 
-    /// The file of this age: 0 is the one being written.
+    /// The file that has been rotated `age` times. Age 0 is the file being written.
     pub fn path(&self, age: usize) -> PathBuf {
         self.0.with_extension(if age == 0 { "log".to_owned() } else { format!("log.{age}") })
     }
 
-    /// The file of its [`Head`].
+    /// The file that holds the log's [`Head`].
     pub fn head(&self) -> PathBuf {
         self.0.with_extension("head")
     }
 }
 
 /// One open file of the log.
-pub struct Part {
-    /// Its name when it was opened.
+pub struct OpenFile {
+    /// The file's path when it was opened.
     pub path: PathBuf,
     /// The file.
     pub file: File,
-    /// What tells it from the others under any name.
+    /// Identifies the file even after rotation has renamed it.
     pub inode: u64,
 }
 
-/// The log's files, oldest first. Rotation only moves a file to a greater age, so going that way misses none.
-pub fn open_all(log: &Log) -> io::Result<Vec<Part>> {
-    let mut parts: Vec<Part> = Vec::new();
-    for path in (0..=OLDER_FILES).map(|age| log.path(age)) {
+/// Opens the log's files, and returns them oldest first. They are opened newest first: rotation only increases a file's
+/// age, so that order misses none.
+pub fn open_all(log: &Log) -> io::Result<Vec<OpenFile>> {
+    let mut files_by_age: Vec<OpenFile> = Vec::new();
+    for path in (0..=MAX_ROTATED_FILES).map(|age| log.path(age)) {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             opened => opened?,
         };
-        let found = file.metadata()?;
-        if found.is_file() && parts.iter().all(|part| part.inode != found.ino()) {
-            parts.insert(0, Part { path, file, inode: found.ino() });
+        let metadata = file.metadata()?;
+        if metadata.is_file() && files_by_age.iter().all(|open_file| open_file.inode != metadata.ino()) {
+            files_by_age.insert(0, OpenFile { path, file, inode: metadata.ino() });
         }
     }
-    Ok(parts)
+    Ok(files_by_age)
 }
 
-/// What the next record's `prev` is.
+/// The hash of a record's line, which is the `prev` of the next record.
 pub fn hash(line: &[u8]) -> String {
     hex::encode(Sha256::digest(line))
 }
 
-/// Where the log starts and ends. The chain alone would not show that records were cut from either end.
+/// The first and last record of a log. The hash chain alone would not reveal that records were removed from either end.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     /// The format's version.
     pub v: u32,
-    /// The oldest record that rotation has kept.
+    /// The number of the oldest record that rotation has kept.
     pub first: u64,
-    /// The newest record.
+    /// The number of the newest record.
     pub seq: u64,
-    /// Its hash.
+    /// The hash of the newest record.
     pub hash: Option<String>,
 }
 
 impl Head {
-    /// `None` if it is missing, or was never written whole.
+    /// Reads the head. Returns `None` if its file is missing or incomplete.
     pub fn read(log: &Log) -> io::Result<Option<Self>> {
         match std::fs::read(log.head()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -1,4 +1,5 @@
-//! Tracks the sessions that have a start in the log and no end, so that each gets one even if the daemon is killed.
+//! Tracks the sessions that have a start record and no end record, so that each gets an end record even if the daemon
+//! is killed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -10,26 +11,47 @@ use serde::Deserialize;
 
 use super::files::{self, Log};
 use super::queue::{Entry, Timing};
-use super::{Ending, Event};
-use crate::SessionId;
+use super::{EndDetails, Event};
+use crate::audit::SessionId;
 
-/// An empty file, which a daemon removes as it stops unless a session lacks its end.
-const UNSETTLED: &str = "audit.open";
+/// An empty file that exists while a daemon runs. The daemon removes it when it stops, unless a session lacks its end
+/// record.
+const MARKER_FILE: &str = "audit.open";
+
+/// The parts of a stored record that show which sessions are running.
+#[derive(Deserialize)]
+struct Record {
+    event: StoredEvent,
+    session: Option<SessionId>,
+}
+
+#[derive(Deserialize)]
+enum StoredEvent {
+    #[serde(rename = "daemon.start")]
+    DaemonStart,
+    #[serde(rename = "session.start")]
+    SessionStart,
+    #[serde(rename = "session.end")]
+    SessionEnd,
+    #[serde(other)]
+    Other,
+}
 
 pub struct Ledger {
-    mark: PathBuf,
+    marker: PathBuf,
     running: BTreeSet<SessionId>,
 }
 
 impl Ledger {
-    /// Also returns an end for each session that the last daemon left without one.
+    /// Also returns an end record for each session that the previous daemon left without one.
     pub fn open(state_dir: &Path) -> io::Result<(Self, Vec<Entry>)> {
-        let ledger = Self { mark: state_dir.join(UNSETTLED), running: BTreeSet::new() };
-        match File::options().write(true).create_new(true).mode(0o600).open(&ledger.mark) {
+        let ledger = Self { marker: state_dir.join(MARKER_FILE), running: BTreeSet::new() };
+        match File::options().write(true).create_new(true).mode(0o600).open(&ledger.marker) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                let fields = Event::SessionEnd(Ending::with_lost_daemon()).fields()?;
-                let end = |id| Entry::new(Some(id), fields.clone(), Timing::After);
-                Ok((ledger, unended(&Log::audit(state_dir))?.into_iter().map(end).collect()))
+                let event = Event::SessionEnd(EndDetails::with_lost_daemon());
+                let sessions = sessions_without_end(&Log::audit(state_dir))?;
+                let ends = sessions.into_iter().map(|id| Entry::new(Some(id), &event, Timing::After));
+                Ok((ledger, ends.collect::<io::Result<_>>()?))
             }
             created => created.map(|_| (ledger, Vec::new())),
         }
@@ -39,34 +61,31 @@ impl Ledger {
         self.running.insert(session);
     }
 
-    /// Says whether the session had started.
+    /// Returns whether the session had a start record.
     pub fn ended(&mut self, session: &SessionId) -> bool {
         self.running.remove(session)
     }
 
-    /// For a daemon that stops, once all its records are written.
+    /// Call this when the daemon stops, after all its records are written.
     pub fn close(&self) -> io::Result<()> {
-        if self.running.is_empty() { fs::remove_file(&self.mark) } else { Ok(()) }
+        if self.running.is_empty() { fs::remove_file(&self.marker) } else { Ok(()) }
     }
 }
 
-/// A daemon writes the missed ends before its `daemon.start`, so the files before the last such record need no reading.
-fn unended(log: &Log) -> io::Result<BTreeSet<SessionId>> {
-    #[derive(Deserialize)]
-    struct Record {
-        event: String,
-        session: Option<SessionId>,
-    }
+/// A daemon writes the missing end records before its `daemon.start`, so the files older than the last `daemon.start`
+/// are not read.
+fn sessions_without_end(log: &Log) -> io::Result<BTreeSet<SessionId>> {
     let (mut started, mut ended) = (BTreeSet::new(), BTreeSet::new());
-    for part in files::open_all(log)?.into_iter().rev() {
+    for open_file in files::open_all(log)?.into_iter().rev() {
         let mut has_daemon_start = false;
-        for line in BufReader::new(part.file).split(b'\n') {
-            // `audit verify` names a line that is no record.
+        for line in BufReader::new(open_file.file).split(b'\n') {
+            // `audit verify` reports a line that is not a record.
             let Ok(Record { event, session }) = serde_json::from_slice(&line?) else { continue };
-            match (event.as_str(), session) {
-                ("daemon.start", _) => has_daemon_start = true,
-                ("session.start", Some(id)) if !ended.remove(&id) => drop(started.insert(id)),
-                ("session.end", Some(id)) if !started.remove(&id) => drop(ended.insert(id)),
+            // The files are read newest first, so an end can be seen before its start.
+            match (event, session) {
+                (StoredEvent::DaemonStart, _) => has_daemon_start = true,
+                (StoredEvent::SessionStart, Some(id)) if !ended.remove(&id) => _ = started.insert(id),
+                (StoredEvent::SessionEnd, Some(id)) if !started.remove(&id) => _ = ended.insert(id),
                 _ => {}
             }
         }

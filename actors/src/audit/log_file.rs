@@ -8,14 +8,14 @@ use std::time::SystemTime;
 use airlock_base::escape_unprintable;
 use serde::{Deserialize, Serialize};
 
-use super::files::{self, FORMAT_VERSION, Head, Log, OLDER_FILES, hash};
-use super::{Event, Fields};
-use crate::SessionId;
+use super::event::{Event, Fields};
+use super::files::{self, FORMAT_VERSION, Head, Log, MAX_ROTATED_FILES, hash};
+use crate::audit::SessionId;
 
 /// The head is rewritten in place by one write of this size, so a crash cannot tear it.
 const HEAD_SIZE: usize = 160;
-/// How much of a line that was cut short is kept in the record that says so.
-const MOST_RECOVERED: usize = 4096;
+/// How much of a truncated line is kept in the `audit.recover` record.
+const MAX_RECOVERED_BYTES: usize = 4096;
 
 #[derive(Serialize)]
 struct Record<'a> {
@@ -30,14 +30,14 @@ struct Record<'a> {
 }
 
 #[derive(Deserialize)]
-struct Numbered {
+struct SequenceNumber {
     seq: u64,
 }
 
 pub struct LogFile {
-    name: Log,
+    location: Log,
     /// A file is rotated before it would pass this size.
-    largest: u64,
+    max_file_size: u64,
     file: File,
     inode: u64,
     /// Where the last whole record ends.
@@ -47,49 +47,54 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    /// Goes on where the log ends, and makes it whole if a crash cut its last line short.
-    pub fn open(name: &Log, largest: u64) -> io::Result<Self> {
-        let (file, parts) = (open_current(name)?, files::open_all(name)?);
-        let fragment = mend(&file)?;
-        let last = parts.iter().rev().find_map(|part| last_record(&part.file).transpose()).transpose()?;
+    /// Opens the log for appending, and repairs its last line if a crash truncated it.
+    pub fn open(location: &Log, max_file_size: u64) -> io::Result<Self> {
+        let (file, files_by_age) = (open_current(location)?, files::open_all(location)?);
+        let fragment = repair_last_line(&file)?;
+        let last = files_by_age
+            .iter()
+            .rev()
+            .find_map(|open_file| last_record(&open_file.file).transpose())
+            .transpose()?;
         let (seq, hash) = last.map_or((0, None), |(seq, hash)| (seq, Some(hash)));
-        let head = match Head::read(name)? {
-            // If records have gone or changed, the chain goes on from the real one, so that this stays visible.
+        let head = match Head::read(location)? {
+            // If records were removed or changed, the chain continues from the head, so that the damage stays visible.
             Some(head) if head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
             Some(head) => Head { seq, hash, ..head },
-            None => Head { v: FORMAT_VERSION, first: first_record(name)?.unwrap_or(1), seq, hash },
+            None => Head { v: FORMAT_VERSION, first: first_record(location)?.unwrap_or(1), seq, hash },
         };
         let head_file =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(name.head())?;
-        let found = file.metadata()?;
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(location.head())?;
+        let metadata = file.metadata()?;
         let mut log = Self {
-            name: name.clone(),
-            largest,
-            inode: found.ino(),
-            length: found.len(),
+            location: location.clone(),
+            max_file_size,
+            inode: metadata.ino(),
+            length: metadata.len(),
             file,
             head,
             head_file,
         };
         if let Some(fragment) = fragment {
-            let text = String::from_utf8_lossy(&fragment[..fragment.len().min(MOST_RECOVERED)]).into_owned();
+            let text =
+                String::from_utf8_lossy(&fragment[..fragment.len().min(MAX_RECOVERED_BYTES)]).into_owned();
             log.append(None, &Event::AuditRecover { text }.fields()?, SystemTime::now())?;
         }
         Ok(log)
     }
 
-    /// On an error the log is as it was.
+    /// Appends a record. After an error the log is unchanged.
     pub fn append(
         &mut self,
         session: Option<&SessionId>,
         fields: &Fields,
         time: SystemTime,
     ) -> io::Result<()> {
-        // Somebody may have moved, removed or cut the file; or a failed write was not undone.
-        let is_as_left = fs::metadata(self.name.path(0))
-            .is_ok_and(|now| (now.ino(), now.len()) == (self.inode, self.length));
-        if !is_as_left || self.head_file.metadata()?.nlink() == 0 {
-            *self = Self::open(&self.name, self.largest)?;
+        // The file may have been moved, removed or truncated, or a failed write may not have been undone.
+        let is_unchanged = fs::metadata(self.location.path(0))
+            .is_ok_and(|metadata| (metadata.ino(), metadata.len()) == (self.inode, self.length));
+        if !is_unchanged || self.head_file.metadata()?.nlink() == 0 {
+            *self = Self::open(&self.location, self.max_file_size)?;
         }
         let time = humantime::format_rfc3339_millis(time).to_string();
         let record = Record {
@@ -101,14 +106,14 @@ impl LogFile {
             prev: self.head.hash.as_deref(),
         };
         let (seq, line) = (record.seq, escape_unprintable(&serde_json::to_string(&record)?));
-        if self.length > 0 && self.length + line.len() as u64 >= self.largest {
+        if self.length > 0 && self.length + line.len() as u64 >= self.max_file_size {
             self.rotate()?;
         }
         let head = Head { seq, hash: Some(hash(line.as_bytes())), ..self.head.clone() };
         if let Err(error) =
             self.file.write_all(format!("{line}\n").as_bytes()).and_then(|()| self.write_head(&head))
         {
-            // If this fails too, the next record finds the length changed.
+            // If the truncation fails too, the next append notices the changed length.
             self.file.set_len(self.length).ok();
             return Err(error);
         }
@@ -122,24 +127,26 @@ impl LogFile {
 
     fn rotate(&mut self) -> io::Result<()> {
         self.file.sync_data()?;
-        let path = |age| self.name.path(age);
-        // Files move only as far as the first free name, so a rotation that was cut short loses nothing.
-        let free = (1..=OLDER_FILES).find(|age| !path(*age).exists());
+        let path = |age| self.location.path(age);
+        // Files are renamed only up to the first free name, so an interrupted rotation loses nothing.
+        let free = (1..=MAX_ROTATED_FILES).find(|age| !path(*age).exists());
         if free.is_none()
-            && let Some(first) = first_in(File::open(path(OLDER_FILES - 1))?)?
+            && let Some(first) = first_record_in(File::open(path(MAX_ROTATED_FILES - 1))?)?
         {
             self.head.first = first;
             self.write_head(&self.head)?;
         }
-        (0..free.unwrap_or(OLDER_FILES)).rev().try_for_each(|age| fs::rename(path(age), path(age + 1)))?;
-        self.file = open_current(&self.name)?;
+        (0..free.unwrap_or(MAX_ROTATED_FILES))
+            .rev()
+            .try_for_each(|age| fs::rename(path(age), path(age + 1)))?;
+        self.file = open_current(&self.location)?;
         (self.inode, self.length) = (self.file.metadata()?.ino(), 0);
         Ok(())
     }
 }
 
-fn open_current(name: &Log) -> io::Result<File> {
-    let file = File::options().read(true).append(true).create(true).mode(0o600).open(name.path(0))?;
+fn open_current(location: &Log) -> io::Result<File> {
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(location.path(0))?;
     if file.metadata()?.is_file() {
         Ok(file)
     } else {
@@ -147,45 +154,51 @@ fn open_current(name: &Log) -> io::Result<File> {
     }
 }
 
-/// Ends the file with a whole line, and returns what had to be cut off for that.
-fn mend(mut file: &File) -> io::Result<Option<Vec<u8>>> {
-    let Some(fragment) = from_the_end(file, |line| Some(line.to_vec()))?.filter(|line| !line.is_empty())
+/// Makes the file end with a complete line. Returns the fragment that had to be removed, if any.
+fn repair_last_line(mut file: &File) -> io::Result<Option<Vec<u8>>> {
+    let Some(fragment) = find_last_line(file, |line| Some(line.to_vec()))?.filter(|line| !line.is_empty())
     else {
         return Ok(None);
     };
-    if number(&fragment).is_some() {
+    if sequence_number(&fragment).is_some() {
         return file.write_all(b"\n").map(|()| None);
     }
     file.set_len(file.metadata()?.len() - fragment.len() as u64).map(|()| Some(fragment))
 }
 
-fn number(line: &[u8]) -> Option<u64> {
-    serde_json::from_slice::<Numbered>(line).ok().map(|record| record.seq)
+fn sequence_number(line: &[u8]) -> Option<u64> {
+    serde_json::from_slice::<SequenceNumber>(line).ok().map(|record| record.seq)
 }
 
 fn last_record(file: &File) -> io::Result<Option<(u64, String)>> {
-    from_the_end(file, |line| Some((number(line)?, hash(line))))
+    find_last_line(file, |line| Some((sequence_number(line)?, hash(line))))
 }
 
-fn first_record(name: &Log) -> io::Result<Option<u64>> {
-    files::open_all(name)?.into_iter().find_map(|part| first_in(part.file).transpose()).transpose()
+fn first_record(location: &Log) -> io::Result<Option<u64>> {
+    files::open_all(location)?
+        .into_iter()
+        .find_map(|open_file| first_record_in(open_file.file).transpose())
+        .transpose()
 }
 
-fn first_in(file: File) -> io::Result<Option<u64>> {
-    BufReader::new(file).split(b'\n').find_map(|line| line.map(|line| number(&line)).transpose()).transpose()
+fn first_record_in(file: File) -> io::Result<Option<u64>> {
+    BufReader::new(file)
+        .split(b'\n')
+        .find_map(|line| line.map(|line| sequence_number(&line)).transpose())
+        .transpose()
 }
 
-/// What `pick` makes of the last line that it takes, reading no more of the file than that needs.
-fn from_the_end<T>(file: &File, pick: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+/// The result of `parse` for the last line that it accepts. Reads only as much of the file as necessary.
+fn find_last_line<T>(file: &File, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
     let (length, mut window) = (file.metadata()?.len(), 4096);
     loop {
         let start = length.saturating_sub(window);
         let mut tail = vec![0; (length - start) as usize];
         file.read_exact_at(&mut tail, start)?;
         let lines: Vec<&[u8]> = tail.split(|byte| *byte == b'\n').skip(usize::from(start > 0)).collect();
-        match lines.into_iter().rev().find_map(&pick) {
+        match lines.into_iter().rev().find_map(&parse) {
             None if start > 0 => window *= 4,
-            found => return Ok(found),
+            metadata => return Ok(metadata),
         }
     }
 }

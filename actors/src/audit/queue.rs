@@ -1,21 +1,22 @@
-//! The records that wait for the disk, in the order in which they were made. Adding one never blocks, so nothing that
-//! ends a session depends on the disk.
+//! The records that wait to be written, in the order in which they were added. Adding a record never blocks, so ending
+//! a session never depends on the disk.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::Fields;
-use crate::SessionId;
+use super::event::{Event, EventClass, Fields};
+use crate::audit::SessionId;
 
-/// The most records that are kept in memory for a disk that takes none.
-pub const MOST_WAITING: usize = 4096;
+/// The most records that are kept in memory while the disk accepts none.
+pub const MAX_QUEUED_RECORDS: usize = 4096;
 
-/// How a record relates to what it describes.
+/// Whether a record is written before or after the action that it describes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Timing {
     /// The action waits for the record, and is refused if that cannot be written.
@@ -26,7 +27,7 @@ pub enum Timing {
 
 impl Timing {
     /// How long the log may be behind before callers stop waiting for it.
-    fn patience(self) -> Duration {
+    fn max_wait(self) -> Duration {
         Duration::from_secs(if self == Self::Before { 10 } else { 3 })
     }
 }
@@ -34,39 +35,47 @@ impl Timing {
 /// One record that is not written yet.
 pub struct Entry {
     pub session: Option<SessionId>,
+    pub class: EventClass,
     pub fields: Fields,
     pub time: SystemTime,
     pub timing: Timing,
 }
 
 impl Entry {
-    pub fn new(session: Option<SessionId>, fields: Fields, timing: Timing) -> Self {
-        Self { session, fields, time: SystemTime::now(), timing }
+    pub fn new(session: Option<SessionId>, event: &Event, timing: Timing) -> io::Result<Self> {
+        Ok(Self { session, class: event.class(), fields: event.fields()?, time: SystemTime::now(), timing })
     }
 
-    pub fn event(&self) -> &str {
+    /// A record that counts refusals which were not written one by one.
+    pub fn summary(session: SessionId, fields: Fields) -> Self {
+        let time = SystemTime::now();
+        Self { session: Some(session), class: EventClass::Other, fields, time, timing: Timing::After }
+    }
+
+    /// The event's name, for messages.
+    pub fn event_name(&self) -> &str {
         self.fields.get("event").and_then(|event| event.as_str()).unwrap_or_default()
     }
 
-    /// Whether it is kept even past [`MOST_WAITING`]. No sandbox can repeat these.
+    /// Whether the record is kept even beyond [`MAX_QUEUED_RECORDS`]. A sandbox cannot cause these events repeatedly.
     pub fn is_essential(&self) -> bool {
-        matches!(self.event(), "session.revoke" | "session.end")
+        matches!(self.class, EventClass::SessionRevoke | EventClass::SessionEnd)
     }
 }
 
-struct Waiting {
+struct QueuedEntry {
     number: u64,
-    since: Instant,
+    queued_at: Instant,
     entry: Entry,
     written: oneshot::Sender<io::Result<()>>,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Waiting>,
+    entries: VecDeque<QueuedEntry>,
     added: u64,
     /// When the record that is being written was added.
-    writing_since: Option<Instant>,
+    writing_queued_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -76,23 +85,25 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Adds the record at once. The future only tells whether it was written.
-    pub fn add(&self, entry: Entry) -> impl Future<Output = io::Result<()>> + use<'_> {
-        let ((written, result), timing, now) = (oneshot::channel(), entry.timing, Instant::now());
+    /// Adds the record at once. The future only reports whether the record was written.
+    pub fn add(self: &Arc<Self>, entry: Entry) -> impl Future<Output = io::Result<()>> + use<> {
+        let (written, result) = oneshot::channel();
+        let (queue, timing, now) = (self.clone(), entry.timing, Instant::now());
         let mut state = self.state.lock();
-        let oldest = state.writing_since.or(state.waiting.front().map(|first| first.since)).unwrap_or(now);
+        let oldest =
+            state.writing_queued_at.or(state.entries.front().map(|first| first.queued_at)).unwrap_or(now);
         state.added += 1;
         let number = state.added;
-        if state.waiting.len() < MOST_WAITING || entry.is_essential() {
-            state.waiting.push_back(Waiting { number, since: now, entry, written });
+        if state.entries.len() < MAX_QUEUED_RECORDS || entry.is_essential() {
+            state.entries.push_back(QueuedEntry { number, queued_at: now, entry, written });
             self.added.notify_one();
         } else {
             written.send(Err(io::Error::other("too many records wait for its disk already"))).ok();
         }
         async move {
-            let Ok(result) = timeout_at(oldest + timing.patience(), result).await else {
+            let Ok(result) = timeout_at(oldest + timing.max_wait(), result).await else {
                 if timing == Timing::Before {
-                    self.state.lock().waiting.retain(|waiting| waiting.number != number);
+                    queue.state.lock().entries.retain(|queued| queued.number != number);
                 }
                 return Err(io::Error::new(ErrorKind::TimedOut, "its disk does not answer"));
             };
@@ -102,16 +113,16 @@ impl Queue {
 
     /// Passes each record to `write`, until none is left. Only one thread at a time may call this.
     pub fn drain(&self, mut write: impl FnMut(Entry) -> io::Result<()>) {
-        while let Some(Waiting { entry, written, .. }) = self.next() {
-            // The caller may have stopped waiting; the record stands all the same.
+        while let Some(QueuedEntry { entry, written, .. }) = self.next() {
+            // The caller may have stopped waiting. The record is written regardless.
             written.send(write(entry)).ok();
         }
     }
 
-    fn next(&self) -> Option<Waiting> {
+    fn next(&self) -> Option<QueuedEntry> {
         let mut state = self.state.lock();
-        let next = state.waiting.pop_front();
-        state.writing_since = next.as_ref().map(|next| next.since);
+        let next = state.entries.pop_front();
+        state.writing_queued_at = next.as_ref().map(|next| next.queued_at);
         next
     }
 }

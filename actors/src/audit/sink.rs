@@ -1,4 +1,4 @@
-//! The one actor that has the audit logs written.
+//! The actor that writes the queued records to the audit logs.
 
 use std::io;
 use std::path::Path;
@@ -9,23 +9,29 @@ use tokio::time::{Instant, timeout_at};
 
 use super::queue::Queue;
 use super::writer::Writer;
-use crate::supervision::{Address, Fault, Node, Reason, Role, Worker};
-use crate::{StateCheck, unblock};
+use crate::async_io::unblock;
+use crate::audit::StateDirCheck;
+use crate::supervision::{ActorError, Address, Node, Reason, Role, Worker};
 
-/// The open logs and the records that wait for them. They outlive a sink that fails.
+/// The open logs and their queue. They are shared so that a restarted sink loses no record. The writer is locked only
+/// on blocking threads.
 pub(crate) struct Logs {
-    pub(super) queue: Queue,
+    pub(super) queue: Arc<Queue>,
     writer: Mutex<Writer>,
 }
 
 impl Logs {
-    /// It blocks.
-    pub fn open(state_dir: &Path, largest_file: u64, owns_state_dir: &StateCheck) -> io::Result<Arc<Self>> {
-        let writer = Writer::open(state_dir, largest_file, owns_state_dir)?;
-        Ok(Arc::new(Self { queue: Queue::default(), writer: Mutex::new(writer) }))
+    /// Opens the logs. This call blocks.
+    pub fn open(
+        state_dir: &Path,
+        max_file_size: u64,
+        owns_state_dir: &StateDirCheck,
+    ) -> io::Result<Arc<Self>> {
+        let writer = Writer::open(state_dir, max_file_size, owns_state_dir)?;
+        Ok(Arc::new(Self { queue: Arc::default(), writer: Mutex::new(writer) }))
     }
 
-    /// Writes all that waits, and returns when there is more to write even if no record comes.
+    /// Writes every queued record. Returns when to flush again even if no new record arrives.
     async fn flush(self: Arc<Self>) -> Option<Instant> {
         unblock(move || {
             let mut writer = self.writer.lock();
@@ -42,12 +48,12 @@ impl Worker for AuditSink {
     type Message = ();
     const ROLE: Role = Role::AuditSink;
 
-    async fn begin(&mut self, me: &Address<()>) -> Result<(), Fault> {
+    async fn begin(&mut self, this: &Address<()>) -> Result<(), ActorError> {
         let logs = self.0.clone();
-        me.node().spawn(async move {
+        this.node().spawn(async move {
             loop {
                 match logs.clone().flush().await {
-                    Some(due) => drop(timeout_at(due, logs.queue.added.notified()).await),
+                    Some(deadline) => drop(timeout_at(deadline, logs.queue.added.notified()).await),
                     None => logs.queue.added.notified().await,
                 }
             }
@@ -56,7 +62,7 @@ impl Worker for AuditSink {
     }
 
     async fn finish(self, _: &Node, reason: &Reason) {
-        // One that has failed gets a successor.
+        // A sink that has failed is restarted, so the logs stay open.
         if matches!(reason, Reason::Failed { role: Role::AuditSink, .. }) {
             return;
         }

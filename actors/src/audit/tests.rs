@@ -1,39 +1,41 @@
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use airlock_base::escape_unprintable;
+use serde_json::Value;
 
 use super::files::Log;
-use super::flood::WINDOW;
 use super::log_file::LogFile;
+use super::refusal_counter::WINDOW;
 use super::*;
 use crate::supervision;
-use crate::supervision::{Address, Role, Worker};
+use crate::supervision::testing::start_empty_root;
 
-fn write(folder: &Path, largest: u64, records: usize) {
-    let mut log = LogFile::open(&Log::audit(folder), largest).unwrap();
+fn write(folder: &Path, max_file_size: u64, records: usize) {
+    let mut log = LogFile::open(&Log::audit(folder), max_file_size).unwrap();
     let fields = Event::PathProtect { path: "x".into() }.fields().unwrap();
     (0..records).for_each(|_| log.append(None, &fields, std::time::SystemTime::now()).unwrap());
 }
 
-fn faults(folder: &Path) -> String {
-    verify(&Log::audit(folder)).unwrap().faults.join("\n")
+fn errors(folder: &Path) -> String {
+    verify(&Log::audit(folder)).unwrap().errors.join("\n")
 }
 
 #[test]
-fn a_log_cut_anywhere_in_its_last_line_is_whole_again_with_the_next_record() {
+fn the_next_record_repairs_a_log_truncated_anywhere_in_its_last_line() {
     let dir = tempfile::tempdir().unwrap();
     let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
-    write(folder, LARGEST_FILE, 2);
-    let (whole, head) = (fs::read_to_string(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
-    for cut in whole.find('\n').unwrap() + 2..=whole.len() {
-        fs::write(&path, &whole[..cut]).unwrap();
+    write(folder, MAX_FILE_SIZE, 2);
+    let (original, head) = (fs::read_to_string(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
+    for cut in original.find('\n').unwrap() + 2..=original.len() {
+        fs::write(&path, &original[..cut]).unwrap();
         fs::write(Log::audit(folder).head(), &head).unwrap();
-        assert_eq!(faults(folder), "");
-        write(folder, LARGEST_FILE, 1);
+        assert_eq!(errors(folder), "");
+        write(folder, MAX_FILE_SIZE, 1);
         let verdict = verify(&Log::audit(folder)).unwrap();
-        assert_eq!((verdict.records, verdict.faults, verdict.remarks), (3, vec![], vec![]), "{cut}");
-        assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), cut < whole.len() - 1);
+        assert_eq!((verdict.records, verdict.errors, verdict.warnings), (3, vec![], vec![]), "{cut}");
+        assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), cut < original.len() - 1);
     }
 }
 
@@ -41,18 +43,19 @@ fn a_log_cut_anywhere_in_its_last_line_is_whole_again_with_the_next_record() {
 fn any_changed_byte_or_missing_line_is_found_and_later_records_do_not_hide_it() {
     let dir = tempfile::tempdir().unwrap();
     let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
-    write(folder, LARGEST_FILE, 3);
-    let (whole, head) = (fs::read(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
-    let flipped = (0..whole.len() - 1).map(|at| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat());
-    let lines: Vec<&[u8]> = whole.split_inclusive(|byte| *byte == b'\n').collect();
+    write(folder, MAX_FILE_SIZE, 3);
+    let (original, head) = (fs::read(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
+    let flipped = (0..original.len() - 1)
+        .map(|at| [&original[..at], &[original[at] ^ 1], &original[at + 1..]].concat());
+    let lines: Vec<&[u8]> = original.split_inclusive(|byte| *byte == b'\n').collect();
     let rearranged = [&[][..], &[1, 2], &[0, 2], &[0, 1], &[0, 2, 1], &[0, 1, 1, 2]]
         .map(|order| order.iter().flat_map(|line| lines[*line]).copied().collect());
     for tampered in flipped.chain(rearranged) {
         fs::write(&path, &tampered).unwrap();
         fs::write(Log::audit(folder).head(), &head).unwrap();
-        assert_ne!(faults(folder), "", "{}", tampered.escape_ascii());
-        write(folder, LARGEST_FILE, 1);
-        assert_ne!(faults(folder), "", "{}", tampered.escape_ascii());
+        assert_ne!(errors(folder), "", "{}", tampered.escape_ascii());
+        write(folder, MAX_FILE_SIZE, 1);
+        assert_ne!(errors(folder), "", "{}", tampered.escape_ascii());
     }
 }
 
@@ -62,42 +65,55 @@ fn the_chain_runs_through_rotation_and_only_rotation_may_drop_a_file() {
     let folder = dir.path();
     for records in 1..=20 {
         write(folder, 600, records);
-        assert_eq!(faults(folder), "");
+        assert_eq!(errors(folder), "");
     }
-    let parts = files::open_all(&Log::audit(folder)).unwrap();
+    let files_by_age = files::open_all(&Log::audit(folder)).unwrap();
     assert!(
-        parts.len() == files::OLDER_FILES + 1
-            && parts.iter().all(|part| part.file.metadata().unwrap().len() <= 600)
+        files_by_age.len() == files::MAX_ROTATED_FILES + 1
+            && files_by_age.iter().all(|open_file| open_file.file.metadata().unwrap().len() <= 600)
     );
     assert_eq!(verify(&Log::audit(folder)).unwrap().last.unwrap().0, 210);
-    for (age, fault) in
-        [(files::OLDER_FILES, "missing from the start"), (5, "follows"), (0, "missing from the end")]
+    for (age, error) in
+        [(files::MAX_ROTATED_FILES, "missing from the start"), (5, "follows"), (0, "missing from the end")]
     {
         fs::remove_file(Log::audit(folder).path(age)).unwrap();
-        assert!(faults(folder).contains(fault), "{fault}");
+        assert!(errors(folder).contains(error), "{error}");
     }
 }
 
-struct Root;
-
-impl Worker for Root {
-    type Message = ();
-    const ROLE: Role = Role::Root;
+/// A session's handle to an audit log in `folder`.
+pub async fn audit_in(folder: &Path) -> Audit {
+    let owns_folder: StateDirCheck = Arc::new(|| true);
+    let audit = Audit::new(Logs::open(folder, MAX_FILE_SIZE, &owns_folder).unwrap());
+    supervision::start(&start_empty_root().await, "", |_| Ok(audit.sink())).await.unwrap();
+    audit.for_session(&SessionId::random().unwrap())
 }
 
-/// A session's way to a log in `folder`, and the root of its tree.
-pub async fn audit_in(folder: &Path) -> (Audit, Address<()>) {
-    let root = supervision::start_root(Root).await.unwrap();
-    let owns_folder: crate::StateCheck = Arc::new(|| true);
-    let audit = Audit::new(Logs::open(folder, LARGEST_FILE, &owns_folder).unwrap());
-    supervision::start(root.node(), "", |_| Ok(audit.sink())).await.unwrap();
-    (audit.for_session(&SessionId::random().unwrap()), root)
+#[tokio::test]
+async fn the_next_daemon_records_the_end_of_a_session_that_lacks_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let start = Event::SessionStart {
+        name: None,
+        command: Vec::new(),
+        workspace: String::new(),
+        backend: String::new(),
+        gaps: Vec::new(),
+        skipped_backends: vec!["bwrap".to_owned()],
+        client: None,
+        owner: None,
+    };
+    audit_in(dir.path()).await.record(start).await.unwrap();
+    audit_in(dir.path()).await.record(Event::SessionLimit { limit: Limit::MaxPids, times: 1 }).await.unwrap();
+    let text = fs::read_to_string(Log::audit(dir.path()).path(0)).unwrap();
+    for field in [r#""passed_over":["bwrap"]"#, r#""reason":"daemon-lost""#, r#""limit":"max_pids""#] {
+        assert!(text.contains(field), "{field} in {text}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flood_of_refusals_is_counted_to_the_last_one() {
+async fn every_refusal_is_written_or_counted() {
     let dir = tempfile::tempdir().unwrap();
-    let (audit, _root) = audit_in(dir.path()).await;
+    let audit = audit_in(dir.path()).await;
     let totals = || {
         let text = fs::read_to_string(Log::audit(dir.path()).path(0)).unwrap();
         let counts = text
@@ -107,7 +123,11 @@ async fn a_flood_of_refusals_is_counted_to_the_last_one() {
     };
     for tool in std::iter::repeat_n(0, 1000).chain(1..1000) {
         audit
-            .record(Event::ExecDeny { tool: tool.to_string(), args: Vec::new(), reason: "unknown-tool" })
+            .record(Event::ExecDeny {
+                tool: tool.to_string(),
+                args: Vec::new(),
+                reason: ExecDenyReason::UnknownTool,
+            })
             .await
             .unwrap();
     }
@@ -115,7 +135,7 @@ async fn a_flood_of_refusals_is_counted_to_the_last_one() {
     tokio::time::sleep(WINDOW * 2).await;
     assert_eq!(totals(), (202, 1999));
     audit
-        .record(Event::ExecDeny { tool: "0".into(), args: Vec::new(), reason: "unknown-tool" })
+        .record(Event::ExecDeny { tool: "0".into(), args: Vec::new(), reason: ExecDenyReason::UnknownTool })
         .await
         .unwrap();
     assert_eq!(totals(), (203, 2000));

@@ -1,4 +1,4 @@
-//! Checks a log's chain, across its files and against its head.
+//! Verifies a log's hash chain, across its files and against its head.
 
 use std::io::{self, BufRead, BufReader};
 
@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::files::{self, Head, Log, hash};
 
-/// After this many, more faults say nothing new.
-const MOST_FAULTS: usize = 20;
+/// The most errors that are reported.
+const MAX_ERRORS: usize = 20;
 
 #[derive(Deserialize)]
 struct Link {
@@ -15,56 +15,59 @@ struct Link {
     prev: Option<String>,
 }
 
-/// What a check found.
+/// The result of verifying a log.
 #[derive(Debug, Default)]
 pub struct Verdict {
     /// How many records there are.
     pub records: u64,
-    /// The number and the hash of the last.
+    /// The number and the hash of the last record.
     pub last: Option<(u64, String)>,
-    /// Each place where the log is not as it was written.
-    pub faults: Vec<String>,
-    /// What is no fault, but worth knowing.
-    pub remarks: Vec<String>,
+    /// A message for each place where the log differs from what was written.
+    pub errors: Vec<String>,
+    /// Messages about conditions that are not evidence of tampering.
+    pub warnings: Vec<String>,
 }
 
-/// It can run while a daemon writes.
+/// Verifies `log`. A daemon may write to the log meanwhile.
 pub fn verify(log: &Log) -> io::Result<Verdict> {
-    // The end is read before the records and the start after them, as both only move on.
-    let (head, parts) = (Head::read(log)?, files::open_all(log)?);
+    // The head's end is read before the records and its start after them, because both only increase.
+    let (head, files_by_age) = (Head::read(log)?, files::open_all(log)?);
     let first = Head::read(log)?.map(|head| head.first);
-    let (mut verdict, mut is_cut_short, count) = (Verdict::default(), false, parts.len());
-    for (index, part) in parts.into_iter().enumerate() {
-        let (mut reader, mut line) = (BufReader::new(part.file), Vec::new());
+    let (mut verdict, mut is_truncated, count) = (Verdict::default(), false, files_by_age.len());
+    for (index, open_file) in files_by_age.into_iter().enumerate() {
+        let (mut reader, mut line) = (BufReader::new(open_file.file), Vec::new());
         for number in 1.. {
             line.clear();
             if reader.read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            let (text, place) =
-                (line.strip_suffix(b"\n").unwrap_or(&line), format_args!("{}:{number}", part.path.display()));
+            let (text, location) = (
+                line.strip_suffix(b"\n").unwrap_or(&line),
+                format_args!("{}:{number}", open_file.path.display()),
+            );
             match serde_json::from_slice(text) {
-                Ok(link) => verdict
-                    .follow(link, text, head.as_ref(), first)
-                    .into_iter()
-                    .for_each(|fault| verdict.fault(format!("{place}: {fault}"))),
+                Ok(link) => {
+                    if let Some(error) = verdict.check_link(link, text, head.as_ref(), first) {
+                        verdict.add_error(format!("{location}: {error}"));
+                    }
+                }
                 Err(_) if index + 1 == count && text.len() == line.len() => {
-                    verdict.remarks.push(format!(
-                        "{place}: the last line is cut short, as by a crash; the next record mends that"
+                    verdict.warnings.push(format!(
+                        "{location}: the last line is cut short, as by a crash; the next record mends that"
                     ));
-                    is_cut_short = true;
+                    is_truncated = true;
                     break;
                 }
-                Err(_) => verdict.fault(format!("{place}: this line is no record")),
+                Err(_) => verdict.add_error(format!("{location}: this line is no record")),
             }
         }
     }
     let last = verdict.last.as_ref().map_or(0, |(seq, _)| *seq);
     match head {
-        Some(head) if head.seq > last.saturating_add(is_cut_short.into()) => {
-            verdict.fault(format!("records {} to {} are missing from the end", last + 1, head.seq))
+        Some(head) if head.seq > last.saturating_add(is_truncated.into()) => {
+            verdict.add_error(format!("records {} to {} are missing from the end", last + 1, head.seq))
         }
-        None if last > 0 => verdict.remarks.push(format!(
+        None if last > 0 => verdict.warnings.push(format!(
             "{} is missing or damaged, so records cut from either end would not show",
             log.head().display()
         )),
@@ -74,17 +77,18 @@ pub fn verify(log: &Log) -> io::Result<Verdict> {
 }
 
 impl Verdict {
-    fn follow(
+    fn check_link(
         &mut self,
         Link { seq, prev }: Link,
         line: &[u8],
         head: Option<&Head>,
         first: Option<u64>,
     ) -> Option<String> {
-        let own = hash(line);
-        let differs_from_head = head.is_some_and(|head| head.seq == seq && head.hash.as_ref() != Some(&own));
+        let line_hash = hash(line);
+        let differs_from_head =
+            head.is_some_and(|head| head.seq == seq && head.hash.as_ref() != Some(&line_hash));
         self.records += 1;
-        match self.last.replace((seq, own)) {
+        match self.last.replace((seq, line_hash)) {
             None if first.is_some_and(|first| seq > first) => {
                 Some(format!("the records before {seq} are missing from the start"))
             }
@@ -98,9 +102,9 @@ impl Verdict {
         }
     }
 
-    fn fault(&mut self, fault: String) {
-        if self.faults.len() < MOST_FAULTS {
-            self.faults.push(fault);
+    fn add_error(&mut self, error: String) {
+        if self.errors.len() < MAX_ERRORS {
+            self.errors.push(error);
         }
     }
 }

@@ -1,70 +1,76 @@
-//! Puts each record in the log that it belongs to. Everything here blocks.
+//! Routes each record to its log. Every function in this module blocks.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::event::EventClass;
 use super::files::Log;
-use super::flood::{Flood, WINDOW};
 use super::ledger::Ledger;
 use super::log_file::LogFile;
-use super::queue::{Entry, MOST_WAITING, Timing};
-use crate::{SessionId, StateCheck};
+use super::queue::{Entry, MAX_QUEUED_RECORDS, Timing};
+use super::refusal_counter::RefusalCounter;
+use crate::audit::SessionId;
+
+/// Returns whether the state directory at the daemon's path still belongs to this daemon. The call may block.
+pub type StateDirCheck = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// How often records that could not be written are tried again.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Writer {
-    audit: Output,
-    mcp: Output,
-    policy: Output,
+    audit: LogWriter,
+    mcp: LogWriter,
+    policy: LogWriter,
     ledger: Ledger,
-    /// With the end of its window.
-    floods: HashMap<SessionId, (Instant, Flood)>,
+    /// The sessions that have had a refusal within their current window.
+    refusals: HashMap<SessionId, RefusalCounter>,
 }
 
-/// One of the logs.
-struct Output {
-    name: Log,
-    largest_file: u64,
-    owns_state_dir: StateCheck,
+/// Writes one log, and retries the records that failed.
+struct LogWriter {
+    location: Log,
+    max_file_size: u64,
+    owns_state_dir: StateDirCheck,
     /// Opened for the first record.
     file: Option<LogFile>,
-    /// The records of what has happened that could not be written yet, the oldest first.
+    /// Records of completed actions that could not be written yet, oldest first.
     unwritten: VecDeque<Entry>,
 }
 
 impl Writer {
-    pub fn open(state_dir: &Path, largest_file: u64, owns_state_dir: &StateCheck) -> io::Result<Self> {
-        let output = |name| Output {
-            name,
-            largest_file,
+    pub fn open(state_dir: &Path, max_file_size: u64, owns_state_dir: &StateDirCheck) -> io::Result<Self> {
+        let log_writer = |location| LogWriter {
+            location,
+            max_file_size,
             owns_state_dir: owns_state_dir.clone(),
             file: None,
             unwritten: VecDeque::new(),
         };
         let (ledger, missed_ends) = Ledger::open(state_dir)?;
-        let mut audit = output(Log::audit(state_dir));
-        audit.file = Some(LogFile::open(&audit.name, largest_file)?);
+        let mut audit = log_writer(Log::audit(state_dir));
+        audit.file = Some(LogFile::open(&audit.location, max_file_size)?);
         audit.unwritten.extend(missed_ends);
-        let (mcp, policy) = (output(Log::mcp(state_dir)), output(Log::policy(state_dir)));
-        Ok(Self { audit, mcp, policy, ledger, floods: HashMap::new() })
+        let (mcp, policy) = (log_writer(Log::mcp(state_dir)), log_writer(Log::policy(state_dir)));
+        Ok(Self { audit, mcp, policy, ledger, refusals: HashMap::new() })
     }
 
     pub fn append(&mut self, entry: Entry) -> io::Result<()> {
-        match (entry.session.clone(), entry.event()) {
-            (Some(id), "net.deny" | "net.ask" | "exec.deny") => {
-                let (_, flood) =
-                    self.floods.entry(id).or_insert_with(|| (Instant::now() + WINDOW, Flood::default()));
-                if flood.admits(&entry.fields) { self.audit.append(entry) } else { Ok(()) }
+        match (entry.class, entry.session.clone()) {
+            (EventClass::Refusal, Some(id)) => {
+                let counter = self.refusals.entry(id).or_insert_with(RefusalCounter::new);
+                if counter.count(&entry.fields) { self.audit.append(entry) } else { Ok(()) }
             }
-            (_, "mcp.call") => self.mcp.append(entry),
-            (_, "relay.refuse") => self.policy.append(entry),
-            (Some(id), "session.start") => self.audit.append(entry).map(|()| self.ledger.started(id)),
-            (Some(ended), "session.end") => {
+            (EventClass::McpCall, _) => self.mcp.append(entry),
+            (EventClass::RelayRefusal, _) => self.policy.append(entry),
+            (EventClass::SessionStart, Some(id)) => {
+                self.audit.append(entry).map(|()| self.ledger.started(id))
+            }
+            (EventClass::SessionEnd, Some(ended)) => {
                 self.close_windows(|id, _| *id == ended);
                 // A session without a start in the log has not run.
                 if self.ledger.ended(&ended) { self.audit.append(entry) } else { self.audit.catch_up() }
@@ -73,15 +79,15 @@ impl Writer {
         }
     }
 
-    /// Writes the counts that are due and whatever could not be written before. Returns when to call this again.
+    /// Writes the refusal counts that are due, and retries failed records. Returns when to call this again.
     pub fn catch_up(&mut self) -> Option<Instant> {
         self.close_windows(|_, end| end <= Instant::now());
         // Each failure was reported when its record was first tried.
-        let retry = self.catch_up_all().is_err().then(|| Instant::now() + RETRY_PAUSE);
-        self.floods.values().map(|(end, _)| *end).chain(retry).min()
+        let retry = self.catch_up_all().is_err().then(|| Instant::now() + RETRY_INTERVAL);
+        self.refusals.values().map(|counter| counter.window_end).chain(retry).min()
     }
 
-    /// For a daemon that stops.
+    /// Writes all remaining records. Call this when the daemon stops.
     pub fn close(&mut self) -> io::Result<()> {
         self.close_windows(|_, _| true);
         self.catch_up_all()?;
@@ -89,32 +95,32 @@ impl Writer {
     }
 
     fn catch_up_all(&mut self) -> io::Result<()> {
-        [&mut self.audit, &mut self.mcp, &mut self.policy].map(Output::catch_up).into_iter().collect()
+        [&mut self.audit, &mut self.mcp, &mut self.policy].map(LogWriter::catch_up).into_iter().collect()
     }
 
     fn close_windows(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
-        for (id, (_, flood)) in self.floods.extract_if(|id, (end, _)| is_due(id, *end)) {
-            for fields in flood.counts() {
-                self.audit.keep(Entry::new(Some(id.clone()), fields, Timing::After));
+        for (id, counter) in self.refusals.extract_if(|id, counter| is_due(id, counter.window_end)) {
+            for fields in counter.into_summaries() {
+                self.audit.defer(Entry::summary(id.clone(), fields));
             }
         }
     }
 }
 
-impl Output {
+impl LogWriter {
     fn append(&mut self, entry: Entry) -> io::Result<()> {
         let written = self.catch_up().and_then(|()| self.write(&entry));
         if written.is_err() && entry.timing == Timing::After {
-            self.keep(entry);
+            self.defer(entry);
         }
         written
     }
 
-    fn keep(&mut self, entry: Entry) {
-        if self.unwritten.len() < MOST_WAITING || entry.is_essential() {
+    fn defer(&mut self, entry: Entry) {
+        if self.unwritten.len() < MAX_QUEUED_RECORDS || entry.is_essential() {
             self.unwritten.push_back(entry);
         } else {
-            let event = entry.event();
+            let event = entry.event_name();
             tracing::error!("dropped a {event} record: too many wait for the disk");
         }
     }
@@ -134,7 +140,7 @@ impl Output {
         if !(self.owns_state_dir)() {
             return Err(io::Error::other("the state directory was removed or moved"));
         }
-        let file = self.file.take().map_or_else(|| LogFile::open(&self.name, self.largest_file), Ok)?;
+        let file = self.file.take().map_or_else(|| LogFile::open(&self.location, self.max_file_size), Ok)?;
         self.file.insert(file).append(entry.session.as_ref(), &entry.fields, entry.time)
     }
 }

@@ -1,4 +1,4 @@
-//! The spellings in which programs commonly print a value.
+//! The forms of a secret: the encodings in which programs commonly print a value.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -7,10 +7,8 @@ use airlock_policy::spec::SHORTEST_SECRET;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
-use super::length_to_match;
-
-/// What each family of percent-encoders leaves as it is, beside letters and digits.
-const LEFT_PLAIN: [&[u8]; 15] = [
+/// For each family of percent-encoders, the characters other than letters and digits that it does not encode.
+const UNENCODED_SETS: [&[u8]; 15] = [
     b"",
     b"-._",
     b"-._*",
@@ -28,9 +26,14 @@ const LEFT_PLAIN: [&[u8]; 15] = [
     b"-._~!*'();/?:@&=+$,#",
 ];
 
-/// What each family of JSON encoders writes as `\uXXXX`, though it need not.
-const ESCAPED_ANYWAY: [&str; 5] =
+/// For each family of JSON encoders, the characters that it writes as `\uXXXX` although JSON does not require that.
+const OPTIONAL_ESCAPES: [&str; 5] =
     ["", "\u{7f}", "<>&\u{2028}\u{2029}", "<>&='\u{2028}\u{2029}", "<>&'+`\"\u{7f}"];
+
+/// The length of `value` without its line ends. This length must be at least [`SHORTEST_SECRET`].
+pub fn length_to_match(value: &[u8]) -> usize {
+    value.iter().filter(|byte| !b"\r\n".contains(byte)).count()
+}
 
 /// Each form of `value`, without line ends.
 pub fn of(value: &[u8]) -> BTreeSet<Vec<u8>> {
@@ -38,7 +41,7 @@ pub fn of(value: &[u8]) -> BTreeSet<Vec<u8>> {
         value.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
     let mut forms = BTreeSet::new();
     let mut values = BTreeSet::from([value.to_vec(), lines.join(&b'\n'), lines.join(&b"\r\n"[..])]);
-    // Many programs trim what they are given.
+    // Many programs trim their input.
     let trimmed: Vec<Vec<u8>> = values.iter().map(|value| value.trim_ascii().to_vec()).collect();
     values.extend(trimmed.into_iter().filter(|value| length_to_match(value) >= SHORTEST_SECRET));
     for value in values {
@@ -51,15 +54,15 @@ pub fn of(value: &[u8]) -> BTreeSet<Vec<u8>> {
     forms
 }
 
-/// Inside longer data a value starts at one of three places in a group. The characters at either end that
-/// also depend on its neighbours are left out.
+/// Inside longer data, a value can start at any of the three offsets in a base64 group. The characters at either end
+/// that also depend on the neighbouring bytes are left out.
 fn base64_forms(value: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     [STANDARD, URL_SAFE].into_iter().flat_map(move |engine| {
-        let inside = [0usize, 1, 2].map(|before| {
-            let encoded = engine.encode([&[0; 2][..before], value].concat()).into_bytes();
-            encoded.get((before * 4).div_ceil(3)..(before + value.len()) * 4 / 3).unwrap_or_default().to_vec()
+        let embedded = [0usize, 1, 2].map(|offset| {
+            let encoded = engine.encode([&[0; 2][..offset], value].concat()).into_bytes();
+            encoded.get((offset * 4).div_ceil(3)..(offset + value.len()) * 4 / 3).unwrap_or_default().to_vec()
         });
-        inside.into_iter().chain([engine.encode(value).into_bytes()])
+        embedded.into_iter().chain([engine.encode(value).into_bytes()])
     })
 }
 
@@ -78,7 +81,8 @@ fn percent_forms(value: &[u8]) -> Vec<Vec<u8>> {
     let mut forms = Vec::new();
     for digits in [b"0123456789ABCDEF", b"0123456789abcdef"] {
         forms.push(encode(&|_| false, false, digits));
-        for (plain, space_as_plus) in LEFT_PLAIN.iter().flat_map(|plain| [(plain, false), (plain, true)]) {
+        for (plain, space_as_plus) in UNENCODED_SETS.iter().flat_map(|plain| [(plain, false), (plain, true)])
+        {
             forms.push(encode(
                 &|byte| byte.is_ascii_alphanumeric() || plain.contains(&byte),
                 space_as_plus,
@@ -91,32 +95,61 @@ fn percent_forms(value: &[u8]) -> Vec<Vec<u8>> {
 
 fn json_forms(value: &[u8]) -> Vec<Vec<u8>> {
     let text = String::from_utf8_lossy(value);
-    let styles = ESCAPED_ANYWAY
-        .iter()
-        .flat_map(|anyway| (0..8).map(move |bits| (anyway, [1, 2, 4].map(|bit| bits & bit != 0))));
-    let encode = |(anyway, [ascii_only, slashes, upper_case]): (&&str, [bool; 3])| {
-        let mut encoded = String::with_capacity(text.len());
-        for letter in text.chars() {
-            let short = "\"\\\u{8}\u{c}\n\r\t/"
-                .find(letter)
-                .filter(|_| (slashes || letter != '/') && !anyway.contains(letter));
-            if let Some(place) = short {
-                encoded.extend(['\\', char::from(b"\"\\bfnrt/"[place])]);
-            } else if letter < ' ' || anyway.contains(letter) || (ascii_only && !letter.is_ascii()) {
-                for unit in letter.encode_utf16(&mut [0; 2]) {
-                    // Writing to a `String` cannot fail.
-                    if upper_case {
-                        write!(encoded, "\\u{unit:04X}")
-                    } else {
-                        write!(encoded, "\\u{unit:04x}")
-                    }
-                    .ok();
+    let mut forms = Vec::new();
+    for optional_escapes in OPTIONAL_ESCAPES {
+        for is_ascii_only in [false, true] {
+            for escapes_slash in [false, true] {
+                for is_upper_case in [false, true] {
+                    let style = JsonStyle { optional_escapes, is_ascii_only, escapes_slash, is_upper_case };
+                    forms.push(style.encode(&text).into_bytes());
                 }
-            } else {
-                encoded.push(letter);
             }
         }
-        encoded.into_bytes()
-    };
-    styles.map(encode).collect()
+    }
+    forms
+}
+
+/// The choices in which JSON encoders differ.
+struct JsonStyle {
+    optional_escapes: &'static str,
+    is_ascii_only: bool,
+    escapes_slash: bool,
+    /// Whether the hex digits in `\uXXXX` are in upper case.
+    is_upper_case: bool,
+}
+
+impl JsonStyle {
+    fn encode(&self, text: &str) -> String {
+        let mut encoded = String::with_capacity(text.len());
+        for character in text.chars() {
+            match character {
+                _ if self.optional_escapes.contains(character) => {
+                    self.push_unicode_escape(&mut encoded, character)
+                }
+                '"' | '\\' => encoded.extend(['\\', character]),
+                '/' if self.escapes_slash => encoded += "\\/",
+                '\u{8}' => encoded += "\\b",
+                '\u{c}' => encoded += "\\f",
+                '\n' => encoded += "\\n",
+                '\r' => encoded += "\\r",
+                '\t' => encoded += "\\t",
+                _ if character < ' ' || (self.is_ascii_only && !character.is_ascii()) => {
+                    self.push_unicode_escape(&mut encoded, character);
+                }
+                _ => encoded.push(character),
+            }
+        }
+        encoded
+    }
+
+    fn push_unicode_escape(&self, encoded: &mut String, character: char) {
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            // Writing to a `String` cannot fail.
+            if self.is_upper_case {
+                write!(encoded, "\\u{unit:04X}").ok();
+            } else {
+                write!(encoded, "\\u{unit:04x}").ok();
+            }
+        }
+    }
 }

@@ -1,15 +1,15 @@
-//! Skips text in which no pattern can start, by looking at only a few of its bytes.
+//! Skips text in which no pattern can start, by reading only some of its bytes.
 //!
-//! The text is sampled every `stride` bytes. Wherever a pattern starts, one sample falls within its first
-//! `stride` bytes, and is then one of the short runs of bytes that were noted for it. The automaton's own
-//! prefilters give up at this number of patterns.
+//! The text is sampled every `stride` bytes. Wherever a pattern starts, one sample begins within the pattern's first
+//! `stride` bytes, and so equals one of the n-grams that were recorded for the pattern. The automaton's own prefilters
+//! do not work with this many patterns.
 
 use std::collections::HashSet;
 
-/// The table has two to the power of this many bits, which fits the fastest cache.
+/// The base-2 logarithm of the number of bits in the table. A table of this size fits in the L1 cache.
 const TABLE_BITS: u32 = 17;
 const WORDS: usize = 1 << (TABLE_BITS - 6);
-const LONGEST_STRIDE: usize = 24;
+const MAX_STRIDE: usize = 24;
 /// How many bytes must follow the text, so that a sample can be read as one word anywhere in it.
 pub const PADDING: usize = 8;
 
@@ -23,11 +23,11 @@ pub struct GramFilter {
 }
 
 impl GramFilter {
-    /// No pattern is empty.
+    /// No pattern may be empty.
     pub fn new<'a>(patterns: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
         let shortest = patterns.clone().map(<[u8]>::len).min().unwrap_or(usize::MAX);
         let gram = (shortest.saturating_sub(3) / 2 + 2).min(shortest).min(8);
-        let stride = (shortest - gram + 1).min(LONGEST_STRIDE);
+        let stride = (shortest - gram + 1).min(MAX_STRIDE);
         let mut filter = Self {
             stride,
             gram,
@@ -45,23 +45,23 @@ impl GramFilter {
         filter
     }
 
-    /// Whether a pattern could start with the bytes at the start of `padded`, or hold them early on.
+    /// Whether the sample at the start of `padded` occurs near the start of any pattern.
     #[inline]
-    pub fn knows(&self, padded: &[u8]) -> bool {
+    pub fn may_match(&self, padded: &[u8]) -> bool {
         padded.first_chunk().is_some_and(|word| {
             let sample = u64::from_le_bytes(*word) & self.mask;
             self.table[slot(sample) >> 6] >> (slot(sample) & 63) & 1 == 1 && self.grams.contains(&sample)
         })
     }
 
-    /// The first sample at which a pattern that starts at `from` or later may have been met.
-    pub fn next(&self, padded: &[u8], from: usize) -> Option<usize> {
-        let (mut at, end) = (from + self.stride - 1, padded.len().saturating_sub(PADDING));
-        while at < end {
-            if self.knows(&padded[at..]) {
-                return Some(at);
+    /// The position of the first sample that may be part of a pattern which starts at `from` or later.
+    pub fn next_candidate(&self, padded: &[u8], from: usize) -> Option<usize> {
+        let (mut position, end) = (from + self.stride - 1, padded.len().saturating_sub(PADDING));
+        while position < end {
+            if self.may_match(&padded[position..]) {
+                return Some(position);
             }
-            at += self.stride;
+            position += self.stride;
         }
         None
     }

@@ -1,53 +1,64 @@
 //! The state of redacting one stream.
 
-use super::Patterns;
+use super::patterns::Patterns;
 use super::unwrapped::Unwrapped;
 
-/// Almost any character can start some form, and any line end could be a wrapped one. If finished lines were
-/// held back for that, a tool that prints one and waits would hang. So up to this many characters at the
-/// end of a line go out, and if a form does go on in the next line, it is redacted from there.
-const LET_THROUGH: usize = 3;
+/// Almost any character can start some form, and any line end could be a wrap inside a secret. Holding back complete
+/// lines for that reason would hang a tool that prints a line and then waits. So up to this many characters at the end
+/// of a line are released, and if a form does continue on the next line, it is redacted from there.
+const MAX_RELEASED_PREFIX: usize = 3;
 
-/// Holds back only a tail that could still become a secret, so that a prompt appears at once. However
-/// the input is split, the output is the same.
+/// The state of one redacted stream. Only a suffix that could still become a secret is held back, so a prompt appears
+/// at once. The output does not depend on how the input is split.
 #[derive(Default)]
 pub struct Redaction {
-    held: Vec<u8>,
-    /// How much of `held` has gone out, or has a marker standing for it.
-    done: usize,
+    pending: Vec<u8>,
+    /// How many bytes of `pending` have been output or replaced by a marker.
+    emitted: usize,
     text: Unwrapped,
 }
 
 impl Redaction {
-    /// Takes more input, and appends to `output` all that is now certain.
+    /// Adds input, and appends to `output` everything that can no longer be part of a secret.
     pub fn push(&mut self, patterns: &Patterns, input: &[u8], output: &mut Vec<u8>) {
-        self.held.extend_from_slice(input);
-        self.text.fill(&self.held, patterns.longest_break);
-        self.release(patterns, Some(patterns.open_tail(&self.text.padded)), output);
+        self.pending.extend_from_slice(input);
+        self.text.fill(&self.pending, patterns.max_line_break);
+        self.release(patterns, Some(patterns.partial_match_start(&self.text.padded)), output);
     }
 
     /// Ends the stream, and appends the rest to `output`.
     pub fn finish(&mut self, patterns: &Patterns, output: &mut Vec<u8>) {
-        self.text.fill(&self.held, patterns.longest_break);
+        self.text.fill(&self.pending, patterns.max_line_break);
         self.release(patterns, None, output);
     }
 
-    /// No form that starts before `tail` is incomplete.
+    /// Outputs everything before `tail`, where the first incomplete form may start. `None` outputs everything.
     fn release(&mut self, patterns: &Patterns, tail: Option<usize>, output: &mut Vec<u8>) {
-        let Self { held, done, text } = self;
-        let redacted_from = |start: usize| text.original(text.line_at(start + LET_THROUGH).0.max(start));
-        for (found, marker) in patterns.find(&text.padded) {
-            let end = text.original(found.end - 1) + 1;
-            if tail.is_none_or(|tail| found.start < tail) && end > *done {
-                output.extend_from_slice(&held[*done..redacted_from(found.start).clamp(*done, end)]);
+        let Self { pending, emitted, text } = self;
+        let redacted_from =
+            |start: usize| text.original(text.line_at(start + MAX_RELEASED_PREFIX).0.max(start));
+        for (range, marker) in patterns.find(&text.padded) {
+            let end = text.original(range.end - 1) + 1;
+            if tail.is_none_or(|tail| range.start < tail) && end > *emitted {
+                output.extend_from_slice(&pending[*emitted..redacted_from(range.start).clamp(*emitted, end)]);
                 output.extend_from_slice(marker.as_bytes());
-                *done = end;
+                *emitted = end;
             }
         }
-        let (kept, certain) =
-            tail.map_or((held.len(), held.len()), |tail| (text.original(tail), redacted_from(tail)));
-        output.extend_from_slice(&held[*done..certain.max(*done)]);
-        *done = certain.max(*done) - kept;
-        held.drain(..kept);
+        let (consumed, safe_end) =
+            tail.map_or((pending.len(), pending.len()), |tail| (text.original(tail), redacted_from(tail)));
+        output.extend_from_slice(&pending[*emitted..safe_end.max(*emitted)]);
+        *emitted = safe_end.max(*emitted) - consumed;
+        pending.drain(..consumed);
+    }
+}
+
+impl Patterns {
+    /// Redacts a complete `text`, for a log or a message.
+    pub fn scrub(&self, text: &[u8]) -> String {
+        let (mut redaction, mut output) = (Redaction::default(), Vec::new());
+        redaction.push(self, text, &mut output);
+        redaction.finish(self, &mut output);
+        String::from_utf8_lossy(&output).into_owned()
     }
 }

@@ -57,7 +57,7 @@ fn only_a_possible_start_of_a_secret_is_held_back_and_never_a_line_for_a_few_cha
 }
 
 #[test]
-fn long_secrets_that_start_alike_are_told_apart_and_a_trimmed_one_is_found() {
+fn long_secrets_with_a_common_prefix_are_distinguished_and_a_trimmed_secret_is_found() {
     let start = "x".repeat(40);
     let patterns = patterns(&["a", "ab", "b \t"].map(|end| format!("{start}{end}")));
     let text = format!("x{start}ab {start}ac {start}c {start}b!");
@@ -131,11 +131,12 @@ proptest! {
             let text = encoded.chunks(width).collect::<Vec<_>>().join(line_end.as_bytes());
             let output = redact(&patterns, &text, &cuts);
             prop_assert_eq!(&output, &redact(&patterns, &text, &[]));
-            // What is left beside the marker: the neighbours as encoded, a character at either edge, and what is let through.
-            let left = without_line_ends(&output).len().saturating_sub("[REDACTED:0]".len());
+            // Beside the marker, the output may have the encoded neighbours, a character at either edge, and the prefix
+            // that was released.
+            let leftover = without_line_ends(&output).len().saturating_sub("[REDACTED:0]".len());
             let neighbours = encode(*kind, b"", around).len();
             prop_assert!(output.windows(9).any(|part| part == b"[REDACTED"), "{}", text.escape_ascii());
-            prop_assert!(left <= neighbours + 4 + 3, "{} from {}", output.escape_ascii(), text.escape_ascii());
+            prop_assert!(leftover <= neighbours + 4 + 3, "{} from {}", output.escape_ascii(), text.escape_ascii());
         }
     }
 

@@ -1,4 +1,4 @@
-//! Text without its line ends, and the way back to places in the original.
+//! Text with its line ends removed, and the mapping back to positions in the original.
 
 use super::gram_filter::PADDING;
 
@@ -6,14 +6,14 @@ use super::gram_filter::PADDING;
 pub struct Unwrapped {
     /// The text, then [`PADDING`].
     pub padded: Vec<u8>,
-    /// For each line after the first: where it starts here, and where in the original.
+    /// For each line after the first: its start in `padded`, and its start in the original.
     lines: Vec<(usize, usize)>,
 }
 
 impl Unwrapped {
-    /// A run of more than `longest_break` line-end bytes is kept as one, which no pattern holds. So nothing
-    /// is held back across any number of empty lines.
-    pub fn fill(&mut self, original: &[u8], longest_break: usize) {
+    /// Replaces the content with `original`. A run of more than `max_line_break` line-end bytes is kept as one newline,
+    /// which no pattern contains. Output is therefore never held back across an unlimited number of empty lines.
+    pub fn fill(&mut self, original: &[u8], max_line_break: usize) {
         self.padded.clear();
         self.lines.clear();
         let mut start = 0;
@@ -23,7 +23,7 @@ impl Unwrapped {
             }
             self.padded.extend_from_slice(&original[start..end]);
             let run = original[end..].iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
-            if run > longest_break {
+            if run > max_line_break {
                 self.padded.push(b'\n');
             }
             start = end + run;
@@ -33,17 +33,17 @@ impl Unwrapped {
         self.padded.extend([0; PADDING]);
     }
 
-    /// The start of the last line that starts at `place` or before, here and in the original.
-    pub fn line_at(&self, place: usize) -> (usize, usize) {
-        self.lines[..self.lines.partition_point(|(start, _)| *start <= place)]
+    /// The start of the line that contains `position`, in `padded` and in the original.
+    pub fn line_at(&self, position: usize) -> (usize, usize) {
+        self.lines[..self.lines.partition_point(|(start, _)| *start <= position)]
             .last()
             .copied()
             .unwrap_or_default()
     }
 
-    /// Where the byte at `place` is in the original.
-    pub fn original(&self, place: usize) -> usize {
-        let (here, there) = self.line_at(place);
-        there + (place - here)
+    /// Where the byte at `position` is in the original.
+    pub fn original(&self, position: usize) -> usize {
+        let (unwrapped_start, original_start) = self.line_at(position);
+        original_start + (position - unwrapped_start)
     }
 }

@@ -1,4 +1,4 @@
-//! Runs a secret's command, within a time and a size.
+//! Runs a secret's command, with a limit on the size of its output.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-/// The most that is read of either stream.
-pub const MOST_OUTPUT: usize = 256 << 10;
+/// The most bytes that are read from each output stream.
+pub const MAX_OUTPUT: usize = 256 << 10;
 
 /// What a command has printed so far.
 #[derive(Default)]
@@ -21,10 +21,10 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// Until it has been waited for, dropping it kills the command and whatever that started.
-struct Group(Child);
+/// Kills the command's process group when dropped, unless the command has been waited for.
+struct ProcessGroup(Child);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let leader = self.0.id().and_then(|id| Pid::from_raw(id as i32));
         if let Some(Err(error)) = leader.map(|leader| kill_process_group(leader, Signal::KILL)) {
@@ -33,7 +33,7 @@ impl Drop for Group {
     }
 }
 
-/// It starts in `/`, where it finds no configuration that a session wrote.
+/// Runs the command in `/`, where it cannot find a configuration file that a session wrote.
 pub async fn run(
     argv: &[OsString],
     env: &[(OsString, Secret)],
@@ -51,41 +51,45 @@ pub async fn run(
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    let mut group = crate::unblock(move || command.spawn().map(Group)).await?;
+    let mut group = crate::async_io::unblock(move || command.spawn().map(ProcessGroup)).await?;
     let (mut stdout, mut stderr) =
         group.0.stdout.take().zip(group.0.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let reading = async {
-        tokio::try_join!(collect(&mut stdout, &mut output.stdout), collect(&mut stderr, &mut output.stderr))?;
+        tokio::try_join!(
+            read_to_end(&mut stdout, &mut output.stdout),
+            read_to_end(&mut stderr, &mut output.stderr)
+        )?;
         std::future::pending().await
     };
     let status = tokio::select! {
         status = group.0.wait() => status,
-        failed = reading => failed,
+        error = reading => error,
     }?;
-    // An agent that the command left running may keep the pipes open, so their end is not waited for.
-    take_waiting(&stdout, &mut output.stdout)?;
-    take_waiting(&stderr, &mut output.stderr)?;
+    // A background process that the command started (ssh-agent, for example) may keep the pipes open, so do not wait
+    // for their end.
+    read_available(&stdout, &mut output.stdout)?;
+    read_available(&stderr, &mut output.stderr)?;
     Ok(status)
 }
 
-async fn collect(from: &mut (impl AsyncRead + Unpin), into: &mut Vec<u8>) -> io::Result<()> {
-    while from.read_buf(into).await? > 0 {
-        check_size(into)?;
+async fn read_to_end(pipe: &mut (impl AsyncRead + Unpin), buffer: &mut Vec<u8>) -> io::Result<()> {
+    while pipe.read_buf(buffer).await? > 0 {
+        check_size(buffer)?;
     }
     Ok(())
 }
 
-fn take_waiting(from: impl AsFd, into: &mut Vec<u8>) -> io::Result<()> {
+fn read_available(pipe: impl AsFd, buffer: &mut Vec<u8>) -> io::Result<()> {
     let mut chunk = vec![0; 64 << 10];
     loop {
-        match rustix::io::read(&from, &mut chunk[..]) {
+        match rustix::io::read(&pipe, &mut chunk[..]) {
             Ok(0) | Err(rustix::io::Errno::AGAIN) => return Ok(()),
-            size => into.extend_from_slice(&chunk[..size?]),
+            size => buffer.extend_from_slice(&chunk[..size?]),
         }
-        check_size(into)?;
+        check_size(buffer)?;
     }
 }
 
 fn check_size(output: &[u8]) -> io::Result<()> {
-    if output.len() > MOST_OUTPUT { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+    if output.len() > MAX_OUTPUT { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
 }

@@ -1,37 +1,31 @@
-//! Reads when a secret expires from its source's text. No error here quotes the text.
+//! Reads a secret's expiry time from the output of its source.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::DateTime;
 use serde_json::Value;
 
+use super::error::ReadError;
 use super::values::parse_json;
 
-/// In the year 5138. A count of milliseconds is above this, and would otherwise seem never to expire.
-const LATEST_SECONDS: u64 = 100_000_000_000;
+/// A time in the year 5138. A timestamp in milliseconds is larger, and would otherwise seem never to expire.
+const MAX_TIMESTAMP: u64 = 100_000_000_000;
 
-/// The time at `pointer`, which must be in the future. The error is worded to follow the secret's name.
-pub fn read(text: &[u8], pointer: &str) -> Result<SystemTime, String> {
+/// The time at the JSON pointer `pointer`, which must be in the future.
+pub fn read(text: &[u8], pointer: &str) -> Result<SystemTime, ReadError> {
     let seconds = match parse_json(text, "expires")?.pointer(pointer) {
-        None => {
-            return Err(format!(
-                "has no expiry at {pointer}; check the pointer, or remove `expires` if the secret never expires"
-            ));
-        }
+        None => return Err(ReadError::MissingExpiry { pointer: pointer.to_owned() }),
         Some(Value::String(time)) => {
             DateTime::parse_from_rfc3339(time).ok().map(|time| time.timestamp().max(0).unsigned_abs())
         }
         Some(other) => other.as_f64().map(|seconds| seconds as u64),
     };
-    let seconds = seconds.filter(|seconds| *seconds < LATEST_SECONDS).ok_or_else(|| {
-        format!(
-            "has an expiry ({pointer}) that is not a time; point to one like 2030-01-31T12:00:00Z, or to seconds since 1970"
-        )
-    })?;
+    let seconds = seconds
+        .filter(|seconds| *seconds < MAX_TIMESTAMP)
+        .ok_or_else(|| ReadError::InvalidExpiry { pointer: pointer.to_owned() })?;
     let expiry = UNIX_EPOCH + Duration::from_secs(seconds);
     if expiry <= SystemTime::now() {
-        let when = humantime::format_rfc3339_seconds(expiry);
-        return Err(format!("expired at {when}; log in to its source again, or check this machine's clock"));
+        return Err(ReadError::Expired(expiry));
     }
     Ok(expiry)
 }
@@ -50,7 +44,7 @@ mod tests {
             "4102444800",
             "4102444800.5",
         ] {
-            assert_eq!(at(value), Ok(UNIX_EPOCH + Duration::from_secs(4_102_444_800)), "{value}");
+            assert_eq!(at(value).unwrap(), UNIX_EPOCH + Duration::from_secs(4_102_444_800), "{value}");
         }
         for (value, problem) in [
             (r#""2100-01-01T00:00:00""#, "is not a time"),
@@ -62,7 +56,7 @@ mod tests {
             (r#""1900-01-01T00:00:00Z""#, "expired at"),
             ("}", "is not JSON"),
         ] {
-            assert!(at(value).unwrap_err().contains(problem), "{value}");
+            assert!(at(value).unwrap_err().to_string().contains(problem), "{value}");
         }
     }
 }

@@ -1,13 +1,18 @@
-//! A session's secrets: where they come from, the actor that holds them, and those that keep them fresh.
+//! A session's secrets: their sources, the actor that stores them, and the actors that refresh them.
 
 mod command;
+mod error;
 mod expiry;
+mod message;
 mod refresher;
 mod source;
 mod store;
 #[cfg(test)]
 mod tests;
+pub mod trusted_program;
 mod values;
 
-pub use self::source::{Source, fetch_all};
-pub use self::store::{Lease, SecretMessage, SecretStore, Sources};
+pub use self::error::{FetchErrors, RedactionError, SourceError};
+pub use self::message::{Lease, SecretMessage};
+pub use self::source::{FetchedSecrets, Source, fetch_all};
+pub use self::store::SecretStore;

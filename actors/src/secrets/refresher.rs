@@ -1,4 +1,4 @@
-//! The actor that owns one secret's timer, and its command while that runs.
+//! The actor that refreshes one secret. It owns the timer, and the secret's command while that runs.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -12,10 +12,10 @@ use crate::audit::{Audit, Event};
 use crate::supervision::{Address, Node, Role, Worker};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
-/// Timers stand still while the machine sleeps, so whether it has slept is checked this often.
-const CLOCK_CHECK: Duration = Duration::from_secs(2);
-/// The shortest pause that a near expiry causes.
-const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
+/// Timers do not advance while the machine is suspended, so the clocks are compared at this interval.
+const SUSPEND_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// The shortest delay before a refresh, however close the expiry is.
+const MIN_RENEWAL_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Refresher;
 
@@ -25,71 +25,73 @@ impl Worker for Refresher {
 }
 
 impl Refresher {
-    /// The first refresh comes after `first`.
+    /// The first refresh comes after `first_delay`.
     pub fn new(
         node: &Arc<Node>,
         source: Arc<Source>,
         refresh: Refresh,
-        first: Duration,
+        first_delay: Duration,
         store: Address<SecretMessage>,
         audit: Audit,
     ) -> Self {
         node.spawn(async move {
             let attempt = || refresh_once(&source, &refresh, &store, &audit);
-            keep_fresh(refresh.max_backoff, first, time_asleep, attempt).await;
+            refresh_forever(refresh.max_backoff, first_delay, time_asleep, attempt).await;
             Ok(())
         });
         Self
     }
 }
 
-/// A secret that expires is read again halfway to its expiry. A source that returns a cached value until
-/// that is nearly spent is thus asked ever more often, until it renews the value.
-pub fn pause_after_success(refresh: &Refresh, expiry: Option<SystemTime>) -> Duration {
-    let left = expiry.map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
-    let halfway = left.map(|left| (left / 2).max(SHORTEST_RENEWAL));
+/// The delay until the next refresh. A secret that expires is read again halfway to its expiry, so a source that
+/// returns a cached value is asked more and more often until it renews the value.
+pub fn delay_after_success(refresh: &Refresh, expiry: Option<SystemTime>) -> Duration {
+    let remaining = expiry.map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
+    let halfway = remaining.map(|remaining| (remaining / 2).max(MIN_RENEWAL_DELAY));
     halfway.into_iter().chain(refresh.every).min().unwrap_or(Duration::MAX)
 }
 
-/// Returns the pause until the next refresh, or `None` after a failure. The store has the outcome before
-/// the log does.
+/// Returns the delay until the next refresh, or `None` after a failure. The store is updated before the record is
+/// written.
 async fn refresh_once(
     source: &Arc<Source>,
     refresh: &Refresh,
     store: &Address<SecretMessage>,
     audit: &Audit,
 ) -> Option<Duration> {
-    let fetched = source.fetch().await.map_err(|failure| source.explain(&failure, &audit.patterns, &[]));
+    let fetched =
+        source.fetch().await.map_err(|failure| source.redact_failure(failure, &audit.patterns, &[]));
     let expiry = fetched.as_ref().ok().and_then(|fetched| fetched.expiry);
     // A store that has stopped stops this actor too.
     let stored = store.ask(|reply| SecretMessage::Refreshed(source.clone(), fetched, reply)).await.ok()?;
-    let (secret, worked) = (source.name.clone(), stored.is_ok());
+    let (secret, is_success) = (source.name.clone(), stored.is_ok());
     audit
-        .note(match stored {
+        .record_or_log(match stored {
             Ok(()) => Event::SecretRefresh { secret },
-            Err(error) => Event::SecretStale { secret, error },
+            Err(error) => Event::SecretStale { secret, error: error.to_string() },
         })
         .await;
-    worked.then(|| pause_after_success(refresh, expiry))
+    is_success.then(|| delay_after_success(refresh, expiry))
 }
 
-async fn keep_fresh<F: Future<Output = Option<Duration>>>(
+async fn refresh_forever<F: Future<Output = Option<Duration>>>(
     max_backoff: Duration,
-    first: Duration,
+    first_delay: Duration,
     asleep: impl Fn() -> Duration,
     attempt: impl Fn() -> F,
 ) {
-    let (start, mut pause, mut backoff) = (Instant::now(), first, FIRST_BACKOFF);
+    let (start, mut delay, mut backoff) = (Instant::now(), first_delay, FIRST_BACKOFF);
     let clock = || start.elapsed() + asleep();
     loop {
-        // An expiry is a time of day, and the system's time can jump, as when a virtual machine is resumed.
-        let (since, since_by_date) = (clock(), SystemTime::now());
-        let waited = || clock().saturating_sub(since).max(since_by_date.elapsed().unwrap_or_default());
-        while let Some(left) = pause.checked_sub(waited()).filter(|left| !left.is_zero()) {
-            tokio::time::sleep(left.min(CLOCK_CHECK)).await;
+        // An expiry is a wall-clock time, and the wall clock can jump, for example when a virtual machine resumes.
+        let (clock_start, wall_clock_start) = (clock(), SystemTime::now());
+        let waited =
+            || clock().saturating_sub(clock_start).max(wall_clock_start.elapsed().unwrap_or_default());
+        while let Some(remaining) = delay.checked_sub(waited()).filter(|remaining| !remaining.is_zero()) {
+            tokio::time::sleep(remaining.min(SUSPEND_CHECK_INTERVAL)).await;
         }
-        (pause, backoff) = match attempt().await {
-            Some(pause) => (pause, FIRST_BACKOFF),
+        (delay, backoff) = match attempt().await {
+            Some(delay) => (delay, FIRST_BACKOFF),
             None => (backoff.min(max_backoff), (backoff * 2).min(max_backoff.max(FIRST_BACKOFF))),
         };
     }
@@ -106,7 +108,7 @@ mod tests {
     const EVERY: Duration = Duration::from_secs(100);
     const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
-    /// The seconds at which attempts are made, while the machine is awake, if those in `failing` fail.
+    /// The times of the attempts, in seconds awake, when the attempts numbered in `failing` fail.
     async fn attempts(
         max_backoff: Duration,
         failing: &[usize],
@@ -118,27 +120,27 @@ mod tests {
             times.borrow_mut().push(start.elapsed().as_secs());
             (!failing.contains(&times.borrow().len())).then_some(EVERY)
         };
-        let running = keep_fresh(max_backoff, EVERY, || asleep.get(), attempt);
+        let running = refresh_forever(max_backoff, EVERY, || asleep.get(), attempt);
         timeout(Duration::from_secs(until), running).await.unwrap_err();
         times.into_inner()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn retries_back_off_to_the_limit_and_start_afresh_after_a_success() {
+    async fn retries_back_off_to_the_limit_and_reset_after_a_success() {
         let times = attempts(MAX_BACKOFF, &[2, 3, 4, 5, 6, 8], &Cell::default(), 550).await;
         assert_eq!(times, [100, 200, 205, 215, 235, 265, 295, 395, 400, 500]);
-        let impatient = Duration::from_secs(1);
-        assert_eq!(attempts(impatient, &[1, 2], &Cell::default(), 150).await, [100, 101, 102]);
+        let short_backoff = Duration::from_secs(1);
+        assert_eq!(attempts(short_backoff, &[1, 2], &Cell::default(), 150).await, [100, 101, 102]);
     }
 
     #[test]
-    fn the_pause_is_half_of_what_is_left_unless_refresh_is_shorter() {
-        let pause = |every, left| {
+    fn the_delay_is_half_the_remaining_lifetime_unless_the_interval_is_shorter() {
+        let delay = |every, remaining| {
             let refresh = Refresh { every, expires: None, max_backoff: MAX_BACKOFF };
-            pause_after_success(&refresh, Some(SystemTime::now() + Duration::from_secs(left))).as_secs()
+            delay_after_success(&refresh, Some(SystemTime::now() + Duration::from_secs(remaining))).as_secs()
         };
-        assert_eq!([901, 451, 61, 0].map(|left| pause(None, left)), [450, 225, 30, 1]);
-        assert_eq!([901, 61].map(|left| pause(Some(EVERY), left)), [100, 30]);
+        assert_eq!([901, 451, 61, 0].map(|remaining| delay(None, remaining)), [450, 225, 30, 1]);
+        assert_eq!([901, 61].map(|remaining| delay(Some(EVERY), remaining)), [100, 30]);
     }
 
     #[tokio::test(start_paused = true)]

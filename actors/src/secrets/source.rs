@@ -1,8 +1,7 @@
-//! Reads a secret from its source, on the trusted side.
+//! Reads a secret from its source, outside any sandbox.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
@@ -13,81 +12,87 @@ use airlock_sandbox::{View, open_exact, read_at_most};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::command::{self, MOST_OUTPUT, Output};
+use super::command::{self, MAX_OUTPUT, Output};
+use super::error::{FetchError, FetchErrors, ReadError, SourceError};
+use super::expiry;
+use super::trusted_program::{self, Arguments, ProgramError, is_agent_writable, paths_within};
 use super::values::{self, Fetched, Values, without_final_line_end};
-use super::{Sources, expiry};
+use crate::async_io::unblock;
 use crate::redact::{LivePatterns, Patterns};
-use crate::trusted_program::{self, Arguments, agent_controls, paths_within};
 
-/// How much of a command's error output a message shows.
-const MOST_SHOWN: usize = 1000;
-/// How many parts of a failed command's output are looked for in its error output.
-const MOST_CANDIDATES: usize = 200;
+/// The most characters of a command's error output that an error shows.
+const MAX_SHOWN_STDERR: usize = 1000;
+/// The most lines and words of a failed command's output that are redacted from its error output.
+const MAX_CANDIDATES: usize = 200;
 
-/// A source in which the agent has no say.
+/// Each secret's source and current values, by name.
+pub type FetchedSecrets = BTreeMap<String, (Arc<Source>, Fetched)>;
+
+/// The source of a secret, which the agent cannot influence.
 pub struct Source {
     pub name: String,
     pub spec: SecretSpec,
-    /// What the agent's sandbox can do.
+    /// What the agent's sandbox can access.
     agent: Arc<View>,
-    /// Whether it is a file that the agent cannot read. One that a reload has added may not be.
+    /// Whether the source is a file that the agent cannot read. A file that a reload has added may be readable.
     is_hidden: bool,
 }
 
-/// Why a source gave no value. It has no `Debug` or `Display`, because it is not redacted yet.
-pub struct Failure {
-    /// Worded to follow the secret's name.
-    fault: String,
+/// A failed read. The type has no `Debug` or `Display`, because `output` is not redacted yet.
+pub struct UnredactedFailure {
+    error: ReadError,
     output: Output,
 }
 
 impl Source {
-    /// Settles which program a command is, once and for all.
-    pub fn settle(name: String, mut spec: SecretSpec, agent: &Arc<View>) -> Result<Arc<Self>, String> {
-        if let SourceSpec::Command { argv, env } = &mut spec.source {
-            let subject = format!("{}: the secret {name}", spec.place);
-            let given = env.extract_if(.., |(name, _)| name == "PATH").last();
-            let mut search_path =
-                OsString::from_vec(given.map(|(_, value)| value.expose().into()).unwrap_or_default());
-            let home = env
-                .iter()
-                .find(|(name, _)| name == "HOME")
-                .and_then(|(_, home)| AbsPath::new(OsStr::from_bytes(home.expose())));
-            // Through a `PYTHONPATH` or a `KUBECONFIG` the agent would decide what runs.
-            let leads_to_agent =
-                |value: &OsStr| paths_within(value, home.as_ref()).any(|path| agent_controls(&path, agent));
-            env.retain(|(name, value)| name == "HOME" || !leads_to_agent(OsStr::from_bytes(value.expose())));
-            let found = trusted_program::settle(
-                &subject,
-                argv,
-                &mut search_path,
-                Arguments::OfSource(home.as_ref()),
-                agent,
-            )?;
-            found.ok_or_else(|| {
-                format!("{subject} needs the program {}, which is not on PATH; install it", argv[0].display())
-            })?;
-            env.push(("PATH".into(), Secret::new(search_path.as_bytes())));
+    /// Resolves the program of a command source once, so that the agent cannot change later which program runs.
+    pub fn resolve(name: String, mut spec: SecretSpec, agent: &Arc<View>) -> Result<Arc<Self>, SourceError> {
+        let mut is_hidden = false;
+        match &mut spec.source {
+            SourceSpec::Command { argv, env } => match resolve_command(argv, env, agent) {
+                Ok(Some(_)) => {}
+                Ok(None) => {
+                    return Err(SourceError::NotInstalled {
+                        location: spec.place,
+                        name,
+                        program: argv[0].clone(),
+                    });
+                }
+                Err(source) => return Err(SourceError::Program { location: spec.place, name, source }),
+            },
+            SourceSpec::File(path) => {
+                is_hidden = resolve(path).is_ok_and(|resolved| !agent.at(&resolved.target).shows_host());
+            }
+            SourceSpec::Value(_) => {}
         }
-        let is_hidden = matches!(&spec.source, SourceSpec::File(path) if resolve(path).is_ok_and(|to| !agent.at(&to.target).shows_host()));
         Ok(Arc::new(Self { name, spec, agent: agent.clone(), is_hidden }))
     }
 
-    pub async fn fetch(&self) -> Result<Fetched, Failure> {
+    pub async fn fetch(&self) -> Result<Fetched, UnredactedFailure> {
         let (mut output, limit) = (Output::default(), self.spec.timeout);
-        let read = timeout(limit, self.read(&mut output)).await;
-        let late = |_| {
-            Err(format!(
-                "did not come within {}; check its source, or raise its `timeout`",
-                humantime::format_duration(limit)
-            ))
-        };
-        let is_exact = matches!(self.spec.source, SourceSpec::Value(_));
-        let text = if is_exact { &output.stdout } else { without_final_line_end(&output.stdout) };
-        read.unwrap_or_else(late).and_then(|()| self.parse(text)).map_err(|fault| Failure { fault, output })
+        let result = timeout(limit, self.read(&mut output)).await.unwrap_or(Err(ReadError::TimedOut(limit)));
+        result.and_then(|()| self.parse(&output.stdout)).map_err(|error| UnredactedFailure { error, output })
     }
 
-    fn parse(&self, text: &[u8]) -> Result<Fetched, String> {
+    async fn read(&self, output: &mut Output) -> Result<(), ReadError> {
+        match &self.spec.source {
+            SourceSpec::Value(value) => output.stdout = value.expose().to_vec(),
+            SourceSpec::File(path) => {
+                let (path, agent, is_hidden) = (path.clone(), self.agent.clone(), self.is_hidden);
+                output.stdout = unblock(move || read_file(path, &agent, is_hidden)).await?;
+            }
+            SourceSpec::Command { argv, env } => match command::run(argv, env, output).await {
+                Ok(status) if status.success() => {}
+                Ok(status) => return Err(ReadError::CommandStatus { program: argv[0].clone(), status }),
+                Err(source) => return Err(ReadError::Command { program: argv[0].clone(), source }),
+            },
+        }
+        Ok(())
+    }
+
+    fn parse(&self, output: &[u8]) -> Result<Fetched, ReadError> {
+        let is_literal = matches!(self.spec.source, SourceSpec::Value(_));
+        let text = if is_literal { output } else { without_final_line_end(output) };
         let pointer = self.spec.refresh.as_ref().and_then(|refresh| refresh.expires.as_deref());
         Ok(Fetched {
             values: values::split(&self.name, text, &self.spec.fields)?,
@@ -95,104 +100,90 @@ impl Source {
         })
     }
 
-    async fn read(&self, output: &mut Output) -> Result<(), String> {
-        match &self.spec.source {
-            SourceSpec::Value(value) => output.stdout = value.expose().to_vec(),
-            SourceSpec::File(path) => {
-                let (file, agent, is_hidden) = (path.clone(), self.agent.clone(), self.is_hidden);
-                let read = tokio::task::spawn_blocking(move || read_file(&file, &agent, is_hidden))
-                    .await
-                    .map_err(io::Error::other)
-                    .flatten();
-                output.stdout = read.map_err(|error| {
-                    format!("cannot be read from {path}: {}; check that file", describe(&error))
-                })?;
-            }
-            SourceSpec::Command { argv, env } => {
-                let failed = |how: String| {
-                    format!("cannot be read, as {} {how}; try that command yourself", argv[0].display())
-                };
-                match command::run(argv, env, output).await {
-                    Ok(status) if status.success() => {}
-                    Ok(status) => return Err(failed(format!("failed ({status})"))),
-                    Err(error) => return Err(failed(format!("failed: {}", describe(&error)))),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The failure in words. `known` has the session's secrets, and `fresh` those that are not yet among them.
-    pub fn explain(
+    /// Makes a failure safe to show. `stored` has the session's secrets, and `new_values` those not stored yet.
+    pub fn redact_failure(
         &self,
-        Failure { fault, output }: &Failure,
-        known: &LivePatterns,
-        fresh: &[(String, Secret)],
-    ) -> String {
-        let printed: Vec<&[u8]> = values::candidates(&output.stdout).take(MOST_CANDIDATES + 1).collect();
-        let message = format!("{}: the secret {} {fault}", self.spec.place, self.name);
-        // With more than can be looked for, the error output could show any of it.
-        if output.stderr.trim_ascii().is_empty()
-            || printed.len() > MOST_CANDIDATES
-            || output.stdout.len() > MOST_OUTPUT / 16
-        {
-            return message;
+        UnredactedFailure { error, output }: UnredactedFailure,
+        stored: &LivePatterns,
+        new_values: &[(String, Secret)],
+    ) -> FetchError {
+        let stderr = self.redact_stderr(&output, stored, new_values);
+        FetchError { location: self.spec.place.clone(), name: self.name.clone(), source: error, stderr }
+    }
+
+    fn redact_stderr(
+        &self,
+        output: &Output,
+        stored: &LivePatterns,
+        new_values: &[(String, Secret)],
+    ) -> Option<String> {
+        let stderr = output.stderr.trim_ascii();
+        let candidates: Vec<&[u8]> = values::candidates(&output.stdout).take(MAX_CANDIDATES + 1).collect();
+        // If there is too much output to search for, the error output could contain any of it, and is withheld.
+        if stderr.is_empty() || candidates.len() > MAX_CANDIDATES || output.stdout.len() > MAX_OUTPUT / 16 {
+            return None;
         }
-        let fresh = fresh.iter().map(|(name, value)| (name.as_str(), value.expose()));
-        let Ok(patterns) =
-            Patterns::new(fresh.chain(printed.into_iter().map(|part| (self.name.as_str(), part))))
-        else {
-            return message;
-        };
-        let said = patterns.scrub(known.scrub(OsStr::from_bytes(output.stderr.trim_ascii())).as_bytes());
-        format!(
-            "{message}. It said: {}",
-            said.lines().collect::<Vec<_>>().join(" | ").chars().take(MOST_SHOWN).collect::<String>()
-        )
+        let new_values = new_values.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let candidates = candidates.into_iter().map(|candidate| (self.name.as_str(), candidate));
+        let patterns = Patterns::new(new_values.chain(candidates)).ok()?;
+        let redacted = patterns.scrub(stored.scrub(OsStr::from_bytes(stderr)).as_bytes());
+        Some(Vec::from_iter(redacted.lines()).join(" | ").chars().take(MAX_SHOWN_STDERR).collect())
     }
 }
 
-/// Reads all sources side by side. The error names each that failed.
-pub async fn fetch_all(sources: Vec<Arc<Source>>, known: &LivePatterns) -> Result<Sources, String> {
-    let fetched = join_all(sources.iter().map(|source| source.fetch())).await;
-    if fetched.iter().all(Result::is_ok) {
-        let pairs = sources.into_iter().zip(fetched.into_iter().flatten());
-        return Ok(pairs
-            .map(|(source, fetched)| (source.name.clone(), (source, fetched)))
-            .collect::<BTreeMap<_, _>>());
-    }
-    let fresh: Values = fetched.iter().flatten().flat_map(|fetched| fetched.values.clone()).collect();
-    let failures = sources
-        .iter()
-        .zip(&fetched)
-        .filter_map(|(source, result)| Some(source.explain(result.as_ref().err()?, known, &fresh)));
-    Err(failures.collect::<Vec<_>>().join("; and "))
+/// Resolves the program in `argv`, and removes from `env` every path that the agent can write.
+fn resolve_command(
+    argv: &mut [OsString],
+    env: &mut Vec<(OsString, Secret)>,
+    agent: &View,
+) -> Result<Option<AbsPath>, ProgramError> {
+    let path_variable = env.extract_if(.., |(name, _)| name == "PATH").last();
+    let mut search_path =
+        OsString::from_vec(path_variable.map(|(_, value)| value.expose().into()).unwrap_or_default());
+    let home_variable = env.iter().find(|(name, _)| name == "HOME");
+    let home = home_variable.and_then(|(_, home)| AbsPath::new(OsStr::from_bytes(home.expose())));
+    // Through a variable such as `PYTHONPATH` or `KUBECONFIG`, the agent could decide what runs.
+    let names_writable_path =
+        |value: &OsStr| paths_within(value, home.as_ref()).any(|path| is_agent_writable(&path, agent));
+    env.retain(|(name, value)| name == "HOME" || !names_writable_path(OsStr::from_bytes(value.expose())));
+    let program =
+        trusted_program::resolve(argv, &mut search_path, Arguments::OfSource(home.as_ref()), agent)?;
+    env.push(("PATH".into(), Secret::new(search_path.as_bytes())));
+    Ok(program)
 }
 
-/// A link that the agent can aim would let it choose which of the user's files a tool is given.
-fn read_file(path: &AbsPath, agent: &View, is_hidden: bool) -> io::Result<Vec<u8>> {
-    let to = resolve(path)?;
-    let is_writable = |link: &AbsPath| link.parent().is_some_and(|folder| agent.may_have_written(&folder));
-    if let Some(link) = to.links.iter().find(|link| is_writable(&link.path)) {
-        return Err(io::Error::other(format!(
-            "it leads through {}, a symlink that a sandbox can replace",
-            link.path
-        )));
+/// Reads all sources concurrently. `stored` has the session's current secrets, which are redacted from errors.
+pub async fn fetch_all(
+    sources: Vec<Arc<Source>>,
+    stored: &LivePatterns,
+) -> Result<FetchedSecrets, FetchErrors> {
+    let results = join_all(sources.iter().map(|source| source.fetch())).await;
+    let (mut secrets, mut failures) = (FetchedSecrets::new(), Vec::new());
+    for (source, result) in sources.into_iter().zip(results) {
+        match result {
+            Ok(fetched) => _ = secrets.insert(source.name.clone(), (source, fetched)),
+            Err(failure) => failures.push((source, failure)),
+        }
     }
-    if is_hidden && agent.at(&to.target).shows_host() {
-        let problem = format!(
-            "it now leads to {}, which the agent can read; deny that folder, and restart the session",
-            to.target
-        );
-        return Err(io::Error::other(problem));
+    if failures.is_empty() {
+        return Ok(secrets);
     }
-    read_at_most(open_exact(&to.target)?, MOST_OUTPUT as u64)
+    let new_values: Values = secrets.into_values().flat_map(|(_, fetched)| fetched.values).collect();
+    let errors =
+        failures.into_iter().map(|(source, failure)| source.redact_failure(failure, stored, &new_values));
+    Err(FetchErrors(errors.collect()))
 }
 
-fn describe(error: &io::Error) -> String {
-    if error.kind() == ErrorKind::FileTooLarge {
-        format!("it gave over {} KiB", MOST_OUTPUT >> 10)
-    } else {
-        error.to_string()
+/// Rejects a path through a symlink that the agent can replace, which would let the agent choose the file.
+fn read_file(path: AbsPath, agent: &View, is_hidden: bool) -> Result<Vec<u8>, ReadError> {
+    let file_error = |source| ReadError::File { path: path.clone(), source };
+    let resolved = resolve(&path).map_err(file_error)?;
+    let is_replaceable = |link: &AbsPath| link.parent().is_some_and(|folder| agent.may_have_written(&folder));
+    if let Some(link) = resolved.links.iter().find(|link| is_replaceable(&link.path)) {
+        return Err(ReadError::ReplaceableLink { path, link: link.path.clone() });
     }
+    if is_hidden && agent.at(&resolved.target).shows_host() {
+        return Err(ReadError::NoLongerHidden { path, target: resolved.target });
+    }
+    open_exact(&resolved.target).and_then(|file| read_at_most(file, MAX_OUTPUT as u64)).map_err(file_error)
 }

@@ -1,177 +1,164 @@
-//! The actor that holds a session's secrets. Stopping it wipes them.
+//! The actor that stores a session's secrets. Stopping the actor erases them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use airlock_base::Secret;
-use tokio::sync::oneshot;
 
-use super::Source;
-use super::refresher::{Refresher, pause_after_success};
+use super::error::{FetchError, LeaseError, RedactionError, RefreshError};
+use super::message::{Lease, SecretMessage};
+use super::refresher::{Refresher, delay_after_success};
+use super::source::{FetchedSecrets, Source};
 use super::values::{Fetched, Values};
+use crate::async_io::unblock;
 use crate::audit::{Audit, Event};
 use crate::redact::Patterns;
-use crate::supervision::{self, Address, Fault, Node, Reason, Role, Worker};
+use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 
-/// An old value may still be valid, so it is still redacted: this many of each name, within this many bytes, and
-/// any that a tool holds.
-const MOST_REMEMBERED: (usize, usize) = (100, 128 << 10);
+/// An old value may still be valid, so it is still redacted. This is the most old values that are kept for one name.
+const MAX_OLD_VALUES: usize = 100;
+/// The most bytes of old values that are kept for one name.
+const MAX_OLD_BYTES: usize = 128 << 10;
 
-/// By name: each source, and what it gave.
-pub type Sources = BTreeMap<String, (Arc<Source>, Fetched)>;
+/// Values by name. A value is shared with the leases that contain it.
+type SharedValues = Vec<(String, Arc<Secret>)>;
 
-/// What one run of a tool gets: its own secrets, by the variable that holds each.
-pub type Lease = Vec<(String, Arc<Secret>)>;
-
-pub enum SecretMessage {
-    /// Asks for the secrets named in this map from variables to them.
-    Lend(BTreeMap<String, String>, oneshot::Sender<Result<Lease, String>>),
-    /// Asks where the secrets come from, by name.
-    Sources(oneshot::Sender<BTreeMap<String, Arc<Source>>>),
-    /// From now on these are the secrets. On an error nothing changes.
-    Replace(Sources, oneshot::Sender<Result<(), String>>),
-    /// A source was read again. The answer is why the secret is now stale, if it is.
-    Refreshed(Arc<Source>, Result<Fetched, String>, oneshot::Sender<Result<(), String>>),
-}
-
-struct Held {
+struct StoredSecret {
     source: Arc<Source>,
-    /// They change together, between two messages, so no tool gets a mix.
-    values: Vec<(String, Arc<Secret>)>,
+    /// The values are replaced together, between two messages, so no tool gets a mix of old and new.
+    values: SharedValues,
     expiry: Option<SystemTime>,
-    /// Why the last refresh failed.
-    stale: Option<String>,
+    /// Whether the last refresh failed.
+    is_stale: bool,
     refresher: Option<Arc<Node>>,
 }
 
 pub struct SecretStore {
-    held: BTreeMap<String, Held>,
-    /// Every value that is redacted, the newest first.
-    redacted: Vec<(String, Arc<Secret>)>,
+    secrets: BTreeMap<String, StoredSecret>,
+    /// Every value that is redacted, newest first.
+    redacted: SharedValues,
     audit: Audit,
-    me: Option<Address<SecretMessage>>,
+    address: Option<Address<SecretMessage>>,
 }
 
 impl SecretStore {
-    /// It keeps the patterns of `audit` up to date.
+    /// The store keeps the redaction patterns of `audit` up to date.
     pub fn new(audit: Audit) -> Self {
-        Self { held: BTreeMap::new(), redacted: Vec::new(), audit, me: None }
+        Self { secrets: BTreeMap::new(), redacted: Vec::new(), audit, address: None }
     }
 
-    fn lend(&self, name: &str) -> Result<Arc<Secret>, String> {
-        let found = self.held.values().find_map(|held| {
-            held.values.iter().find(|(known, _)| known == name).map(|(_, value)| (held, value))
-        });
-        match found {
-            // The reason is for the operator: the agent is not to read what a source said.
-            Some((Held { stale: Some(_), .. }, _)) => Err(format!(
-                "the secret {name} is stale, as its refresh failed; it is tried again by itself, and `airlock daemon logs` outside shows why"
-            )),
-            Some((Held { expiry: Some(expiry), .. }, _)) if *expiry <= SystemTime::now() => {
-                Err(format!("the secret {name} has expired, and is being read again; try again in a moment"))
+    fn lease(&self, variables: BTreeMap<String, String>) -> Result<Lease, LeaseError> {
+        variables.into_iter().map(|(variable, name)| Ok((variable, self.value(name)?))).collect()
+    }
+
+    fn value(&self, name: String) -> Result<Arc<Secret>, LeaseError> {
+        for secret in self.secrets.values() {
+            let Some((_, value)) = secret.values.iter().find(|(other, _)| *other == name) else { continue };
+            if secret.is_stale {
+                return Err(LeaseError::Stale(name));
             }
-            Some((_, value)) => Ok(value.clone()),
-            None => Err(format!("the session has no secret {name}; declare it under `secrets`")),
+            if secret.expiry.is_some_and(|expiry| expiry <= SystemTime::now()) {
+                return Err(LeaseError::Expired(name));
+            }
+            return Ok(value.clone());
         }
+        Err(LeaseError::Unknown(name))
     }
 
-    /// Has `values` redacted, before any tool can get them.
-    async fn admit(&mut self, values: Values) -> Result<Vec<(String, Arc<Secret>)>, String> {
-        let known = |name: &String, value: &Secret| {
-            self.redacted
-                .iter()
-                .find(|(old_name, old)| old_name == name && old.expose() == value.expose())
-                .map(|(_, old)| old.clone())
-        };
-        let is_news = values.iter().any(|(name, value)| known(name, value).is_none());
-        let values: Vec<_> = values
-            .into_iter()
-            .map(|(name, value)| (name.clone(), known(&name, &value).unwrap_or_else(|| Arc::new(value))))
-            .collect();
-        if !is_news {
-            return Ok(values);
+    /// Adds `values` to the redaction patterns. This must happen before any tool can get them.
+    async fn start_redacting(&mut self, values: Values) -> Result<SharedValues, RedactionError> {
+        let (mut shared, mut has_new_value) = (SharedValues::new(), false);
+        for (name, value) in values {
+            let existing =
+                self.redacted.iter().find(|(other, old)| *other == name && old.expose() == value.expose());
+            has_new_value |= existing.is_none();
+            shared.push(existing.cloned().unwrap_or_else(|| (name, Arc::new(value))));
         }
-        let mut counts: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
-        let older = self
-            .redacted
-            .iter()
-            .filter(|(_, old)| values.iter().all(|(_, value)| !Arc::ptr_eq(old, value)))
-            .filter(|(name, old)| {
-                let (count, bytes) = counts.entry(name).or_default();
-                (*count, *bytes) = (*count + 1, *bytes + old.expose().len());
-                (*count <= MOST_REMEMBERED.0 && *bytes <= MOST_REMEMBERED.1) || Arc::strong_count(old) > 1
-            });
-        let redacted: Vec<_> = values.iter().chain(older).cloned().collect();
-        let compile = move || {
-            Patterns::new(redacted.iter().map(|(name, value)| (name.as_str(), value.expose())))
-                .map(|patterns| (patterns, redacted))
-        };
-        let compiled = tokio::task::spawn_blocking(compile).await.map_err(std::io::Error::other).flatten();
-        let (patterns, redacted) =
-            compiled.map_err(|error| format!("cannot prepare the secrets for redaction: {error}"))?;
-        self.audit.patterns.replace(Some(patterns));
+        if !has_new_value {
+            return Ok(shared);
+        }
+        let redacted = [shared.clone(), self.old_values_to_keep(&shared)].concat();
+        let (patterns, redacted) = unblock(move || {
+            let patterns =
+                Patterns::new(redacted.iter().map(|(name, value)| (name.as_str(), value.expose())));
+            (patterns, redacted)
+        })
+        .await;
+        self.audit.patterns.replace(Some(patterns?));
         self.redacted = redacted;
-        Ok(values)
+        Ok(shared)
     }
 
-    async fn replace(&mut self, sources: Sources) -> Result<(), String> {
-        let mut admitted = self
-            .admit(sources.values().flat_map(|(_, fetched)| fetched.values.clone()).collect())
-            .await?
-            .into_iter();
-        let hold = |(name, (source, fetched)): (String, (Arc<Source>, Fetched))| {
-            (
-                name,
-                Held {
-                    source,
-                    values: admitted.by_ref().take(fetched.values.len()).collect(),
-                    expiry: fetched.expiry,
-                    stale: None,
-                    refresher: None,
-                },
-            )
-        };
-        let old = std::mem::replace(&mut self.held, sources.into_iter().map(hold).collect());
-        old.values().flat_map(|held| &held.refresher).for_each(|refresher| refresher.stop(Reason::Finished));
+    /// The redacted values other than `new_values` that are within the limits, or are still in use.
+    fn old_values_to_keep(&self, new_values: &SharedValues) -> SharedValues {
+        let mut totals: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+        let mut kept = SharedValues::new();
+        for (name, old) in &self.redacted {
+            if new_values.iter().any(|(_, new)| Arc::ptr_eq(old, new)) {
+                continue;
+            }
+            let (count, bytes) = totals.entry(name).or_default();
+            *count += 1;
+            *bytes += old.expose().len();
+            let is_in_use = Arc::strong_count(old) > 1;
+            if is_in_use || (*count <= MAX_OLD_VALUES && *bytes <= MAX_OLD_BYTES) {
+                kept.push((name.clone(), old.clone()));
+            }
+        }
+        kept
+    }
+
+    async fn replace(&mut self, secrets: FetchedSecrets) -> Result<(), RedactionError> {
+        let all_values = secrets.values().flat_map(|(_, fetched)| fetched.values.clone()).collect();
+        let mut shared = self.start_redacting(all_values).await?.into_iter();
+        for refresher in std::mem::take(&mut self.secrets).into_values().filter_map(|old| old.refresher) {
+            refresher.stop(Reason::Finished);
+        }
+        for (name, (source, Fetched { values, expiry })) in secrets {
+            let values = shared.by_ref().take(values.len()).collect();
+            self.secrets
+                .insert(name, StoredSecret { source, values, expiry, is_stale: false, refresher: None });
+        }
         Ok(())
     }
 
-    async fn refreshed(
+    async fn apply_refresh(
         &mut self,
         source: &Arc<Source>,
-        fetched: Result<Fetched, String>,
-    ) -> Result<(), String> {
-        let admitted = match fetched {
-            Ok(Fetched { values, expiry }) => self.admit(values).await.map(|values| (values, expiry)),
-            Err(error) => Err(error),
+        result: Result<Fetched, FetchError>,
+    ) -> Result<(), RefreshError> {
+        let result = match result {
+            Ok(Fetched { values, expiry }) => match self.start_redacting(values).await {
+                Ok(values) => Ok((values, expiry)),
+                Err(error) => Err(error.into()),
+            },
+            Err(error) => Err(error.into()),
         };
-        // A reload may have put another source in its place meanwhile.
-        if let Some(held) = self.held.get_mut(&source.name).filter(|held| Arc::ptr_eq(&held.source, source)) {
-            held.stale = admitted.as_ref().err().cloned();
-            if let Ok(fresh) = &admitted {
-                (held.values, held.expiry) = fresh.clone();
-            }
-        }
-        admitted.map(drop)
+        // A reload may have replaced the source during the refresh.
+        let secret = self.secrets.get_mut(&source.name).filter(|secret| Arc::ptr_eq(&secret.source, source));
+        let Some(secret) = secret else { return result.map(drop) };
+        secret.is_stale = result.is_err();
+        (secret.values, secret.expiry) = result?;
+        Ok(())
     }
 
-    /// One that takes the place of another, which failed, does not know when that was due, and starts at once.
-    async fn start_refreshers(&mut self) -> Result<(), Fault> {
-        let Some(me) = &self.me else { return Ok(()) };
-        for (name, held) in
-            self.held.iter_mut().filter(|(_, held)| held.refresher.as_ref().is_none_or(|node| node.is_done()))
-        {
-            let Some(refresh) = held.source.spec.refresh.clone() else { continue };
-            let first = if held.refresher.is_some() {
-                Duration::ZERO
-            } else {
-                pause_after_success(&refresh, held.expiry)
+    /// Starts a refresher for each secret that needs one and has none running.
+    async fn start_refreshers(&mut self) -> Result<(), ActorError> {
+        let Some(store) = &self.address else { return Ok(()) };
+        for (name, secret) in &mut self.secrets {
+            let Some(refresh) = secret.source.spec.refresh.clone() else { continue };
+            let first_delay = match &secret.refresher {
+                None => delay_after_success(&refresh, secret.expiry),
+                // The schedule of a failed refresher is lost, so its replacement refreshes at once.
+                Some(failed) if failed.is_done() => Duration::ZERO,
+                Some(_) => continue,
             };
+            let (source, audit) = (secret.source.clone(), self.audit.clone());
             let build = |node: &Arc<Node>| {
-                Ok(Refresher::new(node, held.source.clone(), refresh, first, me.clone(), self.audit.clone()))
+                Ok(Refresher::new(node, source, refresh, first_delay, store.clone(), audit))
             };
-            held.refresher = Some(supervision::start(me.node(), name, build).await?.node().clone());
+            secret.refresher = Some(supervision::start(store.node(), name, build).await?.node().clone());
         }
         Ok(())
     }
@@ -181,41 +168,40 @@ impl Worker for SecretStore {
     type Message = SecretMessage;
     const ROLE: Role = Role::SecretStore;
 
-    async fn begin(&mut self, me: &Address<SecretMessage>) -> Result<(), Fault> {
-        self.me = Some(me.clone());
+    async fn begin(&mut self, this: &Address<SecretMessage>) -> Result<(), ActorError> {
+        self.address = Some(this.clone());
         Ok(())
     }
 
-    async fn handle(&mut self, me: &Address<SecretMessage>, message: SecretMessage) -> Result<(), Fault> {
-        if me.node().authority().is_cancelled() {
+    async fn handle(
+        &mut self,
+        this: &Address<SecretMessage>,
+        message: SecretMessage,
+    ) -> Result<(), ActorError> {
+        if this.node().authority().is_cancelled() {
             return Ok(());
         }
-        // An asker that has ended meanwhile drops its lease here.
+        // A reply fails only if the requester is gone.
         match message {
-            SecretMessage::Lend(env, reply) => {
-                drop(reply.send(
-                    env.into_iter().map(|(variable, name)| Ok((variable, self.lend(&name)?))).collect(),
-                ));
-            }
+            SecretMessage::Lease(variables, reply) => _ = reply.send(self.lease(variables)),
             SecretMessage::Sources(reply) => {
-                drop(reply.send(
-                    self.held.iter().map(|(name, held)| (name.clone(), held.source.clone())).collect(),
-                ));
+                let sources = self.secrets.iter().map(|(name, secret)| (name.clone(), secret.source.clone()));
+                reply.send(sources.collect()).ok();
             }
-            SecretMessage::Replace(sources, reply) => {
-                let replaced = self.replace(sources).await;
+            SecretMessage::Replace(secrets, reply) => {
+                let result = self.replace(secrets).await;
                 self.start_refreshers().await?;
-                drop(reply.send(replaced));
+                reply.send(result).ok();
             }
-            SecretMessage::Refreshed(source, fetched, reply) => {
-                drop(reply.send(self.refreshed(&source, fetched).await))
+            SecretMessage::Refreshed(source, result, reply) => {
+                reply.send(self.apply_refresh(&source, result).await).ok();
             }
         }
         Ok(())
     }
 
-    async fn restart(&mut self, _: &Arc<Node>, role: Role, cause: &str) -> Result<(), Fault> {
-        self.audit.note(Event::ActorRestart { role, cause: cause.to_owned() }).await;
+    async fn restart(&mut self, _: &Arc<Node>, role: Role, cause: &str) -> Result<(), ActorError> {
+        self.audit.record_or_log(Event::ActorRestart { role, cause: cause.to_owned() }).await;
         self.start_refreshers().await
     }
 }

@@ -9,41 +9,30 @@ use airlock_base::{AbsPath, Secret};
 use airlock_policy::spec::{Refresh, SecretSpec, SourceSpec};
 use tokio::time::sleep;
 
+use super::error::LeaseError;
 use super::*;
 use crate::audit::tests::audit_in;
 use crate::audit::{Audit, files};
-use crate::supervision::{self, Address, Role, Worker};
-
-struct Registry;
-struct Session;
-
-impl Worker for Registry {
-    type Message = ();
-    const ROLE: Role = Role::SessionRegistry;
-}
-
-impl Worker for Session {
-    type Message = ();
-    const ROLE: Role = Role::Session;
-}
+use crate::supervision;
+use crate::supervision::testing::start_session;
+use crate::supervision::{Address, Role};
 
 /// `PAIR` comes from a file, is refreshed every 100 seconds, and has the fields `ID` and `KEY`. `FIXED` never changes.
-struct Rig {
+struct Fixture {
     dir: tempfile::TempDir,
     audit: Audit,
     store: Address<SecretMessage>,
 }
 
-impl Rig {
+impl Fixture {
     async fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (audit, root) = audit_in(dir.path()).await;
-        let registry = supervision::start(root.node(), "", |_| Ok(Registry)).await.unwrap();
-        let session = supervision::start(registry.node(), "", |_| Ok(Session)).await.unwrap();
-        let store =
-            supervision::start(session.node(), "", |_| Ok(SecretStore::new(audit.clone()))).await.unwrap();
-        let rig = Self { dir, audit, store };
-        rig.rotate(0);
+        let audit = audit_in(dir.path()).await;
+        let store = supervision::start(&start_session().await, "", |_| Ok(SecretStore::new(audit.clone())))
+            .await
+            .unwrap();
+        let fixture = Self { dir, audit, store };
+        fixture.rotate(0);
         let fixed = SecretSpec {
             place: "test".to_owned(),
             source: SourceSpec::Value(Secret::new(b"fixed-value")),
@@ -52,7 +41,7 @@ impl Rig {
             refresh: None,
         };
         let pair = SecretSpec {
-            source: SourceSpec::File(AbsPath::from_root(rig.dir.path().join("pair"))),
+            source: SourceSpec::File(AbsPath::from_root(fixture.dir.path().join("pair"))),
             fields: [("ID", "/id"), ("KEY", "/key")]
                 .map(|(name, pointer)| (name.to_owned(), pointer.to_owned()))
                 .into(),
@@ -64,10 +53,10 @@ impl Rig {
             ..fixed.clone()
         };
         let sources = [("FIXED", fixed), ("PAIR", pair)]
-            .map(|(name, spec)| Source::settle(name.to_owned(), spec, &Arc::default()).unwrap());
-        let sources = fetch_all(sources.into(), &rig.audit.patterns).await.unwrap();
-        rig.store.ask(|reply| SecretMessage::Replace(sources, reply)).await.unwrap().unwrap();
-        rig
+            .map(|(name, spec)| Source::resolve(name.to_owned(), spec, &Arc::default()).unwrap());
+        let sources = fetch_all(sources.into(), &fixture.audit.patterns).await.unwrap();
+        fixture.store.ask(|reply| SecretMessage::Replace(sources, reply)).await.unwrap().unwrap();
+        fixture
     }
 
     fn write(&self, text: &str) {
@@ -78,12 +67,12 @@ impl Rig {
         self.write(&format!(r#"{{"id": "id-{round:05}", "key": "key-{round:05}"}}"#));
     }
 
-    async fn lease(&self, names: &[&str]) -> Result<Lease, String> {
+    async fn lease(&self, names: &[&str]) -> Result<Lease, LeaseError> {
         let env: BTreeMap<_, _> = names.iter().map(|name| (name.to_string(), name.to_string())).collect();
-        self.store.ask(|reply| SecretMessage::Lend(env, reply)).await.unwrap()
+        self.store.ask(|reply| SecretMessage::Lease(env, reply)).await.unwrap()
     }
 
-    async fn lend(&self, names: &[&str]) -> String {
+    async fn lease_text(&self, names: &[&str]) -> String {
         let show = |lease: Lease| {
             lease
                 .iter()
@@ -91,7 +80,7 @@ impl Rig {
                 .collect::<Vec<_>>()
                 .join(" ")
         };
-        self.lease(names).await.map_or_else(|error| error, show)
+        self.lease(names).await.map_or_else(|error| error.to_string(), show)
     }
 
     fn logged(&self, event: &str) -> usize {
@@ -99,61 +88,64 @@ impl Rig {
     }
 }
 
-async fn pass(seconds: u64) {
+async fn advance(seconds: u64) {
     sleep(Duration::from_secs(seconds)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn fields_rotate_together_and_old_values_are_still_redacted() {
-    let rig = Rig::new().await;
-    rig.rotate(1);
-    pass(99).await;
-    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00000 key-00000");
-    pass(2).await;
-    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
-    assert_eq!(rig.audit.patterns.scrub("key-00000 id-00001"), "[REDACTED:PAIR.KEY] [REDACTED:PAIR.ID]");
-    assert_eq!(rig.logged("secret.refresh"), 1);
+    let fixture = Fixture::new().await;
+    fixture.rotate(1);
+    advance(99).await;
+    assert_eq!(fixture.lease_text(&["PAIR.ID", "PAIR.KEY"]).await, "id-00000 key-00000");
+    advance(2).await;
+    assert_eq!(fixture.lease_text(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
+    assert_eq!(fixture.audit.patterns.scrub("key-00000 id-00001"), "[REDACTED:PAIR.KEY] [REDACTED:PAIR.ID]");
+    assert_eq!(fixture.logged("secret.refresh"), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_refresh_makes_that_secret_alone_stale_until_a_retry_works() {
-    let rig = Rig::new().await;
-    rig.write(r#"{"id": "id-half-way"}"#);
+    let fixture = Fixture::new().await;
+    fixture.write(r#"{"id": "id-half-way"}"#);
     // The attempts are at 100, 105, 115, 135 and 155 seconds.
     for (seconds, attempts) in [(101, 1), (5, 2), (10, 3), (18, 3), (2, 4)] {
-        pass(seconds).await;
-        assert!(rig.lend(&["PAIR.ID"]).await.starts_with("the secret PAIR.ID is stale"));
+        advance(seconds).await;
+        assert!(fixture.lease_text(&["PAIR.ID"]).await.starts_with("the secret PAIR.ID is stale"));
         assert_eq!(
-            (rig.lend(&["FIXED"]).await.as_str(), rig.logged("secret.stale")),
+            (fixture.lease_text(&["FIXED"]).await.as_str(), fixture.logged("secret.stale")),
             ("fixed-value", attempts)
         );
     }
-    rig.rotate(1);
-    pass(20).await;
-    assert_eq!(rig.lend(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
-    assert_eq!(rig.logged("half-way"), 0);
+    fixture.rotate(1);
+    advance(20).await;
+    assert_eq!(fixture.lease_text(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
+    assert_eq!(fixture.logged("half-way"), 0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_very_old_values_that_no_tool_holds_are_forgotten() {
-    let rig = Rig::new().await;
-    let _held = rig.lease(&["PAIR.KEY"]).await.unwrap();
-    pass(1).await;
+async fn only_very_old_values_that_no_tool_holds_stop_being_redacted() {
+    let fixture = Fixture::new().await;
+    let _held = fixture.lease(&["PAIR.KEY"]).await.unwrap();
+    advance(1).await;
     for round in 1..=102 {
-        rig.rotate(round);
-        pass(100).await;
+        fixture.rotate(round);
+        advance(100).await;
     }
     assert_eq!(
-        rig.audit.patterns.scrub("id-00001 id-00002 key-00000 fixed-value"),
+        fixture.audit.patterns.scrub("id-00001 id-00002 key-00000 fixed-value"),
         "id-00001 [REDACTED:PAIR.ID] [REDACTED:PAIR.KEY] [REDACTED:FIXED]"
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refresher_that_panics_is_replaced_and_refreshes_at_once() {
-    let rig = Rig::new().await;
-    rig.rotate(1);
-    assert!(rig.store.node().inject_panic(Role::Refresher));
-    pass(1).await;
-    assert_eq!((rig.lend(&["PAIR.ID"]).await.as_str(), rig.logged("actor.restart")), ("id-00001", 1));
+    let fixture = Fixture::new().await;
+    fixture.rotate(1);
+    assert!(fixture.store.node().inject_panic(Role::Refresher));
+    advance(1).await;
+    assert_eq!(
+        (fixture.lease_text(&["PAIR.ID"]).await.as_str(), fixture.logged("actor.restart")),
+        ("id-00001", 1)
+    );
 }

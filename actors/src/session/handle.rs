@@ -1,161 +1,143 @@
-//! What an operator holds of a session.
+//! The operations on one session.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
 use airlock_policy::spec::{Reload, SessionName};
 use airlock_proxy::{HostPattern, LiveRules, Target};
-use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
-use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::live::REVOKED;
-use super::{InForce, SessionMessage, Workspace};
-use crate::audit::{Audit, Event};
+use super::admission::SessionEvent;
+use super::error::SessionError;
+use super::info::{Published, SessionInfo, SessionState};
+use super::message::SessionMessage;
+use super::policy::PolicySnapshot;
+use super::terminal::{AttachMode, Attachment, Condition, Size, TerminalHandle, WaitResult};
+use crate::audit::{AttachRole, Audit, Event};
+use crate::outcome::Outcome;
 use crate::secrets::fetch_all;
-use crate::supervision::spec::{GRACE, SPARED_BY_REVOKE};
-use crate::supervision::{Address, Node, Reason};
-use crate::terminal::{Console, TerminalInfo};
-use crate::{Outcome, SessionId, status};
+use crate::supervision::spec::{KEPT_BY_REVOKE, TERMINATION_GRACE};
+use crate::supervision::{Address, Node, Reason, status};
 
-/// How long a signal waits for a launch that has its secrets to start the command.
-const LAUNCH_WAIT: Duration = Duration::from_secs(2);
-/// How long `revoke` waits. Processes are killed well before; what can take longer is saving state to a slow file system.
-const REVOKE_WAIT: Duration = GRACE.saturating_mul(3);
+/// How long a signal waits for the command to start, once the launch has read its secrets.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long `revoke` waits. Processes are killed well before that, but saving state to a slow disk can take longer.
+const REVOKE_TIMEOUT: Duration = TERMINATION_GRACE.saturating_mul(3);
+const TERMINATING_SIGNALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 
-/// A session, as `session list` shows it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SessionInfo {
-    /// Its id.
-    pub id: SessionId,
-    /// Its name.
-    pub name: Option<SessionName>,
-    /// Its command and arguments, redacted.
-    pub command: Vec<String>,
-    /// Its workspace.
-    pub workspace: String,
-    /// What enforces its policy.
-    pub backend: String,
-    /// What of it that does not enforce.
-    #[serde(default)]
-    pub gaps: Vec<String>,
-    /// `running`, `revoked`, `ending` or `ended`.
-    pub state: String,
-    /// When it started, in RFC 3339.
-    pub started: String,
-    /// Each `host:port` that waits for `session allow` or `session deny`.
-    #[serde(default)]
-    pub waiting: Vec<String>,
-    /// Its terminal, if it has one.
-    #[serde(default)]
-    pub terminal: Option<TerminalInfo>,
-    /// The MCP client that started it, if one did.
-    #[serde(default)]
-    pub client: Option<String>,
-    /// Whose it is, unless it is the local owner's.
-    #[serde(default)]
-    pub owner: Option<String>,
-    /// Its exit status, once it has ended.
-    #[serde(default)]
-    pub status: Option<u8>,
+/// A session that has been admitted. Its launch may still be in progress.
+pub struct Started {
+    /// The handle to the session.
+    pub handle: SessionHandle,
+    /// The notifications for the session's launcher.
+    pub events: mpsc::Receiver<SessionEvent>,
 }
 
-/// What a session and its handles both see.
-pub struct Shared {
-    pub workspace: Arc<Workspace>,
-    /// Takes the place of the first description once the backend and the secrets are known.
-    pub settled: OnceLock<SessionInfo>,
-    name: Mutex<Option<SessionName>>,
-    pub console: OnceLock<Arc<Console>>,
-    pub outcome: OnceLock<Outcome>,
-    /// Set once the launch is over.
-    pub launched: OnceLock<()>,
-    revoked: OnceLock<()>,
-}
-
-impl Shared {
-    pub fn new(name: Option<SessionName>, workspace: AbsPath) -> Self {
-        Self {
-            workspace: Arc::new(Workspace::new(workspace)),
-            settled: OnceLock::new(),
-            name: Mutex::new(name),
-            console: OnceLock::new(),
-            outcome: OnceLock::new(),
-            launched: OnceLock::new(),
-            revoked: OnceLock::new(),
-        }
-    }
-
-    pub fn name(&self) -> MutexGuard<'_, Option<SessionName>> {
-        self.name.lock()
-    }
-
-    pub fn is_kept(&self) -> bool {
-        self.console.get().is_some_and(|console| console.info().kept)
-    }
-}
-
-/// A session, for whoever operates it.
+/// A handle to a session. It stays usable after the session has ended.
 #[derive(Clone)]
 pub struct SessionHandle {
-    pub(crate) info: SessionInfo,
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) network: Arc<LiveRules>,
-    pub(crate) session: Address<SessionMessage>,
-    pub(crate) audit: Audit,
+    pub(super) actor: Address<SessionMessage>,
+    pub(super) published: Arc<Published>,
+    pub(super) network: Arc<LiveRules>,
+    pub(super) audit: Audit,
 }
 
+/// The session's description.
 impl SessionHandle {
-    /// Its description as of now.
+    /// The session's current description.
     pub fn info(&self) -> SessionInfo {
-        let state = match self.node().reason() {
-            _ if self.node().is_done() => "ended",
-            Some(_) => "ending",
-            None if self.node().authority().is_cancelled() => "revoked",
-            None => "running",
-        };
-        let show = |Target { host, port }: Target| {
+        let describe = |Target { host, port }: Target| {
             format!("{}:{port}", self.audit.patterns.scrub_host(&host.to_string()))
         };
-        let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(show).collect();
+        let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(describe).collect();
         SessionInfo {
-            state: state.to_owned(),
+            state: self.state(),
             waiting: waiting.into_iter().collect(),
-            name: self.shared.name().clone(),
+            name: self.name(),
             workspace: self.workspace().to_string(),
-            terminal: self.shared.console.get().map(|console| console.info()),
+            terminal: self.published.terminal.get().map(TerminalHandle::info),
             status: self.outcome().map(|outcome| outcome.status),
-            ..self.shared.settled.get().unwrap_or(&self.info).clone()
+            ..self.published.launch_info.get().unwrap_or(&self.published.initial_info).clone()
         }
     }
 
-    /// How it ended, if it has.
+    fn state(&self) -> SessionState {
+        match self.node().reason() {
+            _ if self.node().is_done() => SessionState::Ended,
+            Some(_) => SessionState::Ending,
+            None if self.node().authority().is_cancelled() => SessionState::Revoked,
+            None => SessionState::Running,
+        }
+    }
+
+    /// The session's node in the supervisor tree.
+    pub fn node(&self) -> &Arc<Node> {
+        self.actor.node()
+    }
+
+    /// The workspace's path when the session was last listed.
+    pub fn workspace(&self) -> AbsPath {
+        self.published.workspace.path()
+    }
+
+    /// The workspace's path at launch.
+    pub fn launch_workspace(&self) -> &AbsPath {
+        &self.published.workspace.launch_path
+    }
+
+    /// Whether the session outlives its launcher.
+    pub fn is_kept(&self) -> bool {
+        self.published.is_kept()
+    }
+
+    pub(crate) async fn locate_workspace(&self) {
+        self.published.workspace.locate().await;
+    }
+
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.published.initial_info.owner.as_deref()
+    }
+
+    pub(crate) fn name(&self) -> Option<SessionName> {
+        self.published.name.load().as_deref().cloned()
+    }
+
+    pub(crate) async fn set_name(&self, name: SessionName) {
+        self.published.name.store(Some(Arc::new(name.clone())));
+        self.audit.record_or_log(Event::SessionRename { name }).await;
+    }
+}
+
+/// The session's processes and its end.
+impl SessionHandle {
+    /// How the session ended, if it has.
     pub fn outcome(&self) -> Option<Outcome> {
-        let lost =
-            || Outcome::saying(status::REFUSED, "the session did not stop in time and was killed".to_owned());
-        self.node().is_done().then(|| self.shared.outcome.get().cloned().unwrap_or_else(lost))
+        self.node().is_done().then(|| self.final_outcome())
     }
 
-    /// Whether somebody has revoked or killed it.
-    pub fn was_stopped(&self) -> bool {
-        self.shared.revoked.get().is_some() || self.node().reason() == Some(&Reason::Killed)
-    }
-
-    /// Waits for its end.
+    /// Waits until the session has ended.
     pub async fn ended(&self) -> Outcome {
-        loop {
-            self.node().done().await;
-            if let Some(outcome) = self.outcome() {
-                return outcome;
-            }
-        }
+        self.node().done().await;
+        self.final_outcome()
     }
 
-    /// Ends it, whether or not the future is awaited. That completes when nothing of the session is left.
+    fn final_outcome(&self) -> Outcome {
+        self.published.outcome.get().cloned().unwrap_or_else(|| {
+            Outcome::with_note(status::REFUSED, "the session did not stop in time and was killed".to_owned())
+        })
+    }
+
+    /// Whether an operator has revoked or killed the session.
+    pub fn was_stopped(&self) -> bool {
+        self.published.is_revoked.load(Ordering::Acquire) || self.node().reason() == Some(&Reason::Killed)
+    }
+
+    /// Ends the session, even if the future is never polled. The future completes when the session has ended.
     pub fn kill(&self) -> impl Future<Output = Outcome> + use<'_> {
         if self.node().reason().is_none() {
             self.node().stop(Reason::Killed);
@@ -163,94 +145,164 @@ impl SessionHandle {
         self.ended()
     }
 
-    /// The folder it works in, under the name that this had when the session was listed.
-    pub fn workspace(&self) -> AbsPath {
-        self.shared.workspace.path()
-    }
-
-    /// Where that folder was at launch.
-    pub fn launch_workspace(&self) -> &AbsPath {
-        &self.shared.workspace.launch_path
-    }
-
-    /// Its place in the tree.
-    pub fn node(&self) -> &Arc<Node> {
-        self.session.node()
-    }
-
-    /// Sends a signal to its command, unless that has ended. While its secrets are still being read there is no
-    /// command, and a signal that would end one ends the session; so it does if the rest of the launch hangs.
+    /// Sends a signal to the command, unless the command has ended.
+    ///
+    /// If there is no command yet, because the secrets are still being read or the rest of the launch hangs, a
+    /// terminating signal ends the session instead.
     pub async fn signal(&self, number: i32) {
-        let ends = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]
-            .iter()
-            .any(|signal| signal.as_raw() == number);
-        let no_command = async {
-            if self.shared.settled.get().is_some() {
-                tokio::time::sleep(LAUNCH_WAIT).await;
+        let is_terminating = TERMINATING_SIGNALS.iter().any(|signal| signal.as_raw() == number);
+        let should_abort_launch = async {
+            if self.published.launch_info.get().is_some() {
+                tokio::time::sleep(LAUNCH_TIMEOUT).await;
             }
-            ends && self.shared.launched.get().is_none()
+            is_terminating && !self.published.is_launch_over.load(Ordering::Acquire)
         };
         tokio::select! {
             biased;
-            true = no_command => self.node().stop(Reason::Exited(128 + number as u8)),
-            _ = self.session.ask(|sent| SessionMessage::Signal(number, sent)) => {}
+            true = should_abort_launch => self.node().stop(Reason::Exited(128 + number as u8)),
+            _ = self.actor.ask(|reply| SessionMessage::Signal(number, reply)) => {}
         }
     }
 
-    /// Lets its agent reach `host` from now on, or keeps it from that whatever the policy says.
-    pub async fn decide(&self, host: HostPattern, is_allowed: bool) -> Result<(), String> {
-        self.ask(|reply| SessionMessage::Decide(host, is_allowed, reply)).await?
+    /// Revokes the session's tools, secrets and network, and ends its processes unless `keep_running` is set.
+    ///
+    /// All of that happens even if the future is never polled. The future completes when it has happened, or after a
+    /// timeout, in which case the session's state is still [`SessionState::Ending`].
+    pub fn revoke(&self, keep_running: bool) -> impl Future<Output = ()> + use<'_> {
+        let node = self.node();
+        self.published.is_revoked.store(true, Ordering::Release);
+        if keep_running {
+            node.authority().cancel();
+        } else {
+            node.begin_stop(&Reason::Revoked);
+        }
+        // The record is queued before any actor stops, so that it precedes `session.end`.
+        let record = self.audit.record_or_log(Event::SessionRevoke { keep_running });
+        let (notify, revoked) = oneshot::channel();
+        if keep_running {
+            self.stop_revoked_actors(notify);
+        } else {
+            node.stop(Reason::Revoked);
+        }
+        let completion = async move {
+            // Without a notification, the whole session is ending.
+            if revoked.await.is_err() {
+                node.done().await;
+            }
+        };
+        async { _ = tokio::join!(record, timeout(REVOKE_TIMEOUT, completion)) }
     }
 
-    /// Its [`SessionSpec::origin`].
-    pub async fn origin(&self) -> Result<Vec<u8>, String> {
+    /// Stops the actors that `revoke --keep-running` does not keep, in a task of the session.
+    fn stop_revoked_actors(&self, notify: oneshot::Sender<()>) {
+        let (node, patterns) = (self.node().clone(), self.audit.patterns.clone());
+        self.node().spawn(async move {
+            node.stop_descendants(&Reason::Revoked, &KEPT_BY_REVOKE).await;
+            patterns.replace(None);
+            notify.send(()).ok();
+            Ok(())
+        });
+    }
+}
+
+/// The session's policy.
+impl SessionHandle {
+    /// Allows or denies the agent's connections to `host` from now on, whatever the policy says.
+    pub async fn decide(&self, host: HostPattern, is_allowed: bool) -> Result<(), SessionError> {
+        if is_allowed {
+            return self.ask(|reply| SessionMessage::AllowHost(host, reply)).await?;
+        }
+        let record = self.ask(|reply| SessionMessage::DenyHost(host, reply)).await??;
+        record.await.map_err(SessionError::DenialNotRecorded)
+    }
+
+    /// The encoded description of where the session's policy came from, as given at the launch or the last reload.
+    pub async fn origin(&self) -> Result<Vec<u8>, SessionError> {
         self.ask(SessionMessage::Origin).await
     }
 
-    /// What it is allowed now.
-    pub async fn in_force(&self) -> Result<InForce, String> {
-        self.ask(SessionMessage::InForce).await
+    /// What the session may access now.
+    pub async fn policy_snapshot(&self) -> Result<PolicySnapshot, SessionError> {
+        self.ask(SessionMessage::PolicySnapshot).await
     }
 
-    /// Changes its network, tools and secrets: all of them, or on an error none.
-    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), String> {
-        let (prepared, sources) = self.ask(|reply| SessionMessage::PrepareReload(reload, reply)).await??;
-        let secrets = self
-            .node()
-            .authority()
-            .run_until_cancelled(fetch_all(sources, &self.audit.patterns))
-            .await
-            .ok_or(REVOKED)??;
+    /// Replaces the session's network rules, tools and secrets. After an error, none of them has changed.
+    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), SessionError> {
+        let mut prepared = self.ask(|reply| SessionMessage::PrepareReload(reload, reply)).await??;
+        let fetch = fetch_all(std::mem::take(&mut prepared.sources), &self.audit.patterns);
+        let secrets =
+            self.node().authority().run_until_cancelled(fetch).await.ok_or(SessionError::Revoked)??;
         self.ask(|reply| SessionMessage::CommitReload(Box::new(prepared), secrets, reply)).await?
     }
 
-    async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage) -> Result<R, String> {
-        self.session.ask(message).await.map_err(|_| "the session has ended; start a new one".to_owned())
+    async fn ask<R>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage,
+    ) -> Result<R, SessionError> {
+        self.actor.ask(message).await.map_err(|_| SessionError::Ended)
+    }
+}
+
+/// The session's terminal.
+impl SessionHandle {
+    /// The session's terminal.
+    pub fn terminal(&self) -> Result<&TerminalHandle, SessionError> {
+        self.published.terminal.get().ok_or_else(|| SessionError::NoTerminal(self.published.id().clone()))
     }
 
-    /// Cuts its tools, secrets and network, and ends its processes unless `keep_running`, whether or not the future is
-    /// awaited. That completes when they are gone, or when the session is late in ending.
-    pub fn revoke(&self, keep_running: bool) -> impl Future<Output = ()> + use<'_> {
-        let node = self.node().clone();
-        self.shared.revoked.get_or_init(|| ());
-        if keep_running {
-            node.authority().cancel()
-        } else {
-            node.condemn(&Reason::Revoked)
+    /// Attaches a client whose own terminal has `size`. A new controller makes the session a kept one.
+    pub async fn attach(&self, mode: AttachMode, size: Size) -> Result<Attachment, SessionError> {
+        let was_kept = self.is_kept();
+        let attachment = self.terminal()?.attach(mode, size).await?;
+        self.audit.record_or_log(Event::SessionAttach { role: attach_role(mode) }).await;
+        if !was_kept && self.is_kept() {
+            // The launcher may have been suspended, and the command with it.
+            self.signal(Signal::CONT.as_raw()).await;
         }
-        // Queued before the stop, so that it precedes `session.end`.
-        let recorded = self.audit.note(Event::SessionRevoke { keep_running });
-        let patterns = self.audit.patterns.clone();
-        let stopped = tokio::spawn(async move {
-            if keep_running {
-                node.stop_beneath(&Reason::Revoked, &SPARED_BY_REVOKE).await;
-                patterns.replace(None);
-            } else {
-                node.stop(Reason::Revoked);
-                node.done().await;
-            }
-        });
-        // The caller sees a session that is late by its state.
-        async { drop(tokio::join!(recorded, timeout(REVOKE_WAIT, stopped))) }
+        Ok(attachment)
+    }
+
+    /// Records that a client has detached. The record is queued even if the future is never polled.
+    pub fn record_detach(&self, mode: AttachMode) -> impl Future<Output = ()> + use<> {
+        self.audit.record_or_log(Event::SessionDetach { role: attach_role(mode) })
+    }
+
+    /// Types `text`, followed by Enter if `enter` is set. The text is not logged, because it may be a password.
+    pub async fn send(&self, text: &[u8], enter: bool) -> Result<(), SessionError> {
+        let terminal = self.terminal()?;
+        if !self.node().is_done() {
+            let bytes = if enter { text.len() + 1 } else { text.len() };
+            self.audit.record_or_log(Event::SessionSend { bytes }).await;
+        }
+        Ok(terminal.send(text, enter).await?)
+    }
+
+    /// Waits for `condition`, for at most `limit`.
+    pub async fn wait(
+        &self,
+        condition: &Condition,
+        limit: Option<Duration>,
+    ) -> Result<WaitResult, SessionError> {
+        let waiting = self.wait_without_limit(condition);
+        timeout(limit.unwrap_or(Duration::MAX), waiting).await.unwrap_or(Ok(WaitResult::TimedOut))
+    }
+
+    async fn wait_without_limit(&self, condition: &Condition) -> Result<WaitResult, SessionError> {
+        if condition.contains.is_none() && condition.idle.is_none() {
+            self.node().done().await;
+            return Ok(WaitResult::Met);
+        }
+        let result = self.terminal()?.wait(condition).await;
+        if result == WaitResult::Ended {
+            self.node().done().await;
+        }
+        Ok(result)
+    }
+}
+
+fn attach_role(mode: AttachMode) -> AttachRole {
+    match mode {
+        AttachMode::Control | AttachMode::TakeOver => AttachRole::Controller,
+        AttachMode::Watch => AttachRole::Watcher,
     }
 }

@@ -2,174 +2,278 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::Context;
-use airlock_policy::spec::{SessionSpec, StateSpec};
-use airlock_sandbox::launch::{BIN_FOLDER, TOOL_SOCKET, ToolAccess};
+use airlock_policy::spec::{BoundarySpec, SecretSpec, SessionSpec, StateSpec, Tie, ToolSpec};
+use airlock_proxy::LiveRules;
+use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy};
-use tokio::sync::Semaphore;
+use rustix::process::Signal;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::broker::Broker;
-use super::live::{Live, MAX_EXECS};
-use super::{Pending, Session, SessionEvent, SessionMessage};
-use crate::agent_state::{AgentState, LockLine};
-use crate::audit::Event;
-use crate::cgroup::Cgroup;
-use crate::child::ChildMessage;
-use crate::exec::ExecContext;
-use crate::network_log::NetworkLog;
-use crate::refusals::Refusals;
-use crate::sandbox::{self, Contents};
+use super::admission::{LaunchScan, SessionEvent};
+use super::agent_state::{self, ServeLocks};
+use super::cgroup::Cgroup;
+use super::info::Published;
+use super::message::SessionMessage;
+use super::policy::LivePolicy;
+use super::report::Reporter;
+use super::terminal::{self, Attachment, RecordingFiles, TerminalOptions};
+use super::tools::{ToolBroker, ToolResolver, ToolSocket};
+use crate::async_io::unblock;
+use crate::audit::{Event, SessionId, describe_write_error};
+use crate::exec::{ExecContext, Tools};
+use crate::outcome::Notes;
+use crate::sandbox::boundary::Boundary;
+use crate::sandbox::child::ChildMessage;
+use crate::sandbox::network_log::NetworkLog;
+use crate::sandbox::refusals::Refusals;
+use crate::sandbox::{self, LaunchParams, RunningSandbox};
 use crate::secrets::{SecretStore, fetch_all};
-use crate::session_folder::TOOL_STATES;
+use crate::services::Services;
 use crate::supervision::{self, Address, Node, Reason};
-use crate::tool_socket::ToolSocket;
 
-impl Session {
-    pub(super) async fn launch(&mut self, me: &Address<SessionMessage>) -> Result<(), Reason> {
-        let Some(Pending { spec, network, stdio, first_look, events }) = self.pending.take() else {
-            return Ok(());
-        };
+/// Everything that a launch consumes.
+pub struct SessionLaunch {
+    pub spec: SessionSpec,
+    pub stdio: Vec<OwnedFd>,
+    pub launch_scan: LaunchScan,
+    pub events: mpsc::Sender<SessionEvent>,
+    /// The network rules that apply. They replace the rules in `spec`.
+    pub network: Arc<LiveRules>,
+    pub services: Services,
+    pub published: Arc<Published>,
+}
+
+/// The parts of a session whose command runs.
+pub struct RunningSession {
+    pub child: Address<ChildMessage>,
+    pub broker: ToolBroker,
+    pub policy: LivePolicy,
+}
+
+impl SessionLaunch {
+    /// Runs the launch. `reporter` learns each fact as soon as it is known, so that it can also record a failed launch.
+    pub async fn run(
+        self,
+        session: &Address<SessionMessage>,
+        reporter: &mut Reporter,
+    ) -> Result<RunningSession, Reason> {
+        let Self { spec, stdio, launch_scan, events, network, services, published } = self;
         let needs = spec.needs();
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
-        let (node, services) = (me.node(), &self.services.clone());
-        let store = supervision::start(node, "", |_| Ok(SecretStore::new(services.audit.clone())))
-            .await
-            .map_err(Reason::refused)?;
-        let mut boundary = services.backends.choose(spec.boundary, services.newest_landlock).await?;
-        let (backend, resources) = (boundary.ability.backend, boundary.spec.resources);
-        self.info.backend = backend.label().to_owned();
-        self.passed_over.clone_from(&boundary.failures);
-        let warning = Cgroup::start(node, &mut boundary, &services.audit, &self.notes).await?;
-        let (has_group, folder) = (!boundary.groups.is_empty(), self.shared.workspace.clone());
-        let (opened, inherited) =
-            crate::unblock(move || (folder.open(), inherited.within(&resources, backend, has_group))).await;
-        opened.context(format_args!("open the workspace {workspace}"))?;
-        let inherited = inherited.context("count your processes")?;
-        let boundary = Arc::new(boundary);
-        services.left_notes.take().into_iter().for_each(|note| self.notes.add(note));
-        let (mut agent_state, mut locks) = (None, Vec::new());
-        if backend != Backend::None && !spec.agent_state.is_empty() {
-            locks.extend(spec.agent_state.iter().flat_map(|folder| folder.locks.0.clone()));
-            agent_state = Some(self.stand_in_for(node, spec.agent_state, &mut agent.fs).await?);
+        let (node, audit, notes) = (session.node(), &services.audit, reporter.notes());
+        let steps = LaunchSteps { session, services: &services, published: &published, notes: &notes };
+
+        // Choose the backend, and prepare what the sandbox mounts.
+        let store = SecretStore::new(audit.clone());
+        let store = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
+        let (boundary, warning) = steps.choose_boundary(spec.boundary, reporter).await?;
+        let backend = boundary.ability.backend;
+        let inherited = steps.open_workspace(inherited, &boundary).await?;
+        notes.extend(services.recovery_notes.take());
+        let state_folders = if backend == Backend::None { Vec::new() } else { spec.agent_state };
+        let locks = state_folders.iter().flat_map(|folder| folder.locks.0.clone()).collect();
+        let agent_state = steps.start_agent_state(state_folders, &mut agent.fs).await?;
+
+        // Plan the sandbox, and refuse to run with a gap that is not accepted.
+        let mut planned = sandbox::plan(&services, &boundary, &mut agent, &cwd, launch_scan).await?;
+        let mut tool_policies = Vec::new();
+        if boundary.ability.has_gaps_by_path() {
+            tool_policies.extend(tools.values().map(|tool| tool.sandbox.fs.clone()));
         }
-        let mut planned = sandbox::plan(services, &boundary, &mut agent, &cwd, first_look).await?;
-        let tool_files = tools
-            .values()
-            .filter(|_| boundary.ability.has_gaps_by_path())
-            .map(|tool| tool.sandbox.fs.clone());
-        let gaps = boundary.gaps(&planned.plan, needs, tool_files.collect(), &workspace).await?;
-        self.info.gaps = gaps.iter().map(ToString::to_string).collect();
-        boundary.admit(&gaps)?;
+        let gaps = boundary.gaps(&planned.plan, needs, tool_policies, &workspace).await?;
+        reporter.info.gaps = gaps.iter().map(ToString::to_string).collect();
+        boundary.check_gaps_accepted(&gaps)?;
+
+        // Resolve the tools, and read the secrets.
         let context = Arc::new(ExecContext {
             session: node.clone(),
             services: services.clone(),
             secrets: store,
             boundary,
-            workspace: self.shared.workspace.clone(),
+            workspace: published.workspace.clone(),
             inherited: inherited.clone().without_core_dumps(),
-            notes: self.notes.clone(),
+            notes: notes.clone(),
             refusals: Refusals::new(spec.quiet_hosts),
         });
-        let (view, states) =
-            (Arc::new(std::mem::take(&mut planned.plan.view)), services.state_dir.join(TOOL_STATES));
-        let mut broker =
-            Broker { context, view, states: states.join(self.info.id.as_str()), has_states: false };
-        let secrets = secrets.into_iter().map(|(name, spec)| (name, Some(spec))).collect();
-        let (tools, sources) = broker.prepare(tools, secrets).await.map_err(Reason::refused)?;
-        let fetched =
-            timeout(agent.timeout.unwrap_or(Duration::MAX), fetch_all(sources, &services.audit.patterns))
-                .await;
-        broker
-            .store(fetched.map_err(|_| Reason::TimedOut)?.map_err(Reason::refused)?)
-            .await
-            .map_err(Reason::refused)?;
-        // The launcher could not know what a file or a command would give.
-        agent.env.retain(|_, value| !services.audit.patterns.finds(value));
+        let mut resolver =
+            ToolResolver::new(context.clone(), std::mem::take(&mut planned.plan.view), published.id());
+        let tools = load_tools_and_secrets(&mut resolver, &services, tools, secrets, agent.timeout).await?;
+        // The launcher could not remove the values that come from a file or a command.
+        agent.env.retain(|_, value| !audit.patterns.contains_secret(value));
 
-        self.info.command = agent.argv.iter().map(|word| services.audit.patterns.scrub(word)).collect();
-        self.shared.settled.get_or_init(|| self.info.clone());
-        let unlogged = |error| Reason::refused(crate::audit::with_advice(&error));
-        self.record_start().await.map_err(unlogged)?;
+        // Record the start before anything runs.
+        reporter.info.command = agent.argv.iter().map(|argument| audit.patterns.scrub(argument)).collect();
+        published.launch_info.get_or_init(|| reporter.info.clone());
+        let not_recorded = |error| Reason::refused(describe_write_error(&error));
+        reporter.record_start().await.map_err(not_recorded)?;
         if spec.trace {
             for step in planned.plan.steps(backend) {
-                services.audit.record(Event::SetupStep { step }).await.map_err(unlogged)?;
+                audit.record(Event::SetupStep { step }).await.map_err(not_recorded)?;
             }
         }
 
+        // Start the command.
         let variables = agent.env.keys().map(|name| name.to_string_lossy().into_owned()).collect();
-        self.mark_as_session(&mut agent.env);
+        add_session_variables(&mut agent.env, published.id());
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
-        let contents = Contents {
+        let names = tools.keys().cloned().chain(["wt".to_owned()]).collect();
+        let params = LaunchParams {
             spec: agent,
             cwd,
             inherited,
             secret_env: Vec::new(),
             stdio,
-            tools: Some(ToolAccess {
-                program,
-                names: tools.keys().cloned().chain(["wt".to_owned()]).collect(),
-            }),
+            tools: Some(ToolAccess { program, names }),
             locks,
             network: network.clone(),
-            log: NetworkLog {
-                audit: services.audit.clone(),
-                tool: None,
-                refusals: broker.context.refusals.clone(),
-            },
-            secrets: broker.context.secrets.clone(),
-            notes: self.notes.clone(),
+            log: NetworkLog { audit: audit.clone(), tool: None, refusals: context.refusals.clone() },
+            secrets: context.secrets.clone(),
+            notes: notes.clone(),
         };
-        let running = planned.launch(node, services, contents).await?;
-        if let Some((agent_state, line)) = agent_state.zip(running.lock_line) {
-            agent_state.tell(LockLine(line)).map_err(Reason::refused)?;
-        }
-        let socket =
-            running.tool_socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
-        supervision::start(node, "", |node| ToolSocket::new(node, socket, me.clone()))
-            .await
-            .map_err(Reason::refused)?;
+        let RunningSandbox { child, tool_socket, terminal, lock_socket } =
+            planned.launch(node, &services, params).await?;
 
-        let terminal = match running.terminal {
-            Some(master) => self.start_terminal(node, master, spec.tie, spec.is_recorded).await?,
+        // Hand the sandbox's descriptors to their actors, and notify the launcher.
+        if let Some((agent_state, socket)) = agent_state.zip(lock_socket) {
+            agent_state.tell(ServeLocks(socket)).map_err(Reason::refused)?;
+        }
+        steps.start_tool_socket(tool_socket).await?;
+        let terminal = match terminal {
+            Some(master) => steps.start_terminal(master, spec.tie, spec.is_recorded).await?,
             None => None,
         };
         events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
-        let stops = self.attend_to_stops(me, events);
-        running.child.tell(ChildMessage::Watch(Some(stops))).map_err(Reason::refused)?;
-        self.live = Some(Live {
-            child: running.child,
-            tools,
-            broker,
-            slots: Arc::new(Semaphore::new(MAX_EXECS)),
-            execs: 0,
-            network,
-            variables,
-            origin: spec.origin,
-        });
-        Ok(())
+        child.tell(ChildMessage::Watch(Some(steps.handle_suspensions(events)))).map_err(Reason::refused)?;
+        let policy = LivePolicy::new(context.clone(), resolver, network, tools, variables, spec.origin);
+        Ok(RunningSession { child, broker: ToolBroker::new(context), policy })
+    }
+}
+
+/// What the steps of a launch have in common.
+struct LaunchSteps<'a> {
+    session: &'a Address<SessionMessage>,
+    services: &'a Services,
+    published: &'a Arc<Published>,
+    notes: &'a Notes,
+}
+
+impl LaunchSteps<'_> {
+    /// Chooses the backend and creates the cgroup. Also returns a warning if the session cannot have a cgroup.
+    async fn choose_boundary(
+        &self,
+        spec: BoundarySpec,
+        reporter: &mut Reporter,
+    ) -> Result<(Arc<Boundary>, Option<String>), Reason> {
+        let mut boundary = Boundary::choose(self.services, spec).await?;
+        reporter.info.backend = boundary.ability.backend.label().to_owned();
+        reporter.skipped_backends.clone_from(&boundary.skipped_backends);
+        let warning =
+            Cgroup::start(self.session.node(), &mut boundary, &self.services.audit, self.notes).await?;
+        Ok((Arc::new(boundary), warning))
     }
 
-    async fn stand_in_for(
+    /// Opens the workspace, and applies the policy's limits to `inherited`. Both block, so they share one thread.
+    async fn open_workspace(&self, inherited: Inherited, boundary: &Boundary) -> Result<Inherited, Reason> {
+        let workspace = self.published.workspace.clone();
+        let (resources, backend) = (boundary.spec.resources, boundary.ability.backend);
+        let has_cgroup = !boundary.cgroup_fds.is_empty();
+        unblock(move || {
+            workspace.open().context(format_args!("open the workspace {}", workspace.launch_path))?;
+            Ok(inherited.within(&resources, backend, has_cgroup).context("count your processes")?)
+        })
+        .await
+    }
+
+    /// Creates a stand-in for each of the agent's state folders, and adds their mounts to `fs`.
+    async fn start_agent_state(
         &self,
-        node: &Arc<Node>,
         folders: Vec<StateSpec>,
         fs: &mut FsPolicy,
-    ) -> Result<Address<LockLine>, Reason> {
-        let seeded = AgentState::seed(folders, &self.services, self.info.id.as_str(), self.notes.clone());
-        let (state, mounts) = seeded.await.map_err(Reason::refused)?;
+    ) -> Result<Option<Address<ServeLocks>>, Reason> {
+        if folders.is_empty() {
+            return Ok(None);
+        }
+        let start =
+            agent_state::start(self.session.node(), folders, self.services, self.published.id(), self.notes);
+        let (actor, mounts) = start.await.map_err(Reason::refused)?;
         fs.stand_ins.extend(mounts);
-        supervision::start(node, "", |_| Ok(state)).await.map_err(Reason::refused)
+        Ok(Some(actor))
     }
 
-    fn mark_as_session(&self, env: &mut BTreeMap<OsString, OsString>) {
-        let search_path = env.remove(OsStr::new("PATH")).filter(|path| !path.is_empty());
-        let search_path = search_path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        env.insert("PATH".into(), [BIN_FOLDER.into(), search_path].join(OsStr::new(":")));
-        env.insert("AIRLOCK_SESSION".into(), self.info.id.as_str().into());
-        env.insert("AIRLOCK_SOCKET".into(), TOOL_SOCKET.into());
+    async fn start_tool_socket(&self, socket: Option<OwnedFd>) -> Result<(), Reason> {
+        let socket = socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
+        let build = |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone());
+        supervision::start(self.session.node(), "", build).await.map(drop).map_err(Reason::refused)
     }
+
+    /// Returns the launcher's attachment and a copy of `master`, unless the session starts detached.
+    async fn start_terminal(
+        &self,
+        master: OwnedFd,
+        tie: Tie,
+        is_recorded: bool,
+    ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
+        let attach_launcher = tie != Tie::Detached;
+        let copy = attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
+        let recording =
+            is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, self.published.id()));
+        let options = TerminalOptions { is_kept: tie != Tie::Launcher, attach_launcher, recording };
+        let (terminal, attachment) = terminal::start(self.session.node(), master, options)
+            .await
+            .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;
+        self.published.terminal.get_or_init(|| terminal);
+        Ok(attachment.zip(copy))
+    }
+
+    /// Returns the channel to notify when the command is suspended.
+    ///
+    /// The launcher normally suspends itself in turn. A kept session has no shell that could continue the command, so
+    /// the command is continued at once.
+    fn handle_suspensions(&self, events: mpsc::Sender<SessionEvent>) -> mpsc::Sender<()> {
+        let (sender, mut suspensions) = mpsc::channel(1);
+        let (published, session) = (self.published.clone(), self.session.clone());
+        self.session.node().spawn(async move {
+            while suspensions.recv().await.is_some() {
+                // A send fails only if the session is ending, or the launcher has not taken the previous event yet.
+                if published.is_kept() {
+                    session.ask(|reply| SessionMessage::Signal(Signal::CONT.as_raw(), reply)).await.ok();
+                } else {
+                    events.try_send(SessionEvent::Stopped).ok();
+                }
+            }
+            Ok(())
+        });
+        sender
+    }
+}
+
+/// Reading the secrets may take as long as the session's `time_limit`.
+async fn load_tools_and_secrets(
+    resolver: &mut ToolResolver,
+    services: &Services,
+    tools: BTreeMap<String, ToolSpec>,
+    secrets: BTreeMap<String, SecretSpec>,
+    time_limit: Option<Duration>,
+) -> Result<Tools, Reason> {
+    let secrets = secrets.into_iter().map(|(name, spec)| (name, Some(spec))).collect();
+    let (tools, sources) = resolver.resolve(tools, secrets).await.map_err(Reason::refused)?;
+    let fetch = timeout(time_limit.unwrap_or(Duration::MAX), fetch_all(sources, &services.audit.patterns));
+    let secrets = fetch.await.map_err(|_| Reason::TimedOut)?.map_err(Reason::refused)?;
+    resolver.store_secrets(secrets).await.map_err(Reason::refused)?;
+    Ok(tools)
+}
+
+/// Adds the variables through which programs find the session and its tools.
+fn add_session_variables(env: &mut BTreeMap<OsString, OsString>, id: &SessionId) {
+    let search_path = env.remove(OsStr::new("PATH")).filter(|path| !path.is_empty());
+    let search_path = search_path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    env.insert("PATH".into(), [BIN_FOLDER.into(), search_path].join(OsStr::new(":")));
+    env.insert("AIRLOCK_SESSION".into(), id.as_str().into());
+    env.insert("AIRLOCK_SOCKET".into(), TOOL_SOCKET.into());
 }

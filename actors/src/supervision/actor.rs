@@ -2,7 +2,6 @@
 //!
 //! [`Spec`]: super::spec::Spec
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
@@ -12,61 +11,68 @@ use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::time::Instant;
 
-use super::address::{Address, Mail};
+use super::address::{Address, Envelope};
+use super::error::{ActorError, SupervisionError, failure_cause};
 use super::spec::OnFailure;
 use super::{Node, Reason, Role};
 
-/// Why an actor cannot go on.
-pub type Fault = Box<dyn std::error::Error + Send + Sync>;
-
-/// An actor's state and behaviour. Its resource is released by dropping it.
+/// An actor's state and behaviour. Dropping the worker must release the actor's resource.
 ///
-/// `begin`, `handle` and the two child hooks are cut short at their next `await` when the actor is told
-/// to stop. `finish` always runs, also after one of them panicked.
+/// The methods run one at a time. An error or a panic in one of them fails the actor, and the role's [`OnFailure`]
+/// decides what follows. When the actor's turn to stop comes, `begin`, `handle` and `restart` are cancelled at their
+/// next `await`, and the messages still in the mailbox are dropped. `finish` runs after that, even after a panic,
+/// unless the actor is killed for exceeding its `stop_timeout`.
 pub trait Worker: Sized + Send + 'static {
+    /// What the actor's [`Address`] accepts.
     type Message: Send + 'static;
+    /// Selects the actor's entry in the spec.
     const ROLE: Role;
 
-    fn begin(&mut self, _me: &Address<Self::Message>) -> impl Future<Output = Result<(), Fault>> + Send {
+    /// Runs before the first message. [`start`] does not wait for it.
+    fn begin(&mut self, _me: &Address<Self::Message>) -> impl Future<Output = Result<(), ActorError>> + Send {
         async { Ok(()) }
     }
 
+    /// Handles one message. Later messages wait meanwhile, so pass slow work to [`Node::spawn`].
     fn handle(
         &mut self,
         _me: &Address<Self::Message>,
         _message: Self::Message,
-    ) -> impl Future<Output = Result<(), Fault>> + Send {
+    ) -> impl Future<Output = Result<(), ActorError>> + Send {
         async { Ok(()) }
     }
 
-    /// A child has stopped, for whatever reason.
+    /// Called when a child has stopped, for any reason.
     fn child_ended(&mut self) {}
 
-    /// A child whose role is restarted has failed, within its budget.
+    /// Called when a child with [`OnFailure::Restart`] has failed within its limit. Must start a replacement.
     fn restart(
         &mut self,
         _me: &Arc<Node>,
         role: Role,
         _cause: &str,
-    ) -> impl Future<Output = Result<(), Fault>> + Send {
-        async move { Err(format!("cannot restart {role:?}").into()) }
+    ) -> impl Future<Output = Result<(), ActorError>> + Send {
+        async move { Err(SupervisionError::CannotRestart(role).into()) }
     }
 
-    /// Runs once everything beneath the actor, and each of its tasks, has ended.
+    /// Runs after all of the actor's descendants and tasks have ended.
     fn finish(self, _me: &Node, _reason: &Reason) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
 
-/// Starts a child of `parent`. `build` may give the child's node tasks.
+/// Starts an actor as a child of `parent`, whose role must be among the `parents` in the child's spec.
+///
+/// `label` distinguishes the actor from its siblings in `daemon status`. `build` creates the worker, and may spawn
+/// tasks on the new node.
 pub async fn start<W: Worker>(
     parent: &Arc<Node>,
     label: impl Into<String>,
-    build: impl FnOnce(&Arc<Node>) -> Result<W, Fault>,
-) -> Result<Address<W::Message>, Fault> {
+    build: impl FnOnce(&Arc<Node>) -> Result<W, ActorError>,
+) -> Result<Address<W::Message>, ActorError> {
     let supervisor = parent.cell.get().filter(|_| W::ROLE.spec().parents.contains(&parent.role()));
     let supervisor =
-        supervisor.ok_or_else(|| format!("{:?} cannot supervise {:?}", parent.role(), W::ROLE))?;
+        supervisor.ok_or(SupervisionError::WrongParent { parent: parent.role(), child: W::ROLE })?;
     let node = Node::new(Some(parent), W::ROLE, label.into());
     let started = async {
         let state = State::build(&node, build)?;
@@ -74,40 +80,30 @@ pub async fn start<W: Worker>(
     };
     match started.await {
         Ok(actor) => Ok(Address::new(actor, node)),
-        Err(fault) => {
+        Err(error) => {
             parent.remove_child(|child| std::ptr::eq(child, &*node));
-            Err(fault)
+            Err(error)
         }
     }
 }
 
 /// Starts an actor that nothing supervises.
-pub async fn start_root<W: Worker>(worker: W) -> Result<Address<W::Message>, Fault> {
+pub async fn start_root<W: Worker>(worker: W) -> Result<Address<W::Message>, ActorError> {
     let node = Node::new(None, W::ROLE, String::new());
     let (actor, _) = Actor::spawn(None, Adapter(PhantomData), State::build(&node, |_| Ok(worker))?).await?;
     Ok(Address::new(actor, node))
 }
 
-/// The cause of a failure, be it an error or a panic.
-pub(super) fn caught(outcome: Result<Result<(), Fault>, Box<dyn Any + Send>>) -> Result<(), String> {
-    let panic = match outcome {
-        Ok(result) => return result.map_err(|fault| fault.to_string()),
-        Err(panic) => panic,
-    };
-    let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    Err(format!("panicked: {}", text.unwrap_or("no message")))
-}
-
 struct Adapter<W>(PhantomData<fn() -> W>);
 
 struct State<W> {
-    /// It and its futures are boxed, as each layer around them would copy them otherwise.
+    /// The worker and its futures are boxed, because each enclosing future would otherwise hold a copy.
     worker: Option<Box<W>>,
     node: Arc<Node>,
     failures: HashMap<Role, Vec<Instant>>,
 }
 
-/// Reached without `post_stop` if ractor kills the actor. The worker's guards still release its resource.
+/// Also runs when ractor kills the actor and skips `post_stop`. Dropping the worker still releases its resource.
 impl<W> Drop for State<W> {
     fn drop(&mut self) {
         self.worker = None;
@@ -116,33 +112,39 @@ impl<W> Drop for State<W> {
 }
 
 impl<W: Worker> State<W> {
-    fn build(node: &Arc<Node>, build: impl FnOnce(&Arc<Node>) -> Result<W, Fault>) -> Result<Self, Fault> {
+    fn build(
+        node: &Arc<Node>,
+        build: impl FnOnce(&Arc<Node>) -> Result<W, ActorError>,
+    ) -> Result<Self, ActorError> {
         let mut state = Self { worker: None, node: node.clone(), failures: HashMap::new() };
         state.worker = Some(Box::new(build(node)?));
         Ok(state)
     }
 
-    async fn supervise(&mut self, child: &Node) -> Result<(), Fault> {
+    async fn supervise(&mut self, child: &Node) -> Result<(), ActorError> {
         let Some(worker) = &mut self.worker else { return Ok(()) };
         worker.child_ended();
         let (role, Some(cause)) = (child.role(), child.failure()) else { return Ok(()) };
-        let OnFailure::Restart { budget, within } = role.spec().on_failure else { return Ok(()) };
+        let OnFailure::Restart { max_restarts, period } = role.spec().on_failure else { return Ok(()) };
         let recent = self.failures.entry(role).or_default();
-        recent.retain(|time| time.elapsed() < within);
+        recent.retain(|time| time.elapsed() < period);
         recent.push(Instant::now());
-        if recent.len() > budget {
-            return Err(format!("{role:?} failed {} times in {within:?}, last: {cause}", recent.len()).into());
+        if recent.len() > max_restarts {
+            let (failures, last_cause) = (recent.len(), cause.clone());
+            return Err(SupervisionError::TooManyFailures { role, failures, period, last_cause }.into());
         }
         Box::pin(worker.restart(&self.node, role, cause)).await
     }
 }
 
 /// Runs one step of an actor. A failed actor takes no further step while it waits for its turn to stop.
-async fn step(node: &Node, work: impl Future<Output = Result<(), Fault>>) -> Result<(), ActorProcessingErr> {
+async fn step(
+    node: &Node,
+    work: impl Future<Output = Result<(), ActorError>>,
+) -> Result<(), ActorProcessingErr> {
     if node.failure().is_none()
-        && let Some(outcome) =
-            node.stopping().run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await
-        && let Err(cause) = caught(outcome)
+        && let Some(result) = node.stopping().run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await
+        && let Some(cause) = failure_cause(result)
     {
         node.fail(cause);
     }
@@ -150,7 +152,7 @@ async fn step(node: &Node, work: impl Future<Output = Result<(), Fault>>) -> Res
 }
 
 impl<W: Worker> Actor for Adapter<W> {
-    type Msg = Mail<W::Message>;
+    type Msg = Envelope<W::Message>;
     type State = State<W>;
     type Arguments = State<W>;
 
@@ -160,12 +162,12 @@ impl<W: Worker> Actor for Adapter<W> {
         state: State<W>,
     ) -> Result<State<W>, ActorProcessingErr> {
         state.node.cell.get_or_init(|| myself.get_cell());
-        // A task may have stopped the node before there was an actor to tell.
+        // A task may have stopped the node before the ractor actor existed.
         if state.node.stopping().is_cancelled() {
             myself.stop(None);
         }
         #[cfg(any(test, feature = "faults"))]
-        state.node.make_panic.get_or_init(|| Box::new(move || drop(myself.cast(Mail::Panic))));
+        state.node.send_panic.get_or_init(|| Box::new(move || drop(myself.cast(Envelope::Panic))));
         Ok(state)
     }
 
@@ -175,23 +177,23 @@ impl<W: Worker> Actor for Adapter<W> {
         state: &mut State<W>,
     ) -> Result<(), ActorProcessingErr> {
         let Some(worker) = &mut state.worker else { return Ok(()) };
-        let me = Address::new(myself, state.node.clone());
-        step(&state.node, async { Box::pin(worker.begin(&me)).await }).await
+        let this = Address::new(myself, state.node.clone());
+        step(&state.node, async { Box::pin(worker.begin(&this)).await }).await
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Self::Msg>,
-        mail: Self::Msg,
+        envelope: Self::Msg,
         state: &mut State<W>,
     ) -> Result<(), ActorProcessingErr> {
         let Some(worker) = &mut state.worker else { return Ok(()) };
-        let me = Address::new(myself, state.node.clone());
+        let this = Address::new(myself, state.node.clone());
         step(&state.node, async {
-            match mail {
-                Mail::Message(message) => Box::pin(worker.handle(&me, message)).await,
+            match envelope {
+                Envelope::Message(message) => Box::pin(worker.handle(&this, message)).await,
                 #[cfg(any(test, feature = "faults"))]
-                Mail::Panic => panic!("injected fault"),
+                Envelope::Panic => panic!("injected fault"),
             }
         })
         .await
@@ -205,7 +207,7 @@ impl<W: Worker> Actor for Adapter<W> {
     ) -> Result<(), ActorProcessingErr> {
         let (cell, uncaught) = match event {
             SupervisionEvent::ActorTerminated(cell, ..) => (cell, None),
-            SupervisionEvent::ActorFailed(cell, fault) => (cell, Some(fault.to_string())),
+            SupervisionEvent::ActorFailed(cell, error) => (cell, Some(error.to_string())),
             _ => return Ok(()),
         };
         let node = state.node.clone();
@@ -223,7 +225,7 @@ impl<W: Worker> Actor for Adapter<W> {
     ) -> Result<(), ActorProcessingErr> {
         let node = &state.node;
         let reason = node.reason().unwrap_or(&Reason::Finished);
-        node.stop_beneath(reason, &[]).await;
+        node.stop_descendants(reason, &[]).await;
         node.end_tasks().await;
         if let Some(worker) = state.worker.take() {
             Box::pin(worker.finish(node, reason)).await;

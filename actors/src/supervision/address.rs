@@ -1,4 +1,4 @@
-//! How actors are reached.
+//! The handles through which actors receive messages.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,31 +6,20 @@ use std::time::Duration;
 use ractor::ActorRef;
 use tokio::sync::{oneshot, watch};
 
-use super::Node;
+use super::{ActorStopped, Node};
 
 /// How long a request waits for a failed service to be restarted.
-const RESTART_WAIT: Duration = Duration::from_secs(2);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) enum Mail<M> {
+pub(super) enum Envelope<M> {
     Message(M),
     #[cfg(any(test, feature = "faults"))]
     Panic,
 }
 
-/// The actor stopped before it answered.
-#[derive(Debug, thiserror::Error)]
-#[error("the daemon's {0:?} has stopped")]
-pub struct Gone(super::Role);
-
-impl From<Gone> for std::io::Error {
-    fn from(gone: Gone) -> Self {
-        Self::other(gone)
-    }
-}
-
-/// One actor's mailbox.
+/// A handle to one actor's mailbox.
 pub struct Address<M> {
-    actor: ActorRef<Mail<M>>,
+    actor: ActorRef<Envelope<M>>,
     node: Arc<Node>,
 }
 
@@ -41,28 +30,32 @@ impl<M> Clone for Address<M> {
 }
 
 impl<M: Send + 'static> Address<M> {
-    pub(super) fn new(actor: ActorRef<Mail<M>>, node: Arc<Node>) -> Self {
+    pub(super) fn new(actor: ActorRef<Envelope<M>>, node: Arc<Node>) -> Self {
         Self { actor, node }
     }
 
+    /// The actor's node in the supervisor tree.
     pub fn node(&self) -> &Arc<Node> {
         &self.node
     }
 
-    /// Sends without waiting. Mailboxes are unbounded, so whatever a sandbox can repeat also waits for an answer from the same actor.
-    pub fn tell(&self, message: M) -> Result<(), Gone> {
-        self.actor.cast(Mail::Message(message)).map_err(|_| Gone(self.node.role()))
+    /// Sends a message without waiting.
+    ///
+    /// Mailboxes are unbounded. For a message that a sandbox or a client can trigger repeatedly, use [`Self::ask`].
+    pub fn tell(&self, message: M) -> Result<(), ActorStopped> {
+        self.actor.cast(Envelope::Message(message)).map_err(|_| ActorStopped(self.node.role()))
     }
 
-    /// Sends, and waits for the answer.
-    pub async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> M) -> Result<R, Gone> {
-        let (reply, answer) = oneshot::channel();
+    /// Sends the message that `message` builds around a reply channel, and waits for the reply. Fails if the actor
+    /// stops or drops the channel without replying.
+    pub async fn ask<R>(&self, message: impl FnOnce(oneshot::Sender<R>) -> M) -> Result<R, ActorStopped> {
+        let (reply, response) = oneshot::channel();
         self.tell(message(reply))?;
-        answer.await.map_err(|_| Gone(self.node.role()))
+        response.await.map_err(|_| ActorStopped(self.node.role()))
     }
 }
 
-/// The mailbox of an actor that is restarted when it fails.
+/// A handle to an actor that is restarted when it fails. The handle always refers to the newest instance.
 pub struct Service<M>(watch::Sender<Address<M>>);
 
 impl<M> Clone for Service<M> {
@@ -72,26 +65,30 @@ impl<M> Clone for Service<M> {
 }
 
 impl<M: Send + 'static> Service<M> {
+    /// A service whose first instance is at `first`.
     pub fn new(first: Address<M>) -> Self {
         Self(watch::Sender::new(first))
     }
 
+    /// Points every clone of this handle at a restarted instance.
     pub fn replace(&self, restarted: Address<M>) {
         self.0.send_replace(restarted);
     }
 
+    /// The address of the newest instance, which may have failed already.
     pub fn current(&self) -> Address<M> {
         self.0.borrow().clone()
     }
 
-    /// Asks; and if the actor fails first, asks its successor.
-    pub async fn ask<R>(&self, message: impl Fn(oneshot::Sender<R>) -> M) -> Result<R, Gone> {
+    /// Like [`Address::ask`]. If the actor fails before it replies, the request is sent once more to the restarted
+    /// actor, so the request must be safe to repeat.
+    pub async fn ask<R>(&self, message: impl Fn(oneshot::Sender<R>) -> M) -> Result<R, ActorStopped> {
         let mut restarts = self.0.subscribe();
         match self.current().ask(&message).await {
-            Err(_) if tokio::time::timeout(RESTART_WAIT, restarts.changed()).await.is_ok() => {
+            Err(_) if tokio::time::timeout(RESTART_TIMEOUT, restarts.changed()).await.is_ok() => {
                 self.current().ask(message).await
             }
-            answer => answer,
+            response => response,
         }
     }
 }

@@ -1,20 +1,35 @@
-//! One small supervisor on ractor, which reads the tables in [`spec`].
+//! A small supervisor on top of ractor, driven by the tables in [`spec`].
 //!
-//! ractor supplies mailboxes, links and the actors' tasks. It kills the children of a stopping actor in
-//! no order and skips clean-up after a panic, so every actor here runs inside one adapter that catches
-//! the panic and takes the same ordered way out as for any other ending.
+//! ractor provides mailboxes, links and the actors' tasks. On its own it kills the children of a stopping actor in no
+//! particular order, and skips clean-up after a panic. Every actor therefore runs inside one adapter, which catches
+//! panics and always stops actors in [`spec::STOP_ORDER`].
+//!
+//! # Adding an actor
+//!
+//! 1. Add a [`Role`], its entry in [`Role::spec`], and its position in [`spec::STOP_ORDER`].
+//! 2. Implement [`Worker`] for a struct that owns the actor's resource, with an enum for its messages.
+//! 3. Call [`start`] from the supervisor. For a child of the root, call `Daemon::start_service` instead.
+//!
+//! Other code reaches the actor through its [`Address`], or through a [`Service`] if the actor is restarted. The actor's
+//! [`Node`] runs its background tasks and stops it.
 
 mod actor;
 mod address;
+mod error;
 mod node;
 mod reason;
 pub mod spec;
+pub mod status;
+#[cfg(test)]
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use actor::start_root;
-pub use actor::{Fault, Worker, start};
-pub use address::{Address, Gone, Service};
-pub use node::{Node, TreeView};
-pub use reason::Reason;
-pub use spec::Role;
+pub(crate) use self::actor::start_root;
+pub use self::actor::{Worker, start};
+pub use self::address::{Address, Service};
+pub(crate) use self::error::SupervisionError;
+pub use self::error::{ActorError, ActorStopped};
+pub use self::node::{Node, TreeView};
+pub use self::reason::Reason;
+pub use self::spec::Role;

@@ -1,4 +1,4 @@
-//! An actor's place in the tree: its tokens, its tasks, and the ordered stop of all beneath it.
+//! An actor's node in the supervisor tree: its cancellation tokens, its tasks, and the ordered stop of its descendants.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,11 +12,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::actor::{Fault, caught};
+use super::error::{ActorError, failure_cause};
 use super::spec::{OnFailure, STOP_ORDER};
 use super::{Reason, Role};
 
-/// One live actor, whatever its type.
+/// One actor's node in the supervisor tree, independent of the actor's type.
 pub struct Node {
     role: Role,
     label: String,
@@ -24,18 +24,20 @@ pub struct Node {
     children: Mutex<Vec<Arc<Node>>>,
     pub(super) cell: OnceLock<ActorCell>,
     reason: OnceLock<Reason>,
-    /// Set if this actor itself failed, rather than one above it.
+    /// The cause, if this actor itself failed rather than one of its supervisors.
     failure: OnceLock<String>,
-    /// The roles that were seen to stop beneath this actor while it was ending, in order.
-    stopped: Mutex<Vec<Role>>,
-    /// A child of the supervisor's, so that cancelling it reaches the whole subtree at once.
+    /// The roles of the descendants that stopped while this actor was ending, in order.
+    stopped_roles: Mutex<Vec<Role>>,
+    /// A child of the supervisor's token, so that one cancellation revokes a whole subtree.
     authority: CancellationToken,
     stopping: CancellationToken,
     end_tasks: CancellationToken,
     tasks: TaskTracker,
     done: CancellationToken,
+    /// Values that are dropped just after `done` is cancelled.
+    held_until_done: Mutex<Vec<Box<dyn Send>>>,
     #[cfg(any(test, feature = "faults"))]
-    pub(super) make_panic: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(super) send_panic: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// The live tree, as `daemon status` shows it.
@@ -43,9 +45,9 @@ pub struct Node {
 pub struct TreeView {
     /// The actor's role.
     pub role: Role,
-    /// What tells it from its siblings; may be empty.
+    /// Distinguishes the actor from its siblings. May be empty.
     pub label: String,
-    /// The actors it supervises.
+    /// The actors that this actor supervises.
     pub children: Vec<TreeView>,
 }
 
@@ -60,7 +62,7 @@ impl Node {
             cell: OnceLock::new(),
             reason: OnceLock::new(),
             failure: OnceLock::new(),
-            stopped: Mutex::default(),
+            stopped_roles: Mutex::default(),
             end_tasks: if role.holds_authority() {
                 authority.child_token()
             } else {
@@ -70,10 +72,13 @@ impl Node {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             done: CancellationToken::new(),
+            held_until_done: Mutex::default(),
             #[cfg(any(test, feature = "faults"))]
-            make_panic: OnceLock::new(),
+            send_panic: OnceLock::new(),
         });
-        parent.inspect(|parent| parent.children.lock().push(node.clone()));
+        if let Some(parent) = parent {
+            parent.children.lock().push(node.clone());
+        }
         node
     }
 
@@ -82,76 +87,82 @@ impl Node {
         self.role
     }
 
-    /// Why it is ending or has ended.
+    /// Why the actor is ending or has ended. `None` while it runs.
     pub fn reason(&self) -> Option<&Reason> {
         self.reason.get()
     }
 
-    /// Cancelled when this actor or one above it is revoked or starts to end.
+    /// Cancelled when this actor or any of its supervisors is revoked or begins to end.
     pub(crate) fn authority(&self) -> &CancellationToken {
         &self.authority
     }
 
-    /// Cancelled when this actor's own turn to stop has come.
+    /// Cancelled when this actor's turn in the stop order has come.
     pub fn stopping(&self) -> &CancellationToken {
         &self.stopping
     }
 
-    /// Waits until its own turn to stop has come.
+    /// Completes when this actor's turn in the stop order has come.
     pub async fn ending(&self) {
         self.stopping.cancelled().await;
     }
 
-    /// Whether it has stopped, with everything beneath it.
+    /// Whether the actor and all its descendants have stopped.
     pub fn is_done(&self) -> bool {
         self.done.is_cancelled()
     }
 
-    /// Waits until it has.
+    /// Completes when the actor and all its descendants have stopped.
     pub async fn done(&self) {
         self.done.cancelled().await;
     }
 
-    /// Runs `work` for as long as the actor lives. An error or a panic in it is the actor's failure.
-    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
-        let (node, work) = (self.clone(), Box::pin(work));
+    /// Runs `task` in the background until it completes or the actor stops. An error or a panic in the task fails the
+    /// actor.
+    pub fn spawn(self: &Arc<Self>, task: impl Future<Output = Result<(), ActorError>> + Send + 'static) {
+        let (node, task) = (self.clone(), Box::pin(task));
         self.tasks.spawn(async move {
-            let ended = node.end_tasks.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await;
-            if let Some(Err(cause)) = ended.map(caught) {
+            let result = node.end_tasks.run_until_cancelled(AssertUnwindSafe(task).catch_unwind()).await;
+            if let Some(cause) = result.and_then(failure_cause) {
                 node.fail(cause);
             }
         });
     }
 
-    /// Cuts the subtree's authority and fixes why it will end, without stopping anything yet.
-    pub(crate) fn condemn(&self, reason: &Reason) {
+    /// Revokes the subtree's authority and records why the subtree will end, without stopping any actor yet.
+    pub(crate) fn begin_stop(&self, reason: &Reason) {
         self.reason.get_or_init(|| reason.clone());
-        self.children().iter().for_each(|child| child.condemn(reason));
+        self.children().iter().for_each(|child| child.begin_stop(reason));
         self.authority.cancel();
     }
 
-    /// Ends the actor: everything beneath it first, in [`STOP_ORDER`].
+    /// Stops the actor's descendants in [`STOP_ORDER`], and then the actor. Returns at once; await [`Self::done`] for
+    /// the end.
     pub fn stop(&self, reason: Reason) {
-        self.condemn(self.reason().unwrap_or(&reason));
+        self.begin_stop(self.reason().unwrap_or(&reason));
         self.stopping.cancel();
-        self.cell.get().inspect(|cell| cell.stop(None));
+        if let Some(cell) = self.cell.get() {
+            cell.stop(None);
+        }
     }
 
-    /// Returns once the supervisor's authority is cut.
-    pub(crate) async fn supervisor_ending(&self) {
+    /// Completes when the supervisor is revoked or begins to end.
+    pub(crate) async fn parent_revoked(&self) {
         if let Some(parent) = self.parent.upgrade() {
             parent.authority.cancelled().await;
         }
     }
 
-    /// Spawns a task whose end is the actor's.
-    pub fn spawn_to_end(self: &Arc<Self>, work: impl Future<Output = Result<(), Fault>> + Send + 'static) {
+    /// Like [`Self::spawn`], and stops the actor when the task completes.
+    pub fn spawn_main(self: &Arc<Self>, task: impl Future<Output = Result<(), ActorError>> + Send + 'static) {
         let actor = self.clone();
-        self.spawn(async move { work.await.map(|()| actor.stop(Reason::Finished)) });
+        self.spawn(async move { task.await.map(|()| actor.stop(Reason::Finished)) });
     }
 
     pub(crate) fn stop_parent(&self, reason: Reason) {
-        self.parent.upgrade().inspect(|parent| parent.stop(reason));
+        if let Some(parent) = self.parent.upgrade() {
+            parent.stop(reason);
+        }
     }
 
     pub(crate) fn fail(&self, cause: String) {
@@ -169,10 +180,10 @@ impl Node {
         }
     }
 
-    fn adopt(&self, orphans: Vec<Arc<Self>>) {
-        for orphan in orphans {
-            self.children.lock().push(orphan.clone());
-            if let (Some(cell), Some(supervisor)) = (orphan.cell.get(), self.cell.get()) {
+    fn adopt(&self, children: Vec<Arc<Self>>) {
+        for child in children {
+            self.children.lock().push(child.clone());
+            if let (Some(cell), Some(supervisor)) = (child.cell.get(), self.cell.get()) {
                 cell.link(supervisor.clone());
             }
         }
@@ -182,32 +193,35 @@ impl Node {
         self.failure.get()
     }
 
-    /// Stops, in [`STOP_ORDER`], every actor beneath this one but its own children in `spared` roles.
-    pub(crate) async fn stop_beneath(&self, reason: &Reason, spared: &[Role]) {
-        let doomed = || self.children().into_iter().filter(|child| !spared.contains(&child.role));
-        doomed().for_each(|child| child.condemn(reason));
+    /// Stops this actor's descendants in [`STOP_ORDER`], except for its direct children in the `kept` roles.
+    pub(crate) async fn stop_descendants(&self, reason: &Reason, kept: &[Role]) {
+        let targets = || self.children().into_iter().filter(|child| !kept.contains(&child.role));
+        targets().for_each(|child| child.begin_stop(reason));
         self.authority.cancel();
         let mut roles = STOP_ORDER.into_iter();
         loop {
-            let live: Vec<_> = doomed().flat_map(Self::subtree).filter(|node| !node.is_done()).collect();
+            let live: Vec<_> = targets().flat_map(Self::subtree).filter(|node| !node.is_done()).collect();
             let Some(role) = roles.find(|role| live.iter().any(|node| node.role == *role)) else { return };
-            let due = live.into_iter().filter(|node| node.role == role);
-            join_all(due.map(|node| async move {
-                node.stop(reason.clone());
-                if timeout(role.spec().shutdown, node.done()).await.is_err() {
-                    tracing::error!("{role:?} {} did not stop in time and was killed", node.label);
-                    node.cell.get().inspect(|cell| cell.kill());
-                }
-            }))
-            .await;
+            let batch = live.into_iter().filter(|node| node.role == role);
+            join_all(batch.map(|node| node.stop_or_kill(reason.clone()))).await;
         }
     }
 
-    /// Returns once the actor's tasks have dropped all they held.
+    async fn stop_or_kill(self: Arc<Self>, reason: Reason) {
+        self.stop(reason);
+        if timeout(self.role.spec().stop_timeout, self.done()).await.is_err() {
+            tracing::error!("{:?} {} did not stop in time and was killed", self.role, self.label);
+            if let Some(cell) = self.cell.get() {
+                cell.kill();
+            }
+        }
+    }
+
+    /// Ends the actor's tasks, and completes when they have dropped everything they held.
     pub(super) async fn end_tasks(&self) {
         self.tasks.close();
-        let drain = self.role.spec().drain;
-        if drain.is_zero() || timeout(drain, self.tasks.wait()).await.is_err() {
+        let drain_timeout = self.role.spec().drain_timeout;
+        if drain_timeout.is_zero() || timeout(drain_timeout, self.tasks.wait()).await.is_err() {
             self.end_tasks.cancel();
             self.tasks.wait().await;
         }
@@ -221,21 +235,30 @@ impl Node {
         self.end_tasks.cancel();
         let supervisors = std::iter::successors(self.parent.upgrade(), |node| node.parent.upgrade());
         for supervisor in supervisors.filter(|node| node.reason().is_some()) {
-            let mut stopped = supervisor.stopped.lock();
-            if stopped.last() != Some(&self.role) {
-                stopped.push(self.role);
+            let mut stopped_roles = supervisor.stopped_roles.lock();
+            if stopped_roles.last() != Some(&self.role) {
+                stopped_roles.push(self.role);
             }
         }
         self.done.cancel();
+        self.held_until_done.lock().clear();
     }
 
-    /// The roles that stopped beneath this actor since it began to end, as it happened.
-    pub(crate) fn stopped(&self) -> Vec<Role> {
-        self.stopped.lock().clone()
+    /// Drops `value` once the actor is done.
+    pub(crate) fn hold_until_done(&self, value: impl Send + 'static) {
+        let mut held = self.held_until_done.lock();
+        if !self.is_done() {
+            held.push(Box::new(value));
+        }
     }
 
-    pub(super) fn remove_child(&self, is_it: impl Fn(&Self) -> bool) -> Option<Arc<Self>> {
-        self.children.lock().extract_if(.., |child| is_it(child)).next()
+    /// The roles of the descendants that stopped since this actor began to end, in order.
+    pub(crate) fn stopped_roles(&self) -> Vec<Role> {
+        self.stopped_roles.lock().clone()
+    }
+
+    pub(super) fn remove_child(&self, predicate: impl Fn(&Self) -> bool) -> Option<Arc<Self>> {
+        self.children.lock().extract_if(.., |child| predicate(child)).next()
     }
 
     fn children(&self) -> Vec<Arc<Self>> {
@@ -243,11 +266,11 @@ impl Node {
     }
 
     fn subtree(self: Arc<Self>) -> Vec<Arc<Self>> {
-        let beneath = self.children().into_iter().flat_map(Self::subtree);
-        beneath.chain([self]).collect()
+        let descendants = self.children().into_iter().flat_map(Self::subtree);
+        descendants.chain([self]).collect()
     }
 
-    /// This actor and the live ones beneath it.
+    /// A snapshot of this actor and its live descendants.
     pub fn view(&self) -> TreeView {
         let live = self.children().into_iter().filter(|child| !child.is_done());
         TreeView {
@@ -257,10 +280,10 @@ impl Node {
         }
     }
 
-    /// Makes the first live actor of `role`, here or beneath, panic in its message handler.
+    /// Makes the first live actor of `role` in this subtree panic in its message handler. Returns whether there is one.
     #[cfg(any(test, feature = "faults"))]
     pub fn inject_panic(self: &Arc<Self>, role: Role) -> bool {
         let found = self.clone().subtree().into_iter().find(|node| node.role == role && !node.is_done());
-        found.is_some_and(|node| node.make_panic.get().map(|make_panic| make_panic()).is_some())
+        found.is_some_and(|node| node.send_panic.get().map(|send_panic| send_panic()).is_some())
     }
 }

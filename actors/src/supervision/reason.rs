@@ -1,20 +1,21 @@
-//! Why an actor stops. The first reason given is the one that counts.
+//! Why an actor stops. An actor keeps the first reason that it is given.
+
+use std::fmt::Display;
 
 use airlock_sandbox::launch::{SetupError, SetupErrorKind};
 
-use super::Role;
-use crate::status;
+use super::{Role, status};
 
-/// Why an actor, and all beneath it, stops.
+/// Why an actor and its descendants stop.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reason {
-    /// Its work is done.
+    /// The actor's work is done.
     Finished,
     /// The command ended with this status.
     Exited(u8),
     /// The command ran out of time.
     TimedOut,
-    /// The launcher, or the `exec` client, went away.
+    /// The launcher, or the `exec` client, disconnected.
     Disconnected,
     /// An operator revoked the session.
     Revoked,
@@ -26,48 +27,33 @@ pub enum Reason {
     StateDirLost,
     /// The command was never started.
     NotStarted {
-        /// The exit status that says so.
+        /// The exit status to report.
         status: u8,
-        /// The cause and the next step.
+        /// The cause, and what the user can do about it.
         message: String,
     },
     /// The command was not started, because no backend enforces its policy.
     Unenforced {
         /// What is missing, and what to do.
         lines: Vec<String>,
-        /// The gaps that the user could accept.
-        keys: Vec<String>,
+        /// The keys of the gaps that the user could accept.
+        gap_keys: Vec<String>,
     },
-    /// The command was not started, because a path changed under the launch in this way.
+    /// The command was not started, because a path changed during the launch. The text describes the change.
     Outdated(String),
     /// An actor panicked, or lost its resource.
     Failed {
-        /// Which.
+        /// The role of the actor that failed.
         role: Role,
-        /// How.
+        /// The error or the panic message.
         cause: String,
     },
 }
 
 impl Reason {
-    /// Airlock refuses to start a command.
-    pub(crate) fn refused(message: impl ToString) -> Self {
-        Self::NotStarted { status: status::REFUSED, message: message.to_string() }
-    }
-
-    /// A short, stable word for logs.
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::Finished => "finished",
-            Self::Exited(_) => "exited",
-            Self::TimedOut => "timeout",
-            Self::Disconnected => "disconnected",
-            Self::Revoked => "revoked",
-            Self::Killed => "killed",
-            Self::DaemonStopped | Self::StateDirLost => "daemon-stopped",
-            Self::NotStarted { .. } | Self::Unenforced { .. } | Self::Outdated(_) => "not-started",
-            Self::Failed { .. } => "failed",
-        }
+    /// The command is not started because of `error`.
+    pub(crate) fn refused(error: impl Display) -> Self {
+        Self::NotStarted { status: status::REFUSED, message: error.to_string() }
     }
 }
 

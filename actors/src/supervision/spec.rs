@@ -1,4 +1,5 @@
-//! The supervisor tree as data: who may supervise whom, what a failure does, and the order of stopping.
+//! The supervisor tree as data: which role may supervise which, what a failure causes, and the order in which actors
+//! stop.
 
 use std::time::Duration;
 
@@ -7,13 +8,13 @@ use serde::{Deserialize, Serialize};
 /// A kind of actor, and the one resource it owns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
-    /// The daemon's life.
+    /// The daemon itself. The daemon exits when this actor stops.
     Root,
     /// The audit log.
     AuditSink,
     /// The helper process that forks sandboxes.
     Spawner,
-    /// The sandboxes that are made ahead of need.
+    /// The spares: sandboxes that are created before a launch asks for them.
     Spares,
     /// The daemon's one inotify instance.
     PathWatcher,
@@ -35,11 +36,11 @@ pub enum Role {
     Uplink,
     /// Session ids, names and admission.
     SessionRegistry,
-    /// One policy, and the token that carries its authority.
+    /// One session: its policy, and the token whose cancellation revokes it.
     Session,
     /// A session's secrets.
     SecretStore,
-    /// One secret's timer, and its command while that runs.
+    /// One secret's refresh timer, and the secret's command while it runs.
     Refresher,
     /// The folder in which a session's tools keep their state.
     ToolState,
@@ -47,7 +48,7 @@ pub enum Role {
     ToolSocket,
     /// One sandbox's listeners and tunnels.
     Proxy,
-    /// One sandbox's namespaces, in which it protects replaced paths again.
+    /// One sandbox's namespaces, in which replaced paths are protected again.
     PathGuard,
     /// A session's pty, with its screen and history.
     Terminal,
@@ -61,103 +62,137 @@ pub enum Role {
     AgentState,
     /// One `airlock exec` client.
     Exec,
-    /// The held-back tail of one output stream.
+    /// One output stream of a tool, and the bytes at its end that may be the start of a secret.
     Redactor,
 }
 
 /// What a supervisor does when a child of this role fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnFailure {
-    /// Start another; but past `budget` failures `within` that time, end the supervisor. The failed
-    /// actor's children carry on under the supervisor.
+    /// Restart the child. After more than `max_restarts` failures within `period`, fail the supervisor instead. The
+    /// supervisor adopts the children of the failed actor.
     Restart {
-        /// How many restarts.
-        budget: usize,
-        /// In how long.
-        within: Duration,
+        /// The most restarts within one period.
+        max_restarts: usize,
+        /// How long a failure counts against the limit.
+        period: Duration,
     },
-    /// End the supervisor: without this child it could not keep its promises.
+    /// Stop the supervisor, which cannot keep its guarantees without this child.
     EndParent,
-    /// Nothing. The child's siblings go on.
-    Contain,
+    /// Stop only the child. Its siblings continue.
+    Isolate,
 }
 
 /// How one role is supervised.
 #[derive(Debug, Clone, Copy)]
 pub struct Spec {
-    /// The roles that may supervise it.
+    /// The roles that may supervise an actor of this role.
     pub parents: &'static [Role],
-    /// What its failure does.
+    /// What the supervisor does when the actor fails.
     pub on_failure: OnFailure,
-    /// How long its tasks get to finish by themselves once it is told to stop.
-    pub drain: Duration,
-    /// How long its whole stop may take before it is killed.
-    pub shutdown: Duration,
+    /// How long the actor's tasks may continue once the actor stops, before they are cancelled.
+    pub drain_timeout: Duration,
+    /// How long the actor may take to stop, before it is killed.
+    pub stop_timeout: Duration,
 }
 
-/// Between SIGTERM and SIGKILL.
-pub const GRACE: Duration = Duration::from_secs(5);
+/// The time between SIGTERM and SIGKILL.
+pub const TERMINATION_GRACE: Duration = Duration::from_secs(5);
 
-const RESTART: OnFailure = OnFailure::Restart { budget: 3, within: Duration::from_secs(60) };
+const RESTART: OnFailure = OnFailure::Restart { max_restarts: 3, period: seconds(60) };
+
+/// The values of a role whose entry does not give others.
+const DEFAULT: Spec = Spec {
+    parents: &[],
+    on_failure: OnFailure::EndParent,
+    drain_timeout: Duration::ZERO,
+    stop_timeout: seconds(5),
+};
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
 
 impl Role {
-    /// This role's row of the table.
+    /// How actors of this role are supervised.
+    #[rustfmt::skip]
     pub const fn spec(self) -> Spec {
-        use OnFailure::{Contain, EndParent};
+        use OnFailure::{EndParent, Isolate};
         use Role::*;
-        let (parents, on_failure, drain, shutdown): (&[Role], _, _, _) = match self {
-            Root => (&[], EndParent, 0, 0),
-            AuditSink | Spawner | Spares | PathWatcher | ControlListener => (&[Root], RESTART, 0, 5),
-            Connection => (&[ControlListener], Contain, 1, 5),
-            AccessPolicy | PasskeyGate | UplinkSupervisor => (&[Root], RESTART, 0, 5),
-            AgentRun => (&[Root, AgentRunRegistry], Contain, 1, 5),
-            Uplink => (&[Root, UplinkSupervisor], Contain, 1, 5),
-            SessionRegistry | AgentRunRegistry => (&[Root], EndParent, 0, 5),
-            Session => (&[SessionRegistry], Contain, 0, 10),
-            Scratch => (&[Session, Exec], EndParent, 0, 60),
-            SecretStore | ToolSocket | Cgroup | Terminal => (&[Session], EndParent, 0, 5),
-            Refresher => (&[SecretStore], RESTART, 0, 5),
-            AgentState | ToolState => (&[Session], EndParent, 0, 60),
-            Exec => (&[Session], Contain, 0, 10),
-            Proxy | PathGuard => (&[Session, Exec], EndParent, 0, 5),
-            Child => (&[Session, Exec], EndParent, 0, GRACE.as_secs() + 10),
-            Redactor => (&[Exec], EndParent, 1, 5),
-        };
-        Spec {
-            parents,
-            on_failure,
-            drain: Duration::from_secs(drain),
-            shutdown: Duration::from_secs(shutdown),
+        match self {
+            Root => Spec { parents: &[], stop_timeout: Duration::ZERO, ..DEFAULT },
+
+            // The daemon's own actors.
+            AuditSink | Spawner | Spares | PathWatcher | ControlListener
+            | AccessPolicy | PasskeyGate | UplinkSupervisor =>
+                Spec { parents: &[Root], on_failure: RESTART, ..DEFAULT },
+            SessionRegistry | AgentRunRegistry =>
+                Spec { parents: &[Root], on_failure: EndParent, ..DEFAULT },
+            Connection =>
+                Spec { parents: &[ControlListener], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
+            AgentRun =>
+                Spec { parents: &[AgentRunRegistry], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
+            Uplink =>
+                Spec { parents: &[UplinkSupervisor], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
+
+            // A session.
+            Session =>
+                Spec { parents: &[SessionRegistry], on_failure: Isolate, stop_timeout: seconds(10), ..DEFAULT },
+            SecretStore | ToolSocket | Cgroup | Terminal =>
+                Spec { parents: &[Session], on_failure: EndParent, ..DEFAULT },
+            AgentState | ToolState =>
+                Spec { parents: &[Session], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
+            Refresher =>
+                Spec { parents: &[SecretStore], on_failure: RESTART, ..DEFAULT },
+
+            // One call of a tool.
+            Exec =>
+                Spec { parents: &[Session], on_failure: Isolate, stop_timeout: seconds(10), ..DEFAULT },
+            Redactor =>
+                Spec { parents: &[Exec], on_failure: EndParent, drain_timeout: seconds(1), ..DEFAULT },
+
+            // One sandbox, of a session or of a tool.
+            Proxy | PathGuard =>
+                Spec { parents: &[Session, Exec], on_failure: EndParent, ..DEFAULT },
+            Scratch =>
+                Spec { parents: &[Session, Exec], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
+            Child => Spec {
+                parents: &[Session, Exec],
+                on_failure: EndParent,
+                stop_timeout: TERMINATION_GRACE.saturating_add(seconds(10)),
+                ..DEFAULT
+            },
         }
     }
 
-    /// Whether this role acts for a sandbox beyond its walls. Such an actor stops working the moment
-    /// the authority of any of its supervisors is cancelled.
+    /// Whether this role acts outside the sandbox on the sandbox's behalf. The tasks of such an actor are cancelled as
+    /// soon as any of its supervisors is revoked or begins to stop.
     pub const fn holds_authority(self) -> bool {
         matches!(self, Self::ToolSocket | Self::Proxy | Self::Refresher | Self::SecretStore)
     }
 }
 
-/// However an actor ends, everything beneath it stops in this order. All actors of one role stop side by
-/// side, and are gone before the next role is told.
+/// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
+/// have stopped before the next role begins to.
 #[rustfmt::skip]
 pub const STOP_ORDER: [Role; 27] = {
     use Role::*;
     [
-        // Cut authority.
+        // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
-        // End processes. Paths stay guarded for as long as any runs.
+        // End processes. Paths stay protected for as long as any process runs.
         Child, PathGuard,
         // Flush output, save the agent's state, and remove the rest.
         Redactor, Terminal, AgentState, ToolState, Scratch, Cgroup,
-        // Record.
+        // Write the final audit records.
         Exec, Session,
-        // The daemon's own. Clients hear how their sessions ended, and the log outlives everything.
+        // The daemon's own actors. Connections outlive sessions so that clients learn how their sessions ended, and the
+        // audit log outlives everything.
         SessionRegistry, AgentRun, Connection, Uplink, ControlListener,
         UplinkSupervisor, AgentRunRegistry, PasskeyGate, AccessPolicy, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
 
-/// The children of a session that `revoke --keep-running` leaves.
-pub const SPARED_BY_REVOKE: [Role; 6] =
+/// The children of a session that continue after `revoke --keep-running`.
+pub const KEPT_BY_REVOKE: [Role; 6] =
     [Role::Child, Role::PathGuard, Role::Terminal, Role::AgentState, Role::Scratch, Role::Cgroup];

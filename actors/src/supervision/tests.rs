@@ -1,4 +1,4 @@
-//! The supervisor on a paused clock, with stand-in workers that note when they finish.
+//! The supervisor on a paused clock, with test workers that record when they finish.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Role::*;
-use super::spec::{GRACE, STOP_ORDER};
+use super::spec::{STOP_ORDER, TERMINATION_GRACE};
 use super::*;
 
 const ROLES: [Role; 10] =
@@ -21,23 +21,23 @@ impl Journal {
     }
 }
 
-struct Probe<const N: usize> {
+struct TestWorker<const N: usize> {
     owner: &'static str,
     journal: Journal,
-    finishing_takes: Duration,
+    finish_delay: Duration,
 }
 
-impl<const N: usize> Worker for Probe<N> {
+impl<const N: usize> Worker for TestWorker<N> {
     type Message = ();
     const ROLE: Role = ROLES[N];
 
-    async fn restart(&mut self, me: &Arc<Node>, _: Role, _: &str) -> Result<(), Fault> {
-        add::<1>(me, "restarted", &self.journal, Duration::ZERO).await;
+    async fn restart(&mut self, this: &Arc<Node>, _: Role, _: &str) -> Result<(), ActorError> {
+        add::<1>(this, "restarted", &self.journal, Duration::ZERO).await;
         Ok(())
     }
 
     async fn finish(self, _: &Node, _: &Reason) {
-        sleep(self.finishing_takes).await;
+        sleep(self.finish_delay).await;
         self.journal.0.lock().unwrap().push((self.owner, Self::ROLE));
     }
 }
@@ -46,10 +46,10 @@ async fn add<const N: usize>(
     parent: &Arc<Node>,
     owner: &'static str,
     journal: &Journal,
-    finishing_takes: Duration,
+    finish_delay: Duration,
 ) -> Arc<Node> {
-    let probe = Probe::<N> { owner, journal: journal.clone(), finishing_takes };
-    start(parent, owner, |_| Ok(probe)).await.unwrap().node().clone()
+    let worker = TestWorker::<N> { owner, journal: journal.clone(), finish_delay };
+    start(parent, owner, |_| Ok(worker)).await.unwrap().node().clone()
 }
 
 struct Tree {
@@ -64,20 +64,20 @@ struct Tree {
 async fn tree() -> Tree {
     let journal = Journal::default();
     let ms = Duration::from_millis;
-    let root = Probe::<0> { owner: "daemon", journal: journal.clone(), finishing_takes: ms(0) };
+    let root = TestWorker::<0> { owner: "daemon", journal: journal.clone(), finish_delay: ms(0) };
     let root = start_root(root).await.unwrap().node().clone();
     add::<1>(&root, "daemon", &journal, ms(0)).await;
     let registry = add::<2>(&root, "daemon", &journal, ms(0)).await;
     let mut sessions = Vec::new();
     for owner in ["first", "second"] {
         let session = add::<3>(&registry, owner, &journal, ms(0)).await;
-        add::<7>(&session, owner, &journal, GRACE).await;
+        add::<7>(&session, owner, &journal, TERMINATION_GRACE).await;
         add::<4>(&session, owner, &journal, ms(10)).await;
         add::<6>(&session, owner, &journal, ms(20)).await;
         add::<5>(&session, owner, &journal, ms(30)).await;
         let exec = add::<8>(&session, owner, &journal, ms(0)).await;
         add::<9>(&exec, owner, &journal, ms(1)).await;
-        add::<7>(&exec, owner, &journal, GRACE).await;
+        add::<7>(&exec, owner, &journal, TERMINATION_GRACE).await;
         add::<6>(&exec, owner, &journal, ms(20)).await;
         sessions.push((session, exec));
     }
@@ -89,7 +89,7 @@ const WHOLE_SESSION: [Role; 9] =
     [ToolSocket, Proxy, Proxy, SecretStore, Child, Child, Redactor, Exec, Session];
 
 #[tokio::test(start_paused = true)]
-async fn every_ending_of_a_session_takes_the_same_order_and_spares_the_other() {
+async fn a_session_stops_in_the_same_order_for_every_reason_and_leaves_others_running() {
     let reasons = [Reason::Exited(0), Reason::TimedOut, Reason::Disconnected, Reason::Revoked].map(Ok);
     for ending in reasons.into_iter().chain([Session, SecretStore, ToolSocket, Proxy, Child].map(Err)) {
         let tree = tree().await;
@@ -99,22 +99,22 @@ async fn every_ending_of_a_session_takes_the_same_order_and_spares_the_other() {
         }
         tree.first.done().await;
         assert_eq!(tree.journal.order("first"), WHOLE_SESSION, "{ending:?}");
-        assert_eq!(tree.first.stopped(), [ToolSocket, Proxy, SecretStore, Child, Redactor, Exec]);
+        assert_eq!(tree.first.stopped_roles(), [ToolSocket, Proxy, SecretStore, Child, Redactor, Exec]);
         let failed = |role| Reason::Failed { role, cause: "panicked: injected fault".to_owned() };
         assert_eq!(tree.first_exec.reason(), Some(&ending.unwrap_or_else(failed)));
-        sleep(GRACE * 10).await;
+        sleep(TERMINATION_GRACE * 10).await;
         assert!(tree.journal.order("second").is_empty() && !tree.second.authority().is_cancelled());
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn authority_is_cut_at_once_and_all_processes_share_one_grace() {
+async fn authority_is_revoked_at_once_and_all_processes_share_one_grace_period() {
     let tree = tree().await;
     let start = Instant::now();
     tree.first.stop(Reason::Revoked);
     assert!(tree.first_exec.authority().is_cancelled());
     tree.first.done().await;
-    assert_eq!(start.elapsed().as_secs(), GRACE.as_secs());
+    assert_eq!(start.elapsed().as_secs(), TERMINATION_GRACE.as_secs());
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,7 +123,7 @@ async fn a_failure_inside_an_exec_ends_that_exec_alone() {
         let tree = tree().await;
         assert!(tree.first_exec.inject_panic(role));
         tree.first_exec.done().await;
-        sleep(GRACE * 10).await;
+        sleep(TERMINATION_GRACE * 10).await;
         assert_eq!(tree.journal.order("first"), [Proxy, Child, Redactor, Exec]);
         assert!(tree.first.reason().is_none());
     }
@@ -138,9 +138,9 @@ async fn a_panic_in_a_task_is_its_actors_failure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn sparing_the_child_stops_everything_else() {
+async fn keeping_the_child_stops_everything_else() {
     let tree = tree().await;
-    tree.first.stop_beneath(&Reason::Revoked, &[Child]).await;
+    tree.first.stop_descendants(&Reason::Revoked, &[Child]).await;
     assert_eq!(tree.journal.order("first"), [ToolSocket, Proxy, Proxy, SecretStore, Child, Redactor, Exec]);
     assert_eq!(tree.first.view().children.iter().map(|child| child.role).collect::<Vec<_>>(), [Child]);
 }
@@ -151,12 +151,14 @@ async fn the_daemon_stops_its_sessions_first_and_its_log_last() {
     tree.root.stop(Reason::DaemonStopped);
     tree.root.done().await;
     let all: Vec<Role> = tree.journal.0.lock().unwrap().iter().map(|entry| entry.1).collect();
-    assert!(all.is_sorted_by_key(|role| STOP_ORDER.iter().position(|due| due == role).unwrap_or(usize::MAX)));
+    assert!(
+        all.is_sorted_by_key(|role| STOP_ORDER.iter().position(|other| other == role).unwrap_or(usize::MAX))
+    );
     assert_eq!(all[all.len() - 4..], [Session, SessionRegistry, AuditSink, Root]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn restarts_have_a_budget_that_time_refills() {
+async fn only_recent_failures_count_against_the_restart_limit() {
     for (pause, survives) in [(21, true), (1, false)] {
         let tree = tree().await;
         for _ in 0..4 {
@@ -175,13 +177,14 @@ async fn an_actor_that_will_not_stop_is_killed_at_its_deadline() {
     tree.first.stop(Reason::Revoked);
     tree.first.done().await;
     stuck.done().await;
-    assert_eq!(start.elapsed().as_secs(), (GRACE + Redactor.spec().shutdown).as_secs());
+    assert_eq!(start.elapsed().as_secs(), (TERMINATION_GRACE + Redactor.spec().stop_timeout).as_secs());
     assert_eq!(tree.journal.order("first"), WHOLE_SESSION);
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_the_declared_parents_can_supervise_a_role() {
     let tree = tree().await;
-    let probe = Probe::<9> { owner: "stray", journal: tree.journal.clone(), finishing_takes: Duration::ZERO };
-    assert!(start(&tree.first, "", |_| Ok(probe)).await.is_err());
+    let worker =
+        TestWorker::<9> { owner: "stray", journal: tree.journal.clone(), finish_delay: Duration::ZERO };
+    assert!(start(&tree.first, "", |_| Ok(worker)).await.is_err());
 }

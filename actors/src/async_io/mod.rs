@@ -1,0 +1,8 @@
+//! I/O on tokio that all actors share: framed Unix sockets, and calls that can block.
+
+mod blocking;
+pub(crate) mod channel;
+
+pub use self::blocking::unblock;
+pub(crate) use self::blocking::{BlockingDrop, try_unblock};
+pub use self::channel::{Channel, Receiver, Sender, register_fd};

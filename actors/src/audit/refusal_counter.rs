@@ -1,0 +1,69 @@
+//! Counts a session's refusals instead of writing each one, once they arrive faster than anyone could read them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::event::Fields;
+
+/// This long after the first refusal, the counts are written and counting starts again.
+pub const WINDOW: Duration = Duration::from_secs(60);
+/// The most identical refusals that are written within one window.
+const MAX_IDENTICAL: u64 = 10;
+/// The most refusals that are written within one window.
+const MAX_WRITTEN: u64 = 200;
+
+/// One session's refusals within one window.
+pub struct RefusalCounter {
+    pub window_end: Instant,
+    written: u64,
+    /// Keyed by the refusal's fields as JSON.
+    tallies: BTreeMap<String, Tally>,
+}
+
+struct Tally {
+    fields: Fields,
+    written: u64,
+    suppressed: u64,
+}
+
+impl RefusalCounter {
+    pub fn new() -> Self {
+        Self { window_end: Instant::now() + WINDOW, written: 0, tallies: BTreeMap::new() }
+    }
+
+    /// Counts a refusal, and returns whether it should also be written.
+    pub fn count(&mut self, refusal: &Fields) -> bool {
+        let is_full = self.written >= MAX_WRITTEN;
+        let mut fields = refusal.clone();
+        // The agent chooses hosts and tool names, so beyond the limit all new refusals share one tally.
+        if is_full && !self.tallies.contains_key(&key(&fields)) {
+            for (_, value) in fields.iter_mut().filter(|(name, _)| *name != "event") {
+                *value = Value::Null;
+            }
+            fields.insert("reason".to_owned(), "various".into());
+        }
+        let tally = self.tallies.entry(key(&fields)).or_insert(Tally { fields, written: 0, suppressed: 0 });
+        if is_full || tally.written >= MAX_IDENTICAL {
+            tally.suppressed += 1;
+            return false;
+        }
+        tally.written += 1;
+        self.written += 1;
+        true
+    }
+
+    /// A record for each refusal that was suppressed, with a `count` field.
+    pub fn into_summaries(self) -> impl Iterator<Item = Fields> {
+        self.tallies.into_values().filter(|tally| tally.suppressed > 0).map(|mut tally| {
+            tally.fields.insert("count".to_owned(), tally.suppressed.into());
+            tally.fields
+        })
+    }
+}
+
+fn key(fields: &Fields) -> String {
+    Value::from(fields.clone()).to_string()
+}

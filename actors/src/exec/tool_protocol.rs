@@ -1,0 +1,63 @@
+//! The protocol of the socket inside a session. It has its own types, so that a sandbox cannot send any request of the
+//! control protocol.
+
+use std::ffi::OsString;
+
+use airlock_base::AbsPath;
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::Outcome;
+
+/// The largest request, in bytes.
+pub const MAX_REQUEST: usize = 1 << 20;
+
+/// A client's first message.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolRequest {
+    /// List the session's tools.
+    List,
+    /// Run a tool.
+    Exec(Call),
+}
+
+/// One call of a tool.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// The tool's name.
+    pub tool: String,
+    /// The caller's arguments.
+    pub args: Vec<OsString>,
+    /// The caller's directory, if it has one.
+    pub cwd: Option<AbsPath>,
+    /// Whether the caller's standard output and error are the same file, so that the tool's two streams must keep their
+    /// order.
+    pub merge_output: bool,
+}
+
+/// Each later message of a client: a signal to send to the tool.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ForwardSignal(pub i32);
+
+/// A tool, as `tools list` shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolInfo {
+    /// The tool's name.
+    pub name: String,
+    /// The tool's description in the policy.
+    pub description: String,
+}
+
+/// The daemon's messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolReply {
+    /// The response to [`ToolRequest::List`].
+    Tools(Vec<ToolInfo>),
+    /// The tool runs. The message carries the pipes for the tool's input, its redacted output and, unless that is
+    /// merged, its redacted error output.
+    Started,
+    /// The session is ending. The exec is recorded only after the session's processes are gone, so a client that gets
+    /// SIGTERM must not wait for [`ToolReply::Ended`].
+    SessionEnding,
+    /// The last message. The pipes may still hold output.
+    Ended(Outcome),
+}

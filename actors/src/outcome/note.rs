@@ -1,0 +1,199 @@
+//! The notes that a session's user reads when the session ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use airlock_base::AbsPath;
+use airlock_sandbox::Protection;
+use parking_lot::Mutex;
+
+use super::state_note::StateNote;
+
+/// The most notes that one collection keeps.
+const MAX_NOTES: usize = 50;
+
+/// A key of the policy's `network` section.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NetworkSetting {
+    Domains,
+    Hosts,
+    LocalPorts,
+    Ports,
+}
+
+/// One line of the report at the end of a session.
+pub enum Note {
+    /// A protected path appeared or was replaced, and was protected again.
+    PathProtected {
+        path: AbsPath,
+        is_new: bool,
+        protection: Protection,
+    },
+    /// A path that the policy protects appeared, and was never protected.
+    PathUnprotected(AbsPath),
+    FolderNotWatched(AbsPath),
+    PathScanTimedOut,
+    ExitScanFailed,
+    WorkspaceMoved(AbsPath),
+    CpuLimit {
+        seconds: u64,
+    },
+    MemoryLimit {
+        bytes: u64,
+    },
+    ProcessLimit {
+        max: u64,
+    },
+    LimitsUnknown(io::Error),
+    /// The proxy refused `targets`. Adding `entries` to `setting` would allow them.
+    ConnectionsRefused {
+        tool: Option<String>,
+        setting: NetworkSetting,
+        targets: BTreeSet<String>,
+        entries: BTreeSet<String>,
+    },
+    RouteRefused {
+        host: String,
+    },
+    RouteHandshakeFailed {
+        host: String,
+    },
+    MoreConnectionsRefused,
+    /// The mode `observe` permitted connections that no rule allows.
+    ConnectionsObserved,
+    AgentState(StateNote),
+    EndNotRecorded(io::Error),
+    /// Replaces the notes beyond [`MAX_NOTES`].
+    Truncated,
+}
+
+impl Note {
+    /// The path whose change this note reports, if it reports one.
+    pub fn changed_path(&self) -> Option<&AbsPath> {
+        match self {
+            Self::PathProtected { path, .. }
+            | Self::PathUnprotected(path)
+            | Self::AgentState(StateNote::Conflict { path, .. }) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+impl From<StateNote> for Note {
+    fn from(note: StateNote) -> Self {
+        Self::AgentState(note)
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const RAISE: &str = "raise it if the work needs more";
+        const CHECK: &str = "check it if you did not expect that";
+        match self {
+            Self::PathProtected { path, is_new, protection } => {
+                let change = if *is_new { "appeared" } else { "was replaced" };
+                let state = match protection {
+                    Protection::Hidden => "hidden",
+                    Protection::ReadOnly => "read-only",
+                };
+                write!(
+                    out,
+                    "{path} {change} during the session and was unprotected until Airlock made it {state}; \
+                     {CHECK}"
+                )
+            }
+            Self::PathUnprotected(path) => {
+                write!(out, "{path} appeared during the session, unprotected; {CHECK}")
+            }
+            Self::FolderNotWatched(folder) => write!(
+                out,
+                "{folder}, and perhaps other folders, could not be watched, so a new .env file there stayed \
+                 readable; the next session hides it"
+            ),
+            Self::PathScanTimedOut => out.write_str(
+                "a file system does not answer, so the workspace was not checked for new protected files",
+            ),
+            Self::ExitScanFailed => out.write_str(
+                "the workspace could not be searched for files that the host would run; look through its \
+                 changes",
+            ),
+            Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),
+            Self::CpuLimit { seconds } => {
+                write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE}")
+            }
+            Self::MemoryLimit { bytes } => {
+                write!(out, "the limit resources.memory killed a process at {} MiB; {RAISE}", bytes >> 20)
+            }
+            Self::ProcessLimit { max } => {
+                write!(out, "the limit resources.max_pids refused a process or thread beyond {max}; {RAISE}")
+            }
+            Self::LimitsUnknown(error) => {
+                write!(out, "cannot tell whether the session reached a limit: {error}")
+            }
+            Self::ConnectionsRefused { tool, setting, targets, entries } => {
+                let (targets, entries) = (comma_separated(targets), comma_separated(entries));
+                match tool {
+                    Some(tool) => write!(
+                        out,
+                        "the tool {tool} was refused {targets}; to allow that, add to that tool's policy: "
+                    )?,
+                    None => {
+                        write!(out, "the session was refused {targets}; to allow that, add to the policy: ")?
+                    }
+                }
+                match setting {
+                    NetworkSetting::Domains => write!(out, "network: {{domains: [{entries}]}}"),
+                    NetworkSetting::Hosts => write!(out, "network: {{hosts: {{{entries}}}}}"),
+                    NetworkSetting::LocalPorts => write!(out, "network: {{local_ports: [{entries}]}}"),
+                    NetworkSetting::Ports => write!(out, "network: {{ports: [{entries}]}}"),
+                }
+            }
+            Self::RouteRefused { host } => write!(
+                out,
+                "the route to {host} refused requests; `airlock daemon logs` shows their methods and paths"
+            ),
+            Self::RouteHandshakeFailed { host } => write!(
+                out,
+                "a client of the route to {host} did not complete TLS; it must use https://, and trust \
+                 $SSL_CERT_FILE"
+            ),
+            Self::MoreConnectionsRefused => {
+                out.write_str("the session was refused yet more hosts; `airlock daemon logs` shows them")
+            }
+            Self::ConnectionsObserved => out.write_str(
+                "the session reached hosts that no rule allows, as it was only observed; `airlock learn` \
+                 lists them",
+            ),
+            Self::AgentState(note) => note.fmt(out),
+            Self::EndNotRecorded(error) => write!(out, "the end of the session is not recorded yet: {error}"),
+            Self::Truncated => out.write_str("there is more; see `airlock daemon logs`"),
+        }
+    }
+}
+
+fn comma_separated(items: &BTreeSet<String>) -> String {
+    Vec::from_iter(items.iter().map(String::as_str)).join(", ")
+}
+
+/// Collects notes from a session's actors and from their blocking threads. Clones share one collection.
+///
+/// The notes are keyed by their text, which sorts them and removes duplicates.
+#[derive(Clone, Default)]
+pub struct Notes(Arc<Mutex<BTreeMap<String, Note>>>);
+
+impl Notes {
+    pub fn add(&self, note: impl Into<Note>) {
+        let mut notes = self.0.lock();
+        let note = if notes.len() < MAX_NOTES { note.into() } else { Note::Truncated };
+        notes.insert(note.to_string(), note);
+    }
+
+    pub fn extend(&self, notes: impl IntoIterator<Item = impl Into<Note>>) {
+        notes.into_iter().for_each(|note| self.add(note));
+    }
+
+    pub fn take(&self) -> Vec<Note> {
+        std::mem::take(&mut *self.0.lock()).into_values().collect()
+    }
+}

@@ -1,0 +1,47 @@
+//! The redaction patterns of a running session.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+
+use super::patterns::Patterns;
+
+/// A session's patterns, which its secret store replaces whenever a secret changes. Clones share the patterns.
+#[derive(Clone, Default)]
+pub struct LivePatterns(Arc<ArcSwapOption<Patterns>>);
+
+impl LivePatterns {
+    /// `None` while the session has no secret.
+    pub fn current(&self) -> Option<Arc<Patterns>> {
+        self.0.load_full()
+    }
+
+    pub fn replace(&self, patterns: Option<Patterns>) {
+        self.0.store(patterns.map(Arc::new));
+    }
+
+    /// Redacts `text`, for a log or a message.
+    pub fn scrub(&self, text: impl AsRef<OsStr>) -> String {
+        match self.current() {
+            Some(patterns) => patterns.scrub(text.as_ref().as_bytes()),
+            None => text.as_ref().to_string_lossy().into_owned(),
+        }
+    }
+
+    /// Whether `text` contains a secret in any form.
+    pub fn contains_secret(&self, text: &OsStr) -> bool {
+        self.current().is_some_and(|patterns| patterns.scrub(text.as_bytes()) != text.to_string_lossy())
+    }
+
+    /// Redacts a host name. Host names are lowercased, so each secret is also searched for in lower case.
+    pub fn scrub_host(&self, host: &str) -> String {
+        let patterns = self.current();
+        let mut host = self.scrub(host);
+        for (value, marker) in patterns.iter().flat_map(|patterns| &patterns.markers) {
+            host = host.replace(&*String::from_utf8_lossy(value.expose()), marker);
+        }
+        host
+    }
+}

@@ -1,0 +1,65 @@
+//! Chooses a session's backend, and checks that the user has accepted that backend's gaps.
+
+use std::os::fd::OwnedFd;
+
+use airlock_base::{AbsPath, Context};
+use airlock_policy::spec::BoundarySpec;
+use airlock_sandbox::{Ability, FsPolicy, Gap, Needs, Plan};
+
+use crate::async_io::unblock;
+use crate::services::Services;
+use crate::supervision::Reason;
+
+/// The backend and the limits that the agent's sandbox and the tools' sandboxes share.
+pub struct Boundary {
+    pub ability: Ability,
+    /// For each stronger backend, why it does not work here.
+    pub skipped_backends: Vec<String>,
+    pub spec: BoundarySpec,
+    /// The descriptors through which a process joins the session's cgroup.
+    pub cgroup_fds: Vec<OwnedFd>,
+}
+
+impl Boundary {
+    pub async fn choose(services: &Services, spec: BoundarySpec) -> Result<Self, Reason> {
+        let choice = services.backends.choose(spec.backend, services.newest_landlock).await;
+        let mut skipped_backends: Vec<String> = choice.failures().collect();
+        let Some(ability) = choice.ability else {
+            let advice = "`airlock doctor` shows what works here; if this machine is itself the boundary, pass --no-sandbox";
+            skipped_backends.push(advice.to_owned());
+            return Err(Reason::Unenforced { lines: skipped_backends, gap_keys: Vec::new() });
+        };
+        Ok(Self { ability, skipped_backends, spec, cgroup_fds: Vec::new() })
+    }
+    /// What the backend does not enforce of the agent's `plan` and of the tools' policies.
+    pub async fn gaps(
+        &self,
+        plan: &Plan,
+        needs: Needs,
+        tools: Vec<FsPolicy>,
+        workspace: &AbsPath,
+    ) -> Result<Vec<Gap>, Reason> {
+        if tools.is_empty() {
+            return Ok(self.ability.gaps(plan, needs));
+        }
+        let (ability, plan, workspace) = (self.ability, plan.clone(), workspace.clone());
+        let gaps = unblock(move || ability.gaps_with_tools(&plan, needs, &tools, &workspace)).await;
+        Ok(gaps.context("plan the tools' sandboxes")?)
+    }
+
+    pub fn check_gaps_accepted(&self, gaps: &[Gap]) -> Result<(), Reason> {
+        let backend = self.ability.backend;
+        let gaps = self.spec.unaccepted(backend, gaps);
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        let mut lines = vec![format!("the {backend} backend cannot enforce all of this policy:")];
+        let advice = match self.spec.backend {
+            Some(_) => "`--sandbox auto` takes the strongest that works",
+            None => "`airlock doctor` shows how to get a stronger one",
+        };
+        lines.extend(gaps.iter().map(|gap| format!("  {gap}")).chain(self.skipped_backends.clone()));
+        lines.push(format!("{advice}; to run with these gaps, pass --accept-gaps"));
+        Err(Reason::Unenforced { lines, gap_keys: gaps.iter().map(|gap| gap.key(backend)).collect() })
+    }
+}

@@ -1,0 +1,238 @@
+//! Starts one sandbox, for a session or for a tool, with the actors that own its parts.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use airlock_base::{AbsPath, Context, Secret};
+use airlock_policy::spec::SandboxSpec;
+use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
+use airlock_sandbox::launch::{Command, Inherited, Launch, Part, Parts, SetupErrorKind, ToolAccess};
+use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
+
+use super::scratch;
+use crate::async_io::unblock;
+use crate::outcome::Notes;
+use crate::sandbox::boundary::Boundary;
+use crate::sandbox::child::{Child, ChildMessage};
+use crate::sandbox::network_files;
+use crate::sandbox::network_log::NetworkLog;
+use crate::sandbox::path_guard::{GuardWatch, PathGuard};
+use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxySockets, PublishedPorts};
+use crate::secrets::SecretMessage;
+use crate::services::Services;
+use crate::supervision;
+use crate::supervision::{Address, Node, Reason};
+
+/// Above Linux's range of ephemeral ports, where a server of the user's is unlikely to listen.
+const FIRST_PROXY_PORT: u16 = 61080;
+
+/// A sandbox that has been planned and not yet launched.
+pub struct PlannedSandbox {
+    pub plan: Plan,
+    certificates: RouteCertificates,
+    seatbelt: Option<seatbelt::Policy>,
+    boundary: Arc<Boundary>,
+}
+
+/// What runs in a sandbox, and what the sandbox's actors need.
+pub struct LaunchParams {
+    pub spec: SandboxSpec,
+    pub cwd: AbsPath,
+    pub inherited: Inherited,
+    pub secret_env: Vec<(String, Secret)>,
+    pub stdio: Vec<OwnedFd>,
+    pub tools: Option<ToolAccess>,
+    /// Patterns for the names of the agent's locks.
+    pub locks: Vec<String>,
+    /// The network rules that apply. They replace the rules in `spec`.
+    pub network: Arc<LiveRules>,
+    pub log: NetworkLog,
+    /// The store of the secrets that the sandbox's routes add.
+    pub secrets: Address<SecretMessage>,
+    pub notes: Notes,
+}
+
+/// A sandbox whose command runs. After `child` gets [`ChildMessage::Watch`], the command's exit stops the owner.
+pub struct RunningSandbox {
+    pub child: Address<ChildMessage>,
+    pub tool_socket: Option<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
+    pub lock_socket: Option<OwnedFd>,
+}
+
+/// Plans a sandbox. Takes the file rules out of `spec`, and adds the variables that name the files which the plan
+/// provides.
+pub async fn plan(
+    services: &Services,
+    boundary: &Arc<Boundary>,
+    spec: &mut SandboxSpec,
+    cwd: &AbsPath,
+    launch_scan: impl FnOnce(Instant) -> Vec<PathRule> + Send + 'static,
+) -> Result<PlannedSandbox, Reason> {
+    let mut fs = std::mem::replace(&mut spec.fs, FsPolicy::new(Vec::new(), cwd.clone()));
+    let SandboxSpec { mut env, network, egress, java_stores, .. } = spec.clone();
+    let (cwd, landlock) = (cwd.clone(), services.newest_landlock);
+    // A slow or hung file system must not delay other sessions.
+    let (plan, certificates, env) = unblock(move || {
+        let certificates =
+            RouteCertificates::generate(&network.routes).context("make the routes' certificates")?;
+        network_files::provide_name_service(&mut fs).context("read /etc/hosts")?;
+        let route_root = certificates.root.as_ref();
+        network_files::provide_root_certificates(&mut fs, &mut env, &egress.roots, route_root, &java_stores)
+            .context("give the sandbox its root certificates")?;
+        let mut host = Host::probe_as(landlock).context("read this machine's mounts and sockets")?;
+        fs.rules.extend(launch_scan(*host.as_of.insert(Instant::now())));
+        Plan::new(&fs, &cwd, &host).map(|plan| (plan, certificates, env)).map_err(Reason::refused)
+    })
+    .await?;
+    spec.env = env;
+    let seatbelt =
+        (boundary.ability.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
+    Ok(PlannedSandbox { plan, certificates, seatbelt, boundary: boundary.clone() })
+}
+
+fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::Policy {
+    let local = rules.local_ports.iter().map(|port| (*port, false));
+    let published = rules.published.values().map(|port| (*port, true));
+    seatbelt::Policy::new(plan, local.chain(published).collect())
+}
+
+impl PlannedSandbox {
+    pub async fn launch(
+        self,
+        owner: &Arc<Node>,
+        services: &Services,
+        params: LaunchParams,
+    ) -> Result<RunningSandbox, Reason> {
+        let Self { mut plan, certificates, seatbelt, boundary } = self;
+        let ability = boundary.ability;
+        let has_own_network = ability.backend.has_namespaces();
+        let LaunchParams {
+            mut spec,
+            cwd,
+            inherited,
+            secret_env,
+            mut stdio,
+            tools,
+            locks,
+            network,
+            log,
+            secrets,
+            notes,
+        } = params;
+        let guard = plan.guard.take();
+        let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
+            None
+        } else {
+            Some(GuardWatch::start(&services.watcher, guard).await?)
+        };
+
+        let rules = network.current();
+        let proxy = proxy_address(&rules);
+        let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
+        let catch =
+            rules.intercepted_ranges().iter().map(|range| (range.addr(), range.prefix_len())).collect();
+        let published = PublishedPorts::bind(&rules, has_own_network).map_err(Reason::refused)?;
+        let auth = (!has_own_network)
+            .then(|| airlock_base::random().map(ProxyAuth::new))
+            .transpose()
+            .context("make the proxy's password")?;
+        network_files::set_proxy_variables(&mut spec.env, proxy, auth.as_ref());
+        let command =
+            Command { argv: spec.argv, env: spec.env.into_iter().collect(), secret_env, cwd, inherited };
+        let scratch = match ability.backend {
+            Backend::Namespaces => None,
+            _ => Some(scratch::start(owner, services.scratch.clone()).await?),
+        };
+        for fd in &boundary.cgroup_fds {
+            stdio.push(fd.try_clone().context("pass on the cgroup")?);
+        }
+        let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools, locks });
+        let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
+            .await
+            .map_err(Reason::refused)?;
+        let start = |reply| ChildMessage::Launch(launch, Box::new(command), stdio, reply);
+        let launched = child.ask(start).await.map_err(Reason::refused)?;
+        let (ready, fds) = launched.inspect_err(|error| {
+            if error.kind == SetupErrorKind::Sandbox {
+                services.backends.clear();
+            }
+        })?;
+
+        let mut parts: Parts = ready.into_iter().zip(fds).collect();
+        let namespaces = take_parts(&mut parts, Part::Namespace).into_iter().map(Arc::new).collect();
+        let roots = take_parts(&mut parts, Part::GuardRoot).into_iter().map(Arc::new).collect();
+        let tool_socket = take_parts(&mut parts, Part::ToolSocket).pop();
+        let terminal = take_parts(&mut parts, Part::Terminal).pop();
+        let lock_socket = take_parts(&mut parts, Part::LockLine).pop();
+        let socket_channel = take_parts(&mut parts, Part::SocketLine)
+            .pop()
+            .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
+        let sockets = ProxySockets { parts, socket_channel, published };
+        let config = ProxyConfig {
+            rules: network,
+            egress: spec.egress,
+            certificates,
+            auth,
+            log,
+            secrets,
+            fd_share: services.fd_share.clone(),
+        };
+        supervision::start(owner, "", |node| Proxy::new(node, config, sockets))
+            .await
+            .map_err(Reason::refused)?;
+        if let Some(watch) = watch {
+            let guard = PathGuard {
+                watch,
+                namespaces,
+                roots,
+                services: services.clone(),
+                notes,
+                protected: Default::default(),
+            };
+            supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
+        }
+        if let Some(limit) = spec.timeout {
+            stop_after(owner, limit);
+        }
+        Ok(RunningSandbox { child, tool_socket, terminal, lock_socket })
+    }
+}
+
+fn stop_after(owner: &Arc<Node>, limit: Duration) {
+    let node = owner.clone();
+    owner.spawn(async move {
+        tokio::time::sleep(limit).await;
+        node.stop(Reason::TimedOut);
+        Ok(())
+    });
+}
+
+/// Removes and returns the descriptors of one kind.
+fn take_parts(parts: &mut Parts, kind: Part) -> Vec<OwnedFd> {
+    parts.extract_if(.., |(part, _)| *part == kind).map(|(_, fd)| fd).collect()
+}
+
+/// Runs a launch, and stops `owner` if the launch fails or the owner is revoked meanwhile.
+pub async fn launch_or_stop<T>(owner: &Node, launch: impl Future<Output = Result<T, Reason>>) -> Option<T> {
+    match owner.authority().run_until_cancelled(launch).await.unwrap_or(Err(Reason::Revoked)) {
+        Ok(launched) => return Some(launched),
+        Err(reason) if owner.reason().is_none() => owner.stop(reason),
+        // A supervisor that is ending stops the owner in the proper order.
+        Err(_) => {}
+    }
+    None
+}
+
+fn proxy_address(rules: &Rules) -> SocketAddr {
+    let is_taken = |port: &u16| {
+        rules.local_ports.contains(port) || rules.published.values().any(|inside| inside == port)
+    };
+    (
+        Ipv4Addr::LOCALHOST,
+        (FIRST_PROXY_PORT..=u16::MAX).find(|port| !is_taken(port)).unwrap_or(FIRST_PROXY_PORT),
+    )
+        .into()
+}

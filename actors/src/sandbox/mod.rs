@@ -1,0 +1,14 @@
+//! One sandbox, which belongs to a session or to an exec, and the actors that own its parts.
+
+pub mod boundary;
+pub mod child;
+mod launch;
+mod network_files;
+pub mod network_log;
+mod path_guard;
+mod proxy;
+pub mod refusals;
+mod scratch;
+pub mod workspace;
+
+pub use self::launch::{LaunchParams, RunningSandbox, launch_or_stop, plan};

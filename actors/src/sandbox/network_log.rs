@@ -1,0 +1,50 @@
+//! Turns a proxy's decisions into records of the audit log.
+
+use std::io;
+
+use airlock_proxy::{Decision, Verdict, Via};
+
+use crate::audit::{Audit, Event};
+use crate::sandbox::refusals::Refusals;
+
+const MAX_METHOD_LENGTH: usize = 16;
+const MAX_PATH_LENGTH: usize = 256;
+
+pub struct NetworkLog {
+    pub audit: Audit,
+    /// Set if the sandbox is a tool's.
+    pub tool: Option<String>,
+    pub refusals: Refusals,
+}
+
+impl NetworkLog {
+    pub async fn record(&self, Decision { target, via, verdict, request }: Decision) -> io::Result<()> {
+        let (tool, patterns) = (self.tool.clone(), &self.audit.patterns);
+        // A tool knows secrets, and could put one in a host name.
+        let logged_host = target.as_ref().map(|target| patterns.scrub_host(&target.host.to_string()));
+        let logged_port = target.as_ref().map(|target| target.port).filter(|port| *port != 0);
+        let truncate =
+            |text: String, max_length| patterns.scrub(text).chars().take(max_length).collect::<String>();
+        let method = request.as_ref().map(|line| truncate(line.method.clone(), MAX_METHOD_LENGTH));
+        let path = request.map(|line| truncate(line.path, MAX_PATH_LENGTH));
+        let (host, port) = (logged_host.clone().unwrap_or_default(), logged_port.unwrap_or_default());
+        let event = match (verdict, via.code()) {
+            (Verdict::Allow(_), _) if via == Via::Published => Event::NetInbound { port },
+            (Verdict::Allow(addresses), via) => Event::NetAllow { host, port, via, addresses, tool },
+            (Verdict::Observe(addresses, waived), via) => {
+                self.refusals.add_observed();
+                Event::NetObserve { host, port, via, addresses, reason: waived.code(), tool }
+            }
+            (Verdict::Forward(secrets), _) => Event::NetRequest { host, port, method, path, secrets, tool },
+            (Verdict::Ask, via) => Event::NetAsk { host, port, via },
+            (Verdict::Deny(refusal), via) => {
+                let reason = refusal.code();
+                if let Some(target) = target {
+                    self.refusals.add(tool.clone(), target, host, refusal);
+                }
+                Event::NetDeny { host: logged_host, port: logged_port, via, reason, method, path, tool }
+            }
+        };
+        self.audit.record(event).await
+    }
+}

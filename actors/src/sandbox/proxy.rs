@@ -1,0 +1,217 @@
+//! The actor that owns one sandbox's listeners and tunnels.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use airlock_base::Context;
+use airlock_proxy::{
+    Decision, Egress, FdShare, LOOPBACK, LiveRules, Owner, ProxyAuth, Redactor, RouteCertificates, Rules,
+    SystemNetwork,
+};
+use airlock_sandbox::launch::{Part, Parts, SetupError, SocketWanted};
+use tokio::sync::Mutex;
+
+use crate::async_io::Channel;
+use crate::redact::{Patterns, Redaction};
+use crate::sandbox::network_log::NetworkLog;
+use crate::secrets::SecretMessage;
+use crate::supervision::{ActorError, Address, Node, Role, Worker};
+
+pub struct Proxy;
+
+impl Worker for Proxy {
+    type Message = ();
+    const ROLE: Role = Role::Proxy;
+}
+
+/// A proxy's configuration.
+pub struct ProxyConfig {
+    pub rules: Arc<LiveRules>,
+    pub egress: Egress,
+    pub certificates: RouteCertificates,
+    pub auth: Option<ProxyAuth>,
+    pub log: NetworkLog,
+    pub secrets: Address<SecretMessage>,
+    pub fd_share: Arc<FdShare>,
+}
+
+/// The sockets that a proxy serves.
+pub struct ProxySockets {
+    pub parts: Parts,
+    pub socket_channel: OwnedFd,
+    pub published: PublishedPorts,
+}
+
+/// The listeners on the host, each with the port in the sandbox to which it forwards.
+pub struct PublishedPorts(Vec<(TcpListener, u16)>);
+
+impl PublishedPorts {
+    /// If the sandbox shares the host's network, a port that keeps its number needs no listener.
+    pub fn bind(rules: &Rules, has_own_network: bool) -> Result<Self, SetupError> {
+        let mut bound = Vec::new();
+        for (host_port, sandbox_port) in rules
+            .published
+            .iter()
+            .filter(|(host_port, sandbox_port)| has_own_network || host_port != sandbox_port)
+        {
+            for address in LOOPBACK.map(|address| SocketAddr::new(address, *host_port)) {
+                match TcpListener::bind(address) {
+                    // This machine has no IPv6.
+                    Err(error) if address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
+                    listener => {
+                        let advice = format!("publish it at another port, as in 8080:{sandbox_port}");
+                        let listener = listener
+                            .context(format_args!("publish port {sandbox_port} at {address}"))
+                            .map_err(|error| SetupError::from(error).advise(&advice))?;
+                        bound.push((listener, *sandbox_port));
+                    }
+                }
+            }
+        }
+        Ok(Self(bound))
+    }
+}
+
+impl Proxy {
+    /// Listeners and tunnels run as tasks of `node`, so revoking the node's authority closes them all.
+    pub fn new(node: &Arc<Node>, config: ProxyConfig, sockets: ProxySockets) -> Result<Self, ActorError> {
+        let ProxyConfig { rules, egress, certificates, auth, log, secrets, fd_share } = config;
+        let channel =
+            SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
+        let owner = ProxyOwner { node: node.clone(), log, secrets, socket_channel: Mutex::new(channel) };
+        let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
+        for (part, socket) in sockets.parts {
+            let proxy = proxy.clone();
+            match part {
+                Part::Proxy => serve(node, proxy.serve(tcp_listener(socket)?, auth.clone())),
+                Part::LocalPort(port) => serve(node, proxy.serve_local_port(tcp_listener(socket)?, port)),
+                Part::NameServer => serve(
+                    node,
+                    proxy.serve_dns(tokio::net::UdpSocket::from_std(non_blocking::<UdpSocket>(socket)?)?),
+                ),
+                #[cfg(target_os = "linux")]
+                Part::Raw => serve(node, proxy.serve_direct(socket)),
+                other => return Err(UnexpectedPart(other).into()),
+            }
+        }
+        for (listener, sandbox_port) in sockets.published.0 {
+            serve(node, proxy.clone().serve_published(tcp_listener(listener.into())?, sandbox_port));
+        }
+        Ok(Self)
+    }
+}
+
+fn serve(node: &Arc<Node>, task: impl Future<Output = io::Result<()>> + Send + 'static) {
+    node.spawn(async { Ok(task.await?) });
+}
+
+fn tcp_listener(socket: OwnedFd) -> io::Result<tokio::net::TcpListener> {
+    tokio::net::TcpListener::from_std(non_blocking(socket)?)
+}
+
+fn non_blocking<Socket: From<OwnedFd>>(socket: OwnedFd) -> io::Result<Socket> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    Ok(socket.into())
+}
+
+/// Gives the proxy crate access to the session's audit log, secrets and sandbox.
+struct ProxyOwner {
+    node: Arc<Node>,
+    log: NetworkLog,
+    secrets: Address<SecretMessage>,
+    /// Tunnels take turns to use the channel.
+    socket_channel: Mutex<SocketChannel>,
+}
+
+/// The channel on which PID 1 creates sockets in the sandbox's network namespace.
+struct SocketChannel {
+    channel: Channel,
+    is_response_pending: bool,
+}
+
+impl SocketChannel {
+    async fn request_socket(&mut self, is_ipv6: bool) -> io::Result<OwnedFd> {
+        // The previous request was cancelled before its response arrived.
+        if self.is_response_pending {
+            self.channel.receiver.receive::<Result<(), SetupError>>().await.map(drop)?;
+            self.is_response_pending = false;
+        }
+        self.channel.sender.send(&SocketWanted { is_ipv6 }, &[]).await?;
+        self.is_response_pending = true;
+        let (result, mut fds) = self.channel.receiver.receive::<Result<(), SetupError>>().await?;
+        self.is_response_pending = false;
+        result.map_err(io::Error::other)?;
+        fds.pop().ok_or_else(|| io::Error::other("PID 1 sent no socket"))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the sandbox sent the proxy an unexpected descriptor: {0:?}")]
+struct UnexpectedPart(Part);
+
+impl Owner for ProxyOwner {
+    type Redactor = StreamRedactor;
+
+    async fn record(&self, decision: Decision) -> io::Result<()> {
+        self.log.record(decision).await
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.node.spawn(async {
+            task.await;
+            Ok(())
+        });
+    }
+
+    async fn sandbox_socket(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
+        self.socket_channel.lock().await.request_socket(is_ipv6).await
+    }
+
+    async fn secret(&self, name: &str) -> io::Result<Vec<u8>> {
+        let request = BTreeMap::from([(String::new(), name.to_owned())]);
+        let lease = self
+            .secrets
+            .ask(|reply| SecretMessage::Lease(request, reply))
+            .await
+            .map_err(io::Error::other)?
+            .map_err(io::Error::other)?;
+        Ok(lease.iter().flat_map(|(_, value)| value.expose()).copied().collect())
+    }
+
+    fn redactor(&self) -> io::Result<StreamRedactor> {
+        let patterns = self
+            .log
+            .audit
+            .patterns
+            .current()
+            .ok_or_else(|| io::Error::other("the session has lost its secrets"))?;
+        Ok(StreamRedactor(patterns, Redaction::default()))
+    }
+
+    fn redactor_for(&self, name: &str, value: &[u8]) -> io::Result<StreamRedactor> {
+        Ok(StreamRedactor(Arc::new(Patterns::new([(name, value)])?), Redaction::default()))
+    }
+}
+
+struct StreamRedactor(Arc<Patterns>, Redaction);
+
+/// A clone starts a new stream, with the same patterns.
+impl Clone for StreamRedactor {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), Redaction::default())
+    }
+}
+
+impl Redactor for StreamRedactor {
+    fn redact(&mut self, input: &[u8], is_last: bool) -> Vec<u8> {
+        let (Self(patterns, redaction), mut output) = (self, Vec::with_capacity(input.len()));
+        redaction.push(patterns, input, &mut output);
+        if is_last {
+            std::mem::take(redaction).finish(patterns, &mut output);
+        }
+        output
+    }
+}

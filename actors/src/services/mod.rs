@@ -1,0 +1,47 @@
+//! The root's children that every session uses, and the state that sessions share.
+
+pub mod backends;
+pub mod first_process;
+pub mod path_watcher;
+pub mod scratch_space;
+pub mod spares;
+pub mod spawner;
+
+use std::sync::Arc;
+
+use airlock_base::AbsPath;
+use airlock_proxy::{FdBudget, FdShare};
+
+use self::backends::Backends;
+use self::path_watcher::Subscribe;
+use self::scratch_space::ScratchSpace;
+use self::spares::SparesMessage;
+use crate::audit::{Audit, SessionId};
+use crate::outcome::Notes;
+use crate::supervision::Service;
+
+/// Handles to everything in the daemon that a session uses.
+#[derive(Clone)]
+pub struct Services {
+    pub audit: Audit,
+    pub spawner: Service<spawner::Request>,
+    pub spares: Service<SparesMessage>,
+    pub watcher: Service<Subscribe>,
+    pub backends: Backends,
+    pub scratch: ScratchSpace,
+    /// The file descriptors that all proxies together may use.
+    pub fd_budget: Arc<FdBudget>,
+    /// One session's share of `fd_budget`.
+    pub fd_share: Arc<FdShare>,
+    pub newest_landlock: u32,
+    pub state_dir: AbsPath,
+    /// Notes about the agent state that the previous daemon left unsaved. The next session reports them.
+    pub recovery_notes: Notes,
+}
+
+impl Services {
+    /// The same services, with a session's own audit handle and share of descriptors.
+    pub fn for_session(&self, id: &SessionId) -> Self {
+        Self { audit: self.audit.for_session(id), fd_share: self.fd_budget.share(), ..self.clone() }
+    }
+}

@@ -1,0 +1,362 @@
+//! The three-way merge of a login file. One file can hold several logins, such as the provider's and those of MCP
+//! servers. Each login is an entry. An entry is taken as a whole from one side, so that the tokens of two logins are
+//! never mixed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use airlock_policy::settings_file::{KeyPath, is_among};
+use airlock_policy::spec::LoginSpec;
+use serde_json::{Map, Value};
+
+use crate::session::agent_state::damage::{is_blank, is_damaged, is_unfinished};
+
+/// The most withheld entries that a note names.
+const MAX_REPORTED_NAMES: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Session,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sides<T> {
+    /// The state after the last merge.
+    pub base: T,
+    pub host: T,
+    pub session: T,
+}
+
+/// A file's content, or `None` if the file is absent.
+type Content = Option<Vec<u8>>;
+/// The logins, by their paths of keys. The empty path holds the top-level fields that are not objects.
+type Entries = BTreeMap<KeyPath, Value>;
+
+#[derive(Debug, Default)]
+pub struct Merged {
+    pub files: Sides<Content>,
+    /// Whether both sides changed the same entry. The later change wins.
+    pub has_conflict: bool,
+    /// Whether the session has emptied, blanked or partly written something that the host keeps.
+    pub is_damaged: bool,
+    /// The session's entries that may not reach the host.
+    pub withheld: Vec<String>,
+}
+
+/// Merges the host's and the session's changes. `later` is the side that was modified last. `is_final` is set once the
+/// session's processes are gone.
+pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_final: bool) -> io::Result<Merged> {
+    let mut merged = Merged::default();
+    // The session has created the file, and it holds no login yet.
+    if let (None, Some(initial)) = (&files.host, &files.session)
+        && files.base.is_none()
+        && parse_object(spec, initial).is_some_and(|object| object.is_empty())
+    {
+        merged.files = Sides {
+            base: Some(initial.clone()),
+            host: Some(initial.clone()),
+            session: Some(initial.clone()),
+        };
+        return Ok(merged);
+    }
+    // A damaged file counts as unchanged. So does a missing copy, which the agent may be about to write again.
+    let is_unreadable =
+        |bytes: &Vec<u8>| (is_blank(bytes) && parse_object(spec, bytes).is_none()) || is_unfinished(bytes);
+    let base = &files.base.clone().filter(|bytes| !is_unreadable(bytes));
+    let is_corrupt =
+        |bytes: &Vec<u8>| is_unreadable(bytes) || base.iter().any(|good| is_damaged(bytes, good));
+    // On the host, a file with no login left is a logout.
+    let is_host_corrupt =
+        files.host.as_ref().is_some_and(|bytes| is_corrupt(bytes) && parse_object(spec, bytes).is_none());
+    let is_session_corrupt = files.session.as_ref().is_some_and(is_corrupt);
+    merged.is_damaged = is_session_corrupt && files.session != files.host && files.session != files.base;
+    let host = if is_host_corrupt { base } else { &files.host };
+    let session =
+        if is_session_corrupt || (files.session.is_none() && !is_final) { base } else { &files.session };
+
+    let is_split =
+        [base, host, session].into_iter().flatten().all(|bytes| parse_object(spec, bytes).is_some());
+    let read = |file: &Content| file.as_deref().map(|bytes| split(spec, bytes, is_split)).unwrap_or_default();
+    let old = Sides { base: read(base), host: read(host), session: read(session) };
+    // An agent that cannot read the file starts a new one. So a missing entry counts as a logout only if another entry
+    // has survived, or if the main login has been replaced.
+    let has_survived = |(key, previous): (&KeyPath, &Value)| {
+        old.session
+            .get(key)
+            .is_some_and(|entry| !key.is_empty() || !strings(entry).is_subset(&strings(previous)))
+    };
+    let may_remove = session.is_none() || old.base.iter().any(has_survived);
+
+    let mut new = old.clone();
+    for key in BTreeSet::from_iter(old.base.keys().chain(old.host.keys()).chain(old.session.keys())) {
+        let (base, host, session) = (old.base.get(key), old.host.get(key), old.session.get(key));
+        let is_degraded = |entry: &Value, other: Option<&Value>| {
+            base.into_iter().chain(other.filter(|_| other != base)).any(|good| is_blanked(entry, good))
+        };
+        let host_changed = host != base && !host.is_some_and(|entry| is_degraded(entry, session));
+        let is_lost = session.map_or(!may_remove, |entry| is_degraded(entry, host));
+        let is_withheld = session.is_some_and(|entry| !is_harmless(spec, key, entry, base));
+        let session_changed = session != base && !is_lost && !is_withheld;
+        if session != base && session != host {
+            merged.is_damaged |= is_lost && !host_changed;
+            merged.withheld.extend((is_withheld && !is_lost).then(|| display_name(key)));
+        }
+        let winner = match (host_changed, session_changed) {
+            _ if host == session => host,
+            (false, false) => continue,
+            (true, false) => host,
+            (false, true) => session,
+            // A new login wins over a logout.
+            (true, true) if host.is_none() || session.is_none() => host.or(session),
+            (true, true) => {
+                merged.has_conflict = true;
+                if later == Side::Host { host } else { session }
+            }
+        };
+        for entries in [&mut new.base, &mut new.host, &mut new.session] {
+            match winner {
+                Some(entry) => entries.insert(key.clone(), entry.clone()),
+                None => entries.remove(key),
+            };
+        }
+    }
+    merged.withheld.truncate(MAX_REPORTED_NAMES);
+
+    let write = |entries: &Entries, previous: &Entries, file: &Content| match entries {
+        _ if entries == previous => Ok(file.clone()),
+        _ if *entries == old.host => Ok(host.clone()),
+        // If the profile restricts entries, the host gets only the parsed entries, never the session's raw file.
+        _ if *entries == old.session && (spec.harmless.is_none() || session.is_none()) => Ok(session.clone()),
+        _ => serde_json::to_vec_pretty(&join(spec, entries)).map(Some),
+    };
+    merged.files = Sides {
+        base: write(&new.base, &old.base, &files.base)?,
+        host: write(&new.host, &old.host, &files.host)?,
+        session: write(&new.session, &old.session, &files.session)?,
+    };
+    Ok(merged)
+}
+
+fn display_name(keys: &KeyPath) -> String {
+    if keys.is_empty() { "the main login".to_owned() } else { keys.join(".").chars().take(120).collect() }
+}
+
+/// Parses the file as an object. A list of entries becomes an object keyed by their names.
+fn parse_object(spec: &LoginSpec, bytes: &[u8]) -> Option<Map<String, Value>> {
+    let Some(field) = &spec.named_by else { return serde_json::from_slice(bytes).ok() };
+    let list: Vec<Value> = serde_json::from_slice(bytes).ok()?;
+    list.into_iter().map(|entry| Some((entry.get(field)?.as_str()?.to_owned(), entry))).collect()
+}
+
+/// Splits a file into its entries. Unless `is_split` is set, the whole file is one entry.
+fn split(spec: &LoginSpec, bytes: &[u8], is_split: bool) -> Entries {
+    let Some(object) = parse_object(spec, bytes).filter(|_| is_split) else {
+        let document = serde_json::from_slice(bytes).unwrap_or_else(|_| hex::encode(bytes).into());
+        return Entries::from([(KeyPath::new(), document)]);
+    };
+    let (mut entries, mut rest) = (Entries::new(), Map::new());
+    for (name, value) in object {
+        match value {
+            Value::Object(group) if spec.harmless.is_none() && group.values().all(Value::is_object) => {
+                entries.extend(group.into_iter().map(|(inner, entry)| (vec![name.clone(), inner], entry)));
+            }
+            Value::Object(_) => drop(entries.insert(vec![name], value)),
+            _ => drop(rest.insert(name, value)),
+        }
+    }
+    entries.extend((!rest.is_empty()).then(|| (KeyPath::new(), rest.into())));
+    entries
+}
+
+fn join(spec: &LoginSpec, entries: &Entries) -> Value {
+    if spec.named_by.is_some() && !entries.contains_key(&KeyPath::new()) {
+        return entries.values().cloned().collect();
+    }
+    let mut document = Value::Object(Map::new());
+    for (keys, entry) in entries {
+        let slot = keys.iter().fold(&mut document, |parent, key| {
+            if !parent.is_object() {
+                *parent = Value::Object(Map::new());
+            }
+            &mut parent[key]
+        });
+        *slot = entry.clone();
+    }
+    document
+}
+
+/// Whether `entry` is `good` with a token emptied, or with tokens removed and none added.
+fn is_blanked(entry: &Value, good: &Value) -> bool {
+    let (remaining, previous) = (strings(entry), strings(good));
+    let is_emptied = |(name, old): (&String, &Value)| {
+        old.as_str().is_some_and(|text| !text.is_empty()) && entry.get(name).is_some_and(|new| new == "")
+    };
+    entry.is_object()
+        && ((remaining.len() < previous.len() && remaining.is_subset(&previous))
+            || good.as_object().is_some_and(|good| good.iter().any(is_emptied)))
+}
+
+/// The non-empty strings in an entry.
+fn strings(value: &Value) -> BTreeSet<&str> {
+    match value {
+        Value::String(text) if !text.is_empty() => BTreeSet::from([text.as_str()]),
+        Value::Object(fields) => fields.values().flat_map(strings).collect(),
+        _ => BTreeSet::new(),
+    }
+}
+
+/// Whether `entry` may be saved to the host. A field that is not harmless is allowed if it is unchanged.
+fn is_harmless(spec: &LoginSpec, keys: &KeyPath, entry: &Value, base: Option<&Value>) -> bool {
+    // A placeholder is not a usable key outside a session.
+    if entry.to_string().contains(airlock_policy::spec::STAND_IN_PREFIX) {
+        return false;
+    }
+    let Some(harmless) = &spec.harmless else { return true };
+    let Some(fields) = entry.as_object() else { return false };
+    let is_allowed = |(name, value): (&String, &Value)| {
+        base.and_then(|base| base.get(name)) == Some(value)
+            || is_among(&[&keys[..], std::slice::from_ref(name)].concat(), harmless)
+    };
+    let has_required = |(name, values): &(String, Vec<String>)| {
+        fields.get(name).is_some_and(|field| values.iter().any(|value| field == value))
+    };
+    fields.iter().all(is_allowed) && spec.required.iter().all(has_required)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn merged(spec: &LoginSpec, [base, host, session]: [&Value; 3], later: Side) -> (Value, Merged) {
+        let file = |value: &Value| (!value.is_null()).then(|| value.to_string().into_bytes());
+        let merged =
+            merge(spec, &Sides { base: file(base), host: file(host), session: file(session) }, later, true)
+                .unwrap();
+        (
+            merged.files.host.as_ref().map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap()),
+            merged,
+        )
+    }
+
+    #[test]
+    fn two_logins_in_one_file_are_renewed_independently() {
+        let file = |main: &str, mcp: &str| json!({"main": {"token": main}, "mcp": {"a": {"token": mcp}}, "org": "o"});
+        let (host, result) =
+            merged(&LoginSpec::default(), [&file("1", "1"), &file("2", "1"), &file("1", "2")], Side::Session);
+        assert_eq!((host, result.has_conflict), (file("2", "2"), false));
+        assert_eq!(result.files.session, result.files.host);
+    }
+
+    #[test]
+    fn the_fields_of_one_login_are_never_mixed() {
+        let file = |access: &str, refresh: &str| json!({"access": access, "refresh": refresh});
+        let (base, host, session) = (file("a", "r"), file("other", "other"), file("renewed", "r"));
+        for (later, winner) in [(Side::Host, &host), (Side::Session, &session)] {
+            let (kept, result) = merged(&LoginSpec::default(), [&base, &host, &session], later);
+            assert_eq!((&kept, result.has_conflict), (winner, true));
+        }
+    }
+
+    #[test]
+    fn a_blanked_login_replaces_no_good_one_on_either_side() {
+        let login = |token: &str| json!({"main": {"access": token, "refresh": token, "plan": "max"}});
+        for blank in [
+            login(""),
+            json!({"main": {"access": "", "refresh": "", "error": "invalid_grant"}}),
+            json!({"main": {"access": null, "plan": "max"}}),
+            json!({"mcp": {"a": {"token": "new"}}}),
+            json!({}),
+        ] {
+            for good in [login("old"), login("renewed")] {
+                let (host, _) = merged(&LoginSpec::default(), [&login("old"), &good, &blank], Side::Session);
+                assert_eq!(host["main"], good["main"], "{blank}");
+            }
+            let (host, _) =
+                merged(&LoginSpec::default(), [&login("old"), &blank, &login("renewed")], Side::Host);
+            assert_eq!(host["main"], login("renewed")["main"], "{blank}");
+        }
+    }
+
+    #[test]
+    fn a_logout_reaches_the_host_unless_that_has_logged_in_since() {
+        let (both, one) = (json!({"a": {"key": "1"}, "b": {"key": "2"}}), json!({"a": {"key": "1"}}));
+        let after = |host: &Value, session: &Value| {
+            merged(&LoginSpec::default(), [&both, host, session], Side::Session).0
+        };
+        assert_eq!([after(&both, &one), after(&both, &Value::Null)], [one.clone(), Value::Null]);
+        let renewed = json!({"a": {"key": "1"}, "b": {"key": "3"}});
+        assert_eq!(after(&renewed, &one), renewed);
+    }
+
+    #[test]
+    fn a_logout_on_the_host_is_not_undone_by_a_sessions_next_login() {
+        let (a, both) = (json!({"a": {"key": "1"}}), json!({"a": {"key": "1"}, "b": {"key": "2"}}));
+        let (host, _) = merged(&LoginSpec::default(), [&a, &json!({}), &both], Side::Session);
+        assert_eq!(host, json!({"b": {"key": "2"}}));
+    }
+
+    #[test]
+    fn a_login_of_another_kind_replaces_the_old_one_whole() {
+        let old = json!({"mode": "account", "key": null, "tokens": {"access": "a"}, "renewed": "today"});
+        let (new, blank) = (
+            json!({"mode": "key", "key": "k"}),
+            json!({"mode": "account", "tokens": null, "renewed": "today"}),
+        );
+        let (host, result) = merged(&LoginSpec::default(), [&old, &old, &new], Side::Session);
+        assert_eq!((host, result.is_damaged), (new, false));
+        assert_eq!(
+            merged(&LoginSpec::default(), [&old, &old, &blank], Side::Session).0["tokens"],
+            old["tokens"]
+        );
+    }
+
+    #[test]
+    fn a_login_is_saved_over_an_empty_or_half_written_file() {
+        let spec = LoginSpec { harmless: Some(vec!["*.key".into()]), ..LoginSpec::default() };
+        for broken in ["", "{\"a\": {"].map(|text| Some(text.as_bytes().to_vec())) {
+            let files = Sides {
+                base: broken.clone(),
+                host: broken,
+                session: Some(br#"{"a": {"key": "1"}}"#.to_vec()),
+            };
+            let host = merge(&spec, &files, Side::Session, true).unwrap().files.host.unwrap();
+            assert_eq!(serde_json::from_slice::<Value>(&host).unwrap(), json!({"a": {"key": "1"}}));
+        }
+    }
+
+    #[test]
+    fn only_harmless_entries_reach_the_host() {
+        let spec = LoginSpec {
+            harmless: Some(vec!["*.type".into(), "*.key".into()]),
+            required: vec![("type".into(), vec!["api".into()])],
+            ..LoginSpec::default()
+        };
+        let base = json!({"own": {"type": "api", "key": "1", "url": "u"}, "known": {"type": "wellknown", "key": "K"}});
+        let with = |name: &str, entry: Value| {
+            let mut session = base.clone();
+            session[name] = entry;
+            (merged(&spec, [&base, &base, &session], Side::Session), session)
+        };
+        for (name, entry) in [
+            ("new", json!({"type": "api", "key": "2"})),
+            ("own", json!({"type": "api", "key": "2", "url": "u"})),
+        ] {
+            let ((host, result), session) = with(name, entry);
+            assert_eq!((host, result.withheld), (session, Vec::new()));
+        }
+        for (name, entry) in [
+            ("new", json!({"type": "wellknown", "key": "2"})),
+            ("new", json!({"key": "2"})),
+            ("new", json!({"type": "api", "key": "airlock-stand-in-for-KEY"})),
+            ("new", json!("text")),
+            ("own", json!({"type": "api", "key": "1", "url": "other"})),
+            ("known", json!({"type": "wellknown", "key": "LD_PRELOAD"})),
+        ] {
+            let ((host, result), _) = with(name, entry);
+            assert_eq!((host, result.withheld.len()), (base.clone(), 1));
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! A session's copy of one settings file. Only the keys that the session changed are saved, so concurrent changes by
+//! the host or by another session are preserved.
+
+mod remembered;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::SystemTime;
+
+use airlock_base::AbsPath;
+use airlock_policy::settings_file::changes::{between, value_at};
+use airlock_policy::settings_file::{Change, Format, KeyPath};
+use airlock_policy::spec::SettingsSpec;
+use serde_json::Value;
+
+use self::remembered::RememberedSettings;
+use crate::outcome::{ConflictSide, StateNote};
+use crate::session::agent_state::damage::is_damaged;
+use crate::session::agent_state::files::{self, FileVersion};
+use crate::session::agent_state::locks;
+use crate::session::agent_state::report::Report;
+
+/// A change with a larger value is not saved.
+const MAX_VALUE_SIZE: usize = 1 << 20;
+/// A change to a more deeply nested key is not saved.
+const MAX_KEY_DEPTH: usize = 16;
+/// The most keys with unsaved changes that a note names.
+const MAX_REPORTED_NAMES: usize = 12;
+
+pub struct Settings<'a> {
+    pub spec: &'a SettingsSpec,
+    pub copy: AbsPath,
+    /// The copy as it was when its changes were last saved.
+    pub base: AbsPath,
+}
+
+/// A change that the session made, and the value that it replaced in the copy.
+type Edit = (Change, Option<Value>);
+
+impl Settings<'_> {
+    pub fn seed(&self) -> io::Result<()> {
+        let spec = self.spec;
+        let mut content = match &spec.given {
+            Some(content) => Some(content.clone().into_bytes()),
+            None => files::read_shared(&files::resolved(&spec.host)?)?.map(|file| file.bytes),
+        };
+        // A file that does not parse is copied unchanged, so that the agent reports the error.
+        if let Ok((text, host)) = self.parse(content.as_deref()) {
+            let mut changes = RememberedSettings::load(&spec.memory)?.applicable_changes(&host);
+            changes.retain(|change| change.is_among(&spec.remembered) && !change.is_among(&spec.dropped));
+            let defaults = spec.defaults.iter().filter(|(keys, _)| value_at(&host, keys).is_none());
+            let differs = |forced: &&Change| value_at(&host, &forced.keys) != forced.value.as_ref();
+            changes.splice(..0, defaults.map(|(_, change)| change.clone()));
+            changes.extend(spec.forced.iter().filter(differs).cloned());
+            drop(host);
+            if !changes.is_empty() {
+                content = Some(self.format().edit(text, &changes)?.into_bytes());
+            }
+        }
+        let Some(content) = content else { return Ok(()) };
+        files::write_private(&self.base, &content)?;
+        files::replace(&self.copy, None, &content, SystemTime::now(), 0o600)
+    }
+
+    /// Saves the session's changes, and adds the keys whose changes are not kept to `dropped`. `is_final` is set once
+    /// the session's processes are gone.
+    pub fn save(
+        &self,
+        is_final: bool,
+        dropped: &mut BTreeSet<String>,
+        report: &mut Report,
+    ) -> io::Result<()> {
+        // Removing the copy does not change the host's settings.
+        let Some(copy) = files::read(&self.copy)? else { return Ok(()) };
+        let base = files::read(&self.base)?.map(|file| file.bytes).unwrap_or_default();
+        if copy.bytes == base {
+            return Ok(());
+        }
+        let Some(edits) = self.edits(&base, &copy.bytes, report) else {
+            return if is_final { report.keep_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
+        };
+        let (kept, withheld): (Vec<_>, Vec<_>) =
+            edits.into_iter().partition(|(change, _)| self.is_kept(change));
+        let (for_host, remembered): (Vec<_>, Vec<_>) =
+            kept.into_iter().partition(|(change, _)| self.reaches_host(change));
+        if !for_host.is_empty() || !remembered.is_empty() {
+            let remembered = remembered.into_iter().map(|(change, _)| change).collect();
+            self.apply(for_host, remembered, copy.modified, report)?;
+        }
+        for (change, _) in withheld {
+            if dropped.len() < MAX_REPORTED_NAMES {
+                dropped.insert(short_name(&change.keys));
+            }
+        }
+        files::write_private(&self.base, &copy.bytes)
+    }
+
+    /// The session's changes. Returns `None` if the copy is empty or partly written.
+    fn edits(&self, base: &[u8], copy: &[u8], report: &mut Report) -> Option<Vec<Edit>> {
+        let new = self.parse(Some(copy)).ok()?.1;
+        let old = self.parse(Some(base)).map_or(Value::Null, |(_, old)| old);
+        let names = |document: &Value| {
+            document.as_object().into_iter().flat_map(|table| table.keys().cloned()).collect()
+        };
+        let (old_keys, new_keys): (BTreeSet<String>, BTreeSet<String>) = (names(&old), names(&new));
+        // Truncated TOML can still parse.
+        let is_truncated = self.format() == Format::Toml && is_damaged(copy, base);
+        if is_truncated || (new_keys.is_empty() && !old_keys.is_empty()) {
+            return None;
+        }
+        let mut changes = between(&old, &new);
+        // An agent that cannot read its settings writes a new file with its defaults. So if most keys are gone,
+        // removals are ignored.
+        if old_keys.intersection(&new_keys).count() * 2 < old_keys.len() {
+            let is_lost = |change: &Change| change.value.is_none() && self.reaches_host(change);
+            if changes.iter().any(is_lost) {
+                report.add(StateNote::KeysLost(self.spec.host.clone()));
+            }
+            changes.retain(|change| change.value.is_some());
+        }
+        let with_old = |change: Change| {
+            let old = value_at(&old, &change.keys).cloned();
+            (change, old)
+        };
+        Some(changes.into_iter().map(with_old).collect())
+    }
+
+    fn apply(
+        &self,
+        edits: Vec<Edit>,
+        remembered: Vec<Change>,
+        changed_at: SystemTime,
+        report: &mut Report,
+    ) -> io::Result<()> {
+        let target = files::resolved(&self.spec.host)?;
+        let _lock = locks::lock_sibling(&target)?;
+        let file: Option<FileVersion> = files::read_shared(&target)?;
+        let (text, host) = self.parse(file.as_ref().map(|file| &file.bytes[..]))?;
+        let earlier_side = if file.as_ref().is_some_and(|file| file.modified >= changed_at) {
+            ConflictSide::Session
+        } else {
+            ConflictSide::Other
+        };
+        let (mut applied, mut backups) = (Vec::new(), Vec::new());
+        for (change, old) in edits {
+            let host_change =
+                Change { keys: change.keys.clone(), value: value_at(&host, &change.keys).cloned() };
+            let (winner, overwritten) = match earlier_side {
+                _ if host_change == change => continue,
+                _ if host_change.value == old => (Some(change), None),
+                ConflictSide::Other if host_change.value.is_none() => (Some(change), None),
+                ConflictSide::Other => (Some(change), Some(host_change)),
+                ConflictSide::Session => (None, Some(change)),
+            };
+            applied.extend(winner);
+            backups.extend(overwritten.filter(|change| !change.is_among(&self.spec.bookkeeping)));
+        }
+        if !remembered.is_empty() {
+            RememberedSettings::load(&self.spec.memory)?.add(remembered, &host, &self.spec.memory)?;
+        }
+        drop(host);
+        if !backups.is_empty() {
+            report.keep_overwritten(
+                &self.spec.host,
+                earlier_side,
+                self.format().edit("", &backups)?.as_bytes(),
+            )?;
+        }
+        if applied.is_empty() {
+            return Ok(());
+        }
+        files::replace(
+            &target,
+            file.as_ref(),
+            self.format().edit(text, &applied)?.as_bytes(),
+            changed_at,
+            0o600,
+        )
+    }
+
+    fn reaches_host(&self, change: &Change) -> bool {
+        change.is_among(&self.spec.harmless) || change.is_among(&self.spec.bookkeeping)
+    }
+
+    fn is_kept(&self, change: &Change) -> bool {
+        (self.reaches_host(change) || change.is_among(&self.spec.remembered))
+            && !change.is_among(&self.spec.dropped)
+            && change.keys.len() <= MAX_KEY_DEPTH
+            && change.value.as_ref().is_none_or(|value| value.to_string().len() <= MAX_VALUE_SIZE)
+    }
+
+    fn format(&self) -> Format {
+        Format::of(&self.spec.name)
+    }
+
+    fn parse<'b>(&self, content: Option<&'b [u8]>) -> io::Result<(&'b str, Value)> {
+        let text = str::from_utf8(content.unwrap_or_default()).map_err(io::Error::other)?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Ok((text, self.format().parse(text)?))
+    }
+}
+
+/// The first parts of a key's name, which are enough for the user to recognize the key.
+fn short_name(keys: &KeyPath) -> String {
+    let depth = if keys.get(1).is_some_and(|key| key.contains('/')) { 3 } else { 2 };
+    keys[..keys.len().min(depth)].join(".").chars().take(120).collect()
+}

@@ -1,0 +1,154 @@
+//! The layout of a stand-in on disk. It contains everything that is needed to save it, so the next daemon can do so.
+//!
+//! A stand-in is the folder `stand-ins/SESSION.DIGEST` in the state directory, where `DIGEST` is a hash of the path of
+//! the host's folder. It contains `files` (what the session sees), `base` (the versions with which changes are
+//! compared) and `record`. The process that uses a stand-in holds an `flock` on the folder.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+
+use airlock_base::AbsPath;
+use airlock_policy::spec::StateSpec;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::files;
+
+const STAND_INS_FOLDER: &str = "stand-ins";
+const VERSION: u32 = 1;
+const DIGEST_DIGITS: usize = 16;
+
+/// The SHA-256 digests of a file's versions when the session started. `None` means that the file was absent.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Digests {
+    /// The digest of the session's copy.
+    #[serde(rename = "given")]
+    pub seeded: Option<String>,
+    /// The digest of the file to which the copy is saved.
+    pub target: Option<String>,
+}
+
+/// The files that a session started with, by their paths in the stand-in. A log has no digests.
+pub type SeededDigests = BTreeMap<OsString, Digests>;
+
+/// What is needed to save a stand-in. This is a stored format, in MessagePack.
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    v: u32,
+    pub spec: StateSpec,
+    #[serde(rename = "given")]
+    pub seeded: SeededDigests,
+}
+
+/// The paths of one stand-in.
+#[derive(Clone)]
+pub struct Location {
+    pub state_dir: AbsPath,
+    pub session: String,
+    digest: String,
+}
+
+impl Location {
+    pub fn new(state_dir: &AbsPath, session: &str, folder: &AbsPath) -> Self {
+        let digest = hex::encode(Sha256::digest(folder.as_os_str().as_bytes()))[..DIGEST_DIGITS].to_owned();
+        Self { state_dir: state_dir.clone(), session: session.to_owned(), digest }
+    }
+
+    /// The stand-ins of all sessions, live or not.
+    pub fn all(state_dir: &AbsPath) -> io::Result<Vec<Self>> {
+        let listing = match fs::read_dir(state_dir.join(STAND_INS_FOLDER)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            listing => listing?,
+        };
+        let parse_name = |name: &str| {
+            let (session, digest) =
+                name.rsplit_once('.').filter(|(_, digest)| digest.len() == DIGEST_DIGITS)?;
+            Some(Self {
+                state_dir: state_dir.clone(),
+                session: session.to_owned(),
+                digest: digest.to_owned(),
+            })
+        };
+        listing
+            .map(|entry| Ok(entry?.file_name().to_str().and_then(parse_name)))
+            .filter_map(Result::transpose)
+            .collect()
+    }
+
+    pub fn is_for_same_folder(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.session, self.digest)
+    }
+
+    pub fn root(&self) -> AbsPath {
+        self.state_dir.join(STAND_INS_FOLDER).join(self.name())
+    }
+
+    pub fn files(&self) -> AbsPath {
+        self.root().join("files")
+    }
+
+    pub fn base(&self, name: &str) -> AbsPath {
+        self.root().join("base").join(name)
+    }
+
+    /// Creates the folders, and locks the stand-in.
+    pub fn create(&self) -> io::Result<File> {
+        [self.files(), self.base("")]
+            .iter()
+            .try_for_each(|folder| airlock_base::folder::create_private(folder))?;
+        self.claim()?.ok_or_else(|| io::Error::other("another session has it"))
+    }
+
+    /// Whether every part of the stand-in still exists.
+    pub fn is_intact(&self) -> bool {
+        [self.record(), self.files(), self.base("")].iter().all(|part| part.exists())
+    }
+
+    /// Locks the stand-in. Returns `None` if a live session uses it, or if it no longer exists.
+    pub fn claim(&self) -> io::Result<Option<File>> {
+        let root = match File::open(self.root()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        match root.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            locked => Ok(locked.map(|()| Some(root))?),
+        }
+    }
+
+    pub fn write_record(&self, spec: StateSpec, seeded: SeededDigests) -> io::Result<Record> {
+        let record = Record { v: VERSION, spec, seeded };
+        files::write_private(&self.record(), &rmp_serde::to_vec_named(&record).map_err(io::Error::other)?)?;
+        Ok(record)
+    }
+
+    /// Returns `None` if the stand-in was never completed, or has already been saved.
+    pub fn read_record(&self) -> io::Result<Option<Record>> {
+        let Some(file) = files::read(&self.record())? else { return Ok(None) };
+        match rmp_serde::from_slice(&file.bytes) {
+            Ok(record @ Record { v: VERSION, .. }) => Ok(Some(record)),
+            _ => Err(io::Error::new(ErrorKind::InvalidData, "its record is damaged or from a newer Airlock")),
+        }
+    }
+
+    /// Removes the stand-in. The record is removed first, because a recovery of a partly removed stand-in would treat
+    /// the missing files as files that the session deleted.
+    pub fn remove(&self) -> io::Result<()> {
+        self.remove_record().map(|()| airlock_base::folder::remove(&self.root()))
+    }
+
+    pub fn remove_record(&self) -> io::Result<()> {
+        files::remove_private(&self.record())
+    }
+
+    fn record(&self) -> AbsPath {
+        self.root().join("record")
+    }
+}

@@ -1,0 +1,76 @@
+//! The actor that owns a session's control group.
+
+use std::sync::Arc;
+
+use airlock_sandbox::Resources;
+use airlock_sandbox::platform::cgroup::Group;
+
+use crate::async_io::{BlockingDrop, unblock};
+use crate::audit::{Audit, Event, Limit};
+use crate::outcome::{Note, Notes};
+use crate::sandbox::boundary::Boundary;
+use crate::supervision;
+use crate::supervision::{Node, Reason, Role, Worker};
+
+pub struct Cgroup {
+    group: BlockingDrop<Group>,
+    resources: Resources,
+    audit: Audit,
+    notes: Notes,
+}
+
+impl Cgroup {
+    /// Creates a cgroup for `boundary` if its limits need one. Returns a warning for the user if the cgroup cannot be
+    /// created.
+    pub async fn start(
+        session: &Arc<Node>,
+        boundary: &mut Boundary,
+        audit: &Audit,
+        notes: &Notes,
+    ) -> Result<Option<String>, Reason> {
+        let resources = boundary.spec.resources;
+        if !resources.needs_group() {
+            return Ok(None);
+        }
+        let create =
+            move || Group::new(&resources).map(|group| (group.entrances(), BlockingDrop::new(group)));
+        let (fds, group) = match unblock(create).await {
+            Ok(created) => created,
+            Err(error) => {
+                return Ok(Some(format!(
+                    "the session has no cgroup, so {}: {error}",
+                    resources.weaker().join(", and ")
+                )));
+            }
+        };
+        boundary.cgroup_fds = fds.map_err(Reason::refused)?;
+        let actor = Self { group, resources, audit: audit.clone(), notes: notes.clone() };
+        supervision::start(session, "", |_| Ok(actor)).await.map(|_| None).map_err(Reason::refused)
+    }
+}
+
+impl Worker for Cgroup {
+    type Message = ();
+    const ROLE: Role = Role::Cgroup;
+
+    async fn finish(self, _: &Node, _: &Reason) {
+        let [memory_hits, process_hits] = match self.group.finish(Group::hits).await {
+            Ok(hits) => hits,
+            Err(error) => return self.notes.add(Note::LimitsUnknown(error)),
+        };
+        if let Some(bytes) = self.resources.memory
+            && memory_hits > 0
+        {
+            self.notes.add(Note::MemoryLimit { bytes });
+            self.audit.record_or_log(Event::SessionLimit { limit: Limit::Memory, times: memory_hits }).await;
+        }
+        if let Some(max) = self.resources.max_pids
+            && process_hits > 0
+        {
+            self.notes.add(Note::ProcessLimit { max });
+            self.audit
+                .record_or_log(Event::SessionLimit { limit: Limit::MaxPids, times: process_hits })
+                .await;
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Why an operation on a session fails.
+
+use std::io;
+
+use super::terminal::TerminalError;
+use crate::audit::SessionId;
+use crate::exec::ToolError;
+use crate::secrets::{FetchErrors, RedactionError, SourceError};
+use crate::supervision::{ActorError, ActorStopped};
+
+/// Why an operation on a session failed.
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    /// The session's actor has stopped.
+    #[error("the session has ended; start a new one")]
+    Ended,
+    /// The session's policy can no longer change.
+    #[error("the session was revoked or is ending; start a new one")]
+    Revoked,
+    /// The session has no terminal.
+    #[error("{0} has no terminal, or none yet; `airlock run -d` and --keep give a session one")]
+    NoTerminal(SessionId),
+    /// The session's terminal rejected the operation.
+    #[error(transparent)]
+    Terminal(#[from] TerminalError),
+    /// The change was not made, because its audit record could not be written.
+    #[error(transparent)]
+    Audit(io::Error),
+    /// A host was denied, and the audit record is still queued.
+    #[error("the denial is in force, but is not recorded yet: {0}")]
+    DenialNotRecorded(io::Error),
+    /// The program of a tool cannot be used.
+    #[error(transparent)]
+    Tool(#[from] ToolError),
+    /// The program of a secret's command cannot be used.
+    #[error(transparent)]
+    SecretSource(#[from] SourceError),
+    /// Another reload removed a secret that this reload keeps unchanged.
+    #[error("the secret {0} has just been changed; reload again")]
+    SecretChanged(String),
+    /// Secrets could not be read from their sources.
+    #[error(transparent)]
+    FetchSecrets(#[from] FetchErrors),
+    /// The secrets could not be prepared for redaction.
+    #[error(transparent)]
+    Redaction(#[from] RedactionError),
+    /// The session's secret store has stopped.
+    #[error(transparent)]
+    SecretStore(ActorStopped),
+    /// The actor for the tools' state could not be started.
+    #[error("{0}")]
+    ToolState(ActorError),
+}

@@ -1,0 +1,117 @@
+//! A session's description, and the state that its actor publishes to its handles.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use airlock_policy::spec::SessionName;
+use arc_swap::ArcSwapOption;
+use serde::{Deserialize, Serialize};
+
+use super::terminal::{TerminalHandle, TerminalInfo};
+use crate::audit::SessionId;
+use crate::outcome::Outcome;
+use crate::sandbox::workspace::Workspace;
+
+/// The stage of a session's life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionState {
+    /// The session is starting or running.
+    Running,
+    /// The session's processes run on, without tools, secrets or network.
+    Revoked,
+    /// The session's actors are stopping.
+    Ending,
+    /// Nothing of the session runs.
+    Ended,
+}
+
+impl fmt::Display for SessionState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Running => "running",
+            Self::Revoked => "revoked",
+            Self::Ending => "ending",
+            Self::Ended => "ended",
+        })
+    }
+}
+
+/// A session, as `session list` shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SessionInfo {
+    /// The session's id.
+    pub id: SessionId,
+    /// The name that the user gave the session.
+    pub name: Option<SessionName>,
+    /// The command and its arguments, with secrets redacted.
+    pub command: Vec<String>,
+    /// The path of the workspace.
+    pub workspace: String,
+    /// The backend that enforces the policy.
+    pub backend: String,
+    /// The parts of the policy that the backend does not enforce.
+    #[serde(default)]
+    pub gaps: Vec<String>,
+    /// The stage of the session's life.
+    pub state: SessionState,
+    /// The start time, in RFC 3339.
+    pub started: String,
+    /// Each `host:port` that waits for `session allow` or `session deny`.
+    #[serde(default)]
+    pub waiting: Vec<String>,
+    /// The session's terminal, if it has one.
+    #[serde(default)]
+    pub terminal: Option<TerminalInfo>,
+    /// The MCP client that started the session, if one did.
+    #[serde(default)]
+    pub client: Option<String>,
+    /// The session's owner, unless that is the local owner.
+    #[serde(default)]
+    pub owner: Option<String>,
+    /// The exit status, once the session has ended.
+    #[serde(default)]
+    pub status: Option<u8>,
+}
+
+/// The facts about a session that its handles read without a message, so that a session can be listed while its actor
+/// is busy launching and after that actor has stopped.
+pub struct Published {
+    /// The description at admission.
+    pub initial_info: SessionInfo,
+    /// Replaces `initial_info` once the backend is chosen and the secrets are read.
+    pub launch_info: OnceLock<SessionInfo>,
+    /// Only the registry changes the name, which keeps names unique.
+    pub name: ArcSwapOption<SessionName>,
+    pub workspace: Arc<Workspace>,
+    pub terminal: OnceLock<TerminalHandle>,
+    pub outcome: OnceLock<Outcome>,
+    /// Set once the launch has succeeded or failed.
+    pub is_launch_over: AtomicBool,
+    pub is_revoked: AtomicBool,
+}
+
+impl Published {
+    pub fn new(info: SessionInfo, workspace: Workspace) -> Self {
+        Self {
+            name: ArcSwapOption::from_pointee(info.name.clone()),
+            initial_info: info,
+            launch_info: OnceLock::new(),
+            workspace: Arc::new(workspace),
+            terminal: OnceLock::new(),
+            outcome: OnceLock::new(),
+            is_launch_over: AtomicBool::new(false),
+            is_revoked: AtomicBool::new(false),
+        }
+    }
+
+    pub fn id(&self) -> &SessionId {
+        &self.initial_info.id
+    }
+
+    /// Whether the session outlives its launcher.
+    pub fn is_kept(&self) -> bool {
+        self.terminal.get().is_some_and(|terminal| terminal.info().kept)
+    }
+}

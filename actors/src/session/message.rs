@@ -1,0 +1,33 @@
+//! The messages of the `Session` actor.
+
+use airlock_policy::spec::Reload;
+use airlock_proxy::HostPattern;
+use tokio::sync::oneshot;
+
+use super::error::SessionError;
+use super::policy::{PendingRecord, PolicySnapshot, PreparedReload};
+use super::tools::ToolSocketRequest;
+use crate::secrets::FetchedSecrets;
+
+type Reply<T> = oneshot::Sender<Result<T, SessionError>>;
+
+pub enum SessionMessage {
+    /// A request from inside the sandbox.
+    Tools(ToolSocketRequest),
+    /// Send a signal to the command.
+    Signal(i32, oneshot::Sender<()>),
+    AllowHost(HostPattern, Reply<()>),
+    DenyHost(HostPattern, Reply<PendingRecord>),
+    Origin(oneshot::Sender<Vec<u8>>),
+    PolicySnapshot(oneshot::Sender<PolicySnapshot>),
+    /// The first half of a reload. The caller then reads the secrets, which can take long.
+    PrepareReload(Box<Reload>, Reply<PreparedReload>),
+    /// The second half of a reload.
+    CommitReload(Box<PreparedReload>, FetchedSecrets, Reply<()>),
+}
+
+impl From<ToolSocketRequest> for SessionMessage {
+    fn from(request: ToolSocketRequest) -> Self {
+        Self::Tools(request)
+    }
+}

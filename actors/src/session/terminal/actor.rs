@@ -1,0 +1,449 @@
+//! The actor that owns a session's pty, its emulated screen and its attached clients.
+//!
+//! The actor makes every read of the pty itself, so the screen, the recording and the controller all see the same
+//! bytes in the same order. One task reports when the pty is readable, and another writes the queued input.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::attachment::Attachment;
+use super::clients::{AttachMode, ClientId, ClientLink, Controller, DetachReason, OutputChannel, Watcher};
+use super::error::TerminalError;
+use super::handle::{FinalText, Published, TerminalHandle, TerminalInfo};
+use super::message::TerminalMessage;
+use super::pty::Pty;
+use super::recording::{Recorder, RecordingFiles};
+use super::screen::{Screen, Size};
+use super::wait::{TextWaiters, screen_contains};
+use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
+
+/// How long the program of a kept session waits for a controller that takes no output. After that time the
+/// controller misses output, and gets a repaint later.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The shortest time between two searches of the screen.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
+/// How many chunks of input may wait for the pty.
+const INPUT_SLOTS: usize = 8;
+const READ_SIZE: usize = 4096;
+/// A shorter read has emptied the pty. Reading again to confirm that would only delay an echo.
+const SHORT_READ: usize = 256;
+/// More reads than it takes to empty a pty.
+const MAX_DRAIN_READS: usize = 256;
+
+/// How a terminal starts.
+pub(crate) struct TerminalOptions {
+    /// Whether the session outlives its clients from the start.
+    pub is_kept: bool,
+    /// Whether the launcher is attached as the controller, and so sees the output from its first byte.
+    pub attach_launcher: bool,
+    /// Where to record the output, if anywhere.
+    pub recording: Option<RecordingFiles>,
+}
+
+/// Starts the actor for the pty `master`. Also returns the launcher's attachment, if `options` asks for one.
+pub(crate) async fn start(
+    session: &Arc<Node>,
+    master: OwnedFd,
+    options: TerminalOptions,
+) -> Result<(TerminalHandle, Option<Attachment>), ActorError> {
+    let pty = Pty::new(master)?;
+    let screen = Screen::new(pty.size()?);
+    let recorder = match options.recording {
+        Some(files) => Some(Recorder::create(files, screen.size()).await?),
+        None => None,
+    };
+    let hang_up = CancellationToken::new();
+    let (input, inputs) = mpsc::channel(INPUT_SLOTS);
+    let mut terminal = Terminal {
+        pty: Some((pty.clone(), hang_up.clone().drop_guard())),
+        screen,
+        recorder,
+        controller: None,
+        watchers: BTreeMap::new(),
+        next_client_id: 0,
+        is_kept: options.is_kept,
+        pending_read: None,
+        stall_deadline: None,
+        has_stall_timer: false,
+        text_waiters: TextWaiters::default(),
+        has_search_timer: false,
+        last_output: Instant::now(),
+        published: watch::Sender::default(),
+    };
+    let mut launcher_link = None;
+    if options.attach_launcher {
+        let (channel, link) = terminal.new_channel();
+        terminal.controller = Some(Controller::new(channel, Vec::new()));
+        launcher_link = Some(link);
+    }
+    terminal.publish_info();
+    let published = terminal.published.subscribe();
+    let actor = supervision::start(session, "", |_| Ok(terminal)).await?;
+
+    let (reader, writer) = (report_readiness(pty.clone(), actor.clone()), pty.write_inputs(inputs));
+    actor.node().spawn(until_hang_up(hang_up.clone(), reader));
+    actor.node().spawn(until_hang_up(hang_up, writer));
+    let handle = TerminalHandle { actor, input, published };
+    let attachment = launcher_link.map(|link| handle.attachment(AttachMode::Control, link));
+    Ok((handle, attachment))
+}
+
+/// Runs a task that holds the pty open, and drops the task when the actor hangs up.
+async fn until_hang_up(
+    hang_up: CancellationToken,
+    task: impl Future<Output = io::Result<()>>,
+) -> Result<(), ActorError> {
+    Ok(hang_up.run_until_cancelled(task).await.unwrap_or(Ok(()))?)
+}
+
+/// Asks the actor to read each time the pty is readable. At most one such request is in the mailbox.
+async fn report_readiness(pty: Pty, terminal: Address<TerminalMessage>) -> io::Result<()> {
+    loop {
+        let mut readiness = pty.readable().await?;
+        let Ok(result) = terminal.ask(TerminalMessage::PtyReadable).await else { return Ok(()) };
+        match result {
+            Ok(0) => return Ok(()),
+            Ok(..SHORT_READ) if !readiness.ready().is_read_closed() => readiness.clear_ready(),
+            // A program that never stops printing must not monopolize a worker thread.
+            Ok(_) => tokio::task::yield_now().await,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => readiness.clear_ready(),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn send_at(terminal: &Address<TerminalMessage>, deadline: Instant, message: TerminalMessage) {
+    let address = terminal.clone();
+    terminal.node().spawn(async move {
+        sleep_until(deadline).await;
+        address.tell(message).ok();
+        Ok(())
+    });
+}
+
+struct Terminal {
+    /// Dropping the guard ends the two tasks that share the pty. The program then gets SIGHUP.
+    pty: Option<(Pty, DropGuard)>,
+    screen: Screen,
+    recorder: Option<Recorder>,
+    controller: Option<Controller>,
+    watchers: BTreeMap<ClientId, Watcher>,
+    next_client_id: u64,
+    is_kept: bool,
+    /// The request to read the pty, while back-pressure delays it.
+    pending_read: Option<oneshot::Sender<io::Result<usize>>>,
+    /// When the controller that delays `pending_read` starts to miss output.
+    stall_deadline: Option<Instant>,
+    has_stall_timer: bool,
+    text_waiters: TextWaiters,
+    has_search_timer: bool,
+    last_output: Instant,
+    published: watch::Sender<Published>,
+}
+
+impl Terminal {
+    fn new_channel(&mut self) -> (OutputChannel, ClientLink) {
+        self.next_client_id += 1;
+        OutputChannel::new(ClientId(self.next_client_id))
+    }
+
+    fn is_controller(&self, id: ClientId) -> bool {
+        self.controller.as_ref().is_some_and(|controller| controller.id() == id)
+    }
+
+    /// Call this before a client learns of a change, so that the client never reads older information afterwards.
+    fn publish_info(&self) {
+        let info = TerminalInfo {
+            size: self.screen.size(),
+            kept: self.is_kept,
+            attached: self.controller.is_some(),
+            watchers: self.watchers.len(),
+        };
+        self.published.send_modify(|published| published.info = info);
+    }
+
+    fn attach(&mut self, mode: AttachMode, size: Size) -> Result<ClientLink, TerminalError> {
+        let (channel, link) = self.new_channel();
+        match mode {
+            AttachMode::Watch => {
+                self.watchers.insert(link.id, Watcher::new(channel, size, &self.screen));
+            }
+            AttachMode::Control if self.controller.is_some() => return Err(TerminalError::AlreadyControlled),
+            AttachMode::Control | AttachMode::TakeOver => {
+                self.is_kept = true;
+                self.remove_controller(DetachReason::Displaced);
+                self.resize_pty(size).map_err(TerminalError::Resize)?;
+                self.controller = Some(Controller::new(channel, self.screen.paint_for_controller()));
+            }
+        }
+        self.publish_info();
+        Ok(link)
+    }
+
+    fn detach(&mut self, id: ClientId) {
+        if self.is_controller(id) {
+            self.is_kept = true;
+            self.remove_controller(DetachReason::Detached);
+        } else if let Some(watcher) = self.watchers.remove(&id) {
+            self.publish_info();
+            watcher.close(&self.screen, DetachReason::Detached);
+        }
+    }
+
+    /// Ends the controller's attachment while the program runs on, and leaves the client's terminal ready for a shell.
+    fn remove_controller(&mut self, reason: DetachReason) {
+        let Some(controller) = self.controller.take() else { return };
+        self.stall_deadline = None;
+        self.publish_info();
+        // The program may be in the middle of a synchronized update, which the client's terminal holds back.
+        let cleanup = format!("{}\x1b[?2026l{}", self.screen.restore_modes(), self.screen.move_below_text());
+        controller.close(&mut self.screen, &cleanup, reason);
+    }
+
+    fn remove_dropped_client(&mut self, id: ClientId) {
+        self.watchers.remove(&id);
+        if self.is_controller(id) {
+            self.controller = None;
+            if !self.is_kept {
+                self.pty = None;
+            }
+        }
+        self.publish_info();
+    }
+
+    fn resize_client(&mut self, id: ClientId, size: Size) -> io::Result<()> {
+        if let Some(watcher) = self.watchers.get_mut(&id) {
+            watcher.resize(size);
+        }
+        if self.is_controller(id) { self.resize_pty(size) } else { Ok(()) }
+    }
+
+    fn resize_pty(&mut self, size: Size) -> io::Result<()> {
+        let (Some((pty, _)), Some(size)) = (&self.pty, size.non_zero()) else { return Ok(()) };
+        pty.resize(size)?;
+        if self.screen.resize(size)
+            && let Some(recorder) = &mut self.recorder
+        {
+            recorder.recording.resize(self.screen.size());
+        }
+        self.publish_info();
+        Ok(())
+    }
+
+    /// Serves the pending request to read, unless the recording or the controller has too large a backlog.
+    fn read_unless_backlogged(&mut self, this: &Address<TerminalMessage>) {
+        if self.pending_read.is_none() || self.recorder.as_ref().is_some_and(Recorder::is_backlog_full) {
+            return;
+        }
+        if let Some(controller) = &mut self.controller
+            && controller.is_backlog_full()
+        {
+            if !self.is_kept {
+                return;
+            }
+            let deadline = *self.stall_deadline.get_or_insert_with(|| Instant::now() + STALL_TIMEOUT);
+            if Instant::now() < deadline {
+                if !std::mem::replace(&mut self.has_stall_timer, true) {
+                    send_at(this, deadline, TerminalMessage::StallTimer);
+                }
+                return;
+            }
+            controller.fall_behind();
+        }
+        self.stall_deadline = None;
+        if let Some(reply) = self.pending_read.take() {
+            reply.send(self.read()).ok();
+        }
+    }
+
+    /// Reads what the program has printed so far, regardless of back-pressure.
+    fn drain_pty(&mut self) -> io::Result<()> {
+        for _ in 0..MAX_DRAIN_READS {
+            match self.read() {
+                Ok(1..) => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads and processes one chunk of output. Returns its length, which is 0 once no more output can come.
+    fn read(&mut self) -> io::Result<usize> {
+        let Some((pty, _)) = &self.pty else { return Ok(0) };
+        let mut buffer = [0; READ_SIZE];
+        let length = pty.try_read(&mut buffer)?;
+        self.process_output(&buffer[..length]);
+        Ok(length)
+    }
+
+    fn process_output(&mut self, output: &[u8]) {
+        self.last_output = Instant::now();
+        let complete = self.screen.splitter.push(output);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.recording.output(&complete, &mut self.screen);
+        }
+        // Searching the output as it arrives finds a text even if it scrolls away at once.
+        self.screen.keep_printed_text(self.text_waiters.longest_text());
+        let responses = self.screen.feed(&complete);
+        self.text_waiters.notify(|text| self.screen.printed_text().contains(text));
+
+        // A controller's own terminal responds to the program's queries.
+        let is_forwarded = self.controller.as_mut().is_some_and(|controller| controller.push(output));
+        if let Some((pty, _)) = &self.pty
+            && !is_forwarded
+            && !responses.is_empty()
+        {
+            // A program that has not read its earlier responses loses these.
+            pty.try_write(responses.as_bytes()).ok();
+        }
+    }
+
+    fn catch_up(&mut self, id: ClientId) -> io::Result<()> {
+        self.drain_pty()?;
+        if let Some(controller) = self.controller.as_mut().filter(|controller| controller.id() == id) {
+            controller.flush_now(&mut self.screen);
+        }
+        Ok(())
+    }
+
+    fn flush_clients(&mut self) {
+        if let Some(controller) = &mut self.controller {
+            controller.flush(&mut self.screen);
+        }
+        for watcher in self.watchers.values_mut() {
+            watcher.flush(&self.screen);
+        }
+    }
+
+    fn wait_for_text(&mut self, text: String, reply: oneshot::Sender<()>) {
+        if screen_contains(self.screen.text(true), &text) {
+            reply.send(()).ok();
+        } else {
+            self.text_waiters.add(text, reply);
+        }
+    }
+
+    fn search_screen(&mut self) {
+        let screen_text = self.screen.text(false);
+        self.text_waiters.notify(|text| screen_contains(screen_text.clone(), text));
+    }
+
+    fn schedule_search(&mut self, this: &Address<TerminalMessage>) {
+        if !self.has_search_timer && self.text_waiters.longest_text().is_some() {
+            self.has_search_timer = true;
+            send_at(this, Instant::now() + SEARCH_INTERVAL, TerminalMessage::SearchTimer);
+        }
+    }
+
+    fn is_canonical(&self) -> Result<bool, TerminalError> {
+        let (pty, _) = self.pty.as_ref().ok_or(TerminalError::Closed)?;
+        pty.is_canonical().map_err(TerminalError::ReadModes)
+    }
+
+    /// Hangs up, publishes the final text and ends every attachment. Only the first call has an effect.
+    ///
+    /// The modes of a controller's terminal are restored, unless the controller is the launcher of a session that is
+    /// not kept and `exited_normally` is set: such a program has left the terminal as it intends.
+    fn close(&mut self, exited_normally: bool) {
+        if self.published.borrow().final_text.is_some() {
+            return;
+        }
+        self.pty = None;
+        let (controller, watchers) = (self.controller.take(), std::mem::take(&mut self.watchers));
+        self.publish_info();
+        let text = FinalText { screen: self.screen.text(false), with_history: self.screen.text(true) };
+        self.published.send_modify(|published| published.final_text = Some(text));
+        self.text_waiters = TextWaiters::default();
+        if let Some(controller) = controller {
+            let cleanup =
+                if exited_normally && !self.is_kept { String::new() } else { self.screen.restore_modes() };
+            controller.close(&mut self.screen, &cleanup, DetachReason::Closed);
+        }
+        for watcher in watchers.into_values() {
+            watcher.close(&self.screen, DetachReason::Closed);
+        }
+    }
+}
+
+impl Worker for Terminal {
+    type Message = TerminalMessage;
+    const ROLE: Role = Role::Terminal;
+
+    async fn handle(
+        &mut self,
+        this: &Address<TerminalMessage>,
+        message: TerminalMessage,
+    ) -> Result<(), ActorError> {
+        // A reply fails only if the requester no longer waits for it.
+        match message {
+            TerminalMessage::PtyReadable(reply) => self.pending_read = Some(reply),
+            TerminalMessage::StallTimer => self.has_stall_timer = false,
+            TerminalMessage::SearchTimer => {
+                self.has_search_timer = false;
+                self.search_screen();
+                return Ok(());
+            }
+            TerminalMessage::RecordingWritten => {
+                if let Some(recorder) = &mut self.recorder {
+                    recorder.complete_write().await?;
+                }
+            }
+            TerminalMessage::Attach(mode, size, reply) => {
+                if let Err(Ok(link)) = reply.send(self.attach(mode, size)) {
+                    self.remove_dropped_client(link.id);
+                }
+            }
+            TerminalMessage::ClientReady(id) => {
+                if let Some(watcher) = self.watchers.get_mut(&id) {
+                    watcher.request_frame();
+                }
+            }
+            TerminalMessage::CatchUp(id, reply) => _ = reply.send(self.catch_up(id)),
+            TerminalMessage::Resize(id, size, reply) => _ = reply.send(self.resize_client(id, size)),
+            TerminalMessage::Detach(id, reply) => {
+                self.detach(id);
+                reply.send(()).ok();
+            }
+            TerminalMessage::ClientDropped(id) => self.remove_dropped_client(id),
+            TerminalMessage::Text { with_history, reply } => _ = reply.send(self.screen.text(with_history)),
+            TerminalMessage::WaitForText(text, reply) => self.wait_for_text(text, reply),
+            TerminalMessage::LastOutputTime(reply) => _ = reply.send(self.last_output),
+            TerminalMessage::IsCanonical(reply) => _ = reply.send(self.is_canonical()),
+        }
+        self.read_unless_backlogged(this);
+        self.flush_clients();
+        self.schedule_search(this);
+        if let Some(recorder) = &mut self.recorder {
+            let terminal = this.clone();
+            recorder.start_write(move || _ = terminal.tell(TerminalMessage::RecordingWritten));
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self, _: &Node, reason: &Reason) {
+        if let Err(error) = self.drain_pty() {
+            tracing::error!("cannot read a terminal to its end: {error}");
+        }
+        self.close(matches!(reason, Reason::Exited(..128)));
+        if let Some(recorder) = &mut self.recorder
+            && let Err(error) = recorder.flush().await
+        {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+/// An actor that is killed does not run `finish`.
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.close(false);
+    }
+}

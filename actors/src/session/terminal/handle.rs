@@ -1,0 +1,156 @@
+//! The operations on a session's terminal that need no attachment.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::attachment::Attachment;
+use super::clients::{AttachMode, ClientLink};
+use super::error::TerminalError;
+use super::message::TerminalMessage;
+use super::pty::Input;
+use super::screen::Size;
+use super::wait::{Condition, WaitResult, screen_contains};
+use crate::supervision::Address;
+
+/// In canonical mode, the kernel drops the rest of a longer line.
+const MAX_LINE_LENGTH: usize = if cfg!(target_os = "linux") { 4095 } else { 1023 };
+/// How long a program gets to read the text that is sent to it.
+const SEND_TIMEOUT: Duration = Duration::from_secs(5);
+/// Full-screen programs treat an Enter that follows text sooner than this as part of a paste.
+const ENTER_DELAY: Duration = Duration::from_millis(200);
+
+/// A session's terminal, as `session list` shows it.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TerminalInfo {
+    /// The size of the screen.
+    #[serde(flatten)]
+    pub size: Size,
+    /// Whether the session outlives its clients.
+    pub kept: bool,
+    /// Whether a controller is attached.
+    pub attached: bool,
+    /// How many watchers are attached.
+    pub watchers: usize,
+}
+
+/// What the actor publishes. The last value stays readable after the actor has stopped.
+#[derive(Default)]
+pub struct Published {
+    pub info: TerminalInfo,
+    /// Set when the terminal closes.
+    pub final_text: Option<FinalText>,
+}
+
+/// The text of a terminal that has closed.
+pub struct FinalText {
+    pub screen: String,
+    pub with_history: String,
+}
+
+/// A handle to a session's terminal. The terminal's text can still be read after the session has ended.
+#[derive(Clone)]
+pub struct TerminalHandle {
+    pub(super) actor: Address<TerminalMessage>,
+    pub(super) input: mpsc::Sender<Input>,
+    pub(super) published: watch::Receiver<Published>,
+}
+
+impl TerminalHandle {
+    /// The terminal's current size and clients.
+    pub fn info(&self) -> TerminalInfo {
+        self.published.borrow().info
+    }
+
+    /// The text on the screen, preceded by the lines that have scrolled off it if `with_history` is set.
+    pub async fn text(&self, with_history: bool) -> String {
+        if let Ok(text) = self.actor.ask(|reply| TerminalMessage::Text { with_history, reply }).await {
+            return text;
+        }
+        self.closed().await;
+        match &self.published.borrow().final_text {
+            Some(text) if with_history => text.with_history.clone(),
+            Some(text) => text.screen.clone(),
+            None => String::new(),
+        }
+    }
+
+    /// Attaches a client. A new controller sets the size, and makes the session a kept one.
+    pub(crate) async fn attach(&self, mode: AttachMode, size: Size) -> Result<Attachment, TerminalError> {
+        let reply = self.actor.ask(|reply| TerminalMessage::Attach(mode, size, reply)).await;
+        let link = reply.map_err(|_| TerminalError::AttachAfterClose)??;
+        Ok(self.attachment(mode, link))
+    }
+
+    pub(super) fn attachment(&self, mode: AttachMode, link: ClientLink) -> Attachment {
+        Attachment::new(self.actor.clone(), self.input.clone(), mode, link)
+    }
+
+    /// Types `text`, followed by Enter if `enter` is set.
+    pub(crate) async fn send(&self, text: &[u8], enter: bool) -> Result<(), TerminalError> {
+        timeout(SEND_TIMEOUT, self.type_text(text, enter)).await.map_err(|_| TerminalError::NotReading)?
+    }
+
+    async fn type_text(&self, text: &[u8], enter: bool) -> Result<(), TerminalError> {
+        let is_canonical =
+            self.actor.ask(TerminalMessage::IsCanonical).await.map_err(|_| TerminalError::Closed)??;
+        let mut lines = text.split(|byte| b"\r\n".contains(byte));
+        if is_canonical && lines.any(|line| line.len() > MAX_LINE_LENGTH) {
+            return Err(TerminalError::LineTooLong { max_length: MAX_LINE_LENGTH });
+        }
+        self.write(text).await?;
+        if enter {
+            if !is_canonical && !text.is_empty() {
+                sleep(ENTER_DELAY).await;
+            }
+            self.write(b"\r").await?;
+        }
+        Ok(())
+    }
+
+    /// Completes when the pty has taken all of `bytes`. Cancelling the future drops the bytes that remain.
+    async fn write(&self, bytes: &[u8]) -> Result<(), TerminalError> {
+        let (written, completion) = oneshot::channel();
+        let sender_gone = CancellationToken::new();
+        let _cancel_on_drop = sender_gone.clone().drop_guard();
+        let input = Input { bytes: bytes.to_vec(), sender_gone, written: Some(written) };
+        self.input.send(input).await.map_err(|_| TerminalError::Closed)?;
+        completion.await.map_err(|_| TerminalError::Closed)
+    }
+
+    /// Waits for `condition`, without a time limit. A terminal that has closed counts as idle.
+    pub(crate) async fn wait(&self, condition: &Condition) -> WaitResult {
+        if let Some(text) = &condition.contains
+            && self.actor.ask(|reply| TerminalMessage::WaitForText(text.clone(), reply)).await.is_err()
+            && !screen_contains(self.text(true).await, text)
+        {
+            return WaitResult::Ended;
+        }
+        if let Some(period) = condition.idle {
+            tokio::select! {
+                () = self.closed() => {}
+                () = self.idle_for(period) => {}
+            }
+        }
+        WaitResult::Met
+    }
+
+    async fn idle_for(&self, period: Duration) {
+        let mut idle_since = Instant::now();
+        loop {
+            sleep_until(idle_since + period).await;
+            match self.actor.ask(TerminalMessage::LastOutputTime).await {
+                Ok(last_output) if last_output > idle_since => idle_since = last_output,
+                _ => return,
+            }
+        }
+    }
+
+    async fn closed(&self) {
+        // An error means that the actor is gone.
+        self.published.clone().wait_for(|published| published.final_text.is_some()).await.ok();
+    }
+}

@@ -1,0 +1,41 @@
+//! The messages of the `Terminal` actor.
+
+use std::io;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::clients::{AttachMode, ClientId, ClientLink};
+use super::error::TerminalError;
+use super::screen::Size;
+
+pub enum TerminalMessage {
+    /// The pty has output. The actor reads once when back-pressure allows, and replies with the result of the read.
+    PtyReadable(oneshot::Sender<io::Result<usize>>),
+    /// The timer for a controller that takes no output has fired.
+    StallTimer,
+    /// The timer for the next search of the screen has fired.
+    SearchTimer,
+    /// A write to the recording's files has completed.
+    RecordingWritten,
+
+    Attach(AttachMode, Size, oneshot::Sender<Result<ClientLink, TerminalError>>),
+    /// The client has taken its last chunk of output and wants the next.
+    ClientReady(ClientId),
+    /// Read everything that the program has printed so far, and put it in the client's channel.
+    CatchUp(ClientId, oneshot::Sender<io::Result<()>>),
+    Resize(ClientId, Size, oneshot::Sender<io::Result<()>>),
+    Detach(ClientId, oneshot::Sender<()>),
+    /// The client's `Attachment` was dropped.
+    ClientDropped(ClientId),
+
+    Text {
+        with_history: bool,
+        reply: oneshot::Sender<String>,
+    },
+    /// The actor replies when the text appears. It drops the reply if the terminal closes first.
+    WaitForText(String, oneshot::Sender<()>),
+    LastOutputTime(oneshot::Sender<Instant>),
+    /// Asks whether the program reads whole lines rather than single keys.
+    IsCanonical(oneshot::Sender<Result<bool, TerminalError>>),
+}

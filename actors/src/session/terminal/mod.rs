@@ -1,0 +1,26 @@
+//! A session's terminal.
+//!
+//! The `Terminal` actor owns the pty, the emulated screen and the table of attached clients. Other code reaches the
+//! actor through a [`TerminalHandle`] or an [`Attachment`]. Input and output pass through bounded channels.
+
+mod actor;
+mod attachment;
+mod clients;
+mod error;
+mod handle;
+mod message;
+mod pty;
+mod recording;
+mod screen;
+#[cfg(test)]
+mod tests;
+mod wait;
+
+pub(crate) use self::actor::{TerminalOptions, start};
+pub use self::attachment::Attachment;
+pub use self::clients::{AttachMode, DetachReason, Output};
+pub use self::error::TerminalError;
+pub use self::handle::{TerminalHandle, TerminalInfo};
+pub(crate) use self::recording::RecordingFiles;
+pub use self::screen::{Size, reset};
+pub use self::wait::{Condition, WaitResult};

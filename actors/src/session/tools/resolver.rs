@@ -1,0 +1,105 @@
+//! Resolves a session's tools and the sources of its secrets, at its launch and at each reload.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use airlock_base::AbsPath;
+use airlock_policy::spec::{SecretSpec, ToolSpec};
+use airlock_sandbox::View;
+
+use super::state::{TOOL_STATE_FOLDER, ToolState};
+use crate::async_io::unblock;
+use crate::audit::SessionId;
+use crate::exec::{ExecContext, Tool, Tools};
+use crate::secrets::{FetchedSecrets, SecretMessage, Source};
+use crate::session::error::SessionError;
+use crate::supervision;
+
+/// Secrets by name. `None` keeps the source that the session already has for that name.
+type SecretSpecs = BTreeMap<String, Option<SecretSpec>>;
+
+pub struct ToolResolver {
+    context: Arc<ExecContext>,
+    /// What the agent's sandbox can access.
+    agent: Arc<View>,
+    /// Holds the state folder of each of the session's tools.
+    state_root: AbsPath,
+    has_state_actor: bool,
+}
+
+impl ToolResolver {
+    pub fn new(context: Arc<ExecContext>, agent: View, session: &SessionId) -> Self {
+        let state_root = context.services.state_dir.join(TOOL_STATE_FOLDER).join(session.as_str());
+        Self { context, agent: Arc::new(agent), state_root, has_state_actor: false }
+    }
+
+    pub fn agent_view(&self) -> &View {
+        &self.agent
+    }
+
+    /// Resolves the programs of tools and sources, without changing anything that the agent or a tool could notice.
+    pub async fn resolve(
+        &mut self,
+        tools: BTreeMap<String, ToolSpec>,
+        secrets: SecretSpecs,
+    ) -> Result<(Tools, Vec<Arc<Source>>), SessionError> {
+        if tools.is_empty() && secrets.is_empty() {
+            return Ok(Default::default());
+        }
+        let mut current_sources = BTreeMap::new();
+        if secrets.values().any(Option::is_none) {
+            let reply = self.context.secrets.ask(SecretMessage::Sources).await;
+            current_sources = reply.map_err(SessionError::SecretStore)?;
+        }
+        let (agent, state_root) = (self.agent.clone(), self.state_root.clone());
+        let workspace = self.context.workspace.launch_path.clone();
+        let (tools, sources) = unblock(move || {
+            let tools = resolve_tools(tools, &agent, &workspace, &state_root)?;
+            resolve_sources(secrets, current_sources, &agent).map(|sources| (tools, sources))
+        })
+        .await?;
+        if !self.has_state_actor && tools.values().any(|tool| tool.state.is_some()) {
+            let state = ToolState::new(self.state_root.clone());
+            supervision::start(&self.context.session, "", |_| Ok(state))
+                .await
+                .map_err(SessionError::ToolState)?;
+            self.has_state_actor = true;
+        }
+        Ok((tools, sources))
+    }
+
+    /// Replaces all of the session's secrets.
+    pub async fn store_secrets(&self, secrets: FetchedSecrets) -> Result<(), SessionError> {
+        let reply = self.context.secrets.ask(|reply| SecretMessage::Replace(secrets, reply)).await;
+        Ok(reply.map_err(SessionError::SecretStore)??)
+    }
+}
+
+fn resolve_tools(
+    specs: BTreeMap<String, ToolSpec>,
+    agent: &View,
+    workspace: &AbsPath,
+    state_root: &AbsPath,
+) -> Result<Tools, SessionError> {
+    let mut tools = Tools::new();
+    for (name, spec) in specs {
+        let tool = Tool::resolve(&name, spec, agent, workspace, state_root)?;
+        tools.insert(name, Arc::new(tool));
+    }
+    Ok(tools)
+}
+
+fn resolve_sources(
+    specs: SecretSpecs,
+    mut current_sources: BTreeMap<String, Arc<Source>>,
+    agent: &Arc<View>,
+) -> Result<Vec<Arc<Source>>, SessionError> {
+    let mut sources = Vec::new();
+    for (name, spec) in specs {
+        sources.push(match spec {
+            Some(spec) => Source::resolve(name, spec, agent)?,
+            None => current_sources.remove(&name).ok_or(SessionError::SecretChanged(name))?,
+        });
+    }
+    Ok(sources)
+}
