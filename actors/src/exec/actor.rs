@@ -121,7 +121,8 @@ impl Exec {
         let name = &self.call.tool;
         if !self.tool.is_installed {
             let message = format!(
-                "the program of the tool {name} was not on PATH when the session started; install it and start again"
+                "the program of the tool {name} was not on PATH when the session started; install \
+                 it and start again"
             );
             return Err(Reason::NotStarted { status: status::NOT_FOUND, message });
         }

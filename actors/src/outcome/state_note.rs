@@ -92,8 +92,8 @@ impl fmt::Display for StateNote {
             Self::Damaged { path, backup } => {
                 write!(
                     out,
-                    "the session left {path} empty, blanked or half-written, so the last good version stands; \
-                     if you meant to log out or to empty it, do that outside the sandbox"
+                    "the session left {path} empty, blanked or half-written, so the last good \
+                     version stands; if you meant to log out or to empty it, do that outside the sandbox"
                 )?;
                 match backup {
                     Some(backup) => write!(out, "; the session's is in {backup}"),
@@ -118,8 +118,8 @@ impl fmt::Display for StateNote {
             ),
             Self::SettingsWithheld { path, keys } => write!(
                 out,
-                "these changes to {path} were not kept, as they are not known to be harmless: {}; if you want \
-                 them, make them outside the sandbox",
+                "these changes to {path} were not kept, as they are not known to be harmless: {}; \
+                 if you want them, make them outside the sandbox",
                 keys.join(", ")
             ),
             Self::KeysLost(path) => {
@@ -137,8 +137,8 @@ impl fmt::Display for StateNote {
             }
             Self::StandInLost(root) => write!(
                 out,
-                "{root} was removed or moved during the session, so the agent's new history and files are not \
-                 saved; if you move it back, the agent's next launch saves them"
+                "{root} was removed or moved during the session, so the agent's new history and \
+                 files are not saved; if you move it back, the agent's next launch saves them"
             ),
             Self::StandInNotRemoved { root, error } => write!(out, "cannot clear away {root}: {error}"),
             Self::LocksNotReleased { folder, error } => {
@@ -146,7 +146,8 @@ impl fmt::Display for StateNote {
             }
             Self::UnsharedLock => out.write_str(
                 "the agent renewed its login under a lock that only this session saw, as seccomp cannot pass \
-                 calls to Airlock here; if the host or another session renewed it at that moment, log in again",
+                 calls to Airlock here; if the host or another session renewed it at that moment, \
+                 log in again",
             ),
             Self::RecoveryScanFailed(error) => {
                 write!(out, "cannot look for agent state that earlier sessions left unsaved: {error}")
@@ -155,7 +156,9 @@ impl fmt::Display for StateNote {
                 out,
                 "cannot save the agent's state in {root} ({error}); take what you need from it, and remove it"
             ),
-            Self::OfEarlierSession { session, note } => write!(out, "of the earlier session {session}: {note}"),
+            Self::OfEarlierSession { session, note } => {
+                write!(out, "of the earlier session {session}: {note}")
+            }
         }
     }
 }

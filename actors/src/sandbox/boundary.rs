@@ -25,7 +25,8 @@ impl Boundary {
         let choice = services.backends.choose(spec.backend, services.newest_landlock).await;
         let mut skipped_backends: Vec<String> = choice.failures().collect();
         let Some(ability) = choice.ability else {
-            let advice = "`airlock doctor` shows what works here; if this machine is itself the boundary, pass --no-sandbox";
+            let advice = "`airlock doctor` shows what works here; if this machine is itself the \
+                boundary, pass --no-sandbox";
             skipped_backends.push(advice.to_owned());
             return Err(Reason::Unenforced { lines: skipped_backends, gap_keys: Vec::new() });
         };

@@ -50,12 +50,13 @@ pub enum ReadError {
     #[error("cannot be read from {path}: {}; check that file", describe(source))]
     File { path: AbsPath, source: io::Error },
     #[error(
-        "cannot be read from {path}: it leads through {link}, a symlink that a sandbox can replace; check that file"
+        "cannot be read from {path}: it leads through {link}, a symlink that a sandbox can replace; \
+         check that file"
     )]
     ReplaceableLink { path: AbsPath, link: AbsPath },
     #[error(
-        "cannot be read from {path}: it now leads to {target}, which the agent can read; deny that folder, and \
-         restart the session; check that file"
+        "cannot be read from {path}: it now leads to {target}, which the agent can read; deny that \
+         folder, and restart the session; check that file"
     )]
     NoLongerHidden { path: AbsPath, target: AbsPath },
     #[error("cannot be read, as {} failed ({status}); try that command yourself", program.display())]
@@ -133,8 +134,8 @@ pub enum RefreshError {
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
     #[error(
-        "the secret {0} is stale, as its refresh failed; it is tried again by itself, and `airlock daemon logs` \
-         outside shows why"
+        "the secret {0} is stale, as its refresh failed; it is tried again by itself, and `airlock \
+         daemon logs` outside shows why"
     )]
     Stale(String),
     #[error("the secret {0} has expired, and is being read again; try again in a moment")]

@@ -10,8 +10,8 @@
 //! 2. Implement [`Worker`] for a struct that owns the actor's resource, with an enum for its messages.
 //! 3. Call [`start`] from the supervisor. For a child of the root, call `Daemon::start_service` instead.
 //!
-//! Other code reaches the actor through its [`Address`], or through a [`Service`] if the actor is restarted. The actor's
-//! [`Node`] runs its background tasks and stops it.
+//! Other code reaches the actor through its [`Address`], or through a [`Service`] if the actor is restarted. The
+//! actor's [`Node`] runs its background tasks and stops it.
 
 mod actor;
 mod address;

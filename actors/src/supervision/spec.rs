@@ -128,16 +128,32 @@ impl Role {
                 Spec { parents: &[Root], on_failure: RESTART, ..DEFAULT },
             SessionRegistry | AgentRunRegistry =>
                 Spec { parents: &[Root], on_failure: EndParent, ..DEFAULT },
-            Connection =>
-                Spec { parents: &[ControlListener], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
-            AgentRun =>
-                Spec { parents: &[AgentRunRegistry], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
-            Uplink =>
-                Spec { parents: &[UplinkSupervisor], on_failure: Isolate, drain_timeout: seconds(1), ..DEFAULT },
+            Connection => Spec {
+                parents: &[ControlListener],
+                on_failure: Isolate,
+                drain_timeout: seconds(1),
+                ..DEFAULT
+            },
+            AgentRun => Spec {
+                parents: &[AgentRunRegistry],
+                on_failure: Isolate,
+                drain_timeout: seconds(1),
+                ..DEFAULT
+            },
+            Uplink => Spec {
+                parents: &[UplinkSupervisor],
+                on_failure: Isolate,
+                drain_timeout: seconds(1),
+                ..DEFAULT
+            },
 
             // A session.
-            Session =>
-                Spec { parents: &[SessionRegistry], on_failure: Isolate, stop_timeout: seconds(10), ..DEFAULT },
+            Session => Spec {
+                parents: &[SessionRegistry],
+                on_failure: Isolate,
+                stop_timeout: seconds(10),
+                ..DEFAULT
+            },
             SecretStore | ToolSocket | Cgroup | Terminal =>
                 Spec { parents: &[Session], on_failure: EndParent, ..DEFAULT },
             AgentState | ToolState =>
@@ -154,8 +170,12 @@ impl Role {
             // One sandbox, of a session or of a tool.
             Proxy | PathGuard =>
                 Spec { parents: &[Session, Exec], on_failure: EndParent, ..DEFAULT },
-            Scratch =>
-                Spec { parents: &[Session, Exec], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
+            Scratch => Spec {
+                parents: &[Session, Exec],
+                on_failure: EndParent,
+                stop_timeout: seconds(60),
+                ..DEFAULT
+            },
             Child => Spec {
                 parents: &[Session, Exec],
                 on_failure: EndParent,
@@ -189,7 +209,8 @@ pub const STOP_ORDER: [Role; 27] = {
         // The daemon's own actors. Connections outlive sessions so that clients learn how their sessions ended, and the
         // audit log outlives everything.
         SessionRegistry, AgentRun, Connection, Uplink, ControlListener,
-        UplinkSupervisor, AgentRunRegistry, PasskeyGate, AccessPolicy, PathWatcher, Spares, Spawner, AuditSink,
+        UplinkSupervisor, AgentRunRegistry, PasskeyGate, AccessPolicy,
+        PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
 

@@ -10,7 +10,8 @@ use super::files;
 #[derive(Debug, thiserror::Error)]
 pub enum SeedError {
     #[error(
-        "the disk that holds Airlock's state directory is full, so the agent's state cannot be copied ({0}); make room there"
+        "the disk that holds Airlock's state directory is full, so the agent's state cannot be \
+         copied ({0}); make room there"
     )]
     DiskFull(io::Error),
     #[error("cannot copy the agent's state: {0}; try again")]

@@ -2,8 +2,8 @@
 //!
 //! An agent saves a file by renaming it within its state folder, so that folder must be writable. But the folder's
 //! content decides what the agent runs the next time, with or without a sandbox. The sandbox therefore gets a stand-in
-//! instead: a folder with the host's subfolders mounted in it, and with copies of the host's files. Only what the profile
-//! lists is saved back to the host.
+//! instead: a folder with the host's subfolders mounted in it, and with copies of the host's files. Only what the
+//! profile lists is saved back to the host.
 
 mod actor;
 mod copies;

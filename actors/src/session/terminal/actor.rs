@@ -404,6 +404,9 @@ impl Worker for Terminal {
             TerminalMessage::ClientReady(id) => {
                 if let Some(watcher) = self.watchers.get_mut(&id) {
                     watcher.request_frame();
+                } else if self.is_controller(id) {
+                    // A controller that takes output has not stalled.
+                    self.stall_deadline = None;
                 }
             }
             TerminalMessage::CatchUp(id, reply) => _ = reply.send(self.catch_up(id)),
