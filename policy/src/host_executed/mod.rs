@@ -1,7 +1,9 @@
-//! What `run` tells the user by itself, before and after a session.
+//! Host-executed files: the files in a workspace that programs outside the sandbox run or obey automatically, such as
+//! git hooks and editor tasks. When a session ends, the user is told which of them it created or changed.
 
-pub mod changes;
-pub mod host_run;
+mod reporter;
+mod scanner;
+mod watch_list;
 
-pub use self::changes::Changes;
-pub use self::host_run::Survey;
+pub use self::reporter::ChangeReporter;
+pub use self::scanner::Scanner;

@@ -1,46 +1,36 @@
-//! The policy language: from files and flags to one merged [`Policy`], each rule with its source.
+//! The policy language: from files and flags to one merged [`Policy`], in which each rule has its source.
+//!
+//! - `syntax/` parses YAML and single values. Airlock's other YAML files use it too.
+//! - `model/` holds a policy as plain values.
+//! - `keys/` defines each key once, for both the reader and the JSON Schema.
+//! - `load/` finds the files, follows their bases, and merges them with the flags.
 
-pub mod base;
-pub mod detach_key;
-pub mod edit;
-pub mod env_rule;
-mod error;
-pub mod file;
-pub mod flags;
-pub mod layers;
-pub mod map_key;
-pub mod model;
-pub mod network;
-pub mod reader;
-pub mod resources;
-pub mod routes;
-pub mod secrets;
+mod keys;
+mod load;
+mod model;
+mod syntax;
 #[cfg(test)]
 mod tests;
-pub mod tools;
-pub mod values;
-pub mod yaml;
 
-pub use self::base::{Chain, read};
-pub use self::detach_key::{DetachKey, Key};
-pub use self::edit::{save, with_domain};
-pub use self::env_rule::EnvRule;
-pub use self::error::{PolicyError, unknown};
-pub use self::flags::PolicyFlags;
-pub use self::layers::{Layers, Project, file_in, folders_searched};
-pub use self::map_key::MapKey;
-pub use self::model::{Foundation, Policy, Sourced, Tool, value_of};
-pub use self::network::{Network, can_list, parse_domain, pinned_name};
-pub use self::reader::Reader;
-pub use self::routes::RouteRule;
-pub use self::secrets::{SecretRule, SecretSource};
-pub use self::values::{parse_bool, parse_duration, parse_name, parse_port};
-
-/// The names of a policy file, in a project and in the state directory.
-pub const FILE_NAMES: [&str; 2] = ["airlock.yaml", "egg.yaml"];
-
-/// The language as a JSON Schema, for editors.
-pub const SCHEMA: &str = include_str!("schema.json");
-
-/// The names under which the program is itself rather than a tool.
-pub const PROGRAM_NAMES: [&str; 2] = ["airlock", "wt"];
+pub use self::keys::json_schema;
+pub(crate) use self::keys::reader::Reader;
+pub use self::load::bases::{LoadedPolicy, SourceFile};
+pub use self::load::flags::PolicyFlags;
+pub(crate) use self::load::layers::searched_folders;
+pub use self::load::layers::{FILE_NAMES, Layers, ProjectPolicy, find_policy_file};
+pub use self::model::detach_key::{DetachKey, InvalidDetachKey, Key};
+pub use self::model::env_rule::EnvRule;
+pub use self::model::network::{Network, PublishedPort, RouteRule};
+pub use self::model::policy::{BuiltInBase, Policy};
+pub use self::model::resources::Limit;
+pub use self::model::secret::{SecretRule, SecretSource};
+pub use self::model::sourced::{Sourced, value_or_default};
+pub use self::model::tool::{PROGRAM_NAMES, Tool};
+pub use self::syntax::error::{PolicyError, UnknownName};
+pub(crate) use self::syntax::file::read_regular_file;
+pub use self::syntax::map_key::MapKey;
+pub(crate) use self::syntax::values::parse_host_name;
+pub use self::syntax::values::{
+    ValueError, is_valid_domain, parse_bool, parse_domain, parse_duration, parse_name, parse_port,
+};
+pub use self::syntax::yaml;

@@ -4,26 +4,29 @@ use airlock_base::AbsPath;
 use airlock_sandbox::Layer;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::syntax::values;
 use super::*;
-use crate::setting::Setting;
+use crate::context::LaunchContext;
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Policy, PolicyError> {
     parse_as(Layer::Project, text)
 }
 
 fn parse_as(layer: Layer, text: impl AsRef<[u8]>) -> Result<Policy, PolicyError> {
-    let setting = Setting::example();
-    let policy = Chain::parse(&setting.cwd.join("p.yaml"), text.as_ref().into(), layer, &setting)?.policy;
-    policy.check().map(|()| policy)
+    let context = LaunchContext::example();
+    let policy =
+        LoadedPolicy::parse(&context.cwd.join("p.yaml"), text.as_ref().into(), layer, &context)?.policy;
+    policy.validate().map(|()| policy)
 }
 
-const CLEAN: &str = "fs:\n  - deny:~/x\n  - deny-write:./y\n  - out\nnetwork:\n  domains: [a.test]\n  local_ports: [80]\nenv: [CI]\n";
+const VALID: &str = "fs:\n  - deny:~/x\n  - deny-write:./y\n  - out\n\
+                     network:\n  domains: [a.test]\n  local_ports: [80]\nenv: [CI]\n";
 
 #[test]
 fn path_rules_start_at_the_home_folder_or_the_workspace() {
-    let rules: Vec<_> = parse(CLEAN)
+    let rules: Vec<_> = parse(VALID)
         .unwrap()
         .fs
         .iter()
@@ -56,12 +59,12 @@ fn ordinary_variations_give_the_same_policy() {
         ("local_ports: [80]", "local-ports: '80'"),
         ("[CI]", "CI"),
     ] {
-        assert_eq!(parse(CLEAN.replace(from, to)), parse(CLEAN), "{to:?}");
+        assert_eq!(parse(VALID.replace(from, to)), parse(VALID), "{to:?}");
     }
 }
 
 #[test]
-fn what_says_nothing_allows_nothing() {
+fn an_empty_value_allows_nothing() {
     for text in [
         "",
         "\n# only a note\n",
@@ -78,7 +81,7 @@ fn what_says_nothing_allows_nothing() {
 }
 
 #[test]
-fn each_fault_names_its_line_and_a_fix() {
+fn each_error_names_its_line_and_a_fix() {
     for (text, expected) in [
         ("fs:\n  - deyn:~/x", "p.yaml:2: unknown rule \"deyn:\"; did you mean \"deny:\"?"),
         ("\nnetwrok: none", "p.yaml:2: unknown key \"netwrok\"; did you mean \"network\"?"),
@@ -143,14 +146,14 @@ fn each_fault_names_its_line_and_a_fix() {
 }
 
 #[test]
-fn a_value_in_place_of_a_secrets_source_is_not_repeated() {
+fn an_error_does_not_quote_a_secret_written_instead_of_its_source() {
     for text in ["secrets: {A: hunter2/hunter2}", "secrets: {A: {env: hunter2/hunter2}}"] {
         assert!(!parse(text).unwrap_err().to_string().contains("hunter2"));
     }
 }
 
 #[test]
-fn oversized_deep_and_exploding_input_is_refused() {
+fn oversized_input_deep_nesting_and_alias_bombs_are_rejected() {
     let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x]\n".to_owned();
     bomb.extend(
         (1..30).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(8))),
@@ -164,9 +167,9 @@ fn oversized_deep_and_exploding_input_is_refused() {
 }
 
 #[test]
-fn durations_take_the_forms_people_type() {
+fn durations_accept_common_notations() {
     for text in ["90", "90s", "1m30s", "1m 30s", "1.5m", " 90S "] {
-        assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        assert_eq!(parse_duration(text).ok(), Some(Duration::from_secs(90)), "{text}");
     }
     for text in ["", "0", "-1", "inf", "nan", "1e30", "soon"] {
         assert!(parse_duration(text).is_err(), "{text}");
@@ -174,9 +177,9 @@ fn durations_take_the_forms_people_type() {
 }
 
 #[test]
-fn sizes_take_the_forms_people_type() {
+fn sizes_accept_common_notations() {
     for text in ["2G", "2GB", "2 GiB", "2gi", "2048m", "2147483648", "2147483648 B", "2.0gb"] {
-        assert_eq!(values::parse_size(text), Ok(2 << 30), "{text}");
+        assert_eq!(values::parse_size(text).ok(), Some(2 << 30), "{text}");
     }
     for text in ["G", "-1G", "2 GiBs", "1e3", "0.1", "99999999999T", "2,5G"] {
         assert!(values::parse_size(text).is_err(), "{text}");
@@ -184,38 +187,46 @@ fn sizes_take_the_forms_people_type() {
 }
 
 #[test]
-fn limits_and_switches_merge_like_the_rest() {
+fn a_stronger_layer_replaces_only_the_limits_and_booleans_that_it_sets() {
     let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\naudit: true").unwrap();
     policy.merge(parse("resources: {memory: 1k, max_pids: '', max_fds: 0}\naudit: no").unwrap());
     let expected = json!({"memory": 1024, "cpu": 90, "max_pids": null, "max_fds": null});
-    assert_eq!((json!(policy.resources()), value_of(&policy.audit)), (expected, false));
+    assert_eq!((json!(policy.resources()), value_or_default(&policy.audit)), (expected, false));
 }
 
 #[test]
-fn the_schema_has_exactly_the_parsers_keys() {
-    let schema: Value = serde_json::from_str(SCHEMA).unwrap();
-    for (pointer, keys) in [
-        ("", Vec::from_iter(file::PolicyKey::names())),
-        ("/properties/base/anyOf/1", Vec::from_iter(base::MaskKey::names())),
-        ("/properties/resources", Vec::from_iter(resources::Key::names())),
-        ("/definitions/network/anyOf/1", Vec::from_iter(network::NetworkKey::names())),
-        ("/definitions/route", Vec::from_iter(routes::Key::names())),
-        ("/definitions/secret", Vec::from_iter(secrets::Key::names())),
-        ("/definitions/tool", Vec::from_iter(tools::Key::names())),
-    ] {
-        let listed = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap();
-        assert_eq!(Vec::from_iter(listed.keys()), keys, "{pointer}");
-    }
+fn an_empty_allow_list_allows_nothing() {
+    let text =
+        "secrets: {A: {env: A}}\ntools: {t: {allow: }}\nnetwork: {routes: {a.test: {secret: A, allow: }}}";
+    let policy = parse(text).unwrap();
+    assert_eq!(policy.tools["t"].arguments.allow, Some(Vec::new()));
+    assert_eq!(policy.network.routes["a.test"].value.requests.allow, Some(Vec::new()));
+}
+
+#[test]
+fn the_schema_describes_each_top_level_key_that_the_reader_accepts() {
+    let schema = json_schema();
+    let properties = schema["properties"].as_object().unwrap();
+    let names: Vec<&str> = properties.keys().map(String::as_str).collect();
+    let error = parse("no_such_key_exists: 1").unwrap_err().to_string();
+    assert!(error.ends_with(&names.join(", ")), "{error}");
+    assert!(properties.values().all(|property| property["description"].is_string()));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(2000) })]
 
     #[test]
-    fn a_damaged_policy_is_read_or_refused_with_its_line(at in 0..CLEAN.len(), cut in 0usize..3, damage in "[-:,\\[\\]{}&*!|>'\"#%\\n\\t a~é]{0,3}") {
-        let text = format!("{}{damage}{}", &CLEAN[..at], &CLEAN[CLEAN.len().min(at + cut)..]);
+    fn a_damaged_policy_is_parsed_or_rejected_with_its_line(
+        at in 0..VALID.len(),
+        cut in 0usize..3,
+        damage in "[-:,\\[\\]{}&*!|>'\"#%\\n\\t a~é]{0,3}",
+    ) {
+        let text = format!("{}{damage}{}", &VALID[..at], &VALID[VALID.len().min(at + cut)..]);
         if let Err(error) = parse(text) {
-            prop_assert!(error.to_string().strip_prefix("p.yaml:").is_some_and(|rest| rest.starts_with(char::is_numeric)), "{}", error);
+            let message = error.to_string();
+            let after_file = message.strip_prefix("p.yaml:");
+            prop_assert!(after_file.is_some_and(|rest| rest.starts_with(char::is_numeric)), "{}", message);
         }
     }
 }

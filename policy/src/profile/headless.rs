@@ -1,4 +1,4 @@
-//! How an agent is run without a terminal: it gets its prompt on standard input, and prints its progress line by line.
+//! How an agent runs without a terminal: it reads its prompt from standard input, and prints its progress as lines.
 
 use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
@@ -6,11 +6,11 @@ use strum::{IntoStaticStr, VariantArray};
 use crate::language::yaml::Node;
 use crate::language::{PolicyError, parse_bool};
 
-const CONVERSATION: &str = "{conversation}";
+const MAX_ARGUMENT_LEN: usize = 200;
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-enum Key {
+enum HeadlessKey {
     Args,
     Resume,
     ModelFlag,
@@ -20,47 +20,59 @@ enum Key {
     AnswerInPieces,
 }
 
-/// Places in a line of JSON are JSON Pointers.
+/// The `headless` section of a profile.
 #[derive(Debug, Clone, Default)]
 pub struct Headless {
+    /// The arguments for the first turn.
     args: Vec<String>,
-    /// In place of `args`, to go on with a conversation.
+    /// The arguments for a later turn, in which `{conversation}` becomes the conversation's id.
     resume: Vec<String>,
     model_flag: Option<String>,
-    /// Where a line has the conversation's id.
+    /// A JSON pointer to the conversation's id in a line of output.
     conversation: Option<String>,
-    /// Where a line has the answer. Without this, all of the output is the answer.
+    /// A JSON pointer to the answer in a line of output. If it is `None`, all output is the answer.
     answer: Option<String>,
-    /// What else such a line has.
+    /// JSON pointers, each with the value that it must have in a line that contains the answer.
     answer_when: Vec<(String, String)>,
-    /// Whether such lines in a row add up.
+    /// Whether consecutive lines of the answer are joined.
     answer_in_pieces: bool,
 }
 
-/// What one line of output is.
-pub enum Line<'a> {
+/// What one line of an agent's output contains.
+pub enum OutputLine<'a> {
+    /// A whole answer.
     Answer(&'a str),
+    /// A part of an answer, which is appended to the preceding parts.
     Piece(String),
+    /// No answer.
     Other,
 }
 
+/// The requested model cannot be passed to the agent.
+#[derive(Debug, thiserror::Error)]
+pub enum HeadlessError {
+    /// The profile has no `model_flag`.
+    #[error("this agent's profile has no model_flag; leave `model` out")]
+    NoModelFlag,
+    /// The model's name is not safe as an argument.
+    #[error("that is not a model's name")]
+    InvalidModel,
+}
+
 impl Headless {
-    pub fn parse(section: &Node) -> Result<Self, PolicyError> {
-        let pointer = |text: &str| {
-            text.starts_with('/').then(|| text.to_owned()).ok_or("write a JSON Pointer, like /result")
-        };
+    pub(super) fn read(section: &Node) -> Result<Self, PolicyError> {
         let mut headless = Self::default();
         for (key, value) in section.fields()? {
             match key {
-                Key::Args => headless.args = value.texts()?,
-                Key::Resume => headless.resume = value.texts()?,
-                Key::ModelFlag => headless.model_flag = Some(value.text()?.to_owned()),
-                Key::Conversation => headless.conversation = Some(value.parse(pointer)?),
-                Key::Answer => headless.answer = Some(value.parse(pointer)?),
-                Key::AnswerInPieces => headless.answer_in_pieces = value.parse(parse_bool)?,
-                Key::AnswerWhen => {
-                    for (place, wanted) in value.entries()? {
-                        headless.answer_when.push((place.parse(pointer)?, wanted.text()?.to_owned()));
+                HeadlessKey::Args => headless.args = value.texts()?,
+                HeadlessKey::Resume => headless.resume = value.texts()?,
+                HeadlessKey::ModelFlag => headless.model_flag = Some(value.text()?.to_owned()),
+                HeadlessKey::Conversation => headless.conversation = Some(read_pointer(value)?),
+                HeadlessKey::Answer => headless.answer = Some(read_pointer(value)?),
+                HeadlessKey::AnswerInPieces => headless.answer_in_pieces = value.parse(parse_bool)?,
+                HeadlessKey::AnswerWhen => {
+                    for (pointer, expected) in value.entries()? {
+                        headless.answer_when.push((read_pointer(pointer)?, expected.text()?.to_owned()));
                     }
                 }
             }
@@ -68,47 +80,64 @@ impl Headless {
         Ok(headless)
     }
 
+    /// Whether the agent can continue an earlier conversation.
     pub fn can_resume(&self) -> bool {
         !self.resume.is_empty() && self.conversation.is_some()
     }
 
-    pub fn args(&self, conversation: Option<&str>, model: Option<&str>) -> Result<Vec<String>, String> {
+    /// The arguments for one turn, which resumes `conversation` if that is set.
+    pub fn args(
+        &self,
+        conversation: Option<&str>,
+        model: Option<&str>,
+    ) -> Result<Vec<String>, HeadlessError> {
         let mut args = match conversation {
-            Some(id) => self.resume.iter().map(|word| word.replace(CONVERSATION, id)).collect(),
+            Some(id) => self.resume.iter().map(|arg| arg.replace("{conversation}", id)).collect(),
             None => self.args.clone(),
         };
         if let Some(model) = model {
-            let flag =
-                self.model_flag.clone().ok_or("this agent's profile has no model_flag; leave `model` out")?;
-            args.extend([
-                flag,
-                is_word(model).then_some(model).ok_or("that is not a model's name")?.to_owned(),
-            ]);
+            let flag = self.model_flag.clone().ok_or(HeadlessError::NoModelFlag)?;
+            if !is_safe_argument(model) {
+                return Err(HeadlessError::InvalidModel);
+            }
+            args.extend([flag, model.to_owned()]);
         }
         Ok(args)
     }
 
-    /// The id comes from the sandbox, and becomes an argument.
+    /// The conversation's id in a line of output. The id comes from the sandbox and later becomes an argument, so
+    /// an id that is not safe as one is ignored.
     pub fn conversation<'a>(&self, line: &'a Value) -> Option<&'a str> {
-        line.pointer(self.conversation.as_ref()?)?.as_str().filter(|id| is_word(id))
+        line.pointer(self.conversation.as_ref()?)?.as_str().filter(|id| is_safe_argument(id))
     }
 
-    pub fn read<'a>(&self, text: &str, line: &'a Value) -> Line<'a> {
-        let Some(place) = &self.answer else { return Line::Piece(format!("{text}\n")) };
-        let fits = self
-            .answer_when
-            .iter()
-            .all(|(place, wanted)| line.pointer(place).is_some_and(|found| found == wanted));
-        match line.pointer(place).and_then(Value::as_str).filter(|_| fits) {
-            Some(piece) if self.answer_in_pieces => Line::Piece(piece.to_owned()),
-            Some(answer) => Line::Answer(answer),
-            None => Line::Other,
+    /// Extracts the answer from a line of output, which is given both as `text` and parsed as `json`.
+    pub fn classify_line<'a>(&self, text: &str, json: &'a Value) -> OutputLine<'a> {
+        let Some(pointer) = &self.answer else { return OutputLine::Piece(format!("{text}\n")) };
+        for (pointer, expected) in &self.answer_when {
+            if json.pointer(pointer).is_none_or(|value| value != expected) {
+                return OutputLine::Other;
+            }
+        }
+        match json.pointer(pointer).and_then(Value::as_str) {
+            Some(piece) if self.answer_in_pieces => OutputLine::Piece(piece.to_owned()),
+            Some(answer) => OutputLine::Answer(answer),
+            None => OutputLine::Other,
         }
     }
 }
 
-fn is_word(text: &str) -> bool {
-    text.len() <= 200
+fn read_pointer(node: &Node) -> Result<String, PolicyError> {
+    let text = node.text()?;
+    if !text.starts_with('/') {
+        return Err(node.error("write a JSON Pointer, like /result"));
+    }
+    Ok(text.to_owned())
+}
+
+/// Whether `text` is a short identifier that an agent cannot mistake for a flag.
+fn is_safe_argument(text: &str) -> bool {
+    text.len() <= MAX_ARGUMENT_LEN
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@[]".contains(&byte))
 }

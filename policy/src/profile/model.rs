@@ -1,188 +1,225 @@
-//! One agent's profile. `docs/profiles.md` describes each field.
+//! One agent's profile as plain values. The fields have the names of the keys in `docs/profiles.md`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use airlock_base::AbsPath;
 use airlock_proxy::HostPattern;
 use airlock_sandbox::Source;
 
-use super::Headless;
-use crate::blueprint::builtin::places;
+use super::headless::Headless;
+use crate::builtin::home_paths::effective_location;
+use crate::context::LaunchContext;
 use crate::language::{EnvRule, Sourced};
-use crate::setting::Setting;
 use crate::settings_file::{Change, KeyPath};
-use crate::spec::{LoginSpec, Names};
+use crate::spec::LoginSpec;
 
-/// Folders are given as paths beneath the home folder.
+/// What one agent needs in order to work. Files and folders are relative to the home folder.
 #[derive(Debug, Clone)]
 pub struct Profile {
+    /// The profile's name, which is its file name without `.yaml`.
     pub name: String,
+    /// The source of the rules that the profile adds.
     pub source: Source,
+    /// The names of the agent's executable, in order of preference.
     pub programs: Vec<String>,
-    pub installed_in: Vec<String>,
-    pub domains: Vec<Sourced<HostPattern>>,
-    pub local_ports: Vec<Sourced<u16>>,
-    pub quiet: Vec<HostPattern>,
-    pub env: Vec<Sourced<EnvRule>>,
-    /// Variables that are passed on only while they hold a number or a word such as `true`.
-    pub switches: Vec<EnvRule>,
-    pub env_files: Vec<String>,
-    pub set_env: Vec<(String, String)>,
-    pub args: Vec<String>,
+    /// The folders that the agent needs in order to start, which the `strict` base must not hide.
+    pub(crate) installed_in: Vec<String>,
+    pub(crate) domains: Vec<Sourced<HostPattern>>,
+    pub(crate) local_ports: Vec<Sourced<u16>>,
+    /// Hosts that are refused without a mention in the exit report.
+    pub(crate) quiet: Vec<HostPattern>,
+    pub(crate) env: Vec<Sourced<EnvRule>>,
+    /// Variables that are passed only if their value is a number or a word such as `true`.
+    pub(crate) switches: Vec<EnvRule>,
+    /// The `.env` files that the agent reads.
+    pub(crate) env_files: Vec<String>,
+    pub(crate) set_env: Vec<(String, String)>,
+    /// Arguments that are inserted before the user's.
+    pub(crate) args: Vec<String>,
+    /// The agent's flag for skipping permission prompts.
     pub skip_flag: Option<String>,
-    pub skip_env: Vec<(String, String)>,
-    pub provider: ProviderForm,
-    /// The variables that can hold its API key, each with the hosts that take it, the provider's main one first.
-    pub keys: Vec<(String, Vec<String>)>,
+    /// Variables that are set together with `skip_flag`.
+    pub(crate) skip_env: Vec<(String, String)>,
+    pub(crate) provider: ProviderConfig,
+    pub(crate) keys: Vec<KeyVariable>,
+    /// The advice that `run` prints if the agent has no login.
     pub login_advice: Option<String>,
-    pub writable: Vec<String>,
-    pub private: Vec<String>,
-    /// Its state folders, the main one first.
-    pub state: Vec<State>,
+    /// Folders that the session shares with the host.
+    pub(crate) writable: Vec<String>,
+    /// Folders of which the session gets an empty, private version.
+    pub(crate) private: Vec<String>,
+    /// The state folders, the main one first.
+    pub(crate) state: Vec<StateFolder>,
+    /// How to run the agent without a terminal.
     pub headless: Option<Headless>,
 }
 
-/// How the agent reads its provider's address.
+/// A variable that can hold the agent's API key.
+#[derive(Debug, Clone)]
+pub struct KeyVariable {
+    pub name: String,
+    /// The hosts that receive the key, the provider's main host first.
+    pub hosts: Vec<String>,
+}
+
+/// How the agent accepts the URL of another provider.
 #[derive(Debug, Clone, Default)]
-pub struct ProviderForm {
+pub struct ProviderConfig {
+    /// The variables from which Airlock reads the URL.
     pub read_from: Vec<String>,
+    /// The variables in which the agent gets the URL.
     pub passed_as: Vec<String>,
-    /// The path that it needs, if the address has none.
+    /// The path to append if the URL has none.
     pub needs_path: String,
-    /// The end of the path that it adds by itself.
+    /// The path that the agent appends itself, and that is therefore removed from the URL.
     pub adds_path: String,
 }
 
-/// One state folder. Names that end in `/` are folders, which a launch creates.
+/// One of the agent's state folders. In the lists, a name that ends in `/` is a folder, which a launch creates.
 #[derive(Debug, Clone, Default)]
-pub struct State {
+pub struct StateFolder {
     pub folder: String,
+    /// A variable that overrides `folder`.
     pub variable: Option<String>,
     pub login: Vec<LoginSpec>,
+    /// The folders that the agent creates as locks.
     pub locks: Vec<String>,
+    /// Entries whose changes reach the host.
     pub shared: Vec<String>,
+    /// Folders that the sessions of one workspace share.
     pub per_workspace: Vec<String>,
+    /// Entries that are read-only in a session.
     pub protected: Vec<String>,
+    /// Like `protected`, but a new entry is discarded without a message.
     pub scratch: Vec<String>,
+    /// Entries that are left out of the stand-in.
     pub private: Vec<String>,
     pub settings: Vec<SettingsFile>,
 }
 
+/// The rules for one settings file. [`SettingsSpec`](crate::spec::SettingsSpec) describes the four lists of keys.
 #[derive(Debug, Clone, Default)]
 pub struct SettingsFile {
     pub name: String,
+    /// The file's path on the host, if it is not in the state folder.
     pub kept_at: Option<String>,
     pub harmless: Vec<String>,
     pub bookkeeping: Vec<String>,
     pub remembered: Vec<String>,
     pub dropped: Vec<String>,
+    /// Values that the session always gets.
     pub set: Vec<Change>,
+    /// Values that the session gets unless the file has the paired key.
     pub set_unless: Vec<(KeyPath, Change)>,
+    /// Values that the session gets with another provider.
     pub set_with_provider: Vec<Change>,
+    /// Values that the session gets with another provider, unless the file has its own.
     pub default_with_provider: Vec<Change>,
 }
 
-impl State {
-    /// Where the folder is for this launcher.
-    pub fn place(&self, setting: &Setting) -> AbsPath {
-        self.moved_to(setting).unwrap_or_else(|| place_of(setting, &self.folder))
+impl StateFolder {
+    /// The folder's path for this launch, with its symlinks unresolved.
+    pub fn location(&self, context: &LaunchContext) -> AbsPath {
+        self.location_from_variable(context).unwrap_or_else(|| effective_location(context, &self.folder))
     }
 
-    pub fn moved_to(&self, setting: &Setting) -> Option<AbsPath> {
-        setting.variable(self.variable.as_ref()?).map(|folder| setting.cwd.join(folder))
+    /// The host's path of `file`, if that is outside the folder. When the folder's variable is set, the agent keeps
+    /// the file inside the folder.
+    pub fn external_path(&self, file: &SettingsFile, context: &LaunchContext) -> Option<AbsPath> {
+        if self.location_from_variable(context).is_some() {
+            return None;
+        }
+        Some(context.home.join(file.kept_at.as_ref()?))
     }
-}
 
-/// Where a folder beneath the home folder is, once variables have moved it.
-pub fn place_of(setting: &Setting, usual: &str) -> AbsPath {
-    places(setting, usual).pop().unwrap_or_else(|| setting.home.join(usual))
-}
-
-/// The patterns among `lists` that are for the top of the state folder.
-pub fn top_names(lists: &[&[String]]) -> Names {
-    let names = lists.iter().copied().flatten().map(|name| name.trim_end_matches('/'));
-    Names(names.filter(|name| !name.contains('/')).map(str::to_owned).collect())
-}
-
-/// Whether a variable's value is too plain to be a credential.
-fn is_switch(name: &str, value: &str) -> bool {
-    const WORDS: [&str; 7] = ["true", "false", "yes", "no", "on", "off", "auto"];
-    let is_number =
-        value.parse::<u32>().is_ok() && !["PASS", "SECRET"].iter().any(|word| name.contains(word));
-    is_number || WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
+    fn location_from_variable(&self, context: &LaunchContext) -> Option<AbsPath> {
+        Some(context.cwd.join(context.variable(self.variable.as_ref()?)?))
+    }
 }
 
 impl Profile {
-    pub fn answers_to(&self, word: &str) -> bool {
-        self.name == word || self.programs.iter().any(|program| program == word)
-    }
-
-    /// Whether the agent gets this variable of the launcher's, or something in its place.
-    pub fn reads_variable(&self, name: &str) -> bool {
-        let mut own = self.keys.iter().map(|(variable, _)| variable).chain(&self.provider.read_from);
-        own.any(|known| known == name) || self.env.iter().any(|rule| rule.value.passes(name.as_ref()))
-    }
-
-    /// Without `is_sandboxed` the profile's `args` are left out, as they switch off the agent's own sandbox.
-    pub fn argv(
-        &self,
-        mut argv: Vec<OsString>,
-        skip_permissions: bool,
-        is_sandboxed: bool,
-        setting: &Setting,
-    ) -> Vec<OsString> {
-        let Some(command) = argv.first_mut() else { return argv };
-        // With `--profile` the command may be a shell, which knows nothing of the agent's flag.
-        let is_the_agent =
-            Path::new(command).file_name().is_some_and(|name| self.answers_to(&name.to_string_lossy()));
-        if *command == *self.name {
-            self.programs
-                .iter()
-                .find(|program| setting.has_program(program))
-                .or(self.programs.first())
-                .inspect(|program| *command = program.into());
+    /// A profile that adds nothing.
+    pub(super) fn empty(name: &str, source: Source) -> Self {
+        Self {
+            name: name.to_owned(),
+            source,
+            programs: Vec::new(),
+            installed_in: Vec::new(),
+            domains: Vec::new(),
+            local_ports: Vec::new(),
+            quiet: Vec::new(),
+            env: Vec::new(),
+            switches: Vec::new(),
+            env_files: Vec::new(),
+            set_env: Vec::new(),
+            args: Vec::new(),
+            skip_flag: None,
+            skip_env: Vec::new(),
+            provider: ProviderConfig::default(),
+            keys: Vec::new(),
+            login_advice: None,
+            writable: Vec::new(),
+            private: Vec::new(),
+            state: Vec::new(),
+            headless: None,
         }
-        if let Some(flag) = self
-            .skip_flag
-            .as_ref()
-            .filter(|_| skip_permissions && is_the_agent && !self.skips_permissions(&argv))
-        {
-            argv.insert(1, flag.into());
+    }
+
+    /// Whether `name` is the name of the profile or of one of its programs.
+    pub(super) fn matches_name(&self, name: &str) -> bool {
+        self.name == name || self.programs.iter().any(|program| program == name)
+    }
+
+    /// Whether the agent gets the launcher's variable `name`, or a replacement for it.
+    pub(crate) fn reads_variable(&self, name: &str) -> bool {
+        self.keys.iter().any(|key| key.name == name)
+            || self.provider.read_from.iter().any(|variable| variable == name)
+            || self.env.iter().any(|rule| rule.value.passes(name.as_ref()))
+    }
+
+    /// Whether `command` runs the agent. With `--profile`, it may be another program, such as a shell.
+    pub(crate) fn is_agent_command(&self, command: &OsStr) -> bool {
+        Path::new(command).file_name().is_some_and(|name| self.matches_name(&name.to_string_lossy()))
+    }
+
+    /// The first of `programs` that is installed, or else the first.
+    pub(crate) fn preferred_program(&self, context: &LaunchContext) -> Option<&String> {
+        self.programs.iter().find(|program| context.has_program(program)).or(self.programs.first())
+    }
+
+    pub(crate) fn has_skip_flag(&self, argv: &[OsString]) -> bool {
+        self.skip_flag.as_ref().is_some_and(|flag| argv.iter().any(|arg| *arg == **flag))
+    }
+
+    /// The rules for the variables that the profile passes and sets when the command is `argv`.
+    pub(crate) fn env_rules(&self, context: &LaunchContext, argv: &[OsString]) -> Vec<Sourced<EnvRule>> {
+        let mut rules: Vec<EnvRule> = self.keys.iter().map(|key| EnvRule::Pass(key.name.clone())).collect();
+        rules.extend(self.state.iter().filter_map(|state| state.variable.clone()).map(EnvRule::Pass));
+        for (name, value) in &context.env {
+            // A name that ends in `*` would become a pattern, and pass other variables unchecked.
+            if self.switches.iter().any(|rule| rule.passes(name))
+                && let Some(name) = name.to_str()
+                && !name.ends_with('*')
+                && is_switch(name, &value.to_string_lossy())
+            {
+                rules.push(EnvRule::Pass(name.to_owned()));
+            }
         }
-        argv.splice(1..1, self.args.iter().filter(|_| is_the_agent && is_sandboxed).map(OsString::from));
-        argv
+        let state = self.state.first().map_or_else(|| context.home.clone(), |state| state.location(context));
+        let skip_env = if self.has_skip_flag(argv) { &self.skip_env[..] } else { &[] };
+        for (name, template) in self.set_env.iter().chain(skip_env) {
+            let parts: Vec<&OsStr> = template.split("{state}").map(OsStr::new).collect();
+            rules.push(EnvRule::Set(name.clone(), parts.join(state.as_os_str())));
+        }
+        let sourced = rules.into_iter().map(|value| Sourced { value, source: self.source.clone() });
+        self.env.iter().cloned().chain(sourced).collect()
     }
+}
 
-    fn skips_permissions(&self, argv: &[OsString]) -> bool {
-        self.skip_flag.as_ref().is_some_and(|flag| argv.iter().any(|word| *word == **flag))
-    }
-
-    pub fn env_rules(&self, setting: &Setting, argv: &[OsString]) -> Vec<Sourced<EnvRule>> {
-        let state =
-            self.state.first().map(|state| state.place(setting)).unwrap_or_else(|| setting.home.clone());
-        let set =
-            self.set_env.iter().chain(self.skip_env.iter().filter(|_| self.skips_permissions(argv))).map(
-                |(name, value)| {
-                    let parts: Vec<_> = value.split("{state}").map(std::ffi::OsStr::new).collect();
-                    EnvRule::Set(name.clone(), parts.join(state.as_os_str()))
-                },
-            );
-        let switches = setting.env.iter().filter(|(name, value)| {
-            self.switches.iter().any(|rule| rule.passes(name))
-                && is_switch(&name.to_string_lossy(), &value.to_string_lossy())
-        });
-        let passed =
-            self.keys
-                .iter()
-                .map(|(variable, _)| variable)
-                .chain(self.state.iter().flat_map(|state| &state.variable))
-                .cloned()
-                .chain(switches.filter_map(|(name, _)| {
-                    name.to_str().filter(|name| !name.ends_with('*')).map(str::to_owned)
-                }))
-                .map(EnvRule::Pass);
-        let own = passed.chain(set).map(|value| Sourced { value, source: self.source.clone() });
-        self.env.iter().cloned().chain(own).collect()
-    }
+/// Whether a variable's value is too simple to be a credential.
+fn is_switch(name: &str, value: &str) -> bool {
+    const WORDS: [&str; 7] = ["true", "false", "yes", "no", "on", "off", "auto"];
+    let may_be_pin = name.contains("PASS") || name.contains("SECRET");
+    (value.parse::<u32>().is_ok() && !may_be_pin) || WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
 }

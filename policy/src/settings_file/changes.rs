@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wildmatch::WildMatch;
 
-/// A JavaScript program that merges settings can be made to apply these to every object.
-const INHERITED: [&str; 3] = ["__proto__", "constructor", "prototype"];
+/// These keys never match a pattern. A JavaScript program that merges settings could apply their values to every
+/// object, which is known as prototype pollution.
+const PROTOTYPE_KEYS: [&str; 3] = ["__proto__", "constructor", "prototype"];
 
 /// The keys that lead to a value, outermost first.
 pub type KeyPath = Vec<String>;
@@ -13,60 +14,69 @@ pub type KeyPath = Vec<String>;
 /// One value that is set or removed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    /// Where.
+    /// The value's position in the file.
     pub keys: KeyPath,
-    /// The new value; `None` removes it.
+    /// The new value. `None` removes the key.
     pub value: Option<Value>,
 }
 
 impl Change {
-    pub fn is_among(&self, patterns: &[String]) -> bool {
-        is_among(&self.keys, patterns)
+    /// Applies [`key_matches`] to the changed key.
+    pub fn matches(&self, patterns: &[String]) -> bool {
+        key_matches(&self.keys, patterns)
     }
 }
 
-/// Whether one of `patterns` names this key, or a key above it.
-pub fn is_among(keys: &[String], patterns: &[String]) -> bool {
-    let covers = |pattern: &String| {
+/// Whether one of `patterns`, such as `projects.*.last*`, matches the key at `keys` or a key that contains it.
+pub fn key_matches(keys: &[String], patterns: &[String]) -> bool {
+    if keys.iter().any(|key| PROTOTYPE_KEYS.contains(&key.as_str())) {
+        return false;
+    }
+    patterns.iter().any(|pattern| {
         let mut keys = keys.iter();
         pattern.split('.').all(|part| keys.next().is_some_and(|key| WildMatch::new(part).matches(key)))
-    };
-    patterns.iter().any(covers) && !keys.iter().any(|key| INHERITED.contains(&key.as_str()))
+    })
 }
 
+/// The value at `keys`. A null counts as absent.
 pub fn value_at<'a>(document: &'a Value, keys: &[String]) -> Option<&'a Value> {
     keys.iter().try_fold(document, |value, key| value.get(key)).filter(|value| !value.is_null())
 }
 
-/// What turns `before` into `after`. A list is one value; null and whatever is empty count as absent.
-pub fn between(before: &Value, after: &Value) -> Vec<Change> {
+/// The changes that turn `before` into `after`. A list is one value. Null, an empty list and an empty table count as
+/// absent.
+pub fn diff(before: &Value, after: &Value) -> Vec<Change> {
     let mut changes = Vec::new();
-    compare(Some(before), Some(after), &mut Vec::new(), &mut changes);
+    diff_at(Some(before), Some(after), &mut Vec::new(), &mut changes);
     changes
 }
 
-fn compare(before: Option<&Value>, after: Option<&Value>, keys: &mut KeyPath, changes: &mut Vec<Change>) {
+fn diff_at(before: Option<&Value>, after: Option<&Value>, keys: &mut KeyPath, changes: &mut Vec<Change>) {
     if before == after {
         return;
     }
-    let is_leaf = |value: &&Value| {
-        !value.is_object() && !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
-    };
-    let leaf = |value: Option<&Value>| value.filter(is_leaf).cloned();
-    let (old_leaf, new_leaf) = (leaf(before), leaf(after));
-    // Removals come first, to make room for a value of another kind.
-    if old_leaf.is_some() && new_leaf.is_none() {
+    let new_leaf = after.filter(|value| is_leaf(value));
+    // A removal comes first, so that a table can replace the removed value.
+    if before.is_some_and(is_leaf) && new_leaf.is_none() {
         changes.push(Change { keys: keys.clone(), value: None });
     }
     let empty = Map::new();
     let [old, new] = [before, after].map(|value| value.and_then(Value::as_object).unwrap_or(&empty));
     for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
         keys.push(key.clone());
-        compare(old.get(key), new.get(key), keys, changes);
+        diff_at(old.get(key), new.get(key), keys, changes);
         keys.pop();
     }
-    if new_leaf.is_some() {
-        changes.push(Change { keys: keys.clone(), value: new_leaf });
+    if let Some(value) = new_leaf {
+        changes.push(Change { keys: keys.clone(), value: Some(value.clone()) });
+    }
+}
+
+fn is_leaf(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Object(_) => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Bool(_) | Value::Number(_) | Value::String(_) => true,
     }
 }
 
@@ -80,15 +90,13 @@ mod tests {
     use crate::settings_file::Format;
 
     #[test]
-    fn a_pattern_covers_its_key_and_those_beneath_and_nothing_else() {
+    fn a_pattern_matches_only_its_key_and_the_keys_nested_under_it() {
         let patterns = ["model", "projects.*.last*"].map(str::to_owned);
-        let is_among = |keys: &[&str]| {
-            Change { keys: keys.iter().map(|key| key.to_string()).collect(), value: None }.is_among(&patterns)
+        let matches = |keys: &[&str]| {
+            Change { keys: keys.iter().map(|key| key.to_string()).collect(), value: None }.matches(&patterns)
         };
         assert!(
-            is_among(&["model"])
-                && is_among(&["model", "name"])
-                && is_among(&["projects", "/a.b", "lastCost"])
+            matches(&["model"]) && matches(&["model", "name"]) && matches(&["projects", "/a.b", "lastCost"])
         );
         for keys in [
             &["models"][..],
@@ -96,7 +104,7 @@ mod tests {
             &["projects", "/a", "mcpServers"],
             &["model", "__proto__", "hooks"],
         ] {
-            assert!(!is_among(keys), "{keys:?}");
+            assert!(!matches(keys), "{keys:?}");
         }
     }
 
@@ -118,9 +126,9 @@ mod tests {
         #[test]
         fn the_changes_turn_one_file_into_the_other(before in document(), after in document()) {
             for format in [Format::Json, Format::Toml] {
-                let first = format.edit("", &between(&json!({}), &before)).unwrap();
-                let second = format.edit(&first, &between(&before, &after)).unwrap();
-                prop_assert_eq!(between(&format.parse(&second).unwrap(), &after), [], "{}", second);
+                let first = format.edit("", &diff(&json!({}), &before)).unwrap();
+                let second = format.edit(&first, &diff(&before, &after)).unwrap();
+                prop_assert_eq!(diff(&format.parse(&second).unwrap(), &after), [], "{}", second);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! An agent's settings files, in JSON or TOML, and changes to their keys.
 
-pub mod changes;
-pub mod document;
-pub use self::changes::{Change, KeyPath, is_among};
-pub use self::document::Format;
+mod changes;
+mod document;
+
+pub use self::changes::{Change, KeyPath, diff, key_matches, value_at};
+pub use self::document::{Format, SettingsError};

@@ -1,6 +1,6 @@
-//! What the daemon is told about an agent's state. The launcher works it out from the agent's profile.
+//! How the daemon builds the stand-in for an agent's state folder, and what it saves from it.
 //!
-//! A stand-in's record holds a [`StateSpec`], so these types are part of that stored format.
+//! A stand-in's record stores a [`StateSpec`] by field name, so the serialized names in this file must not change.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -12,70 +12,79 @@ use wildmatch::WildMatch;
 
 use crate::settings_file::{Change, KeyPath};
 
-/// Patterns for the names in one folder, in any case. `*` stands for any text.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Names(pub Vec<String>);
+/// The size of the largest file that is copied. Logs have no limit.
+pub const MAX_COPY_BYTES: u64 = 64 << 20;
 
-impl Names {
-    /// Whether any pattern covers `name`.
-    pub fn cover(&self, name: &OsStr) -> bool {
+/// Case-insensitive patterns for the names in one folder. `*` matches any text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamePatterns(pub Vec<String>);
+
+impl NamePatterns {
+    pub(crate) fn new(patterns: &[&str]) -> Self {
+        Self(patterns.iter().map(|pattern| (*pattern).to_owned()).collect())
+    }
+
+    /// Whether any pattern matches `name`.
+    pub fn matches(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         self.0.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(&name))
     }
 }
 
-/// One of an agent's state folders.
+/// One of an agent's state folders. An entry is a file or folder at its top level.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StateSpec {
-    /// The host's folder, without symlinks.
+    /// The host's folder, with symlinks resolved.
     pub folder: AbsPath,
     /// The session's workspace.
     pub workspace: AbsPath,
-    /// The entries that are mounted in the stand-in, and so need no saving.
+    /// The entries that are mounted into the stand-in, and therefore need no saving.
     pub mounted: BTreeSet<OsString>,
-    /// Those of them that are folders of the workspace's private layer.
+    /// The mounted entries that come from the workspace's private layer instead of from the host's folder.
     pub per_workspace: BTreeSet<OsString>,
-    /// The host's files that the stand-in starts with a copy of, by their paths in it.
+    /// The host's files that are copied into the stand-in, as paths relative to the folder.
     pub copied: BTreeSet<OsString>,
     /// The files that hold the login.
     pub login: Vec<LoginSpec>,
     /// The settings files.
     pub settings: Vec<SettingsSpec>,
-    /// The folders that the agent makes as locks.
-    pub locks: Names,
-    /// The allow-list of the other entries that reach the host.
-    pub shared: Names,
-    /// The entries that a rule of the policy decides about, in whole or in part.
-    pub restricted: Names,
-    /// What a later run is known to execute or obey.
-    pub protected: Names,
-    /// What looks as if a later run could execute or obey it. The user is told that the host does not get it.
-    pub likely_run: Names,
-    /// What belongs to one run alone.
-    pub private: Names,
+    /// The folders that the agent creates as locks.
+    pub locks: NamePatterns,
+    /// The entries, besides login and settings files, whose changes are saved to the host.
+    pub shared: NamePatterns,
+    /// The entries that a path rule of the policy applies to, in whole or in part.
+    pub restricted: NamePatterns,
+    /// The entries that a later run of the agent is known to execute or obey.
+    pub protected: NamePatterns,
+    /// The entries whose names suggest that a later run could execute or obey them. The user is told that they are
+    /// not saved to the host.
+    #[serde(rename = "likely_run")]
+    pub likely_executed: NamePatterns,
+    /// The entries that belong to a single run, and are neither copied nor saved.
+    pub private: NamePatterns,
 }
 
-/// Where a session's changes to an entry go, unless it is a login or a settings file.
+/// Where a session's changes to an entry are saved. Login and settings files have rules of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Destination {
-    /// To the host's folder.
+    /// In the host's folder.
     Host,
-    /// To the workspace's private layer, for its later sessions.
+    /// In the workspace's private layer, for later sessions in the workspace.
     Layer,
-    /// Nowhere, and the user is told.
+    /// The changes are dropped, and the user is told.
     Refused,
-    /// Nowhere.
+    /// The changes are dropped silently.
     Discarded,
 }
 
 impl StateSpec {
-    /// The destination of the entry with this name at the top of the folder.
+    /// Where the changes to the entry `name` are saved.
     pub fn destination(&self, name: &OsStr) -> Destination {
-        if self.private.cover(name) || self.locks.cover(name) {
+        if self.private.matches(name) || self.locks.matches(name) {
             Destination::Discarded
-        } else if self.shared.cover(name) && !self.restricted.cover(name) {
+        } else if self.shared.matches(name) && !self.restricted.matches(name) {
             Destination::Host
-        } else if self.protected.cover(name) || self.restricted.cover(name) {
+        } else if self.protected.matches(name) || self.restricted.matches(name) {
             Destination::Refused
         } else {
             Destination::Layer
@@ -87,58 +96,54 @@ impl StateSpec {
         self.login.iter().map(|file| &file.name).chain(self.settings.iter().map(|file| &file.name))
     }
 
-    /// Whether `name` is one of those.
+    /// Whether `name` is a login file or a settings file.
     pub fn is_login_or_settings(&self, name: &OsStr) -> bool {
-        self.login_and_settings().any(|known| **known == *name)
+        self.login_and_settings().any(|file| **file == *name)
     }
 }
 
-/// Whether the file at `path` is one that agents append lines to.
+/// Whether `path` is a log, to which agents only append lines.
 pub fn is_log(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == "jsonl" || ending == "log")
+    path.extension().is_some_and(|extension| extension == "jsonl" || extension == "log")
 }
 
-/// One file that holds logins.
+/// One login file. It may hold several logins, each of which is called an entry.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct LoginSpec {
-    /// Its name in the folder.
+    /// The file's name in the state folder.
     pub name: String,
-    /// If the file is a list of entries: the field that tells them apart.
+    /// If the file is a list of entries, the field that identifies each entry.
     pub named_by: Option<String>,
     /// The fields that a session may change, as `ENTRY.FIELD` or `FIELD` patterns. `None` allows any change.
     pub harmless: Option<Vec<String>>,
-    /// Fields that a changed entry must have, each with the values that it may have.
+    /// The fields that a changed entry must have, each with its allowed values.
     pub required: Vec<(String, Vec<String>)>,
 }
 
-/// One settings file. Its keys are named by patterns such as `projects.*.lastCost`, each of which also
-/// covers the keys beneath it.
+/// One settings file. The lists hold patterns such as `projects.*.lastCost`, each of which also matches the keys
+/// nested under it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SettingsSpec {
-    /// Its name in the stand-in.
+    /// The file's name in the stand-in.
     pub name: String,
-    /// The host's file.
+    /// The file's path on the host.
     pub host: AbsPath,
-    /// What the session starts with in place of the host's file.
-    pub given: Option<String>,
-    /// What the session has, whatever the file says.
+    /// The text from `agent_settings`, which the session starts with instead of the host's file.
+    #[serde(rename = "given")]
+    pub replacement: Option<String>,
+    /// The changes that are always applied to the session's copy.
     pub forced: Vec<Change>,
-    /// What it has unless the file holds the key that comes first.
+    /// The changes that are applied unless the file has the paired key.
     pub defaults: Vec<(KeyPath, Change)>,
-    /// Keys whose changes reach the host.
+    /// The keys whose changes are saved to the host.
     pub harmless: Vec<String>,
-    /// Further such keys, which the agent rewrites at every run. An overwritten value is not kept.
+    /// Like `harmless`, for keys that the agent rewrites on every run. No copy of an overwritten value is kept.
     pub bookkeeping: Vec<String>,
-    /// Keys whose changes are kept in `memory`, for later sessions in this workspace only.
+    /// The keys whose changes are saved in `remembered_file`, only for later sessions in this workspace.
     pub remembered: Vec<String>,
-    /// Exceptions to those lists.
+    /// Exceptions to the three lists above: changes to these keys are not saved.
     pub dropped: Vec<String>,
-    /// A file in the state directory.
-    pub memory: AbsPath,
+    /// The file in the state directory that holds the remembered keys.
+    #[serde(rename = "memory")]
+    pub remembered_file: AbsPath,
 }
-
-/// Begins what a session has in place of an API key.
-pub const STAND_IN_PREFIX: &str = "airlock-stand-in-for-";
-
-/// The largest file that is copied, logs aside.
-pub const LARGEST_COPY: u64 = 64 << 20;

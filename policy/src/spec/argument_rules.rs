@@ -1,4 +1,4 @@
-//! Which arguments a tool may be called with.
+//! The arguments that a tool may be called with.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -6,41 +6,57 @@ use std::os::unix::ffi::OsStrExt;
 use airlock_proxy::matches_words;
 use serde::{Deserialize, Serialize};
 
-/// A pattern for all of a call's arguments, word by word. Within a word `*` stands for any text, and the
-/// word `**` stands for any number of arguments.
+/// A pattern for a whole argument list, with one element for each argument. Within an element `*` matches any text,
+/// and the element `**` matches any number of arguments.
 pub type ArgumentPattern = Vec<String>;
 
 /// A tool's `allow` and `deny`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ArgumentRules {
-    /// `None` allows all that is not denied.
+    /// `None` allows every call that is not denied.
     pub allow: Option<Vec<ArgumentPattern>>,
-    /// These win.
+    /// These take precedence over `allow`.
     pub deny: Vec<ArgumentPattern>,
 }
 
+/// Why a call is refused. The agent reads the message.
+#[derive(Debug, thiserror::Error)]
+pub enum ArgumentsDenied {
+    /// The call matches this pattern of `deny`.
+    #[error("the policy denies {}; ask the user to run this", describe(.0))]
+    Denied(ArgumentPattern),
+    /// `allow` is empty.
+    #[error("the policy allows no call of this tool; ask the user to change its `allow`")]
+    NothingAllowed,
+    /// The call matches none of these patterns of `allow`.
+    #[error("the policy allows only {}; ask the user for anything else", describe_all(.0))]
+    NotAllowed(Vec<ArgumentPattern>),
+}
+
+fn describe(pattern: &[String]) -> String {
+    if pattern.is_empty() {
+        "a call with no arguments".to_owned()
+    } else {
+        format!("`{}`", pattern.join(" "))
+    }
+}
+
+fn describe_all(patterns: &[ArgumentPattern]) -> String {
+    patterns.iter().map(|pattern| describe(pattern)).collect::<Vec<_>>().join(", ")
+}
+
 impl ArgumentRules {
-    /// The error says why not, and what would be allowed.
-    pub fn check(&self, args: &[OsString]) -> Result<(), String> {
-        let words: Vec<&[u8]> = args.iter().map(|arg| arg.as_bytes()).collect();
-        let covers = |pattern: &&ArgumentPattern| matches_words(pattern, &words);
-        let show = |pattern: &ArgumentPattern| {
-            if pattern.is_empty() {
-                "a call with no arguments".to_owned()
-            } else {
-                format!("`{}`", pattern.join(" "))
-            }
-        };
-        match (self.deny.iter().find(covers), self.allow.as_deref()) {
-            (Some(denied), _) => Err(format!("the policy denies {}; ask the user to run this", show(denied))),
-            (None, Some([])) => {
-                Err("the policy allows no call of this tool; ask the user to change its `allow`".to_owned())
-            }
-            (None, Some(allowed)) if !allowed.iter().any(|pattern| covers(&pattern)) => Err(format!(
-                "the policy allows only {}; ask the user for anything else",
-                allowed.iter().map(show).collect::<Vec<_>>().join(", ")
-            )),
-            _ => Ok(()),
+    /// Checks that the tool may be called with `args`.
+    pub fn check(&self, args: &[OsString]) -> Result<(), ArgumentsDenied> {
+        let args: Vec<&[u8]> = args.iter().map(|arg| arg.as_bytes()).collect();
+        if let Some(pattern) = self.deny.iter().find(|pattern| matches_words(pattern, &args)) {
+            return Err(ArgumentsDenied::Denied(pattern.clone()));
+        }
+        match self.allow.as_deref() {
+            None => Ok(()),
+            Some([]) => Err(ArgumentsDenied::NothingAllowed),
+            Some(allowed) if allowed.iter().any(|pattern| matches_words(pattern, &args)) => Ok(()),
+            Some(allowed) => Err(ArgumentsDenied::NotAllowed(allowed.to_vec())),
         }
     }
 }
@@ -53,7 +69,7 @@ mod tests {
 
     use super::*;
 
-    fn passes(allow: Option<&[&str]>, deny: &[&str], args: &[&str]) -> bool {
+    fn is_allowed(allow: Option<&[&str]>, deny: &[&str], args: &[&str]) -> bool {
         let parse = |rules: &[&str]| {
             rules.iter().map(|rule| rule.split_whitespace().map(str::to_owned).collect()).collect()
         };
@@ -63,12 +79,12 @@ mod tests {
     }
 
     #[test]
-    fn rules_go_by_whole_arguments_and_a_denial_wins() {
+    fn rules_match_whole_arguments_and_a_denial_wins() {
         let allow = Some(&["pr list **", "issue view *", "get a?*"][..]);
         for args in
             [&["pr", "list"][..], &["pr", "list", "-L", "5"], &["issue", "view", "a b/c"], &["get", "a?b"]]
         {
-            assert!(passes(allow, &[], args), "{args:?}");
+            assert!(is_allowed(allow, &[], args), "{args:?}");
         }
         for args in [
             &[][..],
@@ -78,22 +94,26 @@ mod tests {
             &["issue", "view", "1", "2"],
             &["get", "ab"],
         ] {
-            assert!(!passes(allow, &[], args), "{args:?}");
+            assert!(!is_allowed(allow, &[], args), "{args:?}");
         }
-        assert!(!passes(allow, &["** --web **"], &["pr", "list", "--web"]));
-        assert!(passes(None, &["auth token **"], &["auth"]) && !passes(Some(&[]), &[], &[]));
+        assert!(!is_allowed(allow, &["** --web **"], &["pr", "list", "--web"]));
+        assert!(is_allowed(None, &["auth token **"], &["auth"]) && !is_allowed(Some(&[]), &[], &[]));
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(3000) })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::with_cases(3000)
+        })]
 
         #[test]
         fn both_kinds_of_star_agree_with_a_wildcard_library(pattern in "[ab*]{1,6}", text in "[ab]{0,7}") {
             let expected = WildMatch::new(&pattern).matches(&text);
-            let words: Vec<String> = pattern.chars().map(|part| part.to_string().replace('*', "**")).collect();
+            let words: Vec<String> =
+                pattern.chars().map(|part| part.to_string().replace('*', "**")).collect();
             let args: Vec<&str> = (0..text.len()).map(|index| &text[index..=index]).collect();
-            prop_assert_eq!(passes(Some(&[&words.join(" ")]), &[], &args), expected);
-            prop_assert_eq!(passes(Some(&[&pattern]), &[], &[&text]), expected);
+            prop_assert_eq!(is_allowed(Some(&[&words.join(" ")]), &[], &args), expected);
+            prop_assert_eq!(is_allowed(Some(&[&pattern]), &[], &[&text]), expected);
         }
     }
 }

@@ -1,16 +1,17 @@
 //! What the daemon is asked to run, as plain values.
 
-pub mod agent_state;
-pub mod argument_rules;
-pub mod boundary;
-pub mod secret;
-pub mod session;
-pub mod session_name;
+mod agent_state;
+mod argument_rules;
+mod isolation;
+mod secret;
+mod session;
+mod session_name;
+
 pub use self::agent_state::{
-    Destination, LARGEST_COPY, LoginSpec, Names, STAND_IN_PREFIX, SettingsSpec, StateSpec, is_log,
+    Destination, LoginSpec, MAX_COPY_BYTES, NamePatterns, SettingsSpec, StateSpec, is_log,
 };
-pub use self::argument_rules::{ArgumentPattern, ArgumentRules};
-pub use self::boundary::BoundarySpec;
-pub use self::secret::{Refresh, SHORTEST_SECRET, SecretSpec, SourceSpec};
-pub use self::session::{Reload, SandboxSpec, SessionSpec, TOOL_STATE, Tie, ToolSpec};
-pub use self::session_name::SessionName;
+pub use self::argument_rules::{ArgumentPattern, ArgumentRules, ArgumentsDenied};
+pub use self::isolation::IsolationSpec;
+pub use self::secret::{MIN_SECRET_LEN, PLACEHOLDER_PREFIX, Refresh, SecretSpec, SourceSpec};
+pub use self::session::{Reload, SandboxSpec, SessionLifetime, SessionSpec, TOOL_STATE, ToolSpec};
+pub use self::session_name::{InvalidSessionName, SessionName};

@@ -1,4 +1,4 @@
-//! What the daemon is told about a secret.
+//! How the daemon obtains a secret.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -6,29 +6,36 @@ use std::time::Duration;
 use airlock_base::{AbsPath, Secret};
 use serde::{Deserialize, Serialize};
 
-/// One entry of a policy's `secrets`.
+/// The length of the shortest secret, in bytes. Redacting a shorter value would damage ordinary output too often.
+pub const MIN_SECRET_LEN: usize = 8;
+
+/// The start of every placeholder that a session gets instead of a secret. The variable's name follows it.
+pub const PLACEHOLDER_PREFIX: &str = "airlock-stand-in-for-";
+
+/// One entry of a policy's `secrets`, or one of the agent's API keys.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SecretSpec {
-    /// Where the policy declares it, for messages.
-    pub place: String,
-    /// Where its text comes from.
+    /// Where the secret is declared, for messages.
+    #[serde(rename = "place")]
+    pub location: String,
+    /// Where the secret's text comes from.
     pub source: SourceSpec,
-    /// If the text is JSON: the name of each value in it, and a pointer to that.
+    /// If the text is JSON: the name and the JSON pointer of each value in it.
     pub fields: Vec<(String, String)>,
-    /// How long reading it may take.
+    /// How long reading the secret may take.
     pub timeout: Duration,
-    /// When it is read again.
+    /// When the secret is read again.
     pub refresh: Option<Refresh>,
 }
 
 /// Where a secret's text comes from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum SourceSpec {
-    /// The launcher has read it from a variable.
+    /// The text itself, which the launcher has read from a variable.
     Value(Secret),
-    /// A file.
+    /// The content of a file.
     File(AbsPath),
-    /// What a command prints. It runs in no sandbox.
+    /// The output of a command, which runs outside any sandbox.
     Command {
         /// The program and its arguments.
         argv: Vec<OsString>,
@@ -40,13 +47,10 @@ pub enum SourceSpec {
 /// When a secret is read again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refresh {
-    /// The longest pause after a success.
+    /// The longest interval after a successful read.
     pub every: Option<Duration>,
-    /// A JSON pointer to the time at which the secret expires, in its own text.
+    /// A JSON pointer to the expiry time in the secret's text.
     pub expires: Option<String>,
-    /// The longest pause after a failure.
+    /// The longest interval after a failed read.
     pub max_backoff: Duration,
 }
-
-/// A shorter value would match ordinary output too often to be redacted sensibly.
-pub const SHORTEST_SECRET: usize = 8;

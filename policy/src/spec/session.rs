@@ -1,4 +1,4 @@
-//! Everything the daemon needs to run a session. The launcher works it out from the policy.
+//! Everything that the daemon needs in order to run a session.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,114 +10,118 @@ use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{FsPolicy, Needs};
 use serde::{Deserialize, Serialize};
 
-use super::{ArgumentRules, BoundarySpec, SecretSpec, SessionName, StateSpec};
+use super::{ArgumentRules, IsolationSpec, SecretSpec, SessionName, StateSpec};
+
+/// The path, in a tool's sandbox, of the folder that persists from one call to the next.
+pub const TOOL_STATE: &str = "/dev/tool-state";
 
 /// What one sandbox runs and may reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SandboxSpec {
     /// The program and its arguments.
     pub argv: Vec<OsString>,
-    /// Its environment, to which the daemon adds the proxy's address.
+    /// The environment, to which the daemon adds the proxy's address.
     pub env: BTreeMap<OsString, OsString>,
-    /// Its files.
+    /// The path rules.
     pub fs: FsPolicy,
-    /// Its network.
+    /// The rules for the sandbox's proxy.
     pub network: Rules,
-    /// Its proxy's way out.
+    /// The upstream proxy and the root certificates for outgoing connections.
     pub egress: Egress,
-    /// Java's files of root certificates, without symlinks.
+    /// The Java trust stores that need the additional root certificates, with symlinks resolved.
     pub java_stores: Vec<AbsPath>,
-    /// How long it may run.
+    /// How long the program may run.
     pub timeout: Option<Duration>,
 }
 
 /// A tool that the session may call.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ToolSpec {
-    /// For `tools list`.
+    /// The text for `airlock tools list`.
     pub description: String,
-    /// Its sandbox. The caller's arguments are added to `argv`.
+    /// The tool's sandbox. The caller's arguments are appended to its `argv`.
     pub sandbox: SandboxSpec,
-    /// Variables that hold secrets: the variable's name, and the secret's.
+    /// The name of a secret, for each variable that holds one.
     pub secret_env: BTreeMap<String, String>,
-    /// What it may be called with.
+    /// The arguments that are allowed and denied.
     pub arguments: ArgumentRules,
-    /// Whether it gets a folder at [`TOOL_STATE`].
+    /// Whether the tool gets a folder at [`TOOL_STATE`].
     pub has_state: bool,
 }
 
 /// One session.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SessionSpec {
-    /// The user's name for it.
+    /// The name that the user gave the session.
     pub name: Option<SessionName>,
     /// The agent's sandbox.
     pub sandbox: SandboxSpec,
-    /// What encloses that, and the tools'.
-    pub boundary: BoundarySpec,
-    /// The folder it works in.
+    /// The backend and the limits, for the agent and the tools.
+    #[serde(rename = "boundary")]
+    pub isolation: IsolationSpec,
+    /// The workspace.
     pub workspace: AbsPath,
-    /// The folder it starts in.
+    /// The folder in which the command starts.
     pub cwd: AbsPath,
-    /// The launcher's process state.
+    /// The process state that the command inherits from the launcher.
     pub inherited: Inherited,
-    /// The launcher's own program, which becomes `airlock` inside.
+    /// The launcher's executable, which becomes `airlock` inside the sandbox.
     pub program: AbsPath,
     /// The tools, by name.
     pub tools: BTreeMap<String, ToolSpec>,
     /// The secrets, by name.
     pub secrets: BTreeMap<String, SecretSpec>,
-    /// The state folders of the agent, if the command is one.
+    /// The agent's state folders. It is empty if the session has no profile.
     pub agent_state: Vec<StateSpec>,
-    /// Hosts whose refusal is not worth a word at the end.
+    /// The hosts that are left out of the exit report when they are refused.
     pub quiet_hosts: Vec<HostPattern>,
     /// Whether each step of the launch is logged.
     pub trace: bool,
-    /// How its terminal, if it has one, is tied to the launcher.
-    pub tie: Tie,
-    /// Whether its terminal is recorded.
+    /// Whether the session ends with its launcher.
+    #[serde(rename = "tie")]
+    pub lifetime: SessionLifetime,
+    /// Whether the session's terminal is recorded.
     pub is_recorded: bool,
-    /// How the launcher came by the policy. The daemon only keeps it, for whoever reloads the session.
-    #[serde(with = "serde_bytes")]
-    pub origin: Vec<u8>,
+    /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon does not read it, and only returns it to a
+    /// client that reloads the session.
+    #[serde(rename = "origin", with = "serde_bytes")]
+    pub reload_state: Vec<u8>,
 }
 
 impl SessionSpec {
-    /// What its backend has to provide.
+    /// The features that the backend must provide.
     pub fn needs(&self) -> Needs {
         let mut sandboxes = self.tools.values().map(|tool| &tool.sandbox).chain([&self.sandbox]);
         Needs {
             network: sandboxes.any(|sandbox| sandbox.network.reaches_hosts()),
-            resources: self.boundary.resources.needs_group(),
+            resources: self.isolation.resources.needs_group(),
         }
     }
 }
 
-/// What can change in a running session.
+/// The parts of a running session that a reload replaces.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reload {
-    /// The agent's network.
+    /// The rules for the agent's proxy.
     pub network: Rules,
     /// The tools, by name.
     pub tools: BTreeMap<String, ToolSpec>,
-    /// The secrets, by name. One without a spec is read again from the source that it has.
+    /// The secrets, by name. A secret without a specification is read again from its existing source.
     pub secrets: BTreeMap<String, Option<SecretSpec>>,
-    /// Takes the place of [`SessionSpec::origin`].
-    #[serde(with = "serde_bytes")]
-    pub origin: Vec<u8>,
+    /// Replaces [`SessionSpec::reload_state`].
+    #[serde(rename = "origin", with = "serde_bytes")]
+    pub reload_state: Vec<u8>,
 }
 
-/// How a session's terminal is tied to its launcher.
+/// Whether a session outlives its launcher.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tie {
-    /// The session ends with its launcher, unless that detaches first.
+pub enum SessionLifetime {
+    /// The session ends with its launcher, unless the launcher detaches first.
     #[default]
-    Launcher,
-    /// The launcher is attached, and the session outlives it.
+    #[serde(rename = "Launcher")]
+    EndsWithLauncher,
+    /// The launcher attaches to the session's terminal, and the session outlives the launcher.
     Kept,
-    /// Nobody is attached.
+    /// The session starts with no client attached, and outlives the launcher.
     Detached,
 }
-
-/// Inside a tool's sandbox: the folder that lasts from one call to the next.
-pub const TOOL_STATE: &str = "/dev/tool-state";

@@ -3,34 +3,36 @@
 use airlock_proxy::{Credential, RequestRule};
 use serde::Serialize;
 
-use super::Cited;
-use crate::blueprint::Blueprint;
+use super::source::RuleSource;
 use crate::language::{Network, RouteRule, Sourced};
+use crate::resolve::ResolvedPolicy;
 
+/// One route.
 #[derive(Serialize)]
 pub struct RouteSummary {
+    /// The host that gets the secret.
     pub host: String,
-    /// `None` for every port but those of SSH and plain HTTP.
+    /// `None` means every port except those of SSH and plain HTTP.
     port: Option<u16>,
+    /// The secret's name.
     secret: String,
-    /// `None` for an agent's key, which goes where the agent put its stand-in.
+    /// `None` for an agent's API key, which goes wherever the agent put the placeholder.
     header: Option<String>,
-    /// The variable that holds a stand-in.
+    /// The variable that holds a placeholder.
     env: Option<String>,
     allow: Option<Vec<String>>,
     deny: Vec<String>,
+    /// Where the route is declared.
     #[serde(flatten)]
-    pub from: Cited,
+    pub from: RuleSource,
 }
 
 impl RouteSummary {
-    pub fn of_network(network: &Network) -> Vec<Self> {
-        let texts = |rules: &Vec<RequestRule>| rules.iter().map(ToString::to_string).collect();
-        let describe = |(host, Sourced { value: RouteRule { credential, env, requests }, source }): (
-            &String,
-            &Sourced<RouteRule>,
-        )| Self {
-            host: host.clone(),
+    fn new(host: &str, route: &Sourced<RouteRule>) -> Self {
+        let RouteRule { credential, env, requests } = &route.value;
+        let to_strings = |rules: &Vec<RequestRule>| rules.iter().map(ToString::to_string).collect();
+        Self {
+            host: host.to_owned(),
             port: None,
             secret: credential.secret().to_owned(),
             header: match credential {
@@ -40,54 +42,63 @@ impl RouteSummary {
                 Credential::Placeholder { .. } => None,
             },
             env: env.clone(),
-            allow: requests.allow.as_ref().map(texts),
-            deny: texts(&requests.deny),
-            from: source.into(),
-        };
-        network.routes.iter().map(describe).collect()
+            allow: requests.allow.as_ref().map(to_strings),
+            deny: to_strings(&requests.deny),
+            from: (&route.source).into(),
+        }
     }
 
-    /// The policy's, and those of the agent's keys.
-    pub fn of_agent(blueprint: &Blueprint<'_>) -> Vec<Self> {
-        let mut routes = Self::of_network(&blueprint.policy.network);
-        for (profile, key) in
-            blueprint.profile.iter().flat_map(|profile| blueprint.keys.iter().map(move |key| (profile, key)))
-        {
-            routes.extend(key.endpoints.iter().map(|(target, _)| Self {
-                host: target.host.to_string(),
-                port: Some(target.port),
-                secret: key.secret_name(),
-                header: None,
-                env: Some(key.variable.clone()),
-                allow: None,
-                deny: Vec::new(),
-                from: (&profile.source).into(),
-            }));
+    pub(super) fn of_network(network: &Network) -> Vec<Self> {
+        network.routes.iter().map(|(host, route)| Self::new(host, route)).collect()
+    }
+
+    /// The policy's routes, and then the routes for the agent's API keys.
+    pub fn of_agent(resolved: &ResolvedPolicy<'_>) -> Vec<Self> {
+        let mut routes = Self::of_network(&resolved.policy.network);
+        let Some(profile) = &resolved.profile else { return routes };
+        for key in &resolved.agent_keys {
+            for endpoint in &key.endpoints {
+                routes.push(Self {
+                    host: endpoint.target.host.to_string(),
+                    port: Some(endpoint.target.port),
+                    secret: key.secret_name(),
+                    header: None,
+                    env: Some(key.variable.clone()),
+                    allow: None,
+                    deny: Vec::new(),
+                    from: (&profile.source).into(),
+                });
+            }
         }
         routes
     }
 
+    /// Whether the route is for this host and port.
     pub fn covers(&self, host: &str, port: u16) -> bool {
-        self.host == host && self.port.is_none_or(|own| own == port)
+        self.host == host && self.port.is_none_or(|route_port| route_port == port)
     }
 
-    /// For people: what it adds, and then a line for each further thing.
+    /// The route as text: a line with the host and the secret, and then a line for each detail.
     pub fn lines(&self) -> Vec<String> {
-        let port = self.port.filter(|port| *port != 443).map(|port| format!(":{port}")).unwrap_or_default();
-        let stand_in = self.env.iter().map(|variable| format!("{variable} holds a stand-in"));
-        let allowed = self.allow.iter().flatten().map(|rule| format!("allow {rule}"));
-        let none = self.allow.iter().filter(|rules| rules.is_empty()).map(|_| "allow nothing".to_owned());
-        let details =
-            stand_in.chain(allowed).chain(none).chain(self.deny.iter().map(|rule| format!("deny {rule}")));
-        let header = self
-            .header
-            .iter()
-            .filter(|header| *header != "Authorization")
-            .map(|header| format!("in the header {header}"));
-        [format!("{}{port} gets the secret {}", self.host, self.secret)]
-            .into_iter()
-            .chain(header)
-            .chain(details)
-            .collect()
+        let port = match self.port {
+            None | Some(443) => String::new(),
+            Some(port) => format!(":{port}"),
+        };
+        let mut lines = vec![format!("{}{port} gets the secret {}", self.host, self.secret)];
+        if let Some(header) = &self.header
+            && header != "Authorization"
+        {
+            lines.push(format!("in the header {header}"));
+        }
+        if let Some(variable) = &self.env {
+            lines.push(format!("{variable} holds a placeholder"));
+        }
+        match self.allow.as_deref() {
+            None => {}
+            Some([]) => lines.push("allow nothing".to_owned()),
+            Some(rules) => lines.extend(rules.iter().map(|rule| format!("allow {rule}"))),
+        }
+        lines.extend(self.deny.iter().map(|rule| format!("deny {rule}")));
+        lines
     }
 }

@@ -1,11 +1,12 @@
-//! What a `network` section grants, in words.
+//! Describes what a `network` section grants, for the approval prompt.
 
 use airlock_proxy::{Credential, HostPattern, Mode, RequestRule};
 
-use crate::language::{Network, RouteRule, value_of};
+use crate::language::{Network, RouteRule, value_or_default};
 
 pub fn network_grants(network: &Network) -> Vec<String> {
-    // No `..` here: a new key must be judged before it compiles. Those left out are weighed against weaker layers.
+    // There is no `..` in this pattern, so a new key does not compile until it is handled. `PolicyEffects` handles
+    // the ignored fields, because they depend on the weaker layer or on the file system.
     let Network {
         domains,
         pinned,
@@ -19,31 +20,33 @@ pub fn network_grants(network: &Network) -> Vec<String> {
         extra_ca: _,
         routes,
     } = network;
-    let mut grants: Vec<String> = domains
-        .iter()
-        .map(|domain| match &domain.value {
+    let mut grants = Vec::new();
+    for domain in domains {
+        grants.push(match &domain.value {
             HostPattern::Any => "reach every public host".to_owned(),
             host => format!("reach {host}"),
-        })
-        .collect();
-    grants.extend(match value_of(mode) {
-        Mode::Enforce => None,
-        Mode::Observe => Some("reach every public host, on every port (mode: observe)".to_owned()),
-        Mode::Ask => Some("ask you for other hosts (mode: ask)".to_owned()),
-    });
-    grants.extend(
-        pinned
-            .iter()
-            .map(|(name, address)| format!("reach the address {} under the name {name}", address.value)),
-    );
-    grants.extend(local_ports.iter().map(|port| format!("reach port {} of this machine", port.value)));
-    grants.extend(
-        published.iter().map(|ports| format!("serve port {} of this machine's loopback", ports.value.0)),
-    );
-    grants.extend(upstream_proxy.iter().map(|choice| match &choice.value {
-        Some(proxy) => format!("send its connections through the proxy {proxy}"),
-        None => "go around your upstream proxy".to_owned(),
-    }));
+        });
+    }
+    match value_or_default(mode) {
+        Mode::Enforce => {}
+        Mode::Observe => grants.push("reach every public host, on every port (mode: observe)".to_owned()),
+        Mode::Ask => grants.push("ask you for other hosts (mode: ask)".to_owned()),
+    }
+    for (name, address) in pinned {
+        grants.push(format!("reach the address {} under the name {name}", address.value));
+    }
+    for port in local_ports {
+        grants.push(format!("reach port {} of this machine", port.value));
+    }
+    for port in published {
+        grants.push(format!("serve port {} of this machine's loopback", port.value.host_port));
+    }
+    if let Some(proxy) = upstream_proxy {
+        grants.push(match &proxy.value {
+            Some(proxy) => format!("send its connections through the proxy {proxy}"),
+            None => "go around your upstream proxy".to_owned(),
+        });
+    }
     grants.extend(routes.iter().map(|(host, route)| route_grant(host, &route.value)));
     grants
 }
@@ -54,9 +57,9 @@ fn route_grant(host: &str, RouteRule { credential, requests, env: _ }: &RouteRul
     let allowed = requests.allow.as_deref().map_or_else(|| "any request".to_owned(), list);
     let denied =
         if requests.deny.is_empty() { String::new() } else { format!(" but {}", list(&requests.deny)) };
-    let place = match credential {
+    let unusual_header = match credential {
         Credential::Formatted { header, format, .. }
-            if (&**header, &**format) != ("Authorization", "Bearer {}") =>
+            if header != "Authorization" || format != "Bearer {}" =>
         {
             format!(" in the header {:?}", format!("{header}: {format}"))
         }
@@ -65,5 +68,5 @@ fn route_grant(host: &str, RouteRule { credential, requests, env: _ }: &RouteRul
         }
         _ => String::new(),
     };
-    format!("send the secret {} to {host}{place}, with {allowed}{denied}", credential.secret())
+    format!("send the secret {} to {host}{unusual_header}, with {allowed}{denied}", credential.secret())
 }

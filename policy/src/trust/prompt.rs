@@ -1,53 +1,53 @@
-//! Shows what a policy would grant, and asks.
+//! Shows what a policy would grant, and asks the user.
 
 use std::io::{self, IsTerminal, Write};
 
-use airlock_base::Context;
 use airlock_base::output::{print_notice, print_notice_line};
+use airlock_base::{Context, IoError};
 
-use super::Review;
-use crate::Error;
+use super::review::Review;
 
-/// More lines than these could push the worst of them off the screen unnoticed.
-const SCREENFUL: usize = 20;
+/// A longer list could scroll a dangerous grant off the screen unnoticed.
+const SCREEN_LINES: usize = 20;
 
+/// Prints the grants, concerns, warnings, bases and digest of the policy.
 pub fn show(review: &Review<'_>) {
-    let lines = review.concerns.len() + review.grants.len();
-    print_notice(format_args!(
-        "{} {}",
-        review.name(),
-        if lines == 0 { "only narrows what a session may do" } else { "would let a session:" }
-    ));
-    review.grants.iter().chain(&review.concerns).for_each(|line| print_notice_line(format_args!("  {line}")));
-    let warnings = review.project.chain.policy.warnings(review.setting);
-    warnings.iter().for_each(|warning| print_notice_line(format_args!("Warning: {warning}")));
-    if lines > SCREENFUL {
-        print_notice_line(format_args!("These are {lines} lines; scroll up and read them all."));
+    let line_count = review.concerns.len() + review.grants.len();
+    let heading = if line_count == 0 { "only narrows what a session may do" } else { "would let a session:" };
+    print_notice(format_args!("{} {heading}", review.name()));
+    for line in review.grants.iter().chain(&review.concerns) {
+        print_notice_line(format_args!("  {line}"));
     }
-    review
-        .project
-        .chain
-        .files
-        .iter()
-        .skip(1)
-        .for_each(|(base, _)| print_notice_line(format_args!("It builds on {base}.")));
+    let loaded = &review.project.loaded;
+    for warning in loaded.policy.warnings(review.context) {
+        print_notice_line(format_args!("Warning: {warning}"));
+    }
+    if line_count > SCREEN_LINES {
+        print_notice_line(format_args!("These are {line_count} lines; scroll up and read them all."));
+    }
+    for base in loaded.files.iter().skip(1) {
+        print_notice_line(format_args!("It builds on {}.", base.path));
+    }
     print_notice_line(format_args!("SHA-256: {}", review.digest));
 }
 
+/// Whether the user can be prompted.
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Anything but a yes is a no.
-pub fn ask(question: &str) -> Result<bool, Error> {
+/// Asks a question on the terminal. Returns true only for the answers `y` and `yes`.
+pub fn ask(question: &str) -> Result<bool, IoError> {
     write!(io::stderr(), "{question} [y/N] ").context("ask for approval")?;
-    // Byte by byte: what is typed after this line is the command's.
-    let (mut answer, mut byte) = (Vec::new(), [0]);
-    while rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte)).context("read the answer")?
-        == 1
-        && !b"\r\n".contains(&byte[0])
-    {
+    // The read is unbuffered, because whatever is typed after this line belongs to the session's command.
+    let mut answer = Vec::new();
+    loop {
+        let mut byte = [0];
+        let count = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))
+            .context("read the answer")?;
+        if count == 0 || matches!(byte[0], b'\r' | b'\n') {
+            return Ok(matches!(answer.trim_ascii(), b"y" | b"yes"));
+        }
         answer.push(byte[0].to_ascii_lowercase());
     }
-    Ok(matches!(answer.trim_ascii(), b"y" | b"yes"))
 }

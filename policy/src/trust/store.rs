@@ -1,4 +1,4 @@
-//! The approvals: one file for each folder that holds a policy, in `trust/` of the state directory.
+//! The stored approvals: one JSON file in `trust/` of the state directory for each folder with an approved policy.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -6,46 +6,73 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_base::state_dir::write_private;
-use airlock_base::{AbsPath, Context, StateDir};
+use airlock_base::state_dir::{digest_name, write_private};
+use airlock_base::{AbsPath, Context, IoError, StateDir};
 use serde::{Deserialize, Serialize};
 
-use super::terms::Terms;
+use super::effects::PolicyEffects;
 use crate::Error;
-use crate::setting::Setting;
+use crate::context::LaunchContext;
+use crate::git::Repository;
 
-const VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
-/// A stored format. Paths are in hex, as they need not be text.
+/// Identifies a policy's folder, both on this machine and within its repository.
+pub struct FolderId {
+    path: AbsPath,
+    /// `GIT_DIR/.../PATH`, where `PATH` leads from the root of the working tree to the folder. It is the same in
+    /// every worktree.
+    in_repository: Option<AbsPath>,
+}
+
+impl FolderId {
+    pub fn new(folder: &AbsPath, context: &LaunchContext) -> Self {
+        let in_repository = Repository::find(folder, &context.home).and_then(|repository| {
+            Some(repository.common_dir?.join("...").join(folder.relative_to(&repository.root)))
+        });
+        Self { path: folder.clone(), in_repository }
+    }
+}
+
+/// One approval. This is a stored format. Paths are in hex, because they need not be UTF-8.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Approval {
-    v: u32,
-    /// For people who read the file.
+    #[serde(rename = "v")]
+    version: u32,
+    /// The folder as text, for people who read the file.
     name: String,
     folder: String,
-    /// The same in every worktree of the folder's repository.
+    /// [`FolderId::in_repository`].
     repository: Option<String>,
+    /// The digest of the policy and its bases.
     pub sha256: String,
-    /// What a later version of the policy cannot drop unasked.
+    /// The restrictions that a later version of the policy cannot drop without a new approval.
     pub restrictions: BTreeSet<String>,
-    /// The paths outside the workspace that it grants.
-    pub reaches: BTreeSet<String>,
+    /// The paths outside the workspace that the policy grants.
+    #[serde(rename = "reaches")]
+    outside_paths: BTreeSet<String>,
 }
 
 impl Approval {
-    pub fn new(folder: &AbsPath, repository: Option<AbsPath>, sha256: &str, terms: &Terms) -> Self {
+    pub fn new(folder: &FolderId, sha256: &str, effects: &PolicyEffects) -> Self {
         Self {
-            v: VERSION,
-            name: folder.to_string(),
-            folder: encode(folder),
-            repository: repository.as_ref().map(encode),
+            version: FORMAT_VERSION,
+            name: folder.path.to_string(),
+            folder: to_hex(&folder.path),
+            repository: folder.in_repository.as_ref().map(to_hex),
             sha256: sha256.to_owned(),
-            restrictions: terms.restrictions.clone(),
-            reaches: terms.reaches.iter().map(encode).collect(),
+            restrictions: effects.restrictions.clone(),
+            outside_paths: effects.outside_paths.iter().map(to_hex).collect(),
         }
     }
 
-    pub fn folder(&self) -> Result<AbsPath, Error> {
+    /// Whether both are for the same policy with the same effect. The digest is not enough: the same text can lead
+    /// to other paths in another worktree, or after a session has created a symlink.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        self.sha256 == other.sha256 && self.outside_paths == other.outside_paths
+    }
+
+    pub fn folder(&self) -> Result<AbsPath, IoError> {
         let bytes = hex::decode(&self.folder)
             .map_err(io::Error::other)
             .context(format_args!("read the approval for {}", self.name))?;
@@ -53,77 +80,78 @@ impl Approval {
     }
 }
 
-fn encode(path: &AbsPath) -> String {
+fn to_hex(path: &AbsPath) -> String {
     hex::encode(path.as_os_str().as_bytes())
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
 pub struct Store<'a> {
     state: &'a StateDir,
-    folder: AbsPath,
+    trust_dir: AbsPath,
 }
 
 impl<'a> Store<'a> {
-    pub fn of(setting: &'a Setting) -> Self {
-        Self { state: &setting.state, folder: setting.state.path.join("trust") }
+    pub fn new(context: &'a LaunchContext) -> Self {
+        Self { state: &context.state, trust_dir: context.state.path.join("trust") }
     }
 
-    fn file(&self, folder: &AbsPath) -> AbsPath {
-        self.folder.join(airlock_base::state_dir::digest_name(folder) + ".json")
+    fn file_for(&self, folder: &AbsPath) -> AbsPath {
+        self.trust_dir.join(digest_name(folder) + ".json")
     }
 
+    /// The approval for the policy in `folder`.
     pub fn read(&self, folder: &AbsPath) -> Result<Option<Approval>, Error> {
-        self.load(&self.file(folder))
+        self.read_file(&self.file_for(folder))
     }
 
-    fn load(&self, file: &AbsPath) -> Result<Option<Approval>, Error> {
+    fn read_file(&self, file: &AbsPath) -> Result<Option<Approval>, Error> {
         let bytes = match fs::read(file) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                return Ok(None);
-            }
-            read => read.context(format_args!("read the approval {file}"))?,
+            Err(error) if is_missing(&error) => return Ok(None),
+            result => result.context(format_args!("read the approval {file}"))?,
         };
-        // An approval that another user could have written is none.
+        // An approval does not count if another user could have written it.
         self.state.check()?;
-        let approval =
-            serde_json::from_slice(&bytes).ok().filter(|approval: &Approval| approval.v == VERSION);
-        approval.map(Some).ok_or_else(|| Error::DamagedApproval(file.clone()))
+        match serde_json::from_slice::<Approval>(&bytes) {
+            Ok(approval) if approval.version == FORMAT_VERSION => Ok(Some(approval)),
+            _ => Err(Error::DamagedApproval(file.clone())),
+        }
     }
 
     /// The approvals for the same folder in the other worktrees of its repository.
-    pub fn of_same_repository(&self, wanted: &Approval) -> Result<Vec<Approval>, Error> {
-        let entries = match fs::read_dir(&self.folder) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                return Ok(Vec::new());
-            }
-            _ if wanted.repository.is_none() => return Ok(Vec::new()),
-            listed => listed
-                .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-                .context(format_args!("list {}", self.folder))?,
+    pub fn read_other_worktrees(&self, folder: &FolderId) -> Result<Vec<Approval>, Error> {
+        let Some(in_repository) = &folder.in_repository else { return Ok(Vec::new()) };
+        let entries = match fs::read_dir(&self.trust_dir).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            Err(error) if is_missing(&error) => return Ok(Vec::new()),
+            result => result.context(format_args!("list {}", self.trust_dir))?,
         };
-        let files = entries
-            .iter()
-            .map(|entry| self.folder.join(entry.file_name()))
-            .filter(|file| file.extension() == Some("json".as_ref()));
-        let mut approvals: Vec<Approval> =
-            files.filter_map(|file| self.load(&file).transpose()).collect::<Result<_, _>>()?;
-        approvals.retain(|other| other.repository == wanted.repository && other.folder != wanted.folder);
+        let mut approvals = Vec::new();
+        for entry in entries {
+            let file = self.trust_dir.join(entry.file_name());
+            if file.extension() == Some("json".as_ref())
+                && let Some(approval) = self.read_file(&file)?
+                && approval.repository == Some(to_hex(in_repository))
+                && approval.folder != to_hex(&folder.path)
+            {
+                approvals.push(approval);
+            }
+        }
         Ok(approvals)
     }
 
-    pub fn write(&self, approval: &Approval) -> Result<(), Error> {
-        Ok(write_private(
-            &self.file(&approval.folder()?),
-            &serde_json::to_vec_pretty(approval).context("encode the approval")?,
-        )?)
+    pub fn write(&self, approval: &Approval) -> Result<(), IoError> {
+        let bytes = serde_json::to_vec_pretty(approval).context("encode the approval")?;
+        write_private(&self.file_for(&approval.folder()?), &bytes)
     }
 
-    /// Says whether there was one.
-    pub fn remove(&self, folder: &AbsPath) -> Result<bool, Error> {
-        match fs::remove_file(self.file(folder)) {
+    /// Removes the approval for `folder`, and returns whether there was one.
+    pub fn remove(&self, folder: &AbsPath) -> Result<bool, IoError> {
+        match fs::remove_file(self.file_for(folder)) {
+            Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            removed => {
-                Ok(removed.map(|()| true).context(format_args!("remove the approval for {folder}"))?)
-            }
+            Err(error) => Err(error).context(format_args!("remove the approval for {folder}")),
         }
     }
 }

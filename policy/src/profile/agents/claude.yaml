@@ -2,7 +2,7 @@
 installed_in: [~/.local/share/claude]
 domains: ["*.anthropic.com", "*.claude.com", claude.ai]
 quiet: ["*.datadoghq.com", "*.sentry.io", downloads.claude.ai]
-# Names only: many of its variables hold credentials, and each version adds some.
+# No broad patterns: many of Claude Code's variables hold credentials, and each version adds more.
 env:
   [ANTHROPIC_MODEL, "ANTHROPIC_SMALL_FAST_MODEL*", "ANTHROPIC_DEFAULT_OPUS_MODEL*", "ANTHROPIC_DEFAULT_SONNET_MODEL*",
    "ANTHROPIC_DEFAULT_HAIKU_MODEL*", "ANTHROPIC_DEFAULT_FABLE_MODEL*", "ANTHROPIC_CUSTOM_MODEL_OPTION*", ANTHROPIC_BETAS,
@@ -17,10 +17,11 @@ keys:
   ANTHROPIC_AUTH_TOKEN: api.anthropic.com
   CLAUDE_CODE_OAUTH_TOKEN: [api.anthropic.com, mcp-proxy.anthropic.com]
 set_env:
-  # It locks .claude.json by making a folder beside it, which the read-only home folder refuses.
+  # Claude Code locks .claude.json by creating a folder next to it, which fails in the read-only home folder.
+  # With this variable set, the file is inside the state folder.
   CLAUDE_CONFIG_DIR: "{state}"
   DISABLE_AUTOUPDATER: "1"
-  # Without this it refuses to skip permissions as root.
+  # Without this variable, Claude Code refuses to skip permissions when it runs as root.
   IS_SANDBOX: "1"
 skip_flag: --dangerously-skip-permissions
 provider: {read_from: ANTHROPIC_BASE_URL, passed_as: ANTHROPIC_BASE_URL, adds_path: /v1}
@@ -39,7 +40,8 @@ state:
   shared: [projects/, todos, plans, tasks, file-history, paste-cache, image-cache, debug/, history.jsonl, stats-cache.json]
   protected:
     [plugins/, skills/, commands/, agents/, hooks/, local, output-styles, workflows, "keybindings*", chrome, CLAUDE.md, rules]
-  # Scripts that a running Claude Code sources, jobs that its daemon starts, and copies that it restores settings from.
+  # These include scripts that a running Claude Code sources, jobs that its daemon starts, and backups from which it
+  # restores settings.
   private:
     [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",
      cache, statsig, telemetry, mcp-needs-auth-cache.json, "*.lock.owner", ".credentials.json.*"]
@@ -60,7 +62,7 @@ state:
         [userID, machineID, "firstStart*", numStartups, hasCompletedOnboarding, lastOnboardingVersion, lastReleaseNotesSeen,
          tipsHistory, seenNotifications, "hasSeen*", "hasUsed*", "*SeenCount", "oauthAccount.*FetchedAt", "projects.*.last*",
          "projects.*.*Onboarding*"]
-      # It also keeps counters, caches and whether a folder is trusted here, under names that change often.
+      # This file also holds counters, caches and the trusted folders, under keys that change often.
       remembered: ["*"]
       dropped:
         [mcpServers, hooks, env, permissions, statusLine, enabledPlugins, "*Helper", "*Refresh", "*Export",

@@ -5,9 +5,9 @@ env: [OPENAI_ORGANIZATION, OPENAI_PROJECT]
 keys: {OPENAI_API_KEY: api.openai.com, CODEX_API_KEY: [api.openai.com, chatgpt.com]}
 env_files: [~/.codex/.env]
 set_env:
-  # SQLite cannot share a database through copies, and the host's holds queued work.
+  # Sessions get a separate database. SQLite cannot share one through copies, and the host's holds queued work.
   CODEX_SQLITE_HOME: "{state}/airlock"
-# A file chosen with -p, and a resumed conversation, would switch its own sandbox on whatever config.toml says.
+# Turns off Codex's own sandbox. A file chosen with -p, or a resumed conversation, would override config.toml.
 args: [-c, 'sandbox_mode="danger-full-access"']
 skip_flag: --dangerously-bypass-approvals-and-sandbox
 provider: {read_from: OPENAI_BASE_URL, passed_as: OPENAI_BASE_URL, needs_path: /v1}
@@ -26,14 +26,15 @@ state:
     auth.json:
     # Logins to MCP servers.
     .credentials.json: {harmless: ["*.access_token", "*.refresh_token", "*.expires_at", "*.scopes"]}
-  # It locks with flock: the files in the two shared folders, and auth.json only while it writes that.
+  # Codex creates no lock folders. It uses flock on the files in mcp-oauth-locks/ and thread-writer-locks/, and on
+  # auth.json only while writing it.
   locks: []
   shared:
     [sessions/, airlock/, mcp-oauth-locks/, thread-writer-locks/, archived_sessions, generated_images, log, history.jsonl,
      session_index.jsonl, slash_command_usage.json, mention_usage.json, installation_id]
   scratch: [packages]
   protected: [skills/, prompts/, rules/, plugins/, "*.rules"]
-  # Helpers and snapshots that a running Codex executes, its daemon, its caches, and files with keys.
+  # Programs and shell snapshots that a running Codex executes, its daemon's files, its caches, and files with keys.
   private:
     [tmp, shell_snapshots, "app-server*", "*.sqlite*", models_cache.json, "*-cache.json", cache, version.json, ".auth-*",
      .env, secrets]
@@ -47,10 +48,10 @@ state:
         sandbox_mode: danger-full-access
         default_permissions: null
         check_for_update_on_startup: false
-        # These two would have it write programs into folders that are read-only inside.
+        # With these two on, Codex writes programs into folders that are read-only in the sandbox.
         features.daemon_auto_start: false
         skills.bundled.enabled: false
-      # It fetches its catalogue of plugins from GitHub at each start, though it cannot install one inside.
+      # Codex fetches its plugin catalogue from GitHub at each start, but cannot install a plugin in the sandbox.
       set_unless: {plugins: {features.plugins: false}}
       set_with_provider:
         model_provider: airlock

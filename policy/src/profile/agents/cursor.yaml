@@ -5,14 +5,14 @@ domains: ["*.cursor.sh"]
 keys: {CURSOR_API_KEY: [api2.cursor.sh, api.cursor.com]}
 skip_flag: --yolo
 login_advice: log in outside first, with `agent login`
-# Its settings are in the second folder if XDG_CONFIG_HOME is set. On Linux its login is always there.
+# Cursor keeps its settings in the second folder if XDG_CONFIG_HOME is set. On Linux, the login is always in the second.
 state:
   - folder: ~/.cursor
     variable: CURSOR_CONFIG_DIR
     login: [auth.json]
     locks: []
     shared: [chats/]
-    # It notes in projects which folders and MCP servers are trusted. The SDK keeps its key in sdk.
+    # `projects` records which folders and MCP servers are trusted, and `sdk` holds the SDK's key.
     private: [projects, sdk, statsig-cache.json]
     protected: [commands/, rules/, skills/, argv.json, sandbox.json, worktrees]
     settings:

@@ -14,7 +14,7 @@ keys:
      aiplatform.eu.rep.googleapis.com]
 set_env: {GEMINI_SANDBOX: "false", NO_BROWSER: "true"}
 skip_flag: --yolo
-# In a folder that it does not trust, it ignores that flag.
+# Gemini ignores --yolo in a folder that it does not trust.
 skip_env: {GEMINI_CLI_TRUST_WORKSPACE: "true"}
 provider: {read_from: GOOGLE_GEMINI_BASE_URL, passed_as: GOOGLE_GEMINI_BASE_URL, adds_path: /v1beta}
 login_advice: no browser opens inside, so paste the code that it asks for, or log in outside first
@@ -29,19 +29,19 @@ headless:
 state:
   folder: ~/.gemini
   login:
-    # With a `type` and a `credential_source`, this file has Gemini post any file to any address.
+    # With the fields `type` and `credential_source`, this file can make Gemini post any file to any address.
     oauth_creds.json:
       harmless: [access_token, refresh_token, refresh_token_expires_in, id_token, token_type, scope, expiry_date]
     gemini-credentials.json:
-    # An entry's `tokenUrl` is sent the client's secret.
+    # A session must not change an entry's `tokenUrl`, because Gemini sends the client's secret to that URL.
     mcp-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
     a2a-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
-  # It locks only two of its settings files.
+  # Gemini does not lock its login. It locks only two of its settings files.
   locks: []
   shared: [tmp/, installation_id]
   # Older versions download ripgrep to tmp/bin.
   protected: [extensions/, commands/, skills/, agents/, policies/, tmp/bin/, agents.json, "keybindings*", acknowledgments]
-  # Git repositories that it runs git in, its keys, and a browser's cookies.
+  # Repositories in which Gemini runs git, its API keys, and a browser's cookies.
   private: [history, .env, cli-browser-profile]
   settings:
     settings.json:

@@ -4,7 +4,7 @@ domains:
   [opencode.ai, "*.opencode.ai", models.dev,
    "*.anthropic.com", "*.claude.com", claude.ai, "*.openai.com", chatgpt.com, "*.chatgpt.com",
    generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
-# Names only: OPENCODE_AUTH_CONTENT and OPENCODE_CONFIG_CONTENT, among others, hold credentials.
+# No patterns: OPENCODE_AUTH_CONTENT and OPENCODE_CONFIG_CONTENT, among others, hold credentials.
 env:
   [OPENCODE_CONFIG, OPENCODE_CONFIG_DIR, OPENCODE_TUI_CONFIG, OPENCODE_PERMISSION, OPENCODE_LOG_LEVEL, OPENCODE_CLIENT,
    OPENCODE_MODELS_PATH, OPENCODE_WEBSEARCH_PROVIDER]
@@ -19,10 +19,10 @@ keys:
   GOOGLE_GENERATIVE_AI_API_KEY: generativelanguage.googleapis.com
 set_env:
   OPENCODE_DISABLE_AUTOUPDATE: "1"
-  # Rows of the host's database name commands to run and servers to take settings from, and hold credentials.
+  # Sessions get a separate database. The host's holds credentials, commands to run, and servers to take settings from.
   OPENCODE_DB: airlock/opencode.db
 provider: {read_from: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], passed_as: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], needs_path: /v1}
-# Programs that it downloads.
+# OpenCode downloads programs into this folder.
 private: [~/.cache/opencode]
 state:
   - folder: ~/.config/opencode
@@ -33,14 +33,15 @@ state:
       opencode.jsonc: {harmless: [$schema, model, small_model, theme]}
   - folder: ~/.local/share/opencode
     login:
-      # An entry of the type `wellknown` fetches settings, with their commands. Other fields choose the provider's host.
+      # An entry of the type `wellknown` makes OpenCode fetch settings, which can include commands. The fields that are
+      # not listed here can change the provider's host.
       auth.json:
         harmless: ["*.type", "*.key", "*.access", "*.refresh", "*.expires", openai.accountId]
         required: {type: [oauth, api]}
       mcp-auth.json:
     locks: []
     shared: [plans]
-    # Its database, and git repositories that it runs git in.
+    # The database, and repositories in which OpenCode runs git.
     per_workspace: [airlock, snapshot, worktree]
     private: ["*.db*", storage, bin, repos, log, tool-output]
   - folder: ~/.local/state/opencode
@@ -48,5 +49,5 @@ state:
     private: [plugin-meta.json]
     settings:
       model.json: {harmless: [favorite, variant], bookkeeping: [recent]}
-      # It also notes here which plugins are switched on.
+      # This file also records which plugins are enabled.
       kv.json: {harmless: [theme, theme_mode], remembered: ["*"]}

@@ -1,0 +1,229 @@
+//! Finds the workspace's git repository, and the paths in it that need protection.
+//!
+//! The agent can write a `.git` file and point it anywhere. So such a file is followed only to a git directory that
+//! points back to the working tree.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+
+use airlock_base::AbsPath;
+use airlock_sandbox::{Access, DotEnv, PathRule, open_regular};
+
+use super::config::{GitConfig, user_config_files};
+use crate::context::LaunchContext;
+
+/// The entries of a git directory that make git run programs or read another configuration.
+const PROTECTED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
+/// The entries with the same effect in `worktrees/NAME` of a git directory.
+const PROTECTED_IN_WORKTREE: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
+/// The large folders of a git directory. They hold only data, so searches skip them.
+pub const BULK_FOLDERS: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+/// How deep `modules/` is searched. Submodule names can contain slashes, and submodules can nest.
+const MAX_MODULE_DEPTH: usize = 12;
+/// The most configuration files that are read, because they can include each other in a cycle.
+const MAX_CONFIG_FILES: usize = 16;
+const MAX_READ_BYTES: u64 = 64 << 10;
+
+/// A git repository around the workspace.
+pub struct Repository {
+    /// The root of the working tree.
+    pub root: AbsPath,
+    /// The git directory that holds the objects, if `.git` could be followed to one.
+    pub common_dir: Option<AbsPath>,
+    /// The root of the outermost enclosing repository. A session can create a nested repository, but cannot change
+    /// which one is outermost.
+    outermost_root: AbsPath,
+    /// `common_dir`, and then the git directories of its submodules.
+    git_dirs: Vec<AbsPath>,
+    protected: Vec<AbsPath>,
+}
+
+impl Repository {
+    /// Finds the nearest repository around `folder`. A repository at or above the home folder is ignored, because
+    /// it holds dotfiles and not this project.
+    pub fn find(folder: &AbsPath, home: &AbsPath) -> Option<Self> {
+        let owner = folder.metadata().ok()?.uid();
+        // The owner is checked because any user can create `/tmp/.git`.
+        let is_root = |root: &AbsPath| {
+            root.join(".git")
+                .symlink_metadata()
+                .is_ok_and(|metadata| root == folder || metadata.uid() == owner)
+        };
+        let roots: Vec<AbsPath> = folder
+            .self_and_ancestors()
+            .take_while(|root| !home.is_within(root) || root == folder)
+            .filter(is_root)
+            .collect();
+        let mut common_dir = None;
+        for root in roots.iter().rev() {
+            common_dir = find_common_dir(root, common_dir.as_ref());
+        }
+        let mut repository = Self {
+            root: roots.first()?.clone(),
+            common_dir: common_dir.clone(),
+            outermost_root: roots.last()?.clone(),
+            git_dirs: Vec::new(),
+            protected: Vec::new(),
+        };
+        let dot_git = repository.root.join(".git");
+        if common_dir.as_ref() != Some(&dot_git) {
+            repository.protected.push(dot_git);
+        }
+        if let Some(common_dir) = &common_dir {
+            repository.add_git_dir(common_dir, MAX_MODULE_DEPTH);
+        }
+        Some(repository)
+    }
+
+    /// Grants `access` to the git directory, and write-protects whatever would make git run a program.
+    pub(crate) fn path_rules(&self, context: &LaunchContext, access: Access) -> Vec<PathRule> {
+        let mut rules = Vec::new();
+        if let Some(common_dir) = &self.common_dir {
+            rules.push(PathRule::built_in(access, common_dir.clone()));
+        }
+        // If the working tree were hidden outside the workspace, git would report those files as deleted.
+        if self.root != context.workspace {
+            rules.push(PathRule::built_in(Access::Reveal, self.root.clone()));
+        }
+        let mut configured = self.configured_paths(context);
+        configured.retain(|path| !context.workspace.is_within(path));
+        for path in self.protected.iter().cloned().chain(configured) {
+            rules.push(PathRule::built_in(Access::DenyWrite, path));
+        }
+        // The next launch recognizes a submodule's git directory by its `objects`.
+        for module in self.git_dirs.iter().skip(1) {
+            rules.push(PathRule::built_in(Access::DenyRename, module.join("objects")));
+        }
+        rules
+    }
+
+    /// The hook folders and included files that git's configuration names. They may be in the working tree.
+    fn configured_paths(&self, context: &LaunchContext) -> Vec<AbsPath> {
+        let mut pending = user_config_files(context);
+        pending.extend(self.common_dir.iter().map(|common_dir| common_dir.join("config")));
+        let mut paths = Vec::new();
+        for _ in 0..MAX_CONFIG_FILES {
+            let Some(file) = pending.pop() else { break };
+            let config = GitConfig::read(&file);
+            let folder = file.parent().unwrap_or_else(|| file.clone());
+            let paths_of = |key: &str, base: &AbsPath| -> Vec<AbsPath> {
+                config.values(key).filter_map(|path| context.expand_path(path.as_ref(), base).ok()).collect()
+            };
+            let included = [paths_of("include.path", &folder), paths_of("includeif.path", &folder)].concat();
+            paths.extend(paths_of("core.hookspath", &self.root));
+            paths.extend_from_slice(&included);
+            pending.extend(included);
+        }
+        paths
+    }
+
+    fn add_git_dir(&mut self, git_dir: &AbsPath, depth_left: usize) {
+        self.git_dirs.push(git_dir.clone());
+        self.protected.extend(PROTECTED.map(|name| git_dir.join(name)));
+        for worktree in self.subfolders_or_protect(&git_dir.join("worktrees")) {
+            let paths = PROTECTED_IN_WORKTREE.iter().map(|name| worktree.join(name));
+            self.protected.extend(paths.filter(|path| path.exists()));
+            self.add_modules(&worktree.join("modules"), depth_left, &[]);
+        }
+        self.add_modules(&git_dir.join("modules"), depth_left, &[]);
+    }
+
+    /// Adds the submodules' git directories beneath `folder`. A session can make any folder here look like a git
+    /// directory, so the search continues beneath each one.
+    fn add_modules(&mut self, folder: &AbsPath, depth_left: usize, skipped: &[&str]) {
+        let Some(depth_left) = depth_left.checked_sub(1) else { return };
+        for module in self.subfolders_or_protect(folder) {
+            let is_git_dir = module.join("config").is_file() && module.join("objects").is_dir();
+            if is_git_dir && !self.git_dirs.contains(&module) {
+                self.protected.extend(configured_worktree(&module).map(|root| root.join(".git")));
+                self.add_git_dir(&module, depth_left);
+            }
+            if !skipped.iter().any(|name| module.ends_with(name)) {
+                self.add_modules(&module, depth_left, if is_git_dir { &BULK_FOLDERS } else { &[] });
+            }
+        }
+    }
+
+    /// Lists the subfolders of `folder`. If permission to list it is denied, the whole folder is protected.
+    fn subfolders_or_protect(&mut self, folder: &AbsPath) -> Vec<AbsPath> {
+        match fs::read_dir(folder) {
+            Ok(entries) => entries
+                .flatten()
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| folder.join(entry.file_name()))
+                .collect(),
+            Err(error) => {
+                if error.kind() == ErrorKind::PermissionDenied {
+                    self.protected.push(folder.clone());
+                }
+                Vec::new()
+            }
+        }
+    }
+}
+
+/// Where to look for `.env` files: the workspace, the repository around it, and a worktree's main checkout.
+pub fn dotenv_search(context: &LaunchContext, repository: Option<&Repository>) -> DotEnv {
+    let workspace = context.workspace.clone();
+    let Some(Repository { common_dir, outermost_root, git_dirs, .. }) = repository else {
+        return DotEnv { workspace, trees: Vec::new(), above: Vec::new(), git_objects: Vec::new() };
+    };
+    let main_checkout = common_dir.as_ref().filter(|dir| dir.ends_with(".git")).and_then(AbsPath::parent);
+    DotEnv {
+        trees: [outermost_root.clone()].into_iter().chain(main_checkout).collect(),
+        above: workspace
+            .self_and_ancestors()
+            .skip(1)
+            .take_while(|folder| folder.is_within(outermost_root))
+            .collect(),
+        git_objects: git_dirs.iter().map(|git_dir| git_dir.join("objects")).collect(),
+        workspace,
+    }
+}
+
+/// The git directory that holds the objects of the working tree at `root`. `enclosing_git_dir` is that of the
+/// repository around `root`.
+fn find_common_dir(root: &AbsPath, enclosing_git_dir: Option<&AbsPath>) -> Option<AbsPath> {
+    let dot_git = root.join(".git");
+    if dot_git.symlink_metadata().ok()?.is_dir() {
+        return Some(dot_git);
+    }
+    let git_dir = read_path(&dot_git, b"gitdir:")?;
+    let parent = git_dir.parent()?;
+    // The git directory of a linked worktree points back to the worktree.
+    if parent.ends_with("worktrees") && read_path(&git_dir.join("gitdir"), b"") == Some(dot_git) {
+        // The name check stops a session from disguising some other folder, which it could once write, as a
+        // repository.
+        let is_git_name = |name: &OsStr| name.as_bytes().ends_with(b".git") || name == ".bare";
+        return parent.parent().filter(|dir| dir.iter().any(is_git_name) && dir.join("HEAD").is_file());
+    }
+    // The git directory of a submodule is inside its superproject's, and its configuration names the working tree.
+    (git_dir.is_beneath(enclosing_git_dir?) && configured_worktree(&git_dir)? == *root).then_some(git_dir)
+}
+
+fn configured_worktree(git_dir: &AbsPath) -> Option<AbsPath> {
+    let config = read_start(&git_dir.join("config"))?;
+    let mut lines = config.split(|byte| *byte == b'\n');
+    let path = lines.find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
+    canonicalize(&git_dir.join(OsStr::from_bytes(path)))
+}
+
+/// Reads the path that follows `prefix` in `file`, and resolves its symlinks.
+fn read_path(file: &AbsPath, prefix: &[u8]) -> Option<AbsPath> {
+    let content = read_start(file)?;
+    let path = OsStr::from_bytes(content.strip_prefix(prefix)?.trim_ascii());
+    canonicalize(&file.parent()?.join(path))
+}
+
+fn canonicalize(path: &AbsPath) -> Option<AbsPath> {
+    path.canonicalize().ok().map(AbsPath::from_root)
+}
+
+fn read_start(path: &AbsPath) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_regular(path)?.take(MAX_READ_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

@@ -1,0 +1,134 @@
+//! The command-line flags that add to a policy. They are its strongest layer.
+
+use std::ffi::OsString;
+
+use airlock_proxy::{HostPattern, Mode};
+use airlock_sandbox::{Access, Backend, Layer, PathRule, Source};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::context::LaunchContext;
+use crate::language::model::env_rule::EnvRule;
+use crate::language::model::network::{Network, PublishedPort};
+use crate::language::model::policy::Policy;
+use crate::language::model::sourced::Sourced;
+use crate::language::syntax::error::PolicyError;
+use crate::language::syntax::values::{BACKENDS, parse_domain, parse_mode, parse_port};
+
+// Clap would print a doc comment as the description of each command that includes these flags.
+#[expect(missing_docs)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// Use this policy file instead of the project's
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<OsString>,
+    /// Use this agent's profile, or `none`, whatever the command is called
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Let the sandbox read this path
+    #[arg(long, value_name = "PATH")]
+    pub allow_read: Vec<OsString>,
+    /// Let the sandbox read and write this path
+    #[arg(long, value_name = "PATH")]
+    pub allow_write: Vec<OsString>,
+    /// Hide this path
+    #[arg(long, value_name = "PATH")]
+    pub deny: Vec<OsString>,
+    /// Pass this variable into the sandbox, or set it
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Allow this host: a name, *.name, an address or a range
+    #[arg(long, value_name = "HOST", value_parser = parse_domain)]
+    pub allow_domain: Vec<HostPattern>,
+    /// Let the sandbox reach this port of the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    pub local_port: Vec<u16>,
+    /// Make a server in the sandbox reachable on the host's loopback
+    #[arg(long, value_name = "[HOSTPORT:]PORT")]
+    publish: Vec<PublishedPort>,
+    /// What happens to a host that no rule allows: enforce, observe or ask
+    #[arg(long, value_name = "MODE", value_parser = parse_mode)]
+    network_mode: Option<Mode>,
+    /// Let the sandbox use your ssh-agent; your key files stay hidden
+    #[arg(long)]
+    pub ssh_agent: bool,
+    /// The backend that enforces the policy; auto is the strongest that works here
+    #[arg(long, value_name = "BACKEND", value_parser = BACKENDS)]
+    sandbox: Option<String>,
+    /// Enforce nothing, for a machine that is itself isolated; the session is still supervised and logged
+    #[arg(long, alias = "unsandboxed", conflicts_with = "sandbox")]
+    #[serde(default)]
+    no_sandbox: bool,
+    /// Run even though the backend cannot enforce all of the policy
+    #[arg(long)]
+    #[serde(default)]
+    accept_gaps: bool,
+}
+
+impl PolicyFlags {
+    /// No flag but `--policy`, if `policy` is set.
+    pub fn with_policy(policy: Option<OsString>) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
+    /// No flag but `--no-sandbox`, if `no_sandbox` is true.
+    pub fn unsandboxed(no_sandbox: bool) -> Self {
+        Self { no_sandbox, ..Self::default() }
+    }
+
+    pub(super) fn to_policy(&self, context: &LaunchContext) -> Result<Policy, PolicyError> {
+        Ok(Policy {
+            fs: self.path_rules(context)?,
+            env: self.env_rules()?,
+            network: Network {
+                domains: all_from_flag("--allow-domain", &self.allow_domain),
+                local_ports: all_from_flag("--local-port", &self.local_port),
+                published: all_from_flag("--publish", &self.publish),
+                mode: self.network_mode.map(|mode| from_flag("--network-mode", mode)),
+                ..Network::default()
+            },
+            backend: match &self.sandbox {
+                Some(name) => Some(from_flag("--sandbox", Backend::named(name))),
+                None => self.no_sandbox.then(|| from_flag("--no-sandbox", Some(Backend::None))),
+            },
+            accept_gaps: self.accept_gaps.then(|| from_flag("--accept-gaps", true)),
+            ssh_agent: self.ssh_agent.then(|| from_flag("--ssh-agent", true)),
+            ..Policy::default()
+        })
+    }
+
+    fn path_rules(&self, context: &LaunchContext) -> Result<Vec<PathRule>, PolicyError> {
+        let mut rules = Vec::new();
+        for (flag, access, paths) in [
+            ("--allow-read", Access::ReadOnly, &self.allow_read),
+            ("--allow-write", Access::ReadWrite, &self.allow_write),
+            ("--deny", Access::Deny, &self.deny),
+        ] {
+            for path in paths {
+                let path = context
+                    .expand_path(path.as_ref(), &context.cwd)
+                    .map_err(|error| PolicyError::at(flag, error))?;
+                rules.push(PathRule { path, access, source: Source::new(Layer::Flag, flag) });
+            }
+        }
+        Ok(rules)
+    }
+
+    fn env_rules(&self) -> Result<Vec<Sourced<EnvRule>>, PolicyError> {
+        let mut rules = Vec::new();
+        for text in &self.env {
+            let rule = EnvRule::parse_flag(text).map_err(|error| PolicyError::at("--env", error))?;
+            rules.push(from_flag("--env", rule));
+        }
+        Ok(rules)
+    }
+}
+
+fn from_flag<T>(flag: &str, value: T) -> Sourced<T> {
+    Sourced { value, source: Source::new(Layer::Flag, flag) }
+}
+
+fn all_from_flag<T: Clone>(flag: &str, values: &[T]) -> Vec<Sourced<T>> {
+    values.iter().map(|value| from_flag(flag, value.clone())).collect()
+}

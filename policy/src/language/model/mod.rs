@@ -1,0 +1,10 @@
+//! A policy as plain values, and how two policies merge.
+
+pub mod detach_key;
+pub mod env_rule;
+pub mod network;
+pub mod policy;
+pub mod resources;
+pub mod secret;
+pub mod sourced;
+pub mod tool;

@@ -1,0 +1,160 @@
+//! The network rules of a policy or of a tool.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use airlock_base::AbsPath;
+use airlock_proxy::{Credential, Host, HostPattern, Mode, RequestRules, Route, Rules, UpstreamProxy};
+use serde::{Deserialize, Serialize};
+
+use super::sourced::{Sourced, override_with, value_or_default};
+use crate::language::syntax::error::PolicyError;
+use crate::language::syntax::values::{ValueError, parse_port};
+
+/// Each local port needs two file descriptors, and one socket message can carry only a limited number.
+const MAX_LOCAL_PORTS: usize = 100;
+
+/// A `network` section.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Network {
+    /// The allowed hosts.
+    pub domains: Vec<Sourced<HostPattern>>,
+    /// `hosts`: fixed addresses, by host name.
+    pub pinned: BTreeMap<String, Sourced<IpAddr>>,
+    /// The ports of the host's loopback that the sandbox can reach.
+    pub local_ports: Vec<Sourced<u16>>,
+    /// If this is not empty, the domains are allowed only on these ports.
+    pub ports: Vec<Sourced<u16>>,
+    /// What happens to a connection that no rule allows.
+    pub mode: Option<Sourced<Mode>>,
+    /// `agent_domains: none`: the domains of the agent's profile are not added.
+    pub without_agent_domains: Option<Sourced<bool>>,
+    /// `agent_key: env`: the agent gets its real API key instead of a placeholder.
+    pub agent_holds_key: Option<Sourced<bool>>,
+    /// `publish`: the servers in the sandbox that the host can reach.
+    pub published: Vec<Sourced<PublishedPort>>,
+    /// An inner `None` is `upstream_proxy: none`, which overrides the launcher's variables.
+    pub upstream_proxy: Option<Sourced<Option<UpstreamProxy>>>,
+    /// Files with additional root certificates.
+    pub extra_ca: Vec<Sourced<AbsPath>>,
+    /// The routes, by host name.
+    pub routes: BTreeMap<String, Sourced<RouteRule>>,
+}
+
+/// A port of the host's loopback that is forwarded into the sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublishedPort {
+    /// The port that listens on the host.
+    pub host_port: u16,
+    /// The port of the server in the sandbox.
+    pub sandbox_port: u16,
+}
+
+impl FromStr for PublishedPort {
+    type Err = ValueError;
+
+    /// Parses `PORT` or `HOSTPORT:PORT`.
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if text.matches(':').count() > 1 {
+            return Err(ValueError::PublishAddress);
+        }
+        let (host_port, sandbox_port) = text.split_once(':').unwrap_or((text, text));
+        Ok(Self { host_port: parse_port(host_port.trim())?, sandbox_port: parse_port(sandbox_port.trim())? })
+    }
+}
+
+/// One entry of `network.routes`: a host whose requests get a credential from the proxy.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RouteRule {
+    /// The secret, and how it is added to a request.
+    pub credential: Credential,
+    /// A variable that holds a placeholder in the sandbox.
+    pub env: Option<String>,
+    /// The requests that are allowed and denied.
+    pub requests: RequestRules,
+}
+
+impl RouteRule {
+    fn to_proxy_route(&self, host: &str) -> Route {
+        Route {
+            host: Host::Name(host.to_owned()),
+            port: None,
+            is_plain_http: false,
+            allows_host: true,
+            credentials: vec![self.credential.clone()],
+            requests: self.requests.clone(),
+        }
+    }
+}
+
+impl Network {
+    /// Lists are concatenated. The single values and named entries of `stronger` replace this section's.
+    pub(crate) fn merge(&mut self, stronger: Self) {
+        let Self {
+            domains,
+            pinned,
+            local_ports,
+            ports,
+            mode,
+            without_agent_domains,
+            agent_holds_key,
+            published,
+            upstream_proxy,
+            extra_ca,
+            routes,
+        } = stronger;
+        self.domains.extend(domains);
+        self.pinned.extend(pinned);
+        self.local_ports.extend(local_ports);
+        self.ports.extend(ports);
+        override_with(&mut self.mode, mode);
+        override_with(&mut self.without_agent_domains, without_agent_domains);
+        override_with(&mut self.agent_holds_key, agent_holds_key);
+        self.published.retain(|old| published.iter().all(|new| new.value.host_port != old.value.host_port));
+        self.published.extend(published);
+        override_with(&mut self.upstream_proxy, upstream_proxy);
+        self.extra_ca.extend(extra_ca);
+        self.routes.extend(routes);
+    }
+
+    /// The variables that the routes fill with placeholders.
+    pub(crate) fn placeholder_variables(&self) -> impl Iterator<Item = &str> {
+        self.routes.values().filter_map(|route| route.value.env.as_deref())
+    }
+
+    /// Converts the section to the proxy's rules, and rejects ports that conflict.
+    pub fn proxy_rules(&self) -> Result<Rules, PolicyError> {
+        let mut rules = Rules {
+            allowed: self.domains.iter().map(|domain| domain.value.clone()).collect(),
+            pinned: self.pinned.iter().map(|(name, address)| (name.clone(), address.value)).collect(),
+            ports: self.ports.iter().map(|port| port.value).collect(),
+            mode: value_or_default(&self.mode),
+            routes: self.routes.iter().map(|(host, route)| route.value.to_proxy_route(host)).collect(),
+            ..Rules::default()
+        };
+        for Sourced { value: port, source } in &self.local_ports {
+            rules.local_ports.insert(*port);
+            if rules.local_ports.len() > MAX_LOCAL_PORTS {
+                let message = format!("there are more than {MAX_LOCAL_PORTS} local ports; list fewer");
+                return Err(PolicyError::at(source, message));
+            }
+        }
+        for Sourced { value, source } in &self.published {
+            let PublishedPort { host_port, sandbox_port } = *value;
+            let previous = rules.published.insert(host_port, sandbox_port);
+            if previous.is_some_and(|previous| previous != sandbox_port) {
+                let message = format!("the host's port {host_port} is published twice; keep one");
+                return Err(PolicyError::at(source, message));
+            }
+            if let Some(port) = [host_port, sandbox_port].iter().find(|port| rules.local_ports.contains(port))
+            {
+                let message = format!(
+                    "port {port} is a local port too, which forwards in the other direction; keep one"
+                );
+                return Err(PolicyError::at(source, message));
+            }
+        }
+        Ok(rules)
+    }
+}

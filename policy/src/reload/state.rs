@@ -1,0 +1,161 @@
+//! What a later command needs in order to read a session's policy as the launcher did.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+
+use airlock_base::resolve::resolve;
+use airlock_base::{AbsPath, Context, IoError, StateDir};
+use serde::{Deserialize, Serialize};
+
+use super::snapshot::LaunchSnapshot;
+use crate::builtin::home_paths::relocation_variables;
+use crate::context::LaunchContext;
+use crate::language::{Layers, PolicyError, PolicyFlags};
+use crate::profile::Profiles;
+use crate::resolve::{EGRESS_VARIABLES, ResolvedPolicy, secret_spec};
+use crate::spec::{Reload, SecretSpec, SessionSpec};
+use crate::{Error, trust};
+
+/// The inputs of a session's launch. The daemon keeps them as opaque bytes. They hold no secret's value and none of
+/// the agent's API keys, but may hold the launcher's `HTTPS_PROXY` with its password.
+#[derive(Serialize, Deserialize)]
+pub struct ReloadState {
+    flags: PolicyFlags,
+    /// The name of the agent's profile.
+    profile: Option<String>,
+    home: AbsPath,
+    cwd: AbsPath,
+    workspace: AbsPath,
+    /// The launcher's variables that affect how a policy is resolved.
+    env: Vec<(OsString, OsString)>,
+    /// The result of [`secret_declarations`] at the launch or the last reload.
+    secrets: BTreeMap<String, String>,
+    launch: LaunchSnapshot,
+}
+
+impl ReloadState {
+    /// Captures the launch of `spec`, which was built from `flags` and `resolved`.
+    pub fn new(flags: &PolicyFlags, resolved: &ResolvedPolicy<'_>, spec: &SessionSpec) -> Self {
+        let context = resolved.context;
+        Self {
+            flags: flags.clone(),
+            profile: resolved.profile.as_ref().map(|profile| profile.name.clone()),
+            home: context.unresolved_home.clone(),
+            cwd: context.cwd.clone(),
+            workspace: context.workspace.clone(),
+            env: variables_to_keep(resolved).into_iter().collect(),
+            secrets: secret_declarations(resolved),
+            launch: LaunchSnapshot::new(resolved, spec),
+        }
+    }
+
+    /// Serializes the state for [`SessionSpec::reload_state`].
+    pub fn encode(&self) -> Result<Vec<u8>, IoError> {
+        rmp_serde::to_vec_named(self).map_err(io::Error::other).context("encode how the session was started")
+    }
+
+    /// The inverse of [`Self::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, IoError> {
+        rmp_serde::from_slice(bytes)
+            .map_err(io::Error::other)
+            .context("read how the session was started, perhaps by another version of Airlock")
+    }
+
+    /// Finds the policy files as the launcher did, and reads their current content.
+    pub fn read_layers(&self) -> Result<(LaunchContext, Layers), Error> {
+        let env = self.env.iter().cloned().collect();
+        let mut context = LaunchContext::new(self.home.clone(), self.cwd.clone(), env, StateDir::locate()?)?;
+        if let Some(path) = self.flags.policy.as_ref().map(|path| self.cwd.join(path))
+            && is_stream(&path)
+        {
+            let message =
+                "the session's policy came from a stream, which cannot be read again; start it with a file";
+            return Err(PolicyError::at(path, message).into());
+        }
+        let layers = Layers::read(&mut context, &self.flags)?;
+        if context.workspace != self.workspace {
+            let workspace = &context.workspace;
+            let message =
+                format!("the session's workspace would now be {workspace}; start a new session for that");
+            return Err(PolicyError::at(&self.workspace, message).into());
+        }
+        Ok((context, layers))
+    }
+
+    /// Resolves the current policy. Returns what the daemon must apply, and a description of each change that needs
+    /// a restart.
+    pub fn reload(mut self) -> Result<(Reload, Vec<String>), Error> {
+        let (context, mut layers) = self.read_layers()?;
+        let profiles = Profiles::read(&context)?;
+        trust::require(&mut layers, &context, &profiles)?;
+        let policy = layers.merged()?;
+        let profile = profiles.select(self.profile.as_deref(), None, &context)?;
+        let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        resolved.check_workspace()?;
+        let secrets = self.update_secrets(&resolved)?;
+        let mut network = resolved.proxy_rules()?;
+        let tools = resolved.tool_specs()?;
+        let deferred = self.launch.defer_changes(&resolved, &mut network, &tools);
+        Ok((Reload { network, tools, secrets, reload_state: self.encode()? }, deferred))
+    }
+
+    /// Returns every secret of `resolved`, with a specification for those that are new or declared differently.
+    fn update_secrets(
+        &mut self,
+        resolved: &ResolvedPolicy<'_>,
+    ) -> Result<BTreeMap<String, Option<SecretSpec>>, Error> {
+        // The launcher's variables are gone, so a new secret is read from those of the reloading command.
+        let current_context = LaunchContext::current()?;
+        let declarations = secret_declarations(resolved);
+        let mut secrets = BTreeMap::new();
+        for (name, rule) in &resolved.policy.secrets {
+            let is_changed = self.secrets.get(name) != declarations.get(name);
+            let spec = if is_changed { Some(secret_spec(name, rule, &current_context)?) } else { None };
+            secrets.insert(name.clone(), spec);
+        }
+        for key in &resolved.agent_keys {
+            let is_new = !self.secrets.contains_key(&key.secret_name());
+            secrets.insert(key.secret_name(), is_new.then(|| key.secret_spec()));
+        }
+        self.secrets = declarations;
+        Ok(secrets)
+    }
+}
+
+/// The variables that a reload needs. The agent's API keys are kept only as placeholders.
+fn variables_to_keep(resolved: &ResolvedPolicy<'_>) -> BTreeMap<OsString, OsString> {
+    let mut env = resolved.base_tool_env();
+    let mut names: Vec<&str> = relocation_variables().collect();
+    names.extend(resolved.provider.as_ref().map(|provider| provider.variable.as_str()));
+    for name in names {
+        if let Some(value) = resolved.variable(name) {
+            env.insert(name.into(), value);
+        }
+    }
+    for name in EGRESS_VARIABLES.as_flattened() {
+        if let Some(value) = resolved.context.variable(name) {
+            env.insert(name.into(), value.into());
+        }
+    }
+    env.extend(resolved.agent_key_placeholders());
+    env
+}
+
+/// The declaration of each secret as text, by name, for detecting changes. An API key has an empty declaration.
+fn secret_declarations(resolved: &ResolvedPolicy<'_>) -> BTreeMap<String, String> {
+    let declared =
+        resolved.policy.secrets.iter().map(|(name, rule)| (name.clone(), format!("{:?}", rule.value)));
+    let keys = resolved.agent_keys.iter().map(|key| (key.secret_name(), String::new()));
+    declared.chain(keys).collect()
+}
+
+/// Whether `path` is a pipe or a device, or a name such as `/dev/stdin` that means another file in this process than
+/// in the launcher.
+fn is_stream(path: &AbsPath) -> bool {
+    let Ok(resolved) = resolve(path) else { return false };
+    let is_per_process = |path: &AbsPath| path.starts_with("/proc") || path.starts_with("/dev/fd");
+    resolved.links.iter().any(|link| is_per_process(&link.path))
+        || is_per_process(&resolved.target)
+        || (resolved.kind.exists() && !resolved.target.is_file())
+}

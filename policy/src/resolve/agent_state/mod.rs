@@ -1,0 +1,10 @@
+//! Decides how the agent's state folders appear in the sandbox. The daemon then creates the stand-ins, and saves
+//! their changes.
+
+mod entries;
+mod layout;
+mod login;
+mod policy_overlap;
+mod settings;
+
+pub use self::layout::StateLayout;

@@ -1,0 +1,108 @@
+//! Finds the parts of a state folder that the policy's path rules apply to. Those parts must not be copied into the
+//! stand-in, because a copy would bypass the rules.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+
+use airlock_base::AbsPath;
+use airlock_base::paths::real_path;
+use airlock_sandbox::{Access, PathRule};
+
+use super::entries;
+use crate::Error;
+use crate::profile::StateFolder;
+use crate::resolve::resolved_policy::ResolvedPolicy;
+use crate::spec::NamePatterns;
+
+#[derive(Default)]
+pub struct PolicyOverlap {
+    /// Whether a rule restricts the state folder itself.
+    pub restricts_folder: bool,
+    /// The rules that make the state folder itself writable. The stand-in replaces them.
+    pub replaced_rules: Vec<PathRule>,
+    /// The entries that a rule applies to as a whole.
+    whole_entries: BTreeSet<OsString>,
+    /// The entries beneath which a rule applies to something.
+    partial_entries: BTreeSet<OsString>,
+}
+
+impl PolicyOverlap {
+    /// `folder` is the location of `state`, with its symlinks resolved.
+    pub fn find(resolved: &ResolvedPolicy<'_>, state: &StateFolder, folder: &AbsPath) -> Result<Self, Error> {
+        let unresolved_folder = state.location(resolved.context);
+        let copied_files = copied_files(resolved, state, folder)?;
+        let mut overlap = Self::default();
+        for rule in resolved.policy.fs.iter().filter(|rule| rule.access != Access::DenyRename) {
+            let target = real_path(&rule.path)?;
+            overlap.add_entry(&rule.path, &unresolved_folder);
+            overlap.add_entry(&target, folder);
+            if rule.access == Access::ReadWrite {
+                if target == *folder {
+                    overlap.replaced_rules.push(rule.clone());
+                }
+                continue;
+            }
+            if target == *folder {
+                overlap.restricts_folder = true;
+            }
+            // A rule for a folder around the state folder applies neither to the state folder nor to its files.
+            let applies_beneath = rule.access != Access::ReadOnly && !folder.is_within(&target);
+            for (name, host_file) in &copied_files {
+                if *host_file == target || (applies_beneath && host_file.is_within(&target)) {
+                    overlap.whole_entries.insert(name.clone());
+                }
+            }
+        }
+        Ok(overlap)
+    }
+
+    /// Records the entry of `folder` that is `path` or contains it.
+    fn add_entry(&mut self, path: &AbsPath, folder: &AbsPath) {
+        let Ok(relative) = path.strip_prefix(folder) else { return };
+        let mut components = relative.iter();
+        let Some(name) = components.next() else { return };
+        match components.next() {
+            None => self.whole_entries.insert(name.into()),
+            Some(_) => self.partial_entries.insert(name.into()),
+        };
+    }
+
+    /// Whether a rule applies to the entry `name` as a whole.
+    pub fn covers(&self, name: impl AsRef<OsStr>) -> bool {
+        self.whole_entries.contains(name.as_ref())
+    }
+
+    /// Whether a rule applies to the entry `name`, or to something beneath it.
+    pub fn affects(&self, name: &OsStr) -> bool {
+        self.covers(name) || self.partial_entries.contains(name)
+    }
+
+    pub fn affected_entries(&self) -> NamePatterns {
+        let names = self.whole_entries.union(&self.partial_entries);
+        NamePatterns(names.map(|name| name.to_string_lossy().into_owned()).collect())
+    }
+}
+
+/// The settings, login and shared files that the stand-in would get a copy of: each name, with the host's file.
+fn copied_files(
+    resolved: &ResolvedPolicy<'_>,
+    state: &StateFolder,
+    folder: &AbsPath,
+) -> Result<Vec<(OsString, AbsPath)>, Error> {
+    let mut files: Vec<(OsString, AbsPath)> = Vec::new();
+    for file in &state.settings {
+        let path = state.external_path(file, resolved.context).unwrap_or_else(|| folder.join(&file.name));
+        files.push((file.name.clone().into(), path));
+    }
+    for file in &state.login {
+        files.push((file.name.clone().into(), folder.join(&file.name)));
+    }
+    let shared = entries::top_level_patterns(&state.shared);
+    for (name, _) in entries::list(folder)? {
+        let path = folder.join(&name);
+        if name.to_str().is_some() && shared.matches(&name) && path.is_file() {
+            files.push((name, path));
+        }
+    }
+    files.into_iter().map(|(name, path)| Ok((name, resolved.resolve_state_path(&path)?))).collect()
+}

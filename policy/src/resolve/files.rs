@@ -1,0 +1,219 @@
+//! The path rules of the agent's sandbox and of each tool's.
+
+use std::os::unix::fs::FileTypeExt;
+use std::time::Instant;
+
+use airlock_base::folder::create_private;
+use airlock_base::paths::real_path;
+use airlock_base::{AbsPath, Context, IoError};
+use airlock_sandbox::launch::BIN_FOLDER;
+use airlock_sandbox::{Access, FsPolicy, Host, Layer, PathRule, Plan, Source};
+
+use super::agent_state::StateLayout;
+use super::environment::SSH_AUTH_SOCK;
+use super::resolved_policy::ResolvedPolicy;
+use crate::builtin::{self, caches, home_locations};
+use crate::context::Confinement;
+use crate::language::{BuiltInBase, PolicyError, Sourced, Tool};
+use crate::spec::StateSpec;
+use crate::{Error, git};
+
+impl ResolvedPolicy<'_> {
+    /// The agent's path rules, and the specification of each of its state folders.
+    pub fn agent_files(&self) -> Result<(FsPolicy, Vec<StateSpec>), Error> {
+        let mut fs = self.base_files(Access::ReadWrite)?;
+        if self.base() != BuiltInBase::None {
+            let cache_rules = if self.shares_caches() { caches::shared_rules } else { caches::private_rules };
+            fs.rules.extend(cache_rules(self.context));
+            fs.rules.extend(caches::protection_rules(self.context));
+        }
+        let credentials = builtin::files::credential_paths(self.context, |name| self.file_variable(name));
+        fs.rules.extend(credentials.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
+        fs.rules.extend_from_slice(&self.policy.fs);
+        if self.policy.is_unapproved {
+            fs.doubted = self.session_writable_folders()?;
+        }
+        fs.rules.extend(self.ssh_agent_rule()?);
+        let extra_ca = self.policy.all_networks().flat_map(|network| &network.extra_ca);
+        for Sourced { value: path, source } in self.policy.agent_settings.values().chain(extra_ca) {
+            fs.rules.push(PathRule { path: path.clone(), access: Access::DenyWrite, source: source.clone() });
+        }
+        // Agents run commands in a login shell, and Debian's `/etc/profile` resets `PATH`.
+        fs.amended.push((AbsPath::from_root("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
+        let state = match StateLayout::new(self) {
+            Some(layout) => layout.apply(&mut fs)?,
+            None => Vec::new(),
+        };
+        if let Some(Confinement { allowed_folders, shared_folders }) = &self.context.confinement {
+            let is_allowed = |path: &AbsPath| allowed_folders.iter().any(|folder| path.is_within(folder));
+            fs.rules.retain(|rule| !rule.access.grants() || is_allowed(&rule.path));
+            fs.untrusted.extend_from_slice(shared_folders);
+        }
+        Ok((fs, state))
+    }
+
+    /// A tool can read what the agent can read, and write only what its own rules allow. It gets private caches,
+    /// because it holds secrets and must not load anything that the agent put in a cache.
+    pub(crate) fn tool_files(&self, tool: &Tool) -> Result<FsPolicy, IoError> {
+        let mut fs = self.base_files(Access::ReadOnly)?;
+        fs.toolchains.push(self.context.workspace.clone());
+        fs.rules.extend(caches::private_rules(self.context));
+        for rule in &self.policy.fs {
+            // `Access` is ordered by strictness, so this turns a writable path into a read-only one.
+            fs.rules.push(PathRule { access: rule.access.max(Access::ReadOnly), ..rule.clone() });
+        }
+        fs.rules.extend_from_slice(&tool.fs);
+        Ok(fs)
+    }
+
+    /// The plan that the daemon would make for the agent's sandbox if the session started at this moment.
+    pub fn plan(&self) -> Result<Plan, Error> {
+        let host = Host::probe_as(self.context.state.newest_landlock())
+            .context("read this machine's mounts and sockets")?;
+        let (mut fs, _) = self.agent_files()?;
+        fs.rules.extend(self.host_executed_scanner().take_snapshot(Instant::now()));
+        Ok(Plan::new(&fs, &self.context.cwd, &host.with_folders(&self.missing_folders()?))?)
+    }
+
+    /// The folders that a launch creates, because the sandbox could not create them.
+    pub(crate) fn missing_folders(&self) -> Result<Vec<AbsPath>, Error> {
+        Ok([self.missing_caches(), self.missing_state_folders()?].concat())
+    }
+
+    pub(super) fn create_missing_folders(&self) -> Result<(), Error> {
+        for cache in self.missing_caches() {
+            caches::create(&cache)?;
+        }
+        for folder in self.missing_state_folders()? {
+            create_private(&folder).context(format_args!("create {folder} for the agent's state"))?;
+        }
+        Ok(())
+    }
+
+    fn missing_caches(&self) -> Vec<AbsPath> {
+        if self.shares_caches() { caches::missing(self.context) } else { Vec::new() }
+    }
+
+    fn missing_state_folders(&self) -> Result<Vec<AbsPath>, Error> {
+        let folders = StateLayout::new(self).map(|layout| layout.missing_folders()).unwrap_or_default();
+        folders.iter().map(|folder| self.resolve_state_path(folder)).collect()
+    }
+
+    /// Whether the agent uses the host's package caches.
+    fn shares_caches(&self) -> bool {
+        self.base() == BuiltInBase::Default && !self.is_allow_list()
+    }
+
+    /// Whether the policy has `deny:/`, so that the sandbox sees only the paths that the policy lists.
+    fn is_allow_list(&self) -> bool {
+        self.denies(&AbsPath::from_root("/"))
+    }
+
+    /// Whether the policy denies `path` or a folder above it.
+    fn denies(&self, path: &AbsPath) -> bool {
+        self.policy.paths_with(Access::Deny).any(|denied| path.is_within(denied))
+    }
+
+    /// The rules of the built-in base, with `access` to the workspace and its git directory.
+    fn base_files(&self, access: Access) -> Result<FsPolicy, IoError> {
+        let context = self.context;
+        let mut fs = self.mandatory_files();
+        // These paths are only a convenience, so they are not added to the allow-list of a `deny:/` policy.
+        let mut revealed = Vec::from_iter(builtin::files::reveal_home_in_private_folder(context));
+        if self.base() == BuiltInBase::None {
+            revealed.push(PathRule::built_in(Access::Reveal, context.workspace.clone()));
+            fs.rules.extend(revealed.into_iter().filter(|rule| !self.denies(&rule.path)));
+            return Ok(fs);
+        }
+        let hidden = [builtin::hidden_paths(context), self.profiles.state_folders(context)].concat();
+        if self.base() == BuiltInBase::Strict {
+            revealed.extend(self.reveal_programs_in_home(&hidden)?);
+            fs.rules.push(PathRule::built_in(Access::Deny, context.unresolved_home.clone()));
+        } else {
+            revealed.extend(builtin::files::reveal_rules(context));
+        }
+        if !self.is_allow_list() {
+            fs.rules.extend(revealed);
+        }
+        fs.rules.extend(hidden.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
+        fs.rules.push(PathRule::built_in(access, context.workspace.clone()));
+        fs.dotenv = Some(git::dotenv_search(context, self.repository.as_ref()));
+        if let Some(repository) = &self.repository {
+            fs.rules.extend(repository.path_rules(context, access));
+            if access == Access::ReadWrite {
+                fs.git_exclude =
+                    self.git_dir().map(|git_dir| (repository.root.clone(), git_dir.join("info/exclude")));
+            }
+        }
+        Ok(fs)
+    }
+
+    /// The rules that apply under every base, including those that protect profiles and hide the files of secrets.
+    fn mandatory_files(&self) -> FsPolicy {
+        let mut fs = FsPolicy::new(builtin::files::mandatory_rules(self.context), self.context.home.clone());
+        fs.rules.extend(self.profiles.files().map(|path| PathRule::fixed(Access::DenyWrite, path)));
+        for secret in self.policy.secrets.values() {
+            if let Some(path) = secret.value.file() {
+                let source = Source { layer: Layer::Fixed, ..secret.source.clone() };
+                fs.rules.push(PathRule { path: path.clone(), access: Access::Deny, source });
+            }
+        }
+        fs.toolchains = builtin::files::toolchains(self.context);
+        fs.untrusted = caches::folders(self.context).collect();
+        fs.amended = ssh_config_copies();
+        fs
+    }
+
+    /// The exceptions that let programs in the home folder run under `strict`. That base needs no approval, so it
+    /// must not reveal anything that the default base or the policy hides.
+    fn reveal_programs_in_home(&self, hidden: &[AbsPath]) -> Result<Vec<PathRule>, IoError> {
+        let context = self.context;
+        let mut folders = builtin::files::program_folders(context);
+        if let Some(profile) = &self.profile {
+            folders
+                .extend(profile.installed_in.iter().flat_map(|relative| home_locations(context, relative)));
+        }
+        let is_in_home =
+            |path: &AbsPath| path.is_beneath(&context.home) || path.is_beneath(&context.unresolved_home);
+        let mut rules = Vec::new();
+        for path in folders.into_iter().filter(|path| path.exists()) {
+            let target = real_path(&path)?;
+            let is_hidden = self.denies(&target)
+                || self.denies(&path)
+                || hidden.iter().any(|folder| target.is_within(folder));
+            if (is_in_home(&path) || is_in_home(&target)) && !is_hidden && !context.home.is_within(&target) {
+                rules.push(PathRule::built_in(Access::Reveal, path));
+            }
+        }
+        Ok(rules)
+    }
+
+    fn ssh_agent_rule(&self) -> Result<Option<PathRule>, PolicyError> {
+        let Some(Sourced { value: true, source }) = &self.policy.ssh_agent else { return Ok(None) };
+        match self.context.path_from_variable(SSH_AUTH_SOCK) {
+            Some(path) if path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) => {
+                Ok(Some(PathRule { path, access: Access::ReadWrite, source: source.clone() }))
+            }
+            _ => Err(PolicyError::at(
+                source,
+                "the session is to use your ssh-agent, but $SSH_AUTH_SOCK names no socket; \
+                 start ssh-agent first",
+            )),
+        }
+    }
+}
+
+/// In a sandbox, root's files appear to belong to `nobody`, and `ssh` refuses to include such files. So the sandbox
+/// gets a copy of each, with nothing appended.
+fn ssh_config_copies() -> Vec<(AbsPath, String)> {
+    if rustix::process::geteuid().is_root() {
+        return Vec::new();
+    }
+    let mut files = Vec::new();
+    for folder in ["/etc/ssh/ssh_config.d", "/usr/etc/ssh/ssh_config.d"] {
+        let Ok(entries) = std::fs::read_dir(folder) else { continue };
+        files.extend(entries.flatten().map(|entry| AbsPath::from_root(entry.path())));
+    }
+    files.push(AbsPath::from_root("/etc/crypto-policies/back-ends/openssh.config"));
+    files.into_iter().map(|path| (path, String::new())).collect()
+}

@@ -1,0 +1,63 @@
+//! The variables that keep git working in a sandbox, where its configuration cannot be written.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use super::resolved_policy::ResolvedPolicy;
+use crate::git::{GitConfig, user_config_files};
+use crate::language::BuiltInBase;
+
+/// The variable that `git -c` sets. `GIT_CONFIG_KEY_0` is not used, because agents remove variables with `KEY` in
+/// their names.
+const CONFIG_PARAMETERS: &str = "GIT_CONFIG_PARAMETERS";
+
+pub fn add_git_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsString, OsString>) {
+    // The workspace is a mount point, and by default git stops searching for a repository at a mount point.
+    if resolved.repository.as_ref().is_some_and(|repository| repository.root != resolved.context.workspace) {
+        env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert_with(|| "1".into());
+    }
+    if resolved.base() == BuiltInBase::None {
+        return;
+    }
+    let mut parameters = config_parameters(resolved);
+    // An existing value comes last, so that it takes precedence.
+    parameters.extend(env.remove(OsStr::new(CONFIG_PARAMETERS)));
+    if !parameters.is_empty() {
+        env.insert(CONFIG_PARAMETERS.into(), parameters.join(" ".as_ref()));
+    }
+}
+
+fn config_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
+    let user_configs: Vec<GitConfig> =
+        user_config_files(resolved.context).iter().map(|path| GitConfig::read(path)).collect();
+    let user_value = |key| user_configs.iter().flat_map(|config| config.values(key)).next_back();
+    let repository_config = resolved.git_dir().map(|git_dir| GitConfig::read(&git_dir.join("config")));
+    let repository_sets =
+        |key| repository_config.as_ref().is_some_and(|config| config.values(key).next().is_some());
+
+    let mut parameters = Vec::new();
+    if repository_config.is_some() {
+        // Git fails if it cannot record a branch's upstream. Without an upstream, it has to push by branch name.
+        parameters.push(parameter("branch.autoSetupMerge", "false"));
+        if !repository_sets("push.default") && user_value("push.default").is_none_or(|mode| mode == "simple")
+        {
+            parameters.push(parameter("push.default", "current"));
+        }
+    }
+    // `strict` hides the user's configuration, and git cannot commit without a name and an email address.
+    if resolved.base() == BuiltInBase::Strict {
+        for key in ["user.name", "user.email"] {
+            if !repository_sets(key)
+                && let Some(value) = user_value(key)
+            {
+                parameters.push(parameter(key, value));
+            }
+        }
+    }
+    parameters
+}
+
+/// Formats one entry of `GIT_CONFIG_PARAMETERS`, with shell quoting.
+fn parameter(key: &str, value: &str) -> OsString {
+    format!("'{key}={}'", value.replace('\'', r"'\''")).into()
+}

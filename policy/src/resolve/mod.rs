@@ -1,0 +1,20 @@
+//! Resolves a merged policy against the built-in base and the agent's profile.
+//!
+//! `run` and `explain` start from the same [`ResolvedPolicy`]. Each file here derives one part of a session from it,
+//! and `session.rs` assembles the parts into a [`SessionSpec`](crate::spec::SessionSpec).
+
+mod agent_key;
+mod agent_state;
+mod egress;
+mod env_file;
+mod environment;
+mod files;
+mod git_env;
+mod network;
+mod resolved_policy;
+mod session;
+
+pub use self::egress::{EGRESS_VARIABLES, own_egress};
+pub use self::network::DomainOrigin;
+pub use self::resolved_policy::ResolvedPolicy;
+pub(crate) use self::session::secret_spec;

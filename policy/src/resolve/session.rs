@@ -1,0 +1,184 @@
+//! Assembles the specification of a session, with its command, tools and secrets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use airlock_base::Secret;
+use airlock_base::paths::real_path;
+use airlock_sandbox::{Access, Layer};
+
+use super::resolved_policy::ResolvedPolicy;
+use crate::context::{LaunchContext, LauncherProcess};
+use crate::language::{PolicyError, SecretRule, SecretSource, Sourced, Tool, value_or_default};
+use crate::spec::{
+    IsolationSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec, SourceSpec, ToolSpec,
+};
+use crate::{Error, accepted_gaps};
+
+impl ResolvedPolicy<'_> {
+    /// Builds the specification of a session that runs `argv`, and creates the folders that the session needs. The
+    /// caller sets the name, the timeout, the lifetime and the reload state.
+    pub fn session_spec(&self, argv: Vec<OsString>, process: LauncherProcess) -> Result<SessionSpec, Error> {
+        self.check_workspace()?;
+        let secrets = self.secret_specs()?;
+        let network = self.proxy_rules()?;
+        let egress = self.egress(None)?;
+        let java_stores = self.java_stores(&egress, &network);
+        self.create_missing_folders()?;
+        let argv = self.agent_argv(argv);
+        let (fs, agent_state) = self.agent_files()?;
+        let env = self.agent_env(&argv);
+        Ok(SessionSpec {
+            name: None,
+            sandbox: SandboxSpec { argv, env, fs, network, egress, java_stores, timeout: None },
+            isolation: self.isolation_spec()?,
+            workspace: self.context.workspace.clone(),
+            cwd: self.context.cwd.clone(),
+            inherited: process.inherited,
+            program: process.program,
+            tools: self.tool_specs()?,
+            secrets,
+            agent_state,
+            quiet_hosts: self.profile.iter().flat_map(|profile| profile.quiet.clone()).collect(),
+            trace: value_or_default(&self.policy.trace),
+            lifetime: SessionLifetime::EndsWithLauncher,
+            is_recorded: value_or_default(&self.policy.audit),
+            reload_state: Vec::new(),
+        })
+    }
+
+    /// The command as it is started: with the agent's actual program, and the arguments that its profile adds.
+    pub(crate) fn agent_argv(&self, mut argv: Vec<OsString>) -> Vec<OsString> {
+        let (Some(profile), Some(command)) = (&self.profile, argv.first_mut()) else { return argv };
+        if !profile.is_agent_command(command) {
+            return argv;
+        }
+        if *command == *profile.name
+            && let Some(program) = profile.preferred_program(self.context)
+        {
+            *command = program.into();
+        }
+        if let Some(flag) = &profile.skip_flag
+            && value_or_default(&self.policy.skip_permissions)
+            && !profile.has_skip_flag(&argv)
+        {
+            argv.insert(1, flag.into());
+        }
+        // The profile's `args` turn off the agent's own sandbox, which must stay on if Airlock provides none.
+        if !self.is_unsandboxed() {
+            argv.splice(1..1, profile.args.iter().map(OsString::from));
+        }
+        argv
+    }
+
+    pub(crate) fn isolation_spec(&self) -> Result<IsolationSpec, Error> {
+        let accepted_gaps = match self.context.confinement {
+            // The wing's owner has accepted gaps only for their own sessions, and not for a member's.
+            Some(_) => BTreeSet::new(),
+            None => accepted_gaps::read(&self.context.state)?,
+        };
+        Ok(IsolationSpec {
+            backend: value_or_default(&self.policy.backend),
+            accepts_all_gaps: value_or_default(&self.policy.accept_gaps),
+            accepted_gaps,
+            resources: self.policy.resources(),
+        })
+    }
+
+    /// Rejects a workspace that a sandbox could not use, or that would expose the whole home folder.
+    pub(crate) fn check_workspace(&self) -> Result<(), Error> {
+        if self.is_unsandboxed() {
+            return Ok(());
+        }
+        let LaunchContext { workspace, home, state, .. } = self.context;
+        if home.starts_with(&state.path) || workspace.starts_with(&state.path) {
+            let message = "the state directory is hidden from every sandbox, so it cannot hold your home \
+                           folder or the workspace; set AIRLOCK_DIR to a folder of its own";
+            return Err(PolicyError::at(&state.path, message).into());
+        }
+        if !home.starts_with(workspace) {
+            return Ok(());
+        }
+        // A session that can write the home folder can change the shell's start-up files. Only a flag allows that.
+        for rule in &self.policy.fs {
+            if rule.source.layer == Layer::Flag
+                && rule.access == Access::ReadWrite
+                && real_path(&rule.path)? == *workspace
+            {
+                return Ok(());
+            }
+        }
+        let message = format!(
+            "this workspace would make your whole home folder writable; \
+             start from a project's folder, or pass --allow-write {workspace}"
+        );
+        Err(PolicyError::at(workspace, message).into())
+    }
+
+    /// The policy's secrets and the agent's API keys, by name.
+    fn secret_specs(&self) -> Result<BTreeMap<String, SecretSpec>, PolicyError> {
+        let mut secrets = BTreeMap::new();
+        for (name, rule) in &self.policy.secrets {
+            secrets.insert(name.clone(), secret_spec(name, rule, self.context)?);
+        }
+        secrets.extend(self.agent_keys.iter().map(|key| (key.secret_name(), key.secret_spec())));
+        Ok(secrets)
+    }
+
+    pub(crate) fn tool_specs(&self) -> Result<BTreeMap<String, ToolSpec>, Error> {
+        self.policy.tools.iter().map(|(name, tool)| Ok((name.clone(), self.tool_spec(tool)?))).collect()
+    }
+
+    fn tool_spec(&self, tool: &Tool) -> Result<ToolSpec, Error> {
+        let network = tool.network.proxy_rules()?;
+        let egress = self.egress(Some(&tool.network))?;
+        Ok(ToolSpec {
+            description: tool.description.clone(),
+            arguments: tool.arguments.clone(),
+            has_state: tool.has_state(),
+            secret_env: tool.secret_names(),
+            sandbox: SandboxSpec {
+                argv: tool.command.clone(),
+                env: self.tool_env(tool),
+                fs: self.tool_files(tool)?,
+                java_stores: self.java_stores(&egress, &network),
+                network,
+                egress,
+                timeout: Some(tool.timeout),
+            },
+        })
+    }
+}
+
+/// Builds the specification of the secret `name`, with the variables that it needs from `context`.
+pub fn secret_spec(
+    name: &str,
+    secret: &Sourced<SecretRule>,
+    context: &LaunchContext,
+) -> Result<SecretSpec, PolicyError> {
+    let rule = &secret.value;
+    let source = match &rule.from {
+        SecretSource::Env(variable) => {
+            let Some(value) = context.variable(variable) else {
+                let message = format!(
+                    "the secret {name} is read from ${variable}, which is empty or not set; export it"
+                );
+                return Err(PolicyError::at(&secret.source, message));
+            };
+            SourceSpec::Value(Secret::new(value.as_bytes()))
+        }
+        SecretSource::File(path) => SourceSpec::File(path.clone()),
+        SecretSource::Command(argv) => {
+            let env = context.env.iter().map(|(name, value)| (name.clone(), Secret::new(value.as_bytes())));
+            SourceSpec::Command { argv: argv.clone(), env: env.collect() }
+        }
+    };
+    Ok(SecretSpec {
+        location: secret.source.to_string(),
+        source,
+        fields: rule.fields.clone(),
+        timeout: rule.timeout,
+        refresh: rule.refresh.clone(),
+    })
+}

@@ -1,0 +1,59 @@
+//! The backend that a launch would use, and what it would leave unenforced.
+
+use airlock_base::Context;
+use airlock_sandbox::probe::probe;
+use airlock_sandbox::{Backend, Choice, Gap, Needs, Plan};
+
+use crate::Error;
+use crate::resolve::ResolvedPolicy;
+
+/// The result of choosing a backend on this machine.
+pub struct BackendReport {
+    /// The backend's label.
+    pub backend: &'static str,
+    /// The rules that the backend cannot enforce.
+    pub gaps: Vec<Gap>,
+    /// Backends that failed, and reasons why `run` would refuse or prompt.
+    pub warnings: Vec<String>,
+}
+
+impl BackendReport {
+    /// Probes the backends as a launch would. `plan` is the agent's.
+    pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Self, Error> {
+        let spec = resolved.isolation_spec()?;
+        let landlock = resolved.context.state.newest_landlock();
+        let choice = Choice::make(spec.backend, |backend| probe(backend.name(), landlock));
+        let mut warnings: Vec<String> = choice.failures().collect();
+        let Some(ability) = choice.ability else {
+            warnings.push("so `airlock run` would refuse".to_owned());
+            return Ok(Self {
+                backend: spec.backend.map_or("auto", Backend::label),
+                gaps: Vec::new(),
+                warnings,
+            });
+        };
+        let mut needs = Needs {
+            network: resolved.proxy_rules()?.reaches_hosts(),
+            resources: spec.resources.needs_group(),
+        };
+        let mut tool_files = Vec::new();
+        for tool in resolved.policy.tools.values() {
+            needs.network |= tool.network.proxy_rules()?.reaches_hosts();
+            if ability.has_gaps_by_path() {
+                tool_files.push(resolved.tool_files(tool)?);
+            }
+        }
+        let gaps = ability
+            .gaps_with_tools(plan, needs, &tool_files, &resolved.context.workspace)
+            .context("plan the tools' sandboxes")?;
+        if ability.backend == Backend::None {
+            warnings.push("there is no sandbox, so no rule for paths or hosts is enforced".to_owned());
+        }
+        if !spec.unaccepted_gaps(ability.backend, &gaps).is_empty() {
+            let warning =
+                "the gaps are not accepted, so `airlock run` would ask or refuse; --accept-gaps accepts them";
+            warnings.push(warning.to_owned());
+        }
+        Ok(Self { backend: ability.backend.label(), gaps, warnings })
+    }
+}

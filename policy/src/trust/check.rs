@@ -1,0 +1,112 @@
+//! Checks for an approval before a project's policy is used, and revokes approvals.
+
+use airlock_base::AbsPath;
+use serde::Serialize;
+
+use super::prompt::{ask, has_terminal, show};
+use super::review::Review;
+use super::store::{FolderId, Store};
+use crate::Error;
+use crate::context::LaunchContext;
+use crate::language::{Layers, PolicyError, find_policy_file, searched_folders};
+use crate::profile::Profiles;
+
+/// Whether the project's policy may be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TrustStatus {
+    /// The user has approved the policy.
+    Approved,
+    /// There is no project's policy, `--policy` names it, or it only narrows what a session may do.
+    NotNeeded,
+    /// The policy needs an approval and has none.
+    Pending,
+}
+
+/// Returns the status of the project's policy without prompting, and adds to `layers` the rules that come with the
+/// approval.
+pub fn check(
+    layers: &mut Layers,
+    context: &LaunchContext,
+    profiles: &Profiles,
+) -> Result<TrustStatus, Error> {
+    review_project(layers, context, profiles, |_| Ok(TrustStatus::Pending))
+}
+
+/// Like [`check`], but prompts the user if an approval is pending. It is an error if the user declines, or if there
+/// is no terminal.
+pub fn require(layers: &mut Layers, context: &LaunchContext, profiles: &Profiles) -> Result<(), Error> {
+    review_project(layers, context, profiles, prompt_for_approval)?;
+    Ok(())
+}
+
+fn prompt_for_approval(review: &Review<'_>) -> Result<TrustStatus, Error> {
+    show(review);
+    if !has_terminal() || !ask("Approve this policy?")? {
+        return Err(Error::Unapproved(review.name()));
+    }
+    review.approve()?;
+    Ok(TrustStatus::Approved)
+}
+
+fn review_project(
+    layers: &mut Layers,
+    context: &LaunchContext,
+    profiles: &Profiles,
+    on_pending: impl FnOnce(&Review<'_>) -> Result<TrustStatus, Error>,
+) -> Result<TrustStatus, Error> {
+    if layers.is_explicit {
+        return Ok(TrustStatus::NotNeeded);
+    }
+    check_no_policy_was_deleted(context)?;
+    let Some(project) = &layers.project else { return Ok(TrustStatus::NotNeeded) };
+    let review = Review::new(project, layers, context, profiles)?;
+    let status = match review.approved_in {
+        Some(_) => TrustStatus::Approved,
+        None if review.is_pending() => on_pending(&review)?,
+        None => TrustStatus::NotNeeded,
+    };
+    let restrictions = review.other_worktree_restrictions();
+    if let Some(project) = &mut layers.project {
+        project.loaded.policy.fs.extend(restrictions);
+        project.loaded.policy.is_unapproved = status != TrustStatus::Approved;
+    }
+    Ok(status)
+}
+
+/// Deleting an approved policy would be the simplest way for a session to drop its restrictions.
+fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
+    let store = Store::new(context);
+    for folder in searched_folders(context) {
+        if let Some(approval) = store.read(&folder)?
+            && let Some(restriction) = approval.restrictions.first()
+            && find_policy_file(&folder)?.is_none()
+        {
+            let message = format!(
+                "the policy that you approved here is gone, and with it {restriction}; \
+                 restore the file, or run `airlock trust --revoke` in that folder"
+            );
+            return Err(PolicyError::at(folder, message).into());
+        }
+    }
+    Ok(())
+}
+
+/// Revokes the nearest approval, in every worktree, and returns its folder. The policy need not be valid or exist.
+pub fn revoke(context: &LaunchContext) -> Result<Option<AbsPath>, Error> {
+    let store = Store::new(context);
+    for folder in searched_folders(context) {
+        let was_approved_here = store.remove(&folder)?;
+        let in_other_worktrees = store.read_other_worktrees(&FolderId::new(&folder, context))?;
+        for approval in &in_other_worktrees {
+            store.remove(&approval.folder()?)?;
+        }
+        if was_approved_here || !in_other_worktrees.is_empty() {
+            return Ok(Some(folder));
+        }
+        if find_policy_file(&folder)?.is_some() {
+            break;
+        }
+    }
+    Ok(None)
+}

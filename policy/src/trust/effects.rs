@@ -1,0 +1,397 @@
+//! What a project's policy grants and what it restricts, compared with the user's own policy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use airlock_base::paths::real_path;
+use airlock_base::{AbsPath, Context, IoError};
+use airlock_proxy::Mode;
+use airlock_sandbox::{Access, Backend, PathRule, is_dotenv_name};
+
+use super::network_grants::network_grants;
+use crate::builtin::caches;
+use crate::context::LaunchContext;
+use crate::language::{
+    BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, value_or_default,
+};
+use crate::profile::Profiles;
+use crate::resolve::ResolvedPolicy;
+use crate::spec::ArgumentPattern;
+
+/// A boolean key with one strict value and one permissive value.
+struct Switch {
+    strict_value: bool,
+    /// The restriction that is recorded for the strict value.
+    restriction: &'static str,
+    /// The grant that is shown if the permissive value overrides the user's.
+    grant: &'static str,
+}
+
+const AGENT_HOLDS_KEY: Switch =
+    Switch { strict_value: false, restriction: "agent_key: route", grant: "read the agent's real API key" };
+const WITHOUT_AGENT_DOMAINS: Switch =
+    Switch { strict_value: true, restriction: "agent_domains: none", grant: "reach the agent's own domains" };
+const SSH_AGENT: Switch =
+    Switch { strict_value: false, restriction: "ssh_agent: false", grant: "use your ssh-agent" };
+const SKIP_PERMISSIONS: Switch = Switch {
+    strict_value: false,
+    restriction: "dangerously_skip_permissions: false",
+    grant: "run the agent without its approval prompts",
+};
+const AUDIT: Switch = Switch { strict_value: true, restriction: "audit: true", grant: "undo your own audit" };
+
+#[derive(Default)]
+pub struct PolicyEffects {
+    /// Lines for the prompt, each of which continues "would let a session". They include every `ro:` rule.
+    pub grants: Vec<String>,
+    /// These are stored in an approval and compared as text, so their wording must not change.
+    pub restrictions: BTreeSet<String>,
+    /// The granted paths outside the workspace, with symlinks resolved.
+    pub outside_paths: BTreeSet<AbsPath>,
+    /// The path of each `ro:` rule, by the index of its line in `grants`.
+    read_only_grants: BTreeMap<usize, AbsPath>,
+}
+
+impl PolicyEffects {
+    pub fn new(policy: &Policy, user: &Policy, context: &LaunchContext) -> Result<Self, IoError> {
+        // There is no `..` in this pattern, so a new key does not compile until it is handled.
+        let Policy {
+            fs_base,
+            env_base,
+            fs,
+            network,
+            env,
+            secrets,
+            tools,
+            ssh_agent,
+            skip_permissions,
+            trace: _,
+            shell,
+            agent_settings,
+            backend,
+            limits,
+            audit,
+            is_unapproved: _,
+            // A project cannot set these two.
+            accept_gaps: _,
+            detach_key: _,
+        } = policy;
+        let mut effects = Self::default();
+        if let Some(base) = fs_base {
+            effects.add_fs_base(base.value, value_or_default(&user.fs_base));
+        }
+        if let Some(base) = env_base {
+            effects.add_env_base(base.value, value_or_default(&user.env_base));
+        }
+        for rule in fs {
+            effects.add_path_rule(rule, context)?;
+        }
+        effects.add_agent_network(network, &user.network, context)?;
+        effects.add_switch(&SSH_AGENT, ssh_agent, &user.ssh_agent);
+        effects.add_switch(&SKIP_PERMISSIONS, skip_permissions, &user.skip_permissions);
+        for rule in env {
+            match rule.value.name() {
+                "*" => effects.grant("read every variable of yours"),
+                name => effects.grant(format!("read your variable {name}")),
+            }
+        }
+        for (name, rule) in secrets {
+            effects.add_secret(name, &rule.value, context)?;
+        }
+        for (name, tool) in tools {
+            effects.add_tool(name, tool, context)?;
+        }
+        if let Some(shell) = shell {
+            effects.grant(format!("start {:?} when given no command", shell.value));
+        }
+        for (agent, file) in agent_settings {
+            let path = effects.record_granted_path(&file.value, context)?;
+            effects.grant(format!("give {agent} the settings in {path}"));
+        }
+        if let Some(backend) = backend {
+            effects.add_backend(backend.value, value_or_default(&user.backend));
+        }
+        for (limit, amount) in limits {
+            effects.add_limit(*limit, amount.value, user.limits.get(limit).map(|amount| amount.value));
+        }
+        effects.add_switch(&AUDIT, audit, &user.audit);
+        Ok(effects)
+    }
+
+    /// The grants, without the `ro:` rules for paths that are already visible under `other_layers`. Such a rule
+    /// only narrows what a session may do.
+    pub fn grants_beyond(
+        &self,
+        other_layers: &Policy,
+        context: &LaunchContext,
+        profiles: &Profiles,
+    ) -> Result<Vec<String>, IoError> {
+        if self.read_only_grants.is_empty() {
+            return Ok(self.grants.clone());
+        }
+        // If the other layers have no valid plan, nothing counts as visible.
+        let Ok(plan) = ResolvedPolicy::without_agent(other_layers, context, profiles).plan() else {
+            return Ok(self.grants.clone());
+        };
+        let mut grants = Vec::new();
+        for (index, grant) in self.grants.iter().enumerate() {
+            if let Some(path) = self.read_only_grants.get(&index) {
+                let answer = plan.answer(path).context(format_args!("look up {path}"))?;
+                // A rule for a cache would show a tool what the agent has put there.
+                let is_in_cache = caches::folders(context)
+                    .any(|cache| path.is_within(&cache) || answer.target.is_within(&cache));
+                if answer.visibility.shows_host() && !is_in_cache && !is_dotenv(&answer.target) {
+                    continue;
+                }
+            }
+            grants.push(grant.clone());
+        }
+        Ok(grants)
+    }
+
+    fn grant(&mut self, line: impl Into<String>) {
+        self.grants.push(line.into());
+    }
+
+    fn restrict(&mut self, restriction: impl Into<String>) {
+        self.restrictions.insert(restriction.into());
+    }
+
+    /// Records the target of `path` if it is outside the workspace. Returns the target, formatted for the prompt.
+    fn record_granted_path(&mut self, path: &AbsPath, context: &LaunchContext) -> Result<String, IoError> {
+        let target = real_path(path)?;
+        let formatted = context.abbreviate(&target);
+        if !target.is_within(&context.workspace) {
+            self.outside_paths.insert(target);
+        }
+        Ok(formatted)
+    }
+
+    fn add_fs_base(&mut self, base: BuiltInBase, user_base: BuiltInBase) {
+        if base != BuiltInBase::Default {
+            self.restrict(format!("base: {}", base.name()));
+        }
+        match (user_base, base) {
+            _ if base == user_base => {}
+            (BuiltInBase::Default, BuiltInBase::Strict) => {}
+            (_, BuiltInBase::None) => self.grant(
+                "read the keys, histories and .env files that are hidden by default, \
+                 and drop git's protection (base: none)",
+            ),
+            _ => self.grant(format!("use the base {} in place of your {}", base.name(), user_base.name())),
+        }
+    }
+
+    fn add_env_base(&mut self, base: BuiltInBase, user_base: BuiltInBase) {
+        if base == BuiltInBase::None {
+            self.restrict("base: {env: none}");
+        } else if user_base == BuiltInBase::None {
+            self.grant("read the default variables");
+        }
+    }
+
+    fn add_path_rule(&mut self, rule: &PathRule, context: &LaunchContext) -> Result<(), IoError> {
+        let is_read_only = rule.access == Access::ReadOnly;
+        if is_read_only {
+            self.read_only_grants.insert(self.grants.len(), rule.path.clone());
+        }
+        if rule.access.grants() {
+            let grant = self.record_path_grant(rule, context)?;
+            self.grant(grant);
+        }
+        // The workspace is writable by default, so `ro:` restricts anything in it but a hidden `.env` file.
+        let narrows_workspace =
+            is_read_only && rule.path.is_within(&context.workspace) && !is_dotenv(&rule.path);
+        if !rule.access.grants() || narrows_workspace {
+            self.restrict(format!("{}:{}", rule.access.word(), context.abbreviate(&rule.path)));
+        }
+        Ok(())
+    }
+
+    /// Records the path of a rule that grants access, and returns the rule's line for the prompt.
+    fn record_path_grant(&mut self, rule: &PathRule, context: &LaunchContext) -> Result<String, IoError> {
+        let verb = if rule.access == Access::ReadWrite { "read and write" } else { "read" };
+        Ok(format!("{verb} {}", self.record_granted_path(&rule.path, context)?))
+    }
+
+    fn add_agent_network(
+        &mut self,
+        network: &Network,
+        user: &Network,
+        context: &LaunchContext,
+    ) -> Result<(), IoError> {
+        let grants = self.record_network(network, context)?;
+        self.grants.extend(grants);
+        self.add_switch(&AGENT_HOLDS_KEY, &network.agent_holds_key, &user.agent_holds_key);
+        self.add_ports(network, user);
+        if network.mode.as_ref().is_some_and(|mode| mode.value == Mode::Enforce) {
+            self.restrict("mode: enforce");
+        }
+        self.add_switch(&WITHOUT_AGENT_DOMAINS, &network.without_agent_domains, &user.without_agent_domains);
+        Ok(())
+    }
+
+    /// Records the files and routes of the agent's or a tool's section, and returns its lines for the prompt.
+    fn record_network(&mut self, network: &Network, context: &LaunchContext) -> Result<Vec<String>, IoError> {
+        let mut grants = network_grants(network);
+        for file in &network.extra_ca {
+            let path = self.record_granted_path(&file.value, context)?;
+            grants.push(format!("trust the root certificates in {path}"));
+        }
+        // A route is also a restriction, because it can replace a more permissive route of the user's.
+        for host in network.routes.keys() {
+            self.restrict(format!("the route to {host}"));
+        }
+        Ok(grants)
+    }
+
+    /// The lists of `ports` are merged. So a list narrows if the user has none, and otherwise grants its new ports.
+    fn add_ports(&mut self, network: &Network, user: &Network) {
+        let ports: BTreeSet<u16> = network.ports.iter().map(|port| port.value).collect();
+        let user_ports: BTreeSet<u16> = user.ports.iter().map(|port| port.value).collect();
+        if !ports.is_empty() {
+            self.restrict(format!("ports: {:?}", Vec::from_iter(&ports)));
+        }
+        if !user_ports.is_empty() {
+            for port in ports.difference(&user_ports) {
+                self.grant(format!("reach allowed hosts on port {port} too"));
+            }
+        }
+    }
+
+    fn add_switch(&mut self, switch: &Switch, project: &Option<Sourced<bool>>, user: &Option<Sourced<bool>>) {
+        let Some(project) = project else { return };
+        if project.value == switch.strict_value {
+            self.restrict(switch.restriction);
+        } else if project.value != value_or_default(user) {
+            self.grant(switch.grant);
+        }
+    }
+
+    /// A secret's variable or file is hidden from the session, so declaring the secret is also a restriction.
+    fn add_secret(&mut self, name: &str, rule: &SecretRule, context: &LaunchContext) -> Result<(), IoError> {
+        match &rule.from {
+            SecretSource::Env(variable) => {
+                self.restrict(format!("the secret in ${variable}"));
+                self.grant(format!("take the secret {name} from your variable {variable}"));
+            }
+            SecretSource::File(path) => {
+                self.restrict(format!("the secret in {}", context.abbreviate(path)));
+                let target = self.record_granted_path(path, context)?;
+                self.grant(format!("take the secret {name} from the file {target}"));
+            }
+            SecretSource::Command(argv) => {
+                self.grant(format!("run outside the sandbox, for the secret {name}: {argv:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_tool(&mut self, name: &str, tool: &Tool, context: &LaunchContext) -> Result<(), IoError> {
+        let mut details = Vec::new();
+        for (variable, secret) in &tool.secret_env {
+            details.push(format!("hold the secret {} in {variable}", secret.value));
+        }
+        for (variable, value) in &tool.env {
+            details.push(format!("have {variable}={value:?}"));
+        }
+        details.push(match (&tool.arguments.allow, &tool.arguments.deny[..]) {
+            (None, []) => "be called with any arguments".to_owned(),
+            (None, denied) => format!("be called with any arguments but {}", format_patterns(denied)),
+            (Some(allowed), _) => format!("be called with {}", format_patterns(allowed)),
+        });
+        details.extend(self.record_network(&tool.network, context)?);
+        for rule in tool.fs.iter().filter(|rule| rule.access.grants()) {
+            details.push(self.record_path_grant(rule, context)?);
+        }
+        self.grant(format!("run in a separate sandbox, as the tool {name}: {:?}", tool.command));
+        self.grants.extend(details.iter().map(|detail| format!("    which may {detail}")));
+        Ok(())
+    }
+
+    /// `None` is `auto`.
+    fn add_backend(&mut self, backend: Option<Backend>, user_backend: Option<Backend>) {
+        if backend == Some(Backend::None) {
+            self.grant("run with no sandbox, and so do all that you can (sandbox: none)");
+            return;
+        }
+        if let Some(backend) = backend {
+            self.restrict(format!("sandbox: {backend}"));
+        }
+        // No backend is stronger than `namespaces`.
+        if backend != Some(Backend::Namespaces) && backend != user_backend {
+            let name = backend.map_or("auto", Backend::name);
+            self.grant(format!("use the backend {name}, which may be weaker"));
+        }
+    }
+
+    fn add_limit(&mut self, limit: Limit, amount: u64, user_amount: Option<u64>) {
+        self.restrict(format!("resources.{limit}: {amount}"));
+        if let Some(user_amount) = user_amount
+            && user_amount < amount
+        {
+            self.grant(format!("raise your resources.{limit} from {user_amount} to {amount}"));
+        }
+    }
+}
+
+fn is_dotenv(path: &AbsPath) -> bool {
+    path.file_name().is_some_and(is_dotenv_name)
+}
+
+fn format_patterns(patterns: &[ArgumentPattern]) -> String {
+    format!("{:?}", patterns.iter().map(|pattern| pattern.join(" ")).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use airlock_sandbox::Layer;
+
+    use super::*;
+    use crate::language::LoadedPolicy;
+
+    #[test]
+    fn restrictions_keep_the_wording_that_approvals_store() {
+        let text = "
+            base: {name: strict, env: none}
+            sandbox: bwrap
+            fs: [deny:~/x, deny-write:y, deny-rename:z]
+            network:
+              mode: enforce
+              ports: [443, 80]
+              agent_domains: none
+              agent_key: route
+              routes: {a.test: {secret: A}}
+            secrets: {A: {env: TOKEN}, B: {file: ~/token}}
+            resources: {memory: 1k, cpu: 2, max_pids: 3, max_fds: 4}
+            ssh_agent: false
+            dangerously_skip_permissions: false
+            audit: true";
+        let context = LaunchContext::example();
+        let loaded =
+            LoadedPolicy::parse(&context.cwd.join("p.yaml"), text.into(), Layer::Project, &context).unwrap();
+        let effects = PolicyEffects::new(&loaded.policy, &Policy::default(), &context).unwrap();
+        let expected = [
+            "agent_domains: none",
+            "agent_key: route",
+            "audit: true",
+            "base: strict",
+            "base: {env: none}",
+            "dangerously_skip_permissions: false",
+            "deny-rename:./z",
+            "deny-write:./y",
+            "deny:~/x",
+            "mode: enforce",
+            "ports: [80, 443]",
+            "resources.cpu: 2",
+            "resources.max_fds: 4",
+            "resources.max_pids: 3",
+            "resources.memory: 1024",
+            "sandbox: bwrap",
+            "ssh_agent: false",
+            "the route to a.test",
+            "the secret in $TOKEN",
+            "the secret in ~/token",
+        ];
+        assert_eq!(Vec::from_iter(effects.restrictions), expected);
+    }
+}
