@@ -21,7 +21,7 @@ impl ResolvedPolicy<'_> {
     /// The first of the profile's key variables that has a value, or gets a placeholder from a route.
     pub(super) fn api_key_variable(&self) -> Option<&str> {
         let has_placeholder =
-            |name| self.policy.network.placeholder_variables().any(|variable| variable == name);
+            |name: &str| self.policy.network.placeholder_variables().any(|variable| variable == name);
         let mut names = self.profile.as_ref()?.keys.iter().map(|key| key.name.as_str());
         names.find(|&name| self.variable(name).is_some() || has_placeholder(name))
     }
