@@ -1,4 +1,4 @@
-//! What must hold for any bytes that reach a parser. Each function panics if it does not.
+//! The entry points of the fuzz targets. Each one passes arbitrary bytes to a parser, and panics if an invariant breaks.
 
 #![allow(clippy::unwrap_used)]
 
@@ -15,41 +15,47 @@ use airlock_sandbox::Layer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Reads `body` as the daemon would. What it takes must mean the same when it is passed on.
-fn received<T: Serialize + DeserializeOwned>(mut inbox: FrameReader, body: &[u8]) -> Option<T> {
+/// Receives `body` as one frame, as the daemon would. A message that is accepted must survive being serialized and
+/// parsed again.
+fn receive_frame<T: Serialize + DeserializeOwned>(mut reader: FrameReader, body: &[u8]) -> Option<T> {
     let (mut client, daemon) = UnixStream::pair().unwrap();
     client.write_all(&[&(body.len() as u32).to_be_bytes(), body].concat()).unwrap();
     drop(client);
     let (message, _) =
-        std::iter::repeat_with(|| inbox.advance::<T>(daemon.as_fd())).find_map(Result::transpose)?.ok()?;
-    let written = rmp_serde::to_vec_named(&message).unwrap();
-    assert_eq!(rmp_serde::to_vec_named(&rmp_serde::from_slice::<T>(&written).unwrap()).unwrap(), written);
+        std::iter::repeat_with(|| reader.advance::<T>(daemon.as_fd())).find_map(Result::transpose)?.ok()?;
+    let serialized = rmp_serde::to_vec_named(&message).unwrap();
+    assert_eq!(
+        rmp_serde::to_vec_named(&rmp_serde::from_slice::<T>(&serialized).unwrap()).unwrap(),
+        serialized
+    );
     Some(message)
 }
 
-/// A frame on the control socket, of no more than a socket's buffer holds; or the plaintext of one that a channel carries.
+/// Parses `body` as a frame on the control socket, and as the plaintext of an encrypted channel's frame. It must fit
+/// in a socket's buffer.
 pub fn control_frame(body: &[u8]) {
-    received::<Hello>(FrameReader::default(), body).as_ref().map(Hello::is_newer);
-    received::<Request>(FrameReader::default(), body);
-    received::<Remark>(FrameReader::default(), body);
-    crate::channel::parse_for_fuzzing(body);
+    receive_frame::<Hello>(FrameReader::default(), body).as_ref().map(Hello::is_newer);
+    receive_frame::<Request>(FrameReader::default(), body);
+    receive_frame::<Remark>(FrameReader::default(), body);
+    crate::channel_server::parse_as_every_message(body);
 }
 
-/// The same on the socket inside a session. A directory that gets through is absolute, and has no `..`.
+/// Parses `body` as a frame on the socket inside a session. An accepted working directory must be absolute, and must
+/// have no `..`.
 pub fn tool_frame(body: &[u8]) {
-    if let Some(ToolRequest::Exec(call)) = received(FrameReader::untrusted(MAX_REQUEST), body) {
+    if let Some(ToolRequest::Exec(call)) = receive_frame(FrameReader::untrusted(MAX_REQUEST), body) {
         assert!(call.cwd.is_none_or(|cwd| cwd.is_absolute() && cwd.iter().all(|name| name != "..")));
     }
-    received::<ForwardSignal>(FrameReader::untrusted(MAX_REQUEST), body);
+    receive_frame::<ForwardSignal>(FrameReader::untrusted(MAX_REQUEST), body);
 }
 
-/// A policy file. An error names the file, and a policy that loads still does once a host is added.
+/// Parses `bytes` as a policy file. An error must name the file, and a valid policy must stay valid when a host is added.
 pub fn policy(bytes: &[u8]) {
     let setting = Setting::example();
     let parse =
         |bytes: &[u8]| Chain::parse(&setting.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &setting);
     match parse(bytes) {
-        // A base's path can lead to any file of this machine.
+        // The error may be in a `base`, which can be any file on this machine.
         Err(error) => assert!(
             error.to_string().starts_with("airlock.yaml") || error.to_string().starts_with('/'),
             "{error}"

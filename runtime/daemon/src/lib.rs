@@ -1,19 +1,38 @@
-//! The daemon's process, and what it serves.
+//! The daemon's process, and everything that it serves to clients.
+//!
+//! The modules form layers. Each one depends only on those listed after it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`process`] | Starts the daemon, runs it, and installs it as a system service |
+//! | `control_server` | Serves one connection on the control socket |
+//! | `channel_server` | Serves one encrypted channel from a browser or a remote MCP client |
+//! | `operations` | Authorizes, records and performs tool calls |
+//! | `services` | The actors: access policy, passkey gate, agent runs and uplink |
+//! | [`tools`] | The name, grant and arguments of each tool |
+//! | [`access`], [`enrolment`] | The files of the access policy, and the rights that they give |
+//!
+//! [`mcp`], [`json_rpc`], [`wing_client`] and [`audit_log`] also run outside the daemon, in its clients.
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs)]
 
 pub mod access;
 pub mod audit_log;
-pub mod channel;
-pub mod control;
+mod channel_server;
+mod control_server;
+pub mod enrolment;
 mod error;
 #[cfg(feature = "faults")]
 pub mod fuzz;
+pub mod json_rpc;
 pub mod mcp;
-pub mod operations;
+mod operations;
+mod preview;
 pub mod process;
-pub mod tether;
-pub mod uplink;
-pub mod wing;
+mod services;
+mod session_guard;
+mod stopwatch;
+pub mod tools;
+pub mod wing_client;
+
 pub use self::error::Error;

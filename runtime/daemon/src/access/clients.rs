@@ -1,20 +1,20 @@
-//! `clients.yaml`: the MCP clients that have a name.
+//! `clients.yaml`: the grants and bounds of each named MCP client.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 
 use airlock_control::caller::LOCAL;
 use airlock_policy::language::yaml::Node;
-use airlock_policy::language::{MapKey, PolicyError, parse_bool};
+use airlock_policy::language::{PolicyError, parse_bool};
 use airlock_policy::spec::SessionName;
 use airlock_policy::state_file::check_version;
 use serde::Serialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::Grant;
+use super::bounds::Bounds;
+use super::grant::Grant;
 
 pub const FILE: &str = "clients.yaml";
-const MOST_SESSIONS: usize = 1000;
-const MOST_SPAWNS: usize = 10_000;
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -32,13 +32,6 @@ enum ClientKey {
     Bounds,
 }
 
-#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum BoundKey {
-    MaxSessions,
-    MaxSpawnsPerHour,
-}
-
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Clients {
     pub require_client: bool,
@@ -52,41 +45,15 @@ pub struct Client {
     pub bounds: Bounds,
 }
 
-/// `None` is no bound.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Bounds {
-    pub max_sessions: Option<usize>,
-    pub max_spawns_per_hour: Option<usize>,
-}
-
-impl Default for Bounds {
-    fn default() -> Self {
-        Self { max_sessions: Some(8), max_spawns_per_hour: Some(60) }
-    }
-}
-
-impl Bounds {
-    pub const NONE: Self = Self { max_sessions: None, max_spawns_per_hour: None };
-
-    fn parse(section: &Node) -> Result<Self, PolicyError> {
-        let mut bounds = Self::default();
-        for (key, value) in section.fields()? {
-            bounds.set(key, value)?;
-        }
-        Ok(bounds)
-    }
-
-    pub(super) fn set(&mut self, key: BoundKey, value: &Node) -> Result<(), PolicyError> {
-        let (bound, most) = match key {
-            BoundKey::MaxSessions => (&mut self.max_sessions, MOST_SESSIONS),
-            BoundKey::MaxSpawnsPerHour => (&mut self.max_spawns_per_hour, MOST_SPAWNS),
-        };
-        *bound = Some(value.parse(|text| {
-            let number = text.parse().ok().filter(|number| *number <= most);
-            number.ok_or_else(|| format!("{} cannot be {text:?}; use a number from 0 to {most}", key.name()))
-        })?);
-        Ok(())
-    }
+/// Why a text cannot be the name of a client.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientNameError {
+    /// The name breaks the rules for session names, which client names follow too.
+    #[error("{0}")]
+    Invalid(<SessionName as FromStr>::Err),
+    /// The name is `local`.
+    #[error("\"local\" is what the client without a name is called; choose another name")]
+    Reserved,
 }
 
 impl Clients {
@@ -97,7 +64,11 @@ impl Clients {
                 Key::Version => check_version(value)?,
                 Key::RequireClient => file.require_client = value.parse(parse_bool)?,
                 Key::Clients => {
-                    file.clients = value.entries()?.iter().map(client).collect::<Result<_, _>>()?
+                    for (name, section) in value.entries()? {
+                        let name = name.parse(parse_client_name)?;
+                        let client = Client::parse(&name, section)?;
+                        file.clients.insert(name, client);
+                    }
                 }
             }
         }
@@ -105,22 +76,26 @@ impl Clients {
     }
 }
 
-fn client((name, section): &(Node, Node)) -> Result<(String, Client), PolicyError> {
-    let name = name.parse(parse_client)?;
-    let mut client = Client { owner: name.clone(), grants: BTreeSet::new(), bounds: Bounds::default() };
-    for (key, value) in section.fields()? {
-        match key {
-            ClientKey::Owner => client.owner = value.parse(str::parse::<SessionName>)?.as_str().to_owned(),
-            ClientKey::Grants => client.grants = value.each(str::parse)?.into_iter().collect(),
-            ClientKey::Bounds => client.bounds = Bounds::parse(value)?,
+impl Client {
+    fn parse(name: &str, section: &Node) -> Result<Self, PolicyError> {
+        let mut client = Self { owner: name.to_owned(), grants: BTreeSet::new(), bounds: Bounds::default() };
+        for (key, value) in section.fields()? {
+            match key {
+                ClientKey::Owner => {
+                    client.owner = value.parse(str::parse::<SessionName>)?.as_str().to_owned()
+                }
+                ClientKey::Grants => client.grants = Grant::parse_list(value)?,
+                ClientKey::Bounds => client.bounds = Bounds::parse(value)?,
+            }
         }
+        Ok(client)
     }
-    Ok((name, client))
 }
 
-pub fn parse_client(text: &str) -> Result<String, &'static str> {
-    match text.parse::<SessionName>()?.as_str() {
-        LOCAL => Err("\"local\" is what the client without a name is called; choose another name"),
+/// Validates the name of an MCP client.
+pub fn parse_client_name(text: &str) -> Result<String, ClientNameError> {
+    match text.parse::<SessionName>().map_err(ClientNameError::Invalid)?.as_str() {
+        LOCAL => Err(ClientNameError::Reserved),
         name => Ok(name.to_owned()),
     }
 }
@@ -132,6 +107,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::access::bounds::SESSIONS_LIMIT;
 
     fn parse(text: &str) -> Result<Clients, PolicyError> {
         Clients::parse(&yaml::parse(FILE, text.as_bytes())?)
@@ -141,13 +117,16 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_damaged_file_is_refused_or_grants_no_more(place in any::<prop::sample::Index>(), letter in "[ -~\n]?") {
+        fn a_damaged_file_is_rejected_or_grants_no_more(
+            position in any::<prop::sample::Index>(),
+            replacement in "[ -~\n]?",
+        ) {
             let mut text = "clients:\n  a:\n    grants: [agent.read]\n    bounds: {max_sessions: 2}\n".to_owned();
-            let place = place.index(text.len());
-            text.replace_range(place..=place, &letter);
+            let position = position.index(text.len());
+            text.replace_range(position..=position, &replacement);
             for client in parse(&text).into_iter().flat_map(|file| file.clients.into_values()) {
                 prop_assert!(client.grants.iter().all(|grant| *grant == Grant::AgentRead), "{}", text);
-                prop_assert!(client.bounds.max_sessions.is_some_and(|most| most <= MOST_SESSIONS), "{}", text);
+                prop_assert!(client.bounds.max_sessions.is_some_and(|max| max <= SESSIONS_LIMIT), "{}", text);
             }
         }
     }

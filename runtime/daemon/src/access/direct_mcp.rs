@@ -1,18 +1,18 @@
-//! The `direct_mcp` section of `wing.yaml`: what agents on other machines may do here.
+//! The `direct_mcp` section of `wing.yaml`: what MCP clients on other machines may do on this wing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use airlock_policy::language::yaml::Node;
-use airlock_policy::language::{PolicyError, parse_bool, parse_duration};
+use airlock_policy::language::{PolicyError, parse_bool};
 use serde::Serialize;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::clients::BoundKey;
-use super::wing::in_words;
-use super::{Bounds, Grant};
+use super::bounds::{BoundKey, Bounds};
+use super::duration::{DurationKey, serialize_duration};
+use super::grant::Grant;
 
-const LONGEST_LEASE: Duration = Duration::from_secs(15 * 60);
+const LEASE: DurationKey = DurationKey { name: "lease", max: Duration::from_secs(15 * 60), max_text: "15m" };
 
 #[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -25,47 +25,45 @@ enum Key {
     Lease,
 }
 
+/// The rights of MCP clients on other machines.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct DirectMcp {
+    /// Whether all such clients are rejected.
     pub disabled: bool,
+    /// The grants of each client.
     pub grants: BTreeSet<Grant>,
+    /// The bounds of each client.
     #[serde(flatten)]
     pub bounds: Bounds,
-    /// How long the roost's word for who a client is holds.
-    #[serde(serialize_with = "in_words")]
+    /// How long the wing trusts the identity that the roost asserted for a client.
+    #[serde(serialize_with = "serialize_duration")]
     pub lease: Duration,
 }
 
 impl Default for DirectMcp {
     fn default() -> Self {
-        Self { disabled: false, grants: Grant::ALL.into(), bounds: Bounds::default(), lease: LONGEST_LEASE }
+        Self { disabled: false, grants: Grant::all(), bounds: Bounds::default(), lease: LEASE.max }
     }
 }
 
 impl DirectMcp {
-    pub fn parse(section: &Node) -> Result<Self, PolicyError> {
-        let (mut direct, mut has_grants) = (Self::default(), false);
+    pub(super) fn parse(section: &Node) -> Result<Self, PolicyError> {
+        let mut config = Self::default();
+        let mut has_grant_list = false;
         for (key, value) in section.fields()? {
             match key {
-                Key::AllowGrants | Key::DenyGrants if std::mem::replace(&mut has_grants, true) => {
+                Key::AllowGrants | Key::DenyGrants if has_grant_list => {
                     return Err(value.error("there are both allow_grants and deny_grants; keep one"));
                 }
-                Key::AllowGrants | Key::DenyGrants => {
-                    let listed = value.each(str::parse::<Grant>)?;
-                    direct.grants.retain(|grant| listed.contains(grant) == (key == Key::AllowGrants));
-                }
-                Key::Disabled => direct.disabled = value.parse(parse_bool)?,
-                Key::Lease => direct.lease = value.parse(parse_lease)?,
-                Key::MaxSessions => direct.bounds.set(BoundKey::MaxSessions, value)?,
-                Key::MaxSpawnsPerHour => direct.bounds.set(BoundKey::MaxSpawnsPerHour, value)?,
+                Key::AllowGrants => config.grants = Grant::parse_list(value)?,
+                Key::DenyGrants => config.grants = &Grant::all() - &Grant::parse_list(value)?,
+                Key::Disabled => config.disabled = value.parse(parse_bool)?,
+                Key::Lease => config.lease = value.parse(|text| LEASE.parse(text))?,
+                Key::MaxSessions => config.bounds.set(BoundKey::MaxSessions, value)?,
+                Key::MaxSpawnsPerHour => config.bounds.set(BoundKey::MaxSpawnsPerHour, value)?,
             }
+            has_grant_list |= matches!(key, Key::AllowGrants | Key::DenyGrants);
         }
-        Ok(direct)
+        Ok(config)
     }
-}
-
-fn parse_lease(text: &str) -> Result<Duration, String> {
-    let lease =
-        parse_duration(text).ok().filter(|time| (Duration::from_secs(1)..=LONGEST_LEASE).contains(time));
-    lease.ok_or_else(|| format!("lease cannot be {text:?}; use a time from 1s to 15m"))
 }

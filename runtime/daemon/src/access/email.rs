@@ -1,16 +1,27 @@
-//! The address by which a person is known.
+//! The email address that identifies a person.
 
-const LONGEST: usize = 254;
+use airlock_policy::language::PolicyError;
+use airlock_policy::language::yaml::Node;
 
-/// In lower case, and only ASCII, so that one address cannot pass for another.
-pub fn parse_email(text: &str) -> Result<String, String> {
+const MAX_LENGTH: usize = 254;
+
+/// A text is not an acceptable email address.
+#[derive(Debug, thiserror::Error)]
+#[error("that is no email address; write it like ann@example.org")]
+pub struct InvalidEmail;
+
+/// Validates an address and returns it in lower case. Only ASCII is accepted, so that one address cannot be
+/// mistaken for another.
+pub fn parse_email(text: &str) -> Result<String, InvalidEmail> {
     let email = text.trim().to_ascii_lowercase();
-    let is_fit = email.len() <= LONGEST
+    let is_valid = email.len() <= MAX_LENGTH
         && email.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',')
         && email.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty());
-    is_fit
-        .then_some(email)
-        .ok_or_else(|| "that is no email address; write it like ann@example.org".to_owned())
+    if is_valid { Ok(email) } else { Err(InvalidEmail) }
+}
+
+pub(super) fn parse_email_list(list: &Node) -> Result<Vec<String>, PolicyError> {
+    list.list().iter().map(|item| item.parse(parse_email)).collect()
 }
 
 #[cfg(test)]
@@ -24,7 +35,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(10), ..ProptestConfig::default() })]
 
         #[test]
-        fn only_its_own_letters_in_either_case_spell_an_address(text in "[kK\u{212a}][iI\u{130}\u{131}]@[aA\u{430}]") {
+        fn case_is_ignored_and_lookalike_letters_are_rejected(
+            text in "[kK\u{212a}][iI\u{130}\u{131}]@[aA\u{430}]",
+        ) {
             prop_assert_eq!(parse_email(&text).ok(), text.is_ascii().then(|| "ki@a".to_owned()));
         }
     }

@@ -1,60 +1,89 @@
-//! What a client can be allowed.
+//! The permissions that a client can be given.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use airlock_policy::language::unknown;
+use airlock_policy::language::yaml::Node;
+use airlock_policy::language::{PolicyError, unknown};
 use serde::{Serialize, Serializer};
+use strum::{IntoStaticStr, VariantArray};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// The permission to use one group of tools.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray, IntoStaticStr)]
 pub enum Grant {
+    /// See the caller's own grants, bounds and usage.
+    #[strum(serialize = "capabilities.read")]
     CapabilitiesRead,
+    /// See what a policy allows.
+    #[strum(serialize = "sandbox.read")]
     SandboxRead,
+    /// List sessions and read their terminals.
+    #[strum(serialize = "terminal.read")]
     TerminalRead,
+    /// Start a session with a terminal.
+    #[strum(serialize = "terminal.start")]
     TerminalStart,
+    /// Type into a terminal.
+    #[strum(serialize = "terminal.send")]
     TerminalSend,
+    /// Rename a session.
+    #[strum(serialize = "terminal.rename")]
     TerminalRename,
+    /// End a session.
+    #[strum(serialize = "terminal.stop")]
     TerminalStop,
+    /// Start an agent run, or add a prompt to one.
+    #[strum(serialize = "agent.run")]
     AgentRun,
+    /// Read the state and the output of an agent run.
+    #[strum(serialize = "agent.read")]
     AgentRead,
+    /// End an agent run.
+    #[strum(serialize = "agent.stop")]
     AgentStop,
 }
 
-impl Grant {
-    #[rustfmt::skip]
-    pub const ALL: [Self; 10] = [
-        Self::CapabilitiesRead, Self::SandboxRead, Self::TerminalRead, Self::TerminalStart, Self::TerminalSend,
-        Self::TerminalRename, Self::TerminalStop, Self::AgentRun, Self::AgentRead, Self::AgentStop,
-    ];
+/// A policy file names a grant that does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", unknown("grant", .0, Grant::VARIANTS.iter().map(|grant| grant.name())))]
+pub struct UnknownGrant(String);
 
+impl Grant {
+    /// The grant's name in policy files.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::CapabilitiesRead => "capabilities.read",
-            Self::SandboxRead => "sandbox.read",
-            Self::TerminalRead => "terminal.read",
-            Self::TerminalStart => "terminal.start",
-            Self::TerminalSend => "terminal.send",
-            Self::TerminalRename => "terminal.rename",
-            Self::TerminalStop => "terminal.stop",
-            Self::AgentRun => "agent.run",
-            Self::AgentRead => "agent.read",
-            Self::AgentStop => "agent.stop",
-        }
+        self.into()
+    }
+
+    pub(crate) fn all() -> BTreeSet<Self> {
+        Self::VARIANTS.iter().copied().collect()
+    }
+
+    /// Whether the tools of this grant change nothing.
+    pub(crate) fn is_read_only(self) -> bool {
+        matches!(self, Self::CapabilitiesRead | Self::SandboxRead | Self::TerminalRead | Self::AgentRead)
+    }
+
+    /// Whether the tools of this grant only end something.
+    pub(crate) fn is_stop(self) -> bool {
+        matches!(self, Self::TerminalStop | Self::AgentStop)
+    }
+
+    pub(super) fn parse_list(list: &Node) -> Result<BTreeSet<Self>, PolicyError> {
+        list.list().iter().map(|item| item.parse(str::parse)).collect()
     }
 }
 
 impl FromStr for Grant {
-    type Err = String;
+    type Err = UnknownGrant;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::ALL
-            .into_iter()
-            .find(|grant| grant.name() == text)
-            .ok_or_else(|| unknown("grant", text, Self::ALL.map(Self::name)))
+    fn from_str(text: &str) -> Result<Self, UnknownGrant> {
+        let grant = Self::VARIANTS.iter().find(|grant| grant.name() == text);
+        grant.copied().ok_or_else(|| UnknownGrant(text.to_owned()))
     }
 }
 
 impl Serialize for Grant {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(self.name())
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }

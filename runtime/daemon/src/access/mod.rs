@@ -1,63 +1,31 @@
 //! The access policy: who may operate sessions other than from the command line, and within what bounds.
 //!
-//! Between processes of one user it prevents accidents and attributes actions. It is not isolation.
+//! Between processes of one OS user, the access policy prevents accidents and attributes actions. It does not
+//! isolate them.
 
-pub mod clients;
-pub mod direct_mcp;
-pub mod email;
-pub mod enrolment;
-pub mod gate;
-pub mod grant;
-pub mod owner;
-pub mod rights;
-pub mod wing;
+mod bounds;
+mod clients;
+mod direct_mcp;
+mod duration;
+mod email;
+mod error;
+mod grant;
+pub mod local_owner;
+mod policy;
+mod rights;
+mod shared_paths;
+mod wing_config;
+mod wing_config_edit;
 
-use airlock_base::StateDir;
-use airlock_control::caller::LOCAL;
-use airlock_policy::language::PolicyError;
-use airlock_policy::state_file::read;
-use serde::Serialize;
-
-use self::clients::Clients;
-pub use self::clients::{Bounds, parse_client};
-pub use self::email::parse_email;
-use self::enrolment::{Binding, Enrolment};
-pub use self::gate::{Gate, Moment, Visitor};
+pub use self::bounds::Bounds;
+pub use self::clients::{ClientNameError, parse_client_name};
+pub use self::direct_mcp::DirectMcp;
+pub use self::email::{InvalidEmail, parse_email};
+pub use self::error::WriteError;
 pub use self::grant::Grant;
-pub use self::rights::{MEMBER, Rights, Visit};
-use self::wing::Wing;
-
-/// What the access policy is read from.
-pub const FILES: [&str; 3] = [wing::FILE, clients::FILE, enrolment::FILE];
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Access {
-    /// The local owner's id, once `wing start` has made one.
-    pub owner: Option<String>,
-    #[serde(flatten)]
-    pub wing: Wing,
-    #[serde(flatten)]
-    clients: Option<Clients>,
-    pub roost: Option<Binding>,
-}
-
-impl Access {
-    pub fn read(state: &StateDir) -> Result<Self, PolicyError> {
-        let owner = owner::read(state)?;
-        Ok(Self {
-            roost: Enrolment::read(state, owner.as_deref())?.map(|enrolment| enrolment.binding),
-            owner,
-            wing: read(state, wing::FILE)?.as_ref().map(Wing::parse).transpose()?.unwrap_or_default(),
-            clients: read(state, clients::FILE)?.as_ref().map(Clients::parse).transpose()?,
-        })
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.roost.as_ref().is_some_and(Binding::is_shared)
-    }
-}
-
-/// What a caller is called in the logs.
-pub fn name_of(client: Option<&str>) -> &str {
-    client.unwrap_or(LOCAL)
-}
+pub use self::policy::AccessPolicy;
+pub(crate) use self::rights::{ChannelUser, MEMBER_PREFIX, Rights, RightsError, name_or_local};
+pub(crate) use self::shared_paths::SharedPaths;
+pub use self::shared_paths::{SharedPathError, check_policy_files};
+pub use self::wing_config::{PathEntry, WingConfig};
+pub use self::wing_config_edit::set_wing_config;

@@ -1,4 +1,4 @@
-//! What the access policy gives each kind of caller.
+//! The rights that the access policy gives each kind of caller.
 
 use std::collections::BTreeSet;
 
@@ -6,88 +6,118 @@ use airlock_actors::Principal;
 use airlock_control::caller::LOCAL;
 use airlock_control::uplink::Claim;
 
-use super::clients::Clients;
-use super::{Access, Bounds, Grant, name_of};
+use super::bounds::Bounds;
+use super::grant::Grant;
+use super::policy::AccessPolicy;
+use crate::enrolment::WingRole;
 
-/// The start of the owner of a member's sessions. No name in `clients.yaml` has a colon.
-pub const MEMBER: &str = "member:";
+/// The owner of a member's sessions is this prefix and the member's email address. It cannot collide with a name in
+/// `clients.yaml`, because those names have no colon.
+pub const MEMBER_PREFIX: &str = "member:";
 
-/// A caller who came by an end-to-end channel.
+/// A caller who is connected through an encrypted channel.
 #[derive(Debug, Clone)]
-pub struct Visit {
-    pub user: String,
-    /// An MCP client, rather than a person at the portal.
+pub struct ChannelUser {
+    pub name: String,
+    /// Whether the caller is an MCP client rather than a person at a portal.
     pub is_agent: bool,
-    /// `None` at the local portal.
+    /// The role that the roost asserts for the user. It is `None` at the local portal.
     pub claim: Option<Claim>,
 }
 
-impl Visit {
-    /// What the caller is called in the logs, and counted by.
-    pub fn name(&self) -> String {
-        format!("{}:{}", if self.is_agent { "remote" } else { "portal" }, self.user)
+impl ChannelUser {
+    /// The name under which the caller is logged and its quota is counted.
+    pub fn principal_name(&self) -> String {
+        let kind = if self.is_agent { "remote" } else { "portal" };
+        format!("{kind}:{}", self.name)
     }
 }
 
 /// What one caller may do.
+#[derive(Clone)]
 pub struct Rights {
     pub principal: Principal,
     pub grants: BTreeSet<Grant>,
     pub bounds: Bounds,
-    /// The address of a shared wing's member, whose sessions are kept apart from the host user and from all others.
+    /// The email address of the caller, if it is a member of a shared wing. A member's sessions are isolated from the
+    /// host user and from all other members.
     pub member: Option<String>,
 }
 
-impl Access {
-    /// For a local MCP client. The error is for the caller, who is not to learn the other clients' names.
-    pub fn rights(&self, client: Option<&str>) -> Result<Rights, String> {
+/// Why a caller has no rights at all. The caller sees the message, so it must not name other clients.
+#[derive(Debug, thiserror::Error)]
+pub enum RightsError {
+    #[error(
+        "a shared wing serves no local MCP; use `airlock mcp connect`, or end the sharing with `airlock wing unenroll`"
+    )]
+    SharedWing,
+    #[error("clients.yaml requires a named client; start `airlock mcp stdio` with --client NAME")]
+    NameRequired,
+    #[error("clients.yaml has no client {0}; add it there, and run `airlock wing reload`")]
+    UnknownClient(String),
+    #[error("{0} has no access to this wing; ask its owner")]
+    UnknownUser(String),
+    #[error("this wing serves no MCP to other machines; only its owner can change `direct_mcp` in wing.yaml")]
+    DirectMcpDisabled,
+}
+
+/// The name of a client or an owner as logs and results show it. The unnamed one is `local`.
+pub fn name_or_local(name: Option<&str>) -> &str {
+    name.unwrap_or(LOCAL)
+}
+
+impl AccessPolicy {
+    /// The rights of an MCP client on this machine. `client` is the name that it passed to `--client`.
+    pub(crate) fn local_client_rights(&self, client: Option<&str>) -> Result<Rights, RightsError> {
         if self.is_shared() {
-            return Err("a shared wing serves no local MCP; use `airlock mcp connect`, or end the sharing with `airlock wing unenroll`".to_owned());
+            return Err(RightsError::SharedWing);
         }
-        let everything = || Grant::ALL.into();
         let (owner, grants, bounds) = match (client, &self.clients) {
-            (None, Some(Clients { require_client: true, .. })) => {
-                return Err(
-                    "clients.yaml requires a named client; start `airlock mcp stdio` with --client NAME"
-                        .to_owned(),
-                );
-            }
-            (None, _) => (LOCAL, everything(), Bounds::NONE),
-            (Some(name), None) => (name, everything(), Bounds::default()),
-            (Some(name), Some(Clients { clients, .. })) => {
-                let unknown = || {
-                    format!("clients.yaml has no client {name}; add it there, and run `airlock wing reload`")
-                };
-                let client = clients.get(name).ok_or_else(unknown)?;
-                (client.owner.as_str(), client.grants.clone(), client.bounds)
+            (None, Some(file)) if file.require_client => return Err(RightsError::NameRequired),
+            (None, _) => (LOCAL, Grant::all(), Bounds::UNLIMITED),
+            (Some(name), None) => (name, Grant::all(), Bounds::default()),
+            (Some(name), Some(file)) => {
+                let entry =
+                    file.clients.get(name).ok_or_else(|| RightsError::UnknownClient(name.to_owned()))?;
+                (entry.owner.as_str(), entry.grants.clone(), entry.bounds)
             }
         };
-        let owner = (owner != LOCAL && Some(owner) != self.owner.as_deref()).then(|| owner.to_owned());
-        let principal = Principal { name: name_of(client).to_owned(), owner };
+        let is_local_owner = owner == LOCAL || Some(owner) == self.owner.as_deref();
+        let owner = if is_local_owner { None } else { Some(owner.to_owned()) };
+        let principal = Principal { name: name_or_local(client).to_owned(), owner };
         Ok(Rights { principal, grants, bounds, member: None })
     }
 
-    pub fn rights_of(&self, visit: &Visit) -> Result<Rights, String> {
-        let (Visit { user, is_agent, claim }, direct) = (visit, &self.wing.direct_mcp);
-        let is_manager =
-            claim.map_or(Some(true), |claim| self.roost.as_ref()?.is_manager(user, claim, &self.wing.admins));
-        let is_manager =
-            is_manager.ok_or_else(|| format!("{user} has no access to this wing; ask its owner"))?;
-        if *is_agent && direct.disabled {
-            return Err("this wing serves no MCP to other machines; only its owner can change `direct_mcp` in wing.yaml".to_owned());
+    /// The rights of a person at a portal, or of an MCP client on another machine.
+    pub(crate) fn channel_user_rights(&self, user: &ChannelUser) -> Result<Rights, RightsError> {
+        let role = self.role_of(user).ok_or_else(|| RightsError::UnknownUser(user.name.clone()))?;
+        let direct_mcp = &self.wing.direct_mcp;
+        if user.is_agent && direct_mcp.disabled {
+            return Err(RightsError::DirectMcpDisabled);
         }
-        let member = (!is_manager).then(|| user.clone());
-        let mut grants = if *is_agent { direct.grants.clone() } else { Grant::ALL.into() };
-        // A policy is worked out with the host user's sight, and names files that a member cannot see.
-        grants.retain(|grant| is_manager || *grant != Grant::SandboxRead);
-        Ok(Rights {
-            principal: Principal {
-                name: visit.name(),
-                owner: member.as_ref().map(|user| format!("{MEMBER}{user}")),
-            },
-            grants,
-            bounds: if is_manager && !is_agent { Bounds::NONE } else { direct.bounds },
-            member,
-        })
+        let mut rights = Rights {
+            principal: Principal { name: user.principal_name(), owner: None },
+            grants: if user.is_agent { direct_mcp.grants.clone() } else { Grant::all() },
+            bounds: direct_mcp.bounds,
+            member: None,
+        };
+        match role {
+            WingRole::Admin if user.is_agent => {}
+            WingRole::Admin => rights.bounds = Bounds::UNLIMITED,
+            WingRole::Member => {
+                rights.principal.owner = Some(format!("{MEMBER_PREFIX}{}", user.name));
+                rights.member = Some(user.name.clone());
+                // A policy is resolved with the host user's permissions, so it names files that a member cannot see.
+                rights.grants.remove(&Grant::SandboxRead);
+            }
+        }
+        Ok(rights)
+    }
+
+    fn role_of(&self, user: &ChannelUser) -> Option<WingRole> {
+        match user.claim {
+            Some(claim) => self.roost.as_ref()?.role_of(&user.name, claim, &self.wing.admins),
+            None => Some(WingRole::Admin),
+        }
     }
 }

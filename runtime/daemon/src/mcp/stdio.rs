@@ -16,36 +16,36 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::message;
-use super::message::Rejection;
+use crate::json_rpc::{self, Rejection};
 
-const LONGEST_LINE: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 16 << 20;
 /// How much more of a longer line is searched for its id, which many clients write last.
-const LONGEST_SEARCH: u64 = 48 << 20;
+const MAX_ID_SEARCH_BYTES: u64 = 48 << 20;
 
-/// The ids of the requests that have been neither answered nor cancelled.
-type Unanswered = Arc<Mutex<HashSet<RequestId>>>;
+/// The ids of the requests that have been neither answered nor cancelled. The input thread and the transport share the set.
+type PendingRequests = Arc<Mutex<HashSet<RequestId>>>;
 
-pub struct Stdio {
+pub struct StdioTransport {
     messages: mpsc::Receiver<ClientJsonRpcMessage>,
-    unanswered: Unanswered,
+    pending: PendingRequests,
 }
 
-impl Stdio {
+impl StdioTransport {
     /// Starts the thread that reads standard input.
     pub fn start() -> io::Result<Self> {
-        let ((sender, messages), unanswered) = (mpsc::channel(1), Unanswered::default());
-        let ids = unanswered.clone();
+        let (sender, messages) = mpsc::channel(1);
+        let pending = PendingRequests::default();
+        let ids = pending.clone();
         std::thread::Builder::new().spawn(move || {
             if let Err(error) = forward(&mut io::stdin().lock(), &sender, &ids) {
                 print_notice(format_args!("lost the MCP client: {error}"));
             }
         })?;
-        Ok(Self { messages, unanswered })
+        Ok(Self { messages, pending })
     }
 }
 
-impl Transport<RoleServer> for Stdio {
+impl Transport<RoleServer> for StdioTransport {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + 'static {
@@ -55,7 +55,7 @@ impl Transport<RoleServer> for Stdio {
             JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
         };
         if let Some(id) = answered {
-            self.unanswered.lock().remove(id);
+            self.pending.lock().remove(id);
         }
         async { tokio::task::spawn_blocking(move || write_line(&message)).await? }
     }
@@ -65,11 +65,11 @@ impl Transport<RoleServer> for Stdio {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        let ids = std::mem::take(&mut *self.unanswered.lock());
+        let ids = std::mem::take(&mut *self.pending.lock());
         let reason =
             "the server's input was closed before this request finished; keep it open until the answer";
-        let abandon = move |id| write_line(&error_for(id, ErrorCode::INTERNAL_ERROR, reason));
-        tokio::task::spawn_blocking(move || ids.into_iter().try_for_each(abandon)).await?
+        let fail_request = move |id| write_line(&error_for(id, ErrorCode::INTERNAL_ERROR, reason));
+        tokio::task::spawn_blocking(move || ids.into_iter().try_for_each(fail_request)).await?
     }
 }
 
@@ -77,7 +77,7 @@ impl Transport<RoleServer> for Stdio {
 fn forward(
     input: &mut impl BufRead,
     server: &mpsc::Sender<ClientJsonRpcMessage>,
-    unanswered: &Unanswered,
+    pending: &PendingRequests,
 ) -> io::Result<()> {
     while let Some(parsed) = read_message(input)? {
         let message = match parsed {
@@ -95,17 +95,17 @@ fn forward(
         };
         match &message {
             // `rmcp` would answer only one of the two requests.
-            JsonRpcMessage::Request(request) if !unanswered.lock().insert(request.id.clone()) => {
+            JsonRpcMessage::Request(request) if !pending.lock().insert(request.id.clone()) => {
                 let reason = "a request with this id is still in progress; give each request its own id";
                 write_line(&error_for(request.id.clone(), ErrorCode::INVALID_REQUEST, reason))?;
                 continue;
             }
             JsonRpcMessage::Request(_) => {}
-            JsonRpcMessage::Notification(sent) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &sent.notification
+            JsonRpcMessage::Notification(message) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &message.notification
                     && let Some(id) = &cancelled.params.request_id
                 {
-                    unanswered.lock().remove(id);
+                    pending.lock().remove(id);
                 }
             }
             // Before `initialize`, a response would stop `rmcp`.
@@ -124,48 +124,49 @@ fn forward(
 /// Reads the next line that is not blank. Returns `None` at the end of the input.
 fn read_message(input: &mut impl BufRead) -> io::Result<Option<Result<ClientJsonRpcMessage, Rejection>>> {
     while !input.fill_buf()?.is_empty() {
-        let (mut line, mut bytes) = (OneLine { input, is_over: false }, Vec::new());
-        line.by_ref().take(LONGEST_LINE as u64 + 1).read_to_end(&mut bytes)?;
+        let mut line = LineReader { input, is_at_end: false };
+        let mut bytes = Vec::new();
+        line.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        if bytes.len() > LONGEST_LINE {
-            let rest = BufReader::new(line.by_ref().take(LONGEST_SEARCH));
-            let rejection = message::too_long(text.chain(rest), LONGEST_LINE);
+        if bytes.len() > MAX_LINE_BYTES {
+            let rest = BufReader::new(line.by_ref().take(MAX_ID_SEARCH_BYTES));
+            let rejection = json_rpc::too_long(text.chain(rest), MAX_LINE_BYTES);
             return io::copy(&mut line, &mut io::sink()).map(|_| Some(Err(rejection)));
         }
         if !text.trim_ascii().is_empty() {
-            return Ok(Some(message::parse(text)));
+            return Ok(Some(json_rpc::parse(text)));
         }
     }
     Ok(None)
 }
 
 /// Reads `input` up to and including its next line end.
-struct OneLine<'a, R> {
+struct LineReader<'a, R> {
     input: &'a mut R,
-    is_over: bool,
+    is_at_end: bool,
 }
 
-impl<R: BufRead> Read for OneLine<'_, R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.is_over {
+impl<R: BufRead> Read for LineReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.is_at_end {
             return Ok(0);
         }
-        let ready = self.input.fill_buf()?;
-        let ready = &ready[..ready.len().min(into.len())];
-        let end = ready.iter().position(|byte| *byte == b'\n');
-        let size = end.map_or(ready.len(), |end| end + 1);
-        into[..size].copy_from_slice(&ready[..size]);
-        self.is_over = end.is_some();
+        let available = self.input.fill_buf()?;
+        let available = &available[..available.len().min(buffer.len())];
+        let end = available.iter().position(|byte| *byte == b'\n');
+        let size = end.map_or(available.len(), |end| end + 1);
+        buffer[..size].copy_from_slice(&available[..size]);
+        self.is_at_end = end.is_some();
         self.input.consume(size);
         Ok(size)
     }
 }
 
 fn error_for(id: RequestId, code: ErrorCode, reason: &str) -> Value {
-    message::error(Some(id.into_json_value()), code, reason)
+    json_rpc::error(Some(id.into_json_value()), code, reason)
 }
 
-/// The lock on standard output keeps the lines of several threads apart.
+/// The lock on standard output keeps the lines of several threads from interleaving.
 fn write_line(message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');

@@ -1,48 +1,64 @@
-//! Starts a daemon that keeps nothing of its launcher: no directory, environment, terminal or pipe.
+//! Starts a daemon that keeps nothing of its launcher: no working directory, environment, terminal or pipe.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use airlock_base::{AbsPath, Context, StateDir};
 use airlock_control::start::READY;
 use airlock_sandbox::platform::this_process;
-use airlock_sandbox::sys;
-use airlock_sandbox::sys::SingleThread;
+use airlock_sandbox::sys::{self, SingleThread};
 
+use super::run::serve;
 use crate::Error;
 
-/// The other side of [`start_detached`].
+/// The entry point of the process that a client spawns to start a daemon. `args` are the state directory and,
+/// optionally, the idle time after which the daemon exits. The client reads success or an error from standard output.
 pub fn serve_detached(args: &[OsString]) -> Result<(), Error> {
-    let served = detach()
-        .context("detach the daemon")
-        .map_err(Error::from)
-        .and_then(|is_daemon| if is_daemon { serve(args) } else { Ok(()) });
-    // Once the daemon is ready this goes nowhere; the error also reaches its log.
-    Ok(served.inspect_err(|error| drop(write!(io::stdout(), "{error}")))?)
+    let result = detach_and_serve(args);
+    if let Err(error) = &result {
+        // Once the daemon is ready, standard output is /dev/null. The error also reaches the daemon's log.
+        write!(io::stdout(), "{error}").ok();
+    }
+    result
 }
 
-/// Forks, so that the daemon is no child of the launcher, and says whether this is the daemon.
-fn detach() -> io::Result<bool> {
-    let single = SingleThread::check()?;
-    single.close_inherited()?;
+fn detach_and_serve(args: &[OsString]) -> Result<(), Error> {
+    let is_daemon = daemonize().context("detach the daemon")?;
+    if !is_daemon {
+        return Ok(());
+    }
+    let Some((state_dir, idle_exit)) = parse_args(args) else {
+        let problem = "wrong arguments; use `airlock daemon start`".to_owned();
+        return Err(airlock_control::Error::DaemonStart(problem).into());
+    };
+    serve(&StateDir::at(state_dir)?, idle_exit, report_ready)
+}
+
+/// Forks, so that the daemon is not a child of the launcher. Returns `true` in the daemon and `false` in its parent.
+fn daemonize() -> io::Result<bool> {
+    let single_thread = SingleThread::check()?;
+    single_thread.close_inherited()?;
     sys::reset_signals(&[nix::libc::SIGPIPE]);
-    // In this order the daemon is not a session leader, and can never gain a terminal.
+    // Because the fork follows `setsid`, the daemon is not a session leader and can never gain a controlling terminal.
     rustix::process::setsid()?;
     this_process::set_name(c"airlock-daemon")?;
-    single.fork()
+    single_thread.fork()
 }
 
-fn serve(args: &[OsString]) -> Result<(), Error> {
-    let misused =
-        || airlock_control::Error::DaemonStart("wrong arguments; use `airlock daemon start`".to_owned());
-    let state = StateDir::at(args.first().and_then(AbsPath::new).ok_or_else(misused)?)?;
-    let idle_exit =
-        args.get(1).map(|time| humantime::parse_duration(&time.to_string_lossy()).map_err(|_| misused()));
-    super::serve(&state, idle_exit.transpose()?, || {
-        // A launcher that was killed meanwhile is no reason to stop.
-        write!(io::stdout(), "{READY}").and_then(|()| io::stdout().flush()).ok();
-        let nowhere = File::options().write(true).open("/dev/null").context("open /dev/null")?;
-        Ok(rustix::stdio::dup2_stdout(nowhere).context("close the launcher's pipe")?)
-    })
+fn parse_args(args: &[OsString]) -> Option<(AbsPath, Option<Duration>)> {
+    let state_dir = AbsPath::new(args.first()?)?;
+    let idle_exit = match args.get(1) {
+        Some(text) => Some(humantime::parse_duration(&text.to_string_lossy()).ok()?),
+        None => None,
+    };
+    Some((state_dir, idle_exit))
+}
+
+fn report_ready() -> Result<(), Error> {
+    // The write fails if the launcher has been killed, which is no reason for the daemon to stop.
+    write!(io::stdout(), "{READY}").and_then(|()| io::stdout().flush()).ok();
+    let null = File::options().write(true).open("/dev/null").context("open /dev/null")?;
+    Ok(rustix::stdio::dup2_stdout(null).context("close the launcher's pipe")?)
 }

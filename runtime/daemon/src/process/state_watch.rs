@@ -1,4 +1,4 @@
-//! Notices that the state directory was removed or moved. No client could reach the daemon then, so it must stop.
+//! Detects that the state directory was removed or moved. No client can then reach the daemon, so the daemon stops.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -9,54 +9,56 @@ use std::time::Duration;
 use airlock_actors::unblock;
 use airlock_base::AbsPath;
 
-/// How often the files are checked where no event would tell of a change.
-const POLL_PAUSE: Duration = Duration::from_secs(1);
+/// How often the files are checked when inotify cannot report a change.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A path, and the file that it led to when the daemon started.
-pub struct KnownFile {
+/// A path, and the file that was at that path when the daemon started.
+pub struct TrackedFile {
     pub path: AbsPath,
+    /// The device and the inode.
     id: (u64, u64),
 }
 
-impl KnownFile {
+impl TrackedFile {
     pub fn at(path: AbsPath) -> io::Result<Self> {
-        fs::metadata(&path).map(|found| Self { path, id: id_of(&found) })
+        fs::metadata(&path).map(|metadata| Self { path, id: file_id(&metadata) })
     }
 
-    /// A path that cannot be looked up for now, as on a failing disk, is taken to be unchanged.
+    /// Whether the same file is still at the path. After a temporary error, as on a failing disk, it is assumed to be.
     pub fn is_in_place(&self) -> bool {
         match fs::metadata(&self.path) {
-            Ok(found) => id_of(&found) == self.id,
+            Ok(metadata) => file_id(&metadata) == self.id,
             Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
         }
     }
 }
 
-fn id_of(file: &Metadata) -> (u64, u64) {
+fn file_id(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
 /// The files by which clients find a daemon.
 pub struct DaemonFiles {
-    pub state_dir: KnownFile,
-    pub lock: KnownFile,
-    pub socket: KnownFile,
+    pub state_dir: TrackedFile,
+    pub lock: TrackedFile,
+    pub socket: TrackedFile,
 }
 
 impl DaemonFiles {
-    /// With the socket a client can reach the daemon, and with the lock it can name the daemon's process.
+    /// Whether clients can still find this daemon. The socket lets a client connect, and the lock file lets it report
+    /// the daemon's pid.
     pub fn owns_state_dir(&self) -> bool {
         self.lock.is_in_place() || (self.state_dir.is_in_place() && self.socket.is_in_place())
     }
 
-    /// Completes once that no longer holds.
-    pub async fn lost(self: &Arc<Self>) {
-        if let Err(error) = self.lock_moved().await {
+    /// Completes once [`Self::owns_state_dir`] is false.
+    pub async fn state_dir_lost(self: &Arc<Self>) {
+        if let Err(error) = self.wait_until_lock_moves().await {
             tracing::error!("cannot watch the state directory, so it is polled: {error}");
         }
         loop {
-            // The pause also lets an `rm -r` finish, which fails if the sessions' ends add a file meanwhile.
-            tokio::time::sleep(POLL_PAUSE).await;
+            // The delay also lets an `rm -r` finish. That command would fail if ending the sessions created a file.
+            tokio::time::sleep(POLL_INTERVAL).await;
             let files = self.clone();
             if !unblock(move || files.owns_state_dir()).await {
                 return;
@@ -66,22 +68,25 @@ impl DaemonFiles {
 
     /// Waits without using the CPU until the lock file is no longer at its path.
     #[cfg(target_os = "linux")]
-    async fn lock_moved(self: &Arc<Self>) -> io::Result<()> {
+    async fn wait_until_lock_moves(self: &Arc<Self>) -> io::Result<()> {
         use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
         use rustix::io::Errno;
         use tokio::io::Interest;
 
-        // The sandboxes' instance would report every file that is saved in the folders above.
+        // This is a separate inotify instance, because that of the sandboxes would report every file that is saved in
+        // the parent folders.
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let events = Arc::new(airlock_actors::registered(events, Interest::READABLE)?);
         loop {
-            let (files, instance) = (self.clone(), events.clone());
+            let files = self.clone();
+            let instance = events.clone();
             let watch_and_check = move || {
-                for (height, path) in files.lock.path.self_and_ancestors().enumerate() {
-                    // Removing a file that is open changes only its count of links.
-                    let unlinked = if height == 0 { WatchFlags::ATTRIB } else { WatchFlags::empty() };
+                for path in files.lock.path.self_and_ancestors() {
+                    // Removing a file that is open changes only its link count.
+                    let unlinked =
+                        if path == files.lock.path { WatchFlags::ATTRIB } else { WatchFlags::empty() };
                     match inotify::add_watch(&*instance, &*path, WatchFlags::MOVE_SELF | unlinked) {
-                        // The check below finds what is gone, and a folder that cannot be read is another user's.
+                        // The check below detects a missing path, and an unreadable folder belongs to another user.
                         Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
                         Err(error) => return Err(error),
                     }
@@ -99,7 +104,7 @@ impl DaemonFiles {
 
     /// There is no inotify, so polling starts at once.
     #[cfg(not(target_os = "linux"))]
-    async fn lock_moved(self: &Arc<Self>) -> io::Result<()> {
+    async fn wait_until_lock_moves(self: &Arc<Self>) -> io::Result<()> {
         Ok(())
     }
 }

@@ -1,0 +1,131 @@
+//! Reads records in order, across the rotated files of the log.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+
+use airlock_actors::audit::files::{self, Log, Part};
+use airlock_base::output::print_notice;
+use airlock_base::{AbsPath, Context, IoError, StateDir};
+
+use super::record::Record;
+
+/// A position in the log. The log may not exist yet, and may be rotated at any time.
+pub struct Reader {
+    folder: AbsPath,
+    current: Option<FileReader>,
+    /// The files that follow the current one, oldest first.
+    newer: VecDeque<Part>,
+}
+
+impl Reader {
+    /// Starts at the oldest record.
+    pub fn new(state: &StateDir) -> Self {
+        Self { folder: state.path.clone(), current: None, newer: VecDeque::new() }
+    }
+
+    /// Starts at the first record of the second newest file. Also returns whether any older files were skipped.
+    pub fn from_last_two_files(state: &StateDir) -> Result<(Self, bool), IoError> {
+        let mut reader = Self::new(state);
+        reader.open_newer_files().context(format_args!("read the audit log in {}", state.path))?;
+        let older_files = reader.newer.len().saturating_sub(2);
+        reader.newer.drain(..older_files);
+        Ok((reader, older_files > 0))
+    }
+
+    /// Starts at the first complete record in the last `bytes` of the newest file.
+    pub(crate) fn from_tail(state: &StateDir, bytes: u64) -> Result<Self, IoError> {
+        let mut reader = Self::new(state);
+        reader.seek_to_tail(bytes).context(format_args!("read the audit log in {}", state.path))?;
+        Ok(reader)
+    }
+
+    /// Returns the next record, or `None` if no further complete record has been written yet.
+    pub fn next_record(&mut self) -> Result<Option<Record>, IoError> {
+        self.advance().context(format_args!("read the audit log in {}", self.folder))
+    }
+
+    fn seek_to_tail(&mut self, bytes: u64) -> io::Result<()> {
+        self.open_newer_files()?;
+        self.current = self.newer.pop_back().map(FileReader::new);
+        self.newer.clear();
+        let Some(FileReader { file, .. }) = &mut self.current else { return Ok(()) };
+        let start = file.get_ref().metadata()?.len().saturating_sub(bytes);
+        if file.seek(SeekFrom::Start(start))? > 0 {
+            file.skip_until(b'\n')?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            if let Some(current) = &mut self.current
+                && let Some(record) = current.next_record()?
+            {
+                return Ok(Some(record));
+            }
+            if let Some(part) = self.newer.pop_front() {
+                self.current = Some(FileReader::new(part));
+            } else if !self.open_newer_files()? {
+                return Ok(None);
+            }
+            // If a newer file was just found, the current one cannot grow any more, and is read to its end once more.
+        }
+    }
+
+    /// Opens the files that follow the current one, and returns whether there are any.
+    fn open_newer_files(&mut self) -> io::Result<bool> {
+        let log = Log::audit(&self.folder);
+        let current_inode = self.current.as_ref().map(|current| current.inode);
+        if let Some(inode) = current_inode
+            && log.path(0).metadata().is_ok_and(|newest| newest.ino() == inode)
+        {
+            return Ok(false);
+        }
+        let parts = files::open_all(&log)?;
+        let current_index = parts.iter().position(|part| Some(part.inode) == current_inode);
+        self.newer = parts.into_iter().skip(current_index.map_or(0, |index| index + 1)).collect();
+        Ok(!self.newer.is_empty())
+    }
+}
+
+struct FileReader {
+    name: String,
+    inode: u64,
+    file: BufReader<File>,
+    lines_read: usize,
+}
+
+impl FileReader {
+    fn new(Part { path, file, inode }: Part) -> Self {
+        Self { name: path.display().to_string(), inode, file: BufReader::new(file), lines_read: 0 }
+    }
+
+    fn next_record(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            let mut line = Vec::new();
+            self.file.read_until(b'\n', &mut line)?;
+            if !line.ends_with(b"\n") {
+                self.rewind_partial_line(line.len() as u64)?;
+                return Ok(None);
+            }
+            self.lines_read += 1;
+            match serde_json::from_slice(&line) {
+                Ok(record) => return Ok(Some(record)),
+                Err(_) => {
+                    print_notice(format_args!("{}:{}: skipped a damaged line", self.name, self.lines_read))
+                }
+            }
+        }
+    }
+
+    /// Goes back to the start of a line that the daemon may still complete or remove. If the user has truncated the
+    /// file, goes back to the start of the file.
+    fn rewind_partial_line(&mut self, length: u64) -> io::Result<()> {
+        let line_start = self.file.stream_position()? - length;
+        let is_truncated = line_start > self.file.get_ref().metadata()?.len();
+        self.file.seek(SeekFrom::Start(if is_truncated { 0 } else { line_start }))?;
+        Ok(())
+    }
+}

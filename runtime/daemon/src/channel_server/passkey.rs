@@ -1,0 +1,267 @@
+//! The passkey channel: registering a passkey, and signing in with one.
+//!
+//! A challenge is stored in the channel that requested it, so it is bound to that channel's user and client key. The
+//! first response consumes the challenge, whether or not the response is valid.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use airlock_actors::audit::{self, Event};
+use airlock_actors::supervision::Gone;
+use airlock_base::random;
+use airlock_remote::fingerprint::{fingerprint, parse_fingerprint};
+use airlock_remote::passkeys::{self, Key, Passkeys};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::task::{JoinError, spawn_blocking};
+use webauthn_rs::prelude::{
+    AuthenticationResult, PasskeyAuthentication, PasskeyRegistration, PublicKeyCredential,
+    RegisterPublicKeyCredential, Url, Uuid, WebauthnError,
+};
+use webauthn_rs::{Webauthn, WebauthnBuilder};
+
+use super::client::ChannelClient;
+use super::error::{ChannelError, Rejection};
+use super::stream::EncryptedStream;
+use crate::access::{InvalidEmail, parse_email};
+use crate::operations::CallError;
+use crate::services::passkey_gate::{GateError, PeerIdentity, SignIn};
+use crate::stopwatch::Stopwatch;
+
+const CHALLENGE_LIFETIME: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+pub struct PasskeyRequest {
+    id: u32,
+    #[serde(flatten)]
+    step: Step,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
+enum Step {
+    Status {},
+    BeginRegistration {
+        email: String,
+    },
+    FinishRegistration(RegisterPublicKeyCredential),
+    /// Signs in this browser or, with `agent_key`, the MCP client whose key has that fingerprint.
+    BeginSignIn {
+        agent_key: Option<String>,
+    },
+    FinishSignIn(PublicKeyCredential),
+    SignOut {},
+}
+
+enum Challenge {
+    Registration { state: PasskeyRegistration, email: String },
+    SignIn { state: PasskeyAuthentication, peer: PeerIdentity },
+}
+
+/// Why a step failed. The browser sees the message, and the channel stays open.
+#[derive(Debug, thiserror::Error)]
+enum PasskeyError {
+    #[error("no challenge is open, or it has expired; try again")]
+    NoChallenge,
+    #[error("no passkey is pinned for {origin}; add one, and run `airlock wing allow` on the machine")]
+    NonePinned { origin: String },
+    #[error("that passkey is not pinned any more")]
+    Unpinned,
+    #[error("the passkey is refused: {0}")]
+    Webauthn(#[from] WebauthnError),
+    #[error("passkeys need a name, not an address; open the portal at localhost")]
+    OriginIsAddress,
+    #[error(transparent)]
+    InvalidOrigin(#[from] url::ParseError),
+    #[error(transparent)]
+    InvalidEmail(#[from] InvalidEmail),
+    #[error(transparent)]
+    InvalidFingerprint(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot generate a user handle: {0}")]
+    Random(io::Error),
+    #[error("{}", audit::with_advice(.0))]
+    NotRecorded(io::Error),
+    #[error(transparent)]
+    NotSaved(#[from] airlock_remote::Error),
+    #[error(transparent)]
+    Gate(#[from] GateError),
+    #[error(transparent)]
+    AccessCheck(#[from] Rejection),
+    #[error(transparent)]
+    Unavailable(#[from] Gone),
+    #[error(transparent)]
+    Panicked(#[from] JoinError),
+}
+
+pub async fn serve(client: &ChannelClient, stream: &mut EncryptedStream<'_>) -> Result<(), ChannelError> {
+    let mut handler = PasskeyHandler { client, challenge: None };
+    loop {
+        let PasskeyRequest { id, step } = stream.reader.receive_json().await?;
+        let answers_challenge = matches!(step, Step::FinishRegistration(_) | Step::FinishSignIn(_));
+        let result = handler.handle(step).await;
+        if answers_challenge && let Err(error) = &result {
+            let event = Event::PasskeyRefuse { user: client.identity.user.clone(), error: error.to_string() };
+            let recorded = client.context.services.daemon.record(event).await;
+            recorded.map_err(CallError::NotRecorded).map_err(ChannelError::rejected)?;
+        }
+        stream.writer.respond(id, result).await?;
+    }
+}
+
+struct PasskeyHandler<'a> {
+    client: &'a ChannelClient,
+    /// The open challenge, and when it was issued.
+    challenge: Option<(Challenge, Instant)>,
+}
+
+impl PasskeyHandler<'_> {
+    async fn handle(&mut self, step: Step) -> Result<Value, PasskeyError> {
+        let client = self.client;
+        let gate = &client.context.services.gate;
+        let passkeys = gate.reload().await?;
+        let is_users = |key: &&Key| key.user == client.identity.user && key.origin == client.origin;
+        let user_keys: Vec<&Key> = passkeys.keys.iter().filter(is_users).collect();
+        match step {
+            Step::Status {} => {
+                let keys = user_keys
+                    .iter()
+                    .map(|key| json!({"fingerprint": key.fingerprint, "pinned": key.is_pinned}));
+                Ok(json!({
+                    "locked": passkeys.locked_since.is_some(),
+                    "admitted": client.is_admitted()?,
+                    "passkeys": Value::from_iter(keys),
+                }))
+            }
+            Step::BeginRegistration { email } => {
+                // A roost has verified its user's address. At the local portal, only the browser's is available.
+                let email = if client.user.claim.is_some() { &client.identity.user } else { &email };
+                self.begin_registration(&user_keys, parse_email(email)?)
+            }
+            Step::FinishRegistration(response) => self.finish_registration(&response).await,
+            Step::BeginSignIn { agent_key } => {
+                let mut peer = client.identity.clone();
+                if let Some(key) = agent_key {
+                    peer.key = parse_fingerprint(&key)
+                        .map_err(|error| PasskeyError::InvalidFingerprint(error.into()))?;
+                    peer.is_agent = true;
+                }
+                self.begin_sign_in(&user_keys, peer)
+            }
+            Step::FinishSignIn(response) => self.finish_sign_in(&response).await,
+            Step::SignOut {} => {
+                gate.sign_out(&client.identity).await?;
+                Ok(json!({}))
+            }
+        }
+    }
+
+    fn begin_registration(&mut self, user_keys: &[&Key], email: String) -> Result<Value, PasskeyError> {
+        // The handle is random, because an authenticator replaces a passkey that has the same handle.
+        let user_handle = Uuid::from_bytes(random().map_err(PasskeyError::Random)?);
+        let registered = user_keys.iter().map(|key| key.credential.cred_id().clone()).collect();
+        let (options, state) = self.relying_party()?.start_passkey_registration(
+            user_handle,
+            &email,
+            &email,
+            Some(registered),
+        )?;
+        self.challenge = Some((Challenge::Registration { state, email }, Instant::now()));
+        Ok(json!(options.public_key))
+    }
+
+    async fn finish_registration(
+        &mut self,
+        response: &RegisterPublicKeyCredential,
+    ) -> Result<Value, PasskeyError> {
+        let Some(Challenge::Registration { state, email }) = self.take_challenge() else {
+            return Err(PasskeyError::NoChallenge);
+        };
+        let credential = self.relying_party()?.finish_passkey_registration(response, &state)?;
+        // The client chooses a credential's id, so only the public key identifies a passkey.
+        let passkey = fingerprint(json!(credential.get_public_key()).to_string().as_bytes());
+        let user = self.client.identity.user.clone();
+        let key = Key {
+            fingerprint: passkey.clone(),
+            user: user.clone(),
+            email: email.clone(),
+            origin: self.client.origin.clone(),
+            registered: passkeys::now(),
+            is_pinned: false,
+            counter: 0,
+            credential,
+        };
+        let state_dir = self.client.context.services.state.clone();
+        spawn_blocking(move || Passkeys::change(&state_dir, |passkeys| passkeys.add(key))).await??;
+        self.record(Event::PasskeyRegister { user, email, passkey: passkey.clone() }).await?;
+        Ok(json!({"fingerprint": passkey}))
+    }
+
+    fn begin_sign_in(&mut self, user_keys: &[&Key], peer: PeerIdentity) -> Result<Value, PasskeyError> {
+        let pinned: Vec<_> =
+            user_keys.iter().filter(|key| key.is_pinned).map(|key| key.credential.clone()).collect();
+        if pinned.is_empty() {
+            return Err(PasskeyError::NonePinned { origin: self.client.origin.clone() });
+        }
+        let (options, state) = self.relying_party()?.start_passkey_authentication(&pinned)?;
+        self.challenge = Some((Challenge::SignIn { state, peer }, Instant::now()));
+        Ok(json!(options.public_key))
+    }
+
+    async fn finish_sign_in(&mut self, response: &PublicKeyCredential) -> Result<Value, PasskeyError> {
+        let Some(Challenge::SignIn { state, peer }) = self.take_challenge() else {
+            return Err(PasskeyError::NoChallenge);
+        };
+        let signature = self.relying_party()?.finish_passkey_authentication(response, &state)?;
+        let services = &self.client.context.services;
+        let state_dir = services.state.clone();
+        let accept = move |passkeys: &mut Passkeys| {
+            accept_signature(passkeys, &signature).map_err(|error| error.to_string())
+        };
+        let sign_in = spawn_blocking(move || Passkeys::change(&state_dir, accept)).await??;
+        let event = Event::PasskeyAccept {
+            user: peer.user.clone(),
+            passkey: sign_in.passkey.clone(),
+            client_key: peer.key.clone(),
+        };
+        self.record(event).await?;
+        services.gate.sign_in(&peer, &sign_in).await?;
+        Ok(json!({}))
+    }
+
+    fn take_challenge(&mut self) -> Option<Challenge> {
+        let (challenge, issued) = self.challenge.take()?;
+        (issued.elapsed() < CHALLENGE_LIFETIME).then_some(challenge)
+    }
+
+    /// WebAuthn's relying party is the page's host. Only the page's own origin is accepted, and no other port.
+    fn relying_party(&self) -> Result<Webauthn, PasskeyError> {
+        let origin = Url::parse(&self.client.origin)?;
+        let host = origin.domain().ok_or(PasskeyError::OriginIsAddress)?;
+        Ok(WebauthnBuilder::new(host, &origin)?.rp_name("Airlock").build()?)
+    }
+
+    async fn record(&self, event: Event) -> Result<(), PasskeyError> {
+        self.client.context.services.daemon.record(event).await.map_err(PasskeyError::NotRecorded)
+    }
+}
+
+/// Checks a verified signature against the stored passkey, and updates the passkey's counter. The challenge has only a
+/// copy of the passkey, which may since have been revoked or have signed another challenge.
+fn accept_signature(
+    passkeys: &mut Passkeys,
+    signature: &AuthenticationResult,
+) -> Result<SignIn, PasskeyError> {
+    let key =
+        passkeys.keys.iter_mut().find(|key| key.is_pinned && key.credential.cred_id() == signature.cred_id());
+    let key = key.ok_or(PasskeyError::Unpinned)?;
+    if key.counter > 0 && signature.counter() <= key.counter {
+        return Err(WebauthnError::CredentialPossibleCompromise.into());
+    }
+    key.counter = signature.counter();
+    key.credential.update_credential(signature);
+    Ok(SignIn {
+        passkey: key.fingerprint.clone(),
+        locked_since: passkeys.locked_since.clone(),
+        age: Stopwatch::start(),
+    })
+}

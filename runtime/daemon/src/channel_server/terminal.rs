@@ -1,0 +1,122 @@
+//! The portal's terminal channel: one attachment to one session's terminal.
+
+use airlock_actors::SessionHandle;
+use airlock_actors::terminal::{Attachment, Output, Seating, Size};
+use airlock_remote::cipher::{Fault, Message};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::error::{ChannelError, Rejection};
+use super::stream::{EncryptedStream, StreamReader, StreamWriter};
+use crate::operations::CallContext;
+
+/// A browser applies no back-pressure, so the daemon sends at most this much output that the page has not yet drawn.
+const OUTPUT_WINDOW_BYTES: usize = 256 << 10;
+/// How much input is buffered for a program that is not reading. When the buffer is full, all further messages wait,
+/// including [`TerminalRequest::Acknowledge`].
+const INPUT_BUFFER_BYTES: usize = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum TerminalRequest {
+    /// This must be the first message, and must not be repeated.
+    Attach {
+        #[serde(rename = "seating")]
+        mode: Seating,
+        size: Size,
+    },
+    Resize {
+        size: Size,
+    },
+    /// The page has drawn this many more bytes of output.
+    #[serde(rename = "shown")]
+    Acknowledge {
+        bytes: usize,
+    },
+}
+
+/// Records `session.detach` on drop, so that the record is written however the channel ends.
+struct DetachRecorder {
+    session: SessionHandle,
+    mode: Seating,
+}
+
+impl Drop for DetachRecorder {
+    fn drop(&mut self) {
+        if self.session.node().reason().is_some() {
+            return;
+        }
+        // A destructor cannot await. The task only queues the record, and is not one of the session's tasks because
+        // those are cancelled if the session ends first.
+        let session = self.session.clone();
+        let mode = self.mode;
+        tokio::spawn(async move { session.detached(mode).await });
+    }
+}
+
+pub async fn serve(
+    context: &CallContext,
+    session_id: &str,
+    stream: &mut EncryptedStream<'_>,
+) -> Result<(), ChannelError> {
+    let EncryptedStream { reader, writer } = stream;
+    let TerminalRequest::Attach { mode, size } = reader.receive_json().await? else {
+        return Err(Fault::Unfit.into());
+    };
+    let (session, attachment) =
+        context.attach(session_id, mode, size).await.map_err(ChannelError::rejected)?;
+    let _recorder = DetachRecorder { session: session.clone(), mode };
+    writer.send_json(&json!({"type": "attached"})).await?;
+    let unacknowledged = watch::Sender::new(0);
+    tokio::select! {
+        biased;
+        denial = context.attachment_denied(&session, mode) => Err(ChannelError::rejected(denial)),
+        result = forward_input(&attachment, reader, &unacknowledged) => result,
+        result = forward_output(&attachment, writer, &unacknowledged) => Ok(result?),
+    }
+}
+
+async fn forward_output(
+    attachment: &Attachment,
+    writer: &mut StreamWriter<'_>,
+    unacknowledged: &watch::Sender<usize>,
+) -> Result<(), Fault> {
+    loop {
+        // This cannot fail, because the sender is borrowed.
+        unacknowledged.subscribe().wait_for(|bytes| *bytes < OUTPUT_WINDOW_BYTES).await.ok();
+        match attachment.output().await {
+            Output::Bytes(bytes) => {
+                unacknowledged.send_modify(|total| *total += bytes.len());
+                writer.send_bytes(&bytes).await?;
+            }
+            Output::End(reason) => return writer.send_json(&json!({"type": "parted", "why": reason})).await,
+        }
+    }
+}
+
+async fn forward_input(
+    attachment: &Attachment,
+    reader: &mut StreamReader<'_>,
+    unacknowledged: &watch::Sender<usize>,
+) -> Result<(), ChannelError> {
+    let mut input = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            written = attachment.input(&input), if !input.is_empty() => {
+                input.drain(..written.map_err(Rejection::Terminal)?);
+            }
+            message = reader.receive(), if input.len() < INPUT_BUFFER_BYTES => match message? {
+                Message::Bytes(bytes) => input.extend(bytes),
+                Message::Json(TerminalRequest::Resize { size }) => {
+                    attachment.resize(size).map_err(Rejection::Terminal)?;
+                }
+                Message::Json(TerminalRequest::Acknowledge { bytes }) => {
+                    unacknowledged.send_modify(|total| *total = total.saturating_sub(bytes));
+                }
+                Message::Json(TerminalRequest::Attach { .. }) => return Err(Fault::Unfit.into()),
+            },
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! One control connection: the handshake, one request, and its reply.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_actors::supervision::Reason;
+use airlock_actors::{Channel, Daemon, SessionHandle, unblock};
+use airlock_control::protocol::{Hello, Intent, PROTOCOL, Reply, Request, Status, VERSION, Welcome};
+
+use super::error::RequestError;
+use super::{session_client, session_requests, wing_requests};
+use crate::channel_server;
+use crate::operations::CallContext;
+use crate::services::Services;
+
+/// How long a client has to complete the handshake and send its request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub async fn serve(services: Arc<Services>, mut client: Channel) -> io::Result<()> {
+    let received =
+        tokio::time::timeout(REQUEST_TIMEOUT, receive_request(&services.daemon, &mut client)).await??;
+    let Some((request, fds)) = received else { return Ok(()) };
+    let reply = match dispatch(services, request, fds, &mut client).await {
+        Ok(reply) => reply,
+        Err(RequestError::Connection(error)) => return Err(error),
+        Err(error) => Reply::Refused(error.to_string()),
+    };
+    client.sender.send(&reply, &[]).await
+}
+
+/// Performs the handshake. Returns `None` if no request follows it.
+async fn receive_request(
+    daemon: &Daemon,
+    client: &mut Channel,
+) -> io::Result<Option<(Request, Vec<OwnedFd>)>> {
+    let (hello, _) = client.receiver.receive::<Hello>().await?;
+    if hello.intent == Intent::ForceStop {
+        daemon.root().stop(Reason::DaemonStopped);
+    }
+    let stop_if_idle =
+        hello.intent == Intent::Stop || (hello.intent == Intent::AskCurrent && hello.is_newer());
+    let sessions = if stop_if_idle { daemon.retire_if_idle().await } else { daemon.count().await };
+    let is_stopping = daemon.root().reason().is_some();
+    let welcome =
+        Welcome { protocol: PROTOCOL, version: VERSION.to_owned(), sessions, retiring: is_stopping };
+    client.sender.send(&welcome, &[]).await?;
+    if is_stopping || hello.protocol != PROTOCOL || hello.intent == Intent::Stop {
+        return Ok(None);
+    }
+    client.receiver.receive().await.map(Some)
+}
+
+async fn dispatch(
+    services: Arc<Services>,
+    request: Request,
+    fds: Vec<OwnedFd>,
+    client: &mut Channel,
+) -> Result<Reply, RequestError> {
+    let daemon = &services.daemon;
+    match request {
+        Request::Run(launch) => Ok(session_client::run(daemon, launch.admission(fds, None), client).await?),
+        Request::For(selector, request) => session_requests::serve(daemon, &selector, request, client).await,
+        Request::List => {
+            Ok(Reply::Sessions(daemon.sessions().await.iter().map(SessionHandle::info).collect()))
+        }
+        Request::Revoke { sessions, keep_running } => {
+            session_requests::revoke(daemon, &sessions, keep_running).await
+        }
+        Request::Decide { session, host, is_allowed } => {
+            let session = session_requests::find_live(daemon, &session).await?;
+            session.decide(host, is_allowed).await.map_err(RequestError::session)?;
+            Ok(Reply::Done)
+        }
+        Request::Origin(selector) => session_requests::policy_origin(daemon, &selector).await,
+        Request::Reload(selector, reload) => {
+            let session = session_requests::find_live(daemon, &selector).await?;
+            session.reload(reload).await.map_err(RequestError::session)?;
+            Ok(Reply::Done)
+        }
+        Request::Petition(caller, request) => {
+            let context = CallContext { services, caller: caller.into(), user: None };
+            session_client::while_connected(client, wing_requests::serve_mcp(&context, request)).await?
+        }
+        Request::Access => wing_requests::status(&services),
+        Request::ReloadAccess => {
+            services.access.reload().await?;
+            Ok(Reply::Done)
+        }
+        Request::ReloadPasskeys => wing_requests::reload_passkeys(&services).await,
+        Request::Machine => {
+            let identity = unblock(move || channel_server::machine_identity(&services.state)).await?;
+            Ok(Reply::Json(identity.to_string()))
+        }
+        Request::Carry(request) => Ok(channel_server::serve(services, *request, client).await?),
+        Request::Dial(config) => wing_requests::set_uplink(&services, config).await,
+        Request::Uplink(status) => {
+            services.uplink.set_status(status).await?;
+            Ok(Reply::Done)
+        }
+        Request::KeptOut(user, purpose) => wing_requests::record_roost_refusal(daemon, user, &purpose).await,
+        Request::Status => Ok(Reply::Status(daemon_status(daemon).await?)),
+        Request::StayUp => Ok(daemon.stay_up().map_or(Reply::Closing, |()| Reply::Done)),
+        #[cfg(feature = "faults")]
+        Request::Panic { role, session } => {
+            let subtree = match session {
+                Some(selector) => session_requests::find_live(daemon, &selector).await?.node().clone(),
+                None => daemon.root().clone(),
+            };
+            if subtree.inject_panic(role) { Ok(Reply::Done) } else { Err(RequestError::NoSuchActor(role)) }
+        }
+    }
+}
+
+async fn daemon_status(daemon: &Daemon) -> io::Result<Status> {
+    Ok(Status {
+        pid: std::process::id(),
+        version: VERSION.to_owned(),
+        protocol: PROTOCOL,
+        sessions: daemon.count().await,
+        descriptors: unblock(|| std::fs::read_dir("/dev/fd").map(Iterator::count)).await?,
+        tree: daemon.root().view(),
+    })
+}

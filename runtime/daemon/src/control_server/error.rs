@@ -1,0 +1,59 @@
+//! The error of a request on the control socket.
+
+use std::io;
+
+use airlock_actors::AdmissionError;
+use airlock_actors::supervision::Gone;
+use airlock_policy::language::PolicyError;
+
+use crate::operations::{CallError, Denial};
+use crate::services::access_policy::ReloadError;
+use crate::services::passkey_gate::GateError;
+use crate::services::uplink::UplinkError;
+
+/// Why a request failed. The client is sent the message, unless the connection itself has failed.
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Connection(#[from] io::Error),
+    #[error(transparent)]
+    SessionLookup(#[from] airlock_control::Error),
+    /// The session rejected the request.
+    #[error(transparent)]
+    Session(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Admission(#[from] AdmissionError),
+    #[error("a member's session keeps the policy that it started with; `airlock session allow` opens a host")]
+    MemberSessionReload,
+    #[error("the arguments are not JSON: {0}")]
+    ArgumentsNotJson(serde_json::Error),
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    AccessPolicy(#[from] PolicyError),
+    #[error(transparent)]
+    Reload(#[from] ReloadError),
+    #[error(transparent)]
+    Gate(#[from] GateError),
+    #[error("the change is in effect, but {0}")]
+    PasskeyChangeNotRecorded(io::Error),
+    #[error(transparent)]
+    MachineKey(#[from] airlock_remote::Error),
+    #[error("this wing is not enrolled; run `airlock wing enroll`")]
+    NotEnrolled,
+    #[error(transparent)]
+    Uplink(#[from] UplinkError),
+    #[error(transparent)]
+    Unavailable(#[from] Gone),
+    #[cfg(feature = "faults")]
+    #[error("no {0:?} is running")]
+    NoSuchActor(airlock_actors::supervision::Role),
+}
+
+impl RequestError {
+    pub fn session(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Session(error.into())
+    }
+}

@@ -1,0 +1,259 @@
+//! Serves a client that stays connected to a session: `airlock run` and `airlock attach`.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use airlock_actors::terminal::{Attachment, Output, Parting, Seating, Size};
+use airlock_actors::{
+    Admission, AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
+};
+use airlock_control::protocol::{Remark, Reply};
+use airlock_policy::spec::Tie;
+use tokio::sync::mpsc;
+
+use super::client_terminal::{ClientTerminal, Input};
+use super::detach_key::DetachKeyFilter;
+use crate::session_guard::SessionGuard;
+
+/// How much input is buffered for a program that is not reading, so that the detach key is still found.
+const INPUT_BUFFER_BYTES: usize = 256 << 10;
+const READ_SIZE: usize = 1024;
+
+/// After the session has started, each event means that its command was suspended.
+type SessionEvents = mpsc::Receiver<SessionEvent>;
+
+/// Starts a session, and serves its launcher until the session ends or the launcher detaches.
+pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) -> io::Result<Reply> {
+    let starts_detached = admission.spec.tie == Tie::Detached;
+    let Started { handle, mut events } = match daemon.run(admission).await {
+        Ok(started) => started,
+        Err(AdmissionError::Closing) => return Ok(Reply::Closing),
+        Err(error) => return Ok(Reply::Refused(error.to_string())),
+    };
+    let guard = SessionGuard::new(handle);
+    let session = guard.session();
+    let first_event = tokio::select! {
+        event = events.recv() => event,
+        error = handle_notifications(session, None, &mut client.receiver) => return Err(error),
+    };
+    if let Some(SessionEvent::Started { terminal, warning }) = first_event {
+        if let Some(warning) = warning {
+            client.sender.send(&Reply::Warning(warning), &[]).await?;
+        }
+        if let Some((attachment, pty_master)) = terminal {
+            let relay =
+                relay_terminal(session, Seating::Control, attachment, Some(pty_master), &mut events, client);
+            if let Some(reply) = relay.await? {
+                return Ok(reply);
+            }
+        } else {
+            let started = Reply::Started { id: session.info().id, is_attached: false };
+            if starts_detached {
+                return Ok(started);
+            }
+            client.sender.send(&started, &[]).await?;
+        }
+    }
+    wait_for_end(session, &mut events, client).await
+}
+
+/// Attaches a client to a session's terminal. If the session has ended, the client gets the terminal's history.
+pub async fn attach(
+    session: &SessionHandle,
+    mode: Seating,
+    size: Size,
+    client: &mut Channel,
+) -> io::Result<Reply> {
+    // Only a session's launcher gets its events, so this channel is closed from the start.
+    let (_, mut no_events) = mpsc::channel(1);
+    match (session.attach(mode, size).await, session.console()) {
+        (Ok(attachment), _) => {
+            if let Some(reply) =
+                relay_terminal(session, mode, attachment, None, &mut no_events, client).await?
+            {
+                return Ok(reply);
+            }
+        }
+        (Err(_), Ok(console)) if session.node().reason().is_some() => {
+            session.node().done().await;
+            client.sender.send(&Reply::Text(Box::new(session.info()), console.text(true)), &[]).await?;
+        }
+        (Err(error), _) => return Ok(Reply::Refused(error)),
+    }
+    wait_for_end(session, &mut no_events, client).await
+}
+
+/// Runs `work`, but cancels it if the client disconnects or sends anything more.
+pub async fn while_connected<T>(client: &mut Channel, work: impl Future<Output = T>) -> io::Result<T> {
+    tokio::select! {
+        result = work => Ok(result),
+        unexpected = client.receiver.receive::<()>() => {
+            unexpected?;
+            Err(io::ErrorKind::InvalidData.into())
+        }
+    }
+}
+
+/// Waits for the session to end, without relaying a terminal.
+async fn wait_for_end(
+    session: &SessionHandle,
+    events: &mut SessionEvents,
+    client: &mut Channel,
+) -> io::Result<Reply> {
+    let Channel { sender, receiver } = client;
+    let report_events = async {
+        while events.recv().await.is_some() {
+            sender.send(&Reply::Stopped, &[]).await?;
+        }
+        Ok(Reply::Ended(session.ended().await))
+    };
+    tokio::select! {
+        reply = report_events => reply,
+        error = handle_notifications(session, None, receiver) => Err(error),
+    }
+}
+
+/// Relays a terminal for as long as the client is attached. Returns the final reply if the client has detached from a
+/// session that keeps running, and `None` if the client must wait for the session to end.
+async fn relay_terminal(
+    session: &SessionHandle,
+    mode: Seating,
+    attachment: Attachment,
+    pty_master: Option<OwnedFd>,
+    events: &mut SessionEvents,
+    client: &mut Channel,
+) -> io::Result<Option<Reply>> {
+    let Channel { sender, receiver } = client;
+    let started = Reply::Started { id: session.info().id, is_attached: true };
+    sender.send(&started, pty_master.as_ref().map(AsFd::as_fd).as_slice()).await?;
+    drop(pty_master);
+    let (terminal, filter) = receive_terminal(session, mode, &attachment, receiver).await?;
+    let end_reason = tokio::select! {
+        end_reason = forward_output(&attachment, &terminal, events, sender) => end_reason,
+        Err(error) = forward_input(&attachment, &terminal, filter) => Err(error),
+        error = handle_notifications(session, Some(&attachment), receiver) => Err(error),
+    };
+    drop(attachment);
+    drop(terminal);
+    let keeps_running = session.is_kept() || mode == Seating::Watch;
+    if !keeps_running || matches!(end_reason, Ok(Some(Parting::Closed))) {
+        return end_reason.map(|_| None);
+    }
+    session.detached(mode).await;
+    Ok(Some(Reply::Parted(end_reason?.unwrap_or(Parting::Detached))))
+}
+
+/// Waits for the client to send the descriptor of its terminal, and its detach key.
+async fn receive_terminal(
+    session: &SessionHandle,
+    mode: Seating,
+    attachment: &Attachment,
+    receiver: &mut Receiver,
+) -> io::Result<(ClientTerminal, DetachKeyFilter)> {
+    loop {
+        match receiver.receive().await? {
+            (Remark::Line(detach_key), mut fds) => {
+                let terminal = ClientTerminal::new(fds.pop().ok_or(io::ErrorKind::InvalidData)?)?;
+                return Ok((terminal, DetachKeyFilter::new(detach_key, mode)));
+            }
+            (notification, _) => handle_notification(session, Some(attachment), notification).await?,
+        }
+    }
+}
+
+/// Returns why the attachment ended, or `None` if the client's terminal has hung up.
+async fn forward_output(
+    attachment: &Attachment,
+    terminal: &ClientTerminal,
+    events: &mut SessionEvents,
+    sender: &mut Sender,
+) -> io::Result<Option<Parting>> {
+    loop {
+        let (bytes, is_suspended) = tokio::select! {
+            output = attachment.output() => match output {
+                Output::Bytes(bytes) => (bytes, false),
+                Output::End(reason) => return Ok(Some(reason)),
+            },
+            // What a program prints as it is suspended must reach the screen before the shell's prompt does.
+            Some(_) = events.recv() => (attachment.catch_up()?, true),
+        };
+        if terminal.write(&bytes).await.is_err() {
+            return Ok(None);
+        }
+        if is_suspended {
+            sender.send(&Reply::Stopped, &[]).await?;
+        }
+    }
+}
+
+/// Forwards input until the user detaches or the terminal hangs up.
+async fn forward_input(
+    attachment: &Attachment,
+    terminal: &ClientTerminal,
+    mut filter: DetachKeyFilter,
+) -> io::Result<()> {
+    let mut buffer = vec![0; READ_SIZE];
+    let mut pending = Vec::new();
+    let mut is_open = true;
+    while is_open || !pending.is_empty() {
+        tokio::select! {
+            biased;
+            written = attachment.input(&pending), if !pending.is_empty() => {
+                pending.drain(..written?);
+            }
+            input = terminal.read(&mut buffer), if is_open && pending.len() < INPUT_BUFFER_BYTES => match input {
+                Input::HungUp => is_open = false,
+                Input::TakenBack => return detach(attachment, &pending).await,
+                Input::Bytes(bytes) => {
+                    if filter.scan(bytes, &mut pending) {
+                        return detach(attachment, &pending).await;
+                    }
+                }
+            },
+        }
+    }
+    Ok(())
+}
+
+/// Writes as much of `pending` as the program accepts without waiting, and then detaches.
+async fn detach(attachment: &Attachment, pending: &[u8]) -> io::Result<()> {
+    let written = tokio::time::timeout(Duration::ZERO, attachment.input(pending)).await;
+    attachment.detach();
+    match written {
+        Ok(Err(error)) => Err(error),
+        Ok(Ok(_)) | Err(_) => Ok(()),
+    }
+}
+
+/// Handles the client's notifications. Returns only on an error, such as the client's disconnection.
+async fn handle_notifications(
+    session: &SessionHandle,
+    attachment: Option<&Attachment>,
+    receiver: &mut Receiver,
+) -> io::Error {
+    loop {
+        let result = match receiver.receive().await {
+            Ok((notification, _)) => handle_notification(session, attachment, notification).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = result {
+            return error;
+        }
+    }
+}
+
+async fn handle_notification(
+    session: &SessionHandle,
+    attachment: Option<&Attachment>,
+    notification: Remark,
+) -> io::Result<()> {
+    match (notification, attachment) {
+        (Remark::Signal(number), _) => session.signal(number).await,
+        (Remark::Resize(size), Some(attachment)) => attachment.resize(size)?,
+        (Remark::Detach, Some(attachment)) => attachment.detach(),
+        // The client sent the notification before it could know that the terminal had closed.
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! The requests of the `session` commands.
+
+use airlock_actors::supervision::Reason;
+use airlock_actors::terminal::Waited;
+use airlock_actors::{Channel, Daemon, SessionHandle};
+use airlock_control::protocol::{Errand, Reply, Selection};
+use airlock_control::session_match;
+use futures_util::future::join_all;
+
+use super::error::RequestError;
+use super::session_client::{self, while_connected};
+use crate::access::MEMBER_PREFIX;
+
+/// Serves a request about one session, which may have ended recently.
+pub async fn serve(
+    daemon: &Daemon,
+    selector: &str,
+    request: Errand,
+    client: &mut Channel,
+) -> Result<Reply, RequestError> {
+    let session = match session_match::pick(daemon.sessions_with_ended().await, selector) {
+        Err(airlock_control::Error::NoSuchSession(_)) => return Ok(Reply::NoSuchSession),
+        result => result?,
+    };
+    match request {
+        Errand::Attach(mode, size) => Ok(session_client::attach(&session, mode, size, client).await?),
+        Errand::Read { with_history } => {
+            let console = session.console().map_err(RequestError::session)?;
+            Ok(Reply::Text(Box::new(session.info()), console.text(with_history)))
+        }
+        Errand::Send { text, enter } => {
+            session.send(&text, enter).await.map_err(RequestError::session)?;
+            Ok(Reply::Done)
+        }
+        Errand::Wait(condition, timeout) => {
+            let result = while_connected(client, session.wait(&condition, timeout)).await?;
+            Ok(Reply::Waited(
+                Box::new(session.info()),
+                result.map_err(RequestError::session)?,
+                session.outcome(),
+            ))
+        }
+        Errand::Rename(name) => {
+            daemon.rename(&session, name).await?;
+            Ok(Reply::Done)
+        }
+        Errand::Kill => Ok(kill(&session).await),
+    }
+}
+
+async fn kill(session: &SessionHandle) -> Reply {
+    let outcome = session.kill().await;
+    match session.node().reason() {
+        // The first note only states that the session was killed.
+        Some(Reason::Killed) => Reply::Killed(session.info().id, outcome.notes.into_iter().skip(1).collect()),
+        _ => Reply::Waited(Box::new(session.info()), Waited::Met, Some(outcome)),
+    }
+}
+
+/// Finds a live session by its id, the start of its id, or its name.
+pub async fn find_live(daemon: &Daemon, selector: &str) -> Result<SessionHandle, RequestError> {
+    Ok(session_match::pick(daemon.sessions().await, selector)?)
+}
+
+pub async fn revoke(
+    daemon: &Daemon,
+    selection: &Selection,
+    keep_running: bool,
+) -> Result<Reply, RequestError> {
+    let mut sessions = daemon.sessions().await;
+    match selection {
+        Selection::One(selector) => sessions = vec![session_match::pick(sessions, selector)?],
+        Selection::Around(folder) => sessions.retain(|session| folder.starts_with(session.workspace())),
+        Selection::All => {}
+    }
+    join_all(sessions.iter().map(|session| session.revoke(keep_running))).await;
+    Ok(Reply::Sessions(sessions.iter().map(SessionHandle::info).collect()))
+}
+
+/// Returns what `session reload` needs in order to read a session's policy again.
+pub async fn policy_origin(daemon: &Daemon, selector: &str) -> Result<Reply, RequestError> {
+    let session = find_live(daemon, selector).await?;
+    // Reading the policy again would give a member the host user's policy, with its secrets and tools.
+    if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
+        return Err(RequestError::MemberSessionReload);
+    }
+    Ok(Reply::Origin(session.info().id, session.origin().await.map_err(RequestError::session)?))
+}

@@ -1,0 +1,181 @@
+//! The reasons for which a call is not authorized.
+
+use airlock_actors::supervision::Gone;
+use airlock_base::{AbsPath, IoError};
+use airlock_policy::language::{PolicyError, unknown};
+use airlock_proxy::HostError;
+use tokio::task::JoinError;
+
+use crate::access::{Grant, RightsError, SharedPathError};
+use crate::services::agent_runs::RunError;
+use crate::services::quota::QuotaError;
+use crate::tools::TOOLS;
+
+/// Why a call is not authorized. The caller sees the message, and the call log gets [`Self::reason`].
+#[derive(Debug, thiserror::Error)]
+pub enum Denial {
+    #[error("{}", unknown("tool", .0, TOOLS.iter().map(|tool| tool.name)))]
+    UnknownTool(String),
+    #[error("{0}; fix it, and run `airlock wing reload`")]
+    InvalidAccessPolicy(PolicyError),
+    #[error(transparent)]
+    UnsafeSharedWing(SharedPathError),
+    #[error(transparent)]
+    AccessPolicyUnavailable(Gone),
+    #[error(transparent)]
+    Client(#[from] RightsError),
+    #[error(
+        "sessions without a sandbox are not allowed here; only the user can change that, with \
+         `airlock wing config set allow_unsandboxed=true`"
+    )]
+    Unsandboxed,
+    #[error(transparent)]
+    Grant(#[from] GrantError),
+    #[error(transparent)]
+    Arguments(#[from] ArgumentError),
+    #[error(transparent)]
+    NotFound(#[from] NotFound),
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error("{0} is not approved; only the user can do that, by running `airlock trust` there")]
+    NotApproved(AbsPath),
+    #[error(transparent)]
+    ApprovalCheck(airlock_policy::Error),
+    #[error(transparent)]
+    Policy(#[from] SessionPolicyError),
+    #[error(transparent)]
+    Quota(#[from] QuotaError),
+    #[error("{}", RunError::QueueFull)]
+    QueueFull,
+    /// A member can point a symlink or a `base` at any file of the host user, and the real error would quote that file.
+    #[error(
+        "that folder or its policy cannot be read; the wing's owner sees why with `airlock explain` there"
+    )]
+    HiddenFromMember(Box<Denial>),
+}
+
+impl Denial {
+    /// The stable word for the `reason` field of the call log.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::UnknownTool(_) => "unknown-tool",
+            Self::InvalidAccessPolicy(_) | Self::UnsafeSharedWing(_) | Self::AccessPolicyUnavailable(_) => {
+                "access-policy"
+            }
+            Self::Client(_) => "client",
+            Self::Unsandboxed => "unsandboxed",
+            Self::Grant(_) => "grant",
+            Self::Arguments(_) => "arguments",
+            Self::NotFound(_) => "not-found",
+            Self::Path(_) => "path",
+            Self::NotApproved(_) | Self::ApprovalCheck(_) => "trust",
+            Self::Policy(_) => "policy",
+            Self::Quota(_) | Self::QueueFull => "bound",
+            Self::HiddenFromMember(denial) => denial.reason(),
+        }
+    }
+
+    pub(super) fn policy(error: impl Into<SessionPolicyError>) -> Self {
+        Self::Policy(error.into())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum GrantError {
+    #[error("the client {client} lacks the grant {}; only the user can add it, in {file}", .grant.name())]
+    Missing { client: String, grant: Grant, file: &'static str },
+    #[error("only the wing's owners and admins can see its policies")]
+    MemberCannotSeePolicies,
+    #[error("only the wing's owners and admins decide on hosts")]
+    MemberCannotDecide,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArgumentError {
+    #[error("wrong arguments for {tool}: {cause}")]
+    Malformed { tool: &'static str, cause: serde_json::Error },
+    #[error(transparent)]
+    Cwd(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Agent(airlock_policy::Error),
+    #[error("a command needs a program, and cannot hold a NUL")]
+    Command,
+    #[error("a prompt needs some text, and at most 1 MiB")]
+    Prompt,
+    #[error(transparent)]
+    Model(Box<dyn std::error::Error + Send + Sync>),
+    #[error("the profile of {0} has no `headless` section; use agent_start")]
+    NotHeadless(String),
+    #[error("this agent's profile has no way to resume a conversation; use agent_run")]
+    CannotResume,
+    #[error("that host is not waiting any more; `airlock session allow` opens any host")]
+    HostNotWaiting,
+    #[error(transparent)]
+    Host(HostError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotFound {
+    #[error("this client has no session called {0}; terminal_list shows those it has")]
+    Session(String),
+    #[error(transparent)]
+    AmbiguousSession(airlock_control::Error),
+    #[error("the session has ended already")]
+    SessionEnded,
+    #[error("this client has no run {0}; the daemon keeps only the latest runs, and none across a restart")]
+    Run(String),
+    #[error(transparent)]
+    RunRegistryUnavailable(Gone),
+}
+
+/// Why a session may not start in a folder.
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    InvalidEntry(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    SharedPath(#[from] SharedPathError),
+    #[error(
+        "{folder} is outside the folders where this caller may start sessions: {allowed:?}; only the user can add to \
+         `paths` in wing.yaml"
+    )]
+    Outside { folder: AbsPath, allowed: Vec<String> },
+    /// The message does not name the folder, because that would reveal the target of a symlink.
+    #[error(
+        "that folder is not open to you; yours are {allowed:?}, and only the wing's owner can add to `paths`"
+    )]
+    NotOpenToMember { allowed: Vec<String> },
+    #[error(
+        "{folder} holds {programs}, which is on PATH; only the user can open it, by naming it under `paths` in \
+         wing.yaml"
+    )]
+    ContainsPrograms { folder: AbsPath, programs: AbsPath },
+    #[error(
+        "{0} is a hidden folder, holds programs or settings, or is closed by the user's policy; only the user can \
+         open it, by naming it under `paths` in wing.yaml"
+    )]
+    Protected(AbsPath),
+    #[error("{0} is not a folder; check `cwd`")]
+    NotAFolder(AbsPath),
+    #[error("a session cannot have the whole home folder; give a project's folder in it as `cwd`")]
+    HomeFolder,
+    #[error("a policy further up makes its own folder the workspace, and {0}")]
+    Workspace(Box<PathError>),
+}
+
+/// Why the policy for a session cannot be read or resolved.
+#[derive(Debug, thiserror::Error)]
+pub enum SessionPolicyError {
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    Invalid(#[from] PolicyError),
+    #[error(transparent)]
+    Resolve(#[from] airlock_policy::Error),
+    #[error(transparent)]
+    Control(#[from] airlock_control::Error),
+    #[error(transparent)]
+    Panicked(#[from] JoinError),
+}

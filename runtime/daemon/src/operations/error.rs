@@ -1,0 +1,51 @@
+//! The error of a tool call.
+
+use std::io;
+
+use airlock_actors::supervision::Gone;
+use airlock_actors::{AdmissionError, audit};
+use airlock_base::IoError;
+use tokio::task::JoinError;
+
+use super::denial::Denial;
+use crate::preview::PreviewError;
+use crate::services::agent_runs::RunError;
+
+/// Why a call was denied, or failed after it was authorized. The caller sees the message.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("{}", audit::with_advice(.0))]
+    NotRecorded(io::Error),
+    #[error("this client now has another owner")]
+    OwnerChanged,
+    #[error("the client that sent this prompt now has another owner")]
+    PromptOwnerChanged,
+    #[error(transparent)]
+    Admission(#[from] AdmissionError),
+    /// The session ended before its command started. Its notes give the cause.
+    #[error("{}", .notes.join("; "))]
+    NotStarted { notes: Vec<String> },
+    #[error("the session has ended")]
+    SessionEnded,
+    /// The session rejected the request.
+    #[error(transparent)]
+    Session(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Preview(#[from] PreviewError),
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    Unavailable(#[from] Gone),
+    #[error(transparent)]
+    Panicked(#[from] JoinError),
+}
+
+impl CallError {
+    pub(super) fn session(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Session(error.into())
+    }
+}

@@ -1,0 +1,85 @@
+//! The tools that describe the caller's rights and a folder's policy.
+
+use airlock_actors::unblock;
+use airlock_control::protocol::VERSION;
+use airlock_policy::profile::{Profile, Profiles};
+use airlock_policy::setting::Setting;
+use airlock_policy::summary::Summary;
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use crate::access::{Rights, name_or_local};
+use crate::operations::action::{Action, CallDetails, ready};
+use crate::operations::context::{CallContext, Permissions};
+use crate::operations::denial::{Denial, SessionPolicyError};
+use crate::operations::launch::{FolderPolicy, default_folder, member_setting};
+use crate::tools::arguments::ExplainArgs;
+
+pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Result<Action, Denial> {
+    let Rights { principal, grants, bounds, member } = &permissions.rights;
+    let agents = unblock({
+        let context = context.clone();
+        let member = member.clone();
+        move || list_agents(context.host_setting()?, member.as_deref()).map_err(Denial::Policy)
+    });
+    let agents = agents.await?;
+    let usage = context.services.access.usage(&principal.name);
+    Ok(ready(json!({
+        "version": VERSION,
+        "principal": principal.name,
+        "owner": name_or_local(principal.owner.as_deref()),
+        "grants": grants,
+        "tools": permissions.tool_names(),
+        "bounds": bounds,
+        "used": {"sessions": usage.sessions, "spawns_this_hour": usage.spawns_this_hour},
+        "paths": permissions.allowed_paths(),
+        "cwd": default_folder(context, &permissions),
+        "sandboxed": !context.caller.is_unsandboxed,
+        "agents": agents,
+    })))
+}
+
+fn list_agents(host: Setting, member: Option<&str>) -> Result<Vec<Value>, SessionPolicyError> {
+    let setting = match member {
+        Some(member) => member_setting(&host, member)?,
+        None => host,
+    };
+    let profiles = Profiles::read(&setting)?;
+    let mut agents = Vec::new();
+    for name in profiles.names() {
+        let Profile { programs, headless, .. } = profiles.require(name, "agent", &setting)?;
+        let mut programs = programs.iter().map(String::as_str).chain([name]);
+        let is_installed = programs.any(|program| setting.has_program(program));
+        agents.push(json!({"name": name, "installed": is_installed, "headless": headless.is_some()}));
+    }
+    Ok(agents)
+}
+
+pub async fn explain(
+    context: &CallContext,
+    permissions: Permissions,
+    args: ExplainArgs,
+    details: &mut CallDetails,
+) -> Result<Action, Denial> {
+    let context = context.clone();
+    let task = spawn_blocking(move || summarize(&context, &permissions, &args));
+    let (folder, summary) = task.await.map_err(Denial::policy)??;
+    details.target = Some(folder);
+    Ok(ready(summary))
+}
+
+/// Returns the resolved folder, and the summary of its policy.
+fn summarize(
+    context: &CallContext,
+    permissions: &Permissions,
+    args: &ExplainArgs,
+) -> Result<(String, Value), Denial> {
+    let folder = FolderPolicy::read(context, permissions, args.cwd.as_deref())?;
+    let profile = match &args.agent {
+        Some(agent) => Some(folder.agent_profile(agent)?),
+        None => folder.profile_for_program(None)?,
+    };
+    let summary =
+        Summary::new(&folder.blueprint(profile)?, &folder.layers, folder.trust).map_err(Denial::policy)?;
+    Ok((folder.setting.cwd.to_string(), json!(summary)))
+}

@@ -1,0 +1,6 @@
+//! One module for each group of tools. A handler authorizes a call, and returns the action that performs it.
+
+pub mod agent;
+pub mod info;
+pub mod portal;
+pub mod terminal;

@@ -1,0 +1,115 @@
+//! The tools for sessions with a terminal.
+
+use airlock_actors::SessionHandle;
+use airlock_actors::terminal::{Condition, Size};
+use airlock_base::Context;
+use airlock_control::order::ModelTerminal;
+use serde_json::{Value, json};
+
+use crate::access::Grant;
+use crate::operations::action::{Action, CallDetails, merge, ready};
+use crate::operations::context::{CallContext, Permissions};
+use crate::operations::denial::Denial;
+use crate::operations::error::CallError;
+use crate::operations::launch::{LaunchRequest, Program, prepare_session, start_session};
+use crate::operations::sessions::{describe, find_session, identify, is_unsandboxed};
+use crate::tools::TerminalCall;
+use crate::tools::arguments::{Name, Seconds, TerminalWaitArgs, wait_timeout};
+
+/// The terminal is wide, so that a model seldom reads a line that has been wrapped.
+const TERMINAL_SIZE: Size = Size { cols: 120, rows: 40 };
+const DEFAULT_LINES: usize = 200;
+
+pub async fn authorize(
+    context: &CallContext,
+    permissions: Permissions,
+    call: TerminalCall,
+    details: &mut CallDetails,
+) -> Result<Action, Denial> {
+    let visible = context.visible_sessions(&permissions).await?;
+    let context = context.clone();
+    Ok(match call {
+        TerminalCall::List => ready(json!({"sessions": Value::from_iter(visible.iter().map(describe))})),
+        TerminalCall::Start(args) => {
+            let program = Program::Command(args.command);
+            let request = LaunchRequest { program, cwd: args.cwd, timeout: args.timeout_seconds };
+            authorize_start(context, permissions, request, args.name, details).await?
+        }
+        TerminalCall::StartAgent(args) => {
+            let program = Program::InteractiveAgent { agent: args.agent, args: args.args };
+            let request = LaunchRequest { program, cwd: args.cwd, timeout: args.timeout_seconds };
+            authorize_start(context, permissions, request, args.name, details).await?
+        }
+        TerminalCall::Read(args) => {
+            let session = find_session(visible, &args.session, details)?;
+            Box::pin(async move { read(&session, args.lines.unwrap_or(DEFAULT_LINES)) })
+        }
+        TerminalCall::Wait(args) => {
+            let session = find_session(visible, &args.session, details)?;
+            Box::pin(wait(context, permissions.rights.principal.owner, session, args))
+        }
+        TerminalCall::Send(args) => {
+            let session = find_session(visible, &args.session, details)?;
+            // Typing into a session is equivalent to running a command in it.
+            permissions.check_unsandboxed(is_unsandboxed(&session))?;
+            Box::pin(async move {
+                session.send(args.text.as_bytes(), args.enter).await.map_err(CallError::session)?;
+                Ok(identify(&session))
+            })
+        }
+        TerminalCall::Rename(args) => {
+            let session = find_session(visible, &args.session, details)?;
+            let Name(name) = args.name;
+            Box::pin(async move {
+                context.services.daemon.rename(&session, name).await?;
+                Ok(identify(&session))
+            })
+        }
+        TerminalCall::Stop(args) => {
+            let session = find_session(visible, &args.session, details)?;
+            Box::pin(async move {
+                let outcome = session.kill().await;
+                Ok(merge(identify(&session), json!({"status": outcome.status, "notes": outcome.notes})))
+            })
+        }
+    })
+}
+
+async fn authorize_start(
+    context: CallContext,
+    permissions: Permissions,
+    request: LaunchRequest,
+    name: Option<Name>,
+    details: &mut CallDetails,
+) -> Result<Action, Denial> {
+    let mut launch = prepare_session(&context, &permissions, request, details).await?.launch;
+    launch.spec.name = name.map(|Name(name)| name);
+    let slot = context.reserve_slot(&permissions.rights, None).await?;
+    Ok(Box::pin(async move {
+        let terminal = ModelTerminal::new(TERMINAL_SIZE).context("open a pty")?;
+        let stdio = terminal.stdio().context("open a pty")?;
+        let guard = start_session(&context, launch, stdio, permissions.rights.principal, slot).await?;
+        Ok(describe(guard.session()))
+    }))
+}
+
+fn read(session: &SessionHandle, line_count: usize) -> Result<Value, CallError> {
+    let history = session.console().map_err(CallError::session)?.text(true);
+    let skipped = history.lines().count().saturating_sub(line_count);
+    let text = history.lines().skip(skipped).collect::<Vec<_>>().join("\n");
+    Ok(merge(describe(session), json!({"text": text, "earlier_lines": skipped})))
+}
+
+async fn wait(
+    context: CallContext,
+    owner: Option<String>,
+    session: SessionHandle,
+    args: TerminalWaitArgs,
+) -> Result<Value, CallError> {
+    let condition = Condition { contains: args.contains, idle: args.idle_seconds.map(|Seconds(idle)| idle) };
+    let waiting = session.wait(&condition, Some(wait_timeout(args.timeout_seconds)));
+    let result =
+        context.while_allowed(Grant::TerminalRead, &owner, waiting).await?.map_err(CallError::session)?;
+    let screen = session.console().ok().map(|console| console.text(false));
+    Ok(merge(describe(&session), json!({"result": result, "text": screen})))
+}

@@ -1,0 +1,92 @@
+//! Where a caller may start a session. A workspace is writable, so choosing one must not give the caller a folder that
+//! the user did not mean to open.
+
+use airlock_base::AbsPath;
+use airlock_base::paths::real_path;
+use airlock_policy::language::{Layers, Policy};
+use airlock_policy::setting::Setting;
+use airlock_sandbox::Access;
+
+use crate::operations::context::{CallContext, Permissions};
+use crate::operations::denial::{Denial, PathError};
+
+/// These folders in the home folder hold settings, which other systems keep in hidden folders.
+const SETTINGS_FOLDERS: [&str; 2] = ["Library", "snap"];
+
+pub struct AllowedFolders<'a> {
+    /// The caller's entries of `paths`, as they are written.
+    paths: Vec<&'a str>,
+    /// The working directory of a caller on this machine.
+    caller_cwd: Option<&'a AbsPath>,
+    user_policy: Policy,
+}
+
+impl<'a> AllowedFolders<'a> {
+    pub fn new(
+        context: &'a CallContext,
+        permissions: &'a Permissions,
+        host: &Setting,
+    ) -> Result<Self, Denial> {
+        let in_home = Setting { workspace: host.home.clone(), ..host.clone() };
+        Ok(Self {
+            paths: permissions.allowed_paths(),
+            caller_cwd: if context.is_remote() { None } else { Some(&context.caller.cwd) },
+            user_policy: Layers::read_users(&in_home).map_err(Denial::policy)?.policy,
+        })
+    }
+
+    /// Fails unless `folder`, which has no symlinks, may be a session's working directory or workspace.
+    pub fn check(&self, folder: &AbsPath, host: &Setting) -> Result<(), PathError> {
+        let root = self.innermost_root(folder, host)?;
+        // The user chose these two folders with whatever they contain, such as an active virtual environment.
+        let is_chosen_by_user = *folder == root || Some(folder) == self.caller_cwd;
+        if !is_chosen_by_user {
+            let mut program_folders = resolve_existing(host.search_path()).into_iter();
+            if let Some(programs) = program_folders.find(|programs| programs.is_within(folder)) {
+                return Err(PathError::ContainsPrograms { folder: folder.clone(), programs });
+            }
+        }
+        let protected = self.protected_folders(host);
+        for ancestor in folder.self_and_ancestors().take_while(|ancestor| *ancestor != root) {
+            if is_hidden(&ancestor) || protected.contains(&ancestor) {
+                return Err(PathError::Protected(ancestor));
+            }
+        }
+        Ok(())
+    }
+
+    /// The innermost entry of `paths` that contains `folder`, without symlinks.
+    fn innermost_root(&self, folder: &AbsPath, host: &Setting) -> Result<AbsPath, PathError> {
+        let mut roots = Vec::new();
+        for entry in &self.paths {
+            let expanded = host.path(entry.as_ref(), &host.home);
+            roots.push(real_path(&expanded.map_err(|error| PathError::InvalidEntry(error.into()))?)?);
+        }
+        roots.retain(|root| folder.is_within(root));
+        roots.into_iter().max_by_key(|root| root.iter().count()).ok_or_else(|| PathError::Outside {
+            folder: folder.clone(),
+            allowed: self.paths.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// The folders that hold programs or settings, or that the user's policy hides or makes read-only.
+    fn protected_folders(&self, host: &Setting) -> Vec<AbsPath> {
+        let mut folders = host.search_path();
+        folders.extend(SETTINGS_FOLDERS.map(|name| host.home.join(name)));
+        for rule in &self.user_policy.fs {
+            if matches!(rule.access, Access::Deny | Access::DenyWrite | Access::ReadOnly) {
+                folders.push(rule.path.clone());
+            }
+        }
+        resolve_existing(folders)
+    }
+}
+
+/// Resolves symlinks. A path that cannot be resolved is left out, because it cannot lead to a folder that can be.
+fn resolve_existing(paths: Vec<AbsPath>) -> Vec<AbsPath> {
+    paths.iter().filter_map(|path| real_path(path).ok()).collect()
+}
+
+fn is_hidden(folder: &AbsPath) -> bool {
+    folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}

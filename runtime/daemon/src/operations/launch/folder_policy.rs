@@ -1,0 +1,114 @@
+//! Reads the policy of the folder that a caller has named. Everything here blocks.
+
+use airlock_base::AbsPath;
+use airlock_base::paths::real_path;
+use airlock_policy::blueprint::Blueprint;
+use airlock_policy::language::{Layers, Policy, PolicyFlags};
+use airlock_policy::profile::{Profile, Profiles};
+use airlock_policy::setting::Setting;
+use airlock_policy::trust::{self, Standing};
+
+use super::allowed_folders::AllowedFolders;
+use super::member::Member;
+use crate::access::check_policy_files;
+use crate::operations::context::{CallContext, Permissions};
+use crate::operations::denial::{ArgumentError, Denial, PathError};
+
+/// The policy that a caller's session would get in one folder, before the profile is added.
+pub struct FolderPolicy {
+    pub setting: Setting,
+    pub layers: Layers,
+    pub flags: PolicyFlags,
+    /// Whether the project's policy is approved.
+    pub trust: Standing,
+    policy: Policy,
+    profiles: Profiles,
+}
+
+impl FolderPolicy {
+    /// Reads no file in the folder `cwd` until the folder is known to be open to the caller.
+    pub fn read(context: &CallContext, permissions: &Permissions, cwd: Option<&str>) -> Result<Self, Denial> {
+        let mut setting = context.host_setting()?;
+        check_policy_files(&permissions.policy, &setting).map_err(Denial::UnsafeSharedWing)?;
+        setting.cwd = resolve_cwd(context, permissions, &setting, cwd)?;
+        setting.workspace = setting.cwd.clone();
+
+        let allowed = AllowedFolders::new(context, permissions, &setting)?;
+        let member = Member::of(permissions, &setting)?;
+        if let Some(member) = &member {
+            member.root_for(&setting.cwd, &setting)?;
+        }
+        allowed.check(&setting.cwd, &setting)?;
+        if !setting.cwd.is_dir() {
+            return Err(PathError::NotAFolder(setting.cwd).into());
+        }
+        if context.is_remote() && setting.cwd == setting.home {
+            return Err(PathError::HomeFolder.into());
+        }
+
+        let hide = |denial| hide_from_member(permissions, denial);
+        let flags = PolicyFlags::unsandboxed(context.caller.is_unsandboxed);
+        let mut layers = Layers::read(&mut setting, &flags).map_err(Denial::policy).map_err(hide)?;
+        // A project policy in a parent folder has made that folder the workspace, if there is one.
+        allowed.check(&setting.workspace, &setting).map_err(|error| PathError::Workspace(Box::new(error)))?;
+
+        let mut profiles = Profiles::read(&setting).map_err(Denial::policy)?;
+        let trust =
+            trust::weigh(&mut layers, &setting, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
+        let mut policy = layers.merged().map_err(Denial::policy).map_err(hide)?;
+        if let Some(member) = &member {
+            (setting, policy) = member.confine(&setting, &profiles, policy)?;
+            profiles = Profiles::read(&setting).map_err(Denial::policy)?;
+        }
+        Ok(Self { setting, layers, flags, trust, policy, profiles })
+    }
+
+    /// The profile that the `agent` argument of a tool names.
+    pub fn agent_profile(&self, agent: &str) -> Result<Profile, ArgumentError> {
+        self.profiles
+            .require(agent, "agent", &self.setting)
+            .map_err(|error| ArgumentError::Agent(error.into()))
+    }
+
+    /// The profile that `airlock run` would select for `program`.
+    pub fn profile_for_program(&self, program: Option<&str>) -> Result<Option<Profile>, Denial> {
+        self.profiles.select(None, program.map(AsRef::as_ref), &self.setting).map_err(Denial::policy)
+    }
+
+    pub fn blueprint(&self, profile: Option<Profile>) -> Result<Blueprint<'_>, Denial> {
+        Blueprint::new(&self.policy, &self.setting, &self.profiles, profile).map_err(Denial::policy)
+    }
+}
+
+/// The folder in which a session starts if the caller names none. For a caller on another machine this is its first
+/// allowed path, because the folder in which the wing was started means nothing to that caller.
+pub fn default_folder(context: &CallContext, permissions: &Permissions) -> String {
+    if context.is_remote() {
+        permissions.allowed_paths().first().copied().unwrap_or("~").to_owned()
+    } else {
+        context.caller.cwd.to_string()
+    }
+}
+
+/// Resolves the `cwd` argument, which is relative to the default folder, to a path without symlinks.
+fn resolve_cwd(
+    context: &CallContext,
+    permissions: &Permissions,
+    host: &Setting,
+    cwd: Option<&str>,
+) -> Result<AbsPath, Denial> {
+    let expand = |path: &str, base: &AbsPath| {
+        host.path(path.as_ref(), base).map_err(|error| ArgumentError::Cwd(error.into()))
+    };
+    let base = if context.is_remote() {
+        expand(&default_folder(context, permissions), &host.home)?
+    } else {
+        context.caller.cwd.clone()
+    };
+    let path = expand(cwd.unwrap_or("."), &base)?;
+    real_path(&path).map_err(|error| hide_from_member(permissions, PathError::Io(error).into()))
+}
+
+fn hide_from_member(permissions: &Permissions, denial: Denial) -> Denial {
+    if permissions.rights.member.is_some() { Denial::HiddenFromMember(Box::new(denial)) } else { denial }
+}

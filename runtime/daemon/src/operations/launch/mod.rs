@@ -1,0 +1,11 @@
+//! Starts a session for a caller, as `airlock run` would in the caller's place. There are no flags except
+//! `--no-sandbox`, and there is no user to ask for approval.
+
+mod allowed_folders;
+mod folder_policy;
+mod member;
+mod session;
+
+pub use self::folder_policy::{FolderPolicy, default_folder};
+pub use self::member::member_setting;
+pub use self::session::{LaunchRequest, Program, prepare_session, start_session};

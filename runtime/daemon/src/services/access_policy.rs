@@ -1,0 +1,181 @@
+//! The actor that owns the access policy in effect, and the quota ledger.
+//!
+//! A restart keeps both. It does not read the policy's files, because they may hold changes that the user has not
+//! reloaded.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_actors::audit::Event;
+use airlock_actors::supervision::{Address, Fault, Gone, Role, Service, Worker};
+use airlock_actors::{Daemon, unblock};
+use airlock_base::StateDir;
+use airlock_policy::language::PolicyError;
+use tokio::sync::{oneshot, watch};
+
+use super::passkey_gate::PasskeyGateHandle;
+use super::quota::{QuotaError, QuotaLedger, Slot, Usage};
+use crate::access::{AccessPolicy, Bounds, Rights};
+
+/// How long a call waits for a reload that is in progress, in case the state directory hangs.
+const RELOAD_WAIT: Duration = Duration::from_secs(5);
+
+/// The policy in effect. It is an error if the daemon has not yet read a valid one; every call is then denied.
+pub type LoadedPolicy = Result<Arc<AccessPolicy>, PolicyError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error("{0} (the daemon keeps its old access policy)")]
+    Invalid(PolicyError),
+    #[error("the access policy is in effect, but {0}")]
+    NotRecorded(io::Error),
+    #[error(transparent)]
+    Unavailable(#[from] Gone),
+}
+
+enum Message {
+    /// Read the files again. An invalid policy changes nothing.
+    Reload(oneshot::Sender<Result<(), ReloadError>>),
+    /// Reply at once, which shows that all earlier messages have been handled.
+    Flush(oneshot::Sender<()>),
+    /// Count the start of one session. See [`QuotaLedger::reserve`].
+    ReserveSlot {
+        principal: String,
+        bounds: Bounds,
+        previous: Option<Arc<Slot>>,
+        reply: oneshot::Sender<Result<Arc<Slot>, QuotaError>>,
+    },
+}
+
+/// The interface to the actor. It stays valid across restarts.
+pub struct AccessPolicyHandle {
+    actor: Service<Message>,
+    policy: watch::Receiver<LoadedPolicy>,
+    ledger: watch::Receiver<QuotaLedger>,
+}
+
+impl AccessPolicyHandle {
+    pub(super) async fn start(
+        daemon: &Daemon,
+        state: &StateDir,
+        initial: LoadedPolicy,
+        gate: &PasskeyGateHandle,
+    ) -> Result<Self, Fault> {
+        let (policy_sender, policy) = watch::channel(initial);
+        let (ledger_sender, ledger) = watch::channel(QuotaLedger::default());
+        let template = AccessPolicyActor {
+            daemon: daemon.clone(),
+            state: state.clone(),
+            gate: gate.clone(),
+            policy: policy_sender,
+            ledger: ledger_sender,
+        };
+        let actor = daemon.start_service(move |_| Ok(template.clone())).await?;
+        Ok(Self { actor, policy, ledger })
+    }
+
+    pub fn current(&self) -> LoadedPolicy {
+        self.policy.borrow().clone()
+    }
+
+    /// Completes at the first successful reload after this call, even if the future is polled only later.
+    pub fn next_reload(&self) -> impl Future<Output = ()> + use<> {
+        let mut policy = self.policy.clone();
+        policy.mark_unchanged();
+        async move {
+            if policy.changed().await.is_err() {
+                // The daemon is stopping, so no reload will follow.
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Reads the access policy again. Once this returns `Ok`, every call is checked against the new policy.
+    pub async fn reload(&self) -> Result<(), ReloadError> {
+        self.actor.ask(Message::Reload).await?
+    }
+
+    /// Waits for a reload that is in progress. A reload is recorded before it takes effect, and a client that has
+    /// seen the record must get the new policy.
+    pub async fn wait_for_pending_reload(&self) {
+        // If the actor hangs or has stopped, the published policy is still the one in effect.
+        tokio::time::timeout(RELOAD_WAIT, self.actor.current().ask(Message::Flush)).await.ok();
+    }
+
+    pub fn usage(&self, principal: &str) -> Usage {
+        self.ledger.borrow().usage(principal)
+    }
+
+    /// Counts the start of one session against the caller's bounds. See [`QuotaLedger::reserve`].
+    pub async fn reserve_slot(
+        &self,
+        rights: &Rights,
+        previous: Option<Arc<Slot>>,
+    ) -> Result<Result<Arc<Slot>, QuotaError>, Gone> {
+        let message = |reply| Message::ReserveSlot {
+            principal: rights.principal.name.clone(),
+            bounds: rights.bounds,
+            previous: previous.clone(),
+            reply,
+        };
+        self.actor.ask(message).await
+    }
+}
+
+#[derive(Clone)]
+struct AccessPolicyActor {
+    daemon: Daemon,
+    state: StateDir,
+    gate: PasskeyGateHandle,
+    policy: watch::Sender<LoadedPolicy>,
+    ledger: watch::Sender<QuotaLedger>,
+}
+
+impl Worker for AccessPolicyActor {
+    type Message = Message;
+    const ROLE: Role = Role::AccessPolicy;
+
+    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), Fault> {
+        match message {
+            Message::Reload(reply) => {
+                reply.send(self.reload().await).ok();
+            }
+            Message::Flush(reply) => {
+                reply.send(()).ok();
+            }
+            Message::ReserveSlot { principal, bounds, previous, reply } => {
+                self.ledger.send_modify(|ledger| {
+                    reply.send(ledger.reserve(&principal, bounds, previous)).ok();
+                })
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AccessPolicyActor {
+    async fn reload(&self) -> Result<(), ReloadError> {
+        let state = self.state.clone();
+        let new_policy = match unblock(move || AccessPolicy::read(&state)).await {
+            Ok(policy) => policy,
+            Err(error) => {
+                self.daemon.note(Event::AccessError { error: error.to_string() }).await;
+                return Err(ReloadError::Invalid(error));
+            }
+        };
+        // A full disk must not keep the user from taking rights away, so a failed write does not cancel the reload.
+        // The record is then queued, ahead of the record of any call that the new policy allows.
+        let recorded = self.daemon.record(Event::AccessReload).await;
+        if recorded.is_err() {
+            drop(self.daemon.note(Event::AccessReload));
+        }
+        // A sign-in that has expired must not become valid again under a longer `auth_ttl`.
+        let old_policy = self.policy.borrow().clone();
+        if let Ok(old_policy) = old_policy {
+            self.gate.expire_sign_ins(old_policy.wing.auth_ttl).await?;
+        }
+        self.policy.send_modify(|policy| *policy = Ok(Arc::new(new_policy)));
+        recorded.map_err(ReloadError::NotRecorded)
+    }
+}

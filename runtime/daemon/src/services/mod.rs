@@ -1,0 +1,59 @@
+//! The actors that this crate adds to the supervisor tree.
+//!
+//! ```text
+//! Root
+//! ├─ AccessPolicy        the policy in effect, and the quota ledger    restarted
+//! ├─ PasskeyGate         the passkeys, and the sign-ins                restarted
+//! ├─ AgentRunRegistry    the table of runs, and their queued prompts   ends the daemon
+//! │  └─ AgentRun*        one headless agent's pipes                    ends alone
+//! └─ UplinkSupervisor    which roost to connect to, and restarts       restarted
+//!    └─ Uplink           the process that connects to the roost        ends alone
+//! ```
+//!
+//! State changes only through an actor's mailbox. Each actor publishes its state on a `watch` channel, so readers
+//! never wait for a mailbox. The channel outlives the actor, so a restarted actor continues from what was published.
+
+pub mod access_policy;
+pub mod agent_runs;
+pub mod passkey_gate;
+pub mod quota;
+#[cfg(test)]
+mod tests;
+pub mod uplink;
+
+use airlock_actors::Daemon;
+use airlock_actors::supervision::Fault;
+use airlock_base::StateDir;
+
+use self::access_policy::{AccessPolicyHandle, LoadedPolicy};
+use self::agent_runs::AgentRunRegistryHandle;
+use self::passkey_gate::PasskeyGateHandle;
+use self::uplink::UplinkHandle;
+use crate::preview::PreviewVersions;
+
+/// Everything that a connection needs to serve a request.
+pub struct Services {
+    pub daemon: Daemon,
+    pub state: StateDir,
+    pub access: AccessPolicyHandle,
+    pub gate: PasskeyGateHandle,
+    pub runs: AgentRunRegistryHandle,
+    pub uplink: UplinkHandle,
+    pub previews: PreviewVersions,
+}
+
+impl Services {
+    /// Starts the actors under the daemon's root. `policy` is the access policy as it was read at startup.
+    pub async fn start(daemon: &Daemon, state: &StateDir, policy: LoadedPolicy) -> Result<Self, Fault> {
+        let gate = PasskeyGateHandle::start(daemon, state).await?;
+        Ok(Self {
+            daemon: daemon.clone(),
+            state: state.clone(),
+            access: AccessPolicyHandle::start(daemon, state, policy, &gate).await?,
+            gate,
+            runs: AgentRunRegistryHandle::start(daemon).await?,
+            uplink: UplinkHandle::start(daemon).await?,
+            previews: PreviewVersions::default(),
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! The arguments of the tools. The doc comments on the fields become the descriptions that a model reads.
+
+use std::time::Duration;
+
+use airlock_policy::spec::SessionName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+
+/// This is well under a minute, because MCP clients cancel a call after that time.
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+const MAX_SECONDS: f64 = 1e7;
+
+/// A length of time in seconds.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(inline, description = "")]
+pub struct Seconds(pub Duration);
+
+#[derive(Debug, thiserror::Error)]
+#[error("seconds must be above 0 and at most {MAX_SECONDS}")]
+pub struct InvalidSeconds;
+
+impl TryFrom<f64> for Seconds {
+    type Error = InvalidSeconds;
+
+    fn try_from(seconds: f64) -> Result<Self, InvalidSeconds> {
+        if seconds > 0.0 && seconds <= MAX_SECONDS {
+            Ok(Self(Duration::from_secs_f64(seconds)))
+        } else {
+            Err(InvalidSeconds)
+        }
+    }
+}
+
+/// How long a tool waits, given its `timeout_seconds` argument.
+pub fn wait_timeout(timeout_seconds: Option<Seconds>) -> Duration {
+    timeout_seconds.map_or(DEFAULT_WAIT, |Seconds(duration)| duration)
+}
+
+// A session name, validated while it is deserialized. A doc comment here would appear in the tools' schemas.
+#[derive(JsonSchema)]
+#[schemars(inline, with = "String")]
+pub struct Name(pub SessionName);
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// Makes each struct reject unknown fields. A caller that sends `policy` or `grants` must get an error, and not
+/// believe that the argument had an effect.
+macro_rules! arguments {
+    ($($item:item)*) => {
+        $(#[derive(Deserialize, JsonSchema)] #[serde(deny_unknown_fields)] $item)*
+    };
+}
+
+arguments! {
+    pub struct NoArguments {}
+
+    pub struct ExplainArgs {
+        /// The folder. By default, the one that this server was started in.
+        pub cwd: Option<String>,
+        /// The agent whose profile to add.
+        pub agent: Option<String>,
+    }
+
+    pub struct TerminalStartArgs {
+        /// The program and its arguments. No shell reads them.
+        pub command: Vec<String>,
+        /// The folder to start in. By default, the one that this server was started in.
+        pub cwd: Option<String>,
+        /// A name to use in place of the id.
+        pub name: Option<Name>,
+        /// End the session after this long.
+        pub timeout_seconds: Option<Seconds>,
+    }
+
+    pub struct AgentStartArgs {
+        /// Such as claude, codex or gemini.
+        pub agent: String,
+        /// Arguments for it.
+        #[serde(default)]
+        pub args: Vec<String>,
+        /// The folder to start in. By default, the one that this server was started in.
+        pub cwd: Option<String>,
+        /// A name to use in place of the id.
+        pub name: Option<Name>,
+        /// End the session after this long.
+        pub timeout_seconds: Option<Seconds>,
+    }
+
+    pub struct SessionArgs {
+        /// An id, the start of one, or a name.
+        pub session: String,
+    }
+
+    pub struct TerminalReadArgs {
+        /// An id, the start of one, or a name.
+        pub session: String,
+        /// How many lines, counting the history. By default 200.
+        pub lines: Option<usize>,
+    }
+
+    pub struct TerminalWaitArgs {
+        /// An id, the start of one, or a name.
+        pub session: String,
+        /// A text to wait for. One that is there already counts, and so does the echo of what was typed.
+        pub contains: Option<String>,
+        /// A time without output to wait for.
+        pub idle_seconds: Option<Seconds>,
+        /// By default 30.
+        pub timeout_seconds: Option<Seconds>,
+    }
+
+    pub struct TerminalSendArgs {
+        /// An id, the start of one, or a name.
+        pub session: String,
+        /// What to type. Control characters are keys: \u0003 is Ctrl+C, and \u001b is Escape.
+        #[serde(default)]
+        pub text: String,
+        /// Press Enter afterwards.
+        #[serde(default)]
+        pub enter: bool,
+    }
+
+    pub struct RenameArgs {
+        /// An id, the start of one, or a name.
+        pub session: String,
+        /// Up to 64 letters, digits, dots, dashes and underscores.
+        pub name: Name,
+    }
+
+    pub struct AttachArgs {
+        pub session: String,
+        pub control: bool,
+    }
+
+    pub struct DecideArgs {
+        pub session: String,
+        /// `host:port`, as the session lists it.
+        pub waiting: String,
+        pub allow: bool,
+    }
+
+    pub struct RevokeArgs {
+        pub session: String,
+        #[serde(default)]
+        pub keep_running: bool,
+    }
+
+    pub struct AgentRunArgs {
+        /// Such as claude, codex or gemini.
+        pub agent: String,
+        /// The task.
+        pub prompt: String,
+        /// The folder to work in. By default, the one that this server was started in.
+        pub cwd: Option<String>,
+        /// The model, as the agent names it.
+        pub model: Option<String>,
+        /// End each turn after this long.
+        pub timeout_seconds: Option<Seconds>,
+    }
+
+    pub struct RunIdArgs {
+        /// From agent_run.
+        pub run_id: String,
+    }
+
+    pub struct SteerArgs {
+        /// From agent_run.
+        pub run_id: String,
+        /// What to tell the agent.
+        pub prompt: String,
+    }
+
+    pub struct AgentWaitArgs {
+        /// From agent_run.
+        pub run_id: String,
+        /// By default 30.
+        pub timeout_seconds: Option<Seconds>,
+    }
+
+    pub struct EventsArgs {
+        /// From agent_run.
+        pub run_id: String,
+        /// Only events after this `seq`; pass the last result's `next`.
+        #[serde(default)]
+        pub after: u64,
+        /// The maximum number of events. By default 50.
+        pub limit: Option<usize>,
+    }
+}
