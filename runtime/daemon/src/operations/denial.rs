@@ -97,7 +97,7 @@ pub enum ArgumentError {
     #[error(transparent)]
     Cwd(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
-    Agent(airlock_policy::Error),
+    Agent(PolicyError),
     #[error("a command needs a program, and cannot hold a NUL")]
     Command,
     #[error("a prompt needs some text, and at most 1 MiB")]

@@ -65,9 +65,7 @@ impl FolderPolicy {
 
     /// The profile that the `agent` argument of a tool names.
     pub fn agent_profile(&self, agent: &str) -> Result<Profile, ArgumentError> {
-        self.profiles
-            .require(agent, "agent", &self.setting)
-            .map_err(|error| ArgumentError::Agent(error.into()))
+        self.profiles.require(agent, "agent", &self.setting).map_err(ArgumentError::Agent)
     }
 
     /// The profile that `airlock run` would select for `program`.

@@ -53,7 +53,7 @@ enum Message {
 pub struct AgentRunRegistryHandle(Address<Message>);
 
 impl AgentRunRegistryHandle {
-    pub(in crate::services) async fn start(daemon: &Daemon) -> Result<Self, Fault> {
+    pub async fn start(daemon: &Daemon) -> Result<Self, Fault> {
         let service = daemon.start_service(|_| Ok(AgentRunRegistry::default())).await?;
         Ok(Self(service.current()))
     }
