@@ -1,4 +1,4 @@
-//! The entry points of the fuzz targets. Each one passes arbitrary bytes to a parser, and panics if an invariant breaks.
+//! The entry points of the fuzz targets. Each passes arbitrary bytes to a parser, and panics if an invariant breaks.
 
 #![allow(clippy::unwrap_used)]
 
@@ -49,7 +49,8 @@ pub fn tool_frame(body: &[u8]) {
     receive_frame::<ForwardSignal>(FrameReader::untrusted(MAX_REQUEST), body);
 }
 
-/// Parses `bytes` as a policy file. An error must name the file, and a valid policy must stay valid when a host is added.
+/// Parses `bytes` as a policy file. An error must name the file, and a valid policy must stay valid when a host is
+/// added.
 pub fn policy(bytes: &[u8]) {
     let setting = Setting::example();
     let parse =

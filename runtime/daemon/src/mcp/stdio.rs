@@ -22,7 +22,8 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 /// How much more of a longer line is searched for its id, which many clients write last.
 const MAX_ID_SEARCH_BYTES: u64 = 48 << 20;
 
-/// The ids of the requests that have been neither answered nor cancelled. The input thread and the transport share the set.
+/// The ids of the requests that have been neither answered nor cancelled. The input thread and the transport share
+/// the set.
 type PendingRequests = Arc<Mutex<HashSet<RequestId>>>;
 
 pub struct StdioTransport {
