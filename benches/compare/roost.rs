@@ -8,9 +8,12 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
-use airlock_control::purpose::Purpose;
-use airlock_remote::cipher::{Handshake, Message, Opener, Sealer};
-use airlock_remote::static_key::StaticKey;
+use airlock_control::remote_channel::Purpose;
+use airlock_remote::channel::Handshake;
+use airlock_remote::channel::Message;
+use airlock_remote::channel::Decryptor;
+use airlock_remote::channel::Encryptor;
+use airlock_remote::channel::StaticKey;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, WebSocket};
 
@@ -114,7 +117,7 @@ fn receive(socket: &mut WebSocket<TcpStream>) -> Vec<u8> {
 }
 
 /// A channel to a new session that returns each key.
-struct Terminal(WebSocket<TcpStream>, Sealer, Opener);
+struct Terminal(WebSocket<TcpStream>, Encryptor, Decryptor);
 
 impl Terminal {
     fn open(browser: &Browser<'_>, path: &str) -> Self {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use airlock_base::{AbsPath, Context};
 use airlock_proxy::HostPattern;
-use airlock_sandbox::open_exact_for;
+use airlock_sandbox::open_regular_no_symlinks_with;
 use rustix::fs::OFlags;
 
 use crate::Error;
@@ -47,7 +47,7 @@ pub fn save(path: &AbsPath, bytes: &[u8], exists: bool) -> Result<(), Error> {
     }
     let flags = if exists { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
     let write = || {
-        let mut file = open_exact_for(path, flags)?;
+        let mut file = open_regular_no_symlinks_with(path, flags)?;
         file.write_all(bytes)?;
         file.set_len(bytes.len() as u64)
     };

@@ -2,8 +2,9 @@
 //!
 //! The two ends may run different releases of Airlock, so the serialized names must not change.
 
-use airlock_control::purpose::Purpose;
-use airlock_control::uplink::{Claim, HostedRelay};
+use airlock_control::remote_channel::Purpose;
+use airlock_control::uplink::RoleClaim;
+use airlock_control::uplink::HostedRelay;
 use serde::{Deserialize, Serialize};
 
 /// Increment this for any change that an older wing would misread.
@@ -54,7 +55,7 @@ pub struct ChannelRequest {
     pub ticket: String,
     pub user: String,
     /// The user's role on the wing, according to the roost.
-    pub claim: Claim,
+    pub claim: RoleClaim,
     /// The origin at which the user reached the roost.
     pub origin: String,
     pub purpose: Purpose,
@@ -67,7 +68,7 @@ pub struct WingInfo {
     pub online: bool,
     pub owner: Option<String>,
     pub org: Option<String>,
-    pub role: Claim,
+    pub role: RoleClaim,
     pub hosted_relay: HostedRelay,
     /// The fingerprint of the wing's key, according to the roost. Clients trust only the fingerprint that they pinned.
     pub key: String,

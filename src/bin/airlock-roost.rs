@@ -7,8 +7,13 @@
 use std::process::ExitCode;
 
 use airlock_base::{Context, StateDir};
-use airlock_cli::commands::roost::{Directory, Login, Org, Roost, RoostCommand, Token};
-use airlock_control::one_thread::block_on;
+use airlock_cli::DirectoryCommand;
+use airlock_cli::LoginArgs;
+use airlock_cli::OrgCommand;
+use airlock_cli::RoostServerCommand;
+use airlock_cli::RoostCommand;
+use airlock_cli::TokenCommand;
+use airlock_control::async_runtime::block_on;
 use airlock_roost::client::{self, ListFormat, OrgRole};
 use airlock_roost::server::{self, StartOptions};
 use airlock_roost::uplink;
@@ -22,7 +27,7 @@ fn run(command: RoostCommand) -> Result<(), Box<dyn std::error::Error + Send + S
     airlock_sandbox::platform::this_process::make_untraceable().context("make this process untraceable")?;
     match command {
         RoostCommand::Roost(command) => run_server_command(StateDir::locate()?, command)?,
-        RoostCommand::Login(Login { url, ca }) => {
+        RoostCommand::Login(LoginArgs { url, ca }) => {
             block_on(client::log_in(&StateDir::locate()?, &url, ca.as_deref()))?;
         }
         RoostCommand::Logout => block_on(client::log_out(&StateDir::locate()?))?,
@@ -35,43 +40,43 @@ fn run(command: RoostCommand) -> Result<(), Box<dyn std::error::Error + Send + S
     Ok(())
 }
 
-fn run_server_command(state: StateDir, command: Roost) -> Result<(), server::Error> {
+fn run_server_command(state: StateDir, command: RoostServerCommand) -> Result<(), server::Error> {
     match command {
-        Roost::Start { listen, https, wing } => {
+        RoostServerCommand::Start { listen, https, wing } => {
             server::start(&state, StartOptions { listen, https, built_in_wing: wing })
         }
-        Roost::Forget { email } => server::forget_user(&state, &email),
+        RoostServerCommand::Forget { email } => server::forget_user(&state, &email),
     }
 }
 
-async fn run_token_command(state: &StateDir, command: Token) -> Result<(), client::Error> {
+async fn run_token_command(state: &StateDir, command: TokenCommand) -> Result<(), client::Error> {
     match command {
-        Token::List { json } => client::list_tokens(state, list_format(json)).await,
-        Token::Revoke { id } => client::revoke_token(state, &id).await,
+        TokenCommand::List { json } => client::list_tokens(state, list_format(json)).await,
+        TokenCommand::Revoke { id } => client::revoke_token(state, &id).await,
     }
 }
 
-async fn run_org_command(state: &StateDir, command: Org) -> Result<(), client::Error> {
+async fn run_org_command(state: &StateDir, command: OrgCommand) -> Result<(), client::Error> {
     match command {
-        Org::List { json } => client::list_orgs(state, list_format(json)).await,
-        Org::Create { org } => client::create_org(state, &org).await,
-        Org::Join { org } => client::join_org(state, &org).await,
-        Org::Delete { org } => client::delete_org(state, &org).await,
-        Org::Add { org, email, owner } => {
+        OrgCommand::List { json } => client::list_orgs(state, list_format(json)).await,
+        OrgCommand::Create { org } => client::create_org(state, &org).await,
+        OrgCommand::Join { org } => client::join_org(state, &org).await,
+        OrgCommand::Delete { org } => client::delete_org(state, &org).await,
+        OrgCommand::Add { org, email, owner } => {
             let role = if owner { OrgRole::Owner } else { OrgRole::Member };
             client::add_org_member(state, &org, &email, role).await
         }
-        Org::Remove { org, email } => client::remove_org_member(state, &org, &email).await,
+        OrgCommand::Remove { org, email } => client::remove_org_member(state, &org, &email).await,
     }
 }
 
-async fn run_wing_command(state: &StateDir, command: Directory) -> Result<(), client::Error> {
+async fn run_wing_command(state: &StateDir, command: DirectoryCommand) -> Result<(), client::Error> {
     match command {
-        Directory::Enroll { name, org } => client::enroll_this_machine(state, name, org).await,
-        Directory::Unenroll { name: None } => client::unenroll_this_machine(state).await,
-        Directory::Unenroll { name: Some(name) } => client::unenroll_wing(state, &name).await,
-        Directory::List { json } => client::list_wings(state, list_format(json)).await,
-        Directory::Pin { name, fingerprint } => client::pin_wing(state, &name, &fingerprint),
+        DirectoryCommand::Enroll { name, org } => client::enroll_this_machine(state, name, org).await,
+        DirectoryCommand::Unenroll { name: None } => client::unenroll_this_machine(state).await,
+        DirectoryCommand::Unenroll { name: Some(name) } => client::unenroll_wing(state, &name).await,
+        DirectoryCommand::List { json } => client::list_wings(state, list_format(json)).await,
+        DirectoryCommand::Pin { name, fingerprint } => client::pin_wing(state, &name, &fingerprint),
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use airlock_base::{AbsPath, Context, Secret};
 use airlock_proxy::LiveRules;
-use airlock_sandbox::Needs;
+use airlock_sandbox::Requirements;
 use airlock_sandbox::launch::Inherited;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -144,7 +144,7 @@ impl Exec {
         spec.env.retain(|_, value| !services.audit.patterns.contains_secret(value));
         spec.argv.extend(self.call.args.iter().cloned());
         let planned = sandbox::plan(services, boundary, &mut spec, workspace, |_| Vec::new()).await?;
-        boundary.check_gaps_accepted(&boundary.ability.gaps(&planned.plan, Needs::default()))?;
+        boundary.check_gaps_accepted(&boundary.ability.gaps(&planned.plan, Requirements::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd = cwd.filter(is_usable).unwrap_or_else(|| workspace.clone());
         spec.env.insert("PWD".into(), cwd.as_os_str().into());

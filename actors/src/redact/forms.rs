@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use airlock_policy::spec::SHORTEST_SECRET;
+use airlock_policy::spec::MIN_SECRET_LEN;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
@@ -30,7 +30,7 @@ const UNENCODED_SETS: [&[u8]; 15] = [
 const OPTIONAL_ESCAPES: [&str; 5] =
     ["", "\u{7f}", "<>&\u{2028}\u{2029}", "<>&='\u{2028}\u{2029}", "<>&'+`\"\u{7f}"];
 
-/// The length of `value` without its line ends. This length must be at least [`SHORTEST_SECRET`].
+/// The length of `value` without its line ends. This length must be at least [`MIN_SECRET_LEN`].
 pub fn length_to_match(value: &[u8]) -> usize {
     value.iter().filter(|byte| !b"\r\n".contains(byte)).count()
 }
@@ -43,7 +43,7 @@ pub fn of(value: &[u8]) -> BTreeSet<Vec<u8>> {
     let mut values = BTreeSet::from([value.to_vec(), lines.join(&b'\n'), lines.join(&b"\r\n"[..])]);
     // Many programs trim their input.
     let trimmed: Vec<Vec<u8>> = values.iter().map(|value| value.trim_ascii().to_vec()).collect();
-    values.extend(trimmed.into_iter().filter(|value| length_to_match(value) >= SHORTEST_SECRET));
+    values.extend(trimmed.into_iter().filter(|value| length_to_match(value) >= MIN_SECRET_LEN));
     for value in values {
         forms.extend([hex::encode(&value), hex::encode_upper(&value)].map(String::into_bytes));
         forms.extend(base64_forms(&value));

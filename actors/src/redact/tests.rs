@@ -1,4 +1,4 @@
-use airlock_policy::spec::SHORTEST_SECRET;
+use airlock_policy::spec::MIN_SECRET_LEN;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -103,7 +103,7 @@ fn bytes(length: std::ops::Range<usize>) -> impl Strategy<Value = Vec<u8>> {
 fn secret() -> impl Strategy<Value = Vec<u8>> {
     let text = "[a-zA-Z0-9 /+=_~*%\"\\\\é\t\n-]{8,40}".prop_map(String::into_bytes);
     prop_oneof![text, bytes(8..40)]
-        .prop_filter("long enough", |value| length_to_match(value) >= SHORTEST_SECRET)
+        .prop_filter("long enough", |value| length_to_match(value) >= MIN_SECRET_LEN)
 }
 
 fn cuts() -> impl Strategy<Value = Vec<Index>> {
@@ -165,7 +165,7 @@ proptest! {
         text in prop::collection::vec(prop_oneof![bytes(0..30), "[\r\n]{0,12}".prop_map(String::into_bytes)], 0..12),
         cuts in cuts(),
     ) {
-        let near_miss = without_line_ends(&secret)[..SHORTEST_SECRET - 1].to_vec();
+        let near_miss = without_line_ends(&secret)[..MIN_SECRET_LEN - 1].to_vec();
         let text = [text.concat(), near_miss].concat();
         prop_assert_eq!(redact(&patterns(&[secret]), &text, &cuts), text);
     }

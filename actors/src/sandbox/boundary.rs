@@ -3,8 +3,12 @@
 use std::os::fd::OwnedFd;
 
 use airlock_base::{AbsPath, Context};
-use airlock_policy::spec::BoundarySpec;
-use airlock_sandbox::{Ability, FsPolicy, Gap, Needs, Plan};
+use airlock_policy::spec::IsolationSpec;
+use airlock_sandbox::BackendSupport;
+use airlock_sandbox::FsPolicy;
+use airlock_sandbox::Gap;
+use airlock_sandbox::Requirements;
+use airlock_sandbox::Plan;
 
 use crate::async_io::unblock;
 use crate::services::Services;
@@ -12,16 +16,16 @@ use crate::supervision::Reason;
 
 /// The backend and the limits that the agent's sandbox and the tools' sandboxes share.
 pub struct Boundary {
-    pub ability: Ability,
+    pub ability: BackendSupport,
     /// For each stronger backend, why it does not work here.
     pub skipped_backends: Vec<String>,
-    pub spec: BoundarySpec,
+    pub spec: IsolationSpec,
     /// The descriptors through which a process joins the session's cgroup.
     pub cgroup_fds: Vec<OwnedFd>,
 }
 
 impl Boundary {
-    pub async fn choose(services: &Services, spec: BoundarySpec) -> Result<Self, Reason> {
+    pub async fn choose(services: &Services, spec: IsolationSpec) -> Result<Self, Reason> {
         let choice = services.backends.choose(spec.backend, services.newest_landlock).await;
         let mut skipped_backends: Vec<String> = choice.failures().collect();
         let Some(ability) = choice.ability else {
@@ -36,7 +40,7 @@ impl Boundary {
     pub async fn gaps(
         &self,
         plan: &Plan,
-        needs: Needs,
+        needs: Requirements,
         tools: Vec<FsPolicy>,
         workspace: &AbsPath,
     ) -> Result<Vec<Gap>, Reason> {

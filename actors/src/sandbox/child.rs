@@ -8,7 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use airlock_base::framing::Received;
 use airlock_base::{Context, framing};
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::{Command, FromInit, Launch, Ready, SetupError, SetupErrorKind, ToInit};
+use airlock_sandbox::launch::Command;
+use airlock_sandbox::launch::FromInit;
+use airlock_sandbox::launch::Launch;
+use airlock_sandbox::launch::LaunchResponse;
+use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::launch::SetupErrorKind;
+use airlock_sandbox::launch::ToInit;
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -30,7 +36,7 @@ enum ChildError {
 
 pub enum ChildMessage {
     /// Build the sandbox and start the command, with these standard streams.
-    Launch(Arc<Launch>, Box<Command>, Vec<OwnedFd>, oneshot::Sender<Result<Received<Ready>, SetupError>>),
+    Launch(Arc<Launch>, Box<Command>, Vec<OwnedFd>, oneshot::Sender<Result<Received<LaunchResponse>, SetupError>>),
     /// From now on, the command's exit stops the supervisor. Until this message the supervisor is still taking over the
     /// sandbox's descriptors, and a quick exit must not interrupt that. The channel is notified each time the command
     /// is suspended.
@@ -64,7 +70,7 @@ impl Child {
         launch: Arc<Launch>,
         command: &Command,
         stdio: &[OwnedFd],
-    ) -> Result<Received<Ready>, SetupError> {
+    ) -> Result<Received<LaunchResponse>, SetupError> {
         if launch.ability.backend != Backend::Namespaces {
             return self.launch_without_spare(&launch, command, stdio).await;
         }
@@ -93,7 +99,7 @@ impl Child {
         launch: &Launch,
         command: &Command,
         stdio: &[OwnedFd],
-    ) -> Result<Received<Ready>, SetupError> {
+    ) -> Result<Received<LaunchResponse>, SetupError> {
         let process = FirstProcess::fork(&self.services.spawner, launch.ability.backend).await?;
         self.process.insert(process).start(&(launch, Some(command)), stdio).await
     }
@@ -102,7 +108,7 @@ impl Child {
 /// A built spare no longer sees the host's files, so it cannot reopen a standard stream that is an input file.
 #[cfg(target_os = "linux")]
 fn can_use_built_spare(stdio: &[OwnedFd]) -> bool {
-    !airlock_sandbox::linux::has_input_file(stdio)
+    !airlock_sandbox::process::has_input_file(stdio)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -8,7 +8,13 @@ use std::time::{Duration, Instant};
 use airlock_base::{AbsPath, Context, Secret};
 use airlock_policy::spec::SandboxSpec;
 use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
-use airlock_sandbox::launch::{Command, Inherited, Launch, Part, Parts, SetupErrorKind, ToolAccess};
+use airlock_sandbox::launch::Command;
+use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::launch::Launch;
+use airlock_sandbox::launch::FdRole;
+use airlock_sandbox::launch::SandboxFds;
+use airlock_sandbox::launch::SetupErrorKind;
+use airlock_sandbox::launch::ToolAccess;
 use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
 
 use super::scratch;
@@ -161,13 +167,13 @@ impl PlannedSandbox {
             }
         })?;
 
-        let mut parts: Parts = ready.into_iter().zip(fds).collect();
-        let namespaces = take_parts(&mut parts, Part::Namespace).into_iter().map(Arc::new).collect();
-        let roots = take_parts(&mut parts, Part::GuardRoot).into_iter().map(Arc::new).collect();
-        let tool_socket = take_parts(&mut parts, Part::ToolSocket).pop();
-        let terminal = take_parts(&mut parts, Part::Terminal).pop();
-        let lock_socket = take_parts(&mut parts, Part::LockLine).pop();
-        let socket_channel = take_parts(&mut parts, Part::SocketLine)
+        let mut parts: SandboxFds = ready.into_iter().zip(fds).collect();
+        let namespaces = take_parts(&mut parts, FdRole::Namespace).into_iter().map(Arc::new).collect();
+        let roots = take_parts(&mut parts, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
+        let tool_socket = take_parts(&mut parts, FdRole::ToolSocket).pop();
+        let terminal = take_parts(&mut parts, FdRole::Terminal).pop();
+        let lock_socket = take_parts(&mut parts, FdRole::LockLine).pop();
+        let socket_channel = take_parts(&mut parts, FdRole::SocketLine)
             .pop()
             .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
         let sockets = ProxySockets { parts, socket_channel, published };
@@ -211,7 +217,7 @@ fn stop_after(owner: &Arc<Node>, limit: Duration) {
 }
 
 /// Removes and returns the descriptors of one kind.
-fn take_parts(parts: &mut Parts, kind: Part) -> Vec<OwnedFd> {
+fn take_parts(parts: &mut SandboxFds, kind: FdRole) -> Vec<OwnedFd> {
     parts.extract_if(.., |(part, _)| *part == kind).map(|(_, fd)| fd).collect()
 }
 

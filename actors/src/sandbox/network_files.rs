@@ -9,7 +9,9 @@ use std::net::{IpAddr, SocketAddr};
 use airlock_base::AbsPath;
 use airlock_proxy::{Certificate, ProxyAuth, Roots, java_store, write_pem};
 use airlock_sandbox::launch::NAME_SERVERS;
-use airlock_sandbox::{FsPolicy, open_exact, read_at_most};
+use airlock_sandbox::FsPolicy;
+use airlock_sandbox::open_regular_no_symlinks;
+use airlock_sandbox::read_at_most;
 
 type Env = BTreeMap<OsString, OsString>;
 
@@ -110,7 +112,7 @@ pub fn provide_root_certificates(
     }
     // Java prints a notice when it reads options from a variable, so its trust stores are replaced instead.
     for path in java_stores {
-        let old = open_exact(path).and_then(|file| read_at_most(file, MAX_JAVA_STORE_SIZE));
+        let old = open_regular_no_symlinks(path).and_then(|file| read_at_most(file, MAX_JAVA_STORE_SIZE));
         let old = old.map_err(|error| io::Error::other(format!("cannot read {path}: {error}")))?;
         fs.provided.push((path.clone(), java_store(&old, &added, &all).into()));
     }

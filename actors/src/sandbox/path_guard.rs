@@ -8,8 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
-use airlock_sandbox::launch::{MovedRoot, Repaired, Repairs, SetupError, ToHelper};
-use airlock_sandbox::{Guard, GuardScanner, Guarded, Scope};
+use airlock_sandbox::launch::MovedRoot;
+use airlock_sandbox::launch::RepairOutcome;
+use airlock_sandbox::launch::RepairRequest;
+use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::launch::ToHelper;
+use airlock_sandbox::Guard;
+use airlock_sandbox::GuardScanner;
+use airlock_sandbox::GuardedPath;
+use airlock_sandbox::ScanScope;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -55,7 +62,7 @@ impl GuardWatch {
             }
             // A path can have appeared between the plan and the first watch.
             for appeared in
-                scanner.scan(Scope::Launch, &mut subscription)?.into_iter().filter(|found| found.is_new)
+                scanner.scan(ScanScope::Launch, &mut subscription)?.into_iter().filter(|found| found.is_new)
             {
                 changes.add(appeared.path);
             }
@@ -72,13 +79,13 @@ impl GuardWatch {
         &self,
         watcher: &Service<Subscribe>,
         change: Option<Change>,
-    ) -> Result<(Vec<Guarded>, Vec<MovedRoot>), SetupError> {
+    ) -> Result<(Vec<GuardedPath>, Vec<MovedRoot>), SetupError> {
         let (scope, renewed) = match change {
-            None => (Scope::Deferred, None),
-            Some(Change::Paths(paths)) => (Scope::Changed(paths), None),
-            Some(Change::All) => (Scope::All, None),
+            None => (ScanScope::Deferred, None),
+            Some(Change::Paths(paths)) => (ScanScope::Changed(paths), None),
+            Some(Change::All) => (ScanScope::All, None),
             Some(Change::WatcherLost) => {
-                (Scope::All, Some(subscribe(watcher, &self.changes, &self.file_names).await?))
+                (ScanScope::All, Some(subscribe(watcher, &self.changes, &self.file_names).await?))
             }
         };
         let state = Arc::clone(&self.state);
@@ -88,7 +95,7 @@ impl GuardWatch {
                 *subscription = renewed;
             }
             let moved =
-                matches!(scope, Scope::All).then(|| scanner.follow_roots(subscription)).transpose()?;
+                matches!(scope, ScanScope::All).then(|| scanner.follow_roots(subscription)).transpose()?;
             scanner.scan(scope, subscription).map(|found| (found, moved.unwrap_or_default()))
         };
         Ok(unblock(scan).await.context(WATCH_OPERATION)?)
@@ -125,22 +132,22 @@ pub struct PathGuard {
 
 impl PathGuard {
     /// Protects the changed paths again, and returns those that were unprotected.
-    async fn protect(&mut self, change: Option<Change>) -> Result<Vec<Guarded>, ActorError> {
+    async fn protect(&mut self, change: Option<Change>) -> Result<Vec<GuardedPath>, ActorError> {
         let (found, moved_roots) = self.watch.scan(&self.services.watcher, change).await?;
         if found.is_empty() && moved_roots.is_empty() {
             return Ok(found);
         }
         let paths = found.iter().map(|guarded| guarded.repair.clone()).collect();
-        let repairs = ToHelper::Repair(Repairs { paths, moved_roots });
+        let repairs = ToHelper::Repair(RepairRequest { paths, moved_roots });
         let fds = [&self.namespaces[..], &self.roots].concat();
         let (mut helper, _) = spawner::request(&self.services.spawner, repairs, &fds).await?;
-        let results = helper.receiver.receive::<Result<Vec<Repaired>, SetupError>>().await?.0?;
+        let results = helper.receiver.receive::<Result<Vec<RepairOutcome>, SetupError>>().await?.0?;
         let mut repaired = Vec::new();
         for (guarded, result) in
-            found.into_iter().zip(results).filter(|(_, result)| *result != Repaired::Absent)
+            found.into_iter().zip(results).filter(|(_, result)| *result != RepairOutcome::Absent)
         {
             self.protected.insert(guarded.path.clone());
-            repaired.extend((result == Repaired::Now).then_some(guarded));
+            repaired.extend((result == RepairOutcome::Now).then_some(guarded));
         }
         Ok(repaired)
     }
@@ -185,7 +192,7 @@ impl Worker for PathGuard {
             PathGuardMessage::Deferred => (None, None),
         };
         for guarded in timeout(SCAN_TIMEOUT, self.protect(change)).await.map_err(|_| ScanTimedOut)?? {
-            let Guarded { host_name: path, is_new, repair, .. } = guarded;
+            let GuardedPath { host_name: path, is_new, repair, .. } = guarded;
             let event = Event::PathProtect { path: path.to_string() };
             self.notes.add(Note::PathProtected { path, is_new, protection: repair.protection });
             self.services.audit.record_or_log(event).await;

@@ -11,7 +11,10 @@ use airlock_proxy::{
     Decision, Egress, FdShare, LOOPBACK, LiveRules, Owner, ProxyAuth, Redactor, RouteCertificates, Rules,
     SystemNetwork,
 };
-use airlock_sandbox::launch::{Part, Parts, SetupError, SocketWanted};
+use airlock_sandbox::launch::FdRole;
+use airlock_sandbox::launch::SandboxFds;
+use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::launch::SocketRequest;
 use tokio::sync::Mutex;
 
 use crate::async_io::Channel;
@@ -40,7 +43,7 @@ pub struct ProxyConfig {
 
 /// The sockets that a proxy serves.
 pub struct ProxySockets {
-    pub parts: Parts,
+    pub parts: SandboxFds,
     pub socket_channel: OwnedFd,
     pub published: PublishedPorts,
 }
@@ -86,14 +89,14 @@ impl Proxy {
         for (part, socket) in sockets.parts {
             let proxy = proxy.clone();
             match part {
-                Part::Proxy => serve(node, proxy.serve(tcp_listener(socket)?, auth.clone())),
-                Part::LocalPort(port) => serve(node, proxy.serve_local_port(tcp_listener(socket)?, port)),
-                Part::NameServer => serve(
+                FdRole::Proxy => serve(node, proxy.serve(tcp_listener(socket)?, auth.clone())),
+                FdRole::LocalPort(port) => serve(node, proxy.serve_local_port(tcp_listener(socket)?, port)),
+                FdRole::NameServer => serve(
                     node,
                     proxy.serve_dns(tokio::net::UdpSocket::from_std(non_blocking::<UdpSocket>(socket)?)?),
                 ),
                 #[cfg(target_os = "linux")]
-                Part::Raw => serve(node, proxy.serve_direct(socket)),
+                FdRole::Raw => serve(node, proxy.serve_direct(socket)),
                 other => return Err(UnexpectedPart(other).into()),
             }
         }
@@ -139,7 +142,7 @@ impl SocketChannel {
             self.channel.receiver.receive::<Result<(), SetupError>>().await.map(drop)?;
             self.is_response_pending = false;
         }
-        self.channel.sender.send(&SocketWanted { is_ipv6 }, &[]).await?;
+        self.channel.sender.send(&SocketRequest { is_ipv6 }, &[]).await?;
         self.is_response_pending = true;
         let (result, mut fds) = self.channel.receiver.receive::<Result<(), SetupError>>().await?;
         self.is_response_pending = false;
@@ -150,7 +153,7 @@ impl SocketChannel {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the sandbox sent the proxy an unexpected descriptor: {0:?}")]
-struct UnexpectedPart(Part);
+struct UnexpectedPart(FdRole);
 
 impl Owner for ProxyOwner {
     type Redactor = StreamRedactor;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use airlock_base::AbsPath;
-use airlock_policy::spec::SHORTEST_SECRET;
+use airlock_policy::spec::MIN_SECRET_LEN;
 
 use super::command::MAX_OUTPUT;
 use super::trusted_program::ProgramError;
@@ -29,7 +29,7 @@ pub enum ValueError {
     #[error("is empty; check its source")]
     Empty,
     #[error(
-        "is under {SHORTEST_SECRET} bytes, too short to redact; use a longer value, or pass it as plain text"
+        "is under {MIN_SECRET_LEN} bytes, too short to redact; use a longer value, or pass it as plain text"
     )]
     TooShort,
     #[error("is over {} KiB, too long for a variable; check its source", max_length >> 10)]

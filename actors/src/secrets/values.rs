@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use airlock_base::Secret;
-use airlock_policy::spec::SHORTEST_SECRET;
+use airlock_policy::spec::MIN_SECRET_LEN;
 use serde_json::Value;
 
 use super::error::{ReadError, ValueError};
@@ -57,7 +57,7 @@ pub fn parse_json(text: &[u8], key: &'static str) -> Result<Value, ReadError> {
 fn validate(value: &[u8]) -> Result<Secret, ValueError> {
     match length_to_match(value) {
         0 => Err(ValueError::Empty),
-        1..SHORTEST_SECRET => Err(ValueError::TooShort),
+        1..MIN_SECRET_LEN => Err(ValueError::TooShort),
         _ if value.len() > MAX_VALUE_LENGTH => Err(ValueError::TooLong { max_length: MAX_VALUE_LENGTH }),
         _ if value.contains(&0) => Err(ValueError::ContainsNul),
         _ => Ok(Secret::new(value)),
@@ -72,5 +72,5 @@ pub fn without_final_line_end(text: &[u8]) -> &[u8] {
 pub fn candidates(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let words = text.split(|byte| byte.is_ascii_whitespace() || b"\"',".contains(byte));
     let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-    lines.chain(words).filter(|part| part.len() >= SHORTEST_SECRET)
+    lines.chain(words).filter(|part| part.len() >= MIN_SECRET_LEN)
 }

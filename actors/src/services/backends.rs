@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::{Ability, Backend, Choice};
+use airlock_sandbox::BackendSupport;
+use airlock_sandbox::Backend;
+use airlock_sandbox::BackendSelection;
 use parking_lot::Mutex;
 
 use crate::async_io::unblock;
@@ -13,19 +15,19 @@ use crate::async_io::unblock;
 ///
 /// A probe holds the lock on a blocking thread, so async code only ever calls `try_lock`.
 #[derive(Clone, Default)]
-pub struct Backends(Arc<Mutex<BTreeMap<Backend, Ability>>>);
+pub struct Backends(Arc<Mutex<BTreeMap<Backend, BackendSupport>>>);
 
 impl Backends {
     /// Chooses the `requested` backend, or else the strongest that works.
-    pub async fn choose(&self, requested: Option<Backend>, newest_landlock: u32) -> Choice {
+    pub async fn choose(&self, requested: Option<Backend>, newest_landlock: u32) -> BackendSelection {
         let preferred = requested.or(Backend::SANDBOXES.into_iter().find(|backend| backend.is_native()));
         if let Some(ability) = preferred.and_then(|backend| self.cached(backend)) {
-            return Choice { ability: Some(ability), failed: Vec::new() };
+            return BackendSelection { ability: Some(ability), failed: Vec::new() };
         }
         let cache = self.0.clone();
         unblock(move || {
             let mut cache = cache.lock();
-            Choice::make(requested, |backend| match cache.get(&backend) {
+            BackendSelection::make(requested, |backend| match cache.get(&backend) {
                 Some(ability) => Ok(*ability),
                 None => probe(backend.name(), newest_landlock)
                     .inspect(|ability| _ = cache.insert(backend, *ability)),
@@ -41,7 +43,7 @@ impl Backends {
         }
     }
 
-    fn cached(&self, backend: Backend) -> Option<Ability> {
+    fn cached(&self, backend: Backend) -> Option<BackendSupport> {
         self.0.try_lock()?.get(&backend).copied()
     }
 }

@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use airlock_base::framing::Received;
 use airlock_base::{Context, framing};
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::{Ready, SetupError, SetupErrorKind, ToHelper};
-use airlock_sandbox::platform::this_process;
+use airlock_sandbox::launch::LaunchResponse;
+use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::launch::SetupErrorKind;
+use airlock_sandbox::launch::ToHelper;
 use rustix::process::Signal;
 use serde::Serialize;
 use tokio::io::unix::AsyncFd;
@@ -33,7 +35,7 @@ impl Process {
     /// continued.
     fn kill(&self) {
         let signal = if self.backend == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
-        if let Err(error) = this_process::signal(self.pidfd.get_ref(), signal) {
+        if let Err(error) = airlock_sandbox::platform::this_process::signal(self.pidfd.get_ref(), signal) {
             tracing::error!("cannot kill a sandbox: {error}");
         }
     }
@@ -68,7 +70,7 @@ impl FirstProcess {
         &mut self,
         message: &impl Serialize,
         stdio: &[OwnedFd],
-    ) -> Result<Received<Ready>, SetupError> {
+    ) -> Result<Received<LaunchResponse>, SetupError> {
         let operation = "set up the sandbox";
         let receiver = self.receiver.as_mut().ok_or_else(|| SetupError::new(operation, "it runs already"))?;
         let outdated =
@@ -78,7 +80,7 @@ impl FirstProcess {
             Err(error) if framing::is_closed(&error) => return Err(outdated(error)),
             sent => sent.context(operation)?,
         }
-        match receiver.receive::<Result<Ready, SetupError>>().await {
+        match receiver.receive::<Result<LaunchResponse, SetupError>>().await {
             // The process died with the command unread. A plain end of file, in contrast, means that the command may
             // have run.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(outdated(error)),

@@ -7,7 +7,6 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use airlock_sandbox::launch::ToHelper;
-use airlock_sandbox::platform::this_process;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -59,7 +58,7 @@ struct Helper {
 impl Spawner {
     pub async fn start(root: &Arc<Node>) -> Result<Address<Request>, ActorError> {
         let (channel, remote) = Channel::pair()?;
-        let mut command = Command::new(this_process::program()?);
+        let mut command = Command::new(airlock_sandbox::platform::this_process::program()?);
         command.arg0("airlock").arg(HELPER_ARGUMENT).env_clear().stdin(remote).stdout(Stdio::null());
         let spawn = move || {
             command

@@ -7,7 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::Context;
-use airlock_policy::spec::{BoundarySpec, SecretSpec, SessionSpec, StateSpec, Tie, ToolSpec};
+use airlock_policy::spec::IsolationSpec;
+use airlock_policy::spec::SecretSpec;
+use airlock_policy::spec::SessionSpec;
+use airlock_policy::spec::StateSpec;
+use airlock_policy::spec::SessionLifetime;
+use airlock_policy::spec::ToolSpec;
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy};
@@ -167,7 +172,7 @@ impl LaunchSteps<'_> {
     /// Chooses the backend and creates the cgroup. Also returns a warning if the session cannot have a cgroup.
     async fn choose_boundary(
         &self,
-        spec: BoundarySpec,
+        spec: IsolationSpec,
         reporter: &mut Reporter,
     ) -> Result<(Arc<Boundary>, Option<String>), Reason> {
         let mut boundary = Boundary::choose(self.services, spec).await?;
@@ -216,14 +221,14 @@ impl LaunchSteps<'_> {
     async fn start_terminal(
         &self,
         master: OwnedFd,
-        tie: Tie,
+        tie: SessionLifetime,
         is_recorded: bool,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
-        let attach_launcher = tie != Tie::Detached;
+        let attach_launcher = tie != SessionLifetime::Detached;
         let copy = attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
         let recording =
             is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, self.published.id()));
-        let options = TerminalOptions { is_kept: tie != Tie::Launcher, attach_launcher, recording };
+        let options = TerminalOptions { is_kept: tie != SessionLifetime::Launcher, attach_launcher, recording };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)
             .await
             .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;

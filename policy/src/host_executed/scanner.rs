@@ -8,8 +8,10 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{Access, Listing, PathRule, Search};
+use airlock_sandbox::Access;
+use airlock_sandbox::Listing;
+use airlock_sandbox::PathRule;
+use airlock_sandbox::FolderLister;
 use serde::{Deserialize, Serialize};
 
 use super::watch_list::{is_git_dir, is_harmless_git_file, linked_from_agents, watched_paths};
@@ -74,7 +76,7 @@ impl Scanner {
             workspace: context.workspace.clone(),
             git_dir: git_dir.cloned(),
             linked: linked_from_agents(context),
-            started: this_process::file_time(),
+            started: airlock_sandbox::platform::this_process::file_time(),
             snapshot: OnceLock::new(),
         }
     }
@@ -150,7 +152,7 @@ impl Scanner {
         }
         let mut level = vec![self.workspace.clone()];
         level.extend(self.git_dir.clone().filter(|git_dir| !git_dir.is_within(&self.workspace)));
-        let search = Search::new(Some(&self.workspace), as_of);
+        let search = FolderLister::new(Some(&self.workspace), as_of);
         let mut depth = 0;
         let mut scanned = 0;
         while !level.is_empty() {

@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{open_exact, read_at_most};
+use airlock_sandbox::open_regular_no_symlinks;
+use airlock_sandbox::read_at_most;
 
 use crate::builtin::files::is_credential_variable;
 use crate::builtin::home_paths::effective_location;
@@ -35,7 +36,7 @@ pub fn find(profile: &Profile, context: &LaunchContext) -> Option<AbsPath> {
 
 /// Reads the variables that the profile passes to the agent, and those that point to credentials.
 pub fn read(path: &AbsPath, profile: &Profile) -> Result<BTreeMap<OsString, OsString>, EnvFileError> {
-    let bytes = read_at_most(open_exact(path)?, MAX_BYTES)?;
+    let bytes = read_at_most(open_regular_no_symlinks(path)?, MAX_BYTES)?;
     // The parser would expand `$NAME` from the launcher's environment, so each `$` is masked while it runs.
     let text = String::from_utf8_lossy(&bytes).replace('$', "\0");
     let mut variables = BTreeMap::new();

@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{open_exact, read_at_most};
+use airlock_sandbox::open_regular_no_symlinks;
+use airlock_sandbox::read_at_most;
 
 use super::Layout;
 use super::model::place_of;
@@ -42,7 +43,7 @@ impl Layout<'_> {
 
     /// No error quotes a value.
     fn read(&self, path: &AbsPath) -> io::Result<BTreeMap<OsString, OsString>> {
-        let bytes = read_at_most(open_exact(path)?, LARGEST)?;
+        let bytes = read_at_most(open_regular_no_symlinks(path)?, LARGEST)?;
         // The parser would put the launcher's variables in place of `$NAME`, so it is shown no dollar sign.
         let text = String::from_utf8_lossy(&bytes).replace('$', "\0");
         let mut variables = BTreeMap::new();

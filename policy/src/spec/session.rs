@@ -7,7 +7,8 @@ use std::time::Duration;
 use airlock_base::AbsPath;
 use airlock_proxy::{Egress, HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{FsPolicy, Needs};
+use airlock_sandbox::FsPolicy;
+use airlock_sandbox::Requirements;
 use serde::{Deserialize, Serialize};
 
 use super::{ArgumentRules, IsolationSpec, SecretSpec, SessionName, StateSpec};
@@ -90,9 +91,9 @@ pub struct SessionSpec {
 
 impl SessionSpec {
     /// The features that the backend must provide.
-    pub fn needs(&self) -> Needs {
+    pub fn needs(&self) -> Requirements {
         let mut sandboxes = self.tools.values().map(|tool| &tool.sandbox).chain([&self.sandbox]);
-        Needs {
+        Requirements {
             network: sandboxes.any(|sandbox| sandbox.network.reaches_hosts()),
             resources: self.isolation.resources.needs_group(),
         }

@@ -2,7 +2,11 @@
 
 use airlock_base::Context;
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::{Backend, Choice, Gap, Needs, Plan};
+use airlock_sandbox::Backend;
+use airlock_sandbox::BackendSelection;
+use airlock_sandbox::Gap;
+use airlock_sandbox::Requirements;
+use airlock_sandbox::Plan;
 
 use crate::Error;
 use crate::resolve::ResolvedPolicy;
@@ -22,7 +26,7 @@ impl BackendReport {
     pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Self, Error> {
         let spec = resolved.isolation_spec()?;
         let landlock = resolved.context.state.newest_landlock();
-        let choice = Choice::make(spec.backend, |backend| probe(backend.name(), landlock));
+        let choice = BackendSelection::make(spec.backend, |backend| probe(backend.name(), landlock));
         let mut warnings: Vec<String> = choice.failures().collect();
         let Some(ability) = choice.ability else {
             warnings.push("so `airlock run` would refuse".to_owned());
@@ -32,7 +36,7 @@ impl BackendReport {
                 warnings,
             });
         };
-        let mut needs = Needs {
+        let mut needs = Requirements {
             network: resolved.proxy_rules()?.reaches_hosts(),
             resources: spec.resources.needs_group(),
         };

@@ -7,7 +7,6 @@ use std::time::Duration;
 use airlock_base::{Context, StateDir};
 use airlock_control::async_runtime::block_on;
 use airlock_control::caller::Caller;
-use airlock_sandbox::platform::this_process;
 use rustls::ServerConfig;
 
 use super::address::ListenAddress;
@@ -28,7 +27,7 @@ pub fn serve<E: From<Error>>(
     prepare: impl FnOnce(&StateDir) -> Result<Option<ServerConfig>, E>,
 ) -> Result<(), E> {
     // This process's memory holds the portal's tokens and the user's environment variables.
-    this_process::make_untraceable().context("make the portal untraceable").map_err(Error::from)?;
+    airlock_sandbox::platform::this_process::make_untraceable().context("make the portal untraceable").map_err(Error::from)?;
     let (listeners, address) = address.bind()?;
     let tls = prepare(&state)?.map(Arc::new);
     Ok(serve_on(state, listeners, &address, tls)?)

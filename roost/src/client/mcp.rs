@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use airlock_base::{Context, StateDir};
-use airlock_control::purpose::Purpose;
+use airlock_control::remote_channel::Purpose;
 use airlock_daemon::mcp::serve_stdio;
-use airlock_remote::line::Line;
-use airlock_remote::static_key::StaticKey;
+use airlock_remote::channel::Transport;
+use airlock_remote::channel::StaticKey;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -120,7 +120,7 @@ impl DirectWings {
         &self,
         roost_url: &str,
         wing: &WingInfo,
-        relay: Line,
+        relay: Transport,
         peer: Peer,
     ) -> Result<(WingChannel, Duration), Error> {
         let unverified =

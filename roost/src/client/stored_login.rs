@@ -1,7 +1,7 @@
 //! `login.json`, which holds the roost's address and this device's token.
 
 use airlock_base::{IoError, StateDir};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::state_file::{STORED_VERSION, read_stored, write_stored};
 use airlock_proxy::Certificate;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ impl StoredLogin {
     }
 
     pub fn client(&self) -> Result<RoostClient, Error> {
-        Ok(RoostClient::new(&Setting::of_this_process()?, &self.url, &self.token, &self.roots)?)
+        Ok(RoostClient::new(&LaunchContext::of_this_process()?, &self.url, &self.token, &self.roots)?)
     }
 }
 

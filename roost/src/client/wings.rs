@@ -4,13 +4,17 @@ use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice, print_table};
 use airlock_control::client::Client;
 use airlock_control::label::parse_label;
-use airlock_control::uplink::{Claim, HostedRelay};
-use airlock_daemon::access::enrolment::{Binding, Enrolment};
-use airlock_daemon::access::{Access, enrolment, owner};
-use airlock_daemon::operations::check_policy_files;
-use airlock_policy::setting::Setting;
+use airlock_control::uplink::RoleClaim;
+use airlock_control::uplink::HostedRelay;
+use airlock_daemon::enrolment::EnrolmentInfo;
+use airlock_daemon::enrolment::Enrolment;
+use airlock_daemon::access::AccessPolicy;
+use airlock_daemon::enrolment;
+use airlock_daemon::access::local_owner;
+use airlock_daemon::access::check_policy_files;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::state_file::{STORED_VERSION, write_stored};
-use airlock_remote::static_key::StaticKey;
+use airlock_remote::channel::StaticKey;
 use serde::Serialize;
 use serde_json::json;
 
@@ -36,7 +40,7 @@ pub async fn enroll_this_machine(
         None => parse_label(&machine_name()).map_err(|_| Error::InvalidMachineName)?,
     };
     let request = EnrollRequest { name, org, key: StaticKey::of_machine(state)?.fingerprint };
-    owner::ensure(state)?;
+    local_owner::ensure(state)?;
     let access = create_enrolment(state, &login, &request).await?;
 
     let EnrollRequest { name, key, .. } = request;
@@ -45,7 +49,7 @@ pub async fn enroll_this_machine(
     if access.is_shared() && access.wing.paths.is_none() {
         print_notice("members can start nothing until wing.yaml has `paths`");
     }
-    Ok(airlock_daemon::wing::start(state, false)?)
+    Ok(airlock_daemon::wing_client::start(state, false)?)
 }
 
 /// Gets a wing token from the roost and stores it. Returns the access policy of the enrolled wing.
@@ -53,13 +57,13 @@ async fn create_enrolment(
     state: &StateDir,
     login: &StoredLogin,
     request: &EnrollRequest,
-) -> Result<Access, Error> {
+) -> Result<AccessPolicy, Error> {
     let _lock = state.lock_config()?;
-    let mut access = Access::read(state)?;
-    if let Some(Binding { url, name, .. }) = access.roost {
+    let mut access = AccessPolicy::read(state)?;
+    if let Some(EnrolmentInfo { url, name, .. }) = access.roost {
         return Err(Error::AlreadyEnrolled { url, name });
     }
-    let binding = Binding {
+    let binding = EnrolmentInfo {
         url: login.url.clone(),
         name: request.name.clone(),
         local_owner: access.owner.clone().unwrap_or_default(),
@@ -68,7 +72,7 @@ async fn create_enrolment(
         is_built_in: false,
     };
     access.roost = Some(binding.clone());
-    check_policy_files(&access, &Setting::of_this_process()?).map_err(Error::PolicyFiles)?;
+    check_policy_files(&access, &LaunchContext::of_this_process()?).map_err(Error::PolicyFiles)?;
 
     let IssuedToken { user, token } = login.client()?.post("/api/wings", json!(request)).await?;
     if user != login.user {
@@ -103,18 +107,18 @@ pub async fn unenroll_this_machine(state: &StateDir) -> Result<(), Error> {
 }
 
 fn read_enrolment(state: &StateDir) -> Result<Option<Enrolment>, Error> {
-    Ok(Enrolment::read(state, owner::read(state)?.as_deref())?)
+    Ok(Enrolment::read(state, local_owner::read(state)?.as_deref())?)
 }
 
 fn stop_uplink(state: &StateDir) -> Result<(), Error> {
     if let Some(_daemon) = Client::connect(state)? {
-        airlock_daemon::wing::dial(state, None)?;
+        airlock_daemon::wing_client::reload_with_uplink(state, None)?;
     }
     Ok(())
 }
 
 async fn revoke_wing_token(stored: &Enrolment) -> Result<(), Error> {
-    let setting = Setting::of_this_process()?;
+    let setting = LaunchContext::of_this_process()?;
     let roost = RoostClient::new(&setting, &stored.binding.url, &stored.token, &stored.roots)?;
     Ok(roost.delete("/uplink/enrolment").await?)
 }
@@ -170,7 +174,7 @@ fn table_row(ListedWing { info, pin }: &ListedWing) -> [String; 7] {
     [
         info.name.as_str(),
         if info.online { "online" } else { "offline" },
-        if info.role == Claim::Owner { "owner" } else { "member" },
+        if info.role == RoleClaim::Owner { "owner" } else { "member" },
         info.owner.as_deref().unwrap_or("the roost"),
         info.org.as_deref().unwrap_or("-"),
         if info.hosted_relay == HostedRelay::Allow { "allow" } else { "deny" },

@@ -5,7 +5,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use airlock_remote::line::{Frame, Line};
+use airlock_remote::channel::Frame;
+use airlock_remote::channel::Transport;
 use futures_util::SinkExt;
 use str0m::channel::ChannelId;
 use str0m::net::{Protocol, Receive};
@@ -57,7 +58,7 @@ struct Driver {
 }
 
 /// Spawns the task. The task ends when either end closes or drops the connection, or on a timeout.
-pub fn spawn(rtc: Rtc, sockets: Sockets, channel: ChannelId) -> Line {
+pub fn spawn(rtc: Rtc, sockets: Sockets, channel: ChannelId) -> Transport {
     let (outbound_sender, outbound_receiver) = mpsc::channel(FRAME_QUEUE_LEN);
     let (inbound_sender, mut inbound_receiver) = mpsc::channel(FRAME_QUEUE_LEN);
     let mut driver = Driver {
@@ -78,7 +79,7 @@ pub fn spawn(rtc: Rtc, sockets: Sockets, channel: ChannelId) -> Line {
         // Sending fails only if the connection was dropped, and then no reader is left.
         driver.received_frames.send(Frame::End(reason)).await.ok();
     });
-    Line::new(
+    Transport::new(
         PollSender::new(outbound_sender).sink_map_err(|_| DriverError::Lost),
         futures_util::stream::poll_fn(move |context| inbound_receiver.poll_recv(context)),
     )

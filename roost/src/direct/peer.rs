@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use airlock_remote::line::Line;
-use airlock_remote::portal::entry::new_token;
+use airlock_remote::channel::Transport;
+use airlock_remote::portal::credentials::new_token;
 use serde::{Deserialize, Serialize};
 use str0m::channel::ChannelConfig;
 use str0m::crypto::Fingerprint;
@@ -90,7 +90,7 @@ impl Peer {
 
     /// Starts connecting in a task, and returns immediately. The returned connection closes with an error if the remote
     /// peer is unreachable, or if its certificate is not the one in `remote_description`.
-    pub fn connect(mut self, remote_description: &str, role: Role) -> Result<Line, SetupError> {
+    pub fn connect(mut self, remote_description: &str, role: Role) -> Result<Transport, SetupError> {
         let Description { ufrag, pass, fingerprint, addresses } = serde_json::from_str(remote_description)?;
         self.add_remote_candidates(addresses);
 

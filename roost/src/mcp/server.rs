@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use airlock_control::label::parse_label;
 use airlock_control::protocol::VERSION;
-use airlock_daemon::mcp::{INSTRUCTIONS, describe, respond};
-use airlock_daemon::operations::tools::TOOLS;
+use airlock_daemon::mcp::INSTRUCTIONS;
+use airlock_daemon::mcp::describe_tool;
+use airlock_daemon::mcp::tool_response;
+use airlock_daemon::tools::TOOLS;
 use futures_util::future::BoxFuture;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
@@ -87,7 +89,7 @@ impl ServerHandler for MultiWingServer {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let mut tools = vec![wing_list_tool()];
-        tools.extend(TOOLS.iter().map(describe).map(add_wing_argument));
+        tools.extend(TOOLS.iter().map(describe_tool).map(add_wing_argument));
         Ok(ListToolsResult::with_all_items(tools))
     }
 
@@ -98,7 +100,7 @@ impl ServerHandler for MultiWingServer {
     ) -> Result<CallToolResponse, ErrorData> {
         let call = self.dispatch(&request.name, request.arguments.unwrap_or_default());
         let result = context.ct.run_until_cancelled(call).await.unwrap_or(Err(CallError::Cancelled));
-        Ok(respond(result.map_err(|error| error.to_string())))
+        Ok(tool_response(result.map_err(|error| error.to_string())))
     }
 }
 

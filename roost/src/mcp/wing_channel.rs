@@ -3,11 +3,17 @@
 use std::io;
 use std::time::Duration;
 
-use airlock_control::purpose::Purpose;
-use airlock_remote::call::{LARGEST_CALL, PING};
-use airlock_remote::cipher::{Fault, Handshake, Message, Opener, Sealer};
-use airlock_remote::line::{Frame, Line};
-use airlock_remote::static_key::StaticKey;
+use airlock_control::remote_channel::Purpose;
+use airlock_remote::channel::MAX_CALL_LEN;
+use airlock_remote::channel::PING;
+use airlock_remote::channel::ChannelError;
+use airlock_remote::channel::Handshake;
+use airlock_remote::channel::Message;
+use airlock_remote::channel::Decryptor;
+use airlock_remote::channel::Encryptor;
+use airlock_remote::channel::Frame;
+use airlock_remote::channel::Transport;
+use airlock_remote::channel::StaticKey;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -32,14 +38,14 @@ pub enum ChannelError {
     Rejected(String),
 }
 
-impl From<Fault> for ChannelError {
-    fn from(error: Fault) -> Self {
+impl From<ChannelError> for ChannelError {
+    fn from(error: ChannelError) -> Self {
         match error {
-            Fault::Carrier(error) => Self::Io(error),
-            Fault::Handshake => Self::Handshake,
-            Fault::Forged => Self::Decryption,
-            Fault::Unfit => Self::UnexpectedResponse,
-            Fault::Refused(message) => Self::Rejected(message),
+            ChannelError::Carrier(error) => Self::Io(error),
+            ChannelError::Handshake => Self::Handshake,
+            ChannelError::Forged => Self::Decryption,
+            ChannelError::Unfit => Self::UnexpectedResponse,
+            ChannelError::Refused(message) => Self::Rejected(message),
         }
     }
 }
@@ -47,7 +53,7 @@ impl From<Fault> for ChannelError {
 /// The failure of one call. The channel stays usable.
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
-    #[error("the arguments are longer than {LARGEST_CALL} bytes; send less at a time")]
+    #[error("the arguments are longer than {MAX_CALL_LEN} bytes; send less at a time")]
     ArgumentsTooLarge,
     /// The tool failed on the wing, with this message.
     #[error("{0}")]
@@ -77,7 +83,7 @@ pub struct SignalResponse {
 ///
 /// The caller must verify [`Self::wing_fingerprint`] before it calls [`Self::finish_handshake`].
 pub struct UnverifiedChannel {
-    connection: Line,
+    connection: Transport,
     handshake: Handshake,
     pub wing_fingerprint: String,
 }
@@ -86,7 +92,7 @@ impl UnverifiedChannel {
     /// `listed_fingerprint` is the wing's fingerprint in the roost's directory. The handshake fails unless the wing
     /// uses the same fingerprint and the same `purpose`.
     pub async fn start_handshake(
-        mut connection: Line,
+        mut connection: Transport,
         client_key: &StaticKey,
         listed_fingerprint: &str,
         purpose: Purpose,
@@ -107,7 +113,7 @@ impl UnverifiedChannel {
 }
 
 async fn send_handshake_message(
-    connection: &mut Line,
+    connection: &mut Transport,
     handshake: &mut Handshake,
 ) -> Result<(), ChannelError> {
     let Err(send_error) = send_frames(connection, vec![handshake.print_notice()?]).await else {
@@ -118,7 +124,7 @@ async fn send_handshake_message(
     Err(send_error)
 }
 
-async fn send_frames(connection: &mut Line, frames: Vec<Vec<u8>>) -> Result<(), ChannelError> {
+async fn send_frames(connection: &mut Transport, frames: Vec<Vec<u8>>) -> Result<(), ChannelError> {
     for frame in frames {
         connection.outbound.send(Frame::Data(frame.into())).await.map_err(ChannelError::Connection)?;
     }
@@ -126,9 +132,9 @@ async fn send_frames(connection: &mut Line, frames: Vec<Vec<u8>>) -> Result<(), 
 }
 
 pub struct WingChannel {
-    connection: Line,
-    encryptor: Sealer,
-    decryptor: Opener,
+    connection: Transport,
+    encryptor: Encryptor,
+    decryptor: Decryptor,
 }
 
 impl WingChannel {
@@ -143,7 +149,7 @@ impl WingChannel {
     }
 
     /// Continues the channel, with the same keys, over another connection.
-    pub fn switch_to(&mut self, connection: Line) {
+    pub fn switch_to(&mut self, connection: Transport) {
         self.connection = connection;
     }
 
@@ -153,7 +159,7 @@ impl WingChannel {
         arguments: Value,
     ) -> Result<Result<Value, ToolError>, ChannelError> {
         let request = json!({"id": 0, "name": name, "arguments": arguments});
-        if request.to_string().len() > LARGEST_CALL {
+        if request.to_string().len() > MAX_CALL_LEN {
             return Ok(Err(ToolError::ArgumentsTooLarge));
         }
         match self.request(&request).await? {

@@ -6,11 +6,14 @@ use std::io;
 use airlock_base::{Context, StateDir};
 use airlock_control::caller::Caller;
 use airlock_control::client::Client;
-use airlock_daemon::access::enrolment::{Binding, Enrolment};
-use airlock_daemon::access::{Access, enrolment, owner};
-use airlock_daemon::operations::check_policy_files;
+use airlock_daemon::enrolment::EnrolmentInfo;
+use airlock_daemon::enrolment::Enrolment;
+use airlock_daemon::access::AccessPolicy;
+use airlock_daemon::enrolment;
+use airlock_daemon::access::local_owner;
+use airlock_daemon::access::check_policy_files;
 use airlock_policy::state_file::{STORED_VERSION, write_stored};
-use airlock_remote::static_key::StaticKey;
+use airlock_remote::channel::StaticKey;
 use axum::Router;
 use futures_util::FutureExt;
 use nix::sys::signal::{Signal, raise};
@@ -28,7 +31,7 @@ use crate::wire::EnrollRequest;
 pub struct BuiltInWing {
     state: StateDir,
     caller: Caller,
-    binding: Binding,
+    binding: EnrolmentInfo,
     /// The wing's token. It is issued at each start, and never stored.
     token: String,
 }
@@ -44,17 +47,17 @@ impl BuiltInWing {
         if Client::connect(state)?.is_some() {
             return Err(airlock_daemon::Error::AlreadyRunning(state.path.clone()).into());
         }
-        owner::ensure(state)?;
-        let mut access = Access::read(state)?;
+        local_owner::ensure(state)?;
+        let mut access = AccessPolicy::read(state)?;
         let caller = Caller::this_process(state, None, false)?;
-        if let Some(Binding { url, is_built_in: false, .. }) = access.roost {
+        if let Some(EnrolmentInfo { url, is_built_in: false, .. }) = access.roost {
             return Err(Error::AlreadyEnrolled(url));
         }
 
         let user = config.is_single_user().then_some(SINGLE_USER_EMAIL);
         let request =
             EnrollRequest { name: name.clone(), org: None, key: StaticKey::of_machine(state)?.fingerprint };
-        let binding = Binding {
+        let binding = EnrolmentInfo {
             url,
             name,
             local_owner: access.owner.clone().unwrap_or_default(),
@@ -90,7 +93,7 @@ impl BuiltInWing {
             caller,
             roost: RoostClient::in_process(binding.url.clone(), token, router),
             binding,
-            hosted_relay: Access::read(&state)?.wing.hosted_relay,
+            hosted_relay: AccessPolicy::read(&state)?.wing.hosted_relay,
             fingerprint: StaticKey::of_machine(&state)?.fingerprint,
         };
         let mut server_task = None;

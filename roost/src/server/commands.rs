@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use airlock_base::output::print;
 use airlock_base::{Context, StateDir};
-use airlock_policy::blueprint::egress::own_egress;
-use airlock_policy::setting::Setting;
-use airlock_remote::portal::entry::OneTimeLink;
-use airlock_remote::portal::listen::{Address, Limits};
-use airlock_remote::portal::tls::trusted_server;
-use airlock_remote::portal::{listen, page};
-use airlock_remote::static_key::StaticKey;
+use airlock_policy::resolve::own_egress;
+use airlock_policy::context::LaunchContext;
+use airlock_remote::portal::OneTimeLink;
+use airlock_remote::portal::ListenAddress;
+use airlock_remote::portal::listener::ConnectionLimits;
+use airlock_remote::local_tls::set_up_https;
+use airlock_remote::portal::listener;
+use airlock_remote::portal::page;
+use airlock_remote::channel::StaticKey;
 use axum::Router;
 use axum::middleware::from_fn_with_state;
 use tracing::warn;
@@ -25,7 +27,7 @@ use super::state::{ConnectedWings, Metrics, PendingSignIns, RateLimits, Roost};
 use super::{api, auth, middleware, relay};
 
 /// The time limit is long because an MCP call can wait for the whole length of a lease.
-const CONNECTION_LIMITS: Limits = Limits { connections: 1024, time: Duration::from_secs(16 * 60) };
+const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits { connections: 1024, time: Duration::from_secs(16 * 60) };
 
 /// The flags of `airlock roost start`.
 #[derive(Debug)]
@@ -58,7 +60,7 @@ pub fn start(state: &StateDir, options: StartOptions) -> Result<(), Error> {
 
     let _lock = lock_state_dir(state)?;
     let (listeners, address) = address.bind()?;
-    let tls = if options.https { Some(Arc::new(trusted_server(state, address)?)) } else { None };
+    let tls = if options.https { Some(Arc::new(set_up_https(state, address)?)) } else { None };
     let scheme = if options.https { "https" } else { "http" };
     let url = config.url.clone().unwrap_or_else(|| format!("{scheme}://{address}"));
     let roost = Arc::new(new_roost(state, config, scheme, &url)?);
@@ -76,12 +78,12 @@ pub fn start(state: &StateDir, options: StartOptions) -> Result<(), Error> {
         .context("start the roost's threads")?;
     runtime.spawn(roost.rate_limits.clone().prune_periodically());
     let router = router(roost.clone());
-    let server = listen::serve(listeners, tls, router.clone(), CONNECTION_LIMITS);
+    let server = listener::serve(listeners, tls, router.clone(), CONNECTION_LIMITS);
     let on_ready = || print_ready_message(&roost, &url, address);
     let result = match built_in_wing {
         Some(wing) => wing.run(runtime.handle(), router, server, on_ready),
         None => runtime
-            .block_on(listen::until_interrupted(server, "serve the roost", on_ready))
+            .block_on(listener::run_until_interrupted(server, "serve the roost", on_ready))
             .map_err(Error::from),
     };
     runtime.shutdown_background();
@@ -106,7 +108,7 @@ fn new_roost(state: &StateDir, config: Config, scheme: &'static str, url: &str) 
         scheme,
         sign_in_link,
         db: Db::open(state)?,
-        egress: own_egress(&Setting::of_this_process()?)?,
+        egress: own_egress(&LaunchContext::of_this_process()?)?,
         rate_limits: Arc::new(RateLimits::new()),
         connected_wings: ConnectedWings::new(),
         pending: PendingSignIns::new(),
@@ -115,7 +117,7 @@ fn new_roost(state: &StateDir, config: Config, scheme: &'static str, url: &str) 
     })
 }
 
-fn print_ready_message(roost: &Roost, url: &str, address: Address) -> Result<(), airlock_remote::Error> {
+fn print_ready_message(roost: &Roost, url: &str, address: ListenAddress) -> Result<(), airlock_remote::Error> {
     match &roost.sign_in_link {
         Some(link) => link.print_first(),
         None => Ok(print(format_args!("serving {url} on {address}"))?),
@@ -124,7 +126,7 @@ fn print_ready_message(roost: &Roost, url: &str, address: Address) -> Result<(),
 
 /// A layer applies to the routes that were added before it, so the monitoring routes skip the origin check.
 fn router(roost: Arc<Roost>) -> Router {
-    page::files()
+    page::static_files()
         .merge(auth::routes())
         .merge(api::routes())
         .merge(relay::routes())

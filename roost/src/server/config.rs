@@ -10,7 +10,7 @@ use airlock_policy::language::yaml::Node;
 use airlock_policy::language::{PolicyError, parse_bool, parse_duration};
 use airlock_policy::state_file::{check_version, read as read_yaml};
 use airlock_proxy::Target;
-use airlock_remote::portal::listen::Address;
+use airlock_remote::portal::ListenAddress;
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::transport::safe_url::{parse_origin, parse_url};
@@ -54,7 +54,7 @@ pub enum ConfigError {
 pub struct Config {
     /// The origin at which users reach the roost. It is set exactly when there is a provider.
     pub url: Option<String>,
-    listen: Option<Address>,
+    listen: Option<ListenAddress>,
     /// Whether the last entry of `X-Forwarded-For` is the client's address.
     pub behind_proxy: bool,
     pub providers: Vec<Provider>,
@@ -170,10 +170,10 @@ impl Config {
     }
 
     /// Chooses the address from the `--listen` flag, the file or the default, and checks that it is safe to listen on.
-    pub fn listen_address(&self, flag: Option<&str>, is_https: bool) -> Result<Address, ConfigError> {
+    pub fn listen_address(&self, flag: Option<&str>, is_https: bool) -> Result<ListenAddress, ConfigError> {
         let address = match flag {
             Some(text) => parse_listen_address(text)?,
-            None => self.listen.unwrap_or(Address::usual(is_https)),
+            None => self.listen.unwrap_or(ListenAddress::usual(is_https)),
         };
         let is_exposed = address.ip.is_some_and(|ip| !ip.is_loopback());
         match &self.url {
@@ -212,10 +212,10 @@ fn parse_allowed_emails(list: &str) -> Result<BTreeSet<String>, ConfigError> {
     Ok(emails)
 }
 
-/// Accepts any IP address, whereas the parser of [`Address`] accepts only loopback.
-fn parse_listen_address(text: &str) -> Result<Address, ConfigError> {
+/// Accepts any IP address, whereas the parser of [`ListenAddress`] accepts only loopback.
+fn parse_listen_address(text: &str) -> Result<ListenAddress, ConfigError> {
     if let Ok(address) = text.parse::<SocketAddr>() {
-        return Ok(Address { ip: Some(address.ip()), port: address.port() });
+        return Ok(ListenAddress { ip: Some(address.ip()), port: address.port() });
     }
     text.parse().map_err(|_| ConfigError::InvalidListenAddress(text.to_owned()))
 }

@@ -3,9 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use airlock_remote::call::LARGEST_CALL;
-use airlock_remote::portal::guard::{Origin, is_foreign, is_loopback, only};
-use airlock_remote::portal::listen::Peer;
+use airlock_remote::channel::MAX_CALL_LEN;
+use airlock_remote::portal::origin::Origin;
+use airlock_remote::portal::origin::is_cross_origin;
+use airlock_remote::portal::origin::is_loopback_host;
+use airlock_remote::portal::origin::single_header;
+use airlock_remote::portal::listener::PeerIp;
 use airlock_remote::portal::page;
 use axum::Extension;
 use axum::body::Body;
@@ -29,12 +32,12 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// body. It adds the [`ClientAddress`] and any valid token to the request's extensions.
 pub async fn authenticate_and_limit(
     State(roost): RoostState,
-    Extension(Peer(peer)): Extension<Peer>,
+    Extension(PeerIp(peer)): Extension<PeerIp>,
     request: Request,
     next: Next,
 ) -> Response {
     let response = run_within_limits(&roost, peer, request, next).await.into_response();
-    let mut response = page::harden(response);
+    let mut response = page::add_security_headers(response);
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
     }
@@ -55,7 +58,7 @@ async fn run_within_limits(
     roost.rate_limits.check_request(token.as_ref(), client)?;
 
     let is_mcp = token.as_ref().is_some_and(|token| token.kind == TokenKind::Mcp);
-    let max_bytes = if is_mcp { LARGEST_CALL } else { MAX_BODY_BYTES };
+    let max_bytes = if is_mcp { MAX_CALL_LEN } else { MAX_BODY_BYTES };
     let body = match tokio::time::timeout(BODY_TIMEOUT, read_body_prefix(body, max_bytes)).await {
         Ok(Ok(body)) if body.len() <= max_bytes => body,
         Ok(Ok(prefix)) if is_mcp => return Ok(relay::oversized_mcp_response(&prefix)),
@@ -95,15 +98,15 @@ pub async fn check_origin(
     next: Next,
 ) -> HttpResult<Response> {
     let headers = request.headers();
-    let origin = origin_for_host(&roost, only(headers, HOST).unwrap_or_default())?;
+    let origin = origin_for_host(&roost, single_header(headers, HOST).unwrap_or_default())?;
     // Other sites may navigate here: a provider redirects the browser back, and an MCP client opens the consent page.
     // The pages take no action until the user clicks.
     let is_navigation = request.method() == Method::GET
         && headers.get("sec-fetch-dest").is_some_and(|destination| destination == "document");
-    if is_foreign(headers) && !is_navigation {
+    if is_cross_origin(headers) && !is_navigation {
         return Err(HttpError::CrossOrigin);
     }
-    if headers.contains_key(ORIGIN) && only(headers, ORIGIN) != Some(&origin) {
+    if headers.contains_key(ORIGIN) && single_header(headers, ORIGIN) != Some(&origin) {
         return Err(HttpError::CrossOrigin);
     }
     request.extensions_mut().insert(Origin(origin));
@@ -116,7 +119,7 @@ fn origin_for_host(roost: &Roost, host: &str) -> HttpResult<String> {
             Some((_, authority)) if authority.eq_ignore_ascii_case(host) => Ok(url.clone()),
             _ => Err(HttpError::WrongHost { url: url.clone() }),
         },
-        None if is_loopback(host) => Ok(format!("{}://{host}", roost.scheme)),
+        None if is_loopback_host(host) => Ok(format!("{}://{host}", roost.scheme)),
         None => Err(HttpError::HostNotLoopback),
     }
 }

@@ -3,12 +3,15 @@
 use std::io;
 use std::net::Ipv4Addr;
 
-use airlock_policy::blueprint::egress::own_egress;
-use airlock_policy::setting::Setting;
+use airlock_policy::resolve::own_egress;
+use airlock_policy::context::LaunchContext;
 use airlock_proxy::{Certificate, Egress};
-use airlock_remote::cipher::LARGEST_FRAME;
-use airlock_remote::line::{Frame, Line, PLAINTEXT, READ_BUFFER};
-use airlock_remote::portal::listen;
+use airlock_remote::channel::MAX_FRAME_LEN;
+use airlock_remote::channel::Frame;
+use airlock_remote::channel::Transport;
+use airlock_remote::channel::TEXT_MESSAGE_REASON;
+use airlock_remote::channel::READ_BUFFER_SIZE;
+use airlock_remote::portal::listener;
 use axum::Router;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{Method, Request, Response, StatusCode};
@@ -58,7 +61,7 @@ pub struct RoostClient {
 impl RoostClient {
     /// `extra_roots` are trusted in addition to the root certificates that the user's policy trusts.
     pub fn new(
-        setting: &Setting,
+        setting: &LaunchContext,
         url: &str,
         token: &str,
         extra_roots: &[Certificate],
@@ -111,9 +114,9 @@ impl RoostClient {
         fetch(&self.egress, request).await
     }
 
-    pub async fn open_websocket(&self, path: &str) -> Result<Line, RequestError> {
+    pub async fn open_websocket(&self, path: &str) -> Result<Transport, RequestError> {
         match tokio::time::timeout(REQUEST_TIMEOUT, self.websocket_handshake(path)).await {
-            Ok(Ok(socket)) => Ok(Line::over(socket, frame_to_message, message_to_frame)),
+            Ok(Ok(socket)) => Ok(Transport::over(socket, frame_to_message, message_to_frame)),
             Ok(Err(tungstenite::Error::Http(response))) => {
                 Err(self.status_error(&response.map(Option::unwrap_or_default)))
             }
@@ -131,9 +134,9 @@ impl RoostClient {
         let mut request = format!("{websocket_origin}{path}").into_client_request()?;
         request.headers_mut().insert(AUTHORIZATION, format!("Bearer {}", self.token).parse()?);
         let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .max_message_size(Some(LARGEST_FRAME))
-            .max_frame_size(Some(LARGEST_FRAME));
+            .read_buffer_size(READ_BUFFER_SIZE)
+            .max_message_size(Some(MAX_FRAME_LEN))
+            .max_frame_size(Some(MAX_FRAME_LEN));
         let (socket, _) = client_async_with_config(request, self.open_stream().await?, Some(config)).await?;
         Ok(socket)
     }
@@ -142,8 +145,8 @@ impl RoostClient {
         let Some(router) = &self.in_process_router else {
             return connect(&self.egress, &parse_url(&self.url).map_err(io::Error::other)?).await;
         };
-        let (client_end, server_end) = tokio::io::duplex(LARGEST_FRAME);
-        tokio::spawn(listen::speak(server_end, Ipv4Addr::LOCALHOST.into(), router.clone()));
+        let (client_end, server_end) = tokio::io::duplex(MAX_FRAME_LEN);
+        tokio::spawn(listener::serve_connection(server_end, Ipv4Addr::LOCALHOST.into(), router.clone()));
         Ok(Box::new(client_end))
     }
 
@@ -183,7 +186,7 @@ fn message_to_frame(message: Message) -> Frame {
     match message {
         Message::Binary(bytes) => Frame::Data(bytes),
         Message::Ping(_) | Message::Pong(_) => Frame::Ping,
-        Message::Text(_) | Message::Frame(_) => Frame::End(PLAINTEXT.to_owned()),
+        Message::Text(_) | Message::Frame(_) => Frame::End(TEXT_MESSAGE_REASON.to_owned()),
         Message::Close(Some(close)) => Frame::End(close.reason.to_string()),
         Message::Close(None) => Frame::End(String::new()),
     }

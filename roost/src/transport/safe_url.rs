@@ -1,6 +1,6 @@
 //! Validation of the URLs to which a token may be sent.
 
-use airlock_remote::portal::guard;
+use airlock_remote::portal::origin;
 use url::{Position, Url};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +27,7 @@ pub fn parse_url(text: &str) -> Result<Url, UrlError> {
 fn is_safe(url: &Url) -> bool {
     let is_confidential = match url.scheme() {
         "https" => true,
-        "http" => guard::is_loopback(authority(url)),
+        "http" => origin::is_loopback_host(authority(url)),
         _ => false,
     };
     let has_credentials = !url[Position::BeforeUsername..Position::BeforeHost].is_empty();

@@ -7,10 +7,13 @@ use std::sync::Arc;
 
 use airlock_actors::Channel;
 use airlock_control::label::parse_label;
-use airlock_control::protocol::{Remark, Reply, Request};
-use airlock_control::purpose::Carriage;
+use airlock_control::protocol::ClientMessage;
+use airlock_control::protocol::Reply;
+use airlock_control::protocol::Request;
+use airlock_control::remote_channel::ChannelRequest;
 use airlock_daemon::access::parse_email;
-use airlock_remote::line::{Frame, Line};
+use airlock_remote::channel::Frame;
+use airlock_remote::channel::Transport;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -54,7 +57,7 @@ pub struct ChannelTask {
 struct DirectChannel {
     _permit: ChannelPermit,
     daemon: Channel,
-    client: Line,
+    client: Transport,
 }
 
 impl ChannelTask {
@@ -77,7 +80,7 @@ impl ChannelTask {
         }
     }
 
-    async fn connect_to_relay(&self, ticket: &str) -> Result<Line, ForwardError> {
+    async fn connect_to_relay(&self, ticket: &str) -> Result<Transport, ForwardError> {
         let ticket = parse_label(ticket).map_err(ForwardError::InvalidTicket)?;
         Ok(self.config.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
     }
@@ -86,20 +89,20 @@ impl ChannelTask {
     async fn forward_relayed(
         &self,
         request: ChannelRequest,
-        relay: &mut Line,
+        relay: &mut Transport,
     ) -> Result<DirectChannel, ForwardError> {
         // The name of the local portal's user is not an email address, so a roost cannot impersonate that user.
         let user = parse_email(&request.user).map_err(ForwardError::InvalidUser)?;
         let origin = parse_origin(&request.origin)?;
         let permit = self.channel_limiter.try_acquire(&user)?;
-        let open_request = Request::Carry(Box::new(Carriage {
+        let open_request = Request::Carry(Box::new(ChannelRequest {
             caller: self.config.caller.clone(),
             user,
             origin,
             purpose: request.purpose,
             relayed: Some((request.claim, self.config.hosted_relay)),
         }));
-        let mut daemon = airlock_control::channel::open(&self.config.state, &open_request)
+        let mut daemon = airlock_control::async_client::open(&self.config.state, &open_request)
             .await
             .map_err(|_| ForwardError::DaemonClosed)?;
         let offer = relay.carry(&mut daemon).await.map_err(ForwardError::Connection)?;
@@ -113,10 +116,10 @@ impl ChannelTask {
         &self,
         offer: &str,
         daemon: &mut Channel,
-        relay: &mut Line,
-    ) -> Result<Line, ForwardError> {
+        relay: &mut Transport,
+    ) -> Result<Transport, ForwardError> {
         let peer = Peer::bind(&self.stun_servers).await?;
-        let answer = Remark::Answer(peer.local_description.clone());
+        let answer = ClientMessage::Answer(peer.local_description.clone());
         let direct = peer.connect(offer, Role::Wing)?;
         daemon.sender.send(&answer, &[]).await.map_err(|_| ForwardError::DaemonClosed)?;
         let Ok((Reply::Frame(encrypted_answer), _)) = daemon.receiver.receive().await else {

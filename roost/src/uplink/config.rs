@@ -3,7 +3,7 @@
 use airlock_base::StateDir;
 use airlock_control::caller::Caller;
 use airlock_control::uplink::HostedRelay;
-use airlock_daemon::access::enrolment::Binding;
+use airlock_daemon::enrolment::EnrolmentInfo;
 
 use crate::transport::RoostClient;
 
@@ -14,7 +14,7 @@ pub struct UplinkConfig {
     pub caller: Caller,
     pub roost: RoostClient,
     /// The user and the wing name that this machine is enrolled with.
-    pub binding: Binding,
+    pub binding: EnrolmentInfo,
     pub hosted_relay: HostedRelay,
     /// The fingerprint of the machine's key.
     pub fingerprint: String,

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use airlock_base::random;
 use airlock_control::protocol::Request;
-use airlock_control::uplink::Standing;
+use airlock_control::uplink::UplinkStatus;
 use airlock_daemon::access::parse_email;
-use airlock_remote::line::Line;
+use airlock_remote::channel::Transport;
 use governor::{Quota, RateLimiter};
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
@@ -93,7 +93,7 @@ impl Uplink {
         self.handle_messages(connection, welcome).await
     }
 
-    async fn handshake(&self, connection: &mut Line) -> Result<UplinkWelcome, DisconnectReason> {
+    async fn handshake(&self, connection: &mut Transport) -> Result<UplinkWelcome, DisconnectReason> {
         let UplinkConfig { binding, hosted_relay, fingerprint, .. } = &*self.config;
         let hello =
             UplinkHello { protocol: PROTOCOL_VERSION, key: fingerprint.clone(), hosted_relay: *hosted_relay };
@@ -109,7 +109,7 @@ impl Uplink {
 
     async fn handle_messages(
         &self,
-        mut connection: Line,
+        mut connection: Transport,
         welcome: UplinkWelcome,
     ) -> Result<Infallible, DisconnectReason> {
         let mut stun_servers = welcome.stun;
@@ -148,12 +148,12 @@ impl Uplink {
     /// Updates what `airlock wing status` shows. `error` is `None` while the uplink is connected.
     async fn report_status(&self, error: Option<String>) {
         let status =
-            Standing { connected: error.is_none(), error, hosted_relay: Some(self.config.hosted_relay) };
+            UplinkStatus { connected: error.is_none(), error, hosted_relay: Some(self.config.hosted_relay) };
         self.notify_daemon(Request::Uplink(status)).await;
     }
 
     async fn notify_daemon(&self, notification: Request) {
-        if let Err(error) = airlock_control::channel::ask(&self.config.state, &notification).await {
+        if let Err(error) = airlock_control::async_client::request(&self.config.state, &notification).await {
             warn!("{error}");
         }
     }

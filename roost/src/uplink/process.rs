@@ -5,11 +5,11 @@ use std::os::fd::AsFd;
 
 use airlock_actors::Channel;
 use airlock_base::{Context, IoError, StateDir, StateDirError};
-use airlock_control::uplink::Brief;
-use airlock_daemon::access::Access;
-use airlock_daemon::access::enrolment::Enrolment;
+use airlock_control::uplink::UplinkConfig;
+use airlock_daemon::access::AccessPolicy;
+use airlock_daemon::enrolment::Enrolment;
 use airlock_policy::language::PolicyError;
-use airlock_remote::static_key::StaticKey;
+use airlock_remote::channel::StaticKey;
 
 use super::config::UplinkConfig;
 use super::connection::stay_connected;
@@ -44,10 +44,10 @@ pub enum Error {
 /// Runs the uplink. Standard input is a socket to the daemon, and this returns when the daemon closes that socket.
 pub async fn run() -> Result<(), Error> {
     let mut daemon = daemon_socket().context("reach the daemon")?;
-    let (Brief { state, caller, .. }, _) =
+    let (UplinkConfig { state, caller, .. }, _) =
         daemon.receiver.receive().await.map_err(airlock_control::Error::LostDaemon)?;
     let state = StateDir::at(state)?;
-    let access = Access::read(&state)?;
+    let access = AccessPolicy::read(&state)?;
     let Enrolment { binding, token, roots, .. } =
         Enrolment::read(&state, access.owner.as_deref())?.ok_or(Error::NotEnrolled)?;
     let config = UplinkConfig {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use airlock_base::{Context, IoError};
 #[cfg(target_os = "linux")]
-use airlock_sandbox::linux::bwrap;
+use airlock_sandbox::process::bwrap;
 
 use crate::commands::roost::{RoostCommand, RoostHandler};
 use crate::doctor;
@@ -16,10 +16,10 @@ pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) 
     let result = match args.get(1)?.to_str()? {
         airlock_actors::HELPER_ARGUMENT => run_helper().map_err(Error::from),
         airlock_sandbox::probe::PROBE_ARGUMENT => doctor::run_probe(&args[2..]).map_err(Error::from),
-        airlock_control::start::DETACHED_ARGUMENT => {
+        airlock_control::spawn::DAEMON_ARGUMENT => {
             airlock_daemon::process::serve_detached(&args[2..]).map_err(Error::from)
         }
-        airlock_control::uplink::ARGUMENT => {
+        airlock_control::uplink::UPLINK_ARGUMENT => {
             let handler = roost_handler?;
             handler(RoostCommand::Uplink).map_err(Error::Roost)
         }

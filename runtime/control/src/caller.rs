@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use airlock_base::paths::current_dir;
 use airlock_base::state_dir::home;
 use airlock_base::{AbsPath, Secret, StateDir};
-use airlock_policy::setting::{Process, Setting};
+use airlock_policy::context::LauncherProcess;
+use airlock_policy::context::LaunchContext;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -24,7 +25,7 @@ pub struct Caller {
     /// The caller's working directory.
     pub cwd: AbsPath,
     /// The process attributes that the caller's sessions inherit.
-    pub process: Process,
+    pub process: LauncherProcess,
     home: AbsPath,
     /// The state directory as the caller named it, with its symlinks unresolved.
     unresolved_state_dir: AbsPath,
@@ -42,7 +43,7 @@ impl Caller {
             client,
             is_unsandboxed,
             cwd: current_dir()?,
-            process: Process::this()?,
+            process: LauncherProcess::this()?,
             home: home()?,
             unresolved_state_dir: state.unresolved_path.clone(),
             env: std::env::vars_os().map(|(name, value)| (name, Secret::new(value.as_bytes()))).collect(),
@@ -50,10 +51,10 @@ impl Caller {
     }
 
     /// Returns the home folder, working directory and environment that `airlock run` would see if the caller ran it.
-    pub fn setting(&self, state: &StateDir) -> Result<Setting, Error> {
+    pub fn setting(&self, state: &StateDir) -> Result<LaunchContext, Error> {
         let env =
             self.env.iter().map(|(name, value)| (name.clone(), OsStr::from_bytes(value.expose()).to_owned()));
         let state = StateDir { path: state.path.clone(), unresolved_path: self.unresolved_state_dir.clone() };
-        Ok(Setting::new(self.home.clone(), self.cwd.clone(), env.collect(), state)?)
+        Ok(LaunchContext::new(self.home.clone(), self.cwd.clone(), env.collect(), state)?)
     }
 }

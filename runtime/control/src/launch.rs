@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use airlock_actors::terminal::Size;
 use airlock_actors::{Admission, Principal};
-use airlock_policy::blueprint::Blueprint;
-use airlock_policy::host_executed::Changes;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::host_executed::ChangeReporter;
 use airlock_policy::language::PolicyFlags;
-use airlock_policy::reload::Origin;
-use airlock_policy::setting::Process;
-use airlock_policy::spec::{SessionSpec, Tie};
+use airlock_policy::reload::ReloadState;
+use airlock_policy::context::LauncherProcess;
+use airlock_policy::spec::SessionSpec;
+use airlock_policy::spec::SessionLifetime;
 use airlock_sandbox::process::open_pty;
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use serde::{Deserialize, Serialize};
@@ -29,25 +30,25 @@ pub struct LaunchRequest {
     /// The command to run, and what it may access.
     pub spec: SessionSpec,
     /// Detects the session's changes to files that the host executes.
-    pub changes: Changes,
+    pub changes: ChangeReporter,
 }
 
 impl LaunchRequest {
     /// Builds the request for running `argv` under a resolved policy. The caller sets the session's name and timeout.
     pub fn new(
-        blueprint: &Blueprint<'_>,
+        blueprint: &ResolvedPolicy<'_>,
         flags: &PolicyFlags,
         argv: Vec<OsString>,
-        process: Process,
-        tie: Tie,
+        process: LauncherProcess,
+        tie: SessionLifetime,
     ) -> Result<Self, Error> {
         let mut spec = blueprint.session(argv, process)?;
-        spec.origin = Origin::new(flags, blueprint, &spec).encode()?;
+        spec.origin = ReloadState::new(flags, blueprint, &spec).encode()?;
         spec.tie = tie;
-        if tie != Tie::Launcher && blueprint.variable("TERM").is_none_or(|name| name == "dumb") {
+        if tie != SessionLifetime::Launcher && blueprint.variable("TERM").is_none_or(|name| name == "dumb") {
             spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
         }
-        Ok(Self { spec, changes: Changes::of(blueprint) })
+        Ok(Self { spec, changes: ChangeReporter::of(blueprint) })
     }
 
     /// Converts the request to the input of the daemon's session registry. The callbacks take a snapshot of the

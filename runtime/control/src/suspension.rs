@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use airlock_sandbox::platform::this_process;
 use rustix::process::Pid;
 
 use crate::Error;
@@ -26,7 +25,7 @@ impl SuspensionCheck {
     /// `strace` suspends a process briefly at each system call.
     pub fn check(&mut self) -> Result<(), Error> {
         let was_suspended = self.was_suspended;
-        let is_suspended = this_process::is_stopped(self.daemon);
+        let is_suspended = airlock_sandbox::platform::this_process::is_stopped(self.daemon);
         self.was_suspended = is_suspended;
         if was_suspended && is_suspended {
             return Err(Error::DaemonSuspended(self.daemon.as_raw_pid()));

@@ -3,7 +3,7 @@
 //! Only `wing enroll` and `roost start --wing` write the file. Signing in to a roost does not enrol a machine.
 
 use airlock_base::StateDir;
-use airlock_control::uplink::Claim;
+use airlock_control::uplink::RoleClaim;
 use airlock_policy::language::PolicyError;
 use airlock_policy::state_file::read_stored;
 use airlock_proxy::Certificate;
@@ -72,15 +72,15 @@ impl EnrolmentInfo {
     }
 
     /// The role of `user`, for whom the roost asserts `claim`. Returns `None` if the user has no access.
-    pub(crate) fn role_of(&self, user: &str, claim: Claim, admins: &[String]) -> Option<WingRole> {
+    pub(crate) fn role_of(&self, user: &str, claim: RoleClaim, admins: &[String]) -> Option<WingRole> {
         if self.user.as_deref() == Some(user) {
             return Some(WingRole::Admin);
         }
         let is_admin = admins.iter().any(|admin| admin == user);
         let configured_role = if is_admin { WingRole::Admin } else { WingRole::Member };
         match claim {
-            Claim::Owner if self.org.is_some() => Some(WingRole::Admin),
-            Claim::Member if self.org.is_some() => Some(configured_role),
+            RoleClaim::Owner if self.org.is_some() => Some(WingRole::Admin),
+            RoleClaim::Member if self.org.is_some() => Some(configured_role),
             _ if self.is_built_in && self.user.is_none() => Some(configured_role),
             _ => None,
         }
@@ -101,7 +101,7 @@ mod tests {
         let of_org = EnrolmentInfo { org: Some("acme".into()), ..personal.clone() };
         let built_in = EnrolmentInfo { user: None, is_built_in: true, ..personal.clone() };
         let roles = |wing: &EnrolmentInfo, user| {
-            [Claim::Owner, Claim::Member, Claim::None]
+            [RoleClaim::Owner, RoleClaim::Member, RoleClaim::None]
                 .map(|claim| wing.role_of(user, claim, &["adm@a".into()]))
         };
         assert_eq!(roles(&personal, "ann@a"), [Some(Admin); 3]);

@@ -8,9 +8,12 @@ use std::os::unix::net::UnixStream;
 
 use airlock_actors::tool_protocol::{ForwardSignal, MAX_REQUEST, ToolRequest};
 use airlock_base::framing::FrameReader;
-use airlock_control::protocol::{Hello, Remark, Request};
-use airlock_policy::language::{Chain, with_domain};
-use airlock_policy::setting::Setting;
+use airlock_control::protocol::Hello;
+use airlock_control::protocol::ClientMessage;
+use airlock_control::protocol::Request;
+use airlock_policy::language::LoadedPolicy;
+use airlock_policy::edit::with_domain;
+use airlock_policy::context::LaunchContext;
 use airlock_sandbox::Layer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,7 +39,7 @@ fn receive_frame<T: Serialize + DeserializeOwned>(mut reader: FrameReader, body:
 pub fn control_frame(body: &[u8]) {
     receive_frame::<Hello>(FrameReader::default(), body).as_ref().map(Hello::is_newer);
     receive_frame::<Request>(FrameReader::default(), body);
-    receive_frame::<Remark>(FrameReader::default(), body);
+    receive_frame::<ClientMessage>(FrameReader::default(), body);
     crate::channel_server::parse_as_every_message(body);
 }
 
@@ -52,9 +55,9 @@ pub fn tool_frame(body: &[u8]) {
 /// Parses `bytes` as a policy file. An error must name the file, and a valid policy must stay valid when a host is
 /// added.
 pub fn policy(bytes: &[u8]) {
-    let setting = Setting::example();
+    let setting = LaunchContext::example();
     let parse =
-        |bytes: &[u8]| Chain::parse(&setting.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &setting);
+        |bytes: &[u8]| LoadedPolicy::parse(&setting.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &setting);
     match parse(bytes) {
         // The error may be in a `base`, which can be any file on this machine.
         Err(error) => assert!(

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{open_exact, read_at_most};
+use airlock_sandbox::open_regular_no_symlinks;
+use airlock_sandbox::read_at_most;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
@@ -71,7 +72,7 @@ impl PreviewVersions {
 /// Reads a workspace's preview, as the result of `session_preview`. This blocks.
 pub fn read(workspace: &AbsPath) -> Result<Value, PreviewError> {
     let Some((path, _)) = find(workspace) else { return Ok(json!({})) };
-    let bytes = open_exact(&path).and_then(|file| read_at_most(file, MAX_BYTES));
+    let bytes = open_regular_no_symlinks(&path).and_then(|file| read_at_most(file, MAX_BYTES));
     let bytes = bytes.map_err(|cause| PreviewError { path, cause })?;
     let text = String::from_utf8_lossy(&bytes);
     Ok(match parse_url(&text) {

@@ -3,8 +3,9 @@
 use airlock_base::StateDir;
 use airlock_control::caller::Caller;
 use airlock_control::client::Client;
-use airlock_control::protocol::{Request, is_done};
-use airlock_control::uplink::Brief;
+use airlock_control::protocol::Request;
+use airlock_control::protocol::expect_done;
+use airlock_control::uplink::UplinkConfig;
 
 use crate::Error;
 use crate::access::{AccessPolicy, check_policy_files, local_owner};
@@ -24,30 +25,30 @@ pub fn start(state: &StateDir, local_only: bool) -> Result<(), Error> {
 
 /// Builds the config for an uplink, whose sessions get this process's environment and limits.
 /// Returns `None` if the wing has no roost to connect to.
-pub fn uplink_config(state: &StateDir, policy: &AccessPolicy) -> Result<Option<Box<Brief>>, Error> {
+pub fn uplink_config(state: &StateDir, policy: &AccessPolicy) -> Result<Option<Box<UplinkConfig>>, Error> {
     if policy.roost.as_ref().is_none_or(|roost| roost.is_built_in) {
         return Ok(None);
     }
     let caller = Caller::this_process(state, None, false)?;
     check_policy_files(policy, &caller.setting(state)?)?;
-    let program = airlock_control::uplink::program()?;
-    Ok(Some(Box::new(Brief { program, state: state.path.clone(), caller })))
+    let program = airlock_control::uplink::roost_program()?;
+    Ok(Some(Box::new(UplinkConfig { program, state: state.path.clone(), caller })))
 }
 
 /// Stops the running uplink, reloads the access policy, and then starts an uplink with `config`, if there is one.
-pub fn reload_with_uplink(state: &StateDir, config: Option<Box<Brief>>) -> Result<(), Error> {
+pub fn reload_with_uplink(state: &StateDir, config: Option<Box<UplinkConfig>>) -> Result<(), Error> {
     // The uplink stops first, because it must not outlast its enrolment even if the new policy is invalid.
-    connect(state)?.ask(&Request::Dial(None), is_done)?;
+    connect(state)?.ask(&Request::Dial(None), expect_done)?;
     reload(connect(state)?)?;
     if config.is_some() {
-        connect(state)?.ask(&Request::Dial(config), is_done)?;
+        connect(state)?.ask(&Request::Dial(config), expect_done)?;
     }
     Ok(())
 }
 
 /// Makes the daemon read the access policy again.
 pub fn reload(daemon: Client) -> Result<(), Error> {
-    Ok(daemon.ask(&Request::ReloadAccess, is_done)?)
+    Ok(daemon.ask(&Request::ReloadAccess, expect_done)?)
 }
 
 /// Connects to the daemon. It is an error if none is running.
@@ -57,5 +58,5 @@ pub fn connect(state: &StateDir) -> Result<Client, Error> {
 
 /// Starts a daemon if none is running, and makes it stay up while it is idle.
 pub fn start_daemon(state: &StateDir) -> Result<(), Error> {
-    Ok(Client::connect_or_start(state, None)?.ask(&Request::StayUp, is_done)?)
+    Ok(Client::connect_or_start(state, None)?.ask(&Request::StayUp, expect_done)?)
 }

@@ -13,7 +13,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{Watches, is_dotenv_name};
+use airlock_sandbox::FolderWatcher;
+use airlock_sandbox::is_dotenv_name;
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::unix::AsyncFd;
@@ -100,7 +101,7 @@ impl Subscription {
     }
 }
 
-impl Watches for Subscription {
+impl FolderWatcher for Subscription {
     fn add(&mut self, folder: &AbsPath, host: &AbsPath, follow: bool) -> io::Result<()> {
         let flags = if follow { WATCH_FLAGS } else { WATCH_FLAGS | WatchFlags::DONT_FOLLOW };
         let watch = self.acquire(host, flags, Interest::Entries(folder.clone()))?;

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::Watches;
+use airlock_sandbox::FolderWatcher;
 use tokio::sync::oneshot;
 
 use crate::services::path_watcher::PathChanges;
@@ -22,7 +22,7 @@ pub struct Subscribe {
 
 pub struct Subscription;
 
-impl Watches for Subscription {
+impl FolderWatcher for Subscription {
     fn add(&mut self, _: &AbsPath, _: &AbsPath, _: bool) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use airlock_base::{AbsPath, framing};
 use airlock_policy::spec::StateSpec;
-use airlock_sandbox::launch::{LockAnswer, LockCall};
+use airlock_sandbox::launch::LockResponse;
+use airlock_sandbox::launch::LockRequest;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::runtime::Handle;
@@ -134,14 +135,14 @@ async fn save_on_change(stand_ins: Arc<OpenStandIns>, watcher: Service<Subscribe
 
 async fn serve_locks(mut broker: Channel, stand_ins: Arc<OpenStandIns>) -> io::Result<()> {
     loop {
-        let (call, _) = broker.receiver.receive::<LockCall>().await?;
+        let (call, _) = broker.receiver.receive::<LockRequest>().await?;
         let result =
             stand_ins.with(move |all| all.iter_mut().find_map(|stand_in| stand_in.handle_lock_call(&call)));
         let response = match result.await? {
-            None => LockAnswer::NotShared,
-            Some(Ok(())) => LockAnswer::Done,
+            None => LockResponse::NotShared,
+            Some(Ok(())) => LockResponse::Done,
             Some(Err(error)) => {
-                LockAnswer::Failed(Errno::from_io_error(&error).unwrap_or(Errno::IO).raw_os_error())
+                LockResponse::Failed(Errno::from_io_error(&error).unwrap_or(Errno::IO).raw_os_error())
             }
         };
         broker.sender.send(&response, &[]).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::Watches;
+use airlock_sandbox::FolderWatcher;
 
 use crate::async_io::unblock;
 use crate::services::path_watcher::{Change, PathChanges, Subscribe, Subscription};

@@ -10,9 +10,10 @@ use std::time::{Duration, SystemTime};
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
-use airlock_policy::spec::LARGEST_COPY;
-use airlock_sandbox::platform::this_process;
-use airlock_sandbox::{open_exact, open_exact_for, read_at_most};
+use airlock_policy::spec::MAX_COPY_BYTES;
+use airlock_sandbox::open_regular_no_symlinks;
+use airlock_sandbox::open_regular_no_symlinks_with;
+use airlock_sandbox::read_at_most;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -45,7 +46,7 @@ pub fn resolved(path: &AbsPath) -> io::Result<AbsPath> {
 
 /// `None` if the file is absent.
 pub fn open(path: &AbsPath) -> io::Result<Option<File>> {
-    match open_exact(path) {
+    match open_regular_no_symlinks(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         opened => opened.map(Some),
     }
@@ -57,7 +58,7 @@ pub fn read(path: &AbsPath) -> io::Result<Option<FileVersion>> {
     let metadata = file.metadata()?;
     let modified = metadata.modified()?.min(SystemTime::now());
     Ok(Some(FileVersion {
-        bytes: read_at_most(file, LARGEST_COPY)?,
+        bytes: read_at_most(file, MAX_COPY_BYTES)?,
         modified,
         mode: metadata.mode(),
         stamp: stamp_of(&metadata),
@@ -123,7 +124,7 @@ pub fn replace(
 
 /// Overwrites a file in place. The file is extended first, so that a full disk leaves the old content intact.
 fn overwrite(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
-    let file = open_exact_for(path, OFlags::WRONLY)?;
+    let file = open_regular_no_symlinks_with(path, OFlags::WRONLY)?;
     let size = file.metadata()?.len();
     let padding = vec![b' '; bytes.len().saturating_sub(size as usize)];
     file.write_all_at(&padding, size).or_else(|error| file.set_len(size).and(Err(error)))?;
@@ -196,13 +197,13 @@ pub fn create_folder(path: &AbsPath) -> io::Result<()> {
 /// Opens a folder for reading.
 pub fn open_folder(path: &AbsPath) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok(this_process::open_without_links(path, flags, Mode::empty())?.into())
+    Ok(airlock_sandbox::platform::this_process::open_without_links(path, flags, Mode::empty())?.into())
 }
 
 fn open_parent(path: &AbsPath) -> io::Result<(OwnedFd, &std::ffi::OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
-    let flags = this_process::ONLY_TO_NAME | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok((this_process::open_without_links(&parent, flags, Mode::empty())?, name))
+    let flags = airlock_sandbox::platform::this_process::ONLY_TO_NAME | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok((airlock_sandbox::platform::this_process::open_without_links(&parent, flags, Mode::empty())?, name))
 }
 
 /// Takes the lock that a session holds while it reads or saves the host's state `folder`. Dropping the file releases

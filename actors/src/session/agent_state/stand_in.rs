@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_base::AbsPath;
 use airlock_policy::spec::{LoginSpec, SettingsSpec, StateSpec, is_log};
-use airlock_sandbox::launch::{LockAction, LockCall};
+use airlock_sandbox::launch::LockAction;
+use airlock_sandbox::launch::LockRequest;
 
 use super::copies::{Entries, Login, Settings};
 use super::error::SeedError;
@@ -135,7 +136,7 @@ impl StandIn {
     ///
     /// An agent reads its login after it takes a lock, and writes the login before it releases the lock, so both calls
     /// also synchronize the logins.
-    pub fn handle_lock_call(&mut self, call: &LockCall) -> Option<io::Result<()>> {
+    pub fn handle_lock_call(&mut self, call: &LockRequest) -> Option<io::Result<()>> {
         let (spec, metadata) = (self.spec(), self.location.files().metadata().ok()?);
         let name = call.name.as_os_str();
         // The lock of a merged file protects only the session's copy. The merge takes the host's lock itself.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use airlock_control::label::parse_label;
-use airlock_remote::fingerprint::parse_fingerprint;
+use airlock_remote::channel::parse_fingerprint;
 use axum::extract::{Path, State};
 use axum::routing::{delete, get};
 use axum::{Json, Router};

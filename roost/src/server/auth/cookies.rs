@@ -1,7 +1,7 @@
 //! The roost's cookies.
 
-use airlock_remote::portal::entry::cookies;
-use airlock_remote::portal::guard::only;
+use airlock_remote::portal::credentials::cookie_values;
+use airlock_remote::portal::origin::single_header;
 use axum::http::HeaderMap;
 use axum::http::header::HOST;
 
@@ -34,7 +34,7 @@ impl Cookie {
 
     /// Returns the cookie's values. A request can have several cookies of one name.
     pub fn values(&self, request_headers: &HeaderMap) -> Vec<String> {
-        cookies(request_headers, &self.name)
+        cookie_values(request_headers, &self.name)
     }
 
     /// Returns the value of a `Set-Cookie` header.
@@ -50,5 +50,5 @@ impl Cookie {
 }
 
 fn explicit_port(request_headers: &HeaderMap) -> Option<u16> {
-    only(request_headers, HOST)?.rsplit(':').next()?.parse().ok()
+    single_header(request_headers, HOST)?.rsplit(':').next()?.parse().ok()
 }

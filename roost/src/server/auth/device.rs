@@ -7,7 +7,8 @@ use std::io;
 use std::sync::Arc;
 
 use airlock_base::random;
-use airlock_remote::portal::entry::{is_same, new_token};
+use airlock_remote::portal::credentials::tokens_match;
+use airlock_remote::portal::credentials::new_token;
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
@@ -75,7 +76,7 @@ async fn approve(
 ) -> HttpResult<Json<String>> {
     let user_code = request.user_code.replace(['-', ' '], "").to_ascii_uppercase();
     let label = roost.pending.devices.update(
-        |device| device.approver.is_none() && is_same(&user_code, &device.user_code),
+        |device| device.approver.is_none() && tokens_match(&user_code, &device.user_code),
         |device| {
             device.approver = Some(user);
             device.label.clone()
@@ -90,7 +91,7 @@ async fn poll(
     Json(request): Json<PollRequest>,
 ) -> HttpResult<Json<Option<IssuedToken>>> {
     let devices = &roost.pending.devices;
-    let has_code = |device: &PendingDevice| is_same(&request.device_code, &device.device_code);
+    let has_code = |device: &PendingDevice| tokens_match(&request.device_code, &device.device_code);
     match devices.take(|device| device.approver.is_some() && has_code(device)) {
         Some(PendingDevice { label, approver: Some(approver), .. }) => {
             Ok(Json(Some(issue_device_token(&roost, approver, label).await?)))

@@ -1,6 +1,6 @@
 //! The lookup of a request's token, and the extractors with which a handler requires a kind of token.
 
-use airlock_remote::portal::entry::secret;
+use airlock_remote::portal::credentials::bearer_token;
 use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
@@ -21,7 +21,7 @@ pub fn browser_secret(cookie: &str, page_secret: &str) -> String {
 
 /// Returns the request's token, if the token is valid. This applies the list of allowed users to every kind of token.
 pub async fn authenticate(roost: &Roost, headers: &HeaderMap) -> HttpResult<Option<Token>> {
-    let Some(header_secret) = secret(headers) else { return Ok(None) };
+    let Some(header_secret) = bearer_token(headers) else { return Ok(None) };
     let mut candidates = Vec::new();
     for cookie in Cookie::token(roost, headers).values(headers).iter().take(MAX_TOKEN_COOKIES) {
         candidates.push(browser_secret(cookie, header_secret));

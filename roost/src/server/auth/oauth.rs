@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use airlock_remote::portal::entry::{is_same, new_token};
-use airlock_remote::portal::guard::Origin;
+use airlock_remote::portal::credentials::tokens_match;
+use airlock_remote::portal::credentials::new_token;
+use airlock_remote::portal::origin::Origin;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -246,7 +247,7 @@ async fn issue_tokens(State(roost): RoostState, Form(request): Form<TokenRequest
 
 /// The first attempt uses up the code, even if the rest of the request is wrong.
 async fn redeem_code(roost: &Roost, code: &str, request: &TokenRequest) -> HttpResult<Option<OAuthTokens>> {
-    let Some(authorization) = roost.pending.authorizations.take(|pending| is_same(code, &pending.code))
+    let Some(authorization) = roost.pending.authorizations.take(|pending| tokens_match(code, &pending.code))
     else {
         return Ok(None);
     };
@@ -276,6 +277,6 @@ impl TokenRequest {
         let Some(verifier) = &self.code_verifier else { return false };
         self.client_id.as_ref() == Some(&authorization.client_id)
             && self.redirect_uri.as_ref().is_none_or(|uri| *uri == authorization.redirect_uri)
-            && is_same(&pkce::challenge(verifier), &authorization.code_challenge)
+            && tokens_match(&pkce::challenge(verifier), &authorization.code_challenge)
     }
 }

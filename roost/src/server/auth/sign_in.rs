@@ -4,8 +4,11 @@
 use std::sync::Arc;
 
 use airlock_daemon::access::parse_email;
-use airlock_remote::portal::entry::{Pass, is_same, is_visit, new_token};
-use airlock_remote::portal::guard::Origin;
+use airlock_remote::portal::credentials::BrowserCredentials;
+use airlock_remote::portal::credentials::tokens_match;
+use airlock_remote::portal::is_user_navigation;
+use airlock_remote::portal::credentials::new_token;
+use airlock_remote::portal::origin::Origin;
 use airlock_remote::portal::page;
 use axum::extract::{Path, Query, State};
 use axum::http::header::SET_COOKIE;
@@ -70,7 +73,7 @@ async fn serve_page(
     headers: HeaderMap,
 ) -> HttpResult<Response> {
     if let (Some(link), Some(link_secret)) = (&roost.sign_in_link, query.token)
-        && is_visit(&method, &headers)
+        && is_user_navigation(&method, &headers)
         && link.redeem(&link_secret)?
     {
         let credentials = issue_browser_token(&roost, &headers, SINGLE_USER_EMAIL.to_owned(), client).await?;
@@ -142,7 +145,7 @@ fn resume_attempt(
     for value in cookie_values {
         let Some((seed, next)) = form_urlencoded::parse(value.as_bytes()).next() else { continue };
         let attempt = SignInAttempt::new(origin, provider, &seed);
-        if is_same(state, &attempt.state) {
+        if tokens_match(state, &attempt.state) {
             return Some((attempt, next.into_owned()));
         }
     }
@@ -170,7 +173,7 @@ async fn issue_browser_token(
     headers: &HeaderMap,
     email: String,
     ClientAddress(address): ClientAddress,
-) -> HttpResult<Pass> {
+) -> HttpResult<BrowserCredentials> {
     let cookie_secret = new_token()?;
     let page_secret = new_token()?;
     let secret = browser_secret(&cookie_secret, &page_secret);
@@ -181,5 +184,5 @@ async fn issue_browser_token(
     roost.db.write_logged(log_line, transaction).await?;
     let max_age_seconds = TokenKind::Browser.lifetime_seconds().unwrap_or_default();
     let set_cookie = Cookie::token(roost, headers).set_header(&cookie_secret, max_age_seconds);
-    Ok(Pass { set_cookie, secret: page_secret })
+    Ok(BrowserCredentials { set_cookie, secret: page_secret })
 }

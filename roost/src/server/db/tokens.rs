@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use airlock_base::random;
-use airlock_remote::portal::entry::new_token;
+use airlock_remote::portal::credentials::new_token;
 use rusqlite::{Connection, OptionalExtension};
 use sha2::{Digest, Sha256};
 use strum::{EnumString, IntoStaticStr};

@@ -1,7 +1,8 @@
 //! The directory: the enrolled wings, and which users may use each wing.
 
-use airlock_control::uplink::{Claim, HostedRelay};
-use airlock_remote::portal::entry::new_token;
+use airlock_control::uplink::RoleClaim;
+use airlock_control::uplink::HostedRelay;
+use airlock_remote::portal::credentials::new_token;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::error::{DbResult, Rejection};
@@ -107,11 +108,11 @@ fn wing_from_row(row: &Row<'_>, email: &str) -> rusqlite::Result<Wing> {
     // This is `None` if the user has not joined the wing's organisation, or if the wing has none.
     let is_org_owner: Option<bool> = row.get("is_owner")?;
     let role = if owner.as_deref() == Some(email) || is_org_owner == Some(true) {
-        Claim::Owner
+        RoleClaim::Owner
     } else if is_org_owner.is_some() {
-        Claim::Member
+        RoleClaim::Member
     } else {
-        Claim::None
+        RoleClaim::None
     };
     let info = WingInfo {
         name: row.get("name")?,
@@ -140,10 +141,10 @@ mod tests {
         let role = |email| usable_by(&db, email, Some("alpha")).unwrap().pop().map(|wing| wing.info.role);
 
         orgs::set_member(&db, "acme", "b@b", false).unwrap();
-        assert_eq!(["a@a", "b@b"].map(role), [Some(Claim::Owner), None]);
+        assert_eq!(["a@a", "b@b"].map(role), [Some(RoleClaim::Owner), None]);
         orgs::join(&db, "acme", "b@b").unwrap();
-        assert_eq!(role("b@b"), Some(Claim::Member));
+        assert_eq!(role("b@b"), Some(RoleClaim::Member));
         orgs::set_member(&db, "acme", "b@b", true).unwrap();
-        assert_eq!(role("b@b"), Some(Claim::Owner));
+        assert_eq!(role("b@b"), Some(RoleClaim::Owner));
     }
 }

@@ -1,8 +1,8 @@
 //! Opens a channel from a user to a wing, and tracks whether the user may keep using it.
 
-use airlock_control::purpose::Purpose;
-use airlock_remote::line::Line;
-use airlock_remote::portal::entry::new_token;
+use airlock_control::remote_channel::Purpose;
+use airlock_remote::channel::Transport;
+use airlock_remote::portal::credentials::new_token;
 use tracing::warn;
 
 use super::error::RelayError;
@@ -29,7 +29,7 @@ pub async fn open_channel<'a>(
     wing_name: &str,
     origin: String,
     purpose: Purpose,
-) -> Result<(ChannelAccess<'a>, Line), RelayError> {
+) -> Result<(ChannelAccess<'a>, Transport), RelayError> {
     let wing = roost.find_wing(user, wing_name).await?;
     if !purpose.passes(wing.info.hosted_relay) {
         record_relay_denial(roost, user, &wing, purpose);

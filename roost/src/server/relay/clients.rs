@@ -4,11 +4,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_control::purpose::Purpose;
+use airlock_control::remote_channel::Purpose;
 use airlock_control::uplink::HostedRelay;
-use airlock_remote::line::{Frame, Inbound, Line, Outbound};
-use airlock_remote::portal::entry::SUBPROTOCOL;
-use airlock_remote::portal::guard::Origin;
+use airlock_remote::channel::Frame;
+use airlock_remote::channel::FrameReceiver;
+use airlock_remote::channel::Transport;
+use airlock_remote::channel::FrameSender;
+use airlock_remote::portal::credentials::SUBPROTOCOL;
+use airlock_remote::portal::origin::Origin;
 use axum::extract::{Path, Query, State, WebSocketUpgrade};
 use axum::response::Response;
 use axum::routing::get;
@@ -75,7 +78,7 @@ async fn accept_client(
         (_, Some("signal")) => Purpose::Signal,
         _ => return Err(HttpError::DeviceMayOnlySignal),
     };
-    Ok(Line::accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
+    Ok(Transport::accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
         relay_channel(&roost, &user, &wing_name, origin, purpose, client).await;
     }))
 }
@@ -86,7 +89,7 @@ async fn relay_channel(
     wing_name: &str,
     origin: String,
     purpose: Purpose,
-    mut client: Line,
+    mut client: Transport,
 ) {
     let ChannelLimits { max_bytes_each_way, max_duration } = ChannelLimits::for_purpose(&purpose);
     let (access, mut wing) = match open_channel(roost, user, wing_name, origin, purpose).await {
@@ -111,8 +114,8 @@ async fn relay_channel(
 async fn forward(
     roost: &Roost,
     user: &User,
-    source: &mut Inbound,
-    destination: &mut Outbound,
+    source: &mut FrameReceiver,
+    destination: &mut FrameSender,
     mut remaining_bytes: usize,
 ) -> Result<Infallible, RelayError> {
     let heartbeat = roost.config.heartbeat;

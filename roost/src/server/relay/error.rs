@@ -1,6 +1,6 @@
 //! The reasons for which the roost closes a channel or an uplink's connection.
 
-use airlock_control::purpose::NO_RELAY;
+use airlock_control::remote_channel::RELAY_DENIED;
 use governor::InsufficientCapacity;
 
 use crate::limits::TooManyChannels;
@@ -20,7 +20,7 @@ pub enum RelayError {
     Http(#[from] HttpError),
 
     // A user's channel.
-    #[error("{NO_RELAY}")]
+    #[error("{RELAY_DENIED}")]
     RelayDenied,
     #[error(transparent)]
     TooManyChannels(#[from] TooManyChannels),

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use airlock_control::purpose::Purpose;
-use airlock_daemon::mcp::message as mcp_message;
-use airlock_daemon::mcp::message::Rejection;
-use airlock_remote::call::LARGEST_CALL;
-use airlock_remote::line::Line;
-use airlock_remote::portal::guard::Origin;
+use airlock_control::remote_channel::Purpose;
+use airlock_daemon::json_rpc as mcp_message;
+use airlock_daemon::json_rpc::Rejection;
+use airlock_remote::channel::MAX_CALL_LEN;
+use airlock_remote::channel::Transport;
+use airlock_remote::portal::origin::Origin;
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header::WWW_AUTHENTICATE;
@@ -30,7 +30,7 @@ use crate::server::state::{Roost, RoostState, User};
 use crate::wire::WingInfo;
 
 pub fn routes() -> Router<Arc<Roost>> {
-    Router::new().route("/mcp", any(handle_request).layer(DefaultBodyLimit::max(LARGEST_CALL)))
+    Router::new().route("/mcp", any(handle_request).layer(DefaultBodyLimit::max(MAX_CALL_LEN)))
 }
 
 /// There are no MCP sessions, so each request is authorized by its own token.
@@ -53,7 +53,7 @@ async fn handle_request(
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_legacy_session_mode(false)
-        .with_max_request_body_bytes(LARGEST_CALL);
+        .with_max_request_body_bytes(MAX_CALL_LEN);
     let server = MultiWingServer::new(Arc::new(RelayedWings { roost, user, origin }));
     let sessions = Arc::new(NeverSessionManager::default());
     let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, config);
@@ -69,7 +69,7 @@ fn unauthorized_response(origin: &str) -> Response {
 
 /// Returns the response to an MCP request that exceeds the size limit. `body_prefix` is the part that was read.
 pub fn oversized_mcp_response(body_prefix: &[u8]) -> Response {
-    let Rejection { reason, reply } = mcp_message::too_long(body_prefix, LARGEST_CALL);
+    let Rejection { reason, reply } = mcp_message::too_long(body_prefix, MAX_CALL_LEN);
     match reply {
         Some(reply) => (StatusCode::PAYLOAD_TOO_LARGE, Json(reply)).into_response(),
         None => (StatusCode::PAYLOAD_TOO_LARGE, reason).into_response(),
@@ -108,7 +108,7 @@ impl Wings for RelayedWings {
 }
 
 impl RelayedWings {
-    async fn handshake(&self, connection: Line, listed_fingerprint: &str) -> Result<WingChannel, RelayError> {
+    async fn handshake(&self, connection: Transport, listed_fingerprint: &str) -> Result<WingChannel, RelayError> {
         let client_key = &self.roost.mcp_client_key;
         let unverified =
             UnverifiedChannel::start_handshake(connection, client_key, listed_fingerprint, Purpose::Mcp)

@@ -4,8 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_remote::fingerprint::parse_fingerprint;
-use airlock_remote::line::{Inbound, Line, Outbound};
+use airlock_remote::channel::parse_fingerprint;
+use airlock_remote::channel::FrameReceiver;
+use airlock_remote::channel::Transport;
+use airlock_remote::channel::FrameSender;
 use axum::Router;
 use axum::extract::{Path, State, WebSocketUpgrade};
 use axum::response::Response;
@@ -39,7 +41,7 @@ async fn accept_channel(
     upgrade: WebSocketUpgrade,
 ) -> HttpResult<Response> {
     let requester = roost.connected_wings.redeem_ticket(token.id, ticket).ok_or(HttpError::NoSuchTicket)?;
-    Ok(Line::accept(upgrade, |connection| async move {
+    Ok(Transport::accept(upgrade, |connection| async move {
         // If the requester has stopped waiting, the connection is dropped, which closes it.
         requester.send(connection).ok();
     }))
@@ -50,13 +52,13 @@ async fn accept_uplink(
     WingToken(token): WingToken,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    Line::accept(upgrade, move |mut connection| async move {
+    Transport::accept(upgrade, move |mut connection| async move {
         let Err(error) = serve_uplink(&roost, &token, &mut connection).await;
         connection.close(&error.to_string()).await;
     })
 }
 
-async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Line) -> Result<Infallible, RelayError> {
+async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Transport) -> Result<Infallible, RelayError> {
     let name = receive_hello(roost, token, &mut connection.inbound).await?;
     let heartbeat = roost.config.heartbeat;
     let welcome = UplinkWelcome {
@@ -70,7 +72,7 @@ async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Line) -> Re
 
     // Has one permit for each heartbeat that the wing has not yet replied to.
     let expected_replies = Semaphore::new(0);
-    let Line { outbound, inbound } = connection;
+    let Transport { outbound, inbound } = connection;
     let send_and_receive = async {
         tokio::select! {
             result = send_messages(outbound, &welcome, &mut queue, heartbeat, &expected_replies) => result,
@@ -85,7 +87,7 @@ async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Line) -> Re
 }
 
 /// Validates and stores the wing's hello, and returns the wing's name.
-async fn receive_hello(roost: &Roost, token: &Token, inbound: &mut Inbound) -> Result<String, RelayError> {
+async fn receive_hello(roost: &Roost, token: &Token, inbound: &mut FrameReceiver) -> Result<String, RelayError> {
     let hello: UplinkHello = timeout(HELLO_TIMEOUT, inbound.json())
         .await
         .map_err(|_| RelayError::HelloTimeout)?
@@ -100,7 +102,7 @@ async fn receive_hello(roost: &Roost, token: &Token, inbound: &mut Inbound) -> R
 
 /// Sends the welcome, and then the queued messages and the heartbeats.
 async fn send_messages(
-    outbound: &mut Outbound,
+    outbound: &mut FrameSender,
     welcome: &UplinkWelcome,
     queue: &mut mpsc::Receiver<Box<UplinkMessage>>,
     heartbeat: Duration,
@@ -123,7 +125,7 @@ async fn send_messages(
 
 /// A wing may send only one message for each heartbeat, so it cannot flood the roost.
 async fn receive_heartbeat_replies(
-    inbound: &mut Inbound,
+    inbound: &mut FrameReceiver,
     heartbeat: Duration,
     expected_replies: &Semaphore,
 ) -> Result<Infallible, RelayError> {

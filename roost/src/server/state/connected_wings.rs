@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use airlock_remote::line::Line;
+use airlock_remote::channel::Transport;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -39,7 +39,7 @@ pub struct ConnectedWings {
     /// The queue of messages for each wing. Messages are boxed to keep the queue of an idle wing small.
     queues: Mutex<HashMap<String, mpsc::Sender<Box<UplinkMessage>>>>,
     /// The requests that are waiting for an uplink to open a channel's WebSocket.
-    pending_channels: Mutex<HashMap<TicketKey, oneshot::Sender<Line>>>,
+    pending_channels: Mutex<HashMap<TicketKey, oneshot::Sender<Transport>>>,
     pub channel_limiter: ChannelLimiter,
 }
 
@@ -88,7 +88,7 @@ impl ConnectedWings {
         &self,
         wing_id: &str,
         request: ChannelRequest,
-    ) -> Result<Line, WingUnavailable> {
+    ) -> Result<Transport, WingUnavailable> {
         let (sender, receiver) = oneshot::channel();
         {
             let mut pending = self.pending_channels.lock();
@@ -103,7 +103,7 @@ impl ConnectedWings {
     }
 
     /// Uses up a ticket. Returns the sender that completes the matching call of [`Self::open_channel`].
-    pub fn redeem_ticket(&self, wing_id: String, ticket: String) -> Option<oneshot::Sender<Line>> {
+    pub fn redeem_ticket(&self, wing_id: String, ticket: String) -> Option<oneshot::Sender<Transport>> {
         self.pending_channels.lock().remove(&TicketKey { wing_id, ticket })
     }
 }

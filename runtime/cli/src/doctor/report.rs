@@ -6,7 +6,9 @@ use airlock_base::output::{print, print_table};
 use airlock_base::{Context, IoError, StateDir};
 use airlock_sandbox::launch::SetupError;
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::{Ability, Backend, Host};
+use airlock_sandbox::BackendSupport;
+use airlock_sandbox::Backend;
+use airlock_sandbox::Host;
 use serde::Serialize;
 
 use super::probe::LIMITS_PROBE;
@@ -48,7 +50,7 @@ impl Report {
         let landlock = Host::probe_as(max_landlock_version).context("read this machine's mounts")?.landlock();
         let mut backends = BTreeMap::new();
         for name in Backend::SANDBOXES.map(Backend::name) {
-            let result = probe::<Ability>(name, max_landlock_version);
+            let result = probe::<BackendSupport>(name, max_landlock_version);
             backends
                 .insert(name, ProbeResult::from(result.map(|ability| ability.summary(landlock).to_owned())));
         }

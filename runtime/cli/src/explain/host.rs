@@ -5,10 +5,12 @@ use std::str::FromStr;
 
 use airlock_base::IoError;
 use airlock_base::output::print;
-use airlock_policy::blueprint::{Blueprint, Origin};
-use airlock_policy::language::{Network, value_of};
-use airlock_policy::summary::Cited;
-use airlock_policy::summary::routes::RouteSummary;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::resolve::DomainOrigin;
+use airlock_policy::language::Network;
+use airlock_policy::language::value_or_default;
+use airlock_policy::summary::RuleSource;
+use airlock_policy::summary::RouteSummary;
 use airlock_proxy::{Host, HostError, Mode, Refusal, Rules, Target};
 use airlock_sandbox::{Layer, Source};
 use serde::Serialize;
@@ -51,23 +53,23 @@ pub struct HostExplanation {
     allowed: bool,
     /// The deciding rule, or `None` if no rule covers the host.
     rule: Option<String>,
-    origin: Option<Origin>,
+    origin: Option<DomainOrigin>,
     #[serde(flatten)]
-    source: Cited,
+    source: RuleSource,
     notes: Vec<String>,
 }
 
 impl HostExplanation {
-    pub fn new(blueprint: &Blueprint<'_>, query: &HostQuery) -> Result<Self, Error> {
+    pub fn new(blueprint: &ResolvedPolicy<'_>, query: &HostQuery) -> Result<Self, Error> {
         let check = TargetCheck::new(blueprint, query)?;
         let rule = check.deciding_rule();
         let origin = rule.as_ref().and_then(|rule| rule.origin);
         let source = match (&rule, &check.network.without_agent_domains) {
-            (Some(_), Some(setting)) if matches!(origin, Some(Origin::Suppressed)) => {
-                Cited::from(&setting.source)
+            (Some(_), Some(setting)) if matches!(origin, Some(DomainOrigin::Suppressed)) => {
+                RuleSource::from(&setting.source)
             }
-            (Some(rule), _) => Cited::from(&rule.source),
-            (None, _) => Cited::from(&Source::built_in(Layer::BuiltIn)),
+            (Some(rule), _) => RuleSource::from(&rule.source),
+            (None, _) => RuleSource::from(&Source::built_in(Layer::BuiltIn)),
         };
         let mut notes = Vec::from_iter(check.verdict_note(query));
         notes.extend(check.route_notes());
@@ -85,7 +87,7 @@ impl HostExplanation {
     pub fn print(&self) -> Result<(), IoError> {
         print(format_args!("{}: {}", self.host, if self.allowed { "allowed" } else { "refused" }))?;
         let rule = match (&self.rule, self.origin) {
-            (Some(rule), Some(Origin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
+            (Some(rule), Some(DomainOrigin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
             (Some(rule), _) => rule.clone(),
             (None, _) => "the default, as no rule covers it".to_owned(),
         };
@@ -97,19 +99,19 @@ impl HostExplanation {
 /// The rule that allows or refuses a target.
 struct DecidingRule {
     description: String,
-    origin: Option<Origin>,
+    origin: Option<DomainOrigin>,
     source: Source,
 }
 
 impl DecidingRule {
-    fn new(description: String, origin: Option<Origin>, source: &Source) -> Self {
+    fn new(description: String, origin: Option<DomainOrigin>, source: &Source) -> Self {
         Self { description, origin, source: source.clone() }
     }
 }
 
 /// What the proxy would do with a connection to one host and port.
 struct TargetCheck<'a> {
-    blueprint: &'a Blueprint<'a>,
+    blueprint: &'a ResolvedPolicy<'a>,
     network: Network,
     target: Target,
     verdict: Result<(), Refusal>,
@@ -123,7 +125,7 @@ struct TargetCheck<'a> {
 }
 
 impl<'a> TargetCheck<'a> {
-    fn new(blueprint: &'a Blueprint<'a>, query: &HostQuery) -> Result<Self, Error> {
+    fn new(blueprint: &'a ResolvedPolicy<'a>, query: &HostQuery) -> Result<Self, Error> {
         let network = blueprint.network();
         let rules = blueprint.rules()?;
         let target = Target { host: query.host.clone(), port: query.port.unwrap_or(DEFAULT_PORT) };
@@ -134,7 +136,7 @@ impl<'a> TargetCheck<'a> {
         if is_refused_after_lookup {
             verdict = Err(Refusal::LocalPort);
         }
-        let needs_approval = value_of(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
+        let needs_approval = value_or_default(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
         let is_observed = rules.observes(&target);
         if is_observed {
             verdict = Ok(());
@@ -173,7 +175,7 @@ impl<'a> TargetCheck<'a> {
         if self.has_route
             && let Some(route) = self.network.routes.get(&host.to_string())
         {
-            return Some(DecidingRule::new("its route".to_owned(), Some(Origin::Declared), &route.source));
+            return Some(DecidingRule::new("its route".to_owned(), Some(DomainOrigin::Declared), &route.source));
         }
         let (origin, domain) =
             self.blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;

@@ -4,11 +4,16 @@ use airlock_base::output::print;
 use airlock_base::paths::real_path;
 use airlock_base::resolve::PathKind;
 use airlock_base::{AbsPath, Context, IoError};
-use airlock_policy::blueprint::Blueprint;
-use airlock_policy::language::Foundation;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::language::BuiltInBase;
 use airlock_policy::spec::{Destination, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, Answer, Plan, Source, Visibility, is_dotenv_name};
+use airlock_sandbox::Access;
+use airlock_sandbox::PathAccess;
+use airlock_sandbox::Plan;
+use airlock_sandbox::Source;
+use airlock_sandbox::Visibility;
+use airlock_sandbox::is_dotenv_name;
 use serde::Serialize;
 
 use crate::error::Error;
@@ -53,12 +58,12 @@ pub struct PathExplanation {
 }
 
 impl PathExplanation {
-    pub fn new(blueprint: &Blueprint<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
+    pub fn new(blueprint: &ResolvedPolicy<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
         let (_, agent_states) = blueprint.agent_files()?;
         let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
         let copied_file = CopiedFile::find(&agent_states, path)?;
         let lookup = match &copied_file {
-            Some(file) => Answer { target: path.clone(), ..look_up(&file.state.folder)? },
+            Some(file) => PathAccess { target: path.clone(), ..look_up(&file.state.folder)? },
             None => look_up(path)?,
         };
 
@@ -72,7 +77,7 @@ impl PathExplanation {
             access = entry.access();
             notes.push(entry.note());
         }
-        if blueprint.base() != Foundation::None && is_future_dotenv_file(&lookup) {
+        if blueprint.base() != BuiltInBase::None && is_future_dotenv_file(&lookup) {
             notes.push(
                 "in the workspace, a file of this name is hidden once it holds something that git does not",
             );
@@ -109,7 +114,7 @@ impl PathExplanation {
 }
 
 /// The exceptions to the access that the deciding rule gives.
-fn rule_notes(lookup: &Answer) -> Vec<&'static str> {
+fn rule_notes(lookup: &PathAccess) -> Vec<&'static str> {
     let mut notes = Vec::new();
     if lookup.visibility == Visibility::Writable && !lookup.movable {
         notes.push("it cannot be moved or removed");
@@ -128,7 +133,7 @@ fn rule_notes(lookup: &Answer) -> Vec<&'static str> {
 }
 
 /// Whether the path is a `.env` file that does not exist yet, and that no rule names exactly.
-fn is_future_dotenv_file(lookup: &Answer) -> bool {
+fn is_future_dotenv_file(lookup: &PathAccess) -> bool {
     lookup.visibility.shows_host()
         && !lookup.found.exists()
         && lookup.target.file_name().is_some_and(is_dotenv_name)

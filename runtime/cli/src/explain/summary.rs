@@ -2,9 +2,11 @@
 
 use airlock_base::IoError;
 use airlock_base::output::{print, print_table};
-use airlock_policy::blueprint::Origin;
-use airlock_policy::summary::summary::{Entry, Summary, ToolSummary};
-use airlock_policy::trust::Standing;
+use airlock_policy::resolve::DomainOrigin;
+use airlock_policy::summary::NamedValue;
+use airlock_policy::summary::Summary;
+use airlock_policy::summary::ToolSummary;
+use airlock_policy::trust::TrustStatus;
 use airlock_sandbox::{Backend, Source};
 
 const VARIABLES_PER_ROW: usize = 3;
@@ -37,9 +39,9 @@ fn print_header(summary: &Summary) -> Result<(), IoError> {
     };
     let files = if summary.files.is_empty() { "no file".to_owned() } else { summary.files.join(", ") };
     let approval = match summary.trust {
-        Standing::Approved => " (approved)",
-        Standing::Pending => " (not approved)",
-        Standing::NotNeeded => "",
+        TrustStatus::Approved => " (approved)",
+        TrustStatus::Pending => " (not approved)",
+        TrustStatus::NotNeeded => "",
     };
     let rows = [
         ["Workspace", &summary.workspace],
@@ -65,7 +67,7 @@ fn row(kind: impl ToString, value: impl ToString, source: impl ToString) -> Row 
     [format!("  {}", kind.to_string()), value.to_string(), source.to_string()]
 }
 
-fn entry_row(entry: &Entry) -> Row {
+fn entry_row(entry: &NamedValue) -> Row {
     row(&entry.name, &entry.value, &entry.from)
 }
 
@@ -105,10 +107,10 @@ fn network_rows(summary: &Summary) -> Vec<Row> {
     let mut rows = Vec::new();
     for domain in &summary.domains {
         let origin = match domain.origin {
-            Origin::Declared => "declared",
-            Origin::Automatic => "automatic",
-            Origin::Derived => "derived",
-            Origin::Suppressed => "suppressed",
+            DomainOrigin::Declared => "declared",
+            DomainOrigin::Automatic => "automatic",
+            DomainOrigin::Derived => "derived",
+            DomainOrigin::Suppressed => "suppressed",
         };
         rows.push(row(origin, &domain.host, &domain.from));
     }

@@ -6,24 +6,27 @@ mod template;
 mod urls;
 
 use airlock_base::AbsPath;
-use airlock_policy::language::{self, FILE_NAMES, PolicyError, file_in};
-use airlock_policy::setting::Setting;
+use airlock_policy::language;
+use airlock_policy::language::FILE_NAMES;
+use airlock_policy::language::PolicyError;
+use airlock_policy::language::find_policy_file;
+use airlock_policy::context::LaunchContext;
 
 use self::scan::Findings;
 use crate::error::Error;
 
 /// Writes the policy into the current directory, and returns its path.
-pub fn write_policy(setting: &Setting) -> Result<AbsPath, Error> {
+pub fn write_policy(setting: &LaunchContext) -> Result<AbsPath, Error> {
     if setting.home.is_within(&setting.cwd) {
         let problem = "Airlock does not look for a policy here; run this in a project's folder";
         return Err(PolicyError::at(&setting.cwd, problem).into());
     }
-    if let Some(existing) = file_in(&setting.cwd)? {
+    if let Some(existing) = find_policy_file(&setting.cwd)? {
         let problem = "there is a policy here already; edit it, or remove it first";
         return Err(PolicyError::at(setting.name_of(&existing), problem).into());
     }
     let path = setting.cwd.join(FILE_NAMES[0]);
     let text = template::render(&Findings::scan(setting)?);
-    language::save(&path, text.as_bytes(), false)?;
+    airlock_policy::edit::save(&path, text.as_bytes(), false)?;
     Ok(path)
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use airlock_base::{AbsPath, Context, IoError};
-use airlock_policy::blueprint::builtin::{hidden, places};
-use airlock_policy::blueprint::git::Repository;
-use airlock_policy::git_config::GitConfig;
-use airlock_policy::setting::Setting;
+use airlock_policy::builtin::hidden_paths;
+use airlock_policy::builtin::home_locations;
+use airlock_policy::git::Repository;
+use airlock_policy::git::GitConfig;
+use airlock_policy::context::LaunchContext;
 use airlock_proxy::Host;
 use airlock_sandbox::{open_regular, read_at_most};
 use url::Url;
@@ -33,7 +34,7 @@ pub struct Findings {
 
 impl Findings {
     /// Scans the current directory and its direct subdirectories.
-    pub fn scan(setting: &Setting) -> Result<Self, IoError> {
+    pub fn scan(setting: &LaunchContext) -> Result<Self, IoError> {
         let mut findings = Self::default();
         let dirs = project_dirs(&setting.cwd)?;
         for ecosystem in &ECOSYSTEMS {
@@ -52,7 +53,7 @@ impl Findings {
         &mut self,
         ecosystem: &Ecosystem,
         dirs: &[&AbsPath],
-        setting: &Setting,
+        setting: &LaunchContext,
     ) -> Result<(), IoError> {
         let mut found_registry = false;
         for dir in dirs {
@@ -79,14 +80,14 @@ impl Findings {
     }
 
     /// Scans a config file in the home directory. Returns whether it contains a URL.
-    fn scan_user_file(&mut self, file: &RegistryFile, setting: &Setting) -> Result<bool, IoError> {
+    fn scan_user_file(&mut self, file: &RegistryFile, setting: &LaunchContext) -> Result<bool, IoError> {
         let mut found_url = false;
-        for path in places(setting, file.path) {
+        for path in home_locations(setting, file.path) {
             if !self.scan_file(&path, file.keys, &format!("~/{}", file.path))? {
                 continue;
             }
             found_url = true;
-            if hidden(setting).contains(&path) {
+            if hidden_paths(setting).contains(&path) {
                 self.notes.insert(format!(
                     "~/{0} is hidden from sessions, as it may hold tokens. Name its registry in the project's {0}.",
                     file.path
@@ -124,7 +125,7 @@ impl Findings {
         }
     }
 
-    fn scan_git_remotes(&mut self, setting: &Setting) {
+    fn scan_git_remotes(&mut self, setting: &LaunchContext) {
         let repository = Repository::find(&setting.cwd, &setting.home);
         let Some(git_dir) = repository.and_then(|repository| repository.common) else { return };
         let config = GitConfig::read(&git_dir.join("config"));

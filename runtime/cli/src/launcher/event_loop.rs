@@ -5,13 +5,16 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use airlock_actors::terminal::Parting;
+use airlock_actors::terminal::DetachReason;
 use airlock_actors::{Outcome, SessionId};
 use airlock_base::Context;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::{Remark, Reply, Request};
-use airlock_control::stopped::{CHECK_PAUSE, StopCheck};
+use airlock_control::protocol::ClientMessage;
+use airlock_control::protocol::Reply;
+use airlock_control::protocol::Request;
+use airlock_control::suspension::CHECK_INTERVAL;
+use airlock_control::suspension::SuspensionCheck;
 use airlock_policy::language::DetachKey;
 use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;
@@ -48,12 +51,12 @@ struct Readiness {
 /// A scheduled check of whether the daemon's process is suspended.
 struct ScheduledCheck {
     deadline: Instant,
-    check: StopCheck,
+    check: SuspensionCheck,
 }
 
 impl ScheduledCheck {
-    fn new(check: StopCheck) -> Self {
-        Self { deadline: Instant::now() + CHECK_PAUSE, check }
+    fn new(check: SuspensionCheck) -> Self {
+        Self { deadline: Instant::now() + CHECK_INTERVAL, check }
     }
 }
 
@@ -199,7 +202,7 @@ impl EventLoop {
     }
 
     fn schedule_daemon_check(&mut self) {
-        self.next_check.get_or_insert_with(|| ScheduledCheck::new(StopCheck::new(self.daemon.pid)));
+        self.next_check.get_or_insert_with(|| ScheduledCheck::new(SuspensionCheck::new(self.daemon.pid)));
     }
 
     fn time_until_daemon_check(&self) -> Option<Timespec> {
@@ -247,10 +250,10 @@ impl EventLoop {
         Ok(None)
     }
 
-    fn detach_outcome(&self, reason: Parting) -> Outcome {
+    fn detach_outcome(&self, reason: DetachReason) -> Outcome {
         let id = self.session.as_ref().map_or("", SessionId::as_str);
         let note = match reason {
-            Parting::Displaced => {
+            DetachReason::Displaced => {
                 format!("another terminal took over; `airlock attach {id} --takeover` takes the session back")
             }
             _ if self.mode == AttachMode::Watcher => format!("stopped watching {id}"),
@@ -271,18 +274,18 @@ impl EventLoop {
         let detach_key = if terminal.is_in_pipeline() { DetachKey(None) } else { self.detach_key };
         self.terminal = Some(terminal);
         self.send_window_size()?;
-        Ok(self.daemon.send(&Remark::Line(detach_key), &[daemon_end.as_fd()])?)
+        Ok(self.daemon.send(&ClientMessage::Line(detach_key), &[daemon_end.as_fd()])?)
     }
 
     fn send_window_size(&self) -> Result<(), Error> {
         if self.terminal.is_some() {
-            self.daemon.send(&Remark::Resize(window_size()), &[])?;
+            self.daemon.send(&ClientMessage::Resize(window_size()), &[])?;
         }
         Ok(())
     }
 
     fn forward_signal(&self, signal: Signal) -> Result<(), Error> {
-        Ok(self.daemon.send(&Remark::Signal(signal as i32), &[])?)
+        Ok(self.daemon.send(&ClientMessage::Signal(signal as i32), &[])?)
     }
 
     /// Handles the next queued signal. Returns an outcome if this process must exit immediately.
@@ -311,7 +314,7 @@ impl EventLoop {
                     return Ok(Some(Outcome::silent(killed_by(signal))));
                 }
                 if has_started {
-                    self.daemon.send(&Remark::Detach, &[])?;
+                    self.daemon.send(&ClientMessage::Detach, &[])?;
                 }
             }
         }

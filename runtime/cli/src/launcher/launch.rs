@@ -4,15 +4,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use airlock_actors::Outcome;
-use airlock_actors::terminal::Seating;
+use airlock_actors::terminal::AttachMode;
 use airlock_base::output::print_notice;
 use airlock_base::{Context, StateDir};
-use airlock_control::client::{Client, Knock};
-use airlock_control::order::{ModelTerminal, Order};
-use airlock_control::protocol::{Errand, Request};
+use airlock_control::client::Client;
+use airlock_control::client::PendingConnection;
+use airlock_control::launch::TemplatePty;
+use airlock_control::launch::LaunchRequest;
+use airlock_control::protocol::SessionRequest;
+use airlock_control::protocol::Request;
 use airlock_policy::language::DetachKey;
-use airlock_policy::spec::Tie;
-use airlock_policy::trust::{self, accepted_gaps};
+use airlock_policy::spec::SessionLifetime;
+use airlock_policy::trust;
+use airlock_policy::accepted_gaps;
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::event_loop::{AttachMode, EventLoop};
@@ -29,7 +33,7 @@ pub const MAX_LAUNCH_ATTEMPTS: usize = 5;
 pub struct Launcher<'a> {
     pub state: &'a StateDir,
     /// A connection whose handshake began while the policy was being read. The first attempt uses it.
-    pub pending_connection: Option<Knock>,
+    pub pending_connection: Option<PendingConnection>,
     pub detach_key: DetachKey,
     /// If the launcher has to start a daemon, that daemon exits after this long without sessions.
     pub daemon_idle_timeout: Duration,
@@ -37,17 +41,17 @@ pub struct Launcher<'a> {
 
 impl Launcher<'_> {
     /// Starts the session, and returns when it has ended or this process has detached from it.
-    pub fn run(mut self, order: Order) -> Result<Outcome, Error> {
+    pub fn run(mut self, order: LaunchRequest) -> Result<Outcome, Error> {
         let mode = match order.spec.tie {
-            Tie::Launcher => AttachMode::Foreground,
-            Tie::Kept => AttachMode::Controller,
-            Tie::Detached => AttachMode::Detached,
+            SessionLifetime::Launcher => AttachMode::Foreground,
+            SessionLifetime::Kept => AttachMode::Controller,
+            SessionLifetime::Detached => AttachMode::Detached,
         };
         if mode == AttachMode::Foreground {
             return self.launch_and_ask_about_gaps(order, &[stdin(), stdout(), stderr()], mode);
         }
         // A session that outlives this process does not share its streams. The daemon gets a new pty to copy instead.
-        let template = ModelTerminal::new(window_size()).context("open a pty")?;
+        let template = TemplatePty::new(window_size()).context("open a pty")?;
         let streams = template.stdio().context("open a pty")?;
         let stdio: Vec<_> = streams.iter().map(AsFd::as_fd).collect();
         self.launch_and_ask_about_gaps(order, &stdio, mode)
@@ -56,7 +60,7 @@ impl Launcher<'_> {
     /// If the daemon refuses the session because of gaps, asks the user to accept them and launches again.
     fn launch_and_ask_about_gaps(
         &mut self,
-        order: Order,
+        order: LaunchRequest,
         stdio: &[BorrowedFd<'_>],
         mode: AttachMode,
     ) -> Result<Outcome, Error> {
@@ -112,10 +116,10 @@ impl Launcher<'_> {
 pub fn attach(
     daemon: Client,
     session: &str,
-    role: Seating,
+    role: AttachMode,
     detach_key: DetachKey,
 ) -> Result<Option<Outcome>, Error> {
-    let mode = if role == Seating::Watch { AttachMode::Watcher } else { AttachMode::Controller };
-    let request = Request::For(session.to_owned(), Errand::Attach(role, window_size()));
+    let mode = if role == AttachMode::Watch { AttachMode::Watcher } else { AttachMode::Controller };
+    let request = Request::For(session.to_owned(), SessionRequest::Attach(role, window_size()));
     EventLoop::new(daemon, mode, detach_key)?.run(&request, &[])
 }

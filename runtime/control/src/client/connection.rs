@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use airlock_base::framing::{FrameReader, FrameWriter, Received};
 use airlock_base::{Context, StateDir, framing};
-use airlock_sandbox::platform::this_process;
 use rustix::process::{Pid, geteuid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -84,7 +83,7 @@ impl Client {
 
     /// Verifies that the server runs as this user, because requests can contain secrets.
     pub(super) fn from_socket(socket: UnixStream) -> Result<Self, Error> {
-        let (uid, pid) = this_process::peer(&socket).context("identify the daemon")?;
+        let (uid, pid) = airlock_sandbox::platform::this_process::peer(&socket).context("identify the daemon")?;
         if uid != geteuid().as_raw() {
             return Err(Error::ForeignDaemon(uid));
         }

@@ -1,7 +1,8 @@
 //! The messages that the daemon sends after the handshake.
 
 use airlock_actors::supervision::TreeView;
-use airlock_actors::terminal::{Parting, Waited};
+use airlock_actors::terminal::DetachReason;
+use airlock_actors::terminal::WaitResult;
 use airlock_actors::{Outcome, SessionId, SessionInfo};
 use serde::{Deserialize, Serialize};
 
@@ -19,11 +20,11 @@ pub enum Reply {
         is_attached: bool,
     },
     /// The client has been detached, and the session keeps running.
-    Detached(Parting),
+    Detached(DetachReason),
     /// The text of a session's terminal.
     Text(Box<SessionInfo>, String),
     /// How a wait finished, with the session's outcome if the session has ended.
-    WaitFinished(Box<SessionInfo>, Waited, Option<Outcome>),
+    WaitFinished(Box<SessionInfo>, WaitResult, Option<Outcome>),
     /// The session was killed. The strings are notes for the user about what the session left behind.
     Killed(SessionId, Vec<String>),
     /// No session has the requested id or name.

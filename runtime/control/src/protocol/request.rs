@@ -4,7 +4,9 @@
 
 use std::time::Duration;
 
-use airlock_actors::terminal::{Condition, Seating, Size};
+use airlock_actors::terminal::Condition;
+use airlock_actors::terminal::AttachMode;
+use airlock_actors::terminal::Size;
 use airlock_base::AbsPath;
 use airlock_policy::language::DetachKey;
 use airlock_policy::spec::{Reload, SessionName};
@@ -83,7 +85,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SessionRequest {
     /// Attaches to the session's terminal. The connection then continues as it does after [`Request::Run`].
-    Attach(Seating, Size),
+    Attach(AttachMode, Size),
     /// Gets the text of the session's terminal.
     Read {
         /// Whether to include the lines that have scrolled off the screen.

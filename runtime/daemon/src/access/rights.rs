@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use airlock_actors::Principal;
 use airlock_control::caller::LOCAL;
-use airlock_control::uplink::Claim;
+use airlock_control::uplink::RoleClaim;
 
 use super::bounds::Bounds;
 use super::grant::Grant;
@@ -22,7 +22,7 @@ pub struct ChannelUser {
     /// Whether the caller is an MCP client rather than a person at a portal.
     pub is_agent: bool,
     /// The role that the roost asserts for the user. It is `None` at the local portal.
-    pub claim: Option<Claim>,
+    pub claim: Option<RoleClaim>,
 }
 
 impl ChannelUser {

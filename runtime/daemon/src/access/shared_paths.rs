@@ -7,7 +7,7 @@ use airlock_base::resolve::{Resolved, resolve};
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_policy::language::{Layers, PolicyError};
 use airlock_policy::profile::Profiles;
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_sandbox::Host;
 
 use super::policy::{self, AccessPolicy};
@@ -66,7 +66,7 @@ struct SharedPath<'a> {
 
 impl<'a> SharedPaths<'a> {
     /// Resolves the entries for the host user, and rejects any that a session could redirect.
-    pub fn resolve(wing: &'a WingConfig, host: &Setting) -> Result<Self, SharedPathError> {
+    pub fn resolve(wing: &'a WingConfig, host: &LaunchContext) -> Result<Self, SharedPathError> {
         let mut paths = Self(Vec::new());
         let mut links = Vec::new();
         for entry in wing.paths.iter().flatten() {
@@ -122,12 +122,12 @@ impl<'a> SharedPaths<'a> {
 }
 
 /// Rejects a shared wing on which one of the host user's policy files can be changed through a shared path.
-pub fn check_policy_files(policy: &AccessPolicy, host: &Setting) -> Result<(), SharedPathError> {
+pub fn check_policy_files(policy: &AccessPolicy, host: &LaunchContext) -> Result<(), SharedPathError> {
     if !policy.is_shared() {
         return Ok(());
     }
     let shared_paths = SharedPaths::resolve(&policy.wing, host)?;
-    let user_policy = Layers::read_users(&Setting { workspace: host.home.clone(), ..host.clone() })?;
+    let user_policy = Layers::read_users(&LaunchContext { workspace: host.home.clone(), ..host.clone() })?;
     let mut files = policy::FILES.map(|name| host.state.unresolved_path.join(name)).to_vec();
     files.extend(user_policy.files.into_iter().map(|(path, _)| path));
     files.extend(Profiles::read(host)?.files());

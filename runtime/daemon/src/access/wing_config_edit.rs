@@ -5,7 +5,8 @@ use std::ops::Range;
 use airlock_base::StateDir;
 use airlock_base::paths::real_path;
 use airlock_base::state_dir::write_private;
-use airlock_policy::language::yaml::{Node, normal_key};
+use airlock_policy::language::yaml::Node;
+use airlock_policy::language::yaml::normalize_key;
 use airlock_policy::language::{MapKey, PolicyError, yaml};
 use airlock_policy::state_file::read_bytes;
 
@@ -65,7 +66,7 @@ fn entry_lines(root: &Node, text: &str, key: &str) -> Result<Range<usize>, Polic
     let lines: Vec<&str> = text.lines().collect();
     let line_of = |node: &Node| text.chars().take(node.span.start).filter(|char| *char == '\n').count();
     let keys = root.entries()?.iter().map(|(name, _)| name);
-    let mut remaining_keys = keys.skip_while(|name| name.text().is_ok_and(|name| normal_key(name) != key));
+    let mut remaining_keys = keys.skip_while(|name| name.text().is_ok_and(|name| normalize_key(name) != key));
     let start = remaining_keys.next().map_or(lines.len(), line_of);
     let mut end = remaining_keys.next().map_or(lines.len(), line_of);
     // The comments above the next key belong to that key.
@@ -82,7 +83,7 @@ fn is_blank_or_comment(line: &str) -> bool {
 
 /// The top-level keys of a file, except `key`.
 fn other_keys(root: &Node, key: &str) -> Result<Vec<String>, PolicyError> {
-    let names = root.entries()?.iter().map(|(name, _)| normal_key(name.text().unwrap_or_default()));
+    let names = root.entries()?.iter().map(|(name, _)| normalize_key(name.text().unwrap_or_default()));
     Ok(names.filter(|name| name != key).collect())
 }
 

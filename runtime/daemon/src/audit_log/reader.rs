@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 
-use airlock_actors::audit::files::{self, Log, Part};
+use airlock_actors::audit::files;
+use airlock_actors::audit::files::Log;
+use airlock_actors::audit::files::OpenFile;
 use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context, IoError, StateDir};
 
@@ -16,7 +18,7 @@ pub struct Reader {
     folder: AbsPath,
     current: Option<FileReader>,
     /// The files that follow the current one, oldest first.
-    newer: VecDeque<Part>,
+    newer: VecDeque<OpenFile>,
 }
 
 impl Reader {
@@ -98,7 +100,7 @@ struct FileReader {
 }
 
 impl FileReader {
-    fn new(Part { path, file, inode }: Part) -> Self {
+    fn new(OpenFile { path, file, inode }: OpenFile) -> Self {
         Self { name: path.display().to_string(), inode, file: BufReader::new(file), lines_read: 0 }
     }
 

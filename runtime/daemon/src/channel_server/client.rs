@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use airlock_control::purpose::Purpose;
+use airlock_control::remote_channel::Purpose;
 
 use super::error::Rejection;
 use crate::access::{AccessPolicy, ChannelUser};

@@ -3,7 +3,7 @@
 use std::io;
 
 use airlock_policy::language::PolicyError;
-use airlock_remote::cipher::Fault;
+use airlock_remote::channel::ChannelError;
 
 use crate::access::RightsError;
 use crate::operations::{CallError, Denial};
@@ -12,7 +12,7 @@ use crate::services::passkey_gate::GateError;
 #[derive(Debug)]
 pub enum ChannelError {
     /// The carrier failed, or the client broke the protocol. The client gets no explanation.
-    Protocol(Fault),
+    Protocol(ChannelError),
     /// The client is sent the reason, encrypted.
     Rejected(Rejection),
 }
@@ -43,8 +43,8 @@ pub enum Rejection {
     Terminal(io::Error),
 }
 
-impl From<Fault> for ChannelError {
-    fn from(error: Fault) -> Self {
+impl From<ChannelError> for ChannelError {
+    fn from(error: ChannelError) -> Self {
         Self::Protocol(error)
     }
 }

@@ -20,10 +20,10 @@ pub use self::serve::{machine_identity, serve};
 #[cfg(feature = "faults")]
 pub fn parse_as_every_message(plaintext: &[u8]) {
     fn parse<T: serde::de::DeserializeOwned>(plaintext: &[u8]) {
-        drop(airlock_remote::cipher::parse::<T>(
+        drop(airlock_remote::channel::parse_plaintext::<T>(
             plaintext,
             &mut Vec::new(),
-            airlock_remote::call::LARGEST_CALL,
+            airlock_remote::channel::MAX_CALL_LEN,
         ));
     }
     parse::<stream::CallRequest>(plaintext);

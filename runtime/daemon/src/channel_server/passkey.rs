@@ -7,10 +7,13 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use airlock_actors::audit::{self, Event};
-use airlock_actors::supervision::Gone;
+use airlock_actors::supervision::ActorStopped;
 use airlock_base::random;
-use airlock_remote::fingerprint::{fingerprint, parse_fingerprint};
-use airlock_remote::passkeys::{self, Key, Passkeys};
+use airlock_remote::channel::fingerprint;
+use airlock_remote::channel::parse_fingerprint;
+use airlock_remote::passkeys;
+use airlock_remote::passkeys::StoredPasskey;
+use airlock_remote::passkeys::Passkeys;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking};
@@ -79,7 +82,7 @@ enum PasskeyError {
     InvalidFingerprint(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot generate a user handle: {0}")]
     Random(io::Error),
-    #[error("{}", audit::with_advice(.0))]
+    #[error("{}", audit::describe_write_error(.0))]
     NotRecorded(io::Error),
     #[error(transparent)]
     NotSaved(#[from] airlock_remote::Error),
@@ -88,7 +91,7 @@ enum PasskeyError {
     #[error(transparent)]
     AccessCheck(#[from] Rejection),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
     #[error(transparent)]
     Panicked(#[from] JoinError),
 }
@@ -119,8 +122,8 @@ impl PasskeyHandler<'_> {
         let client = self.client;
         let gate = &client.context.services.gate;
         let passkeys = gate.reload().await?;
-        let is_users = |key: &&Key| key.user == client.identity.user && key.origin == client.origin;
-        let user_keys: Vec<&Key> = passkeys.keys.iter().filter(is_users).collect();
+        let is_users = |key: &&StoredPasskey| key.user == client.identity.user && key.origin == client.origin;
+        let user_keys: Vec<&StoredPasskey> = passkeys.keys.iter().filter(is_users).collect();
         match step {
             Step::Status {} => {
                 let keys = user_keys
@@ -155,7 +158,7 @@ impl PasskeyHandler<'_> {
         }
     }
 
-    fn begin_registration(&mut self, user_keys: &[&Key], email: String) -> Result<Value, PasskeyError> {
+    fn begin_registration(&mut self, user_keys: &[&StoredPasskey], email: String) -> Result<Value, PasskeyError> {
         // The handle is random, because an authenticator replaces a passkey that has the same handle.
         let user_handle = Uuid::from_bytes(random().map_err(PasskeyError::Random)?);
         let registered = user_keys.iter().map(|key| key.credential.cred_id().clone()).collect();
@@ -180,12 +183,12 @@ impl PasskeyHandler<'_> {
         // The client chooses a credential's id, so only the public key identifies a passkey.
         let passkey = fingerprint(json!(credential.get_public_key()).to_string().as_bytes());
         let user = self.client.identity.user.clone();
-        let key = Key {
+        let key = StoredPasskey {
             fingerprint: passkey.clone(),
             user: user.clone(),
             email: email.clone(),
             origin: self.client.origin.clone(),
-            registered: passkeys::now(),
+            registered: passkeys::timestamp_now(),
             is_pinned: false,
             counter: 0,
             credential,
@@ -196,7 +199,7 @@ impl PasskeyHandler<'_> {
         Ok(json!({"fingerprint": passkey}))
     }
 
-    fn begin_sign_in(&mut self, user_keys: &[&Key], peer: PeerIdentity) -> Result<Value, PasskeyError> {
+    fn begin_sign_in(&mut self, user_keys: &[&StoredPasskey], peer: PeerIdentity) -> Result<Value, PasskeyError> {
         let pinned: Vec<_> =
             user_keys.iter().filter(|key| key.is_pinned).map(|key| key.credential.clone()).collect();
         if pinned.is_empty() {

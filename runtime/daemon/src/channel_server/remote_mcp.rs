@@ -1,7 +1,8 @@
 //! The channels of MCP clients on other machines: WebRTC signalling, and tool calls.
 
-use airlock_remote::call::{LARGEST_CALL, PING};
-use airlock_remote::cipher::Fault;
+use airlock_remote::channel::MAX_CALL_LEN;
+use airlock_remote::channel::PING;
+use airlock_remote::channel::ChannelError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,7 +26,7 @@ pub async fn negotiate_direct_connection(
 ) -> Result<(), ChannelError> {
     let OfferRequest { offer } = stream.reader.receive_json().await?;
     if offer.len() > MAX_OFFER_BYTES {
-        return Err(Fault::Unfit.into());
+        return Err(ChannelError::Unfit.into());
     }
     let answer = stream.switch_to_direct(offer).await?;
     let lease = context.services.access.current().map_err(ChannelError::rejected)?.wing.direct_mcp.lease;
@@ -36,14 +37,14 @@ pub async fn negotiate_direct_connection(
 /// Serves tool calls, one at a time. Closing the channel cancels the call in progress.
 pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> Result<(), ChannelError> {
     let EncryptedStream { reader, writer } = stream;
-    reader.set_max_message_size(LARGEST_CALL);
+    reader.set_max_message_size(MAX_CALL_LEN);
     loop {
         let CallRequest { id, name, arguments } = reader.receive_json().await?;
         tokio::select! {
             result = call(context, &name, arguments) => writer.respond(id, result).await?,
             second_call = reader.receive_json::<CallRequest>() => {
                 second_call?;
-                return Err(Fault::Unfit.into());
+                return Err(ChannelError::Unfit.into());
             }
         }
     }

@@ -8,9 +8,11 @@ use airlock_actors::audit::Event;
 use airlock_actors::{Channel, unblock};
 use airlock_base::StateDir;
 use airlock_control::protocol::Reply;
-use airlock_control::purpose::{Carriage, NO_RELAY, Purpose};
-use airlock_remote::cipher::Fault;
-use airlock_remote::static_key::StaticKey;
+use airlock_control::remote_channel::ChannelRequest;
+use airlock_control::remote_channel::RELAY_DENIED;
+use airlock_control::remote_channel::Purpose;
+use airlock_remote::channel::ChannelError;
+use airlock_remote::channel::StaticKey;
 use serde_json::{Value, json};
 
 use super::client::ChannelClient;
@@ -33,7 +35,7 @@ pub fn machine_identity(state: &StateDir) -> Result<Value, airlock_remote::Error
 
 /// Serves a channel until it closes. The carrier can read the returned reply, so the reply reveals nothing about the
 /// channel's contents.
-pub async fn serve(services: Arc<Services>, request: Carriage, carrier: &mut Channel) -> io::Result<Reply> {
+pub async fn serve(services: Arc<Services>, request: ChannelRequest, carrier: &mut Channel) -> io::Result<Reply> {
     let state = services.state.clone();
     let machine_key = match unblock(move || StaticKey::of_machine(&state)).await {
         Ok(key) => key,
@@ -46,18 +48,18 @@ pub async fn serve(services: Arc<Services>, request: Carriage, carrier: &mut Cha
     let relay_refusal = |reason| Event::RelayRefuse { user: user.clone(), purpose, reason, by: "wing" };
     if request.relayed.is_some_and(|(_, hosted_relay)| !request.purpose.passes(hosted_relay)) {
         daemon.record(relay_refusal("hosted-relay")).await?;
-        return Ok(Reply::Refused(NO_RELAY.to_owned()));
+        return Ok(Reply::Refused(RELAY_DENIED.to_owned()));
     }
     let result = tokio::select! {
         result = accept_and_serve(services, request, &machine_key, carrier) => result,
         () = daemon.root().ending() => return Ok(Reply::Closing),
     };
     let reason = match result {
-        Ok(()) | Err(Fault::Refused(_)) => return Ok(Reply::Done),
-        Err(Fault::Carrier(error)) => return Err(error),
-        Err(Fault::Handshake) => "handshake",
-        Err(Fault::Forged) => "forged-frame",
-        Err(Fault::Unfit) => "unfit-message",
+        Ok(()) | Err(ChannelError::Refused(_)) => return Ok(Reply::Done),
+        Err(ChannelError::Carrier(error)) => return Err(error),
+        Err(ChannelError::Handshake) => "handshake",
+        Err(ChannelError::Forged) => "forged-frame",
+        Err(ChannelError::Unfit) => "unfit-message",
     };
     if is_relayed {
         daemon.record(relay_refusal(reason)).await?;
@@ -68,14 +70,14 @@ pub async fn serve(services: Arc<Services>, request: Carriage, carrier: &mut Cha
 
 async fn accept_and_serve(
     services: Arc<Services>,
-    Carriage { caller, user, origin, purpose, relayed }: Carriage,
+    ChannelRequest { caller, user, origin, purpose, relayed }: ChannelRequest,
     machine_key: &StaticKey,
     carrier: &mut Channel,
-) -> Result<(), Fault> {
+) -> Result<(), ChannelError> {
     let lease_age = Stopwatch::start();
     let handshake = EncryptedStream::accept(carrier, machine_key, purpose.prologue(&machine_key.fingerprint));
     let (mut stream, client_key) =
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| Fault::Handshake)??;
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| ChannelError::Handshake)??;
 
     let is_agent = matches!(purpose, Purpose::Signal | Purpose::Mcp);
     let identity = PeerIdentity { user: user.clone(), key: client_key, is_agent };

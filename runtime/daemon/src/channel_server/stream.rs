@@ -4,9 +4,15 @@ use std::fmt::Display;
 use std::io;
 
 use airlock_actors::{Channel, Receiver, Sender};
-use airlock_control::protocol::{Remark, Reply};
-use airlock_remote::cipher::{Fault, Handshake, LARGEST_FRAME, Message, Opener, Sealer};
-use airlock_remote::static_key::StaticKey;
+use airlock_control::protocol::ClientMessage;
+use airlock_control::protocol::Reply;
+use airlock_remote::channel::ChannelError;
+use airlock_remote::channel::Handshake;
+use airlock_remote::channel::MAX_FRAME_LEN;
+use airlock_remote::channel::Message;
+use airlock_remote::channel::Decryptor;
+use airlock_remote::channel::Encryptor;
+use airlock_remote::channel::StaticKey;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -27,12 +33,12 @@ pub struct EncryptedStream<'a> {
 
 pub struct StreamReader<'a> {
     carrier: &'a mut Receiver,
-    decryptor: Opener,
+    decryptor: Decryptor,
 }
 
 pub struct StreamWriter<'a> {
     carrier: &'a mut Sender,
-    encryptor: Sealer,
+    encryptor: Encryptor,
     /// Whether a send is in progress or was cancelled. After a cancelled send, the client could not decrypt any frame.
     has_unfinished_send: bool,
 }
@@ -44,11 +50,11 @@ impl<'a> EncryptedStream<'a> {
         carrier: &'a mut Channel,
         key: &StaticKey,
         prologue: String,
-    ) -> Result<(Self, String), Fault> {
+    ) -> Result<(Self, String), ChannelError> {
         let Channel { sender, receiver } = carrier;
         let mut handshake = Handshake::new(key, &prologue, false)?;
         handshake.hear(&receive_frame(receiver).await?)?;
-        sender.send(&Reply::Frame(handshake.print_notice()?), &[]).await.map_err(Fault::Carrier)?;
+        sender.send(&Reply::Frame(handshake.print_notice()?), &[]).await.map_err(ChannelError::Carrier)?;
         handshake.hear(&receive_frame(receiver).await?)?;
         let client_key = handshake.peer()?;
         let (encryptor, decryptor) = handshake.finish()?;
@@ -60,19 +66,19 @@ impl<'a> EncryptedStream<'a> {
     /// Asks the carrier to open a direct connection to the client that made the WebRTC `offer`, and returns the
     /// carrier's WebRTC answer. The carrier then stops reading from the relay. A frame that arrives before the answer
     /// came through the relay, where only the offer is allowed, so it is an error.
-    pub async fn switch_to_direct(&mut self, offer: String) -> Result<String, Fault> {
-        self.writer.carrier.send(&Reply::Offer(offer), &[]).await.map_err(Fault::Carrier)?;
-        match self.reader.carrier.receive().await.map_err(Fault::Carrier)?.0 {
-            Remark::Answer(answer) => Ok(answer),
-            _ => Err(Fault::Unfit),
+    pub async fn switch_to_direct(&mut self, offer: String) -> Result<String, ChannelError> {
+        self.writer.carrier.send(&Reply::Offer(offer), &[]).await.map_err(ChannelError::Carrier)?;
+        match self.reader.carrier.receive().await.map_err(ChannelError::Carrier)?.0 {
+            ClientMessage::Answer(answer) => Ok(answer),
+            _ => Err(ChannelError::Unfit),
         }
     }
 }
 
-async fn receive_frame(carrier: &mut Receiver) -> Result<Vec<u8>, Fault> {
-    match carrier.receive().await.map_err(Fault::Carrier)?.0 {
-        Remark::Frame(frame) if frame.len() <= LARGEST_FRAME => Ok(frame),
-        _ => Err(Fault::Forged),
+async fn receive_frame(carrier: &mut Receiver) -> Result<Vec<u8>, ChannelError> {
+    match carrier.receive().await.map_err(ChannelError::Carrier)?.0 {
+        ClientMessage::Frame(frame) if frame.len() <= MAX_FRAME_LEN => Ok(frame),
+        _ => Err(ChannelError::Forged),
     }
 }
 
@@ -82,7 +88,7 @@ impl StreamReader<'_> {
     }
 
     /// Receives JSON or raw bytes. This is cancel-safe.
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Message<T>, Fault> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Message<T>, ChannelError> {
         loop {
             if let Some(message) = self.decryptor.open(&receive_frame(self.carrier).await?)? {
                 return Ok(message);
@@ -91,27 +97,27 @@ impl StreamReader<'_> {
     }
 
     /// Receives JSON, and treats raw bytes as a protocol error. This is cancel-safe.
-    pub async fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+    pub async fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T, ChannelError> {
         match self.receive().await? {
             Message::Json(message) => Ok(message),
-            Message::Bytes(_) => Err(Fault::Unfit),
+            Message::Bytes(_) => Err(ChannelError::Unfit),
         }
     }
 }
 
 impl StreamWriter<'_> {
-    pub async fn send_json(&mut self, message: &Value) -> Result<(), Fault> {
+    pub async fn send_json(&mut self, message: &Value) -> Result<(), ChannelError> {
         let frames = self.encryptor.json(message)?;
         self.send_frames(frames).await
     }
 
-    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), ChannelError> {
         let frames = self.encryptor.bytes(bytes)?;
         self.send_frames(frames).await
     }
 
     /// Sends the response to the request with this id.
-    pub async fn respond(&mut self, id: u32, result: Result<Value, impl Display>) -> Result<(), Fault> {
+    pub async fn respond(&mut self, id: u32, result: Result<Value, impl Display>) -> Result<(), ChannelError> {
         let response = match result {
             Ok(result) => json!({"type": "answer", "id": id, "result": result}),
             Err(error) => json!({"type": "answer", "id": id, "error": error.to_string()}),
@@ -119,13 +125,13 @@ impl StreamWriter<'_> {
         self.send_json(&response).await
     }
 
-    async fn send_frames(&mut self, frames: Vec<Vec<u8>>) -> Result<(), Fault> {
+    async fn send_frames(&mut self, frames: Vec<Vec<u8>>) -> Result<(), ChannelError> {
         if self.has_unfinished_send {
-            return Err(Fault::Carrier(io::ErrorKind::BrokenPipe.into()));
+            return Err(ChannelError::Carrier(io::ErrorKind::BrokenPipe.into()));
         }
         self.has_unfinished_send = true;
         for frame in frames {
-            self.carrier.send(&Reply::Frame(frame), &[]).await.map_err(Fault::Carrier)?;
+            self.carrier.send(&Reply::Frame(frame), &[]).await.map_err(ChannelError::Carrier)?;
         }
         self.has_unfinished_send = false;
         Ok(())

@@ -1,8 +1,12 @@
 //! The portal's terminal channel: one attachment to one session's terminal.
 
 use airlock_actors::SessionHandle;
-use airlock_actors::terminal::{Attachment, Output, Seating, Size};
-use airlock_remote::cipher::{Fault, Message};
+use airlock_actors::terminal::Attachment;
+use airlock_actors::terminal::Output;
+use airlock_actors::terminal::AttachMode;
+use airlock_actors::terminal::Size;
+use airlock_remote::channel::ChannelError;
+use airlock_remote::channel::Message;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
@@ -23,7 +27,7 @@ pub enum TerminalRequest {
     /// This must be the first message, and must not be repeated.
     Attach {
         #[serde(rename = "seating")]
-        mode: Seating,
+        mode: AttachMode,
         size: Size,
     },
     Resize {
@@ -39,7 +43,7 @@ pub enum TerminalRequest {
 /// Records `session.detach` on drop, so that the record is written however the channel ends.
 struct DetachRecorder {
     session: SessionHandle,
-    mode: Seating,
+    mode: AttachMode,
 }
 
 impl Drop for DetachRecorder {
@@ -62,7 +66,7 @@ pub async fn serve(
 ) -> Result<(), ChannelError> {
     let EncryptedStream { reader, writer } = stream;
     let TerminalRequest::Attach { mode, size } = reader.receive_json().await? else {
-        return Err(Fault::Unfit.into());
+        return Err(ChannelError::Unfit.into());
     };
     let (session, attachment) =
         context.attach(session_id, mode, size).await.map_err(ChannelError::rejected)?;
@@ -81,7 +85,7 @@ async fn forward_output(
     attachment: &Attachment,
     writer: &mut StreamWriter<'_>,
     unacknowledged: &watch::Sender<usize>,
-) -> Result<(), Fault> {
+) -> Result<(), ChannelError> {
     loop {
         // This cannot fail, because the sender is borrowed.
         unacknowledged.subscribe().wait_for(|bytes| *bytes < OUTPUT_WINDOW_BYTES).await.ok();
@@ -115,7 +119,7 @@ async fn forward_input(
                 Message::Json(TerminalRequest::Acknowledge { bytes }) => {
                     unacknowledged.send_modify(|total| *total = total.saturating_sub(bytes));
                 }
-                Message::Json(TerminalRequest::Attach { .. }) => return Err(Fault::Unfit.into()),
+                Message::Json(TerminalRequest::Attach { .. }) => return Err(ChannelError::Unfit.into()),
             },
         }
     }

@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use airlock_actors::registered;
+use airlock_actors::register_fd;
 use rustix::termios::{LocalModes, isatty, tcgetattr};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -25,7 +25,7 @@ pub enum Input<'a> {
 impl ClientTerminal {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
-        Ok(Self { is_tty: isatty(&fd), fd: registered(fd, Interest::READABLE | Interest::WRITABLE)? })
+        Ok(Self { is_tty: isatty(&fd), fd: register_fd(fd, Interest::READABLE | Interest::WRITABLE)? })
     }
 
     pub async fn read<'a>(&self, buffer: &'a mut [u8]) -> Input<'a> {

@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use airlock_actors::terminal::Seating;
+use airlock_actors::terminal::AttachMode;
 use airlock_policy::language::{DetachKey, Key};
 
 const CTRL_C: u8 = 3;
@@ -45,9 +45,9 @@ pub struct DetachKeyFilter {
 }
 
 impl DetachKeyFilter {
-    pub fn new(DetachKey(keys): DetachKey, mode: Seating) -> Self {
+    pub fn new(DetachKey(keys): DetachKey, mode: AttachMode) -> Self {
         let sequence = keys.map(|keys| keys.map(|key| InputEvent::Key(key.byte())));
-        Self { sequence, detaches_on_ctrl_c: mode == Seating::Watch, held: Vec::new(), is_in_paste: false }
+        Self { sequence, detaches_on_ctrl_c: mode == AttachMode::Watch, held: Vec::new(), is_in_paste: false }
     }
 
     /// Appends the input that is meant for the program to `forwarded`. Returns whether the user detaches.
@@ -133,7 +133,7 @@ mod tests {
 
     /// Returns the forwarded input, and whether the user detached. In `typed`, `|` separates the reads.
     fn scan(typed: &str) -> (String, bool) {
-        let mut filter = DetachKeyFilter::new(DetachKey::default(), Seating::Control);
+        let mut filter = DetachKeyFilter::new(DetachKey::default(), AttachMode::Control);
         let mut forwarded = Vec::new();
         let detaches = typed.split('|').any(|read| filter.scan(read.as_bytes(), &mut forwarded));
         (String::from_utf8(forwarded).unwrap(), detaches)

@@ -3,7 +3,7 @@
 use std::io;
 
 use airlock_actors::AdmissionError;
-use airlock_actors::supervision::Gone;
+use airlock_actors::supervision::ActorStopped;
 use airlock_policy::language::PolicyError;
 
 use crate::operations::{CallError, Denial};
@@ -46,7 +46,7 @@ pub enum RequestError {
     #[error(transparent)]
     Uplink(#[from] UplinkError),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
     #[cfg(feature = "faults")]
     #[error("no {0:?} is running")]
     NoSuchActor(airlock_actors::supervision::Role),

@@ -4,12 +4,17 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use airlock_actors::terminal::{Attachment, Output, Parting, Seating, Size};
+use airlock_actors::terminal::Attachment;
+use airlock_actors::terminal::Output;
+use airlock_actors::terminal::DetachReason;
+use airlock_actors::terminal::AttachMode;
+use airlock_actors::terminal::Size;
 use airlock_actors::{
     Admission, AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
 };
-use airlock_control::protocol::{Remark, Reply};
-use airlock_policy::spec::Tie;
+use airlock_control::protocol::ClientMessage;
+use airlock_control::protocol::Reply;
+use airlock_policy::spec::SessionLifetime;
 use tokio::sync::mpsc;
 
 use super::client_terminal::{ClientTerminal, Input};
@@ -25,7 +30,7 @@ type SessionEvents = mpsc::Receiver<SessionEvent>;
 
 /// Starts a session, and serves its launcher until the session ends or the launcher detaches.
 pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) -> io::Result<Reply> {
-    let starts_detached = admission.spec.tie == Tie::Detached;
+    let starts_detached = admission.spec.tie == SessionLifetime::Detached;
     let Started { handle, mut events } = match daemon.run(admission).await {
         Ok(started) => started,
         Err(AdmissionError::Closing) => return Ok(Reply::Closing),
@@ -43,7 +48,7 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
         }
         if let Some((attachment, pty_master)) = terminal {
             let relay =
-                relay_terminal(session, Seating::Control, attachment, Some(pty_master), &mut events, client);
+                relay_terminal(session, AttachMode::Control, attachment, Some(pty_master), &mut events, client);
             if let Some(reply) = relay.await? {
                 return Ok(reply);
             }
@@ -61,7 +66,7 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
 /// Attaches a client to a session's terminal. If the session has ended, the client gets the terminal's history.
 pub async fn attach(
     session: &SessionHandle,
-    mode: Seating,
+    mode: AttachMode,
     size: Size,
     client: &mut Channel,
 ) -> io::Result<Reply> {
@@ -118,7 +123,7 @@ async fn wait_for_end(
 /// session that keeps running, and `None` if the client must wait for the session to end.
 async fn relay_terminal(
     session: &SessionHandle,
-    mode: Seating,
+    mode: AttachMode,
     attachment: Attachment,
     pty_master: Option<OwnedFd>,
     events: &mut SessionEvents,
@@ -136,24 +141,24 @@ async fn relay_terminal(
     };
     drop(attachment);
     drop(terminal);
-    let keeps_running = session.is_kept() || mode == Seating::Watch;
-    if !keeps_running || matches!(end_reason, Ok(Some(Parting::Closed))) {
+    let keeps_running = session.is_kept() || mode == AttachMode::Watch;
+    if !keeps_running || matches!(end_reason, Ok(Some(DetachReason::Closed))) {
         return end_reason.map(|_| None);
     }
     session.detached(mode).await;
-    Ok(Some(Reply::Parted(end_reason?.unwrap_or(Parting::Detached))))
+    Ok(Some(Reply::Parted(end_reason?.unwrap_or(DetachReason::Detached))))
 }
 
 /// Waits for the client to send the descriptor of its terminal, and its detach key.
 async fn receive_terminal(
     session: &SessionHandle,
-    mode: Seating,
+    mode: AttachMode,
     attachment: &Attachment,
     receiver: &mut Receiver,
 ) -> io::Result<(ClientTerminal, DetachKeyFilter)> {
     loop {
         match receiver.receive().await? {
-            (Remark::Line(detach_key), mut fds) => {
+            (ClientMessage::Line(detach_key), mut fds) => {
                 let terminal = ClientTerminal::new(fds.pop().ok_or(io::ErrorKind::InvalidData)?)?;
                 return Ok((terminal, DetachKeyFilter::new(detach_key, mode)));
             }
@@ -168,7 +173,7 @@ async fn forward_output(
     terminal: &ClientTerminal,
     events: &mut SessionEvents,
     sender: &mut Sender,
-) -> io::Result<Option<Parting>> {
+) -> io::Result<Option<DetachReason>> {
     loop {
         let (bytes, is_suspended) = tokio::select! {
             output = attachment.output() => match output {
@@ -246,12 +251,12 @@ async fn handle_notifications(
 async fn handle_notification(
     session: &SessionHandle,
     attachment: Option<&Attachment>,
-    notification: Remark,
+    notification: ClientMessage,
 ) -> io::Result<()> {
     match (notification, attachment) {
-        (Remark::Signal(number), _) => session.signal(number).await,
-        (Remark::Resize(size), Some(attachment)) => attachment.resize(size)?,
-        (Remark::Detach, Some(attachment)) => attachment.detach(),
+        (ClientMessage::Signal(number), _) => session.signal(number).await,
+        (ClientMessage::Resize(size), Some(attachment)) => attachment.resize(size)?,
+        (ClientMessage::Detach, Some(attachment)) => attachment.detach(),
         // The client sent the notification before it could know that the terminal had closed.
         _ => {}
     }

@@ -1,9 +1,11 @@
 //! The requests of the `session` commands.
 
 use airlock_actors::supervision::Reason;
-use airlock_actors::terminal::Waited;
+use airlock_actors::terminal::WaitResult;
 use airlock_actors::{Channel, Daemon, SessionHandle};
-use airlock_control::protocol::{Errand, Reply, Selection};
+use airlock_control::protocol::SessionRequest;
+use airlock_control::protocol::Reply;
+use airlock_control::protocol::Selection;
 use airlock_control::session_match;
 use futures_util::future::join_all;
 
@@ -15,24 +17,24 @@ use crate::access::MEMBER_PREFIX;
 pub async fn serve(
     daemon: &Daemon,
     selector: &str,
-    request: Errand,
+    request: SessionRequest,
     client: &mut Channel,
 ) -> Result<Reply, RequestError> {
-    let session = match session_match::pick(daemon.sessions_with_ended().await, selector) {
+    let session = match session_match::find_handle(daemon.sessions_with_ended().await, selector) {
         Err(airlock_control::Error::NoSuchSession(_)) => return Ok(Reply::NoSuchSession),
         result => result?,
     };
     match request {
-        Errand::Attach(mode, size) => Ok(session_client::attach(&session, mode, size, client).await?),
-        Errand::Read { with_history } => {
+        SessionRequest::Attach(mode, size) => Ok(session_client::attach(&session, mode, size, client).await?),
+        SessionRequest::Read { with_history } => {
             let console = session.console().map_err(RequestError::session)?;
             Ok(Reply::Text(Box::new(session.info()), console.text(with_history)))
         }
-        Errand::Send { text, enter } => {
+        SessionRequest::Send { text, enter } => {
             session.send(&text, enter).await.map_err(RequestError::session)?;
             Ok(Reply::Done)
         }
-        Errand::Wait(condition, timeout) => {
+        SessionRequest::Wait(condition, timeout) => {
             let result = while_connected(client, session.wait(&condition, timeout)).await?;
             Ok(Reply::Waited(
                 Box::new(session.info()),
@@ -40,11 +42,11 @@ pub async fn serve(
                 session.outcome(),
             ))
         }
-        Errand::Rename(name) => {
+        SessionRequest::Rename(name) => {
             daemon.rename(&session, name).await?;
             Ok(Reply::Done)
         }
-        Errand::Kill => Ok(kill(&session).await),
+        SessionRequest::Kill => Ok(kill(&session).await),
     }
 }
 
@@ -53,13 +55,13 @@ async fn kill(session: &SessionHandle) -> Reply {
     match session.node().reason() {
         // The first note only states that the session was killed.
         Some(Reason::Killed) => Reply::Killed(session.info().id, outcome.notes.into_iter().skip(1).collect()),
-        _ => Reply::Waited(Box::new(session.info()), Waited::Met, Some(outcome)),
+        _ => Reply::Waited(Box::new(session.info()), WaitResult::Met, Some(outcome)),
     }
 }
 
 /// Finds a live session by its id, the start of its id, or its name.
 pub async fn find_live(daemon: &Daemon, selector: &str) -> Result<SessionHandle, RequestError> {
-    Ok(session_match::pick(daemon.sessions().await, selector)?)
+    Ok(session_match::find_handle(daemon.sessions().await, selector)?)
 }
 
 pub async fn revoke(
@@ -69,7 +71,7 @@ pub async fn revoke(
 ) -> Result<Reply, RequestError> {
     let mut sessions = daemon.sessions().await;
     match selection {
-        Selection::One(selector) => sessions = vec![session_match::pick(sessions, selector)?],
+        Selection::One(selector) => sessions = vec![session_match::find_handle(sessions, selector)?],
         Selection::Around(folder) => sessions.retain(|session| folder.starts_with(session.workspace())),
         Selection::All => {}
     }

@@ -2,9 +2,10 @@
 
 use airlock_actors::Daemon;
 use airlock_actors::audit::Event;
-use airlock_control::protocol::{Petition, Reply};
-use airlock_control::purpose::Purpose;
-use airlock_control::uplink::Brief;
+use airlock_control::protocol::McpRequest;
+use airlock_control::protocol::Reply;
+use airlock_control::remote_channel::Purpose;
+use airlock_control::uplink::UplinkConfig;
 use serde_json::json;
 
 use super::error::RequestError;
@@ -29,7 +30,7 @@ pub async fn reload_passkeys(services: &Services) -> Result<Reply, RequestError>
 }
 
 /// Stops the running uplink, and starts a new one if there is a `config`.
-pub async fn set_uplink(services: &Services, config: Option<Box<Brief>>) -> Result<Reply, RequestError> {
+pub async fn set_uplink(services: &Services, config: Option<Box<UplinkConfig>>) -> Result<Reply, RequestError> {
     services.uplink.set_target(None).await?;
     if let Some(config) = config {
         let policy = services.access.current()?;
@@ -51,14 +52,14 @@ pub async fn record_roost_refusal(
 }
 
 /// Serves a request of `airlock mcp stdio`.
-pub async fn serve_mcp(context: &CallContext, request: Petition) -> Result<Reply, RequestError> {
+pub async fn serve_mcp(context: &CallContext, request: McpRequest) -> Result<Reply, RequestError> {
     match request {
-        Petition::Tools => {
+        McpRequest::Tools => {
             let names = context.permissions()?.tool_names();
             Ok(Reply::Tools(names.into_iter().map(str::to_owned).collect()))
         }
-        Petition::AwaitOtherTools(current_tools) => Ok(wait_for_other_tools(context, &current_tools).await),
-        Petition::Call { tool, arguments } => {
+        McpRequest::AwaitOtherTools(current_tools) => Ok(wait_for_other_tools(context, &current_tools).await),
+        McpRequest::Call { tool, arguments } => {
             let arguments = serde_json::from_str(&arguments).map_err(RequestError::ArgumentsNotJson)?;
             Ok(Reply::Json(context.call(&tool, arguments).await?.to_string()))
         }

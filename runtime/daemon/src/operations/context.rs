@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use airlock_control::caller::Caller;
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 
 use super::denial::{Denial, GrantError};
 use super::error::CallError;
@@ -108,7 +108,7 @@ impl CallContext {
     }
 
     /// The host user's folders and variables, as the forwarding process sees them. This blocks.
-    pub(super) fn host_setting(&self) -> Result<Setting, Denial> {
+    pub(super) fn host_setting(&self) -> Result<LaunchContext, Denial> {
         self.caller.setting(&self.services.state).map_err(Denial::policy)
     }
 

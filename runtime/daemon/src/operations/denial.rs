@@ -1,6 +1,6 @@
 //! The reasons for which a call is not authorized.
 
-use airlock_actors::supervision::Gone;
+use airlock_actors::supervision::ActorStopped;
 use airlock_base::{AbsPath, IoError};
 use airlock_policy::language::{PolicyError, unknown};
 use airlock_proxy::HostError;
@@ -21,7 +21,7 @@ pub enum Denial {
     #[error(transparent)]
     UnsafeSharedWing(SharedPathError),
     #[error(transparent)]
-    AccessPolicyUnavailable(Gone),
+    AccessPolicyUnavailable(ActorStopped),
     #[error(transparent)]
     Client(#[from] RightsError),
     #[error(
@@ -125,7 +125,7 @@ pub enum NotFound {
     #[error("this client has no run {0}; the daemon keeps only the latest runs, and none across a restart")]
     Run(String),
     #[error(transparent)]
-    RunRegistryUnavailable(Gone),
+    RunRegistryUnavailable(ActorStopped),
 }
 
 /// Why a session may not start in a folder.

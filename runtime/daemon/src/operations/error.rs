@@ -2,7 +2,7 @@
 
 use std::io;
 
-use airlock_actors::supervision::Gone;
+use airlock_actors::supervision::ActorStopped;
 use airlock_actors::{AdmissionError, audit};
 use airlock_base::IoError;
 use tokio::task::JoinError;
@@ -16,7 +16,7 @@ use crate::services::agent_runs::RunError;
 pub enum CallError {
     #[error(transparent)]
     Denied(#[from] Denial),
-    #[error("{}", audit::with_advice(.0))]
+    #[error("{}", audit::describe_write_error(.0))]
     NotRecorded(io::Error),
     #[error("this client now has another owner")]
     OwnerChanged,
@@ -39,7 +39,7 @@ pub enum CallError {
     #[error(transparent)]
     Io(#[from] IoError),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
     #[error(transparent)]
     Panicked(#[from] JoinError),
 }

@@ -1,6 +1,8 @@
 //! What the portal needs besides tool calls: the cards of its dashboard, and attachments to terminals.
 
-use airlock_actors::terminal::{Attachment, Seating, Size};
+use airlock_actors::terminal::Attachment;
+use airlock_actors::terminal::AttachMode;
+use airlock_actors::terminal::Size;
 use airlock_actors::{SessionHandle, unblock};
 use serde_json::{Value, json};
 
@@ -27,10 +29,10 @@ impl CallContext {
     pub async fn attach(
         &self,
         id: &str,
-        mode: Seating,
+        mode: AttachMode,
         size: Size,
     ) -> Result<(SessionHandle, Attachment), CallError> {
-        self.call("terminal_attach", json!({"session": id, "control": mode != Seating::Watch})).await?;
+        self.call("terminal_attach", json!({"session": id, "control": mode != AttachMode::Watch})).await?;
         let sessions = self.services.daemon.sessions().await;
         let session = sessions.into_iter().find(|session| session.info().id.as_str() == id);
         let session = session.ok_or(CallError::SessionEnded)?;
@@ -39,7 +41,7 @@ impl CallContext {
     }
 
     /// Completes when the access policy stops allowing the caller to be attached to `session`.
-    pub async fn attachment_denied(&self, session: &SessionHandle, mode: Seating) -> Denial {
+    pub async fn attachment_denied(&self, session: &SessionHandle, mode: AttachMode) -> Denial {
         loop {
             let next_reload = self.services.access.next_reload();
             match self.check_attachment(session, mode).await {
@@ -49,13 +51,13 @@ impl CallContext {
         }
     }
 
-    async fn check_attachment(&self, session: &SessionHandle, mode: Seating) -> Result<(), Denial> {
+    async fn check_attachment(&self, session: &SessionHandle, mode: AttachMode) -> Result<(), Denial> {
         let permissions = self.permissions()?;
         if permissions.rights.member.is_some() {
             let visible = self.visible_sessions(&permissions).await?;
             find_session(visible, session.info().id.as_str(), &mut CallDetails::default())?;
         }
-        permissions.check_unsandboxed(mode != Seating::Watch && is_unsandboxed(session))
+        permissions.check_unsandboxed(mode != AttachMode::Watch && is_unsandboxed(session))
     }
 }
 

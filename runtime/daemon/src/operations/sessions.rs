@@ -49,7 +49,7 @@ pub fn find_session(
     selector: &str,
     details: &mut CallDetails,
 ) -> Result<SessionHandle, Denial> {
-    let session = session_match::pick(visible, selector).map_err(|error| match error {
+    let session = session_match::find_handle(visible, selector).map_err(|error| match error {
         airlock_control::Error::NoSuchSession(_) => NotFound::Session(selector.to_owned()),
         other => NotFound::AmbiguousSession(other),
     })?;

@@ -6,8 +6,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context, StateDir};
-use airlock_control::start::READY;
-use airlock_sandbox::platform::this_process;
+use airlock_control::spawn::READY;
 use airlock_sandbox::sys::{self, SingleThread};
 
 use super::run::serve;
@@ -43,7 +42,7 @@ fn daemonize() -> io::Result<bool> {
     sys::reset_signals(&[nix::libc::SIGPIPE]);
     // Because the fork follows `setsid`, the daemon is not a session leader and can never gain a controlling terminal.
     rustix::process::setsid()?;
-    this_process::set_name(c"airlock-daemon")?;
+    airlock_sandbox::platform::this_process::set_name(c"airlock-daemon")?;
     single_thread.fork()
 }
 

@@ -5,12 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_actors::audit::LARGEST_FILE;
-use airlock_actors::supervision::{Fault, Reason};
-use airlock_actors::{Config, Daemon, Serve};
+use airlock_actors::audit::MAX_FILE_SIZE;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::Reason;
+use airlock_actors::Config;
+use airlock_actors::Daemon;
+use airlock_actors::ConnectionHandler;
 use airlock_base::state_dir::short_socket_folder;
 use airlock_base::{Context, IoError, StateDir};
-use airlock_sandbox::platform::this_process;
 use rustix::fs::Mode;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -46,7 +48,7 @@ pub fn serve(
         owns_state_dir: Arc::new(move || files.owns_state_dir()),
         short_folder: short_socket_folder(),
         idle_exit,
-        largest_log: state.test_override("test-log-size").map_or(LARGEST_FILE, u64::from),
+        largest_log: state.test_override("test-log-size").map_or(MAX_FILE_SIZE, u64::from),
         newest_landlock: state.newest_landlock(),
     };
     let runtime = build_runtime().context("start the daemon's threads")?;
@@ -65,7 +67,7 @@ pub fn serve(
 
 fn prepare_process() -> Result<(), IoError> {
     // The daemon holds secrets, so it must not dump core or be traced by the user's other processes.
-    this_process::make_untraceable().context("make the daemon untraceable")?;
+    airlock_sandbox::platform::this_process::make_untraceable().context("make the daemon untraceable")?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
     std::env::set_current_dir("/").context("enter /")?;
     airlock_sandbox::process::raise_own_limits().context("raise the daemon's limits")
@@ -84,7 +86,7 @@ fn build_runtime() -> io::Result<Runtime> {
 #[cfg(feature = "faults")]
 fn name_worker_thread() {
     thread_local! {
-        static NAMED: io::Result<()> = this_process::set_name(c"airlock-worker");
+        static NAMED: io::Result<()> = airlock_sandbox::platform::this_process::set_name(c"airlock-worker");
     }
     NAMED.with(|_| ());
 }
@@ -129,10 +131,10 @@ async fn start_actors(
     state: &StateDir,
     policy: LoadedPolicy,
     socket: &ControlSocket,
-) -> Result<Arc<Services>, Fault> {
+) -> Result<Arc<Services>, ActorError> {
     let daemon = Daemon::start(config).await?;
     let services = Arc::new(Services::start(&daemon, state, policy).await?);
-    let serve: Serve = Arc::new({
+    let serve: ConnectionHandler = Arc::new({
         let services = services.clone();
         move |_, client| Box::pin(control_server::serve(services.clone(), client))
     });

@@ -76,7 +76,7 @@ impl DaemonFiles {
         // This is a separate inotify instance, because that of the sandboxes would report every file that is saved in
         // the parent folders.
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let events = Arc::new(airlock_actors::registered(events, Interest::READABLE)?);
+        let events = Arc::new(airlock_actors::register_fd(events, Interest::READABLE)?);
         loop {
             let files = self.clone();
             let instance = events.clone();

@@ -8,7 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::Event;
-use airlock_actors::supervision::{Address, Fault, Gone, Role, Service, Worker};
+use airlock_actors::supervision::Address;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::ActorStopped;
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::Service;
+use airlock_actors::supervision::Worker;
 use airlock_actors::{Daemon, unblock};
 use airlock_base::StateDir;
 use airlock_policy::language::PolicyError;
@@ -31,7 +36,7 @@ pub enum ReloadError {
     #[error("the access policy is in effect, but {0}")]
     NotRecorded(io::Error),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
 }
 
 enum Message {
@@ -61,7 +66,7 @@ impl AccessPolicyHandle {
         state: &StateDir,
         initial: LoadedPolicy,
         gate: &PasskeyGateHandle,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ActorError> {
         let (policy_sender, policy) = watch::channel(initial);
         let (ledger_sender, ledger) = watch::channel(QuotaLedger::default());
         let template = AccessPolicyActor {
@@ -112,7 +117,7 @@ impl AccessPolicyHandle {
         &self,
         rights: &Rights,
         previous: Option<Arc<Slot>>,
-    ) -> Result<Result<Arc<Slot>, QuotaError>, Gone> {
+    ) -> Result<Result<Arc<Slot>, QuotaError>, ActorStopped> {
         let message = |reply| Message::ReserveSlot {
             principal: rights.principal.name.clone(),
             bounds: rights.bounds,
@@ -136,7 +141,7 @@ impl Worker for AccessPolicyActor {
     type Message = Message;
     const ROLE: Role = Role::AccessPolicy;
 
-    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), Fault> {
+    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), ActorError> {
         match message {
             Message::Reload(reply) => {
                 reply.send(self.reload().await).ok();

@@ -22,7 +22,7 @@ mod tests;
 pub mod uplink;
 
 use airlock_actors::Daemon;
-use airlock_actors::supervision::Fault;
+use airlock_actors::supervision::ActorError;
 use airlock_base::StateDir;
 
 use self::access_policy::{AccessPolicyHandle, LoadedPolicy};
@@ -44,7 +44,7 @@ pub struct Services {
 
 impl Services {
     /// Starts the actors under the daemon's root. `policy` is the access policy as it was read at startup.
-    pub async fn start(daemon: &Daemon, state: &StateDir, policy: LoadedPolicy) -> Result<Self, Fault> {
+    pub async fn start(daemon: &Daemon, state: &StateDir, policy: LoadedPolicy) -> Result<Self, ActorError> {
         let gate = PasskeyGateHandle::start(daemon, state).await?;
         Ok(Self {
             daemon: daemon.clone(),

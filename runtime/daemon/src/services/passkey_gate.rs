@@ -8,7 +8,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_actors::supervision::{Address, Fault, Gone, Role, Service, Worker};
+use airlock_actors::supervision::Address;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::ActorStopped;
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::Service;
+use airlock_actors::supervision::Worker;
 use airlock_actors::{Daemon, unblock};
 use airlock_base::StateDir;
 use airlock_remote::passkeys::Passkeys;
@@ -47,7 +52,7 @@ pub enum GateError {
     #[error(transparent)]
     Unreadable(Arc<airlock_remote::Error>),
     #[error(transparent)]
-    Unavailable(Arc<Gone>),
+    Unavailable(Arc<ActorStopped>),
 }
 
 type LoadedPasskeys = Result<Arc<Passkeys>, GateError>;
@@ -74,7 +79,7 @@ pub struct PasskeyGateHandle {
 }
 
 impl PasskeyGateHandle {
-    pub(super) async fn start(daemon: &Daemon, state: &StateDir) -> Result<Self, Fault> {
+    pub(super) async fn start(daemon: &Daemon, state: &StateDir) -> Result<Self, ActorError> {
         let initial = GateState { passkeys: Err(GateError::NotLoaded), sign_ins: HashMap::new() };
         let (sender, gate) = watch::channel(initial);
         let state = state.clone();
@@ -103,15 +108,15 @@ impl PasskeyGateHandle {
         }
     }
 
-    pub async fn sign_in(&self, peer: &PeerIdentity, sign_in: &SignIn) -> Result<(), Gone> {
+    pub async fn sign_in(&self, peer: &PeerIdentity, sign_in: &SignIn) -> Result<(), ActorStopped> {
         self.actor.ask(|reply| Message::SignIn(peer.clone(), sign_in.clone(), reply)).await
     }
 
-    pub async fn sign_out(&self, peer: &PeerIdentity) -> Result<(), Gone> {
+    pub async fn sign_out(&self, peer: &PeerIdentity) -> Result<(), ActorStopped> {
         self.actor.ask(|reply| Message::SignOut(peer.clone(), reply)).await
     }
 
-    pub(super) async fn expire_sign_ins(&self, ttl: Duration) -> Result<(), Gone> {
+    pub(super) async fn expire_sign_ins(&self, ttl: Duration) -> Result<(), ActorStopped> {
         self.actor.ask(|reply| Message::Expire(ttl, reply)).await
     }
 
@@ -138,7 +143,7 @@ impl Worker for PasskeyGate {
     type Message = Message;
     const ROLE: Role = Role::PasskeyGate;
 
-    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), Fault> {
+    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), ActorError> {
         match message {
             Message::Reload(reply) => {
                 let passkeys = self.read_passkeys().await;

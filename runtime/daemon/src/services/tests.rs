@@ -9,8 +9,9 @@ use airlock_actors::supervision::{Reason, Role, TreeView};
 use airlock_actors::{Config, Daemon, HELPER_ARGUMENT, Principal};
 use airlock_base::{AbsPath, StateDir};
 use airlock_control::caller::Caller;
-use airlock_control::uplink::Brief;
-use airlock_remote::passkeys::{Choice, Passkeys};
+use airlock_control::uplink::UplinkConfig;
+use airlock_remote::passkeys::PasskeySelector;
+use airlock_remote::passkeys::Passkeys;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
@@ -211,7 +212,7 @@ mod passkey_gate {
         assert!(!admits_ann(&test));
 
         sign_in_ann(&test).await;
-        Passkeys::change(state, |passkeys| passkeys.revoke(&Choice::All)).unwrap();
+        Passkeys::change(state, |passkeys| passkeys.revoke(&PasskeySelector::All)).unwrap();
         gate.reload().await.unwrap();
         assert!(!admits_ann(&test));
         test.stop().await;
@@ -252,7 +253,7 @@ mod uplink {
         test.write("uplink", &format!("#!/bin/sh\necho $$ >>'{}/pids'\nexec /bin/cat\n", state.path));
         std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o700)).unwrap();
         let caller = Caller::this_process(state, None, false).unwrap();
-        let config = Brief { program, state: state.path.clone(), caller };
+        let config = UplinkConfig { program, state: state.path.clone(), caller };
         test.services
             .uplink
             .set_target(Some(UplinkTarget { roost_url: ROOST.into(), config }))

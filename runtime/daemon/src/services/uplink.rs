@@ -8,9 +8,19 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_actors::supervision::{self, Address, Fault, Gone, Node, Reason, Role, Service, Worker};
+use airlock_actors::supervision;
+use airlock_actors::supervision::Address;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::ActorStopped;
+use airlock_actors::supervision::Node;
+use airlock_actors::supervision::Reason;
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::Service;
+use airlock_actors::supervision::Worker;
 use airlock_actors::{Channel, Daemon, unblock};
-use airlock_control::uplink::{ARGUMENT, Brief, Standing};
+use airlock_control::uplink::UPLINK_ARGUMENT;
+use airlock_control::uplink::UplinkConfig;
+use airlock_control::uplink::UplinkStatus;
 use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 
@@ -21,15 +31,15 @@ const RESTART_DELAY: Duration = Duration::from_secs(5);
 pub struct UplinkTarget {
     /// The label of the `Uplink` actor in `daemon status`.
     pub roost_url: String,
-    pub config: Brief,
+    pub config: UplinkConfig,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum UplinkError {
     #[error("cannot start the uplink: {0}")]
-    Start(Fault),
+    Start(ActorError),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
 }
 
 #[derive(Default)]
@@ -39,14 +49,14 @@ struct UplinkState {
     /// The `Uplink` actor. It outlives a supervisor that fails, so the next supervisor needs this field to stop it.
     node: Option<Arc<Node>>,
     /// The state of the connection, for `wing status`.
-    status: Option<Standing>,
+    status: Option<UplinkStatus>,
 }
 
 enum SupervisorMessage {
     /// Stop the running uplink, and start a new one if there is a target.
     SetTarget(Option<Arc<UplinkTarget>>, oneshot::Sender<Result<(), UplinkError>>),
     /// The process has reported the state of its connection.
-    SetStatus(Standing, oneshot::Sender<()>),
+    SetStatus(UplinkStatus, oneshot::Sender<()>),
     /// The process of this `Uplink` actor has exited, or could not be started.
     ProcessEnded(Address<SpawnProcess>, io::Result<ExitStatus>),
 }
@@ -58,7 +68,7 @@ pub struct UplinkHandle {
 }
 
 impl UplinkHandle {
-    pub(super) async fn start(daemon: &Daemon) -> Result<Self, Fault> {
+    pub(super) async fn start(daemon: &Daemon) -> Result<Self, ActorError> {
         let (sender, state) = watch::channel(UplinkState::default());
         let supervisor =
             daemon.start_service(move |_| Ok(UplinkSupervisor { state: sender.clone() })).await?;
@@ -71,12 +81,12 @@ impl UplinkHandle {
         self.supervisor.ask(|reply| SupervisorMessage::SetTarget(target.clone(), reply)).await?
     }
 
-    pub async fn set_status(&self, status: Standing) -> Result<(), Gone> {
+    pub async fn set_status(&self, status: UplinkStatus) -> Result<(), ActorStopped> {
         self.supervisor.ask(|reply| SupervisorMessage::SetStatus(status.clone(), reply)).await
     }
 
     /// The state of the connection, or `None` if there is no uplink.
-    pub fn status(&self) -> Option<Standing> {
+    pub fn status(&self) -> Option<UplinkStatus> {
         self.state.borrow().status.clone()
     }
 }
@@ -90,7 +100,7 @@ impl Worker for UplinkSupervisor {
     const ROLE: Role = Role::UplinkSupervisor;
 
     /// After a restart, replaces the uplink that the failed supervisor left running.
-    async fn begin(&mut self, me: &Address<SupervisorMessage>) -> Result<(), Fault> {
+    async fn begin(&mut self, me: &Address<SupervisorMessage>) -> Result<(), ActorError> {
         self.replace_uplink(me).await
     }
 
@@ -98,7 +108,7 @@ impl Worker for UplinkSupervisor {
         &mut self,
         me: &Address<SupervisorMessage>,
         message: SupervisorMessage,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ActorError> {
         match message {
             SupervisorMessage::SetTarget(target, reply) => {
                 self.state.send_modify(|state| state.target = target);
@@ -128,7 +138,7 @@ impl Worker for UplinkSupervisor {
 
 impl UplinkSupervisor {
     /// Stops the `Uplink` actor, and starts one for the current target. The two never run at the same time.
-    async fn replace_uplink(&self, me: &Address<SupervisorMessage>) -> Result<(), Fault> {
+    async fn replace_uplink(&self, me: &Address<SupervisorMessage>) -> Result<(), ActorError> {
         let old_node = self.state.borrow().node.clone();
         if let Some(old_node) = old_node {
             old_node.stop(Reason::DaemonStopped);
@@ -165,8 +175,8 @@ impl UplinkSupervisor {
     }
 }
 
-fn disconnected(error: Option<String>) -> Standing {
-    Standing { connected: false, error, hosted_relay: None }
+fn disconnected(error: Option<String>) -> UplinkStatus {
+    UplinkStatus { connected: false, error, hosted_relay: None }
 }
 
 /// Makes an `Uplink` actor start its process. The supervisor sends this only while no process is running.
@@ -182,7 +192,7 @@ impl Worker for Uplink {
     type Message = SpawnProcess;
     const ROLE: Role = Role::Uplink;
 
-    async fn handle(&mut self, me: &Address<SpawnProcess>, _: SpawnProcess) -> Result<(), Fault> {
+    async fn handle(&mut self, me: &Address<SpawnProcess>, _: SpawnProcess) -> Result<(), ActorError> {
         let target = self.target.clone();
         let supervisor = self.supervisor.clone();
         let uplink = me.clone();
@@ -197,11 +207,11 @@ impl Worker for Uplink {
 }
 
 /// Runs the process until it exits. When `owner` stops, the process is killed and reaped.
-async fn run_process(config: &Brief, owner: &Node) -> io::Result<ExitStatus> {
+async fn run_process(config: &UplinkConfig, owner: &Node) -> io::Result<ExitStatus> {
     // The process reads its config from this socket, and exits when the socket closes.
     let (mut socket, child_socket) = Channel::pair()?;
     let mut command = Command::new(&*config.program);
-    command.arg(ARGUMENT).env_clear().stdin(child_socket).stdout(Stdio::null()).kill_on_drop(true);
+    command.arg(UPLINK_ARGUMENT).env_clear().stdin(child_socket).stdout(Stdio::null()).kill_on_drop(true);
     // Spawning blocks until the program's file has been read.
     let mut child = unblock(move || command.spawn()).await?;
     socket.sender.send(config, &[]).await?;

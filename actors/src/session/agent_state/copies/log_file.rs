@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 
 use airlock_base::AbsPath;
-use airlock_policy::spec::LARGEST_COPY;
-use airlock_sandbox::open_exact_for;
+use airlock_policy::spec::MAX_COPY_BYTES;
+use airlock_sandbox::open_regular_no_symlinks_with;
 use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 
@@ -60,7 +60,7 @@ impl LogFile {
             return Ok(false);
         }
         let _lock = locks::lock_sibling(&self.target)?;
-        let target = open_exact_for(&self.target, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+        let target = open_regular_no_symlinks_with(&self.target, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
         // Codex takes this lock to append to its history and to shorten it.
         locks::lock_file(&target)?;
         if self.save_marker.exists() {
@@ -113,8 +113,8 @@ fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>
             size += (line.len() + size_of::<Vec<u8>>()) as u64;
             added.push(line);
         }
-        if size > LARGEST_COPY {
-            return Err(too_large(format_args!("the session added over {} MiB", LARGEST_COPY >> 20)));
+        if size > MAX_COPY_BYTES {
+            return Err(too_large(format_args!("the session added over {} MiB", MAX_COPY_BYTES >> 20)));
         }
     }
     if matches!(&added[..], [only] if only.len() < next_base_line.len() && next_base_line.starts_with(only)) {
@@ -175,10 +175,10 @@ impl Iterator for Lines {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut line = Vec::new();
-        match self.0.as_mut()?.take(LARGEST_COPY).read_until(b'\n', &mut line) {
+        match self.0.as_mut()?.take(MAX_COPY_BYTES).read_until(b'\n', &mut line) {
             Ok(0) => None,
-            Ok(size) if size as u64 == LARGEST_COPY => {
-                Some(Err(too_large(format_args!("a line is over {} MiB", LARGEST_COPY >> 20))))
+            Ok(size) if size as u64 == MAX_COPY_BYTES => {
+                Some(Err(too_large(format_args!("a line is over {} MiB", MAX_COPY_BYTES >> 20))))
             }
             Ok(_) => {
                 line.pop_if(|last| *last == b'\n');

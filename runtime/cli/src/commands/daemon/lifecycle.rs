@@ -3,9 +3,9 @@
 use airlock_base::StateDir;
 use airlock_base::output::print_notice;
 use airlock_control::client::{Client, stop_daemon};
-use airlock_daemon::access::Access;
-use airlock_daemon::process::service;
-use airlock_daemon::wing;
+use airlock_daemon::access::AccessPolicy;
+use airlock_daemon::process::system_service;
+use airlock_daemon::wing_client;
 use clap::{Args, Subcommand};
 
 use super::logs::LogsArgs;
@@ -54,8 +54,8 @@ impl DaemonCommand {
             Self::Restart(args) => start_in_background(&state, Some(args)),
             Self::Status(args) => args.run(&state),
             Self::Logs(args) => args.run(&state),
-            Self::Install => Ok(service::install(&state)?),
-            Self::Uninstall => Ok(service::uninstall(&state)?),
+            Self::Install => Ok(system_service::install(&state)?),
+            Self::Uninstall => Ok(system_service::uninstall(&state)?),
             #[cfg(feature = "faults")]
             Self::Panic { role, session } => inject_panic(&state, role, session),
         }
@@ -82,13 +82,13 @@ impl StopArgs {
 /// Starts the daemon, and the uplink if this machine is enrolled. With `stop_first`, it replaces a running daemon.
 fn start_in_background(state: &StateDir, stop_first: Option<StopArgs>) -> Result<(), Error> {
     // The config is validated first, so that an error in it leaves the old daemon running.
-    let uplink_config = wing::brief(state, &Access::read(state)?)?;
+    let uplink_config = wing_client::uplink_config(state, &AccessPolicy::read(state)?)?;
     if let Some(StopArgs { force }) = stop_first {
         stop_daemon(state, force)?;
     }
-    wing::start_daemon(state)?;
+    wing_client::start_daemon(state)?;
     if uplink_config.is_some() {
-        wing::dial(state, uplink_config)?;
+        wing_client::reload_with_uplink(state, uplink_config)?;
     }
     Ok(())
 }
@@ -97,10 +97,10 @@ fn run_in_foreground(state: StateDir) -> Result<(), Error> {
     if Client::connect(&state)?.is_some() {
         return Err(airlock_daemon::Error::AlreadyRunning(state.path).into());
     }
-    let uplink_config = wing::brief(&state, &Access::read(&state)?)?;
+    let uplink_config = wing_client::uplink_config(&state, &AccessPolicy::read(&state)?)?;
     let on_listening = || {
         print_notice(format_args!("listening on {}", state.socket()));
-        if uplink_config.is_some() { wing::dial(&state, uplink_config) } else { Ok(()) }
+        if uplink_config.is_some() { wing_client::reload_with_uplink(&state, uplink_config) } else { Ok(()) }
     };
     Ok(airlock_daemon::process::serve(&state, None, on_listening)?)
 }
@@ -108,9 +108,10 @@ fn run_in_foreground(state: StateDir) -> Result<(), Error> {
 #[cfg(feature = "faults")]
 fn inject_panic(state: &StateDir, role: String, session: Option<String>) -> Result<(), Error> {
     use airlock_base::Context;
-    use airlock_control::protocol::{Request, is_done};
+    use airlock_control::protocol::Request;
+    use airlock_control::protocol::expect_done;
 
     let role = serde_json::from_value(role.into()).context("read the role")?;
     let daemon = Client::connect(state)?.ok_or(Error::NoDaemon)?;
-    Ok(daemon.ask(&Request::Panic { role, session }, is_done)?)
+    Ok(daemon.ask(&Request::Panic { role, session }, expect_done)?)
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use airlock_base::IoError;
 use airlock_base::output::{Colour, print_coloured};
 use airlock_daemon::audit_log::Record;
-use airlock_daemon::audit_log::words::{details, text};
+use airlock_daemon::audit_log::details;
+use airlock_daemon::audit_log::field_text;
 use serde_json::Value;
 
 /// The classes of audit event that the output treats differently.
@@ -24,7 +25,7 @@ enum EventClass {
 
 impl EventClass {
     fn of(record: &Record) -> Self {
-        match text(record, "event") {
+        match field_text(record, "event") {
             "session.start" => Self::SessionStart,
             "session.rename" => Self::SessionRename,
             "session.end" => Self::SessionEnd,
@@ -62,7 +63,7 @@ impl SessionNames {
     ///
     /// This must be called for every record in order, including the records that are not printed.
     pub fn update(&mut self, record: &Record) -> String {
-        let id = text(record, "session");
+        let id = field_text(record, "session");
         let class = EventClass::of(record);
         if matches!(class, EventClass::SessionStart | EventClass::SessionRename)
             && let Some(name) = record.get("name").and_then(Value::as_str)
@@ -79,9 +80,9 @@ pub fn print_record(record: &Record, session_label: &str) -> Result<(), IoError>
     let class = EventClass::of(record);
     let hint = if class == EventClass::AwaitingDecision { decision_hint(record) } else { None };
     print_coloured(&[
-        (Colour::Dim, format!("{} ", format_time(text(record, "time")))),
+        (Colour::Dim, format!("{} ", format_time(field_text(record, "time")))),
         (Colour::Plain, format!("{session_label:12} ")),
-        (class.colour(), format!("{:14} ", text(record, "event"))),
+        (class.colour(), format!("{:14} ", field_text(record, "event"))),
         (Colour::Plain, details(record, &hint.unwrap_or_default())),
     ])
 }
@@ -96,9 +97,9 @@ fn format_time(timestamp: &str) -> String {
 
 /// The command that decides a waiting connection. A record that summarises several connections has no hint.
 fn decision_hint(record: &Record) -> Option<String> {
-    if text(record, "reason") == "various" {
+    if field_text(record, "reason") == "various" {
         return None;
     }
     let host = record.get("host")?.as_str()?;
-    Some(format!(" for `airlock session allow {} {host}`, or `deny`", text(record, "session")))
+    Some(format!(" for `airlock session allow {} {host}`, or `deny`", field_text(record, "session")))
 }

@@ -3,12 +3,14 @@
 use std::ffi::{OsStr, OsString};
 
 use airlock_base::output::{print_json, print_notice};
-use airlock_policy::blueprint::Blueprint;
+use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::language::{Layers, PolicyError, PolicyFlags};
 use airlock_policy::profile::Profiles;
-use airlock_policy::setting::Setting;
-use airlock_policy::summary::{Boundary, Summary};
-use airlock_policy::trust::{self, Standing};
+use airlock_policy::context::LaunchContext;
+use airlock_policy::summary::BackendReport;
+use airlock_policy::summary::Summary;
+use airlock_policy::trust;
+use airlock_policy::trust::TrustStatus;
 use clap::Args;
 
 use crate::error::Error;
@@ -34,16 +36,16 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = Setting::of_this_process()?;
+        let mut setting = LaunchContext::of_this_process()?;
         let mut layers = Layers::read(&mut setting, &self.policy)?;
         let profiles = Profiles::read(&setting)?;
-        let approval = trust::weigh(&mut layers, &setting, &profiles)?;
+        let approval = trust::check(&mut layers, &setting, &profiles)?;
         let policy = layers.merged()?;
         let profile = match &self.agent {
             Some(agent) => Some(profiles.require(agent, "explain", &setting)?),
             None => profiles.select(self.policy.profile.as_deref(), None, &setting)?,
         };
-        let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
+        let blueprint = ResolvedPolicy::new(&policy, &setting, &profiles, profile)?;
 
         if let Some(path) = &self.path {
             self.explain_path(&blueprint, path)?;
@@ -55,7 +57,7 @@ impl ExplainArgs {
             if self.json { print_json(&summary)? } else { print_summary(&summary)? }
         }
 
-        if approval == Standing::Pending {
+        if approval == TrustStatus::Pending {
             print_notice(
                 "the project's policy is not approved yet, so `airlock run` would ask first; \
                  `airlock trust` approves it",
@@ -67,7 +69,7 @@ impl ExplainArgs {
         Ok(())
     }
 
-    fn explain_path(&self, blueprint: &Blueprint<'_>, path: &OsStr) -> Result<(), Error> {
+    fn explain_path(&self, blueprint: &ResolvedPolicy<'_>, path: &OsStr) -> Result<(), Error> {
         let setting = blueprint.setting;
         let path = setting
             .path(path.as_ref(), &setting.cwd)
@@ -80,7 +82,7 @@ impl ExplainArgs {
             explanation.print()?;
         }
 
-        let boundary = Boundary::new(blueprint, &plan)?;
+        let boundary = BackendReport::new(blueprint, &plan)?;
         if blueprint.is_unsandboxed() {
             print_notice("that is what the policy specifies, but with no sandbox nothing enforces it");
         } else if !boundary.gaps.is_empty() {

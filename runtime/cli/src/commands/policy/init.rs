@@ -1,13 +1,13 @@
 //! `airlock init`.
 
 use airlock_base::output::{print, print_notice};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 
 use crate::error::Error;
 
 /// Writes a policy but does not approve it, because its hosts come from files that a session may have written.
 pub fn init() -> Result<(), Error> {
-    let setting = Setting::of_this_process()?;
+    let setting = LaunchContext::of_this_process()?;
     let path = crate::init::write_policy(&setting)?;
     print(format_args!("wrote {}", setting.name_of(&path)))?;
     print_notice("read it, then approve it with `airlock trust`");

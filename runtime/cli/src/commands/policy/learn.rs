@@ -6,7 +6,7 @@ use airlock_base::output::print_notice;
 use airlock_control::session_match;
 use airlock_daemon::audit_log;
 use airlock_policy::language::{self, FILE_NAMES, Layers, PolicyFlags};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_proxy::{Host, HostPattern};
 use clap::Args;
 
@@ -24,7 +24,7 @@ pub struct LearnArgs {
 
 impl LearnArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = Setting::of_this_process()?;
+        let mut setting = LaunchContext::of_this_process()?;
         let sessions = audit_log::sessions(&setting.state)?;
         let session = match &self.session {
             Some(session) => session_match::find(&sessions, session)?,
@@ -61,7 +61,7 @@ impl LearnArgs {
 }
 
 /// Does not approve the changed policy, because the agent chose these hosts.
-fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, setting: &mut Setting) -> Result<(), Error> {
+fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, setting: &mut LaunchContext) -> Result<(), Error> {
     let project = Layers::read(setting, &PolicyFlags::default())?.project;
     let project = project.as_ref();
     let path = project.map_or_else(|| setting.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
@@ -72,11 +72,11 @@ fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, setting: &mut Setting) -> Re
     let mut contents = old_contents.unwrap_or_default().to_vec();
     for host in hosts {
         if !listed_domains.iter().any(|domain| domain.value.covers(host)) {
-            contents = language::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
+            contents = airlock_policy::edit::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
         }
     }
     if contents != old_contents.unwrap_or_default() {
-        language::save(&path, &contents, old_contents.is_some())?;
+        airlock_policy::edit::save(&path, &contents, old_contents.is_some())?;
         print_notice(format_args!(
             "added the hosts to {name}; read it, then approve it with `airlock trust`"
         ));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use airlock_base::output::print;
 use airlock_base::{IoError, StateDir};
 use airlock_daemon::audit_log::{Reader, Record};
-use airlock_policy::language::can_list;
+use airlock_policy::language::is_valid_domain;
 use airlock_proxy::{Host, HostPattern};
 use serde::Deserialize;
 use serde_json::Value;
@@ -135,7 +135,7 @@ fn note_instead_of_line(record: &Record, reason: RefusalReason, host: &Host) -> 
         RefusalReason::NotListed if !HostPattern::Any.covers(host) => {
             Some(format!("{host} is a private address; to allow it, list it yourself"))
         }
-        RefusalReason::NotListed if !can_list(host) => {
+        RefusalReason::NotListed if !is_valid_domain(host) => {
             Some(format!("{host} is a keyword in policies, and cannot be listed as a host"))
         }
         _ => None,

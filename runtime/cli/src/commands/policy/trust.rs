@@ -3,7 +3,7 @@
 use airlock_base::output::{print, print_notice};
 use airlock_policy::language::{Layers, PolicyFlags};
 use airlock_policy::profile::Profiles;
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::trust::{self, Review};
 use clap::Args;
 
@@ -25,7 +25,7 @@ pub struct TrustArgs {
 
 impl TrustArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = Setting::of_this_process()?;
+        let mut setting = LaunchContext::of_this_process()?;
         if self.revoke {
             return revoke_approval(&setting);
         }
@@ -53,7 +53,7 @@ impl TrustArgs {
     }
 }
 
-fn revoke_approval(setting: &Setting) -> Result<(), Error> {
+fn revoke_approval(setting: &LaunchContext) -> Result<(), Error> {
     match trust::revoke(setting)? {
         Some(directory) => print(format_args!("withdrew the approval for {directory}"))?,
         None => print_notice("there is no approval to withdraw here"),

@@ -36,7 +36,7 @@ pub enum RoostCommand {
 
 /// Replaces this process with `airlock-roost`, and so returns only on failure. `args` excludes the program's name.
 pub fn exec_roost_program(args: &[OsString]) -> Result<(), Error> {
-    let program = airlock_control::uplink::program()?;
+    let program = airlock_control::uplink::roost_program()?;
     let error = Command::new(&*program).arg0("airlock").args(args).exec();
     Ok(Err(error).context(format_args!("run {program}"))?)
 }

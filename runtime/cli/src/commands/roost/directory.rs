@@ -1,7 +1,7 @@
 //! The arguments of `airlock wing enroll`, `unenroll`, `list` and `pin`.
 
 use airlock_control::label::parse_label;
-use airlock_remote::fingerprint::parse_fingerprint;
+use airlock_remote::channel::parse_fingerprint;
 use clap::Subcommand;
 
 use crate::commands::help::examples;

@@ -1,10 +1,11 @@
 //! `airlock attach`.
 
-use airlock_actors::terminal::Seating;
+use airlock_actors::terminal::AttachMode;
 use airlock_base::output::print_notice;
 use airlock_control::client::Client;
-use airlock_policy::language::{Layers, value_of};
-use airlock_policy::setting::Setting;
+use airlock_policy::language::Layers;
+use airlock_policy::language::value_or_default;
+use airlock_policy::context::LaunchContext;
 use clap::Args;
 
 use super::lookup::find_logged_session;
@@ -34,14 +35,14 @@ impl AttachArgs {
 
     /// Returns the exit status, which is the session's own if the session ends while this terminal is attached.
     pub fn run(self) -> Result<u8, Error> {
-        let setting = Setting::of_this_process()?;
-        let detach_key = value_of(&Layers::read_users(&setting)?.policy.detach_key);
+        let setting = LaunchContext::of_this_process()?;
+        let detach_key = value_or_default(&Layers::read_users(&setting)?.policy.detach_key);
         let role = if self.read_only {
-            Seating::Watch
+            AttachMode::Watch
         } else if self.takeover {
-            Seating::TakeOver
+            AttachMode::TakeOver
         } else {
-            Seating::Control
+            AttachMode::Control
         };
         if let Some(daemon) = Client::connect(&setting.state)?
             && let Some(outcome) = launcher::attach(daemon, &self.session, role, detach_key)?

@@ -2,8 +2,8 @@
 
 use airlock_base::output::print_notice;
 use airlock_base::state_dir::{digest_name, write_private};
-use airlock_policy::blueprint::Blueprint;
-use airlock_policy::summary::Boundary;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::summary::BackendReport;
 use airlock_sandbox::GapKind;
 
 use crate::error::Error;
@@ -13,7 +13,7 @@ const MAX_LISTED_FILES: usize = 5;
 const MARKER_DIR: &str = "told";
 
 /// Prints the notice, unless it has already been printed for this workspace.
-pub fn print_once(blueprint: &Blueprint<'_>) -> Result<(), Error> {
+pub fn print_once(blueprint: &ResolvedPolicy<'_>) -> Result<(), Error> {
     let setting = blueprint.setting;
     let marker = setting.state.path.join(MARKER_DIR).join(digest_name(&setting.workspace));
     if marker.exists() {
@@ -24,7 +24,7 @@ pub fn print_once(blueprint: &Blueprint<'_>) -> Result<(), Error> {
         plan.view.hidden_beneath(&setting.workspace).map(|path| setting.name_of(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
     // If the backend cannot hide some files, the list of gaps describes the situation more accurately.
-    if Boundary::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
+    if BackendReport::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
         return Ok(());
     }
     let list = if hidden.len() > MAX_LISTED_FILES {

@@ -4,10 +4,17 @@ use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_base::paths::real_path;
 use airlock_control::client::Client;
-use airlock_control::protocol::{Reply, Request, is_done};
-use airlock_policy::language::{self, Chain, FILE_NAMES, Project, parse_domain, with_domain};
+use airlock_control::protocol::Reply;
+use airlock_control::protocol::Request;
+use airlock_control::protocol::expect_done;
+use airlock_policy::language;
+use airlock_policy::language::LoadedPolicy;
+use airlock_policy::language::FILE_NAMES;
+use airlock_policy::language::ProjectPolicy;
+use airlock_policy::language::parse_domain;
+use airlock_policy::edit::with_domain;
 use airlock_policy::profile::Profiles;
-use airlock_policy::reload::Origin;
+use airlock_policy::reload::ReloadState;
 use airlock_policy::trust::{self, Review};
 use airlock_proxy::HostPattern;
 use airlock_sandbox::Layer;
@@ -33,7 +40,7 @@ impl AllowArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let (id, origin) = fetch_origin(state, &self.session)?;
         let request = Request::Decide { session: id.clone(), host: self.host.clone(), is_allowed: true };
-        connect(state, &id)?.ask(&request, is_done)?;
+        connect(state, &id)?.ask(&request, expect_done)?;
         print(format_args!("allowed {} in {id}", self.host))?;
         if self.save {
             add_host_to_policy_file(&origin, &self.host)?;
@@ -54,7 +61,7 @@ impl DenyArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self { session, host } = self;
         let request = Request::Decide { session: session.clone(), host: host.clone(), is_allowed: false };
-        connect(state, &session)?.ask(&request, is_done)?;
+        connect(state, &session)?.ask(&request, expect_done)?;
         Ok(print(format_args!("denied {host} in {session}"))?)
     }
 }
@@ -74,9 +81,9 @@ impl ReloadArgs {
 }
 
 /// Reads the policy files again and sends the result to the daemon. Lists the changes that cannot be applied.
-fn reload(state: &StateDir, id: &str, origin: Origin) -> Result<(), Error> {
+fn reload(state: &StateDir, id: &str, origin: ReloadState) -> Result<(), Error> {
     let (update, unapplied_changes) = origin.reload()?;
-    connect(state, id)?.ask(&Request::Reload(id.to_owned(), Box::new(update)), is_done)?;
+    connect(state, id)?.ask(&Request::Reload(id.to_owned(), Box::new(update)), expect_done)?;
     for change in unapplied_changes {
         print_notice(format_args!("this needs a restart of the session: {change}"));
     }
@@ -89,19 +96,19 @@ fn connect(state: &StateDir, session: &str) -> Result<Client, airlock_control::E
 }
 
 /// Returns the session's full id, and the flags and environment that it was started with.
-fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, Origin), Error> {
+fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState), Error> {
     let request = Request::Origin(session.to_owned());
     let (id, encoded) = connect(state, session)?.ask(&request, |reply| match reply {
         Reply::Origin(id, encoded) => Some((id, encoded)),
         _ => None,
     })?;
-    Ok((id.to_string(), Origin::decode(&encoded)?))
+    Ok((id.to_string(), ReloadState::decode(&encoded)?))
 }
 
 /// Adds `host` to the session's policy file, and approves the new contents.
 ///
 /// The old contents must already be approved. Otherwise this would also approve whatever a session had written there.
-fn add_host_to_policy_file(origin: &Origin, host: &HostPattern) -> Result<(), Error> {
+fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(), Error> {
     let (setting, mut layers) = origin.layers()?;
     let profiles = Profiles::read(&setting)?;
     trust::require(&mut layers, &setting, &profiles)?;
@@ -128,20 +135,20 @@ fn add_host_to_policy_file(origin: &Origin, host: &HostPattern) -> Result<(), Er
     let old_files = existing.map_or(&[][..], |project| &project.chain.files);
     let old_contents = old_files.first().map_or(&[][..], |(_, contents)| contents);
     let new_contents = with_domain(&path.to_string(), old_contents, host)?;
-    let chain = Chain::parse(&path, new_contents.clone(), Layer::Project, &setting)?;
+    let chain = LoadedPolicy::parse(&path, new_contents.clone(), Layer::Project, &setting)?;
     let base_files_changed =
         chain.files.get(1..).unwrap_or_default() != old_files.get(1..).unwrap_or_default();
     if base_files_changed {
         return Err(unapproved());
     }
 
-    let updated = Project { path: path.clone(), chain, shadows: None };
+    let updated = ProjectPolicy { path: path.clone(), chain, shadows: None };
     let review = Review::new(&updated, &layers, &setting, &profiles)?;
     if is_from_policy_flag {
         // A file that the user names with `--policy` needs no approval, and may be a symlink.
-        language::save(&real_path(&path)?, &new_contents, existing.is_some())?;
+        airlock_policy::edit::save(&real_path(&path)?, &new_contents, existing.is_some())?;
     } else {
-        language::save(&path, &new_contents, existing.is_some())?;
+        airlock_policy::edit::save(&path, &new_contents, existing.is_some())?;
         review.approve()?;
     }
     Ok(print(format_args!("saved it in {path}"))?)

@@ -7,13 +7,20 @@ use airlock_actors::status;
 use airlock_base::Context;
 use airlock_base::output::print_notice;
 use airlock_base::paths::current_dir;
-use airlock_control::client::Knock;
-use airlock_control::order::Order;
-use airlock_policy::blueprint::Blueprint;
-use airlock_policy::language::{Layers, Policy, PolicyError, PolicyFlags, parse_duration, value_of};
+use airlock_control::client::PendingConnection;
+use airlock_control::launch::LaunchRequest;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::language::Layers;
+use airlock_policy::language::Policy;
+use airlock_policy::language::PolicyError;
+use airlock_policy::language::PolicyFlags;
+use airlock_policy::language::parse_duration;
+use airlock_policy::language::value_or_default;
 use airlock_policy::profile::{Layout, Profiles};
-use airlock_policy::setting::{Process, Setting};
-use airlock_policy::spec::{SessionName, Tie};
+use airlock_policy::context::LauncherProcess;
+use airlock_policy::context::LaunchContext;
+use airlock_policy::spec::SessionName;
+use airlock_policy::spec::SessionLifetime;
 use airlock_policy::trust;
 use clap::Args;
 
@@ -61,9 +68,9 @@ impl RunArgs {
     /// Returns the exit status.
     pub fn run(self) -> Result<u8, Error> {
         let lifetime = self.session_lifetime();
-        let mut setting = Setting::of_this_process()?;
+        let mut setting = LaunchContext::of_this_process()?;
         // Connecting first lets the daemon wake up while this process reads the policy.
-        let pending_connection = Knock::at(&setting.state);
+        let pending_connection = PendingConnection::at(&setting.state);
         if let Some(directory) = &self.cwd {
             setting = change_directory(setting, directory)?;
         }
@@ -82,33 +89,33 @@ impl RunArgs {
         };
         let program = argv.first().map(AsRef::as_ref);
         let profile = profiles.select(self.policy.profile.as_deref(), program, &setting)?;
-        let blueprint = Blueprint::new(&policy, &setting, &profiles, profile)?;
-        let mut order = Order::new(&blueprint, &self.policy, argv, Process::this()?, lifetime)?;
+        let blueprint = ResolvedPolicy::new(&policy, &setting, &profiles, profile)?;
+        let mut order = LaunchRequest::new(&blueprint, &self.policy, argv, LauncherProcess::this()?, lifetime)?;
         order.spec.name = self.name;
         order.spec.sandbox.timeout = self.timeout;
 
         let launcher = Launcher {
             state: &setting.state,
             pending_connection,
-            detach_key: value_of(&policy.detach_key),
+            detach_key: value_or_default(&policy.detach_key),
             daemon_idle_timeout: daemon_idle_timeout()?,
         };
         launch_and_report(launcher, order, &blueprint)
     }
 
-    fn session_lifetime(&self) -> Tie {
+    fn session_lifetime(&self) -> SessionLifetime {
         if self.detach {
-            Tie::Detached
+            SessionLifetime::Detached
         } else if self.keep {
-            Tie::Kept
+            SessionLifetime::Kept
         } else {
-            Tie::Launcher
+            SessionLifetime::Launcher
         }
     }
 }
 
 /// Runs the session, and prints the notices before it and the exit report after it. Returns the exit status.
-fn launch_and_report(launcher: Launcher<'_>, order: Order, blueprint: &Blueprint<'_>) -> Result<u8, Error> {
+fn launch_and_report(launcher: Launcher<'_>, order: LaunchRequest, blueprint: &ResolvedPolicy<'_>) -> Result<u8, Error> {
     // At a terminal, the advice is printed before the launch. In a script, it is printed only if the command fails.
     let mut login_advice = missing_login_advice(blueprint);
     if trust::has_terminal() {
@@ -146,24 +153,24 @@ fn command_may_have_run(error: &Error) -> bool {
     matches!(error, Error::Control(airlock_control::Error::LostDaemon(_))) || error.as_io().is_some()
 }
 
-fn change_directory(setting: Setting, directory: &OsStr) -> Result<Setting, Error> {
+fn change_directory(setting: LaunchContext, directory: &OsStr) -> Result<LaunchContext, Error> {
     let directory = setting
         .path(directory.as_ref(), &setting.cwd)
         .map_err(|problem| PolicyError::at("--cwd", problem))?;
     std::env::set_current_dir(&*directory).context(format_args!("enter {directory}"))?;
-    Ok(Setting::new(setting.spelled_home, current_dir()?, setting.env, setting.state)?)
+    Ok(LaunchContext::new(setting.spelled_home, current_dir()?, setting.env, setting.state)?)
 }
 
 /// The program to run if the user names none: the policy's `shell` or, for a kept session only, the user's shell.
-fn default_command(policy: &Policy, setting: &Setting, lifetime: Tie) -> Result<OsString, Error> {
+fn default_command(policy: &Policy, setting: &LaunchContext, lifetime: SessionLifetime) -> Result<OsString, Error> {
     match &policy.shell {
         Some(shell) => Ok(shell.value.clone().into()),
-        None if lifetime == Tie::Launcher => Err(Error::NoCommand),
+        None if lifetime == SessionLifetime::Launcher => Err(Error::NoCommand),
         None => Ok(setting.variable("SHELL").unwrap_or("sh".as_ref()).into()),
     }
 }
 
-fn missing_login_advice(blueprint: &Blueprint<'_>) -> Option<String> {
+fn missing_login_advice(blueprint: &ResolvedPolicy<'_>) -> Option<String> {
     let profile = blueprint.profile.as_ref()?;
     if !Layout::new(profile, blueprint).lacks_login() {
         return None;

@@ -5,11 +5,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use airlock_actors::SessionInfo;
-use airlock_actors::terminal::{Condition, Waited};
+use airlock_actors::terminal::Condition;
+use airlock_actors::terminal::WaitResult;
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::{Errand, Reply, Request};
+use airlock_control::protocol::SessionRequest;
+use airlock_control::protocol::Reply;
+use airlock_control::protocol::Request;
 use airlock_policy::language::parse_duration;
 use airlock_policy::spec::SessionName;
 use clap::Args;
@@ -33,7 +36,7 @@ pub struct ReadArgs {
 
 impl ReadArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        match send_request(state, &self.session, Errand::Read { with_history: !self.screen })? {
+        match send_request(state, &self.session, SessionRequest::Read { with_history: !self.screen })? {
             Reply::Text(info, text) if self.json => print_json(&json!({"session": info, "text": text}))?,
             Reply::Text(_, text) => text.lines().try_for_each(print)?,
             _ => {}
@@ -57,7 +60,7 @@ pub struct SendArgs {
 impl SendArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let text = self.text.unwrap_or_default().into_vec();
-        send_request(state, &self.session, Errand::Send { text, enter: self.enter })?;
+        send_request(state, &self.session, SessionRequest::Send { text, enter: self.enter })?;
         Ok(())
     }
 }
@@ -81,12 +84,12 @@ impl WaitArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self { session, contains, idle, timeout } = self;
         let waits_for_end = contains.is_none() && idle.is_none();
-        match try_send_request(state, &session, Errand::Wait(Condition { contains, idle }, timeout))? {
+        match try_send_request(state, &session, SessionRequest::Wait(Condition { contains, idle }, timeout))? {
             None if waits_for_end => print_ended(&find_logged_session(state, &session)?),
             None => Err(Error::SessionEnded(find_logged_session(state, &session)?.id)),
-            Some(Reply::Waited(_, Waited::TimedOut, _)) => Err(Error::WaitTimedOut { session }),
-            Some(Reply::Waited(info, Waited::Ended, _)) => Err(Error::EndedDuringWait(info.id)),
-            Some(Reply::Waited(info, Waited::Met, Some(outcome))) if waits_for_end => {
+            Some(Reply::Waited(_, WaitResult::TimedOut, _)) => Err(Error::WaitTimedOut { session }),
+            Some(Reply::Waited(info, WaitResult::Ended, _)) => Err(Error::EndedDuringWait(info.id)),
+            Some(Reply::Waited(info, WaitResult::Met, Some(outcome))) if waits_for_end => {
                 outcome.notes.iter().for_each(print_notice);
                 print_ended(&info)
             }
@@ -105,7 +108,7 @@ pub struct RenameArgs {
 
 impl RenameArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        send_request(state, &self.session, Errand::Rename(self.name))?;
+        send_request(state, &self.session, SessionRequest::Rename(self.name))?;
         Ok(())
     }
 }
@@ -118,13 +121,13 @@ pub struct KillArgs {
 
 impl KillArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        match send_request(state, &self.session, Errand::Kill)? {
+        match send_request(state, &self.session, SessionRequest::Kill)? {
             Reply::Killed(id, notes) => {
                 notes.iter().for_each(print_notice);
                 Ok(print(format_args!("killed {id}"))?)
             }
             // The session had already ended.
-            Reply::Waited(info, Waited::Met, Some(outcome)) => {
+            Reply::Waited(info, WaitResult::Met, Some(outcome)) => {
                 outcome.notes.iter().for_each(print_notice);
                 print_ended(&info)
             }
@@ -134,7 +137,7 @@ impl KillArgs {
 }
 
 /// Returns `None` if no daemon is running, or the daemon has no such session.
-fn try_send_request(state: &StateDir, session: &str, request: Errand) -> Result<Option<Reply>, Error> {
+fn try_send_request(state: &StateDir, session: &str, request: SessionRequest) -> Result<Option<Reply>, Error> {
     let Some(daemon) = Client::connect(state)? else { return Ok(None) };
     match daemon.ask(&Request::For(session.to_owned(), request), Some)? {
         Reply::NoSuchSession => Ok(None),
@@ -143,7 +146,7 @@ fn try_send_request(state: &StateDir, session: &str, request: Errand) -> Result<
 }
 
 /// If the daemon has no such session, the error says whether the session has ended or never existed.
-fn send_request(state: &StateDir, session: &str, request: Errand) -> Result<Reply, Error> {
+fn send_request(state: &StateDir, session: &str, request: SessionRequest) -> Result<Reply, Error> {
     match try_send_request(state, session, request)? {
         Some(reply) => Ok(reply),
         None => Err(Error::SessionEnded(find_logged_session(state, session)?.id)),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use airlock_actors::tool_protocol::ToolInfo;
 use airlock_base::output::{print_json, print_notice, print_table};
 use airlock_policy::language::{Layers, PolicyFlags};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use clap::Subcommand;
 
 use crate::commands::help::examples;
@@ -47,7 +47,7 @@ impl ToolsCommand {
 }
 
 fn declared_tools(policy_file: Option<OsString>) -> Result<Vec<ToolInfo>, Error> {
-    let mut setting = Setting::of_this_process()?;
+    let mut setting = LaunchContext::of_this_process()?;
     let policy = Layers::read(&mut setting, &PolicyFlags::naming(policy_file))?.merged()?;
     Ok(policy
         .tools

@@ -3,8 +3,9 @@
 use airlock_base::StateDir;
 use airlock_base::output::print_notice;
 use airlock_control::client::Client;
-use airlock_daemon::{access, wing};
-use airlock_policy::language::yaml::normal_key;
+use airlock_daemon::access;
+use airlock_daemon::wing_client;
+use airlock_policy::language::yaml::normalize_key;
 use clap::Subcommand;
 
 use crate::commands::help::examples;
@@ -36,9 +37,9 @@ fn parse_assignment(text: &str) -> Result<(String, String), InvalidAssignment> {
 impl ConfigCommand {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self::Set { assignments } = self;
-        access::wing::set(state, &assignments)?;
-        let reload_result = Client::connect(state)?.map_or(Ok(()), wing::reload);
-        if assignments.iter().any(|(key, _)| normal_key(key) == "hosted_relay") {
+        access::set_wing_config(state, &assignments)?;
+        let reload_result = Client::connect(state)?.map_or(Ok(()), wing_client::reload);
+        if assignments.iter().any(|(key, _)| normalize_key(key) == "hosted_relay") {
             print_notice("hosted_relay is read only at startup; run `airlock wing start` to apply it");
         }
         reload_result.map_err(Error::WingConfigNotApplied)

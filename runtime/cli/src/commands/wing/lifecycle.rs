@@ -1,7 +1,7 @@
 //! The subcommands of `airlock wing`, and the handlers of those that start, stop and reload the wing.
 
 use airlock_base::StateDir;
-use airlock_daemon::wing;
+use airlock_daemon::wing_client;
 use clap::Subcommand;
 
 use super::config::ConfigCommand;
@@ -47,10 +47,10 @@ impl LocalWingCommand {
     pub fn run(self) -> Result<(), Error> {
         let state = StateDir::locate()?;
         match self {
-            Self::Start { local_only } => Ok(wing::start(&state, local_only)?),
+            Self::Start { local_only } => Ok(wing_client::start(&state, local_only)?),
             Self::Stop(args) => args.run(&state),
             Self::Status(args) => args.run(&state),
-            Self::Reload => Ok(wing::reload(wing::connect(&state)?)?),
+            Self::Reload => Ok(wing_client::reload(wing_client::connect(&state)?)?),
             Self::Config(command) => command.run(&state),
             Self::Passkey(command) => command.run(&state),
         }

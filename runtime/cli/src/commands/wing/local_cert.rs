@@ -3,7 +3,8 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_table};
 use airlock_base::state_dir::home;
-use airlock_remote::local_tls::{Root, TrustStore};
+use airlock_remote::local_tls::RootCertificate;
+use airlock_remote::local_tls::TrustStore;
 use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;
@@ -30,7 +31,7 @@ struct StoreStatus {
 
 impl LocalCertCommand {
     pub fn run(self) -> Result<(), Error> {
-        let certificate = Root::read(&StateDir::locate()?)?;
+        let certificate = RootCertificate::read(&StateDir::locate()?)?;
         let stores = TrustStore::all(&home()?);
         match self {
             Self::Status { json } => {
@@ -45,7 +46,7 @@ impl LocalCertCommand {
 }
 
 /// Fails, after printing, if a store does not trust the certificate.
-fn print_status(certificate: &Root, stores: &[TrustStore], json: bool) -> Result<(), Error> {
+fn print_status(certificate: &RootCertificate, stores: &[TrustStore], json: bool) -> Result<(), Error> {
     let mut statuses = Vec::new();
     for store in stores {
         let trusted = store.trusts(certificate).map_err(Error::TrustStore)?;
@@ -66,7 +67,7 @@ fn print_status(certificate: &Root, stores: &[TrustStore], json: bool) -> Result
     if all_trusted { Ok(()) } else { Err(Error::LocalAuthorityNotTrusted) }
 }
 
-fn remove_from_stores(certificate: &Root, stores: &[TrustStore]) -> Result<(), Error> {
+fn remove_from_stores(certificate: &RootCertificate, stores: &[TrustStore]) -> Result<(), Error> {
     // Every store is tried before any error is reported, so that one failure does not leave the others trusting.
     let results: Vec<_> = stores.iter().map(|store| store.remove(certificate)).collect();
     for (store, result) in stores.iter().zip(results) {

@@ -1,6 +1,6 @@
 //! `airlock mcp`.
 
-use airlock_daemon::access::parse_client;
+use airlock_daemon::access::parse_client_name;
 use clap::{Args, Subcommand};
 
 use crate::commands::help::examples;
@@ -21,7 +21,7 @@ pub enum McpCommand {
 #[derive(Args)]
 pub struct StdioArgs {
     /// Act as this client from clients.yaml, instead of as the wing's owner
-    #[arg(long, value_name = "NAME", value_parser = parse_client)]
+    #[arg(long, value_name = "NAME", value_parser = parse_client_name)]
     client: Option<String>,
     /// Start sessions without a sandbox (needs allow_unsandboxed in wing.yaml)
     #[arg(long)]

@@ -5,8 +5,10 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::{Request, is_done};
-use airlock_remote::passkeys::{Choice, Passkeys};
+use airlock_control::protocol::Request;
+use airlock_control::protocol::expect_done;
+use airlock_remote::passkeys::PasskeySelector;
+use airlock_remote::passkeys::Passkeys;
 use clap::{Args, Subcommand};
 
 use crate::commands::help::examples;
@@ -40,7 +42,7 @@ pub struct PasskeySelectionArgs {
     all: bool,
 }
 
-impl From<PasskeySelectionArgs> for Choice {
+impl From<PasskeySelectionArgs> for PasskeySelector {
     fn from(args: PasskeySelectionArgs) -> Self {
         match (args.email, args.key) {
             (Some(email), _) => Self::Email(email),
@@ -88,7 +90,7 @@ fn is_locked_without_passkey(passkeys: &Passkeys) -> bool {
 /// Makes the daemon reload the passkey file, if a daemon is running.
 fn notify_daemon(state: &StateDir) -> Result<(), airlock_control::Error> {
     match Client::connect(state)? {
-        Some(daemon) => daemon.ask(&Request::ReloadPasskeys, is_done),
+        Some(daemon) => daemon.ask(&Request::ReloadPasskeys, expect_done),
         None => Ok(()),
     }
 }

@@ -2,10 +2,11 @@
 
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice};
-use airlock_daemon::access::Access;
-use airlock_remote::portal::tls::trusted_server;
-use airlock_remote::portal::{self, Address};
-use airlock_remote::static_key::StaticKey;
+use airlock_daemon::access::AccessPolicy;
+use airlock_remote::local_tls::set_up_https;
+use airlock_remote::portal;
+use airlock_remote::portal::ListenAddress;
+use airlock_remote::channel::StaticKey;
 use clap::Args;
 use serde_json::json;
 
@@ -21,20 +22,20 @@ pub struct ServeArgs {
     https: bool,
     /// A port, or a loopback address and port [default: localhost:8080, or 8443 with --https]
     #[arg(long, value_name = "ADDR")]
-    listen: Option<Address>,
+    listen: Option<ListenAddress>,
 }
 
 impl ServeArgs {
     pub fn run(self) -> Result<(), Error> {
         portal::check_built()?;
-        let address = self.listen.unwrap_or(Address::usual(self.https));
+        let address = self.listen.unwrap_or(ListenAddress::usual(self.https));
         portal::serve(StateDir::locate()?, address, |state| {
             state.prepare()?;
             // Report an invalid access policy or machine key now, instead of when the first browser connects.
-            Access::read(state)?;
+            AccessPolicy::read(state)?;
             StaticKey::of_machine(state)?;
-            let tls_config = if self.https { Some(trusted_server(state, address)?) } else { None };
-            airlock_daemon::wing::start_daemon(state)?;
+            let tls_config = if self.https { Some(set_up_https(state, address)?) } else { None };
+            airlock_daemon::wing_client::start_daemon(state)?;
             Ok(tls_config)
         })
     }

@@ -3,8 +3,9 @@
 use airlock_base::output::{print, print_json, print_table};
 use airlock_base::{Context, IoError, StateDir};
 use airlock_control::protocol::{Reply, Request};
-use airlock_daemon::wing::connect;
-use airlock_remote::passkeys::{Key, Passkeys};
+use airlock_daemon::wing_client::connect;
+use airlock_remote::passkeys::StoredPasskey;
+use airlock_remote::passkeys::Passkeys;
 use clap::Args;
 use serde_json::{Map, Value, json};
 
@@ -56,7 +57,7 @@ fn fetch_access_policy(state: &StateDir) -> Result<Map<String, Value>, Error> {
     Ok(serde_json::from_str(&json).context("parse the daemon's reply")?)
 }
 
-fn passkey_json(key: &Key) -> Value {
+fn passkey_json(key: &StoredPasskey) -> Value {
     json!({
         "fingerprint": key.fingerprint,
         "email": key.email,

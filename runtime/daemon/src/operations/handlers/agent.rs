@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use airlock_actors::Principal;
 use airlock_base::Context;
-use airlock_control::order::Order;
+use airlock_control::launch::LaunchRequest;
 use airlock_policy::profile::Headless;
 use serde_json::json;
 
@@ -154,7 +154,7 @@ fn check_prompt(prompt: &str) -> Result<(), ArgumentError> {
 
 /// A turn whose policy has been resolved and checked.
 struct PreparedTurn {
-    launch: Order,
+    launch: LaunchRequest,
     headless: Headless,
     principal: Principal,
 }

@@ -3,7 +3,7 @@
 use airlock_actors::unblock;
 use airlock_control::protocol::VERSION;
 use airlock_policy::profile::{Profile, Profiles};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::summary::Summary;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
@@ -39,7 +39,7 @@ pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Re
     })))
 }
 
-fn list_agents(host: Setting, member: Option<&str>) -> Result<Vec<Value>, SessionPolicyError> {
+fn list_agents(host: LaunchContext, member: Option<&str>) -> Result<Vec<Value>, SessionPolicyError> {
     let setting = match member {
         Some(member) => member_setting(&host, member)?,
         None => host,

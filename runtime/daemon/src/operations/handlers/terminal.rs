@@ -3,7 +3,7 @@
 use airlock_actors::SessionHandle;
 use airlock_actors::terminal::{Condition, Size};
 use airlock_base::Context;
-use airlock_control::order::ModelTerminal;
+use airlock_control::launch::TemplatePty;
 use serde_json::{Value, json};
 
 use crate::access::Grant;
@@ -86,7 +86,7 @@ async fn authorize_start(
     launch.spec.name = name.map(|Name(name)| name);
     let slot = context.reserve_slot(&permissions.rights, None).await?;
     Ok(Box::pin(async move {
-        let terminal = ModelTerminal::new(TERMINAL_SIZE).context("open a pty")?;
+        let terminal = TemplatePty::new(TERMINAL_SIZE).context("open a pty")?;
         let stdio = terminal.stdio().context("open a pty")?;
         let guard = start_session(&context, launch, stdio, permissions.rights.principal, slot).await?;
         Ok(describe(guard.session()))

@@ -4,7 +4,7 @@
 use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
 use airlock_policy::language::{Layers, Policy};
-use airlock_policy::setting::Setting;
+use airlock_policy::context::LaunchContext;
 use airlock_sandbox::Access;
 
 use crate::operations::context::{CallContext, Permissions};
@@ -25,9 +25,9 @@ impl<'a> AllowedFolders<'a> {
     pub fn new(
         context: &'a CallContext,
         permissions: &'a Permissions,
-        host: &Setting,
+        host: &LaunchContext,
     ) -> Result<Self, Denial> {
-        let in_home = Setting { workspace: host.home.clone(), ..host.clone() };
+        let in_home = LaunchContext { workspace: host.home.clone(), ..host.clone() };
         Ok(Self {
             paths: permissions.allowed_paths(),
             caller_cwd: if context.is_remote() { None } else { Some(&context.caller.cwd) },
@@ -36,7 +36,7 @@ impl<'a> AllowedFolders<'a> {
     }
 
     /// Fails unless `folder`, which has no symlinks, may be a session's working directory or workspace.
-    pub fn check(&self, folder: &AbsPath, host: &Setting) -> Result<(), PathError> {
+    pub fn check(&self, folder: &AbsPath, host: &LaunchContext) -> Result<(), PathError> {
         let root = self.innermost_root(folder, host)?;
         // The user chose these two folders with whatever they contain, such as an active virtual environment.
         let is_chosen_by_user = *folder == root || Some(folder) == self.caller_cwd;
@@ -56,7 +56,7 @@ impl<'a> AllowedFolders<'a> {
     }
 
     /// The innermost entry of `paths` that contains `folder`, without symlinks.
-    fn innermost_root(&self, folder: &AbsPath, host: &Setting) -> Result<AbsPath, PathError> {
+    fn innermost_root(&self, folder: &AbsPath, host: &LaunchContext) -> Result<AbsPath, PathError> {
         let mut roots = Vec::new();
         for entry in &self.paths {
             let expanded = host.path(entry.as_ref(), &host.home);
@@ -70,7 +70,7 @@ impl<'a> AllowedFolders<'a> {
     }
 
     /// The folders that hold programs or settings, or that the user's policy hides or makes read-only.
-    fn protected_folders(&self, host: &Setting) -> Vec<AbsPath> {
+    fn protected_folders(&self, host: &LaunchContext) -> Vec<AbsPath> {
         let mut folders = host.search_path();
         folders.extend(SETTINGS_FOLDERS.map(|name| host.home.join(name)));
         for rule in &self.user_policy.fs {

@@ -2,11 +2,12 @@
 
 use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
-use airlock_policy::blueprint::Blueprint;
+use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::language::{Layers, Policy, PolicyFlags};
 use airlock_policy::profile::{Profile, Profiles};
-use airlock_policy::setting::Setting;
-use airlock_policy::trust::{self, Standing};
+use airlock_policy::context::LaunchContext;
+use airlock_policy::trust;
+use airlock_policy::trust::TrustStatus;
 
 use super::allowed_folders::AllowedFolders;
 use super::member::Member;
@@ -16,11 +17,11 @@ use crate::operations::denial::{ArgumentError, Denial, PathError};
 
 /// The policy that a caller's session would get in one folder, before the profile is added.
 pub struct FolderPolicy {
-    pub setting: Setting,
+    pub setting: LaunchContext,
     pub layers: Layers,
     pub flags: PolicyFlags,
     /// Whether the project's policy is approved.
-    pub trust: Standing,
+    pub trust: TrustStatus,
     policy: Policy,
     profiles: Profiles,
 }
@@ -54,7 +55,7 @@ impl FolderPolicy {
 
         let mut profiles = Profiles::read(&setting).map_err(Denial::policy)?;
         let trust =
-            trust::weigh(&mut layers, &setting, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
+            trust::check(&mut layers, &setting, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
         let mut policy = layers.merged().map_err(Denial::policy).map_err(hide)?;
         if let Some(member) = &member {
             (setting, policy) = member.confine(&setting, &profiles, policy)?;
@@ -73,8 +74,8 @@ impl FolderPolicy {
         self.profiles.select(None, program.map(AsRef::as_ref), &self.setting).map_err(Denial::policy)
     }
 
-    pub fn blueprint(&self, profile: Option<Profile>) -> Result<Blueprint<'_>, Denial> {
-        Blueprint::new(&self.policy, &self.setting, &self.profiles, profile).map_err(Denial::policy)
+    pub fn blueprint(&self, profile: Option<Profile>) -> Result<ResolvedPolicy<'_>, Denial> {
+        ResolvedPolicy::new(&self.policy, &self.setting, &self.profiles, profile).map_err(Denial::policy)
     }
 }
 
@@ -92,7 +93,7 @@ pub fn default_folder(context: &CallContext, permissions: &Permissions) -> Strin
 fn resolve_cwd(
     context: &CallContext,
     permissions: &Permissions,
-    host: &Setting,
+    host: &LaunchContext,
     cwd: Option<&str>,
 ) -> Result<AbsPath, Denial> {
     let expand = |path: &str, base: &AbsPath| {

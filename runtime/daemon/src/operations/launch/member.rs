@@ -8,10 +8,11 @@ use std::ffi::OsString;
 
 use airlock_base::state_dir::digest_name;
 use airlock_base::{AbsPath, Context};
-use airlock_policy::blueprint::{builtin, egress};
+use airlock_policy::builtin;
 use airlock_policy::language::{EnvRule, Network, Policy, Sourced};
 use airlock_policy::profile::Profiles;
-use airlock_policy::setting::{Confinement, Setting};
+use airlock_policy::context::Confinement;
+use airlock_policy::context::LaunchContext;
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 
 use crate::access::SharedPaths;
@@ -43,7 +44,7 @@ pub struct Member<'a> {
 
 impl<'a> Member<'a> {
     /// Returns `None` if the caller is not a member.
-    pub fn of(permissions: &'a Permissions, host: &Setting) -> Result<Option<Self>, PathError> {
+    pub fn of(permissions: &'a Permissions, host: &LaunchContext) -> Result<Option<Self>, PathError> {
         let Some(email) = &permissions.rights.member else { return Ok(None) };
         let shared_paths = SharedPaths::resolve(&permissions.policy.wing, host)?;
         Ok(Some(Self { email, permissions, shared_paths }))
@@ -51,7 +52,7 @@ impl<'a> Member<'a> {
 
     /// The shared path through which the member may use `folder`. A path that contains the host user's home folder
     /// is never open to a member.
-    pub fn root_for(&self, folder: &AbsPath, host: &Setting) -> Result<&AbsPath, PathError> {
+    pub fn root_for(&self, folder: &AbsPath, host: &LaunchContext) -> Result<&AbsPath, PathError> {
         match self.shared_paths.root_for(folder, self.email) {
             Some(root) if !host.home.is_within(root) => Ok(root),
             _ => {
@@ -64,10 +65,10 @@ impl<'a> Member<'a> {
     /// Returns the setting and the policy that the member's session gets in place of the host user's.
     pub fn confine(
         &self,
-        host: &Setting,
+        host: &LaunchContext,
         profiles: &Profiles,
         policy: Policy,
-    ) -> Result<(Setting, Policy), Denial> {
+    ) -> Result<(LaunchContext, Policy), Denial> {
         let root = self.root_for(&host.workspace, host)?;
         let mut setting = member_setting(host, self.email)?;
         let created = airlock_base::folder::create_private(&setting.home);
@@ -79,7 +80,7 @@ impl<'a> Member<'a> {
 
         let secret_files: Vec<AbsPath> =
             policy.secrets.values().filter_map(|secret| secret.value.file().cloned()).collect();
-        let mut host_private = [builtin::hidden(host), profiles.state_folders(host)].concat();
+        let mut host_private = [builtin::hidden_paths(host), profiles.state_folders(host)].concat();
         host_private.retain(|path| path != root);
         let mut confined = keep_only_restrictions(policy);
         // The host user's variables can have placed that user's credentials in a shared path or a system folder.
@@ -119,18 +120,18 @@ impl<'a> Member<'a> {
 }
 
 /// The member's own home folder and variables, with the working directory and the workspace of `host`.
-pub fn member_setting(host: &Setting, email: &str) -> Result<Setting, SessionPolicyError> {
+pub fn member_setting(host: &LaunchContext, email: &str) -> Result<LaunchContext, SessionPolicyError> {
     let home = host.state.members_dir().join(&digest_name(email)[..32]);
     let mut env = BTreeMap::<OsString, OsString>::new();
-    for name in INHERITED_VARIABLES.iter().chain(egress::VARIABLES.as_flattened()) {
+    for name in INHERITED_VARIABLES.iter().chain(airlock_policy::resolve::EGRESS_VARIABLES.as_flattened()) {
         if let Some(value) = host.variable(name) {
             env.insert(name.into(), value.to_owned());
         }
     }
     env.insert("HOME".into(), home.as_os_str().to_owned());
     env.insert("PATH".into(), PATH.into());
-    let setting = Setting::new(home, host.cwd.clone(), env, host.state.clone())?;
-    Ok(Setting { workspace: host.workspace.clone(), ..setting })
+    let setting = LaunchContext::new(home, host.cwd.clone(), env, host.state.clone())?;
+    Ok(LaunchContext { workspace: host.workspace.clone(), ..setting })
 }
 
 fn system_paths() -> impl Iterator<Item = AbsPath> {

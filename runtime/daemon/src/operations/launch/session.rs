@@ -4,10 +4,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use airlock_actors::{Principal, SessionEvent, Started};
-use airlock_control::order::Order;
+use airlock_control::launch::LaunchRequest;
 use airlock_policy::profile::Profile;
-use airlock_policy::spec::Tie;
-use airlock_policy::trust::Standing;
+use airlock_policy::spec::SessionLifetime;
+use airlock_policy::trust::TrustStatus;
 use airlock_sandbox::Backend;
 use tokio::task::spawn_blocking;
 
@@ -38,7 +38,7 @@ pub enum Program {
 
 /// A session whose policy has been resolved and checked.
 pub struct PreparedSession {
-    pub launch: Order,
+    pub launch: LaunchRequest,
     pub profile: Option<Profile>,
 }
 
@@ -65,19 +65,19 @@ fn prepare_blocking(
 ) -> Result<PreparedSession, Denial> {
     let folder = FolderPolicy::read(context, permissions, request.cwd.as_deref())?;
     let lifetime = match request.program {
-        Program::Command(_) | Program::InteractiveAgent { .. } => Tie::Detached,
-        Program::HeadlessAgent { .. } => Tie::Launcher,
+        Program::Command(_) | Program::InteractiveAgent { .. } => SessionLifetime::Detached,
+        Program::HeadlessAgent { .. } => SessionLifetime::Launcher,
     };
     let (argv, profile) = command_line(request.program, &folder)?;
     let blueprint = folder.blueprint(profile)?;
-    if let (Standing::Pending, Some(project)) = (folder.trust, &folder.layers.project) {
+    if let (TrustStatus::Pending, Some(project)) = (folder.trust, &folder.layers.project) {
         return Err(Denial::NotApproved(project.path.clone()));
     }
     permissions.check_unsandboxed(blueprint.is_unsandboxed())?;
     let argv = argv.into_iter().map(Into::into).collect();
     let process = context.caller.process.clone();
     let mut launch =
-        Order::new(&blueprint, &folder.flags, argv, process, lifetime).map_err(Denial::policy)?;
+        LaunchRequest::new(&blueprint, &folder.flags, argv, process, lifetime).map_err(Denial::policy)?;
     launch.spec.sandbox.timeout = request.timeout.map(|Seconds(timeout)| timeout);
     Ok(PreparedSession { launch, profile: blueprint.profile })
 }
@@ -115,7 +115,7 @@ fn check_command(argv: &[String]) -> Result<(), ArgumentError> {
 /// Starts a prepared session, and returns once its command is running. The session holds `slot` until it ends.
 pub async fn start_session(
     context: &CallContext,
-    launch: Order,
+    launch: LaunchRequest,
     stdio: Vec<OwnedFd>,
     principal: Principal,
     slot: Arc<Slot>,

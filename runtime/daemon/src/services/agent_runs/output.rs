@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use airlock_policy::profile::Line;
+use airlock_policy::profile::OutputLine;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -26,16 +26,16 @@ pub struct TurnOutput {
 }
 
 impl TurnOutput {
-    pub fn update_answer(&mut self, line: Line<'_>) {
+    pub fn update_answer(&mut self, line: OutputLine<'_>) {
         let continues_answer = self.is_in_fragments;
-        self.is_in_fragments = matches!(line, Line::Piece(_));
+        self.is_in_fragments = matches!(line, OutputLine::Piece(_));
         match line {
-            Line::Piece(fragment) if continues_answer => {
+            OutputLine::Piece(fragment) if continues_answer => {
                 self.answer.get_or_insert_default().push_str(&fragment)
             }
-            Line::Piece(fragment) => self.replace_answer(fragment),
-            Line::Answer(answer) => self.replace_answer(answer.to_owned()),
-            Line::Other => {}
+            OutputLine::Piece(fragment) => self.replace_answer(fragment),
+            OutputLine::Answer(answer) => self.replace_answer(answer.to_owned()),
+            OutputLine::Other => {}
         }
         if let Some(answer) = &mut self.answer
             && answer.len() > MAX_ANSWER_BYTES

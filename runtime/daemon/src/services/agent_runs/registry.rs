@@ -4,7 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use airlock_actors::Daemon;
-use airlock_actors::supervision::{self, Address, Fault, Gone, Node, Reason, Role, Worker};
+use airlock_actors::supervision;
+use airlock_actors::supervision::Address;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::ActorStopped;
+use airlock_actors::supervision::Node;
+use airlock_actors::supervision::Reason;
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::Worker;
 use tokio::sync::oneshot;
 
 use super::handle::Run;
@@ -25,9 +32,9 @@ pub enum RunError {
     #[error("the daemon keeps only the latest runs, and has just removed this one; use agent_run")]
     Removed,
     #[error("cannot supervise the run: {0}")]
-    Supervision(Fault),
+    Supervision(ActorError),
     #[error(transparent)]
-    Unavailable(#[from] Gone),
+    Unavailable(#[from] ActorStopped),
 }
 
 enum Message {
@@ -53,7 +60,7 @@ enum Message {
 pub struct AgentRunRegistryHandle(Address<Message>);
 
 impl AgentRunRegistryHandle {
-    pub async fn start(daemon: &Daemon) -> Result<Self, Fault> {
+    pub async fn start(daemon: &Daemon) -> Result<Self, ActorError> {
         let service = daemon.start_service(|_| Ok(AgentRunRegistry::default())).await?;
         Ok(Self(service.current()))
     }
@@ -65,7 +72,7 @@ impl AgentRunRegistryHandle {
     }
 
     /// Finds a run of `owner`. The runs of other owners are not found.
-    pub async fn find(&self, id: &str, owner: &Option<String>) -> Result<Option<Arc<Run>>, Gone> {
+    pub async fn find(&self, id: &str, owner: &Option<String>) -> Result<Option<Arc<Run>>, ActorStopped> {
         self.0.ask(|reply| Message::Find { id: id.to_owned(), owner: owner.clone(), reply }).await
     }
 
@@ -74,7 +81,7 @@ impl AgentRunRegistryHandle {
     }
 
     /// Ends the current turn and drops the queued ones. Completes when the run has ended.
-    pub async fn stop(&self, run: &Arc<Run>) -> Result<(), Gone> {
+    pub async fn stop(&self, run: &Arc<Run>) -> Result<(), ActorStopped> {
         self.0.ask(|reply| Message::Stop(run.clone(), reply)).await?;
         run.wait_until(|progress| !progress.is_stopping).await;
         Ok(())
@@ -110,7 +117,7 @@ impl Worker for AgentRunRegistry {
     type Message = Message;
     const ROLE: Role = Role::AgentRunRegistry;
 
-    async fn handle(&mut self, me: &Address<Message>, message: Message) -> Result<(), Fault> {
+    async fn handle(&mut self, me: &Address<Message>, message: Message) -> Result<(), ActorError> {
         match message {
             Message::Add(run, first_turn, reply) => {
                 reply.send(self.add(me, run, first_turn).await).ok();

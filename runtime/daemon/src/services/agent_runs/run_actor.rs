@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use airlock_actors::supervision::{Address, Fault, Node, Role, Worker};
+use airlock_actors::supervision::Address;
+use airlock_actors::supervision::ActorError;
+use airlock_actors::supervision::Node;
+use airlock_actors::supervision::Role;
+use airlock_actors::supervision::Worker;
 
 use super::handle::Run;
 use super::progress::RunState;
@@ -28,7 +32,7 @@ impl Worker for AgentRun {
     type Message = RunTurn;
     const ROLE: Role = Role::AgentRun;
 
-    async fn handle(&mut self, me: &Address<RunTurn>, turn: RunTurn) -> Result<(), Fault> {
+    async fn handle(&mut self, me: &Address<RunTurn>, turn: RunTurn) -> Result<(), ActorError> {
         let run = self.run.clone();
         let on_turn_ended = self.on_turn_ended.clone();
         let node = me.node().clone();

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use airlock_policy::settings_file::{KeyPath, is_among};
+use airlock_policy::settings_file::KeyPath;
+use airlock_policy::settings_file::key_matches;
 use airlock_policy::spec::LoginSpec;
 use serde_json::{Map, Value};
 
@@ -209,14 +210,14 @@ fn strings(value: &Value) -> BTreeSet<&str> {
 /// Whether `entry` may be saved to the host. A field that is not harmless is allowed if it is unchanged.
 fn is_harmless(spec: &LoginSpec, keys: &KeyPath, entry: &Value, base: Option<&Value>) -> bool {
     // A placeholder is not a usable key outside a session.
-    if entry.to_string().contains(airlock_policy::spec::STAND_IN_PREFIX) {
+    if entry.to_string().contains(airlock_policy::spec::PLACEHOLDER_PREFIX) {
         return false;
     }
     let Some(harmless) = &spec.harmless else { return true };
     let Some(fields) = entry.as_object() else { return false };
     let is_allowed = |(name, value): (&String, &Value)| {
         base.and_then(|base| base.get(name)) == Some(value)
-            || is_among(&[&keys[..], std::slice::from_ref(name)].concat(), harmless)
+            || key_matches(&[&keys[..], std::slice::from_ref(name)].concat(), harmless)
     };
     let has_required = |(name, values): &(String, Vec<String>)| {
         fields.get(name).is_some_and(|field| values.iter().any(|value| field == value))

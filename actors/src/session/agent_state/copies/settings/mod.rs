@@ -8,7 +8,8 @@ use std::io;
 use std::time::SystemTime;
 
 use airlock_base::AbsPath;
-use airlock_policy::settings_file::changes::{between, value_at};
+use airlock_policy::settings_file::diff;
+use airlock_policy::settings_file::value_at;
 use airlock_policy::settings_file::{Change, Format, KeyPath};
 use airlock_policy::spec::SettingsSpec;
 use serde_json::Value;
@@ -108,7 +109,7 @@ impl Settings<'_> {
         if is_truncated || (new_keys.is_empty() && !old_keys.is_empty()) {
             return None;
         }
-        let mut changes = between(&old, &new);
+        let mut changes = diff(&old, &new);
         // An agent that cannot read its settings writes a new file with its defaults. So if most keys are gone,
         // removals are ignored.
         if old_keys.intersection(&new_keys).count() * 2 < old_keys.len() {
