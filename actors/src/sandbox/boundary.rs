@@ -28,7 +28,7 @@ impl Boundary {
     pub async fn choose(services: &Services, spec: IsolationSpec) -> Result<Self, Reason> {
         let choice = services.backends.choose(spec.backend, services.newest_landlock).await;
         let mut skipped_backends: Vec<String> = choice.failures().collect();
-        let Some(ability) = choice.ability else {
+        let Some(ability) = choice.selected else {
             let advice = "`airlock doctor` shows what works here; if this machine is itself the \
                 boundary, pass --no-sandbox";
             skipped_backends.push(advice.to_owned());
@@ -54,7 +54,7 @@ impl Boundary {
 
     pub fn check_gaps_accepted(&self, gaps: &[Gap]) -> Result<(), Reason> {
         let backend = self.ability.backend;
-        let gaps = self.spec.unaccepted(backend, gaps);
+        let gaps = self.spec.unaccepted_gaps(backend, gaps);
         if gaps.is_empty() {
             return Ok(());
         }

@@ -71,7 +71,7 @@ impl Child {
         command: &Command,
         stdio: &[OwnedFd],
     ) -> Result<Received<LaunchResponse>, SetupError> {
-        if launch.ability.backend != Backend::Namespaces {
+        if launch.support.backend != Backend::Namespaces {
             return self.launch_without_spare(&launch, command, stdio).await;
         }
         let digest = LaunchDigest::of(&launch).context("describe the sandbox")?;
@@ -100,7 +100,7 @@ impl Child {
         command: &Command,
         stdio: &[OwnedFd],
     ) -> Result<Received<LaunchResponse>, SetupError> {
-        let process = FirstProcess::fork(&self.services.spawner, launch.ability.backend).await?;
+        let process = FirstProcess::fork(&self.services.spawner, launch.support.backend).await?;
         self.process.insert(process).start(&(launch, Some(command)), stdio).await
     }
 }

@@ -88,8 +88,8 @@ pub async fn plan(
         let route_root = certificates.root.as_ref();
         network_files::provide_root_certificates(&mut fs, &mut env, &egress.roots, route_root, &java_stores)
             .context("give the sandbox its root certificates")?;
-        let mut host = Host::probe_as(landlock).context("read this machine's mounts and sockets")?;
-        fs.rules.extend(launch_scan(*host.as_of.insert(Instant::now())));
+        let mut host = Host::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
+        fs.rules.extend(launch_scan(*host.fresh_since.insert(Instant::now())));
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, certificates, env)).map_err(Reason::refused)
     })
     .await?;
@@ -100,8 +100,8 @@ pub async fn plan(
 }
 
 fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::Policy {
-    let local = rules.local_ports.iter().map(|port| (*port, false));
-    let published = rules.published.values().map(|port| (*port, true));
+    let local = rules.local_ports.iter().map(|port| seatbelt::LoopbackPort::Local(*port));
+    let published = rules.published.values().map(|port| seatbelt::LoopbackPort::Published(*port));
     seatbelt::Policy::new(plan, local.chain(published).collect())
 }
 
@@ -155,7 +155,7 @@ impl PlannedSandbox {
         for fd in &boundary.cgroup_fds {
             stdio.push(fd.try_clone().context("pass on the cgroup")?);
         }
-        let launch = Arc::new(Launch { ability, scratch, plan, seatbelt, listen, catch, tools, locks });
+        let launch = Arc::new(Launch { support: ability, scratch, plan, seatbelt, listen, intercepted_ranges: catch, tools, lock_patterns: locks });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
             .await
             .map_err(Reason::refused)?;
@@ -172,8 +172,8 @@ impl PlannedSandbox {
         let roots = take_parts(&mut parts, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
         let tool_socket = take_parts(&mut parts, FdRole::ToolSocket).pop();
         let terminal = take_parts(&mut parts, FdRole::Terminal).pop();
-        let lock_socket = take_parts(&mut parts, FdRole::LockLine).pop();
-        let socket_channel = take_parts(&mut parts, FdRole::SocketLine)
+        let lock_socket = take_parts(&mut parts, FdRole::LockRequests).pop();
+        let socket_channel = take_parts(&mut parts, FdRole::SocketRequests)
             .pop()
             .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
         let sockets = ProxySockets { parts, socket_channel, published };

@@ -50,7 +50,7 @@ pub fn set_proxy_variables(env: &mut Env, proxy: SocketAddr, auth: Option<&Proxy
 }
 
 pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
-    fs.provided.push((
+    fs.generated_files.push((
         AbsPath::from_root("/etc/resolv.conf"),
         format!("nameserver {}\n", NAME_SERVERS[0]).into_bytes().into(),
     ));
@@ -63,7 +63,7 @@ pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
     };
     let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let local = local_hosts(&String::from_utf8_lossy(&hosts), &hostname);
-    fs.provided.extend(local.map(|text| (AbsPath::from_root("/etc/hosts"), text.into_bytes().into())));
+    fs.generated_files.extend(local.map(|text| (AbsPath::from_root("/etc/hosts"), text.into_bytes().into())));
     Ok(())
 }
 
@@ -101,9 +101,9 @@ pub fn provide_root_certificates(
     added.extend(authority.cloned());
     let all = [system, added.clone()].concat();
     let bundle = write_pem(&all);
-    fs.provided.extend(roots.system.iter().map(|path| (AbsPath::from_root(path), bundle.clone().into())));
+    fs.generated_files.extend(roots.system.iter().map(|path| (AbsPath::from_root(path), bundle.clone().into())));
     for ((path, variables), content) in [(ALL_ROOTS, bundle), (ADDED_ROOTS, write_pem(&added))] {
-        fs.provided.push((AbsPath::from_root(path), content.into()));
+        fs.generated_files.push((AbsPath::from_root(path), content.into()));
         for name in variables.iter().map(OsString::from) {
             if authority.is_some() || !env.contains_key(&name) {
                 env.insert(name, path.into());
@@ -114,7 +114,7 @@ pub fn provide_root_certificates(
     for path in java_stores {
         let old = open_regular_no_symlinks(path).and_then(|file| read_at_most(file, MAX_JAVA_STORE_SIZE));
         let old = old.map_err(|error| io::Error::other(format!("cannot read {path}: {error}")))?;
-        fs.provided.push((path.clone(), java_store(&old, &added, &all).into()));
+        fs.generated_files.push((path.clone(), java_store(&old, &added, &all).into()));
     }
     Ok(())
 }

@@ -147,7 +147,7 @@ impl PathGuard {
             found.into_iter().zip(results).filter(|(_, result)| *result != RepairOutcome::Absent)
         {
             self.protected.insert(guarded.path.clone());
-            repaired.extend((result == RepairOutcome::Now).then_some(guarded));
+            repaired.extend((result == RepairOutcome::NewlyProtected).then_some(guarded));
         }
         Ok(repaired)
     }
@@ -192,7 +192,7 @@ impl Worker for PathGuard {
             PathGuardMessage::Deferred => (None, None),
         };
         for guarded in timeout(SCAN_TIMEOUT, self.protect(change)).await.map_err(|_| ScanTimedOut)?? {
-            let GuardedPath { host_name: path, is_new, repair, .. } = guarded;
+            let GuardedPath { host_path: path, is_new, repair, .. } = guarded;
             let event = Event::PathProtect { path: path.to_string() };
             self.notes.add(Note::PathProtected { path, is_new, protection: repair.protection });
             self.services.audit.record_or_log(event).await;
@@ -208,13 +208,13 @@ impl Worker for PathGuard {
     async fn finish(self, _: &Node, _: &Reason) {
         let final_scan = self.watch.state.finish(|state| {
             let (scanner, _) = &mut *state.lock();
-            (scanner.appeared(), scanner.unwatched())
+            (scanner.created_paths(), scanner.unwatched())
         });
         let Ok((appeared, unwatched)) = timeout(FINAL_SCAN_TIMEOUT, final_scan).await else {
             return self.notes.add(Note::PathScanTimedOut);
         };
         for guarded in appeared.into_iter().filter(|guarded| !self.protected.contains(&guarded.path)) {
-            self.notes.add(Note::PathUnprotected(guarded.host_name));
+            self.notes.add(Note::PathUnprotected(guarded.host_path));
         }
         if let Some(folder) = unwatched {
             self.notes.add(Note::FolderNotWatched(folder));

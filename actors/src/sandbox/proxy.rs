@@ -96,7 +96,7 @@ impl Proxy {
                     proxy.serve_dns(tokio::net::UdpSocket::from_std(non_blocking::<UdpSocket>(socket)?)?),
                 ),
                 #[cfg(target_os = "linux")]
-                FdRole::Raw => serve(node, proxy.serve_direct(socket)),
+                FdRole::RawSocket => serve(node, proxy.serve_direct(socket)),
                 other => return Err(UnexpectedPart(other).into()),
             }
         }

@@ -40,7 +40,7 @@ impl Workspace {
     pub fn open(&self) -> io::Result<()> {
         let folder = OpenFolder::open(&self.launch_path)?;
         let mut state = self.state.lock();
-        (state.checked_name, state.folder) = (folder.name(), Some(Arc::new(folder)));
+        (state.checked_name, state.folder) = (folder.current_path(), Some(Arc::new(folder)));
         Ok(())
     }
 
@@ -58,7 +58,7 @@ impl Workspace {
     pub async fn locate(&self) -> AbsPath {
         let renamed = {
             let state = self.state.lock();
-            let named = state.folder.clone().and_then(|folder| Some((folder.name()?, folder)));
+            let named = state.folder.clone().and_then(|folder| Some((folder.current_path()?, folder)));
             named.filter(|(name, _)| state.checked_name.as_ref() != Some(name))
         };
         if let Some((name, folder)) = renamed {

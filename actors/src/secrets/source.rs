@@ -55,12 +55,12 @@ impl Source {
                 Ok(Some(_)) => {}
                 Ok(None) => {
                     return Err(SourceError::NotInstalled {
-                        location: spec.place,
+                        location: spec.location,
                         name,
                         program: argv[0].clone(),
                     });
                 }
-                Err(source) => return Err(SourceError::Program { location: spec.place, name, source }),
+                Err(source) => return Err(SourceError::Program { location: spec.location, name, source }),
             },
             SourceSpec::File(path) => {
                 is_hidden = resolve(path).is_ok_and(|resolved| !agent.at(&resolved.target).shows_host());
@@ -110,7 +110,7 @@ impl Source {
         new_values: &[(String, Secret)],
     ) -> FetchError {
         let stderr = self.redact_stderr(&output, stored, new_values);
-        FetchError { location: self.spec.place.clone(), name: self.name.clone(), source: error, stderr }
+        FetchError { location: self.spec.location.clone(), name: self.name.clone(), source: error, stderr }
     }
 
     fn redact_stderr(

@@ -34,7 +34,7 @@ impl Fixture {
         let fixture = Self { dir, audit, store };
         fixture.rotate(0);
         let fixed = SecretSpec {
-            place: "test".to_owned(),
+            location: "test".to_owned(),
             source: SourceSpec::Value(Secret::new(b"fixed-value")),
             fields: Vec::new(),
             timeout: Duration::from_secs(10),

@@ -22,12 +22,12 @@ impl Backends {
     pub async fn choose(&self, requested: Option<Backend>, newest_landlock: u32) -> BackendSelection {
         let preferred = requested.or(Backend::SANDBOXES.into_iter().find(|backend| backend.is_native()));
         if let Some(ability) = preferred.and_then(|backend| self.cached(backend)) {
-            return BackendSelection { ability: Some(ability), failed: Vec::new() };
+            return BackendSelection { selected: Some(ability), failed: Vec::new() };
         }
         let cache = self.0.clone();
         unblock(move || {
             let mut cache = cache.lock();
-            BackendSelection::make(requested, |backend| match cache.get(&backend) {
+            BackendSelection::select(requested, |backend| match cache.get(&backend) {
                 Some(ability) => Ok(*ability),
                 None => probe(backend.name(), newest_landlock)
                     .inspect(|ability| _ = cache.insert(backend, *ability)),

@@ -72,7 +72,7 @@ fn initial_info(id: SessionId, spec: &SessionSpec, principal: Option<Principal>)
         name: spec.name.clone(),
         command: command.map(|argument| argument.to_string_lossy().into_owned()).collect(),
         workspace: spec.workspace.to_string(),
-        backend: spec.boundary.backend.map_or("auto", Backend::label).to_owned(),
+        backend: spec.isolation.backend.map_or("auto", Backend::label).to_owned(),
         gaps: Vec::new(),
         state: SessionState::Running,
         waiting: Vec::new(),

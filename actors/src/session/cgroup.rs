@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use airlock_sandbox::Resources;
-use airlock_sandbox::platform::cgroup::Group;
+use airlock_sandbox::platform::cgroup::{Group, LimitEvents};
 
 use crate::async_io::{BlockingDrop, unblock};
 use crate::audit::{Audit, Event, Limit};
@@ -29,17 +29,17 @@ impl Cgroup {
         notes: &Notes,
     ) -> Result<Option<String>, Reason> {
         let resources = boundary.spec.resources;
-        if !resources.needs_group() {
+        if !resources.needs_cgroup() {
             return Ok(None);
         }
         let create =
-            move || Group::new(&resources).map(|group| (group.entrances(), BlockingDrop::new(group)));
+            move || Group::new(&resources).map(|group| (group.open_procs_files(), BlockingDrop::new(group)));
         let (fds, group) = match unblock(create).await {
             Ok(created) => created,
             Err(error) => {
                 return Ok(Some(format!(
                     "the session has no cgroup, so {}: {error}",
-                    resources.weaker().join(", and ")
+                    resources.describe_fallbacks().join(", and ")
                 )));
             }
         };
@@ -54,22 +54,22 @@ impl Worker for Cgroup {
     const ROLE: Role = Role::Cgroup;
 
     async fn finish(self, _: &Node, _: &Reason) {
-        let [memory_hits, process_hits] = match self.group.finish(Group::hits).await {
-            Ok(hits) => hits,
+        let LimitEvents { oom_kills, denied_forks } = match self.group.finish(Group::limit_events).await {
+            Ok(events) => events,
             Err(error) => return self.notes.add(Note::LimitsUnknown(error)),
         };
         if let Some(bytes) = self.resources.memory
-            && memory_hits > 0
+            && oom_kills > 0
         {
             self.notes.add(Note::MemoryLimit { bytes });
-            self.audit.record_or_log(Event::SessionLimit { limit: Limit::Memory, times: memory_hits }).await;
+            self.audit.record_or_log(Event::SessionLimit { limit: Limit::Memory, times: oom_kills }).await;
         }
         if let Some(max) = self.resources.max_pids
-            && process_hits > 0
+            && denied_forks > 0
         {
             self.notes.add(Note::ProcessLimit { max });
             self.audit
-                .record_or_log(Event::SessionLimit { limit: Limit::MaxPids, times: process_hits })
+                .record_or_log(Event::SessionLimit { limit: Limit::MaxPids, times: denied_forks })
                 .await;
         }
     }

@@ -77,7 +77,7 @@ impl SessionLaunch {
         // Choose the backend, and prepare what the sandbox mounts.
         let store = SecretStore::new(audit.clone());
         let store = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
-        let (boundary, warning) = steps.choose_boundary(spec.boundary, reporter).await?;
+        let (boundary, warning) = steps.choose_boundary(spec.isolation, reporter).await?;
         let backend = boundary.ability.backend;
         let inherited = steps.open_workspace(inherited, &boundary).await?;
         notes.extend(services.recovery_notes.take());
@@ -150,12 +150,12 @@ impl SessionLaunch {
         }
         steps.start_tool_socket(tool_socket).await?;
         let terminal = match terminal {
-            Some(master) => steps.start_terminal(master, spec.tie, spec.is_recorded).await?,
+            Some(master) => steps.start_terminal(master, spec.lifetime, spec.is_recorded).await?,
             None => None,
         };
         events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
         child.tell(ChildMessage::Watch(Some(steps.handle_suspensions(events)))).map_err(Reason::refused)?;
-        let policy = LivePolicy::new(context.clone(), resolver, network, tools, variables, spec.origin);
+        let policy = LivePolicy::new(context.clone(), resolver, network, tools, variables, spec.reload_state);
         Ok(RunningSession { child, broker: ToolBroker::new(context), policy })
     }
 }
@@ -190,7 +190,7 @@ impl LaunchSteps<'_> {
         let has_cgroup = !boundary.cgroup_fds.is_empty();
         unblock(move || {
             workspace.open().context(format_args!("open the workspace {}", workspace.launch_path))?;
-            Ok(inherited.within(&resources, backend, has_cgroup).context("count your processes")?)
+            Ok(inherited.limited_to(&resources, backend, has_cgroup).context("count your processes")?)
         })
         .await
     }
@@ -221,14 +221,14 @@ impl LaunchSteps<'_> {
     async fn start_terminal(
         &self,
         master: OwnedFd,
-        tie: SessionLifetime,
+        lifetime: SessionLifetime,
         is_recorded: bool,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
-        let attach_launcher = tie != SessionLifetime::Detached;
+        let attach_launcher = lifetime != SessionLifetime::Detached;
         let copy = attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
         let recording =
             is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, self.published.id()));
-        let options = TerminalOptions { is_kept: tie != SessionLifetime::Launcher, attach_launcher, recording };
+        let options = TerminalOptions { is_kept: lifetime != SessionLifetime::EndsWithLauncher, attach_launcher, recording };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)
             .await
             .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;

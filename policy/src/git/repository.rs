@@ -169,12 +169,12 @@ impl Repository {
 pub fn dotenv_search(context: &LaunchContext, repository: Option<&Repository>) -> DotEnv {
     let workspace = context.workspace.clone();
     let Some(Repository { common_dir, outermost_root, git_dirs, .. }) = repository else {
-        return DotEnv { workspace, trees: Vec::new(), above: Vec::new(), git_objects: Vec::new() };
+        return DotEnv { workspace, trees: Vec::new(), ancestors: Vec::new(), git_objects: Vec::new() };
     };
     let main_checkout = common_dir.as_ref().filter(|dir| dir.ends_with(".git")).and_then(AbsPath::parent);
     DotEnv {
         trees: [outermost_root.clone()].into_iter().chain(main_checkout).collect(),
-        above: workspace
+        ancestors: workspace
             .self_and_ancestors()
             .skip(1)
             .take_while(|folder| folder.is_within(outermost_root))

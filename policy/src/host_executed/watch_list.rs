@@ -54,7 +54,7 @@ const HARMLESS_GIT_KEYS: [&str; 14] = [
 const MAX_READ_BYTES: u64 = 1 << 20;
 
 pub fn is_git_dir(listing: &Listing) -> bool {
-    let has = |entry: &str| listing.notable.iter().any(|(name, _)| name == entry);
+    let has = |entry: &str| listing.notable.iter().any(|notable| notable.name == entry);
     has("HEAD") && (has("objects") || has("commondir"))
 }
 
@@ -64,7 +64,7 @@ pub fn watched_paths(folder: &AbsPath, listing: &Listing) -> Vec<AbsPath> {
     if is_git_dir(listing) {
         paths.extend(WATCHED_IN_GIT_DIR.map(|name| folder.join(name)));
     }
-    for (name, is_folder) in &listing.notable {
+    for airlock_sandbox::NotableEntry { name, is_folder } in &listing.notable {
         match WATCHED.iter().find(|(watched, _)| name == watched) {
             Some((_, [])) => paths.push(folder.join(name)),
             Some((_, entries)) => paths.extend(entries.iter().map(|entry| folder.join(name).join(entry))),

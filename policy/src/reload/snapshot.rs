@@ -106,7 +106,7 @@ fn secret_files(policy: &Policy) -> BTreeSet<AbsPath> {
 /// numbers, so that moving a rule does not count as a change.
 fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
     let network = &policy.network;
-    let explicit_rules = policy.fs.iter().filter(|rule| rule.source.place != Source::BUILT_IN);
+    let explicit_rules = policy.fs.iter().filter(|rule| rule.source.location != Source::BUILT_IN);
     let fs: BTreeSet<_> =
         explicit_rules.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
     let env: BTreeSet<_> =

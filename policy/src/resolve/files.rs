@@ -31,7 +31,7 @@ impl ResolvedPolicy<'_> {
         fs.rules.extend(credentials.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.extend_from_slice(&self.policy.fs);
         if self.policy.is_unapproved {
-            fs.doubted = self.session_writable_folders()?;
+            fs.previously_writable = self.session_writable_folders()?;
         }
         fs.rules.extend(self.ssh_agent_rule()?);
         let extra_ca = self.policy.all_networks().flat_map(|network| &network.extra_ca);
@@ -39,7 +39,7 @@ impl ResolvedPolicy<'_> {
             fs.rules.push(PathRule { path: path.clone(), access: Access::DenyWrite, source: source.clone() });
         }
         // Agents run commands in a login shell, and Debian's `/etc/profile` resets `PATH`.
-        fs.amended.push((AbsPath::from_root("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
+        fs.appended_files.push((AbsPath::from_root("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
         let state = match StateLayout::new(self) {
             Some(layout) => layout.apply(&mut fs)?,
             None => Vec::new(),
@@ -68,7 +68,7 @@ impl ResolvedPolicy<'_> {
 
     /// The plan that the daemon would make for the agent's sandbox if the session started at this moment.
     pub fn plan(&self) -> Result<Plan, Error> {
-        let host = Host::probe_as(self.context.state.newest_landlock())
+        let host = Host::probe_with_max_landlock(self.context.state.newest_landlock())
             .context("read this machine's mounts and sockets")?;
         let (mut fs, _) = self.agent_files()?;
         fs.rules.extend(self.host_executed_scanner().take_snapshot(Instant::now()));
@@ -160,7 +160,7 @@ impl ResolvedPolicy<'_> {
         }
         fs.toolchains = builtin::files::toolchains(self.context);
         fs.untrusted = caches::folders(self.context).collect();
-        fs.amended = ssh_config_copies();
+        fs.appended_files = ssh_config_copies();
         fs
     }
 

@@ -95,7 +95,7 @@ impl SessionSpec {
         let mut sandboxes = self.tools.values().map(|tool| &tool.sandbox).chain([&self.sandbox]);
         Requirements {
             network: sandboxes.any(|sandbox| sandbox.network.reaches_hosts()),
-            resources: self.isolation.resources.needs_group(),
+            resources: self.isolation.resources.needs_cgroup(),
         }
     }
 }

@@ -26,9 +26,9 @@ impl BackendReport {
     pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Self, Error> {
         let spec = resolved.isolation_spec()?;
         let landlock = resolved.context.state.newest_landlock();
-        let choice = BackendSelection::make(spec.backend, |backend| probe(backend.name(), landlock));
+        let choice = BackendSelection::select(spec.backend, |backend| probe(backend.name(), landlock));
         let mut warnings: Vec<String> = choice.failures().collect();
-        let Some(ability) = choice.ability else {
+        let Some(ability) = choice.selected else {
             warnings.push("so `airlock run` would refuse".to_owned());
             return Ok(Self {
                 backend: spec.backend.map_or("auto", Backend::label),
@@ -38,7 +38,7 @@ impl BackendReport {
         };
         let mut needs = Requirements {
             network: resolved.proxy_rules()?.reaches_hosts(),
-            resources: spec.resources.needs_group(),
+            resources: spec.resources.needs_cgroup(),
         };
         let mut tool_files = Vec::new();
         for tool in resolved.policy.tools.values() {

@@ -28,7 +28,7 @@ fn serialize_layer<S: Serializer>(layer: &Layer, serializer: S) -> Result<S::Ok,
 
 impl From<&Source> for RuleSource {
     fn from(source: &Source) -> Self {
-        Self { source: source.place.clone(), layer: source.layer }
+        Self { source: source.location.clone(), layer: source.layer }
     }
 }
 

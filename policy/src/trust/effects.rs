@@ -135,7 +135,7 @@ impl PolicyEffects {
         let mut grants = Vec::new();
         for (index, grant) in self.grants.iter().enumerate() {
             if let Some(path) = self.read_only_grants.get(&index) {
-                let answer = plan.answer(path).context(format_args!("look up {path}"))?;
+                let answer = plan.access_to(path).context(format_args!("look up {path}"))?;
                 // A rule for a cache would show a tool what the agent has put there.
                 let is_in_cache = caches::folders(context)
                     .any(|cache| path.is_within(&cache) || answer.target.is_within(&cache));
@@ -202,7 +202,7 @@ impl PolicyEffects {
         let narrows_workspace =
             is_read_only && rule.path.is_within(&context.workspace) && !is_dotenv(&rule.path);
         if !rule.access.grants() || narrows_workspace {
-            self.restrict(format!("{}:{}", rule.access.word(), context.abbreviate(&rule.path)));
+            self.restrict(format!("{}:{}", rule.access.keyword(), context.abbreviate(&rule.path)));
         }
         Ok(())
     }

@@ -17,7 +17,4 @@ pub enum ChannelError {
     /// A frame decrypted, but its content is not a valid message for the channel's purpose.
     #[error("unexpected message on the channel")]
     UnexpectedMessage,
-    /// The daemon refuses to serve the client. The string is the explanation that is sent through the channel.
-    #[error("{0}")]
-    Refused(String),
 }

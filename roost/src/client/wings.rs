@@ -118,8 +118,8 @@ fn stop_uplink(state: &StateDir) -> Result<(), Error> {
 }
 
 async fn revoke_wing_token(stored: &Enrolment) -> Result<(), Error> {
-    let setting = LaunchContext::of_this_process()?;
-    let roost = RoostClient::new(&setting, &stored.binding.url, &stored.token, &stored.roots)?;
+    let context = LaunchContext::of_this_process()?;
+    let roost = RoostClient::new(&context, &stored.binding.url, &stored.token, &stored.roots)?;
     Ok(roost.delete("/uplink/enrolment").await?)
 }
 

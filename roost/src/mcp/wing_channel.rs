@@ -45,7 +45,6 @@ impl From<ChannelError> for ChannelError {
             ChannelError::Handshake => Self::Handshake,
             ChannelError::Forged => Self::Decryption,
             ChannelError::Unfit => Self::UnexpectedResponse,
-            ChannelError::Refused(message) => Self::Rejected(message),
         }
     }
 }

@@ -66,7 +66,7 @@ impl BuiltInWing {
             is_built_in: true,
         };
         access.roost = Some(binding.clone());
-        check_policy_files(&access, &caller.setting(state)?).map_err(Error::PolicyFiles)?;
+        check_policy_files(&access, &caller.launch_context(state)?).map_err(Error::PolicyFiles)?;
 
         let token = roost.db.write_blocking(|db| wings::enroll(db, user, &request, WingKind::BuiltIn))?;
         let stored = Enrolment {

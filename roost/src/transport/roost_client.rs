@@ -61,12 +61,12 @@ pub struct RoostClient {
 impl RoostClient {
     /// `extra_roots` are trusted in addition to the root certificates that the user's policy trusts.
     pub fn new(
-        setting: &LaunchContext,
+        context: &LaunchContext,
         url: &str,
         token: &str,
         extra_roots: &[Certificate],
     ) -> Result<Self, airlock_policy::Error> {
-        let mut egress = own_egress(setting)?;
+        let mut egress = own_egress(context)?;
         egress.roots.extra.extend_from_slice(extra_roots);
         Ok(Self { url: url.to_owned(), token: token.to_owned(), egress, in_process_router: None })
     }

@@ -51,7 +51,7 @@ pub async fn run() -> Result<(), Error> {
     let Enrolment { binding, token, roots, .. } =
         Enrolment::read(&state, access.owner.as_deref())?.ok_or(Error::NotEnrolled)?;
     let config = UplinkConfig {
-        roost: RoostClient::new(&caller.setting(&state)?, &binding.url, &token, &roots)?,
+        roost: RoostClient::new(&caller.launch_context(&state)?, &binding.url, &token, &roots)?,
         hosted_relay: access.wing.hosted_relay,
         fingerprint: StaticKey::of_machine(&state)?.fingerprint,
         state,

@@ -43,7 +43,7 @@ impl Caller {
             client,
             is_unsandboxed,
             cwd: current_dir()?,
-            process: LauncherProcess::this()?,
+            process: LauncherProcess::current()?,
             home: home()?,
             unresolved_state_dir: state.unresolved_path.clone(),
             env: std::env::vars_os().map(|(name, value)| (name, Secret::new(value.as_bytes()))).collect(),
@@ -51,7 +51,7 @@ impl Caller {
     }
 
     /// Returns the home folder, working directory and environment that `airlock run` would see if the caller ran it.
-    pub fn setting(&self, state: &StateDir) -> Result<LaunchContext, Error> {
+    pub fn launch_context(&self, state: &StateDir) -> Result<LaunchContext, Error> {
         let env =
             self.env.iter().map(|(name, value)| (name.clone(), OsStr::from_bytes(value.expose()).to_owned()));
         let state = StateDir { path: state.path.clone(), unresolved_path: self.unresolved_state_dir.clone() };

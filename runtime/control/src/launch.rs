@@ -36,19 +36,19 @@ pub struct LaunchRequest {
 impl LaunchRequest {
     /// Builds the request for running `argv` under a resolved policy. The caller sets the session's name and timeout.
     pub fn new(
-        blueprint: &ResolvedPolicy<'_>,
+        resolved: &ResolvedPolicy<'_>,
         flags: &PolicyFlags,
         argv: Vec<OsString>,
         process: LauncherProcess,
-        tie: SessionLifetime,
+        lifetime: SessionLifetime,
     ) -> Result<Self, Error> {
-        let mut spec = blueprint.session(argv, process)?;
-        spec.origin = ReloadState::new(flags, blueprint, &spec).encode()?;
-        spec.tie = tie;
-        if tie != SessionLifetime::Launcher && blueprint.variable("TERM").is_none_or(|name| name == "dumb") {
+        let mut spec = resolved.session_spec(argv, process)?;
+        spec.reload_state = ReloadState::new(flags, resolved, &spec).encode()?;
+        spec.lifetime = lifetime;
+        if lifetime != SessionLifetime::EndsWithLauncher && resolved.variable("TERM").is_none_or(|name| name == "dumb") {
             spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
         }
-        Ok(Self { spec, changes: ChangeReporter::of(blueprint) })
+        Ok(Self { spec, changes: resolved.change_reporter() })
     }
 
     /// Converts the request to the input of the daemon's session registry. The callbacks take a snapshot of the
@@ -60,13 +60,13 @@ impl LaunchRequest {
             spec: Box::new(self.spec),
             stdio,
             principal,
-            first_look: Box::new(move |as_of| changes_at_launch.survey.begin(as_of)),
-            last_words: Box::new(move |workspace, earlier_notes| {
+            launch_scan: Box::new(move |as_of| changes_at_launch.scanner.take_snapshot(as_of)),
+            exit_scan: Box::new(move |workspace, already_reported| {
                 let changes = Arc::unwrap_or_clone(changes).moved_to(workspace);
-                if !changes.survey.has_begun() {
+                if !changes.scanner.has_snapshot() {
                     return Vec::new();
                 }
-                changes.note(earlier_notes).into_iter().collect()
+                changes.note(already_reported).into_iter().collect()
             }),
         }
     }
@@ -89,7 +89,7 @@ impl TemplatePty {
         let mut modes = tcgetattr(&slave)?;
         modes.input_modes |= InputModes::IUTF8;
         tcsetattr(&slave, OptionalActions::Now, &modes)?;
-        let Size { cols, rows } = size.known().unwrap_or(Size::USUAL);
+        let Size { cols, rows } = size.non_zero().unwrap_or(Size::DEFAULT);
         tcsetwinsize(&slave, Winsize { ws_col: cols, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 })?;
         Ok(Self { _master: master, slave })
     }

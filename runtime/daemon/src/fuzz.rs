@@ -55,9 +55,9 @@ pub fn tool_frame(body: &[u8]) {
 /// Parses `bytes` as a policy file. An error must name the file, and a valid policy must stay valid when a host is
 /// added.
 pub fn policy(bytes: &[u8]) {
-    let setting = LaunchContext::example();
+    let launch_context = LaunchContext::example();
     let parse =
-        |bytes: &[u8]| LoadedPolicy::parse(&setting.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &setting);
+        |bytes: &[u8]| LoadedPolicy::parse(&launch_context.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &launch_context);
     match parse(bytes) {
         // The error may be in a `base`, which can be any file on this machine.
         Err(error) => assert!(

@@ -30,7 +30,7 @@ pub fn uplink_config(state: &StateDir, policy: &AccessPolicy) -> Result<Option<B
         return Ok(None);
     }
     let caller = Caller::this_process(state, None, false)?;
-    check_policy_files(policy, &caller.setting(state)?)?;
+    check_policy_files(policy, &caller.launch_context(state)?)?;
     let program = airlock_control::uplink::roost_program()?;
     Ok(Some(Box::new(UplinkConfig { program, state: state.path.clone(), caller })))
 }
@@ -38,25 +38,25 @@ pub fn uplink_config(state: &StateDir, policy: &AccessPolicy) -> Result<Option<B
 /// Stops the running uplink, reloads the access policy, and then starts an uplink with `config`, if there is one.
 pub fn reload_with_uplink(state: &StateDir, config: Option<Box<UplinkConfig>>) -> Result<(), Error> {
     // The uplink stops first, because it must not outlast its enrolment even if the new policy is invalid.
-    connect(state)?.ask(&Request::Dial(None), expect_done)?;
+    connect(state)?.request(&Request::SetUplink(None), expect_done)?;
     reload(connect(state)?)?;
     if config.is_some() {
-        connect(state)?.ask(&Request::Dial(config), expect_done)?;
+        connect(state)?.request(&Request::SetUplink(config), expect_done)?;
     }
     Ok(())
 }
 
 /// Makes the daemon read the access policy again.
 pub fn reload(daemon: Client) -> Result<(), Error> {
-    Ok(daemon.ask(&Request::ReloadAccess, expect_done)?)
+    Ok(daemon.request(&Request::ReloadAccess, expect_done)?)
 }
 
 /// Connects to the daemon. It is an error if none is running.
 pub fn connect(state: &StateDir) -> Result<Client, Error> {
-    Client::connect(state)?.ok_or(airlock_control::Error::NoWing.into())
+    Client::connect(state)?.ok_or(airlock_control::Error::NoDaemon.into())
 }
 
 /// Starts a daemon if none is running, and makes it stay up while it is idle.
 pub fn start_daemon(state: &StateDir) -> Result<(), Error> {
-    Ok(Client::connect_or_start(state, None)?.ask(&Request::StayUp, expect_done)?)
+    Ok(Client::connect_or_start(state, None)?.request(&Request::DisableIdleExit, expect_done)?)
 }

@@ -202,7 +202,7 @@ pub fn open_folder(path: &AbsPath) -> io::Result<File> {
 
 fn open_parent(path: &AbsPath) -> io::Result<(OwnedFd, &std::ffi::OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
-    let flags = airlock_sandbox::platform::this_process::ONLY_TO_NAME | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let flags = airlock_sandbox::platform::this_process::LOOKUP_ONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     Ok((airlock_sandbox::platform::this_process::open_without_links(&parent, flags, Mode::empty())?, name))
 }
 

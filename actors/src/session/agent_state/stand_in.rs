@@ -145,7 +145,7 @@ impl StandIn {
         let is_plain_name = std::path::Path::new(name).file_name() == Some(name);
         if call.folder != (metadata.dev(), metadata.ino())
             || !is_plain_name
-            || !spec.locks.cover(name)
+            || !spec.locks.matches(name)
             || is_merged
         {
             return None;

@@ -105,7 +105,7 @@ impl LivePolicy {
 
     /// Checks a reload, without changing anything that the agent or a tool could notice.
     pub async fn prepare_reload(&mut self, reload: Reload) -> Result<PreparedReload, SessionError> {
-        let Reload { network, tools, secrets, origin } = reload;
+        let Reload { network, tools, secrets, reload_state: origin } = reload;
         let (tools, sources) = self.resolver.resolve(tools, secrets).await?;
         Ok(PreparedReload { sources, network, tools, origin })
     }

@@ -59,11 +59,11 @@ impl PolicySnapshot {
         variables: &[String],
         tools: &Tools,
     ) -> Self {
-        let paths = view.decisions().map(|(path, access, exists, source)| PathSnapshot {
+        let paths = view.decisions().map(|airlock_sandbox::Decision { path, visibility, exists, source }| PathSnapshot {
             path: path.to_string(),
-            access,
+            access: visibility,
             exists,
-            source: source.place.clone(),
+            source: source.location.clone(),
         });
         let tools = tools.iter().map(|(name, tool)| {
             let (network, arguments) =

@@ -34,7 +34,7 @@ pub enum PolicyPathError {
 
 impl Reader<'_> {
     pub fn source(&self, node: &Node) -> Source {
-        Source { layer: self.layer, depth: self.depth, place: node.location() }
+        Source { layer: self.layer, depth: self.depth, location: node.location() }
     }
 
     /// Parses a single value, and records its source.

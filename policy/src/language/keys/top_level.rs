@@ -30,7 +30,7 @@ const KEYS: &[Key<ParsedFile>] = &[
         "The backend that enforces the policy. auto is the strongest that works on this machine.",
         || schema::choice(&BACKENDS),
         |file, value, reader| {
-            let parse_backend = |text: &str| parse_choice("sandbox", text, &BACKENDS).map(Backend::named);
+            let parse_backend = |text: &str| parse_choice("sandbox", text, &BACKENDS).map(Backend::from_name);
             reader.set(&mut file.policy.backend, value, parse_backend)
         },
     ),

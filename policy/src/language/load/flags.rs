@@ -89,7 +89,7 @@ impl PolicyFlags {
                 ..Network::default()
             },
             backend: match &self.sandbox {
-                Some(name) => Some(from_flag("--sandbox", Backend::named(name))),
+                Some(name) => Some(from_flag("--sandbox", Backend::from_name(name))),
                 None => self.no_sandbox.then(|| from_flag("--no-sandbox", Some(Backend::None))),
             },
             accept_gaps: self.accept_gaps.then(|| from_flag("--accept-gaps", true)),

@@ -60,13 +60,13 @@ pub struct HostExplanation {
 }
 
 impl HostExplanation {
-    pub fn new(blueprint: &ResolvedPolicy<'_>, query: &HostQuery) -> Result<Self, Error> {
-        let check = TargetCheck::new(blueprint, query)?;
+    pub fn new(resolved: &ResolvedPolicy<'_>, query: &HostQuery) -> Result<Self, Error> {
+        let check = TargetCheck::new(resolved, query)?;
         let rule = check.deciding_rule();
         let origin = rule.as_ref().and_then(|rule| rule.origin);
         let source = match (&rule, &check.network.without_agent_domains) {
-            (Some(_), Some(setting)) if matches!(origin, Some(DomainOrigin::Suppressed)) => {
-                RuleSource::from(&setting.source)
+            (Some(_), Some(context)) if matches!(origin, Some(DomainOrigin::Suppressed)) => {
+                RuleSource::from(&context.source)
             }
             (Some(rule), _) => RuleSource::from(&rule.source),
             (None, _) => RuleSource::from(&Source::built_in(Layer::BuiltIn)),
@@ -111,7 +111,7 @@ impl DecidingRule {
 
 /// What the proxy would do with a connection to one host and port.
 struct TargetCheck<'a> {
-    blueprint: &'a ResolvedPolicy<'a>,
+    resolved: &'a ResolvedPolicy<'a>,
     network: Network,
     target: Target,
     verdict: Result<(), Refusal>,
@@ -125,9 +125,9 @@ struct TargetCheck<'a> {
 }
 
 impl<'a> TargetCheck<'a> {
-    fn new(blueprint: &'a ResolvedPolicy<'a>, query: &HostQuery) -> Result<Self, Error> {
-        let network = blueprint.network();
-        let rules = blueprint.rules()?;
+    fn new(resolved: &'a ResolvedPolicy<'a>, query: &HostQuery) -> Result<Self, Error> {
+        let network = resolved.network();
+        let rules = resolved.rules()?;
         let target = Target { host: query.host.clone(), port: query.port.unwrap_or(DEFAULT_PORT) };
 
         let mut verdict = rules.check_target(&target);
@@ -143,7 +143,7 @@ impl<'a> TargetCheck<'a> {
         }
         let has_route = rules.route_for(&target).is_some();
         Ok(Self {
-            blueprint,
+            resolved,
             network,
             target,
             verdict,
@@ -178,7 +178,7 @@ impl<'a> TargetCheck<'a> {
             return Some(DecidingRule::new("its route".to_owned(), Some(DomainOrigin::Declared), &route.source));
         }
         let (origin, domain) =
-            self.blueprint.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;
+            self.resolved.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;
         Some(DecidingRule::new(domain.value.to_string(), Some(origin), &domain.source))
     }
 
@@ -206,7 +206,7 @@ impl<'a> TargetCheck<'a> {
         if self.verdict.is_err() || !self.has_route {
             return Vec::new();
         }
-        RouteSummary::of_agent(self.blueprint)
+        RouteSummary::of_agent(self.resolved)
             .into_iter()
             .filter(|route| route.covers(&self.target.host.to_string(), self.target.port))
             .flat_map(|route| route.lines())

@@ -58,8 +58,8 @@ pub struct PathExplanation {
 }
 
 impl PathExplanation {
-    pub fn new(blueprint: &ResolvedPolicy<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
-        let (_, agent_states) = blueprint.agent_files()?;
+    pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
+        let (_, agent_states) = resolved.agent_files()?;
         let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
         let copied_file = CopiedFile::find(&agent_states, path)?;
         let lookup = match &copied_file {
@@ -77,7 +77,7 @@ impl PathExplanation {
             access = entry.access();
             notes.push(entry.note());
         }
-        if blueprint.base() != BuiltInBase::None && is_future_dotenv_file(&lookup) {
+        if resolved.base() != BuiltInBase::None && is_future_dotenv_file(&lookup) {
             notes.push(
                 "in the workspace, a file of this name is hidden once it holds something that git does not",
             );

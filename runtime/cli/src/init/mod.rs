@@ -16,17 +16,17 @@ use self::scan::Findings;
 use crate::error::Error;
 
 /// Writes the policy into the current directory, and returns its path.
-pub fn write_policy(setting: &LaunchContext) -> Result<AbsPath, Error> {
-    if setting.home.is_within(&setting.cwd) {
+pub fn write_policy(context: &LaunchContext) -> Result<AbsPath, Error> {
+    if context.home.is_within(&context.cwd) {
         let problem = "Airlock does not look for a policy here; run this in a project's folder";
-        return Err(PolicyError::at(&setting.cwd, problem).into());
+        return Err(PolicyError::at(&context.cwd, problem).into());
     }
-    if let Some(existing) = find_policy_file(&setting.cwd)? {
+    if let Some(existing) = find_policy_file(&context.cwd)? {
         let problem = "there is a policy here already; edit it, or remove it first";
-        return Err(PolicyError::at(setting.name_of(&existing), problem).into());
+        return Err(PolicyError::at(context.name_of(&existing), problem).into());
     }
-    let path = setting.cwd.join(FILE_NAMES[0]);
-    let text = template::render(&Findings::scan(setting)?);
+    let path = context.cwd.join(FILE_NAMES[0]);
+    let text = template::render(&Findings::scan(context)?);
     airlock_policy::edit::save(&path, text.as_bytes(), false)?;
     Ok(path)
 }

@@ -34,18 +34,18 @@ pub struct Findings {
 
 impl Findings {
     /// Scans the current directory and its direct subdirectories.
-    pub fn scan(setting: &LaunchContext) -> Result<Self, IoError> {
+    pub fn scan(context: &LaunchContext) -> Result<Self, IoError> {
         let mut findings = Self::default();
-        let dirs = project_dirs(&setting.cwd)?;
+        let dirs = project_dirs(&context.cwd)?;
         for ecosystem in &ECOSYSTEMS {
             let has_marker =
                 |dir: &&AbsPath| ecosystem.marker_files.iter().any(|name| dir.join(name).is_file());
             let ecosystem_dirs: Vec<_> = dirs.iter().filter(has_marker).collect();
             if !ecosystem_dirs.is_empty() {
-                findings.scan_ecosystem(ecosystem, &ecosystem_dirs, setting)?;
+                findings.scan_ecosystem(ecosystem, &ecosystem_dirs, context)?;
             }
         }
-        findings.scan_git_remotes(setting);
+        findings.scan_git_remotes(context);
         Ok(findings)
     }
 
@@ -53,7 +53,7 @@ impl Findings {
         &mut self,
         ecosystem: &Ecosystem,
         dirs: &[&AbsPath],
-        setting: &LaunchContext,
+        context: &LaunchContext,
     ) -> Result<(), IoError> {
         let mut found_registry = false;
         for dir in dirs {
@@ -62,10 +62,10 @@ impl Findings {
             }
         }
         for file in ecosystem.user_files {
-            found_registry |= self.scan_user_file(file, setting)?;
+            found_registry |= self.scan_user_file(file, context)?;
         }
         for name in ecosystem.variables {
-            if let Some(value) = setting.variable(name).and_then(|value| value.to_str()) {
+            if let Some(value) = context.variable(name).and_then(|value| value.to_str()) {
                 self.add_variable(name, value);
                 found_registry = true;
             }
@@ -80,14 +80,14 @@ impl Findings {
     }
 
     /// Scans a config file in the home directory. Returns whether it contains a URL.
-    fn scan_user_file(&mut self, file: &RegistryFile, setting: &LaunchContext) -> Result<bool, IoError> {
+    fn scan_user_file(&mut self, file: &RegistryFile, context: &LaunchContext) -> Result<bool, IoError> {
         let mut found_url = false;
-        for path in home_locations(setting, file.path) {
+        for path in home_locations(context, file.path) {
             if !self.scan_file(&path, file.keys, &format!("~/{}", file.path))? {
                 continue;
             }
             found_url = true;
-            if hidden_paths(setting).contains(&path) {
+            if hidden_paths(context).contains(&path) {
                 self.notes.insert(format!(
                     "~/{0} is hidden from sessions, as it may hold tokens. Name its registry in the project's {0}.",
                     file.path
@@ -125,8 +125,8 @@ impl Findings {
         }
     }
 
-    fn scan_git_remotes(&mut self, setting: &LaunchContext) {
-        let repository = Repository::find(&setting.cwd, &setting.home);
+    fn scan_git_remotes(&mut self, context: &LaunchContext) {
+        let repository = Repository::find(&context.cwd, &context.home);
         let Some(git_dir) = repository.and_then(|repository| repository.common) else { return };
         let config = GitConfig::read(&git_dir.join("config"));
         for remote in config.values("remote.url").chain(config.values("remote.pushurl")) {

@@ -42,7 +42,7 @@ pub struct Launcher<'a> {
 impl Launcher<'_> {
     /// Starts the session, and returns when it has ended or this process has detached from it.
     pub fn run(mut self, order: LaunchRequest) -> Result<Outcome, Error> {
-        let mode = match order.spec.tie {
+        let mode = match order.spec.lifetime {
             SessionLifetime::Launcher => AttachMode::Foreground,
             SessionLifetime::Kept => AttachMode::Controller,
             SessionLifetime::Detached => AttachMode::Detached,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use airlock_policy::language::yaml::Node;
-use airlock_policy::language::{PolicyError, unknown};
+use airlock_policy::language::{PolicyError, UnknownName};
 use serde::{Serialize, Serializer};
 use strum::{IntoStaticStr, VariantArray};
 
@@ -45,7 +45,7 @@ pub enum Grant {
 
 /// A policy file names a grant that does not exist.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", unknown("grant", .0, Grant::VARIANTS.iter().map(|grant| grant.name())))]
+#[error("{}", UnknownName::new("grant", .0, Grant::VARIANTS.iter().map(|grant| grant.name())))]
 pub struct UnknownGrant(String);
 
 impl Grant {

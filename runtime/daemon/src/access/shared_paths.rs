@@ -27,7 +27,7 @@ pub enum SharedPathError {
     Profiles(#[from] airlock_policy::Error),
     /// An entry of `paths` cannot be expanded.
     #[error(transparent)]
-    InvalidEntry(Box<dyn std::error::Error + Send + Sync>),
+    InvalidEntry(airlock_policy::context::PathError),
     /// An entry is resolved through this symlink, which is inside a shared path.
     #[error(
         "`paths` in wing.yaml leads through the link {0}, which a session could point anywhere; name the link's \
@@ -70,8 +70,8 @@ impl<'a> SharedPaths<'a> {
         let mut paths = Self(Vec::new());
         let mut links = Vec::new();
         for entry in wing.paths.iter().flatten() {
-            let expanded = host.path(entry.path().as_ref(), &host.home);
-            let resolved = look_up(&expanded.map_err(|error| SharedPathError::InvalidEntry(error.into()))?)?;
+            let expanded = host.expand_path(entry.path().as_ref(), &host.home);
+            let resolved = look_up(&expanded.map_err(SharedPathError::InvalidEntry)?)?;
             links.extend(resolved.links.into_iter().map(|link| link.path));
             paths.0.push(SharedPath { entry, root: resolved.target });
         }
@@ -127,9 +127,9 @@ pub fn check_policy_files(policy: &AccessPolicy, host: &LaunchContext) -> Result
         return Ok(());
     }
     let shared_paths = SharedPaths::resolve(&policy.wing, host)?;
-    let user_policy = Layers::read_users(&LaunchContext { workspace: host.home.clone(), ..host.clone() })?;
+    let user_policy = Layers::read_user_policy(&LaunchContext { workspace: host.home.clone(), ..host.clone() })?;
     let mut files = policy::FILES.map(|name| host.state.unresolved_path.join(name)).to_vec();
-    files.extend(user_policy.files.into_iter().map(|(path, _)| path));
+    files.extend(user_policy.files.into_iter().map(|file| file.path));
     files.extend(Profiles::read(host)?.files());
     let machine = Host::probe().context("read this machine's mounts")?;
     files.iter().try_for_each(|file| shared_paths.check_not_writable(file, &machine))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use airlock_control::uplink::HostedRelay;
 use airlock_policy::language::yaml::Node;
-use airlock_policy::language::{PolicyError, parse_bool, unknown};
+use airlock_policy::language::{PolicyError, parse_bool, UnknownName};
 use airlock_policy::state_file::check_version;
 use serde::Serialize;
 use strum::{IntoStaticStr, VariantArray};
@@ -74,7 +74,7 @@ pub enum PathEntry {
 
 #[derive(Debug, thiserror::Error)]
 enum ValueError {
-    #[error("{}", unknown("hosted_relay", .0, ["allow", "deny"]))]
+    #[error("{}", UnknownName::new("hosted_relay", .0, ["allow", "deny"]))]
     HostedRelay(String),
     #[error("{0:?} is not a whole path; start it with / or ~/, and use no wildcard")]
     Path(String),

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::error::ChannelError;
+use super::error::ServeError;
 use super::feed::Feed;
 use super::stream::{CallRequest, EncryptedStream};
 use crate::operations::{CallContext, CallError};
@@ -18,10 +18,10 @@ use crate::operations::{CallContext, CallError};
 const REFRESH_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_CONCURRENT_CALLS: usize = 16;
 
-pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> Result<(), ChannelError> {
+pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> Result<(), ServeError> {
     let EncryptedStream { reader, writer } = stream;
     let mut sent_cards = SentCards::default();
-    let mut feed = Feed::open(&context.services.state).await.map_err(ChannelError::rejected)?;
+    let mut feed = Feed::open(&context.services.state).await.map_err(ServeError::rejected)?;
     let mut calls = FuturesUnordered::new();
     let mut refresh = interval(REFRESH_INTERVAL);
     refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -32,19 +32,19 @@ pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> R
             }
             Some((id, result)) = calls.next() => {
                 // The cards go first, so that the page has a session's card when it learns that the session started.
-                let cards = context.cards().await.map_err(ChannelError::rejected)?;
+                let cards = context.cards().await.map_err(ServeError::rejected)?;
                 if let Some(update) = sent_cards.update(cards) {
                     writer.send_json(&update).await?;
                 }
                 writer.respond(id, result).await?;
             }
             _ = refresh.tick() => {
-                let cards = context.cards().await.map_err(ChannelError::rejected)?;
+                let cards = context.cards().await.map_err(ServeError::rejected)?;
                 // A member sees only the events of the sessions that the member can see.
-                let is_member = context.permissions().map_err(ChannelError::rejected)?.rights.member.is_some();
+                let is_member = context.permissions().map_err(ServeError::rejected)?.rights.member.is_some();
                 let only_sessions = is_member.then(|| cards.iter().map(|card| card["id"].clone()).collect());
                 let events;
-                (feed, events) = feed.read_new(only_sessions).await.map_err(ChannelError::rejected)?;
+                (feed, events) = feed.read_new(only_sessions).await.map_err(ServeError::rejected)?;
                 for update in [sent_cards.update(cards), events].into_iter().flatten() {
                     writer.send_json(&update).await?;
                 }

@@ -10,7 +10,7 @@ use crate::operations::{CallError, Denial};
 use crate::services::passkey_gate::GateError;
 
 #[derive(Debug)]
-pub enum ChannelError {
+pub enum ServeError {
     /// The carrier failed, or the client broke the protocol. The client gets no explanation.
     Protocol(ChannelError),
     /// The client is sent the reason, encrypted.
@@ -43,19 +43,19 @@ pub enum Rejection {
     Terminal(io::Error),
 }
 
-impl From<ChannelError> for ChannelError {
+impl From<ChannelError> for ServeError {
     fn from(error: ChannelError) -> Self {
         Self::Protocol(error)
     }
 }
 
-impl From<Rejection> for ChannelError {
+impl From<Rejection> for ServeError {
     fn from(rejection: Rejection) -> Self {
         Self::Rejected(rejection)
     }
 }
 
-impl ChannelError {
+impl ServeError {
     pub fn rejected(cause: impl Into<Rejection>) -> Self {
         Self::Rejected(cause.into())
     }

@@ -24,7 +24,7 @@ use webauthn_rs::prelude::{
 use webauthn_rs::{Webauthn, WebauthnBuilder};
 
 use super::client::ChannelClient;
-use super::error::{ChannelError, Rejection};
+use super::error::{ServeError, Rejection};
 use super::stream::EncryptedStream;
 use crate::access::{InvalidEmail, parse_email};
 use crate::operations::CallError;
@@ -63,7 +63,7 @@ enum Challenge {
 
 /// Why a step failed. The browser sees the message, and the channel stays open.
 #[derive(Debug, thiserror::Error)]
-enum PasskeyError {
+enum StepError {
     #[error("no challenge is open, or it has expired; try again")]
     NoChallenge,
     #[error("no passkey is pinned for {origin}; add one, and run `airlock wing allow` on the machine")]
@@ -79,11 +79,13 @@ enum PasskeyError {
     #[error(transparent)]
     InvalidEmail(#[from] InvalidEmail),
     #[error(transparent)]
-    InvalidFingerprint(Box<dyn std::error::Error + Send + Sync>),
+    InvalidFingerprint(airlock_remote::channel::InvalidFingerprint),
     #[error("cannot generate a user handle: {0}")]
     Random(io::Error),
     #[error("{}", audit::describe_write_error(.0))]
     NotRecorded(io::Error),
+    #[error(transparent)]
+    Store(#[from] airlock_remote::passkeys::PasskeyError),
     #[error(transparent)]
     NotSaved(#[from] airlock_remote::Error),
     #[error(transparent)]
@@ -96,7 +98,7 @@ enum PasskeyError {
     Panicked(#[from] JoinError),
 }
 
-pub async fn serve(client: &ChannelClient, stream: &mut EncryptedStream<'_>) -> Result<(), ChannelError> {
+pub async fn serve(client: &ChannelClient, stream: &mut EncryptedStream<'_>) -> Result<(), ServeError> {
     let mut handler = PasskeyHandler { client, challenge: None };
     loop {
         let PasskeyRequest { id, step } = stream.reader.receive_json().await?;
@@ -105,7 +107,7 @@ pub async fn serve(client: &ChannelClient, stream: &mut EncryptedStream<'_>) -> 
         if answers_challenge && let Err(error) = &result {
             let event = Event::PasskeyRefuse { user: client.identity.user.clone(), error: error.to_string() };
             let recorded = client.context.services.daemon.record(event).await;
-            recorded.map_err(CallError::NotRecorded).map_err(ChannelError::rejected)?;
+            recorded.map_err(CallError::NotRecorded).map_err(ServeError::rejected)?;
         }
         stream.writer.respond(id, result).await?;
     }
@@ -118,7 +120,7 @@ struct PasskeyHandler<'a> {
 }
 
 impl PasskeyHandler<'_> {
-    async fn handle(&mut self, step: Step) -> Result<Value, PasskeyError> {
+    async fn handle(&mut self, step: Step) -> Result<Value, StepError> {
         let client = self.client;
         let gate = &client.context.services.gate;
         let passkeys = gate.reload().await?;
@@ -145,7 +147,7 @@ impl PasskeyHandler<'_> {
                 let mut peer = client.identity.clone();
                 if let Some(key) = agent_key {
                     peer.key = parse_fingerprint(&key)
-                        .map_err(|error| PasskeyError::InvalidFingerprint(error.into()))?;
+                        .map_err(StepError::InvalidFingerprint)?;
                     peer.is_agent = true;
                 }
                 self.begin_sign_in(&user_keys, peer)
@@ -158,9 +160,9 @@ impl PasskeyHandler<'_> {
         }
     }
 
-    fn begin_registration(&mut self, user_keys: &[&StoredPasskey], email: String) -> Result<Value, PasskeyError> {
+    fn begin_registration(&mut self, user_keys: &[&StoredPasskey], email: String) -> Result<Value, StepError> {
         // The handle is random, because an authenticator replaces a passkey that has the same handle.
-        let user_handle = Uuid::from_bytes(random().map_err(PasskeyError::Random)?);
+        let user_handle = Uuid::from_bytes(random().map_err(StepError::Random)?);
         let registered = user_keys.iter().map(|key| key.credential.cred_id().clone()).collect();
         let (options, state) = self.relying_party()?.start_passkey_registration(
             user_handle,
@@ -175,9 +177,9 @@ impl PasskeyHandler<'_> {
     async fn finish_registration(
         &mut self,
         response: &RegisterPublicKeyCredential,
-    ) -> Result<Value, PasskeyError> {
+    ) -> Result<Value, StepError> {
         let Some(Challenge::Registration { state, email }) = self.take_challenge() else {
-            return Err(PasskeyError::NoChallenge);
+            return Err(StepError::NoChallenge);
         };
         let credential = self.relying_party()?.finish_passkey_registration(response, &state)?;
         // The client chooses a credential's id, so only the public key identifies a passkey.
@@ -194,33 +196,31 @@ impl PasskeyHandler<'_> {
             credential,
         };
         let state_dir = self.client.context.services.state.clone();
-        spawn_blocking(move || Passkeys::change(&state_dir, |passkeys| passkeys.add(key))).await??;
+        spawn_blocking(move || Passkeys::update(&state_dir, |passkeys| passkeys.add(key))).await??;
         self.record(Event::PasskeyRegister { user, email, passkey: passkey.clone() }).await?;
         Ok(json!({"fingerprint": passkey}))
     }
 
-    fn begin_sign_in(&mut self, user_keys: &[&StoredPasskey], peer: PeerIdentity) -> Result<Value, PasskeyError> {
+    fn begin_sign_in(&mut self, user_keys: &[&StoredPasskey], peer: PeerIdentity) -> Result<Value, StepError> {
         let pinned: Vec<_> =
             user_keys.iter().filter(|key| key.is_pinned).map(|key| key.credential.clone()).collect();
         if pinned.is_empty() {
-            return Err(PasskeyError::NonePinned { origin: self.client.origin.clone() });
+            return Err(StepError::NonePinned { origin: self.client.origin.clone() });
         }
         let (options, state) = self.relying_party()?.start_passkey_authentication(&pinned)?;
         self.challenge = Some((Challenge::SignIn { state, peer }, Instant::now()));
         Ok(json!(options.public_key))
     }
 
-    async fn finish_sign_in(&mut self, response: &PublicKeyCredential) -> Result<Value, PasskeyError> {
+    async fn finish_sign_in(&mut self, response: &PublicKeyCredential) -> Result<Value, StepError> {
         let Some(Challenge::SignIn { state, peer }) = self.take_challenge() else {
-            return Err(PasskeyError::NoChallenge);
+            return Err(StepError::NoChallenge);
         };
         let signature = self.relying_party()?.finish_passkey_authentication(response, &state)?;
         let services = &self.client.context.services;
         let state_dir = services.state.clone();
-        let accept = move |passkeys: &mut Passkeys| {
-            accept_signature(passkeys, &signature).map_err(|error| error.to_string())
-        };
-        let sign_in = spawn_blocking(move || Passkeys::change(&state_dir, accept)).await??;
+        let accept = move |passkeys: &mut Passkeys| accept_signature(passkeys, &signature);
+        let sign_in = spawn_blocking(move || Passkeys::update(&state_dir, accept)).await??;
         let event = Event::PasskeyAccept {
             user: peer.user.clone(),
             passkey: sign_in.passkey.clone(),
@@ -237,14 +237,14 @@ impl PasskeyHandler<'_> {
     }
 
     /// WebAuthn's relying party is the page's host. Only the page's own origin is accepted, and no other port.
-    fn relying_party(&self) -> Result<Webauthn, PasskeyError> {
+    fn relying_party(&self) -> Result<Webauthn, StepError> {
         let origin = Url::parse(&self.client.origin)?;
-        let host = origin.domain().ok_or(PasskeyError::OriginIsAddress)?;
+        let host = origin.domain().ok_or(StepError::OriginIsAddress)?;
         Ok(WebauthnBuilder::new(host, &origin)?.rp_name("Airlock").build()?)
     }
 
-    async fn record(&self, event: Event) -> Result<(), PasskeyError> {
-        self.client.context.services.daemon.record(event).await.map_err(PasskeyError::NotRecorded)
+    async fn record(&self, event: Event) -> Result<(), StepError> {
+        self.client.context.services.daemon.record(event).await.map_err(StepError::NotRecorded)
     }
 }
 
@@ -253,10 +253,10 @@ impl PasskeyHandler<'_> {
 fn accept_signature(
     passkeys: &mut Passkeys,
     signature: &AuthenticationResult,
-) -> Result<SignIn, PasskeyError> {
+) -> Result<SignIn, StepError> {
     let key =
         passkeys.keys.iter_mut().find(|key| key.is_pinned && key.credential.cred_id() == signature.cred_id());
-    let key = key.ok_or(PasskeyError::Unpinned)?;
+    let key = key.ok_or(StepError::Unpinned)?;
     if key.counter > 0 && signature.counter() <= key.counter {
         return Err(WebauthnError::CredentialPossibleCompromise.into());
     }

@@ -6,7 +6,7 @@ use airlock_remote::channel::ChannelError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::ChannelError;
+use super::error::ServeError;
 use super::stream::{CallRequest, EncryptedStream};
 use crate::operations::{CallContext, CallError};
 
@@ -23,19 +23,19 @@ pub struct OfferRequest {
 pub async fn negotiate_direct_connection(
     context: &CallContext,
     stream: &mut EncryptedStream<'_>,
-) -> Result<(), ChannelError> {
+) -> Result<(), ServeError> {
     let OfferRequest { offer } = stream.reader.receive_json().await?;
     if offer.len() > MAX_OFFER_BYTES {
-        return Err(ChannelError::Unfit.into());
+        return Err(ChannelError::UnexpectedMessage.into());
     }
     let answer = stream.switch_to_direct(offer).await?;
-    let lease = context.services.access.current().map_err(ChannelError::rejected)?.wing.direct_mcp.lease;
+    let lease = context.services.access.current().map_err(ServeError::rejected)?.wing.direct_mcp.lease;
     let response = json!({"type": "signal", "answer": answer, "lease_seconds": lease.as_secs()});
     Ok(stream.writer.send_json(&response).await?)
 }
 
 /// Serves tool calls, one at a time. Closing the channel cancels the call in progress.
-pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> Result<(), ChannelError> {
+pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> Result<(), ServeError> {
     let EncryptedStream { reader, writer } = stream;
     reader.set_max_message_size(MAX_CALL_LEN);
     loop {
@@ -44,7 +44,7 @@ pub async fn serve(context: &CallContext, stream: &mut EncryptedStream<'_>) -> R
             result = call(context, &name, arguments) => writer.respond(id, result).await?,
             second_call = reader.receive_json::<CallRequest>() => {
                 second_call?;
-                return Err(ChannelError::Unfit.into());
+                return Err(ChannelError::UnexpectedMessage.into());
             }
         }
     }

@@ -16,7 +16,7 @@ use airlock_remote::channel::StaticKey;
 use serde_json::{Value, json};
 
 use super::client::ChannelClient;
-use super::error::ChannelError;
+use super::error::ServeError;
 use super::stream::EncryptedStream;
 use super::{dashboard, passkey, remote_mcp, terminal};
 use crate::access::ChannelUser;
@@ -29,7 +29,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The machine's key fingerprint and host name. This blocks.
 pub fn machine_identity(state: &StateDir) -> Result<Value, airlock_remote::Error> {
-    let key = StaticKey::of_machine(state)?;
+    let key = StaticKey::for_machine(state)?;
     Ok(json!({"id": key.fingerprint, "name": rustix::system::uname().nodename().to_string_lossy()}))
 }
 
@@ -37,7 +37,7 @@ pub fn machine_identity(state: &StateDir) -> Result<Value, airlock_remote::Error
 /// channel's contents.
 pub async fn serve(services: Arc<Services>, request: ChannelRequest, carrier: &mut Channel) -> io::Result<Reply> {
     let state = services.state.clone();
-    let machine_key = match unblock(move || StaticKey::of_machine(&state)).await {
+    let machine_key = match unblock(move || StaticKey::for_machine(&state)).await {
         Ok(key) => key,
         Err(error) => return Ok(Reply::Refused(error.to_string())),
     };
@@ -46,20 +46,20 @@ pub async fn serve(services: Arc<Services>, request: ChannelRequest, carrier: &m
     let purpose = request.purpose.name();
     let is_relayed = request.relayed.is_some();
     let relay_refusal = |reason| Event::RelayRefuse { user: user.clone(), purpose, reason, by: "wing" };
-    if request.relayed.is_some_and(|(_, hosted_relay)| !request.purpose.passes(hosted_relay)) {
+    if request.relayed.is_some_and(|(_, hosted_relay)| !request.purpose.may_be_relayed(hosted_relay)) {
         daemon.record(relay_refusal("hosted-relay")).await?;
         return Ok(Reply::Refused(RELAY_DENIED.to_owned()));
     }
     let result = tokio::select! {
         result = accept_and_serve(services, request, &machine_key, carrier) => result,
-        () = daemon.root().ending() => return Ok(Reply::Closing),
+        () = daemon.root().ending() => return Ok(Reply::ShuttingDown),
     };
     let reason = match result {
-        Ok(()) | Err(ChannelError::Refused(_)) => return Ok(Reply::Done),
-        Err(ChannelError::Carrier(error)) => return Err(error),
+        Ok(()) => return Ok(Reply::Done),
+        Err(ChannelError::Io(error)) => return Err(error),
         Err(ChannelError::Handshake) => "handshake",
-        Err(ChannelError::Forged) => "forged-frame",
-        Err(ChannelError::Unfit) => "unfit-message",
+        Err(ChannelError::ForgedFrame) => "forged-frame",
+        Err(ChannelError::UnexpectedMessage) => "unfit-message",
     };
     if is_relayed {
         daemon.record(relay_refusal(reason)).await?;
@@ -79,15 +79,15 @@ async fn accept_and_serve(
     let (mut stream, client_key) =
         tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| ChannelError::Handshake)??;
 
-    let is_agent = matches!(purpose, Purpose::Signal | Purpose::Mcp);
+    let is_agent = matches!(purpose, Purpose::Signaling | Purpose::Mcp);
     let identity = PeerIdentity { user: user.clone(), key: client_key, is_agent };
     let user = ChannelUser { name: user, is_agent, claim: relayed.map(|(claim, _)| claim) };
     let context = CallContext { services, caller: caller.into(), user: Some(user.clone()) };
     let client = ChannelClient { context, user, identity, origin, lease_age };
     match serve_while_allowed(&client, &purpose, &mut stream).await {
         Ok(()) => Ok(()),
-        Err(ChannelError::Protocol(error)) => Err(error),
-        Err(ChannelError::Rejected(rejection)) => {
+        Err(ServeError::Protocol(error)) => Err(error),
+        Err(ServeError::Rejected(rejection)) => {
             let message = json!({"type": "refused", "message": rejection.to_string()});
             stream.writer.send_json(&message).await
         }
@@ -98,8 +98,8 @@ async fn serve_while_allowed(
     client: &ChannelClient,
     purpose: &Purpose,
     stream: &mut EncryptedStream<'_>,
-) -> Result<(), ChannelError> {
-    client.context.services.gate.reload().await.map_err(ChannelError::rejected)?;
+) -> Result<(), ServeError> {
+    client.context.services.gate.reload().await.map_err(ServeError::rejected)?;
     // The access check is polled first at every wake-up, so nothing passes once `wing lock` has returned.
     tokio::select! {
         biased;
@@ -112,13 +112,13 @@ async fn serve_purpose(
     client: &ChannelClient,
     purpose: &Purpose,
     stream: &mut EncryptedStream<'_>,
-) -> Result<(), ChannelError> {
+) -> Result<(), ServeError> {
     let context = &client.context;
     match purpose {
         Purpose::Passkey => passkey::serve(client, stream).await,
         Purpose::Control => dashboard::serve(context, stream).await,
         Purpose::Terminal(session_id) => terminal::serve(context, session_id, stream).await,
-        Purpose::Signal => {
+        Purpose::Signaling => {
             remote_mcp::negotiate_direct_connection(context, stream).await?;
             remote_mcp::serve(context, stream).await
         }

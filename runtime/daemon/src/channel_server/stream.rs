@@ -52,11 +52,11 @@ impl<'a> EncryptedStream<'a> {
         prologue: String,
     ) -> Result<(Self, String), ChannelError> {
         let Channel { sender, receiver } = carrier;
-        let mut handshake = Handshake::new(key, &prologue, false)?;
-        handshake.hear(&receive_frame(receiver).await?)?;
-        sender.send(&Reply::Frame(handshake.print_notice()?), &[]).await.map_err(ChannelError::Carrier)?;
-        handshake.hear(&receive_frame(receiver).await?)?;
-        let client_key = handshake.peer()?;
+        let mut handshake = Handshake::responder(key, &prologue)?;
+        handshake.read_message(&receive_frame(receiver).await?)?;
+        sender.send(&Reply::Frame(handshake.write_message()?), &[]).await.map_err(ChannelError::Io)?;
+        handshake.read_message(&receive_frame(receiver).await?)?;
+        let client_key = handshake.peer_fingerprint()?;
         let (encryptor, decryptor) = handshake.finish()?;
         let reader = StreamReader { carrier: receiver, decryptor };
         let writer = StreamWriter { carrier: sender, encryptor, has_unfinished_send: false };
@@ -67,30 +67,30 @@ impl<'a> EncryptedStream<'a> {
     /// carrier's WebRTC answer. The carrier then stops reading from the relay. A frame that arrives before the answer
     /// came through the relay, where only the offer is allowed, so it is an error.
     pub async fn switch_to_direct(&mut self, offer: String) -> Result<String, ChannelError> {
-        self.writer.carrier.send(&Reply::Offer(offer), &[]).await.map_err(ChannelError::Carrier)?;
-        match self.reader.carrier.receive().await.map_err(ChannelError::Carrier)?.0 {
-            ClientMessage::Answer(answer) => Ok(answer),
-            _ => Err(ChannelError::Unfit),
+        self.writer.carrier.send(&Reply::WebRtcOffer(offer), &[]).await.map_err(ChannelError::Io)?;
+        match self.reader.carrier.receive().await.map_err(ChannelError::Io)?.0 {
+            ClientMessage::WebRtcAnswer(answer) => Ok(answer),
+            _ => Err(ChannelError::UnexpectedMessage),
         }
     }
 }
 
 async fn receive_frame(carrier: &mut Receiver) -> Result<Vec<u8>, ChannelError> {
-    match carrier.receive().await.map_err(ChannelError::Carrier)?.0 {
+    match carrier.receive().await.map_err(ChannelError::Io)?.0 {
         ClientMessage::Frame(frame) if frame.len() <= MAX_FRAME_LEN => Ok(frame),
-        _ => Err(ChannelError::Forged),
+        _ => Err(ChannelError::ForgedFrame),
     }
 }
 
 impl StreamReader<'_> {
     pub fn set_max_message_size(&mut self, bytes: usize) {
-        self.decryptor.largest = bytes;
+        self.decryptor.max_message_len = bytes;
     }
 
     /// Receives JSON or raw bytes. This is cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Message<T>, ChannelError> {
         loop {
-            if let Some(message) = self.decryptor.open(&receive_frame(self.carrier).await?)? {
+            if let Some(message) = self.decryptor.decrypt(&receive_frame(self.carrier).await?)? {
                 return Ok(message);
             }
         }
@@ -100,19 +100,19 @@ impl StreamReader<'_> {
     pub async fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T, ChannelError> {
         match self.receive().await? {
             Message::Json(message) => Ok(message),
-            Message::Bytes(_) => Err(ChannelError::Unfit),
+            Message::Bytes(_) => Err(ChannelError::UnexpectedMessage),
         }
     }
 }
 
 impl StreamWriter<'_> {
     pub async fn send_json(&mut self, message: &Value) -> Result<(), ChannelError> {
-        let frames = self.encryptor.json(message)?;
+        let frames = self.encryptor.encrypt_json(message)?;
         self.send_frames(frames).await
     }
 
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), ChannelError> {
-        let frames = self.encryptor.bytes(bytes)?;
+        let frames = self.encryptor.encrypt_bytes(bytes)?;
         self.send_frames(frames).await
     }
 
@@ -127,11 +127,11 @@ impl StreamWriter<'_> {
 
     async fn send_frames(&mut self, frames: Vec<Vec<u8>>) -> Result<(), ChannelError> {
         if self.has_unfinished_send {
-            return Err(ChannelError::Carrier(io::ErrorKind::BrokenPipe.into()));
+            return Err(ChannelError::Io(io::ErrorKind::BrokenPipe.into()));
         }
         self.has_unfinished_send = true;
         for frame in frames {
-            self.carrier.send(&Reply::Frame(frame), &[]).await.map_err(ChannelError::Carrier)?;
+            self.carrier.send(&Reply::Frame(frame), &[]).await.map_err(ChannelError::Io)?;
         }
         self.has_unfinished_send = false;
         Ok(())

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::error::{ChannelError, Rejection};
+use super::error::{ServeError, Rejection};
 use super::stream::{EncryptedStream, StreamReader, StreamWriter};
 use crate::operations::CallContext;
 
@@ -51,11 +51,8 @@ impl Drop for DetachRecorder {
         if self.session.node().reason().is_some() {
             return;
         }
-        // A destructor cannot await. The task only queues the record, and is not one of the session's tasks because
-        // those are cancelled if the session ends first.
-        let session = self.session.clone();
-        let mode = self.mode;
-        tokio::spawn(async move { session.detached(mode).await });
+        // The call queues the record at once. A destructor cannot wait for the write.
+        drop(self.session.record_detach(self.mode));
     }
 }
 
@@ -63,19 +60,19 @@ pub async fn serve(
     context: &CallContext,
     session_id: &str,
     stream: &mut EncryptedStream<'_>,
-) -> Result<(), ChannelError> {
+) -> Result<(), ServeError> {
     let EncryptedStream { reader, writer } = stream;
     let TerminalRequest::Attach { mode, size } = reader.receive_json().await? else {
-        return Err(ChannelError::Unfit.into());
+        return Err(ChannelError::UnexpectedMessage.into());
     };
     let (session, attachment) =
-        context.attach(session_id, mode, size).await.map_err(ChannelError::rejected)?;
+        context.attach(session_id, mode, size).await.map_err(ServeError::rejected)?;
     let _recorder = DetachRecorder { session: session.clone(), mode };
     writer.send_json(&json!({"type": "attached"})).await?;
     let unacknowledged = watch::Sender::new(0);
     tokio::select! {
         biased;
-        denial = context.attachment_denied(&session, mode) => Err(ChannelError::rejected(denial)),
+        denial = context.attachment_denied(&session, mode) => Err(ServeError::rejected(denial)),
         result = forward_input(&attachment, reader, &unacknowledged) => result,
         result = forward_output(&attachment, writer, &unacknowledged) => Ok(result?),
     }
@@ -103,23 +100,23 @@ async fn forward_input(
     attachment: &Attachment,
     reader: &mut StreamReader<'_>,
     unacknowledged: &watch::Sender<usize>,
-) -> Result<(), ChannelError> {
+) -> Result<(), ServeError> {
     let mut input = Vec::new();
     loop {
         tokio::select! {
             biased;
             written = attachment.input(&input), if !input.is_empty() => {
-                input.drain(..written.map_err(Rejection::Terminal)?);
+                input.drain(..written);
             }
             message = reader.receive(), if input.len() < INPUT_BUFFER_BYTES => match message? {
                 Message::Bytes(bytes) => input.extend(bytes),
                 Message::Json(TerminalRequest::Resize { size }) => {
-                    attachment.resize(size).map_err(Rejection::Terminal)?;
+                    attachment.resize(size).await.map_err(Rejection::Terminal)?;
                 }
                 Message::Json(TerminalRequest::Acknowledge { bytes }) => {
                     unacknowledged.send_modify(|total| *total = total.saturating_sub(bytes));
                 }
-                Message::Json(TerminalRequest::Attach { .. }) => return Err(ChannelError::Unfit.into()),
+                Message::Json(TerminalRequest::Attach { .. }) => return Err(ChannelError::UnexpectedMessage.into()),
             },
         }
     }

@@ -40,11 +40,11 @@ async fn receive_request(
         daemon.root().stop(Reason::DaemonStopped);
     }
     let stop_if_idle =
-        hello.intent == Intent::Stop || (hello.intent == Intent::AskCurrent && hello.is_newer());
-    let sessions = if stop_if_idle { daemon.retire_if_idle().await } else { daemon.count().await };
+        hello.intent == Intent::Stop || (hello.intent == Intent::RequestOrUpgrade && hello.is_newer());
+    let sessions = if stop_if_idle { daemon.stop_if_idle().await } else { daemon.count().await };
     let is_stopping = daemon.root().reason().is_some();
     let welcome =
-        Welcome { protocol: PROTOCOL, version: VERSION.to_owned(), sessions, retiring: is_stopping };
+        Welcome { protocol: PROTOCOL, version: VERSION.to_owned(), sessions, is_stopping: is_stopping };
     client.sender.send(&welcome, &[]).await?;
     if is_stopping || hello.protocol != PROTOCOL || hello.intent == Intent::Stop {
         return Ok(None);
@@ -60,48 +60,48 @@ async fn dispatch(
 ) -> Result<Reply, RequestError> {
     let daemon = &services.daemon;
     match request {
-        Request::Run(launch) => Ok(session_client::run(daemon, launch.admission(fds, None), client).await?),
-        Request::For(selector, request) => session_requests::serve(daemon, &selector, request, client).await,
+        Request::Run(launch) => Ok(session_client::run(daemon, launch.into_admission(fds, None), client).await?),
+        Request::Session(selector, request) => session_requests::serve(daemon, &selector, request, client).await,
         Request::List => {
             Ok(Reply::Sessions(daemon.sessions().await.iter().map(SessionHandle::info).collect()))
         }
         Request::Revoke { sessions, keep_running } => {
             session_requests::revoke(daemon, &sessions, keep_running).await
         }
-        Request::Decide { session, host, is_allowed } => {
+        Request::SetHostRule { session, host, is_allowed } => {
             let session = session_requests::find_live(daemon, &session).await?;
-            session.decide(host, is_allowed).await.map_err(RequestError::session)?;
+            session.decide(host, is_allowed).await?;
             Ok(Reply::Done)
         }
-        Request::Origin(selector) => session_requests::policy_origin(daemon, &selector).await,
+        Request::PolicyOrigin(selector) => session_requests::policy_origin(daemon, &selector).await,
         Request::Reload(selector, reload) => {
             let session = session_requests::find_live(daemon, &selector).await?;
-            session.reload(reload).await.map_err(RequestError::session)?;
+            session.reload(reload).await?;
             Ok(Reply::Done)
         }
-        Request::Petition(caller, request) => {
+        Request::Mcp(caller, request) => {
             let context = CallContext { services, caller: caller.into(), user: None };
             session_client::while_connected(client, wing_requests::serve_mcp(&context, request)).await?
         }
-        Request::Access => wing_requests::status(&services),
+        Request::AccessStatus => wing_requests::status(&services),
         Request::ReloadAccess => {
             services.access.reload().await?;
             Ok(Reply::Done)
         }
         Request::ReloadPasskeys => wing_requests::reload_passkeys(&services).await,
-        Request::Machine => {
+        Request::MachineInfo => {
             let identity = unblock(move || channel_server::machine_identity(&services.state)).await?;
             Ok(Reply::Json(identity.to_string()))
         }
-        Request::Carry(request) => Ok(channel_server::serve(services, *request, client).await?),
-        Request::Dial(config) => wing_requests::set_uplink(&services, config).await,
-        Request::Uplink(status) => {
+        Request::OpenChannel(request) => Ok(channel_server::serve(services, *request, client).await?),
+        Request::SetUplink(config) => wing_requests::set_uplink(&services, config).await,
+        Request::ReportUplink(status) => {
             services.uplink.set_status(status).await?;
             Ok(Reply::Done)
         }
-        Request::KeptOut(user, purpose) => wing_requests::record_roost_refusal(daemon, user, &purpose).await,
+        Request::ReportRelayRefusal(user, purpose) => wing_requests::record_roost_refusal(daemon, user, &purpose).await,
         Request::Status => Ok(Reply::Status(daemon_status(daemon).await?)),
-        Request::StayUp => Ok(daemon.stay_up().map_or(Reply::Closing, |()| Reply::Done)),
+        Request::DisableIdleExit => Ok(daemon.disable_idle_exit().map_or(Reply::ShuttingDown, |()| Reply::Done)),
         #[cfg(feature = "faults")]
         Request::Panic { role, session } => {
             let subtree = match session {

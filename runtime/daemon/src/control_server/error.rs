@@ -20,7 +20,7 @@ pub enum RequestError {
     SessionLookup(#[from] airlock_control::Error),
     /// The session rejected the request.
     #[error(transparent)]
-    Session(Box<dyn std::error::Error + Send + Sync>),
+    Session(#[from] airlock_actors::SessionError),
     #[error(transparent)]
     Admission(#[from] AdmissionError),
     #[error("a member's session keeps the policy that it started with; `airlock session allow` opens a host")]
@@ -50,10 +50,4 @@ pub enum RequestError {
     #[cfg(feature = "faults")]
     #[error("no {0:?} is running")]
     NoSuchActor(airlock_actors::supervision::Role),
-}
-
-impl RequestError {
-    pub fn session(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Session(error.into())
-    }
 }

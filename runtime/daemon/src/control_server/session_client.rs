@@ -30,10 +30,10 @@ type SessionEvents = mpsc::Receiver<SessionEvent>;
 
 /// Starts a session, and serves its launcher until the session ends or the launcher detaches.
 pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) -> io::Result<Reply> {
-    let starts_detached = admission.spec.tie == SessionLifetime::Detached;
+    let starts_detached = admission.spec.lifetime == SessionLifetime::Detached;
     let Started { handle, mut events } = match daemon.run(admission).await {
         Ok(started) => started,
-        Err(AdmissionError::Closing) => return Ok(Reply::Closing),
+        Err(AdmissionError::Closing) => return Ok(Reply::ShuttingDown),
         Err(error) => return Ok(Reply::Refused(error.to_string())),
     };
     let guard = SessionGuard::new(handle);
@@ -72,7 +72,7 @@ pub async fn attach(
 ) -> io::Result<Reply> {
     // Only a session's launcher gets its events, so this channel is closed from the start.
     let (_, mut no_events) = mpsc::channel(1);
-    match (session.attach(mode, size).await, session.console()) {
+    match (session.attach(mode, size).await, session.terminal()) {
         (Ok(attachment), _) => {
             if let Some(reply) =
                 relay_terminal(session, mode, attachment, None, &mut no_events, client).await?
@@ -80,11 +80,11 @@ pub async fn attach(
                 return Ok(reply);
             }
         }
-        (Err(_), Ok(console)) if session.node().reason().is_some() => {
+        (Err(_), Ok(terminal)) if session.node().reason().is_some() => {
             session.node().done().await;
-            client.sender.send(&Reply::Text(Box::new(session.info()), console.text(true)), &[]).await?;
+            client.sender.send(&Reply::Text(Box::new(session.info()), terminal.text(true).await), &[]).await?;
         }
-        (Err(error), _) => return Ok(Reply::Refused(error)),
+        (Err(error), _) => return Ok(Reply::Refused(error.to_string())),
     }
     wait_for_end(session, &mut no_events, client).await
 }
@@ -109,7 +109,7 @@ async fn wait_for_end(
     let Channel { sender, receiver } = client;
     let report_events = async {
         while events.recv().await.is_some() {
-            sender.send(&Reply::Stopped, &[]).await?;
+            sender.send(&Reply::Suspended, &[]).await?;
         }
         Ok(Reply::Ended(session.ended().await))
     };
@@ -145,8 +145,8 @@ async fn relay_terminal(
     if !keeps_running || matches!(end_reason, Ok(Some(DetachReason::Closed))) {
         return end_reason.map(|_| None);
     }
-    session.detached(mode).await;
-    Ok(Some(Reply::Parted(end_reason?.unwrap_or(DetachReason::Detached))))
+    session.record_detach(mode).await;
+    Ok(Some(Reply::Detached(end_reason?.unwrap_or(DetachReason::Detached))))
 }
 
 /// Waits for the client to send the descriptor of its terminal, and its detach key.
@@ -158,7 +158,7 @@ async fn receive_terminal(
 ) -> io::Result<(ClientTerminal, DetachKeyFilter)> {
     loop {
         match receiver.receive().await? {
-            (ClientMessage::Line(detach_key), mut fds) => {
+            (ClientMessage::TerminalFd(detach_key), mut fds) => {
                 let terminal = ClientTerminal::new(fds.pop().ok_or(io::ErrorKind::InvalidData)?)?;
                 return Ok((terminal, DetachKeyFilter::new(detach_key, mode)));
             }
@@ -181,13 +181,13 @@ async fn forward_output(
                 Output::End(reason) => return Ok(Some(reason)),
             },
             // What a program prints as it is suspended must reach the screen before the shell's prompt does.
-            Some(_) = events.recv() => (attachment.catch_up()?, true),
+            Some(_) = events.recv() => (attachment.catch_up().await?, true),
         };
         if terminal.write(&bytes).await.is_err() {
             return Ok(None);
         }
         if is_suspended {
-            sender.send(&Reply::Stopped, &[]).await?;
+            sender.send(&Reply::Suspended, &[]).await?;
         }
     }
 }
@@ -205,7 +205,7 @@ async fn forward_input(
         tokio::select! {
             biased;
             written = attachment.input(&pending), if !pending.is_empty() => {
-                pending.drain(..written?);
+                pending.drain(..written);
             }
             input = terminal.read(&mut buffer), if is_open && pending.len() < INPUT_BUFFER_BYTES => match input {
                 Input::HungUp => is_open = false,
@@ -223,12 +223,9 @@ async fn forward_input(
 
 /// Writes as much of `pending` as the program accepts without waiting, and then detaches.
 async fn detach(attachment: &Attachment, pending: &[u8]) -> io::Result<()> {
-    let written = tokio::time::timeout(Duration::ZERO, attachment.input(pending)).await;
-    attachment.detach();
-    match written {
-        Ok(Err(error)) => Err(error),
-        Ok(Ok(_)) | Err(_) => Ok(()),
-    }
+    tokio::time::timeout(Duration::ZERO, attachment.input(pending)).await.ok();
+    attachment.detach().await;
+    Ok(())
 }
 
 /// Handles the client's notifications. Returns only on an error, such as the client's disconnection.
@@ -255,8 +252,8 @@ async fn handle_notification(
 ) -> io::Result<()> {
     match (notification, attachment) {
         (ClientMessage::Signal(number), _) => session.signal(number).await,
-        (ClientMessage::Resize(size), Some(attachment)) => attachment.resize(size)?,
-        (ClientMessage::Detach, Some(attachment)) => attachment.detach(),
+        (ClientMessage::Resize(size), Some(attachment)) => attachment.resize(size).await?,
+        (ClientMessage::Detach, Some(attachment)) => attachment.detach().await,
         // The client sent the notification before it could know that the terminal had closed.
         _ => {}
     }

@@ -27,18 +27,18 @@ pub async fn serve(
     match request {
         SessionRequest::Attach(mode, size) => Ok(session_client::attach(&session, mode, size, client).await?),
         SessionRequest::Read { with_history } => {
-            let console = session.console().map_err(RequestError::session)?;
-            Ok(Reply::Text(Box::new(session.info()), console.text(with_history)))
+            let terminal = session.terminal()?;
+            Ok(Reply::Text(Box::new(session.info()), terminal.text(with_history).await))
         }
         SessionRequest::Send { text, enter } => {
-            session.send(&text, enter).await.map_err(RequestError::session)?;
+            session.send(&text, enter).await?;
             Ok(Reply::Done)
         }
         SessionRequest::Wait(condition, timeout) => {
             let result = while_connected(client, session.wait(&condition, timeout)).await?;
-            Ok(Reply::Waited(
+            Ok(Reply::WaitFinished(
                 Box::new(session.info()),
-                result.map_err(RequestError::session)?,
+                result?,
                 session.outcome(),
             ))
         }
@@ -55,7 +55,7 @@ async fn kill(session: &SessionHandle) -> Reply {
     match session.node().reason() {
         // The first note only states that the session was killed.
         Some(Reason::Killed) => Reply::Killed(session.info().id, outcome.notes.into_iter().skip(1).collect()),
-        _ => Reply::Waited(Box::new(session.info()), WaitResult::Met, Some(outcome)),
+        _ => Reply::WaitFinished(Box::new(session.info()), WaitResult::Met, Some(outcome)),
     }
 }
 
@@ -72,7 +72,7 @@ pub async fn revoke(
     let mut sessions = daemon.sessions().await;
     match selection {
         Selection::One(selector) => sessions = vec![session_match::find_handle(sessions, selector)?],
-        Selection::Around(folder) => sessions.retain(|session| folder.starts_with(session.workspace())),
+        Selection::Containing(folder) => sessions.retain(|session| folder.starts_with(session.workspace())),
         Selection::All => {}
     }
     join_all(sessions.iter().map(|session| session.revoke(keep_running))).await;
@@ -86,5 +86,5 @@ pub async fn policy_origin(daemon: &Daemon, selector: &str) -> Result<Reply, Req
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
         return Err(RequestError::MemberSessionReload);
     }
-    Ok(Reply::Origin(session.info().id, session.origin().await.map_err(RequestError::session)?))
+    Ok(Reply::PolicyOrigin(session.info().id, session.origin().await?))
 }

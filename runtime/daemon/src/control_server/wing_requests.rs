@@ -54,12 +54,12 @@ pub async fn record_roost_refusal(
 /// Serves a request of `airlock mcp stdio`.
 pub async fn serve_mcp(context: &CallContext, request: McpRequest) -> Result<Reply, RequestError> {
     match request {
-        McpRequest::Tools => {
+        McpRequest::ListTools => {
             let names = context.permissions()?.tool_names();
             Ok(Reply::Tools(names.into_iter().map(str::to_owned).collect()))
         }
-        McpRequest::AwaitOtherTools(current_tools) => Ok(wait_for_other_tools(context, &current_tools).await),
-        McpRequest::Call { tool, arguments } => {
+        McpRequest::WaitForToolsChange(current_tools) => Ok(wait_for_other_tools(context, &current_tools).await),
+        McpRequest::CallTool { tool, arguments } => {
             let arguments = serde_json::from_str(&arguments).map_err(RequestError::ArgumentsNotJson)?;
             Ok(Reply::Json(context.call(&tool, arguments).await?.to_string()))
         }
@@ -76,7 +76,7 @@ async fn wait_for_other_tools(context: &CallContext, current_tools: &[String]) -
         }
         tokio::select! {
             () = next_reload => {}
-            () = context.services.daemon.root().ending() => return Reply::Closing,
+            () = context.services.daemon.root().ending() => return Reply::ShuttingDown,
         }
     }
 }

@@ -58,7 +58,7 @@ struct LocalServer {
 impl LocalServer {
     async fn run(self) -> Result<(), Error> {
         // The server keeps running for a client that is rejected, because the user can still change the access policy.
-        if let Reply::Refused(message) = self.request(McpRequest::Tools).await? {
+        if let Reply::Refused(message) = self.request(McpRequest::ListTools).await? {
             print_notice(message);
         }
         // The task needs no owner, because the process exits when the client disconnects.
@@ -70,7 +70,7 @@ impl LocalServer {
     async fn notify_tool_changes(self, client: Peer<RoleServer>) {
         let mut previous = self.granted_tools().await.ok();
         loop {
-            if self.request(McpRequest::AwaitOtherTools(previous.clone().unwrap_or_default())).await.is_err() {
+            if self.request(McpRequest::WaitForToolsChange(previous.clone().unwrap_or_default())).await.is_err() {
                 tokio::time::sleep(RECONNECT_DELAY).await;
             }
             let Ok(current) = self.granted_tools().await else { continue };
@@ -83,7 +83,7 @@ impl LocalServer {
 
     /// A client that the access policy rejects has no tools. The error of each of its calls gives the reason.
     async fn granted_tools(&self) -> Result<Vec<String>, airlock_control::Error> {
-        match self.request(McpRequest::Tools).await? {
+        match self.request(McpRequest::ListTools).await? {
             Reply::Tools(names) => Ok(names),
             _ => Ok(Vec::new()),
         }
@@ -91,7 +91,7 @@ impl LocalServer {
 
     async fn forward_call(&self, call: CallToolRequestParams) -> Result<Value, ForwardError> {
         let arguments = Value::Object(call.arguments.unwrap_or_default()).to_string();
-        match self.request(McpRequest::Call { tool: call.name.into(), arguments }).await? {
+        match self.request(McpRequest::CallTool { tool: call.name.into(), arguments }).await? {
             Reply::Json(text) => Ok(serde_json::from_str(&text)?),
             Reply::Refused(message) => Err(ForwardError::Rejected(message)),
             _ => Err(ForwardError::UnexpectedReply),
@@ -99,7 +99,7 @@ impl LocalServer {
     }
 
     async fn request(&self, request: McpRequest) -> Result<Reply, airlock_control::Error> {
-        async_client::request(&self.state, &Request::Petition(Box::new(self.caller.clone()), request)).await
+        async_client::request(&self.state, &Request::Mcp(Box::new(self.caller.clone()), request)).await
     }
 }
 

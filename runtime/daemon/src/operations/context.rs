@@ -109,7 +109,7 @@ impl CallContext {
 
     /// The host user's folders and variables, as the forwarding process sees them. This blocks.
     pub(super) fn host_setting(&self) -> Result<LaunchContext, Denial> {
-        self.caller.setting(&self.services.state).map_err(Denial::policy)
+        self.caller.launch_context(&self.services.state).map_err(Denial::policy)
     }
 
     /// Whether the caller is a person at a portal, who has more tools than an MCP client.

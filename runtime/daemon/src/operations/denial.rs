@@ -2,7 +2,7 @@
 
 use airlock_actors::supervision::ActorStopped;
 use airlock_base::{AbsPath, IoError};
-use airlock_policy::language::{PolicyError, unknown};
+use airlock_policy::language::{PolicyError, UnknownName};
 use airlock_proxy::HostError;
 use tokio::task::JoinError;
 
@@ -14,7 +14,7 @@ use crate::tools::TOOLS;
 /// Why a call is not authorized. The caller sees the message, and the call log gets [`Self::reason`].
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
-    #[error("{}", unknown("tool", .0, TOOLS.iter().map(|tool| tool.name)))]
+    #[error("{}", UnknownName::new("tool", .0, TOOLS.iter().map(|tool| tool.name)))]
     UnknownTool(String),
     #[error("{0}; fix it, and run `airlock wing reload`")]
     InvalidAccessPolicy(PolicyError),
@@ -95,7 +95,7 @@ pub enum ArgumentError {
     #[error("wrong arguments for {tool}: {cause}")]
     Malformed { tool: &'static str, cause: serde_json::Error },
     #[error(transparent)]
-    Cwd(Box<dyn std::error::Error + Send + Sync>),
+    Cwd(airlock_policy::context::PathError),
     #[error(transparent)]
     Agent(PolicyError),
     #[error("a command needs a program, and cannot hold a NUL")]
@@ -103,7 +103,7 @@ pub enum ArgumentError {
     #[error("a prompt needs some text, and at most 1 MiB")]
     Prompt,
     #[error(transparent)]
-    Model(Box<dyn std::error::Error + Send + Sync>),
+    Model(airlock_policy::profile::HeadlessError),
     #[error("the profile of {0} has no `headless` section; use agent_start")]
     NotHeadless(String),
     #[error("this agent's profile has no way to resume a conversation; use agent_run")]
@@ -134,7 +134,7 @@ pub enum PathError {
     #[error(transparent)]
     Io(#[from] IoError),
     #[error(transparent)]
-    InvalidEntry(Box<dyn std::error::Error + Send + Sync>),
+    InvalidEntry(airlock_policy::context::PathError),
     #[error(transparent)]
     SharedPath(#[from] SharedPathError),
     #[error(

@@ -35,7 +35,7 @@ impl CallContext {
         let daemon = &self.services.daemon;
         match authorized {
             Ok(stop) if details.is_stop => {
-                let recorded = daemon.note(event);
+                let recorded = daemon.record_or_log(event);
                 // The task lets the stop finish even if the caller disconnects. It holds no resource, and ends with
                 // the session or run that it stops.
                 let ((), result) = tokio::join!(recorded, tokio::spawn(stop));

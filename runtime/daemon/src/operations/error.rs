@@ -31,7 +31,7 @@ pub enum CallError {
     SessionEnded,
     /// The session rejected the request.
     #[error(transparent)]
-    Session(Box<dyn std::error::Error + Send + Sync>),
+    Session(#[from] airlock_actors::SessionError),
     #[error(transparent)]
     Run(#[from] RunError),
     #[error(transparent)]
@@ -42,10 +42,4 @@ pub enum CallError {
     Unavailable(#[from] ActorStopped),
     #[error(transparent)]
     Panicked(#[from] JoinError),
-}
-
-impl CallError {
-    pub(super) fn session(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Session(error.into())
-    }
 }

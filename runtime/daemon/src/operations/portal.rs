@@ -20,9 +20,8 @@ impl CallContext {
     pub async fn cards(&self) -> Result<Vec<Value>, Denial> {
         let sessions = self.visible_sessions(&self.permissions()?).await?;
         let previews = self.services.previews.look_up(sessions.iter().map(SessionHandle::workspace)).await;
-        let render =
-            move || sessions.iter().zip(previews).map(|(session, preview)| card(session, preview)).collect();
-        Ok(unblock(render).await)
+        let cards = sessions.iter().zip(previews).map(|(session, preview)| card(session, preview));
+        Ok(futures_util::future::join_all(cards).await)
     }
 
     /// Attaches to the terminal of the session whose full id is `id`.
@@ -36,7 +35,7 @@ impl CallContext {
         let sessions = self.services.daemon.sessions().await;
         let session = sessions.into_iter().find(|session| session.info().id.as_str() == id);
         let session = session.ok_or(CallError::SessionEnded)?;
-        let attachment = session.attach(mode, size).await.map_err(CallError::session)?;
+        let attachment = session.attach(mode, size).await?;
         Ok((session, attachment))
     }
 
@@ -61,8 +60,11 @@ impl CallContext {
     }
 }
 
-fn card(session: &SessionHandle, preview_version: Option<String>) -> Value {
-    let text = session.console().map(|console| console.text(false)).unwrap_or_default();
+async fn card(session: &SessionHandle, preview_version: Option<String>) -> Value {
+    let text = match session.terminal() {
+Ok(terminal) => terminal.text(false).await,
+Err(_) => String::new(),
+};
     let last_lines = text.lines().rev().filter(|line| !line.trim().is_empty()).take(CARD_SIZE.rows.into());
     let mut screen: Vec<String> =
         last_lines.map(|line| line.chars().take(CARD_SIZE.cols.into()).collect()).collect();

@@ -48,7 +48,7 @@ pub fn serve(
         owns_state_dir: Arc::new(move || files.owns_state_dir()),
         short_folder: short_socket_folder(),
         idle_exit,
-        largest_log: state.test_override("test-log-size").map_or(MAX_FILE_SIZE, u64::from),
+        max_log_size: state.test_override("test-log-size").map_or(MAX_FILE_SIZE, u64::from),
         newest_landlock: state.newest_landlock(),
     };
     let runtime = build_runtime().context("start the daemon's threads")?;

@@ -165,7 +165,7 @@ impl AccessPolicyActor {
         let new_policy = match unblock(move || AccessPolicy::read(&state)).await {
             Ok(policy) => policy,
             Err(error) => {
-                self.daemon.note(Event::AccessError { error: error.to_string() }).await;
+                self.daemon.record_or_log(Event::AccessError { error: error.to_string() }).await;
                 return Err(ReloadError::Invalid(error));
             }
         };
@@ -173,7 +173,7 @@ impl AccessPolicyActor {
         // The record is then queued, ahead of the record of any call that the new policy allows.
         let recorded = self.daemon.record(Event::AccessReload).await;
         if recorded.is_err() {
-            drop(self.daemon.note(Event::AccessReload));
+            drop(self.daemon.record_or_log(Event::AccessReload));
         }
         // A sign-in that has expired must not become valid again under a longer `auth_ttl`.
         let old_policy = self.policy.borrow().clone();

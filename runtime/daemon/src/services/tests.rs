@@ -52,7 +52,7 @@ impl TestDaemon {
             owns_state_dir: Arc::new(|| true),
             short_folder: AbsPath::from_root(folder.path()).join("sockets"),
             idle_exit: None,
-            largest_log: 1 << 20,
+            max_log_size: 1 << 20,
             newest_landlock: u32::MAX,
         };
         let daemon = Daemon::start(config).await.unwrap();
@@ -203,7 +203,7 @@ mod passkey_gate {
         assert!(!admits_ann(&test));
 
         sign_in_ann(&test).await;
-        Passkeys::change(state, Passkeys::lock).unwrap();
+        Passkeys::update(state, Passkeys::lock).unwrap();
         gate.reload().await.unwrap();
         assert!(!admits_ann(&test));
 
@@ -212,7 +212,7 @@ mod passkey_gate {
         assert!(!admits_ann(&test));
 
         sign_in_ann(&test).await;
-        Passkeys::change(state, |passkeys| passkeys.revoke(&PasskeySelector::All)).unwrap();
+        Passkeys::update(state, |passkeys| passkeys.revoke(&PasskeySelector::All)).unwrap();
         gate.reload().await.unwrap();
         assert!(!admits_ann(&test));
         test.stop().await;

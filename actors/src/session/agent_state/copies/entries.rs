@@ -182,7 +182,7 @@ impl<'a> Entries<'a> {
         }
         let likely_run = path
             .ancestors()
-            .filter(|part| part.file_name().is_some_and(|name| self.spec.likely_run.cover(name)));
+            .filter(|part| part.file_name().is_some_and(|name| self.spec.likely_executed.matches(name)));
         let is_executable = file.copy.symlink_metadata()?.mode() & 0o111 != 0;
         if let Some(part) = likely_run.last().or(is_executable.then_some(path)) {
             report.add(StateNote::OnlyInLayer(self.spec.folder.join(part)));

@@ -36,24 +36,24 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = LaunchContext::of_this_process()?;
-        let mut layers = Layers::read(&mut setting, &self.policy)?;
-        let profiles = Profiles::read(&setting)?;
-        let approval = trust::check(&mut layers, &setting, &profiles)?;
+        let mut context = LaunchContext::of_this_process()?;
+        let mut layers = Layers::read(&mut context, &self.policy)?;
+        let profiles = Profiles::read(&context)?;
+        let approval = trust::check(&mut layers, &context, &profiles)?;
         let policy = layers.merged()?;
         let profile = match &self.agent {
-            Some(agent) => Some(profiles.require(agent, "explain", &setting)?),
-            None => profiles.select(self.policy.profile.as_deref(), None, &setting)?,
+            Some(agent) => Some(profiles.require(agent, "explain", &context)?),
+            None => profiles.select(self.policy.profile.as_deref(), None, &context)?,
         };
-        let blueprint = ResolvedPolicy::new(&policy, &setting, &profiles, profile)?;
+        let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
 
         if let Some(path) = &self.path {
-            self.explain_path(&blueprint, path)?;
+            self.explain_path(&resolved, path)?;
         } else if let Some(query) = &self.host {
-            let explanation = HostExplanation::new(&blueprint, query)?;
+            let explanation = HostExplanation::new(&resolved, query)?;
             if self.json { print_json(&explanation)? } else { explanation.print()? }
         } else {
-            let summary = Summary::new(&blueprint, &layers, approval)?;
+            let summary = Summary::new(&resolved, &layers, approval)?;
             if self.json { print_json(&summary)? } else { print_summary(&summary)? }
         }
 
@@ -63,27 +63,27 @@ impl ExplainArgs {
                  `airlock trust` approves it",
             );
         }
-        if let Err(error) = blueprint.check() {
+        if let Err(error) = resolved.check() {
             print_notice(format_args!("`airlock run` would refuse: {error}"));
         }
         Ok(())
     }
 
-    fn explain_path(&self, blueprint: &ResolvedPolicy<'_>, path: &OsStr) -> Result<(), Error> {
-        let setting = blueprint.setting;
-        let path = setting
-            .path(path.as_ref(), &setting.cwd)
+    fn explain_path(&self, resolved: &ResolvedPolicy<'_>, path: &OsStr) -> Result<(), Error> {
+        let context = resolved.context;
+        let path = context
+            .path(path.as_ref(), &context.cwd)
             .map_err(|problem| PolicyError::at("--path", problem))?;
-        let plan = blueprint.plan()?;
-        let explanation = PathExplanation::new(blueprint, &plan, &path)?;
+        let plan = resolved.plan()?;
+        let explanation = PathExplanation::new(resolved, &plan, &path)?;
         if self.json {
             print_json(&explanation)?;
         } else {
             explanation.print()?;
         }
 
-        let boundary = BackendReport::new(blueprint, &plan)?;
-        if blueprint.is_unsandboxed() {
+        let boundary = BackendReport::new(resolved, &plan)?;
+        if resolved.is_unsandboxed() {
             print_notice("that is what the policy specifies, but with no sandbox nothing enforces it");
         } else if !boundary.gaps.is_empty() {
             print_notice(format_args!(

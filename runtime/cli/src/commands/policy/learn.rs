@@ -24,22 +24,22 @@ pub struct LearnArgs {
 
 impl LearnArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = LaunchContext::of_this_process()?;
-        let sessions = audit_log::sessions(&setting.state)?;
+        let mut context = LaunchContext::of_this_process()?;
+        let sessions = audit_log::sessions(&context.state)?;
         let session = match &self.session {
             Some(session) => session_match::find(&sessions, session)?,
             None => sessions.last().ok_or(Error::NoLoggedSession)?,
         };
-        let ran_here = setting.cwd.starts_with(&session.workspace);
+        let ran_here = context.cwd.starts_with(&session.workspace);
         if self.write && self.session.is_none() && !ran_here {
             let workspace = session.workspace.clone();
             return Err(Error::LatestSessionRanElsewhere { id: session.id.clone(), workspace });
         }
         print_notice(format_args!("the session {} ran in {}", session.id, session.workspace));
 
-        let mut suggestions = Suggestions::from_audit_log(&setting.state, session.id.as_str())?;
+        let mut suggestions = Suggestions::from_audit_log(&context.state, session.id.as_str())?;
         if ran_here {
-            let policy = Layers::read(&mut setting, &PolicyFlags::default())?.merged()?;
+            let policy = Layers::read(&mut context, &PolicyFlags::default())?.merged()?;
             let allowed_ports: Vec<u16> = policy.network.ports.iter().map(|port| port.value).collect();
             suggestions.add_ports_missing_from(&allowed_ports);
         }
@@ -51,7 +51,7 @@ impl LearnArgs {
         suggestions.print_yaml()?;
 
         if self.write {
-            add_hosts_to_policy_file(&suggestions.hosts, &mut setting)?;
+            add_hosts_to_policy_file(&suggestions.hosts, &mut context)?;
             if suggestions.has_ports() {
                 print_notice("ports are not written; add the ones that you need yourself");
             }
@@ -61,11 +61,11 @@ impl LearnArgs {
 }
 
 /// Does not approve the changed policy, because the agent chose these hosts.
-fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, setting: &mut LaunchContext) -> Result<(), Error> {
-    let project = Layers::read(setting, &PolicyFlags::default())?.project;
+fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, context: &mut LaunchContext) -> Result<(), Error> {
+    let project = Layers::read(context, &PolicyFlags::default())?.project;
     let project = project.as_ref();
-    let path = project.map_or_else(|| setting.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
-    let name = setting.name_of(&path);
+    let path = project.map_or_else(|| context.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
+    let name = context.name_of(&path);
     let listed_domains = project.map_or(&[][..], |project| &project.chain.policy.network.domains);
     let old_contents = project.and_then(|project| project.chain.files.first()).map(|(_, bytes)| &bytes[..]);
 

@@ -25,15 +25,15 @@ pub struct TrustArgs {
 
 impl TrustArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut setting = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::of_this_process()?;
         if self.revoke {
-            return revoke_approval(&setting);
+            return revoke_approval(&context);
         }
-        let layers = Layers::read(&mut setting, &PolicyFlags::default())?;
+        let layers = Layers::read(&mut context, &PolicyFlags::default())?;
         // Report an invalid policy before asking the user to approve it.
         layers.merged()?;
         let project = layers.project.as_ref().ok_or(Error::NoProjectPolicy)?;
-        let review = Review::new(project, &layers, &setting, &Profiles::read(&setting)?)?;
+        let review = Review::new(project, &layers, &context, &Profiles::read(&context)?)?;
         trust::show(&review);
 
         let is_approved_here = review.approved_in.is_some() && !review.is_lent();
@@ -53,8 +53,8 @@ impl TrustArgs {
     }
 }
 
-fn revoke_approval(setting: &LaunchContext) -> Result<(), Error> {
-    match trust::revoke(setting)? {
+fn revoke_approval(context: &LaunchContext) -> Result<(), Error> {
+    match trust::revoke(context)? {
         Some(directory) => print(format_args!("withdrew the approval for {directory}"))?,
         None => print_notice("there is no approval to withdraw here"),
     }

@@ -35,8 +35,8 @@ impl AttachArgs {
 
     /// Returns the exit status, which is the session's own if the session ends while this terminal is attached.
     pub fn run(self) -> Result<u8, Error> {
-        let setting = LaunchContext::of_this_process()?;
-        let detach_key = value_or_default(&Layers::read_users(&setting)?.policy.detach_key);
+        let context = LaunchContext::of_this_process()?;
+        let detach_key = value_or_default(&Layers::read_users(&context)?.policy.detach_key);
         let role = if self.read_only {
             AttachMode::Watch
         } else if self.takeover {
@@ -44,12 +44,12 @@ impl AttachArgs {
         } else {
             AttachMode::Control
         };
-        if let Some(daemon) = Client::connect(&setting.state)?
+        if let Some(daemon) = Client::connect(&context.state)?
             && let Some(outcome) = launcher::attach(daemon, &self.session, role, detach_key)?
         {
             outcome.notes.iter().for_each(print_notice);
             return Ok(outcome.status);
         }
-        Err(Error::SessionEnded(find_logged_session(&setting.state, &self.session)?.id))
+        Err(Error::SessionEnded(find_logged_session(&context.state, &self.session)?.id))
     }
 }

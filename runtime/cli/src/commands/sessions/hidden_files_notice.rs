@@ -13,18 +13,18 @@ const MAX_LISTED_FILES: usize = 5;
 const MARKER_DIR: &str = "told";
 
 /// Prints the notice, unless it has already been printed for this workspace.
-pub fn print_once(blueprint: &ResolvedPolicy<'_>) -> Result<(), Error> {
-    let setting = blueprint.setting;
-    let marker = setting.state.path.join(MARKER_DIR).join(digest_name(&setting.workspace));
+pub fn print_once(resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
+    let context = resolved.context;
+    let marker = context.state.path.join(MARKER_DIR).join(digest_name(&context.workspace));
     if marker.exists() {
         return Ok(());
     }
-    let plan = blueprint.plan()?;
+    let plan = resolved.plan()?;
     let hidden: Vec<String> =
-        plan.view.hidden_beneath(&setting.workspace).map(|path| setting.name_of(path)).collect();
+        plan.view.hidden_beneath(&context.workspace).map(|path| context.name_of(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
     // If the backend cannot hide some files, the list of gaps describes the situation more accurately.
-    if BackendReport::new(blueprint, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
+    if BackendReport::new(resolved, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
         return Ok(());
     }
     let list = if hidden.len() > MAX_LISTED_FILES {
@@ -35,6 +35,6 @@ pub fn print_once(blueprint: &ResolvedPolicy<'_>) -> Result<(), Error> {
     print_notice(format_args!(
         "hidden from the sandbox: {list}; to show one, pass --allow-read {first}, or add an ro: rule to airlock.yaml"
     ));
-    setting.state.prepare()?;
+    context.state.prepare()?;
     Ok(write_private(&marker, b"")?)
 }

@@ -109,12 +109,12 @@ fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState)
 ///
 /// The old contents must already be approved. Otherwise this would also approve whatever a session had written there.
 fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(), Error> {
-    let (setting, mut layers) = origin.layers()?;
-    let profiles = Profiles::read(&setting)?;
-    trust::require(&mut layers, &setting, &profiles)?;
+    let (context, mut layers) = origin.layers()?;
+    let profiles = Profiles::read(&context)?;
+    trust::require(&mut layers, &context, &profiles)?;
     let is_from_policy_flag = layers.is_given;
     let existing = layers.project.as_ref();
-    let path = existing.map_or_else(|| setting.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
+    let path = existing.map_or_else(|| context.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
     let unapproved = || Error::from(airlock_policy::Error::Unapproved(path.to_string()));
 
     if let Some(project) = existing {
@@ -125,7 +125,7 @@ fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(
         // that worktree's restrictions, which would be lost if the policy were approved here.
         if !is_from_policy_flag
             && project.shadows.is_some()
-            && Review::new(project, &layers, &setting, &profiles)?.is_lent()
+            && Review::new(project, &layers, &context, &profiles)?.is_lent()
         {
             return Err(unapproved());
         }
@@ -135,7 +135,7 @@ fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(
     let old_files = existing.map_or(&[][..], |project| &project.chain.files);
     let old_contents = old_files.first().map_or(&[][..], |(_, contents)| contents);
     let new_contents = with_domain(&path.to_string(), old_contents, host)?;
-    let chain = LoadedPolicy::parse(&path, new_contents.clone(), Layer::Project, &setting)?;
+    let chain = LoadedPolicy::parse(&path, new_contents.clone(), Layer::Project, &context)?;
     let base_files_changed =
         chain.files.get(1..).unwrap_or_default() != old_files.get(1..).unwrap_or_default();
     if base_files_changed {
@@ -143,7 +143,7 @@ fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(
     }
 
     let updated = ProjectPolicy { path: path.clone(), chain, shadows: None };
-    let review = Review::new(&updated, &layers, &setting, &profiles)?;
+    let review = Review::new(&updated, &layers, &context, &profiles)?;
     if is_from_policy_flag {
         // A file that the user names with `--policy` needs no approval, and may be a symlink.
         airlock_policy::edit::save(&real_path(&path)?, &new_contents, existing.is_some())?;

@@ -68,39 +68,39 @@ impl RunArgs {
     /// Returns the exit status.
     pub fn run(self) -> Result<u8, Error> {
         let lifetime = self.session_lifetime();
-        let mut setting = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::of_this_process()?;
         // Connecting first lets the daemon wake up while this process reads the policy.
-        let pending_connection = PendingConnection::at(&setting.state);
+        let pending_connection = PendingConnection::at(&context.state);
         if let Some(directory) = &self.cwd {
-            setting = change_directory(setting, directory)?;
+            context = change_directory(context, directory)?;
         }
 
-        let mut layers = Layers::read(&mut setting, &self.policy)?;
-        let profiles = Profiles::read(&setting)?;
+        let mut layers = Layers::read(&mut context, &self.policy)?;
+        let profiles = Profiles::read(&context)?;
         // Report an invalid policy before asking the user to approve it.
         layers.merged()?;
-        trust::require(&mut layers, &setting, &profiles)?;
+        trust::require(&mut layers, &context, &profiles)?;
         let policy = layers.merged()?;
 
         let argv = if self.command.is_empty() {
-            vec![default_command(&policy, &setting, lifetime)?]
+            vec![default_command(&policy, &context, lifetime)?]
         } else {
             self.command
         };
         let program = argv.first().map(AsRef::as_ref);
-        let profile = profiles.select(self.policy.profile.as_deref(), program, &setting)?;
-        let blueprint = ResolvedPolicy::new(&policy, &setting, &profiles, profile)?;
-        let mut order = LaunchRequest::new(&blueprint, &self.policy, argv, LauncherProcess::this()?, lifetime)?;
+        let profile = profiles.select(self.policy.profile.as_deref(), program, &context)?;
+        let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        let mut order = LaunchRequest::new(&resolved, &self.policy, argv, LauncherProcess::this()?, lifetime)?;
         order.spec.name = self.name;
         order.spec.sandbox.timeout = self.timeout;
 
         let launcher = Launcher {
-            state: &setting.state,
+            state: &context.state,
             pending_connection,
             detach_key: value_or_default(&policy.detach_key),
             daemon_idle_timeout: daemon_idle_timeout()?,
         };
-        launch_and_report(launcher, order, &blueprint)
+        launch_and_report(launcher, order, &resolved)
     }
 
     fn session_lifetime(&self) -> SessionLifetime {
@@ -115,12 +115,12 @@ impl RunArgs {
 }
 
 /// Runs the session, and prints the notices before it and the exit report after it. Returns the exit status.
-fn launch_and_report(launcher: Launcher<'_>, order: LaunchRequest, blueprint: &ResolvedPolicy<'_>) -> Result<u8, Error> {
+fn launch_and_report(launcher: Launcher<'_>, order: LaunchRequest, resolved: &ResolvedPolicy<'_>) -> Result<u8, Error> {
     // At a terminal, the advice is printed before the launch. In a script, it is printed only if the command fails.
-    let mut login_advice = missing_login_advice(blueprint);
+    let mut login_advice = missing_login_advice(resolved);
     if trust::has_terminal() {
-        if !blueprint.is_unsandboxed() {
-            hidden_files_notice::print_once(blueprint)?;
+        if !resolved.is_unsandboxed() {
+            hidden_files_notice::print_once(resolved)?;
         }
         if let Some(advice) = login_advice.take() {
             print_notice(advice);
@@ -153,26 +153,26 @@ fn command_may_have_run(error: &Error) -> bool {
     matches!(error, Error::Control(airlock_control::Error::LostDaemon(_))) || error.as_io().is_some()
 }
 
-fn change_directory(setting: LaunchContext, directory: &OsStr) -> Result<LaunchContext, Error> {
-    let directory = setting
-        .path(directory.as_ref(), &setting.cwd)
+fn change_directory(context: LaunchContext, directory: &OsStr) -> Result<LaunchContext, Error> {
+    let directory = context
+        .path(directory.as_ref(), &context.cwd)
         .map_err(|problem| PolicyError::at("--cwd", problem))?;
     std::env::set_current_dir(&*directory).context(format_args!("enter {directory}"))?;
-    Ok(LaunchContext::new(setting.spelled_home, current_dir()?, setting.env, setting.state)?)
+    Ok(LaunchContext::new(context.spelled_home, current_dir()?, context.env, context.state)?)
 }
 
 /// The program to run if the user names none: the policy's `shell` or, for a kept session only, the user's shell.
-fn default_command(policy: &Policy, setting: &LaunchContext, lifetime: SessionLifetime) -> Result<OsString, Error> {
+fn default_command(policy: &Policy, context: &LaunchContext, lifetime: SessionLifetime) -> Result<OsString, Error> {
     match &policy.shell {
         Some(shell) => Ok(shell.value.clone().into()),
         None if lifetime == SessionLifetime::Launcher => Err(Error::NoCommand),
-        None => Ok(setting.variable("SHELL").unwrap_or("sh".as_ref()).into()),
+        None => Ok(context.variable("SHELL").unwrap_or("sh".as_ref()).into()),
     }
 }
 
-fn missing_login_advice(blueprint: &ResolvedPolicy<'_>) -> Option<String> {
-    let profile = blueprint.profile.as_ref()?;
-    if !Layout::new(profile, blueprint).lacks_login() {
+fn missing_login_advice(resolved: &ResolvedPolicy<'_>) -> Option<String> {
+    let profile = resolved.profile.as_ref()?;
+    if !Layout::new(profile, resolved).lacks_login() {
         return None;
     }
     Some(format!("found no login or API key for {}; {}", profile.name, profile.login_advice.as_ref()?))

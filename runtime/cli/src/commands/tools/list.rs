@@ -47,8 +47,8 @@ impl ToolsCommand {
 }
 
 fn declared_tools(policy_file: Option<OsString>) -> Result<Vec<ToolInfo>, Error> {
-    let mut setting = LaunchContext::of_this_process()?;
-    let policy = Layers::read(&mut setting, &PolicyFlags::naming(policy_file))?.merged()?;
+    let mut context = LaunchContext::of_this_process()?;
+    let policy = Layers::read(&mut context, &PolicyFlags::naming(policy_file))?.merged()?;
     Ok(policy
         .tools
         .into_iter()

@@ -13,7 +13,7 @@ use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial, NotFound};
 use crate::operations::error::CallError;
-use crate::operations::launch::{LaunchRequest, Program, prepare_session, start_session};
+use crate::operations::launch::{SessionOptions, Program, prepare_session, start_session};
 use crate::services::agent_runs::{QueuedTurn, Run, RunConfig, StartedTurn, TurnPipes};
 use crate::services::quota::Slot;
 use crate::tools::AgentCall;
@@ -169,7 +169,7 @@ impl PreparedTurn {
     ) -> Result<Self, Denial> {
         let program =
             Program::HeadlessAgent { agent: config.agent.clone(), model: config.model.clone(), conversation };
-        let request = LaunchRequest { program, cwd: config.cwd.clone(), timeout: config.timeout };
+        let request = SessionOptions { program, cwd: config.cwd.clone(), timeout: config.timeout };
         let session = prepare_session(context, permissions, request, details).await?;
         let headless = session.profile.and_then(|profile| profile.headless);
         Ok(Self {

@@ -40,16 +40,16 @@ pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Re
 }
 
 fn list_agents(host: LaunchContext, member: Option<&str>) -> Result<Vec<Value>, SessionPolicyError> {
-    let setting = match member {
+    let launch_context = match member {
         Some(member) => member_setting(&host, member)?,
         None => host,
     };
-    let profiles = Profiles::read(&setting)?;
+    let profiles = Profiles::read(&launch_context)?;
     let mut agents = Vec::new();
     for name in profiles.names() {
-        let Profile { programs, headless, .. } = profiles.require(name, "agent", &setting)?;
+        let Profile { programs, headless, .. } = profiles.require(name, "agent", &launch_context)?;
         let mut programs = programs.iter().map(String::as_str).chain([name]);
-        let is_installed = programs.any(|program| setting.has_program(program));
+        let is_installed = programs.any(|program| launch_context.has_program(program));
         agents.push(json!({"name": name, "installed": is_installed, "headless": headless.is_some()}));
     }
     Ok(agents)
@@ -80,6 +80,6 @@ fn summarize(
         None => folder.profile_for_program(None)?,
     };
     let summary =
-        Summary::new(&folder.blueprint(profile)?, &folder.layers, folder.trust).map_err(Denial::policy)?;
-    Ok((folder.setting.cwd.to_string(), json!(summary)))
+        Summary::new(&folder.resolved(profile)?, &folder.layers, folder.trust).map_err(Denial::policy)?;
+    Ok((folder.launch_context.cwd.to_string(), json!(summary)))
 }

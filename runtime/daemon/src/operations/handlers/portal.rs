@@ -27,7 +27,7 @@ pub async fn authorize(
         }
         PortalCall::Policy(args) => {
             let session = find_session(visible, &args.session, details)?;
-            Box::pin(async move { Ok(json!(session.in_force().await.map_err(CallError::session)?)) })
+            Box::pin(async move { Ok(json!(session.policy_snapshot().await?)) })
         }
         PortalCall::Preview(args) => {
             let workspace = find_session(visible, &args.session, details)?.workspace();
@@ -40,7 +40,7 @@ pub async fn authorize(
             let session = find_session(visible, &args.session, details)?;
             let host = waiting_host(&session, &args.waiting)?;
             Box::pin(async move {
-                session.decide(host, args.allow).await.map_err(CallError::session)?;
+                session.decide(host, args.allow).await?;
                 Ok(identify(&session))
             })
         }

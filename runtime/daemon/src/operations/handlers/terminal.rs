@@ -11,7 +11,7 @@ use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::Denial;
 use crate::operations::error::CallError;
-use crate::operations::launch::{LaunchRequest, Program, prepare_session, start_session};
+use crate::operations::launch::{SessionOptions, Program, prepare_session, start_session};
 use crate::operations::sessions::{describe, find_session, identify, is_unsandboxed};
 use crate::tools::TerminalCall;
 use crate::tools::arguments::{Name, Seconds, TerminalWaitArgs, wait_timeout};
@@ -32,17 +32,17 @@ pub async fn authorize(
         TerminalCall::List => ready(json!({"sessions": Value::from_iter(visible.iter().map(describe))})),
         TerminalCall::Start(args) => {
             let program = Program::Command(args.command);
-            let request = LaunchRequest { program, cwd: args.cwd, timeout: args.timeout_seconds };
+            let request = SessionOptions { program, cwd: args.cwd, timeout: args.timeout_seconds };
             authorize_start(context, permissions, request, args.name, details).await?
         }
         TerminalCall::StartAgent(args) => {
             let program = Program::InteractiveAgent { agent: args.agent, args: args.args };
-            let request = LaunchRequest { program, cwd: args.cwd, timeout: args.timeout_seconds };
+            let request = SessionOptions { program, cwd: args.cwd, timeout: args.timeout_seconds };
             authorize_start(context, permissions, request, args.name, details).await?
         }
         TerminalCall::Read(args) => {
             let session = find_session(visible, &args.session, details)?;
-            Box::pin(async move { read(&session, args.lines.unwrap_or(DEFAULT_LINES)) })
+            Box::pin(async move { read(&session, args.lines.unwrap_or(DEFAULT_LINES)).await })
         }
         TerminalCall::Wait(args) => {
             let session = find_session(visible, &args.session, details)?;
@@ -53,7 +53,7 @@ pub async fn authorize(
             // Typing into a session is equivalent to running a command in it.
             permissions.check_unsandboxed(is_unsandboxed(&session))?;
             Box::pin(async move {
-                session.send(args.text.as_bytes(), args.enter).await.map_err(CallError::session)?;
+                session.send(args.text.as_bytes(), args.enter).await?;
                 Ok(identify(&session))
             })
         }
@@ -78,7 +78,7 @@ pub async fn authorize(
 async fn authorize_start(
     context: CallContext,
     permissions: Permissions,
-    request: LaunchRequest,
+    request: SessionOptions,
     name: Option<Name>,
     details: &mut CallDetails,
 ) -> Result<Action, Denial> {
@@ -93,8 +93,8 @@ async fn authorize_start(
     }))
 }
 
-fn read(session: &SessionHandle, line_count: usize) -> Result<Value, CallError> {
-    let history = session.console().map_err(CallError::session)?.text(true);
+async fn read(session: &SessionHandle, line_count: usize) -> Result<Value, CallError> {
+    let history = session.terminal()?.text(true).await;
     let skipped = history.lines().count().saturating_sub(line_count);
     let text = history.lines().skip(skipped).collect::<Vec<_>>().join("\n");
     Ok(merge(describe(session), json!({"text": text, "earlier_lines": skipped})))
@@ -109,7 +109,10 @@ async fn wait(
     let condition = Condition { contains: args.contains, idle: args.idle_seconds.map(|Seconds(idle)| idle) };
     let waiting = session.wait(&condition, Some(wait_timeout(args.timeout_seconds)));
     let result =
-        context.while_allowed(Grant::TerminalRead, &owner, waiting).await?.map_err(CallError::session)?;
-    let screen = session.console().ok().map(|console| console.text(false));
+        context.while_allowed(Grant::TerminalRead, &owner, waiting).await??;
+    let screen = match session.terminal() {
+Ok(terminal) => Some(terminal.text(false).await),
+Err(_) => None,
+};
     Ok(merge(describe(&session), json!({"result": result, "text": screen})))
 }

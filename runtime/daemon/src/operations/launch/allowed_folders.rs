@@ -31,7 +31,7 @@ impl<'a> AllowedFolders<'a> {
         Ok(Self {
             paths: permissions.allowed_paths(),
             caller_cwd: if context.is_remote() { None } else { Some(&context.caller.cwd) },
-            user_policy: Layers::read_users(&in_home).map_err(Denial::policy)?.policy,
+            user_policy: Layers::read_user_policy(&in_home).map_err(Denial::policy)?.policy,
         })
     }
 
@@ -59,8 +59,8 @@ impl<'a> AllowedFolders<'a> {
     fn innermost_root(&self, folder: &AbsPath, host: &LaunchContext) -> Result<AbsPath, PathError> {
         let mut roots = Vec::new();
         for entry in &self.paths {
-            let expanded = host.path(entry.as_ref(), &host.home);
-            roots.push(real_path(&expanded.map_err(|error| PathError::InvalidEntry(error.into()))?)?);
+            let expanded = host.expand_path(entry.as_ref(), &host.home);
+            roots.push(real_path(&expanded.map_err(PathError::InvalidEntry)?)?);
         }
         roots.retain(|root| folder.is_within(root));
         roots.into_iter().max_by_key(|root| root.iter().count()).ok_or_else(|| PathError::Outside {

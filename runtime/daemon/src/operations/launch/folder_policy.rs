@@ -17,7 +17,7 @@ use crate::operations::denial::{ArgumentError, Denial, PathError};
 
 /// The policy that a caller's session would get in one folder, before the profile is added.
 pub struct FolderPolicy {
-    pub setting: LaunchContext,
+    pub launch_context: LaunchContext,
     pub layers: Layers,
     pub flags: PolicyFlags,
     /// Whether the project's policy is approved.
@@ -29,53 +29,53 @@ pub struct FolderPolicy {
 impl FolderPolicy {
     /// Reads no file in the folder `cwd` until the folder is known to be open to the caller.
     pub fn read(context: &CallContext, permissions: &Permissions, cwd: Option<&str>) -> Result<Self, Denial> {
-        let mut setting = context.host_setting()?;
-        check_policy_files(&permissions.policy, &setting).map_err(Denial::UnsafeSharedWing)?;
-        setting.cwd = resolve_cwd(context, permissions, &setting, cwd)?;
-        setting.workspace = setting.cwd.clone();
+        let mut launch_context = context.host_setting()?;
+        check_policy_files(&permissions.policy, &launch_context).map_err(Denial::UnsafeSharedWing)?;
+        launch_context.cwd = resolve_cwd(context, permissions, &launch_context, cwd)?;
+        launch_context.workspace = launch_context.cwd.clone();
 
-        let allowed = AllowedFolders::new(context, permissions, &setting)?;
-        let member = Member::of(permissions, &setting)?;
+        let allowed = AllowedFolders::new(context, permissions, &launch_context)?;
+        let member = Member::of(permissions, &launch_context)?;
         if let Some(member) = &member {
-            member.root_for(&setting.cwd, &setting)?;
+            member.root_for(&launch_context.cwd, &launch_context)?;
         }
-        allowed.check(&setting.cwd, &setting)?;
-        if !setting.cwd.is_dir() {
-            return Err(PathError::NotAFolder(setting.cwd).into());
+        allowed.check(&launch_context.cwd, &launch_context)?;
+        if !launch_context.cwd.is_dir() {
+            return Err(PathError::NotAFolder(launch_context.cwd).into());
         }
-        if context.is_remote() && setting.cwd == setting.home {
+        if context.is_remote() && launch_context.cwd == launch_context.home {
             return Err(PathError::HomeFolder.into());
         }
 
         let hide = |denial| hide_from_member(permissions, denial);
         let flags = PolicyFlags::unsandboxed(context.caller.is_unsandboxed);
-        let mut layers = Layers::read(&mut setting, &flags).map_err(Denial::policy).map_err(hide)?;
+        let mut layers = Layers::read(&mut launch_context, &flags).map_err(Denial::policy).map_err(hide)?;
         // A project policy in a parent folder has made that folder the workspace, if there is one.
-        allowed.check(&setting.workspace, &setting).map_err(|error| PathError::Workspace(Box::new(error)))?;
+        allowed.check(&launch_context.workspace, &launch_context).map_err(|error| PathError::Workspace(Box::new(error)))?;
 
-        let mut profiles = Profiles::read(&setting).map_err(Denial::policy)?;
+        let mut profiles = Profiles::read(&launch_context).map_err(Denial::policy)?;
         let trust =
-            trust::check(&mut layers, &setting, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
+            trust::check(&mut layers, &launch_context, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
         let mut policy = layers.merged().map_err(Denial::policy).map_err(hide)?;
         if let Some(member) = &member {
-            (setting, policy) = member.confine(&setting, &profiles, policy)?;
-            profiles = Profiles::read(&setting).map_err(Denial::policy)?;
+            (launch_context, policy) = member.confine(&launch_context, &profiles, policy)?;
+            profiles = Profiles::read(&launch_context).map_err(Denial::policy)?;
         }
-        Ok(Self { setting, layers, flags, trust, policy, profiles })
+        Ok(Self { launch_context, layers, flags, trust, policy, profiles })
     }
 
     /// The profile that the `agent` argument of a tool names.
     pub fn agent_profile(&self, agent: &str) -> Result<Profile, ArgumentError> {
-        self.profiles.require(agent, "agent", &self.setting).map_err(ArgumentError::Agent)
+        self.profiles.require(agent, "agent", &self.launch_context).map_err(ArgumentError::Agent)
     }
 
     /// The profile that `airlock run` would select for `program`.
     pub fn profile_for_program(&self, program: Option<&str>) -> Result<Option<Profile>, Denial> {
-        self.profiles.select(None, program.map(AsRef::as_ref), &self.setting).map_err(Denial::policy)
+        self.profiles.select(None, program.map(AsRef::as_ref), &self.launch_context).map_err(Denial::policy)
     }
 
-    pub fn blueprint(&self, profile: Option<Profile>) -> Result<ResolvedPolicy<'_>, Denial> {
-        ResolvedPolicy::new(&self.policy, &self.setting, &self.profiles, profile).map_err(Denial::policy)
+    pub fn resolved(&self, profile: Option<Profile>) -> Result<ResolvedPolicy<'_>, Denial> {
+        ResolvedPolicy::new(&self.policy, &self.launch_context, &self.profiles, profile).map_err(Denial::policy)
     }
 }
 
@@ -97,7 +97,7 @@ fn resolve_cwd(
     cwd: Option<&str>,
 ) -> Result<AbsPath, Denial> {
     let expand = |path: &str, base: &AbsPath| {
-        host.path(path.as_ref(), base).map_err(|error| ArgumentError::Cwd(error.into()))
+        host.expand_path(path.as_ref(), base).map_err(ArgumentError::Cwd)
     };
     let base = if context.is_remote() {
         expand(&default_folder(context, permissions), &host.home)?

@@ -70,12 +70,12 @@ impl<'a> Member<'a> {
         policy: Policy,
     ) -> Result<(LaunchContext, Policy), Denial> {
         let root = self.root_for(&host.workspace, host)?;
-        let mut setting = member_setting(host, self.email)?;
-        let created = airlock_base::folder::create_private(&setting.home);
+        let mut launch_context = member_setting(host, self.email)?;
+        let created = airlock_base::folder::create_private(&launch_context.home);
         created.context("create the member's home folder").map_err(Denial::policy)?;
-        setting.confinement = Some(Confinement {
-            open: system_paths().chain([root.clone(), setting.home.clone()]).collect(),
-            shared: self.shared_paths.roots().cloned().collect(),
+        launch_context.confinement = Some(Confinement {
+            allowed_folders: system_paths().chain([root.clone(), launch_context.home.clone()]).collect(),
+            shared_folders: self.shared_paths.roots().cloned().collect(),
         });
 
         let secret_files: Vec<AbsPath> =
@@ -90,12 +90,12 @@ impl<'a> Member<'a> {
             &mut confined,
             Layer::BuiltIn,
             Access::Reveal,
-            system_paths().chain([setting.home.clone()]),
+            system_paths().chain([launch_context.home.clone()]),
         );
         add_rules(&mut confined, Layer::Flag, Access::Deny, [AbsPath::from_root("/"), host.home.clone()]);
         self.protect_other_shared_paths(&mut confined, root);
         confined.env = GIT_IDENTITY_VARIABLES.map(|name| self.set_to_email(name)).into();
-        Ok((setting, confined))
+        Ok((launch_context, confined))
     }
 
     /// `root` is the shared path that contains the workspace.
@@ -130,8 +130,8 @@ pub fn member_setting(host: &LaunchContext, email: &str) -> Result<LaunchContext
     }
     env.insert("HOME".into(), home.as_os_str().to_owned());
     env.insert("PATH".into(), PATH.into());
-    let setting = LaunchContext::new(home, host.cwd.clone(), env, host.state.clone())?;
-    Ok(LaunchContext { workspace: host.workspace.clone(), ..setting })
+    let launch_context = LaunchContext::new(home, host.cwd.clone(), env, host.state.clone())?;
+    Ok(LaunchContext { workspace: host.workspace.clone(), ..launch_context })
 }
 
 fn system_paths() -> impl Iterator<Item = AbsPath> {

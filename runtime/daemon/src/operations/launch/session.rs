@@ -21,7 +21,7 @@ use crate::session_guard::SessionGuard;
 use crate::tools::arguments::Seconds;
 
 /// What a caller asks to run.
-pub struct LaunchRequest {
+pub struct SessionOptions {
     pub program: Program,
     pub cwd: Option<String>,
     pub timeout: Option<Seconds>,
@@ -46,7 +46,7 @@ pub struct PreparedSession {
 pub async fn prepare_session(
     context: &CallContext,
     permissions: &Permissions,
-    request: LaunchRequest,
+    request: SessionOptions,
     details: &mut CallDetails,
 ) -> Result<PreparedSession, Denial> {
     let context = context.clone();
@@ -54,32 +54,32 @@ pub async fn prepare_session(
     let task = spawn_blocking(move || prepare_blocking(&context, &permissions, request));
     let session = task.await.map_err(Denial::policy)??;
     details.target = Some(session.launch.spec.cwd.to_string());
-    details.is_unsandboxed |= session.launch.spec.boundary.backend == Some(Backend::None);
+    details.is_unsandboxed |= session.launch.spec.isolation.backend == Some(Backend::None);
     Ok(session)
 }
 
 fn prepare_blocking(
     context: &CallContext,
     permissions: &Permissions,
-    request: LaunchRequest,
+    request: SessionOptions,
 ) -> Result<PreparedSession, Denial> {
     let folder = FolderPolicy::read(context, permissions, request.cwd.as_deref())?;
     let lifetime = match request.program {
         Program::Command(_) | Program::InteractiveAgent { .. } => SessionLifetime::Detached,
-        Program::HeadlessAgent { .. } => SessionLifetime::Launcher,
+        Program::HeadlessAgent { .. } => SessionLifetime::EndsWithLauncher,
     };
     let (argv, profile) = command_line(request.program, &folder)?;
-    let blueprint = folder.blueprint(profile)?;
+    let resolved = folder.resolved(profile)?;
     if let (TrustStatus::Pending, Some(project)) = (folder.trust, &folder.layers.project) {
         return Err(Denial::NotApproved(project.path.clone()));
     }
-    permissions.check_unsandboxed(blueprint.is_unsandboxed())?;
+    permissions.check_unsandboxed(resolved.is_unsandboxed())?;
     let argv = argv.into_iter().map(Into::into).collect();
     let process = context.caller.process.clone();
     let mut launch =
-        LaunchRequest::new(&blueprint, &folder.flags, argv, process, lifetime).map_err(Denial::policy)?;
+        LaunchRequest::new(&resolved, &folder.flags, argv, process, lifetime).map_err(Denial::policy)?;
     launch.spec.sandbox.timeout = request.timeout.map(|Seconds(timeout)| timeout);
-    Ok(PreparedSession { launch, profile: blueprint.profile })
+    Ok(PreparedSession { launch, profile: resolved.profile })
 }
 
 /// The command line for `program`, and the profile to run it with.
@@ -100,7 +100,7 @@ fn command_line(program: Program, folder: &FolderPolicy) -> Result<(Vec<String>,
             let profile = folder.agent_profile(&agent)?;
             let headless = profile.headless.as_ref().ok_or(ArgumentError::NotHeadless(agent))?;
             let args = headless.args(conversation.as_deref(), model.as_deref());
-            let args = args.map_err(|error| ArgumentError::Model(error.into()))?;
+            let args = args.map_err(ArgumentError::Model)?;
             Ok(([vec![profile.name.clone()], args].concat(), Some(profile)))
         }
     }
@@ -120,9 +120,9 @@ pub async fn start_session(
     principal: Principal,
     slot: Arc<Slot>,
 ) -> Result<SessionGuard, CallError> {
-    let mut admission = launch.admission(stdio, Some(principal));
-    let exit_report = admission.last_words;
-    admission.last_words = Box::new(move |workspace, notes| {
+    let mut admission = launch.into_admission(stdio, Some(principal));
+    let exit_report = admission.exit_scan;
+    admission.exit_scan = Box::new(move |workspace, notes| {
         drop(slot);
         exit_report(workspace, notes)
     });

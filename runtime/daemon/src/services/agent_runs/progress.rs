@@ -60,7 +60,7 @@ impl Progress {
         if let Some(conversation) = headless.conversation(&parsed) {
             self.conversation = Some(conversation.to_owned());
         }
-        self.turn.output.update_answer(headless.read(text, &parsed));
+        self.turn.output.update_answer(headless.classify_line(text, &parsed));
         self.add_event(EventKind::Output, line_event(text, parsed));
     }
 

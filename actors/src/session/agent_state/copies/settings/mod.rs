@@ -41,14 +41,14 @@ type Edit = (Change, Option<Value>);
 impl Settings<'_> {
     pub fn seed(&self) -> io::Result<()> {
         let spec = self.spec;
-        let mut content = match &spec.given {
+        let mut content = match &spec.replacement {
             Some(content) => Some(content.clone().into_bytes()),
             None => files::read_shared(&files::resolved(&spec.host)?)?.map(|file| file.bytes),
         };
         // A file that does not parse is copied unchanged, so that the agent reports the error.
         if let Ok((text, host)) = self.parse(content.as_deref()) {
-            let mut changes = RememberedSettings::load(&spec.memory)?.applicable_changes(&host);
-            changes.retain(|change| change.is_among(&spec.remembered) && !change.is_among(&spec.dropped));
+            let mut changes = RememberedSettings::load(&spec.remembered_file)?.applicable_changes(&host);
+            changes.retain(|change| change.matches(&spec.remembered) && !change.matches(&spec.dropped));
             let defaults = spec.defaults.iter().filter(|(keys, _)| value_at(&host, keys).is_none());
             let differs = |forced: &&Change| value_at(&host, &forced.keys) != forced.value.as_ref();
             changes.splice(..0, defaults.map(|(_, change)| change.clone()));
@@ -154,10 +154,10 @@ impl Settings<'_> {
                 ConflictSide::Session => (None, Some(change)),
             };
             applied.extend(winner);
-            backups.extend(overwritten.filter(|change| !change.is_among(&self.spec.bookkeeping)));
+            backups.extend(overwritten.filter(|change| !change.matches(&self.spec.bookkeeping)));
         }
         if !remembered.is_empty() {
-            RememberedSettings::load(&self.spec.memory)?.add(remembered, &host, &self.spec.memory)?;
+            RememberedSettings::load(&self.spec.remembered_file)?.add(remembered, &host, &self.spec.remembered_file)?;
         }
         drop(host);
         if !backups.is_empty() {
@@ -180,12 +180,12 @@ impl Settings<'_> {
     }
 
     fn reaches_host(&self, change: &Change) -> bool {
-        change.is_among(&self.spec.harmless) || change.is_among(&self.spec.bookkeeping)
+        change.matches(&self.spec.harmless) || change.matches(&self.spec.bookkeeping)
     }
 
     fn is_kept(&self, change: &Change) -> bool {
-        (self.reaches_host(change) || change.is_among(&self.spec.remembered))
-            && !change.is_among(&self.spec.dropped)
+        (self.reaches_host(change) || change.matches(&self.spec.remembered))
+            && !change.matches(&self.spec.dropped)
             && change.keys.len() <= MAX_KEY_DEPTH
             && change.value.as_ref().is_none_or(|value| value.to_string().len() <= MAX_VALUE_SIZE)
     }
