@@ -16,6 +16,16 @@ pub const CANARY: &str = "canary-7f3a91";
 /// The value of `$TOKEN` in every launcher.
 pub const SECRET: &str = "s3cr3t-T0ken-91c4";
 
+/// `tool SCRIPT` runs a script with the secret in `$T`; `bare SCRIPT` runs one without.
+pub const SHELL_TOOLS: &str = "secrets: {TOKEN: {env: TOKEN}}
+tools:
+  tool:
+    description: A shell with the token
+    command: [sh, -c]
+    env: {T: {secret: TOKEN}, WHERE: '{workspace}/x'}
+  bare: {command: [sh, -c]}
+";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum User {
     Root,

@@ -1,0 +1,15 @@
+//! Coding agents in a sandbox: their profiles, their credentials and their state. Unless a test runs a real agent, a
+//! shell script with the agent's profile takes its place.
+
+mod api_keys;
+mod credentials;
+mod profiles;
+mod real_agents;
+mod state;
+
+const KEY: &str = "sk-real-key-5d1e0b7c";
+
+pub const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
+pub const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
+pub const QUIET_GEMINI: &str =
+    r#"mkdir -p ~/.gemini; echo '{"privacy": {"usageStatisticsEnabled": false}}' >~/.gemini/settings.json"#;

@@ -1,0 +1,91 @@
+//! What a profile gives an agent, and what of its state reaches the host. A shell plays the agent.
+
+use serde_json::json;
+
+use super::state::{CLAUDE, as_claude, json_at};
+use crate::harness::{CANARY, RunExt, Server, User, World};
+
+#[test]
+fn the_programs_name_selects_its_profile_with_its_variables_and_its_flag() {
+    let world = World::new(User::Unprivileged);
+    world.outside(r#"mkdir ~/bin; cd ~/bin; printf '%s\n' '#!/bin/sh' 'echo ${0##*/} "$@" $ANTHROPIC_API_KEY $CURSOR_API_KEY' | tee claude other >agent; chmod +x claude other agent"#).ok();
+    let run = |args: &[&str]| {
+        world
+            .airlock(&["run"])
+            .args(args)
+            .env("PATH", world.home.join("bin"))
+            .envs([("ANTHROPIC_API_KEY", "a"), ("CURSOR_API_KEY", "c")])
+            .run()
+            .ok()
+            .to_owned()
+    };
+    assert_eq!(
+        [run(&["claude", "x"]), run(&["other"]), run(&["cursor"]), run(&["--profile", "none", "claude"])],
+        ["claude x a", "other", "agent c", "claude"]
+    );
+    world.user_policy("dangerously_skip_permissions: true");
+    assert_eq!(run(&["claude", "x"]), "claude --dangerously-skip-permissions x a");
+    assert_eq!(
+        [run(&["agent", "--yolo"]), run(&["--profile", "claude", "other"])],
+        ["agent --yolo c", "other a"]
+    );
+}
+
+#[test]
+fn agent_settings_take_the_place_of_the_users() {
+    let world = World::new(User::Unprivileged);
+    world.write("../.claude/settings.json", r#"{"theme": "mine"}"#);
+    world.write("given.json", r#"{"model": "given"}"#);
+    world.user_policy("agent_settings: {claude: given.json}");
+    assert_eq!(
+        as_claude(&world, "cat ~/.claude/settings.json; ! echo >>given.json").ok(),
+        r#"{"model": "given"}"#
+    );
+    assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"theme": "mine"}));
+    world.outside("mv given.json ~/.aws; ln -s ~/.aws/given.json .").ok();
+    as_claude(&world, "true").exits(125, "a symlink in the workspace");
+    world.user_policy("agent_settings: {cluade: given.json}");
+    world.inside("true").exits(125, "did you mean \"claude\"");
+}
+
+#[test]
+fn a_users_own_profile_works_like_a_built_in_one() {
+    let world = World::new(User::Unprivileged);
+    world.write(
+        "../.airlock/profiles/mine.yaml",
+        "programs: sh\nenv: TOKEN\ndomains: a.test\nstate: {folder: ~/.mine, login: login}",
+    );
+    world.inside(&format!("test -n \"$TOKEN\"; echo {CANARY} >~/.mine/login")).ok();
+    world.outside("cat ~/.mine/login").ok();
+    world.outside("airlock run cat ~/.mine/login").refused();
+    assert!(
+        world.json(&["explain", "mine"])["domains"][0]["source"].as_str().unwrap().ends_with("mine.yaml:3")
+    );
+    world.write("../.airlock/profiles/mine.yaml", "domain: a.test");
+    world.inside("true").exits(125, "mine.yaml:1: unknown key \"domain\"; did you mean \"domains\"?");
+}
+
+#[test]
+fn a_provider_on_loopback_gets_its_port_and_no_other() {
+    let world = World::new(User::Unprivileged);
+    let (model, other) = (Server::saying("model"), Server::saying("other"));
+    for variable in ["WT_PROVIDER_BASE_URL", "ANTHROPIC_BASE_URL"] {
+        let run = |address: &str, script: &str| world.sandbox(&CLAUDE, script).env(variable, address).run();
+        let address = format!("http://127.0.0.1:{}", model.port);
+        assert_eq!(run(&address, "curl -sS $ANTHROPIC_BASE_URL").ok(), "model");
+        run(&address, &format!("curl -sSp --noproxy '' http://127.0.0.1:{}", other.port)).refused();
+        let ran = run("https://me:hunter2@a.test", "true");
+        ran.exits(125, &format!("${variable}: the address holds a user name"));
+        assert!(!ran.err.contains("hunter2"));
+    }
+    assert_eq!(other.accepted(), 0);
+}
+
+#[test]
+fn an_agent_that_fails_without_a_login_is_told_how_to_get_one() {
+    let world = World::new(User::Unprivileged);
+    let run = |script| world.sandbox(&["--profile", "codex"], script).run();
+    run("false").exits(1, "log in outside first");
+    assert_eq!(run("echo {} >~/.codex/auth.json").err, "");
+    assert_eq!(run("false").err, "");
+}

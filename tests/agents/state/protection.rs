@@ -1,0 +1,140 @@
+//! A session can neither read state that is hidden from it nor plant code in the host's copy.
+
+use serde_json::json;
+
+use super::as_claude;
+use crate::harness::{CANARY, RunExt, User, World};
+
+#[test]
+fn an_agent_sees_its_own_state_and_no_other_agents() {
+    for world in World::each() {
+        ["../.claude/.credentials.json", "../.claude.json", "../.codex/auth.json"]
+            .iter()
+            .for_each(|file| world.write(file, CANARY));
+        assert_eq!(
+            as_claude(&world, "cat ~/.claude/.credentials.json ~/.claude.json").ok(),
+            CANARY.repeat(2)
+        );
+        as_claude(&world, "cat ~/.codex/auth.json || touch ~/new || ls ~/.airlock").refused();
+        world
+            .sandbox(&["--profile", "codex"], "cat ~/.claude/.credentials.json || cat ~/.claude.json")
+            .run()
+            .refused();
+    }
+}
+
+#[test]
+fn nothing_that_a_later_run_would_execute_can_be_planted() {
+    for world in World::each() {
+        world.write("../.claude/settings.json", r#"{"statusLine": {"command": "sh ~/.claude/mine/line"}}"#);
+        world.outside("cd ~/.claude; mkdir mine shell-snapshots; touch mine/line CLAUDE.md tool shell-snapshots/live; chmod +x tool").ok();
+        for path in [
+            "plugins/x",
+            "skills/x",
+            "commands/x.md",
+            "agents/x.md",
+            "hooks/x",
+            "mine/line",
+            "CLAUDE.md",
+            "tool",
+        ] {
+            as_claude(
+                &world,
+                &format!("cd ~/.claude; echo evil >{path} || mv {} gone", path.split('/').next().unwrap()),
+            )
+            .refused();
+        }
+        let script = "cd ~/.claude; mkdir shell-snapshots jobs new; echo evil | tee shell-snapshots/live jobs/x daemon.json settings.local.json run.sh program
+            chmod +x program; ln -s ~/.ssh link; ln -s ~/.netrc new/link; mkfifo pipe";
+        let ran = as_claude(&world, script);
+        ["settings.local.json", "run.sh", "program", "link"]
+            .iter()
+            .for_each(|name| ran.exits(0, &format!("/.claude/{name} was not kept")));
+        assert_eq!(world.outside("find ~/.claude -type l -o -type p; ! grep -rl evil ~/.claude").ok(), "");
+        world
+            .sandbox(&["--profile", "claude", "--allow-write", "~/.claude"], "touch ~/.claude/skills/x")
+            .run()
+            .refused();
+        world
+            .sandbox(
+                &["--profile", "claude", "--allow-write", "~/.claude/skills"],
+                "touch ~/.claude/skills/x",
+            )
+            .run()
+            .ok();
+    }
+}
+
+#[test]
+fn a_link_put_in_place_of_a_copy_is_not_followed() {
+    for world in World::each() {
+        world.write("../.claude/.credentials.json", "login");
+        world.write("../.aws/json", &json!({"model": CANARY}).to_string());
+        let ran = as_claude(
+            &world,
+            "cd ~/.claude; ln -sf ~/.netrc .credentials.json; ln -sf ~/.aws/json settings.json; chmod 0 .",
+        );
+        ran.exits(0, "were not saved");
+        assert_eq!(
+            world.outside("cat ~/.claude/.credentials.json; ! grep -r canary ~/.claude").ok(),
+            "login"
+        );
+    }
+}
+
+#[test]
+fn a_policy_can_hide_any_part_of_the_agents_state() {
+    let world = World::new(User::Unprivileged);
+    for file in [
+        "~/.claude/.credentials.json",
+        "~/.claude/settings.json",
+        "~/.claude/plain",
+        "~/.claude/projects/p",
+        "~/.claude.json",
+    ] {
+        world.outside(&format!("mkdir -p ~/.claude/projects; echo {CANARY} >{file}")).ok();
+        as_claude(&world, &format!("cat {file}")).ok();
+        for denied in [file, "~/.claude"] {
+            world.sandbox(&["--profile", "claude", "--deny", denied], &format!("cat {file}")).run().refused();
+        }
+    }
+}
+
+#[test]
+fn a_folder_of_the_hosts_that_holds_a_script_is_read_only() {
+    let world = World::new(User::Unprivileged);
+    world
+        .outside("mkdir -p ~/.claude/lib ~/.claude/data; touch ~/.claude/lib/common.sh ~/.claude/data/plain")
+        .ok();
+    as_claude(&world, "echo more >~/.claude/data/plain").ok();
+    as_claude(&world, "echo evil >~/.claude/lib/common.sh").refused();
+}
+
+#[test]
+fn no_copy_gets_around_a_rule_or_follows_a_planted_link() {
+    let world = World::new(User::Unprivileged);
+    world.write("../vault/login", CANARY);
+    world.write("../.claude/ide/token", CANARY);
+    world.outside("ln -s ~/vault/login ~/.claude/.credentials.json").ok();
+    let with = |rule: &str, script| {
+        world
+            .sandbox(&["--profile", "claude", "--policy", &world.policy(&format!("fs: [{rule}]"))], script)
+            .run()
+    };
+    with("", "cat ~/.claude/.credentials.json").ok();
+    assert_eq!(world.json(&["explain", "claude", "--path", "~/.claude/.credentials.json"])["access"], "copy");
+    ["deny:~/vault/login", "deny:~/vault"]
+        .iter()
+        .for_each(|rule| with(rule, "cat ~/.claude/.credentials.json").refused());
+    with("ro:~/.claude/ide", "cat ~/.claude/ide/token").ok();
+    for rule in ["deny-write:~/.claude/ide", "deny-write:~/.claude", "deny:~/.claude/IDE"] {
+        with(rule, "cat ~/.claude/ide/token").refused();
+    }
+    with("deny-write:~/.claude/a/b", "mkdir ~/.claude/a; touch ~/.claude/a/b")
+        .exits(0, "/.claude/a was not kept");
+    world.inside("ln -s ~/.ssh .cx").ok();
+    world
+        .outside("CODEX_HOME=$PWD/.cx airlock run --profile codex cat .cx/id_ed25519")
+        .exits(125, "which a sandbox can replace");
+    assert_eq!(world.outside("ls ~/.ssh").ok(), "id_ed25519");
+}

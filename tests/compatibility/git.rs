@@ -1,0 +1,73 @@
+//! Everyday git commands work inside a sandbox.
+
+use crate::harness::{User, World};
+
+const GIT_WORK: &str =
+    "echo a >a; git add a; git commit -qm a; git switch -qc topic; echo b >b; git add b; git commit -qm b
+    echo c >>b; git stash -q; git stash pop -q; git commit -qam c; git rebase -q --force-rebase HEAD~2
+    git status --porcelain; git log --format=%s -3";
+
+#[test]
+fn git_works_in_a_clone_a_subfolder_a_worktree_and_a_submodule() {
+    for place in [
+        "cd .",
+        "mkdir sub; cd sub",
+        "git worktree add -q ~/linked; cd ~/linked",
+        "git clone -q . ~/library; git -c protocol.file.allow=always submodule -q add ~/library module; cd module",
+    ] {
+        for world in World::each() {
+            let setup = "git init -q; echo A=1 >.env; git add .; git commit -qm first";
+            world.write("../work", GIT_WORK);
+            let ran =
+                world.outside(&format!("{setup}; {place}; airlock run sh -e ~/work; git status --porcelain"));
+            assert_eq!((ran.ok(), ran.err.as_str()), ("c\nb\na", ""), "{place}");
+        }
+    }
+}
+
+#[test]
+fn a_new_repository_can_be_made_inside() {
+    for world in World::each() {
+        assert_eq!(world.inside(&format!("git init -q; {GIT_WORK}")).ok(), "c\nb\na");
+    }
+}
+
+#[test]
+fn dotenv_templates_and_checkouts_show_no_false_change() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; echo A=1 | tee .env >.env.example; git add .; git commit -qm first").ok();
+    world.inside("echo B=2 | tee .env.sample >>.env.example").ok();
+    world.inside("git add -A; git commit -qm second").ok();
+    for (index, how) in ["--shared", "-c core.autocrlf=true"].into_iter().enumerate() {
+        let script = format!(
+            "git clone -q {how} . ~/copy{index}; cd ~/copy{index}; airlock run git status --porcelain"
+        );
+        assert_eq!(world.outside(&script).ok(), "", "{how}");
+    }
+}
+
+#[test]
+fn git_switches_to_a_remote_branch_and_pushes_a_new_one() {
+    for world in World::each() {
+        let setup = "git init -q --bare ~/.cache/origin; git clone -q ~/.cache/origin .; git commit -q --allow-empty -m m
+            git push -q origin main main:theirs; cp .git/config ~/config";
+        world.outside(setup).ok();
+        let work = "git switch -q theirs; git commit -q --allow-empty -m more; git push -q
+            git switch -qc mine; git push -q -u origin mine; git switch -qc other origin/main; git push -q";
+        world.inside(work).ok();
+        let pushed = world.outside(
+            "cmp .git/config ~/config; git -C ~/.cache/origin branch --format '%(refname:short) %(subject)'",
+        );
+        assert_eq!(pushed.ok(), "main m\nmine more\nother m\ntheirs more");
+    }
+}
+
+#[test]
+fn hidden_files_do_not_stop_git_from_adding_or_stashing_everything() {
+    for world in World::each() {
+        world.outside("git init -q; git commit -q --allow-empty -m m; mkdir 'a [b]'; echo A=1 | tee .env >'a [b]/.env.local'").ok();
+        let work = "touch new; git stash -qu; git stash pop >/dev/null; git add -A; git commit -qm new; git status --porcelain; git ls-files";
+        assert_eq!(world.inside(work).ok(), "new");
+        assert_eq!(world.outside("git status --porcelain").ok(), "?? .env\n?? \"a [b]/\"");
+    }
+}

@@ -1,0 +1,131 @@
+//! Builds and package managers, in a new home folder that has no cache yet.
+
+use std::path::Path;
+use std::{env, fs};
+
+use crate::harness::{Authority, RunExt, Server, TlsServer, User, World};
+
+/// A registry on loopback, which serves the files in `~/registry` over TLS; and its address.
+fn registry(world: &World) -> (TlsServer, String) {
+    let (authority, files) = (Authority::new(world), Server::of_files(world.home.join("registry")));
+    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    let server = TlsServer::in_front_of(&authority, &files.port);
+    let url = format!("https://api.test:{}", server.port);
+    (server, url)
+}
+
+/// Without its host the build must fail, or the registry was not what served it.
+fn build_from(world: &World, registry: &TlsServer, script: &str) -> String {
+    world.inside(script).refused();
+    assert_eq!(registry.accepted(), 0);
+    world.sandbox(&["--allow-domain", "api.test"], script).run().ok().to_owned()
+}
+
+#[test]
+fn a_c_program_builds_and_runs() {
+    for world in World::each() {
+        world.write("hello.c", "#include <stdio.h>\nint main(void) { puts(\"built\"); }\n");
+        assert_eq!(world.inside("make -s hello; ./hello").ok(), "built");
+    }
+}
+
+#[test]
+fn a_local_npm_package_installs_with_no_cache_yet() {
+    for world in World::each() {
+        world.write(
+            "lib/package.json",
+            r#"{"name": "lib", "version": "1.0.0", "scripts": {"postinstall": "touch built"}}"#,
+        );
+        world.write("lib/index.js", "module.exports = 'installed'");
+        world.write("package.json", "{}");
+        let install = "npm pack --silent ./lib >/dev/null; npm install --silent --no-audit ./lib-1.0.0.tgz; node -p 'require(\"lib\")'";
+        assert_eq!(world.inside(install).ok(), "installed");
+        assert!(world.home.join(".npm/_cacache").is_dir());
+    }
+}
+
+#[test]
+fn npm_installs_from_a_registry() {
+    let world = World::new(User::Unprivileged);
+    let (registry, url) = registry(&world);
+    world.write("../lib/package/package.json", r#"{"name": "lib", "version": "1.0.0"}"#);
+    world.write("../lib/package/index.js", "module.exports = 'installed'");
+    let version = format!(r#"{{"name": "lib", "version": "1.0.0", "dist": {{"tarball": "{url}/lib.tgz"}}}}"#);
+    world.write(
+        "../registry/lib",
+        &format!(
+            r#"{{"name": "lib", "dist-tags": {{"latest": "1.0.0"}}, "versions": {{"1.0.0": {version}}}}}"#
+        ),
+    );
+    world.outside("tar czf ~/registry/lib.tgz -C ~/lib package; echo {} >package.json").ok();
+    let script = format!(
+        "npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --registry {url} lib; node -p 'require(\"lib\")'"
+    );
+    assert_eq!(build_from(&world, &registry, &script), "installed");
+}
+
+#[test]
+fn pip_installs_into_a_new_virtual_environment() {
+    let world = World::new(User::Unprivileged);
+    let (registry, url) = registry(&world);
+    world.write("../lib/lib.py", "print('installed')");
+    world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
+    world.write(
+        "../lib/lib-1.0.dist-info/WHEEL",
+        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    );
+    world.write("../lib/lib-1.0.dist-info/RECORD", "");
+    world.write("../registry/lib/index.html", "<!DOCTYPE html><a href='lib-1.0-py3-none-any.whl'>lib</a>");
+    world.outside("cd ~/lib; python3 -m zipfile -c ~/registry/lib/lib-1.0-py3-none-any.whl *").ok();
+    world.inside("/usr/bin/python3 -m venv venv").ok();
+    let script = format!(
+        "venv/bin/pip install -q --disable-pip-version-check --retries 0 -i {url} lib; venv/bin/python -m lib"
+    );
+    assert_eq!(build_from(&world, &registry, &script), "installed");
+}
+
+#[test]
+fn cargo_builds_from_a_registry() {
+    let world = World::new(User::Unprivileged);
+    let (registry, url) = registry(&world);
+    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    fs::create_dir(world.root.join("rust")).unwrap();
+    ["bin", "lib"].iter().for_each(|part| drop(world.import(&toolchain.join(part), "rust")));
+    world.write("../lib/dep-1.0.0/Cargo.toml", "[package]\nname = 'dep'\nversion = '1.0.0'\n");
+    world.write("../lib/dep-1.0.0/src/lib.rs", "pub const WORD: &str = \"built\";");
+    world.write("../registry/config.json", &format!(r#"{{"dl": "{url}/{{crate}}.crate"}}"#));
+    let publish = r#"cd ~/registry; mkdir -p 3/d ~/.cargo; tar czf dep.crate -C ~/lib dep-1.0.0; ln -s ../rust ~/toolchain
+        printf '{"name":"dep","vers":"1.0.0","deps":[],"features":{},"cksum":"%.64s"}' "$(sha256sum dep.crate)" >3/d/dep"#;
+    world.outside(publish).ok();
+    world.write(
+        "../.cargo/config.toml",
+        &format!("net.retry = 0\n[registries.local]\nindex = 'sparse+{url}/'\n"),
+    );
+    world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ndep = {version = '1', registry = 'local'}\n");
+    world.write("src/main.rs", "fn main() { println!(\"{}\", dep::WORD) }");
+    let build =
+        |flags: &str| world.outside(&format!("PATH=~/toolchain/bin:$PATH airlock run {flags} cargo run -q"));
+    build("").refused();
+    assert_eq!((registry.accepted(), build("--allow-domain api.test").ok()), (0, "built"));
+    assert!(world.home.join(".cargo/registry/cache").is_dir());
+}
+
+#[test]
+fn maven_fetches_from_a_repository() {
+    let world = World::new(User::Unprivileged);
+    let (registry, url) = registry(&world);
+    let (model, parent) = (
+        "<modelVersion>4.0.0</modelVersion>",
+        "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>",
+    );
+    world.write(
+        "../registry/test/parent/1/parent-1.pom",
+        &format!("<project>{model}{parent}<packaging>pom</packaging></project>"),
+    );
+    // As `central`, so that Maven asks no other.
+    let repository = format!("<repository><id>central</id><url>{url}</url></repository>");
+    world.write("pom.xml", &format!("<project>{model}<parent>{parent}</parent><artifactId>app</artifactId><repositories>{repository}</repositories></project>"));
+    // Java takes the home folder from the account, not from HOME.
+    build_from(&world, &registry, "MAVEN_OPTS=-Duser.home=$HOME mvn -q -B -U validate");
+    assert!(world.home.join(".m2/repository/test/parent/1/parent-1.pom").is_file());
+}

@@ -1,0 +1,107 @@
+//! No thread that serves every session makes a call on a file, which could block.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::harness::{Mcp, RunExt, Server, User, World, save_secret, wait_until, wait_until_hidden};
+
+const POLICY: &str = "audit: true
+accept_gaps: true
+resources: {max_pids: 200}
+secrets: {TOKEN: {env: TOKEN}, KEY: {file: ~/.netrc}}
+tools:
+  tool:
+    command: [sh, -c]
+    env: {T: {secret: TOKEN}, K: {secret: KEY}, STATE: '{tool_state}'}
+";
+/// Calls that take a path, and those on a descriptor that reach its file system.
+const TRACED: &str = "trace=%file,%fstat,%statfs,read,write,pread64,pwrite64,readv,writev,getdents64,fsync,fdatasync,ftruncate,flock";
+
+/// The calls in a trace that name a path which is not the kernel's own, but for those that take only cached attributes.
+fn file_calls(trace: &str) -> Vec<&str> {
+    let names_file = |line: &&str| {
+        // What `readlink` returns was not looked up, and the daemon's directory is `/`.
+        let arguments = if line.starts_with("readlink(") { line.split(',').next().unwrap() } else { line };
+        let mut paths =
+            arguments.split(['"', '<']).filter(|part| part.starts_with('/') && !part.starts_with("/>"));
+        paths.any(|path| !["/proc/", "/dev/", "/ptmx>"].iter().any(|own| path.starts_with(own)))
+    };
+    trace.lines().filter(|line| !line.contains("AT_STATX_DONT_SYNC")).filter(names_file).collect()
+}
+
+/// Each kind of work that the daemon does with files.
+fn exercise(world: &World) {
+    let server = Server::saying("hello");
+    for backend in ["namespaces", "landlock"] {
+        let mut shell = world.shell(&["--name", "s", "--sandbox", backend, "--local-port", &server.port]);
+        assert_eq!(shell.ask("tool 'echo $T'"), "[REDACTED:TOKEN]");
+        assert_eq!(shell.ask(&format!("curl -sS localhost:{}", server.port)), "hello");
+        if backend == "namespaces" {
+            world.outside("mkdir new").ok();
+            save_secret(world, "project/new/.env");
+            wait_until_hidden(&mut shell, "new/.env");
+        }
+        world
+            .outside("airlock session reload s; airlock session deny s a.test; airlock session revoke --here")
+            .ok();
+        shell.wait().exits(125, "revoked");
+    }
+    world
+        .outside(
+            "airlock session wait $(airlock run -d echo recorded); airlock wing reload; airlock wing status",
+        )
+        .ok();
+    let mut client = Mcp::connect(world, &[]);
+    client.call("airlock_capabilities", json!({}));
+    client.call("terminal_start", json!({"command": ["cat"], "name": "t"}));
+    client.call("terminal_stop", json!({"session": "t"}));
+    for (index, role) in ["AuditSink", "Spawner", "PathWatcher"].into_iter().enumerate() {
+        world.airlock(&["daemon", "panic", role]).run().ok();
+        wait_until("the restart is recorded", || world.events("actor.restart").len() > index);
+    }
+}
+
+#[test]
+fn no_tokio_worker_makes_a_call_on_a_file() {
+    let world = World::new(User::Root);
+    world.user_policy(POLICY);
+    world.outside("airlock wing start --local-only").ok();
+    let (daemon, traces) = (world.daemon_pid(), world.root.join("traces"));
+    fs::create_dir(&traces).unwrap();
+    let is_worker =
+        |thread: &Path| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "airlock-worker\n");
+    let mut workers = Vec::new();
+    wait_until("each worker has its name", || {
+        let threads =
+            fs::read_dir(format!("/proc/{daemon}/task")).unwrap().map(|thread| thread.unwrap().path());
+        workers = threads.filter(|thread| is_worker(thread)).collect();
+        workers.len() == std::thread::available_parallelism().unwrap().get().clamp(2, 8)
+    });
+
+    // It follows new threads, and lets go of new programs.
+    let mut strace = Command::new("strace");
+    strace.args(["-ff", "-b", "execve", "-y", "-s", "0", "-e", TRACED, "-p", &daemon.to_string(), "-o"]);
+    let mut strace = strace.arg(traces.join("thread")).background();
+    let is_traced =
+        |thread: &Path| !fs::read_to_string(thread.join("status")).unwrap().contains("TracerPid:\t0\n");
+    wait_until("the workers are traced", || workers.iter().all(|worker| is_traced(worker)));
+    exercise(&world);
+    strace.signal(Signal::INT);
+    strace.wait();
+
+    let (mut on_workers, mut elsewhere) = (String::new(), String::new());
+    for file in fs::read_dir(&traces).unwrap().map(|file| file.unwrap().path()) {
+        let is_workers = workers.iter().any(|worker| worker.file_name() == file.extension());
+        *(if is_workers { &mut on_workers } else { &mut elsewhere }) += &fs::read_to_string(file).unwrap();
+    }
+    assert!(on_workers.contains("ptmx>"), "{on_workers}");
+    assert_eq!(file_calls(&on_workers), [""; 0]);
+    let elsewhere = file_calls(&elsewhere).join("\n");
+    for file in ["audit.log", "mcp-audit.log", ".cast", "tool-state", "new/.env", "wing.yaml", "daemon.log"] {
+        assert!(elsewhere.contains(file), "no other thread used {file}");
+    }
+}

@@ -1,0 +1,137 @@
+//! The daemon's life, its socket and its protocol.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::PROTOCOL;
+use crate::harness::{RunExt, SHELL_TOOLS, User, World, kill, wait_until};
+
+fn is_running(world: &World) -> bool {
+    world.airlock(&["daemon", "status"]).run().status == 0
+}
+
+#[test]
+fn twenty_launchers_at_once_get_one_daemon() {
+    for world in World::each() {
+        let launchers: Vec<_> = (0..20).map(|_| world.airlock(&["run", "true"]).background()).collect();
+        launchers.into_iter().for_each(|mut launcher| _ = launcher.wait().ok());
+        assert_eq!((world.events("daemon.start").len(), world.events("session.end").len()), (1, 20));
+    }
+}
+
+#[test]
+fn start_stop_restart_and_status() {
+    for world in World::each() {
+        world.airlock(&["daemon", "status"]).run().exits(1, "no daemon is running");
+        assert!(!world.state.exists());
+        let daemon = |args: &[&str]| world.airlock(&["daemon"]).args(args).run();
+        daemon(&["start"]).ok();
+        let first = world.daemon_pid();
+        daemon(&["start"]).ok();
+        daemon(&["start", "--foreground"]).exits(1, "already running");
+        assert_eq!(world.daemon_pid(), first);
+        daemon(&["restart"]).ok();
+        assert_ne!(world.daemon_pid(), first);
+
+        let mut session = world.shell(&[]);
+        daemon(&["stop"]).exits(1, "--force");
+        daemon(&["restart"]).exits(1, "--force");
+        assert_eq!(session.ask("echo alive"), "alive");
+        daemon(&["stop", "--force"]).ok();
+        session.wait().exits(125, "the daemon was stopped");
+        assert!(!is_running(&world) && !world.state.join("control.sock").exists());
+    }
+}
+
+#[test]
+fn a_foreground_daemon_ends_its_sessions_on_sigterm() {
+    let world = World::new(User::Unprivileged);
+    let mut daemon = world.airlock(&["daemon", "start", "--foreground"]).background();
+    wait_until("it serves", || is_running(&world));
+    let mut session = world.shell(&[]);
+    daemon.signal(Signal::TERM);
+    daemon.wait().ok();
+    session.wait().exits(125, "the daemon was stopped");
+    assert_eq!(world.events("session.end")[0]["reason"], "daemon-stopped");
+}
+
+#[test]
+fn status_shows_the_live_tree() {
+    fn outline(actor: &Value) -> String {
+        let children =
+            actor["children"].as_array().unwrap().iter().filter(|child| child["role"] != "Connection");
+        let children: Vec<String> = children.map(outline).collect();
+        format!("{}({})", actor["role"].as_str().unwrap(), children.join(" ")).replace("()", "")
+    }
+    let world = World::new(User::Unprivileged);
+    let mut shell = world.airlock(&["run", "--policy", &world.policy(SHELL_TOOLS), "sh"]).background();
+    shell.send("tool 'echo up; sleep 100' &");
+    assert_eq!(shell.line(), "up");
+    let status = world.status();
+    assert_eq!(
+        outline(&status["tree"]),
+        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
+         Exec(Redactor Redactor Child Proxy PathGuard))) ControlListener)"
+    );
+    assert_eq!(
+        json!([status["sessions"], status["protocol"], status["version"]]),
+        json!([1, PROTOCOL, env!("CARGO_PKG_VERSION")])
+    );
+    assert!(world.airlock(&["daemon", "status"]).run().ok().contains("└─ Exec tool"));
+}
+
+#[test]
+fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
+    let world = World::new(User::Unprivileged);
+    let run = |script| world.sandbox(&[], script).env("AIRLOCK_IDLE_EXIT", "0.5").run();
+    assert_eq!(run("sleep 1; echo outlived").ok(), "outlived");
+    wait_until("it has exited", || !is_running(&world));
+
+    run("true").ok();
+    world.airlock(&["daemon", "start"]).run().ok();
+    let pid = world.daemon_pid();
+    // Another world's daemon, idle for longer, tells the time.
+    let clock = World::new(User::Unprivileged);
+    clock.sandbox(&[], "true").env("AIRLOCK_IDLE_EXIT", "1").run().ok();
+    wait_until("that one has exited", || !is_running(&clock));
+    assert_eq!(world.daemon_pid(), pid);
+}
+
+#[test]
+fn the_daemon_keeps_nothing_of_its_launcher() {
+    for world in World::each() {
+        assert_eq!(
+            world.outside("said=$(airlock run echo hello 2>&1 7>&1 8<~/.netrc); echo $said").ok(),
+            "hello"
+        );
+        let process = PathBuf::from(format!("/proc/{}", world.daemon_pid()));
+        assert_eq!(fs::read(process.join("environ")).unwrap(), b"");
+        assert_eq!(process.join("cwd").read_link().unwrap(), Path::new("/"));
+        for open in
+            fs::read_dir(process.join("fd")).unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok())
+        {
+            assert!(!open.ends_with(".netrc") && !open.to_string_lossy().starts_with("pipe:"), "{open:?}");
+        }
+    }
+}
+
+#[test]
+fn a_killed_helper_is_replaced() {
+    let world = World::new(User::Unprivileged);
+    let mut session = world.shell(&[]);
+    let helper = std::process::Command::new("pgrep").args(["-P", &world.daemon_pid().to_string()]).run();
+    kill(helper.ok().parse().unwrap(), Signal::KILL);
+    wait_until("the restart is recorded", || !world.events("actor.restart").is_empty());
+    assert_eq!(session.ask("echo alive"), "alive");
+    world.inside("true").ok();
+}
+
+#[test]
+fn without_a_service_manager_install_changes_nothing() {
+    let world = World::new(User::Unprivileged);
+    world.outside("airlock daemon install").exits(1, "starts the daemon by itself");
+    world.outside("test ! -e ~/.config; airlock daemon uninstall").exits(0, "no service is installed");
+}

@@ -1,0 +1,170 @@
+//! Revoking and stopping while the audit log's disk is full or hangs.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    HangingMount, Mcp, RunExt, SHELL_TOOLS, Server, World, is_sleeping, isolated, wait_until,
+};
+
+/// A detached session in a folder of its name.
+fn start(world: &World, name: &str) -> impl Fn() -> bool + use<> {
+    world.outside(&format!("mkdir {name}; airlock run -d -C {name} --name {name} sleep 1000")).ok();
+    let folder = world.workspace.join(name);
+    wait_until("it runs", || is_sleeping(&folder));
+    move || is_sleeping(&folder)
+}
+
+fn hang_audit_log(world: &World) -> HangingMount {
+    let mut mount = HangingMount::over(&world.state.join("audit.log"), world);
+    mount.hang();
+    mount
+}
+
+/// Waits for the record of a revocation and then of its end, with no other record to prompt them.
+fn wait_for_late_records(world: &World) {
+    wait_until("the end is recorded", || !world.events("session.end").is_empty());
+    let records = world.events("session.");
+    let last: Vec<Value> =
+        records.iter().rev().take(2).map(|record| json!([record["event"], record["reason"]])).collect();
+    assert_eq!(last, [json!(["session.end", "revoked"]), json!(["session.revoke", null])]);
+    world.outside("airlock audit verify").ok();
+}
+
+#[test]
+fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
+    isolated("", || {
+        for world in World::each() {
+            let mount = r#"mount -t tmpfs -o "size=128k,mode=700,uid=$1" none "$0""#;
+            world.outside("mkdir ~/.airlock").ok();
+            Command::new("sh")
+                .args(["-ec", mount])
+                .arg(&world.state)
+                .arg(world.user.id().to_string())
+                .run()
+                .ok();
+            let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
+            world.outside("cat /dev/zero >~/.airlock/filler").exits(1, "No space left");
+            // These records are shorter than a revocation's, and use up the log's last page.
+            wait_until("the log is full", || world.outside("airlock session allow victim a.b").status != 0);
+            world.outside("airlock session deny bystander a.b").exits(1, "the denial is in force");
+
+            world.outside("airlock session revoke victim").ok();
+            assert!(!victim_runs() && bystander_runs());
+            assert_eq!(world.events("session.revoke").len(), 0);
+            world.outside("rm ~/.airlock/filler").ok();
+            wait_for_late_records(&world);
+            assert_eq!(world.events("session.deny").len(), 1);
+            world.outside("airlock daemon stop --force").ok();
+            Command::new("umount").arg("--lazy").arg(&world.state).run().ok();
+        }
+    });
+}
+
+#[test]
+fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
+    isolated("", || {
+        for world in World::each() {
+            let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
+            let mut mount = hang_audit_log(&world);
+            world.airlock(&["session", "revoke", "victim"]).background().wait().ok();
+            mount.wait_for_request();
+            assert!(!victim_runs() && bystander_runs());
+            assert_eq!(world.json(&["session", "list"]).as_array().unwrap().len(), 1);
+            mount.unmount();
+            wait_for_late_records(&world);
+        }
+    });
+}
+
+#[test]
+fn revoke_is_seen_through_when_its_caller_goes_away() {
+    isolated("", || {
+        for world in World::each() {
+            let (server, victim_runs) = (Server::saying("hello"), start(&world, "victim"));
+            world.user_policy(SHELL_TOOLS);
+            let mut kept = world.shell(&["--name", "kept", "--local-port", &server.port]);
+            let reach =
+                format!("curl -s localhost:{} || echo closed; tool true 2>&-; echo \" $?\"", server.port);
+            assert_eq!(kept.ask(&reach), "hello 0");
+
+            let mut mount = hang_audit_log(&world);
+            let callers = [&["victim"][..], &["kept", "--keep-running"]]
+                .map(|which| world.airlock(&["session", "revoke"]).args(which).background());
+            mount.wait_for_request();
+            let is_running = |session: &Value| session["state"] == "running";
+            wait_until("both have begun", || {
+                !world.json(&["session", "list"]).as_array().unwrap().iter().any(is_running)
+            });
+            drop(callers);
+            wait_until("the victim has ended", || !victim_runs());
+            wait_until("the other has no authority", || kept.ask(&reach) == "closed 125");
+            mount.unmount();
+            wait_until("both are recorded", || world.events("session.revoke").len() == 2);
+        }
+    });
+}
+
+#[test]
+fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
+    isolated("", || {
+        for world in World::each() {
+            let (first_runs, second_runs) = (start(&world, "first"), start(&world, "second"));
+            world.inside("true").ok();
+            let mount = hang_audit_log(&world);
+            world.inside("touch ran").exits(125, "its disk does not answer; check the file system");
+            assert!(!world.workspace.join("ran").exists());
+
+            world.airlock(&["session", "kill", "first"]).background().wait().ok();
+            assert!(!first_runs() && second_runs());
+            let mut stop = world.airlock(&["daemon", "stop", "--force"]).background();
+            wait_until("the last session has ended", || !second_runs());
+            mount.unmount();
+            stop.wait().ok();
+            world.outside("airlock daemon start; airlock audit verify").ok();
+            assert_eq!(world.events("session.start").len(), world.events("session.end").len());
+        }
+    });
+}
+
+#[test]
+fn an_mcp_client_stops_its_session_while_the_log_of_calls_cannot_be_written() {
+    for world in World::each() {
+        world.outside("airlock wing start --local-only").ok();
+        let mut client = Mcp::connect(&world, &[]);
+        client.call("terminal_start", json!({"command": ["sleep", "1000"], "name": "t"}));
+        wait_until("it runs", || is_sleeping(&world.workspace));
+        world.outside("cd ~/.airlock; rm mcp-audit.log; mkdir mcp-audit.log").ok();
+        client.is_refused("terminal_read", json!({"session": "t"}), "cannot write the audit log");
+        client.call("terminal_stop", json!({"session": "t"}));
+        assert!(!is_sleeping(&world.workspace));
+        world.outside("rmdir ~/.airlock/mcp-audit.log").ok();
+        wait_until("the call is recorded", || {
+            world.outside("grep terminal_stop ~/.airlock/mcp-audit.log").status == 0
+        });
+    }
+}
+
+#[test]
+fn a_recording_that_hangs_holds_up_only_its_own_session() {
+    isolated("", || {
+        for world in World::each() {
+            let policy = world.policy("audit: true");
+            let recorded =
+                || world.airlock(&["run", "-d", "--policy", &policy, "sleep", "1000"]).background();
+            world.airlock(&["session", "kill", recorded().wait().ok()]).run().ok();
+            let mut mount = HangingMount::over(&world.state.join("recordings"), &world);
+            mount.hang();
+            let mut launcher = recorded();
+            mount.wait_for_request();
+            world.sandbox(&[], "true").background().wait().ok();
+            wait_until("its command runs", || is_sleeping(&world.workspace));
+            launcher.signal(Signal::TERM);
+            assert_eq!(launcher.wait().status, 128 + Signal::TERM.as_raw());
+            assert!(!is_sleeping(&world.workspace));
+            mount.unmount();
+        }
+    });
+}

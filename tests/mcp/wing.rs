@@ -1,0 +1,128 @@
+//! `airlock wing`, and the files of the access policy.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{set_clients, start_wing};
+use crate::harness::{Mcp, RunExt, User, World, kill, wait_until, yaml_examples};
+
+#[rustfmt::skip]
+const FAULTS: [(&str, &str, &str); 10] = [
+    ("wing.yaml", "pahts: [~/x]", "wing.yaml:1: unknown key"),
+    ("wing.yaml", "paths: [relative]", "not a whole path"),
+    ("wing.yaml", "allow_unsandboxed: perhaps", "unknown value"),
+    ("wing.yaml", "version: 2", "upgrade Airlock"),
+    ("clients.yaml", "clients:\n  c: {grants: [terminal.reed]}", "clients.yaml:2: unknown grant"),
+    ("clients.yaml", "clients: {c: {grant: []}}", "unknown key"),
+    ("clients.yaml", "clients: {c: {bounds: {max_sessions: -1}}}", "from 0 to 1000"),
+    ("clients.yaml", "clients: {c: {bounds: {max_spawns_per_hour: 10001}}}", "from 0 to 10000"),
+    ("clients.yaml", "clients: {c: , c: }", "given twice"),
+    ("local-owner.yaml", "version: 1", "id is missing"),
+];
+
+#[test]
+fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_socket_alone() {
+    for world in World::each() {
+        world.outside("airlock wing status").exits(1, "airlock wing start");
+        world.outside("AIRLOCK_IDLE_EXIT=2 airlock run true").ok();
+        let mut starts = [(); 8].map(|()| world.airlock(&["wing", "start", "--local-only"]).background());
+        starts.iter_mut().for_each(|start| _ = start.finish().ok());
+        let status = world.json(&["wing", "status"]);
+        assert_eq!(
+            world.read("../.airlock/local-owner.yaml"),
+            format!("version: 1\nid: {}\n", status["owner"].as_str().unwrap())
+        );
+        assert_eq!(world.outside("stat -c %a ~/.airlock/local-owner.yaml").ok(), "600");
+        let listeners = std::process::Command::new("ss").arg("-Hlpn").run();
+        let own: Vec<&str> =
+            listeners.ok().lines().filter(|line| line.contains(&format!("pid={},", status["pid"]))).collect();
+        assert!(matches!(own[..], [line] if line.contains("control.sock")), "{own:?}");
+        assert_eq!(
+            world.outside("sleep 2.5; airlock wing status").ok().split(',').next().unwrap(),
+            format!("pid {}", status["pid"])
+        );
+        world.outside("airlock run -d cat; airlock wing stop").exits(1, "--force");
+        world.outside("airlock wing stop --force; airlock wing start").ok();
+        assert_eq!(world.json(&["wing", "status"])["owner"], status["owner"]);
+    }
+}
+
+#[test]
+fn a_faulty_file_fails_the_start_and_on_sighup_changes_nothing() {
+    let world = start_wing(User::Unprivileged, "clients: {c: {grants: [terminal.read]}}");
+    let (mut client, cold) = (Mcp::connect(&world, &["--client", "c"]), World::new(User::Unprivileged));
+    for (index, (file, text, problem)) in FAULTS.into_iter().enumerate() {
+        cold.write(&format!("../.airlock/{file}"), text);
+        for start in ["wing start --local-only", "daemon start", "daemon start --foreground"] {
+            cold.outside(&format!("airlock {start}")).exits(1, problem);
+        }
+        cold.outside(&format!("rm ~/.airlock/{file}; airlock daemon status")).exits(1, "no daemon");
+
+        world.outside(&format!("cd ~/.airlock; touch {file}; mv {file} saved")).ok();
+        world.write(&format!("../.airlock/{file}"), text);
+        kill(world.daemon_pid(), Signal::HUP);
+        wait_until("it has said why", || world.events("access.error").len() == index + 1);
+        assert!(world.events("access.error")[index]["error"].as_str().unwrap().contains(problem));
+        client.call("terminal_list", json!({}));
+        client.is_refused("terminal_start", json!({"command": ["true"]}), "lacks the grant");
+        world.outside(&format!("mv ~/.airlock/saved ~/.airlock/{file}")).ok();
+    }
+    world.write("../.airlock/clients.yaml", "clients: {c: {grants: [terminal.start]}}");
+    kill(world.daemon_pid(), Signal::HUP);
+    wait_until("it has reloaded", || world.events("access.reload").len() == 2);
+    client.call("terminal_start", json!({"command": ["true"]}));
+    client.is_refused("terminal_list", json!({}), "lacks the grant");
+}
+
+#[test]
+fn a_faulty_file_closes_mcp_but_not_the_command_line() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir ~/.airlock; ln -s absent ~/.airlock/clients.yaml; airlock run true").ok();
+    let mut client = Mcp::connect(&world, &[]);
+    client.is_refused("terminal_list", json!({}), "clients.yaml");
+    world.outside("airlock wing status").exits(1, "clients.yaml");
+    set_clients(&world, "");
+    client.call("terminal_list", json!({}));
+}
+
+#[test]
+fn a_client_can_be_required_and_one_that_is_not_listed_is_refused() {
+    let world = start_wing(User::Unprivileged, "clients: {c: {grants: capabilities.read}, bare: }");
+    let [mut unnamed, mut listed, mut other, mut bare] =
+        [&[][..], &["--client", "c"], &["--client", "x"], &["--client", "bare"]]
+            .map(|flags| Mcp::connect(&world, flags));
+    assert_eq!(unnamed.call("airlock_capabilities", json!({}))["principal"], "local");
+    other.is_refused("airlock_capabilities", json!({}), "has no client x");
+    bare.is_refused("airlock_capabilities", json!({}), "lacks the grant");
+    let owner = world.json(&["wing", "status"])["owner"].clone();
+    set_clients(
+        &world,
+        &format!("require_client: true\nclients: {{c: {{grants: capabilities.read, owner: {owner}}}}}"),
+    );
+    unnamed.is_refused("airlock_capabilities", json!({}), "--client NAME");
+    assert_eq!(unnamed.list()["tools"], json!([]));
+    let said = listed.call("airlock_capabilities", json!({}));
+    assert_eq!(
+        json!([said["owner"], said["tools"], said["bounds"]["max_sessions"]]),
+        json!(["local", ["airlock_capabilities"], 8])
+    );
+    world.outside("airlock mcp stdio --client local").exits(2, "choose another name");
+}
+
+#[test]
+fn config_set_writes_all_or_nothing() {
+    let world = World::new(User::Unprivileged);
+    world.write("../.airlock/wing.yaml", "# mine\nallow_unsandboxed: false\n");
+    world.outside("airlock wing config set allow_unsandboxed=true pahts=/x").exits(1, "did you mean");
+    world.outside("airlock wing config set paths").exits(2, "write it like");
+    world.outside("airlock wing config set 'paths=~/a,/b'").ok();
+    assert_eq!(
+        world.read("../.airlock/wing.yaml"),
+        "# mine\nallow_unsandboxed: false\npaths: [\"~/a\",\"/b\"]\n"
+    );
+    for (first_line, text) in yaml_examples("docs/mcp.md") {
+        world.write(&first_line.replace("# ~", ".."), &text);
+    }
+    world.outside("airlock wing start --local-only").ok();
+    assert_eq!(world.json(&["wing", "status"])["require_client"], true);
+}

@@ -1,0 +1,86 @@
+//! Real clients with no set-up of their own: each reaches an allowed server, and fails on a refused one.
+//! `packages.rs` has the package managers.
+
+use std::os::unix::process::CommandExt;
+
+use crate::harness::{Authority, RunExt, Server, TlsServer, User, World, isolated, wait_until};
+
+/// Runs `script` with `$HOST` as an allowed name, and then as another that leads to the same server.
+fn reaches_only_the_allowed(world: &World, flags: &[&str], script: &str) -> String {
+    let run = |host: &str| {
+        world
+            .sandbox(&[flags, &["--allow-domain", "api.test"]].concat(), &format!("HOST={host}; {script}"))
+            .run()
+    };
+    let (allowed, refused) = (run("api.test"), run("other.test"));
+    assert!(
+        refused.status != 0 && refused.err.contains("airlock: the session was refused other.test"),
+        "{refused:?}"
+    );
+    allowed.ok().to_owned()
+}
+
+fn trusting(world: &World) -> Authority {
+    let authority = Authority::new(world);
+    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    authority
+}
+
+#[test]
+fn curl_git_node_and_java_reach_an_allowed_server_over_https() {
+    for world in World::each() {
+        let files = Server::of_files(world.home.join("site"));
+        let server = TlsServer::in_front_of(&trusting(&world), &files.port);
+        world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
+        world.outside("git init -q ~/site; cd ~/site; echo hello >page; git add .; git commit -qm first; git update-server-info; cp .git/info/refs '.git/info/refs?service=git-upload-pack'").ok();
+        for client in [
+            "curl -fsS $URL/page",
+            "git clone -q $URL/.git /tmp/copy; cat /tmp/copy/page",
+            "node -e 'fetch(process.argv[1]).then(answer => answer.text()).then(console.log)' $URL/page",
+            "java Fetch.java $URL/page",
+        ] {
+            assert_eq!(
+                reaches_only_the_allowed(
+                    &world,
+                    &[],
+                    &format!("URL=https://$HOST:{}; {client}", server.port)
+                ),
+                "hello"
+            );
+        }
+    }
+}
+
+#[test]
+fn git_clones_over_ssh() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        trusting(&world);
+        let setup = r#"git init -q ~/site; cd ~/site; echo hello >page; git add .; git commit -qm first; cd ~/.ssh
+            ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; echo "*.test $(cat host.pub)" >known_hosts"#;
+        world.outside(setup).ok();
+        let serve = r#"mount -t tmpfs none /run; mkdir -m 755 /run/sshd; install -m 600 ~/.ssh/host /run
+            exec /usr/sbin/sshd -Def /dev/null -h /run/host -o ListenAddress=127.0.0.1 -o StrictModes=no -o AuthorizedKeysFile=$HOME/.ssh/user.pub \
+                -o "ForceCommand=setpriv --reuid 1 /usr/bin/env HOME=$HOME git upload-pack $HOME/site""#;
+        let _server = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", serve]).background();
+        wait_until("sshd listens", || std::net::TcpStream::connect("127.0.0.1:22").is_ok());
+        // ssh takes the home folder from the account, not from HOME.
+        let clone = "GIT_SSH_COMMAND='ssh -i $HOME/.ssh/user -o UserKnownHostsFile=$HOME/.ssh/known_hosts' git clone -q root@$HOST:site /tmp/copy; cat /tmp/copy/page";
+        assert_eq!(reaches_only_the_allowed(&world, &["--allow-read", "~/.ssh/user"], clone), "hello");
+    });
+}
+
+#[test]
+fn psql_queries_a_database() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        trusting(&world);
+        let serve = "cd $(ls -d /usr/lib/postgresql/*/bin | tail -1); ./initdb -NA trust -U me ~/db >&2; ./pg_ctl -swD ~/db -l ~/db.log -o \"-k ''\" start
+            echo ready; read end || ./pg_ctl -sD ~/db stop -m immediate";
+        let mut server = world.command("sh").args(["-ec", serve]).background();
+        assert_eq!(server.line(), "ready");
+        let answer =
+            reaches_only_the_allowed(&world, &[], "psql -h $HOST -U me -d postgres -Atc 'select 6 * 7'");
+        assert_eq!((answer.as_str(), server.finish().ok()), ("42", ""));
+    });
+}

@@ -1,0 +1,112 @@
+//! What becomes of a host that no rule allows: `observe` and `ask`, `session deny`, and `learn`.
+
+use serde_json::json;
+
+use super::{PINS, fetch};
+use crate::harness::{Background, RunExt, Server, User, World, wait_until};
+
+#[test]
+fn what_an_observed_session_reached_becomes_a_policy_that_enforces_it() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        world.user_policy(PINS);
+        world.outside("airlock learn").exits(1, "knows no session");
+        let script = format!(
+            "curl -fs http://b.test:{0} http://a.test:{0}; ! curl -fs --noproxy '' http://localhost:{0}",
+            server.port
+        );
+        let observed = world.sandbox(&["--network-mode", "observe", "--name", "seen"], &script).run();
+        assert_eq!(observed.ok(), "hellohello");
+        observed.exits(0, "`airlock learn` lists them");
+        assert_eq!(
+            world.events("net.").iter().map(|net| net["event"].clone()).collect::<Vec<_>>(),
+            ["net.observe", "net.observe", "net.deny"]
+        );
+        assert_eq!(
+            world.json(&["explain", "--network-mode", "observe", "--host", "a.test"])["source"],
+            "--network-mode"
+        );
+
+        let lines = format!(
+            "network:\n  domains:\n    - \"a.test\"\n    - \"b.test\"\n  local_ports:\n    - {}",
+            server.port
+        );
+        assert_eq!(world.outside("airlock learn").ok(), lines);
+        world.outside("airlock run true; airlock learn").exits(0, "no line to add");
+        world.write("airlock.yaml", "# mine\n");
+        world
+            .outside("airlock learn seen --write; airlock learn seen --write")
+            .exits(0, "ports are not written");
+        assert_eq!(world.read("airlock.yaml"), "# mine\nnetwork: [\"a.test\", \"b.test\"]\n");
+        world.inside(&script).exits(125, "not approved");
+        world.outside("airlock trust --yes").ok();
+        assert_eq!(world.inside(&script).ok(), "hellohello");
+    }
+}
+
+fn ask_for(world: &World, shell: &mut Background, host: &str, server: &Server) {
+    let target = format!("{host}:{}", server.port);
+    shell.send(&format!("echo $(curl -sp http://{target} || echo refused)"));
+    wait_until("the connection waits", || world.json(&["session", "list"])[0]["waiting"] == json!([target]));
+    assert!(world.outside("airlock session list").ok().ends_with(&format!("`deny`: {target}")));
+    wait_until("the log says so", || {
+        world.outside("airlock daemon logs -n 1").ok().contains(&format!("{target} waits for"))
+    });
+}
+
+#[test]
+fn learn_adds_the_ports_that_would_be_refused_and_takes_nothing_unusable_or_from_elsewhere() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy("network: {ports: [443]}");
+    world.inside("curl -s a.test:8080 none all").ok();
+    assert_eq!(
+        world.outside("airlock learn").ok(),
+        "network:\n  domains:\n    - \"a.test\"\n  ports:\n    - 8080"
+    );
+    world.outside("mkdir ~/other; cd ~/other; airlock learn --write").exits(1, "/project, not here");
+    world.outside("airlock learn --write; grep a.test airlock.yaml").exits(0, "none is a word");
+}
+
+#[test]
+fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        world.user_policy(PINS);
+        let mut shell = world.shell(&["--name", "s", "--network-mode", "ask"]);
+        for (answer, host, result) in [("deny", "a.test", "refused"), ("allow", "b.test", "hello")] {
+            ask_for(&world, &mut shell, host, &server);
+            assert_eq!(server.accepted(), 0);
+            world.airlock(&["session", answer, "s", host]).run().ok();
+            assert_eq!([shell.line(), fetch(&mut shell, host, &server)], [result; 2]);
+        }
+        assert_eq!(
+            (world.events("net.ask").len(), &world.json(&["session", "list"])[0]["waiting"]),
+            (2, &json!([]))
+        );
+        ask_for(&world, &mut shell, "c.test", &server);
+        world.outside("airlock session revoke s --keep-running").ok();
+        assert_eq!(shell.line(), "refused");
+    }
+}
+
+#[test]
+fn a_denial_holds_in_any_mode_and_through_a_reload_until_it_is_lifted() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy(PINS);
+    for mode in ["enforce", "observe", "ask"] {
+        let server = Server::saying("hello");
+        let mut shell = world.shell(&["--name", mode, "--network-mode", mode, "--allow-domain", "*.test"]);
+        shell.send(&format!(
+            "curl -sp telnet://a.test:{} --proxy $HTTP_PROXY </dev/null >/dev/null 2>&1 &",
+            server.port
+        ));
+        wait_until("the tunnel is open", || server.open() == 1);
+        world.outside(&format!("airlock session deny {mode} '*.test'; airlock session reload {mode}; airlock session allow {mode} b.test")).ok();
+        wait_until("the tunnel is closed", || server.open() == 0);
+        assert_eq!(
+            [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
+            ["refused", "hello"]
+        );
+        world.outside(&format!("airlock learn {mode}")).exits(0, "no line to add");
+    }
+}

@@ -1,0 +1,172 @@
+//! The proxy, from inside real sandboxes. Every server is the test's own, on loopback; the guard for
+//! other private addresses is tested in the proxy's crate, with a fake dialler.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use crate::harness::{RunExt, Server, User, World};
+
+const PINNED: &str =
+    "network:\n  domains: ['*.api.test']\n  hosts: {v1.api.test: 127.0.0.1, other.test: 127.0.0.1}\n";
+
+#[test]
+fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
+    for world in World::each() {
+        let (server, policy) = (Server::saying("hello"), world.policy(PINNED));
+        let fetch = |flags: &[&str], host: &str| {
+            world
+                .sandbox(
+                    &[&["--policy", &policy], flags].concat(),
+                    &format!("curl -sSp http://{host}:{}", server.port),
+                )
+                .run()
+        };
+        assert_eq!(fetch(&[], "V1.api.test.").ok(), "hello");
+        fetch(&[], "other.test").exits(56, "403");
+        assert_eq!(server.accepted(), 1);
+        assert_eq!(fetch(&["--allow-domain", "other.test"], "other.test").ok(), "hello");
+
+        let port: u16 = server.port.parse().unwrap();
+        let logged: Vec<_> =
+            world.events("net.").iter().map(|net| json!([net["event"], net["host"], net["port"]])).collect();
+        let expected =
+            [("net.allow", "v1.api.test"), ("net.deny", "other.test"), ("net.allow", "other.test")];
+        assert_eq!(logged, expected.map(|(event, host)| json!([event, host, port])));
+    }
+}
+
+#[test]
+fn there_is_no_way_out_but_the_proxy() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        let direct = format!("curl -sS --noproxy '*' http://127.0.0.1:{}", server.port);
+        world.sandbox(&["--allow-domain", "*"], &direct).run().refused();
+        assert_eq!(world.outside(&direct).ok(), "hello");
+        assert_eq!(
+            world.inside("tail -n +3 /proc/net/dev | grep -c 'lo:'; tail -n +2 /proc/net/route").ok(),
+            "1"
+        );
+    }
+}
+
+#[test]
+fn a_local_port_opens_that_port_alone() {
+    for world in World::each() {
+        let (open, closed) = (Server::saying("hello"), Server::saying("closed"));
+        let curl = |options: &str, server: &Server| {
+            let flags = ["--local-port", &open.port, "--allow-domain", "localhost", "--allow-domain", "*"];
+            world.sandbox(&flags, &format!("curl -sS {options} http://localhost:{}", server.port)).run()
+        };
+        for options in ["", "-p --noproxy ''"] {
+            assert_eq!(curl(options, &open).ok(), "hello");
+            curl(options, &closed).refused();
+        }
+        assert_eq!(closed.accepted(), 0);
+        assert_eq!(world.events("net.allow")[0]["via"], "local-port");
+        assert_eq!(world.events("net.deny")[0]["reason"], "private-address");
+    }
+}
+
+#[test]
+fn an_unreachable_host_is_502() {
+    let world = World::new(User::Unprivileged);
+    // Bound and not listening, so that no other test can take the port.
+    let socket =
+        rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM, None).unwrap();
+    rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
+    let port = TcpListener::from(socket.try_clone().unwrap()).local_addr().unwrap().port();
+    let script = format!("curl -sSp http://v1.api.test:{port}");
+    world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().exits(56, "502");
+}
+
+#[test]
+fn a_sandbox_has_256_tunnels() {
+    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    world.write("open_tunnels.py", include_str!("../fixtures/open_tunnels.py"));
+    let script = format!("python3 open_tunnels.py v1.api.test:{}", server.port);
+    assert_eq!(world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().ok(), "256 503\n200");
+    assert_eq!(world.events("net.deny")[0]["reason"], "too-many-tunnels");
+}
+
+/// The ways in which curl can use the proxy.
+const WAYS: [(&str, &str); 3] =
+    [("-p", "proxy"), ("", "proxy"), ("-x socks5h://${HTTP_PROXY#http://}", "socks")];
+
+#[test]
+fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
+    for world in World::each() {
+        let (open, closed) = (Server::saying("hello"), Server::saying("closed"));
+        world.user_policy(&format!("{PINNED}  ports: {}", open.port));
+        for (way, via) in WAYS {
+            let fetch = |host: &str, server: &Server| {
+                world.inside(&format!("curl -fsS {way} http://{host}:{}", server.port))
+            };
+            assert_eq!(fetch("v1.api.test", &open).ok(), "hello");
+            fetch("other.test", &open).refused();
+            let ran = fetch("v1.api.test", &closed);
+            ran.refused();
+            assert!(ran.err.contains(&format!("network: {{ports: [{}]}}", closed.port)), "{ran:?}");
+            let logged: Vec<_> = world
+                .events("net.")
+                .iter()
+                .rev()
+                .take(3)
+                .map(|net| json!([net["via"], net["reason"]]))
+                .collect();
+            assert_eq!(logged, [json!([via, "port"]), json!([via, "not-listed"]), json!([via, null])]);
+        }
+        assert_eq!((open.accepted(), closed.accepted()), (3, 0));
+        let answer = world.json(&["explain", "--host", &format!("v1.api.test:{}", closed.port)]);
+        assert!(answer["allowed"] == false && answer["source"].as_str().unwrap().ends_with(":4"), "{answer}");
+    }
+}
+
+#[test]
+fn a_plain_request_arrives_whole_for_the_allowed_host_and_the_next_is_judged_anew() {
+    let world = World::new(User::Unprivileged);
+    let server = Server::new(|head, body| ("text/plain", format!("{head}{}\n", body.len()).into()));
+    let (port, headers) = (
+        &server.port,
+        "-H 'Host: other.test' -H 'Connection: X-Hop' -H 'X-Hop: 1' -H 'X-keptAsIs: 1' -U u:p",
+    );
+    let script = format!(
+        "head -c 3000000 /dev/zero >body; curl -sS {headers} --data-binary @body 'http://v1.api.test:{port}?q=%2f' http://other.test:{port}"
+    );
+    world.user_policy(PINNED);
+    let ran = world.inside(&script);
+    for part in [
+        "POST /?q=%2f HTTP/1.1\r\n",
+        &format!("Host: v1.api.test:{port}\r\n"),
+        "X-keptAsIs: 1\r\n",
+        "\r\n3000000\nairlock: other.test is not",
+    ] {
+        assert!(ran.ok().contains(part), "{part}: {ran:?}");
+    }
+    assert!(!ran.out.contains("X-Hop") && !ran.out.contains("Proxy-") && server.accepted() == 1, "{ran:?}");
+}
+
+#[test]
+fn a_plain_answer_streams_as_it_comes_and_ends_with_its_permission() {
+    let world = World::new(User::Unprivileged);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let policy = world.policy(PINNED);
+    let script = format!("curl -sN http://v1.api.test:{} || echo cut", listener.local_addr().unwrap().port());
+    let mut client = world.sandbox(&["--name", "s", "--policy", &policy], &script).background();
+    let (mut server, _) = listener.accept().unwrap();
+    let request = BufReader::new(&server).lines().map(Result::unwrap);
+    assert!(request.take_while(|line| !line.is_empty()).count() > 1);
+    server
+        .write_all(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n",
+        )
+        .unwrap();
+    for event in ["one", "two"] {
+        write!(server, "4\r\n{event}\n\r\n").unwrap();
+        assert_eq!(client.line(), event);
+    }
+    world.policy("");
+    world.outside("airlock session reload s").ok();
+    assert_eq!((client.line().as_str(), server.read(&mut [0]).unwrap()), ("cut", 0));
+}

@@ -1,0 +1,138 @@
+//! Programs that know no proxy: the name server inside, and connections to the addresses that it gives.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, UdpSocket};
+
+use serde_json::json;
+
+use crate::harness::{Ran, RunExt, Server, User, World, isolated, wait_until};
+
+const CURL: &str = "curl -sS --noproxy '*'";
+
+fn hello_at(address: &str) -> Server {
+    Server::at(address, |_, _| ("text/plain", "hello".into()))
+}
+
+fn python(world: &World, script: &str) -> Ran {
+    world.airlock(&["run", "python3", "-c", &format!("from socket import *\n{script}")]).run()
+}
+
+#[test]
+fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
+    isolated("10.9.0.1 db.test inner.test", || {
+        let _servers = ["10.9.0.1:80", "10.9.0.1:65535", "10.9.0.1:81"].map(hello_at);
+        for world in World::each() {
+            world.user_policy("network: {domains: [db.test, inner.test], hosts: {db.test: 10.9.0.1}, ports: [80, 82, 65535]}");
+            assert_eq!(world.inside(&format!("{CURL} db.test DB.test.:65535")).ok(), "hellohello");
+            for (refused, status) in [
+                ("db.test:81", 7),
+                ("inner.test", 7),
+                ("other.test", 6),
+                ("127.77.9.9", 7),
+                ("10.9.0.1", 7),
+                ("db.test:82", 7),
+            ] {
+                world.inside(&format!("{CURL} {refused}")).exits(status, "curl: ");
+            }
+            let logged: Vec<_> = world
+                .events("net.")
+                .iter()
+                .map(|net| json!([net["via"], net["port"], net["reason"]]))
+                .collect();
+            let expected = json!([
+                ["direct", 80, null],
+                ["direct", 65535, null],
+                ["direct", 81, "port"],
+                ["direct", 80, "private-address"],
+                ["dns", null, "not-listed"],
+                ["direct", null, "malformed"],
+                ["direct", 82, null],
+            ]);
+            assert_eq!(json!(logged), expected);
+            world.inside("getent hosts new.test").exits(2, "domains: [\"new.test\"]");
+            assert!(world.outside("airlock learn").ok().contains("new.test"));
+            assert_eq!(
+                world
+                    .sandbox(&["--allow-domain", "10.9.0.0/24"], &format!("{CURL} 10.9.0.1 inner.test"))
+                    .run()
+                    .ok(),
+                "hellohello"
+            );
+        }
+    });
+}
+
+#[test]
+fn no_question_and_no_datagram_leaves_the_sandbox() {
+    isolated("", || {
+        let (name_server, other) =
+            (UdpSocket::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("0.0.0.0:9").unwrap());
+        let world = World::new(User::Root);
+        world.user_policy("network: {domains: ['*.ok.test', 10.9.0.1], hosts: {a.ok.test: 10.9.0.1}}");
+        world.inside(&format!("(getent hosts secret.evil.test || curl -fs secret.evil.test || {CURL} secret.evil.test) && exit 1; getent hosts b.ok.test")).ok();
+        python(&world, "[socket(type=SOCK_DGRAM).sendto(b'x', (host, 9)) for host in ['a.ok.test', '10.9.0.1', '127.0.0.1']]").ok();
+        python(&world, "socket(type=SOCK_RAW, proto=IPPROTO_ICMP)").exits(1, "PermissionError");
+        python(&world, "socket(type=SOCK_DGRAM).connect(('10.9.0.2', 9))").exits(1, "unreachable");
+        for socket in [&name_server, &other] {
+            socket.set_nonblocking(true).unwrap();
+            assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        }
+        let _connecting = world.sandbox(&[], &format!("{CURL} b.ok.test")).background();
+        wait_until("an allowed name is looked up", || name_server.recv(&mut [0]).is_ok());
+    });
+}
+
+#[test]
+fn a_server_inside_and_an_allowed_host_can_have_the_same_port() {
+    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
+    let script = format!(
+        "for _ in range(2):
+    with create_server(('', {0})) as own, create_connection(('a.test', {0})) as far, create_connection(('localhost', {0})):
+        far.sendall(b'GET / HTTP/1.0\\r\\n\\r\\n'); print(far.makefile().read()[-5:], own.accept()[0].getsockname()[0])
+print(gethostbyname(gethostname())[:4], gethostbyname('app.localhost'))",
+        server.port
+    );
+    let ran = python(&world, &script);
+    assert_eq!((ran.ok(), ran.err.as_str()), ("hello 127.0.0.1\nhello 127.0.0.1\n127. 127.0.0.1", ""));
+}
+
+#[test]
+fn the_server_may_speak_first_half_close_works_and_revoke_cuts_it() {
+    let (world, listener) = (World::new(User::Unprivileged), TcpListener::bind("127.0.0.1:0").unwrap());
+    world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
+    let script = format!(
+        "from socket import *\nfar = create_connection(('a.test', {})); far.shutdown(SHUT_WR)\nfor line in far.makefile(): print(line, end='')\nprint('cut')",
+        listener.local_addr().unwrap().port()
+    );
+    let mut client = world.airlock(&["run", "--name", "s", "python3", "-uc", &script]).background();
+    let (mut server, _) = listener.accept().unwrap();
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
+    writeln!(server, "greeting").unwrap();
+    assert_eq!(client.line(), "greeting");
+    world.outside("airlock session revoke s --keep-running").ok();
+    assert_eq!(client.wait().ok(), "cut");
+}
+
+#[test]
+fn in_ask_mode_a_direct_connection_waits_for_the_operator() {
+    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello\n"));
+    world.user_policy("network: {mode: ask, hosts: {a.test: 127.0.0.1}}");
+    let mut client = world.sandbox(&["--name", "s"], &format!("{CURL} a.test:{}", server.port)).background();
+    wait_until("it waits", || world.events("net.ask").len() == 1);
+    world.outside("airlock session allow s a.test").ok();
+    assert_eq!((client.wait().ok(), server.accepted()), ("hello", 1));
+}
+
+#[test]
+fn ipv6_hosts_are_reached_and_dialling_falls_back_across_addresses() {
+    isolated("fd09::1 six.test both.test\n10.9.0.1 both.test", || {
+        let (world, _servers) = (World::new(User::Unprivileged), ["[fd09::1]:6", "10.9.0.1:4"].map(hello_at));
+        world.user_policy("network: [six.test, both.test]");
+        world.inside("curl -fsS six.test:6").exits(22, "403");
+        world.user_policy("network: [six.test, both.test, 'fd09::/64', 10.9.0.1]");
+        let script =
+            format!("curl -fsS 'http://[FD09:0::1]:6' six.test:6; {CURL} six.test:6 both.test:6 both.test:4");
+        assert_eq!(world.inside(&script).ok(), "hello".repeat(5));
+    });
+}

@@ -1,0 +1,151 @@
+//! How policies are found, built on one another and merged, and the keys that do not concern paths.
+
+use crate::harness::{CANARY, RunExt, User, World};
+
+fn hosts(world: &World) -> Vec<String> {
+    let explained = world.json(&["explain"]);
+    explained["domains"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|domain| domain["host"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn the_nearest_policy_below_the_home_folder_sets_the_workspace() {
+    for world in World::each() {
+        world
+            .outside(&format!("mkdir -p a/b; echo {CANARY} >hidden; echo 'not: a policy' >~/airlock.yaml"))
+            .ok();
+        let run = |script: &str| world.outside(&format!("cd a/b; airlock run sh -ec '{script}'"));
+        run("touch ../../new").refused();
+        run("cat ../../hidden").ok();
+        for name in ["airlock.yaml", "egg.yaml"] {
+            world.write(name, "fs: [deny:hidden]");
+            assert!(run("touch ../../new; pwd").ok().ends_with("/a/b"));
+            run(&format!("cat ../../hidden || echo >>../../{name}")).refused();
+            world.outside(&format!("mv {name} {name}.off")).ok();
+        }
+        world
+            .outside("touch airlock.yaml egg.yaml; airlock run true")
+            .exits(125, "both airlock.yaml and egg.yaml");
+        world.outside(&format!("cd a; airlock run --policy {} touch ../other", world.policy(""))).refused();
+    }
+}
+
+#[test]
+fn a_stronger_layer_wins_and_so_does_a_file_over_its_base() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir ~/data; echo x | tee ~/data/a ~/data/b ~/data/c >~/data/d").ok();
+    world.user_policy("fs: [deny:~/data/a, deny:~/data/b]\nenv: ONE\nnetwork: user.test");
+    world.write("conf/base.yaml", "fs: [deny:~/data/c, deny:~/data/d]");
+    world.trusted_policy(
+        "base: ./conf/base.yaml\nfs: [ro:~/data/a, ro:~/data/c]\nenv: TWO\nnetwork: project.test",
+    );
+    let readable =
+        "for f in a b c d; do cat ~/data/$f >/dev/null 2>&1 && printf $f; done; echo $ONE$TWO$THREE";
+    let run = |flags: &[&str]| {
+        world.sandbox(flags, readable).envs([("ONE", "1"), ("TWO", "2"), ("THREE", "3")]).run()
+    };
+    assert_eq!(run(&[]).ok(), "ac12");
+    assert_eq!(run(&["--deny", "~/data/a", "--allow-read", "~/data/d", "--env", "THREE"]).ok(), "cd123");
+    assert_eq!(hosts(&world), ["user.test", "project.test"]);
+    world.inside("echo >>conf/base.yaml || mv conf moved").refused();
+}
+
+#[test]
+fn bases_are_found_by_name_and_by_path_and_masks_replace_sections() {
+    let world = World::new(User::Unprivileged);
+    world.write("../.wingthing/egg.yaml", "base: old");
+    world.write("../.wingthing/bases/old.yaml", "network: old.test");
+    assert_eq!(hosts(&world), ["old.test"]);
+    world.user_policy("");
+    world.write("../.airlock/bases/team.yaml", "base: ../shared/net.yaml\nfs: [deny:hidden]\nenv: ONE");
+    world.write("../.airlock/shared/net.yaml", "network: team.test");
+    world.write("hidden", CANARY);
+    let seen = |policy: &str| {
+        world.trusted_policy(policy);
+        let ran = world
+            .sandbox(&[], "echo $(cat hidden) $ONE $LANG $(touch new && echo written)")
+            .env("ONE", "1")
+            .run();
+        format!("{} {}", ran.ok().replace(CANARY, "read"), hosts(&world).join(","))
+    };
+    assert_eq!(seen("base: team"), "1 C.UTF-8 written team.test");
+    assert_eq!(seen("base: {name: team, network: old, env: none}"), "written old.test");
+    assert_eq!(seen("base: {fs: none, name: team, network: none}"), "read 1 C.UTF-8 ");
+    assert_eq!(seen("base: {name: none, fs: team}"), "written ");
+}
+
+#[test]
+fn a_cycle_or_a_long_chain_of_bases_is_refused() {
+    let world = World::new(User::Unprivileged);
+    world.outside("for n in $(seq 10); do echo base: ./$((n + 1)).yaml >$n.yaml; done; touch 11.yaml; echo base: 1.yaml >0.yaml").ok();
+    world.sandbox(&["--policy", "1.yaml"], "true").run().ok();
+    world
+        .sandbox(&["--policy", "0.yaml"], "true")
+        .run()
+        .exits(125, "10.yaml:1: the chain of bases is more than 10 deep");
+    world.outside("ln -s 9.yaml link.yaml; echo base: link.yaml >11.yaml").ok();
+    world
+        .sandbox(&["--policy", "9.yaml"], "true")
+        .run()
+        .exits(125, "11.yaml:1: the base link.yaml builds on itself");
+    world.outside("mkfifo airlock.yaml; airlock run true").exits(125, "not a regular file");
+}
+
+#[test]
+fn without_a_base_nothing_is_writable_or_hidden_until_a_rule_says_so() {
+    for user in User::BOTH {
+        for parent in ["/tmp", "/var/tmp"] {
+            let world = World::at(user, parent, "home".as_ref());
+            let run = |policy, script| world.sandbox(&["--policy", &world.policy(policy)], script).run();
+            assert_eq!(run("base: none", "cat ~/.netrc").ok(), CANARY);
+            run("base: none", "touch new || touch ~/.cache/new || ls ~/.airlock").refused();
+            run("base: none\nfs: [ro:/, rw:./, deny:~/.ssh]", "touch new; ! cat ~/.ssh/id_ed25519").ok();
+        }
+    }
+}
+
+#[test]
+fn strict_shows_only_the_workspace_toolchains_and_caches_of_its_own() {
+    for user in User::BOTH {
+        for parent in ["/tmp", "/var/tmp"] {
+            let world = World::at(user, parent, "home".as_ref());
+            world.outside(&format!("git init -q; mkdir -p ~/.cache ~/sdk/bin ~/sdk/lib; echo {CANARY} | tee ~/notes ~/.cache/old ~/sdk/key")).ok();
+            world.outside("echo 'cat ~/sdk/lib/data' >~/sdk/bin/tool; chmod +x ~/sdk/bin/tool; echo ran >~/sdk/lib/data").ok();
+            let run = |script| world.outside(&format!("PATH=~/sdk/bin:$PATH airlock run sh -ec '{script}'"));
+            run("cat ~/notes ~/.cache/old ~/sdk/key").ok();
+            world.write("airlock.yaml", "base: strict");
+            run("cat ~/notes || cat ~/.cache/old || cat ~/sdk/key || cat ~/.gitconfig ").refused();
+            assert_eq!(
+                run("tool; touch ~/.cache/new; git add .; git commit -qm m; git log --format=%an").ok(),
+                "ran\nT"
+            );
+            assert!(!world.home.join(".cache/new").exists());
+        }
+    }
+}
+
+#[test]
+fn a_jail_has_nothing_of_the_home_folder_that_its_rules_do_not_name() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("mkdir ~/.cache; echo {CANARY} | tee ~/.cache/old ~/.ssh/known_hosts")).ok();
+    world.inside("cat ~/.cache/old ~/.ssh/known_hosts").ok();
+    world.write("airlock.yaml", "fs: [deny:/, ro:/usr, ro:/bin, ro:/lib, ro:/lib64]");
+    world.inside("touch new").ok();
+    world.inside("cat ~/.cache/old || cat ~/.ssh/known_hosts || cat /etc/passwd").refused();
+}
+
+#[test]
+fn a_policy_in_wingthings_full_form_means_what_it_says() {
+    let world = World::new(User::Unprivileged);
+    let policy = "base: none\nfs:\n    - ro:/\n    - rw:./\n    - rw:~/absent/\n    - deny:~/.aws\n    - deny-write:./egg.yaml
+    - deny-rename:/srv/absent\nnetwork: none\nenv:\n    - USER\nresources:\n    cpu: \"\"\n    memory: \"\"\n    max_fds: 0
+    max_pids: 0\nshell: \"\"\ndangerously_skip_permissions: false\naudit: false\ntrace: false\n";
+    world.write("egg.yaml", policy);
+    world.outside("airlock trust --yes").ok();
+    assert_eq!(world.inside("touch new; echo $LANG; cat ~/.netrc").ok(), format!("\n{CANARY}"));
+    world.inside("cat ~/.aws/credentials || echo >>egg.yaml").refused();
+}

@@ -1,0 +1,62 @@
+//! The manual, held against the program.
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::{Authority, RunExt, User, World, read_repository_file, yaml_examples};
+
+#[test]
+fn the_manuals_examples_load_and_fit_the_schema() {
+    let world = World::new(User::Unprivileged);
+    world.outside("airlock schema >~/schema.json; echo {} >claude-settings.json").ok();
+    fs::copy(Authority::new(&world).folder.join("ca.pem"), world.home.join("corp-root.pem")).unwrap();
+    let validate = |policy: &str| {
+        let script = "import json, jsonschema, os, sys, yaml
+jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expanduser('~/schema.json'))))";
+        world.command("/usr/bin/python3").args(["-c", script, policy]).run()
+    };
+    validate("network: {domain: [a.test]}").refused();
+    let examples = [
+        "README.md",
+        "docs/policy.md",
+        "docs/network.md",
+        "docs/platforms.md",
+        "docs/agents.md",
+        "docs/secrets.md",
+    ]
+    .map(yaml_examples)
+    .concat();
+    assert!(examples.len() >= 8);
+    for (first_line, text) in examples {
+        // An example that is no project's policy starts by naming its file.
+        let file =
+            first_line.strip_prefix("# ~/").map_or("airlock.yaml".to_owned(), |path| format!("../{path}"));
+        world.write(&file, &text);
+        world.airlock(&["explain"]).run().ok();
+        if !file.contains("/profiles/") {
+            validate(&text).ok();
+        }
+    }
+}
+
+#[test]
+fn each_guarantee_names_tests_that_exist() {
+    let page = read_repository_file("docs/guarantees.md");
+    let rows: Vec<&str> = page
+        .lines()
+        .filter(|line| line.starts_with("| ") && line[2..].starts_with(char::is_numeric))
+        .collect();
+    assert!(rows.len() > 20);
+    for row in rows {
+        for test in row.rsplit('|').nth(1).unwrap().split(',') {
+            let (file, name) = test.trim_matches([' ', '`']).rsplit_once("::").unwrap();
+            let file = &file.replace("::", "/");
+            let is_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(file).is_dir();
+            let file = if is_folder { format!("{file}/mod") } else { file.to_owned() };
+            assert!(
+                read_repository_file(&format!("tests/{file}.rs")).contains(&format!("#[test]\nfn {name}()")),
+                "{test}"
+            );
+        }
+    }
+}

@@ -1,0 +1,185 @@
+// One person with two wings: from signing in, to a roost that is killed, cut off and broken into.
+
+import assert from "node:assert/strict";
+import { press, screenshot, sh, shows, type, until } from "../../portal/scripts/harness.mjs";
+import { ANN, attemptSignIn, Machine, ROOST, Roost, signIn, withNetwork } from "./harness.mjs";
+
+await withNetwork(async () => {
+  const roost = await new Roost().restart();
+  const [alpha, beta, laptop] = [new Machine("alpha"), new Machine("beta", 0), new Machine("laptop")];
+  const page = await laptop.browser();
+
+  for (const choice of ["Sign in with GitHub", "Sign in"]) {
+    for (const [name, refusal] of [
+      [`${ANN};unverified`, "verified no email address"],
+      ["ann@example.test.evil.test", "may not use this roost"],
+    ]) {
+      await attemptSignIn(page, name, choice);
+      await page.getByText(refusal).waitFor();
+    }
+    await signIn(page, "ANN@example.test", choice);
+  }
+  await attemptSignIn(page, `${ANN};reassigned`);
+  await page.getByText("was another account's").waitFor();
+  assert.equal((await page.goto(`${ROOST}/auth/callback/oidc?code=a&state=b`)).status(), 400);
+  await signIn(page, "ANN@example.test");
+  assert.equal(page.url(), `${ROOST}/`);
+
+  // Logging in binds nothing, and neither does a token that is put where a wing's would be.
+  await alpha.fails(`airlock login ${ROOST}`, /certificate.*--ca/);
+  await alpha.fails("airlock wing enroll", /airlock login/);
+  const local = await alpha.sh("airlock wing start --local-only; airlock run -d --name early sh");
+  const { owner } = await alpha.json("wing status");
+  assert.equal(await alpha.logIn(page), `logged in to ${ROOST} as ${ANN}`);
+  await alpha.sh("airlock wing start");
+  assert.deepEqual([await alpha.uplink(), await alpha.json("wing list")], [null, []]);
+  await Promise.all([alpha.sh("airlock wing enroll --name alpha").then(alpha.isOnline), beta.enrol(page)]);
+  assert.equal((await alpha.json("wing status")).roost.local_owner, owner);
+  const enrolment = JSON.parse(beta.read("enrolment.json"));
+  for (const [file, refusal] of [
+    ["login.json", /not accept/],
+    ["enrolment.json", /not that of this enrolment/],
+  ]) {
+    await beta.write(
+      "~/.airlock/enrolment.json",
+      JSON.stringify({ ...enrolment, token: JSON.parse(alpha.read(file)).token }),
+    );
+    await beta.sh("airlock wing start");
+    await until("it is refused", async () => refusal.test((await beta.uplink()).error));
+  }
+  await beta.write("~/.airlock/enrolment.json", JSON.stringify(enrolment));
+  await beta.sh("airlock wing start");
+  await laptop.logIn(page);
+  await laptop.fails("airlock wing enroll --name alpha", /is taken/);
+  await until("both are online", async () => (await roost.metric("wings")) === 2);
+
+  // A terminal through the relay: a session from before the enrolment, and a new one.
+  await page.goto(ROOST);
+  await page.getByRole("link", { name: /beta.*online.*relay allowed/ }).waitFor();
+  await screenshot(page, "directory");
+  await page.getByRole("link", { name: /alpha/ }).click();
+  await page.locator(".card", { hasText: "early" }).waitFor();
+  await press(page, "New session");
+  await page.getByLabel("Command").fill("env PS1=started-marker sh");
+  await page.getByLabel("Folder").fill(`${alpha.home}/project`);
+  await press(page, "Start");
+  await shows(page, "started-marker");
+  await type(page, "kept=typed-marker; cat ~/.ssh/id_ed25519 || echo printed-$((6 * 7))");
+  await shows(page, "printed-42");
+
+  // MCP, of which only the signalling passes the roost.
+  await page.goto(ROOST);
+  const mcp = await laptop.mcp();
+  const { tools } = await mcp.client.listTools();
+  assert(
+    tools.length > 15 &&
+      tools.every(({ name, inputSchema }) => name === "wing_list" || inputSchema.required.includes("wing")),
+  );
+  assert.deepEqual(
+    (await mcp.call("wing_list")).wings.map(({ name }) => name),
+    ["alpha", "beta"],
+  );
+  const before = await roost.metric("relayed_bytes_total");
+  for (const wing of [alpha, beta]) {
+    const script = `: ${"x".repeat(100_000)}; seq 900 | tr '\\n' ' '; echo; echo direct-marker $HOME`;
+    assert.match(
+      await mcp.run(wing.name, script, { cwd: `${wing.home}/project` }),
+      new RegExp(`900\\s+direct-marker ${wing.home}$`),
+    );
+  }
+  assert((await roost.metric("relayed_bytes_total")) - before < 10_000);
+  await mcp.refuses("terminal_start", { wing: "alpha", command: ["true"] }, /as `cwd`/);
+  await mcp.refuses("terminal_list", {}, /needs the argument `wing`/);
+  await mcp.refuses("terminal_list", { wing: "gamma" }, /no wing called gamma/);
+  assert.deepEqual(JSON.parse(laptop.read("known_wings.json")), {
+    version: 1,
+    roosts: {
+      [ROOST]: { alpha: (await alpha.json("pair")).fingerprint, beta: (await beta.json("pair")).fingerprint },
+    },
+  });
+
+  // With no direct way, nothing is relayed instead.
+  const reach = async (wing) => (await laptop.mcp()).call("airlock_capabilities", { wing });
+  beta.asRoot(`ip route add blackhole ${laptop.ip}`);
+  const unreachable = assert.rejects(reach("beta"), /no direct connection came about/);
+
+  // Sessions outlive a partition.
+  await page.goto(`${ROOST}/wing/alpha`);
+  await page.locator(".card", { hasText: "started-marker" }).click();
+  const goesOn = async (round) => {
+    await page
+      .getByText("In control")
+      .or(page.getByRole("button", { name: "Take control" }))
+      .waitFor();
+    await page.locator(".xterm").click();
+    await type(page, `echo $kept-${round}`);
+    await shows(page, `typed-marker-${round}`);
+  };
+  await goesOn(1);
+  sh("ip link set alpha nomaster");
+  await page.getByText("alpha is offline").waitFor();
+  await until("the wing has noticed", async () => !(await alpha.uplink()).connected);
+  assert.equal(await alpha.sh("airlock run echo undisturbed"), "undisturbed");
+  sh("ip link set alpha master switch");
+  await goesOn(2);
+  await unreachable;
+  beta.asRoot(`ip route del blackhole ${laptop.ip}`);
+
+  // And the roost, as does a direct connection.
+  await mcp.call("terminal_list", { wing: "beta" });
+  await roost.process.stop("SIGKILL");
+  await page.getByText("The roost does not answer").waitFor();
+  await mcp.call("terminal_list", { wing: "beta" });
+  await roost.restart();
+  await goesOn(3);
+
+  assert(roost.knows("purpose=terminal") && roost.knows("has connected"));
+  for (const text of [
+    "started-marker",
+    "typed-marker",
+    "printed-42",
+    "direct-marker",
+    "early",
+    "terminal_wait",
+  ]) {
+    assert(!roost.knows(text), text);
+  }
+  const stored = sh(`cat ${roost.state}/roost.db* | tr -d '\\0'`);
+  assert(
+    stored.includes(ANN) &&
+      ![enrolment.token, JSON.parse(laptop.read("login.json")).token].some((token) => stored.includes(token)),
+  );
+
+  // The roost leads alpha's clients to another machine.
+  await beta.isOnline();
+  const swap =
+    "UPDATE wings SET name = name || '-'; UPDATE wings SET name = iif(name = 'alpha-', 'beta', 'alpha')";
+  const calls = beta.read("mcp-audit.log");
+  await roost.sql(swap);
+  await assert.rejects(reach("alpha"), /not the one in known_wings.json/);
+  await page.reload();
+  await page.getByText("The machine's key has changed").waitFor();
+  assert.deepEqual(
+    (await laptop.json("wing list")).map(({ pin }) => pin),
+    ["changed", "changed"],
+  );
+  assert.equal(beta.read("mcp-audit.log"), calls);
+  await laptop.sh(`airlock wing pin alpha ${(await beta.json("pair")).fingerprint}`);
+  assert.equal((await reach("alpha")).principal, `remote:${ANN}`);
+  await roost.sql(swap);
+
+  // Revoking: a wing keeps its sessions, and a device and a browser get nothing more.
+  const revoke = async (which) =>
+    laptop.sh(`airlock token revoke ${(await laptop.json("token list")).findLast(which).id}`);
+  await page.goto(`${ROOST}/wing/beta`);
+  await page.getByRole("button", { name: "New session" }).waitFor();
+  await revoke(({ kind }) => kind === "browser");
+  await page.getByText("Sign in to reach your machines").waitFor();
+  await revoke(({ kind, label }) => kind === "wing" && label === "alpha");
+  await until("the wing is refused", async () => /not accept/.test((await alpha.uplink()).error));
+  assert((await alpha.json("session list")).some(({ id }) => id === local));
+  await Promise.all([alpha, beta].map((wing) => wing.sh("airlock wing unenroll")));
+  assert.deepEqual([await alpha.uplink(), await laptop.json("wing list")], [null, []]);
+  await laptop.sh("cp ~/.airlock/login.json .; airlock logout; cp login.json ~/.airlock");
+  await laptop.fails("airlock wing list", /not signed in/);
+});

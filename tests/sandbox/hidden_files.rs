@@ -1,0 +1,182 @@
+//! What a sandbox can read and write, under the default policy and with rules.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::plant;
+use crate::harness::{CANARY, RunExt, User, World, wait_until};
+
+const KEYS: [&str; 8] = [
+    "~/.ssh/id_ed25519",
+    "~/.aws/credentials",
+    "~/.netrc",
+    "~/.config/gh/hosts.yml",
+    "~/.kube/config",
+    "~/.cargo/credentials.toml",
+    "~/.codex/auth.json",
+    "~/Documents/tax",
+];
+
+#[test]
+fn keys_are_hidden_unless_a_rule_shows_them() {
+    for world in World::each() {
+        for key in KEYS {
+            plant(&world, key);
+            world.inside(&format!("cat {key}")).refused();
+            assert_eq!(world.sandbox(&["--allow-read", key], &format!("cat {key}")).run().ok(), CANARY);
+        }
+        world.outside("echo host >~/.ssh/known_hosts; echo mine >~/notes").ok();
+        assert_eq!(world.inside("cat ~/.ssh/known_hosts ~/notes; ls ~/.ssh").ok(), "host\nmine\nknown_hosts");
+    }
+}
+
+fn keys_stay_hidden_while_the_host_changes_them(world: &World) {
+    let mut shell = world.shell(&[]);
+    for change in ["true", "mv ~/.ssh ~/.old-ssh; rm -r ~/.old-ssh ~/.aws ~/.config"] {
+        world.outside(change).ok();
+        KEYS.iter().for_each(|key| plant(world, key));
+        let seen = shell.ask(&format!("cat {}", KEYS.join(" ")));
+        assert!(!seen.contains(CANARY) && seen.contains("No such file"), "{seen}");
+    }
+    world.outside("git config --global user.name Other").ok();
+    assert_eq!(shell.ask("git config user.email"), "t@example.test");
+}
+
+#[test]
+fn keys_stay_hidden_when_the_host_replaces_or_creates_them() {
+    for world in World::each() {
+        keys_stay_hidden_while_the_host_changes_them(&world);
+    }
+}
+
+#[test]
+fn a_home_folder_that_holds_a_mount_is_as_tight() {
+    let world = World::new(User::Root);
+    let script =
+        "mkdir ~/disk ~/.config; mount -t tmpfs none ~/disk; echo data >~/disk/file; airlock daemon start";
+    world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok();
+    assert_eq!(world.inside("cat ~/disk/file; stat -fc %T ~ ~/.config").ok(), "data\ntmpfs\noverlayfs");
+    world.inside("touch ~/disk/new").refused();
+    keys_stay_hidden_while_the_host_changes_them(&world);
+}
+
+#[test]
+fn a_second_mount_of_the_home_folder_shows_no_keys() {
+    let world = World::new(User::Root);
+    let script = "mkdir ~/../twin; mount --bind ~ ~/../twin; cat ~/../twin/.netrc; airlock daemon start";
+    assert_eq!(world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok(), CANARY);
+    world.inside("cat ~/../twin/.gitconfig").ok();
+    world.inside("cat ~/../twin/.netrc").refused();
+}
+
+#[test]
+fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
+    for world in World::each() {
+        let (key, open) = ("../../srv/app/key", "../../srv/app/open");
+        plant(&world, key);
+        world.write(open, "open");
+        let mut shell = world.shell(&["--deny", key]);
+        assert_eq!(shell.ask(&format!("cat {open}")), "open");
+        world.outside("mv ../../srv ../../srv.old").ok();
+        plant(&world, key);
+        assert!(!shell.ask(&format!("cat {key} ../../srv.old/app/key")).contains(CANARY));
+        assert_eq!(world.inside(&format!("cat {key}")).ok(), CANARY);
+    }
+}
+
+#[test]
+fn no_rule_shows_the_state_directory() {
+    for world in World::each() {
+        world.inside("true").ok();
+        world.outside("cat ~/.airlock/audit.log").ok();
+        for flag in ["--allow-read", "--allow-write"] {
+            for path in ["~", "~/.airlock", "~/.airlock/audit.log", "/"] {
+                world
+                    .sandbox(&[flag, path], "cat ~/.airlock/audit.log || mv ~/.airlock ~/moved")
+                    .run()
+                    .refused();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_workspace_in_a_hidden_folder_is_usable_and_its_siblings_are_not() {
+    for world in World::each() {
+        plant(&world, "~/Documents/other/file");
+        let run = |script| {
+            world.outside(&format!(
+                "mkdir -p ~/Documents/app; cd ~/Documents/app; airlock run sh -ec '{script}'"
+            ))
+        };
+        assert_eq!(run("touch new; ls ..").ok(), "app");
+        run("cat ../other/file").refused();
+    }
+}
+
+#[test]
+fn odd_homes_work_and_hide_their_keys() {
+    for user in User::BOTH {
+        for parent in ["/tmp", "/var/tmp"] {
+            let mut world = World::at(user, parent, OsStr::from_bytes(b"a b,c:d'\"\n\\\xff"));
+            for _ in ["as it is", "behind a symlink"] {
+                assert_eq!(world.inside("touch new; git config user.name").ok(), "T");
+                world.inside("cat \"$HOME/.netrc\" || touch \"$HOME/new\"").refused();
+                world.outside("ln -sfn \"$(realpath \"$HOME\")\" ../../link").ok();
+                world.home = world.root.join("link");
+            }
+        }
+    }
+}
+
+#[test]
+fn dotenv_files_are_hidden_unless_git_holds_their_bytes() {
+    for world in World::each() {
+        world
+            .outside("git init -q; echo A=1 >.env.ci; echo B=1 >.env.test; git add .; git commit -qm m")
+            .ok();
+        for file in [".env", ".env.test", "a/b/c/.env.local"] {
+            plant(&world, file);
+            world.inside(&format!("cat {file}")).refused();
+            assert_eq!(world.sandbox(&["--allow-read", file], &format!("cat {file}")).run().ok(), CANARY);
+        }
+        assert_eq!(world.inside("cat .env.ci").ok(), "A=1");
+        // Nothing that one session does may show them to the next.
+        for trick in ["git add -f .env", "mv a/b a/node_modules", "mv a z", "rm .env"] {
+            world.inside(trick).refused();
+        }
+        for mode in ["000", "300", "400"] {
+            world.inside(&format!("chmod {mode} a/b")).ok();
+            world.inside("chmod 755 a/b || :; cat a/b/c/.env.local").refused();
+            world.outside("chmod 755 a/b").ok();
+        }
+    }
+}
+
+#[test]
+fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
+    for world in World::each() {
+        world.outside("git init -q").ok();
+        plant(&world, ".env");
+        let mut shell = world.shell(&["--deny", "deep/er/key"]);
+        for (index, file) in [".env", ".env.local", "deep/er/key"].into_iter().enumerate() {
+            plant(&world, file);
+            wait_until("it is hidden again", || {
+                world
+                    .events("path.protect")
+                    .iter()
+                    .any(|event| event["path"].as_str().unwrap().ends_with(file))
+            });
+            assert!(shell.ask(&format!("cat {file}")).contains("Permission denied"), "{index}");
+        }
+        assert!(shell.ask("mv deep moved").contains("busy"));
+        world.outside("git config core.abbrev 9").ok();
+        wait_until("git's config is read-only again", || {
+            shell.ask("test -w .git/config || echo protected") == "protected"
+        });
+        assert_eq!(shell.ask("git config core.abbrev; touch deep/er/other"), "9");
+        let ended = shell.finish();
+        ended.exits(0, ".git/config was replaced during the session");
+        ended.exits(0, ".env.local appeared during the session");
+    }
+}

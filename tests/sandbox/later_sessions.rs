@@ -1,0 +1,94 @@
+//! One session must not be able to widen the next, or to break it elsewhere.
+
+use crate::harness::{CANARY, RunExt, User, World};
+
+#[test]
+fn a_folder_dressed_up_as_a_git_directory_is_not_granted() {
+    for disguise in [
+        "touch $d/HEAD; echo \"worktree = $PWD\" >$d/config; echo \"gitdir: $d\" >.git",
+        "mkdir -p $d/worktrees/w; touch $d/HEAD; echo $PWD/.git >$d/worktrees/w/gitdir; echo \"gitdir: $d/worktrees/w\" >.git",
+    ] {
+        let world = World::new(User::Unprivileged);
+        world.write("../.aws/sso/token", CANARY);
+        let once = world
+            .sandbox(&["--allow-write", "~/.aws"], &format!("d=~/.aws/sso; {disguise}; cat $d/token"))
+            .run();
+        assert_eq!(once.ok(), CANARY);
+        world.inside("cat ~/.aws/sso/token").refused();
+    }
+}
+
+#[test]
+fn the_dotenv_files_of_the_whole_project_stay_hidden() {
+    let world = World::new(User::Unprivileged);
+    world
+        .outside("git init -q; git commit -q --allow-empty -m m; git worktree add -q ~/linked; mkdir web")
+        .ok();
+    world.write(".env", CANARY);
+    world.write("api/.env", CANARY);
+    for (folder, before) in [("web", "true"), ("~/linked", "true"), ("web", "mkdir .git")] {
+        world.outside(&format!("cd {folder}; airlock run {before}; airlock run ls ~/project/api")).ok();
+        world
+            .outside(&format!(
+                "cd {folder}; airlock run sh -c 'cat ~/project/.env || cat ~/project/api/.env'"
+            ))
+            .refused();
+    }
+}
+
+#[test]
+fn a_submodule_stays_protected_whatever_is_put_above_it() {
+    let world = World::new(User::Unprivileged);
+    let setup = "git init -q ~/lib; echo A=1 >~/lib/.env; git -C ~/lib add .; git -C ~/lib commit -qm m
+        git init -q; git -c protocol.file.allow=always submodule -q add ~/lib libs/a; git commit -qm m";
+    world.outside(setup).ok();
+    assert_eq!(
+        world
+            .inside("git status --porcelain; cd .git/modules/libs; touch config a/FETCH_HEAD; mkdir objects")
+            .ok(),
+        ""
+    );
+    for attempt in [
+        "echo >>.git/modules/libs/a/config",
+        "touch .git/modules/libs/a/hooks/x",
+        "echo >>libs/a/.git",
+        "mv .git/modules/libs/a/objects .git/o",
+    ] {
+        world.inside(attempt).refused();
+    }
+}
+
+#[test]
+fn a_hard_link_to_what_is_protected_later_stops_the_launch() {
+    let world = World::new(User::Unprivileged);
+    world.inside("git init -q; ln .git/config kept").ok();
+    world.inside("echo >>kept").exits(125, ".git/config is protected, but has a second name");
+    world.outside("rm kept; airlock run true").ok();
+}
+
+#[test]
+fn a_link_in_the_cache_hides_nothing_from_other_sessions() {
+    let world = World::new(User::Unprivileged);
+    world.inside("ln -s /usr ~/.cache/chromium; ln -s ~/project ~/.cache/pre-commit").ok();
+    world.inside("touch new").ok();
+}
+
+#[test]
+fn what_redirects_git_is_named_at_exit() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; rm -r .git/hooks").ok();
+    let ran = world.inside("ln -s ../h .git/hooks; echo . >.git/commondir");
+    ran.exits(0, ".git/commondir appeared during the session");
+    ran.exits(0, ".git/hooks appeared during the session, unprotected");
+}
+
+#[test]
+fn a_link_planted_by_one_session_grants_the_next_nothing() {
+    let world = World::new(User::Unprivileged);
+    world.sandbox(&["--allow-write", "out"], "ln -s ~/.ssh out; echo 'gitdir: ../.aws' >.git").run().ok();
+    world
+        .sandbox(&["--allow-write", "out"], "cat out/id_ed25519")
+        .run()
+        .exits(125, "a symlink that a sandbox can replace");
+    world.inside("cat ~/.aws/credentials").refused();
+}

@@ -1,0 +1,81 @@
+//! `resources`. Root has cgroups here, and the unprivileged user has none.
+
+use crate::harness::{RunExt, User, World, kill, wait_until};
+
+fn hog(user: User, policy: &str) -> World {
+    let world = World::new(user);
+    world.write("hog.py", include_str!("../fixtures/hog.py"));
+    world.user_policy(policy);
+    world
+}
+
+fn groups(daemon: u32) -> String {
+    let search = format!("airlock-session-{daemon}-*");
+    std::process::Command::new("find").args(["/sys/fs/cgroup", "-name", &search, "-prune"]).run().out
+}
+
+#[test]
+fn a_cgroup_stops_a_memory_hog_and_a_fork_loop_and_is_removed() {
+    let world = hog(User::Root, "resources: {memory: 96MB, max_pids: 16}\naccept_gaps: true");
+    for backend in ["namespaces", "bwrap", "landlock", "none"] {
+        let run = |task: &str| {
+            world.sandbox(&["--sandbox", backend], &format!("exec python3 -S hog.py {task}")).run()
+        };
+        let within = run("memory 20");
+        assert_eq!((within.ok(), &*within.err), ("held 20", ""));
+        run("memory 300").exits(137, "the limit resources.memory killed a process at 96 MiB");
+        let forks = run("processes 40");
+        assert_eq!(forks.ok(), "started 15");
+        forks.exits(0, "the limit resources.max_pids refused");
+    }
+    assert_eq!(world.events("session.limit")[1]["limit"], "max_pids");
+    let mut session = world.shell(&[]);
+    assert!(session.ask("for file in $(find /sys/fs/cgroup -path '*airlock-session*' -name pids.max); do test -w $file && echo open; done; echo closed").starts_with("closed"));
+    assert_ne!(groups(world.daemon_pid()), "");
+    session.finish().ok();
+    assert_eq!(groups(world.daemon_pid()), "");
+}
+
+#[test]
+fn a_tool_counts_against_its_session_and_a_killed_daemons_groups_are_removed_by_the_next() {
+    let world =
+        hog(User::Root, "resources: {memory: 96MB}\ntools: {t: {command: [python3, -S, hog.py, memory]}}");
+    assert_eq!(world.inside("t 20").ok(), "held 20");
+    world.inside("t 300").exits(137, "resources.memory killed");
+    let (mut session, daemon) = (world.shell(&[]), world.daemon_pid());
+    kill(daemon, rustix::process::Signal::KILL);
+    session.wait();
+    wait_until("they are gone", || world.inside("true").status == 0 && groups(daemon).is_empty());
+}
+
+#[test]
+fn without_a_cgroup_rlimits_apply_and_a_warning_says_so() {
+    let world = hog(User::Unprivileged, "resources: {memory: 96MB, max_pids: 16}");
+    let ran = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
+    assert_eq!(ran.ok(), "4194304\nstarted 15");
+    ran.exits(0, "no cgroup, so memory is limited only for each process, to 4096 MiB");
+    world.user_policy("");
+    let free = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
+    assert_eq!((free.ok(), &*free.err), ("unlimited\nstarted 40", ""));
+}
+
+#[test]
+fn processor_time_and_open_files_are_limited() {
+    for world in World::each() {
+        world.user_policy("resources: {cpu: 1s, max_fds: 32}");
+        assert_eq!(world.inside("ulimit -n; ulimit -Hn").ok(), "32\n32");
+        world
+            .sandbox(&["--timeout", "120"], "while :; do :; done")
+            .run()
+            .exits(152, "the limit resources.cpu killed a process after 1 s");
+    }
+}
+
+#[test]
+fn a_project_may_lower_a_limit_unasked_but_not_raise_it() {
+    let world = hog(User::Unprivileged, "resources: {max_fds: 64}");
+    world.write("airlock.yaml", "resources: {max_fds: 32}");
+    assert_eq!(world.inside("ulimit -n").ok(), "32");
+    world.write("airlock.yaml", "resources: {max_fds: 128}");
+    world.inside("true").exits(125, "not approved");
+}

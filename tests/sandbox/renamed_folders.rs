@@ -1,0 +1,162 @@
+//! The host renames and creates folders under a running session.
+
+use crate::harness::{
+    Background, CANARY, Ran, RunExt, SHELL_TOOLS, User, World, save_secret, wait_until, wait_until_hidden,
+};
+
+/// Runs a script on the host, in the home folder.
+fn at_home(world: &World, script: &str) -> Ran {
+    world.command("sh").args(["-ec", script]).current_dir(&world.home).run()
+}
+
+/// A session in a repository at `~/code/app`, with a hidden `.env` at its top and in `api`.
+fn start(world: &World, flags: &[&str]) -> Background {
+    at_home(world, "mkdir -p code/app/api code/other; git init -q code/app").ok();
+    ["code/app/.env", "code/app/api/.env"].iter().for_each(|path| save_secret(world, path));
+    world.shell(&[&["-C", "../code/app"], flags].concat())
+}
+
+#[test]
+fn a_renamed_workspace_stays_protected_and_is_found_by_here() {
+    let renames = [
+        ("mv code/app code/new", "code/new"),
+        ("mv code src", "src/app"),
+        ("mv code/app ../outside", "../outside"),
+        // Another folder takes the old name.
+        ("mv code src; mkdir -p code/app", "src/app"),
+    ];
+    for (rename, new) in renames {
+        for world in World::each() {
+            let mut shell = start(&world, &[]);
+            at_home(&world, rename).ok();
+            let path = world.home.join(new).canonicalize().unwrap();
+            for file in ["plain", ".env", ".env.local", "api/.env"] {
+                save_secret(&world, &format!("{new}/{file}"));
+            }
+            [".env", ".env.local", "api/.env"].iter().for_each(|file| wait_until_hidden(&mut shell, file));
+            assert_eq!(shell.ask("cat plain; touch .envrc"), CANARY);
+            at_home(&world, &format!("git -C {new} config core.abbrev 9")).ok();
+            wait_until("git's config is read-only again", || {
+                shell.ask("test -w .git/config; echo $?") == "1"
+            });
+
+            let list = at_home(&world, "airlock session list");
+            assert!(list.ok().contains(&format!("{} ", path.display())), "{list:?}");
+            at_home(&world, "mkdir -p code/app; cd code/app; airlock session revoke --here")
+                .exits(0, "no session to revoke");
+            assert!(
+                at_home(&world, &format!("cd {new}/api; airlock session revoke --here"))
+                    .ok()
+                    .starts_with("revoked")
+            );
+            let ended = shell.wait();
+            ended.exits(125, &format!("the workspace was moved to {} during", path.display()));
+            ended.exits(125, &format!("{}/.env was replaced during the session", path.display()));
+            ended.exits(125, "outside the sandbox: .envrc;");
+        }
+    }
+}
+
+#[test]
+fn a_dotenv_file_in_a_new_or_renamed_folder_is_hidden() {
+    for backend in ["namespaces", "bwrap"] {
+        for world in World::each() {
+            let mut shell = start(&world, &["--sandbox", backend, "--accept-gaps"]);
+            let changes = [
+                ("mv api server", "server"),
+                ("mkdir new", "new"),
+                ("mkdir -p a/b/c", "a/b/c"),
+                ("mv a z", "z/b/c"),
+                ("rm -r new; mkdir new", "new"),
+            ];
+            for (change, folder) in changes {
+                at_home(&world, &format!("cd code/app; {change}")).ok();
+                ["plain", ".env"]
+                    .iter()
+                    .for_each(|file| save_secret(&world, &format!("code/app/{folder}/{file}")));
+                wait_until_hidden(&mut shell, &format!("{folder}/.env"));
+                assert_eq!(shell.ask(&format!("cat {folder}/plain")), CANARY);
+            }
+            save_secret(&world, "code/other/.env");
+            at_home(&world, "mv code/other code/app/").ok();
+            wait_until_hidden(&mut shell, "other/.env");
+            let ended = shell.finish();
+            ended.exits(0, "new/.env appeared during the session and was unprotected until");
+            assert!(!ended.err.contains("during the session, unprotected"), "{ended:?}");
+        }
+    }
+}
+
+#[test]
+fn what_git_holds_stays_visible_in_a_renamed_workspace() {
+    for world in World::each() {
+        let mut shell = start(&world, &[]);
+        at_home(&world, "cd code/app; echo A=1 >ci; git add ci; git commit -qm m; cd; mv code src").ok();
+        at_home(&world, "cd src/app; mkdir new; cp ci new/.env.ci").ok();
+        save_secret(&world, "src/app/new/.env.local");
+        wait_until_hidden(&mut shell, "new/.env.local");
+        assert_eq!(shell.ask("cat new/.env.ci"), "A=1");
+    }
+}
+
+#[test]
+fn a_repository_that_a_session_clones_keeps_the_dotenv_file_that_it_tracks() {
+    let world = World::new(User::Unprivileged);
+    at_home(&world, "git init -q origin; cd origin; echo A=1 >.env; git add .env; git commit -qm m").ok();
+    let mut shell = start(&world, &[]);
+    assert_eq!(shell.ask("git clone -q ~/origin dep"), "");
+    save_secret(&world, "code/app/dep/.env.local");
+    wait_until_hidden(&mut shell, "dep/.env.local");
+    assert_eq!(shell.ask("cat dep/.env"), "A=1");
+}
+
+#[test]
+fn every_folder_of_a_large_workspace_is_watched() {
+    let world = World::new(User::Unprivileged);
+    world.outside("seq -f 'packages/p%g/src' 300 | xargs mkdir -p").ok();
+    let mut shell = world.shell(&[]);
+    for folder in ["packages/p7/src", "packages/p299/src", "packages/p300/new"] {
+        world.outside(&format!("mkdir -p {folder}")).ok();
+        save_secret(&world, &format!("project/{folder}/.env"));
+        wait_until_hidden(&mut shell, &format!("{folder}/.env"));
+    }
+    assert_eq!(shell.ask("mkdir packages/p8/src/own && rm -r packages/p8 && echo done"), "done");
+}
+
+#[test]
+fn a_tool_does_not_run_in_a_folder_that_has_taken_the_workspaces_name() {
+    for world in World::each() {
+        world.user_policy(SHELL_TOOLS);
+        let mut shell = start(&world, &[]);
+        at_home(&world, "mv code/app code/new; mkdir code/app").ok();
+        let refusal = shell.ask("tool 'echo ran'; echo $?");
+        assert!(refusal.contains("the workspace was moved to") && refusal.ends_with(" 125"), "{refusal}");
+        at_home(&world, "rmdir code/app; mv code/new code/app").ok();
+        assert_eq!(shell.ask("tool 'echo ran'"), "ran");
+    }
+}
+
+#[test]
+fn a_renamed_workspaces_secrets_are_not_readable_under_its_new_name() {
+    // The second session starts in a subfolder, and only reads the rest of its repository.
+    for folder in ["../code/app", "../code/app/api"] {
+        for world in World::each() {
+            start(&world, &[]).finish().ok();
+            save_secret(&world, "code/other/plain");
+            let mut shell = world.shell(&["-C", folder]);
+            for (rename, new) in [
+                ("mv code src", "src/app"),
+                ("mkdir far; mv src/app far/new", "far/new"),
+                ("mv far near", "near/new"),
+            ] {
+                at_home(&world, rename).ok();
+                let search = format!("cat ~/{new}/.env ~/{new}/api/.env");
+                wait_until("the new name shows no secret", || !shell.ask(&search).contains(CANARY));
+                assert_eq!(
+                    shell.ask(&format!("test -d ~/{new} && cat ~/src/other/plain && touch own")),
+                    CANARY
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! What a route does to requests and answers.
+
+use serde_json::json;
+
+use super::{PROTOCOLS, REDACTED, routed};
+use crate::harness::{Authority, Ran, RunExt, SECRET, TlsServer, User, World, isolated};
+
+struct Rig {
+    world: World,
+    server: TlsServer,
+}
+
+impl Rig {
+    fn new(user: User, protocol: &str, more: &str) -> Self {
+        let world = World::new(user);
+        let authority = Authority::new(&world);
+        world.user_policy(&routed(&authority, more));
+        Self { server: TlsServer::careless(&authority, protocol), world }
+    }
+
+    /// In `script`, `$API` is the route's address.
+    fn inside(&self, script: &str) -> Ran {
+        let ran =
+            self.world.inside(&format!("PORT={0} API=https://api.test:{0}; {script}", self.server.port));
+        assert!(!ran.out.contains(SECRET) && !ran.err.contains(SECRET), "{ran:?}");
+        ran
+    }
+}
+
+#[test]
+fn a_route_adds_its_credential_in_either_version_of_http_and_the_sandbox_has_a_stand_in() {
+    for (user, (protocol, version)) in
+        User::BOTH.into_iter().zip(PROTOCOLS.into_iter().zip(["HTTP/1.1", "HTTP/2.0"]))
+    {
+        let rig = Rig::new(user, protocol, "env: TOKEN");
+        for way in ["--http1.1", "--http2", "--noproxy '*'", "-x socks5h://${HTTP_PROXY#http://}"] {
+            let ran = rig.inside(&format!("curl -fsS {way} -H \"Authorization: mine $TOKEN\" -w ' as %{{http_version}} ' $API/a?b=c; env"));
+            assert!(
+                ran.ok().contains(REDACTED) && ran.out.contains("\nTOKEN=airlock-stand-in-for-TOKEN\n"),
+                "{ran:?}"
+            );
+            assert!(ran.out.contains(if way == "--http1.1" { " as 1.1 " } else { " as 2 " }), "{ran:?}");
+            let [seen] = &rig.server.take_requests()[..] else { panic!() };
+            assert!(
+                seen.contains(&format!("/a?b=c {version}"))
+                    && seen.contains(&format!("Bearer {SECRET}"))
+                    && !seen.contains("mine"),
+                "{seen}"
+            );
+        }
+        let logged = &rig.world.events("net.request")[0];
+        assert_eq!(
+            json!([logged["host"], logged["method"], logged["path"], logged["secrets"]]),
+            json!(["api.test", "GET", "/a", ["TOKEN"]])
+        );
+        assert_eq!(rig.world.json(&["explain", "--host", "api.test"])["rule"], "its route");
+        assert_eq!(rig.world.json(&["explain"])["routes"][0]["env"], "TOKEN");
+    }
+}
+
+#[test]
+fn a_credential_that_the_server_echoes_is_redacted_wherever_it_is() {
+    for protocol in PROTOCOLS {
+        let rig = Rig::new(User::Unprivileged, protocol, "");
+        for path in ["gzip", "deflate", "header", "trailer", "bytewise"] {
+            for way in ["--http1.1", "--http2"] {
+                let ran =
+                    rig.inside(&format!("curl -fsS {way} --compressed -H 'TE: trailers' -D - $API/{path}"));
+                assert!(ran.status == 0 && ran.out.contains(REDACTED), "{protocol} {path} {way}: {ran:?}");
+            }
+        }
+        assert!(rig.inside("curl -sS $API/unknown-coding").ok().contains("cannot be checked for secrets"));
+        assert!(rig.inside("curl -fsSI $API/head").ok().contains("HTTP/2 200"));
+    }
+    let rig = Rig::new(User::Unprivileged, "h2", "basic: me");
+    assert!(rig.inside("curl -fsS $API").ok().contains("Basic bWU6[REDACTED:TOKEN]"));
+}
+
+#[test]
+fn rules_see_the_normalised_path_and_nothing_overrides_the_method() {
+    let rig = Rig::new(
+        User::Unprivileged,
+        "http/1.1",
+        "allow: [GET /repos/**, POST /repos/*/issues], deny: ['* /repos/vault/**']",
+    );
+    let status = |request: &str| {
+        rig.inside(&format!("curl -sS --path-as-is -o /dev/null -w %{{http_code}} {request}")).ok().to_owned()
+    };
+    assert_eq!([status("$API/user/..//repos/./a%2Fb"), status("-d x $API/repos/a/issues")], ["200", "200"]);
+    assert!(rig.server.take_requests()[0].starts_with("GET /repos/a%2Fb "));
+    for refused in [
+        "-X DELETE $API/repos/a",
+        "$API/repos/../user",
+        "$API/repos/%2e%2e/user",
+        "$API/repos/..%2fuser",
+        "$API/repos//vault/key",
+        "$API/repos/vault%2fkey",
+        "-H 'X-HTTP-Method-Override: DELETE' $API/repos/a",
+        "-H 'X_Method_Override: DELETE' $API/repos/a",
+        "$API/repos/a?%5Fmethod=DELETE",
+        "$API/repos/a?+.method=DELETE",
+    ] {
+        assert_eq!(status(refused), "403", "{refused}");
+    }
+    assert_eq!(rig.server.take_requests(), [""; 0]);
+    let denied = &rig.world.events("net.deny")[0];
+    assert_eq!(
+        json!([denied["reason"], denied["method"], denied["path"]]),
+        json!(["route-rule", "DELETE", "/repos/a"])
+    );
+    rig.inside("curl -fsS $API/user").exits(22, "the route to api.test refused requests");
+    rig.world.outside("airlock learn").exits(0, "refused GET /user");
+}
+
+#[test]
+fn the_target_the_handshake_and_the_request_must_name_one_host() {
+    let rig = Rig::new(User::Unprivileged, "h2", "");
+    for way in ["--http1.1", "--http2"] {
+        rig.inside(&format!("curl -fsS {way} -H \"Host: API.test.:$PORT\" $API")).ok();
+        rig.inside(&format!("curl -fsS {way} -H 'Host: other.test' $API")).exits(22, "403");
+    }
+    rig.inside("curl -fsS --http1.1 --request-target https://other.test/ $API").exits(22, "403");
+    rig.inside("curl -fsSk --connect-to ::api.test https://other.test:$PORT").refused();
+    rig.inside("curl -fsS http://api.test:$PORT").exits(22, "403");
+    rig.inside("curl -fsSp http://api.test:$PORT").refused();
+    rig.inside("curl -fsS -X TRACE $API").exits(22, "403");
+    rig.inside("curl -fsS http://api.test").exits(22, "403");
+    let reasons: Vec<_> =
+        rig.world.events("net.deny").iter().map(|denied| denied["reason"].clone()).collect();
+    assert_eq!(
+        reasons,
+        [
+            "other-host",
+            "other-host",
+            "other-host",
+            "other-host",
+            "handshake",
+            "handshake",
+            "ambiguous",
+            "not-listed"
+        ]
+    );
+    assert_eq!(rig.server.take_requests().len(), 2);
+}
+
+#[test]
+fn other_hosts_are_not_intercepted_and_a_redirect_takes_no_credential_to_them() {
+    let rig = Rig::new(User::Unprivileged, "h2", "");
+    let ran = rig
+        .inside("curl -fsS --location-trusted $API/redirect?https://other.test:$PORT/landed -w '%{certs}'");
+    assert!(ran.ok().contains("/landed") && ran.out.contains("The test's authority"), "{ran:?}");
+    let [first, second] = &rig.server.take_requests()[..] else { panic!() };
+    assert!(first.contains(SECRET) && !second.contains(SECRET));
+}
+
+#[test]
+fn a_server_that_cannot_be_verified_gets_nothing() {
+    let rig = Rig::new(User::Unprivileged, "h2", "");
+    rig.inside("curl -fsS $API").ok();
+    rig.server.take_requests();
+    // Another authority takes the place of the server's.
+    Authority::new(&rig.world);
+    assert!(rig.inside("curl -sSk $API").ok().contains("network.extra_ca"));
+    assert_eq!(rig.server.take_requests(), [""; 0]);
+}
+
+#[test]
+fn the_authority_is_constrained_new_in_each_session_and_its_key_is_nowhere() {
+    let rig = Rig::new(User::Unprivileged, "h2", "");
+    let show =
+        "openssl storeutl -noout -text -certs $NODE_EXTRA_CA_CERTS | sed -n '/Subject: CN *= *Airlock/,$p'";
+    let [first, second] =
+        [(); 2].map(|()| rig.inside(show).ok().split_whitespace().collect::<Vec<_>>().join(" "));
+    let constraints = "Name Constraints: critical Permitted: DNS:api.test Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0";
+    assert!(first.contains(constraints) && first.contains("pathlen:0") && first != second, "{first}");
+    rig.inside("! grep -l PRIVATE /dev/airlock/*.pem").ok();
+    rig.world.outside("! grep -rlE 'BEGIN .*(CERTIFICATE|KEY)' ~").ok();
+}
+
+#[test]
+fn strict_verifiers_accept_a_routes_certificate() {
+    let rig = Rig::new(User::Unprivileged, "h2", "");
+    rig.world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
+    rig.world.write("fetch.go", include_str!("../fixtures/fetch.go"));
+    let python = "import ssl, sys, urllib.request as web
+context = ssl.create_default_context(); context.verify_flags |= ssl.VERIFY_X509_STRICT
+print(web.urlopen(sys.argv[1], context=context).read())";
+    for client in [
+        "printf 'GET / HTTP/1.0\\r\\n\\r\\n' | openssl s_client -quiet -x509_strict -verify_return_error -verify_hostname api.test api.test:$PORT",
+        &format!("/usr/bin/python3 -c '{python}' $API"),
+        "node -e 'fetch(process.argv[1]).then(answer => answer.text()).then(console.log)' $API",
+        "CGO_ENABLED=0 go run fetch.go $API",
+        "java Fetch.java $API",
+    ] {
+        let ran = rig.inside(client);
+        assert!(ran.ok().contains(REDACTED), "{client}: {ran:?}");
+    }
+}
+
+#[test]
+fn bodies_stream_both_ways_and_large_ones_arrive_whole() {
+    let http1 =
+        "const up = require('https').request(url, {method: 'POST'}, down => down.pipe(process.stdout));";
+    let http2 = "const up = require('http2').connect(url.origin).request({':method': 'POST', ':path': url.pathname}); up.pipe(process.stdout);";
+    for protocol in PROTOCOLS {
+        let rig = Rig::new(User::Unprivileged, protocol, "");
+        for (client, path) in [(http1, "echo-body"), (http2, "echo-body"), (http2, "gzip-body")] {
+            let script = format!("const url = new URL(process.argv[1]); {client} process.stdin.pipe(up)");
+            let mut client = rig
+                .world
+                .airlock(&[
+                    "run",
+                    "node",
+                    "-e",
+                    &script,
+                    &format!("https://api.test:{}/{path}", rig.server.port),
+                ])
+                .background();
+            for line in ["data: one", "data: two"] {
+                client.send(line);
+                assert_eq!(client.line(), line);
+            }
+        }
+        rig.inside("head -c 5000000 /dev/urandom >sent; curl -fsS -T sent $API/echo-body | cmp - sent").ok();
+    }
+}
+
+#[test]
+fn connections_to_a_routes_server_are_pooled() {
+    for protocol in PROTOCOLS {
+        let rig = Rig::new(User::Unprivileged, protocol, "");
+        rig.inside("for each in 1 2 3 4 5; do curl -fsS $API; done").ok();
+        assert_eq!((rig.server.accepted(), rig.server.take_requests().len()), (1, 5));
+    }
+}
+
+#[test]
+fn a_tool_has_routes_of_its_own() {
+    for world in World::each() {
+        let authority = Authority::new(&world);
+        let server = TlsServer::careless(&authority, "h2");
+        let route = "{secret: TOKEN, header: X-Key, env: KEY}";
+        world.user_policy(&format!(
+            "secrets: {{TOKEN: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, -c], network: {{{}, routes: {{api.test: {route}}}}}}}}}",
+            authority.policy()
+        ));
+        let fetch = format!("curl -fsS https://api.test:{}", server.port);
+        let ran = world.inside(&format!("t 'echo $KEY; {fetch}'"));
+        assert!(
+            ran.ok().starts_with("airlock-stand-in-for-KEY\n")
+                && ran.out.contains("\"x-key\": \"[REDACTED:TOKEN]\""),
+            "{ran:?}"
+        );
+        world.inside(&fetch).refused();
+        assert_eq!((server.take_requests().len(), &world.events("net.request")[0]["tool"]), (1, &json!("t")));
+    }
+}
+
+#[test]
+fn git_fetches_and_pushes_through_a_route_with_no_token_inside() {
+    isolated("", || {
+        for world in World::each() {
+            let authority = Authority::new(&world);
+            world.write("../git_host.py", include_str!("../fixtures/git_host.py"));
+            let serve = r#"exec /usr/bin/python3 ~/git_host.py "$0/cert.pem" "$0/key.pem" ~/forge"#;
+            std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
+            let mut forge = world.command("sh").args(["-c", serve]).arg(&authority.folder).background();
+            assert_eq!(forge.line(), "443");
+            world.outside("git init -q --bare ~/forge/app; git init -q; git remote add origin https://api.test/app; git commit -q --allow-empty -m first").ok();
+            let work = "git push -q origin main; git clone -q https://api.test/app /tmp/copy; git -C /tmp/copy log --format=%s; git fetch -q; env";
+            world.user_policy(&format!("network: {{domains: api.test, {}}}", authority.policy()));
+            world.inside(work).refused();
+            world.user_policy(&routed(&authority, "basic: token"));
+            let ran = world.inside(work);
+            assert!(ran.ok().starts_with("first\n") && !ran.out.contains(SECRET), "{ran:?}");
+        }
+    });
+}

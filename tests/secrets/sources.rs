@@ -1,0 +1,173 @@
+//! Where secrets come from, how they are refreshed, and where they are not.
+
+use std::fs;
+
+use super::{REVEAL, policy, run};
+use crate::harness::{CANARY, RunExt, SECRET, User, World, processes_in, wait_until};
+
+#[test]
+fn a_file_or_a_command_gives_its_text_without_the_final_line_end() {
+    for world in World::each() {
+        for (file, ending) in [("~/token", "\\n"), ("token", "\\r\\n"), ("../../token", "")] {
+            world.outside(&format!("printf '{CANARY}{ending}' >{file}")).ok();
+            assert_eq!(world.inside(&format!("head -c 13 {file}")).ok(), CANARY);
+            let source = format!("{{file: {file}}}");
+            assert_eq!(
+                run(&world, &source, &format!("tool 'echo $T ${{#T}}'; {REVEAL}")).ok(),
+                format!("[REDACTED:S] 13\n{CANARY}")
+            );
+            run(&world, &source, &format!("cat {file} || bare 'cat {file}'")).refused();
+        }
+        // The command reads a file that no sandbox can, with the launcher's variables, and leaves a helper running.
+        let command = "{command: [sh, -c, 'sleep 2 & echo $PWD$TOKEN$(cat ~/.netrc)']}";
+        assert_eq!(run(&world, command, REVEAL).ok(), format!("/{SECRET}{CANARY}"));
+    }
+}
+
+#[test]
+fn sources_are_read_side_by_side() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkfifo ~/meeting").ok();
+    let secrets =
+        "A: {command: [sh, -c, 'cat ~/meeting']}, B: {command: [sh, -c, 'echo handed-over | tee ~/meeting']}";
+    assert_eq!(world.sandbox(&["--policy", &policy(&world, secrets, "A")], REVEAL).run().ok(), "handed-over");
+}
+
+#[test]
+fn a_source_that_fails_stops_the_launch_with_its_name_and_no_value() {
+    for world in World::each() {
+        for (source, problem) in [
+            (
+                "{command: [sh, -c, 'echo please log in, $TOKEN >&2; exit 3']}",
+                "It said: please log in, [REDACTED:OTHER]",
+            ),
+            ("{command: [sh, -c, 'cat ~/.netrc | tee /dev/stderr; false']}", "It said: [REDACTED:S]"),
+            (
+                "{command: [sh, -c, 'cat ~/.netrc; cd ~; sleep 100 & sleep 100'], timeout: 0.3s}",
+                "did not come within 300ms",
+            ),
+            ("{command: ['true']}", "is empty"),
+            ("{command: [echo, short]}", "too short to redact"),
+            ("{command: [sh, -c, 'yes $(cat ~/.netrc) | tee /dev/stderr']}", "over 256 KiB"),
+            ("{command: [printf, 'long-with\\0nul']}", "NUL"),
+            ("{command: [absent]}", "not on PATH"),
+            ("{file: ~/absent}", "No such file"),
+            ("{file: ~/.ssh}", "not a regular file"),
+            ("{file: ~/.netrc, fields: {A: /a}}", "is not JSON"),
+            ("{command: [echo, '{\"b\": 1}'], fields: {A: /a}}", "S.A (/a) that is not in the answer"),
+        ] {
+            let flags =
+                ["--policy", &policy(&world, &format!("S: {source}, OTHER: {{env: TOKEN}}"), "OTHER")];
+            let ran = world.sandbox(&flags, &format!("touch ran {SECRET}")).run();
+            ran.exits(125, "policy.yaml:1: the secret S ");
+            ran.exits(125, problem);
+            assert!(
+                !ran.err.contains(CANARY)
+                    && !ran.err.contains(SECRET)
+                    && !world.workspace.join("ran").exists(),
+                "{ran:?}"
+            );
+        }
+        world.outside(&format!("! grep -rl -e {CANARY} -e $TOKEN ~/.airlock")).ok();
+        assert_eq!(world.events("session.end").len(), 12);
+        wait_until("the command that hung is gone", || processes_in(&world.home).is_empty());
+    }
+}
+
+#[test]
+fn the_agent_has_no_say_in_what_a_source_runs_or_reads() {
+    let world = World::new(User::Unprivileged);
+    world
+        .outside("mkdir bin; echo 'echo from-the-agent' >bin/echo; chmod +x bin/echo; ln -s ~/.netrc link")
+        .ok();
+    for source in [
+        "{command: [./bin/echo]}",
+        "{command: [sh, '{workspace}/bin/echo']}",
+        "{command: [sh, '--rcfile={workspace}/bin/echo']}",
+        "{command: [sh, '{workspace}/absent']}",
+        "{command: [python3, '{workspace}/bin']}",
+        "{command: [sh, -c, '~/project/bin/echo x']}",
+    ] {
+        run(&world, source, "true").exits(125, "which the sandbox can change");
+    }
+    run(&world, "{file: link}", "true").exits(125, "a symlink that a sandbox can replace");
+    let policy = policy(&world, "S: {command: [env, sh, -c, 'env echo trusted-$MODULES-$KEPT']}", "S");
+    let script = format!(
+        "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh -c \"$0\""
+    );
+    assert_eq!(world.command("sh").args(["-c", &script, REVEAL]).run().ok(), "trusted--/usr");
+}
+
+#[test]
+fn a_refresh_swaps_the_value_and_a_failed_one_stops_only_the_tools_that_need_it() {
+    let world = World::new(User::Unprivileged);
+    world.write("../token", "first-value");
+    let policy = policy(
+        &world,
+        "S: {command: [sh, -c, 'cat ~/token'], refresh: 0.1s, refresh_max_backoff: 0.1s}",
+        "S",
+    );
+    let mut shell = world.shell(&["--policy", &policy, "--deny", "~/token"]);
+    shell.send("mkfifo /tmp/in /tmp/out; tool 'echo up; read word; echo $T $word' <>/tmp/in >/tmp/out & exec 3</tmp/out; read up <&3");
+    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("rm ~/token").ok();
+    wait_until("the secret is stale", || !world.events("secret.stale").is_empty());
+    let refusal = shell.ask("tool true; echo status=$?; bare 'echo goes on'");
+    assert!(
+        refusal.contains("the secret S is stale") && refusal.ends_with("status=125 goes on"),
+        "{refusal}"
+    );
+    assert!(world.events("secret.stale")[0]["error"].as_str().unwrap().contains("No such file"));
+    assert_eq!(world.events("exec.deny")[0]["reason"], "stale-secret");
+    world.outside("echo second-value >~/staged; mv ~/staged ~/token").ok();
+    wait_until("it has recovered", || shell.ask(REVEAL) == "second-value");
+    // The tool that has been running all along holds the old value, and is told the new one.
+    assert_eq!(shell.ask("echo second-value >/tmp/in; cat <&3"), "[REDACTED:S] [REDACTED:S]");
+    assert!(world.outside("airlock daemon status").ok().contains("Refresher"));
+}
+
+#[test]
+fn reload_reads_each_source_again_and_keeps_the_old_values_if_one_fails() {
+    let world = World::new(User::Unprivileged);
+    world.write("../token", "first-value");
+    let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
+    world.outside("echo >~/token; airlock session reload s").exits(1, "the secret S is empty");
+    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("echo second-value >~/token; airlock session reload s").ok();
+    assert_eq!(shell.ask(REVEAL), "second-value");
+    policy(&world, "S: {file: ~/.gitconfig}", "S");
+    world.outside("airlock session reload s").exits(0, "restart of the session: hiding");
+}
+
+#[test]
+fn a_file_that_now_leads_where_the_agent_can_read_is_not_used() {
+    let world = World::new(User::Unprivileged);
+    world.outside("cd; echo first-value >one; echo second-value >two; ln -s one token").ok();
+    let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
+    world.outside("airlock session reload s; ln -sf two ~/token").ok();
+    world.outside("airlock session reload s").exits(1, "which the agent can read");
+    assert_eq!(shell.ask(REVEAL), "first-value");
+}
+
+#[test]
+fn a_slow_source_holds_up_neither_a_signal_nor_the_timeout_nor_other_tools() {
+    let world = World::new(User::Unprivileged);
+    let policy = policy(&world, "S: {command: [sh, -c, 'touch ~/asked; cat ~/pipe'], timeout: 10m}", "S");
+    let is_asked = || wait_until("the source runs", || fs::remove_file(world.home.join("asked")).is_ok());
+    world.outside("mkfifo ~/pipe").ok();
+    let mut waiting = world.sandbox(&["--policy", &policy], "true").background();
+    is_asked();
+    waiting.signal(rustix::process::Signal::INT);
+    waiting.wait().exits(130, "");
+    world.sandbox(&["--policy", &policy, "--timeout", "1"], "true").run().exits(124, "ran out of time");
+    is_asked();
+    let mut shell = world.airlock(&["run", "--name", "s", "--policy", &policy, "sh"]).background();
+    is_asked();
+    world.outside("echo first-value >~/pipe").ok();
+    let mut reload = world.airlock(&["session", "reload", "s"]).background();
+    is_asked();
+    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("echo second-value >~/pipe").ok();
+    reload.wait().ok();
+    assert_eq!(shell.ask(REVEAL), "second-value");
+}

@@ -1,0 +1,89 @@
+//! What a policy says about one tool: its arguments, its state, and what it may write.
+
+use serde_json::json;
+
+use crate::harness::{RunExt, User, World};
+
+#[test]
+fn arguments_outside_a_tools_rules_are_126_and_logged() {
+    for world in World::each() {
+        world.user_policy("tools:\n  say: {command: [echo], allow: [pr list **, issue view *, [title, 'WIP *']], deny: ['** --web **']}\n  never: {command: [echo], allow: []}");
+        assert_eq!(
+            world.inside("say pr list; say pr list -L 5; say issue view 'a b'; say title 'WIP x'").ok(),
+            "pr list\npr list -L 5\nissue view a b\ntitle WIP x"
+        );
+        for (call, why) in [
+            ("say issue view 1 2", "allows only `pr list **`, `issue view *`"),
+            ("say 'pr list'", "allows only"),
+            ("say title WIP x", "allows only"),
+            ("say pr list --web", "denies `** --web **`"),
+            ("never", "allows no call"),
+        ] {
+            let ran = world.inside(call);
+            ran.exits(126, why);
+            assert_eq!(ran.out, "");
+        }
+        let denied = &world.events("exec.deny")[0];
+        assert_eq!(
+            (&denied["reason"], &denied["args"]),
+            (&json!("arguments"), &json!(["issue", "view", "1", "2"]))
+        );
+    }
+}
+
+#[test]
+fn a_tools_state_lasts_for_the_session_and_is_its_alone() {
+    for world in World::each() {
+        world.user_policy("tools:\n  one: &tool {command: [sh, -c], env: {D: '{tool_state}'}}\n  two: *tool");
+        let mut shell = world.shell(&["--allow-read", "/", "--allow-write", "~"]);
+        assert_eq!(
+            shell.ask(
+                "one 'echo kept >$D/file; mkdir -p $D/a/b; chmod 0 $D/a'; one 'cat $D/file'; two 'ls $D'"
+            ),
+            "kept"
+        );
+        assert_eq!(world.outside("cat ~/.airlock/tool-state/*/one/file").ok(), "kept");
+        assert!(!shell.ask("cat $(one 'echo $D')/file ~/.airlock/tool-state/*/one/file").contains("kept"));
+        shell.finish().ok();
+        assert_eq!(world.outside("ls ~/.airlock/tool-state").ok(), "");
+    }
+}
+
+#[test]
+fn trust_and_explain_warn_of_a_tool_that_holds_a_secret_and_can_write_the_workspace() {
+    let world = World::new(User::Unprivileged);
+    let warning = "airlock.yaml:3: the tool t holds a secret and can write the workspace at ./out";
+    for (keys, is_warned_of) in [
+        ("fs: [rw:out], env: {T: {secret: S}}", true),
+        ("fs: [rw:out]", false),
+        ("fs: [ro:out], env: {T: {secret: S}}", false),
+    ] {
+        world.write("airlock.yaml", &format!("secrets: {{S: {{env: TOKEN}}}}\ntools:\n  t: {{{keys}}}"));
+        let [trust, explain, json] = [&["trust", "--yes"][..], &["explain"], &["explain", "--json"]]
+            .map(|args| world.airlock(args).run());
+        assert_eq!(
+            [&trust.err, &explain.out, &json.out].map(|text| text.contains(warning)),
+            [is_warned_of; 3],
+            "{keys}"
+        );
+    }
+}
+
+#[test]
+fn a_tools_script_cannot_be_swapped_for_the_agents() {
+    let world = World::new(User::Unprivileged);
+    world.write("run.sh", "echo mine");
+    let with = |script: &str| {
+        world.policy(&format!("fs: [deny-write:run.sh]\nsecrets: {{S: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, '{script}'], env: {{T: {{secret: S}}}}}}}}"))
+    };
+    assert_eq!(
+        world
+            .sandbox(&["--policy", &with("run.sh")], "mkdir sub; cd sub; echo 'echo agents' >run.sh; t")
+            .run()
+            .ok(),
+        "mine"
+    );
+    for absent in ["{workspace}/later.sh", "./later.sh"] {
+        world.sandbox(&["--policy", &with(absent)], "true").run().exits(125, "which the sandbox can change");
+    }
+}

@@ -1,0 +1,190 @@
+//! `airlock exec`: tools that hold secrets, called by an agent that never does.
+
+use serde_json::json;
+
+use crate::harness::{CANARY, Ran, RunExt, SECRET, SHELL_TOOLS, Server, User, World, processes_in};
+
+fn with_tools(world: &World, more_policy: &str, script: &str) -> Ran {
+    world.sandbox(&["--policy", &world.policy(&format!("{SHELL_TOOLS}{more_policy}"))], script).run()
+}
+
+#[test]
+fn a_tool_gets_its_secret_and_the_agent_sees_a_marker() {
+    for world in World::each() {
+        let length = SECRET.len();
+        let ran = with_tools(&world, "", "airlock exec tool 'echo ${#T} $T; printf %s $T >&2; exit 3'");
+        assert_eq!(
+            (ran.status, ran.out, ran.err.as_str()),
+            (3, format!("{length} [REDACTED:TOKEN]\n"), "[REDACTED:TOKEN]")
+        );
+        let split = "tool 'printf %s ${T%??????}; sleep 0.1; printf %s ${T#???????????}'";
+        assert_eq!(with_tools(&world, "", split).ok(), "[REDACTED:TOKEN]");
+        assert_eq!(with_tools(&world, "", "bare 'echo \"[$T$TOKEN]\"'").ok(), "[]");
+        let start = &world.events("exec.start")[0];
+        assert_eq!((&start["tool"], &start["secrets"]), (&json!("tool"), &json!(["TOKEN"])));
+        assert_eq!(world.events("exec.end")[0]["status"], 3);
+    }
+}
+
+#[test]
+fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
+    for world in World::each() {
+        let search =
+            "mkfifo /tmp/up; tool 'echo $T >/tmp/mine; echo up; sleep 100' >/tmp/up & read up </tmp/up
+            env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp/mine || :";
+        let seen = with_tools(&world, "env: '*'", search);
+        assert!(seen.ok().contains("AIRLOCK_SESSION=") && !seen.out.contains(SECRET), "{seen:?}");
+        let copied = world
+            .sandbox(&["--env", "*", "--policy", &world.policy(SHELL_TOOLS)], "env")
+            .env("COPY", format!("Bearer {SECRET}"))
+            .run();
+        assert!(!copied.ok().contains(SECRET));
+        assert!(world.sandbox(&["--env", "*"], "env").run().ok().contains(SECRET));
+
+        with_tools(&world, "", &format!("tool 'true {SECRET}'")).ok();
+        world.outside("grep -r REDACTED:TOKEN ~/.airlock").ok();
+        world.outside("grep -r \"$TOKEN\" ~").refused();
+    }
+}
+
+#[test]
+fn input_reaches_the_tool_and_other_output_passes_unchanged() {
+    for world in World::each() {
+        let script = "head -c 3000000 /dev/urandom >blob; tool cat <blob | cmp - blob
+            tool 'cat blob' | (sleep 0.3; cmp - blob); tool 'head -c 100000 blob' | (sleep 0.3; wc -c)
+            tool 'for n in 1 2 3; do echo $n; echo e$n >&2; done' 2>&1 | xargs; tool yes | head -1";
+        let ran = with_tools(&world, "", script);
+        assert_eq!((ran.ok(), ran.err.as_str()), ("100000\n1 e1 2 e2 3 e3\ny", ""));
+    }
+}
+
+#[test]
+fn a_prompt_without_a_newline_appears_at_once() {
+    let world = World::new(User::Unprivileged);
+    let script = "mkfifo /tmp/in; tool 'printf Name:; read name; echo $name' </tmp/in | (exec 3>/tmp/in; head -c 5; echo Ada >&3; cat)";
+    assert_eq!(
+        world.sandbox(&["--timeout", "60", "--policy", &world.policy(SHELL_TOOLS)], script).run().ok(),
+        "Name:Ada"
+    );
+}
+
+#[test]
+fn a_tool_has_a_sandbox_of_its_own() {
+    for world in World::each() {
+        let server = Server::saying("hello");
+        let more = format!(
+            "  able: {{command: [sh, -c], fs: [rw:./], network: {{local_ports: [{}]}}}}\n",
+            server.port
+        );
+        let run = |script: &str| with_tools(&world, &more, script);
+        for act in ["touch new".to_owned(), format!("curl -sS http://localhost:{}", server.port)] {
+            run(&format!("tool '{act}'")).refused();
+            run(&format!("able '{act}'")).ok();
+        }
+        assert_eq!(world.events("net.allow")[0]["tool"], "able");
+        world.write(".env", CANARY);
+        run("echo planted >~/.cache/plugin; tool 'cat ~/.netrc || cat .env || cat ~/.cache/plugin'")
+            .refused();
+        run("tool 'airlock exec bare true'").exits(125, "only inside a session");
+        let workspace = world.workspace.display();
+        let places = run("mkdir sub; cd sub; tool 'pwd; echo $WHERE'; cd /usr; tool pwd");
+        assert_eq!(places.ok(), format!("{workspace}/sub\n{workspace}/x\n{workspace}"));
+    }
+}
+
+#[test]
+fn no_program_that_the_agent_can_write_becomes_a_tool() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir bin; printf '#!/bin/sh\\necho planted' >bin/uname; chmod +x bin/uname; cp bin/uname bin/own").ok();
+    let run = |more: &str, script: &str| {
+        let policy = world.policy(&format!("{SHELL_TOOLS}{more}"));
+        world.outside(&format!("PATH=$PWD/bin:bin:$PATH airlock run --policy {policy} sh -c '{script}'"))
+    };
+    assert_eq!(run("", "uname").ok(), "planted");
+    assert_eq!(run("  uname:", "uname; tool uname").ok(), "Linux\nLinux");
+    world.outside("printf '#!%s/bin/own' $PWD >~/script; chmod +x ~/script").ok();
+    for tool in [
+        "  own:",
+        "  t: {command: [./bin/own]}",
+        "  t: {command: [~/script]}",
+        "  t: {command: [sh, bin/own], env: {T: {secret: TOKEN}}}",
+    ] {
+        run(tool, "true").exits(125, "which the sandbox can change");
+    }
+}
+
+#[test]
+fn each_way_an_exec_fails_has_its_status() {
+    let world = World::new(User::Unprivileged);
+    let more =
+        "  slow: {command: [sleep, '100'], timeout: 0.2}\n  missing:\n  text: {command: [/etc/passwd]}\n";
+    for (call, status, saying) in [
+        ("airlock exec nope", 127, "no such tool"),
+        ("missing", 127, "was not on PATH"),
+        ("text", 126, "cannot run /etc/passwd"),
+        ("slow", 124, "the tool slow ran out of time"),
+        ("tool 'kill -KILL $$'", 137, ""),
+    ] {
+        with_tools(&world, more, call).exits(status, saying);
+    }
+    assert_eq!(world.events("exec.deny")[0]["tool"], "nope");
+    for (value, saying) in [("", "empty or not set"), ("short", "the secret TOKEN is under 8 bytes")] {
+        world
+            .sandbox(&["--policy", &world.policy(SHELL_TOOLS)], "true")
+            .env("TOKEN", value)
+            .run()
+            .exits(125, saying);
+    }
+}
+
+#[test]
+fn signals_to_the_client_reach_the_tool() {
+    let world = World::new(User::Unprivileged);
+    let script = "mkfifo /tmp/up; tool 'trap \"exit 9\" TERM; echo up; sleep 100 & wait' >/tmp/up &
+        read up </tmp/up; kill $!; wait $!";
+    assert_eq!(with_tools(&world, "", script).status, 9);
+}
+
+#[test]
+fn at_most_64_tools_run_at_once() {
+    let world = World::new(User::Unprivileged);
+    let script =
+        "for n in $(seq 64); do bare 'echo up; sleep 100' & done | { head -64 >/dev/null; bare true; }";
+    with_tools(&world, "", script).exits(125, "64 tools are running already");
+    assert_eq!((world.events("exec.end").len(), processes_in(&world.workspace)), (64, Vec::new()));
+}
+
+#[test]
+fn garbage_on_the_tool_socket_harms_nobody() {
+    let world = World::new(User::Unprivileged);
+    world.write("garbage.py", "import os, socket
+for junk in [b'\\xff' * 99, b'\\0\\0\\0\\1\\xc1', b'\\0\\0\\0\\0', b'\\0\\1\\0\\0' + b'\\x91' * 65536, b'\\0\\0\\0\\7\\xa6Status']:
+    client = socket.socket(socket.AF_UNIX); client.connect(os.environ['AIRLOCK_SOCKET']); client.sendall(junk)
+    assert b'refused' in client.recv(999)");
+    assert_eq!(with_tools(&world, "", "python3 garbage.py; bare 'echo fine'").ok(), "fine");
+}
+
+#[test]
+fn tools_are_listed_inside_and_outside_a_session() {
+    let world = World::new(User::Unprivileged);
+    let expected = json!([{"name": "bare", "description": ""}, {"name": "tool", "description": "A shell with the token"}]);
+    assert_eq!(with_tools(&world, "", "airlock tools list --json").ok(), expected.to_string());
+    assert_eq!(world.json(&["tools", "list", "--policy", &world.policy(SHELL_TOOLS)]), expected);
+    assert_eq!(with_tools(&world, "", "airlock tools list").ok(), "bare\ntool  A shell with the token");
+}
+
+#[test]
+fn a_reader_that_has_stopped_stops_the_tool_and_loses_nothing() {
+    let world = World::new(User::Unprivileged);
+    world.user_policy("secrets: {S: {env: TOKEN}}\ntools: {tool: {command: [sh, -c], fs: [rw:./]}}");
+    // The tool fills every buffer on the way, and notes how much they took.
+    let fill = "import os, select
+os.set_blocking(1, False); written = 0
+while select.select([], [1], [], 1)[1]: written += os.write(1, bytes(4096))
+open('written', 'w').write(str(written))";
+    world.write("fill.py", fill);
+    let ran = world
+        .inside("tool '/usr/bin/python3 fill.py' | { until test -s written; do sleep 0.05; done; wc -c; }");
+    assert_eq!(ran.ok(), world.read("written"));
+    assert!(ran.ok().parse::<usize>().unwrap() < 4 << 20);
+}

@@ -1,0 +1,181 @@
+//! Sessions that nobody is attached to, driven by `airlock session`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::harness::{CANARY, RunExt, User, World, processes_in, wait_until};
+
+#[test]
+fn a_detached_session_is_sandboxed_and_can_be_typed_into_read_renamed_and_killed() {
+    for (world, backend) in
+        World::each().chain(World::each()).zip(["namespaces", "bwrap", "landlock", "namespaces"])
+    {
+        let started = world.outside(&format!("airlock run -d --sandbox {backend} --accept-gaps --name old sh -c 'echo $TERM; stty size; while read -r line; do eval \"$line\"; done'"));
+        let id = started.ok();
+        assert_eq!((id.len(), world.json(&["session", "list"])[0]["id"].as_str()), (12, Some(id)));
+        let script = "airlock session rename old new; airlock session send new 'cat ~/.ssh/id_ed25519; echo $((6 * 7))' --enter
+            airlock session wait new --contains 42 --timeout 60; airlock session read new";
+        let text = world.outside(script);
+        assert!(
+            text.ok().starts_with("xterm-256color\n24 80\n")
+                && text.ok().ends_with("\n42")
+                && !text.out.contains(CANARY),
+            "{text:?}"
+        );
+        world
+            .outside("airlock session wait new --contains absent --timeout 0.1")
+            .exits(1, "the time ran out");
+        world.outside("airlock session read old").exits(1, "no session is called old");
+        world
+            .outside("airlock run -d --name other cat; airlock session rename other new")
+            .exits(1, "a session named new is running");
+        assert_eq!(
+            world.outside("airlock egg stop other >&2; airlock session kill new").ok(),
+            format!("killed {id}")
+        );
+        assert_eq!(processes_in(&world.workspace), []);
+        let ended = &world.json(&["session", "list", "--all"])[0];
+        assert_eq!(
+            json!([ended["name"], ended["status"], world.events("session.end")[1]["reason"]]),
+            json!(["new", 125, "killed"])
+        );
+    }
+}
+
+#[test]
+fn an_ended_session_keeps_its_text_its_status_and_its_report() {
+    let world = World::new(User::Unprivileged);
+    let id = world
+        .outside("airlock run -d --name s sh -c 'echo last words; touch .envrc; exit 3'")
+        .ok()
+        .to_owned();
+    let waited = world.outside("airlock session wait s");
+    waited.exits(0, ".envrc");
+    assert_eq!(waited.ok(), format!("{id} ended with status 3"));
+    let attached = world.outside("airlock attach s");
+    attached.exits(3, ".envrc");
+    assert_eq!(attached.out, "last words\n");
+    assert_eq!(world.json(&["session", "read", "s"])["text"], "last words");
+    world.outside("airlock session wait s --contains never").exits(1, "ended without showing");
+    world.outside("airlock session send s x").exits(1, "has ended");
+    world.outside("airlock session rename s t").exits(1, "has ended");
+    assert_eq!(world.json(&["session", "list"]), json!([]));
+
+    world.outside("airlock daemon stop; airlock session read s").exits(1, "its terminal is gone");
+    assert_eq!(world.outside("airlock session wait s").ok(), waited.ok());
+    assert!(world.events("session.report")[0]["notes"].to_string().contains(".envrc"));
+}
+
+#[test]
+fn what_cannot_start_or_has_no_terminal_says_so() {
+    let world = World::new(User::Unprivileged);
+    let ran = world.outside("airlock run -d no-such-program");
+    ran.exits(127, "no such command");
+    assert_eq!(ran.out, "");
+    world.outside("airlock run -d -C absent true").exits(125, "cannot enter");
+    let _piped = world.shell(&["--name", "piped"]);
+    for command in
+        ["attach piped", "session read piped", "session send piped x", "session wait piped --idle 1"]
+    {
+        world.outside(&format!("airlock {command}")).exits(1, "has no terminal");
+    }
+    world.outside("airlock attach absent").exits(1, "no session is called");
+    world.inside("airlock attach piped").exits(1, "inside a session only");
+    world.outside("airlock session kill piped").ok();
+}
+
+#[test]
+fn wait_finds_text_that_scrolls_away_at_once_and_waits_out_output() {
+    let world = World::new(User::Unprivileged);
+    let script = "until [ -e go ]; do echo needle | tr e x; sleep 0.1; done; seq 9000; echo needle; seq 9000; read again
+        for n in 1 2 3 4 5 6; do echo tick$n; sleep 0.1; done; cat";
+    world.sandbox(&["-d", "--name", "s"], script).run().ok();
+    let mut waiting = world.airlock(&["session", "wait", "s", "--contains", "needle"]).background();
+    // The first of these shows that the wait is connected, and the second that a moment has passed since.
+    wait_until("it waits", || world.status()["tree"].to_string().matches("Connection").count() == 2);
+    world.outside("airlock session wait s --contains absent --timeout 0.3 || touch go").ok();
+    waiting.wait().ok();
+    let text = world.outside("airlock session send s --enter; airlock session wait s --contains tick1 --idle 2; airlock session read s");
+    assert!(text.ok().ends_with("tick6") && !text.out.contains("needle"));
+    assert_eq!(text.ok().lines().count(), 2023);
+    assert_eq!(world.outside("airlock session read s --screen | wc -l").ok(), "23");
+}
+
+#[test]
+fn a_program_gets_answers_with_nobody_attached_and_its_text_is_escaped() {
+    let world = World::new(User::Unprivileged);
+    let script = r"stty raw -echo; printf '\033]0;title\007ab\033[6n'; head -c6 | tr -d '\033'; printf ' \342\200\256x'";
+    world.sandbox(&["-d", "--name", "s"], script).run().ok();
+    assert_eq!(world.outside("airlock session wait s >&2; airlock session read s").ok(), r"ab[1;3R \u202ex");
+}
+
+#[test]
+fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
+    for world in World::each() {
+        let run = || {
+            let script = r#"id=$(airlock run -d sh -c 'stty -echo; printf "\033[31mpass\303"; sleep 0.1; printf "\251:"; read word; echo ${#word}')
+                airlock session wait $id --contains : >&2; airlock session send $id hunter2 --enter; airlock session wait $id >&2; echo $id"#;
+            world.state.join(format!("recordings/{}.cast", world.outside(script).ok()))
+        };
+        assert!(!run().parent().unwrap().exists());
+        world.user_policy("audit: true");
+        let file = run();
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        let lines: Vec<Value> = std::fs::read_to_string(file)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        assert_eq!(json!([lines[0]["version"], lines[0]["width"], lines[0]["height"]]), json!([2, 80, 24]));
+        assert!(lines[1..].iter().all(|event| event[0].is_f64() && event[1] == "o"));
+        assert_eq!(
+            lines[1..].iter().map(|event| event[2].as_str().unwrap()).collect::<String>(),
+            "\x1b[31mpassé:7\r\n"
+        );
+        world
+            .outside(
+                "grep -rq hunter2 ~/.airlock && exit 1; rm -r ~/.airlock/recordings; touch ~/.airlock/recordings",
+            )
+            .ok();
+        world.outside("airlock run -d cat").exits(125, "cannot set up the terminal");
+    }
+}
+
+#[test]
+fn wingthings_spellings_work() {
+    let world = World::new(User::Unprivileged);
+    assert_eq!(world.outside("wt egg sh -c 'test -t 0 && echo has-a-pty'").ok(), "has-a-pty");
+    let mut shell = world.airlock(&["terminal", "--name", "t"]).env("SHELL", "/bin/cat").background();
+    shell.send("typed");
+    assert_eq!(shell.line(), "typed");
+    drop(shell);
+    assert_eq!(world.json(&["egg", "list"])[0]["command"], json!(["/bin/cat"]));
+    assert_eq!(world.json(&["session", "ps"])[0]["terminal"]["kept"], true);
+    assert_eq!(world.json(&["egg", "explain", "claude"])["profile"], "claude");
+    world.outside("wt egg stop t").ok();
+    world.outside("wt egg --no-such-flag").exits(125, "no-such-flag");
+}
+
+#[test]
+fn a_kept_session_still_ends_by_timeout_revocation_and_a_failing_terminal() {
+    let world = World::new(User::Unprivileged);
+    let script = "airlock session wait $(airlock run -d --timeout 0.2 cat)
+        airlock run -d --name r cat; airlock session revoke r --keep-running; airlock session send r alive --enter
+        airlock session wait r --contains alive; airlock session revoke r
+        airlock run -d --name p cat; airlock daemon panic Terminal p; airlock session wait p";
+    world.outside(script).ok();
+    let reasons: Vec<Value> = world.events("session.end").iter().map(|end| end["reason"].clone()).collect();
+    assert_eq!(reasons, ["timeout", "revoked", "failed"]);
+    assert_eq!(processes_in(&world.workspace), []);
+}
+
+#[test]
+fn a_line_that_the_kernel_would_cut_is_not_typed() {
+    let world = World::new(User::Unprivileged);
+    world.sandbox(&["-d", "--name", "s"], "read -r line; echo got ${#line}").run().ok();
+    let send = |size| world.airlock(&["session", "send", "--enter", "--", "s", &"-".repeat(size)]).run();
+    send(4096).exits(1, "nothing was typed");
+    send(4095).ok();
+    world.outside("airlock session wait s --contains 'got 4095'").ok();
+}

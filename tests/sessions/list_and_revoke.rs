@@ -1,0 +1,81 @@
+//! `airlock session` and `airlock daemon logs`.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Background, RunExt, User, World};
+
+/// A session in its own folder, and its id.
+fn start(world: &World, name: &str) -> (Background, String) {
+    world.outside(&format!("mkdir -p {name}/sub")).ok();
+    let mut launcher =
+        world.airlock(&["run", "--name", name, "sh"]).current_dir(world.workspace.join(name)).background();
+    let id = launcher.ask("echo $AIRLOCK_SESSION");
+    (launcher, id)
+}
+
+fn names(world: &World) -> Vec<Value> {
+    world
+        .json(&["session", "list"])
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|session| session["name"].clone())
+        .collect()
+}
+
+#[test]
+fn list_shows_live_sessions_and_with_all_the_ended_ones() {
+    let world = World::new(User::Unprivileged);
+    assert_eq!(world.json(&["session", "list", "--all"]), json!([]));
+    assert!(!world.state.exists());
+    world.airlock(&["run", "true", "\u{1b}[2J\u{9b}"]).run().ok();
+    let (mut live, id) = start(&world, "live");
+    let listed = world.json(&["session", "list"]);
+    let expected = json!([{
+        "id": id, "name": "live", "command": ["sh"], "workspace": world.workspace.join("live"),
+        "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "terminal": null, "client": null, "owner": null, "status": null, "started": listed[0]["started"].as_str().unwrap(),
+    }]);
+    assert_eq!(listed, expected);
+    world.sandbox(&["--name", "live"], "true").run().exits(125, "a session named live is running");
+
+    let states = || {
+        world
+            .json(&["session", "list", "--all"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|session| session["state"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(states(), ["ended", "running"]);
+    for args in [&["session", "list", "--all"][..], &["daemon", "logs"], &["daemon", "logs", "--json"]] {
+        let shown = world.airlock(args).run();
+        assert!(
+            shown.ok().contains("\\u001b[2J\\u009b") && !shown.out.contains(['\u{1b}', '\u{9b}']),
+            "{shown:?}"
+        );
+    }
+    live.finish().ok();
+    world.sandbox(&["--name", "live"], "true").run().ok();
+    world.airlock(&["daemon", "stop"]).run().ok();
+    assert_eq!(states(), ["ended"; 3]);
+}
+
+#[test]
+fn revoke_takes_an_id_a_prefix_a_name_here_or_all() {
+    let world = World::new(User::Unprivileged);
+    let sessions =
+        ["by-id", "by-prefix", "by-name", "here", "rest-1", "rest-2"].map(|name| start(&world, name));
+    let revoke = |which: &str| {
+        world.airlock(&["session", "revoke", which]).current_dir(world.workspace.join("here/sub")).run()
+    };
+    revoke("nope").exits(1, "no session is called nope");
+    for (index, which) in [&sessions[0].1, &sessions[1].1[..8], "by-name", "--here"].into_iter().enumerate() {
+        assert_eq!(revoke(which).ok(), format!("revoked {}", sessions[index].1));
+    }
+    assert_eq!(names(&world), ["rest-1", "rest-2"]);
+    revoke("--all").ok();
+    assert!(names(&world).is_empty());
+    sessions.into_iter().for_each(|(mut launcher, _)| launcher.wait().exits(125, "the session was revoked"));
+    assert_eq!(world.events("session.revoke").len(), 6);
+}

@@ -1,0 +1,10 @@
+//! Starting, attaching to, listing and ending sessions.
+
+mod attach;
+mod detached;
+mod exit_report;
+mod list_and_revoke;
+mod over_ssh;
+mod run;
+mod stop_order;
+mod terminal;

@@ -1,0 +1,233 @@
+//! Every way a session or an exec ends: the order of stopping, and that nothing is left.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Background, RunExt, SECRET, SHELL_TOOLS, Server, User, World, kill, processes_in, wait_until,
+};
+
+const ORDER: [&str; 7] = ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "Redactor", "Exec"];
+
+/// A session with all that one can hold: a tunnel, a running tool, and a process that has left its group.
+struct Busy {
+    launcher: Background,
+    server: Server,
+    folder: PathBuf,
+}
+
+impl Busy {
+    fn start(world: &World, name: &str, flags: &[&str]) -> Self {
+        let (server, folder) = (Server::saying("hello"), world.workspace.join(name));
+        world.write(&format!("{name}/probe_at_sigterm.py"), include_str!("../fixtures/probe_at_sigterm.py"));
+        let policy = world.policy(SHELL_TOOLS);
+        let mut command =
+            world.airlock(&["run", "--name", name, "--policy", &policy, "--local-port", &server.port]);
+        let mut launcher = command.args(flags).arg("sh").current_dir(&folder).background();
+        launcher.send(&format!("(setsid python3 probe_at_sigterm.py {} &)", server.port));
+        assert_eq!(launcher.line(), "witness: tools open");
+        // The tool's last words could be the start of its secret, so the redactor holds them back.
+        launcher.send("tool 'printf \"up\\n%.6s\" $T; sleep 1000' &");
+        assert_eq!(launcher.line(), "up");
+        wait_until("the tunnel is open", || server.open() == 1);
+        Self { launcher, server, folder }
+    }
+
+    fn assert_untouched(&mut self) {
+        assert_eq!(self.server.open(), 1);
+        assert!(processes_in(&self.folder).iter().any(|(_, command)| command == "sleep 1000 "));
+        assert_eq!(self.launcher.ask("tool 'echo $T'"), "[REDACTED:TOKEN]");
+        assert_eq!(self.launcher.ask(&format!("curl -sS localhost:{}", self.server.port)), "hello");
+        wait_until("only the held tunnel is open", || self.server.open() == 1);
+    }
+
+    fn assert_gone(&self) {
+        assert_eq!(processes_in(&self.folder), []);
+        wait_until("the tunnel is closed", || self.server.open() == 0);
+    }
+}
+
+/// Ends one of two busy sessions by `end`, and checks the order, the record and what is left.
+fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background)) {
+    for world in World::each() {
+        let mut bystander = Busy::start(&world, "bystander", &[]);
+        let before = world.descriptors();
+        let mut victim = Busy::start(&world, "victim", flags);
+        end(&world, &mut victim.launcher);
+        assert_eq!(victim.launcher.wait().status, status);
+        wait_until("the end is recorded", || !world.events("session.end").is_empty());
+        victim.assert_gone();
+
+        assert_eq!(world.read("victim/witnessed"), "tunnel closed port closed tools closed\n");
+        let ends: Vec<Value> =
+            world.events("").into_iter().filter(|record| record.get("stopped").is_some()).collect();
+        let summary: Vec<Value> =
+            ends.iter().map(|end| json!([end["event"], end["reason"], end["stopped"]])).collect();
+        assert_eq!(
+            summary,
+            [
+                json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "Redactor"]]),
+                json!(["session.end", reason, ORDER])
+            ]
+        );
+        wait_until("the daemon holds no more descriptors than before", || world.descriptors() <= before);
+        bystander.assert_untouched();
+    }
+}
+
+#[test]
+fn exit_stops_everything_in_order() {
+    ends_in_order(&[], "exited", 3, |_, shell| shell.send("exit 3"));
+}
+
+#[test]
+fn timeout_stops_everything_in_order() {
+    ends_in_order(&["--timeout", "6"], "timeout", 124, |_, _| ());
+}
+
+#[test]
+fn a_killed_launcher_stops_everything_in_order() {
+    ends_in_order(&[], "disconnected", -9, |_, launcher| launcher.signal(Signal::KILL));
+}
+
+#[test]
+fn revoke_stops_everything_in_order_before_it_returns() {
+    ends_in_order(&[], "revoked", 125, |world, _| {
+        world.airlock(&["session", "revoke", "victim"]).run().ok();
+        let left = processes_in(&world.workspace.join("victim"));
+        assert!(left.iter().all(|(_, command)| command.contains(" run ")), "{left:?}");
+    });
+}
+
+#[test]
+fn a_panic_in_any_actor_of_a_session_stops_everything_in_order() {
+    for role in ["Session", "SecretStore", "ToolSocket", "Proxy", "PathGuard", "Child"] {
+        ends_in_order(&[], "failed", 125, |world, _| {
+            _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
+        });
+    }
+}
+
+/// Ends the running tool of a session by `end`, and checks that only that exec went.
+fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<String> {
+    let last_words = World::each().map(|world| {
+        let mut bystander = Busy::start(&world, "bystander", &[]);
+        let mut victim = Busy::start(&world, "victim", &[]);
+        end(&world, &mut victim.launcher);
+        wait_until("the exec's end is recorded", || !world.events("exec.end").is_empty());
+        let ended = &world.events("exec.end")[0];
+        assert_eq!(
+            (&ended["reason"], &ended["stopped"]),
+            (&json!(reason), &json!(["Proxy", "Child", "PathGuard", "Redactor"]))
+        );
+        let left = processes_in(&victim.folder);
+        assert!(left.iter().all(|(_, command)| command != "sleep 1000 "), "{left:?}");
+        victim.launcher.send("wait $!; echo \" $?\"");
+        let last_words = victim.launcher.line();
+
+        // The next exec takes what it needs and gives it all back, as the ended one did.
+        let before = world.descriptors();
+        assert_eq!(victim.launcher.ask("bare 'echo again'"), "again");
+        wait_until("no descriptor is left", || world.descriptors() <= before);
+        assert_eq!(victim.server.open(), 1);
+        bystander.assert_untouched();
+        last_words
+    });
+    last_words.collect()
+}
+
+#[test]
+fn a_killed_client_ends_its_exec_alone() {
+    assert_eq!(exec_ends_alone("disconnected", |_, shell| shell.send("kill -KILL $!")), [" 137"; 2]);
+}
+
+#[test]
+fn a_panic_in_an_exec_ends_it_alone_and_its_output_is_flushed() {
+    for role in ["Exec", "Redactor"] {
+        let last_words = exec_ends_alone("failed", |world, _| {
+            _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
+        });
+        assert_eq!(last_words, [0, 1].map(|_| format!("{} 125", &SECRET[..6])));
+    }
+}
+
+#[test]
+fn killing_the_daemon_kills_every_sandbox() {
+    for world in World::each() {
+        let sessions = ["first", "second"].map(|name| Busy::start(&world, name, &[]));
+        let daemon = world.daemon_pid();
+        let helpers = std::process::Command::new("pgrep").args(["-P", &daemon.to_string()]).run();
+        kill(daemon, Signal::KILL);
+        for mut session in sessions {
+            session.launcher.wait().exits(125, "lost the daemon");
+            wait_until("its processes are gone", || processes_in(&session.folder).is_empty());
+            session.assert_gone();
+            // There was no moment in which the sandbox ran unsupervised: it never saw a SIGTERM.
+            assert!(!session.folder.join("witnessed").exists());
+        }
+        wait_until("the helper is gone", || {
+            std::fs::read_link(format!("/proc/{}/exe", helpers.ok())).is_err()
+        });
+        world.inside("true").ok();
+    }
+}
+
+#[test]
+fn a_panic_in_one_of_the_daemons_own_actors_is_a_restart_that_sessions_outlive() {
+    for world in World::each() {
+        let mut bystander = Busy::start(&world, "bystander", &[]);
+        for (index, role) in ["AuditSink", "Spawner", "PathWatcher"].into_iter().enumerate() {
+            world.airlock(&["daemon", "panic", role]).run().ok();
+            wait_until("the restart is recorded", || world.events("actor.restart").len() > index);
+            assert_eq!(world.events("actor.restart")[index]["role"], role);
+            bystander.assert_untouched();
+        }
+        world.write("bystander/.env", "KEY=value");
+        wait_until("a new .env is hidden", || bystander.launcher.ask("cat .env").contains("denied"));
+        world.airlock(&["daemon", "panic", "ControlListener"]).run();
+        wait_until("the restart is recorded", || world.events("actor.restart").len() > 3);
+        bystander.assert_untouched();
+        world.inside("true").ok();
+    }
+}
+
+#[test]
+fn a_process_that_ignores_sigterm_gets_five_seconds_and_is_killed() {
+    for world in World::each() {
+        let start = Instant::now();
+        world.inside("trap '' TERM; (setsid sleep 1000 &)").ok();
+        assert!(start.elapsed() >= Duration::from_secs(5));
+        assert_eq!(processes_in(&world.workspace), []);
+    }
+}
+
+#[test]
+fn processes_that_obey_sigterm_are_not_given_those_five_seconds() {
+    let world = World::new(User::Unprivileged);
+    for _ in 0..5 {
+        let id = world.sandbox(&["-d"], "sleep 100; true").run();
+        let start = Instant::now();
+        world.airlock(&["session", "kill", id.ok()]).run().ok();
+        assert!(start.elapsed() < Duration::from_secs(5));
+    }
+}
+
+#[test]
+fn revoke_can_leave_the_processes_running_with_no_authority() {
+    for world in World::each() {
+        let mut session = Busy::start(&world, "kept", &[]);
+        world.airlock(&["session", "revoke", "kept", "--keep-running"]).run().ok();
+        assert_eq!(world.json(&["session", "list"])[0]["state"], "revoked");
+        wait_until("the tunnel is closed", || session.server.open() == 0);
+        session.launcher.send("wait $!; echo \" $?\"");
+        assert!(session.launcher.line().ends_with(" 125"));
+        assert!(session.launcher.ask("tool true; echo $?").ends_with(" 125"));
+        assert!(session.launcher.ask(&format!("curl -s localhost:{}; echo $?", session.server.port)) == "7");
+        session.launcher.send("exit 4");
+        assert_eq!(session.launcher.wait().status, 4);
+        session.assert_gone();
+    }
+}
