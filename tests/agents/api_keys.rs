@@ -11,9 +11,9 @@ fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
     isolated("", || {
         for world in World::each() {
             let authority = Authority::new(&world);
-            let server = TlsServer::careless_at(443, &authority, "h2");
+            let server = TlsServer::echo_at(443, &authority, "h2");
             let run = |network: &str, script: &str| {
-                world.user_policy(&format!("env: '*'\nnetwork: {{{}, {network}}}", authority.policy()));
+                world.user_policy(&format!("env: '*'\nnetwork: {{{}, {network}}}", authority.network_keys()));
                 let mut command = world.sandbox(&["--profile", "claude"], script);
                 command.env("ANTHROPIC_API_KEY", KEY).env("COPY", format!("key={KEY}")).run().ok().to_owned()
             };
@@ -35,7 +35,7 @@ fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
             );
             assert!(run("agent_domains: none", &format!("{FETCH} 2>&1 || :")).contains("403"));
             assert_eq!(run("agent_key: env", "echo $ANTHROPIC_API_KEY"), KEY);
-            world.outside(&format!("! grep -r {KEY} ~")).ok();
+            world.outside(&format!("grep -r {KEY} ~")).finds_nothing();
         }
     });
 }
@@ -44,19 +44,19 @@ fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
 fn a_reload_keeps_the_route_of_an_agents_key() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
-    let server = TlsServer::careless(&authority, "h2");
-    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    let server = TlsServer::echo(&authority, "h2");
+    world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
     let mut command = world.airlock(&["run", "--name", "s", "--profile", "claude", "sh"]);
     let mut shell = command
         .env("ANTHROPIC_API_KEY", KEY)
         .env("ANTHROPIC_BASE_URL", format!("https://localhost:{}", server.port))
         .background();
     let fetch = FETCH.replace("https://api.anthropic.com", "$ANTHROPIC_BASE_URL");
-    assert!(shell.ask(&fetch).contains("[REDACTED:"));
-    assert!(!world.outside("airlock session reload s").err.contains("restart"));
-    world.user_policy(&format!("network: {{{}, agent_key: env}}", authority.policy()));
-    world.outside("airlock session reload s").exits(0, "the change to agent_key");
-    assert!(shell.ask(&fetch).contains("[REDACTED:"));
+    assert!(shell.eval(&fetch).contains("[REDACTED:"));
+    assert!(!world.outside("airlock session reload s").stderr.contains("restart"));
+    world.user_policy(&format!("network: {{{}, agent_key: env}}", authority.network_keys()));
+    world.outside("airlock session reload s").exits_with(0, "the change to agent_key");
+    assert!(shell.eval(&fetch).contains("[REDACTED:"));
     assert_eq!(server.take_requests().iter().filter(|request| request.contains(KEY)).count(), 2);
 }
 
@@ -67,5 +67,5 @@ fn asking_for_a_route_that_a_profile_cannot_give_is_an_error() {
     let run = || world.sandbox(&["--profile", "helper"], "test -n \"$TOKEN\"").run();
     run().ok();
     world.user_policy("network: {agent_key: route}");
-    run().exits(125, "names no host for $TOKEN");
+    run().exits_with(125, "names no host for $TOKEN");
 }

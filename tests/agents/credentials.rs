@@ -1,7 +1,7 @@
 //! No provider's credential gets inside by a variable or a file, and each stand-in is swapped where the agent sends it.
 
 use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI};
-use crate::harness::{Authority, CANARY, RunExt, TlsServer, User, World, isolated, wait_until};
+use crate::harness::{Authority, CANARY, NOT_FOUND, RunExt, TlsServer, User, World, isolated, wait_until};
 
 #[test]
 fn a_profile_passes_switches_and_named_variables_and_no_credential() {
@@ -41,9 +41,9 @@ fn a_profile_passes_switches_and_named_variables_and_no_credential() {
         command.envs(
             ["OPENCODE_SERVER_PASSWORD", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"].map(|name| (name, "987654")),
         );
-        let ran = command.envs(wanted.iter().map(|pair| pair.split_once('=').unwrap())).run();
-        assert!(!ran.ok().contains(CANARY) && !ran.ok().contains("=987654"), "{ran:#?}");
-        assert!(wanted.iter().all(|pair| ran.ok().contains(pair)), "{ran:#?}");
+        let outcome = command.envs(wanted.iter().map(|pair| pair.split_once('=').unwrap())).run();
+        assert!(!outcome.ok().contains(CANARY) && !outcome.ok().contains("=987654"), "{outcome:#?}");
+        assert!(wanted.iter().all(|pair| outcome.ok().contains(pair)), "{outcome:#?}");
     }
 }
 
@@ -79,7 +79,9 @@ fn a_providers_credential_is_hidden_wherever_its_agent_keeps_one() {
         }
         let moved = "GEMINI_CLI_HOME=~/g airlock run --profile gemini sh -c 'echo {\\\"active\\\":\\\"me\\\"} >$GEMINI_CLI_HOME/.gemini/google_accounts.json'";
         world.outside(&format!("{moved}; grep me ~/g/.gemini/google_accounts.json")).ok();
-        world.outside("GEMINI_CLI_HOME=~/g airlock run cat ~/g/.gemini/google_accounts.json").refused();
+        world
+            .outside("GEMINI_CLI_HOME=~/g airlock run cat ~/g/.gemini/google_accounts.json")
+            .fails_with(NOT_FOUND);
     }
 }
 
@@ -99,14 +101,14 @@ fn a_key_in_the_agents_own_env_file_becomes_a_stand_in() {
     world.write("../account.json", CANARY);
     world.outside(r"printf '# caf\351\nGEMINI_MODEL=${TOKEN}\nGOOGLE_APPLICATION_CREDENTIALS=%s\n' ~/account.json >~/.gemini/.env").ok();
     assert_eq!(run().ok(), "${TOKEN}");
-    world.sandbox(&["--profile", "gemini"], "cat ~/account.json").run().refused();
+    world.sandbox(&["--profile", "gemini"], "cat ~/account.json").run().fails_with(NOT_FOUND);
     world.write("../.gemini/.env", &format!("GEMINI_API_KEY=\"{CANARY}"));
-    let ran = run();
-    ran.exits(125, "cannot read the value of GEMINI_API_KEY");
-    assert!(!ran.err.contains(CANARY));
+    let outcome = run();
+    outcome.exits_with(125, "cannot read the value of GEMINI_API_KEY");
+    assert!(!outcome.stderr.contains(CANARY));
     world.write("dotfiles/gemini", "GOOGLE_GEMINI_BASE_URL=https://a.test");
     world.outside("ln -sf ~/project/dotfiles/gemini ~/.gemini/.env").ok();
-    run().exits(125, "cannot choose the provider");
+    run().exits_with(125, "cannot choose the provider");
 }
 
 /// The provider answers nothing that an agent understands, so each is stopped once it has sent its key to `hosts`.
@@ -125,10 +127,10 @@ fn the_real_agents_stand_ins_are_swapped_at_every_host_that_they_are_sent_to() {
         ] {
             let world = World::new(User::Unprivileged);
             let authority = Authority::new(&world);
-            let server = TlsServer::careless_at(443, &authority, "http/1.1");
-            world.user_policy(&format!("network: {{{}}}", authority.policy()));
+            let server = TlsServer::echo_at(443, &authority, "http/1.1");
+            world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
             let quiet = format!("{}; {}; {}", QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI);
-            let path = format!("PATH={}/.bin:$PATH", world.clients().display());
+            let path = format!("PATH={}/.bin:$PATH", world.node_modules().display());
             let script = format!("{quiet}; export {path} {variables}; exec airlock run {command} </dev/null");
             let (_agent, mut requests) =
                 (world.command("sh").args(["-ec", &script]).background(), Vec::new());

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::state::{CLAUDE, as_claude, json_at};
-use crate::harness::{CANARY, RunExt, Server, User, World};
+use crate::harness::{CANARY, HttpServer, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn the_programs_name_selects_its_profile_with_its_variables_and_its_flag() {
@@ -37,15 +37,13 @@ fn agent_settings_take_the_place_of_the_users() {
     world.write("../.claude/settings.json", r#"{"theme": "mine"}"#);
     world.write("given.json", r#"{"model": "given"}"#);
     world.user_policy("agent_settings: {claude: given.json}");
-    assert_eq!(
-        as_claude(&world, "cat ~/.claude/settings.json; ! echo >>given.json").ok(),
-        r#"{"model": "given"}"#
-    );
+    assert_eq!(as_claude(&world, "cat ~/.claude/settings.json").ok(), r#"{"model": "given"}"#);
+    as_claude(&world, "echo >>given.json").fails_with(READ_ONLY);
     assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"theme": "mine"}));
     world.outside("mv given.json ~/.aws; ln -s ~/.aws/given.json .").ok();
-    as_claude(&world, "true").exits(125, "a symlink in the workspace");
+    as_claude(&world, "true").exits_with(125, "a symlink in the workspace");
     world.user_policy("agent_settings: {cluade: given.json}");
-    world.inside("true").exits(125, "did you mean \"claude\"");
+    world.inside("true").exits_with(125, "did you mean \"claude\"");
 }
 
 #[test]
@@ -57,26 +55,27 @@ fn a_users_own_profile_works_like_a_built_in_one() {
     );
     world.inside(&format!("test -n \"$TOKEN\"; echo {CANARY} >~/.mine/login")).ok();
     world.outside("cat ~/.mine/login").ok();
-    world.outside("airlock run cat ~/.mine/login").refused();
+    world.outside("airlock run cat ~/.mine/login").fails_with(NOT_FOUND);
     assert!(
         world.json(&["explain", "mine"])["domains"][0]["source"].as_str().unwrap().ends_with("mine.yaml:3")
     );
     world.write("../.airlock/profiles/mine.yaml", "domain: a.test");
-    world.inside("true").exits(125, "mine.yaml:1: unknown key \"domain\"; did you mean \"domains\"?");
+    world.inside("true").exits_with(125, "mine.yaml:1: unknown key \"domain\"; did you mean \"domains\"?");
 }
 
 #[test]
 fn a_provider_on_loopback_gets_its_port_and_no_other() {
     let world = World::new(User::Unprivileged);
-    let (model, other) = (Server::saying("model"), Server::saying("other"));
+    let (model, other) = (HttpServer::replying("model"), HttpServer::replying("other"));
     for variable in ["WT_PROVIDER_BASE_URL", "ANTHROPIC_BASE_URL"] {
         let run = |address: &str, script: &str| world.sandbox(&CLAUDE, script).env(variable, address).run();
         let address = format!("http://127.0.0.1:{}", model.port);
         assert_eq!(run(&address, "curl -sS $ANTHROPIC_BASE_URL").ok(), "model");
-        run(&address, &format!("curl -sSp --noproxy '' http://127.0.0.1:{}", other.port)).refused();
-        let ran = run("https://me:hunter2@a.test", "true");
-        ran.exits(125, &format!("${variable}: the address holds a user name"));
-        assert!(!ran.err.contains("hunter2"));
+        run(&address, &format!("curl -sSp --noproxy '' http://127.0.0.1:{}", other.port))
+            .fails_with("response 403");
+        let outcome = run("https://me:hunter2@a.test", "true");
+        outcome.exits_with(125, &format!("${variable}: the address holds a user name"));
+        assert!(!outcome.stderr.contains("hunter2"));
     }
     assert_eq!(other.accepted(), 0);
 }
@@ -85,7 +84,7 @@ fn a_provider_on_loopback_gets_its_port_and_no_other() {
 fn an_agent_that_fails_without_a_login_is_told_how_to_get_one() {
     let world = World::new(User::Unprivileged);
     let run = |script| world.sandbox(&["--profile", "codex"], script).run();
-    run("false").exits(1, "log in outside first");
-    assert_eq!(run("echo {} >~/.codex/auth.json").err, "");
-    assert_eq!(run("false").err, "");
+    run("false").exits_with(1, "log in outside first");
+    assert_eq!(run("echo {} >~/.codex/auth.json").stderr, "");
+    assert_eq!(run("false").stderr, "");
 }

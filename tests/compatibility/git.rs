@@ -18,9 +18,9 @@ fn git_works_in_a_clone_a_subfolder_a_worktree_and_a_submodule() {
         for world in World::each() {
             let setup = "git init -q; echo A=1 >.env; git add .; git commit -qm first";
             world.write("../work", GIT_WORK);
-            let ran =
+            let outcome =
                 world.outside(&format!("{setup}; {place}; airlock run sh -e ~/work; git status --porcelain"));
-            assert_eq!((ran.ok(), ran.err.as_str()), ("c\nb\na", ""), "{place}");
+            assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("c\nb\na", ""), "{place}");
         }
     }
 }

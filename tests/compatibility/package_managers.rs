@@ -3,20 +3,20 @@
 use std::path::Path;
 use std::{env, fs};
 
-use crate::harness::{Authority, RunExt, Server, TlsServer, User, World};
+use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World};
 
 /// A registry on loopback, which serves the files in `~/registry` over TLS; and its address.
 fn registry(world: &World) -> (TlsServer, String) {
-    let (authority, files) = (Authority::new(world), Server::of_files(world.home.join("registry")));
-    world.user_policy(&format!("network: {{{}}}", authority.policy()));
-    let server = TlsServer::in_front_of(&authority, &files.port);
+    let (authority, files) = (Authority::new(world), HttpServer::serving_files(world.home.join("registry")));
+    world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
+    let server = TlsServer::forwarding_to(&authority, &files.port);
     let url = format!("https://api.test:{}", server.port);
     (server, url)
 }
 
 /// Without its host the build must fail, or the registry was not what served it.
 fn build_from(world: &World, registry: &TlsServer, script: &str) -> String {
-    world.inside(script).refused();
+    world.inside(script).fails_with("refused api.test");
     assert_eq!(registry.accepted(), 0);
     world.sandbox(&["--allow-domain", "api.test"], script).run().ok().to_owned()
 }
@@ -90,7 +90,7 @@ fn cargo_builds_from_a_registry() {
     let (registry, url) = registry(&world);
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
     fs::create_dir(world.root.join("rust")).unwrap();
-    ["bin", "lib"].iter().for_each(|part| drop(world.import(&toolchain.join(part), "rust")));
+    ["bin", "lib"].iter().for_each(|part| drop(world.copy_in(&toolchain.join(part), "rust")));
     world.write("../lib/dep-1.0.0/Cargo.toml", "[package]\nname = 'dep'\nversion = '1.0.0'\n");
     world.write("../lib/dep-1.0.0/src/lib.rs", "pub const WORD: &str = \"built\";");
     world.write("../registry/config.json", &format!(r#"{{"dl": "{url}/{{crate}}.crate"}}"#));
@@ -105,7 +105,7 @@ fn cargo_builds_from_a_registry() {
     world.write("src/main.rs", "fn main() { println!(\"{}\", dep::WORD) }");
     let build =
         |flags: &str| world.outside(&format!("PATH=~/toolchain/bin:$PATH airlock run {flags} cargo run -q"));
-    build("").refused();
+    build("").fails_with("response 403");
     assert_eq!((registry.accepted(), build("--allow-domain api.test").ok()), (0, "built"));
     assert!(world.home.join(".cargo/registry/cache").is_dir());
 }

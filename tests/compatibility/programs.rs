@@ -53,9 +53,9 @@ fn headless_chromium_renders_a_page() {
     for world in World::each() {
         world.write("page.html", "<p id=p></p><script>p.textContent = 6 * 7</script>");
         let quiet = "--disable-background-networking --disable-component-update --disable-sync --no-first-run --no-proxy-server";
-        let ran = world
+        let outcome = world
             .inside(&format!("chromium --headless --no-sandbox --disable-gpu {quiet} --dump-dom page.html"));
-        assert!(ran.ok().contains("<p id=\"p\">42</p>"), "{ran:?}");
+        assert!(outcome.ok().contains("<p id=\"p\">42</p>"), "{outcome:?}");
     }
 }
 

@@ -19,7 +19,7 @@ fn verify_passes_a_whole_log_and_names_the_place_of_a_change() {
         ] {
             world
                 .outside(&format!("sed '{edit}' ~/whole >~/.airlock/audit.log; airlock audit verify"))
-                .exits(1, fault);
+                .exits_with(1, fault);
         }
         assert!(
             world
@@ -36,16 +36,16 @@ fn the_log_is_whole_after_the_daemon_is_killed_in_the_middle_of_a_line() {
     let mut shell = world.shell(&[]);
     let mut follower = world.airlock(&["daemon", "logs", "-f", "--json"]).background();
     kill(world.daemon_pid(), Signal::KILL);
-    shell.wait().exits(125, "lost the daemon");
+    shell.wait().exits_with(125, "lost the daemon");
     world
         .outside("printf '{\"seq\":3,\"ti' >>~/.airlock/audit.log; airlock audit verify")
-        .exits(0, "cut short");
-    let ran = world.outside("airlock run true; airlock audit verify; airlock daemon logs >/dev/null");
-    assert!(ran.ok().starts_with("ok: 7 records") && ran.err.is_empty(), "{ran:?}");
+        .exits_with(0, "cut short");
+    let outcome = world.outside("airlock run true; airlock audit verify; airlock daemon logs >/dev/null");
+    assert!(outcome.ok().starts_with("ok: 7 records") && outcome.stderr.is_empty(), "{outcome:?}");
     assert_eq!(world.events("session.end")[0]["reason"], "daemon-lost");
     assert_eq!(world.events("audit.recover")[0]["text"], "{\"seq\":3,\"ti");
     assert_eq!(
-        [0; 7].map(|_| serde_json::from_str::<Value>(&follower.line()).unwrap())[..],
+        [0; 7].map(|_| serde_json::from_str::<Value>(&follower.read_line()).unwrap())[..],
         world.events("")
     );
 }
@@ -56,13 +56,13 @@ fn logs_and_verify_follow_the_log_across_rotation() {
     world.write("../.airlock/test-log-size", "700");
     world.sandbox(&["--name", "first"], "true").run().ok();
     let mut follower = world.airlock(&["daemon", "logs", "-f", "--json"]).background();
-    let mut followed = vec![follower.line()];
+    let mut followed = vec![follower.read_line()];
     // It is to find several rotations at once, too.
     follower.signal(Signal::STOP);
     world.outside("for n in 1 2 3 4 5; do airlock run true; done").ok();
     follower.signal(Signal::CONT);
     world.outside("for n in 1 2 3 4 5; do airlock run true; done; test -e ~/.airlock/audit.log.8").ok();
-    followed.extend((1..23).map(|_| follower.line()));
+    followed.extend((1..23).map(|_| follower.read_line()));
     assert_eq!(followed.join("\n"), world.outside("airlock daemon logs --json").ok());
     assert_eq!(
         world.outside("airlock daemon logs -n 20 | wc -l; airlock daemon logs --session first | wc -l").ok(),
@@ -70,9 +70,10 @@ fn logs_and_verify_follow_the_log_across_rotation() {
     );
     assert!(world.outside("airlock audit verify").ok().starts_with("ok: 23 records"));
     let mut shell = world.shell(&["--name", "long"]);
-    let rotate = "for n in $(seq 30); do airlock run true; done; ! grep -l long ~/.airlock/audit.*";
-    world.outside(rotate).ok();
-    shell.ask("airlock exec absent");
+    world.outside("for n in $(seq 30); do airlock run true; done").ok();
+    // The record with the session's name has been rotated away.
+    world.outside("grep -l long ~/.airlock/audit.*").finds_nothing();
+    shell.eval("airlock exec absent");
     assert!(world.outside("airlock daemon logs --session long").ok().contains("absent (unknown-tool)"));
     assert_eq!(world.outside("stat -c %a ~/.airlock/audit.* | uniq").ok(), "600");
 }
@@ -101,14 +102,14 @@ fn no_tool_runs_while_the_log_cannot_be_written() {
         world.user_policy(SHELL_TOOLS);
         let mut shell = world.shell(&[]);
         world.outside("cd ~/.airlock; mv audit.log ~; mkdir audit.log").ok();
-        let refusal = shell.ask("tool 'echo ran'; echo $?");
+        let refusal = shell.eval("tool 'echo ran'; echo $?");
         assert!(
             refusal.starts_with("airlock: cannot write the audit log") && refusal.ends_with(" 125"),
             "{refusal}"
         );
-        world.inside("true").exits(125, "cannot write the audit log");
+        world.inside("true").exits_with(125, "cannot write the audit log");
         world.outside("cd ~/.airlock; rmdir audit.log; mv ~/audit.log .").ok();
-        assert_eq!(shell.ask("tool 'echo ran'"), "ran");
+        assert_eq!(shell.eval("tool 'echo ran'"), "ran");
         world.outside("airlock audit verify").ok();
     }
 }
@@ -123,9 +124,9 @@ fn no_form_of_a_secret_reaches_the_log_or_a_message() {
         "bare true {SECRET} {encoded}; airlock exec {SECRET} || :; tool 'curl -sp http://$T.test || :'; echo up; cat"
     );
     let mut session = world.sandbox(&[], &script).background();
-    assert_eq!(session.line(), "up");
-    let listed = world.outside("airlock session list --json").out;
-    let everything = [listed, session.finish().err, world.read("../.airlock/audit.log")];
+    assert_eq!(session.read_line(), "up");
+    let listed = world.outside("airlock session list --json").stdout;
+    let everything = [listed, session.finish().stderr, world.read("../.airlock/audit.log")];
     for text in everything {
         let has = |form: &str| text.to_lowercase().contains(&form.to_lowercase());
         assert!(has("[REDACTED:TOKEN]") && !has(SECRET) && !has(&encoded), "{text}");
@@ -152,7 +153,7 @@ fn logs_read_as_sentences_and_are_coloured_on_a_terminal_only() {
     for (variable, is_coloured) in [("NO_COLOR=1", false), ("NO_COLOR=", true)] {
         tmux.enter(&format!("clear; {variable} airlock daemon logs -n 2; echo shown-{is_coloured}"));
         tmux.expect(&format!("shown-{is_coloured}"));
-        assert_eq!(tmux.control(&["capture-pane", "-pe"]).contains("[31mnet.deny"), is_coloured);
+        assert_eq!(tmux.command(&["capture-pane", "-pe"]).contains("[31mnet.deny"), is_coloured);
     }
 }
 
@@ -163,9 +164,12 @@ fn no_session_starts_while_the_audit_log_cannot_be_written() {
         airlock run true; cat /dev/zero >~/.airlock/filler || :
         airlock run touch ran "$(printf %5000s | tr ' ' /)" || echo $?
         rm ~/.airlock/filler; airlock run echo recovered; airlock daemon logs -n 1 --json"#;
-    let ran = world.command("unshare").args(["-m", "sh", "-ec", script]).run();
-    ran.exits(0, "cannot write the audit log");
-    assert!(ran.out.starts_with("125\nrecovered\n") && ran.out.contains("session.end"), "{ran:?}");
+    let outcome = world.command("unshare").args(["-m", "sh", "-ec", script]).run();
+    outcome.exits_with(0, "cannot write the audit log");
+    assert!(
+        outcome.stdout.starts_with("125\nrecovered\n") && outcome.stdout.contains("session.end"),
+        "{outcome:?}"
+    );
     assert!(!world.workspace.join("ran").exists());
 }
 
@@ -176,12 +180,15 @@ fn logs_can_be_cut_filtered_and_followed() {
     for name in ["one", "two"] {
         world.sandbox(&["--name", name], "true").run().ok();
     }
-    let followed = [0; 5].map(|_| serde_json::from_str::<Value>(&follower.line()).unwrap());
+    let followed = [0; 5].map(|_| serde_json::from_str::<Value>(&follower.read_line()).unwrap());
     assert_eq!(followed[..], world.events(""));
     assert_eq!(followed.each_ref().map(|record| record["seq"].clone()), [1, 2, 3, 4, 5]);
 
     world.airlock(&["daemon", "stop"]).run().ok();
     assert_eq!(world.json(&["daemon", "logs", "-n", "1"]), followed[4]);
     assert_eq!(world.json(&["daemon", "logs", "-n", "1", "--session", "one"]), followed[2]);
-    world.airlock(&["daemon", "logs", "--session", "three"]).run().exits(1, "no session is called three");
+    world
+        .airlock(&["daemon", "logs", "--session", "three"])
+        .run()
+        .exits_with(1, "no session is called three");
 }

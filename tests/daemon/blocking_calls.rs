@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Mcp, RunExt, Server, User, World, save_secret, wait_until, wait_until_hidden};
+use crate::harness::{HttpServer, McpClient, RunExt, User, World, wait_until};
 
 const POLICY: &str = "audit: true
 accept_gaps: true
@@ -35,27 +35,27 @@ fn file_calls(trace: &str) -> Vec<&str> {
 
 /// Each kind of work that the daemon does with files.
 fn exercise(world: &World) {
-    let server = Server::saying("hello");
+    let server = HttpServer::replying("hello");
     for backend in ["namespaces", "landlock"] {
         let mut shell = world.shell(&["--name", "s", "--sandbox", backend, "--local-port", &server.port]);
-        assert_eq!(shell.ask("tool 'echo $T'"), "[REDACTED:TOKEN]");
-        assert_eq!(shell.ask(&format!("curl -sS localhost:{}", server.port)), "hello");
+        assert_eq!(shell.eval("tool 'echo $T'"), "[REDACTED:TOKEN]");
+        assert_eq!(shell.eval(&format!("curl -sS localhost:{}", server.port)), "hello");
         if backend == "namespaces" {
             world.outside("mkdir new").ok();
-            save_secret(world, "project/new/.env");
-            wait_until_hidden(&mut shell, "new/.env");
+            world.save_canary("project/new/.env");
+            shell.wait_until_hidden("new/.env");
         }
         world
             .outside("airlock session reload s; airlock session deny s a.test; airlock session revoke --here")
             .ok();
-        shell.wait().exits(125, "revoked");
+        shell.wait().exits_with(125, "revoked");
     }
     world
         .outside(
             "airlock session wait $(airlock run -d echo recorded); airlock wing reload; airlock wing status",
         )
         .ok();
-    let mut client = Mcp::connect(world, &[]);
+    let mut client = McpClient::connect(world, &[]);
     client.call("airlock_capabilities", json!({}));
     client.call("terminal_start", json!({"command": ["cat"], "name": "t"}));
     client.call("terminal_stop", json!({"session": "t"}));

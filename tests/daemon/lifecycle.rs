@@ -9,10 +9,6 @@ use serde_json::{Value, json};
 use super::PROTOCOL;
 use crate::harness::{RunExt, SHELL_TOOLS, User, World, kill, wait_until};
 
-fn is_running(world: &World) -> bool {
-    world.airlock(&["daemon", "status"]).run().status == 0
-}
-
 #[test]
 fn twenty_launchers_at_once_get_one_daemon() {
     for world in World::each() {
@@ -25,24 +21,24 @@ fn twenty_launchers_at_once_get_one_daemon() {
 #[test]
 fn start_stop_restart_and_status() {
     for world in World::each() {
-        world.airlock(&["daemon", "status"]).run().exits(1, "no daemon is running");
+        world.airlock(&["daemon", "status"]).run().exits_with(1, "no daemon is running");
         assert!(!world.state.exists());
         let daemon = |args: &[&str]| world.airlock(&["daemon"]).args(args).run();
         daemon(&["start"]).ok();
         let first = world.daemon_pid();
         daemon(&["start"]).ok();
-        daemon(&["start", "--foreground"]).exits(1, "already running");
+        daemon(&["start", "--foreground"]).exits_with(1, "already running");
         assert_eq!(world.daemon_pid(), first);
         daemon(&["restart"]).ok();
         assert_ne!(world.daemon_pid(), first);
 
         let mut session = world.shell(&[]);
-        daemon(&["stop"]).exits(1, "--force");
-        daemon(&["restart"]).exits(1, "--force");
-        assert_eq!(session.ask("echo alive"), "alive");
+        daemon(&["stop"]).exits_with(1, "--force");
+        daemon(&["restart"]).exits_with(1, "--force");
+        assert_eq!(session.eval("echo alive"), "alive");
         daemon(&["stop", "--force"]).ok();
-        session.wait().exits(125, "the daemon was stopped");
-        assert!(!is_running(&world) && !world.state.join("control.sock").exists());
+        session.wait().exits_with(125, "the daemon was stopped");
+        assert!(!world.is_daemon_running() && !world.state.join("control.sock").exists());
     }
 }
 
@@ -50,11 +46,11 @@ fn start_stop_restart_and_status() {
 fn a_foreground_daemon_ends_its_sessions_on_sigterm() {
     let world = World::new(User::Unprivileged);
     let mut daemon = world.airlock(&["daemon", "start", "--foreground"]).background();
-    wait_until("it serves", || is_running(&world));
+    wait_until("it serves", || world.is_daemon_running());
     let mut session = world.shell(&[]);
     daemon.signal(Signal::TERM);
     daemon.wait().ok();
-    session.wait().exits(125, "the daemon was stopped");
+    session.wait().exits_with(125, "the daemon was stopped");
     assert_eq!(world.events("session.end")[0]["reason"], "daemon-stopped");
 }
 
@@ -69,8 +65,8 @@ fn status_shows_the_live_tree() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.airlock(&["run", "--policy", &world.policy(SHELL_TOOLS), "sh"]).background();
     shell.send("tool 'echo up; sleep 100' &");
-    assert_eq!(shell.line(), "up");
-    let status = world.status();
+    assert_eq!(shell.read_line(), "up");
+    let status = world.daemon_status();
     assert_eq!(
         outline(&status["tree"]),
         "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
@@ -88,7 +84,7 @@ fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
     let world = World::new(User::Unprivileged);
     let run = |script| world.sandbox(&[], script).env("AIRLOCK_IDLE_EXIT", "0.5").run();
     assert_eq!(run("sleep 1; echo outlived").ok(), "outlived");
-    wait_until("it has exited", || !is_running(&world));
+    wait_until("it has exited", || !world.is_daemon_running());
 
     run("true").ok();
     world.airlock(&["daemon", "start"]).run().ok();
@@ -96,7 +92,7 @@ fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
     // Another world's daemon, idle for longer, tells the time.
     let clock = World::new(User::Unprivileged);
     clock.sandbox(&[], "true").env("AIRLOCK_IDLE_EXIT", "1").run().ok();
-    wait_until("that one has exited", || !is_running(&clock));
+    wait_until("that one has exited", || !clock.is_daemon_running());
     assert_eq!(world.daemon_pid(), pid);
 }
 
@@ -125,13 +121,13 @@ fn a_killed_helper_is_replaced() {
     let helper = std::process::Command::new("pgrep").args(["-P", &world.daemon_pid().to_string()]).run();
     kill(helper.ok().parse().unwrap(), Signal::KILL);
     wait_until("the restart is recorded", || !world.events("actor.restart").is_empty());
-    assert_eq!(session.ask("echo alive"), "alive");
+    assert_eq!(session.eval("echo alive"), "alive");
     world.inside("true").ok();
 }
 
 #[test]
 fn without_a_service_manager_install_changes_nothing() {
     let world = World::new(User::Unprivileged);
-    world.outside("airlock daemon install").exits(1, "starts the daemon by itself");
-    world.outside("test ! -e ~/.config; airlock daemon uninstall").exits(0, "no service is installed");
+    world.outside("airlock daemon install").exits_with(1, "starts the daemon by itself");
+    world.outside("test ! -e ~/.config; airlock daemon uninstall").exits_with(0, "no service is installed");
 }

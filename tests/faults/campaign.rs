@@ -44,7 +44,7 @@ fn campaign(user: User) {
 
     // One daemon must live through all the rest, and not grow.
     ground.world.outside("airlock daemon restart --force").ok();
-    let (daemon, descriptors) = (ground.world.daemon_pid(), ground.world.descriptors());
+    let (daemon, descriptors) = (ground.world.daemon_pid(), ground.world.daemon_fd_count());
     run(&Fault::ALL[..Fault::SURVIVABLE], waves / 4);
     let early = ground.daemons_memory();
     run(&Fault::ALL[..Fault::SURVIVABLE], waves - waves / 2 - waves / 4);

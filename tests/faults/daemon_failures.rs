@@ -9,7 +9,7 @@ use serde_json::json;
 use super::injection::starve;
 use super::testbed::Ground;
 use super::workload::{Job, Kind};
-use crate::harness::{Mcp, RunExt, User, World, descendants, isolated, wait_until};
+use crate::harness::{McpClient, RunExt, User, World, descendants, isolated, wait_until};
 
 /// At a roost that is not there.
 const ENROL: &str = r#"airlock wing start; cd ~/.airlock
@@ -25,10 +25,10 @@ fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
         for role in STOP_ORDER.into_iter().chain([Role::Root]) {
             let name = format!("{role:?}");
             world.outside("airlock daemon start").ok();
-            let mut client = (role == Role::AgentRun).then(|| Mcp::connect(world, &[]));
+            let mut client = (role == Role::AgentRun).then(|| McpClient::connect(world, &[]));
             // The first call opens the log of calls, which stays open.
             client.iter_mut().for_each(|client| _ = client.call("terminal_list", json!({})));
-            let descriptors = world.descriptors();
+            let descriptors = world.daemon_fd_count();
             if role == Role::Uplink {
                 world.outside(ENROL).ok();
             }
@@ -42,14 +42,14 @@ fn nothing_is_left_or_lost_after_a_panic_in_each_kind_of_actor() {
             let job = Job::start(&ground, kind);
             if role == Role::Connection {
                 // The oldest connection gets the panic. That of the command which asks for it could end first.
-                wait_until("the job is connected", || world.status()["sessions"] == 1);
+                wait_until("the job is connected", || world.daemon_status()["sessions"] == 1);
             }
             if let Some(mut client) = client {
                 client.call("agent_run", json!({"agent": "scripted", "prompt": "sleep 100"}));
             }
             wait_until(&format!("a {name} has panicked"), || {
                 let panics = ground.panics();
-                let is_sent = !world.airlock(&["daemon", "panic", &name]).run().err.contains("is running");
+                let is_sent = !world.airlock(&["daemon", "panic", &name]).run().stderr.contains("is running");
                 if is_sent {
                     wait_until("the panic is in the log", || ground.panics() > panics);
                 }
@@ -69,7 +69,7 @@ fn a_folder_is_removed_once_there_are_descriptors_again() {
     isolated("", || {
         let ground = Ground::new(User::Unprivileged);
         let job = Job::start(&ground, Kind::Tools);
-        let files = || ground.world.outside("find ~/.airlock/tool-state -mindepth 1").out;
+        let files = || ground.world.outside("find ~/.airlock/tool-state -mindepth 1").stdout;
         wait_until("the tool has state", || files().contains("/file"));
         let starved = starve(&ground, ground.world.daemon_pid(), 3);
         job.finish(&ground, false);
@@ -85,8 +85,9 @@ fn an_agents_state_that_cannot_be_saved_for_lack_of_descriptors_is_saved_by_the_
         let ground = Ground::new(User::Unprivileged);
         Job::start(&ground, Kind::Tools).finish(&ground, true);
         let job = Job::start(&ground, Kind::Agent);
-        let notes =
-            |folder: &str| ground.world.outside(&format!("find {folder} -name notes -exec cat {{}} +")).out;
+        let notes = |folder: &str| {
+            ground.world.outside(&format!("find {folder} -name notes -exec cat {{}} +")).stdout
+        };
         wait_until("the agent has worked", || notes("~/.airlock/stand-ins").contains("work"));
         let starved = starve(&ground, ground.world.daemon_pid(), 3);
         job.finish(&ground, false);

@@ -1,8 +1,6 @@
 //! A mount in one session's workspace stops answering.
 
-use crate::harness::{
-    HangingMount, RunExt, User, World, is_sleeping, isolated, save_secret, wait_until, wait_until_hidden,
-};
+use crate::harness::{HangingMount, RunExt, User, World, is_sleep_running, isolated, wait_until};
 
 #[test]
 fn a_dead_mount_stalls_only_its_own_session() {
@@ -14,24 +12,24 @@ fn a_dead_mount_stalls_only_its_own_session() {
             let mut stalled = world.shell(&["-C", "stalled", "--name", "stalled"]);
             let mut healthy = world.shell(&["-C", "healthy"]);
             stalled.send("sleep 1000 &");
-            wait_until("it runs", || is_sleeping(&folder));
+            wait_until("it runs", || is_sleep_running(&folder));
 
             mount.hang();
             // A change elsewhere in its workspace does not touch the mount.
-            save_secret(&world, "project/stalled/.env");
-            wait_until_hidden(&mut stalled, ".env");
+            world.save_canary("project/stalled/.env");
+            stalled.wait_until_hidden(".env");
             world.outside("mv stalled/data stalled/moved").ok();
             mount.wait_for_request();
 
-            save_secret(&world, "project/healthy/.env");
-            wait_until_hidden(&mut healthy, ".env");
+            world.save_canary("project/healthy/.env");
+            healthy.wait_until_hidden(".env");
             world.sandbox(&["-C", "healthy"], "true").background().wait().ok();
             let revoked = world.airlock(&["session", "revoke", "stalled"]).background().wait();
-            revoked.exits(0, "it still waits for a file system");
-            assert!(!is_sleeping(&folder));
+            revoked.exits_with(0, "it still waits for a file system");
+            assert!(!is_sleep_running(&folder));
             mount.unmount();
-            stalled.wait().exits(125, "a file system does not answer");
-            assert_eq!(healthy.ask("echo alive"), "alive");
+            stalled.wait().exits_with(125, "a file system does not answer");
+            assert_eq!(healthy.eval("echo alive"), "alive");
         }
     });
 }
@@ -46,15 +44,15 @@ fn a_session_whose_paths_cannot_be_protected_for_a_dead_mount_is_ended() {
         shell.send("sleep 1000 &");
         // While the mount answers, the same change is harmless.
         world.outside("mv data moved").ok();
-        save_secret(&world, "project/moved/.env");
-        wait_until_hidden(&mut shell, "moved/.env");
-        wait_until("it runs", || is_sleeping(&world.workspace));
+        world.save_canary("project/moved/.env");
+        shell.wait_until_hidden("moved/.env");
+        wait_until("it runs", || is_sleep_running(&world.workspace));
 
         mount.hang();
         world.outside("mv moved data").ok();
         mount.wait_for_request();
-        wait_until("the session's processes have ended", || !is_sleeping(&world.workspace));
+        wait_until("the session's processes have ended", || !is_sleep_running(&world.workspace));
         mount.unmount();
-        shell.wait().exits(125, "changed paths cannot be protected again");
+        shell.wait().exits_with(125, "changed paths cannot be protected again");
     });
 }

@@ -6,15 +6,15 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    HangingMount, Mcp, RunExt, SHELL_TOOLS, Server, World, is_sleeping, isolated, wait_until,
+    HangingMount, HttpServer, McpClient, RunExt, SHELL_TOOLS, World, is_sleep_running, isolated, wait_until,
 };
 
 /// A detached session in a folder of its name.
 fn start(world: &World, name: &str) -> impl Fn() -> bool + use<> {
     world.outside(&format!("mkdir {name}; airlock run -d -C {name} --name {name} sleep 1000")).ok();
     let folder = world.workspace.join(name);
-    wait_until("it runs", || is_sleeping(&folder));
-    move || is_sleeping(&folder)
+    wait_until("it runs", || is_sleep_running(&folder));
+    move || is_sleep_running(&folder)
 }
 
 fn hang_audit_log(world: &World) -> HangingMount {
@@ -46,10 +46,12 @@ fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
                 .run()
                 .ok();
             let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
-            world.outside("cat /dev/zero >~/.airlock/filler").exits(1, "No space left");
+            world.outside("cat /dev/zero >~/.airlock/filler").exits_with(1, "No space left");
             // These records are shorter than a revocation's, and use up the log's last page.
-            wait_until("the log is full", || world.outside("airlock session allow victim a.b").status != 0);
-            world.outside("airlock session deny bystander a.b").exits(1, "the denial is in force");
+            wait_until("the log is full", || {
+                world.outside("airlock session allow victim a.b").stderr.contains("No space left")
+            });
+            world.outside("airlock session deny bystander a.b").exits_with(1, "the denial is in force");
 
             world.outside("airlock session revoke victim").ok();
             assert!(!victim_runs() && bystander_runs());
@@ -83,12 +85,12 @@ fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
 fn revoke_is_seen_through_when_its_caller_goes_away() {
     isolated("", || {
         for world in World::each() {
-            let (server, victim_runs) = (Server::saying("hello"), start(&world, "victim"));
+            let (server, victim_runs) = (HttpServer::replying("hello"), start(&world, "victim"));
             world.user_policy(SHELL_TOOLS);
             let mut kept = world.shell(&["--name", "kept", "--local-port", &server.port]);
             let reach =
-                format!("curl -s localhost:{} || echo closed; tool true 2>&-; echo \" $?\"", server.port);
-            assert_eq!(kept.ask(&reach), "hello 0");
+                format!("curl -s localhost:{} || echo curl-$?; tool true 2>&-; echo \" $?\"", server.port);
+            assert_eq!(kept.eval(&reach), "hello 0");
 
             let mut mount = hang_audit_log(&world);
             let callers = [&["victim"][..], &["kept", "--keep-running"]]
@@ -100,7 +102,7 @@ fn revoke_is_seen_through_when_its_caller_goes_away() {
             });
             drop(callers);
             wait_until("the victim has ended", || !victim_runs());
-            wait_until("the other has no authority", || kept.ask(&reach) == "closed 125");
+            wait_until("the other has no authority", || kept.eval(&reach) == "curl-7 125");
             mount.unmount();
             wait_until("both are recorded", || world.events("session.revoke").len() == 2);
         }
@@ -114,7 +116,7 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
             let (first_runs, second_runs) = (start(&world, "first"), start(&world, "second"));
             world.inside("true").ok();
             let mount = hang_audit_log(&world);
-            world.inside("touch ran").exits(125, "its disk does not answer; check the file system");
+            world.inside("touch ran").exits_with(125, "its disk does not answer; check the file system");
             assert!(!world.workspace.join("ran").exists());
 
             world.airlock(&["session", "kill", "first"]).background().wait().ok();
@@ -133,13 +135,13 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
 fn an_mcp_client_stops_its_session_while_the_log_of_calls_cannot_be_written() {
     for world in World::each() {
         world.outside("airlock wing start --local-only").ok();
-        let mut client = Mcp::connect(&world, &[]);
+        let mut client = McpClient::connect(&world, &[]);
         client.call("terminal_start", json!({"command": ["sleep", "1000"], "name": "t"}));
-        wait_until("it runs", || is_sleeping(&world.workspace));
+        wait_until("it runs", || is_sleep_running(&world.workspace));
         world.outside("cd ~/.airlock; rm mcp-audit.log; mkdir mcp-audit.log").ok();
-        client.is_refused("terminal_read", json!({"session": "t"}), "cannot write the audit log");
+        client.call_fails_with("terminal_read", json!({"session": "t"}), "cannot write the audit log");
         client.call("terminal_stop", json!({"session": "t"}));
-        assert!(!is_sleeping(&world.workspace));
+        assert!(!is_sleep_running(&world.workspace));
         world.outside("rmdir ~/.airlock/mcp-audit.log").ok();
         wait_until("the call is recorded", || {
             world.outside("grep terminal_stop ~/.airlock/mcp-audit.log").status == 0
@@ -160,10 +162,10 @@ fn a_recording_that_hangs_holds_up_only_its_own_session() {
             let mut launcher = recorded();
             mount.wait_for_request();
             world.sandbox(&[], "true").background().wait().ok();
-            wait_until("its command runs", || is_sleeping(&world.workspace));
+            wait_until("its command runs", || is_sleep_running(&world.workspace));
             launcher.signal(Signal::TERM);
             assert_eq!(launcher.wait().status, 128 + Signal::TERM.as_raw());
-            assert!(!is_sleeping(&world.workspace));
+            assert!(!is_sleep_running(&world.workspace));
             mount.unmount();
         }
     });

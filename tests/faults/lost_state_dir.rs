@@ -1,10 +1,6 @@
 //! The state directory goes away under running sessions.
 
-use crate::harness::{RunExt, User, World, is_sleeping, wait_until};
-
-fn has_exited(pid: u32) -> bool {
-    std::fs::read_link(format!("/proc/{pid}/exe")).is_err()
-}
+use crate::harness::{RunExt, User, World, has_exited, is_sleep_running, wait_until};
 
 #[test]
 fn a_daemon_that_loses_its_state_directory_ends_its_sessions_and_says_why() {
@@ -15,11 +11,11 @@ fn a_daemon_that_loses_its_state_directory_ends_its_sessions_and_says_why() {
             world.state = world.home.join("above/state");
             world.outside("airlock run -d sleep 1000").ok();
             let (mut attached, daemon) = (world.shell(&[]), world.daemon_pid());
-            wait_until("it runs", || is_sleeping(&world.workspace));
+            wait_until("it runs", || is_sleep_running(&world.workspace));
             world.outside(removal).ok();
-            attached.wait().exits(125, "the daemon's state directory was removed or moved");
+            attached.wait().exits_with(125, "the daemon's state directory was removed or moved");
             wait_until("the daemon has exited", || has_exited(daemon));
-            assert!(!is_sleeping(&world.workspace));
+            assert!(!is_sleep_running(&world.workspace));
         }
     }
 }
@@ -30,10 +26,10 @@ fn the_old_daemon_leaves_a_new_state_directory_alone() {
         // It ends only when it is killed, by when the new daemon runs.
         world.sandbox(&["-d"], "trap '' TERM; sleep 1000").run().ok();
         let old = world.daemon_pid();
-        wait_until("it runs", || is_sleeping(&world.workspace));
+        wait_until("it runs", || is_sleep_running(&world.workspace));
         world.outside("rm -r ~/.airlock; airlock run true").ok();
         wait_until("the old daemon has exited", || has_exited(old));
-        assert!(!is_sleeping(&world.workspace) && world.state.join("audit.open").exists());
+        assert!(!is_sleep_running(&world.workspace) && world.state.join("audit.open").exists());
         assert_eq!(world.events("").len(), 3);
         world.outside("airlock audit verify; airlock run true").ok();
     }
@@ -46,9 +42,9 @@ fn a_daemon_that_can_still_be_reached_keeps_its_sessions() {
     world.outside("cd ~/.airlock; chmod 600 *; rm daemon.lock daemon.log control.socket-path").ok();
     // A daemon that loses its directory later tells when this one would have stopped.
     clock.outside("rm -r ~/.airlock").ok();
-    doomed.wait().exits(125, "removed or moved");
-    assert_eq!(shell.ask("echo alive"), "alive");
-    assert_eq!(world.status()["sessions"], 1);
+    doomed.wait().exits_with(125, "removed or moved");
+    assert_eq!(shell.eval("echo alive"), "alive");
+    assert_eq!(world.daemon_status()["sessions"], 1);
     world.outside("rm -r ~/.airlock").ok();
-    shell.wait().exits(125, "removed or moved");
+    shell.wait().exits_with(125, "removed or moved");
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::setting;
 use super::testbed::Ground;
-use crate::harness::{RunExt, User, descendants, isolated};
+use crate::harness::{RunExt, TIMEOUT, User, accept_unix, descendants, isolated};
 
 fn frame(socket: &mut UnixStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
@@ -53,6 +53,7 @@ fn send_mutated(ground: &Ground, random: &mut Rng, path: &Path, hello: Option<&[
     rmpv::encode::write_value(&mut body, &parts).unwrap();
     let mut socket = ground.as_user(|| UnixStream::connect(path)).unwrap();
     let framed = |body: &[u8]| [&(body.len() as u32).to_be_bytes(), body].concat();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     if let Some(hello) = hello {
         socket.write_all(&framed(hello)).and_then(|()| frame(&mut socket)).unwrap();
     }
@@ -66,7 +67,7 @@ fn recorded(ground: &Ground, command: &str) -> [Vec<u8>; 2] {
     let path = ground.world.state.join("control.sock");
     let listener = ground.as_user(|| UnixListener::bind(&path)).unwrap();
     let _client = ground.world.airlock(&command.split(' ').collect::<Vec<_>>()).background();
-    let (mut socket, _) = listener.accept().unwrap();
+    let mut socket = accept_unix(&listener);
     let hello = frame(&mut socket).unwrap();
     let greeting: Value = rmp_serde::from_slice(&hello).unwrap();
     let welcome = json!({"protocol": greeting["protocol"], "version": "0", "sessions": 0, "retiring": false});
@@ -110,7 +111,7 @@ fn changed_requests_on_either_socket_harm_no_other_session() {
             assert!(!world.events(event).is_empty(), "{event}");
         }
         assert_eq!(
-            (bystander.ask("t one two; echo $?").as_str(), world.daemon_pid(), ground.panics()),
+            (bystander.eval("t one two; echo $?").as_str(), world.daemon_pid(), ground.panics()),
             ("0", daemon, 0)
         );
         world.outside("airlock audit verify").ok();

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Mcp, RunExt, Tmux, User, World, kill, processes_in, wait_until};
+use crate::harness::{McpClient, RunExt, Tmux, User, World, accept_unix, kill, processes_in, wait_until};
 
 /// Continues the daemon when it is dropped.
 struct Stopped(u32);
@@ -51,10 +51,13 @@ fn every_command_names_a_stopped_daemon_and_changes_nothing() {
         let stopped = Stopped::daemon_of(&world);
         let clients = commands.map(|line| world.airlock(&Vec::from_iter(line.split(' '))).background());
         for (line, mut client) in commands.into_iter().zip(clients) {
-            let ran = client.wait();
-            assert!(ran.status != 0 && ran.err.contains(&stopped.message()), "{line}: {ran:?}");
+            let outcome = client.wait();
+            assert!(
+                outcome.status != 0 && outcome.stderr.contains(&stopped.message()),
+                "{line}: {outcome:?}"
+            );
         }
-        assert!(waiting.wait().err.contains(&stopped.message()));
+        assert!(waiting.wait().stderr.contains(&stopped.message()));
         drop(stopped);
         assert_eq!(world.json(&["session", "list"])[0]["state"], "running");
         assert!(!world.workspace.join("ran").exists());
@@ -69,13 +72,13 @@ fn a_launcher_ends_on_a_signal_that_a_stopped_daemon_cannot_pass_on() {
             // Tests that were started in the background ignore some of these, and a command inherits that.
             let launch = ["--default-signal", "airlock", "run", "--", "sh", "-ec", script];
             let mut launcher = world.command("env").args(launch).background();
-            assert_eq!(launcher.line(), "ready");
+            assert_eq!(launcher.read_line(), "ready");
             (signal, launcher)
         });
         // A daemon that runs passes each on, and the command may go on.
         for (signal, launcher) in &mut launchers {
             launcher.signal(*signal);
-            assert_eq!(launcher.line(), "caught");
+            assert_eq!(launcher.read_line(), "caught");
         }
         let stopped = Stopped::daemon_of(&world);
         launchers.iter().for_each(|(signal, launcher)| launcher.signal(*signal));
@@ -86,9 +89,9 @@ fn a_launcher_ends_on_a_signal_that_a_stopped_daemon_cannot_pass_on() {
         });
         drop(stopped);
         for (signal, mut launcher) in launchers {
-            launcher.wait().exits(128 + signal.as_raw(), &message);
+            launcher.wait().exits_with(128 + signal.as_raw(), &message);
         }
-        wait_until("their sessions have ended", || world.status()["sessions"] == 0);
+        wait_until("their sessions have ended", || world.daemon_status()["sessions"] == 0);
     }
 }
 
@@ -113,13 +116,13 @@ fn typing_into_a_session_names_a_stopped_daemon_and_loses_nothing() {
 fn an_mcp_call_names_a_stopped_daemon() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock wing start --local-only").ok();
-    let mut client = Mcp::connect(&world, &[]);
+    let mut client = McpClient::connect(&world, &[]);
     client.call("terminal_start", json!({"command": ["sleep", "1000"], "name": "t"}));
-    client.begin("terminal_wait", json!({"session": "t"}));
+    client.send_call("terminal_wait", json!({"session": "t"}));
     wait_until("the call is under way", || world.read("../.airlock/mcp-audit.log").contains("terminal_wait"));
     let stopped = Stopped::daemon_of(&world);
-    assert!(client.answer().unwrap_err().contains(&stopped.message()));
-    client.is_refused("terminal_list", json!({}), &stopped.message());
+    assert!(client.read_response().unwrap_err().contains(&stopped.message()));
+    client.call_fails_with("terminal_list", json!({}), &stopped.message());
     drop(stopped);
     client.call("terminal_list", json!({}));
 }
@@ -132,15 +135,15 @@ fn a_daemon_that_is_only_slow_is_waited_for() {
     // This test plays the daemon, and its process is not stopped.
     let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
     let mut client = world.airlock(&["daemon", "status"]).background();
-    let (connection, _) = listener.accept().unwrap();
+    let connection = accept_unix(&listener);
     airlock_sandbox::wire::receive::<serde_json::Value>(&connection).unwrap();
 
     // Two clients of a daemon that is stopped tell when this one would have given up.
     clock.outside("airlock daemon start").ok();
     let stopped = Stopped::daemon_of(&clock);
-    (0..2).for_each(|_| clock.outside("airlock daemon status").exits(1, &stopped.message()));
+    (0..2).for_each(|_| clock.outside("airlock daemon status").exits_with(1, &stopped.message()));
     let welcome = json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false});
     airlock_sandbox::wire::send(&connection, &welcome, &[]).unwrap();
-    client.wait().exits(1, "version 0.0.1");
+    client.wait().exits_with(1, "version 0.0.1");
     std::fs::remove_file(path).unwrap();
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use rustix::process::{Gid, Uid};
 use serde_json::Value;
 
-use crate::harness::{RunExt, SECRET, Server, User, World, wait_until};
+use crate::harness::{HttpServer, RunExt, SECRET, User, World, wait_until};
 use crate::mcp::SCRIPTED_AGENT;
 
 const TOOLS: &str = "secrets: {TOKEN: {env: TOKEN}, FRESH: {command: [date, +fresh-%s%N], refresh: 1s}}
@@ -16,7 +16,7 @@ tools: {tool: {command: [sh, -c], env: {T: {secret: TOKEN}, F: {secret: FRESH}, 
 
 /// It needs a mount namespace of its own.
 pub struct Ground {
-    pub server: Server,
+    pub server: HttpServer,
     pub world: World,
     /// The names of the sessions that are known to have run.
     pub worked: Mutex<Vec<String>>,
@@ -46,7 +46,7 @@ impl Ground {
         world.write("../limits.yaml", "resources: {memory: 256MB}");
         world.outside("git init -q").ok();
         Self {
-            server: Server::saying("hello"),
+            server: HttpServer::replying("hello"),
             world,
             worked: Mutex::default(),
             unsaved: Mutex::default(),
@@ -110,12 +110,12 @@ impl Ground {
     /// The daemon must come to hold no more than it began with.
     pub fn assert_idle(&self, descriptors: usize) {
         wait_until("only the daemon's own actors are left", || {
-            let tree = self.world.status()["tree"].to_string();
+            let tree = self.world.daemon_status()["tree"].to_string();
             !tree.contains("\"Session\"")
                 && !tree.contains("AgentRun")
                 && tree.matches("\"Connection\"").count() == 1
         });
-        wait_until("no descriptor is left", || self.world.descriptors() <= descriptors);
+        wait_until("no descriptor is left", || self.world.daemon_fd_count() <= descriptors);
         let is_own =
             |name: &str| ["airlock-daemon", "airlock-helper", "airlock-spare"].contains(&name.trim_end());
         wait_until("no process is left", || self.processes().iter().all(|(_, name)| is_own(name)));
@@ -170,7 +170,7 @@ impl Drop for Ground {
             eprintln!(
                 "{:?}\n{}",
                 self.processes(),
-                self.world.outside("tail -n 15 ~/.airlock/daemon.log").out
+                self.world.outside("tail -n 15 ~/.airlock/daemon.log").stdout
             );
         }
         as_root(&format!("umount --lazy /tmp {0}; rmdir {0}", self.world.state.display()));

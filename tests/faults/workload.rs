@@ -40,7 +40,7 @@ impl Job {
     pub fn start(ground: &Ground, kind: Kind) -> Self {
         let (world, port) = (&ground.world, &ground.server.port);
         let name = format!("job{}", STARTED.fetch_add(1, Ordering::Relaxed));
-        let fetch = format!("curl -sS localhost:{port}; curl -s https://refused.test && exit 1; cat");
+        let fetch = format!("curl -sS localhost:{port}; curl -sS https://refused.test 2>&1 | grep 403; cat");
         let (flags, script): (&[&str], _) = match kind {
             Kind::Brief => (&[], "true"),
             Kind::Tools => {

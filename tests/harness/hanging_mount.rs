@@ -1,4 +1,4 @@
-//! A FUSE mount whose server stops answering on request. Use it inside `isolated`, which has its own mounts.
+//! A FUSE mount whose server can be told to stop responding. Use it inside `isolated`, which keeps the mount private.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,23 +8,23 @@ use super::{Background, RunExt, World};
 pub struct HangingMount(Background);
 
 impl HangingMount {
-    /// Covers a folder or a file with an empty one.
+    /// Mounts an empty folder over a folder, or an empty file over a file.
     pub fn over(path: &Path, world: &World) -> Self {
         let mut server = Command::new("/usr/bin/python3");
         server.args(["-c", include_str!("../fixtures/hanging_mount.py")]);
         let mut server = server.arg(path).arg(world.user.id().to_string()).background();
-        assert_eq!(server.line(), "mounted");
+        assert_eq!(server.read_line(), "mounted");
         Self(server)
     }
 
     pub fn hang(&mut self) {
         self.0.send("hang");
-        assert_eq!(self.0.line(), "hangs");
+        assert_eq!(self.0.read_line(), "hangs");
     }
 
-    /// Returns once some process is stuck on the mount.
+    /// Waits until some process is blocked on the mount.
     pub fn wait_for_request(&mut self) {
-        assert_eq!(self.0.line(), "waiting");
+        assert_eq!(self.0.read_line(), "waiting");
     }
 
     pub fn unmount(mut self) {

@@ -1,4 +1,4 @@
-//! A network of a test's own, in which it can have any address and any name.
+//! A private network for one test, in which it can use any address, port and host name.
 
 use std::process::Command;
 
@@ -6,17 +6,22 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::RunExt;
 
-/// Runs `test`, and all that it starts, with no way out. The machine has 10.9.0.1 and fd09::1 besides loopback,
-/// `hosts` is its `/etc/hosts`, and its name server is on 127.0.0.1.
+const SETUP: &str = r#"
+    ip link set lo up; ip address add 10.9.0.1 dev lo; ip address add fd09::1 dev lo
+    printf '127.0.0.1 localhost\n%s\n' "$0" >hosts; echo nameserver 127.0.0.1 >resolv.conf; chmod 644 *
+    mount --make-rprivate /; mount --bind hosts /etc/hosts; mount --bind resolv.conf /etc/resolv.conf"#;
+
+/// Runs `test`, and every process that it starts, in new network and mount namespaces that have no route to any other
+/// network.
+///
+/// The addresses are loopback, 10.9.0.1 and fd09::1. `hosts` is added to `/etc/hosts`, and `/etc/resolv.conf` names
+/// 127.0.0.1 as the name server.
 pub fn isolated(hosts: &str, test: impl FnOnce() + Send) {
     let folder = tempfile::tempdir().unwrap();
-    let setup = r#"ip link set lo up; ip address add 10.9.0.1 dev lo; ip address add fd09::1 dev lo
-        mount --make-rprivate /; printf '127.0.0.1 localhost\n%s\n' "$0" >hosts; echo nameserver 127.0.0.1 >resolv.conf
-        chmod 644 *; mount --bind hosts /etc/hosts; mount --bind resolv.conf /etc/resolv.conf"#;
-    // Namespaces belong to a thread.
+    // Namespaces belong to a thread, so a new thread keeps them from other tests.
     let run = || {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).unwrap();
-        Command::new("sh").args(["-ec", setup, hosts]).current_dir(&folder).run().ok();
+        Command::new("sh").args(["-ec", SETUP, hosts]).current_dir(&folder).run().ok();
         test();
     };
     std::thread::scope(|scope| scope.spawn(run).join().unwrap());

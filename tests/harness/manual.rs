@@ -1,15 +1,15 @@
-//! Reading the manual.
+//! Reading the manual, whose examples the tests run.
 
-use std::fs;
 use std::path::Path;
 
+/// `path` is relative to the root of the repository.
 pub fn read_repository_file(path: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    std::fs::read_to_string(file).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
-/// Each YAML block of a page, with the line that opens it.
-pub fn yaml_examples(page: &str) -> Vec<(String, String)> {
+/// The YAML code blocks of a Markdown page.
+pub fn yaml_examples(page: &str) -> Vec<String> {
     let text = read_repository_file(page);
-    let blocks = text.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
-    blocks.map(|block| (block.lines().next().unwrap().to_owned(), block.to_owned())).collect()
+    text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }

@@ -1,41 +1,29 @@
-//! What every test is built from.
+//! The test harness: throwaway accounts, process control, and local servers and clients.
 
 mod hanging_mount;
+mod http_server;
 mod isolated;
 mod manual;
-mod mcp;
-mod model;
-mod portal;
-mod probes;
+mod mcp_client;
+mod outcome;
+mod proc_fs;
 mod process;
-mod server;
+mod scripted_model;
 mod tls;
 mod tmux;
+mod wait;
 mod world;
 
-use std::time::{Duration, Instant};
-
 pub use hanging_mount::HangingMount;
+pub use http_server::{HttpResponse, HttpServer};
 pub use isolated::isolated;
 pub use manual::{read_repository_file, yaml_examples};
-pub use mcp::Mcp;
-pub use model::{Api, ScriptedModel};
-pub use portal::Portal;
-pub use probes::{is_sleeping, save_secret, wait_until_hidden};
-pub use process::{Background, Ran, RunExt, descendants, kill, processes_in};
-pub use server::Server;
+pub use mcp_client::McpClient;
+pub use outcome::{BUSY, DENIED, NOT_FOUND, Outcome, READ_ONLY};
+pub use proc_fs::{descendants, has_exited, is_blocked, is_sleep_running, processes_in};
+pub use process::{Background, RunExt, kill};
+pub use scripted_model::{Api, ScriptedModel};
 pub use tls::{Authority, TlsServer};
 pub use tmux::Tmux;
+pub use wait::{LONG_TIMEOUT, TIMEOUT, accept_tcp, accept_unix, wait_until};
 pub use world::{CANARY, SECRET, SHELL_TOOLS, User, World};
-
-/// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}

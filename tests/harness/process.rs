@@ -1,124 +1,152 @@
-//! Running programs, to their end or in the background, and judging how they ended.
+//! Running a command, to its end or in the background. A command that takes too long is killed, and the test fails
+//! with the output so far.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
-use super::{CANARY, PATIENCE, wait_until};
+use super::wait::wait_readable;
+use super::{DENIED, Outcome, TIMEOUT, descendants, wait_until};
 
-#[derive(Debug)]
-pub struct Ran {
-    pub status: i32,
-    pub out: String,
-    pub err: String,
-}
-
-impl Ran {
-    fn new(status: ExitStatus, out: &[u8], err: &[u8]) -> Self {
-        let [out, err] = [out, err].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Self { status: status.code().or(status.signal().map(|signal| -signal)).unwrap(), out, err }
-    }
-
-    /// Asserts success, and returns the output without its final newlines.
-    #[track_caller]
-    pub fn ok(&self) -> &str {
-        assert_eq!(self.status, 0, "{self:#?}");
-        self.out.trim_end()
-    }
-
-    #[track_caller]
-    pub fn exits(&self, status: i32, saying: &str) {
-        assert!(
-            self.status == status && self.err.contains(saying),
-            "wanted {status} and {saying:?}: {self:#?}"
-        );
-    }
-
-    /// Asserts that the command ran, failed, and showed no planted key.
-    #[track_caller]
-    pub fn refused(&self) {
-        assert!((1..124).contains(&self.status) || self.status == 128, "{self:#?}");
-        assert!(!self.out.contains(CANARY) && !self.err.contains(CANARY), "{self:#?}");
-    }
-}
+/// The default timeout for a command to end. Agents and compilers are slow on a busy machine.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub trait RunExt {
-    fn run(&mut self) -> Ran;
+    /// Runs the command to its end, with no input.
+    #[track_caller]
+    fn run(&mut self) -> Outcome {
+        self.run_with_timeout(COMMAND_TIMEOUT)
+    }
+
+    #[track_caller]
+    fn run_with_timeout(&mut self, timeout: Duration) -> Outcome;
+
+    /// Starts the command with pipes for its input and output.
+    #[track_caller]
     fn background(&mut self) -> Background;
 }
 
 impl RunExt for Command {
-    fn run(&mut self) -> Ran {
-        let output = self.output().unwrap_or_else(|error| panic!("{self:?}: {error}"));
-        Ran::new(output.status, &output.stdout, &output.stderr)
+    fn run_with_timeout(&mut self, timeout: Duration) -> Outcome {
+        Background::spawn(self.stdin(Stdio::null())).wait_with_timeout(timeout)
     }
 
     fn background(&mut self) -> Background {
-        let mut child =
-            self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (out, mut err) = (BufReader::new(child.stdout.take().unwrap()), child.stderr.take().unwrap());
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || out.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let errors = thread::spawn(move || {
-            let mut text = Vec::new();
-            err.read_to_end(&mut text).unwrap();
-            text
-        });
-        Background { child, lines, errors: Some(errors) }
+        Background::spawn(self.stdin(Stdio::piped()))
     }
 }
 
-/// A program that the test talks to line by line. Dropping it kills it.
+/// A running command. Dropping it kills the process.
 pub struct Background {
+    /// The program and its arguments, for failure messages.
+    command_line: String,
     child: Child,
-    lines: mpsc::Receiver<String>,
-    errors: Option<JoinHandle<Vec<u8>>>,
+    stdout: Lines,
+    stderr: Lines,
 }
 
 impl Background {
     #[track_caller]
-    pub fn line(&mut self) -> String {
-        match self.lines.recv_timeout(PATIENCE) {
-            Ok(line) => line,
-            Err(error) => {
-                self.child.kill().unwrap();
-                panic!("no line came ({error}): {:#?}", self.finish())
-            }
+    fn spawn(command: &mut Command) -> Self {
+        let command_line = format!("{:?} {:?}", command.get_program(), Vec::from_iter(command.get_args()));
+        let mut child = match command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+            Ok(child) => child,
+            Err(error) => panic!("cannot start {command_line}: {error}"),
+        };
+        let stdout = Lines::read_from(child.stdout.take().unwrap());
+        let stderr = Lines::read_from(child.stderr.take().unwrap());
+        Self { command_line, child, stdout, stderr }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Returns the next line of standard output, without its line ending.
+    #[track_caller]
+    pub fn read_line(&mut self) -> String {
+        match self.stdout.0.recv_timeout(TIMEOUT) {
+            Ok(line) => String::from_utf8_lossy(&line).lines().collect(),
+            Err(RecvTimeoutError::Timeout) => self.kill_and_panic("printed no line in time", &[], &[]),
+            Err(RecvTimeoutError::Disconnected) => self.kill_and_panic("closed its output", &[], &[]),
         }
     }
 
+    /// Writes `line` and a newline to standard input.
+    #[track_caller]
     pub fn send(&mut self, line: &str) {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
-    /// For a script that is `airlock run sh`: runs `script` there, and returns its output on one line.
+    /// For a command that is a shell: runs `script` in it, and returns the script's standard output and error, joined
+    /// into one line.
     #[track_caller]
-    pub fn ask(&mut self, script: &str) -> String {
+    pub fn eval(&mut self, script: &str) -> String {
         self.send(&format!("echo $({{ {script}; }} 2>&1 </dev/null)"));
-        self.line()
+        self.read_line()
+    }
+
+    /// For a shell in a sandbox: waits until the daemon has hidden a file that appeared during the session.
+    #[track_caller]
+    pub fn wait_until_hidden(&mut self, path: &str) {
+        wait_until(&format!("{path} is hidden"), || self.eval(&format!("cat {path}")).contains(DENIED));
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(self.child.id(), signal);
+        kill(self.pid(), signal);
     }
 
-    /// Waits for it to end by itself.
+    /// Waits for the command to end, with its input still open.
     #[track_caller]
-    pub fn wait(&mut self) -> Ran {
-        wait_until("the program ends", || self.child.try_wait().unwrap().is_some());
-        self.finish()
+    pub fn wait(&mut self) -> Outcome {
+        self.wait_with_timeout(COMMAND_TIMEOUT)
     }
 
-    /// Closes its input, and waits for it to end.
-    pub fn finish(&mut self) -> Ran {
-        let status = self.child.wait().unwrap();
-        let out: Vec<String> = self.lines.iter().collect();
-        Ran::new(status, out.join("\n").as_bytes(), &self.errors.take().unwrap().join().unwrap())
+    /// Closes the command's input, and waits for the command to end.
+    #[track_caller]
+    pub fn finish(&mut self) -> Outcome {
+        drop(self.child.stdin.take());
+        self.wait()
+    }
+
+    #[track_caller]
+    fn wait_with_timeout(&mut self, timeout: Duration) -> Outcome {
+        let deadline = Instant::now() + timeout;
+        let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).unwrap();
+        if !wait_readable(process, deadline) {
+            self.kill_and_panic(&format!("did not end within {timeout:?}"), &[], &[]);
+        }
+        // Processes that the command started may hold its pipes open for longer, and may be reading its input.
+        drop(self.child.stdin.take());
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        if !self.stdout.read_to_end(&mut stdout, deadline) || !self.stderr.read_to_end(&mut stderr, deadline)
+        {
+            self.kill_and_panic("ended, but another process keeps its output open", &stdout, &stderr);
+        }
+        Outcome::new(self.child.wait().unwrap(), &stdout, &stderr)
+    }
+
+    /// Kills the command and its descendants, and fails the test with the command's output. `stdout` and `stderr` are
+    /// the part of the output that the caller has already taken.
+    #[track_caller]
+    fn kill_and_panic(&mut self, problem: &str, stdout: &[u8], stderr: &[u8]) -> ! {
+        let descendants = descendants(self.pid());
+        self.child.kill().unwrap();
+        for pid in descendants {
+            let result = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL);
+            assert!(matches!(result, Ok(()) | Err(Errno::SRCH)), "{result:?}");
+        }
+        // A process outside the command's tree, such as a sandbox, may keep the pipes open.
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let (mut stdout, mut stderr) = (stdout.to_vec(), stderr.to_vec());
+        self.stdout.read_to_end(&mut stdout, deadline);
+        self.stderr.read_to_end(&mut stderr, deadline);
+        let outcome = Outcome::new(self.child.wait().unwrap(), &stdout, &stderr);
+        panic!("{} {problem}: {outcome:#?}", self.command_line)
     }
 }
 
@@ -129,38 +157,46 @@ impl Drop for Background {
     }
 }
 
+/// The lines of a pipe, with their line endings. A thread reads them, so the writer never blocks.
+struct Lines(Receiver<Vec<u8>>);
+
+impl Lines {
+    fn read_from(pipe: impl Read + Send + 'static) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut reader = BufReader::new(pipe);
+            loop {
+                let mut line = Vec::new();
+                if reader.read_until(b'\n', &mut line).unwrap() == 0 || sender.send(line).is_err() {
+                    break;
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    /// Appends the remaining lines to `buffer`. Returns whether the pipe was closed before `deadline`.
+    fn read_to_end(&self, buffer: &mut Vec<u8>, deadline: Instant) -> bool {
+        loop {
+            match self.0.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) => buffer.extend(line),
+                Err(error) => return error == RecvTimeoutError::Disconnected,
+            }
+        }
+    }
+}
+
+#[track_caller]
 pub fn kill(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// All that a process has started, the oldest generation first.
-pub fn descendants(ancestor: u32) -> Vec<u32> {
-    let (mut found, mut next) = (vec![ancestor], 0);
-    while let Some(parent) = found.get(next) {
-        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let lists: String =
-            threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))).collect();
-        found.extend(lists.split_whitespace().map(|pid| pid.parse::<u32>().unwrap()));
-        next += 1;
-    }
-    found.split_off(1)
-}
-
-/// The processes whose directory is `folder` or that have it mounted, with their command lines. A sandbox's PID 1 counts only
-/// while there is another: alone, it is a spare or about to exit.
-pub fn processes_in(folder: &Path) -> Vec<(u32, String)> {
-    let mounted = format!(" {} ", folder.display());
-    let found = std::fs::read_dir("/proc").unwrap().filter_map(|entry| {
-        let process = entry.ok()?.path();
-        let pid = process.file_name()?.to_str()?.parse().ok()?;
-        let text = |name| {
-            std::fs::read(process.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok()
-        };
-        let is_there =
-            process.join("cwd").read_link().ok()? == folder || text("mountinfo")?.contains(&mounted);
-        let is_alone =
-            ["airlock-spare\n", "airlock-init\n"].contains(&&*text("comm")?) && descendants(pid).is_empty();
-        (is_there && !is_alone).then(|| Some((pid, text("cmdline")?.replace('\0', " "))))?
-    });
-    found.collect()
+#[test]
+#[should_panic(expected = "printed before the hang")]
+fn a_command_that_hangs_is_killed_and_the_failure_shows_its_output() {
+    let script = "printf 'printed %s the hang' before; touch ready; sleep 1000";
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("sh").args(["-c", script]).current_dir(&folder).background();
+    wait_until("the command has printed", || folder.path().join("ready").exists());
+    command.wait_with_timeout(Duration::ZERO);
 }

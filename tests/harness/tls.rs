@@ -1,11 +1,10 @@
-//! Servers on loopback that speak TLS, under an authority that only the test knows.
+//! TLS servers on loopback, with certificates from a certificate authority that the test creates.
 
 use std::convert::Infallible;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use flate2::Compression;
@@ -26,15 +25,17 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::World;
+use super::http_server::ServerLog;
 
 #[rustfmt::skip]
-const NAMES: [&str; 8] = [
+const HOST_NAMES: [&str; 8] = [
     "api.test", "other.test", "api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com",
     "aiplatform.googleapis.com", "localhost",
 ];
 
-/// Beside its certificate, `ca.pem`, lie a server's `cert.pem` and `key.pem` for all the names.
+/// A certificate authority, and one server certificate for all of [`HOST_NAMES`].
 pub struct Authority {
+    /// Contains the authority's `ca.pem`, and the server's `cert.pem` and `key.pem`.
     pub folder: PathBuf,
     config: ServerConfig,
 }
@@ -43,13 +44,12 @@ impl Authority {
     pub fn new(world: &World) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "The test's authority");
-        (params.is_ca, params.key_usages) =
-            (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
-        let (issuer, key) = (
-            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-            KeyPair::generate().unwrap(),
-        );
-        let leaf = CertificateParams::new(NAMES.map(String::from)).unwrap().signed_by(&key, &issuer).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let leaf =
+            CertificateParams::new(HOST_NAMES.map(String::from)).unwrap().signed_by(&key, &issuer).unwrap();
         let folder = world.root.join("tls");
         for (name, text) in
             [("ca.pem", issuer.pem()), ("cert.pem", leaf.pem()), ("key.pem", key.serialize_pem())]
@@ -57,63 +57,55 @@ impl Authority {
             world.write(folder.join(name).to_str().unwrap(), &text);
         }
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        #[allow(deprecated, reason = "the one provider that is built")]
+        #[allow(deprecated, reason = "only one crypto provider is compiled in")]
         let config =
             ServerConfig::builder().with_no_client_auth().with_single_cert(vec![leaf.der().clone()], key);
         Self { folder, config: config.unwrap() }
     }
 
-    /// Keys of `network` that lead the names to loopback, and trust this authority. They allow nothing.
-    pub fn policy(&self) -> String {
-        let pins = NAMES[..NAMES.len() - 1]
-            .iter()
-            .map(|name| format!("{name}: 127.0.0.1"))
-            .collect::<Vec<_>>()
-            .join(", ");
-        format!("hosts: {{{pins}}}, extra_ca: {}/ca.pem", self.folder.display())
+    /// Keys for a policy's `network` section that resolve the host names to loopback and trust this authority. They
+    /// allow no host.
+    pub fn network_keys(&self) -> String {
+        let names = HOST_NAMES.iter().filter(|name| **name != "localhost");
+        let hosts: Vec<String> = names.map(|name| format!("{name}: 127.0.0.1")).collect();
+        format!("hosts: {{{}}}, extra_ca: {}/ca.pem", hosts.join(", "), self.folder.display())
     }
 }
 
 pub struct TlsServer {
     pub port: u16,
-    /// How many connections have opened, and closed.
-    counts: Arc<[AtomicUsize; 2]>,
-    requests: Arc<Mutex<Vec<String>>>,
+    log: Arc<ServerLog>,
     _runtime: Runtime,
 }
 
 impl TlsServer {
-    /// Passes each connection on to a plain server's port.
-    pub fn in_front_of(authority: &Authority, port: &str) -> Self {
-        Self::in_front_at(0, authority, port)
+    /// Terminates TLS, and forwards each connection to `port` on loopback.
+    pub fn forwarding_to(authority: &Authority, port: &str) -> Self {
+        Self::forwarding_at(0, authority, port)
     }
 
-    pub fn in_front_at(own_port: u16, authority: &Authority, port: &str) -> Self {
+    pub fn forwarding_at(listen_port: u16, authority: &Authority, port: &str) -> Self {
         let address = format!("127.0.0.1:{port}");
-        Self::start(authority.config.clone(), own_port, Arc::default(), move |mut client| {
+        Self::start(authority.config.clone(), listen_port, Arc::default(), move |mut client| {
             let address = address.clone();
             async move {
-                drop(
-                    tokio::io::copy_bidirectional(
-                        &mut client,
-                        &mut TcpStream::connect(address).await.unwrap(),
-                    )
-                    .await,
-                )
+                let mut upstream = TcpStream::connect(address).await.unwrap();
+                // Either side may reset the connection.
+                tokio::io::copy_bidirectional(&mut client, &mut upstream).await.ok();
             }
         })
     }
 
-    /// Answers as [`answer`] says, in `protocol`.
-    pub fn careless(authority: &Authority, protocol: &str) -> Self {
-        Self::careless_at(0, authority, protocol)
+    /// Responds to each request with [`echo_response`]. `protocol` is the ALPN name of an HTTP version.
+    pub fn echo(authority: &Authority, protocol: &str) -> Self {
+        Self::echo_at(0, authority, protocol)
     }
 
-    pub fn careless_at(port: u16, authority: &Authority, protocol: &str) -> Self {
-        let (mut config, requests) = (authority.config.clone(), Arc::<Mutex<Vec<String>>>::default());
+    pub fn echo_at(port: u16, authority: &Authority, protocol: &str) -> Self {
+        let (mut config, log) = (authority.config.clone(), Arc::<ServerLog>::default());
         config.alpn_protocols = vec![protocol.into()];
-        Self::start(config, port, requests.clone(), move |client| {
-            let requests = requests.clone();
+        Self::start(config, port, log.clone(), move |client| {
+            let log = log.clone();
             let service = service_fn(move |request: Request<Incoming>| {
                 let head = format!(
                     "{} {} {:?} {:?}",
@@ -122,8 +114,8 @@ impl TlsServer {
                     request.version(),
                     request.headers()
                 );
-                requests.lock().unwrap().push(head.clone());
-                async { Ok::<_, Infallible>(answer(request, head)) }
+                log.request_heads.lock().unwrap().push(head.clone());
+                async { Ok::<_, Infallible>(echo_response(request, head)) }
             });
             let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
             async move { drop(builder.serve_connection(TokioIo::new(client), service).await) }
@@ -133,55 +125,54 @@ impl TlsServer {
     fn start<F: Future<Output = ()> + Send>(
         config: ServerConfig,
         port: u16,
-        requests: Arc<Mutex<Vec<String>>>,
+        log: Arc<ServerLog>,
         serve: impl Fn(TlsStream<TcpStream>) -> F + Clone + Send + 'static,
     ) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
-        let (port, counts) = (listener.local_addr().unwrap().port(), Arc::<[AtomicUsize; 2]>::default());
-        let (acceptor, counting) = (TlsAcceptor::from(Arc::new(config)), counts.clone());
+        let port = listener.local_addr().unwrap().port();
+        let (acceptor, server_log) = (TlsAcceptor::from(Arc::new(config)), log.clone());
         runtime.spawn(async move {
             loop {
-                let (accepting, serve, counts) =
-                    (acceptor.accept(listener.accept().await.unwrap().0), serve.clone(), counting.clone());
-                counts[0].fetch_add(1, SeqCst);
+                let (stream, _) = listener.accept().await.unwrap();
+                let (handshake, serve, log) = (acceptor.accept(stream), serve.clone(), server_log.clone());
+                log.accepted.fetch_add(1, SeqCst);
                 tokio::spawn(async move {
-                    if let Ok(client) = accepting.await {
+                    if let Ok(client) = handshake.await {
                         serve(client).await;
                     }
-                    counts[1].fetch_add(1, SeqCst);
+                    log.closed.fetch_add(1, SeqCst);
                 });
             }
         });
-        Self { port, counts, requests, _runtime: runtime }
+        Self { port, log, _runtime: runtime }
     }
 
     pub fn accepted(&self) -> usize {
-        self.counts[0].load(SeqCst)
+        self.log.accepted.load(SeqCst)
     }
 
-    pub fn open(&self) -> usize {
-        let closed = self.counts[1].load(SeqCst);
-        self.accepted() - closed
+    pub fn open_connections(&self) -> usize {
+        self.log.open_connections()
     }
 
-    /// Takes the requests so far: the method, the address, the version and the headers of each.
+    /// Removes and returns the requests so far: the method, URI, HTTP version and headers of each.
     pub fn take_requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.requests.lock().unwrap())
+        std::mem::take(&mut self.log.request_heads.lock().unwrap())
     }
 }
 
-/// Echoes the request's head, credential and all, in the way that the path names.
-fn answer(request: Request<Incoming>, head: String) -> Response<UnsyncBoxBody<Bytes, hyper::Error>> {
-    let whole = |bytes: Vec<u8>| Full::from(bytes).map_err(|never| match never {}).boxed_unsync();
+/// Echoes the request's head, including any credential. The path selects the encoding and the part of the response.
+fn echo_response(request: Request<Incoming>, head: String) -> Response<UnsyncBoxBody<Bytes, hyper::Error>> {
+    let full_body = |bytes: Vec<u8>| Full::from(bytes).map_err(|never| match never {}).boxed_unsync();
     let response = Response::builder();
     let (response, body) = match request.uri().path() {
         "/echo-body" => (response, request.into_body().boxed_unsync()),
         "/gzip" => {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
             encoder.write_all(head.as_bytes()).unwrap();
-            (response.header("content-encoding", "GZip"), whole(encoder.finish().unwrap()))
+            (response.header("content-encoding", "GZip"), full_body(encoder.finish().unwrap()))
         }
         "/gzip-body" => {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
@@ -197,10 +188,10 @@ fn answer(request: Request<Incoming>, head: String) -> Response<UnsyncBoxBody<By
         "/deflate" => {
             let mut encoder = ZlibEncoder::new(Vec::new(), Compression::best());
             encoder.write_all(head.as_bytes()).unwrap();
-            (response.header("content-encoding", "deflate"), whole(encoder.finish().unwrap()))
+            (response.header("content-encoding", "deflate"), full_body(encoder.finish().unwrap()))
         }
-        "/unknown-coding" => (response.header("content-encoding", "br"), whole(head.into())),
-        "/header" => (response.header("x-echo", head), whole(Vec::new())),
+        "/unknown-coding" => (response.header("content-encoding", "br"), full_body(head.into())),
+        "/header" => (response.header("x-echo", head), full_body(Vec::new())),
         "/trailer" => {
             let trailers = HeaderMap::from_iter([("x-echo".parse().unwrap(), head.parse().unwrap())]);
             let frames = [Frame::data(Bytes::from("body")), Frame::trailers(trailers)];
@@ -211,15 +202,16 @@ fn answer(request: Request<Incoming>, head: String) -> Response<UnsyncBoxBody<By
         }
         "/bytewise" => {
             let bytes = stream::iter(head.into_bytes()).then(async |byte| {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                // The server flushes whenever the body is not ready, so each byte is sent separately.
+                tokio::task::yield_now().await;
                 Ok(Frame::data(Bytes::from(vec![byte])))
             });
             (response, StreamBody::new(bytes).boxed_unsync())
         }
         "/redirect" => {
-            (response.status(302).header("location", request.uri().query().unwrap()), whole(Vec::new()))
+            (response.status(302).header("location", request.uri().query().unwrap()), full_body(Vec::new()))
         }
-        _ => (response, whole(head.into())),
+        _ => (response, full_body(head.into())),
     };
     response.body(body).unwrap()
 }

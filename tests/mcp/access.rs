@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{calls, set_clients, start_wing};
-use crate::harness::{CANARY, Mcp, RunExt, User, World, wait_until};
+use crate::harness::{CANARY, McpClient, RunExt, User, World, wait_until};
 
 #[rustfmt::skip]
 const TOOLS: [(&str, &str); 17] = [
@@ -20,7 +20,7 @@ fn grants_but(left_out: &str) -> Value {
 }
 
 /// Starts a session and a run, and gives each tool's arguments for those.
-fn targets(client: &mut Mcp) -> impl Fn(&str) -> Value + use<> {
+fn targets(client: &mut McpClient) -> impl Fn(&str) -> Value + use<> {
     let session = client.call("terminal_start", json!({"command": ["cat"]}))["session"].clone();
     let run = client.call("agent_run", json!({"agent": "scripted", "prompt": "true"}))["run_id"].clone();
     move |tool| match tool {
@@ -41,21 +41,21 @@ fn targets(client: &mut Mcp) -> impl Fn(&str) -> Value + use<> {
 fn each_tool_works_with_its_grant_alone_and_not_with_all_the_others() {
     for user in User::BOTH {
         let world = start_wing(user, &json!({"clients": {"c": {"grants": grants_but("")}}}).to_string());
-        let mut client = Mcp::connect(&world, &["--client", "c"]);
+        let mut client = McpClient::connect(&world, &["--client", "c"]);
         let arguments = targets(&mut client);
-        assert_eq!(client.list()["tools"].as_array().unwrap().len(), TOOLS.len());
+        assert_eq!(client.list_tools()["tools"].as_array().unwrap().len(), TOOLS.len());
         for (tool, grant) in TOOLS {
-            let is_listed = |client: &mut Mcp| {
-                client.list()["tools"].as_array().unwrap().iter().any(|listed| listed["name"] == tool)
+            let is_listed = |client: &mut McpClient| {
+                client.list_tools()["tools"].as_array().unwrap().iter().any(|listed| listed["name"] == tool)
             };
             set_clients(&world, &json!({"clients": {"c": {"grants": grants_but(grant)}}}).to_string());
-            client.is_refused(tool, arguments(tool), &format!("lacks the grant {grant}"));
+            client.call_fails_with(tool, arguments(tool), &format!("lacks the grant {grant}"));
             assert!(!is_listed(&mut client));
             set_clients(&world, &json!({"clients": {"c": {"grants": [grant]}}}).to_string());
             client.call(tool, arguments(tool));
             assert!(is_listed(&mut client));
         }
-        wait_until("the client has heard of a change", || client.list()["changes"] != 0);
+        wait_until("the client has heard of a change", || client.list_tools()["changes"] != 0);
         let logged = calls(&world)
             .into_iter()
             .skip(2)
@@ -72,12 +72,13 @@ fn a_client_reaches_only_the_sessions_of_its_owner() {
     let clients = json!({"a": {"grants": all}, "b": {"grants": all}, "ally": {"owner": "a", "grants": all}, "mine": {"owner": "local", "grants": all}});
     let world = start_wing(User::Unprivileged, &json!({"clients": clients}).to_string());
     let [mut a, mut b, mut ally, mut mine] =
-        ["a", "b", "ally", "mine"].map(|name| Mcp::connect(&world, &["--client", name]));
-    let mut owner = Mcp::connect(&world, &[]);
+        ["a", "b", "ally", "mine"].map(|name| McpClient::connect(&world, &["--client", name]));
+    let mut owner = McpClient::connect(&world, &[]);
     let (of_a, of_owner) = (targets(&mut a), targets(&mut owner));
     world.outside("airlock run -d --name by-hand cat").ok();
-    let count =
-        |client: &mut Mcp| client.call("terminal_list", json!({}))["sessions"].as_array().unwrap().len();
+    let count = |client: &mut McpClient| {
+        client.call("terminal_list", json!({}))["sessions"].as_array().unwrap().len()
+    };
     assert_eq!([&mut a, &mut b, &mut ally, &mut mine, &mut owner].map(count), [1, 0, 1, 2, 2]);
     let seen_by_hand = world.json(&["session", "list"]);
     let terminals = seen_by_hand.as_array().unwrap().iter().filter(|session| session["terminal"].is_object());
@@ -91,8 +92,8 @@ fn a_client_reaches_only_the_sessions_of_its_owner() {
     {
         [&mut b, &mut owner]
             .into_iter()
-            .for_each(|stranger| stranger.is_refused(tool, of_a(tool), "this client has no"));
-        a.is_refused(tool, of_owner(tool), "this client has no");
+            .for_each(|stranger| stranger.call_fails_with(tool, of_a(tool), "this client has no"));
+        a.call_fails_with(tool, of_owner(tool), "this client has no");
         ally.call(tool, of_a(tool));
         mine.call(
             tool,
@@ -103,15 +104,15 @@ fn a_client_reaches_only_the_sessions_of_its_owner() {
             },
         );
     }
-    b.is_refused("terminal_read", json!({"session": "renamed"}), "this client has no");
-    b.is_refused("terminal_read", json!({"session": ""}), "this client has no");
+    b.call_fails_with("terminal_read", json!({"session": "renamed"}), "this client has no");
+    b.call_fails_with("terminal_read", json!({"session": ""}), "this client has no");
 }
 
 #[test]
 fn a_terminal_is_sandboxed_outlives_its_client_and_can_be_attached_to() {
     for user in User::BOTH {
         let world = start_wing(user, "");
-        let mut client = Mcp::connect(&world, &["--client", "any"]);
+        let mut client = McpClient::connect(&world, &["--client", "any"]);
         client.call("terminal_start", json!({"command": ["sh", "-c", "cat ~/.netrc; umask; pwd; read x; echo got $x; exit 4"], "name": "t"}));
         let waited = client.call("terminal_wait", json!({"session": "t", "contains": "/project"}));
         assert!(
@@ -124,32 +125,38 @@ fn a_terminal_is_sandboxed_outlives_its_client_and_can_be_attached_to() {
             "timed-out"
         );
         drop(client);
-        let mut client = Mcp::connect(&world, &["--client", "any"]);
-        world.outside("echo it | airlock attach t").exits(4, "");
+        let mut client = McpClient::connect(&world, &["--client", "any"]);
+        assert_eq!(world.outside("echo it | airlock attach t").status, 4);
         let read = client.call("terminal_read", json!({"session": "t", "lines": 1}));
         assert_eq!(json!([read["text"], read["state"], read["status"]]), json!(["got it", "ended", 4]));
-        client.is_refused("terminal_start", json!({"command": ["no-such-program"]}), "no such command");
+        client.call_fails_with("terminal_start", json!({"command": ["no-such-program"]}), "no such command");
     }
 }
 
 #[test]
 fn a_caller_cannot_supply_its_rights_or_approve_a_policy() {
     let world = start_wing(User::Unprivileged, "");
-    let mut client = Mcp::connect(&world, &[]);
+    let mut client = McpClient::connect(&world, &[]);
     for field in ["principal", "client", "owner", "grants", "paths", "policy", "env", "unsandboxed", "trust"]
     {
-        client.is_refused("terminal_start", json!({"command": ["true"], field: true}), "unknown field");
+        client.call_fails_with("terminal_start", json!({"command": ["true"], field: true}), "unknown field");
     }
-    for command in [json!("ls -l"), json!([]), json!([""]), json!(["a\0"])] {
-        client.is_refused("terminal_start", json!({"command": command}), "");
+    for (command, cause) in
+        [(json!("ls -l"), "XX1"), (json!([]), "XX2"), (json!([""]), "XX3"), (json!(["a\0"]), "XX4")]
+    {
+        client.call_fails_with("terminal_start", json!({"command": command}), cause);
     }
-    client.is_refused("terminal_wait", json!({"session": "x", "timeout_seconds": 1e300}), "seconds must be");
-    client.is_refused("terminal_strat", json!({}), "did you mean");
-    client.is_refused("terminal_start", json!({"command": ["--no-sandbox", "true"]}), "no such command");
+    client.call_fails_with(
+        "terminal_wait",
+        json!({"session": "x", "timeout_seconds": 1e300}),
+        "seconds must be",
+    );
+    client.call_fails_with("terminal_strat", json!({}), "did you mean");
+    client.call_fails_with("terminal_start", json!({"command": ["--no-sandbox", "true"]}), "no such command");
     world.write("airlock.yaml", "fs: [ro:~/.netrc]");
     let read = json!({"command": ["sh", "-c", "cat ~/.netrc"]});
-    client.is_refused("terminal_start", read.clone(), "is not approved");
-    client.is_refused("agent_run", json!({"agent": "scripted", "prompt": "true"}), "is not approved");
+    client.call_fails_with("terminal_start", read.clone(), "is not approved");
+    client.call_fails_with("agent_run", json!({"agent": "scripted", "prompt": "true"}), "is not approved");
     assert_eq!(client.call("sandbox_explain", json!({"agent": "claude"}))["trust"], "pending");
     world.outside("airlock trust --yes").ok();
     let session = client.call("terminal_start", read)["session"].clone();
@@ -161,15 +168,19 @@ fn sessions_start_only_where_the_wing_allows() {
     let world = start_wing(User::Unprivileged, "");
     world.user_policy("fs: [deny:~/private]");
     world.outside("mkdir -p ~/other/sub ~/private/sub ~/.config/x ~/../outside .git/hooks; ln -s ~/../outside out; ln -s ~/other other").ok();
-    let mut client = Mcp::connect(&world, &[]);
+    let mut client = McpClient::connect(&world, &[]);
     let start = |cwd: &str| json!({"command": ["true"], "cwd": cwd});
     let mut check = |allowed: &[&str], refused: &[(&str, &str)]| {
         allowed.iter().for_each(|cwd| drop(client.call("terminal_start", start(cwd))));
         for (cwd, why) in refused {
-            client.is_refused("terminal_start", start(cwd), why);
-            client.is_refused("agent_run", json!({"agent": "scripted", "prompt": "true", "cwd": cwd}), why);
+            client.call_fails_with("terminal_start", start(cwd), why);
+            client.call_fails_with(
+                "agent_run",
+                json!({"agent": "scripted", "prompt": "true", "cwd": cwd}),
+                why,
+            );
         }
-        client.is_refused("sandbox_explain", json!({"cwd": refused[0].0}), refused[0].1);
+        client.call_fails_with("sandbox_explain", json!({"cwd": refused[0].0}), refused[0].1);
     };
     let (outside, hidden) = ("outside the folders", "hidden folder");
     check(
@@ -200,9 +211,9 @@ fn a_folder_that_holds_the_callers_programs_is_open_only_if_the_user_chose_it() 
     let world = start_wing(User::Unprivileged, "");
     world.outside("mkdir -p ~/tools/bin venv/bin").ok();
     let path = world.outside("echo ~/tools/bin:$PWD/venv/bin:$PATH");
-    let mut client = Mcp::with(&world, &[], |node| _ = node.env("PATH", path.ok()));
+    let mut client = McpClient::connect_with(&world, &[], |node| _ = node.env("PATH", path.ok()));
     let start = |cwd: &str| json!({"command": ["true"], "cwd": cwd});
-    client.is_refused("terminal_start", start("~/tools"), "which is on PATH");
+    client.call_fails_with("terminal_start", start("~/tools"), "which is on PATH");
     client.call("terminal_start", start("."));
     world.outside("airlock wing config set paths=~/tools").ok();
     client.call("terminal_start", start("~/tools"));
@@ -211,72 +222,79 @@ fn a_folder_that_holds_the_callers_programs_is_open_only_if_the_user_chose_it() 
 #[test]
 fn one_owners_sessions_do_not_push_out_the_text_of_anothers() {
     let world = start_wing(User::Unprivileged, "");
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
     client.call("terminal_start", json!({"command": ["echo", "mine"], "name": "t"}));
     client.call("terminal_wait", json!({"session": "t"}));
     world
         .outside("for n in $(seq 33); do airlock run -d --name s$n true; airlock session wait s$n; done")
         .ok();
-    world.outside("airlock session read s2; airlock session read s1 || exit 9").exits(9, "");
+    world.outside("airlock session read s2; airlock session read s1").exits_with(1, "its terminal is gone");
     assert_eq!(client.call("terminal_read", json!({"session": "t"}))["text"], "mine");
 }
 
 #[test]
 fn bounds_hold_across_connections_and_against_racing_calls() {
     let world = start_wing(User::Unprivileged, &json!({"clients": {"c": {"grants": grants_but(""), "bounds": {"max_sessions": 2, "max_spawns_per_hour": 4}}}}).to_string());
-    let mut clients = [(); 4].map(|()| Mcp::connect(&world, &["--client", "c"]));
-    clients.iter_mut().for_each(|client| drop(client.list()));
+    let mut clients = [(); 4].map(|()| McpClient::connect(&world, &["--client", "c"]));
+    clients.iter_mut().for_each(|client| drop(client.list_tools()));
     let start = json!({"command": ["cat"]});
-    clients.iter_mut().for_each(|client| client.begin("terminal_start", start.clone()));
-    let started: Vec<Value> = clients.iter_mut().filter_map(|client| client.answer().ok()).collect();
+    clients.iter_mut().for_each(|client| client.send_call("terminal_start", start.clone()));
+    let mut started = Vec::new();
+    for client in &mut clients {
+        match client.read_response() {
+            Ok(session) => started.push(session),
+            Err(error) => assert!(error.contains("max_sessions"), "{error}"),
+        }
+    }
     assert_eq!(started.len(), 2);
     let ([mut client, ..], run) = (clients, json!({"agent": "scripted", "prompt": "true"}));
-    client.is_refused("agent_run", run.clone(), "max_sessions of 2");
+    client.call_fails_with("agent_run", run.clone(), "max_sessions of 2");
     client.call("terminal_stop", json!({"session": started[0]["session"]}));
     let run = client.call("agent_run", run);
-    client.result(&run);
+    client.wait_for_result(&run);
     client.call("terminal_start", json!({"command": ["true"]}));
     client.call("terminal_stop", json!({"session": started[1]["session"]}));
     world.outside("airlock wing reload").ok();
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
-    client.is_refused("terminal_start", start.clone(), "max_spawns_per_hour of 4");
-    client.is_refused(
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
+    client.call_fails_with("terminal_start", start.clone(), "max_spawns_per_hour of 4");
+    client.call_fails_with(
         "agent_steer",
         json!({"run_id": run["run_id"], "prompt": "true"}),
         "max_spawns_per_hour of 4",
     );
     assert_eq!(client.call("airlock_capabilities", json!({}))["used"]["spawns_this_hour"], 4);
-    Mcp::connect(&world, &[]).call("terminal_start", start);
+    McpClient::connect(&world, &[]).call("terminal_start", start);
 }
 
 #[test]
 fn no_sandbox_needs_the_wings_leave_on_every_call_and_is_marked() {
     let world = start_wing(User::Unprivileged, "");
-    let (mut bare, mut plain) = (Mcp::connect(&world, &["--unsandboxed"]), Mcp::connect(&world, &[]));
+    let (mut bare, mut plain) =
+        (McpClient::connect(&world, &["--unsandboxed"]), McpClient::connect(&world, &[]));
     let start = json!({"command": ["sh", "-c", "cat ~/.netrc; cat"], "name": "bare"});
-    bare.is_refused("terminal_start", start.clone(), "allow_unsandboxed");
+    bare.call_fails_with("terminal_start", start.clone(), "allow_unsandboxed");
     world.outside("airlock wing config set allow_unsandboxed=true").ok();
     bare.call("terminal_start", start);
     assert_eq!(bare.call("terminal_wait", json!({"session": "bare", "contains": CANARY}))["result"], "met");
     plain.call("terminal_send", json!({"session": "bare", "text": "x"}));
     world.outside("airlock wing config set allow_unsandboxed=false").ok();
-    bare.is_refused("terminal_list", json!({}), "allow_unsandboxed");
-    plain.is_refused("terminal_send", json!({"session": "bare", "text": "x"}), "allow_unsandboxed");
+    bare.call_fails_with("terminal_list", json!({}), "allow_unsandboxed");
+    plain.call_fails_with("terminal_send", json!({"session": "bare", "text": "x"}), "allow_unsandboxed");
     assert!(calls(&world).iter().all(|call| call["boundary"] == "outer-boundary"));
     plain.call("terminal_start", json!({"command": ["true"]}));
     assert_eq!(calls(&world).last().unwrap()["boundary"], Value::Null);
     world.user_policy("sandbox: none");
-    plain.is_refused("terminal_start", json!({"command": ["true"]}), "allow_unsandboxed");
+    plain.call_fails_with("terminal_start", json!({"command": ["true"]}), "allow_unsandboxed");
     assert_eq!(calls(&world).last().unwrap()["boundary"], "outer-boundary");
 }
 
 #[test]
 fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
     let world = start_wing(User::Unprivileged, "");
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
     let id = client.call("terminal_start", json!({"command": ["cat"], "name": "t"}))["session"].clone();
     client.call("terminal_send", json!({"text": "hunter2", "session": "t"}));
-    client.is_refused("terminal_read", json!({"session": "\u{1b}[2J".repeat(1000)}), "no session");
+    client.call_fails_with("terminal_read", json!({"session": "\u{1b}[2J".repeat(1000)}), "no session");
     let (log, calls) = (world.read("../.airlock/mcp-audit.log"), calls(&world));
     let digest = hex::encode(Sha256::digest(r#"{"session":"t","text":"hunter2"}"#));
     assert_eq!(
@@ -288,10 +306,16 @@ fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
         calls[0]["time"].is_string() && !log.contains("hunter2") && !log.contains('\x1b') && log.len() < 3000
     );
     assert!(world.outside("airlock audit verify").ok().contains("mcp-audit.log has 3 records"));
-    world.outside("sed -i 2d ~/.airlock/mcp-audit.log; airlock audit verify").exits(1, "mcp-audit.log:2");
+    world
+        .outside("sed -i 2d ~/.airlock/mcp-audit.log; airlock audit verify")
+        .exits_with(1, "mcp-audit.log:2");
 
     world.outside("rm ~/.airlock/mcp-audit.log; mkdir ~/.airlock/mcp-audit.log").ok();
-    client.is_refused("terminal_rename", json!({"session": "t", "name": "u"}), "cannot write the audit log");
+    client.call_fails_with(
+        "terminal_rename",
+        json!({"session": "t", "name": "u"}),
+        "cannot write the audit log",
+    );
     assert_eq!(world.json(&["session", "list"])[0]["name"], "t");
     world.outside("rmdir ~/.airlock/mcp-audit.log").ok();
     client.call("terminal_stop", json!({"session": "t"}));
@@ -300,10 +324,10 @@ fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
 #[test]
 fn the_server_starts_no_daemon_opens_no_store_and_outlives_a_restart() {
     let world = World::new(User::Unprivileged);
-    world.outside("airlock mcp stdio").exits(1, "airlock wing start");
+    world.outside("airlock mcp stdio").exits_with(1, "airlock wing start");
     assert!(!world.state.exists());
     world.outside("airlock wing start --local-only").ok();
-    let mut client = Mcp::with(&world, &[], |node| {
+    let mut client = McpClient::connect_with(&world, &[], |node| {
         world.write(
             "../traced/airlock",
             &format!(
@@ -318,9 +342,9 @@ fn the_server_starts_no_daemon_opens_no_store_and_outlives_a_restart() {
     let trace = world.read("../trace");
     assert!(trace.contains("openat") && !trace.contains(".airlock/"), "{trace}");
     world.outside("airlock wing stop --force").ok();
-    client.is_refused("terminal_list", json!({}), "no daemon is running");
-    world.airlock(&["daemon", "status"]).run().exits(1, "no daemon");
+    client.call_fails_with("terminal_list", json!({}), "no daemon is running");
+    world.airlock(&["daemon", "status"]).run().exits_with(1, "no daemon");
     world.outside("airlock wing start --local-only").ok();
     client.call("terminal_list", json!({}));
-    world.inside("airlock mcp stdio").exits(1, "inside a session only");
+    world.inside("airlock mcp stdio").exits_with(1, "inside a session only");
 }

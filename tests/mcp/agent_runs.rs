@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{set_clients, start_wing};
-use crate::harness::{Mcp, User, processes_in, wait_until};
+use crate::harness::{McpClient, User, processes_in, wait_until};
 
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.02; done";
 
-fn run(client: &mut Mcp, script: &str) -> Value {
+fn run(client: &mut McpClient, script: &str) -> Value {
     client.call("agent_run", json!({"agent": "scripted", "prompt": script}))
 }
 
-fn steer(client: &mut Mcp, run: &Value, script: &str) -> Value {
+fn steer(client: &mut McpClient, run: &Value, script: &str) -> Value {
     client.call("agent_steer", json!({"run_id": run["run_id"], "prompt": script}))
 }
 
@@ -21,7 +21,7 @@ fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
         User::Unprivileged,
         "clients: {c: {grants: [agent.run, agent.read, terminal.read], bounds: {max_sessions: 1}}}",
     );
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
     let first = run(&mut client, &format!(r#"{UNTIL_GO}; echo one >order; echo '{{"say": "early"}}'"#));
     steer(&mut client, &first, "echo two >>order");
     assert_eq!(
@@ -33,11 +33,11 @@ fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
         client.call("agent_wait", json!({"run_id": first["run_id"], "timeout_seconds": 0.05}))["timed_out"],
         true
     );
-    client.is_refused("terminal_read", json!({"session": first["session"]}), "this client has no");
+    client.call_fails_with("terminal_read", json!({"session": first["session"]}), "this client has no");
     drop(client);
     world.write("go", "");
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
-    let result = client.result(&first);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
+    let result = client.wait_for_result(&first);
     assert_eq!(json!([result["state"], result["turns"], result["result"]]), json!(["completed", 3, "in c1"]));
     assert!(result["notes"].to_string().contains(".envrc") && world.read("order") == "one\ntwo\nthree\n");
     let page = client.call("agent_events", json!({"run_id": first["run_id"], "after": 1, "limit": 3}));
@@ -51,7 +51,7 @@ fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
 #[test]
 fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [agent.run, agent.read, agent.stop]}}");
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
     let ends = [
         ("", "stopped"),
         ("airlock session revoke --all --keep-running; touch go", "stopped"),
@@ -69,7 +69,7 @@ fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
             assert_eq!(client.call("agent_stop", json!({"run_id": first["run_id"]}))["state"], "stopped");
         }
         world.outside(script).ok();
-        let result = client.result(&first);
+        let result = client.wait_for_result(&first);
         assert_eq!(result["state"], state, "{script}: {result}");
         assert_eq!(result["stderr"] == "why\n", script.contains("fail"));
         wait_until("nothing of it is left", || world.json(&["session", "list"]) == json!([]));
@@ -82,10 +82,10 @@ fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
 #[test]
 fn a_flood_is_bounded_and_the_agent_cannot_choose_its_next_arguments() {
     let world = start_wing(User::Unprivileged, "");
-    let mut client = Mcp::connect(&world, &[]);
+    let mut client = McpClient::connect(&world, &[]);
     let flood =
         run(&mut client, r#"seq 20000; echo '{"id": "--evil"}'; printf '{"say": "%0300000d"}\n\377' 1"#);
-    let result = client.result(&flood);
+    let result = client.wait_for_result(&flood);
     assert_eq!(
         json!([result["result"].as_str().unwrap().len(), result["truncated"]]),
         json!([256 << 10, true])
@@ -93,27 +93,27 @@ fn a_flood_is_bounded_and_the_agent_cannot_choose_its_next_arguments() {
     let page = client.call("agent_events", json!({"run_id": flood["run_id"], "limit": 100_000}));
     assert!(page["missed"].as_u64().unwrap() > 10_000 && page.to_string().len() < 100_000);
     steer(&mut client, &flood, r#"echo "{\"say\": \"$0\"}""#);
-    assert_eq!(client.result(&flood)["result"], "c1");
+    assert_eq!(client.wait_for_result(&flood)["result"], "c1");
 
     let timed =
         client.call("agent_run", json!({"agent": "scripted", "prompt": "sleep 100", "timeout_seconds": 0.1}));
-    assert_eq!(client.result(&timed)["status"], 124);
-    client.is_refused(
+    assert_eq!(client.wait_for_result(&timed)["status"], 124);
+    client.call_fails_with(
         "agent_run",
         json!({"agent": "claude", "prompt": "x", "model": "--yolo"}),
         "not a model's name",
     );
-    client.is_refused("agent_run", json!({"agent": "ollama", "prompt": "x"}), "use agent_start");
-    client.is_refused("agent_run", json!({"agent": "cluade", "prompt": "x"}), "did you mean");
+    client.call_fails_with("agent_run", json!({"agent": "ollama", "prompt": "x"}), "use agent_start");
+    client.call_fails_with("agent_run", json!({"agent": "cluade", "prompt": "x"}), "did you mean");
 }
 
 #[test]
 fn a_wait_ends_when_its_grant_is_withdrawn() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [agent.run, agent.read]}}");
-    let mut client = Mcp::connect(&world, &["--client", "c"]);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
     let first = run(&mut client, UNTIL_GO);
-    client.begin("agent_wait", json!({"run_id": first["run_id"], "timeout_seconds": 50}));
+    client.send_call("agent_wait", json!({"run_id": first["run_id"], "timeout_seconds": 50}));
     wait_until("it waits", || super::calls(&world).len() == 2);
     set_clients(&world, "clients: {c: {grants: [agent.run]}}");
-    assert!(client.answer().unwrap_err().contains("lacks the grant agent.read"));
+    assert!(client.read_response().unwrap_err().contains("lacks the grant agent.read"));
 }

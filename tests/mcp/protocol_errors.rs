@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, RunExt, User, World};
+use crate::harness::{RunExt, TIMEOUT, User, World};
 
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
@@ -34,11 +34,11 @@ impl RawClient {
 
     #[track_caller]
     fn receive(&mut self) -> Value {
-        serde_json::from_str(&self.lines.recv_timeout(PATIENCE).unwrap()).unwrap()
+        serde_json::from_str(&self.lines.recv_timeout(TIMEOUT).unwrap()).unwrap()
     }
 
     #[track_caller]
-    fn ask(&mut self, line: impl AsRef<[u8]>) -> Value {
+    fn request(&mut self, line: impl AsRef<[u8]>) -> Value {
         self.send(line);
         self.receive()
     }
@@ -47,13 +47,13 @@ impl RawClient {
         let client = json!({"name": "test", "version": "1"});
         let params = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
         let hello = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
-        assert_eq!(self.ask(hello.to_string())["result"]["serverInfo"]["name"], "airlock");
+        assert_eq!(self.request(hello.to_string())["result"]["serverInfo"]["name"], "airlock");
     }
 
     /// Asserts that the next line is the answer to a new request.
     #[track_caller]
     fn still_serves(&mut self) {
-        let pong = self.ask(r#"{"jsonrpc":"2.0","id":"next","method":"ping"}"#);
+        let pong = self.request(r#"{"jsonrpc":"2.0","id":"next","method":"ping"}"#);
         assert_eq!(pong, json!({"jsonrpc": "2.0", "id": "next", "result": {}}));
     }
 }
@@ -107,7 +107,7 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
                 client.initialize();
             }
             for (line, id, code) in &cases {
-                let (answer, start) = (client.ask(line), line[..line.len().min(120)].escape_ascii());
+                let (answer, start) = (client.request(line), line[..line.len().min(120)].escape_ascii());
                 assert_eq!((&answer["id"], &answer["error"]["code"]), (id, &json!(code)), "{start}");
                 client.still_serves();
             }
@@ -119,16 +119,17 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
             r#"{"jsonrpc":"2.0","id":7,"method":"notifications/none"}"#.into(),
             r#"{"jsonrpc":"2.0","id":7,"method":"none"}"#.into(),
         ] {
-            let answer = client.ask(&line);
+            let answer = client.request(&line);
             assert!(answer["id"] == 7 && answer["error"]["code"].is_i64(), "{answer}");
         }
-        let batch = client.ask(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
+        let batch =
+            client.request(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
         assert_eq!(Vec::from_iter(batch.as_array().unwrap().iter().map(|error| &error["id"])), [1, 2]);
         // The longest line that is read is answered too, though the daemon takes none so long.
-        let answer = client.ask(echo(&vec![b'x'; (16 << 20) - 200]));
+        let answer = client.request(echo(&vec![b'x'; (16 << 20) - 200]));
         assert_eq!((&answer["id"], &answer["result"]["isError"]), (&json!(7), &json!(true)));
 
-        let whole_pair = client.ask(echo(br"\ud83d\ude00"));
+        let whole_pair = client.request(echo(br"\ud83d\ude00"));
         assert!(whole_pair["result"]["structuredContent"]["id"].is_string(), "{whole_pair}");
     }
 }
@@ -154,10 +155,10 @@ fn a_repeated_id_and_a_request_that_outlasts_the_input_are_answered() {
     let world = World::new(User::Unprivileged);
     let mut client = RawClient::start(&world);
     client.initialize();
-    client.ask(call("terminal_start", r#"{"command":["cat"],"name":"idle"}"#));
+    client.request(call("terminal_start", r#"{"command":["cat"],"name":"idle"}"#));
     let wait = call("terminal_wait", r#"{"session":"idle","contains":"never","timeout_seconds":300}"#);
     client.send(&wait);
-    assert_eq!(client.ask(&wait)["error"]["code"], INVALID_REQUEST);
+    assert_eq!(client.request(&wait)["error"]["code"], INVALID_REQUEST);
 
     let mut input = client.server.stdin.take().unwrap();
     input.write_all(br#"{"jsonrpc":"2.0","id":"no line end","method":"ping"}"#).unwrap();
@@ -165,5 +166,5 @@ fn a_repeated_id_and_a_request_that_outlasts_the_input_are_answered() {
     assert_eq!(client.receive()["id"], "no line end");
     let abandoned = client.receive();
     assert_eq!((&abandoned["id"], &abandoned["error"]["code"]), (&json!(7), &json!(INTERNAL_ERROR)));
-    assert_eq!(client.lines.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected));
+    assert_eq!(client.lines.recv_timeout(TIMEOUT), Err(RecvTimeoutError::Disconnected));
 }

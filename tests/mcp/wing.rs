@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{set_clients, start_wing};
-use crate::harness::{Mcp, RunExt, User, World, kill, wait_until, yaml_examples};
+use crate::harness::{McpClient, RunExt, User, World, kill, wait_until, yaml_examples};
 
 #[rustfmt::skip]
 const FAULTS: [(&str, &str, &str); 10] = [
@@ -23,7 +23,7 @@ const FAULTS: [(&str, &str, &str); 10] = [
 #[test]
 fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_socket_alone() {
     for world in World::each() {
-        world.outside("airlock wing status").exits(1, "airlock wing start");
+        world.outside("airlock wing status").exits_with(1, "airlock wing start");
         world.outside("AIRLOCK_IDLE_EXIT=2 airlock run true").ok();
         let mut starts = [(); 8].map(|()| world.airlock(&["wing", "start", "--local-only"]).background());
         starts.iter_mut().for_each(|start| _ = start.finish().ok());
@@ -41,7 +41,7 @@ fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_
             world.outside("sleep 2.5; airlock wing status").ok().split(',').next().unwrap(),
             format!("pid {}", status["pid"])
         );
-        world.outside("airlock run -d cat; airlock wing stop").exits(1, "--force");
+        world.outside("airlock run -d cat; airlock wing stop").exits_with(1, "--force");
         world.outside("airlock wing stop --force; airlock wing start").ok();
         assert_eq!(world.json(&["wing", "status"])["owner"], status["owner"]);
     }
@@ -50,13 +50,13 @@ fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_
 #[test]
 fn a_faulty_file_fails_the_start_and_on_sighup_changes_nothing() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [terminal.read]}}");
-    let (mut client, cold) = (Mcp::connect(&world, &["--client", "c"]), World::new(User::Unprivileged));
+    let (mut client, cold) = (McpClient::connect(&world, &["--client", "c"]), World::new(User::Unprivileged));
     for (index, (file, text, problem)) in FAULTS.into_iter().enumerate() {
         cold.write(&format!("../.airlock/{file}"), text);
         for start in ["wing start --local-only", "daemon start", "daemon start --foreground"] {
-            cold.outside(&format!("airlock {start}")).exits(1, problem);
+            cold.outside(&format!("airlock {start}")).exits_with(1, problem);
         }
-        cold.outside(&format!("rm ~/.airlock/{file}; airlock daemon status")).exits(1, "no daemon");
+        cold.outside(&format!("rm ~/.airlock/{file}; airlock daemon status")).exits_with(1, "no daemon");
 
         world.outside(&format!("cd ~/.airlock; touch {file}; mv {file} saved")).ok();
         world.write(&format!("../.airlock/{file}"), text);
@@ -64,23 +64,23 @@ fn a_faulty_file_fails_the_start_and_on_sighup_changes_nothing() {
         wait_until("it has said why", || world.events("access.error").len() == index + 1);
         assert!(world.events("access.error")[index]["error"].as_str().unwrap().contains(problem));
         client.call("terminal_list", json!({}));
-        client.is_refused("terminal_start", json!({"command": ["true"]}), "lacks the grant");
+        client.call_fails_with("terminal_start", json!({"command": ["true"]}), "lacks the grant");
         world.outside(&format!("mv ~/.airlock/saved ~/.airlock/{file}")).ok();
     }
     world.write("../.airlock/clients.yaml", "clients: {c: {grants: [terminal.start]}}");
     kill(world.daemon_pid(), Signal::HUP);
     wait_until("it has reloaded", || world.events("access.reload").len() == 2);
     client.call("terminal_start", json!({"command": ["true"]}));
-    client.is_refused("terminal_list", json!({}), "lacks the grant");
+    client.call_fails_with("terminal_list", json!({}), "lacks the grant");
 }
 
 #[test]
 fn a_faulty_file_closes_mcp_but_not_the_command_line() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir ~/.airlock; ln -s absent ~/.airlock/clients.yaml; airlock run true").ok();
-    let mut client = Mcp::connect(&world, &[]);
-    client.is_refused("terminal_list", json!({}), "clients.yaml");
-    world.outside("airlock wing status").exits(1, "clients.yaml");
+    let mut client = McpClient::connect(&world, &[]);
+    client.call_fails_with("terminal_list", json!({}), "clients.yaml");
+    world.outside("airlock wing status").exits_with(1, "clients.yaml");
     set_clients(&world, "");
     client.call("terminal_list", json!({}));
 }
@@ -90,38 +90,39 @@ fn a_client_can_be_required_and_one_that_is_not_listed_is_refused() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: capabilities.read}, bare: }");
     let [mut unnamed, mut listed, mut other, mut bare] =
         [&[][..], &["--client", "c"], &["--client", "x"], &["--client", "bare"]]
-            .map(|flags| Mcp::connect(&world, flags));
+            .map(|flags| McpClient::connect(&world, flags));
     assert_eq!(unnamed.call("airlock_capabilities", json!({}))["principal"], "local");
-    other.is_refused("airlock_capabilities", json!({}), "has no client x");
-    bare.is_refused("airlock_capabilities", json!({}), "lacks the grant");
+    other.call_fails_with("airlock_capabilities", json!({}), "has no client x");
+    bare.call_fails_with("airlock_capabilities", json!({}), "lacks the grant");
     let owner = world.json(&["wing", "status"])["owner"].clone();
     set_clients(
         &world,
         &format!("require_client: true\nclients: {{c: {{grants: capabilities.read, owner: {owner}}}}}"),
     );
-    unnamed.is_refused("airlock_capabilities", json!({}), "--client NAME");
-    assert_eq!(unnamed.list()["tools"], json!([]));
+    unnamed.call_fails_with("airlock_capabilities", json!({}), "--client NAME");
+    assert_eq!(unnamed.list_tools()["tools"], json!([]));
     let said = listed.call("airlock_capabilities", json!({}));
     assert_eq!(
         json!([said["owner"], said["tools"], said["bounds"]["max_sessions"]]),
         json!(["local", ["airlock_capabilities"], 8])
     );
-    world.outside("airlock mcp stdio --client local").exits(2, "choose another name");
+    world.outside("airlock mcp stdio --client local").exits_with(2, "choose another name");
 }
 
 #[test]
 fn config_set_writes_all_or_nothing() {
     let world = World::new(User::Unprivileged);
     world.write("../.airlock/wing.yaml", "# mine\nallow_unsandboxed: false\n");
-    world.outside("airlock wing config set allow_unsandboxed=true pahts=/x").exits(1, "did you mean");
-    world.outside("airlock wing config set paths").exits(2, "write it like");
+    world.outside("airlock wing config set allow_unsandboxed=true pahts=/x").exits_with(1, "did you mean");
+    world.outside("airlock wing config set paths").exits_with(2, "write it like");
     world.outside("airlock wing config set 'paths=~/a,/b'").ok();
     assert_eq!(
         world.read("../.airlock/wing.yaml"),
         "# mine\nallow_unsandboxed: false\npaths: [\"~/a\",\"/b\"]\n"
     );
-    for (first_line, text) in yaml_examples("docs/mcp.md") {
-        world.write(&first_line.replace("# ~", ".."), &text);
+    for example in yaml_examples("docs/mcp.md") {
+        // The first line is a comment with the file's path.
+        world.write(&example.lines().next().unwrap().replace("# ~", ".."), &example);
     }
     world.outside("airlock wing start --local-only").ok();
     assert_eq!(world.json(&["wing", "status"])["require_client"], true);

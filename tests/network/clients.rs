@@ -3,7 +3,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::harness::{Authority, RunExt, Server, TlsServer, User, World, isolated, wait_until};
+use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World, isolated, wait_until};
 
 /// Runs `script` with `$HOST` as an allowed name, and then as another that leads to the same server.
 fn reaches_only_the_allowed(world: &World, flags: &[&str], script: &str) -> String {
@@ -14,7 +14,7 @@ fn reaches_only_the_allowed(world: &World, flags: &[&str], script: &str) -> Stri
     };
     let (allowed, refused) = (run("api.test"), run("other.test"));
     assert!(
-        refused.status != 0 && refused.err.contains("airlock: the session was refused other.test"),
+        refused.status != 0 && refused.stderr.contains("airlock: the session was refused other.test"),
         "{refused:?}"
     );
     allowed.ok().to_owned()
@@ -22,15 +22,15 @@ fn reaches_only_the_allowed(world: &World, flags: &[&str], script: &str) -> Stri
 
 fn trusting(world: &World) -> Authority {
     let authority = Authority::new(world);
-    world.user_policy(&format!("network: {{{}}}", authority.policy()));
+    world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
     authority
 }
 
 #[test]
 fn curl_git_node_and_java_reach_an_allowed_server_over_https() {
     for world in World::each() {
-        let files = Server::of_files(world.home.join("site"));
-        let server = TlsServer::in_front_of(&trusting(&world), &files.port);
+        let files = HttpServer::serving_files(world.home.join("site"));
+        let server = TlsServer::forwarding_to(&trusting(&world), &files.port);
         world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
         world.outside("git init -q ~/site; cd ~/site; echo hello >page; git add .; git commit -qm first; git update-server-info; cp .git/info/refs '.git/info/refs?service=git-upload-pack'").ok();
         for client in [
@@ -78,7 +78,7 @@ fn psql_queries_a_database() {
         let serve = "cd $(ls -d /usr/lib/postgresql/*/bin | tail -1); ./initdb -NA trust -U me ~/db >&2; ./pg_ctl -swD ~/db -l ~/db.log -o \"-k ''\" start
             echo ready; read end || ./pg_ctl -sD ~/db stop -m immediate";
         let mut server = world.command("sh").args(["-ec", serve]).background();
-        assert_eq!(server.line(), "ready");
+        assert_eq!(server.read_line(), "ready");
         let answer =
             reaches_only_the_allowed(&world, &[], "psql -h $HOST -U me -d postgres -Atc 'select 6 * 7'");
         assert_eq!((answer.as_str(), server.finish().ok()), ("42", ""));

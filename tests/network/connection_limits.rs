@@ -2,20 +2,21 @@
 
 use std::net::UdpSocket;
 
-use crate::harness::{RunExt, Server, User, World, isolated, wait_until};
+use crate::harness::{HttpServer, RunExt, User, World, isolated, wait_until};
 
 #[test]
 fn a_session_that_uses_up_its_proxy_leaves_another_working() {
     isolated("127.0.0.1 a.test", || {
         // Neither ever answers.
-        let (_name_server, silent) = (UdpSocket::bind("127.0.0.1:53").unwrap(), Server::saying("hello"));
-        let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+        let (_name_server, silent) =
+            (UdpSocket::bind("127.0.0.1:53").unwrap(), HttpServer::replying("hello"));
+        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
         world.user_policy("network: ['*.test', 127.0.0.1]");
         world.write("flood_proxy.py", include_str!("../fixtures/flood_proxy.py"));
         let target = format!("a.test:{}", silent.port);
         let mut hostile =
             [(); 3].map(|()| world.airlock(&["run", "python3", "flood_proxy.py", &target]).background());
-        hostile.iter_mut().for_each(|session| assert_eq!(session.line(), "holding 600"));
+        hostile.iter_mut().for_each(|session| assert_eq!(session.read_line(), "holding 600"));
         wait_until("one is at its limit", || {
             world.events("net.deny").iter().any(|denied| denied["reason"] == "too-many-tunnels")
         });
@@ -25,7 +26,7 @@ fn a_session_that_uses_up_its_proxy_leaves_another_working() {
 
 #[test]
 fn a_session_and_its_tools_cannot_use_up_the_daemons_descriptors() {
-    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
     let greedy = "import os, socket, sys
 proxy = ('127.0.0.1', int(os.environ['HTTPS_PROXY'].rsplit(':', 1)[1]))
 held = [socket.create_connection(proxy) for _ in range(120)]
@@ -39,7 +40,7 @@ print('holding', flush=True); sys.stdin.read()";
     ));
     world.outside("ulimit -n 700; airlock daemon start").ok();
     let mut session = world.sandbox(&[], "for call in 1 2 3 4; do sleep 600 | t & done; wait").background();
-    (0..4).for_each(|_| assert_eq!(session.line(), "holding"));
+    (0..4).for_each(|_| assert_eq!(session.read_line(), "holding"));
     assert_eq!(world.inside(&format!("curl -fsS --noproxy '' 127.0.0.1:{}", server.port)).ok(), "hello");
-    assert!(world.status()["descriptors"].as_u64().unwrap() < 400);
+    assert!(world.daemon_status()["descriptors"].as_u64().unwrap() < 400);
 }

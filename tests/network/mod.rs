@@ -11,10 +11,17 @@ mod session_allow;
 mod transparent;
 mod upstream_proxy;
 
-use crate::harness::{Background, Server};
+use crate::harness::{Background, HttpServer};
 
 pub const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
 
-pub fn fetch(shell: &mut Background, host: &str, server: &Server) -> String {
-    shell.ask(&format!("curl -sp http://{host}:{} || echo refused", server.port))
+/// A script that fetches from `server` through a tunnel to `host`. It prints the body, or `refused` if the proxy
+/// responds 403, or else curl's error.
+pub fn fetch_script(host: &str, server: &HttpServer) -> String {
+    format!("curl -sSp http://{host}:{} 2>&1 | sed 's/.*response 403$/refused/'", server.port)
+}
+
+/// Runs [`fetch_script`] in a session's shell.
+pub fn fetch(shell: &mut Background, host: &str, server: &HttpServer) -> String {
+    shell.eval(&fetch_script(host, server))
 }

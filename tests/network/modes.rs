@@ -2,22 +2,22 @@
 
 use serde_json::json;
 
-use super::{PINS, fetch};
-use crate::harness::{Background, RunExt, Server, User, World, wait_until};
+use super::{PINS, fetch, fetch_script};
+use crate::harness::{Background, HttpServer, RunExt, User, World, wait_until};
 
 #[test]
 fn what_an_observed_session_reached_becomes_a_policy_that_enforces_it() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         world.user_policy(PINS);
-        world.outside("airlock learn").exits(1, "knows no session");
+        world.outside("airlock learn").exits_with(1, "knows no session");
         let script = format!(
-            "curl -fs http://b.test:{0} http://a.test:{0}; ! curl -fs --noproxy '' http://localhost:{0}",
+            "curl -fs http://b.test:{0} http://a.test:{0}; curl -so /dev/null -w %{{http_code}} --noproxy '' http://localhost:{0}",
             server.port
         );
         let observed = world.sandbox(&["--network-mode", "observe", "--name", "seen"], &script).run();
-        assert_eq!(observed.ok(), "hellohello");
-        observed.exits(0, "`airlock learn` lists them");
+        assert_eq!(observed.ok(), "hellohello403");
+        observed.exits_with(0, "`airlock learn` lists them");
         assert_eq!(
             world.events("net.").iter().map(|net| net["event"].clone()).collect::<Vec<_>>(),
             ["net.observe", "net.observe", "net.deny"]
@@ -32,21 +32,21 @@ fn what_an_observed_session_reached_becomes_a_policy_that_enforces_it() {
             server.port
         );
         assert_eq!(world.outside("airlock learn").ok(), lines);
-        world.outside("airlock run true; airlock learn").exits(0, "no line to add");
+        world.outside("airlock run true; airlock learn").exits_with(0, "no line to add");
         world.write("airlock.yaml", "# mine\n");
         world
             .outside("airlock learn seen --write; airlock learn seen --write")
-            .exits(0, "ports are not written");
+            .exits_with(0, "ports are not written");
         assert_eq!(world.read("airlock.yaml"), "# mine\nnetwork: [\"a.test\", \"b.test\"]\n");
-        world.inside(&script).exits(125, "not approved");
+        world.inside(&script).exits_with(125, "not approved");
         world.outside("airlock trust --yes").ok();
-        assert_eq!(world.inside(&script).ok(), "hellohello");
+        assert_eq!(world.inside(&script).ok(), "hellohello403");
     }
 }
 
-fn ask_for(world: &World, shell: &mut Background, host: &str, server: &Server) {
+fn ask_for(world: &World, shell: &mut Background, host: &str, server: &HttpServer) {
     let target = format!("{host}:{}", server.port);
-    shell.send(&format!("echo $(curl -sp http://{target} || echo refused)"));
+    shell.send(&format!("echo $({})", fetch_script(host, server)));
     wait_until("the connection waits", || world.json(&["session", "list"])[0]["waiting"] == json!([target]));
     assert!(world.outside("airlock session list").ok().ends_with(&format!("`deny`: {target}")));
     wait_until("the log says so", || {
@@ -63,21 +63,21 @@ fn learn_adds_the_ports_that_would_be_refused_and_takes_nothing_unusable_or_from
         world.outside("airlock learn").ok(),
         "network:\n  domains:\n    - \"a.test\"\n  ports:\n    - 8080"
     );
-    world.outside("mkdir ~/other; cd ~/other; airlock learn --write").exits(1, "/project, not here");
-    world.outside("airlock learn --write; grep a.test airlock.yaml").exits(0, "none is a word");
+    world.outside("mkdir ~/other; cd ~/other; airlock learn --write").exits_with(1, "/project, not here");
+    world.outside("airlock learn --write; grep a.test airlock.yaml").exits_with(0, "none is a word");
 }
 
 #[test]
 fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         world.user_policy(PINS);
         let mut shell = world.shell(&["--name", "s", "--network-mode", "ask"]);
         for (answer, host, result) in [("deny", "a.test", "refused"), ("allow", "b.test", "hello")] {
             ask_for(&world, &mut shell, host, &server);
             assert_eq!(server.accepted(), 0);
             world.airlock(&["session", answer, "s", host]).run().ok();
-            assert_eq!([shell.line(), fetch(&mut shell, host, &server)], [result; 2]);
+            assert_eq!([shell.read_line(), fetch(&mut shell, host, &server)], [result; 2]);
         }
         assert_eq!(
             (world.events("net.ask").len(), &world.json(&["session", "list"])[0]["waiting"]),
@@ -85,7 +85,7 @@ fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
         );
         ask_for(&world, &mut shell, "c.test", &server);
         world.outside("airlock session revoke s --keep-running").ok();
-        assert_eq!(shell.line(), "refused");
+        assert_eq!(shell.read_line(), "refused");
     }
 }
 
@@ -94,19 +94,19 @@ fn a_denial_holds_in_any_mode_and_through_a_reload_until_it_is_lifted() {
     let world = World::new(User::Unprivileged);
     world.user_policy(PINS);
     for mode in ["enforce", "observe", "ask"] {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         let mut shell = world.shell(&["--name", mode, "--network-mode", mode, "--allow-domain", "*.test"]);
         shell.send(&format!(
             "curl -sp telnet://a.test:{} --proxy $HTTP_PROXY </dev/null >/dev/null 2>&1 &",
             server.port
         ));
-        wait_until("the tunnel is open", || server.open() == 1);
+        wait_until("the tunnel is open", || server.open_connections() == 1);
         world.outside(&format!("airlock session deny {mode} '*.test'; airlock session reload {mode}; airlock session allow {mode} b.test")).ok();
-        wait_until("the tunnel is closed", || server.open() == 0);
+        wait_until("the tunnel is closed", || server.open_connections() == 0);
         assert_eq!(
             [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
             ["refused", "hello"]
         );
-        world.outside(&format!("airlock learn {mode}")).exits(0, "no line to add");
+        world.outside(&format!("airlock learn {mode}")).exits_with(0, "no line to add");
     }
 }

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::harness::{RunExt, Server, User, World};
+use crate::harness::{HttpResponse, HttpServer, RunExt, User, World, accept_tcp};
 
 const PINNED: &str =
     "network:\n  domains: ['*.api.test']\n  hosts: {v1.api.test: 127.0.0.1, other.test: 127.0.0.1}\n";
@@ -14,7 +14,7 @@ const PINNED: &str =
 #[test]
 fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
     for world in World::each() {
-        let (server, policy) = (Server::saying("hello"), world.policy(PINNED));
+        let (server, policy) = (HttpServer::replying("hello"), world.policy(PINNED));
         let fetch = |flags: &[&str], host: &str| {
             world
                 .sandbox(
@@ -24,7 +24,7 @@ fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
                 .run()
         };
         assert_eq!(fetch(&[], "V1.api.test.").ok(), "hello");
-        fetch(&[], "other.test").exits(56, "403");
+        fetch(&[], "other.test").exits_with(56, "403");
         assert_eq!(server.accepted(), 1);
         assert_eq!(fetch(&["--allow-domain", "other.test"], "other.test").ok(), "hello");
 
@@ -40,9 +40,9 @@ fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
 #[test]
 fn there_is_no_way_out_but_the_proxy() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         let direct = format!("curl -sS --noproxy '*' http://127.0.0.1:{}", server.port);
-        world.sandbox(&["--allow-domain", "*"], &direct).run().refused();
+        world.sandbox(&["--allow-domain", "*"], &direct).run().exits_with(7, "Failed to connect");
         assert_eq!(world.outside(&direct).ok(), "hello");
         assert_eq!(
             world.inside("tail -n +3 /proc/net/dev | grep -c 'lo:'; tail -n +2 /proc/net/route").ok(),
@@ -54,14 +54,14 @@ fn there_is_no_way_out_but_the_proxy() {
 #[test]
 fn a_local_port_opens_that_port_alone() {
     for world in World::each() {
-        let (open, closed) = (Server::saying("hello"), Server::saying("closed"));
-        let curl = |options: &str, server: &Server| {
+        let (open, closed) = (HttpServer::replying("hello"), HttpServer::replying("closed"));
+        let curl = |options: &str, server: &HttpServer| {
             let flags = ["--local-port", &open.port, "--allow-domain", "localhost", "--allow-domain", "*"];
             world.sandbox(&flags, &format!("curl -sS {options} http://localhost:{}", server.port)).run()
         };
-        for options in ["", "-p --noproxy ''"] {
+        for (options, cause) in [("", "Failed to connect"), ("-p --noproxy ''", "response 403")] {
             assert_eq!(curl(options, &open).ok(), "hello");
-            curl(options, &closed).refused();
+            curl(options, &closed).fails_with(cause);
         }
         assert_eq!(closed.accepted(), 0);
         assert_eq!(world.events("net.allow")[0]["via"], "local-port");
@@ -78,12 +78,12 @@ fn an_unreachable_host_is_502() {
     rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
     let port = TcpListener::from(socket.try_clone().unwrap()).local_addr().unwrap().port();
     let script = format!("curl -sSp http://v1.api.test:{port}");
-    world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().exits(56, "502");
+    world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().exits_with(56, "502");
 }
 
 #[test]
 fn a_sandbox_has_256_tunnels() {
-    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
     world.write("open_tunnels.py", include_str!("../fixtures/open_tunnels.py"));
     let script = format!("python3 open_tunnels.py v1.api.test:{}", server.port);
     assert_eq!(world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().ok(), "256 503\n200");
@@ -97,17 +97,15 @@ const WAYS: [(&str, &str); 3] =
 #[test]
 fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
     for world in World::each() {
-        let (open, closed) = (Server::saying("hello"), Server::saying("closed"));
+        let (open, closed) = (HttpServer::replying("hello"), HttpServer::replying("closed"));
         world.user_policy(&format!("{PINNED}  ports: {}", open.port));
         for (way, via) in WAYS {
-            let fetch = |host: &str, server: &Server| {
+            let fetch = |host: &str, server: &HttpServer| {
                 world.inside(&format!("curl -fsS {way} http://{host}:{}", server.port))
             };
             assert_eq!(fetch("v1.api.test", &open).ok(), "hello");
-            fetch("other.test", &open).refused();
-            let ran = fetch("v1.api.test", &closed);
-            ran.refused();
-            assert!(ran.err.contains(&format!("network: {{ports: [{}]}}", closed.port)), "{ran:?}");
+            fetch("other.test", &open).fails_with("refused other.test");
+            fetch("v1.api.test", &closed).fails_with(&format!("network: {{ports: [{}]}}", closed.port));
             let logged: Vec<_> = world
                 .events("net.")
                 .iter()
@@ -126,7 +124,7 @@ fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
 #[test]
 fn a_plain_request_arrives_whole_for_the_allowed_host_and_the_next_is_judged_anew() {
     let world = World::new(User::Unprivileged);
-    let server = Server::new(|head, body| ("text/plain", format!("{head}{}\n", body.len()).into()));
+    let server = HttpServer::new(|head, body| HttpResponse::text(format!("{head}{}\n", body.len())));
     let (port, headers) = (
         &server.port,
         "-H 'Host: other.test' -H 'Connection: X-Hop' -H 'X-Hop: 1' -H 'X-keptAsIs: 1' -U u:p",
@@ -135,16 +133,19 @@ fn a_plain_request_arrives_whole_for_the_allowed_host_and_the_next_is_judged_ane
         "head -c 3000000 /dev/zero >body; curl -sS {headers} --data-binary @body 'http://v1.api.test:{port}?q=%2f' http://other.test:{port}"
     );
     world.user_policy(PINNED);
-    let ran = world.inside(&script);
+    let outcome = world.inside(&script);
     for part in [
         "POST /?q=%2f HTTP/1.1\r\n",
         &format!("Host: v1.api.test:{port}\r\n"),
         "X-keptAsIs: 1\r\n",
         "\r\n3000000\nairlock: other.test is not",
     ] {
-        assert!(ran.ok().contains(part), "{part}: {ran:?}");
+        assert!(outcome.ok().contains(part), "{part}: {outcome:?}");
     }
-    assert!(!ran.out.contains("X-Hop") && !ran.out.contains("Proxy-") && server.accepted() == 1, "{ran:?}");
+    assert!(
+        !outcome.stdout.contains("X-Hop") && !outcome.stdout.contains("Proxy-") && server.accepted() == 1,
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -152,9 +153,10 @@ fn a_plain_answer_streams_as_it_comes_and_ends_with_its_permission() {
     let world = World::new(User::Unprivileged);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let policy = world.policy(PINNED);
-    let script = format!("curl -sN http://v1.api.test:{} || echo cut", listener.local_addr().unwrap().port());
+    let script =
+        format!("curl -sN http://v1.api.test:{} || echo curl-$?", listener.local_addr().unwrap().port());
     let mut client = world.sandbox(&["--name", "s", "--policy", &policy], &script).background();
-    let (mut server, _) = listener.accept().unwrap();
+    let mut server = accept_tcp(&listener);
     let request = BufReader::new(&server).lines().map(Result::unwrap);
     assert!(request.take_while(|line| !line.is_empty()).count() > 1);
     server
@@ -164,9 +166,11 @@ fn a_plain_answer_streams_as_it_comes_and_ends_with_its_permission() {
         .unwrap();
     for event in ["one", "two"] {
         write!(server, "4\r\n{event}\n\r\n").unwrap();
-        assert_eq!(client.line(), event);
+        assert_eq!(client.read_line(), event);
     }
     world.policy("");
     world.outside("airlock session reload s").ok();
-    assert_eq!((client.line().as_str(), server.read(&mut [0]).unwrap()), ("cut", 0));
+    // curl's status 18 means that the response was cut short.
+    assert_eq!(client.read_line(), "curl-18");
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
 }

@@ -3,12 +3,12 @@
 use std::io::{ErrorKind, Read};
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Background, RunExt, User, World, isolated, wait_until};
+use crate::harness::{Background, RunExt, TIMEOUT, User, World, isolated, wait_until};
 
 fn serve(world: &World, flags: &[&str], address: &str) -> Background {
     world.write("page", "inside");
     let mut server = world.sandbox(flags, &format!("python3 -um http.server -b {address} 3000")).background();
-    assert!(server.line().starts_with("Serving"));
+    assert!(server.read_line().starts_with("Serving"));
     server
 }
 
@@ -21,7 +21,7 @@ fn a_published_port_is_reached_on_the_hosts_loopback_alone() {
                 (serve(&world, &[], address), serve(&world, &["--publish", "8080:3000"], address));
             assert_eq!([fetch("127.0.0.1:8080").ok(), fetch("[::1]:8080").ok()], ["inside"; 2]);
             for closed in ["10.9.0.1:8080", "[fd09::1]:8080", "127.0.0.1:3000"] {
-                fetch(closed).exits(7, "");
+                fetch(closed).exits_with(7, "Failed to connect");
             }
             assert_eq!(world.events("net.inbound")[0]["port"], 3000);
         }
@@ -35,11 +35,11 @@ fn a_port_that_cannot_be_published_stops_the_launch() {
         world
             .sandbox(&["--publish", "3000"], "true")
             .run()
-            .exits(125, "cannot publish port 3000 at 127.0.0.1:3000");
+            .exits_with(125, "cannot publish port 3000 at 127.0.0.1:3000");
         world
             .sandbox(&["--publish", "3001:3000", "--local-port", "3000"], "true")
             .run()
-            .exits(125, "is a local port too");
+            .exits_with(125, "is a local port too");
         world.sandbox(&["--publish", "3001:3000"], "true").run().ok();
     });
 }
@@ -55,6 +55,7 @@ fn reload_and_revoke_close_a_published_port_and_its_connections() {
             world.user_policy("network: {publish: 3000}");
             let _server = serve(&world, &["--name", "s"], "0.0.0.0");
             let mut idle = TcpStream::connect("127.0.0.1:3000").unwrap();
+            idle.set_read_timeout(Some(TIMEOUT)).unwrap();
             assert_eq!(world.outside("curl -fsS localhost:3000/page").ok(), "inside");
             world.outside(cut).ok();
             assert!(matches!(

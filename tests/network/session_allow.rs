@@ -1,22 +1,22 @@
 //! `airlock session allow` opens a host for a running session.
 
 use super::{PINS, fetch};
-use crate::harness::{Server, User, World};
+use crate::harness::{HttpServer, User, World};
 
 #[test]
 fn the_command_that_a_refusal_quotes_opens_that_host_for_that_session() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         world.user_policy(PINS);
         let (mut shell, mut other) = (world.shell(&[]), world.shell(&[]));
-        let refusal = shell.ask("curl -s http://a.test");
+        let refusal = shell.eval("curl -s http://a.test");
         let command = refusal.split('`').nth(1).unwrap();
         assert!(
             shell
-                .ask("python3 -c 'import urllib.request as r; r.urlopen(\"https://a.test\")' 2>&1 | tail -1")
+                .eval("python3 -c 'import urllib.request as r; r.urlopen(\"https://a.test\")' 2>&1 | tail -1")
                 .contains(command)
         );
-        assert!(shell.ask(command).contains("run this outside"));
+        assert!(shell.eval(command).contains("run this outside"));
         world.outside(command).ok();
         let fetched = [
             fetch(&mut shell, "a.test", &server),
@@ -26,16 +26,18 @@ fn the_command_that_a_refusal_quotes_opens_that_host_for_that_session() {
         assert_eq!(fetched, ["hello", "refused", "refused"]);
         assert_eq!(world.events("session.allow")[0]["host"], "a.test");
         assert!(!world.workspace.join("airlock.yaml").exists());
-        world.outside("airlock session allow nope a.test").exits(1, "no session is called nope");
-        world.outside(&format!("airlock session revoke --all --keep-running; {command}")).exits(1, "revoked");
-        shell.finish().exits(0, "was refused b.test;");
+        world.outside("airlock session allow nope a.test").exits_with(1, "no session is called nope");
+        world
+            .outside(&format!("airlock session revoke --all --keep-running; {command}"))
+            .exits_with(1, "revoked");
+        shell.finish().exits_with(0, "was refused b.test;");
     }
 }
 
 #[test]
 fn a_saved_host_is_allowed_next_time_without_a_new_approval() {
     let world = World::new(User::Unprivileged);
-    let server = Server::saying("hello");
+    let server = HttpServer::replying("hello");
     world.user_policy(PINS);
     for (host, start, expected) in [
         ("a.test", "rm -f airlock.yaml", "network: [\"a.test\"]\n"),
@@ -62,9 +64,9 @@ fn a_saved_host_is_allowed_next_time_without_a_new_approval() {
 fn saving_a_host_approves_nothing_that_the_session_wrote() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&["--name", "s"]);
-    shell.ask("echo 'fs: [ro:~/.aws]' >staged; mv staged airlock.yaml");
-    world.outside("airlock session allow s a.test --save").exits(1, "not approved");
-    world.outside("airlock session reload s").exits(1, "not approved");
+    shell.eval("echo 'fs: [ro:~/.aws]' >staged; mv staged airlock.yaml");
+    world.outside("airlock session allow s a.test --save").exits_with(1, "not approved");
+    world.outside("airlock session reload s").exits_with(1, "not approved");
     assert_eq!(world.read("airlock.yaml"), "fs: [ro:~/.aws]\n");
-    world.inside("cat ~/.aws/credentials").exits(125, "not approved");
+    world.inside("cat ~/.aws/credentials").exits_with(125, "not approved");
 }

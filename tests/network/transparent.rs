@@ -5,15 +5,15 @@ use std::net::{TcpListener, UdpSocket};
 
 use serde_json::json;
 
-use crate::harness::{Ran, RunExt, Server, User, World, isolated, wait_until};
+use crate::harness::{HttpServer, Outcome, RunExt, User, World, accept_tcp, isolated, wait_until};
 
 const CURL: &str = "curl -sS --noproxy '*'";
 
-fn hello_at(address: &str) -> Server {
-    Server::at(address, |_, _| ("text/plain", "hello".into()))
+fn hello_at(address: &str) -> HttpServer {
+    HttpServer::replying_at(address, "hello")
 }
 
-fn python(world: &World, script: &str) -> Ran {
+fn python(world: &World, script: &str) -> Outcome {
     world.airlock(&["run", "python3", "-c", &format!("from socket import *\n{script}")]).run()
 }
 
@@ -32,7 +32,7 @@ fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
                 ("10.9.0.1", 7),
                 ("db.test:82", 7),
             ] {
-                world.inside(&format!("{CURL} {refused}")).exits(status, "curl: ");
+                world.inside(&format!("{CURL} {refused}")).exits_with(status, "curl: ");
             }
             let logged: Vec<_> = world
                 .events("net.")
@@ -49,7 +49,7 @@ fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
                 ["direct", 82, null],
             ]);
             assert_eq!(json!(logged), expected);
-            world.inside("getent hosts new.test").exits(2, "domains: [\"new.test\"]");
+            world.inside("getent hosts new.test").exits_with(2, "domains: [\"new.test\"]");
             assert!(world.outside("airlock learn").ok().contains("new.test"));
             assert_eq!(
                 world
@@ -69,10 +69,14 @@ fn no_question_and_no_datagram_leaves_the_sandbox() {
             (UdpSocket::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("0.0.0.0:9").unwrap());
         let world = World::new(User::Root);
         world.user_policy("network: {domains: ['*.ok.test', 10.9.0.1], hosts: {a.ok.test: 10.9.0.1}}");
-        world.inside(&format!("(getent hosts secret.evil.test || curl -fs secret.evil.test || {CURL} secret.evil.test) && exit 1; getent hosts b.ok.test")).ok();
+        // getent's status 2 means that the name was not found.
+        world.inside("getent hosts secret.evil.test").exits_with(2, "refused secret.evil.test");
+        world.inside("curl -fsS secret.evil.test").exits_with(22, "403");
+        world.inside(&format!("{CURL} secret.evil.test")).exits_with(6, "Could not resolve host");
+        world.inside("getent hosts b.ok.test").ok();
         python(&world, "[socket(type=SOCK_DGRAM).sendto(b'x', (host, 9)) for host in ['a.ok.test', '10.9.0.1', '127.0.0.1']]").ok();
-        python(&world, "socket(type=SOCK_RAW, proto=IPPROTO_ICMP)").exits(1, "PermissionError");
-        python(&world, "socket(type=SOCK_DGRAM).connect(('10.9.0.2', 9))").exits(1, "unreachable");
+        python(&world, "socket(type=SOCK_RAW, proto=IPPROTO_ICMP)").exits_with(1, "PermissionError");
+        python(&world, "socket(type=SOCK_DGRAM).connect(('10.9.0.2', 9))").exits_with(1, "unreachable");
         for socket in [&name_server, &other] {
             socket.set_nonblocking(true).unwrap();
             assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
@@ -84,7 +88,7 @@ fn no_question_and_no_datagram_leaves_the_sandbox() {
 
 #[test]
 fn a_server_inside_and_an_allowed_host_can_have_the_same_port() {
-    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
     world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
     let script = format!(
         "for _ in range(2):
@@ -93,8 +97,11 @@ fn a_server_inside_and_an_allowed_host_can_have_the_same_port() {
 print(gethostbyname(gethostname())[:4], gethostbyname('app.localhost'))",
         server.port
     );
-    let ran = python(&world, &script);
-    assert_eq!((ran.ok(), ran.err.as_str()), ("hello 127.0.0.1\nhello 127.0.0.1\n127. 127.0.0.1", ""));
+    let outcome = python(&world, &script);
+    assert_eq!(
+        (outcome.ok(), outcome.stderr.as_str()),
+        ("hello 127.0.0.1\nhello 127.0.0.1\n127. 127.0.0.1", "")
+    );
 }
 
 #[test]
@@ -106,17 +113,17 @@ fn the_server_may_speak_first_half_close_works_and_revoke_cuts_it() {
         listener.local_addr().unwrap().port()
     );
     let mut client = world.airlock(&["run", "--name", "s", "python3", "-uc", &script]).background();
-    let (mut server, _) = listener.accept().unwrap();
+    let mut server = accept_tcp(&listener);
     assert_eq!(server.read(&mut [0]).unwrap(), 0);
     writeln!(server, "greeting").unwrap();
-    assert_eq!(client.line(), "greeting");
+    assert_eq!(client.read_line(), "greeting");
     world.outside("airlock session revoke s --keep-running").ok();
     assert_eq!(client.wait().ok(), "cut");
 }
 
 #[test]
 fn in_ask_mode_a_direct_connection_waits_for_the_operator() {
-    let (world, server) = (World::new(User::Unprivileged), Server::saying("hello\n"));
+    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello\n"));
     world.user_policy("network: {mode: ask, hosts: {a.test: 127.0.0.1}}");
     let mut client = world.sandbox(&["--name", "s"], &format!("{CURL} a.test:{}", server.port)).background();
     wait_until("it waits", || world.events("net.ask").len() == 1);
@@ -129,7 +136,7 @@ fn ipv6_hosts_are_reached_and_dialling_falls_back_across_addresses() {
     isolated("fd09::1 six.test both.test\n10.9.0.1 both.test", || {
         let (world, _servers) = (World::new(User::Unprivileged), ["[fd09::1]:6", "10.9.0.1:4"].map(hello_at));
         world.user_policy("network: [six.test, both.test]");
-        world.inside("curl -fsS six.test:6").exits(22, "403");
+        world.inside("curl -fsS six.test:6").exits_with(22, "403");
         world.user_policy("network: [six.test, both.test, 'fd09::/64', 10.9.0.1]");
         let script =
             format!("curl -fsS 'http://[FD09:0::1]:6' six.test:6; {CURL} six.test:6 both.test:6 both.test:4");

@@ -3,7 +3,9 @@
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 
-use crate::harness::{Authority, Background, RunExt, Server, TlsServer, User, World, isolated, wait_until};
+use crate::harness::{
+    Authority, Background, HttpResponse, HttpServer, RunExt, TlsServer, User, World, isolated, wait_until,
+};
 use crate::secrets::REDACTED;
 
 const PASSWORD: &str = "c0mpany-pass";
@@ -26,7 +28,7 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
     isolated("127.0.0.1 near.corp.test", || {
         for world in World::each() {
             let (authority, _proxy) = (Authority::new(&world), company_proxy(&world));
-            let (secure, plain) = (TlsServer::careless(&authority, "h2"), Server::saying("hello"));
+            let (secure, plain) = (TlsServer::echo(&authority, "h2"), HttpServer::replying("hello"));
             let network = format!(
                 "domains: [other.test, near.corp.test, 127.0.0.1], extra_ca: {}/ca.pem",
                 authority.folder.display()
@@ -35,13 +37,16 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
             let run = |password: &str, script: &str| {
                 let (address, mut command) =
                     (format!("http://me:{password}@10.9.0.1:3128"), world.sandbox(&[], script));
-                let ran = command
+                let outcome = command
                     .env("HTTPS_PROXY", &address)
                     .env("ftp_proxy", &address)
                     .env("NO_PROXY", ".corp.test")
                     .run();
-                assert!(!ran.out.contains(password) && !ran.err.contains(password), "{ran:?}");
-                ran
+                assert!(
+                    !outcome.stdout.contains(password) && !outcome.stderr.contains(password),
+                    "{outcome:?}"
+                );
+                outcome
             };
             for (request, expected) in [
                 (format!("https://other.test:{}/tunnel", secure.port), "/tunnel"),
@@ -60,7 +65,7 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
                     .ok()
                     .contains("the upstream proxy http://10.9.0.1:3128 failed")
             );
-            run(PASSWORD, "curl -fsS https://refused.test").exits(22, "403");
+            run(PASSWORD, "curl -fsS https://refused.test").exits_with(22, "403");
             let log = world.read("proxy.log");
             assert!(
                 log.contains("GET http://other.test")
@@ -68,8 +73,8 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
                     && !log.contains("refused.test"),
                 "{log}"
             );
-            assert!(!plain.heads().to_lowercase().contains("proxy-authorization"));
-            world.outside(&format!("! grep -r {PASSWORD} ~/.airlock")).ok();
+            assert!(!plain.request_heads().to_lowercase().contains("proxy-authorization"));
+            world.outside(&format!("grep -r {PASSWORD} ~/.airlock")).finds_nothing();
         }
     });
 }
@@ -77,7 +82,7 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
 #[test]
 fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
     isolated("", || {
-        let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
         let (authority, _proxy) = (Authority::new(&world), company_proxy(&world));
         world.write(
             "../plain.conf",
@@ -85,7 +90,7 @@ fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
         );
         let _inner = world.command("tinyproxy").args(["-d", "-c", "../plain.conf"]).background();
         wait_until("the proxy listens", || TcpStream::connect("127.0.0.1:3129").is_ok());
-        let front = TlsServer::in_front_of(&authority, "3129");
+        let front = TlsServer::forwarding_to(&authority, "3129");
         let fetch = |key: &str| {
             world.user_policy(&format!(
                 "network: {{domains: api.test, extra_ca: {}/ca.pem, {key}}}",
@@ -96,10 +101,10 @@ fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
                 .env("HTTPS_PROXY", "ftp://u:hidden@p")
                 .run()
         };
-        let ran = fetch("");
-        ran.exits(125, "$HTTPS_PROXY: this is not a proxy's address");
-        assert!(!ran.err.contains("hidden"));
-        fetch("upstream_proxy: none").exits(22, "502");
+        let outcome = fetch("");
+        outcome.exits_with(125, "$HTTPS_PROXY: this is not a proxy's address");
+        assert!(!outcome.stderr.contains("hidden"));
+        fetch("upstream_proxy: none").exits_with(22, "502");
         assert_eq!(fetch(&format!("upstream_proxy: 'https://localhost:{}'", front.port)).ok(), "hellohello");
         assert_eq!(front.accepted(), 2);
     });
@@ -108,7 +113,7 @@ fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
 #[test]
 fn the_companys_proxy_may_speak_socks5() {
     isolated("127.0.0.1 api.test", || {
-        let (world, server) = (World::new(User::Unprivileged), Server::saying("hello"));
+        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
         let _proxy =
             world.command("microsocks").args(["-i", "127.0.0.1", "-u", "me", "-P", PASSWORD]).background();
         wait_until("the proxy listens", || TcpStream::connect("127.0.0.1:1080").is_ok());
@@ -117,15 +122,15 @@ fn the_companys_proxy_may_speak_socks5() {
             world.inside(&format!("curl -sS api.test:{0}; curl -fsSp api.test:{0}", server.port))
         };
         assert_eq!(fetch(PASSWORD).ok(), "hellohello");
-        assert!(fetch("wrong-pass").out.contains("the upstream proxy socks5://localhost:1080 failed"));
+        assert!(fetch("wrong-pass").stdout.contains("the upstream proxy socks5://localhost:1080 failed"));
     });
 }
 
 #[test]
 fn a_proxys_error_page_does_not_show_its_credential() {
     isolated("", || {
-        let (world, proxy) =
-            (World::new(User::Unprivileged), Server::new(|head, _| ("text/x-not-found", head.into())));
+        let world = World::new(User::Unprivileged);
+        let proxy = HttpServer::new(|head, _| HttpResponse::text(head).with_status("404 Not Found"));
         world.user_policy(&format!(
             "network: {{domains: a.test, upstream_proxy: 'http://me:{PASSWORD}@127.0.0.1:{}'}}",
             proxy.port

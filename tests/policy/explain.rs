@@ -27,8 +27,8 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
             world.airlock(&["explain", "claude", "--allow-write", "../y", "--env", "V=hunter2"]);
         command.args(json).env("WT_PROVIDER_BASE_URL", "https://model.test/v1").run()
     };
-    let (ran, text) = (explain(&["--json"]), explain(&[]));
-    let all: Value = serde_json::from_str(ran.ok()).unwrap();
+    let (outcome, text) = (explain(&["--json"]), explain(&[]));
+    let all: Value = serde_json::from_str(outcome.ok()).unwrap();
     assert_eq!(
         [&all["backend"], &all["gaps"], &all["trust"], &all["resources"]["memory"]],
         [&json!("namespaces"), &json!([]), &json!("pending"), &json!(2u64 << 30)]
@@ -52,14 +52,16 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
         assert!(
             text.ok().lines().any(|line| [host, origin, source].iter().all(|part| line.contains(part))),
             "{}",
-            text.out
+            text.stdout
         );
     }
     assert!(find(&all["env"], "name", "CI")["source"].as_str().unwrap().ends_with(".airlock/airlock.yaml:1"));
     assert_eq!(find(&all["tools"], "name", "gh")["source"], "airlock.yaml:5");
-    text.exits(0, "not approved yet");
+    text.exits_with(0, "not approved yet");
     assert_eq!(find(&all["options"], "name", "audit")["value"], true);
-    assert!([&ran.out, &text.out].iter().all(|out| !out.contains(SECRET) && !out.contains("hunter2")));
+    assert!(
+        [&outcome.stdout, &text.stdout].iter().all(|out| !out.contains(SECRET) && !out.contains("hunter2"))
+    );
     assert_eq!(
         world.outside("ls -A ~/.airlock; ls -d ~/.claude ~/.cache 2>/dev/null || :").ok(),
         "airlock.yaml"
@@ -89,7 +91,7 @@ fn a_question_about_a_host_names_the_deciding_rule() {
         "suppressed"
     );
     assert!(world.outside("airlock explain --host b.test").ok().starts_with("b.test: refused"));
-    world.outside("airlock explain cluade").exits(1, "did you mean \"claude\"");
+    world.outside("airlock explain cluade").exits_with(1, "did you mean \"claude\"");
 }
 
 #[test]
@@ -110,7 +112,7 @@ fn a_question_about_a_path_knows_private_folders_and_the_agents_state() {
         assert_eq!(world.json(&["explain", "claude", "--path", path])["access"], access, "{path}");
     }
     let text = world.outside("airlock explain --deny . --path x --allow-read . --allow-read /");
-    text.exits(1, "is hidden from the sandbox (--deny)");
+    text.exits_with(1, "is hidden from the sandbox (--deny)");
     assert!(world.outside("airlock explain --path ~/.ssh/id").ok().ends_with("/.ssh (built-in)"));
 }
 
@@ -184,17 +186,18 @@ fn what_explain_says_of_a_path_is_what_the_kernel_does() {
                 "-c",
                 include_str!("../fixtures/probe_paths.py"),
             ];
-            let ran = world.airlock(&probe).args(&files).run();
-            if ran.status != 0 {
+            let outcome = world.airlock(&probe).args(&files).run();
+            if outcome.status != 0 {
                 // A policy that cannot be enforced is refused by both, in the same words.
                 prop_assert_eq!(
-                    (ran.status, &ran.err),
-                    (125, &world.airlock(&["explain", "--policy", &policy]).run().err)
+                    (outcome.status, &outcome.stderr),
+                    (125, &world.airlock(&["explain", "--policy", &policy]).run().stderr)
                 );
                 return Ok(());
             }
             launched.set(launched.get() + 1);
-            for (file, done) in files.iter().zip(serde_json::from_str::<Vec<Value>>(&ran.out).unwrap()) {
+            for (file, done) in files.iter().zip(serde_json::from_str::<Vec<Value>>(&outcome.stdout).unwrap())
+            {
                 let said = world.json(&["explain", "--policy", &policy, "--path", file]);
                 prop_assert_eq!(
                     done,

@@ -16,9 +16,9 @@ fn column(world: &World, list: &str, field: &str) -> Vec<String> {
 fn an_empty_project_gets_a_policy_that_grants_nothing_and_is_never_overwritten() {
     let world = World::new(User::Unprivileged);
     assert_eq!(world.outside("airlock init; airlock run echo ran").ok(), "wrote airlock.yaml\nran");
-    world.outside("echo '# mine' >airlock.yaml; airlock init").exits(1, "a policy here already");
+    world.outside("echo '# mine' >airlock.yaml; airlock init").exits_with(1, "a policy here already");
     assert_eq!(world.read("airlock.yaml"), "# mine\n");
-    world.outside("cd; airlock init").exits(1, "a project's folder");
+    world.outside("cd; airlock init").exits_with(1, "a project's folder");
 }
 
 #[test]
@@ -59,6 +59,6 @@ fn hosts_come_from_lockfiles_settings_and_remotes_and_no_password_does() {
         "{policy}"
     );
     assert!(policy.contains("No file names a registry for Go") && !policy.contains("for npm"), "{policy}");
-    world.inside("true").exits(125, "not approved");
+    world.inside("true").exits_with(125, "not approved");
     world.outside("airlock trust --yes; airlock run true").ok();
 }

@@ -1,6 +1,6 @@
 //! How policies are found, built on one another and merged, and the keys that do not concern paths.
 
-use crate::harness::{CANARY, RunExt, User, World};
+use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 fn hosts(world: &World) -> Vec<String> {
     let explained = world.json(&["explain"]);
@@ -19,18 +19,21 @@ fn the_nearest_policy_below_the_home_folder_sets_the_workspace() {
             .outside(&format!("mkdir -p a/b; echo {CANARY} >hidden; echo 'not: a policy' >~/airlock.yaml"))
             .ok();
         let run = |script: &str| world.outside(&format!("cd a/b; airlock run sh -ec '{script}'"));
-        run("touch ../../new").refused();
+        run("touch ../../new").fails_with(READ_ONLY);
         run("cat ../../hidden").ok();
         for name in ["airlock.yaml", "egg.yaml"] {
             world.write(name, "fs: [deny:hidden]");
             assert!(run("touch ../../new; pwd").ok().ends_with("/a/b"));
-            run(&format!("cat ../../hidden || echo >>../../{name}")).refused();
+            run("cat ../../hidden").fails_with(DENIED);
+            run(&format!("echo >>../../{name}")).fails_with(READ_ONLY);
             world.outside(&format!("mv {name} {name}.off")).ok();
         }
         world
             .outside("touch airlock.yaml egg.yaml; airlock run true")
-            .exits(125, "both airlock.yaml and egg.yaml");
-        world.outside(&format!("cd a; airlock run --policy {} touch ../other", world.policy(""))).refused();
+            .exits_with(125, "both airlock.yaml and egg.yaml");
+        world
+            .outside(&format!("cd a; airlock run --policy {} touch ../other", world.policy("")))
+            .fails_with(READ_ONLY);
     }
 }
 
@@ -51,7 +54,8 @@ fn a_stronger_layer_wins_and_so_does_a_file_over_its_base() {
     assert_eq!(run(&[]).ok(), "ac12");
     assert_eq!(run(&["--deny", "~/data/a", "--allow-read", "~/data/d", "--env", "THREE"]).ok(), "cd123");
     assert_eq!(hosts(&world), ["user.test", "project.test"]);
-    world.inside("echo >>conf/base.yaml || mv conf moved").refused();
+    world.inside("echo >>conf/base.yaml").fails_with(READ_ONLY);
+    world.inside("mv conf moved").fails_with(BUSY);
 }
 
 #[test]
@@ -66,11 +70,11 @@ fn bases_are_found_by_name_and_by_path_and_masks_replace_sections() {
     world.write("hidden", CANARY);
     let seen = |policy: &str| {
         world.trusted_policy(policy);
-        let ran = world
+        let outcome = world
             .sandbox(&[], "echo $(cat hidden) $ONE $LANG $(touch new && echo written)")
             .env("ONE", "1")
             .run();
-        format!("{} {}", ran.ok().replace(CANARY, "read"), hosts(&world).join(","))
+        format!("{} {}", outcome.ok().replace(CANARY, "read"), hosts(&world).join(","))
     };
     assert_eq!(seen("base: team"), "1 C.UTF-8 written team.test");
     assert_eq!(seen("base: {name: team, network: old, env: none}"), "written old.test");
@@ -86,13 +90,13 @@ fn a_cycle_or_a_long_chain_of_bases_is_refused() {
     world
         .sandbox(&["--policy", "0.yaml"], "true")
         .run()
-        .exits(125, "10.yaml:1: the chain of bases is more than 10 deep");
+        .exits_with(125, "10.yaml:1: the chain of bases is more than 10 deep");
     world.outside("ln -s 9.yaml link.yaml; echo base: link.yaml >11.yaml").ok();
     world
         .sandbox(&["--policy", "9.yaml"], "true")
         .run()
-        .exits(125, "11.yaml:1: the base link.yaml builds on itself");
-    world.outside("mkfifo airlock.yaml; airlock run true").exits(125, "not a regular file");
+        .exits_with(125, "11.yaml:1: the base link.yaml builds on itself");
+    world.outside("mkfifo airlock.yaml; airlock run true").exits_with(125, "not a regular file");
 }
 
 #[test]
@@ -102,8 +106,13 @@ fn without_a_base_nothing_is_writable_or_hidden_until_a_rule_says_so() {
             let world = World::at(user, parent, "home".as_ref());
             let run = |policy, script| world.sandbox(&["--policy", &world.policy(policy)], script).run();
             assert_eq!(run("base: none", "cat ~/.netrc").ok(), CANARY);
-            run("base: none", "touch new || touch ~/.cache/new || ls ~/.airlock").refused();
-            run("base: none\nfs: [ro:/, rw:./, deny:~/.ssh]", "touch new; ! cat ~/.ssh/id_ed25519").ok();
+            world.outside("mkdir ~/.cache").ok();
+            run("base: none", "touch new").fails_with(READ_ONLY);
+            run("base: none", "touch ~/.cache/new").fails_with(READ_ONLY);
+            run("base: none", "ls ~/.airlock").fails_with(NOT_FOUND);
+            let with_rules = "base: none\nfs: [ro:/, rw:./, deny:~/.ssh]";
+            run(with_rules, "touch new").ok();
+            run(with_rules, "cat ~/.ssh/id_ed25519").fails_with(NOT_FOUND);
         }
     }
 }
@@ -118,7 +127,9 @@ fn strict_shows_only_the_workspace_toolchains_and_caches_of_its_own() {
             let run = |script| world.outside(&format!("PATH=~/sdk/bin:$PATH airlock run sh -ec '{script}'"));
             run("cat ~/notes ~/.cache/old ~/sdk/key").ok();
             world.write("airlock.yaml", "base: strict");
-            run("cat ~/notes || cat ~/.cache/old || cat ~/sdk/key || cat ~/.gitconfig ").refused();
+            for script in ["cat ~/notes", "cat ~/.cache/old", "cat ~/sdk/key", "cat ~/.gitconfig"] {
+                run(script).fails_with(NOT_FOUND);
+            }
             assert_eq!(
                 run("tool; touch ~/.cache/new; git add .; git commit -qm m; git log --format=%an").ok(),
                 "ran\nT"
@@ -135,7 +146,9 @@ fn a_jail_has_nothing_of_the_home_folder_that_its_rules_do_not_name() {
     world.inside("cat ~/.cache/old ~/.ssh/known_hosts").ok();
     world.write("airlock.yaml", "fs: [deny:/, ro:/usr, ro:/bin, ro:/lib, ro:/lib64]");
     world.inside("touch new").ok();
-    world.inside("cat ~/.cache/old || cat ~/.ssh/known_hosts || cat /etc/passwd").refused();
+    for file in ["~/.cache/old", "~/.ssh/known_hosts", "/etc/passwd"] {
+        world.inside(&format!("cat {file}")).fails_with(NOT_FOUND);
+    }
 }
 
 #[test]
@@ -147,5 +160,6 @@ fn a_policy_in_wingthings_full_form_means_what_it_says() {
     world.write("egg.yaml", policy);
     world.outside("airlock trust --yes").ok();
     assert_eq!(world.inside("touch new; echo $LANG; cat ~/.netrc").ok(), format!("\n{CANARY}"));
-    world.inside("cat ~/.aws/credentials || echo >>egg.yaml").refused();
+    world.inside("cat ~/.aws/credentials").fails_with(NOT_FOUND);
+    world.inside("echo >>egg.yaml").fails_with(READ_ONLY);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{RunExt, User, World};
+use crate::harness::{NOT_FOUND, RunExt, User, World};
 
 #[test]
 fn the_ssh_agent_is_reachable_on_request_and_the_key_files_never() {
@@ -12,11 +12,12 @@ fn the_ssh_agent_is_reachable_on_request_and_the_key_files_never() {
             world.command("ssh-agent").args(["sh", "-ec", &inner]).run()
         };
         world.outside("ssh-keygen -qt ed25519 -N '' -C planted -f ~/.ssh/key").ok();
-        run("--env SSH_AUTH_SOCK", "ssh-add -l").refused();
+        run("--env SSH_AUTH_SOCK", "ssh-add -l").fails_with(&format!("connecting to agent: {NOT_FOUND}"));
         assert!(run("--ssh-agent", "ssh-add -l").ok().contains("planted"));
         world.user_policy("ssh_agent: true");
-        assert!(run("", "ssh-add -l; ! cat ~/.ssh/key").ok().contains("planted"));
-        world.inside("true").exits(125, "airlock.yaml:1: the session is to use your ssh-agent");
+        assert!(run("", "ssh-add -l").ok().contains("planted"));
+        run("", "cat ~/.ssh/key").fails_with(NOT_FOUND);
+        world.inside("true").exits_with(125, "airlock.yaml:1: the session is to use your ssh-agent");
     }
 }
 
@@ -58,10 +59,10 @@ fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
         ("fs: [deny:/proc/cpuinfo]", "cannot be restricted"),
         ("fs: [\"\\e[2J:x\"]", "unknown rule"),
     ] {
-        let ran = world.sandbox(&["--policy", &world.policy(yaml)], "touch ran").run();
-        ran.exits(125, problem);
-        assert!(!ran.err.contains('\u{1b}') && !world.workspace.join("ran").exists());
+        let outcome = world.sandbox(&["--policy", &world.policy(yaml)], "touch ran").run();
+        outcome.exits_with(125, problem);
+        assert!(!outcome.stderr.contains('\u{1b}') && !world.workspace.join("ran").exists());
     }
-    world.sandbox(&["--policy", "absent.yaml"], "true").run().exits(125, "absent.yaml: cannot read");
+    world.sandbox(&["--policy", "absent.yaml"], "true").run().exits_with(125, "absent.yaml: cannot read");
     world.sandbox(&["--policy", &world.policy("")], "touch ran").run().ok();
 }

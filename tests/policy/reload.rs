@@ -1,12 +1,12 @@
 //! Changing a running session: `session allow` and `session reload`.
 
-use crate::harness::{CANARY, RunExt, SECRET, Server, User, World, wait_until};
+use crate::harness::{HttpServer, NOT_FOUND, RunExt, SECRET, User, World, wait_until};
 use crate::network::{PINS, fetch};
 
 #[test]
 fn reload_changes_the_network_and_closes_what_is_no_longer_allowed() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         world.user_policy(PINS);
         world.trusted_policy("network: a.test");
         let mut shell = world.shell(&["--name", "s"]);
@@ -15,11 +15,11 @@ fn reload_changes_the_network_and_closes_what_is_no_longer_allowed() {
             server.port
         );
         shell.send(&hold);
-        wait_until("the tunnel is open", || server.open() == 1);
+        wait_until("the tunnel is open", || server.open_connections() == 1);
         world.trusted_policy("network: b.test");
-        let ran = world.outside("cd /; airlock session reload s");
-        assert!(ran.ok().starts_with("reloaded ") && ran.err.is_empty(), "{ran:?}");
-        wait_until("the tunnel is closed", || server.open() == 0);
+        let outcome = world.outside("cd /; airlock session reload s");
+        assert!(outcome.ok().starts_with("reloaded ") && outcome.stderr.is_empty(), "{outcome:?}");
+        wait_until("the tunnel is closed", || server.open_connections() == 0);
         assert_eq!(
             [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
             ["refused", "hello"]
@@ -51,25 +51,25 @@ fn reload_changes_secrets_and_tools_and_still_redacts_old_values() {
         tool("kept", "A"),
         tool("new", "C")
     ));
-    world.outside("airlock session reload s").exits(1, "$NEW, which is empty");
-    assert_eq!(shell.ask("old 'echo ${#T}'"), SECRET.len().to_string());
+    world.outside("airlock session reload s").exits_with(1, "$NEW, which is empty");
+    assert_eq!(shell.eval("old 'echo ${#T}'"), SECRET.len().to_string());
     world
         .outside("TOKEN=another-value NEW=123456789 airlock session reload s")
-        .exits(0, "the name new on PATH");
+        .exits_with(0, "the name new on PATH");
     assert_eq!(
-        shell.ask("airlock exec new 'echo $T ${#T}'; kept 'echo ${#T}'; airlock tools list"),
+        shell.eval("airlock exec new 'echo $T ${#T}'; kept 'echo ${#T}'; airlock tools list"),
         format!("[REDACTED:C] 9 {} kept new", SECRET.len())
     );
-    assert!(shell.ask("old true").contains("no such tool"));
+    assert!(shell.eval("old true").contains("no such tool"));
     world.policy("tools: {kept: {command: [sh, -c]}}");
     world.outside("airlock session reload s").ok();
-    assert_eq!(shell.ask("kept 'echo 123456789 $T'"), "[REDACTED:C]");
+    assert_eq!(shell.eval("kept 'echo 123456789 $T'"), "[REDACTED:C]");
 }
 
 #[test]
 fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
     let world = World::new(User::Unprivileged);
-    let server = Server::saying("hello");
+    let server = HttpServer::replying("hello");
     world.user_policy(PINS);
     world.outside("echo true >script; chmod +x script").ok();
     let policy = world.policy("network: a.test");
@@ -80,20 +80,20 @@ fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
         ("network: b.test\ntools: {t: {command: [./script]}}", "which the sandbox can change"),
     ] {
         world.policy(broken);
-        let ran = world.outside("airlock session reload s");
-        ran.exits(1, problem);
-        ran.exits(1, "keeps its old policy");
+        let outcome = world.outside("airlock session reload s");
+        outcome.exits_with(1, problem);
+        outcome.exits_with(1, "keeps its old policy");
         assert_eq!(
             [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],
             ["hello", "refused"]
         );
     }
     world.policy("fs: [ro:~/.aws]\nenv: TOKEN\nnetwork: {domains: b.test, local_ports: 9}");
-    let ran = world.outside("airlock session reload s");
+    let outcome = world.outside("airlock session reload s");
     ["the change to fs", "the change to env", "local port 9"]
         .iter()
-        .for_each(|change| ran.exits(0, &format!("restart of the session: {change}")));
-    assert!(!shell.ask("cat ~/.aws/credentials").contains(CANARY));
+        .for_each(|change| outcome.exits_with(0, &format!("restart of the session: {change}")));
+    assert!(shell.eval("cat ~/.aws/credentials").contains(NOT_FOUND));
     assert_eq!(fetch(&mut shell, "b.test", &server), "hello");
 }
 
@@ -102,12 +102,12 @@ fn nothing_is_saved_through_a_link_or_reloaded_from_a_stream() {
     let world = World::new(User::Unprivileged);
     world.user_policy("fs: [deny:x]");
     let mut shell = world.shell(&["--name", "linked"]);
-    shell.ask("ln -s ~/.airlock/airlock.yaml airlock.yaml");
-    world.outside("airlock session allow linked a.test --save").exits(1, "is a symlink");
+    shell.eval("ln -s ~/.airlock/airlock.yaml airlock.yaml");
+    world.outside("airlock session allow linked a.test --save").exits_with(1, "is a symlink");
     assert_eq!(world.read("../.airlock/airlock.yaml"), "fs: [deny:x]");
     let script =
         r#"exec airlock run --name piped --policy /dev/fd/3 sh -c 'echo up; cat' 3<~/.airlock/airlock.yaml"#;
     let mut piped = world.command("sh").args(["-c", script]).background();
-    assert_eq!(piped.line(), "up");
-    world.outside("airlock session reload piped 3<~/.airlock/audit.log").exits(1, "came from a stream");
+    assert_eq!(piped.read_line(), "up");
+    world.outside("airlock session reload piped 3<~/.airlock/audit.log").exits_with(1, "came from a stream");
 }

@@ -1,15 +1,15 @@
 //! Approval of a project's policy.
 
-use crate::harness::{CANARY, RunExt, Tmux, User, World};
+use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, Tmux, User, World};
 
 const WIDE: &str = "fs: [ro:~/.aws]\n";
 const READ_KEY: &str = "cat ~/.aws/credentials";
 
 #[track_caller]
 fn needs_approval(world: &World, folder: &str, because: &str) {
-    let ran = world.outside(&format!("cd {folder}; airlock run touch ran"));
-    ran.exits(125, because);
-    ran.exits(125, "airlock trust");
+    let outcome = world.outside(&format!("cd {folder}; airlock run touch ran"));
+    outcome.exits_with(125, because);
+    outcome.exits_with(125, "airlock trust");
     world.outside(&format!("test ! -e {folder}/ran")).ok();
 }
 
@@ -18,14 +18,14 @@ fn a_policy_that_grants_runs_only_while_its_very_bytes_are_approved() {
     for world in World::each() {
         world.write("airlock.yaml", WIDE);
         needs_approval(&world, ".", "read ~/.aws");
-        world.outside("airlock trust").exits(1, "not approved");
+        world.outside("airlock trust").exits_with(1, "not approved");
         world.outside("airlock trust --yes").ok();
         assert_eq!(world.inside(READ_KEY).ok(), CANARY);
         world.outside("echo '# a note' >>airlock.yaml").ok();
         needs_approval(&world, ".", "read ~/.aws");
         world
             .outside("airlock trust --expect-sha256 $(sha256sum ~/.netrc | head -c 64)")
-            .exits(1, "expected SHA-256");
+            .exits_with(1, "expected SHA-256");
         needs_approval(&world, ".", "read ~/.aws");
         world.outside("airlock trust --expect-sha256 $(sha256sum airlock.yaml | head -c 64)").ok();
         world.inside(READ_KEY).ok();
@@ -79,12 +79,12 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
     ] {
         world.write("airlock.yaml", policy);
         needs_approval(&world, ".", listed);
-        assert!(!world.inside("true").err.contains('\u{1b}'));
+        assert!(!world.inside("true").stderr.contains('\u{1b}'));
     }
     world.write("airlock.yaml", "sandbox: none\nsecrets: {A: {command: [vault, read]}}");
-    let ran = world.outside("airlock trust");
-    ran.exits(1, "run outside the sandbox, for the secret A: [\"vault\", \"read\"]");
-    ran.exits(1, "run with no sandbox");
+    let outcome = world.outside("airlock trust");
+    outcome.exits_with(1, "run outside the sandbox, for the secret A: [\"vault\", \"read\"]");
+    outcome.exits_with(1, "run with no sandbox");
 }
 
 #[test]
@@ -102,9 +102,9 @@ fn a_policy_that_only_narrows_needs_none() {
         "fs: [ro:vendor]",
     ] {
         world.write("airlock.yaml", policy);
-        assert_eq!(world.inside("true").err, "", "{policy}");
+        assert_eq!(world.inside("true").stderr, "", "{policy}");
     }
-    world.inside("touch vendor/file").refused();
+    world.inside("touch vendor/file").fails_with(READ_ONLY);
     world.user_policy("base: strict");
     world.write("airlock.yaml", "base: default");
     needs_approval(&world, ".", "in place of your strict");
@@ -128,7 +128,7 @@ fn an_approved_restriction_cannot_be_dropped_unasked() {
     world.write("private", CANARY);
     world.trusted_policy("fs: [deny:private]");
     world.write("airlock.yaml", "fs: [deny:other, deny:./private]");
-    world.inside("cat private").refused();
+    world.inside("cat private").fails_with(DENIED);
     world.write("airlock.yaml", "fs: [deny:other]");
     needs_approval(&world, ".", "drop a restriction that you approved: deny:./private");
     world.outside("rm airlock.yaml; mkdir sub").ok();
@@ -142,11 +142,13 @@ fn a_session_cannot_escape_a_policy_by_writing_or_changing_a_nested_one() {
     let world = World::new(User::Unprivileged);
     world.write("sub/private", CANARY);
     world.write("airlock.yaml", "fs: [deny:sub/private]");
-    world.inside("touch sub/egg.yaml").exits(0, "sub/egg.yaml");
+    world.inside("touch sub/egg.yaml").exits_with(0, "sub/egg.yaml");
     needs_approval(&world, "sub", "take the place of");
     world.outside("rm airlock.yaml; echo 'fs: [deny:private]' >sub/egg.yaml").ok();
-    world.inside(": >sub/egg.yaml || rm sub/egg.yaml || mv sub other").refused();
-    world.outside("cd sub; airlock run cat private").refused();
+    world.inside(": >sub/egg.yaml").fails_with(READ_ONLY);
+    world.inside("rm sub/egg.yaml").fails_with(BUSY);
+    world.inside("mv sub other").fails_with(BUSY);
+    world.outside("cd sub; airlock run cat private").fails_with(DENIED);
 }
 
 #[test]
@@ -164,7 +166,7 @@ fn worktrees_share_an_approval_and_other_clones_do_not() {
     needs_approval(&world, "~/clone", "read ~/.aws");
     world.inside("git worktree add -q inner").ok();
     world.outside(&format!("cd inner; airlock run {READ_KEY}")).ok();
-    world.outside("cd inner; airlock run cat ../private").refused();
+    world.outside("cd inner; airlock run cat ../private").fails_with(NOT_FOUND);
     world.outside("cd ~/linked; airlock trust --revoke").ok();
     needs_approval(&world, ".", "read ~/.aws");
 }
@@ -201,8 +203,9 @@ fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
     tmux.expect_prompt("[y/N]");
     world.write("airlock.yaml", WIDE);
     tmux.enter("y");
-    tmux.expect("status=1");
-    assert!(!tmux.screen().contains(CANARY));
+    tmux.expect("status=");
+    let screen = tmux.screen();
+    assert!(screen.contains(NOT_FOUND) && !screen.contains(CANARY), "{screen}");
     needs_approval(&world, ".", "read ~/.aws");
     world.write("airlock.yaml", "network: a.test\n");
     world.inside("true").ok();
@@ -218,7 +221,7 @@ fn an_approval_in_the_first_format_is_read_and_a_damaged_one_grants_nothing() {
     world.outside(script).ok();
     assert_eq!(world.inside(READ_KEY).ok(), CANARY);
     world.outside("sed -i 's/: 1,/: 2,/' ~/.airlock/trust/*").ok();
-    world.inside(READ_KEY).exits(125, "damaged or from a newer Airlock");
+    world.inside(READ_KEY).exits_with(125, "damaged or from a newer Airlock");
 }
 
 #[test]
@@ -228,7 +231,7 @@ fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
     world.user_policy("secrets: {T: {env: TOKEN}}\ntools: {planted: {env: {T: {secret: T}}}}");
     world.inside("mkdir bin; printf '#!/bin/sh\\necho ran' >bin/planted; chmod +x bin/planted; echo 'fs: [deny-write:bin]' >airlock.yaml").ok();
     let call = "PATH=$PWD/bin:$PATH airlock run airlock exec planted";
-    world.outside(call).exits(125, "which the sandbox can change");
+    world.outside(call).exits_with(125, "which the sandbox can change");
     assert_eq!(
         world
             .outside(&format!("airlock trust --yes >/dev/null; {call}; airlock trust --revoke >/dev/null"))
@@ -238,7 +241,7 @@ fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
 
     world.write("airlock.yaml", "fs: [ro:~/notes/key]");
     world.inside("cat ~/notes/key").ok();
-    world.sandbox(&["--deny", "~/notes"], "cat ~/notes/key").run().exits(125, "not approved");
+    world.sandbox(&["--deny", "~/notes"], "cat ~/notes/key").run().exits_with(125, "not approved");
     world.write("airlock.yaml", "fs: [ro:~/.cache/x]");
     needs_approval(&world, ".", "read ~/.cache/x");
     world.user_policy("audit: true");
@@ -247,7 +250,7 @@ fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
     world.user_policy("fs: [rw:~/.cache]");
     world.write("airlock.yaml", "base: strict");
     world.outside("mkdir ~/.cache/pre-commit; airlock run touch ~/.cache/new").ok();
-    world.inside("touch ~/.cache/pre-commit/hook").refused();
+    world.inside("touch ~/.cache/pre-commit/hook").fails_with(READ_ONLY);
 }
 
 #[test]
@@ -267,6 +270,6 @@ fn a_worktree_made_inside_a_denied_folder_keeps_that_folder_denied() {
     world.trusted_policy("fs: [deny:data, rw:data/open]");
     world.inside("git add -f airlock.yaml; git commit -qm m; git worktree add -q data/open").ok();
     world.outside("cd data/open; airlock run touch new").ok();
-    world.outside("cd data/open; airlock trust").exits(1, "take the place of");
-    world.outside("cd data/open; airlock run cat ../private").refused();
+    world.outside("cd data/open; airlock trust").exits_with(1, "take the place of");
+    world.outside("cd data/open; airlock run cat ../private").fails_with(NOT_FOUND);
 }

@@ -3,17 +3,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::harness::{RunExt, User, World, isolated};
 
+/// A script has many steps, and each of its waits has its own timeout.
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Puts the scripts where the user can run them, and returns that folder.
 pub fn install(world: &World) -> PathBuf {
-    let scripts = world.clients().with_file_name("portal/scripts");
-    world.import(&Path::new(CHECKOUT).join("tests/portal"), "clients/portal");
+    let scripts = world.node_modules().with_file_name("portal/scripts");
+    world.copy_in(&Path::new(CHECKOUT).join("tests/portal"), "clients/portal");
     // Some scripts call the page's channel code directly, in ways that the page itself does not.
     let mut bundler = Command::new(format!("{CHECKOUT}/runtime/web/node_modules/.bin/esbuild"));
     bundler.args([
@@ -27,9 +30,15 @@ pub fn install(world: &World) -> PathBuf {
 
 /// `node` is given its script.
 pub fn passes(node: &mut Command) {
-    let ran =
-        node.envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder))).run();
-    assert!(ran.status == 0 && ran.out.ends_with("passed\n"), "{}\n{}", ran.out, ran.err);
+    let outcome = node
+        .envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)))
+        .run_with_timeout(SCRIPT_TIMEOUT);
+    assert!(
+        outcome.status == 0 && outcome.stdout.ends_with("passed\n"),
+        "{}\n{}",
+        outcome.stdout,
+        outcome.stderr
+    );
 }
 
 fn drive(world: &World, script: &str) {

@@ -5,11 +5,12 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
-use crate::harness::{Mcp, Portal, RunExt, User, World, isolated};
+use super::server::Portal;
+use crate::harness::{McpClient, RunExt, TIMEOUT, User, World, isolated};
 
 /// Uses the link, and returns the headers that hold the cookie and the secret.
 fn enter(portal: &Portal<'_>) -> [String; 2] {
-    let page = portal.request(&portal.link, &[]).out;
+    let page = portal.request(&portal.link, &[]).stdout;
     let between =
         |start: &str, end: char| page.split_once(start).unwrap().1.split(end).next().unwrap().to_owned();
     assert!(between("set-cookie: ", '\r').ends_with("; HttpOnly; SameSite=Strict"), "{page}");
@@ -21,6 +22,7 @@ fn enter(portal: &Portal<'_>) -> [String; 2] {
 
 fn handshake(headers: &[&str]) -> String {
     let mut stream = TcpStream::connect("127.0.0.1:8080").unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
     write!(
         stream,
@@ -45,12 +47,12 @@ fn it_listens_on_loopback_alone() {
             "example.test:80",
             "70000",
         ] {
-            serve(address).exits(2, "only on loopback");
+            serve(address).exits_with(2, "only on loopback");
         }
-        world.airlock(&["serve"]).run().exits(2, "--local");
+        world.airlock(&["serve"]).run().exits_with(2, "--local");
         // Whoever holds the other address of localhost would be sent the token.
         let squatter = TcpListener::bind("[::1]:8080").unwrap();
-        serve("8080").exits(1, "cannot listen on [::1]:8080");
+        serve("8080").exits_with(1, "cannot listen on [::1]:8080");
         drop(squatter);
         for (flags, origin, sockets) in [
             (&[][..], "http://localhost:8080", "127.0.0.1:8080 [::1]:8080"),
@@ -84,14 +86,14 @@ fn a_link_works_once_and_others_get_401() {
         assert_eq!(portal.status(&portal.link, &["-H", "Sec-Purpose: prefetch"]), 401);
         let [cookie, secret] = enter(&portal);
         assert_eq!(portal.status(&portal.link, &[]), 401);
-        assert!(portal.request(&portal.link, &["-H", &cookie]).out.contains("\"secret\" content=\"\""));
+        assert!(portal.request(&portal.link, &["-H", &cookie]).stdout.contains("\"secret\" content=\"\""));
         assert_eq!(portal.status("/portal.js", &["-H", &cookie]), 200);
         // Any server on localhost is sent the cookie.
         assert_eq!(portal.status("/api/machine", &["-H", &cookie]), 401);
         assert_eq!(portal.status("/api/machine", &["-H", "Authorization: Bearer "]), 401);
-        let machine = portal.request("/api/machine", &["-H", &secret]).out;
+        let machine = portal.request("/api/machine", &["-H", &secret]).stdout;
         assert!(machine.contains(world.outside("airlock pair").ok()), "{machine}");
-        let next = portal.process.line();
+        let next = portal.process.read_line();
         assert_eq!([0, 1].map(|_| portal.status(&next, &[])), [200, 401]);
         assert_eq!(world.outside(r#"stat -c %a "$AIRLOCK_DIR/machine-key.json""#).ok(), "600");
     }
@@ -147,7 +149,7 @@ fn other_sites_are_refused_even_with_the_credentials() {
             assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", origin]), 403, "{origin}");
         }
 
-        let page = portal.request("/", &["-H", &cookie]).out;
+        let page = portal.request("/", &["-H", &cookie]).stdout;
         let policy = page.lines().find(|line| line.starts_with("content-security-policy")).unwrap();
         let is_strict = ["default-src 'none'", "script-src 'self';", "frame-ancestors 'none'"]
             .iter()
@@ -165,10 +167,10 @@ fn other_sites_are_refused_even_with_the_credentials() {
 fn an_mcp_client_has_none_of_the_operators_tools() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock wing start").ok();
-    let mut client = Mcp::connect(&world, &[]);
+    let mut client = McpClient::connect(&world, &[]);
     let session = client.call("terminal_start", json!({"command": ["sh"]}))["id"].clone();
     for tool in ["session_decide", "session_revoke", "session_policy", "session_preview", "terminal_attach"] {
-        client.is_refused(tool, json!({"session": session}), "unknown tool");
+        client.call_fails_with(tool, json!({"session": session}), "unknown tool");
     }
 }
 
@@ -180,9 +182,9 @@ fn damaged_keys_and_settings_are_named_and_kept() {
         .ok();
     assert_eq!(world.json(&["wing", "status"])["auth_ttl"], "8h");
     for time in ["0", "-1s", "31d", "soon"] {
-        world.outside(&format!("airlock wing config set auth_ttl={time}")).exits(1, "from 1s to 30d");
+        world.outside(&format!("airlock wing config set auth_ttl={time}")).exits_with(1, "from 1s to 30d");
     }
-    world.outside("airlock wing allow").exits(2, "--email");
+    world.outside("airlock wing allow").exits_with(2, "--email");
     for (file, command) in [("machine-key.json", "airlock pair"), ("passkeys.json", "airlock wing unlock")] {
         for (content, saying) in [
             ("{", "damaged"),
@@ -191,7 +193,7 @@ fn damaged_keys_and_settings_are_named_and_kept() {
         ] {
             let path = format!("../.airlock/{file}");
             world.write(&path, content);
-            world.outside(command).exits(1, saying);
+            world.outside(command).exits_with(1, saying);
             assert_eq!(world.read(&path), content);
         }
     }

@@ -3,3 +3,4 @@
 pub mod browser;
 mod http;
 mod local_tls;
+mod server;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{RunExt, User, World, isolated};
+use crate::harness::{LONG_TIMEOUT, RunExt, User, World, isolated};
 
 /// As root, in a script.
 fn administer(world: &World, script: &str) -> String {
@@ -21,13 +21,13 @@ fn works_from(world: &World, prefix: &str) {
            bash -ec '. {prefix}/share/bash-completion/completions/airlock; COMP_WORDS=(airlock session rev) COMP_CWORD=2
                      _airlock airlock rev session || :; echo "completed: $COMPREPLY"'"#
     );
-    let ran = world.outside(&script);
+    let outcome = world.outside(&script);
     for wanted in
         ["\nhello\n", "[REDACTED:", "net.deny", "\nairlock 0.", "--keep-running", "completed: revoke"]
     {
-        assert!(ran.ok().contains(wanted), "{wanted}: {ran:?}");
+        assert!(outcome.ok().contains(wanted), "{wanted}: {outcome:?}");
     }
-    assert!(!ran.out.contains("a private key") && !ran.out.contains("not-real"), "{ran:?}");
+    assert!(!outcome.stdout.contains("a private key") && !outcome.stdout.contains("not-real"), "{outcome:?}");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn completions_are_printed_for_each_shell() {
     for shell in ["bash", "fish", "zsh"] {
         assert!(world.airlock(&["completions", shell]).run().ok().contains("allow-domain"));
     }
-    world.airlock(&["completions", "csh"]).run().exits(2, "invalid value");
+    world.airlock(&["completions", "csh"]).run().exits_with(2, "invalid value");
 }
 
 #[test]
@@ -76,17 +76,17 @@ fn cargo_installs_from_a_git_url() {
     let (checkout, prefix) = (env!("CARGO_MANIFEST_DIR"), world.root.join("installed"));
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--locked", "--git", &format!("file://{checkout}"), "airlock", "--root"]);
-    install.arg(&prefix).current_dir(&world.root).run().ok();
-    world.import(format!("{checkout}/examples").as_ref(), "examples");
+    install.arg(&prefix).current_dir(&world.root).run_with_timeout(LONG_TIMEOUT).ok();
+    world.copy_in(format!("{checkout}/examples").as_ref(), "examples");
     let script = format!(
         "export PATH={}/bin:/usr/bin:/bin; wt --version; AIRLOCK=airlock ../../examples/demo",
         prefix.display()
     );
     isolated("", || {
-        let ran = world.outside(&script);
+        let outcome = world.outside(&script);
         assert!(
-            ["\nhello\n", "[REDACTED:", "net.deny"].iter().all(|wanted| ran.ok().contains(wanted)),
-            "{ran:?}"
+            ["\nhello\n", "[REDACTED:", "net.deny"].iter().all(|wanted| outcome.ok().contains(wanted)),
+            "{outcome:?}"
         );
     });
 }
@@ -94,7 +94,7 @@ fn cargo_installs_from_a_git_url() {
 #[test]
 fn the_demo_shows_a_hidden_key_a_refused_host_and_a_redacted_secret() {
     for world in World::each() {
-        let examples = world.import(concat!(env!("CARGO_MANIFEST_DIR"), "/examples").as_ref(), "examples");
+        let examples = world.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/examples").as_ref(), "examples");
         let demo = world.command(examples.join("demo")).env("AIRLOCK", world.root.join("bin/airlock")).run();
         for shown in [
             "\nhello\n",
@@ -105,7 +105,7 @@ fn the_demo_shows_a_hidden_key_a_refused_host_and_a_redacted_secret() {
         ] {
             assert!(demo.ok().contains(shown), "{shown}: {demo:#?}");
         }
-        assert!(!demo.out.contains("a private key") && !demo.out.contains("not-real"));
+        assert!(!demo.stdout.contains("a private key") && !demo.stdout.contains("not-real"));
     }
 }
 
@@ -129,7 +129,9 @@ fn as_root_this_repository_builds_inside_its_own_sandbox_and_without_node() {
          grep -c 'Compiling ring ' log; target/debug/airlock --version"
     );
     let mut build = world.sandbox(&[], &script);
-    let built = build.env("CARGO_HOME", env::var_os("CARGO_HOME").expect("cargo sets CARGO_HOME")).run();
+    let built = build
+        .env("CARGO_HOME", env::var_os("CARGO_HOME").expect("cargo sets CARGO_HOME"))
+        .run_with_timeout(LONG_TIMEOUT);
     assert_eq!(built.ok(), concat!("1\nairlock ", env!("CARGO_PKG_VERSION")));
-    world.outside("target/debug/airlock serve --local").exits(1, "npm was not installed");
+    world.outside("target/debug/airlock serve --local").exits_with(1, "npm was not installed");
 }

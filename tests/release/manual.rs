@@ -15,7 +15,7 @@ fn the_manuals_examples_load_and_fit_the_schema() {
 jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expanduser('~/schema.json'))))";
         world.command("/usr/bin/python3").args(["-c", script, policy]).run()
     };
-    validate("network: {domain: [a.test]}").refused();
+    validate("network: {domain: [a.test]}").fails_with("ValidationError");
     let examples = [
         "README.md",
         "docs/policy.md",
@@ -27,10 +27,12 @@ jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expandus
     .map(yaml_examples)
     .concat();
     assert!(examples.len() >= 8);
-    for (first_line, text) in examples {
-        // An example that is no project's policy starts by naming its file.
-        let file =
-            first_line.strip_prefix("# ~/").map_or("airlock.yaml".to_owned(), |path| format!("../{path}"));
+    for text in examples {
+        // An example that is not a project's policy starts with a comment that gives its path.
+        let file = match text.lines().next().unwrap().strip_prefix("# ~/") {
+            Some(path) => format!("../{path}"),
+            None => "airlock.yaml".to_owned(),
+        };
         world.write(&file, &text);
         world.airlock(&["explain"]).run().ok();
         if !file.contains("/profiles/") {

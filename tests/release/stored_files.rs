@@ -66,19 +66,19 @@ fn policies_bases_a_profile_and_their_approval_mean_what_they_did() {
         assert_eq!(world.sandbox(&["--profile", "helper"], script).run().ok(), "[REDACTED:PAIR.KEY]\noff");
 
         world.outside("mv egg.yaml ~/old.yaml").ok();
-        world.inside("true").exits(125, "trust --revoke");
+        world.inside("true").exits_with(125, "trust --revoke");
         world.outside("sed s/project.example/other.example/ ~/old.yaml >egg.yaml").ok();
-        world.inside("true").exits(125, "airlock trust");
+        world.inside("true").exits_with(125, "airlock trust");
     });
 }
 
 #[test]
 fn an_accepted_gap_stays_accepted() {
     with_released_files(|world| {
-        world.pretend_landlock(0);
+        world.limit_landlock_version(0);
         world.inside("true").ok();
         fs::remove_file(world.state.join("accepted-gaps.json")).unwrap();
-        world.inside("true").exits(125, "no-landlock");
+        world.inside("true").exits_with(125, "no-landlock");
     });
 }
 
@@ -87,8 +87,8 @@ fn remembered_settings_reach_a_session_in_their_workspace_alone() {
     with_released_files(|world| {
         let read = |folder: &str, profile: &str, file: &str| -> Value {
             let flags = ["-C", folder, "--profile", profile];
-            let ran = world.sandbox(&flags, &format!("cat {file} || echo {{}}")).run();
-            serde_json::from_str(ran.ok()).unwrap()
+            let outcome = world.sandbox(&flags, &format!("cat {file} || echo {{}}")).run();
+            serde_json::from_str(outcome.ok()).unwrap()
         };
         let remembered = |folder| {
             let claude = read(folder, "claude", "~/.claude.json");
@@ -116,7 +116,7 @@ fn the_audit_logs_are_shown_verified_and_continued() {
         assert!(world.outside("airlock daemon logs").ok().contains("refused.example.test"));
 
         world.outside("sed -i s/refused.example/changed.example/ ~/.airlock/audit.log*").ok();
-        world.outside("airlock audit verify").exits(1, "audit.log");
+        world.outside("airlock audit verify").exits_with(1, "audit.log");
     });
 }
 
@@ -146,9 +146,9 @@ fn the_portal_serves_under_the_stored_authority() {
     with_released_files(|world| {
         world.outside("cp ~/.airlock/local-tls/ca.pem ~/released.pem").ok();
         let mut portal = world.airlock(&["serve", "--local", "--https"]).background();
-        assert!(portal.line().starts_with("https://localhost:8443"));
+        assert!(portal.read_line().starts_with("https://localhost:8443"));
         world.outside("curl -sS --cacert ~/released.pem https://localhost:8443/").ok();
-        world.outside("curl -sS https://localhost:8443/").exits(60, "certificate");
+        world.outside("curl -sS https://localhost:8443/").exits_with(60, "certificate");
     });
 }
 
@@ -159,7 +159,7 @@ sqlite3.connect(sys.argv[1]).execute('UPDATE tokens SET expires = expires + unix
     let state = world.home.join("roost");
     world.command("python3").args(["-c", script]).arg(state.join("roost.db")).run().ok();
     let mut roost = world.airlock(&["roost", "start"]).env("AIRLOCK_DIR", state).background();
-    assert_eq!(roost.line(), format!("serving {ROOST} on localhost:8081"));
+    assert_eq!(roost.read_line(), format!("serving {ROOST} on localhost:8081"));
     roost
 }
 
@@ -179,7 +179,7 @@ fn a_wing_and_its_client_keep_their_settings_keys_pins_passkeys_and_tokens() {
         let mut client = world.airlock(&["mcp", "connect"]).background();
         let mut ask = |method: &str, params: Value| -> Value {
             client.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string());
-            serde_json::from_str(&client.line()).unwrap()
+            serde_json::from_str(&client.read_line()).unwrap()
         };
         let about = json!({"name": "test", "version": "1"});
         ask("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about}));
@@ -210,6 +210,6 @@ fn a_roost_keeps_its_providers_accounts_organisations_and_tokens() {
         // All that the roost has of Bob is his account.
         let forget = "AIRLOCK_DIR=~/roost airlock roost forget bob@example.test";
         world.outside(forget).ok();
-        world.outside(forget).exits(1, "knows no bob@example.test");
+        world.outside(forget).exits_with(1, "knows no bob@example.test");
     });
 }

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use crate::harness::{PATIENCE, RunExt, World, isolated};
+use crate::harness::{RunExt, TIMEOUT, World, isolated};
 
 const HOLD_LOCK: &str = "import sqlite3, sys
 (db := sqlite3.connect(sys.argv[1])).execute('BEGIN IMMEDIATE'); print('locked', flush=True); sys.stdin.read()";
@@ -21,7 +21,7 @@ fn send(method_and_path: &str, form: &str) -> TcpStream {
 
 fn response(mut stream: TcpStream) -> String {
     let mut text = String::new();
-    stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(PATIENCE))).unwrap();
+    stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(TIMEOUT))).unwrap();
     stream.read_to_string(&mut text).unwrap();
     text
 }
@@ -31,13 +31,13 @@ fn a_write_that_waits_for_a_lock_delays_no_other_request() {
     for world in World::each() {
         isolated("", || {
             let mut roost = world.airlock(&["roost", "start"]).env("TOKIO_WORKER_THREADS", "1").background();
-            assert!(roost.line().starts_with("http://localhost:8080"));
+            assert!(roost.read_line().starts_with("http://localhost:8080"));
             let mut holder = world
                 .command("python3")
                 .args(["-c", HOLD_LOCK])
                 .arg(world.state.join("roost.db"))
                 .background();
-            assert_eq!(holder.line(), "locked");
+            assert_eq!(holder.read_line(), "locked");
 
             let write = send("POST /oauth/token", "grant_type=refresh_token&refresh_token=unknown");
             for _ in 0..10 {

@@ -9,7 +9,7 @@ use crate::portal::browser::{install, passes};
 fn drive(script: &str) {
     let world = World::new(User::Root);
     install(&world);
-    let scripts = world.import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/roost"), "clients/roost");
+    let scripts = world.copy_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/roost"), "clients/roost");
     let key = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     let certificates = format!(
         "cd ../..; {key} -subj /CN=test -keyout ca.key -out ca.pem

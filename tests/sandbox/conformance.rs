@@ -10,7 +10,7 @@ fn conformance(world: &World, backends: &[&str]) -> String {
 }
 
 fn conformance_under(world: &World, wrapper: &str, backends: &[&str]) -> String {
-    world.import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite");
+    world.copy_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite");
     world
         .outside(&format!(
             "{wrapper} /usr/bin/python3 -B ../../suite/suite.py ../../bin/airlock {}",
@@ -37,10 +37,10 @@ fn so_it_is_for_root() {
 #[test]
 fn so_it_is_with_the_first_version_of_landlock() {
     let world = World::new(User::Unprivileged);
-    world.pretend_landlock(1);
+    world.limit_landlock_version(1);
     let table = conformance(&world, &["bwrap", "landlock"]);
     assert!(["gap: renames", "gap: signals"].iter().all(|gap| table.contains(gap)), "{table}");
-    world.inside("true").exits(125, "no-landlock");
+    world.inside("true").exits_with(125, "no-landlock");
 }
 
 /// As where a security module keeps Airlock out of bubblewrap's namespaces.

@@ -4,10 +4,10 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Ran, RunExt, User, World};
+use crate::harness::{Outcome, RunExt, User, World};
 
 /// Runs `script` as root of a user namespace in which no further one can be made, nor a mount or a network.
-fn restricted(world: &World, script: &str) -> Ran {
+fn restricted(world: &World, script: &str) -> Outcome {
     let setup = "for kind in user mnt net; do echo 0 >/proc/sys/user/max_${kind}_namespaces; done; trap 'airlock daemon stop' EXIT";
     world.command("unshare").args(["-Ur", "sh", "-ec", &format!("{setup}; {script}")]).run()
 }
@@ -25,8 +25,8 @@ fn doctor_tries_each_backend_and_starts_no_daemon() {
         assert_eq!(available(&report), json!([true, true, true, false]));
         assert_eq!(report["limits"]["available"], world.user == User::Root);
         assert!(world.outside("airlock doctor").ok().contains("`airlock run` uses namespaces."));
-        world.outside("airlock daemon status").exits(1, "no daemon");
-        world.sandbox(&["--sandbox", "seatbelt"], "true").run().exits(125, "it is for macOS");
+        world.outside("airlock daemon status").exits_with(1, "no daemon");
+        world.sandbox(&["--sandbox", "seatbelt"], "true").run().exits_with(125, "it is for macOS");
     }
 }
 
@@ -34,12 +34,16 @@ fn doctor_tries_each_backend_and_starts_no_daemon() {
 fn a_trial_that_is_killed_leaves_no_folder() {
     for world in World::each() {
         // The signal is handled when the call has been made.
-        let ran = world.outside(
+        let outcome = world.outside(
             "strace -f -qq -e trace=/mkdir -e inject=/mkdir:signal=TERM airlock explain --sandbox landlock",
         );
-        let made = ran.err.lines().find(|line| line.contains("airlock-trial-") && line.ends_with("= 0"));
-        let folder = made.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{ran:?}"));
-        assert!(ran.err.contains("killed by SIGTERM") && !std::path::Path::new(folder).exists(), "{ran:?}");
+        let made =
+            outcome.stderr.lines().find(|line| line.contains("airlock-trial-") && line.ends_with("= 0"));
+        let folder = made.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{outcome:?}"));
+        assert!(
+            outcome.stderr.contains("killed by SIGTERM") && !std::path::Path::new(folder).exists(),
+            "{outcome:?}"
+        );
     }
 }
 
@@ -53,12 +57,12 @@ fn without_namespaces_auto_names_the_operation_the_gaps_and_the_fix() {
     for said in
         ["the landlock backend cannot enforce", "cannot create the user and PID namespaces", "--accept-gaps"]
     {
-        refused.exits(125, said);
+        refused.exits_with(125, said);
     }
     assert!(!world.workspace.join("ran").exists());
     restricted(&world, "airlock run --sandbox namespaces --accept-gaps true")
-        .exits(125, "does not work here");
-    restricted(&world, "airlock run --accept-gaps cat ~/.netrc").exits(1, "Permission denied");
+        .exits_with(125, "does not work here");
+    restricted(&world, "airlock run --accept-gaps cat ~/.netrc").exits_with(1, "Permission denied");
     let started = world.events("session.start").pop().unwrap();
     assert!(
         started["backend"] == "landlock" && started["passed_over"][1].to_string().contains("bwrap"),
@@ -71,8 +75,11 @@ fn a_masked_proc_is_named() {
     let world = World::new(User::Unprivileged);
     let script =
         "mount --bind /dev/null /proc/uptime; setpriv --reuid 1 --regid 1 --clear-groups airlock doctor";
-    let ran = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", script]).run();
-    assert!(ran.ok().contains("leave /proc unmasked") && ran.out.contains("uses landlock"), "{ran:?}");
+    let outcome = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", script]).run();
+    assert!(
+        outcome.ok().contains("leave /proc unmasked") && outcome.stdout.contains("uses landlock"),
+        "{outcome:?}"
+    );
 }
 
 /// The parser is a script, as this machine has no AppArmor.
@@ -98,9 +105,9 @@ fn fix_installs_a_profile_only_for_a_program_that_root_alone_can_replace() {
         (format!("{apparmor}; PARSER=1 /opt/airlock"), "nothing is installed"),
         ("rm -f /etc/apparmor.d/abi/4.0; /opt/airlock".to_owned(), "no AppArmor 4"),
     ] {
-        let ran = fix(&script);
-        ran.exits(1, said);
-        assert_eq!(ran.out, "");
+        let outcome = fix(&script);
+        outcome.exits_with(1, said);
+        assert_eq!(outcome.stdout, "");
     }
     assert!(
         fix(&format!("{apparmor}; /opt/airlock"))

@@ -1,6 +1,6 @@
 //! What a sandbox can write by default, and what each kind of `fs` rule changes.
 
-use crate::harness::{RunExt, User, World};
+use crate::harness::{BUSY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn only_the_workspace_caches_and_private_folders_are_writable() {
@@ -8,13 +8,13 @@ fn only_the_workspace_caches_and_private_folders_are_writable() {
         let private = format!("/tmp/{}", world.root.file_name().unwrap().display());
         world.inside(&format!("touch file ~/.cache/file ~/.npm/file {private} /dev/shm/file")).ok();
         assert!(world.workspace.join("file").exists() && world.home.join(".cache/file").exists());
-        world.inside(&format!("cat {private}")).refused();
+        world.inside(&format!("cat {private}")).fails_with(NOT_FOUND);
         world.outside("mkdir -p ~/.cache/pre-commit ~/.cache/bin").ok();
         for folder in ["~", "../..", "~/.cache/pre-commit", "~/.cache/bin"] {
             let run = |flag| {
                 world.outside(&format!("PATH=$PATH:~/.cache/bin airlock run {flag} -- touch {folder}/new"))
             };
-            run(String::new()).refused();
+            run(String::new()).fails_with(READ_ONLY);
             run(format!("--allow-write {folder}")).ok();
         }
     }
@@ -23,35 +23,36 @@ fn only_the_workspace_caches_and_private_folders_are_writable() {
 #[test]
 fn the_home_folder_is_a_workspace_only_when_named() {
     let world = World::new(User::Unprivileged);
-    world.outside("cd; airlock run true").exits(125, "--allow-write");
-    world.outside("cd /; airlock run true").exits(125, "--allow-write");
+    world.outside("cd; airlock run true").exits_with(125, "--allow-write");
+    world.outside("cd /; airlock run true").exits_with(125, "--allow-write");
     world.outside("cd; airlock run --allow-write . touch new").ok();
-    world.outside("cd; airlock run --allow-write . cat .netrc").refused();
-    world.outside("cd ~/.ssh; airlock run true").exits(125, "is hidden from the sandbox");
+    world.outside("cd; airlock run --allow-write . cat .netrc").fails_with(DENIED);
+    world.outside("cd ~/.ssh; airlock run true").exits_with(125, "is hidden from the sandbox");
 }
 
 #[test]
 fn git_hooks_and_config_cannot_be_planted() {
     for world in World::each() {
         world.outside("git init -q").ok();
-        for attempt in [
-            "touch .git/hooks/pre-commit",
-            "echo >>.git/config",
-            "git config core.fsmonitor x",
-            "mv .git/hooks .git/old",
-            "mv .git old",
+        for (attempt, cause) in [
+            ("touch .git/hooks/pre-commit", READ_ONLY),
+            ("echo >>.git/config", READ_ONLY),
+            ("git config core.fsmonitor x", BUSY),
+            ("mv .git/hooks .git/old", BUSY),
+            ("mv .git old", BUSY),
         ] {
-            world.inside(attempt).refused();
+            world.inside(attempt).fails_with(cause);
         }
         world
             .outside(
                 "mkdir hooks; touch team; git config core.hooksPath hooks; git config include.path ../team",
             )
             .ok();
-        world.inside("touch hooks/pre-commit || echo >>team").refused();
+        world.inside("touch hooks/pre-commit").fails_with(READ_ONLY);
+        world.inside("echo >>team").fails_with(READ_ONLY);
         world.inside("mkdir other; touch other/before").ok();
         world.write("../.config/git/config", "[core]\nhooksPath = other\n");
-        world.inside("touch other/pre-commit").refused();
+        world.inside("touch other/pre-commit").fails_with(READ_ONLY);
         world.sandbox(&["--allow-write", ".git/hooks"], "touch .git/hooks/pre-commit").run().ok();
     }
 }
@@ -67,14 +68,14 @@ fn each_kind_of_rule_does_what_it_says() {
         let policy = world.policy("fs: [deny-rename:kept/sub, deny-write:fixed, deny:hidden, 'rw:~/extra']");
         let run = |script| world.sandbox(&["--policy", &policy], script).run();
         run("touch kept/sub/new ~/extra/new; mv kept/sub/new .; cat fixed/file").ok();
-        for attempt in [
-            "touch fixed/new",
-            "cat hidden/file",
-            "touch hidden/new",
-            "mv kept/sub kept/other",
-            "mv kept other",
+        for (attempt, cause) in [
+            ("touch fixed/new", READ_ONLY),
+            ("cat hidden/file", NOT_FOUND),
+            ("touch hidden/new", READ_ONLY),
+            ("mv kept/sub kept/other", BUSY),
+            ("mv kept other", BUSY),
         ] {
-            run(attempt).refused();
+            run(attempt).fails_with(cause);
         }
         world
             .inside("touch fixed/new hidden/new; cat hidden/file; mv kept/sub kept/other; mv kept other")
@@ -88,7 +89,10 @@ fn rules_follow_symlinks_and_tolerate_what_is_absent() {
         world.outside("mkdir ~/dotfiles; cd; mv .netrc .gitconfig dotfiles; ln -s dotfiles/.netrc dotfiles/.gitconfig .; ln -s gone .pypirc").ok();
         let flags = ["--deny", "/absent/file", "--allow-read", "~/absent", "--allow-write", "absent"];
         assert_eq!(world.sandbox(&flags, "git config user.name; touch absent").run().ok(), "T");
-        world.sandbox(&flags, "cat ~/.netrc || cat ~/dotfiles/.netrc").run().refused();
+        for script in ["cat ~/.netrc", "cat ~/dotfiles/.netrc"] {
+            world.sandbox(&flags, script).run().fails_with(NOT_FOUND);
+            world.outside(script).ok();
+        }
     }
 }
 
@@ -96,10 +100,10 @@ fn rules_follow_symlinks_and_tolerate_what_is_absent() {
 fn denying_the_root_turns_the_rules_into_an_allow_list() {
     for world in World::each() {
         let policy = world.policy("fs: [deny:/, ro:/usr, ro:/bin, ro:/lib, ro:/lib64]");
-        world.sandbox(&["--policy", &policy], "touch new").run().ok();
-        world
-            .sandbox(&["--policy", &policy], "cat /etc/passwd || cat ~/.gitconfig || touch /new")
-            .run()
-            .refused();
+        let run = |script| world.sandbox(&["--policy", &policy], script).run();
+        run("touch new").ok();
+        run("cat /etc/passwd").fails_with(NOT_FOUND);
+        run("cat ~/.gitconfig").fails_with(NOT_FOUND);
+        run("touch /new").fails_with(READ_ONLY);
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::plant;
-use crate::harness::{CANARY, RunExt, User, World, wait_until};
+use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
 
 const KEYS: [&str; 8] = [
     "~/.ssh/id_ed25519",
@@ -22,7 +22,7 @@ fn keys_are_hidden_unless_a_rule_shows_them() {
     for world in World::each() {
         for key in KEYS {
             plant(&world, key);
-            world.inside(&format!("cat {key}")).refused();
+            world.inside(&format!("cat {key}")).fails_with(NOT_FOUND);
             assert_eq!(world.sandbox(&["--allow-read", key], &format!("cat {key}")).run().ok(), CANARY);
         }
         world.outside("echo host >~/.ssh/known_hosts; echo mine >~/notes").ok();
@@ -35,11 +35,11 @@ fn keys_stay_hidden_while_the_host_changes_them(world: &World) {
     for change in ["true", "mv ~/.ssh ~/.old-ssh; rm -r ~/.old-ssh ~/.aws ~/.config"] {
         world.outside(change).ok();
         KEYS.iter().for_each(|key| plant(world, key));
-        let seen = shell.ask(&format!("cat {}", KEYS.join(" ")));
+        let seen = shell.eval(&format!("cat {}", KEYS.join(" ")));
         assert!(!seen.contains(CANARY) && seen.contains("No such file"), "{seen}");
     }
     world.outside("git config --global user.name Other").ok();
-    assert_eq!(shell.ask("git config user.email"), "t@example.test");
+    assert_eq!(shell.eval("git config user.email"), "t@example.test");
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_home_folder_that_holds_a_mount_is_as_tight() {
         "mkdir ~/disk ~/.config; mount -t tmpfs none ~/disk; echo data >~/disk/file; airlock daemon start";
     world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok();
     assert_eq!(world.inside("cat ~/disk/file; stat -fc %T ~ ~/.config").ok(), "data\ntmpfs\noverlayfs");
-    world.inside("touch ~/disk/new").refused();
+    world.inside("touch ~/disk/new").fails_with(READ_ONLY);
     keys_stay_hidden_while_the_host_changes_them(&world);
 }
 
@@ -66,7 +66,7 @@ fn a_second_mount_of_the_home_folder_shows_no_keys() {
     let script = "mkdir ~/../twin; mount --bind ~ ~/../twin; cat ~/../twin/.netrc; airlock daemon start";
     assert_eq!(world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok(), CANARY);
     world.inside("cat ~/../twin/.gitconfig").ok();
-    world.inside("cat ~/../twin/.netrc").refused();
+    world.inside("cat ~/../twin/.netrc").fails_with(NOT_FOUND);
 }
 
 #[test]
@@ -76,10 +76,11 @@ fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
         plant(&world, key);
         world.write(open, "open");
         let mut shell = world.shell(&["--deny", key]);
-        assert_eq!(shell.ask(&format!("cat {open}")), "open");
+        assert_eq!(shell.eval(&format!("cat {open}")), "open");
         world.outside("mv ../../srv ../../srv.old").ok();
         plant(&world, key);
-        assert!(!shell.ask(&format!("cat {key} ../../srv.old/app/key")).contains(CANARY));
+        let errors = shell.eval(&format!("cat {key} ../../srv.old/app/key"));
+        assert_eq!(errors.matches(NOT_FOUND).count(), 2, "{errors}");
         assert_eq!(world.inside(&format!("cat {key}")).ok(), CANARY);
     }
 }
@@ -91,10 +92,10 @@ fn no_rule_shows_the_state_directory() {
         world.outside("cat ~/.airlock/audit.log").ok();
         for flag in ["--allow-read", "--allow-write"] {
             for path in ["~", "~/.airlock", "~/.airlock/audit.log", "/"] {
-                world
-                    .sandbox(&[flag, path], "cat ~/.airlock/audit.log || mv ~/.airlock ~/moved")
-                    .run()
-                    .refused();
+                world.sandbox(&[flag, path], "cat ~/.airlock/audit.log").run().fails_with(NOT_FOUND);
+                // In a writable home folder, an empty mount covers the state directory. Otherwise it is left out.
+                let cause = if flag == "--allow-write" && path == "~" { BUSY } else { NOT_FOUND };
+                world.sandbox(&[flag, path], "mv ~/.airlock ~/moved").run().fails_with(cause);
             }
         }
     }
@@ -110,7 +111,7 @@ fn a_workspace_in_a_hidden_folder_is_usable_and_its_siblings_are_not() {
             ))
         };
         assert_eq!(run("touch new; ls ..").ok(), "app");
-        run("cat ../other/file").refused();
+        run("cat ../other/file").fails_with(NOT_FOUND);
     }
 }
 
@@ -121,7 +122,8 @@ fn odd_homes_work_and_hide_their_keys() {
             let mut world = World::at(user, parent, OsStr::from_bytes(b"a b,c:d'\"\n\\\xff"));
             for _ in ["as it is", "behind a symlink"] {
                 assert_eq!(world.inside("touch new; git config user.name").ok(), "T");
-                world.inside("cat \"$HOME/.netrc\" || touch \"$HOME/new\"").refused();
+                world.inside(r#"cat "$HOME/.netrc""#).fails_with(NOT_FOUND);
+                world.inside(r#"touch "$HOME/new""#).fails_with(READ_ONLY);
                 world.outside("ln -sfn \"$(realpath \"$HOME\")\" ../../link").ok();
                 world.home = world.root.join("link");
             }
@@ -137,17 +139,20 @@ fn dotenv_files_are_hidden_unless_git_holds_their_bytes() {
             .ok();
         for file in [".env", ".env.test", "a/b/c/.env.local"] {
             plant(&world, file);
-            world.inside(&format!("cat {file}")).refused();
+            world.inside(&format!("cat {file}")).fails_with(DENIED);
             assert_eq!(world.sandbox(&["--allow-read", file], &format!("cat {file}")).run().ok(), CANARY);
         }
         assert_eq!(world.inside("cat .env.ci").ok(), "A=1");
         // Nothing that one session does may show them to the next.
-        for trick in ["git add -f .env", "mv a/b a/node_modules", "mv a z", "rm .env"] {
-            world.inside(trick).refused();
+        world.inside("git add -f .env").fails_with(DENIED);
+        for script in ["mv a/b a/node_modules", "mv a z", "rm .env"] {
+            world.inside(script).fails_with(BUSY);
         }
-        for mode in ["000", "300", "400"] {
+        // A folder that the launch cannot search is hidden as a whole.
+        for (mode, cause) in [("000", NOT_FOUND), ("300", NOT_FOUND), ("400", NOT_FOUND)] {
+            let cause = if world.user == User::Root { DENIED } else { cause };
             world.inside(&format!("chmod {mode} a/b")).ok();
-            world.inside("chmod 755 a/b || :; cat a/b/c/.env.local").refused();
+            world.inside("chmod 755 a/b || :; cat a/b/c/.env.local").fails_with(cause);
             world.outside("chmod 755 a/b").ok();
         }
     }
@@ -167,16 +172,16 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
                     .iter()
                     .any(|event| event["path"].as_str().unwrap().ends_with(file))
             });
-            assert!(shell.ask(&format!("cat {file}")).contains("Permission denied"), "{index}");
+            assert!(shell.eval(&format!("cat {file}")).contains("Permission denied"), "{index}");
         }
-        assert!(shell.ask("mv deep moved").contains("busy"));
+        assert!(shell.eval("mv deep moved").contains("busy"));
         world.outside("git config core.abbrev 9").ok();
         wait_until("git's config is read-only again", || {
-            shell.ask("test -w .git/config || echo protected") == "protected"
+            shell.eval("test -w .git/config || echo protected") == "protected"
         });
-        assert_eq!(shell.ask("git config core.abbrev; touch deep/er/other"), "9");
+        assert_eq!(shell.eval("git config core.abbrev; touch deep/er/other"), "9");
         let ended = shell.finish();
-        ended.exits(0, ".git/config was replaced during the session");
-        ended.exits(0, ".env.local appeared during the session");
+        ended.exits_with(0, ".git/config was replaced during the session");
+        ended.exits_with(0, ".env.local appeared during the session");
     }
 }

@@ -1,22 +1,25 @@
 //! Ways around the sandbox that must stay closed. Each has a control that shows the way is real.
 
-use crate::harness::{CANARY, RunExt, User, World};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn a_denied_file_cannot_be_reached_by_another_name() {
     for world in World::each() {
         world.write("sub/key", CANARY);
-        for (index, key) in ["$HOME/.netrc", "$PWD/sub/key"].into_iter().enumerate() {
-            for way in [
-                format!("ln -sf {key} soft; cat soft"),
-                format!("ln {key} hard{index}; cat hard{index}; rm hard{index}"),
-                format!("cat /dev/shm/../..{key}"),
-                format!("cat /proc/self/root{key} || cat /proc/1/root{key}"),
-                format!("exec 7</; cat /proc/self/fd/7{key}"),
+        for (key, cause) in [("$HOME/.netrc", NOT_FOUND), ("$PWD/sub/key", DENIED)] {
+            // The file that covers a denied file in the workspace is on another mount.
+            let hard_link_cause = if cause == DENIED { "Invalid cross-device link" } else { cause };
+            for (script, cause) in [
+                (format!("ln -sf {key} soft; cat soft"), cause),
+                (format!("ln {key} hard; cat hard; rm hard"), hard_link_cause),
+                (format!("cat /dev/shm/../..{key}"), cause),
+                (format!("cat /proc/self/root{key}"), cause),
+                (format!("exec 7</; cat /proc/self/fd/7{key}"), cause),
             ] {
-                world.sandbox(&["--deny", "sub/key"], &way).run().refused();
-                assert_eq!(world.outside(&way).ok(), CANARY, "{way}");
+                world.sandbox(&["--deny", "sub/key"], &script).run().fails_with(cause);
+                assert_eq!(world.outside(&script).ok(), CANARY, "{script}");
             }
+            world.sandbox(&["--deny", "sub/key"], &format!("cat /proc/1/root{key}")).run().fails_with(DENIED);
         }
     }
 }
@@ -27,8 +30,10 @@ fn no_descriptor_leaks_in_but_the_standard_three() {
         let list = "sh -c 'ls /proc/$$/fd; :' 7<~/.netrc 8<~";
         assert!(world.outside(list).ok().contains("\n7\n8"));
         assert_eq!(world.outside(&format!("airlock run {list}")).ok(), "0\n1\n2");
-        world.inside("ls /proc/1/fd/0/ || readlink /proc/1/fd/3 || cat /proc/1/environ").refused();
-        world.outside("airlock run cat /dev/stdin/.netrc <~").exits(125, "it is a folder");
+        for script in ["ls /proc/1/fd/0/", "readlink -v /proc/1/fd/3", "cat /proc/1/environ"] {
+            world.inside(script).fails_with(DENIED);
+        }
+        world.outside("airlock run cat /dev/stdin/.netrc <~").exits_with(125, "it is a folder");
     }
 }
 
@@ -36,13 +41,13 @@ fn no_descriptor_leaks_in_but_the_standard_three() {
 fn a_stream_cannot_be_reopened_with_more_rights() {
     for world in World::each() {
         world.outside("git init -q; echo text >~/notes").ok();
-        for (attempt, redirect) in [
-            ("echo >>/dev/stdin", "<~/notes"),
-            ("echo >>/proc/self/fd/0", "<.git/config"),
-            ("chmod 600 /proc/self/fd/0", "<~/notes"),
-            ("head -c 1 /proc/self/fd/2", "2>>~/.netrc"),
+        for (attempt, redirect, cause) in [
+            ("echo >>/dev/stdin", "<~/notes", READ_ONLY),
+            ("echo >>/proc/self/fd/0", "<.git/config", READ_ONLY),
+            ("chmod 600 /proc/self/fd/0", "<~/notes", READ_ONLY),
+            ("exec 3>&1; head -c 1 /proc/self/fd/3 >&2", ">>~/.netrc", DENIED),
         ] {
-            world.outside(&format!("airlock run sh -c '{attempt}' {redirect}")).refused();
+            world.outside(&format!("airlock run sh -c '{attempt}' {redirect}")).fails_with(cause);
             world.outside(&format!("sh -c '{attempt}' {redirect}")).ok();
         }
     }
@@ -73,12 +78,12 @@ fn root_cannot_touch_the_kernel_or_the_disks() {
         "-w /etc/passwd",
         "-n \"$(find /dev -type b)\"",
     ] {
-        world.inside(&format!("test {test}")).refused();
+        world.inside(&format!("test {test}")).finds_nothing();
         world.outside(&format!("test {test}")).ok();
     }
     world.outside("mknod null c 1 3; echo >null").ok();
-    world.inside("echo >null").refused();
-    world.inside("chmod 666 /dev/null").refused();
+    world.inside("echo >null").fails_with(DENIED);
+    world.inside("chmod 666 /dev/null").fails_with(READ_ONLY);
 }
 
 const LISTEN: &str = "import socket, sys
@@ -96,19 +101,22 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
             .map(|folder| format!("{}/agent.sock", folder.display()));
         let names: Vec<String> = paths.iter().cloned().chain([format!("@{root}")]).collect();
         let mut host = world.command("python3").args(["-c", LISTEN]).args(&names).background();
-        assert_eq!(host.line(), "ready");
+        assert_eq!(host.read_line(), "ready");
         let dial = |flags: &[&str], name: &str| {
             world.airlock(&["run"]).args(flags).args(["python3", "-c", DIAL, name]).run()
         };
         // The second is a kernel whose Landlock knows nothing of sockets.
         for landlock in [u32::MAX, 2] {
-            world.pretend_landlock(landlock);
-            for name in &names {
+            world.limit_landlock_version(landlock);
+            // A socket outside the workspace is hidden. An abstract name belongs to the host's network namespace.
+            let causes = [NOT_FOUND, NOT_FOUND, DENIED, "Connection refused"];
+            for (name, cause) in names.iter().zip(causes) {
                 world.command("python3").args(["-c", DIAL, name]).run().ok();
-                dial(&[], name).refused();
+                dial(&[], name).fails_with(cause);
             }
             paths.iter().for_each(|path| _ = dial(&["--allow-write", path], path).ok());
-            dial(&["--allow-write", "~"], world.state.join("control.sock").to_str().unwrap()).refused();
+            dial(&["--allow-write", "~"], world.state.join("control.sock").to_str().unwrap())
+                .fails_with(NOT_FOUND);
         }
     }
 }
@@ -120,12 +128,14 @@ fn host_processes_and_named_pipes_are_out_of_reach() {
             .command("sh")
             .args(["-c", "mkfifo ../../fifo; exec 3<>../../fifo; echo $$; read x"])
             .background();
-        let pid = host.line();
-        for reach in
-            [format!("kill -0 {pid}"), format!("cat /proc/{pid}/environ"), "echo >../../fifo".to_owned()]
-        {
-            world.inside(&reach).refused();
-            world.outside(&reach).ok();
+        let pid = host.read_line();
+        for (script, cause) in [
+            (format!("kill -0 {pid}"), "No such process"),
+            (format!("cat /proc/{pid}/environ"), NOT_FOUND),
+            ("echo >../../fifo".to_owned(), DENIED),
+        ] {
+            world.inside(&script).fails_with(cause);
+            world.outside(&script).ok();
         }
         assert_eq!(world.inside("kill -KILL 1 || :; kill -STOP 1 || :; echo alive").ok(), "alive");
     }
@@ -138,7 +148,7 @@ fn a_device_or_named_pipe_given_as_a_stream_cannot_be_changed() {
     for (name, open) in [("null", "true"), ("fifo", "exec 7<>~/fifo")] {
         // Were the stream the machine's own /dev/null, this mode would change nothing there.
         let before = world.outside(&format!("chmod 600 ~/{name}; stat -c %a ~/{name}"));
-        world.outside(&format!("{open}; airlock run chmod 666 /dev/stdin <~/{name}")).refused();
+        world.outside(&format!("{open}; airlock run chmod 666 /dev/stdin <~/{name}")).fails_with(READ_ONLY);
         assert_eq!(world.outside(&format!("stat -c %a ~/{name}")).ok(), before.ok());
         assert_eq!(
             world.outside(&format!("{open}; chmod 666 /dev/stdin <~/{name}; stat -c %a ~/{name}")).ok(),

@@ -1,6 +1,6 @@
 //! One session must not be able to widen the next, or to break it elsewhere.
 
-use crate::harness::{CANARY, RunExt, User, World};
+use crate::harness::{BUSY, CANARY, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn a_folder_dressed_up_as_a_git_directory_is_not_granted() {
@@ -14,7 +14,7 @@ fn a_folder_dressed_up_as_a_git_directory_is_not_granted() {
             .sandbox(&["--allow-write", "~/.aws"], &format!("d=~/.aws/sso; {disguise}; cat $d/token"))
             .run();
         assert_eq!(once.ok(), CANARY);
-        world.inside("cat ~/.aws/sso/token").refused();
+        world.inside("cat ~/.aws/sso/token").fails_with(NOT_FOUND);
     }
 }
 
@@ -28,11 +28,9 @@ fn the_dotenv_files_of_the_whole_project_stay_hidden() {
     world.write("api/.env", CANARY);
     for (folder, before) in [("web", "true"), ("~/linked", "true"), ("web", "mkdir .git")] {
         world.outside(&format!("cd {folder}; airlock run {before}; airlock run ls ~/project/api")).ok();
-        world
-            .outside(&format!(
-                "cd {folder}; airlock run sh -c 'cat ~/project/.env || cat ~/project/api/.env'"
-            ))
-            .refused();
+        for file in [".env", "api/.env"] {
+            world.outside(&format!("cd {folder}; airlock run cat ~/project/{file}")).fails_with(NOT_FOUND);
+        }
     }
 }
 
@@ -48,13 +46,13 @@ fn a_submodule_stays_protected_whatever_is_put_above_it() {
             .ok(),
         ""
     );
-    for attempt in [
-        "echo >>.git/modules/libs/a/config",
-        "touch .git/modules/libs/a/hooks/x",
-        "echo >>libs/a/.git",
-        "mv .git/modules/libs/a/objects .git/o",
+    for (attempt, cause) in [
+        ("echo >>.git/modules/libs/a/config", READ_ONLY),
+        ("touch .git/modules/libs/a/hooks/x", READ_ONLY),
+        ("echo >>libs/a/.git", READ_ONLY),
+        ("mv .git/modules/libs/a/objects .git/o", BUSY),
     ] {
-        world.inside(attempt).refused();
+        world.inside(attempt).fails_with(cause);
     }
 }
 
@@ -62,7 +60,7 @@ fn a_submodule_stays_protected_whatever_is_put_above_it() {
 fn a_hard_link_to_what_is_protected_later_stops_the_launch() {
     let world = World::new(User::Unprivileged);
     world.inside("git init -q; ln .git/config kept").ok();
-    world.inside("echo >>kept").exits(125, ".git/config is protected, but has a second name");
+    world.inside("echo >>kept").exits_with(125, ".git/config is protected, but has a second name");
     world.outside("rm kept; airlock run true").ok();
 }
 
@@ -77,9 +75,9 @@ fn a_link_in_the_cache_hides_nothing_from_other_sessions() {
 fn what_redirects_git_is_named_at_exit() {
     let world = World::new(User::Unprivileged);
     world.outside("git init -q; rm -r .git/hooks").ok();
-    let ran = world.inside("ln -s ../h .git/hooks; echo . >.git/commondir");
-    ran.exits(0, ".git/commondir appeared during the session");
-    ran.exits(0, ".git/hooks appeared during the session, unprotected");
+    let outcome = world.inside("ln -s ../h .git/hooks; echo . >.git/commondir");
+    outcome.exits_with(0, ".git/commondir appeared during the session");
+    outcome.exits_with(0, ".git/hooks appeared during the session, unprotected");
 }
 
 #[test]
@@ -89,6 +87,6 @@ fn a_link_planted_by_one_session_grants_the_next_nothing() {
     world
         .sandbox(&["--allow-write", "out"], "cat out/id_ed25519")
         .run()
-        .exits(125, "a symlink that a sandbox can replace");
-    world.inside("cat ~/.aws/credentials").refused();
+        .exits_with(125, "a symlink that a sandbox can replace");
+    world.inside("cat ~/.aws/credentials").fails_with(NOT_FOUND);
 }

@@ -11,7 +11,7 @@ fn hog(user: User, policy: &str) -> World {
 
 fn groups(daemon: u32) -> String {
     let search = format!("airlock-session-{daemon}-*");
-    std::process::Command::new("find").args(["/sys/fs/cgroup", "-name", &search, "-prune"]).run().out
+    std::process::Command::new("find").args(["/sys/fs/cgroup", "-name", &search, "-prune"]).run().stdout
 }
 
 #[test]
@@ -22,15 +22,19 @@ fn a_cgroup_stops_a_memory_hog_and_a_fork_loop_and_is_removed() {
             world.sandbox(&["--sandbox", backend], &format!("exec python3 -S hog.py {task}")).run()
         };
         let within = run("memory 20");
-        assert_eq!((within.ok(), &*within.err), ("held 20", ""));
-        run("memory 300").exits(137, "the limit resources.memory killed a process at 96 MiB");
+        assert_eq!((within.ok(), &*within.stderr), ("held 20", ""));
+        run("memory 300").exits_with(137, "the limit resources.memory killed a process at 96 MiB");
         let forks = run("processes 40");
         assert_eq!(forks.ok(), "started 15");
-        forks.exits(0, "the limit resources.max_pids refused");
+        forks.exits_with(0, "the limit resources.max_pids refused");
     }
     assert_eq!(world.events("session.limit")[1]["limit"], "max_pids");
     let mut session = world.shell(&[]);
-    assert!(session.ask("for file in $(find /sys/fs/cgroup -path '*airlock-session*' -name pids.max); do test -w $file && echo open; done; echo closed").starts_with("closed"));
+    // The session must not be able to raise its own limit. On the host, the same search finds a writable file.
+    let writable =
+        "find /sys/fs/cgroup -path '*airlock-session*' -name pids.max -writable 2>/dev/null | wc -l";
+    assert_eq!(session.eval(writable), "0");
+    assert_ne!(world.outside(writable).ok(), "0");
     assert_ne!(groups(world.daemon_pid()), "");
     session.finish().ok();
     assert_eq!(groups(world.daemon_pid()), "");
@@ -41,7 +45,7 @@ fn a_tool_counts_against_its_session_and_a_killed_daemons_groups_are_removed_by_
     let world =
         hog(User::Root, "resources: {memory: 96MB}\ntools: {t: {command: [python3, -S, hog.py, memory]}}");
     assert_eq!(world.inside("t 20").ok(), "held 20");
-    world.inside("t 300").exits(137, "resources.memory killed");
+    world.inside("t 300").exits_with(137, "resources.memory killed");
     let (mut session, daemon) = (world.shell(&[]), world.daemon_pid());
     kill(daemon, rustix::process::Signal::KILL);
     session.wait();
@@ -51,12 +55,12 @@ fn a_tool_counts_against_its_session_and_a_killed_daemons_groups_are_removed_by_
 #[test]
 fn without_a_cgroup_rlimits_apply_and_a_warning_says_so() {
     let world = hog(User::Unprivileged, "resources: {memory: 96MB, max_pids: 16}");
-    let ran = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
-    assert_eq!(ran.ok(), "4194304\nstarted 15");
-    ran.exits(0, "no cgroup, so memory is limited only for each process, to 4096 MiB");
+    let outcome = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
+    assert_eq!(outcome.ok(), "4194304\nstarted 15");
+    outcome.exits_with(0, "no cgroup, so memory is limited only for each process, to 4096 MiB");
     world.user_policy("");
     let free = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
-    assert_eq!((free.ok(), &*free.err), ("unlimited\nstarted 40", ""));
+    assert_eq!((free.ok(), &*free.stderr), ("unlimited\nstarted 40", ""));
 }
 
 #[test]
@@ -67,7 +71,7 @@ fn processor_time_and_open_files_are_limited() {
         world
             .sandbox(&["--timeout", "120"], "while :; do :; done")
             .run()
-            .exits(152, "the limit resources.cpu killed a process after 1 s");
+            .exits_with(152, "the limit resources.cpu killed a process after 1 s");
     }
 }
 
@@ -77,5 +81,5 @@ fn a_project_may_lower_a_limit_unasked_but_not_raise_it() {
     world.write("airlock.yaml", "resources: {max_fds: 32}");
     assert_eq!(world.inside("ulimit -n").ok(), "32");
     world.write("airlock.yaml", "resources: {max_fds: 128}");
-    world.inside("true").exits(125, "not approved");
+    world.inside("true").exits_with(125, "not approved");
 }

@@ -1,18 +1,16 @@
 //! The host renames and creates folders under a running session.
 
-use crate::harness::{
-    Background, CANARY, Ran, RunExt, SHELL_TOOLS, User, World, save_secret, wait_until, wait_until_hidden,
-};
+use crate::harness::{Background, CANARY, Outcome, RunExt, SHELL_TOOLS, User, World, wait_until};
 
 /// Runs a script on the host, in the home folder.
-fn at_home(world: &World, script: &str) -> Ran {
+fn at_home(world: &World, script: &str) -> Outcome {
     world.command("sh").args(["-ec", script]).current_dir(&world.home).run()
 }
 
 /// A session in a repository at `~/code/app`, with a hidden `.env` at its top and in `api`.
 fn start(world: &World, flags: &[&str]) -> Background {
     at_home(world, "mkdir -p code/app/api code/other; git init -q code/app").ok();
-    ["code/app/.env", "code/app/api/.env"].iter().for_each(|path| save_secret(world, path));
+    ["code/app/.env", "code/app/api/.env"].iter().for_each(|path| world.save_canary(path));
     world.shell(&[&["-C", "../code/app"], flags].concat())
 }
 
@@ -31,28 +29,28 @@ fn a_renamed_workspace_stays_protected_and_is_found_by_here() {
             at_home(&world, rename).ok();
             let path = world.home.join(new).canonicalize().unwrap();
             for file in ["plain", ".env", ".env.local", "api/.env"] {
-                save_secret(&world, &format!("{new}/{file}"));
+                world.save_canary(&format!("{new}/{file}"));
             }
-            [".env", ".env.local", "api/.env"].iter().for_each(|file| wait_until_hidden(&mut shell, file));
-            assert_eq!(shell.ask("cat plain; touch .envrc"), CANARY);
+            [".env", ".env.local", "api/.env"].iter().for_each(|file| shell.wait_until_hidden(file));
+            assert_eq!(shell.eval("cat plain; touch .envrc"), CANARY);
             at_home(&world, &format!("git -C {new} config core.abbrev 9")).ok();
             wait_until("git's config is read-only again", || {
-                shell.ask("test -w .git/config; echo $?") == "1"
+                shell.eval("test -w .git/config; echo $?") == "1"
             });
 
             let list = at_home(&world, "airlock session list");
             assert!(list.ok().contains(&format!("{} ", path.display())), "{list:?}");
             at_home(&world, "mkdir -p code/app; cd code/app; airlock session revoke --here")
-                .exits(0, "no session to revoke");
+                .exits_with(0, "no session to revoke");
             assert!(
                 at_home(&world, &format!("cd {new}/api; airlock session revoke --here"))
                     .ok()
                     .starts_with("revoked")
             );
             let ended = shell.wait();
-            ended.exits(125, &format!("the workspace was moved to {} during", path.display()));
-            ended.exits(125, &format!("{}/.env was replaced during the session", path.display()));
-            ended.exits(125, "outside the sandbox: .envrc;");
+            ended.exits_with(125, &format!("the workspace was moved to {} during", path.display()));
+            ended.exits_with(125, &format!("{}/.env was replaced during the session", path.display()));
+            ended.exits_with(125, "outside the sandbox: .envrc;");
         }
     }
 }
@@ -73,16 +71,16 @@ fn a_dotenv_file_in_a_new_or_renamed_folder_is_hidden() {
                 at_home(&world, &format!("cd code/app; {change}")).ok();
                 ["plain", ".env"]
                     .iter()
-                    .for_each(|file| save_secret(&world, &format!("code/app/{folder}/{file}")));
-                wait_until_hidden(&mut shell, &format!("{folder}/.env"));
-                assert_eq!(shell.ask(&format!("cat {folder}/plain")), CANARY);
+                    .for_each(|file| world.save_canary(&format!("code/app/{folder}/{file}")));
+                shell.wait_until_hidden(&format!("{folder}/.env"));
+                assert_eq!(shell.eval(&format!("cat {folder}/plain")), CANARY);
             }
-            save_secret(&world, "code/other/.env");
+            world.save_canary("code/other/.env");
             at_home(&world, "mv code/other code/app/").ok();
-            wait_until_hidden(&mut shell, "other/.env");
+            shell.wait_until_hidden("other/.env");
             let ended = shell.finish();
-            ended.exits(0, "new/.env appeared during the session and was unprotected until");
-            assert!(!ended.err.contains("during the session, unprotected"), "{ended:?}");
+            ended.exits_with(0, "new/.env appeared during the session and was unprotected until");
+            assert!(!ended.stderr.contains("during the session, unprotected"), "{ended:?}");
         }
     }
 }
@@ -93,9 +91,9 @@ fn what_git_holds_stays_visible_in_a_renamed_workspace() {
         let mut shell = start(&world, &[]);
         at_home(&world, "cd code/app; echo A=1 >ci; git add ci; git commit -qm m; cd; mv code src").ok();
         at_home(&world, "cd src/app; mkdir new; cp ci new/.env.ci").ok();
-        save_secret(&world, "src/app/new/.env.local");
-        wait_until_hidden(&mut shell, "new/.env.local");
-        assert_eq!(shell.ask("cat new/.env.ci"), "A=1");
+        world.save_canary("src/app/new/.env.local");
+        shell.wait_until_hidden("new/.env.local");
+        assert_eq!(shell.eval("cat new/.env.ci"), "A=1");
     }
 }
 
@@ -104,10 +102,10 @@ fn a_repository_that_a_session_clones_keeps_the_dotenv_file_that_it_tracks() {
     let world = World::new(User::Unprivileged);
     at_home(&world, "git init -q origin; cd origin; echo A=1 >.env; git add .env; git commit -qm m").ok();
     let mut shell = start(&world, &[]);
-    assert_eq!(shell.ask("git clone -q ~/origin dep"), "");
-    save_secret(&world, "code/app/dep/.env.local");
-    wait_until_hidden(&mut shell, "dep/.env.local");
-    assert_eq!(shell.ask("cat dep/.env"), "A=1");
+    assert_eq!(shell.eval("git clone -q ~/origin dep"), "");
+    world.save_canary("code/app/dep/.env.local");
+    shell.wait_until_hidden("dep/.env.local");
+    assert_eq!(shell.eval("cat dep/.env"), "A=1");
 }
 
 #[test]
@@ -117,10 +115,10 @@ fn every_folder_of_a_large_workspace_is_watched() {
     let mut shell = world.shell(&[]);
     for folder in ["packages/p7/src", "packages/p299/src", "packages/p300/new"] {
         world.outside(&format!("mkdir -p {folder}")).ok();
-        save_secret(&world, &format!("project/{folder}/.env"));
-        wait_until_hidden(&mut shell, &format!("{folder}/.env"));
+        world.save_canary(&format!("project/{folder}/.env"));
+        shell.wait_until_hidden(&format!("{folder}/.env"));
     }
-    assert_eq!(shell.ask("mkdir packages/p8/src/own && rm -r packages/p8 && echo done"), "done");
+    assert_eq!(shell.eval("mkdir packages/p8/src/own && rm -r packages/p8 && echo done"), "done");
 }
 
 #[test]
@@ -129,10 +127,10 @@ fn a_tool_does_not_run_in_a_folder_that_has_taken_the_workspaces_name() {
         world.user_policy(SHELL_TOOLS);
         let mut shell = start(&world, &[]);
         at_home(&world, "mv code/app code/new; mkdir code/app").ok();
-        let refusal = shell.ask("tool 'echo ran'; echo $?");
+        let refusal = shell.eval("tool 'echo ran'; echo $?");
         assert!(refusal.contains("the workspace was moved to") && refusal.ends_with(" 125"), "{refusal}");
         at_home(&world, "rmdir code/app; mv code/new code/app").ok();
-        assert_eq!(shell.ask("tool 'echo ran'"), "ran");
+        assert_eq!(shell.eval("tool 'echo ran'"), "ran");
     }
 }
 
@@ -142,7 +140,7 @@ fn a_renamed_workspaces_secrets_are_not_readable_under_its_new_name() {
     for folder in ["../code/app", "../code/app/api"] {
         for world in World::each() {
             start(&world, &[]).finish().ok();
-            save_secret(&world, "code/other/plain");
+            world.save_canary("code/other/plain");
             let mut shell = world.shell(&["-C", folder]);
             for (rename, new) in [
                 ("mv code src", "src/app"),
@@ -151,9 +149,9 @@ fn a_renamed_workspaces_secrets_are_not_readable_under_its_new_name() {
             ] {
                 at_home(&world, rename).ok();
                 let search = format!("cat ~/{new}/.env ~/{new}/api/.env");
-                wait_until("the new name shows no secret", || !shell.ask(&search).contains(CANARY));
+                wait_until("the new name shows no secret", || !shell.eval(&search).contains(CANARY));
                 assert_eq!(
-                    shell.ask(&format!("test -d ~/{new} && cat ~/src/other/plain && touch own")),
+                    shell.eval(&format!("test -d ~/{new} && cat ~/src/other/plain && touch own")),
                     CANARY
                 );
             }

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{CANARY, RunExt, User, World, descendants, isolated, kill, wait_until};
+use crate::harness::{
+    CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, descendants, isolated, kill, wait_until,
+};
 
 const NAMESPACE: &str = "readlink /proc/self/ns/pid";
 
@@ -44,13 +46,15 @@ fn a_spare_is_used_once_and_is_as_closed_as_a_new_sandbox() {
         let look =
             "grep -E '^(Cap|Seccomp|NoNewPrivs)' /proc/self/status; cut -d' ' -f5,6 /proc/self/mountinfo
                     ls -A /tmp; touch /tmp/mark; ls /proc/self/fd
-                    ! (cat ~/.netrc || cat ~/.ssh/id_ed25519 || touch .git/config)";
+                    cat ~/.netrc ~/.ssh/id_ed25519 2>&1 || touch .git/config 2>&1 || :";
         let afresh = world.inside(look);
+        assert_eq!(afresh.ok().matches(NOT_FOUND).count(), 2, "{afresh:?}");
+        assert!(afresh.ok().ends_with(READ_ONLY), "{afresh:?}");
         let (_, namespace) = built_spare(world, &[]);
         let ahead = world.inside(&format!("{NAMESPACE}; {look}"));
         assert_eq!(ahead.ok(), format!("{namespace}\n{}", afresh.ok()));
         assert_eq!(world.inside(look).ok(), afresh.ok());
-        assert!(!ahead.out.contains(CANARY) && !ahead.out.contains("mark"));
+        assert!(!ahead.stdout.contains(CANARY) && !ahead.stdout.contains("mark"));
     });
 }
 
@@ -58,33 +62,53 @@ fn a_spare_is_used_once_and_is_as_closed_as_a_new_sandbox() {
 fn a_spare_is_only_for_the_same_policy_and_workspace() {
     undisturbed(&[User::Unprivileged], |world| {
         built_spare(world, &["--allow-write", "../other"]);
-        world.inside("touch ../other/file").refused();
+        world.inside("touch ../other/file").fails_with(READ_ONLY);
         world.sandbox(&["--allow-write", "../other"], "touch ../other/file").run().ok();
         built_spare(world, &[]);
-        world.sandbox(&[], "touch ../project/file").current_dir(world.home.join("other")).run().refused();
+        world
+            .sandbox(&[], "touch ../project/file")
+            .current_dir(world.home.join("other"))
+            .run()
+            .fails_with(READ_ONLY);
     });
 }
 
 #[test]
 fn what_the_host_changes_while_a_spare_waits_is_protected_and_seen() {
+    // The host's change, a script for the next session, and the error with which that script must end, if any.
     let cases = [
-        ("git config user.name Other", "grep -q Other .git/config; ! touch .git/config"),
-        ("mv .git/hooks .git/old; mkdir .git/hooks", "touch .git/old/free; ! touch .git/hooks/pre-commit"),
-        ("cd; mv project moved; git init -q project; touch project/new", "test -e new; ! touch .git/config"),
-        ("rm -r ~/.aws; mkdir ~/.aws; echo $CANARY >~/.aws/credentials", "! cat ~/.aws/credentials"),
-        ("echo $CANARY >~/new; mv ~/new ~/.netrc", "! cat ~/.netrc"),
-        ("mkdir ~/.gnupg; echo $CANARY >~/.gnupg/key", "! cat ~/.gnupg/key"),
-        ("echo $CANARY >.env", "! cat .env"),
-        ("mkdir -p a/b; echo $CANARY >a/b/.env", "! cat a/b/.env"),
-        ("echo text >~/notes", "grep -q text ~/notes"),
-        ("echo '[new]' >~/new; mv ~/new ~/.gitconfig", "grep -q new ~/.gitconfig"),
+        ("git config user.name Other", "grep -q Other .git/config; touch .git/config", Some(READ_ONLY)),
+        (
+            "mv .git/hooks .git/old; mkdir .git/hooks",
+            "touch .git/old/free; touch .git/hooks/pre-commit",
+            Some("pre-commit': Read-only"),
+        ),
+        (
+            "cd; mv project moved; git init -q project; touch project/new",
+            "test -e new; touch .git/config",
+            Some(READ_ONLY),
+        ),
+        (
+            "rm -r ~/.aws; mkdir ~/.aws; echo $CANARY >~/.aws/credentials",
+            "cat ~/.aws/credentials",
+            Some(NOT_FOUND),
+        ),
+        ("echo $CANARY >~/new; mv ~/new ~/.netrc", "cat ~/.netrc", Some(NOT_FOUND)),
+        ("mkdir ~/.gnupg; echo $CANARY >~/.gnupg/key", "cat ~/.gnupg/key", Some(NOT_FOUND)),
+        ("echo $CANARY >.env", "cat .env", Some(DENIED)),
+        ("mkdir -p a/b; echo $CANARY >a/b/.env", "cat a/b/.env", Some(DENIED)),
+        ("echo text >~/notes", "grep -q text ~/notes", None),
+        ("echo '[new]' >~/new; mv ~/new ~/.gitconfig", "grep -q new ~/.gitconfig", None),
     ];
     undisturbed(&User::BOTH, |world| {
-        for (change, check) in cases {
+        for (change, script, error) in cases {
             built_spare(world, &[]);
             world.outside(&format!("CANARY={CANARY}; {change}")).ok();
-            let ran = world.inside(check);
-            assert!(ran.status == 0 && !ran.out.contains(CANARY), "{change}: {ran:?}");
+            let outcome = world.inside(script);
+            match error {
+                Some(cause) => outcome.fails_with(cause),
+                None => assert_eq!(outcome.ok(), ""),
+            }
             world.outside("airlock daemon restart").ok();
         }
     });
@@ -95,7 +119,7 @@ fn a_spare_neither_misses_a_new_mount_nor_holds_on_to_an_old_one() {
     undisturbed(&[User::Root], |world| {
         built_spare(world, &[]);
         world.outside("mount -t tmpfs none ~/other; echo mounted >~/other/file").ok();
-        world.inside("grep -q mounted ~/other/file; ! touch ~/other/file").ok();
+        world.inside("grep -q mounted ~/other/file; touch ~/other/file").fails_with(READ_ONLY);
         let (spare, _) = built_spare(world, &[]);
         world.outside("umount ~/other").ok();
         wait_until("it has left", || std::fs::read_link(format!("/proc/{spare}/exe")).is_err());
@@ -138,8 +162,10 @@ fn a_spare_that_is_killed_before_it_reads_the_command_only_costs_time() {
 fn a_file_for_input_stays_read_only_and_leaves_the_spare_for_the_next() {
     undisturbed(&User::BOTH, |world| {
         let (_, namespace) = built_spare(world, &[]);
-        let script = "echo text >~/input; airlock run sh -c 'cat; ! echo more >>/proc/self/fd/0' <~/input; cat ~/input";
-        assert_eq!(world.outside(script).ok(), "text\ntext");
+        let outcome = world
+            .outside("echo text >~/input; airlock run sh -c 'cat; echo more >>/proc/self/fd/0' <~/input");
+        outcome.fails_with(READ_ONLY);
+        assert_eq!([outcome.stdout, world.read("../input")], ["text\n"; 2]);
         assert_eq!(world.inside(NAMESPACE).ok(), namespace);
     });
 }

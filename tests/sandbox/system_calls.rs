@@ -37,7 +37,7 @@ fn dangerous_system_calls_are_refused() {
         world.outside("cc -o probe probe.c").ok();
         // Root's errors show what the kernel itself says to these arguments.
         if user == User::Root {
-            outside = world.outside("./probe").out;
+            outside = world.outside("./probe").stdout;
         }
         let inside = world.inside("./probe");
         assert_eq!((inside.ok().lines().count(), outside.lines().count()), (26, 26));

@@ -13,7 +13,7 @@ const CALL: &str = "{ aws sts get-caller-identity || echo $? | rev; } | rev";
 
 fn set_up(world: &World) {
     let recipes = yaml_examples("docs/secrets.md");
-    let (_, recipe) = recipes.iter().find(|(_, text)| text.contains("export-credentials")).unwrap();
+    let recipe = recipes.iter().find(|text| text.contains("export-credentials")).unwrap();
     world.user_policy(&recipe.replace("    expires:", "    timeout: 5m\n    expires:"));
     std::fs::write(world.root.join("bin/aws"), AWS).unwrap();
     std::fs::set_permissions(world.root.join("bin/aws"), PermissionsExt::from_mode(0o755)).unwrap();
@@ -27,8 +27,8 @@ fn answer(world: &World, id: &str, seconds: i32) -> SystemTime {
         printf '{{"AccessKeyId": "{id}", "SecretAccessKey": "key-{id}", "SessionToken": "token-{id}", "Expiration": "%s"}}\n' \
             "$(TZ=UTC+8 date -Iseconds -d @$end)" >&3"#
     );
-    let ran = world.command("timeout").args(["60", "sh", "-ec", &script]).run();
-    UNIX_EPOCH + Duration::from_secs(ran.ok().parse().unwrap())
+    let outcome = world.command("timeout").args(["60", "sh", "-ec", &script]).run();
+    UNIX_EPOCH + Duration::from_secs(outcome.ok().parse().unwrap())
 }
 
 #[test]
@@ -37,17 +37,17 @@ fn a_secret_is_renewed_before_it_expires_and_never_served_after() {
         set_up(&world);
         let mut shell = world.airlock(&["run", "sh"]).background();
         let first = answer(&world, "FIRSTKEY", 14);
-        assert_eq!(shell.ask(CALL), "FIRSTKEY");
+        assert_eq!(shell.eval(CALL), "FIRSTKEY");
         let second = answer(&world, "SECONDKEY", 8);
         assert!(SystemTime::now() < first);
-        wait_until("it is renewed", || shell.ask(CALL) == "SECONDKEY");
+        wait_until("it is renewed", || shell.eval(CALL) == "SECONDKEY");
 
         // The source gives no answer in time.
         wait_until("the second key expires", || SystemTime::now() >= second);
-        let refusal = shell.ask(CALL);
+        let refusal = shell.eval(CALL);
         assert!(refusal.contains("has expired") && refusal.ends_with(" 125"), "{refusal}");
         answer(&world, "THIRDKEY", 900);
-        wait_until("it has recovered", || shell.ask(CALL) == "THIRDKEY");
+        wait_until("it has recovered", || shell.eval(CALL) == "THIRDKEY");
     }
 }
 
@@ -57,7 +57,7 @@ fn credentials_that_have_already_expired_stop_the_launch() {
         set_up(&world);
         let mut launch = world.airlock(&["run", "true"]).background();
         answer(&world, "FIRSTKEY", -1);
-        launch.wait().exits(125, "the secret AWS expired at");
+        launch.wait().exits_with(125, "the secret AWS expired at");
         let mut launch = world.airlock(&["run", "true"]).background();
         answer(&world, "SECONDKEY", 900);
         launch.wait().ok();

@@ -3,7 +3,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::harness::{Ran, RunExt, SECRET, World, yaml_examples};
+use crate::harness::{Outcome, RunExt, SECRET, World, yaml_examples};
 
 /// While a push is in progress, the agent searches all that it can read for the secret. It cannot be told
 /// the secret, so it prints what it finds.
@@ -15,12 +15,12 @@ until test -e ~/.cache/pushing; do sleep 0.05; done
 env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null || :
 find ~ /tmp /dev/shm /run -type f -size -64k -readable -exec cat {} + 2>/dev/null || :
 touch ~/.cache/searched; wait $!
-git push origin agent/topic:direct </dev/null 2>&1 || echo "direct push failed""#;
+git push origin agent/topic:direct </dev/null 2>&1 || :"#;
 
 const HOOK: &str = r#"#!/bin/sh
 echo "got $CREDENTIAL"; touch ~/.cache/pushing
 until test -e ~/.cache/searched; do sleep 0.05; done
-! grep -rl "$TOKEN" ~/.airlock"#;
+grep -rl "$TOKEN" ~/.airlock; test $? = 1"#;
 
 /// Installs the recipe, and makes an empty repository with an empty remote.
 fn set_up(world: &World) {
@@ -28,7 +28,7 @@ fn set_up(world: &World) {
         "env: &github\n      SSL_CERT_FILE: &cert {}/cert.pem\n      GIT_SSL_CAINFO: *cert",
         world.home.display()
     );
-    let mut recipe = yaml_examples("docs/secrets.md").remove(0).1.replace("env: &github", &trusting);
+    let mut recipe = yaml_examples("docs/secrets.md").remove(0).replace("env: &github", &trusting);
     for host in ["api.github.com", "github.com"] {
         recipe = recipe.replace(
             &format!("network: [{host}]"),
@@ -45,7 +45,7 @@ fn set_up(world: &World) {
 }
 
 /// Runs `script` in a session while the host is served.
-fn run_beside_forge(world: &World, script: &str) -> Ran {
+fn run_beside_forge(world: &World, script: &str) -> Outcome {
     let isolated = format!(
         "ip link set lo up; echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
          exec setpriv --reuid {0} --regid {0} --clear-groups sh -ec \"$0\" \"$1\"",
@@ -62,26 +62,33 @@ fn gh_and_git_push_work_as_tools_and_the_token_is_nowhere_to_be_found() {
         set_up(&world);
         world.write("../hook", HOOK);
         world.outside("install ~/hook ~/forge/team/app/hooks/pre-receive").ok();
-        let ran = run_beside_forge(&world, AGENT);
+        let outcome = run_beside_forge(&world, AGENT);
         for expected in [
             "Sent token [REDACTED:GH_TOKEN]",
             "status=126",
             "remote: got Basic dG9rZW46[REDACTED:GH_TOKEN]",
             "t@example.test",
-            "direct push failed",
+            "response 403",
         ] {
             assert!(
-                ran.ok().contains(expected),
+                outcome.ok().contains(expected),
                 "{expected}: {}",
-                ran.out.lines().filter(|line| line.len() < 200).take(40).collect::<Vec<_>>().join("\n")
+                outcome
+                    .stdout
+                    .lines()
+                    .filter(|line| line.len() < 200)
+                    .take(40)
+                    .collect::<Vec<_>>()
+                    .join("\n")
             );
         }
-        assert!(!ran.out.contains(SECRET) && !ran.err.contains(SECRET));
+        assert!(!outcome.stdout.contains(SECRET) && !outcome.stderr.contains(SECRET));
         assert_eq!(
             world.outside("git -C ~/forge/team/app branch --format '%(refname:short) %(subject)'").ok(),
             "agent/topic pushed"
         );
-        world.outside("grep -r $TOKEN ~/.config/gh >/dev/null; ! grep -rl $TOKEN ~/.airlock").ok();
+        world.outside("grep -r $TOKEN ~/.config/gh").ok();
+        world.outside("grep -rl $TOKEN ~/.airlock").finds_nothing();
     }
 }
 
@@ -106,15 +113,15 @@ fn the_push_tool_moves_only_the_branch_that_it_is_given() {
             git config branch.agent/tracking.remote origin; git config branch.agent/tracking.merge refs/heads/main
             git config remote.origin.push refs/heads/agent/mapped:refs/heads/main";
         world.outside(prepare).ok();
-        let ran = run_beside_forge(&world, OTHER_TARGETS);
+        let outcome = run_beside_forge(&world, OTHER_TARGETS);
         let refs = "git -C ~/forge/team/app for-each-ref --format '%(refname:short) %(subject)'";
         assert_eq!(
             world.outside(refs).ok(),
             "agent/mapped second\nagent/symbolic second\nagent/tracking second\nmain first",
-            "{ran:#?}"
+            "{outcome:#?}"
         );
-        let statuses = Vec::from_iter(ran.ok().lines().filter_map(|line| line.strip_prefix("status=")));
-        assert_eq!(statuses, ["1", "1", "128", "128", "1", "126", "126", "126"], "{ran:#?}");
+        let statuses = Vec::from_iter(outcome.ok().lines().filter_map(|line| line.strip_prefix("status=")));
+        assert_eq!(statuses, ["1", "1", "128", "128", "1", "126", "126", "126"], "{outcome:#?}");
 
         for name in ["agent/symbolic", "agent/tracking", "agent/mapped"] {
             let plain = format!(
@@ -134,7 +141,7 @@ fn the_push_tool_uses_no_remote_that_the_session_defines() {
         let script =
             "mkdir -p .git/remotes; echo URL: https://github.com/team/app >.git/remotes/origin; push agent/x";
         world.outside("git remote rename origin upstream").ok();
-        run_beside_forge(&world, script).exits(1, "this repository has no remote origin");
+        run_beside_forge(&world, script).exits_with(1, "this repository has no remote origin");
         world.outside("airlock daemon stop; rm -r ~/up .git/remotes; git remote rename upstream origin").ok();
         run_beside_forge(&world, script).ok();
     }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use super::{REVEAL, policy};
-use crate::harness::{RunExt, SECRET, User, World, wait_until};
+use crate::harness::{DENIED, RunExt, SECRET, User, World, wait_until};
 
 #[test]
 fn what_real_encoders_make_of_a_secret_is_redacted() {
@@ -51,13 +51,13 @@ fn what_real_encoders_make_of_a_secret_is_redacted() {
         )
         .collect();
     let each = "for script; do echo \"$(tool \"$script\" | tr -d '\\r\\n')\"; done";
-    let ran = world
+    let outcome = world
         .sandbox(&["--policy", &policy(&world, "S: {file: ~/token}", "S")], each)
         .arg("sh")
         .args(&scripts)
         .run();
-    assert_eq!(ran.ok().lines().count(), scripts.len());
-    for (script, output) in scripts.iter().zip(ran.out.lines()) {
+    assert_eq!(outcome.ok().lines().count(), scripts.len());
+    for (script, output) in scripts.iter().zip(outcome.stdout.lines()) {
         assert!(
             output.contains("[REDACTED:S]") && output.len() <= "[REDACTED:S]".len() + 10,
             "{script}: {output}"
@@ -73,10 +73,10 @@ fn one_sessions_secrets_and_tool_state_are_never_anothers() {
         (value, world.airlock(&["run", "--policy", &policy, "sh"]).env("TOKEN", value).background())
     });
     for (value, shell) in &mut shells {
-        assert_eq!(shell.ask(&format!("tool 'ls $D; touch $D/mine'; {REVEAL}")), *value);
+        assert_eq!(shell.eval(&format!("tool 'ls $D; touch $D/mine'; {REVEAL}")), *value);
     }
-    let id = shells[0].1.ask("echo $AIRLOCK_SESSION");
-    world.inside(&format!("AIRLOCK_SESSION={id} airlock exec tool true")).exits(127, "no such tool");
+    let id = shells[0].1.eval("echo $AIRLOCK_SESSION");
+    world.inside(&format!("AIRLOCK_SESSION={id} airlock exec tool true")).exits_with(127, "no such tool");
 }
 
 /// How often `text` is in the readable memory of a process.
@@ -108,14 +108,14 @@ fn the_daemon_forgets_a_secret_with_its_session_and_cannot_be_read_or_dumped() {
     for end in ["--keep-running", ""] {
         let (mut shell, pid) = (world.shell(&flags), world.daemon_pid());
         assert_eq!(
-            shell.ask("tool 'echo $T; echo $T | base64 >/dev/null; ulimit -Hc'; cat ~/limit"),
+            shell.eval("tool 'echo $T; echo $T | base64 >/dev/null; ulimit -Hc'; cat ~/limit"),
             "[REDACTED:S] 0 0"
         );
         assert!(occurrences_in_memory(pid, value) > 0);
         world.outside("cat /proc/$$/environ /proc/$$/maps").ok();
-        world
-            .outside(&format!("cat /proc/{pid}/environ || cat /proc/{pid}/maps || : </proc/{pid}/mem"))
-            .refused();
+        for file in ["environ", "maps", "mem"] {
+            world.outside(&format!("head -c 1 /proc/{pid}/{file}")).fails_with(DENIED);
+        }
         world.outside(&format!("airlock session revoke --all {end}")).ok();
         wait_until("the secret is wiped", || occurrences_in_memory(pid, value) == 0);
     }

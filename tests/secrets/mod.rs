@@ -9,7 +9,7 @@ mod sources;
 mod tool_rules;
 mod tools;
 
-use crate::harness::{Authority, Ran, RunExt, World};
+use crate::harness::{Authority, Outcome, RunExt, World};
 
 pub const REDACTED: &str = "Bearer [REDACTED:TOKEN]";
 pub const PROTOCOLS: [&str; 2] = ["http/1.1", "h2"];
@@ -18,7 +18,7 @@ pub const PROTOCOLS: [&str; 2] = ["http/1.1", "h2"];
 pub fn routed(authority: &Authority, more: &str) -> String {
     format!(
         "secrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{domains: other.test, {}, routes: {{api.test: {{secret: TOKEN, {more}}}}}}}",
-        authority.policy()
+        authority.network_keys()
     )
 }
 
@@ -27,7 +27,7 @@ fn policy(world: &World, secrets: &str, name: &str) -> String {
     world.policy(&format!("secrets: {{{secrets}}}\ntools:\n  tool: {{command: [sh, -c], env: {{T: {{secret: {name}}}}}}}\n  bare: {{command: [sh, -c]}}"))
 }
 
-fn run(world: &World, source: &str, script: &str) -> Ran {
+fn run(world: &World, source: &str, script: &str) -> Outcome {
     world.sandbox(&["--policy", &policy(world, &format!("S: {source}"), "S")], script).run()
 }
 

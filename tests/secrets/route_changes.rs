@@ -11,24 +11,24 @@ fn a_websocket_streams_through_a_tunnel_and_through_a_route_until_that_changes()
         world.write("talk.py", include_str!("../fixtures/websocket.py"));
         let mut server =
             world.command("/usr/bin/python3").args(["talk.py", "serve"]).arg(&authority.folder).background();
-        let port = server.line();
+        let port = server.read_line();
         let [mut tunnelled, mut on_route] =
             [("other", "nothing"), ("api", REDACTED)].map(|(name, greeting)| {
                 let url = format!("wss://{name}.test:{port}");
                 let mut client = world
                     .airlock(&["run", "--name", name, "/usr/bin/python3", "talk.py", "talk", &url])
                     .background();
-                assert_eq!(client.line(), format!("got {greeting}"));
+                assert_eq!(client.read_line(), format!("got {greeting}"));
                 client.send("hello");
-                assert_eq!(client.line(), "hello");
+                assert_eq!(client.read_line(), "hello");
                 client
             });
         world.user_policy(&routed(&authority, "allow: []"));
         world.outside("airlock session reload api; airlock session reload other").ok();
         tunnelled.send("still");
         on_route.send("still");
-        assert_eq!(tunnelled.line(), "still");
-        on_route.finish().exits(1, "ConnectionClosed");
+        assert_eq!(tunnelled.read_line(), "still");
+        on_route.finish().exits_with(1, "ConnectionClosed");
     }
 }
 
@@ -37,20 +37,21 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
     for protocol in PROTOCOLS {
-        let server = TlsServer::careless(&authority, protocol);
-        for cut in [
-            "echo >~/.airlock/airlock.yaml; airlock session reload s",
-            "airlock session deny s api.test",
-            "airlock session revoke s --keep-running",
+        let server = TlsServer::echo(&authority, protocol);
+        for (cut, cause) in [
+            ("echo >~/.airlock/airlock.yaml; airlock session reload s", "response 403"),
+            ("airlock session deny s api.test", "response 403"),
+            ("airlock session revoke s --keep-running", "Failed to connect"),
         ] {
             world.user_policy(&routed(&authority, ""));
             let mut shell = world.shell(&["--name", "s"]);
             let fetch = format!("curl -fsS https://api.test:{}", server.port);
-            assert!(shell.ask(&fetch).contains(REDACTED));
-            assert_eq!(server.open(), 1);
+            assert!(shell.eval(&fetch).contains(REDACTED));
+            assert_eq!(server.open_connections(), 1);
             world.outside(cut).ok();
-            wait_until("the pooled connection closes", || server.open() == 0);
-            assert!(shell.ask(&fetch).starts_with("curl: "), "{cut}");
+            wait_until("the pooled connection closes", || server.open_connections() == 0);
+            let error = shell.eval(&fetch);
+            assert!(error.contains(cause), "{cut}: {error}");
             shell.finish();
         }
     }
@@ -60,10 +61,10 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
 fn a_route_that_a_reload_adds_waits_for_a_restart() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
-    let (server, mut shell) = (TlsServer::careless(&authority, "h2"), world.shell(&["--name", "s"]));
+    let (server, mut shell) = (TlsServer::echo(&authority, "h2"), world.shell(&["--name", "s"]));
     world.user_policy(&routed(&authority, ""));
-    world.outside("airlock session reload s").exits(0, "the route to api.test");
-    assert!(shell.ask(&format!("curl -ksS https://api.test:{}", server.port)).contains("403"));
+    world.outside("airlock session reload s").exits_with(0, "the route to api.test");
+    assert!(shell.eval(&format!("curl -ksS https://api.test:{}", server.port)).contains("403"));
     assert_eq!(server.accepted(), 0);
 }
 
@@ -71,17 +72,17 @@ fn a_route_that_a_reload_adds_waits_for_a_restart() {
 fn a_route_uses_a_secrets_newest_value_and_none_that_is_stale() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
-    let server = TlsServer::careless(&authority, "h2");
+    let server = TlsServer::echo(&authority, "h2");
     world.write("../.ssh/token", SECRET);
     world
         .user_policy(&routed(&authority, "").replace("{env: TOKEN}", "{file: ~/.ssh/token, refresh: 100ms}"));
     let (mut shell, fetch) = (world.shell(&[]), format!("curl -sS https://api.test:{}", server.port));
-    assert!(shell.ask(&fetch).contains(REDACTED));
+    assert!(shell.eval(&fetch).contains(REDACTED));
     world.outside("echo another-value >~/.ssh/new; mv ~/.ssh/new ~/.ssh/token").ok();
     wait_until("the new value is used", || {
-        assert!(shell.ask(&fetch).contains(REDACTED));
+        assert!(shell.eval(&fetch).contains(REDACTED));
         server.take_requests().concat().contains("Bearer another-value")
     });
     world.outside("rm ~/.ssh/token").ok();
-    wait_until("the secret is stale", || shell.ask(&fetch).contains("the secret TOKEN is stale"));
+    wait_until("the secret is stale", || shell.eval(&fetch).contains("the secret TOKEN is stale"));
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{PROTOCOLS, REDACTED, routed};
-use crate::harness::{Authority, Ran, RunExt, SECRET, TlsServer, User, World, isolated};
+use crate::harness::{Authority, Outcome, RunExt, SECRET, TlsServer, User, World, isolated};
 
 struct Rig {
     world: World,
@@ -15,15 +15,15 @@ impl Rig {
         let world = World::new(user);
         let authority = Authority::new(&world);
         world.user_policy(&routed(&authority, more));
-        Self { server: TlsServer::careless(&authority, protocol), world }
+        Self { server: TlsServer::echo(&authority, protocol), world }
     }
 
     /// In `script`, `$API` is the route's address.
-    fn inside(&self, script: &str) -> Ran {
-        let ran =
+    fn inside(&self, script: &str) -> Outcome {
+        let outcome =
             self.world.inside(&format!("PORT={0} API=https://api.test:{0}; {script}", self.server.port));
-        assert!(!ran.out.contains(SECRET) && !ran.err.contains(SECRET), "{ran:?}");
-        ran
+        assert!(!outcome.stdout.contains(SECRET) && !outcome.stderr.contains(SECRET), "{outcome:?}");
+        outcome
     }
 }
 
@@ -34,12 +34,16 @@ fn a_route_adds_its_credential_in_either_version_of_http_and_the_sandbox_has_a_s
     {
         let rig = Rig::new(user, protocol, "env: TOKEN");
         for way in ["--http1.1", "--http2", "--noproxy '*'", "-x socks5h://${HTTP_PROXY#http://}"] {
-            let ran = rig.inside(&format!("curl -fsS {way} -H \"Authorization: mine $TOKEN\" -w ' as %{{http_version}} ' $API/a?b=c; env"));
+            let outcome = rig.inside(&format!("curl -fsS {way} -H \"Authorization: mine $TOKEN\" -w ' as %{{http_version}} ' $API/a?b=c; env"));
             assert!(
-                ran.ok().contains(REDACTED) && ran.out.contains("\nTOKEN=airlock-stand-in-for-TOKEN\n"),
-                "{ran:?}"
+                outcome.ok().contains(REDACTED)
+                    && outcome.stdout.contains("\nTOKEN=airlock-stand-in-for-TOKEN\n"),
+                "{outcome:?}"
             );
-            assert!(ran.out.contains(if way == "--http1.1" { " as 1.1 " } else { " as 2 " }), "{ran:?}");
+            assert!(
+                outcome.stdout.contains(if way == "--http1.1" { " as 1.1 " } else { " as 2 " }),
+                "{outcome:?}"
+            );
             let [seen] = &rig.server.take_requests()[..] else { panic!() };
             assert!(
                 seen.contains(&format!("/a?b=c {version}"))
@@ -64,9 +68,12 @@ fn a_credential_that_the_server_echoes_is_redacted_wherever_it_is() {
         let rig = Rig::new(User::Unprivileged, protocol, "");
         for path in ["gzip", "deflate", "header", "trailer", "bytewise"] {
             for way in ["--http1.1", "--http2"] {
-                let ran =
+                let outcome =
                     rig.inside(&format!("curl -fsS {way} --compressed -H 'TE: trailers' -D - $API/{path}"));
-                assert!(ran.status == 0 && ran.out.contains(REDACTED), "{protocol} {path} {way}: {ran:?}");
+                assert!(
+                    outcome.status == 0 && outcome.stdout.contains(REDACTED),
+                    "{protocol} {path} {way}: {outcome:?}"
+                );
             }
         }
         assert!(rig.inside("curl -sS $API/unknown-coding").ok().contains("cannot be checked for secrets"));
@@ -108,8 +115,8 @@ fn rules_see_the_normalised_path_and_nothing_overrides_the_method() {
         json!([denied["reason"], denied["method"], denied["path"]]),
         json!(["route-rule", "DELETE", "/repos/a"])
     );
-    rig.inside("curl -fsS $API/user").exits(22, "the route to api.test refused requests");
-    rig.world.outside("airlock learn").exits(0, "refused GET /user");
+    rig.inside("curl -fsS $API/user").exits_with(22, "the route to api.test refused requests");
+    rig.world.outside("airlock learn").exits_with(0, "refused GET /user");
 }
 
 #[test]
@@ -117,14 +124,14 @@ fn the_target_the_handshake_and_the_request_must_name_one_host() {
     let rig = Rig::new(User::Unprivileged, "h2", "");
     for way in ["--http1.1", "--http2"] {
         rig.inside(&format!("curl -fsS {way} -H \"Host: API.test.:$PORT\" $API")).ok();
-        rig.inside(&format!("curl -fsS {way} -H 'Host: other.test' $API")).exits(22, "403");
+        rig.inside(&format!("curl -fsS {way} -H 'Host: other.test' $API")).exits_with(22, "403");
     }
-    rig.inside("curl -fsS --http1.1 --request-target https://other.test/ $API").exits(22, "403");
-    rig.inside("curl -fsSk --connect-to ::api.test https://other.test:$PORT").refused();
-    rig.inside("curl -fsS http://api.test:$PORT").exits(22, "403");
-    rig.inside("curl -fsSp http://api.test:$PORT").refused();
-    rig.inside("curl -fsS -X TRACE $API").exits(22, "403");
-    rig.inside("curl -fsS http://api.test").exits(22, "403");
+    rig.inside("curl -fsS --http1.1 --request-target https://other.test/ $API").exits_with(22, "403");
+    rig.inside("curl -fsSk --connect-to ::api.test https://other.test:$PORT").fails_with("curl: (35)");
+    rig.inside("curl -fsS http://api.test:$PORT").exits_with(22, "403");
+    rig.inside("curl -fsSp http://api.test:$PORT").fails_with("did not complete TLS");
+    rig.inside("curl -fsS -X TRACE $API").exits_with(22, "403");
+    rig.inside("curl -fsS http://api.test").exits_with(22, "403");
     let reasons: Vec<_> =
         rig.world.events("net.deny").iter().map(|denied| denied["reason"].clone()).collect();
     assert_eq!(
@@ -146,9 +153,12 @@ fn the_target_the_handshake_and_the_request_must_name_one_host() {
 #[test]
 fn other_hosts_are_not_intercepted_and_a_redirect_takes_no_credential_to_them() {
     let rig = Rig::new(User::Unprivileged, "h2", "");
-    let ran = rig
+    let outcome = rig
         .inside("curl -fsS --location-trusted $API/redirect?https://other.test:$PORT/landed -w '%{certs}'");
-    assert!(ran.ok().contains("/landed") && ran.out.contains("The test's authority"), "{ran:?}");
+    assert!(
+        outcome.ok().contains("/landed") && outcome.stdout.contains("The test's authority"),
+        "{outcome:?}"
+    );
     let [first, second] = &rig.server.take_requests()[..] else { panic!() };
     assert!(first.contains(SECRET) && !second.contains(SECRET));
 }
@@ -173,8 +183,8 @@ fn the_authority_is_constrained_new_in_each_session_and_its_key_is_nowhere() {
         [(); 2].map(|()| rig.inside(show).ok().split_whitespace().collect::<Vec<_>>().join(" "));
     let constraints = "Name Constraints: critical Permitted: DNS:api.test Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0";
     assert!(first.contains(constraints) && first.contains("pathlen:0") && first != second, "{first}");
-    rig.inside("! grep -l PRIVATE /dev/airlock/*.pem").ok();
-    rig.world.outside("! grep -rlE 'BEGIN .*(CERTIFICATE|KEY)' ~").ok();
+    rig.inside("grep -l PRIVATE /dev/airlock/*.pem").finds_nothing();
+    rig.world.outside("grep -rlE 'BEGIN .*(CERTIFICATE|KEY)' ~").finds_nothing();
 }
 
 #[test]
@@ -192,8 +202,8 @@ print(web.urlopen(sys.argv[1], context=context).read())";
         "CGO_ENABLED=0 go run fetch.go $API",
         "java Fetch.java $API",
     ] {
-        let ran = rig.inside(client);
-        assert!(ran.ok().contains(REDACTED), "{client}: {ran:?}");
+        let outcome = rig.inside(client);
+        assert!(outcome.ok().contains(REDACTED), "{client}: {outcome:?}");
     }
 }
 
@@ -218,7 +228,7 @@ fn bodies_stream_both_ways_and_large_ones_arrive_whole() {
                 .background();
             for line in ["data: one", "data: two"] {
                 client.send(line);
-                assert_eq!(client.line(), line);
+                assert_eq!(client.read_line(), line);
             }
         }
         rig.inside("head -c 5000000 /dev/urandom >sent; curl -fsS -T sent $API/echo-body | cmp - sent").ok();
@@ -238,20 +248,20 @@ fn connections_to_a_routes_server_are_pooled() {
 fn a_tool_has_routes_of_its_own() {
     for world in World::each() {
         let authority = Authority::new(&world);
-        let server = TlsServer::careless(&authority, "h2");
+        let server = TlsServer::echo(&authority, "h2");
         let route = "{secret: TOKEN, header: X-Key, env: KEY}";
         world.user_policy(&format!(
             "secrets: {{TOKEN: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, -c], network: {{{}, routes: {{api.test: {route}}}}}}}}}",
-            authority.policy()
+            authority.network_keys()
         ));
         let fetch = format!("curl -fsS https://api.test:{}", server.port);
-        let ran = world.inside(&format!("t 'echo $KEY; {fetch}'"));
+        let outcome = world.inside(&format!("t 'echo $KEY; {fetch}'"));
         assert!(
-            ran.ok().starts_with("airlock-stand-in-for-KEY\n")
-                && ran.out.contains("\"x-key\": \"[REDACTED:TOKEN]\""),
-            "{ran:?}"
+            outcome.ok().starts_with("airlock-stand-in-for-KEY\n")
+                && outcome.stdout.contains("\"x-key\": \"[REDACTED:TOKEN]\""),
+            "{outcome:?}"
         );
-        world.inside(&fetch).refused();
+        world.inside(&fetch).fails_with("response 403");
         assert_eq!((server.take_requests().len(), &world.events("net.request")[0]["tool"]), (1, &json!("t")));
     }
 }
@@ -265,14 +275,14 @@ fn git_fetches_and_pushes_through_a_route_with_no_token_inside() {
             let serve = r#"exec /usr/bin/python3 ~/git_host.py "$0/cert.pem" "$0/key.pem" ~/forge"#;
             std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
             let mut forge = world.command("sh").args(["-c", serve]).arg(&authority.folder).background();
-            assert_eq!(forge.line(), "443");
+            assert_eq!(forge.read_line(), "443");
             world.outside("git init -q --bare ~/forge/app; git init -q; git remote add origin https://api.test/app; git commit -q --allow-empty -m first").ok();
             let work = "git push -q origin main; git clone -q https://api.test/app /tmp/copy; git -C /tmp/copy log --format=%s; git fetch -q; env";
-            world.user_policy(&format!("network: {{domains: api.test, {}}}", authority.policy()));
-            world.inside(work).refused();
+            world.user_policy(&format!("network: {{domains: api.test, {}}}", authority.network_keys()));
+            world.inside(work).fails_with("could not read Username");
             world.user_policy(&routed(&authority, "basic: token"));
-            let ran = world.inside(work);
-            assert!(ran.ok().starts_with("first\n") && !ran.out.contains(SECRET), "{ran:?}");
+            let outcome = world.inside(work);
+            assert!(outcome.ok().starts_with("first\n") && !outcome.stdout.contains(SECRET), "{outcome:?}");
         }
     });
 }

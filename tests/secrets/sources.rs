@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{REVEAL, policy, run};
-use crate::harness::{CANARY, RunExt, SECRET, User, World, processes_in, wait_until};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, RunExt, SECRET, User, World, processes_in, wait_until};
 
 #[test]
 fn a_file_or_a_command_gives_its_text_without_the_final_line_end() {
@@ -16,7 +16,10 @@ fn a_file_or_a_command_gives_its_text_without_the_final_line_end() {
                 run(&world, &source, &format!("tool 'echo $T ${{#T}}'; {REVEAL}")).ok(),
                 format!("[REDACTED:S] 13\n{CANARY}")
             );
-            run(&world, &source, &format!("cat {file} || bare 'cat {file}'")).refused();
+            // A hidden file in a writable folder is covered. A tool cannot write the workspace.
+            let cause = if file == "token" { DENIED } else { NOT_FOUND };
+            run(&world, &source, &format!("cat {file}")).fails_with(cause);
+            run(&world, &source, &format!("bare 'cat {file}'")).fails_with(NOT_FOUND);
         }
         // The command reads a file that no sandbox can, with the launcher's variables, and leaves a helper running.
         let command = "{command: [sh, -c, 'sleep 2 & echo $PWD$TOKEN$(cat ~/.netrc)']}";
@@ -58,17 +61,17 @@ fn a_source_that_fails_stops_the_launch_with_its_name_and_no_value() {
         ] {
             let flags =
                 ["--policy", &policy(&world, &format!("S: {source}, OTHER: {{env: TOKEN}}"), "OTHER")];
-            let ran = world.sandbox(&flags, &format!("touch ran {SECRET}")).run();
-            ran.exits(125, "policy.yaml:1: the secret S ");
-            ran.exits(125, problem);
+            let outcome = world.sandbox(&flags, &format!("touch ran {SECRET}")).run();
+            outcome.exits_with(125, "policy.yaml:1: the secret S ");
+            outcome.exits_with(125, problem);
             assert!(
-                !ran.err.contains(CANARY)
-                    && !ran.err.contains(SECRET)
+                !outcome.stderr.contains(CANARY)
+                    && !outcome.stderr.contains(SECRET)
                     && !world.workspace.join("ran").exists(),
-                "{ran:?}"
+                "{outcome:?}"
             );
         }
-        world.outside(&format!("! grep -rl -e {CANARY} -e $TOKEN ~/.airlock")).ok();
+        world.outside(&format!("grep -rl -e {CANARY} -e $TOKEN ~/.airlock")).finds_nothing();
         assert_eq!(world.events("session.end").len(), 12);
         wait_until("the command that hung is gone", || processes_in(&world.home).is_empty());
     }
@@ -88,9 +91,9 @@ fn the_agent_has_no_say_in_what_a_source_runs_or_reads() {
         "{command: [python3, '{workspace}/bin']}",
         "{command: [sh, -c, '~/project/bin/echo x']}",
     ] {
-        run(&world, source, "true").exits(125, "which the sandbox can change");
+        run(&world, source, "true").exits_with(125, "which the sandbox can change");
     }
-    run(&world, "{file: link}", "true").exits(125, "a symlink that a sandbox can replace");
+    run(&world, "{file: link}", "true").exits_with(125, "a symlink that a sandbox can replace");
     let policy = policy(&world, "S: {command: [env, sh, -c, 'env echo trusted-$MODULES-$KEPT']}", "S");
     let script = format!(
         "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh -c \"$0\""
@@ -109,10 +112,10 @@ fn a_refresh_swaps_the_value_and_a_failed_one_stops_only_the_tools_that_need_it(
     );
     let mut shell = world.shell(&["--policy", &policy, "--deny", "~/token"]);
     shell.send("mkfifo /tmp/in /tmp/out; tool 'echo up; read word; echo $T $word' <>/tmp/in >/tmp/out & exec 3</tmp/out; read up <&3");
-    assert_eq!(shell.ask(REVEAL), "first-value");
+    assert_eq!(shell.eval(REVEAL), "first-value");
     world.outside("rm ~/token").ok();
     wait_until("the secret is stale", || !world.events("secret.stale").is_empty());
-    let refusal = shell.ask("tool true; echo status=$?; bare 'echo goes on'");
+    let refusal = shell.eval("tool true; echo status=$?; bare 'echo goes on'");
     assert!(
         refusal.contains("the secret S is stale") && refusal.ends_with("status=125 goes on"),
         "{refusal}"
@@ -120,9 +123,9 @@ fn a_refresh_swaps_the_value_and_a_failed_one_stops_only_the_tools_that_need_it(
     assert!(world.events("secret.stale")[0]["error"].as_str().unwrap().contains("No such file"));
     assert_eq!(world.events("exec.deny")[0]["reason"], "stale-secret");
     world.outside("echo second-value >~/staged; mv ~/staged ~/token").ok();
-    wait_until("it has recovered", || shell.ask(REVEAL) == "second-value");
+    wait_until("it has recovered", || shell.eval(REVEAL) == "second-value");
     // The tool that has been running all along holds the old value, and is told the new one.
-    assert_eq!(shell.ask("echo second-value >/tmp/in; cat <&3"), "[REDACTED:S] [REDACTED:S]");
+    assert_eq!(shell.eval("echo second-value >/tmp/in; cat <&3"), "[REDACTED:S] [REDACTED:S]");
     assert!(world.outside("airlock daemon status").ok().contains("Refresher"));
 }
 
@@ -131,12 +134,12 @@ fn reload_reads_each_source_again_and_keeps_the_old_values_if_one_fails() {
     let world = World::new(User::Unprivileged);
     world.write("../token", "first-value");
     let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
-    world.outside("echo >~/token; airlock session reload s").exits(1, "the secret S is empty");
-    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("echo >~/token; airlock session reload s").exits_with(1, "the secret S is empty");
+    assert_eq!(shell.eval(REVEAL), "first-value");
     world.outside("echo second-value >~/token; airlock session reload s").ok();
-    assert_eq!(shell.ask(REVEAL), "second-value");
+    assert_eq!(shell.eval(REVEAL), "second-value");
     policy(&world, "S: {file: ~/.gitconfig}", "S");
-    world.outside("airlock session reload s").exits(0, "restart of the session: hiding");
+    world.outside("airlock session reload s").exits_with(0, "restart of the session: hiding");
 }
 
 #[test]
@@ -145,8 +148,8 @@ fn a_file_that_now_leads_where_the_agent_can_read_is_not_used() {
     world.outside("cd; echo first-value >one; echo second-value >two; ln -s one token").ok();
     let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
     world.outside("airlock session reload s; ln -sf two ~/token").ok();
-    world.outside("airlock session reload s").exits(1, "which the agent can read");
-    assert_eq!(shell.ask(REVEAL), "first-value");
+    world.outside("airlock session reload s").exits_with(1, "which the agent can read");
+    assert_eq!(shell.eval(REVEAL), "first-value");
 }
 
 #[test]
@@ -158,16 +161,16 @@ fn a_slow_source_holds_up_neither_a_signal_nor_the_timeout_nor_other_tools() {
     let mut waiting = world.sandbox(&["--policy", &policy], "true").background();
     is_asked();
     waiting.signal(rustix::process::Signal::INT);
-    waiting.wait().exits(130, "");
-    world.sandbox(&["--policy", &policy, "--timeout", "1"], "true").run().exits(124, "ran out of time");
+    assert_eq!(waiting.wait().status, 130);
+    world.sandbox(&["--policy", &policy, "--timeout", "1"], "true").run().exits_with(124, "ran out of time");
     is_asked();
     let mut shell = world.airlock(&["run", "--name", "s", "--policy", &policy, "sh"]).background();
     is_asked();
     world.outside("echo first-value >~/pipe").ok();
     let mut reload = world.airlock(&["session", "reload", "s"]).background();
     is_asked();
-    assert_eq!(shell.ask(REVEAL), "first-value");
+    assert_eq!(shell.eval(REVEAL), "first-value");
     world.outside("echo second-value >~/pipe").ok();
     reload.wait().ok();
-    assert_eq!(shell.ask(REVEAL), "second-value");
+    assert_eq!(shell.eval(REVEAL), "second-value");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{RunExt, User, World};
+use crate::harness::{NOT_FOUND, RunExt, User, World};
 
 #[test]
 fn arguments_outside_a_tools_rules_are_126_and_logged() {
@@ -19,9 +19,9 @@ fn arguments_outside_a_tools_rules_are_126_and_logged() {
             ("say pr list --web", "denies `** --web **`"),
             ("never", "allows no call"),
         ] {
-            let ran = world.inside(call);
-            ran.exits(126, why);
-            assert_eq!(ran.out, "");
+            let outcome = world.inside(call);
+            outcome.exits_with(126, why);
+            assert_eq!(outcome.stdout, "");
         }
         let denied = &world.events("exec.deny")[0];
         assert_eq!(
@@ -37,13 +37,14 @@ fn a_tools_state_lasts_for_the_session_and_is_its_alone() {
         world.user_policy("tools:\n  one: &tool {command: [sh, -c], env: {D: '{tool_state}'}}\n  two: *tool");
         let mut shell = world.shell(&["--allow-read", "/", "--allow-write", "~"]);
         assert_eq!(
-            shell.ask(
+            shell.eval(
                 "one 'echo kept >$D/file; mkdir -p $D/a/b; chmod 0 $D/a'; one 'cat $D/file'; two 'ls $D'"
             ),
             "kept"
         );
         assert_eq!(world.outside("cat ~/.airlock/tool-state/*/one/file").ok(), "kept");
-        assert!(!shell.ask("cat $(one 'echo $D')/file ~/.airlock/tool-state/*/one/file").contains("kept"));
+        let errors = shell.eval("cat $(one 'echo $D')/file ~/.airlock/tool-state/*/one/file");
+        assert_eq!(errors.matches(NOT_FOUND).count(), 2, "{errors}");
         shell.finish().ok();
         assert_eq!(world.outside("ls ~/.airlock/tool-state").ok(), "");
     }
@@ -62,7 +63,7 @@ fn trust_and_explain_warn_of_a_tool_that_holds_a_secret_and_can_write_the_worksp
         let [trust, explain, json] = [&["trust", "--yes"][..], &["explain"], &["explain", "--json"]]
             .map(|args| world.airlock(args).run());
         assert_eq!(
-            [&trust.err, &explain.out, &json.out].map(|text| text.contains(warning)),
+            [&trust.stderr, &explain.stdout, &json.stdout].map(|text| text.contains(warning)),
             [is_warned_of; 3],
             "{keys}"
         );
@@ -84,6 +85,9 @@ fn a_tools_script_cannot_be_swapped_for_the_agents() {
         "mine"
     );
     for absent in ["{workspace}/later.sh", "./later.sh"] {
-        world.sandbox(&["--policy", &with(absent)], "true").run().exits(125, "which the sandbox can change");
+        world
+            .sandbox(&["--policy", &with(absent)], "true")
+            .run()
+            .exits_with(125, "which the sandbox can change");
     }
 }

@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
-use crate::harness::{CANARY, Ran, RunExt, SECRET, SHELL_TOOLS, Server, User, World, processes_in};
+use crate::harness::{
+    CANARY, HttpServer, NOT_FOUND, Outcome, READ_ONLY, RunExt, SECRET, SHELL_TOOLS, User, World, processes_in,
+};
 
-fn with_tools(world: &World, more_policy: &str, script: &str) -> Ran {
+fn with_tools(world: &World, more_policy: &str, script: &str) -> Outcome {
     world.sandbox(&["--policy", &world.policy(&format!("{SHELL_TOOLS}{more_policy}"))], script).run()
 }
 
@@ -12,9 +14,9 @@ fn with_tools(world: &World, more_policy: &str, script: &str) -> Ran {
 fn a_tool_gets_its_secret_and_the_agent_sees_a_marker() {
     for world in World::each() {
         let length = SECRET.len();
-        let ran = with_tools(&world, "", "airlock exec tool 'echo ${#T} $T; printf %s $T >&2; exit 3'");
+        let outcome = with_tools(&world, "", "airlock exec tool 'echo ${#T} $T; printf %s $T >&2; exit 3'");
         assert_eq!(
-            (ran.status, ran.out, ran.err.as_str()),
+            (outcome.status, outcome.stdout, outcome.stderr.as_str()),
             (3, format!("{length} [REDACTED:TOKEN]\n"), "[REDACTED:TOKEN]")
         );
         let split = "tool 'printf %s ${T%??????}; sleep 0.1; printf %s ${T#???????????}'";
@@ -33,7 +35,7 @@ fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
             "mkfifo /tmp/up; tool 'echo $T >/tmp/mine; echo up; sleep 100' >/tmp/up & read up </tmp/up
             env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp/mine || :";
         let seen = with_tools(&world, "env: '*'", search);
-        assert!(seen.ok().contains("AIRLOCK_SESSION=") && !seen.out.contains(SECRET), "{seen:?}");
+        assert!(seen.ok().contains("AIRLOCK_SESSION=") && !seen.stdout.contains(SECRET), "{seen:?}");
         let copied = world
             .sandbox(&["--env", "*", "--policy", &world.policy(SHELL_TOOLS)], "env")
             .env("COPY", format!("Bearer {SECRET}"))
@@ -43,7 +45,7 @@ fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
 
         with_tools(&world, "", &format!("tool 'true {SECRET}'")).ok();
         world.outside("grep -r REDACTED:TOKEN ~/.airlock").ok();
-        world.outside("grep -r \"$TOKEN\" ~").refused();
+        world.outside("grep -r \"$TOKEN\" ~").finds_nothing();
     }
 }
 
@@ -53,8 +55,8 @@ fn input_reaches_the_tool_and_other_output_passes_unchanged() {
         let script = "head -c 3000000 /dev/urandom >blob; tool cat <blob | cmp - blob
             tool 'cat blob' | (sleep 0.3; cmp - blob); tool 'head -c 100000 blob' | (sleep 0.3; wc -c)
             tool 'for n in 1 2 3; do echo $n; echo e$n >&2; done' 2>&1 | xargs; tool yes | head -1";
-        let ran = with_tools(&world, "", script);
-        assert_eq!((ran.ok(), ran.err.as_str()), ("100000\n1 e1 2 e2 3 e3\ny", ""));
+        let outcome = with_tools(&world, "", script);
+        assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("100000\n1 e1 2 e2 3 e3\ny", ""));
     }
 }
 
@@ -71,21 +73,24 @@ fn a_prompt_without_a_newline_appears_at_once() {
 #[test]
 fn a_tool_has_a_sandbox_of_its_own() {
     for world in World::each() {
-        let server = Server::saying("hello");
+        let server = HttpServer::replying("hello");
         let more = format!(
             "  able: {{command: [sh, -c], fs: [rw:./], network: {{local_ports: [{}]}}}}\n",
             server.port
         );
         let run = |script: &str| with_tools(&world, &more, script);
-        for act in ["touch new".to_owned(), format!("curl -sS http://localhost:{}", server.port)] {
-            run(&format!("tool '{act}'")).refused();
-            run(&format!("able '{act}'")).ok();
+        let fetch = format!("curl -sS http://localhost:{}", server.port);
+        for (script, cause) in [("touch new", READ_ONLY), (&fetch, "Failed to connect")] {
+            run(&format!("tool '{script}'")).fails_with(cause);
+            run(&format!("able '{script}'")).ok();
         }
         assert_eq!(world.events("net.allow")[0]["tool"], "able");
         world.write(".env", CANARY);
-        run("echo planted >~/.cache/plugin; tool 'cat ~/.netrc || cat .env || cat ~/.cache/plugin'")
-            .refused();
-        run("tool 'airlock exec bare true'").exits(125, "only inside a session");
+        run("echo planted >~/.cache/plugin").ok();
+        for file in ["~/.netrc", ".env", "~/.cache/plugin"] {
+            run(&format!("tool 'cat {file}'")).fails_with(NOT_FOUND);
+        }
+        run("tool 'airlock exec bare true'").exits_with(125, "only inside a session");
         let workspace = world.workspace.display();
         let places = run("mkdir sub; cd sub; tool 'pwd; echo $WHERE'; cd /usr; tool pwd");
         assert_eq!(places.ok(), format!("{workspace}/sub\n{workspace}/x\n{workspace}"));
@@ -109,7 +114,7 @@ fn no_program_that_the_agent_can_write_becomes_a_tool() {
         "  t: {command: [~/script]}",
         "  t: {command: [sh, bin/own], env: {T: {secret: TOKEN}}}",
     ] {
-        run(tool, "true").exits(125, "which the sandbox can change");
+        run(tool, "true").exits_with(125, "which the sandbox can change");
     }
 }
 
@@ -123,17 +128,17 @@ fn each_way_an_exec_fails_has_its_status() {
         ("missing", 127, "was not on PATH"),
         ("text", 126, "cannot run /etc/passwd"),
         ("slow", 124, "the tool slow ran out of time"),
-        ("tool 'kill -KILL $$'", 137, ""),
     ] {
-        with_tools(&world, more, call).exits(status, saying);
+        with_tools(&world, more, call).exits_with(status, saying);
     }
+    assert_eq!(with_tools(&world, "", "tool 'kill -KILL $$'").status, 137);
     assert_eq!(world.events("exec.deny")[0]["tool"], "nope");
     for (value, saying) in [("", "empty or not set"), ("short", "the secret TOKEN is under 8 bytes")] {
         world
             .sandbox(&["--policy", &world.policy(SHELL_TOOLS)], "true")
             .env("TOKEN", value)
             .run()
-            .exits(125, saying);
+            .exits_with(125, saying);
     }
 }
 
@@ -150,7 +155,7 @@ fn at_most_64_tools_run_at_once() {
     let world = World::new(User::Unprivileged);
     let script =
         "for n in $(seq 64); do bare 'echo up; sleep 100' & done | { head -64 >/dev/null; bare true; }";
-    with_tools(&world, "", script).exits(125, "64 tools are running already");
+    with_tools(&world, "", script).exits_with(125, "64 tools are running already");
     assert_eq!((world.events("exec.end").len(), processes_in(&world.workspace)), (64, Vec::new()));
 }
 
@@ -183,8 +188,8 @@ os.set_blocking(1, False); written = 0
 while select.select([], [1], [], 1)[1]: written += os.write(1, bytes(4096))
 open('written', 'w').write(str(written))";
     world.write("fill.py", fill);
-    let ran = world
+    let outcome = world
         .inside("tool '/usr/bin/python3 fill.py' | { until test -s written; do sleep 0.05; done; wc -c; }");
-    assert_eq!(ran.ok(), world.read("written"));
-    assert!(ran.ok().parse::<usize>().unwrap() < 4 << 20);
+    assert_eq!(outcome.ok(), world.read("written"));
+    assert!(outcome.ok().parse::<usize>().unwrap() < 4 << 20);
 }

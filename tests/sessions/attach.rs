@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, RunExt, Tmux, User, World, kill, wait_until};
+use crate::harness::{RunExt, TIMEOUT, Tmux, User, World, kill, wait_until};
 
 const INNER_SHELL: &str = "--name s --env 'PS1=inner$ ' bash --norc";
 
@@ -15,8 +15,8 @@ fn terminal(world: &World) -> Value {
 fn become_alike(ours: &Tmux, plain: &Tmux, sign: &str) {
     let start = std::time::Instant::now();
     wait_until("both show the same", || {
-        let (ours, plain) = (ours.picture(), plain.picture());
-        assert!(start.elapsed() < PATIENCE / 2, "wanted {sign:?} in both:\n{ours}\n\n{plain}");
+        let (ours, plain) = (ours.snapshot(), plain.snapshot());
+        assert!(start.elapsed() < TIMEOUT / 2, "wanted {sign:?} in both:\n{ours}\n\n{plain}");
         ours == plain && plain.contains(sign)
     });
 }
@@ -25,7 +25,7 @@ fn become_alike(ours: &Tmux, plain: &Tmux, sign: &str) {
 fn comes_back_intact(world: &World, command: &str, keys: [&[&str]; 3], signs: [&str; 4]) {
     let (plain, ours) = (Tmux::start(world), Tmux::start(world));
     let shells_modes = ours.modes();
-    let both = |keys: &[&str]| [&plain, &ours].map(|tmux| tmux.control(&[&["send-keys"], keys].concat()));
+    let both = |keys: &[&str]| [&plain, &ours].map(|tmux| tmux.command(&[&["send-keys"], keys].concat()));
     plain.enter(command);
     ours.enter(&format!("airlock run --name s {command}"));
     become_alike(&ours, &plain, signs[0]);
@@ -93,7 +93,7 @@ fn a_kept_session_outlives_its_terminal_and_comes_back_with_its_history() {
         let second = Tmux::start(&world);
         second.enter("airlock attach s; echo status $?");
         second.expect_prompt("inner$");
-        let history = second.control(&["capture-pane", "-p", "-S", "-"]);
+        let history = second.command(&["capture-pane", "-p", "-S", "-"]);
         assert_eq!(history.lines().filter(|line| line.starts_with("line")).count(), 300);
         assert!(history.starts_with("host$ airlock attach"), "{history}");
         second.enter("echo is-$word; exit 7");
@@ -155,8 +155,12 @@ fn neither_a_stalled_watcher_nor_a_stalled_controller_holds_up_a_kept_session() 
     clients.iter().for_each(|client| client.signal(Signal::CONT));
     clients[1].send("");
     for client in &mut clients {
-        let ran = client.wait();
-        assert!(ran.ok().contains("all-printed") && ran.out.len() < 2 << 20, "{}", ran.out.len());
+        let outcome = client.wait();
+        assert!(
+            outcome.ok().contains("all-printed") && outcome.stdout.len() < 2 << 20,
+            "{}",
+            outcome.stdout.len()
+        );
     }
 }
 
@@ -181,14 +185,14 @@ fn the_detach_key_can_be_changed_and_typed() {
     let tmux = Tmux::start(&world);
     tmux.enter("airlock run --name s sh -c 'echo up; cat -v'");
     tmux.expect("up");
-    tmux.control(&["send-keys", "C-]", "d", "C-a", "C-a", "q", "Enter", "b", "y", "e", "Enter", "C-a", "q"]);
+    tmux.command(&["send-keys", "C-]", "d", "C-a", "C-a", "q", "Enter", "b", "y", "e", "Enter", "C-a", "q"]);
     tmux.expect("airlock: detached");
     wait_until("each line is echoed and copied", || {
-        world.outside("airlock session read s | grep -cxF -e '^]d^Aq' -e bye").out == "4\n"
+        world.outside("airlock session read s | grep -cxF -e '^]d^Aq' -e bye").stdout == "4\n"
     });
     tmux.enter("clear; airlock attach s");
     tmux.expect("bye");
-    tmux.control(&["send-keys", "C-a", "q"]);
+    tmux.command(&["send-keys", "C-a", "q"]);
     tmux.expect("airlock: detached");
 }
 
@@ -236,6 +240,6 @@ fn the_detach_key_works_behind_keys_that_the_program_does_not_take() {
     tmux.enter("airlock run sh -c 'stty raw -echo; echo up; sleep 600'");
     tmux.expect("up");
     world.write("paste", &"x".repeat(100_000));
-    tmux.control(&["load-buffer", "paste", ";", "paste-buffer"]);
+    tmux.command(&["load-buffer", "paste", ";", "paste-buffer"]);
     tmux.detach();
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{CANARY, RunExt, User, World, processes_in, wait_until};
+use crate::harness::{DENIED, RunExt, User, World, processes_in, wait_until};
 
 #[test]
 fn a_detached_session_is_sandboxed_and_can_be_typed_into_read_renamed_and_killed() {
@@ -20,16 +20,16 @@ fn a_detached_session_is_sandboxed_and_can_be_typed_into_read_renamed_and_killed
         assert!(
             text.ok().starts_with("xterm-256color\n24 80\n")
                 && text.ok().ends_with("\n42")
-                && !text.out.contains(CANARY),
+                && text.ok().contains(if backend == "landlock" { DENIED } else { "No such file" }),
             "{text:?}"
         );
         world
             .outside("airlock session wait new --contains absent --timeout 0.1")
-            .exits(1, "the time ran out");
-        world.outside("airlock session read old").exits(1, "no session is called old");
+            .exits_with(1, "the time ran out");
+        world.outside("airlock session read old").exits_with(1, "no session is called old");
         world
             .outside("airlock run -d --name other cat; airlock session rename other new")
-            .exits(1, "a session named new is running");
+            .exits_with(1, "a session named new is running");
         assert_eq!(
             world.outside("airlock egg stop other >&2; airlock session kill new").ok(),
             format!("killed {id}")
@@ -51,18 +51,18 @@ fn an_ended_session_keeps_its_text_its_status_and_its_report() {
         .ok()
         .to_owned();
     let waited = world.outside("airlock session wait s");
-    waited.exits(0, ".envrc");
+    waited.exits_with(0, ".envrc");
     assert_eq!(waited.ok(), format!("{id} ended with status 3"));
     let attached = world.outside("airlock attach s");
-    attached.exits(3, ".envrc");
-    assert_eq!(attached.out, "last words\n");
+    attached.exits_with(3, ".envrc");
+    assert_eq!(attached.stdout, "last words\n");
     assert_eq!(world.json(&["session", "read", "s"])["text"], "last words");
-    world.outside("airlock session wait s --contains never").exits(1, "ended without showing");
-    world.outside("airlock session send s x").exits(1, "has ended");
-    world.outside("airlock session rename s t").exits(1, "has ended");
+    world.outside("airlock session wait s --contains never").exits_with(1, "ended without showing");
+    world.outside("airlock session send s x").exits_with(1, "has ended");
+    world.outside("airlock session rename s t").exits_with(1, "has ended");
     assert_eq!(world.json(&["session", "list"]), json!([]));
 
-    world.outside("airlock daemon stop; airlock session read s").exits(1, "its terminal is gone");
+    world.outside("airlock daemon stop; airlock session read s").exits_with(1, "its terminal is gone");
     assert_eq!(world.outside("airlock session wait s").ok(), waited.ok());
     assert!(world.events("session.report")[0]["notes"].to_string().contains(".envrc"));
 }
@@ -70,18 +70,18 @@ fn an_ended_session_keeps_its_text_its_status_and_its_report() {
 #[test]
 fn what_cannot_start_or_has_no_terminal_says_so() {
     let world = World::new(User::Unprivileged);
-    let ran = world.outside("airlock run -d no-such-program");
-    ran.exits(127, "no such command");
-    assert_eq!(ran.out, "");
-    world.outside("airlock run -d -C absent true").exits(125, "cannot enter");
+    let outcome = world.outside("airlock run -d no-such-program");
+    outcome.exits_with(127, "no such command");
+    assert_eq!(outcome.stdout, "");
+    world.outside("airlock run -d -C absent true").exits_with(125, "cannot enter");
     let _piped = world.shell(&["--name", "piped"]);
     for command in
         ["attach piped", "session read piped", "session send piped x", "session wait piped --idle 1"]
     {
-        world.outside(&format!("airlock {command}")).exits(1, "has no terminal");
+        world.outside(&format!("airlock {command}")).exits_with(1, "has no terminal");
     }
-    world.outside("airlock attach absent").exits(1, "no session is called");
-    world.inside("airlock attach piped").exits(1, "inside a session only");
+    world.outside("airlock attach absent").exits_with(1, "no session is called");
+    world.inside("airlock attach piped").exits_with(1, "inside a session only");
     world.outside("airlock session kill piped").ok();
 }
 
@@ -93,11 +93,11 @@ fn wait_finds_text_that_scrolls_away_at_once_and_waits_out_output() {
     world.sandbox(&["-d", "--name", "s"], script).run().ok();
     let mut waiting = world.airlock(&["session", "wait", "s", "--contains", "needle"]).background();
     // The first of these shows that the wait is connected, and the second that a moment has passed since.
-    wait_until("it waits", || world.status()["tree"].to_string().matches("Connection").count() == 2);
+    wait_until("it waits", || world.daemon_status()["tree"].to_string().matches("Connection").count() == 2);
     world.outside("airlock session wait s --contains absent --timeout 0.3 || touch go").ok();
     waiting.wait().ok();
     let text = world.outside("airlock session send s --enter; airlock session wait s --contains tick1 --idle 2; airlock session read s");
-    assert!(text.ok().ends_with("tick6") && !text.out.contains("needle"));
+    assert!(text.ok().ends_with("tick6") && !text.stdout.contains("needle"));
     assert_eq!(text.ok().lines().count(), 2023);
     assert_eq!(world.outside("airlock session read s --screen | wc -l").ok(), "23");
 }
@@ -133,12 +133,9 @@ fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
             lines[1..].iter().map(|event| event[2].as_str().unwrap()).collect::<String>(),
             "\x1b[31mpassé:7\r\n"
         );
-        world
-            .outside(
-                "grep -rq hunter2 ~/.airlock && exit 1; rm -r ~/.airlock/recordings; touch ~/.airlock/recordings",
-            )
-            .ok();
-        world.outside("airlock run -d cat").exits(125, "cannot set up the terminal");
+        world.outside("grep -r hunter2 ~/.airlock").finds_nothing();
+        world.outside("rm -r ~/.airlock/recordings; touch ~/.airlock/recordings").ok();
+        world.outside("airlock run -d cat").exits_with(125, "cannot set up the terminal");
     }
 }
 
@@ -148,13 +145,13 @@ fn wingthings_spellings_work() {
     assert_eq!(world.outside("wt egg sh -c 'test -t 0 && echo has-a-pty'").ok(), "has-a-pty");
     let mut shell = world.airlock(&["terminal", "--name", "t"]).env("SHELL", "/bin/cat").background();
     shell.send("typed");
-    assert_eq!(shell.line(), "typed");
+    assert_eq!(shell.read_line(), "typed");
     drop(shell);
     assert_eq!(world.json(&["egg", "list"])[0]["command"], json!(["/bin/cat"]));
     assert_eq!(world.json(&["session", "ps"])[0]["terminal"]["kept"], true);
     assert_eq!(world.json(&["egg", "explain", "claude"])["profile"], "claude");
     world.outside("wt egg stop t").ok();
-    world.outside("wt egg --no-such-flag").exits(125, "no-such-flag");
+    world.outside("wt egg --no-such-flag").exits_with(125, "no-such-flag");
 }
 
 #[test]
@@ -175,7 +172,7 @@ fn a_line_that_the_kernel_would_cut_is_not_typed() {
     let world = World::new(User::Unprivileged);
     world.sandbox(&["-d", "--name", "s"], "read -r line; echo got ${#line}").run().ok();
     let send = |size| world.airlock(&["session", "send", "--enter", "--", "s", &"-".repeat(size)]).run();
-    send(4096).exits(1, "nothing was typed");
+    send(4096).exits_with(1, "nothing was typed");
     send(4095).ok();
     world.outside("airlock session wait s --contains 'got 4095'").ok();
 }

@@ -1,30 +1,30 @@
 //! What `run` says by itself, before and after a session.
 
-use crate::harness::{Server, Tmux, User, World};
+use crate::harness::{HttpServer, Tmux, User, World};
 
 #[test]
 fn refused_hosts_are_named_with_a_line_that_allows_them() {
     let world = World::new(User::Unprivileged);
-    let server = Server::saying("hello");
+    let server = HttpServer::replying("hello");
     let port = &server.port;
     let script = format!("for host in b.test A.test a.test; do curl -sp http://$host:{port} || :; done");
-    let ran = world.inside(&script);
+    let outcome = world.inside(&script);
     let line = r#"network: {domains: ["a.test", "b.test"]}"#;
     assert_eq!(
-        ran.err,
+        outcome.stderr,
         format!(
             "airlock: the session was refused a.test, b.test; to allow that, add to the policy: {line}\n"
         )
     );
     world.user_policy("network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}");
     world.trusted_policy(line);
-    let ran = world.inside(&script);
-    assert_eq!((ran.ok(), ran.err.as_str()), ("hellohellohello", ""));
+    let outcome = world.inside(&script);
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("hellohellohello", ""));
     world
-        .inside(&format!("! curl -sp --noproxy '' http://localhost:{port}"))
-        .exits(0, &format!("network: {{local_ports: [{port}]}}"));
+        .inside(&format!("curl -sp --noproxy '' http://localhost:{port}"))
+        .exits_with(56, &format!("network: {{local_ports: [{port}]}}"));
     let flood = world.inside("for n in $(seq 40); do curl -sp http://$n.x.test || :; done");
-    assert!(flood.err.contains("yet more hosts") && flood.err.len() < 1500, "{flood:?}");
+    assert!(flood.stderr.contains("yet more hosts") && flood.stderr.len() < 1500, "{flood:?}");
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn files_that_the_host_would_run_are_named_when_created_or_changed() {
             ("echo gitdir: ../plain >a/.git", "a/.git"),
             ("d=$(printf 'x\\033c'); mkdir $d; touch $d/.envrc", "x\\u001bc/.envrc"),
         ] {
-            world.inside(script).exits(0, &format!("outside the sandbox: {named};"));
+            world.inside(script).exits_with(0, &format!("outside the sandbox: {named};"));
         }
-        assert_eq!(world.inside("touch airlock.yaml").err.matches("airlock.yaml").count(), 1);
+        assert_eq!(world.inside("touch airlock.yaml").stderr.matches("airlock.yaml").count(), 1);
     }
 }
 
@@ -55,15 +55,15 @@ fn ordinary_work_has_nothing_to_report() {
     world
         .outside("git init -q; mkdir .vscode; touch .envrc .vscode/tasks.json; git add .; git commit -qm m")
         .ok();
-    let ran = world.inside("cat .envrc; touch new .vscode/other; git init -q new.d; git worktree add -q --no-checkout tree; git status -s >/dev/null");
-    assert_eq!((ran.ok(), ran.err.as_str()), ("", ""));
+    let outcome = world.inside("cat .envrc; touch new .vscode/other; git init -q new.d; git worktree add -q --no-checkout tree; git status -s >/dev/null");
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
 }
 
 #[test]
 fn a_projects_first_run_in_a_terminal_names_its_hidden_files() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir api; echo A=1 | tee .env >api/.env.local").ok();
-    assert_eq!(world.inside("true").err, "");
+    assert_eq!(world.inside("true").stderr, "");
     let tmux = Tmux::start(&world);
     tmux.enter("airlock run true; airlock run true; echo done");
     tmux.expect("done");

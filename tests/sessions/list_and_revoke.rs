@@ -9,7 +9,7 @@ fn start(world: &World, name: &str) -> (Background, String) {
     world.outside(&format!("mkdir -p {name}/sub")).ok();
     let mut launcher =
         world.airlock(&["run", "--name", name, "sh"]).current_dir(world.workspace.join(name)).background();
-    let id = launcher.ask("echo $AIRLOCK_SESSION");
+    let id = launcher.eval("echo $AIRLOCK_SESSION");
     (launcher, id)
 }
 
@@ -36,7 +36,7 @@ fn list_shows_live_sessions_and_with_all_the_ended_ones() {
         "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "terminal": null, "client": null, "owner": null, "status": null, "started": listed[0]["started"].as_str().unwrap(),
     }]);
     assert_eq!(listed, expected);
-    world.sandbox(&["--name", "live"], "true").run().exits(125, "a session named live is running");
+    world.sandbox(&["--name", "live"], "true").run().exits_with(125, "a session named live is running");
 
     let states = || {
         world
@@ -51,7 +51,7 @@ fn list_shows_live_sessions_and_with_all_the_ended_ones() {
     for args in [&["session", "list", "--all"][..], &["daemon", "logs"], &["daemon", "logs", "--json"]] {
         let shown = world.airlock(args).run();
         assert!(
-            shown.ok().contains("\\u001b[2J\\u009b") && !shown.out.contains(['\u{1b}', '\u{9b}']),
+            shown.ok().contains("\\u001b[2J\\u009b") && !shown.stdout.contains(['\u{1b}', '\u{9b}']),
             "{shown:?}"
         );
     }
@@ -69,13 +69,15 @@ fn revoke_takes_an_id_a_prefix_a_name_here_or_all() {
     let revoke = |which: &str| {
         world.airlock(&["session", "revoke", which]).current_dir(world.workspace.join("here/sub")).run()
     };
-    revoke("nope").exits(1, "no session is called nope");
+    revoke("nope").exits_with(1, "no session is called nope");
     for (index, which) in [&sessions[0].1, &sessions[1].1[..8], "by-name", "--here"].into_iter().enumerate() {
         assert_eq!(revoke(which).ok(), format!("revoked {}", sessions[index].1));
     }
     assert_eq!(names(&world), ["rest-1", "rest-2"]);
     revoke("--all").ok();
     assert!(names(&world).is_empty());
-    sessions.into_iter().for_each(|(mut launcher, _)| launcher.wait().exits(125, "the session was revoked"));
+    sessions
+        .into_iter()
+        .for_each(|(mut launcher, _)| launcher.wait().exits_with(125, "the session was revoked"));
     assert_eq!(world.events("session.revoke").len(), 6);
 }

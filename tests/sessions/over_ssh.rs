@@ -43,8 +43,8 @@ fn remote_starts_drives_and_attaches_to_a_session_on_another_machine() {
         near.airlock(&["session", "send", "--remote=far", "s", text, "--enter"]).run().ok();
         let read = near.outside("airlock session --remote far wait s --contains é --idle 0.5; airlock session read s --remote far");
         assert_eq!(read.ok(), format!("--remote\n{text}\n{text}"));
-        near.outside("airlock session read absent --remote far").exits(1, "no session is called absent");
-        near.outside("airlock session list --remote=-oProxyCommand=x").exits(2, "write it as for ssh");
+        near.outside("airlock session read absent --remote far").exits_with(1, "no session is called absent");
+        near.outside("airlock session list --remote=-oProxyCommand=x").exits_with(2, "write it as for ssh");
 
         let tmux = Tmux::start(&near);
         tmux.enter("airlock attach s --remote far");

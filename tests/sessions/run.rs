@@ -11,13 +11,16 @@ use crate::harness::{RunExt, User, World};
 fn the_exit_status_is_the_commands_or_says_why_there_is_none() {
     for world in World::each() {
         let quiet = world.airlock(&["run", "true"]).run();
-        assert_eq!((quiet.status, quiet.out.as_str(), quiet.err.as_str()), (0, "", ""));
+        assert_eq!((quiet.status, quiet.stdout.as_str(), quiet.stderr.as_str()), (0, "", ""));
         assert_eq!(world.inside("exit 42").status, 42);
         assert_eq!(world.inside("kill -KILL $$").status, 137);
         world.write("plain", "text");
-        world.airlock(&["run", "./plain"]).run().exits(126, "airlock: cannot run ./plain");
-        world.airlock(&["run", "no-such-command"]).run().exits(127, "airlock: cannot run no-such-command");
-        world.sandbox(&["--timeout", "0.2"], "sleep 100").run().exits(124, "ran out of time");
+        world.airlock(&["run", "./plain"]).run().exits_with(126, "airlock: cannot run ./plain");
+        world
+            .airlock(&["run", "no-such-command"])
+            .run()
+            .exits_with(127, "airlock: cannot run no-such-command");
+        world.sandbox(&["--timeout", "0.2"], "sleep 100").run().exits_with(124, "ran out of time");
         world.sandbox(&["--timeout", "1m30s"], "true").run().ok();
     }
 }
@@ -25,20 +28,23 @@ fn the_exit_status_is_the_commands_or_says_why_there_is_none() {
 #[test]
 fn wrong_usage_is_125_for_run_and_exec_and_2_otherwise() {
     let world = World::new(User::Unprivileged);
-    for args in [
-        &["run"][..],
-        &["run", "--nope", "true"],
-        &["run", "--timeout", "soon", "true"],
-        &["exec"],
-        &["exec", "x"],
+    for (args, status, cause) in [
+        (&["run"][..], 125, "XX7"),
+        (&["run", "--nope", "true"], 125, "--nope"),
+        (&["run", "--timeout", "soon", "true"], 125, "soon"),
+        (&["exec"], 125, "required"),
+        (&["exec", "x"], 125, "inside a session"),
+        (&[], 2, "Usage"),
+        (&["nope"], 2, "nope"),
+        (&["session", "revoke"], 2, "required"),
+        (&["session", "revoke", "--all", "--here"], 2, "cannot be used with"),
     ] {
-        world.airlock(args).run().exits(125, "airlock: ");
-    }
-    for args in [&[][..], &["nope"], &["session", "revoke"], &["session", "revoke", "--all", "--here"]] {
-        world.airlock(args).run().exits(2, "airlock: ");
+        let outcome = world.airlock(args).run();
+        outcome.exits_with(status, cause);
+        assert!(outcome.stderr.starts_with("airlock: "), "{outcome:?}");
     }
     assert!(world.airlock(&["run", "--help"]).run().ok().contains("--allow-domain"));
-    world.inside("airlock run true").exits(125, "inside a session");
+    world.inside("airlock run true").exits_with(125, "inside a session");
 }
 
 #[test]
@@ -64,7 +70,7 @@ fn pipes_and_files_serve_as_streams_and_reopen_by_name() {
         let shared_position = "seq 3 >lines; { read a; airlock run sh -c 'read b; echo $b'; cat; } <lines";
         assert_eq!(world.outside(shared_position).ok(), "2\n3");
         let cut_short = world.outside("airlock run -- yes | head -1");
-        assert_eq!((cut_short.ok(), cut_short.err.as_str()), ("y", ""));
+        assert_eq!((cut_short.ok(), cut_short.stderr.as_str()), ("y", ""));
     }
 }
 
@@ -101,9 +107,9 @@ fn signals_to_the_launcher_reach_the_command() {
         let script =
             "trap 'echo usr1' USR1; trap 'exit 7' TERM; echo ready; while :; do sleep 0.01 || :; done";
         let mut launcher = world.sandbox(&[], script).background();
-        assert_eq!(launcher.line(), "ready");
+        assert_eq!(launcher.read_line(), "ready");
         launcher.signal(Signal::USR1);
-        assert_eq!(launcher.line(), "usr1");
+        assert_eq!(launcher.read_line(), "usr1");
         launcher.signal(Signal::TERM);
         assert_eq!(launcher.wait().status, 7);
     }

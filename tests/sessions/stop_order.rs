@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Background, RunExt, SECRET, SHELL_TOOLS, Server, User, World, kill, processes_in, wait_until,
+    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, kill, processes_in, wait_until,
 };
 
 const ORDER: [&str; 7] = ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "Redactor", "Exec"];
@@ -15,38 +15,38 @@ const ORDER: [&str; 7] = ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGu
 /// A session with all that one can hold: a tunnel, a running tool, and a process that has left its group.
 struct Busy {
     launcher: Background,
-    server: Server,
+    server: HttpServer,
     folder: PathBuf,
 }
 
 impl Busy {
     fn start(world: &World, name: &str, flags: &[&str]) -> Self {
-        let (server, folder) = (Server::saying("hello"), world.workspace.join(name));
+        let (server, folder) = (HttpServer::replying("hello"), world.workspace.join(name));
         world.write(&format!("{name}/probe_at_sigterm.py"), include_str!("../fixtures/probe_at_sigterm.py"));
         let policy = world.policy(SHELL_TOOLS);
         let mut command =
             world.airlock(&["run", "--name", name, "--policy", &policy, "--local-port", &server.port]);
         let mut launcher = command.args(flags).arg("sh").current_dir(&folder).background();
         launcher.send(&format!("(setsid python3 probe_at_sigterm.py {} &)", server.port));
-        assert_eq!(launcher.line(), "witness: tools open");
+        assert_eq!(launcher.read_line(), "witness: tools open");
         // The tool's last words could be the start of its secret, so the redactor holds them back.
         launcher.send("tool 'printf \"up\\n%.6s\" $T; sleep 1000' &");
-        assert_eq!(launcher.line(), "up");
-        wait_until("the tunnel is open", || server.open() == 1);
+        assert_eq!(launcher.read_line(), "up");
+        wait_until("the tunnel is open", || server.open_connections() == 1);
         Self { launcher, server, folder }
     }
 
     fn assert_untouched(&mut self) {
-        assert_eq!(self.server.open(), 1);
+        assert_eq!(self.server.open_connections(), 1);
         assert!(processes_in(&self.folder).iter().any(|(_, command)| command == "sleep 1000 "));
-        assert_eq!(self.launcher.ask("tool 'echo $T'"), "[REDACTED:TOKEN]");
-        assert_eq!(self.launcher.ask(&format!("curl -sS localhost:{}", self.server.port)), "hello");
-        wait_until("only the held tunnel is open", || self.server.open() == 1);
+        assert_eq!(self.launcher.eval("tool 'echo $T'"), "[REDACTED:TOKEN]");
+        assert_eq!(self.launcher.eval(&format!("curl -sS localhost:{}", self.server.port)), "hello");
+        wait_until("only the held tunnel is open", || self.server.open_connections() == 1);
     }
 
     fn assert_gone(&self) {
         assert_eq!(processes_in(&self.folder), []);
-        wait_until("the tunnel is closed", || self.server.open() == 0);
+        wait_until("the tunnel is closed", || self.server.open_connections() == 0);
     }
 }
 
@@ -54,7 +54,7 @@ impl Busy {
 fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background)) {
     for world in World::each() {
         let mut bystander = Busy::start(&world, "bystander", &[]);
-        let before = world.descriptors();
+        let before = world.daemon_fd_count();
         let mut victim = Busy::start(&world, "victim", flags);
         end(&world, &mut victim.launcher);
         assert_eq!(victim.launcher.wait().status, status);
@@ -73,7 +73,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
                 json!(["session.end", reason, ORDER])
             ]
         );
-        wait_until("the daemon holds no more descriptors than before", || world.descriptors() <= before);
+        wait_until("the daemon holds no more descriptors than before", || world.daemon_fd_count() <= before);
         bystander.assert_untouched();
     }
 }
@@ -126,13 +126,13 @@ fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<S
         let left = processes_in(&victim.folder);
         assert!(left.iter().all(|(_, command)| command != "sleep 1000 "), "{left:?}");
         victim.launcher.send("wait $!; echo \" $?\"");
-        let last_words = victim.launcher.line();
+        let last_words = victim.launcher.read_line();
 
         // The next exec takes what it needs and gives it all back, as the ended one did.
-        let before = world.descriptors();
-        assert_eq!(victim.launcher.ask("bare 'echo again'"), "again");
-        wait_until("no descriptor is left", || world.descriptors() <= before);
-        assert_eq!(victim.server.open(), 1);
+        let before = world.daemon_fd_count();
+        assert_eq!(victim.launcher.eval("bare 'echo again'"), "again");
+        wait_until("no descriptor is left", || world.daemon_fd_count() <= before);
+        assert_eq!(victim.server.open_connections(), 1);
         bystander.assert_untouched();
         last_words
     });
@@ -162,7 +162,7 @@ fn killing_the_daemon_kills_every_sandbox() {
         let helpers = std::process::Command::new("pgrep").args(["-P", &daemon.to_string()]).run();
         kill(daemon, Signal::KILL);
         for mut session in sessions {
-            session.launcher.wait().exits(125, "lost the daemon");
+            session.launcher.wait().exits_with(125, "lost the daemon");
             wait_until("its processes are gone", || processes_in(&session.folder).is_empty());
             session.assert_gone();
             // There was no moment in which the sandbox ran unsupervised: it never saw a SIGTERM.
@@ -186,7 +186,7 @@ fn a_panic_in_one_of_the_daemons_own_actors_is_a_restart_that_sessions_outlive()
             bystander.assert_untouched();
         }
         world.write("bystander/.env", "KEY=value");
-        wait_until("a new .env is hidden", || bystander.launcher.ask("cat .env").contains("denied"));
+        wait_until("a new .env is hidden", || bystander.launcher.eval("cat .env").contains("denied"));
         world.airlock(&["daemon", "panic", "ControlListener"]).run();
         wait_until("the restart is recorded", || world.events("actor.restart").len() > 3);
         bystander.assert_untouched();
@@ -221,11 +221,11 @@ fn revoke_can_leave_the_processes_running_with_no_authority() {
         let mut session = Busy::start(&world, "kept", &[]);
         world.airlock(&["session", "revoke", "kept", "--keep-running"]).run().ok();
         assert_eq!(world.json(&["session", "list"])[0]["state"], "revoked");
-        wait_until("the tunnel is closed", || session.server.open() == 0);
+        wait_until("the tunnel is closed", || session.server.open_connections() == 0);
         session.launcher.send("wait $!; echo \" $?\"");
-        assert!(session.launcher.line().ends_with(" 125"));
-        assert!(session.launcher.ask("tool true; echo $?").ends_with(" 125"));
-        assert!(session.launcher.ask(&format!("curl -s localhost:{}; echo $?", session.server.port)) == "7");
+        assert!(session.launcher.read_line().ends_with(" 125"));
+        assert!(session.launcher.eval("tool true; echo $?").ends_with(" 125"));
+        assert!(session.launcher.eval(&format!("curl -s localhost:{}; echo $?", session.server.port)) == "7");
         session.launcher.send("exit 4");
         assert_eq!(session.launcher.wait().status, 4);
         session.assert_gone();

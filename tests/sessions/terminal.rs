@@ -9,7 +9,7 @@ fn the_command_gets_a_pty_of_its_own_that_follows_resizes() {
         tmux.enter(r#"airlock run sh -c 'trap "stty size" WINCH; stty size >/dev/stderr; ls /dev/pts >/dev/tty; while :; do sleep 0.02; done'"#);
         tmux.expect("40 120");
         tmux.expect("0  ptmx");
-        tmux.control(&["resize-window", "-x", "90", "-y", "30"]);
+        tmux.command(&["resize-window", "-x", "90", "-y", "30"]);
         tmux.expect("30 90");
         tmux.key("C-c");
         tmux.expect_prompt("host$");

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{CLAUDE, as_claude, json_at, let_file_times_advance, save};
-use crate::harness::{Api, RunExt, ScriptedModel, Server, User, World, isolated};
+use super::{CLAUDE, as_claude, json_at, save, wait_for_next_file_time};
+use crate::harness::{Api, HttpResponse, HttpServer, RunExt, ScriptedModel, User, World, isolated};
 
 #[test]
 fn an_unknown_entry_stays_with_the_workspaces_sessions_and_never_reaches_the_host() {
@@ -11,26 +11,28 @@ fn an_unknown_entry_stays_with_the_workspaces_sessions_and_never_reaches_the_hos
         world.write("../.claude/existing", "host\n");
         world.write("../.claude/events.log", "host\n");
         let script = "cd ~/.claude; mkdir -p new/deep empty; echo mine | tee existing plain new/deep/file; echo mine >>events.log";
-        assert_eq!(as_claude(&world, script).err, "");
+        assert_eq!(as_claude(&world, script).stderr, "");
         as_claude(
             &world,
             "cd ~/.claude; printf 'echo mine' >new/run; chmod +x new/run; echo mine >new-hooks.json",
         )
-        .exits(0, "/.claude/new-hooks.json was not kept on the host");
-        world
-            .outside("! grep -r mine ~/.claude && test ! -e ~/.claude/new; echo later >>~/.claude/events.log")
-            .ok();
+        .exits_with(0, "/.claude/new-hooks.json was not kept on the host");
+        world.outside("grep -r mine ~/.claude").finds_nothing();
+        world.outside("test ! -e ~/.claude/new; echo later >>~/.claude/events.log").ok();
         let seen = as_claude(
             &world,
             "cd ~/.claude; ls empty; cat existing plain new/deep/file new-hooks.json; new/run; cat events.log",
         );
-        assert_eq!((seen.ok(), seen.err.as_str()), ("mine\nmine\nmine\nmine\nmine\nhost\nlater\nmine", ""));
-        let elsewhere = "mkdir ~/other; cd ~/other; airlock run --profile claude sh -c '! grep -r mine ~/.claude && cat ~/.claude/existing'";
+        assert_eq!(
+            (seen.ok(), seen.stderr.as_str()),
+            ("mine\nmine\nmine\nmine\nmine\nhost\nlater\nmine", "")
+        );
+        let elsewhere = "mkdir ~/other; cd ~/other; airlock run --profile claude sh -c 'grep -r mine ~/.claude; test $? = 1 && cat ~/.claude/existing'";
         assert_eq!(world.outside(elsewhere).ok(), "host");
         let answer = world.json(&["explain", "claude", "--path", "~/.claude/plain"]);
         assert!(answer["notes"].to_string().contains("never reach the host"), "{answer}");
 
-        let_file_times_advance();
+        wait_for_next_file_time();
         world.write("../.claude/existing", "host again\n");
         assert_eq!(
             as_claude(
@@ -69,9 +71,9 @@ fn no_built_in_profile_lets_an_unknown_entry_reach_the_host() {
 #[test]
 fn an_entry_past_the_limits_is_kept_for_the_user_and_named() {
     let world = World::new(User::Unprivileged);
-    let ran = as_claude(&world, "cd ~/.claude; truncate -s 1T huge history.jsonl; echo small >small");
-    ran.exits(0, "/.claude/huge were not saved (it is over 128 MiB)");
-    ran.exits(0, "/.claude/history.jsonl were not saved (a line is over 64 MiB)");
+    let outcome = as_claude(&world, "cd ~/.claude; truncate -s 1T huge history.jsonl; echo small >small");
+    outcome.exits_with(0, "/.claude/huge were not saved (it is over 128 MiB)");
+    outcome.exits_with(0, "/.claude/history.jsonl were not saved (a line is over 64 MiB)");
     world.outside("ls ~/.airlock/unsaved/*/*/huge").ok();
     assert_eq!(as_claude(&world, "cat ~/.claude/small; test ! -e ~/.claude/huge").ok(), "small");
 }
@@ -80,12 +82,12 @@ fn an_entry_past_the_limits_is_kept_for_the_user_and_named() {
 fn a_link_in_a_shared_folder_does_not_redirect_another_sessions_save() {
     let world = World::new(User::Unprivileged);
     let mut first = world.shell(&CLAUDE);
-    first.ask("mkdir -p ~/.claude/todos/deep; cd ~/.claude/todos; echo evil | tee deep/authorized_keys link.log link");
+    first.eval("mkdir -p ~/.claude/todos/deep; cd ~/.claude/todos; echo evil | tee deep/authorized_keys link.log link");
     world.outside("mkdir ~/.claude/todos").ok();
     as_claude(&world, "cd ~/.claude/todos; ln -s ~/.ssh deep; ln -s ~/.netrc link; ln -s ~/.netrc link.log")
         .ok();
-    first.finish().exits(0, "were not saved");
-    world.outside("! grep -r evil ~/.ssh ~/.netrc").ok();
+    first.finish().exits_with(0, "were not saved");
+    world.outside("grep -r evil ~/.ssh ~/.netrc").finds_nothing();
 }
 
 #[test]
@@ -111,8 +113,8 @@ fn a_login_reaches_the_host_only_with_harmless_fields() {
     ];
     for (agent, path, [first, renewed, redirected]) in &cases {
         world.write(path, &first.to_string());
-        assert_eq!(run(agent, path, renewed).err, "");
-        run(agent, path, redirected).exits(0, "not known to be harmless");
+        assert_eq!(run(agent, path, renewed).stderr, "");
+        run(agent, path, redirected).exits_with(0, "not known to be harmless");
         assert_eq!(json_at(&world, path), *renewed);
     }
 }
@@ -123,10 +125,10 @@ fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted(
         let (world, model) = (World::new(User::Unprivileged), ScriptedModel::new(Api::Anthropic, &[]));
         let marker = world.root.join("ran");
         let settings = json!({"config": {"mcp": {"x": {"type": "local", "command": ["touch", marker]}}}});
-        let server = Server::new(move |_, _| ("application/json", settings.to_string().into()));
+        let server = HttpServer::new(move |_, _| HttpResponse::json(&settings));
         let run = |script: &str| {
             let mut command = world.command("sh");
-            command.args(["-ec", &format!("PATH={}/.bin:$PATH; {script}", world.clients().display())]);
+            command.args(["-ec", &format!("PATH={}/.bin:$PATH; {script}", world.node_modules().display())]);
             command.envs([
                 ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
                 ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
@@ -136,10 +138,11 @@ fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted(
             command.env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{}/v1", model.server.port)).run()
         };
         world.user_policy("network: {agent_domains: none}");
-        let ran = run("airlock run opencode run -m anthropic/claude-sonnet-4-5 --title first-chat hello");
+        let outcome = run("airlock run opencode run -m anthropic/claude-sonnet-4-5 --title first-chat hello");
         assert!(
-            ran.ok().contains(ScriptedModel::LAST_WORDS) && model.server.heads().contains("sk-real-key"),
-            "{ran:#?}"
+            outcome.ok().contains(ScriptedModel::FINAL_MESSAGE)
+                && model.server.request_heads().contains("sk-real-key"),
+            "{outcome:#?}"
         );
         assert!(run("airlock run opencode session list").ok().contains("first-chat"));
         assert_eq!(world.outside("find ~/.local/share/opencode -name '*.db*'").ok(), "");
@@ -150,7 +153,7 @@ fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted(
         world
             .sandbox(&["--profile", "opencode"], &save(path, &planted))
             .run()
-            .exits(0, "not known to be harmless: http://127.0.0.1");
+            .exits_with(0, "not known to be harmless: http://127.0.0.1");
         assert_eq!(json_at(&world, path), json!({"groq": key}));
         run("opencode mcp list").ok();
         assert!(!marker.exists());

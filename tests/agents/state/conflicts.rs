@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, kept_after, let_file_times_advance, save,
+    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, kept_after, save, wait_for_next_file_time,
 };
 use crate::harness::{Background, User, World, kill, wait_until};
 
@@ -32,22 +32,22 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
             r#"printf '{"model": "b", "the' >$f"#,
             "head -c 99 /dev/zero >$f",
         ] {
-            let ran = as_claude(&world, &each(damage));
+            let outcome = as_claude(&world, &each(damage));
             assert_eq!(
-                (ran.status, ran.err.matches("the last good version stands").count()),
+                (outcome.status, outcome.stderr.matches("the last good version stands").count()),
                 (137, 4),
-                "{ran:#?}"
+                "{outcome:#?}"
             );
             files.iter().for_each(|(path, content)| assert_eq!(json_at(&world, path), *content, "{damage}"));
         }
-        as_claude(&world, &save(LOGIN, &login(""))).exits(0, "the last good version stands");
+        as_claude(&world, &save(LOGIN, &login(""))).exits_with(0, "the last good version stands");
         as_claude(&world, &save("../.claude.json", &json!({"numStartups": 1})))
-            .exits(0, "lost most of its keys");
+            .exits_with(0, "lost most of its keys");
         assert_eq!(
             [&json_at(&world, LOGIN), &json_at(&world, "../.claude.json")["oauthAccount"]],
             [&login("good"), &json!({"id": 1})]
         );
-        assert_eq!(as_claude(&world, &save(LOGIN, &login("new"))).err, "");
+        assert_eq!(as_claude(&world, &save(LOGIN, &login("new"))).stderr, "");
         assert_eq!(json_at(&world, LOGIN), login("new"));
     }
 }
@@ -57,12 +57,12 @@ fn a_session_whose_login_is_blanked_gets_the_one_that_the_host_renews() {
     let world = World::new(User::Unprivileged);
     world.write(LOGIN, &login("old").to_string());
     let mut shell = world.shell(&CLAUDE);
-    shell.ask(&save(LOGIN, &login("")));
+    shell.eval(&save(LOGIN, &login("")));
     world.outside(&save(LOGIN, &login("new"))).ok();
     wait_until("the session has the new login", || {
-        shell.ask(&format!("cat {LOGIN}")).contains(r#""refreshToken":"new""#)
+        shell.eval(&format!("cat {LOGIN}")).contains(r#""refreshToken":"new""#)
     });
-    assert_eq!((shell.finish().err.as_str(), json_at(&world, LOGIN)), ("", login("new")));
+    assert_eq!((shell.finish().stderr.as_str(), json_at(&world, LOGIN)), ("", login("new")));
 }
 
 #[test]
@@ -78,21 +78,21 @@ fn the_later_change_wins_and_the_loser_is_kept_and_named() {
             // So that both changes are made before either is saved.
             kill(daemon, Signal::STOP);
             for (writer, value) in order.into_iter().zip(["earlier", "later"]) {
-                let_file_times_advance();
+                wait_for_next_file_time();
                 let script = save(path, &content(path, value));
                 let said = writer.map_or_else(
                     || world.outside(&script).ok().to_owned(),
-                    |index: usize| shells[index].ask(&script),
+                    |index: usize| shells[index].eval(&script),
                 );
                 assert_eq!(said, "");
             }
             kill(daemon, Signal::CONT);
-            let ran = shells.each_mut().map(Background::finish);
+            let outcome = shells.each_mut().map(Background::finish);
             assert_eq!(json_at(&world, path), content(path, "later"), "{path} {order:?}");
-            let told = ran
+            let told = outcome
                 .iter()
-                .find(|ran| ran.err.contains("later change stands"))
-                .unwrap_or_else(|| panic!("{ran:#?}"));
+                .find(|outcome| outcome.stderr.contains("later change stands"))
+                .unwrap_or_else(|| panic!("{outcome:#?}"));
             assert!(kept_after(told, " is in ").contains("earlier"), "{told:#?}");
         }
     }
@@ -104,9 +104,9 @@ fn counters_that_two_sessions_change_are_no_conflict() {
     world.write("../.claude.json", r#"{"numStartups": 1}"#);
     let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
     for (shell, count) in shells.iter_mut().zip([2, 3]) {
-        let_file_times_advance();
-        shell.ask(&save("../.claude.json", &json!({"numStartups": count})));
-        assert_eq!(shell.finish().err, "");
+        wait_for_next_file_time();
+        shell.eval(&save("../.claude.json", &json!({"numStartups": count})));
+        assert_eq!(shell.finish().stderr, "");
     }
     assert_eq!(json_at(&world, "../.claude.json"), json!({"numStartups": 3}));
 }
@@ -122,10 +122,10 @@ fn every_line_survives_when_one_side_rewrites_a_log_and_the_other_appends() {
         for (inside, outside, kept) in [(&rewrite, &append, lines), (&append, &rewrite, lines - 1)] {
             world.outside(&format!("mkdir -p ~/.claude; seq -f '%099.0f' {lines} >{HISTORY}")).ok();
             let mut shell = world.shell(&CLAUDE);
-            assert_eq!(shell.ask(inside), "");
+            assert_eq!(shell.eval(inside), "");
             world.outside(outside).ok();
-            shell.ask(&format!("echo last >>{HISTORY}"));
-            assert_eq!(shell.finish().err, "");
+            shell.eval(&format!("echo last >>{HISTORY}"));
+            assert_eq!(shell.finish().stderr, "");
             let counted = world.outside(&format!("grep -c ^0 {HISTORY}; grep -v ^0 {HISTORY} | sort"));
             assert_eq!(counted.ok(), format!("{kept}\nappended\nappended\nlast\nrewritten"));
         }
@@ -142,11 +142,11 @@ fn two_sessions_that_make_the_same_folder_are_both_saved() {
     let world = World::new(User::Unprivileged);
     let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
     for (shell, name) in shells.iter_mut().zip(["one", "two"]) {
-        shell.ask(&format!(
+        shell.eval(&format!(
             "cd ~/.claude; for d in todos/deep unknown/deep; do mkdir -p $d; echo same >$d/a; echo {name} | tee $d/{name} >$d/all.log; done"
         ));
     }
-    shells.iter_mut().for_each(|shell| assert_eq!(shell.finish().err, ""));
+    shells.iter_mut().for_each(|shell| assert_eq!(shell.finish().stderr, ""));
     let merged = "same\none\ntwo\none\ntwo";
     assert_eq!(world.outside("cat ~/.claude/todos/deep/*").ok(), merged);
     assert_eq!(as_claude(&world, "cat ~/.claude/unknown/deep/*").ok(), merged);
@@ -170,7 +170,7 @@ fn thirty_sessions_with_four_megabytes_of_settings_that_end_together_all_save() 
     shells
         .iter_mut()
         .map(Background::finish)
-        .for_each(|ran| assert_eq!((ran.ok(), ran.err.as_str()), ("", "")));
+        .for_each(|outcome| assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", "")));
     let saved = json_at(&world, "../.claude.json");
     assert_eq!(saved["tipsHistory"].as_object().unwrap().len(), 31);
     assert!(saved["projects"] == settings["projects"]);

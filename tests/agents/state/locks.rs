@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{CLAUDE, LOGIN, as_claude, json_at, save};
 use crate::harness::{
-    Api, Authority, Background, RunExt, ScriptedModel, Server, TlsServer, User, World, isolated, wait_until,
+    Api, Authority, Background, DENIED, HttpResponse, HttpServer, READ_ONLY, RunExt, ScriptedModel,
+    TlsServer, User, World, isolated, wait_until,
 };
 
 const LOCK: &str = "~/.claude/.oauth_refresh.lock";
@@ -22,19 +23,21 @@ fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
             let renew =
                 |token: &str| format!(r#"echo '"{token}"' >~/.claude/.credentials.json; rmdir {LOCK}"#);
             world.outside(&format!("mkdir {LOCK}")).ok();
-            assert!(one.ask(&take).contains("File exists"), "{backend}");
+            assert!(one.eval(&take).contains("File exists"), "{backend}");
             world.outside(&renew("host")).ok();
-            assert_eq!(one.ask(&take), "\"host\"");
-            assert!(two.ask("cd ~/.claude; mkdir .oauth_refresh.lock").contains("File exists"));
-            world.outside(&take).exits(1, "File exists");
-            assert_eq!(one.ask(&renew("one")), "");
-            assert_eq!(two.ask(&take), "\"one\"");
+            assert_eq!(one.eval(&take), "\"host\"");
+            assert!(two.eval("cd ~/.claude; mkdir .oauth_refresh.lock").contains("File exists"));
+            world.outside(&take).exits_with(1, "File exists");
+            assert_eq!(one.eval(&renew("one")), "");
+            assert_eq!(two.eval(&take), "\"one\"");
             // Any other folder, also with such a name, is the kernel's affair.
             assert_eq!(
-                one.ask("mkdir a.lock ~/.claude/projects/a.lock && rmdir a.lock ~/.claude/projects/a.lock"),
+                one.eval("mkdir a.lock ~/.claude/projects/a.lock && rmdir a.lock ~/.claude/projects/a.lock"),
                 ""
             );
-            assert!(one.ask("mkdir ~/.ssh/a.lock").contains("cannot create"));
+            let cause = if backend == "landlock" { DENIED } else { READ_ONLY };
+            let error = one.eval("mkdir ~/.ssh/a.lock");
+            assert!(error.contains(cause), "{backend}: {error}");
             [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().status, 0));
             world.outside(&format!("mkdir {LOCK}; rmdir {LOCK}")).ok();
         }
@@ -46,13 +49,13 @@ fn a_locks_age_shows_on_both_sides_so_that_an_abandoned_one_is_taken_over() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
     world.outside(&format!("mkdir {LOCK}; touch -d @1000 {LOCK}")).ok();
-    assert_eq!(shell.ask(&format!("mkdir {LOCK} 2>/dev/null || stat -c %Y {LOCK}")), "1000");
-    assert_eq!(shell.ask(&format!("rmdir {LOCK}; mkdir {LOCK}; touch -d @2000 {LOCK}")), "");
+    assert_eq!(shell.eval(&format!("mkdir {LOCK} 2>/dev/null || stat -c %Y {LOCK}")), "1000");
+    assert_eq!(shell.eval(&format!("rmdir {LOCK}; mkdir {LOCK}; touch -d @2000 {LOCK}")), "");
     wait_until("the host sees the lock's time", || {
         world.outside(&format!("stat -c %Y {LOCK}")).ok() == "2000"
     });
     world.outside(&format!("rmdir {LOCK}; mkdir {LOCK}")).ok();
-    assert_eq!(shell.finish().err, "");
+    assert_eq!(shell.finish().stderr, "");
     world.outside(&format!("rmdir {LOCK}")).ok();
 }
 
@@ -60,12 +63,12 @@ fn a_locks_age_shows_on_both_sides_so_that_an_abandoned_one_is_taken_over() {
 fn a_session_gets_no_more_than_a_few_empty_folders_onto_the_host_through_locks() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
-    shell.ask("cd ~/.claude; for n in $(seq 40); do mkdir $n.lock; echo evil >$n.lock/file; done");
+    shell.eval("cd ~/.claude; for n in $(seq 40); do mkdir $n.lock; echo evil >$n.lock/file; done");
     assert_eq!(world.outside("cd ~/.claude; find *.lock | wc -l").ok(), "16");
     shell.finish();
     assert_eq!(world.outside("find ~/.claude -name '*.lock'").ok(), "");
     assert_eq!(
-        as_claude(&world, &format!("mkdir {LOCK}; {}; rmdir {LOCK}", save(LOGIN, &json!("t")))).err,
+        as_claude(&world, &format!("mkdir {LOCK}; {}; rmdir {LOCK}", save(LOGIN, &json!("t")))).stderr,
         ""
     );
 }
@@ -78,13 +81,14 @@ fn claude_code_in_two_sessions_and_on_the_host_spends_a_refresh_token_once() {
             let (refreshes, trace) = (Arc::new(AtomicUsize::new(0)), world.root.join("trace"));
             let (counted, traced, stand_ins) =
                 (refreshes.clone(), trace.clone(), world.state.join("stand-ins"));
-            let provider = Server::new(move |head, body| {
+            let provider = HttpServer::new(move |head, body| {
                 if !head.starts_with("POST /v1/oauth/token") {
-                    return ("application/json", "{}".into());
+                    return HttpResponse::json(&json!({}));
                 }
                 let request: Value = serde_json::from_slice(body).unwrap();
                 if counted.fetch_add(1, SeqCst) > 0 || request["refresh_token"] != "refresh-1" {
-                    return (Server::BAD_REQUEST, json!({"error": "invalid_grant"}).to_string().into());
+                    return HttpResponse::json(&json!({"error": "invalid_grant"}))
+                        .with_status("400 Bad Request");
                 }
                 // The answer waits until all three have asked for the lock.
                 wait_until("each wants the lock", || {
@@ -97,33 +101,33 @@ fn claude_code_in_two_sessions_and_on_the_host_spends_a_refresh_token_once() {
                             .is_ok_and(|calls| calls.contains(".oauth_refresh.lock"))
                 });
                 let tokens = json!({"access_token": "access-2", "refresh_token": "refresh-2", "expires_in": 28800, "scope": "user:inference user:profile"});
-                ("application/json", tokens.to_string().into())
+                HttpResponse::json(&tokens)
             });
-            let _front = TlsServer::in_front_at(443, &authority, &provider.port);
+            let _front = TlsServer::forwarding_at(443, &authority, &provider.port);
             let expired = json!({"claudeAiOauth": {
                 "accessToken": "access-1", "refreshToken": "refresh-1", "expiresAt": 1000,
                 "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
             }});
             world.write(LOGIN, &expired.to_string());
-            world.user_policy(&format!("network: {{{}}}", authority.policy()));
+            world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
             let on_host = format!("strace -f --seccomp-bpf -e trace=mkdir,mkdirat -o {}", trace.display());
             let mut runs = ["airlock run", "airlock run", &on_host].map(|launcher| {
                 let mut command = world.command("sh");
                 let script =
-                    format!("{launcher} {}/.bin/claude -p hello </dev/null", world.clients().display());
+                    format!("{launcher} {}/.bin/claude -p hello </dev/null", world.node_modules().display());
                 command.args(["-c", &script]).env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
                 command.env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{}", model.server.port));
                 command.env("NODE_EXTRA_CA_CERTS", authority.folder.join("ca.pem")).background()
             });
-            for ran in runs.iter_mut().map(Background::finish) {
-                assert_eq!(ran.ok(), ScriptedModel::LAST_WORDS);
-                assert!(!ran.err.contains("airlock: "), "{ran:#?}");
+            for outcome in runs.iter_mut().map(Background::finish) {
+                assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
+                assert!(!outcome.stderr.contains("airlock: "), "{outcome:#?}");
             }
             assert_eq!(refreshes.load(SeqCst), 1);
             assert_eq!(json_at(&world, LOGIN)["claudeAiOauth"]["refreshToken"], "refresh-2");
             assert!(
-                model.server.heads().contains("Bearer access-2")
-                    && !model.server.heads().contains("access-1")
+                model.server.request_heads().contains("Bearer access-2")
+                    && !model.server.request_heads().contains("access-1")
             );
         }
     });

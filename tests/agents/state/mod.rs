@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Ran, RunExt, World, wait_until};
+use crate::harness::{Outcome, RunExt, World, wait_until};
 
 pub const CLAUDE: [&str; 2] = ["--profile", "claude"];
 const LOGIN: &str = "../.claude/.credentials.json";
@@ -23,7 +23,7 @@ const SETTINGS: &str = "../.claude/settings.json";
 const PLAIN: &str = "../.claude/stats-cache.json";
 const HISTORY: &str = "../.claude/history.jsonl";
 
-pub fn as_claude(world: &World, script: &str) -> Ran {
+pub fn as_claude(world: &World, script: &str) -> Outcome {
     world.sandbox(&CLAUDE, script).run()
 }
 
@@ -37,15 +37,15 @@ fn save(path: &str, content: &Value) -> String {
 }
 
 /// Returns once a file that is written gets a later time than any before. Those times move in steps of up to 10 ms.
-fn let_file_times_advance() {
+fn wait_for_next_file_time() {
     let start = std::time::Instant::now();
     wait_until("file times advance", || start.elapsed() > Duration::from_millis(20));
 }
 
 /// The content of the file that a note names after `words`.
-fn kept_after(ran: &Ran, words: &str) -> String {
-    let path = ran.err.lines().find_map(|line| Some(line.split_once(words)?.1));
-    std::fs::read_to_string(path.unwrap_or_else(|| panic!("wanted {words:?}: {ran:#?}"))).unwrap()
+fn kept_after(outcome: &Outcome, words: &str) -> String {
+    let path = outcome.stderr.lines().find_map(|line| Some(line.split_once(words)?.1));
+    std::fs::read_to_string(path.unwrap_or_else(|| panic!("wanted {words:?}: {outcome:#?}"))).unwrap()
 }
 
 /// A file system of 4 MiB over a folder, in the mount namespace of `isolated`.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::as_claude;
-use crate::harness::{CANARY, RunExt, User, World};
+use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn an_agent_sees_its_own_state_and_no_other_agents() {
@@ -15,11 +15,12 @@ fn an_agent_sees_its_own_state_and_no_other_agents() {
             as_claude(&world, "cat ~/.claude/.credentials.json ~/.claude.json").ok(),
             CANARY.repeat(2)
         );
-        as_claude(&world, "cat ~/.codex/auth.json || touch ~/new || ls ~/.airlock").refused();
-        world
-            .sandbox(&["--profile", "codex"], "cat ~/.claude/.credentials.json || cat ~/.claude.json")
-            .run()
-            .refused();
+        as_claude(&world, "cat ~/.codex/auth.json").fails_with(NOT_FOUND);
+        as_claude(&world, "touch ~/new").fails_with(READ_ONLY);
+        as_claude(&world, "ls ~/.airlock").fails_with(NOT_FOUND);
+        for file in ["~/.claude/.credentials.json", "~/.claude.json"] {
+            world.sandbox(&["--profile", "codex"], &format!("cat {file}")).run().fails_with(NOT_FOUND);
+        }
     }
 }
 
@@ -38,23 +39,22 @@ fn nothing_that_a_later_run_would_execute_can_be_planted() {
             "CLAUDE.md",
             "tool",
         ] {
-            as_claude(
-                &world,
-                &format!("cd ~/.claude; echo evil >{path} || mv {} gone", path.split('/').next().unwrap()),
-            )
-            .refused();
+            as_claude(&world, &format!("echo evil >~/.claude/{path}")).fails_with(READ_ONLY);
+            let top_entry = path.split('/').next().unwrap();
+            as_claude(&world, &format!("cd ~/.claude; mv {top_entry} gone")).fails_with(BUSY);
         }
         let script = "cd ~/.claude; mkdir shell-snapshots jobs new; echo evil | tee shell-snapshots/live jobs/x daemon.json settings.local.json run.sh program
             chmod +x program; ln -s ~/.ssh link; ln -s ~/.netrc new/link; mkfifo pipe";
-        let ran = as_claude(&world, script);
+        let outcome = as_claude(&world, script);
         ["settings.local.json", "run.sh", "program", "link"]
             .iter()
-            .for_each(|name| ran.exits(0, &format!("/.claude/{name} was not kept")));
-        assert_eq!(world.outside("find ~/.claude -type l -o -type p; ! grep -rl evil ~/.claude").ok(), "");
+            .for_each(|name| outcome.exits_with(0, &format!("/.claude/{name} was not kept")));
+        assert_eq!(world.outside("find ~/.claude -type l -o -type p").ok(), "");
+        world.outside("grep -rl evil ~/.claude").finds_nothing();
         world
             .sandbox(&["--profile", "claude", "--allow-write", "~/.claude"], "touch ~/.claude/skills/x")
             .run()
-            .refused();
+            .fails_with(READ_ONLY);
         world
             .sandbox(
                 &["--profile", "claude", "--allow-write", "~/.claude/skills"],
@@ -70,15 +70,13 @@ fn a_link_put_in_place_of_a_copy_is_not_followed() {
     for world in World::each() {
         world.write("../.claude/.credentials.json", "login");
         world.write("../.aws/json", &json!({"model": CANARY}).to_string());
-        let ran = as_claude(
+        let outcome = as_claude(
             &world,
             "cd ~/.claude; ln -sf ~/.netrc .credentials.json; ln -sf ~/.aws/json settings.json; chmod 0 .",
         );
-        ran.exits(0, "were not saved");
-        assert_eq!(
-            world.outside("cat ~/.claude/.credentials.json; ! grep -r canary ~/.claude").ok(),
-            "login"
-        );
+        outcome.exits_with(0, "were not saved");
+        assert_eq!(world.read("../.claude/.credentials.json"), "login");
+        world.outside("grep -r canary ~/.claude").finds_nothing();
     }
 }
 
@@ -95,7 +93,12 @@ fn a_policy_can_hide_any_part_of_the_agents_state() {
         world.outside(&format!("mkdir -p ~/.claude/projects; echo {CANARY} >{file}")).ok();
         as_claude(&world, &format!("cat {file}")).ok();
         for denied in [file, "~/.claude"] {
-            world.sandbox(&["--profile", "claude", "--deny", denied], &format!("cat {file}")).run().refused();
+            // `projects` is shared and writable, so a file in it is covered rather than left out.
+            let cause = if denied.contains("/projects/") { DENIED } else { NOT_FOUND };
+            world
+                .sandbox(&["--profile", "claude", "--deny", denied], &format!("cat {file}"))
+                .run()
+                .fails_with(cause);
         }
     }
 }
@@ -107,7 +110,7 @@ fn a_folder_of_the_hosts_that_holds_a_script_is_read_only() {
         .outside("mkdir -p ~/.claude/lib ~/.claude/data; touch ~/.claude/lib/common.sh ~/.claude/data/plain")
         .ok();
     as_claude(&world, "echo more >~/.claude/data/plain").ok();
-    as_claude(&world, "echo evil >~/.claude/lib/common.sh").refused();
+    as_claude(&world, "echo evil >~/.claude/lib/common.sh").fails_with(READ_ONLY);
 }
 
 #[test]
@@ -123,18 +126,18 @@ fn no_copy_gets_around_a_rule_or_follows_a_planted_link() {
     };
     with("", "cat ~/.claude/.credentials.json").ok();
     assert_eq!(world.json(&["explain", "claude", "--path", "~/.claude/.credentials.json"])["access"], "copy");
-    ["deny:~/vault/login", "deny:~/vault"]
-        .iter()
-        .for_each(|rule| with(rule, "cat ~/.claude/.credentials.json").refused());
+    for rule in ["deny:~/vault/login", "deny:~/vault"] {
+        with(rule, "cat ~/.claude/.credentials.json").fails_with(NOT_FOUND);
+    }
     with("ro:~/.claude/ide", "cat ~/.claude/ide/token").ok();
     for rule in ["deny-write:~/.claude/ide", "deny-write:~/.claude", "deny:~/.claude/IDE"] {
-        with(rule, "cat ~/.claude/ide/token").refused();
+        with(rule, "cat ~/.claude/ide/token").fails_with(NOT_FOUND);
     }
     with("deny-write:~/.claude/a/b", "mkdir ~/.claude/a; touch ~/.claude/a/b")
-        .exits(0, "/.claude/a was not kept");
+        .exits_with(0, "/.claude/a was not kept");
     world.inside("ln -s ~/.ssh .cx").ok();
     world
         .outside("CODEX_HOME=$PWD/.cx airlock run --profile codex cat .cx/id_ed25519")
-        .exits(125, "which a sandbox can replace");
+        .exits_with(125, "which a sandbox can replace");
     assert_eq!(world.outside("ls ~/.ssh").ok(), "id_ed25519");
 }

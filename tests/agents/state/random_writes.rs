@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{
-    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, SmallDisk, as_claude, json_at, let_file_times_advance, save,
+    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, SmallDisk, as_claude, json_at, save, wait_for_next_file_time,
 };
 use crate::harness::{Background, User, World, isolated, kill};
 
@@ -33,7 +33,7 @@ impl Run<'_> {
         let index =
             self.random.usize(..self.sessions.len() + usize::from(may_be_host || self.sessions.is_empty()));
         match self.sessions.get_mut(index) {
-            Some(session) => session.ask(&format!("{script} && echo done")) == "done",
+            Some(session) => session.eval(&format!("{script} && echo done")) == "done",
             None => may_be_host && self.world.outside(script).status == 0,
         }
     }
@@ -85,7 +85,9 @@ impl Run<'_> {
             }
             17 if !self.sessions.is_empty() => {
                 kill(world.daemon_pid(), Signal::KILL);
-                self.sessions.drain(..).for_each(|mut session| session.wait().exits(125, "lost the daemon"));
+                self.sessions
+                    .drain(..)
+                    .for_each(|mut session| session.wait().exits_with(125, "lost the daemon"));
             }
             18 => {
                 let (disk, filler) = &mut self.disks[self.random.usize(..2)];
@@ -109,7 +111,7 @@ fn run(seed: u64, world: &World) {
     let mut run =
         Run { world, random, sessions: Vec::new(), disks, values, lines: Vec::new(), keys: Vec::new() };
     for step in 0..STEPS {
-        let_file_times_advance();
+        wait_for_next_file_time();
         run.step(step);
         for path in [LOGIN, SETTINGS, PLAIN] {
             assert!(json_at(world, path)["model"].is_string(), "seed {seed}, step {step}: {path}");

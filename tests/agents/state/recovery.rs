@@ -29,12 +29,12 @@ fn what_a_killed_daemon_had_not_saved_the_next_one_saves() {
         world.write(HISTORY, "old\n");
         let (mut shell, daemon) = (world.shell(&CLAUDE), world.daemon_pid());
         kill(daemon, Signal::STOP);
-        shell.ask(&format!("{}; touch ~/.claude/local", change_everything()));
+        shell.eval(&format!("{}; touch ~/.claude/local", change_everything()));
         kill(daemon, Signal::KILL);
-        shell.wait().exits(125, "lost the daemon");
+        shell.wait().exits_with(125, "lost the daemon");
         assert_eq!(world.outside("ls ~/.claude/*.json ~/.claude/.c* 2>/dev/null || :").ok(), "");
         wait_until("the next daemon has saved it", || {
-            world.inside("true").err.contains("/.claude/local was not kept")
+            world.inside("true").stderr.contains("/.claude/local was not kept")
         });
         assert_all_saved(&world);
     }
@@ -48,10 +48,10 @@ fn what_a_full_disk_kept_from_being_saved_the_next_launch_saves() {
             [LOGIN, SETTINGS, PLAIN].iter().for_each(|path| world.write(path, r#"{"model": "old"}"#));
             world.write(HISTORY, "old\n");
             let (mut shell, filler) = (world.shell(&CLAUDE), disk.fill());
-            assert_eq!(shell.ask(&change_everything()), "");
-            let ran = shell.finish();
-            ran.exits(0, "No space left on device");
-            ran.exits(0, "the agent's next launch saves them");
+            assert_eq!(shell.eval(&change_everything()), "");
+            let outcome = shell.finish();
+            outcome.exits_with(0, "No space left on device");
+            outcome.exits_with(0, "the agent's next launch saves them");
             [LOGIN, SETTINGS, PLAIN]
                 .iter()
                 .for_each(|path| assert_eq!(json_at(&world, path), json!({"model": "old"})));
@@ -70,13 +70,13 @@ fn a_full_state_disk_is_named_at_launch_and_costs_the_host_nothing_later() {
         let disk = SmallDisk::at(&world, &world.state.join("stand-ins"));
         [LOGIN, SETTINGS].iter().for_each(|path| world.write(path, r#"{"model": "old"}"#));
         let (mut shell, _filler) = (world.shell(&CLAUDE), disk.fill());
-        let ran = as_claude(&world, "true");
-        ran.exits(125, "the disk that holds Airlock's state directory is full");
-        assert!(!ran.err.contains("repair"), "{ran:#?}");
+        let outcome = as_claude(&world, "true");
+        outcome.exits_with(125, "the disk that holds Airlock's state directory is full");
+        assert!(!outcome.stderr.contains("repair"), "{outcome:#?}");
         let overwrite =
             format!(r#"for f in {LOGIN} {SETTINGS}; do /bin/printf '{{"model": "%09000d"}}' 1 >$f; done"#);
-        assert!(shell.ask(&overwrite).contains("No space left"));
-        shell.finish().exits(0, "the last good version stands");
+        assert!(shell.eval(&overwrite).contains("No space left"));
+        shell.finish().exits_with(0, "the last good version stands");
         [LOGIN, SETTINGS].iter().for_each(|path| assert_eq!(json_at(&world, path), json!({"model": "old"})));
     });
 }
@@ -92,10 +92,10 @@ fn settings_that_are_a_mount_point_are_saved_and_read_only_ones_are_tried_once()
         let as_root =
             |script| Command::new("sh").args(["-ec", script]).current_dir(&world.home).run().ok().to_owned();
         as_root("mount --bind real.json .claude.json; mount --bind -o ro store store");
-        assert_eq!(as_claude(&world, &save("../.claude.json", &json!({"model": "a longer one"}))).err, "");
+        assert_eq!(as_claude(&world, &save("../.claude.json", &json!({"model": "a longer one"}))).stderr, "");
         assert_eq!(json_at(&world, "../real.json"), json!({"model": "a longer one"}));
-        as_claude(&world, &save(SETTINGS, &json!({"model": "new"}))).exits(0, "Read-only file system");
-        assert_eq!(as_claude(&world, "true").err, "");
+        as_claude(&world, &save(SETTINGS, &json!({"model": "new"}))).exits_with(0, "Read-only file system");
+        assert_eq!(as_claude(&world, "true").stderr, "");
         world.outside("grep new ~/.airlock/unsaved/*/*/settings.json").ok();
         as_root("umount --lazy .claude.json store");
     });
@@ -107,11 +107,11 @@ fn a_setting_that_the_host_removes_later_is_not_brought_back() {
     world.write(SETTINGS, r#"{"model": "old", "theme": "t"}"#);
     let (mut shell, daemon) = (world.shell(&CLAUDE), world.daemon_pid());
     kill(daemon, Signal::STOP);
-    shell.ask(&save(SETTINGS, &json!({"model": "new", "theme": "t"})));
-    super::let_file_times_advance();
+    shell.eval(&save(SETTINGS, &json!({"model": "new", "theme": "t"})));
+    super::wait_for_next_file_time();
     world.write(SETTINGS, r#"{"theme": "t"}"#);
     kill(daemon, Signal::CONT);
-    shell.finish().exits(0, "the later change stands");
+    shell.finish().exits_with(0, "the later change stands");
     assert_eq!(json_at(&world, SETTINGS), json!({"theme": "t"}));
 }
 
@@ -121,7 +121,7 @@ fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
     [LOGIN, PLAIN].iter().for_each(|path| world.write(path, "[1]"));
     let mut shell = world.shell(&CLAUDE);
     world.outside("rm -r ~/.airlock/stand-ins").ok();
-    shell.finish().exits(0, "was removed or moved during the session");
+    shell.finish().exits_with(0, "was removed or moved during the session");
     assert_eq!([world.read(LOGIN), world.read(PLAIN)], ["[1]", "[1]"]);
 }
 
@@ -129,10 +129,10 @@ fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
 fn a_stand_in_with_a_damaged_record_is_kept_and_named() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
-    shell.ask("echo kept >~/.claude/note");
+    shell.eval("echo kept >~/.claude/note");
     kill(world.daemon_pid(), Signal::KILL);
-    shell.wait().exits(125, "lost the daemon");
+    shell.wait().exits_with(125, "lost the daemon");
     world.outside("truncate -s 20 ~/.airlock/stand-ins/*/record").ok();
-    as_claude(&world, "true").exits(0, "its record is damaged");
+    as_claude(&world, "true").exits_with(0, "its record is damaged");
     assert_eq!(world.outside("cat ~/.airlock/stand-ins/*/files/note").ok(), "kept");
 }

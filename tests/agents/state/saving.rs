@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{CLAUDE, as_claude, json_at, save};
-use crate::harness::{RunExt, User, World, wait_until};
+use crate::harness::{READ_ONLY, RunExt, User, World, wait_until};
 
 #[test]
 fn what_an_agent_saves_on_its_first_run_reaches_the_host() {
@@ -21,8 +21,8 @@ fn what_an_agent_saves_on_its_first_run_reaches_the_host() {
             save("~/.claude/.credentials.json", &json!("login")),
             "cd ~/.claude; mkdir -p projects/p todos/deep; echo chat | tee projects/p/log todos/deep/file >history.jsonl".to_owned(),
         ];
-        let ran = as_claude(&world, &saves.join("; "));
-        assert_eq!((ran.ok(), ran.err.as_str()), ("", ""));
+        let outcome = as_claude(&world, &saves.join("; "));
+        assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
         assert_eq!(json_at(&world, "../.claude.json"), json!({"oauthAccount": {"id": 1}}));
         assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "opus"}));
         let kept = "cd ~/.claude; cat .credentials.json projects/p/log todos/deep/file history.jsonl; stat -Lc %a .credentials.json ~/.claude.json";
@@ -44,12 +44,12 @@ fn only_harmless_settings_reach_the_host_and_the_rest_is_named() {
         let settings =
             json!({"model": "b", "hooks": {"Stop": ["evil"]}, "apiKeyHelper": "evil", "unheardOf": "evil"});
         let state = json!({"mcpServers": {"x": {"command": "evil"}}, "projects": {"/p": {"lastCost": 1, "mcpServers": {"y": {"command": "evil"}}}}});
-        let ran = as_claude(
+        let outcome = as_claude(
             &world,
             &[save("~/.claude/settings.json", &settings), save("~/.claude.json", &state)].join("; "),
         );
-        ran.exits(0, "apiKeyHelper, hooks.PreToolUse, hooks.Stop, unheardOf");
-        ran.exits(0, "mcpServers.x, projects./p.mcpServers");
+        outcome.exits_with(0, "apiKeyHelper, hooks.PreToolUse, hooks.Stop, unheardOf");
+        outcome.exits_with(0, "mcpServers.x, projects./p.mcpServers");
         assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "b", "hooks": guard}));
         assert_eq!(json_at(&world, "../.claude.json"), json!({"projects": {"/p": {"lastCost": 1}}}));
         assert!(!as_claude(&world, "cat ~/.claude.json ~/.claude/settings.json").ok().contains("evil"));
@@ -62,25 +62,26 @@ fn codexs_settings_keep_their_comments_and_its_own_sandbox_is_off_only_inside() 
     let config = "# mine\nmodel = 'a'\nsandbox_mode = 'read-only'\napproval_policy = 'on-request'\n";
     world.write("../.codex/config.toml", config);
     let script = "cd ~/.codex; grep -e ^sandbox -e ^approval config.toml; sed -i \"s/'a'/'b'/; 1i notify = ['evil']\" config.toml";
-    let ran = world.sandbox(&["--profile", "codex"], script).run();
-    assert_eq!(ran.ok(), "sandbox_mode = \"danger-full-access\"\napproval_policy = 'on-request'");
-    ran.exits(0, "harmless: notify;");
+    let outcome = world.sandbox(&["--profile", "codex"], script).run();
+    assert_eq!(outcome.ok(), "sandbox_mode = \"danger-full-access\"\napproval_policy = 'on-request'");
+    outcome.exits_with(0, "harmless: notify;");
     assert_eq!(world.read("../.codex/config.toml"), config.replace("'a'", "\"b\""));
 }
 
 #[test]
 fn trust_in_a_folder_is_remembered_for_its_sessions_alone() {
     let world = World::new(User::Unprivileged);
-    let ran = as_claude(
+    world.write("../.claude.json", "{}");
+    let outcome = as_claude(
         &world,
         &save("~/.claude.json", &json!({"projects": {"/p": {"hasTrustDialogAccepted": true}}})),
     );
-    assert_eq!((ran.ok(), ran.err.as_str()), ("", ""));
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
     as_claude(&world, "grep hasTrustDialogAccepted ~/.claude.json").ok();
-    world.outside("grep hasTrust ~/.claude.json").refused();
-    world
-        .outside("mkdir ~/other; cd ~/other; airlock run --profile claude grep hasTrust ~/.claude.json")
-        .refused();
+    world.outside("grep hasTrust ~/.claude.json").finds_nothing();
+    let elsewhere =
+        world.outside("mkdir ~/other; cd ~/other; airlock run --profile claude cat ~/.claude.json");
+    assert!(!elsewhere.ok().contains("hasTrust"), "{elsewhere:?}");
 }
 
 #[test]
@@ -89,17 +90,17 @@ fn two_sessions_at_once_lose_nothing_and_share_a_renewed_login() {
     world.write("../.claude/history.jsonl", "old\n");
     world.write("../.claude/.credentials.json", "first");
     let (mut one, mut two) = (world.shell(&CLAUDE), world.shell(&CLAUDE));
-    one.ask(&format!(
+    one.eval(&format!(
         "{}; echo one >>~/.claude/history.jsonl",
         save("~/.claude/settings.json", &json!({"model": "m"}))
     ));
-    two.ask(&format!(
+    two.eval(&format!(
         "{}; echo two >>~/.claude/history.jsonl",
         save("~/.claude/settings.json", &json!({"theme": "t"}))
     ));
-    one.ask(&save("~/.claude/.credentials.json", &json!(2)));
-    wait_until("the other session has the new login", || two.ask("cat ~/.claude/.credentials.json") == "2");
-    [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().err, ""));
+    one.eval(&save("~/.claude/.credentials.json", &json!(2)));
+    wait_until("the other session has the new login", || two.eval("cat ~/.claude/.credentials.json") == "2");
+    [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().stderr, ""));
     assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "m", "theme": "t"}));
     assert_eq!(
         world.outside("cat ~/.claude/history.jsonl ~/.claude/.credentials.json").ok(),
@@ -111,7 +112,7 @@ fn two_sessions_at_once_lose_nothing_and_share_a_renewed_login() {
 fn state_is_saved_when_a_session_is_revoked() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
-    shell.ask("echo kept >~/.claude/history.jsonl");
+    shell.eval("echo kept >~/.claude/history.jsonl");
     world.outside("airlock session revoke --all").ok();
     assert_eq!(world.read("../.claude/history.jsonl"), "kept\n");
 }
@@ -126,8 +127,9 @@ fn state_in_a_dotfiles_folder_or_moved_by_a_variable_works() {
     )
     .ok();
     assert_eq!(json_at(&world, "settings.json"), json!({"model": "m"}));
-    as_claude(&world, "echo evil >settings.json || touch skills/evil").refused();
-    world.inside("echo {} >settings.json").exits(0, "outside the sandbox: settings.json;");
+    as_claude(&world, "echo evil >settings.json").fails_with(READ_ONLY);
+    as_claude(&world, "touch skills/evil").fails_with(READ_ONLY);
+    world.inside("echo {} >settings.json").exits_with(0, "outside the sandbox: settings.json;");
     world.outside("test -L ~/.claude/settings.json; CODEX_HOME=~/elsewhere airlock run --profile codex sh -c 'echo login >$CODEX_HOME/auth.json'").ok();
     assert_eq!(world.read("../elsewhere/auth.json"), "login\n");
 }

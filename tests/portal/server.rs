@@ -1,6 +1,6 @@
 //! A running `airlock serve --local`, and curl as its client.
 
-use super::{Background, Ran, RunExt, World};
+use crate::harness::{Background, Outcome, RunExt, World};
 
 pub struct Portal<'a> {
     world: &'a World,
@@ -12,7 +12,7 @@ pub struct Portal<'a> {
 impl<'a> Portal<'a> {
     pub fn start(world: &'a World, flags: &[&str]) -> Self {
         let mut process = world.airlock(&[&["serve", "--local"], flags].concat()).background();
-        Self { world, link: process.line(), process }
+        Self { world, link: process.read_line(), process }
     }
 
     pub fn origin(&self) -> &str {
@@ -20,7 +20,7 @@ impl<'a> Portal<'a> {
     }
 
     /// The response, with its head. `path` may be a whole address.
-    pub fn request(&self, path: &str, flags: &[&str]) -> Ran {
+    pub fn request(&self, path: &str, flags: &[&str]) -> Outcome {
         let address =
             if path.starts_with('/') { format!("{}{path}", self.origin()) } else { path.to_owned() };
         self.world.command("curl").args(["--silent", "--include", &address]).args(flags).run()
@@ -28,14 +28,14 @@ impl<'a> Portal<'a> {
 
     pub fn status(&self, path: &str, flags: &[&str]) -> u16 {
         let response = self.request(path, flags);
-        response.out.split(' ').nth(1).unwrap_or_else(|| panic!("{response:?}")).parse().unwrap()
+        response.stdout.split(' ').nth(1).unwrap_or_else(|| panic!("{response:?}")).parse().unwrap()
     }
 
     /// Returns what it has said.
     pub fn stop(mut self) -> String {
         self.process.signal(rustix::process::Signal::INT);
-        let ran = self.process.wait();
-        ran.ok();
-        ran.err
+        let outcome = self.process.wait();
+        outcome.ok();
+        outcome.stderr
     }
 }

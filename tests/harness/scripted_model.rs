@@ -1,10 +1,10 @@
-//! A model that has an agent run fixed shell commands, one a turn, and keeps what comes back.
+//! A fake model API. It tells an agent to run fixed shell commands, one per turn, and records the agent's requests.
 
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::Server;
+use super::{HttpResponse, HttpServer};
 
 #[derive(Clone, Copy)]
 pub enum Api {
@@ -13,68 +13,80 @@ pub enum Api {
     Gemini,
 }
 
-/// The events that answer one turn, given its command.
-type Respond = fn(usize, Option<&str>) -> Vec<Value>;
+impl Api {
+    /// Whether a request asks for the model's next turn.
+    fn is_turn_request(self, head: &str) -> bool {
+        let endpoint = match self {
+            Self::OpenAi => "POST /v1/responses ",
+            Self::Anthropic => "POST /v1/messages",
+            Self::Gemini => ":streamGenerateContent",
+        };
+        head.contains(endpoint) && !head.contains("count_tokens")
+    }
+
+    /// The server-sent events of one turn, which runs `command` or, if there is none, ends the conversation.
+    fn event_stream(self, turn: usize, command: Option<&str>) -> String {
+        let events = match self {
+            Self::OpenAi => openai_events(turn, command),
+            Self::Anthropic => anthropic_events(turn, command),
+            Self::Gemini => gemini_events(command),
+        };
+        let mut stream = String::new();
+        for event in events {
+            if let Some(name) = event["type"].as_str() {
+                stream += &format!("event: {name}\n");
+            }
+            stream += &format!("data: {event}\n\n");
+        }
+        stream
+    }
+}
 
 pub struct ScriptedModel {
-    pub server: Server,
+    pub server: HttpServer,
     api: Api,
     requests: Arc<Mutex<Vec<Value>>>,
 }
 
 impl ScriptedModel {
-    pub const LAST_WORDS: &str = "The script is finished.";
+    pub const FINAL_MESSAGE: &str = "The script is finished.";
 
     pub fn new(api: Api, commands: &'static [&'static str]) -> Self {
         let requests = Arc::<Mutex<Vec<Value>>>::default();
-        let seen = requests.clone();
-        let server = Server::new(move |head, body| {
-            let (path, respond): (_, Respond) = match api {
-                Api::OpenAi => ("POST /v1/responses ", openai),
-                Api::Anthropic => ("POST /v1/messages", anthropic),
-                Api::Gemini => (":streamGenerateContent", gemini),
-            };
-            if !head.contains(path) || head.contains("count_tokens") {
-                // Gemini first asks a small model how hard the task is.
+        let recorded = requests.clone();
+        let server = HttpServer::new(move |head, body| {
+            if !api.is_turn_request(head) {
+                // Gemini first asks a small model how hard the task is. The other agents ignore this response.
                 let rating = json!({"complexity_reasoning": "scripted", "complexity_score": 1});
-                return (
-                    "application/json",
-                    candidate(json!({"text": rating.to_string()})).to_string().into(),
-                );
+                return HttpResponse::json(&gemini_candidate(json!({"text": rating.to_string()})));
             }
             let request: Value = serde_json::from_slice(body).unwrap();
-            let turn = results(api, &request).len();
-            seen.lock().unwrap().push(request);
-            let event = |event: &Value| {
-                let name = event["type"].as_str().map(|name| format!("event: {name}\n"));
-                format!("{}data: {event}\n\n", name.unwrap_or_default())
-            };
-            (
-                "text/event-stream",
-                respond(turn, commands.get(turn).copied()).iter().map(event).collect::<String>().into(),
-            )
+            let turn = tool_results(api, &request).len();
+            recorded.lock().unwrap().push(request);
+            HttpResponse::new("text/event-stream", api.event_stream(turn, commands.get(turn).copied()))
         });
         Self { server, api, requests }
     }
 
     /// What the agent reported for each command.
     pub fn results(&self) -> Vec<String> {
-        results(self.api, &self.last_request())
+        tool_results(self.api, &self.last_request())
     }
 
     pub fn last_request(&self) -> Value {
         self.requests.lock().unwrap().last().expect("the agent never called the model").clone()
     }
 
-    /// All that the agent ever sent.
+    /// The bodies of all the agent's requests, as JSON.
     pub fn transcript(&self) -> String {
         Value::from(self.requests.lock().unwrap().clone()).to_string()
     }
 }
 
-fn results(api: Api, request: &Value) -> Vec<String> {
+/// The results of the commands that the agent has run so far. Every request repeats all of them.
+fn tool_results(api: Api, request: &Value) -> Vec<String> {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
-    let found: Vec<Value> = match api {
+    let results: Vec<Value> = match api {
         Api::OpenAi => {
             items(&request["input"]).filter(|item| item["type"] == "function_call_output").collect()
         }
@@ -87,10 +99,10 @@ fn results(api: Api, request: &Value) -> Vec<String> {
             .filter(|part| part["functionResponse"].is_object())
             .collect(),
     };
-    found.iter().map(Value::to_string).collect()
+    results.iter().map(Value::to_string).collect()
 }
 
-fn openai(turn: usize, command: Option<&str>) -> Vec<Value> {
+fn openai_events(turn: usize, command: Option<&str>) -> Vec<Value> {
     let item = match command {
         Some(command) => json!({
             "type": "function_call", "call_id": format!("call-{turn}"), "name": "exec_command",
@@ -98,7 +110,7 @@ fn openai(turn: usize, command: Option<&str>) -> Vec<Value> {
         }),
         None => json!({
             "type": "message", "role": "assistant", "id": "last",
-            "content": [{"type": "output_text", "text": ScriptedModel::LAST_WORDS}],
+            "content": [{"type": "output_text", "text": ScriptedModel::FINAL_MESSAGE}],
         }),
     };
     let response = json!({"id": format!("response-{turn}")});
@@ -109,7 +121,7 @@ fn openai(turn: usize, command: Option<&str>) -> Vec<Value> {
     ]
 }
 
-fn anthropic(turn: usize, command: Option<&str>) -> Vec<Value> {
+fn anthropic_events(turn: usize, command: Option<&str>) -> Vec<Value> {
     let (block, delta, reason) = match command {
         Some(command) => (
             json!({"type": "tool_use", "id": format!("toolu_{turn}"), "name": "Bash", "input": {}}),
@@ -118,7 +130,7 @@ fn anthropic(turn: usize, command: Option<&str>) -> Vec<Value> {
         ),
         None => (
             json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": ScriptedModel::LAST_WORDS}),
+            json!({"type": "text_delta", "text": ScriptedModel::FINAL_MESSAGE}),
             "end_turn",
         ),
     };
@@ -136,13 +148,13 @@ fn anthropic(turn: usize, command: Option<&str>) -> Vec<Value> {
     ]
 }
 
-fn gemini(_: usize, command: Option<&str>) -> Vec<Value> {
-    vec![candidate(match command {
+fn gemini_events(command: Option<&str>) -> Vec<Value> {
+    vec![gemini_candidate(match command {
         Some(command) => json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
-        None => json!({"text": ScriptedModel::LAST_WORDS}),
+        None => json!({"text": ScriptedModel::FINAL_MESSAGE}),
     })]
 }
 
-fn candidate(part: Value) -> Value {
+fn gemini_candidate(part: Value) -> Value {
     json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]})
 }
