@@ -28,7 +28,7 @@ impl Busy {
             world.airlock(&["run", "--name", name, "--policy", &policy, "--local-port", &server.port]);
         let mut launcher = command.args(flags).arg("sh").current_dir(&folder).background();
         launcher.send(&format!("(setsid python3 probe_at_sigterm.py {} &)", server.port));
-        assert_eq!(launcher.read_line(), "witness: tools open");
+        assert_eq!(launcher.read_line(), "probe: tools open");
         // The tool's last words could be the start of its secret, so the redactor holds them back.
         launcher.send("tool 'printf \"up\\n%.6s\" $T; sleep 1000' &");
         assert_eq!(launcher.read_line(), "up");
@@ -61,7 +61,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
         wait_until("the end is recorded", || !world.events("session.end").is_empty());
         victim.assert_gone();
 
-        assert_eq!(world.read("victim/witnessed"), "tunnel closed port closed tools closed\n");
+        assert_eq!(world.read("victim/reachable-at-sigterm"), "tunnel closed port closed tools closed\n");
         let ends: Vec<Value> =
             world.events("").into_iter().filter(|record| record.get("stopped").is_some()).collect();
         let summary: Vec<Value> =
@@ -166,7 +166,7 @@ fn killing_the_daemon_kills_every_sandbox() {
             wait_until("its processes are gone", || processes_in(&session.folder).is_empty());
             session.assert_gone();
             // There was no moment in which the sandbox ran unsupervised: it never saw a SIGTERM.
-            assert!(!session.folder.join("witnessed").exists());
+            assert!(!session.folder.join("reachable-at-sigterm").exists());
         }
         wait_until("the helper is gone", || {
             std::fs::read_link(format!("/proc/{}/exe", helpers.ok())).is_err()

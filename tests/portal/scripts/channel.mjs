@@ -1,20 +1,33 @@
-// The channel, against a carrier that records it and meddles with it.
+// The encrypted channel, against an intermediary that records its frames and tampers with them.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { events, json, press, screenshot, sh, shows, type, until, withPortal } from "./harness.mjs";
+import {
+  events,
+  json,
+  press,
+  screenshot,
+  sh,
+  terminalShows,
+  type,
+  waitUntil,
+  withPortal,
+} from "./harness.mjs";
 
-/** Runs in the page. From then on `carrier.up` and `.down` choose what passes in place of a frame, given all so far. */
-function meddle() {
-  const faithful = {
+/**
+ * Runs in the page, and wraps every later WebSocket. `interceptor.up` and `interceptor.down` are given all frames so
+ * far in their direction, and return the frames to deliver in place of the newest. `interceptor.address` maps the URL.
+ */
+function installTampering() {
+  const passThrough = {
     up: (frames) => frames.slice(-1),
     down: (frames) => frames.slice(-1),
     address: (url) => url,
   };
   const altered = (frame) => frame.map((byte, index) => (index === 1 ? byte ^ 1 : byte));
-  /** Each strikes at frame number `at`. */
-  const tricks = {
-    none: () => faithful.up,
+  /** Each entry tampers with frame number `at`. */
+  const tamperings = {
+    none: () => passThrough.up,
     replay: (at) => (frames) => (frames.length === at + 1 ? [frames[at], frames[at]] : frames.slice(-1)),
     drop: (at) => (frames) => (frames.length === at + 1 ? [] : frames.slice(-1)),
     reorder: (at) => (frames) =>
@@ -22,27 +35,27 @@ function meddle() {
     alter: (at) => (frames) => (frames.length === at + 1 ? [altered(frames[at])] : frames.slice(-1)),
     bytes: (at) => (frames) =>
       frames.length === at + 1
-        ? [new TextEncoder().encode("\x02injected by the carrier\n")]
+        ? [new TextEncoder().encode("\x02injected by the interceptor\n")]
         : frames.slice(-1),
     text: (at) => (frames) => (frames.length === at + 1 ? ['{"type":"answer","id":0}'] : frames.slice(-1)),
   };
-  Object.assign(globalThis, { tricks, carrier: {} });
+  Object.assign(globalThis, { tamperings, interceptor: {} });
   globalThis.WebSocket = class extends WebSocket {
-    #way = { ...faithful, ...carrier };
+    #interceptor = { ...passThrough, ...interceptor };
     #up = [];
     #down = [];
     constructor(url, protocols) {
-      super((carrier.address ?? faithful.address)(url), protocols);
+      super((interceptor.address ?? passThrough.address)(url), protocols);
       globalThis.sent = this.#up;
     }
     send(frame) {
       this.#up.push(frame);
-      for (const passed of this.#way.up(this.#up)) super.send(passed);
+      for (const passed of this.#interceptor.up(this.#up)) super.send(passed);
     }
-    set onmessage(take) {
+    set onmessage(handler) {
       this.addEventListener("message", ({ data }) => {
         this.#down.push(new Uint8Array(data));
-        for (const passed of this.#way.down(this.#down)) take({ data: passed.buffer ?? passed });
+        for (const passed of this.#interceptor.down(this.#down)) handler({ data: passed.buffer ?? passed });
       });
     }
   };
@@ -50,9 +63,10 @@ function meddle() {
 
 await withPortal(async (browser) => {
   const page = await browser();
-  const carried = [];
+  const frames = [];
   page.on("websocket", (socket) => {
-    for (const way of ["framesent", "framereceived"]) socket.on(way, ({ payload }) => carried.push(payload));
+    for (const event of ["framesent", "framereceived"])
+      socket.on(event, ({ payload }) => frames.push(payload));
   });
   await page.reload();
   await press(page, "New session");
@@ -60,30 +74,31 @@ await withPortal(async (browser) => {
   await press(page, "Start");
   await page.getByText("In control").waitFor();
   await type(page, "echo typed-marker | tr a-z A-Z");
-  await shows(page, "TYPED-MARKER");
+  await terminalShows(page, "TYPED-MARKER");
   await page.setViewportSize({ width: 1300, height: 700 });
   await press(page, "Stop");
   await press(page, "Stop");
   await page.locator(".last-text", { hasText: "TYPED-MARKER" }).waitFor();
-  assert(carried.length > 15 && carried.every((frame) => Buffer.isBuffer(frame)));
-  assert.doesNotMatch(Buffer.concat(carried).toString("latin1"), /marker|resize|terminal_|"type"|project/i);
+  assert(frames.length > 15 && frames.every((frame) => Buffer.isBuffer(frame)));
+  assert.doesNotMatch(Buffer.concat(frames).toString("latin1"), /marker|resize|terminal_|"type"|project/i);
 
-  // This page has the portal's origin, but makes no channel of its own.
+  // This page has the portal's origin, but none of its scripts, so it opens no channel itself.
   const raw = await page.context().newPage();
   await raw.route("**/portal.js", (route) => route.fulfill({ contentType: "text/javascript", body: "" }));
   await raw.goto("https://localhost:8443/");
-  await raw.evaluate(meddle);
+  await raw.evaluate(installTampering);
   const [session, other] = [0, 1].map(() => sh("airlock run -d -- sh -c 'cat >>typed'"));
   let sentinels = 0;
-  /** What has reached the program since the last look. */
+  /** The input that the session's program has received since the previous call. */
   const typed = async () => {
     sh(`airlock session send ${session} --enter end`);
     const parts = () => readFileSync("typed", "utf8").split("end\n");
-    await until("the program has read all", () => parts().length === sentinels + 2);
+    await waitUntil("the program has read its input", () => parts().length === sentinels + 2);
     return parts()[sentinels++];
   };
 
-  // Frames 0 and 1 are the handshake's, and 2 attaches.
+  // Frames 0 and 1 are the handshake, and frame 2 is the attach request. Each entry has the input that must
+  // arrive, and the reason for which the daemon closes the channel.
   const upward = {
     none: ["a\nb\n"],
     replay: ["a\n"],
@@ -93,28 +108,28 @@ await withPortal(async (browser) => {
     bytes: [""],
     text: ["", "plaintext"],
   };
-  for (const [trick, [arrives, reason = "forged-frame"]] of Object.entries(upward)) {
-    const why = await raw.evaluate(
-      async ([session, trick]) => {
-        carrier = { up: tricks[trick](3) };
+  for (const [tampering, [expectedInput, reason = "forged-frame"]] of Object.entries(upward)) {
+    const closeMessage = await raw.evaluate(
+      async ([session, tampering]) => {
+        interceptor = { up: tamperings[tampering](3) };
         let echoed = "";
         const bytes = (bytes) => {
           echoed += new TextDecoder().decode(bytes);
           if (echoed.endsWith("b\r\n")) terminal.close();
         };
         const news = () => ["a\n", "b\n"].map((line) => terminal.sendBytes(new TextEncoder().encode(line)));
-        const terminal = await kit.open({ purpose: "terminal", session }, { bytes, news });
+        const terminal = await pageApi.open({ purpose: "terminal", session }, { bytes, news });
         terminal.send({ type: "attach", seating: "TakeOver", size: { cols: 80, rows: 24 } });
         return (await terminal.ended).message;
       },
-      [session, trick],
+      [session, tampering],
     );
-    assert(trick === "none" || why.endsWith(reason), `${trick}: ${why}`);
-    assert.equal(await typed(), arrives, trick);
-    if (trick !== "none") continue;
-    // The whole of that conversation, once more.
+    assert(tampering === "none" || closeMessage.endsWith(reason), `${tampering}: ${closeMessage}`);
+    assert.equal(await typed(), expectedInput, tampering);
+    if (tampering !== "none") continue;
+    // Replay all recorded frames on a new socket.
     const again = await raw.evaluate(async (session) => {
-      const [recorded, socket] = [sent, new kit.Socket({ purpose: "terminal", session })];
+      const [recorded, socket] = [sent, new pageApi.Socket({ purpose: "terminal", session })];
       for (const frame of recorded) await socket.send(frame);
       await socket.receive();
       return socket.receive().catch((error) => error.message);
@@ -124,52 +139,47 @@ await withPortal(async (browser) => {
   }
   assert.equal(events("channel.refuse").filter(({ reason }) => reason === "forged-frame").length, 5);
 
-  for (const [trick, answers] of Object.entries({
-    none: 2,
-    replay: 1,
-    drop: 0,
-    reorder: 0,
-    alter: 0,
-    bytes: 0,
-    text: 0,
-  })) {
-    const results = await raw.evaluate(async (trick) => {
-      carrier = { down: tricks[trick](1) };
-      const channel = await kit.open({ purpose: "passkey" });
-      return (await Promise.allSettled([channel.call("status"), channel.call("status")])).map(
-        ({ status }) => status,
-      );
-    }, trick);
-    assert.equal(results.filter((status) => status === "fulfilled").length, answers, trick);
+  // Tamper with the first of two responses. Each entry is the number of responses that the page still accepts.
+  const downward = { none: 2, replay: 1, drop: 0, reorder: 0, alter: 0, bytes: 0, text: 0 };
+  for (const [tampering, accepted] of Object.entries(downward)) {
+    const errors = await raw.evaluate(async (tampering) => {
+      interceptor = { down: tamperings[tampering](1) };
+      const channel = await pageApi.open({ purpose: "passkey" });
+      const results = await Promise.allSettled([channel.call("status"), channel.call("status")]);
+      return results.filter(({ status }) => status === "rejected").map(({ reason }) => reason.message);
+    }, tampering);
+    assert.equal(errors.length, 2 - accepted, tampering);
+    for (const error of errors)
+      assert.match(error, tampering === "text" ? /Plaintext/ : /not what the machine sent/, tampering);
   }
 
-  // The carrier leads a channel to another session or purpose, or calls the machine by another id.
-  const misled = ([from, to, id]) =>
+  // The intermediary redirects a channel to another session or purpose, or gives the machine another id.
+  const openRedirected = ([from, to, id]) =>
     raw.evaluate(
       async ([session, from, to, id]) => {
-        carrier = { address: (url) => url.replace(from, to) };
-        const machine = { ...(await kit.findMachine()), ...(id && { id }) };
-        return kit.Channel.open(machine, { purpose: "terminal", session }).then(
+        interceptor = { address: (url) => url.replace(from, to) };
+        const machine = { ...(await pageApi.findMachine()), ...(id && { id }) };
+        return pageApi.Channel.open(machine, { purpose: "terminal", session }).then(
           () => "open",
           (error) => error.message,
         );
       },
       [session, from, to, id],
     );
-  assert.equal(await misled(["", ""]), "open");
-  for (const lie of [
+  assert.equal(await openRedirected(["", ""]), "open");
+  for (const redirect of [
     [session, other],
     [`terminal&session=${session}`, "control"],
     ["", "", "another"],
   ]) {
-    assert.match(await misled(lie), /not what the machine sent/);
+    assert.match(await openRedirected(redirect), /not what the machine sent/);
   }
 
   for (const purpose of [{ purpose: "passkey" }, { purpose: "terminal", session }, { purpose: "control" }]) {
     const result = await raw.evaluate(
       async ([purpose, session]) => {
-        carrier = {};
-        return (await kit.open(purpose)).call("terminal_stop", { session }).then(
+        interceptor = {};
+        return (await pageApi.open(purpose)).call("terminal_stop", { session }).then(
           ({ state }) => state,
           (error) => error.message,
         );
@@ -186,7 +196,7 @@ await withPortal(async (browser) => {
   await page.getByText("The machine's key has changed").waitFor();
   await screenshot(page, "changed-key");
   assert.match(
-    await raw.evaluate(() => kit.call("terminal_list").catch((error) => error.message)),
+    await raw.evaluate(() => pageApi.call("terminal_list").catch((error) => error.message)),
     /not the one/,
   );
   await page.getByLabel("Fingerprint").fill(json("pair").fingerprint);

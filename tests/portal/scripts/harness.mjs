@@ -1,4 +1,4 @@
-// What each test of the portal is built from. It runs as the test's user, in that user's workspace.
+// The harness of the portal's browser tests. Each script runs as the test's user, in that user's workspace.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
@@ -8,37 +8,54 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
-const PATIENCE = 60_000;
+/** The timeout of each wait, in milliseconds. Only a failing test reaches it. */
+export const TIMEOUT = 60_000;
 export const DESKTOP = { viewport: { width: 1440, height: 860 } };
 export const PHONE = { viewport: { width: 390, height: 780 }, isMobile: true, hasTouch: true };
 
-export const sh = (script) => execFileSync("sh", ["-ec", script], { encoding: "utf8", stdio: "pipe" }).trim();
+/** Runs a shell script, and returns its output. Throws if the script fails. */
+export const sh = (script) =>
+  execFileSync("sh", ["-ec", script], { encoding: "utf8", stdio: "pipe", timeout: TIMEOUT }).trim();
 export const json = (command) => JSON.parse(sh(`airlock ${command} --json`));
-export const fails = (script, saying) => assert.throws(() => sh(script), saying);
 
+/** Asserts that a script fails, and that its standard error matches the regular expression `cause`. */
+export const failsWith = (script, cause) => assert.throws(() => sh(script), { stderr: cause });
+
+/** The audit records of the event `name`. */
 export function events(name) {
   const records = sh("airlock daemon logs --json").split("\n");
   return records.map((line) => JSON.parse(line)).filter(({ event }) => event === name);
 }
 
-export async function until(what, holds) {
-  for (const start = Date.now(); !(await holds()); await sleep(25)) {
-    assert(Date.now() - start < PATIENCE, `gave up waiting until ${what}`);
+export async function waitUntil(description, condition) {
+  const deadline = Date.now() + TIMEOUT;
+  while (!(await condition())) {
+    assert(Date.now() < deadline, `timed out waiting until ${description}`);
+    await sleep(25);
   }
 }
 
-/** A server on loopback that answers everything with `page`, and notes what it was asked. */
-export async function witness(page = "hello") {
+/** Returns a function that resolves to the next line that the command `name` prints on `stream`. */
+export function lineReader(name, stream) {
+  const lines = createInterface(stream)[Symbol.asyncIterator]();
+  return async () => {
+    const { value } = await Promise.race([lines.next(), sleep(TIMEOUT, {}, { ref: false })]);
+    return value ?? assert.fail(`${name} ended, or printed no line in time`);
+  };
+}
+
+/** An HTTP server on loopback that responds with `page`. It records its `requests` and counts its `connections`. */
+export async function recordingServer(page = "hello") {
   const server = createServer((request, response) => {
     server.requests.push(request);
     response.writeHead(200, { "content-type": "text/html" }).end(page);
   });
-  Object.assign(server, { requests: [], connected: 0 }).on("connection", () => server.connected++);
+  Object.assign(server, { requests: [], connections: 0 }).on("connection", () => server.connections++);
   await once(server.listen(0, "127.0.0.1"), "listening");
   return Object.assign(server, { port: server.address().port });
 }
 
-export const shows = (page, text) => page.locator(".xterm-rows", { hasText: text }).waitFor();
+export const terminalShows = (page, text) => page.locator(".xterm-rows", { hasText: text }).waitFor();
 export const press = (page, name) => page.getByRole("button", { name, exact: true }).last().click();
 
 export async function type(page, line) {
@@ -50,8 +67,8 @@ export async function screenshot(page, name) {
   if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
 }
 
-/** Gives a page an authenticator, and returns what lists its keys. */
-export async function authenticator(page) {
+/** Adds a virtual WebAuthn authenticator to a page, and returns a function that lists its credentials. */
+export async function addAuthenticator(page) {
   const devtools = await page.context().newCDPSession(page);
   await devtools.send("WebAuthn.enable");
   const options = {
@@ -64,29 +81,33 @@ export async function authenticator(page) {
   return async () => (await devtools.send("WebAuthn.getCredentials", { authenticatorId })).credentials;
 }
 
-/** A browser's one page. Errors in it, and breaches of its content policy, go to `faults`. */
-export async function launch(profile, options, faults) {
+/** Starts a browser, and returns its page. Script errors and content policy violations are added to `pageErrors`. */
+export async function launchBrowser(profile, options, pageErrors) {
   const context = await chromium.launchPersistentContext(profile, options);
-  context.setDefaultTimeout(PATIENCE);
-  context.on("weberror", (fault) => faults.push(fault.error()));
+  context.setDefaultTimeout(TIMEOUT);
+  context.on("weberror", (event) => pageErrors.push(event.error()));
   context.on(
     "console",
-    (line) => /Content Security Policy|Trusted/.test(line.text()) && faults.push(line.text()),
+    (line) => /Content Security Policy|Trusted/.test(line.text()) && pageErrors.push(line.text()),
   );
   await context.addInitScript({ path: new URL("page-api.bundle.js", import.meta.url).pathname });
   return Object.assign(context.pages()[0], { profile });
 }
 
-/** Runs `test` with a portal. Any error in a page fails it, and so does a breach of the page's content policy. */
+/** Runs `test` with a portal. A script error or a content policy violation in any page fails the test. */
 export async function withPortal(test) {
   const serve = spawn("airlock", ["serve", "--local", "--https"], { stdio: ["ignore", "pipe", "inherit"] });
-  const links = createInterface(serve.stdout)[Symbol.asyncIterator]();
-  const [browsers, faults] = [[], []];
-  /** A browser of its own, which has used the next link. */
+  const nextLink = lineReader("airlock serve", serve.stdout);
+  const [browsers, pageErrors] = [[], []];
+  /** Starts another browser, signs it in with the portal's next link, and returns its page. */
   const browser = async (options = DESKTOP) => {
-    const { value: link } = await links.next();
+    const link = await nextLink();
     const profile = `${process.env.HOME}/profile-${browsers.length}`;
-    const page = await launch(profile, { executablePath: sh("command -v chromium"), ...options }, faults);
+    const page = await launchBrowser(
+      profile,
+      { executablePath: sh("command -v chromium"), ...options },
+      pageErrors,
+    );
     browsers.push(page.context());
     await page.goto(link);
     return page;
@@ -94,11 +115,11 @@ export async function withPortal(test) {
   let status = 1;
   try {
     await test(browser);
-    assert.deepEqual(faults, []);
+    assert.deepEqual(pageErrors, []);
     console.log("passed");
     status = 0;
   } catch (error) {
-    console.error(error, faults);
+    console.error(error, pageErrors);
     for (const page of browsers.flatMap((context) => context.pages()))
       console.error(await page.innerText("body"));
   } finally {

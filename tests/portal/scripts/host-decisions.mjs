@@ -1,4 +1,4 @@
-// The feed, waiting hosts and revocation, at a phone's width.
+// The activity feed, allowing and denying hosts in `ask` mode, and revocation, on a phone-sized screen.
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
@@ -7,24 +7,25 @@ import {
   json,
   PHONE,
   press,
+  recordingServer,
   screenshot,
   sh,
-  shows,
+  terminalShows,
   type,
-  until,
+  waitUntil,
   withPortal,
-  witness,
 } from "./harness.mjs";
 
 await withPortal(async (browser) => {
-  const [page, { port, requests }] = [await browser(PHONE), await witness("served")];
+  const [page, { port, requests }] = [await browser(PHONE), await recordingServer("served")];
   const policy = `
     network: {mode: ask, hosts: {good.test: 127.0.0.1, bad.test: 127.0.0.1}}
     secrets: {TOKEN: {env: TOKEN}}
     tools: {say: {command: [echo], env: {TOKEN: {secret: TOKEN}}, allow: ["hello **"]}}`;
   writeFileSync("../policy.yaml", policy);
   const id = sh("airlock run -d --name agent --policy ../policy.yaml sh");
-  const fits = async () => assert(await page.evaluate(() => document.documentElement.scrollWidth <= 390));
+  const assertFitsScreen = async () =>
+    assert(await page.evaluate(() => document.documentElement.scrollWidth <= 390));
   await page.getByRole("link", { name: "agent, running" }).tap();
   await page.getByText("In control").waitFor();
 
@@ -32,18 +33,18 @@ await withPortal(async (browser) => {
   await page.getByRole("button", { name: `Allow good.test:${port} for agent` }).waitFor();
   assert.equal(await page.title(), "(1) Airlock");
   assert.equal(requests.length, 0);
-  await fits();
+  await assertFitsScreen();
   await screenshot(page, "phone-terminal");
-  // Only a host that waits can be opened from here.
+  // The portal can allow only a host that the session is waiting for.
   const decide = { session: id, waiting: "other.test:443", allow: true };
-  assert.match(await page.evaluate((args) => kit.call("session_decide", args), decide), /not waiting/);
+  assert.match(await page.evaluate((args) => pageApi.call("session_decide", args), decide), /not waiting/);
   await press(page, `Allow good.test:${port} for agent`);
-  await shows(page, "served-0");
+  await terminalShows(page, "served-0");
 
   await page.locator(".xterm").tap();
   await type(page, `curl -sf bad.test:${port}; echo denied-$?`);
   await press(page, `Deny bad.test:${port} for agent`);
-  await shows(page, "denied-22");
+  await terminalShows(page, "denied-22");
   assert.equal(requests.length, 1);
 
   await page.locator(".xterm").tap();
@@ -51,22 +52,22 @@ await withPortal(async (browser) => {
     page,
     String.raw`say hello '<b>bold</b>' "$(printf '\342\200\256')"; say bye; echo asleep-$?; sleep 100`,
   );
-  await shows(page, "asleep-126");
+  await terminalShows(page, "asleep-126");
   await press(page, "Ctrl+C");
   await type(page, "echo awake-$((1 + 1))");
-  await shows(page, "awake-2");
+  await terminalShows(page, "awake-2");
 
-  // The policy is the session's own, whatever has become of its file.
+  // The page shows the policy that the session runs with, even if the policy file has changed.
   writeFileSync("../policy.yaml", "network: [later.test]");
   await page.getByRole("tab", { name: "Policy" }).tap();
-  const shown = page.getByRole("tabpanel", { name: "Policy" });
-  await shown.locator("dt:text-is('Allowed by hand') + dd", { hasText: "good.test" }).waitFor();
+  const policyPanel = page.getByRole("tabpanel", { name: "Policy" });
+  await policyPanel.locator("dt:text-is('Allowed by hand') + dd", { hasText: "good.test" }).waitFor();
   assert.match(
-    await shown.innerText(),
+    await policyPanel.innerText(),
     /Denied by hand\s+bad.test.*Tool: say\s+Secrets\s+TOKEN\s+Arguments\s+hello \*\*/s,
   );
-  assert.doesNotMatch(await shown.innerText(), new RegExp(`later.test|${process.env.TOKEN}`));
-  await fits();
+  assert.doesNotMatch(await policyPanel.innerText(), new RegExp(`later.test|${process.env.TOKEN}`));
+  await assertFitsScreen();
   await screenshot(page, "phone-policy");
 
   await page.getByRole("link", { name: "All sessions" }).tap();
@@ -80,7 +81,7 @@ await withPortal(async (browser) => {
     await feed.getByRole("listitem").filter({ hasText: line }).first().waitFor();
   }
   assert.equal(await feed.locator("b").count(), 0);
-  await fits();
+  await assertFitsScreen();
   await screenshot(page, "phone-cards");
 
   await page.getByRole("link", { name: "agent, running" }).tap();
@@ -90,9 +91,9 @@ await withPortal(async (browser) => {
   await page.getByRole("dialog").waitFor({ state: "detached" });
   assert.equal(json("session list")[0].state, "revoked");
   sh(`airlock session send agent --enter 'curl -s good.test:${port} || echo cut-$((2 + 2))'`);
-  await shows(page, "cut-4");
+  await terminalShows(page, "cut-4");
   await press(page, "Revoke");
   await press(page, "Revoke");
-  await until("the session has ended", () => events("session.end")[0]?.reason === "revoked");
+  await waitUntil("the session has ended", () => events("session.end")[0]?.reason === "revoked");
   assert.equal(requests.length, 1);
 });

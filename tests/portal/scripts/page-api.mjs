@@ -1,4 +1,4 @@
-// Bundled, and put into each page as `kit`.
+// Exposes the page's channel code to the test scripts. It is bundled, and added to each page as the global `pageApi`.
 
 import * as carrier from "../../../runtime/web/src/channel/carrier";
 import * as channel from "../../../runtime/web/src/channel/channel";
@@ -7,16 +7,16 @@ import * as noise from "../../../runtime/web/src/channel/noise";
 const open = async (purpose, listener) =>
   channel.Channel.open(await carrier.findMachine(), purpose, listener);
 
-/** What the daemon says to a channel that asks for a session's terminal: "attached", or why not. */
+/** Asks to attach to a session's terminal. Resolves to "attached", or to the daemon's error message. */
 const attach = (session, seating) =>
   new Promise((resolve) => {
     open({ purpose: "terminal", session }, { news: ({ type }) => resolve(type) }).then((terminal) => {
       terminal.send({ type: "attach", seating, size: { cols: 80, rows: 24 } });
-      terminal.ended.then((why) => resolve(why.message));
+      terminal.ended.then((error) => resolve(error.message));
     });
   });
 
-/** A call's result, or the words of its failure. */
+/** Calls an operation on a new control channel. Resolves to the result, or to the error message. */
 const call = async (name, args) => {
   const control = await open({ purpose: "control" });
   return control
@@ -25,4 +25,4 @@ const call = async (name, args) => {
     .finally(() => control.close());
 };
 
-globalThis.kit = { ...carrier, ...channel, ...noise, open, attach, call };
+globalThis.pageApi = { ...carrier, ...channel, ...noise, open, attach, call };

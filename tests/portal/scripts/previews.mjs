@@ -1,21 +1,21 @@
-// What an agent leaves to be shown, beside a server that would notice any request.
+// An agent's preview file is displayed without any request to the server that it links to.
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { press, screenshot, sh, until, withPortal, witness } from "./harness.mjs";
+import { press, recordingServer, screenshot, sh, waitUntil, withPortal } from "./harness.mjs";
 
 const PROBE = `<body><script>
-  const reaches = (look) => { try { look(); return true } catch { return false } };
-  const found = [() => parent.document, () => localStorage, () => document.cookie].map(reaches);
-  fetch("https://localhost:8443/api/machine").then(() => true, () => false).then((portal) =>
-    document.body.append("ran as " + origin + " with " + found + " " + portal));
+  const attempt = (read) => { try { read(); return "allowed" } catch (error) { return error.name } };
+  const results = [() => parent.document, () => localStorage, () => document.cookie].map(attempt);
+  fetch("https://localhost:8443/api/machine").then(() => "allowed", (error) => error.name).then((portal) =>
+    document.body.append("ran as " + origin + " with " + results + " " + portal));
 </script>`;
 
 await withPortal(async (browser) => {
-  const [page, server] = [await browser(), await witness(PROBE)];
+  const [page, server] = [await browser(), await recordingServer(PROBE)];
   const url = `http://localhost:${server.port}`;
   sh("airlock run -d --name agent sh");
-  const leave = (text) => {
+  const writePreview = (text) => {
     writeFileSync("next", text);
     sh("airlock session send agent --enter 'mv next .airlock-preview'");
   };
@@ -23,7 +23,7 @@ await withPortal(async (browser) => {
   await page.getByRole("tab", { name: "Preview" }).click();
   await page.getByText("Nothing to show").waitFor();
 
-  leave(`# Plan\n\n**Bold**, [a link](${url}/link), <${url}/auto>, ${url}/bare, ![a picture](${url}/image), [by reference][r]
+  writePreview(`# Plan\n\n**Bold**, [a link](${url}/link), <${url}/auto>, ${url}/bare, ![a picture](${url}/image), [by reference][r]
 
 [r]: ${url}/reference "a title"
 
@@ -44,27 +44,27 @@ await withPortal(async (browser) => {
   assert.equal(await notes.locator("strong, table").count(), 2);
   await screenshot(page, "markdown");
 
-  // The daemon reads the file with the user's rights, so a link would show a key.
+  // The daemon reads the file with the user's rights, so following a symlink would reveal a key.
   sh("airlock session send agent --enter 'ln -sf ~/.ssh/id_ed25519 .airlock-preview'");
   await page.getByText("it must be a plain file").waitFor();
-  leave("javascript:alert(1)");
+  writePreview("javascript:alert(1)");
   await notes.getByText("javascript:alert(1)").waitFor();
 
-  leave("[a](b)".repeat(170_000));
+  writePreview("[a](b)".repeat(170_000));
   await page.getByText("Only its start is shown").waitFor();
 
-  leave(`url:${url}/chosen`);
+  writePreview(`url:${url}/chosen`);
   await page.getByText(`${url}/chosen`).hover();
   assert.equal(await frame.count(), 0);
-  assert.equal(server.connected, 0);
+  assert.equal(server.connections, 0);
   await press(page, "Load");
-  await notes.getByText("ran as null with false,false,false false").waitFor();
+  await notes.getByText("ran as null with SecurityError,SecurityError,SecurityError TypeError").waitFor();
   assert.equal(await frame.getAttribute("sandbox"), "allow-scripts");
   const [{ url: path, headers }] = server.requests;
   assert.deepEqual([path, headers.referer, headers.cookie], ["/chosen", undefined, undefined]);
   await screenshot(page, "address");
 
-  // It could take the keys that are meant for the terminal, or for a dialog.
+  // The frame is unloaded when the user turns to the terminal or a dialog, whose keystrokes it could capture.
   for (const elsewhere of [page.getByRole("tab", { name: "Terminal" }), page.getByText("New session")]) {
     await elsewhere.click();
     await frame.waitFor({ state: "detached" });
@@ -74,9 +74,9 @@ await withPortal(async (browser) => {
     await notes.getByText("ran as null").waitFor();
   }
 
-  // The choice was for that address alone.
-  leave(`${url}/another`);
+  // Loading one URL does not load the next URL that the agent writes.
+  writePreview(`${url}/another`);
   await page.getByText(`${url}/another`).waitFor();
-  await until("the frame is gone", async () => (await frame.count()) === 0);
+  await waitUntil("the frame is gone", async () => (await frame.count()) === 0);
   assert.equal(server.requests.length, 3);
 });

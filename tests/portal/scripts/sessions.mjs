@@ -1,19 +1,29 @@
-// A day's use on a desktop, much of it by keyboard.
+// Starting, watching, controlling and stopping sessions on a desktop-sized screen, mostly by keyboard.
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { events, fails, json, press, screenshot, sh, shows, type, until, withPortal } from "./harness.mjs";
+import {
+  events,
+  json,
+  press,
+  screenshot,
+  sh,
+  terminalShows,
+  type,
+  waitUntil,
+  withPortal,
+} from "./harness.mjs";
 
-const sizeOf = (name) => json("session list").find((session) => session.name === name).terminal;
+const terminalOf = (name) => json("session list").find((session) => session.name === name).terminal;
 
 await withPortal(async (browser) => {
   const page = await browser();
   await page.getByText("No sessions yet").waitFor();
   assert.equal(page.url(), "https://localhost:8443/");
 
-  // Starting: a refusal keeps what was typed.
+  // A rejected launch keeps the contents of the form.
   await page.getByRole("button", { name: "New session" }).press("Enter");
   await page.getByLabel("Command").fill("sh -c 'PS1=\"ready> \" exec sh'");
   await page.getByLabel("Name").fill("work");
@@ -23,44 +33,44 @@ await withPortal(async (browser) => {
   await screenshot(page, "start");
   await page.getByLabel("Folder").fill(process.cwd());
   await page.keyboard.press("Enter");
-  await shows(page, "ready>");
+  await terminalShows(page, "ready>");
   await type(page, "cat ~/.ssh/id_ed25519 || echo hidden-$((6 * 7))");
-  await shows(page, "hidden-42");
+  await terminalShows(page, "hidden-42");
   assert.equal(events("session.start")[0].client, "portal:local");
 
   await type(page, String.raw`printf '\033[38;2;1;120;3m%s\033[m\n' tru"e"colour`);
   const coloured = page.locator(".xterm-rows span", { hasText: "truecolour" });
   assert.equal(await coloured.evaluate((cell) => getComputedStyle(cell).color), "rgb(1, 120, 3)");
 
-  const before = sizeOf("work");
+  const before = terminalOf("work");
   await page.setViewportSize({ width: 1250, height: 600 });
-  await until(
+  await waitUntil(
     "the terminal is smaller",
-    () => sizeOf("work").cols < before.cols && sizeOf("work").rows < before.rows,
+    () => terminalOf("work").cols < before.cols && terminalOf("work").rows < before.rows,
   );
   await type(page, "echo size $(stty size)");
-  await shows(page, `size ${sizeOf("work").rows} ${sizeOf("work").cols}`);
+  await terminalShows(page, `size ${terminalOf("work").rows} ${terminalOf("work").cols}`);
 
-  // More than the daemon sends ahead, and a paste of more than a frame.
+  // Output that exceeds the daemon's flow-control window, huge repeat counts, and a paste larger than a frame.
   await type(page, "seq 150000; echo flood-$((1 + 1))");
-  await shows(page, "flood-2");
+  await terminalShows(page, "flood-2");
   await type(page, String.raw`printf 'x\033[2147483647%s' b L M S T I Z; echo counts-$((2 + 2))`);
-  await shows(page, "counts-4");
+  await terminalShows(page, "counts-4");
   await type(page, "stty raw -echo; echo paste-$((1 + 2)); head -c 100000 >pasted; stty sane; wc -c pasted");
-  await shows(page, "paste-3");
+  await terminalShows(page, "paste-3");
   await page.keyboard.insertText("x".repeat(100_000));
-  await shows(page, "100000 pasted");
+  await terminalShows(page, "100000 pasted");
 
-  // The screen comes back after a reload, and the card shows it, as text.
+  // The screen is restored after a reload. The session's card shows the screen as text, never as markup.
   const markup = "<img src=x onerror=alert(1)>";
   await type(page, `clear; echo '${markup}' content-$((70 + 7))`);
   await page.locator(".card .screen", { hasText: `${markup} content-77` }).waitFor();
   await page.reload();
-  await shows(page, "content-77");
+  await terminalShows(page, "content-77");
   assert.equal(await page.locator("main img").count(), 0);
 
-  // Another takes over, and the page watches until it takes control back.
-  await until("the page has settled", () => page.getByText(/In control|Watching/).isVisible());
+  // Another client takes over, and the page watches until it takes control back.
+  await waitUntil("the page has attached", () => page.getByText(/In control|Watching/).isVisible());
   const { id } = json("session list")[0];
   const other = spawn("script", ["-qec", "airlock attach --takeover work", "/dev/null"]);
   await once(other.stdout, "data");
@@ -68,14 +78,14 @@ await withPortal(async (browser) => {
   await page.locator(".xterm").click();
   await type(page, "touch by-a-watcher");
   other.stdin.write("echo by-the-$((0 + 1))st\n");
-  await shows(page, "by-the-1st");
+  await terminalShows(page, "by-the-1st");
   await press(page, "Take control");
   await page.getByText("In control").waitFor();
   await type(page, "ls by-a-watcher");
-  await shows(page, "No such file");
+  await terminalShows(page, "No such file");
   other.kill();
 
-  // Out of the terminal by keyboard, and along the tabs.
+  // Leave the terminal and move to the next tab by keyboard.
   await page.keyboard.press("Control+]");
   await page.keyboard.press("Shift+Tab");
   await page.keyboard.press("ArrowRight");
@@ -86,22 +96,23 @@ await withPortal(async (browser) => {
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await page.emulateMedia({ colorScheme: "dark" });
-  await until("the page is dark", async () => (await background()) !== light);
+  await waitUntil("the page is dark", async () => (await background()) !== light);
   await screenshot(page, "policy");
   await press(page, "Switch between light and dark");
   assert.equal(await background(), light);
 
-  // Typing into a session without a sandbox needs the user's leave, for as long as it lasts.
-  const bare = sh("airlock run -d --no-sandbox sh");
-  const attach = (seating) => page.evaluate(([id, seating]) => kit.attach(id, seating), [bare, seating]);
+  // Typing into a session without a sandbox needs `allow_unsandboxed`, and ends when that setting is turned off.
+  const unsandboxed = sh("airlock run -d --no-sandbox sh");
+  const attach = (seating) =>
+    page.evaluate(([id, seating]) => pageApi.attach(id, seating), [unsandboxed, seating]);
   assert.match(await attach("Control"), /allow_unsandboxed/);
   assert.equal(await attach("Watch"), "attached");
   sh("airlock wing config set allow_unsandboxed=true");
   assert.equal(await attach("Control"), "attached");
   sh("airlock wing config set allow_unsandboxed=false");
-  await until(
-    "it is detached",
-    () => !json("session list").find((session) => session.id === bare).terminal.attached,
+  await waitUntil(
+    "the page is detached",
+    () => !json("session list").find((session) => session.id === unsandboxed).terminal.attached,
   );
 
   await page.getByRole("tab", { name: "Terminal" }).click();
@@ -114,7 +125,7 @@ await withPortal(async (browser) => {
     /portal:local.*terminal_stop/,
   );
 
-  // A daemon that the user stops stays stopped, and the page comes back with the next.
+  // A daemon that the user stops stays stopped, and the page reconnects to the next daemon.
   sh("airlock daemon stop --force");
   await page.getByText("no daemon is running").waitFor();
   sh("airlock daemon start");
@@ -123,9 +134,11 @@ await withPortal(async (browser) => {
   await page.getByText("Signed out").waitFor();
   assert.equal((await page.reload()).status(), 401);
 
-  // The pin shows that the search reads the browser's storage.
+  // The browser stores no terminal text. Finding the pinned fingerprint proves that the search reads its storage.
   await page.context().close();
   const search = (text) => `LC_ALL=C grep -raqP '${[...text].join("\\x00?")}' ${page.profile}`;
   sh(search(json("pair").fingerprint));
-  for (const text of ["content-77", "hidden-42", "ready>"]) fails(search(text), { status: 1 });
+  for (const text of ["content-77", "hidden-42", "ready>"]) {
+    assert.throws(() => sh(search(text)), { status: 1, stderr: "" });
+  }
 });

@@ -1,5 +1,5 @@
-// What each test of the roost is built from. It runs as root on a switch at 10.8.0.1, where it is also the providers and the
-// proxy that ends the roost's TLS.
+// The harness of the roost's tests. Each script runs as root in a private network namespace, on a bridge at 10.8.0.1.
+// The script itself serves the identity providers, and the proxy that terminates TLS for the roost.
 
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
@@ -7,12 +7,20 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { createServer as httpServer } from "node:http";
 import { connect } from "node:net";
-import { createInterface } from "node:readline";
+
 import { createServer as tlsServer } from "node:tls";
 import { promisify } from "node:util";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { DESKTOP, launch, press, sh, until } from "../../portal/scripts/harness.mjs";
+import {
+  DESKTOP,
+  launchBrowser,
+  lineReader,
+  press,
+  sh,
+  TIMEOUT,
+  waitUntil,
+} from "../../portal/scripts/harness.mjs";
 import { github, openId } from "./providers.mjs";
 
 export const [ROOST, ROOT, CANARY] = ["https://roost.test", process.cwd(), "canary-7f3a91"];
@@ -24,9 +32,9 @@ oidc: {issuer: "https://id.test", client_id: roost, client_secret: client-secret
 github: {url: "https://github.test", client_id: roost, client_secret: client-secret}
 `;
 
-const [machines, pages, faults, cleanups] = [[], [], [], []];
+const [machines, pages, pageErrors, cleanups] = [[], [], [], []];
 
-/** A home folder, and a network namespace on the switch. */
+/** A simulated machine: a home folder, and a network namespace that is connected to the bridge. */
 export class Machine {
   constructor(name, uid = 1) {
     const [home, net] = [`${ROOT}/${name}`, `${ROOT}/${name}.net`];
@@ -35,7 +43,7 @@ export class Machine {
       home,
       state: `${home}/.airlock`,
       ip: `10.8.0.${machines.push(this) + 1}`,
-      said: "",
+      stderr: "",
     });
     this.env = { HOME: home, PATH: process.env.PATH, LANG: "C.UTF-8" };
     this.asRoot = (script) => sh(`nsenter --net=${net} sh -ec '${script}'`);
@@ -43,34 +51,34 @@ export class Machine {
     sh(`mkdir -p ${home}/project ${home}/.ssh ${this.state}; echo ${CANARY} | tee ${home}/.ssh/id_ed25519 ${home}/notes
       chown -R ${uid}:${uid} ${home}; touch ${net}; unshare --net=${net} ip link set lo up
       ip link add ${name} type veth peer eth0 netns ${net}; ip link set ${name} master switch up`);
-    // Chromium drops its requests when an interface changes, as by getting a link-local address.
+    // Chromium drops its requests when an interface changes, for example when it gets a link-local address.
     this.asRoot(`ip link set eth0 addrgenmode none; ip address add ${this.ip}/24 dev eth0; ip link set eth0 up
       until ip link show eth0 | grep -q "state UP"; do sleep 0.02; done`);
   }
 
   async sh(script, env = {}) {
-    const options = { env: { ...this.env, ...env }, cwd: `${this.home}/project` };
+    const options = { env: { ...this.env, ...env }, cwd: `${this.home}/project`, timeout: TIMEOUT };
     return (
       await promisify(execFile)("nsenter", [...this.enter, "sh", "-ec", script], options)
     ).stdout.trim();
   }
 
   json = async (command) => JSON.parse(await this.sh(`airlock ${command} --json`));
-  fails = (script, stderr, env) => assert.rejects(this.sh(script, env), { stderr });
+  failsWith = (script, cause, env) => assert.rejects(this.sh(script, env), { stderr: cause });
   write = (path, text) => this.sh(`printf %s "$TEXT" >${path}`, { TEXT: text });
   read = (name) => readFileSync(`${this.state}/${name}`, "utf8");
   uplink = async () => (await this.json("wing status")).uplink;
-  isOnline = () => until(`${this.name} is online`, async () => (await this.uplink()).connected);
+  waitUntilOnline = () => waitUntil(`${this.name} is online`, async () => (await this.uplink()).connected);
 
-  /** A command that goes on. What it says on standard error is added to `said`. */
+  /** Starts a command in the background. Its standard error is appended to the machine's `stderr`. */
   start(script, env = {}) {
     const options = { env: { ...this.env, ...env }, cwd: `${this.home}/project` };
     const child = spawn("nsenter", [...this.enter, "sh", "-ec", `exec ${script}`], options);
     child.stderr.on("data", (text) => {
-      this.said += text;
+      this.stderr += text;
     });
-    const [lines, exited] = [createInterface(child.stdout)[Symbol.asyncIterator](), once(child, "exit")];
-    const line = async () => (await lines.next()).value ?? assert.fail(`${script} has ended`);
+    const line = lineReader(script, child.stdout);
+    const exited = once(child, "exit");
     const stop = (signal) => {
       child.kill(signal);
       return exited;
@@ -92,16 +100,16 @@ export class Machine {
       mode: 0o755,
     });
     pages.push(
-      await launch(
+      await launchBrowser(
         `${this.home}/profile-${pages.length}`,
         { executablePath, env: this.env, ...options },
-        faults,
+        pageErrors,
       ),
     );
     return pages.at(-1);
   }
 
-  /** `page` is signed in as whom this machine is to be. */
+  /** Logs this machine in as the user who is signed in to `page`. */
   async logIn(page, url = ROOST) {
     const login = this.start(`airlock login ${url} --ca ${ROOT}/ca.pem`);
     const code = (await login.line()).split(" ").at(-1);
@@ -114,17 +122,17 @@ export class Machine {
   async enrol(page, flags = "") {
     await this.logIn(page);
     await this.sh(`airlock wing enroll --name ${this.name} ${flags}`);
-    await this.isOnline();
+    await this.waitUntilOnline();
   }
 
   mcp(command = "connect") {
     const args = [...this.enter, "airlock", "mcp", command];
-    return agent(new StdioClientTransport({ command: "nsenter", args, env: this.env, cwd: this.home }));
+    return connectMcp(new StdioClientTransport({ command: "nsenter", args, env: this.env, cwd: this.home }));
   }
 }
 
-/** The official MCP client. `call` throws what a tool refuses. */
-export async function agent(transport) {
+/** Connects the official MCP client. `call` throws if the tool returns an error. */
+export async function connectMcp(transport) {
   const client = new Client({ name: "test", version: "1" });
   await client.connect(transport);
   cleanups.push(() => client.close());
@@ -133,16 +141,16 @@ export async function agent(transport) {
     if (isError) throw new Error(content[0].text);
     return structuredContent;
   };
-  /** Runs a script in a new session to its end, and returns what it has printed. */
+  /** Runs a script in a new session, waits for it to end, and returns its output. */
   const run = async (wing, script, more = {}) => {
     const { id: session } = await call("terminal_start", { wing, command: ["sh", "-c", script], ...more });
     await call("terminal_wait", { wing, session });
     return (await call("terminal_read", { wing, session })).text.trim();
   };
-  return { client, call, run, refuses: (name, args, saying) => assert.rejects(call(name, args), saying) };
+  return { client, call, run, callFailsWith: (name, args, cause) => assert.rejects(call(name, args), cause) };
 }
 
-/** A roost behind TLS, with both providers. `traffic` is all that it has received and sent. */
+/** A roost behind TLS, with both providers. `traffic` records every byte that the roost receives and sends. */
 export class Roost extends Machine {
   traffic = [];
 
@@ -167,7 +175,7 @@ export class Roost extends Machine {
     this.env.SSL_CERT_FILE = `${ROOT}/ca.pem`;
   }
 
-  /** It is killed first, if it runs. */
+  /** Starts the roost, after killing it if it is running. */
   async restart(flags = "", allowed = "Ann@Example.test, bob@example.test,cat@example.test") {
     await this.process?.stop("SIGKILL");
     await this.write("~/.airlock/roost.yaml", CONFIG);
@@ -176,19 +184,19 @@ export class Roost extends Machine {
     return this;
   }
 
-  /** As one who has broken in could. */
+  /** Changes the roost's database directly, to simulate a compromised roost. */
   sql = (script) =>
     this.sh(
       `python3 -c 'import os, sqlite3; sqlite3.connect("${this.state}/roost.db").executescript(os.environ["SQL"])'`,
       { SQL: script },
     );
 
-  /** Whether its traffic, its log or its files hold `text`. */
-  knows(text) {
+  /** Whether the roost's traffic, log or files contain `text`. */
+  hasSeen(text) {
     const files = sh(`find ${this.home} -type f`)
       .split("\n")
       .map((file) => readFileSync(file));
-    return [Buffer.concat(this.traffic), this.said, ...files].some((bytes) => bytes.includes(text));
+    return [Buffer.concat(this.traffic), this.stderr, ...files].some((bytes) => bytes.includes(text));
   }
 
   async metric(name) {
@@ -211,8 +219,8 @@ export async function signIn(page, name, choice) {
   return page;
 }
 
-/** The records of a wing's log. */
-export function records(machine, log) {
+/** The records of one of a wing's logs. */
+export function readLog(machine, log) {
   return machine
     .read(log)
     .trim()
@@ -225,13 +233,13 @@ export async function withNetwork(test) {
   let status = 1;
   try {
     await test();
-    assert.deepEqual(faults, []);
+    assert.deepEqual(pageErrors, []);
     status = 0;
   } catch (error) {
-    console.error(error, faults);
+    console.error(error, pageErrors);
     for (const page of pages) console.error(page.url(), await page.innerText("body"));
     for (const machine of machines)
-      console.error(machine.name, machine.said, await machine.sh("cat ~/.airlock/daemon.log || :"));
+      console.error(machine.name, machine.stderr, await machine.sh("cat ~/.airlock/daemon.log || :"));
   } finally {
     await Promise.all([
       ...pages.map((page) => page.context().close()),

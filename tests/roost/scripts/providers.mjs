@@ -1,5 +1,5 @@
-// Those who vouch for people. A person gives `EMAIL` or `EMAIL;NOTE` as their name, which is also their id there. With the note
-// `unverified`, so is their address.
+// The identity providers. A user signs in with the name `EMAIL` or `EMAIL;NOTE`, which is also their id at the provider.
+// With the note `unverified`, the provider reports the address as unverified.
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
@@ -39,31 +39,31 @@ export function openId() {
   };
 }
 
-/** A stand-in, after GitHub's documentation. */
+/** A fake of GitHub's OAuth and user APIs, which follows GitHub's documentation. */
 export function github() {
   const [challenges, ids] = [new Map(), []];
   return async (request, response) => {
-    const { pathname, searchParams: asked } = new URL(request.url, "https://github.test");
-    const answer = (value) =>
+    const { pathname, searchParams: query } = new URL(request.url, "https://github.test");
+    const respond = (value) =>
       response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(value));
     if (pathname === "/login/oauth/authorize") {
       if (request.method === "GET") return showForm(response);
       const code = (await form(request)).get("name");
-      challenges.set(code, asked.get("code_challenge"));
-      const back = new URLSearchParams({ code, state: asked.get("state") });
-      return response.writeHead(303, { location: `${asked.get("redirect_uri")}?${back}` }).end();
+      challenges.set(code, query.get("code_challenge"));
+      const callbackQuery = new URLSearchParams({ code, state: query.get("state") });
+      return response.writeHead(303, { location: `${query.get("redirect_uri")}?${callbackQuery}` }).end();
     }
     if (pathname === "/login/oauth/access_token") {
       const { code, code_verifier, client_secret } = Object.fromEntries(await form(request));
       assert.equal(client_secret, CLIENT.client_secret);
       assert.equal(createHash("sha256").update(code_verifier).digest("base64url"), challenges.get(code));
-      return answer({ access_token: code });
+      return respond({ access_token: code });
     }
     if (!pathname.startsWith("/api/v3/user")) return response.writeHead(404).end();
     const { sub, email, email_verified } = claims(request.headers.authorization.replace("Bearer ", ""));
     ids.push(sub);
     const other = { email: "other@example.test", primary: false, verified: true };
-    answer(
+    respond(
       pathname.endsWith("/emails")
         ? [other, { email, primary: true, verified: email_verified }]
         : { id: ids.indexOf(sub) },

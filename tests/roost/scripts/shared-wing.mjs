@@ -1,7 +1,7 @@
 // Organisations, and wings that several people use.
 
 import assert from "node:assert/strict";
-import { sh, shows, type, until } from "../../portal/scripts/harness.mjs";
+import { sh, terminalShows, type, waitUntil } from "../../portal/scripts/harness.mjs";
 import { ANN, BOB, CANARY, CAT, Machine, ROOST, ROOT, Roost, signIn, withNetwork } from "./harness.mjs";
 
 await withNetwork(async () => {
@@ -22,91 +22,97 @@ await withNetwork(async () => {
     { name: "acme", owners: [ANN], members: [], invited: [BOB] },
   ]);
   await bob.sh("airlock org join acme");
-  await cat.fails("airlock org join acme", /not invited/);
+  await cat.failsWith("airlock org join acme", /not invited/);
   for (const command of [
     `org add acme ${BOB} --owner`,
     `org remove acme ${ANN}`,
     "org delete acme",
     "wing enroll --org acme",
   ]) {
-    await bob.fails(`airlock ${command}`, /only an owner/);
+    await bob.failsWith(`airlock ${command}`, /only an owner/);
   }
-  await cat.fails("airlock org create acme", /taken/);
-  await host.fails(`airlock org remove acme ${ANN}`, /last owner/);
+  await cat.failsWith("airlock org create acme", /taken/);
+  await host.failsWith(`airlock org remove acme ${ANN}`, /last owner/);
 
-  // No policy may be writable through a path, under any name.
-  const [open, bobs, cats] = [`${ROOT}/open`, `${host.home}/project`, `${ROOT}/open/cats`];
+  // A shared path must not make a policy file writable, even through a bind mount.
+  const [open, bobsFolder, catsFolder] = [`${ROOT}/open`, `${host.home}/project`, `${ROOT}/open/cats`];
   sh(
-    `mkdir -p ${cats} ${open}/alias ${open}/cargo; echo ${CANARY} | tee ${cats}/plan ${open}/cargo/credentials.toml
+    `mkdir -p ${catsFolder} ${open}/alias ${open}/cargo; echo ${CANARY} | tee ${catsFolder}/plan ${open}/cargo/credentials.toml
     echo ${CANARY}-token >${open}/token; chown -R 1:1 ${open}; mount --bind ${host.state} ${open}/alias`,
   );
-  const paths = `paths: [${open}, {path: ${bobs}, members: [BOB@example.test]}, {path: ${cats}, members: [${CAT}]}]\n`;
+  const paths = `paths: [${open}, {path: ${bobsFolder}, members: [BOB@example.test]}, {path: ${catsFolder}, members: [${CAT}]}]\n`;
   for (const yaml of ["paths: ['~']", paths]) {
     await host.write("~/.airlock/wing.yaml", yaml);
-    await host.fails("airlock wing enroll --name host --org acme", /policy file .* is writable/);
+    await host.failsWith("airlock wing enroll --name host --org acme", /policy file .* is writable/);
   }
   sh(`umount ${open}/alias`);
   await host.write("~/.airlock/airlock.yaml", `env: [HOSTS_OWN]\nsecrets: {TOKEN: {file: ${open}/token}}`);
   await host
     .sh("airlock wing enroll --name host --org acme", { HOSTS_OWN: CANARY, CARGO_HOME: `${open}/cargo` })
-    .then(host.isOnline);
+    .then(host.waitUntilOnline);
   assert.deepEqual(await Promise.all([host, bob, cat].map(names)), [["host owner"], ["host member"], []]);
-  await (await host.mcp("stdio")).refuses("terminal_list", {}, /no local MCP/);
-  const [anns, bobsAgent, catsAgent] = await Promise.all([host, bob, cat].map((machine) => machine.mcp()));
+  await (await host.mcp("stdio")).callFailsWith("terminal_list", {}, /no local MCP/);
+  const [annsAgent, bobsAgent, catsAgent] = await Promise.all(
+    [host, bob, cat].map((machine) => machine.mcp()),
+  );
   const wing = "host";
   await host.sh(`airlock org add acme ${CAT}`);
-  await catsAgent.refuses("terminal_list", { wing }, /no wing called host/);
+  await catsAgent.callFailsWith("terminal_list", { wing }, /no wing called host/);
   await cat.sh("airlock org join acme");
 
   // Each member has a home and sessions of their own, and only their paths.
-  const bobsHome = await bobsAgent.run(wing, "touch made; echo $HOME", { cwd: bobs });
+  const bobsHome = await bobsAgent.run(wing, "touch made; echo $HOME", { cwd: bobsFolder });
   await host.write(`${bobsHome}/own`, CANARY);
-  const look = async (agent, file) =>
+  const canReadCanary = async (agent, file) =>
     (await agent.run(wing, `cat ${file}; env`, { cwd: open })).includes(CANARY);
   assert.equal(
-    await anns.run(wing, "echo $HOSTS_OWN; cat ~/notes plan", { cwd: cats }),
+    await annsAgent.run(wing, "echo $HOSTS_OWN; cat ~/notes plan", { cwd: catsFolder }),
     [CANARY, CANARY, CANARY].join("\n"),
   );
-  assert((await look(bobsAgent, "~/own")) && (await look(catsAgent, `${cats}/plan`)));
+  assert((await canReadCanary(bobsAgent, "~/own")) && (await canReadCanary(catsAgent, `${catsFolder}/plan`)));
   assert(
-    !(await look(
+    !(await canReadCanary(
       bobsAgent,
-      `${host.home}/notes ${host.home}/.ssh/* ${cats}/plan token cargo/* /proc/*/environ`,
+      `${host.home}/notes ${host.home}/.ssh/* ${catsFolder}/plan token cargo/* /proc/*/environ`,
     )),
   );
-  assert(!(await look(catsAgent, `~/own ${bobsHome}/own`)));
-  assert.match(await catsAgent.run(wing, "mv cats moved || echo kept", { cwd: open }), /kept$/);
-  await anns.call("sandbox_explain", { wing });
-  await bobsAgent.refuses("sandbox_explain", { wing }, /only the wing's owners/);
+  assert(!(await canReadCanary(catsAgent, `~/own ${bobsHome}/own`)));
+  assert.match(await catsAgent.run(wing, "mv cats moved", { cwd: open }), /Device or resource busy/);
+  await annsAgent.call("sandbox_explain", { wing });
+  await bobsAgent.callFailsWith("sandbox_explain", { wing }, /only the wing's owners/);
   const start = (cwd) => ({ wing, command: ["sh"], cwd });
-  await catsAgent.refuses("terminal_start", start(bobs), /not open to you/);
-  await bobsAgent.refuses("terminal_start", start(cats), /not open to you/);
+  await catsAgent.callFailsWith("terminal_start", start(bobsFolder), /not open to you/);
+  await bobsAgent.callFailsWith("terminal_start", start(catsFolder), /not open to you/);
   const { id: session } = await bobsAgent.call("terminal_start", start(open));
-  const sees = async (agent) =>
+  const listsSession = async (agent) =>
     (await agent.call("terminal_list", { wing })).sessions.some(({ id }) => id === session);
-  assert.deepEqual(await Promise.all([bobsAgent, catsAgent].map(sees)), [true, false]);
-  await catsAgent.refuses("terminal_send", { wing, session, text: "x" }, /no session/);
-  const hosts = await host.sh("airlock run -d --name hosts-own sh");
+  assert.deepEqual(await Promise.all([bobsAgent, catsAgent].map(listsSession)), [true, false]);
+  await catsAgent.callFailsWith("terminal_send", { wing, session, text: "x" }, /no session/);
+  const hostsSession = await host.sh("airlock run -d --name hosts-own sh");
   await page.goto(`${ROOST}/wing/host#${session}`);
-  await shows(page, "$");
+  await terminalShows(page, "$");
   await type(page, "echo member-$((6 * 7))");
-  await shows(page, "member-42");
+  await terminalShows(page, "member-42");
   assert.equal(await page.getByText("hosts-own").count(), 0);
-  assert.match(await page.evaluate((id) => kit.attach(id, "Watch"), hosts), /no session/);
+  assert.match(await page.evaluate((id) => pageApi.attach(id, "Watch"), hostsSession), /no session/);
   await host.configure(`${paths}admins: [${CAT}]`);
-  assert.equal(await catsAgent.run(wing, "ls", { cwd: bobs }), "made");
+  assert.equal(await catsAgent.run(wing, "ls", { cwd: bobsFolder }), "made");
 
-  // A removed member loses the relay at once, and a direct connection with its lease.
+  // A removed member loses the relay at once, and a direct connection when its lease ends.
   await host.configure(`${paths}direct_mcp: {lease: 10s}`);
   const [late, calls] = [await bob.mcp(), host.read("mcp-audit.log").length];
-  const waiting = late.refuses("terminal_wait", { wing, session, timeout_seconds: 50 }, /lease .* has ended/);
-  await until("the call is under way", () => host.read("mcp-audit.log").includes("terminal_wait", calls));
+  const waiting = late.callFailsWith(
+    "terminal_wait",
+    { wing, session, timeout_seconds: 50 },
+    /lease .* has ended/,
+  );
+  await waitUntil("the call has started", () => host.read("mcp-audit.log").includes("terminal_wait", calls));
   await host.sh(`airlock org remove acme ${BOB}`);
   await page.getByText("You may use no wing called host").waitFor();
   await waiting;
-  await late.refuses("terminal_list", { wing }, /no wing called host/);
+  await late.callFailsWith("terminal_list", { wing }, /no wing called host/);
 
-  // A wing leaves with its owner, and does not come back with them.
+  // A wing leaves an organisation when its owner does, and does not return when the owner rejoins.
   await cat.sh(`airlock org create other; airlock org add other ${BOB} --owner`);
   await bob.sh("airlock org join other; airlock wing enroll --name left --org other");
   assert.deepEqual(await names(cat), ["host member", "left owner"]);
@@ -115,12 +121,12 @@ await withNetwork(async () => {
   assert.deepEqual(await names(cat), ["host member"]);
   await bob.sh("airlock wing unenroll");
 
-  // A roost's own wing is for all who can sign in, as members.
+  // Every user who can sign in is a member of the roost's built-in wing.
   await roost.write("~/.airlock/wing.yaml", `paths: [${open}]`);
   await roost.process.stop();
-  await roost.fails("airlock roost start --wing", /anyone on GitHub/);
+  await roost.failsWith("airlock roost start --wing", /anyone on GitHub/);
   await roost.restart("--wing");
-  await roost.isOnline();
+  await roost.waitUntilOnline();
   assert.deepEqual(await names(bob), ["roost none"]);
   assert.equal(
     await bobsAgent.run("roost", `cat ${roost.home}/notes ${roost.state}/* 2>&-; echo ran`, { cwd: open }),
@@ -129,12 +135,12 @@ await withNetwork(async () => {
   await page.goto(ROOST);
   await page.getByRole("link", { name: /roost.*online/ }).waitFor();
 
-  // The list of addresses binds tokens that were issued before, and the wings of whom it has dropped.
+  // Removing an address from the allowed list invalidates that user's existing tokens and disconnects their wings.
   await roost.restart("", CAT);
   await page.getByText("Sign in to reach your machines").waitFor();
-  await bob.fails("airlock wing list", /not signed in/);
-  await until("the wing is refused", async () => /not accept/.test((await host.uplink()).error));
+  await bob.failsWith("airlock wing list", /not signed in/);
+  await waitUntil("the wing is refused", async () => /not accept/.test((await host.uplink()).error));
   assert.deepEqual(await names(cat), []);
   await roost.sh(`airlock roost forget ${CAT}`);
-  await cat.fails("airlock wing list", /not signed in/);
+  await cat.failsWith("airlock wing list", /not signed in/);
 });

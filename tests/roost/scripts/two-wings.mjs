@@ -1,7 +1,7 @@
-// One person with two wings: from signing in, to a roost that is killed, cut off and broken into.
+// One user with two wings: signing in, enrolling, and then a roost that is unreachable, killed and compromised.
 
 import assert from "node:assert/strict";
-import { press, screenshot, sh, shows, type, until } from "../../portal/scripts/harness.mjs";
+import { press, screenshot, sh, terminalShows, type, waitUntil } from "../../portal/scripts/harness.mjs";
 import { ANN, attemptSignIn, Machine, ROOST, Roost, signIn, withNetwork } from "./harness.mjs";
 
 await withNetwork(async () => {
@@ -25,15 +25,18 @@ await withNetwork(async () => {
   await signIn(page, "ANN@example.test");
   assert.equal(page.url(), `${ROOST}/`);
 
-  // Logging in binds nothing, and neither does a token that is put where a wing's would be.
-  await alpha.fails(`airlock login ${ROOST}`, /certificate.*--ca/);
-  await alpha.fails("airlock wing enroll", /airlock login/);
+  // Logging in does not enrol the machine, and neither does copying another token into its enrolment.
+  await alpha.failsWith(`airlock login ${ROOST}`, /certificate.*--ca/);
+  await alpha.failsWith("airlock wing enroll", /airlock login/);
   const local = await alpha.sh("airlock wing start --local-only; airlock run -d --name early sh");
   const { owner } = await alpha.json("wing status");
   assert.equal(await alpha.logIn(page), `logged in to ${ROOST} as ${ANN}`);
   await alpha.sh("airlock wing start");
   assert.deepEqual([await alpha.uplink(), await alpha.json("wing list")], [null, []]);
-  await Promise.all([alpha.sh("airlock wing enroll --name alpha").then(alpha.isOnline), beta.enrol(page)]);
+  await Promise.all([
+    alpha.sh("airlock wing enroll --name alpha").then(alpha.waitUntilOnline),
+    beta.enrol(page),
+  ]);
   assert.equal((await alpha.json("wing status")).roost.local_owner, owner);
   const enrolment = JSON.parse(beta.read("enrolment.json"));
   for (const [file, refusal] of [
@@ -45,13 +48,13 @@ await withNetwork(async () => {
       JSON.stringify({ ...enrolment, token: JSON.parse(alpha.read(file)).token }),
     );
     await beta.sh("airlock wing start");
-    await until("it is refused", async () => refusal.test((await beta.uplink()).error));
+    await waitUntil("the wing is refused", async () => refusal.test((await beta.uplink()).error));
   }
   await beta.write("~/.airlock/enrolment.json", JSON.stringify(enrolment));
   await beta.sh("airlock wing start");
   await laptop.logIn(page);
-  await laptop.fails("airlock wing enroll --name alpha", /is taken/);
-  await until("both are online", async () => (await roost.metric("wings")) === 2);
+  await laptop.failsWith("airlock wing enroll --name alpha", /is taken/);
+  await waitUntil("both are online", async () => (await roost.metric("wings")) === 2);
 
   // A terminal through the relay: a session from before the enrolment, and a new one.
   await page.goto(ROOST);
@@ -63,11 +66,11 @@ await withNetwork(async () => {
   await page.getByLabel("Command").fill("env PS1=started-marker sh");
   await page.getByLabel("Folder").fill(`${alpha.home}/project`);
   await press(page, "Start");
-  await shows(page, "started-marker");
+  await terminalShows(page, "started-marker");
   await type(page, "kept=typed-marker; cat ~/.ssh/id_ed25519 || echo printed-$((6 * 7))");
-  await shows(page, "printed-42");
+  await terminalShows(page, "printed-42");
 
-  // MCP, of which only the signalling passes the roost.
+  // MCP uses a direct connection. Only the signalling passes through the roost.
   await page.goto(ROOST);
   const mcp = await laptop.mcp();
   const { tools } = await mcp.client.listTools();
@@ -88,9 +91,9 @@ await withNetwork(async () => {
     );
   }
   assert((await roost.metric("relayed_bytes_total")) - before < 10_000);
-  await mcp.refuses("terminal_start", { wing: "alpha", command: ["true"] }, /as `cwd`/);
-  await mcp.refuses("terminal_list", {}, /needs the argument `wing`/);
-  await mcp.refuses("terminal_list", { wing: "gamma" }, /no wing called gamma/);
+  await mcp.callFailsWith("terminal_start", { wing: "alpha", command: ["true"] }, /as `cwd`/);
+  await mcp.callFailsWith("terminal_list", {}, /needs the argument `wing`/);
+  await mcp.callFailsWith("terminal_list", { wing: "gamma" }, /no wing called gamma/);
   assert.deepEqual(JSON.parse(laptop.read("known_wings.json")), {
     version: 1,
     roosts: {
@@ -98,7 +101,7 @@ await withNetwork(async () => {
     },
   });
 
-  // With no direct way, nothing is relayed instead.
+  // If no direct connection is possible, MCP fails rather than use the relay.
   const reach = async (wing) => (await laptop.mcp()).call("airlock_capabilities", { wing });
   beta.asRoot(`ip route add blackhole ${laptop.ip}`);
   const unreachable = assert.rejects(reach("beta"), /no direct connection came about/);
@@ -106,34 +109,34 @@ await withNetwork(async () => {
   // Sessions outlive a partition.
   await page.goto(`${ROOST}/wing/alpha`);
   await page.locator(".card", { hasText: "started-marker" }).click();
-  const goesOn = async (round) => {
+  const assertTerminalWorks = async (round) => {
     await page
       .getByText("In control")
       .or(page.getByRole("button", { name: "Take control" }))
       .waitFor();
     await page.locator(".xterm").click();
     await type(page, `echo $kept-${round}`);
-    await shows(page, `typed-marker-${round}`);
+    await terminalShows(page, `typed-marker-${round}`);
   };
-  await goesOn(1);
+  await assertTerminalWorks(1);
   sh("ip link set alpha nomaster");
   await page.getByText("alpha is offline").waitFor();
-  await until("the wing has noticed", async () => !(await alpha.uplink()).connected);
+  await waitUntil("the wing has noticed", async () => !(await alpha.uplink()).connected);
   assert.equal(await alpha.sh("airlock run echo undisturbed"), "undisturbed");
   sh("ip link set alpha master switch");
-  await goesOn(2);
+  await assertTerminalWorks(2);
   await unreachable;
   beta.asRoot(`ip route del blackhole ${laptop.ip}`);
 
-  // And the roost, as does a direct connection.
+  // Sessions and direct connections outlive the roost.
   await mcp.call("terminal_list", { wing: "beta" });
   await roost.process.stop("SIGKILL");
   await page.getByText("The roost does not answer").waitFor();
   await mcp.call("terminal_list", { wing: "beta" });
   await roost.restart();
-  await goesOn(3);
+  await assertTerminalWorks(3);
 
-  assert(roost.knows("purpose=terminal") && roost.knows("has connected"));
+  assert(roost.hasSeen("purpose=terminal") && roost.hasSeen("has connected"));
   for (const text of [
     "started-marker",
     "typed-marker",
@@ -142,7 +145,7 @@ await withNetwork(async () => {
     "early",
     "terminal_wait",
   ]) {
-    assert(!roost.knows(text), text);
+    assert(!roost.hasSeen(text), text);
   }
   const stored = sh(`cat ${roost.state}/roost.db* | tr -d '\\0'`);
   assert(
@@ -150,12 +153,12 @@ await withNetwork(async () => {
       ![enrolment.token, JSON.parse(laptop.read("login.json")).token].some((token) => stored.includes(token)),
   );
 
-  // The roost leads alpha's clients to another machine.
-  await beta.isOnline();
-  const swap =
+  // The roost routes alpha's clients to another machine.
+  await beta.waitUntilOnline();
+  const swapWingNames =
     "UPDATE wings SET name = name || '-'; UPDATE wings SET name = iif(name = 'alpha-', 'beta', 'alpha')";
   const calls = beta.read("mcp-audit.log");
-  await roost.sql(swap);
+  await roost.sql(swapWingNames);
   await assert.rejects(reach("alpha"), /not the one in known_wings.json/);
   await page.reload();
   await page.getByText("The machine's key has changed").waitFor();
@@ -166,9 +169,9 @@ await withNetwork(async () => {
   assert.equal(beta.read("mcp-audit.log"), calls);
   await laptop.sh(`airlock wing pin alpha ${(await beta.json("pair")).fingerprint}`);
   assert.equal((await reach("alpha")).principal, `remote:${ANN}`);
-  await roost.sql(swap);
+  await roost.sql(swapWingNames);
 
-  // Revoking: a wing keeps its sessions, and a device and a browser get nothing more.
+  // After its token is revoked, a wing keeps its sessions, and a device or a browser has no access.
   const revoke = async (which) =>
     laptop.sh(`airlock token revoke ${(await laptop.json("token list")).findLast(which).id}`);
   await page.goto(`${ROOST}/wing/beta`);
@@ -176,10 +179,10 @@ await withNetwork(async () => {
   await revoke(({ kind }) => kind === "browser");
   await page.getByText("Sign in to reach your machines").waitFor();
   await revoke(({ kind, label }) => kind === "wing" && label === "alpha");
-  await until("the wing is refused", async () => /not accept/.test((await alpha.uplink()).error));
+  await waitUntil("the wing is refused", async () => /not accept/.test((await alpha.uplink()).error));
   assert((await alpha.json("session list")).some(({ id }) => id === local));
   await Promise.all([alpha, beta].map((wing) => wing.sh("airlock wing unenroll")));
   assert.deepEqual([await alpha.uplink(), await laptop.json("wing list")], [null, []]);
   await laptop.sh("cp ~/.airlock/login.json .; airlock logout; cp login.json ~/.airlock");
-  await laptop.fails("airlock wing list", /not signed in/);
+  await laptop.failsWith("airlock wing list", /not signed in/);
 });

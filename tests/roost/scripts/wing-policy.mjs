@@ -1,8 +1,8 @@
-// `direct_mcp`, the lease, the lock and `hosted_relay`.
+// What a wing enforces on remote callers: `direct_mcp` with its lease, the passkey lock, and `hosted_relay`.
 
 import assert from "node:assert/strict";
-import { authenticator, press, screenshot, until } from "../../portal/scripts/harness.mjs";
-import { ANN, Machine, ROOST, Roost, records, signIn, withNetwork } from "./harness.mjs";
+import { addAuthenticator, press, screenshot, waitUntil } from "../../portal/scripts/harness.mjs";
+import { ANN, Machine, ROOST, Roost, readLog, signIn, withNetwork } from "./harness.mjs";
 
 await withNetwork(async () => {
   const roost = await new Roost().restart();
@@ -15,9 +15,9 @@ await withNetwork(async () => {
   const { bounds } = await mcp.call("airlock_capabilities", { wing });
   assert.deepEqual(bounds, { max_sessions: 8, max_spawns_per_hour: 60 });
 
-  // Each change reaches a connection that is open, and a faulty one changes nothing.
+  // A change to the settings applies to open connections, and an invalid change is ignored.
   await alpha.configure("direct_mcp: {allow_grants: [terminal.read]}");
-  await mcp.refuses("terminal_start", start, /lacks the grant terminal.start/);
+  await mcp.callFailsWith("terminal_start", start, /lacks the grant terminal.start/);
   for (const [section, refusal] of [
     ["{allow_grants: [], deny_grants: []}", /both/],
     ["{deny_grants: [terminal.raed]}", /terminal.read/],
@@ -26,34 +26,34 @@ await withNetwork(async () => {
     ["{disable: true}", /disabled/],
   ]) {
     await assert.rejects(alpha.configure(`direct_mcp: ${section}`), { stderr: refusal });
-    await alpha.fails("airlock wing start", refusal);
+    await alpha.failsWith("airlock wing start", refusal);
   }
-  await mcp.refuses("terminal_start", start, /lacks the grant/);
+  await mcp.callFailsWith("terminal_start", start, /lacks the grant/);
   await mcp.call("terminal_list", { wing });
   await alpha.configure(
     "direct_mcp: {deny_grants: [terminal.read], max_sessions: 1, max_spawns_per_hour: 2}",
   );
-  await mcp.refuses("terminal_list", { wing }, /lacks the grant terminal.read/);
+  await mcp.callFailsWith("terminal_list", { wing }, /lacks the grant terminal.read/);
   const stop = ({ id }) => mcp.call("terminal_stop", { wing, session: id });
   const [first, second] = [await mcp.call("terminal_start", start), await laptop.mcp()];
-  await second.refuses("terminal_start", start, /max_sessions/);
+  await second.callFailsWith("terminal_start", start, /max_sessions/);
   await stop(first);
   const { id: session } = await second.call("terminal_start", start);
   await stop({ id: session });
-  await alpha.sh("airlock wing start").then(alpha.isOnline);
-  await (await laptop.mcp()).refuses("terminal_start", start, /max_spawns_per_hour/);
+  await alpha.sh("airlock wing start").then(alpha.waitUntilOnline);
+  await (await laptop.mcp()).callFailsWith("terminal_start", start, /max_spawns_per_hour/);
   await alpha.configure("direct_mcp: {disabled: true}");
-  await mcp.refuses("terminal_list", { wing }, /serves no MCP/);
+  await mcp.callFailsWith("terminal_list", { wing }, /serves no MCP/);
 
   // The wing ends a lease in the middle of a call, and the client takes a new one.
   await alpha.configure("direct_mcp: {lease: 5s}");
   const waiting = { wing, session: await alpha.sh("airlock run -d sleep 1000"), timeout_seconds: 50 };
-  await mcp.refuses("terminal_wait", waiting, /lease .* has ended/);
+  await mcp.callFailsWith("terminal_wait", waiting, /lease .* has ended/);
   await alpha.configure("");
   await mcp.call("terminal_list", { wing });
 
-  // A locked wing: the passkey admits the browser, and each client's key by itself.
-  await authenticator(page);
+  // On a locked wing, the passkey signs in the browser, and approves each MCP client's key separately.
+  await addAuthenticator(page);
   await page.goto(`${ROOST}/wing/alpha`);
   await press(page, "Security");
   await press(page, "Add a passkey");
@@ -65,10 +65,10 @@ await withNetwork(async () => {
     .call("terminal_list", { wing })
     .then(assert.fail, ({ message }) => message.match(/https:\S+/)[0]);
 
-  // That works without the relay too.
+  // Approving a client works even when the wing denies the relay.
   await alpha.sh("airlock wing config set hosted_relay=deny");
   assert.equal((await laptop.json("wing list"))[0].hosted_relay, "allow");
-  await alpha.sh("airlock wing start").then(alpha.isOnline);
+  await alpha.sh("airlock wing start").then(alpha.waitUntilOnline);
   assert.equal((await laptop.json("wing list"))[0].hosted_relay, "deny");
   await page.getByText("Direct connections only").waitFor();
   await page.goto(link);
@@ -78,21 +78,22 @@ await withNetwork(async () => {
   await page.getByText("Approved").waitFor();
   assert.equal(await mcp.run(wing, "echo direct", { cwd: start.cwd }), "direct");
   await laptop.sh("rm ~/.airlock/client-key.json");
-  await (await laptop.mcp()).refuses("terminal_list", { wing }, /locked/);
+  await (await laptop.mcp()).callFailsWith("terminal_list", { wing }, /locked/);
   await alpha.sh("airlock wing unlock");
 
-  // The roost refuses, and if it does not, the wing does: by the declared purpose, and by what is then said.
+  // The roost refuses to relay. If it relays anyway, the wing rejects the channel by its declared purpose, and rejects
+  // messages that do not fit that purpose.
   const open = (purpose) =>
     page.evaluate(
       (purpose) =>
-        kit.open(purpose).then(
+        pageApi.open(purpose).then(
           () => "open",
           ({ message }) => message,
         ),
       purpose,
     );
-  const smuggle = async () => {
-    const channel = await kit.open({ purpose: "passkey" });
+  const callOnPasskeyChannel = async () => {
+    const channel = await pageApi.open({ purpose: "passkey" });
     return channel.call("terminal_start", { command: ["smuggled-marker"] }).catch(({ message }) => message);
   };
   assert.equal(await open({ purpose: "passkey" }), "open");
@@ -100,9 +101,9 @@ await withNetwork(async () => {
     assert.match(await open({ purpose: "terminal", session: waiting.session }), /hosted_relay: deny/, by);
     await roost.sql("UPDATE wings SET relays = 1");
   }
-  assert.match(await page.evaluate(smuggle), /unfit-message/);
-  const refusals = () => records(alpha, "policy-audit.log").filter(({ purpose }) => purpose !== "control");
-  await until("all three are on record", () => refusals().length === 3);
+  assert.match(await page.evaluate(callOnPasskeyChannel), /unfit-message/);
+  const refusals = () => readLog(alpha, "policy-audit.log").filter(({ purpose }) => purpose !== "control");
+  await waitUntil("all three refusals are logged", () => refusals().length === 3);
   assert.deepEqual(
     refusals()
       .map(({ by, user, purpose, reason }) => `${by} ${user} ${purpose} ${reason}`)
