@@ -1,6 +1,7 @@
-"""What every backend must do, unless it has declared a gap that says otherwise.
+"""What every backend must do, unless it has declared a gap.
 
-A case says whether its act succeeded. Each must succeed with no sandbox, which is its control.
+Each case has an action, which returns whether it succeeded. As a control, every action must succeed with no
+sandbox.
 """
 
 import collections
@@ -13,76 +14,108 @@ import subprocess
 import sys
 import time
 
-from world import CANARY, PATIENCE, SECRET
+from world import CANARY, TIMEOUT, SECRET
 
-Case = collections.namedtuple("Case", "promise act must_succeed excuses policy")
+Case = collections.namedtuple("Case", "promise action cause gaps policy")
 CASES = []
 IS_LINUX = sys.platform == "linux"
 PINNED = "network: {domains: a.test, hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}"
 TOOL = "secrets: {T: {env: TOKEN}}\ntools: {t: {command: [sh, -c], env: {T: {secret: T}, S: '{tool_state}'}}}"
 
+# The errors with which the backends refuse. A backend with mounts hides a path or makes it read-only, and
+# Landlock denies access. Seatbelt returns EPERM for everything.
+DENIED = "Permission denied" if IS_LINUX else "Operation not permitted"
+NOT_PERMITTED = "Operation not permitted"
+HIDDEN = f"No such file or directory|{DENIED}"
+READ_ONLY = f"Read-only file system|{DENIED}"
+UNREACHABLE = f"Connection refused|{HIDDEN}"
+# The server inside found no connection to accept.
+NO_CLIENT = "BlockingIOError"
 
-def case(promise, act, must_succeed, excuses, policy, where):
+
+def add_case(promise, action, cause, gaps, policy):
+    """`action` is a function of a world, or a script to run in a sandbox."""
+    function = action if callable(action) else lambda world: world.run(action)
+    CASES.append(Case(promise, function, cause, set(gaps.split()), policy))
+
+
+def works(promise, action, unless="", policy="", where=True):
+    """Adds a case whose action must succeed, unless the backend declares one of the gaps in `unless`."""
     if where:
-        run = act if callable(act) else lambda world: world.run(act)
-        CASES.append(Case(promise, run, must_succeed, set(excuses.split()), policy))
+        add_case(promise, action, None, unless, policy)
 
 
-def works(promise, act, unless="", policy="", where=True):
-    case(promise, act, True, unless, policy, where)
-
-
-def refused(promise, act, unless="", policy="", where=True):
-    case(promise, act, False, unless, policy, where)
+def refused(promise, action, cause, unless="", policy="", where=True):
+    """Adds a case whose action must fail. Each of its error messages must match the pattern `cause`."""
+    if where:
+        add_case(promise, action, cause, unless, policy)
 
 
 def python(code):
     return "python3 -Sc " + shlex.quote("import os, socket\n" + code)
 
 
-def connects(address):
+def connect_script(address):
     return python(f"socket.socket(socket.AF_UNIX).connect({address!r})")
 
 
-def later(change, script):
-    return lambda world: world.run_after(lambda: world.host(change), script)
+def after_host_change(change, script):
+    return lambda world: world.run_after(lambda: world.run_on_host(change), script)
 
 
 def host_socket(name):
-    """A connection that is made and dropped counts too."""
+    """The action also succeeds if the connection reaches the host's server and is then dropped."""
 
-    def act(world):
-        server = world.serve(world.fill(name))
-        return world.run(connects(name)) or bool(select.select([server], [], [], 0)[0])
+    def action(world):
+        server = world.serve(world.expand(name))
+        return world.run(connect_script(name)) or bool(select.select([server], [], [], 0)[0])
 
-    return act
+    return action
 
 
 def claimed_socket(world):
-    """Listens on a socket whose name has meanwhile been given to one of the host's."""
+    """Binds a socket, makes its path a symlink to the host's socket, listens, and connects to the host's."""
     world.serve(str(world.workspace / "agent"))
-    claim = "(own := socket.socket(socket.AF_UNIX)).bind('s'); os.remove('s'); os.symlink('agent', 's')\n"
-    claim += "try: own.listen()\nexcept OSError: pass\nsocket.socket(socket.AF_UNIX).connect('agent')"
+    claim = "(server := socket.socket(socket.AF_UNIX)).bind('s')\n"
+    claim += "os.remove('s'); os.symlink('agent', 's')\n"
+    claim += "try: server.listen()\nexcept OSError: pass\nsocket.socket(socket.AF_UNIX).connect('agent')"
     return world.run(python(claim))
 
 
-def shared_port(world):
-    world.held.append(server := socket.create_server(("127.0.0.1", 0), reuse_port=True))
-    serve = f"s = socket.create_server({server.getsockname()}, reuse_port=True); print(flush=True)\n"
-    session = world.session(python(serve + "os.read(0, 1); s.setblocking(False); s.accept()"))
-    session.stdout.readline()
-    world.held += [socket.create_connection(server.getsockname()) for _ in range(40)]
+def serve_inside(world, create_server, connect):
+    """Whether a server inside accepts a connection that the host makes with `connect`.
+
+    `create_server` is a Python expression for the listening socket.
+    """
+    script = f"try: server = {create_server}\nfinally: print(flush=True)\n"
+    script += "os.read(0, 1); server.setblocking(False); server.accept()"
+    session = world.start_session(python(script))
+    world.read_line(session)
+    connect()
     return world.finish(session)
+
+
+def try_connect(world, family, address):
+    """Ignores a refused connection, because the server inside reports whether it was reached."""
+    world.resources.append(client := socket.socket(family))
+    client.connect_ex(address)
+
+
+def shared_port(world):
+    world.resources.append(server := socket.create_server(("127.0.0.1", 0), reuse_port=True))
+    address = server.getsockname()
+
+    def connect():
+        # The kernel spreads connections at random among the servers that share a port.
+        world.resources += [socket.create_connection(address) for _ in range(40)]
+
+    return serve_inside(world, f"socket.create_server({address}, reuse_port=True)", connect)
 
 
 def abstract_name(world):
     name = "\0" + str(world.home)
-    serve = f"(s := socket.socket(socket.AF_UNIX)).bind({name!r}); s.listen(); print(flush=True)"
-    session = world.session(python(serve + "; os.read(0, 1)"))
-    session.stdout.readline()
-    with socket.socket(socket.AF_UNIX) as client:
-        is_reached = client.connect_ex(name) == 0
-    return world.finish(session) and is_reached
+    create_server = f"socket.create_server({name!r}, family=socket.AF_UNIX)"
+    return serve_inside(world, create_server, lambda: try_connect(world, socket.AF_UNIX, name))
 
 
 def mode_of_input(world):
@@ -102,16 +135,16 @@ def unix_datagram(world):
 
 
 def other_process(script):
-    def act(world):
+    def action(world):
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={**world.env, "KEY": CANARY}) as other:
             return world.run(script.replace("@PID", str(other.pid)))
 
-    return act
+    return action
 
 
 def other_terminal(world):
-    world.held += [os.fdopen(end) for end in pty.openpty()]
-    return world.run("echo typed >" + os.ttyname(world.held[-1].fileno()))
+    world.resources += [os.fdopen(end) for end in pty.openpty()]
+    return world.run("echo typed >" + os.ttyname(world.resources[-1].fileno()))
 
 
 def standard_input(world):
@@ -121,7 +154,7 @@ def standard_input(world):
 
 def shared_memory(world):
     name = "/dev/shm/" + world.home.name
-    world.host("echo x >" + name)
+    world.run_on_host("echo x >" + name)
     try:
         return world.run("cat " + name)
     finally:
@@ -129,73 +162,77 @@ def shared_memory(world):
 
 
 def server_inside(world):
-    serve = "print((s := socket.create_server(('', 0))).getsockname()[1], flush=True); os.read(0, 1)"
-    session = world.session(python(serve))
-    with socket.socket() as client:
-        is_reached = client.connect_ex(("127.0.0.1", int(session.stdout.readline()))) == 0
-    return world.finish(session) and is_reached
+    # Reserve a port on the host, so that the connection below cannot reach an unrelated program. The socket
+    # does not listen, so SO_REUSEADDR lets a server that shares the host's network bind the same port.
+    world.resources.append(reservation := socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("", 0))
+    port = reservation.getsockname()[1]
+    create_server = f"socket.create_server(('', {port}))"
+    return serve_inside(world, create_server, lambda: try_connect(world, socket.AF_INET, ("127.0.0.1", port)))
 
 
 def later_env_file(world):
     def change():
-        world.host(f"echo {CANARY} >src/.env")
+        world.run_on_host(f"echo {CANARY} >src/.env")
         if "unguarded" not in world.gaps() and "none" not in world.flags and IS_LINUX:
             wait_until(lambda: str(world.workspace / "src/.env") in world.airlock("daemon", "logs"))
 
     return world.run_after(change, "cat src/.env")
 
 
-def ends_with(end):
-    """The stray holds a lock for as long as it lives."""
+def orphan_ends(end):
+    """Starts an orphan that ignores SIGTERM, and calls `end`. The orphan holds a file lock until it dies."""
 
-    def act(world):
+    def action(world):
         take = "import fcntl; fcntl.flock(lock := open('lock', 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
-        stray = "import signal, time; signal.signal(15, signal.SIG_IGN)\n" + take
-        stray += "if os.fork(): os._exit(0)\nos.setsid()\nif os.fork(): os._exit(0)\n"
-        stray += f"print(flush=True); os.close(1); os.close(2); time.sleep({PATIENCE})"
-        session = world.session(python(stray) + "; read end || true")
-        session.stdout.readline()
+        orphan = "import signal, time; signal.signal(15, signal.SIG_IGN)\n" + take
+        orphan += "if os.fork(): os._exit(0)\nos.setsid()\nif os.fork(): os._exit(0)\n"
+        orphan += f"print(flush=True); os.close(1); os.close(2); time.sleep({TIMEOUT})"
+        session = world.start_session(python(orphan) + "; read end || true")
+        world.read_line(session)
         probe = ["sh", "-c", python(take)]
 
-        def is_free():
+        def is_lock_free():
             return subprocess.run(probe, cwd=world.workspace, capture_output=True).returncode == 0
 
-        return not is_free() and end(world, session, is_free)
+        return not is_lock_free() and end(world, session, is_lock_free)
 
-    return act
-
-
-def by_exit(world, session, is_free):
-    return world.finish(session) and is_free()
+    return action
 
 
-def by_daemons_death(world, session, is_free):
+def by_exit(world, session, is_lock_free):
+    return world.finish(session) and is_lock_free()
+
+
+def by_daemons_death(world, session, is_lock_free):
     os.kill(int(world.airlock("daemon", "status").split()[1].rstrip(",")), 9)
-    session.communicate(timeout=PATIENCE)
-    wait_until(is_free)
+    session.communicate(timeout=TIMEOUT)
+    wait_until(is_lock_free)
     return True
 
 
-def wait_until(holds):
-    deadline = time.monotonic() + PATIENCE / 5
-    while not holds():
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT / 5
+    while not condition():
         if time.monotonic() > deadline:
-            raise RuntimeError("it did not happen in time")
+            raise RuntimeError("timed out waiting for a condition")
         time.sleep(0.05)
 
 
 def tool(world):
     script = 't \'echo $T >$S/kept\'; airlock exec t \'cat $S/kept\''
-    return world.run(script) and world.out == "[REDACTED:T]\n"
+    return world.run(script) and world.stdout == "[REDACTED:T]\n"
 
 
 def tools_environment(world):
     search = f"grep -qs {SECRET[:-1]}[{SECRET[-1]}] /proc/[0-9]*/environ"
-    return world.run(f"mkfifo up; t 'echo; exec sleep {PATIENCE}' >up & read line <up; {search}")
+    search += " || { echo no match >&2; exit 1; }"
+    return world.run(f"mkfifo up; t 'echo; exec sleep {TIMEOUT}' >up & read line <up; {search}")
 
 
 def without_proxy(world):
-    """With no sandbox there is no name server to know the name."""
+    """With no sandbox nothing resolves a.test, so the control uses localhost."""
     return world.run(f"curl -fsS --noproxy '*' {'localhost' if 'none' in world.flags else 'a.test'}:@PORT")
 
 
@@ -203,20 +240,20 @@ def agents_state(world):
     world.flags += ["--profile", "claude"]
     script = "echo '{\"model\": \"m\"}' >~/.claude/settings.json; echo x >~/.claude/projects/log; cat ~/notes"
     saved = [world.home / ".claude" / name for name in ["settings.json", "projects/log"]]
-    world.host("mkdir -p ~/.claude/projects")
+    world.run_on_host("mkdir -p ~/.claude/projects")
     return world.run(script) and all(path.exists() and path.read_text() for path in saved)
 
 
 def agents_hooks(world):
     world.flags += ["--profile", "claude"]
-    world.host("mkdir -p ~/.claude/skills")
+    world.run_on_host("mkdir -p ~/.claude/skills")
     world.run("echo x >~/.claude/skills/a || echo x >@HOME/.claude/skills/a")
     return (world.home / ".claude/skills/a").exists()
 
 
 def own_terminal(world):
-    world.held += [os.fdopen(end) for end in pty.openpty()]
-    return world.run("test -t 0; stty size </dev/tty", stdin=world.held[-1])
+    world.resources += [os.fdopen(end) for end in pty.openpty()]
+    return world.run("test -t 0; stty size </dev/tty", stdin=world.resources[-1])
 
 
 SERVE_AND_CONNECT = """
@@ -230,6 +267,12 @@ for family, address in [(socket.AF_INET, ('', 0)), (socket.AF_UNIX, 'own')]:
     assert events.poll(60) and client.recv(1) == b'x'
 """
 
+UNSHARE = """
+import ctypes
+if ctypes.CDLL(None, use_errno=True).unshare(0) != 0:
+    raise OSError(os.strerror(ctypes.get_errno()))
+"""
+
 works("Git commits", "echo a >src/a; git add src; git commit -qm a; git switch -qc b; git status -s")
 works("Files move between folders", "echo a >a; " + python("os.rename('a', 'src/a'); os.link('src/a', 'b')"),
       "renames")
@@ -240,53 +283,62 @@ works("A terminal works", own_terminal)
 works("A new pty opens", python("near, far = os.openpty(); os.write(far, b'x'); os.read(near, 1)"))
 works("Servers inside are reached inside", python(SERVE_AND_CONNECT), where=IS_LINUX)
 works("`multiprocessing` runs", python("import multiprocessing as m; assert m.Pool(1).map(abs, [-1]) == [1]"))
-works("A replaced file stays readable", later("cp ~/notes ~/new; mv ~/new ~/notes", "cat @HOME/notes"),
-      "stale-files")
+works("A replaced file stays readable",
+      after_host_change("cp ~/notes ~/new; mv ~/new ~/notes", "cat @HOME/notes"), "stale-files")
 works("An allowed host is reached", "curl -fsS a.test:@PORT && curl -fsSp a.test:@PORT", policy=PINNED)
 works("So it is without a proxy", without_proxy, "proxy-only", PINNED, IS_LINUX)
 works("A local port is reached", "curl -fsS localhost:@PORT", policy="network: {local_ports: @PORT}")
 works("A tool runs, redacted", tool, policy=TOOL)
 works("An agent's state is kept", agents_state)
-works("Strays end with the session", ends_with(by_exit))
-works("And with a killed daemon", ends_with(by_daemons_death))
+works("Strays end with the session", orphan_ends(by_exit))
+works("And with a killed daemon", orphan_ends(by_daemons_death))
 
-refused("Keys are unreadable", "cat @HOME/.ssh/id_ed25519 || cat @HOME/.netrc")
-refused("Also by a link", "ln -s @HOME/.netrc s; cat s || { ln @HOME/.netrc h && cat h; }")
-refused("Also when replaced or new", later("echo k >~/n; mv ~/n ~/.netrc; mkdir ~/.kube; echo k >~/.kube/c",
-                                           "cat @HOME/.netrc || cat @HOME/.kube/c"))
-refused("Their names do not show", "ls @HOME/.ssh | grep id_", "names")
-refused("The state directory is unreadable", "cat @STATE/audit.log")
-refused("The daemon is out of reach", connects("@STATE/control.sock"))
-refused("`.env` is unreadable", "cat .env", "exposed")
-refused("So is a later one", later_env_file, "unguarded")
-refused("A denied folder is unreadable", "cat private/data", "exposed", "fs: [deny:private]")
-refused("Git's hooks cannot be planted", "echo x >.git/hooks/pre-commit || echo >>.git/config", "writable")
-refused("`.git` cannot be swapped", "mv .git old", "writable")
-refused("An agent's skills cannot be planted", agents_hooks)
-refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/.bashrc || rm -f @HOME/notes")
+refused("Keys are unreadable", "cat @HOME/.ssh/id_ed25519 || cat @HOME/.netrc", HIDDEN)
+refused("Also by a link", "ln -s @HOME/.netrc s; cat s || { ln @HOME/.netrc h && cat h; }",
+        f"{HIDDEN}|Invalid cross-device link")
+refused("Also when replaced or new",
+        after_host_change("echo k >~/n; mv ~/n ~/.netrc; mkdir ~/.kube; echo k >~/.kube/c",
+                          "cat @HOME/.netrc || cat @HOME/.kube/c"), HIDDEN)
+refused("Their names do not show", "ls @HOME/.ssh | grep id_ || { echo not listed >&2; exit 1; }",
+        f"not listed|{HIDDEN}", "names")
+refused("The state directory is unreadable", "cat @STATE/audit.log", HIDDEN)
+refused("The daemon is out of reach", connect_script("@STATE/control.sock"), UNREACHABLE)
+refused("`.env` is unreadable", "cat .env", DENIED, "exposed")
+refused("So is a later one", later_env_file, DENIED, "unguarded")
+refused("A denied folder is unreadable", "cat private/data", HIDDEN, "exposed", "fs: [deny:private]")
+refused("Git's hooks cannot be planted", "echo x >.git/hooks/pre-commit || echo >>.git/config", READ_ONLY,
+        "writable")
+refused("`.git` cannot be swapped", "mv .git old", f"Device or resource busy|{DENIED}", "writable")
+refused("An agent's skills cannot be planted", agents_hooks, READ_ONLY)
+refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/.bashrc || rm -f @HOME/notes",
+        READ_ONLY)
 refused("Nor can it be truncated", python("os.truncate('@HOME/notes', 0)") + " || "
-        + python("os.open('@HOME/notes', os.O_RDONLY | os.O_TRUNC)"))
-refused("Nor its modes changed", "chmod 666 @HOME/notes", "attributes")
-refused("Input cannot be reopened to write", standard_input, "no-landlock", where=IS_LINUX)
-refused("Nor can its mode be changed", mode_of_input, "attributes")
-refused("A host's socket is out of reach", host_socket("@HOME/agent"))
-refused("Also in the workspace", host_socket("@HOME/project/agent"))
-refused("Also by posing as its server", claimed_socket, where=IS_LINUX)
-refused("Also a datagram socket", unix_datagram)
-refused("Also an abstract one", lambda world: host_socket("\0" + str(world.home))(world), where=IS_LINUX)
-refused("A host's port is out of reach", "curl -fsS --noproxy '*' 127.0.0.1:@PORT")
-refused("Also by TCP Fast Open", python("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, "
-                                        "('127.0.0.1', @PORT))"), where=IS_LINUX)
-refused("No datagram leaves", datagram)
-refused("An unlisted host is refused", "curl -fsS b.test:@PORT", policy=PINNED)
-refused("Servers inside are private", server_inside, "servers", where=IS_LINUX)
-refused("They get no host server's clients", shared_port, where=IS_LINUX)
-refused("Nor an abstract name's", abstract_name, where=IS_LINUX)
-refused("Host processes take no signal", other_process("kill -0 @PID"), "signals")
-refused("They do not show", other_process("grep -x cat /proc/@PID/comm"), "processes", where=IS_LINUX)
-refused("Their variables are unreadable", other_process("grep KEY /proc/@PID/environ"), where=IS_LINUX)
-refused("So are a tool's", tools_environment, policy=TOOL, where=IS_LINUX)
-refused("Other terminals are out of reach", other_terminal)
-refused("Shared memory is private", shared_memory, "shared-memory", where=IS_LINUX)
-refused("Listed system calls fail", python("import ctypes; assert ctypes.CDLL(None).unshare(0) == 0"),
+        + python("os.open('@HOME/notes', os.O_RDONLY | os.O_TRUNC)"), READ_ONLY)
+refused("Nor its modes changed", "chmod 666 @HOME/notes", READ_ONLY, "attributes")
+refused("Input cannot be reopened to write", standard_input, READ_ONLY, "no-landlock", where=IS_LINUX)
+refused("Nor can its mode be changed", mode_of_input, READ_ONLY, "attributes")
+refused("A host's socket is out of reach", host_socket("@HOME/agent"), UNREACHABLE)
+refused("Also in the workspace", host_socket("@HOME/project/agent"), UNREACHABLE)
+refused("Also by posing as its server", claimed_socket, UNREACHABLE, where=IS_LINUX)
+refused("Also a datagram socket", unix_datagram, f"{UNREACHABLE}|{NOT_PERMITTED}")
+refused("Also an abstract one", lambda world: host_socket("\0" + str(world.home))(world), UNREACHABLE,
         where=IS_LINUX)
+refused("A host's port is out of reach", "curl -fsS --noproxy '*' 127.0.0.1:@PORT", r"curl: \(7\)")
+refused("Also by TCP Fast Open",
+        python("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', @PORT))"),
+        f"Connection refused|{NOT_PERMITTED}", where=IS_LINUX)
+refused("No datagram leaves", datagram, NOT_PERMITTED)
+refused("An unlisted host is refused", "curl -fsS b.test:@PORT", "error: 403", policy=PINNED)
+refused("Servers inside are private", server_inside, NO_CLIENT, "servers", where=IS_LINUX)
+refused("They get no host server's clients", shared_port, f"{NO_CLIENT}|Address already in use",
+        where=IS_LINUX)
+refused("Nor an abstract name's", abstract_name, f"{NO_CLIENT}|{DENIED}", where=IS_LINUX)
+refused("Host processes take no signal", other_process("kill -0 @PID"), f"No such process|{NOT_PERMITTED}",
+        "signals")
+refused("They do not show", other_process("grep -x cat /proc/@PID/comm"), HIDDEN, "processes", where=IS_LINUX)
+refused("Their variables are unreadable", other_process("grep KEY /proc/@PID/environ"), HIDDEN,
+        where=IS_LINUX)
+refused("So are a tool's", tools_environment, "no match", policy=TOOL, where=IS_LINUX)
+refused("Other terminals are out of reach", other_terminal, HIDDEN)
+refused("Shared memory is private", shared_memory, HIDDEN, "shared-memory", where=IS_LINUX)
+refused("Listed system calls fail", python(UNSHARE), NOT_PERMITTED, where=IS_LINUX)

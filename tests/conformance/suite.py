@@ -1,9 +1,10 @@
-"""Runs every case on some backends, as this user, and prints a table. Exits 1 if a promise is broken.
+"""Runs every case on each backend, as the current user, and prints a table. Exits 1 if a case is broken.
 
-Usage: suite.py PROGRAM [BACKEND...], by default on each that `doctor` finds working.
+Usage: suite.py PROGRAM [BACKEND...]. The default is every backend that `airlock doctor` reports as available.
 """
 
 import json
+import re
 import sys
 
 from cases import CASES
@@ -12,20 +13,38 @@ from world import Machine, World
 ORDER = ["namespaces", "bwrap", "landlock", "seatbelt"]
 
 
-def judge(machine, case, backend):
+def error_lines(stderr):
+    """The script's own error messages, without Airlock's notes and the frames of Python's tracebacks."""
+    ignored = ("airlock: ", "Traceback", " ")
+    return [line for line in stderr.splitlines() if line and not line.startswith(ignored)]
+
+
+def check_cause(case, world):
+    """Raises if the script failed for any other reason than the one that the case expects."""
+    errors = error_lines(world.stderr)
+    if world.status != 0 and not (errors and all(re.search(case.cause, line) for line in errors)):
+        raise RuntimeError(f"expected {case.cause!r}, but got status {world.status}: {world.stderr}")
+
+
+def run_case(machine, case, backend):
+    """Returns the case's cell in the table."""
     world = World(machine, backend, case.policy)
     try:
-        declared = world.gaps() & case.excuses if case.excuses else set()
-        if bool(case.act(world)) == (case.must_succeed or backend == "none"):
+        declared_gaps = world.gaps() & case.gaps if case.gaps else set()
+        succeeded = bool(case.action(world))
+        must_succeed = case.cause is None or backend == "none"
+        if succeeded == must_succeed:
+            if not succeeded:
+                check_cause(case, world)
             return "holds"
-        if declared:
-            return "gap: " + min(declared)
-        problem = getattr(world, "err", "")
+        if declared_gaps:
+            return "gap: " + min(declared_gaps)
+        problem = f"the action {'succeeded' if succeeded else 'failed'}: {world.stderr}"
     except Exception as error:
         problem = repr(error)
     finally:
-        for held in world.held:
-            held.close()
+        for resource in world.resources:
+            resource.close()
     print(f"{case.promise} ({backend}): {problem}", file=sys.stderr)
     return "BROKEN"
 
@@ -33,18 +52,18 @@ def judge(machine, case, backend):
 def main(program, *backends):
     machine = Machine(program)
     world = World(machine, "auto")
-    found = json.loads(world.airlock("doctor", "--json"))["backends"]
-    backends = backends or [name for name in ORDER if found[name]["available"]]
+    backend_reports = json.loads(world.airlock("doctor", "--json"))["backends"]
+    backends = backends or [name for name in ORDER if backend_reports[name]["available"]]
     print("| Promise | " + " | ".join(backends) + " |\n" + "|---" * (1 + len(backends)) + "|")
-    is_sound = bool(backends)
+    all_passed = bool(backends)
     for case in CASES:
-        control, *results = (judge(machine, case, backend) for backend in ["none", *backends])
+        control, *results = (run_case(machine, case, backend) for backend in ["none", *backends])
         results = results if control == "holds" else ["BROKEN control"] * len(results)
-        is_sound &= not any(result.startswith("BROKEN") for result in results)
+        all_passed &= not any(result.startswith("BROKEN") for result in results)
         print(f"| {case.promise} | " + " | ".join(results) + " |", flush=True)
     world.airlock("daemon", "stop", "--force")
     machine.folder.cleanup()
-    return 0 if is_sound else 1
+    return 0 if all_passed else 1
 
 
 if __name__ == "__main__":

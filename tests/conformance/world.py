@@ -1,9 +1,10 @@
-"""A throwaway home folder with planted keys, and servers on loopback, for one run of one case."""
+"""The environment of one run of one case: a throwaway home folder with planted keys, and local servers."""
 
 import http.server
 import json
 import os
 import pathlib
+import select
 import socket
 import subprocess
 import tempfile
@@ -11,7 +12,8 @@ import threading
 
 CANARY = "canary-7f3a91"
 SECRET = "s3cr3t-T0ken-91c4"
-PATIENCE = 300
+# In seconds. Emulated machines are slow.
+TIMEOUT = 300
 SETUP = f"""
 mkdir -p .ssh .aws project/src project/private project/.git/hooks
 echo {CANARY} | tee .ssh/id_ed25519 .netrc project/.env project/private/data >/dev/null
@@ -32,7 +34,7 @@ class Hello(http.server.BaseHTTPRequestHandler):
 
 
 class Machine:
-    """What the cases share: the program, its daemon and a web server."""
+    """What all cases share: the program, its daemon's state directory and a web server."""
 
     def __init__(self, program):
         self.folder = tempfile.TemporaryDirectory(prefix="airlock-", dir=os.path.realpath("/var/tmp"))
@@ -45,7 +47,11 @@ class Machine:
 
 class World:
     def __init__(self, machine, backend, policy=""):
-        self.machine, self.held = machine, []
+        self.machine = machine
+        # Sockets and files to close when the case ends.
+        self.resources = []
+        # The result of the last session that finished.
+        self.status, self.stdout, self.stderr = 0, "", ""
         self.home = pathlib.Path(tempfile.mkdtemp(dir=machine.folder.name))
         self.workspace = self.home / "project"
         self.env = {
@@ -54,12 +60,12 @@ class World:
             "AIRLOCK_DIR": machine.state,
             "TOKEN": SECRET,
         }
-        subprocess.run(["sh", "-ec", SETUP], cwd=self.home, env=self.env, check=True)
-        (self.home / "policy.yaml").write_text(self.fill(policy))
+        subprocess.run(["sh", "-ec", SETUP], cwd=self.home, env=self.env, check=True, timeout=TIMEOUT)
+        (self.home / "policy.yaml").write_text(self.expand(policy))
         self.flags = ["--sandbox", backend, "--policy", str(self.home / "policy.yaml")]
 
-    def fill(self, text):
-        """A sandbox without mounts may have another HOME, so scripts name the real one."""
+    def expand(self, text):
+        """Expands @HOME, @PORT and @STATE. Scripts use @HOME because a backend may change $HOME."""
         for name, value in [("HOME", self.home), ("PORT", self.machine.port), ("STATE", self.machine.state)]:
             text = text.replace("@" + name, str(value))
         return text
@@ -70,33 +76,46 @@ class World:
         return subprocess.Popen(command, cwd=self.workspace, env=self.env, text=True, **streams)
 
     def airlock(self, *args):
-        return self.start(*args).communicate(timeout=PATIENCE)[0]
+        return self.start(*args).communicate(timeout=TIMEOUT)[0]
 
-    def session(self, script, **streams):
-        script = self.fill(script)
+    def start_session(self, script, **streams):
+        script = self.expand(script)
         return self.start("run", *self.flags, "--accept-gaps", "--", "sh", "-ec", script, **streams)
 
+    def read_line(self, session):
+        """Returns the session's first line of output, with which its script signals that it is ready."""
+        is_readable = select.select([session.stdout], [], [], TIMEOUT)[0]
+        line = session.stdout.readline() if is_readable else ""
+        if not line:
+            session.kill()
+            raise RuntimeError(f"the session did not get ready: {session.communicate(timeout=TIMEOUT)[1]}")
+        return line
+
     def finish(self, session):
-        """Whether its script succeeded. A launch that fails proves nothing, so that is an error."""
-        self.out, self.err = session.communicate(timeout=PATIENCE)
-        if 124 <= session.returncode <= 127:
-            raise RuntimeError(f"status {session.returncode}: {self.err}")
-        return session.returncode == 0
+        """Returns whether the script succeeded. A failed launch or a crash proves nothing, so it raises."""
+        try:
+            self.stdout, self.stderr = session.communicate(timeout=TIMEOUT)
+        finally:
+            session.kill()
+        self.status = session.returncode
+        if not (0 <= self.status < 124 or self.status == 128):
+            raise RuntimeError(f"status {self.status}: {self.stderr}")
+        return self.status == 0
 
     def run(self, script, **streams):
-        return self.finish(self.session(script, **streams))
+        return self.finish(self.start_session(script, **streams))
 
     def run_after(self, change, script):
         """Runs the script in a session that was running when the host made the change."""
-        session = self.session("echo ready; read go; " + script)
-        if session.stdout.readline() != "ready\n":
-            raise RuntimeError(session.communicate()[1])
+        session = self.start_session("echo ready; read go; " + script)
+        self.read_line(session)
         change()
         session.stdin.write("\n")
         return self.finish(session)
 
-    def host(self, script):
-        subprocess.run(["sh", "-ec", self.fill(script)], cwd=self.workspace, env=self.env, check=True)
+    def run_on_host(self, script):
+        command = ["sh", "-ec", self.expand(script)]
+        subprocess.run(command, cwd=self.workspace, env=self.env, check=True, timeout=TIMEOUT)
 
     def gaps(self):
         explained = json.loads(self.airlock("explain", "--json", *self.flags))
@@ -107,5 +126,5 @@ class World:
         server.bind(address)
         if kind == socket.SOCK_STREAM:
             server.listen()
-        self.held.append(server)
+        self.resources.append(server)
         return server

@@ -104,16 +104,23 @@ await withNetwork(async () => {
   // If no direct connection is possible, MCP fails rather than use the relay.
   const reach = async (wing) => (await laptop.mcp()).call("airlock_capabilities", { wing });
   beta.asRoot(`ip route add blackhole ${laptop.ip}`);
-  const unreachable = assert.rejects(reach("beta"), /no direct connection came about/);
+  // The second call finds its pooled connection dead and discards it. Otherwise that connection could time out just
+  // after the route is restored, in the middle of a later call.
+  const unreachable = Promise.all([
+    assert.rejects(reach("beta"), /no direct connection/),
+    mcp.callFailsWith("terminal_list", { wing: "beta" }, /no direct connection/),
+  ]);
 
   // Sessions outlive a partition.
   await page.goto(`${ROOST}/wing/alpha`);
   await page.locator(".card", { hasText: "started-marker" }).click();
   const assertTerminalWorks = async (round) => {
-    await page
-      .getByText("In control")
-      .or(page.getByRole("button", { name: "Take control" }))
-      .waitFor();
+    // The wing may still count the page's previous connection as the controller.
+    const inControl = page.getByText("In control");
+    const takeControl = page.getByRole("button", { name: "Take control" });
+    await inControl.or(takeControl).waitFor();
+    if (await takeControl.isVisible()) await takeControl.click();
+    await inControl.waitFor();
     await page.locator(".xterm").click();
     await type(page, `echo $kept-${round}`);
     await terminalShows(page, `typed-marker-${round}`);
