@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::PROTOCOL;
-use crate::harness::{RunExt, SHELL_TOOLS, User, World, kill, wait_until};
+use super::{PROTOCOL, wait_for_idle_exit_of_another_daemon};
+use crate::harness::{RunExt, SHELL_TOOLS, User, World, has_exited, kill, wait_until};
 
 #[test]
 fn twenty_launchers_at_once_get_one_daemon() {
@@ -38,7 +38,8 @@ fn start_stop_restart_and_status() {
         assert_eq!(session.eval("echo alive"), "alive");
         daemon(&["stop", "--force"]).ok();
         session.wait().exits_with(125, "the daemon was stopped");
-        assert!(!world.is_daemon_running() && !world.state.join("control.sock").exists());
+        daemon(&["status"]).exits_with(1, "no daemon");
+        assert!(!world.state.join("control.sock").exists());
     }
 }
 
@@ -82,18 +83,23 @@ fn status_shows_the_live_tree() {
 #[test]
 fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
     let world = World::new(User::Unprivileged);
-    let run = |script| world.sandbox(&[], script).env("AIRLOCK_IDLE_EXIT", "0.5").run();
-    assert_eq!(run("sleep 1; echo outlived").ok(), "outlived");
-    wait_until("it has exited", || !world.is_daemon_running());
+    let start_shell = || {
+        let mut shell = world.airlock(&["run", "sh"]).env("AIRLOCK_IDLE_EXIT", "0.5").background();
+        assert_eq!(shell.eval("echo ready"), "ready");
+        (shell, world.daemon_pid())
+    };
+    let (mut shell, daemon) = start_shell();
+    wait_for_idle_exit_of_another_daemon("0.6");
+    assert_eq!(shell.eval("echo alive"), "alive");
+    shell.finish().ok();
+    wait_until("the idle daemon has exited", || has_exited(daemon));
 
-    run("true").ok();
+    // `daemon start` turns a daemon that was started on demand into one that stays up.
+    let (mut shell, daemon) = start_shell();
     world.airlock(&["daemon", "start"]).run().ok();
-    let pid = world.daemon_pid();
-    // Another world's daemon, idle for longer, tells the time.
-    let clock = World::new(User::Unprivileged);
-    clock.sandbox(&[], "true").env("AIRLOCK_IDLE_EXIT", "1").run().ok();
-    wait_until("that one has exited", || !clock.is_daemon_running());
-    assert_eq!(world.daemon_pid(), pid);
+    shell.finish().ok();
+    wait_for_idle_exit_of_another_daemon("0.6");
+    assert_eq!(world.daemon_pid(), daemon);
 }
 
 #[test]

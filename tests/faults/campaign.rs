@@ -14,12 +14,16 @@ use super::testbed::Ground;
 use super::workload::{Job, Kind};
 use crate::harness::{User, isolated};
 
+/// The number of sessions that run at once.
 const WAVE: usize = 4;
+/// The length from which a campaign also checks that the daemon's memory has stopped growing.
+const WAVES_FOR_STABLE_MEMORY: usize = 1000;
 
 /// Starts half of some sessions, strikes, starts the rest, and sees them all to their ends.
 fn wave(ground: &Ground, random: &mut Rng, fault: Fault) {
     let start = |random: &mut Rng| {
         let jobs = [(); WAVE / 2].map(|()| Job::start(ground, random.choice(Kind::ALL).unwrap()));
+        // This is not a wait. It varies how far the sessions have come when the fault starts or ends.
         std::thread::sleep(Duration::from_millis(random.u64(..120)));
         jobs
     };
@@ -57,16 +61,15 @@ fn campaign(user: User) {
         waves * WAVE,
         ground.unsaved.lock().unwrap().len()
     );
-    // A short campaign ends before the daemon has met every kind of session.
-    let slack = if waves < 1000 { 2048 } else { 0 };
-    assert!(started > waves * WAVE / 2 && late < early + early / 4 + slack);
+    assert!(started > waves * WAVE / 2, "only {started} sessions started");
+    // In a short campaign the daemon's memory shows its busiest moment so far, which depends on the machine's load, and
+    // not whether it leaks. `assert_idle` has counted the actors, descriptors and processes instead.
+    if waves >= WAVES_FOR_STABLE_MEMORY {
+        assert!(late < early + early / 4, "the daemon grew from {early} KiB to {late} KiB");
+    }
 }
 
 #[test]
 fn nothing_is_left_or_lost_after_a_campaign_of_faults() {
-    std::thread::scope(|scope| {
-        for user in User::BOTH {
-            scope.spawn(move || isolated("", || campaign(user)));
-        }
-    });
+    User::both_in_parallel(|user| isolated("", || campaign(user)));
 }

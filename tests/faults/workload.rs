@@ -63,13 +63,19 @@ impl Job {
     pub fn finish(mut self, ground: &Ground, is_unharmed: bool) {
         let (kind, mut said) = (self.kind, Vec::new());
         drop(self.launcher.stdin.take());
-        self.launcher.stdout.take().unwrap().take(10_000).read_to_end(&mut said).unwrap();
+        let stdout = self.launcher.stdout.take().unwrap();
+        let reader = std::thread::spawn(move || {
+            stdout.take(10_000).read_to_end(&mut said).unwrap();
+            said
+        });
         wait_until(&format!("the launcher of {kind:?} ends"), || self.launcher.try_wait().unwrap().is_some());
         if kind == Kind::Kept {
             let killed = ground.world.airlock(&["session", "kill", &self.name]).run();
             assert!(killed.status == 0 || !is_unharmed, "{killed:?}");
         }
-        let ended = self.launcher.wait_with_output().unwrap();
+        let ended = std::thread::spawn(move || self.launcher.wait_with_output().unwrap());
+        wait_until("the launcher's output is closed", || reader.is_finished() && ended.is_finished());
+        let (said, ended) = (reader.join().unwrap(), ended.join().unwrap());
         let said = String::from_utf8_lossy(&[said, ended.stderr].concat()).into_owned();
         assert!(!said.contains(SECRET) && !said.contains("panicked at"), "{kind:?}: {said}");
         ground.hear(&said);

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{set_clients, start_wing};
+use crate::daemon::wait_for_idle_exit_of_another_daemon;
 use crate::harness::{McpClient, RunExt, User, World, kill, wait_until, yaml_examples};
 
 #[rustfmt::skip]
@@ -24,9 +25,12 @@ const FAULTS: [(&str, &str, &str); 10] = [
 fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_socket_alone() {
     for world in World::each() {
         world.outside("airlock wing status").exits_with(1, "airlock wing start");
-        world.outside("AIRLOCK_IDLE_EXIT=2 airlock run true").ok();
+        // The wing takes over a daemon that was started on demand, and would otherwise exit when idle.
+        let mut shell = world.airlock(&["run", "sh"]).env("AIRLOCK_IDLE_EXIT", "0.2").background();
+        assert_eq!(shell.eval("echo ready"), "ready");
         let mut starts = [(); 8].map(|()| world.airlock(&["wing", "start", "--local-only"]).background());
         starts.iter_mut().for_each(|start| _ = start.finish().ok());
+        shell.finish().ok();
         let status = world.json(&["wing", "status"]);
         assert_eq!(
             world.read("../.airlock/local-owner.yaml"),
@@ -37,8 +41,9 @@ fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_
         let own: Vec<&str> =
             listeners.ok().lines().filter(|line| line.contains(&format!("pid={},", status["pid"]))).collect();
         assert!(matches!(own[..], [line] if line.contains("control.sock")), "{own:?}");
+        wait_for_idle_exit_of_another_daemon("0.3");
         assert_eq!(
-            world.outside("sleep 2.5; airlock wing status").ok().split(',').next().unwrap(),
+            world.outside("airlock wing status").ok().split(',').next().unwrap(),
             format!("pid {}", status["pid"])
         );
         world.outside("airlock run -d cat; airlock wing stop").exits_with(1, "--force");

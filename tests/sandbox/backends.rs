@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::harness::{
     Authority, HttpServer, NOT_FOUND, RunExt, TlsServer, Tmux, User, World, isolated, processes_in,
+    wait_until,
 };
 use crate::secrets::REDACTED;
 
@@ -120,14 +121,9 @@ fn routes_published_ports_and_clean_up_work_on_every_backend() {
             assert!(answer.contains(REDACTED), "{backend}: {answer}");
             let temporary = session.eval("echo hello >index.html; python3 -m http.server 3000 >/dev/null 2>&1 & dirname $AIRLOCK_SOCKET");
             for port in [3000, 8080] {
-                assert_eq!(
-                    world
-                        .outside(&format!(
-                            "curl -fs --retry 30 --retry-all-errors --retry-delay 1 127.0.0.1:{port}"
-                        ))
-                        .ok(),
-                    "hello"
-                );
+                wait_until(&format!("port {port} reaches the server inside ({backend})"), || {
+                    world.outside(&format!("curl -fs 127.0.0.1:{port}")).stdout == "hello\n"
+                });
             }
             session.finish().ok();
             assert!(!Path::new(&temporary).exists());

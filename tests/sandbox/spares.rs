@@ -23,7 +23,12 @@ fn built_spare(world: &World, flags: &[&str]) -> (u32, String) {
     let mut found = Vec::new();
     wait_until("sandboxes are built ahead", || {
         found = descendants(world.daemon_pid()).into_iter().filter_map(built).collect();
-        found.len() >= 2 || world.sandbox(flags, "sleep 0.1").run().status != 0
+        if found.len() >= 2 {
+            return true;
+        }
+        // The daemon builds spares while a session runs, so the sleep is this loop's poll interval.
+        world.sandbox(flags, "sleep 0.1").run().ok();
+        false
     });
     found.remove(0)
 }

@@ -19,7 +19,10 @@ fn a_tool_gets_its_secret_and_the_agent_sees_a_marker() {
             (outcome.status, outcome.stdout, outcome.stderr.as_str()),
             (3, format!("{length} [REDACTED:TOKEN]\n"), "[REDACTED:TOKEN]")
         );
-        let split = "tool 'printf %s ${T%??????}; sleep 0.1; printf %s ${T#???????????}'";
+        // The tool prints the rest of the secret only after the redactor has passed on the line before its start.
+        let split = r#"mkfifo /tmp/in
+            tool 'printf "start\n%s" ${T%??????}; read go; printf %s ${T#???????????}' <>/tmp/in |
+                { read start; echo >/tmp/in; cat; }"#;
         assert_eq!(with_tools(&world, "", split).ok(), "[REDACTED:TOKEN]");
         assert_eq!(with_tools(&world, "", "bare 'echo \"[$T$TOKEN]\"'").ok(), "[]");
         let start = &world.events("exec.start")[0];
@@ -52,8 +55,10 @@ fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
 #[test]
 fn input_reaches_the_tool_and_other_output_passes_unchanged() {
     for world in World::each() {
+        world.write("wait.py", include_str!("../fixtures/wait_for_full_pipe.py"));
         let script = "head -c 3000000 /dev/urandom >blob; tool cat <blob | cmp - blob
-            tool 'cat blob' | (sleep 0.3; cmp - blob); tool 'head -c 100000 blob' | (sleep 0.3; wc -c)
+            tool 'cat blob' | (python3 -S wait.py; cmp - blob)
+            tool 'head -c 100000 blob' | (python3 -S wait.py; wc -c)
             tool 'for n in 1 2 3; do echo $n; echo e$n >&2; done' 2>&1 | xargs; tool yes | head -1";
         let outcome = with_tools(&world, "", script);
         assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("100000\n1 e1 2 e2 3 e3\ny", ""));
@@ -182,7 +187,8 @@ fn tools_are_listed_inside_and_outside_a_session() {
 fn a_reader_that_has_stopped_stops_the_tool_and_loses_nothing() {
     let world = World::new(User::Unprivileged);
     world.user_policy("secrets: {S: {env: TOKEN}}\ntools: {tool: {command: [sh, -c], fs: [rw:./]}}");
-    // The tool fills every buffer on the way, and notes how much they took.
+    // The tool writes until its output stays full, and records how many bytes the buffers accepted. A slow machine
+    // can only make it stop early, which the assertions allow.
     let fill = "import os, select
 os.set_blocking(1, False); written = 0
 while select.select([], [1], [], 1)[1]: written += os.write(1, bytes(4096))

@@ -167,14 +167,7 @@ fn neither_a_stalled_watcher_nor_a_stalled_controller_holds_up_a_kept_session() 
 #[test]
 fn a_launcher_that_is_not_kept_loses_no_output_however_slow_its_terminal() {
     let world = World::new(User::Unprivileged);
-    let script = "import pty, os, time
-pid, fd = pty.fork()
-if not pid: os.execvp('airlock', ['airlock', 'run', 'seq', '300000'])
-time.sleep(1.5)
-out = b''
-try:
-    while True: out += os.read(fd, 65536)
-except OSError: print(out.split() == [b'%d' % n for n in range(1, 300001)])";
+    let script = include_str!("../fixtures/slow_terminal.py");
     assert_eq!(world.command("python3").args(["-c", script]).run().ok(), "True");
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{DENIED, RunExt, User, World, processes_in, wait_until};
+use crate::harness::{DENIED, RunExt, User, World, is_blocked, processes_in, wait_until};
 
 #[test]
 fn a_detached_session_is_sandboxed_and_can_be_typed_into_read_renamed_and_killed() {
@@ -88,13 +88,18 @@ fn what_cannot_start_or_has_no_terminal_says_so() {
 #[test]
 fn wait_finds_text_that_scrolls_away_at_once_and_waits_out_output() {
     let world = World::new(User::Unprivileged);
+    // The ticks are output at intervals that are shorter than the idle time below.
     let script = "until [ -e go ]; do echo needle | tr e x; sleep 0.1; done; seq 9000; echo needle; seq 9000; read again
         for n in 1 2 3 4 5 6; do echo tick$n; sleep 0.1; done; cat";
     world.sandbox(&["-d", "--name", "s"], script).run().ok();
     let mut waiting = world.airlock(&["session", "wait", "s", "--contains", "needle"]).background();
-    // The first of these shows that the wait is connected, and the second that a moment has passed since.
-    wait_until("it waits", || world.daemon_status()["tree"].to_string().matches("Connection").count() == 2);
-    world.outside("airlock session wait s --contains absent --timeout 0.3 || touch go").ok();
+    // One connection is the waiting client's, and the other is the status request's own.
+    wait_until("the client is connected", || {
+        world.daemon_status()["tree"].to_string().matches("Connection").count() == 2
+    });
+    wait_until("the client has sent its request", || is_blocked(waiting.pid()));
+    // The terminal handles this later request after the waiting client's.
+    world.outside("airlock session read s; touch go").ok();
     waiting.wait().ok();
     let text = world.outside("airlock session send s --enter; airlock session wait s --contains tick1 --idle 2; airlock session read s");
     assert!(text.ok().ends_with("tick6") && !text.stdout.contains("needle"));
@@ -114,7 +119,10 @@ fn a_program_gets_answers_with_nobody_attached_and_its_text_is_escaped() {
 fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
     for world in World::each() {
         let run = || {
-            let script = r#"id=$(airlock run -d sh -c 'stty -echo; printf "\033[31mpass\303"; sleep 0.1; printf "\251:"; read word; echo ${#word}')
+            // The two bytes of "é" reach the recorder separately.
+            let script = r#"id=$(airlock run -d sh -c 'stty -echo; printf "\033[31mpass\303"; read go
+                    printf "\251:"; read word; echo ${#word}')
+                airlock session wait $id --contains pass >&2; airlock session send $id --enter
                 airlock session wait $id --contains : >&2; airlock session send $id hunter2 --enter; airlock session wait $id >&2; echo $id"#;
             world.state.join(format!("recordings/{}.cast", world.outside(script).ok()))
         };

@@ -41,8 +41,10 @@ fn remote_starts_drives_and_attaches_to_a_session_on_another_machine() {
         assert_eq!(far.json(&["session", "list"])[0]["id"], id);
         let text = "it's \"$(touch ~/ran)\" `x`; é \\ *";
         near.airlock(&["session", "send", "--remote=far", "s", text, "--enter"]).run().ok();
-        let read = near.outside("airlock session --remote far wait s --contains é --idle 0.5; airlock session read s --remote far");
-        assert_eq!(read.ok(), format!("--remote\n{text}\n{text}"));
+        near.outside("airlock session --remote far wait s --contains é").ok();
+        wait_until("the text has been echoed and copied", || {
+            near.outside("airlock session read s --remote far").ok() == format!("--remote\n{text}\n{text}")
+        });
         near.outside("airlock session read absent --remote far").exits_with(1, "no session is called absent");
         near.outside("airlock session list --remote=-oProxyCommand=x").exits_with(2, "write it as for ssh");
 

@@ -78,10 +78,11 @@ fn pipes_and_files_serve_as_streams_and_reopen_by_name() {
 fn arguments_and_variables_arrive_byte_for_byte() {
     let odd = OsStr::from_bytes(b"a b\n'\"\xff$x");
     for world in World::each() {
-        let script = r#"printf '%s|' "$@" "$ODD" "$SET""#;
+        let script = r#"printf '%s|' "$@" "$ODD" "$SET" >printed"#;
         let mut command = world.sandbox(&["--env", "ODD", "--env", "SET=a=b"], script);
-        let output = command.arg("name").arg(odd).args(["", "--"]).env("ODD", odd).output().unwrap();
-        assert_eq!(output.stdout, [odd.as_bytes(), b"||--|", odd.as_bytes(), b"|a=b|"].concat());
+        command.arg("name").arg(odd).args(["", "--"]).env("ODD", odd).run().ok();
+        let printed = std::fs::read(world.workspace.join("printed")).unwrap();
+        assert_eq!(printed, [odd.as_bytes(), b"||--|", odd.as_bytes(), b"|a=b|"].concat());
     }
 }
 

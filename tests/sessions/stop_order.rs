@@ -7,7 +7,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, kill, processes_in, wait_until,
+    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, is_sleep_running, kill, processes_in,
+    wait_until,
 };
 
 const ORDER: [&str; 7] = ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "Redactor", "Exec"];
@@ -205,13 +206,21 @@ fn a_process_that_ignores_sigterm_gets_five_seconds_and_is_killed() {
 }
 
 #[test]
-fn processes_that_obey_sigterm_are_not_given_those_five_seconds() {
+fn a_session_whose_processes_obey_sigterm_ends_without_the_grace_period() {
     let world = World::new(User::Unprivileged);
-    for _ in 0..5 {
-        let id = world.sandbox(&["-d"], "sleep 100; true").run();
-        let start = Instant::now();
-        world.airlock(&["session", "kill", id.ok()]).run().ok();
-        assert!(start.elapsed() < Duration::from_secs(5));
+    // Each session is killed as it starts, while its shell may be forking, so the test repeats.
+    for round in 0..5 {
+        // The grace period of this session starts first, and must still be running when the other session has ended.
+        let folder = format!("ignores-{round}");
+        world.outside(&format!("mkdir {folder}")).ok();
+        let mut ignoring = world.shell(&["-C", &folder, "--name", &folder]);
+        ignoring.send("trap '' TERM; sleep 1000 & trap 'echo got-sigterm' TERM; echo ready; wait; wait");
+        assert_eq!(ignoring.read_line(), "ready");
+        let _killing = world.airlock(&["session", "kill", &folder]).background();
+        assert_eq!(ignoring.read_line(), "got-sigterm");
+
+        world.outside("airlock session kill $(airlock run -d sh -c 'sleep 100; true')").ok();
+        assert!(is_sleep_running(&world.workspace.join(folder)));
     }
 }
 

@@ -10,8 +10,8 @@ mod saving;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
 
 use crate::harness::{Outcome, RunExt, World, wait_until};
@@ -36,10 +36,11 @@ fn save(path: &str, content: &Value) -> String {
     format!("f=$(cd ~/project && readlink -f {path}) && echo '{content}' >$f.tmp && mv $f.tmp $f")
 }
 
-/// Returns once a file that is written gets a later time than any before. Those times move in steps of up to 10 ms.
+/// Waits until a file that is written gets a later modification time than every file written so far. File times come
+/// from the kernel's coarse clock, which advances in steps of up to 10 ms.
 fn wait_for_next_file_time() {
-    let start = std::time::Instant::now();
-    wait_until("file times advance", || start.elapsed() > Duration::from_millis(20));
+    let now = clock_gettime(ClockId::Realtime);
+    wait_until("the coarse clock has advanced", || clock_gettime(ClockId::RealtimeCoarse) > now);
 }
 
 /// The content of the file that a note names after `words`.
