@@ -126,6 +126,8 @@ fn maven_fetches_from_a_repository() {
     let repository = format!("<repository><id>central</id><url>{url}</url></repository>");
     world.write("pom.xml", &format!("<project>{model}<parent>{parent}</parent><artifactId>app</artifactId><repositories>{repository}</repositories></project>"));
     // Java takes the home folder from the account, not from HOME.
-    build_from(&world, &registry, "MAVEN_OPTS=-Duser.home=$HOME mvn -q -B -U validate");
+    // The optimising compiler only slows so short a run.
+    let script = r#"MAVEN_OPTS="-Duser.home=$HOME -XX:TieredStopAtLevel=1" mvn -q -B -U validate"#;
+    build_from(&world, &registry, script);
     assert!(world.home.join(".m2/repository/test/parent/1/parent-1.pom").is_file());
 }

@@ -1,6 +1,9 @@
 """Runs every case on each backend, as the current user, and prints a table. Exits 1 if a case is broken.
 
-Usage: suite.py PROGRAM [BACKEND...]. The default is every backend that `airlock doctor` reports as available.
+Usage: suite.py PROGRAM [BACKEND...] [--no-control]
+
+The default is every backend that `airlock doctor` reports as available. Each case also runs with no sandbox,
+where its action must succeed, unless --no-control is given.
 """
 
 import json
@@ -26,19 +29,23 @@ def check_cause(case, world):
         raise RuntimeError(f"expected {case.cause!r}, but got status {world.status}: {world.stderr}")
 
 
+def declared_gaps(machine, case, backend):
+    """The gaps that excuse this case. They are read in a new world, as a failed case may change its own."""
+    return World(machine, backend, case.policy).gaps() & case.gaps
+
+
 def run_case(machine, case, backend):
     """Returns the case's cell in the table."""
     world = World(machine, backend, case.policy)
     try:
-        declared_gaps = world.gaps() & case.gaps if case.gaps else set()
         succeeded = bool(case.action(world))
         must_succeed = case.cause is None or backend == "none"
         if succeeded == must_succeed:
             if not succeeded:
                 check_cause(case, world)
             return "holds"
-        if declared_gaps:
-            return "gap: " + min(declared_gaps)
+        if gaps := declared_gaps(machine, case, backend):
+            return "gap: " + min(gaps)
         problem = f"the action {'succeeded' if succeeded else 'failed'}: {world.stderr}"
     except Exception as error:
         problem = repr(error)
@@ -49,7 +56,8 @@ def run_case(machine, case, backend):
     return "BROKEN"
 
 
-def main(program, *backends):
+def main(program, *arguments):
+    backends = [argument for argument in arguments if argument != "--no-control"]
     machine = Machine(program)
     world = World(machine, "auto")
     backend_reports = json.loads(world.airlock("doctor", "--json"))["backends"]
@@ -57,8 +65,10 @@ def main(program, *backends):
     print("| Promise | " + " | ".join(backends) + " |\n" + "|---" * (1 + len(backends)) + "|")
     all_passed = bool(backends)
     for case in CASES:
-        control, *results = (run_case(machine, case, backend) for backend in ["none", *backends])
-        results = results if control == "holds" else ["BROKEN control"] * len(results)
+        if "--no-control" in arguments or run_case(machine, case, "none") == "holds":
+            results = [run_case(machine, case, backend) for backend in backends]
+        else:
+            results = ["BROKEN control"] * len(backends)
         all_passed &= not any(result.startswith("BROKEN") for result in results)
         print(f"| {case.promise} | " + " | ".join(results) + " |", flush=True)
     world.airlock("daemon", "stop", "--force")

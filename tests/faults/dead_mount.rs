@@ -5,7 +5,8 @@ use crate::harness::{HangingMount, RunExt, User, World, is_sleep_running, isolat
 #[test]
 fn a_dead_mount_stalls_only_its_own_session() {
     isolated("", || {
-        for world in World::each() {
+        User::both_in_parallel(|user| {
+            let world = World::new(user);
             world.outside("mkdir -p stalled/data/mount healthy").ok();
             let folder = world.workspace.join("stalled");
             let mut mount = HangingMount::over(&folder.join("data/mount"), &world);
@@ -30,7 +31,7 @@ fn a_dead_mount_stalls_only_its_own_session() {
             mount.unmount();
             stalled.wait().exits_with(125, "a file system does not answer");
             assert_eq!(healthy.eval("echo alive"), "alive");
-        }
+        });
     });
 }
 

@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    HangingMount, HttpServer, McpClient, RunExt, SHELL_TOOLS, World, is_sleep_running, isolated, wait_until,
+    HangingMount, HttpServer, McpClient, RunExt, SHELL_TOOLS, User, World, is_sleep_running, isolated,
+    wait_until,
 };
 
 /// A detached session in a folder of its name.
@@ -68,7 +69,8 @@ fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
 #[test]
 fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
     isolated("", || {
-        for world in World::each() {
+        User::both_in_parallel(|user| {
+            let world = World::new(user);
             let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
             let mut mount = hang_audit_log(&world);
             world.airlock(&["session", "revoke", "victim"]).background().wait().ok();
@@ -77,7 +79,7 @@ fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
             assert_eq!(world.json(&["session", "list"]).as_array().unwrap().len(), 1);
             mount.unmount();
             wait_for_late_records(&world);
-        }
+        });
     });
 }
 
@@ -112,7 +114,8 @@ fn revoke_is_seen_through_when_its_caller_goes_away() {
 #[test]
 fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
     isolated("", || {
-        for world in World::each() {
+        User::both_in_parallel(|user| {
+            let world = World::new(user);
             let (first_runs, second_runs) = (start(&world, "first"), start(&world, "second"));
             world.inside("true").ok();
             let mount = hang_audit_log(&world);
@@ -127,7 +130,7 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
             stop.wait().ok();
             world.outside("airlock daemon start; airlock audit verify").ok();
             assert_eq!(world.events("session.start").len(), world.events("session.end").len());
-        }
+        });
     });
 }
 

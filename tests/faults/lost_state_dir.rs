@@ -22,7 +22,8 @@ fn a_daemon_that_loses_its_state_directory_ends_its_sessions_and_says_why() {
 
 #[test]
 fn the_old_daemon_leaves_a_new_state_directory_alone() {
-    for world in World::each() {
+    User::both_in_parallel(|user| {
+        let world = World::new(user);
         // It ends only when it is killed, by when the new daemon runs.
         world.sandbox(&["-d"], "trap '' TERM; sleep 1000").run().ok();
         let old = world.daemon_pid();
@@ -32,7 +33,7 @@ fn the_old_daemon_leaves_a_new_state_directory_alone() {
         assert!(!is_sleep_running(&world.workspace) && world.state.join("audit.open").exists());
         assert_eq!(world.events("").len(), 3);
         world.outside("airlock audit verify; airlock run true").ok();
-    }
+    });
 }
 
 #[test]

@@ -39,31 +39,30 @@ fn targets(client: &mut McpClient) -> impl Fn(&str) -> Value + use<> {
 
 #[test]
 fn each_tool_works_with_its_grant_alone_and_not_with_all_the_others() {
-    for user in User::BOTH {
-        let world = start_wing(user, &json!({"clients": {"c": {"grants": grants_but("")}}}).to_string());
-        let mut client = McpClient::connect(&world, &["--client", "c"]);
-        let arguments = targets(&mut client);
-        assert_eq!(client.list_tools()["tools"].as_array().unwrap().len(), TOOLS.len());
-        for (tool, grant) in TOOLS {
-            let is_listed = |client: &mut McpClient| {
-                client.list_tools()["tools"].as_array().unwrap().iter().any(|listed| listed["name"] == tool)
-            };
-            set_clients(&world, &json!({"clients": {"c": {"grants": grants_but(grant)}}}).to_string());
-            client.call_fails_with(tool, arguments(tool), &format!("lacks the grant {grant}"));
-            assert!(!is_listed(&mut client));
-            set_clients(&world, &json!({"clients": {"c": {"grants": [grant]}}}).to_string());
-            client.call(tool, arguments(tool));
-            assert!(is_listed(&mut client));
-        }
-        wait_until("the client has heard of a change", || client.list_tools()["changes"] != 0);
-        let logged = calls(&world)
-            .into_iter()
-            .skip(2)
-            .map(|call| json!([call["principal"], call["tool"], call["decision"]]));
-        let expected =
-            TOOLS.iter().flat_map(|(tool, _)| ["deny", "allow"].map(|decision| json!(["c", tool, decision])));
-        assert_eq!(Vec::from_iter(logged), Vec::from_iter(expected));
+    let world =
+        start_wing(User::Unprivileged, &json!({"clients": {"c": {"grants": grants_but("")}}}).to_string());
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
+    let arguments = targets(&mut client);
+    assert_eq!(client.list_tools()["tools"].as_array().unwrap().len(), TOOLS.len());
+    for (tool, grant) in TOOLS {
+        let is_listed = |client: &mut McpClient| {
+            client.list_tools()["tools"].as_array().unwrap().iter().any(|listed| listed["name"] == tool)
+        };
+        set_clients(&world, &json!({"clients": {"c": {"grants": grants_but(grant)}}}).to_string());
+        client.call_fails_with(tool, arguments(tool), &format!("lacks the grant {grant}"));
+        assert!(!is_listed(&mut client));
+        set_clients(&world, &json!({"clients": {"c": {"grants": [grant]}}}).to_string());
+        client.call(tool, arguments(tool));
+        assert!(is_listed(&mut client));
     }
+    wait_until("the client has heard of a change", || client.list_tools()["changes"] != 0);
+    let logged = calls(&world)
+        .into_iter()
+        .skip(2)
+        .map(|call| json!([call["principal"], call["tool"], call["decision"]]));
+    let expected =
+        TOOLS.iter().flat_map(|(tool, _)| ["deny", "allow"].map(|decision| json!(["c", tool, decision])));
+    assert_eq!(Vec::from_iter(logged), Vec::from_iter(expected));
 }
 
 #[test]

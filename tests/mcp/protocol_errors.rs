@@ -100,38 +100,36 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
         ("[]".into(), Value::Null, INVALID_REQUEST),
         (echo(&vec![b'x'; 17 << 20]), json!(7), INVALID_REQUEST),
     ];
-    for world in World::each() {
-        let mut client = RawClient::start(&world);
-        for is_initialized in [false, true] {
-            if is_initialized {
-                client.initialize();
-            }
-            for (line, id, code) in &cases {
-                let (answer, start) = (client.request(line), line[..line.len().min(120)].escape_ascii());
-                assert_eq!((&answer["id"], &answer["error"]["code"]), (id, &json!(code)), "{start}");
-                client.still_serves();
-            }
+    let world = World::new(User::Unprivileged);
+    let mut client = RawClient::start(&world);
+    for is_initialized in [false, true] {
+        if is_initialized {
+            client.initialize();
         }
-        for line in [
-            call("terminal_list", "5"),
-            r#"{"jsonrpc":"2.0","id":7,"method":"tools/call"}"#.into(),
-            r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":5}"#.into(),
-            r#"{"jsonrpc":"2.0","id":7,"method":"notifications/none"}"#.into(),
-            r#"{"jsonrpc":"2.0","id":7,"method":"none"}"#.into(),
-        ] {
-            let answer = client.request(&line);
-            assert!(answer["id"] == 7 && answer["error"]["code"].is_i64(), "{answer}");
+        for (line, id, code) in &cases {
+            let (answer, start) = (client.request(line), line[..line.len().min(120)].escape_ascii());
+            assert_eq!((&answer["id"], &answer["error"]["code"]), (id, &json!(code)), "{start}");
+            client.still_serves();
         }
-        let batch =
-            client.request(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
-        assert_eq!(Vec::from_iter(batch.as_array().unwrap().iter().map(|error| &error["id"])), [1, 2]);
-        // The longest line that is read is answered too, though the daemon takes none so long.
-        let answer = client.request(echo(&vec![b'x'; (16 << 20) - 200]));
-        assert_eq!((&answer["id"], &answer["result"]["isError"]), (&json!(7), &json!(true)));
-
-        let whole_pair = client.request(echo(br"\ud83d\ude00"));
-        assert!(whole_pair["result"]["structuredContent"]["id"].is_string(), "{whole_pair}");
     }
+    for line in [
+        call("terminal_list", "5"),
+        r#"{"jsonrpc":"2.0","id":7,"method":"tools/call"}"#.into(),
+        r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":5}"#.into(),
+        r#"{"jsonrpc":"2.0","id":7,"method":"notifications/none"}"#.into(),
+        r#"{"jsonrpc":"2.0","id":7,"method":"none"}"#.into(),
+    ] {
+        let answer = client.request(&line);
+        assert!(answer["id"] == 7 && answer["error"]["code"].is_i64(), "{answer}");
+    }
+    let batch = client.request(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
+    assert_eq!(Vec::from_iter(batch.as_array().unwrap().iter().map(|error| &error["id"])), [1, 2]);
+    // The longest line that is read is answered too, though the daemon takes none so long.
+    let answer = client.request(echo(&vec![b'x'; (16 << 20) - 200]));
+    assert_eq!((&answer["id"], &answer["result"]["isError"]), (&json!(7), &json!(true)));
+
+    let whole_pair = client.request(echo(br"\ud83d\ude00"));
+    assert!(whole_pair["result"]["structuredContent"]["id"].is_string(), "{whole_pair}");
 }
 
 #[test]

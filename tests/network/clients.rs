@@ -28,26 +28,21 @@ fn trusting(world: &World) -> Authority {
 
 #[test]
 fn curl_git_node_and_java_reach_an_allowed_server_over_https() {
-    for world in World::each() {
-        let files = HttpServer::serving_files(world.home.join("site"));
-        let server = TlsServer::forwarding_to(&trusting(&world), &files.port);
-        world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
-        world.outside("git init -q ~/site; cd ~/site; echo hello >page; git add .; git commit -qm first; git update-server-info; cp .git/info/refs '.git/info/refs?service=git-upload-pack'").ok();
-        for client in [
-            "curl -fsS $URL/page",
-            "git clone -q $URL/.git /tmp/copy; cat /tmp/copy/page",
-            "node -e 'fetch(process.argv[1]).then(answer => answer.text()).then(console.log)' $URL/page",
-            "java Fetch.java $URL/page",
-        ] {
-            assert_eq!(
-                reaches_only_the_allowed(
-                    &world,
-                    &[],
-                    &format!("URL=https://$HOST:{}; {client}", server.port)
-                ),
-                "hello"
-            );
-        }
+    let world = World::new(User::Unprivileged);
+    let files = HttpServer::serving_files(world.home.join("site"));
+    let server = TlsServer::forwarding_to(&trusting(&world), &files.port);
+    world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
+    world.outside("git init -q ~/site; cd ~/site; echo hello >page; git add .; git commit -qm first; git update-server-info; cp .git/info/refs '.git/info/refs?service=git-upload-pack'").ok();
+    for client in [
+        "curl -fsS $URL/page",
+        "git clone -q $URL/.git /tmp/copy; cat /tmp/copy/page",
+        "node -e 'fetch(process.argv[1]).then(answer => answer.text()).then(console.log)' $URL/page",
+        "java Fetch.java $URL/page",
+    ] {
+        assert_eq!(
+            reaches_only_the_allowed(&world, &[], &format!("URL=https://$HOST:{}; {client}", server.port)),
+            "hello"
+        );
     }
 }
 

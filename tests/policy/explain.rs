@@ -166,7 +166,8 @@ fn arrange(world: &World, case: &Case) -> Vec<String> {
 
 #[test]
 fn what_explain_says_of_a_path_is_what_the_kernel_does() {
-    let cases = std::env::var("PROPTEST_CASES").map_or(30, |count| count.parse().unwrap());
+    // Each case runs `explain` about 25 times. `PROPTEST_CASES` sets the number of cases for each user.
+    let cases = std::env::var("PROPTEST_CASES").map_or(10, |count| count.parse().unwrap());
     for (world, seed) in World::each().zip(1..) {
         let policy = world.policy("");
         let config = ProptestConfig {

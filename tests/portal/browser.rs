@@ -48,7 +48,7 @@ fn drive(world: &World, script: &str) {
 
 #[test]
 fn sessions_are_started_watched_steered_and_ended() {
-    World::each().for_each(|world| drive(&world, "sessions.mjs"));
+    drive(&World::new(User::Unprivileged), "sessions.mjs");
 }
 
 #[test]

@@ -10,12 +10,14 @@ fn the_manuals_examples_load_and_fit_the_schema() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock schema >~/schema.json; echo {} >claude-settings.json").ok();
     fs::copy(Authority::new(&world).folder.join("ca.pem"), world.home.join("corp-root.pem")).unwrap();
-    let validate = |policy: &str| {
+    let validate = |policies: &[String]| {
         let script = "import json, jsonschema, os, sys, yaml
-jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expanduser('~/schema.json'))))";
-        world.command("/usr/bin/python3").args(["-c", script, policy]).run()
+validator = jsonschema.validators.validator_for(schema := json.load(open(os.path.expanduser('~/schema.json'))))
+validator.check_schema(schema)
+for policy in sys.argv[1:]: validator(schema).validate(yaml.safe_load(policy))";
+        world.command("/usr/bin/python3").args(["-c", script]).args(policies).run()
     };
-    validate("network: {domain: [a.test]}").fails_with("ValidationError");
+    validate(&["network: {domain: [a.test]}".to_owned()]).fails_with("ValidationError");
     let examples = [
         "README.md",
         "docs/policy.md",
@@ -27,6 +29,7 @@ jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expandus
     .map(yaml_examples)
     .concat();
     assert!(examples.len() >= 8);
+    let mut policies = Vec::new();
     for text in examples {
         // An example that is not a project's policy starts with a comment that gives its path.
         let file = match text.lines().next().unwrap().strip_prefix("# ~/") {
@@ -36,9 +39,10 @@ jsonschema.validate(yaml.safe_load(sys.argv[1]), json.load(open(os.path.expandus
         world.write(&file, &text);
         world.airlock(&["explain"]).run().ok();
         if !file.contains("/profiles/") {
-            validate(&text).ok();
+            policies.push(text);
         }
     }
+    validate(&policies).ok();
 }
 
 #[test]

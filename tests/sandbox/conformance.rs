@@ -1,44 +1,34 @@
-//! Runs the suite in `tests/conformance/` on each backend.
+//! Runs the suite in `tests/conformance/` on each backend. The first two tests run each case's control, with no sandbox,
+//! and the others skip it.
 
 use std::path::Path;
 
-use crate::harness::{User, World};
+use crate::harness::{LONG_TIMEOUT, RunExt, User, World, read_repository_file};
 
-/// The table that the suite prints.
-fn conformance(world: &World, backends: &[&str]) -> String {
-    conformance_under(world, "", backends)
-}
-
-fn conformance_under(world: &World, wrapper: &str, backends: &[&str]) -> String {
+/// Runs the suite with `arguments`, under the command `wrapper` if it is not empty. Returns the table of results.
+fn run_suite(world: &World, wrapper: &str, arguments: &str) -> String {
     world.copy_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance"), "suite");
-    world
-        .outside(&format!(
-            "{wrapper} /usr/bin/python3 -B ../../suite/suite.py ../../bin/airlock {}",
-            backends.join(" ")
-        ))
-        .ok()
-        .to_owned()
+    let script = format!("{wrapper} /usr/bin/python3 -B ../../suite/suite.py ../../bin/airlock {arguments}");
+    world.command("sh").args(["-ec", &script]).run_with_timeout(LONG_TIMEOUT).ok().to_owned()
 }
 
 #[test]
 fn each_case_holds_or_is_a_declared_gap_as_the_manual_says() {
-    let table = conformance(&World::new(User::Unprivileged), &["namespaces", "bwrap", "landlock"]);
-    assert!(include_str!("../../docs/platforms.md").contains(&table), "{table}");
+    let table = run_suite(&World::new(User::Unprivileged), "", "namespaces bwrap landlock");
+    assert!(read_repository_file("docs/platforms.md").contains(&table), "{table}");
 }
 
 #[test]
 fn so_it_is_for_root() {
-    assert!(
-        conformance(&World::new(User::Root), &["namespaces", "bwrap", "landlock"])
-            .contains("| holds | holds | holds |")
-    );
+    let table = run_suite(&World::new(User::Root), "", "namespaces bwrap landlock");
+    assert!(table.contains("| holds | holds | holds |"), "{table}");
 }
 
 #[test]
 fn so_it_is_with_the_first_version_of_landlock() {
     let world = World::new(User::Unprivileged);
     world.limit_landlock_version(1);
-    let table = conformance(&world, &["bwrap", "landlock"]);
+    let table = run_suite(&world, "", "bwrap landlock --no-control");
     assert!(["gap: renames", "gap: signals"].iter().all(|gap| table.contains(gap)), "{table}");
     world.inside("true").exits_with(125, "no-landlock");
 }
@@ -48,6 +38,6 @@ fn so_it_is_with_the_first_version_of_landlock() {
 fn so_it_is_when_bubblewrap_cannot_be_joined() {
     let world = World::new(User::Unprivileged);
     let strace = "strace -f -qq -o /dev/null --seccomp-bpf -e trace=setns -e inject=setns:error=EPERM";
-    let table = conformance_under(&world, strace, &["bwrap"]);
+    let table = run_suite(&world, strace, "bwrap --no-control");
     assert!(["gap: proxy-only", "gap: unguarded"].iter().all(|gap| table.contains(gap)), "{table}");
 }

@@ -65,14 +65,15 @@ fn without_a_cgroup_rlimits_apply_and_a_warning_says_so() {
 
 #[test]
 fn processor_time_and_open_files_are_limited() {
-    for world in World::each() {
+    User::both_in_parallel(|user| {
+        let world = World::new(user);
         world.user_policy("resources: {cpu: 1s, max_fds: 32}");
         assert_eq!(world.inside("ulimit -n; ulimit -Hn").ok(), "32\n32");
         world
             .sandbox(&["--timeout", "120"], "while :; do :; done")
             .run()
             .exits_with(152, "the limit resources.cpu killed a process after 1 s");
-    }
+    });
 }
 
 #[test]

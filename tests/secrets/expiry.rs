@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::harness::{RunExt, World, wait_until, yaml_examples};
+use crate::harness::{RunExt, User, World, wait_until, yaml_examples};
 
 /// In place of `aws`. As a source it prints the next line of a named pipe, so the test decides when each
 /// read ends. As a tool it prints its key's id in a form that is not redacted.
@@ -33,7 +33,8 @@ fn answer(world: &World, id: &str, seconds: i32) -> SystemTime {
 
 #[test]
 fn a_secret_is_renewed_before_it_expires_and_never_served_after() {
-    for world in World::each() {
+    User::both_in_parallel(|user| {
+        let world = World::new(user);
         set_up(&world);
         let mut shell = world.airlock(&["run", "sh"]).background();
         let first = answer(&world, "FIRSTKEY", 14);
@@ -48,7 +49,7 @@ fn a_secret_is_renewed_before_it_expires_and_never_served_after() {
         assert!(refusal.contains("has expired") && refusal.ends_with(" 125"), "{refusal}");
         answer(&world, "THIRDKEY", 900);
         wait_until("it has recovered", || shell.eval(CALL) == "THIRDKEY");
-    }
+    });
 }
 
 #[test]

@@ -52,8 +52,9 @@ impl Busy {
 }
 
 /// Ends one of two busy sessions by `end`, and checks the order, the record and what is left.
-fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background)) {
-    for world in World::each() {
+fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background) + Sync) {
+    User::both_in_parallel(|user| {
+        let world = World::new(user);
         let mut bystander = Busy::start(&world, "bystander", &[]);
         let before = world.daemon_fd_count();
         let mut victim = Busy::start(&world, "victim", flags);
@@ -76,7 +77,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
         );
         wait_until("the daemon holds no more descriptors than before", || world.daemon_fd_count() <= before);
         bystander.assert_untouched();
-    }
+    });
 }
 
 #[test]
@@ -197,12 +198,13 @@ fn a_panic_in_one_of_the_daemons_own_actors_is_a_restart_that_sessions_outlive()
 
 #[test]
 fn a_process_that_ignores_sigterm_gets_five_seconds_and_is_killed() {
-    for world in World::each() {
+    User::both_in_parallel(|user| {
+        let world = World::new(user);
         let start = Instant::now();
         world.inside("trap '' TERM; (setsid sleep 1000 &)").ok();
         assert!(start.elapsed() >= Duration::from_secs(5));
         assert_eq!(processes_in(&world.workspace), []);
-    }
+    });
 }
 
 #[test]
