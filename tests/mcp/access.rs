@@ -140,9 +140,12 @@ fn a_caller_cannot_supply_its_rights_or_approve_a_policy() {
     {
         client.call_fails_with("terminal_start", json!({"command": ["true"], field: true}), "unknown field");
     }
-    for (command, cause) in
-        [(json!("ls -l"), "XX1"), (json!([]), "XX2"), (json!([""]), "XX3"), (json!(["a\0"]), "XX4")]
-    {
+    for (command, cause) in [
+        (json!("ls -l"), "expected a sequence"),
+        (json!([]), "XX2"),
+        (json!([""]), "XX3"),
+        (json!(["a\0"]), "XX4"),
+    ] {
         client.call_fails_with("terminal_start", json!({"command": command}), cause);
     }
     client.call_fails_with(

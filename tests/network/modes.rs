@@ -85,7 +85,9 @@ fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
         );
         ask_for(&world, &mut shell, "c.test", &server);
         world.outside("airlock session revoke s --keep-running").ok();
-        assert_eq!(shell.read_line(), "refused");
+        // Revoking closes the waiting connection, with no response from the proxy.
+        let error = shell.read_line();
+        assert!(error.starts_with("curl: (56)"), "{error}");
     }
 }
 

@@ -80,7 +80,7 @@ fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
         world.outside("mv ../../srv ../../srv.old").ok();
         plant(&world, key);
         let errors = shell.eval(&format!("cat {key} ../../srv.old/app/key"));
-        assert_eq!(errors.matches(NOT_FOUND).count(), 2, "{errors}");
+        assert!(errors.contains(&format!("{key}: {DENIED}")) && errors.ends_with(NOT_FOUND), "{errors}");
         assert_eq!(world.inside(&format!("cat {key}")).ok(), CANARY);
     }
 }
@@ -94,7 +94,8 @@ fn no_rule_shows_the_state_directory() {
             for path in ["~", "~/.airlock", "~/.airlock/audit.log", "/"] {
                 world.sandbox(&[flag, path], "cat ~/.airlock/audit.log").run().fails_with(NOT_FOUND);
                 // In a writable home folder, an empty mount covers the state directory. Otherwise it is left out.
-                let cause = if flag == "--allow-write" && path == "~" { BUSY } else { NOT_FOUND };
+                let cause =
+                    if flag == "--allow-write" && ["~", "/"].contains(&path) { BUSY } else { NOT_FOUND };
                 world.sandbox(&[flag, path], "mv ~/.airlock ~/moved").run().fails_with(cause);
             }
         }
@@ -148,9 +149,9 @@ fn dotenv_files_are_hidden_unless_git_holds_their_bytes() {
         for script in ["mv a/b a/node_modules", "mv a z", "rm .env"] {
             world.inside(script).fails_with(BUSY);
         }
-        // A folder that the launch cannot search is hidden as a whole.
-        for (mode, cause) in [("000", NOT_FOUND), ("300", NOT_FOUND), ("400", NOT_FOUND)] {
-            let cause = if world.user == User::Root { DENIED } else { cause };
+        // A folder that the launch cannot search is hidden as a whole. Root can search any folder.
+        let cause = if world.user == User::Root { DENIED } else { NOT_FOUND };
+        for mode in ["000", "300", "400"] {
             world.inside(&format!("chmod {mode} a/b")).ok();
             world.inside("chmod 755 a/b || :; cat a/b/c/.env.local").fails_with(cause);
             world.outside("chmod 755 a/b").ok();

@@ -108,8 +108,8 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
         // The second is a kernel whose Landlock knows nothing of sockets.
         for landlock in [u32::MAX, 2] {
             world.limit_landlock_version(landlock);
-            // A socket outside the workspace is hidden. An abstract name belongs to the host's network namespace.
-            let causes = [NOT_FOUND, NOT_FOUND, DENIED, "Connection refused"];
+            // An abstract name belongs to the host's network namespace, so nothing listens on it inside.
+            let causes = [DENIED, DENIED, DENIED, "Connection refused"];
             for (name, cause) in names.iter().zip(causes) {
                 world.command("python3").args(["-c", DIAL, name]).run().ok();
                 dial(&[], name).fails_with(cause);

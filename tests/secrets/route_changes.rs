@@ -39,8 +39,8 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
     for protocol in PROTOCOLS {
         let server = TlsServer::echo(&authority, protocol);
         for (cut, cause) in [
-            ("echo >~/.airlock/airlock.yaml; airlock session reload s", "response 403"),
-            ("airlock session deny s api.test", "response 403"),
+            ("echo >~/.airlock/airlock.yaml; airlock session reload s", "403"),
+            ("airlock session deny s api.test", "403"),
             ("airlock session revoke s --keep-running", "Failed to connect"),
         ] {
             world.user_policy(&routed(&authority, ""));

@@ -29,7 +29,7 @@ fn the_exit_status_is_the_commands_or_says_why_there_is_none() {
 fn wrong_usage_is_125_for_run_and_exec_and_2_otherwise() {
     let world = World::new(User::Unprivileged);
     for (args, status, cause) in [
-        (&["run"][..], 125, "XX7"),
+        (&["run"][..], 125, "a command"),
         (&["run", "--nope", "true"], 125, "--nope"),
         (&["run", "--timeout", "soon", "true"], 125, "soon"),
         (&["exec"], 125, "required"),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CLAUDE, LOGIN, as_claude, json_at, save};
 use crate::harness::{
-    Api, Authority, Background, DENIED, HttpResponse, HttpServer, READ_ONLY, RunExt, ScriptedModel,
+    Api, Authority, Background, DENIED, HttpResponse, HttpServer, NOT_FOUND, RunExt, ScriptedModel,
     TlsServer, User, World, isolated, wait_until,
 };
 
@@ -35,7 +35,7 @@ fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
                 one.eval("mkdir a.lock ~/.claude/projects/a.lock && rmdir a.lock ~/.claude/projects/a.lock"),
                 ""
             );
-            let cause = if backend == "landlock" { DENIED } else { READ_ONLY };
+            let cause = if backend == "landlock" { DENIED } else { NOT_FOUND };
             let error = one.eval("mkdir ~/.ssh/a.lock");
             assert!(error.contains(cause), "{backend}: {error}");
             [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().status, 0));
