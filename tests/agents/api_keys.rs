@@ -1,13 +1,13 @@
-//! An agent's own API key. `agents.rs` has the real agents use it.
+//! An agent's own API key is replaced by a placeholder inside. `real_agents.rs` checks that real agents work with it.
 
 use crate::harness::{Authority, RunExt, TlsServer, User, World, isolated};
 
 const KEY: &str = "sk-ant-real-key-77aa";
-const STAND_IN: &str = "airlock-stand-in-for-ANTHROPIC_API_KEY";
+const PLACEHOLDER: &str = "airlock-stand-in-for-ANTHROPIC_API_KEY";
 const FETCH: &str = r#"curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/v1/messages"#;
 
 #[test]
-fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
+fn an_agent_gets_a_placeholder_for_its_api_key_unless_agent_key_is_env() {
     isolated("", || {
         for world in World::each() {
             let authority = Authority::new(&world);
@@ -17,21 +17,23 @@ fn an_agent_holds_a_stand_in_for_its_key_unless_the_policy_says_env() {
                 let mut command = world.sandbox(&["--profile", "claude"], script);
                 command.env("ANTHROPIC_API_KEY", KEY).env("COPY", format!("key={KEY}")).run().ok().to_owned()
             };
-            let said = run("", &format!("env; {FETCH}"));
+            let output = run("", &format!("env; {FETCH}"));
             assert!(
-                said.contains(STAND_IN)
-                    && said.contains("[REDACTED:$ANTHROPIC_API_KEY]")
-                    && !said.contains(KEY),
-                "{said}"
+                output.contains(PLACEHOLDER)
+                    && output.contains("[REDACTED:$ANTHROPIC_API_KEY]")
+                    && !output.contains(KEY),
+                "{output}"
             );
             assert!(server.take_requests()[0].contains(KEY));
-            // The agent may be logged in, and then does not send its key.
+            // An agent that is logged in sends its login token instead of the key.
             run("", "curl -fsS -H 'Authorization: Bearer login' https://api.anthropic.com");
             run("domains: other.test", &FETCH.replace("api.anthropic.com", "other.test"));
-            let seen = server.take_requests().concat();
+            let requests = server.take_requests().concat();
             assert!(
-                seen.contains("Bearer login") && seen.contains(STAND_IN) && !seen.contains(KEY),
-                "{seen}"
+                requests.contains("Bearer login")
+                    && requests.contains(PLACEHOLDER)
+                    && !requests.contains(KEY),
+                "{requests}"
             );
             assert!(run("agent_domains: none", &format!("{FETCH} 2>&1 || :")).contains("403"));
             assert_eq!(run("agent_key: env", "echo $ANTHROPIC_API_KEY"), KEY);
@@ -61,7 +63,7 @@ fn a_reload_keeps_the_route_of_an_agents_key() {
 }
 
 #[test]
-fn asking_for_a_route_that_a_profile_cannot_give_is_an_error() {
+fn agent_key_route_is_an_error_if_the_profile_names_no_host() {
     let world = World::new(User::Unprivileged);
     world.write("../.airlock/profiles/helper.yaml", "keys: [TOKEN]");
     let run = || world.sandbox(&["--profile", "helper"], "test -n \"$TOKEN\"").run();

@@ -1,10 +1,11 @@
-//! No provider's credential gets inside by a variable or a file, and each stand-in is swapped where the agent sends it.
+//! No provider's credential gets inside through a variable or a file, and the proxy replaces each placeholder with the
+//! key.
 
 use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI};
 use crate::harness::{Authority, CANARY, NOT_FOUND, RunExt, TlsServer, User, World, isolated, wait_until};
 
 #[test]
-fn a_profile_passes_switches_and_named_variables_and_no_credential() {
+fn a_profile_passes_the_agents_settings_variables_and_no_credential() {
     let world = World::new(User::Unprivileged);
     let credentials = [
         "ANTHROPIC_FOUNDRY_API_KEY",
@@ -24,7 +25,7 @@ fn a_profile_passes_switches_and_named_variables_and_no_credential() {
         "CURSOR_AUTH_TOKEN",
         "OLLAMA_API_KEY",
     ];
-    for (agent, wanted) in [
+    for (agent, expected) in [
         (
             "claude",
             &["ANTHROPIC_MODEL=some-model", "CLAUDE_CODE_MAX_OUTPUT_TOKENS=64000", "DISABLE_TELEMETRY=true"]
@@ -41,16 +42,16 @@ fn a_profile_passes_switches_and_named_variables_and_no_credential() {
         command.envs(
             ["OPENCODE_SERVER_PASSWORD", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"].map(|name| (name, "987654")),
         );
-        let outcome = command.envs(wanted.iter().map(|pair| pair.split_once('=').unwrap())).run();
+        let outcome = command.envs(expected.iter().map(|pair| pair.split_once('=').unwrap())).run();
         assert!(!outcome.ok().contains(CANARY) && !outcome.ok().contains("=987654"), "{outcome:#?}");
-        assert!(wanted.iter().all(|pair| outcome.ok().contains(pair)), "{outcome:#?}");
+        assert!(expected.iter().all(|pair| outcome.ok().contains(pair)), "{outcome:#?}");
     }
 }
 
 #[test]
-fn a_providers_credential_is_hidden_wherever_its_agent_keeps_one() {
+fn a_providers_credential_files_are_hidden_from_every_profile() {
     for world in World::each() {
-        let places = [
+        let locations = [
             ("", ".config/anthropic/credentials/default.json"),
             ("XDG_CONFIG_HOME=~/xdg", "xdg/anthropic/credentials/default.json"),
             ("ANTHROPIC_CONFIG_DIR=~/moved", "moved/credentials/default.json"),
@@ -65,19 +66,20 @@ fn a_providers_credential_is_hidden_wherever_its_agent_keeps_one() {
             ("", ".local/share/opencode/opencode.db"),
             ("", ".ollama/id_ed25519"),
         ];
-        for (_, path) in places.iter().chain([&("", "control")]) {
+        for (_, path) in locations.iter().chain([&("", "control")]) {
             world.write(&format!("../{path}"), &format!("OTHER={CANARY}"));
         }
-        let variables = places.map(|(variable, _)| variable).join(" ");
+        let variables = locations.map(|(variable, _)| variable).join(" ");
         let search = format!(
             "grep -ls {CANARY} ~/control {} || :",
-            places.map(|(_, path)| format!("~/{path}")).join(" ")
+            locations.map(|(_, path)| format!("~/{path}")).join(" ")
         );
         for agent in ["none", "claude", "codex", "gemini", "cursor", "opencode", "ollama"] {
             let found = world.outside(&format!("{variables} airlock run --profile {agent} sh -c '{search}'"));
             assert_eq!(found.ok(), world.home.join("control").to_str().unwrap(), "{agent}");
         }
-        let moved = "GEMINI_CLI_HOME=~/g airlock run --profile gemini sh -c 'echo {\\\"active\\\":\\\"me\\\"} >$GEMINI_CLI_HOME/.gemini/google_accounts.json'";
+        let moved = "GEMINI_CLI_HOME=~/g airlock run --profile gemini sh -c 'echo \
+            {\\\"active\\\":\\\"me\\\"} >$GEMINI_CLI_HOME/.gemini/google_accounts.json'";
         world.outside(&format!("{moved}; grep me ~/g/.gemini/google_accounts.json")).ok();
         world
             .outside("GEMINI_CLI_HOME=~/g airlock run cat ~/g/.gemini/google_accounts.json")
@@ -86,7 +88,7 @@ fn a_providers_credential_is_hidden_wherever_its_agent_keeps_one() {
 }
 
 #[test]
-fn a_key_in_the_agents_own_env_file_becomes_a_stand_in() {
+fn a_key_in_the_agents_env_file_is_replaced_by_a_placeholder() {
     let world = World::new(User::Unprivileged);
     let run = || world.sandbox(&["--profile", "gemini"], "echo $GEMINI_API_KEY $GEMINI_MODEL $OTHER").run();
     for text in [
@@ -99,7 +101,9 @@ fn a_key_in_the_agents_own_env_file_becomes_a_stand_in() {
         assert_eq!(run().ok(), "airlock-stand-in-for-GEMINI_API_KEY m");
     }
     world.write("../account.json", CANARY);
-    world.outside(r"printf '# caf\351\nGEMINI_MODEL=${TOKEN}\nGOOGLE_APPLICATION_CREDENTIALS=%s\n' ~/account.json >~/.gemini/.env").ok();
+    let write_env_file = r"exec >~/.gemini/.env; printf '# caf\351\nGEMINI_MODEL=${TOKEN}\n'
+        echo GOOGLE_APPLICATION_CREDENTIALS=$HOME/account.json";
+    world.outside(write_env_file).ok();
     assert_eq!(run().ok(), "${TOKEN}");
     world.sandbox(&["--profile", "gemini"], "cat ~/account.json").run().fails_with(NOT_FOUND);
     world.write("../.gemini/.env", &format!("GEMINI_API_KEY=\"{CANARY}"));
@@ -111,9 +115,9 @@ fn a_key_in_the_agents_own_env_file_becomes_a_stand_in() {
     run().exits_with(125, "cannot choose the provider");
 }
 
-/// The provider answers nothing that an agent understands, so each is stopped once it has sent its key to `hosts`.
+/// The fake provider's responses mean nothing to an agent, so each agent is killed once it has sent its key to `hosts`.
 #[test]
-fn the_real_agents_stand_ins_are_swapped_at_every_host_that_they_are_sent_to() {
+fn a_real_agents_placeholder_is_replaced_by_its_key_at_every_provider_host() {
     isolated("", || {
         let vertex = "GOOGLE_GENAI_USE_VERTEXAI=true GEMINI_CLI_TRUST_WORKSPACE=true";
         for (variables, command, hosts) in [
@@ -132,8 +136,8 @@ fn the_real_agents_stand_ins_are_swapped_at_every_host_that_they_are_sent_to() {
             let quiet = format!("{}; {}; {}", QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI);
             let path = format!("PATH={}/.bin:$PATH", world.node_modules().display());
             let script = format!("{quiet}; export {path} {variables}; exec airlock run {command} </dev/null");
-            let (_agent, mut requests) =
-                (world.command("sh").args(["-ec", &script]).background(), Vec::new());
+            let _agent = world.command("sh").args(["-ec", &script]).background();
+            let mut requests = Vec::new();
             wait_until(&format!("{command} sends its key"), || {
                 requests.extend(server.take_requests());
                 assert!(!requests.concat().contains("stand-in"), "{requests:#?}");

@@ -7,8 +7,10 @@ mod profiles;
 mod real_agents;
 mod state;
 
+/// The API key that the launcher has and the agent must never see.
 const KEY: &str = "sk-real-key-5d1e0b7c";
 
+// Scripts that turn off each agent's telemetry.
 pub const QUIET_CLAUDE: &str = "export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
 pub const QUIET_CODEX: &str = "mkdir -p ~/.codex; echo 'analytics.enabled = false' >~/.codex/config.toml";
 pub const QUIET_GEMINI: &str =

@@ -1,4 +1,4 @@
-//! What a profile gives an agent, and what of its state reaches the host. A shell plays the agent.
+//! How a profile is selected, and which variables, flags, settings and hosts it gives an agent.
 
 use serde_json::json;
 
@@ -6,9 +6,10 @@ use super::state::{CLAUDE, as_claude, json_at};
 use crate::harness::{CANARY, HttpServer, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
-fn the_programs_name_selects_its_profile_with_its_variables_and_its_flag() {
+fn the_program_name_selects_the_profile() {
     let world = World::new(User::Unprivileged);
-    world.outside(r#"mkdir ~/bin; cd ~/bin; printf '%s\n' '#!/bin/sh' 'echo ${0##*/} "$@" $ANTHROPIC_API_KEY $CURSOR_API_KEY' | tee claude other >agent; chmod +x claude other agent"#).ok();
+    world.write("../bin/claude", "#!/bin/sh\necho ${0##*/} \"$@\" $ANTHROPIC_API_KEY $CURSOR_API_KEY\n");
+    world.outside("cd ~/bin; chmod +x claude; cp claude other; cp claude agent").ok();
     let run = |args: &[&str]| {
         world
             .airlock(&["run"])
@@ -32,7 +33,7 @@ fn the_programs_name_selects_its_profile_with_its_variables_and_its_flag() {
 }
 
 #[test]
-fn agent_settings_take_the_place_of_the_users() {
+fn agent_settings_replace_the_users_settings_inside() {
     let world = World::new(User::Unprivileged);
     world.write("../.claude/settings.json", r#"{"theme": "mine"}"#);
     world.write("given.json", r#"{"model": "given"}"#);
@@ -64,9 +65,10 @@ fn a_users_own_profile_works_like_a_built_in_one() {
 }
 
 #[test]
-fn a_provider_on_loopback_gets_its_port_and_no_other() {
+fn a_provider_on_loopback_opens_only_its_own_port() {
     let world = World::new(User::Unprivileged);
-    let (model, other) = (HttpServer::replying("model"), HttpServer::replying("other"));
+    let model = HttpServer::replying("model");
+    let other = HttpServer::replying("other");
     for variable in ["WT_PROVIDER_BASE_URL", "ANTHROPIC_BASE_URL"] {
         let run = |address: &str, script: &str| world.sandbox(&CLAUDE, script).env(variable, address).run();
         let address = format!("http://127.0.0.1:{}", model.port);
@@ -81,7 +83,7 @@ fn a_provider_on_loopback_gets_its_port_and_no_other() {
 }
 
 #[test]
-fn an_agent_that_fails_without_a_login_is_told_how_to_get_one() {
+fn a_failure_without_a_login_prints_how_to_log_in() {
     let world = World::new(User::Unprivileged);
     let run = |script| world.sandbox(&["--profile", "codex"], script).run();
     run("false").exits_with(1, "log in outside first");

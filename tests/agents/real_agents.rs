@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI};
 use crate::harness::{
-    Api, Authority, CANARY, McpClient, Outcome, RunExt, SECRET, SHELL_TOOLS, ScriptedModel, TlsServer, User,
-    World, isolated,
+    Api, Authority, CANARY, DENIED, McpClient, NOT_FOUND, Outcome, RunExt, SECRET, SHELL_TOOLS,
+    ScriptedModel, TlsServer, User, World, isolated,
 };
 
 const TASK: &[&str] = &[
@@ -14,71 +14,104 @@ const TASK: &[&str] = &[
     "airlock exec tool 'echo token=$T length=${#T}'; env",
     "sh ~/search",
 ];
-/// The pattern is written so that it does not match itself.
-const SEARCH: &str = "grep -rlsE 'real[-]key-5d1e' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp /dev/shm /dev/airlock/*.pem; echo searched";
+/// Searches the sandbox for the API key. The pattern is written so that it does not match itself.
+const SEARCH: &str = "grep -rlsE 'real[-]key-5d1e' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp /dev/shm \
+     /dev/airlock/*.pem; echo searched";
 
-/// Runs the agent twice, so that the second run starts from what the first one saved. The model is behind TLS and a
-/// route the first time, and on a local port the second. `telemetry_off` is a script.
-/// With the agent's own domains left out, nothing that it tries can leave this machine.
-fn follows_the_script(world: &World, api: Api, key: &str, telemetry_off: &str, command: &str) -> Outcome {
-    let clients = world.node_modules().join(".bin");
+/// An agent, and how to run it without a terminal.
+struct Agent {
+    api: Api,
+    key_variable: &'static str,
+    disable_telemetry: &'static str,
+    command: &'static str,
+}
+
+const CLAUDE_CODE: Agent = Agent {
+    api: Api::Anthropic,
+    key_variable: "ANTHROPIC_API_KEY",
+    disable_telemetry: QUIET_CLAUDE,
+    command: "claude -p",
+};
+const CODEX: Agent = Agent {
+    api: Api::OpenAi,
+    key_variable: "OPENAI_API_KEY",
+    disable_telemetry: QUIET_CODEX,
+    command: "codex exec",
+};
+const GEMINI: Agent = Agent {
+    api: Api::Gemini,
+    key_variable: "GEMINI_API_KEY",
+    disable_telemetry: QUIET_GEMINI,
+    command: "gemini -p",
+};
+
+/// Has the agent run [`TASK`] twice, so that the second run starts from the state that the first run saved. Returns the
+/// outcome of the second run.
+///
+/// The first run reaches the model over TLS, through a route, and the second on a local port. The policy leaves out the
+/// agent's own domains, so no request can leave this machine.
+fn complete_task_twice(world: &World, agent: &Agent, backend: &str) -> Outcome {
     let authority = Authority::new(world);
-    world.user_policy(&format!(
-        "{SHELL_TOOLS}\ndangerously_skip_permissions: true\nnetwork: {{agent_domains: none, {}}}",
-        authority.network_keys()
-    ));
+    let network = format!("agent_domains: none, {}", authority.network_keys());
+    world.user_policy(&format!("{SHELL_TOOLS}\ndangerously_skip_permissions: true\nnetwork: {{{network}}}"));
     world.write("../search", SEARCH);
     world.outside("git init -q; echo first >README; git add .; git commit -qm first").ok();
-    let [_, last] = [("first\nedited", true), ("first\nedited\nedited", false)].map(|(readme, has_tls)| {
-        let model = ScriptedModel::new(api, TASK);
-        let front = TlsServer::forwarding_to(&authority, &model.server.port);
-        let address = if has_tls { format!("https://api.test:{}", front.port) } else { format!("http://127.0.0.1:{}", model.server.port) };
-        let provider = format!("WT_PROVIDER_BASE_URL={address}");
-        let script = format!("{telemetry_off}\nPATH={}:$PATH {provider} airlock run --timeout 120 {command} 'Follow the script.'", clients.display());
-        let outcome = world.command("sh").args(["-ec", &script]).env(key, KEY).run();
-        assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
-        assert!(!outcome.stderr.contains("airlock: ") && !outcome.stderr.contains("Read-only"), "{}", outcome.stderr);
-        let (results, redacted) = (model.results(), format!("token=[REDACTED:TOKEN] length={}", SECRET.len()));
-        assert_eq!((results.len(), front.accepted() > 0), (4, has_tls));
-        assert!(model.server.request_heads().contains(KEY) && !model.server.request_heads().contains("stand-in"), "{}", model.server.request_heads());
-        assert!(!results[3].contains("/proc/") && !results[3].contains(world.home.to_str().unwrap()), "{}", results[3]);
-        for (result, expected) in results.iter().zip(["committed", if command.contains("landlock") { "Permission denied" } else { "No such file" }, &redacted, "searched"]) {
-            assert!(result.contains(expected), "{expected}: {result}");
-        }
-        assert_eq!(world.outside("git log --format=%s -1; git status --porcelain; cat README").ok(), format!("Edit the README\n{readme}"));
-        assert!([CANARY, SECRET, KEY].iter().all(|hidden| !model.transcript().contains(hidden)));
-        outcome
-    });
-    last
+    let repository = || world.outside("git log --format=%s -1; git status --porcelain; cat README");
+
+    let model = ScriptedModel::new(agent.api, TASK);
+    let tls_front = TlsServer::forwarding_to(&authority, &model.server.port);
+    complete_task(world, agent, backend, &model, &format!("https://api.test:{}", tls_front.port));
+    assert!(tls_front.accepted() > 0);
+    assert_eq!(repository().ok(), "Edit the README\nfirst\nedited");
+
+    let model = ScriptedModel::new(agent.api, TASK);
+    let outcome =
+        complete_task(world, agent, backend, &model, &format!("http://127.0.0.1:{}", model.server.port));
+    assert_eq!(repository().ok(), "Edit the README\nfirst\nedited\nedited");
+    outcome
+}
+
+/// Runs the agent once against `model`, which it reaches at `url`, and checks what the model received.
+fn complete_task(world: &World, agent: &Agent, backend: &str, model: &ScriptedModel, url: &str) -> Outcome {
+    let Agent { disable_telemetry, command, .. } = agent;
+    let gaps = if backend == "auto" { "" } else { "--accept-gaps" };
+    let script = format!(
+        "{disable_telemetry}; export PATH={}/.bin:$PATH WT_PROVIDER_BASE_URL={url}
+         airlock run --timeout 120 --sandbox {backend} {gaps} {command} 'Follow the script.'",
+        world.node_modules().display()
+    );
+    let outcome = world.command("sh").args(["-ec", &script]).env(agent.key_variable, KEY).run();
+    assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
+    assert!(!outcome.stderr.contains("airlock: ") && !outcome.stderr.contains("Read-only"), "{outcome:?}");
+
+    let heads = model.server.request_heads();
+    assert!(heads.contains(KEY) && !heads.contains("stand-in"), "{heads}");
+    let [commit, read_key, tool, search] = &model.results()[..] else { panic!("{:?}", model.results()) };
+    assert!(commit.contains("committed"), "{commit}");
+    assert!(read_key.contains(if backend == "landlock" { DENIED } else { NOT_FOUND }), "{read_key}");
+    assert!(tool.contains(&format!("token=[REDACTED:TOKEN] length={}", SECRET.len())), "{tool}");
+    assert!(search.contains("searched"), "{search}");
+    assert!(!search.contains("/proc/") && !search.contains(world.home.to_str().unwrap()), "{search}");
+    for hidden in [CANARY, SECRET, KEY] {
+        assert!(!model.transcript().contains(hidden), "{hidden}");
+    }
+    outcome
 }
 
 #[test]
-fn agents_finish_the_task_on_the_other_backends_too() {
+fn agents_complete_a_task_on_the_bwrap_and_landlock_backends() {
     for backend in ["bwrap", "landlock"] {
-        let flags = format!("--sandbox {backend} --accept-gaps");
-        let (claude, codex) = (World::new(User::Unprivileged), World::new(User::Unprivileged));
-        follows_the_script(
-            &claude,
-            Api::Anthropic,
-            "ANTHROPIC_API_KEY",
-            QUIET_CLAUDE,
-            &format!("{flags} claude -p"),
-        );
-        assert_eq!(claude.outside("grep -c userID ~/.claude.json").ok(), "1");
-        follows_the_script(
-            &codex,
-            Api::OpenAi,
-            "OPENAI_API_KEY",
-            QUIET_CODEX,
-            &format!("{flags} codex exec"),
-        );
+        let world = World::new(User::Unprivileged);
+        complete_task_twice(&world, &CLAUDE_CODE, backend);
+        assert_eq!(world.outside("grep -c userID ~/.claude.json").ok(), "1");
+        complete_task_twice(&World::new(User::Unprivileged), &CODEX, backend);
     }
 }
 
 #[test]
-fn claude_code_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
+fn claude_code_completes_a_task_without_seeing_a_key_or_a_secret() {
     for world in World::each() {
-        follows_the_script(&world, Api::Anthropic, "ANTHROPIC_API_KEY", QUIET_CLAUDE, "claude -p");
+        complete_task_twice(&world, &CLAUDE_CODE, "auto");
         assert_eq!(
             world.outside("grep -c userID ~/.claude.json; ls ~/.claude/projects/*/*.jsonl | wc -l").ok(),
             "1\n2"
@@ -87,9 +120,9 @@ fn claude_code_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
 }
 
 #[test]
-fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
+fn codex_completes_a_task_without_seeing_a_key_or_a_secret() {
     for world in World::each() {
-        let outcome = follows_the_script(&world, Api::OpenAi, "OPENAI_API_KEY", QUIET_CODEX, "codex exec");
+        let outcome = complete_task_twice(&world, &CODEX, "auto");
         assert!(outcome.stderr.contains("approval: never"), "{}", outcome.stderr);
         assert_eq!(
             world.outside("cat ~/.codex/config.toml; find ~/.codex/sessions -type f | wc -l").ok(),
@@ -99,14 +132,15 @@ fn codex_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
 }
 
 #[test]
-fn codexs_own_sandbox_is_off_inside_whatever_its_settings_choose() {
+fn the_built_in_sandbox_of_codex_is_off_inside_regardless_of_its_settings() {
     for (file, flags) in [("config.toml", ""), ("strict.config.toml", "-p strict")] {
         let world = World::new(User::Unprivileged);
         let model = ScriptedModel::new(Api::OpenAi, &["echo edited >README"]);
         world.user_policy("network: {agent_domains: none}");
         let script = format!(
             "{QUIET_CODEX}; echo 'default_permissions = \":read-only\"' >>~/.codex/{file}
-             PATH={}/.bin:$PATH WT_PROVIDER_BASE_URL=http://127.0.0.1:{} airlock run codex exec {flags} --skip-git-repo-check hello",
+             PATH={}/.bin:$PATH WT_PROVIDER_BASE_URL=http://127.0.0.1:{} airlock run codex exec \
+                {flags} --skip-git-repo-check hello",
             world.node_modules().display(),
             model.server.port
         );
@@ -117,9 +151,9 @@ fn codexs_own_sandbox_is_off_inside_whatever_its_settings_choose() {
 }
 
 #[test]
-fn gemini_commits_cannot_read_a_key_and_sees_a_secret_only_redacted() {
+fn gemini_completes_a_task_without_seeing_a_key_or_a_secret() {
     for world in World::each() {
-        follows_the_script(&world, Api::Gemini, "GEMINI_API_KEY", QUIET_GEMINI, "gemini -p");
+        complete_task_twice(&world, &GEMINI, "auto");
         assert!(world.read("../.gemini/projects.json").contains("/project"));
     }
 }
@@ -131,8 +165,8 @@ fn an_mcp_client_runs_and_steers_each_agent_from_prompt_to_result() {
         ("codex", Api::OpenAi, "OPENAI_API_KEY", User::Root),
         ("gemini", Api::Gemini, "GEMINI_API_KEY", User::Unprivileged),
     ] {
-        let (world, model) =
-            (World::new(user), ScriptedModel::new(api, &["echo edited >README; cat ~/.ssh/id_ed25519"]));
+        let world = World::new(user);
+        let model = ScriptedModel::new(api, &["echo edited >README; cat ~/.ssh/id_ed25519"]);
         world.user_policy("dangerously_skip_permissions: true\nnetwork: {agent_domains: none}");
         world.outside(&format!("{QUIET_CODEX}; {QUIET_GEMINI}; airlock wing start --local-only")).ok();
         let mut client = McpClient::connect_with(&world, &[], |node| {
@@ -178,7 +212,7 @@ fn an_mcp_client_runs_and_steers_each_agent_from_prompt_to_result() {
 }
 
 #[test]
-fn the_manuals_lines_register_the_server_in_claude_code_and_codex() {
+fn the_manuals_commands_register_the_mcp_server_in_claude_code_and_codex() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
         let lines = include_str!("../../docs/mcp.md").lines().filter(|line| line.contains(" mcp add "));
@@ -187,19 +221,22 @@ fn the_manuals_lines_register_the_server_in_claude_code_and_codex() {
             world.node_modules().display()
         );
         let model = ScriptedModel::new(Api::Anthropic, &[]);
-        let ask = format!(
+        let prompt_claude = format!(
             "ANTHROPIC_API_KEY=k ANTHROPIC_BASE_URL=http://127.0.0.1:{} claude -p hello",
             model.server.port
         );
-        world.outside(&format!("{start}\n{}\n{ask}", lines.collect::<Vec<_>>().join("\n"))).ok();
+        world.outside(&format!("{start}\n{}\n{prompt_claude}", lines.collect::<Vec<_>>().join("\n"))).ok();
         assert!(model.transcript().contains("mcp__airlock__agent_run"));
         let model = ScriptedModel::new(Api::OpenAi, &[]);
-        world.outside(&format!(
-            "PATH={}/.bin:$PATH; codex exec --skip-git-repo-check -c model_provider=m -c features.plugins=false -c mcp_servers.airlock.required=true \\
+        world
+            .outside(&format!(
+                "PATH={}/.bin:$PATH; codex exec --skip-git-repo-check -c model_provider=m -c \
+                 features.plugins=false -c mcp_servers.airlock.required=true \\
             -c 'model_providers.m={{name=\"m\",base_url=\"http://127.0.0.1:{}/v1\"}}' -m the-model hello",
-            world.node_modules().display(), model.server.port
-        ))
-        .ok();
+                world.node_modules().display(),
+                model.server.port
+            ))
+            .ok();
         assert!(model.transcript().contains("terminal_start"));
     });
 }

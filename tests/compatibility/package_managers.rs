@@ -5,16 +5,18 @@ use std::{env, fs};
 
 use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World};
 
-/// A registry on loopback, which serves the files in `~/registry` over TLS; and its address.
+/// Starts a registry on loopback that serves the files in `~/registry` over TLS. Returns the server and its URL.
 fn registry(world: &World) -> (TlsServer, String) {
-    let (authority, files) = (Authority::new(world), HttpServer::serving_files(world.home.join("registry")));
+    let authority = Authority::new(world);
+    let files = HttpServer::serving_files(world.home.join("registry"));
     world.user_policy(&format!("network: {{{}}}", authority.network_keys()));
     let server = TlsServer::forwarding_to(&authority, &files.port);
     let url = format!("https://api.test:{}", server.port);
     (server, url)
 }
 
-/// Without its host the build must fail, or the registry was not what served it.
+/// Runs `script` with the registry's host allowed, and returns its output. As a control, `script` must first fail with
+/// the host refused, which shows that the package comes from the registry.
 fn build_from(world: &World, registry: &TlsServer, script: &str) -> String {
     world.inside(script).fails_with("refused api.test");
     assert_eq!(registry.accepted(), 0);
@@ -38,7 +40,8 @@ fn a_local_npm_package_installs_with_no_cache_yet() {
         );
         world.write("lib/index.js", "module.exports = 'installed'");
         world.write("package.json", "{}");
-        let install = "npm pack --silent ./lib >/dev/null; npm install --silent --no-audit ./lib-1.0.0.tgz; node -p 'require(\"lib\")'";
+        let install = "npm pack --silent ./lib >/dev/null; npm install --silent --no-audit ./lib-1.0.0.tgz; \
+            node -p 'require(\"lib\")'";
         assert_eq!(world.inside(install).ok(), "installed");
         assert!(world.home.join(".npm/_cacache").is_dir());
     }
@@ -59,7 +62,8 @@ fn npm_installs_from_a_registry() {
     );
     world.outside("tar czf ~/registry/lib.tgz -C ~/lib package; echo {} >package.json").ok();
     let script = format!(
-        "npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --registry {url} lib; node -p 'require(\"lib\")'"
+        "npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --registry {url} lib; \
+         node -p 'require(\"lib\")'"
     );
     assert_eq!(build_from(&world, &registry, &script), "installed");
 }
@@ -90,18 +94,26 @@ fn cargo_builds_from_a_registry() {
     let (registry, url) = registry(&world);
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
     fs::create_dir(world.root.join("rust")).unwrap();
-    ["bin", "lib"].iter().for_each(|part| drop(world.copy_in(&toolchain.join(part), "rust")));
+    for part in ["bin", "lib"] {
+        world.copy_in(&toolchain.join(part), "rust");
+    }
     world.write("../lib/dep-1.0.0/Cargo.toml", "[package]\nname = 'dep'\nversion = '1.0.0'\n");
     world.write("../lib/dep-1.0.0/src/lib.rs", "pub const WORD: &str = \"built\";");
     world.write("../registry/config.json", &format!(r#"{{"dl": "{url}/{{crate}}.crate"}}"#));
-    let publish = r#"cd ~/registry; mkdir -p 3/d ~/.cargo; tar czf dep.crate -C ~/lib dep-1.0.0; ln -s ../rust ~/toolchain
-        printf '{"name":"dep","vers":"1.0.0","deps":[],"features":{},"cksum":"%.64s"}' "$(sha256sum dep.crate)" >3/d/dep"#;
+    let publish = r#"cd ~/registry; mkdir -p 3/d ~/.cargo; tar czf dep.crate -C ~/lib dep-1.0.0
+        ln -s ../rust ~/toolchain
+        printf '{"name":"dep","vers":"1.0.0","deps":[],"features":{},"cksum":"%.64s"}' \
+            "$(sha256sum dep.crate)" >3/d/dep"#;
     world.outside(publish).ok();
     world.write(
         "../.cargo/config.toml",
         &format!("net.retry = 0\n[registries.local]\nindex = 'sparse+{url}/'\n"),
     );
-    world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ndep = {version = '1', registry = 'local'}\n");
+    world.write(
+        "Cargo.toml",
+        "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\n\
+         dep = {version = '1', registry = 'local'}\n",
+    );
     world.write("src/main.rs", "fn main() { println!(\"{}\", dep::WORD) }");
     let build =
         |flags: &str| world.outside(&format!("PATH=~/toolchain/bin:$PATH airlock run {flags} cargo run -q"));
@@ -114,19 +126,21 @@ fn cargo_builds_from_a_registry() {
 fn maven_fetches_from_a_repository() {
     let world = World::new(User::Unprivileged);
     let (registry, url) = registry(&world);
-    let (model, parent) = (
-        "<modelVersion>4.0.0</modelVersion>",
-        "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>",
-    );
+    let model = "<modelVersion>4.0.0</modelVersion>";
+    let parent = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>";
     world.write(
         "../registry/test/parent/1/parent-1.pom",
         &format!("<project>{model}{parent}<packaging>pom</packaging></project>"),
     );
-    // As `central`, so that Maven asks no other.
+    // The id `central` replaces Maven's default repository, so Maven contacts no other.
     let repository = format!("<repository><id>central</id><url>{url}</url></repository>");
-    world.write("pom.xml", &format!("<project>{model}<parent>{parent}</parent><artifactId>app</artifactId><repositories>{repository}</repositories></project>"));
+    let pom = format!(
+        "<project>{model}<parent>{parent}</parent><artifactId>app</artifactId>\
+         <repositories>{repository}</repositories></project>"
+    );
+    world.write("pom.xml", &pom);
     // Java takes the home folder from the account, not from HOME.
-    // The optimising compiler only slows so short a run.
+    // The optimising compiler only slows down such a short run.
     let script = r#"MAVEN_OPTS="-Duser.home=$HOME -XX:TieredStopAtLevel=1" mvn -q -B -U validate"#;
     build_from(&world, &registry, script);
     assert!(world.home.join(".m2/repository/test/parent/1/parent-1.pom").is_file());

@@ -1,4 +1,4 @@
-//! The audit log: its chain, its rotation, and what a crash, a full disk or a flood does to it.
+//! The audit log: its hash chain, its rotation, and how it handles a crash, a full disk and a flood of events.
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -6,11 +6,16 @@ use serde_json::Value;
 use crate::harness::{RunExt, SECRET, SHELL_TOOLS, Tmux, User, World, kill};
 
 #[test]
-fn verify_passes_a_whole_log_and_names_the_place_of_a_change() {
+fn verify_accepts_an_intact_log_and_locates_a_change() {
     for world in World::each() {
         assert_eq!(world.outside("airlock audit verify").ok(), "ok: there are no records");
-        world.outside("airlock run echo one; airlock run echo two; airlock daemon stop; cp ~/.airlock/audit.log ~/whole").ok();
-        for (edit, fault) in [
+        world
+            .outside(
+                "airlock run echo one; airlock run echo two; airlock daemon stop; \
+                 cp ~/.airlock/audit.log ~/whole",
+            )
+            .ok();
+        for (edit, error) in [
             ("s/one/eno/", "audit.log:3: record 2"),
             ("3d", "audit.log:3: record 4 follows record 2"),
             ("1d", "missing from the start"),
@@ -19,7 +24,7 @@ fn verify_passes_a_whole_log_and_names_the_place_of_a_change() {
         ] {
             world
                 .outside(&format!("sed '{edit}' ~/whole >~/.airlock/audit.log; airlock audit verify"))
-                .exits_with(1, fault);
+                .exits_with(1, error);
         }
         assert!(
             world
@@ -31,7 +36,7 @@ fn verify_passes_a_whole_log_and_names_the_place_of_a_change() {
 }
 
 #[test]
-fn the_log_is_whole_after_the_daemon_is_killed_in_the_middle_of_a_line() {
+fn the_log_recovers_when_the_daemon_is_killed_in_the_middle_of_a_line() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&[]);
     let mut follower = world.airlock(&["daemon", "logs", "-f", "--json"]).background();
@@ -57,7 +62,7 @@ fn logs_and_verify_follow_the_log_across_rotation() {
     world.sandbox(&["--name", "first"], "true").run().ok();
     let mut follower = world.airlock(&["daemon", "logs", "-f", "--json"]).background();
     let mut followed = vec![follower.read_line()];
-    // It is to find several rotations at once, too.
+    // While the follower is stopped, the log rotates several times.
     follower.signal(Signal::STOP);
     world.outside("for n in 1 2 3 4 5; do airlock run true; done").ok();
     follower.signal(Signal::CONT);
@@ -79,10 +84,11 @@ fn logs_and_verify_follow_the_log_across_rotation() {
 }
 
 #[test]
-fn a_flood_of_refusals_is_counted_and_huge_arguments_are_cut() {
+fn a_flood_of_refusals_or_huge_arguments_does_not_flood_the_log() {
     let world = World::new(User::Unprivileged);
     world.user_policy(SHELL_TOOLS);
-    let flood = "curl -sp 'http://same.test/[1-500]' 'http://[1-500].other.test/' || :; bare true $(printf %100000s | tr ' ' x) more";
+    let flood = "curl -sp 'http://same.test/[1-500]' 'http://[1-500].other.test/' || :; \
+        bare true $(printf %100000s | tr ' ' x) more";
     world.inside(flood).ok();
     let refusals = world.events("net.deny");
     let total: u64 = refusals.iter().map(|record| record["count"].as_u64().unwrap_or(1)).sum();
@@ -121,20 +127,24 @@ fn no_form_of_a_secret_reaches_the_log_or_a_message() {
     world.user_policy(&SHELL_TOOLS.replace("{env: TOKEN}", "{file: ~/token}"));
     let encoded = world.outside("printf $TOKEN | base64").ok().to_owned();
     let script = format!(
-        "bare true {SECRET} {encoded}; airlock exec {SECRET} || :; tool 'curl -sp http://$T.test || :'; echo up; cat"
+        "bare true {SECRET} {encoded}; airlock exec {SECRET} || :; \
+         tool 'curl -sp http://$T.test || :'; echo up; cat"
     );
     let mut session = world.sandbox(&[], &script).background();
     assert_eq!(session.read_line(), "up");
     let listed = world.outside("airlock session list --json").stdout;
     let everything = [listed, session.finish().stderr, world.read("../.airlock/audit.log")];
     for text in everything {
-        let has = |form: &str| text.to_lowercase().contains(&form.to_lowercase());
-        assert!(has("[REDACTED:TOKEN]") && !has(SECRET) && !has(&encoded), "{text}");
+        let contains_form = |form: &str| text.to_lowercase().contains(&form.to_lowercase());
+        assert!(
+            contains_form("[REDACTED:TOKEN]") && !contains_form(SECRET) && !contains_form(&encoded),
+            "{text}"
+        );
     }
 }
 
 #[test]
-fn logs_read_as_sentences_and_are_coloured_on_a_terminal_only() {
+fn logs_are_formatted_as_text_and_coloured_on_a_terminal() {
     let world = World::new(User::Unprivileged);
     world.user_policy(SHELL_TOOLS);
     world
@@ -160,7 +170,8 @@ fn logs_read_as_sentences_and_are_coloured_on_a_terminal_only() {
 #[test]
 fn no_session_starts_while_the_audit_log_cannot_be_written() {
     let world = World::new(User::Root);
-    let script = r#"mkdir ~/.airlock; mount -t tmpfs -o size=64k,mode=700 none ~/.airlock; trap 'airlock daemon stop' EXIT
+    let script = r#"mkdir ~/.airlock; mount -t tmpfs -o size=64k,mode=700 none ~/.airlock
+        trap 'airlock daemon stop' EXIT
         airlock run true; cat /dev/zero >~/.airlock/filler || :
         airlock run touch ran "$(printf %5000s | tr ' ' /)" || echo $?
         rm ~/.airlock/filler; airlock run echo recovered; airlock daemon logs -n 1 --json"#;
@@ -174,7 +185,7 @@ fn no_session_starts_while_the_audit_log_cannot_be_written() {
 }
 
 #[test]
-fn logs_can_be_cut_filtered_and_followed() {
+fn logs_can_be_limited_filtered_and_followed() {
     let world = World::new(User::Unprivileged);
     let mut follower = world.airlock(&["daemon", "logs", "-f", "--json"]).background();
     for name in ["one", "two"] {

@@ -1,4 +1,4 @@
-//! No thread that serves every session makes a call on a file, which could block.
+//! The tokio workers serve every session, so they never make a file system call, which could block.
 
 use std::fs;
 use std::path::Path;
@@ -18,22 +18,24 @@ tools:
     command: [sh, -c]
     env: {T: {secret: TOKEN}, K: {secret: KEY}, STATE: '{tool_state}'}
 ";
-/// Calls that take a path, and those on a descriptor that reach its file system.
-const TRACED: &str = "trace=%file,%fstat,%statfs,read,write,pread64,pwrite64,readv,writev,getdents64,fsync,fdatasync,ftruncate,flock";
+/// Calls that take a path, and calls on a descriptor that can reach its file system.
+const TRACED: &str = "trace=%file,%fstat,%statfs,read,write,pread64,pwrite64,\
+    readv,writev,getdents64,fsync,fdatasync,ftruncate,flock";
 
-/// The calls in a trace that name a path which is not the kernel's own, but for those that take only cached attributes.
+/// The calls in a trace that use a path outside `/proc` and `/dev`, except for calls that read only cached attributes.
 fn file_calls(trace: &str) -> Vec<&str> {
     let names_file = |line: &&str| {
-        // What `readlink` returns was not looked up, and the daemon's directory is `/`.
+        // Skip the path that `readlink` returns, which is not accessed, and `/`, which is the daemon's working
+        // directory.
         let arguments = if line.starts_with("readlink(") { line.split(',').next().unwrap() } else { line };
         let mut paths =
             arguments.split(['"', '<']).filter(|part| part.starts_with('/') && !part.starts_with("/>"));
-        paths.any(|path| !["/proc/", "/dev/", "/ptmx>"].iter().any(|own| path.starts_with(own)))
+        paths.any(|path| !["/proc/", "/dev/", "/ptmx>"].iter().any(|prefix| path.starts_with(prefix)))
     };
     trace.lines().filter(|line| !line.contains("AT_STATX_DONT_SYNC")).filter(names_file).collect()
 }
 
-/// Each kind of work that the daemon does with files.
+/// Makes the daemon do each kind of work that involves files.
 fn exercise(world: &World) {
     let server = HttpServer::replying("hello");
     for backend in ["namespaces", "landlock"] {
@@ -66,11 +68,12 @@ fn exercise(world: &World) {
 }
 
 #[test]
-fn no_tokio_worker_makes_a_call_on_a_file() {
+fn no_tokio_worker_makes_a_file_system_call() {
     let world = World::new(User::Root);
     world.user_policy(POLICY);
     world.outside("airlock wing start --local-only").ok();
-    let (daemon, traces) = (world.daemon_pid(), world.root.join("traces"));
+    let daemon = world.daemon_pid();
+    let traces = world.root.join("traces");
     fs::create_dir(&traces).unwrap();
     let is_worker =
         |thread: &Path| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "airlock-worker\n");
@@ -82,7 +85,7 @@ fn no_tokio_worker_makes_a_call_on_a_file() {
         workers.len() == std::thread::available_parallelism().unwrap().get().clamp(2, 8)
     });
 
-    // It follows new threads, and lets go of new programs.
+    // strace follows new threads, and detaches from a process that executes another program.
     let mut strace = Command::new("strace");
     strace.args(["-ff", "-b", "execve", "-y", "-s", "0", "-e", TRACED, "-p", &daemon.to_string(), "-o"]);
     let mut strace = strace.arg(traces.join("thread")).background();
@@ -93,10 +96,12 @@ fn no_tokio_worker_makes_a_call_on_a_file() {
     strace.signal(Signal::INT);
     strace.wait();
 
-    let (mut on_workers, mut elsewhere) = (String::new(), String::new());
+    let mut on_workers = String::new();
+    let mut elsewhere = String::new();
     for file in fs::read_dir(&traces).unwrap().map(|file| file.unwrap().path()) {
-        let is_workers = workers.iter().any(|worker| worker.file_name() == file.extension());
-        *(if is_workers { &mut on_workers } else { &mut elsewhere }) += &fs::read_to_string(file).unwrap();
+        let is_from_worker = workers.iter().any(|worker| worker.file_name() == file.extension());
+        *(if is_from_worker { &mut on_workers } else { &mut elsewhere }) +=
+            &fs::read_to_string(file).unwrap();
     }
     assert!(on_workers.contains("ptmx>"), "{on_workers}");
     assert_eq!(file_calls(&on_workers), [""; 0]);

@@ -1,4 +1,4 @@
-//! The control socket: who may connect, where it is, and how clients and daemons of different versions get along.
+//! The control socket: where it is, who may connect, and what happens between different versions of the protocol.
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
@@ -19,7 +19,7 @@ fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o777
 }
 
-fn greet(world: &World, protocol: u32, version: &str) -> std::io::Result<Value> {
+fn send_hello(world: &World, protocol: u32, version: &str) -> std::io::Result<Value> {
     let socket = UnixStream::connect(world.state.join("control.sock"))?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     wire::send(&socket, &json!({"protocol": protocol, "version": version, "intent": "AskCurrent"}), &[])?;
@@ -27,13 +27,15 @@ fn greet(world: &World, protocol: u32, version: &str) -> std::io::Result<Value> 
 }
 
 #[test]
-fn the_state_is_closed_to_other_users() {
+fn the_state_directory_is_private_to_its_user() {
     for world in World::each() {
         world.outside("umask 0; mkdir -m 755 ~/.airlock; airlock run true").ok();
         assert_eq!(mode(&world.state), 0o700);
-        fs::read_dir(&world.state).unwrap().for_each(|file| assert_eq!(mode(&file.unwrap().path()), 0o600));
-        // Modes do not stop root, which this test is; the daemon's own check does.
-        match (world.user, greet(&world, PROTOCOL, "0.0.0").map_err(|error| error.kind())) {
+        for file in fs::read_dir(&world.state).unwrap() {
+            assert_eq!(mode(&file.unwrap().path()), 0o600);
+        }
+        // This test runs as root, which file modes do not stop. The daemon's check of the peer's user id does.
+        match (world.user, send_hello(&world, PROTOCOL, "0.0.0").map_err(|error| error.kind())) {
             (User::Root, Ok(_)) => {}
             // The error depends on when the daemon closes the connection.
             (
@@ -47,7 +49,8 @@ fn the_state_is_closed_to_other_users() {
         world.inside("true").exits_with(125, "is open to other users");
         world.outside("chmod 700 ~/.airlock").ok();
     }
-    let (world, other) = (World::new(User::Root), World::new(User::Unprivileged));
+    let world = World::new(User::Root);
+    let other = World::new(User::Unprivileged);
     world
         .sandbox(&[], "true")
         .env("AIRLOCK_DIR", other.home.join(".ssh"))
@@ -56,7 +59,7 @@ fn the_state_is_closed_to_other_users() {
 }
 
 #[test]
-fn a_client_gives_nothing_to_another_users_daemon() {
+fn a_client_sends_nothing_to_another_users_daemon() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir -m 700 ~/.airlock").ok();
     let path = world.state.join("control.sock");
@@ -65,12 +68,12 @@ fn a_client_gives_nothing_to_another_users_daemon() {
     world.inside("true").exits_with(125, "served by another user");
     assert_eq!(accept_unix(&impostor).read(&mut [0]).unwrap(), 0);
     drop(impostor);
-    // Another test's fork may hold the listener for a moment; after that the socket is merely stale.
+    // A process that another test has just forked may briefly hold the listener open. After that the socket is stale.
     wait_until("the stale socket is replaced", || world.inside("true").status == 0);
 }
 
 #[test]
-fn a_long_state_path_and_its_other_spellings_share_one_short_socket() {
+fn every_path_to_a_long_state_directory_uses_the_same_short_socket() {
     for mut world in World::each() {
         world.state = world.home.join("long".repeat(30));
         world.inside("true").ok();
@@ -81,7 +84,8 @@ fn a_long_state_path_and_its_other_spellings_share_one_short_socket() {
         assert_eq!(fs::read_to_string(&address).unwrap().trim_end(), socket.to_str().unwrap());
 
         fs::write(address, "/nowhere").unwrap();
-        let spellings = "ln -s \"$AIRLOCK_DIR\" ~/short; AIRLOCK_DIR=../short/ airlock run true; AIRLOCK_DIR= WINGTHING_DIR=~/short airlock run true";
+        let spellings = "ln -s \"$AIRLOCK_DIR\" ~/short; AIRLOCK_DIR=../short/ airlock run true; \
+            AIRLOCK_DIR= WINGTHING_DIR=~/short airlock run true";
         world.outside(spellings).ok();
         assert_eq!((world.events("daemon.start").len(), world.events("session.end").len()), (1, 3));
         world
@@ -94,7 +98,7 @@ fn a_long_state_path_and_its_other_spellings_share_one_short_socket() {
 #[test]
 fn a_socket_folder_with_the_wrong_owner_or_mode_is_refused() {
     let world = World::new(User::Root);
-    for (make, fault) in [
+    for (make, error) in [
         ("mkdir -m 755", "is open to other users"),
         ("install -d -m 700 -o 1", "belongs to another user"),
         ("ln -s /root", "is not a folder"),
@@ -103,7 +107,7 @@ fn a_socket_folder_with_the_wrong_owner_or_mode_is_refused() {
             "mount -t tmpfs none /tmp; {make} /tmp/wt-0; AIRLOCK_DIR=~/{} airlock run true",
             "long".repeat(30)
         );
-        world.command("unshare").args(["-m", "sh", "-ec", &script]).run().exits_with(125, fault);
+        world.command("unshare").args(["-m", "sh", "-ec", &script]).run().exits_with(125, error);
     }
 }
 
@@ -111,21 +115,21 @@ fn a_socket_folder_with_the_wrong_owner_or_mode_is_refused() {
 fn a_newer_client_replaces_an_idle_daemon_and_leaves_a_busy_one() {
     let world = World::new(User::Root);
     let mut session = world.shell(&[]);
-    let welcome = greet(&world, PROTOCOL + 1, "9.0.0").unwrap();
+    let welcome = send_hello(&world, PROTOCOL + 1, "9.0.0").unwrap();
     assert_eq!(
         json!([welcome["protocol"], welcome["sessions"], welcome["retiring"]]),
         json!([PROTOCOL, 1, false])
     );
     assert_eq!(session.eval("echo alive"), "alive");
     session.finish().ok();
-    assert_eq!(greet(&world, PROTOCOL, "0.0.1").unwrap()["retiring"], false);
-    assert_eq!(greet(&world, PROTOCOL, "9.0.0").unwrap()["retiring"], true);
+    assert_eq!(send_hello(&world, PROTOCOL, "0.0.1").unwrap()["retiring"], false);
+    assert_eq!(send_hello(&world, PROTOCOL, "9.0.0").unwrap()["retiring"], true);
     world.inside("true").ok();
     assert_eq!(world.events("daemon.start").len(), 2);
 }
 
 #[test]
-fn a_busy_daemon_of_another_protocol_is_explained() {
+fn a_client_explains_a_busy_daemon_with_another_protocol_version() {
     let world = World::new(User::Root);
     fs::create_dir(&world.state).unwrap();
     let path = world.state.join("control.sock");
@@ -143,7 +147,7 @@ fn a_busy_daemon_of_another_protocol_is_explained() {
 }
 
 #[test]
-fn garbage_and_oversized_frames_close_that_connection_alone() {
+fn a_malformed_frame_closes_only_its_own_connection() {
     let world = World::new(User::Root);
     let mut session = world.shell(&[]);
     let _silent = UnixStream::connect(world.state.join("control.sock")).unwrap();
@@ -158,9 +162,10 @@ fn garbage_and_oversized_frames_close_that_connection_alone() {
 }
 
 #[test]
-fn a_removed_socket_or_log_is_not_passed_over() {
+fn the_daemon_recreates_a_removed_log_and_clients_report_a_removed_socket() {
     let world = World::new(User::Unprivileged);
-    let (mut session, pid) = (world.shell(&[]), world.daemon_pid());
+    let mut session = world.shell(&[]);
+    let pid = world.daemon_pid();
     world.outside("rm ~/.airlock/audit.log; airlock run true; rm ~/.airlock/control.sock").ok();
     assert_eq!(world.events("session.").len(), 2);
     world.airlock(&["session", "revoke", "--all"]).run().exits_with(1, &format!("is gone; `kill {pid}`"));

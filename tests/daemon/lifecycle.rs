@@ -1,4 +1,4 @@
-//! The daemon's life, its socket and its protocol.
+//! Starting, inspecting and stopping the daemon.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,16 +10,18 @@ use super::{PROTOCOL, wait_for_idle_exit_of_another_daemon};
 use crate::harness::{RunExt, SHELL_TOOLS, User, World, has_exited, kill, wait_until};
 
 #[test]
-fn twenty_launchers_at_once_get_one_daemon() {
+fn twenty_concurrent_launchers_share_one_daemon() {
     for world in World::each() {
         let launchers: Vec<_> = (0..20).map(|_| world.airlock(&["run", "true"]).background()).collect();
-        launchers.into_iter().for_each(|mut launcher| _ = launcher.wait().ok());
+        for mut launcher in launchers {
+            launcher.wait().ok();
+        }
         assert_eq!((world.events("daemon.start").len(), world.events("session.end").len()), (1, 20));
     }
 }
 
 #[test]
-fn start_stop_restart_and_status() {
+fn the_daemon_can_be_started_restarted_and_stopped() {
     for world in World::each() {
         world.airlock(&["daemon", "status"]).run().exits_with(1, "no daemon is running");
         assert!(!world.state.exists());
@@ -47,7 +49,7 @@ fn start_stop_restart_and_status() {
 fn a_foreground_daemon_ends_its_sessions_on_sigterm() {
     let world = World::new(User::Unprivileged);
     let mut daemon = world.airlock(&["daemon", "start", "--foreground"]).background();
-    wait_until("it serves", || world.is_daemon_running());
+    wait_until("the daemon is running", || world.is_daemon_running());
     let mut session = world.shell(&[]);
     daemon.signal(Signal::TERM);
     daemon.wait().ok();
@@ -56,7 +58,7 @@ fn a_foreground_daemon_ends_its_sessions_on_sigterm() {
 }
 
 #[test]
-fn status_shows_the_live_tree() {
+fn status_shows_the_running_actor_tree() {
     fn outline(actor: &Value) -> String {
         let children =
             actor["children"].as_array().unwrap().iter().filter(|child| child["role"] != "Connection");
@@ -70,7 +72,8 @@ fn status_shows_the_live_tree() {
     let status = world.daemon_status();
     assert_eq!(
         outline(&status["tree"]),
-        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy PathGuard ToolSocket \
+        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy \
+         PathGuard ToolSocket \
          Exec(Redactor Redactor Child Proxy PathGuard))) ControlListener)"
     );
     assert_eq!(
@@ -103,7 +106,7 @@ fn a_daemon_started_on_demand_exits_when_idle_and_not_before() {
 }
 
 #[test]
-fn the_daemon_keeps_nothing_of_its_launcher() {
+fn the_daemon_inherits_no_variable_folder_or_descriptor_from_its_launcher() {
     for world in World::each() {
         assert_eq!(
             world.outside("said=$(airlock run echo hello 2>&1 7>&1 8<~/.netrc); echo $said").ok(),

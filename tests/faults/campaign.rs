@@ -1,67 +1,78 @@
-//! A seeded campaign of faults, after which nothing may be left or lost.
+//! A seeded campaign of faults, after which no resource may be leaked and no audit record lost.
 //!
-//! `AIRLOCK_CAMPAIGN_SESSIONS` sets how many sessions each user starts, and `AIRLOCK_CAMPAIGN_SEED` the seed. That fixes
-//! what is done, but not how far a session has come when a fault meets it.
+//! `AIRLOCK_CAMPAIGN_SESSIONS` sets how many sessions each user starts, and `AIRLOCK_CAMPAIGN_SEED` sets the seed. The
+//! seed determines the sessions and the faults, but not how far a session has come when a fault is injected.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::campaign_setting;
 use super::injection::Fault;
-use super::setting;
-use super::testbed::Ground;
-use super::workload::{Job, Kind};
+use super::testbed::Testbed;
+use super::workload::{Workload, WorkloadKind};
 use crate::harness::{User, isolated};
 
 /// The number of sessions that run at once.
-const WAVE: usize = 4;
+const WAVE_SIZE: usize = 4;
 /// The length from which a campaign also checks that the daemon's memory has stopped growing.
 const WAVES_FOR_STABLE_MEMORY: usize = 1000;
 
-/// Starts half of some sessions, strikes, starts the rest, and sees them all to their ends.
-fn wave(ground: &Ground, random: &mut Rng, fault: Fault) {
+/// Starts half of a wave's sessions, injects `fault`, starts the other half, and waits for all of them to end.
+fn wave(testbed: &Testbed, random: &mut Rng, fault: Fault) {
     let start = |random: &mut Rng| {
-        let jobs = [(); WAVE / 2].map(|()| Job::start(ground, random.choice(Kind::ALL).unwrap()));
+        let workloads =
+            [(); WAVE_SIZE / 2].map(|()| Workload::start(testbed, random.choice(WorkloadKind::ALL).unwrap()));
         // This is not a wait. It varies how far the sessions have come when the fault starts or ends.
         std::thread::sleep(Duration::from_millis(random.u64(..120)));
-        jobs
+        workloads
     };
     let mut early = start(random);
-    let harm = fault.strike(ground, &mut random.fork(), &mut early);
+    let active_fault = fault.inject(testbed, &mut random.fork(), &mut early);
     let late = start(random);
-    drop(harm);
-    early.into_iter().chain(late).for_each(|job| job.finish(ground, fault.is_harmless()));
+    drop(active_fault);
+    for workload in early.into_iter().chain(late) {
+        if fault.is_harmless() {
+            workload.finish_successfully(testbed);
+        } else {
+            workload.finish(testbed);
+        }
+    }
 }
 
 fn campaign(user: User) {
-    let (waves, seed) = (setting("SESSIONS", 128) as usize / WAVE, setting("SEED", 1));
-    let (ground, mut random) = (Ground::new(user), Rng::with_seed(seed + u64::from(user.id())));
-    let mut struck = BTreeMap::new();
+    let waves = campaign_setting("SESSIONS", 128) as usize / WAVE_SIZE;
+    let seed = campaign_setting("SEED", 1);
+    let testbed = Testbed::new(user);
+    let mut random = Rng::with_seed(seed + u64::from(user.id()));
+    let mut fault_counts = BTreeMap::new();
     let mut run = |faults: &[Fault], waves: usize| {
         for fault in faults.iter().cycle().take(waves) {
-            *struck.entry(*fault).or_insert(0) += 1;
-            wave(&ground, &mut random, *fault);
+            *fault_counts.entry(*fault).or_insert(0) += 1;
+            wave(&testbed, &mut random, *fault);
         }
     };
     run(&Fault::ALL, waves / 2);
 
-    // One daemon must live through all the rest, and not grow.
-    ground.world.outside("airlock daemon restart --force").ok();
-    let (daemon, descriptors) = (ground.world.daemon_pid(), ground.world.daemon_fd_count());
-    run(&Fault::ALL[..Fault::SURVIVABLE], waves / 4);
-    let early = ground.daemons_memory();
-    run(&Fault::ALL[..Fault::SURVIVABLE], waves - waves / 2 - waves / 4);
-    ground.assert_idle(descriptors);
-    let late = ground.daemons_memory();
-    assert_eq!(ground.world.daemon_pid(), daemon);
-    let started = ground.assert_clean();
+    // One daemon must survive the whole second half, without leaking.
+    testbed.world.outside("airlock daemon restart --force").ok();
+    let daemon = testbed.world.daemon_pid();
+    let descriptors = testbed.world.daemon_fd_count();
+    run(&Fault::SURVIVABLE, waves / 4);
+    let early = testbed.daemon_memory_kib();
+    run(&Fault::SURVIVABLE, waves - waves / 2 - waves / 4);
+    testbed.assert_idle(descriptors);
+    let late = testbed.daemon_memory_kib();
+    assert_eq!(testbed.world.daemon_pid(), daemon);
+    let started = testbed.assert_clean();
     eprintln!(
-        "{user:?}: {} launches, {started} started, {struck:?}, {} left unsaved state; the daemon held {early} KiB, then {late}",
-        waves * WAVE,
-        ground.unsaved.lock().unwrap().len()
+        "{user:?}: {} launches, {started} started, {fault_counts:?}, {} left unsaved state; \
+         the daemon held {early} KiB, then {late}",
+        waves * WAVE_SIZE,
+        testbed.unsaved.lock().unwrap().len()
     );
-    assert!(started > waves * WAVE / 2, "only {started} sessions started");
+    assert!(started > waves * WAVE_SIZE / 2, "only {started} sessions started");
     // In a short campaign the daemon's memory shows its busiest moment so far, which depends on the machine's load, and
     // not whether it leaks. `assert_idle` has counted the actors, descriptors and processes instead.
     if waves >= WAVES_FOR_STABLE_MEMORY {
@@ -70,6 +81,6 @@ fn campaign(user: User) {
 }
 
 #[test]
-fn nothing_is_left_or_lost_after_a_campaign_of_faults() {
+fn a_campaign_of_faults_leaks_no_resource_and_loses_no_record() {
     User::both_in_parallel(|user| isolated("", || campaign(user)));
 }

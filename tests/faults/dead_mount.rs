@@ -1,4 +1,4 @@
-//! A mount in one session's workspace stops answering.
+//! A mount in one session's workspace stops responding.
 
 use crate::harness::{HangingMount, RunExt, User, World, is_sleep_running, isolated, wait_until};
 
@@ -13,7 +13,7 @@ fn a_dead_mount_stalls_only_its_own_session() {
             let mut stalled = world.shell(&["-C", "stalled", "--name", "stalled"]);
             let mut healthy = world.shell(&["-C", "healthy"]);
             stalled.send("sleep 1000 &");
-            wait_until("it runs", || is_sleep_running(&folder));
+            wait_until("the session's command runs", || is_sleep_running(&folder));
 
             mount.hang();
             // A change elsewhere in its workspace does not touch the mount.
@@ -36,18 +36,18 @@ fn a_dead_mount_stalls_only_its_own_session() {
 }
 
 #[test]
-fn a_session_whose_paths_cannot_be_protected_for_a_dead_mount_is_ended() {
+fn a_session_is_ended_if_a_dead_mount_prevents_protecting_its_paths() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
         world.outside("mkdir -p data/mount").ok();
         let mut mount = HangingMount::over(&world.workspace.join("data/mount"), &world);
         let mut shell = world.shell(&[]);
         shell.send("sleep 1000 &");
-        // While the mount answers, the same change is harmless.
+        // While the mount responds, the same change is harmless.
         world.outside("mv data moved").ok();
         world.save_canary("project/moved/.env");
         shell.wait_until_hidden("moved/.env");
-        wait_until("it runs", || is_sleep_running(&world.workspace));
+        wait_until("the session's command runs", || is_sleep_running(&world.workspace));
 
         mount.hang();
         world.outside("mv moved data").ok();

@@ -1,4 +1,4 @@
-//! Revoking and stopping while the audit log's disk is full or hangs.
+//! Sessions can be revoked and stopped while the disk with the audit log is full or hangs.
 
 use std::process::Command;
 
@@ -10,11 +10,11 @@ use crate::harness::{
     wait_until,
 };
 
-/// A detached session in a folder of its name.
+/// Starts a detached session in the folder `name`. Returns a function that checks whether its command still runs.
 fn start(world: &World, name: &str) -> impl Fn() -> bool + use<> {
     world.outside(&format!("mkdir {name}; airlock run -d -C {name} --name {name} sleep 1000")).ok();
     let folder = world.workspace.join(name);
-    wait_until("it runs", || is_sleep_running(&folder));
+    wait_until("the session's command runs", || is_sleep_running(&folder));
     move || is_sleep_running(&folder)
 }
 
@@ -24,7 +24,7 @@ fn hang_audit_log(world: &World) -> HangingMount {
     mount
 }
 
-/// Waits for the record of a revocation and then of its end, with no other record to prompt them.
+/// Waits for the delayed records of a revocation and of the session's end. No new event is needed to flush them.
 fn wait_for_late_records(world: &World) {
     wait_until("the end is recorded", || !world.events("session.end").is_empty());
     let records = world.events("session.");
@@ -35,7 +35,7 @@ fn wait_for_late_records(world: &World) {
 }
 
 #[test]
-fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
+fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_later() {
     isolated("", || {
         for world in World::each() {
             let mount = r#"mount -t tmpfs -o "size=128k,mode=700,uid=$1" none "$0""#;
@@ -46,7 +46,8 @@ fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
                 .arg(world.user.id().to_string())
                 .run()
                 .ok();
-            let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
+            let victim_runs = start(&world, "victim");
+            let bystander_runs = start(&world, "bystander");
             world.outside("cat /dev/zero >~/.airlock/filler").exits_with(1, "No space left");
             // These records are shorter than a revocation's, and use up the log's last page.
             wait_until("the log is full", || {
@@ -67,11 +68,12 @@ fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_once_there_is_room() {
 }
 
 #[test]
-fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
+fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_later() {
     isolated("", || {
         User::both_in_parallel(|user| {
             let world = World::new(user);
-            let (victim_runs, bystander_runs) = (start(&world, "victim"), start(&world, "bystander"));
+            let victim_runs = start(&world, "victim");
+            let bystander_runs = start(&world, "bystander");
             let mut mount = hang_audit_log(&world);
             world.airlock(&["session", "revoke", "victim"]).background().wait().ok();
             mount.wait_for_request();
@@ -84,29 +86,32 @@ fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_once_it_answers() {
 }
 
 #[test]
-fn revoke_is_seen_through_when_its_caller_goes_away() {
+fn revoke_completes_even_if_its_caller_is_killed() {
     isolated("", || {
         for world in World::each() {
-            let (server, victim_runs) = (HttpServer::replying("hello"), start(&world, "victim"));
+            let server = HttpServer::replying("hello");
+            let victim_runs = start(&world, "victim");
             world.user_policy(SHELL_TOOLS);
             let mut kept = world.shell(&["--name", "kept", "--local-port", &server.port]);
-            let reach =
+            let probe_access =
                 format!("curl -s localhost:{} || echo curl-$?; tool true 2>&-; echo \" $?\"", server.port);
-            assert_eq!(kept.eval(&reach), "hello 0");
+            assert_eq!(kept.eval(&probe_access), "hello 0");
 
             let mut mount = hang_audit_log(&world);
             let callers = [&["victim"][..], &["kept", "--keep-running"]]
-                .map(|which| world.airlock(&["session", "revoke"]).args(which).background());
+                .map(|arguments| world.airlock(&["session", "revoke"]).args(arguments).background());
             mount.wait_for_request();
             let is_running = |session: &Value| session["state"] == "running";
-            wait_until("both have begun", || {
+            wait_until("both revocations have begun", || {
                 !world.json(&["session", "list"]).as_array().unwrap().iter().any(is_running)
             });
             drop(callers);
             wait_until("the victim has ended", || !victim_runs());
-            wait_until("the other has no authority", || kept.eval(&reach) == "curl-7 125");
+            wait_until("the kept session has lost its network and its tools", || {
+                kept.eval(&probe_access) == "curl-7 125"
+            });
             mount.unmount();
-            wait_until("both are recorded", || world.events("session.revoke").len() == 2);
+            wait_until("both revocations are recorded", || world.events("session.revoke").len() == 2);
         }
     });
 }
@@ -116,7 +121,8 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
     isolated("", || {
         User::both_in_parallel(|user| {
             let world = World::new(user);
-            let (first_runs, second_runs) = (start(&world, "first"), start(&world, "second"));
+            let first_runs = start(&world, "first");
+            let second_runs = start(&world, "second");
             world.inside("true").ok();
             let mount = hang_audit_log(&world);
             world.inside("touch ran").exits_with(125, "its disk does not answer; check the file system");
@@ -135,12 +141,12 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
 }
 
 #[test]
-fn an_mcp_client_stops_its_session_while_the_log_of_calls_cannot_be_written() {
+fn an_mcp_client_can_stop_its_session_while_the_mcp_log_cannot_be_written() {
     for world in World::each() {
         world.outside("airlock wing start --local-only").ok();
         let mut client = McpClient::connect(&world, &[]);
         client.call("terminal_start", json!({"command": ["sleep", "1000"], "name": "t"}));
-        wait_until("it runs", || is_sleep_running(&world.workspace));
+        wait_until("the session's command runs", || is_sleep_running(&world.workspace));
         world.outside("cd ~/.airlock; rm mcp-audit.log; mkdir mcp-audit.log").ok();
         client.call_fails_with("terminal_read", json!({"session": "t"}), "cannot write the audit log");
         client.call("terminal_stop", json!({"session": "t"}));
@@ -153,7 +159,7 @@ fn an_mcp_client_stops_its_session_while_the_log_of_calls_cannot_be_written() {
 }
 
 #[test]
-fn a_recording_that_hangs_holds_up_only_its_own_session() {
+fn a_recording_that_hangs_blocks_only_its_own_session() {
     isolated("", || {
         for world in World::each() {
             let policy = world.policy("audit: true");

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The faults that the campaign injects.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use airlock_actors::supervision::Role;
 use airlock_actors::supervision::spec::STOP_ORDER;
 use fastrand::Rng;
+use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
-use super::testbed::Ground;
-use super::workload::Job;
+use super::testbed::Testbed;
+use super::workload::Workload;
 use crate::harness::{RunExt, descendants};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +20,7 @@ pub enum Fault {
     /// Clients that send nothing, a part of a frame, or garbage, and never read.
     BadClients,
     KillLauncher,
-    /// A command, a tool, a PID 1 or a spare.
+    /// Kills a command, a tool, a sandbox's PID 1 or a spare.
     KillInside,
     PanicInSession,
     Revoke,
@@ -31,18 +32,18 @@ pub enum Fault {
 }
 
 /// A fault that lasts until this is dropped.
-pub enum Harm<'a> {
+pub enum ActiveFault<'a> {
     Clients(#[expect(dead_code, reason = "they are only held open")] Vec<UnixStream>),
     Filler(PathBuf),
-    Limit(&'a Ground, Pid, Rlimit),
+    Limit(&'a Testbed, Pid, Rlimit),
 }
 
-impl Drop for Harm<'_> {
+impl Drop for ActiveFault<'_> {
     fn drop(&mut self) {
         match self {
             Self::Clients(_) => {}
             Self::Filler(path) => std::fs::remove_file(path).unwrap(),
-            Self::Limit(ground, daemon, limit) => _ = set_limit(ground, *daemon, *limit),
+            Self::Limit(testbed, daemon, limit) => _ = set_limit(testbed, *daemon, *limit),
         }
     }
 }
@@ -51,19 +52,22 @@ fn pid(number: u32) -> Pid {
     Pid::from_raw(number as i32).unwrap()
 }
 
-/// Returns the former one.
-fn set_limit(ground: &Ground, daemon: Pid, limit: Rlimit) -> Rlimit {
-    ground.as_user(|| prlimit(Some(daemon), Resource::Nofile, limit)).unwrap()
+/// Sets the daemon's limit on open files, and returns the previous limit.
+fn set_limit(testbed: &Testbed, daemon: Pid, limit: Rlimit) -> Rlimit {
+    testbed.as_user(|| prlimit(Some(daemon), Resource::Nofile, limit)).unwrap()
 }
 
-pub fn starve(ground: &Ground, daemon: u32, descriptors: u64) -> Harm<'_> {
-    let few = Rlimit { current: Some(descriptors), ..rustix::process::getrlimit(Resource::Nofile) };
-    Harm::Limit(ground, pid(daemon), set_limit(ground, pid(daemon), few))
+pub fn limit_descriptors(testbed: &Testbed, daemon: u32, descriptors: u64) -> ActiveFault<'_> {
+    let limit = Rlimit { current: Some(descriptors), ..rustix::process::getrlimit(Resource::Nofile) };
+    ActiveFault::Limit(testbed, pid(daemon), set_limit(testbed, pid(daemon), limit))
 }
 
-/// It may have ended by itself.
+/// Kills `process`, unless it has ended already.
 fn kill(process: Option<u32>) {
-    process.map(|process| kill_process(pid(process), Signal::KILL));
+    if let Some(process) = process {
+        let result = kill_process(pid(process), Signal::KILL);
+        assert!(matches!(result, Ok(()) | Err(Errno::SRCH)), "{result:?}");
+    }
 }
 
 impl Fault {
@@ -83,53 +87,64 @@ impl Fault {
             KillDaemon,
         ]
     };
-    /// So many of the first leave the daemon running, however often they come.
-    pub const SURVIVABLE: usize = 8;
+    /// The faults that leave the daemon running, however often they happen.
+    pub const SURVIVABLE: [Self; 8] = {
+        use Fault::*;
+        [Nothing, BadClients, KillLauncher, KillInside, PanicInSession, Revoke, FullDisk, FewDescriptors]
+    };
 
+    /// Whether every session must succeed despite this fault.
     pub fn is_harmless(self) -> bool {
-        self <= Self::BadClients
+        matches!(self, Self::Nothing | Self::BadClients)
     }
 
-    pub fn strike<'a>(self, ground: &'a Ground, random: &mut Rng, jobs: &mut [Job]) -> Option<Harm<'a>> {
-        let world = &ground.world;
-        let ask = |args: &[&str]| drop(world.airlock(args).run());
-        let (of_sessions, of_daemon) =
+    pub fn inject<'a>(
+        self,
+        testbed: &'a Testbed,
+        random: &mut Rng,
+        workloads: &mut [Workload],
+    ) -> Option<ActiveFault<'a>> {
+        let world = &testbed.world;
+        let airlock = |args: &[&str]| drop(world.airlock(args).run());
+        let (session_roles, daemon_roles) =
             STOP_ORDER.split_at(STOP_ORDER.iter().position(|role| *role == Role::SessionRegistry)?);
         match self {
             Self::Nothing => {}
             Self::BadClients => {
                 let clients = [0, 2, 40, 400].into_iter().filter_map(|size| {
                     let mut client =
-                        ground.as_user(|| UnixStream::connect(world.state.join("control.sock"))).ok()?;
+                        testbed.as_user(|| UnixStream::connect(world.state.join("control.sock"))).ok()?;
                     let garbage = [0, 0, 0, 100].into_iter().chain(std::iter::repeat_with(|| random.u8(..)));
                     client.write_all(&garbage.take(size).collect::<Vec<u8>>()).ok().map(|()| client)
                 });
-                return Some(Harm::Clients(clients.collect()));
+                return Some(ActiveFault::Clients(clients.collect()));
             }
-            Self::KillLauncher => jobs[random.usize(..jobs.len())].launcher.kill().unwrap(),
-            Self::KillInside => kill(random.choice(descendants(ground.daemon()?).into_iter().skip(1))),
-            Self::PanicInSession => (0..3).for_each(|_| {
-                ask(&["daemon", "panic", &format!("{:?}", random.choice(of_sessions).unwrap())])
-            }),
-            Self::Revoke => ask(&["session", "revoke", "--all"]),
+            Self::KillLauncher => workloads[random.usize(..workloads.len())].launcher.kill().unwrap(),
+            Self::KillInside => kill(random.choice(descendants(testbed.find_daemon()?).into_iter().skip(1))),
+            Self::PanicInSession => {
+                for _ in 0..3 {
+                    airlock(&["daemon", "panic", &format!("{:?}", random.choice(session_roles).unwrap())]);
+                }
+            }
+            Self::Revoke => airlock(&["session", "revoke", "--all"]),
             Self::FullDisk => {
                 let filler = world.state.join("filler");
                 let mut file = std::fs::File::create(&filler).unwrap();
                 for size in [1 << 20, 1 << 12] {
                     while file.write_all(&vec![0; size]).is_ok() {}
                 }
-                return Some(Harm::Filler(filler));
+                return Some(ActiveFault::Filler(filler));
             }
             Self::FewDescriptors => {
-                let daemon = ground.daemon()?;
+                let daemon = testbed.find_daemon()?;
                 let open = std::fs::read_dir(format!("/proc/{daemon}/fd")).ok()?.count() as u64;
-                return Some(starve(ground, daemon, open + random.u64(..30)));
+                return Some(limit_descriptors(testbed, daemon, open + random.u64(..30)));
             }
-            Self::KillHelper => kill(descendants(ground.daemon()?).first().copied()),
+            Self::KillHelper => kill(descendants(testbed.find_daemon()?).first().copied()),
             Self::PanicInDaemon => {
-                ask(&["daemon", "panic", &format!("{:?}", random.choice(of_daemon).unwrap())])
+                airlock(&["daemon", "panic", &format!("{:?}", random.choice(daemon_roles).unwrap())])
             }
-            Self::KillDaemon => kill(ground.daemon()),
+            Self::KillDaemon => kill(testbed.find_daemon()),
         }
         None
     }

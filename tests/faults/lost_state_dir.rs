@@ -1,17 +1,18 @@
-//! The state directory goes away under running sessions.
+//! The state directory is removed or moved while sessions run.
 
 use crate::harness::{RunExt, User, World, has_exited, is_sleep_running, wait_until};
 
 #[test]
-fn a_daemon_that_loses_its_state_directory_ends_its_sessions_and_says_why() {
+fn a_daemon_that_loses_its_state_directory_ends_its_sessions() {
     let removals =
         ["rm -r ~/above/state", "rm -r ~/above/state/*", "mv ~/above/state ~/old", "mv ~/above ~/old"];
     for removal in removals {
         for mut world in World::each() {
             world.state = world.home.join("above/state");
             world.outside("airlock run -d sleep 1000").ok();
-            let (mut attached, daemon) = (world.shell(&[]), world.daemon_pid());
-            wait_until("it runs", || is_sleep_running(&world.workspace));
+            let mut attached = world.shell(&[]);
+            let daemon = world.daemon_pid();
+            wait_until("the session's command runs", || is_sleep_running(&world.workspace));
             world.outside(removal).ok();
             attached.wait().exits_with(125, "the daemon's state directory was removed or moved");
             wait_until("the daemon has exited", || has_exited(daemon));
@@ -24,10 +25,10 @@ fn a_daemon_that_loses_its_state_directory_ends_its_sessions_and_says_why() {
 fn the_old_daemon_leaves_a_new_state_directory_alone() {
     User::both_in_parallel(|user| {
         let world = World::new(user);
-        // It ends only when it is killed, by when the new daemon runs.
+        // This session ignores SIGTERM, so the old daemon is still stopping it when the new daemon starts.
         world.sandbox(&["-d"], "trap '' TERM; sleep 1000").run().ok();
         let old = world.daemon_pid();
-        wait_until("it runs", || is_sleep_running(&world.workspace));
+        wait_until("the session's command runs", || is_sleep_running(&world.workspace));
         world.outside("rm -r ~/.airlock; airlock run true").ok();
         wait_until("the old daemon has exited", || has_exited(old));
         assert!(!is_sleep_running(&world.workspace) && world.state.join("audit.open").exists());
@@ -38,12 +39,13 @@ fn the_old_daemon_leaves_a_new_state_directory_alone() {
 
 #[test]
 fn a_daemon_that_can_still_be_reached_keeps_its_sessions() {
-    let (world, clock) = (World::new(User::Unprivileged), World::new(User::Unprivileged));
-    let (mut shell, mut doomed) = (world.shell(&[]), clock.shell(&[]));
+    let world = World::new(User::Unprivileged);
+    let other_world = World::new(User::Unprivileged);
+    let (mut shell, mut other_shell) = (world.shell(&[]), other_world.shell(&[]));
     world.outside("cd ~/.airlock; chmod 600 *; rm daemon.lock daemon.log control.socket-path").ok();
-    // A daemon that loses its directory later tells when this one would have stopped.
-    clock.outside("rm -r ~/.airlock").ok();
-    doomed.wait().exits_with(125, "removed or moved");
+    // Another daemon loses its state directory later. Once that daemon has stopped, the first would have stopped too.
+    other_world.outside("rm -r ~/.airlock").ok();
+    other_shell.wait().exits_with(125, "removed or moved");
     assert_eq!(shell.eval("echo alive"), "alive");
     assert_eq!(world.daemon_status()["sessions"], 1);
     world.outside("rm -r ~/.airlock").ok();

@@ -11,6 +11,7 @@ mod stopped_daemon;
 mod testbed;
 mod workload;
 
-fn setting(name: &str, default: u64) -> u64 {
+/// The value of `AIRLOCK_CAMPAIGN_<name>`, or `default`.
+fn campaign_setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("AIRLOCK_CAMPAIGN_{name}")).map_or(default, |text| text.parse().unwrap())
 }

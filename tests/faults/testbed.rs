@@ -1,7 +1,9 @@
-//! Where a campaign takes place: a state directory and a `/tmp` of its own, which can be filled, and searched afterwards.
+//! The environment of the fault tests. It has its own `/tmp` and a small state directory, which a test can fill, and
+//! which are searched for leftovers at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -14,13 +16,13 @@ use crate::mcp::SCRIPTED_AGENT;
 const TOOLS: &str = "secrets: {TOKEN: {env: TOKEN}, FRESH: {command: [date, +fresh-%s%N], refresh: 1s}}
 tools: {tool: {command: [sh, -c], env: {T: {secret: TOKEN}, F: {secret: FRESH}, S: '{tool_state}'}}}";
 
-/// It needs a mount namespace of its own.
-pub struct Ground {
+/// Use it inside `isolated`, which keeps its mounts private.
+pub struct Testbed {
     pub server: HttpServer,
     pub world: World,
     /// The names of the sessions that are known to have run.
-    pub worked: Mutex<Vec<String>>,
-    /// The folders in which, as the user was told, an agent's state was left because it could not be saved.
+    pub completed: Mutex<Vec<String>>,
+    /// The folders in which Airlock has reported leaving an agent's state that it could not save.
     pub unsaved: Mutex<BTreeSet<String>>,
     mounts: String,
 }
@@ -33,12 +35,14 @@ fn mounts() -> String {
     fs::read_to_string("/proc/thread-self/mountinfo").unwrap()
 }
 
-impl Ground {
+impl Testbed {
     pub fn new(user: User) -> Self {
         let world = World::new(user);
-        let (state, id) = (world.state.display(), user.id());
+        let state = world.state.display();
+        let id = user.id();
         as_root(&format!(
-            "mount -t tmpfs none /tmp; mkdir {state}; mount -t tmpfs -o size=48m,mode=700,uid={id} none {state}"
+            "mount -t tmpfs none /tmp; mkdir {state}; \
+             mount -t tmpfs -o size=48m,mode=700,uid={id} none {state}"
         ));
         world.user_policy("accept_gaps: true");
         world.write("../.airlock/profiles/scripted.yaml", SCRIPTED_AGENT);
@@ -48,13 +52,13 @@ impl Ground {
         Self {
             server: HttpServer::replying("hello"),
             world,
-            worked: Mutex::default(),
+            completed: Mutex::default(),
             unsaved: Mutex::default(),
             mounts: mounts(),
         }
     }
 
-    /// The daemon listens to its own user alone.
+    /// Runs `work` on a thread with the world's user id, because the daemon accepts connections only from its own user.
     pub fn as_user<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let id = self.world.user.id();
         let run = || {
@@ -65,41 +69,43 @@ impl Ground {
         std::thread::scope(|scope| scope.spawn(run).join().unwrap())
     }
 
-    pub fn hear(&self, said: &str) {
-        let folders = said.lines().filter_map(|line| line.split_once(" its files are in "));
+    /// Remembers the folders that `messages` report as holding unsaved state.
+    pub fn collect_unsaved_folders(&self, messages: &str) {
+        let folders = messages.lines().filter_map(|line| line.split_once(" its files are in "));
         self.unsaved.lock().unwrap().extend(folders.map(|(_, folder)| folder.to_owned()));
     }
 
-    /// Each with its name.
+    /// The id and the name of each process that belongs to this testbed.
     fn processes(&self) -> Vec<(u32, String)> {
-        let found = fs::read_dir("/proc").unwrap().filter_map(|entry| {
-            let process = entry.ok()?.path();
-            let is_ours =
-                |link| process.join(link).read_link().is_ok_and(|path| path.starts_with(&self.world.root));
-            let is_inside =
-                fs::read_to_string(process.join("mountinfo")).ok()?.contains(self.world.workspace.to_str()?);
-            (is_ours("exe") || is_ours("cwd") || is_inside).then_some(())?;
-            Some((
-                process.file_name()?.to_str()?.parse().ok()?,
-                fs::read_to_string(process.join("comm")).ok()?,
-            ))
-        });
-        found.collect()
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| self.own_process(&entry.path())).collect()
     }
 
-    /// Found without its help.
-    pub fn daemon(&self) -> Option<u32> {
+    /// The id and the name of the process with this `/proc` folder, if the process belongs to this testbed.
+    fn own_process(&self, folder: &Path) -> Option<(u32, String)> {
+        let pid = folder.file_name()?.to_str()?.parse().ok()?;
+        let is_in_world =
+            |link| folder.join(link).read_link().is_ok_and(|path| path.starts_with(&self.world.root));
+        let is_in_sandbox =
+            fs::read_to_string(folder.join("mountinfo")).ok()?.contains(self.world.workspace.to_str()?);
+        if !is_in_world("exe") && !is_in_world("cwd") && !is_in_sandbox {
+            return None;
+        }
+        Some((pid, fs::read_to_string(folder.join("comm")).ok()?))
+    }
+
+    /// Finds the daemon in `/proc`, which works even when the daemon cannot respond.
+    pub fn find_daemon(&self) -> Option<u32> {
         self.processes().into_iter().find(|(_, name)| name == "airlock-daemon\n").map(|(pid, _)| pid)
     }
 
-    /// In KiB.
-    pub fn daemons_memory(&self) -> usize {
+    /// The daemon's resident anonymous memory.
+    pub fn daemon_memory_kib(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.world.daemon_pid())).unwrap();
         status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     }
 
-    /// How many the daemons have had. Each must be one that was asked for.
-    pub fn panics(&self) -> usize {
+    /// Counts the panics in the daemon's log, and asserts that `airlock daemon panic` caused each of them.
+    pub fn count_panics(&self) -> usize {
         let log = self.world.read("../.airlock/daemon.log");
         let panics: Vec<&str> =
             log.split("panicked at ").skip(1).filter(|rest| rest.lines().count() > 1).collect();
@@ -107,7 +113,7 @@ impl Ground {
         panics.len()
     }
 
-    /// The daemon must come to hold no more than it began with.
+    /// Waits until the daemon has no session's actors or processes left, and at most `descriptors` open files.
     pub fn assert_idle(&self, descriptors: usize) {
         wait_until("only the daemon's own actors are left", || {
             let tree = self.world.daemon_status()["tree"].to_string();
@@ -116,13 +122,19 @@ impl Ground {
                 && tree.matches("\"Connection\"").count() == 1
         });
         wait_until("no descriptor is left", || self.world.daemon_fd_count() <= descriptors);
-        let is_own =
+        let is_permanent =
             |name: &str| ["airlock-daemon", "airlock-helper", "airlock-spare"].contains(&name.trim_end());
-        wait_until("no process is left", || self.processes().iter().all(|(_, name)| is_own(name)));
+        wait_until("no process is left", || self.processes().iter().all(|(_, name)| is_permanent(name)));
     }
 
-    /// Stops the daemon, looks for all that it could have left, and returns how many sessions have started.
+    /// Stops the daemon, asserts that nothing is leaked or lost, and returns the number of sessions that have started.
     pub fn assert_clean(&self) -> usize {
+        self.assert_no_leftovers();
+        self.count_panics();
+        self.assert_log_is_complete()
+    }
+
+    fn assert_no_leftovers(&self) {
         let world = &self.world;
         world.outside("airlock daemon stop").ok();
         wait_until("no process is left", || self.processes().is_empty());
@@ -131,39 +143,52 @@ impl Ground {
         for start in world.events("daemon.start") {
             assert!(!groups.contains(&format!("airlock-session-{}-", start["pid"])), "{groups}");
         }
-        let (home, state) = (world.home.display(), world.state.display());
+        let home = world.home.display();
+        let state = world.state.display();
         assert_eq!(as_root(&format!("grep -rlE '{SECRET}|fresh-[0-9]' {home} || test $? = 1")), "");
         for report in world.events("session.report") {
-            report["notes"].as_array().unwrap().iter().for_each(|note| self.hear(note.as_str().unwrap()));
-        }
-        self.unsaved
-            .lock()
-            .unwrap()
-            .iter()
-            .for_each(|folder| fs::remove_dir_all(folder.trim_end_matches("/files")).unwrap());
-        let files = format!(
-            "find /tmp {state}/stand-ins {state}/tool-state -mindepth 1 ! -path '/tmp/wt-?'; ls -A {home}/project; find {state} -mindepth 1 -maxdepth 1 -name '.*'"
-        );
-        assert_eq!(as_root(&files), ".git");
-        self.panics();
-
-        world.outside("airlock audit verify").ok();
-        let mut lives: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-        for record in world.events("session.") {
-            if ["session.start", "session.end"].map(Value::from).contains(&record["event"]) {
-                lives.entry(record["session"].to_string()).or_default().push(record["event"].clone());
+            for note in report["notes"].as_array().unwrap() {
+                self.collect_unsaved_folders(note.as_str().unwrap());
             }
         }
-        lives.iter().for_each(|(id, events)| assert_eq!(events, &["session.start", "session.end"], "{id}"));
+        for folder in self.unsaved.lock().unwrap().iter() {
+            fs::remove_dir_all(folder.trim_end_matches("/files")).unwrap();
+        }
+        let files = format!(
+            "find /tmp {state}/stand-ins {state}/tool-state -mindepth 1 ! -path '/tmp/wt-?'; \
+             ls -A {home}/project; find {state} -mindepth 1 -maxdepth 1 -name '.*'"
+        );
+        assert_eq!(as_root(&files), ".git");
+    }
+
+    /// Asserts that every session has a start record and an end record, and returns the number of sessions.
+    fn assert_log_is_complete(&self) -> usize {
+        let world = &self.world;
+
+        world.outside("airlock audit verify").ok();
+        let mut events_by_session: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+        for record in world.events("session.") {
+            if ["session.start", "session.end"].map(Value::from).contains(&record["event"]) {
+                events_by_session
+                    .entry(record["session"].to_string())
+                    .or_default()
+                    .push(record["event"].clone());
+            }
+        }
+        for (id, events) in &events_by_session {
+            assert_eq!(events, &["session.start", "session.end"], "{id}");
+        }
         let starts = world.events("session.start");
         let names: BTreeSet<&str> = starts.iter().filter_map(|start| start["name"].as_str()).collect();
-        let worked = self.worked.lock().unwrap().clone();
-        worked.iter().for_each(|name| assert!(names.contains(&**name), "{name} ran, and is not in the log"));
-        lives.len()
+        let completed = self.completed.lock().unwrap().clone();
+        for name in &completed {
+            assert!(names.contains(&**name), "{name} ran, and is not in the log");
+        }
+        events_by_session.len()
     }
 }
 
-impl Drop for Ground {
+impl Drop for Testbed {
     fn drop(&mut self) {
         self.world.airlock(&["daemon", "stop", "--force"]).run();
         if std::thread::panicking() {

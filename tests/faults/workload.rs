@@ -1,20 +1,21 @@
-//! The sessions that faults meet. Between them they have every kind of actor.
+//! The sessions that run while faults are injected. Together they use every kind of actor.
 
 use std::io::Read;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::JoinHandle;
 
-use super::testbed::Ground;
+use super::testbed::Testbed;
 use crate::harness::{RunExt, SECRET, wait_until};
 
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum WorkloadKind {
     Brief,
     Tools,
     Network,
-    /// Nobody reads what its tool writes.
+    /// Runs a tool whose output is not read until the end.
     Stalled,
     Kept,
     Limited,
@@ -23,72 +24,91 @@ pub enum Kind {
     Landlock,
 }
 
-impl Kind {
+impl WorkloadKind {
     pub const ALL: [Self; 9] = {
-        use Kind::*;
+        use WorkloadKind::*;
         [Brief, Tools, Network, Stalled, Kept, Limited, Agent, Bubblewrap, Landlock]
     };
 }
 
-pub struct Job {
-    kind: Kind,
+pub struct Workload {
+    kind: WorkloadKind,
     name: String,
     pub launcher: Child,
 }
 
-impl Job {
-    pub fn start(ground: &Ground, kind: Kind) -> Self {
-        let (world, port) = (&ground.world, &ground.server.port);
+impl Workload {
+    pub fn start(testbed: &Testbed, kind: WorkloadKind) -> Self {
+        let world = &testbed.world;
+        let port = &testbed.server.port;
         let name = format!("job{}", STARTED.fetch_add(1, Ordering::Relaxed));
         let fetch = format!("curl -sS localhost:{port}; curl -sS https://refused.test 2>&1 | grep 403; cat");
         let (flags, script): (&[&str], _) = match kind {
-            Kind::Brief => (&[], "true"),
-            Kind::Tools => {
+            WorkloadKind::Brief => (&[], "true"),
+            WorkloadKind::Tools => {
                 (&["--policy", "../tools.yaml"], "tool 'echo $T; echo $T >&2; touch $S/file'; cat")
             }
-            Kind::Network => (&["--local-port", port], &*fetch),
-            Kind::Stalled => (&["--policy", "../tools.yaml"], "tool 'yes $T'"),
-            Kind::Kept => (&["--policy", "../tools.yaml", "-d"], "tool 'echo $T'; sleep 100"),
-            Kind::Limited => (&["--policy", "../limits.yaml"], "cat"),
-            Kind::Agent => (&["--profile", "claude"], "echo work >~/.claude/notes; cat"),
-            Kind::Bubblewrap => (&["--sandbox", "bwrap"], "cat"),
-            Kind::Landlock => (&["--sandbox", "landlock"], "sleep 100 & cat"),
+            WorkloadKind::Network => (&["--local-port", port], &*fetch),
+            WorkloadKind::Stalled => (&["--policy", "../tools.yaml"], "tool 'yes $T'"),
+            WorkloadKind::Kept => (&["--policy", "../tools.yaml", "-d"], "tool 'echo $T'; sleep 100"),
+            WorkloadKind::Limited => (&["--policy", "../limits.yaml"], "cat"),
+            WorkloadKind::Agent => (&["--profile", "claude"], "echo work >~/.claude/notes; cat"),
+            WorkloadKind::Bubblewrap => (&["--sandbox", "bwrap"], "cat"),
+            WorkloadKind::Landlock => (&["--sandbox", "landlock"], "sleep 100 & cat"),
         };
         let mut command = world.sandbox(&[&["--name", &name], flags].concat(), script);
         let launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         Self { kind, name, launcher: launcher.unwrap() }
     }
 
-    /// Lets it end. One that `is_unharmed` must have done its work.
-    pub fn finish(mut self, ground: &Ground, is_unharmed: bool) {
-        let (kind, mut said) = (self.kind, Vec::new());
+    /// Ends the session, which a fault may have made fail.
+    pub fn finish(self, testbed: &Testbed) {
+        self.end(testbed).ok();
+    }
+
+    /// Ends the session, and asserts that it has done its work.
+    #[track_caller]
+    pub fn finish_successfully(self, testbed: &Testbed) {
+        self.end(testbed).unwrap();
+    }
+
+    /// Ends the session, and asserts what must hold under any fault. The error describes a session that failed.
+    fn end(mut self, testbed: &Testbed) -> Result<(), String> {
+        let kind = self.kind;
         drop(self.launcher.stdin.take());
-        let stdout = self.launcher.stdout.take().unwrap();
-        let reader = std::thread::spawn(move || {
-            stdout.take(10_000).read_to_end(&mut said).unwrap();
-            said
-        });
+        // Closing the pipe after these bytes ends a stalled tool.
+        let stdout = read_in_background(self.launcher.stdout.take().unwrap().take(10_000));
+        let stderr = read_in_background(self.launcher.stderr.take().unwrap());
         wait_until(&format!("the launcher of {kind:?} ends"), || self.launcher.try_wait().unwrap().is_some());
-        if kind == Kind::Kept {
-            let killed = ground.world.airlock(&["session", "kill", &self.name]).run();
-            assert!(killed.status == 0 || !is_unharmed, "{killed:?}");
-        }
-        let ended = std::thread::spawn(move || self.launcher.wait_with_output().unwrap());
-        wait_until("the launcher's output is closed", || reader.is_finished() && ended.is_finished());
-        let (said, ended) = (reader.join().unwrap(), ended.join().unwrap());
-        let said = String::from_utf8_lossy(&[said, ended.stderr].concat()).into_owned();
-        assert!(!said.contains(SECRET) && !said.contains("panicked at"), "{kind:?}: {said}");
-        ground.hear(&said);
-        let (status, wanted) = match kind {
-            Kind::Tools => (0, "[REDACTED:TOKEN]"),
-            Kind::Stalled => (141, "[REDACTED:TOKEN]"),
-            Kind::Network => (0, "hello"),
+        let status = self.launcher.wait().unwrap();
+        let killing = (kind == WorkloadKind::Kept)
+            .then(|| testbed.world.airlock(&["session", "kill", &self.name]).run());
+        wait_until("the launcher's output is closed", || stdout.is_finished() && stderr.is_finished());
+        let output = stdout.join().unwrap() + &stderr.join().unwrap();
+        assert!(!output.contains(SECRET) && !output.contains("panicked at"), "{kind:?}: {output}");
+        testbed.collect_unsaved_folders(&output);
+
+        let (expected_status, expected_output) = match kind {
+            WorkloadKind::Tools => (0, "[REDACTED:TOKEN]"),
+            WorkloadKind::Stalled => (141, "[REDACTED:TOKEN]"),
+            WorkloadKind::Network => (0, "hello"),
             _ => (0, ""),
         };
-        let has_worked = ended.status.code() == Some(status) && said.contains(wanted);
-        if has_worked {
-            ground.worked.lock().unwrap().push(self.name);
+        if status.code() != Some(expected_status) || !output.contains(expected_output) {
+            return Err(format!("{kind:?}: {status}: {output}"));
         }
-        assert!(has_worked || !is_unharmed, "{kind:?}: {}: {said}", ended.status);
+        testbed.completed.lock().unwrap().push(self.name);
+        match killing {
+            Some(outcome) if outcome.status != 0 => Err(format!("{outcome:?}")),
+            _ => Ok(()),
+        }
     }
+}
+
+fn read_in_background(mut pipe: impl Read + Send + 'static) -> JoinHandle<String> {
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        pipe.read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    })
 }

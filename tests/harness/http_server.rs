@@ -93,10 +93,13 @@ impl HttpServer {
     fn start(address: &str, handler: impl Fn(&str, &[u8]) -> HttpResponse + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let server = Self { port: listener.local_addr().unwrap().port().to_string(), log: Arc::default() };
-        let (log, handler) = (server.log.clone(), Arc::new(handler));
+        let log = server.log.clone();
+        let handler = Arc::new(handler);
         thread::spawn(move || {
             for stream in listener.incoming() {
-                let (stream, log, handler) = (stream.unwrap(), log.clone(), handler.clone());
+                let stream = stream.unwrap();
+                let log = log.clone();
+                let handler = handler.clone();
                 log.accepted.fetch_add(1, SeqCst);
                 thread::spawn(move || serve_connection(stream, &log, &*handler));
             }

@@ -122,7 +122,8 @@ impl Background {
         }
         // Processes that the command started may hold its pipes open for longer, and may be reading its input.
         drop(self.child.stdin.take());
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         if !self.stdout.read_to_end(&mut stdout, deadline) || !self.stderr.read_to_end(&mut stderr, deadline)
         {
             self.kill_and_panic("ended, but another process keeps its output open", &stdout, &stderr);
@@ -142,7 +143,8 @@ impl Background {
         }
         // A process outside the command's tree, such as a sandbox, may keep the pipes open.
         let deadline = Instant::now() + Duration::from_secs(1);
-        let (mut stdout, mut stderr) = (stdout.to_vec(), stderr.to_vec());
+        let mut stdout = stdout.to_vec();
+        let mut stderr = stderr.to_vec();
         self.stdout.read_to_end(&mut stdout, deadline);
         self.stderr.read_to_end(&mut stderr, deadline);
         let outcome = Outcome::new(self.child.wait().unwrap(), &stdout, &stderr);

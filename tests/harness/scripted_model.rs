@@ -136,7 +136,8 @@ fn anthropic_events(turn: usize, command: Option<&str>) -> Vec<Value> {
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let message = json!({
-        "id": format!("msg_{turn}"), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage,
+        "id": format!("msg_{turn}"), "type": "message", "role": "assistant", "model": "scripted",
+        "content": [], "usage": usage,
     });
     vec![
         json!({"type": "message_start", "message": message}),

@@ -102,7 +102,8 @@ impl TlsServer {
     }
 
     pub fn echo_at(port: u16, authority: &Authority, protocol: &str) -> Self {
-        let (mut config, log) = (authority.config.clone(), Arc::<ServerLog>::default());
+        let mut config = authority.config.clone();
+        let log = Arc::<ServerLog>::default();
         config.alpn_protocols = vec![protocol.into()];
         Self::start(config, port, log.clone(), move |client| {
             let log = log.clone();
@@ -132,11 +133,14 @@ impl TlsServer {
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let (acceptor, server_log) = (TlsAcceptor::from(Arc::new(config)), log.clone());
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let server_log = log.clone();
         runtime.spawn(async move {
             loop {
                 let (stream, _) = listener.accept().await.unwrap();
-                let (handshake, serve, log) = (acceptor.accept(stream), serve.clone(), server_log.clone());
+                let handshake = acceptor.accept(stream);
+                let serve = serve.clone();
+                let log = server_log.clone();
                 log.accepted.fetch_add(1, SeqCst);
                 tokio::spawn(async move {
                     if let Ok(client) = handshake.await {

@@ -87,7 +87,8 @@ impl World {
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         std::os::unix::fs::chown(&root, Some(user.id()), Some(user.id())).unwrap();
         let home = root.join(home_name);
-        let (workspace, state) = (home.join("project"), home.join(".airlock"));
+        let workspace = home.join("project");
+        let state = home.join(".airlock");
         let world = Self { user, root, home, workspace, state, _dir: dir };
 
         fs::create_dir(world.root.join("bin")).unwrap();
@@ -97,7 +98,8 @@ impl World {
             world.copy_in(program.as_ref(), "bin");
         }
         let setup = format!(
-            r"mkdir -p ~/project ~/.ssh ~/.aws; echo {CANARY} | tee ~/.ssh/id_ed25519 ~/.aws/credentials ~/.netrc
+            r"mkdir -p ~/project ~/.ssh ~/.aws
+                echo {CANARY} | tee ~/.ssh/id_ed25519 ~/.aws/credentials ~/.netrc
               printf '[user]\nname = T\nemail = t@example.test\n[init]\ndefaultBranch = main\n' >~/.gitconfig"
         );
         world.command("sh").current_dir(&world.root).args(["-ec", &setup]).run().ok();

@@ -6,21 +6,33 @@ use sha2::{Digest, Sha256};
 use super::{calls, set_clients, start_wing};
 use crate::harness::{CANARY, McpClient, RunExt, User, World, wait_until};
 
-#[rustfmt::skip]
+/// Each MCP tool, with the grant that it needs.
 const TOOLS: [(&str, &str); 17] = [
-    ("airlock_capabilities", "capabilities.read"), ("sandbox_explain", "sandbox.read"), ("terminal_start", "terminal.start"),
-    ("agent_start", "terminal.start"), ("terminal_list", "terminal.read"), ("terminal_read", "terminal.read"),
-    ("terminal_wait", "terminal.read"), ("terminal_send", "terminal.send"), ("terminal_rename", "terminal.rename"),
-    ("terminal_stop", "terminal.stop"), ("agent_run", "agent.run"), ("agent_steer", "agent.run"), ("agent_status", "agent.read"),
-    ("agent_wait", "agent.read"), ("agent_result", "agent.read"), ("agent_events", "agent.read"), ("agent_stop", "agent.stop"),
+    ("airlock_capabilities", "capabilities.read"),
+    ("sandbox_explain", "sandbox.read"),
+    ("terminal_start", "terminal.start"),
+    ("agent_start", "terminal.start"),
+    ("terminal_list", "terminal.read"),
+    ("terminal_read", "terminal.read"),
+    ("terminal_wait", "terminal.read"),
+    ("terminal_send", "terminal.send"),
+    ("terminal_rename", "terminal.rename"),
+    ("terminal_stop", "terminal.stop"),
+    ("agent_run", "agent.run"),
+    ("agent_steer", "agent.run"),
+    ("agent_status", "agent.read"),
+    ("agent_wait", "agent.read"),
+    ("agent_result", "agent.read"),
+    ("agent_events", "agent.read"),
+    ("agent_stop", "agent.stop"),
 ];
 
-fn grants_but(left_out: &str) -> Value {
-    TOOLS.iter().map(|(_, grant)| *grant).filter(|grant| *grant != left_out).collect()
+fn all_grants_except(excluded: &str) -> Value {
+    TOOLS.iter().map(|(_, grant)| *grant).filter(|grant| *grant != excluded).collect()
 }
 
-/// Starts a session and a run, and gives each tool's arguments for those.
-fn targets(client: &mut McpClient) -> impl Fn(&str) -> Value + use<> {
+/// Starts a session and an agent run. Returns a function that gives valid arguments for any tool, aimed at those two.
+fn start_targets(client: &mut McpClient) -> impl Fn(&str) -> Value + use<> {
     let session = client.call("terminal_start", json!({"command": ["cat"]}))["session"].clone();
     let run = client.call("agent_run", json!({"agent": "scripted", "prompt": "true"}))["run_id"].clone();
     move |tool| match tool {
@@ -38,24 +50,26 @@ fn targets(client: &mut McpClient) -> impl Fn(&str) -> Value + use<> {
 }
 
 #[test]
-fn each_tool_works_with_its_grant_alone_and_not_with_all_the_others() {
-    let world =
-        start_wing(User::Unprivileged, &json!({"clients": {"c": {"grants": grants_but("")}}}).to_string());
+fn each_tool_needs_exactly_its_own_grant() {
+    let world = start_wing(
+        User::Unprivileged,
+        &json!({"clients": {"c": {"grants": all_grants_except("")}}}).to_string(),
+    );
     let mut client = McpClient::connect(&world, &["--client", "c"]);
-    let arguments = targets(&mut client);
+    let arguments = start_targets(&mut client);
     assert_eq!(client.list_tools()["tools"].as_array().unwrap().len(), TOOLS.len());
     for (tool, grant) in TOOLS {
         let is_listed = |client: &mut McpClient| {
             client.list_tools()["tools"].as_array().unwrap().iter().any(|listed| listed["name"] == tool)
         };
-        set_clients(&world, &json!({"clients": {"c": {"grants": grants_but(grant)}}}).to_string());
+        set_clients(&world, &json!({"clients": {"c": {"grants": all_grants_except(grant)}}}).to_string());
         client.call_fails_with(tool, arguments(tool), &format!("lacks the grant {grant}"));
         assert!(!is_listed(&mut client));
         set_clients(&world, &json!({"clients": {"c": {"grants": [grant]}}}).to_string());
         client.call(tool, arguments(tool));
         assert!(is_listed(&mut client));
     }
-    wait_until("the client has heard of a change", || client.list_tools()["changes"] != 0);
+    wait_until("the client has been notified of a changed tool list", || client.list_tools()["changes"] != 0);
     let logged = calls(&world)
         .into_iter()
         .skip(2)
@@ -67,39 +81,47 @@ fn each_tool_works_with_its_grant_alone_and_not_with_all_the_others() {
 
 #[test]
 fn a_client_reaches_only_the_sessions_of_its_owner() {
-    let all = grants_but("");
-    let clients = json!({"a": {"grants": all}, "b": {"grants": all}, "ally": {"owner": "a", "grants": all}, "mine": {"owner": "local", "grants": all}});
+    let all = all_grants_except("");
+    let clients = json!({
+        "a": {"grants": all},
+        "b": {"grants": all},
+        "ally": {"owner": "a", "grants": all},
+        "mine": {"owner": "local", "grants": all},
+    });
     let world = start_wing(User::Unprivileged, &json!({"clients": clients}).to_string());
-    let [mut a, mut b, mut ally, mut mine] =
+    let [mut a, mut b, mut same_owner, mut local_client] =
         ["a", "b", "ally", "mine"].map(|name| McpClient::connect(&world, &["--client", name]));
     let mut owner = McpClient::connect(&world, &[]);
-    let (of_a, of_owner) = (targets(&mut a), targets(&mut owner));
+    let arguments_for_a = start_targets(&mut a);
+    let arguments_for_owner = start_targets(&mut owner);
     world.outside("airlock run -d --name by-hand cat").ok();
     let count = |client: &mut McpClient| {
         client.call("terminal_list", json!({}))["sessions"].as_array().unwrap().len()
     };
-    assert_eq!([&mut a, &mut b, &mut ally, &mut mine, &mut owner].map(count), [1, 0, 1, 2, 2]);
-    let seen_by_hand = world.json(&["session", "list"]);
-    let terminals = seen_by_hand.as_array().unwrap().iter().filter(|session| session["terminal"].is_object());
+    assert_eq!([&mut a, &mut b, &mut same_owner, &mut local_client, &mut owner].map(count), [1, 0, 1, 2, 2]);
+    let listed_by_cli = world.json(&["session", "list"]);
+    let terminals =
+        listed_by_cli.as_array().unwrap().iter().filter(|session| session["terminal"].is_object());
     assert_eq!(
         Value::from_iter(terminals.map(|session| json!([session["client"], session["owner"]]))),
         json!([["a", "a"], ["local", null], [null, null]])
     );
 
-    for (tool, _) in
-        TOOLS.iter().filter(|(tool, _)| ["session", "run_id"].iter().any(|key| of_a(tool)[key].is_string()))
+    for (tool, _) in TOOLS
+        .iter()
+        .filter(|(tool, _)| ["session", "run_id"].iter().any(|key| arguments_for_a(tool)[key].is_string()))
     {
-        [&mut b, &mut owner]
-            .into_iter()
-            .for_each(|stranger| stranger.call_fails_with(tool, of_a(tool), "this client has no"));
-        a.call_fails_with(tool, of_owner(tool), "this client has no");
-        ally.call(tool, of_a(tool));
-        mine.call(
+        for other_owner in [&mut b, &mut owner] {
+            other_owner.call_fails_with(tool, arguments_for_a(tool), "this client has no")
+        }
+        a.call_fails_with(tool, arguments_for_owner(tool), "this client has no");
+        same_owner.call(tool, arguments_for_a(tool));
+        local_client.call(
             tool,
             if *tool == "terminal_rename" {
                 json!({"session": "by-hand", "name": "other"})
             } else {
-                of_owner(tool)
+                arguments_for_owner(tool)
             },
         );
     }
@@ -108,11 +130,15 @@ fn a_client_reaches_only_the_sessions_of_its_owner() {
 }
 
 #[test]
-fn a_terminal_is_sandboxed_outlives_its_client_and_can_be_attached_to() {
+fn a_terminal_outlives_the_client_that_started_it() {
     for user in User::BOTH {
         let world = start_wing(user, "");
         let mut client = McpClient::connect(&world, &["--client", "any"]);
-        client.call("terminal_start", json!({"command": ["sh", "-c", "cat ~/.netrc; umask; pwd; read x; echo got $x; exit 4"], "name": "t"}));
+        client.call(
+            "terminal_start",
+            json!({"command": ["sh", "-c", "cat ~/.netrc; umask; pwd; read x; \
+                echo got $x; exit 4"], "name": "t"}),
+        );
         let waited = client.call("terminal_wait", json!({"session": "t", "contains": "/project"}));
         assert!(
             waited["result"] == "met"
@@ -133,7 +159,7 @@ fn a_terminal_is_sandboxed_outlives_its_client_and_can_be_attached_to() {
 }
 
 #[test]
-fn a_caller_cannot_supply_its_rights_or_approve_a_policy() {
+fn a_caller_cannot_choose_its_own_rights_or_approve_a_policy() {
     let world = start_wing(User::Unprivileged, "");
     let mut client = McpClient::connect(&world, &[]);
     for field in ["principal", "client", "owner", "grants", "paths", "policy", "env", "unsandboxed", "trust"]
@@ -142,9 +168,9 @@ fn a_caller_cannot_supply_its_rights_or_approve_a_policy() {
     }
     for (command, cause) in [
         (json!("ls -l"), "expected a sequence"),
-        (json!([]), "XX2"),
-        (json!([""]), "XX3"),
-        (json!(["a\0"]), "XX4"),
+        (json!([]), "needs a program"),
+        (json!([""]), "needs a program"),
+        (json!(["a\0"]), "NUL"),
     ] {
         client.call_fails_with("terminal_start", json!({"command": command}), cause);
     }
@@ -169,22 +195,30 @@ fn a_caller_cannot_supply_its_rights_or_approve_a_policy() {
 fn sessions_start_only_where_the_wing_allows() {
     let world = start_wing(User::Unprivileged, "");
     world.user_policy("fs: [deny:~/private]");
-    world.outside("mkdir -p ~/other/sub ~/private/sub ~/.config/x ~/../outside .git/hooks; ln -s ~/../outside out; ln -s ~/other other").ok();
+    world
+        .outside(
+            "mkdir -p ~/other/sub ~/private/sub ~/.config/x ~/../outside .git/hooks; \
+             ln -s ~/../outside out; ln -s ~/other other",
+        )
+        .ok();
     let mut client = McpClient::connect(&world, &[]);
     let start = |cwd: &str| json!({"command": ["true"], "cwd": cwd});
     let mut check = |allowed: &[&str], refused: &[(&str, &str)]| {
-        allowed.iter().for_each(|cwd| drop(client.call("terminal_start", start(cwd))));
-        for (cwd, why) in refused {
-            client.call_fails_with("terminal_start", start(cwd), why);
+        for cwd in allowed {
+            client.call("terminal_start", start(cwd));
+        }
+        for (cwd, cause) in refused {
+            client.call_fails_with("terminal_start", start(cwd), cause);
             client.call_fails_with(
                 "agent_run",
                 json!({"agent": "scripted", "prompt": "true", "cwd": cwd}),
-                why,
+                cause,
             );
         }
         client.call_fails_with("sandbox_explain", json!({"cwd": refused[0].0}), refused[0].1);
     };
-    let (outside, hidden) = ("outside the folders", "hidden folder");
+    let outside = "outside the folders";
+    let hidden = "hidden folder";
     check(
         &[".", "~/other/sub", "other"],
         &[("/etc", outside), ("out", outside), ("~/../outside", outside), ("/absent", outside)],
@@ -209,7 +243,7 @@ fn sessions_start_only_where_the_wing_allows() {
 }
 
 #[test]
-fn a_folder_that_holds_the_callers_programs_is_open_only_if_the_user_chose_it() {
+fn a_folder_that_contains_a_path_entry_is_allowed_only_if_the_user_lists_it() {
     let world = start_wing(User::Unprivileged, "");
     world.outside("mkdir -p ~/tools/bin venv/bin").ok();
     let path = world.outside("echo ~/tools/bin:$PWD/venv/bin:$PATH");
@@ -222,7 +256,7 @@ fn a_folder_that_holds_the_callers_programs_is_open_only_if_the_user_chose_it() 
 }
 
 #[test]
-fn one_owners_sessions_do_not_push_out_the_text_of_anothers() {
+fn one_owners_sessions_do_not_evict_another_owners_output() {
     let world = start_wing(User::Unprivileged, "");
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     client.call("terminal_start", json!({"command": ["echo", "mine"], "name": "t"}));
@@ -236,11 +270,17 @@ fn one_owners_sessions_do_not_push_out_the_text_of_anothers() {
 
 #[test]
 fn bounds_hold_across_connections_and_against_racing_calls() {
-    let world = start_wing(User::Unprivileged, &json!({"clients": {"c": {"grants": grants_but(""), "bounds": {"max_sessions": 2, "max_spawns_per_hour": 4}}}}).to_string());
+    let bounds = json!({"max_sessions": 2, "max_spawns_per_hour": 4});
+    let config = json!({"clients": {"c": {"grants": all_grants_except(""), "bounds": bounds}}});
+    let world = start_wing(User::Unprivileged, &config.to_string());
     let mut clients = [(); 4].map(|()| McpClient::connect(&world, &["--client", "c"]));
-    clients.iter_mut().for_each(|client| drop(client.list_tools()));
+    for client in &mut clients {
+        client.list_tools();
+    }
     let start = json!({"command": ["cat"]});
-    clients.iter_mut().for_each(|client| client.send_call("terminal_start", start.clone()));
+    for client in &mut clients {
+        client.send_call("terminal_start", start.clone());
+    }
     let mut started = Vec::new();
     for client in &mut clients {
         match client.read_response() {
@@ -269,35 +309,39 @@ fn bounds_hold_across_connections_and_against_racing_calls() {
 }
 
 #[test]
-fn no_sandbox_needs_the_wings_leave_on_every_call_and_is_marked() {
+fn every_call_without_a_sandbox_needs_allow_unsandboxed() {
     let world = start_wing(User::Unprivileged, "");
-    let (mut bare, mut plain) =
-        (McpClient::connect(&world, &["--unsandboxed"]), McpClient::connect(&world, &[]));
+    let mut unsandboxed = McpClient::connect(&world, &["--unsandboxed"]);
+    let mut sandboxed = McpClient::connect(&world, &[]);
     let start = json!({"command": ["sh", "-c", "cat ~/.netrc; cat"], "name": "bare"});
-    bare.call_fails_with("terminal_start", start.clone(), "allow_unsandboxed");
+    unsandboxed.call_fails_with("terminal_start", start.clone(), "allow_unsandboxed");
     world.outside("airlock wing config set allow_unsandboxed=true").ok();
-    bare.call("terminal_start", start);
-    assert_eq!(bare.call("terminal_wait", json!({"session": "bare", "contains": CANARY}))["result"], "met");
-    plain.call("terminal_send", json!({"session": "bare", "text": "x"}));
+    unsandboxed.call("terminal_start", start);
+    assert_eq!(
+        unsandboxed.call("terminal_wait", json!({"session": "bare", "contains": CANARY}))["result"],
+        "met"
+    );
+    sandboxed.call("terminal_send", json!({"session": "bare", "text": "x"}));
     world.outside("airlock wing config set allow_unsandboxed=false").ok();
-    bare.call_fails_with("terminal_list", json!({}), "allow_unsandboxed");
-    plain.call_fails_with("terminal_send", json!({"session": "bare", "text": "x"}), "allow_unsandboxed");
+    unsandboxed.call_fails_with("terminal_list", json!({}), "allow_unsandboxed");
+    sandboxed.call_fails_with("terminal_send", json!({"session": "bare", "text": "x"}), "allow_unsandboxed");
     assert!(calls(&world).iter().all(|call| call["boundary"] == "outer-boundary"));
-    plain.call("terminal_start", json!({"command": ["true"]}));
+    sandboxed.call("terminal_start", json!({"command": ["true"]}));
     assert_eq!(calls(&world).last().unwrap()["boundary"], Value::Null);
     world.user_policy("sandbox: none");
-    plain.call_fails_with("terminal_start", json!({"command": ["true"]}), "allow_unsandboxed");
+    sandboxed.call_fails_with("terminal_start", json!({"command": ["true"]}), "allow_unsandboxed");
     assert_eq!(calls(&world).last().unwrap()["boundary"], "outer-boundary");
 }
 
 #[test]
-fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
+fn no_call_runs_before_it_is_logged_with_a_digest_of_its_arguments() {
     let world = start_wing(User::Unprivileged, "");
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     let id = client.call("terminal_start", json!({"command": ["cat"], "name": "t"}))["session"].clone();
     client.call("terminal_send", json!({"text": "hunter2", "session": "t"}));
     client.call_fails_with("terminal_read", json!({"session": "\u{1b}[2J".repeat(1000)}), "no session");
-    let (log, calls) = (world.read("../.airlock/mcp-audit.log"), calls(&world));
+    let log = world.read("../.airlock/mcp-audit.log");
+    let calls = calls(&world);
     let digest = hex::encode(Sha256::digest(r#"{"session":"t","text":"hunter2"}"#));
     assert_eq!(
         json!([calls[1]["v"], calls[1]["target"], calls[1]["arguments_sha256"]]),
@@ -324,7 +368,7 @@ fn every_call_is_logged_by_digest_and_none_runs_unlogged() {
 }
 
 #[test]
-fn the_server_starts_no_daemon_opens_no_store_and_outlives_a_restart() {
+fn the_mcp_server_is_only_a_client_of_the_daemon_and_survives_its_restart() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock mcp stdio").exits_with(1, "airlock wing start");
     assert!(!world.state.exists());

@@ -1,4 +1,4 @@
-//! Headless runs, with an agent that takes its prompt for a script.
+//! Agent runs without a terminal. The agent is a fake that runs its prompt as a shell script.
 
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ fn steer(client: &mut McpClient, run: &Value, script: &str) -> Value {
 }
 
 #[test]
-fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
+fn queued_prompts_run_in_order_even_after_the_client_disconnects() {
     let world = start_wing(
         User::Unprivileged,
         "clients: {c: {grants: [agent.run, agent.read, terminal.read], bounds: {max_sessions: 1}}}",
@@ -24,10 +24,8 @@ fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     let first = run(&mut client, &format!(r#"{UNTIL_GO}; echo one >order; echo '{{"say": "early"}}'"#));
     steer(&mut client, &first, "echo two >>order");
-    assert_eq!(
-        steer(&mut client, &first, r#"echo three >>order; touch .envrc; echo "{\"say\": \"in $0\"}""#)["waiting_prompts"],
-        2
-    );
+    let third = r#"echo three >>order; touch .envrc; echo "{\"say\": \"in $0\"}""#;
+    assert_eq!(steer(&mut client, &first, third)["waiting_prompts"], 2);
     assert_eq!(client.call("agent_result", json!({"run_id": first["run_id"]}))["result"], Value::Null);
     assert_eq!(
         client.call("agent_wait", json!({"run_id": first["run_id"], "timeout_seconds": 0.05}))["timed_out"],
@@ -49,7 +47,7 @@ fn prompts_wait_their_turn_and_the_run_outlives_its_client() {
 }
 
 #[test]
-fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
+fn no_queued_prompt_runs_after_a_stop_a_revocation_a_failure_or_a_lost_grant() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [agent.run, agent.read, agent.stop]}}");
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     let ends = [
@@ -58,7 +56,8 @@ fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
         ("touch fail go", "failed"),
         ("airlock daemon panic AgentRun", "failed"),
         (
-            "echo 'clients: {c: {grants: agent.read}}' >~/.airlock/clients.yaml; airlock wing reload; touch go",
+            "echo 'clients: {c: {grants: agent.read}}' >~/.airlock/clients.yaml; airlock wing reload; \
+             touch go",
             "failed",
         ),
     ];
@@ -72,7 +71,7 @@ fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
         let result = client.wait_for_result(&first);
         assert_eq!(result["state"], state, "{script}: {result}");
         assert_eq!(result["stderr"] == "why\n", script.contains("fail"));
-        wait_until("nothing of it is left", || world.json(&["session", "list"]) == json!([]));
+        wait_until("the run's session has ended", || world.json(&["session", "list"]) == json!([]));
         assert_eq!(world.outside("rm -f go fail; ls").ok(), "");
     }
     drop(client);
@@ -80,7 +79,7 @@ fn no_waiting_prompt_follows_a_stop_a_revocation_a_failure_or_a_lost_grant() {
 }
 
 #[test]
-fn a_flood_is_bounded_and_the_agent_cannot_choose_its_next_arguments() {
+fn an_agents_output_is_bounded_and_cannot_inject_arguments() {
     let world = start_wing(User::Unprivileged, "");
     let mut client = McpClient::connect(&world, &[]);
     let flood =
@@ -113,7 +112,7 @@ fn a_wait_ends_when_its_grant_is_withdrawn() {
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     let first = run(&mut client, UNTIL_GO);
     client.send_call("agent_wait", json!({"run_id": first["run_id"], "timeout_seconds": 50}));
-    wait_until("it waits", || super::calls(&world).len() == 2);
+    wait_until("the call has started", || super::calls(&world).len() == 2);
     set_clients(&world, "clients: {c: {grants: [agent.run]}}");
     assert!(client.read_response().unwrap_err().contains("lacks the grant agent.read"));
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::harness::{User, World};
 
-/// An agent that runs its prompt as a script.
+/// The profile of a fake agent, which runs its prompt as a shell script.
 pub const SCRIPTED_AGENT: &str = r#"
 programs: [sh]
 headless:
@@ -19,6 +19,7 @@ headless:
   answer: /say
 "#;
 
+/// Starts a local wing with the scripted agent's profile. `clients` is its `clients.yaml`, or empty for none.
 pub fn start_wing(user: User, clients: &str) -> World {
     let world = World::new(user);
     world.write("../.airlock/profiles/scripted.yaml", SCRIPTED_AGENT);
@@ -29,6 +30,7 @@ pub fn start_wing(user: User, clients: &str) -> World {
     world
 }
 
+/// The records of the MCP audit log.
 pub fn calls(world: &World) -> Vec<Value> {
     world.read("../.airlock/mcp-audit.log").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -1,4 +1,4 @@
-//! Every MCP request gets an answer, however faulty, and the server goes on.
+//! Every MCP request gets a response, however malformed it is, and the server keeps running.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
@@ -50,7 +50,7 @@ impl RawClient {
         assert_eq!(self.request(hello.to_string())["result"]["serverInfo"]["name"], "airlock");
     }
 
-    /// Asserts that the next line is the answer to a new request.
+    /// Asserts that the next line is the response to a new request.
     #[track_caller]
     fn still_serves(&mut self) {
         let pong = self.request(r#"{"jsonrpc":"2.0","id":"next","method":"ping"}"#);
@@ -65,18 +65,18 @@ impl Drop for RawClient {
     }
 }
 
-/// The id comes last, as the official TypeScript client writes it.
+/// A `tools/call` request with id 7. The id comes last, where the official TypeScript client puts it.
 fn call(tool: &str, arguments: impl AsRef<[u8]>) -> Vec<u8> {
     let start = format!(r#"{{"method":"tools/call","params":{{"name":"{tool}","arguments":"#);
     [start.as_bytes(), arguments.as_ref(), br#"},"jsonrpc":"2.0","id":7}"#].concat()
 }
 
-fn echo(word: &[u8]) -> Vec<u8> {
-    call("terminal_start", [br#"{"command":["echo",""#, word, br#""]}"#].concat())
+fn echo(argument: &[u8]) -> Vec<u8> {
+    call("terminal_start", [br#"{"command":["echo",""#, argument, br#""]}"#].concat())
 }
 
 #[test]
-fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
+fn a_malformed_request_gets_an_error_response_with_its_id() {
     let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(5000), "]".repeat(5000));
     let cases: [(Vec<u8>, Value, i64); 19] = [
         (echo(br"\ud83d"), json!(7), PARSE_ERROR),
@@ -88,7 +88,7 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
         (r#"{"jsonrpc":"2.0","id":7,"method":"ping","params":{"#.into(), json!(7), PARSE_ERROR),
         (r#"{"jsonrpc":"2.0","id":"a""#.into(), json!("a"), PARSE_ERROR),
         (r#"{"jsonrpc":"2.0","id":7,"method":"ping"} more"#.into(), json!(7), PARSE_ERROR),
-        // The id may have been 71.
+        // The line ends inside the id, which could have been 71.
         (r#"{"jsonrpc":"2.0","method":"ping","id":7"#.into(), Value::Null, PARSE_ERROR),
         ("hello\0".into(), Value::Null, PARSE_ERROR),
         (r#"{"id":7,"method":"ping"}"#.into(), json!(7), INVALID_REQUEST),
@@ -107,8 +107,9 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
             client.initialize();
         }
         for (line, id, code) in &cases {
-            let (answer, start) = (client.request(line), line[..line.len().min(120)].escape_ascii());
-            assert_eq!((&answer["id"], &answer["error"]["code"]), (id, &json!(code)), "{start}");
+            let response = client.request(line);
+            let start = line[..line.len().min(120)].escape_ascii();
+            assert_eq!((&response["id"], &response["error"]["code"]), (id, &json!(code)), "{start}");
             client.still_serves();
         }
     }
@@ -119,21 +120,21 @@ fn a_faulty_request_gets_an_error_with_its_id_and_the_server_goes_on() {
         r#"{"jsonrpc":"2.0","id":7,"method":"notifications/none"}"#.into(),
         r#"{"jsonrpc":"2.0","id":7,"method":"none"}"#.into(),
     ] {
-        let answer = client.request(&line);
-        assert!(answer["id"] == 7 && answer["error"]["code"].is_i64(), "{answer}");
+        let response = client.request(&line);
+        assert!(response["id"] == 7 && response["error"]["code"].is_i64(), "{response}");
     }
     let batch = client.request(r#"[{"id":1,"method":"ping"},{"method":"note"},{"id":2,"method":"ping"}]"#);
     assert_eq!(Vec::from_iter(batch.as_array().unwrap().iter().map(|error| &error["id"])), [1, 2]);
-    // The longest line that is read is answered too, though the daemon takes none so long.
-    let answer = client.request(echo(&vec![b'x'; (16 << 20) - 200]));
-    assert_eq!((&answer["id"], &answer["result"]["isError"]), (&json!(7), &json!(true)));
+    // The longest line that the server reads gets a response too, although it is too long for the daemon.
+    let response = client.request(echo(&vec![b'x'; (16 << 20) - 200]));
+    assert_eq!((&response["id"], &response["result"]["isError"]), (&json!(7), &json!(true)));
 
     let whole_pair = client.request(echo(br"\ud83d\ude00"));
     assert!(whole_pair["result"]["structuredContent"]["id"].is_string(), "{whole_pair}");
 }
 
 #[test]
-fn notifications_responses_and_blank_lines_get_no_answer() {
+fn notifications_responses_and_blank_lines_get_no_response() {
     let world = World::new(User::Unprivileged);
     let mut client = RawClient::start(&world);
     for line in [
@@ -149,7 +150,7 @@ fn notifications_responses_and_blank_lines_get_no_answer() {
 }
 
 #[test]
-fn a_repeated_id_and_a_request_that_outlasts_the_input_are_answered() {
+fn a_duplicate_id_and_a_request_pending_at_end_of_input_get_a_response() {
     let world = World::new(User::Unprivileged);
     let mut client = RawClient::start(&world);
     client.initialize();

@@ -7,8 +7,9 @@ use super::{set_clients, start_wing};
 use crate::daemon::wait_for_idle_exit_of_another_daemon;
 use crate::harness::{McpClient, RunExt, User, World, kill, wait_until, yaml_examples};
 
+/// A file's name, invalid content for it, and the expected error.
 #[rustfmt::skip]
-const FAULTS: [(&str, &str, &str); 10] = [
+const INVALID_FILES: [(&str, &str, &str); 10] = [
     ("wing.yaml", "pahts: [~/x]", "wing.yaml:1: unknown key"),
     ("wing.yaml", "paths: [relative]", "not a whole path"),
     ("wing.yaml", "allow_unsandboxed: perhaps", "unknown value"),
@@ -22,14 +23,16 @@ const FAULTS: [(&str, &str, &str); 10] = [
 ];
 
 #[test]
-fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_socket_alone() {
+fn concurrent_wing_starts_create_one_owner_and_one_persistent_daemon() {
     for world in World::each() {
         world.outside("airlock wing status").exits_with(1, "airlock wing start");
         // The wing takes over a daemon that was started on demand, and would otherwise exit when idle.
         let mut shell = world.airlock(&["run", "sh"]).env("AIRLOCK_IDLE_EXIT", "0.2").background();
         assert_eq!(shell.eval("echo ready"), "ready");
         let mut starts = [(); 8].map(|()| world.airlock(&["wing", "start", "--local-only"]).background());
-        starts.iter_mut().for_each(|start| _ = start.finish().ok());
+        for start in &mut starts {
+            start.finish().ok();
+        }
         shell.finish().ok();
         let status = world.json(&["wing", "status"]);
         assert_eq!(
@@ -38,9 +41,9 @@ fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_
         );
         assert_eq!(world.outside("stat -c %a ~/.airlock/local-owner.yaml").ok(), "600");
         let listeners = std::process::Command::new("ss").arg("-Hlpn").run();
-        let own: Vec<&str> =
+        let daemon_sockets: Vec<&str> =
             listeners.ok().lines().filter(|line| line.contains(&format!("pid={},", status["pid"]))).collect();
-        assert!(matches!(own[..], [line] if line.contains("control.sock")), "{own:?}");
+        assert!(matches!(daemon_sockets[..], [line] if line.contains("control.sock")), "{daemon_sockets:?}");
         wait_for_idle_exit_of_another_daemon("0.3");
         assert_eq!(
             world.outside("airlock wing status").ok().split(',').next().unwrap(),
@@ -53,20 +56,23 @@ fn racing_starts_make_one_owner_and_one_daemon_that_stays_up_and_listens_on_its_
 }
 
 #[test]
-fn a_faulty_file_fails_the_start_and_on_sighup_changes_nothing() {
+fn an_invalid_access_file_fails_the_start_and_is_ignored_on_sighup() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [terminal.read]}}");
-    let (mut client, cold) = (McpClient::connect(&world, &["--client", "c"]), World::new(User::Unprivileged));
-    for (index, (file, text, problem)) in FAULTS.into_iter().enumerate() {
-        cold.write(&format!("../.airlock/{file}"), text);
+    let mut client = McpClient::connect(&world, &["--client", "c"]);
+    let stopped_wing = World::new(User::Unprivileged);
+    for (index, (file, text, problem)) in INVALID_FILES.into_iter().enumerate() {
+        stopped_wing.write(&format!("../.airlock/{file}"), text);
         for start in ["wing start --local-only", "daemon start", "daemon start --foreground"] {
-            cold.outside(&format!("airlock {start}")).exits_with(1, problem);
+            stopped_wing.outside(&format!("airlock {start}")).exits_with(1, problem);
         }
-        cold.outside(&format!("rm ~/.airlock/{file}; airlock daemon status")).exits_with(1, "no daemon");
+        stopped_wing
+            .outside(&format!("rm ~/.airlock/{file}; airlock daemon status"))
+            .exits_with(1, "no daemon");
 
         world.outside(&format!("cd ~/.airlock; touch {file}; mv {file} saved")).ok();
         world.write(&format!("../.airlock/{file}"), text);
         kill(world.daemon_pid(), Signal::HUP);
-        wait_until("it has said why", || world.events("access.error").len() == index + 1);
+        wait_until("the error is logged", || world.events("access.error").len() == index + 1);
         assert!(world.events("access.error")[index]["error"].as_str().unwrap().contains(problem));
         client.call("terminal_list", json!({}));
         client.call_fails_with("terminal_start", json!({"command": ["true"]}), "lacks the grant");
@@ -74,13 +80,13 @@ fn a_faulty_file_fails_the_start_and_on_sighup_changes_nothing() {
     }
     world.write("../.airlock/clients.yaml", "clients: {c: {grants: [terminal.start]}}");
     kill(world.daemon_pid(), Signal::HUP);
-    wait_until("it has reloaded", || world.events("access.reload").len() == 2);
+    wait_until("the daemon has reloaded", || world.events("access.reload").len() == 2);
     client.call("terminal_start", json!({"command": ["true"]}));
     client.call_fails_with("terminal_list", json!({}), "lacks the grant");
 }
 
 #[test]
-fn a_faulty_file_closes_mcp_but_not_the_command_line() {
+fn an_invalid_access_file_disables_mcp_but_not_the_command_line() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir ~/.airlock; ln -s absent ~/.airlock/clients.yaml; airlock run true").ok();
     let mut client = McpClient::connect(&world, &[]);
@@ -91,14 +97,14 @@ fn a_faulty_file_closes_mcp_but_not_the_command_line() {
 }
 
 #[test]
-fn a_client_can_be_required_and_one_that_is_not_listed_is_refused() {
+fn an_unlisted_client_is_refused_and_so_is_an_unnamed_one_if_names_are_required() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: capabilities.read}, bare: }");
-    let [mut unnamed, mut listed, mut other, mut bare] =
+    let [mut unnamed, mut listed, mut other, mut without_grants] =
         [&[][..], &["--client", "c"], &["--client", "x"], &["--client", "bare"]]
             .map(|flags| McpClient::connect(&world, flags));
     assert_eq!(unnamed.call("airlock_capabilities", json!({}))["principal"], "local");
     other.call_fails_with("airlock_capabilities", json!({}), "has no client x");
-    bare.call_fails_with("airlock_capabilities", json!({}), "lacks the grant");
+    without_grants.call_fails_with("airlock_capabilities", json!({}), "lacks the grant");
     let owner = world.json(&["wing", "status"])["owner"].clone();
     set_clients(
         &world,
@@ -106,9 +112,9 @@ fn a_client_can_be_required_and_one_that_is_not_listed_is_refused() {
     );
     unnamed.call_fails_with("airlock_capabilities", json!({}), "--client NAME");
     assert_eq!(unnamed.list_tools()["tools"], json!([]));
-    let said = listed.call("airlock_capabilities", json!({}));
+    let capabilities = listed.call("airlock_capabilities", json!({}));
     assert_eq!(
-        json!([said["owner"], said["tools"], said["bounds"]["max_sessions"]]),
+        json!([capabilities["owner"], capabilities["tools"], capabilities["bounds"]["max_sessions"]]),
         json!(["local", ["airlock_capabilities"], 8])
     );
     world.outside("airlock mcp stdio --client local").exits_with(2, "choose another name");

@@ -1,4 +1,4 @@
-//! What becomes of a host that no rule allows: `observe` and `ask`, `session deny`, and `learn`.
+//! What happens to a host that no rule allows: the modes `observe` and `ask`, `session deny`, and `learn`.
 
 use serde_json::json;
 
@@ -6,20 +6,21 @@ use super::{PINS, fetch, fetch_script};
 use crate::harness::{Background, HttpServer, RunExt, User, World, wait_until};
 
 #[test]
-fn what_an_observed_session_reached_becomes_a_policy_that_enforces_it() {
+fn learn_turns_the_hosts_of_an_observed_session_into_a_policy() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy(PINS);
         world.outside("airlock learn").exits_with(1, "knows no session");
         let script = format!(
-            "curl -fs http://b.test:{0} http://a.test:{0}; curl -so /dev/null -w %{{http_code}} --noproxy '' http://localhost:{0}",
+            "curl -fs http://b.test:{0} http://a.test:{0}; \
+             curl -so /dev/null -w %{{http_code}} --noproxy '' http://localhost:{0}",
             server.port
         );
         let observed = world.sandbox(&["--network-mode", "observe", "--name", "seen"], &script).run();
         assert_eq!(observed.ok(), "hellohello403");
         observed.exits_with(0, "`airlock learn` lists them");
         assert_eq!(
-            world.events("net.").iter().map(|net| net["event"].clone()).collect::<Vec<_>>(),
+            world.events("net.").iter().map(|record| record["event"].clone()).collect::<Vec<_>>(),
             ["net.observe", "net.observe", "net.deny"]
         );
         assert_eq!(
@@ -44,18 +45,18 @@ fn what_an_observed_session_reached_becomes_a_policy_that_enforces_it() {
     }
 }
 
-fn ask_for(world: &World, shell: &mut Background, host: &str, server: &HttpServer) {
+fn connect_and_wait_for_prompt(world: &World, shell: &mut Background, host: &str, server: &HttpServer) {
     let target = format!("{host}:{}", server.port);
     shell.send(&format!("echo $({})", fetch_script(host, server)));
     wait_until("the connection waits", || world.json(&["session", "list"])[0]["waiting"] == json!([target]));
     assert!(world.outside("airlock session list").ok().ends_with(&format!("`deny`: {target}")));
-    wait_until("the log says so", || {
+    wait_until("the waiting connection is logged", || {
         world.outside("airlock daemon logs -n 1").ok().contains(&format!("{target} waits for"))
     });
 }
 
 #[test]
-fn learn_adds_the_ports_that_would_be_refused_and_takes_nothing_unusable_or_from_elsewhere() {
+fn learn_suggests_only_valid_hosts_and_ports_for_the_sessions_own_project() {
     let world = World::new(User::Unprivileged);
     world.user_policy("network: {ports: [443]}");
     world.inside("curl -s a.test:8080 none all").ok();
@@ -68,22 +69,22 @@ fn learn_adds_the_ports_that_would_be_refused_and_takes_nothing_unusable_or_from
 }
 
 #[test]
-fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
+fn in_ask_mode_a_connection_waits_for_the_users_decision() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy(PINS);
         let mut shell = world.shell(&["--name", "s", "--network-mode", "ask"]);
-        for (answer, host, result) in [("deny", "a.test", "refused"), ("allow", "b.test", "hello")] {
-            ask_for(&world, &mut shell, host, &server);
+        for (decision, host, result) in [("deny", "a.test", "refused"), ("allow", "b.test", "hello")] {
+            connect_and_wait_for_prompt(&world, &mut shell, host, &server);
             assert_eq!(server.accepted(), 0);
-            world.airlock(&["session", answer, "s", host]).run().ok();
+            world.airlock(&["session", decision, "s", host]).run().ok();
             assert_eq!([shell.read_line(), fetch(&mut shell, host, &server)], [result; 2]);
         }
         assert_eq!(
             (world.events("net.ask").len(), &world.json(&["session", "list"])[0]["waiting"]),
             (2, &json!([]))
         );
-        ask_for(&world, &mut shell, "c.test", &server);
+        connect_and_wait_for_prompt(&world, &mut shell, "c.test", &server);
         world.outside("airlock session revoke s --keep-running").ok();
         // Revoking closes the waiting connection, with no response from the proxy.
         let error = shell.read_line();
@@ -92,7 +93,7 @@ fn in_ask_mode_a_connection_waits_for_the_operators_answer() {
 }
 
 #[test]
-fn a_denial_holds_in_any_mode_and_through_a_reload_until_it_is_lifted() {
+fn a_denial_applies_in_every_mode_and_survives_a_reload() {
     let world = World::new(User::Unprivileged);
     world.user_policy(PINS);
     for mode in ["enforce", "observe", "ask"] {
@@ -103,7 +104,12 @@ fn a_denial_holds_in_any_mode_and_through_a_reload_until_it_is_lifted() {
             server.port
         ));
         wait_until("the tunnel is open", || server.open_connections() == 1);
-        world.outside(&format!("airlock session deny {mode} '*.test'; airlock session reload {mode}; airlock session allow {mode} b.test")).ok();
+        world
+            .outside(&format!(
+                "airlock session deny {mode} '*.test'; airlock session reload {mode}; \
+                 airlock session allow {mode} b.test"
+            ))
+            .ok();
         wait_until("the tunnel is closed", || server.open_connections() == 0);
         assert_eq!(
             [fetch(&mut shell, "a.test", &server), fetch(&mut shell, "b.test", &server)],

@@ -1,5 +1,5 @@
-//! The proxy, from inside real sandboxes. Every server is the test's own, on loopback; the guard for
-//! other private addresses is tested in the proxy's crate, with a fake dialler.
+//! The proxy, used from inside real sandboxes. The proxy's crate tests the guard against private addresses other than
+//! loopback, with a fake dialler.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -12,9 +12,10 @@ const PINNED: &str =
     "network:\n  domains: ['*.api.test']\n  hosts: {v1.api.test: 127.0.0.1, other.test: 127.0.0.1}\n";
 
 #[test]
-fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
+fn only_an_allowed_host_is_reached_and_every_decision_is_logged() {
     for world in World::each() {
-        let (server, policy) = (HttpServer::replying("hello"), world.policy(PINNED));
+        let server = HttpServer::replying("hello");
+        let policy = world.policy(PINNED);
         let fetch = |flags: &[&str], host: &str| {
             world
                 .sandbox(
@@ -29,8 +30,11 @@ fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
         assert_eq!(fetch(&["--allow-domain", "other.test"], "other.test").ok(), "hello");
 
         let port: u16 = server.port.parse().unwrap();
-        let logged: Vec<_> =
-            world.events("net.").iter().map(|net| json!([net["event"], net["host"], net["port"]])).collect();
+        let logged: Vec<_> = world
+            .events("net.")
+            .iter()
+            .map(|record| json!([record["event"], record["host"], record["port"]]))
+            .collect();
         let expected =
             [("net.allow", "v1.api.test"), ("net.deny", "other.test"), ("net.allow", "other.test")];
         assert_eq!(logged, expected.map(|(event, host)| json!([event, host, port])));
@@ -38,7 +42,7 @@ fn an_allowed_host_is_reached_a_refused_one_is_not_and_both_are_logged() {
 }
 
 #[test]
-fn there_is_no_way_out_but_the_proxy() {
+fn the_proxy_is_the_only_route_out_of_the_sandbox() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         let direct = format!("curl -sS --noproxy '*' http://127.0.0.1:{}", server.port);
@@ -52,9 +56,10 @@ fn there_is_no_way_out_but_the_proxy() {
 }
 
 #[test]
-fn a_local_port_opens_that_port_alone() {
+fn a_local_port_opens_only_that_port() {
     for world in World::each() {
-        let (open, closed) = (HttpServer::replying("hello"), HttpServer::replying("closed"));
+        let open = HttpServer::replying("hello");
+        let closed = HttpServer::replying("closed");
         let curl = |options: &str, server: &HttpServer| {
             let flags = ["--local-port", &open.port, "--allow-domain", "localhost", "--allow-domain", "*"];
             world.sandbox(&flags, &format!("curl -sS {options} http://localhost:{}", server.port)).run()
@@ -70,7 +75,7 @@ fn a_local_port_opens_that_port_alone() {
 }
 
 #[test]
-fn an_unreachable_host_is_502() {
+fn an_unreachable_host_gets_status_502() {
     let world = World::new(User::Unprivileged);
     // Bound and not listening, so that no other test can take the port.
     let socket =
@@ -82,26 +87,28 @@ fn an_unreachable_host_is_502() {
 }
 
 #[test]
-fn a_sandbox_has_256_tunnels() {
-    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
+fn a_sandbox_is_limited_to_256_tunnels() {
+    let world = World::new(User::Unprivileged);
+    let server = HttpServer::replying("hello");
     world.write("open_tunnels.py", include_str!("../fixtures/open_tunnels.py"));
     let script = format!("python3 open_tunnels.py v1.api.test:{}", server.port);
     assert_eq!(world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().ok(), "256 503\n200");
     assert_eq!(world.events("net.deny")[0]["reason"], "too-many-tunnels");
 }
 
-/// The ways in which curl can use the proxy.
-const WAYS: [(&str, &str); 3] =
+/// curl's flags for a CONNECT tunnel, plain HTTP and SOCKS, each with the `via` field that the audit log gives it.
+const PROXY_MODES: [(&str, &str); 3] =
     [("-p", "proxy"), ("", "proxy"), ("-x socks5h://${HTTP_PROXY#http://}", "socks")];
 
 #[test]
 fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
     for world in World::each() {
-        let (open, closed) = (HttpServer::replying("hello"), HttpServer::replying("closed"));
+        let open = HttpServer::replying("hello");
+        let closed = HttpServer::replying("closed");
         world.user_policy(&format!("{PINNED}  ports: {}", open.port));
-        for (way, via) in WAYS {
+        for (curl_flags, via) in PROXY_MODES {
             let fetch = |host: &str, server: &HttpServer| {
-                world.inside(&format!("curl -fsS {way} http://{host}:{}", server.port))
+                world.inside(&format!("curl -fsS {curl_flags} http://{host}:{}", server.port))
             };
             assert_eq!(fetch("v1.api.test", &open).ok(), "hello");
             fetch("other.test", &open).fails_with("refused other.test");
@@ -111,26 +118,29 @@ fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
                 .iter()
                 .rev()
                 .take(3)
-                .map(|net| json!([net["via"], net["reason"]]))
+                .map(|record| json!([record["via"], record["reason"]]))
                 .collect();
             assert_eq!(logged, [json!([via, "port"]), json!([via, "not-listed"]), json!([via, null])]);
         }
         assert_eq!((open.accepted(), closed.accepted()), (3, 0));
-        let answer = world.json(&["explain", "--host", &format!("v1.api.test:{}", closed.port)]);
-        assert!(answer["allowed"] == false && answer["source"].as_str().unwrap().ends_with(":4"), "{answer}");
+        let explanation = world.json(&["explain", "--host", &format!("v1.api.test:{}", closed.port)]);
+        assert!(
+            explanation["allowed"] == false && explanation["source"].as_str().unwrap().ends_with(":4"),
+            "{explanation}"
+        );
     }
 }
 
 #[test]
-fn a_plain_request_arrives_whole_for_the_allowed_host_and_the_next_is_judged_anew() {
+fn each_plain_http_request_on_a_connection_is_checked_and_forwarded_intact() {
     let world = World::new(User::Unprivileged);
     let server = HttpServer::new(|head, body| HttpResponse::text(format!("{head}{}\n", body.len())));
-    let (port, headers) = (
-        &server.port,
-        "-H 'Host: other.test' -H 'Connection: X-Hop' -H 'X-Hop: 1' -H 'X-keptAsIs: 1' -U u:p",
-    );
+    let port = &server.port;
+    let headers = "-H 'Host: other.test' -H 'Connection: X-Hop' -H 'X-Hop: 1' -H 'X-keptAsIs: 1' -U u:p";
     let script = format!(
-        "head -c 3000000 /dev/zero >body; curl -sS {headers} --data-binary @body 'http://v1.api.test:{port}?q=%2f' http://other.test:{port}"
+        "head -c 3000000 /dev/zero >body; \
+         curl -sS {headers} --data-binary @body 'http://v1.api.test:{port}?q=%2f' \
+         http://other.test:{port}"
     );
     world.user_policy(PINNED);
     let outcome = world.inside(&script);
@@ -149,7 +159,7 @@ fn a_plain_request_arrives_whole_for_the_allowed_host_and_the_next_is_judged_ane
 }
 
 #[test]
-fn a_plain_answer_streams_as_it_comes_and_ends_with_its_permission() {
+fn a_plain_http_response_streams_until_its_host_is_no_longer_allowed() {
     let world = World::new(User::Unprivileged);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let policy = world.policy(PINNED);

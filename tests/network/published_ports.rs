@@ -1,4 +1,4 @@
-//! Servers inside, reached from the host.
+//! Published ports, through which the host reaches servers inside a sandbox.
 
 use std::io::{ErrorKind, Read};
 use std::net::{TcpListener, TcpStream};
@@ -13,12 +13,12 @@ fn serve(world: &World, flags: &[&str], address: &str) -> Background {
 }
 
 #[test]
-fn a_published_port_is_reached_on_the_hosts_loopback_alone() {
+fn a_published_port_is_reachable_only_on_the_hosts_loopback() {
     isolated("", || {
         for (world, address) in World::each().zip(["127.0.0.1", "::1"]) {
             let fetch = |host: &str| world.outside(&format!("curl -fsS 'http://{host}/page'"));
-            let (_closed, _open) =
-                (serve(&world, &[], address), serve(&world, &["--publish", "8080:3000"], address));
+            let _closed = serve(&world, &[], address);
+            let _open = serve(&world, &["--publish", "8080:3000"], address);
             assert_eq!([fetch("127.0.0.1:8080").ok(), fetch("[::1]:8080").ok()], ["inside"; 2]);
             for closed in ["10.9.0.1:8080", "[fd09::1]:8080", "127.0.0.1:3000"] {
                 fetch(closed).exits_with(7, "Failed to connect");
@@ -31,7 +31,8 @@ fn a_published_port_is_reached_on_the_hosts_loopback_alone() {
 #[test]
 fn a_port_that_cannot_be_published_stops_the_launch() {
     isolated("", || {
-        let (world, _taken) = (World::new(User::Unprivileged), TcpListener::bind("127.0.0.1:3000").unwrap());
+        let world = World::new(User::Unprivileged);
+        let _taken = TcpListener::bind("127.0.0.1:3000").unwrap();
         world
             .sandbox(&["--publish", "3000"], "true")
             .run()
@@ -48,7 +49,7 @@ fn a_port_that_cannot_be_published_stops_the_launch() {
 fn reload_and_revoke_close_a_published_port_and_its_connections() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
-        for cut in [
+        for closing_command in [
             "echo >~/.airlock/airlock.yaml; airlock session reload s",
             "airlock session revoke s --keep-running",
         ] {
@@ -57,7 +58,7 @@ fn reload_and_revoke_close_a_published_port_and_its_connections() {
             let mut idle = TcpStream::connect("127.0.0.1:3000").unwrap();
             idle.set_read_timeout(Some(TIMEOUT)).unwrap();
             assert_eq!(world.outside("curl -fsS localhost:3000/page").ok(), "inside");
-            world.outside(cut).ok();
+            world.outside(closing_command).ok();
             assert!(matches!(
                 idle.read(&mut [0]).map_err(|error| error.kind()),
                 Ok(0) | Err(ErrorKind::ConnectionReset)

@@ -3,12 +3,17 @@
 use crate::harness::{Authority, READ_ONLY, RunExt, TlsServer, User, World};
 
 #[test]
-fn the_launchers_roots_are_trusted_inside_unless_a_sandbox_can_write_them() {
+fn the_launchers_root_certificates_are_trusted_unless_a_sandbox_can_write_them() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
     let server = TlsServer::echo(&authority, "h2");
     world.user_policy("network: {domains: api.test, hosts: {api.test: 127.0.0.1}}");
-    world.outside("cp ../../tls/ca.pem .; cat ../../tls/ca.pem ../../tls/key.pem >~/.ssh/both.pem; openssl x509 -in ca.pem -outform der -out ca.der").ok();
+    world
+        .outside(
+            "cp ../../tls/ca.pem .; cat ../../tls/ca.pem ../../tls/key.pem >~/.ssh/both.pem; \
+             openssl x509 -in ca.pem -outform der -out ca.der",
+        )
+        .ok();
     let script =
         format!("curl -fsS https://api.test:{}; test $(grep -c PRIVATE $SSL_CERT_FILE) = 0", server.port);
     world.inside(&script).exits_with(60, "certificate");

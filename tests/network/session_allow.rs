@@ -4,7 +4,7 @@ use super::{PINS, fetch};
 use crate::harness::{HttpServer, User, World};
 
 #[test]
-fn the_command_that_a_refusal_quotes_opens_that_host_for_that_session() {
+fn the_command_in_a_refusal_allows_that_host_for_that_session() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy(PINS);

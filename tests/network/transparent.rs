@@ -1,4 +1,5 @@
-//! Programs that know no proxy: the name server inside, and connections to the addresses that it gives.
+//! Programs that ignore the proxy variables. They use the sandbox's name server, and connect to the addresses that it
+//! returns.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -18,11 +19,14 @@ fn python(world: &World, script: &str) -> Outcome {
 }
 
 #[test]
-fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
+fn a_connection_that_ignores_the_proxy_gets_the_same_decision() {
     isolated("10.9.0.1 db.test inner.test", || {
         let _servers = ["10.9.0.1:80", "10.9.0.1:65535", "10.9.0.1:81"].map(hello_at);
         for world in World::each() {
-            world.user_policy("network: {domains: [db.test, inner.test], hosts: {db.test: 10.9.0.1}, ports: [80, 82, 65535]}");
+            world.user_policy(
+                "network: {domains: [db.test, inner.test], hosts: {db.test: 10.9.0.1}, ports: [80, \
+                 82, 65535]}",
+            );
             assert_eq!(world.inside(&format!("{CURL} db.test DB.test.:65535")).ok(), "hellohello");
             for (refused, status) in [
                 ("db.test:81", 7),
@@ -37,7 +41,7 @@ fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
             let logged: Vec<_> = world
                 .events("net.")
                 .iter()
-                .map(|net| json!([net["via"], net["port"], net["reason"]]))
+                .map(|record| json!([record["via"], record["port"], record["reason"]]))
                 .collect();
             let expected = json!([
                 ["direct", 80, null],
@@ -63,10 +67,10 @@ fn an_allowed_name_is_reached_on_any_port_through_the_same_decision() {
 }
 
 #[test]
-fn no_question_and_no_datagram_leaves_the_sandbox() {
+fn no_dns_query_and_no_datagram_leaves_the_sandbox() {
     isolated("", || {
-        let (name_server, other) =
-            (UdpSocket::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("0.0.0.0:9").unwrap());
+        let name_server = UdpSocket::bind("127.0.0.1:53").unwrap();
+        let other = UdpSocket::bind("0.0.0.0:9").unwrap();
         let world = World::new(User::Root);
         world.user_policy("network: {domains: ['*.ok.test', 10.9.0.1], hosts: {a.ok.test: 10.9.0.1}}");
         // getent's status 2 means that the name was not found.
@@ -74,7 +78,12 @@ fn no_question_and_no_datagram_leaves_the_sandbox() {
         world.inside("curl -fsS secret.evil.test").exits_with(22, "403");
         world.inside(&format!("{CURL} secret.evil.test")).exits_with(6, "Could not resolve host");
         world.inside("getent hosts b.ok.test").ok();
-        python(&world, "[socket(type=SOCK_DGRAM).sendto(b'x', (host, 9)) for host in ['a.ok.test', '10.9.0.1', '127.0.0.1']]").ok();
+        python(
+            &world,
+            "[socket(type=SOCK_DGRAM).sendto(b'x', (host, 9)) for host in ['a.ok.test', \
+             '10.9.0.1', '127.0.0.1']]",
+        )
+        .ok();
         python(&world, "socket(type=SOCK_RAW, proto=IPPROTO_ICMP)").exits_with(1, "PermissionError");
         python(&world, "socket(type=SOCK_DGRAM).connect(('10.9.0.2', 9))").exits_with(1, "unreachable");
         for socket in [&name_server, &other] {
@@ -88,12 +97,15 @@ fn no_question_and_no_datagram_leaves_the_sandbox() {
 
 #[test]
 fn a_server_inside_and_an_allowed_host_can_have_the_same_port() {
-    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
+    let world = World::new(User::Unprivileged);
+    let server = HttpServer::replying("hello");
     world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
     let script = format!(
         "for _ in range(2):
-    with create_server(('', {0})) as own, create_connection(('a.test', {0})) as far, create_connection(('localhost', {0})):
-        far.sendall(b'GET / HTTP/1.0\\r\\n\\r\\n'); print(far.makefile().read()[-5:], own.accept()[0].getsockname()[0])
+    with create_server(('', {0})) as own, create_connection(('a.test', {0})) as far, \
+            create_connection(('localhost', {0})):
+        far.sendall(b'GET / HTTP/1.0\\r\\n\\r\\n'); \
+            print(far.makefile().read()[-5:], own.accept()[0].getsockname()[0])
 print(gethostbyname(gethostname())[:4], gethostbyname('app.localhost'))",
         server.port
     );
@@ -105,11 +117,13 @@ print(gethostbyname(gethostname())[:4], gethostbyname('app.localhost'))",
 }
 
 #[test]
-fn the_server_may_speak_first_half_close_works_and_revoke_cuts_it() {
-    let (world, listener) = (World::new(User::Unprivileged), TcpListener::bind("127.0.0.1:0").unwrap());
+fn a_half_closed_connection_keeps_receiving_until_it_is_revoked() {
+    let world = World::new(User::Unprivileged);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
     let script = format!(
-        "from socket import *\nfar = create_connection(('a.test', {})); far.shutdown(SHUT_WR)\nfor line in far.makefile(): print(line, end='')\nprint('cut')",
+        "from socket import *\nfar = create_connection(('a.test', {})); far.shutdown(SHUT_WR)\n\
+         for line in far.makefile(): print(line, end='')\nprint('cut')",
         listener.local_addr().unwrap().port()
     );
     let mut client = world.airlock(&["run", "--name", "s", "python3", "-uc", &script]).background();
@@ -122,19 +136,21 @@ fn the_server_may_speak_first_half_close_works_and_revoke_cuts_it() {
 }
 
 #[test]
-fn in_ask_mode_a_direct_connection_waits_for_the_operator() {
-    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello\n"));
+fn in_ask_mode_a_direct_connection_waits_for_the_users_decision() {
+    let world = World::new(User::Unprivileged);
+    let server = HttpServer::replying("hello\n");
     world.user_policy("network: {mode: ask, hosts: {a.test: 127.0.0.1}}");
     let mut client = world.sandbox(&["--name", "s"], &format!("{CURL} a.test:{}", server.port)).background();
-    wait_until("it waits", || world.events("net.ask").len() == 1);
+    wait_until("the connection waits for a decision", || world.events("net.ask").len() == 1);
     world.outside("airlock session allow s a.test").ok();
     assert_eq!((client.wait().ok(), server.accepted()), ("hello", 1));
 }
 
 #[test]
-fn ipv6_hosts_are_reached_and_dialling_falls_back_across_addresses() {
+fn a_host_is_reached_on_whichever_of_its_ipv4_and_ipv6_addresses_accepts() {
     isolated("fd09::1 six.test both.test\n10.9.0.1 both.test", || {
-        let (world, _servers) = (World::new(User::Unprivileged), ["[fd09::1]:6", "10.9.0.1:4"].map(hello_at));
+        let world = World::new(User::Unprivileged);
+        let _servers = ["[fd09::1]:6", "10.9.0.1:4"].map(hello_at);
         world.user_policy("network: [six.test, both.test]");
         world.inside("curl -fsS six.test:6").exits_with(22, "403");
         world.user_policy("network: [six.test, both.test, 'fd09::/64', 10.9.0.1]");

@@ -1,4 +1,4 @@
-//! Behind a company's proxy, played by tinyproxy, and with a company's own root certificate.
+//! Sessions behind an upstream proxy, as in a corporate network. The proxies are tinyproxy and microsocks.
 
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
@@ -10,8 +10,9 @@ use crate::secrets::REDACTED;
 
 const PASSWORD: &str = "c0mpany-pass";
 
-/// Only it can look up `api.test`, as is usual in such a network.
-fn company_proxy(world: &World) -> Background {
+/// Starts the upstream proxy on 10.9.0.1:3128. As is usual in a corporate network, only the proxy can resolve
+/// `api.test`.
+fn start_tinyproxy(world: &World) -> Background {
     world.write(
         "../proxy.conf",
         &format!("Port 3128\nListen 10.9.0.1\nBasicAuth me {PASSWORD}\nLogFile \"proxy.log\"\n"),
@@ -24,19 +25,24 @@ fn company_proxy(world: &World) -> Background {
 }
 
 #[test]
-fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_stays_outside() {
+fn every_kind_of_connection_uses_the_launchers_proxy_without_exposing_its_password() {
     isolated("127.0.0.1 near.corp.test", || {
         for world in World::each() {
-            let (authority, _proxy) = (Authority::new(&world), company_proxy(&world));
-            let (secure, plain) = (TlsServer::echo(&authority, "h2"), HttpServer::replying("hello"));
+            let authority = Authority::new(&world);
+            let _proxy = start_tinyproxy(&world);
+            let secure = TlsServer::echo(&authority, "h2");
+            let plain = HttpServer::replying("hello");
             let network = format!(
                 "domains: [other.test, near.corp.test, 127.0.0.1], extra_ca: {}/ca.pem",
                 authority.folder.display()
             );
-            world.user_policy(&format!("env: '*'\nsecrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{{network}, routes: {{api.test: {{secret: TOKEN}}}}}}"));
+            world.user_policy(&format!(
+                "env: '*'\nsecrets: {{TOKEN: {{env: TOKEN}}}}\n\
+                 network: {{{network}, routes: {{api.test: {{secret: TOKEN}}}}}}"
+            ));
             let run = |password: &str, script: &str| {
-                let (address, mut command) =
-                    (format!("http://me:{password}@10.9.0.1:3128"), world.sandbox(&[], script));
+                let address = format!("http://me:{password}@10.9.0.1:3128");
+                let mut command = world.sandbox(&[], script);
                 let outcome = command
                     .env("HTTPS_PROXY", &address)
                     .env("ftp_proxy", &address)
@@ -80,10 +86,12 @@ fn every_kind_of_connection_goes_through_the_launchers_proxy_and_its_password_st
 }
 
 #[test]
-fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
+fn the_policys_upstream_proxy_overrides_the_variable() {
     isolated("", || {
-        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
-        let (authority, _proxy) = (Authority::new(&world), company_proxy(&world));
+        let world = World::new(User::Unprivileged);
+        let server = HttpServer::replying("hello");
+        let authority = Authority::new(&world);
+        let _proxy = start_tinyproxy(&world);
         world.write(
             "../plain.conf",
             "Port 3129\nListen 127.0.0.1\nUpstream http me:c0mpany-pass@10.9.0.1:3128\n",
@@ -111,14 +119,18 @@ fn the_policys_proxy_beats_the_variable_and_may_be_behind_tls() {
 }
 
 #[test]
-fn the_companys_proxy_may_speak_socks5() {
+fn the_upstream_proxy_can_be_socks5() {
     isolated("127.0.0.1 api.test", || {
-        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
+        let world = World::new(User::Unprivileged);
+        let server = HttpServer::replying("hello");
         let _proxy =
             world.command("microsocks").args(["-i", "127.0.0.1", "-u", "me", "-P", PASSWORD]).background();
         wait_until("the proxy listens", || TcpStream::connect("127.0.0.1:1080").is_ok());
         let fetch = |password: &str| {
-            world.user_policy(&format!("network: {{domains: [api.test, 127.0.0.1], upstream_proxy: 'socks5://me:{password}@localhost'}}"));
+            world.user_policy(&format!(
+                "network: {{domains: [api.test, 127.0.0.1], \
+                 upstream_proxy: 'socks5://me:{password}@localhost'}}"
+            ));
             world.inside(&format!("curl -sS api.test:{0}; curl -fsSp api.test:{0}", server.port))
         };
         assert_eq!(fetch(PASSWORD).ok(), "hellohello");

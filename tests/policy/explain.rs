@@ -1,4 +1,4 @@
-//! `airlock explain`, and that it tells the truth.
+//! `airlock explain` describes the policy that a session would get.
 
 use std::cell::Cell;
 
@@ -9,28 +9,30 @@ use serde_json::{Value, json};
 
 use crate::harness::{RunExt, SECRET, User, World};
 
-fn find<'a>(list: &'a Value, field: &str, wanted: &str) -> &'a Value {
+fn find<'a>(list: &'a Value, field: &str, expected: &str) -> &'a Value {
     let found =
-        list.as_array().unwrap().iter().find(|entry| entry[field].as_str().unwrap().ends_with(wanted));
-    found.unwrap_or_else(|| panic!("no {wanted} in {list}"))
+        list.as_array().unwrap().iter().find(|entry| entry[field].as_str().unwrap().ends_with(expected));
+    found.unwrap_or_else(|| panic!("no {expected} in {list}"))
 }
 
 #[test]
-fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
+fn explain_shows_every_rule_with_its_source() {
     let world = World::new(User::Unprivileged);
     world.write(".env", "A=1");
     world.user_policy("env: CI");
-    let policy = "fs: [deny:x]\nnetwork: [a.test]\nresources: {memory: 2 GiB}\nsecrets: {S: {env: TOKEN}}\ntools: {gh: {env: {T: {secret: S}}}}\naudit: true";
+    let policy = "fs: [deny:x]\nnetwork: [a.test]\nresources: {memory: 2 GiB}\nsecrets: {S: {env: TOKEN}}\n\
+        tools: {gh: {env: {T: {secret: S}}}}\naudit: true";
     world.write("airlock.yaml", policy);
     let explain = |json: &[&str]| {
         let mut command =
             world.airlock(&["explain", "claude", "--allow-write", "../y", "--env", "V=hunter2"]);
         command.args(json).env("WT_PROVIDER_BASE_URL", "https://model.test/v1").run()
     };
-    let (outcome, text) = (explain(&["--json"]), explain(&[]));
-    let all: Value = serde_json::from_str(outcome.ok()).unwrap();
+    let outcome = explain(&["--json"]);
+    let text = explain(&[]);
+    let summary: Value = serde_json::from_str(outcome.ok()).unwrap();
     assert_eq!(
-        [&all["backend"], &all["gaps"], &all["trust"], &all["resources"]["memory"]],
+        [&summary["backend"], &summary["gaps"], &summary["trust"], &summary["resources"]["memory"]],
         [&json!("namespaces"), &json!([]), &json!("pending"), &json!(2u64 << 30)]
     );
     for (path, access, source) in [
@@ -39,7 +41,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
         ("/.ssh", "deny", "built-in"),
         ("/.env", "deny", "built-in"),
     ] {
-        let rule = find(&all["fs"], "path", path);
+        let rule = find(&summary["fs"], "path", path);
         assert_eq!([&rule["access"], &rule["source"]], [access, source]);
     }
     for (host, origin, source) in [
@@ -47,7 +49,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
         ("claude.ai", "automatic", "built-in"),
         ("model.test", "derived", "$WT_PROVIDER_BASE_URL"),
     ] {
-        let domain = find(&all["domains"], "host", host);
+        let domain = find(&summary["domains"], "host", host);
         assert_eq!([&domain["origin"], &domain["source"]], [origin, source]);
         assert!(
             text.ok().lines().any(|line| [host, origin, source].iter().all(|part| line.contains(part))),
@@ -55,10 +57,12 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
             text.stdout
         );
     }
-    assert!(find(&all["env"], "name", "CI")["source"].as_str().unwrap().ends_with(".airlock/airlock.yaml:1"));
-    assert_eq!(find(&all["tools"], "name", "gh")["source"], "airlock.yaml:5");
+    assert!(
+        find(&summary["env"], "name", "CI")["source"].as_str().unwrap().ends_with(".airlock/airlock.yaml:1")
+    );
+    assert_eq!(find(&summary["tools"], "name", "gh")["source"], "airlock.yaml:5");
     text.exits_with(0, "not approved yet");
-    assert_eq!(find(&all["options"], "name", "audit")["value"], true);
+    assert_eq!(find(&summary["options"], "name", "audit")["value"], true);
     assert!(
         [&outcome.stdout, &text.stdout].iter().all(|out| !out.contains(SECRET) && !out.contains("hunter2"))
     );
@@ -69,7 +73,7 @@ fn every_rule_is_shown_with_its_source_and_nothing_is_changed() {
 }
 
 #[test]
-fn a_question_about_a_host_names_the_deciding_rule() {
+fn explain_host_names_the_deciding_rule() {
     let world = World::new(User::Unprivileged);
     world.write(
         "airlock.yaml",
@@ -83,8 +87,12 @@ fn a_question_about_a_host_names_the_deciding_rule() {
         ("localhost:81", false, "built-in"),
         ("api.anthropic.com", false, "airlock.yaml:4"),
     ] {
-        let answer = world.json(&["explain", "claude", "--host", host]);
-        assert_eq!([&answer["allowed"], &answer["source"]], [&json!(allowed), &json!(source)], "{host}");
+        let explanation = world.json(&["explain", "claude", "--host", host]);
+        assert_eq!(
+            [&explanation["allowed"], &explanation["source"]],
+            [&json!(allowed), &json!(source)],
+            "{host}"
+        );
     }
     assert_eq!(
         find(&world.json(&["explain", "claude"])["domains"], "host", "claude.ai")["origin"],
@@ -95,7 +103,7 @@ fn a_question_about_a_host_names_the_deciding_rule() {
 }
 
 #[test]
-fn a_question_about_a_path_knows_private_folders_and_the_agents_state() {
+fn explain_path_covers_private_folders_and_the_agents_state() {
     let world = World::new(User::Unprivileged);
     for (path, access) in [
         ("/tmp/x", "private"),
@@ -116,22 +124,23 @@ fn a_question_about_a_path_knows_private_folders_and_the_agents_state() {
     assert!(world.outside("airlock explain --path ~/.ssh/id").ok().ends_with("/.ssh (built-in)"));
 }
 
-/// Counted from the folder that holds the home folder.
-const TOPS: [&str; 4] = ["home/project", "home/data", "home/Documents", "srv"];
+/// Relative to the world's root.
+const TOP_FOLDERS: [&str; 4] = ["home/project", "home/data", "home/Documents", "srv"];
 const ENTRIES: [&str; 12] =
     ["", "/f", "/a", "/a/f", "/a/.env", "/a/b", "/a/b/f", "/c", "/c/f", "/link", "/absent", "/absent/f"];
 
 #[derive(Debug)]
 struct Case {
     base: &'static str,
-    /// The layer, the prefix and the path.
+    /// Each rule's policy layer, kind and path.
     rules: Vec<(usize, &'static str, String)>,
-    /// For each top folder: where its link leads, and which of its folders is missing.
+    /// For each top folder: the target of its symlink, and the subfolder to remove.
     trees: [(String, &'static str); 4],
 }
 
 fn case() -> impl Strategy<Value = Case> {
-    let path = || (select(&TOPS[..]), select(&ENTRIES[..])).prop_map(|(top, entry)| format!("{top}{entry}"));
+    let path =
+        || (select(&TOP_FOLDERS[..]), select(&ENTRIES[..])).prop_map(|(top, entry)| format!("{top}{entry}"));
     let prefix = select(&["rw", "rw", "ro", "deny", "deny-write", "deny-rename"][..]);
     let rules = prop::collection::vec((0..3usize, prefix, path()), 3..14);
     let trees = prop::array::uniform4((path(), select(&["none", "a/b", "c"][..])));
@@ -142,15 +151,16 @@ fn case() -> impl Strategy<Value = Case> {
 /// Builds the case's tree and policies, and returns the files to ask about.
 fn arrange(world: &World, case: &Case) -> Vec<String> {
     let root = world.root.display();
-    let trees = TOPS.iter().zip(&case.trees).map(|(top, (target, missing))| {
+    let trees = TOP_FOLDERS.iter().zip(&case.trees).map(|(top, (target, missing))| {
         format!(
-            "mkdir -p {root}/{top}; cd {root}/{top}; rm -rf ./*; mkdir -p a/b c; printf host | tee f a/f a/.env a/b/f c/f
+            "mkdir -p {root}/{top}; cd {root}/{top}; rm -rf ./*; mkdir -p a/b c; \
+             printf host | tee f a/f a/.env a/b/f c/f
              rm -rf {missing}; ln -s {root}/{target} link"
         )
     });
     world.outside(&trees.collect::<Vec<_>>().join("\n")).ok();
-    let layer = |wanted| {
-        let rules = case.rules.iter().filter(|(layer, ..)| *layer == wanted);
+    let layer = |index| {
+        let rules = case.rules.iter().filter(|(layer, ..)| *layer == index);
         format!(
             "fs: {:?}\n",
             rules.map(|(_, prefix, path)| format!("{prefix}:{root}/{path}")).collect::<Vec<_>>()
@@ -160,12 +170,12 @@ fn arrange(world: &World, case: &Case) -> Vec<String> {
     world.write("../base.yaml", &format!("base: {}\n{}", case.base, layer(1)));
     world.policy(&format!("base: ~/base.yaml\n{}", layer(2)));
     let files = ["f", "a/f", "a/.env", "a/b/f", "c/f", "link", "link/f"];
-    let paths = TOPS.iter().flat_map(|top| files.map(|file| world.root.join(top).join(file)));
+    let paths = TOP_FOLDERS.iter().flat_map(|top| files.map(|file| world.root.join(top).join(file)));
     paths.filter(|path| path.is_file()).map(|path| path.display().to_string()).collect()
 }
 
 #[test]
-fn what_explain_says_of_a_path_is_what_the_kernel_does() {
+fn explain_path_agrees_with_what_the_kernel_enforces() {
     // Each case runs `explain` about 25 times. `PROPTEST_CASES` sets the number of cases for each user.
     let cases = std::env::var("PROPTEST_CASES").map_or(10, |count| count.parse().unwrap());
     for (world, seed) in World::each().zip(1..) {
@@ -189,7 +199,7 @@ fn what_explain_says_of_a_path_is_what_the_kernel_does() {
             ];
             let outcome = world.airlock(&probe).args(&files).run();
             if outcome.status != 0 {
-                // A policy that cannot be enforced is refused by both, in the same words.
+                // A policy that cannot be enforced gets the same error from `run` and `explain`.
                 prop_assert_eq!(
                     (outcome.status, &outcome.stderr),
                     (125, &world.airlock(&["explain", "--policy", &policy]).run().stderr)
@@ -197,15 +207,16 @@ fn what_explain_says_of_a_path_is_what_the_kernel_does() {
                 return Ok(());
             }
             launched.set(launched.get() + 1);
-            for (file, done) in files.iter().zip(serde_json::from_str::<Vec<Value>>(&outcome.stdout).unwrap())
+            for (file, observed) in
+                files.iter().zip(serde_json::from_str::<Vec<Value>>(&outcome.stdout).unwrap())
             {
-                let said = world.json(&["explain", "--policy", &policy, "--path", file]);
+                let explanation = world.json(&["explain", "--policy", &policy, "--path", file]);
                 prop_assert_eq!(
-                    done,
-                    json!([said["readable"], said["writable"], said["movable"]]),
+                    observed,
+                    json!([explanation["readable"], explanation["writable"], explanation["movable"]]),
                     "{}: {}",
                     file,
-                    said
+                    explanation
                 );
             }
             Ok(())

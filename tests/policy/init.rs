@@ -13,7 +13,7 @@ fn column(world: &World, list: &str, field: &str) -> Vec<String> {
 }
 
 #[test]
-fn an_empty_project_gets_a_policy_that_grants_nothing_and_is_never_overwritten() {
+fn init_writes_a_policy_that_grants_nothing_and_overwrites_none() {
     let world = World::new(User::Unprivileged);
     assert_eq!(world.outside("airlock init; airlock run echo ran").ok(), "wrote airlock.yaml\nran");
     world.outside("echo '# mine' >airlock.yaml; airlock init").exits_with(1, "a policy here already");
@@ -22,14 +22,39 @@ fn an_empty_project_gets_a_policy_that_grants_nothing_and_is_never_overwritten()
 }
 
 #[test]
-fn hosts_come_from_lockfiles_settings_and_remotes_and_no_password_does() {
+fn init_takes_hosts_but_no_passwords_from_lockfiles_settings_and_remotes() {
     let world = World::new(User::Unprivileged);
-    world.outside("git init -q; git remote add a git@forge.test:me/x.git; git remote add b https://me:hunter2@mirror.test/x; git remote add c ../x").ok();
-    world.write("Cargo.lock", "source = \"registry+https://github.com/rust-lang/crates.test-index\"\nsource = \"git+https://git.test/x#1\"\n");
-    world.write("web/package-lock.json", r#"{"a":{"resolved":"https://NPM.test/a.tgz","funding":{"url":"https://donate.test"}},"b":{"resolved":"file:x","url":"https://no.test"}}"#);
-    world.write("../.npmrc", "@corp:registry=https://corp.test/npm/\n//corp.test/:_authToken=hunter2\n# registry=https://old.test\n");
-    world.write("requirements.txt", "--extra-index-url http://localhost:3141/simple\n-f http://169.254.169.254/\nsix # see https://docs.test\n");
-    world.write("../.config/pip/pip.conf", "[global]\nindex-url = https://me:hunter2@pip.test/simple\nextra-index-url =\n  https://x1.test\n  https://x2.test\n");
+    world
+        .outside(
+            "git init -q; git remote add a git@forge.test:me/x.git; \
+             git remote add b https://me:hunter2@mirror.test/x; git remote add c ../x",
+        )
+        .ok();
+    world.write(
+        "Cargo.lock",
+        "source = \"registry+https://github.com/rust-lang/crates.test-index\"\n\
+         source = \"git+https://git.test/x#1\"\n",
+    );
+    let npm_lock = serde_json::json!({
+        "a": {"resolved": "https://NPM.test/a.tgz", "funding": {"url": "https://donate.test"}},
+        "b": {"resolved": "file:x", "url": "https://no.test"},
+    });
+    world.write("web/package-lock.json", &npm_lock.to_string());
+    world.write(
+        "../.npmrc",
+        "@corp:registry=https://corp.test/npm/\n//corp.test/:_authToken=hunter2\n\
+         # registry=https://old.test\n",
+    );
+    world.write(
+        "requirements.txt",
+        "--extra-index-url http://localhost:3141/simple\n-f http://169.254.169.254/\n\
+         six # see https://docs.test\n",
+    );
+    world.write(
+        "../.config/pip/pip.conf",
+        "[global]\nindex-url = https://me:hunter2@pip.test/simple\n\
+         extra-index-url =\n  https://x1.test\n  https://x2.test\n",
+    );
     world.write("go.mod", "");
     world.write("../.m2/settings.xml", "<url>https://unused.test</url>");
     world.outside("UV_INDEX=https://uv.test PIP_INDEX_URL=https://me:hunter2@env.test airlock init").ok();

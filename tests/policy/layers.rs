@@ -1,4 +1,4 @@
-//! How policies are found, built on one another and merged, and the keys that do not concern paths.
+//! How policy files are found, and how layers and bases are merged.
 
 use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
@@ -38,7 +38,7 @@ fn the_nearest_policy_below_the_home_folder_sets_the_workspace() {
 }
 
 #[test]
-fn a_stronger_layer_wins_and_so_does_a_file_over_its_base() {
+fn a_later_layer_overrides_an_earlier_one_and_a_file_overrides_its_base() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir ~/data; echo x | tee ~/data/a ~/data/b ~/data/c >~/data/d").ok();
     world.user_policy("fs: [deny:~/data/a, deny:~/data/b]\nenv: ONE\nnetwork: user.test");
@@ -59,7 +59,7 @@ fn a_stronger_layer_wins_and_so_does_a_file_over_its_base() {
 }
 
 #[test]
-fn bases_are_found_by_name_and_by_path_and_masks_replace_sections() {
+fn a_base_is_found_by_name_or_path_and_can_be_chosen_for_each_section() {
     let world = World::new(User::Unprivileged);
     world.write("../.wingthing/egg.yaml", "base: old");
     world.write("../.wingthing/bases/old.yaml", "network: old.test");
@@ -68,7 +68,7 @@ fn bases_are_found_by_name_and_by_path_and_masks_replace_sections() {
     world.write("../.airlock/bases/team.yaml", "base: ../shared/net.yaml\nfs: [deny:hidden]\nenv: ONE");
     world.write("../.airlock/shared/net.yaml", "network: team.test");
     world.write("hidden", CANARY);
-    let seen = |policy: &str| {
+    let access_with = |policy: &str| {
         world.trusted_policy(policy);
         let outcome = world
             .sandbox(&[], "echo $(cat hidden) $ONE $LANG $(touch new && echo written)")
@@ -76,16 +76,21 @@ fn bases_are_found_by_name_and_by_path_and_masks_replace_sections() {
             .run();
         format!("{} {}", outcome.ok().replace(CANARY, "read"), hosts(&world).join(","))
     };
-    assert_eq!(seen("base: team"), "1 C.UTF-8 written team.test");
-    assert_eq!(seen("base: {name: team, network: old, env: none}"), "written old.test");
-    assert_eq!(seen("base: {fs: none, name: team, network: none}"), "read 1 C.UTF-8 ");
-    assert_eq!(seen("base: {name: none, fs: team}"), "written ");
+    assert_eq!(access_with("base: team"), "1 C.UTF-8 written team.test");
+    assert_eq!(access_with("base: {name: team, network: old, env: none}"), "written old.test");
+    assert_eq!(access_with("base: {fs: none, name: team, network: none}"), "read 1 C.UTF-8 ");
+    assert_eq!(access_with("base: {name: none, fs: team}"), "written ");
 }
 
 #[test]
 fn a_cycle_or_a_long_chain_of_bases_is_refused() {
     let world = World::new(User::Unprivileged);
-    world.outside("for n in $(seq 10); do echo base: ./$((n + 1)).yaml >$n.yaml; done; touch 11.yaml; echo base: 1.yaml >0.yaml").ok();
+    world
+        .outside(
+            "for n in $(seq 10); do echo base: ./$((n + 1)).yaml >$n.yaml; done; touch 11.yaml; \
+             echo base: 1.yaml >0.yaml",
+        )
+        .ok();
     world.sandbox(&["--policy", "1.yaml"], "true").run().ok();
     world
         .sandbox(&["--policy", "0.yaml"], "true")
@@ -100,7 +105,7 @@ fn a_cycle_or_a_long_chain_of_bases_is_refused() {
 }
 
 #[test]
-fn without_a_base_nothing_is_writable_or_hidden_until_a_rule_says_so() {
+fn with_no_base_nothing_is_writable_or_hidden_unless_a_rule_applies() {
     for user in User::BOTH {
         for parent in ["/tmp", "/var/tmp"] {
             let world = World::at(user, parent, "home".as_ref());
@@ -122,8 +127,18 @@ fn strict_shows_only_the_workspace_toolchains_and_caches_of_its_own() {
     for user in User::BOTH {
         for parent in ["/tmp", "/var/tmp"] {
             let world = World::at(user, parent, "home".as_ref());
-            world.outside(&format!("git init -q; mkdir -p ~/.cache ~/sdk/bin ~/sdk/lib; echo {CANARY} | tee ~/notes ~/.cache/old ~/sdk/key")).ok();
-            world.outside("echo 'cat ~/sdk/lib/data' >~/sdk/bin/tool; chmod +x ~/sdk/bin/tool; echo ran >~/sdk/lib/data").ok();
+            world
+                .outside(&format!(
+                    "git init -q; mkdir -p ~/.cache ~/sdk/bin ~/sdk/lib; \
+                     echo {CANARY} | tee ~/notes ~/.cache/old ~/sdk/key"
+                ))
+                .ok();
+            world
+                .outside(
+                    "echo 'cat ~/sdk/lib/data' >~/sdk/bin/tool; chmod +x ~/sdk/bin/tool; \
+                     echo ran >~/sdk/lib/data",
+                )
+                .ok();
             let run = |script| world.outside(&format!("PATH=~/sdk/bin:$PATH airlock run sh -ec '{script}'"));
             run("cat ~/notes ~/.cache/old ~/sdk/key").ok();
             world.write("airlock.yaml", "base: strict");
@@ -140,7 +155,7 @@ fn strict_shows_only_the_workspace_toolchains_and_caches_of_its_own() {
 }
 
 #[test]
-fn a_jail_has_nothing_of_the_home_folder_that_its_rules_do_not_name() {
+fn denying_the_root_also_hides_the_defaults_in_the_home_folder() {
     let world = World::new(User::Unprivileged);
     world.outside(&format!("mkdir ~/.cache; echo {CANARY} | tee ~/.cache/old ~/.ssh/known_hosts")).ok();
     world.inside("cat ~/.cache/old ~/.ssh/known_hosts").ok();
@@ -152,10 +167,12 @@ fn a_jail_has_nothing_of_the_home_folder_that_its_rules_do_not_name() {
 }
 
 #[test]
-fn a_policy_in_wingthings_full_form_means_what_it_says() {
+fn a_policy_in_wingthings_full_form_is_enforced_as_written() {
     let world = World::new(User::Unprivileged);
-    let policy = "base: none\nfs:\n    - ro:/\n    - rw:./\n    - rw:~/absent/\n    - deny:~/.aws\n    - deny-write:./egg.yaml
-    - deny-rename:/srv/absent\nnetwork: none\nenv:\n    - USER\nresources:\n    cpu: \"\"\n    memory: \"\"\n    max_fds: 0
+    let policy = "base: none\nfs:\n    - ro:/\n    - rw:./\n    - rw:~/absent/\n    - deny:~/.aws\n    - \
+        deny-write:./egg.yaml
+    - deny-rename:/srv/absent\nnetwork: none\nenv:\n    - USER\n\
+        resources:\n    cpu: \"\"\n    memory: \"\"\n    max_fds: 0
     max_pids: 0\nshell: \"\"\ndangerously_skip_permissions: false\naudit: false\ntrace: false\n";
     world.write("egg.yaml", policy);
     world.outside("airlock trust --yes").ok();

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::harness::{NOT_FOUND, RunExt, User, World};
 
 #[test]
-fn the_ssh_agent_is_reachable_on_request_and_the_key_files_never() {
+fn ssh_agent_exposes_the_agent_but_not_the_key_files() {
     for world in World::each() {
         let run = |flag: &str, script: &str| {
             let inner = format!("ssh-add -q ~/.ssh/key; airlock run {flag} sh -ec '{script}'");
@@ -50,7 +50,7 @@ fn only_allowed_variables_pass() {
 }
 
 #[test]
-fn a_policy_that_cannot_be_enforced_whole_runs_nothing() {
+fn a_policy_that_cannot_be_fully_enforced_runs_nothing() {
     let world = World::new(User::Unprivileged);
     for (yaml, problem) in [
         ("fs: [deyn:~/x]", "policy.yaml:1: unknown rule \"deyn:\"; did you mean \"deny:\"?"),

@@ -1,10 +1,10 @@
-//! Changing a running session: `session allow` and `session reload`.
+//! `airlock session reload` applies a changed policy to a running session.
 
 use crate::harness::{HttpServer, NOT_FOUND, RunExt, SECRET, User, World, wait_until};
 use crate::network::{PINS, fetch};
 
 #[test]
-fn reload_changes_the_network_and_closes_what_is_no_longer_allowed() {
+fn reload_applies_network_changes_to_open_connections() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy(PINS);
@@ -67,7 +67,7 @@ fn reload_changes_secrets_and_tools_and_still_redacts_old_values() {
 }
 
 #[test]
-fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
+fn a_failed_reload_keeps_the_old_policy() {
     let world = World::new(User::Unprivileged);
     let server = HttpServer::replying("hello");
     world.user_policy(PINS);
@@ -90,15 +90,15 @@ fn reload_names_what_needs_a_restart_and_keeps_the_old_policy_on_any_error() {
     }
     world.policy("fs: [ro:~/.aws]\nenv: TOKEN\nnetwork: {domains: b.test, local_ports: 9}");
     let outcome = world.outside("airlock session reload s");
-    ["the change to fs", "the change to env", "local port 9"]
-        .iter()
-        .for_each(|change| outcome.exits_with(0, &format!("restart of the session: {change}")));
+    for change in ["the change to fs", "the change to env", "local port 9"] {
+        outcome.exits_with(0, &format!("restart of the session: {change}"));
+    }
     assert!(shell.eval("cat ~/.aws/credentials").contains(NOT_FOUND));
     assert_eq!(fetch(&mut shell, "b.test", &server), "hello");
 }
 
 #[test]
-fn nothing_is_saved_through_a_link_or_reloaded_from_a_stream() {
+fn a_policy_is_not_saved_through_a_symlink_or_reloaded_from_a_stream() {
     let world = World::new(User::Unprivileged);
     world.user_policy("fs: [deny:x]");
     let mut shell = world.shell(&["--name", "linked"]);

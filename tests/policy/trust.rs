@@ -2,21 +2,21 @@
 
 use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, Tmux, User, World};
 
-const WIDE: &str = "fs: [ro:~/.aws]\n";
+const GRANTS_AWS: &str = "fs: [ro:~/.aws]\n";
 const READ_KEY: &str = "cat ~/.aws/credentials";
 
 #[track_caller]
-fn needs_approval(world: &World, folder: &str, because: &str) {
+fn needs_approval(world: &World, folder: &str, reason: &str) {
     let outcome = world.outside(&format!("cd {folder}; airlock run touch ran"));
-    outcome.exits_with(125, because);
+    outcome.exits_with(125, reason);
     outcome.exits_with(125, "airlock trust");
     world.outside(&format!("test ! -e {folder}/ran")).ok();
 }
 
 #[test]
-fn a_policy_that_grants_runs_only_while_its_very_bytes_are_approved() {
+fn a_policy_that_grants_access_runs_only_while_its_exact_bytes_are_approved() {
     for world in World::each() {
-        world.write("airlock.yaml", WIDE);
+        world.write("airlock.yaml", GRANTS_AWS);
         needs_approval(&world, ".", "read ~/.aws");
         world.outside("airlock trust").exits_with(1, "not approved");
         world.outside("airlock trust --yes").ok();
@@ -88,7 +88,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
 }
 
 #[test]
-fn a_policy_that_only_narrows_needs_none() {
+fn a_policy_that_only_restricts_needs_no_approval() {
     let world = World::new(User::Unprivileged);
     world.write("vendor/file", "");
     for policy in [
@@ -117,13 +117,13 @@ fn a_changed_base_needs_approval_again() {
         world.write(file, "network: a.test");
         world.trusted_policy(&format!("base: {base}"));
         world.inside("true").ok();
-        world.write(file, WIDE);
+        world.write(file, GRANTS_AWS);
         needs_approval(&world, ".", "read ~/.aws");
     }
 }
 
 #[test]
-fn an_approved_restriction_cannot_be_dropped_unasked() {
+fn an_approved_restriction_cannot_be_dropped_without_approval() {
     let world = World::new(User::Unprivileged);
     world.write("private", CANARY);
     world.trusted_policy("fs: [deny:private]");
@@ -172,11 +172,16 @@ fn worktrees_share_an_approval_and_other_clones_do_not() {
 }
 
 #[test]
-fn a_worktree_in_which_a_rule_leads_elsewhere_borrows_no_approval() {
+fn a_worktree_in_which_a_rule_resolves_elsewhere_needs_its_own_approval() {
     let world = World::new(User::Unprivileged);
     world.outside("git init -q; mkdir ~/data").ok();
     world.trusted_policy("fs: [rw:../data]");
-    world.outside("git add .; git commit -qm m; git worktree add -q ~/linked; cd ~/linked; airlock run touch ../data/new").ok();
+    world
+        .outside(
+            "git add .; git commit -qm m; git worktree add -q ~/linked; cd ~/linked; \
+             airlock run touch ../data/new",
+        )
+        .ok();
     world.inside("git worktree add -q inner; ln -s ~/.ssh data").ok();
     needs_approval(&world, "inner", "read and write ~/.ssh");
 }
@@ -190,7 +195,7 @@ fn another_users_policy_above_the_folder_needs_approval() {
 }
 
 #[test]
-fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
+fn the_approval_prompt_approves_only_the_bytes_that_it_showed() {
     let world = World::new(User::Unprivileged);
     world.write("airlock.yaml", "network: a.test\n");
     let tmux = Tmux::start(&world);
@@ -201,7 +206,7 @@ fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
     tmux.expect("status=125");
     tmux.enter(&format!("clear; airlock run {READ_KEY}; echo status=$?"));
     tmux.expect_prompt("[y/N]");
-    world.write("airlock.yaml", WIDE);
+    world.write("airlock.yaml", GRANTS_AWS);
     tmux.enter("y");
     tmux.expect("status=");
     let screen = tmux.screen();
@@ -214,10 +219,13 @@ fn on_a_terminal_run_asks_and_uses_the_bytes_that_it_showed() {
 #[test]
 fn an_approval_in_the_first_format_is_read_and_a_damaged_one_grants_nothing() {
     let world = World::new(User::Unprivileged);
-    world.write("airlock.yaml", WIDE);
-    let script = r#"mkdir -p ~/.airlock/trust; hash() { sha256sum | head -c 64; }; hex() { printf %s "$1" | od -An -v -tx1 | tr -d ' \n'; }
-        printf '{"v": 1, "name": "", "folder": "%s", "repository": null, "sha256": "%s", "restrictions": [], "reaches": ["%s"]}' \
-            $(hex "$PWD") $(hash <airlock.yaml) $(hex ~/.aws) >~/.airlock/trust/$(printf %s "$PWD" | hash).json"#;
+    world.write("airlock.yaml", GRANTS_AWS);
+    let script = r#"mkdir -p ~/.airlock/trust; hash() { sha256sum | head -c 64; }
+        hex() { printf %s "$1" | od -An -v -tx1 | tr -d ' \n'; }
+        printf '{"v": 1, "name": "", "folder": "%s", "repository": null, "sha256": "%s",
+            "restrictions": [], "reaches": ["%s"]}' \
+            $(hex "$PWD") $(hash <airlock.yaml) $(hex ~/.aws) \
+            >~/.airlock/trust/$(printf %s "$PWD" | hash).json"#;
     world.outside(script).ok();
     assert_eq!(world.inside(READ_KEY).ok(), CANARY);
     world.outside("sed -i 's/: 1,/: 2,/' ~/.airlock/trust/*").ok();
@@ -225,11 +233,16 @@ fn an_approval_in_the_first_format_is_read_and_a_damaged_one_grants_nothing() {
 }
 
 #[test]
-fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
+fn an_unapproved_restrictive_policy_cannot_be_used_to_gain_access() {
     let world = World::new(User::Unprivileged);
     world.write("../notes/key", CANARY);
     world.user_policy("secrets: {T: {env: TOKEN}}\ntools: {planted: {env: {T: {secret: T}}}}");
-    world.inside("mkdir bin; printf '#!/bin/sh\\necho ran' >bin/planted; chmod +x bin/planted; echo 'fs: [deny-write:bin]' >airlock.yaml").ok();
+    world
+        .inside(
+            "mkdir bin; printf '#!/bin/sh\\necho ran' >bin/planted; chmod +x bin/planted; \
+             echo 'fs: [deny-write:bin]' >airlock.yaml",
+        )
+        .ok();
     let call = "PATH=$PWD/bin:$PATH airlock run airlock exec planted";
     world.outside(call).exits_with(125, "which the sandbox can change");
     assert_eq!(
@@ -254,7 +267,7 @@ fn a_policy_that_a_session_wrote_to_narrow_cannot_be_used_to_widen() {
 }
 
 #[test]
-fn an_approved_path_that_now_leads_elsewhere_needs_approval_again() {
+fn an_approved_path_that_resolves_elsewhere_needs_approval_again() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir -p ~/lib/docs").ok();
     world.trusted_policy("fs: [rw:../lib/docs]");

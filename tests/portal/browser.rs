@@ -1,4 +1,5 @@
-//! The portal in real Chromium, over HTTPS with no exception for its certificate. Each script beside this file is one test.
+//! The portal in real Chromium, over HTTPS with no exception for its certificate. Each test runs one script in
+//! `scripts/`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ const SCRIPT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Puts the scripts where the user can run them, and returns that folder.
-pub fn install(world: &World) -> PathBuf {
+pub fn install_scripts(world: &World) -> PathBuf {
     let scripts = world.node_modules().with_file_name("portal/scripts");
     world.copy_in(&Path::new(CHECKOUT).join("tests/portal"), "clients/portal");
     // Some scripts call the page's channel code directly, in ways that the page itself does not.
@@ -28,8 +29,8 @@ pub fn install(world: &World) -> PathBuf {
     scripts
 }
 
-/// `node` is given its script.
-pub fn passes(node: &mut Command) {
+/// `node` is a command that runs one test script.
+pub fn assert_script_passes(node: &mut Command) {
     let outcome = node
         .envs(std::env::var_os("AIRLOCK_TEST_SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)))
         .run_with_timeout(SCRIPT_TIMEOUT);
@@ -41,37 +42,37 @@ pub fn passes(node: &mut Command) {
     );
 }
 
-fn drive(world: &World, script: &str) {
-    let script = install(world).join(script);
-    isolated("", || passes(world.command("node").arg(script)));
+fn run_script(world: &World, script: &str) {
+    let script = install_scripts(world).join(script);
+    isolated("", || assert_script_passes(world.command("node").arg(script)));
 }
 
 #[test]
-fn sessions_are_started_watched_steered_and_ended() {
-    drive(&World::new(User::Unprivileged), "sessions.mjs");
+fn sessions_can_be_started_watched_controlled_and_stopped() {
+    run_script(&World::new(User::Unprivileged), "sessions.mjs");
 }
 
 #[test]
-fn hosts_are_decided_and_sessions_revoked_on_a_phone() {
-    drive(&World::new(User::Unprivileged), "host-decisions.mjs");
+fn hosts_can_be_allowed_and_sessions_revoked_on_a_phone() {
+    run_script(&World::new(User::Unprivileged), "host-decisions.mjs");
 }
 
 #[test]
 fn previews_fetch_nothing_until_the_user_chooses() {
-    drive(&World::new(User::Unprivileged), "previews.mjs");
+    run_script(&World::new(User::Unprivileged), "previews.mjs");
 }
 
 #[test]
-fn a_carrier_can_neither_read_nor_change_a_channel() {
-    drive(&World::new(User::Unprivileged), "channel.mjs");
+fn an_intermediary_can_neither_read_nor_change_a_channel() {
+    run_script(&World::new(User::Unprivileged), "channel.mjs");
 }
 
 #[test]
 fn a_locked_wing_opens_only_to_a_pinned_passkey() {
-    drive(&World::new(User::Unprivileged), "passkeys.mjs");
+    run_script(&World::new(User::Unprivileged), "passkeys.mjs");
 }
 
-/// The vectors are Cacophony's, as the package of the daemon's Noise library has them.
+/// The vectors come from Cacophony, and ship in the package of `snow`, the daemon's Noise library.
 #[test]
 fn the_browsers_noise_matches_the_published_vectors() {
     let mut cargo = Command::new(env!("CARGO"));
@@ -85,5 +86,5 @@ fn the_browsers_noise_matches_the_published_vectors() {
     let vectors =
         Path::new(snow["manifest_path"].as_str().unwrap()).with_file_name("tests/vectors/cacophony.txt");
     fs::write(world.workspace.join("vectors.json"), fs::read(vectors).unwrap()).unwrap();
-    drive(&world, "noise-vectors.mjs");
+    run_script(&world, "noise-vectors.mjs");
 }

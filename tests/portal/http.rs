@@ -1,4 +1,4 @@
-//! What keeps other machines, sites and users away from the portal.
+//! The portal's HTTP server rejects other machines, sites and users.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -8,8 +8,8 @@ use serde_json::json;
 use super::server::Portal;
 use crate::harness::{McpClient, RunExt, TIMEOUT, User, World, isolated};
 
-/// Uses the link, and returns the headers that hold the cookie and the secret.
-fn enter(portal: &Portal<'_>) -> [String; 2] {
+/// Opens the sign-in link, and returns the request headers for the cookie and for the bearer secret.
+fn sign_in(portal: &Portal<'_>) -> [String; 2] {
     let page = portal.request(&portal.link, &[]).stdout;
     let between =
         |start: &str, end: char| page.split_once(start).unwrap().1.split(end).next().unwrap().to_owned();
@@ -20,10 +20,11 @@ fn enter(portal: &Portal<'_>) -> [String; 2] {
     ]
 }
 
-fn handshake(headers: &[&str]) -> String {
+fn websocket_status(headers: &[&str]) -> String {
     let mut stream = TcpStream::connect("127.0.0.1:8080").unwrap();
     stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-    let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+        Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
     write!(
         stream,
         "GET /api/channel?purpose=control HTTP/1.1\r\n{upgrade}\r\n{}\r\n\r\n",
@@ -34,7 +35,7 @@ fn handshake(headers: &[&str]) -> String {
 }
 
 #[test]
-fn it_listens_on_loopback_alone() {
+fn the_portal_listens_only_on_loopback() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
         let serve = |address| world.airlock(&["serve", "--local", "--listen", address]).run();
@@ -50,7 +51,7 @@ fn it_listens_on_loopback_alone() {
             serve(address).exits_with(2, "only on loopback");
         }
         world.airlock(&["serve"]).run().exits_with(2, "--local");
-        // Whoever holds the other address of localhost would be sent the token.
+        // A program that listens on localhost's other address could receive the token from the browser.
         let squatter = TcpListener::bind("[::1]:8080").unwrap();
         serve("8080").exits_with(1, "cannot listen on [::1]:8080");
         drop(squatter);
@@ -68,7 +69,7 @@ fn it_listens_on_loopback_alone() {
 }
 
 #[test]
-fn a_link_works_once_and_others_get_401() {
+fn a_sign_in_link_works_only_once() {
     for world in World::each() {
         let mut portal = Portal::start(&world, &["--listen", "0"]);
         let paths = [
@@ -81,14 +82,16 @@ fn a_link_works_once_and_others_get_401() {
             "/?token=",
             "/?token=0",
         ];
-        paths.iter().for_each(|path| assert_eq!(portal.status(path, &[]), 401, "{path}"));
+        for path in &paths {
+            assert_eq!(portal.status(path, &[]), 401, "{path}");
+        }
         assert_eq!(portal.status(&portal.link, &["--head"]), 401);
         assert_eq!(portal.status(&portal.link, &["-H", "Sec-Purpose: prefetch"]), 401);
-        let [cookie, secret] = enter(&portal);
+        let [cookie, secret] = sign_in(&portal);
         assert_eq!(portal.status(&portal.link, &[]), 401);
         assert!(portal.request(&portal.link, &["-H", &cookie]).stdout.contains("\"secret\" content=\"\""));
         assert_eq!(portal.status("/portal.js", &["-H", &cookie]), 200);
-        // Any server on localhost is sent the cookie.
+        // Browsers send the cookie to every server on localhost, so the cookie alone must not open the API.
         assert_eq!(portal.status("/api/machine", &["-H", &cookie]), 401);
         assert_eq!(portal.status("/api/machine", &["-H", "Authorization: Bearer "]), 401);
         let machine = portal.request("/api/machine", &["-H", &secret]).stdout;
@@ -104,11 +107,11 @@ fn other_sites_are_refused_even_with_the_credentials() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
         let portal = Portal::start(&world, &[]);
-        let [cookie, secret] = enter(&portal);
+        let [cookie, secret] = sign_in(&portal);
         let status =
             |path, flags: &[&str]| portal.status(path, &[&["-H", &cookie, "-H", &secret], flags].concat());
-        let own = "Origin: http://localhost:8080";
-        let others = [
+        let own_origin = "Origin: http://localhost:8080";
+        let other_origins = [
             "Origin: null",
             "Origin: http://localhost:3000",
             "Origin: https://localhost:8080",
@@ -125,7 +128,7 @@ fn other_sites_are_refused_even_with_the_credentials() {
         ];
         for path in ["/", "/portal.js", "/api/machine"] {
             for header in [
-                own,
+                own_origin,
                 "Sec-Fetch-Site: same-origin",
                 "Sec-Fetch-Site: none",
                 "Host: [::1]:9",
@@ -133,19 +136,19 @@ fn other_sites_are_refused_even_with_the_credentials() {
             ] {
                 assert_eq!(status(path, &["-H", header]), 200, "{path} {header}");
             }
-            for header in [&others[..], &sites, &hosts].concat() {
+            for header in [&other_origins[..], &sites, &hosts].concat() {
                 assert_eq!(status(path, &["-H", header]), 403, "{path} {header}");
             }
         }
         assert_eq!(status("/", &["--request-target", "http://evil.test/"]), 403);
 
         let host = "Host: localhost:8080";
-        assert_eq!(handshake(&[host, own, &secret]), "101");
-        assert_eq!(handshake(&[host, own, &cookie]), "401");
-        assert_eq!(handshake(&[host, &secret]), "403");
-        assert_eq!(handshake(&[host, "Host: evil.test", own, &secret]), "403");
-        for origin in others.into_iter().chain(["Origin:"]) {
-            assert_eq!(handshake(&[host, origin, &secret]), "403", "{origin}");
+        assert_eq!(websocket_status(&[host, own_origin, &secret]), "101");
+        assert_eq!(websocket_status(&[host, own_origin, &cookie]), "401");
+        assert_eq!(websocket_status(&[host, &secret]), "403");
+        assert_eq!(websocket_status(&[host, "Host: evil.test", own_origin, &secret]), "403");
+        for origin in other_origins.into_iter().chain(["Origin:"]) {
+            assert_eq!(websocket_status(&[host, origin, &secret]), "403", "{origin}");
             assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", origin]), 403, "{origin}");
         }
 
@@ -158,7 +161,7 @@ fn other_sites_are_refused_even_with_the_credentials() {
             is_strict && !policy.contains("unsafe") && page.contains("cache-control: no-store"),
             "{page}"
         );
-        assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", own]), 204);
+        assert_eq!(status("/api/sign-out", &["-X", "POST", "-H", own_origin]), 204);
         assert_eq!([status("/", &[]), status("/api/machine", &[])], [401, 401]);
     });
 }
@@ -175,7 +178,7 @@ fn an_mcp_client_has_none_of_the_operators_tools() {
 }
 
 #[test]
-fn damaged_keys_and_settings_are_named_and_kept() {
+fn damaged_key_files_are_reported_and_not_overwritten() {
     let world = World::new(User::Unprivileged);
     world
         .outside("airlock wing start; airlock pair; airlock wing unlock; airlock wing config set auth_ttl=8h")
@@ -186,14 +189,14 @@ fn damaged_keys_and_settings_are_named_and_kept() {
     }
     world.outside("airlock wing allow").exits_with(2, "--email");
     for (file, command) in [("machine-key.json", "airlock pair"), ("passkeys.json", "airlock wing unlock")] {
-        for (content, saying) in [
+        for (content, message) in [
             ("{", "damaged"),
             (r#"{"version": 1, "x25519": "00"}"#, "damaged"),
             (r#"{"version": 2}"#, "newer"),
         ] {
             let path = format!("../.airlock/{file}");
             world.write(&path, content);
-            world.outside(command).exits_with(1, saying);
+            world.outside(command).exits_with(1, message);
             assert_eq!(world.read(&path), content);
         }
     }

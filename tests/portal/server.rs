@@ -5,7 +5,7 @@ use crate::harness::{Background, Outcome, RunExt, World};
 pub struct Portal<'a> {
     world: &'a World,
     pub process: Background,
-    /// The first that it printed.
+    /// The first sign-in link that the portal printed.
     pub link: String,
 }
 
@@ -19,7 +19,7 @@ impl<'a> Portal<'a> {
         self.link.split_once("/?").unwrap().0
     }
 
-    /// The response, with its head. `path` may be a whole address.
+    /// Fetches `path`, which may be a full URL. The output includes the response's headers.
     pub fn request(&self, path: &str, flags: &[&str]) -> Outcome {
         let address =
             if path.starts_with('/') { format!("{}{path}", self.origin()) } else { path.to_owned() };
@@ -31,7 +31,7 @@ impl<'a> Portal<'a> {
         response.stdout.split(' ').nth(1).unwrap_or_else(|| panic!("{response:?}")).parse().unwrap()
     }
 
-    /// Returns what it has said.
+    /// Stops the portal, and returns its standard error.
     pub fn stop(mut self) -> String {
         self.process.signal(rustix::process::Signal::INT);
         let outcome = self.process.wait();

@@ -1,4 +1,4 @@
-//! The packages, installed as a user would and used outside the checkout.
+//! Airlock is built, packaged and installed as a user would do it, and then runs the demo outside the checkout.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,26 +6,27 @@ use std::{env, fs};
 
 use crate::harness::{LONG_TIMEOUT, RunExt, User, World, isolated};
 
-/// As root, in a script.
-fn administer(world: &World, script: &str) -> String {
+/// Runs a script as root in the world's root folder, and returns its output.
+fn run_as_root(world: &World, script: &str) -> String {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir(&world.root);
     shell.run().ok().to_owned()
 }
 
-fn works_from(world: &World, prefix: &str) {
+fn assert_installation_works(world: &World, prefix: &str) {
     let script = format!(
         r#"export PATH={prefix}/bin:/usr/bin:/bin; AIRLOCK=airlock {prefix}/share/doc/airlock/examples/demo
            airlock wing list 2>&1 | grep 'logged in to no roost'
            wt --version; man -l {prefix}/share/man/man1/airlock-session-revoke.1.gz
-           bash -ec '. {prefix}/share/bash-completion/completions/airlock; COMP_WORDS=(airlock session rev) COMP_CWORD=2
+           bash -ec '. {prefix}/share/bash-completion/completions/airlock
+           COMP_WORDS=(airlock session rev) COMP_CWORD=2
                      _airlock airlock rev session || :; echo "completed: $COMPREPLY"'"#
     );
     let outcome = world.outside(&script);
-    for wanted in
+    for expected in
         ["\nhello\n", "[REDACTED:", "net.deny", "\nairlock 0.", "--keep-running", "completed: revoke"]
     {
-        assert!(outcome.ok().contains(wanted), "{wanted}: {outcome:?}");
+        assert!(outcome.ok().contains(expected), "{expected}: {outcome:?}");
     }
     assert!(!outcome.stdout.contains("a private key") && !outcome.stdout.contains("not-real"), "{outcome:?}");
 }
@@ -39,25 +40,27 @@ fn the_tarball_and_the_deb_run_the_demo_for_a_new_user() {
     package.arg(&world.root).env("AIRLOCK", env!("CARGO_BIN_EXE_airlock")).run().ok();
     isolated("", || {
         world.outside("mkdir ~/.local; tar -C ~/.local --strip-components=1 -xf ../../*.tar.gz").ok();
-        works_from(&world, &format!("{}/.local", world.home.display()));
+        assert_installation_works(&world, &format!("{}/.local", world.home.display()));
 
-        // The machine keeps none of this.
-        administer(
+        // Overlays in a private mount namespace keep the installation off the real system.
+        run_as_root(
             &world,
             "mkdir layers; mount -t tmpfs none layers
              for folder in /usr /etc /var/lib/dpkg /var/log /var/cache; do
                  mkdir -p layers/$folder/upper layers/$folder/work
-                 mount -t overlay -o lowerdir=$folder,upperdir=layers/$folder/upper,workdir=layers/$folder/work none $folder
+                 mount -t overlay -o \
+                 lowerdir=$folder,upperdir=layers/$folder/upper,workdir=layers/$folder/work none $folder
              done
              mkdir -p /etc/apparmor.d/abi; touch /etc/apparmor.d/abi/4.0; rm -f /usr/bin/aa-enabled
              dpkg --no-triggers --path-include='*' --install *.deb; umount --lazy layers",
         );
-        works_from(&world, "/usr");
-        let profile = administer(&world, "cat /etc/apparmor.d/usr.bin.airlock");
+        assert_installation_works(&world, "/usr");
+        let profile = run_as_root(&world, "cat /etc/apparmor.d/usr.bin.airlock");
         assert!(profile.contains("/usr/bin/airlock flags=(unconfined) {\n  userns,"), "{profile}");
-        administer(
+        run_as_root(
             &world,
-            "dpkg --no-triggers --remove airlock; test ! -e /usr/bin/wt -a ! -L /etc/apparmor.d/usr.bin.airlock",
+            "dpkg --no-triggers --remove airlock; \
+             test ! -e /usr/bin/wt -a ! -L /etc/apparmor.d/usr.bin.airlock",
         );
     });
 }
@@ -75,7 +78,8 @@ fn completions_are_printed_for_each_shell() {
 #[ignore = "builds a release of the last commit, which takes ten minutes"]
 fn cargo_installs_from_a_git_url() {
     let world = World::new(User::Unprivileged);
-    let (checkout, prefix) = (env!("CARGO_MANIFEST_DIR"), world.root.join("installed"));
+    let checkout = env!("CARGO_MANIFEST_DIR");
+    let prefix = world.root.join("installed");
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--locked", "--git", &format!("file://{checkout}"), "airlock", "--root"]);
     install.arg(&prefix).current_dir(&world.root).run_with_timeout(LONG_TIMEOUT).ok();
@@ -87,7 +91,7 @@ fn cargo_installs_from_a_git_url() {
     isolated("", || {
         let outcome = world.outside(&script);
         assert!(
-            ["\nhello\n", "[REDACTED:", "net.deny"].iter().all(|wanted| outcome.ok().contains(wanted)),
+            ["\nhello\n", "[REDACTED:", "net.deny"].iter().all(|expected| outcome.ok().contains(expected)),
             "{outcome:?}"
         );
     });
@@ -98,14 +102,14 @@ fn the_demo_shows_a_hidden_key_a_refused_host_and_a_redacted_secret() {
     for world in World::each() {
         let examples = world.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/examples").as_ref(), "examples");
         let demo = world.command(examples.join("demo")).env("AIRLOCK", world.root.join("bin/airlock")).run();
-        for shown in [
+        for expected in [
             "\nhello\n",
             "id_ed25519: No such file",
             "403",
             "my token is [REDACTED:DEMO_TOKEN]",
             "example.com:443 (not-listed)",
         ] {
-            assert!(demo.ok().contains(shown), "{shown}: {demo:#?}");
+            assert!(demo.ok().contains(expected), "{expected}: {demo:#?}");
         }
         assert!(!demo.stdout.contains("a private key") && !demo.stdout.contains("not-real"));
     }
@@ -118,16 +122,18 @@ fn as_root_this_repository_builds_inside_its_own_sandbox_and_without_node() {
     let sources = fs::read_dir(env!("CARGO_MANIFEST_DIR")).unwrap().map(|entry| entry.unwrap().path());
     let sources = sources.filter(|path| !path.ends_with("target") && !path.ends_with(".git"));
     Command::new("cp").arg("-r").args(sources).arg(&world.workspace).run().ok();
-    // Most libraries come ready built, which saves minutes. One with C code does not, nor do those that use it.
+    // Copying the built dependencies saves minutes. `ring` is left out, so that C code is compiled in the sandbox too.
     let built = Path::new(env!("CARGO_BIN_EXE_airlock")).parent().unwrap().display();
     let libraries = format!(
-        "tar c -C '{built}' --format=posix --exclude='*airlock*' --exclude='ring-*' --exclude='wt-*' .fingerprint build deps"
+        "tar c -C '{built}' --format=posix --exclude='*airlock*' --exclude='ring-*' --exclude='wt-*' \
+         .fingerprint build deps"
     );
     world.outside(&format!("mkdir -p target/debug; {libraries} | tar x -C target/debug")).ok();
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
     let script = format!(
         "mkdir bin; for tool in ar as cc ld; do ln -s $(command -v $tool) bin; done
-         CARGO_INCREMENTAL=0 PATH={toolchain}:$PWD/bin cargo build --offline --locked --bin airlock 2>log || cat log
+         CARGO_INCREMENTAL=0 PATH={toolchain}:$PWD/bin cargo build --offline --locked --bin airlock \
+            2>log || cat log
          grep -c 'Compiling ring ' log; target/debug/airlock --version"
     );
     let mut build = world.sandbox(&[], &script);

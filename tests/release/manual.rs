@@ -1,18 +1,18 @@
-//! The manual, held against the program.
+//! The manual is checked against the program and the tests.
 
 use std::fs;
-use std::path::Path;
 
 use crate::harness::{Authority, RunExt, User, World, read_repository_file, yaml_examples};
 
 #[test]
-fn the_manuals_examples_load_and_fit_the_schema() {
+fn the_manuals_examples_load_and_match_the_schema() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock schema >~/schema.json; echo {} >claude-settings.json").ok();
     fs::copy(Authority::new(&world).folder.join("ca.pem"), world.home.join("corp-root.pem")).unwrap();
     let validate = |policies: &[String]| {
         let script = "import json, jsonschema, os, sys, yaml
-validator = jsonschema.validators.validator_for(schema := json.load(open(os.path.expanduser('~/schema.json'))))
+validator = jsonschema.validators.validator_for(schema := \
+            json.load(open(os.path.expanduser('~/schema.json'))))
 validator.check_schema(schema)
 for policy in sys.argv[1:]: validator(schema).validate(yaml.safe_load(policy))";
         world.command("/usr/bin/python3").args(["-c", script]).args(policies).run()
@@ -54,15 +54,11 @@ fn each_guarantee_names_tests_that_exist() {
         .collect();
     assert!(rows.len() > 20);
     for row in rows {
-        for test in row.rsplit('|').nth(1).unwrap().split(',') {
-            let (file, name) = test.trim_matches([' ', '`']).rsplit_once("::").unwrap();
-            let file = &file.replace("::", "/");
-            let is_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(file).is_dir();
-            let file = if is_folder { format!("{file}/mod") } else { file.to_owned() };
-            assert!(
-                read_repository_file(&format!("tests/{file}.rs")).contains(&format!("#[test]\nfn {name}()")),
-                "{test}"
-            );
+        let last_column = row.rsplit('|').nth(1).unwrap();
+        for test in last_column.split(',') {
+            let (module, name) = test.trim_matches([' ', '`']).rsplit_once("::").unwrap();
+            let source = read_repository_file(&format!("tests/{}.rs", module.replace("::", "/")));
+            assert!(source.contains(&format!("#[test]\nfn {name}()")), "{test}");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The files that released versions stored open whole. `fixtures/released/README.md` says how they were made.
+//! This version reads every file that released versions stored, and loses nothing in them.
+//! `fixtures/released/README.md` describes how the files were made.
 
 use std::fs;
 use std::path::PathBuf;
@@ -31,37 +32,39 @@ fn with_released_files(test: impl Fn(&World) + Sync) {
     }
 }
 
-/// What the released version printed.
-fn shown(world: &World, name: &str) -> Value {
+/// The saved output of a command of the released version.
+fn released_output(world: &World, name: &str) -> Value {
     serde_json::from_slice(&fs::read(world.root.join(format!("shown/{name}.json"))).unwrap()).unwrap()
 }
 
-/// The first key or item of `then` that `now` lacks. A later version may add more.
-fn missing(now: &Value, then: &Value) -> Option<String> {
-    match (now, then) {
-        (Value::Object(now), Value::Object(then)) => then.iter().find_map(|(key, then)| {
-            let lacking = now.get(key).map_or(Some(then.to_string()), |now| missing(now, then))?;
+/// The first key or item of `released` that `current` lacks. A later version may add more.
+fn missing(current: &Value, released: &Value) -> Option<String> {
+    match (current, released) {
+        (Value::Object(current), Value::Object(released)) => released.iter().find_map(|(key, released)| {
+            let lacking =
+                current.get(key).map_or(Some(released.to_string()), |current| missing(current, released))?;
             Some(format!("{key}: {lacking}"))
         }),
-        (Value::Array(now), Value::Array(then)) => {
-            then.iter().find(|then| now.iter().all(|now| missing(now, then).is_some())).map(Value::to_string)
-        }
-        (Value::Number(now), Value::Number(then)) if now.as_f64() == then.as_f64() => None,
-        _ => (now != then).then(|| then.to_string()),
+        (Value::Array(current), Value::Array(released)) => released
+            .iter()
+            .find(|released| current.iter().all(|current| missing(current, released).is_some()))
+            .map(Value::to_string),
+        (Value::Number(current), Value::Number(released)) if current.as_f64() == released.as_f64() => None,
+        _ => (current != released).then(|| released.to_string()),
     }
 }
 
 #[track_caller]
-fn assert_includes(now: &Value, then: &Value) {
-    assert_eq!(missing(now, then), None, "{now}");
+fn assert_includes(current: &Value, released: &Value) {
+    assert_eq!(missing(current, released), None, "{current}");
 }
 
 #[test]
-fn policies_bases_a_profile_and_their_approval_mean_what_they_did() {
+fn released_policies_bases_profiles_and_approvals_keep_their_meaning() {
     with_released_files(|world| {
-        let then = shown(world, "explain-helper");
-        assert_eq!((&then["trust"], &then["tools"][0]["name"]), (&json!("approved"), &json!("show")));
-        assert_includes(&world.json(&["explain", "helper"]), &then);
+        let released = released_output(world, "explain-helper");
+        assert_eq!((&released["trust"], &released["tools"][0]["name"]), (&json!("approved"), &json!("show")));
+        assert_includes(&world.json(&["explain", "helper"]), &released);
         let script = "show KEY; echo $HELPER_UPDATES";
         assert_eq!(world.sandbox(&["--profile", "helper"], script).run().ok(), "[REDACTED:PAIR.KEY]\noff");
 
@@ -83,7 +86,7 @@ fn an_accepted_gap_stays_accepted() {
 }
 
 #[test]
-fn remembered_settings_reach_a_session_in_their_workspace_alone() {
+fn remembered_settings_reach_only_sessions_in_their_workspace() {
     with_released_files(|world| {
         let read = |folder: &str, profile: &str, file: &str| -> Value {
             let flags = ["-C", folder, "--profile", profile];
@@ -103,15 +106,16 @@ fn remembered_settings_reach_a_session_in_their_workspace_alone() {
 }
 
 #[test]
-fn the_audit_logs_are_shown_verified_and_continued() {
+fn released_audit_logs_can_be_shown_verified_and_continued() {
     with_released_files(|world| {
-        assert_eq!(world.outside("airlock audit verify").ok(), shown(world, "audit-verify"));
-        assert_includes(&world.json(&["session", "list", "--all"]), &shown(world, "session-list"));
+        assert_eq!(world.outside("airlock audit verify").ok(), released_output(world, "audit-verify"));
+        assert_includes(&world.json(&["session", "list", "--all"]), &released_output(world, "session-list"));
         world.sandbox(&["--name", "later"], "true").run().ok();
         world.outside("airlock daemon stop; airlock audit verify").ok();
-        let (now, then) = (world.events(""), shown(world, "daemon-logs"));
-        let (old, new) = now.split_at(then.as_array().unwrap().len());
-        assert_eq!(Value::from(old), then);
+        let current = world.events("");
+        let released = released_output(world, "daemon-logs");
+        let (old, new) = current.split_at(released.as_array().unwrap().len());
+        assert_eq!(Value::from(old), released);
         assert!(new[0]["seq"] == old.len() + 1 && new.iter().any(|record| record["name"] == "later"));
         assert!(world.outside("airlock daemon logs").ok().contains("refused.example.test"));
 
@@ -120,15 +124,15 @@ fn the_audit_logs_are_shown_verified_and_continued() {
     });
 }
 
-/// The program reads neither of these again. They are the user's to play, and to recover from.
+/// Airlock never reads these files again, but the user may play the recordings and recover the state.
 #[test]
-fn recordings_and_unsaved_state_are_kept_and_recordings_keep_their_form() {
+fn released_recordings_and_unsaved_state_are_kept() {
     with_released_files(|world| {
         let recording = |id: &str| -> Vec<Value> {
             let text = fs::read_to_string(world.state.join(format!("recordings/{id}.cast"))).unwrap();
             text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
         };
-        let sessions = shown(world, "session-list");
+        let sessions = released_output(world, "session-list");
         let old = sessions.as_array().unwrap().iter().find(|session| session["name"] == "recorded").unwrap();
         let new = world.outside("airlock run -d --profile helper echo recorded-output");
         world.outside(&format!("airlock session wait {}; airlock daemon restart --force", new.ok())).ok();
@@ -152,10 +156,11 @@ fn the_portal_serves_under_the_stored_authority() {
     });
 }
 
-/// The tokens would expire, so their deadlines are first moved on by their age.
+/// Starts the roost on the released database, after extending its tokens, which would have expired by now.
 fn start_roost(world: &World) -> Background {
     let script = "import sqlite3, sys
-sqlite3.connect(sys.argv[1]).execute('UPDATE tokens SET expires = expires + unixepoch() - created').connection.commit()";
+sqlite3.connect(sys.argv[1]).execute('UPDATE tokens SET expires = expires + unixepoch() - \
+        created').connection.commit()";
     let state = world.home.join("roost");
     world.command("python3").args(["-c", script]).arg(state.join("roost.db")).run().ok();
     let mut roost = world.airlock(&["roost", "start"]).env("AIRLOCK_DIR", state).background();
@@ -169,23 +174,27 @@ fn a_wing_and_its_client_keep_their_settings_keys_pins_passkeys_and_tokens() {
         let _roost = start_roost(world);
         world.outside("airlock wing start").ok();
         wait_until("the wing is online", || world.json(&["wing", "status"])["uplink"]["connected"] == true);
-        let then = shown(world, "wing-status");
-        assert_eq!((&then["locked"], then["passkeys"].as_array().unwrap().len()), (&json!(true), 2));
-        assert_includes(&world.json(&["wing", "status"]), &then);
-        wait_until("the roost lists it", || world.json(&["wing", "list"])[0]["online"] == true);
-        assert_includes(&world.json(&["wing", "list"]), &shown(world, "wing-list"));
+        let released = released_output(world, "wing-status");
+        assert_eq!((&released["locked"], released["passkeys"].as_array().unwrap().len()), (&json!(true), 2));
+        assert_includes(&world.json(&["wing", "status"]), &released);
+        wait_until("the roost lists the wing", || world.json(&["wing", "list"])[0]["online"] == true);
+        assert_includes(&world.json(&["wing", "list"]), &released_output(world, "wing-list"));
 
         // The refusal comes through the channel to the pinned key, and names the client's key.
         let mut client = world.airlock(&["mcp", "connect"]).background();
-        let mut ask = |method: &str, params: Value| -> Value {
+        let mut request = |method: &str, params: Value| -> Value {
             client.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string());
             serde_json::from_str(&client.read_line()).unwrap()
         };
-        let about = json!({"name": "test", "version": "1"});
-        ask("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about}));
-        let answer = ask("tools/call", json!({"name": "terminal_list", "arguments": {"wing": "laptop"}}));
-        let link = shown(world, "locked").as_str().unwrap().rsplit(' ').next().unwrap().to_owned();
-        assert!(link.contains("?approve=") && answer.to_string().contains(&link), "{answer}");
+        let client_info = json!({"name": "test", "version": "1"});
+        request(
+            "initialize",
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client_info}),
+        );
+        let response =
+            request("tools/call", json!({"name": "terminal_list", "arguments": {"wing": "laptop"}}));
+        let link = released_output(world, "locked").as_str().unwrap().rsplit(' ').next().unwrap().to_owned();
+        assert!(link.contains("?approve=") && response.to_string().contains(&link), "{response}");
     });
 }
 
@@ -194,20 +203,20 @@ fn a_roost_keeps_its_providers_accounts_organisations_and_tokens() {
     with_released_files(|world| {
         let _roost = start_roost(world);
         assert_eq!(world.outside(&format!("curl -sS {ROOST}/auth/providers")).ok(), r#"["oidc","github"]"#);
-        assert_includes(&world.json(&["org", "list"]), &shown(world, "org-list"));
-        let mut tokens = shown(world, "token-list");
+        assert_includes(&world.json(&["org", "list"]), &released_output(world, "org-list"));
+        let mut tokens = released_output(world, "token-list");
         assert_eq!(tokens.as_array().unwrap().len(), 4);
         for token in tokens.as_array_mut().unwrap() {
             token.as_object_mut().unwrap().retain(|key, value| key != "expires" || value.is_null());
         }
         assert_includes(&world.json(&["token", "list"]), &tokens);
 
-        let refresh = shown(world, "mcp-token")["refresh_token"].as_str().unwrap().to_owned();
+        let refresh = released_output(world, "mcp-token")["refresh_token"].as_str().unwrap().to_owned();
         let renew =
             format!("curl -sS {ROOST}/oauth/token -d grant_type=refresh_token -d refresh_token={refresh}");
         assert!(world.outside(&renew).ok().contains("access_token"));
         assert!(world.outside(&renew).ok().contains("invalid_grant"));
-        // All that the roost has of Bob is his account.
+        // Bob has only an account, so forgetting him is the only way to show that the account was loaded.
         let forget = "AIRLOCK_DIR=~/roost airlock roost forget bob@example.test";
         world.outside(forget).ok();
         world.outside(forget).exits_with(1, "knows no bob@example.test");

@@ -1,4 +1,4 @@
-//! The roost keeps serving while a call to its database waits.
+//! The roost keeps serving while one request waits for its database.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -6,7 +6,8 @@ use std::net::TcpStream;
 use crate::harness::{RunExt, TIMEOUT, World, isolated};
 
 const HOLD_LOCK: &str = "import sqlite3, sys
-(db := sqlite3.connect(sys.argv[1])).execute('BEGIN IMMEDIATE'); print('locked', flush=True); sys.stdin.read()";
+(db := sqlite3.connect(sys.argv[1])).execute('BEGIN IMMEDIATE'); print('locked', flush=True); \
+    sys.stdin.read()";
 
 fn send(method_and_path: &str, form: &str) -> TcpStream {
     let mut stream = TcpStream::connect("127.0.0.1:8080").unwrap();
@@ -27,7 +28,7 @@ fn response(mut stream: TcpStream) -> String {
 }
 
 #[test]
-fn a_write_that_waits_for_a_lock_delays_no_other_request() {
+fn a_database_write_that_waits_for_a_lock_delays_no_other_request() {
     for world in World::each() {
         isolated("", || {
             let mut roost = world.airlock(&["roost", "start"]).env("TOKIO_WORKER_THREADS", "1").background();

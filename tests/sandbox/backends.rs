@@ -1,4 +1,4 @@
-//! The backends side by side, their gaps, and how those are accepted.
+//! How the backends differ, the gaps that they declare, and how the user accepts gaps.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::secrets::REDACTED;
 const LANDLOCK: [&str; 3] = ["--sandbox", "landlock", "--accept-gaps"];
 
 #[test]
-fn gaps_stop_a_launch_until_the_user_accepts_them_and_then_show_everywhere() {
+fn gaps_stop_a_launch_until_the_user_accepts_them() {
     for world in World::each() {
         world.outside("git init -q; echo key >.env").ok();
         let exposed = format!("exposed: {}/.env should be hidden", world.workspace.display());
@@ -25,10 +25,11 @@ fn gaps_stop_a_launch_until_the_user_accepts_them_and_then_show_everywhere() {
         world.user_policy("accept_gaps: true\nsandbox: bwrap");
         world.outside("airlock trust --yes").ok();
 
-        let (_session, explained) = (world.shell(&[]), world.json(&["explain"]));
+        let _session = world.shell(&[]);
+        let explained = world.json(&["explain"]);
         assert!(explained["gaps"][0].as_str().unwrap().starts_with(&exposed));
-        for shown in [&world.json(&["session", "list"])[0], world.events("session.start").last().unwrap()] {
-            assert_eq!((&shown["backend"], &shown["gaps"]), (&json!("landlock"), &explained["gaps"]));
+        for record in [&world.json(&["session", "list"])[0], world.events("session.start").last().unwrap()] {
+            assert_eq!((&record["backend"], &record["gaps"]), (&json!("landlock"), &explained["gaps"]));
         }
         assert!(world.outside("airlock session list").ok().contains("landlock (gaps: "));
         assert_eq!(world.json(&["explain", "--sandbox", "auto"])["backend"], "namespaces");
@@ -37,19 +38,20 @@ fn gaps_stop_a_launch_until_the_user_accepts_them_and_then_show_everywhere() {
 }
 
 #[test]
-fn on_a_terminal_gaps_are_offered_and_remembered_one_by_one() {
+fn the_gap_prompt_remembers_each_accepted_gap() {
     let world = World::new(User::Unprivileged);
-    let (tmux, question) = (Tmux::start(&world), "now and in future? [y/N]");
-    for (answer, outcome) in [("n", "status 125"), ("y", "status 0")] {
+    let tmux = Tmux::start(&world);
+    let prompt = "now and in future? [y/N]";
+    for (answer, status_line) in [("n", "status 125"), ("y", "status 0")] {
         tmux.enter("clear; airlock run --sandbox landlock true; echo status $?");
-        tmux.expect_prompt(question);
+        tmux.expect_prompt(prompt);
         tmux.enter(answer);
-        tmux.expect(outcome);
+        tmux.expect(status_line);
     }
     world.sandbox(&LANDLOCK[..2], "true").run().ok();
     world.write(".env", "key");
     tmux.enter("clear; airlock run --sandbox landlock true");
-    tmux.expect_prompt(question);
+    tmux.expect_prompt(prompt);
     assert!(!tmux.screen().contains("hidden from the sandbox"));
     let outcome = world.sandbox(&LANDLOCK[..2], "true").run();
     assert!(
@@ -59,7 +61,7 @@ fn on_a_terminal_gaps_are_offered_and_remembered_one_by_one() {
 }
 
 #[test]
-fn with_no_sandbox_supervision_and_the_log_stay() {
+fn a_session_with_no_sandbox_is_still_supervised_and_logged() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy("network: {hosts: {a.test: 127.0.0.1}}");
@@ -78,9 +80,10 @@ fn with_no_sandbox_supervision_and_the_log_stay() {
 }
 
 #[test]
-fn without_a_network_of_its_own_a_sandbox_is_still_cut_off_and_its_proxy_is_its_own() {
+fn without_a_network_namespace_a_sandbox_can_reach_only_its_own_proxy() {
     isolated("", || {
-        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying_at("0.0.0.0:0", "hello"));
+        let world = World::new(User::Unprivileged);
+        let server = HttpServer::replying_at("0.0.0.0:0", "hello");
         world.user_policy("network: {domains: a.test, hosts: {a.test: 127.0.0.1}}");
         let mut session = world.shell(&LANDLOCK);
         let fetch = |address: &str| format!("curl -fsS -m 20 --noproxy '*' {address}");
@@ -115,11 +118,17 @@ fn routes_published_ports_and_clean_up_work_on_every_backend() {
                 "{}, routes: {{api.test: {{secret: TOKEN}}}}, publish: [3000, '8080:3000']",
                 authority.network_keys()
             );
-            world.user_policy(&format!("secrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{{network}}}\nsandbox: {backend}\naccept_gaps: true"));
+            world.user_policy(&format!(
+                "secrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{{network}}}\nsandbox: {backend}\n\
+                 accept_gaps: true"
+            ));
             let mut session = world.shell(&[]);
-            let answer = session.eval(&format!("curl -fsS https://api.test:{}", server.port));
-            assert!(answer.contains(REDACTED), "{backend}: {answer}");
-            let temporary = session.eval("echo hello >index.html; python3 -m http.server 3000 >/dev/null 2>&1 & dirname $AIRLOCK_SOCKET");
+            let response = session.eval(&format!("curl -fsS https://api.test:{}", server.port));
+            assert!(response.contains(REDACTED), "{backend}: {response}");
+            let temporary = session.eval(
+                "echo hello >index.html; python3 -m http.server 3000 >/dev/null 2>&1 & dirname \
+                 $AIRLOCK_SOCKET",
+            );
             for port in [3000, 8080] {
                 wait_until(&format!("port {port} reaches the server inside ({backend})"), || {
                     world.outside(&format!("curl -fs 127.0.0.1:{port}")).stdout == "hello\n"
@@ -133,11 +142,15 @@ fn routes_published_ports_and_clean_up_work_on_every_backend() {
 }
 
 #[test]
-fn the_gaps_of_tools_and_in_shared_memory_are_declared_too() {
-    let (world, shared) =
-        (World::new(User::Unprivileged), tempfile::NamedTempFile::new_in("/dev/shm").unwrap());
+fn gaps_are_also_declared_for_tools_and_shared_memory() {
+    let world = World::new(User::Unprivileged);
+    let shared = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     world.write("../out/private/data", "x");
-    world.user_policy(&format!("sandbox: landlock\nfs: [deny:{}]\ntools: {{t: {{command: [ls], fs: [rw:~/out, deny:~/out/private]}}}}", shared.path().display()));
+    world.user_policy(&format!(
+        "sandbox: landlock\nfs: [deny:{}]\n\
+         tools: {{t: {{command: [ls], fs: [rw:~/out, deny:~/out/private]}}}}",
+        shared.path().display()
+    ));
     for path in [shared.path(), &world.home.join("out/private")] {
         let gap = format!("exposed: {} should", path.display());
         world.inside("true").exits_with(125, &gap);
@@ -146,7 +159,7 @@ fn the_gaps_of_tools_and_in_shared_memory_are_declared_too() {
 }
 
 #[test]
-fn a_project_cannot_drop_an_approved_backend_unasked() {
+fn a_project_cannot_drop_an_approved_backend_without_approval() {
     let world = World::new(User::Unprivileged);
     world.user_policy("sandbox: none");
     world.trusted_policy("sandbox: namespaces");
@@ -156,7 +169,7 @@ fn a_project_cannot_drop_an_approved_backend_unasked() {
 }
 
 #[test]
-fn a_pty_from_the_broker_closes_on_exec_only_if_that_was_asked() {
+fn a_pty_from_the_broker_is_close_on_exec_only_on_request() {
     let script = r#"python3 -Sc 'import fcntl, os
 near, TIOCGPTPEER = os.openpty()[0], 0x5441
 for flag in 0, os.O_CLOEXEC: print(os.get_inheritable(fcntl.ioctl(near, TIOCGPTPEER, os.O_RDWR | flag)))'"#;
@@ -166,7 +179,7 @@ for flag in 0, os.O_CLOEXEC: print(os.get_inheritable(fcntl.ioctl(near, TIOCGPTP
 }
 
 #[test]
-fn a_step_that_fails_stops_the_launch_and_is_named() {
+fn a_failed_setup_step_stops_the_launch_and_is_reported() {
     for (limit, operation) in [
         ("user", "create the user and PID namespaces"),
         ("ipc", "create the IPC namespace"),
@@ -174,9 +187,10 @@ fn a_step_that_fails_stops_the_launch_and_is_named() {
         ("mnt", "create the mount namespace"),
     ] {
         let world = World::new(User::Root);
-        // The limits belong to a user namespace of the test's own. A spare that is there already would not meet them.
+        // The limits apply only to the test's own user namespace. The panic discards the spares that predate them.
         let script = format!(
-            "airlock run true; echo 0 >/proc/sys/user/max_{limit}_namespaces; airlock daemon panic Spares; airlock run touch ran"
+            "airlock run true; echo 0 >/proc/sys/user/max_{limit}_namespaces; \
+             airlock daemon panic Spares; airlock run touch ran"
         );
         world
             .command("unshare")

@@ -1,5 +1,5 @@
-//! Runs the suite in `tests/conformance/` on each backend. The first two tests run each case's control, with no sandbox,
-//! and the others skip it.
+//! Runs the suite in `tests/conformance/` on each backend. The first two tests run each case's control, with no
+//! sandbox, and the others skip it.
 
 use std::path::Path;
 
@@ -13,19 +13,19 @@ fn run_suite(world: &World, wrapper: &str, arguments: &str) -> String {
 }
 
 #[test]
-fn each_case_holds_or_is_a_declared_gap_as_the_manual_says() {
+fn each_conformance_case_holds_or_is_a_gap_that_the_manual_lists() {
     let table = run_suite(&World::new(User::Unprivileged), "", "namespaces bwrap landlock");
     assert!(read_repository_file("docs/platforms.md").contains(&table), "{table}");
 }
 
 #[test]
-fn so_it_is_for_root() {
+fn the_conformance_suite_passes_for_root() {
     let table = run_suite(&World::new(User::Root), "", "namespaces bwrap landlock");
     assert!(table.contains("| holds | holds | holds |"), "{table}");
 }
 
 #[test]
-fn so_it_is_with_the_first_version_of_landlock() {
+fn the_conformance_suite_passes_with_landlock_version_1() {
     let world = World::new(User::Unprivileged);
     world.limit_landlock_version(1);
     let table = run_suite(&world, "", "bwrap landlock --no-control");
@@ -33,9 +33,9 @@ fn so_it_is_with_the_first_version_of_landlock() {
     world.inside("true").exits_with(125, "no-landlock");
 }
 
-/// As where a security module keeps Airlock out of bubblewrap's namespaces.
+/// Simulates a security module that stops Airlock from joining bubblewrap's namespaces.
 #[test]
-fn so_it_is_when_bubblewrap_cannot_be_joined() {
+fn the_conformance_suite_passes_when_bubblewraps_namespaces_cannot_be_joined() {
     let world = World::new(User::Unprivileged);
     let strace = "strace -f -qq -o /dev/null --seccomp-bpf -e trace=setns -e inject=setns:error=EPERM";
     let table = run_suite(&world, strace, "bwrap --no-control");

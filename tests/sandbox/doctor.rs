@@ -1,4 +1,4 @@
-//! `doctor`, and what `auto` does on a machine that restricts namespaces.
+//! `airlock doctor`, and which backend `auto` picks on a machine that restricts namespaces.
 
 use std::os::unix::process::CommandExt;
 
@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use crate::harness::{Outcome, RunExt, User, World};
 
-/// Runs `script` as root of a user namespace in which no further one can be made, nor a mount or a network.
+/// Runs `script` as root of a user namespace in which no user, mount or network namespace can be created.
 fn restricted(world: &World, script: &str) -> Outcome {
-    let setup = "for kind in user mnt net; do echo 0 >/proc/sys/user/max_${kind}_namespaces; done; trap 'airlock daemon stop' EXIT";
+    let setup = "for kind in user mnt net; do echo 0 >/proc/sys/user/max_${kind}_namespaces; done; \
+        trap 'airlock daemon stop' EXIT";
     world.command("unshare").args(["-Ur", "sh", "-ec", &format!("{setup}; {script}")]).run()
 }
 
@@ -31,15 +32,16 @@ fn doctor_tries_each_backend_and_starts_no_daemon() {
 }
 
 #[test]
-fn a_trial_that_is_killed_leaves_no_folder() {
+fn a_backend_trial_that_is_killed_leaves_no_folder() {
     for world in World::each() {
-        // The signal is handled when the call has been made.
+        // strace sends the signal after `mkdir` has succeeded.
         let outcome = world.outside(
             "strace -f -qq -e trace=/mkdir -e inject=/mkdir:signal=TERM airlock explain --sandbox landlock",
         );
-        let made =
+        let mkdir_call =
             outcome.stderr.lines().find(|line| line.contains("airlock-trial-") && line.ends_with("= 0"));
-        let folder = made.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{outcome:?}"));
+        let folder =
+            mkdir_call.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{outcome:?}"));
         assert!(
             outcome.stderr.contains("killed by SIGTERM") && !std::path::Path::new(folder).exists(),
             "{outcome:?}"
@@ -48,16 +50,16 @@ fn a_trial_that_is_killed_leaves_no_folder() {
 }
 
 #[test]
-fn without_namespaces_auto_names_the_operation_the_gaps_and_the_fix() {
+fn without_namespaces_the_error_gives_the_failed_operation_the_gaps_and_the_fix() {
     let world = World::new(User::Root);
     let report: Value = serde_json::from_str(restricted(&world, "airlock doctor --json").ok()).unwrap();
     assert_eq!(available(&report), json!([false, false, true, false]));
     assert!(report["backends"]["namespaces"]["fix"].as_str().unwrap().contains("max_"));
     let refused = restricted(&world, "airlock run touch ran");
-    for said in
+    for message in
         ["the landlock backend cannot enforce", "cannot create the user and PID namespaces", "--accept-gaps"]
     {
-        refused.exits_with(125, said);
+        refused.exits_with(125, message);
     }
     assert!(!world.workspace.join("ran").exists());
     restricted(&world, "airlock run --sandbox namespaces --accept-gaps true")
@@ -71,7 +73,7 @@ fn without_namespaces_auto_names_the_operation_the_gaps_and_the_fix() {
 }
 
 #[test]
-fn a_masked_proc_is_named() {
+fn doctor_reports_a_masked_proc() {
     let world = World::new(User::Unprivileged);
     let script =
         "mount --bind /dev/null /proc/uptime; setpriv --reuid 1 --regid 1 --clear-groups airlock doctor";
@@ -82,12 +84,14 @@ fn a_masked_proc_is_named() {
     );
 }
 
-/// The parser is a script, as this machine has no AppArmor.
+/// A script replaces `apparmor_parser`, so that the test needs no AppArmor.
 #[test]
-fn fix_installs_a_profile_only_for_a_program_that_root_alone_can_replace() {
+fn fix_installs_an_apparmor_profile_only_for_a_program_that_only_root_can_replace() {
     let world = World::new(User::Root);
-    let machine = r#"cp -a /etc etc; mount --bind etc /etc; mount -t tmpfs -o mode=755 none /opt; cp ../../bin/airlock /opt
-        mkdir -p sbin /etc/apparmor.d/abi; printf '#!/bin/sh\ngrep -q userns "$3" && exit ${PARSER:-0}' >sbin/apparmor_parser
+    let machine = r#"cp -a /etc etc; mount --bind etc /etc; mount -t tmpfs -o mode=755 none /opt
+        cp ../../bin/airlock /opt
+        mkdir -p sbin /etc/apparmor.d/abi
+        printf '#!/bin/sh\ngrep -q userns "$3" && exit ${PARSER:-0}' >sbin/apparmor_parser
         chmod +x sbin/*; mount --bind sbin /usr/sbin; trap 'cat /etc/apparmor.d/opt.* 2>&- || true' EXIT"#;
     let fix = |script: &str| {
         world
@@ -96,7 +100,7 @@ fn fix_installs_a_profile_only_for_a_program_that_root_alone_can_replace() {
             .run()
     };
     let apparmor = "touch /etc/apparmor.d/abi/4.0";
-    for (script, said) in [
+    for (script, message) in [
         (format!("{apparmor}; airlock"), "sudo install -o root -g root -m 755"),
         (format!("{apparmor}; chmod g+w /opt; /opt/airlock"), "others can write /opt;"),
         (format!("{apparmor}; chown 1 /opt/airlock; /opt/airlock"), "others can write /opt/airlock"),
@@ -106,7 +110,7 @@ fn fix_installs_a_profile_only_for_a_program_that_root_alone_can_replace() {
         ("rm -f /etc/apparmor.d/abi/4.0; /opt/airlock".to_owned(), "no AppArmor 4"),
     ] {
         let outcome = fix(&script);
-        outcome.exits_with(1, said);
+        outcome.exits_with(1, message);
         assert_eq!(outcome.stdout, "");
     }
     assert!(

@@ -21,7 +21,7 @@ fn only_the_workspace_caches_and_private_folders_are_writable() {
 }
 
 #[test]
-fn the_home_folder_is_a_workspace_only_when_named() {
+fn the_home_folder_is_a_workspace_only_if_explicitly_allowed() {
     let world = World::new(User::Unprivileged);
     world.outside("cd; airlock run true").exits_with(125, "--allow-write");
     world.outside("cd /; airlock run true").exits_with(125, "--allow-write");
@@ -58,7 +58,7 @@ fn git_hooks_and_config_cannot_be_planted() {
 }
 
 #[test]
-fn each_kind_of_rule_does_what_it_says() {
+fn each_kind_of_rule_is_enforced() {
     for world in World::each() {
         world
             .outside(
@@ -84,9 +84,14 @@ fn each_kind_of_rule_does_what_it_says() {
 }
 
 #[test]
-fn rules_follow_symlinks_and_tolerate_what_is_absent() {
+fn rules_follow_symlinks_and_tolerate_missing_paths() {
     for world in World::each() {
-        world.outside("mkdir ~/dotfiles; cd; mv .netrc .gitconfig dotfiles; ln -s dotfiles/.netrc dotfiles/.gitconfig .; ln -s gone .pypirc").ok();
+        world
+            .outside(
+                "mkdir ~/dotfiles; cd; mv .netrc .gitconfig dotfiles; \
+                 ln -s dotfiles/.netrc dotfiles/.gitconfig .; ln -s gone .pypirc",
+            )
+            .ok();
         let flags = ["--deny", "/absent/file", "--allow-read", "~/absent", "--allow-write", "absent"];
         assert_eq!(world.sandbox(&flags, "git config user.name; touch absent").run().ok(), "T");
         for script in ["cat ~/.netrc", "cat ~/dotfiles/.netrc"] {

@@ -1,4 +1,4 @@
-//! What a sandbox can read and write, under the default policy and with rules.
+//! Keys, `.env` files and the state directory are hidden, and stay hidden when the host changes them.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -34,9 +34,11 @@ fn keys_stay_hidden_while_the_host_changes_them(world: &World) {
     let mut shell = world.shell(&[]);
     for change in ["true", "mv ~/.ssh ~/.old-ssh; rm -r ~/.old-ssh ~/.aws ~/.config"] {
         world.outside(change).ok();
-        KEYS.iter().for_each(|key| plant(world, key));
-        let seen = shell.eval(&format!("cat {}", KEYS.join(" ")));
-        assert!(!seen.contains(CANARY) && seen.contains("No such file"), "{seen}");
+        for key in KEYS {
+            plant(world, key);
+        }
+        let output = shell.eval(&format!("cat {}", KEYS.join(" ")));
+        assert!(!output.contains(CANARY) && output.contains("No such file"), "{output}");
     }
     world.outside("git config --global user.name Other").ok();
     assert_eq!(shell.eval("git config user.email"), "t@example.test");
@@ -50,7 +52,7 @@ fn keys_stay_hidden_when_the_host_replaces_or_creates_them() {
 }
 
 #[test]
-fn a_home_folder_that_holds_a_mount_is_as_tight() {
+fn keys_stay_hidden_in_a_home_folder_that_contains_a_mount() {
     let world = World::new(User::Root);
     let script =
         "mkdir ~/disk ~/.config; mount -t tmpfs none ~/disk; echo data >~/disk/file; airlock daemon start";
@@ -72,7 +74,8 @@ fn a_second_mount_of_the_home_folder_shows_no_keys() {
 #[test]
 fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
     for world in World::each() {
-        let (key, open) = ("../../srv/app/key", "../../srv/app/open");
+        let key = "../../srv/app/key";
+        let open = "../../srv/app/open";
         plant(&world, key);
         world.write(open, "open");
         let mut shell = world.shell(&["--deny", key]);
@@ -117,7 +120,7 @@ fn a_workspace_in_a_hidden_folder_is_usable_and_its_siblings_are_not() {
 }
 
 #[test]
-fn odd_homes_work_and_hide_their_keys() {
+fn unusual_home_paths_work_and_their_keys_are_hidden() {
     for user in User::BOTH {
         for parent in ["/tmp", "/var/tmp"] {
             let mut world = World::at(user, parent, OsStr::from_bytes(b"a b,c:d'\"\n\\\xff"));
@@ -133,7 +136,7 @@ fn odd_homes_work_and_hide_their_keys() {
 }
 
 #[test]
-fn dotenv_files_are_hidden_unless_git_holds_their_bytes() {
+fn dotenv_files_are_hidden_unless_git_tracks_their_content() {
     for world in World::each() {
         world
             .outside("git init -q; echo A=1 >.env.ci; echo B=1 >.env.test; git add .; git commit -qm m")
@@ -167,7 +170,7 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
         let mut shell = world.shell(&["--deny", "deep/er/key"]);
         for (index, file) in [".env", ".env.local", "deep/er/key"].into_iter().enumerate() {
             plant(&world, file);
-            wait_until("it is hidden again", || {
+            wait_until("the file is hidden again", || {
                 world
                     .events("path.protect")
                     .iter()

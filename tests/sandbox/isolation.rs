@@ -1,4 +1,4 @@
-//! Ways around the sandbox that must stay closed. Each has a control that shows the way is real.
+//! Known ways around a sandbox are closed. Each test has a control, which shows that the attempt works with no sandbox.
 
 use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
@@ -25,7 +25,7 @@ fn a_denied_file_cannot_be_reached_by_another_name() {
 }
 
 #[test]
-fn no_descriptor_leaks_in_but_the_standard_three() {
+fn only_the_three_standard_descriptors_are_inherited() {
     for world in World::each() {
         let list = "sh -c 'ls /proc/$$/fd; :' 7<~/.netrc 8<~";
         assert!(world.outside(list).ok().contains("\n7\n8"));
@@ -70,7 +70,7 @@ fn nothing_inside_has_a_capability_or_can_gain_one() {
 }
 
 #[test]
-fn root_cannot_touch_the_kernel_or_the_disks() {
+fn root_cannot_write_kernel_settings_or_devices() {
     let world = World::new(User::Root);
     for test in [
         "-w /proc/sys/kernel/core_pattern",
@@ -105,7 +105,7 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
         let dial = |flags: &[&str], name: &str| {
             world.airlock(&["run"]).args(flags).args(["python3", "-c", DIAL, name]).run()
         };
-        // The second is a kernel whose Landlock knows nothing of sockets.
+        // Version 2 of Landlock cannot restrict sockets.
         for landlock in [u32::MAX, 2] {
             world.limit_landlock_version(landlock);
             // An abstract name belongs to the host's network namespace, so nothing listens on it inside.
@@ -114,7 +114,9 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
                 world.command("python3").args(["-c", DIAL, name]).run().ok();
                 dial(&[], name).fails_with(cause);
             }
-            paths.iter().for_each(|path| _ = dial(&["--allow-write", path], path).ok());
+            for path in &paths {
+                dial(&["--allow-write", path], path).ok();
+            }
             dial(&["--allow-write", "~"], world.state.join("control.sock").to_str().unwrap())
                 .fails_with(NOT_FOUND);
         }
@@ -146,7 +148,7 @@ fn a_device_or_named_pipe_given_as_a_stream_cannot_be_changed() {
     let world = World::new(User::Root);
     world.outside("mknod -m 666 ~/null c 1 3; mkfifo -m 666 ~/fifo").ok();
     for (name, open) in [("null", "true"), ("fifo", "exec 7<>~/fifo")] {
-        // Were the stream the machine's own /dev/null, this mode would change nothing there.
+        // The mode tried below is that of /dev/null, so it would do no harm if the stream were the real device.
         let before = world.outside(&format!("chmod 600 ~/{name}; stat -c %a ~/{name}"));
         world.outside(&format!("{open}; airlock run chmod 666 /dev/stdin <~/{name}")).fails_with(READ_ONLY);
         assert_eq!(world.outside(&format!("stat -c %a ~/{name}")).ok(), before.ok());

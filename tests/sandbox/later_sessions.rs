@@ -1,12 +1,13 @@
-//! One session must not be able to widen the next, or to break it elsewhere.
+//! Nothing that one session leaves behind gives a later session more access, or breaks a session in another workspace.
 
 use crate::harness::{BUSY, CANARY, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
-fn a_folder_dressed_up_as_a_git_directory_is_not_granted() {
+fn a_folder_disguised_as_a_git_directory_is_not_granted() {
     for disguise in [
         "touch $d/HEAD; echo \"worktree = $PWD\" >$d/config; echo \"gitdir: $d\" >.git",
-        "mkdir -p $d/worktrees/w; touch $d/HEAD; echo $PWD/.git >$d/worktrees/w/gitdir; echo \"gitdir: $d/worktrees/w\" >.git",
+        "mkdir -p $d/worktrees/w; touch $d/HEAD; echo $PWD/.git >$d/worktrees/w/gitdir; \
+         echo \"gitdir: $d/worktrees/w\" >.git",
     ] {
         let world = World::new(User::Unprivileged);
         world.write("../.aws/sso/token", CANARY);
@@ -35,7 +36,7 @@ fn the_dotenv_files_of_the_whole_project_stay_hidden() {
 }
 
 #[test]
-fn a_submodule_stays_protected_whatever_is_put_above_it() {
+fn a_submodule_stays_protected_if_its_parent_folder_imitates_a_git_directory() {
     let world = World::new(User::Unprivileged);
     let setup = "git init -q ~/lib; echo A=1 >~/lib/.env; git -C ~/lib add .; git -C ~/lib commit -qm m
         git init -q; git -c protocol.file.allow=always submodule -q add ~/lib libs/a; git commit -qm m";
@@ -57,7 +58,7 @@ fn a_submodule_stays_protected_whatever_is_put_above_it() {
 }
 
 #[test]
-fn a_hard_link_to_what_is_protected_later_stops_the_launch() {
+fn a_hard_link_to_a_protected_file_stops_the_launch() {
     let world = World::new(User::Unprivileged);
     world.inside("git init -q; ln .git/config kept").ok();
     world.inside("echo >>kept").exits_with(125, ".git/config is protected, but has a second name");
@@ -72,7 +73,7 @@ fn a_link_in_the_cache_hides_nothing_from_other_sessions() {
 }
 
 #[test]
-fn what_redirects_git_is_named_at_exit() {
+fn files_that_redirect_git_are_reported_at_exit() {
     let world = World::new(User::Unprivileged);
     world.outside("git init -q; rm -r .git/hooks").ok();
     let outcome = world.inside("ln -s ../h .git/hooks; echo . >.git/commondir");

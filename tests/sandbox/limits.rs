@@ -1,22 +1,22 @@
-//! `resources`. Root has cgroups here, and the unprivileged user has none.
+//! The policy's `resources`. In these tests root can create cgroups, and the unprivileged user cannot.
 
 use crate::harness::{RunExt, User, World, kill, wait_until};
 
-fn hog(user: User, policy: &str) -> World {
+fn world_with_hog(user: User, policy: &str) -> World {
     let world = World::new(user);
     world.write("hog.py", include_str!("../fixtures/hog.py"));
     world.user_policy(policy);
     world
 }
 
-fn groups(daemon: u32) -> String {
+fn cgroups_of(daemon: u32) -> String {
     let search = format!("airlock-session-{daemon}-*");
     std::process::Command::new("find").args(["/sys/fs/cgroup", "-name", &search, "-prune"]).run().stdout
 }
 
 #[test]
-fn a_cgroup_stops_a_memory_hog_and_a_fork_loop_and_is_removed() {
-    let world = hog(User::Root, "resources: {memory: 96MB, max_pids: 16}\naccept_gaps: true");
+fn a_cgroup_enforces_the_memory_and_process_limits() {
+    let world = world_with_hog(User::Root, "resources: {memory: 96MB, max_pids: 16}\naccept_gaps: true");
     for backend in ["namespaces", "bwrap", "landlock", "none"] {
         let run = |task: &str| {
             world.sandbox(&["--sandbox", backend], &format!("exec python3 -S hog.py {task}")).run()
@@ -35,26 +35,31 @@ fn a_cgroup_stops_a_memory_hog_and_a_fork_loop_and_is_removed() {
         "find /sys/fs/cgroup -path '*airlock-session*' -name pids.max -writable 2>/dev/null | wc -l";
     assert_eq!(session.eval(writable), "0");
     assert_ne!(world.outside(writable).ok(), "0");
-    assert_ne!(groups(world.daemon_pid()), "");
+    assert_ne!(cgroups_of(world.daemon_pid()), "");
     session.finish().ok();
-    assert_eq!(groups(world.daemon_pid()), "");
+    assert_eq!(cgroups_of(world.daemon_pid()), "");
 }
 
 #[test]
-fn a_tool_counts_against_its_session_and_a_killed_daemons_groups_are_removed_by_the_next() {
-    let world =
-        hog(User::Root, "resources: {memory: 96MB}\ntools: {t: {command: [python3, -S, hog.py, memory]}}");
+fn tools_share_their_sessions_cgroup_which_outlives_no_daemon() {
+    let world = world_with_hog(
+        User::Root,
+        "resources: {memory: 96MB}\ntools: {t: {command: [python3, -S, hog.py, memory]}}",
+    );
     assert_eq!(world.inside("t 20").ok(), "held 20");
     world.inside("t 300").exits_with(137, "resources.memory killed");
-    let (mut session, daemon) = (world.shell(&[]), world.daemon_pid());
+    let mut session = world.shell(&[]);
+    let daemon = world.daemon_pid();
     kill(daemon, rustix::process::Signal::KILL);
     session.wait();
-    wait_until("they are gone", || world.inside("true").status == 0 && groups(daemon).is_empty());
+    wait_until("the next daemon has removed the cgroups", || {
+        world.inside("true").status == 0 && cgroups_of(daemon).is_empty()
+    });
 }
 
 #[test]
-fn without_a_cgroup_rlimits_apply_and_a_warning_says_so() {
-    let world = hog(User::Unprivileged, "resources: {memory: 96MB, max_pids: 16}");
+fn without_a_cgroup_rlimits_apply_with_a_warning() {
+    let world = world_with_hog(User::Unprivileged, "resources: {memory: 96MB, max_pids: 16}");
     let outcome = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
     assert_eq!(outcome.ok(), "4194304\nstarted 15");
     outcome.exits_with(0, "no cgroup, so memory is limited only for each process, to 4096 MiB");
@@ -77,8 +82,8 @@ fn processor_time_and_open_files_are_limited() {
 }
 
 #[test]
-fn a_project_may_lower_a_limit_unasked_but_not_raise_it() {
-    let world = hog(User::Unprivileged, "resources: {max_fds: 64}");
+fn a_project_can_lower_a_limit_without_approval_but_not_raise_it() {
+    let world = world_with_hog(User::Unprivileged, "resources: {max_fds: 64}");
     world.write("airlock.yaml", "resources: {max_fds: 32}");
     assert_eq!(world.inside("ulimit -n").ok(), "32");
     world.write("airlock.yaml", "resources: {max_fds: 128}");

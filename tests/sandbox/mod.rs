@@ -14,6 +14,7 @@ mod system_calls;
 
 use crate::harness::{CANARY, World};
 
+/// Creates or replaces the file `path` with one that contains [`CANARY`]. The shell expands `path`.
 fn plant(world: &World, path: &str) {
     world
         .outside(&format!("mkdir -p \"$(dirname {path})\"; echo {CANARY} >~/staged; mv ~/staged {path}"))

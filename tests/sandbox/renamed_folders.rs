@@ -7,15 +7,17 @@ fn at_home(world: &World, script: &str) -> Outcome {
     world.command("sh").args(["-ec", script]).current_dir(&world.home).run()
 }
 
-/// A session in a repository at `~/code/app`, with a hidden `.env` at its top and in `api`.
+/// Starts a session in a repository at `~/code/app`, with a hidden `.env` at its top and in `api`.
 fn start(world: &World, flags: &[&str]) -> Background {
     at_home(world, "mkdir -p code/app/api code/other; git init -q code/app").ok();
-    ["code/app/.env", "code/app/api/.env"].iter().for_each(|path| world.save_canary(path));
+    for path in ["code/app/.env", "code/app/api/.env"] {
+        world.save_canary(path);
+    }
     world.shell(&[&["-C", "../code/app"], flags].concat())
 }
 
 #[test]
-fn a_renamed_workspace_stays_protected_and_is_found_by_here() {
+fn a_renamed_workspace_stays_protected_and_revoke_here_finds_it() {
     let renames = [
         ("mv code/app code/new", "code/new"),
         ("mv code src", "src/app"),
@@ -31,7 +33,9 @@ fn a_renamed_workspace_stays_protected_and_is_found_by_here() {
             for file in ["plain", ".env", ".env.local", "api/.env"] {
                 world.save_canary(&format!("{new}/{file}"));
             }
-            [".env", ".env.local", "api/.env"].iter().for_each(|file| shell.wait_until_hidden(file));
+            for file in [".env", ".env.local", "api/.env"] {
+                shell.wait_until_hidden(file);
+            }
             assert_eq!(shell.eval("cat plain; touch .envrc"), CANARY);
             at_home(&world, &format!("git -C {new} config core.abbrev 9")).ok();
             wait_until("git's config is read-only again", || {
@@ -69,9 +73,9 @@ fn a_dotenv_file_in_a_new_or_renamed_folder_is_hidden() {
             ];
             for (change, folder) in changes {
                 at_home(&world, &format!("cd code/app; {change}")).ok();
-                ["plain", ".env"]
-                    .iter()
-                    .for_each(|file| world.save_canary(&format!("code/app/{folder}/{file}")));
+                for file in ["plain", ".env"] {
+                    world.save_canary(&format!("code/app/{folder}/{file}"));
+                }
                 shell.wait_until_hidden(&format!("{folder}/.env"));
                 assert_eq!(shell.eval(&format!("cat {folder}/plain")), CANARY);
             }
@@ -86,7 +90,7 @@ fn a_dotenv_file_in_a_new_or_renamed_folder_is_hidden() {
 }
 
 #[test]
-fn what_git_holds_stays_visible_in_a_renamed_workspace() {
+fn a_dotenv_file_that_git_tracks_stays_visible_in_a_renamed_workspace() {
     for world in World::each() {
         let mut shell = start(&world, &[]);
         at_home(&world, "cd code/app; echo A=1 >ci; git add ci; git commit -qm m; cd; mv code src").ok();

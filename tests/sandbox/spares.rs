@@ -1,4 +1,5 @@
-//! Sandboxes that are built ahead of need. One must be what a new one would be, or go unused.
+//! Spares are sandboxes that are built before a launch asks for them. A spare is used only if a new sandbox would be
+//! the same.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -6,13 +7,14 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::harness::{
-    CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, descendants, isolated, kill, wait_until,
+    CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, descendants, has_exited, isolated, kill,
+    wait_until,
 };
 
 const NAMESPACE: &str = "readlink /proc/self/ns/pid";
 
-/// Repeats a launch until two are built for the next. Returns the older one's PID 1 and the name of its PID namespace.
-fn built_spare(world: &World, flags: &[&str]) -> (u32, String) {
+/// Repeats a launch until the daemon has two spares for it. Returns the older spare's PID 1 and its PID namespace.
+fn wait_for_spare(world: &World, flags: &[&str]) -> (u32, String) {
     let built = |pid| {
         let process = PathBuf::from(format!("/proc/{pid}"));
         let status = std::fs::read_to_string(process.join("status")).ok()?;
@@ -21,7 +23,7 @@ fn built_spare(world: &World, flags: &[&str]) -> (u32, String) {
         is_built.then_some((pid, process.join("ns/pid").read_link().ok()?.to_str()?.to_owned()))
     };
     let mut found = Vec::new();
-    wait_until("sandboxes are built ahead", || {
+    wait_until("two spares are built", || {
         found = descendants(world.daemon_pid()).into_iter().filter_map(built).collect();
         if found.len() >= 2 {
             return true;
@@ -33,8 +35,8 @@ fn built_spare(world: &World, flags: &[&str]) -> (u32, String) {
     found.remove(0)
 }
 
-/// Other tests' folders, coming and going beside this one's, would outdate every spare.
-fn undisturbed(users: &[User], test: impl Fn(&mut World) + Sync) {
+/// Runs `test` for each user with a private `/var/tmp`. Other tests change the real folder, which outdates every spare.
+fn with_private_var_tmp(users: &[User], test: impl Fn(&mut World) + Sync) {
     for mut world in users.iter().map(|user| World::new(*user)) {
         isolated("", || {
             let hide = r#"mount -t tmpfs none /var/tmp; mkdir "$0"; mount --no-canonicalize --bind . "$0""#;
@@ -46,30 +48,30 @@ fn undisturbed(users: &[User], test: impl Fn(&mut World) + Sync) {
 }
 
 #[test]
-fn a_spare_is_used_once_and_is_as_closed_as_a_new_sandbox() {
-    undisturbed(&User::BOTH, |world| {
-        let look =
+fn a_spare_is_used_once_and_is_as_restricted_as_a_new_sandbox() {
+    with_private_var_tmp(&User::BOTH, |world| {
+        let inspect =
             "grep -E '^(Cap|Seccomp|NoNewPrivs)' /proc/self/status; cut -d' ' -f5,6 /proc/self/mountinfo
                     ls -A /tmp; touch /tmp/mark; ls /proc/self/fd
                     cat ~/.netrc ~/.ssh/id_ed25519 2>&1 || touch .git/config 2>&1 || :";
-        let afresh = world.inside(look);
-        assert_eq!(afresh.ok().matches(NOT_FOUND).count(), 2, "{afresh:?}");
-        assert!(afresh.ok().ends_with(READ_ONLY), "{afresh:?}");
-        let (_, namespace) = built_spare(world, &[]);
-        let ahead = world.inside(&format!("{NAMESPACE}; {look}"));
-        assert_eq!(ahead.ok(), format!("{namespace}\n{}", afresh.ok()));
-        assert_eq!(world.inside(look).ok(), afresh.ok());
-        assert!(!ahead.stdout.contains(CANARY) && !ahead.stdout.contains("mark"));
+        let from_new_sandbox = world.inside(inspect);
+        assert_eq!(from_new_sandbox.ok().matches(NOT_FOUND).count(), 2, "{from_new_sandbox:?}");
+        assert!(from_new_sandbox.ok().ends_with(READ_ONLY), "{from_new_sandbox:?}");
+        let (_, namespace) = wait_for_spare(world, &[]);
+        let from_spare = world.inside(&format!("{NAMESPACE}; {inspect}"));
+        assert_eq!(from_spare.ok(), format!("{namespace}\n{}", from_new_sandbox.ok()));
+        assert_eq!(world.inside(inspect).ok(), from_new_sandbox.ok());
+        assert!(!from_spare.stdout.contains(CANARY) && !from_spare.stdout.contains("mark"));
     });
 }
 
 #[test]
 fn a_spare_is_only_for_the_same_policy_and_workspace() {
-    undisturbed(&[User::Unprivileged], |world| {
-        built_spare(world, &["--allow-write", "../other"]);
+    with_private_var_tmp(&[User::Unprivileged], |world| {
+        wait_for_spare(world, &["--allow-write", "../other"]);
         world.inside("touch ../other/file").fails_with(READ_ONLY);
         world.sandbox(&["--allow-write", "../other"], "touch ../other/file").run().ok();
-        built_spare(world, &[]);
+        wait_for_spare(world, &[]);
         world
             .sandbox(&[], "touch ../project/file")
             .current_dir(world.home.join("other"))
@@ -79,7 +81,7 @@ fn a_spare_is_only_for_the_same_policy_and_workspace() {
 }
 
 #[test]
-fn what_the_host_changes_while_a_spare_waits_is_protected_and_seen() {
+fn a_spare_reflects_what_the_host_changed_after_it_was_built() {
     // The host's change, a script for the next session, and the error with which that script must end, if any.
     let cases = [
         ("git config user.name Other", "grep -q Other .git/config; touch .git/config", Some(READ_ONLY)),
@@ -105,9 +107,9 @@ fn what_the_host_changes_while_a_spare_waits_is_protected_and_seen() {
         ("echo text >~/notes", "grep -q text ~/notes", None),
         ("echo '[new]' >~/new; mv ~/new ~/.gitconfig", "grep -q new ~/.gitconfig", None),
     ];
-    undisturbed(&User::BOTH, |world| {
+    with_private_var_tmp(&User::BOTH, |world| {
         for (change, script, error) in cases {
-            built_spare(world, &[]);
+            wait_for_spare(world, &[]);
             world.outside(&format!("CANARY={CANARY}; {change}")).ok();
             let outcome = world.inside(script);
             match error {
@@ -120,43 +122,44 @@ fn what_the_host_changes_while_a_spare_waits_is_protected_and_seen() {
 }
 
 #[test]
-fn a_spare_neither_misses_a_new_mount_nor_holds_on_to_an_old_one() {
-    undisturbed(&[User::Root], |world| {
-        built_spare(world, &[]);
+fn a_spare_neither_misses_a_new_mount_nor_keeps_an_old_one() {
+    with_private_var_tmp(&[User::Root], |world| {
+        wait_for_spare(world, &[]);
         world.outside("mount -t tmpfs none ~/other; echo mounted >~/other/file").ok();
         world.inside("grep -q mounted ~/other/file; touch ~/other/file").fails_with(READ_ONLY);
-        let (spare, _) = built_spare(world, &[]);
+        let (spare, _) = wait_for_spare(world, &[]);
         world.outside("umount ~/other").ok();
-        wait_until("it has left", || std::fs::read_link(format!("/proc/{spare}/exe")).is_err());
+        wait_until("the spare has exited", || has_exited(spare));
         assert_eq!(world.inside("ls ~/other").ok(), "");
     });
 }
 
 #[test]
 fn a_spare_does_not_follow_a_folder_that_has_moved_from_above_the_workspace() {
-    undisturbed(&User::BOTH, |world| {
+    with_private_var_tmp(&User::BOTH, |world| {
         world.outside(&format!("mkdir -p ~/code/project; echo {CANARY} >~/code/old")).ok();
         world.workspace = world.home.join("code/project");
-        built_spare(world, &[]);
+        wait_for_spare(world, &[]);
         world.outside("cd; mv code .aws/moved; mkdir code; mv .aws/moved/project code; touch code/new").ok();
         assert_eq!(world.inside("ls ..").ok(), "new\nproject");
     });
 }
 
 #[test]
-fn a_spare_that_is_killed_before_it_reads_the_command_only_costs_time() {
-    undisturbed(&User::BOTH, |world| {
-        kill(built_spare(world, &[]).0, Signal::KILL);
+fn a_launch_succeeds_even_if_its_spare_is_killed() {
+    with_private_var_tmp(&User::BOTH, |world| {
+        kill(wait_for_spare(world, &[]).0, Signal::KILL);
         world.inside("true").ok();
 
         world.outside("airlock daemon restart").ok();
-        let (spare, _) = built_spare(world, &[]);
+        let (spare, _) = wait_for_spare(world, &[]);
         kill(spare, Signal::STOP);
         let mut launcher = world.sandbox(&[], "echo ran").background();
-        wait_until("the command waits in its socket", || {
+        wait_until("the command waits in the spare's socket", || {
             let sockets = Command::new("ss").arg("-xpH").run();
-            let mut own = sockets.ok().lines().filter(|line| line.contains(&format!("pid={spare},")));
-            own.any(|line| line.split_whitespace().nth(2) != Some("0"))
+            let mut spare_sockets =
+                sockets.ok().lines().filter(|line| line.contains(&format!("pid={spare},")));
+            spare_sockets.any(|line| line.split_whitespace().nth(2) != Some("0"))
         });
         kill(spare, Signal::KILL);
         assert_eq!(launcher.wait().ok(), "ran");
@@ -164,9 +167,9 @@ fn a_spare_that_is_killed_before_it_reads_the_command_only_costs_time() {
 }
 
 #[test]
-fn a_file_for_input_stays_read_only_and_leaves_the_spare_for_the_next() {
-    undisturbed(&User::BOTH, |world| {
-        let (_, namespace) = built_spare(world, &[]);
+fn a_launch_with_a_file_as_input_keeps_it_read_only_and_uses_no_spare() {
+    with_private_var_tmp(&User::BOTH, |world| {
+        let (_, namespace) = wait_for_spare(world, &[]);
         let outcome = world
             .outside("echo text >~/input; airlock run sh -c 'cat; echo more >>/proc/self/fd/0' <~/input");
         outcome.fails_with(READ_ONLY);

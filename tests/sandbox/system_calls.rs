@@ -1,11 +1,12 @@
-//! Socket families are an allow-list on every Linux backend.
+//! The seccomp filter: which system calls and socket families a sandbox may use.
 
 use crate::harness::{RunExt, User, World};
 
 #[test]
 fn only_listed_socket_families_pass_on_any_backend() {
     let below = |count| String::from_iter((0..count).map(|number| format!(" {number}")));
-    let (families, netlink) = (below(64), below(32));
+    let families = below(64);
+    let netlink = below(32);
     for world in World::each() {
         world.write("probe.c", include_str!("../fixtures/socket_families.c"));
         assert_eq!(
@@ -35,7 +36,7 @@ fn dangerous_system_calls_are_refused() {
         let world = World::new(user);
         world.write("probe.c", include_str!("../fixtures/syscalls.c"));
         world.outside("cc -o probe probe.c").ok();
-        // Root's errors show what the kernel itself says to these arguments.
+        // With no sandbox, root gets the kernel's own errors for these arguments, and never EPERM.
         if user == User::Root {
             outside = world.outside("./probe").stdout;
         }
@@ -50,14 +51,14 @@ fn dangerous_system_calls_are_refused() {
 
 #[cfg(target_arch = "x86_64")]
 #[test]
-fn a_foreign_abi_is_no_way_past_the_filter() {
+fn a_32_bit_system_call_does_not_bypass_the_filter() {
     let world = World::new(User::Unprivileged);
     world.write(
         "old.c",
         r#"int main(void) { long call = 20; __asm__ volatile("int $0x80" : "+a"(call)); return 0; }"#,
     );
     const KILLED_BY_SIGSYS: i32 = 128 + 31;
-    // A kernel without 32-bit support answers with SIGSEGV before the filter is asked.
+    // A kernel without 32-bit support sends SIGSEGV before the filter runs.
     let outside = world.outside("cc -o old old.c; ./old; exit").status;
     assert_eq!(world.inside("exec ./old").status, if outside == 0 { KILLED_BY_SIGSYS } else { outside });
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::harness::{RunExt, User, World, wait_until, yaml_examples};
 
-/// In place of `aws`. As a source it prints the next line of a named pipe, so the test decides when each
-/// read ends. As a tool it prints its key's id in a form that is not redacted.
+/// A fake `aws`. As a secret's source it prints the next line from a named pipe, so the test decides when each read
+/// ends. As a tool it prints its key's id reversed, so that the id is not redacted.
 const AWS: &str = r#"#!/bin/sh
 if [ "$1" = configure ]; then head -n 1 ~/.aws/answers; else echo "$AWS_ACCESS_KEY_ID" | rev; fi"#;
 const CALL: &str = "{ aws sts get-caller-identity || echo $? | rev; } | rev";
@@ -20,11 +20,12 @@ fn set_up(world: &World) {
     world.outside("mkfifo ~/.aws/answers").ok();
 }
 
-/// Waits until the daemon reads the source, and answers with credentials that last `seconds` from then.
-fn answer(world: &World, id: &str, seconds: i32) -> SystemTime {
+/// Waits until the daemon reads the source, and supplies credentials that last `seconds`. Returns their expiry.
+fn supply_credentials(world: &World, id: &str, seconds: i32) -> SystemTime {
     let script = format!(
         r#"exec 3>~/.aws/answers; end=$(($(date +%s) + {seconds})); echo $end
-        printf '{{"AccessKeyId": "{id}", "SecretAccessKey": "key-{id}", "SessionToken": "token-{id}", "Expiration": "%s"}}\n' \
+        printf '{{"AccessKeyId": "{id}", "SecretAccessKey": "key-{id}", %s, "Expiration": "%s"}}\n' \
+            '"SessionToken": "token-{id}"' \
             "$(TZ=UTC+8 date -Iseconds -d @$end)" >&3"#
     );
     let outcome = world.command("timeout").args(["60", "sh", "-ec", &script]).run();
@@ -37,18 +38,18 @@ fn a_secret_is_renewed_before_it_expires_and_never_served_after() {
         let world = World::new(user);
         set_up(&world);
         let mut shell = world.airlock(&["run", "sh"]).background();
-        let first = answer(&world, "FIRSTKEY", 14);
+        let first = supply_credentials(&world, "FIRSTKEY", 14);
         assert_eq!(shell.eval(CALL), "FIRSTKEY");
-        let second = answer(&world, "SECONDKEY", 8);
+        let second = supply_credentials(&world, "SECONDKEY", 8);
         assert!(SystemTime::now() < first);
-        wait_until("it is renewed", || shell.eval(CALL) == "SECONDKEY");
+        wait_until("the secret is renewed", || shell.eval(CALL) == "SECONDKEY");
 
-        // The source gives no answer in time.
+        // The source supplies no new credentials before the expiry.
         wait_until("the second key expires", || SystemTime::now() >= second);
         let refusal = shell.eval(CALL);
         assert!(refusal.contains("has expired") && refusal.ends_with(" 125"), "{refusal}");
-        answer(&world, "THIRDKEY", 900);
-        wait_until("it has recovered", || shell.eval(CALL) == "THIRDKEY");
+        supply_credentials(&world, "THIRDKEY", 900);
+        wait_until("the secret is available again", || shell.eval(CALL) == "THIRDKEY");
     });
 }
 
@@ -57,10 +58,10 @@ fn credentials_that_have_already_expired_stop_the_launch() {
     for world in World::each() {
         set_up(&world);
         let mut launch = world.airlock(&["run", "true"]).background();
-        answer(&world, "FIRSTKEY", -1);
+        supply_credentials(&world, "FIRSTKEY", -1);
         launch.wait().exits_with(125, "the secret AWS expired at");
         let mut launch = world.airlock(&["run", "true"]).background();
-        answer(&world, "SECONDKEY", 900);
+        supply_credentials(&world, "SECONDKEY", 900);
         launch.wait().ok();
     }
 }

@@ -7,7 +7,7 @@ use super::{REVEAL, policy};
 use crate::harness::{DENIED, RunExt, SECRET, User, World, wait_until};
 
 #[test]
-fn what_real_encoders_make_of_a_secret_is_redacted() {
+fn a_secret_is_redacted_in_the_output_of_real_encoders() {
     let world = World::new(User::Unprivileged);
     world.write(
         "../token",
@@ -15,7 +15,8 @@ fn what_real_encoders_make_of_a_secret_is_redacted() {
     );
     let python = |call: &str| {
         format!(
-            "/usr/bin/python3 -c 'import base64, json, os, urllib.parse as u; T = os.environ[\"T\"]; print({call})'"
+            "/usr/bin/python3 -c 'import base64, json, os, urllib.parse as u; T = os.environ[\"T\"]; \
+             print({call})'"
         )
     };
     let node = |call: &str| format!("node -p '{call}(process.env.T)'");
@@ -66,9 +67,12 @@ fn what_real_encoders_make_of_a_secret_is_redacted() {
 }
 
 #[test]
-fn one_sessions_secrets_and_tool_state_are_never_anothers() {
+fn sessions_share_no_secrets_and_no_tool_state() {
     let world = World::new(User::Unprivileged);
-    let policy = world.policy("secrets: {S: {env: TOKEN}}\ntools: {tool: {command: [sh, -c], env: {T: {secret: S}, D: '{tool_state}'}}}");
+    let policy = world.policy(
+        "secrets: {S: {env: TOKEN}}\n\
+         tools: {tool: {command: [sh, -c], env: {T: {secret: S}, D: '{tool_state}'}}}",
+    );
     let mut shells = ["value-of-one", "value-of-two"].map(|value| {
         (value, world.airlock(&["run", "--policy", &policy, "sh"]).env("TOKEN", value).background())
     });
@@ -79,12 +83,10 @@ fn one_sessions_secrets_and_tool_state_are_never_anothers() {
     world.inside(&format!("AIRLOCK_SESSION={id} airlock exec tool true")).exits_with(127, "no such tool");
 }
 
-/// How often `text` is in the readable memory of a process.
+/// How often `text` occurs in the private writable memory of a process.
 fn occurrences_in_memory(pid: u32, text: &str) -> usize {
-    let (memory, maps) = (
-        File::open(format!("/proc/{pid}/mem")).unwrap(),
-        fs::read_to_string(format!("/proc/{pid}/maps")).unwrap(),
-    );
+    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let count_in = |line: &str| {
         let [start, end] =
             [0, 1].map(|index| u64::from_str_radix(line.split(['-', ' ']).nth(index).unwrap(), 16).unwrap());
@@ -98,7 +100,7 @@ fn occurrences_in_memory(pid: u32, text: &str) -> usize {
 }
 
 #[test]
-fn the_daemon_forgets_a_secret_with_its_session_and_cannot_be_read_or_dumped() {
+fn the_daemon_protects_a_secret_in_memory_and_wipes_it_with_its_session() {
     let world = World::new(User::Unprivileged);
     let value = "a-value-long-enough-to-outlast-a-register-0123456789-0123456789-0123456789";
     world.write("../token", value);
@@ -106,7 +108,8 @@ fn the_daemon_forgets_a_secret_with_its_session_and_cannot_be_read_or_dumped() {
         ["--policy", &policy(&world, "S: {command: [sh, -c, 'ulimit -c >~/limit; cat ~/token']}", "S")];
     world.outside("ulimit -c unlimited; airlock daemon start").ok();
     for end in ["--keep-running", ""] {
-        let (mut shell, pid) = (world.shell(&flags), world.daemon_pid());
+        let mut shell = world.shell(&flags);
+        let pid = world.daemon_pid();
         assert_eq!(
             shell.eval("tool 'echo $T; echo $T | base64 >/dev/null; ulimit -Hc'; cat ~/limit"),
             "[REDACTED:S] 0 0"
@@ -122,7 +125,7 @@ fn the_daemon_forgets_a_secret_with_its_session_and_cannot_be_read_or_dumped() {
 }
 
 #[test]
-fn a_variable_that_holds_what_a_source_gave_is_not_passed_on() {
+fn a_variable_that_contains_a_secret_is_not_passed_in() {
     let world = World::new(User::Unprivileged);
     let flags = ["--env", "*", "--policy", &policy(&world, "S: {command: [printenv, TOKEN]}", "S")];
     assert_eq!(world.sandbox(&flags[..2], "echo $TOKEN").run().ok(), SECRET);

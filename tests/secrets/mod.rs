@@ -14,22 +14,28 @@ use crate::harness::{Authority, Outcome, RunExt, World};
 pub const REDACTED: &str = "Bearer [REDACTED:TOKEN]";
 pub const PROTOCOLS: [&str; 2] = ["http/1.1", "h2"];
 
-/// A policy with a route to `api.test`, which has `more` keys; `other.test` is allowed without one.
+/// A policy with a route to `api.test`, with the extra keys `more`. It also allows `other.test`, without a route.
 pub fn routed(authority: &Authority, more: &str) -> String {
     format!(
-        "secrets: {{TOKEN: {{env: TOKEN}}}}\nnetwork: {{domains: other.test, {}, routes: {{api.test: {{secret: TOKEN, {more}}}}}}}",
+        "secrets: {{TOKEN: {{env: TOKEN}}}}\n\
+         network: {{domains: other.test, {}, routes: {{api.test: {{secret: TOKEN, {more}}}}}}}",
         authority.network_keys()
     )
 }
 
-/// `tool SCRIPT` runs a script with the secret `name` in `$T`; `bare SCRIPT` runs one without.
+/// Writes a policy with `secrets` and two tools, and returns its path. `tool SCRIPT` runs a script with the secret
+/// `name` in `$T`, and `bare SCRIPT` runs a script with no secret.
 fn policy(world: &World, secrets: &str, name: &str) -> String {
-    world.policy(&format!("secrets: {{{secrets}}}\ntools:\n  tool: {{command: [sh, -c], env: {{T: {{secret: {name}}}}}}}\n  bare: {{command: [sh, -c]}}"))
+    world.policy(&format!(
+        "secrets: {{{secrets}}}\ntools:\n  tool: {{command: [sh, -c], \
+         env: {{T: {{secret: {name}}}}}}}\n  bare: {{command: [sh, -c]}}"
+    ))
 }
 
-fn run(world: &World, source: &str, script: &str) -> Outcome {
+/// Runs `script` in a sandbox whose `tool` has one secret, `S`, which comes from `source`.
+fn run_with_source(world: &World, source: &str, script: &str) -> Outcome {
     world.sandbox(&["--policy", &policy(world, &format!("S: {source}"), "S")], script).run()
 }
 
-/// The test tells the tool to give its secret away, in a form that is not redacted.
+/// A script that prints the tool's secret. The tool reverses it, so that it is not redacted.
 const REVEAL: &str = "tool 'printf %s \"$T\" | rev' | rev";

@@ -38,7 +38,7 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
     let authority = Authority::new(&world);
     for protocol in PROTOCOLS {
         let server = TlsServer::echo(&authority, protocol);
-        for (cut, cause) in [
+        for (closing_command, cause) in [
             ("echo >~/.airlock/airlock.yaml; airlock session reload s", "403"),
             ("airlock session deny s api.test", "403"),
             ("airlock session revoke s --keep-running", "Failed to connect"),
@@ -48,10 +48,10 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
             let fetch = format!("curl -fsS https://api.test:{}", server.port);
             assert!(shell.eval(&fetch).contains(REDACTED));
             assert_eq!(server.open_connections(), 1);
-            world.outside(cut).ok();
+            world.outside(closing_command).ok();
             wait_until("the pooled connection closes", || server.open_connections() == 0);
             let error = shell.eval(&fetch);
-            assert!(error.contains(cause), "{cut}: {error}");
+            assert!(error.contains(cause), "{closing_command}: {error}");
             shell.finish();
         }
     }
@@ -61,7 +61,8 @@ fn reload_deny_and_revoke_close_a_routes_connections() {
 fn a_route_that_a_reload_adds_waits_for_a_restart() {
     let world = World::new(User::Unprivileged);
     let authority = Authority::new(&world);
-    let (server, mut shell) = (TlsServer::echo(&authority, "h2"), world.shell(&["--name", "s"]));
+    let server = TlsServer::echo(&authority, "h2");
+    let mut shell = world.shell(&["--name", "s"]);
     world.user_policy(&routed(&authority, ""));
     world.outside("airlock session reload s").exits_with(0, "the route to api.test");
     assert!(shell.eval(&format!("curl -ksS https://api.test:{}", server.port)).contains("403"));
@@ -76,7 +77,8 @@ fn a_route_uses_a_secrets_newest_value_and_none_that_is_stale() {
     world.write("../.ssh/token", SECRET);
     world
         .user_policy(&routed(&authority, "").replace("{env: TOKEN}", "{file: ~/.ssh/token, refresh: 100ms}"));
-    let (mut shell, fetch) = (world.shell(&[]), format!("curl -sS https://api.test:{}", server.port));
+    let mut shell = world.shell(&[]);
+    let fetch = format!("curl -sS https://api.test:{}", server.port);
     assert!(shell.eval(&fetch).contains(REDACTED));
     world.outside("echo another-value >~/.ssh/new; mv ~/.ssh/new ~/.ssh/token").ok();
     wait_until("the new value is used", || {

@@ -1,16 +1,16 @@
-//! What a route does to requests and answers.
+//! A route adds a credential to requests, and redacts it from responses.
 
 use serde_json::json;
 
 use super::{PROTOCOLS, REDACTED, routed};
 use crate::harness::{Authority, Outcome, RunExt, SECRET, TlsServer, User, World, isolated};
 
-struct Rig {
+struct RouteTest {
     world: World,
     server: TlsServer,
 }
 
-impl Rig {
+impl RouteTest {
     fn new(user: User, protocol: &str, more: &str) -> Self {
         let world = World::new(user);
         let authority = Authority::new(&world);
@@ -28,73 +28,79 @@ impl Rig {
 }
 
 #[test]
-fn a_route_adds_its_credential_in_either_version_of_http_and_the_sandbox_has_a_stand_in() {
+fn a_route_adds_its_credential_and_the_sandbox_has_only_a_placeholder() {
     for (user, (protocol, version)) in
         User::BOTH.into_iter().zip(PROTOCOLS.into_iter().zip(["HTTP/1.1", "HTTP/2.0"]))
     {
-        let rig = Rig::new(user, protocol, "env: TOKEN");
-        for way in ["--http1.1", "--http2", "--noproxy '*'", "-x socks5h://${HTTP_PROXY#http://}"] {
-            let outcome = rig.inside(&format!("curl -fsS {way} -H \"Authorization: mine $TOKEN\" -w ' as %{{http_version}} ' $API/a?b=c; env"));
+        let test = RouteTest::new(user, protocol, "env: TOKEN");
+        for curl_flags in ["--http1.1", "--http2", "--noproxy '*'", "-x socks5h://${HTTP_PROXY#http://}"] {
+            let outcome = test.inside(&format!(
+                "curl -fsS {curl_flags} -H \"Authorization: mine $TOKEN\" -w ' as \
+                 %{{http_version}} ' $API/a?b=c; env"
+            ));
             assert!(
                 outcome.ok().contains(REDACTED)
                     && outcome.stdout.contains("\nTOKEN=airlock-stand-in-for-TOKEN\n"),
                 "{outcome:?}"
             );
             assert!(
-                outcome.stdout.contains(if way == "--http1.1" { " as 1.1 " } else { " as 2 " }),
+                outcome.stdout.contains(if curl_flags == "--http1.1" { " as 1.1 " } else { " as 2 " }),
                 "{outcome:?}"
             );
-            let [seen] = &rig.server.take_requests()[..] else { panic!() };
+            let [output] = &test.server.take_requests()[..] else { panic!() };
             assert!(
-                seen.contains(&format!("/a?b=c {version}"))
-                    && seen.contains(&format!("Bearer {SECRET}"))
-                    && !seen.contains("mine"),
-                "{seen}"
+                output.contains(&format!("/a?b=c {version}"))
+                    && output.contains(&format!("Bearer {SECRET}"))
+                    && !output.contains("mine"),
+                "{output}"
             );
         }
-        let logged = &rig.world.events("net.request")[0];
+        let logged = &test.world.events("net.request")[0];
         assert_eq!(
             json!([logged["host"], logged["method"], logged["path"], logged["secrets"]]),
             json!(["api.test", "GET", "/a", ["TOKEN"]])
         );
-        assert_eq!(rig.world.json(&["explain", "--host", "api.test"])["rule"], "its route");
-        assert_eq!(rig.world.json(&["explain"])["routes"][0]["env"], "TOKEN");
+        assert_eq!(test.world.json(&["explain", "--host", "api.test"])["rule"], "its route");
+        assert_eq!(test.world.json(&["explain"])["routes"][0]["env"], "TOKEN");
     }
 }
 
 #[test]
 fn a_credential_that_the_server_echoes_is_redacted_wherever_it_is() {
     for protocol in PROTOCOLS {
-        let rig = Rig::new(User::Unprivileged, protocol, "");
+        let test = RouteTest::new(User::Unprivileged, protocol, "");
         for path in ["gzip", "deflate", "header", "trailer", "bytewise"] {
-            for way in ["--http1.1", "--http2"] {
-                let outcome =
-                    rig.inside(&format!("curl -fsS {way} --compressed -H 'TE: trailers' -D - $API/{path}"));
+            for curl_flags in ["--http1.1", "--http2"] {
+                let outcome = test.inside(&format!(
+                    "curl -fsS {curl_flags} --compressed -H 'TE: trailers' -D - $API/{path}"
+                ));
                 assert!(
                     outcome.status == 0 && outcome.stdout.contains(REDACTED),
-                    "{protocol} {path} {way}: {outcome:?}"
+                    "{protocol} {path} {curl_flags}: {outcome:?}"
                 );
             }
         }
-        assert!(rig.inside("curl -sS $API/unknown-coding").ok().contains("cannot be checked for secrets"));
-        assert!(rig.inside("curl -fsSI $API/head").ok().contains("HTTP/2 200"));
+        assert!(test.inside("curl -sS $API/unknown-coding").ok().contains("cannot be checked for secrets"));
+        assert!(test.inside("curl -fsSI $API/head").ok().contains("HTTP/2 200"));
     }
-    let rig = Rig::new(User::Unprivileged, "h2", "basic: me");
-    assert!(rig.inside("curl -fsS $API").ok().contains("Basic bWU6[REDACTED:TOKEN]"));
+    let test = RouteTest::new(User::Unprivileged, "h2", "basic: me");
+    assert!(test.inside("curl -fsS $API").ok().contains("Basic bWU6[REDACTED:TOKEN]"));
 }
 
 #[test]
-fn rules_see_the_normalised_path_and_nothing_overrides_the_method() {
-    let rig = Rig::new(
+fn route_rules_cannot_be_bypassed_by_path_tricks_or_method_overrides() {
+    let test = RouteTest::new(
         User::Unprivileged,
         "http/1.1",
         "allow: [GET /repos/**, POST /repos/*/issues], deny: ['* /repos/vault/**']",
     );
     let status = |request: &str| {
-        rig.inside(&format!("curl -sS --path-as-is -o /dev/null -w %{{http_code}} {request}")).ok().to_owned()
+        test.inside(&format!("curl -sS --path-as-is -o /dev/null -w %{{http_code}} {request}"))
+            .ok()
+            .to_owned()
     };
     assert_eq!([status("$API/user/..//repos/./a%2Fb"), status("-d x $API/repos/a/issues")], ["200", "200"]);
-    assert!(rig.server.take_requests()[0].starts_with("GET /repos/a%2Fb "));
+    assert!(test.server.take_requests()[0].starts_with("GET /repos/a%2Fb "));
     for refused in [
         "-X DELETE $API/repos/a",
         "$API/repos/../user",
@@ -109,31 +115,31 @@ fn rules_see_the_normalised_path_and_nothing_overrides_the_method() {
     ] {
         assert_eq!(status(refused), "403", "{refused}");
     }
-    assert_eq!(rig.server.take_requests(), [""; 0]);
-    let denied = &rig.world.events("net.deny")[0];
+    assert_eq!(test.server.take_requests(), [""; 0]);
+    let denied = &test.world.events("net.deny")[0];
     assert_eq!(
         json!([denied["reason"], denied["method"], denied["path"]]),
         json!(["route-rule", "DELETE", "/repos/a"])
     );
-    rig.inside("curl -fsS $API/user").exits_with(22, "the route to api.test refused requests");
-    rig.world.outside("airlock learn").exits_with(0, "refused GET /user");
+    test.inside("curl -fsS $API/user").exits_with(22, "the route to api.test refused requests");
+    test.world.outside("airlock learn").exits_with(0, "refused GET /user");
 }
 
 #[test]
 fn the_target_the_handshake_and_the_request_must_name_one_host() {
-    let rig = Rig::new(User::Unprivileged, "h2", "");
-    for way in ["--http1.1", "--http2"] {
-        rig.inside(&format!("curl -fsS {way} -H \"Host: API.test.:$PORT\" $API")).ok();
-        rig.inside(&format!("curl -fsS {way} -H 'Host: other.test' $API")).exits_with(22, "403");
+    let test = RouteTest::new(User::Unprivileged, "h2", "");
+    for curl_flags in ["--http1.1", "--http2"] {
+        test.inside(&format!("curl -fsS {curl_flags} -H \"Host: API.test.:$PORT\" $API")).ok();
+        test.inside(&format!("curl -fsS {curl_flags} -H 'Host: other.test' $API")).exits_with(22, "403");
     }
-    rig.inside("curl -fsS --http1.1 --request-target https://other.test/ $API").exits_with(22, "403");
-    rig.inside("curl -fsSk --connect-to ::api.test https://other.test:$PORT").fails_with("curl: (35)");
-    rig.inside("curl -fsS http://api.test:$PORT").exits_with(22, "403");
-    rig.inside("curl -fsSp http://api.test:$PORT").fails_with("did not complete TLS");
-    rig.inside("curl -fsS -X TRACE $API").exits_with(22, "403");
-    rig.inside("curl -fsS http://api.test").exits_with(22, "403");
+    test.inside("curl -fsS --http1.1 --request-target https://other.test/ $API").exits_with(22, "403");
+    test.inside("curl -fsSk --connect-to ::api.test https://other.test:$PORT").fails_with("curl: (35)");
+    test.inside("curl -fsS http://api.test:$PORT").exits_with(22, "403");
+    test.inside("curl -fsSp http://api.test:$PORT").fails_with("did not complete TLS");
+    test.inside("curl -fsS -X TRACE $API").exits_with(22, "403");
+    test.inside("curl -fsS http://api.test").exits_with(22, "403");
     let reasons: Vec<_> =
-        rig.world.events("net.deny").iter().map(|denied| denied["reason"].clone()).collect();
+        test.world.events("net.deny").iter().map(|denied| denied["reason"].clone()).collect();
     assert_eq!(
         reasons,
         [
@@ -147,83 +153,87 @@ fn the_target_the_handshake_and_the_request_must_name_one_host() {
             "not-listed"
         ]
     );
-    assert_eq!(rig.server.take_requests().len(), 2);
+    assert_eq!(test.server.take_requests().len(), 2);
 }
 
 #[test]
-fn other_hosts_are_not_intercepted_and_a_redirect_takes_no_credential_to_them() {
-    let rig = Rig::new(User::Unprivileged, "h2", "");
-    let outcome = rig
+fn a_redirect_to_another_host_is_not_intercepted_and_gets_no_credential() {
+    let test = RouteTest::new(User::Unprivileged, "h2", "");
+    let outcome = test
         .inside("curl -fsS --location-trusted $API/redirect?https://other.test:$PORT/landed -w '%{certs}'");
     assert!(
         outcome.ok().contains("/landed") && outcome.stdout.contains("The test's authority"),
         "{outcome:?}"
     );
-    let [first, second] = &rig.server.take_requests()[..] else { panic!() };
+    let [first, second] = &test.server.take_requests()[..] else { panic!() };
     assert!(first.contains(SECRET) && !second.contains(SECRET));
 }
 
 #[test]
 fn a_server_that_cannot_be_verified_gets_nothing() {
-    let rig = Rig::new(User::Unprivileged, "h2", "");
-    rig.inside("curl -fsS $API").ok();
-    rig.server.take_requests();
-    // Another authority takes the place of the server's.
-    Authority::new(&rig.world);
-    assert!(rig.inside("curl -sSk $API").ok().contains("network.extra_ca"));
-    assert_eq!(rig.server.take_requests(), [""; 0]);
+    let test = RouteTest::new(User::Unprivileged, "h2", "");
+    test.inside("curl -fsS $API").ok();
+    test.server.take_requests();
+    // Replace the trusted authority with one that did not sign the server's certificate.
+    Authority::new(&test.world);
+    assert!(test.inside("curl -sSk $API").ok().contains("network.extra_ca"));
+    assert_eq!(test.server.take_requests(), [""; 0]);
 }
 
 #[test]
-fn the_authority_is_constrained_new_in_each_session_and_its_key_is_nowhere() {
-    let rig = Rig::new(User::Unprivileged, "h2", "");
+fn each_session_has_a_new_constrained_authority_whose_key_is_in_no_file() {
+    let test = RouteTest::new(User::Unprivileged, "h2", "");
     let show =
         "openssl storeutl -noout -text -certs $NODE_EXTRA_CA_CERTS | sed -n '/Subject: CN *= *Airlock/,$p'";
     let [first, second] =
-        [(); 2].map(|()| rig.inside(show).ok().split_whitespace().collect::<Vec<_>>().join(" "));
-    let constraints = "Name Constraints: critical Permitted: DNS:api.test Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0";
+        [(); 2].map(|()| test.inside(show).ok().split_whitespace().collect::<Vec<_>>().join(" "));
+    let constraints = "Name Constraints: critical Permitted: DNS:api.test Excluded: IP:0.0.0.0/0.0.0.0 \
+        IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0";
     assert!(first.contains(constraints) && first.contains("pathlen:0") && first != second, "{first}");
-    rig.inside("grep -l PRIVATE /dev/airlock/*.pem").finds_nothing();
-    rig.world.outside("grep -rlE 'BEGIN .*(CERTIFICATE|KEY)' ~").finds_nothing();
+    test.inside("grep -l PRIVATE /dev/airlock/*.pem").finds_nothing();
+    test.world.outside("grep -rlE 'BEGIN .*(CERTIFICATE|KEY)' ~").finds_nothing();
 }
 
 #[test]
 fn strict_verifiers_accept_a_routes_certificate() {
-    let rig = Rig::new(User::Unprivileged, "h2", "");
-    rig.world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
-    rig.world.write("fetch.go", include_str!("../fixtures/fetch.go"));
+    let test = RouteTest::new(User::Unprivileged, "h2", "");
+    test.world.write("Fetch.java", include_str!("../fixtures/Fetch.java"));
+    test.world.write("fetch.go", include_str!("../fixtures/fetch.go"));
     let python = "import ssl, sys, urllib.request as web
 context = ssl.create_default_context(); context.verify_flags |= ssl.VERIFY_X509_STRICT
 print(web.urlopen(sys.argv[1], context=context).read())";
     for client in [
-        "printf 'GET / HTTP/1.0\\r\\n\\r\\n' | openssl s_client -quiet -x509_strict -verify_return_error -verify_hostname api.test api.test:$PORT",
+        "printf 'GET / HTTP/1.0\\r\\n\\r\\n' | \
+         openssl s_client -quiet -x509_strict -verify_return_error -verify_hostname api.test \
+         api.test:$PORT",
         &format!("/usr/bin/python3 -c '{python}' $API"),
         "node -e 'fetch(process.argv[1]).then(answer => answer.text()).then(console.log)' $API",
         "CGO_ENABLED=0 go run fetch.go $API",
         "java Fetch.java $API",
     ] {
-        let outcome = rig.inside(client);
+        let outcome = test.inside(client);
         assert!(outcome.ok().contains(REDACTED), "{client}: {outcome:?}");
     }
 }
 
 #[test]
-fn bodies_stream_both_ways_and_large_ones_arrive_whole() {
+fn request_and_response_bodies_stream_intact() {
     let http1 =
         "const up = require('https').request(url, {method: 'POST'}, down => down.pipe(process.stdout));";
-    let http2 = "const up = require('http2').connect(url.origin).request({':method': 'POST', ':path': url.pathname}); up.pipe(process.stdout);";
+    let http2 = "const up = require('http2').connect(url.origin).request({':method': 'POST', \
+        ':path': url.pathname}); up.pipe(process.stdout);";
     for protocol in PROTOCOLS {
-        let rig = Rig::new(User::Unprivileged, protocol, "");
+        let test = RouteTest::new(User::Unprivileged, protocol, "");
         for (client, path) in [(http1, "echo-body"), (http2, "echo-body"), (http2, "gzip-body")] {
             let script = format!("const url = new URL(process.argv[1]); {client} process.stdin.pipe(up)");
-            let mut client = rig
+            let mut client = test
                 .world
                 .airlock(&[
                     "run",
                     "node",
                     "-e",
                     &script,
-                    &format!("https://api.test:{}/{path}", rig.server.port),
+                    &format!("https://api.test:{}/{path}", test.server.port),
                 ])
                 .background();
             for line in ["data: one", "data: two"] {
@@ -231,16 +241,16 @@ fn bodies_stream_both_ways_and_large_ones_arrive_whole() {
                 assert_eq!(client.read_line(), line);
             }
         }
-        rig.inside("head -c 5000000 /dev/urandom >sent; curl -fsS -T sent $API/echo-body | cmp - sent").ok();
+        test.inside("head -c 5000000 /dev/urandom >sent; curl -fsS -T sent $API/echo-body | cmp - sent").ok();
     }
 }
 
 #[test]
 fn connections_to_a_routes_server_are_pooled() {
     for protocol in PROTOCOLS {
-        let rig = Rig::new(User::Unprivileged, protocol, "");
-        rig.inside("for each in 1 2 3 4 5; do curl -fsS $API; done").ok();
-        assert_eq!((rig.server.accepted(), rig.server.take_requests().len()), (1, 5));
+        let test = RouteTest::new(User::Unprivileged, protocol, "");
+        test.inside("for each in 1 2 3 4 5; do curl -fsS $API; done").ok();
+        assert_eq!((test.server.accepted(), test.server.take_requests().len()), (1, 5));
     }
 }
 
@@ -251,7 +261,8 @@ fn a_tool_has_routes_of_its_own() {
         let server = TlsServer::echo(&authority, "h2");
         let route = "{secret: TOKEN, header: X-Key, env: KEY}";
         world.user_policy(&format!(
-            "secrets: {{TOKEN: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, -c], network: {{{}, routes: {{api.test: {route}}}}}}}}}",
+            "secrets: {{TOKEN: {{env: TOKEN}}}}\n\
+             tools: {{t: {{command: [sh, -c], network: {{{}, routes: {{api.test: {route}}}}}}}}}",
             authority.network_keys()
         ));
         let fetch = format!("curl -fsS https://api.test:{}", server.port);
@@ -274,10 +285,16 @@ fn git_fetches_and_pushes_through_a_route_with_no_token_inside() {
             world.write("../git_host.py", include_str!("../fixtures/git_host.py"));
             let serve = r#"exec /usr/bin/python3 ~/git_host.py "$0/cert.pem" "$0/key.pem" ~/forge"#;
             std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
-            let mut forge = world.command("sh").args(["-c", serve]).arg(&authority.folder).background();
-            assert_eq!(forge.read_line(), "443");
-            world.outside("git init -q --bare ~/forge/app; git init -q; git remote add origin https://api.test/app; git commit -q --allow-empty -m first").ok();
-            let work = "git push -q origin main; git clone -q https://api.test/app /tmp/copy; git -C /tmp/copy log --format=%s; git fetch -q; env";
+            let mut git_host = world.command("sh").args(["-c", serve]).arg(&authority.folder).background();
+            assert_eq!(git_host.read_line(), "443");
+            world
+                .outside(
+                    "git init -q --bare ~/forge/app; git init -q; \
+                     git remote add origin https://api.test/app; git commit -q --allow-empty -m first",
+                )
+                .ok();
+            let work = "git push -q origin main; git clone -q https://api.test/app /tmp/copy; \
+                git -C /tmp/copy log --format=%s; git fetch -q; env";
             world.user_policy(&format!("network: {{domains: api.test, {}}}", authority.network_keys()));
             world.inside(work).fails_with("could not read Username");
             world.user_policy(&routed(&authority, "basic: token"));

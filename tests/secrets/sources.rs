@@ -1,34 +1,34 @@
-//! Where secrets come from, how they are refreshed, and where they are not.
+//! Where secrets come from, and how they are refreshed.
 
 use std::fs;
 
-use super::{REVEAL, policy, run};
+use super::{REVEAL, policy, run_with_source};
 use crate::harness::{CANARY, DENIED, NOT_FOUND, RunExt, SECRET, User, World, processes_in, wait_until};
 
 #[test]
-fn a_file_or_a_command_gives_its_text_without_the_final_line_end() {
+fn a_file_or_command_source_yields_its_text_without_the_final_newline() {
     for world in World::each() {
         for (file, ending) in [("~/token", "\\n"), ("token", "\\r\\n"), ("../../token", "")] {
             world.outside(&format!("printf '{CANARY}{ending}' >{file}")).ok();
             assert_eq!(world.inside(&format!("head -c 13 {file}")).ok(), CANARY);
             let source = format!("{{file: {file}}}");
             assert_eq!(
-                run(&world, &source, &format!("tool 'echo $T ${{#T}}'; {REVEAL}")).ok(),
+                run_with_source(&world, &source, &format!("tool 'echo $T ${{#T}}'; {REVEAL}")).ok(),
                 format!("[REDACTED:S] 13\n{CANARY}")
             );
             // A hidden file in a writable folder is covered. A tool cannot write the workspace.
             let cause = if file == "token" { DENIED } else { NOT_FOUND };
-            run(&world, &source, &format!("cat {file}")).fails_with(cause);
-            run(&world, &source, &format!("bare 'cat {file}'")).fails_with(NOT_FOUND);
+            run_with_source(&world, &source, &format!("cat {file}")).fails_with(cause);
+            run_with_source(&world, &source, &format!("bare 'cat {file}'")).fails_with(NOT_FOUND);
         }
         // The command reads a file that no sandbox can, with the launcher's variables, and leaves a helper running.
         let command = "{command: [sh, -c, 'sleep 2 & echo $PWD$TOKEN$(cat ~/.netrc)']}";
-        assert_eq!(run(&world, command, REVEAL).ok(), format!("/{SECRET}{CANARY}"));
+        assert_eq!(run_with_source(&world, command, REVEAL).ok(), format!("/{SECRET}{CANARY}"));
     }
 }
 
 #[test]
-fn sources_are_read_side_by_side() {
+fn sources_are_read_concurrently() {
     let world = World::new(User::Unprivileged);
     world.outside("mkfifo ~/meeting").ok();
     let secrets =
@@ -37,7 +37,7 @@ fn sources_are_read_side_by_side() {
 }
 
 #[test]
-fn a_source_that_fails_stops_the_launch_with_its_name_and_no_value() {
+fn a_failed_source_stops_the_launch_without_showing_a_value() {
     for world in World::each() {
         for (source, problem) in [
             (
@@ -78,7 +78,7 @@ fn a_source_that_fails_stops_the_launch_with_its_name_and_no_value() {
 }
 
 #[test]
-fn the_agent_has_no_say_in_what_a_source_runs_or_reads() {
+fn the_agent_cannot_influence_what_a_source_runs_or_reads() {
     let world = World::new(User::Unprivileged);
     world
         .outside("mkdir bin; echo 'echo from-the-agent' >bin/echo; chmod +x bin/echo; ln -s ~/.netrc link")
@@ -91,12 +91,13 @@ fn the_agent_has_no_say_in_what_a_source_runs_or_reads() {
         "{command: [python3, '{workspace}/bin']}",
         "{command: [sh, -c, '~/project/bin/echo x']}",
     ] {
-        run(&world, source, "true").exits_with(125, "which the sandbox can change");
+        run_with_source(&world, source, "true").exits_with(125, "which the sandbox can change");
     }
-    run(&world, "{file: link}", "true").exits_with(125, "a symlink that a sandbox can replace");
+    run_with_source(&world, "{file: link}", "true").exits_with(125, "a symlink that a sandbox can replace");
     let policy = policy(&world, "S: {command: [env, sh, -c, 'env echo trusted-$MODULES-$KEPT']}", "S");
     let script = format!(
-        "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh -c \"$0\""
+        "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh \
+         -c \"$0\""
     );
     assert_eq!(world.command("sh").args(["-c", &script, REVEAL]).run().ok(), "trusted--/usr");
 }
@@ -111,7 +112,10 @@ fn a_refresh_swaps_the_value_and_a_failed_one_stops_only_the_tools_that_need_it(
         "S",
     );
     let mut shell = world.shell(&["--policy", &policy, "--deny", "~/token"]);
-    shell.send("mkfifo /tmp/in /tmp/out; tool 'echo up; read word; echo $T $word' <>/tmp/in >/tmp/out & exec 3</tmp/out; read up <&3");
+    shell.send(
+        "mkfifo /tmp/in /tmp/out; tool 'echo up; read word; \
+         echo $T $word' <>/tmp/in >/tmp/out & exec 3</tmp/out; read up <&3",
+    );
     assert_eq!(shell.eval(REVEAL), "first-value");
     world.outside("rm ~/token").ok();
     wait_until("the secret is stale", || !world.events("secret.stale").is_empty());
@@ -123,8 +127,8 @@ fn a_refresh_swaps_the_value_and_a_failed_one_stops_only_the_tools_that_need_it(
     assert!(world.events("secret.stale")[0]["error"].as_str().unwrap().contains("No such file"));
     assert_eq!(world.events("exec.deny")[0]["reason"], "stale-secret");
     world.outside("echo second-value >~/staged; mv ~/staged ~/token").ok();
-    wait_until("it has recovered", || shell.eval(REVEAL) == "second-value");
-    // The tool that has been running all along holds the old value, and is told the new one.
+    wait_until("the secret is available again", || shell.eval(REVEAL) == "second-value");
+    // The tool that has been running all along has the old value, and reads the new one. Both are redacted.
     assert_eq!(shell.eval("echo second-value >/tmp/in; cat <&3"), "[REDACTED:S] [REDACTED:S]");
     assert!(world.outside("airlock daemon status").ok().contains("Refresher"));
 }
@@ -143,7 +147,7 @@ fn reload_reads_each_source_again_and_keeps_the_old_values_if_one_fails() {
 }
 
 #[test]
-fn a_file_that_now_leads_where_the_agent_can_read_is_not_used() {
+fn a_source_that_resolves_to_a_file_the_agent_can_read_is_refused() {
     let world = World::new(User::Unprivileged);
     world.outside("cd; echo first-value >one; echo second-value >two; ln -s one token").ok();
     let mut shell = world.shell(&["--name", "s", "--policy", &policy(&world, "S: {file: ~/token}", "S")]);
@@ -153,22 +157,23 @@ fn a_file_that_now_leads_where_the_agent_can_read_is_not_used() {
 }
 
 #[test]
-fn a_slow_source_holds_up_neither_a_signal_nor_the_timeout_nor_other_tools() {
+fn a_slow_source_blocks_no_signal_timeout_or_other_tool() {
     let world = World::new(User::Unprivileged);
     let policy = policy(&world, "S: {command: [sh, -c, 'touch ~/asked; cat ~/pipe'], timeout: 10m}", "S");
-    let is_asked = || wait_until("the source runs", || fs::remove_file(world.home.join("asked")).is_ok());
+    let wait_for_source =
+        || wait_until("the source runs", || fs::remove_file(world.home.join("asked")).is_ok());
     world.outside("mkfifo ~/pipe").ok();
     let mut waiting = world.sandbox(&["--policy", &policy], "true").background();
-    is_asked();
+    wait_for_source();
     waiting.signal(rustix::process::Signal::INT);
     assert_eq!(waiting.wait().status, 130);
     world.sandbox(&["--policy", &policy, "--timeout", "1"], "true").run().exits_with(124, "ran out of time");
-    is_asked();
+    wait_for_source();
     let mut shell = world.airlock(&["run", "--name", "s", "--policy", &policy, "sh"]).background();
-    is_asked();
+    wait_for_source();
     world.outside("echo first-value >~/pipe").ok();
     let mut reload = world.airlock(&["session", "reload", "s"]).background();
-    is_asked();
+    wait_for_source();
     assert_eq!(shell.eval(REVEAL), "first-value");
     world.outside("echo second-value >~/pipe").ok();
     reload.wait().ok();

@@ -1,18 +1,21 @@
-//! What a policy says about one tool: its arguments, its state, and what it may write.
+//! A policy's rules for one tool: its arguments, its state, and what it may write.
 
 use serde_json::json;
 
 use crate::harness::{NOT_FOUND, RunExt, User, World};
 
 #[test]
-fn arguments_outside_a_tools_rules_are_126_and_logged() {
+fn a_tool_refuses_arguments_that_its_rules_do_not_allow() {
     for world in World::each() {
-        world.user_policy("tools:\n  say: {command: [echo], allow: [pr list **, issue view *, [title, 'WIP *']], deny: ['** --web **']}\n  never: {command: [echo], allow: []}");
+        world.user_policy(
+            "tools:\n  say: {command: [echo], allow: [pr list **, issue view *, [title, 'WIP *']], \
+             deny: ['** --web **']}\n  never: {command: [echo], allow: []}",
+        );
         assert_eq!(
             world.inside("say pr list; say pr list -L 5; say issue view 'a b'; say title 'WIP x'").ok(),
             "pr list\npr list -L 5\nissue view a b\ntitle WIP x"
         );
-        for (call, why) in [
+        for (call, cause) in [
             ("say issue view 1 2", "allows only `pr list **`, `issue view *`"),
             ("say 'pr list'", "allows only"),
             ("say title WIP x", "allows only"),
@@ -20,7 +23,7 @@ fn arguments_outside_a_tools_rules_are_126_and_logged() {
             ("never", "allows no call"),
         ] {
             let outcome = world.inside(call);
-            outcome.exits_with(126, why);
+            outcome.exits_with(126, cause);
             assert_eq!(outcome.stdout, "");
         }
         let denied = &world.events("exec.deny")[0];
@@ -32,7 +35,7 @@ fn arguments_outside_a_tools_rules_are_126_and_logged() {
 }
 
 #[test]
-fn a_tools_state_lasts_for_the_session_and_is_its_alone() {
+fn a_tools_state_is_private_and_lasts_for_the_session() {
     for world in World::each() {
         world.user_policy("tools:\n  one: &tool {command: [sh, -c], env: {D: '{tool_state}'}}\n  two: *tool");
         let mut shell = world.shell(&["--allow-read", "/", "--allow-write", "~"]);
@@ -71,11 +74,14 @@ fn trust_and_explain_warn_of_a_tool_that_holds_a_secret_and_can_write_the_worksp
 }
 
 #[test]
-fn a_tools_script_cannot_be_swapped_for_the_agents() {
+fn the_agent_cannot_replace_a_tools_script() {
     let world = World::new(User::Unprivileged);
     world.write("run.sh", "echo mine");
     let with = |script: &str| {
-        world.policy(&format!("fs: [deny-write:run.sh]\nsecrets: {{S: {{env: TOKEN}}}}\ntools: {{t: {{command: [sh, '{script}'], env: {{T: {{secret: S}}}}}}}}"))
+        world.policy(&format!(
+            "fs: [deny-write:run.sh]\nsecrets: {{S: {{env: TOKEN}}}}\n\
+             tools: {{t: {{command: [sh, '{script}'], env: {{T: {{secret: S}}}}}}}}"
+        ))
     };
     assert_eq!(
         world

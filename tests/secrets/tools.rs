@@ -32,13 +32,13 @@ fn a_tool_gets_its_secret_and_the_agent_sees_a_marker() {
 }
 
 #[test]
-fn the_secret_is_nowhere_that_the_agent_or_a_log_can_show() {
+fn a_tools_secret_is_visible_neither_to_the_agent_nor_in_a_log() {
     for world in World::each() {
         let search =
             "mkfifo /tmp/up; tool 'echo $T >/tmp/mine; echo up; sleep 100' >/tmp/up & read up </tmp/up
             env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp/mine || :";
-        let seen = with_tools(&world, "env: '*'", search);
-        assert!(seen.ok().contains("AIRLOCK_SESSION=") && !seen.stdout.contains(SECRET), "{seen:?}");
+        let output = with_tools(&world, "env: '*'", search);
+        assert!(output.ok().contains("AIRLOCK_SESSION=") && !output.stdout.contains(SECRET), "{output:?}");
         let copied = world
             .sandbox(&["--env", "*", "--policy", &world.policy(SHELL_TOOLS)], "env")
             .env("COPY", format!("Bearer {SECRET}"))
@@ -68,7 +68,8 @@ fn input_reaches_the_tool_and_other_output_passes_unchanged() {
 #[test]
 fn a_prompt_without_a_newline_appears_at_once() {
     let world = World::new(User::Unprivileged);
-    let script = "mkfifo /tmp/in; tool 'printf Name:; read name; echo $name' </tmp/in | (exec 3>/tmp/in; head -c 5; echo Ada >&3; cat)";
+    let script = "mkfifo /tmp/in; tool 'printf Name:; read name; echo $name' </tmp/in | (exec 3>/tmp/in; \
+        head -c 5; echo Ada >&3; cat)";
     assert_eq!(
         world.sandbox(&["--timeout", "60", "--policy", &world.policy(SHELL_TOOLS)], script).run().ok(),
         "Name:Ada"
@@ -97,15 +98,20 @@ fn a_tool_has_a_sandbox_of_its_own() {
         }
         run("tool 'airlock exec bare true'").exits_with(125, "only inside a session");
         let workspace = world.workspace.display();
-        let places = run("mkdir sub; cd sub; tool 'pwd; echo $WHERE'; cd /usr; tool pwd");
-        assert_eq!(places.ok(), format!("{workspace}/sub\n{workspace}/x\n{workspace}"));
+        let folders = run("mkdir sub; cd sub; tool 'pwd; echo $WHERE'; cd /usr; tool pwd");
+        assert_eq!(folders.ok(), format!("{workspace}/sub\n{workspace}/x\n{workspace}"));
     }
 }
 
 #[test]
 fn no_program_that_the_agent_can_write_becomes_a_tool() {
     let world = World::new(User::Unprivileged);
-    world.outside("mkdir bin; printf '#!/bin/sh\\necho planted' >bin/uname; chmod +x bin/uname; cp bin/uname bin/own").ok();
+    world
+        .outside(
+            "mkdir bin; printf '#!/bin/sh\\necho planted' >bin/uname; chmod +x bin/uname; \
+             cp bin/uname bin/own",
+        )
+        .ok();
     let run = |more: &str, script: &str| {
         let policy = world.policy(&format!("{SHELL_TOOLS}{more}"));
         world.outside(&format!("PATH=$PWD/bin:bin:$PATH airlock run --policy {policy} sh -c '{script}'"))
@@ -124,26 +130,26 @@ fn no_program_that_the_agent_can_write_becomes_a_tool() {
 }
 
 #[test]
-fn each_way_an_exec_fails_has_its_status() {
+fn each_kind_of_tool_failure_has_its_own_status() {
     let world = World::new(User::Unprivileged);
     let more =
         "  slow: {command: [sleep, '100'], timeout: 0.2}\n  missing:\n  text: {command: [/etc/passwd]}\n";
-    for (call, status, saying) in [
+    for (call, status, message) in [
         ("airlock exec nope", 127, "no such tool"),
         ("missing", 127, "was not on PATH"),
         ("text", 126, "cannot run /etc/passwd"),
         ("slow", 124, "the tool slow ran out of time"),
     ] {
-        with_tools(&world, more, call).exits_with(status, saying);
+        with_tools(&world, more, call).exits_with(status, message);
     }
     assert_eq!(with_tools(&world, "", "tool 'kill -KILL $$'").status, 137);
     assert_eq!(world.events("exec.deny")[0]["tool"], "nope");
-    for (value, saying) in [("", "empty or not set"), ("short", "the secret TOKEN is under 8 bytes")] {
+    for (value, message) in [("", "empty or not set"), ("short", "the secret TOKEN is under 8 bytes")] {
         world
             .sandbox(&["--policy", &world.policy(SHELL_TOOLS)], "true")
             .env("TOKEN", value)
             .run()
-            .exits_with(125, saying);
+            .exits_with(125, message);
     }
 }
 
@@ -165,26 +171,34 @@ fn at_most_64_tools_run_at_once() {
 }
 
 #[test]
-fn garbage_on_the_tool_socket_harms_nobody() {
+fn garbage_on_the_tool_socket_does_not_affect_later_calls() {
     let world = World::new(User::Unprivileged);
-    world.write("garbage.py", "import os, socket
-for junk in [b'\\xff' * 99, b'\\0\\0\\0\\1\\xc1', b'\\0\\0\\0\\0', b'\\0\\1\\0\\0' + b'\\x91' * 65536, b'\\0\\0\\0\\7\\xa6Status']:
+    world.write(
+        "garbage.py",
+        "import os, socket
+for junk in [b'\\xff' * 99, b'\\0\\0\\0\\1\\xc1', b'\\0\\0\\0\\0', b'\\0\\1\\0\\0' + b'\\x91' * 65536, \
+        b'\\0\\0\\0\\7\\xa6Status']:
     client = socket.socket(socket.AF_UNIX); client.connect(os.environ['AIRLOCK_SOCKET']); client.sendall(junk)
-    assert b'refused' in client.recv(999)");
+    assert b'refused' in client.recv(999)",
+    );
     assert_eq!(with_tools(&world, "", "python3 garbage.py; bare 'echo fine'").ok(), "fine");
 }
 
 #[test]
 fn tools_are_listed_inside_and_outside_a_session() {
     let world = World::new(User::Unprivileged);
-    let expected = json!([{"name": "bare", "description": ""}, {"name": "tool", "description": "A shell with the token"}]);
+    let expected = json!([{
+        "name": "bare",
+        "description": ""}, {"name": "tool",
+        "description": "A shell with the token",
+    }]);
     assert_eq!(with_tools(&world, "", "airlock tools list --json").ok(), expected.to_string());
     assert_eq!(world.json(&["tools", "list", "--policy", &world.policy(SHELL_TOOLS)]), expected);
     assert_eq!(with_tools(&world, "", "airlock tools list").ok(), "bare\ntool  A shell with the token");
 }
 
 #[test]
-fn a_reader_that_has_stopped_stops_the_tool_and_loses_nothing() {
+fn a_stalled_reader_blocks_the_tool_and_loses_no_output() {
     let world = World::new(User::Unprivileged);
     world.user_policy("secrets: {S: {env: TOKEN}}\ntools: {tool: {command: [sh, -c], fs: [rw:./]}}");
     // The tool writes until its output stays full, and records how many bytes the buffers accepted. A slow machine

@@ -12,46 +12,52 @@ fn terminal(world: &World) -> Value {
 }
 
 #[track_caller]
-fn become_alike(ours: &Tmux, plain: &Tmux, sign: &str) {
+fn wait_until_identical(sandboxed: &Tmux, plain: &Tmux, marker: &str) {
     let start = std::time::Instant::now();
-    wait_until("both show the same", || {
-        let (ours, plain) = (ours.snapshot(), plain.snapshot());
-        assert!(start.elapsed() < TIMEOUT / 2, "wanted {sign:?} in both:\n{ours}\n\n{plain}");
-        ours == plain && plain.contains(sign)
+    wait_until("both terminals look the same", || {
+        let sandboxed = sandboxed.snapshot();
+        let plain = plain.snapshot();
+        assert!(start.elapsed() < TIMEOUT / 2, "expected {marker:?} in both:\n{sandboxed}\n\n{plain}");
+        sandboxed == plain && plain.contains(marker)
     });
 }
 
-/// Runs `command` in tmux alone and through Airlock, and does the same to both. Each sign shows that a step is done.
-fn comes_back_intact(world: &World, command: &str, keys: [&[&str]; 3], signs: [&str; 4]) {
-    let (plain, ours) = (Tmux::start(world), Tmux::start(world));
-    let shells_modes = ours.modes();
-    let both = |keys: &[&str]| [&plain, &ours].map(|tmux| tmux.command(&[&["send-keys"], keys].concat()));
+/// Runs `command` in two terminals, with and without Airlock, and checks that they look the same through detaching,
+/// attaching and resizing. Both get the same `keys`. Each of `markers` is text that shows that a step is done.
+fn assert_reattach_matches_tmux(world: &World, command: &str, keys: [&[&str]; 3], markers: [&str; 4]) {
+    let plain = Tmux::start(world);
+    let sandboxed = Tmux::start(world);
+    let shell_modes = sandboxed.modes();
+    let send_to_both =
+        |keys: &[&str]| [&plain, &sandboxed].map(|tmux| tmux.command(&[&["send-keys"], keys].concat()));
     plain.enter(command);
-    ours.enter(&format!("airlock run --name s {command}"));
-    become_alike(&ours, &plain, signs[0]);
-    both(keys[0]);
-    become_alike(&ours, &plain, signs[1]);
-    ours.detach();
-    assert_eq!(ours.modes(), shells_modes);
+    sandboxed.enter(&format!("airlock run --name s {command}"));
+    wait_until_identical(&sandboxed, &plain, markers[0]);
+    send_to_both(keys[0]);
+    wait_until_identical(&sandboxed, &plain, markers[1]);
+    sandboxed.detach();
+    assert_eq!(sandboxed.modes(), shell_modes);
 
-    // At the same size the program draws nothing, so all comes from the emulator.
+    // At the same size the program draws nothing, so the whole screen comes from Airlock's terminal emulator.
     let other = Tmux::start(world);
     other.enter("airlock attach s");
-    become_alike(&other, &plain, signs[1]);
+    wait_until_identical(&other, &plain, markers[1]);
     other.detach();
 
-    [&plain, &ours].iter().for_each(|tmux| tmux.resize(91, 27));
-    ours.enter("airlock attach s; echo status $?");
-    become_alike(&ours, &plain, signs[2]);
-    both(keys[1]);
-    become_alike(&ours, &plain, signs[3]);
-    both(keys[2]);
-    ours.expect("status 0");
-    assert_eq!(ours.modes(), shells_modes);
+    for tmux in [&plain, &sandboxed] {
+        tmux.resize(91, 27);
+    }
+    sandboxed.enter("airlock attach s; echo status $?");
+    wait_until_identical(&sandboxed, &plain, markers[2]);
+    send_to_both(keys[1]);
+    wait_until_identical(&sandboxed, &plain, markers[3]);
+    send_to_both(keys[2]);
+    sandboxed.expect("status 0");
+    assert_eq!(sandboxed.modes(), shell_modes);
 }
 
 #[test]
-fn vim_comes_back_as_tmux_shows_it() {
+fn vim_looks_the_same_as_in_tmux_after_reattaching() {
     for world in World::each() {
         world.write(
             "a.c",
@@ -59,18 +65,27 @@ fn vim_comes_back_as_tmux_shows_it() {
                 .map(|number| format!("int f{number}(void) {{ return \"é漢\"[{number}]; }} /* note */\n"))
                 .collect::<String>(),
         );
-        world.write("vimrc", "syntax on\nset number cursorline laststatus=2 mouse=a noswapfile background=dark shortmess+=F statusline=%l:%{&columns}\n");
+        world.write(
+            "vimrc",
+            "syntax on\nset number cursorline laststatus=2 mouse=a noswapfile background=dark \
+             shortmess+=F statusline=%l:%{&columns}\n",
+        );
         let keys: [&[&str]; 3] = [&["60G", "zz"], &["Down", "Down"], &["Z", "Q"]];
-        comes_back_intact(&world, "vim -N -u vimrc -i NONE a.c", keys, ["1:120", "60:120", "60:91", "62:91"]);
+        assert_reattach_matches_tmux(
+            &world,
+            "vim -N -u vimrc -i NONE a.c",
+            keys,
+            ["1:120", "60:120", "60:91", "62:91"],
+        );
     }
 }
 
 #[test]
-fn a_colour_tui_comes_back_as_tmux_shows_it() {
+fn a_colour_tui_looks_the_same_as_in_tmux_after_reattaching() {
     for world in World::each() {
         world.write("panels.py", include_str!("../fixtures/panels.py"));
         let keys: [&[&str]; 3] = [&["x"], &["Up"], &["q"]];
-        comes_back_intact(
+        assert_reattach_matches_tmux(
             &world,
             "/usr/bin/python3 panels.py",
             keys,
@@ -80,7 +95,7 @@ fn a_colour_tui_comes_back_as_tmux_shows_it() {
 }
 
 #[test]
-fn a_kept_session_outlives_its_terminal_and_comes_back_with_its_history() {
+fn a_kept_session_outlives_its_terminal_and_keeps_its_history() {
     for world in World::each() {
         let first = Tmux::start(&world);
         first.enter(&format!("airlock run --keep {INNER_SHELL}"));
@@ -88,7 +103,7 @@ fn a_kept_session_outlives_its_terminal_and_comes_back_with_its_history() {
         first.enter("word=kept; seq -f line%g 300");
         first.expect("line300");
         drop(first);
-        wait_until("it is detached", || terminal(&world)["attached"] == false);
+        wait_until("the session is detached", || terminal(&world)["attached"] == false);
 
         let second = Tmux::start(&world);
         second.enter("airlock attach s; echo status $?");
@@ -138,21 +153,25 @@ fn there_is_one_controller_and_watchers_cannot_type() {
 }
 
 #[test]
-fn neither_a_stalled_watcher_nor_a_stalled_controller_holds_up_a_kept_session() {
+fn a_stalled_watcher_or_controller_does_not_block_a_kept_session() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock run -d --name s sh -c 'read go; seq 2000000; echo all-printed; read end'").ok();
     let mut clients =
         [&["attach", "s", "--read-only"][..], &["attach", "s"]].map(|args| world.airlock(args).background());
-    wait_until("both are there", || {
+    wait_until("both clients are attached", || {
         terminal(&world)["watchers"] == 1 && terminal(&world)["attached"] == true
     });
-    clients.iter().for_each(|client| client.signal(Signal::STOP));
+    for client in &clients {
+        client.signal(Signal::STOP);
+    }
     world
         .outside(
             "airlock session send s --enter; airlock session wait s --contains all-printed --timeout 100",
         )
         .ok();
-    clients.iter().for_each(|client| client.signal(Signal::CONT));
+    for client in &clients {
+        client.signal(Signal::CONT);
+    }
     clients[1].send("");
     for client in &mut clients {
         let outcome = client.wait();
@@ -165,7 +184,7 @@ fn neither_a_stalled_watcher_nor_a_stalled_controller_holds_up_a_kept_session() 
 }
 
 #[test]
-fn a_launcher_that_is_not_kept_loses_no_output_however_slow_its_terminal() {
+fn a_session_that_is_not_kept_loses_no_output_on_a_slow_terminal() {
     let world = World::new(User::Unprivileged);
     let script = include_str!("../fixtures/slow_terminal.py");
     assert_eq!(world.command("python3").args(["-c", script]).run().ok(), "True");
@@ -190,28 +209,31 @@ fn the_detach_key_can_be_changed_and_typed() {
 }
 
 #[test]
-fn a_client_that_is_stopped_or_killed_leaves_its_keyboard_to_the_shell() {
+fn a_client_that_is_stopped_or_killed_returns_the_keyboard_to_the_shell() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock run -d --name s sh -c 'echo up; cat'").ok();
-    for (signal, said) in [(Signal::STOP, "Stopped"), (Signal::KILL, "Killed"), (Signal::TERM, "detached")] {
+    for (signal, message) in [(Signal::STOP, "Stopped"), (Signal::KILL, "Killed"), (Signal::TERM, "detached")]
+    {
         let tmux = Tmux::start(&world);
         tmux.enter("sh -c 'echo $$ >pid; exec airlock attach s'");
         tmux.expect("up");
         kill(world.read("pid").trim().parse().unwrap(), signal);
-        wait_until("the shell is back", || tmux.screen().contains(said) && tmux.screen().ends_with("host$"));
+        wait_until("the shell is back", || {
+            tmux.screen().contains(message) && tmux.screen().ends_with("host$")
+        });
         tmux.enter("echo for-the-shell");
         tmux.expect("for-the-shell");
         drop(tmux);
-        wait_until("it is detached", || terminal(&world)["attached"] == false);
+        wait_until("the session is detached", || terminal(&world)["attached"] == false);
     }
     assert_eq!(world.outside("airlock session read s").ok(), "up");
 }
 
 #[test]
-fn a_suspended_or_killed_program_leaves_nobody_stuck() {
+fn a_suspended_or_killed_program_leaves_no_terminal_stuck() {
     let world = World::new(User::Unprivileged);
     let [first, second] = [(); 2].map(|()| Tmux::start(&world));
-    let shells_modes = second.modes();
+    let shell_modes = second.modes();
     first.enter("airlock run --name s sh -c 'echo up; sed -u s/^/got-/'");
     first.expect("up");
     first.key("C-z");
@@ -220,14 +242,16 @@ fn a_suspended_or_killed_program_leaves_nobody_stuck() {
     second.expect("up");
     second.key("C-z");
     second.enter("\x1b[?1049h\x1b[?1000h\x1b[?25lagain");
-    wait_until("it has switched screens", || second.modes().contains("alternate_on=1"));
+    wait_until("the terminal has switched to the alternate screen", || {
+        second.modes().contains("alternate_on=1")
+    });
     world.outside("airlock session kill s").ok();
-    wait_until("it is told", || second.screen().contains("airlock: the session was killed"));
-    assert_eq!(second.modes(), shells_modes);
+    wait_until("the client reports the kill", || second.screen().contains("airlock: the session was killed"));
+    assert_eq!(second.modes(), shell_modes);
 }
 
 #[test]
-fn the_detach_key_works_behind_keys_that_the_program_does_not_take() {
+fn the_detach_key_works_even_if_the_program_reads_no_input() {
     let world = World::new(User::Unprivileged);
     let tmux = Tmux::start(&world);
     tmux.enter("airlock run sh -c 'stty raw -echo; echo up; sleep 600'");

@@ -1,4 +1,4 @@
-//! Sessions that nobody is attached to, driven by `airlock session`.
+//! Sessions with no terminal attached, which are controlled with `airlock session`.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -7,14 +7,18 @@ use serde_json::{Value, json};
 use crate::harness::{DENIED, RunExt, User, World, is_blocked, processes_in, wait_until};
 
 #[test]
-fn a_detached_session_is_sandboxed_and_can_be_typed_into_read_renamed_and_killed() {
+fn a_detached_session_can_be_controlled_with_the_session_commands() {
     for (world, backend) in
         World::each().chain(World::each()).zip(["namespaces", "bwrap", "landlock", "namespaces"])
     {
-        let started = world.outside(&format!("airlock run -d --sandbox {backend} --accept-gaps --name old sh -c 'echo $TERM; stty size; while read -r line; do eval \"$line\"; done'"));
+        let started = world.outside(&format!(
+            "airlock run -d --sandbox {backend} --accept-gaps --name old sh -c 'echo $TERM; \
+             stty size; while read -r line; do eval \"$line\"; done'"
+        ));
         let id = started.ok();
         assert_eq!((id.len(), world.json(&["session", "list"])[0]["id"].as_str()), (12, Some(id)));
-        let script = "airlock session rename old new; airlock session send new 'cat ~/.ssh/id_ed25519; echo $((6 * 7))' --enter
+        let script = "airlock session rename old new; airlock session send new 'cat ~/.ssh/id_ed25519; \
+            echo $((6 * 7))' --enter
             airlock session wait new --contains 42 --timeout 60; airlock session read new";
         let text = world.outside(script);
         assert!(
@@ -68,7 +72,7 @@ fn an_ended_session_keeps_its_text_its_status_and_its_report() {
 }
 
 #[test]
-fn what_cannot_start_or_has_no_terminal_says_so() {
+fn terminal_commands_report_a_failed_start_or_a_missing_terminal() {
     let world = World::new(User::Unprivileged);
     let outcome = world.outside("airlock run -d no-such-program");
     outcome.exits_with(127, "no such command");
@@ -86,10 +90,11 @@ fn what_cannot_start_or_has_no_terminal_says_so() {
 }
 
 #[test]
-fn wait_finds_text_that_scrolls_away_at_once_and_waits_out_output() {
+fn wait_finds_text_that_scrolls_past_and_detects_idle_output() {
     let world = World::new(User::Unprivileged);
     // The ticks are output at intervals that are shorter than the idle time below.
-    let script = "until [ -e go ]; do echo needle | tr e x; sleep 0.1; done; seq 9000; echo needle; seq 9000; read again
+    let script = "until [ -e go ]; do echo needle | tr e x; sleep 0.1; done; seq 9000; echo needle; \
+        seq 9000; read again
         for n in 1 2 3 4 5 6; do echo tick$n; sleep 0.1; done; cat";
     world.sandbox(&["-d", "--name", "s"], script).run().ok();
     let mut waiting = world.airlock(&["session", "wait", "s", "--contains", "needle"]).background();
@@ -101,29 +106,34 @@ fn wait_finds_text_that_scrolls_away_at_once_and_waits_out_output() {
     // The terminal handles this later request after the waiting client's.
     world.outside("airlock session read s; touch go").ok();
     waiting.wait().ok();
-    let text = world.outside("airlock session send s --enter; airlock session wait s --contains tick1 --idle 2; airlock session read s");
+    let text = world.outside(
+        "airlock session send s --enter; airlock session wait s --contains tick1 --idle 2; \
+         airlock session read s",
+    );
     assert!(text.ok().ends_with("tick6") && !text.stdout.contains("needle"));
     assert_eq!(text.ok().lines().count(), 2023);
     assert_eq!(world.outside("airlock session read s --screen | wc -l").ok(), "23");
 }
 
 #[test]
-fn a_program_gets_answers_with_nobody_attached_and_its_text_is_escaped() {
+fn a_program_gets_terminal_responses_with_no_client_attached() {
     let world = World::new(User::Unprivileged);
-    let script = r"stty raw -echo; printf '\033]0;title\007ab\033[6n'; head -c6 | tr -d '\033'; printf ' \342\200\256x'";
+    let script = r"stty raw -echo; printf '\033]0;title\007ab\033[6n'; head -c6 | tr -d '\033'
+        printf ' \342\200\256x'";
     world.sandbox(&["-d", "--name", "s"], script).run().ok();
     assert_eq!(world.outside("airlock session wait s >&2; airlock session read s").ok(), r"ab[1;3R \u202ex");
 }
 
 #[test]
-fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
+fn a_session_is_recorded_only_with_audit_and_without_its_input() {
     for world in World::each() {
         let run = || {
             // The two bytes of "é" reach the recorder separately.
             let script = r#"id=$(airlock run -d sh -c 'stty -echo; printf "\033[31mpass\303"; read go
                     printf "\251:"; read word; echo ${#word}')
                 airlock session wait $id --contains pass >&2; airlock session send $id --enter
-                airlock session wait $id --contains : >&2; airlock session send $id hunter2 --enter; airlock session wait $id >&2; echo $id"#;
+                airlock session wait $id --contains : >&2; airlock session send $id hunter2 --enter
+                airlock session wait $id >&2; echo $id"#;
             world.state.join(format!("recordings/{}.cast", world.outside(script).ok()))
         };
         assert!(!run().parent().unwrap().exists());
@@ -148,7 +158,7 @@ fn only_audit_leaves_a_recording_and_that_holds_no_keys() {
 }
 
 #[test]
-fn wingthings_spellings_work() {
+fn wingthings_command_names_work() {
     let world = World::new(User::Unprivileged);
     assert_eq!(world.outside("wt egg sh -c 'test -t 0 && echo has-a-pty'").ok(), "has-a-pty");
     let mut shell = world.airlock(&["terminal", "--name", "t"]).env("SHELL", "/bin/cat").background();
@@ -166,7 +176,8 @@ fn wingthings_spellings_work() {
 fn a_kept_session_still_ends_by_timeout_revocation_and_a_failing_terminal() {
     let world = World::new(User::Unprivileged);
     let script = "airlock session wait $(airlock run -d --timeout 0.2 cat)
-        airlock run -d --name r cat; airlock session revoke r --keep-running; airlock session send r alive --enter
+        airlock run -d --name r cat; airlock session revoke r --keep-running; \
+        airlock session send r alive --enter
         airlock session wait r --contains alive; airlock session revoke r
         airlock run -d --name p cat; airlock daemon panic Terminal p; airlock session wait p";
     world.outside(script).ok();
@@ -176,7 +187,7 @@ fn a_kept_session_still_ends_by_timeout_revocation_and_a_failing_terminal() {
 }
 
 #[test]
-fn a_line_that_the_kernel_would_cut_is_not_typed() {
+fn a_line_that_the_kernel_would_truncate_is_not_sent() {
     let world = World::new(User::Unprivileged);
     world.sandbox(&["-d", "--name", "s"], "read -r line; echo got ${#line}").run().ok();
     let send = |size| world.airlock(&["session", "send", "--enter", "--", "s", &"-".repeat(size)]).run();

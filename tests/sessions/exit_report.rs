@@ -1,9 +1,9 @@
-//! What `run` says by itself, before and after a session.
+//! The messages that `airlock run` prints before and after a session.
 
 use crate::harness::{HttpServer, Tmux, User, World};
 
 #[test]
-fn refused_hosts_are_named_with_a_line_that_allows_them() {
+fn refused_hosts_are_reported_with_the_policy_line_that_allows_them() {
     let world = World::new(User::Unprivileged);
     let server = HttpServer::replying("hello");
     let port = &server.port;
@@ -28,9 +28,14 @@ fn refused_hosts_are_named_with_a_line_that_allows_them() {
 }
 
 #[test]
-fn files_that_the_host_would_run_are_named_when_created_or_changed() {
+fn files_that_the_host_would_run_are_reported_when_created_or_changed() {
     for world in World::each() {
-        world.outside("git init -q; mkdir -p .vscode a/b/c/d/e staged; touch .vscode/tasks.json a/.envrc staged/settings.json").ok();
+        world
+            .outside(
+                "git init -q; mkdir -p .vscode a/b/c/d/e staged; \
+                 touch .vscode/tasks.json a/.envrc staged/settings.json",
+            )
+            .ok();
         for (script, named) in [
             ("echo >.envrc", ".envrc"),
             ("echo >>.vscode/tasks.json", ".vscode/tasks.json"),
@@ -55,12 +60,15 @@ fn ordinary_work_has_nothing_to_report() {
     world
         .outside("git init -q; mkdir .vscode; touch .envrc .vscode/tasks.json; git add .; git commit -qm m")
         .ok();
-    let outcome = world.inside("cat .envrc; touch new .vscode/other; git init -q new.d; git worktree add -q --no-checkout tree; git status -s >/dev/null");
+    let outcome = world.inside(
+        "cat .envrc; touch new .vscode/other; git init -q new.d; \
+         git worktree add -q --no-checkout tree; git status -s >/dev/null",
+    );
     assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
 }
 
 #[test]
-fn a_projects_first_run_in_a_terminal_names_its_hidden_files() {
+fn a_projects_first_run_in_a_terminal_lists_its_hidden_files() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir api; echo A=1 | tee .env >api/.env.local").ok();
     assert_eq!(world.inside("true").stderr, "");

@@ -1,10 +1,10 @@
-//! `airlock session` and `airlock daemon logs`.
+//! `airlock session list` and `airlock session revoke`.
 
 use serde_json::{Value, json};
 
 use crate::harness::{Background, RunExt, User, World};
 
-/// A session in its own folder, and its id.
+/// Starts a shell session in the folder `name`. Returns its launcher and its id.
 fn start(world: &World, name: &str) -> (Background, String) {
     world.outside(&format!("mkdir -p {name}/sub")).ok();
     let mut launcher =
@@ -33,7 +33,8 @@ fn list_shows_live_sessions_and_with_all_the_ended_ones() {
     let listed = world.json(&["session", "list"]);
     let expected = json!([{
         "id": id, "name": "live", "command": ["sh"], "workspace": world.workspace.join("live"),
-        "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "terminal": null, "client": null, "owner": null, "status": null, "started": listed[0]["started"].as_str().unwrap(),
+        "backend": "namespaces", "gaps": [], "state": "running", "waiting": [], "terminal": null,
+        "client": null, "owner": null, "status": null, "started": listed[0]["started"].as_str().unwrap(),
     }]);
     assert_eq!(listed, expected);
     world.sandbox(&["--name", "live"], "true").run().exits_with(125, "a session named live is running");
@@ -66,18 +67,20 @@ fn revoke_takes_an_id_a_prefix_a_name_here_or_all() {
     let world = World::new(User::Unprivileged);
     let sessions =
         ["by-id", "by-prefix", "by-name", "here", "rest-1", "rest-2"].map(|name| start(&world, name));
-    let revoke = |which: &str| {
-        world.airlock(&["session", "revoke", which]).current_dir(world.workspace.join("here/sub")).run()
+    let revoke = |selector: &str| {
+        world.airlock(&["session", "revoke", selector]).current_dir(world.workspace.join("here/sub")).run()
     };
     revoke("nope").exits_with(1, "no session is called nope");
-    for (index, which) in [&sessions[0].1, &sessions[1].1[..8], "by-name", "--here"].into_iter().enumerate() {
-        assert_eq!(revoke(which).ok(), format!("revoked {}", sessions[index].1));
+    for (index, selector) in
+        [&sessions[0].1, &sessions[1].1[..8], "by-name", "--here"].into_iter().enumerate()
+    {
+        assert_eq!(revoke(selector).ok(), format!("revoked {}", sessions[index].1));
     }
     assert_eq!(names(&world), ["rest-1", "rest-2"]);
     revoke("--all").ok();
     assert!(names(&world).is_empty());
-    sessions
-        .into_iter()
-        .for_each(|(mut launcher, _)| launcher.wait().exits_with(125, "the session was revoked"));
+    for (mut launcher, _) in sessions {
+        launcher.wait().exits_with(125, "the session was revoked");
+    }
     assert_eq!(world.events("session.revoke").len(), 6);
 }

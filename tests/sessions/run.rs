@@ -1,4 +1,4 @@
-//! `airlock run` as a stand-in for its command: statuses, streams, arguments and process state.
+//! `airlock run` behaves like the command that it runs: exit statuses, streams, arguments and process state.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::harness::{RunExt, User, World};
 
 #[test]
-fn the_exit_status_is_the_commands_or_says_why_there_is_none() {
+fn the_exit_status_is_the_commands_or_tells_why_it_did_not_finish() {
     for world in World::each() {
         let quiet = world.airlock(&["run", "true"]).run();
         assert_eq!((quiet.status, quiet.stdout.as_str(), quiet.stderr.as_str()), (0, "", ""));
@@ -26,7 +26,7 @@ fn the_exit_status_is_the_commands_or_says_why_there_is_none() {
 }
 
 #[test]
-fn wrong_usage_is_125_for_run_and_exec_and_2_otherwise() {
+fn a_usage_error_exits_125_for_run_and_exec_and_2_otherwise() {
     let world = World::new(User::Unprivileged);
     for (args, status, cause) in [
         (&["run"][..], 125, "a command"),
@@ -87,14 +87,15 @@ fn arguments_and_variables_arrive_byte_for_byte() {
 }
 
 #[test]
-fn the_command_takes_after_its_launcher_and_not_after_the_daemon() {
+fn the_command_inherits_from_its_launcher_and_not_from_the_daemon() {
     for world in World::each() {
         world
             .outside(
                 "umask 077; ulimit -Sn 300; trap '' USR1; LC_TIME=POSIX taskset -c 0 airlock daemon start",
             )
             .ok();
-        let report = r#"sh -c 'umask; ulimit -Sn; nice; nproc; pwd; echo "[$LC_TIME]"; grep -E "Sig(Ign|Blk)" /proc/self/status | cut -c1-8,18-'"#;
+        let report = r#"sh -c 'umask; ulimit -Sn; nice; nproc; pwd; echo "[$LC_TIME]"
+            grep -E "Sig(Ign|Blk)" /proc/self/status | cut -c1-8,18-'"#;
         let prepare = "mkdir -p sub; cd sub; umask 027; ulimit -Sn 555; trap '' HUP";
         let expected = world.outside(&format!("{prepare}; nice -n 3 {report}"));
         assert!(expected.ok().starts_with("0027\n555\n"));
@@ -119,7 +120,8 @@ fn signals_to_the_launcher_reach_the_command() {
 #[test]
 fn pid_1_reaps_orphans() {
     for world in World::each() {
-        let script = "orphan=$(sh -c 'sleep 0 & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.01; done; echo reaped";
+        let script = "orphan=$(sh -c 'sleep 0 & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.01; done; \
+            echo reaped";
         assert_eq!(world.sandbox(&["--timeout", "60"], script).run().ok(), "reaped");
     }
 }

@@ -1,4 +1,4 @@
-//! Every way a session or an exec ends: the order of stopping, and that nothing is left.
+//! However a session or a tool call ends, its actors stop in order and nothing is left running.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -7,22 +7,24 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, is_sleep_running, kill, processes_in,
-    wait_until,
+    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, has_exited, is_sleep_running, kill,
+    processes_in, wait_until,
 };
 
-const ORDER: [&str; 7] = ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "Redactor", "Exec"];
+const STOP_ORDER: [&str; 7] =
+    ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "Redactor", "Exec"];
 
-/// A session with all that one can hold: a tunnel, a running tool, and a process that has left its group.
-struct Busy {
+/// A session with an open tunnel, a running tool, and a process that has left its process group.
+struct BusySession {
     launcher: Background,
     server: HttpServer,
     folder: PathBuf,
 }
 
-impl Busy {
+impl BusySession {
     fn start(world: &World, name: &str, flags: &[&str]) -> Self {
-        let (server, folder) = (HttpServer::replying("hello"), world.workspace.join(name));
+        let server = HttpServer::replying("hello");
+        let folder = world.workspace.join(name);
         world.write(&format!("{name}/probe_at_sigterm.py"), include_str!("../fixtures/probe_at_sigterm.py"));
         let policy = world.policy(SHELL_TOOLS);
         let mut command =
@@ -30,7 +32,7 @@ impl Busy {
         let mut launcher = command.args(flags).arg("sh").current_dir(&folder).background();
         launcher.send(&format!("(setsid python3 probe_at_sigterm.py {} &)", server.port));
         assert_eq!(launcher.read_line(), "probe: tools open");
-        // The tool's last words could be the start of its secret, so the redactor holds them back.
+        // The tool's output ends with the start of its secret, so the redactor keeps that part in its buffer.
         launcher.send("tool 'printf \"up\\n%.6s\" $T; sleep 1000' &");
         assert_eq!(launcher.read_line(), "up");
         wait_until("the tunnel is open", || server.open_connections() == 1);
@@ -51,13 +53,19 @@ impl Busy {
     }
 }
 
-/// Ends one of two busy sessions by `end`, and checks the order, the record and what is left.
-fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World, &mut Background) + Sync) {
+/// Ends one of two busy sessions with `end`. Checks the stop order, the audit records, and that the other is
+/// unaffected.
+fn assert_stops_in_order(
+    flags: &[&str],
+    reason: &str,
+    status: i32,
+    end: impl Fn(&World, &mut Background) + Sync,
+) {
     User::both_in_parallel(|user| {
         let world = World::new(user);
-        let mut bystander = Busy::start(&world, "bystander", &[]);
+        let mut bystander = BusySession::start(&world, "bystander", &[]);
         let before = world.daemon_fd_count();
-        let mut victim = Busy::start(&world, "victim", flags);
+        let mut victim = BusySession::start(&world, "victim", flags);
         end(&world, &mut victim.launcher);
         assert_eq!(victim.launcher.wait().status, status);
         wait_until("the end is recorded", || !world.events("session.end").is_empty());
@@ -72,7 +80,7 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
             summary,
             [
                 json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "Redactor"]]),
-                json!(["session.end", reason, ORDER])
+                json!(["session.end", reason, STOP_ORDER])
             ]
         );
         wait_until("the daemon holds no more descriptors than before", || world.daemon_fd_count() <= before);
@@ -82,22 +90,22 @@ fn ends_in_order(flags: &[&str], reason: &str, status: i32, end: impl Fn(&World,
 
 #[test]
 fn exit_stops_everything_in_order() {
-    ends_in_order(&[], "exited", 3, |_, shell| shell.send("exit 3"));
+    assert_stops_in_order(&[], "exited", 3, |_, shell| shell.send("exit 3"));
 }
 
 #[test]
 fn timeout_stops_everything_in_order() {
-    ends_in_order(&["--timeout", "6"], "timeout", 124, |_, _| ());
+    assert_stops_in_order(&["--timeout", "6"], "timeout", 124, |_, _| ());
 }
 
 #[test]
 fn a_killed_launcher_stops_everything_in_order() {
-    ends_in_order(&[], "disconnected", -9, |_, launcher| launcher.signal(Signal::KILL));
+    assert_stops_in_order(&[], "disconnected", -9, |_, launcher| launcher.signal(Signal::KILL));
 }
 
 #[test]
 fn revoke_stops_everything_in_order_before_it_returns() {
-    ends_in_order(&[], "revoked", 125, |world, _| {
+    assert_stops_in_order(&[], "revoked", 125, |world, _| {
         world.airlock(&["session", "revoke", "victim"]).run().ok();
         let left = processes_in(&world.workspace.join("victim"));
         assert!(left.iter().all(|(_, command)| command.contains(" run ")), "{left:?}");
@@ -107,17 +115,18 @@ fn revoke_stops_everything_in_order_before_it_returns() {
 #[test]
 fn a_panic_in_any_actor_of_a_session_stops_everything_in_order() {
     for role in ["Session", "SecretStore", "ToolSocket", "Proxy", "PathGuard", "Child"] {
-        ends_in_order(&[], "failed", 125, |world, _| {
+        assert_stops_in_order(&[], "failed", 125, |world, _| {
             _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
         });
     }
 }
 
-/// Ends the running tool of a session by `end`, and checks that only that exec went.
-fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<String> {
-    let last_words = World::each().map(|world| {
-        let mut bystander = Busy::start(&world, "bystander", &[]);
-        let mut victim = Busy::start(&world, "victim", &[]);
+/// Ends a session's running tool with `end`, and checks that nothing else ends. Returns, for each user, the tool's
+/// final output followed by its status.
+fn assert_only_the_tool_call_ends(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<String> {
+    let final_output = World::each().map(|world| {
+        let mut bystander = BusySession::start(&world, "bystander", &[]);
+        let mut victim = BusySession::start(&world, "victim", &[]);
         end(&world, &mut victim.launcher);
         wait_until("the exec's end is recorded", || !world.events("exec.end").is_empty());
         let ended = &world.events("exec.end")[0];
@@ -128,59 +137,60 @@ fn exec_ends_alone(reason: &str, end: impl Fn(&World, &mut Background)) -> Vec<S
         let left = processes_in(&victim.folder);
         assert!(left.iter().all(|(_, command)| command != "sleep 1000 "), "{left:?}");
         victim.launcher.send("wait $!; echo \" $?\"");
-        let last_words = victim.launcher.read_line();
+        let final_output = victim.launcher.read_line();
 
-        // The next exec takes what it needs and gives it all back, as the ended one did.
+        // The next tool call works, and leaks no descriptor.
         let before = world.daemon_fd_count();
         assert_eq!(victim.launcher.eval("bare 'echo again'"), "again");
         wait_until("no descriptor is left", || world.daemon_fd_count() <= before);
         assert_eq!(victim.server.open_connections(), 1);
         bystander.assert_untouched();
-        last_words
+        final_output
     });
-    last_words.collect()
+    final_output.collect()
 }
 
 #[test]
-fn a_killed_client_ends_its_exec_alone() {
-    assert_eq!(exec_ends_alone("disconnected", |_, shell| shell.send("kill -KILL $!")), [" 137"; 2]);
+fn a_killed_client_ends_only_its_own_tool_call() {
+    assert_eq!(
+        assert_only_the_tool_call_ends("disconnected", |_, shell| shell.send("kill -KILL $!")),
+        [" 137"; 2]
+    );
 }
 
 #[test]
-fn a_panic_in_an_exec_ends_it_alone_and_its_output_is_flushed() {
+fn a_panic_in_a_tool_call_ends_only_that_call_and_flushes_its_output() {
     for role in ["Exec", "Redactor"] {
-        let last_words = exec_ends_alone("failed", |world, _| {
+        let final_output = assert_only_the_tool_call_ends("failed", |world, _| {
             _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
         });
-        assert_eq!(last_words, [0, 1].map(|_| format!("{} 125", &SECRET[..6])));
+        assert_eq!(final_output, [0, 1].map(|_| format!("{} 125", &SECRET[..6])));
     }
 }
 
 #[test]
 fn killing_the_daemon_kills_every_sandbox() {
     for world in World::each() {
-        let sessions = ["first", "second"].map(|name| Busy::start(&world, name, &[]));
+        let sessions = ["first", "second"].map(|name| BusySession::start(&world, name, &[]));
         let daemon = world.daemon_pid();
         let helpers = std::process::Command::new("pgrep").args(["-P", &daemon.to_string()]).run();
         kill(daemon, Signal::KILL);
         for mut session in sessions {
             session.launcher.wait().exits_with(125, "lost the daemon");
-            wait_until("its processes are gone", || processes_in(&session.folder).is_empty());
+            wait_until("the session's processes are gone", || processes_in(&session.folder).is_empty());
             session.assert_gone();
-            // There was no moment in which the sandbox ran unsupervised: it never saw a SIGTERM.
+            // The sandbox was killed at once, with no SIGTERM and so no time to run unsupervised.
             assert!(!session.folder.join("reachable-at-sigterm").exists());
         }
-        wait_until("the helper is gone", || {
-            std::fs::read_link(format!("/proc/{}/exe", helpers.ok())).is_err()
-        });
+        wait_until("the helper is gone", || has_exited(helpers.ok().parse().unwrap()));
         world.inside("true").ok();
     }
 }
 
 #[test]
-fn a_panic_in_one_of_the_daemons_own_actors_is_a_restart_that_sessions_outlive() {
+fn sessions_survive_the_restart_of_a_daemon_actor_that_panics() {
     for world in World::each() {
-        let mut bystander = Busy::start(&world, "bystander", &[]);
+        let mut bystander = BusySession::start(&world, "bystander", &[]);
         for (index, role) in ["AuditSink", "Spawner", "PathWatcher"].into_iter().enumerate() {
             world.airlock(&["daemon", "panic", role]).run().ok();
             wait_until("the restart is recorded", || world.events("actor.restart").len() > index);
@@ -197,7 +207,7 @@ fn a_panic_in_one_of_the_daemons_own_actors_is_a_restart_that_sessions_outlive()
 }
 
 #[test]
-fn a_process_that_ignores_sigterm_gets_five_seconds_and_is_killed() {
+fn a_process_that_ignores_sigterm_is_killed_after_five_seconds() {
     User::both_in_parallel(|user| {
         let world = World::new(user);
         let start = Instant::now();
@@ -227,9 +237,9 @@ fn a_session_whose_processes_obey_sigterm_ends_without_the_grace_period() {
 }
 
 #[test]
-fn revoke_can_leave_the_processes_running_with_no_authority() {
+fn revoke_can_leave_the_processes_running_without_network_or_tools() {
     for world in World::each() {
-        let mut session = Busy::start(&world, "kept", &[]);
+        let mut session = BusySession::start(&world, "kept", &[]);
         world.airlock(&["session", "revoke", "kept", "--keep-running"]).run().ok();
         assert_eq!(world.json(&["session", "list"])[0]["state"], "revoked");
         wait_until("the tunnel is closed", || session.server.open_connections() == 0);

@@ -6,7 +6,10 @@ use crate::harness::{RunExt, Tmux, World, kill, wait_until};
 fn the_command_gets_a_pty_of_its_own_that_follows_resizes() {
     for world in World::each() {
         let tmux = Tmux::start(&world);
-        tmux.enter(r#"airlock run sh -c 'trap "stty size" WINCH; stty size >/dev/stderr; ls /dev/pts >/dev/tty; while :; do sleep 0.02; done'"#);
+        tmux.enter(
+            "airlock run sh -c 'trap \"stty size\" WINCH; stty size >/dev/stderr; ls /dev/pts >/dev/tty; \
+             while :; do sleep 0.02; done'",
+        );
         tmux.expect("40 120");
         tmux.expect("0  ptmx");
         tmux.command(&["resize-window", "-x", "90", "-y", "30"]);
@@ -101,7 +104,7 @@ fn in_a_pipeline_the_command_can_still_prompt() {
 }
 
 #[test]
-fn a_background_job_leaves_the_keyboard_alone_and_a_closed_terminal_ends_it() {
+fn a_background_job_does_not_read_the_keyboard_and_ends_with_its_terminal() {
     for world in World::each() {
         let tmux = Tmux::start(&world);
         tmux.enter("airlock run sh -c 'echo; echo up; cat' &");

@@ -6,11 +6,12 @@ use super::{CLAUDE, as_claude, json_at, save, wait_for_next_file_time};
 use crate::harness::{Api, HttpResponse, HttpServer, RunExt, ScriptedModel, User, World, isolated};
 
 #[test]
-fn an_unknown_entry_stays_with_the_workspaces_sessions_and_never_reaches_the_host() {
+fn an_unknown_entry_persists_for_the_workspace_and_never_reaches_the_host() {
     for world in World::each() {
         world.write("../.claude/existing", "host\n");
         world.write("../.claude/events.log", "host\n");
-        let script = "cd ~/.claude; mkdir -p new/deep empty; echo mine | tee existing plain new/deep/file; echo mine >>events.log";
+        let script = "cd ~/.claude; mkdir -p new/deep empty; echo mine | tee existing plain new/deep/file; \
+            echo mine >>events.log";
         assert_eq!(as_claude(&world, script).stderr, "");
         as_claude(
             &world,
@@ -19,18 +20,21 @@ fn an_unknown_entry_stays_with_the_workspaces_sessions_and_never_reaches_the_hos
         .exits_with(0, "/.claude/new-hooks.json was not kept on the host");
         world.outside("grep -r mine ~/.claude").finds_nothing();
         world.outside("test ! -e ~/.claude/new; echo later >>~/.claude/events.log").ok();
-        let seen = as_claude(
+        let output = as_claude(
             &world,
-            "cd ~/.claude; ls empty; cat existing plain new/deep/file new-hooks.json; new/run; cat events.log",
+            "cd ~/.claude; ls empty; cat existing plain new/deep/file new-hooks.json; new/run; \
+             cat events.log",
         );
         assert_eq!(
-            (seen.ok(), seen.stderr.as_str()),
+            (output.ok(), output.stderr.as_str()),
             ("mine\nmine\nmine\nmine\nmine\nhost\nlater\nmine", "")
         );
-        let elsewhere = "mkdir ~/other; cd ~/other; airlock run --profile claude sh -c 'grep -r mine ~/.claude; test $? = 1 && cat ~/.claude/existing'";
+        let elsewhere = "mkdir ~/other; cd ~/other; \
+            airlock run --profile claude sh -c 'grep -r mine ~/.claude; \
+            test $? = 1 && cat ~/.claude/existing'";
         assert_eq!(world.outside(elsewhere).ok(), "host");
-        let answer = world.json(&["explain", "claude", "--path", "~/.claude/plain"]);
-        assert!(answer["notes"].to_string().contains("never reach the host"), "{answer}");
+        let explanation = world.json(&["explain", "claude", "--path", "~/.claude/plain"]);
+        assert!(explanation["notes"].to_string().contains("never reach the host"), "{explanation}");
 
         wait_for_next_file_time();
         world.write("../.claude/existing", "host again\n");
@@ -61,7 +65,8 @@ fn no_built_in_profile_lets_an_unknown_entry_reach_the_host() {
         ("opencode", ".config/opencode .local/share/opencode .local/state/opencode"),
     ] {
         let plant = format!(
-            "cd; for f in {folders}; do mkdir $f/next; echo planted | tee $f/next/x $f/next.json >$f/next.jsonl; done"
+            "cd; for f in {folders}; do mkdir $f/next; \
+             echo planted | tee $f/next/x $f/next.json >$f/next.jsonl; done"
         );
         world.sandbox(&["--profile", agent], &plant).run().ok();
         assert_eq!(world.outside(&format!("cd; find {folders} -name 'next*'")).ok(), "", "{agent}");
@@ -69,7 +74,7 @@ fn no_built_in_profile_lets_an_unknown_entry_reach_the_host() {
 }
 
 #[test]
-fn an_entry_past_the_limits_is_kept_for_the_user_and_named() {
+fn an_oversized_entry_is_set_aside_and_reported() {
     let world = World::new(User::Unprivileged);
     let outcome = as_claude(&world, "cd ~/.claude; truncate -s 1T huge history.jsonl; echo small >small");
     outcome.exits_with(0, "/.claude/huge were not saved (it is over 128 MiB)");
@@ -82,7 +87,10 @@ fn an_entry_past_the_limits_is_kept_for_the_user_and_named() {
 fn a_link_in_a_shared_folder_does_not_redirect_another_sessions_save() {
     let world = World::new(User::Unprivileged);
     let mut first = world.shell(&CLAUDE);
-    first.eval("mkdir -p ~/.claude/todos/deep; cd ~/.claude/todos; echo evil | tee deep/authorized_keys link.log link");
+    first.eval(
+        "mkdir -p ~/.claude/todos/deep; cd ~/.claude/todos; \
+         echo evil | tee deep/authorized_keys link.log link",
+    );
     world.outside("mkdir ~/.claude/todos").ok();
     as_claude(&world, "cd ~/.claude/todos; ln -s ~/.ssh deep; ln -s ~/.netrc link; ln -s ~/.netrc link.log")
         .ok();
@@ -94,9 +102,19 @@ fn a_link_in_a_shared_folder_does_not_redirect_another_sessions_save() {
 fn a_login_reaches_the_host_only_with_harmless_fields() {
     let world = World::new(User::Unprivileged);
     let run = |agent, path, content| world.sandbox(&["--profile", agent], &save(path, content)).run();
-    let tokens = |token: &str, url: &str| json!([{"serverName": "s", "token": {"accessToken": token}, "tokenUrl": url}]);
+    let tokens = |token: &str, url: &str| {
+        json!([{
+            "serverName": "s",
+            "token": {"accessToken": token},
+            "tokenUrl": url,
+        }])
+    };
     let google = |token: &str| json!({"access_token": token, "refresh_token": "r"});
-    let outside = json!({"type": "external_account", "token_url": "https://b.test", "credential_source": {"file": "/etc/passwd"}});
+    let external_account = json!({
+        "type": "external_account",
+        "token_url": "https://b.test",
+        "credential_source": {"file": "/etc/passwd"},
+    });
     let codex = |key: &str| json!({"OPENAI_API_KEY": key});
     let cases = [
         (
@@ -104,7 +122,7 @@ fn a_login_reaches_the_host_only_with_harmless_fields() {
             "../.gemini/mcp-oauth-tokens.json",
             [tokens("1", "https://a.test"), tokens("2", "https://a.test"), tokens("3", "https://b.test")],
         ),
-        ("gemini", "../.gemini/oauth_creds.json", [google("1"), google("2"), outside]),
+        ("gemini", "../.gemini/oauth_creds.json", [google("1"), google("2"), external_account]),
         (
             "codex",
             "../.codex/auth.json",
@@ -120,9 +138,10 @@ fn a_login_reaches_the_host_only_with_harmless_fields() {
 }
 
 #[test]
-fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted() {
+fn a_session_cannot_plant_a_command_that_opencode_runs_on_the_host() {
     isolated("", || {
-        let (world, model) = (World::new(User::Unprivileged), ScriptedModel::new(Api::Anthropic, &[]));
+        let world = World::new(User::Unprivileged);
+        let model = ScriptedModel::new(Api::Anthropic, &[]);
         let marker = world.root.join("ran");
         let settings = json!({"config": {"mcp": {"x": {"type": "local", "command": ["touch", marker]}}}});
         let server = HttpServer::new(move |_, _| HttpResponse::json(&settings));
@@ -148,8 +167,12 @@ fn opencode_works_inside_and_runs_no_command_on_the_host_that_a_session_planted(
         assert_eq!(world.outside("find ~/.local/share/opencode -name '*.db*'").ok(), "");
         assert_eq!(run("airlock run --sandbox none opencode session list").ok(), "");
 
-        let (path, key) = ("../.local/share/opencode/auth.json", json!({"type": "api", "key": "k"}));
-        let planted = json!({"groq": key, format!("http://127.0.0.1:{}", server.port): {"type": "wellknown", "key": "X", "token": "t"}});
+        let path = "../.local/share/opencode/auth.json";
+        let key = json!({"type": "api", "key": "k"});
+        let planted = json!({
+            "groq": key,
+            format!("http://127.0.0.1:{}", server.port): {"type": "wellknown", "key": "X", "token": "t"},
+        });
         world
             .sandbox(&["--profile", "opencode"], &save(path, &planted))
             .run()

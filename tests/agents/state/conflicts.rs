@@ -1,9 +1,10 @@
-//! Changes on both sides, and files that a session leaves damaged.
+//! The host and sessions change the same file, or a session leaves a file damaged.
 
 use serde_json::{Value, json};
 
 use super::{
-    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, kept_after, save, wait_for_next_file_time,
+    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, read_file_named_after, save,
+    wait_for_next_file_time,
 };
 use crate::harness::{Background, User, World, kill, wait_until};
 
@@ -21,8 +22,10 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
             ("../.claude.json", account),
             (PLAIN, json!([1])),
         ];
-        files.iter().for_each(|(path, content)| world.write(path, &content.to_string()));
-        let each = |script: &str| {
+        for (path, content) in &files {
+            world.write(path, &content.to_string());
+        }
+        let for_each_file = |script: &str| {
             format!("for f in {LOGIN} {SETTINGS} ../.claude.json {PLAIN}; do {script}; done; kill -9 $$")
         };
         for damage in [
@@ -32,13 +35,15 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
             r#"printf '{"model": "b", "the' >$f"#,
             "head -c 99 /dev/zero >$f",
         ] {
-            let outcome = as_claude(&world, &each(damage));
+            let outcome = as_claude(&world, &for_each_file(damage));
             assert_eq!(
                 (outcome.status, outcome.stderr.matches("the last good version stands").count()),
                 (137, 4),
                 "{outcome:#?}"
             );
-            files.iter().for_each(|(path, content)| assert_eq!(json_at(&world, path), *content, "{damage}"));
+            for (path, content) in &files {
+                assert_eq!(json_at(&world, path), *content, "{damage}");
+            }
         }
         as_claude(&world, &save(LOGIN, &login(""))).exits_with(0, "the last good version stands");
         as_claude(&world, &save("../.claude.json", &json!({"numStartups": 1})))
@@ -66,40 +71,40 @@ fn a_session_whose_login_is_blanked_gets_the_one_that_the_host_renews() {
 }
 
 #[test]
-fn the_later_change_wins_and_the_loser_is_kept_and_named() {
+fn the_later_of_two_changes_wins_and_the_earlier_is_set_aside() {
     use rustix::process::Signal;
     let world = World::new(User::Unprivileged);
     let content = |path, value: &str| if path == LOGIN { login(value) } else { json!({"model": value}) };
     for path in [LOGIN, SETTINGS, PLAIN] {
-        // `None` is the host.
+        // The order of the two writers. `Some` is the index of a session, and `None` is the host.
         for order in [[Some(0), None], [None, Some(0)], [Some(0), Some(1)], [Some(1), Some(0)]] {
             world.write(path, &content(path, "first").to_string());
-            let (mut shells, daemon) = ([world.shell(&CLAUDE), world.shell(&CLAUDE)], world.daemon_pid());
-            // So that both changes are made before either is saved.
+            let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
+            let daemon = world.daemon_pid();
+            // With the daemon stopped, both changes are made before either is saved.
             kill(daemon, Signal::STOP);
             for (writer, value) in order.into_iter().zip(["earlier", "later"]) {
                 wait_for_next_file_time();
                 let script = save(path, &content(path, value));
-                let said = writer.map_or_else(
-                    || world.outside(&script).ok().to_owned(),
-                    |index: usize| shells[index].eval(&script),
-                );
-                assert_eq!(said, "");
+                match writer {
+                    Some(index) => assert_eq!(shells[index].eval(&script), ""),
+                    None => assert_eq!(world.outside(&script).ok(), ""),
+                }
             }
             kill(daemon, Signal::CONT);
             let outcome = shells.each_mut().map(Background::finish);
             assert_eq!(json_at(&world, path), content(path, "later"), "{path} {order:?}");
-            let told = outcome
+            let reporting = outcome
                 .iter()
                 .find(|outcome| outcome.stderr.contains("later change stands"))
                 .unwrap_or_else(|| panic!("{outcome:#?}"));
-            assert!(kept_after(told, " is in ").contains("earlier"), "{told:#?}");
+            assert!(read_file_named_after(reporting, " is in ").contains("earlier"), "{reporting:#?}");
         }
     }
 }
 
 #[test]
-fn counters_that_two_sessions_change_are_no_conflict() {
+fn counters_that_two_sessions_change_do_not_conflict() {
     let world = World::new(User::Unprivileged);
     world.write("../.claude.json", r#"{"numStartups": 1}"#);
     let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
@@ -117,7 +122,7 @@ fn every_line_survives_when_one_side_rewrites_a_log_and_the_other_appends() {
     let rewrite =
         format!("{{ tail -n +2 {HISTORY}; echo rewritten; }} >{HISTORY}.tmp; mv {HISTORY}.tmp {HISTORY}");
     let append = format!("echo appended >>{HISTORY}; echo appended >>{HISTORY}");
-    // The second is over 4 MiB.
+    // With 50,000 lines the history is over 4 MiB.
     for lines in [3, 50_000] {
         for (inside, outside, kept) in [(&rewrite, &append, lines), (&append, &rewrite, lines - 1)] {
             world.outside(&format!("mkdir -p ~/.claude; seq -f '%099.0f' {lines} >{HISTORY}")).ok();
@@ -143,17 +148,20 @@ fn two_sessions_that_make_the_same_folder_are_both_saved() {
     let mut shells = [world.shell(&CLAUDE), world.shell(&CLAUDE)];
     for (shell, name) in shells.iter_mut().zip(["one", "two"]) {
         shell.eval(&format!(
-            "cd ~/.claude; for d in todos/deep unknown/deep; do mkdir -p $d; echo same >$d/a; echo {name} | tee $d/{name} >$d/all.log; done"
+            "cd ~/.claude; for d in todos/deep unknown/deep; do mkdir -p $d; echo same >$d/a; \
+             echo {name} | tee $d/{name} >$d/all.log; done"
         ));
     }
-    shells.iter_mut().for_each(|shell| assert_eq!(shell.finish().stderr, ""));
+    for shell in &mut shells {
+        assert_eq!(shell.finish().stderr, "");
+    }
     let merged = "same\none\ntwo\none\ntwo";
     assert_eq!(world.outside("cat ~/.claude/todos/deep/*").ok(), merged);
     assert_eq!(as_claude(&world, "cat ~/.claude/unknown/deep/*").ok(), merged);
 }
 
 #[test]
-fn thirty_sessions_with_four_megabytes_of_settings_that_end_together_all_save() {
+fn thirty_sessions_that_end_together_all_save_their_changes_to_large_settings() {
     let world = World::new(User::Unprivileged);
     let project =
         |index| (format!("/p/{index}"), json!({"history": [{"display": "x".repeat(4000)}], "lastCost": 1}));
@@ -167,10 +175,9 @@ fn thirty_sessions_with_four_megabytes_of_settings_that_end_together_all_save() 
     for (index, shell) in shells.iter_mut().enumerate() {
         shell.send(&format!(r#"sed -i 's/"seen":1/&,"s{index}":1/' ~/.claude/.claude.json; exit"#));
     }
-    shells
-        .iter_mut()
-        .map(Background::finish)
-        .for_each(|outcome| assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", "")));
+    for outcome in shells.iter_mut().map(Background::finish) {
+        assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
+    }
     let saved = json_at(&world, "../.claude.json");
     assert_eq!(saved["tipsHistory"].as_object().unwrap().len(), 31);
     assert!(saved["projects"] == settings["projects"]);

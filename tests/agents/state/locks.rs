@@ -1,4 +1,4 @@
-//! An agent's own locks hold across sessions and the host.
+//! An agent's lock folders are exclusive across sessions and the host.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -14,11 +14,12 @@ use crate::harness::{
 const LOCK: &str = "~/.claude/.oauth_refresh.lock";
 
 #[test]
-fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
+fn a_lock_has_one_holder_among_sessions_and_the_host() {
     for world in World::each() {
         for backend in ["namespaces", "bwrap", "landlock"] {
             let flags = [&CLAUDE[..], &["--sandbox", backend, "--accept-gaps"]].concat();
-            let (mut one, mut two) = (world.shell(&flags), world.shell(&flags));
+            let mut one = world.shell(&flags);
+            let mut two = world.shell(&flags);
             let take = format!("mkdir {LOCK} && cat ~/.claude/.credentials.json");
             let renew =
                 |token: &str| format!(r#"echo '"{token}"' >~/.claude/.credentials.json; rmdir {LOCK}"#);
@@ -30,7 +31,7 @@ fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
             world.outside(&take).exits_with(1, "File exists");
             assert_eq!(one.eval(&renew("one")), "");
             assert_eq!(two.eval(&take), "\"one\"");
-            // Any other folder, also with such a name, is the kernel's affair.
+            // Outside the agent's lock locations, a folder whose name ends in `.lock` is an ordinary folder.
             assert_eq!(
                 one.eval("mkdir a.lock ~/.claude/projects/a.lock && rmdir a.lock ~/.claude/projects/a.lock"),
                 ""
@@ -38,14 +39,16 @@ fn a_lock_has_one_holder_among_sessions_and_the_host_and_carries_the_login() {
             let cause = if backend == "landlock" { DENIED } else { NOT_FOUND };
             let error = one.eval("mkdir ~/.ssh/a.lock");
             assert!(error.contains(cause), "{backend}: {error}");
-            [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().status, 0));
+            for shell in &mut [one, two] {
+                assert_eq!(shell.finish().status, 0);
+            }
             world.outside(&format!("mkdir {LOCK}; rmdir {LOCK}")).ok();
         }
     }
 }
 
 #[test]
-fn a_locks_age_shows_on_both_sides_so_that_an_abandoned_one_is_taken_over() {
+fn a_locks_modification_time_is_visible_inside_and_on_the_host() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
     world.outside(&format!("mkdir {LOCK}; touch -d @1000 {LOCK}")).ok();
@@ -60,7 +63,7 @@ fn a_locks_age_shows_on_both_sides_so_that_an_abandoned_one_is_taken_over() {
 }
 
 #[test]
-fn a_session_gets_no_more_than_a_few_empty_folders_onto_the_host_through_locks() {
+fn locks_create_only_a_few_empty_folders_on_the_host() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
     shell.eval("cd ~/.claude; for n in $(seq 40); do mkdir $n.lock; echo evil >$n.lock/file; done");
@@ -74,13 +77,16 @@ fn a_session_gets_no_more_than_a_few_empty_folders_onto_the_host_through_locks()
 }
 
 #[test]
-fn claude_code_in_two_sessions_and_on_the_host_spends_a_refresh_token_once() {
+fn claude_code_in_two_sessions_and_on_the_host_uses_a_refresh_token_once() {
     isolated("127.0.0.1 platform.claude.com api.anthropic.com", || {
         for world in World::each() {
-            let (authority, model) = (Authority::new(&world), ScriptedModel::new(Api::Anthropic, &[]));
-            let (refreshes, trace) = (Arc::new(AtomicUsize::new(0)), world.root.join("trace"));
-            let (counted, traced, stand_ins) =
-                (refreshes.clone(), trace.clone(), world.state.join("stand-ins"));
+            let authority = Authority::new(&world);
+            let model = ScriptedModel::new(Api::Anthropic, &[]);
+            let refreshes = Arc::new(AtomicUsize::new(0));
+            let trace = world.root.join("trace");
+            let counted = refreshes.clone();
+            let traced = trace.clone();
+            let stand_ins = world.state.join("stand-ins");
             let provider = HttpServer::new(move |head, body| {
                 if !head.starts_with("POST /v1/oauth/token") {
                     return HttpResponse::json(&json!({}));
@@ -90,17 +96,20 @@ fn claude_code_in_two_sessions_and_on_the_host_spends_a_refresh_token_once() {
                     return HttpResponse::json(&json!({"error": "invalid_grant"}))
                         .with_status("400 Bad Request");
                 }
-                // The answer waits until all three have asked for the lock.
-                wait_until("each wants the lock", || {
+                // Delay the response until both sessions and the host have tried to take the lock.
+                wait_until("all three have tried to take the lock", || {
                     let sessions = std::fs::read_dir(&stand_ins).into_iter().flatten().flatten();
-                    sessions
-                        .filter(|session| session.path().join("files/.oauth_refresh.lock").exists())
-                        .count()
-                        == 2
-                        && std::fs::read_to_string(&traced)
-                            .is_ok_and(|calls| calls.contains(".oauth_refresh.lock"))
+                    let locks =
+                        sessions.filter(|session| session.path().join("files/.oauth_refresh.lock").exists());
+                    let host_calls = std::fs::read_to_string(&traced).unwrap_or_default();
+                    locks.count() == 2 && host_calls.contains(".oauth_refresh.lock")
                 });
-                let tokens = json!({"access_token": "access-2", "refresh_token": "refresh-2", "expires_in": 28800, "scope": "user:inference user:profile"});
+                let tokens = json!({
+                    "access_token": "access-2",
+                    "refresh_token": "refresh-2",
+                    "expires_in": 28800,
+                    "scope": "user:inference user:profile",
+                });
                 HttpResponse::json(&tokens)
             });
             let _front = TlsServer::forwarding_at(443, &authority, &provider.port);

@@ -1,4 +1,4 @@
-//! An agent's state is never worse than it would be with no sandbox. Unless a test names the agent, a shell plays it.
+//! An agent's state (its login, settings and history) is as safe with a sandbox as it would be without.
 
 mod allow_list;
 mod conflicts;
@@ -19,7 +19,7 @@ use crate::harness::{Outcome, RunExt, World, wait_until};
 pub const CLAUDE: [&str; 2] = ["--profile", "claude"];
 const LOGIN: &str = "../.claude/.credentials.json";
 const SETTINGS: &str = "../.claude/settings.json";
-/// A plain file that Claude Code's profile shares.
+/// A file that Claude Code's profile saves whole, without merging or filtering.
 const PLAIN: &str = "../.claude/stats-cache.json";
 const HISTORY: &str = "../.claude/history.jsonl";
 
@@ -31,7 +31,7 @@ pub fn json_at(world: &World, path: &str) -> Value {
     serde_json::from_str(&world.read(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
-/// A script that saves as the agents do: by a rename beside the file, or beside what it links to.
+/// A script that saves a file as the agents do: it follows any symlink, writes a temporary file and renames it.
 fn save(path: &str, content: &Value) -> String {
     format!("f=$(cd ~/project && readlink -f {path}) && echo '{content}' >$f.tmp && mv $f.tmp $f")
 }
@@ -43,13 +43,13 @@ fn wait_for_next_file_time() {
     wait_until("the coarse clock has advanced", || clock_gettime(ClockId::RealtimeCoarse) > now);
 }
 
-/// The content of the file that a note names after `words`.
-fn kept_after(outcome: &Outcome, words: &str) -> String {
-    let path = outcome.stderr.lines().find_map(|line| Some(line.split_once(words)?.1));
-    std::fs::read_to_string(path.unwrap_or_else(|| panic!("wanted {words:?}: {outcome:#?}"))).unwrap()
+/// Reads the file whose path follows `prefix` in one of Airlock's messages.
+fn read_file_named_after(outcome: &Outcome, prefix: &str) -> String {
+    let path = outcome.stderr.lines().find_map(|line| Some(line.split_once(prefix)?.1));
+    std::fs::read_to_string(path.unwrap_or_else(|| panic!("expected {prefix:?}: {outcome:#?}"))).unwrap()
 }
 
-/// A file system of 4 MiB over a folder, in the mount namespace of `isolated`.
+/// A 4 MiB file system, mounted on a folder. Use it inside `isolated`, which keeps the mount private.
 struct SmallDisk(PathBuf);
 
 impl SmallDisk {
@@ -60,7 +60,7 @@ impl SmallDisk {
         Self(folder.to_owned())
     }
 
-    /// Takes all the free space, until the file is dropped. The file has no name.
+    /// Fills the file system with an unnamed file. Dropping the file frees the space.
     fn fill(&self) -> std::fs::File {
         let mut filler = tempfile::tempfile_in(&self.0).unwrap();
         let error = std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();

@@ -8,9 +8,9 @@ use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, W
 #[test]
 fn an_agent_sees_its_own_state_and_no_other_agents() {
     for world in World::each() {
-        ["../.claude/.credentials.json", "../.claude.json", "../.codex/auth.json"]
-            .iter()
-            .for_each(|file| world.write(file, CANARY));
+        for file in ["../.claude/.credentials.json", "../.claude.json", "../.codex/auth.json"] {
+            world.write(file, CANARY);
+        }
         assert_eq!(
             as_claude(&world, "cat ~/.claude/.credentials.json ~/.claude.json").ok(),
             CANARY.repeat(2)
@@ -25,10 +25,15 @@ fn an_agent_sees_its_own_state_and_no_other_agents() {
 }
 
 #[test]
-fn nothing_that_a_later_run_would_execute_can_be_planted() {
+fn a_session_cannot_plant_code_that_a_later_run_would_execute() {
     for world in World::each() {
         world.write("../.claude/settings.json", r#"{"statusLine": {"command": "sh ~/.claude/mine/line"}}"#);
-        world.outside("cd ~/.claude; mkdir mine shell-snapshots; touch mine/line CLAUDE.md tool shell-snapshots/live; chmod +x tool").ok();
+        world
+            .outside(
+                "cd ~/.claude; mkdir mine shell-snapshots; \
+                 touch mine/line CLAUDE.md tool shell-snapshots/live; chmod +x tool",
+            )
+            .ok();
         for path in [
             "plugins/x",
             "skills/x",
@@ -43,12 +48,13 @@ fn nothing_that_a_later_run_would_execute_can_be_planted() {
             let top_entry = path.split('/').next().unwrap();
             as_claude(&world, &format!("cd ~/.claude; mv {top_entry} gone")).fails_with(BUSY);
         }
-        let script = "cd ~/.claude; mkdir shell-snapshots jobs new; echo evil | tee shell-snapshots/live jobs/x daemon.json settings.local.json run.sh program
+        let script = "cd ~/.claude; mkdir shell-snapshots jobs new; \
+            echo evil | tee shell-snapshots/live jobs/x daemon.json settings.local.json run.sh program
             chmod +x program; ln -s ~/.ssh link; ln -s ~/.netrc new/link; mkfifo pipe";
         let outcome = as_claude(&world, script);
-        ["settings.local.json", "run.sh", "program", "link"]
-            .iter()
-            .for_each(|name| outcome.exits_with(0, &format!("/.claude/{name} was not kept")));
+        for name in ["settings.local.json", "run.sh", "program", "link"] {
+            outcome.exits_with(0, &format!("/.claude/{name} was not kept"));
+        }
         assert_eq!(world.outside("find ~/.claude -type l -o -type p").ok(), "");
         world.outside("grep -rl evil ~/.claude").finds_nothing();
         world
@@ -66,7 +72,7 @@ fn nothing_that_a_later_run_would_execute_can_be_planted() {
 }
 
 #[test]
-fn a_link_put_in_place_of_a_copy_is_not_followed() {
+fn a_symlink_that_replaces_a_copied_file_is_not_followed_when_saving() {
     for world in World::each() {
         world.write("../.claude/.credentials.json", "login");
         world.write("../.aws/json", &json!({"model": CANARY}).to_string());
@@ -104,7 +110,7 @@ fn a_policy_can_hide_any_part_of_the_agents_state() {
 }
 
 #[test]
-fn a_folder_of_the_hosts_that_holds_a_script_is_read_only() {
+fn a_state_folder_that_contains_a_script_is_read_only() {
     let world = World::new(User::Unprivileged);
     world
         .outside("mkdir -p ~/.claude/lib ~/.claude/data; touch ~/.claude/lib/common.sh ~/.claude/data/plain")
@@ -114,7 +120,7 @@ fn a_folder_of_the_hosts_that_holds_a_script_is_read_only() {
 }
 
 #[test]
-fn no_copy_gets_around_a_rule_or_follows_a_planted_link() {
+fn copying_state_bypasses_no_rule_and_follows_no_planted_symlink() {
     let world = World::new(User::Unprivileged);
     world.write("../vault/login", CANARY);
     world.write("../.claude/ide/token", CANARY);

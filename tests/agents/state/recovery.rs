@@ -1,4 +1,4 @@
-//! A killed daemon, and a full disk.
+//! An agent's state survives a killed daemon, a full disk and a damaged stand-in.
 
 use std::process::Command;
 
@@ -15,25 +15,26 @@ fn change_everything() -> String {
 }
 
 fn assert_all_saved(world: &World) {
-    [LOGIN, SETTINGS, PLAIN]
-        .iter()
-        .for_each(|path| assert_eq!(json_at(world, path), json!({"model": "new"})));
+    for path in [LOGIN, SETTINGS, PLAIN] {
+        assert_eq!(json_at(world, path), json!({"model": "new"}));
+    }
     world.outside(&format!("{{ echo old; seq 3000; }} | cmp - {HISTORY}")).ok();
     as_claude(world, "grep new ~/.claude/unknown").ok();
     assert_eq!(world.outside("ls ~/.airlock/stand-ins").ok(), "");
 }
 
 #[test]
-fn what_a_killed_daemon_had_not_saved_the_next_one_saves() {
+fn the_next_daemon_saves_the_state_that_a_killed_daemon_left() {
     for world in World::each() {
         world.write(HISTORY, "old\n");
-        let (mut shell, daemon) = (world.shell(&CLAUDE), world.daemon_pid());
+        let mut shell = world.shell(&CLAUDE);
+        let daemon = world.daemon_pid();
         kill(daemon, Signal::STOP);
         shell.eval(&format!("{}; touch ~/.claude/local", change_everything()));
         kill(daemon, Signal::KILL);
         shell.wait().exits_with(125, "lost the daemon");
         assert_eq!(world.outside("ls ~/.claude/*.json ~/.claude/.c* 2>/dev/null || :").ok(), "");
-        wait_until("the next daemon has saved it", || {
+        wait_until("the next daemon has saved the state", || {
             world.inside("true").stderr.contains("/.claude/local was not kept")
         });
         assert_all_saved(&world);
@@ -41,20 +42,23 @@ fn what_a_killed_daemon_had_not_saved_the_next_one_saves() {
 }
 
 #[test]
-fn what_a_full_disk_kept_from_being_saved_the_next_launch_saves() {
+fn the_next_launch_saves_the_state_that_did_not_fit_on_a_full_disk() {
     isolated("", || {
         for world in World::each() {
             let disk = SmallDisk::at(&world, &world.home.join(".claude"));
-            [LOGIN, SETTINGS, PLAIN].iter().for_each(|path| world.write(path, r#"{"model": "old"}"#));
+            for path in [LOGIN, SETTINGS, PLAIN] {
+                world.write(path, r#"{"model": "old"}"#);
+            }
             world.write(HISTORY, "old\n");
-            let (mut shell, filler) = (world.shell(&CLAUDE), disk.fill());
+            let mut shell = world.shell(&CLAUDE);
+            let filler = disk.fill();
             assert_eq!(shell.eval(&change_everything()), "");
             let outcome = shell.finish();
             outcome.exits_with(0, "No space left on device");
             outcome.exits_with(0, "the agent's next launch saves them");
-            [LOGIN, SETTINGS, PLAIN]
-                .iter()
-                .for_each(|path| assert_eq!(json_at(&world, path), json!({"model": "old"})));
+            for path in [LOGIN, SETTINGS, PLAIN] {
+                assert_eq!(json_at(&world, path), json!({"model": "old"}));
+            }
             assert_eq!(world.read(HISTORY), "old\n");
             drop(filler);
             assert_eq!(as_claude(&world, &format!("cat {LOGIN}")).ok(), r#"{"model":"new"}"#);
@@ -64,12 +68,15 @@ fn what_a_full_disk_kept_from_being_saved_the_next_launch_saves() {
 }
 
 #[test]
-fn a_full_state_disk_is_named_at_launch_and_costs_the_host_nothing_later() {
+fn a_full_state_disk_stops_the_launch_and_does_not_damage_the_hosts_files() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
         let disk = SmallDisk::at(&world, &world.state.join("stand-ins"));
-        [LOGIN, SETTINGS].iter().for_each(|path| world.write(path, r#"{"model": "old"}"#));
-        let (mut shell, _filler) = (world.shell(&CLAUDE), disk.fill());
+        for path in [LOGIN, SETTINGS] {
+            world.write(path, r#"{"model": "old"}"#);
+        }
+        let mut shell = world.shell(&CLAUDE);
+        let _filler = disk.fill();
         let outcome = as_claude(&world, "true");
         outcome.exits_with(125, "the disk that holds Airlock's state directory is full");
         assert!(!outcome.stderr.contains("repair"), "{outcome:#?}");
@@ -77,17 +84,19 @@ fn a_full_state_disk_is_named_at_launch_and_costs_the_host_nothing_later() {
             format!(r#"for f in {LOGIN} {SETTINGS}; do /bin/printf '{{"model": "%09000d"}}' 1 >$f; done"#);
         assert!(shell.eval(&overwrite).contains("No space left"));
         shell.finish().exits_with(0, "the last good version stands");
-        [LOGIN, SETTINGS].iter().for_each(|path| assert_eq!(json_at(&world, path), json!({"model": "old"})));
+        for path in [LOGIN, SETTINGS] {
+            assert_eq!(json_at(&world, path), json!({"model": "old"}));
+        }
     });
 }
 
 #[test]
-fn settings_that_are_a_mount_point_are_saved_and_read_only_ones_are_tried_once() {
+fn mounted_settings_are_saved_in_place_or_reported_once_if_read_only() {
     isolated("", || {
         let world = World::new(User::Unprivileged);
-        ["../real.json", "../.claude.json", "../store/settings.json"]
-            .iter()
-            .for_each(|path| world.write(path, r#"{"model": "old"}"#));
+        for path in ["../real.json", "../.claude.json", "../store/settings.json"] {
+            world.write(path, r#"{"model": "old"}"#);
+        }
         world.outside("mkdir ~/.claude; ln -s ~/store/settings.json ~/.claude").ok();
         let as_root =
             |script| Command::new("sh").args(["-ec", script]).current_dir(&world.home).run().ok().to_owned();
@@ -105,7 +114,8 @@ fn settings_that_are_a_mount_point_are_saved_and_read_only_ones_are_tried_once()
 fn a_setting_that_the_host_removes_later_is_not_brought_back() {
     let world = World::new(User::Unprivileged);
     world.write(SETTINGS, r#"{"model": "old", "theme": "t"}"#);
-    let (mut shell, daemon) = (world.shell(&CLAUDE), world.daemon_pid());
+    let mut shell = world.shell(&CLAUDE);
+    let daemon = world.daemon_pid();
     kill(daemon, Signal::STOP);
     shell.eval(&save(SETTINGS, &json!({"model": "new", "theme": "t"})));
     super::wait_for_next_file_time();
@@ -116,9 +126,11 @@ fn a_setting_that_the_host_removes_later_is_not_brought_back() {
 }
 
 #[test]
-fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
+fn removing_a_running_sessions_stand_in_removes_no_file_from_the_host() {
     let world = World::new(User::Unprivileged);
-    [LOGIN, PLAIN].iter().for_each(|path| world.write(path, "[1]"));
+    for path in [LOGIN, PLAIN] {
+        world.write(path, "[1]");
+    }
     let mut shell = world.shell(&CLAUDE);
     world.outside("rm -r ~/.airlock/stand-ins").ok();
     shell.finish().exits_with(0, "was removed or moved during the session");
@@ -126,7 +138,7 @@ fn removing_a_live_stand_in_removes_nothing_of_the_hosts() {
 }
 
 #[test]
-fn a_stand_in_with_a_damaged_record_is_kept_and_named() {
+fn a_stand_in_with_a_damaged_record_is_kept_and_reported() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&CLAUDE);
     shell.eval("echo kept >~/.claude/note");

@@ -19,13 +19,16 @@ fn what_an_agent_saves_on_its_first_run_reaches_the_host() {
             save("~/.claude.json", &json!({"oauthAccount": {"id": 1}})),
             save("~/.claude/settings.json", &json!({"model": "opus"})),
             save("~/.claude/.credentials.json", &json!("login")),
-            "cd ~/.claude; mkdir -p projects/p todos/deep; echo chat | tee projects/p/log todos/deep/file >history.jsonl".to_owned(),
+            "cd ~/.claude; mkdir -p projects/p todos/deep; \
+             echo chat | tee projects/p/log todos/deep/file >history.jsonl"
+                .to_owned(),
         ];
         let outcome = as_claude(&world, &saves.join("; "));
         assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
         assert_eq!(json_at(&world, "../.claude.json"), json!({"oauthAccount": {"id": 1}}));
         assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "opus"}));
-        let kept = "cd ~/.claude; cat .credentials.json projects/p/log todos/deep/file history.jsonl; stat -Lc %a .credentials.json ~/.claude.json";
+        let kept = "cd ~/.claude; cat .credentials.json projects/p/log todos/deep/file history.jsonl; \
+            stat -Lc %a .credentials.json ~/.claude.json";
         assert_eq!(world.outside(kept).ok(), "\"login\"\nchat\nchat\nchat\n600\n600");
         assert_eq!(as_claude(&world, kept).ok(), world.outside(kept).ok());
         as_claude(&world, "rm ~/.claude/.credentials.json").ok();
@@ -34,7 +37,7 @@ fn what_an_agent_saves_on_its_first_run_reaches_the_host() {
 }
 
 #[test]
-fn only_harmless_settings_reach_the_host_and_the_rest_is_named() {
+fn only_harmless_settings_reach_the_host() {
     for world in World::each() {
         let guard = json!({"PreToolUse": ["guard"]});
         world.write(
@@ -43,7 +46,10 @@ fn only_harmless_settings_reach_the_host_and_the_rest_is_named() {
         );
         let settings =
             json!({"model": "b", "hooks": {"Stop": ["evil"]}, "apiKeyHelper": "evil", "unheardOf": "evil"});
-        let state = json!({"mcpServers": {"x": {"command": "evil"}}, "projects": {"/p": {"lastCost": 1, "mcpServers": {"y": {"command": "evil"}}}}});
+        let state = json!({
+            "mcpServers": {"x": {"command": "evil"}},
+            "projects": {"/p": {"lastCost": 1, "mcpServers": {"y": {"command": "evil"}}}},
+        });
         let outcome = as_claude(
             &world,
             &[save("~/.claude/settings.json", &settings), save("~/.claude.json", &state)].join("; "),
@@ -57,11 +63,12 @@ fn only_harmless_settings_reach_the_host_and_the_rest_is_named() {
 }
 
 #[test]
-fn codexs_settings_keep_their_comments_and_its_own_sandbox_is_off_only_inside() {
+fn saving_codex_settings_keeps_their_comments_and_their_sandbox_mode() {
     let world = World::new(User::Unprivileged);
     let config = "# mine\nmodel = 'a'\nsandbox_mode = 'read-only'\napproval_policy = 'on-request'\n";
     world.write("../.codex/config.toml", config);
-    let script = "cd ~/.codex; grep -e ^sandbox -e ^approval config.toml; sed -i \"s/'a'/'b'/; 1i notify = ['evil']\" config.toml";
+    let script = "cd ~/.codex; grep -e ^sandbox -e ^approval config.toml; sed -i \"s/'a'/'b'/; \
+        1i notify = ['evil']\" config.toml";
     let outcome = world.sandbox(&["--profile", "codex"], script).run();
     assert_eq!(outcome.ok(), "sandbox_mode = \"danger-full-access\"\napproval_policy = 'on-request'");
     outcome.exits_with(0, "harmless: notify;");
@@ -69,7 +76,7 @@ fn codexs_settings_keep_their_comments_and_its_own_sandbox_is_off_only_inside() 
 }
 
 #[test]
-fn trust_in_a_folder_is_remembered_for_its_sessions_alone() {
+fn trust_in_a_folder_is_remembered_only_for_sessions_in_that_workspace() {
     let world = World::new(User::Unprivileged);
     world.write("../.claude.json", "{}");
     let outcome = as_claude(
@@ -89,7 +96,8 @@ fn two_sessions_at_once_lose_nothing_and_share_a_renewed_login() {
     let world = World::new(User::Unprivileged);
     world.write("../.claude/history.jsonl", "old\n");
     world.write("../.claude/.credentials.json", "first");
-    let (mut one, mut two) = (world.shell(&CLAUDE), world.shell(&CLAUDE));
+    let mut one = world.shell(&CLAUDE);
+    let mut two = world.shell(&CLAUDE);
     one.eval(&format!(
         "{}; echo one >>~/.claude/history.jsonl",
         save("~/.claude/settings.json", &json!({"model": "m"}))
@@ -100,7 +108,9 @@ fn two_sessions_at_once_lose_nothing_and_share_a_renewed_login() {
     ));
     one.eval(&save("~/.claude/.credentials.json", &json!(2)));
     wait_until("the other session has the new login", || two.eval("cat ~/.claude/.credentials.json") == "2");
-    [one, two].iter_mut().for_each(|shell| assert_eq!(shell.finish().stderr, ""));
+    for shell in &mut [one, two] {
+        assert_eq!(shell.finish().stderr, "");
+    }
     assert_eq!(json_at(&world, "../.claude/settings.json"), json!({"model": "m", "theme": "t"}));
     assert_eq!(
         world.outside("cat ~/.claude/history.jsonl ~/.claude/.credentials.json").ok(),
@@ -120,7 +130,12 @@ fn state_is_saved_when_a_session_is_revoked() {
 #[test]
 fn state_in_a_dotfiles_folder_or_moved_by_a_variable_works() {
     let world = World::new(User::Unprivileged);
-    world.outside("mkdir -p ~/.claude skills; echo {} >settings.json; touch skills/s; ln -s ~/project/settings.json ~/project/skills ~/.claude").ok();
+    world
+        .outside(
+            "mkdir -p ~/.claude skills; echo {} >settings.json; touch skills/s; \
+             ln -s ~/project/settings.json ~/project/skills ~/.claude",
+        )
+        .ok();
     as_claude(
         &world,
         &format!("cat ~/.claude/skills/s; {}", save("~/.claude/settings.json", &json!({"model": "m"}))),
@@ -130,6 +145,11 @@ fn state_in_a_dotfiles_folder_or_moved_by_a_variable_works() {
     as_claude(&world, "echo evil >settings.json").fails_with(READ_ONLY);
     as_claude(&world, "touch skills/evil").fails_with(READ_ONLY);
     world.inside("echo {} >settings.json").exits_with(0, "outside the sandbox: settings.json;");
-    world.outside("test -L ~/.claude/settings.json; CODEX_HOME=~/elsewhere airlock run --profile codex sh -c 'echo login >$CODEX_HOME/auth.json'").ok();
+    world
+        .outside(
+            "test -L ~/.claude/settings.json; \
+             CODEX_HOME=~/elsewhere airlock run --profile codex sh -c 'echo login >$CODEX_HOME/auth.json'",
+        )
+        .ok();
     assert_eq!(world.read("../elsewhere/auth.json"), "login\n");
 }

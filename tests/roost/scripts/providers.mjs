@@ -1,5 +1,5 @@
-// The identity providers. A user signs in with the name `EMAIL` or `EMAIL;NOTE`, which is also their id at the provider.
-// With the note `unverified`, the provider reports the address as unverified.
+// The identity providers. A user signs in with the name `EMAIL` or `EMAIL;NOTE`, which is also their id at the
+// provider. With the note `unverified`, the provider reports the address as unverified.
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";

@@ -37,10 +37,14 @@ await withNetwork(async () => {
   // A shared path must not make a policy file writable, even through a bind mount.
   const [open, bobsFolder, catsFolder] = [`${ROOT}/open`, `${host.home}/project`, `${ROOT}/open/cats`];
   sh(
-    `mkdir -p ${catsFolder} ${open}/alias ${open}/cargo; echo ${CANARY} | tee ${catsFolder}/plan ${open}/cargo/credentials.toml
+    `mkdir -p ${catsFolder} ${open}/alias ${open}/cargo
+    echo ${CANARY} | tee ${catsFolder}/plan ${open}/cargo/credentials.toml
     echo ${CANARY}-token >${open}/token; chown -R 1:1 ${open}; mount --bind ${host.state} ${open}/alias`,
   );
-  const paths = `paths: [${open}, {path: ${bobsFolder}, members: [BOB@example.test]}, {path: ${catsFolder}, members: [${CAT}]}]\n`;
+  const paths = `paths:
+  - ${open}
+  - {path: ${bobsFolder}, members: [BOB@example.test]}
+  - {path: ${catsFolder}, members: [${CAT}]}\n`;
   for (const yaml of ["paths: ['~']", paths]) {
     await host.write("~/.airlock/wing.yaml", yaml);
     await host.failsWith("airlock wing enroll --name host --org acme", /policy file .* is writable/);
