@@ -1,4 +1,8 @@
-//! The real program against the real kernel, as root and as an unprivileged user. Run by `scripts/test`.
+//! The integration tests, which run the real program on the real kernel, as root and as an unprivileged user. Run them
+//! with `scripts/test`.
+//!
+//! Each folder holds the tests of one subject, and `harness` holds what they share. Most tests start with
+//! [`harness::World`], and run shell scripts inside and outside a sandbox.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 

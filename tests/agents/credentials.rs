@@ -78,8 +78,8 @@ fn a_providers_credential_files_are_hidden_from_every_profile() {
             let found = world.outside(&format!("{variables} airlock run --profile {agent} sh -c '{search}'"));
             assert_eq!(found.ok(), world.home.join("control").to_str().unwrap(), "{agent}");
         }
-        let moved = "GEMINI_CLI_HOME=~/g airlock run --profile gemini sh -c 'echo \
-            {\\\"active\\\":\\\"me\\\"} >$GEMINI_CLI_HOME/.gemini/google_accounts.json'";
+        let moved = r#"GEMINI_CLI_HOME=~/g airlock run --profile gemini \
+            sh -c 'echo {\"active\":\"me\"} >$GEMINI_CLI_HOME/.gemini/google_accounts.json'"#;
         world.outside(&format!("{moved}; grep me ~/g/.gemini/google_accounts.json")).ok();
         world
             .outside("GEMINI_CLI_HOME=~/g airlock run cat ~/g/.gemini/google_accounts.json")

@@ -47,28 +47,28 @@ fn campaign(user: User) {
     let testbed = Testbed::new(user);
     let mut random = Rng::with_seed(seed + u64::from(user.id()));
     let mut fault_counts = BTreeMap::new();
-    let mut run = |faults: &[Fault], waves: usize| {
+    let mut run_waves = |faults: &[Fault], waves: usize| {
         for fault in faults.iter().cycle().take(waves) {
             *fault_counts.entry(*fault).or_insert(0) += 1;
             wave(&testbed, &mut random, *fault);
         }
     };
-    run(&Fault::ALL, waves / 2);
+    run_waves(&Fault::ALL, waves / 2);
 
     // One daemon must survive the whole second half, without leaking.
     testbed.world.outside("airlock daemon restart --force").ok();
     let daemon = testbed.world.daemon_pid();
     let descriptors = testbed.world.daemon_fd_count();
-    run(&Fault::SURVIVABLE, waves / 4);
-    let early = testbed.daemon_memory_kib();
-    run(&Fault::SURVIVABLE, waves - waves / 2 - waves / 4);
+    run_waves(&Fault::SURVIVABLE, waves / 4);
+    let early_kib = testbed.daemon_memory_kib();
+    run_waves(&Fault::SURVIVABLE, waves - waves / 2 - waves / 4);
     testbed.assert_idle(descriptors);
-    let late = testbed.daemon_memory_kib();
+    let late_kib = testbed.daemon_memory_kib();
     assert_eq!(testbed.world.daemon_pid(), daemon);
     let started = testbed.assert_clean();
     eprintln!(
         "{user:?}: {} launches, {started} started, {fault_counts:?}, {} left unsaved state; \
-         the daemon held {early} KiB, then {late}",
+         the daemon used {early_kib} KiB, then {late_kib} KiB",
         waves * WAVE_SIZE,
         testbed.unsaved.lock().unwrap().len()
     );
@@ -76,7 +76,10 @@ fn campaign(user: User) {
     // In a short campaign the daemon's memory shows its busiest moment so far, which depends on the machine's load, and
     // not whether it leaks. `assert_idle` has counted the actors, descriptors and processes instead.
     if waves >= WAVES_FOR_STABLE_MEMORY {
-        assert!(late < early + early / 4, "the daemon grew from {early} KiB to {late} KiB");
+        assert!(
+            late_kib < early_kib + early_kib / 4,
+            "the daemon grew from {early_kib} KiB to {late_kib} KiB"
+        );
     }
 }
 

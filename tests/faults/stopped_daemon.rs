@@ -53,13 +53,9 @@ fn every_command_reports_a_stopped_daemon() {
         let stopped = StoppedDaemon::daemon_of(&world);
         let clients = commands.map(|line| world.airlock(&Vec::from_iter(line.split(' '))).background());
         for (line, mut client) in commands.into_iter().zip(clients) {
-            let outcome = client.wait();
-            assert!(
-                outcome.status != 0 && outcome.stderr.contains(&stopped.message()),
-                "{line}: {outcome:?}"
-            );
+            client.wait().exits_with(if line.starts_with("run ") { 125 } else { 1 }, &stopped.message());
         }
-        assert!(waiting.wait().stderr.contains(&stopped.message()));
+        waiting.wait().exits_with(1, &stopped.message());
         drop(stopped);
         assert_eq!(world.json(&["session", "list"])[0]["state"], "running");
         assert!(!world.workspace.join("ran").exists());

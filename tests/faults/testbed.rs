@@ -1,5 +1,5 @@
-//! The environment of the fault tests. It has its own `/tmp` and a small state directory, which a test can fill, and
-//! which are searched for leftovers at the end.
+//! The environment of the fault tests. It has its own `/tmp`, and a small state directory that a test can fill. Both
+//! are searched for leftovers at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -164,7 +164,6 @@ impl Testbed {
     /// Asserts that every session has a start record and an end record, and returns the number of sessions.
     fn assert_log_is_complete(&self) -> usize {
         let world = &self.world;
-
         world.outside("airlock audit verify").ok();
         let mut events_by_session: BTreeMap<String, Vec<Value>> = BTreeMap::new();
         for record in world.events("session.") {

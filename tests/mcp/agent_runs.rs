@@ -107,7 +107,7 @@ fn an_agents_output_is_bounded_and_cannot_inject_arguments() {
 }
 
 #[test]
-fn a_wait_ends_when_its_grant_is_withdrawn() {
+fn a_pending_wait_fails_when_its_grant_is_removed() {
     let world = start_wing(User::Unprivileged, "clients: {c: {grants: [agent.run, agent.read]}}");
     let mut client = McpClient::connect(&world, &["--client", "c"]);
     let first = run(&mut client, UNTIL_GO);

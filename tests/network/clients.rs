@@ -15,10 +15,7 @@ fn reaches_only_the_allowed(world: &World, flags: &[&str], script: &str) -> Stri
     };
     let allowed = run("api.test");
     let refused = run("other.test");
-    assert!(
-        refused.status != 0 && refused.stderr.contains("airlock: the session was refused other.test"),
-        "{refused:?}"
-    );
+    refused.fails_with("refused other.test");
     allowed.ok().to_owned()
 }
 

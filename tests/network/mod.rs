@@ -14,7 +14,7 @@ mod upstream_proxy;
 use crate::harness::{Background, HttpServer};
 
 /// A policy that resolves `a.test` and `b.test` to loopback, and allows neither.
-pub const PINS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
+pub const LOOPBACK_HOSTS: &str = "network: {hosts: {a.test: 127.0.0.1, b.test: 127.0.0.1}}";
 
 /// A script that fetches from `server` through a tunnel to `host`. It prints the body, or `refused` if the proxy
 /// responds 403, or else curl's error.

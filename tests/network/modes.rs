@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{PINS, fetch, fetch_script};
+use super::{LOOPBACK_HOSTS, fetch, fetch_script};
 use crate::harness::{Background, HttpServer, RunExt, User, World, wait_until};
 
 #[test]
 fn learn_turns_the_hosts_of_an_observed_session_into_a_policy() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
-        world.user_policy(PINS);
+        world.user_policy(LOOPBACK_HOSTS);
         world.outside("airlock learn").exits_with(1, "knows no session");
         let script = format!(
             "curl -fs http://b.test:{0} http://a.test:{0}; \
@@ -72,7 +72,7 @@ fn learn_suggests_only_valid_hosts_and_ports_for_the_sessions_own_project() {
 fn in_ask_mode_a_connection_waits_for_the_users_decision() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
-        world.user_policy(PINS);
+        world.user_policy(LOOPBACK_HOSTS);
         let mut shell = world.shell(&["--name", "s", "--network-mode", "ask"]);
         for (decision, host, result) in [("deny", "a.test", "refused"), ("allow", "b.test", "hello")] {
             connect_and_wait_for_prompt(&world, &mut shell, host, &server);
@@ -95,7 +95,7 @@ fn in_ask_mode_a_connection_waits_for_the_users_decision() {
 #[test]
 fn a_denial_applies_in_every_mode_and_survives_a_reload() {
     let world = World::new(User::Unprivileged);
-    world.user_policy(PINS);
+    world.user_policy(LOOPBACK_HOSTS);
     for mode in ["enforce", "observe", "ask"] {
         let server = HttpServer::replying("hello");
         let mut shell = world.shell(&["--name", mode, "--network-mode", mode, "--allow-domain", "*.test"]);

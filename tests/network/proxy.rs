@@ -8,14 +8,14 @@ use serde_json::json;
 
 use crate::harness::{HttpResponse, HttpServer, RunExt, User, World, accept_tcp};
 
-const PINNED: &str =
+const API_POLICY: &str =
     "network:\n  domains: ['*.api.test']\n  hosts: {v1.api.test: 127.0.0.1, other.test: 127.0.0.1}\n";
 
 #[test]
 fn only_an_allowed_host_is_reached_and_every_decision_is_logged() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
-        let policy = world.policy(PINNED);
+        let policy = world.policy(API_POLICY);
         let fetch = |flags: &[&str], host: &str| {
             world
                 .sandbox(
@@ -83,7 +83,7 @@ fn an_unreachable_host_gets_status_502() {
     rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
     let port = TcpListener::from(socket.try_clone().unwrap()).local_addr().unwrap().port();
     let script = format!("curl -sSp http://v1.api.test:{port}");
-    world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().exits_with(56, "502");
+    world.sandbox(&["--policy", &world.policy(API_POLICY)], &script).run().exits_with(56, "502");
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_sandbox_is_limited_to_256_tunnels() {
     let server = HttpServer::replying("hello");
     world.write("open_tunnels.py", include_str!("../fixtures/open_tunnels.py"));
     let script = format!("python3 open_tunnels.py v1.api.test:{}", server.port);
-    assert_eq!(world.sandbox(&["--policy", &world.policy(PINNED)], &script).run().ok(), "256 503\n200");
+    assert_eq!(world.sandbox(&["--policy", &world.policy(API_POLICY)], &script).run().ok(), "256 503\n200");
     assert_eq!(world.events("net.deny")[0]["reason"], "too-many-tunnels");
 }
 
@@ -105,7 +105,7 @@ fn tunnels_plain_http_and_socks_obey_the_same_hosts_and_ports() {
     for world in World::each() {
         let open = HttpServer::replying("hello");
         let closed = HttpServer::replying("closed");
-        world.user_policy(&format!("{PINNED}  ports: {}", open.port));
+        world.user_policy(&format!("{API_POLICY}  ports: {}", open.port));
         for (curl_flags, via) in PROXY_MODES {
             let fetch = |host: &str, server: &HttpServer| {
                 world.inside(&format!("curl -fsS {curl_flags} http://{host}:{}", server.port))
@@ -142,7 +142,7 @@ fn each_plain_http_request_on_a_connection_is_checked_and_forwarded_intact() {
          curl -sS {headers} --data-binary @body 'http://v1.api.test:{port}?q=%2f' \
          http://other.test:{port}"
     );
-    world.user_policy(PINNED);
+    world.user_policy(API_POLICY);
     let outcome = world.inside(&script);
     for part in [
         "POST /?q=%2f HTTP/1.1\r\n",
@@ -162,7 +162,7 @@ fn each_plain_http_request_on_a_connection_is_checked_and_forwarded_intact() {
 fn a_plain_http_response_streams_until_its_host_is_no_longer_allowed() {
     let world = World::new(User::Unprivileged);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let policy = world.policy(PINNED);
+    let policy = world.policy(API_POLICY);
     let script =
         format!("curl -sN http://v1.api.test:{} || echo curl-$?", listener.local_addr().unwrap().port());
     let mut client = world.sandbox(&["--name", "s", "--policy", &policy], &script).background();

@@ -1,13 +1,13 @@
 //! `airlock session allow` opens a host for a running session.
 
-use super::{PINS, fetch};
+use super::{LOOPBACK_HOSTS, fetch};
 use crate::harness::{HttpServer, User, World};
 
 #[test]
 fn the_command_in_a_refusal_allows_that_host_for_that_session() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
-        world.user_policy(PINS);
+        world.user_policy(LOOPBACK_HOSTS);
         let (mut shell, mut other) = (world.shell(&[]), world.shell(&[]));
         let refusal = shell.eval("curl -s http://a.test");
         let command = refusal.split('`').nth(1).unwrap();
@@ -38,7 +38,7 @@ fn the_command_in_a_refusal_allows_that_host_for_that_session() {
 fn a_saved_host_is_allowed_next_time_without_a_new_approval() {
     let world = World::new(User::Unprivileged);
     let server = HttpServer::replying("hello");
-    world.user_policy(PINS);
+    world.user_policy(LOOPBACK_HOSTS);
     for (host, start, expected) in [
         ("a.test", "rm -f airlock.yaml", "network: [\"a.test\"]\n"),
         (

@@ -1,13 +1,13 @@
 //! `airlock session reload` applies a changed policy to a running session.
 
 use crate::harness::{HttpServer, NOT_FOUND, RunExt, SECRET, User, World, wait_until};
-use crate::network::{PINS, fetch};
+use crate::network::{LOOPBACK_HOSTS, fetch};
 
 #[test]
 fn reload_applies_network_changes_to_open_connections() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
-        world.user_policy(PINS);
+        world.user_policy(LOOPBACK_HOSTS);
         world.trusted_policy("network: a.test");
         let mut shell = world.shell(&["--name", "s"]);
         let hold = format!(
@@ -70,7 +70,7 @@ fn reload_changes_secrets_and_tools_and_still_redacts_old_values() {
 fn a_failed_reload_keeps_the_old_policy() {
     let world = World::new(User::Unprivileged);
     let server = HttpServer::replying("hello");
-    world.user_policy(PINS);
+    world.user_policy(LOOPBACK_HOSTS);
     world.outside("echo true >script; chmod +x script").ok();
     let policy = world.policy("network: a.test");
     let mut shell = world.shell(&["--name", "s", "--policy", &policy]);

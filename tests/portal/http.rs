@@ -167,7 +167,7 @@ fn other_sites_are_refused_even_with_the_credentials() {
 }
 
 #[test]
-fn an_mcp_client_has_none_of_the_operators_tools() {
+fn an_mcp_client_cannot_call_the_portals_own_operations() {
     let world = World::new(User::Unprivileged);
     world.outside("airlock wing start").ok();
     let mut client = McpClient::connect(&world, &[]);

@@ -106,7 +106,7 @@ fn without_a_network_namespace_a_sandbox_can_reach_only_its_own_proxy() {
 }
 
 #[test]
-fn routes_published_ports_and_clean_up_work_on_every_backend() {
+fn routes_published_ports_and_cleanup_work_on_every_backend() {
     for (world, backend) in ["bwrap", "landlock", "none"]
         .into_iter()
         .flat_map(|backend| World::each().map(move |world| (world, backend)))

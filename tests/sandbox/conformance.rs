@@ -1,5 +1,5 @@
-//! Runs the suite in `tests/conformance/` on each backend. The first two tests run each case's control, with no
-//! sandbox, and the others skip it.
+//! Runs the suite in `tests/conformance/` on each backend. Tests that change only a backend's abilities pass
+//! `--no-control`, because their runs with no sandbox would repeat those of the other tests.
 
 use std::path::Path;
 

@@ -72,7 +72,7 @@ fn a_second_mount_of_the_home_folder_shows_no_keys() {
 }
 
 #[test]
-fn a_denied_path_outside_the_home_folder_survives_its_folder_being_replaced() {
+fn a_denied_path_outside_home_stays_hidden_when_its_folder_is_replaced() {
     for world in World::each() {
         let key = "../../srv/app/key";
         let open = "../../srv/app/open";
@@ -147,7 +147,7 @@ fn dotenv_files_are_hidden_unless_git_tracks_their_content() {
             assert_eq!(world.sandbox(&["--allow-read", file], &format!("cat {file}")).run().ok(), CANARY);
         }
         assert_eq!(world.inside("cat .env.ci").ok(), "A=1");
-        // Nothing that one session does may show them to the next.
+        // A session must not be able to expose the files to the next session.
         world.inside("git add -f .env").fails_with(DENIED);
         for script in ["mv a/b a/node_modules", "mv a z", "rm .env"] {
             world.inside(script).fails_with(BUSY);

@@ -90,7 +90,7 @@ const LISTEN: &str = "import socket, sys
 held = [socket.socket(socket.AF_UNIX) for _ in sys.argv[1:]]
 for each, name in zip(held, sys.argv[1:]): each.bind(name.replace('@', '\\0')); each.listen()
 print('ready', flush=True); sys.stdin.read()";
-const DIAL: &str =
+const CONNECT: &str =
     "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace('@', '\\0'))";
 
 #[test]
@@ -103,7 +103,7 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
         let mut host = world.command("python3").args(["-c", LISTEN]).args(&names).background();
         assert_eq!(host.read_line(), "ready");
         let dial = |flags: &[&str], name: &str| {
-            world.airlock(&["run"]).args(flags).args(["python3", "-c", DIAL, name]).run()
+            world.airlock(&["run"]).args(flags).args(["python3", "-c", CONNECT, name]).run()
         };
         // Version 2 of Landlock cannot restrict sockets.
         for landlock in [u32::MAX, 2] {
@@ -111,7 +111,7 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
             // An abstract name belongs to the host's network namespace, so nothing listens on it inside.
             let causes = [DENIED, DENIED, DENIED, "Connection refused"];
             for (name, cause) in names.iter().zip(causes) {
-                world.command("python3").args(["-c", DIAL, name]).run().ok();
+                world.command("python3").args(["-c", CONNECT, name]).run().ok();
                 dial(&[], name).fails_with(cause);
             }
             for path in &paths {

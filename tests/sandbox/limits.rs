@@ -41,7 +41,7 @@ fn a_cgroup_enforces_the_memory_and_process_limits() {
 }
 
 #[test]
-fn tools_share_their_sessions_cgroup_which_outlives_no_daemon() {
+fn tools_share_their_sessions_cgroup_and_a_new_daemon_removes_stale_cgroups() {
     let world = world_with_hog(
         User::Root,
         "resources: {memory: 96MB}\ntools: {t: {command: [python3, -S, hog.py, memory]}}",

@@ -28,7 +28,7 @@ fn wait_for_spare(world: &World, flags: &[&str]) -> (u32, String) {
         if found.len() >= 2 {
             return true;
         }
-        // The daemon builds spares while a session runs, so the sleep is this loop's poll interval.
+        // The sleep is this loop's poll interval. Faster launches could use up each spare as soon as it is built.
         world.sandbox(flags, "sleep 0.1").run().ok();
         false
     });

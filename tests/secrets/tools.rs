@@ -11,7 +11,7 @@ fn with_tools(world: &World, more_policy: &str, script: &str) -> Outcome {
 }
 
 #[test]
-fn a_tool_gets_its_secret_and_the_agent_sees_a_marker() {
+fn a_tool_gets_its_secret_and_the_agent_sees_it_redacted() {
     for world in World::each() {
         let length = SECRET.len();
         let outcome = with_tools(&world, "", "airlock exec tool 'echo ${#T} $T; printf %s $T >&2; exit 3'");

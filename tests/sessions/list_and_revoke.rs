@@ -24,7 +24,7 @@ fn names(world: &World) -> Vec<Value> {
 }
 
 #[test]
-fn list_shows_live_sessions_and_with_all_the_ended_ones() {
+fn list_shows_running_sessions_and_ended_ones_on_request() {
     let world = World::new(User::Unprivileged);
     assert_eq!(world.json(&["session", "list", "--all"]), json!([]));
     assert!(!world.state.exists());
@@ -63,7 +63,7 @@ fn list_shows_live_sessions_and_with_all_the_ended_ones() {
 }
 
 #[test]
-fn revoke_takes_an_id_a_prefix_a_name_here_or_all() {
+fn revoke_selects_sessions_by_id_prefix_name_or_folder() {
     let world = World::new(User::Unprivileged);
     let sessions =
         ["by-id", "by-prefix", "by-name", "here", "rest-1", "rest-2"].map(|name| start(&world, name));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, as_claude, json_at, read_file_named_after, save,
+    CLAUDE, HISTORY, LOGIN, SETTINGS, SHARED_FILE, as_claude, json_at, read_file_named_after, save,
     wait_for_next_file_time,
 };
 use crate::harness::{Background, User, World, kill, wait_until};
@@ -20,13 +20,15 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
             (LOGIN, login("good")),
             (SETTINGS, json!({"model": "a"})),
             ("../.claude.json", account),
-            (PLAIN, json!([1])),
+            (SHARED_FILE, json!([1])),
         ];
         for (path, content) in &files {
             world.write(path, &content.to_string());
         }
         let for_each_file = |script: &str| {
-            format!("for f in {LOGIN} {SETTINGS} ../.claude.json {PLAIN}; do {script}; done; kill -9 $$")
+            format!(
+                "for f in {LOGIN} {SETTINGS} ../.claude.json {SHARED_FILE}; do {script}; done; kill -9 $$"
+            )
         };
         for damage in [
             ": >$f",
@@ -75,7 +77,7 @@ fn the_later_of_two_changes_wins_and_the_earlier_is_set_aside() {
     use rustix::process::Signal;
     let world = World::new(User::Unprivileged);
     let content = |path, value: &str| if path == LOGIN { login(value) } else { json!({"model": value}) };
-    for path in [LOGIN, SETTINGS, PLAIN] {
+    for path in [LOGIN, SETTINGS, SHARED_FILE] {
         // The order of the two writers. `Some` is the index of a session, and `None` is the host.
         for order in [[Some(0), None], [None, Some(0)], [Some(0), Some(1)], [Some(1), Some(0)]] {
             world.write(path, &content(path, "first").to_string());

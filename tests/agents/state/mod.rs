@@ -19,8 +19,8 @@ use crate::harness::{Outcome, RunExt, World, wait_until};
 pub const CLAUDE: [&str; 2] = ["--profile", "claude"];
 const LOGIN: &str = "../.claude/.credentials.json";
 const SETTINGS: &str = "../.claude/settings.json";
-/// A file that Claude Code's profile saves whole, without merging or filtering.
-const PLAIN: &str = "../.claude/stats-cache.json";
+/// A file that Claude Code's profile lists under `shared`.
+const SHARED_FILE: &str = "../.claude/stats-cache.json";
 const HISTORY: &str = "../.claude/history.jsonl";
 
 pub fn as_claude(world: &World, script: &str) -> Outcome {

@@ -9,7 +9,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{
-    CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, SmallDisk, as_claude, json_at, save, wait_for_next_file_time,
+    CLAUDE, HISTORY, LOGIN, SETTINGS, SHARED_FILE, SmallDisk, as_claude, json_at, save,
+    wait_for_next_file_time,
 };
 use crate::harness::{Background, User, World, isolated, kill};
 
@@ -64,7 +65,7 @@ impl Simulation<'_> {
     }
 
     fn replace_file(&mut self, step: usize) {
-        let path = [LOGIN, SETTINGS, PLAIN, UNKNOWN][self.random.usize(..4)];
+        let path = [LOGIN, SETTINGS, SHARED_FILE, UNKNOWN][self.random.usize(..4)];
         let value = json!({"model": format!("v{step}")});
         let script = save(path, &value);
         let succeeded =
@@ -104,7 +105,8 @@ impl Simulation<'_> {
 
     fn crash_while_writing(&mut self) {
         let size = self.random.usize(..12);
-        let script = format!("truncate -s {size} {LOGIN} {SETTINGS} {PLAIN} ~/.claude.json; kill -9 $$");
+        let script =
+            format!("truncate -s {size} {LOGIN} {SETTINGS} {SHARED_FILE} ~/.claude.json; kill -9 $$");
         assert_eq!(as_claude(self.world, &script).status, 137);
     }
 
@@ -131,7 +133,7 @@ fn simulate(seed: u64, world: &World) {
     let disks = [world.home.join(".claude"), world.state.join("stand-ins")]
         .map(|folder| (SmallDisk::at(world, &folder), None));
     let values =
-        BTreeMap::from([LOGIN, SETTINGS, PLAIN, UNKNOWN].map(|path| (path, json!({"model": "first"}))));
+        BTreeMap::from([LOGIN, SETTINGS, SHARED_FILE, UNKNOWN].map(|path| (path, json!({"model": "first"}))));
     for (path, value) in &values {
         world.write(path, &value.to_string());
     }
@@ -150,7 +152,7 @@ fn simulate(seed: u64, world: &World) {
     for step in 0..STEPS {
         wait_for_next_file_time();
         simulation.step(step);
-        for path in [LOGIN, SETTINGS, PLAIN] {
+        for path in [LOGIN, SETTINGS, SHARED_FILE] {
             assert!(json_at(world, path)["model"].is_string(), "seed {seed}, step {step}: {path}");
         }
     }

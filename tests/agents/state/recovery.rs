@@ -5,17 +5,17 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{CLAUDE, HISTORY, LOGIN, PLAIN, SETTINGS, SmallDisk, as_claude, json_at, save};
+use super::{CLAUDE, HISTORY, LOGIN, SETTINGS, SHARED_FILE, SmallDisk, as_claude, json_at, save};
 use crate::harness::{RunExt, User, World, isolated, kill, wait_until};
 
 fn change_everything() -> String {
     let saves =
-        [LOGIN, SETTINGS, PLAIN, "../.claude/unknown"].map(|path| save(path, &json!({"model": "new"})));
+        [LOGIN, SETTINGS, SHARED_FILE, "../.claude/unknown"].map(|path| save(path, &json!({"model": "new"})));
     format!("{}; seq 3000 >>{HISTORY}", saves.join("; "))
 }
 
 fn assert_all_saved(world: &World) {
-    for path in [LOGIN, SETTINGS, PLAIN] {
+    for path in [LOGIN, SETTINGS, SHARED_FILE] {
         assert_eq!(json_at(world, path), json!({"model": "new"}));
     }
     world.outside(&format!("{{ echo old; seq 3000; }} | cmp - {HISTORY}")).ok();
@@ -46,7 +46,7 @@ fn the_next_launch_saves_the_state_that_did_not_fit_on_a_full_disk() {
     isolated("", || {
         for world in World::each() {
             let disk = SmallDisk::at(&world, &world.home.join(".claude"));
-            for path in [LOGIN, SETTINGS, PLAIN] {
+            for path in [LOGIN, SETTINGS, SHARED_FILE] {
                 world.write(path, r#"{"model": "old"}"#);
             }
             world.write(HISTORY, "old\n");
@@ -56,7 +56,7 @@ fn the_next_launch_saves_the_state_that_did_not_fit_on_a_full_disk() {
             let outcome = shell.finish();
             outcome.exits_with(0, "No space left on device");
             outcome.exits_with(0, "the agent's next launch saves them");
-            for path in [LOGIN, SETTINGS, PLAIN] {
+            for path in [LOGIN, SETTINGS, SHARED_FILE] {
                 assert_eq!(json_at(&world, path), json!({"model": "old"}));
             }
             assert_eq!(world.read(HISTORY), "old\n");
@@ -128,13 +128,13 @@ fn a_setting_that_the_host_removes_later_is_not_brought_back() {
 #[test]
 fn removing_a_running_sessions_stand_in_removes_no_file_from_the_host() {
     let world = World::new(User::Unprivileged);
-    for path in [LOGIN, PLAIN] {
+    for path in [LOGIN, SHARED_FILE] {
         world.write(path, "[1]");
     }
     let mut shell = world.shell(&CLAUDE);
     world.outside("rm -r ~/.airlock/stand-ins").ok();
     shell.finish().exits_with(0, "was removed or moved during the session");
-    assert_eq!([world.read(LOGIN), world.read(PLAIN)], ["[1]", "[1]"]);
+    assert_eq!([world.read(LOGIN), world.read(SHARED_FILE)], ["[1]", "[1]"]);
 }
 
 #[test]

@@ -90,8 +90,9 @@ await withPortal(async (browser) => {
   await press(page, "Revoke");
   await page.getByRole("dialog").waitFor({ state: "detached" });
   assert.equal(json("session list")[0].state, "revoked");
-  sh(`airlock session send agent --enter 'curl -s good.test:${port} || echo cut-$((2 + 2))'`);
-  await terminalShows(page, "cut-4");
+  sh(`airlock session send agent --enter 'curl -s good.test:${port} || echo curl-status-$?'`);
+  // Status 7 means that curl could not connect to the proxy.
+  await terminalShows(page, "curl-status-7");
   await press(page, "Revoke");
   await press(page, "Revoke");
   await waitUntil("the session has ended", () => events("session.end")[0]?.reason === "revoked");

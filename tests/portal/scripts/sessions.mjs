@@ -34,7 +34,7 @@ await withPortal(async (browser) => {
   await page.getByLabel("Folder").fill(process.cwd());
   await page.keyboard.press("Enter");
   await terminalShows(page, "ready>");
-  await type(page, "cat ~/.ssh/id_ed25519 || echo hidden-$((6 * 7))");
+  await type(page, "cat ~/.ssh/id_ed25519 2>&1 | grep -q 'No such file' && echo hidden-$((6 * 7))");
   await terminalShows(page, "hidden-42");
   assert.equal(events("session.start")[0].client, "portal:local");
 

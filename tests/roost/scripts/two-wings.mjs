@@ -67,7 +67,8 @@ await withNetwork(async () => {
   await page.getByLabel("Folder").fill(`${alpha.home}/project`);
   await press(page, "Start");
   await terminalShows(page, "started-marker");
-  await type(page, "kept=typed-marker; cat ~/.ssh/id_ed25519 || echo printed-$((6 * 7))");
+  await type(page, "kept=typed-marker");
+  await type(page, "cat ~/.ssh/id_ed25519 2>&1 | grep -q 'No such file' && echo printed-$((6 * 7))");
   await terminalShows(page, "printed-42");
 
   // MCP uses a direct connection. Only the signalling passes through the roost.
