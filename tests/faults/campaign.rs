@@ -73,8 +73,9 @@ fn campaign(user: User) {
         testbed.unsaved.lock().unwrap().len()
     );
     assert!(started > waves * WAVE_SIZE / 2, "only {started} sessions started");
-    // In a short campaign the daemon's memory shows its busiest moment so far, which depends on the machine's load, and
-    // not whether it leaks. `assert_idle` has counted the actors, descriptors and processes instead.
+    // In a short campaign the allocator's per-thread arenas are still growing, by an amount that depends on how the
+    // daemon's threads are scheduled, so memory says nothing about leaks. `assert_idle` has counted the actors,
+    // descriptors and processes instead.
     if waves >= WAVES_FOR_STABLE_MEMORY {
         assert!(
             late_kib < early_kib + early_kib / 4,
