@@ -102,22 +102,27 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
         let names: Vec<String> = paths.iter().cloned().chain([format!("@{root}")]).collect();
         let mut host = world.command("python3").args(["-c", LISTEN]).args(&names).background();
         assert_eq!(host.read_line(), "ready");
-        let dial = |flags: &[&str], name: &str| {
+        let connect = |flags: &[&str], name: &str| {
             world.airlock(&["run"]).args(flags).args(["python3", "-c", CONNECT, name]).run()
         };
-        // Version 2 of Landlock cannot restrict sockets.
-        for landlock in [u32::MAX, 2] {
-            world.limit_landlock_version(landlock);
-            // An abstract name belongs to the host's network namespace, so nothing listens on it inside.
-            let causes = [DENIED, DENIED, DENIED, "Connection refused"];
+        for max_landlock_version in [u32::MAX, 2] {
+            world.limit_landlock_version(max_landlock_version);
+            // From version 9, Landlock denies the connection, but a socket seen through the home folder's overlay has
+            // no listener. With an older version Airlock hides the sockets. Nothing inside has the abstract name.
+            let refused = "Connection refused";
+            let causes = if world.json(&["doctor"])["landlock"].as_u64().unwrap() >= 9 {
+                [DENIED, refused, DENIED, refused]
+            } else {
+                [NOT_FOUND, NOT_FOUND, DENIED, refused]
+            };
             for (name, cause) in names.iter().zip(causes) {
                 world.command("python3").args(["-c", CONNECT, name]).run().ok();
-                dial(&[], name).fails_with(cause);
+                connect(&[], name).fails_with(cause);
             }
             for path in &paths {
-                dial(&["--allow-write", path], path).ok();
+                connect(&["--allow-write", path], path).ok();
             }
-            dial(&["--allow-write", "~"], world.state.join("control.sock").to_str().unwrap())
+            connect(&["--allow-write", "~"], world.state.join("control.sock").to_str().unwrap())
                 .fails_with(NOT_FOUND);
         }
     }
