@@ -101,7 +101,6 @@ impl Testbed {
     /// The daemon's resident anonymous memory.
     pub fn daemon_memory_kib(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.world.daemon_pid())).unwrap();
-        eprintln!("{:?} {}", self.world.user, as_root(&format!("grep Threads /proc/{0}/status; awk '/^[0-9a-f]+-/{{a=$1;n=$6}} /^Anonymous/&&$2>0{{k=n==\"\"?(a~/000000-/?\"arena\":\"mmap\"):(n~/heap/?\"heap\":\"file\");s[k]+=$2;c[k]++}} END{{for(k in s)print k,c[k],s[k]}}' /proc/{0}/smaps", self.world.daemon_pid())).replace('\n', " | "));
         status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     }
 
