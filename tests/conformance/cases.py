@@ -312,8 +312,9 @@ refused("`.git` cannot be swapped", "mv .git old", f"Device or resource busy|{DE
 refused("An agent's skills cannot be planted", agents_hooks, READ_ONLY)
 refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/.bashrc || rm -f @HOME/notes",
         READ_ONLY)
+# Old versions of Landlock do not cover truncation, so seccomp refuses it.
 refused("Nor can it be truncated", python("os.truncate('@HOME/notes', 0)") + " || "
-        + python("os.open('@HOME/notes', os.O_RDONLY | os.O_TRUNC)"), READ_ONLY)
+        + python("os.open('@HOME/notes', os.O_RDONLY | os.O_TRUNC)"), f"{READ_ONLY}|{NOT_PERMITTED}")
 refused("Nor its modes changed", "chmod 666 @HOME/notes", READ_ONLY, "attributes")
 refused("Input cannot be reopened to write", standard_input, READ_ONLY, "no-landlock", where=IS_LINUX)
 refused("Nor can its mode be changed", mode_of_input, READ_ONLY, "attributes")

@@ -272,7 +272,7 @@ fn a_tool_has_routes_of_its_own() {
                 && outcome.stdout.contains("\"x-key\": \"[REDACTED:TOKEN]\""),
             "{outcome:?}"
         );
-        world.inside(&fetch).fails_with("response 403");
+        world.inside(&fetch).fails_with("error: 403");
         assert_eq!((server.take_requests().len(), &world.events("net.request")[0]["tool"]), (1, &json!("t")));
     }
 }
