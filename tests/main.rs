@@ -1,62 +1,22 @@
-//! The real program against the real kernel, as root and as an unprivileged user. Run by `scripts/test`.
+//! The integration tests, which run the real program on the real kernel, as root and as an unprivileged user. Run them
+//! with `scripts/test`.
+//!
+//! Each folder holds the tests of one subject, and `harness` holds what they share. Most tests start with
+//! [`harness::World`], and run shell scripts inside and outside a sandbox.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
-mod agent_credentials;
-mod agent_keys;
-mod agent_state;
 mod agents;
-mod attach;
-mod audit;
-mod backends;
-mod boundary;
-mod clients;
-mod company;
-mod control;
+mod compatibility;
 mod daemon;
-mod direct;
-mod doctor;
-mod everyday;
-mod exec;
-mod explain;
 mod faults;
-mod files;
-mod github;
 mod harness;
-mod init;
-mod install;
-mod kept;
-mod layers;
-mod lifetime;
-mod limits;
-mod local_tls;
-mod manual;
 mod mcp;
-mod mcp_errors;
-mod mcp_runs;
-mod modes;
 mod network;
-mod next_session;
-mod packages;
+mod policy;
 mod portal;
-mod portal_http;
-mod profiles;
-mod publish;
-mod released;
-mod reload;
-mod remote;
-mod report;
+mod release;
 mod roost;
-mod roost_database;
-mod route_lifetime;
-mod routes;
-mod run;
-mod secret_expiry;
+mod sandbox;
 mod secrets;
 mod sessions;
-mod socket_families;
-mod spares;
-mod terminal;
-mod tool_rules;
-mod trust;
-mod wing;
