@@ -9,11 +9,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
 use airlock_control::remote_channel::Purpose;
-use airlock_remote::channel::Handshake;
-use airlock_remote::channel::Message;
-use airlock_remote::channel::Decryptor;
-use airlock_remote::channel::Encryptor;
-use airlock_remote::channel::StaticKey;
+use airlock_remote::channel::{Decryptor, Encryptor, Handshake, Message, StaticKey};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, WebSocket};
 
@@ -126,20 +122,20 @@ impl Terminal {
         ask(&["session", "wait", &id, "--contains", "ready"]);
         let mut socket = browser.socket(&format!("{path}?purpose=terminal&session={id}"), &browser.secret);
         let prologue = Purpose::Terminal(id).prologue(&ask(&["pair"]));
-        let mut handshake = Handshake::new(&StaticKey::fresh().unwrap(), &prologue, true).unwrap();
-        send(&mut socket, [handshake.print_notice().unwrap()]);
-        handshake.hear(&receive(&mut socket)).unwrap();
-        send(&mut socket, [handshake.print_notice().unwrap()]);
+        let mut handshake = Handshake::initiator(&StaticKey::generate().unwrap(), &prologue).unwrap();
+        send(&mut socket, [handshake.write_message().unwrap()]);
+        handshake.read_message(&receive(&mut socket)).unwrap();
+        send(&mut socket, [handshake.write_message().unwrap()]);
         let (mut sealer, opener) = handshake.finish().unwrap();
         let attach = json!({"type": "attach", "seating": "Control", "size": {"cols": 80, "rows": 24}});
-        send(&mut socket, sealer.json(&attach).unwrap());
+        send(&mut socket, sealer.encrypt_json(&attach).unwrap());
         Self(socket, sealer, opener)
     }
 
     fn echo(&mut self) -> f64 {
         let (Self(socket, sealer, opener), since) = (self, Instant::now());
-        send(socket, sealer.bytes(b"~").unwrap());
-        while !matches!(opener.open::<Value>(&receive(socket)).unwrap(), Some(Message::Bytes(bytes)) if bytes.contains(&b'~'))
+        send(socket, sealer.encrypt_bytes(b"~").unwrap());
+        while !matches!(opener.decrypt::<Value>(&receive(socket)).unwrap(), Some(Message::Bytes(bytes)) if bytes.contains(&b'~'))
         {
         }
         since.elapsed().as_secs_f64() * 1e6

@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use airlock_proxy::{HostPattern, Names, Rules};
+use airlock_proxy::{HostPattern, NameServer, Rules};
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
-    let (mut names, allowed) = (Names::default(), HostPattern::Beneath("a".to_owned()));
+    let (mut names, allowed) = (NameServer::default(), HostPattern::Subdomains("a".to_owned()));
     let Some(reply) = names.answer(packet, &Rules { allowed: vec![allowed.clone()], ..Rules::default() })
     else {
         return;

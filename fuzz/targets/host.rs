@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(shown.parse().as_ref(), Ok(&host));
         let labels: Vec<&str> = shown.split('.').collect();
         assert_eq!(
-            HostPattern::Beneath("a".to_owned()).covers(&host),
+            HostPattern::Subdomains("a".to_owned()).covers(&host),
             labels.len() > 1 && labels.ends_with(&["a"])
         );
     }

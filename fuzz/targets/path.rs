@@ -8,8 +8,8 @@ use percent_encoding::percent_decode;
 libfuzzer_sys::fuzz_target!(|path: &str| {
     let rule = |path| vec![RequestRule::new("GET", path).unwrap()];
     let rules = RequestRules { allow: Some(rule("/a/**")), deny: rule("/a/b/**") };
-    let Ok(sent) = rules.judge("GET", path) else { return };
-    assert_eq!(rules.judge("GET", &sent).as_ref(), Ok(&sent));
+    let Ok(sent) = rules.check_request("GET", path) else { return };
+    assert_eq!(rules.check_request("GET", &sent).as_ref(), Ok(&sent));
     let mut seen = sent.into_bytes();
     for _ in 0..6 {
         let url = url::Url::parse(&format!("https://a.test{}", String::from_utf8_lossy(&seen))).unwrap();

@@ -3,8 +3,7 @@
 //! The two ends may run different releases of Airlock, so the serialized names must not change.
 
 use airlock_control::remote_channel::Purpose;
-use airlock_control::uplink::RoleClaim;
-use airlock_control::uplink::HostedRelay;
+use airlock_control::uplink::{HostedRelay, RoleClaim};
 use serde::{Deserialize, Serialize};
 
 /// Increment this for any change that an older wing would misread.
@@ -42,7 +41,7 @@ pub enum UplinkMessage {
     Heartbeat,
     /// Asks the uplink to open another WebSocket to the roost, for one channel.
     #[serde(rename = "open")]
-    OpenChannel(ChannelRequest),
+    OpenChannel(IncomingChannel),
     /// Notifies the wing that the roost rejected a user's channel because of the wing's `hosted_relay: deny`.
     #[serde(rename = "kept_out")]
     RelayDenied { user: String, purpose: Purpose },
@@ -50,7 +49,7 @@ pub enum UplinkMessage {
 
 /// A user's request for a channel to a wing.
 #[derive(Serialize, Deserialize)]
-pub struct ChannelRequest {
+pub struct IncomingChannel {
     /// A random value by which the roost matches the uplink's new WebSocket to this request.
     pub ticket: String,
     pub user: String,

@@ -7,12 +7,7 @@
 use std::process::ExitCode;
 
 use airlock_base::{Context, StateDir};
-use airlock_cli::DirectoryCommand;
-use airlock_cli::LoginArgs;
-use airlock_cli::OrgCommand;
-use airlock_cli::RoostServerCommand;
-use airlock_cli::RoostCommand;
-use airlock_cli::TokenCommand;
+use airlock_cli::{DirectoryCommand, LoginArgs, OrgCommand, RoostCommand, RoostServerCommand, TokenCommand};
 use airlock_control::async_runtime::block_on;
 use airlock_roost::client::{self, ListFormat, OrgRole};
 use airlock_roost::server::{self, StartOptions};

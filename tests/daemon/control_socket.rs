@@ -137,8 +137,12 @@ fn a_client_explains_a_busy_daemon_with_another_protocol_version() {
     let mut launcher = world.airlock(&["run", "true"]).background();
     let client = accept_unix(&older);
     assert_eq!(framing::receive::<Value>(&client).unwrap().0["protocol"], PROTOCOL);
-    framing::send(&client, &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}), &[])
-        .unwrap();
+    framing::send(
+        &client,
+        &json!({"protocol": 0, "version": "0.0.1", "sessions": 2, "retiring": false}),
+        &[],
+    )
+    .unwrap();
     launcher.wait().exits_with(
         125,
         "(version 0.0.1, protocol 0, 2 sessions) cannot serve this program; `airlock daemon restart`",

@@ -118,7 +118,7 @@ impl Testbed {
         wait_until("only the daemon's own actors are left", || {
             let tree = self.world.daemon_status()["tree"].to_string();
             !tree.contains("\"Session\"")
-                && !tree.contains("AgentRun")
+                && !tree.contains(r#""AgentRun""#)
                 && tree.matches("\"Connection\"").count() == 1
         });
         wait_until("no descriptor is left", || self.world.daemon_fd_count() <= descriptors);

@@ -10,7 +10,7 @@ fn learn_turns_the_hosts_of_an_observed_session_into_a_policy() {
     for world in World::each() {
         let server = HttpServer::replying("hello");
         world.user_policy(LOOPBACK_HOSTS);
-        world.outside("airlock learn").exits_with(1, "knows no session");
+        world.outside("airlock learn").exits_with(1, "has no sessions");
         let script = format!(
             "curl -fs http://b.test:{0} http://a.test:{0}; \
              curl -so /dev/null -w %{{http_code}} --noproxy '' http://localhost:{0}",

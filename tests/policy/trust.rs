@@ -74,7 +74,7 @@ fn every_kind_of_grant_needs_approval_and_is_listed() {
         ("secrets: {A: {env: TOKEN}}", "from your variable TOKEN"),
         (
             "tools: {t: {command: [sh, \"-c\\e[2J\"], fs: [~/x], network: a.test}}",
-            "run outside the sandbox, as the tool t",
+            "run in a separate sandbox, as the tool t",
         ),
     ] {
         world.write("airlock.yaml", policy);

@@ -39,7 +39,7 @@ fn a_backend_trial_that_is_killed_leaves_no_folder() {
             "strace -f -qq -e trace=/mkdir -e inject=/mkdir:signal=TERM airlock explain --sandbox landlock",
         );
         let mkdir_call =
-            outcome.stderr.lines().find(|line| line.contains("airlock-trial-") && line.ends_with("= 0"));
+            outcome.stderr.lines().find(|line| line.contains("airlock-probe-") && line.ends_with("= 0"));
         let folder =
             mkdir_call.and_then(|line| line.split('"').nth(1)).unwrap_or_else(|| panic!("{outcome:?}"));
         assert!(
@@ -104,7 +104,10 @@ fn fix_installs_an_apparmor_profile_only_for_a_program_that_only_root_can_replac
         (format!("{apparmor}; airlock"), "sudo install -o root -g root -m 755"),
         (format!("{apparmor}; chmod g+w /opt; /opt/airlock"), "others can write /opt;"),
         (format!("{apparmor}; chown 1 /opt/airlock; /opt/airlock"), "others can write /opt/airlock"),
-        (format!("{apparmor}; mkdir '/opt/*'; mv /opt/airlock '/opt/*'; '/opt/*/airlock'"), "no plain path"),
+        (
+            format!("{apparmor}; mkdir '/opt/*'; mv /opt/airlock '/opt/*'; '/opt/*/airlock'"),
+            "has special characters",
+        ),
         (format!("{apparmor}; setpriv --reuid 1 /opt/airlock"), "only root"),
         (format!("{apparmor}; PARSER=1 /opt/airlock"), "nothing is installed"),
         ("rm -f /etc/apparmor.d/abi/4.0; /opt/airlock".to_owned(), "no AppArmor 4"),

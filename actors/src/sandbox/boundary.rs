@@ -4,11 +4,7 @@ use std::os::fd::OwnedFd;
 
 use airlock_base::{AbsPath, Context};
 use airlock_policy::spec::IsolationSpec;
-use airlock_sandbox::BackendSupport;
-use airlock_sandbox::FsPolicy;
-use airlock_sandbox::Gap;
-use airlock_sandbox::Requirements;
-use airlock_sandbox::Plan;
+use airlock_sandbox::{BackendSupport, FsPolicy, Gap, Plan, Requirements};
 
 use crate::async_io::unblock;
 use crate::services::Services;

@@ -8,13 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use airlock_base::framing::Received;
 use airlock_base::{Context, framing};
 use airlock_sandbox::Backend;
-use airlock_sandbox::launch::Command;
-use airlock_sandbox::launch::FromInit;
-use airlock_sandbox::launch::Launch;
-use airlock_sandbox::launch::LaunchResponse;
-use airlock_sandbox::launch::SetupError;
-use airlock_sandbox::launch::SetupErrorKind;
-use airlock_sandbox::launch::ToInit;
+use airlock_sandbox::launch::{
+    Command, FromInit, Launch, LaunchResponse, SetupError, SetupErrorKind, ToInit,
+};
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -36,7 +32,12 @@ enum ChildError {
 
 pub enum ChildMessage {
     /// Build the sandbox and start the command, with these standard streams.
-    Launch(Arc<Launch>, Box<Command>, Vec<OwnedFd>, oneshot::Sender<Result<Received<LaunchResponse>, SetupError>>),
+    Launch(
+        Arc<Launch>,
+        Box<Command>,
+        Vec<OwnedFd>,
+        oneshot::Sender<Result<Received<LaunchResponse>, SetupError>>,
+    ),
     /// From now on, the command's exit stops the supervisor. Until this message the supervisor is still taking over the
     /// sandbox's descriptors, and a quick exit must not interrupt that. The channel is notified each time the command
     /// is suspended.

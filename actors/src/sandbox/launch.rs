@@ -8,13 +8,7 @@ use std::time::{Duration, Instant};
 use airlock_base::{AbsPath, Context, Secret};
 use airlock_policy::spec::SandboxSpec;
 use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
-use airlock_sandbox::launch::Command;
-use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::launch::Launch;
-use airlock_sandbox::launch::FdRole;
-use airlock_sandbox::launch::SandboxFds;
-use airlock_sandbox::launch::SetupErrorKind;
-use airlock_sandbox::launch::ToolAccess;
+use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, SetupErrorKind, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
 
 use super::scratch;
@@ -88,7 +82,8 @@ pub async fn plan(
         let route_root = certificates.root.as_ref();
         network_files::provide_root_certificates(&mut fs, &mut env, &egress.roots, route_root, &java_stores)
             .context("give the sandbox its root certificates")?;
-        let mut host = Host::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
+        let mut host =
+            Host::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
         fs.rules.extend(launch_scan(*host.fresh_since.insert(Instant::now())));
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, certificates, env)).map_err(Reason::refused)
     })
@@ -155,7 +150,16 @@ impl PlannedSandbox {
         for fd in &boundary.cgroup_fds {
             stdio.push(fd.try_clone().context("pass on the cgroup")?);
         }
-        let launch = Arc::new(Launch { support: ability, scratch, plan, seatbelt, listen, intercepted_ranges: catch, tools, lock_patterns: locks });
+        let launch = Arc::new(Launch {
+            support: ability,
+            scratch,
+            plan,
+            seatbelt,
+            listen,
+            intercepted_ranges: catch,
+            tools,
+            lock_patterns: locks,
+        });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
             .await
             .map_err(Reason::refused)?;

@@ -9,9 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use airlock_base::AbsPath;
 use airlock_proxy::{Certificate, ProxyAuth, Roots, java_store, write_pem};
 use airlock_sandbox::launch::NAME_SERVERS;
-use airlock_sandbox::FsPolicy;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{FsPolicy, open_regular_no_symlinks, read_at_most};
 
 type Env = BTreeMap<OsString, OsString>;
 
@@ -101,7 +99,8 @@ pub fn provide_root_certificates(
     added.extend(authority.cloned());
     let all = [system, added.clone()].concat();
     let bundle = write_pem(&all);
-    fs.generated_files.extend(roots.system.iter().map(|path| (AbsPath::from_root(path), bundle.clone().into())));
+    fs.generated_files
+        .extend(roots.system.iter().map(|path| (AbsPath::from_root(path), bundle.clone().into())));
     for ((path, variables), content) in [(ALL_ROOTS, bundle), (ADDED_ROOTS, write_pem(&added))] {
         fs.generated_files.push((AbsPath::from_root(path), content.into()));
         for name in variables.iter().map(OsString::from) {

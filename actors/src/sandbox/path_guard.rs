@@ -8,15 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
-use airlock_sandbox::launch::MovedRoot;
-use airlock_sandbox::launch::RepairOutcome;
-use airlock_sandbox::launch::RepairRequest;
-use airlock_sandbox::launch::SetupError;
-use airlock_sandbox::launch::ToHelper;
-use airlock_sandbox::Guard;
-use airlock_sandbox::GuardScanner;
-use airlock_sandbox::GuardedPath;
-use airlock_sandbox::ScanScope;
+use airlock_sandbox::launch::{MovedRoot, RepairOutcome, RepairRequest, SetupError, ToHelper};
+use airlock_sandbox::{Guard, GuardScanner, GuardedPath, ScanScope};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;

@@ -11,10 +11,7 @@ use airlock_proxy::{
     Decision, Egress, FdShare, LOOPBACK, LiveRules, Owner, ProxyAuth, Redactor, RouteCertificates, Rules,
     SystemNetwork,
 };
-use airlock_sandbox::launch::FdRole;
-use airlock_sandbox::launch::SandboxFds;
-use airlock_sandbox::launch::SetupError;
-use airlock_sandbox::launch::SocketRequest;
+use airlock_sandbox::launch::{FdRole, SandboxFds, SetupError, SocketRequest};
 use tokio::sync::Mutex;
 
 use crate::async_io::Channel;

@@ -8,9 +8,7 @@ use std::sync::Arc;
 use airlock_base::resolve::resolve;
 use airlock_base::{AbsPath, Secret};
 use airlock_policy::spec::{SecretSpec, SourceSpec};
-use airlock_sandbox::View;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{View, open_regular_no_symlinks, read_at_most};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -187,5 +185,7 @@ fn read_file(path: AbsPath, agent: &View, is_hidden: bool) -> Result<Vec<u8>, Re
     if is_hidden && agent.at(&resolved.target).shows_host() {
         return Err(ReadError::NoLongerHidden { path, target: resolved.target });
     }
-    open_regular_no_symlinks(&resolved.target).and_then(|file| read_at_most(file, MAX_OUTPUT as u64)).map_err(file_error)
+    open_regular_no_symlinks(&resolved.target)
+        .and_then(|file| read_at_most(file, MAX_OUTPUT as u64))
+        .map_err(file_error)
 }

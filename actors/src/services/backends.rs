@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::BackendSupport;
-use airlock_sandbox::Backend;
-use airlock_sandbox::BackendSelection;
+use airlock_sandbox::{Backend, BackendSelection, BackendSupport};
 use parking_lot::Mutex;
 
 use crate::async_io::unblock;

@@ -7,12 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::Context;
-use airlock_policy::spec::IsolationSpec;
-use airlock_policy::spec::SecretSpec;
-use airlock_policy::spec::SessionSpec;
-use airlock_policy::spec::StateSpec;
-use airlock_policy::spec::SessionLifetime;
-use airlock_policy::spec::ToolSpec;
+use airlock_policy::spec::{IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy};
@@ -228,7 +223,11 @@ impl LaunchSteps<'_> {
         let copy = attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
         let recording =
             is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, self.published.id()));
-        let options = TerminalOptions { is_kept: lifetime != SessionLifetime::EndsWithLauncher, attach_launcher, recording };
+        let options = TerminalOptions {
+            is_kept: lifetime != SessionLifetime::EndsWithLauncher,
+            attach_launcher,
+            recording,
+        };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)
             .await
             .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;

@@ -8,10 +8,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::Access;
-use airlock_sandbox::Listing;
-use airlock_sandbox::PathRule;
-use airlock_sandbox::FolderLister;
+use airlock_sandbox::{Access, FolderLister, Listing, PathRule};
 use serde::{Deserialize, Serialize};
 
 use super::watch_list::{is_git_dir, is_harmless_git_file, linked_from_agents, watched_paths};

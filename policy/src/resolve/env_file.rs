@@ -6,8 +6,7 @@ use std::ffi::OsString;
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 
 use crate::builtin::files::is_credential_variable;
 use crate::builtin::home_paths::effective_location;

@@ -39,7 +39,8 @@ impl ResolvedPolicy<'_> {
             fs.rules.push(PathRule { path: path.clone(), access: Access::DenyWrite, source: source.clone() });
         }
         // Agents run commands in a login shell, and Debian's `/etc/profile` resets `PATH`.
-        fs.appended_files.push((AbsPath::from_root("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
+        fs.appended_files
+            .push((AbsPath::from_root("/etc/profile"), format!("\nPATH=\"{BIN_FOLDER}:$PATH\"\n")));
         let state = match StateLayout::new(self) {
             Some(layout) => layout.apply(&mut fs)?,
             None => Vec::new(),

@@ -87,7 +87,7 @@ impl ResolvedPolicy<'_> {
     }
 
     /// Rejects a workspace that a sandbox could not use, or that would expose the whole home folder.
-    pub(crate) fn check_workspace(&self) -> Result<(), Error> {
+    pub fn check_workspace(&self) -> Result<(), Error> {
         if self.is_unsandboxed() {
             return Ok(());
         }

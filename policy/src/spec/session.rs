@@ -7,8 +7,7 @@ use std::time::Duration;
 use airlock_base::AbsPath;
 use airlock_proxy::{Egress, HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::FsPolicy;
-use airlock_sandbox::Requirements;
+use airlock_sandbox::{FsPolicy, Requirements};
 use serde::{Deserialize, Serialize};
 
 use super::{ArgumentRules, IsolationSpec, SecretSpec, SessionName, StateSpec};

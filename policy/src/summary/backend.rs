@@ -2,11 +2,7 @@
 
 use airlock_base::Context;
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::Backend;
-use airlock_sandbox::BackendSelection;
-use airlock_sandbox::Gap;
-use airlock_sandbox::Requirements;
-use airlock_sandbox::Plan;
+use airlock_sandbox::{Backend, BackendSelection, Gap, Plan, Requirements};
 
 use crate::Error;
 use crate::resolve::ResolvedPolicy;

@@ -27,7 +27,9 @@ pub fn serve<E: From<Error>>(
     prepare: impl FnOnce(&StateDir) -> Result<Option<ServerConfig>, E>,
 ) -> Result<(), E> {
     // This process's memory holds the portal's tokens and the user's environment variables.
-    airlock_sandbox::platform::this_process::make_untraceable().context("make the portal untraceable").map_err(Error::from)?;
+    airlock_sandbox::platform::this_process::make_untraceable()
+        .context("make the portal untraceable")
+        .map_err(Error::from)?;
     let (listeners, address) = address.bind()?;
     let tls = prepare(&state)?.map(Arc::new);
     Ok(serve_on(state, listeners, &address, tls)?)

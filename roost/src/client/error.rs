@@ -1,10 +1,11 @@
 //! The errors of the client commands.
 
 use airlock_base::{IoError, StateDirError};
+use airlock_daemon::access::SharedPathError;
 use airlock_policy::language::PolicyError;
 
 use crate::direct::SetupError;
-use crate::mcp::ChannelError;
+use crate::mcp::WingChannelError;
 use crate::transport::RequestError;
 use crate::transport::safe_url::UrlError;
 use crate::wire::NoSuchWing;
@@ -40,7 +41,7 @@ pub enum Error {
     NotEnrolled,
     /// The policy files are not safe for a shared wing.
     #[error("{0}")]
-    PolicyFiles(String),
+    PolicyFiles(SharedPathError),
     /// The named wing presented another key than the pinned key. The message omits the new fingerprint, so that the
     /// user has to get it from the wing's machine.
     #[error(
@@ -62,7 +63,7 @@ pub enum Error {
     Request(#[from] RequestError),
     /// The encrypted channel to a wing failed.
     #[error(transparent)]
-    Channel(#[from] ChannelError),
+    Channel(#[from] WingChannelError),
     /// A direct connection to a wing could not be set up.
     #[error(transparent)]
     Direct(#[from] SetupError),

@@ -29,7 +29,7 @@ pub async fn log_in(state: &StateDir, url: &str, ca_file: Option<&Path>) -> Resu
         None => Vec::new(),
     };
     state.prepare()?;
-    let anonymous_client = RoostClient::new(&LaunchContext::of_this_process()?, &url, "", &roots)?;
+    let anonymous_client = RoostClient::new(&LaunchContext::current()?, &url, "", &roots)?;
     let codes: DeviceCodes = anonymous_client.post("/auth/device", json!({"label": machine_name()})).await?;
     print(format_args!("Open {url}/device and enter {}", codes.user_code))?;
     let issued = poll_for_token(&anonymous_client, &codes.device_code).await?;

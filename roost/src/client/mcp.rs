@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use airlock_base::{Context, StateDir};
 use airlock_control::remote_channel::Purpose;
 use airlock_daemon::mcp::serve_stdio;
-use airlock_remote::channel::Transport;
-use airlock_remote::channel::StaticKey;
+use airlock_remote::channel::{StaticKey, Transport};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -26,7 +25,7 @@ const MAX_IDLE_CONNECTIONS: usize = 16;
 pub async fn serve_mcp(state: StateDir) -> Result<(), Error> {
     // Fail at the start, and not at the first call, if the user is not logged in.
     StoredLogin::read(&state)?;
-    let wings = DirectWings { client_key: StaticKey::of_client(&state)?, state, idle: Mutex::default() };
+    let wings = DirectWings { client_key: StaticKey::for_client(&state)?, state, idle: Mutex::default() };
     Ok(serve_stdio(MultiWingServer::new(Arc::new(wings)), drop).await?)
 }
 
@@ -124,7 +123,8 @@ impl DirectWings {
         peer: Peer,
     ) -> Result<(WingChannel, Duration), Error> {
         let unverified =
-            UnverifiedChannel::start_handshake(relay, &self.client_key, &wing.key, Purpose::Signal).await?;
+            UnverifiedChannel::start_handshake(relay, &self.client_key, &wing.key, Purpose::Signaling)
+                .await?;
         let roost_url = roost_url.to_owned();
         let name = wing.name.clone();
         let fingerprint = unverified.wing_fingerprint.clone();

@@ -41,7 +41,7 @@ impl StoredLogin {
     }
 
     pub fn client(&self) -> Result<RoostClient, Error> {
-        Ok(RoostClient::new(&LaunchContext::of_this_process()?, &self.url, &self.token, &self.roots)?)
+        Ok(RoostClient::new(&LaunchContext::current()?, &self.url, &self.token, &self.roots)?)
     }
 }
 

@@ -4,14 +4,10 @@ use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice, print_table};
 use airlock_control::client::Client;
 use airlock_control::label::parse_label;
-use airlock_control::uplink::RoleClaim;
-use airlock_control::uplink::HostedRelay;
-use airlock_daemon::enrolment::EnrolmentInfo;
-use airlock_daemon::enrolment::Enrolment;
-use airlock_daemon::access::AccessPolicy;
+use airlock_control::uplink::{HostedRelay, RoleClaim};
+use airlock_daemon::access::{AccessPolicy, check_policy_files, local_owner};
 use airlock_daemon::enrolment;
-use airlock_daemon::access::local_owner;
-use airlock_daemon::access::check_policy_files;
+use airlock_daemon::enrolment::{Enrolment, EnrolmentInfo};
 use airlock_policy::context::LaunchContext;
 use airlock_policy::state_file::{STORED_VERSION, write_stored};
 use airlock_remote::channel::StaticKey;
@@ -39,8 +35,8 @@ pub async fn enroll_this_machine(
         Some(name) => name,
         None => parse_label(&machine_name()).map_err(|_| Error::InvalidMachineName)?,
     };
-    let request = EnrollRequest { name, org, key: StaticKey::of_machine(state)?.fingerprint };
-    local_owner::ensure(state)?;
+    let request = EnrollRequest { name, org, key: StaticKey::for_machine(state)?.fingerprint };
+    local_owner::ensure(state).map_err(airlock_daemon::Error::from)?;
     let access = create_enrolment(state, &login, &request).await?;
 
     let EnrollRequest { name, key, .. } = request;
@@ -63,7 +59,7 @@ async fn create_enrolment(
     if let Some(EnrolmentInfo { url, name, .. }) = access.roost {
         return Err(Error::AlreadyEnrolled { url, name });
     }
-    let binding = EnrolmentInfo {
+    let info = EnrolmentInfo {
         url: login.url.clone(),
         name: request.name.clone(),
         local_owner: access.owner.clone().unwrap_or_default(),
@@ -71,14 +67,14 @@ async fn create_enrolment(
         org: request.org.clone(),
         is_built_in: false,
     };
-    access.roost = Some(binding.clone());
-    check_policy_files(&access, &LaunchContext::of_this_process()?).map_err(Error::PolicyFiles)?;
+    access.roost = Some(info.clone());
+    check_policy_files(&access, &LaunchContext::current()?).map_err(Error::PolicyFiles)?;
 
     let IssuedToken { user, token } = login.client()?.post("/api/wings", json!(request)).await?;
     if user != login.user {
         return Err(Error::WrongUser(login.user.clone()));
     }
-    let stored = Enrolment { version: STORED_VERSION, binding, token, roots: login.roots.clone() };
+    let stored = Enrolment { version: STORED_VERSION, info, token, roots: login.roots.clone() };
     write_stored(state, enrolment::FILE, &stored)?;
     Ok(access)
 }
@@ -92,7 +88,7 @@ pub async fn unenroll_this_machine(state: &StateDir) -> Result<(), Error> {
     }
     let stop_result = stop_uplink(state);
     let revoke_result = match stored {
-        Ok(Some(stored)) if !stored.binding.is_built_in => revoke_wing_token(&stored).await,
+        Ok(Some(stored)) if !stored.info.is_built_in => revoke_wing_token(&stored).await,
         Ok(_) => Ok(()),
         Err(error) => Err(error),
     };
@@ -118,8 +114,8 @@ fn stop_uplink(state: &StateDir) -> Result<(), Error> {
 }
 
 async fn revoke_wing_token(stored: &Enrolment) -> Result<(), Error> {
-    let context = LaunchContext::of_this_process()?;
-    let roost = RoostClient::new(&context, &stored.binding.url, &stored.token, &stored.roots)?;
+    let context = LaunchContext::current()?;
+    let roost = RoostClient::new(&context, &stored.info.url, &stored.token, &stored.roots)?;
     Ok(roost.delete("/uplink/enrolment").await?)
 }
 

@@ -5,8 +5,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use airlock_remote::channel::Frame;
-use airlock_remote::channel::Transport;
+use airlock_remote::channel::{Frame, Transport};
 use futures_util::SinkExt;
 use str0m::channel::ChannelId;
 use str0m::net::{Protocol, Receive};
@@ -77,7 +76,7 @@ pub fn spawn(rtc: Rtc, sockets: Sockets, channel: ChannelId) -> Transport {
             Err(error) => error.to_string(),
         };
         // Sending fails only if the connection was dropped, and then no reader is left.
-        driver.received_frames.send(Frame::End(reason)).await.ok();
+        driver.received_frames.send(Frame::Close(reason)).await.ok();
     });
     Transport::new(
         PollSender::new(outbound_sender).sink_map_err(|_| DriverError::Lost),
@@ -104,7 +103,7 @@ impl Driver {
             let input = tokio::select! {
                 datagram = self.sockets.receive(&mut buffer) => self.accept_packet(datagram?, &buffer),
                 frame = outbound_frames.recv(), if can_queue_frame => {
-                    self.queue_frame(frame.unwrap_or(Frame::End(String::new())));
+                    self.queue_frame(frame.unwrap_or(Frame::Close(String::new())));
                     None
                 }
                 () = tokio::time::sleep_until(self.deadline.min(next_timer).into()) => None,
@@ -132,14 +131,14 @@ impl Driver {
         match frame {
             Frame::Data(bytes) => channel.write(true, bytes),
             // The space keeps the message from being empty. The receiver trims it.
-            Frame::End(reason) => channel.write(false, format!("{reason} ").as_bytes()),
+            Frame::Close(reason) => channel.write(false, format!("{reason} ").as_bytes()),
             // ICE has its own keepalive.
             Frame::Ping => Ok(true),
         }
     }
 
     fn queue_frame(&mut self, frame: Frame) {
-        self.is_closing = matches!(frame, Frame::End(_));
+        self.is_closing = matches!(frame, Frame::Close(_));
         self.unsent_frame = Some(frame);
         if self.is_closing && self.is_open {
             self.deadline = Instant::now() + CLOSE_TIMEOUT;

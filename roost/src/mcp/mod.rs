@@ -6,4 +6,4 @@ mod server;
 mod wing_channel;
 
 pub use self::server::{BoxError, MultiWingServer, Wings};
-pub use self::wing_channel::{ChannelError, UnverifiedChannel, WingChannel};
+pub use self::wing_channel::{UnverifiedChannel, WingChannel, WingChannelError};

@@ -3,11 +3,9 @@
 
 use std::sync::Arc;
 
-use airlock_control::label::parse_label;
+use airlock_control::label::{InvalidLabel, parse_label};
 use airlock_control::protocol::VERSION;
-use airlock_daemon::mcp::INSTRUCTIONS;
-use airlock_daemon::mcp::describe_tool;
-use airlock_daemon::mcp::tool_response;
+use airlock_daemon::mcp::{INSTRUCTIONS, describe_tool, tool_response};
 use airlock_daemon::tools::TOOLS;
 use futures_util::future::BoxFuture;
 use rmcp::model::{
@@ -44,7 +42,7 @@ enum CallError {
     #[error("{tool} needs the argument `{WING_ARGUMENT}`; {WING_LIST_TOOL} gives the names")]
     MissingWing { tool: String },
     #[error("{0}")]
-    InvalidWingName(String),
+    InvalidWingName(InvalidLabel),
     #[error("the call was cancelled")]
     Cancelled,
     #[error(transparent)]

@@ -4,16 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use airlock_control::remote_channel::Purpose;
-use airlock_remote::channel::MAX_CALL_LEN;
-use airlock_remote::channel::PING;
-use airlock_remote::channel::ChannelError;
-use airlock_remote::channel::Handshake;
-use airlock_remote::channel::Message;
-use airlock_remote::channel::Decryptor;
-use airlock_remote::channel::Encryptor;
-use airlock_remote::channel::Frame;
-use airlock_remote::channel::Transport;
-use airlock_remote::channel::StaticKey;
+use airlock_remote::channel::{
+    ChannelError, Decryptor, Encryptor, Frame, Handshake, MAX_CALL_LEN, Message, PING, StaticKey, Transport,
+    TransportError,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,9 +16,9 @@ const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An error after which the channel cannot be used.
 #[derive(Debug, thiserror::Error)]
-pub enum ChannelError {
+pub enum WingChannelError {
     #[error("{0}")]
-    Connection(String),
+    Connection(TransportError),
     #[error(transparent)]
     Io(io::Error),
     #[error("the handshake with the wing has failed; something else may be answering in its place")]
@@ -38,13 +32,13 @@ pub enum ChannelError {
     Rejected(String),
 }
 
-impl From<ChannelError> for ChannelError {
+impl From<ChannelError> for WingChannelError {
     fn from(error: ChannelError) -> Self {
         match error {
-            ChannelError::Carrier(error) => Self::Io(error),
+            ChannelError::Io(error) => Self::Io(error),
             ChannelError::Handshake => Self::Handshake,
-            ChannelError::Forged => Self::Decryption,
-            ChannelError::Unfit => Self::UnexpectedResponse,
+            ChannelError::ForgedFrame => Self::Decryption,
+            ChannelError::UnexpectedMessage => Self::UnexpectedResponse,
         }
     }
 }
@@ -95,18 +89,18 @@ impl UnverifiedChannel {
         client_key: &StaticKey,
         listed_fingerprint: &str,
         purpose: Purpose,
-    ) -> Result<Self, ChannelError> {
-        let mut handshake = Handshake::new(client_key, &purpose.prologue(listed_fingerprint), true)?;
+    ) -> Result<Self, WingChannelError> {
+        let mut handshake = Handshake::initiator(client_key, &purpose.prologue(listed_fingerprint))?;
         send_handshake_message(&mut connection, &mut handshake).await?;
-        handshake.hear(&connection.inbound.receive().await.map_err(ChannelError::Connection)?)?;
-        let wing_fingerprint = handshake.peer()?;
+        handshake.read_message(&connection.inbound.receive().await.map_err(WingChannelError::Connection)?)?;
+        let wing_fingerprint = handshake.peer_fingerprint()?;
         Ok(Self { connection, handshake, wing_fingerprint })
     }
 
-    pub async fn finish_handshake(mut self) -> Result<WingChannel, ChannelError> {
+    pub async fn finish_handshake(mut self) -> Result<WingChannel, WingChannelError> {
         send_handshake_message(&mut self.connection, &mut self.handshake).await?;
         let (encryptor, mut decryptor) = self.handshake.finish()?;
-        decryptor.largest = MAX_RESPONSE_BYTES;
+        decryptor.max_message_len = MAX_RESPONSE_BYTES;
         Ok(WingChannel { connection: self.connection, encryptor, decryptor })
     }
 }
@@ -114,18 +108,18 @@ impl UnverifiedChannel {
 async fn send_handshake_message(
     connection: &mut Transport,
     handshake: &mut Handshake,
-) -> Result<(), ChannelError> {
-    let Err(send_error) = send_frames(connection, vec![handshake.print_notice()?]).await else {
+) -> Result<(), WingChannelError> {
+    let Err(send_error) = send_frames(connection, vec![handshake.write_message()?]).await else {
         return Ok(());
     };
     // If the peer has closed the connection, its close reason is more useful than the error from sending.
-    connection.inbound.receive().await.map_err(ChannelError::Connection)?;
+    connection.inbound.receive().await.map_err(WingChannelError::Connection)?;
     Err(send_error)
 }
 
-async fn send_frames(connection: &mut Transport, frames: Vec<Vec<u8>>) -> Result<(), ChannelError> {
+async fn send_frames(connection: &mut Transport, frames: Vec<Vec<u8>>) -> Result<(), WingChannelError> {
     for frame in frames {
-        connection.outbound.send(Frame::Data(frame.into())).await.map_err(ChannelError::Connection)?;
+        connection.outbound.send(Frame::Data(frame.into())).await.map_err(WingChannelError::Connection)?;
     }
     Ok(())
 }
@@ -138,12 +132,12 @@ pub struct WingChannel {
 
 impl WingChannel {
     /// Sends a WebRTC offer to the wing.
-    pub async fn send_offer(&mut self, offer: &str) -> Result<SignalResponse, ChannelError> {
+    pub async fn send_offer(&mut self, offer: &str) -> Result<SignalResponse, WingChannelError> {
         match self.request(&json!({"offer": offer})).await? {
             WingResponse::Signal { answer, lease_seconds } => {
                 Ok(SignalResponse { answer, lease: Duration::from_secs(lease_seconds) })
             }
-            _ => Err(ChannelError::UnexpectedResponse),
+            _ => Err(WingChannelError::UnexpectedResponse),
         }
     }
 
@@ -156,7 +150,7 @@ impl WingChannel {
         &mut self,
         name: &str,
         arguments: Value,
-    ) -> Result<Result<Value, ToolError>, ChannelError> {
+    ) -> Result<Result<Value, ToolError>, WingChannelError> {
         let request = json!({"id": 0, "name": name, "arguments": arguments});
         if request.to_string().len() > MAX_CALL_LEN {
             return Ok(Err(ToolError::ArgumentsTooLarge));
@@ -164,7 +158,7 @@ impl WingChannel {
         match self.request(&request).await? {
             WingResponse::CallResult { error: Some(message), .. } => Ok(Err(ToolError::Failed(message))),
             WingResponse::CallResult { result: Some(result), .. } => Ok(Ok(result)),
-            _ => Err(ChannelError::UnexpectedResponse),
+            _ => Err(WingChannelError::UnexpectedResponse),
         }
     }
 
@@ -175,19 +169,19 @@ impl WingChannel {
         matches!(response, Ok(Ok(Ok(_))))
     }
 
-    async fn request(&mut self, request: &Value) -> Result<WingResponse, ChannelError> {
+    async fn request(&mut self, request: &Value) -> Result<WingResponse, WingChannelError> {
         // Read even if sending fails, because a wing that has closed the channel may have sent its reason first.
-        let send_result = send_frames(&mut self.connection, self.encryptor.json(request)?).await;
+        let send_result = send_frames(&mut self.connection, self.encryptor.encrypt_json(request)?).await;
         loop {
-            let frame = self.connection.inbound.receive().await.map_err(ChannelError::Connection)?;
-            match self.decryptor.open(&frame)? {
+            let frame = self.connection.inbound.receive().await.map_err(WingChannelError::Connection)?;
+            match self.decryptor.decrypt(&frame)? {
                 // The message continues in the next frame.
                 None => {}
                 Some(Message::Json(WingResponse::Rejected { message })) => {
-                    return Err(ChannelError::Rejected(message));
+                    return Err(WingChannelError::Rejected(message));
                 }
                 Some(Message::Json(response)) => return send_result.map(|()| response),
-                Some(Message::Bytes(_)) => return Err(ChannelError::UnexpectedResponse),
+                Some(Message::Bytes(_)) => return Err(WingChannelError::UnexpectedResponse),
             }
         }
     }

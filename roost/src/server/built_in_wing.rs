@@ -6,12 +6,9 @@ use std::io;
 use airlock_base::{Context, StateDir};
 use airlock_control::caller::Caller;
 use airlock_control::client::Client;
-use airlock_daemon::enrolment::EnrolmentInfo;
-use airlock_daemon::enrolment::Enrolment;
-use airlock_daemon::access::AccessPolicy;
+use airlock_daemon::access::{AccessPolicy, check_policy_files, local_owner};
 use airlock_daemon::enrolment;
-use airlock_daemon::access::local_owner;
-use airlock_daemon::access::check_policy_files;
+use airlock_daemon::enrolment::{Enrolment, EnrolmentInfo};
 use airlock_policy::state_file::{STORED_VERSION, write_stored};
 use airlock_remote::channel::StaticKey;
 use axum::Router;
@@ -25,13 +22,13 @@ use super::error::Error;
 use super::state::Roost;
 use crate::state_file;
 use crate::transport::RoostClient;
-use crate::uplink::{UplinkConfig, stay_connected};
+use crate::uplink::{UplinkContext, stay_connected};
 use crate::wire::EnrollRequest;
 
 pub struct BuiltInWing {
     state: StateDir,
     caller: Caller,
-    binding: EnrolmentInfo,
+    info: EnrolmentInfo,
     /// The wing's token. It is issued at each start, and never stored.
     token: String,
 }
@@ -47,7 +44,7 @@ impl BuiltInWing {
         if Client::connect(state)?.is_some() {
             return Err(airlock_daemon::Error::AlreadyRunning(state.path.clone()).into());
         }
-        local_owner::ensure(state)?;
+        local_owner::ensure(state).map_err(airlock_daemon::Error::from)?;
         let mut access = AccessPolicy::read(state)?;
         let caller = Caller::this_process(state, None, false)?;
         if let Some(EnrolmentInfo { url, is_built_in: false, .. }) = access.roost {
@@ -56,8 +53,8 @@ impl BuiltInWing {
 
         let user = config.is_single_user().then_some(SINGLE_USER_EMAIL);
         let request =
-            EnrollRequest { name: name.clone(), org: None, key: StaticKey::of_machine(state)?.fingerprint };
-        let binding = EnrolmentInfo {
+            EnrollRequest { name: name.clone(), org: None, key: StaticKey::for_machine(state)?.fingerprint };
+        let info = EnrolmentInfo {
             url,
             name,
             local_owner: access.owner.clone().unwrap_or_default(),
@@ -65,18 +62,18 @@ impl BuiltInWing {
             org: None,
             is_built_in: true,
         };
-        access.roost = Some(binding.clone());
+        access.roost = Some(info.clone());
         check_policy_files(&access, &caller.launch_context(state)?).map_err(Error::PolicyFiles)?;
 
         let token = roost.db.write_blocking(|db| wings::enroll(db, user, &request, WingKind::BuiltIn))?;
         let stored = Enrolment {
             version: STORED_VERSION,
-            binding: binding.clone(),
+            info: info.clone(),
             token: String::new(),
             roots: Vec::new(),
         };
         write_stored(state, enrolment::FILE, &stored)?;
-        Ok(Self { state: state.clone(), caller, binding, token })
+        Ok(Self { state: state.clone(), caller, info, token })
     }
 
     /// Runs the daemon on this thread until the daemon stops, and `server` and the uplink on `runtime`.
@@ -87,14 +84,14 @@ impl BuiltInWing {
         server: impl Future<Output = io::Result<()>> + Send + 'static,
         on_ready: impl FnOnce() -> Result<(), airlock_remote::Error>,
     ) -> Result<(), Error> {
-        let Self { state, caller, binding, token } = self;
-        let uplink_config = UplinkConfig {
+        let Self { state, caller, info, token } = self;
+        let uplink_config = UplinkContext {
             state: state.clone(),
             caller,
-            roost: RoostClient::in_process(binding.url.clone(), token, router),
-            binding,
+            roost: RoostClient::in_process(info.url.clone(), token, router),
+            info,
             hosted_relay: AccessPolicy::read(&state)?.wing.hosted_relay,
-            fingerprint: StaticKey::of_machine(&state)?.fingerprint,
+            fingerprint: StaticKey::for_machine(&state)?.fingerprint,
         };
         let mut server_task = None;
         let daemon_result = airlock_daemon::process::serve(&state, None, || {

@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use airlock_base::output::print;
 use airlock_base::{Context, StateDir};
-use airlock_policy::resolve::own_egress;
 use airlock_policy::context::LaunchContext;
-use airlock_remote::portal::OneTimeLink;
-use airlock_remote::portal::ListenAddress;
-use airlock_remote::portal::listener::ConnectionLimits;
-use airlock_remote::local_tls::set_up_https;
-use airlock_remote::portal::listener;
-use airlock_remote::portal::page;
+use airlock_policy::resolve::own_egress;
 use airlock_remote::channel::StaticKey;
+use airlock_remote::local_tls::set_up_https;
+use airlock_remote::portal::listener::ConnectionLimits;
+use airlock_remote::portal::{ListenAddress, OneTimeLink, listener, page};
 use axum::Router;
 use axum::middleware::from_fn_with_state;
 use tracing::warn;
@@ -27,7 +24,8 @@ use super::state::{ConnectedWings, Metrics, PendingSignIns, RateLimits, Roost};
 use super::{api, auth, middleware, relay};
 
 /// The time limit is long because an MCP call can wait for the whole length of a lease.
-const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits { connections: 1024, time: Duration::from_secs(16 * 60) };
+const CONNECTION_LIMITS: ConnectionLimits =
+    ConnectionLimits { max_connections: 1024, timeout: Duration::from_secs(16 * 60) };
 
 /// The flags of `airlock roost start`.
 #[derive(Debug)]
@@ -60,7 +58,7 @@ pub fn start(state: &StateDir, options: StartOptions) -> Result<(), Error> {
 
     let _lock = lock_state_dir(state)?;
     let (listeners, address) = address.bind()?;
-    let tls = if options.https { Some(Arc::new(set_up_https(state, address)?)) } else { None };
+    let tls = if options.https { Some(Arc::new(set_up_https(state, address.ip)?)) } else { None };
     let scheme = if options.https { "https" } else { "http" };
     let url = config.url.clone().unwrap_or_else(|| format!("{scheme}://{address}"));
     let roost = Arc::new(new_roost(state, config, scheme, &url)?);
@@ -108,16 +106,20 @@ fn new_roost(state: &StateDir, config: Config, scheme: &'static str, url: &str) 
         scheme,
         sign_in_link,
         db: Db::open(state)?,
-        egress: own_egress(&LaunchContext::of_this_process()?)?,
+        egress: own_egress(&LaunchContext::current()?)?,
         rate_limits: Arc::new(RateLimits::new()),
         connected_wings: ConnectedWings::new(),
         pending: PendingSignIns::new(),
-        mcp_client_key: StaticKey::fresh()?,
+        mcp_client_key: StaticKey::generate()?,
         metrics: Metrics::default(),
     })
 }
 
-fn print_ready_message(roost: &Roost, url: &str, address: ListenAddress) -> Result<(), airlock_remote::Error> {
+fn print_ready_message(
+    roost: &Roost,
+    url: &str,
+    address: ListenAddress,
+) -> Result<(), airlock_remote::Error> {
     match &roost.sign_in_link {
         Some(link) => link.print_first(),
         None => Ok(print(format_args!("serving {url} on {address}"))?),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use airlock_base::StateDir;
-use airlock_daemon::access::parse_email;
+use airlock_daemon::access::{InvalidEmail, parse_email};
 use airlock_policy::language::yaml::Node;
 use airlock_policy::language::{PolicyError, parse_bool, parse_duration};
 use airlock_policy::state_file::{check_version, read as read_yaml};
@@ -27,7 +27,7 @@ pub enum ConfigError {
     #[error(transparent)]
     File(#[from] PolicyError),
     #[error("{ALLOWED_EMAILS_VAR} has {entry:?}: {cause}")]
-    InvalidAllowedEmail { entry: String, cause: String },
+    InvalidAllowedEmail { entry: String, cause: InvalidEmail },
     #[error(
         "{ALLOWED_EMAILS_VAR} is empty; list addresses with commas between them, or unset it to admit \
          everyone"
@@ -173,7 +173,7 @@ impl Config {
     pub fn listen_address(&self, flag: Option<&str>, is_https: bool) -> Result<ListenAddress, ConfigError> {
         let address = match flag {
             Some(text) => parse_listen_address(text)?,
-            None => self.listen.unwrap_or(ListenAddress::usual(is_https)),
+            None => self.listen.unwrap_or(ListenAddress::default_for(is_https)),
         };
         let is_exposed = address.ip.is_some_and(|ip| !ip.is_loopback());
         match &self.url {

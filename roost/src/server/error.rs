@@ -3,6 +3,7 @@
 use std::fs::TryLockError;
 
 use airlock_base::{AbsPath, IoError, StateDirError};
+use airlock_daemon::access::SharedPathError;
 use airlock_policy::language::PolicyError;
 
 use super::config::{ALLOWED_EMAILS_VAR, ConfigError};
@@ -30,7 +31,7 @@ pub enum Error {
     AlreadyEnrolled(String),
     /// The policy files are not safe for a shared wing.
     #[error("{0}")]
-    PolicyFiles(String),
+    PolicyFiles(SharedPathError),
     /// `roost.db` cannot be opened.
     #[error(transparent)]
     OpenDb(#[from] OpenError),

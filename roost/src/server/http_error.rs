@@ -2,6 +2,9 @@
 
 use std::io;
 
+use airlock_control::label::InvalidLabel;
+use airlock_daemon::access::InvalidEmail;
+use airlock_remote::channel::InvalidFingerprint;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tracing::error;
@@ -50,7 +53,7 @@ pub enum HttpError {
     #[error("the provider has verified no email address of yours; verify one there, and sign in again")]
     NoVerifiedEmail,
     #[error("{0}")]
-    InvalidProviderEmail(String),
+    InvalidProviderEmail(InvalidEmail),
     #[error("{email} may not use this roost; ask its operator")]
     UserNotAllowed { email: String },
     #[error("that code is wrong, used or expired; run `airlock login` again")]
@@ -70,13 +73,13 @@ pub enum HttpError {
 
     // Wings, organisations and channels.
     #[error("{0}")]
-    InvalidName(String),
+    InvalidName(InvalidLabel),
     #[error("{0}")]
-    InvalidEmail(String),
+    InvalidEmail(InvalidEmail),
     #[error("{0}")]
-    InvalidFingerprint(String),
+    InvalidFingerprint(InvalidFingerprint),
     #[error("{0}")]
-    InvalidPurpose(&'static str),
+    InvalidPurpose(airlock_control::remote_channel::InvalidPurpose),
     #[error("a device's token opens a channel only for the purpose signal")]
     DeviceMayOnlySignal,
     #[error(transparent)]

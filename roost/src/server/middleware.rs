@@ -4,11 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use airlock_remote::channel::MAX_CALL_LEN;
-use airlock_remote::portal::origin::Origin;
-use airlock_remote::portal::origin::is_cross_origin;
-use airlock_remote::portal::origin::is_loopback_host;
-use airlock_remote::portal::origin::single_header;
 use airlock_remote::portal::listener::PeerIp;
+use airlock_remote::portal::origin::{Origin, is_cross_origin, is_loopback_host, single_header};
 use airlock_remote::portal::page;
 use axum::Extension;
 use axum::body::Body;

@@ -3,14 +3,10 @@
 use std::io;
 use std::net::Ipv4Addr;
 
-use airlock_policy::resolve::own_egress;
 use airlock_policy::context::LaunchContext;
+use airlock_policy::resolve::own_egress;
 use airlock_proxy::{Certificate, Egress};
-use airlock_remote::channel::MAX_FRAME_LEN;
-use airlock_remote::channel::Frame;
-use airlock_remote::channel::Transport;
-use airlock_remote::channel::TEXT_MESSAGE_REASON;
-use airlock_remote::channel::READ_BUFFER_SIZE;
+use airlock_remote::channel::{Frame, MAX_FRAME_LEN, READ_BUFFER_SIZE, TEXT_MESSAGE_REASON, Transport};
 use airlock_remote::portal::listener;
 use axum::Router;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -116,7 +112,7 @@ impl RoostClient {
 
     pub async fn open_websocket(&self, path: &str) -> Result<Transport, RequestError> {
         match tokio::time::timeout(REQUEST_TIMEOUT, self.websocket_handshake(path)).await {
-            Ok(Ok(socket)) => Ok(Transport::over(socket, frame_to_message, message_to_frame)),
+            Ok(Ok(socket)) => Ok(Transport::from_websocket(socket, frame_to_message, message_to_frame)),
             Ok(Err(tungstenite::Error::Http(response))) => {
                 Err(self.status_error(&response.map(Option::unwrap_or_default)))
             }
@@ -176,7 +172,7 @@ fn frame_to_message(frame: Frame) -> Message {
     match frame {
         Frame::Data(bytes) => Message::Binary(bytes),
         Frame::Ping => Message::Ping(Bytes::new()),
-        Frame::End(reason) => {
+        Frame::Close(reason) => {
             Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: reason.into() }))
         }
     }
@@ -186,8 +182,8 @@ fn message_to_frame(message: Message) -> Frame {
     match message {
         Message::Binary(bytes) => Frame::Data(bytes),
         Message::Ping(_) | Message::Pong(_) => Frame::Ping,
-        Message::Text(_) | Message::Frame(_) => Frame::End(TEXT_MESSAGE_REASON.to_owned()),
-        Message::Close(Some(close)) => Frame::End(close.reason.to_string()),
-        Message::Close(None) => Frame::End(String::new()),
+        Message::Text(_) | Message::Frame(_) => Frame::Close(TEXT_MESSAGE_REASON.to_owned()),
+        Message::Close(Some(close)) => Frame::Close(close.reason.to_string()),
+        Message::Close(None) => Frame::Close(String::new()),
     }
 }

@@ -6,30 +6,27 @@
 use std::sync::Arc;
 
 use airlock_actors::Channel;
-use airlock_control::label::parse_label;
-use airlock_control::protocol::ClientMessage;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Request;
+use airlock_control::label::{InvalidLabel, parse_label};
+use airlock_control::protocol::{ClientMessage, Reply, Request};
 use airlock_control::remote_channel::ChannelRequest;
-use airlock_daemon::access::parse_email;
-use airlock_remote::channel::Frame;
-use airlock_remote::channel::Transport;
+use airlock_daemon::access::{InvalidEmail, parse_email};
+use airlock_remote::channel::{ForwardOutcome, Frame, Transport, TransportError};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::config::UplinkConfig;
+use super::config::UplinkContext;
 use crate::direct::{Peer, Role, SetupError};
 use crate::limits::{ChannelLimiter, ChannelPermit, TooManyChannels};
 use crate::transport::RequestError;
 use crate::transport::safe_url::{UrlError, parse_origin};
-use crate::wire::ChannelRequest;
+use crate::wire::IncomingChannel;
 
 #[derive(Debug, thiserror::Error)]
 enum ForwardError {
     #[error("{0}")]
-    InvalidTicket(String),
+    InvalidTicket(InvalidLabel),
     #[error("{0}")]
-    InvalidUser(String),
+    InvalidUser(InvalidEmail),
     #[error(transparent)]
     InvalidOrigin(#[from] UrlError),
     #[error(transparent)]
@@ -39,13 +36,13 @@ enum ForwardError {
     #[error("the daemon has closed the channel")]
     DaemonClosed,
     #[error("{0}")]
-    Connection(String),
+    Connection(TransportError),
     #[error(transparent)]
     Direct(#[from] SetupError),
 }
 
 pub struct ChannelTask {
-    pub config: Arc<UplinkConfig>,
+    pub config: Arc<UplinkContext>,
     pub channel_limiter: Arc<ChannelLimiter>,
     pub stun_servers: Vec<String>,
     /// A relayed channel ends with the connection to the roost, because the roost can then no longer revoke the user's
@@ -61,7 +58,7 @@ struct DirectChannel {
 }
 
 impl ChannelTask {
-    pub async fn run(self, request: ChannelRequest) {
+    pub async fn run(self, request: IncomingChannel) {
         let mut relay = match self.connect_to_relay(&request.ticket).await {
             Ok(relay) => relay,
             Err(error) => {
@@ -71,10 +68,11 @@ impl ChannelTask {
         };
         let relayed = self.forward_relayed(request, &mut relay);
         match self.roost_disconnected.run_until_cancelled(relayed).await {
-            Some(Ok(direct)) => {
+            Some(Ok(Some(direct))) => {
                 tokio::spawn(relay.close(""));
                 direct.forward().await;
             }
+            Some(Ok(None)) => relay.close("").await,
             Some(Err(reason)) => relay.close(&reason.to_string()).await,
             None => {}
         }
@@ -85,17 +83,17 @@ impl ChannelTask {
         Ok(self.config.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
     }
 
-    /// Forwards frames until the channel moves to a direct connection. Any other end of the channel is an error.
+    /// Forwards frames until the channel moves to a direct connection. Returns `None` if the channel finishes first.
     async fn forward_relayed(
         &self,
-        request: ChannelRequest,
+        request: IncomingChannel,
         relay: &mut Transport,
-    ) -> Result<DirectChannel, ForwardError> {
+    ) -> Result<Option<DirectChannel>, ForwardError> {
         // The name of the local portal's user is not an email address, so a roost cannot impersonate that user.
         let user = parse_email(&request.user).map_err(ForwardError::InvalidUser)?;
         let origin = parse_origin(&request.origin)?;
         let permit = self.channel_limiter.try_acquire(&user)?;
-        let open_request = Request::Carry(Box::new(ChannelRequest {
+        let open_request = Request::OpenChannel(Box::new(ChannelRequest {
             caller: self.config.caller.clone(),
             user,
             origin,
@@ -105,9 +103,12 @@ impl ChannelTask {
         let mut daemon = airlock_control::async_client::open(&self.config.state, &open_request)
             .await
             .map_err(|_| ForwardError::DaemonClosed)?;
-        let offer = relay.carry(&mut daemon).await.map_err(ForwardError::Connection)?;
+        let offer = match relay.forward(&mut daemon).await.map_err(ForwardError::Connection)? {
+            ForwardOutcome::WebRtcOffer(offer) => offer,
+            ForwardOutcome::Finished => return Ok(None),
+        };
         let client = self.answer_offer(&offer, &mut daemon, relay).await?;
-        Ok(DirectChannel { _permit: permit, daemon, client })
+        Ok(Some(DirectChannel { _permit: permit, daemon, client }))
     }
 
     /// Starts the direct connection, and sends the WebRTC answer to the client. Only the daemon has the channel's keys,
@@ -119,7 +120,7 @@ impl ChannelTask {
         relay: &mut Transport,
     ) -> Result<Transport, ForwardError> {
         let peer = Peer::bind(&self.stun_servers).await?;
-        let answer = ClientMessage::Answer(peer.local_description.clone());
+        let answer = ClientMessage::WebRtcAnswer(peer.local_description.clone());
         let direct = peer.connect(offer, Role::Wing)?;
         daemon.sender.send(&answer, &[]).await.map_err(|_| ForwardError::DaemonClosed)?;
         let Ok((Reply::Frame(encrypted_answer), _)) = daemon.receiver.receive().await else {
@@ -132,10 +133,10 @@ impl ChannelTask {
 
 impl DirectChannel {
     async fn forward(mut self) {
-        let reason = match self.client.carry(&mut self.daemon).await {
-            // The daemon has passed on a second offer, which gets no answer.
+        let reason = match self.client.forward(&mut self.daemon).await {
+            // The channel has finished, or the daemon has passed on a second offer, which gets no answer.
             Ok(_) => String::new(),
-            Err(reason) => reason,
+            Err(reason) => reason.to_string(),
         };
         drop(self.daemon);
         self.client.close(&reason).await;

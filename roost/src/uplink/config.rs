@@ -8,13 +8,13 @@ use airlock_daemon::enrolment::EnrolmentInfo;
 use crate::transport::RoostClient;
 
 /// The settings are read once, when the uplink starts.
-pub struct UplinkConfig {
+pub struct UplinkContext {
     pub state: StateDir,
     /// The process on whose behalf the daemon starts the sessions of remote users.
     pub caller: Caller,
     pub roost: RoostClient,
     /// The user and the wing name that this machine is enrolled with.
-    pub binding: EnrolmentInfo,
+    pub info: EnrolmentInfo,
     pub hosted_relay: HostedRelay,
     /// The fingerprint of the machine's key.
     pub fingerprint: String,

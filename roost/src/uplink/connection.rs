@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use airlock_base::random;
 use airlock_control::protocol::Request;
 use airlock_control::uplink::UplinkStatus;
-use airlock_daemon::access::parse_email;
-use airlock_remote::channel::Transport;
+use airlock_daemon::access::{InvalidEmail, parse_email};
+use airlock_remote::channel::{Transport, TransportError};
 use governor::{Quota, RateLimiter};
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::channel::ChannelTask;
-use super::config::UplinkConfig;
+use super::config::UplinkContext;
 use crate::limits::{ChannelLimiter, rate_limit};
 use crate::transport::RequestError;
 use crate::transport::http::REQUEST_TIMEOUT;
@@ -38,23 +38,23 @@ enum DisconnectReason {
     #[error(transparent)]
     Request(#[from] RequestError),
     #[error("{0}")]
-    Connection(String),
+    Connection(TransportError),
     #[error("the roost has stopped responding")]
     Timeout(#[from] Elapsed),
     #[error("the token is not that of this enrolment; run `airlock wing unenroll`, and enroll again")]
     WrongEnrolment,
     #[error("{0}")]
-    InvalidUser(String),
+    InvalidUser(InvalidEmail),
 }
 
 struct Uplink {
-    config: Arc<UplinkConfig>,
+    config: Arc<UplinkContext>,
     /// Direct channels outlive a connection to the roost, so all connections share the limiter.
     channel_limiter: Arc<ChannelLimiter>,
 }
 
 /// Connects to the roost, and reconnects with exponential backoff after every failure.
-pub async fn stay_connected(config: UplinkConfig) -> Infallible {
+pub async fn stay_connected(config: UplinkContext) -> Infallible {
     let uplink = Uplink {
         config: Arc::new(config),
         channel_limiter: Arc::new(ChannelLimiter::new(MAX_CHANNELS_PER_USER, MAX_CHANNELS)),
@@ -94,14 +94,14 @@ impl Uplink {
     }
 
     async fn handshake(&self, connection: &mut Transport) -> Result<UplinkWelcome, DisconnectReason> {
-        let UplinkConfig { binding, hosted_relay, fingerprint, .. } = &*self.config;
+        let UplinkContext { info, hosted_relay, fingerprint, .. } = &*self.config;
         let hello =
             UplinkHello { protocol: PROTOCOL_VERSION, key: fingerprint.clone(), hosted_relay: *hosted_relay };
-        connection.outbound.json(&hello).await.map_err(DisconnectReason::Connection)?;
-        let welcome: UplinkWelcome = timeout(REQUEST_TIMEOUT, connection.inbound.json())
+        connection.outbound.send_json(&hello).await.map_err(DisconnectReason::Connection)?;
+        let welcome: UplinkWelcome = timeout(REQUEST_TIMEOUT, connection.inbound.receive_json())
             .await?
             .map_err(DisconnectReason::Connection)?;
-        if welcome.user != binding.user || welcome.name != binding.name {
+        if welcome.user != info.user || welcome.name != info.name {
             return Err(DisconnectReason::WrongEnrolment);
         }
         Ok(welcome)
@@ -120,10 +120,10 @@ impl Uplink {
         let disconnected = CancellationToken::new();
         let _cancel_on_return = disconnected.drop_guard_ref();
         loop {
-            let message = timeout(idle_timeout, connection.inbound.json()).await?;
+            let message = timeout(idle_timeout, connection.inbound.receive_json()).await?;
             match message.map_err(DisconnectReason::Connection)? {
                 UplinkMessage::Heartbeat => {
-                    let reply = connection.outbound.json(&());
+                    let reply = connection.outbound.send_json(&());
                     timeout(idle_timeout, reply).await?.map_err(DisconnectReason::Connection)?;
                 }
                 // The message is dropped. The roost then reports to its client that the wing did not respond.
@@ -139,7 +139,7 @@ impl Uplink {
                 }
                 UplinkMessage::RelayDenied { user, purpose } => {
                     let user = parse_email(&user).map_err(DisconnectReason::InvalidUser)?;
-                    self.notify_daemon(Request::KeptOut(user, purpose)).await;
+                    self.notify_daemon(Request::ReportRelayRefusal(user, purpose)).await;
                 }
             }
         }
@@ -149,7 +149,7 @@ impl Uplink {
     async fn report_status(&self, error: Option<String>) {
         let status =
             UplinkStatus { connected: error.is_none(), error, hosted_relay: Some(self.config.hosted_relay) };
-        self.notify_daemon(Request::Uplink(status)).await;
+        self.notify_daemon(Request::ReportUplink(status)).await;
     }
 
     async fn notify_daemon(&self, notification: Request) {

@@ -8,6 +8,6 @@ mod config;
 mod connection;
 mod process;
 
-pub(crate) use self::config::UplinkConfig;
+pub(crate) use self::config::UplinkContext;
 pub(crate) use self::connection::stay_connected;
 pub use self::process::{Error, run};

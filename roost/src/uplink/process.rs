@@ -11,7 +11,7 @@ use airlock_daemon::enrolment::Enrolment;
 use airlock_policy::language::PolicyError;
 use airlock_remote::channel::StaticKey;
 
-use super::config::UplinkConfig;
+use super::config::UplinkContext;
 use super::connection::stay_connected;
 use crate::transport::RoostClient;
 
@@ -48,15 +48,15 @@ pub async fn run() -> Result<(), Error> {
         daemon.receiver.receive().await.map_err(airlock_control::Error::LostDaemon)?;
     let state = StateDir::at(state)?;
     let access = AccessPolicy::read(&state)?;
-    let Enrolment { binding, token, roots, .. } =
+    let Enrolment { info, token, roots, .. } =
         Enrolment::read(&state, access.owner.as_deref())?.ok_or(Error::NotEnrolled)?;
-    let config = UplinkConfig {
-        roost: RoostClient::new(&caller.launch_context(&state)?, &binding.url, &token, &roots)?,
+    let config = UplinkContext {
+        roost: RoostClient::new(&caller.launch_context(&state)?, &info.url, &token, &roots)?,
         hosted_relay: access.wing.hosted_relay,
-        fingerprint: StaticKey::of_machine(&state)?.fingerprint,
+        fingerprint: StaticKey::for_machine(&state)?.fingerprint,
         state,
         caller,
-        binding,
+        info,
     };
     tokio::select! {
         never = stay_connected(config) => match never {},

@@ -4,6 +4,7 @@ use std::io;
 
 use airlock_actors::SessionId;
 use airlock_base::IoError;
+use airlock_remote::local_tls::TrustStoreError;
 
 use crate::doctor::apparmor::AppArmorError;
 
@@ -87,8 +88,12 @@ pub enum Error {
     NoLocalAuthority,
     #[error("the portal's authority is not trusted everywhere; `airlock serve --local --https` adds it")]
     LocalAuthorityNotTrusted,
-    #[error("{0}")]
-    TrustStore(String),
+    #[error(transparent)]
+    TrustStore(TrustStoreError),
+    #[error(transparent)]
+    Passkey(#[from] airlock_remote::passkeys::PasskeyError),
+    #[error(transparent)]
+    WriteAccessPolicy(#[from] airlock_daemon::access::WriteError),
 }
 
 impl Error {

@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use airlock_base::paths::current_dir;
 use airlock_base::state_dir::home;
 use airlock_base::{AbsPath, Secret, StateDir};
-use airlock_policy::context::LauncherProcess;
-use airlock_policy::context::LaunchContext;
+use airlock_policy::context::{LaunchContext, LauncherProcess};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;

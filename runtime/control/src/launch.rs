@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use airlock_actors::terminal::Size;
 use airlock_actors::{Admission, Principal};
-use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::context::LauncherProcess;
 use airlock_policy::host_executed::ChangeReporter;
 use airlock_policy::language::PolicyFlags;
 use airlock_policy::reload::ReloadState;
-use airlock_policy::context::LauncherProcess;
-use airlock_policy::spec::SessionSpec;
-use airlock_policy::spec::SessionLifetime;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::spec::{SessionLifetime, SessionSpec};
 use airlock_sandbox::process::open_pty;
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use serde::{Deserialize, Serialize};
@@ -45,7 +44,9 @@ impl LaunchRequest {
         let mut spec = resolved.session_spec(argv, process)?;
         spec.reload_state = ReloadState::new(flags, resolved, &spec).encode()?;
         spec.lifetime = lifetime;
-        if lifetime != SessionLifetime::EndsWithLauncher && resolved.variable("TERM").is_none_or(|name| name == "dumb") {
+        if lifetime != SessionLifetime::EndsWithLauncher
+            && resolved.variable("TERM").is_none_or(|name| name == "dumb")
+        {
             spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
         }
         Ok(Self { spec, changes: resolved.change_reporter() })

@@ -22,7 +22,8 @@ const LOG_FILE: &str = "daemon.log";
 
 /// Starts a background daemon, and returns once it accepts clients.
 pub(crate) fn spawn_daemon(state: &StateDir, idle_exit: Option<Duration>) -> Result<(), Error> {
-    let mut command = Command::new(airlock_sandbox::platform::this_process::program().context("find this program")?);
+    let mut command =
+        Command::new(airlock_sandbox::platform::this_process::program().context("find this program")?);
     command.arg0("airlock").arg(DAEMON_ARGUMENT).arg(&*state.path);
     if let Some(timeout) = idle_exit {
         command.arg(humantime::format_duration(timeout).to_string());

@@ -20,6 +20,9 @@ pub enum Error {
     /// A request to the daemon failed.
     #[error(transparent)]
     Control(#[from] airlock_control::Error),
+    /// A roost that runs in the daemon's process could not print its address.
+    #[error(transparent)]
+    Remote(#[from] airlock_remote::Error),
     /// A file of the access policy cannot be written.
     #[error(transparent)]
     WriteAccessPolicy(#[from] WriteError),

@@ -8,12 +8,10 @@ use std::os::unix::net::UnixStream;
 
 use airlock_actors::tool_protocol::{ForwardSignal, MAX_REQUEST, ToolRequest};
 use airlock_base::framing::FrameReader;
-use airlock_control::protocol::Hello;
-use airlock_control::protocol::ClientMessage;
-use airlock_control::protocol::Request;
-use airlock_policy::language::LoadedPolicy;
-use airlock_policy::edit::with_domain;
+use airlock_control::protocol::{ClientMessage, Hello, Request};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::edit::with_domain;
+use airlock_policy::language::LoadedPolicy;
 use airlock_sandbox::Layer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -56,8 +54,14 @@ pub fn tool_frame(body: &[u8]) {
 /// added.
 pub fn policy(bytes: &[u8]) {
     let launch_context = LaunchContext::example();
-    let parse =
-        |bytes: &[u8]| LoadedPolicy::parse(&launch_context.cwd.join("airlock.yaml"), bytes.into(), Layer::User, &launch_context);
+    let parse = |bytes: &[u8]| {
+        LoadedPolicy::parse(
+            &launch_context.cwd.join("airlock.yaml"),
+            bytes.into(),
+            Layer::User,
+            &launch_context,
+        )
+    };
     match parse(bytes) {
         // The error may be in a `base`, which can be any file on this machine.
         Err(error) => assert!(

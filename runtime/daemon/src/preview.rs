@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;

@@ -3,8 +3,7 @@
 use airlock_base::StateDir;
 use airlock_control::caller::Caller;
 use airlock_control::client::Client;
-use airlock_control::protocol::Request;
-use airlock_control::protocol::expect_done;
+use airlock_control::protocol::{Request, expect_done};
 use airlock_control::uplink::UplinkConfig;
 
 use crate::Error;

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use airlock_base::{AbsPath, framing};
 use airlock_policy::spec::StateSpec;
-use airlock_sandbox::launch::LockResponse;
-use airlock_sandbox::launch::LockRequest;
+use airlock_sandbox::launch::{LockRequest, LockResponse};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::runtime::Handle;

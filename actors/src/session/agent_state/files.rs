@@ -11,9 +11,7 @@ use std::time::{Duration, SystemTime};
 use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
 use airlock_policy::spec::MAX_COPY_BYTES;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::open_regular_no_symlinks_with;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{open_regular_no_symlinks, open_regular_no_symlinks_with, read_at_most};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 

@@ -7,8 +7,7 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_base::AbsPath;
 use airlock_policy::spec::{LoginSpec, SettingsSpec, StateSpec, is_log};
-use airlock_sandbox::launch::LockAction;
-use airlock_sandbox::launch::LockRequest;
+use airlock_sandbox::launch::{LockAction, LockRequest};
 
 use super::copies::{Entries, Login, Settings};
 use super::error::SeedError;

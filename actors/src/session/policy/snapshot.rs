@@ -59,11 +59,13 @@ impl PolicySnapshot {
         variables: &[String],
         tools: &Tools,
     ) -> Self {
-        let paths = view.decisions().map(|airlock_sandbox::Decision { path, visibility, exists, source }| PathSnapshot {
-            path: path.to_string(),
-            access: visibility,
-            exists,
-            source: source.location.clone(),
+        let paths = view.decisions().map(|airlock_sandbox::Decision { path, visibility, exists, source }| {
+            PathSnapshot {
+                path: path.to_string(),
+                access: visibility,
+                exists,
+                source: source.location.clone(),
+            }
         });
         let tools = tools.iter().map(|(name, tool)| {
             let (network, arguments) =

@@ -6,8 +6,7 @@ use std::string::FromUtf8Error;
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
-use airlock_sandbox::open_regular_no_symlinks;
-use airlock_sandbox::read_at_most;
+use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -88,7 +87,8 @@ fn read_replacement(
     if resolved.links.iter().any(|link| link.path.is_within(&context.workspace)) {
         return Err(ReplacementError::SymlinkInWorkspace);
     }
-    let text = String::from_utf8(read_at_most(open_regular_no_symlinks(&resolved.target)?, MAX_REPLACEMENT_BYTES)?)?;
+    let text =
+        String::from_utf8(read_at_most(open_regular_no_symlinks(&resolved.target)?, MAX_REPLACEMENT_BYTES)?)?;
     format.parse(text.trim_start_matches('\u{feff}'))?;
     Ok(text)
 }

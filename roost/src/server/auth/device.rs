@@ -7,8 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use airlock_base::random;
-use airlock_remote::portal::credentials::tokens_match;
-use airlock_remote::portal::credentials::new_token;
+use airlock_remote::portal::credentials::{new_token, tokens_match};
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Extension, Json, Router};

@@ -3,8 +3,7 @@
 
 use std::sync::Arc;
 
-use airlock_remote::portal::credentials::tokens_match;
-use airlock_remote::portal::credentials::new_token;
+use airlock_remote::portal::credentials::{new_token, tokens_match};
 use airlock_remote::portal::origin::Origin;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;

@@ -4,12 +4,9 @@
 use std::sync::Arc;
 
 use airlock_daemon::access::parse_email;
-use airlock_remote::portal::credentials::BrowserCredentials;
-use airlock_remote::portal::credentials::tokens_match;
-use airlock_remote::portal::is_user_navigation;
-use airlock_remote::portal::credentials::new_token;
+use airlock_remote::portal::credentials::{BrowserCredentials, new_token, tokens_match};
 use airlock_remote::portal::origin::Origin;
-use airlock_remote::portal::page;
+use airlock_remote::portal::{is_user_navigation, page};
 use axum::extract::{Path, Query, State};
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, Method};

@@ -1,7 +1,6 @@
 //! The directory: the enrolled wings, and which users may use each wing.
 
-use airlock_control::uplink::RoleClaim;
-use airlock_control::uplink::HostedRelay;
+use airlock_control::uplink::{HostedRelay, RoleClaim};
 use airlock_remote::portal::credentials::new_token;
 use rusqlite::{Connection, OptionalExtension, Row};
 

@@ -11,7 +11,7 @@ use crate::limits::ChannelPermit;
 use crate::server::db::wings::Wing;
 use crate::server::http_error::HttpError;
 use crate::server::state::{Roost, User};
-use crate::wire::{ChannelRequest, UplinkMessage};
+use crate::wire::{IncomingChannel, UplinkMessage};
 
 /// A user's authorization for one open channel.
 pub struct ChannelAccess<'a> {
@@ -31,12 +31,12 @@ pub async fn open_channel<'a>(
     purpose: Purpose,
 ) -> Result<(ChannelAccess<'a>, Transport), RelayError> {
     let wing = roost.find_wing(user, wing_name).await?;
-    if !purpose.passes(wing.info.hosted_relay) {
+    if !purpose.may_be_relayed(wing.info.hosted_relay) {
         record_relay_denial(roost, user, &wing, purpose);
         return Err(RelayError::RelayDenied);
     }
     let permit = roost.connected_wings.channel_limiter.try_acquire(&user.email)?;
-    let request = ChannelRequest {
+    let request = IncomingChannel {
         ticket: new_token().map_err(HttpError::from)?,
         user: user.email.clone(),
         claim: wing.info.role,

@@ -6,10 +6,7 @@ use std::time::Duration;
 
 use airlock_control::remote_channel::Purpose;
 use airlock_control::uplink::HostedRelay;
-use airlock_remote::channel::Frame;
-use airlock_remote::channel::FrameReceiver;
-use airlock_remote::channel::Transport;
-use airlock_remote::channel::FrameSender;
+use airlock_remote::channel::{Frame, FrameReceiver, FrameSender, Transport};
 use airlock_remote::portal::credentials::SUBPROTOCOL;
 use airlock_remote::portal::origin::Origin;
 use axum::extract::{Path, Query, State, WebSocketUpgrade};
@@ -47,9 +44,9 @@ struct ChannelLimits {
 
 impl ChannelLimits {
     fn for_purpose(purpose: &Purpose) -> Self {
-        if *purpose == Purpose::Signal {
+        if *purpose == Purpose::Signaling {
             Self { max_bytes_each_way: MAX_SIGNAL_BYTES, max_duration: SIGNAL_TIMEOUT }
-        } else if purpose.passes(HostedRelay::Deny) {
+        } else if purpose.may_be_relayed(HostedRelay::Deny) {
             Self { max_bytes_each_way: MAX_PASSKEY_BYTES, max_duration: Duration::MAX }
         } else {
             Self { max_bytes_each_way: usize::MAX, max_duration: Duration::MAX }
@@ -73,12 +70,12 @@ async fn accept_client(
 ) -> HttpResult<Response> {
     let purpose = match (user.token.kind, query.purpose.as_deref()) {
         (TokenKind::Browser, name) => {
-            Purpose::of_page(name, query.session).map_err(HttpError::InvalidPurpose)?
+            Purpose::from_browser_query(name, query.session).map_err(HttpError::InvalidPurpose)?
         }
-        (_, Some("signal")) => Purpose::Signal,
+        (_, Some("signal")) => Purpose::Signaling,
         _ => return Err(HttpError::DeviceMayOnlySignal),
     };
-    Ok(Transport::accept(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
+    Ok(Transport::accept_websocket(upgrade.protocols([SUBPROTOCOL]), move |client| async move {
         relay_channel(&roost, &user, &wing_name, origin, purpose, client).await;
     }))
 }
@@ -127,7 +124,7 @@ async fn forward(
         let frame = tokio::select! {
             biased;
             _ = pings.tick() => Frame::Ping,
-            received = timeout_at(idle_deadline, source.hear()) => {
+            received = timeout_at(idle_deadline, source.receive_or_ping()) => {
                 let received = received.map_err(|_| RelayError::PeerTimeout)?;
                 last_received = Instant::now();
                 // A ping or a pong has no data, and is not forwarded.

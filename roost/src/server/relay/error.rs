@@ -1,10 +1,11 @@
 //! The reasons for which the roost closes a channel or an uplink's connection.
 
 use airlock_control::remote_channel::RELAY_DENIED;
+use airlock_remote::channel::{InvalidFingerprint, TransportError};
 use governor::InsufficientCapacity;
 
 use crate::limits::TooManyChannels;
-use crate::mcp::ChannelError;
+use crate::mcp::WingChannelError;
 use crate::server::db::DbError;
 use crate::server::http_error::HttpError;
 use crate::server::state::WingUnavailable;
@@ -15,7 +16,7 @@ use crate::wire::PROTOCOL_VERSION;
 pub enum RelayError {
     // Any connection.
     #[error("{0}")]
-    Connection(String),
+    Connection(TransportError),
     #[error(transparent)]
     Http(#[from] HttpError),
 
@@ -43,7 +44,7 @@ pub enum RelayError {
     #[error("the wing's key is not the one that it announced")]
     WrongWingKey,
     #[error(transparent)]
-    WingChannel(#[from] ChannelError),
+    WingChannel(#[from] WingChannelError),
 
     // An uplink's connection.
     #[error("the wing has not sent its hello in time")]
@@ -51,7 +52,7 @@ pub enum RelayError {
     #[error("this roost speaks protocol {PROTOCOL_VERSION}, and the wing {0}; upgrade the older one")]
     WrongProtocol(u32),
     #[error("{0}")]
-    InvalidFingerprint(String),
+    InvalidFingerprint(InvalidFingerprint),
     #[error("another machine has connected with this wing's token")]
     Replaced,
     #[error("the wing has stopped responding")]

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use airlock_control::remote_channel::Purpose;
 use airlock_daemon::json_rpc as mcp_message;
 use airlock_daemon::json_rpc::Rejection;
-use airlock_remote::channel::MAX_CALL_LEN;
-use airlock_remote::channel::Transport;
+use airlock_remote::channel::{MAX_CALL_LEN, Transport};
 use airlock_remote::portal::origin::Origin;
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -108,7 +107,11 @@ impl Wings for RelayedWings {
 }
 
 impl RelayedWings {
-    async fn handshake(&self, connection: Transport, listed_fingerprint: &str) -> Result<WingChannel, RelayError> {
+    async fn handshake(
+        &self,
+        connection: Transport,
+        listed_fingerprint: &str,
+    ) -> Result<WingChannel, RelayError> {
         let client_key = &self.roost.mcp_client_key;
         let unverified =
             UnverifiedChannel::start_handshake(connection, client_key, listed_fingerprint, Purpose::Mcp)

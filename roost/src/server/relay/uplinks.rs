@@ -4,10 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_remote::channel::parse_fingerprint;
-use airlock_remote::channel::FrameReceiver;
-use airlock_remote::channel::Transport;
-use airlock_remote::channel::FrameSender;
+use airlock_remote::channel::{FrameReceiver, FrameSender, Transport, parse_fingerprint};
 use axum::Router;
 use axum::extract::{Path, State, WebSocketUpgrade};
 use axum::response::Response;
@@ -41,7 +38,7 @@ async fn accept_channel(
     upgrade: WebSocketUpgrade,
 ) -> HttpResult<Response> {
     let requester = roost.connected_wings.redeem_ticket(token.id, ticket).ok_or(HttpError::NoSuchTicket)?;
-    Ok(Transport::accept(upgrade, |connection| async move {
+    Ok(Transport::accept_websocket(upgrade, |connection| async move {
         // If the requester has stopped waiting, the connection is dropped, which closes it.
         requester.send(connection).ok();
     }))
@@ -52,13 +49,17 @@ async fn accept_uplink(
     WingToken(token): WingToken,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    Transport::accept(upgrade, move |mut connection| async move {
+    Transport::accept_websocket(upgrade, move |mut connection| async move {
         let Err(error) = serve_uplink(&roost, &token, &mut connection).await;
         connection.close(&error.to_string()).await;
     })
 }
 
-async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Transport) -> Result<Infallible, RelayError> {
+async fn serve_uplink(
+    roost: &Roost,
+    token: &Token,
+    connection: &mut Transport,
+) -> Result<Infallible, RelayError> {
     let name = receive_hello(roost, token, &mut connection.inbound).await?;
     let heartbeat = roost.config.heartbeat;
     let welcome = UplinkWelcome {
@@ -87,8 +88,12 @@ async fn serve_uplink(roost: &Roost, token: &Token, connection: &mut Transport) 
 }
 
 /// Validates and stores the wing's hello, and returns the wing's name.
-async fn receive_hello(roost: &Roost, token: &Token, inbound: &mut FrameReceiver) -> Result<String, RelayError> {
-    let hello: UplinkHello = timeout(HELLO_TIMEOUT, inbound.json())
+async fn receive_hello(
+    roost: &Roost,
+    token: &Token,
+    inbound: &mut FrameReceiver,
+) -> Result<String, RelayError> {
+    let hello: UplinkHello = timeout(HELLO_TIMEOUT, inbound.receive_json())
         .await
         .map_err(|_| RelayError::HelloTimeout)?
         .map_err(RelayError::Connection)?;
@@ -108,7 +113,7 @@ async fn send_messages(
     heartbeat: Duration,
     expected_replies: &Semaphore,
 ) -> Result<Infallible, RelayError> {
-    outbound.json(welcome).await.map_err(RelayError::Connection)?;
+    outbound.send_json(welcome).await.map_err(RelayError::Connection)?;
     let mut heartbeats = tokio::time::interval(heartbeat);
     heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -119,7 +124,7 @@ async fn send_messages(
                 UplinkMessage::Heartbeat
             }
         };
-        outbound.json(&message).await.map_err(RelayError::Connection)?;
+        outbound.send_json(&message).await.map_err(RelayError::Connection)?;
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::limits::ChannelLimiter;
-use crate::wire::{ChannelRequest, UplinkMessage};
+use crate::wire::{IncomingChannel, UplinkMessage};
 
 const OPEN_CHANNEL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUEUED_MESSAGES: usize = 256;
@@ -87,7 +87,7 @@ impl ConnectedWings {
     pub async fn open_channel(
         &self,
         wing_id: &str,
-        request: ChannelRequest,
+        request: IncomingChannel,
     ) -> Result<Transport, WingUnavailable> {
         let (sender, receiver) = oneshot::channel();
         {

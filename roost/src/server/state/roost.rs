@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use airlock_proxy::Egress;
-use airlock_remote::portal::OneTimeLink;
 use airlock_remote::channel::StaticKey;
+use airlock_remote::portal::OneTimeLink;
 
 use super::connected_wings::ConnectedWings;
 use super::metrics::Metrics;

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use airlock_base::output::{print, print_table};
 use airlock_base::{Context, IoError, StateDir};
 use airlock_sandbox::launch::SetupError;
+use airlock_sandbox::platform::cgroup::CgroupVersion;
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::BackendSupport;
-use airlock_sandbox::Backend;
-use airlock_sandbox::Host;
+use airlock_sandbox::{Backend, BackendSupport, Host};
 use serde::Serialize;
 
 use super::probe::LIMITS_PROBE;
@@ -47,7 +46,9 @@ impl From<Result<String, SetupError>> for ProbeResult {
 impl Report {
     pub fn collect(state: &StateDir) -> Result<Self, IoError> {
         let max_landlock_version = state.newest_landlock();
-        let landlock = Host::probe_as(max_landlock_version).context("read this machine's mounts")?.landlock();
+        let landlock = Host::probe_with_max_landlock(max_landlock_version)
+            .context("read this machine's mounts")?
+            .landlock();
         let mut backends = BTreeMap::new();
         for name in Backend::SANDBOXES.map(Backend::name) {
             let result = probe::<BackendSupport>(name, max_landlock_version);
@@ -55,8 +56,8 @@ impl Report {
                 .insert(name, ProbeResult::from(result.map(|ability| ability.summary(landlock).to_owned())));
         }
         let auto = Backend::SANDBOXES.map(Backend::name).into_iter().find(|name| backends[name].available);
-        let cgroup_version = probe::<u8>(LIMITS_PROBE, max_landlock_version);
-        let limits = cgroup_version.map(|version| format!("by cgroups v{version}")).into();
+        let cgroup_version = probe::<CgroupVersion>(LIMITS_PROBE, max_landlock_version);
+        let limits = cgroup_version.map(|version| format!("by cgroups {version}")).into();
         Ok(Self { backends, auto, landlock, limits })
     }
 

@@ -5,12 +5,9 @@ use std::str::FromStr;
 
 use airlock_base::IoError;
 use airlock_base::output::print;
-use airlock_policy::resolve::ResolvedPolicy;
-use airlock_policy::resolve::DomainOrigin;
-use airlock_policy::language::Network;
-use airlock_policy::language::value_or_default;
-use airlock_policy::summary::RuleSource;
-use airlock_policy::summary::RouteSummary;
+use airlock_policy::language::{Network, value_or_default};
+use airlock_policy::resolve::{DomainOrigin, ResolvedPolicy};
+use airlock_policy::summary::{RouteSummary, RuleSource};
 use airlock_proxy::{Host, HostError, Mode, Refusal, Rules, Target};
 use airlock_sandbox::{Layer, Source};
 use serde::Serialize;
@@ -87,7 +84,9 @@ impl HostExplanation {
     pub fn print(&self) -> Result<(), IoError> {
         print(format_args!("{}: {}", self.host, if self.allowed { "allowed" } else { "refused" }))?;
         let rule = match (&self.rule, self.origin) {
-            (Some(rule), Some(DomainOrigin::Suppressed)) => format!("agent_domains: none, which leaves out {rule}"),
+            (Some(rule), Some(DomainOrigin::Suppressed)) => {
+                format!("agent_domains: none, which leaves out {rule}")
+            }
             (Some(rule), _) => rule.clone(),
             (None, _) => "the default, as no rule covers it".to_owned(),
         };
@@ -127,7 +126,7 @@ struct TargetCheck<'a> {
 impl<'a> TargetCheck<'a> {
     fn new(resolved: &'a ResolvedPolicy<'a>, query: &HostQuery) -> Result<Self, Error> {
         let network = resolved.network();
-        let rules = resolved.rules()?;
+        let rules = resolved.proxy_rules()?;
         let target = Target { host: query.host.clone(), port: query.port.unwrap_or(DEFAULT_PORT) };
 
         let mut verdict = rules.check_target(&target);
@@ -136,7 +135,8 @@ impl<'a> TargetCheck<'a> {
         if is_refused_after_lookup {
             verdict = Err(Refusal::LocalPort);
         }
-        let needs_approval = value_or_default(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
+        let needs_approval =
+            value_or_default(&network.mode) == Mode::Ask && verdict == Err(Refusal::NotListed);
         let is_observed = rules.observes(&target);
         if is_observed {
             verdict = Ok(());
@@ -175,7 +175,11 @@ impl<'a> TargetCheck<'a> {
         if self.has_route
             && let Some(route) = self.network.routes.get(&host.to_string())
         {
-            return Some(DecidingRule::new("its route".to_owned(), Some(DomainOrigin::Declared), &route.source));
+            return Some(DecidingRule::new(
+                "its route".to_owned(),
+                Some(DomainOrigin::Declared),
+                &route.source,
+            ));
         }
         let (origin, domain) =
             self.resolved.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;

@@ -4,23 +4,18 @@ use airlock_base::output::print;
 use airlock_base::paths::real_path;
 use airlock_base::resolve::PathKind;
 use airlock_base::{AbsPath, Context, IoError};
-use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::language::BuiltInBase;
+use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::spec::{Destination, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::Access;
-use airlock_sandbox::PathAccess;
-use airlock_sandbox::Plan;
-use airlock_sandbox::Source;
-use airlock_sandbox::Visibility;
-use airlock_sandbox::is_dotenv_name;
+use airlock_sandbox::{Access, PathAccess, Plan, Source, Visibility, is_dotenv_name};
 use serde::Serialize;
 
 use crate::error::Error;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum PathAccess {
+enum AccessKind {
     #[serde(rename = "rw")]
     ReadWrite,
     #[serde(rename = "ro")]
@@ -32,7 +27,7 @@ enum PathAccess {
     Copy,
 }
 
-impl From<Visibility> for PathAccess {
+impl From<Visibility> for AccessKind {
     fn from(visibility: Visibility) -> Self {
         match visibility {
             Visibility::Hidden => Self::Deny,
@@ -48,7 +43,7 @@ impl From<Visibility> for PathAccess {
 pub struct PathExplanation {
     /// The path after resolving symlinks.
     path: String,
-    access: PathAccess,
+    access: AccessKind,
     readable: bool,
     writable: bool,
     movable: bool,
@@ -60,14 +55,14 @@ pub struct PathExplanation {
 impl PathExplanation {
     pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan, path: &AbsPath) -> Result<Self, Error> {
         let (_, agent_states) = resolved.agent_files()?;
-        let look_up = |path: &AbsPath| plan.answer(path).context(format_args!("look up {path}"));
+        let look_up = |path: &AbsPath| plan.access_to(path).context(format_args!("look up {path}"));
         let copied_file = CopiedFile::find(&agent_states, path)?;
         let lookup = match &copied_file {
             Some(file) => PathAccess { target: path.clone(), ..look_up(&file.state.folder)? },
             None => look_up(path)?,
         };
 
-        let mut access = PathAccess::from(lookup.visibility);
+        let mut access = AccessKind::from(lookup.visibility);
         let mut notes = rule_notes(&lookup);
         let session_path = copied_file.as_ref().map_or(&lookup.target, |file| &file.path_in_stand_in);
         if lookup.visibility == Visibility::Private
@@ -86,8 +81,8 @@ impl PathExplanation {
         Ok(Self {
             path: lookup.target.to_string(),
             access,
-            readable: lookup.visibility.shows_host() || access == PathAccess::Copy,
-            writable: lookup.visibility == Visibility::Writable || access == PathAccess::Copy,
+            readable: lookup.visibility.shows_host() || access == AccessKind::Copy,
+            writable: lookup.visibility == Visibility::Writable || access == AccessKind::Copy,
             movable: lookup.movable,
             source: match &lookup.rule {
                 Some(rule) => rule.source.to_string(),
@@ -100,10 +95,10 @@ impl PathExplanation {
 
     pub fn print(&self) -> Result<(), IoError> {
         let access = match self.access {
-            PathAccess::ReadWrite | PathAccess::Copy => "readable and writable",
-            PathAccess::ReadOnly => "read-only",
-            PathAccess::Private => "hidden; the session has its own, which is gone when it ends",
-            PathAccess::Deny => "denied: hidden from the session",
+            AccessKind::ReadWrite | AccessKind::Copy => "readable and writable",
+            AccessKind::ReadOnly => "read-only",
+            AccessKind::Private => "hidden; the session has its own, which is gone when it ends",
+            AccessKind::Deny => "denied: hidden from the session",
         };
         print(format_args!("{}: {access}", self.path))?;
         if let Some(rule) = &self.rule {
@@ -119,14 +114,14 @@ fn rule_notes(lookup: &PathAccess) -> Vec<&'static str> {
     if lookup.visibility == Visibility::Writable && !lookup.movable {
         notes.push("it cannot be moved or removed");
     }
-    if lookup.holds_later {
+    if lookup.applies_once_created {
         notes.push("the rule's path is absent, beneath a writable folder; it is protected once it appears");
     }
     let has_exact_rw_rule = lookup
         .rule
         .as_ref()
         .is_some_and(|rule| rule.path == lookup.target && rule.access == Access::ReadWrite);
-    if lookup.found == PathKind::Socket && !has_exact_rw_rule {
+    if lookup.kind == PathKind::Socket && !has_exact_rw_rule {
         notes.push("it is a socket, and only an rw: rule that names it lets the session connect");
     }
     notes
@@ -135,7 +130,7 @@ fn rule_notes(lookup: &PathAccess) -> Vec<&'static str> {
 /// Whether the path is a `.env` file that does not exist yet, and that no rule names exactly.
 fn is_future_dotenv_file(lookup: &PathAccess) -> bool {
     lookup.visibility.shows_host()
-        && !lookup.found.exists()
+        && !lookup.kind.exists()
         && lookup.target.file_name().is_some_and(is_dotenv_name)
         && lookup.rule.as_ref().is_some_and(|rule| rule.path != lookup.target)
 }
@@ -199,10 +194,10 @@ impl StandInEntry {
         Some(entry)
     }
 
-    fn access(self) -> PathAccess {
+    fn access(self) -> AccessKind {
         match self {
-            Self::Discarded => PathAccess::Private,
-            _ => PathAccess::Copy,
+            Self::Discarded => AccessKind::Private,
+            _ => AccessKind::Copy,
         }
     }
 

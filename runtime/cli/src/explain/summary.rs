@@ -3,9 +3,7 @@
 use airlock_base::IoError;
 use airlock_base::output::{print, print_table};
 use airlock_policy::resolve::DomainOrigin;
-use airlock_policy::summary::NamedValue;
-use airlock_policy::summary::Summary;
-use airlock_policy::summary::ToolSummary;
+use airlock_policy::summary::{NamedValue, Summary, ToolSummary};
 use airlock_policy::trust::TrustStatus;
 use airlock_sandbox::{Backend, Source};
 
@@ -91,7 +89,7 @@ fn path_rows(summary: &Summary) -> Vec<Row> {
         } else {
             " (absent)"
         };
-        rows.push(row(path.rule.access, &path.short, format!("{}{suffix}", path.rule.from)));
+        rows.push(row(path.rule.access, &path.abbreviated, format!("{}{suffix}", path.rule.from)));
     }
     if absent_built_in > 0 {
         rows.push(row(

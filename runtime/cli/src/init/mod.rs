@@ -6,11 +6,8 @@ mod template;
 mod urls;
 
 use airlock_base::AbsPath;
-use airlock_policy::language;
-use airlock_policy::language::FILE_NAMES;
-use airlock_policy::language::PolicyError;
-use airlock_policy::language::find_policy_file;
 use airlock_policy::context::LaunchContext;
+use airlock_policy::language::{FILE_NAMES, PolicyError, find_policy_file};
 
 use self::scan::Findings;
 use crate::error::Error;
@@ -23,7 +20,7 @@ pub fn write_policy(context: &LaunchContext) -> Result<AbsPath, Error> {
     }
     if let Some(existing) = find_policy_file(&context.cwd)? {
         let problem = "there is a policy here already; edit it, or remove it first";
-        return Err(PolicyError::at(context.name_of(&existing), problem).into());
+        return Err(PolicyError::at(context.display_name(&existing), problem).into());
     }
     let path = context.cwd.join(FILE_NAMES[0]);
     let text = template::render(&Findings::scan(context)?);

@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use airlock_base::{AbsPath, Context, IoError};
-use airlock_policy::builtin::hidden_paths;
-use airlock_policy::builtin::home_locations;
-use airlock_policy::git::Repository;
-use airlock_policy::git::GitConfig;
+use airlock_policy::builtin::{hidden_paths, home_locations};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::git::{GitConfig, Repository};
 use airlock_proxy::Host;
 use airlock_sandbox::{open_regular, read_at_most};
 use url::Url;
@@ -127,7 +125,7 @@ impl Findings {
 
     fn scan_git_remotes(&mut self, context: &LaunchContext) {
         let repository = Repository::find(&context.cwd, &context.home);
-        let Some(git_dir) = repository.and_then(|repository| repository.common) else { return };
+        let Some(git_dir) = repository.and_then(|repository| repository.common_dir) else { return };
         let config = GitConfig::read(&git_dir.join("config"));
         for remote in config.values("remote.url").chain(config.values("remote.pushurl")) {
             match remote.split_once(':') {

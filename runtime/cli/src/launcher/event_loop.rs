@@ -10,11 +10,8 @@ use airlock_actors::{Outcome, SessionId};
 use airlock_base::Context;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::ClientMessage;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Request;
-use airlock_control::suspension::CHECK_INTERVAL;
-use airlock_control::suspension::SuspensionCheck;
+use airlock_control::protocol::{ClientMessage, Reply, Request};
+use airlock_control::suspension::{CHECK_INTERVAL, SuspensionCheck};
 use airlock_policy::language::DetachKey;
 use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;
@@ -30,7 +27,7 @@ const TERMINATION_SIGNALS: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal
 
 /// How this process is attached to its session.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AttachMode {
+pub enum LauncherMode {
     /// The session ends when this process exits. Signals are forwarded to the command.
     Foreground,
     /// This process is the controller of a kept session. A signal detaches it, and is not forwarded.
@@ -62,7 +59,7 @@ impl ScheduledCheck {
 
 pub struct EventLoop {
     daemon: Client,
-    mode: AttachMode,
+    mode: LauncherMode,
     detach_key: DetachKey,
     signals: SignalQueue,
     /// Set once the command has started.
@@ -81,7 +78,7 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn new(daemon: Client, mode: AttachMode, detach_key: DetachKey) -> Result<Self, Error> {
+    pub fn new(daemon: Client, mode: LauncherMode, detach_key: DetachKey) -> Result<Self, Error> {
         let signals =
             signals::catch(&[Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH]).context("catch signals")?;
         Ok(Self {
@@ -131,7 +128,7 @@ impl EventLoop {
             }
             let (reply, mut fds) = self.receive_reply()?;
             match reply {
-                Reply::Started { id, .. } if self.mode == AttachMode::Detached => {
+                Reply::Started { id, .. } if self.mode == LauncherMode::Detached => {
                     print(id)?;
                     return Ok(Some(Outcome::silent(SUCCESS)));
                 }
@@ -144,10 +141,10 @@ impl EventLoop {
                 }
                 Reply::Warning(warning) => print_notice(warning),
                 Reply::Text(_, text) => text.lines().try_for_each(print)?,
-                Reply::Stopped => self.handle_command_stopped()?,
-                Reply::Parted(reason) => break self.detach_outcome(reason),
+                Reply::Suspended => self.handle_command_stopped()?,
+                Reply::Detached(reason) => break self.detach_outcome(reason),
                 Reply::Ended(outcome) => break outcome,
-                Reply::Closing | Reply::NoSuchSession => return Ok(None),
+                Reply::ShuttingDown | Reply::NoSuchSession => return Ok(None),
                 _ => {
                     let cause = io::Error::other("it sent an unexpected reply");
                     return Err(airlock_control::Error::LostDaemon(cause).into());
@@ -217,7 +214,7 @@ impl EventLoop {
         if let Err(suspended) = check.check() {
             return self.handle_suspended_daemon(suspended);
         }
-        if check.found_running() && self.session.is_some() {
+        if check.was_running() && self.session.is_some() {
             self.undelivered_signal = None;
             self.warned_daemon_suspended = false;
         } else {
@@ -231,8 +228,8 @@ impl EventLoop {
         suspended: airlock_control::Error,
     ) -> Result<Option<Outcome>, Error> {
         if let Some(signal) = self.undelivered_signal {
-            let mut outcome = Outcome::saying(killed_by(signal), suspended.to_string());
-            if let (AttachMode::Foreground, Some(id)) = (self.mode, &self.session) {
+            let mut outcome = Outcome::with_note(killed_by(signal), suspended.to_string());
+            if let (LauncherMode::Foreground, Some(id)) = (self.mode, &self.session) {
                 outcome.notes.push(format!("the session {id} keeps running until you do one of these"));
             }
             return Ok(Some(outcome));
@@ -256,16 +253,16 @@ impl EventLoop {
             DetachReason::Displaced => {
                 format!("another terminal took over; `airlock attach {id} --takeover` takes the session back")
             }
-            _ if self.mode == AttachMode::Watcher => format!("stopped watching {id}"),
+            _ if self.mode == LauncherMode::Watcher => format!("stopped watching {id}"),
             _ => format!("detached; `airlock attach {id}` returns to the session"),
         };
-        Outcome::saying(self.exit_signal.map_or(SUCCESS, killed_by), note)
+        Outcome::with_note(self.exit_signal.map_or(SUCCESS, killed_by), note)
     }
 
     /// Connects the user's terminal to the session's pty.
     fn start_relay(&mut self, pty_master: Option<OwnedFd>) -> Result<(), Error> {
         let relay = match pty_master {
-            Some(pty_master) if self.mode == AttachMode::Foreground => {
+            Some(pty_master) if self.mode == LauncherMode::Foreground => {
                 TerminalRelay::for_foreground_session(pty_master)
             }
             _ => TerminalRelay::for_kept_session(),
@@ -274,7 +271,7 @@ impl EventLoop {
         let detach_key = if terminal.is_in_pipeline() { DetachKey(None) } else { self.detach_key };
         self.terminal = Some(terminal);
         self.send_window_size()?;
-        Ok(self.daemon.send(&ClientMessage::Line(detach_key), &[daemon_end.as_fd()])?)
+        Ok(self.daemon.send(&ClientMessage::TerminalFd(detach_key), &[daemon_end.as_fd()])?)
     }
 
     fn send_window_size(&self) -> Result<(), Error> {
@@ -298,7 +295,7 @@ impl EventLoop {
 
         let has_started = self.session.is_some();
         // In every mode, signals are forwarded until the command starts, so that they can cancel the launch.
-        let forwards_signals = self.mode == AttachMode::Foreground || !has_started;
+        let forwards_signals = self.mode == LauncherMode::Foreground || !has_started;
         match signal {
             Signal::SIGWINCH => {
                 self.send_window_size()?;

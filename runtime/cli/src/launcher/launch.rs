@@ -7,19 +7,15 @@ use airlock_actors::Outcome;
 use airlock_actors::terminal::AttachMode;
 use airlock_base::output::print_notice;
 use airlock_base::{Context, StateDir};
-use airlock_control::client::Client;
-use airlock_control::client::PendingConnection;
-use airlock_control::launch::TemplatePty;
-use airlock_control::launch::LaunchRequest;
-use airlock_control::protocol::SessionRequest;
-use airlock_control::protocol::Request;
+use airlock_control::client::{Client, PendingConnection};
+use airlock_control::launch::{LaunchRequest, TemplatePty};
+use airlock_control::protocol::{Request, SessionRequest};
 use airlock_policy::language::DetachKey;
 use airlock_policy::spec::SessionLifetime;
-use airlock_policy::trust;
-use airlock_policy::accepted_gaps;
+use airlock_policy::{accepted_gaps, trust};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use super::event_loop::{AttachMode, EventLoop};
+use super::event_loop::{EventLoop, LauncherMode};
 use super::terminal::window_size;
 use crate::error::Error;
 
@@ -43,11 +39,11 @@ impl Launcher<'_> {
     /// Starts the session, and returns when it has ended or this process has detached from it.
     pub fn run(mut self, order: LaunchRequest) -> Result<Outcome, Error> {
         let mode = match order.spec.lifetime {
-            SessionLifetime::Launcher => AttachMode::Foreground,
-            SessionLifetime::Kept => AttachMode::Controller,
-            SessionLifetime::Detached => AttachMode::Detached,
+            SessionLifetime::EndsWithLauncher => LauncherMode::Foreground,
+            SessionLifetime::Kept => LauncherMode::Controller,
+            SessionLifetime::Detached => LauncherMode::Detached,
         };
-        if mode == AttachMode::Foreground {
+        if mode == LauncherMode::Foreground {
             return self.launch_and_ask_about_gaps(order, &[stdin(), stdout(), stderr()], mode);
         }
         // A session that outlives this process does not share its streams. The daemon gets a new pty to copy instead.
@@ -62,7 +58,7 @@ impl Launcher<'_> {
         &mut self,
         order: LaunchRequest,
         stdio: &[BorrowedFd<'_>],
-        mode: AttachMode,
+        mode: LauncherMode,
     ) -> Result<Outcome, Error> {
         let mut request = Request::Run(Box::new(order));
         loop {
@@ -76,7 +72,7 @@ impl Launcher<'_> {
             }
             accepted_gaps::add(self.state, &outcome.unaccepted)?;
             if let Request::Run(order) = &mut request {
-                order.spec.boundary.accepted.extend(outcome.unaccepted);
+                order.spec.isolation.accepted_gaps.extend(outcome.unaccepted);
             }
         }
     }
@@ -85,7 +81,7 @@ impl Launcher<'_> {
         &mut self,
         request: &Request,
         stdio: &[BorrowedFd<'_>],
-        mode: AttachMode,
+        mode: LauncherMode,
     ) -> Result<Outcome, Error> {
         for attempt in 1..=MAX_LAUNCH_ATTEMPTS {
             let mut event_loop = EventLoop::new(self.connect()?, mode, self.detach_key)?;
@@ -104,7 +100,7 @@ impl Launcher<'_> {
 
     fn connect(&mut self) -> Result<Client, Error> {
         if let Some(pending) = self.pending_connection.take()
-            && let Some(daemon) = pending.enter()?
+            && let Some(daemon) = pending.finish()?
         {
             return Ok(daemon);
         }
@@ -119,7 +115,7 @@ pub fn attach(
     role: AttachMode,
     detach_key: DetachKey,
 ) -> Result<Option<Outcome>, Error> {
-    let mode = if role == AttachMode::Watch { AttachMode::Watcher } else { AttachMode::Controller };
-    let request = Request::For(session.to_owned(), SessionRequest::Attach(role, window_size()));
+    let mode = if role == AttachMode::Watch { LauncherMode::Watcher } else { LauncherMode::Controller };
+    let request = Request::Session(session.to_owned(), SessionRequest::Attach(role, window_size()));
     EventLoop::new(daemon, mode, detach_key)?.run(&request, &[])
 }

@@ -83,7 +83,8 @@ impl Client {
 
     /// Verifies that the server runs as this user, because requests can contain secrets.
     pub(super) fn from_socket(socket: UnixStream) -> Result<Self, Error> {
-        let (uid, pid) = airlock_sandbox::platform::this_process::peer(&socket).context("identify the daemon")?;
+        let (uid, pid) =
+            airlock_sandbox::platform::this_process::peer(&socket).context("identify the daemon")?;
         if uid != geteuid().as_raw() {
             return Err(Error::ForeignDaemon(uid));
         }

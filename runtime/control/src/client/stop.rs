@@ -23,7 +23,9 @@ pub fn stop_daemon(state: &StateDir, force: bool) -> Result<bool, Error> {
     let pid = client.pid;
     // A suspended daemon would read the request once it is continued, and end its sessions after this call had failed.
     ensure_not_suspended(pid)?;
-    let Some(exit_watch) = airlock_sandbox::platform::this_process::watch_exit(pid).context("watch the daemon's process")? else {
+    let Some(exit_watch) =
+        airlock_sandbox::platform::this_process::watch_exit(pid).context("watch the daemon's process")?
+    else {
         return Ok(false);
     };
     client.send_hello(if force { Intent::ForceStop } else { Intent::Stop })?;

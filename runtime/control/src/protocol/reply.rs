@@ -1,8 +1,7 @@
 //! The messages that the daemon sends after the handshake.
 
 use airlock_actors::supervision::TreeView;
-use airlock_actors::terminal::DetachReason;
-use airlock_actors::terminal::WaitResult;
+use airlock_actors::terminal::{DetachReason, WaitResult};
 use airlock_actors::{Outcome, SessionId, SessionInfo};
 use serde::{Deserialize, Serialize};
 

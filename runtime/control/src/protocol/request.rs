@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use airlock_actors::terminal::Condition;
-use airlock_actors::terminal::AttachMode;
-use airlock_actors::terminal::Size;
+use airlock_actors::terminal::{AttachMode, Condition, Size};
 use airlock_base::AbsPath;
 use airlock_policy::language::DetachKey;
 use airlock_policy::spec::{Reload, SessionName};

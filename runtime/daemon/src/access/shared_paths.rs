@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_base::resolve::{Resolved, resolve};
 use airlock_base::{AbsPath, Context, IoError};
+use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, PolicyError};
 use airlock_policy::profile::Profiles;
-use airlock_policy::context::LaunchContext;
 use airlock_sandbox::Host;
 
 use super::policy::{self, AccessPolicy};
@@ -127,7 +127,8 @@ pub fn check_policy_files(policy: &AccessPolicy, host: &LaunchContext) -> Result
         return Ok(());
     }
     let shared_paths = SharedPaths::resolve(&policy.wing, host)?;
-    let user_policy = Layers::read_user_policy(&LaunchContext { workspace: host.home.clone(), ..host.clone() })?;
+    let user_policy =
+        Layers::read_user_policy(&LaunchContext { workspace: host.home.clone(), ..host.clone() })?;
     let mut files = policy::FILES.map(|name| host.state.unresolved_path.join(name)).to_vec();
     files.extend(user_policy.files.into_iter().map(|file| file.path));
     files.extend(Profiles::read(host)?.files());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use airlock_control::uplink::HostedRelay;
 use airlock_policy::language::yaml::Node;
-use airlock_policy::language::{PolicyError, parse_bool, UnknownName};
+use airlock_policy::language::{PolicyError, UnknownName, parse_bool};
 use airlock_policy::state_file::check_version;
 use serde::Serialize;
 use strum::{IntoStaticStr, VariantArray};

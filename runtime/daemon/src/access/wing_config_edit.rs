@@ -5,8 +5,7 @@ use std::ops::Range;
 use airlock_base::StateDir;
 use airlock_base::paths::real_path;
 use airlock_base::state_dir::write_private;
-use airlock_policy::language::yaml::Node;
-use airlock_policy::language::yaml::normalize_key;
+use airlock_policy::language::yaml::{Node, normalize_key};
 use airlock_policy::language::{MapKey, PolicyError, yaml};
 use airlock_policy::state_file::read_bytes;
 

@@ -6,8 +6,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 
 use airlock_actors::audit::files;
-use airlock_actors::audit::files::Log;
-use airlock_actors::audit::files::OpenFile;
+use airlock_actors::audit::files::{Log, OpenFile};
 use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context, IoError, StateDir};
 

@@ -9,11 +9,9 @@ use std::time::{Duration, Instant};
 use airlock_actors::audit::{self, Event};
 use airlock_actors::supervision::ActorStopped;
 use airlock_base::random;
-use airlock_remote::channel::fingerprint;
-use airlock_remote::channel::parse_fingerprint;
+use airlock_remote::channel::{fingerprint, parse_fingerprint};
 use airlock_remote::passkeys;
-use airlock_remote::passkeys::StoredPasskey;
-use airlock_remote::passkeys::Passkeys;
+use airlock_remote::passkeys::{Passkeys, StoredPasskey};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking};
@@ -24,7 +22,7 @@ use webauthn_rs::prelude::{
 use webauthn_rs::{Webauthn, WebauthnBuilder};
 
 use super::client::ChannelClient;
-use super::error::{ServeError, Rejection};
+use super::error::{Rejection, ServeError};
 use super::stream::EncryptedStream;
 use crate::access::{InvalidEmail, parse_email};
 use crate::operations::CallError;
@@ -146,8 +144,7 @@ impl PasskeyHandler<'_> {
             Step::BeginSignIn { agent_key } => {
                 let mut peer = client.identity.clone();
                 if let Some(key) = agent_key {
-                    peer.key = parse_fingerprint(&key)
-                        .map_err(StepError::InvalidFingerprint)?;
+                    peer.key = parse_fingerprint(&key).map_err(StepError::InvalidFingerprint)?;
                     peer.is_agent = true;
                 }
                 self.begin_sign_in(&user_keys, peer)
@@ -160,7 +157,11 @@ impl PasskeyHandler<'_> {
         }
     }
 
-    fn begin_registration(&mut self, user_keys: &[&StoredPasskey], email: String) -> Result<Value, StepError> {
+    fn begin_registration(
+        &mut self,
+        user_keys: &[&StoredPasskey],
+        email: String,
+    ) -> Result<Value, StepError> {
         // The handle is random, because an authenticator replaces a passkey that has the same handle.
         let user_handle = Uuid::from_bytes(random().map_err(StepError::Random)?);
         let registered = user_keys.iter().map(|key| key.credential.cred_id().clone()).collect();
@@ -201,7 +202,11 @@ impl PasskeyHandler<'_> {
         Ok(json!({"fingerprint": passkey}))
     }
 
-    fn begin_sign_in(&mut self, user_keys: &[&StoredPasskey], peer: PeerIdentity) -> Result<Value, StepError> {
+    fn begin_sign_in(
+        &mut self,
+        user_keys: &[&StoredPasskey],
+        peer: PeerIdentity,
+    ) -> Result<Value, StepError> {
         let pinned: Vec<_> =
             user_keys.iter().filter(|key| key.is_pinned).map(|key| key.credential.clone()).collect();
         if pinned.is_empty() {
@@ -250,10 +255,7 @@ impl PasskeyHandler<'_> {
 
 /// Checks a verified signature against the stored passkey, and updates the passkey's counter. The challenge has only a
 /// copy of the passkey, which may since have been revoked or have signed another challenge.
-fn accept_signature(
-    passkeys: &mut Passkeys,
-    signature: &AuthenticationResult,
-) -> Result<SignIn, StepError> {
+fn accept_signature(passkeys: &mut Passkeys, signature: &AuthenticationResult) -> Result<SignIn, StepError> {
     let key =
         passkeys.keys.iter_mut().find(|key| key.is_pinned && key.credential.cred_id() == signature.cred_id());
     let key = key.ok_or(StepError::Unpinned)?;

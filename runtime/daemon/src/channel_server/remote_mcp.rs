@@ -1,8 +1,6 @@
 //! The channels of MCP clients on other machines: WebRTC signalling, and tool calls.
 
-use airlock_remote::channel::MAX_CALL_LEN;
-use airlock_remote::channel::PING;
-use airlock_remote::channel::ChannelError;
+use airlock_remote::channel::{ChannelError, MAX_CALL_LEN, PING};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -8,11 +8,8 @@ use airlock_actors::audit::Event;
 use airlock_actors::{Channel, unblock};
 use airlock_base::StateDir;
 use airlock_control::protocol::Reply;
-use airlock_control::remote_channel::ChannelRequest;
-use airlock_control::remote_channel::RELAY_DENIED;
-use airlock_control::remote_channel::Purpose;
-use airlock_remote::channel::ChannelError;
-use airlock_remote::channel::StaticKey;
+use airlock_control::remote_channel::{ChannelRequest, Purpose, RELAY_DENIED};
+use airlock_remote::channel::{ChannelError, StaticKey};
 use serde_json::{Value, json};
 
 use super::client::ChannelClient;
@@ -35,7 +32,11 @@ pub fn machine_identity(state: &StateDir) -> Result<Value, airlock_remote::Error
 
 /// Serves a channel until it closes. The carrier can read the returned reply, so the reply reveals nothing about the
 /// channel's contents.
-pub async fn serve(services: Arc<Services>, request: ChannelRequest, carrier: &mut Channel) -> io::Result<Reply> {
+pub async fn serve(
+    services: Arc<Services>,
+    request: ChannelRequest,
+    carrier: &mut Channel,
+) -> io::Result<Reply> {
     let state = services.state.clone();
     let machine_key = match unblock(move || StaticKey::for_machine(&state)).await {
         Ok(key) => key,

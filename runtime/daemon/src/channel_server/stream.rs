@@ -4,15 +4,10 @@ use std::fmt::Display;
 use std::io;
 
 use airlock_actors::{Channel, Receiver, Sender};
-use airlock_control::protocol::ClientMessage;
-use airlock_control::protocol::Reply;
-use airlock_remote::channel::ChannelError;
-use airlock_remote::channel::Handshake;
-use airlock_remote::channel::MAX_FRAME_LEN;
-use airlock_remote::channel::Message;
-use airlock_remote::channel::Decryptor;
-use airlock_remote::channel::Encryptor;
-use airlock_remote::channel::StaticKey;
+use airlock_control::protocol::{ClientMessage, Reply};
+use airlock_remote::channel::{
+    ChannelError, Decryptor, Encryptor, Handshake, MAX_FRAME_LEN, Message, StaticKey,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -117,7 +112,11 @@ impl StreamWriter<'_> {
     }
 
     /// Sends the response to the request with this id.
-    pub async fn respond(&mut self, id: u32, result: Result<Value, impl Display>) -> Result<(), ChannelError> {
+    pub async fn respond(
+        &mut self,
+        id: u32,
+        result: Result<Value, impl Display>,
+    ) -> Result<(), ChannelError> {
         let response = match result {
             Ok(result) => json!({"type": "answer", "id": id, "result": result}),
             Err(error) => json!({"type": "answer", "id": id, "error": error.to_string()}),

@@ -1,17 +1,13 @@
 //! The portal's terminal channel: one attachment to one session's terminal.
 
 use airlock_actors::SessionHandle;
-use airlock_actors::terminal::Attachment;
-use airlock_actors::terminal::Output;
-use airlock_actors::terminal::AttachMode;
-use airlock_actors::terminal::Size;
-use airlock_remote::channel::ChannelError;
-use airlock_remote::channel::Message;
+use airlock_actors::terminal::{AttachMode, Attachment, Output, Size};
+use airlock_remote::channel::{ChannelError, Message};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::error::{ServeError, Rejection};
+use super::error::{Rejection, ServeError};
 use super::stream::{EncryptedStream, StreamReader, StreamWriter};
 use crate::operations::CallContext;
 
@@ -65,8 +61,7 @@ pub async fn serve(
     let TerminalRequest::Attach { mode, size } = reader.receive_json().await? else {
         return Err(ChannelError::UnexpectedMessage.into());
     };
-    let (session, attachment) =
-        context.attach(session_id, mode, size).await.map_err(ServeError::rejected)?;
+    let (session, attachment) = context.attach(session_id, mode, size).await.map_err(ServeError::rejected)?;
     let _recorder = DetachRecorder { session: session.clone(), mode };
     writer.send_json(&json!({"type": "attached"})).await?;
     let unacknowledged = watch::Sender::new(0);

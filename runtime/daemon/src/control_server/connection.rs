@@ -60,8 +60,12 @@ async fn dispatch(
 ) -> Result<Reply, RequestError> {
     let daemon = &services.daemon;
     match request {
-        Request::Run(launch) => Ok(session_client::run(daemon, launch.into_admission(fds, None), client).await?),
-        Request::Session(selector, request) => session_requests::serve(daemon, &selector, request, client).await,
+        Request::Run(launch) => {
+            Ok(session_client::run(daemon, launch.into_admission(fds, None), client).await?)
+        }
+        Request::Session(selector, request) => {
+            session_requests::serve(daemon, &selector, request, client).await
+        }
         Request::List => {
             Ok(Reply::Sessions(daemon.sessions().await.iter().map(SessionHandle::info).collect()))
         }
@@ -99,9 +103,13 @@ async fn dispatch(
             services.uplink.set_status(status).await?;
             Ok(Reply::Done)
         }
-        Request::ReportRelayRefusal(user, purpose) => wing_requests::record_roost_refusal(daemon, user, &purpose).await,
+        Request::ReportRelayRefusal(user, purpose) => {
+            wing_requests::record_roost_refusal(daemon, user, &purpose).await
+        }
         Request::Status => Ok(Reply::Status(daemon_status(daemon).await?)),
-        Request::DisableIdleExit => Ok(daemon.disable_idle_exit().map_or(Reply::ShuttingDown, |()| Reply::Done)),
+        Request::DisableIdleExit => {
+            Ok(daemon.disable_idle_exit().map_or(Reply::ShuttingDown, |()| Reply::Done))
+        }
         #[cfg(feature = "faults")]
         Request::Panic { role, session } => {
             let subtree = match session {

@@ -4,16 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use airlock_actors::terminal::Attachment;
-use airlock_actors::terminal::Output;
-use airlock_actors::terminal::DetachReason;
-use airlock_actors::terminal::AttachMode;
-use airlock_actors::terminal::Size;
+use airlock_actors::terminal::{AttachMode, Attachment, DetachReason, Output, Size};
 use airlock_actors::{
     Admission, AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
 };
-use airlock_control::protocol::ClientMessage;
-use airlock_control::protocol::Reply;
+use airlock_control::protocol::{ClientMessage, Reply};
 use airlock_policy::spec::SessionLifetime;
 use tokio::sync::mpsc;
 
@@ -47,8 +42,14 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
             client.sender.send(&Reply::Warning(warning), &[]).await?;
         }
         if let Some((attachment, pty_master)) = terminal {
-            let relay =
-                relay_terminal(session, AttachMode::Control, attachment, Some(pty_master), &mut events, client);
+            let relay = relay_terminal(
+                session,
+                AttachMode::Control,
+                attachment,
+                Some(pty_master),
+                &mut events,
+                client,
+            );
             if let Some(reply) = relay.await? {
                 return Ok(reply);
             }
@@ -82,7 +83,10 @@ pub async fn attach(
         }
         (Err(_), Ok(terminal)) if session.node().reason().is_some() => {
             session.node().done().await;
-            client.sender.send(&Reply::Text(Box::new(session.info()), terminal.text(true).await), &[]).await?;
+            client
+                .sender
+                .send(&Reply::Text(Box::new(session.info()), terminal.text(true).await), &[])
+                .await?;
         }
         (Err(error), _) => return Ok(Reply::Refused(error.to_string())),
     }

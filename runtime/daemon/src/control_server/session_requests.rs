@@ -3,9 +3,7 @@
 use airlock_actors::supervision::Reason;
 use airlock_actors::terminal::WaitResult;
 use airlock_actors::{Channel, Daemon, SessionHandle};
-use airlock_control::protocol::SessionRequest;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Selection;
+use airlock_control::protocol::{Reply, Selection, SessionRequest};
 use airlock_control::session_match;
 use futures_util::future::join_all;
 
@@ -36,11 +34,7 @@ pub async fn serve(
         }
         SessionRequest::Wait(condition, timeout) => {
             let result = while_connected(client, session.wait(&condition, timeout)).await?;
-            Ok(Reply::WaitFinished(
-                Box::new(session.info()),
-                result?,
-                session.outcome(),
-            ))
+            Ok(Reply::WaitFinished(Box::new(session.info()), result?, session.outcome()))
         }
         SessionRequest::Rename(name) => {
             daemon.rename(&session, name).await?;

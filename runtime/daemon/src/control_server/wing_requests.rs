@@ -2,8 +2,7 @@
 
 use airlock_actors::Daemon;
 use airlock_actors::audit::Event;
-use airlock_control::protocol::McpRequest;
-use airlock_control::protocol::Reply;
+use airlock_control::protocol::{McpRequest, Reply};
 use airlock_control::remote_channel::Purpose;
 use airlock_control::uplink::UplinkConfig;
 use serde_json::json;
@@ -30,7 +29,10 @@ pub async fn reload_passkeys(services: &Services) -> Result<Reply, RequestError>
 }
 
 /// Stops the running uplink, and starts a new one if there is a `config`.
-pub async fn set_uplink(services: &Services, config: Option<Box<UplinkConfig>>) -> Result<Reply, RequestError> {
+pub async fn set_uplink(
+    services: &Services,
+    config: Option<Box<UplinkConfig>>,
+) -> Result<Reply, RequestError> {
     services.uplink.set_target(None).await?;
     if let Some(config) = config {
         let policy = services.access.current()?;
@@ -58,7 +60,9 @@ pub async fn serve_mcp(context: &CallContext, request: McpRequest) -> Result<Rep
             let names = context.permissions()?.tool_names();
             Ok(Reply::Tools(names.into_iter().map(str::to_owned).collect()))
         }
-        McpRequest::WaitForToolsChange(current_tools) => Ok(wait_for_other_tools(context, &current_tools).await),
+        McpRequest::WaitForToolsChange(current_tools) => {
+            Ok(wait_for_other_tools(context, &current_tools).await)
+        }
         McpRequest::CallTool { tool, arguments } => {
             let arguments = serde_json::from_str(&arguments).map_err(RequestError::ArgumentsNotJson)?;
             Ok(Reply::Json(context.call(&tool, arguments).await?.to_string()))

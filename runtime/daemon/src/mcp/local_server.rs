@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use airlock_base::StateDir;
 use airlock_base::output::print_notice;
-use airlock_control::caller::Caller;
 use airlock_control::async_client;
 use airlock_control::async_runtime::block_on;
-use airlock_control::protocol::McpRequest;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Request;
-use airlock_control::protocol::VERSION;
+use airlock_control::caller::Caller;
+use airlock_control::protocol::{McpRequest, Reply, Request, VERSION};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
     ServerCapabilities, ServerConfig,
@@ -70,7 +67,11 @@ impl LocalServer {
     async fn notify_tool_changes(self, client: Peer<RoleServer>) {
         let mut previous = self.granted_tools().await.ok();
         loop {
-            if self.request(McpRequest::WaitForToolsChange(previous.clone().unwrap_or_default())).await.is_err() {
+            if self
+                .request(McpRequest::WaitForToolsChange(previous.clone().unwrap_or_default()))
+                .await
+                .is_err()
+            {
                 tokio::time::sleep(RECONNECT_DELAY).await;
             }
             let Ok(current) = self.granted_tools().await else { continue };

@@ -1,9 +1,7 @@
 //! What the portal needs besides tool calls: the cards of its dashboard, and attachments to terminals.
 
-use airlock_actors::terminal::Attachment;
-use airlock_actors::terminal::AttachMode;
-use airlock_actors::terminal::Size;
-use airlock_actors::{SessionHandle, unblock};
+use airlock_actors::SessionHandle;
+use airlock_actors::terminal::{AttachMode, Attachment, Size};
 use serde_json::{Value, json};
 
 use super::action::{CallDetails, merge};
@@ -62,9 +60,9 @@ impl CallContext {
 
 async fn card(session: &SessionHandle, preview_version: Option<String>) -> Value {
     let text = match session.terminal() {
-Ok(terminal) => terminal.text(false).await,
-Err(_) => String::new(),
-};
+        Ok(terminal) => terminal.text(false).await,
+        Err(_) => String::new(),
+    };
     let last_lines = text.lines().rev().filter(|line| !line.trim().is_empty()).take(CARD_SIZE.rows.into());
     let mut screen: Vec<String> =
         last_lines.map(|line| line.chars().take(CARD_SIZE.cols.into()).collect()).collect();

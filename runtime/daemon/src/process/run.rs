@@ -6,11 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::MAX_FILE_SIZE;
-use airlock_actors::supervision::ActorError;
-use airlock_actors::supervision::Reason;
-use airlock_actors::Config;
-use airlock_actors::Daemon;
-use airlock_actors::ConnectionHandler;
+use airlock_actors::supervision::{ActorError, Reason};
+use airlock_actors::{Config, ConnectionHandler, Daemon};
 use airlock_base::state_dir::short_socket_folder;
 use airlock_base::{Context, IoError, StateDir};
 use rustix::fs::Mode;

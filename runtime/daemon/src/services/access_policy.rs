@@ -8,12 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::Event;
-use airlock_actors::supervision::Address;
-use airlock_actors::supervision::ActorError;
-use airlock_actors::supervision::ActorStopped;
-use airlock_actors::supervision::Role;
-use airlock_actors::supervision::Service;
-use airlock_actors::supervision::Worker;
+use airlock_actors::supervision::{ActorError, ActorStopped, Address, Role, Service, Worker};
 use airlock_actors::{Daemon, unblock};
 use airlock_base::StateDir;
 use airlock_policy::language::PolicyError;

@@ -10,8 +10,7 @@ use airlock_actors::{Config, Daemon, HELPER_ARGUMENT, Principal};
 use airlock_base::{AbsPath, StateDir};
 use airlock_control::caller::Caller;
 use airlock_control::uplink::UplinkConfig;
-use airlock_remote::passkeys::PasskeySelector;
-use airlock_remote::passkeys::Passkeys;
+use airlock_remote::passkeys::{PasskeySelector, Passkeys};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 

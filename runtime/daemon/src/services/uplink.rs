@@ -8,19 +8,9 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_actors::supervision;
-use airlock_actors::supervision::Address;
-use airlock_actors::supervision::ActorError;
-use airlock_actors::supervision::ActorStopped;
-use airlock_actors::supervision::Node;
-use airlock_actors::supervision::Reason;
-use airlock_actors::supervision::Role;
-use airlock_actors::supervision::Service;
-use airlock_actors::supervision::Worker;
-use airlock_actors::{Channel, Daemon, unblock};
-use airlock_control::uplink::UPLINK_ARGUMENT;
-use airlock_control::uplink::UplinkConfig;
-use airlock_control::uplink::UplinkStatus;
+use airlock_actors::supervision::{ActorError, ActorStopped, Address, Node, Reason, Role, Service, Worker};
+use airlock_actors::{Channel, Daemon, supervision, unblock};
+use airlock_control::uplink::{UPLINK_ARGUMENT, UplinkConfig, UplinkStatus};
 use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 

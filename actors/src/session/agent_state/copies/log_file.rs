@@ -60,7 +60,8 @@ impl LogFile {
             return Ok(false);
         }
         let _lock = locks::lock_sibling(&self.target)?;
-        let target = open_regular_no_symlinks_with(&self.target, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+        let target =
+            open_regular_no_symlinks_with(&self.target, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
         // Codex takes this lock to append to its history and to shorten it.
         locks::lock_file(&target)?;
         if self.save_marker.exists() {

@@ -24,10 +24,10 @@ impl AuditCommand {
 
         let verdicts = [&mcp_log, &policy_log, &main_log];
         for verdict in verdicts {
-            verdict.remarks.iter().for_each(print_notice);
-            verdict.faults.iter().for_each(print_notice);
+            verdict.warnings.iter().for_each(print_notice);
+            verdict.errors.iter().for_each(print_notice);
         }
-        if verdicts.iter().any(|verdict| !verdict.faults.is_empty()) {
+        if verdicts.iter().any(|verdict| !verdict.errors.is_empty()) {
             return Err(Error::AuditLogAltered);
         }
 

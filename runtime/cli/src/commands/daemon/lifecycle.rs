@@ -108,10 +108,9 @@ fn run_in_foreground(state: StateDir) -> Result<(), Error> {
 #[cfg(feature = "faults")]
 fn inject_panic(state: &StateDir, role: String, session: Option<String>) -> Result<(), Error> {
     use airlock_base::Context;
-    use airlock_control::protocol::Request;
-    use airlock_control::protocol::expect_done;
+    use airlock_control::protocol::{Request, expect_done};
 
     let role = serde_json::from_value(role.into()).context("read the role")?;
     let daemon = Client::connect(state)?.ok_or(Error::NoDaemon)?;
-    Ok(daemon.ask(&Request::Panic { role, session }, expect_done)?)
+    Ok(daemon.request(&Request::Panic { role, session }, expect_done)?)
 }

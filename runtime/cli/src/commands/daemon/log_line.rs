@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use airlock_base::IoError;
 use airlock_base::output::{Colour, print_coloured};
-use airlock_daemon::audit_log::Record;
-use airlock_daemon::audit_log::details;
-use airlock_daemon::audit_log::field_text;
+use airlock_daemon::audit_log::{EventKind, Record, details, field_text};
 use serde_json::Value;
 
 /// The classes of audit event that the output treats differently.
@@ -25,18 +23,30 @@ enum EventClass {
 
 impl EventClass {
     fn of(record: &Record) -> Self {
-        match field_text(record, "event") {
-            "session.start" => Self::SessionStart,
-            "session.rename" => Self::SessionRename,
-            "session.end" => Self::SessionEnd,
-            "session.allow" | "session.deny" | "session.reload" => Self::PolicyChange,
-            "net.allow" | "net.request" | "net.inbound" | "exec.start" | "secret.refresh" => Self::Allowed,
-            "net.ask" => Self::AwaitingDecision,
-            "net.observe" | "session.report" | "path.protect" | "audit.recover" => Self::Warning,
-            "net.deny" | "exec.deny" | "secret.stale" | "session.revoke" | "session.limit"
-            | "actor.restart" | "access.error" | "passkey.refuse" | "channel.refuse" => {
-                Self::RefusalOrFailure
-            }
+        match EventKind::of(record) {
+            EventKind::SessionStart => Self::SessionStart,
+            EventKind::SessionRename => Self::SessionRename,
+            EventKind::SessionEnd => Self::SessionEnd,
+            EventKind::SessionAllow | EventKind::SessionDeny | EventKind::SessionReload => Self::PolicyChange,
+            EventKind::NetAllow
+            | EventKind::NetRequest
+            | EventKind::NetInbound
+            | EventKind::ExecStart
+            | EventKind::SecretRefresh => Self::Allowed,
+            EventKind::NetAsk => Self::AwaitingDecision,
+            EventKind::NetObserve
+            | EventKind::SessionReport
+            | EventKind::PathProtect
+            | EventKind::AuditRecover => Self::Warning,
+            EventKind::NetDeny
+            | EventKind::ExecDeny
+            | EventKind::SecretStale
+            | EventKind::SessionRevoke
+            | EventKind::SessionLimit
+            | EventKind::ActorRestart
+            | EventKind::AccessError
+            | EventKind::PasskeyRefuse
+            | EventKind::ChannelRefuse => Self::RefusalOrFailure,
             _ => Self::Other,
         }
     }

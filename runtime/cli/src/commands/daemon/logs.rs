@@ -75,7 +75,7 @@ fn resolve_session_id(state: &StateDir, session: &str) -> Result<String, Error> 
 
 fn log_mentions(state: &StateDir, session_id: &str) -> Result<bool, Error> {
     let mut reader = Reader::new(state);
-    while let Some(record) = reader.next()? {
+    while let Some(record) = reader.next_record()? {
         if belongs_to(&record, session_id) {
             return Ok(true);
         }
@@ -103,7 +103,7 @@ struct FilteredLog {
 
 impl FilteredLog {
     fn next_entry(&mut self) -> Result<Option<LogEntry>, Error> {
-        while let Some(record) = self.reader.next()? {
+        while let Some(record) = self.reader.next_record()? {
             let session_label = self.names.update(&record);
             if self.session_id.as_ref().is_none_or(|id| belongs_to(&record, id)) {
                 return Ok(Some(LogEntry { record, session_label }));
@@ -116,7 +116,7 @@ impl FilteredLog {
     ///
     /// It reads the whole log only if the most recent part has too few entries.
     fn tail(&mut self, state: &StateDir, count: usize) -> Result<VecDeque<LogEntry>, Error> {
-        let (reader, has_older_records) = Reader::near_the_end(state)?;
+        let (reader, has_older_records) = Reader::from_last_two_files(state)?;
         self.reader = reader;
         let entries = self.read_to_end_keeping_last(count)?;
         if entries.len() == count || !has_older_records {

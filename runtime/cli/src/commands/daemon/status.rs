@@ -31,7 +31,7 @@ impl StatusArgs {
 }
 
 pub fn fetch_daemon_status(daemon: Client) -> Result<Status, airlock_control::Error> {
-    daemon.ask(&Request::Status, |reply| match reply {
+    daemon.request(&Request::Status, |reply| match reply {
         Reply::Status(status) => Some(status),
         _ => None,
     })

@@ -3,12 +3,11 @@
 use std::ffi::{OsStr, OsString};
 
 use airlock_base::output::{print_json, print_notice};
-use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, PolicyError, PolicyFlags};
 use airlock_policy::profile::Profiles;
-use airlock_policy::context::LaunchContext;
-use airlock_policy::summary::BackendReport;
-use airlock_policy::summary::Summary;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::summary::{BackendReport, Summary};
 use airlock_policy::trust;
 use airlock_policy::trust::TrustStatus;
 use clap::Args;
@@ -36,7 +35,7 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut context = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::current()?;
         let mut layers = Layers::read(&mut context, &self.policy)?;
         let profiles = Profiles::read(&context)?;
         let approval = trust::check(&mut layers, &context, &profiles)?;
@@ -63,7 +62,7 @@ impl ExplainArgs {
                  `airlock trust` approves it",
             );
         }
-        if let Err(error) = resolved.check() {
+        if let Err(error) = resolved.check_workspace() {
             print_notice(format_args!("`airlock run` would refuse: {error}"));
         }
         Ok(())
@@ -72,7 +71,7 @@ impl ExplainArgs {
     fn explain_path(&self, resolved: &ResolvedPolicy<'_>, path: &OsStr) -> Result<(), Error> {
         let context = resolved.context;
         let path = context
-            .path(path.as_ref(), &context.cwd)
+            .expand_path(path.as_ref(), &context.cwd)
             .map_err(|problem| PolicyError::at("--path", problem))?;
         let plan = resolved.plan()?;
         let explanation = PathExplanation::new(resolved, &plan, &path)?;

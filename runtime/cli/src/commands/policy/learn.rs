@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use airlock_base::output::print_notice;
 use airlock_control::session_match;
 use airlock_daemon::audit_log;
-use airlock_policy::language::{self, FILE_NAMES, Layers, PolicyFlags};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::language::{FILE_NAMES, Layers, PolicyFlags};
 use airlock_proxy::{Host, HostPattern};
 use clap::Args;
 
@@ -24,7 +24,7 @@ pub struct LearnArgs {
 
 impl LearnArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut context = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::current()?;
         let sessions = audit_log::sessions(&context.state)?;
         let session = match &self.session {
             Some(session) => session_match::find(&sessions, session)?,
@@ -65,14 +65,15 @@ fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, context: &mut LaunchContext)
     let project = Layers::read(context, &PolicyFlags::default())?.project;
     let project = project.as_ref();
     let path = project.map_or_else(|| context.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
-    let name = context.name_of(&path);
-    let listed_domains = project.map_or(&[][..], |project| &project.chain.policy.network.domains);
-    let old_contents = project.and_then(|project| project.chain.files.first()).map(|(_, bytes)| &bytes[..]);
+    let name = context.display_name(&path);
+    let listed_domains = project.map_or(&[][..], |project| &project.loaded.policy.network.domains);
+    let old_contents = project.and_then(|project| project.loaded.files.first()).map(|file| &file.bytes[..]);
 
     let mut contents = old_contents.unwrap_or_default().to_vec();
     for host in hosts {
         if !listed_domains.iter().any(|domain| domain.value.covers(host)) {
-            contents = airlock_policy::edit::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
+            contents =
+                airlock_policy::edit::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
         }
     }
     if contents != old_contents.unwrap_or_default() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use airlock_base::output::print;
 use airlock_base::{IoError, StateDir};
-use airlock_daemon::audit_log::{Reader, Record};
+use airlock_daemon::audit_log::{EventKind, Reader, Record};
 use airlock_policy::language::is_valid_domain;
 use airlock_proxy::{Host, HostPattern};
 use serde::Deserialize;
@@ -41,7 +41,7 @@ impl Suggestions {
     pub fn from_audit_log(state: &StateDir, session_id: &str) -> Result<Self, Error> {
         let mut suggestions = Self::default();
         let mut reader = Reader::new(state);
-        while let Some(record) = reader.next()? {
+        while let Some(record) = reader.next_record()? {
             if field(&record, "session") == Some(session_id) && is_refusal(&record) {
                 suggestions.add_refusal(&record);
             }
@@ -111,7 +111,7 @@ fn field<'a>(record: &'a Record, name: &str) -> Option<&'a str> {
 
 /// Whether the connection was refused, or would have been refused without `observe` mode.
 fn is_refusal(record: &Record) -> bool {
-    matches!(field(record, "event"), Some("net.deny" | "net.observe"))
+    matches!(EventKind::of(record), EventKind::NetDeny | EventKind::NetObserve)
 }
 
 /// A message for a refusal that a line in the `network` section cannot or should not allow.

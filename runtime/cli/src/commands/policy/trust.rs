@@ -1,9 +1,9 @@
 //! `airlock trust`.
 
 use airlock_base::output::{print, print_notice};
+use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, PolicyFlags};
 use airlock_policy::profile::Profiles;
-use airlock_policy::context::LaunchContext;
 use airlock_policy::trust::{self, Review};
 use clap::Args;
 
@@ -25,7 +25,7 @@ pub struct TrustArgs {
 
 impl TrustArgs {
     pub fn run(self) -> Result<(), Error> {
-        let mut context = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::current()?;
         if self.revoke {
             return revoke_approval(&context);
         }
@@ -36,7 +36,7 @@ impl TrustArgs {
         let review = Review::new(project, &layers, &context, &Profiles::read(&context)?)?;
         trust::show(&review);
 
-        let is_approved_here = review.approved_in.is_some() && !review.is_lent();
+        let is_approved_here = review.approved_in.is_some() && !review.is_approved_in_other_worktree();
         let should_approve = match self.expect_sha256 {
             Some(expected) if expected.trim().eq_ignore_ascii_case(&review.digest) => true,
             Some(_) => return Err(Error::DigestMismatch { policy: review.name() }),

@@ -3,9 +3,8 @@
 use airlock_actors::terminal::AttachMode;
 use airlock_base::output::print_notice;
 use airlock_control::client::Client;
-use airlock_policy::language::Layers;
-use airlock_policy::language::value_or_default;
 use airlock_policy::context::LaunchContext;
+use airlock_policy::language::{Layers, value_or_default};
 use clap::Args;
 
 use super::lookup::find_logged_session;
@@ -35,8 +34,8 @@ impl AttachArgs {
 
     /// Returns the exit status, which is the session's own if the session ends while this terminal is attached.
     pub fn run(self) -> Result<u8, Error> {
-        let context = LaunchContext::of_this_process()?;
-        let detach_key = value_or_default(&Layers::read_users(&context)?.policy.detach_key);
+        let context = LaunchContext::current()?;
+        let detach_key = value_or_default(&Layers::read_user_policy(&context)?.policy.detach_key);
         let role = if self.read_only {
             AttachMode::Watch
         } else if self.takeover {

@@ -21,7 +21,7 @@ pub fn print_once(resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
     }
     let plan = resolved.plan()?;
     let hidden: Vec<String> =
-        plan.view.hidden_beneath(&context.workspace).map(|path| context.name_of(path)).collect();
+        plan.view.hidden_beneath(&context.workspace).map(|path| context.display_name(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
     // If the backend cannot hide some files, the list of gaps describes the situation more accurately.
     if BackendReport::new(resolved, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {

@@ -4,15 +4,9 @@ use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_base::paths::real_path;
 use airlock_control::client::Client;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Request;
-use airlock_control::protocol::expect_done;
-use airlock_policy::language;
-use airlock_policy::language::LoadedPolicy;
-use airlock_policy::language::FILE_NAMES;
-use airlock_policy::language::ProjectPolicy;
-use airlock_policy::language::parse_domain;
+use airlock_control::protocol::{Reply, Request, expect_done};
 use airlock_policy::edit::with_domain;
+use airlock_policy::language::{FILE_NAMES, LoadedPolicy, ProjectPolicy, parse_domain};
 use airlock_policy::profile::Profiles;
 use airlock_policy::reload::ReloadState;
 use airlock_policy::trust::{self, Review};
@@ -39,8 +33,8 @@ pub struct AllowArgs {
 impl AllowArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let (id, origin) = fetch_origin(state, &self.session)?;
-        let request = Request::Decide { session: id.clone(), host: self.host.clone(), is_allowed: true };
-        connect(state, &id)?.ask(&request, expect_done)?;
+        let request = Request::SetHostRule { session: id.clone(), host: self.host.clone(), is_allowed: true };
+        connect(state, &id)?.request(&request, expect_done)?;
         print(format_args!("allowed {} in {id}", self.host))?;
         if self.save {
             add_host_to_policy_file(&origin, &self.host)?;
@@ -60,8 +54,9 @@ pub struct DenyArgs {
 impl DenyArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self { session, host } = self;
-        let request = Request::Decide { session: session.clone(), host: host.clone(), is_allowed: false };
-        connect(state, &session)?.ask(&request, expect_done)?;
+        let request =
+            Request::SetHostRule { session: session.clone(), host: host.clone(), is_allowed: false };
+        connect(state, &session)?.request(&request, expect_done)?;
         Ok(print(format_args!("denied {host} in {session}"))?)
     }
 }
@@ -83,7 +78,7 @@ impl ReloadArgs {
 /// Reads the policy files again and sends the result to the daemon. Lists the changes that cannot be applied.
 fn reload(state: &StateDir, id: &str, origin: ReloadState) -> Result<(), Error> {
     let (update, unapplied_changes) = origin.reload()?;
-    connect(state, id)?.ask(&Request::Reload(id.to_owned(), Box::new(update)), expect_done)?;
+    connect(state, id)?.request(&Request::Reload(id.to_owned(), Box::new(update)), expect_done)?;
     for change in unapplied_changes {
         print_notice(format_args!("this needs a restart of the session: {change}"));
     }
@@ -97,9 +92,9 @@ fn connect(state: &StateDir, session: &str) -> Result<Client, airlock_control::E
 
 /// Returns the session's full id, and the flags and environment that it was started with.
 fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState), Error> {
-    let request = Request::Origin(session.to_owned());
-    let (id, encoded) = connect(state, session)?.ask(&request, |reply| match reply {
-        Reply::Origin(id, encoded) => Some((id, encoded)),
+    let request = Request::PolicyOrigin(session.to_owned());
+    let (id, encoded) = connect(state, session)?.request(&request, |reply| match reply {
+        Reply::PolicyOrigin(id, encoded) => Some((id, encoded)),
         _ => None,
     })?;
     Ok((id.to_string(), ReloadState::decode(&encoded)?))
@@ -109,31 +104,31 @@ fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState)
 ///
 /// The old contents must already be approved. Otherwise this would also approve whatever a session had written there.
 fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(), Error> {
-    let (context, mut layers) = origin.layers()?;
+    let (context, mut layers) = origin.read_layers()?;
     let profiles = Profiles::read(&context)?;
     trust::require(&mut layers, &context, &profiles)?;
-    let is_from_policy_flag = layers.is_given;
+    let is_from_policy_flag = layers.is_explicit;
     let existing = layers.project.as_ref();
     let path = existing.map_or_else(|| context.workspace.join(FILE_NAMES[0]), |project| project.path.clone());
     let unapproved = || Error::from(airlock_policy::Error::Unapproved(path.to_string()));
 
     if let Some(project) = existing {
-        if project.chain.policy.network.domains.iter().any(|domain| domain.value == *host) {
+        if project.loaded.policy.network.domains.iter().any(|domain| domain.value == *host) {
             return Ok(print(format_args!("{path} allows it already"))?);
         }
         // This policy hides another one, and was approved only in a different worktree. Such an approval also applies
         // that worktree's restrictions, which would be lost if the policy were approved here.
         if !is_from_policy_flag
             && project.shadows.is_some()
-            && Review::new(project, &layers, &context, &profiles)?.is_lent()
+            && Review::new(project, &layers, &context, &profiles)?.is_approved_in_other_worktree()
         {
             return Err(unapproved());
         }
     }
 
     // The first file of a chain is the policy itself, and the others are its base files.
-    let old_files = existing.map_or(&[][..], |project| &project.chain.files);
-    let old_contents = old_files.first().map_or(&[][..], |(_, contents)| contents);
+    let old_files = existing.map_or(&[][..], |project| &project.loaded.files);
+    let old_contents = old_files.first().map_or(&[][..], |file| &file.bytes);
     let new_contents = with_domain(&path.to_string(), old_contents, host)?;
     let chain = LoadedPolicy::parse(&path, new_contents.clone(), Layer::Project, &context)?;
     let base_files_changed =
@@ -142,7 +137,7 @@ fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(
         return Err(unapproved());
     }
 
-    let updated = ProjectPolicy { path: path.clone(), chain, shadows: None };
+    let updated = ProjectPolicy { path: path.clone(), loaded: chain, shadows: None };
     let review = Review::new(&updated, &layers, &context, &profiles)?;
     if is_from_policy_flag {
         // A file that the user names with `--policy` needs no approval, and may be a symlink.

@@ -12,7 +12,7 @@ use crate::error::Error;
 /// Sends a request whose reply is a list of sessions. The list is empty if no daemon is running.
 pub fn request_sessions(state: &StateDir, request: &Request) -> Result<Vec<SessionInfo>, Error> {
     let Some(daemon) = Client::connect(state)? else { return Ok(Vec::new()) };
-    let sessions = daemon.ask(request, |reply| match reply {
+    let sessions = daemon.request(request, |reply| match reply {
         Reply::Sessions(sessions) => Some(sessions),
         _ => None,
     })?;

@@ -1,6 +1,6 @@
 //! `airlock session revoke`.
 
-use airlock_actors::SessionInfo;
+use airlock_actors::{SessionInfo, SessionState};
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_base::paths::current_dir;
@@ -31,7 +31,7 @@ impl RevokeArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let sessions = match &self.session {
             Some(session) => Selection::One(session.clone()),
-            None if self.here => Selection::Around(current_dir()?),
+            None if self.here => Selection::Containing(current_dir()?),
             None => Selection::All,
         };
         let revoked =
@@ -42,7 +42,7 @@ impl RevokeArgs {
             }
             print_notice("there is no session to revoke");
         }
-        for SessionInfo { id, .. } in revoked.iter().filter(|session| session.state == "ending") {
+        for SessionInfo { id, .. } in revoked.iter().filter(|session| session.state == SessionState::Ending) {
             print_notice(format_args!(
                 "{id} has lost its network, tools and secrets, and its processes were killed, but it still waits \
                  for a file system; `airlock session list` shows it until that file system responds"

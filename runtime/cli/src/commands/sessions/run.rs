@@ -9,18 +9,11 @@ use airlock_base::output::print_notice;
 use airlock_base::paths::current_dir;
 use airlock_control::client::PendingConnection;
 use airlock_control::launch::LaunchRequest;
+use airlock_policy::context::{LaunchContext, LauncherProcess};
+use airlock_policy::language::{Layers, Policy, PolicyError, PolicyFlags, parse_duration, value_or_default};
+use airlock_policy::profile::Profiles;
 use airlock_policy::resolve::ResolvedPolicy;
-use airlock_policy::language::Layers;
-use airlock_policy::language::Policy;
-use airlock_policy::language::PolicyError;
-use airlock_policy::language::PolicyFlags;
-use airlock_policy::language::parse_duration;
-use airlock_policy::language::value_or_default;
-use airlock_policy::profile::{Layout, Profiles};
-use airlock_policy::context::LauncherProcess;
-use airlock_policy::context::LaunchContext;
-use airlock_policy::spec::SessionName;
-use airlock_policy::spec::SessionLifetime;
+use airlock_policy::spec::{SessionLifetime, SessionName};
 use airlock_policy::trust;
 use clap::Args;
 
@@ -68,9 +61,9 @@ impl RunArgs {
     /// Returns the exit status.
     pub fn run(self) -> Result<u8, Error> {
         let lifetime = self.session_lifetime();
-        let mut context = LaunchContext::of_this_process()?;
+        let mut context = LaunchContext::current()?;
         // Connecting first lets the daemon wake up while this process reads the policy.
-        let pending_connection = PendingConnection::at(&context.state);
+        let pending_connection = PendingConnection::start(&context.state);
         if let Some(directory) = &self.cwd {
             context = change_directory(context, directory)?;
         }
@@ -90,7 +83,8 @@ impl RunArgs {
         let program = argv.first().map(AsRef::as_ref);
         let profile = profiles.select(self.policy.profile.as_deref(), program, &context)?;
         let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
-        let mut order = LaunchRequest::new(&resolved, &self.policy, argv, LauncherProcess::this()?, lifetime)?;
+        let mut order =
+            LaunchRequest::new(&resolved, &self.policy, argv, LauncherProcess::current()?, lifetime)?;
         order.spec.name = self.name;
         order.spec.sandbox.timeout = self.timeout;
 
@@ -109,13 +103,17 @@ impl RunArgs {
         } else if self.keep {
             SessionLifetime::Kept
         } else {
-            SessionLifetime::Launcher
+            SessionLifetime::EndsWithLauncher
         }
     }
 }
 
 /// Runs the session, and prints the notices before it and the exit report after it. Returns the exit status.
-fn launch_and_report(launcher: Launcher<'_>, order: LaunchRequest, resolved: &ResolvedPolicy<'_>) -> Result<u8, Error> {
+fn launch_and_report(
+    launcher: Launcher<'_>,
+    order: LaunchRequest,
+    resolved: &ResolvedPolicy<'_>,
+) -> Result<u8, Error> {
     // At a terminal, the advice is printed before the launch. In a script, it is printed only if the command fails.
     let mut login_advice = missing_login_advice(resolved);
     if trust::has_terminal() {
@@ -155,24 +153,28 @@ fn command_may_have_run(error: &Error) -> bool {
 
 fn change_directory(context: LaunchContext, directory: &OsStr) -> Result<LaunchContext, Error> {
     let directory = context
-        .path(directory.as_ref(), &context.cwd)
+        .expand_path(directory.as_ref(), &context.cwd)
         .map_err(|problem| PolicyError::at("--cwd", problem))?;
     std::env::set_current_dir(&*directory).context(format_args!("enter {directory}"))?;
-    Ok(LaunchContext::new(context.spelled_home, current_dir()?, context.env, context.state)?)
+    Ok(LaunchContext::new(context.unresolved_home, current_dir()?, context.env, context.state)?)
 }
 
 /// The program to run if the user names none: the policy's `shell` or, for a kept session only, the user's shell.
-fn default_command(policy: &Policy, context: &LaunchContext, lifetime: SessionLifetime) -> Result<OsString, Error> {
+fn default_command(
+    policy: &Policy,
+    context: &LaunchContext,
+    lifetime: SessionLifetime,
+) -> Result<OsString, Error> {
     match &policy.shell {
         Some(shell) => Ok(shell.value.clone().into()),
-        None if lifetime == SessionLifetime::Launcher => Err(Error::NoCommand),
+        None if lifetime == SessionLifetime::EndsWithLauncher => Err(Error::NoCommand),
         None => Ok(context.variable("SHELL").unwrap_or("sh".as_ref()).into()),
     }
 }
 
 fn missing_login_advice(resolved: &ResolvedPolicy<'_>) -> Option<String> {
     let profile = resolved.profile.as_ref()?;
-    if !Layout::new(profile, resolved).lacks_login() {
+    if !resolved.agent_lacks_login() {
         return None;
     }
     Some(format!("found no login or API key for {}; {}", profile.name, profile.login_advice.as_ref()?))

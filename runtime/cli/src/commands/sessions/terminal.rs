@@ -5,14 +5,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use airlock_actors::SessionInfo;
-use airlock_actors::terminal::Condition;
-use airlock_actors::terminal::WaitResult;
+use airlock_actors::terminal::{Condition, WaitResult};
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::SessionRequest;
-use airlock_control::protocol::Reply;
-use airlock_control::protocol::Request;
+use airlock_control::protocol::{Reply, Request, SessionRequest};
 use airlock_policy::language::parse_duration;
 use airlock_policy::spec::SessionName;
 use clap::Args;
@@ -84,12 +81,13 @@ impl WaitArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self { session, contains, idle, timeout } = self;
         let waits_for_end = contains.is_none() && idle.is_none();
-        match try_send_request(state, &session, SessionRequest::Wait(Condition { contains, idle }, timeout))? {
+        match try_send_request(state, &session, SessionRequest::Wait(Condition { contains, idle }, timeout))?
+        {
             None if waits_for_end => print_ended(&find_logged_session(state, &session)?),
             None => Err(Error::SessionEnded(find_logged_session(state, &session)?.id)),
-            Some(Reply::Waited(_, WaitResult::TimedOut, _)) => Err(Error::WaitTimedOut { session }),
-            Some(Reply::Waited(info, WaitResult::Ended, _)) => Err(Error::EndedDuringWait(info.id)),
-            Some(Reply::Waited(info, WaitResult::Met, Some(outcome))) if waits_for_end => {
+            Some(Reply::WaitFinished(_, WaitResult::TimedOut, _)) => Err(Error::WaitTimedOut { session }),
+            Some(Reply::WaitFinished(info, WaitResult::Ended, _)) => Err(Error::EndedDuringWait(info.id)),
+            Some(Reply::WaitFinished(info, WaitResult::Met, Some(outcome))) if waits_for_end => {
                 outcome.notes.iter().for_each(print_notice);
                 print_ended(&info)
             }
@@ -127,7 +125,7 @@ impl KillArgs {
                 Ok(print(format_args!("killed {id}"))?)
             }
             // The session had already ended.
-            Reply::Waited(info, WaitResult::Met, Some(outcome)) => {
+            Reply::WaitFinished(info, WaitResult::Met, Some(outcome)) => {
                 outcome.notes.iter().for_each(print_notice);
                 print_ended(&info)
             }
@@ -137,9 +135,13 @@ impl KillArgs {
 }
 
 /// Returns `None` if no daemon is running, or the daemon has no such session.
-fn try_send_request(state: &StateDir, session: &str, request: SessionRequest) -> Result<Option<Reply>, Error> {
+fn try_send_request(
+    state: &StateDir,
+    session: &str,
+    request: SessionRequest,
+) -> Result<Option<Reply>, Error> {
     let Some(daemon) = Client::connect(state)? else { return Ok(None) };
-    match daemon.ask(&Request::For(session.to_owned(), request), Some)? {
+    match daemon.request(&Request::Session(session.to_owned(), request), Some)? {
         Reply::NoSuchSession => Ok(None),
         reply => Ok(Some(reply)),
     }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use airlock_actors::tool_protocol::ToolInfo;
 use airlock_base::output::{print_json, print_notice, print_table};
-use airlock_policy::language::{Layers, PolicyFlags};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::language::{Layers, PolicyFlags};
 use clap::Subcommand;
 
 use crate::commands::help::examples;
@@ -47,8 +47,8 @@ impl ToolsCommand {
 }
 
 fn declared_tools(policy_file: Option<OsString>) -> Result<Vec<ToolInfo>, Error> {
-    let mut context = LaunchContext::of_this_process()?;
-    let policy = Layers::read(&mut context, &PolicyFlags::naming(policy_file))?.merged()?;
+    let mut context = LaunchContext::current()?;
+    let policy = Layers::read(&mut context, &PolicyFlags::with_policy(policy_file))?.merged()?;
     Ok(policy
         .tools
         .into_iter()

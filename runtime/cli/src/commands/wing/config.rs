@@ -3,8 +3,7 @@
 use airlock_base::StateDir;
 use airlock_base::output::print_notice;
 use airlock_control::client::Client;
-use airlock_daemon::access;
-use airlock_daemon::wing_client;
+use airlock_daemon::{access, wing_client};
 use airlock_policy::language::yaml::normalize_key;
 use clap::Subcommand;
 

@@ -3,8 +3,7 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_table};
 use airlock_base::state_dir::home;
-use airlock_remote::local_tls::RootCertificate;
-use airlock_remote::local_tls::TrustStore;
+use airlock_remote::local_tls::{RootCertificate, TrustStore};
 use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;

@@ -5,10 +5,8 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
-use airlock_control::protocol::Request;
-use airlock_control::protocol::expect_done;
-use airlock_remote::passkeys::PasskeySelector;
-use airlock_remote::passkeys::Passkeys;
+use airlock_control::protocol::{Request, expect_done};
+use airlock_remote::passkeys::{PasskeySelector, Passkeys};
 use clap::{Args, Subcommand};
 
 use crate::commands::help::examples;
@@ -54,7 +52,7 @@ impl From<PasskeySelectionArgs> for PasskeySelector {
 
 impl PasskeyCommand {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let (messages, is_locked_out) = Passkeys::change(state, |passkeys| {
+        let (messages, is_locked_out) = Passkeys::update(state, |passkeys| {
             let messages = match self {
                 Self::Lock => {
                     passkeys.lock()?;
@@ -67,7 +65,7 @@ impl PasskeyCommand {
                 Self::Allow(selection) => prefix_each("pinned", passkeys.pin(&selection.into())?),
                 Self::Revoke(selection) => prefix_each("revoked", passkeys.revoke(&selection.into())?),
             };
-            Ok((messages, is_locked_without_passkey(passkeys)))
+            Ok::<_, Error>((messages, is_locked_without_passkey(passkeys)))
         })?;
         notify_daemon(state).map_err(Error::PasskeysNotApplied)?;
         if is_locked_out {
@@ -90,7 +88,7 @@ fn is_locked_without_passkey(passkeys: &Passkeys) -> bool {
 /// Makes the daemon reload the passkey file, if a daemon is running.
 fn notify_daemon(state: &StateDir) -> Result<(), airlock_control::Error> {
     match Client::connect(state)? {
-        Some(daemon) => daemon.ask(&Request::ReloadPasskeys, expect_done),
+        Some(daemon) => daemon.request(&Request::ReloadPasskeys, expect_done),
         None => Ok(()),
     }
 }

@@ -3,10 +3,10 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice};
 use airlock_daemon::access::AccessPolicy;
+use airlock_remote::channel::StaticKey;
 use airlock_remote::local_tls::set_up_https;
 use airlock_remote::portal;
 use airlock_remote::portal::ListenAddress;
-use airlock_remote::channel::StaticKey;
 use clap::Args;
 use serde_json::json;
 
@@ -28,13 +28,13 @@ pub struct ServeArgs {
 impl ServeArgs {
     pub fn run(self) -> Result<(), Error> {
         portal::check_built()?;
-        let address = self.listen.unwrap_or(ListenAddress::usual(self.https));
+        let address = self.listen.unwrap_or(ListenAddress::default_for(self.https));
         portal::serve(StateDir::locate()?, address, |state| {
             state.prepare()?;
             // Report an invalid access policy or machine key now, instead of when the first browser connects.
             AccessPolicy::read(state)?;
-            StaticKey::of_machine(state)?;
-            let tls_config = if self.https { Some(set_up_https(state, address)?) } else { None };
+            StaticKey::for_machine(state)?;
+            let tls_config = if self.https { Some(set_up_https(state, address.ip)?) } else { None };
             airlock_daemon::wing_client::start_daemon(state)?;
             Ok(tls_config)
         })
@@ -50,7 +50,7 @@ pub struct PairArgs {
 
 impl PairArgs {
     pub fn run(self) -> Result<(), Error> {
-        let fingerprint = StaticKey::of_machine(&StateDir::locate()?)?.fingerprint;
+        let fingerprint = StaticKey::for_machine(&StateDir::locate()?)?.fingerprint;
         if self.json {
             return Ok(print_json(&json!({"fingerprint": fingerprint}))?);
         }

@@ -4,8 +4,7 @@ use airlock_base::output::{print, print_json, print_table};
 use airlock_base::{Context, IoError, StateDir};
 use airlock_control::protocol::{Reply, Request};
 use airlock_daemon::wing_client::connect;
-use airlock_remote::passkeys::StoredPasskey;
-use airlock_remote::passkeys::Passkeys;
+use airlock_remote::passkeys::{Passkeys, StoredPasskey};
 use clap::Args;
 use serde_json::{Map, Value, json};
 
@@ -50,7 +49,7 @@ impl WingStatusArgs {
 }
 
 fn fetch_access_policy(state: &StateDir) -> Result<Map<String, Value>, Error> {
-    let json = connect(state)?.ask(&Request::Access, |reply| match reply {
+    let json = connect(state)?.request(&Request::AccessStatus, |reply| match reply {
         Reply::Json(json) => Some(json),
         _ => None,
     })?;

@@ -13,7 +13,7 @@ use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial, NotFound};
 use crate::operations::error::CallError;
-use crate::operations::launch::{SessionOptions, Program, prepare_session, start_session};
+use crate::operations::launch::{Program, SessionOptions, prepare_session, start_session};
 use crate::services::agent_runs::{QueuedTurn, Run, RunConfig, StartedTurn, TurnPipes};
 use crate::services::quota::Slot;
 use crate::tools::AgentCall;

@@ -2,8 +2,8 @@
 
 use airlock_actors::unblock;
 use airlock_control::protocol::VERSION;
-use airlock_policy::profile::{Profile, Profiles};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::profile::{Profile, Profiles};
 use airlock_policy::summary::Summary;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;

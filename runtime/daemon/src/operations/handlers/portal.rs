@@ -7,7 +7,6 @@ use serde_json::json;
 use crate::operations::action::{Action, CallDetails, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial, GrantError, NotFound};
-use crate::operations::error::CallError;
 use crate::operations::sessions::{find_session, identify, is_unsandboxed};
 use crate::preview;
 use crate::tools::PortalCall;

@@ -11,7 +11,7 @@ use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::Denial;
 use crate::operations::error::CallError;
-use crate::operations::launch::{SessionOptions, Program, prepare_session, start_session};
+use crate::operations::launch::{Program, SessionOptions, prepare_session, start_session};
 use crate::operations::sessions::{describe, find_session, identify, is_unsandboxed};
 use crate::tools::TerminalCall;
 use crate::tools::arguments::{Name, Seconds, TerminalWaitArgs, wait_timeout};
@@ -108,11 +108,10 @@ async fn wait(
 ) -> Result<Value, CallError> {
     let condition = Condition { contains: args.contains, idle: args.idle_seconds.map(|Seconds(idle)| idle) };
     let waiting = session.wait(&condition, Some(wait_timeout(args.timeout_seconds)));
-    let result =
-        context.while_allowed(Grant::TerminalRead, &owner, waiting).await??;
+    let result = context.while_allowed(Grant::TerminalRead, &owner, waiting).await??;
     let screen = match session.terminal() {
-Ok(terminal) => Some(terminal.text(false).await),
-Err(_) => None,
-};
+        Ok(terminal) => Some(terminal.text(false).await),
+        Err(_) => None,
+    };
     Ok(merge(describe(&session), json!({"result": result, "text": screen})))
 }

@@ -3,8 +3,8 @@
 
 use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
-use airlock_policy::language::{Layers, Policy};
 use airlock_policy::context::LaunchContext;
+use airlock_policy::language::{Layers, Policy};
 use airlock_sandbox::Access;
 
 use crate::operations::context::{CallContext, Permissions};

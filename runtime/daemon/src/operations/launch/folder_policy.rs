@@ -2,10 +2,10 @@
 
 use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
-use airlock_policy::resolve::ResolvedPolicy;
+use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, Policy, PolicyFlags};
 use airlock_policy::profile::{Profile, Profiles};
-use airlock_policy::context::LaunchContext;
+use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::trust;
 use airlock_policy::trust::TrustStatus;
 
@@ -51,11 +51,14 @@ impl FolderPolicy {
         let flags = PolicyFlags::unsandboxed(context.caller.is_unsandboxed);
         let mut layers = Layers::read(&mut launch_context, &flags).map_err(Denial::policy).map_err(hide)?;
         // A project policy in a parent folder has made that folder the workspace, if there is one.
-        allowed.check(&launch_context.workspace, &launch_context).map_err(|error| PathError::Workspace(Box::new(error)))?;
+        allowed
+            .check(&launch_context.workspace, &launch_context)
+            .map_err(|error| PathError::Workspace(Box::new(error)))?;
 
         let mut profiles = Profiles::read(&launch_context).map_err(Denial::policy)?;
-        let trust =
-            trust::check(&mut layers, &launch_context, &profiles).map_err(Denial::ApprovalCheck).map_err(hide)?;
+        let trust = trust::check(&mut layers, &launch_context, &profiles)
+            .map_err(Denial::ApprovalCheck)
+            .map_err(hide)?;
         let mut policy = layers.merged().map_err(Denial::policy).map_err(hide)?;
         if let Some(member) = &member {
             (launch_context, policy) = member.confine(&launch_context, &profiles, policy)?;
@@ -75,7 +78,8 @@ impl FolderPolicy {
     }
 
     pub fn resolved(&self, profile: Option<Profile>) -> Result<ResolvedPolicy<'_>, Denial> {
-        ResolvedPolicy::new(&self.policy, &self.launch_context, &self.profiles, profile).map_err(Denial::policy)
+        ResolvedPolicy::new(&self.policy, &self.launch_context, &self.profiles, profile)
+            .map_err(Denial::policy)
     }
 }
 
@@ -96,9 +100,8 @@ fn resolve_cwd(
     host: &LaunchContext,
     cwd: Option<&str>,
 ) -> Result<AbsPath, Denial> {
-    let expand = |path: &str, base: &AbsPath| {
-        host.expand_path(path.as_ref(), base).map_err(ArgumentError::Cwd)
-    };
+    let expand =
+        |path: &str, base: &AbsPath| host.expand_path(path.as_ref(), base).map_err(ArgumentError::Cwd);
     let base = if context.is_remote() {
         expand(&default_folder(context, permissions), &host.home)?
     } else {

@@ -9,10 +9,9 @@ use std::ffi::OsString;
 use airlock_base::state_dir::digest_name;
 use airlock_base::{AbsPath, Context};
 use airlock_policy::builtin;
+use airlock_policy::context::{Confinement, LaunchContext};
 use airlock_policy::language::{EnvRule, Network, Policy, Sourced};
 use airlock_policy::profile::Profiles;
-use airlock_policy::context::Confinement;
-use airlock_policy::context::LaunchContext;
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 
 use crate::access::SharedPaths;

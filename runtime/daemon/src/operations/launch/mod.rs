@@ -8,4 +8,4 @@ mod session;
 
 pub use self::folder_policy::{FolderPolicy, default_folder};
 pub use self::member::member_setting;
-pub use self::session::{SessionOptions, Program, prepare_session, start_session};
+pub use self::session::{Program, SessionOptions, prepare_session, start_session};

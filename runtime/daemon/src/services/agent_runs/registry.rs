@@ -3,15 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use airlock_actors::Daemon;
-use airlock_actors::supervision;
-use airlock_actors::supervision::Address;
-use airlock_actors::supervision::ActorError;
-use airlock_actors::supervision::ActorStopped;
-use airlock_actors::supervision::Node;
-use airlock_actors::supervision::Reason;
-use airlock_actors::supervision::Role;
-use airlock_actors::supervision::Worker;
+use airlock_actors::supervision::{ActorError, ActorStopped, Address, Node, Reason, Role, Worker};
+use airlock_actors::{Daemon, supervision};
 use tokio::sync::oneshot;
 
 use super::handle::Run;

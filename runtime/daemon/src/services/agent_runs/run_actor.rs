@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use airlock_actors::supervision::Address;
-use airlock_actors::supervision::ActorError;
-use airlock_actors::supervision::Node;
-use airlock_actors::supervision::Role;
-use airlock_actors::supervision::Worker;
+use airlock_actors::supervision::{ActorError, Address, Node, Role, Worker};
 
 use super::handle::Run;
 use super::progress::RunState;

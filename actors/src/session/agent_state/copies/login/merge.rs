@@ -5,8 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use airlock_policy::settings_file::KeyPath;
-use airlock_policy::settings_file::key_matches;
+use airlock_policy::settings_file::{KeyPath, key_matches};
 use airlock_policy::spec::LoginSpec;
 use serde_json::{Map, Value};
 

@@ -8,9 +8,7 @@ use std::io;
 use std::time::SystemTime;
 
 use airlock_base::AbsPath;
-use airlock_policy::settings_file::diff;
-use airlock_policy::settings_file::value_at;
-use airlock_policy::settings_file::{Change, Format, KeyPath};
+use airlock_policy::settings_file::{Change, Format, KeyPath, diff, value_at};
 use airlock_policy::spec::SettingsSpec;
 use serde_json::Value;
 
@@ -157,7 +155,11 @@ impl Settings<'_> {
             backups.extend(overwritten.filter(|change| !change.matches(&self.spec.bookkeeping)));
         }
         if !remembered.is_empty() {
-            RememberedSettings::load(&self.spec.remembered_file)?.add(remembered, &host, &self.spec.remembered_file)?;
+            RememberedSettings::load(&self.spec.remembered_file)?.add(
+                remembered,
+                &host,
+                &self.spec.remembered_file,
+            )?;
         }
         drop(host);
         if !backups.is_empty() {

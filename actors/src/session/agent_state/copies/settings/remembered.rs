@@ -4,8 +4,7 @@
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_policy::settings_file::Change;
-use airlock_policy::settings_file::value_at;
+use airlock_policy::settings_file::{Change, value_at};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
