@@ -10,6 +10,7 @@ pub struct IoError {
     /// The operation, worded to follow "cannot".
     pub operation: String,
     /// The error of the operating system or of a library.
+    #[source]
     pub cause: io::Error,
 }
 

@@ -14,7 +14,7 @@ use airlock_remote::portal::listener::ConnectionLimits;
 use airlock_remote::portal::{ListenAddress, OneTimeLink, listener, page};
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use tracing::warn;
+use airlock_base::output::print_notice;
 
 use super::built_in_wing::BuiltInWing;
 use super::config::{ALLOWED_EMAILS_VAR, Config};
@@ -53,7 +53,7 @@ pub fn start(state: &StateDir, options: StartOptions) -> Result<(), Error> {
     let config = Config::read(state)?;
     let address = config.listen_address(options.listen.as_deref(), options.https)?;
     if !config.is_single_user() && config.allowed_emails.is_none() {
-        warn!("{ALLOWED_EMAILS_VAR} is not set, so anyone with an account at a provider can sign in");
+        print_notice(format_args!("{ALLOWED_EMAILS_VAR} is not set, so anyone with an account at a provider can sign in"));
     }
 
     let _lock = lock_state_dir(state)?;

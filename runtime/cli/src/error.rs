@@ -97,15 +97,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// The underlying I/O error, if this error is a failed system call.
-    pub fn as_io(&self) -> Option<&IoError> {
-        match self {
-            Self::Io(error)
-            | Self::Policy(airlock_policy::Error::Io(error))
-            | Self::Control(airlock_control::Error::Io(error))
-            | Self::Remote(airlock_remote::Error::Io(error))
-            | Self::Daemon(airlock_daemon::Error::Io(error)) => Some(error),
-            _ => None,
-        }
+    /// The cause of this error, if it is an [`IoError`] that is wrapped in any number of transparent variants.
+    pub fn io_cause(&self) -> Option<&io::Error> {
+        std::error::Error::source(self)?.downcast_ref()
     }
 }

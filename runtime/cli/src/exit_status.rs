@@ -41,7 +41,7 @@ impl StatusConvention {
             Err(error) => error,
         };
         // A reader such as `head` closes the pipe when it has enough output. That is not a failure.
-        let is_broken_pipe = error.as_io().is_some_and(|error| error.cause.kind() == ErrorKind::BrokenPipe);
+        let is_broken_pipe = error.io_cause().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe);
         if is_broken_pipe && self == Self::Standard {
             return SUCCESS;
         }

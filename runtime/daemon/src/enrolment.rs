@@ -1,6 +1,6 @@
 //! `enrolment.json`: the roost that this machine connects to, and the roost user who acts as its local owner.
 //!
-//! Only `wing enroll` and `roost start --wing` write the file. Signing in to a roost does not enrol a machine.
+//! Only `wing enroll` and `roost start --wing` write the file. Signing in to a roost does not enroll a machine.
 
 use airlock_base::StateDir;
 use airlock_control::uplink::RoleClaim;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// The file's name in the state directory.
 pub const FILE: &str = "enrolment.json";
-const REPAIR_ADVICE: &str = "run `airlock wing unenroll`, and enrol again";
+const REPAIR_ADVICE: &str = "run `airlock wing unenroll`, and enroll again";
 
 /// The contents of the file.
 #[derive(Clone, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use airlock_base::StateDir;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Mutex, oneshot, watch};
-use tracing::info;
+use airlock_base::output::print_notice;
 
 use super::error::{DbError, DbResult, OpenError};
 use super::migrations::{MIGRATIONS, Schema, migrate};
@@ -58,6 +58,8 @@ impl Db {
     }
 
     /// Like [`Self::write`], and logs `log_line` after the commit, even if the caller has been cancelled.
+    ///
+    /// The line is the record of a change of access, so it is written before this returns. `tracing` would only queue it.
     pub async fn write_logged<T: Send + 'static>(
         &self,
         log_line: String,
@@ -65,7 +67,7 @@ impl Db {
     ) -> DbResult<T> {
         let write = move |connection: &mut Connection| {
             let value = in_transaction(connection, operation)?;
-            info!("{log_line}");
+            print_notice(log_line);
             Ok(value)
         };
         run_blocking(&self.writer, Box::new(write)).await
@@ -82,7 +84,7 @@ impl Db {
         let write = move |connection: &mut Connection| {
             in_transaction(connection, operation)?;
             access_changes.send_replace(());
-            info!("{log_line}");
+            print_notice(log_line);
             Ok(())
         };
         run_blocking(&self.writer, Box::new(write)).await

@@ -33,13 +33,21 @@ pub async fn set_uplink(
     services: &Services,
     config: Option<Box<UplinkConfig>>,
 ) -> Result<Reply, RequestError> {
-    services.uplink.set_target(None).await?;
-    if let Some(config) = config {
-        let policy = services.access.current()?;
-        let roost_url = policy.roost.as_ref().ok_or(RequestError::NotEnrolled)?.url.clone();
-        services.uplink.set_target(Some(UplinkTarget { roost_url, config: *config })).await?;
+    match config.map(|config| uplink_target(services, *config)).transpose() {
+        Ok(target) => services.uplink.set_target(target).await?,
+        Err(error) => {
+            // An uplink must not outlive its enrolment.
+            services.uplink.set_target(None).await?;
+            return Err(error);
+        }
     }
     Ok(Reply::Done)
+}
+
+fn uplink_target(services: &Services, config: UplinkConfig) -> Result<UplinkTarget, RequestError> {
+    let policy = services.access.current()?;
+    let roost = policy.roost.as_ref().ok_or(RequestError::NotEnrolled)?;
+    Ok(UplinkTarget { roost_url: roost.url.clone(), config })
 }
 
 /// Records that the roost has refused to relay a channel, because this wing has `hosted_relay: deny`.

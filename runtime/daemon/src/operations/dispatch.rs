@@ -65,10 +65,6 @@ impl CallContext {
         details: &mut CallDetails,
     ) -> Result<Action, Denial> {
         let tool = self.find_tool(name).ok_or_else(|| Denial::UnknownTool(name.to_owned()))?;
-        // A reload waits for the disk, which a stop must never do.
-        if !tool.grant.is_stop() {
-            self.services.access.wait_for_pending_reload().await;
-        }
         let permissions = self.require(tool.grant)?;
         let call =
             (tool.parse)(arguments).map_err(|cause| ArgumentError::Malformed { tool: tool.name, cause })?;

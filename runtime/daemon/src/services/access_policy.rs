@@ -5,7 +5,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use airlock_actors::audit::Event;
 use airlock_actors::supervision::{ActorError, ActorStopped, Address, Role, Service, Worker};
@@ -17,9 +16,6 @@ use tokio::sync::{oneshot, watch};
 use super::passkey_gate::PasskeyGateHandle;
 use super::quota::{QuotaError, QuotaLedger, Slot, Usage};
 use crate::access::{AccessPolicy, Bounds, Rights};
-
-/// How long a call waits for a reload that is in progress, in case the state directory hangs.
-const RELOAD_WAIT: Duration = Duration::from_secs(5);
 
 /// The policy in effect. It is an error if the daemon has not yet read a valid one; every call is then denied.
 pub type LoadedPolicy = Result<Arc<AccessPolicy>, PolicyError>;
@@ -37,8 +33,6 @@ pub enum ReloadError {
 enum Message {
     /// Read the files again. An invalid policy changes nothing.
     Reload(oneshot::Sender<Result<(), ReloadError>>),
-    /// Reply at once, which shows that all earlier messages have been handled.
-    Flush(oneshot::Sender<()>),
     /// Count the start of one session. See [`QuotaLedger::reserve`].
     ReserveSlot {
         principal: String,
@@ -51,6 +45,7 @@ enum Message {
 /// The interface to the actor. It stays valid across restarts.
 pub struct AccessPolicyHandle {
     actor: Service<Message>,
+    daemon: Daemon,
     policy: watch::Receiver<LoadedPolicy>,
     ledger: watch::Receiver<QuotaLedger>,
 }
@@ -65,14 +60,13 @@ impl AccessPolicyHandle {
         let (policy_sender, policy) = watch::channel(initial);
         let (ledger_sender, ledger) = watch::channel(QuotaLedger::default());
         let template = AccessPolicyActor {
-            daemon: daemon.clone(),
             state: state.clone(),
             gate: gate.clone(),
             policy: policy_sender,
             ledger: ledger_sender,
         };
         let actor = daemon.start_service(move |_| Ok(template.clone())).await?;
-        Ok(Self { actor, policy, ledger })
+        Ok(Self { actor, daemon: daemon.clone(), policy, ledger })
     }
 
     pub fn current(&self) -> LoadedPolicy {
@@ -92,15 +86,16 @@ impl AccessPolicyHandle {
     }
 
     /// Reads the access policy again. Once this returns `Ok`, every call is checked against the new policy.
+    ///
+    /// The reload is recorded after it has taken effect, because a slow or full disk must not keep the user from taking
+    /// rights away.
     pub async fn reload(&self) -> Result<(), ReloadError> {
-        self.actor.ask(Message::Reload).await?
-    }
-
-    /// Waits for a reload that is in progress. A reload is recorded before it takes effect, and a client that has
-    /// seen the record must get the new policy.
-    pub async fn wait_for_pending_reload(&self) {
-        // If the actor hangs or has stopped, the published policy is still the one in effect.
-        tokio::time::timeout(RELOAD_WAIT, self.actor.current().ask(Message::Flush)).await.ok();
+        let result = self.actor.ask(Message::Reload).await?;
+        if let Err(ReloadError::Invalid(error)) = &result {
+            self.daemon.record_or_log(Event::AccessError { error: error.to_string() }).await;
+        }
+        result?;
+        self.daemon.record(Event::AccessReload).await.map_err(ReloadError::NotRecorded)
     }
 
     pub fn usage(&self, principal: &str) -> Usage {
@@ -125,7 +120,6 @@ impl AccessPolicyHandle {
 
 #[derive(Clone)]
 struct AccessPolicyActor {
-    daemon: Daemon,
     state: StateDir,
     gate: PasskeyGateHandle,
     policy: watch::Sender<LoadedPolicy>,
@@ -141,9 +135,6 @@ impl Worker for AccessPolicyActor {
             Message::Reload(reply) => {
                 reply.send(self.reload().await).ok();
             }
-            Message::Flush(reply) => {
-                reply.send(()).ok();
-            }
             Message::ReserveSlot { principal, bounds, previous, reply } => {
                 self.ledger.send_modify(|ledger| {
                     reply.send(ledger.reserve(&principal, bounds, previous)).ok();
@@ -157,25 +148,13 @@ impl Worker for AccessPolicyActor {
 impl AccessPolicyActor {
     async fn reload(&self) -> Result<(), ReloadError> {
         let state = self.state.clone();
-        let new_policy = match unblock(move || AccessPolicy::read(&state)).await {
-            Ok(policy) => policy,
-            Err(error) => {
-                self.daemon.record_or_log(Event::AccessError { error: error.to_string() }).await;
-                return Err(ReloadError::Invalid(error));
-            }
-        };
-        // A full disk must not keep the user from taking rights away, so a failed write does not cancel the reload.
-        // The record is then queued, ahead of the record of any call that the new policy allows.
-        let recorded = self.daemon.record(Event::AccessReload).await;
-        if recorded.is_err() {
-            drop(self.daemon.record_or_log(Event::AccessReload));
-        }
+        let new_policy = unblock(move || AccessPolicy::read(&state)).await.map_err(ReloadError::Invalid)?;
         // A sign-in that has expired must not become valid again under a longer `auth_ttl`.
         let old_policy = self.policy.borrow().clone();
         if let Ok(old_policy) = old_policy {
             self.gate.expire_sign_ins(old_policy.wing.auth_ttl).await?;
         }
         self.policy.send_modify(|policy| *policy = Ok(Arc::new(new_policy)));
-        recorded.map_err(ReloadError::NotRecorded)
+        Ok(())
     }
 }

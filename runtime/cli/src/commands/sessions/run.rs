@@ -148,7 +148,7 @@ fn launch_and_report(
 }
 
 fn command_may_have_run(error: &Error) -> bool {
-    matches!(error, Error::Control(airlock_control::Error::LostDaemon(_))) || error.as_io().is_some()
+    matches!(error, Error::Control(airlock_control::Error::LostDaemon(_))) || error.io_cause().is_some()
 }
 
 fn change_directory(context: LaunchContext, directory: &OsStr) -> Result<LaunchContext, Error> {
