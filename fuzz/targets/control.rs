@@ -1,4 +1,4 @@
-//! Frames on the control socket.
+//! Fuzzes the parsing of frames that clients send to the daemon's control socket.
 
 #![no_main]
 

@@ -1,4 +1,5 @@
-//! However a host is spelled, its canonical form is stable and printable, and a wildcard goes by whole labels.
+//! Fuzzes the parsing of hosts, targets and host patterns. A parsed value must survive printing and parsing again, a
+//! host must print as visible ASCII, and a wildcard must match only whole labels.
 
 #![no_main]
 
@@ -6,14 +7,13 @@ use airlock_proxy::{Host, HostPattern, Target};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(host) = text.parse::<Host>() {
-        let shown = host.to_string();
-        assert!(shown.bytes().all(|byte| byte.is_ascii_graphic()));
-        assert_eq!(shown.parse().as_ref(), Ok(&host));
-        let labels: Vec<&str> = shown.split('.').collect();
-        assert_eq!(
-            HostPattern::Subdomains("a".to_owned()).covers(&host),
-            labels.len() > 1 && labels.ends_with(&["a"])
-        );
+        let canonical = host.to_string();
+        assert!(canonical.bytes().all(|byte| byte.is_ascii_graphic()));
+        assert_eq!(canonical.parse().as_ref(), Ok(&host));
+
+        let labels: Vec<&str> = canonical.split('.').collect();
+        let is_subdomain = labels.len() > 1 && labels.ends_with(&["a"]);
+        assert_eq!(HostPattern::Subdomains("a".to_owned()).covers(&host), is_subdomain);
     }
     if let Ok(target) = text.parse::<Target>() {
         assert_eq!(target.to_string().parse(), Ok(target));

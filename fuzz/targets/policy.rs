@@ -1,4 +1,4 @@
-//! Policy files.
+//! Fuzzes the parsing of policy files.
 
 #![no_main]
 

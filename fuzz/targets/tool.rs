@@ -1,4 +1,4 @@
-//! Frames on the socket inside a session.
+//! Fuzzes the parsing of frames that sandboxed programs send to the tool socket inside a session.
 
 #![no_main]
 
