@@ -1,0 +1,35 @@
+//! The benchmarks. Each module is one part, which `benches/run` can select by name.
+
+mod agent_state;
+pub mod connections;
+mod idle;
+mod launch;
+mod peers;
+mod redaction;
+mod roost;
+mod terminal;
+pub mod tunnel;
+mod work;
+
+use crate::harness::fixture::Fixture;
+use crate::harness::table::Table;
+
+pub struct Part {
+    pub name: &'static str,
+    /// Takes the part's measurements and prints its rows.
+    pub run: fn(&Fixture, &mut Table),
+}
+
+/// Every part, in the order of the table.
+pub const PARTS: [Part; 10] = [
+    Part { name: "launch", run: launch::run },
+    Part { name: "work", run: work::run },
+    Part { name: "idle", run: idle::run },
+    Part { name: "state", run: agent_state::run },
+    Part { name: "peers", run: peers::run },
+    Part { name: "tunnel", run: tunnel::run },
+    Part { name: "connections", run: connections::run },
+    Part { name: "redaction", run: redaction::run },
+    Part { name: "terminal", run: terminal::run },
+    Part { name: "roost", run: roost::run },
+];
