@@ -50,7 +50,7 @@ pub enum ExecDenyReason {
     StaleSecret,
 }
 
-/// A [`Reason`] as the log names it.
+/// A [`Reason`] under its name in the log.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum EndReason {
@@ -282,6 +282,7 @@ impl Event {
             _ => EventClass::Other,
         }
     }
+
     pub(super) fn fields(&self) -> io::Result<Fields> {
         match serde_json::to_value(self)? {
             serde_json::Value::Object(fields) => Ok(fields),

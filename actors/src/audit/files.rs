@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The `v` of every record, and of the head.
+/// The format version, which is the field `v` of every record and of the head.
 pub const FORMAT_VERSION: u32 = 1;
 /// The size at which a log's file is rotated.
 pub const MAX_FILE_SIZE: u64 = 16 << 20;
@@ -81,7 +81,7 @@ pub fn hash(line: &[u8]) -> String {
 /// The first and last record of a log. The hash chain alone would not reveal that records were removed from either end.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
-    /// The format's version.
+    /// The version of the format.
     pub v: u32,
     /// The number of the oldest record that rotation has kept.
     pub first: u64,

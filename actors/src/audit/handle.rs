@@ -51,13 +51,13 @@ impl Audit {
 
     /// Completes when the record is written. If this fails, the recorded action must not happen.
     pub async fn record(&self, event: Event) -> io::Result<()> {
-        self.add(event, Timing::Before).await
+        self.enqueue(event, Timing::Before).await
     }
 
     /// Records an action that happens regardless. The record is queued at once, and stays queued until it is written.
     /// The future waits a few seconds at most, and its error explains why the record is not written yet.
     pub fn record_after(&self, event: Event) -> impl Future<Output = io::Result<()>> + use<> {
-        self.add(event, Timing::After)
+        self.enqueue(event, Timing::After)
     }
 
     /// Like [`Self::record_after`], but an error goes to the daemon's own log.
@@ -65,7 +65,7 @@ impl Audit {
         self.record_after(event).map(|written| written.unwrap_or_else(|error| tracing::error!("{error}")))
     }
 
-    fn add(&self, event: Event, timing: Timing) -> impl Future<Output = io::Result<()>> + use<> {
+    fn enqueue(&self, event: Event, timing: Timing) -> impl Future<Output = io::Result<()>> + use<> {
         let queued = Entry::new(self.session.clone(), &event, timing).map(|mut entry| {
             for (_, value) in entry.fields.iter_mut().filter(|(name, _)| *name != "event") {
                 self.scrub(value);

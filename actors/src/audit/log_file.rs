@@ -51,12 +51,13 @@ impl LogFile {
     pub fn open(location: &Log, max_file_size: u64) -> io::Result<Self> {
         let (file, files_by_age) = (open_current(location)?, files::open_all(location)?);
         let fragment = repair_last_line(&file)?;
-        let last = files_by_age
-            .iter()
-            .rev()
-            .find_map(|open_file| last_record(&open_file.file).transpose())
-            .transpose()?;
-        let (seq, hash) = last.map_or((0, None), |(seq, hash)| (seq, Some(hash)));
+        let (mut seq, mut hash) = (0, None);
+        for open_file in files_by_age.iter().rev() {
+            if let Some((last_seq, last_hash)) = last_record(&open_file.file)? {
+                (seq, hash) = (last_seq, Some(last_hash));
+                break;
+            }
+        }
         let head = match Head::read(location)? {
             // If records were removed or changed, the chain continues from the head, so that the damage stays visible.
             Some(head) if head.seq >= seq && (fragment.is_none() || head.seq != seq + 1) => head,
@@ -117,7 +118,8 @@ impl LogFile {
             self.file.set_len(self.length).ok();
             return Err(error);
         }
-        (self.head, self.length) = (head, self.length + line.len() as u64 + 1);
+        self.head = head;
+        self.length += line.len() as u64 + 1;
         Ok(())
     }
 
@@ -129,18 +131,19 @@ impl LogFile {
         self.file.sync_data()?;
         let path = |age| self.location.path(age);
         // Files are renamed only up to the first free name, so an interrupted rotation loses nothing.
-        let free = (1..=MAX_ROTATED_FILES).find(|age| !path(*age).exists());
-        if free.is_none()
+        let free_age = (1..=MAX_ROTATED_FILES).find(|age| !path(*age).exists());
+        if free_age.is_none()
             && let Some(first) = first_record_in(File::open(path(MAX_ROTATED_FILES - 1))?)?
         {
             self.head.first = first;
             self.write_head(&self.head)?;
         }
-        (0..free.unwrap_or(MAX_ROTATED_FILES))
-            .rev()
-            .try_for_each(|age| fs::rename(path(age), path(age + 1)))?;
+        for age in (0..free_age.unwrap_or(MAX_ROTATED_FILES)).rev() {
+            fs::rename(path(age), path(age + 1))?;
+        }
         self.file = open_current(&self.location)?;
-        (self.inode, self.length) = (self.file.metadata()?.ino(), 0);
+        self.inode = self.file.metadata()?.ino();
+        self.length = 0;
         Ok(())
     }
 }
@@ -161,31 +164,40 @@ fn repair_last_line(mut file: &File) -> io::Result<Option<Vec<u8>>> {
         return Ok(None);
     };
     if sequence_number(&fragment).is_some() {
-        return file.write_all(b"\n").map(|()| None);
+        // The record is complete, and lacks only its newline.
+        file.write_all(b"\n")?;
+        return Ok(None);
     }
-    file.set_len(file.metadata()?.len() - fragment.len() as u64).map(|()| Some(fragment))
+    file.set_len(file.metadata()?.len() - fragment.len() as u64)?;
+    Ok(Some(fragment))
 }
 
 fn sequence_number(line: &[u8]) -> Option<u64> {
     serde_json::from_slice::<SequenceNumber>(line).ok().map(|record| record.seq)
 }
 
+/// The sequence number and the hash of the file's last record.
 fn last_record(file: &File) -> io::Result<Option<(u64, String)>> {
     find_last_line(file, |line| Some((sequence_number(line)?, hash(line))))
 }
 
+/// The sequence number of the oldest record in any of the log's files.
 fn first_record(location: &Log) -> io::Result<Option<u64>> {
-    files::open_all(location)?
-        .into_iter()
-        .find_map(|open_file| first_record_in(open_file.file).transpose())
-        .transpose()
+    for open_file in files::open_all(location)? {
+        if let Some(seq) = first_record_in(open_file.file)? {
+            return Ok(Some(seq));
+        }
+    }
+    Ok(None)
 }
 
 fn first_record_in(file: File) -> io::Result<Option<u64>> {
-    BufReader::new(file)
-        .split(b'\n')
-        .find_map(|line| line.map(|line| sequence_number(&line)).transpose())
-        .transpose()
+    for line in BufReader::new(file).split(b'\n') {
+        if let Some(seq) = sequence_number(&line?) {
+            return Ok(Some(seq));
+        }
+    }
+    Ok(None)
 }
 
 /// The result of `parse` for the last line that it accepts. Reads only as much of the file as necessary.
@@ -195,10 +207,12 @@ fn find_last_line<T>(file: &File, parse: impl Fn(&[u8]) -> Option<T>) -> io::Res
         let start = length.saturating_sub(window);
         let mut tail = vec![0; (length - start) as usize];
         file.read_exact_at(&mut tail, start)?;
-        let lines: Vec<&[u8]> = tail.split(|byte| *byte == b'\n').skip(usize::from(start > 0)).collect();
+        // A window that starts in the middle of the file may start in the middle of a line.
+        let partial_lines = if start > 0 { 1 } else { 0 };
+        let lines: Vec<&[u8]> = tail.split(|byte| *byte == b'\n').skip(partial_lines).collect();
         match lines.into_iter().rev().find_map(&parse) {
             None if start > 0 => window *= 4,
-            metadata => return Ok(metadata),
+            parsed => return Ok(parsed),
         }
     }
 }

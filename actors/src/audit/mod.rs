@@ -3,10 +3,10 @@
 mod event;
 pub mod files;
 mod handle;
-mod ledger;
 mod log_file;
 mod queue;
 mod refusal_counter;
+mod running_sessions;
 mod session_id;
 mod sink;
 #[cfg(test)]

@@ -19,16 +19,19 @@ pub const MAX_QUEUED_RECORDS: usize = 4096;
 /// Whether a record is written before or after the action that it describes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Timing {
-    /// The action waits for the record, and is refused if that cannot be written.
+    /// The action waits for the record, and is refused if the record cannot be written.
     Before,
     /// The action happens regardless, so the record is kept until it can be written.
     After,
 }
 
 impl Timing {
-    /// How long the log may be behind before callers stop waiting for it.
+    /// How long the oldest unwritten record may have waited before a caller stops waiting for its own record.
     fn max_wait(self) -> Duration {
-        Duration::from_secs(if self == Self::Before { 10 } else { 3 })
+        match self {
+            Self::Before => Duration::from_secs(10),
+            Self::After => Duration::from_secs(3),
+        }
     }
 }
 
@@ -73,7 +76,8 @@ struct QueuedEntry {
 #[derive(Default)]
 struct State {
     entries: VecDeque<QueuedEntry>,
-    added: u64,
+    /// The number of the record that was added last.
+    last_number: u64,
     /// When the record that is being written was added.
     writing_queued_at: Option<Instant>,
 }
@@ -81,6 +85,7 @@ struct State {
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
+    /// Notified when a record is added.
     pub added: Notify,
 }
 
@@ -92,13 +97,13 @@ impl Queue {
         let mut state = self.state.lock();
         let oldest =
             state.writing_queued_at.or(state.entries.front().map(|first| first.queued_at)).unwrap_or(now);
-        state.added += 1;
-        let number = state.added;
+        state.last_number += 1;
+        let number = state.last_number;
         if state.entries.len() < MAX_QUEUED_RECORDS || entry.is_essential() {
             state.entries.push_back(QueuedEntry { number, queued_at: now, entry, written });
             self.added.notify_one();
         } else {
-            written.send(Err(io::Error::other("too many records wait for its disk already"))).ok();
+            written.send(Err(io::Error::other("too many records are already waiting for the disk"))).ok();
         }
         async move {
             let Ok(result) = timeout_at(oldest + timing.max_wait(), result).await else {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::event::Fields;
 
-/// This long after the first refusal, the counts are written and counting starts again.
+/// A window begins with a refusal and lasts this long. At its end the counts are written and reset.
 pub const WINDOW: Duration = Duration::from_secs(60);
 /// The most identical refusals that are written within one window.
 const MAX_IDENTICAL: u64 = 10;
@@ -20,10 +20,10 @@ pub struct RefusalCounter {
     pub window_end: Instant,
     written: u64,
     /// Keyed by the refusal's fields as JSON.
-    tallies: BTreeMap<String, Tally>,
+    counts: BTreeMap<String, Count>,
 }
 
-struct Tally {
+struct Count {
     fields: Fields,
     written: u64,
     suppressed: u64,
@@ -31,35 +31,35 @@ struct Tally {
 
 impl RefusalCounter {
     pub fn new() -> Self {
-        Self { window_end: Instant::now() + WINDOW, written: 0, tallies: BTreeMap::new() }
+        Self { window_end: Instant::now() + WINDOW, written: 0, counts: BTreeMap::new() }
     }
 
     /// Counts a refusal, and returns whether it should also be written.
     pub fn count(&mut self, refusal: &Fields) -> bool {
         let is_full = self.written >= MAX_WRITTEN;
         let mut fields = refusal.clone();
-        // The agent chooses hosts and tool names, so beyond the limit all new refusals share one tally.
-        if is_full && !self.tallies.contains_key(&key(&fields)) {
+        // The agent chooses hosts and tool names, so beyond the limit all new refusals share one count.
+        if is_full && !self.counts.contains_key(&key(&fields)) {
             for (_, value) in fields.iter_mut().filter(|(name, _)| *name != "event") {
                 *value = Value::Null;
             }
             fields.insert("reason".to_owned(), "various".into());
         }
-        let tally = self.tallies.entry(key(&fields)).or_insert(Tally { fields, written: 0, suppressed: 0 });
-        if is_full || tally.written >= MAX_IDENTICAL {
-            tally.suppressed += 1;
+        let count = self.counts.entry(key(&fields)).or_insert(Count { fields, written: 0, suppressed: 0 });
+        if is_full || count.written >= MAX_IDENTICAL {
+            count.suppressed += 1;
             return false;
         }
-        tally.written += 1;
+        count.written += 1;
         self.written += 1;
         true
     }
 
     /// A record for each refusal that was suppressed, with a `count` field.
     pub fn into_summaries(self) -> impl Iterator<Item = Fields> {
-        self.tallies.into_values().filter(|tally| tally.suppressed > 0).map(|mut tally| {
-            tally.fields.insert("count".to_owned(), tally.suppressed.into());
-            tally.fields
+        self.counts.into_values().filter(|count| count.suppressed > 0).map(|mut count| {
+            count.fields.insert("count".to_owned(), count.suppressed.into());
+            count.fields
         })
     }
 }

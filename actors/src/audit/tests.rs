@@ -12,39 +12,40 @@ use super::*;
 use crate::supervision;
 use crate::supervision::testing::start_empty_root;
 
-fn write(folder: &Path, max_file_size: u64, records: usize) {
-    let mut log = LogFile::open(&Log::audit(folder), max_file_size).unwrap();
+fn write_records(state_dir: &Path, max_file_size: u64, records: usize) {
+    let mut log = LogFile::open(&Log::audit(state_dir), max_file_size).unwrap();
     let fields = Event::PathProtect { path: "x".into() }.fields().unwrap();
     (0..records).for_each(|_| log.append(None, &fields, std::time::SystemTime::now()).unwrap());
 }
 
-fn errors(folder: &Path) -> String {
-    verify(&Log::audit(folder)).unwrap().errors.join("\n")
+fn errors(state_dir: &Path) -> String {
+    verify(&Log::audit(state_dir)).unwrap().errors.join("\n")
 }
 
 #[test]
 fn the_next_record_repairs_a_log_truncated_anywhere_in_its_last_line() {
     let dir = tempfile::tempdir().unwrap();
-    let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
-    write(folder, MAX_FILE_SIZE, 2);
-    let (original, head) = (fs::read_to_string(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
-    for cut in original.find('\n').unwrap() + 2..=original.len() {
-        fs::write(&path, &original[..cut]).unwrap();
-        fs::write(Log::audit(folder).head(), &head).unwrap();
-        assert_eq!(errors(folder), "");
-        write(folder, MAX_FILE_SIZE, 1);
-        let verdict = verify(&Log::audit(folder)).unwrap();
-        assert_eq!((verdict.records, verdict.errors, verdict.warnings), (3, vec![], vec![]), "{cut}");
-        assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), cut < original.len() - 1);
+    let (state_dir, path) = (dir.path(), Log::audit(dir.path()).path(0));
+    write_records(state_dir, MAX_FILE_SIZE, 2);
+    let (original, head) =
+        (fs::read_to_string(&path).unwrap(), fs::read(Log::audit(state_dir).head()).unwrap());
+    for length in original.find('\n').unwrap() + 2..=original.len() {
+        fs::write(&path, &original[..length]).unwrap();
+        fs::write(Log::audit(state_dir).head(), &head).unwrap();
+        assert_eq!(errors(state_dir), "");
+        write_records(state_dir, MAX_FILE_SIZE, 1);
+        let verdict = verify(&Log::audit(state_dir)).unwrap();
+        assert_eq!((verdict.records, verdict.errors, verdict.warnings), (3, vec![], vec![]), "{length}");
+        assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), length < original.len() - 1);
     }
 }
 
 #[test]
 fn any_changed_byte_or_missing_line_is_found_and_later_records_do_not_hide_it() {
     let dir = tempfile::tempdir().unwrap();
-    let (folder, path) = (dir.path(), Log::audit(dir.path()).path(0));
-    write(folder, MAX_FILE_SIZE, 3);
-    let (original, head) = (fs::read(&path).unwrap(), fs::read(Log::audit(folder).head()).unwrap());
+    let (state_dir, path) = (dir.path(), Log::audit(dir.path()).path(0));
+    write_records(state_dir, MAX_FILE_SIZE, 3);
+    let (original, head) = (fs::read(&path).unwrap(), fs::read(Log::audit(state_dir).head()).unwrap());
     let flipped = (0..original.len() - 1)
         .map(|at| [&original[..at], &[original[at] ^ 1], &original[at + 1..]].concat());
     let lines: Vec<&[u8]> = original.split_inclusive(|byte| *byte == b'\n').collect();
@@ -52,39 +53,39 @@ fn any_changed_byte_or_missing_line_is_found_and_later_records_do_not_hide_it() 
         .map(|order| order.iter().flat_map(|line| lines[*line]).copied().collect());
     for tampered in flipped.chain(rearranged) {
         fs::write(&path, &tampered).unwrap();
-        fs::write(Log::audit(folder).head(), &head).unwrap();
-        assert_ne!(errors(folder), "", "{}", tampered.escape_ascii());
-        write(folder, MAX_FILE_SIZE, 1);
-        assert_ne!(errors(folder), "", "{}", tampered.escape_ascii());
+        fs::write(Log::audit(state_dir).head(), &head).unwrap();
+        assert_ne!(errors(state_dir), "", "{}", tampered.escape_ascii());
+        write_records(state_dir, MAX_FILE_SIZE, 1);
+        assert_ne!(errors(state_dir), "", "{}", tampered.escape_ascii());
     }
 }
 
 #[test]
 fn the_chain_runs_through_rotation_and_only_rotation_may_drop_a_file() {
     let dir = tempfile::tempdir().unwrap();
-    let folder = dir.path();
+    let state_dir = dir.path();
     for records in 1..=20 {
-        write(folder, 600, records);
-        assert_eq!(errors(folder), "");
+        write_records(state_dir, 600, records);
+        assert_eq!(errors(state_dir), "");
     }
-    let files_by_age = files::open_all(&Log::audit(folder)).unwrap();
+    let files_by_age = files::open_all(&Log::audit(state_dir)).unwrap();
     assert!(
         files_by_age.len() == files::MAX_ROTATED_FILES + 1
             && files_by_age.iter().all(|open_file| open_file.file.metadata().unwrap().len() <= 600)
     );
-    assert_eq!(verify(&Log::audit(folder)).unwrap().last.unwrap().0, 210);
+    assert_eq!(verify(&Log::audit(state_dir)).unwrap().last.unwrap().0, 210);
     for (age, error) in
         [(files::MAX_ROTATED_FILES, "missing from the start"), (5, "follows"), (0, "missing from the end")]
     {
-        fs::remove_file(Log::audit(folder).path(age)).unwrap();
-        assert!(errors(folder).contains(error), "{error}");
+        fs::remove_file(Log::audit(state_dir).path(age)).unwrap();
+        assert!(errors(state_dir).contains(error), "{error}");
     }
 }
 
-/// A session's handle to an audit log in `folder`.
-pub async fn audit_in(folder: &Path) -> Audit {
-    let owns_folder: StateDirCheck = Arc::new(|| true);
-    let audit = Audit::new(Logs::open(folder, MAX_FILE_SIZE, &owns_folder).unwrap());
+/// A session's handle to an audit log in `state_dir`.
+pub async fn audit_in(state_dir: &Path) -> Audit {
+    let owns_state_dir: StateDirCheck = Arc::new(|| true);
+    let audit = Audit::new(Logs::open(state_dir, MAX_FILE_SIZE, &owns_state_dir).unwrap());
     supervision::start(&start_empty_root().await, "", |_| Ok(audit.sink())).await.unwrap();
     audit.for_session(&SessionId::random().unwrap())
 }

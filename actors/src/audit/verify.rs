@@ -9,6 +9,7 @@ use super::files::{self, Head, Log, hash};
 /// The most errors that are reported.
 const MAX_ERRORS: usize = 20;
 
+/// The fields of a record that link it to the previous record.
 #[derive(Deserialize)]
 struct Link {
     seq: u64,
@@ -30,10 +31,13 @@ pub struct Verdict {
 
 /// Verifies `log`. A daemon may write to the log meanwhile.
 pub fn verify(log: &Log) -> io::Result<Verdict> {
-    // The head's end is read before the records and its start after them, because both only increase.
+    // A running daemon only increases the head's `seq` and `first`. Reading `seq` before the files are opened, and
+    // `first` afterwards, therefore never makes a record seem to be missing.
     let (head, files_by_age) = (Head::read(log)?, files::open_all(log)?);
     let first = Head::read(log)?.map(|head| head.first);
-    let (mut verdict, mut is_truncated, count) = (Verdict::default(), false, files_by_age.len());
+    let file_count = files_by_age.len();
+    let mut verdict = Verdict::default();
+    let mut is_truncated = false;
     for (index, open_file) in files_by_age.into_iter().enumerate() {
         let (mut reader, mut line) = (BufReader::new(open_file.file), Vec::new());
         for number in 1.. {
@@ -41,34 +45,35 @@ pub fn verify(log: &Log) -> io::Result<Verdict> {
             if reader.read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            let (text, location) = (
-                line.strip_suffix(b"\n").unwrap_or(&line),
-                format_args!("{}:{number}", open_file.path.display()),
-            );
+            let text = line.strip_suffix(b"\n").unwrap_or(&line);
+            let location = format!("{}:{number}", open_file.path.display());
+            let is_unterminated_last_line = index + 1 == file_count && !line.ends_with(b"\n");
             match serde_json::from_slice(text) {
                 Ok(link) => {
                     if let Some(error) = verdict.check_link(link, text, head.as_ref(), first) {
                         verdict.add_error(format!("{location}: {error}"));
                     }
                 }
-                Err(_) if index + 1 == count && text.len() == line.len() => {
+                Err(_) if is_unterminated_last_line => {
                     verdict.warnings.push(format!(
-                        "{location}: the last line is cut short, as by a crash; the next record mends that"
+                        "{location}: the last line is cut short, as by a crash; the next record repairs it"
                     ));
                     is_truncated = true;
                     break;
                 }
-                Err(_) => verdict.add_error(format!("{location}: this line is no record")),
+                Err(_) => verdict.add_error(format!("{location}: this line is not a record")),
             }
         }
     }
     let last = verdict.last.as_ref().map_or(0, |(seq, _)| *seq);
+    // The head may already count the record whose line was truncated.
+    let max_head_seq = if is_truncated { last.saturating_add(1) } else { last };
     match head {
-        Some(head) if head.seq > last.saturating_add(is_truncated.into()) => {
+        Some(head) if head.seq > max_head_seq => {
             verdict.add_error(format!("records {} to {} are missing from the end", last + 1, head.seq))
         }
         None if last > 0 => verdict.warnings.push(format!(
-            "{} is missing or damaged, so records cut from either end would not show",
+            "{} is missing or damaged, so records removed from either end cannot be detected",
             log.head().display()
         )),
         _ => {}
@@ -77,6 +82,8 @@ pub fn verify(log: &Log) -> io::Result<Verdict> {
 }
 
 impl Verdict {
+    /// Counts a record. Returns an error message if the record does not follow the previous one or differs from the
+    /// head.
     fn check_link(
         &mut self,
         Link { seq, prev }: Link,

@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::event::EventClass;
 use super::files::Log;
-use super::ledger::Ledger;
 use super::log_file::LogFile;
 use super::queue::{Entry, MAX_QUEUED_RECORDS, Timing};
 use super::refusal_counter::RefusalCounter;
+use super::running_sessions::RunningSessions;
 use crate::audit::SessionId;
 
 /// Returns whether the state directory at the daemon's path still belongs to this daemon. The call may block.
@@ -26,7 +26,7 @@ pub struct Writer {
     audit: LogWriter,
     mcp: LogWriter,
     policy: LogWriter,
-    ledger: Ledger,
+    running_sessions: RunningSessions,
     /// The sessions that have had a refusal within their current window.
     refusals: HashMap<SessionId, RefusalCounter>,
 }
@@ -51,12 +51,12 @@ impl Writer {
             file: None,
             unwritten: VecDeque::new(),
         };
-        let (ledger, missed_ends) = Ledger::open(state_dir)?;
+        let (running_sessions, missing_ends) = RunningSessions::open(state_dir)?;
         let mut audit = log_writer(Log::audit(state_dir));
         audit.file = Some(LogFile::open(&audit.location, max_file_size)?);
-        audit.unwritten.extend(missed_ends);
+        audit.unwritten.extend(missing_ends);
         let (mcp, policy) = (log_writer(Log::mcp(state_dir)), log_writer(Log::policy(state_dir)));
-        Ok(Self { audit, mcp, policy, ledger, refusals: HashMap::new() })
+        Ok(Self { audit, mcp, policy, running_sessions, refusals: HashMap::new() })
     }
 
     pub fn append(&mut self, entry: Entry) -> io::Result<()> {
@@ -68,12 +68,18 @@ impl Writer {
             (EventClass::McpCall, _) => self.mcp.append(entry),
             (EventClass::RelayRefusal, _) => self.policy.append(entry),
             (EventClass::SessionStart, Some(id)) => {
-                self.audit.append(entry).map(|()| self.ledger.started(id))
+                self.audit.append(entry)?;
+                self.running_sessions.started(id);
+                Ok(())
             }
             (EventClass::SessionEnd, Some(ended)) => {
-                self.close_windows(|id, _| *id == ended);
+                self.summarize_refusals(|id, _| *id == ended);
                 // A session without a start in the log has not run.
-                if self.ledger.ended(&ended) { self.audit.append(entry) } else { self.audit.catch_up() }
+                if self.running_sessions.ended(&ended) {
+                    self.audit.append(entry)
+                } else {
+                    self.audit.catch_up()
+                }
             }
             _ => self.audit.append(entry),
         }
@@ -81,24 +87,27 @@ impl Writer {
 
     /// Writes the refusal counts that are due, and retries failed records. Returns when to call this again.
     pub fn catch_up(&mut self) -> Option<Instant> {
-        self.close_windows(|_, end| end <= Instant::now());
+        self.summarize_refusals(|_, end| end <= Instant::now());
         // Each failure was reported when its record was first tried.
-        let retry = self.catch_up_all().is_err().then(|| Instant::now() + RETRY_INTERVAL);
+        let retry = self.retry_all_logs().is_err().then(|| Instant::now() + RETRY_INTERVAL);
         self.refusals.values().map(|counter| counter.window_end).chain(retry).min()
     }
 
     /// Writes all remaining records. Call this when the daemon stops.
     pub fn close(&mut self) -> io::Result<()> {
-        self.close_windows(|_, _| true);
-        self.catch_up_all()?;
-        if (self.audit.owns_state_dir)() { self.ledger.close() } else { Ok(()) }
+        self.summarize_refusals(|_, _| true);
+        self.retry_all_logs()?;
+        if (self.audit.owns_state_dir)() { self.running_sessions.close() } else { Ok(()) }
     }
 
-    fn catch_up_all(&mut self) -> io::Result<()> {
-        [&mut self.audit, &mut self.mcp, &mut self.policy].map(LogWriter::catch_up).into_iter().collect()
+    fn retry_all_logs(&mut self) -> io::Result<()> {
+        // Every log is retried, even after one has failed.
+        let results = [self.audit.catch_up(), self.mcp.catch_up(), self.policy.catch_up()];
+        results.into_iter().collect()
     }
 
-    fn close_windows(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
+    /// Ends each session's window that `is_due` selects, and queues the counts of its suppressed refusals.
+    fn summarize_refusals(&mut self, is_due: impl Fn(&SessionId, Instant) -> bool) {
         for (id, counter) in self.refusals.extract_if(|id, counter| is_due(id, counter.window_end)) {
             for fields in counter.into_summaries() {
                 self.audit.defer(Entry::summary(id.clone(), fields));
@@ -116,15 +125,17 @@ impl LogWriter {
         written
     }
 
+    /// Keeps `entry` for a later [`Self::catch_up`], unless too many records are kept already.
     fn defer(&mut self, entry: Entry) {
         if self.unwritten.len() < MAX_QUEUED_RECORDS || entry.is_essential() {
             self.unwritten.push_back(entry);
         } else {
             let event = entry.event_name();
-            tracing::error!("dropped a {event} record: too many wait for the disk");
+            tracing::error!("dropped a {event} record: too many records are waiting for the disk");
         }
     }
 
+    /// Writes the deferred records in order, and stops at the first error.
     fn catch_up(&mut self) -> io::Result<()> {
         while let Some(entry) = self.unwritten.pop_front() {
             if let Err(error) = self.write(&entry) {
@@ -140,7 +151,10 @@ impl LogWriter {
         if !(self.owns_state_dir)() {
             return Err(io::Error::other("the state directory was removed or moved"));
         }
-        let file = self.file.take().map_or_else(|| LogFile::open(&self.location, self.max_file_size), Ok)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => LogFile::open(&self.location, self.max_file_size)?,
+        };
         self.file.insert(file).append(entry.session.as_ref(), &entry.fields, entry.time)
     }
 }

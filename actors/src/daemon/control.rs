@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use crate::async_io::{Channel, channel};
 use crate::supervision::{self, ActorError, Address, Node, Role, Worker};
 
-/// Serves one client until it is done.
+/// Serves one client. The future completes when the connection can be closed.
 pub type ClientHandler = Arc<dyn Fn(Channel) -> BoxFuture<'static, io::Result<()>> + Send + Sync>;
 
 pub struct ControlListener {
@@ -46,7 +46,7 @@ async fn accept_clients(
 ) -> Result<(), ActorError> {
     loop {
         let stream = channel::accept(&listener).await?;
-        // The socket's mode does not keep root out, and someone may have loosened it.
+        // Check the peer's user, because the socket's mode does not apply to root and may have been changed.
         let user = rustix::process::geteuid().as_raw();
         let Some(peer) = stream.peer_cred().ok().filter(|peer| peer.uid() == user) else { continue };
         let serving = handler(Channel::new(stream, FrameReader::default()));

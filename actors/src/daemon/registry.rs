@@ -21,10 +21,10 @@ pub enum AdmissionError {
     #[error("the daemon is stopping")]
     Closing,
     /// A live session has this name.
-    #[error("a session named {0} is running; choose another name, or revoke that one")]
+    #[error("a session named {0} is running; choose another name, or revoke that session")]
     NameTaken(String),
     /// Only a live session can be renamed.
-    #[error("the session has ended, and keeps its name; name a new one with --name")]
+    #[error("the session has ended and cannot be renamed; name a new session with --name")]
     Ended,
     /// The session's actor could not be started.
     #[error("cannot start the session: {0}")]
@@ -40,7 +40,7 @@ pub enum RegistryMessage {
     Rename(Box<SessionHandle>, SessionName, oneshot::Sender<Result<(), AdmissionError>>),
     /// Stop the daemon unless it has sessions. The reply is the number of sessions.
     StopIfIdle(oneshot::Sender<usize>),
-    /// Never stop for being idle.
+    /// Keep the daemon running even when it has no sessions.
     DisableIdleExit,
 }
 
@@ -94,6 +94,7 @@ impl Registry {
         Ok(())
     }
 
+    /// Removes the sessions that have ended from `sessions`, and adds the kept sessions among them to `ended`.
     fn collect_ended(&mut self) {
         let ended = self.sessions.extract_if(.., |session| session.node().is_done());
         for session in ended.filter(SessionHandle::is_kept) {
@@ -115,7 +116,9 @@ async fn stop_when_idle(
     loop {
         let time_left = *countdown.borrow_and_update();
         match tokio::time::timeout(time_left.unwrap_or(Duration::MAX), countdown.changed()).await {
+            // The countdown was restarted or cancelled.
             Ok(Ok(())) => {}
+            // The registry has stopped.
             Ok(Err(_)) => return Ok(()),
             Err(_) if time_left.is_none() => {}
             Err(_) => {

@@ -32,7 +32,7 @@ pub struct Config {
     pub owns_state_dir: StateDirCheck,
     /// A folder with a short path that no sandbox can see, for sandboxes' sockets and temporary files.
     pub short_folder: AbsPath,
-    /// How long the daemon runs without sessions before it exits. `None` means that it never exits for that reason.
+    /// How long the daemon runs without sessions before it exits. `None` disables the idle exit.
     pub idle_exit: Option<Duration>,
     /// The size at which an audit log is rotated.
     pub max_log_size: u64,
@@ -44,8 +44,8 @@ pub struct Config {
 enum RootError {
     #[error("cannot open the audit log in {state_dir}: {source}")]
     OpenAuditLog { state_dir: AbsPath, source: io::Error },
-    #[error("the start of the daemon was abandoned")]
-    StartAbandoned,
+    #[error("the start of the daemon was cancelled")]
+    StartCancelled,
 }
 
 /// Starts one instance of a service as a child of the given root.
@@ -121,7 +121,7 @@ impl Worker for Root {
                 reply.send(result).is_ok()
             }
         };
-        if is_delivered { Ok(()) } else { Err(RootError::StartAbandoned.into()) }
+        if is_delivered { Ok(()) } else { Err(RootError::StartCancelled.into()) }
     }
 
     async fn restart(&mut self, root: &Arc<Node>, role: Role, cause: &str) -> Result<(), ActorError> {

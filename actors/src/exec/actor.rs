@@ -1,7 +1,7 @@
 //! The actor for one `airlock exec`: it owns the client, and supervises the tool's sandbox.
 //!
-//! The tool and the client share no descriptor. The daemon makes every pipe, so all that the tool
-//! writes passes a redactor.
+//! The tool and the client share no descriptor. The daemon makes every pipe, so all of the tool's output passes
+//! through a redactor.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::exec::tool_protocol::{Call, ForwardSignal, ToolReply};
 use crate::outcome::{Notes, Outcome};
 use crate::sandbox;
 use crate::sandbox::LaunchParams;
-use crate::sandbox::boundary::Boundary;
 use crate::sandbox::child::ChildMessage;
+use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::refusals::Refusals;
 use crate::sandbox::workspace::Workspace;
@@ -29,12 +29,12 @@ use crate::secrets::{Lease, SecretMessage};
 use crate::services::Services;
 use crate::supervision::{ActorError, Address, Node, Reason, Role, Worker, status};
 
-/// What all execs of one session share.
+/// The handles that all execs of one session share.
 pub struct ExecContext {
     pub session: Arc<Node>,
     pub services: Services,
     pub secrets: Address<SecretMessage>,
-    pub boundary: Arc<Boundary>,
+    pub isolation: Arc<Isolation>,
     pub workspace: Arc<Workspace>,
     pub inherited: Inherited,
     pub notes: Notes,
@@ -44,11 +44,19 @@ pub struct ExecContext {
 /// The exec's only message: the session was revoked or has begun to end.
 pub struct SessionEnding;
 
+/// The two ends of a tool's standard streams: input, output and error, in that order.
+struct Streams {
+    for_tool: Vec<OwnedFd>,
+    /// Has no error stream if the call merges that stream with the output.
+    for_client: Vec<OwnedFd>,
+}
+
 pub struct Exec {
     number: u64,
     call: Call,
     tool: Arc<Tool>,
     context: Arc<ExecContext>,
+    /// Counts this call against the session's limit on running tools.
     slot: Arc<OwnedSemaphorePermit>,
     sender: Sender,
     receiver: Option<Receiver>,
@@ -116,7 +124,7 @@ impl Exec {
 
     async fn launch(&mut self, this: &Arc<Node>) -> Result<(), Reason> {
         let secret_env = self.lease_secrets_and_record().await?;
-        let ExecContext { services, secrets, boundary, workspace, inherited, notes, refusals, .. } =
+        let ExecContext { services, secrets, isolation, workspace, inherited, notes, refusals, .. } =
             &*self.context;
         let name = &self.call.tool;
         if !self.tool.is_installed {
@@ -139,17 +147,19 @@ impl Exec {
             let create = move || airlock_base::folder::create_private(&state);
             unblock(create).await.context("make the tool's state folder")?;
         }
+        // The tool starts in the caller's directory if that is a visible folder of the workspace.
         let cwd = unblock(move || AbsPath::new(cwd?.canonicalize().ok()?)).await;
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.contains_secret(value));
         spec.argv.extend(self.call.args.iter().cloned());
-        let planned = sandbox::plan(services, boundary, &mut spec, workspace, |_| Vec::new()).await?;
-        boundary.check_gaps_accepted(&boundary.ability.gaps(&planned.plan, Requirements::default()))?;
+        let planned = sandbox::plan(services, isolation, &mut spec, workspace, |_| Vec::new()).await?;
+        isolation.check_gaps_accepted(&isolation.support.gaps(&planned.plan, Requirements::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd = cwd.filter(is_usable).unwrap_or_else(|| workspace.clone());
         spec.env.insert("PWD".into(), cwd.as_os_str().into());
 
-        let (stdio, for_client) = self.pipes(this).await.map_err(Reason::refused)?;
+        let Streams { for_tool: stdio, for_client } =
+            self.create_streams(this).await.map_err(Reason::refused)?;
         let log = NetworkLog {
             audit: services.audit.clone(),
             tool: Some(name.clone()),
@@ -164,7 +174,7 @@ impl Exec {
             secret_env,
             stdio,
             tools: None,
-            locks: Vec::new(),
+            lock_patterns: Vec::new(),
             network,
             log,
             secrets,
@@ -180,8 +190,8 @@ impl Exec {
         child.tell(ChildMessage::Watch(None)).map_err(Reason::refused)
     }
 
-    /// The tool's standard streams, and the client's ends of them.
-    async fn pipes(&self, this: &Arc<Node>) -> Result<(Vec<OwnedFd>, Vec<OwnedFd>), ActorError> {
+    /// Creates the pipes for the tool's standard streams, and starts the redactors of its output.
+    async fn create_streams(&self, this: &Arc<Node>) -> Result<Streams, ActorError> {
         let ExecContext { session, services, .. } = &*self.context;
         let start_redactor = |label| {
             redactor::start(this, session.clone(), label, services.audit.patterns.clone(), self.slot.clone())
@@ -190,16 +200,16 @@ impl Exec {
         let output = start_redactor("stdout").await?;
         if self.call.merge_output {
             let error = output.for_tool.try_clone()?;
-            return Ok((
-                vec![input.into(), output.for_tool, error],
-                vec![input_writer.into(), output.for_client],
-            ));
+            return Ok(Streams {
+                for_tool: vec![input.into(), output.for_tool, error],
+                for_client: vec![input_writer.into(), output.for_client],
+            });
         }
         let error = start_redactor("stderr").await?;
-        Ok((
-            vec![input.into(), output.for_tool, error.for_tool],
-            vec![input_writer.into(), output.for_client, error.for_client],
-        ))
+        Ok(Streams {
+            for_tool: vec![input.into(), output.for_tool, error.for_tool],
+            for_client: vec![input_writer.into(), output.for_client, error.for_client],
+        })
     }
 }
 
@@ -212,7 +222,7 @@ async fn forward_signals(
     while let Ok((ForwardSignal(number), _)) = client.receive().await
         && child.ask(|reply| ChildMessage::Signal(number, reply)).await.is_ok()
     {}
-    // If the session is ending, it stops this exec in its turn.
+    // If the session is ending, it stops this exec in the stop order.
     if exec.reason().is_none() {
         exec.stop(Reason::Disconnected);
     }
@@ -246,14 +256,13 @@ impl Worker for Exec {
         let is_ended_by_session = self.context.session.reason() == Some(reason);
         let mut outcome =
             Outcome::of_tool(reason, is_ended_by_session, &format!("the tool {}", self.call.tool));
-        outcome.notes.iter_mut().for_each(|note| *note = self.context.services.audit.patterns.scrub(&*note));
+        let audit = &self.context.services.audit;
+        for note in &mut outcome.notes {
+            *note = audit.patterns.scrub(&*note);
+        }
         if self.lease.is_some() {
             let ending = EndDetails::new(this, reason, &outcome);
-            self.context
-                .services
-                .audit
-                .record_or_log(Event::ExecEnd { exec: self.number, tool: self.call.tool, ending })
-                .await;
+            audit.record_or_log(Event::ExecEnd { exec: self.number, tool: self.call.tool, ending }).await;
         }
         // The send fails if the client has disconnected.
         self.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();

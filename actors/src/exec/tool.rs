@@ -9,7 +9,7 @@ use airlock_policy::spec::{TOOL_STATE, ToolSpec};
 use airlock_sandbox::{Access, PathRule, View};
 
 use crate::secrets::trusted_program;
-use crate::secrets::trusted_program::{Arguments, ProgramError};
+use crate::secrets::trusted_program::{ArgumentCheck, ProgramError};
 
 /// A session's tools, by name.
 pub type Tools = BTreeMap<String, Arc<Tool>>;
@@ -31,22 +31,28 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// `agent` is what the agent's sandbox can access. `state_root` holds the state folders of the session's tools.
+    /// `agent_view` is what the agent's sandbox can access. `state_root` holds the state folders of the session's
+    /// tools.
     pub fn resolve(
         name: &str,
         mut spec: ToolSpec,
-        agent: &View,
+        agent_view: &View,
         workspace: &AbsPath,
         state_root: &AbsPath,
     ) -> Result<Self, ToolError> {
         let sandbox = &mut spec.sandbox;
         let search_path = sandbox.env.entry(OsStr::new("PATH").into()).or_default();
-        let arguments =
-            if spec.secret_env.is_empty() { Arguments::Unchecked } else { Arguments::OfTool(workspace) };
-        let program = trusted_program::resolve(&mut sandbox.argv, search_path, arguments, agent)
+        let arguments = if spec.secret_env.is_empty() {
+            ArgumentCheck::Unchecked
+        } else {
+            ArgumentCheck::OfTool(workspace)
+        };
+        let program = trusted_program::resolve(&mut sandbox.argv, search_path, arguments, agent_view)
             .map_err(|source| ToolError { name: name.to_owned(), source })?;
-        sandbox.fs.untrusted.extend(agent.writable().cloned());
-        sandbox.fs.rules.extend(program.clone().map(|program| PathRule::built_in(Access::Reveal, program)));
+        sandbox.fs.untrusted.extend(agent_view.writable().cloned());
+        if let Some(program) = &program {
+            sandbox.fs.rules.push(PathRule::built_in(Access::Reveal, program.clone()));
+        }
         let state = spec.has_state.then(|| state_root.join(name));
         if let Some(state) = &state {
             sandbox.fs.rules.push(PathRule::built_in(Access::Private, AbsPath::from_root(TOOL_STATE)));

@@ -34,7 +34,7 @@ pub struct Call {
     pub merge_output: bool,
 }
 
-/// Each later message of a client: a signal to send to the tool.
+/// Each message that follows a client's first: a signal to send to the tool.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ForwardSignal(pub i32);
 

@@ -66,7 +66,7 @@ impl Outcome {
                 ),
             ),
             Reason::Disconnected | Reason::Finished => {
-                (status::REFUSED, format!("{subject} was ended, as its caller has gone"))
+                (status::REFUSED, format!("{subject} was ended because its caller disconnected"))
             }
             Reason::Failed { role, cause } => (
                 status::REFUSED,
@@ -76,7 +76,8 @@ impl Outcome {
         Self { worth_retrying: matches!(reason, Reason::Outdated(_)), ..Self::with_note(status, note) }
     }
 
-    /// The outcome for a tool. If the session's own command ended first, that status is not the tool's.
+    /// The outcome for a tool. If the session's command exited or timed out first, the tool's outcome is a disconnect,
+    /// because the command's status is not the tool's.
     pub(crate) fn of_tool(reason: &Reason, session_is_ending: bool, tool: &str) -> Self {
         let is_interrupted = session_is_ending && matches!(reason, Reason::Exited(_) | Reason::TimedOut);
         Self::of(if is_interrupted { &Reason::Disconnected } else { reason }, tool)

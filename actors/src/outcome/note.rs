@@ -88,8 +88,8 @@ impl From<StateNote> for Note {
 
 impl fmt::Display for Note {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const RAISE: &str = "raise it if the work needs more";
-        const CHECK: &str = "check it if you did not expect that";
+        const RAISE_ADVICE: &str = "raise it if the work needs more";
+        const CHECK_ADVICE: &str = "check it if you did not expect that";
         match self {
             Self::PathProtected { path, is_new, protection } => {
                 let change = if *is_new { "appeared" } else { "was replaced" };
@@ -100,11 +100,11 @@ impl fmt::Display for Note {
                 write!(
                     out,
                     "{path} {change} during the session and was unprotected until Airlock made it {state}; \
-                     {CHECK}"
+                     {CHECK_ADVICE}"
                 )
             }
             Self::PathUnprotected(path) => {
-                write!(out, "{path} appeared during the session, unprotected; {CHECK}")
+                write!(out, "{path} appeared during the session, unprotected; {CHECK_ADVICE}")
             }
             Self::FolderNotWatched(folder) => write!(
                 out,
@@ -115,21 +115,27 @@ impl fmt::Display for Note {
                 "a file system does not answer, so the workspace was not checked for new protected files",
             ),
             Self::ExitScanFailed => out.write_str(
-                "the workspace could not be searched for files that the host would run; look through its \
-                 changes",
+                "the workspace could not be searched for files that the host would run; review its changes",
             ),
             Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),
             Self::CpuLimit { seconds } => {
-                write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE}")
+                write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE_ADVICE}")
             }
             Self::MemoryLimit { bytes } => {
-                write!(out, "the limit resources.memory killed a process at {} MiB; {RAISE}", bytes >> 20)
+                write!(
+                    out,
+                    "the limit resources.memory killed a process at {} MiB; {RAISE_ADVICE}",
+                    bytes >> 20
+                )
             }
             Self::ProcessLimit { max } => {
-                write!(out, "the limit resources.max_pids refused a process or thread beyond {max}; {RAISE}")
+                write!(
+                    out,
+                    "the limit resources.max_pids refused a process or thread beyond {max}; {RAISE_ADVICE}"
+                )
             }
             Self::LimitsUnknown(error) => {
-                write!(out, "cannot tell whether the session reached a limit: {error}")
+                write!(out, "cannot determine whether the session reached a limit: {error}")
             }
             Self::ConnectionsRefused { tool, setting, targets, entries } => {
                 let (targets, entries) = (comma_separated(targets), comma_separated(entries));
@@ -167,7 +173,7 @@ impl fmt::Display for Note {
             ),
             Self::AgentState(note) => note.fmt(out),
             Self::EndNotRecorded(error) => write!(out, "the end of the session is not recorded yet: {error}"),
-            Self::Truncated => out.write_str("there is more; see `airlock daemon logs`"),
+            Self::Truncated => out.write_str("more notes were left out; see `airlock daemon logs`"),
         }
     }
 }

@@ -21,7 +21,7 @@ pub enum UnsavedFiles {
     Kept(AbsPath),
 }
 
-/// Something that the user must know about the saving of an agent's state.
+/// A note for the user about saving an agent's state.
 pub enum StateNote {
     /// Both sides changed `path`. The earlier change, by `overwritten`, is kept in `backup`.
     Conflict {
@@ -140,7 +140,7 @@ impl fmt::Display for StateNote {
                 "{root} was removed or moved during the session, so the agent's new history and \
                  files are not saved; if you move it back, the agent's next launch saves them"
             ),
-            Self::StandInNotRemoved { root, error } => write!(out, "cannot clear away {root}: {error}"),
+            Self::StandInNotRemoved { root, error } => write!(out, "cannot remove {root}: {error}"),
             Self::LocksNotReleased { folder, error } => {
                 write!(out, "cannot release the agent's locks in {folder}: {error}")
             }
@@ -157,7 +157,7 @@ impl fmt::Display for StateNote {
                 "cannot save the agent's state in {root} ({error}); take what you need from it, and remove it"
             ),
             Self::OfEarlierSession { session, note } => {
-                write!(out, "of the earlier session {session}: {note}")
+                write!(out, "from the earlier session {session}: {note}")
             }
         }
     }

@@ -81,13 +81,11 @@ fn percent_forms(value: &[u8]) -> Vec<Vec<u8>> {
     let mut forms = Vec::new();
     for digits in [b"0123456789ABCDEF", b"0123456789abcdef"] {
         forms.push(encode(&|_| false, false, digits));
-        for (plain, space_as_plus) in UNENCODED_SETS.iter().flat_map(|plain| [(plain, false), (plain, true)])
-        {
-            forms.push(encode(
-                &|byte| byte.is_ascii_alphanumeric() || plain.contains(&byte),
-                space_as_plus,
-                digits,
-            ));
+        for unencoded in UNENCODED_SETS {
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || unencoded.contains(&byte);
+            for space_as_plus in [false, true] {
+                forms.push(encode(&is_plain, space_as_plus, digits));
+            }
         }
     }
     forms

@@ -14,10 +14,13 @@ const MAX_STRIDE: usize = 24;
 pub const PADDING: usize = 8;
 
 pub struct GramFilter {
+    /// The distance between two samples.
     pub stride: usize,
     /// The length of a sample.
-    pub gram: usize,
+    pub gram_length: usize,
+    /// Selects the bytes of a sample from a little-endian word.
     mask: u64,
+    /// A bit for the hash of each n-gram, which rejects most samples without a lookup in `grams`.
     table: Box<[u64; WORDS]>,
     grams: HashSet<u64>,
 }
@@ -26,20 +29,21 @@ impl GramFilter {
     /// No pattern may be empty.
     pub fn new<'a>(patterns: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
         let shortest = patterns.clone().map(<[u8]>::len).min().unwrap_or(usize::MAX);
-        let gram = (shortest.saturating_sub(3) / 2 + 2).min(shortest).min(8);
-        let stride = (shortest - gram + 1).min(MAX_STRIDE);
+        let gram_length = (shortest.saturating_sub(3) / 2 + 2).min(shortest).min(8);
+        let stride = (shortest - gram_length + 1).min(MAX_STRIDE);
         let mut filter = Self {
             stride,
-            gram,
-            mask: u64::MAX >> (64 - 8 * gram),
+            gram_length,
+            mask: u64::MAX >> (64 - 8 * gram_length),
             table: Box::new([0; WORDS]),
             grams: HashSet::new(),
         };
-        for run in patterns.flat_map(|pattern| pattern.windows(gram).take(stride)) {
+        for window in patterns.flat_map(|pattern| pattern.windows(gram_length).take(stride)) {
             let mut word = [0; 8];
-            word[..gram].copy_from_slice(run);
+            word[..gram_length].copy_from_slice(window);
             let sample = u64::from_le_bytes(word);
-            filter.table[slot(sample) >> 6] |= 1 << (slot(sample) & 63);
+            let bit = bit_index(sample);
+            filter.table[bit / 64] |= 1 << (bit % 64);
             filter.grams.insert(sample);
         }
         filter
@@ -50,7 +54,9 @@ impl GramFilter {
     pub fn may_match(&self, padded: &[u8]) -> bool {
         padded.first_chunk().is_some_and(|word| {
             let sample = u64::from_le_bytes(*word) & self.mask;
-            self.table[slot(sample) >> 6] >> (slot(sample) & 63) & 1 == 1 && self.grams.contains(&sample)
+            let bit = bit_index(sample);
+            let is_in_table = self.table[bit / 64] & (1 << (bit % 64)) != 0;
+            is_in_table && self.grams.contains(&sample)
         })
     }
 
@@ -67,7 +73,8 @@ impl GramFilter {
     }
 }
 
+/// Hashes a sample to the index of its bit in the table.
 #[inline]
-fn slot(sample: u64) -> usize {
+fn bit_index(sample: u64) -> usize {
     (sample.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize
 }

@@ -18,7 +18,7 @@ const MAX_LINE_BREAK: usize = 8;
 /// How many bytes at the start of a form the automaton searches for.
 const PREFIX_LENGTH: usize = 32;
 
-/// Secrets, compiled for searching. The type has no `Debug`, because the automaton's would print them.
+/// Secrets, compiled for searching. The type has no `Debug`, because the automaton's `Debug` would print them.
 pub struct Patterns {
     /// Each form, with the index of its marker, sorted by form.
     forms: Vec<(Secret, usize)>,
@@ -51,11 +51,11 @@ impl Patterns {
             sorted.into_iter().map(|(form, marker)| (Secret::new(&form), marker)).collect();
         let (mut prefixes, mut groups) = (Vec::new(), Vec::<Range<usize>>::new());
         for (index, form) in forms.iter().map(|(form, _)| form.expose()).enumerate() {
-            let start = &form[..form.len().min(PREFIX_LENGTH)];
-            match groups.last_mut().filter(|_| prefixes.last() == Some(&start)) {
+            let prefix = &form[..form.len().min(PREFIX_LENGTH)];
+            match groups.last_mut().filter(|_| prefixes.last() == Some(&prefix)) {
                 Some(group) => group.end += 1,
                 None => {
-                    prefixes.push(start);
+                    prefixes.push(prefix);
                     groups.push(index..index + 1);
                 }
             }
@@ -81,7 +81,8 @@ impl Patterns {
             position = sample + 1 - self.filter.stride;
             // The automaton reads no byte twice, however many near matches the text has.
             while let Some(byte) = text.get(position).filter(|_| position <= sample || state != self.start) {
-                (state, position) = (self.automaton.next_state(Anchored::No, state, *byte), position + 1);
+                state = self.automaton.next_state(Anchored::No, state, *byte);
+                position += 1;
                 if self.automaton.is_match(state) {
                     matches.extend((0..self.automaton.match_len(state)).filter_map(|index| {
                         self.longest_full_match(text, position, self.automaton.match_pattern(state, index))
@@ -89,7 +90,7 @@ impl Patterns {
                 }
             }
         }
-        matches.sort_by_key(|(position, _)| (position.start, Reverse(position.end)));
+        matches.sort_by_key(|(range, _)| (range.start, Reverse(range.end)));
         matches
     }
 
@@ -111,10 +112,11 @@ impl Patterns {
         let text = &padded[..padded.len() - PADDING];
         let begins_a_form = |start: &usize| {
             let tail = &text[*start..];
-            (tail.len() < self.filter.gram || self.filter.may_match(&padded[*start..])) && {
-                let next = self.forms.partition_point(|(form, _)| form.expose() <= tail);
-                self.forms.get(next).is_some_and(|(form, _)| form.expose().starts_with(tail))
+            if tail.len() >= self.filter.gram_length && !self.filter.may_match(&padded[*start..]) {
+                return false;
             }
+            let next = self.forms.partition_point(|(form, _)| form.expose() <= tail);
+            self.forms.get(next).is_some_and(|(form, _)| form.expose().starts_with(tail))
         };
         (text.len().saturating_sub(self.longest_form)..text.len()).find(begins_a_form).unwrap_or(text.len())
     }

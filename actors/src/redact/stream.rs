@@ -45,8 +45,10 @@ impl Redaction {
                 *emitted = end;
             }
         }
-        let (consumed, safe_end) =
-            tail.map_or((pending.len(), pending.len()), |tail| (text.original(tail), redacted_from(tail)));
+        let (consumed, safe_end) = match tail {
+            Some(tail) => (text.original(tail), redacted_from(tail)),
+            None => (pending.len(), pending.len()),
+        };
         output.extend_from_slice(&pending[*emitted..safe_end.max(*emitted)]);
         *emitted = safe_end.max(*emitted) - consumed;
         pending.drain(..consumed);

@@ -12,8 +12,9 @@ fn patterns<T: AsRef<[u8]>>(values: &[T]) -> Patterns {
     Patterns::new(["0", "1", "2", "3"].into_iter().zip(values.iter().map(AsRef::as_ref))).unwrap()
 }
 
-fn redact(patterns: &Patterns, text: &[u8], cuts: &[Index]) -> Vec<u8> {
-    let mut ends: Vec<usize> = cuts.iter().map(|cut| cut.index(text.len() + 1)).chain([text.len()]).collect();
+fn redact(patterns: &Patterns, text: &[u8], splits: &[Index]) -> Vec<u8> {
+    let mut ends: Vec<usize> =
+        splits.iter().map(|split| split.index(text.len() + 1)).chain([text.len()]).collect();
     ends.sort();
     let (mut redaction, mut output, mut start) = (Redaction::default(), Vec::new(), 0);
     for end in ends {
@@ -25,7 +26,7 @@ fn redact(patterns: &Patterns, text: &[u8], cuts: &[Index]) -> Vec<u8> {
 }
 
 #[test]
-fn adjacent_overlapping_and_nested_secrets_leave_nothing() {
+fn adjacent_overlapping_and_nested_secrets_are_fully_redacted() {
     let patterns = patterns(&["abcdefgh", "efghijkl", "xxabcdefghxx"]);
     for (text, expected) in [
         ("<abcdefghabcdefgh", "<[REDACTED:0][REDACTED:0]"),
@@ -38,7 +39,7 @@ fn adjacent_overlapping_and_nested_secrets_leave_nothing() {
 }
 
 #[test]
-fn only_a_possible_start_of_a_secret_is_held_back_and_never_a_line_for_a_few_characters() {
+fn only_a_possible_prefix_of_a_secret_is_held_back_and_a_short_prefix_does_not_delay_a_line() {
     let (patterns, mut redaction) = (patterns(&["abcdefgh"]), Redaction::default());
     for (input, released) in [
         ("Password: ", "Password: "),
@@ -77,7 +78,7 @@ fn a_secret_of_several_lines_is_found_with_either_line_end() {
     }
 }
 
-/// `secret` between `around`, as one of twelve encoders that this module does not use would write it.
+/// Encodes `secret`, with the bytes in `around` on either side. `kind` selects one of twelve independent encoders.
 fn encode(kind: usize, secret: &[u8], around: &(Vec<u8>, Vec<u8>)) -> Vec<u8> {
     const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let whole = [&around.0, secret, &around.1].concat();
@@ -106,7 +107,7 @@ fn secret() -> impl Strategy<Value = Vec<u8>> {
         .prop_filter("long enough", |value| length_to_match(value) >= MIN_SECRET_LEN)
 }
 
-fn cuts() -> impl Strategy<Value = Vec<Index>> {
+fn splits() -> impl Strategy<Value = Vec<Index>> {
     prop::collection::vec(any::<Index>(), 0..40)
 }
 
@@ -120,53 +121,59 @@ proptest! {
     #[test]
     fn no_encoded_form_survives_any_wrapping_or_split(
         secrets in prop::collection::vec(secret(), 1..4),
-        pieces in prop::collection::vec((any::<Index>(), 0..12usize, (bytes(0..4), bytes(0..4))), 1..5),
+        samples in prop::collection::vec((any::<Index>(), 0..12usize, (bytes(0..4), bytes(0..4))), 1..5),
         (width, line_end) in (prop_oneof![1..80usize, Just(usize::MAX)], select(&["\n", "\r\n"][..])),
-        cuts in cuts(),
+        splits in splits(),
     ) {
         let patterns = patterns(&secrets);
-        for (which, kind, around) in &pieces {
-            let encoded = encode(*kind, &secrets[which.index(secrets.len())], around);
+        for (secret_index, kind, around) in &samples {
+            let encoded = encode(*kind, &secrets[secret_index.index(secrets.len())], around);
             let width = if *kind == 0 { usize::MAX } else { width };
             let text = encoded.chunks(width).collect::<Vec<_>>().join(line_end.as_bytes());
-            let output = redact(&patterns, &text, &cuts);
+            let output = redact(&patterns, &text, &splits);
             prop_assert_eq!(&output, &redact(&patterns, &text, &[]));
             // Beside the marker, the output may have the encoded neighbours, a character at either edge, and the prefix
             // that was released.
             let leftover = without_line_ends(&output).len().saturating_sub("[REDACTED:0]".len());
             let neighbours = encode(*kind, b"", around).len();
             prop_assert!(output.windows(9).any(|part| part == b"[REDACTED"), "{}", text.escape_ascii());
-            prop_assert!(leftover <= neighbours + 4 + 3, "{} from {}", output.escape_ascii(), text.escape_ascii());
+            let (output, text) = (output.escape_ascii(), text.escape_ascii());
+            prop_assert!(leftover <= neighbours + 4 + 3, "{} from {}", output, text);
         }
     }
 
     /// A small alphabet makes secrets overlap, nest and nearly match all the time.
     #[test]
-    fn any_split_equals_the_whole_and_keeps_exactly_the_other_bytes(
+    fn output_is_independent_of_splits_and_keeps_exactly_the_bytes_outside_secrets(
         secrets in prop::collection::vec(prop::collection::vec(select(&[0u8, 0xff][..]), 4..12), 0..4),
         text in prop::collection::vec(select(&[0u8, 0, 0, 0xff, 0xff, 0xff, b'\n'][..]), 0..120),
-        cuts in cuts(),
+        splits in splits(),
     ) {
         let patterns = patterns(&secrets);
-        prop_assert_eq!(redact(&patterns, &text, &cuts), redact(&patterns, &text, &[]));
+        prop_assert_eq!(redact(&patterns, &text, &splits), redact(&patterns, &text, &[]));
 
         let text = without_line_ends(&text);
         let is_secret = |index: usize| secrets.iter().any(|secret| {
             (index.saturating_sub(secret.len() - 1)..=index).any(|start| text[start..].starts_with(secret))
         });
-        let others: Vec<u8> = (0..text.len()).filter(|index| !is_secret(*index)).map(|index| text[index]).collect();
-        let without_markers: Vec<u8> = redact(&patterns, &text, &cuts).into_iter().filter(|byte| !byte.is_ascii_graphic()).collect();
+        let others: Vec<u8> =
+            (0..text.len()).filter(|index| !is_secret(*index)).map(|index| text[index]).collect();
+        let mut without_markers = redact(&patterns, &text, &splits);
+        without_markers.retain(|byte| !byte.is_ascii_graphic());
         prop_assert_eq!(without_markers, others);
     }
 
     #[test]
     fn output_with_no_secret_passes_byte_for_byte(
         secret in secret(),
-        text in prop::collection::vec(prop_oneof![bytes(0..30), "[\r\n]{0,12}".prop_map(String::into_bytes)], 0..12),
-        cuts in cuts(),
+        text in prop::collection::vec(
+            prop_oneof![bytes(0..30), "[\r\n]{0,12}".prop_map(String::into_bytes)],
+            0..12,
+        ),
+        splits in splits(),
     ) {
         let near_miss = without_line_ends(&secret)[..MIN_SECRET_LEN - 1].to_vec();
         let text = [text.concat(), near_miss].concat();
-        prop_assert_eq!(redact(&patterns(&[secret]), &text, &cuts), text);
+        prop_assert_eq!(redact(&patterns(&[secret]), &text, &splits), text);
     }
 }

@@ -90,7 +90,7 @@ impl Child {
             }
             Some(result) => result,
         };
-        // If the actor is being restarted, the next launch is only slower.
+        // If the `Spares` actor is being restarted, the next launch is only slower.
         self.services.spares.current().tell(SparesMessage::Restock(digest, launch)).ok();
         result
     }
@@ -125,6 +125,7 @@ async fn send(process: &mut FirstProcess, message: ToInit) -> io::Result<()> {
     }
 }
 
+/// Handles the first process's notifications until the command exits.
 async fn watch(
     node: Arc<Node>,
     mut receiver: Receiver,
@@ -134,7 +135,11 @@ async fn watch(
     loop {
         match receiver.receive().await.map_err(ChildError::Killed)?.0 {
             // If the session has not yet handled the previous notification, it needs no second one.
-            FromInit::Stopped => drop(on_suspend.as_ref().map(|on_suspend| on_suspend.try_send(()))),
+            FromInit::Stopped => {
+                if let Some(on_suspend) = &on_suspend {
+                    on_suspend.try_send(()).ok();
+                }
+            }
             FromInit::Exited { status, is_last } => {
                 // If a supervisor is already ending, it stops the actors in the proper order.
                 if node.reason().is_none() {

@@ -14,8 +14,8 @@ use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
 use super::scratch;
 use crate::async_io::unblock;
 use crate::outcome::Notes;
-use crate::sandbox::boundary::Boundary;
 use crate::sandbox::child::{Child, ChildMessage};
+use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_files;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::path_guard::{GuardWatch, PathGuard};
@@ -33,7 +33,7 @@ pub struct PlannedSandbox {
     pub plan: Plan,
     certificates: RouteCertificates,
     seatbelt: Option<seatbelt::Policy>,
-    boundary: Arc<Boundary>,
+    isolation: Arc<Isolation>,
 }
 
 /// What runs in a sandbox, and what the sandbox's actors need.
@@ -45,7 +45,7 @@ pub struct LaunchParams {
     pub stdio: Vec<OwnedFd>,
     pub tools: Option<ToolAccess>,
     /// Patterns for the names of the agent's locks.
-    pub locks: Vec<String>,
+    pub lock_patterns: Vec<String>,
     /// The network rules that apply. They replace the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub log: NetworkLog,
@@ -66,7 +66,7 @@ pub struct RunningSandbox {
 /// provides.
 pub async fn plan(
     services: &Services,
-    boundary: &Arc<Boundary>,
+    isolation: &Arc<Isolation>,
     spec: &mut SandboxSpec,
     cwd: &AbsPath,
     launch_scan: impl FnOnce(Instant) -> Vec<PathRule> + Send + 'static,
@@ -84,14 +84,16 @@ pub async fn plan(
             .context("give the sandbox its root certificates")?;
         let mut host =
             Host::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
-        fs.rules.extend(launch_scan(*host.fresh_since.insert(Instant::now())));
+        let scan_start = Instant::now();
+        host.fresh_since = Some(scan_start);
+        fs.rules.extend(launch_scan(scan_start));
         Plan::new(&fs, &cwd, &host).map(|plan| (plan, certificates, env)).map_err(Reason::refused)
     })
     .await?;
     spec.env = env;
     let seatbelt =
-        (boundary.ability.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
-    Ok(PlannedSandbox { plan, certificates, seatbelt, boundary: boundary.clone() })
+        (isolation.support.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
+    Ok(PlannedSandbox { plan, certificates, seatbelt, isolation: isolation.clone() })
 }
 
 fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::Policy {
@@ -107,9 +109,9 @@ impl PlannedSandbox {
         services: &Services,
         params: LaunchParams,
     ) -> Result<RunningSandbox, Reason> {
-        let Self { mut plan, certificates, seatbelt, boundary } = self;
-        let ability = boundary.ability;
-        let has_own_network = ability.backend.has_namespaces();
+        let Self { mut plan, certificates, seatbelt, isolation } = self;
+        let support = isolation.support;
+        let has_own_network = support.backend.has_namespaces();
         let LaunchParams {
             mut spec,
             cwd,
@@ -117,14 +119,14 @@ impl PlannedSandbox {
             secret_env,
             mut stdio,
             tools,
-            locks,
+            lock_patterns,
             network,
             log,
             secrets,
             notes,
         } = params;
         let guard = plan.guard.take();
-        let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&ability.backend) {
+        let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&support.backend) {
             None
         } else {
             Some(GuardWatch::start(&services.watcher, guard).await?)
@@ -133,54 +135,56 @@ impl PlannedSandbox {
         let rules = network.current();
         let proxy = proxy_address(&rules);
         let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
-        let catch =
+        let intercepted_ranges =
             rules.intercepted_ranges().iter().map(|range| (range.addr(), range.prefix_len())).collect();
         let published = PublishedPorts::bind(&rules, has_own_network).map_err(Reason::refused)?;
-        let auth = (!has_own_network)
-            .then(|| airlock_base::random().map(ProxyAuth::new))
-            .transpose()
-            .context("make the proxy's password")?;
+        // On the host's network, other programs can reach the proxy too, so it requires a password.
+        let auth = if has_own_network {
+            None
+        } else {
+            Some(ProxyAuth::new(airlock_base::random::<16>().context("make the proxy's password")?))
+        };
         network_files::set_proxy_variables(&mut spec.env, proxy, auth.as_ref());
         let command =
             Command { argv: spec.argv, env: spec.env.into_iter().collect(), secret_env, cwd, inherited };
-        let scratch = match ability.backend {
+        let scratch = match support.backend {
             Backend::Namespaces => None,
             _ => Some(scratch::start(owner, services.scratch.clone()).await?),
         };
-        for fd in &boundary.cgroup_fds {
-            stdio.push(fd.try_clone().context("pass on the cgroup")?);
+        for fd in &isolation.cgroup_fds {
+            stdio.push(fd.try_clone().context("pass the cgroup to the sandbox")?);
         }
         let launch = Arc::new(Launch {
-            support: ability,
+            support,
             scratch,
             plan,
             seatbelt,
             listen,
-            intercepted_ranges: catch,
+            intercepted_ranges,
             tools,
-            lock_patterns: locks,
+            lock_patterns,
         });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
             .await
             .map_err(Reason::refused)?;
         let start = |reply| ChildMessage::Launch(launch, Box::new(command), stdio, reply);
         let launched = child.ask(start).await.map_err(Reason::refused)?;
-        let (ready, fds) = launched.inspect_err(|error| {
+        let (roles, received_fds) = launched.inspect_err(|error| {
             if error.kind == SetupErrorKind::Sandbox {
                 services.backends.clear();
             }
         })?;
 
-        let mut parts: SandboxFds = ready.into_iter().zip(fds).collect();
-        let namespaces = take_parts(&mut parts, FdRole::Namespace).into_iter().map(Arc::new).collect();
-        let roots = take_parts(&mut parts, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
-        let tool_socket = take_parts(&mut parts, FdRole::ToolSocket).pop();
-        let terminal = take_parts(&mut parts, FdRole::Terminal).pop();
-        let lock_socket = take_parts(&mut parts, FdRole::LockRequests).pop();
-        let socket_channel = take_parts(&mut parts, FdRole::SocketRequests)
+        let mut fds: SandboxFds = roles.into_iter().zip(received_fds).collect();
+        let namespaces = take_fds(&mut fds, FdRole::Namespace).into_iter().map(Arc::new).collect();
+        let roots = take_fds(&mut fds, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
+        let tool_socket = take_fds(&mut fds, FdRole::ToolSocket).pop();
+        let terminal = take_fds(&mut fds, FdRole::Terminal).pop();
+        let lock_socket = take_fds(&mut fds, FdRole::LockRequests).pop();
+        let socket_channel = take_fds(&mut fds, FdRole::SocketRequests)
             .pop()
-            .ok_or_else(|| Reason::refused("the sandbox came without its sockets"))?;
-        let sockets = ProxySockets { parts, socket_channel, published };
+            .ok_or_else(|| Reason::refused("the sandbox did not send its sockets"))?;
+        let sockets = ProxySockets { fds, socket_channel, published };
         let config = ProxyConfig {
             rules: network,
             egress: spec.egress,
@@ -220,9 +224,9 @@ fn stop_after(owner: &Arc<Node>, limit: Duration) {
     });
 }
 
-/// Removes and returns the descriptors of one kind.
-fn take_parts(parts: &mut SandboxFds, kind: FdRole) -> Vec<OwnedFd> {
-    parts.extract_if(.., |(part, _)| *part == kind).map(|(_, fd)| fd).collect()
+/// Removes and returns the descriptors that have this role.
+fn take_fds(fds: &mut SandboxFds, role: FdRole) -> Vec<OwnedFd> {
+    fds.extract_if(.., |(other, _)| *other == role).map(|(_, fd)| fd).collect()
 }
 
 /// Runs a launch, and stops `owner` if the launch fails or the owner is revoked meanwhile.
@@ -238,11 +242,8 @@ pub async fn launch_or_stop<T>(owner: &Node, launch: impl Future<Output = Result
 
 fn proxy_address(rules: &Rules) -> SocketAddr {
     let is_taken = |port: &u16| {
-        rules.local_ports.contains(port) || rules.published.values().any(|inside| inside == port)
+        rules.local_ports.contains(port) || rules.published.values().any(|sandbox_port| sandbox_port == port)
     };
-    (
-        Ipv4Addr::LOCALHOST,
-        (FIRST_PROXY_PORT..=u16::MAX).find(|port| !is_taken(port)).unwrap_or(FIRST_PROXY_PORT),
-    )
-        .into()
+    let port = (FIRST_PROXY_PORT..=u16::MAX).find(|port| !is_taken(port)).unwrap_or(FIRST_PROXY_PORT);
+    SocketAddr::from((Ipv4Addr::LOCALHOST, port))
 }

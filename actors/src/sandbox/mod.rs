@@ -1,7 +1,7 @@
 //! One sandbox, which belongs to a session or to an exec, and the actors that own its parts.
 
-pub mod boundary;
 pub mod child;
+pub mod isolation;
 mod launch;
 mod network_files;
 pub mod network_log;

@@ -47,6 +47,7 @@ pub fn set_proxy_variables(env: &mut Env, proxy: SocketAddr, auth: Option<&Proxy
     env.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), NO_PROXY_HOSTS.into())));
 }
 
+/// Generates the sandbox's `/etc/resolv.conf`, and its `/etc/hosts` if the host's file is not suitable.
 pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
     fs.generated_files.push((
         AbsPath::from_root("/etc/resolv.conf"),
@@ -60,8 +61,9 @@ pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
         read => read?,
     };
     let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let local = local_hosts(&String::from_utf8_lossy(&hosts), &hostname);
-    fs.generated_files.extend(local.map(|text| (AbsPath::from_root("/etc/hosts"), text.into_bytes().into())));
+    if let Some(text) = local_hosts(&String::from_utf8_lossy(&hosts), &hostname) {
+        fs.generated_files.push((AbsPath::from_root("/etc/hosts"), text.into_bytes().into()));
+    }
     Ok(())
 }
 
@@ -70,7 +72,11 @@ pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
 fn local_hosts(hosts: &str, hostname: &str) -> Option<String> {
     let is_remote = |line: &&str| match line.split_whitespace().next().and_then(|field| field.parse().ok()) {
         Some(IpAddr::V4(address)) => !address.is_loopback() && !address.is_unspecified(),
-        Some(IpAddr::V6(address)) => address.is_unique_local() || address.segments()[0] >> 13 == 1,
+        Some(IpAddr::V6(address)) => {
+            // Global unicast addresses are in 2000::/3.
+            let is_global = address.segments()[0] >> 13 == 1;
+            address.is_unique_local() || is_global
+        }
         None => false,
     };
     let (dropped, kept): (Vec<&str>, Vec<&str>) = hosts.lines().partition(is_remote);
@@ -79,12 +85,15 @@ fn local_hosts(hosts: &str, hostname: &str) -> Option<String> {
         .flat_map(|line| line.split('#').next())
         .flat_map(str::split_whitespace)
         .any(|name| name == hostname);
-    let local = if has_hostname { String::new() } else { format!("127.0.0.1 {hostname}\n") };
-    (!dropped.is_empty() || !has_hostname).then(|| format!("{}\n{local}", kept.join("\n")))
+    if dropped.is_empty() && has_hostname {
+        return None;
+    }
+    let hostname_entry = if has_hostname { String::new() } else { format!("127.0.0.1 {hostname}\n") };
+    Some(format!("{}\n{hostname_entry}", kept.join("\n")))
 }
 
-/// Makes the sandbox trust `roots` and the `authority` of its routes, unless the system's roots suffice. Without an
-/// authority, a variable that the policy sets is left unchanged.
+/// Makes the sandbox trust `roots` and the certificate `authority` of its routes, unless the system's roots suffice.
+/// Without an authority, a variable that the policy sets is left unchanged.
 pub fn provide_root_certificates(
     fs: &mut FsPolicy,
     env: &mut Env,

@@ -20,7 +20,7 @@ pub struct NetworkLog {
 impl NetworkLog {
     pub async fn record(&self, Decision { target, via, verdict, request }: Decision) -> io::Result<()> {
         let (tool, patterns) = (self.tool.clone(), &self.audit.patterns);
-        // A tool knows secrets, and could put one in a host name.
+        // A tool has secrets, and could put one in a host name.
         let logged_host = target.as_ref().map(|target| patterns.scrub_host(&target.host.to_string()));
         let logged_port = target.as_ref().map(|target| target.port).filter(|port| *port != 0);
         let truncate =
@@ -31,9 +31,9 @@ impl NetworkLog {
         let event = match (verdict, via.code()) {
             (Verdict::Allow(_), _) if via == Via::Published => Event::NetInbound { port },
             (Verdict::Allow(addresses), via) => Event::NetAllow { host, port, via, addresses, tool },
-            (Verdict::Observe(addresses, waived), via) => {
+            (Verdict::Observe(addresses, refusal), via) => {
                 self.refusals.add_observed();
-                Event::NetObserve { host, port, via, addresses, reason: waived.code(), tool }
+                Event::NetObserve { host, port, via, addresses, reason: refusal.code(), tool }
             }
             (Verdict::Forward(secrets), _) => Event::NetRequest { host, port, method, path, secrets, tool },
             (Verdict::Ask, via) => Event::NetAsk { host, port, via },

@@ -31,7 +31,7 @@ const FINAL_SCAN_TIMEOUT: Duration = Duration::from_secs(3);
 const WATCH_OPERATION: &str = "watch protected paths";
 
 #[derive(Debug, thiserror::Error)]
-#[error("a file system has not answered for {SCAN_TIMEOUT:?}, so changed paths cannot be protected again")]
+#[error("a file system has not responded for {SCAN_TIMEOUT:?}, so changed paths cannot be protected again")]
 struct ScanTimedOut;
 
 /// The scanner for a sandbox's protected paths, and its watches.
@@ -54,10 +54,10 @@ impl GuardWatch {
                 changes.add_all();
             }
             // A path can have appeared between the plan and the first watch.
-            for appeared in
-                scanner.scan(ScanScope::Launch, &mut subscription)?.into_iter().filter(|found| found.is_new)
-            {
-                changes.add(appeared.path);
+            for guarded in scanner.scan(ScanScope::Launch, &mut subscription)? {
+                if guarded.is_new {
+                    changes.add(guarded.path);
+                }
             }
             let has_deferred = scanner.has_deferred();
             let state = BlockingDrop::new(Arc::new(Mutex::new((scanner, subscription))));
@@ -66,8 +66,8 @@ impl GuardWatch {
         Ok(unblock(start).await.context(WATCH_OPERATION)?)
     }
 
-    /// Scans after `change`, or without one the folders that the launch deferred. Returns the paths to protect, and the
-    /// roots that were moved.
+    /// Scans the paths that `change` affects, or the folders that the launch deferred if `change` is `None`. Returns
+    /// the paths to protect, and the roots that were moved.
     async fn scan(
         &self,
         watcher: &Service<Subscribe>,
@@ -87,9 +87,12 @@ impl GuardWatch {
             if let Some(renewed) = renewed {
                 *subscription = renewed;
             }
-            let moved =
-                matches!(scope, ScanScope::All).then(|| scanner.follow_roots(subscription)).transpose()?;
-            scanner.scan(scope, subscription).map(|found| (found, moved.unwrap_or_default()))
+            let moved_roots = if matches!(scope, ScanScope::All) {
+                scanner.follow_roots(subscription)?
+            } else {
+                Vec::new()
+            };
+            scanner.scan(scope, subscription).map(|found| (found, moved_roots))
         };
         Ok(unblock(scan).await.context(WATCH_OPERATION)?)
     }
@@ -136,11 +139,14 @@ impl PathGuard {
         let (mut helper, _) = spawner::request(&self.services.spawner, repairs, &fds).await?;
         let results = helper.receiver.receive::<Result<Vec<RepairOutcome>, SetupError>>().await?.0?;
         let mut repaired = Vec::new();
-        for (guarded, result) in
-            found.into_iter().zip(results).filter(|(_, result)| *result != RepairOutcome::Absent)
-        {
+        for (guarded, result) in found.into_iter().zip(results) {
+            if result == RepairOutcome::Absent {
+                continue;
+            }
             self.protected.insert(guarded.path.clone());
-            repaired.extend((result == RepairOutcome::NewlyProtected).then_some(guarded));
+            if result == RepairOutcome::NewlyProtected {
+                repaired.push(guarded);
+            }
         }
         Ok(repaired)
     }

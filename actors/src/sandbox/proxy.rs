@@ -40,7 +40,7 @@ pub struct ProxyConfig {
 
 /// The sockets that a proxy serves.
 pub struct ProxySockets {
-    pub parts: SandboxFds,
+    pub fds: SandboxFds,
     pub socket_channel: OwnedFd,
     pub published: PublishedPorts,
 }
@@ -51,12 +51,11 @@ pub struct PublishedPorts(Vec<(TcpListener, u16)>);
 impl PublishedPorts {
     /// If the sandbox shares the host's network, a port that keeps its number needs no listener.
     pub fn bind(rules: &Rules, has_own_network: bool) -> Result<Self, SetupError> {
-        let mut bound = Vec::new();
-        for (host_port, sandbox_port) in rules
-            .published
-            .iter()
-            .filter(|(host_port, sandbox_port)| has_own_network || host_port != sandbox_port)
-        {
+        let mut listeners = Vec::new();
+        for (host_port, sandbox_port) in rules.published.iter() {
+            if !has_own_network && host_port == sandbox_port {
+                continue;
+            }
             for address in LOOPBACK.map(|address| SocketAddr::new(address, *host_port)) {
                 match TcpListener::bind(address) {
                     // This machine has no IPv6.
@@ -66,26 +65,26 @@ impl PublishedPorts {
                         let listener = listener
                             .context(format_args!("publish port {sandbox_port} at {address}"))
                             .map_err(|error| SetupError::from(error).advise(&advice))?;
-                        bound.push((listener, *sandbox_port));
+                        listeners.push((listener, *sandbox_port));
                     }
                 }
             }
         }
-        Ok(Self(bound))
+        Ok(Self(listeners))
     }
 }
 
 impl Proxy {
-    /// Listeners and tunnels run as tasks of `node`, so revoking the node's authority closes them all.
+    /// Listeners and tunnels run as tasks of `node`, so revoking the node closes them all.
     pub fn new(node: &Arc<Node>, config: ProxyConfig, sockets: ProxySockets) -> Result<Self, ActorError> {
         let ProxyConfig { rules, egress, certificates, auth, log, secrets, fd_share } = config;
         let channel =
             SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
         let owner = ProxyOwner { node: node.clone(), log, secrets, socket_channel: Mutex::new(channel) };
         let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
-        for (part, socket) in sockets.parts {
+        for (role, socket) in sockets.fds {
             let proxy = proxy.clone();
-            match part {
+            match role {
                 FdRole::Proxy => serve(node, proxy.serve(tcp_listener(socket)?, auth.clone())),
                 FdRole::LocalPort(port) => serve(node, proxy.serve_local_port(tcp_listener(socket)?, port)),
                 FdRole::NameServer => serve(
@@ -94,7 +93,7 @@ impl Proxy {
                 ),
                 #[cfg(target_os = "linux")]
                 FdRole::RawSocket => serve(node, proxy.serve_direct(socket)),
-                other => return Err(UnexpectedPart(other).into()),
+                other => return Err(UnexpectedFd(other).into()),
             }
         }
         for (listener, sandbox_port) in sockets.published.0 {
@@ -122,7 +121,7 @@ struct ProxyOwner {
     node: Arc<Node>,
     log: NetworkLog,
     secrets: Address<SecretMessage>,
-    /// Tunnels take turns to use the channel.
+    /// The lock lets one tunnel at a time use the channel.
     socket_channel: Mutex<SocketChannel>,
 }
 
@@ -150,7 +149,7 @@ impl SocketChannel {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the sandbox sent the proxy an unexpected descriptor: {0:?}")]
-struct UnexpectedPart(FdRole);
+struct UnexpectedFd(FdRole);
 
 impl Owner for ProxyOwner {
     type Redactor = StreamRedactor;
@@ -187,7 +186,7 @@ impl Owner for ProxyOwner {
             .audit
             .patterns
             .current()
-            .ok_or_else(|| io::Error::other("the session has lost its secrets"))?;
+            .ok_or_else(|| io::Error::other("the session's secrets are no longer available"))?;
         Ok(StreamRedactor(patterns, Redaction::default()))
     }
 

@@ -27,12 +27,12 @@ pub struct Refusals {
     /// Whether a connection was made only because the mode is `observe`.
     observed: Arc<AtomicBool>,
     /// Hosts that are left out of the report, because the agent contacts them on its own and works without them.
-    quiet: Arc<[HostPattern]>,
+    quiet_hosts: Arc<[HostPattern]>,
 }
 
 impl Refusals {
-    pub fn new(quiet: Vec<HostPattern>) -> Self {
-        Self { refused: Arc::default(), observed: Arc::default(), quiet: quiet.into() }
+    pub fn new(quiet_hosts: Vec<HostPattern>) -> Self {
+        Self { refused: Arc::default(), observed: Arc::default(), quiet_hosts: quiet_hosts.into() }
     }
 
     pub fn add(&self, tool: Option<String>, target: Target, host: String, refusal: Refusal) {
@@ -46,7 +46,7 @@ impl Refusals {
                 | Refusal::RouteRule
                 | Refusal::Handshake
         );
-        let is_quiet = tool.is_none() && self.quiet.iter().any(|pattern| pattern.covers(&target.host));
+        let is_quiet = tool.is_none() && self.quiet_hosts.iter().any(|pattern| pattern.covers(&target.host));
         let is_new =
             refused.iter().all(|old| (&old.tool, &old.target, &old.refusal) != (&tool, &target, &refusal));
         if is_about_policy && !is_quiet && is_new && refused.len() <= MAX_REPORTED {
@@ -69,7 +69,7 @@ impl Refusals {
                 Refusal::RouteRule => _ = refusing_routes.insert(connection.host.clone()),
                 _ if connection.is_resolved_by(rules) => {}
                 _ => {
-                    let Remedy { setting, target, entry } = connection.remedy();
+                    let PolicyFix { setting, target, entry } = connection.policy_fix();
                     let (targets, entries) = groups.entry((connection.tool.clone(), setting)).or_default();
                     targets.insert(target);
                     entries.insert(entry);
@@ -93,7 +93,7 @@ impl Refusals {
 }
 
 /// The change to the policy that would allow a refused connection.
-struct Remedy {
+struct PolicyFix {
     setting: NetworkSetting,
     /// What was refused, as the report shows it.
     target: String,
@@ -102,7 +102,7 @@ struct Remedy {
 }
 
 impl RefusedConnection {
-    /// Whether the agent's current rules no longer have the cause of this refusal.
+    /// Whether a change to the agent's rules has removed the cause of this refusal.
     fn is_resolved_by(&self, rules: &Rules) -> bool {
         match self.refusal {
             _ if self.tool.is_some() => false,
@@ -112,21 +112,23 @@ impl RefusedConnection {
         }
     }
 
-    fn remedy(&self) -> Remedy {
+    fn policy_fix(&self) -> PolicyFix {
         let (host, port) = (&self.host, self.target.port);
         let add_port =
-            |setting| Remedy { setting, target: format!("{host}:{port}"), entry: port.to_string() };
+            |setting| PolicyFix { setting, target: format!("{host}:{port}"), entry: port.to_string() };
         match &self.refusal {
-            Refusal::PrivateAddress(address) => Remedy {
+            Refusal::PrivateAddress(address) => PolicyFix {
                 setting: NetworkSetting::Hosts,
                 target: format!("{host} (which leads to the private address {address})"),
                 entry: format!("{host:?}: \"{address}\""),
             },
             Refusal::Port => add_port(NetworkSetting::Ports),
             Refusal::LocalPort => add_port(NetworkSetting::LocalPorts),
-            _ => {
-                Remedy { setting: NetworkSetting::Domains, target: host.clone(), entry: format!("{host:?}") }
-            }
+            _ => PolicyFix {
+                setting: NetworkSetting::Domains,
+                target: host.clone(),
+                entry: format!("{host:?}"),
+            },
         }
     }
 }

@@ -40,7 +40,8 @@ impl Workspace {
     pub fn open(&self) -> io::Result<()> {
         let folder = OpenFolder::open(&self.launch_path)?;
         let mut state = self.state.lock();
-        (state.checked_name, state.folder) = (folder.current_path(), Some(Arc::new(folder)));
+        state.checked_name = folder.current_path();
+        state.folder = Some(Arc::new(folder));
         Ok(())
     }
 
@@ -56,12 +57,7 @@ impl Workspace {
 
     /// Updates and returns the workspace's path. The file system is accessed only if the folder was renamed.
     pub async fn locate(&self) -> AbsPath {
-        let renamed = {
-            let state = self.state.lock();
-            let named = state.folder.clone().and_then(|folder| Some((folder.current_path()?, folder)));
-            named.filter(|(name, _)| state.checked_name.as_ref() != Some(name))
-        };
-        if let Some((name, folder)) = renamed {
+        if let Some((name, folder)) = self.unchecked_name() {
             let candidate = name.clone();
             let is_confirmed = timeout(CHECK_TIMEOUT, unblock(move || folder.is_at(&candidate))).await;
             let mut state = self.state.lock();
@@ -73,8 +69,17 @@ impl Workspace {
         self.path()
     }
 
+    /// The kernel's name for the open folder, and the folder, if that name has changed since the last check.
+    fn unchecked_name(&self) -> Option<(AbsPath, Arc<OpenFolder>)> {
+        let state = self.state.lock();
+        let folder = state.folder.clone()?;
+        let name = folder.current_path()?;
+        if state.checked_name.as_ref() == Some(&name) { None } else { Some((name, folder)) }
+    }
+
     /// The workspace's path, if it differs from the path in the session's policy.
     pub async fn moved_to(&self) -> Option<AbsPath> {
-        Some(self.locate().await).filter(|path| *path != self.launch_path)
+        let path = self.locate().await;
+        if path == self.launch_path { None } else { Some(path) }
     }
 }

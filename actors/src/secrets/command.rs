@@ -26,9 +26,9 @@ struct ProcessGroup(Child);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        let leader = self.0.id().and_then(|id| Pid::from_raw(id as i32));
-        if let Some(Err(error)) = leader.map(|leader| kill_process_group(leader, Signal::KILL)) {
-            tracing::error!("cannot end a secret's command: {error}");
+        let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
+        if let Err(error) = kill_process_group(leader, Signal::KILL) {
+            tracing::error!("cannot kill a secret's command: {error}");
         }
     }
 }

@@ -34,7 +34,7 @@ pub enum ValueError {
     TooShort,
     #[error("is over {} KiB, too long for a variable; check its source", max_length >> 10)]
     TooLong { max_length: usize },
-    #[error("holds a NUL byte, which no variable can; have its source encode it")]
+    #[error("holds a NUL byte, which a variable cannot hold; make its source encode the value")]
     ContainsNul,
     #[error("is not text; point to a string")]
     NotText,
@@ -42,10 +42,13 @@ pub enum ValueError {
     Missing,
 }
 
-/// Why a source gave no value. Each message follows the secret's name.
+/// Why a source produced no value. Each message follows the secret's name.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("did not come within {}; check its source, or raise its `timeout`", humantime::format_duration(*.0))]
+    #[error(
+        "did not come within {}; check its source, or raise its `timeout`",
+        humantime::format_duration(*.0)
+    )]
     TimedOut(Duration),
     #[error("cannot be read from {path}: {}; check that file", describe(source))]
     File { path: AbsPath, source: io::Error },
@@ -61,7 +64,11 @@ pub enum ReadError {
     NoLongerHidden { path: AbsPath, target: AbsPath },
     #[error("cannot be read, as {} failed ({status}); try that command yourself", program.display())]
     CommandStatus { program: OsString, status: ExitStatus },
-    #[error("cannot be read, as {} failed: {}; try that command yourself", program.display(), describe(source))]
+    #[error(
+        "cannot be read, as {} failed: {}; try that command yourself",
+        program.display(),
+        describe(source)
+    )]
     Command { program: OsString, source: io::Error },
     #[error(transparent)]
     Value(#[from] ValueError),
@@ -86,7 +93,7 @@ pub enum ReadError {
 
 fn describe(error: &io::Error) -> String {
     match error.kind() {
-        io::ErrorKind::FileTooLarge => format!("it gave over {} KiB", MAX_OUTPUT >> 10),
+        io::ErrorKind::FileTooLarge => format!("its output is over {} KiB", MAX_OUTPUT >> 10),
         _ => error.to_string(),
     }
 }
@@ -134,7 +141,7 @@ pub enum RefreshError {
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
     #[error(
-        "the secret {0} is stale, as its refresh failed; it is tried again by itself, and `airlock \
+        "the secret {0} is stale, as its refresh failed; the refresh is retried automatically, and `airlock \
          daemon logs` outside shows why"
     )]
     Stale(String),

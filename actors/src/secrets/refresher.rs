@@ -46,9 +46,10 @@ impl Refresher {
 /// The delay until the next refresh. A secret that expires is read again halfway to its expiry, so a source that
 /// returns a cached value is asked more and more often until it renews the value.
 pub fn delay_after_success(refresh: &Refresh, expiry: Option<SystemTime>) -> Duration {
-    let remaining = expiry.map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
-    let halfway = remaining.map(|remaining| (remaining / 2).max(MIN_RENEWAL_DELAY));
-    halfway.into_iter().chain(refresh.every).min().unwrap_or(Duration::MAX)
+    let interval = refresh.every.unwrap_or(Duration::MAX);
+    let Some(expiry) = expiry else { return interval };
+    let remaining = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+    (remaining / 2).max(MIN_RENEWAL_DELAY).min(interval)
 }
 
 /// Returns the delay until the next refresh, or `None` after a failure. The store is updated before the record is
@@ -65,23 +66,24 @@ async fn refresh_once(
     // A store that has stopped stops this actor too.
     let stored = store.ask(|reply| SecretMessage::Refreshed(source.clone(), fetched, reply)).await.ok()?;
     let (secret, is_success) = (source.name.clone(), stored.is_ok());
-    audit
-        .record_or_log(match stored {
-            Ok(()) => Event::SecretRefresh { secret },
-            Err(error) => Event::SecretStale { secret, error: error.to_string() },
-        })
-        .await;
+    let event = match stored {
+        Ok(()) => Event::SecretRefresh { secret },
+        Err(error) => Event::SecretStale { secret, error: error.to_string() },
+    };
+    audit.record_or_log(event).await;
     is_success.then(|| delay_after_success(refresh, expiry))
 }
 
+/// Calls `attempt` after each delay, with exponential backoff after failures. `time_suspended` returns the total time
+/// for which the machine has been suspended.
 async fn refresh_forever<F: Future<Output = Option<Duration>>>(
     max_backoff: Duration,
     first_delay: Duration,
-    asleep: impl Fn() -> Duration,
+    time_suspended: impl Fn() -> Duration,
     attempt: impl Fn() -> F,
 ) {
     let (start, mut delay, mut backoff) = (Instant::now(), first_delay, FIRST_BACKOFF);
-    let clock = || start.elapsed() + asleep();
+    let clock = || start.elapsed() + time_suspended();
     loop {
         // An expiry is a wall-clock time, and the wall clock can jump, for example when a virtual machine resumes.
         let (clock_start, wall_clock_start) = (clock(), SystemTime::now());
@@ -112,7 +114,7 @@ mod tests {
     async fn attempts(
         max_backoff: Duration,
         failing: &[usize],
-        asleep: &Cell<Duration>,
+        time_suspended: &Cell<Duration>,
         until: u64,
     ) -> Vec<u64> {
         let (start, times) = (Instant::now(), RefCell::new(Vec::new()));
@@ -120,7 +122,7 @@ mod tests {
             times.borrow_mut().push(start.elapsed().as_secs());
             (!failing.contains(&times.borrow().len())).then_some(EVERY)
         };
-        let running = refresh_forever(max_backoff, EVERY, || asleep.get(), attempt);
+        let running = refresh_forever(max_backoff, EVERY, || time_suspended.get(), attempt);
         timeout(Duration::from_secs(until), running).await.unwrap_err();
         times.into_inner()
     }
@@ -145,11 +147,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn waking_from_suspend_refreshes_what_is_overdue() {
-        let asleep = Cell::default();
+        let time_suspended = Cell::default();
         let suspend = async {
             sleep(Duration::from_secs(11)).await;
-            asleep.set(Duration::from_secs(3600));
+            time_suspended.set(Duration::from_secs(3600));
         };
-        assert_eq!(tokio::join!(attempts(MAX_BACKOFF, &[], &asleep, 150), suspend).0, [12, 112]);
+        assert_eq!(tokio::join!(attempts(MAX_BACKOFF, &[], &time_suspended, 150), suspend).0, [12, 112]);
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::command::{self, MAX_OUTPUT, Output};
 use super::error::{FetchError, FetchErrors, ReadError, SourceError};
 use super::expiry;
-use super::trusted_program::{self, Arguments, ProgramError, is_agent_writable, paths_within};
+use super::trusted_program::{self, ArgumentCheck, ProgramError, is_agent_writable, paths_within};
 use super::values::{self, Fetched, Values, without_final_line_end};
 use crate::async_io::unblock;
 use crate::redact::{LivePatterns, Patterns};
@@ -33,7 +33,7 @@ pub struct Source {
     pub name: String,
     pub spec: SecretSpec,
     /// What the agent's sandbox can access.
-    agent: Arc<View>,
+    agent_view: Arc<View>,
     /// Whether the source is a file that the agent cannot read. A file that a reload has added may be readable.
     is_hidden: bool,
 }
@@ -46,10 +46,14 @@ pub struct UnredactedFailure {
 
 impl Source {
     /// Resolves the program of a command source once, so that the agent cannot change later which program runs.
-    pub fn resolve(name: String, mut spec: SecretSpec, agent: &Arc<View>) -> Result<Arc<Self>, SourceError> {
+    pub fn resolve(
+        name: String,
+        mut spec: SecretSpec,
+        agent_view: &Arc<View>,
+    ) -> Result<Arc<Self>, SourceError> {
         let mut is_hidden = false;
         match &mut spec.source {
-            SourceSpec::Command { argv, env } => match resolve_command(argv, env, agent) {
+            SourceSpec::Command { argv, env } => match resolve_command(argv, env, agent_view) {
                 Ok(Some(_)) => {}
                 Ok(None) => {
                     return Err(SourceError::NotInstalled {
@@ -61,11 +65,11 @@ impl Source {
                 Err(source) => return Err(SourceError::Program { location: spec.location, name, source }),
             },
             SourceSpec::File(path) => {
-                is_hidden = resolve(path).is_ok_and(|resolved| !agent.at(&resolved.target).shows_host());
+                is_hidden = resolve(path).is_ok_and(|resolved| !agent_view.at(&resolved.target).shows_host());
             }
             SourceSpec::Value(_) => {}
         }
-        Ok(Arc::new(Self { name, spec, agent: agent.clone(), is_hidden }))
+        Ok(Arc::new(Self { name, spec, agent_view: agent_view.clone(), is_hidden }))
     }
 
     pub async fn fetch(&self) -> Result<Fetched, UnredactedFailure> {
@@ -78,8 +82,8 @@ impl Source {
         match &self.spec.source {
             SourceSpec::Value(value) => output.stdout = value.expose().to_vec(),
             SourceSpec::File(path) => {
-                let (path, agent, is_hidden) = (path.clone(), self.agent.clone(), self.is_hidden);
-                output.stdout = unblock(move || read_file(path, &agent, is_hidden)).await?;
+                let (path, agent_view, is_hidden) = (path.clone(), self.agent_view.clone(), self.is_hidden);
+                output.stdout = unblock(move || read_file(path, &agent_view, is_hidden)).await?;
             }
             SourceSpec::Command { argv, env } => match command::run(argv, env, output).await {
                 Ok(status) if status.success() => {}
@@ -119,7 +123,7 @@ impl Source {
     ) -> Option<String> {
         let stderr = output.stderr.trim_ascii();
         let candidates: Vec<&[u8]> = values::candidates(&output.stdout).take(MAX_CANDIDATES + 1).collect();
-        // If there is too much output to search for, the error output could contain any of it, and is withheld.
+        // If there is too much output to search for, the error output could contain any of it, and is not shown.
         if stderr.is_empty() || candidates.len() > MAX_CANDIDATES || output.stdout.len() > MAX_OUTPUT / 16 {
             return None;
         }
@@ -135,7 +139,7 @@ impl Source {
 fn resolve_command(
     argv: &mut [OsString],
     env: &mut Vec<(OsString, Secret)>,
-    agent: &View,
+    agent_view: &View,
 ) -> Result<Option<AbsPath>, ProgramError> {
     let path_variable = env.extract_if(.., |(name, _)| name == "PATH").last();
     let mut search_path =
@@ -144,10 +148,10 @@ fn resolve_command(
     let home = home_variable.and_then(|(_, home)| AbsPath::new(OsStr::from_bytes(home.expose())));
     // Through a variable such as `PYTHONPATH` or `KUBECONFIG`, the agent could decide what runs.
     let names_writable_path =
-        |value: &OsStr| paths_within(value, home.as_ref()).any(|path| is_agent_writable(&path, agent));
+        |value: &OsStr| paths_within(value, home.as_ref()).any(|path| is_agent_writable(&path, agent_view));
     env.retain(|(name, value)| name == "HOME" || !names_writable_path(OsStr::from_bytes(value.expose())));
     let program =
-        trusted_program::resolve(argv, &mut search_path, Arguments::OfSource(home.as_ref()), agent)?;
+        trusted_program::resolve(argv, &mut search_path, ArgumentCheck::OfSource(home.as_ref()), agent_view)?;
     env.push(("PATH".into(), Secret::new(search_path.as_bytes())));
     Ok(program)
 }
@@ -175,14 +179,15 @@ pub async fn fetch_all(
 }
 
 /// Rejects a path through a symlink that the agent can replace, which would let the agent choose the file.
-fn read_file(path: AbsPath, agent: &View, is_hidden: bool) -> Result<Vec<u8>, ReadError> {
+fn read_file(path: AbsPath, agent_view: &View, is_hidden: bool) -> Result<Vec<u8>, ReadError> {
     let file_error = |source| ReadError::File { path: path.clone(), source };
     let resolved = resolve(&path).map_err(file_error)?;
-    let is_replaceable = |link: &AbsPath| link.parent().is_some_and(|folder| agent.may_have_written(&folder));
+    let is_replaceable =
+        |link: &AbsPath| link.parent().is_some_and(|folder| agent_view.may_have_written(&folder));
     if let Some(link) = resolved.links.iter().find(|link| is_replaceable(&link.path)) {
         return Err(ReadError::ReplaceableLink { path, link: link.path.clone() });
     }
-    if is_hidden && agent.at(&resolved.target).shows_host() {
+    if is_hidden && agent_view.at(&resolved.target).shows_host() {
         return Err(ReadError::NoLongerHidden { path, target: resolved.target });
     }
     open_regular_no_symlinks(&resolved.target)

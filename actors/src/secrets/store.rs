@@ -90,7 +90,7 @@ impl SecretStore {
         Ok(shared)
     }
 
-    /// The redacted values other than `new_values` that are within the limits, or are still in use.
+    /// The old values that stay redacted beside `new_values`: those within the limits, and those that a lease holds.
     fn old_values_to_keep(&self, new_values: &SharedValues) -> SharedValues {
         let mut totals: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
         let mut kept = SharedValues::new();

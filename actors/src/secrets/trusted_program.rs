@@ -30,8 +30,8 @@ pub enum ProgramError {
 /// Which paths in a command's fixed arguments the agent must not be able to write. A script or a configuration file has
 /// as much influence as the program.
 #[derive(Clone, Copy)]
-pub enum Arguments<'a> {
-    /// None, because the program gets no secret.
+pub enum ArgumentCheck<'a> {
+    /// No path is checked, because the program gets no secret.
     Unchecked,
     /// The files that the arguments name, relative to this workspace.
     OfTool(&'a AbsPath),
@@ -45,13 +45,13 @@ pub enum Arguments<'a> {
 pub fn resolve(
     argv: &mut [OsString],
     search_path: &mut OsString,
-    arguments: Arguments<'_>,
-    agent: &View,
+    arguments: ArgumentCheck<'_>,
+    agent_view: &View,
 ) -> Result<Option<AbsPath>, ProgramError> {
     let folders: Vec<AbsPath> = std::env::split_paths(search_path).filter_map(AbsPath::new).collect();
     let trusted: Vec<&OsStr> = folders
         .iter()
-        .filter(|folder| !is_agent_writable(folder, agent))
+        .filter(|folder| !is_agent_writable(folder, agent_view))
         .map(|folder| folder.as_os_str())
         .collect();
     // An empty `PATH` would mean the current directory.
@@ -68,20 +68,24 @@ pub fn resolve(
         }
     };
 
-    let Some(program) = candidates.iter().find(|path| !is_agent_writable(path, agent)) else {
-        return candidates.first().map_or(Ok(None), |path| Err(ProgramError::AgentWritable(path.clone())));
+    let Some(program) = candidates.iter().find(|path| !is_agent_writable(path, agent_view)) else {
+        return match candidates.first() {
+            Some(path) => Err(ProgramError::AgentWritable(path.clone())),
+            None => Ok(None),
+        };
     };
     *command_name = program.as_os_str().into();
     let argument_paths: Vec<AbsPath> =
         args.iter_mut().flat_map(|argument| arguments.paths_in(argument)).collect();
     let interpreters = std::iter::successors(interpreter(program), interpreter).take(MAX_INTERPRETERS);
-    match interpreters.chain(argument_paths).find(|path| is_agent_writable(path, agent)) {
+    match interpreters.chain(argument_paths).find(|path| is_agent_writable(path, agent_view)) {
         Some(path) => Err(ProgramError::AgentWritable(path)),
         None => Ok(Some(program.clone())),
     }
 }
 
-impl Arguments<'_> {
+impl ArgumentCheck<'_> {
+    /// The paths in `argument` to check. A tool's argument that names a file is also made absolute.
     fn paths_in(self, argument: &mut OsString) -> Vec<AbsPath> {
         let start = if argument.as_bytes().starts_with(b"-") {
             argument.as_bytes().iter().position(|byte| *byte == b'=').map_or(0, |index| index + 1)
@@ -106,7 +110,9 @@ impl Arguments<'_> {
                 }
                 let may_appear_later = !path.exists()
                     && [&b"/"[..], b"./", b"../"].iter().any(|prefix| value.as_bytes().starts_with(prefix));
-                paths.extend((path.is_file() || may_appear_later).then_some(path));
+                if path.is_file() || may_appear_later {
+                    paths.push(path);
+                }
                 paths
             }
         }
@@ -140,9 +146,8 @@ fn is_program(path: &Path) -> bool {
 }
 
 /// Whether the agent can write `path` or a symlink that leads to it. A path that cannot be resolved counts as writable.
-pub fn is_agent_writable(path: &AbsPath, agent: &View) -> bool {
-    resolve_links(path).map_or(true, |resolved| {
-        let links = resolved.links.iter().map(|link| &link.path);
-        links.chain([&resolved.target]).any(|step| agent.may_have_written(step))
-    })
+pub fn is_agent_writable(path: &AbsPath, agent_view: &View) -> bool {
+    let Ok(resolved) = resolve_links(path) else { return true };
+    let links = resolved.links.iter().map(|link| &link.path);
+    links.chain([&resolved.target]).any(|step| agent_view.may_have_written(step))
 }

@@ -19,16 +19,16 @@ impl Backends {
     /// Chooses the `requested` backend, or else the strongest that works.
     pub async fn choose(&self, requested: Option<Backend>, newest_landlock: u32) -> BackendSelection {
         let preferred = requested.or(Backend::SANDBOXES.into_iter().find(|backend| backend.is_native()));
-        if let Some(ability) = preferred.and_then(|backend| self.cached(backend)) {
-            return BackendSelection { selected: Some(ability), failed: Vec::new() };
+        if let Some(support) = preferred.and_then(|backend| self.cached(backend)) {
+            return BackendSelection { selected: Some(support), failed: Vec::new() };
         }
         let cache = self.0.clone();
         unblock(move || {
             let mut cache = cache.lock();
             BackendSelection::select(requested, |backend| match cache.get(&backend) {
-                Some(ability) => Ok(*ability),
+                Some(support) => Ok(*support),
                 None => probe(backend.name(), newest_landlock)
-                    .inspect(|ability| _ = cache.insert(backend, *ability)),
+                    .inspect(|support| _ = cache.insert(backend, *support)),
             })
         })
         .await

@@ -28,8 +28,8 @@ struct Process {
 }
 
 impl Process {
-    /// A keeper must stay alive to end the other processes, which it does when its socket closes. So it is only
-    /// continued.
+    /// A keeper must stay alive to end the other processes, which it does when its socket closes. So a keeper
+    /// gets only SIGCONT.
     fn kill(&self) {
         let signal = if self.backend == Backend::Namespaces { Signal::KILL } else { Signal::CONT };
         if let Err(error) = airlock_sandbox::platform::this_process::signal(self.pidfd.get_ref(), signal) {
@@ -54,10 +54,12 @@ impl FirstProcess {
         let (forked, mut fds) = tokio::select! {
             biased;
             response = receiver.receive::<Result<(), SetupError>>() => response.context(operation)?,
-            () = helper_ended.cancelled() => return Err(SetupError::new(operation, "it has ended; try again")),
+            () = helper_ended.cancelled() => {
+                return Err(SetupError::new(operation, "the helper has ended; try again"));
+            }
         };
         forked?;
-        let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "no pidfd came"))?;
+        let pidfd = fds.pop().ok_or_else(|| SetupError::new(operation, "the helper sent no pidfd"))?;
         let process = Process { pidfd: channel::readable(pidfd).context(operation)?, backend };
         Ok(Self { sender, receiver: Some(receiver), process })
     }
@@ -69,7 +71,8 @@ impl FirstProcess {
         stdio: &[OwnedFd],
     ) -> Result<Received<LaunchResponse>, SetupError> {
         let operation = "set up the sandbox";
-        let receiver = self.receiver.as_mut().ok_or_else(|| SetupError::new(operation, "it runs already"))?;
+        let receiver =
+            self.receiver.as_mut().ok_or_else(|| SetupError::new(operation, "it is already running"))?;
         let outdated =
             |error| SetupError { kind: SetupErrorKind::Outdated, ..SetupError::new(operation, error) };
         match self.sender.send(message, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await {
@@ -82,8 +85,8 @@ impl FirstProcess {
             // have run.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(outdated(error)),
             received => {
-                let (ready, fds) = received.context(operation)?;
-                Ok((ready?, fds))
+                let (response, fds) = received.context(operation)?;
+                Ok((response?, fds))
             }
         }
     }

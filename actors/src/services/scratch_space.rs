@@ -48,20 +48,24 @@ impl ScratchSpace {
             folder,
             prefix: hex::encode(&Sha256::digest(state_dir.as_os_str().as_bytes())[..5]) + "-",
         };
-        let entries =
-            space.check_private().and_then(|()| fs::read_dir(&space.folder)).into_iter().flatten().flatten();
-        let leftovers =
-            entries.filter(|entry| entry.file_name().as_bytes().starts_with(space.prefix.as_bytes()));
-        leftovers.for_each(|entry| airlock_base::folder::remove(&entry.path()));
+        if let Ok(entries) = space.check_private().and_then(|()| fs::read_dir(&space.folder)) {
+            for entry in entries.flatten() {
+                if entry.file_name().as_bytes().starts_with(space.prefix.as_bytes()) {
+                    airlock_base::folder::remove(&entry.path());
+                }
+            }
+        }
         space
     }
 
     pub fn create_folder(&self) -> io::Result<BlockingDrop<TemporaryFolder>> {
         let create = |path: &AbsPath| DirBuilder::new().mode(0o700).create(path);
-        create(&self.folder).or_else(|error| {
-            if error.kind() == ErrorKind::AlreadyExists { self.check_private() } else { Err(error) }
-        })?;
-        // A daemon whose state directory was replaced may still be ending its sessions beside the new one.
+        match create(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => self.check_private()?,
+            result => result?,
+        }
+        // A daemon whose state directory was replaced may still be ending its sessions while the new daemon
+        // runs, so the name includes the pid.
         let name = format!(
             "{}{:x}-{}",
             self.prefix,
@@ -77,8 +81,9 @@ impl ScratchSpace {
         let is_private = metadata.is_dir()
             && metadata.uid() == rustix::process::geteuid().as_raw()
             && metadata.mode() & 0o077 == 0;
-        is_private.then_some(()).ok_or_else(|| {
-            io::Error::other(format!("{} is not a folder of yours alone; remove it", self.folder))
-        })
+        if is_private {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("{} is not a private folder that you own; remove it", self.folder)))
     }
 }

@@ -22,7 +22,7 @@ use super::spawner;
 use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Service, Worker};
 
 const MAX_BUILT: usize = 6;
-/// Two, because the next launch may begin before the spare that replaces the first is built.
+/// Two spares are built, because the next launch may begin before the spare that replaces the first is built.
 const BUILT_PER_LAUNCH: usize = 2;
 const MAX_RECENT_LAUNCHES: usize = 32;
 /// A built spare keeps its workspace's file system busy, so it is not kept for long.
@@ -50,7 +50,7 @@ pub enum SparesMessage {
     Take(Option<LaunchDigest>, oneshot::Sender<Option<Spare>>),
     /// Create the spares for the launches that may follow this one.
     Restock(LaunchDigest, Arc<Launch>),
-    /// Remove the built spares whose time is over.
+    /// Remove the built spares that have expired.
     Expire,
 }
 
@@ -92,7 +92,7 @@ impl Spares {
         }
     }
 
-    /// Errors are ignored here. The launch that finds no spare meets the same error, and reports it.
+    /// Errors are ignored here. The launch that finds no spare gets the same error, and reports it.
     async fn restock(&mut self, digest: LaunchDigest, launch: &Launch) {
         let is_repeat = self.recent_launches.contains(&digest);
         self.recent_launches.retain(|other| *other != digest);

@@ -111,7 +111,7 @@ impl Worker for Spawner {
 impl Drop for Helper {
     fn drop(&mut self) {
         if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
-            tracing::error!("cannot end the helper: {error}");
+            tracing::error!("cannot kill the helper: {error}");
         }
         self.ended.cancel();
     }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::admission::{Admission, Principal};
 use super::handle::{SessionHandle, Started};
-use super::info::{Published, SessionInfo, SessionState};
+use super::info::{PublishedSession, SessionInfo, SessionState};
 use super::launch::{RunningSession, SessionLaunch};
 use super::message::SessionMessage;
 use super::report::Reporter;
@@ -26,7 +26,7 @@ use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 const EVENT_SLOTS: usize = 2;
 
 struct Session {
-    published: Arc<Published>,
+    published: Arc<PublishedSession>,
     /// `begin` consumes the launch.
     launch: Option<SessionLaunch>,
     /// Set once the command runs.
@@ -46,7 +46,7 @@ pub async fn start(
     let audit = services.audit.clone();
     let network = LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {id}")));
     let info = initial_info(id.clone(), &spec, principal);
-    let published = Arc::new(Published::new(info, Workspace::new(spec.workspace.clone())));
+    let published = Arc::new(PublishedSession::new(info, Workspace::new(spec.workspace.clone())));
     let (event_sender, events) = mpsc::channel(EVENT_SLOTS);
     let launch = SessionLaunch {
         spec: *spec,
@@ -109,7 +109,7 @@ impl Worker for Session {
             SessionMessage::Signal(number, reply) => _ = child.tell(ChildMessage::Signal(number, reply)),
             SessionMessage::AllowHost(host, reply) => _ = reply.send(policy.allow_host(host).await),
             SessionMessage::DenyHost(host, reply) => _ = reply.send(policy.deny_host(host)),
-            SessionMessage::Origin(reply) => _ = reply.send(policy.origin().to_vec()),
+            SessionMessage::ReloadState(reply) => _ = reply.send(policy.reload_state().to_vec()),
             SessionMessage::PolicySnapshot(reply) => _ = reply.send(policy.snapshot()),
             SessionMessage::PrepareReload(reload, reply) => {
                 _ = reply.send(policy.prepare_reload(*reload).await)

@@ -8,7 +8,7 @@ use airlock_sandbox::platform::cgroup::{Group, LimitEvents};
 use crate::async_io::{BlockingDrop, unblock};
 use crate::audit::{Audit, Event, Limit};
 use crate::outcome::{Note, Notes};
-use crate::sandbox::boundary::Boundary;
+use crate::sandbox::isolation::Isolation;
 use crate::supervision;
 use crate::supervision::{Node, Reason, Role, Worker};
 
@@ -20,15 +20,15 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Creates a cgroup for `boundary` if its limits need one. Returns a warning for the user if the cgroup cannot be
+    /// Creates a cgroup for `isolation` if its limits need one. Returns a warning for the user if the cgroup cannot be
     /// created.
     pub async fn start(
         session: &Arc<Node>,
-        boundary: &mut Boundary,
+        isolation: &mut Isolation,
         audit: &Audit,
         notes: &Notes,
     ) -> Result<Option<String>, Reason> {
-        let resources = boundary.spec.resources;
+        let resources = isolation.spec.resources;
         if !resources.needs_cgroup() {
             return Ok(None);
         }
@@ -37,15 +37,14 @@ impl Cgroup {
         let (fds, group) = match unblock(create).await {
             Ok(created) => created,
             Err(error) => {
-                return Ok(Some(format!(
-                    "the session has no cgroup, so {}: {error}",
-                    resources.describe_fallbacks().join(", and ")
-                )));
+                let fallbacks = resources.describe_fallbacks().join(", and ");
+                return Ok(Some(format!("the session has no cgroup, so {fallbacks}: {error}")));
             }
         };
-        boundary.cgroup_fds = fds.map_err(Reason::refused)?;
+        isolation.cgroup_fds = fds.map_err(Reason::refused)?;
         let actor = Self { group, resources, audit: audit.clone(), notes: notes.clone() };
-        supervision::start(session, "", |_| Ok(actor)).await.map(|_| None).map_err(Reason::refused)
+        supervision::start(session, "", |_| Ok(actor)).await.map_err(Reason::refused)?;
+        Ok(None)
     }
 }
 

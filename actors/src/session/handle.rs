@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::admission::SessionEvent;
 use super::error::SessionError;
-use super::info::{Published, SessionInfo, SessionState};
+use super::info::{PublishedSession, SessionInfo, SessionState};
 use super::message::SessionMessage;
 use super::policy::PolicySnapshot;
 use super::terminal::{AttachMode, Attachment, Condition, Size, TerminalHandle, WaitResult};
@@ -42,7 +42,7 @@ pub struct Started {
 #[derive(Clone)]
 pub struct SessionHandle {
     pub(super) actor: Address<SessionMessage>,
-    pub(super) published: Arc<Published>,
+    pub(super) published: Arc<PublishedSession>,
     pub(super) network: Arc<LiveRules>,
     pub(super) audit: Audit,
 }
@@ -207,7 +207,7 @@ impl SessionHandle {
 
 /// The session's policy.
 impl SessionHandle {
-    /// Allows or denies the agent's connections to `host` from now on, whatever the policy says.
+    /// Allows or denies the agent's connections to `host` from now on, regardless of the policy.
     pub async fn decide(&self, host: HostPattern, is_allowed: bool) -> Result<(), SessionError> {
         if is_allowed {
             return self.ask(|reply| SessionMessage::AllowHost(host, reply)).await?;
@@ -216,9 +216,9 @@ impl SessionHandle {
         record.await.map_err(SessionError::DenialNotRecorded)
     }
 
-    /// The encoded description of where the session's policy came from, as given at the launch or the last reload.
+    /// The encoded reload state (where the session's policy came from) of the launch or of the last reload.
     pub async fn origin(&self) -> Result<Vec<u8>, SessionError> {
-        self.ask(SessionMessage::Origin).await
+        self.ask(SessionMessage::ReloadState).await
     }
 
     /// What the session may access now.

@@ -13,17 +13,17 @@ use crate::audit::SessionId;
 use crate::outcome::Outcome;
 use crate::sandbox::workspace::Workspace;
 
-/// The stage of a session's life.
+/// A session's lifecycle state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SessionState {
     /// The session is starting or running.
     Running,
-    /// The session's processes run on, without tools, secrets or network.
+    /// The session's processes keep running, without tools, secrets or network.
     Revoked,
     /// The session's actors are stopping.
     Ending,
-    /// Nothing of the session runs.
+    /// All of the session's processes and actors have stopped.
     Ended,
 }
 
@@ -54,7 +54,7 @@ pub struct SessionInfo {
     /// The parts of the policy that the backend does not enforce.
     #[serde(default)]
     pub gaps: Vec<String>,
-    /// The stage of the session's life.
+    /// The session's lifecycle state.
     pub state: SessionState,
     /// The start time, in RFC 3339.
     pub started: String,
@@ -77,7 +77,7 @@ pub struct SessionInfo {
 
 /// The facts about a session that its handles read without a message, so that a session can be listed while its actor
 /// is busy launching and after that actor has stopped.
-pub struct Published {
+pub struct PublishedSession {
     /// The description at admission.
     pub initial_info: SessionInfo,
     /// Replaces `initial_info` once the backend is chosen and the secrets are read.
@@ -92,7 +92,7 @@ pub struct Published {
     pub is_revoked: AtomicBool,
 }
 
-impl Published {
+impl PublishedSession {
     pub fn new(info: SessionInfo, workspace: Workspace) -> Self {
         Self {
             name: ArcSwapOption::from_pointee(info.name.clone()),

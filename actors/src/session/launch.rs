@@ -6,11 +6,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_base::Context;
+use airlock_base::{AbsPath, Context};
 use airlock_policy::spec::{IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy};
+use airlock_sandbox::{Backend, FsPolicy, Plan, Requirements};
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::admission::{LaunchScan, SessionEvent};
 use super::agent_state::{self, ServeLocks};
 use super::cgroup::Cgroup;
-use super::info::Published;
+use super::info::PublishedSession;
 use super::message::SessionMessage;
 use super::policy::LivePolicy;
 use super::report::Reporter;
@@ -28,8 +28,8 @@ use crate::async_io::unblock;
 use crate::audit::{Event, SessionId, describe_write_error};
 use crate::exec::{ExecContext, Tools};
 use crate::outcome::Notes;
-use crate::sandbox::boundary::Boundary;
 use crate::sandbox::child::ChildMessage;
+use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::refusals::Refusals;
 use crate::sandbox::{self, LaunchParams, RunningSandbox};
@@ -46,7 +46,7 @@ pub struct SessionLaunch {
     /// The network rules that apply. They replace the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub services: Services,
-    pub published: Arc<Published>,
+    pub published: Arc<PublishedSession>,
 }
 
 /// The parts of a session whose command runs.
@@ -57,14 +57,14 @@ pub struct RunningSession {
 }
 
 impl SessionLaunch {
-    /// Runs the launch. `reporter` learns each fact as soon as it is known, so that it can also record a failed launch.
+    /// Runs the launch. Each step updates `reporter` at once, so that a failed launch can be recorded too.
     pub async fn run(
         self,
         session: &Address<SessionMessage>,
         reporter: &mut Reporter,
     ) -> Result<RunningSession, Reason> {
         let Self { spec, stdio, launch_scan, events, network, services, published } = self;
-        let needs = spec.needs();
+        let requirements = spec.needs();
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
         let (node, audit, notes) = (session.node(), &services.audit, reporter.notes());
         let steps = LaunchSteps { session, services: &services, published: &published, notes: &notes };
@@ -72,30 +72,24 @@ impl SessionLaunch {
         // Choose the backend, and prepare what the sandbox mounts.
         let store = SecretStore::new(audit.clone());
         let store = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
-        let (boundary, warning) = steps.choose_boundary(spec.isolation, reporter).await?;
-        let backend = boundary.ability.backend;
-        let inherited = steps.open_workspace(inherited, &boundary).await?;
+        let (isolation, warning) = steps.choose_isolation(spec.isolation, reporter).await?;
+        let backend = isolation.support.backend;
+        let inherited = steps.open_workspace(inherited, &isolation).await?;
         notes.extend(services.recovery_notes.take());
         let state_folders = if backend == Backend::None { Vec::new() } else { spec.agent_state };
-        let locks = state_folders.iter().flat_map(|folder| folder.locks.0.clone()).collect();
+        let lock_patterns = state_folders.iter().flat_map(|folder| folder.locks.0.clone()).collect();
         let agent_state = steps.start_agent_state(state_folders, &mut agent.fs).await?;
 
         // Plan the sandbox, and refuse to run with a gap that is not accepted.
-        let mut planned = sandbox::plan(&services, &boundary, &mut agent, &cwd, launch_scan).await?;
-        let mut tool_policies = Vec::new();
-        if boundary.ability.has_gaps_by_path() {
-            tool_policies.extend(tools.values().map(|tool| tool.sandbox.fs.clone()));
-        }
-        let gaps = boundary.gaps(&planned.plan, needs, tool_policies, &workspace).await?;
-        reporter.info.gaps = gaps.iter().map(ToString::to_string).collect();
-        boundary.check_gaps_accepted(&gaps)?;
+        let mut planned = sandbox::plan(&services, &isolation, &mut agent, &cwd, launch_scan).await?;
+        check_gaps(&isolation, &planned.plan, requirements, &tools, &workspace, reporter).await?;
 
         // Resolve the tools, and read the secrets.
         let context = Arc::new(ExecContext {
             session: node.clone(),
             services: services.clone(),
             secrets: store,
-            boundary,
+            isolation,
             workspace: published.workspace.clone(),
             inherited: inherited.clone().without_core_dumps(),
             notes: notes.clone(),
@@ -104,33 +98,28 @@ impl SessionLaunch {
         let mut resolver =
             ToolResolver::new(context.clone(), std::mem::take(&mut planned.plan.view), published.id());
         let tools = load_tools_and_secrets(&mut resolver, &services, tools, secrets, agent.timeout).await?;
-        // The launcher could not remove the values that come from a file or a command.
+        // Remove the variables that contain a secret. The launcher does not know the secrets from files and commands.
         agent.env.retain(|_, value| !audit.patterns.contains_secret(value));
 
         // Record the start before anything runs.
-        reporter.info.command = agent.argv.iter().map(|argument| audit.patterns.scrub(argument)).collect();
-        published.launch_info.get_or_init(|| reporter.info.clone());
-        let not_recorded = |error| Reason::refused(describe_write_error(&error));
-        reporter.record_start().await.map_err(not_recorded)?;
+        steps.record_start(&agent.argv, reporter).await?;
         if spec.trace {
-            for step in planned.plan.steps(backend) {
-                audit.record(Event::SetupStep { step }).await.map_err(not_recorded)?;
-            }
+            steps.record_setup_steps(&planned.plan, backend).await?;
         }
 
         // Start the command.
-        let variables = agent.env.keys().map(|name| name.to_string_lossy().into_owned()).collect();
+        let variable_names = agent.env.keys().map(|name| name.to_string_lossy().into_owned()).collect();
         add_session_variables(&mut agent.env, published.id());
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
-        let names = tools.keys().cloned().chain(["wt".to_owned()]).collect();
+        let tool_names = tools.keys().cloned().chain(["wt".to_owned()]).collect();
         let params = LaunchParams {
             spec: agent,
             cwd,
             inherited,
             secret_env: Vec::new(),
             stdio,
-            tools: Some(ToolAccess { program, names }),
-            locks,
+            tools: Some(ToolAccess { program, names: tool_names }),
+            lock_patterns,
             network: network.clone(),
             log: NetworkLog { audit: audit.clone(), tool: None, refusals: context.refusals.clone() },
             secrets: context.secrets.clone(),
@@ -150,39 +139,40 @@ impl SessionLaunch {
         };
         events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
         child.tell(ChildMessage::Watch(Some(steps.handle_suspensions(events)))).map_err(Reason::refused)?;
-        let policy = LivePolicy::new(context.clone(), resolver, network, tools, variables, spec.reload_state);
+        let policy =
+            LivePolicy::new(context.clone(), resolver, network, tools, variable_names, spec.reload_state);
         Ok(RunningSession { child, broker: ToolBroker::new(context), policy })
     }
 }
 
-/// What the steps of a launch have in common.
+/// The handles that the steps of a launch share.
 struct LaunchSteps<'a> {
     session: &'a Address<SessionMessage>,
     services: &'a Services,
-    published: &'a Arc<Published>,
+    published: &'a Arc<PublishedSession>,
     notes: &'a Notes,
 }
 
 impl LaunchSteps<'_> {
     /// Chooses the backend and creates the cgroup. Also returns a warning if the session cannot have a cgroup.
-    async fn choose_boundary(
+    async fn choose_isolation(
         &self,
         spec: IsolationSpec,
         reporter: &mut Reporter,
-    ) -> Result<(Arc<Boundary>, Option<String>), Reason> {
-        let mut boundary = Boundary::choose(self.services, spec).await?;
-        reporter.info.backend = boundary.ability.backend.label().to_owned();
-        reporter.skipped_backends.clone_from(&boundary.skipped_backends);
+    ) -> Result<(Arc<Isolation>, Option<String>), Reason> {
+        let mut isolation = Isolation::choose(self.services, spec).await?;
+        reporter.info.backend = isolation.support.backend.label().to_owned();
+        reporter.skipped_backends.clone_from(&isolation.skipped_backends);
         let warning =
-            Cgroup::start(self.session.node(), &mut boundary, &self.services.audit, self.notes).await?;
-        Ok((Arc::new(boundary), warning))
+            Cgroup::start(self.session.node(), &mut isolation, &self.services.audit, self.notes).await?;
+        Ok((Arc::new(isolation), warning))
     }
 
     /// Opens the workspace, and applies the policy's limits to `inherited`. Both block, so they share one thread.
-    async fn open_workspace(&self, inherited: Inherited, boundary: &Boundary) -> Result<Inherited, Reason> {
+    async fn open_workspace(&self, inherited: Inherited, isolation: &Isolation) -> Result<Inherited, Reason> {
         let workspace = self.published.workspace.clone();
-        let (resources, backend) = (boundary.spec.resources, boundary.ability.backend);
-        let has_cgroup = !boundary.cgroup_fds.is_empty();
+        let (resources, backend) = (isolation.spec.resources, isolation.support.backend);
+        let has_cgroup = !isolation.cgroup_fds.is_empty();
         unblock(move || {
             workspace.open().context(format_args!("open the workspace {}", workspace.launch_path))?;
             Ok(inherited.limited_to(&resources, backend, has_cgroup).context("count your processes")?)
@@ -206,8 +196,24 @@ impl LaunchSteps<'_> {
         Ok(Some(actor))
     }
 
+    /// Publishes the session's description, with the redacted `argv`, and writes the `session.start` record.
+    async fn record_start(&self, argv: &[OsString], reporter: &mut Reporter) -> Result<(), Reason> {
+        let patterns = &self.services.audit.patterns;
+        reporter.info.command = argv.iter().map(|argument| patterns.scrub(argument)).collect();
+        self.published.launch_info.get_or_init(|| reporter.info.clone());
+        reporter.record_start().await.map_err(not_recorded)
+    }
+
+    /// Writes a `setup.step` record for each step that builds the sandbox.
+    async fn record_setup_steps(&self, plan: &Plan, backend: Backend) -> Result<(), Reason> {
+        for step in plan.steps(backend) {
+            self.services.audit.record(Event::SetupStep { step }).await.map_err(not_recorded)?;
+        }
+        Ok(())
+    }
+
     async fn start_tool_socket(&self, socket: Option<OwnedFd>) -> Result<(), Reason> {
-        let socket = socket.ok_or_else(|| Reason::refused("the sandbox came without its tool socket"))?;
+        let socket = socket.ok_or_else(|| Reason::refused("the sandbox did not send its tool socket"))?;
         let build = |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone());
         supervision::start(self.session.node(), "", build).await.map(drop).map_err(Reason::refused)
     }
@@ -220,7 +226,8 @@ impl LaunchSteps<'_> {
         is_recorded: bool,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let attach_launcher = lifetime != SessionLifetime::Detached;
-        let copy = attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
+        let master_copy =
+            attach_launcher.then(|| master.try_clone()).transpose().context("duplicate the pty")?;
         let recording =
             is_recorded.then(|| RecordingFiles::new(&self.services.state_dir, self.published.id()));
         let options = TerminalOptions {
@@ -232,12 +239,12 @@ impl LaunchSteps<'_> {
             .await
             .map_err(|error| Reason::refused(format_args!("cannot set up the terminal: {error}")))?;
         self.published.terminal.get_or_init(|| terminal);
-        Ok(attachment.zip(copy))
+        Ok(attachment.zip(master_copy))
     }
 
     /// Returns the channel to notify when the command is suspended.
     ///
-    /// The launcher normally suspends itself in turn. A kept session has no shell that could continue the command, so
+    /// The launcher normally suspends itself too. A kept session has no shell that could continue the command, so
     /// the command is continued at once.
     fn handle_suspensions(&self, events: mpsc::Sender<SessionEvent>) -> mpsc::Sender<()> {
         let (sender, mut suspensions) = mpsc::channel(1);
@@ -257,7 +264,30 @@ impl LaunchSteps<'_> {
     }
 }
 
-/// Reading the secrets may take as long as the session's `time_limit`.
+/// Adds the backend's gaps to the session's description, and fails if one of them is not accepted.
+async fn check_gaps(
+    isolation: &Isolation,
+    plan: &Plan,
+    requirements: Requirements,
+    tools: &BTreeMap<String, ToolSpec>,
+    workspace: &AbsPath,
+    reporter: &mut Reporter,
+) -> Result<(), Reason> {
+    let mut tool_policies = Vec::new();
+    if isolation.support.has_gaps_by_path() {
+        tool_policies.extend(tools.values().map(|tool| tool.sandbox.fs.clone()));
+    }
+    let gaps = isolation.gaps(plan, requirements, tool_policies, workspace).await?;
+    reporter.info.gaps = gaps.iter().map(ToString::to_string).collect();
+    isolation.check_gaps_accepted(&gaps)
+}
+
+/// The reason to refuse a launch whose audit record could not be written.
+fn not_recorded(error: std::io::Error) -> Reason {
+    Reason::refused(describe_write_error(&error))
+}
+
+/// Resolves the tools, and reads and stores the secrets. Reading may take as long as the session's `time_limit`.
 async fn load_tools_and_secrets(
     resolver: &mut ToolResolver,
     services: &Services,

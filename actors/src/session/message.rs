@@ -18,7 +18,8 @@ pub enum SessionMessage {
     Signal(i32, oneshot::Sender<()>),
     AllowHost(HostPattern, Reply<()>),
     DenyHost(HostPattern, Reply<PendingRecord>),
-    Origin(oneshot::Sender<Vec<u8>>),
+    /// Requests the encoded state from which a client can resolve the policy again.
+    ReloadState(oneshot::Sender<Vec<u8>>),
     PolicySnapshot(oneshot::Sender<PolicySnapshot>),
     /// The first half of a reload. The caller then reads the secrets, which can take long.
     PrepareReload(Box<Reload>, Reply<PreparedReload>),

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
 use super::admission::ExitScan;
-use super::info::{Published, SessionInfo};
+use super::info::{PublishedSession, SessionInfo};
 use super::policy::PolicySummary;
 use crate::async_io::try_unblock;
 use crate::audit::{Audit, EndDetails, Event, Limit};
@@ -26,14 +26,14 @@ pub struct Reporter {
     /// For each stronger backend, why it is not used.
     pub skipped_backends: Vec<String>,
     audit: Audit,
-    published: Arc<Published>,
+    published: Arc<PublishedSession>,
     notes: Notes,
     exit_scan: Option<ExitScan>,
     is_start_queued: bool,
 }
 
 impl Reporter {
-    pub fn new(audit: Audit, published: Arc<Published>, exit_scan: ExitScan) -> Self {
+    pub fn new(audit: Audit, published: Arc<PublishedSession>, exit_scan: ExitScan) -> Self {
         Self {
             info: published.initial_info.clone(),
             skipped_backends: Vec::new(),
@@ -79,7 +79,7 @@ impl Reporter {
         let details = EndDetails::new(session, reason, &outcome);
 
         let report = self.collect_report(session, network_notes).await;
-        if self.is_unattended(reason) && !report.is_empty() {
+        if self.may_lack_launcher(reason) && !report.is_empty() {
             self.audit.record_or_log(Event::SessionReport { notes: report.clone() }).await;
         }
         outcome.notes.extend(report);
@@ -96,8 +96,8 @@ impl Reporter {
         outcome
     }
 
-    /// Whether no launcher may be there to show the report, which then also goes to the audit log.
-    fn is_unattended(&self, reason: &Reason) -> bool {
+    /// Whether the session may have no launcher to show the report. The report then also goes to the audit log.
+    fn may_lack_launcher(&self, reason: &Reason) -> bool {
         self.published.is_kept() || *reason == Reason::Disconnected || self.info.client.is_some()
     }
 

@@ -29,14 +29,17 @@ pub trait Worker: Sized + Send + 'static {
     const ROLE: Role;
 
     /// Runs before the first message. [`start`] does not wait for it.
-    fn begin(&mut self, _me: &Address<Self::Message>) -> impl Future<Output = Result<(), ActorError>> + Send {
+    fn begin(
+        &mut self,
+        _this: &Address<Self::Message>,
+    ) -> impl Future<Output = Result<(), ActorError>> + Send {
         async { Ok(()) }
     }
 
     /// Handles one message. Later messages wait meanwhile, so pass slow work to [`Node::spawn`].
     fn handle(
         &mut self,
-        _me: &Address<Self::Message>,
+        _this: &Address<Self::Message>,
         _message: Self::Message,
     ) -> impl Future<Output = Result<(), ActorError>> + Send {
         async { Ok(()) }
@@ -48,7 +51,7 @@ pub trait Worker: Sized + Send + 'static {
     /// Called when a child with [`OnFailure::Restart`] has failed within its limit. Must start a replacement.
     fn restart(
         &mut self,
-        _me: &Arc<Node>,
+        _this: &Arc<Node>,
         role: Role,
         _cause: &str,
     ) -> impl Future<Output = Result<(), ActorError>> + Send {
@@ -56,7 +59,7 @@ pub trait Worker: Sized + Send + 'static {
     }
 
     /// Runs after all of the actor's descendants and tasks have ended.
-    fn finish(self, _me: &Node, _reason: &Reason) -> impl Future<Output = ()> + Send {
+    fn finish(self, _this: &Node, _reason: &Reason) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
@@ -100,6 +103,7 @@ struct State<W> {
     /// The worker and its futures are boxed, because each enclosing future would otherwise hold a copy.
     worker: Option<Box<W>>,
     node: Arc<Node>,
+    /// The times of the recent failures of children, by role.
     failures: HashMap<Role, Vec<Instant>>,
 }
 
@@ -121,10 +125,12 @@ impl<W: Worker> State<W> {
         Ok(state)
     }
 
+    /// Handles the end of `child`, and restarts the child if it failed and its spec allows a restart.
     async fn supervise(&mut self, child: &Node) -> Result<(), ActorError> {
         let Some(worker) = &mut self.worker else { return Ok(()) };
         worker.child_ended();
-        let (role, Some(cause)) = (child.role(), child.failure()) else { return Ok(()) };
+        let role = child.role();
+        let Some(cause) = child.failure() else { return Ok(()) };
         let OnFailure::Restart { max_restarts, period } = role.spec().on_failure else { return Ok(()) };
         let recent = self.failures.entry(role).or_default();
         recent.retain(|time| time.elapsed() < period);
@@ -138,7 +144,7 @@ impl<W: Worker> State<W> {
 }
 
 /// Runs one step of an actor. A failed actor takes no further step while it waits for its turn to stop.
-async fn step(
+async fn run_step(
     node: &Node,
     work: impl Future<Output = Result<(), ActorError>>,
 ) -> Result<(), ActorProcessingErr> {
@@ -178,7 +184,7 @@ impl<W: Worker> Actor for Adapter<W> {
     ) -> Result<(), ActorProcessingErr> {
         let Some(worker) = &mut state.worker else { return Ok(()) };
         let this = Address::new(myself, state.node.clone());
-        step(&state.node, async { Box::pin(worker.begin(&this)).await }).await
+        run_step(&state.node, async { Box::pin(worker.begin(&this)).await }).await
     }
 
     async fn handle(
@@ -189,7 +195,7 @@ impl<W: Worker> Actor for Adapter<W> {
     ) -> Result<(), ActorProcessingErr> {
         let Some(worker) = &mut state.worker else { return Ok(()) };
         let this = Address::new(myself, state.node.clone());
-        step(&state.node, async {
+        run_step(&state.node, async {
             match envelope {
                 Envelope::Message(message) => Box::pin(worker.handle(&this, message)).await,
                 #[cfg(any(test, feature = "faults"))]
@@ -215,7 +221,7 @@ impl<W: Worker> Actor for Adapter<W> {
         if let Some(cause) = uncaught {
             child.fail(cause);
         }
-        step(&node, state.supervise(&child)).await
+        run_step(&node, state.supervise(&child)).await
     }
 
     async fn post_stop(

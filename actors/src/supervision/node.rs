@@ -28,11 +28,15 @@ pub struct Node {
     failure: OnceLock<String>,
     /// The roles of the descendants that stopped while this actor was ending, in order.
     stopped_roles: Mutex<Vec<Role>>,
-    /// A child of the supervisor's token, so that one cancellation revokes a whole subtree.
+    /// Cancelling this token revokes the actor's authority: its right to act outside the sandbox for the sandbox. The
+    /// token is a child of the supervisor's token, so that one cancellation revokes a whole subtree.
     authority: CancellationToken,
+    /// Cancelled when the actor itself must stop, which cancels the method that it is running.
     stopping: CancellationToken,
+    /// Cancelling this token cancels the actor's background tasks.
     end_tasks: CancellationToken,
     tasks: TaskTracker,
+    /// Cancelled when the actor has stopped.
     done: CancellationToken,
     /// Values that are dropped just after `done` is cancelled.
     held_until_done: Mutex<Vec<Box<dyn Send>>>,
@@ -165,12 +169,13 @@ impl Node {
         }
     }
 
+    /// Logs the failure, and applies the role's [`OnFailure`].
     pub(crate) fn fail(&self, cause: String) {
         tracing::error!("{:?} {} failed: {}", self.role, self.label, cause.escape_debug());
         let reason = Reason::Failed { role: self.role, cause: cause.clone() };
         self.failure.get_or_init(|| cause);
         match (self.role.spec().on_failure, self.parent.upgrade()) {
-            // The supervisor ends first, so that this actor stops in its turn, not ahead of its siblings.
+            // The supervisor ends first, so that this actor and its siblings stop in the stop order.
             (OnFailure::EndParent, Some(parent)) => parent.stop(reason),
             (OnFailure::Restart { .. }, Some(parent)) => {
                 parent.adopt(std::mem::take(&mut self.children.lock()));
@@ -180,6 +185,7 @@ impl Node {
         }
     }
 
+    /// Becomes the supervisor of the `children` of a failed child, so that they outlive its restart.
     fn adopt(&self, children: Vec<Arc<Self>>) {
         for child in children {
             self.children.lock().push(child.clone());
@@ -284,6 +290,9 @@ impl Node {
     #[cfg(any(test, feature = "faults"))]
     pub fn inject_panic(self: &Arc<Self>, role: Role) -> bool {
         let found = self.clone().subtree().into_iter().find(|node| node.role == role && !node.is_done());
-        found.is_some_and(|node| node.send_panic.get().map(|send_panic| send_panic()).is_some())
+        let Some(node) = found else { return false };
+        let Some(send_panic) = node.send_panic.get() else { return false };
+        send_panic();
+        true
     }
 }

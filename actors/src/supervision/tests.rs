@@ -12,10 +12,23 @@ use super::*;
 const ROLES: [Role; 10] =
     [Root, AuditSink, SessionRegistry, Session, SecretStore, ToolSocket, Proxy, Child, Exec, Redactor];
 
-#[derive(Clone, Default)]
-struct Journal(Arc<Mutex<Vec<(&'static str, Role)>>>);
+// Indexes into `ROLES`, because a const parameter cannot be a `Role`.
+const ROOT: usize = 0;
+const AUDIT_SINK: usize = 1;
+const SESSION_REGISTRY: usize = 2;
+const SESSION: usize = 3;
+const SECRET_STORE: usize = 4;
+const TOOL_SOCKET: usize = 5;
+const PROXY: usize = 6;
+const CHILD: usize = 7;
+const EXEC: usize = 8;
+const REDACTOR: usize = 9;
 
-impl Journal {
+/// The owner and the role of each worker that has finished, in order.
+#[derive(Clone, Default)]
+struct FinishLog(Arc<Mutex<Vec<(&'static str, Role)>>>);
+
+impl FinishLog {
     fn order(&self, owner: &str) -> Vec<Role> {
         self.0.lock().unwrap().iter().filter(|entry| entry.0 == owner).map(|entry| entry.1).collect()
     }
@@ -23,7 +36,7 @@ impl Journal {
 
 struct TestWorker<const N: usize> {
     owner: &'static str,
-    journal: Journal,
+    finish_log: FinishLog,
     finish_delay: Duration,
 }
 
@@ -32,28 +45,28 @@ impl<const N: usize> Worker for TestWorker<N> {
     const ROLE: Role = ROLES[N];
 
     async fn restart(&mut self, this: &Arc<Node>, _: Role, _: &str) -> Result<(), ActorError> {
-        add::<1>(this, "restarted", &self.journal, Duration::ZERO).await;
+        add::<AUDIT_SINK>(this, "restarted", &self.finish_log, Duration::ZERO).await;
         Ok(())
     }
 
     async fn finish(self, _: &Node, _: &Reason) {
         sleep(self.finish_delay).await;
-        self.journal.0.lock().unwrap().push((self.owner, Self::ROLE));
+        self.finish_log.0.lock().unwrap().push((self.owner, Self::ROLE));
     }
 }
 
 async fn add<const N: usize>(
     parent: &Arc<Node>,
     owner: &'static str,
-    journal: &Journal,
+    finish_log: &FinishLog,
     finish_delay: Duration,
 ) -> Arc<Node> {
-    let worker = TestWorker::<N> { owner, journal: journal.clone(), finish_delay };
+    let worker = TestWorker::<N> { owner, finish_log: finish_log.clone(), finish_delay };
     start(parent, owner, |_| Ok(worker)).await.unwrap().node().clone()
 }
 
 struct Tree {
-    journal: Journal,
+    finish_log: FinishLog,
     root: Arc<Node>,
     first: Arc<Node>,
     first_exec: Arc<Node>,
@@ -62,27 +75,27 @@ struct Tree {
 
 /// Two sessions with an exec each. Earlier roles are slower to stop, so only waiting keeps the order.
 async fn tree() -> Tree {
-    let journal = Journal::default();
+    let finish_log = FinishLog::default();
     let ms = Duration::from_millis;
-    let root = TestWorker::<0> { owner: "daemon", journal: journal.clone(), finish_delay: ms(0) };
+    let root = TestWorker::<ROOT> { owner: "daemon", finish_log: finish_log.clone(), finish_delay: ms(0) };
     let root = start_root(root).await.unwrap().node().clone();
-    add::<1>(&root, "daemon", &journal, ms(0)).await;
-    let registry = add::<2>(&root, "daemon", &journal, ms(0)).await;
+    add::<AUDIT_SINK>(&root, "daemon", &finish_log, ms(0)).await;
+    let registry = add::<SESSION_REGISTRY>(&root, "daemon", &finish_log, ms(0)).await;
     let mut sessions = Vec::new();
     for owner in ["first", "second"] {
-        let session = add::<3>(&registry, owner, &journal, ms(0)).await;
-        add::<7>(&session, owner, &journal, TERMINATION_GRACE).await;
-        add::<4>(&session, owner, &journal, ms(10)).await;
-        add::<6>(&session, owner, &journal, ms(20)).await;
-        add::<5>(&session, owner, &journal, ms(30)).await;
-        let exec = add::<8>(&session, owner, &journal, ms(0)).await;
-        add::<9>(&exec, owner, &journal, ms(1)).await;
-        add::<7>(&exec, owner, &journal, TERMINATION_GRACE).await;
-        add::<6>(&exec, owner, &journal, ms(20)).await;
+        let session = add::<SESSION>(&registry, owner, &finish_log, ms(0)).await;
+        add::<CHILD>(&session, owner, &finish_log, TERMINATION_GRACE).await;
+        add::<SECRET_STORE>(&session, owner, &finish_log, ms(10)).await;
+        add::<PROXY>(&session, owner, &finish_log, ms(20)).await;
+        add::<TOOL_SOCKET>(&session, owner, &finish_log, ms(30)).await;
+        let exec = add::<EXEC>(&session, owner, &finish_log, ms(0)).await;
+        add::<REDACTOR>(&exec, owner, &finish_log, ms(1)).await;
+        add::<CHILD>(&exec, owner, &finish_log, TERMINATION_GRACE).await;
+        add::<PROXY>(&exec, owner, &finish_log, ms(20)).await;
         sessions.push((session, exec));
     }
     let [(first, first_exec), (second, _)] = <[_; 2]>::try_from(sessions).ok().unwrap();
-    Tree { journal, root, first, first_exec, second }
+    Tree { finish_log, root, first, first_exec, second }
 }
 
 const WHOLE_SESSION: [Role; 9] =
@@ -98,12 +111,12 @@ async fn a_session_stops_in_the_same_order_for_every_reason_and_leaves_others_ru
             Err(role) => assert!(tree.first.inject_panic(role)),
         }
         tree.first.done().await;
-        assert_eq!(tree.journal.order("first"), WHOLE_SESSION, "{ending:?}");
+        assert_eq!(tree.finish_log.order("first"), WHOLE_SESSION, "{ending:?}");
         assert_eq!(tree.first.stopped_roles(), [ToolSocket, Proxy, SecretStore, Child, Redactor, Exec]);
         let failed = |role| Reason::Failed { role, cause: "panicked: injected fault".to_owned() };
         assert_eq!(tree.first_exec.reason(), Some(&ending.unwrap_or_else(failed)));
         sleep(TERMINATION_GRACE * 10).await;
-        assert!(tree.journal.order("second").is_empty() && !tree.second.authority().is_cancelled());
+        assert!(tree.finish_log.order("second").is_empty() && !tree.second.authority().is_cancelled());
     }
 }
 
@@ -124,7 +137,7 @@ async fn a_failure_inside_an_exec_ends_that_exec_alone() {
         assert!(tree.first_exec.inject_panic(role));
         tree.first_exec.done().await;
         sleep(TERMINATION_GRACE * 10).await;
-        assert_eq!(tree.journal.order("first"), [Proxy, Child, Redactor, Exec]);
+        assert_eq!(tree.finish_log.order("first"), [Proxy, Child, Redactor, Exec]);
         assert!(tree.first.reason().is_none());
     }
 }
@@ -134,14 +147,17 @@ async fn a_panic_in_a_task_is_its_actors_failure() {
     let tree = tree().await;
     tree.first.spawn(async { panic!("in a task") });
     tree.first.done().await;
-    assert_eq!(tree.journal.order("first"), WHOLE_SESSION);
+    assert_eq!(tree.finish_log.order("first"), WHOLE_SESSION);
 }
 
 #[tokio::test(start_paused = true)]
 async fn keeping_the_child_stops_everything_else() {
     let tree = tree().await;
     tree.first.stop_descendants(&Reason::Revoked, &[Child]).await;
-    assert_eq!(tree.journal.order("first"), [ToolSocket, Proxy, Proxy, SecretStore, Child, Redactor, Exec]);
+    assert_eq!(
+        tree.finish_log.order("first"),
+        [ToolSocket, Proxy, Proxy, SecretStore, Child, Redactor, Exec]
+    );
     assert_eq!(tree.first.view().children.iter().map(|child| child.role).collect::<Vec<_>>(), [Child]);
 }
 
@@ -150,7 +166,7 @@ async fn the_daemon_stops_its_sessions_first_and_its_log_last() {
     let tree = tree().await;
     tree.root.stop(Reason::DaemonStopped);
     tree.root.done().await;
-    let all: Vec<Role> = tree.journal.0.lock().unwrap().iter().map(|entry| entry.1).collect();
+    let all: Vec<Role> = tree.finish_log.0.lock().unwrap().iter().map(|entry| entry.1).collect();
     assert!(
         all.is_sorted_by_key(|role| STOP_ORDER.iter().position(|other| other == role).unwrap_or(usize::MAX))
     );
@@ -172,19 +188,22 @@ async fn only_recent_failures_count_against_the_restart_limit() {
 #[tokio::test(start_paused = true)]
 async fn an_actor_that_will_not_stop_is_killed_at_its_deadline() {
     let tree = tree().await;
-    let stuck = add::<9>(&tree.first_exec, "stuck", &tree.journal, Duration::from_secs(3600)).await;
+    let stuck = add::<REDACTOR>(&tree.first_exec, "stuck", &tree.finish_log, Duration::from_secs(3600)).await;
     let start = Instant::now();
     tree.first.stop(Reason::Revoked);
     tree.first.done().await;
     stuck.done().await;
     assert_eq!(start.elapsed().as_secs(), (TERMINATION_GRACE + Redactor.spec().stop_timeout).as_secs());
-    assert_eq!(tree.journal.order("first"), WHOLE_SESSION);
+    assert_eq!(tree.finish_log.order("first"), WHOLE_SESSION);
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_the_declared_parents_can_supervise_a_role() {
     let tree = tree().await;
-    let worker =
-        TestWorker::<9> { owner: "stray", journal: tree.journal.clone(), finish_delay: Duration::ZERO };
+    let worker = TestWorker::<REDACTOR> {
+        owner: "stray",
+        finish_log: tree.finish_log.clone(),
+        finish_delay: Duration::ZERO,
+    };
     assert!(start(&tree.first, "", |_| Ok(worker)).await.is_err());
 }

@@ -39,8 +39,9 @@ impl PathChanges {
     }
 
     pub fn add_all(&self) {
-        self.update(|pending| {
-            pending.filter(|change| matches!(change, Change::WatcherLost)).unwrap_or(Change::All)
+        self.update(|pending| match pending {
+            Some(Change::WatcherLost) => Change::WatcherLost,
+            _ => Change::All,
         });
     }
 

@@ -49,13 +49,18 @@ struct Instance {
     table: Mutex<Table>,
 }
 
+struct Subscriber {
+    changes: Arc<PathChanges>,
+    file_names: Arc<BTreeSet<OsString>>,
+}
+
 #[derive(Default)]
 struct Table {
-    subscribers: HashMap<u64, (Arc<PathChanges>, Arc<BTreeSet<OsString>>)>,
+    subscribers: HashMap<u64, Subscriber>,
     last_subscriber_id: u64,
     /// The subscribers of each watch descriptor. The kernel has one watch for a folder, however many subscribers add
     /// it.
-    users: HashMap<i32, Vec<(u64, Interest)>>,
+    interests: HashMap<i32, Vec<(u64, Interest)>>,
     /// How many watches have been removed.
     removals: u64,
 }
@@ -69,32 +74,35 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// Watches the folder `host` for this subscription, and returns the watch descriptor.
     fn acquire(&self, host: &AbsPath, flags: WatchFlags, interest: Interest) -> io::Result<i32> {
-        let (flags, user) = (flags | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD, (self.id, interest));
+        let flags = flags | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD;
+        let entry = (self.id, interest);
         loop {
-            // Adding a watch can block, so the table is not locked meanwhile. The watch's last user may therefore
-            // remove the watch before it is entered in the table, and then the loop adds it again.
+            // Adding a watch can block, so the table is not locked meanwhile. The watch's last subscriber may remove
+            // the watch before this entry is in the table, and the loop then adds the watch again.
             let removals = self.instance.table.lock().removals;
             let watch = inotify::add_watch(&self.instance.inotify, &**host, flags)?;
             let mut table = self.instance.table.lock();
-            if table.removals == removals || table.users.contains_key(&watch) {
-                let users = table.users.entry(watch).or_default();
-                if !users.contains(&user) {
-                    users.push(user);
+            if table.removals == removals || table.interests.contains_key(&watch) {
+                let interests = table.interests.entry(watch).or_default();
+                if !interests.contains(&entry) {
+                    interests.push(entry);
                 }
                 return Ok(watch);
             }
         }
     }
 
+    /// Removes this subscription's interest in `watch`, and the watch itself if no subscriber is left.
     fn release(&self, interest: &Interest, watch: i32) {
         let mut table = self.instance.table.lock();
-        let Some(users) = table.users.get_mut(&watch) else { return };
-        users.retain(|(id, other)| (*id, other) != (self.id, interest));
-        if users.is_empty() {
-            table.users.remove(&watch);
+        let Some(interests) = table.interests.get_mut(&watch) else { return };
+        interests.retain(|(id, other)| (*id, other) != (self.id, interest));
+        if interests.is_empty() {
+            table.interests.remove(&watch);
             table.removals += 1;
-            // The kernel has removed it already if the folder was deleted.
+            // The kernel has already removed the watch if the folder was deleted.
             inotify::remove_watch(&self.instance.inotify, watch).ok();
         }
     }
@@ -123,10 +131,12 @@ impl FolderWatcher for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.watches
-            .iter()
-            .for_each(|(folder, watch)| self.release(&Interest::Entries(folder.clone()), *watch));
-        self.rename_watches.iter().for_each(|watch| self.release(&Interest::Rename, *watch));
+        for (folder, watch) in &self.watches {
+            self.release(&Interest::Entries(folder.clone()), *watch);
+        }
+        for watch in &self.rename_watches {
+            self.release(&Interest::Rename, *watch);
+        }
         self.instance.table.lock().subscribers.remove(&self.id);
     }
 }
@@ -139,15 +149,17 @@ impl Instance {
         loop {
             let (event, table) = (reader.next()?, self.table.lock());
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                table.subscribers.values().for_each(|(changes, _)| changes.add_all());
+                table.subscribers.values().for_each(|subscriber| subscriber.changes.add_all());
             }
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
             let is_for_everyone =
                 event.events().contains(ReadFlags::ISDIR) || name.is_some_and(is_dotenv_name);
-            for (id, interest) in table.users.get(&event.wd()).into_iter().flatten() {
-                let Some((changes, names)) = table.subscribers.get(id) else { continue };
+            for (id, interest) in table.interests.get(&event.wd()).into_iter().flatten() {
+                let Some(Subscriber { changes, file_names }) = table.subscribers.get(id) else { continue };
                 match (interest, name) {
-                    (Interest::Entries(folder), Some(name)) if is_for_everyone || names.contains(name) => {
+                    (Interest::Entries(folder), Some(name))
+                        if is_for_everyone || file_names.contains(name) =>
+                    {
                         changes.add(folder.join(name));
                     }
                     (Interest::Rename, _) if event.events().contains(ReadFlags::MOVE_SELF) => {
@@ -200,25 +212,27 @@ impl Worker for PathWatcher {
             let mut table = self.0.table.lock();
             table.last_subscriber_id += 1;
             let id = table.last_subscriber_id;
-            table.subscribers.insert(id, (request.changes, request.file_names));
+            let subscriber = Subscriber { changes: request.changes, file_names: request.file_names };
+            table.subscribers.insert(id, subscriber);
             id
         };
         // If the requester is gone, dropping the subscription cancels it.
-        request
-            .reply
-            .send(Subscription {
-                id,
-                instance: self.0.clone(),
-                watches: HashMap::new(),
-                rename_watches: BTreeSet::new(),
-            })
-            .ok();
+        let subscription = Subscription {
+            id,
+            instance: self.0.clone(),
+            watches: HashMap::new(),
+            rename_watches: BTreeSet::new(),
+        };
+        request.reply.send(subscription).ok();
         Ok(())
     }
 }
 
 impl Drop for PathWatcher {
     fn drop(&mut self) {
-        self.0.table.lock().subscribers.values().for_each(|(changes, _)| changes.report_watcher_lost());
+        let table = self.0.table.lock();
+        for subscriber in table.subscribers.values() {
+            subscriber.changes.report_watcher_lost();
+        }
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::services::path_watcher::PathChanges;
 use crate::supervision::{ActorError, Address, Role, Worker};
 
-#[allow(dead_code, reason = "it is shaped like the real one")]
+#[allow(dead_code, reason = "it has the same fields as on Linux")]
 pub struct Subscribe {
     pub changes: Arc<PathChanges>,
     pub file_names: Arc<BTreeSet<OsString>>,

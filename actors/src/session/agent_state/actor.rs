@@ -182,7 +182,7 @@ impl Worker for AgentState {
             notes.extend(all.drain(..).flat_map(StandIn::close));
         };
         if let Err(error) = stand_ins.with(close_all).await {
-            tracing::error!("an agent's state is left for its next launch to save: {error}");
+            tracing::error!("cannot save an agent's state, which its next launch will retry: {error}");
         }
     }
 }

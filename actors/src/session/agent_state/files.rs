@@ -18,15 +18,28 @@ use rustix::io::Errno;
 /// How long a program that has just emptied a file gets to fill it again.
 const REWRITE_WAIT: Duration = Duration::from_millis(100);
 
-/// A file's inode, size and ctime, which show without a read that the file is unchanged. `None` if the file is absent.
-pub type Stamp = Option<(u64, u64, i64, i64)>;
+/// The metadata that shows, without a read, that a file is unchanged. `None` if the file is absent.
+pub type Stamp = Option<FileStamp>;
 
-pub fn stamp(path: &AbsPath) -> Stamp {
-    path.metadata().ok().as_ref().and_then(stamp_of)
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FileStamp {
+    inode: u64,
+    size: u64,
+    ctime: i64,
+    ctime_nsec: i64,
 }
 
-fn stamp_of(file: &Metadata) -> Stamp {
-    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+pub fn stamp(path: &AbsPath) -> Stamp {
+    path.metadata().ok().map(|metadata| stamp_of(&metadata))
+}
+
+fn stamp_of(metadata: &Metadata) -> FileStamp {
+    FileStamp {
+        inode: metadata.ino(),
+        size: metadata.size(),
+        ctime: metadata.ctime(),
+        ctime_nsec: metadata.ctime_nsec(),
+    }
 }
 
 /// A file's content and metadata when it was read.
@@ -38,6 +51,7 @@ pub struct FileVersion {
     pub stamp: Stamp,
 }
 
+/// `path` with its symlinks resolved.
 pub fn resolved(path: &AbsPath) -> io::Result<AbsPath> {
     Ok(resolve(path)?.target)
 }
@@ -59,7 +73,7 @@ pub fn read(path: &AbsPath) -> io::Result<Option<FileVersion>> {
         bytes: read_at_most(file, MAX_COPY_BYTES)?,
         modified,
         mode: metadata.mode(),
-        stamp: stamp_of(&metadata),
+        stamp: Some(stamp_of(&metadata)),
     }))
 }
 
@@ -93,9 +107,12 @@ pub fn replace(
     let mut file = File::from(rustix::fs::openat(&folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
     let mut write = || {
         file.write_all(bytes)?;
-        file.set_permissions(Permissions::from_mode(
-            old.map_or(mode, |old| old.mode & 0o666 | mode & 0o100),
-        ))?;
+        // An existing file keeps its read and write bits, and takes the owner's execute bit from `mode`.
+        let new_mode = match old {
+            Some(old) => (old.mode & 0o666) | (mode & 0o100),
+            None => mode,
+        };
+        file.set_permissions(Permissions::from_mode(new_mode))?;
         // Agents detect a change by the modification time, so the new time must differ from the old one.
         let after_old = old.map(|old| old.modified + Duration::from_millis(1));
         file.set_modified(after_old.map_or(modified, |after_old| after_old.max(modified)))?;
@@ -171,7 +188,10 @@ pub fn remove_private(path: &AbsPath) -> io::Result<()> {
 
 /// Treats the removal of something that does not exist as a success.
 pub fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
 }
 
 /// Creates the folder `path` beneath `root`, and its missing parents.
@@ -205,7 +225,7 @@ fn open_parent(path: &AbsPath) -> io::Result<(OwnedFd, &std::ffi::OsStr)> {
 }
 
 /// Takes the lock that a session holds while it reads or saves the host's state `folder`. Dropping the file releases
-/// it.
+/// the lock.
 pub fn lock(folder: &AbsPath) -> io::Result<File> {
     airlock_base::folder::create_private(folder)?;
     let folder = File::open(folder)?;

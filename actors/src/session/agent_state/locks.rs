@@ -60,7 +60,7 @@ impl Locks {
     /// Does what the session's `rmdir` would do on the host.
     pub fn release(&mut self, name: &OsStr) -> io::Result<()> {
         ignore_not_found(fs::remove_dir(self.stand_in.join(name)))?;
-        // The session judged the lock by its mirror, so it may not remove a lock that was not mirrored.
+        // The session decides by a lock's mirror whether the lock is stale, so it may remove only a mirrored lock.
         self.mirrored.remove(name).ok_or(Errno::NOENT)?;
         fs::remove_dir(self.host.join(name))
     }
@@ -90,18 +90,25 @@ impl Locks {
 
     /// Releases the locks that the session still holds.
     pub fn release_all(&mut self) -> io::Result<()> {
-        let held = std::mem::take(&mut self.mirrored)
-            .into_iter()
-            .filter_map(|(name, held)| Some((self.host.join(name), held?)));
-        held.filter(|(host, held)| is_same(held, host))
-            .try_for_each(|(host, _)| ignore_not_found(fs::remove_dir(host)))
+        for (name, held) in std::mem::take(&mut self.mirrored) {
+            let host = self.host.join(name);
+            if held.is_some_and(|held| is_same(&held, &host)) {
+                ignore_not_found(fs::remove_dir(host))?;
+            }
+        }
+        Ok(())
     }
 }
 
+/// Whether the open folder `held` is still the folder at `path`.
 fn is_same(held: &File, path: &AbsPath) -> bool {
-    matches!((held.metadata(), path.symlink_metadata()), (Ok(held), Ok(metadata)) if held.ino() == metadata.ino())
+    match (held.metadata(), path.symlink_metadata()) {
+        (Ok(held), Ok(current)) => held.ino() == current.ino(),
+        _ => false,
+    }
 }
 
+/// Creates the mirror of a lock if it is missing, and sets the mirror's modification time.
 fn mirror(mirror_path: &AbsPath, modified: SystemTime) -> io::Result<()> {
     match fs::create_dir(mirror_path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
@@ -144,6 +151,7 @@ pub fn lock_file(file: &File) -> io::Result<()> {
     })
 }
 
+/// Repeats `attempt` while it returns `None`, for about [`STALE_AGE`] at most.
 fn retry_until_locked<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<T> {
     let start = Instant::now();
     loop {

@@ -72,10 +72,11 @@ impl Location {
                 digest: digest.to_owned(),
             })
         };
-        listing
-            .map(|entry| Ok(entry?.file_name().to_str().and_then(parse_name)))
-            .filter_map(Result::transpose)
-            .collect()
+        let mut locations = Vec::new();
+        for entry in listing {
+            locations.extend(entry?.file_name().to_str().and_then(parse_name));
+        }
+        Ok(locations)
     }
 
     pub fn is_for_same_folder(&self, other: &Self) -> bool {
@@ -100,10 +101,9 @@ impl Location {
 
     /// Creates the folders, and locks the stand-in.
     pub fn create(&self) -> io::Result<File> {
-        [self.files(), self.base("")]
-            .iter()
-            .try_for_each(|folder| airlock_base::folder::create_private(folder))?;
-        self.claim()?.ok_or_else(|| io::Error::other("another session has it"))
+        airlock_base::folder::create_private(&self.files())?;
+        airlock_base::folder::create_private(&self.base(""))?;
+        self.try_lock()?.ok_or_else(|| io::Error::other("another session is using it"))
     }
 
     /// Whether every part of the stand-in still exists.
@@ -112,7 +112,7 @@ impl Location {
     }
 
     /// Locks the stand-in. Returns `None` if a live session uses it, or if it no longer exists.
-    pub fn claim(&self) -> io::Result<Option<File>> {
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
         let root = match File::open(self.root()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
@@ -141,7 +141,9 @@ impl Location {
     /// Removes the stand-in. The record is removed first, because a recovery of a partly removed stand-in would treat
     /// the missing files as files that the session deleted.
     pub fn remove(&self) -> io::Result<()> {
-        self.remove_record().map(|()| airlock_base::folder::remove(&self.root()))
+        self.remove_record()?;
+        airlock_base::folder::remove(&self.root());
+        Ok(())
     }
 
     pub fn remove_record(&self) -> io::Result<()> {

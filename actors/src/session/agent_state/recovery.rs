@@ -59,10 +59,10 @@ pub fn recover_same_folder(new: &Location) -> Vec<StateNote> {
 }
 
 fn recover_locked(location: &Location) -> io::Result<Vec<StateNote>> {
-    let Some(claim) = location.claim()? else { return Ok(Vec::new()) };
+    let Some(lock_file) = location.try_lock()? else { return Ok(Vec::new()) };
     match location.read_record()? {
         Some(record) if location.is_intact() => {
-            Ok(StandIn::new(location.clone(), claim, record).close_locked())
+            Ok(StandIn::new(location.clone(), lock_file, record).close_locked())
         }
         _ => location.remove().map(|()| Vec::new()),
     }
@@ -71,7 +71,7 @@ fn recover_locked(location: &Location) -> io::Result<Vec<StateNote>> {
 fn into_notes(location: &Location, result: io::Result<Vec<StateNote>>) -> Vec<StateNote> {
     let notes =
         result.unwrap_or_else(|error| vec![StateNote::RecoveryFailed { root: location.root(), error }]);
-    let attribute =
+    let name_session =
         |note| StateNote::OfEarlierSession { session: location.session.clone(), note: Box::new(note) };
-    notes.into_iter().map(attribute).collect()
+    notes.into_iter().map(name_session).collect()
 }

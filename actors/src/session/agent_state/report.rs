@@ -46,7 +46,7 @@ impl Report {
     }
 
     /// Backs up the version of `path` that a conflict overwrites. Call this before overwriting it.
-    pub fn keep_overwritten(
+    pub fn back_up_overwritten(
         &mut self,
         path: &AbsPath,
         overwritten: ConflictSide,
@@ -58,14 +58,14 @@ impl Report {
     }
 
     /// Reports the session's emptied or partly written version of `path`, and backs it up unless it is blank.
-    pub fn keep_damaged(&mut self, path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
+    pub fn add_damaged(&mut self, path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
         let backup = if damage::is_blank(bytes) { None } else { Some(self.write_backup(path, bytes)?) };
         self.add(StateNote::Damaged { path: path.clone(), backup });
         Ok(())
     }
 
     /// Moves a stand-in's files to the session's backup folder, and returns their new path.
-    pub fn keep_folder(&self, folder: &AbsPath, name: &str) -> io::Result<AbsPath> {
+    pub fn move_to_backup_folder(&self, folder: &AbsPath, name: &str) -> io::Result<AbsPath> {
         airlock_base::folder::create_private(&self.folder)?;
         let backup = self.folder.join(name);
         fs::rename(folder, &backup).map(|()| backup)
@@ -86,9 +86,11 @@ impl Report {
                 created => {
                     let written =
                         created.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()));
-                    return written
-                        .or_else(|error| files::remove_private(&backup).and(Err(error)))
-                        .map(|()| backup);
+                    if let Err(error) = written {
+                        files::remove_private(&backup)?;
+                        return Err(error);
+                    }
+                    return Ok(backup);
                 }
             }
         }

@@ -18,10 +18,17 @@ use super::record::{Location, Record};
 use super::report::Report;
 use crate::outcome::{StateNote, UnsavedFiles};
 
+/// Which files a synchronization covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SyncScope {
+    Logins,
+    LoginsAndSettings,
+}
+
 /// One stand-in. If it is dropped without [`StandIn::close`], it stays on disk and is recovered later.
 pub struct StandIn {
     location: Location,
-    _claim: File,
+    _lock_file: File,
     record: Record,
     locks: Locks,
     report: Report,
@@ -36,8 +43,8 @@ pub struct StandIn {
 impl StandIn {
     /// Creates the stand-in, and copies the agent's state into it. The caller must hold the lock of the host's folder.
     pub fn seed(spec: StateSpec, location: Location) -> Result<Self, SeedError> {
-        let result = location.create().map_err(SeedError::in_folder(location.root())).and_then(|claim| {
-            let mut stand_in = Self::new(location.clone(), claim, copy_files(spec, &location)?);
+        let result = location.create().map_err(SeedError::in_folder(location.root())).and_then(|lock_file| {
+            let mut stand_in = Self::new(location.clone(), lock_file, copy_files(spec, &location)?);
             // Logins get no stamps, because the host's files may have changed since they were read.
             for name in Vec::from_iter(stand_in.spec().settings.iter().map(|file| file.name.clone())) {
                 let copy = stamp(&location.files().join(&name));
@@ -48,14 +55,14 @@ impl StandIn {
         result.inspect_err(|_| airlock_base::folder::remove(&location.root()))
     }
 
-    pub fn new(location: Location, claim: File, record: Record) -> Self {
+    pub fn new(location: Location, lock_file: File, record: Record) -> Self {
         Self {
             locks: Locks::new(record.spec.folder.clone(), location.files()),
             report: Report::new(&location.state_dir, &location.session),
             saved_stamps: BTreeMap::new(),
             withheld_keys: BTreeMap::new(),
             has_renewed_login: false,
-            _claim: claim,
+            _lock_file: lock_file,
             location,
             record,
         }
@@ -85,12 +92,14 @@ impl StandIn {
     /// fails at the end.
     pub fn sync(&mut self) {
         self.locks.refresh().ok();
-        self.sync_changed(true).ok();
+        self.sync_changed(SyncScope::LoginsAndSettings).ok();
     }
 
-    fn sync_changed(&mut self, with_settings: bool) -> io::Result<()> {
+    /// Saves the files in `scope` whose stamps have changed since their last save.
+    fn sync_changed(&mut self, scope: SyncScope) -> io::Result<()> {
         let (spec, files) = (self.spec(), self.location.files());
         let logins = spec.login.iter().map(|file| (&file.name, stamp(&spec.folder.join(&file.name))));
+        let with_settings = scope == SyncScope::LoginsAndSettings;
         let settings = spec.settings.iter().filter(|_| with_settings).map(|file| (&file.name, None));
         let stamps =
             logins.chain(settings).map(|(name, host)| (name.clone(), [stamp(&files.join(name)), host]));
@@ -119,14 +128,11 @@ impl StandIn {
             for file in spec.login.iter().filter(|file| file.name == name) {
                 *has_renewed_login |= login(file, spec, location).sync(is_final, report)?;
             }
-            let mut files = spec.settings.iter().filter(|file| file.name == name);
-            files.try_for_each(|file| {
-                settings(file, location).save(
-                    is_final,
-                    withheld_keys.entry(name.to_owned()).or_default(),
-                    report,
-                )
-            })
+            for file in spec.settings.iter().filter(|file| file.name == name) {
+                let withheld = withheld_keys.entry(name.to_owned()).or_default();
+                settings(file, location).save(is_final, withheld, report)?;
+            }
+            Ok(())
         })
     }
 
@@ -151,10 +157,12 @@ impl StandIn {
         }
         Some(match call.action {
             LockAction::Take => self.locks.take(name).and_then(|()| {
-                self.sync_changed(false).or_else(|error| self.locks.release(name).and(Err(error)))
+                self.sync_changed(SyncScope::Logins).or_else(|error| self.locks.release(name).and(Err(error)))
             }),
             // If the renewed login cannot be saved, the lock stays taken until other agents consider it stale.
-            LockAction::Release => self.sync_changed(false).and_then(|()| self.locks.release(name)),
+            LockAction::Release => {
+                self.sync_changed(SyncScope::Logins).and_then(|()| self.locks.release(name))
+            }
         })
     }
 
@@ -174,18 +182,17 @@ impl StandIn {
     pub fn close_locked(mut self) -> Vec<StateNote> {
         // The stand-in itself was removed, so its missing files must not count as files that the session deleted.
         if !self.location.is_intact() {
-            return self
-                .release_locks()
-                .into_iter()
-                .chain([StateNote::StandInLost(self.location.root())])
-                .collect();
+            let mut notes = Vec::from_iter(self.release_locks());
+            notes.push(StateNote::StandInLost(self.location.root()));
+            return notes;
         }
         let spec = &self.record.spec;
         let logins = spec.login.iter().map(|file| (file.name.clone(), spec.folder.join(&file.name)));
         let merged: Vec<_> =
             logins.chain(spec.settings.iter().map(|file| (file.name.clone(), file.host.clone()))).collect();
-        let opened = airlock_base::folder::make_accessible(&self.location.files());
-        self.report.failures.extend(opened.err().map(|error| (spec.folder.clone(), error)));
+        if let Err(error) = airlock_base::folder::make_accessible(&self.location.files()) {
+            self.report.failures.push((spec.folder.clone(), error));
+        }
         // Logins come first, as the other files can fill the disk.
         for (name, host) in merged {
             if let Err(error) = self.save_file(&name, true) {
@@ -232,7 +239,7 @@ impl StandIn {
 
     fn move_to_backups(&self) -> io::Result<AbsPath> {
         self.location.remove_record()?;
-        let backup = self.report.keep_folder(&self.location.files(), &self.location.name())?;
+        let backup = self.report.move_to_backup_folder(&self.location.files(), &self.location.name())?;
         self.location.remove()?;
         Ok(backup)
     }

@@ -23,7 +23,7 @@ pub struct PreparedReload {
     pub sources: Vec<Arc<Source>>,
     network: Rules,
     tools: Tools,
-    origin: Vec<u8>,
+    reload_state: Vec<u8>,
 }
 
 /// What the report at the end of a session needs to know about the policy.
@@ -41,9 +41,9 @@ pub struct LivePolicy {
     network: Arc<LiveRules>,
     tools: Tools,
     /// The names of the command's environment variables.
-    variables: Vec<String>,
+    variable_names: Vec<String>,
     /// Where the policy came from. Only the client that reloads the session decodes these bytes.
-    origin: Vec<u8>,
+    reload_state: Vec<u8>,
 }
 
 impl LivePolicy {
@@ -52,33 +52,33 @@ impl LivePolicy {
         resolver: ToolResolver,
         network: Arc<LiveRules>,
         tools: Tools,
-        variables: Vec<String>,
-        origin: Vec<u8>,
+        variable_names: Vec<String>,
+        reload_state: Vec<u8>,
     ) -> Self {
-        Self { context, resolver, network, tools, variables, origin }
+        Self { context, resolver, network, tools, variable_names, reload_state }
     }
 
     pub fn tools(&self) -> &Tools {
         &self.tools
     }
 
-    pub fn origin(&self) -> &[u8] {
-        &self.origin
+    pub fn reload_state(&self) -> &[u8] {
+        &self.reload_state
     }
 
     pub fn snapshot(&self) -> PolicySnapshot {
         let (view, network) = (self.resolver.agent_view(), self.network.current());
-        PolicySnapshot::new(&self.context, view, &network, &self.variables, &self.tools)
+        PolicySnapshot::new(&self.context, view, &network, &self.variable_names, &self.tools)
     }
 
     pub fn summary(&self) -> PolicySummary {
         PolicySummary {
-            cpu_limit: self.context.boundary.spec.resources.cpu,
+            cpu_limit: self.context.isolation.spec.resources.cpu,
             network_notes: self.context.refusals.report(&self.network.current()),
         }
     }
 
-    /// Allows a host once that is recorded. The decision survives reloads.
+    /// Records the decision, and then allows the host. The decision survives reloads.
     pub async fn allow_host(&mut self, host: HostPattern) -> Result<(), SessionError> {
         self.record(Event::SessionAllow { host: host.to_string() }).await?;
         self.override_host(host, true);
@@ -96,6 +96,7 @@ impl LivePolicy {
         Ok(Box::pin(record))
     }
 
+    /// Replaces any earlier `session allow` or `session deny` for `host`.
     fn override_host(&self, host: HostPattern, is_allowed: bool) {
         let mut rules = Rules::clone(&self.network.current());
         rules.by_hand.retain(|(other, _)| *other != host);
@@ -105,9 +106,9 @@ impl LivePolicy {
 
     /// Checks a reload, without changing anything that the agent or a tool could notice.
     pub async fn prepare_reload(&mut self, reload: Reload) -> Result<PreparedReload, SessionError> {
-        let Reload { network, tools, secrets, reload_state: origin } = reload;
+        let Reload { network, tools, secrets, reload_state } = reload;
         let (tools, sources) = self.resolver.resolve(tools, secrets).await?;
-        Ok(PreparedReload { sources, network, tools, origin })
+        Ok(PreparedReload { sources, network, tools, reload_state })
     }
 
     /// Applies a reload. The steps that can fail come first, so after an error nothing has changed.
@@ -116,7 +117,7 @@ impl LivePolicy {
         reload: PreparedReload,
         secrets: FetchedSecrets,
     ) -> Result<(), SessionError> {
-        let PreparedReload { mut network, tools, origin, .. } = reload;
+        let PreparedReload { mut network, tools, reload_state, .. } = reload;
         let event = Event::SessionReload {
             hosts: network.allowed.iter().map(ToString::to_string).collect(),
             tools: tools.keys().cloned().collect(),
@@ -127,7 +128,7 @@ impl LivePolicy {
         network.by_hand.clone_from(&self.network.current().by_hand);
         self.network.replace(network);
         self.tools = tools;
-        self.origin = origin;
+        self.reload_state = reload_state;
         Ok(())
     }
 

@@ -56,30 +56,36 @@ impl PolicySnapshot {
         context: &ExecContext,
         view: &View,
         network: &Rules,
-        variables: &[String],
+        variable_names: &[String],
         tools: &Tools,
     ) -> Self {
-        let paths = view.decisions().map(|airlock_sandbox::Decision { path, visibility, exists, source }| {
-            PathSnapshot {
+        let mut paths = Vec::new();
+        for airlock_sandbox::Decision { path, visibility, exists, source } in view.decisions() {
+            paths.push(PathSnapshot {
                 path: path.to_string(),
                 access: visibility,
                 exists,
                 source: source.location.clone(),
-            }
-        });
-        let tools = tools.iter().map(|(name, tool)| {
-            let (network, arguments) =
-                (NetworkSnapshot::new(&tool.spec.sandbox.network), tool.spec.arguments.clone());
-            let secrets = to_strings(tool.spec.secret_env.values());
-            (name.clone(), ToolSnapshot { network, secrets, allow: arguments.allow, deny: arguments.deny })
-        });
+            });
+        }
+        let mut tool_snapshots = BTreeMap::new();
+        for (name, tool) in tools {
+            let arguments = tool.spec.arguments.clone();
+            let snapshot = ToolSnapshot {
+                network: NetworkSnapshot::new(&tool.spec.sandbox.network),
+                secrets: to_strings(tool.spec.secret_env.values()),
+                allow: arguments.allow,
+                deny: arguments.deny,
+            };
+            tool_snapshots.insert(name.clone(), snapshot);
+        }
         Self {
             is_revoked: context.session.authority().is_cancelled(),
-            fs: paths.collect(),
+            fs: paths,
             network: NetworkSnapshot::new(network),
-            env: variables.to_vec(),
-            resources: context.boundary.spec.resources,
-            tools: tools.collect(),
+            env: variable_names.to_vec(),
+            resources: context.isolation.spec.resources,
+            tools: tool_snapshots,
         }
     }
 }
@@ -105,7 +111,7 @@ impl NetworkSnapshot {
             ports: to_strings(&rules.ports),
             local_ports: to_strings(&rules.local_ports),
             published: to_strings(
-                rules.published.iter().map(|(outside, inside)| format!("{outside}:{inside}")),
+                rules.published.iter().map(|(host_port, sandbox_port)| format!("{host_port}:{sandbox_port}")),
             ),
             routes: rules.routes.iter().map(route).collect(),
         }

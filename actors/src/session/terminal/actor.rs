@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::attachment::Attachment;
 use super::clients::{AttachMode, ClientId, ClientLink, Controller, DetachReason, OutputChannel, Watcher};
 use super::error::TerminalError;
-use super::handle::{FinalText, Published, TerminalHandle, TerminalInfo};
+use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
 use super::message::TerminalMessage;
 use super::pty::Pty;
 use super::recording::{Recorder, RecordingFiles};
@@ -34,7 +34,7 @@ const INPUT_SLOTS: usize = 8;
 const READ_SIZE: usize = 4096;
 /// A shorter read has emptied the pty. Reading again to confirm that would only delay an echo.
 const SHORT_READ: usize = 256;
-/// More reads than it takes to empty a pty.
+/// The most reads when the pty is drained. Emptying a full pty takes fewer.
 const MAX_DRAIN_READS: usize = 256;
 
 /// How a terminal starts.
@@ -145,7 +145,7 @@ struct Terminal {
     text_waiters: TextWaiters,
     has_search_timer: bool,
     last_output: Instant,
-    published: watch::Sender<Published>,
+    published: watch::Sender<PublishedTerminal>,
 }
 
 impl Terminal {
@@ -197,7 +197,8 @@ impl Terminal {
         }
     }
 
-    /// Ends the controller's attachment while the program runs on, and leaves the client's terminal ready for a shell.
+    /// Ends the controller's attachment while the program keeps running, and leaves the client's terminal ready for
+    /// a shell.
     fn remove_controller(&mut self, reason: DetachReason) {
         let Some(controller) = self.controller.take() else { return };
         self.stall_deadline = None;
@@ -250,7 +251,8 @@ impl Terminal {
             }
             let deadline = *self.stall_deadline.get_or_insert_with(|| Instant::now() + STALL_TIMEOUT);
             if Instant::now() < deadline {
-                if !std::mem::replace(&mut self.has_stall_timer, true) {
+                if !self.has_stall_timer {
+                    self.has_stall_timer = true;
                     send_at(this, deadline, TerminalMessage::StallTimer);
                 }
                 return;

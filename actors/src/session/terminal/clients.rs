@@ -13,7 +13,7 @@ use super::screen::{Screen, Size, reset, scroll_into_history};
 const MAX_BACKLOG: usize = 64 << 10;
 /// The slots of an output channel that are reserved for the last bytes and [`Output::End`].
 const FINAL_SLOTS: usize = 2;
-/// The other two slots are for one ordinary chunk and one catch-up.
+/// The slots of an output channel: the reserved slots, one for an ordinary chunk, and one for `Attachment::catch_up`.
 const OUTPUT_SLOTS: usize = FINAL_SLOTS + 2;
 
 /// How a client attaches to a terminal.
@@ -163,7 +163,7 @@ impl Controller {
 /// A read-only client.
 pub struct Watcher {
     channel: OutputChannel,
-    /// Precedes the first frame, and saves what the client's terminal showed before.
+    /// Precedes the first frame, and scrolls the earlier content of the client's terminal into its history.
     preamble: String,
     wants_frame: bool,
     size: Size,

@@ -39,7 +39,7 @@ pub struct TerminalInfo {
 
 /// What the actor publishes. The last value stays readable after the actor has stopped.
 #[derive(Default)]
-pub struct Published {
+pub struct PublishedTerminal {
     pub info: TerminalInfo,
     /// Set when the terminal closes.
     pub final_text: Option<FinalText>,
@@ -56,7 +56,7 @@ pub struct FinalText {
 pub struct TerminalHandle {
     pub(super) actor: Address<TerminalMessage>,
     pub(super) input: mpsc::Sender<Input>,
-    pub(super) published: watch::Receiver<Published>,
+    pub(super) published: watch::Receiver<PublishedTerminal>,
 }
 
 impl TerminalHandle {

@@ -54,7 +54,9 @@ impl Recording {
     }
 
     fn start_part(&mut self, Size { cols, rows }: Size) {
-        (self.part, self.length, self.started) = (self.part + 1, 0, Instant::now());
+        self.part += 1;
+        self.length = 0;
+        self.started = Instant::now();
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         self.add(&json!({"version": 2, "width": cols, "height": rows, "timestamp": timestamp}));
     }
@@ -84,6 +86,7 @@ impl Recording {
         std::mem::take(&mut self.unwritten)
     }
 
+    /// Adds an asciicast event. `kind` is `o` for output, or `r` for a resize.
     fn event(&mut self, kind: &str, data: &str) {
         self.add(&json!([self.started.elapsed().as_micros() as f64 / 1e6, kind, data]));
     }
@@ -165,11 +168,13 @@ impl RecordingFiles {
 
     /// Appends the chunks to their files. This call blocks.
     pub fn write(&mut self, chunks: Vec<Chunk>) -> io::Result<()> {
-        chunks.iter().try_for_each(|chunk| {
-            self.append(chunk).map_err(|error| {
-                io::Error::other(format!("cannot write {}: {error}", self.path(chunk.part).display()))
-            })
-        })
+        for chunk in &chunks {
+            if let Err(error) = self.append(chunk) {
+                let path = self.path(chunk.part);
+                return Err(io::Error::other(format!("cannot write {}: {error}", path.display())));
+            }
+        }
+        Ok(())
     }
 
     fn append(&mut self, Chunk { part, lines }: &Chunk) -> io::Result<()> {
@@ -188,10 +193,13 @@ impl RecordingFiles {
             airlock_base::folder::create_private(&self.folder)?;
         }
         let file = File::options().append(true).create_new(true).mode(0o600).open(self.path(part))?;
-        match (part > KEPT_LATER_PARTS + 1).then(|| fs::remove_file(self.path(part - KEPT_LATER_PARTS))) {
-            Some(Err(error)) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(file),
+        if part > KEPT_LATER_PARTS + 1
+            && let Err(error) = fs::remove_file(self.path(part - KEPT_LATER_PARTS))
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(error);
         }
+        Ok(file)
     }
 
     fn path(&self, part: u64) -> PathBuf {

@@ -1,4 +1,4 @@
-//! The `Terminal` actor on a real pty. Each test plays the program, on the slave side.
+//! The `Terminal` actor on a real pty. Each test acts as the program, on the slave side.
 
 use std::fs::File;
 use std::io::{Read, Write};

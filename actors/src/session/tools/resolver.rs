@@ -21,20 +21,20 @@ type SecretSpecs = BTreeMap<String, Option<SecretSpec>>;
 pub struct ToolResolver {
     context: Arc<ExecContext>,
     /// What the agent's sandbox can access.
-    agent: Arc<View>,
+    agent_view: Arc<View>,
     /// Holds the state folder of each of the session's tools.
     state_root: AbsPath,
     has_state_actor: bool,
 }
 
 impl ToolResolver {
-    pub fn new(context: Arc<ExecContext>, agent: View, session: &SessionId) -> Self {
+    pub fn new(context: Arc<ExecContext>, agent_view: View, session: &SessionId) -> Self {
         let state_root = context.services.state_dir.join(TOOL_STATE_FOLDER).join(session.as_str());
-        Self { context, agent: Arc::new(agent), state_root, has_state_actor: false }
+        Self { context, agent_view: Arc::new(agent_view), state_root, has_state_actor: false }
     }
 
     pub fn agent_view(&self) -> &View {
-        &self.agent
+        &self.agent_view
     }
 
     /// Resolves the programs of tools and sources, without changing anything that the agent or a tool could notice.
@@ -51,11 +51,11 @@ impl ToolResolver {
             let reply = self.context.secrets.ask(SecretMessage::Sources).await;
             current_sources = reply.map_err(SessionError::SecretStore)?;
         }
-        let (agent, state_root) = (self.agent.clone(), self.state_root.clone());
+        let (agent_view, state_root) = (self.agent_view.clone(), self.state_root.clone());
         let workspace = self.context.workspace.launch_path.clone();
         let (tools, sources) = unblock(move || {
-            let tools = resolve_tools(tools, &agent, &workspace, &state_root)?;
-            resolve_sources(secrets, current_sources, &agent).map(|sources| (tools, sources))
+            let tools = resolve_tools(tools, &agent_view, &workspace, &state_root)?;
+            resolve_sources(secrets, current_sources, &agent_view).map(|sources| (tools, sources))
         })
         .await?;
         if !self.has_state_actor && tools.values().any(|tool| tool.state.is_some()) {
@@ -77,13 +77,13 @@ impl ToolResolver {
 
 fn resolve_tools(
     specs: BTreeMap<String, ToolSpec>,
-    agent: &View,
+    agent_view: &View,
     workspace: &AbsPath,
     state_root: &AbsPath,
 ) -> Result<Tools, SessionError> {
     let mut tools = Tools::new();
     for (name, spec) in specs {
-        let tool = Tool::resolve(&name, spec, agent, workspace, state_root)?;
+        let tool = Tool::resolve(&name, spec, agent_view, workspace, state_root)?;
         tools.insert(name, Arc::new(tool));
     }
     Ok(tools)
@@ -92,12 +92,12 @@ fn resolve_tools(
 fn resolve_sources(
     specs: SecretSpecs,
     mut current_sources: BTreeMap<String, Arc<Source>>,
-    agent: &Arc<View>,
+    agent_view: &Arc<View>,
 ) -> Result<Vec<Arc<Source>>, SessionError> {
     let mut sources = Vec::new();
     for (name, spec) in specs {
         sources.push(match spec {
-            Some(spec) => Source::resolve(name, spec, agent)?,
+            Some(spec) => Source::resolve(name, spec, agent_view)?,
             None => current_sources.remove(&name).ok_or(SessionError::SecretChanged(name))?,
         });
     }

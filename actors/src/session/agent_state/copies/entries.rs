@@ -1,5 +1,5 @@
 //! The entries of a stand-in other than logins and settings. They are saved when the session ends: to the host if the
-//! profile shares them, and to the workspace's private layer if the profile does not know them.
+//! profile shares them, and to the workspace's private layer if the profile does not list them.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -14,7 +14,7 @@ use airlock_base::folder::make_accessible;
 use airlock_policy::spec::{Destination, StateSpec, is_log};
 use sha2::{Digest, Sha256};
 
-use super::log_file::LogFile;
+use super::log_copy::LogCopy;
 use super::plain_file::PlainFile;
 use crate::outcome::StateNote;
 use crate::session::agent_state::error::SeedError;
@@ -36,8 +36,14 @@ pub struct Entries<'a> {
     layer: Layer,
 }
 
-/// The path, type and size of everything in one entry. Each folder precedes its content.
-type Tree = Vec<(PathBuf, FileType, u64)>;
+/// Every file and folder in one entry. Each folder precedes its content.
+type Tree = Vec<TreeNode>;
+
+struct TreeNode {
+    path: PathBuf,
+    kind: FileType,
+    size: u64,
+}
 
 impl<'a> Entries<'a> {
     pub fn new(spec: &'a StateSpec, location: &'a Location) -> Self {
@@ -54,9 +60,8 @@ impl<'a> Entries<'a> {
                 continue;
             }
             // Several sessions together may have saved more files than one session is allowed to.
-            for (path, kind, _) in
-                tree(&layer, &name, usize::MAX).map_err(SeedError::at(&layer.join(&name)))?
-            {
+            let tree = list_tree(&layer, &name, usize::MAX).map_err(SeedError::at(&layer.join(&name)))?;
+            for TreeNode { path, kind, .. } in tree {
                 if kind.is_dir() {
                     files::create_folders(&stand_in, &path).map_err(SeedError::at(&layer.join(&path)))?;
                 } else if kind.is_file() {
@@ -92,7 +97,7 @@ impl<'a> Entries<'a> {
             return file.seed(copies_host);
         }
         let sources = Vec::from_iter(copies_host.then_some(&file.host).into_iter().chain(&file.layer));
-        self.log_file(path, &file).seed(&sources).map(|()| Digests::default())
+        self.log_copy(path, &file).seed(&sources).map(|()| Digests::default())
     }
 
     /// Saves the entries. The session's processes must be gone.
@@ -122,7 +127,7 @@ impl<'a> Entries<'a> {
         for path in seeded.keys().filter(is_removed).map(Path::new) {
             report.try_save(&self.spec.folder.join(path), |report| self.remove_file(path, seeded, report));
         }
-        for (path, kind, _) in trees.iter().flatten() {
+        for TreeNode { path, kind, .. } in trees.iter().flatten() {
             let host = self.spec.folder.join(path);
             if kind.is_dir() {
                 report.try_save(&host, |_| self.create_folders(path, path));
@@ -134,10 +139,11 @@ impl<'a> Entries<'a> {
         }
     }
 
+    /// Lists the entry `name` of the stand-in. Fails if the entry exceeds a limit.
     fn checked_tree(&self, name: &OsStr, destination: Destination) -> io::Result<Tree> {
-        let tree = tree(&self.location.files(), name, MAX_FILES)?;
+        let tree = list_tree(&self.location.files(), name, MAX_FILES)?;
         if destination == Destination::Layer
-            && tree.iter().map(|(.., size)| size).sum::<u64>() > MAX_LAYER_ENTRY_SIZE
+            && tree.iter().map(|node| node.size).sum::<u64>() > MAX_LAYER_ENTRY_SIZE
         {
             return Err(io::Error::new(
                 ErrorKind::FileTooLarge,
@@ -152,9 +158,10 @@ impl<'a> Entries<'a> {
         if !is_log(path) {
             file.save(&seeded.get(path.as_os_str()).cloned().unwrap_or_default(), report)?;
         } else if file.layer.is_some() {
-            self.log_file(path, &file).remove()?;
+            self.log_copy(path, &file).remove()?;
         }
         let Some(layer) = file.layer else { return Ok(()) };
+        // Remove the layer's empty folders above the file, if the session has removed them too.
         for (folder, ancestor) in layer.self_and_ancestors().zip(path.ancestors()).skip(1) {
             if ancestor.as_os_str().is_empty() || self.location.files().join(ancestor).is_dir() {
                 break;
@@ -173,18 +180,18 @@ impl<'a> Entries<'a> {
         let file = self.plain_file(path)?;
         self.create_folders(path, path.parent().unwrap_or(path))?;
         let is_changed = if is_log(path) {
-            self.log_file(path, &file).save()?
+            self.log_copy(path, &file).save()?
         } else {
             file.save(&seeded.get(path.as_os_str()).cloned().unwrap_or_default(), report)?
         };
         if !is_changed || file.layer.is_none() {
             return Ok(());
         }
-        let likely_run = path
+        let likely_executed = path
             .ancestors()
             .filter(|part| part.file_name().is_some_and(|name| self.spec.likely_executed.matches(name)));
         let is_executable = file.copy.symlink_metadata()?.mode() & 0o111 != 0;
-        if let Some(part) = likely_run.last().or(is_executable.then_some(path)) {
+        if let Some(part) = likely_executed.last().or(is_executable.then_some(path)) {
             report.add(StateNote::OnlyInLayer(self.spec.folder.join(part)));
         }
         Ok(())
@@ -192,31 +199,31 @@ impl<'a> Entries<'a> {
 
     /// Creates `folder` on the host or in the layer, depending on where `path` is saved.
     fn create_folders(&self, path: &Path, folder: &Path) -> io::Result<()> {
-        if self.reaches_host(path) {
+        if self.is_saved_to_host(path) {
             return files::create_folders(&self.spec.folder, folder);
         }
         self.layer.create(&self.spec.folder)?;
         files::create_folders(&self.layer.path_of(&self.spec.folder), folder)
     }
 
-    fn reaches_host(&self, path: &Path) -> bool {
+    fn is_saved_to_host(&self, path: &Path) -> bool {
         path.iter().next().is_some_and(|name| self.spec.destination(name) == Destination::Host)
     }
 
     fn plain_file(&self, path: &Path) -> io::Result<PlainFile> {
-        let (host, reaches_host) = (self.spec.folder.join(path), self.reaches_host(path));
+        let (host, is_saved_to_host) = (self.spec.folder.join(path), self.is_saved_to_host(path));
         // A symlink at the top level belongs to the user. A deeper symlink may have been created by another session.
-        let is_top_level = reaches_host && path.iter().count() == 1;
+        let is_top_level = is_saved_to_host && path.iter().count() == 1;
         Ok(PlainFile {
             copy: self.location.files().join(path),
-            layer: (!reaches_host).then(|| self.layer.path_of(&host)),
+            layer: (!is_saved_to_host).then(|| self.layer.path_of(&host)),
             host: if is_top_level { files::resolved(&host)? } else { host },
         })
     }
 
-    fn log_file(&self, path: &Path, file: &PlainFile) -> LogFile {
+    fn log_copy(&self, path: &Path, file: &PlainFile) -> LogCopy {
         let name = hex::encode(Sha256::digest(path.as_os_str().as_bytes()));
-        LogFile {
+        LogCopy {
             copy: file.copy.clone(),
             save_marker: self.location.base(&format!("{name}.begun")),
             base: self.location.base(&name),
@@ -241,7 +248,7 @@ fn report_refused(path: &AbsPath, report: &mut Report) {
 }
 
 /// Lists everything in the entry `name` of `root`. No session may be able to write `root` meanwhile.
-fn tree(root: &AbsPath, name: &OsStr, max_files: usize) -> io::Result<Tree> {
+fn list_tree(root: &AbsPath, name: &OsStr, max_files: usize) -> io::Result<Tree> {
     let (mut tree, mut pending) = (Tree::new(), vec![PathBuf::from(name)]);
     while let Some(path) = pending.pop() {
         let metadata = root.join(&path).symlink_metadata()?;
@@ -254,7 +261,7 @@ fn tree(root: &AbsPath, name: &OsStr, max_files: usize) -> io::Result<Tree> {
                 pending.push(path.join(child?.file_name()));
             }
         }
-        tree.push((path, metadata.file_type(), metadata.len()));
+        tree.push(TreeNode { path, kind: metadata.file_type(), size: metadata.len() });
         if tree.len() + pending.len() > max_files {
             return Err(io::Error::other(format!("it holds over {max_files} files")));
         }

@@ -29,10 +29,15 @@ impl PlainFile {
         let layer = self.layer.as_ref().map(files::read).transpose()?;
         let seeded = host.iter().chain(layer.iter().flatten()).max_by_key(|file| file.modified);
         if let Some(file) = seeded {
-            files::replace(&self.copy, None, &file.bytes, file.modified, 0o600 | file.mode & 0o100)?;
+            let executable = file.mode & 0o100;
+            files::replace(&self.copy, None, &file.bytes, file.modified, 0o600 | executable)?;
         }
         let seeded = digest(seeded);
-        Ok(Digests { target: layer.map_or_else(|| seeded.clone(), |layer| digest(layer.as_ref())), seeded })
+        let target = match layer {
+            Some(layer_file) => digest(layer_file.as_ref()),
+            None => seeded.clone(),
+        };
+        Ok(Digests { seeded, target })
     }
 
     /// Returns whether the session has changed the file.
@@ -60,21 +65,21 @@ impl PlainFile {
             return Ok(true);
         }
         // In later sessions the layer's file shadows the host's, so the copy is also checked against the host's file.
-        let shadowed = (saved.is_none() && at_start.seeded.is_some()).then(|| files::read(&self.host));
-        let shadowed = shadowed.transpose()?.flatten();
+        let shadowed =
+            if saved.is_none() && at_start.seeded.is_some() { files::read(&self.host)? } else { None };
         let is_json = self.copy.extension().is_some_and(|extension| extension == "json");
         if (is_json && is_unfinished(&copy.bytes))
             || saved.iter().chain(&shadowed).any(|good| is_damaged(&copy.bytes, &good.bytes))
         {
-            return report.keep_damaged(&self.host, &copy.bytes).map(|()| false);
+            report.add_damaged(&self.host, &copy.bytes)?;
+            return Ok(false);
         }
         if let Some(other) = concurrent_change {
             if other.modified >= copy.modified && !is_damaged(&other.bytes, &copy.bytes) {
-                return report
-                    .keep_overwritten(&self.host, ConflictSide::Session, &copy.bytes)
-                    .map(|()| false);
+                report.back_up_overwritten(&self.host, ConflictSide::Session, &copy.bytes)?;
+                return Ok(false);
             }
-            report.keep_overwritten(&self.host, ConflictSide::Other, &other.bytes)?;
+            report.back_up_overwritten(&self.host, ConflictSide::Other, &other.bytes)?;
         }
         let executable = if self.layer.is_some() { copy.mode & 0o100 } else { 0 };
         files::replace(target, saved.as_ref(), &copy.bytes, copy.modified, 0o600 | executable)?;

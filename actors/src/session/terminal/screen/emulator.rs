@@ -49,7 +49,7 @@ pub struct Settings {
     pub charset: CharsetIndex,
     pub title: Option<String>,
     /// The level of xterm's `modifyOtherKeys`.
-    pub other_keys: u8,
+    pub modify_other_keys: u8,
     /// For the primary screen and the alternate one.
     pub keyboards: [Keyboard; 2],
 }
@@ -57,7 +57,7 @@ pub struct Settings {
 pub struct Emulator {
     pub term: Term<ResponseSender>,
     pub settings: Settings,
-    /// How many more characters may be printed. Eight bytes can ask for 65,535 repeats.
+    /// How many more characters may be printed. Without a limit, eight bytes could repeat one 65,535 times.
     pub print_budget: usize,
     /// The characters and line ends in the order printed. `None` unless a client waits for a text.
     pub printed: Option<String>,
@@ -69,7 +69,9 @@ impl Emulator {
     }
 
     fn track_printed(&mut self, character: Option<char>) {
-        self.printed.iter_mut().for_each(|printed| printed.extend(character));
+        if let Some(printed) = &mut self.printed {
+            printed.extend(character);
+        }
     }
 
     fn keyboard(&mut self) -> &mut Keyboard {
@@ -93,6 +95,8 @@ fn normalize_mode(mode: PrivateMode) -> PrivateMode {
     }
 }
 
+/// Implements each listed method by calling the same method of `term`. The first argument is the character, if any,
+/// that the call adds to the printed text.
 macro_rules! forward {
     ($track_printed:expr; $($method:ident($($argument:ident: $kind:ty),*))*) => {
         $(fn $method(&mut self, $($argument: $kind),*) {
@@ -116,11 +120,13 @@ impl Handler for Emulator {
         None;
         save_cursor_position()
         set_horizontal_tabstop() clear_tabs(mode: TabulationClearMode)
-        scroll_up(count: usize) scroll_down(count: usize) insert_blank_lines(count: usize) delete_lines(count: usize)
+        scroll_up(count: usize) scroll_down(count: usize)
+        insert_blank_lines(count: usize) delete_lines(count: usize)
         insert_blank(count: usize) erase_chars(count: usize) delete_chars(count: usize)
         clear_line(mode: LineClearMode) clear_screen(mode: ClearMode) decaln()
         terminal_attribute(attribute: Attr) configure_charset(index: CharsetIndex, charset: StandardCharset)
-        set_mode(mode: Mode) unset_mode(mode: Mode) set_keypad_application_mode() unset_keypad_application_mode()
+        set_mode(mode: Mode) unset_mode(mode: Mode)
+        set_keypad_application_mode() unset_keypad_application_mode()
         identify_terminal(kind: Option<char>) device_status(kind: usize) text_area_size_chars()
         report_mode(mode: Mode) report_private_mode(mode: PrivateMode)
     }
@@ -136,9 +142,9 @@ impl Handler for Emulator {
 
     fn linefeed(&mut self) {
         // A carriage return just before a line feed is part of the line end, not a cursor movement.
-        self.printed
-            .iter_mut()
-            .for_each(|printed| printed.truncate(printed.trim_end_matches(CURSOR_MOVED).len()));
+        if let Some(printed) = &mut self.printed {
+            printed.truncate(printed.trim_end_matches(CURSOR_MOVED).len());
+        }
         self.track_printed(Some('\n'));
         self.term.linefeed();
     }
@@ -182,7 +188,7 @@ impl Handler for Emulator {
     }
 
     fn set_modify_other_keys(&mut self, mode: ModifyOtherKeys) {
-        self.settings.other_keys = mode as u8;
+        self.settings.modify_other_keys = mode as u8;
     }
 
     fn push_keyboard_mode(&mut self, mode: KeyboardModes) {

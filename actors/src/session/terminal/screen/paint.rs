@@ -12,31 +12,59 @@ use super::state::{Screen, Size};
 
 const RESET_STYLE: &str = "\x1b[m";
 
-#[rustfmt::skip]
+/// Each style flag, with its SGR parameter.
 const STYLES: [(Flags, &str); 11] = [
-    (Flags::BOLD, "1"), (Flags::DIM, "2"), (Flags::ITALIC, "3"), (Flags::UNDERLINE, "4"), (Flags::DOUBLE_UNDERLINE, "4:2"),
-    (Flags::UNDERCURL, "4:3"), (Flags::DOTTED_UNDERLINE, "4:4"), (Flags::DASHED_UNDERLINE, "4:5"), (Flags::INVERSE, "7"),
-    (Flags::HIDDEN, "8"), (Flags::STRIKEOUT, "9"),
+    (Flags::BOLD, "1"),
+    (Flags::DIM, "2"),
+    (Flags::ITALIC, "3"),
+    (Flags::UNDERLINE, "4"),
+    (Flags::DOUBLE_UNDERLINE, "4:2"),
+    (Flags::UNDERCURL, "4:3"),
+    (Flags::DOTTED_UNDERLINE, "4:4"),
+    (Flags::DASHED_UNDERLINE, "4:5"),
+    (Flags::INVERSE, "7"),
+    (Flags::HIDDEN, "8"),
+    (Flags::STRIKEOUT, "9"),
 ];
 
 /// Each mode, with the sequence (after ESC) that changes it from its default, and the sequence that restores it.
-#[rustfmt::skip]
 const MODES: [(TermMode, &str, &str); 13] = [
-    (TermMode::SHOW_CURSOR, "[?25l", "[?25h"), (TermMode::LINE_WRAP, "[?7l", "[?7h"), (TermMode::INSERT, "[4h", "[4l"),
-    (TermMode::LINE_FEED_NEW_LINE, "[20h", "[20l"), (TermMode::APP_CURSOR, "[?1h", "[?1l"), (TermMode::APP_KEYPAD, "=", ">"),
-    (TermMode::MOUSE_REPORT_CLICK, "[?1000h", "[?1000l"), (TermMode::MOUSE_DRAG, "[?1002h", "[?1002l"),
-    (TermMode::MOUSE_MOTION, "[?1003h", "[?1003l"), (TermMode::FOCUS_IN_OUT, "[?1004h", "[?1004l"),
-    (TermMode::UTF8_MOUSE, "[?1005h", "[?1005l"), (TermMode::SGR_MOUSE, "[?1006h", "[?1006l"),
+    (TermMode::SHOW_CURSOR, "[?25l", "[?25h"),
+    (TermMode::LINE_WRAP, "[?7l", "[?7h"),
+    (TermMode::INSERT, "[4h", "[4l"),
+    (TermMode::LINE_FEED_NEW_LINE, "[20h", "[20l"),
+    (TermMode::APP_CURSOR, "[?1h", "[?1l"),
+    (TermMode::APP_KEYPAD, "=", ">"),
+    (TermMode::MOUSE_REPORT_CLICK, "[?1000h", "[?1000l"),
+    (TermMode::MOUSE_DRAG, "[?1002h", "[?1002l"),
+    (TermMode::MOUSE_MOTION, "[?1003h", "[?1003l"),
+    (TermMode::FOCUS_IN_OUT, "[?1004h", "[?1004l"),
+    (TermMode::UTF8_MOUSE, "[?1005h", "[?1005l"),
+    (TermMode::SGR_MOUSE, "[?1006h", "[?1006l"),
     (TermMode::BRACKETED_PASTE, "[?2004h", "[?2004l"),
 ];
 
 /// Resets a terminal whose state is unknown: ends any incomplete sequence, and restores every setting.
 pub fn reset() -> String {
     let modes: String = MODES.iter().map(|(.., unset)| format!("\x1b{unset}")).collect();
-    let keys = "\x1b[<99u";
-    format!(
-        "\x18\x1b\\\x1b[?2026l{keys}\x1b[?1049l{keys}\x1b[>4m{modes}\x1b[?6l\x1b[r\x1b(B\x1b)B\x0f\x1b[0 q{RESET_STYLE}\x1b[999H"
-    )
+    let pop_keyboard_modes = "\x1b[<99u";
+    [
+        // Cancel an incomplete sequence, and end a synchronized update.
+        "\x18\x1b\\\x1b[?2026l",
+        // Leave the alternate screen. Each screen has its own stack of keyboard modes.
+        pop_keyboard_modes,
+        "\x1b[?1049l",
+        pop_keyboard_modes,
+        // Turn off `modifyOtherKeys`.
+        "\x1b[>4m",
+        modes.as_str(),
+        // Reset the origin mode, the scrolling region, the character sets and the cursor's shape.
+        "\x1b[?6l\x1b[r\x1b(B\x1b)B\x0f\x1b[0 q",
+        RESET_STYLE,
+        // Move to the last row.
+        "\x1b[999H",
+    ]
+    .concat()
 }
 
 /// Scrolls what a terminal shows into its history, and puts its cursor at the top.
@@ -44,8 +72,8 @@ pub fn scroll_into_history(rows: u16) -> String {
     format!("{RESET_STYLE}\r{}\x1b[H\x1b[J", "\n".repeat(rows.into()))
 }
 
-/// `base` is 30 for the foreground, 40 for the background and 50 for the underline.
-fn colour(colour: Color, base: usize) -> String {
+/// The SGR parameters for a colour. `base` is 30 for the foreground, 40 for the background and 50 for the underline.
+fn colour_parameters(colour: Color, base: usize) -> String {
     match colour {
         Color::Named(name) if (name as usize) < 8 => format!(";{}", base + name as usize),
         Color::Named(name) if (name as usize) < 16 => format!(";{}", base + 52 + name as usize),
@@ -59,21 +87,23 @@ fn style_of(cell: &Cell) -> (Color, Color, Flags, Option<Color>) {
     (cell.fg, cell.bg, cell.flags - SPACERS - Flags::WRAPLINE - Flags::WIDE_CHAR, cell.underline_color())
 }
 
-fn set_style(cell: &Cell) -> String {
+fn style_sequence(cell: &Cell) -> String {
     let styles =
         STYLES.iter().filter(|(flag, _)| cell.flags.contains(*flag)).map(|(_, code)| format!(";{code}"));
     let colours = [(Some(cell.fg), 30), (Some(cell.bg), 40), (cell.underline_color(), 50)];
-    let colours = colours.into_iter().filter_map(|(value, base)| Some(colour(value?, base)));
+    let colours = colours.into_iter().filter_map(|(value, base)| Some(colour_parameters(value?, base)));
     format!("\x1b[0{}m", styles.chain(colours).collect::<String>())
 }
 
 /// Paints cells. The result expects the default style, and restores it at the end.
-fn cells(cells: &[Cell]) -> String {
+fn paint_cells(cells: &[Cell]) -> String {
     let (default_style, mut painted) = (style_of(&Cell::default()), String::new());
     let mut current = default_style;
     for cell in cells.iter().filter(|cell| !cell.flags.intersects(SPACERS)) {
-        if std::mem::replace(&mut current, style_of(cell)) != current {
-            painted += &set_style(cell);
+        let style = style_of(cell);
+        if style != current {
+            current = style;
+            painted += &style_sequence(cell);
         }
         painted.extend(characters(cell));
     }
@@ -81,16 +111,17 @@ fn cells(cells: &[Cell]) -> String {
 }
 
 /// Paints one row. A full row is not followed by an erase, which would remove its last character.
-fn row(row: &[Cell]) -> String {
+fn paint_row(row: &[Cell]) -> String {
     let shown = trim_blank_cells(row);
-    cells(shown) + if shown.len() < row.len() { "\x1b[K" } else { "" }
+    paint_cells(shown) + if shown.len() < row.len() { "\x1b[K" } else { "" }
 }
 
-fn go_to(line: i32, column: usize) -> String {
+fn move_cursor(line: i32, column: usize) -> String {
     format!("\x1b[{};{}H", line + 1, column + 1)
 }
 
-fn charsets(cursor: &Cursor<Cell>) -> [bool; 2] {
+/// For the character sets G0 and G1, whether the set is not ASCII.
+fn non_ascii_charsets(cursor: &Cursor<Cell>) -> [bool; 2] {
     [CharsetIndex::G0, CharsetIndex::G1].map(|index| cursor.charsets[index] != StandardCharset::Ascii)
 }
 
@@ -118,49 +149,53 @@ impl Screen {
 
     /// Cancels the sequence that a controller's terminal is in the middle of, if any, and restores its modes.
     pub fn restore_modes(&self) -> String {
-        format!("{}{}", text_if(!self.splitter.unfinished().is_empty(), "\x18"), self.unpaint())
+        format!("{}{}", text_if(!self.splitter.unfinished().is_empty(), "\x18"), self.undo_settings())
     }
-    /// History, screens, cursor and modes, for a blank terminal of the same size.
+
+    /// The sequences that reproduce the history, screens, cursor and modes on a blank terminal of the same size.
     pub fn paint(&mut self) -> String {
-        let mut painted =
-            self.on_primary(|primary| primary.rows()) + &self.emulator.settings.keyboards[0].enter();
+        let mut painted = self.with_primary_screen(|primary| primary.paint_rows())
+            + &self.emulator.settings.keyboards[0].enter();
         if self.emulator.is_alternate() {
-            painted += &self.on_primary(|primary| primary.cursor(0));
-            painted += &format!("\x1b[?1049h{RESET_STYLE}\x1b[H\x1b[J{}", self.rows());
+            painted += &self.with_primary_screen(|primary| primary.paint_cursor(0));
+            painted += &format!("\x1b[?1049h{RESET_STYLE}\x1b[H\x1b[J{}", self.paint_rows());
             painted += &self.emulator.settings.keyboards[1].enter();
         }
         let (grid, settings) = (self.emulator.term.grid(), &self.emulator.settings);
         let saved = &grid.saved_cursor;
         painted += &format!(
             "{}{}\x1b7{RESET_STYLE}",
-            go_to(saved.point.line.0, saved.point.column.0),
-            set_style(&saved.template)
+            move_cursor(saved.point.line.0, saved.point.column.0),
+            style_sequence(&saved.template)
         );
         let is_relative = self.emulator.term.mode().contains(TermMode::ORIGIN);
         painted.extend(settings.region.map(|(top, bottom)| format!("\x1b[{top};{bottom}r")));
         painted += text_if(is_relative, "\x1b[?6h");
-        painted += &self.cursor(settings.region.filter(|_| is_relative).map_or(0, |(top, _)| top as i32 - 1));
-        let [first, second] = charsets(&grid.cursor);
-        painted.extend(
-            [(first, "\x1b(0"), (second, "\x1b)0"), (settings.charset == CharsetIndex::G1, "\x0e")]
-                .map(|(is_set, text)| text_if(is_set, text)),
-        );
+        painted +=
+            &self.paint_cursor(settings.region.filter(|_| is_relative).map_or(0, |(top, _)| top as i32 - 1));
+        let [is_g0_special, is_g1_special] = non_ascii_charsets(&grid.cursor);
+        painted += text_if(is_g0_special, "\x1b(0");
+        painted += text_if(is_g1_special, "\x1b)0");
+        painted += text_if(settings.charset == CharsetIndex::G1, "\x0e");
         painted.extend(self.changed_modes().map(|(set, _)| format!("\x1b{set}")));
-        painted.extend((settings.other_keys > 0).then(|| format!("\x1b[>4;{}m", settings.other_keys)));
+        painted.extend(
+            (settings.modify_other_keys > 0).then(|| format!("\x1b[>4;{}m", settings.modify_other_keys)),
+        );
         painted.extend(settings.title.iter().map(|title| format!("\x1b]2;{title}\x07")));
         painted.extend(settings.cursor_style.map(|style| {
-            let steady = match style.shape {
+            // The code of a blinking cursor is one less than the code of the steady cursor of the same shape.
+            let steady: u8 = match style.shape {
                 CursorShape::Underline => 4,
                 CursorShape::Beam => 6,
                 _ => 2,
             };
-            format!("\x1b[{} q", steady - u8::from(style.blinking))
+            format!("\x1b[{} q", if style.blinking { steady - 1 } else { steady })
         }));
         painted
     }
 
     /// Restores the defaults of the settings that the program has changed, and of no others.
-    pub fn unpaint(&self) -> String {
+    pub fn undo_settings(&self) -> String {
         let (cursor, settings) = (&self.emulator.term.grid().cursor, &self.emulator.settings);
         let has_margins = settings.region.is_some() || self.emulator.term.mode().contains(TermMode::ORIGIN);
         let mut painted = text_if(has_margins, "\x1b[?6l\x1b[r\x1b[999H").to_owned();
@@ -170,17 +205,17 @@ impl Screen {
         painted += &settings.keyboards[0].leave();
         painted.extend(self.changed_modes().map(|(_, unset)| format!("\x1b{unset}")));
         painted += text_if(
-            charsets(cursor) != [false; 2] || settings.charset != CharsetIndex::G0,
+            non_ascii_charsets(cursor) != [false; 2] || settings.charset != CharsetIndex::G0,
             "\x1b(B\x1b)B\x0f",
         );
-        painted += text_if(settings.other_keys > 0, "\x1b[>4m");
+        painted += text_if(settings.modify_other_keys > 0, "\x1b[>4m");
         painted += text_if(settings.cursor_style.is_some(), "\x1b[0 q");
         painted + text_if(style_of(&cursor.template) != style_of(&Cell::default()), RESET_STYLE)
     }
 
     /// Moves to the start of the first row below all that the primary screen shows.
     pub fn move_below_text(&mut self) -> String {
-        self.on_primary(|primary| {
+        self.with_primary_screen(|primary| {
             let grid = primary.emulator.term.grid();
             let rest = grid.cursor.point.line.0..=grid.bottommost_line().0;
             let last = rest.rev().find(|line| !trim_blank_cells(&grid[Line(*line)][..]).is_empty());
@@ -202,20 +237,20 @@ impl Screen {
             if let Some(last) = cells.last_mut().filter(|cell| cell.flags.contains(Flags::WIDE_CHAR)) {
                 *last = Cell::default();
             }
-            row(&cells)
+            paint_row(&cells)
         };
         let is_shown = self.emulator.term.mode().contains(TermMode::SHOW_CURSOR);
-        let cursor_sequence =
-            go_to(cursor.line.0 - top, cursor.column.0) + if is_shown { "\x1b[?25h" } else { "\x1b[?25l" };
+        let cursor_sequence = move_cursor(cursor.line.0 - top, cursor.column.0)
+            + if is_shown { "\x1b[?25h" } else { "\x1b[?25l" };
         ((top..top + height).map(clipped).collect(), cursor_sequence)
     }
 
     /// Paints every row. A wrapped row gets no line break, so that the terminal treats the rows as one line.
-    fn rows(&self) -> String {
+    fn paint_rows(&self) -> String {
         let (grid, mut painted) = (self.emulator.term.grid(), String::new());
         for line in grid.topmost_line().0..=grid.bottommost_line().0 {
             let cells = &grid[Line(line)][..];
-            painted += &row(cells);
+            painted += &paint_row(cells);
             if line < grid.bottommost_line().0 {
                 let next = trim_blank_cells(&grid[Line(line + 1)][..]).first();
                 let has_gap =
@@ -229,17 +264,17 @@ impl Screen {
     }
 
     /// Places the cursor and sets its style. Positions count from the row `top`.
-    fn cursor(&self, top: i32) -> String {
+    fn paint_cursor(&self, top: i32) -> String {
         let grid = self.emulator.term.grid();
         let Cursor { point, template, input_needs_wrap, .. } = &grid.cursor;
         if !input_needs_wrap {
-            return go_to(point.line.0 - top, point.column.0) + &set_style(template);
+            return move_cursor(point.line.0 - top, point.column.0) + &style_sequence(template);
         }
         // Only writing the last cell again leaves a terminal about to wrap.
         let row = &grid[point.line][..];
         let start =
             point.column.0.saturating_sub(row[point.column.0].flags.contains(Flags::WIDE_CHAR_SPACER).into());
-        go_to(point.line.0 - top, start) + &cells(&row[start..]) + &set_style(template)
+        move_cursor(point.line.0 - top, start) + &paint_cells(&row[start..]) + &style_sequence(template)
     }
 
     fn changed_modes(&self) -> impl Iterator<Item = (&'static str, &'static str)> {

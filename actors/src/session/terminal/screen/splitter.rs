@@ -15,6 +15,7 @@ const MAX_SEQUENCE_LENGTH: usize = 16 << 10;
 #[derive(Default)]
 pub struct SequenceSplitter {
     unfinished: Vec<u8>,
+    /// Whether the rest of a sequence that is too long is being discarded.
     is_skipping: bool,
 }
 
@@ -31,7 +32,8 @@ impl SequenceSplitter {
         let complete = self.unfinished.drain(..length).collect();
         if self.unfinished.len() > MAX_SEQUENCE_LENGTH {
             // The ESC may also have been the end of the sequence before.
-            (self.unfinished, self.is_skipping) = (vec![ESC, CANCEL], true);
+            self.unfinished = vec![ESC, CANCEL];
+            self.is_skipping = true;
         }
         complete
     }
@@ -42,7 +44,8 @@ impl SequenceSplitter {
     }
 }
 
-/// An ESC ends whatever sequence came before it, so only the last one matters.
+/// The length of `output` without an incomplete character or sequence at its end. An ESC ends any earlier sequence, so
+/// only the last ESC matters.
 fn complete_length(output: &[u8]) -> usize {
     match memrchr(ESC, output) {
         Some(start) if !is_finished(&output[start + 1..]) => start,
@@ -56,7 +59,7 @@ fn complete_length(output: &[u8]) -> usize {
     }
 }
 
-/// `sequence` is what follows an ESC.
+/// Whether an escape sequence is complete. `sequence` is the bytes after its ESC.
 fn is_finished(sequence: &[u8]) -> bool {
     let mut printable = sequence.iter().filter(|byte| (b' '..=b'~').contains(*byte));
     let ends_at = |finals: std::ops::RangeInclusive<u8>| move |byte: &u8| finals.contains(byte);

@@ -106,8 +106,10 @@ impl Screen {
 
     /// Returns whether the size has changed.
     pub fn resize(&mut self, size: Size) -> bool {
-        let has_changed = std::mem::replace(&mut self.size, size.bounded()) != self.size;
+        let size = size.bounded();
+        let has_changed = size != self.size;
         if has_changed {
+            self.size = size;
             self.emulator.term.resize(self.size);
             self.emulator.settings.region = None;
         }
@@ -117,7 +119,8 @@ impl Screen {
     /// The lines, with wrapped rows joined, and without blanks at their ends or at the bottom.
     pub fn text(&self, with_history: bool) -> String {
         let (grid, mut text) = (self.emulator.term.grid(), String::new());
-        for line in if with_history { grid.topmost_line().0 } else { 0 }..=grid.bottommost_line().0 {
+        let first_line = if with_history { grid.topmost_line().0 } else { 0 };
+        for line in first_line..=grid.bottommost_line().0 {
             let cells = &grid[Line(line)][..];
             for cell in trim_blank_cells(cells) {
                 text.extend(
@@ -150,7 +153,7 @@ impl Screen {
     }
 
     /// Runs `action` with the primary screen active.
-    pub(super) fn on_primary<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn with_primary_screen<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
         if !self.emulator.is_alternate() {
             return action(self);
         }

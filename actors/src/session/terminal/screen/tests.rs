@@ -1,5 +1,6 @@
 use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::Line;
+use alacritty_terminal::vte::ansi::{Processor, StdSyncHandler};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -12,12 +13,17 @@ const SIZE: Size = Size { cols: 12, rows: 5 };
 
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
-    "a", "word ", "a line that wraps twice at least", "é", "e\u{301}", "\r\n", "\n", "\r", "\t", "\x08", "\x1bM", "\x1b[H",
-    "\x1b[3;7H", "\x1b[9;99H", "\x1b[2J", "\x1b[K", "\x1b[2L", "\x1b[M", "\x1b[3P", "\x1b[1;31m", "\x1b[4:3;58;5;9m", "\x1b[97;44m",
-    "\x1b[38;2;1;2;3;7m", "\x1b[m", "\x1b[?1049h", "\x1b[?1049l", "\x1b[2;4r", "\x1b[r", "\x1b(0", "\x1b(B", "\x1b[?25l", "\x1b[?1h",
-    "\x1b[?1002h\x1b[?1006h", "\x1b[?2004h", "\x1b[>5u", "\x1b[<u", "\x1b[>4;2m", "\x1b[5 q", "\x1b]2;title\x07", "\x1b[4h", "\x1b[4l",
-    "\r\n\x1b[K漢字", "\x1bP+q544e\x1b\\",
+    "a", "word ", "a line that wraps twice at least", "é", "e\u{301}", "\r\n", "\n", "\r", "\t", "\x08",
+    "\x1bM", "\x1b[H", "\x1b[3;7H", "\x1b[9;99H", "\x1b[2J", "\x1b[K", "\x1b[2L", "\x1b[M", "\x1b[3P",
+    "\x1b[1;31m", "\x1b[4:3;58;5;9m", "\x1b[97;44m", "\x1b[38;2;1;2;3;7m", "\x1b[m", "\x1b[?1049h",
+    "\x1b[?1049l", "\x1b[2;4r", "\x1b[r", "\x1b(0", "\x1b(B", "\x1b[?25l", "\x1b[?1h",
+    "\x1b[?1002h\x1b[?1006h", "\x1b[?2004h", "\x1b[>5u", "\x1b[<u", "\x1b[>4;2m", "\x1b[5 q",
+    "\x1b]2;title\x07", "\x1b[4h", "\x1b[4l", "\r\n\x1b[K漢字", "\x1bP+q544e\x1b\\",
 ];
+
+/// A regular expression for arbitrary control sequences, escape sequences and characters.
+const RANDOM_OUTPUT: &str =
+    "(\x1b\\[[?<>=]?[0-9]{0,5}(;[0-9]{0,3})?[ -~]|\x1b[ -~]|\\PC|[漢\u{301}\n\t\x08]){0,30}";
 
 fn output() -> impl Strategy<Value = String> {
     prop::collection::vec(prop::sample::select(PIECES), 0..40).prop_map(|pieces| pieces.concat())
@@ -29,7 +35,7 @@ fn screen_after(output: &str) -> Screen {
     screen
 }
 
-/// All that a user could see or a program could find out, read from the emulator and not through the painter.
+/// Everything that a user could see or a program could query, read directly from the emulator.
 fn state(screen: &Screen) -> String {
     let (term, settings) = (&screen.emulator.term, &screen.emulator.settings);
     let grid = term.grid();
@@ -42,7 +48,7 @@ fn state(screen: &Screen) -> String {
         "{cells:?} {:?} {:?} {:?}",
         grid.cursor,
         term.mode(),
-        (settings.region, settings.other_keys, settings.cursor_style, keyboard)
+        (settings.region, settings.modify_other_keys, settings.cursor_style, keyboard)
     )
 }
 
@@ -64,35 +70,37 @@ proptest! {
     }
 
     #[test]
-    fn unpainting_leaves_no_mode_set(before in output()) {
+    fn undoing_the_settings_leaves_no_mode_set(before in output()) {
         let mut screen = screen_after(&before);
-        screen.feed(screen.unpaint().as_bytes());
+        screen.feed(screen.undo_settings().as_bytes());
         let (settings, fresh) = (&screen.emulator.settings, Screen::new(SIZE));
         prop_assert_eq!(screen.emulator.term.mode(), fresh.emulator.term.mode());
-        prop_assert_eq!((settings.region, settings.other_keys, settings.keyboards[0].pushed.len()), (None, 0, 0));
+        prop_assert_eq!((settings.region, settings.modify_other_keys), (None, 0));
+        prop_assert!(settings.keyboards[0].pushed.is_empty());
     }
 
     #[test]
-    fn a_terminal_can_join_at_any_byte(output in output(), cut in any::<prop::sample::Index>()) {
-        let (first, rest) = output.as_bytes().split_at(cut.index(output.len() + 1));
-        let (mut splitter, mut late) = (SequenceSplitter::default(), Screen::new(SIZE));
-        late.feed(&splitter.push(first));
-        // A parser that starts here has no memory of what came before.
-        let mut parser = alacritty_terminal::vte::ansi::Processor::<alacritty_terminal::vte::ansi::StdSyncHandler>::new();
-        late.emulator.print_budget = usize::MAX;
-        parser.advance(&mut late.emulator, &[splitter.unfinished(), rest].concat());
-        prop_assert_eq!(state(&late), state(&screen_after(&output)));
+    fn a_terminal_can_join_at_any_byte(output in output(), split in any::<prop::sample::Index>()) {
+        let (first, rest) = output.as_bytes().split_at(split.index(output.len() + 1));
+        let (mut splitter, mut late_screen) = (SequenceSplitter::default(), Screen::new(SIZE));
+        late_screen.feed(&splitter.push(first));
+        // A new parser has no state from the earlier output.
+        let mut parser = Processor::<StdSyncHandler>::new();
+        late_screen.emulator.print_budget = usize::MAX;
+        parser.advance(&mut late_screen.emulator, &[splitter.unfinished(), rest].concat());
+        prop_assert_eq!(state(&late_screen), state(&screen_after(&output)));
     }
 
     #[test]
     fn no_output_or_size_causes_a_panic(
-        steps in prop::collection::vec(("(\x1b\\[[?<>=]?[0-9]{0,5}(;[0-9]{0,3})?[ -~]|\x1b[ -~]|\\PC|[漢\u{301}\n\t\x08]){0,30}", 0u16..9, 0u16..9), 0..12)
+        steps in prop::collection::vec((RANDOM_OUTPUT, 0u16..9, 0u16..9), 0..12)
     ) {
         let mut screen = Screen::new(SIZE);
         for (output, cols, rows) in steps {
             screen.feed(output.as_bytes());
             screen.resize(Size { cols, rows });
-            let painted = [screen.paint(), screen.unpaint(), screen.move_below_text(), screen.text(true)];
+            let painted =
+                [screen.paint(), screen.undo_settings(), screen.move_below_text(), screen.text(true)];
             let (rows, _) = screen.view(Size { cols: 1, rows: 1 });
             prop_assert!(!painted[0].is_empty() && rows.len() == 1);
         }

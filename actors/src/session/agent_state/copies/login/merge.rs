@@ -20,6 +20,7 @@ pub enum Side {
     Session,
 }
 
+/// The three inputs, or outputs, of a merge.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sides<T> {
     /// The state after the last merge.
@@ -48,59 +49,126 @@ pub struct Merged {
 /// session's processes are gone.
 pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_final: bool) -> io::Result<Merged> {
     let mut merged = Merged::default();
-    // The session has created the file, and it holds no login yet.
-    if let (None, Some(initial)) = (&files.host, &files.session)
-        && files.base.is_none()
-        && parse_object(spec, initial).is_some_and(|object| object.is_empty())
-    {
-        merged.files = Sides {
-            base: Some(initial.clone()),
-            host: Some(initial.clone()),
-            session: Some(initial.clone()),
-        };
+    if is_new_and_empty(spec, files) {
+        let content = &files.session;
+        merged.files = Sides { base: content.clone(), host: content.clone(), session: content.clone() };
         return Ok(merged);
     }
-    // A damaged file counts as unchanged. So does a missing copy, which the agent may be about to write again.
-    let is_unreadable =
-        |bytes: &Vec<u8>| (is_blank(bytes) && parse_object(spec, bytes).is_none()) || is_unfinished(bytes);
-    let base = &files.base.clone().filter(|bytes| !is_unreadable(bytes));
+    let intact = replace_damaged_files(spec, files, is_final, &mut merged);
+    let old = split_files(spec, &intact);
+    let may_remove = intact.session.is_none() || has_surviving_entry(&old);
+    let new = merge_entries(spec, &old, later, may_remove, &mut merged);
+
+    // If the profile restricts entries, the host gets only the parsed entries, never the session's raw file.
+    let may_copy_session_file = spec.harmless.is_none() || intact.session.is_none();
+    let serialize = |entries: &Entries, previous: &Entries, file: &Content| {
+        if entries == previous {
+            Ok(file.clone())
+        } else if *entries == old.host {
+            Ok(intact.host.clone())
+        } else if *entries == old.session && may_copy_session_file {
+            Ok(intact.session.clone())
+        } else {
+            serde_json::to_vec_pretty(&join(spec, entries)).map(Some)
+        }
+    };
+    merged.files = Sides {
+        base: serialize(&new.base, &old.base, &files.base)?,
+        host: serialize(&new.host, &old.host, &files.host)?,
+        session: serialize(&new.session, &old.session, &files.session)?,
+    };
+    Ok(merged)
+}
+
+/// Whether the session has created the file, and the file holds no login yet.
+fn is_new_and_empty(spec: &LoginSpec, files: &Sides<Content>) -> bool {
+    let (None, None, Some(bytes)) = (&files.base, &files.host, &files.session) else { return false };
+    parse_object(spec, bytes).is_some_and(|object| object.is_empty())
+}
+
+/// Whether a file is partly written, or is blank without being a valid file that holds no login.
+fn is_unreadable(spec: &LoginSpec, bytes: &[u8]) -> bool {
+    (is_blank(bytes) && parse_object(spec, bytes).is_none()) || is_unfinished(bytes)
+}
+
+/// Returns `files` with the base in place of each damaged file, which therefore counts as unchanged. Reports damage by
+/// the session in `merged`.
+fn replace_damaged_files(
+    spec: &LoginSpec,
+    files: &Sides<Content>,
+    is_final: bool,
+    merged: &mut Merged,
+) -> Sides<Content> {
+    let base = files.base.clone().filter(|bytes| !is_unreadable(spec, bytes));
     let is_corrupt =
-        |bytes: &Vec<u8>| is_unreadable(bytes) || base.iter().any(|good| is_damaged(bytes, good));
+        |bytes: &Vec<u8>| is_unreadable(spec, bytes) || base.iter().any(|good| is_damaged(bytes, good));
     // On the host, a file with no login left is a logout.
     let is_host_corrupt =
         files.host.as_ref().is_some_and(|bytes| is_corrupt(bytes) && parse_object(spec, bytes).is_none());
     let is_session_corrupt = files.session.as_ref().is_some_and(is_corrupt);
     merged.is_damaged = is_session_corrupt && files.session != files.host && files.session != files.base;
-    let host = if is_host_corrupt { base } else { &files.host };
-    let session =
-        if is_session_corrupt || (files.session.is_none() && !is_final) { base } else { &files.session };
 
+    // While the agent runs, a missing copy counts as unchanged too, because the agent may be about to write it again.
+    let may_reappear = files.session.is_none() && !is_final;
+    let host = if is_host_corrupt { base.clone() } else { files.host.clone() };
+    let session = if is_session_corrupt || may_reappear { base.clone() } else { files.session.clone() };
+    Sides { base, host, session }
+}
+
+/// Splits each file into its entries. If any of the files is not an object, each file is a single entry.
+fn split_files(spec: &LoginSpec, files: &Sides<Content>) -> Sides<Entries> {
+    let Sides { base, host, session } = files;
     let is_split =
         [base, host, session].into_iter().flatten().all(|bytes| parse_object(spec, bytes).is_some());
-    let read = |file: &Content| file.as_deref().map(|bytes| split(spec, bytes, is_split)).unwrap_or_default();
-    let old = Sides { base: read(base), host: read(host), session: read(session) };
-    // An agent that cannot read the file starts a new one. So a missing entry counts as a logout only if another entry
-    // has survived, or if the main login has been replaced.
-    let has_survived = |(key, previous): (&KeyPath, &Value)| {
-        old.session
-            .get(key)
-            .is_some_and(|entry| !key.is_empty() || !strings(entry).is_subset(&strings(previous)))
+    let entries_of = |file: &Content| match file {
+        Some(bytes) => split(spec, bytes, is_split),
+        None => Entries::new(),
     };
-    let may_remove = session.is_none() || old.base.iter().any(has_survived);
+    Sides { base: entries_of(base), host: entries_of(host), session: entries_of(session) }
+}
 
+/// Whether the session has kept one of the base's named entries, or has replaced the main login.
+///
+/// An agent that cannot read the file starts a new one. So without a surviving entry, a missing entry is not a logout.
+fn has_surviving_entry(entries: &Sides<Entries>) -> bool {
+    entries.base.iter().any(|(key, previous)| match entries.session.get(key) {
+        Some(entry) => !key.is_empty() || !strings(entry).is_subset(&strings(previous)),
+        None => false,
+    })
+}
+
+/// Applies each side's changed entries to all three sides. Reports conflicts, damage and withheld entries in `merged`.
+///
+/// `may_remove` is whether an entry that the session's file lacks counts as a logout.
+fn merge_entries(
+    spec: &LoginSpec,
+    old: &Sides<Entries>,
+    later: Side,
+    may_remove: bool,
+    merged: &mut Merged,
+) -> Sides<Entries> {
     let mut new = old.clone();
     for key in BTreeSet::from_iter(old.base.keys().chain(old.host.keys()).chain(old.session.keys())) {
         let (base, host, session) = (old.base.get(key), old.host.get(key), old.session.get(key));
-        let is_degraded = |entry: &Value, other: Option<&Value>| {
-            base.into_iter().chain(other.filter(|_| other != base)).any(|good| is_blanked(entry, good))
+        // Whether `entry` is a blanked version of the base's entry or of the other side's.
+        let is_degraded = |entry: &Value, other_side: Option<&Value>| {
+            base.is_some_and(|good| is_blanked(entry, good))
+                || other_side.is_some_and(|good| is_blanked(entry, good))
         };
         let host_changed = host != base && !host.is_some_and(|entry| is_degraded(entry, session));
-        let is_lost = session.map_or(!may_remove, |entry| is_degraded(entry, host));
+        let is_lost = match session {
+            Some(entry) => is_degraded(entry, host),
+            None => !may_remove,
+        };
         let is_withheld = session.is_some_and(|entry| !is_harmless(spec, key, entry, base));
         let session_changed = session != base && !is_lost && !is_withheld;
         if session != base && session != host {
-            merged.is_damaged |= is_lost && !host_changed;
-            merged.withheld.extend((is_withheld && !is_lost).then(|| display_name(key)));
+            if is_lost && !host_changed {
+                merged.is_damaged = true;
+            }
+            if is_withheld && !is_lost {
+                merged.withheld.push(display_name(key));
+            }
         }
         let winner = match (host_changed, session_changed) {
             _ if host == session => host,
@@ -122,20 +190,7 @@ pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_final: bo
         }
     }
     merged.withheld.truncate(MAX_REPORTED_NAMES);
-
-    let write = |entries: &Entries, previous: &Entries, file: &Content| match entries {
-        _ if entries == previous => Ok(file.clone()),
-        _ if *entries == old.host => Ok(host.clone()),
-        // If the profile restricts entries, the host gets only the parsed entries, never the session's raw file.
-        _ if *entries == old.session && (spec.harmless.is_none() || session.is_none()) => Ok(session.clone()),
-        _ => serde_json::to_vec_pretty(&join(spec, entries)).map(Some),
-    };
-    merged.files = Sides {
-        base: write(&new.base, &old.base, &files.base)?,
-        host: write(&new.host, &old.host, &files.host)?,
-        session: write(&new.session, &old.session, &files.session)?,
-    };
-    Ok(merged)
+    new
 }
 
 fn display_name(keys: &KeyPath) -> String {
@@ -165,10 +220,13 @@ fn split(spec: &LoginSpec, bytes: &[u8], is_split: bool) -> Entries {
             _ => drop(rest.insert(name, value)),
         }
     }
-    entries.extend((!rest.is_empty()).then(|| (KeyPath::new(), rest.into())));
+    if !rest.is_empty() {
+        entries.insert(KeyPath::new(), rest.into());
+    }
     entries
 }
 
+/// Builds the file's document from its entries. This reverses [`split`].
 fn join(spec: &LoginSpec, entries: &Entries) -> Value {
     if spec.named_by.is_some() && !entries.contains_key(&KeyPath::new()) {
         return entries.values().cloned().collect();
@@ -192,9 +250,9 @@ fn is_blanked(entry: &Value, good: &Value) -> bool {
     let is_emptied = |(name, old): (&String, &Value)| {
         old.as_str().is_some_and(|text| !text.is_empty()) && entry.get(name).is_some_and(|new| new == "")
     };
-    entry.is_object()
-        && ((remaining.len() < previous.len() && remaining.is_subset(&previous))
-            || good.as_object().is_some_and(|good| good.iter().any(is_emptied)))
+    let has_only_lost_tokens = remaining.len() < previous.len() && remaining.is_subset(&previous);
+    let has_emptied_token = good.as_object().is_some_and(|good| good.iter().any(is_emptied));
+    entry.is_object() && (has_only_lost_tokens || has_emptied_token)
 }
 
 /// The non-empty strings in an entry.
@@ -243,7 +301,9 @@ mod tests {
 
     #[test]
     fn two_logins_in_one_file_are_renewed_independently() {
-        let file = |main: &str, mcp: &str| json!({"main": {"token": main}, "mcp": {"a": {"token": mcp}}, "org": "o"});
+        fn file(main: &str, mcp: &str) -> Value {
+            json!({"main": {"token": main}, "mcp": {"a": {"token": mcp}}, "org": "o"})
+        }
         let (host, result) =
             merged(&LoginSpec::default(), [&file("1", "1"), &file("2", "1"), &file("1", "2")], Side::Session);
         assert_eq!((host, result.has_conflict), (file("2", "2"), false));
@@ -261,7 +321,7 @@ mod tests {
     }
 
     #[test]
-    fn a_blanked_login_replaces_no_good_one_on_either_side() {
+    fn a_blanked_login_never_replaces_a_valid_login_on_either_side() {
         let login = |token: &str| json!({"main": {"access": token, "refresh": token, "plan": "max"}});
         for blank in [
             login(""),
@@ -281,7 +341,7 @@ mod tests {
     }
 
     #[test]
-    fn a_logout_reaches_the_host_unless_that_has_logged_in_since() {
+    fn a_logout_reaches_the_host_unless_the_host_has_logged_in_since() {
         let (both, one) = (json!({"a": {"key": "1"}, "b": {"key": "2"}}), json!({"a": {"key": "1"}}));
         let after = |host: &Value, session: &Value| {
             merged(&LoginSpec::default(), [&both, host, session], Side::Session).0
@@ -299,7 +359,7 @@ mod tests {
     }
 
     #[test]
-    fn a_login_of_another_kind_replaces_the_old_one_whole() {
+    fn a_login_of_another_kind_replaces_the_whole_old_login() {
         let old = json!({"mode": "account", "key": null, "tokens": {"access": "a"}, "renewed": "today"});
         let (new, blank) = (
             json!({"mode": "key", "key": "k"}),
@@ -334,7 +394,10 @@ mod tests {
             required: vec![("type".into(), vec!["api".into()])],
             ..LoginSpec::default()
         };
-        let base = json!({"own": {"type": "api", "key": "1", "url": "u"}, "known": {"type": "wellknown", "key": "K"}});
+        let base = json!({
+            "own": {"type": "api", "key": "1", "url": "u"},
+            "known": {"type": "wellknown", "key": "K"},
+        });
         let with = |name: &str, entry: Value| {
             let mut session = base.clone();
             session[name] = entry;

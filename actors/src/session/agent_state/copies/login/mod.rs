@@ -47,7 +47,7 @@ impl Login<'_> {
                 Side::Session => (ConflictSide::Other, &versions.host),
                 Side::Host => (ConflictSide::Session, &versions.session),
             };
-            report.keep_overwritten(&self.host, overwritten, backup.as_deref().unwrap_or_default())?;
+            report.back_up_overwritten(&self.host, overwritten, backup.as_deref().unwrap_or_default())?;
         }
         let changed_at = modified(&session).max(modified(&host)).unwrap_or_else(SystemTime::now);
         let update = |path: &AbsPath, old: &Option<FileVersion>, new: &Option<Vec<u8>>| match (old, new) {
@@ -60,7 +60,7 @@ impl Login<'_> {
         update(&target, &host, &merged.host)?;
         if is_final {
             if is_damaged {
-                report.keep_damaged(&self.host, versions.session.as_deref().unwrap_or_default())?;
+                report.add_damaged(&self.host, versions.session.as_deref().unwrap_or_default())?;
             }
             if !withheld.is_empty() {
                 report.add(StateNote::LoginsWithheld { path: self.host.clone(), names: withheld });

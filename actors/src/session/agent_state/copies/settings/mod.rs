@@ -61,12 +61,12 @@ impl Settings<'_> {
         files::replace(&self.copy, None, &content, SystemTime::now(), 0o600)
     }
 
-    /// Saves the session's changes, and adds the keys whose changes are not kept to `dropped`. `is_final` is set once
-    /// the session's processes are gone.
+    /// Saves the session's changes, and adds the keys whose changes are not kept to `withheld_keys`. `is_final` is set
+    /// once the session's processes are gone.
     pub fn save(
         &self,
         is_final: bool,
-        dropped: &mut BTreeSet<String>,
+        withheld_keys: &mut BTreeSet<String>,
         report: &mut Report,
     ) -> io::Result<()> {
         // Removing the copy does not change the host's settings.
@@ -76,19 +76,19 @@ impl Settings<'_> {
             return Ok(());
         }
         let Some(edits) = self.edits(&base, &copy.bytes, report) else {
-            return if is_final { report.keep_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
+            return if is_final { report.add_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
         };
         let (kept, withheld): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|(change, _)| self.is_kept(change));
         let (for_host, remembered): (Vec<_>, Vec<_>) =
-            kept.into_iter().partition(|(change, _)| self.reaches_host(change));
+            kept.into_iter().partition(|(change, _)| self.is_saved_to_host(change));
         if !for_host.is_empty() || !remembered.is_empty() {
             let remembered = remembered.into_iter().map(|(change, _)| change).collect();
             self.apply(for_host, remembered, copy.modified, report)?;
         }
         for (change, _) in withheld {
-            if dropped.len() < MAX_REPORTED_NAMES {
-                dropped.insert(short_name(&change.keys));
+            if withheld_keys.len() < MAX_REPORTED_NAMES {
+                withheld_keys.insert(short_name(&change.keys));
             }
         }
         files::write_private(&self.base, &copy.bytes)
@@ -111,7 +111,7 @@ impl Settings<'_> {
         // An agent that cannot read its settings writes a new file with its defaults. So if most keys are gone,
         // removals are ignored.
         if old_keys.intersection(&new_keys).count() * 2 < old_keys.len() {
-            let is_lost = |change: &Change| change.value.is_none() && self.reaches_host(change);
+            let is_lost = |change: &Change| change.value.is_none() && self.is_saved_to_host(change);
             if changes.iter().any(is_lost) {
                 report.add(StateNote::KeysLost(self.spec.host.clone()));
             }
@@ -124,6 +124,8 @@ impl Settings<'_> {
         Some(changes.into_iter().map(with_old).collect())
     }
 
+    /// Applies `edits` to the host's file, and stores the `remembered` changes. If the host has changed the same key,
+    /// the later change wins and the earlier one is backed up.
     fn apply(
         &self,
         edits: Vec<Edit>,
@@ -163,30 +165,23 @@ impl Settings<'_> {
         }
         drop(host);
         if !backups.is_empty() {
-            report.keep_overwritten(
-                &self.spec.host,
-                earlier_side,
-                self.format().edit("", &backups)?.as_bytes(),
-            )?;
+            let backup = self.format().edit("", &backups)?;
+            report.back_up_overwritten(&self.spec.host, earlier_side, backup.as_bytes())?;
         }
         if applied.is_empty() {
             return Ok(());
         }
-        files::replace(
-            &target,
-            file.as_ref(),
-            self.format().edit(text, &applied)?.as_bytes(),
-            changed_at,
-            0o600,
-        )
+        let edited = self.format().edit(text, &applied)?;
+        files::replace(&target, file.as_ref(), edited.as_bytes(), changed_at, 0o600)
     }
 
-    fn reaches_host(&self, change: &Change) -> bool {
+    fn is_saved_to_host(&self, change: &Change) -> bool {
         change.matches(&self.spec.harmless) || change.matches(&self.spec.bookkeeping)
     }
 
+    /// Whether `change` is saved at all, either to the host's file or as a remembered setting.
     fn is_kept(&self, change: &Change) -> bool {
-        (self.reaches_host(change) || change.matches(&self.spec.remembered))
+        (self.is_saved_to_host(change) || change.matches(&self.spec.remembered))
             && !change.matches(&self.spec.dropped)
             && change.keys.len() <= MAX_KEY_DEPTH
             && change.value.as_ref().is_none_or(|value| value.to_string().len() <= MAX_VALUE_SIZE)
@@ -205,6 +200,7 @@ impl Settings<'_> {
 
 /// The first parts of a key's name, which are enough for the user to recognize the key.
 fn short_name(keys: &KeyPath) -> String {
+    // A second key that is a path names a project, so the key after it is shown too.
     let depth = if keys.get(1).is_some_and(|key| key.contains('/')) { 3 } else { 2 };
     keys[..keys.len().min(depth)].join(".").chars().take(120).collect()
 }

@@ -17,7 +17,7 @@ use crate::session::agent_state::{files, locks};
 /// The most lines that are compared after the session has rewritten a log.
 const MAX_COMPARED_LINES: usize = 4_000_000;
 
-pub struct LogFile {
+pub struct LogCopy {
     pub copy: AbsPath,
     /// The log as it was when the session started.
     pub base: AbsPath,
@@ -26,7 +26,7 @@ pub struct LogFile {
     pub target: AbsPath,
 }
 
-impl LogFile {
+impl LogCopy {
     /// Creates the copy by concatenating `sources`.
     pub fn seed(&self, sources: &[&AbsPath]) -> io::Result<()> {
         let create =
@@ -65,27 +65,34 @@ impl LogFile {
         // Codex takes this lock to append to its history and to shorten it.
         locks::lock_file(&target)?;
         if self.save_marker.exists() {
-            let mut saved = count(Lines::new(files::open(&self.target)?))?;
+            let mut saved = count_lines(Lines::new(files::open(&self.target)?))?;
             subtract_lines(&mut saved, Lines::new(files::open(&self.base)?))?;
             added.retain(|line| !decrement(&mut saved, line));
         }
         File::create(&self.save_marker)?;
-        append(&target, &added).map(|()| true)
+        append(&target, &added)?;
+        Ok(true)
     }
 }
 
 /// Appends with a single write, so that another program's line cannot end up inside one of these lines.
 fn append(mut target: &File, lines: &[Vec<u8>]) -> io::Result<()> {
-    let before = target.metadata()?.len();
-    if before == 0 {
+    let old_length = target.metadata()?.len();
+    if old_length == 0 {
         target.set_permissions(fs::Permissions::from_mode(0o600))?;
     }
-    let mut bytes = Vec::from_iter(lacks_last_newline(target)?.then_some(b'\n'));
-    lines.iter().for_each(|line| bytes.extend(line.iter().chain(b"\n")));
+    let mut bytes = Vec::new();
+    if lacks_last_newline(target)? {
+        bytes.push(b'\n');
+    }
+    for line in lines {
+        bytes.extend_from_slice(line);
+        bytes.push(b'\n');
+    }
     let written = target.write(&bytes)?;
     if written < bytes.len() {
-        if target.metadata()?.len() == before + written as u64 {
-            target.set_len(before)?;
+        if target.metadata()?.len() == old_length + written as u64 {
+            target.set_len(old_length)?;
         }
         return Err(ErrorKind::StorageFull.into());
     }
@@ -93,8 +100,10 @@ fn append(mut target: &File, lines: &[Vec<u8>]) -> io::Result<()> {
 }
 
 fn lacks_last_newline(file: &File) -> io::Result<bool> {
-    let (Some(offset), mut last) = (file.metadata()?.len().checked_sub(1), [0]) else { return Ok(false) };
-    file.read_exact_at(&mut last, offset).map(|()| last != *b"\n")
+    let Some(offset) = file.metadata()?.len().checked_sub(1) else { return Ok(false) };
+    let mut last_byte = [0];
+    file.read_exact_at(&mut last_byte, offset)?;
+    Ok(last_byte != *b"\n")
 }
 
 /// The lines of `copy` that `base` lacks. A line that occurs in both is returned once for each additional occurrence in
@@ -107,7 +116,7 @@ fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>
     }
     // If the only new line is the beginning of this line, the copy was truncated and nothing was added.
     let next_base_line = base.peek().and_then(|line| line.as_ref().ok()).cloned().unwrap_or_default();
-    let (mut old, mut added, mut size) = (count(base)?, Vec::new(), 0);
+    let (mut old, mut added, mut size) = (count_lines(base)?, Vec::new(), 0);
     for line in copy {
         let line = line?;
         if !decrement(&mut old, &line) {
@@ -127,29 +136,32 @@ fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>
 /// How often each line occurs, by the first half of its SHA-256 digest.
 type Counts = HashMap<[u8; 16], u32>;
 
-fn key(line: &[u8]) -> [u8; 16] {
+fn line_digest(line: &[u8]) -> [u8; 16] {
     let digest = Sha256::digest(line);
     std::array::from_fn(|index| digest[index])
 }
 
-fn count(lines: impl Iterator<Item = io::Result<Vec<u8>>>) -> io::Result<Counts> {
+fn count_lines(lines: impl Iterator<Item = io::Result<Vec<u8>>>) -> io::Result<Counts> {
     let mut counts = Counts::new();
     for (index, line) in lines.enumerate() {
         if index == MAX_COMPARED_LINES {
             return Err(too_large(format_args!("it was rewritten, and has over {MAX_COMPARED_LINES} lines")));
         }
-        *counts.entry(key(&line?)).or_default() += 1;
+        *counts.entry(line_digest(&line?)).or_default() += 1;
     }
     Ok(counts)
 }
 
-fn subtract_lines(counts: &mut Counts, mut lines: Lines) -> io::Result<()> {
-    lines.try_for_each(|line| line.map(|line| _ = decrement(counts, &line)))
+fn subtract_lines(counts: &mut Counts, lines: Lines) -> io::Result<()> {
+    for line in lines {
+        decrement(counts, &line?);
+    }
+    Ok(())
 }
 
 /// Decrements the count of `line`. Returns false if the count was zero.
 fn decrement(counts: &mut Counts, line: &[u8]) -> bool {
-    match counts.get_mut(&key(line)) {
+    match counts.get_mut(&line_digest(line)) {
         Some(count @ 1..) => {
             *count -= 1;
             true

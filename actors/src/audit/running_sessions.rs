@@ -37,41 +37,44 @@ enum StoredEvent {
     Other,
 }
 
-pub struct Ledger {
+pub struct RunningSessions {
     marker: PathBuf,
-    running: BTreeSet<SessionId>,
+    ids: BTreeSet<SessionId>,
 }
 
-impl Ledger {
-    /// Also returns an end record for each session that the previous daemon left without one.
+impl RunningSessions {
+    /// Creates the marker file. Also returns an end record for each session that the previous daemon left without one.
     pub fn open(state_dir: &Path) -> io::Result<(Self, Vec<Entry>)> {
-        let ledger = Self { marker: state_dir.join(MARKER_FILE), running: BTreeSet::new() };
-        match File::options().write(true).create_new(true).mode(0o600).open(&ledger.marker) {
+        let running_sessions = Self { marker: state_dir.join(MARKER_FILE), ids: BTreeSet::new() };
+        match File::options().write(true).create_new(true).mode(0o600).open(&running_sessions.marker) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 let event = Event::SessionEnd(EndDetails::with_lost_daemon());
                 let sessions = sessions_without_end(&Log::audit(state_dir))?;
                 let ends = sessions.into_iter().map(|id| Entry::new(Some(id), &event, Timing::After));
-                Ok((ledger, ends.collect::<io::Result<_>>()?))
+                Ok((running_sessions, ends.collect::<io::Result<_>>()?))
             }
-            created => created.map(|_| (ledger, Vec::new())),
+            Err(error) => Err(error),
+            Ok(_) => Ok((running_sessions, Vec::new())),
         }
     }
 
     pub fn started(&mut self, session: SessionId) {
-        self.running.insert(session);
+        self.ids.insert(session);
     }
 
     /// Returns whether the session had a start record.
     pub fn ended(&mut self, session: &SessionId) -> bool {
-        self.running.remove(session)
+        self.ids.remove(session)
     }
 
     /// Call this when the daemon stops, after all its records are written.
     pub fn close(&self) -> io::Result<()> {
-        if self.running.is_empty() { fs::remove_file(&self.marker) } else { Ok(()) }
+        if self.ids.is_empty() { fs::remove_file(&self.marker) } else { Ok(()) }
     }
 }
 
+/// The sessions that have a start record in `log` and no end record.
+///
 /// A daemon writes the missing end records before its `daemon.start`, so the files older than the last `daemon.start`
 /// are not read.
 fn sessions_without_end(log: &Log) -> io::Result<BTreeSet<SessionId>> {
