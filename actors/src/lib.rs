@@ -11,7 +11,7 @@
 //! | `audit/` | The audit logs and their sink |
 //! | `outcome/` | The exit status and the notes that a client gets at the end |
 //! | `supervision/` | The supervisor, and the table of roles in [`supervision::spec`] |
-//! | `redact/`, `async_io/` | Redaction, framed sockets and blocking calls. They contain no actor. |
+//! | `redact/`, `async_io/` | Redaction, framed sockets, blocking calls and a stopwatch. They contain no actor. |
 //!
 //! A new actor goes in the folder of its supervisor. [`supervision`] lists the steps to add one.
 
@@ -31,7 +31,7 @@ mod services;
 mod session;
 pub mod supervision;
 
-pub use self::async_io::{Channel, Receiver, Sender, register_fd, unblock};
+pub use self::async_io::{Channel, Receiver, Sender, Stopwatch, register_fd, unblock};
 pub use self::audit::{SessionId, StateDirCheck};
 pub use self::daemon::{AdmissionError, Config, ConnectionHandler, Daemon};
 pub use self::exec::tool_protocol;

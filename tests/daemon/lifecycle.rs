@@ -74,7 +74,8 @@ fn status_shows_the_running_actor_tree() {
         outline(&status["tree"]),
         "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Child Proxy \
          PathGuard ToolSocket \
-         Exec(Redactor Redactor Child Proxy PathGuard))) ControlListener)"
+         Exec(Redactor Redactor Child Proxy PathGuard))) \
+         PasskeyGate AccessPolicy AgentRunRegistry UplinkSupervisor ControlListener)"
     );
     assert_eq!(
         json!([status["sessions"], status["protocol"], status["version"]]),

@@ -53,7 +53,7 @@ fn revoke_ends_a_session_on_a_full_disk_and_is_recorded_later() {
             wait_until("the log is full", || {
                 world.outside("airlock session allow victim a.b").stderr.contains("No space left")
             });
-            world.outside("airlock session deny bystander a.b").exits_with(1, "the denial is in force");
+            world.outside("airlock session deny bystander a.b").exits_with(1, "the denial is in effect");
 
             world.outside("airlock session revoke victim").ok();
             assert!(!victim_runs() && bystander_runs());
@@ -125,7 +125,7 @@ fn while_the_log_hangs_sessions_can_be_stopped_and_none_starts() {
             let second_runs = start(&world, "second");
             world.inside("true").ok();
             let mount = hang_audit_log(&world);
-            world.inside("touch ran").exits_with(125, "its disk does not answer; check the file system");
+            world.inside("touch ran").exits_with(125, "its disk does not respond; check the file system");
             assert!(!world.workspace.join("ran").exists());
 
             world.airlock(&["session", "kill", "first"]).background().wait().ok();

@@ -65,7 +65,7 @@ fn learn_suggests_only_valid_hosts_and_ports_for_the_sessions_own_project() {
         "network:\n  domains:\n    - \"a.test\"\n  ports:\n    - 8080"
     );
     world.outside("mkdir ~/other; cd ~/other; airlock learn --write").exits_with(1, "/project, not here");
-    world.outside("airlock learn --write; grep a.test airlock.yaml").exits_with(0, "none is a word");
+    world.outside("airlock learn --write; grep a.test airlock.yaml").exits_with(0, "none is a keyword");
 }
 
 #[test]

@@ -42,12 +42,15 @@ fn a_failed_source_stops_the_launch_without_showing_a_value() {
         for (source, problem) in [
             (
                 "{command: [sh, -c, 'echo please log in, $TOKEN >&2; exit 3']}",
-                "It said: please log in, [REDACTED:OTHER]",
+                "Its error output: please log in, [REDACTED:OTHER]",
             ),
-            ("{command: [sh, -c, 'cat ~/.netrc | tee /dev/stderr; false']}", "It said: [REDACTED:S]"),
+            (
+                "{command: [sh, -c, 'cat ~/.netrc | tee /dev/stderr; false']}",
+                "Its error output: [REDACTED:S]",
+            ),
             (
                 "{command: [sh, -c, 'cat ~/.netrc; cd ~; sleep 100 & sleep 100'], timeout: 0.3s}",
-                "did not come within 300ms",
+                "was not read within 300ms",
             ),
             ("{command: ['true']}", "is empty"),
             ("{command: [echo, short]}", "too short to redact"),
@@ -57,7 +60,7 @@ fn a_failed_source_stops_the_launch_without_showing_a_value() {
             ("{file: ~/absent}", "No such file"),
             ("{file: ~/.ssh}", "not a regular file"),
             ("{file: ~/.netrc, fields: {A: /a}}", "is not JSON"),
-            ("{command: [echo, '{\"b\": 1}'], fields: {A: /a}}", "S.A (/a) that is not in the answer"),
+            ("{command: [echo, '{\"b\": 1}'], fields: {A: /a}}", "S.A (/a) that is not in the JSON"),
         ] {
             let flags =
                 ["--policy", &policy(&world, &format!("S: {source}, OTHER: {{env: TOKEN}}"), "OTHER")];

@@ -166,7 +166,7 @@ fn at_most_64_tools_run_at_once() {
     let world = World::new(User::Unprivileged);
     let script =
         "for n in $(seq 64); do bare 'echo up; sleep 100' & done | { head -64 >/dev/null; bare true; }";
-    with_tools(&world, "", script).exits_with(125, "64 tools are running already");
+    with_tools(&world, "", script).exits_with(125, "64 tools are already running");
     assert_eq!((world.events("exec.end").len(), processes_in(&world.workspace)), (64, Vec::new()));
 }
 

@@ -24,7 +24,7 @@ fn refused_hosts_are_reported_with_the_policy_line_that_allows_them() {
         .inside(&format!("curl -sp --noproxy '' http://localhost:{port}"))
         .exits_with(56, &format!("network: {{local_ports: [{port}]}}"));
     let flood = world.inside("for n in $(seq 40); do curl -sp http://$n.x.test || :; done");
-    assert!(flood.stderr.contains("yet more hosts") && flood.stderr.len() < 1500, "{flood:?}");
+    assert!(flood.stderr.contains("more hosts than are listed") && flood.stderr.len() < 1500, "{flood:?}");
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 mod blocking;
 pub(crate) mod channel;
+mod stopwatch;
 
 pub use self::blocking::unblock;
 pub(crate) use self::blocking::{BlockingDrop, try_unblock};
 pub use self::channel::{Channel, Receiver, Sender, register_fd};
+pub use self::stopwatch::Stopwatch;

@@ -68,7 +68,7 @@ impl Audit {
     fn enqueue(&self, event: Event, timing: Timing) -> impl Future<Output = io::Result<()>> + use<> {
         let queued = Entry::new(self.session.clone(), &event, timing).map(|mut entry| {
             for (_, value) in entry.fields.iter_mut().filter(|(name, _)| *name != "event") {
-                self.scrub(value);
+                self.redact(value);
             }
             self.logs.queue.add(entry)
         });
@@ -82,7 +82,7 @@ impl Audit {
     pub fn arguments(&self, args: &[OsString], mut max_bytes: usize) -> Vec<String> {
         let mut logged = Vec::new();
         for (index, arg) in args.iter().enumerate() {
-            let arg = self.patterns.scrub(arg);
+            let arg = self.patterns.redact(arg);
             if let Some(end) = truncation_point(&arg, &mut max_bytes) {
                 logged.push(format!("{}[cut, with {} more arguments]", &arg[..end], args.len() - index - 1));
                 break;
@@ -92,11 +92,11 @@ impl Audit {
         logged
     }
 
-    fn scrub(&self, value: &mut Value) {
+    fn redact(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.patterns.scrub(&*text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|item| self.scrub(item)),
+            Value::String(text) => *text = self.patterns.redact(&*text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|item| self.redact(item)),
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }

@@ -20,5 +20,5 @@ pub use self::handle::describe_write_error;
 pub(crate) use self::handle::{Audit, MAX_LOGGED_ARGUMENTS, MAX_LOGGED_DENIED_ARGUMENTS};
 pub use self::session_id::SessionId;
 pub(crate) use self::sink::Logs;
-pub use self::verify::{Verdict, verify};
+pub use self::verify::{VerifyReport, verify};
 pub use self::writer::StateDirCheck;

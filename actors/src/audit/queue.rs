@@ -110,7 +110,7 @@ impl Queue {
                 if timing == Timing::Before {
                     queue.state.lock().entries.retain(|queued| queued.number != number);
                 }
-                return Err(io::Error::new(ErrorKind::TimedOut, "its disk does not answer"));
+                return Err(io::Error::new(ErrorKind::TimedOut, "its disk does not respond"));
             };
             result.map_err(|_| io::Error::other("its writer has failed"))?
         }

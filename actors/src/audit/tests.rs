@@ -34,8 +34,8 @@ fn the_next_record_repairs_a_log_truncated_anywhere_in_its_last_line() {
         fs::write(Log::audit(state_dir).head(), &head).unwrap();
         assert_eq!(errors(state_dir), "");
         write_records(state_dir, MAX_FILE_SIZE, 1);
-        let verdict = verify(&Log::audit(state_dir)).unwrap();
-        assert_eq!((verdict.records, verdict.errors, verdict.warnings), (3, vec![], vec![]), "{length}");
+        let report = verify(&Log::audit(state_dir)).unwrap();
+        assert_eq!((report.records, report.errors, report.warnings), (3, vec![], vec![]), "{length}");
         assert_eq!(fs::read_to_string(&path).unwrap().contains("audit.recover"), length < original.len() - 1);
     }
 }

@@ -18,7 +18,7 @@ struct Link {
 
 /// The result of verifying a log.
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct VerifyReport {
     /// How many records there are.
     pub records: u64,
     /// The number and the hash of the last record.
@@ -30,13 +30,13 @@ pub struct Verdict {
 }
 
 /// Verifies `log`. A daemon may write to the log meanwhile.
-pub fn verify(log: &Log) -> io::Result<Verdict> {
+pub fn verify(log: &Log) -> io::Result<VerifyReport> {
     // A running daemon only increases the head's `seq` and `first`. Reading `seq` before the files are opened, and
     // `first` afterwards, therefore never makes a record seem to be missing.
     let (head, files_by_age) = (Head::read(log)?, files::open_all(log)?);
     let first = Head::read(log)?.map(|head| head.first);
     let file_count = files_by_age.len();
-    let mut verdict = Verdict::default();
+    let mut report = VerifyReport::default();
     let mut is_truncated = false;
     for (index, open_file) in files_by_age.into_iter().enumerate() {
         let (mut reader, mut line) = (BufReader::new(open_file.file), Vec::new());
@@ -50,38 +50,38 @@ pub fn verify(log: &Log) -> io::Result<Verdict> {
             let is_unterminated_last_line = index + 1 == file_count && !line.ends_with(b"\n");
             match serde_json::from_slice(text) {
                 Ok(link) => {
-                    if let Some(error) = verdict.check_link(link, text, head.as_ref(), first) {
-                        verdict.add_error(format!("{location}: {error}"));
+                    if let Some(error) = report.check_link(link, text, head.as_ref(), first) {
+                        report.add_error(format!("{location}: {error}"));
                     }
                 }
                 Err(_) if is_unterminated_last_line => {
-                    verdict.warnings.push(format!(
+                    report.warnings.push(format!(
                         "{location}: the last line is cut short, as by a crash; the next record repairs it"
                     ));
                     is_truncated = true;
                     break;
                 }
-                Err(_) => verdict.add_error(format!("{location}: this line is not a record")),
+                Err(_) => report.add_error(format!("{location}: this line is not a record")),
             }
         }
     }
-    let last = verdict.last.as_ref().map_or(0, |(seq, _)| *seq);
+    let last = report.last.as_ref().map_or(0, |(seq, _)| *seq);
     // The head may already count the record whose line was truncated.
     let max_head_seq = if is_truncated { last.saturating_add(1) } else { last };
     match head {
         Some(head) if head.seq > max_head_seq => {
-            verdict.add_error(format!("records {} to {} are missing from the end", last + 1, head.seq))
+            report.add_error(format!("records {} to {} are missing from the end", last + 1, head.seq))
         }
-        None if last > 0 => verdict.warnings.push(format!(
+        None if last > 0 => report.warnings.push(format!(
             "{} is missing or damaged, so records removed from either end cannot be detected",
             log.head().display()
         )),
         _ => {}
     }
-    Ok(verdict)
+    Ok(report)
 }
 
-impl Verdict {
+impl VerifyReport {
     /// Counts a record. Returns an error message if the record does not follow the previous one or differs from the
     /// head.
     fn check_link(

@@ -31,7 +31,7 @@ pub struct Config {
     /// Once this check fails, the daemon writes no more records in the state directory.
     pub owns_state_dir: StateDirCheck,
     /// A folder with a short path that no sandbox can see, for sandboxes' sockets and temporary files.
-    pub short_folder: AbsPath,
+    pub scratch_folder: AbsPath,
     /// How long the daemon runs without sessions before it exits. `None` disables the idle exit.
     pub idle_exit: Option<Duration>,
     /// The size at which an audit log is rotated.
@@ -72,7 +72,7 @@ pub async fn start(config: Config) -> Result<(Address<RootMessage>, Audit), Acto
     let logs = Logs::open(&config.state_dir, config.max_log_size, &config.owns_state_dir)
         .map_err(|source| RootError::OpenAuditLog { state_dir: config.state_dir.clone(), source })?;
     let audit = Audit::new(logs);
-    let scratch = ScratchSpace::new(config.short_folder.clone(), &config.state_dir);
+    let scratch = ScratchSpace::new(config.scratch_folder.clone(), &config.state_dir);
     let root = Root { config, audit: audit.clone(), scratch, services: None, starters: HashMap::new() };
     Ok((supervision::start_root(root).await?, audit))
 }

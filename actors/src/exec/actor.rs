@@ -258,7 +258,7 @@ impl Worker for Exec {
             Outcome::of_tool(reason, is_ended_by_session, &format!("the tool {}", self.call.tool));
         let audit = &self.context.services.audit;
         for note in &mut outcome.notes {
-            *note = audit.patterns.scrub(&*note);
+            *note = audit.patterns.redact(&*note);
         }
         if self.lease.is_some() {
             let ending = EndDetails::new(this, reason, &outcome);

@@ -164,9 +164,9 @@ impl fmt::Display for Note {
                 "a client of the route to {host} did not complete TLS; it must use https://, and trust \
                  $SSL_CERT_FILE"
             ),
-            Self::MoreConnectionsRefused => {
-                out.write_str("the session was refused yet more hosts; `airlock daemon logs` shows them")
-            }
+            Self::MoreConnectionsRefused => out.write_str(
+                "the session was refused more hosts than are listed; `airlock daemon logs` shows them",
+            ),
             Self::ConnectionsObserved => out.write_str(
                 "the session reached hosts that no rule allows, as it was only observed; `airlock learn` \
                  lists them",

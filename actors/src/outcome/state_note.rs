@@ -81,19 +81,19 @@ impl fmt::Display for StateNote {
         match self {
             Self::Conflict { path, overwritten: ConflictSide::Session, backup } => write!(
                 out,
-                "{path} was changed again after the session changed it; the later change stands, and the \
+                "{path} was changed again after the session changed it; the later change wins, and the \
                  session's is in {backup}"
             ),
             Self::Conflict { path, overwritten: ConflictSide::Other, backup } => write!(
                 out,
-                "{path} had been changed outside the session too; the session's later change stands, and the \
+                "{path} had been changed outside the session too; the session's later change wins, and the \
                  earlier one is in {backup}"
             ),
             Self::Damaged { path, backup } => {
                 write!(
                     out,
                     "the session left {path} empty, blanked or half-written, so the last good \
-                     version stands; if you meant to log out or to empty it, do that outside the sandbox"
+                     version is kept; if you meant to log out or to empty it, do that outside the sandbox"
                 )?;
                 match backup {
                     Some(backup) => write!(out, "; the session's is in {backup}"),

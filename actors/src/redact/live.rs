@@ -23,22 +23,22 @@ impl LivePatterns {
     }
 
     /// Redacts `text`, for a log or a message.
-    pub fn scrub(&self, text: impl AsRef<OsStr>) -> String {
+    pub fn redact(&self, text: impl AsRef<OsStr>) -> String {
         match self.current() {
-            Some(patterns) => patterns.scrub(text.as_ref().as_bytes()),
+            Some(patterns) => patterns.redact(text.as_ref().as_bytes()),
             None => text.as_ref().to_string_lossy().into_owned(),
         }
     }
 
     /// Whether `text` contains a secret in any form.
     pub fn contains_secret(&self, text: &OsStr) -> bool {
-        self.current().is_some_and(|patterns| patterns.scrub(text.as_bytes()) != text.to_string_lossy())
+        self.current().is_some_and(|patterns| patterns.redact(text.as_bytes()) != text.to_string_lossy())
     }
 
     /// Redacts a host name. Host names are lowercased, so each secret is also searched for in lower case.
-    pub fn scrub_host(&self, host: &str) -> String {
+    pub fn redact_host(&self, host: &str) -> String {
         let patterns = self.current();
-        let mut host = self.scrub(host);
+        let mut host = self.redact(host);
         for (value, marker) in patterns.iter().flat_map(|patterns| &patterns.markers) {
             host = host.replace(&*String::from_utf8_lossy(value.expose()), marker);
         }

@@ -57,7 +57,7 @@ impl Redaction {
 
 impl Patterns {
     /// Redacts a complete `text`, for a log or a message.
-    pub fn scrub(&self, text: &[u8]) -> String {
+    pub fn redact(&self, text: &[u8]) -> String {
         let (mut redaction, mut output) = (Redaction::default(), Vec::new());
         redaction.push(self, text, &mut output);
         redaction.finish(self, &mut output);

@@ -34,7 +34,7 @@ fn adjacent_overlapping_and_nested_secrets_are_fully_redacted() {
         ("<xxabcdefghxx>", "<[REDACTED:2]>"),
         ("<xxabcdefghx", "<xx[REDACTED:0]x"),
     ] {
-        assert_eq!(patterns.scrub(text.as_bytes()), expected);
+        assert_eq!(patterns.redact(text.as_bytes()), expected);
     }
 }
 
@@ -63,7 +63,7 @@ fn long_secrets_with_a_common_prefix_are_distinguished_and_a_trimmed_secret_is_f
     let patterns = patterns(&["a", "ab", "b \t"].map(|end| format!("{start}{end}")));
     let text = format!("x{start}ab {start}ac {start}c {start}b!");
     assert_eq!(
-        patterns.scrub(text.as_bytes()),
+        patterns.redact(text.as_bytes()),
         format!("x[REDACTED:1] [REDACTED:0]c {start}c [REDACTED:2]!")
     );
 }
@@ -73,7 +73,7 @@ fn a_secret_of_several_lines_is_found_with_either_line_end() {
     for secret in ["first\n\n\n\n\n\nsecond", "first\r\n\r\n\r\n\r\n\r\n\r\nsecond"] {
         for line_end in ["\n", "\r\n", "\\n", "\\r\\n", "%0A", "%0d%0a"] {
             let text = format!("<first{}second>", line_end.repeat(6));
-            assert_eq!(patterns(&[secret]).scrub(text.as_bytes()), "<[REDACTED:0]>", "{text:?}");
+            assert_eq!(patterns(&[secret]).redact(text.as_bytes()), "<[REDACTED:0]>", "{text:?}");
         }
     }
 }

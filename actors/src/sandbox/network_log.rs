@@ -21,10 +21,10 @@ impl NetworkLog {
     pub async fn record(&self, Decision { target, via, verdict, request }: Decision) -> io::Result<()> {
         let (tool, patterns) = (self.tool.clone(), &self.audit.patterns);
         // A tool has secrets, and could put one in a host name.
-        let logged_host = target.as_ref().map(|target| patterns.scrub_host(&target.host.to_string()));
+        let logged_host = target.as_ref().map(|target| patterns.redact_host(&target.host.to_string()));
         let logged_port = target.as_ref().map(|target| target.port).filter(|port| *port != 0);
         let truncate =
-            |text: String, max_length| patterns.scrub(text).chars().take(max_length).collect::<String>();
+            |text: String, max_length| patterns.redact(text).chars().take(max_length).collect::<String>();
         let method = request.as_ref().map(|line| truncate(line.method.clone(), MAX_METHOD_LENGTH));
         let path = request.map(|line| truncate(line.path, MAX_PATH_LENGTH));
         let (host, port) = (logged_host.clone().unwrap_or_default(), logged_port.unwrap_or_default());

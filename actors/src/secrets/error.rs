@@ -38,7 +38,7 @@ pub enum ValueError {
     ContainsNul,
     #[error("is not text; point to a string")]
     NotText,
-    #[error("is not in the answer; check the pointer")]
+    #[error("is not in the JSON; check the pointer")]
     Missing,
 }
 
@@ -46,7 +46,7 @@ pub enum ValueError {
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error(
-        "did not come within {}; check its source, or raise its `timeout`",
+        "was not read within {}; check its source, or raise its `timeout`",
         humantime::format_duration(*.0)
     )]
     TimedOut(Duration),
@@ -113,7 +113,7 @@ impl fmt::Display for FetchError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: the secret {} {}", self.location, self.name, self.source)?;
         match &self.stderr {
-            Some(stderr) => write!(out, ". It said: {stderr}"),
+            Some(stderr) => write!(out, ". Its error output: {stderr}"),
             None => Ok(()),
         }
     }

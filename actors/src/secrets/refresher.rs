@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use airlock_policy::spec::Refresh;
 use airlock_sandbox::platform::this_process::time_asleep;
-use tokio::time::Instant;
 
 use super::{SecretMessage, Source};
+use crate::async_io::Stopwatch;
 use crate::audit::{Audit, Event};
 use crate::supervision::{Address, Node, Role, Worker};
 
@@ -82,14 +82,12 @@ async fn refresh_forever<F: Future<Output = Option<Duration>>>(
     time_suspended: impl Fn() -> Duration,
     attempt: impl Fn() -> F,
 ) {
-    let (start, mut delay, mut backoff) = (Instant::now(), first_delay, FIRST_BACKOFF);
-    let clock = || start.elapsed() + time_suspended();
+    let (mut delay, mut backoff) = (first_delay, FIRST_BACKOFF);
     loop {
-        // An expiry is a wall-clock time, and the wall clock can jump, for example when a virtual machine resumes.
-        let (clock_start, wall_clock_start) = (clock(), SystemTime::now());
-        let waited =
-            || clock().saturating_sub(clock_start).max(wall_clock_start.elapsed().unwrap_or_default());
-        while let Some(remaining) = delay.checked_sub(waited()).filter(|remaining| !remaining.is_zero()) {
+        let stopwatch = Stopwatch::start_with(&time_suspended);
+        while let Some(remaining) =
+            delay.checked_sub(stopwatch.elapsed()).filter(|remaining| !remaining.is_zero())
+        {
             tokio::time::sleep(remaining.min(SUSPEND_CHECK_INTERVAL)).await;
         }
         (delay, backoff) = match attempt().await {
@@ -103,7 +101,7 @@ async fn refresh_forever<F: Future<Output = Option<Duration>>>(
 mod tests {
     use std::cell::{Cell, RefCell};
 
-    use tokio::time::{sleep, timeout};
+    use tokio::time::{Instant, sleep, timeout};
 
     use super::*;
 

@@ -130,7 +130,7 @@ impl Source {
         let new_values = new_values.iter().map(|(name, value)| (name.as_str(), value.expose()));
         let candidates = candidates.into_iter().map(|candidate| (self.name.as_str(), candidate));
         let patterns = Patterns::new(new_values.chain(candidates)).ok()?;
-        let redacted = patterns.scrub(stored.scrub(OsStr::from_bytes(stderr)).as_bytes());
+        let redacted = patterns.redact(stored.redact(OsStr::from_bytes(stderr)).as_bytes());
         Some(Vec::from_iter(redacted.lines()).join(" | ").chars().take(MAX_SHOWN_STDERR).collect())
     }
 }

@@ -100,7 +100,7 @@ async fn fields_rotate_together_and_old_values_are_still_redacted() {
     assert_eq!(fixture.lease_text(&["PAIR.ID", "PAIR.KEY"]).await, "id-00000 key-00000");
     advance(2).await;
     assert_eq!(fixture.lease_text(&["PAIR.ID", "PAIR.KEY"]).await, "id-00001 key-00001");
-    assert_eq!(fixture.audit.patterns.scrub("key-00000 id-00001"), "[REDACTED:PAIR.KEY] [REDACTED:PAIR.ID]");
+    assert_eq!(fixture.audit.patterns.redact("key-00000 id-00001"), "[REDACTED:PAIR.KEY] [REDACTED:PAIR.ID]");
     assert_eq!(fixture.logged("secret.refresh"), 1);
 }
 
@@ -133,7 +133,7 @@ async fn only_very_old_values_that_no_tool_holds_stop_being_redacted() {
         advance(100).await;
     }
     assert_eq!(
-        fixture.audit.patterns.scrub("id-00001 id-00002 key-00000 fixed-value"),
+        fixture.audit.patterns.redact("id-00001 id-00002 key-00000 fixed-value"),
         "id-00001 [REDACTED:PAIR.ID] [REDACTED:PAIR.KEY] [REDACTED:FIXED]"
     );
 }

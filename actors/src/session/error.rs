@@ -27,7 +27,7 @@ pub enum SessionError {
     #[error(transparent)]
     Audit(io::Error),
     /// A host was denied, and the audit record is still queued.
-    #[error("the denial is in force, but is not recorded yet: {0}")]
+    #[error("the denial is in effect, but is not recorded yet: {0}")]
     DenialNotRecorded(io::Error),
     /// The program of a tool cannot be used.
     #[error(transparent)]

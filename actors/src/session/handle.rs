@@ -52,7 +52,7 @@ impl SessionHandle {
     /// The session's current description.
     pub fn info(&self) -> SessionInfo {
         let describe = |Target { host, port }: Target| {
-            format!("{}:{port}", self.audit.patterns.scrub_host(&host.to_string()))
+            format!("{}:{port}", self.audit.patterns.redact_host(&host.to_string()))
         };
         let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(describe).collect();
         SessionInfo {
@@ -208,7 +208,7 @@ impl SessionHandle {
 /// The session's policy.
 impl SessionHandle {
     /// Allows or denies the agent's connections to `host` from now on, regardless of the policy.
-    pub async fn decide(&self, host: HostPattern, is_allowed: bool) -> Result<(), SessionError> {
+    pub async fn set_host_rule(&self, host: HostPattern, is_allowed: bool) -> Result<(), SessionError> {
         if is_allowed {
             return self.ask(|reply| SessionMessage::AllowHost(host, reply)).await?;
         }
@@ -217,7 +217,7 @@ impl SessionHandle {
     }
 
     /// The encoded reload state (where the session's policy came from) of the launch or of the last reload.
-    pub async fn origin(&self) -> Result<Vec<u8>, SessionError> {
+    pub async fn reload_state(&self) -> Result<Vec<u8>, SessionError> {
         self.ask(SessionMessage::ReloadState).await
     }
 

@@ -64,7 +64,7 @@ impl SessionLaunch {
         reporter: &mut Reporter,
     ) -> Result<RunningSession, Reason> {
         let Self { spec, stdio, launch_scan, events, network, services, published } = self;
-        let requirements = spec.needs();
+        let requirements = spec.requirements();
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
         let (node, audit, notes) = (session.node(), &services.audit, reporter.notes());
         let steps = LaunchSteps { session, services: &services, published: &published, notes: &notes };
@@ -199,7 +199,7 @@ impl LaunchSteps<'_> {
     /// Publishes the session's description, with the redacted `argv`, and writes the `session.start` record.
     async fn record_start(&self, argv: &[OsString], reporter: &mut Reporter) -> Result<(), Reason> {
         let patterns = &self.services.audit.patterns;
-        reporter.info.command = argv.iter().map(|argument| patterns.scrub(argument)).collect();
+        reporter.info.command = argv.iter().map(|argument| patterns.redact(argument)).collect();
         self.published.launch_info.get_or_init(|| reporter.info.clone());
         reporter.record_start().await.map_err(not_recorded)
     }

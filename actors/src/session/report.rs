@@ -90,7 +90,7 @@ impl Reporter {
             outcome.notes.push(Note::EndNotRecorded(error).to_string());
         }
         for note in &mut outcome.notes {
-            *note = self.audit.patterns.scrub(&*note);
+            *note = self.audit.patterns.redact(&*note);
         }
         self.audit.patterns.replace(None);
         outcome

@@ -107,7 +107,7 @@ impl Node {
     }
 
     /// Completes when this actor's turn in the stop order has come.
-    pub async fn ending(&self) {
+    pub async fn stop_requested(&self) {
         self.stopping.cancelled().await;
     }
 

@@ -90,7 +90,7 @@ pub struct SessionSpec {
 
 impl SessionSpec {
     /// The features that the backend must provide.
-    pub fn needs(&self) -> Requirements {
+    pub fn requirements(&self) -> Requirements {
         let mut sandboxes = self.tools.values().map(|tool| &tool.sandbox).chain([&self.sandbox]);
         Requirements {
             network: sandboxes.any(|sandbox| sandbox.network.reaches_hosts()),

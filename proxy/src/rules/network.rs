@@ -55,7 +55,7 @@ pub struct Rules {
     pub mode: Mode,
     /// The patterns that the operator has allowed (`true`) or denied (`false`), oldest first. A denial overrides every
     /// other rule, except a later entry in this list.
-    pub by_hand: Vec<(HostPattern, bool)>,
+    pub overrides: Vec<(HostPattern, bool)>,
 }
 
 /// How to get the addresses of an allowed target.
@@ -205,16 +205,16 @@ impl Rules {
     /// Whether the policy or the operator has allowed a pattern that covers `host`.
     fn is_listed(&self, host: &Host) -> bool {
         self.allowed.iter().any(|pattern| pattern.covers(host))
-            || self.by_hand.iter().any(|(pattern, is_allowed)| *is_allowed && pattern.covers(host))
+            || self.overrides.iter().any(|(pattern, is_allowed)| *is_allowed && pattern.covers(host))
     }
 
     fn is_denied_by_hand(&self, host: &Host) -> bool {
-        let latest = self.by_hand.iter().rfind(|(pattern, _)| pattern.covers(host));
+        let latest = self.overrides.iter().rfind(|(pattern, _)| pattern.covers(host));
         latest.is_some_and(|(_, is_allowed)| !is_allowed)
     }
 
     fn permits_address(&self, address: IpAddr) -> bool {
-        match self.by_hand.iter().rfind(|(pattern, _)| pattern.lists_address(address)) {
+        match self.overrides.iter().rfind(|(pattern, _)| pattern.lists_address(address)) {
             Some((_, is_allowed)) => *is_allowed,
             None => is_public(address) || self.allowed.iter().any(|pattern| pattern.lists_address(address)),
         }

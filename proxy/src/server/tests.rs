@@ -401,7 +401,7 @@ async fn a_tunnel_is_closed_once_its_port_or_its_private_address_is_no_longer_al
 async fn observe_mode_allows_unlisted_hosts_and_keeps_the_guard() {
     let fixture = Fixture::new(Rules {
         mode: Mode::Observe,
-        by_hand: vec![("mixed.test".parse().unwrap(), false)],
+        overrides: vec![("mixed.test".parse().unwrap(), false)],
         ..Rules::default()
     })
     .await;
@@ -445,8 +445,8 @@ async fn ask_mode_refuses_without_a_lookup_if_the_operator_does_not_decide_in_a_
 #[tokio::test]
 async fn an_address_that_is_denied_by_hand_is_not_reached_under_a_name() {
     let allowed = vec!["*".parse().unwrap(), "10.0.0.0/8".parse().unwrap()];
-    let by_hand = [PUBLIC, "10.1.0.0/16"].map(|pattern| (pattern.parse().unwrap(), false)).into();
-    let fixture = Fixture::new(Rules { allowed, by_hand, ..Rules::default() }).await;
+    let overrides = [PUBLIC, "10.1.0.0/16"].map(|pattern| (pattern.parse().unwrap(), false)).into();
+    let fixture = Fixture::new(Rules { allowed, overrides, ..Rules::default() }).await;
     assert_eq!(
         [
             fixture.status("public.test:80").await,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_base::output::print;
+use airlock_base::output::{print, print_notice};
 use airlock_base::{Context, StateDir};
 use airlock_policy::context::LaunchContext;
 use airlock_policy::resolve::own_egress;
@@ -14,7 +14,6 @@ use airlock_remote::portal::listener::ConnectionLimits;
 use airlock_remote::portal::{ListenAddress, OneTimeLink, listener, page};
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use airlock_base::output::print_notice;
 
 use super::built_in_wing::BuiltInWing;
 use super::config::{ALLOWED_EMAILS_VAR, Config};
@@ -53,7 +52,9 @@ pub fn start(state: &StateDir, options: StartOptions) -> Result<(), Error> {
     let config = Config::read(state)?;
     let address = config.listen_address(options.listen.as_deref(), options.https)?;
     if !config.is_single_user() && config.allowed_emails.is_none() {
-        print_notice(format_args!("{ALLOWED_EMAILS_VAR} is not set, so anyone with an account at a provider can sign in"));
+        print_notice(format_args!(
+            "{ALLOWED_EMAILS_VAR} is not set, so anyone with an account at a provider can sign in"
+        ));
     }
 
     let _lock = lock_state_dir(state)?;

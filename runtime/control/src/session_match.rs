@@ -40,7 +40,7 @@ mod tests {
 
     fn session(id: &str, name: &str) -> SessionInfo {
         let fields = serde_json::json!({
-            "id": id, "name": name, "command": [], "workspace": "", "backend": "", "state": "", "started": "",
+            "id": id, "name": name, "command": [], "workspace": "", "backend": "", "state": "running", "started": "",
         });
         serde_json::from_value(fields).unwrap()
     }

@@ -31,7 +31,6 @@ mod preview;
 pub mod process;
 mod services;
 mod session_guard;
-mod stopwatch;
 pub mod tools;
 pub mod wing_client;
 

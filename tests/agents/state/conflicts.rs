@@ -39,7 +39,7 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
         ] {
             let outcome = as_claude(&world, &for_each_file(damage));
             assert_eq!(
-                (outcome.status, outcome.stderr.matches("the last good version stands").count()),
+                (outcome.status, outcome.stderr.matches("the last good version is kept").count()),
                 (137, 4),
                 "{outcome:#?}"
             );
@@ -47,7 +47,7 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
                 assert_eq!(json_at(&world, path), *content, "{damage}");
             }
         }
-        as_claude(&world, &save(LOGIN, &login(""))).exits_with(0, "the last good version stands");
+        as_claude(&world, &save(LOGIN, &login(""))).exits_with(0, "the last good version is kept");
         as_claude(&world, &save("../.claude.json", &json!({"numStartups": 1})))
             .exits_with(0, "lost most of its keys");
         assert_eq!(
@@ -98,7 +98,7 @@ fn the_later_of_two_changes_wins_and_the_earlier_is_set_aside() {
             assert_eq!(json_at(&world, path), content(path, "later"), "{path} {order:?}");
             let reporting = outcome
                 .iter()
-                .find(|outcome| outcome.stderr.contains("later change stands"))
+                .find(|outcome| outcome.stderr.contains("later change wins"))
                 .unwrap_or_else(|| panic!("{outcome:#?}"));
             assert!(read_file_named_after(reporting, " is in ").contains("earlier"), "{reporting:#?}");
         }

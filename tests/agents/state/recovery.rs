@@ -83,7 +83,7 @@ fn a_full_state_disk_stops_the_launch_and_does_not_damage_the_hosts_files() {
         let overwrite =
             format!(r#"for f in {LOGIN} {SETTINGS}; do /bin/printf '{{"model": "%09000d"}}' 1 >$f; done"#);
         assert!(shell.eval(&overwrite).contains("No space left"));
-        shell.finish().exits_with(0, "the last good version stands");
+        shell.finish().exits_with(0, "the last good version is kept");
         for path in [LOGIN, SETTINGS] {
             assert_eq!(json_at(&world, path), json!({"model": "old"}));
         }
@@ -121,7 +121,7 @@ fn a_setting_that_the_host_removes_later_is_not_brought_back() {
     super::wait_for_next_file_time();
     world.write(SETTINGS, r#"{"theme": "t"}"#);
     kill(daemon, Signal::CONT);
-    shell.finish().exits_with(0, "the later change stands");
+    shell.finish().exits_with(0, "the later change wins");
     assert_eq!(json_at(&world, SETTINGS), json!({"theme": "t"}));
 }
 

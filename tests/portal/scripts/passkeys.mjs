@@ -214,7 +214,7 @@ await withPortal(async (browser) => {
   await press(eve, "Security");
   await eve.getByLabel("Your email address").fill("eve@example.test");
   await press(eve, "Add a passkey");
-  await eve.getByText("too many passkeys are waiting").waitFor();
+  await eve.getByRole("alert").getByText("too many passkeys are waiting").waitFor();
   fillWaitingList({ user: "bob@example.test" });
   await add(eve, "eve@example.test");
 });

@@ -99,8 +99,8 @@ impl LivePolicy {
     /// Replaces any earlier `session allow` or `session deny` for `host`.
     fn override_host(&self, host: HostPattern, is_allowed: bool) {
         let mut rules = Rules::clone(&self.network.current());
-        rules.by_hand.retain(|(other, _)| *other != host);
-        rules.by_hand.push((host, is_allowed));
+        rules.overrides.retain(|(other, _)| *other != host);
+        rules.overrides.push((host, is_allowed));
         self.network.replace(rules);
     }
 
@@ -125,7 +125,7 @@ impl LivePolicy {
         };
         self.record(event).await?;
         self.resolver.store_secrets(secrets).await?;
-        network.by_hand.clone_from(&self.network.current().by_hand);
+        network.overrides.clone_from(&self.network.current().overrides);
         self.network.replace(network);
         self.tools = tools;
         self.reload_state = reload_state;

@@ -92,9 +92,13 @@ impl PolicySnapshot {
 
 impl NetworkSnapshot {
     fn new(rules: &Rules) -> Self {
-        let by_hand = |decision| {
+        let overrides = |decision| {
             to_strings(
-                rules.by_hand.iter().filter(|(_, is_allowed)| *is_allowed == decision).map(|(host, _)| host),
+                rules
+                    .overrides
+                    .iter()
+                    .filter(|(_, is_allowed)| *is_allowed == decision)
+                    .map(|(host, _)| host),
             )
         };
         let route = |route: &Route| {
@@ -106,8 +110,8 @@ impl NetworkSnapshot {
         Self {
             mode: rules.mode.name(),
             hosts: to_strings(&rules.allowed),
-            allowed_by_hand: by_hand(true),
-            denied_by_hand: by_hand(false),
+            allowed_by_hand: overrides(true),
+            denied_by_hand: overrides(false),
             ports: to_strings(&rules.ports),
             local_ports: to_strings(&rules.local_ports),
             published: to_strings(

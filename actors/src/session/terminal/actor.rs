@@ -9,14 +9,15 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, FRAME_INTERVAL};
 use super::clients::{AttachMode, ClientId, ClientLink, Controller, DetachReason, OutputChannel, Watcher};
 use super::error::TerminalError;
 use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
+use super::input::{InputSender, input_queue};
 use super::message::TerminalMessage;
 use super::pty::Pty;
 use super::recording::{Recorder, RecordingFiles};
@@ -29,8 +30,6 @@ use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// The shortest time between two searches of the screen.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
-/// How many chunks of input may wait for the pty.
-const INPUT_SLOTS: usize = 8;
 const READ_SIZE: usize = 4096;
 /// A shorter read has emptied the pty. Reading again to confirm that would only delay an echo.
 const SHORT_READ: usize = 256;
@@ -60,9 +59,10 @@ pub(crate) async fn start(
         None => None,
     };
     let hang_up = CancellationToken::new();
-    let (input, inputs) = mpsc::channel(INPUT_SLOTS);
+    let (input, input_writer) = input_queue();
     let mut terminal = Terminal {
         pty: Some((pty.clone(), hang_up.clone().drop_guard())),
+        input: input.clone(),
         screen,
         recorder,
         controller: None,
@@ -74,6 +74,8 @@ pub(crate) async fn start(
         has_stall_timer: false,
         text_waiters: TextWaiters::default(),
         has_search_timer: false,
+        next_frame: Instant::now(),
+        has_frame_timer: false,
         last_output: Instant::now(),
         published: watch::Sender::default(),
     };
@@ -87,12 +89,12 @@ pub(crate) async fn start(
     let published = terminal.published.subscribe();
     let actor = supervision::start(session, "", |_| Ok(terminal)).await?;
 
-    let (reader, writer) = (report_readiness(pty.clone(), actor.clone()), pty.write_inputs(inputs));
+    let (reader, writer) = (report_readiness(pty.clone(), actor.clone()), input_writer.run(pty));
     actor.node().spawn(until_hang_up(hang_up.clone(), reader));
     actor.node().spawn(until_hang_up(hang_up, writer));
-    let handle = TerminalHandle { actor, input, published };
-    let attachment = launcher_link.map(|link| handle.attachment(AttachMode::Control, link));
-    Ok((handle, attachment))
+    let attachment =
+        launcher_link.map(|link| Attachment::new(actor.clone(), input.clone(), AttachMode::Control, link));
+    Ok((TerminalHandle { actor, input, published }, attachment))
 }
 
 /// Runs a task that holds the pty open, and drops the task when the actor hangs up.
@@ -131,6 +133,7 @@ fn send_at(terminal: &Address<TerminalMessage>, deadline: Instant, message: Term
 struct Terminal {
     /// Dropping the guard ends the two tasks that share the pty. The program then gets SIGHUP.
     pty: Option<(Pty, DropGuard)>,
+    input: InputSender,
     screen: Screen,
     recorder: Option<Recorder>,
     controller: Option<Controller>,
@@ -144,6 +147,9 @@ struct Terminal {
     has_stall_timer: bool,
     text_waiters: TextWaiters,
     has_search_timer: bool,
+    /// The earliest time at which the screen is rendered for watchers again.
+    next_frame: Instant,
+    has_frame_timer: bool,
     last_output: Instant,
     published: watch::Sender<PublishedTerminal>,
 }
@@ -316,10 +322,23 @@ impl Terminal {
         Ok(())
     }
 
-    fn flush_clients(&mut self) {
+    fn flush_controller(&mut self) {
         if let Some(controller) = &mut self.controller {
             controller.flush(&mut self.screen);
         }
+    }
+
+    /// Renders at most once per [`FRAME_INTERVAL`], so that watchers cannot slow down a program that prints a lot.
+    fn flush_watchers(&mut self, this: &Address<TerminalMessage>) {
+        if self.has_frame_timer || !self.watchers.values().any(Watcher::wants_frame) {
+            return;
+        }
+        if Instant::now() < self.next_frame {
+            self.has_frame_timer = true;
+            send_at(this, self.next_frame, TerminalMessage::FrameTimer);
+            return;
+        }
+        self.next_frame = Instant::now() + FRAME_INTERVAL;
         for watcher in self.watchers.values_mut() {
             watcher.flush(&self.screen);
         }
@@ -388,6 +407,7 @@ impl Worker for Terminal {
         match message {
             TerminalMessage::PtyReadable(reply) => self.pending_read = Some(reply),
             TerminalMessage::StallTimer => self.has_stall_timer = false,
+            TerminalMessage::FrameTimer => self.has_frame_timer = false,
             TerminalMessage::SearchTimer => {
                 self.has_search_timer = false;
                 self.search_screen();
@@ -399,9 +419,11 @@ impl Worker for Terminal {
                 }
             }
             TerminalMessage::Attach(mode, size, reply) => {
-                if let Err(Ok(link)) = reply.send(self.attach(mode, size)) {
-                    self.remove_dropped_client(link.id);
-                }
+                // If the requester never takes the attachment, dropping it removes the client again.
+                let link = self.attach(mode, size);
+                reply
+                    .send(link.map(|link| Attachment::new(this.clone(), self.input.clone(), mode, link)))
+                    .ok();
             }
             TerminalMessage::ClientReady(id) => {
                 if let Some(watcher) = self.watchers.get_mut(&id) {
@@ -424,7 +446,8 @@ impl Worker for Terminal {
             TerminalMessage::IsCanonical(reply) => _ = reply.send(self.is_canonical()),
         }
         self.read_unless_backlogged(this);
-        self.flush_clients();
+        self.flush_controller();
+        self.flush_watchers(this);
         self.schedule_search(this);
         if let Some(recorder) = &mut self.recorder {
             let terminal = this.clone();

@@ -7,13 +7,13 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::clients::{AttachMode, ClientId, ClientLink, DetachReason, Output};
+use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
-use super::pty::Input;
 use super::screen::Size;
 use crate::supervision::Address;
 
 /// The shortest time between two frames for a watcher.
-const FRAME_INTERVAL: Duration = Duration::from_millis(30);
+pub const FRAME_INTERVAL: Duration = Duration::from_millis(30);
 /// The most bytes that one call of [`Attachment::input`] accepts.
 const MAX_INPUT_CHUNK: usize = 4 << 10;
 
@@ -25,7 +25,7 @@ pub struct Attachment {
     terminal: Address<TerminalMessage>,
     id: ClientId,
     mode: AttachMode,
-    input: mpsc::Sender<Input>,
+    input: InputSender,
     removed: CancellationToken,
     /// The lock lets a client read output and send input at once, through shared references.
     receiver: Mutex<OutputReceiver>,
@@ -41,7 +41,7 @@ struct OutputReceiver {
 impl Attachment {
     pub(super) fn new(
         terminal: Address<TerminalMessage>,
-        input: mpsc::Sender<Input>,
+        input: InputSender,
         mode: AttachMode,
         ClientLink { id, output, removed }: ClientLink,
     ) -> Self {
@@ -96,12 +96,13 @@ impl Attachment {
         if self.mode == AttachMode::Watch {
             return keys.len();
         }
-        let Some(Ok(slot)) = self.removed.run_until_cancelled(self.input.reserve()).await else {
-            return keys.len();
-        };
         let length = keys.len().min(MAX_INPUT_CHUNK);
-        slot.send(Input { bytes: keys[..length].to_vec(), sender_gone: self.removed.clone(), written: None });
-        length
+        let input =
+            Input { bytes: keys[..length].to_vec(), sender_gone: self.removed.clone(), written: None };
+        match self.removed.run_until_cancelled(self.input.send(input)).await {
+            Some(()) => length,
+            None => keys.len(),
+        }
     }
 
     /// Reports a new size of the client's terminal. Only the controller's size reaches the program.

@@ -183,6 +183,10 @@ impl Watcher {
         self.wants_frame = true;
     }
 
+    pub fn wants_frame(&self) -> bool {
+        self.wants_frame
+    }
+
     /// The next frame redraws every row.
     pub fn resize(&mut self, size: Size) {
         self.size = size;

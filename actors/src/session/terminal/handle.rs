@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::attachment::Attachment;
-use super::clients::{AttachMode, ClientLink};
+use super::clients::AttachMode;
 use super::error::TerminalError;
+use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
-use super::pty::Input;
 use super::screen::Size;
 use super::wait::{Condition, WaitResult, screen_contains};
 use crate::supervision::Address;
@@ -55,7 +55,7 @@ pub struct FinalText {
 #[derive(Clone)]
 pub struct TerminalHandle {
     pub(super) actor: Address<TerminalMessage>,
-    pub(super) input: mpsc::Sender<Input>,
+    pub(super) input: InputSender,
     pub(super) published: watch::Receiver<PublishedTerminal>,
 }
 
@@ -81,12 +81,7 @@ impl TerminalHandle {
     /// Attaches a client. A new controller sets the size, and makes the session a kept one.
     pub(crate) async fn attach(&self, mode: AttachMode, size: Size) -> Result<Attachment, TerminalError> {
         let reply = self.actor.ask(|reply| TerminalMessage::Attach(mode, size, reply)).await;
-        let link = reply.map_err(|_| TerminalError::AttachAfterClose)??;
-        Ok(self.attachment(mode, link))
-    }
-
-    pub(super) fn attachment(&self, mode: AttachMode, link: ClientLink) -> Attachment {
-        Attachment::new(self.actor.clone(), self.input.clone(), mode, link)
+        reply.map_err(|_| TerminalError::AttachAfterClose)?
     }
 
     /// Types `text`, followed by Enter if `enter` is set.
@@ -117,7 +112,7 @@ impl TerminalHandle {
         let sender_gone = CancellationToken::new();
         let _cancel_on_drop = sender_gone.clone().drop_guard();
         let input = Input { bytes: bytes.to_vec(), sender_gone, written: Some(written) };
-        self.input.send(input).await.map_err(|_| TerminalError::Closed)?;
+        self.input.send(input).await;
         completion.await.map_err(|_| TerminalError::Closed)
     }
 

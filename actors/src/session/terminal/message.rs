@@ -5,7 +5,8 @@ use std::io;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::clients::{AttachMode, ClientId, ClientLink};
+use super::attachment::Attachment;
+use super::clients::{AttachMode, ClientId};
 use super::error::TerminalError;
 use super::screen::Size;
 
@@ -16,10 +17,12 @@ pub enum TerminalMessage {
     StallTimer,
     /// The timer for the next search of the screen has fired.
     SearchTimer,
+    /// The timer for the next frames of the watchers has fired.
+    FrameTimer,
     /// A write to the recording's files has completed.
     RecordingWritten,
 
-    Attach(AttachMode, Size, oneshot::Sender<Result<ClientLink, TerminalError>>),
+    Attach(AttachMode, Size, oneshot::Sender<Result<Attachment, TerminalError>>),
     /// The client has taken its last chunk of output and wants the next.
     ClientReady(ClientId),
     /// Read everything that the program has printed so far, and put it in the client's channel.

@@ -8,6 +8,7 @@ mod attachment;
 mod clients;
 mod error;
 mod handle;
+mod input;
 mod message;
 mod pty;
 mod recording;

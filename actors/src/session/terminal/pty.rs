@@ -1,4 +1,4 @@
-//! The master side of a session's pty, and the task that writes input to it.
+//! The master side of a session's pty.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -8,20 +8,9 @@ use rustix::io::Errno;
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcgetwinsize, tcsetwinsize};
 use tokio::io::Interest;
 use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 
 use super::screen::Size;
 use crate::async_io::register_fd;
-
-/// Bytes that wait to be written to the pty.
-pub struct Input {
-    pub bytes: Vec<u8>,
-    /// Once this token is cancelled, the bytes that do not fit in the pty at once are dropped.
-    pub sender_gone: CancellationToken,
-    /// Is notified when all bytes are written. If the receiver is dropped before the write starts, nothing is written.
-    pub written: Option<oneshot::Sender<()>>,
-}
 
 /// A non-blocking pty master. The program gets SIGHUP when the last clone is dropped.
 #[derive(Clone)]
@@ -38,7 +27,11 @@ impl Pty {
         Ok(Size { cols, rows })
     }
 
-    pub fn resize(&self, Size { cols, rows }: Size) -> io::Result<()> {
+    /// Does nothing if the size is unchanged. Writing it again would clear the size in pixels, and so send SIGWINCH.
+    pub fn resize(&self, size @ Size { cols, rows }: Size) -> io::Result<()> {
+        if self.size()? == size {
+            return Ok(());
+        }
         Ok(tcsetwinsize(&self.0, Winsize { ws_col: cols, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 })?)
     }
 
@@ -67,36 +60,8 @@ impl Pty {
         }
     }
 
-    /// Writes each input in order, until every sender is dropped.
-    pub async fn write_inputs(self, mut inputs: mpsc::Receiver<Input>) -> io::Result<()> {
-        while let Some(input) = inputs.recv().await {
-            match self.write_input(input).await {
-                Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    async fn write_input(&self, Input { bytes, sender_gone, written }: Input) -> io::Result<()> {
-        if written.as_ref().is_some_and(oneshot::Sender::is_closed) {
-            return Ok(());
-        }
-        let mut remaining = &bytes[..];
-        while !remaining.is_empty() {
-            let length = match self.try_write(remaining) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let write = self.0.async_io(Interest::WRITABLE, |_| self.try_write(remaining));
-                    let Some(result) = sender_gone.run_until_cancelled(write).await else { return Ok(()) };
-                    result?
-                }
-                result => result?,
-            };
-            remaining = &remaining[length..];
-        }
-        if let Some(written) = written {
-            written.send(()).ok();
-        }
-        Ok(())
+    /// Waits until the pty has room, and writes as much of `bytes` as fits.
+    pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.async_io(Interest::WRITABLE, |_| self.try_write(bytes)).await
     }
 }

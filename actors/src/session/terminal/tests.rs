@@ -5,9 +5,10 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 use tokio::time::timeout;
 
 use super::*;
@@ -207,4 +208,41 @@ async fn a_panic_in_the_actor_restores_the_launchers_terminal() {
     output_until(&launcher, "hidden").await;
     assert!(fixture.session.inject_panic(Role::Terminal));
     assert_eq!(output_to_end(&launcher).await, ("\x1b[?25h".to_owned(), DetachReason::Closed));
+}
+
+#[tokio::test]
+async fn a_burst_of_keys_just_before_a_detach_reaches_the_program() {
+    let (fixture, launcher) = Fixture::with_launcher().await;
+    let keys: Vec<u8> = (b'a'..=b'z').cycle().take(500).collect();
+    for key in keys.chunks(1) {
+        assert_eq!(launcher.input(key).now_or_never(), Some(1));
+    }
+    launcher.detach().await;
+    assert_eq!(fixture.read(keys.len()).await.unwrap(), keys);
+    fixture.end().await;
+}
+
+#[tokio::test]
+async fn an_attach_that_is_cancelled_leaves_no_controller() {
+    let fixture = Fixture::detached(None).await;
+    let mut attach = Box::pin(fixture.terminal.attach(AttachMode::Control, SIZE));
+    assert!((&mut attach).now_or_never().is_none());
+    // The actor handles messages in order, so it has replied to the attach when this returns.
+    fixture.terminal.text(false).await;
+    assert!(fixture.terminal.info().attached);
+    drop(attach);
+    assert!(fixture.terminal.attach(AttachMode::Control, SIZE).await.is_ok());
+    fixture.end().await;
+}
+
+#[tokio::test]
+async fn a_resize_to_the_same_size_leaves_the_pty_unchanged() {
+    let (fixture, launcher) = Fixture::with_launcher().await;
+    let with_pixels = Winsize { ws_col: SIZE.cols, ws_row: SIZE.rows, ws_xpixel: 640, ws_ypixel: 320 };
+    tcsetwinsize(&*fixture.slave, with_pixels).unwrap();
+    launcher.resize(SIZE).await.unwrap();
+    assert_eq!(tcgetwinsize(&*fixture.slave).unwrap().ws_xpixel, 640);
+    launcher.resize(Size { cols: 50, ..SIZE }).await.unwrap();
+    assert_eq!(tcgetwinsize(&*fixture.slave).unwrap().ws_col, 50);
+    fixture.end().await;
 }

@@ -62,7 +62,7 @@ impl ToolBroker {
             return self.deny(call, client, denial).await;
         }
         let Ok(slot) = self.slots.clone().try_acquire_owned() else {
-            let message = format!("{MAX_EXECS} tools are running already; wait for one to end");
+            let message = format!("{MAX_EXECS} tools are already running; wait for one to end");
             let denial = Denial { reason: ExecDenyReason::TooMany, status: status::REFUSED, message };
             return self.deny(call, client, denial).await;
         };
@@ -75,7 +75,7 @@ impl ToolBroker {
     /// A denial is not a failure of the session, so the result is always `Ok`.
     async fn deny(&self, call: Call, mut client: Channel, denial: Denial) -> Result<(), ActorError> {
         let audit = &self.context.services.audit;
-        let tool: String = audit.patterns.scrub(&call.tool).chars().take(MAX_LOGGED_NAME).collect();
+        let tool: String = audit.patterns.redact(&call.tool).chars().take(MAX_LOGGED_NAME).collect();
         let outcome = Outcome::with_note(denial.status, format!("{tool}: {}", denial.message));
         let args = audit.arguments(&call.args, MAX_LOGGED_DENIED_ARGUMENTS);
         audit.record_or_log(Event::ExecDeny { tool, args, reason: denial.reason }).await;

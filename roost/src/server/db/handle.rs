@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use airlock_base::StateDir;
+use airlock_base::output::print_notice;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Mutex, oneshot, watch};
-use airlock_base::output::print_notice;
 
 use super::error::{DbError, DbResult, OpenError};
 use super::migrations::{MIGRATIONS, Schema, migrate};

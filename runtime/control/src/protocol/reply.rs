@@ -37,7 +37,7 @@ pub enum Reply {
     /// A list of sessions.
     Sessions(Vec<SessionInfo>),
     /// The encoded inputs from which a session's launcher resolved its policy.
-    PolicyOrigin(SessionId, Vec<u8>),
+    ReloadState(SessionId, Vec<u8>),
     /// The daemon's status.
     Status(Status),
     /// The names of the MCP tools that the caller may use.

@@ -43,7 +43,7 @@ pub enum Request {
         is_allowed: bool,
     },
     /// Gets the inputs from which a session's launcher resolved its policy.
-    PolicyOrigin(String),
+    ReloadState(String),
     /// Applies a newly resolved policy to a running session.
     Reload(String, Box<Reload>),
     /// A request from an MCP server. The daemon checks the caller against the access policy.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use airlock_actors::Stopwatch;
 use airlock_control::remote_channel::Purpose;
 
 use super::error::Rejection;
 use crate::access::{AccessPolicy, ChannelUser};
 use crate::operations::CallContext;
 use crate::services::passkey_gate::PeerIdentity;
-use crate::stopwatch::Stopwatch;
 
 /// How often the sign-in and the lease are checked. They are polled because timers stop during a suspend.
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(1);

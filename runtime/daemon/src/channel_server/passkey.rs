@@ -6,6 +6,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use airlock_actors::Stopwatch;
 use airlock_actors::audit::{self, Event};
 use airlock_actors::supervision::ActorStopped;
 use airlock_base::random;
@@ -27,7 +28,6 @@ use super::stream::EncryptedStream;
 use crate::access::{InvalidEmail, parse_email};
 use crate::operations::CallError;
 use crate::services::passkey_gate::{GateError, PeerIdentity, SignIn};
-use crate::stopwatch::Stopwatch;
 
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(300);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::audit::Event;
-use airlock_actors::{Channel, unblock};
+use airlock_actors::{Channel, Stopwatch, unblock};
 use airlock_base::StateDir;
 use airlock_control::protocol::Reply;
 use airlock_control::remote_channel::{ChannelRequest, Purpose, RELAY_DENIED};
@@ -20,7 +20,6 @@ use crate::access::ChannelUser;
 use crate::operations::CallContext;
 use crate::services::Services;
 use crate::services::passkey_gate::PeerIdentity;
-use crate::stopwatch::Stopwatch;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -53,7 +52,7 @@ pub async fn serve(
     }
     let result = tokio::select! {
         result = accept_and_serve(services, request, &machine_key, carrier) => result,
-        () = daemon.root().ending() => return Ok(Reply::ShuttingDown),
+        () = daemon.root().stop_requested() => return Ok(Reply::ShuttingDown),
     };
     let reason = match result {
         Ok(()) => return Ok(Reply::Done),

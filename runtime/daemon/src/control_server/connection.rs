@@ -74,10 +74,10 @@ async fn dispatch(
         }
         Request::SetHostRule { session, host, is_allowed } => {
             let session = session_requests::find_live(daemon, &session).await?;
-            session.decide(host, is_allowed).await?;
+            session.set_host_rule(host, is_allowed).await?;
             Ok(Reply::Done)
         }
-        Request::PolicyOrigin(selector) => session_requests::policy_origin(daemon, &selector).await,
+        Request::ReloadState(selector) => session_requests::policy_origin(daemon, &selector).await,
         Request::Reload(selector, reload) => {
             let session = session_requests::find_live(daemon, &selector).await?;
             session.reload(reload).await?;

@@ -80,5 +80,5 @@ pub async fn policy_origin(daemon: &Daemon, selector: &str) -> Result<Reply, Req
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
         return Err(RequestError::MemberSessionReload);
     }
-    Ok(Reply::PolicyOrigin(session.info().id, session.origin().await?))
+    Ok(Reply::ReloadState(session.info().id, session.reload_state().await?))
 }

@@ -88,7 +88,7 @@ async fn wait_for_other_tools(context: &CallContext, current_tools: &[String]) -
         }
         tokio::select! {
             () = next_reload => {}
-            () = context.services.daemon.root().ending() => return Reply::ShuttingDown,
+            () = context.services.daemon.root().stop_requested() => return Reply::ShuttingDown,
         }
     }
 }

@@ -43,7 +43,7 @@ pub fn serve(
     let config = Config {
         state_dir: state.path.clone(),
         owns_state_dir: Arc::new(move || files.owns_state_dir()),
-        short_folder: short_socket_folder(),
+        scratch_folder: short_socket_folder(),
         idle_exit,
         max_log_size: state.test_override("test-log-size").map_or(MAX_FILE_SIZE, u64::from),
         newest_landlock: state.newest_landlock(),

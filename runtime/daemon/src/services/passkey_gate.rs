@@ -9,12 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::supervision::{ActorError, ActorStopped, Address, Role, Service, Worker};
-use airlock_actors::{Daemon, unblock};
+use airlock_actors::{Daemon, Stopwatch, unblock};
 use airlock_base::StateDir;
 use airlock_remote::passkeys::Passkeys;
 use tokio::sync::{oneshot, watch};
-
-use crate::stopwatch::Stopwatch;
 
 /// When the table is full, a new sign-in replaces the oldest one.
 const MAX_SIGN_INS: usize = 256;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_actors::supervision::{Reason, Role, TreeView};
-use airlock_actors::{Config, Daemon, HELPER_ARGUMENT, Principal};
+use airlock_actors::{Config, Daemon, HELPER_ARGUMENT, Principal, Stopwatch};
 use airlock_base::{AbsPath, StateDir};
 use airlock_control::caller::Caller;
 use airlock_control::uplink::UplinkConfig;
@@ -21,7 +21,6 @@ use super::passkey_gate::{GateError, PeerIdentity, SignIn};
 use super::quota::{QuotaError, Slot};
 use super::uplink::UplinkTarget;
 use crate::access::{AccessPolicy, Bounds, Rights};
-use crate::stopwatch::Stopwatch;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +48,7 @@ impl TestDaemon {
         let config = Config {
             state_dir: state.path.clone(),
             owns_state_dir: Arc::new(|| true),
-            short_folder: AbsPath::from_root(folder.path()).join("sockets"),
+            scratch_folder: AbsPath::from_root(folder.path()).join("sockets"),
             idle_exit: None,
             max_log_size: 1 << 20,
             newest_landlock: u32::MAX,

@@ -207,7 +207,7 @@ async fn run_process(config: &UplinkConfig, owner: &Node) -> io::Result<ExitStat
     socket.sender.send(config, &[]).await?;
     tokio::select! {
         exit = child.wait() => return exit,
-        () = owner.ending() => {}
+        () = owner.stop_requested() => {}
     }
     child.start_kill()?;
     child.wait().await

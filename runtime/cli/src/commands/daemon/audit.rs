@@ -1,7 +1,7 @@
 //! `airlock audit verify`.
 
 use airlock_actors::audit::files::Log;
-use airlock_actors::audit::{Verdict, verify};
+use airlock_actors::audit::{VerifyReport, verify};
 use airlock_base::output::{print, print_notice};
 use airlock_base::{Context, StateDir};
 use clap::Subcommand;
@@ -23,17 +23,17 @@ impl AuditCommand {
         let policy_log = verify_log(Log::policy(&state.path))?;
 
         let verdicts = [&mcp_log, &policy_log, &main_log];
-        for verdict in verdicts {
-            verdict.warnings.iter().for_each(print_notice);
-            verdict.errors.iter().for_each(print_notice);
+        for report in verdicts {
+            report.warnings.iter().for_each(print_notice);
+            report.errors.iter().for_each(print_notice);
         }
-        if verdicts.iter().any(|verdict| !verdict.errors.is_empty()) {
+        if verdicts.iter().any(|report| !report.errors.is_empty()) {
             return Err(Error::AuditLogAltered);
         }
 
         print(format_args!("ok: {}", summarize(&main_log).as_deref().unwrap_or("there are no records")))?;
-        for (name, verdict) in [("mcp-audit.log", &mcp_log), ("policy-audit.log", &policy_log)] {
-            if let Some(summary) = summarize(verdict) {
+        for (name, report) in [("mcp-audit.log", &mcp_log), ("policy-audit.log", &policy_log)] {
+            if let Some(summary) = summarize(report) {
                 print(format_args!("ok: {name} has {summary}"))?;
             }
         }
@@ -42,7 +42,7 @@ impl AuditCommand {
 }
 
 /// Returns `None` if the log is empty.
-fn summarize(verdict: &Verdict) -> Option<String> {
-    let (sequence_number, hash) = verdict.last.as_ref()?;
-    Some(format!("{} records; the last is {sequence_number}, with SHA-256 {hash}", verdict.records))
+fn summarize(report: &VerifyReport) -> Option<String> {
+    let (sequence_number, hash) = report.last.as_ref()?;
+    Some(format!("{} records; the last is {sequence_number}, with SHA-256 {hash}", report.records))
 }

@@ -92,9 +92,9 @@ fn connect(state: &StateDir, session: &str) -> Result<Client, airlock_control::E
 
 /// Returns the session's full id, and the flags and environment that it was started with.
 fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState), Error> {
-    let request = Request::PolicyOrigin(session.to_owned());
+    let request = Request::ReloadState(session.to_owned());
     let (id, encoded) = connect(state, session)?.request(&request, |reply| match reply {
-        Reply::PolicyOrigin(id, encoded) => Some((id, encoded)),
+        Reply::ReloadState(id, encoded) => Some((id, encoded)),
         _ => None,
     })?;
     Ok((id.to_string(), ReloadState::decode(&encoded)?))

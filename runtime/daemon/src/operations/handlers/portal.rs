@@ -39,7 +39,7 @@ pub async fn authorize(
             let session = find_session(visible, &args.session, details)?;
             let host = waiting_host(&session, &args.waiting)?;
             Box::pin(async move {
-                session.decide(host, args.allow).await?;
+                session.set_host_rule(host, args.allow).await?;
                 Ok(identify(&session))
             })
         }
