@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use airlock_policy::spec::SessionName;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use strum::{EnumDiscriminants, EnumString, IntoStaticStr};
 
 use crate::outcome::Outcome;
 use crate::supervision::{Node, Reason, Role};
@@ -113,15 +114,18 @@ impl EndDetails {
 }
 
 /// One record, without the fields that every record has. `docs/audit-log.md` describes each event.
-#[derive(Debug, Clone, Serialize)]
-#[serde(tag = "event")]
+#[derive(Debug, Clone, Serialize, EnumDiscriminants)]
+#[serde(untagged)]
+#[strum_discriminants(name(EventKind), derive(EnumString, IntoStaticStr))]
+#[strum_discriminants(doc = "The `event` field of a record.")]
+#[strum_discriminants(allow(missing_docs, reason = "the manual describes each event"))]
 #[allow(missing_docs, reason = "the manual describes each event and field")]
 pub enum Event {
-    #[serde(rename = "daemon.start")]
+    #[strum_discriminants(strum(serialize = "daemon.start"))]
     DaemonStart { pid: u32, version: &'static str },
-    #[serde(rename = "actor.restart")]
+    #[strum_discriminants(strum(serialize = "actor.restart"))]
     ActorRestart { role: Role, cause: String },
-    #[serde(rename = "session.start")]
+    #[strum_discriminants(strum(serialize = "session.start"))]
     SessionStart {
         name: Option<SessionName>,
         command: Vec<String>,
@@ -136,31 +140,31 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         owner: Option<String>,
     },
-    #[serde(rename = "session.rename")]
+    #[strum_discriminants(strum(serialize = "session.rename"))]
     SessionRename { name: SessionName },
-    #[serde(rename = "session.attach")]
+    #[strum_discriminants(strum(serialize = "session.attach"))]
     SessionAttach { role: AttachRole },
-    #[serde(rename = "session.detach")]
+    #[strum_discriminants(strum(serialize = "session.detach"))]
     SessionDetach { role: AttachRole },
-    #[serde(rename = "session.send")]
+    #[strum_discriminants(strum(serialize = "session.send"))]
     SessionSend { bytes: usize },
-    #[serde(rename = "session.report")]
+    #[strum_discriminants(strum(serialize = "session.report"))]
     SessionReport { notes: Vec<String> },
-    #[serde(rename = "session.limit")]
+    #[strum_discriminants(strum(serialize = "session.limit"))]
     SessionLimit { limit: Limit, times: u64 },
-    #[serde(rename = "session.revoke")]
+    #[strum_discriminants(strum(serialize = "session.revoke"))]
     SessionRevoke { keep_running: bool },
-    #[serde(rename = "session.allow")]
+    #[strum_discriminants(strum(serialize = "session.allow"))]
     SessionAllow { host: String },
-    #[serde(rename = "session.deny")]
+    #[strum_discriminants(strum(serialize = "session.deny"))]
     SessionDeny { host: String },
-    #[serde(rename = "session.reload")]
+    #[strum_discriminants(strum(serialize = "session.reload"))]
     SessionReload { hosts: Vec<String>, tools: Vec<String>, secrets: Vec<String> },
-    #[serde(rename = "setup.step")]
+    #[strum_discriminants(strum(serialize = "setup.step"))]
     SetupStep { step: String },
-    #[serde(rename = "session.end")]
+    #[strum_discriminants(strum(serialize = "session.end"))]
     SessionEnd(EndDetails),
-    #[serde(rename = "net.allow")]
+    #[strum_discriminants(strum(serialize = "net.allow"))]
     NetAllow {
         host: String,
         port: u16,
@@ -169,7 +173,7 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
-    #[serde(rename = "net.observe")]
+    #[strum_discriminants(strum(serialize = "net.observe"))]
     NetObserve {
         host: String,
         port: u16,
@@ -179,7 +183,7 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
-    #[serde(rename = "net.request")]
+    #[strum_discriminants(strum(serialize = "net.request"))]
     NetRequest {
         host: String,
         port: u16,
@@ -189,11 +193,11 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
-    #[serde(rename = "net.inbound")]
+    #[strum_discriminants(strum(serialize = "net.inbound"))]
     NetInbound { port: u16 },
-    #[serde(rename = "net.ask")]
+    #[strum_discriminants(strum(serialize = "net.ask"))]
     NetAsk { host: String, port: u16, via: &'static str },
-    #[serde(rename = "net.deny")]
+    #[strum_discriminants(strum(serialize = "net.deny"))]
     NetDeny {
         host: Option<String>,
         port: Option<u16>,
@@ -206,40 +210,40 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
-    #[serde(rename = "exec.start")]
+    #[strum_discriminants(strum(serialize = "exec.start"))]
     ExecStart { exec: u64, tool: String, args: Vec<String>, secrets: Vec<String> },
-    #[serde(rename = "exec.end")]
+    #[strum_discriminants(strum(serialize = "exec.end"))]
     ExecEnd {
         exec: u64,
         tool: String,
         #[serde(flatten)]
         ending: EndDetails,
     },
-    #[serde(rename = "exec.deny")]
+    #[strum_discriminants(strum(serialize = "exec.deny"))]
     ExecDeny { tool: String, args: Vec<String>, reason: ExecDenyReason },
-    #[serde(rename = "secret.refresh")]
+    #[strum_discriminants(strum(serialize = "secret.refresh"))]
     SecretRefresh { secret: String },
-    #[serde(rename = "secret.stale")]
+    #[strum_discriminants(strum(serialize = "secret.stale"))]
     SecretStale { secret: String, error: String },
-    #[serde(rename = "access.reload")]
+    #[strum_discriminants(strum(serialize = "access.reload"))]
     AccessReload,
-    #[serde(rename = "access.error")]
+    #[strum_discriminants(strum(serialize = "access.error"))]
     AccessError { error: String },
-    #[serde(rename = "passkey.register")]
+    #[strum_discriminants(strum(serialize = "passkey.register"))]
     PasskeyRegister { user: String, email: String, passkey: String },
-    #[serde(rename = "passkey.accept")]
+    #[strum_discriminants(strum(serialize = "passkey.accept"))]
     PasskeyAccept { user: String, passkey: String, client_key: String },
-    #[serde(rename = "passkey.refuse")]
+    #[strum_discriminants(strum(serialize = "passkey.refuse"))]
     PasskeyRefuse { user: String, error: String },
-    #[serde(rename = "passkey.change")]
+    #[strum_discriminants(strum(serialize = "passkey.change"))]
     PasskeyChange { locked: bool, pinned: Vec<String> },
-    #[serde(rename = "channel.refuse")]
+    #[strum_discriminants(strum(serialize = "channel.refuse"))]
     ChannelRefuse { user: String, purpose: &'static str, reason: &'static str },
     /// Written to the policy log, not to the audit log.
-    #[serde(rename = "relay.refuse")]
+    #[strum_discriminants(strum(serialize = "relay.refuse"))]
     RelayRefuse { user: String, purpose: &'static str, reason: &'static str, by: &'static str },
     /// Written to the MCP log, not to the audit log.
-    #[serde(rename = "mcp.call")]
+    #[strum_discriminants(strum(serialize = "mcp.call"))]
     McpCall {
         principal: String,
         tool: String,
@@ -251,9 +255,9 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         boundary: Option<&'static str>,
     },
-    #[serde(rename = "audit.recover")]
+    #[strum_discriminants(strum(serialize = "audit.recover"))]
     AuditRecover { text: String },
-    #[serde(rename = "path.protect")]
+    #[strum_discriminants(strum(serialize = "path.protect"))]
     PathProtect { path: String },
 }
 
@@ -284,9 +288,12 @@ impl Event {
     }
 
     pub(super) fn fields(&self) -> io::Result<Fields> {
-        match serde_json::to_value(self)? {
-            serde_json::Value::Object(fields) => Ok(fields),
-            _ => Err(io::Error::other("an event has no fields")),
+        let name: &str = EventKind::from(self).into();
+        let mut fields = Fields::from_iter([("event".to_owned(), name.into())]);
+        // An event without fields is serialized as null.
+        if let Value::Object(own_fields) = serde_json::to_value(self)? {
+            fields.extend(own_fields);
         }
+        Ok(fields)
     }
 }

@@ -14,10 +14,11 @@ pub(crate) mod tests;
 mod verify;
 mod writer;
 
-pub use self::event::{AttachRole, EndDetails, Event, ExecDenyReason, Limit};
+pub use self::event::{AttachRole, EndDetails, Event, EventKind, ExecDenyReason, Limit};
 pub use self::files::MAX_FILE_SIZE;
 pub use self::handle::describe_write_error;
 pub(crate) use self::handle::{Audit, MAX_LOGGED_ARGUMENTS, MAX_LOGGED_DENIED_ARGUMENTS};
+pub use self::refusal_counter::is_overflow_summary;
 pub use self::session_id::SessionId;
 pub(crate) use self::sink::Logs;
 pub use self::verify::{VerifyReport, verify};

@@ -14,6 +14,13 @@ pub const WINDOW: Duration = Duration::from_secs(60);
 const MAX_IDENTICAL: u64 = 10;
 /// The most refusals that are written within one window.
 const MAX_WRITTEN: u64 = 200;
+/// The `reason` of the record that counts all the new refusals beyond [`MAX_WRITTEN`].
+const OVERFLOW_REASON: &str = "various";
+
+/// Whether a record counts refusals that were too many to tell apart. Such a record names no host or tool.
+pub fn is_overflow_summary(record: &Fields) -> bool {
+    record.get("reason").is_some_and(|reason| reason == OVERFLOW_REASON)
+}
 
 /// One session's refusals within one window.
 pub struct RefusalCounter {
@@ -43,7 +50,7 @@ impl RefusalCounter {
             for (_, value) in fields.iter_mut().filter(|(name, _)| *name != "event") {
                 *value = Value::Null;
             }
-            fields.insert("reason".to_owned(), "various".into());
+            fields.insert("reason".to_owned(), OVERFLOW_REASON.into());
         }
         let count = self.counts.entry(key(&fields)).or_insert(Count { fields, written: 0, suppressed: 0 });
         if is_full || count.written >= MAX_IDENTICAL {

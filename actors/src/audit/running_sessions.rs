@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::files::{self, Log};
 use super::queue::{Entry, Timing};
-use super::{EndDetails, Event};
+use super::{EndDetails, Event, EventKind};
 use crate::audit::SessionId;
 
 /// An empty file that exists while a daemon runs. The daemon removes it when it stops, unless a session lacks its end
@@ -20,21 +20,9 @@ const MARKER_FILE: &str = "audit.open";
 
 /// The parts of a stored record that show which sessions are running.
 #[derive(Deserialize)]
-struct Record {
-    event: StoredEvent,
+struct SessionEvent {
+    event: String,
     session: Option<SessionId>,
-}
-
-#[derive(Deserialize)]
-enum StoredEvent {
-    #[serde(rename = "daemon.start")]
-    DaemonStart,
-    #[serde(rename = "session.start")]
-    SessionStart,
-    #[serde(rename = "session.end")]
-    SessionEnd,
-    #[serde(other)]
-    Other,
 }
 
 pub struct RunningSessions {
@@ -83,12 +71,12 @@ fn sessions_without_end(log: &Log) -> io::Result<BTreeSet<SessionId>> {
         let mut has_daemon_start = false;
         for line in BufReader::new(open_file.file).split(b'\n') {
             // `audit verify` reports a line that is not a record.
-            let Ok(Record { event, session }) = serde_json::from_slice(&line?) else { continue };
+            let Ok(SessionEvent { event, session }) = serde_json::from_slice(&line?) else { continue };
             // The files are read newest first, so an end can be seen before its start.
-            match (event, session) {
-                (StoredEvent::DaemonStart, _) => has_daemon_start = true,
-                (StoredEvent::SessionStart, Some(id)) if !ended.remove(&id) => _ = started.insert(id),
-                (StoredEvent::SessionEnd, Some(id)) if !started.remove(&id) => _ = ended.insert(id),
+            match (event.parse(), session) {
+                (Ok(EventKind::DaemonStart), _) => has_daemon_start = true,
+                (Ok(EventKind::SessionStart), Some(id)) if !ended.remove(&id) => _ = started.insert(id),
+                (Ok(EventKind::SessionEnd), Some(id)) if !started.remove(&id) => _ = ended.insert(id),
                 _ => {}
             }
         }

@@ -16,7 +16,6 @@ const MAX_LISTED: usize = 50;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChangeReporter {
     /// Finds the changed files.
-    #[serde(rename = "survey")]
     pub scanner: Scanner,
     /// The files that are write-protected for the whole session. Only the user can have changed them, for example
     /// with `session allow --save`, so they are not reported.

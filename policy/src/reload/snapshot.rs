@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use airlock_base::AbsPath;
 use airlock_proxy::{Host, Rules};
-use airlock_sandbox::Source;
+use airlock_sandbox::Origin;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -17,7 +17,6 @@ use crate::spec::{SessionSpec, ToolSpec};
 #[derive(Serialize, Deserialize)]
 pub struct LaunchSnapshot {
     /// The result of [`launch_only_keys`].
-    #[serde(rename = "sections")]
     launch_only_keys: BTreeMap<String, String>,
     /// The names of the agent's variables that hold real values, and not placeholders.
     variables: BTreeSet<OsString>,
@@ -106,7 +105,7 @@ fn secret_files(policy: &Policy) -> BTreeSet<AbsPath> {
 /// numbers, so that moving a rule does not count as a change.
 fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
     let network = &policy.network;
-    let explicit_rules = policy.fs.iter().filter(|rule| rule.source.location != Source::BUILT_IN);
+    let explicit_rules = policy.fs.iter().filter(|rule| rule.source.origin != Origin::BuiltIn);
     let fs: BTreeSet<_> =
         explicit_rules.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
     let env: BTreeSet<_> =

@@ -11,10 +11,8 @@ pub struct IsolationSpec {
     /// The backend. `None` selects the strongest that works.
     pub backend: Option<Backend>,
     /// Whether every gap is accepted.
-    #[serde(rename = "accepts_all")]
     pub accepts_all_gaps: bool,
     /// The keys of the gaps that the user has accepted one by one.
-    #[serde(rename = "accepted")]
     pub accepted_gaps: BTreeSet<String>,
     /// The resource limits.
     pub resources: Resources,

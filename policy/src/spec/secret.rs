@@ -16,7 +16,6 @@ pub const PLACEHOLDER_PREFIX: &str = "airlock-stand-in-for-";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SecretSpec {
     /// Where the secret is declared, for messages.
-    #[serde(rename = "place")]
     pub location: String,
     /// Where the secret's text comes from.
     pub source: SourceSpec,

@@ -57,7 +57,6 @@ pub struct SessionSpec {
     /// The agent's sandbox.
     pub sandbox: SandboxSpec,
     /// The backend and the limits, for the agent and the tools.
-    #[serde(rename = "boundary")]
     pub isolation: IsolationSpec,
     /// The workspace.
     pub workspace: AbsPath,
@@ -78,13 +77,12 @@ pub struct SessionSpec {
     /// Whether each step of the launch is logged.
     pub trace: bool,
     /// Whether the session ends with its launcher.
-    #[serde(rename = "tie")]
     pub lifetime: SessionLifetime,
     /// Whether the session's terminal is recorded.
     pub is_recorded: bool,
     /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon does not read it, and only returns it to a
     /// client that reloads the session.
-    #[serde(rename = "origin", with = "serde_bytes")]
+    #[serde(with = "serde_bytes")]
     pub reload_state: Vec<u8>,
 }
 
@@ -109,7 +107,7 @@ pub struct Reload {
     /// The secrets, by name. A secret without a specification is read again from its existing source.
     pub secrets: BTreeMap<String, Option<SecretSpec>>,
     /// Replaces [`SessionSpec::reload_state`].
-    #[serde(rename = "origin", with = "serde_bytes")]
+    #[serde(with = "serde_bytes")]
     pub reload_state: Vec<u8>,
 }
 
@@ -118,7 +116,6 @@ pub struct Reload {
 pub enum SessionLifetime {
     /// The session ends with its launcher, unless the launcher detaches first.
     #[default]
-    #[serde(rename = "Launcher")]
     EndsWithLauncher,
     /// The launcher attaches to the session's terminal, and the session outlives the launcher.
     Kept,

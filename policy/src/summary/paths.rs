@@ -54,7 +54,7 @@ pub fn paths(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Vec<PathSumma
         rules.push((PathRule { path: lookup.target, ..rule.clone() }, exists));
     }
     rules.sort_by_key(|(rule, _)| (rule.path.clone(), Reverse(rule.source.layer), rule.source.depth));
-    rules.dedup_by_key(|(rule, _)| (rule.path.clone(), rule.access, rule.source.location.clone()));
+    rules.dedup_by_key(|(rule, _)| (rule.path.clone(), rule.access, rule.source.origin.clone()));
 
     let mut summaries = Vec::new();
     for (rule, exists) in &rules {

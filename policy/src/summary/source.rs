@@ -2,16 +2,21 @@
 
 use std::fmt;
 
-use airlock_sandbox::{Layer, Source};
+use airlock_sandbox::{Layer, Origin, Source};
 use serde::{Serialize, Serializer};
 
 /// Where a rule came from.
 #[derive(Serialize)]
 pub struct RuleSource {
     /// A file and line, a flag, a variable, or `built-in`.
-    pub source: String,
+    #[serde(serialize_with = "serialize_origin")]
+    pub source: Origin,
     #[serde(serialize_with = "serialize_layer")]
     layer: Layer,
+}
+
+fn serialize_origin<S: Serializer>(origin: &Origin, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(origin)
 }
 
 fn serialize_layer<S: Serializer>(layer: &Layer, serializer: S) -> Result<S::Ok, S::Error> {
@@ -28,16 +33,16 @@ fn serialize_layer<S: Serializer>(layer: &Layer, serializer: S) -> Result<S::Ok,
 
 impl From<&Source> for RuleSource {
     fn from(source: &Source) -> Self {
-        Self { source: source.location.clone(), layer: source.layer }
+        Self { source: source.origin.clone(), layer: source.layer }
     }
 }
 
 impl fmt::Display for RuleSource {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.source.as_str(), self.layer) {
-            (Source::BUILT_IN, Layer::Profile) => out.write_str("built-in, the agent's profile"),
-            (Source::BUILT_IN, Layer::Fixed) => out.write_str("built-in, whatever the policy says"),
-            (source, _) => out.write_str(source),
+        match (&self.source, self.layer) {
+            (Origin::BuiltIn, Layer::Profile) => out.write_str("built-in, the agent's profile"),
+            (Origin::BuiltIn, Layer::Fixed) => out.write_str("built-in, whatever the policy says"),
+            (source, _) => write!(out, "{source}"),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use airlock_proxy::Mode;
 use serde::Serialize;
 
 use super::network::{PortSummary, ports};
@@ -32,7 +33,7 @@ pub struct ToolSummary {
     /// The routes.
     pub routes: Vec<RouteSummary>,
     /// The network mode.
-    pub mode: &'static str,
+    pub mode: Mode,
     /// The allowed arguments. `None` allows all that are not denied.
     pub allow: Option<Vec<ArgumentPattern>>,
     /// The denied arguments.
@@ -55,7 +56,7 @@ impl ToolSummary {
             local_ports: ports(&tool.network.local_ports),
             ports: ports(&tool.network.ports),
             routes: RouteSummary::of_network(&tool.network),
-            mode: value_or_default(&tool.network.mode).name(),
+            mode: value_or_default(&tool.network.mode),
             allow: tool.arguments.allow.clone(),
             deny: tool.arguments.deny.clone(),
             timeout_seconds: tool.timeout.as_secs_f64(),

@@ -18,7 +18,6 @@ pub enum HostPattern {
     /// One name or one address.
     Exact(Host),
     /// `*.name`: every subdomain of the name, at any depth, but not the name itself.
-    #[serde(rename = "Beneath")]
     Subdomains(String),
     /// Every address in a range.
     Range(IpNet),

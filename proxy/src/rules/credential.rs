@@ -31,12 +31,10 @@ pub enum Credential {
         user: String,
     },
     /// Replaces a placeholder that the client sends as its API key.
-    #[serde(rename = "Swapped")]
     Placeholder {
         /// The secret's name.
         secret: String,
         /// The fake key that the sandbox was given.
-        #[serde(rename = "stand_in")]
         placeholder: String,
     },
 }

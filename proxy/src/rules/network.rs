@@ -12,6 +12,7 @@ use crate::hosts::{DNS_RANGE, Host, HostPattern, LOOPBACK, Target, is_public};
 
 /// What happens to a connection that no rule allows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// The connection is refused.
     #[default]
@@ -79,7 +80,7 @@ impl Rules {
     ///
     /// The check needs only the name, so a refused name is never looked up.
     pub fn check_target(&self, target: &Target) -> Result<(), Refusal> {
-        if self.is_denied_by_hand(&target.host) {
+        if self.is_denied_by_operator(&target.host) {
             return Err(Refusal::Denied);
         }
         if self.is_local_port(target) {
@@ -112,7 +113,7 @@ impl Rules {
 
     /// Checks a DNS query. A name gets an address if a connection to at least one of its ports could be allowed.
     pub(crate) fn check_name(&self, host: &Host) -> Result<(), Refusal> {
-        if self.is_denied_by_hand(host) {
+        if self.is_denied_by_operator(host) {
             return Err(Refusal::Denied);
         }
         let is_allowed_by_route = self.routes.iter().any(|route| route.allows_host && route.host == *host);
@@ -208,7 +209,7 @@ impl Rules {
             || self.overrides.iter().any(|(pattern, is_allowed)| *is_allowed && pattern.covers(host))
     }
 
-    fn is_denied_by_hand(&self, host: &Host) -> bool {
+    fn is_denied_by_operator(&self, host: &Host) -> bool {
         let latest = self.overrides.iter().rfind(|(pattern, _)| pattern.covers(host));
         latest.is_some_and(|(_, is_allowed)| !is_allowed)
     }

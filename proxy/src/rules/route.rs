@@ -17,10 +17,8 @@ pub struct Route {
     /// The only port that the route covers. `None` covers every port except 22 and 80.
     pub port: Option<u16>,
     /// Whether the route uses HTTP without TLS, for example to a server on this machine.
-    #[serde(rename = "is_plain")]
     pub is_plain_http: bool,
     /// Whether the route allows its host even if the list of allowed hosts does not.
-    #[serde(rename = "opens")]
     pub allows_host: bool,
     /// The credentials to add to each request. If two set the same header, the later one wins.
     pub credentials: Vec<Credential>,

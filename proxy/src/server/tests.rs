@@ -443,7 +443,7 @@ async fn ask_mode_refuses_without_a_lookup_if_the_operator_does_not_decide_in_a_
 }
 
 #[tokio::test]
-async fn an_address_that_is_denied_by_hand_is_not_reached_under_a_name() {
+async fn an_address_that_the_operator_denied_is_not_reached_under_a_name() {
     let allowed = vec!["*".parse().unwrap(), "10.0.0.0/8".parse().unwrap()];
     let overrides = [PUBLIC, "10.1.0.0/16"].map(|pattern| (pattern.parse().unwrap(), false)).into();
     let fixture = Fixture::new(Rules { allowed, overrides, ..Rules::default() }).await;

@@ -46,7 +46,6 @@ pub struct Roots {
     /// The system's bundle.
     pub system: Option<PathBuf>,
     /// The bundles that the user's environment variables name.
-    #[serde(rename = "named")]
     pub env_bundles: Vec<PathBuf>,
     /// The certificates that the policy adds.
     pub extra: Vec<Certificate>,

@@ -73,41 +73,37 @@ pub struct Source {
     /// How many `base` references lead from the layer's file to the file with the rule. A base has lower precedence
     /// than the file that builds on it.
     pub depth: u8,
-    /// The text shown to the user: a file and line, a flag, or `built-in`. Code should match on
-    /// [`origin`](Self::origin) instead.
-    #[serde(rename = "place")]
-    pub location: String,
+    /// Where the rule is declared.
+    pub origin: Origin,
 }
 
 /// Whether a rule is part of Airlock or was declared somewhere.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin<'a> {
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Origin {
     /// The rule is part of Airlock, and no file or flag contains it. Such rules exist in several layers.
     BuiltIn,
     /// The rule is declared at this location, such as a line of a file or a flag.
-    Declared(&'a str),
+    Declared(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn => "built-in".fmt(out),
+            Self::Declared(location) => location.fmt(out),
+        }
+    }
 }
 
 impl Source {
-    /// The [`location`](Self::location) of a rule that no file or flag contains.
-    pub const BUILT_IN: &str = "built-in";
-
     /// The source of a rule that is in `layer` directly, rather than in one of the layer's bases.
     pub fn new(layer: Layer, location: impl Into<String>) -> Self {
-        Self { layer, depth: 0, location: location.into() }
+        Self { layer, depth: 0, origin: Origin::Declared(location.into()) }
     }
 
     /// The source of a rule that Airlock itself adds to `layer`.
     pub fn built_in(layer: Layer) -> Self {
-        Self::new(layer, Self::BUILT_IN)
-    }
-
-    /// Whether the rule is part of Airlock or was declared somewhere.
-    pub fn origin(&self) -> Origin<'_> {
-        match self.location.as_str() {
-            Self::BUILT_IN => Origin::BuiltIn,
-            location => Origin::Declared(location),
-        }
+        Self { layer, depth: 0, origin: Origin::BuiltIn }
     }
 
     /// Of two rules for one path, the rule with the greater precedence wins.
@@ -117,13 +113,13 @@ impl Source {
 
     /// Whether this is the source of one of Airlock's default rules.
     fn is_default(&self) -> bool {
-        self.layer == Layer::BuiltIn && self.depth == 0 && self.origin() == Origin::BuiltIn
+        self.layer == Layer::BuiltIn && self.depth == 0 && self.origin == Origin::BuiltIn
     }
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.location.fmt(out)
+        self.origin.fmt(out)
     }
 }
 
@@ -178,17 +174,14 @@ pub struct FsPolicy {
     /// Large read-only trees that get a separate mount, for speed.
     pub toolchains: Vec<AbsPath>,
     /// Read-only files, each with a text. The sandbox sees a copy of the file with the text appended.
-    #[serde(rename = "amended")]
     pub appended_files: Vec<(AbsPath, String)>,
     /// Files, each with the content that the sandbox sees. A file is either new in the sandbox's `/dev`, or replaces a
     /// read-only file of the host.
-    #[serde(rename = "provided")]
     pub generated_files: Vec<(AbsPath, serde_bytes::ByteBuf)>,
     /// Folders that another sandbox can write. No grant follows a symlink in such a folder.
     pub untrusted: Vec<AbsPath>,
     /// Folders that the previous session may have written. That session may then have protected its files with a
     /// policy that nobody approved, so a file there is not trustworthy merely because it is read-only.
-    #[serde(rename = "doubted")]
     pub previously_writable: Vec<AbsPath>,
     /// Private folders that are backed by a host folder instead of memory: the sandbox's path, and the host folder.
     pub stand_ins: Vec<(AbsPath, AbsPath)>,

@@ -215,7 +215,7 @@ impl View {
                 return Ok(Vec::new());
             }
             return Err(PlanError::ReplaceableSymlink {
-                location: rule.source.location.clone(),
+                location: rule.source.to_string(),
                 link: link.path.clone(),
                 target: resolved.target,
             });
@@ -304,7 +304,7 @@ fn resolve_rules<'a>(rules: &'a [PathRule], host: &Host) -> Result<Vec<(&'a Path
     for rule in rules {
         if builtin_paths::is_built_in(&rule.path) {
             if !rule.access.grants() && rule.source.layer > Layer::Profile {
-                let location = rule.source.location.clone();
+                let location = rule.source.to_string();
                 return Err(PlanError::BuiltInPath { location, path: rule.path.clone() });
             }
             continue;

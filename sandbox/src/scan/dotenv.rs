@@ -38,7 +38,6 @@ pub struct DotEnv {
     /// Other trees of the same project, which are searched like the workspace.
     pub trees: Vec<AbsPath>,
     /// The workspace's ancestors up to the top of its repository. Their subfolders are not searched.
-    #[serde(rename = "above")]
     pub ancestors: Vec<AbsPath>,
     /// The object stores of the repository and its submodules.
     pub git_objects: Vec<AbsPath>,

@@ -65,7 +65,7 @@ impl PolicySnapshot {
                 path: path.to_string(),
                 access: visibility,
                 exists,
-                source: source.location.clone(),
+                source: source.to_string(),
             });
         }
         let mut tool_snapshots = BTreeMap::new();

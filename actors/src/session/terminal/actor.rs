@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::attachment::{Attachment, FRAME_INTERVAL};
-use super::clients::{AttachMode, ClientId, ClientLink, Controller, DetachReason, OutputChannel, Watcher};
+use super::clients::{AttachMode, ClientId, Controller, DetachReason, OutputChannel, Watcher};
 use super::error::TerminalError;
 use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
-use super::input::{InputSender, input_queue};
+use super::input::input_queue;
 use super::message::TerminalMessage;
 use super::pty::Pty;
 use super::recording::{Recorder, RecordingFiles};
@@ -62,12 +62,10 @@ pub(crate) async fn start(
     let (input, input_writer) = input_queue();
     let mut terminal = Terminal {
         pty: Some((pty.clone(), hang_up.clone().drop_guard())),
-        input: input.clone(),
         screen,
         recorder,
         controller: None,
         watchers: BTreeMap::new(),
-        next_client_id: 0,
         is_kept: options.is_kept,
         pending_read: None,
         stall_deadline: None,
@@ -81,7 +79,7 @@ pub(crate) async fn start(
     };
     let mut launcher_link = None;
     if options.attach_launcher {
-        let (channel, link) = terminal.new_channel();
+        let (channel, link) = OutputChannel::new();
         terminal.controller = Some(Controller::new(channel, Vec::new()));
         launcher_link = Some(link);
     }
@@ -133,12 +131,10 @@ fn send_at(terminal: &Address<TerminalMessage>, deadline: Instant, message: Term
 struct Terminal {
     /// Dropping the guard ends the two tasks that share the pty. The program then gets SIGHUP.
     pty: Option<(Pty, DropGuard)>,
-    input: InputSender,
     screen: Screen,
     recorder: Option<Recorder>,
     controller: Option<Controller>,
     watchers: BTreeMap<ClientId, Watcher>,
-    next_client_id: u64,
     is_kept: bool,
     /// The request to read the pty, while back-pressure delays it.
     pending_read: Option<oneshot::Sender<io::Result<usize>>>,
@@ -155,11 +151,6 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn new_channel(&mut self) -> (OutputChannel, ClientLink) {
-        self.next_client_id += 1;
-        OutputChannel::new(ClientId(self.next_client_id))
-    }
-
     fn is_controller(&self, id: ClientId) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.id() == id)
     }
@@ -175,11 +166,10 @@ impl Terminal {
         self.published.send_modify(|published| published.info = info);
     }
 
-    fn attach(&mut self, mode: AttachMode, size: Size) -> Result<ClientLink, TerminalError> {
-        let (channel, link) = self.new_channel();
+    fn attach(&mut self, channel: OutputChannel, mode: AttachMode, size: Size) -> Result<(), TerminalError> {
         match mode {
             AttachMode::Watch => {
-                self.watchers.insert(link.id, Watcher::new(channel, size, &self.screen));
+                self.watchers.insert(channel.id, Watcher::new(channel, size, &self.screen));
             }
             AttachMode::Control if self.controller.is_some() => return Err(TerminalError::AlreadyControlled),
             AttachMode::Control | AttachMode::TakeOver => {
@@ -190,7 +180,7 @@ impl Terminal {
             }
         }
         self.publish_info();
-        Ok(link)
+        Ok(())
     }
 
     fn detach(&mut self, id: ClientId) {
@@ -418,13 +408,7 @@ impl Worker for Terminal {
                     recorder.complete_write().await?;
                 }
             }
-            TerminalMessage::Attach(mode, size, reply) => {
-                // If the requester never takes the attachment, dropping it removes the client again.
-                let link = self.attach(mode, size);
-                reply
-                    .send(link.map(|link| Attachment::new(this.clone(), self.input.clone(), mode, link)))
-                    .ok();
-            }
+            TerminalMessage::Attach(channel, mode, size, reply) => _ = reply.send(self.attach(channel, mode, size)),
             TerminalMessage::ClientReady(id) => {
                 if let Some(watcher) = self.watchers.get_mut(&id) {
                     watcher.request_frame();

@@ -3,6 +3,8 @@
 //! The controller gets the program's own bytes. A watcher gets only the rows that changed since its last frame, and
 //! only when it asks, so nothing queues up for a watcher and its terminal may have any size.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -48,7 +50,14 @@ pub enum Output {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClientId(pub u64);
+pub struct ClientId(u64);
+
+impl ClientId {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// The client's end of an attachment.
 pub struct ClientLink {
@@ -66,7 +75,8 @@ pub struct OutputChannel {
 }
 
 impl OutputChannel {
-    pub fn new(id: ClientId) -> (Self, ClientLink) {
+    pub fn new() -> (Self, ClientLink) {
+        let id = ClientId::next();
         let (sender, output) = mpsc::channel(OUTPUT_SLOTS);
         let removed = CancellationToken::new();
         (Self { id, sender, _removed: removed.clone().drop_guard() }, ClientLink { id, output, removed })

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::attachment::Attachment;
-use super::clients::AttachMode;
+use super::clients::{AttachMode, OutputChannel};
 use super::error::TerminalError;
 use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
@@ -80,8 +80,12 @@ impl TerminalHandle {
 
     /// Attaches a client. A new controller sets the size, and makes the session a kept one.
     pub(crate) async fn attach(&self, mode: AttachMode, size: Size) -> Result<Attachment, TerminalError> {
-        let reply = self.actor.ask(|reply| TerminalMessage::Attach(mode, size, reply)).await;
-        reply.map_err(|_| TerminalError::AttachAfterClose)?
+        let (channel, link) = OutputChannel::new();
+        // If this future is cancelled, dropping the attachment removes the client again.
+        let attachment = Attachment::new(self.actor.clone(), self.input.clone(), mode, link);
+        let reply = self.actor.ask(|reply| TerminalMessage::Attach(channel, mode, size, reply)).await;
+        reply.map_err(|_| TerminalError::AttachAfterClose)??;
+        Ok(attachment)
     }
 
     /// Types `text`, followed by Enter if `enter` is set.

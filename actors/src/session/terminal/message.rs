@@ -5,8 +5,7 @@ use std::io;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::attachment::Attachment;
-use super::clients::{AttachMode, ClientId};
+use super::clients::{AttachMode, ClientId, OutputChannel};
 use super::error::TerminalError;
 use super::screen::Size;
 
@@ -22,7 +21,7 @@ pub enum TerminalMessage {
     /// A write to the recording's files has completed.
     RecordingWritten,
 
-    Attach(AttachMode, Size, oneshot::Sender<Result<Attachment, TerminalError>>),
+    Attach(OutputChannel, AttachMode, Size, oneshot::Sender<Result<(), TerminalError>>),
     /// The client has taken its last chunk of output and wants the next.
     ClientReady(ClientId),
     /// Read everything that the program has printed so far, and put it in the client's channel.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{Layer, Source};
+use airlock_sandbox::{Layer, Origin, Source};
 
 use crate::context::{LaunchContext, PathError};
 use crate::language::model::sourced::Sourced;
@@ -34,7 +34,7 @@ pub enum PolicyPathError {
 
 impl Reader<'_> {
     pub fn source(&self, node: &Node) -> Source {
-        Source { layer: self.layer, depth: self.depth, location: node.location() }
+        Source { layer: self.layer, depth: self.depth, origin: Origin::Declared(node.location()) }
     }
 
     /// Parses a single value, and records its source.

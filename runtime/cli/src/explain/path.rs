@@ -8,7 +8,7 @@ use airlock_policy::language::BuiltInBase;
 use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::spec::{Destination, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, PathAccess, Plan, Source, Visibility, is_dotenv_name};
+use airlock_sandbox::{Access, PathAccess, Origin, Plan, Visibility, is_dotenv_name};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -86,7 +86,7 @@ impl PathExplanation {
             movable: lookup.movable,
             source: match &lookup.rule {
                 Some(rule) => rule.source.to_string(),
-                None => Source::BUILT_IN.to_owned(),
+                None => Origin::BuiltIn.to_string(),
             },
             rule: lookup.rule.as_ref().map(FsRule::from),
             notes,

@@ -5,7 +5,8 @@ use airlock_base::output::{print, print_table};
 use airlock_policy::resolve::DomainOrigin;
 use airlock_policy::summary::{NamedValue, Summary, ToolSummary};
 use airlock_policy::trust::TrustStatus;
-use airlock_sandbox::{Backend, Source};
+use airlock_proxy::Mode;
+use airlock_sandbox::{Backend, Origin};
 
 const VARIABLES_PER_ROW: usize = 3;
 
@@ -74,7 +75,7 @@ fn path_rows(summary: &Summary) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut absent_built_in = 0;
     for path in &summary.fs {
-        let is_built_in = path.rule.from.source == Source::BUILT_IN;
+        let is_built_in = path.rule.from.source == Origin::BuiltIn;
         if is_built_in && path.overridden {
             continue;
         }
@@ -158,8 +159,8 @@ fn tool_rows(tool: &ToolSummary) -> Vec<Row> {
     let mut details = Vec::new();
     details.extend(tool.secrets.iter().map(|(variable, secret)| format!("secret {secret} in {variable}")));
     details.extend(tool.domains.iter().map(|host| format!("host {host}")));
-    if tool.mode != "enforce" {
-        details.push(format!("mode {}", tool.mode));
+    if tool.mode != Mode::Enforce {
+        details.push(format!("mode {}", tool.mode.name()));
     }
     details.extend(tool.routes.iter().flat_map(|route| route.lines()).map(|line| format!("route: {line}")));
     details.extend(tool.ports.iter().map(|entry| format!("only on port {}", entry.port)));

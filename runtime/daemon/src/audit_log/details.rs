@@ -1,8 +1,9 @@
 //! Formats the fields of an audit record for people.
 
+use airlock_actors::audit::{EventKind, is_overflow_summary};
 use serde_json::Value;
 
-use super::record::{EventKind, Record, field_text};
+use super::record::{Record, event_kind, field_text};
 
 /// These fields have columns of their own, or are shown only in JSON.
 const OMITTED_FIELDS: [&str; 7] = ["v", "seq", "time", "session", "event", "prev", "stopped"];
@@ -19,9 +20,9 @@ struct Fields<'a>(&'a Record);
 impl Fields<'_> {
     fn describe(&self) -> String {
         use EventKind::*;
-        match EventKind::of(self.0) {
-            // Such a record counts denials that were too many to be logged separately.
-            NetDeny | NetAsk | ExecDeny if field_text(self.0, "reason") == "various" => "others".to_owned(),
+        let Some(kind) = event_kind(self.0) else { return self.all_fields() };
+        match kind {
+            NetDeny | NetAsk | ExecDeny if is_overflow_summary(self.0) => "others".to_owned(),
             SessionStart => self.session_start(),
             SessionEnd => self.ending(),
             SessionReport => self.list("notes").trim_start().to_owned(),

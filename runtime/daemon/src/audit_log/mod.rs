@@ -7,5 +7,5 @@ mod sessions;
 
 pub use self::details::details;
 pub use self::reader::Reader;
-pub use self::record::{EventKind, Record, field_text};
+pub use self::record::{Record, event_kind, field_text};
 pub use self::sessions::sessions;

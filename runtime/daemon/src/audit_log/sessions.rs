@@ -1,10 +1,11 @@
 //! Reconstructs past sessions from the audit log.
 
+use airlock_actors::audit::EventKind;
 use airlock_actors::SessionInfo;
 use airlock_base::{Context, IoError, StateDir};
 
 use super::reader::Reader;
-use super::record::{EventKind, Record};
+use super::record::{Record, event_kind};
 
 /// Every session in the log, oldest first. Each is marked as ended, even if it is still running.
 pub fn sessions(state: &StateDir) -> Result<Vec<SessionInfo>, IoError> {
@@ -18,7 +19,7 @@ pub fn sessions(state: &StateDir) -> Result<Vec<SessionInfo>, IoError> {
 }
 
 fn apply_record(sessions: &mut Vec<SessionInfo>, mut record: Record) -> serde_json::Result<()> {
-    let kind = EventKind::of(&record);
+    let Some(kind) = event_kind(&record) else { return Ok(()) };
     let id = record.remove("session").unwrap_or_default();
     match kind {
         EventKind::SessionStart => {

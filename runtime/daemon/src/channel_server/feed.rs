@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use airlock_actors::unblock;
 use airlock_base::{IoError, StateDir};
+use airlock_actors::audit::EventKind;
 use serde_json::{Value, json};
 
-use crate::audit_log::{EventKind, Reader, Record, details, field_text};
+use crate::audit_log::{Reader, Record, details, event_kind, field_text};
 
 /// How much of the end of the log a newly opened page gets.
 const INITIAL_TAIL_BYTES: u64 = 128 << 10;
@@ -39,7 +40,7 @@ impl Feed {
         let mut events = VecDeque::new();
         while let Some(record) = self.0.next_record()? {
             let session = record.get("session").unwrap_or(&Value::Null);
-            if is_shown(EventKind::of(&record)) && only_sessions.is_none_or(|ids| ids.contains(session)) {
+            if event_kind(&record).is_some_and(is_shown) && only_sessions.is_none_or(|ids| ids.contains(session)) {
                 events.push_back(feed_event(&record));
             }
             if events.len() > MAX_EVENTS_PER_UPDATE {
@@ -68,6 +69,6 @@ fn is_shown(kind: EventKind) -> bool {
         | ExecStart | ExecEnd | ExecDeny | SecretRefresh | SecretStale | PathProtect | PasskeyRegister
         | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse => true,
         DaemonStart | ActorRestart | SessionAttach | SessionDetach | SessionSend | SetupStep | AccessReload
-        | AccessError | RelayRefuse | McpCall | AuditRecover | Unknown => false,
+        | AccessError | RelayRefuse | McpCall | AuditRecover => false,
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use airlock_base::IoError;
 use airlock_base::output::{Colour, print_coloured};
-use airlock_daemon::audit_log::{EventKind, Record, details, field_text};
+use airlock_actors::audit::{EventKind, is_overflow_summary};
+use airlock_daemon::audit_log::{Record, details, event_kind, field_text};
 use serde_json::Value;
 
 /// The classes of audit event that the output treats differently.
@@ -23,7 +24,8 @@ enum EventClass {
 
 impl EventClass {
     fn of(record: &Record) -> Self {
-        match EventKind::of(record) {
+        let Some(kind) = event_kind(record) else { return Self::Other };
+        match kind {
             EventKind::SessionStart => Self::SessionStart,
             EventKind::SessionRename => Self::SessionRename,
             EventKind::SessionEnd => Self::SessionEnd,
@@ -107,7 +109,7 @@ fn format_time(timestamp: &str) -> String {
 
 /// The command that decides a waiting connection. A record that summarises several connections has no hint.
 fn decision_hint(record: &Record) -> Option<String> {
-    if field_text(record, "reason") == "various" {
+    if is_overflow_summary(record) {
         return None;
     }
     let host = record.get("host")?.as_str()?;

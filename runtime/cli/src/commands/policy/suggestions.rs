@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use airlock_base::output::print;
 use airlock_base::{IoError, StateDir};
-use airlock_daemon::audit_log::{EventKind, Reader, Record};
+use airlock_actors::audit::EventKind;
+use airlock_daemon::audit_log::{Reader, Record, event_kind};
 use airlock_policy::language::is_valid_domain;
 use airlock_proxy::{Host, HostPattern};
 use serde::Deserialize;
@@ -111,7 +112,7 @@ fn field<'a>(record: &'a Record, name: &str) -> Option<&'a str> {
 
 /// Whether the connection was refused, or would have been refused without `observe` mode.
 fn is_refusal(record: &Record) -> bool {
-    matches!(EventKind::of(record), EventKind::NetDeny | EventKind::NetObserve)
+    matches!(event_kind(record), Some(EventKind::NetDeny | EventKind::NetObserve))
 }
 
 /// A message for a refusal that a line in the `network` section cannot or should not allow.
