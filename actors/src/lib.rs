@@ -13,7 +13,9 @@
 //! | `supervision/` | The supervisor, and the table of roles in [`supervision::spec`] |
 //! | `redact/`, `async_io/` | Redaction, framed sockets, blocking calls and a stopwatch. They contain no actor. |
 //!
-//! A new actor goes in the folder of its supervisor. [`supervision`] lists the steps to add one.
+//! A new actor goes in the folder of its supervisor. A child of the root goes in `services/` if sessions need it, and
+//! in `runtime/daemon/src/wing_services/` if it serves MCP clients, browsers or a roost. [`supervision`] lists the
+//! steps to add one.
 
 #![forbid(unsafe_code)]
 // `eprintln!` blocks when the disk hangs, and panics when the disk is full. Log with `tracing` instead.

@@ -61,10 +61,10 @@ pub struct Confinement {
 #[derive(Debug, thiserror::Error)]
 pub enum PathError {
     /// The path is empty or contains a NUL.
-    #[error("a path is needed here")]
+    #[error("the path is empty or contains a NUL; name a file or a folder")]
     Empty,
     /// The path starts with `~NAME`.
-    #[error("{}: only your own ~ is known; write the whole path", .0.display())]
+    #[error("{}: ~ can only mean your own home folder; write the full path", .0.display())]
     OtherUsersHome(PathBuf),
 }
 

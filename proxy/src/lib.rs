@@ -1,6 +1,6 @@
 //! The filtering proxy: host rules, the private-address guard, tunnels, DNS and routes.
 //!
-//! This crate has no notion of a session. A [`Proxy`] is given listening sockets, [`LiveRules`], a [`Network`] to
+//! This crate has no notion of a session. A [`Proxy`] is given listening sockets, [`LiveRules`], a [`NetworkIo`] to
 //! connect through, and an [`Owner`], which records each decision before the decision takes effect.
 //!
 //! Each module depends only on the modules listed before it:
@@ -23,7 +23,7 @@ mod rules;
 mod server;
 mod tls;
 
-pub use egress::{Egress, InvalidProxyUrl, Network, SystemNetwork, UpstreamProxy};
+pub use egress::{Egress, InvalidProxyUrl, NetworkIo, SystemNetwork, UpstreamProxy};
 pub use hosts::{Host, HostError, HostPattern, LOOPBACK, Target};
 pub use name_server::{DnsReply, NameServer};
 pub use rules::{

@@ -37,7 +37,7 @@ pub enum Error {
     },
     /// The local certificate authority cannot be loaded, or cannot issue a valid certificate.
     #[error(
-        "the local authority in {folder} is damaged ({cause}); withdraw its trust with \
+        "the local certificate authority in {folder} is damaged ({cause}); withdraw its trust with \
          `airlock local-cert remove` or, if that fails too, in your browser's settings, \
          and delete that folder"
     )]

@@ -130,5 +130,5 @@ pub struct OrgInfo {
 
 /// The named wing does not exist, or the user may not use it. The message does not reveal which.
 #[derive(Debug, thiserror::Error)]
-#[error("you may use no wing called {0}; `airlock wing list` shows those that you may")]
+#[error("you have no access to a wing called {0}; `airlock wing list` shows your wings")]
 pub struct NoSuchWing(pub String);

@@ -89,7 +89,7 @@ pub struct Launch {
     /// The file system.
     pub plan: Plan,
     /// The rules for the `seatbelt` backend. Unlike the plan's mounts, they also cover paths that do not exist.
-    pub seatbelt: Option<seatbelt::Policy>,
+    pub seatbelt: Option<seatbelt::SeatbeltRules>,
     /// The loopback addresses in the sandbox on which the daemon listens. The first is the proxy's address.
     pub listen: Vec<SocketAddr>,
     /// The address ranges, each with its prefix length, in which the daemon accepts connections on every port.

@@ -30,8 +30,8 @@ pub mod platform {
 
 pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind, Requirements, seatbelt};
 pub use self::plan::{
-    Access, Decision, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, Host, Layer, Mount,
-    MountKind, Origin, PathAccess, PathRule, Plan, PlanError, Protection, ScanScope, Source, Stub, View,
+    Access, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, HostFacts, Layer, Mount, MountKind,
+    Origin, PathAccess, PathDecision, PathRule, Plan, PlanError, Protection, ScanScope, Source, Stub, View,
     Visibility,
 };
 pub use self::process::limits::Resources;

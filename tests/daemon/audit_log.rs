@@ -44,7 +44,7 @@ fn the_log_recovers_when_the_daemon_is_killed_in_the_middle_of_a_line() {
     shell.wait().exits_with(125, "lost the daemon");
     world
         .outside("printf '{\"seq\":3,\"ti' >>~/.airlock/audit.log; airlock audit verify")
-        .exits_with(0, "cut short");
+        .exits_with(0, "is truncated");
     let outcome = world.outside("airlock run true; airlock audit verify; airlock daemon logs >/dev/null");
     assert!(outcome.ok().starts_with("ok: 7 records") && outcome.stderr.is_empty(), "{outcome:?}");
     assert_eq!(world.events("session.end")[0]["reason"], "daemon-lost");

@@ -20,7 +20,10 @@ impl StoppedDaemon {
     }
 
     fn message(&self) -> String {
-        format!("(pid {0}) is stopped, as by SIGSTOP, and answers nothing; `kill -CONT {0}`", self.0)
+        format!(
+            "(pid {0}) is suspended, for example by SIGSTOP, and does not respond; `kill -CONT {0}`",
+            self.0
+        )
     }
 }
 

@@ -237,7 +237,7 @@ fn sessions_start_only_where_the_wing_allows() {
     world.outside("airlock wing config set paths=~/other/sub,~/.config/x,~/../outside").ok();
     check(&["~/other/sub", "~/.config/x", "out"], &[(".", outside), ("~/other", outside)]);
     world.write("../other/airlock.yaml", "");
-    check(&[], &[("~/other/sub", "a policy further up")]);
+    check(&[], &[("~/other/sub", "is the parent folder")]);
     world.outside("airlock wing config set paths=").ok();
     check(&[], &[("out", outside)]);
 }

@@ -100,7 +100,7 @@ fn an_agents_output_is_bounded_and_cannot_inject_arguments() {
     client.call_fails_with(
         "agent_run",
         json!({"agent": "claude", "prompt": "x", "model": "--yolo"}),
-        "not a model's name",
+        "not a valid model name",
     );
     client.call_fails_with("agent_run", json!({"agent": "ollama", "prompt": "x"}), "use agent_start");
     client.call_fails_with("agent_run", json!({"agent": "cluade", "prompt": "x"}), "did you mean");

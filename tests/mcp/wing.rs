@@ -11,7 +11,7 @@ use crate::harness::{McpClient, RunExt, User, World, kill, wait_until, yaml_exam
 #[rustfmt::skip]
 const INVALID_FILES: [(&str, &str, &str); 10] = [
     ("wing.yaml", "pahts: [~/x]", "wing.yaml:1: unknown key"),
-    ("wing.yaml", "paths: [relative]", "not a whole path"),
+    ("wing.yaml", "paths: [relative]", "not an absolute path"),
     ("wing.yaml", "allow_unsandboxed: perhaps", "unknown value"),
     ("wing.yaml", "version: 2", "upgrade Airlock"),
     ("clients.yaml", "clients:\n  c: {grants: [terminal.reed]}", "clients.yaml:2: unknown grant"),

@@ -55,7 +55,7 @@ fn the_authority_can_be_added_to_and_removed_from_the_browsers_trust_stores() {
         world.outside(&format!("mkdir -p {}", stores.join(" "))).ok();
         in_each_store("certutil -d sql:. -N --empty-password");
         let status = || world.airlock(&["local-cert", "status"]).run();
-        status().exits_with(1, "no local authority yet");
+        status().exits_with(1, "no local certificate authority yet");
 
         assert_eq!(Portal::start(&world, &HTTPS).stop().matches("now trusts").count(), 2);
         assert_eq!(status().ok().matches("\ntrusted by").count(), 2);

@@ -219,6 +219,6 @@ fn a_roost_keeps_its_providers_accounts_organisations_and_tokens() {
         // Bob has only an account, so forgetting him is the only way to show that the account was loaded.
         let forget = "AIRLOCK_DIR=~/roost airlock roost forget bob@example.test";
         world.outside(forget).ok();
-        world.outside(forget).exits_with(1, "knows no bob@example.test");
+        world.outside(forget).exits_with(1, "has no user bob@example.test");
     });
 }

@@ -20,7 +20,7 @@ const MARKER_FILE: &str = "audit.open";
 
 /// The parts of a stored record that show which sessions are running.
 #[derive(Deserialize)]
-struct SessionEvent {
+struct StoredRecord {
     event: String,
     session: Option<SessionId>,
 }
@@ -71,7 +71,7 @@ fn sessions_without_end(log: &Log) -> io::Result<BTreeSet<SessionId>> {
         let mut has_daemon_start = false;
         for line in BufReader::new(open_file.file).split(b'\n') {
             // `audit verify` reports a line that is not a record.
-            let Ok(SessionEvent { event, session }) = serde_json::from_slice(&line?) else { continue };
+            let Ok(StoredRecord { event, session }) = serde_json::from_slice(&line?) else { continue };
             // The files are read newest first, so an end can be seen before its start.
             match (event.parse(), session) {
                 (Ok(EventKind::DaemonStart), _) => has_daemon_start = true,

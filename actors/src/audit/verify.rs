@@ -11,7 +11,7 @@ const MAX_ERRORS: usize = 20;
 
 /// The fields of a record that link it to the previous record.
 #[derive(Deserialize)]
-struct Link {
+struct ChainLink {
     seq: u64,
     prev: Option<String>,
 }
@@ -56,7 +56,7 @@ pub fn verify(log: &Log) -> io::Result<VerifyReport> {
                 }
                 Err(_) if is_unterminated_last_line => {
                     report.warnings.push(format!(
-                        "{location}: the last line is cut short, as by a crash; the next record repairs it"
+                        "{location}: the last line is truncated, perhaps by a crash; the next record repairs it"
                     ));
                     is_truncated = true;
                     break;
@@ -86,7 +86,7 @@ impl VerifyReport {
     /// head.
     fn check_link(
         &mut self,
-        Link { seq, prev }: Link,
+        ChainLink { seq, prev }: ChainLink,
         line: &[u8],
         head: Option<&Head>,
         first: Option<u64>,

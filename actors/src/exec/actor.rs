@@ -15,7 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::async_io::{Channel, Receiver, Sender, unblock};
 use crate::audit::{EndDetails, Event, ExecDenyReason, MAX_LOGGED_ARGUMENTS, MAX_LOGGED_DENIED_ARGUMENTS};
 use crate::exec::redactor;
-use crate::exec::tool::Tool;
+use crate::exec::tool::RunnableTool;
 use crate::exec::tool_protocol::{Call, ForwardSignal, ToolReply};
 use crate::outcome::{Notes, Outcome};
 use crate::sandbox;
@@ -54,7 +54,7 @@ struct Streams {
 pub struct Exec {
     number: u64,
     call: Call,
-    tool: Arc<Tool>,
+    tool: Arc<RunnableTool>,
     context: Arc<ExecContext>,
     /// Counts this call against the session's limit on running tools.
     slot: Arc<OwnedSemaphorePermit>,
@@ -68,7 +68,7 @@ impl Exec {
     pub fn new(
         number: u64,
         call: Call,
-        tool: Arc<Tool>,
+        tool: Arc<RunnableTool>,
         context: Arc<ExecContext>,
         client: Channel,
         slot: OwnedSemaphorePermit,

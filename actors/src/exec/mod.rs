@@ -6,4 +6,4 @@ mod tool;
 pub mod tool_protocol;
 
 pub(crate) use self::actor::{Exec, ExecContext};
-pub(crate) use self::tool::{Tool, ToolError, Tools};
+pub(crate) use self::tool::{RunnableTool, ToolError, Tools};

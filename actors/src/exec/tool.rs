@@ -12,7 +12,7 @@ use crate::secrets::trusted_program;
 use crate::secrets::trusted_program::{ArgumentCheck, ProgramError};
 
 /// A session's tools, by name.
-pub type Tools = BTreeMap<String, Arc<Tool>>;
+pub type Tools = BTreeMap<String, Arc<RunnableTool>>;
 
 /// The program of a tool cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -22,7 +22,7 @@ pub struct ToolError {
     source: ProgramError,
 }
 
-pub struct Tool {
+pub struct RunnableTool {
     pub spec: ToolSpec,
     /// False if its program is not installed, which is an error only once the tool is called.
     pub is_installed: bool,
@@ -30,7 +30,7 @@ pub struct Tool {
     pub state: Option<AbsPath>,
 }
 
-impl Tool {
+impl RunnableTool {
     /// `agent_view` is what the agent's sandbox can access. `state_root` holds the state folders of the session's
     /// tools.
     pub fn resolve(

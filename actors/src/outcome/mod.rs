@@ -1,12 +1,12 @@
 //! How a session or an exec ended, as reported to its client.
 
+mod agent_state_note;
 mod note;
-mod state_note;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::agent_state_note::{ConflictSide, StateNote, UnsavedFiles};
 pub(crate) use self::note::{NetworkSetting, Note, Notes};
-pub(crate) use self::state_note::{ConflictSide, StateNote, UnsavedFiles};
 use crate::supervision::{Reason, status};
 
 /// The final result for a client, which prints the notes and exits with the status.

@@ -8,7 +8,7 @@ use airlock_base::AbsPath;
 use airlock_sandbox::Protection;
 use parking_lot::Mutex;
 
-use super::state_note::StateNote;
+use super::agent_state_note::StateNote;
 
 /// The most notes that one collection keeps.
 const MAX_NOTES: usize = 50;

@@ -10,8 +10,8 @@ use aho_corasick::nfa::contiguous::NFA;
 use aho_corasick::{Anchored, PatternID};
 use airlock_base::Secret;
 
-use super::forms::{self, length_to_match};
-use super::gram_filter::{GramFilter, PADDING};
+use super::encodings::{self, length_to_match};
+use super::prefilter::{PADDING, Prefilter};
 
 /// The longest run of line-end bytes that may interrupt a form.
 const MAX_LINE_BREAK: usize = 8;
@@ -30,7 +30,7 @@ pub struct Patterns {
     groups: Vec<Range<usize>>,
     longest_form: usize,
     start: StateID,
-    filter: GramFilter,
+    filter: Prefilter,
     pub(super) max_line_break: usize,
 }
 
@@ -39,7 +39,7 @@ impl Patterns {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> io::Result<Self> {
         let (mut sorted, mut markers, mut max_line_break) = (BTreeMap::new(), Vec::new(), MAX_LINE_BREAK);
         for (name, value) in secrets.into_iter().filter(|(_, value)| length_to_match(value) > 0) {
-            for form in forms::of(value).into_iter().filter(|form| !form.is_empty()) {
+            for form in encodings::of(value).into_iter().filter(|form| !form.is_empty()) {
                 sorted.entry(form).or_insert(markers.len());
             }
             markers.push((Secret::new(&value.to_ascii_lowercase()), format!("[REDACTED:{name}]")));
@@ -62,7 +62,7 @@ impl Patterns {
         }
         let automaton = NFA::builder().prefilter(false).build(&prefixes).map_err(io::Error::other)?;
         Ok(Self {
-            filter: GramFilter::new(prefixes.iter().copied()),
+            filter: Prefilter::new(prefixes.iter().copied()),
             longest_form: forms.iter().map(|(form, _)| form.expose().len()).max().unwrap_or(0),
             forms,
             groups,

@@ -1,7 +1,7 @@
 //! The state of redacting one stream.
 
+use super::joined_lines::JoinedLines;
 use super::patterns::Patterns;
-use super::unwrapped::Unwrapped;
 
 /// Almost any character can start some form, and any line end could be a wrap inside a secret. Holding back complete
 /// lines for that reason would hang a tool that prints a line and then waits. So up to this many characters at the end
@@ -15,7 +15,7 @@ pub struct Redaction {
     pending: Vec<u8>,
     /// How many bytes of `pending` have been output or replaced by a marker.
     emitted: usize,
-    text: Unwrapped,
+    text: JoinedLines,
 }
 
 impl Redaction {

@@ -9,7 +9,7 @@ use airlock_base::{AbsPath, Context, Secret};
 use airlock_policy::spec::SandboxSpec;
 use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
 use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, SetupErrorKind, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy, Host, PathRule, Plan, seatbelt};
+use airlock_sandbox::{Backend, FsPolicy, HostFacts, PathRule, Plan, seatbelt};
 
 use super::scratch;
 use crate::async_io::unblock;
@@ -32,7 +32,7 @@ const FIRST_PROXY_PORT: u16 = 61080;
 pub struct PlannedSandbox {
     pub plan: Plan,
     certificates: RouteCertificates,
-    seatbelt: Option<seatbelt::Policy>,
+    seatbelt: Option<seatbelt::SeatbeltRules>,
     isolation: Arc<Isolation>,
 }
 
@@ -83,7 +83,7 @@ pub async fn plan(
         network_files::provide_root_certificates(&mut fs, &mut env, &egress.roots, route_root, &java_stores)
             .context("give the sandbox its root certificates")?;
         let mut host =
-            Host::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
+            HostFacts::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
         let scan_start = Instant::now();
         host.fresh_since = Some(scan_start);
         fs.rules.extend(launch_scan(scan_start));
@@ -96,10 +96,10 @@ pub async fn plan(
     Ok(PlannedSandbox { plan, certificates, seatbelt, isolation: isolation.clone() })
 }
 
-fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::Policy {
+fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::SeatbeltRules {
     let local = rules.local_ports.iter().map(|port| seatbelt::LoopbackPort::Local(*port));
     let published = rules.published.values().map(|port| seatbelt::LoopbackPort::Published(*port));
-    seatbelt::Policy::new(plan, local.chain(published).collect())
+    seatbelt::SeatbeltRules::new(plan, local.chain(published).collect())
 }
 
 impl PlannedSandbox {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::async_io::{BlockingDrop, unblock};
 use crate::audit::Event;
 use crate::outcome::{Note, Notes};
-use crate::services::path_watcher::{Change, PathChanges, Subscribe, Subscription};
+use crate::services::path_watcher::{PathChange, PathChanges, Subscribe, Subscription};
 use crate::services::{Services, spawner};
 use crate::supervision::{ActorError, Address, Node, Reason, Role, Service, Worker};
 
@@ -71,13 +71,13 @@ impl GuardWatch {
     async fn scan(
         &self,
         watcher: &Service<Subscribe>,
-        change: Option<Change>,
+        change: Option<PathChange>,
     ) -> Result<(Vec<GuardedPath>, Vec<MovedRoot>), SetupError> {
         let (scope, renewed) = match change {
             None => (ScanScope::Deferred, None),
-            Some(Change::Paths(paths)) => (ScanScope::Changed(paths), None),
-            Some(Change::All) => (ScanScope::All, None),
-            Some(Change::WatcherLost) => {
+            Some(PathChange::Paths(paths)) => (ScanScope::Changed(paths), None),
+            Some(PathChange::All) => (ScanScope::All, None),
+            Some(PathChange::WatcherLost) => {
                 (ScanScope::All, Some(subscribe(watcher, &self.changes, &self.file_names).await?))
             }
         };
@@ -109,7 +109,7 @@ async fn subscribe(
 
 pub enum PathGuardMessage {
     /// Paths have changed. The actor replies when it is ready for the next change.
-    Changed(Change, oneshot::Sender<()>),
+    Changed(PathChange, oneshot::Sender<()>),
     /// Scan the folders that the launch deferred.
     Deferred,
 }
@@ -128,7 +128,7 @@ pub struct PathGuard {
 
 impl PathGuard {
     /// Protects the changed paths again, and returns those that were unprotected.
-    async fn protect(&mut self, change: Option<Change>) -> Result<Vec<GuardedPath>, ActorError> {
+    async fn protect(&mut self, change: Option<PathChange>) -> Result<Vec<GuardedPath>, ActorError> {
         let (found, moved_roots) = self.watch.scan(&self.services.watcher, change).await?;
         if found.is_empty() && moved_roots.is_empty() {
             return Ok(found);

@@ -29,7 +29,7 @@ pub enum ValueError {
     #[error("is empty; check its source")]
     Empty,
     #[error(
-        "is under {MIN_SECRET_LEN} bytes, too short to redact; use a longer value, or pass it as plain text"
+        "is shorter than {MIN_SECRET_LEN} bytes, too short to redact; use a longer value, or pass it as plain text"
     )]
     TooShort,
     #[error("is over {} KiB, too long for a variable; check its source", max_length >> 10)]

@@ -7,7 +7,7 @@ use airlock_base::Secret;
 use tokio::sync::oneshot;
 
 use super::error::{FetchError, LeaseError, RedactionError, RefreshError};
-use super::source::{FetchedSecrets, Source};
+use super::source::{FetchedSecrets, SecretFetcher};
 use super::values::Fetched;
 
 /// The secrets for one run of a tool, each with the name of the variable that gets it.
@@ -17,9 +17,9 @@ pub enum SecretMessage {
     /// Requests the secrets in this map, whose keys are variables and whose values are names of secrets.
     Lease(BTreeMap<String, String>, oneshot::Sender<Result<Lease, LeaseError>>),
     /// Requests the source of each secret, by name.
-    Sources(oneshot::Sender<BTreeMap<String, Arc<Source>>>),
+    Sources(oneshot::Sender<BTreeMap<String, Arc<SecretFetcher>>>),
     /// Replaces all secrets. After an error nothing has changed.
     Replace(FetchedSecrets, oneshot::Sender<Result<(), RedactionError>>),
     /// Reports the result of reading a source again. An error in the reply means that the secret is now stale.
-    Refreshed(Arc<Source>, Result<Fetched, FetchError>, oneshot::Sender<Result<(), RefreshError>>),
+    Refreshed(Arc<SecretFetcher>, Result<Fetched, FetchError>, oneshot::Sender<Result<(), RefreshError>>),
 }

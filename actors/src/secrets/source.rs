@@ -26,10 +26,10 @@ const MAX_SHOWN_STDERR: usize = 1000;
 const MAX_CANDIDATES: usize = 200;
 
 /// Each secret's source and current values, by name.
-pub type FetchedSecrets = BTreeMap<String, (Arc<Source>, Fetched)>;
+pub type FetchedSecrets = BTreeMap<String, (Arc<SecretFetcher>, Fetched)>;
 
 /// The source of a secret, which the agent cannot influence.
-pub struct Source {
+pub struct SecretFetcher {
     pub name: String,
     pub spec: SecretSpec,
     /// What the agent's sandbox can access.
@@ -44,7 +44,7 @@ pub struct UnredactedFailure {
     output: Output,
 }
 
-impl Source {
+impl SecretFetcher {
     /// Resolves the program of a command source once, so that the agent cannot change later which program runs.
     pub fn resolve(
         name: String,
@@ -158,7 +158,7 @@ fn resolve_command(
 
 /// Reads all sources concurrently. `stored` has the session's current secrets, which are redacted from errors.
 pub async fn fetch_all(
-    sources: Vec<Arc<Source>>,
+    sources: Vec<Arc<SecretFetcher>>,
     stored: &LivePatterns,
 ) -> Result<FetchedSecrets, FetchErrors> {
     let results = join_all(sources.iter().map(|source| source.fetch())).await;

@@ -9,7 +9,7 @@ use airlock_base::Secret;
 use super::error::{FetchError, LeaseError, RedactionError, RefreshError};
 use super::message::{Lease, SecretMessage};
 use super::refresher::{Refresher, delay_after_success};
-use super::source::{FetchedSecrets, Source};
+use super::source::{FetchedSecrets, SecretFetcher};
 use super::values::{Fetched, Values};
 use crate::async_io::unblock;
 use crate::audit::{Audit, Event};
@@ -25,7 +25,7 @@ const MAX_OLD_BYTES: usize = 128 << 10;
 type SharedValues = Vec<(String, Arc<Secret>)>;
 
 struct StoredSecret {
-    source: Arc<Source>,
+    source: Arc<SecretFetcher>,
     /// The values are replaced together, between two messages, so no tool gets a mix of old and new.
     values: SharedValues,
     expiry: Option<SystemTime>,
@@ -125,7 +125,7 @@ impl SecretStore {
 
     async fn apply_refresh(
         &mut self,
-        source: &Arc<Source>,
+        source: &Arc<SecretFetcher>,
         result: Result<Fetched, FetchError>,
     ) -> Result<(), RefreshError> {
         let result = match result {

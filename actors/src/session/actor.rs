@@ -101,10 +101,10 @@ impl Worker for Session {
         _: &Address<SessionMessage>,
         message: SessionMessage,
     ) -> Result<(), ActorError> {
-        let Some(RunningSession { child, broker, policy }) = &mut self.running else { return Ok(()) };
+        let Some(RunningSession { child, dispatcher, policy }) = &mut self.running else { return Ok(()) };
         // A reply fails only if the requester is gone.
         match message {
-            SessionMessage::Tools(request) => broker.handle(policy.tools(), request).await?,
+            SessionMessage::Tools(request) => dispatcher.handle(policy.tools(), request).await?,
             // If the child has stopped, the requester sees that its reply channel was dropped.
             SessionMessage::Signal(number, reply) => _ = child.tell(ChildMessage::Signal(number, reply)),
             SessionMessage::AllowHost(host, reply) => _ = reply.send(policy.allow_host(host).await),

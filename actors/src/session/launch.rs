@@ -23,7 +23,7 @@ use super::message::SessionMessage;
 use super::policy::LivePolicy;
 use super::report::Reporter;
 use super::terminal::{self, Attachment, RecordingFiles, TerminalOptions};
-use super::tools::{ToolBroker, ToolResolver, ToolSocket};
+use super::tools::{ToolDispatcher, ToolResolver, ToolSocket};
 use crate::async_io::unblock;
 use crate::audit::{Event, SessionId, describe_write_error};
 use crate::exec::{ExecContext, Tools};
@@ -52,7 +52,7 @@ pub struct SessionLaunch {
 /// The parts of a session whose command runs.
 pub struct RunningSession {
     pub child: Address<ChildMessage>,
-    pub broker: ToolBroker,
+    pub dispatcher: ToolDispatcher,
     pub policy: LivePolicy,
 }
 
@@ -141,7 +141,7 @@ impl SessionLaunch {
         child.tell(ChildMessage::Watch(Some(steps.handle_suspensions(events)))).map_err(Reason::refused)?;
         let policy =
             LivePolicy::new(context.clone(), resolver, network, tools, variable_names, spec.reload_state);
-        Ok(RunningSession { child, broker: ToolBroker::new(context), policy })
+        Ok(RunningSession { child, dispatcher: ToolDispatcher::new(context), policy })
     }
 }
 

@@ -5,7 +5,7 @@
 //! | Type | Job |
 //! |---|---|
 //! | `SessionLaunch` | Starts the agent's sandbox and the session's other actors |
-//! | `ToolBroker` | Checks each call of a tool, and starts an exec for it |
+//! | `ToolDispatcher` | Checks each call of a tool, and starts an exec for it |
 //! | `LivePolicy` | Applies `session allow`, `session deny` and `session reload` |
 //! | `Reporter` | Records the start and the end, and builds the outcome |
 

@@ -6,9 +6,11 @@
 //!
 //! # Adding an actor
 //!
-//! 1. Add a [`Role`], its entry in [`Role::spec`], and its position in [`spec::STOP_ORDER`].
+//! 1. Add a [`Role`], its entry in [`Role::spec`], and its position in [`spec::STOP_ORDER`]. Add a session's child
+//!    to [`spec::KEPT_BY_REVOKE`] if it must survive `revoke --keep-running`.
 //! 2. Implement [`Worker`] for a struct that owns the actor's resource, with an enum for its messages.
-//! 3. Call [`start`] from the supervisor. For a child of the root, call `Daemon::start_service` instead.
+//! 3. Call [`start`] from the supervisor. The root starts its children in `daemon/root.rs`. Another crate adds a
+//!    child to the root with `Daemon::start_service`.
 //!
 //! Other code reaches the actor through its [`Address`], or through a [`Service`] if the actor is restarted. The
 //! actor's [`Node`] runs its background tasks and stops it.

@@ -59,7 +59,7 @@ impl ChangeReporter {
             names.push(format!("and {} more", changed.len() - MAX_LISTED));
         }
         Some(format!(
-            "created or changed during the session, and run or obeyed by programs outside the sandbox: {}; \
+            "created or changed during the session, and run or read as instructions by programs outside the sandbox: {}; \
              read them before you work here",
             names.join(", ")
         ))

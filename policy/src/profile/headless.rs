@@ -55,7 +55,7 @@ pub enum HeadlessError {
     #[error("this agent's profile has no model_flag; leave `model` out")]
     NoModelFlag,
     /// The model's name is not safe as an argument.
-    #[error("that is not a model's name")]
+    #[error("that is not a valid model name")]
     InvalidModel,
 }
 

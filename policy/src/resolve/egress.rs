@@ -38,7 +38,7 @@ const MAX_EXTRA_CA_BYTES: u64 = 1 << 20;
 enum BundleError {
     #[error("it cannot be read; correct the variable")]
     Unreadable,
-    #[error("a sandbox can write it; name it in network.extra_ca if you mean it")]
+    #[error("a sandbox can write it; to trust it anyway, list it in network.extra_ca")]
     WritableBySession,
     #[error("it is not valid PEM; repair the file, or correct the variable")]
     InvalidPem,

@@ -7,7 +7,7 @@ use airlock_base::folder::create_private;
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_sandbox::launch::BIN_FOLDER;
-use airlock_sandbox::{Access, FsPolicy, Host, Layer, PathRule, Plan, Source};
+use airlock_sandbox::{Access, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
 
 use super::agent_state::StateLayout;
 use super::environment::SSH_AUTH_SOCK;
@@ -69,7 +69,7 @@ impl ResolvedPolicy<'_> {
 
     /// The plan that the daemon would make for the agent's sandbox if the session started at this moment.
     pub fn plan(&self) -> Result<Plan, Error> {
-        let host = Host::probe_with_max_landlock(self.context.state.newest_landlock())
+        let host = HostFacts::probe_with_max_landlock(self.context.state.newest_landlock())
             .context("read this machine's mounts and sockets")?;
         let (mut fs, _) = self.agent_files()?;
         fs.rules.extend(self.host_executed_scanner().take_snapshot(Instant::now()));

@@ -66,7 +66,7 @@ pub struct StateSpec {
 
 /// Where a session's changes to an entry are saved. Login and settings files have rules of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
+pub enum SaveTarget {
     /// In the host's folder.
     Host,
     /// In the workspace's private layer, for later sessions in the workspace.
@@ -79,15 +79,15 @@ pub enum Destination {
 
 impl StateSpec {
     /// Where the changes to the entry `name` are saved.
-    pub fn destination(&self, name: &OsStr) -> Destination {
+    pub fn destination(&self, name: &OsStr) -> SaveTarget {
         if self.private.matches(name) || self.locks.matches(name) {
-            Destination::Discarded
+            SaveTarget::Discarded
         } else if self.shared.matches(name) && !self.restricted.matches(name) {
-            Destination::Host
+            SaveTarget::Host
         } else if self.protected.matches(name) || self.restricted.matches(name) {
-            Destination::Refused
+            SaveTarget::Refused
         } else {
-            Destination::Layer
+            SaveTarget::Layer
         }
     }
 

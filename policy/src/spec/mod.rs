@@ -8,7 +8,7 @@ mod session;
 mod session_name;
 
 pub use self::agent_state::{
-    Destination, LoginSpec, MAX_COPY_BYTES, NamePatterns, SettingsSpec, StateSpec, is_log,
+    LoginSpec, MAX_COPY_BYTES, NamePatterns, SaveTarget, SettingsSpec, StateSpec, is_log,
 };
 pub use self::argument_rules::{ArgumentPattern, ArgumentRules, ArgumentsDenied};
 pub use self::isolation::IsolationSpec;

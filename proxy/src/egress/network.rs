@@ -19,7 +19,7 @@ const MAX_ATTEMPTS: usize = 8;
 struct NoAddress;
 
 /// Resolves names and opens TCP connections.
-pub trait Network: Send + Sync + 'static {
+pub trait NetworkIo: Send + Sync + 'static {
     /// Looks up the addresses of `name`. `permit` must be held until the lookup ends, even if the future is dropped.
     fn resolve(
         &self,
@@ -35,7 +35,7 @@ pub trait Network: Send + Sync + 'static {
 #[derive(Debug)]
 pub struct SystemNetwork;
 
-impl Network for SystemNetwork {
+impl NetworkIo for SystemNetwork {
     async fn resolve(&self, name: &str, permit: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
         let name = name.to_owned();
         let (sender, receiver) = oneshot::channel();
@@ -62,7 +62,7 @@ fn blocking_lookup(name: &str) -> io::Result<Vec<IpAddr>> {
 ///
 /// Attempts overlap, so an unresponsive address delays the next only briefly. If all fail, the first error is returned.
 pub async fn dial_any(
-    network: &impl Network,
+    network: &impl NetworkIo,
     addresses: &[IpAddr],
     port: u16,
 ) -> io::Result<(TcpStream, IpAddr)> {

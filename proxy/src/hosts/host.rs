@@ -14,13 +14,13 @@ const MAX_NAME_LENGTH: usize = 253;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum HostError {
     /// The string has a URL scheme.
-    #[error("it is a URL; write the host alone")]
+    #[error("it is a URL; write only the host")]
     Url,
     /// The string has a port where only a host is expected.
-    #[error("it has a port; write the host alone, or use local_ports for a port on this machine")]
+    #[error("it has a port; write only the host, or use local_ports for a port on this machine")]
     Port,
     /// A pattern has a `*` in an unsupported position.
-    #[error("a wildcard must be \"*\" alone, or \"*.\" in front of a name")]
+    #[error("a wildcard must be either \"*\" or \"*.\" in front of a name")]
     Wildcard,
     /// A pattern starts like a CIDR range, but is not a valid range.
     #[error("it is not an address range; write one like 10.0.0.0/8")]

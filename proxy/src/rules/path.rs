@@ -1,4 +1,4 @@
-//! Normalises the path of a request, so that the path that is checked is the path that the server sees.
+//! Normalizes the path of a request, so that the path that is checked is the path that the server sees.
 //!
 //! Servers disagree about what separates segments, so a path is split in two ways. The strict split follows the URL
 //! standard. The lax split imitates a server that decodes repeatedly, treats `\` as `/`, and drops `;parameters`.
@@ -10,7 +10,7 @@ use percent_encoding::percent_decode;
 const MAX_ENCODING_LAYERS: usize = 4;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct NormalisedPath {
+pub struct NormalizedPath {
     /// The path to forward: without dot segments and empty segments, and otherwise spelled as the client sent it.
     pub path: String,
     /// The decoded segments of the strict split.
@@ -20,7 +20,7 @@ pub struct NormalisedPath {
 }
 
 /// Returns `None` if `path` is not absolute, or if servers could disagree about where it leads.
-pub fn normalise(path: &str) -> Option<NormalisedPath> {
+pub fn normalize(path: &str) -> Option<NormalizedPath> {
     let mut raw_segments = Vec::new();
     let mut ends_in_slash = false;
     for segment in path.strip_prefix('/')?.split('/') {
@@ -42,7 +42,7 @@ pub fn normalise(path: &str) -> Option<NormalisedPath> {
     if ends_in_slash && !raw_segments.is_empty() {
         path.push('/');
     }
-    Some(NormalisedPath { path, strict_segments, lax_segments })
+    Some(NormalizedPath { path, strict_segments, lax_segments })
 }
 
 /// Splits one raw segment as a lax server would. Returns `None` if the segment is ambiguous.
@@ -89,7 +89,7 @@ mod tests {
             ("/../../a/b/..", "/a/"),
             ("/@scope%2fname/%41", "/@scope%2fname/%41"),
         ] {
-            assert_eq!(normalise(path).unwrap().path, expected);
+            assert_eq!(normalize(path).unwrap().path, expected);
         }
         for path in [
             "*",
@@ -101,7 +101,7 @@ mod tests {
             "/a%3f/b",
             "/%2525252541",
         ] {
-            assert_eq!(normalise(path), None, "{path}");
+            assert_eq!(normalize(path), None, "{path}");
         }
     }
 
@@ -112,17 +112,17 @@ mod tests {
         })]
 
         #[test]
-        fn a_normalised_path_has_no_dot_segment_left_for_a_server_to_resolve(
+        fn a_normalized_path_has_no_dot_segment_left_for_a_server_to_resolve(
             path in "/(/|/|a|b|\\.|\\.\\.|%2e|%2F|%25|2e|%5c|;){0,10}",
         ) {
-            if let Some(normal) = normalise(&path) {
+            if let Some(normal) = normalize(&path) {
                 let decoded = String::from_utf8_lossy(&decode(&decode(normal.path.as_bytes()))).into_owned();
                 for segment in decoded.split(['/', '\\']) {
                     prop_assert!(!matches!(segment.split(';').next(), Some("." | "..")));
                 }
                 let by_standard = url::Url::parse(&format!("https://a.test{}", normal.path)).unwrap();
                 prop_assert_eq!(by_standard.path(), &normal.path);
-                prop_assert_eq!(normalise(&normal.path), Some(normal));
+                prop_assert_eq!(normalize(&normal.path), Some(normal));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::path::{NormalisedPath, normalise};
+use super::path::{NormalizedPath, normalize};
 use super::refusal::Refusal;
 use super::wildcard::matches_words;
 
@@ -13,14 +13,14 @@ use super::wildcard::matches_words;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum RequestRuleError {
     /// The pattern does not start with a slash.
-    #[error("a path starts with /")]
+    #[error("a path must start with /")]
     NotAbsolute,
     /// The pattern has a `?`, `#`, `{`, or a `.` or `..` segment. A deny rule with such a pattern would match nothing,
     /// or less than it appears to.
-    #[error("a rule takes no query, placeholder or dot segment; write * for any one segment")]
+    #[error("a rule cannot contain a query, a placeholder or a dot segment; write * for any one segment")]
     UnsupportedSyntax,
     /// A segment has `**` together with other characters.
-    #[error("** stands alone between slashes")]
+    #[error("** must be a whole path segment")]
     PartialDoubleStar,
 }
 
@@ -54,14 +54,14 @@ impl RequestRule {
     }
 
     /// As an allow rule, the pattern must match both the strict and the lax split of the path.
-    fn allows(&self, method: &str, path: &NormalisedPath) -> bool {
+    fn allows(&self, method: &str, path: &NormalizedPath) -> bool {
         self.covers_method(method)
             && matches_words(&self.segments, &path.strict_segments)
             && matches_words(&self.lax_segments(), &path.lax_segments)
     }
 
     /// As a deny rule, the pattern needs to match only one split of the path, and ignores case.
-    fn denies(&self, method: &str, path: &NormalisedPath) -> bool {
+    fn denies(&self, method: &str, path: &NormalizedPath) -> bool {
         self.covers_method(method)
             && (matches_ignoring_case(&self.segments, &path.strict_segments)
                 || matches_ignoring_case(&self.lax_segments(), &path.lax_segments))
@@ -103,21 +103,21 @@ pub struct RequestRules {
 
 impl RequestRules {
     /// Checks a request, and returns the path to forward, which is exactly the path that was checked. The path is
-    /// normalised unless the route has no rules.
+    /// normalized unless the route has no rules.
     pub fn check_request(&self, method: &str, path: &str) -> Result<String, Refusal> {
         if self.allow.is_none() && self.deny.is_empty() {
             return Ok(path.to_owned());
         }
-        let normalised = normalise(path).ok_or(Refusal::Ambiguous)?;
-        if self.deny.iter().any(|rule| rule.denies(method, &normalised)) {
+        let normalized = normalize(path).ok_or(Refusal::Ambiguous)?;
+        if self.deny.iter().any(|rule| rule.denies(method, &normalized)) {
             return Err(Refusal::RouteRule);
         }
         if let Some(allow) = &self.allow
-            && !allow.iter().any(|rule| rule.allows(method, &normalised))
+            && !allow.iter().any(|rule| rule.allows(method, &normalized))
         {
             return Err(Refusal::RouteRule);
         }
-        Ok(normalised.path)
+        Ok(normalized.path)
     }
 }
 

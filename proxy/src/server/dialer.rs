@@ -21,7 +21,7 @@ use super::live_rules::LiveRules;
 use super::owner::Owner;
 use super::timeouts::{DIAL_TIMEOUT, with_deadline};
 use crate::egress::{
-    Egress, Network, OutboundStream, UpstreamError, UpstreamProxy, dial_any, open_tunnel, set_tcp_options,
+    Egress, NetworkIo, OutboundStream, UpstreamError, UpstreamProxy, dial_any, open_tunnel, set_tcp_options,
 };
 use crate::hosts::{Host, Target};
 use crate::rules::{Decision, MAX_TUNNELS, Refusal, Resolution, Route, Rules, Verdict, Via};
@@ -107,7 +107,7 @@ enum TlsError {
     Handshake(Host, io::Error),
 }
 
-impl<N: Network, O: Owner> Dialer<N, O> {
+impl<N: NetworkIo, O: Owner> Dialer<N, O> {
     pub fn new(rules: Arc<LiveRules>, egress: Egress, network: N, owner: O, fd_share: Arc<FdShare>) -> Self {
         Self {
             rules,

@@ -17,7 +17,7 @@ use super::live_rules::LiveRules;
 use super::owner::Owner;
 use super::relay::Relay;
 use super::route::RouteServer;
-use crate::egress::{Egress, Network, OutboundStream, set_tcp_options};
+use crate::egress::{Egress, NetworkIo, OutboundStream, set_tcp_options};
 use crate::name_server::NameServer;
 use crate::rules::MAX_TUNNELS;
 use crate::tls::RouteCertificates;
@@ -36,7 +36,7 @@ pub struct Proxy<N, O> {
     pub(super) client_slots: Arc<Semaphore>,
 }
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Creates a proxy, which does nothing until its `serve` methods are given sockets. Each connection is checked
     /// against the `rules` that are current when it arrives.
     pub fn new(

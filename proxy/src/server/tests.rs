@@ -18,7 +18,7 @@ use super::error::ProxyError;
 use super::proxy::reset_on_close;
 use super::timeouts::DIAL_TIMEOUT;
 use super::{FdBudget, LiveRules, Owner, Proxy, Redactor};
-use crate::egress::{Egress, Network, UpstreamProxy};
+use crate::egress::{Egress, NetworkIo, UpstreamProxy};
 use crate::rules::{Decision, MAX_TUNNELS, Mode, Refusal, Rules, Verdict, Via};
 use crate::tls::RouteCertificates;
 
@@ -40,7 +40,7 @@ const PUBLIC: &str = "93.184.216.34";
 /// Dialling this address never completes.
 const UNRESPONSIVE: &str = "93.184.216.99";
 
-impl Network for FakeNetwork {
+impl NetworkIo for FakeNetwork {
     async fn resolve(&self, name: &str, _permit: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
         self.recorder.looked_up.lock().push(name.to_owned());
         let addresses: &[&str] = match name {

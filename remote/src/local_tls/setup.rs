@@ -34,7 +34,7 @@ fn ensure_trusted(store: &TrustStore, root: &RootCertificate) -> Result<(), Trus
     }
     store.add(root)?;
     print_notice(format_args!(
-        "{} now trusts an authority that is valid only for loopback; restart your browser if it shows \
+        "{} now trusts a certificate authority that is valid only for loopback; restart your browser if it shows \
          a certificate warning, and undo this with `airlock local-cert remove`",
         store.path()
     ));

@@ -14,11 +14,11 @@ use crate::wire::NoSuchWing;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// There is no `login.json`.
-    #[error("you are logged in to no roost; run `airlock login URL`")]
+    #[error("you are not logged in to a roost; run `airlock login URL`")]
     NotLoggedIn,
     /// The token is gone from `login.json`, but may still be valid at the roost.
     #[error(
-        "the old token is forgotten here, but was not revoked ({0}); if it is still listed, use \
+        "the old token is removed from this machine, but was not revoked ({0}); if it is still listed, use \
          `airlock token revoke`"
     )]
     TokenNotRevoked(Box<Error>),
@@ -26,7 +26,7 @@ pub enum Error {
     #[error("the token in login.json is not {0}'s; run `airlock login` again")]
     WrongUser(String),
     /// The host name cannot be the default name of a wing.
-    #[error("this machine's name cannot be a wing's; pass --name")]
+    #[error("this machine's host name is not a valid wing name; pass --name")]
     InvalidMachineName,
     /// A machine can be enrolled only once.
     #[error("this machine is enrolled at {url}, as {name}; run `airlock wing unenroll` first")]

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::error::Error;
 use super::known_wings::KnownWings;
 use super::stored_login::{StoredLogin, logged_in_client};
-use crate::direct::{Peer, Role};
+use crate::direct::{Peer, PeerRole};
 use crate::mcp::{BoxError, MultiWingServer, UnverifiedChannel, WingChannel, Wings};
 use crate::transport::http::REQUEST_TIMEOUT;
 use crate::wire::{NoSuchWing, WingInfo, WingList};
@@ -133,7 +133,7 @@ impl DirectWings {
 
         let mut channel = unverified.finish_handshake().await?;
         let response = channel.send_offer(&peer.local_description).await?;
-        channel.switch_to(peer.connect(&response.answer, Role::Client)?);
+        channel.switch_to(peer.connect(&response.answer, PeerRole::Client)?);
         Ok((channel, response.lease))
     }
 }

@@ -26,7 +26,7 @@ pub async fn list_orgs(state: &StateDir, format: ListFormat) -> Result<(), Error
         return Ok(print_json(&orgs)?);
     }
     if orgs.is_empty() {
-        print_notice("you are in no organisation; `airlock org create NAME` creates one");
+        print_notice("you are not in any organisation; `airlock org create NAME` creates one");
     }
     let mut rows = Vec::new();
     for OrgInfo { name, owners, members, invited } in orgs {

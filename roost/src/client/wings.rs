@@ -3,7 +3,7 @@
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_json, print_notice, print_table};
 use airlock_control::client::Client;
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_control::uplink::{HostedRelay, RoleClaim};
 use airlock_daemon::access::{AccessPolicy, check_policy_files, local_owner};
 use airlock_daemon::enrolment;
@@ -33,7 +33,7 @@ pub async fn enroll_this_machine(
     let login = StoredLogin::read(state)?;
     let name = match name {
         Some(name) => name,
-        None => parse_label(&machine_name()).map_err(|_| Error::InvalidMachineName)?,
+        None => parse_roost_name(&machine_name()).map_err(|_| Error::InvalidMachineName)?,
     };
     let request = EnrollRequest { name, org, key: StaticKey::for_machine(state)?.fingerprint };
     local_owner::ensure(state).map_err(airlock_daemon::Error::from)?;
@@ -99,7 +99,7 @@ pub async fn unenroll_this_machine(state: &StateDir) -> Result<(), Error> {
         ));
     }
     stop_result?;
-    Ok(print("this machine is enrolled no longer")?)
+    Ok(print("this machine is no longer enrolled")?)
 }
 
 fn read_enrolment(state: &StateDir) -> Result<Option<Enrolment>, Error> {
@@ -122,7 +122,7 @@ async fn revoke_wing_token(stored: &Enrolment) -> Result<(), Error> {
 /// Removes one of the user's wings from the roost's directory, without contacting the wing's machine.
 pub async fn unenroll_wing(state: &StateDir, name: &str) -> Result<(), Error> {
     logged_in_client(state)?.delete(&format!("/api/wings/{name}")).await?;
-    Ok(print(format_args!("{name} is out of the directory"))?)
+    Ok(print(format_args!("{name} is no longer enrolled"))?)
 }
 
 /// Pins the fingerprint of a wing's key, in place of any fingerprint that was pinned for the wing.
@@ -158,7 +158,7 @@ pub async fn list_wings(state: &StateDir, format: ListFormat) -> Result<(), Erro
         return Ok(print_json(&wings)?);
     }
     if wings.is_empty() {
-        print_notice("you may use no wing yet; run `airlock wing enroll` on a machine");
+        print_notice("you have no wings yet; run `airlock wing enroll` on a machine");
         return Ok(());
     }
     let mut rows = vec![["NAME", "STATE", "ROLE", "ENROLLED BY", "ORG", "RELAY", "KEY"].map(str::to_owned)];

@@ -26,7 +26,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 enum DriverError {
     #[error(
-        "no direct connection came about, and the relay is never used instead; let UDP pass between the two \
+        "a direct connection could not be made, and the relay is never used instead; let UDP pass between the two \
          machines, or set `stun` in roost.yaml"
     )]
     NeverConnected,

@@ -9,4 +9,4 @@ mod peer;
 mod sockets;
 mod stun;
 
-pub use self::peer::{Peer, Role, SetupError};
+pub use self::peer::{Peer, PeerRole, SetupError};

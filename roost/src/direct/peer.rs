@@ -39,7 +39,7 @@ pub enum SetupError {
 
 /// The client makes the offer, controls ICE, and starts the DTLS and SCTP handshakes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum PeerRole {
     Client,
     Wing,
 }
@@ -90,11 +90,11 @@ impl Peer {
 
     /// Starts connecting in a task, and returns immediately. The returned connection closes with an error if the remote
     /// peer is unreachable, or if its certificate is not the one in `remote_description`.
-    pub fn connect(mut self, remote_description: &str, role: Role) -> Result<Transport, SetupError> {
+    pub fn connect(mut self, remote_description: &str, role: PeerRole) -> Result<Transport, SetupError> {
         let Description { ufrag, pass, fingerprint, addresses } = serde_json::from_str(remote_description)?;
         self.add_remote_candidates(addresses);
 
-        let is_client = role == Role::Client;
+        let is_client = role == PeerRole::Client;
         let mut api = self.rtc.direct_api();
         api.set_ice_controlling(is_client);
         api.set_remote_ice_credentials(IceCreds { ufrag, pass });

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use airlock_control::label::{InvalidLabel, parse_label};
 use airlock_control::protocol::VERSION;
+use airlock_control::roost_name::{InvalidRoostName, parse_roost_name};
 use airlock_daemon::mcp::{INSTRUCTIONS, describe_tool, tool_response};
-use airlock_daemon::tools::TOOLS;
+use airlock_daemon::mcp_tools::TOOLS;
 use futures_util::future::BoxFuture;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
@@ -42,7 +42,7 @@ enum CallError {
     #[error("{tool} needs the argument `{WING_ARGUMENT}`; {WING_LIST_TOOL} gives the names")]
     MissingWing { tool: String },
     #[error("{0}")]
-    InvalidWingName(InvalidLabel),
+    InvalidWingName(InvalidRoostName),
     #[error("the call was cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -66,7 +66,7 @@ impl MultiWingServer {
         let Some(Value::String(wing)) = arguments.remove(WING_ARGUMENT) else {
             return Err(CallError::MissingWing { tool: tool.to_owned() });
         };
-        let wing = parse_label(&wing).map_err(CallError::InvalidWingName)?;
+        let wing = parse_roost_name(&wing).map_err(CallError::InvalidWingName)?;
         Ok(self.wings.call_tool(&wing, tool, arguments.into()).await?)
     }
 }

@@ -41,7 +41,7 @@ pub enum ConfigError {
     InvalidListenAddress(String),
     #[error("heartbeat cannot be {0:?}; use a time from 1s to 60s")]
     InvalidHeartbeat(String),
-    #[error("{0:?} is no STUN server; write it like stun.example.org:3478")]
+    #[error("{0:?} is not a STUN server's address; write it like stun.example.org:3478")]
     InvalidStunServer(String),
     #[error("with no provider in {FILE} the roost listens only on loopback; reach it through an SSH tunnel")]
     ExposedWithoutProvider,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use airlock_control::label::InvalidLabel;
+use airlock_control::roost_name::InvalidRoostName;
 use airlock_daemon::access::InvalidEmail;
 use airlock_remote::channel::InvalidFingerprint;
 use axum::http::StatusCode;
@@ -29,7 +29,7 @@ pub enum HttpError {
     #[error("only the roost's own page may do that")]
     CrossOrigin,
     #[error(
-        "you are not signed in to the roost, or no longer; sign in again, in a terminal with \
+        "you are not signed in to the roost, or your sign-in has ended; sign in again, in a terminal with \
          `airlock login URL`"
     )]
     NotSignedIn,
@@ -50,7 +50,7 @@ pub enum HttpError {
     ProviderDenied { reason: String, origin: String },
     #[error("the sign-in with {issuer} has failed; try again, or ask the operator to read the roost's log")]
     ProviderFailed { issuer: String },
-    #[error("the provider has verified no email address of yours; verify one there, and sign in again")]
+    #[error("the provider has not verified any of your email addresses; verify one there, and sign in again")]
     NoVerifiedEmail,
     #[error("{0}")]
     InvalidProviderEmail(InvalidEmail),
@@ -73,14 +73,14 @@ pub enum HttpError {
 
     // Wings, organisations and channels.
     #[error("{0}")]
-    InvalidName(InvalidLabel),
+    InvalidName(InvalidRoostName),
     #[error("{0}")]
     InvalidEmail(InvalidEmail),
     #[error("{0}")]
     InvalidFingerprint(InvalidFingerprint),
     #[error("{0}")]
     InvalidPurpose(airlock_control::remote_channel::InvalidPurpose),
-    #[error("a device's token opens a channel only for the purpose signal")]
+    #[error("a device token can only open a `signal` channel")]
     DeviceMayOnlySignal,
     #[error(transparent)]
     NoSuchWing(#[from] NoSuchWing),

@@ -31,8 +31,8 @@ pub enum RequestError {
     #[error("cannot reach {url}: {cause}; check the address, and that the roost runs")]
     Unreachable { url: String, cause: io::Error },
     #[error(
-        "cannot reach {url}: {cause}; if a private authority has signed it, pass that to `airlock login` \
-         with --ca"
+        "cannot reach {url}: {cause}; if a private certificate authority has signed it, pass its certificate \
+         to `airlock login` with --ca"
     )]
     InvalidCertificate { url: String, cause: io::Error },
     /// The roost rejected the request, with this message.
@@ -41,7 +41,7 @@ pub enum RequestError {
     /// The error response is from a proxy in front of the roost, or from a server that is not a roost.
     #[error("{url} responded with {status}; check the address, and that the roost runs")]
     UnexpectedStatus { url: String, status: StatusCode },
-    #[error("the response from {url} is not that of a roost ({cause}); check the address")]
+    #[error("the response from {url} is not from a roost ({cause}); check the address")]
     InvalidResponse { url: String, cause: serde_json::Error },
 }
 

@@ -5,9 +5,11 @@ use url::{Position, Url};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
-    #[error("{0:?} is no safe address; write it like https://example.org, and use http only for localhost")]
+    #[error(
+        "{0:?} is not a safe address; write it like https://example.org, and use http only for localhost"
+    )]
     Unsafe(String),
-    #[error("{0:?} has a path; give the roost's address alone")]
+    #[error("{0:?} has a path; give only the roost's address")]
     HasPath(String),
 }
 

@@ -6,16 +6,16 @@
 use std::sync::Arc;
 
 use airlock_actors::Channel;
-use airlock_control::label::{InvalidLabel, parse_label};
 use airlock_control::protocol::{ClientMessage, Reply, Request};
 use airlock_control::remote_channel::ChannelRequest;
+use airlock_control::roost_name::{InvalidRoostName, parse_roost_name};
 use airlock_daemon::access::{InvalidEmail, parse_email};
 use airlock_remote::channel::{ForwardOutcome, Frame, Transport, TransportError};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::config::UplinkContext;
-use crate::direct::{Peer, Role, SetupError};
+use crate::direct::{Peer, PeerRole, SetupError};
 use crate::limits::{ChannelLimiter, ChannelPermit, TooManyChannels};
 use crate::transport::RequestError;
 use crate::transport::safe_url::{UrlError, parse_origin};
@@ -24,7 +24,7 @@ use crate::wire::IncomingChannel;
 #[derive(Debug, thiserror::Error)]
 enum ForwardError {
     #[error("{0}")]
-    InvalidTicket(InvalidLabel),
+    InvalidTicket(InvalidRoostName),
     #[error("{0}")]
     InvalidUser(InvalidEmail),
     #[error(transparent)]
@@ -79,7 +79,7 @@ impl ChannelTask {
     }
 
     async fn connect_to_relay(&self, ticket: &str) -> Result<Transport, ForwardError> {
-        let ticket = parse_label(ticket).map_err(ForwardError::InvalidTicket)?;
+        let ticket = parse_roost_name(ticket).map_err(ForwardError::InvalidTicket)?;
         Ok(self.config.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
     }
 
@@ -121,7 +121,7 @@ impl ChannelTask {
     ) -> Result<Transport, ForwardError> {
         let peer = Peer::bind(&self.stun_servers).await?;
         let answer = ClientMessage::WebRtcAnswer(peer.local_description.clone());
-        let direct = peer.connect(offer, Role::Wing)?;
+        let direct = peer.connect(offer, PeerRole::Wing)?;
         daemon.sender.send(&answer, &[]).await.map_err(|_| ForwardError::DaemonClosed)?;
         let Ok((Reply::Frame(encrypted_answer), _)) = daemon.receiver.receive().await else {
             return Err(ForwardError::DaemonClosed);

@@ -41,7 +41,7 @@ enum DisconnectReason {
     Connection(TransportError),
     #[error("the roost has stopped responding")]
     Timeout(#[from] Elapsed),
-    #[error("the token is not that of this enrolment; run `airlock wing unenroll`, and enroll again")]
+    #[error("the token does not belong to this enrolment; run `airlock wing unenroll`, and enroll again")]
     WrongEnrolment,
     #[error("{0}")]
     InvalidUser(InvalidEmail),

@@ -84,9 +84,11 @@ pub enum Error {
     WingConfigNotApplied(airlock_daemon::Error),
     #[error("the change is saved, but notifying the daemon failed: {0}")]
     PasskeysNotApplied(airlock_control::Error),
-    #[error("there is no local authority yet; `airlock serve --local --https` makes one")]
+    #[error("there is no local certificate authority yet; `airlock serve --local --https` makes one")]
     NoLocalAuthority,
-    #[error("the portal's authority is not trusted everywhere; `airlock serve --local --https` adds it")]
+    #[error(
+        "the portal's certificate authority is not trusted everywhere; `airlock serve --local --https` adds it"
+    )]
     LocalAuthorityNotTrusted,
     #[error(transparent)]
     TrustStore(TrustStoreError),

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 use crate::Error;
 use crate::client::Client;
 use crate::protocol::{McpRequest, Reply, Request};
-use crate::suspension::{CHECK_INTERVAL, SuspensionCheck};
+use crate::suspended_daemon::{CHECK_INTERVAL, SuspensionCheck};
 
 /// Sends a request, and returns the connection for the messages that follow.
 pub async fn open(state: &StateDir, request: &Request) -> Result<Channel, Error> {

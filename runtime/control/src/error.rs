@@ -37,7 +37,7 @@ pub enum Error {
     },
     /// The daemon with this process id is suspended.
     #[error(
-        "the daemon (pid {0}) is stopped, as by SIGSTOP, and answers nothing; \
+        "the daemon (pid {0}) is suspended, for example by SIGSTOP, and does not respond; \
          `kill -CONT {0}` continues it, and `kill -KILL {0}` ends it and its sessions"
     )]
     DaemonSuspended(i32),

@@ -12,13 +12,13 @@ pub mod async_runtime;
 pub mod caller;
 pub mod client;
 mod error;
-pub mod label;
 pub mod launch;
 pub mod protocol;
 pub mod remote_channel;
+pub mod roost_name;
 pub mod session_match;
 pub mod spawn;
-pub mod suspension;
+pub mod suspended_daemon;
 pub mod uplink;
 
 pub use self::error::Error;

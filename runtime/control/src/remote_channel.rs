@@ -50,7 +50,7 @@ pub enum Purpose {
 
 /// A browser requested a purpose that does not exist or that browsers may not use.
 #[derive(Debug, thiserror::Error)]
-#[error("the purpose is passkey, control, or terminal with a session")]
+#[error("a channel's purpose must be passkey, control, or terminal with a session id")]
 pub struct InvalidPurpose;
 
 impl Purpose {

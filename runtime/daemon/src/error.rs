@@ -56,6 +56,6 @@ pub enum Error {
     )]
     InvalidServicePath,
     /// `wing start --local-only` was run for a wing that is built into a roost.
-    #[error("this wing is a roost's own; stop that roost, and run `airlock wing unenroll`")]
+    #[error("this wing is built into a roost; stop that roost, and run `airlock wing unenroll`")]
     BuiltInWing,
 }

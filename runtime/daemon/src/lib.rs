@@ -8,8 +8,8 @@
 //! | `control_server` | Serves one connection on the control socket |
 //! | `channel_server` | Serves one encrypted channel from a browser or a remote MCP client |
 //! | `operations` | Authorizes, records and performs tool calls |
-//! | `services` | The actors: access policy, passkey gate, agent runs and uplink |
-//! | [`tools`] | The name, grant and arguments of each tool |
+//! | `wing_services` | The actors: access policy, passkey gate, agent runs and uplink |
+//! | [`mcp_tools`] | The name, grant and arguments of each tool |
 //! | [`access`], [`enrolment`] | The files of the access policy, and the rights that they give |
 //!
 //! [`mcp`], [`json_rpc`], [`wing_client`] and [`audit_log`] also run outside the daemon, in its clients.
@@ -26,12 +26,12 @@ mod error;
 pub mod fuzz;
 pub mod json_rpc;
 pub mod mcp;
+pub mod mcp_tools;
 mod operations;
 mod preview;
 pub mod process;
-mod services;
 mod session_guard;
-pub mod tools;
 pub mod wing_client;
+mod wing_services;
 
 pub use self::error::Error;

@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 1 << 20;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot show {path}: {cause}; it must be a plain file, and no link")]
+#[error("cannot show {path}: {cause}; it must be a regular file, and not a link")]
 pub struct PreviewError {
     path: AbsPath,
     cause: io::Error,

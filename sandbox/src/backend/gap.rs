@@ -9,7 +9,7 @@ use rustix::process::geteuid;
 use super::kind::{Backend, BackendSupport};
 use crate::plan::builtin_paths::is_in_dev_or_proc;
 use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
-use crate::plan::{FsPolicy, Host, MountKind, Plan, Visibility};
+use crate::plan::{FsPolicy, HostFacts, MountKind, Plan, Visibility};
 
 /// What a sandbox requires of its backend, besides the file system.
 #[derive(Debug, Clone, Copy, Default)]
@@ -101,12 +101,14 @@ impl GapKind {
                  outlives the session, with no network"
             }
             Self::Root => "any file of the system can be made setuid, or writable for other users",
-            Self::Names => "the names, sizes and extended attributes of hidden files show",
+            Self::Names => "the names, sizes and extended attributes of hidden files are visible",
             Self::Attributes => {
                 "your files' modes, times, ACLs and extended attributes can be changed, so a hidden one can \
                  be opened to other users"
             }
-            Self::Processes => "the host's processes and their arguments show, and yours can be slowed",
+            Self::Processes => {
+                "the host's processes and their arguments are visible, and yours can be slowed"
+            }
             Self::SharedMemory => "/dev/shm, System V IPC and message queues are the host's",
             Self::Servers => {
                 "a server inside takes a port of the host's loopback, where every user can reach it; UDP and \
@@ -167,7 +169,7 @@ impl BackendSupport {
             Backend::Landlock | Backend::None => {
                 "always with gaps, which `airlock explain --sandbox landlock` lists"
             }
-            Backend::Seatbelt => "with no gaps, but for limits on memory and processes",
+            Backend::Seatbelt => "with no gaps, except for the limits on memory and processes",
             _ if landlock < LANDLOCK_RENAMES => {
                 "with a gap: the kernel lacks Landlock 2 (Linux 5.19, and landlock in the lsm= boot parameter)"
             }
@@ -188,7 +190,7 @@ impl BackendSupport {
     ) -> io::Result<Vec<Gap>> {
         let mut gaps = BTreeSet::from_iter(self.gaps(plan, requirements));
         if !tools.is_empty() {
-            let host = Host::probe_with_max_landlock(plan.landlock)?;
+            let host = HostFacts::probe_with_max_landlock(plan.landlock)?;
             for tool_policy in tools {
                 if let Ok(tool_plan) = Plan::new(tool_policy, workspace, &host) {
                     gaps.extend(self.gaps(&tool_plan, requirements));

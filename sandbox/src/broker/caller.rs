@@ -13,13 +13,13 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 /// The thread that made an intercepted call.
 ///
-/// If the thread dies, its id can be reused. So data that was read through a `Caller` is valid only if the call is
+/// If the thread dies, its id can be reused. So data that was read from the thread is valid only if the call is
 /// still pending afterwards.
-pub struct Caller {
+pub struct CallingProcess {
     pub thread_id: u32,
 }
 
-impl Caller {
+impl CallingProcess {
     /// Duplicates the caller's descriptor `fd` into this process.
     pub fn duplicate_fd(&self, fd: i32) -> io::Result<OwnedFd> {
         let pidfd = pidfd_open(self.process_id()?, PidfdFlags::empty())?;

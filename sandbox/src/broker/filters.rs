@@ -40,7 +40,7 @@ pub fn install_network_filters(
     let listener =
         install_listener([socket_calls, also_intercepted].concat()).context(OPERATION).map_err(|error| {
             SetupError::from(error)
-                .advise("seccomp takes one listener, and something around Airlock may have that")
+                .advise("seccomp allows only one listener, and a sandbox or container around Airlock may already have it")
         })?;
     install_errno_filter(denied_calls(landlock), EPERM)?;
 

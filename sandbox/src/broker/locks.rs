@@ -15,7 +15,7 @@ use std::sync::{Mutex, PoisonError};
 use airlock_base::framing;
 use wildmatch::WildMatch;
 
-use super::caller::Caller;
+use super::caller::CallingProcess;
 use crate::launch::{LockAction, LockRequest, LockResponse};
 use crate::sys::linux::SeccompListener;
 use crate::sys::linux::seccomp_compiler::{Arg, CallPattern};
@@ -26,7 +26,7 @@ const YAMA_ADMIN_ONLY: u8 = 2;
 /// An intercepted call that creates or removes a folder.
 pub(super) struct FolderCall {
     id: u64,
-    caller: Caller,
+    caller: CallingProcess,
     action: LockAction,
     /// The descriptor from which a relative path is resolved, or `AT_FDCWD`.
     dir_fd: i32,
@@ -47,7 +47,13 @@ impl FolderCall {
             libc::SYS_rmdir => (LockAction::Release, libc::AT_FDCWD, args[0]),
             _ => return None,
         };
-        Some(Self { id: call.id, caller: Caller { thread_id: call.pid }, action, dir_fd, path_pointer })
+        Some(Self {
+            id: call.id,
+            caller: CallingProcess { thread_id: call.pid },
+            action,
+            dir_fd,
+            path_pointer,
+        })
     }
 }
 

@@ -20,7 +20,7 @@ use rustix::net::{AddressFamily, connect, sockopt};
 use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 
-use super::caller::Caller;
+use super::caller::CallingProcess;
 use super::unix_sockets::UnixSockets;
 use crate::launch::{FdRole, SandboxFds, SetupError};
 use crate::sys::linux::SeccompListener;
@@ -59,7 +59,7 @@ impl SocketHandler {
 
     /// Fails unless this process can read the descriptors and the memory of the process `command`.
     pub fn check_can_inspect(command: Pid) -> Result<(), SetupError> {
-        let caller = Caller { thread_id: command.as_raw_pid() as u32 };
+        let caller = CallingProcess { thread_id: command.as_raw_pid() as u32 };
         let result = caller.duplicate_fd(0).and_then(|_| caller.open_memory());
         result.map(drop).context("reach the command's sockets (pidfd_getfd)").map_err(|error| {
             SetupError::from(error).advise(
@@ -70,7 +70,7 @@ impl SocketHandler {
 
     /// Performs `call`, and returns its return value.
     pub(super) fn handle(&self, call: &libc::seccomp_notif, listener: &SeccompListener) -> io::Result<i64> {
-        let caller = Caller { thread_id: call.pid };
+        let caller = CallingProcess { thread_id: call.pid };
         let args = call.data.args;
         let fd = caller.duplicate_fd(args[0] as i32)?;
         listener.check_pending(call.id)?;

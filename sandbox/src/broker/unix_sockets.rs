@@ -17,7 +17,7 @@ use rustix::net::{
     sockopt,
 };
 
-use super::caller::Caller;
+use super::caller::CallingProcess;
 
 /// The device and inode numbers of a file.
 type FileId = (u64, u64);
@@ -31,7 +31,7 @@ pub struct UnixSockets {
 
 impl UnixSockets {
     /// Abstract addresses are denied. They are shared with the host, so the host's clients could reach the sandbox.
-    pub fn listen(&self, socket: &OwnedFd, backlog: i32, caller: &Caller) -> io::Result<()> {
+    pub fn listen(&self, socket: &OwnedFd, backlog: i32, caller: &CallingProcess) -> io::Result<()> {
         let address = SocketAddrUnix::try_from(getsockname(socket)?)?;
         let file = caller.open_path(address.path_bytes().ok_or(Errno::ACCESS)?)?;
         let was_listening = sockopt::socket_acceptconn(socket)?;
@@ -51,7 +51,7 @@ impl UnixSockets {
         &self,
         socket: &OwnedFd,
         address: &[u8],
-        caller: &Caller,
+        caller: &CallingProcess,
         granted: &[AbsPath],
     ) -> io::Result<()> {
         // The path follows two bytes for the address family. For an abstract address, the path is empty.

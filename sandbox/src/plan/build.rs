@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::PlanError;
 use super::guard::Guard;
-use super::host::Host;
+use super::host::HostFacts;
 use super::mounts::{self, Mount};
 use super::rule::{Access, FsPolicy, PathRule};
 use super::view::{View, Visibility};
@@ -39,7 +39,7 @@ pub struct Plan {
 
 impl Plan {
     /// Resolves `policy` for a command that starts in `cwd`.
-    pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &Host) -> Result<Self, PlanError> {
+    pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &HostFacts) -> Result<Self, PlanError> {
         let dotenv_files = match &policy.dotenv {
             Some(dotenv) => dotenv.scan(host.fresh_since.unwrap_or_else(Instant::now))?,
             None => DotEnvFiles::default(),

@@ -59,7 +59,7 @@ pub enum PlanError {
     #[error(
         "the current directory {cwd} is hidden from the sandbox ({}); \
          start from another folder, or pass --allow-write with this one",
-        location.as_deref().unwrap_or("no rule shows it")
+        location.as_deref().unwrap_or("no rule makes it readable")
     )]
     HiddenDirectory {
         /// The working directory.

@@ -25,7 +25,7 @@ const ON_DEMAND_SOCKET_PATHS: [&str; 3] = ["/run/user", "/run/dbus", "/run/docke
 
 /// A snapshot of the facts about this machine that a plan depends on. Each launch takes a new snapshot.
 #[derive(Debug, Clone, Default)]
-pub struct Host {
+pub struct HostFacts {
     /// The Landlock ABI version to use, or 0 if Landlock is unavailable.
     pub(crate) landlock: u32,
     pub(crate) mounts: MountTable,
@@ -37,7 +37,7 @@ pub struct Host {
     pub fresh_since: Option<Instant>,
 }
 
-impl Host {
+impl HostFacts {
     /// Takes a snapshot.
     pub fn probe() -> io::Result<Self> {
         Self::probe_with_max_landlock(u32::MAX)

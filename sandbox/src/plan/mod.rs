@@ -21,8 +21,8 @@ pub use self::guard::{
     FolderWatcher, Guard, GuardScanner, GuardedPath, MovedRoot, Protection, Repair, RepairOutcome,
     RepairRequest, ScanScope,
 };
-pub use self::host::Host;
+pub use self::host::HostFacts;
 pub use self::mounts::{Mount, MountKind, Stub};
 pub use self::path_access::PathAccess;
 pub use self::rule::{Access, FsPolicy, Layer, Origin, PathRule, Source};
-pub use self::view::{Decision, View, Visibility};
+pub use self::view::{PathDecision, View, Visibility};

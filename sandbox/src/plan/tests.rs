@@ -34,7 +34,7 @@ impl Tree {
         };
         let rules = rules.iter().chain(&[(Layer::BuiltIn, ReadOnly, "/")]).map(rule).collect();
         let policy = FsPolicy::new(rules, self.root.join("home"));
-        Plan::new(&policy, &self.root, &Host::default())
+        Plan::new(&policy, &self.root, &HostFacts::default())
     }
 
     fn visibility(&self, rules: &[(Layer, Access, &str)], path: &str) -> Visibility {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builtin_paths::{self, DEV_AND_PROC};
 use super::error::PlanError;
-use super::host::Host;
+use super::host::HostFacts;
 use super::rule::{Access, Layer, PathRule, Source};
 
 /// What a sandbox can do with the host's files at a path.
@@ -59,7 +59,7 @@ pub(crate) struct Entry {
 
 /// The outcome for a path that at least one rule names, as [`View::decisions`] reports it.
 #[derive(Debug, Clone, Copy)]
-pub struct Decision<'a> {
+pub struct PathDecision<'a> {
     /// The path, with symlinks resolved.
     pub path: &'a AbsPath,
     /// What the sandbox can do at the path.
@@ -94,7 +94,7 @@ type Targets = Vec<(AbsPath, PathKind)>;
 
 impl View {
     /// Resolves `rules` against the current file system. `untrusted` lists folders that another sandbox can write.
-    pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &Host) -> Result<Self, PlanError> {
+    pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &HostFacts) -> Result<Self, PlanError> {
         let resolved_rules = resolve_rules(rules, host)?;
         let mut sandbox_writable = untrusted.to_vec();
         let mut fixed_denials = Vec::new();
@@ -158,8 +158,8 @@ impl View {
     }
 
     /// The outcome for each path that a rule names.
-    pub fn decisions(&self) -> impl Iterator<Item = Decision<'_>> {
-        self.entries.iter().map(|(path, entry)| Decision {
+    pub fn decisions(&self) -> impl Iterator<Item = PathDecision<'_>> {
+        self.entries.iter().map(|(path, entry)| PathDecision {
             path,
             visibility: entry.visibility,
             exists: entry.kind.exists(),
@@ -229,7 +229,7 @@ impl View {
         &mut self,
         rule: &PathRule,
         resolved: Resolved,
-        host: &Host,
+        host: &HostFacts,
     ) -> Result<Targets, PlanError> {
         let (target, kind) = match resolved.kind {
             // The target is inside a folder that cannot be searched, so the rule covers that whole folder.
@@ -297,7 +297,10 @@ impl View {
 }
 
 /// Follows the symlinks in the path of each rule. Rules for the paths that every sandbox provides itself are left out.
-fn resolve_rules<'a>(rules: &'a [PathRule], host: &Host) -> Result<Vec<(&'a PathRule, Resolved)>, PlanError> {
+fn resolve_rules<'a>(
+    rules: &'a [PathRule],
+    host: &HostFacts,
+) -> Result<Vec<(&'a PathRule, Resolved)>, PlanError> {
     let mut cache = LookupCache::new();
     cache.extend(host.assumed_folders.iter().map(|folder| (folder.clone(), PathKind::Dir)));
     let mut resolved_rules = Vec::with_capacity(rules.len());

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::helper::Helper;
 use crate::backend::{Backend, BackendSupport, seatbelt};
 use crate::launch::{Command, FromInit, Inherited, Launch, LaunchResponse, SetupError, SetupErrorKind};
-use crate::plan::{Access, FsPolicy, Host, PathRule, Plan};
+use crate::plan::{Access, FsPolicy, HostFacts, PathRule, Plan};
 use crate::sys::os::this_process;
 
 /// The argument that makes this program run a probe and print the result. It is followed by the name of the feature to
@@ -137,14 +137,15 @@ fn test_launch(
         PathRule::built_in(Access::ReadOnly, root.clone()),
         PathRule::built_in(Access::Private, AbsPath::from_root("/tmp")),
     ];
-    let mut host = Host::probe_with_max_landlock(max_landlock).context("read this machine's mounts")?;
+    let mut host = HostFacts::probe_with_max_landlock(max_landlock).context("read this machine's mounts")?;
     host.sockets_to_hide.clear();
     let plan = Plan::new(&FsPolicy::new(rules, root.clone()), &root, &host)
         .map_err(|error| SetupError::new(OPERATION, error))?;
     Ok(Launch {
         support,
         scratch,
-        seatbelt: (support.backend == Backend::Seatbelt).then(|| seatbelt::Policy::new(&plan, Vec::new())),
+        seatbelt: (support.backend == Backend::Seatbelt)
+            .then(|| seatbelt::SeatbeltRules::new(&plan, Vec::new())),
         plan,
         listen: vec![(Ipv4Addr::LOCALHOST, 0).into()],
         intercepted_ranges: vec![(Ipv4Addr::new(127, 77, 0, 0), 16)],

@@ -61,10 +61,10 @@ await withPortal(async (browser) => {
   writeFileSync("../policy.yaml", "network: [later.test]");
   await page.getByRole("tab", { name: "Policy" }).tap();
   const policyPanel = page.getByRole("tabpanel", { name: "Policy" });
-  await policyPanel.locator("dt:text-is('Allowed by hand') + dd", { hasText: "good.test" }).waitFor();
+  await policyPanel.locator("dt:text-is('Allowed by the operator') + dd", { hasText: "good.test" }).waitFor();
   assert.match(
     await policyPanel.innerText(),
-    /Denied by hand\s+bad.test.*Tool: say\s+Secrets\s+TOKEN\s+Arguments\s+hello \*\*/s,
+    /Denied by the operator\s+bad.test.*Tool: say\s+Secrets\s+TOKEN\s+Arguments\s+hello \*\*/s,
   );
   assert.doesNotMatch(await policyPanel.innerText(), new RegExp(`later.test|${process.env.TOKEN}`));
   await assertFitsScreen();

@@ -46,7 +46,7 @@ await withPortal(async (browser) => {
 
   // The daemon reads the file with the user's rights, so following a symlink would reveal a key.
   sh("airlock session send agent --enter 'ln -sf ~/.ssh/id_ed25519 .airlock-preview'");
-  await page.getByText("it must be a plain file").waitFor();
+  await page.getByText("it must be a regular file").waitFor();
   writePreview("javascript:alert(1)");
   await notes.getByText("javascript:alert(1)").waitFor();
 

@@ -129,7 +129,7 @@ await withNetwork(async () => {
     );
   for (const [changes, refusal] of [
     [{ redirect_uri: "https://id.test/back" }, "not registered this redirect_uri"],
-    [{ redirect_uri: "javascript:alert(1)" }, "no safe address"],
+    [{ redirect_uri: "javascript:alert(1)" }, "not a safe address"],
     [{ code_challenge_method: "plain" }, "S256"],
     [{ resource: "https://id.test/mcp" }, "tokens only for"],
   ]) {

@@ -22,6 +22,9 @@ await withNetwork(async () => {
     { name: "acme", owners: [ANN], members: [], invited: [BOB] },
   ]);
   await bob.sh("airlock org join acme");
+  // A reader such as `head` may close the pipe early. That is not a failure, but a full disk is.
+  await bob.sh("mkfifo ~/pipe; exec 3<>~/pipe 4>~/pipe 3<&-; airlock org list >&4");
+  await bob.failsWith("airlock org list >/dev/full", /No space left/);
   await cat.failsWith("airlock org join acme", /not invited/);
   for (const command of [
     `org add acme ${BOB} --owner`,
@@ -55,7 +58,7 @@ await withNetwork(async () => {
     .sh("airlock wing enroll --name host --org acme", { HOSTS_OWN: CANARY, CARGO_HOME: `${open}/cargo` })
     .then(host.waitUntilOnline);
   assert.deepEqual(await Promise.all([host, bob, cat].map(names)), [["host owner"], ["host member"], []]);
-  await (await host.mcp("stdio")).callFailsWith("terminal_list", {}, /no local MCP/);
+  await (await host.mcp("stdio")).callFailsWith("terminal_list", {}, /does not accept local MCP/);
   const [annsAgent, bobsAgent, catsAgent] = await Promise.all(
     [host, bob, cat].map((machine) => machine.mcp()),
   );

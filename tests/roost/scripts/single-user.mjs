@@ -24,7 +24,7 @@ await withNetwork(async () => {
     ["github: {client_id: a, client_secret: b}", /needs `url`/],
     [
       "url: https://a.test\noidc: {issuer: 'http://a.test', client_id: a, client_secret: b}",
-      /no safe address/,
+      /not a safe address/,
     ],
     ["version: 2", /upgrade Airlock/],
   ]) {

@@ -11,7 +11,7 @@ await withNetwork(async () => {
 
   for (const choice of ["Sign in with GitHub", "Sign in"]) {
     for (const [name, refusal] of [
-      [`${ANN};unverified`, "verified no email address"],
+      [`${ANN};unverified`, "not verified any of your email"],
       ["ann@example.test.evil.test", "may not use this roost"],
     ]) {
       await attemptSignIn(page, name, choice);
@@ -20,7 +20,7 @@ await withNetwork(async () => {
     await signIn(page, "ANN@example.test", choice);
   }
   await attemptSignIn(page, `${ANN};reassigned`);
-  await page.getByText("was another account's").waitFor();
+  await page.getByText("belongs to another account").waitFor();
   assert.equal((await page.goto(`${ROOST}/auth/callback/oidc?code=a&state=b`)).status(), 400);
   await signIn(page, "ANN@example.test");
   assert.equal(page.url(), `${ROOST}/`);
@@ -41,7 +41,7 @@ await withNetwork(async () => {
   const enrolment = JSON.parse(beta.read("enrolment.json"));
   for (const [file, refusal] of [
     ["login.json", /not accept/],
-    ["enrolment.json", /not that of this enrolment/],
+    ["enrolment.json", /does not belong to this enrolment/],
   ]) {
     await beta.write(
       "~/.airlock/enrolment.json",
@@ -108,8 +108,8 @@ await withNetwork(async () => {
   // The second call finds its pooled connection dead and discards it. Otherwise that connection could time out just
   // after the route is restored, in the middle of a later call.
   const unreachable = Promise.all([
-    assert.rejects(reach("beta"), /no direct connection/),
-    mcp.callFailsWith("terminal_list", { wing: "beta" }, /no direct connection/),
+    assert.rejects(reach("beta"), /direct connection could not be made/),
+    mcp.callFailsWith("terminal_list", { wing: "beta" }, /direct connection could not be made/),
   ]);
 
   // Sessions outlive a partition.

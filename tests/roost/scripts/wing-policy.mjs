@@ -43,7 +43,7 @@ await withNetwork(async () => {
   await alpha.sh("airlock wing start").then(alpha.waitUntilOnline);
   await (await laptop.mcp()).callFailsWith("terminal_start", start, /max_spawns_per_hour/);
   await alpha.configure("direct_mcp: {disabled: true}");
-  await mcp.callFailsWith("terminal_list", { wing }, /serves no MCP/);
+  await mcp.callFailsWith("terminal_list", { wing }, /does not accept MCP calls/);
 
   // The wing ends a lease in the middle of a call, and the client takes a new one.
   await alpha.configure("direct_mcp: {lease: 5s}");

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 /// Beyond this many paths, everything counts as changed.
 const MAX_PATHS: usize = 1024;
 
-pub enum Change {
+pub enum PathChange {
     Paths(BTreeSet<AbsPath>),
     /// Changes were missed, or a folder above the watched paths was renamed.
     All,
@@ -21,18 +21,18 @@ pub enum Change {
 
 #[derive(Default)]
 pub struct PathChanges {
-    pending: Mutex<Option<Change>>,
+    pending: Mutex<Option<PathChange>>,
     added: Notify,
 }
 
 impl PathChanges {
     pub fn add(&self, path: AbsPath) {
         self.update(|pending| match pending {
-            None => Change::Paths(BTreeSet::from([path])),
-            Some(Change::Paths(paths)) if paths.len() >= MAX_PATHS => Change::All,
-            Some(Change::Paths(mut paths)) => {
+            None => PathChange::Paths(BTreeSet::from([path])),
+            Some(PathChange::Paths(paths)) if paths.len() >= MAX_PATHS => PathChange::All,
+            Some(PathChange::Paths(mut paths)) => {
                 paths.insert(path);
-                Change::Paths(paths)
+                PathChange::Paths(paths)
             }
             Some(broader) => broader,
         });
@@ -40,17 +40,17 @@ impl PathChanges {
 
     pub fn add_all(&self) {
         self.update(|pending| match pending {
-            Some(Change::WatcherLost) => Change::WatcherLost,
-            _ => Change::All,
+            Some(PathChange::WatcherLost) => PathChange::WatcherLost,
+            _ => PathChange::All,
         });
     }
 
     pub fn report_watcher_lost(&self) {
-        self.update(|_| Change::WatcherLost);
+        self.update(|_| PathChange::WatcherLost);
     }
 
     /// Waits for changes, and takes them. This method is cancel safe.
-    pub async fn take(&self) -> Change {
+    pub async fn take(&self) -> PathChange {
         loop {
             if let Some(change) = self.pending.lock().take() {
                 return change;
@@ -59,7 +59,7 @@ impl PathChanges {
         }
     }
 
-    fn update(&self, update: impl FnOnce(Option<Change>) -> Change) {
+    fn update(&self, update: impl FnOnce(Option<PathChange>) -> PathChange) {
         let mut pending = self.pending.lock();
         *pending = Some(update(pending.take()));
         self.added.notify_one();

@@ -6,7 +6,7 @@ mod inotify;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
-pub use self::changes::{Change, PathChanges};
+pub use self::changes::{PathChange, PathChanges};
 #[cfg(target_os = "linux")]
 pub use self::inotify::{PathWatcher, Subscribe, Subscription};
 #[cfg(not(target_os = "linux"))]

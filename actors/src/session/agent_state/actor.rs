@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 
 use super::error::SeedError;
 use super::file_watch::FileWatch;
-use super::record::Location;
+use super::manifest::Location;
 use super::stand_in::StandIn;
 use super::{files, recovery};
 use crate::async_io::{Channel, try_unblock};

@@ -9,7 +9,7 @@ use airlock_base::AbsPath;
 use airlock_sandbox::FolderWatcher;
 
 use crate::async_io::unblock;
-use crate::services::path_watcher::{Change, PathChanges, Subscribe, Subscription};
+use crate::services::path_watcher::{PathChange, PathChanges, Subscribe, Subscription};
 use crate::supervision::Service;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ impl FileWatch {
                 return;
             }
         }
-        if let Ok(Change::WatcherLost) = tokio::time::timeout(POLL_INTERVAL, self.changes.take()).await {
+        if let Ok(PathChange::WatcherLost) = tokio::time::timeout(POLL_INTERVAL, self.changes.take()).await {
             self.subscription = None;
         }
     }

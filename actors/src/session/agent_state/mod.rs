@@ -7,13 +7,13 @@
 
 mod actor;
 mod copies;
-mod damage;
+mod damaged_file;
 mod error;
 mod file_watch;
 mod files;
-mod layer;
 mod locks;
-mod record;
+mod manifest;
+mod private_layer;
 mod recovery;
 mod report;
 mod stand_in;

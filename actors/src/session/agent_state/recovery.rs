@@ -7,7 +7,7 @@ use airlock_base::AbsPath;
 use futures_util::future::try_join_all;
 
 use super::files;
-use super::record::Location;
+use super::manifest::Location;
 use super::stand_in::StandIn;
 use crate::async_io::{try_unblock, unblock};
 use crate::outcome::{Notes, StateNote};
@@ -40,8 +40,8 @@ pub async fn recover_agent_state(state_dir: &AbsPath, notes: &Notes) -> io::Resu
 
 /// Saves one stand-in, unless a live session uses it.
 fn recover(location: &Location) -> Vec<StateNote> {
-    let result = location.read_record().and_then(|record| {
-        let _lock = record.map(|record| files::lock(&record.spec.folder)).transpose()?;
+    let result = location.read_manifest().and_then(|manifest| {
+        let _lock = manifest.map(|manifest| files::lock(&manifest.spec.folder)).transpose()?;
         recover_locked(location)
     });
     into_notes(location, result)
@@ -60,9 +60,9 @@ pub fn recover_same_folder(new: &Location) -> Vec<StateNote> {
 
 fn recover_locked(location: &Location) -> io::Result<Vec<StateNote>> {
     let Some(lock_file) = location.try_lock()? else { return Ok(Vec::new()) };
-    match location.read_record()? {
-        Some(record) if location.is_intact() => {
-            Ok(StandIn::new(location.clone(), lock_file, record).close_locked())
+    match location.read_manifest()? {
+        Some(manifest) if location.is_intact() => {
+            Ok(StandIn::new(location.clone(), lock_file, manifest).close_locked())
         }
         _ => location.remove().map(|()| Vec::new()),
     }

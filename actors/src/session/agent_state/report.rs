@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use airlock_base::AbsPath;
 
-use super::{damage, files};
+use super::{damaged_file, files};
 use crate::outcome::{ConflictSide, StateNote};
 
 /// The folder in the state directory that has a subfolder for each session with backups.
@@ -59,7 +59,7 @@ impl Report {
 
     /// Reports the session's emptied or partly written version of `path`, and backs it up unless it is blank.
     pub fn add_damaged(&mut self, path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
-        let backup = if damage::is_blank(bytes) { None } else { Some(self.write_backup(path, bytes)?) };
+        let backup = if damaged_file::is_blank(bytes) { None } else { Some(self.write_backup(path, bytes)?) };
         self.add(StateNote::Damaged { path: path.clone(), backup });
         Ok(())
     }

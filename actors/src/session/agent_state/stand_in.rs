@@ -12,9 +12,9 @@ use airlock_sandbox::launch::{LockAction, LockRequest};
 use super::copies::{Entries, Login, Settings};
 use super::error::SeedError;
 use super::files::{self, Stamp, stamp};
-use super::layer::Layer;
 use super::locks::Locks;
-use super::record::{Location, Record};
+use super::manifest::{Location, StandInManifest};
+use super::private_layer::PrivateLayer;
 use super::report::Report;
 use crate::outcome::{StateNote, UnsavedFiles};
 
@@ -29,7 +29,7 @@ enum SyncScope {
 pub struct StandIn {
     location: Location,
     _lock_file: File,
-    record: Record,
+    manifest: StandInManifest,
     locks: Locks,
     report: Report,
     /// For each login and settings file, the stamps at its last save: of the copy and, for a login, of the host's file.
@@ -55,26 +55,26 @@ impl StandIn {
         result.inspect_err(|_| airlock_base::folder::remove(&location.root()))
     }
 
-    pub fn new(location: Location, lock_file: File, record: Record) -> Self {
+    pub fn new(location: Location, lock_file: File, manifest: StandInManifest) -> Self {
         Self {
-            locks: Locks::new(record.spec.folder.clone(), location.files()),
+            locks: Locks::new(manifest.spec.folder.clone(), location.files()),
             report: Report::new(&location.state_dir, &location.session),
             saved_stamps: BTreeMap::new(),
             withheld_keys: BTreeMap::new(),
             has_renewed_login: false,
             _lock_file: lock_file,
             location,
-            record,
+            manifest,
         }
     }
 
     pub fn spec(&self) -> &StateSpec {
-        &self.record.spec
+        &self.manifest.spec
     }
 
     /// The mounts for the sandbox: the path of each folder on the host, and the folder that replaces it.
     pub fn mounts(&self) -> Vec<(AbsPath, AbsPath)> {
-        let (spec, layer) = (self.spec(), Layer::of(&self.location.state_dir, &self.spec().workspace));
+        let (spec, layer) = (self.spec(), PrivateLayer::of(&self.location.state_dir, &self.spec().workspace));
         let per_workspace = spec.per_workspace.iter().map(|name| spec.folder.join(name));
         let per_workspace = per_workspace.map(|folder| (folder.clone(), layer.path_of(&folder)));
         [(spec.folder.clone(), self.location.files())].into_iter().chain(per_workspace).collect()
@@ -122,8 +122,14 @@ impl StandIn {
 
     /// Saves the login or settings file of this name.
     fn save_file(&mut self, name: &str, is_final: bool) -> io::Result<()> {
-        let Self { record: Record { spec, .. }, location, report, withheld_keys, has_renewed_login, .. } =
-            self;
+        let Self {
+            manifest: StandInManifest { spec, .. },
+            location,
+            report,
+            withheld_keys,
+            has_renewed_login,
+            ..
+        } = self;
         files::retry_on_conflict(|| {
             for file in spec.login.iter().filter(|file| file.name == name) {
                 *has_renewed_login |= login(file, spec, location).sync(is_final, report)?;
@@ -186,7 +192,7 @@ impl StandIn {
             notes.push(StateNote::StandInLost(self.location.root()));
             return notes;
         }
-        let spec = &self.record.spec;
+        let spec = &self.manifest.spec;
         let logins = spec.login.iter().map(|file| (file.name.clone(), spec.folder.join(&file.name)));
         let merged: Vec<_> =
             logins.chain(spec.settings.iter().map(|file| (file.name.clone(), file.host.clone()))).collect();
@@ -205,7 +211,7 @@ impl StandIn {
         if let Some(note) = self.release_locks() {
             self.report.add(note);
         }
-        Entries::new(&self.record.spec, &self.location).save(&self.record.seeded, &mut self.report);
+        Entries::new(&self.manifest.spec, &self.location).save(&self.manifest.seeded, &mut self.report);
         self.finish()
     }
 
@@ -238,14 +244,14 @@ impl StandIn {
     }
 
     fn move_to_backups(&self) -> io::Result<AbsPath> {
-        self.location.remove_record()?;
+        self.location.remove_manifest()?;
         let backup = self.report.move_to_backup_folder(&self.location.files(), &self.location.name())?;
         self.location.remove()?;
         Ok(backup)
     }
 }
 
-fn copy_files(spec: StateSpec, location: &Location) -> Result<Record, SeedError> {
+fn copy_files(spec: StateSpec, location: &Location) -> Result<StandInManifest, SeedError> {
     for file in &spec.settings {
         settings(file, location).seed().map_err(SeedError::at(&file.host))?;
     }
@@ -253,7 +259,7 @@ fn copy_files(spec: StateSpec, location: &Location) -> Result<Record, SeedError>
         file.seed().map_err(SeedError::at(&file.host))?;
     }
     let seeded = Entries::new(&spec, location).seed()?;
-    location.write_record(spec, seeded).map_err(SeedError::in_folder(location.root()))
+    location.write_manifest(spec, seeded).map_err(SeedError::in_folder(location.root()))
 }
 
 fn login<'a>(file: &'a LoginSpec, spec: &StateSpec, location: &Location) -> Login<'a> {

@@ -60,7 +60,7 @@ impl PolicySnapshot {
         tools: &Tools,
     ) -> Self {
         let mut paths = Vec::new();
-        for airlock_sandbox::Decision { path, visibility, exists, source } in view.decisions() {
+        for airlock_sandbox::PathDecision { path, visibility, exists, source } in view.decisions() {
             paths.push(PathSnapshot {
                 path: path.to_string(),
                 access: visibility,

@@ -408,7 +408,9 @@ impl Worker for Terminal {
                     recorder.complete_write().await?;
                 }
             }
-            TerminalMessage::Attach(channel, mode, size, reply) => _ = reply.send(self.attach(channel, mode, size)),
+            TerminalMessage::Attach(channel, mode, size, reply) => {
+                _ = reply.send(self.attach(channel, mode, size))
+            }
             TerminalMessage::ClientReady(id) => {
                 if let Some(watcher) = self.watchers.get_mut(&id) {
                     watcher.request_frame();

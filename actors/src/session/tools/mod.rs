@@ -1,11 +1,11 @@
 //! A session's tools: the socket on which the agent calls them, the checks of each call, and their state.
 
-mod broker;
+mod dispatcher;
 mod resolver;
 mod socket;
 mod state;
 
-pub use self::broker::ToolBroker;
+pub use self::dispatcher::ToolDispatcher;
 pub use self::resolver::ToolResolver;
 pub use self::socket::{ToolSocket, ToolSocketRequest};
 pub use self::state::remove_leftover_tool_state;

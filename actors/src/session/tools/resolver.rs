@@ -10,8 +10,8 @@ use airlock_sandbox::View;
 use super::state::{TOOL_STATE_FOLDER, ToolState};
 use crate::async_io::unblock;
 use crate::audit::SessionId;
-use crate::exec::{ExecContext, Tool, Tools};
-use crate::secrets::{FetchedSecrets, SecretMessage, Source};
+use crate::exec::{ExecContext, RunnableTool, Tools};
+use crate::secrets::{FetchedSecrets, SecretFetcher, SecretMessage};
 use crate::session::error::SessionError;
 use crate::supervision;
 
@@ -42,7 +42,7 @@ impl ToolResolver {
         &mut self,
         tools: BTreeMap<String, ToolSpec>,
         secrets: SecretSpecs,
-    ) -> Result<(Tools, Vec<Arc<Source>>), SessionError> {
+    ) -> Result<(Tools, Vec<Arc<SecretFetcher>>), SessionError> {
         if tools.is_empty() && secrets.is_empty() {
             return Ok(Default::default());
         }
@@ -83,7 +83,7 @@ fn resolve_tools(
 ) -> Result<Tools, SessionError> {
     let mut tools = Tools::new();
     for (name, spec) in specs {
-        let tool = Tool::resolve(&name, spec, agent_view, workspace, state_root)?;
+        let tool = RunnableTool::resolve(&name, spec, agent_view, workspace, state_root)?;
         tools.insert(name, Arc::new(tool));
     }
     Ok(tools)
@@ -91,13 +91,13 @@ fn resolve_tools(
 
 fn resolve_sources(
     specs: SecretSpecs,
-    mut current_sources: BTreeMap<String, Arc<Source>>,
+    mut current_sources: BTreeMap<String, Arc<SecretFetcher>>,
     agent_view: &Arc<View>,
-) -> Result<Vec<Arc<Source>>, SessionError> {
+) -> Result<Vec<Arc<SecretFetcher>>, SessionError> {
     let mut sources = Vec::new();
     for (name, spec) in specs {
         sources.push(match spec {
-            Some(spec) => Source::resolve(name, spec, agent_view)?,
+            Some(spec) => SecretFetcher::resolve(name, spec, agent_view)?,
             None => current_sources.remove(&name).ok_or(SessionError::SecretChanged(name))?,
         });
     }

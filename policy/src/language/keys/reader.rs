@@ -24,7 +24,7 @@ pub struct Reader<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyPathError {
     #[error(
-        "{0}: a path takes no wildcard, variable or inner quotes; \
+        "{0}: a path cannot contain wildcards, variables or inner quotes; \
          name the file or folder itself, with ~ for your home"
     )]
     ShellSyntax(String),

@@ -124,7 +124,7 @@ enum RouteError {
     HeaderName(ValueError),
     #[error("a format is one line with {{}} where the secret goes, like \"Bearer {{}}\"")]
     Format,
-    #[error("`basic` is the user's name alone; the secret is the password")]
+    #[error("`basic` is only the user name; the secret is the password")]
     UserName,
     #[error("{0:?} is not a method and a path; write it like \"GET /repos/**\"")]
     NotMethodAndPath(String),

@@ -132,7 +132,7 @@ fn read_tool_name(key: &Node) -> Result<&str, PolicyError> {
         && !PROGRAM_NAMES.contains(&name);
     if !is_valid {
         return Err(key.error(format_args!(
-            "{name:?} cannot name a tool; use letters, digits and ._-+, and neither airlock nor wt"
+            "{name:?} is not a valid tool name; use letters, digits and ._-+, and neither airlock nor wt"
         )));
     }
     Ok(name)
@@ -166,7 +166,7 @@ fn read_pattern(item: &Node) -> Result<ArgumentPattern, PolicyError> {
     // Quotes, or a wrongly indented next item, would become part of the pattern. A denial would then match nothing.
     if text.contains(['"', '\'']) || (item.is_folded && text.contains(" - ")) {
         return Err(item.error(
-            "a rule is split at spaces, and takes no quotes or second line; \
+            "a rule is split at spaces, and cannot contain quotes or line breaks; \
              for a word with a space, write the rule as a list",
         ));
     }

@@ -87,7 +87,7 @@ impl LoadedPolicy {
 enum BaseNameError {
     #[error(transparent)]
     Path(#[from] PathError),
-    #[error("{0:?} names no base; write a name, or a path like ./base.yaml")]
+    #[error("{0:?} is not a valid base; write a name, or a path like ./base.yaml")]
     Invalid(String),
     #[error("{unknown} (named bases are in {folder})")]
     NotFound { unknown: UnknownName, folder: AbsPath },

@@ -20,7 +20,9 @@ pub struct DetachKey(pub Option<[Key; 2]>);
 
 /// This text does not describe a [`DetachKey`].
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} cannot detach; write a key with Ctrl and then another, like \"ctrl+] d\", or none")]
+#[error(
+    "{0:?} is not a valid detach key; write a key with Ctrl and then another, like \"ctrl+] d\", or none"
+)]
 pub struct InvalidDetachKey(String);
 
 const DEFAULT_FIRST_KEY: Key = Key { letter: b']', with_control: true };

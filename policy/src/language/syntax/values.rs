@@ -23,7 +23,7 @@ pub const BACKENDS: [&str; 6] = ["auto", "namespaces", "bwrap", "landlock", "sea
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
     /// Not a positive duration.
-    #[error("{0:?} is not a length of time above zero; write it like 90, 90s, 1m30s or 2h")]
+    #[error("{0:?} is not a duration above zero; write it like 90, 90s, 1m30s or 2h")]
     Duration(String),
     /// Not a port number.
     #[error("{0:?} is not a port; use a number from 1 to 65535")]
@@ -50,7 +50,7 @@ pub enum ValueError {
     #[error("{0:?} is not an IP address; write one like 127.0.0.1, without a port")]
     IpAddress(String),
     /// A published port has a listening address.
-    #[error("a port is published on the host's loopback alone; write PORT or HOSTPORT:PORT")]
+    #[error("a port can only be published on the host's loopback; write PORT or HOSTPORT:PORT")]
     PublishAddress,
     /// An entry of `env` has a value.
     #[error("`env` lists names only; set a value with --env NAME=VALUE")]

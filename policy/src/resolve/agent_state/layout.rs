@@ -15,7 +15,7 @@ use crate::Error;
 use crate::builtin::home_paths::effective_location;
 use crate::profile::{Profile, StateFolder};
 use crate::resolve::resolved_policy::ResolvedPolicy;
-use crate::spec::{Destination, MAX_COPY_BYTES, NamePatterns, StateSpec, is_log};
+use crate::spec::{MAX_COPY_BYTES, NamePatterns, SaveTarget, StateSpec, is_log};
 
 /// Turns the folders of the agent's profile into path rules and [`StateSpec`]s.
 pub struct StateLayout<'a> {
@@ -154,7 +154,7 @@ impl<'a> StateLayout<'a> {
             spec.mounted.insert(name);
         }
         for (name, metadata) in self.entries_at_launch(state, &spec.folder)? {
-            let is_left_out = spec.destination(&name) == Destination::Discarded;
+            let is_left_out = spec.destination(&name) == SaveTarget::Discarded;
             if spec.is_login_or_settings(&name) || spec.per_workspace.contains(&name) || is_left_out {
                 continue;
             }

@@ -21,7 +21,7 @@ use socket2::{SockFilter, SockRef, Socket};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::Instant;
 
-use crate::egress::{Network, set_tcp_options};
+use crate::egress::{NetworkIo, set_tcp_options};
 use crate::hosts::{DNS_RANGE, Host, Target};
 use crate::rules::{Refusal, Via};
 use crate::server::dialer::Destination;
@@ -80,7 +80,7 @@ impl SynListener {
     }
 }
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Serves the connections whose SYN arrives on `raw_socket`, a raw TCP socket in the sandbox's network namespace.
     pub async fn serve_direct(self: Arc<Self>, raw_socket: OwnedFd) -> io::Result<()> {
         let listener = Arc::new(SynListener::new(raw_socket)?);

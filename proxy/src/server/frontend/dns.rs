@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
 use crate::name_server::DnsReply;
 use crate::rules::Via;
@@ -31,7 +31,7 @@ impl LoggedRefusal {
     }
 }
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Answers the DNS queries on `socket`. Only refusals are logged, because getting an address grants no access.
     pub async fn serve_dns(self: Arc<Self>, socket: UdpSocket) -> io::Result<()> {
         let mut last_logged: Option<LoggedRefusal> = None;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
 use crate::rules::{Refusal, Via};
 use crate::server::auth::ProxyAuth;
@@ -28,7 +28,7 @@ use crate::server::timeouts::REQUEST_TIMEOUT;
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
-pub async fn serve_client<N: Network, O: Owner>(
+pub async fn serve_client<N: NetworkIo, O: Owner>(
     proxy: &Proxy<N, O>,
     client: TcpStream,
     auth: Option<&ProxyAuth>,
@@ -51,7 +51,7 @@ struct Tunnel {
 }
 
 /// Serves requests until the connection ends or becomes a tunnel.
-async fn serve_requests<N: Network, O: Owner>(
+async fn serve_requests<N: NetworkIo, O: Owner>(
     proxy: &Proxy<N, O>,
     client: TcpStream,
     auth: Option<&ProxyAuth>,
@@ -95,7 +95,7 @@ struct Handler<'a, N, O> {
     destination: Mutex<Option<Destination>>,
 }
 
-impl<N: Network, O: Owner> Handler<'_, N, O> {
+impl<N: NetworkIo, O: Owner> Handler<'_, N, O> {
     async fn respond(&self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         // Some clients send their password only after a challenge. A client that never sends it does not belong to
         // this session, so nothing is logged.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
 use crate::rules::Via;
 use crate::server::owner::Owner;
 use crate::server::proxy::{Proxy, reset_on_close};
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Forwards the clients of `listener`, which is in the sandbox, to `port` on the host's loopback.
     pub async fn serve_local_port(self: Arc<Self>, listener: TcpListener, port: u16) -> io::Result<()> {
         let serve_client = |proxy: Arc<Self>, client| proxy.serve_local_port_client(client, port);

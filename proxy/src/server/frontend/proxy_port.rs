@@ -7,13 +7,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
 use super::{http, socks};
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::server::auth::ProxyAuth;
 use crate::server::owner::Owner;
 use crate::server::proxy::Proxy;
 use crate::server::timeouts::{REQUEST_TIMEOUT, with_deadline};
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Serves HTTP and SOCKS5 clients on `listener`. If programs outside the sandbox can reach the listener, pass
     /// `auth`, which every client must then present.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, auth: Option<ProxyAuth>) -> io::Result<()> {

@@ -8,7 +8,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::egress::{Network, set_tcp_options};
+use crate::egress::{NetworkIo, set_tcp_options};
 use crate::hosts::{Host, LOOPBACK, Target};
 use crate::rules::{Decision, MAX_TUNNELS, Verdict, Via};
 use crate::server::owner::Owner;
@@ -21,7 +21,7 @@ struct PortMapping {
     sandbox_port: u16,
 }
 
-impl<N: Network, O: Owner> Proxy<N, O> {
+impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Forwards the clients of `listener`, which is on the host, to `sandbox_port`. Returns when the rules stop
     /// publishing that port at the listener's port.
     pub async fn serve_published(

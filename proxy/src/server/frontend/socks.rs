@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
 use crate::rules::{Refusal, Via};
 use crate::server::auth::ProxyAuth;
@@ -66,7 +66,7 @@ impl Reply {
 }
 
 /// The client must have sent its request by `deadline`.
-pub async fn serve_client<N: Network, O: Owner>(
+pub async fn serve_client<N: NetworkIo, O: Owner>(
     proxy: &Proxy<N, O>,
     mut client: TcpStream,
     auth: Option<&ProxyAuth>,

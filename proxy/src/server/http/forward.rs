@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::headers::{remove_hop_by_hop, with_query_of};
 use super::redact::redact_response;
 use super::response::Body;
-use crate::egress::{Network, UpstreamError, UpstreamProxy, open_tunnel};
+use crate::egress::{NetworkIo, UpstreamError, UpstreamProxy, open_tunnel};
 use crate::hosts::{HTTP_PORT, Target};
 use crate::rules::Via;
 use crate::server::dialer::{Connection, Dialer};
@@ -28,7 +28,7 @@ use crate::server::owner::Owner;
 use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
 
 /// Checks `target` against the rules, and sends `request` to it on a new connection.
-pub async fn forward_request<N: Network, O: Owner>(
+pub async fn forward_request<N: NetworkIo, O: Owner>(
     dialer: &Dialer<N, O>,
     request: Request<Incoming>,
     target: &Target,

@@ -19,7 +19,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::websocket;
-use crate::egress::{Network, OutboundStream};
+use crate::egress::{NetworkIo, OutboundStream};
 use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
 use crate::rules::{Refusal, Via};
 use crate::server::dialer::{Connection, Dialer};
@@ -38,7 +38,7 @@ pub struct Pools<N, O> {
     websockets: Client<Connector<N, O>, Incoming>,
 }
 
-impl<N: Network, O: Owner> Pools<N, O> {
+impl<N: NetworkIo, O: Owner> Pools<N, O> {
     pub fn new(dialer: &Arc<Dialer<N, O>>) -> Self {
         let client = |alpn_protocols, max_idle| {
             Client::builder(OwnerExecutor(dialer.clone()))
@@ -88,7 +88,7 @@ impl<N, O> Clone for Connector<N, O> {
     }
 }
 
-impl<N: Network, O: Owner> Connector<N, O> {
+impl<N: NetworkIo, O: Owner> Connector<N, O> {
     async fn connect(self, uri: Uri) -> Result<TokioIo<PooledStream>, ProxyError> {
         let is_plain_http = uri.scheme_str() == Some("http");
         let default_port = if is_plain_http { HTTP_PORT } else { HTTPS_PORT };
@@ -110,7 +110,7 @@ impl<N: Network, O: Owner> Connector<N, O> {
     }
 }
 
-impl<N: Network, O: Owner> tower_service::Service<Uri> for Connector<N, O> {
+impl<N: NetworkIo, O: Owner> tower_service::Service<Uri> for Connector<N, O> {
     type Response = TokioIo<PooledStream>;
     type Error = ProxyError;
     type Future = BoxFuture<'static, Result<Self::Response, ProxyError>>;

@@ -109,12 +109,12 @@ fn has_override_parameter(query: &str) -> bool {
     // Some servers also separate parameters with `;`.
     let query = query.replace(';', "&");
     url::form_urlencoded::parse(query.as_bytes())
-        .any(|(name, _)| OVERRIDE_PARAMETERS.contains(&normalise_parameter_name(&name).as_str()))
+        .any(|(name, _)| OVERRIDE_PARAMETERS.contains(&normalize_parameter_name(&name).as_str()))
 }
 
-/// Normalises a name as PHP does, and converts it to lower case. PHP skips leading spaces, stops at a NUL, and turns
+/// Normalizes a name as PHP does, and converts it to lower case. PHP skips leading spaces, stops at a NUL, and turns
 /// `.` and `[` into `_`.
-fn normalise_parameter_name(name: &str) -> String {
+fn normalize_parameter_name(name: &str) -> String {
     let before_nul = name.trim_start().split('\0').next().unwrap_or_default();
     before_nul.replace(['.', '['], "_").to_lowercase()
 }

@@ -24,7 +24,7 @@ use tokio_rustls::server::TlsStream;
 use super::pool::{OwnerExecutor, Pools};
 use super::request::check_and_rewrite;
 use super::websocket;
-use crate::egress::Network;
+use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
 use crate::rules::{Decision, MAX_TUNNELS, Refusal, RequestLine, Route, Verdict, Via};
 use crate::server::dialer::Dialer;
@@ -61,7 +61,7 @@ struct Prepared {
     slot: OwnedSemaphorePermit,
 }
 
-impl<N: Network, O: Owner> RouteServer<N, O> {
+impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
     pub fn new(dialer: Arc<Dialer<N, O>>, certificates: RouteCertificates) -> Self {
         let pools = Pools::new(&dialer);
         Self { dialer, certificates, pools, request_slots: Arc::new(Semaphore::new(MAX_TUNNELS)) }

@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::client::TlsStream;
 
-use crate::egress::{Egress, Network};
+use crate::egress::{Egress, NetworkIo};
 use crate::hosts::Host;
 use crate::rules::{Credential, Decision, Refusal, RequestRule, RequestRules, Route, Rules, Verdict};
 use crate::server::{FdBudget, LiveRules, Owner, Proxy, Redactor};
@@ -23,7 +23,7 @@ const SECRET: &str = "real-token";
 /// Resolves every name to a public address, and connects every dial to the test's server.
 struct FakeNetwork(SocketAddr);
 
-impl Network for FakeNetwork {
+impl NetworkIo for FakeNetwork {
     async fn resolve(&self, _: &str, _: OwnedSemaphorePermit) -> io::Result<Vec<IpAddr>> {
         Ok(vec![[192, 0, 2, 1].into()])
     }

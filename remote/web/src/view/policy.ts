@@ -38,8 +38,8 @@ function definitionList(rows: Row[]): HTMLElement {
 function networkRows(network: NetworkPolicy): Row[] {
   return [
     ["Hosts", network.hosts.length > 0 ? codeItems(network.hosts) : ["none"]],
-    ["Allowed by hand", codeItems(network.allowed_by_hand)],
-    ["Denied by hand", codeItems(network.denied_by_hand)],
+    ["Allowed by the operator", codeItems(network.allowed_by_hand)],
+    ["Denied by the operator", codeItems(network.denied_by_hand)],
     ["Other hosts", [MODE_LABELS[network.mode]]],
     ["Only ports", codeItems(network.ports)],
     ["Local ports", codeItems(network.local_ports)],

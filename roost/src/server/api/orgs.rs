@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_daemon::access::parse_email;
 use axum::extract::{Path, State};
 use axum::routing::{get, post, put};
@@ -35,7 +35,7 @@ async fn list(State(roost): RoostState, user: User) -> HttpResult<Json<Vec<OrgIn
 }
 
 async fn create(State(roost): RoostState, user: User, Path(org): Path<String>) -> HttpResult<Json<()>> {
-    let org = parse_label(&org).map_err(HttpError::InvalidName)?;
+    let org = parse_roost_name(&org).map_err(HttpError::InvalidName)?;
     let log_line = format!("{} has created {org}", user.email);
     roost.db.write_logged(log_line, move |db| orgs::create(db, &org, &user.email)).await?;
     Ok(Json(()))

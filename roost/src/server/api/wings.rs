@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_remote::channel::parse_fingerprint;
 use axum::extract::{Path, State};
 use axum::routing::{delete, get};
@@ -34,7 +34,7 @@ async fn enroll(
     Json(request): Json<EnrollRequest>,
 ) -> HttpResult<Json<IssuedToken>> {
     let request = EnrollRequest {
-        name: parse_label(&request.name).map_err(HttpError::InvalidName)?,
+        name: parse_roost_name(&request.name).map_err(HttpError::InvalidName)?,
         org: request.org,
         key: parse_fingerprint(&request.key).map_err(HttpError::InvalidFingerprint)?,
     };

@@ -35,9 +35,11 @@ pub enum DbError {
 /// An operation that the stored data does not allow. The message is for the user who requested the operation.
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
-    #[error("{0} was another account's here; the roost's operator can free it with `airlock roost forget`")]
+    #[error(
+        "{0} belongs to another account on this roost; the roost's operator can free it with `airlock roost forget`"
+    )]
     EmailBelongsToOtherAccount(String),
-    #[error("this roost knows no {0}; check the address, and AIRLOCK_DIR")]
+    #[error("this roost has no user {0}; check the address, and AIRLOCK_DIR")]
     NoSuchUser(String),
     #[error("you have no such token; `airlock token list` shows them")]
     NoSuchToken,
@@ -47,18 +49,18 @@ pub enum Rejection {
     TooManyOrgs { max: u32 },
     #[error("the name {0} is taken; choose another")]
     OrgNameTaken(String),
-    #[error("you are not invited there; ask an owner to run `airlock org add`")]
+    #[error("you are not invited to that organisation; ask an owner to run `airlock org add`")]
     NotInvited,
     #[error("{0} is not in that organisation; `airlock org list` shows who is")]
     NotOrgMember(String),
     #[error("that is the last owner; have another join first, or delete the organisation")]
     LastOrgOwner,
-    #[error("an organisation holds {max} people; remove one first")]
+    #[error("an organisation can have at most {max} people; remove one first")]
     TooManyMembers { max: u32 },
     #[error("the name {0} is taken; choose another or, if it is yours, run `airlock wing unenroll {0}`")]
     WingNameTaken(String),
     #[error("you have {max} wings; unenroll one first")]
     TooManyWings { max: u32 },
-    #[error("you have enrolled no wing of that name; `airlock wing list` shows them")]
+    #[error("you have not enrolled a wing with that name; `airlock wing list` shows them")]
     NotWingOwner,
 }

@@ -7,7 +7,7 @@ use airlock_base::{Context, IoError, StateDir};
 use airlock_sandbox::launch::SetupError;
 use airlock_sandbox::platform::cgroup::CgroupVersion;
 use airlock_sandbox::probe::probe;
-use airlock_sandbox::{Backend, BackendSupport, Host};
+use airlock_sandbox::{Backend, BackendSupport, HostFacts};
 use serde::Serialize;
 
 use super::probe::LIMITS_PROBE;
@@ -46,7 +46,7 @@ impl From<Result<String, SetupError>> for ProbeResult {
 impl Report {
     pub fn collect(state: &StateDir) -> Result<Self, IoError> {
         let max_landlock_version = state.newest_landlock();
-        let landlock = Host::probe_with_max_landlock(max_landlock_version)
+        let landlock = HostFacts::probe_with_max_landlock(max_landlock_version)
             .context("read this machine's mounts")?
             .landlock();
         let mut backends = BTreeMap::new();

@@ -6,9 +6,9 @@ use airlock_base::resolve::PathKind;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_policy::language::BuiltInBase;
 use airlock_policy::resolve::ResolvedPolicy;
-use airlock_policy::spec::{Destination, StateSpec};
+use airlock_policy::spec::{SaveTarget, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, PathAccess, Origin, Plan, Visibility, is_dotenv_name};
+use airlock_sandbox::{Access, Origin, PathAccess, Plan, Visibility, is_dotenv_name};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -186,8 +186,8 @@ impl StandInEntry {
             Self::Discarded
         } else {
             match state.destination(name) {
-                Destination::Host => Self::SavedToHost,
-                Destination::Layer => Self::SavedToPrivateLayer,
+                SaveTarget::Host => Self::SavedToHost,
+                SaveTarget::Layer => Self::SavedToPrivateLayer,
                 _ => Self::Discarded,
             }
         };

@@ -11,7 +11,7 @@ use airlock_base::Context;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
 use airlock_control::protocol::{ClientMessage, Reply, Request};
-use airlock_control::suspension::{CHECK_INTERVAL, SuspensionCheck};
+use airlock_control::suspended_daemon::{CHECK_INTERVAL, SuspensionCheck};
 use airlock_policy::language::DetachKey;
 use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;

@@ -61,7 +61,7 @@ fn first_terminal(streams: [BorrowedFd<'static>; 3]) -> io::Result<BorrowedFd<'s
 }
 
 /// How bytes travel between the user's terminal and the daemon.
-enum Transport {
+enum TerminalRelayMode {
     /// This process copies them to and from a non-blocking socket.
     Socket(OwnedFd),
     /// The daemon reads and writes the terminal itself.
@@ -70,7 +70,7 @@ enum Transport {
     Closed,
 }
 
-impl Transport {
+impl TerminalRelayMode {
     /// Returns the transport and the daemon's end of it.
     fn socket_pair() -> io::Result<(Self, OwnedFd)> {
         let (local_end, daemon_end) = UnixStream::pair()?;
@@ -109,7 +109,7 @@ pub struct RelayReadiness {
 }
 
 pub struct TerminalRelay {
-    transport: Transport,
+    transport: TerminalRelayMode,
     /// Set in a pipeline, for as long as raw mode is delayed.
     mode_watch: Option<PtyModeWatch>,
     keyboard: BorrowedFd<'static>,
@@ -135,7 +135,7 @@ impl TerminalRelay {
     pub fn for_foreground_session(pty_master: OwnedFd) -> io::Result<(Self, OwnedFd)> {
         let keyboard = first_terminal([stdin(), stderr(), stdout()])?;
         let screen = first_terminal([stdout(), stderr(), stdin()])?;
-        let (transport, daemon_end) = Transport::socket_pair()?;
+        let (transport, daemon_end) = TerminalRelayMode::socket_pair()?;
         let mut relay = Self::new(transport, keyboard, screen);
         if !isatty(stdin()) || !isatty(stdout()) {
             let initial_modes = tcgetattr(keyboard)?.local_modes;
@@ -149,15 +149,15 @@ impl TerminalRelay {
     /// descriptor to send to the daemon.
     pub fn for_kept_session() -> io::Result<(Self, OwnedFd)> {
         let (transport, daemon_end) = match reopen_terminal_for_daemon() {
-            Some(terminal) => (Transport::Direct, terminal),
-            None => Transport::socket_pair()?,
+            Some(terminal) => (TerminalRelayMode::Direct, terminal),
+            None => TerminalRelayMode::socket_pair()?,
         };
         let mut relay = Self::new(transport, stdin(), stdout());
         relay.enter_raw_mode_if_ready()?;
         Ok((relay, daemon_end))
     }
 
-    fn new(transport: Transport, keyboard: BorrowedFd<'static>, screen: BorrowedFd<'static>) -> Self {
+    fn new(transport: TerminalRelayMode, keyboard: BorrowedFd<'static>, screen: BorrowedFd<'static>) -> Self {
         Self {
             transport,
             mode_watch: None,
@@ -184,7 +184,7 @@ impl TerminalRelay {
 
     /// The keyboard, if the daemon is currently reading it directly.
     pub fn keyboard_read_by_daemon(&self) -> Option<BorrowedFd<'static>> {
-        (matches!(self.transport, Transport::Direct) && self.is_raw()).then_some(self.keyboard)
+        (matches!(self.transport, TerminalRelayMode::Direct) && self.is_raw()).then_some(self.keyboard)
     }
 
     /// The keyboard, if the relay is ready to read from it.
@@ -291,7 +291,7 @@ impl TerminalRelay {
         let is_ready = self.keyboard_is_terminal
             && !self.is_raw()
             && self.mode_watch.is_none()
-            && !matches!(self.transport, Transport::Closed)
+            && !matches!(self.transport, TerminalRelayMode::Closed)
             && self.is_foreground();
         if !is_ready {
             return Ok(());
@@ -383,7 +383,7 @@ impl TerminalRelay {
         let output = strip_echo(&self.output_buffer[..length], &mut self.duplicate_echo);
         if length == 0 || write_all(self.screen, output).is_err() {
             // If the user's terminal has hung up, closing the socket passes the hang-up on to the sandbox.
-            self.transport = Transport::Closed;
+            self.transport = TerminalRelayMode::Closed;
             self.mode_watch = None;
             return Ok(false);
         }

@@ -15,11 +15,11 @@ use super::socket::{self, DAEMON_TIMEOUT};
 use crate::Error;
 use crate::protocol::{Hello, Intent, PROTOCOL, Reply, Request, VERSION, Welcome};
 use crate::spawn::spawn_daemon;
-use crate::suspension::SuspensionCheck;
+use crate::suspended_daemon::SuspensionCheck;
 
 /// A connection to the daemon, on which one request can be made.
 pub struct Client {
-    /// The socket. Its reads and writes time out after [`CHECK_INTERVAL`](crate::suspension::CHECK_INTERVAL).
+    /// The socket. Its reads and writes time out after [`CHECK_INTERVAL`](crate::suspended_daemon::CHECK_INTERVAL).
     pub socket: UnixStream,
     /// The daemon's process id.
     pub pid: Pid,

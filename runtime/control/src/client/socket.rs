@@ -11,7 +11,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::Error;
 use crate::spawn::read_lock_holder;
-use crate::suspension::{CHECK_INTERVAL, ensure_not_suspended};
+use crate::suspended_daemon::{CHECK_INTERVAL, ensure_not_suspended};
 
 /// How long a daemon may take to accept a connection, to respond to `Hello`, or to exit.
 pub const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);

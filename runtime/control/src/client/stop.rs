@@ -12,7 +12,7 @@ use super::connection::Client;
 use super::socket::{self, DAEMON_TIMEOUT};
 use crate::Error;
 use crate::protocol::{Intent, Welcome};
-use crate::suspension::{CHECK_INTERVAL, SuspensionCheck, ensure_not_suspended};
+use crate::suspended_daemon::{CHECK_INTERVAL, SuspensionCheck, ensure_not_suspended};
 
 /// Stops the daemon, and waits until it has exited. Returns whether a daemon was running.
 ///

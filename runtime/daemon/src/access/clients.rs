@@ -52,7 +52,7 @@ pub enum ClientNameError {
     #[error("{0}")]
     Invalid(<SessionName as FromStr>::Err),
     /// The name is `local`.
-    #[error("\"local\" is what the client without a name is called; choose another name")]
+    #[error("\"local\" is reserved for the client without a name; choose another name")]
     Reserved,
 }
 

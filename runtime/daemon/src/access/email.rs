@@ -7,7 +7,7 @@ const MAX_LENGTH: usize = 254;
 
 /// A text is not an acceptable email address.
 #[derive(Debug, thiserror::Error)]
-#[error("that is no email address; write it like ann@example.org")]
+#[error("that is not an email address; write it like ann@example.org")]
 pub struct InvalidEmail;
 
 /// Validates an address and returns it in lower case. Only ASCII is accepted, so that one address cannot be

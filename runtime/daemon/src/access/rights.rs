@@ -48,7 +48,8 @@ pub struct Rights {
 #[derive(Debug, thiserror::Error)]
 pub enum RightsError {
     #[error(
-        "a shared wing serves no local MCP; use `airlock mcp connect`, or end the sharing with `airlock wing unenroll`"
+        "a shared wing does not accept local MCP clients; use `airlock mcp connect`, or end the sharing with \
+         `airlock wing unenroll`"
     )]
     SharedWing,
     #[error("clients.yaml requires a named client; start `airlock mcp stdio` with --client NAME")]
@@ -57,7 +58,9 @@ pub enum RightsError {
     UnknownClient(String),
     #[error("{0} has no access to this wing; ask its owner")]
     UnknownUser(String),
-    #[error("this wing serves no MCP to other machines; only its owner can change `direct_mcp` in wing.yaml")]
+    #[error(
+        "this wing does not accept MCP calls from other machines; only its owner can change `direct_mcp` in wing.yaml"
+    )]
     DirectMcpDisabled,
 }
 

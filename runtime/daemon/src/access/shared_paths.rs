@@ -8,7 +8,7 @@ use airlock_base::{AbsPath, Context, IoError};
 use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, PolicyError};
 use airlock_policy::profile::Profiles;
-use airlock_sandbox::Host;
+use airlock_sandbox::HostFacts;
 
 use super::policy::{self, AccessPolicy};
 use super::wing_config::{PathEntry, WingConfig};
@@ -35,7 +35,10 @@ pub enum SharedPathError {
     )]
     WritableLink(AbsPath),
     /// This entry is inside another one, and does not exist as a folder.
-    #[error("{0} of `paths` in wing.yaml lies in another, where a session could put a link; create it")]
+    #[error(
+        "{0} of `paths` in wing.yaml is inside another entry and is not a folder yet, so a session could put \
+         a link there; create it"
+    )]
     MissingNestedFolder(String),
     /// This policy file has more than one hard link.
     #[error("the policy file {0} has another hard link, which a session might write; replace it with a copy")]
@@ -104,7 +107,7 @@ impl<'a> SharedPaths<'a> {
     }
 
     /// Fails if a session in a shared path could change or replace the policy file `file`.
-    fn check_not_writable(&self, file: &AbsPath, machine: &Host) -> Result<(), SharedPathError> {
+    fn check_not_writable(&self, file: &AbsPath, machine: &HostFacts) -> Result<(), SharedPathError> {
         let Resolved { target, links, .. } = look_up(file)?;
         if target.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1) {
             return Err(SharedPathError::HardLinkedPolicy(file.clone()));
@@ -132,7 +135,7 @@ pub fn check_policy_files(policy: &AccessPolicy, host: &LaunchContext) -> Result
     let mut files = policy::FILES.map(|name| host.state.unresolved_path.join(name)).to_vec();
     files.extend(user_policy.files.into_iter().map(|file| file.path));
     files.extend(Profiles::read(host)?.files());
-    let machine = Host::probe().context("read this machine's mounts")?;
+    let machine = HostFacts::probe().context("read this machine's mounts")?;
     files.iter().try_for_each(|file| shared_paths.check_not_writable(file, &machine))
 }
 

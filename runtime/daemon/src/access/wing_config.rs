@@ -76,7 +76,7 @@ pub enum PathEntry {
 enum ValueError {
     #[error("{}", UnknownName::new("hosted_relay", .0, ["allow", "deny"]))]
     HostedRelay(String),
-    #[error("{0:?} is not a whole path; start it with / or ~/, and use no wildcard")]
+    #[error("{0:?} is not an absolute path; start it with / or ~/, and use no wildcard")]
     Path(String),
 }
 

@@ -1,7 +1,7 @@
 //! Reconstructs past sessions from the audit log.
 
-use airlock_actors::audit::EventKind;
 use airlock_actors::SessionInfo;
+use airlock_actors::audit::EventKind;
 use airlock_base::{Context, IoError, StateDir};
 
 use super::reader::Reader;

@@ -8,7 +8,7 @@ use airlock_control::remote_channel::Purpose;
 use super::error::Rejection;
 use crate::access::{AccessPolicy, ChannelUser};
 use crate::operations::CallContext;
-use crate::services::passkey_gate::PeerIdentity;
+use crate::wing_services::passkey_gate::PeerIdentity;
 
 /// How often the sign-in and the lease are checked. They are polled because timers stop during a suspend.
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(1);

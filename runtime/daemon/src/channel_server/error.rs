@@ -7,7 +7,7 @@ use airlock_remote::channel::ChannelError;
 
 use crate::access::RightsError;
 use crate::operations::{CallError, Denial};
-use crate::services::passkey_gate::GateError;
+use crate::wing_services::passkey_gate::GateError;
 
 #[derive(Debug)]
 pub enum ServeError {
@@ -25,7 +25,7 @@ pub enum Rejection {
         "this machine is locked; the user can approve this client with a passkey, at {origin}/wing/{wing}?approve={key}"
     )]
     NeedsApproval { origin: String, wing: String, key: String },
-    #[error("the lease on this client's identity has ended; call again")]
+    #[error("this client's identity must be checked again; repeat the call")]
     LeaseEnded,
     #[error(transparent)]
     AccessPolicy(#[from] PolicyError),

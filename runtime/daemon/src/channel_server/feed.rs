@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
+use airlock_actors::audit::EventKind;
 use airlock_actors::unblock;
 use airlock_base::{IoError, StateDir};
-use airlock_actors::audit::EventKind;
 use serde_json::{Value, json};
 
 use crate::audit_log::{Reader, Record, details, event_kind, field_text};
@@ -40,7 +40,9 @@ impl Feed {
         let mut events = VecDeque::new();
         while let Some(record) = self.0.next_record()? {
             let session = record.get("session").unwrap_or(&Value::Null);
-            if event_kind(&record).is_some_and(is_shown) && only_sessions.is_none_or(|ids| ids.contains(session)) {
+            if event_kind(&record).is_some_and(is_shown)
+                && only_sessions.is_none_or(|ids| ids.contains(session))
+            {
                 events.push_back(feed_event(&record));
             }
             if events.len() > MAX_EVENTS_PER_UPDATE {

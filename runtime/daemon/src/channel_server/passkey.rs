@@ -27,7 +27,7 @@ use super::error::{Rejection, ServeError};
 use super::stream::EncryptedStream;
 use crate::access::{InvalidEmail, parse_email};
 use crate::operations::CallError;
-use crate::services::passkey_gate::{GateError, PeerIdentity, SignIn};
+use crate::wing_services::passkey_gate::{GateError, PeerIdentity, SignIn};
 
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(300);
 

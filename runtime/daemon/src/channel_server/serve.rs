@@ -18,8 +18,8 @@ use super::stream::EncryptedStream;
 use super::{dashboard, passkey, remote_mcp, terminal};
 use crate::access::ChannelUser;
 use crate::operations::CallContext;
-use crate::services::Services;
-use crate::services::passkey_gate::PeerIdentity;
+use crate::wing_services::WingServices;
+use crate::wing_services::passkey_gate::PeerIdentity;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -32,7 +32,7 @@ pub fn machine_identity(state: &StateDir) -> Result<Value, airlock_remote::Error
 /// Serves a channel until it closes. The carrier can read the returned reply, so the reply reveals nothing about the
 /// channel's contents.
 pub async fn serve(
-    services: Arc<Services>,
+    services: Arc<WingServices>,
     request: ChannelRequest,
     carrier: &mut Channel,
 ) -> io::Result<Reply> {
@@ -69,7 +69,7 @@ pub async fn serve(
 }
 
 async fn accept_and_serve(
-    services: Arc<Services>,
+    services: Arc<WingServices>,
     ChannelRequest { caller, user, origin, purpose, relayed }: ChannelRequest,
     machine_key: &StaticKey,
     carrier: &mut Channel,

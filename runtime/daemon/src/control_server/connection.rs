@@ -13,12 +13,12 @@ use super::error::RequestError;
 use super::{session_client, session_requests, wing_requests};
 use crate::channel_server;
 use crate::operations::CallContext;
-use crate::services::Services;
+use crate::wing_services::WingServices;
 
 /// How long a client has to complete the handshake and send its request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn serve(services: Arc<Services>, mut client: Channel) -> io::Result<()> {
+pub async fn serve(services: Arc<WingServices>, mut client: Channel) -> io::Result<()> {
     let received =
         tokio::time::timeout(REQUEST_TIMEOUT, receive_request(&services.daemon, &mut client)).await??;
     let Some((request, fds)) = received else { return Ok(()) };
@@ -43,8 +43,7 @@ async fn receive_request(
         hello.intent == Intent::Stop || (hello.intent == Intent::RequestOrUpgrade && hello.is_newer());
     let sessions = if stop_if_idle { daemon.stop_if_idle().await } else { daemon.count().await };
     let is_stopping = daemon.root().reason().is_some();
-    let welcome =
-        Welcome { protocol: PROTOCOL, version: VERSION.to_owned(), sessions, is_stopping: is_stopping };
+    let welcome = Welcome { protocol: PROTOCOL, version: VERSION.to_owned(), sessions, is_stopping };
     client.sender.send(&welcome, &[]).await?;
     if is_stopping || hello.protocol != PROTOCOL || hello.intent == Intent::Stop {
         return Ok(None);
@@ -53,7 +52,7 @@ async fn receive_request(
 }
 
 async fn dispatch(
-    services: Arc<Services>,
+    services: Arc<WingServices>,
     request: Request,
     fds: Vec<OwnedFd>,
     client: &mut Channel,

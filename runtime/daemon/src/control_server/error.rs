@@ -7,9 +7,9 @@ use airlock_actors::supervision::ActorStopped;
 use airlock_policy::language::PolicyError;
 
 use crate::operations::{CallError, Denial};
-use crate::services::access_policy::ReloadError;
-use crate::services::passkey_gate::GateError;
-use crate::services::uplink::UplinkError;
+use crate::wing_services::access_policy::ReloadError;
+use crate::wing_services::passkey_gate::GateError;
+use crate::wing_services::uplink::UplinkError;
 
 /// Why a request failed. The client is sent the message, unless the connection itself has failed.
 #[derive(Debug, thiserror::Error)]

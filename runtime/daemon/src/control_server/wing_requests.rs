@@ -9,18 +9,18 @@ use serde_json::json;
 
 use super::error::RequestError;
 use crate::operations::CallContext;
-use crate::services::Services;
-use crate::services::uplink::UplinkTarget;
+use crate::wing_services::WingServices;
+use crate::wing_services::uplink::UplinkTarget;
 
 /// The access policy in effect, and the state of the uplink.
-pub fn status(services: &Services) -> Result<Reply, RequestError> {
+pub fn status(services: &WingServices) -> Result<Reply, RequestError> {
     let mut status = json!(*services.access.current()?);
     status["uplink"] = json!(services.uplink.status());
     Ok(Reply::Json(status.to_string()))
 }
 
 /// Applies a change that a command has made to `passkeys.json`. A lock does not wait for its record.
-pub async fn reload_passkeys(services: &Services) -> Result<Reply, RequestError> {
+pub async fn reload_passkeys(services: &WingServices) -> Result<Reply, RequestError> {
     let passkeys = services.gate.reload().await?;
     let pinned = passkeys.pinned().map(|key| key.fingerprint.clone()).collect();
     let event = Event::PasskeyChange { locked: passkeys.locked_since.is_some(), pinned };
@@ -30,7 +30,7 @@ pub async fn reload_passkeys(services: &Services) -> Result<Reply, RequestError>
 
 /// Stops the running uplink, and starts a new one if there is a `config`.
 pub async fn set_uplink(
-    services: &Services,
+    services: &WingServices,
     config: Option<Box<UplinkConfig>>,
 ) -> Result<Reply, RequestError> {
     match config.map(|config| uplink_target(services, *config)).transpose() {
@@ -44,7 +44,7 @@ pub async fn set_uplink(
     Ok(Reply::Done)
 }
 
-fn uplink_target(services: &Services, config: UplinkConfig) -> Result<UplinkTarget, RequestError> {
+fn uplink_target(services: &WingServices, config: UplinkConfig) -> Result<UplinkTarget, RequestError> {
     let policy = services.access.current()?;
     let roost = policy.roost.as_ref().ok_or(RequestError::NotEnrolled)?;
     Ok(UplinkTarget { roost_url: roost.url.clone(), config })

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use super::protocol::{INSTRUCTIONS, describe_tool, serve_stdio, tool_response};
 use crate::Error;
-use crate::tools::TOOLS;
+use crate::mcp_tools::TOOLS;
 
 /// How long to wait before connecting again to a daemon that could not be reached.
 const RECONNECT_DELAY: Duration = Duration::from_secs(2);

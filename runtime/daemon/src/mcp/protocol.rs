@@ -10,7 +10,7 @@ use rmcp::{Peer, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Map, Value};
 
 use super::stdio::StdioTransport;
-use crate::tools::Tool;
+use crate::mcp_tools::McpTool;
 
 /// The instructions that a server gives its client's model.
 pub const INSTRUCTIONS: &str = "Airlock runs commands and coding agents in sandboxes, under a policy that the user \
@@ -42,7 +42,7 @@ pub fn tool_response(result: Result<Value, impl Display>) -> CallToolResponse {
 }
 
 /// Converts a tool's definition to its entry in MCP's `tools/list`.
-pub fn describe_tool(tool: &Tool) -> rmcp::model::Tool {
+pub fn describe_tool(tool: &McpTool) -> rmcp::model::Tool {
     let mut schema = std::mem::take((tool.schema)().ensure_object());
     schema.retain(|key, _| !["title", "$schema"].contains(&key.as_str()));
     // The APIs of some models reject an object's schema that has no `properties`.

@@ -8,14 +8,14 @@ use airlock_policy::context::LaunchContext;
 use super::denial::{Denial, GrantError};
 use super::error::CallError;
 use crate::access::{AccessPolicy, ChannelUser, Grant, Rights};
-use crate::services::Services;
-use crate::services::quota::Slot;
-use crate::tools::TOOLS;
+use crate::mcp_tools::TOOLS;
+use crate::wing_services::WingServices;
+use crate::wing_services::quota::Slot;
 
 /// One caller of the running daemon.
 #[derive(Clone)]
 pub struct CallContext {
-    pub services: Arc<Services>,
+    pub services: Arc<WingServices>,
     /// The process that forwards the calls: an MCP server, the portal or the uplink. Sessions get its environment.
     pub caller: Arc<Caller>,
     /// `None` for an MCP client on this machine.

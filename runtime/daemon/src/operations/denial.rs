@@ -7,9 +7,9 @@ use airlock_proxy::HostError;
 use tokio::task::JoinError;
 
 use crate::access::{Grant, RightsError, SharedPathError};
-use crate::services::agent_runs::RunError;
-use crate::services::quota::QuotaError;
-use crate::tools::TOOLS;
+use crate::mcp_tools::TOOLS;
+use crate::wing_services::agent_runs::RunError;
+use crate::wing_services::quota::QuotaError;
 
 /// Why a call is not authorized. The caller sees the message, and the call log gets [`Self::reason`].
 #[derive(Debug, thiserror::Error)]
@@ -116,7 +116,7 @@ pub enum ArgumentError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotFound {
-    #[error("this client has no session called {0}; terminal_list shows those it has")]
+    #[error("this client has no session called {0}; terminal_list shows its sessions")]
     Session(String),
     #[error(transparent)]
     AmbiguousSession(airlock_control::Error),
@@ -161,7 +161,7 @@ pub enum PathError {
     NotAFolder(AbsPath),
     #[error("a session cannot have the whole home folder; give a project's folder in it as `cwd`")]
     HomeFolder,
-    #[error("a policy further up makes its own folder the workspace, and {0}")]
+    #[error("the workspace is the parent folder that holds the project's policy, and {0}")]
     Workspace(Box<PathError>),
 }
 

@@ -11,8 +11,8 @@ use super::denial::{ArgumentError, Denial};
 use super::error::CallError;
 use super::handlers;
 use crate::access::name_or_local;
-use crate::tools::arguments::DecideArgs;
-use crate::tools::{Call, PORTAL_TOOLS, PortalCall, TOOLS, Tool};
+use crate::mcp_tools::arguments::DecideArgs;
+use crate::mcp_tools::{Call, McpTool, PORTAL_TOOLS, PortalCall, TOOLS};
 
 /// The call log truncates each text that comes from the caller to this many characters.
 const MAX_LOGGED_CHARS: usize = 256;
@@ -53,7 +53,7 @@ impl CallContext {
         self.find_tool(name).is_some_and(|tool| tool.grant.is_read_only())
     }
 
-    fn find_tool(&self, name: &str) -> Option<&'static Tool> {
+    fn find_tool(&self, name: &str) -> Option<&'static McpTool> {
         let portal_tools = if self.is_portal_user() { PORTAL_TOOLS } else { &[] };
         TOOLS.iter().chain(portal_tools).find(|tool| tool.name == name)
     }

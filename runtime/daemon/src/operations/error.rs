@@ -9,7 +9,7 @@ use tokio::task::JoinError;
 
 use super::denial::Denial;
 use crate::preview::PreviewError;
-use crate::services::agent_runs::RunError;
+use crate::wing_services::agent_runs::RunError;
 
 /// Why a call was denied, or failed after it was authorized. The caller sees the message.
 #[derive(Debug, thiserror::Error)]

@@ -16,8 +16,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::socket::ControlSocket;
 use crate::access::AccessPolicy;
-use crate::services::Services;
-use crate::services::access_policy::LoadedPolicy;
+use crate::wing_services::WingServices;
+use crate::wing_services::access_policy::LoadedAccessPolicy;
 use crate::{Error, control_server};
 
 /// Each call on a dead mount blocks a thread, and the calls of other sessions must not queue behind those.
@@ -126,11 +126,11 @@ impl Signals {
 async fn start_actors(
     config: Config,
     state: &StateDir,
-    policy: LoadedPolicy,
+    policy: LoadedAccessPolicy,
     socket: &ControlSocket,
-) -> Result<Arc<Services>, ActorError> {
+) -> Result<Arc<WingServices>, ActorError> {
     let daemon = Daemon::start(config).await?;
-    let services = Arc::new(Services::start(&daemon, state, policy).await?);
+    let services = Arc::new(WingServices::start(&daemon, state, policy).await?);
     let serve: ConnectionHandler = Arc::new({
         let services = services.clone();
         move |_, client| Box::pin(control_server::serve(services.clone(), client))
@@ -140,7 +140,7 @@ async fn start_actors(
 }
 
 async fn run_until_stopped(
-    services: &Services,
+    services: &WingServices,
     socket: &ControlSocket,
     mut signals: Signals,
 ) -> Result<(), Error> {
@@ -165,7 +165,7 @@ async fn run_until_stopped(
     }
 }
 
-async fn reload_on_hangup(services: &Services, hangup: &mut Signal) {
+async fn reload_on_hangup(services: &WingServices, hangup: &mut Signal) {
     while hangup.recv().await.is_some() {
         if let Err(error) = services.access.reload().await {
             tracing::error!("{error}");

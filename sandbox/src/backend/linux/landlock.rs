@@ -116,7 +116,7 @@ impl LandlockRules {
     ) -> Result<Self, SetupError> {
         if plan.landlock == 0 {
             return Err(SetupError::new("apply Landlock", "this kernel has none")
-                .advise("it takes Linux 5.13 or later, with landlock in the lsm= boot parameter"));
+                .advise("it needs Linux 5.13 or later, with landlock in the lsm= boot parameter"));
         }
         let mut rules = Self::new(plan.landlock).context("create the Landlock ruleset")?;
         let hidden = hidden_host_paths(plan);

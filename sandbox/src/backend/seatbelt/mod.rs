@@ -9,5 +9,5 @@ mod profile;
 #[cfg(test)]
 mod tests;
 
-pub use self::policy::{LoopbackPort, Policy};
+pub use self::policy::{LoopbackPort, SeatbeltRules};
 pub use self::profile::KeeperResources;

@@ -20,7 +20,7 @@ pub enum LoopbackPort {
 /// The parts of a plan from which the keeper writes a profile. Unlike a mount, a profile's rule also applies to a path
 /// that does not exist.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Policy {
+pub struct SeatbeltRules {
     pub(super) paths: Vec<(AbsPath, Visibility)>,
     /// The paths that must not be moved or removed.
     pub(super) pinned: BTreeSet<AbsPath>,
@@ -33,7 +33,7 @@ pub struct Policy {
     pub(super) ports: Vec<LoopbackPort>,
 }
 
-impl Policy {
+impl SeatbeltRules {
     /// The policy for a sandbox that has the files of `plan` and may use `ports`.
     pub fn new(plan: &Plan, ports: Vec<LoopbackPort>) -> Self {
         let view = &plan.view;

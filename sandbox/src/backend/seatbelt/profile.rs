@@ -5,7 +5,7 @@ use std::io;
 
 use airlock_base::AbsPath;
 
-use super::policy::{LoopbackPort, Policy};
+use super::policy::{LoopbackPort, SeatbeltRules};
 use crate::plan::Visibility;
 use crate::plan::builtin_paths::is_in_dev_or_proc;
 
@@ -34,11 +34,11 @@ pub struct KeeperResources {
     pub terminal: Option<AbsPath>,
 }
 
-impl Policy {
+impl SeatbeltRules {
     /// The profile text for `sandbox-exec`.
     pub fn profile(&self, resources: &KeeperResources) -> io::Result<String> {
         let allowed = AllowedPaths::new(self, resources);
-        let mut profile = Profile { text: include_str!("base.sb").to_owned() };
+        let mut profile = SeatbeltProfile { text: include_str!("base.sb").to_owned() };
 
         profile.append("\n; What the policy allows.\n");
         profile.rule("allow file-read* file-write-data file-ioctl", &literals(&resources.terminal)?);
@@ -74,7 +74,7 @@ struct AllowedPaths<'a> {
 }
 
 impl<'a> AllowedPaths<'a> {
-    fn new(policy: &'a Policy, resources: &'a KeeperResources) -> Self {
+    fn new(policy: &'a SeatbeltRules, resources: &'a KeeperResources) -> Self {
         let mut readable: BTreeSet<_> = resources.readable.iter().chain(&resources.writable).collect();
         let mut writable: BTreeSet<_> = resources.writable.iter().collect();
         for (path, visibility) in &policy.paths {
@@ -98,11 +98,11 @@ impl<'a> AllowedPaths<'a> {
     }
 }
 
-struct Profile {
+struct SeatbeltProfile {
     text: String,
 }
 
-impl Profile {
+impl SeatbeltProfile {
     fn append(&mut self, text: &str) {
         self.text.push_str(text);
     }

@@ -1,5 +1,5 @@
-//! Compares generated profiles with the reviewed profiles in `reviewed/`. After a deliberate change, review the text
-//! that the failing test prints, and save that text as the new reviewed profile.
+//! Compares generated profiles with the expected profiles in `expected/`. After a deliberate change, review the text
+//! that the failing test prints, and save that text as the new expected profile.
 
 use std::fs;
 
@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::profile::quote;
-use super::{KeeperResources, LoopbackPort, Policy};
-use crate::{Access, DotEnv, FsPolicy, Host, Layer, PathRule, Plan, Source};
+use super::{KeeperResources, LoopbackPort, SeatbeltRules};
+use crate::{Access, DotEnv, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
 
 const HOME_FILES: [&str; 4] = [
     ".ssh/known_hosts",
@@ -48,7 +48,7 @@ fn generate_profile(scenario: Scenario<'_>) -> String {
         ancestors: Vec::new(),
         git_objects: Vec::new(),
     });
-    let plan = Plan::new(&fs_policy, &workspace, &Host::default()).unwrap();
+    let plan = Plan::new(&fs_policy, &workspace, &HostFacts::default()).unwrap();
     let resources = KeeperResources {
         readable: vec![AbsPath::from_root("/private/tmp/wt-501/1/airlock")],
         writable: vec![AbsPath::from_root("/private/tmp/wt-501/1/tmp")],
@@ -56,12 +56,12 @@ fn generate_profile(scenario: Scenario<'_>) -> String {
         proxy_port: 50000,
         terminal: scenario.terminal.map(AbsPath::from_root),
     };
-    let profile = Policy::new(&plan, scenario.ports).profile(&resources).unwrap();
+    let profile = SeatbeltRules::new(&plan, scenario.ports).profile(&resources).unwrap();
     profile.strip_prefix(include_str!("base.sb")).unwrap().replace(home.to_str().unwrap(), "/tmp/home")
 }
 
 #[test]
-fn a_workspace_in_a_hidden_folder_gets_the_reviewed_profile() {
+fn a_workspace_in_a_hidden_folder_gets_the_expected_profile() {
     use Access::*;
     let profile = generate_profile(Scenario {
         rules: &[
@@ -80,15 +80,15 @@ fn a_workspace_in_a_hidden_folder_gets_the_reviewed_profile() {
         terminal: Some("/dev/ttys004"),
         ports: vec![LoopbackPort::Local(5432), LoopbackPort::Published(3000)],
     });
-    assert!(profile == include_str!("reviewed/workspace.sb"), "{profile}");
+    assert!(profile == include_str!("expected/workspace.sb"), "{profile}");
     assert!(profile.rfind("(allow ") < profile.find("(deny "));
 }
 
 #[test]
-fn an_allow_list_gets_the_reviewed_profile() {
+fn an_allow_list_gets_the_expected_profile() {
     let rules = &[(Access::Deny, "/"), (Access::ReadOnly, "/usr"), (Access::ReadOnly, "Documents/app")];
     let profile = generate_profile(Scenario { rules, ..Scenario::default() });
-    assert!(profile == include_str!("reviewed/allow_list.sb"), "{profile}");
+    assert!(profile == include_str!("expected/allow_list.sb"), "{profile}");
 }
 
 proptest! {

@@ -62,7 +62,7 @@ pub struct GuardedPath {
 /// A folder that must be watched cannot be watched.
 #[derive(Debug, thiserror::Error)]
 enum WatchError {
-    #[error("no watch is left; raise fs.inotify.max_user_watches")]
+    #[error("no inotify watch is left; raise fs.inotify.max_user_watches")]
     LimitReached,
     #[error("{folder}: {cause}")]
     Failed { folder: AbsPath, cause: io::Error },

@@ -79,7 +79,7 @@ impl SandboxBuilder<'_> {
         daemon: &OwnedFd,
     ) -> Result<RunningSandbox, SetupError> {
         let Some((init, command, stdio)) = self.build_and_wait(daemon_fds, daemon) else {
-            let cause = "it does not suit this command, or the host as it is now";
+            let cause = "it was prepared for another command, or the host has changed since";
             return Err(SetupError::new("use a spare sandbox", cause).with_kind(SetupErrorKind::Outdated));
         };
         init.start(command, stdio)

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use airlock_base::AbsPath;
 use airlock_base::folder::make_accessible;
-use airlock_policy::spec::{Destination, StateSpec, is_log};
+use airlock_policy::spec::{SaveTarget, StateSpec, is_log};
 use sha2::{Digest, Sha256};
 
 use super::log_copy::LogCopy;
@@ -19,8 +19,8 @@ use super::plain_file::PlainFile;
 use crate::outcome::StateNote;
 use crate::session::agent_state::error::SeedError;
 use crate::session::agent_state::files;
-use crate::session::agent_state::layer::Layer;
-use crate::session::agent_state::record::{Digests, Location, SeededDigests};
+use crate::session::agent_state::manifest::{Digests, Location, SeededDigests};
+use crate::session::agent_state::private_layer::PrivateLayer;
 use crate::session::agent_state::report::Report;
 
 /// How deeply the folders of one entry may nest.
@@ -33,7 +33,7 @@ const MAX_LAYER_ENTRY_SIZE: u64 = 128 << 20;
 pub struct Entries<'a> {
     spec: &'a StateSpec,
     location: &'a Location,
-    layer: Layer,
+    layer: PrivateLayer,
 }
 
 /// Every file and folder in one entry. Each folder precedes its content.
@@ -47,7 +47,7 @@ struct TreeNode {
 
 impl<'a> Entries<'a> {
     pub fn new(spec: &'a StateSpec, location: &'a Location) -> Self {
-        Self { spec, location, layer: Layer::of(&location.state_dir, &spec.workspace) }
+        Self { spec, location, layer: PrivateLayer::of(&location.state_dir, &spec.workspace) }
     }
 
     /// Creates the copies, and the layer's folders that are mounted in the sandbox.
@@ -56,7 +56,7 @@ impl<'a> Entries<'a> {
         self.layer.check().map_err(SeedError::at(&self.layer.description()))?;
         let mut paths = BTreeSet::new();
         for name in self.names_in(&layer).map_err(SeedError::at(&layer))? {
-            if self.spec.destination(&name) != Destination::Layer {
+            if self.spec.destination(&name) != SaveTarget::Layer {
                 continue;
             }
             // Several sessions together may have saved more files than one session is allowed to.
@@ -111,8 +111,8 @@ impl<'a> Entries<'a> {
         for name in names {
             let host = self.spec.folder.join(&name);
             match self.spec.destination(&name) {
-                Destination::Discarded => {}
-                Destination::Refused => report_refused(&host, report),
+                SaveTarget::Discarded => {}
+                SaveTarget::Refused => report_refused(&host, report),
                 destination => match self.checked_tree(&name, destination) {
                     Ok(tree) => trees.push(tree),
                     Err(error) => report.failures.push((host, error)),
@@ -140,9 +140,9 @@ impl<'a> Entries<'a> {
     }
 
     /// Lists the entry `name` of the stand-in. Fails if the entry exceeds a limit.
-    fn checked_tree(&self, name: &OsStr, destination: Destination) -> io::Result<Tree> {
+    fn checked_tree(&self, name: &OsStr, destination: SaveTarget) -> io::Result<Tree> {
         let tree = list_tree(&self.location.files(), name, MAX_FILES)?;
-        if destination == Destination::Layer
+        if destination == SaveTarget::Layer
             && tree.iter().map(|node| node.size).sum::<u64>() > MAX_LAYER_ENTRY_SIZE
         {
             return Err(io::Error::new(
@@ -207,7 +207,7 @@ impl<'a> Entries<'a> {
     }
 
     fn is_saved_to_host(&self, path: &Path) -> bool {
-        path.iter().next().is_some_and(|name| self.spec.destination(name) == Destination::Host)
+        path.iter().next().is_some_and(|name| self.spec.destination(name) == SaveTarget::Host)
     }
 
     fn plain_file(&self, path: &Path) -> io::Result<PlainFile> {

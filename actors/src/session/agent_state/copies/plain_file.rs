@@ -6,9 +6,9 @@ use airlock_base::AbsPath;
 use sha2::{Digest, Sha256};
 
 use crate::outcome::ConflictSide;
-use crate::session::agent_state::damage::{is_damaged, is_unfinished};
+use crate::session::agent_state::damaged_file::{is_damaged, is_unfinished};
 use crate::session::agent_state::files::{self, FileVersion};
-use crate::session::agent_state::record::Digests;
+use crate::session::agent_state::manifest::Digests;
 use crate::session::agent_state::report::Report;
 
 fn digest(file: Option<&FileVersion>) -> Option<String> {

@@ -31,7 +31,7 @@ pub enum OidcError {
     MissingEndpoint(#[from] ConfigurationError),
     #[error(transparent)]
     CodeExchange(#[from] RequestTokenError<io::Error, StandardErrorResponse<CoreErrorResponseType>>),
-    #[error("the provider has sent no ID token")]
+    #[error("the provider did not send an ID token")]
     NoIdToken,
     #[error(transparent)]
     InvalidIdToken(#[from] ClaimsVerificationError),

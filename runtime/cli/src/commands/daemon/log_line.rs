@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
+use airlock_actors::audit::{EventKind, is_overflow_summary};
 use airlock_base::IoError;
 use airlock_base::output::{Colour, print_coloured};
-use airlock_actors::audit::{EventKind, is_overflow_summary};
 use airlock_daemon::audit_log::{Record, details, event_kind, field_text};
 use serde_json::Value;
 
 /// The classes of audit event that the output treats differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum EventClass {
+enum LineKind {
     SessionStart,
     SessionRename,
     SessionEnd,
@@ -22,7 +22,7 @@ enum EventClass {
     Other,
 }
 
-impl EventClass {
+impl LineKind {
     fn of(record: &Record) -> Self {
         let Some(kind) = event_kind(record) else { return Self::Other };
         match kind {
@@ -76,21 +76,21 @@ impl SessionNames {
     /// This must be called for every record in order, including the records that are not printed.
     pub fn update(&mut self, record: &Record) -> String {
         let id = field_text(record, "session");
-        let class = EventClass::of(record);
-        if matches!(class, EventClass::SessionStart | EventClass::SessionRename)
+        let class = LineKind::of(record);
+        if matches!(class, LineKind::SessionStart | LineKind::SessionRename)
             && let Some(name) = record.get("name").and_then(Value::as_str)
         {
             self.by_id.insert(id.to_owned(), name.to_owned());
         }
         let name =
-            if class == EventClass::SessionEnd { self.by_id.remove(id) } else { self.by_id.get(id).cloned() };
+            if class == LineKind::SessionEnd { self.by_id.remove(id) } else { self.by_id.get(id).cloned() };
         name.unwrap_or_else(|| id.to_owned())
     }
 }
 
 pub fn print_record(record: &Record, session_label: &str) -> Result<(), IoError> {
-    let class = EventClass::of(record);
-    let hint = if class == EventClass::AwaitingDecision { decision_hint(record) } else { None };
+    let class = LineKind::of(record);
+    let hint = if class == LineKind::AwaitingDecision { decision_hint(record) } else { None };
     print_coloured(&[
         (Colour::Dim, format!("{} ", format_time(field_text(record, "time")))),
         (Colour::Plain, format!("{session_label:12} ")),

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use airlock_actors::audit::EventKind;
 use airlock_base::output::print;
 use airlock_base::{IoError, StateDir};
-use airlock_actors::audit::EventKind;
 use airlock_daemon::audit_log::{Reader, Record, event_kind};
 use airlock_policy::language::is_valid_domain;
 use airlock_proxy::{Host, HostPattern};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_daemon::access::parse_email;
 use clap::{Args, Subcommand};
 
@@ -30,7 +30,7 @@ pub enum TokenCommand {
     /// Revoke a token, which signs out the browser, device, wing or MCP client that holds it
     Revoke {
         /// The token's id, from `airlock token list`
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         id: String,
     },
 }
@@ -41,7 +41,7 @@ pub enum OrgCommand {
     /// Create an organisation, with you as its owner
     Create {
         /// The organisation's name
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         org: String,
     },
     /// List your organisations and their members
@@ -53,7 +53,7 @@ pub enum OrgCommand {
     /// Accept an invitation, which adds the organisation's wings to your list
     Join {
         /// The organisation's name
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         org: String,
     },
     /// Invite a person, or change their role
@@ -63,7 +63,7 @@ pub enum OrgCommand {
     ]))]
     Add {
         /// The organisation's name
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         org: String,
         /// The person's email address
         #[arg(value_parser = parse_email)]
@@ -76,7 +76,7 @@ pub enum OrgCommand {
     #[command(after_help = examples(&["airlock org remove acme ada@example.org"]))]
     Remove {
         /// The organisation's name
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         org: String,
         /// The person's email address, or your own to leave
         #[arg(value_parser = parse_email)]
@@ -85,7 +85,7 @@ pub enum OrgCommand {
     /// Delete an organisation; each of its wings stays with the person who enrolled it
     Delete {
         /// The organisation's name
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         org: String,
     },
 }

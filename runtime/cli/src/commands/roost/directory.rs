@@ -1,6 +1,6 @@
 //! The arguments of `airlock wing enroll`, `unenroll`, `list` and `pin`.
 
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_remote::channel::parse_fingerprint;
 use clap::Subcommand;
 
@@ -16,10 +16,10 @@ pub enum DirectoryCommand {
     ]))]
     Enroll {
         /// The wing's name at the roost [default: this machine's host name]
-        #[arg(long, value_parser = parse_label)]
+        #[arg(long, value_parser = parse_roost_name)]
         name: Option<String>,
         /// Share the wing with this organisation
-        #[arg(long, value_parser = parse_label)]
+        #[arg(long, value_parser = parse_roost_name)]
         org: Option<String>,
     },
     /// Remove this machine from the roost
@@ -29,7 +29,7 @@ pub enum DirectoryCommand {
     ]))]
     Unenroll {
         /// Remove this other wing of yours instead, for example because its machine is gone
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         name: Option<String>,
     },
     /// List the wings that you can use through the roost
@@ -41,7 +41,7 @@ pub enum DirectoryCommand {
     /// Trust (pin) the key of another wing
     Pin {
         /// The wing's name, from `airlock wing list`
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         name: String,
         /// The fingerprint that `airlock pair` prints on that machine
         #[arg(value_parser = parse_fingerprint)]

@@ -1,6 +1,6 @@
 //! The arguments of `airlock roost`.
 
-use airlock_control::label::parse_label;
+use airlock_control::roost_name::parse_roost_name;
 use airlock_daemon::access::parse_email;
 use clap::Subcommand;
 
@@ -24,7 +24,7 @@ pub enum RoostServerCommand {
         https: bool,
         /// Also run this machine's daemon in the same process, as a wing with this name
         #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "roost")]
-        #[arg(value_parser = parse_label)]
+        #[arg(value_parser = parse_roost_name)]
         wing: Option<String>,
     },
     /// Delete a person with their tokens, wings and memberships (run this on the roost's machine)

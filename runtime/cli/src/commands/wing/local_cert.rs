@@ -38,7 +38,7 @@ impl LocalCertCommand {
             }
             Self::Remove => match certificate {
                 Some(certificate) => remove_from_stores(&certificate, &stores),
-                None => Ok(print("there is no local authority")?),
+                None => Ok(print("there is no local certificate authority")?),
             },
         }
     }

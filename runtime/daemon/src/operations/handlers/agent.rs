@@ -9,15 +9,15 @@ use airlock_policy::profile::Headless;
 use serde_json::json;
 
 use crate::access::Grant;
+use crate::mcp_tools::AgentCall;
+use crate::mcp_tools::arguments::{AgentRunArgs, wait_timeout};
 use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial, NotFound};
 use crate::operations::error::CallError;
 use crate::operations::launch::{Program, SessionOptions, prepare_session, start_session};
-use crate::services::agent_runs::{QueuedTurn, Run, RunConfig, StartedTurn, TurnPipes};
-use crate::services::quota::Slot;
-use crate::tools::AgentCall;
-use crate::tools::arguments::{AgentRunArgs, wait_timeout};
+use crate::wing_services::agent_runs::{QueuedTurn, Run, RunConfig, StartedTurn, TurnPipes};
+use crate::wing_services::quota::Slot;
 
 const DEFAULT_EVENT_LIMIT: usize = 50;
 const MAX_PROMPT_BYTES: usize = 1 << 20;

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use crate::access::{Rights, name_or_local};
+use crate::mcp_tools::arguments::ExplainArgs;
 use crate::operations::action::{Action, CallDetails, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{Denial, SessionPolicyError};
 use crate::operations::launch::{FolderPolicy, default_folder, member_setting};
-use crate::tools::arguments::ExplainArgs;
 
 pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Result<Action, Denial> {
     let Rights { principal, grants, bounds, member } = &permissions.rights;

@@ -4,12 +4,12 @@ use airlock_actors::{SessionHandle, unblock};
 use airlock_proxy::HostPattern;
 use serde_json::json;
 
+use crate::mcp_tools::PortalCall;
 use crate::operations::action::{Action, CallDetails, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial, GrantError, NotFound};
 use crate::operations::sessions::{find_session, identify, is_unsandboxed};
 use crate::preview;
-use crate::tools::PortalCall;
 
 pub async fn authorize(
     context: &CallContext,

@@ -7,14 +7,14 @@ use airlock_control::launch::TemplatePty;
 use serde_json::{Value, json};
 
 use crate::access::Grant;
+use crate::mcp_tools::TerminalCall;
+use crate::mcp_tools::arguments::{Name, Seconds, TerminalWaitArgs, wait_timeout};
 use crate::operations::action::{Action, CallDetails, merge, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::Denial;
 use crate::operations::error::CallError;
 use crate::operations::launch::{Program, SessionOptions, prepare_session, start_session};
 use crate::operations::sessions::{describe, find_session, identify, is_unsandboxed};
-use crate::tools::TerminalCall;
-use crate::tools::arguments::{Name, Seconds, TerminalWaitArgs, wait_timeout};
 
 /// The terminal is wide, so that a model seldom reads a line that has been wrapped.
 const TERMINAL_SIZE: Size = Size { cols: 120, rows: 40 };

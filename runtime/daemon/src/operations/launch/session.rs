@@ -12,13 +12,13 @@ use airlock_sandbox::Backend;
 use tokio::task::spawn_blocking;
 
 use super::folder_policy::FolderPolicy;
+use crate::mcp_tools::arguments::Seconds;
 use crate::operations::action::CallDetails;
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{ArgumentError, Denial};
 use crate::operations::error::CallError;
-use crate::services::quota::Slot;
 use crate::session_guard::SessionGuard;
-use crate::tools::arguments::Seconds;
+use crate::wing_services::quota::Slot;
 
 /// What a caller asks to run.
 pub struct SessionOptions {

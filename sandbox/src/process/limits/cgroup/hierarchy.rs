@@ -28,7 +28,8 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 const DAEMON_LEAF: &str = "airlock-daemon";
 /// In `/proc/self/cgroup`, the unified hierarchy has an empty controller name.
 const UNIFIED: &str = "";
-const ADVICE: &str = "cgroups v2 and a systemd user session give one, as does `airlock daemon install`";
+const ADVICE: &str =
+    "to get a cgroup, use cgroups v2 with a systemd user session, or run `airlock daemon install`";
 const ENABLE_ATTEMPTS: usize = 3;
 const MIGRATION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MIGRATION_POLL_COUNT: usize = 1000;

@@ -9,7 +9,7 @@ use airlock_policy::settings_file::{KeyPath, key_matches};
 use airlock_policy::spec::LoginSpec;
 use serde_json::{Map, Value};
 
-use crate::session::agent_state::damage::{is_blank, is_damaged, is_unfinished};
+use crate::session::agent_state::damaged_file::{is_blank, is_damaged, is_unfinished};
 
 /// The most withheld entries that a note names.
 const MAX_REPORTED_NAMES: usize = 12;

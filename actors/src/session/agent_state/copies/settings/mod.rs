@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::remembered::RememberedSettings;
 use crate::outcome::{ConflictSide, StateNote};
-use crate::session::agent_state::damage::is_damaged;
+use crate::session::agent_state::damaged_file::is_damaged;
 use crate::session::agent_state::files::{self, FileVersion};
 use crate::session::agent_state::locks;
 use crate::session::agent_state::report::Report;

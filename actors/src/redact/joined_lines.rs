@@ -1,16 +1,16 @@
 //! Text with its line ends removed, and the mapping back to positions in the original.
 
-use super::gram_filter::PADDING;
+use super::prefilter::PADDING;
 
 #[derive(Default)]
-pub struct Unwrapped {
+pub struct JoinedLines {
     /// The text, then [`PADDING`].
     pub padded: Vec<u8>,
     /// For each line after the first: its start in `padded`, and its start in the original.
     lines: Vec<(usize, usize)>,
 }
 
-impl Unwrapped {
+impl JoinedLines {
     /// Replaces the content with `original`. A run of more than `max_line_break` line-end bytes is kept as one newline,
     /// which no pattern contains. Output is therefore never held back across an unlimited number of empty lines.
     pub fn fill(&mut self, original: &[u8], max_line_break: usize) {
@@ -43,7 +43,7 @@ impl Unwrapped {
 
     /// Where the byte at `position` is in the original.
     pub fn original(&self, position: usize) -> usize {
-        let (unwrapped_start, original_start) = self.line_at(position);
-        original_start + (position - unwrapped_start)
+        let (joined_start, original_start) = self.line_at(position);
+        original_start + (position - joined_start)
     }
 }

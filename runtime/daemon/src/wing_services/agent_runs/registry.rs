@@ -11,7 +11,7 @@ use super::handle::Run;
 use super::progress::RunState;
 use super::run_actor::{AgentRun, OnTurnEnded, RunTurn};
 use super::turn::{QueuedTurn, StartedTurn};
-use crate::services::quota::Slot;
+use crate::wing_services::quota::Slot;
 
 /// How many finished runs are kept for each owner.
 const MAX_FINISHED_RUNS: usize = 64;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::progress::{Progress, RunState};
-use crate::tools::arguments::Seconds;
+use crate::mcp_tools::arguments::Seconds;
 
 /// The arguments of `agent_run` that apply to every turn.
 pub struct RunConfig {

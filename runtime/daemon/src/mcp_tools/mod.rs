@@ -15,7 +15,7 @@ use self::arguments::{
 use crate::access::Grant;
 
 /// The definition of one tool.
-pub struct Tool {
+pub struct McpTool {
     /// The name by which clients call the tool.
     pub name: &'static str,
     pub(crate) grant: Grant,
@@ -64,7 +64,7 @@ pub(crate) enum AgentCall {
 
 macro_rules! tools {
     ($($name:literal, $grant:ident, $arguments:ty => $call:expr, $description:literal;)*) => {
-        &[$(Tool {
+        &[$(McpTool {
             name: $name,
             grant: Grant::$grant,
             description: $description,
@@ -75,9 +75,9 @@ macro_rules! tools {
 }
 
 /// The tools that MCP clients can be granted. A person at a portal has them too.
-pub const TOOLS: &[Tool] = tools! {
+pub const TOOLS: &[McpTool] = tools! {
     "airlock_capabilities", CapabilitiesRead, NoArguments => |_| Call::Capabilities,
-        "Who you are to Airlock: your grants, bounds and use of them, where you may start sessions, and the agents it knows.";
+        "Your identity, grants, limits and current usage, the folders where you may start sessions, and the known agents.";
     "sandbox_explain", SandboxRead, ExplainArgs => Call::Explain,
         "What a session started in a folder could read, write and reach, and whether that folder's policy is approved.";
     "terminal_list", TerminalRead, NoArguments => |_| Call::Terminal(TerminalCall::List),
@@ -113,7 +113,7 @@ pub const TOOLS: &[Tool] = tools! {
 };
 
 /// The tools that only a person at a portal has. No grant gives them to an MCP client.
-pub(crate) const PORTAL_TOOLS: &[Tool] = tools! {
+pub(crate) const PORTAL_TOOLS: &[McpTool] = tools! {
     "terminal_attach", TerminalRead, AttachArgs => |args| Call::Portal(PortalCall::Attach(args)),
         "Ask to attach to a session's terminal.";
     "session_policy", SandboxRead, SessionArgs => |args| Call::Portal(PortalCall::Policy(args)),

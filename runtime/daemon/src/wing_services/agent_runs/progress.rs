@@ -7,8 +7,8 @@ use airlock_policy::profile::Headless;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::output::{EventKind, EventLog, TurnOutput, line_event, text_event};
-use crate::services::quota::Slot;
+use super::output::{EventLog, RunEventKind, TurnOutput, line_event, text_event};
+use crate::wing_services::quota::Slot;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,7 +50,7 @@ impl Progress {
         self.turn = TurnProgress { slot: Arc::downgrade(slot), ..TurnProgress::default() };
     }
 
-    pub fn add_event(&mut self, kind: EventKind, data: Value) {
+    pub fn add_event(&mut self, kind: RunEventKind, data: Value) {
         self.events.push(self.turn_count, kind, data);
     }
 
@@ -61,11 +61,11 @@ impl Progress {
             self.conversation = Some(conversation.to_owned());
         }
         self.turn.output.update_answer(headless.classify_line(text, &parsed));
-        self.add_event(EventKind::Output, line_event(text, parsed));
+        self.add_event(RunEventKind::Output, line_event(text, parsed));
     }
 
     pub fn add_stderr_line(&mut self, text: &str) {
         self.turn.output.add_stderr_line(text);
-        self.add_event(EventKind::Stderr, text_event(text));
+        self.add_event(RunEventKind::Stderr, text_event(text));
     }
 }

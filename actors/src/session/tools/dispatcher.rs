@@ -17,7 +17,7 @@ const MAX_EXECS: usize = 64;
 /// The most characters of a denied tool's name that are logged. The agent chooses that name.
 const MAX_LOGGED_NAME: usize = 64;
 
-pub struct ToolBroker {
+pub struct ToolDispatcher {
     context: Arc<ExecContext>,
     slots: Arc<Semaphore>,
     last_exec_number: u64,
@@ -30,7 +30,7 @@ struct Denial {
     message: String,
 }
 
-impl ToolBroker {
+impl ToolDispatcher {
     pub fn new(context: Arc<ExecContext>) -> Self {
         Self { context, slots: Arc::new(Semaphore::new(MAX_EXECS)), last_exec_number: 0 }
     }
@@ -51,7 +51,8 @@ impl ToolBroker {
 
     async fn exec(&mut self, tools: &Tools, call: Call, client: Channel) -> Result<(), ActorError> {
         let Some(tool) = tools.get(&call.tool) else {
-            let message = "this session has no such tool; `airlock tools list` shows those it has".to_owned();
+            let message =
+                "this session has no such tool; `airlock tools list` shows the session's tools".to_owned();
             let denial = Denial { reason: ExecDenyReason::UnknownTool, status: status::NOT_FOUND, message };
             return self.deny(call, client, denial).await;
         };

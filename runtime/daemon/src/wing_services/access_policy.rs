@@ -18,7 +18,7 @@ use super::quota::{QuotaError, QuotaLedger, Slot, Usage};
 use crate::access::{AccessPolicy, Bounds, Rights};
 
 /// The policy in effect. It is an error if the daemon has not yet read a valid one; every call is then denied.
-pub type LoadedPolicy = Result<Arc<AccessPolicy>, PolicyError>;
+pub type LoadedAccessPolicy = Result<Arc<AccessPolicy>, PolicyError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReloadError {
@@ -46,7 +46,7 @@ enum Message {
 pub struct AccessPolicyHandle {
     actor: Service<Message>,
     daemon: Daemon,
-    policy: watch::Receiver<LoadedPolicy>,
+    policy: watch::Receiver<LoadedAccessPolicy>,
     ledger: watch::Receiver<QuotaLedger>,
 }
 
@@ -54,7 +54,7 @@ impl AccessPolicyHandle {
     pub(super) async fn start(
         daemon: &Daemon,
         state: &StateDir,
-        initial: LoadedPolicy,
+        initial: LoadedAccessPolicy,
         gate: &PasskeyGateHandle,
     ) -> Result<Self, ActorError> {
         let (policy_sender, policy) = watch::channel(initial);
@@ -69,7 +69,7 @@ impl AccessPolicyHandle {
         Ok(Self { actor, daemon: daemon.clone(), policy, ledger })
     }
 
-    pub fn current(&self) -> LoadedPolicy {
+    pub fn current(&self) -> LoadedAccessPolicy {
         self.policy.borrow().clone()
     }
 
@@ -122,7 +122,7 @@ impl AccessPolicyHandle {
 struct AccessPolicyActor {
     state: StateDir,
     gate: PasskeyGateHandle,
-    policy: watch::Sender<LoadedPolicy>,
+    policy: watch::Sender<LoadedAccessPolicy>,
     ledger: watch::Sender<QuotaLedger>,
 }
 

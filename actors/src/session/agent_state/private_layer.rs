@@ -22,12 +22,12 @@ struct Description {
     workspace: String,
 }
 
-pub struct Layer {
+pub struct PrivateLayer {
     root: AbsPath,
     workspace: AbsPath,
 }
 
-impl Layer {
+impl PrivateLayer {
     pub fn of(state_dir: &AbsPath, workspace: &AbsPath) -> Self {
         let digest = hex::encode(Sha256::digest(workspace.as_os_str().as_bytes()));
         Self { root: state_dir.join("layers").join(digest), workspace: workspace.clone() }

@@ -25,14 +25,14 @@ use airlock_actors::Daemon;
 use airlock_actors::supervision::ActorError;
 use airlock_base::StateDir;
 
-use self::access_policy::{AccessPolicyHandle, LoadedPolicy};
+use self::access_policy::{AccessPolicyHandle, LoadedAccessPolicy};
 use self::agent_runs::AgentRunRegistryHandle;
 use self::passkey_gate::PasskeyGateHandle;
 use self::uplink::UplinkHandle;
 use crate::preview::PreviewVersions;
 
 /// Everything that a connection needs to serve a request.
-pub struct Services {
+pub struct WingServices {
     pub daemon: Daemon,
     pub state: StateDir,
     pub access: AccessPolicyHandle,
@@ -42,9 +42,13 @@ pub struct Services {
     pub previews: PreviewVersions,
 }
 
-impl Services {
+impl WingServices {
     /// Starts the actors under the daemon's root. `policy` is the access policy as it was read at startup.
-    pub async fn start(daemon: &Daemon, state: &StateDir, policy: LoadedPolicy) -> Result<Self, ActorError> {
+    pub async fn start(
+        daemon: &Daemon,
+        state: &StateDir,
+        policy: LoadedAccessPolicy,
+    ) -> Result<Self, ActorError> {
         let gate = PasskeyGateHandle::start(daemon, state).await?;
         Ok(Self {
             daemon: daemon.clone(),

@@ -11,10 +11,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
 use super::handle::Run;
-use super::output::EventKind;
+use super::output::RunEventKind;
 use super::progress::{Progress, RunState};
-use crate::services::quota::Slot;
 use crate::session_guard::SessionGuard;
+use crate::wing_services::quota::Slot;
 
 /// A longer line of output is read as several lines.
 const MAX_LINE_BYTES: u64 = 2 << 20;
@@ -23,12 +23,12 @@ const MAX_LINE_BYTES: u64 = 2 << 20;
 type LaunchError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Checks the policies again and starts the session of a queued turn. The argument is the conversation to resume.
-type Launch = Box<dyn FnOnce(String) -> BoxFuture<'static, Result<StartedTurn, LaunchError>> + Send>;
+type StartTurn = Box<dyn FnOnce(String) -> BoxFuture<'static, Result<StartedTurn, LaunchError>> + Send>;
 
 /// A turn that has been authorized, and starts when the turn before it has completed.
 pub struct QueuedTurn {
     pub slot: Arc<Slot>,
-    pub launch: Launch,
+    pub launch: StartTurn,
 }
 
 /// A turn whose session is running, and waits for its prompt.
@@ -101,7 +101,7 @@ impl StartedTurn {
         let session = self.guard.session();
         let id = session.info().id;
         run.progress.send_modify(|progress| {
-            progress.add_event(EventKind::Start, json!({"session": id}));
+            progress.add_event(RunEventKind::Start, json!({"session": id}));
             progress.turn.session = Some(id);
         });
 
@@ -125,7 +125,7 @@ impl StartedTurn {
 
         let read_result = stdout_result.and(stderr_result);
         run.progress.send_modify(|progress| {
-            progress.add_event(EventKind::End, json!({"status": outcome.status, "notes": outcome.notes}));
+            progress.add_event(RunEventKind::End, json!({"status": outcome.status, "notes": outcome.notes}));
             progress.turn.exit_status = Some(outcome.status);
             progress.turn.notes = outcome.notes;
             if let Err(error) = &read_result {

@@ -59,7 +59,7 @@ impl TurnOutput {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum EventKind {
+pub enum RunEventKind {
     Start,
     Output,
     Stderr,
@@ -85,7 +85,7 @@ pub struct EventPage {
 }
 
 impl EventLog {
-    pub fn push(&mut self, turn: usize, kind: EventKind, data: Value) {
+    pub fn push(&mut self, turn: usize, kind: RunEventKind, data: Value) {
         self.last_seq += 1;
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let event =

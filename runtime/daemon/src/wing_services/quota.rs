@@ -35,10 +35,10 @@ pub struct Usage {
 
 /// The accounts of all principals, by name.
 #[derive(Default)]
-pub struct QuotaLedger(HashMap<String, Account>);
+pub struct QuotaLedger(HashMap<String, ClientUsage>);
 
 #[derive(Default)]
-struct Account {
+struct ClientUsage {
     slots: Vec<Weak<Slot>>,
     /// Oldest first.
     spawns: VecDeque<Instant>,
@@ -86,7 +86,7 @@ impl QuotaLedger {
     }
 }
 
-impl Account {
+impl ClientUsage {
     fn owns(&self, slot: &Arc<Slot>) -> bool {
         self.slots.iter().any(|owned| owned.as_ptr() == Arc::as_ptr(slot))
     }

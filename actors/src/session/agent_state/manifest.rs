@@ -36,7 +36,7 @@ pub type SeededDigests = BTreeMap<OsString, Digests>;
 
 /// What is needed to save a stand-in. This is a stored format, in MessagePack.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct StandInManifest {
     v: u32,
     pub spec: StateSpec,
     #[serde(rename = "given")]
@@ -108,7 +108,7 @@ impl Location {
 
     /// Whether every part of the stand-in still exists.
     pub fn is_intact(&self) -> bool {
-        [self.record(), self.files(), self.base("")].iter().all(|part| part.exists())
+        [self.manifest(), self.files(), self.base("")].iter().all(|part| part.exists())
     }
 
     /// Locks the stand-in. Returns `None` if a live session uses it, or if it no longer exists.
@@ -123,34 +123,40 @@ impl Location {
         }
     }
 
-    pub fn write_record(&self, spec: StateSpec, seeded: SeededDigests) -> io::Result<Record> {
-        let record = Record { v: VERSION, spec, seeded };
-        files::write_private(&self.record(), &rmp_serde::to_vec_named(&record).map_err(io::Error::other)?)?;
-        Ok(record)
+    pub fn write_manifest(&self, spec: StateSpec, seeded: SeededDigests) -> io::Result<StandInManifest> {
+        let manifest = StandInManifest { v: VERSION, spec, seeded };
+        files::write_private(
+            &self.manifest(),
+            &rmp_serde::to_vec_named(&manifest).map_err(io::Error::other)?,
+        )?;
+        Ok(manifest)
     }
 
     /// Returns `None` if the stand-in was never completed, or has already been saved.
-    pub fn read_record(&self) -> io::Result<Option<Record>> {
-        let Some(file) = files::read(&self.record())? else { return Ok(None) };
+    pub fn read_manifest(&self) -> io::Result<Option<StandInManifest>> {
+        let Some(file) = files::read(&self.manifest())? else { return Ok(None) };
         match rmp_serde::from_slice(&file.bytes) {
-            Ok(record @ Record { v: VERSION, .. }) => Ok(Some(record)),
-            _ => Err(io::Error::new(ErrorKind::InvalidData, "its record is damaged or from a newer Airlock")),
+            Ok(manifest @ StandInManifest { v: VERSION, .. }) => Ok(Some(manifest)),
+            _ => Err(io::Error::new(
+                ErrorKind::InvalidData,
+                "its `record` file is damaged or from a newer Airlock",
+            )),
         }
     }
 
-    /// Removes the stand-in. The record is removed first, because a recovery of a partly removed stand-in would treat
+    /// Removes the stand-in. The manifest is removed first, because a recovery of a partly removed stand-in would treat
     /// the missing files as files that the session deleted.
     pub fn remove(&self) -> io::Result<()> {
-        self.remove_record()?;
+        self.remove_manifest()?;
         airlock_base::folder::remove(&self.root());
         Ok(())
     }
 
-    pub fn remove_record(&self) -> io::Result<()> {
-        files::remove_private(&self.record())
+    pub fn remove_manifest(&self) -> io::Result<()> {
+        files::remove_private(&self.manifest())
     }
 
-    fn record(&self) -> AbsPath {
+    fn manifest(&self) -> AbsPath {
         self.root().join("record")
     }
 }

@@ -14,7 +14,7 @@ use airlock_remote::passkeys::{PasskeySelector, Passkeys};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use super::Services;
+use super::WingServices;
 use super::access_policy::ReloadError;
 use super::agent_runs::{QueuedTurn, Run, RunConfig, RunError};
 use super::passkey_gate::{GateError, PeerIdentity, SignIn};
@@ -36,7 +36,7 @@ fn act_as__helper() {
 }
 
 struct TestDaemon {
-    services: Services,
+    services: WingServices,
     _folder: TempDir,
 }
 
@@ -55,7 +55,7 @@ impl TestDaemon {
         };
         let daemon = Daemon::start(config).await.unwrap();
         let policy = AccessPolicy::read(&state).map(Arc::new);
-        Self { services: Services::start(&daemon, &state, policy).await.unwrap(), _folder: folder }
+        Self { services: WingServices::start(&daemon, &state, policy).await.unwrap(), _folder: folder }
     }
 
     fn write(&self, name: &str, text: &str) {
@@ -193,7 +193,7 @@ mod passkey_gate {
     #[tokio::test]
     async fn a_sign_out_a_lock_a_restart_and_a_revocation_each_end_a_sign_in() {
         let test = locked_daemon().await;
-        let Services { gate, state, .. } = &test.services;
+        let WingServices { gate, state, .. } = &test.services;
         sign_in_ann(&test).await;
         gate.sign_out(&peer("ann", "a")).await.unwrap();
         assert!(!admits_ann(&test));

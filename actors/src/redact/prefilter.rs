@@ -13,7 +13,7 @@ const MAX_STRIDE: usize = 24;
 /// How many bytes must follow the text, so that a sample can be read as one word anywhere in it.
 pub const PADDING: usize = 8;
 
-pub struct GramFilter {
+pub struct Prefilter {
     /// The distance between two samples.
     pub stride: usize,
     /// The length of a sample.
@@ -25,7 +25,7 @@ pub struct GramFilter {
     grams: HashSet<u64>,
 }
 
-impl GramFilter {
+impl Prefilter {
     /// No pattern may be empty.
     pub fn new<'a>(patterns: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
         let shortest = patterns.clone().map(<[u8]>::len).min().unwrap_or(usize::MAX);
