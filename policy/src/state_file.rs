@@ -49,7 +49,7 @@ pub fn read_stored<T: DeserializeOwned>(
     serde_json::from_value(stored).map(Some).map_err(damaged)
 }
 
-/// Writes the JSON file `name`, readable by the user alone.
+/// Writes the JSON file `name`, which only the user can read.
 pub fn write_stored(state: &StateDir, name: &str, stored: &impl Serialize) -> Result<(), IoError> {
     let bytes = serde_json::to_vec(stored).context(format_args!("encode {name}"))?;
     write_private(&state.path.join(name), &bytes)

@@ -9,8 +9,8 @@ use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 use crate::hosts::{DNS_RANGE, Host};
 use crate::rules::{Refusal, Rules};
 
-/// Far fewer names than [`DNS_RANGE`] has addresses. An evicted address is therefore refused for a long time before it
-/// is assigned to another name.
+/// The most names that are remembered, which is far fewer than [`DNS_RANGE`] has addresses. An evicted address is
+/// therefore refused for a long time before it is assigned to another name.
 const MAX_NAMES: usize = 4096;
 const TTL_SECONDS: u32 = 60;
 

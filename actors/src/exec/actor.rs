@@ -222,7 +222,7 @@ async fn forward_signals(
     while let Ok((ForwardSignal(number), _)) = client.receive().await
         && child.ask(|reply| ChildMessage::Signal(number, reply)).await.is_ok()
     {}
-    // If the session is ending, it stops this exec in the stop order.
+    // If the session is ending, the session stops this exec when its turn in `STOP_ORDER` comes.
     if exec.reason().is_none() {
         exec.stop(Reason::Disconnected);
     }

@@ -1,4 +1,4 @@
-//! The forms of a secret: the encodings in which programs commonly print a value.
+//! The encodings in which programs commonly print a secret. The value in one such encoding is called a *form*.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;

@@ -22,7 +22,7 @@ const PREFIX_LENGTH: usize = 32;
 pub struct Patterns {
     /// Each form, with the index of its marker, sorted by form.
     forms: Vec<(Secret, usize)>,
-    /// Each value in lower case, and its marker.
+    /// Each value in lower case, and the `[REDACTED:NAME]` marker that replaces the value.
     pub(super) markers: Vec<(Secret, String)>,
     /// Matches only the prefix of each form, because an automaton is many times the size of its patterns.
     automaton: NFA,

@@ -32,7 +32,8 @@ impl Redaction {
         self.release(patterns, None, output);
     }
 
-    /// Outputs everything before `tail`, where the first incomplete form may start. `None` outputs everything.
+    /// Outputs everything before `tail`, the position at which the first incomplete form may start. If `tail` is
+    /// `None`, outputs everything.
     fn release(&mut self, patterns: &Patterns, tail: Option<usize>, output: &mut Vec<u8>) {
         let Self { pending, emitted, text } = self;
         let redacted_from =

@@ -25,7 +25,7 @@ use crate::services::Services;
 use crate::supervision;
 use crate::supervision::{Address, Node, Reason};
 
-/// Above Linux's range of ephemeral ports, where a server of the user's is unlikely to listen.
+/// This port is above Linux's range of ephemeral ports, where a server of the user's is unlikely to listen.
 const FIRST_PROXY_PORT: u16 = 61080;
 
 /// A sandbox that has been planned and not yet launched.

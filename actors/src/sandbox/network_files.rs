@@ -35,7 +35,7 @@ const ALL_ROOTS: (&str, &[&str]) = (
     ],
 );
 /// The file with only the additional root certificates, and the variables of the programs that add such a file to their
-/// own.
+/// own roots.
 const ADDED_ROOTS: (&str, &[&str]) = ("/dev/airlock/added-roots.pem", &["NODE_EXTRA_CA_CERTS", "DENO_CERT"]);
 const MAX_JAVA_STORE_SIZE: u64 = 2 << 20;
 
@@ -54,7 +54,7 @@ pub fn provide_name_service(fs: &mut FsPolicy) -> io::Result<()> {
         format!("nameserver {}\n", NAME_SERVERS[0]).into_bytes().into(),
     ));
     let hosts = match std::fs::read("/etc/hosts") {
-        // The sandbox cannot read the file either.
+        // If the daemon cannot read the host's file, the sandbox cannot read it either.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
             return Ok(());
         }

@@ -24,7 +24,8 @@ use crate::supervision::{ActorError, Address, Node, Reason, Role, Service, Worke
 /// The deeper folders are watched only after this delay, so that a short command does not pay for watching a large
 /// workspace.
 const DEFERRED_SCAN_DELAY: Duration = Duration::from_secs(1);
-/// No path is protected again while a scan waits for a file system, so the sandbox is ended after this long.
+/// The sandbox is ended if a scan takes longer than this, because no path can be protected again while the scan waits
+/// for a file system.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the final scan may take. This is less than the actor's `stop_timeout`.
 const FINAL_SCAN_TIMEOUT: Duration = Duration::from_secs(3);

@@ -16,7 +16,7 @@ pub type Lease = Vec<(String, Arc<Secret>)>;
 pub enum SecretMessage {
     /// Requests the secrets in this map, whose keys are variables and whose values are names of secrets.
     Lease(BTreeMap<String, String>, oneshot::Sender<Result<Lease, LeaseError>>),
-    /// Requests the source of each secret, by name.
+    /// Requests the fetcher of each secret, by name.
     Sources(oneshot::Sender<BTreeMap<String, Arc<SecretFetcher>>>),
     /// Replaces all secrets. After an error nothing has changed.
     Replace(FetchedSecrets, oneshot::Sender<Result<(), RedactionError>>),

@@ -63,7 +63,7 @@ async fn refresh_once(
     let fetched =
         source.fetch().await.map_err(|failure| source.redact_failure(failure, &audit.patterns, &[]));
     let expiry = fetched.as_ref().ok().and_then(|fetched| fetched.expiry);
-    // A store that has stopped stops this actor too.
+    // If the store has stopped, this actor is being stopped too.
     let stored = store.ask(|reply| SecretMessage::Refreshed(source.clone(), fetched, reply)).await.ok()?;
     let (secret, is_success) = (source.name.clone(), stored.is_ok());
     let event = match stored {

@@ -25,10 +25,10 @@ const MAX_SHOWN_STDERR: usize = 1000;
 /// The most lines and words of a failed command's output that are redacted from its error output.
 const MAX_CANDIDATES: usize = 200;
 
-/// Each secret's source and current values, by name.
+/// Each secret's fetcher and current values, by name.
 pub type FetchedSecrets = BTreeMap<String, (Arc<SecretFetcher>, Fetched)>;
 
-/// The source of a secret, which the agent cannot influence.
+/// Reads one secret from its source, in a way that the agent cannot influence.
 pub struct SecretFetcher {
     pub name: String,
     pub spec: SecretSpec,
@@ -123,7 +123,8 @@ impl SecretFetcher {
     ) -> Option<String> {
         let stderr = output.stderr.trim_ascii();
         let candidates: Vec<&[u8]> = values::candidates(&output.stdout).take(MAX_CANDIDATES + 1).collect();
-        // If there is too much output to search for, the error output could contain any of it, and is not shown.
+        // The error output could repeat any part of the standard output, which may hold a secret. So the error output
+        // is not shown if the standard output is too large to search for.
         if stderr.is_empty() || candidates.len() > MAX_CANDIDATES || output.stdout.len() > MAX_OUTPUT / 16 {
             return None;
         }

@@ -135,7 +135,7 @@ impl SecretStore {
             },
             Err(error) => Err(error.into()),
         };
-        // A reload may have replaced the source during the refresh.
+        // A reload may have replaced the secret's fetcher during the refresh.
         let secret = self.secrets.get_mut(&source.name).filter(|secret| Arc::ptr_eq(&secret.source, source));
         let Some(secret) = secret else { return result.map(drop) };
         secret.is_stale = result.is_err();

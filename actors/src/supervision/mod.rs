@@ -1,7 +1,7 @@
 //! A small supervisor on top of ractor, driven by the tables in [`spec`].
 //!
-//! ractor provides mailboxes, links and the actors' tasks. On its own it kills the children of a stopping actor in no
-//! particular order, and skips clean-up after a panic. Every actor therefore runs inside one adapter, which catches
+//! ractor provides mailboxes, links and the actors' tasks. On its own, ractor kills the children of a stopping actor in
+//! no particular order, and skips clean-up after a panic. Every actor therefore runs inside one adapter, which catches
 //! panics and always stops actors in [`spec::STOP_ORDER`].
 //!
 //! # Adding an actor

@@ -28,8 +28,8 @@ pub struct Node {
     failure: OnceLock<String>,
     /// The roles of the descendants that stopped while this actor was ending, in order.
     stopped_roles: Mutex<Vec<Role>>,
-    /// Cancelling this token revokes the actor's authority: its right to act outside the sandbox for the sandbox. The
-    /// token is a child of the supervisor's token, so that one cancellation revokes a whole subtree.
+    /// Cancelling this token revokes the actor's authority: its right to act outside the sandbox on the sandbox's
+    /// behalf. The token is a child of the supervisor's token, so that one cancellation revokes a whole subtree.
     authority: CancellationToken,
     /// Cancelled when the actor itself must stop, which cancels the method that it is running.
     stopping: CancellationToken,

@@ -16,7 +16,7 @@ use crate::context::LaunchContext;
 use crate::git::BULK_FOLDERS;
 use crate::language::FILE_NAMES;
 
-/// Down to this depth, a file is compared with the snapshot. A deeper file is judged by its change time alone.
+/// Down to this depth, a file is compared with the snapshot. A deeper file is judged only by its change time.
 const SNAPSHOT_DEPTH: usize = 3;
 /// After this many folders, the final scan enters only folders that have changed themselves.
 const MAX_SCANNED_FOLDERS: usize = 2000;

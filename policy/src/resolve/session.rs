@@ -100,7 +100,8 @@ impl ResolvedPolicy<'_> {
         if !home.starts_with(workspace) {
             return Ok(());
         }
-        // A session that can write the home folder can change the shell's start-up files. Only a flag allows that.
+        // A session that can write the home folder can change the shell's start-up files. So only a command-line flag
+        // may make the home folder writable.
         for rule in &self.policy.fs {
             if rule.source.layer == Layer::Flag
                 && rule.access == Access::ReadWrite

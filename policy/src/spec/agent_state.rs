@@ -1,6 +1,6 @@
 //! How the daemon builds the stand-in for an agent's state folder, and what it saves from it.
 //!
-//! A stand-in's record stores a [`StateSpec`] by field name, so the serialized names in this file must not change.
+//! A stand-in's manifest stores a [`StateSpec`] by field name, so the serialized names in this file must not change.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};

@@ -17,7 +17,7 @@ use crate::profile::Profiles;
 pub enum TrustStatus {
     /// The user has approved the policy.
     Approved,
-    /// There is no project's policy, `--policy` names it, or it only narrows what a session may do.
+    /// The project has no policy, or `--policy` names the policy, or the policy only narrows what a session may do.
     NotNeeded,
     /// The policy needs an approval and has none.
     Pending,
@@ -74,7 +74,8 @@ fn review_project(
     Ok(status)
 }
 
-/// Deleting an approved policy would be the simplest way for a session to drop its restrictions.
+/// Fails if an approved policy that has restrictions has been deleted. Deleting the policy would be the simplest way
+/// for a session to drop those restrictions.
 fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
     let store = Store::new(context);
     for folder in searched_folders(context) {

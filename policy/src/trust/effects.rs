@@ -244,7 +244,8 @@ impl PolicyEffects {
         Ok(grants)
     }
 
-    /// The lists of `ports` are merged. So a list narrows if the user has none, and otherwise grants its new ports.
+    /// The lists of `ports` are merged. So the project's list restricts the session if the user has no list, and
+    /// otherwise grants the ports that the user's list lacks.
     fn add_ports(&mut self, network: &Network, user: &Network) {
         let ports: BTreeSet<u16> = network.ports.iter().map(|port| port.value).collect();
         let user_ports: BTreeSet<u16> = user.ports.iter().map(|port| port.value).collect();

@@ -127,8 +127,8 @@ impl<'a> Review<'a> {
         Ok(Store::new(self.context).write(&self.new_approval)?)
     }
 
-    /// The policy's restrictions, applied to the other worktree in which it was approved. The user approved the
-    /// policy with that worktree's files protected, and a session there could create a new worktree to escape that.
+    /// The policy's restrictions, applied to the other worktree in which it was approved. The user approved the policy
+    /// with that worktree's files protected, and a session there could create a new worktree to escape that protection.
     pub(super) fn other_worktree_restrictions(&self) -> Vec<PathRule> {
         let Some(other_worktree) = self.other_worktree() else { return Vec::new() };
         let workspace = &self.context.workspace;

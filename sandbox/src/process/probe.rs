@@ -86,7 +86,7 @@ pub fn run(backend: Backend, max_landlock: u32) -> Result<BackendSupport, SetupE
     result.map(|()| support)
 }
 
-/// Takes the daemon's part in one launch.
+/// Launches one sandbox, with this process acting as the daemon.
 fn run_test_sandbox(helper: &Helper, support: BackendSupport, max_landlock: u32) -> Result<(), SetupError> {
     let temp_dir;
     let mut scratch = None;

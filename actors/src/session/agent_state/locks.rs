@@ -60,7 +60,8 @@ impl Locks {
     /// Does what the session's `rmdir` would do on the host.
     pub fn release(&mut self, name: &OsStr) -> io::Result<()> {
         ignore_not_found(fs::remove_dir(self.stand_in.join(name)))?;
-        // The session decides by a lock's mirror whether the lock is stale, so it may remove only a mirrored lock.
+        // The session judges whether a lock is stale by the lock's mirror, so the session may remove only a lock that
+        // has a mirror.
         self.mirrored.remove(name).ok_or(Errno::NOENT)?;
         fs::remove_dir(self.host.join(name))
     }

@@ -1,8 +1,9 @@
-//! The layout of a stand-in on disk. It contains everything that is needed to save it, so the next daemon can do so.
+//! The layout of a stand-in on disk. Everything that is needed to save a stand-in is on disk, so the next daemon can
+//! save the stand-ins of a daemon that was killed.
 //!
 //! A stand-in is the folder `stand-ins/SESSION.DIGEST` in the state directory, where `DIGEST` is a hash of the path of
 //! the host's folder. It contains `files` (what the session sees), `base` (the versions with which changes are
-//! compared) and `record`. The process that uses a stand-in holds an `flock` on the folder.
+//! compared) and `record` (the [`StandInManifest`]). The process that uses a stand-in holds an `flock` on the folder.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -31,7 +31,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// The shortest time between two searches of the screen.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
 const READ_SIZE: usize = 4096;
-/// A shorter read has emptied the pty. Reading again to confirm that would only delay an echo.
+/// A read of fewer bytes than this has emptied the pty. Reading again to confirm that would only delay an echo.
 const SHORT_READ: usize = 256;
 /// The most reads when the pty is drained. Emptying a full pty takes fewer.
 const MAX_DRAIN_READS: usize = 256;
@@ -299,7 +299,7 @@ impl Terminal {
             && !is_forwarded
             && !responses.is_empty()
         {
-            // A program that has not read its earlier responses loses these.
+            // These responses are dropped if the pty is full because the program has not read earlier ones.
             pty.try_write(responses.as_bytes()).ok();
         }
     }

@@ -27,7 +27,8 @@ impl Pty {
         Ok(Size { cols, rows })
     }
 
-    /// Does nothing if the size is unchanged. Writing it again would clear the size in pixels, and so send SIGWINCH.
+    /// Does nothing if the size is unchanged. Setting the same size again would clear the size in pixels, and so send
+    /// SIGWINCH.
     pub fn resize(&self, size @ Size { cols, rows }: Size) -> io::Result<()> {
         if self.size()? == size {
             return Ok(());

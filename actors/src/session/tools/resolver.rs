@@ -15,7 +15,7 @@ use crate::secrets::{FetchedSecrets, SecretFetcher, SecretMessage};
 use crate::session::error::SessionError;
 use crate::supervision;
 
-/// Secrets by name. `None` keeps the source that the session already has for that name.
+/// Secrets by name. `None` keeps the fetcher that the session already has for that name.
 type SecretSpecs = BTreeMap<String, Option<SecretSpec>>;
 
 pub struct ToolResolver {

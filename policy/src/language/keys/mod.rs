@@ -10,11 +10,11 @@
 //! 3. Use the field in `resolve/`, show it in `summary/`, and list it in `reload/snapshot.rs` if a change to it needs
 //!    a restart.
 //!
-//! The tables are used instead of `serde` and `schemars` derives because a derived reader loses what users rely on.
-//! It matches keys exactly, while a policy accepts any case and `-` for `_`. Many values have several forms, such
-//! as one host, a list or a map. Serde tries such forms on a buffered copy that has no line numbers and has already
-//! typed its scalars, but every rule needs its line, and `no` or `1.10` must stay text. Paths also depend on the
-//! launch context, which a derived reader is not given.
+//! The tables are used instead of `serde` and `schemars` derives because a derived reader loses what users rely on. A
+//! derived reader matches keys exactly, while a policy accepts any case and `-` for `_`. Many values have several
+//! forms, such as one host, a list or a map. Serde tries such forms on a buffered copy that has no line numbers and has
+//! already typed its scalars, but every rule needs its line, and `no` or `1.10` must stay text. Paths also depend on
+//! the launch context, which a derived reader is not given.
 
 pub mod base;
 mod fs;

@@ -22,7 +22,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The keys of one secret, before they are checked against each other.
 struct SecretFields {
-    /// The secret's name, for the line of an error.
+    /// The secret's name, as a node so that an error can cite its line.
     name: Node,
     sources: Vec<SecretSource>,
     json_fields: Vec<(String, String)>,

@@ -67,12 +67,12 @@ pub struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    /// No flag but `--policy`, if `policy` is set.
+    /// Flags in which only `--policy` is set, or nothing if `policy` is `None`.
     pub fn with_policy(policy: Option<OsString>) -> Self {
         Self { policy, ..Self::default() }
     }
 
-    /// No flag but `--no-sandbox`, if `no_sandbox` is true.
+    /// Flags in which only `--no-sandbox` is set, or nothing if `no_sandbox` is false.
     pub fn unsandboxed(no_sandbox: bool) -> Self {
         Self { no_sandbox, ..Self::default() }
     }

@@ -78,7 +78,7 @@ pub struct Policy {
     pub audit: Option<Sourced<bool>>,
     /// The keys that detach the terminal.
     pub detach_key: Option<Sourced<DetachKey>>,
-    /// Whether this includes a project's policy without an approval, which a session may have written.
+    /// Whether this policy includes a project's policy that has no approval. A session may have written such a policy.
     pub is_unapproved: bool,
 }
 

@@ -12,8 +12,9 @@ use airlock_sandbox::{open_regular, read_at_most};
 
 use crate::spec::{MAX_COPY_BYTES, NamePatterns, StateSpec};
 
-/// Entries that any agent is likely to execute or obey. The host's are read-only in the sandbox, and the user is told
-/// that a new one stays with the workspace. This list does not affect what reaches the host.
+/// Entries that any agent is likely to execute or obey. Matching entries on the host are read-only in the sandbox. If a
+/// session creates a matching entry, the user is told that the entry is saved only to the workspace's private layer.
+/// This list does not affect what reaches the host.
 #[rustfmt::skip]
 pub const LIKELY_EXECUTED: &[&str] = &[
     "*hook*", "*plugin*", "*mcp*", "*skill*", "*extension*", "*command*", "*settings*", "*config*", "*polic*",
@@ -24,7 +25,8 @@ pub const LIKELY_EXECUTED: &[&str] = &[
 /// Locks, temporary files and sockets, which belong to one run of any agent.
 pub const ALWAYS_PRIVATE: &[&str] = &["*.lock", "*.tmp", "*.tmp.*", ".tmp*", "*.sock"];
 
-/// An entry that is larger than this, or holds more files and folders, is mounted read-only instead of copied.
+/// An entry that is larger than this, or holds more than [`MAX_ENTRY_FILES`] files and folders, is mounted read-only
+/// instead of copied.
 const MAX_ENTRY_BYTES: u64 = 4 << 20;
 const MAX_ENTRY_FILES: usize = 500;
 

@@ -186,8 +186,8 @@ impl<'a> StateLayout<'a> {
         Ok(())
     }
 
-    /// The entries of the folder, and without metadata those that a launch would create. `explain` must show the
-    /// latter even before the first launch.
+    /// The folder's existing entries with their metadata, and then the entries that a launch would create, which have
+    /// no metadata. `explain` must show those entries even before the first launch.
     fn entries_at_launch(
         &self,
         state: &StateFolder,

@@ -7,7 +7,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 /// Drops every capability for good.
 ///
 /// With an empty bounding set, not even root regains a capability by executing a program. If this process is not
-/// allowed to empty the bounding set, `no_new_privs` alone prevents it from gaining capabilities.
+/// allowed to empty the bounding set, only `no_new_privs` prevents the process from gaining capabilities.
 pub fn drop_capabilities() -> io::Result<()> {
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         empty_bounding_set()?;

@@ -34,7 +34,7 @@ pub struct SeatbeltRules {
 }
 
 impl SeatbeltRules {
-    /// The policy for a sandbox that has the files of `plan` and may use `ports`.
+    /// The rules for a sandbox that has the files of `plan` and may use `ports`.
     pub fn new(plan: &Plan, ports: Vec<LoopbackPort>) -> Self {
         let view = &plan.view;
         let mut paths = Vec::new();

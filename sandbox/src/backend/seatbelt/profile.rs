@@ -20,7 +20,8 @@ const HOOKS_FILTER: &str = concat!(
     r#"(require-not (regex #"\.sample$"))"#,
 );
 
-/// What the keeper has created for the sandbox. The profile allows all of it, in addition to the policy.
+/// What the keeper has created for the sandbox. The profile allows all of it, in addition to what the [`SeatbeltRules`]
+/// allow.
 pub struct KeeperResources {
     /// The files and folders that the sandbox may read.
     pub readable: Vec<AbsPath>,

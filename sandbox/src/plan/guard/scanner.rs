@@ -59,7 +59,7 @@ pub struct GuardedPath {
     pub repair: Repair,
 }
 
-/// A folder that must be watched cannot be watched.
+/// Why a required watch on a folder could not be added.
 #[derive(Debug, thiserror::Error)]
 enum WatchError {
     #[error("no inotify watch is left; raise fs.inotify.max_user_watches")]
@@ -187,7 +187,8 @@ impl GuardScanner {
                 }
                 match root.folder.current_path() {
                     Some(new_path) if new_path != path => path = new_path,
-                    // A folder that was removed or unmounted keeps a path that does not lead to it.
+                    // The folder was removed or unmounted: the kernel still reports a path that no longer leads to the
+                    // folder.
                     _ => break,
                 }
             }

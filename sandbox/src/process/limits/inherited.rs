@@ -132,7 +132,8 @@ pub fn raise_own_limits() -> io::Result<()> {
         };
         setrlimit(resource, Rlimit { current, maximum })?;
     }
-    // The commands that the daemon runs to fetch secrets inherit this limit. A sandboxed command gets its launcher's.
+    // The commands that the daemon runs to fetch secrets inherit this limit. A sandboxed command gets its launcher's
+    // limit.
     setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
     this_process::set_cpu_affinity(0..)
 }

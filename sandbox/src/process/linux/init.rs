@@ -36,7 +36,7 @@ pub fn run(single_thread: &SingleThread, daemon: &OwnedFd, filter: &SeccompFilte
     first_process::report_and_monitor(daemon, result)
 }
 
-/// Returns the first of the descriptors to pass to the daemon.
+/// Returns the raw socket and the DNS sockets, which begin the list of descriptors to pass to the daemon.
 fn isolate_ipc_and_network(single_thread: &SingleThread) -> Result<SandboxFds, SetupError> {
     first_process::detach_from_helper(c"airlock-spare")?;
     unshare(single_thread, UnshareFlags::NEWIPC, "IPC")?;

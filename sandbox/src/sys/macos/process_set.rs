@@ -1,7 +1,8 @@
 //! Signals and ends all the processes of a sandbox.
 //!
 //! macOS has no subreapers, so parent links do not identify those processes. But no process can leave its Seatbelt
-//! profile. Two marker files identify the profile: only this sandbox may read the first file and not the second.
+//! profile. Two marker files identify the profile: only this sandbox's profile both allows reading the first file and
+//! denies reading the second.
 
 use std::ffi::CString;
 use std::io;

@@ -27,7 +27,7 @@ use crate::session::agent_state::report::Report;
 const MAX_DEPTH: usize = 24;
 /// The most files and folders in one entry.
 const MAX_FILES: usize = 10_000;
-/// The most bytes of an entry in the private layer, which every launch copies.
+/// The most bytes of an entry in the private layer. The size is limited because every launch copies the entry.
 const MAX_LAYER_ENTRY_SIZE: u64 = 128 << 20;
 
 pub struct Entries<'a> {

@@ -114,7 +114,7 @@ fn added_lines(base: Option<File>, copy: Option<File>) -> io::Result<Vec<Vec<u8>
         base.next();
         copy.next();
     }
-    // If the only new line is the beginning of this line, the copy was truncated and nothing was added.
+    // If the only new line is a prefix of `next_base_line`, the copy was truncated and nothing was added.
     let next_base_line = base.peek().and_then(|line| line.as_ref().ok()).cloned().unwrap_or_default();
     let (mut old, mut added, mut size) = (count_lines(base)?, Vec::new(), 0);
     for line in copy {

@@ -57,7 +57,8 @@ pub struct Settings {
 pub struct Emulator {
     pub term: Term<ResponseSender>,
     pub settings: Settings,
-    /// How many more characters may be printed. Without a limit, eight bytes could repeat one 65,535 times.
+    /// How many more characters may be printed. Without a limit, an eight-byte escape sequence could repeat a character
+    /// 65,535 times.
     pub print_budget: usize,
     /// The characters and line ends in the order printed. `None` unless a client waits for a text.
     pub printed: Option<String>,
@@ -78,7 +79,8 @@ impl Emulator {
         &mut self.settings.keyboards[usize::from(self.is_alternate())]
     }
 
-    /// A combining mark is added to one of the three cells that end at the cursor.
+    /// Whether there is room for another combining mark. A mark is added to the cell at the cursor or to one of the two
+    /// cells before it, so all three are checked.
     fn accepts_combining_mark(&self) -> bool {
         let cursor = self.term.grid().cursor.point;
         let cells = self.term.grid()[cursor.line][..=cursor.column].iter().rev().take(3);

@@ -224,8 +224,8 @@ impl Screen {
         })
     }
 
-    /// The rows near the cursor that fit a terminal of `size`, and the sequence that places the cursor. None of them
-    /// changes a mode or sends a query.
+    /// The rows near the cursor that fit a terminal of `size`, and the sequence that places the cursor. Nothing in the
+    /// result changes a mode or sends a query.
     pub fn view(&self, size: Size) -> (Vec<String>, String) {
         let grid = self.emulator.term.grid();
         let (cursor, width) = (grid.cursor.point, grid.columns().min(size.columns()));
@@ -270,7 +270,7 @@ impl Screen {
         if !input_needs_wrap {
             return move_cursor(point.line.0 - top, point.column.0) + &style_sequence(template);
         }
-        // Only writing the last cell again leaves a terminal about to wrap.
+        // The only way to put a terminal in the pending-wrap state is to write the row's last cell again.
         let row = &grid[point.line][..];
         let start =
             point.column.0.saturating_sub(row[point.column.0].flags.contains(Flags::WIDE_CHAR_SPACER).into());

@@ -31,7 +31,7 @@ impl SequenceSplitter {
         let length = complete_length(&self.unfinished);
         let complete = self.unfinished.drain(..length).collect();
         if self.unfinished.len() > MAX_SEQUENCE_LENGTH {
-            // The ESC may also have been the end of the sequence before.
+            // The ESC that began the discarded sequence is kept, because it may also have ended the previous sequence.
             self.unfinished = vec![ESC, CANCEL];
             self.is_skipping = true;
         }

@@ -158,7 +158,8 @@ impl Preparer<'_> {
         if pins.is_empty() {
             return Ok(Vec::new());
         }
-        // Pivoting into a new root would discard a covered mount at `/`, so that mount goes where `/proc` covers it.
+        // Pivoting into a new root would discard a covered mount at `/`, so that mount is attached at `/proc` instead,
+        // where the sandbox's own `/proc` covers it.
         let base = if folder.parent().is_none() { AbsPath::from_root("/proc") } else { folder.clone() };
         let mut mounts = vec![PendingMount::covered(&base, DetachedMount::bind(folder, mount::READ_ONLY)?)];
         for pin in pins.iter().rev() {

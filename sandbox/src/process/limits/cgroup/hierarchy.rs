@@ -161,8 +161,8 @@ fn enable_controllers(group: &Path) -> io::Result<()> {
     fs::write(group.join("cgroup.subtree_control"), "+memory +pids")
 }
 
-/// Whether `group` is the machine's root group, which alone may have both processes and children with limits. The root
-/// of a cgroup namespace is not that group.
+/// Whether `group` is the machine's root group, the only group that may have both processes and children with limits.
+/// The root of a cgroup namespace is not that group.
 fn is_root_group(group: &Path) -> bool {
     !group.join("cgroup.type").exists()
 }

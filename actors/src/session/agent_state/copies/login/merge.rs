@@ -129,7 +129,8 @@ fn split_files(spec: &LoginSpec, files: &Sides<Content>) -> Sides<Entries> {
 
 /// Whether the session has kept one of the base's named entries, or has replaced the main login.
 ///
-/// An agent that cannot read the file starts a new one. So without a surviving entry, a missing entry is not a logout.
+/// An agent that cannot read the file starts a new one. So an entry that the session's file lacks counts as a logout
+/// only if some other entry has survived.
 fn has_surviving_entry(entries: &Sides<Entries>) -> bool {
     entries.base.iter().any(|(key, previous)| match entries.session.get(key) {
         Some(entry) => !key.is_empty() || !strings(entry).is_subset(&strings(previous)),
