@@ -1,4 +1,4 @@
-//! What remote control of a wing is built from. The daemon and the roost share this code.
+//! The building blocks for controlling a wing remotely. The daemon and the roost share this code.
 //!
 //! - [`channel`]: the end-to-end encrypted channel between a client and the daemon, and the transports that carry it.
 //! - [`passkeys`]: the stored passkeys that unlock a locked wing.

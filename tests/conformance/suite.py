@@ -30,7 +30,7 @@ def check_cause(case, world):
 
 
 def declared_gaps(machine, case, backend):
-    """The gaps that excuse this case. They are read in a new world, as a failed case may change its own."""
+    """The gaps that excuse this case, read in a new world because a failed case may alter its world."""
     return World(machine, backend, case.policy).gaps() & case.gaps
 
 

@@ -34,7 +34,7 @@ fn the_state_directory_is_private_to_its_user() {
         for file in fs::read_dir(&world.state).unwrap() {
             assert_eq!(mode(&file.unwrap().path()), 0o600);
         }
-        // This test runs as root, which file modes do not stop. The daemon's check of the peer's user id does.
+        // This test runs as root, so file modes do not keep it out. The daemon's check of the peer's user id does.
         match (world.user, send_hello(&world, PROTOCOL, "0.0.0").map_err(|error| error.kind())) {
             (User::Root, Ok(_)) => {}
             // The error depends on when the daemon closes the connection.

@@ -16,7 +16,7 @@ use crate::harness::{User, isolated};
 
 /// The number of sessions that run at once.
 const WAVE_SIZE: usize = 4;
-/// The length from which a campaign also checks that the daemon's memory has stopped growing.
+/// A campaign with at least this many waves also checks that the daemon's memory has stopped growing.
 const WAVES_FOR_STABLE_MEMORY: usize = 1000;
 
 /// Starts half of a wave's sessions, injects `fault`, starts the other half, and waits for all of them to end.

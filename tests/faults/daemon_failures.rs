@@ -43,7 +43,8 @@ fn a_panic_in_any_actor_leaks_no_resource_and_loses_no_record() {
             };
             let workload = Workload::start(&testbed, kind);
             if role == Role::Connection {
-                // The oldest connection panics. That must be the workload's, as `daemon panic`'s own could close first.
+                // `daemon panic` picks the oldest connection. That must be the workload's, because the command's own
+                // connection could close before it panics.
                 wait_until("the workload is connected", || world.daemon_status()["sessions"] == 1);
             }
             if let Some(mut client) = client {

@@ -16,7 +16,7 @@ fn a_dead_mount_stalls_only_its_own_session() {
             wait_until("the session's command runs", || is_sleep_running(&folder));
 
             mount.hang();
-            // A change elsewhere in its workspace does not touch the mount.
+            // A change elsewhere in the stalled session's workspace does not touch the mount.
             world.save_canary("project/stalled/.env");
             stalled.wait_until_hidden(".env");
             world.outside("mv stalled/data stalled/moved").ok();

@@ -43,7 +43,8 @@ fn a_daemon_that_can_still_be_reached_keeps_its_sessions() {
     let other_world = World::new(User::Unprivileged);
     let (mut shell, mut other_shell) = (world.shell(&[]), other_world.shell(&[]));
     world.outside("cd ~/.airlock; chmod 600 *; rm daemon.lock daemon.log control.socket-path").ok();
-    // Another daemon loses its state directory later. Once that daemon has stopped, the first would have stopped too.
+    // The other daemon loses its state directory later. If the first daemon were going to stop, it would have stopped
+    // by the time the other one has.
     other_world.outside("rm -r ~/.airlock").ok();
     other_shell.wait().exits_with(125, "removed or moved");
     assert_eq!(shell.eval("echo alive"), "alive");

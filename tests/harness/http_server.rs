@@ -53,7 +53,7 @@ pub(super) struct ServerLog {
 
 impl ServerLog {
     pub fn open_connections(&self) -> usize {
-        // In this order, the difference is never negative.
+        // `closed` is read before `accepted`, so that the difference is never negative.
         let closed = self.closed.load(SeqCst);
         self.accepted.load(SeqCst) - closed
     }

@@ -77,7 +77,7 @@ fn a_local_port_opens_only_that_port() {
 #[test]
 fn an_unreachable_host_gets_status_502() {
     let world = World::new(User::Unprivileged);
-    // Bound and not listening, so that no other test can take the port.
+    // The socket is bound, so that no other test can take the port, but does not listen.
     let socket =
         rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM, None).unwrap();
     rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();

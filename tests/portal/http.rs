@@ -91,7 +91,8 @@ fn a_sign_in_link_works_only_once() {
         assert_eq!(portal.status(&portal.link, &[]), 401);
         assert!(portal.request(&portal.link, &["-H", &cookie]).stdout.contains("\"secret\" content=\"\""));
         assert_eq!(portal.status("/portal.js", &["-H", &cookie]), 200);
-        // Browsers send the cookie to every server on localhost, so the cookie alone must not open the API.
+        // Browsers send the cookie to every server on localhost, so the cookie must not open the API without the
+        // secret.
         assert_eq!(portal.status("/api/machine", &["-H", &cookie]), 401);
         assert_eq!(portal.status("/api/machine", &["-H", "Authorization: Bearer "]), 401);
         let machine = portal.request("/api/machine", &["-H", &secret]).stdout;

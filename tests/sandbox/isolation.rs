@@ -107,8 +107,9 @@ fn host_sockets_are_out_of_reach_unless_a_rule_names_them() {
         };
         for max_landlock_version in [u32::MAX, 2] {
             world.limit_landlock_version(max_landlock_version);
-            // From version 9, Landlock denies the connection, but a socket seen through the home folder's overlay has
-            // no listener. With an older version Airlock hides the sockets. Nothing inside has the abstract name.
+            // Landlock 9 or later denies the connection, except that a socket seen through the home
+            // folder's overlay has no listener. With an older version, Airlock hides the sockets. The abstract socket's
+            // name does not exist inside the sandbox.
             let refused = "Connection refused";
             let causes = if world.json(&["doctor"])["landlock"].as_u64().unwrap() >= 9 {
                 [DENIED, refused, DENIED, refused]

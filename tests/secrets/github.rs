@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use crate::harness::{Outcome, RunExt, SECRET, World, yaml_examples};
 
-/// While a push is in progress, the agent searches all that it can read for the secret. The script must not
+/// While a push is in progress, the agent searches for the secret in everything that it can read. The script must not
 /// contain the secret, so it prints everything that it finds.
 const AGENT: &str = r#"
 gh pr list; gh auth token || echo "status=$?"

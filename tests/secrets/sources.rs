@@ -16,12 +16,14 @@ fn a_file_or_command_source_yields_its_text_without_the_final_newline() {
                 run_with_source(&world, &source, &format!("tool 'echo $T ${{#T}}'; {REVEAL}")).ok(),
                 format!("[REDACTED:S] 13\n{CANARY}")
             );
-            // A hidden file in a writable folder is covered. A tool cannot write the workspace.
+            // A hidden file in a writable folder is covered by an unreadable file. A tool cannot write the workspace,
+            // so in a tool's sandbox the file is absent.
             let cause = if file == "token" { DENIED } else { NOT_FOUND };
             run_with_source(&world, &source, &format!("cat {file}")).fails_with(cause);
             run_with_source(&world, &source, &format!("bare 'cat {file}'")).fails_with(NOT_FOUND);
         }
-        // The command reads a file that no sandbox can, with the launcher's variables, and leaves a helper running.
+        // The command reads a file that no sandbox can read, gets the launcher's variables, and leaves a background
+        // process running.
         let command = "{command: [sh, -c, 'sleep 2 & echo $PWD$TOKEN$(cat ~/.netrc)']}";
         assert_eq!(run_with_source(&world, command, REVEAL).ok(), format!("/{SECRET}{CANARY}"));
     }

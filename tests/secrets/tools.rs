@@ -19,7 +19,8 @@ fn a_tool_gets_its_secret_and_the_agent_sees_it_redacted() {
             (outcome.status, outcome.stdout, outcome.stderr.as_str()),
             (3, format!("{length} [REDACTED:TOKEN]\n"), "[REDACTED:TOKEN]")
         );
-        // The tool prints the rest of the secret only after the redactor has passed on the line before its start.
+        // The tool prints a line and the start of the secret. It prints the rest of the secret only after the redactor
+        // has forwarded that line.
         let split = r#"mkfifo /tmp/in
             tool 'printf "start\n%s" ${T%??????}; read go; printf %s ${T#???????????}' <>/tmp/in |
                 { read start; echo >/tmp/in; cat; }"#;

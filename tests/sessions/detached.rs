@@ -103,7 +103,7 @@ fn wait_finds_text_that_scrolls_past_and_detects_idle_output() {
         world.daemon_status()["tree"].to_string().matches("Connection").count() == 2
     });
     wait_until("the client has sent its request", || is_blocked(waiting.pid()));
-    // The terminal handles this later request after the waiting client's.
+    // The session's terminal handles this `session read` after the waiting client's request.
     world.outside("airlock session read s; touch go").ok();
     waiting.wait().ok();
     let text = world.outside(

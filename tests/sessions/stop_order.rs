@@ -179,7 +179,7 @@ fn killing_the_daemon_kills_every_sandbox() {
             session.launcher.wait().exits_with(125, "lost the daemon");
             wait_until("the session's processes are gone", || processes_in(&session.folder).is_empty());
             session.assert_gone();
-            // The sandbox was killed at once, with no SIGTERM and so no time to run unsupervised.
+            // The sandbox was killed at once, without SIGTERM, so it had no time to run unsupervised.
             assert!(!session.folder.join("reachable-at-sigterm").exists());
         }
         wait_until("the helper is gone", || has_exited(helpers.ok().parse().unwrap()));

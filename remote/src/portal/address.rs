@@ -13,7 +13,7 @@ use crate::Error;
 const DEFAULT_HTTP_PORT: u16 = 8080;
 const DEFAULT_HTTPS_PORT: u16 = 8443;
 
-/// How often to retry binding port 0. The port that the kernel chooses for IPv4 may be in use for IPv6.
+/// How many times to retry binding port 0. The port that the kernel chooses for IPv4 may be in use for IPv6.
 const EPHEMERAL_PORT_RETRIES: usize = 8;
 
 /// An address to listen on. Parsing accepts only loopback addresses.

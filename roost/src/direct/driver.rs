@@ -18,8 +18,9 @@ use super::sockets::{Datagram, Sockets};
 const FRAME_QUEUE_LEN: usize = 8;
 const MAX_PACKET_BYTES: usize = 2048;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// ICE disconnects 15 s after the peer's last check, even if other packets have just arrived, and that could lose a
-/// call whose ping had passed. This shorter timeout closes a silent connection first, or leaves ICE time to recover.
+/// The connection is closed after this long without a packet. ICE disconnects 15 s after the peer's last connectivity
+/// check, even if other packets have just arrived, which could cut off a call that follows a successful ping. With this
+/// shorter timeout, a silent connection is either closed first, or resumes early enough for ICE to recover.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -52,7 +53,7 @@ struct Driver {
     is_open: bool,
     /// Whether the local end has asked to close the connection.
     is_closing: bool,
-    /// When the current one of `CONNECT_TIMEOUT`, `IDLE_TIMEOUT` and `CLOSE_TIMEOUT` expires.
+    /// When the timeout that currently applies expires: `CONNECT_TIMEOUT`, `IDLE_TIMEOUT` or `CLOSE_TIMEOUT`.
     deadline: Instant,
 }
 

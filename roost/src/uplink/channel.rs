@@ -89,7 +89,8 @@ impl ChannelTask {
         request: IncomingChannel,
         relay: &mut Transport,
     ) -> Result<Option<DirectChannel>, ForwardError> {
-        // The name of the local portal's user is not an email address, so a roost cannot impersonate that user.
+        // Requiring an email address keeps a roost from impersonating the local portal's user, whose name is not an
+        // email address.
         let user = parse_email(&request.user).map_err(ForwardError::InvalidUser)?;
         let origin = parse_origin(&request.origin)?;
         let permit = self.channel_limiter.try_acquire(&user)?;

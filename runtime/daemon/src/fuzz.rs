@@ -32,8 +32,8 @@ fn receive_frame<T: Serialize + DeserializeOwned>(mut reader: FrameReader, body:
     Some(message)
 }
 
-/// Parses `body` as a frame on the control socket, and as the plaintext of an encrypted channel's frame. It must fit
-/// in a socket's buffer.
+/// Parses `body` as a frame on the control socket, and as the plaintext of an encrypted channel's frame. `body` must
+/// fit in a socket's buffer.
 pub fn control_frame(body: &[u8]) {
     receive_frame::<Hello>(FrameReader::default(), body).as_ref().map(Hello::is_newer);
     receive_frame::<Request>(FrameReader::default(), body);

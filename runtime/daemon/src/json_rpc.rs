@@ -78,7 +78,7 @@ fn reject(message: impl Read, code: ErrorCode, reason: impl Display) -> Rejectio
 /// The top-level keys of one message.
 #[derive(Default)]
 struct Envelope {
-    /// The id, if it is one that a reply can carry.
+    /// The message's id, if it is valid as the id of a reply.
     id: Option<Value>,
     has_id: bool,
     has_method: bool,

@@ -7,9 +7,9 @@
 //! | [`process`] | Starts the daemon, runs it, and installs it as a system service |
 //! | `control_server` | Serves one connection on the control socket |
 //! | `channel_server` | Serves one encrypted channel from a browser or a remote MCP client |
-//! | `operations` | Authorizes, records and performs tool calls |
+//! | `operations` | Authorizes, records and performs MCP tool calls |
 //! | `wing_services` | The actors: access policy, passkey gate, agent runs and uplink |
-//! | [`mcp_tools`] | The name, grant and arguments of each tool |
+//! | [`mcp_tools`] | The name, grant and arguments of each MCP tool |
 //! | [`access`], [`enrolment`] | The files of the access policy, and the rights that they give |
 //!
 //! [`mcp`], [`json_rpc`], [`wing_client`] and [`audit_log`] also run outside the daemon, in its clients.

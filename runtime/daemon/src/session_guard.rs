@@ -1,4 +1,4 @@
-//! Ends a session when the code that started it goes away.
+//! Ends a session when the code that started it returns or is cancelled.
 
 use airlock_actors::SessionHandle;
 use airlock_actors::supervision::Reason;

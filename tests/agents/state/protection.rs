@@ -99,7 +99,7 @@ fn a_policy_can_hide_any_part_of_the_agents_state() {
         world.outside(&format!("mkdir -p ~/.claude/projects; echo {CANARY} >{file}")).ok();
         as_claude(&world, &format!("cat {file}")).ok();
         for denied in [file, "~/.claude"] {
-            // `projects` is shared and writable, so a file in it is covered rather than left out.
+            // `projects` is shared and writable, so a denied file in it is covered by an unreadable file, not left out.
             let cause = if denied.contains("/projects/") { DENIED } else { NOT_FOUND };
             world
                 .sandbox(&["--profile", "claude", "--deny", denied], &format!("cat {file}"))

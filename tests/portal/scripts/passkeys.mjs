@@ -113,7 +113,7 @@ await withPortal(async (browser) => {
   await terminalShows(ann, "in-2");
   await ann.reload();
   await terminalShows(ann, "in-2");
-  // The sign-in token is valid only for the browser that signed in.
+  // A sign-in is valid only for the browser that signed in.
   for (const refusal of await attemptOperations(eve)) assert.match(refusal, /locked/);
 
   await eve.getByText("This device has none").click();
@@ -156,8 +156,8 @@ await withPortal(async (browser) => {
   assert.match(await submit(assertion(credential, early, count + 1), "two"), /compromise/i);
   assert.equal(events("passkey.accept").length, 2);
 
-  // A token ends when it expires, on sign-out, when the daemon restarts, and when its passkey is revoked. The cloned
-  // key has used one counter value, so the authenticator's next sign-in is rejected.
+  // A sign-in ends when it expires, on sign-out, when the daemon restarts, and when its passkey is revoked.
+  // The cloned key has used one counter value, so the authenticator's next sign-in is rejected.
   sh("airlock wing config set auth_ttl=1s");
   await Promise.all([ann, eve].map(waitUntilLocked));
   sh("airlock wing config set auth_ttl=1h");
@@ -170,7 +170,7 @@ await withPortal(async (browser) => {
   await ann.evaluate(async () => (await pageApi.open({ purpose: "passkey" })).call("sign_out"));
   await waitUntilLocked(ann);
   await signIn();
-  // A token that expires while no page is open stays expired when `auth_ttl` is raised.
+  // A sign-in that expires while no page is open stays expired when `auth_ttl` is raised.
   const expiry = Date.now() + 1000;
   await ann.goto("about:blank");
   sh("airlock wing config set auth_ttl=1s");

@@ -1,4 +1,4 @@
-//! Measures the redactor alone, by calling it in this process.
+//! Measures only the redactor, by calling it in this process.
 
 use std::hint::black_box;
 use std::time::Instant;

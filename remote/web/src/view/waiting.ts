@@ -38,7 +38,7 @@ export class WaitingHosts {
 
     const rows = [...this.#rows.values()];
     arrange(this.element, rows);
-    // Removing a row moves the other rows, so all of them count as new under the pointer.
+    // Removing a row moves the other rows, so any of their buttons may have just come under the pointer.
     if (removedKeys.length > 0) this.#disableBriefly(rows);
     else if (addedRows.length > 0) this.#disableBriefly(addedRows);
     return rows.length;

@@ -22,7 +22,7 @@ pub type RoostState = axum::extract::State<Arc<Roost>>;
 
 pub struct Roost {
     pub config: Config,
-    /// The scheme of the listener, `http` or `https`. A single-user roost has it in its origin.
+    /// The scheme of the listener, `http` or `https`. A single-user roost builds its origin from this scheme.
     pub scheme: &'static str,
     /// The link with which a browser signs in to a single-user roost.
     pub sign_in_link: Option<OneTimeLink>,

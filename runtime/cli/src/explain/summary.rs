@@ -70,7 +70,7 @@ fn entry_row(entry: &NamedValue) -> Row {
     row(&entry.name, &entry.value, &entry.from)
 }
 
-/// Built-in rules are left out if they are overridden, and are only counted if their paths do not exist.
+/// Overridden built-in rules are left out. Built-in rules whose paths do not exist share one row, which counts them.
 fn path_rows(summary: &Summary) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut absent_built_in = 0;

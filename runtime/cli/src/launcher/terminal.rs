@@ -40,7 +40,8 @@ pub fn window_size() -> Size {
     size.map(|size| Size { cols: size.ws_col, rows: size.ws_row }).unwrap_or_default()
 }
 
-/// Opens the terminal again for the daemon, which makes the descriptor non-blocking and so cannot share this process's.
+/// Opens the terminal again for the daemon. The daemon makes its descriptor non-blocking, so it cannot share this
+/// process's descriptor.
 ///
 /// Returns `None` unless this job is in the foreground, with the same terminal on standard input and output.
 fn reopen_terminal_for_daemon() -> Option<OwnedFd> {
@@ -71,7 +72,7 @@ enum TerminalRelayMode {
 }
 
 impl TerminalRelayMode {
-    /// Returns the transport and the daemon's end of it.
+    /// Returns a [`Self::Socket`] with one end of a new socket pair, and the other end for the daemon.
     fn socket_pair() -> io::Result<(Self, OwnedFd)> {
         let (local_end, daemon_end) = UnixStream::pair()?;
         local_end.set_nonblocking(true)?;

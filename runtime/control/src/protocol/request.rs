@@ -63,7 +63,8 @@ pub enum Request {
     SetUplink(Option<Box<UplinkConfig>>),
     /// Sent by the uplink to report the state of its connection to the roost.
     ReportUplink(UplinkStatus),
-    /// Sent by the uplink when the roost reports that it refused to relay a channel for this user.
+    /// Sent by the uplink when the roost reports that it refused to relay a channel. The string is the user who
+    /// requested the channel.
     ReportRelayRefusal(String, Purpose),
     /// Gets the daemon's [`Status`](super::Status).
     Status,

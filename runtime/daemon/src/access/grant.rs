@@ -8,7 +8,7 @@ use airlock_policy::language::{PolicyError, UnknownName};
 use serde::{Serialize, Serializer};
 use strum::{IntoStaticStr, VariantArray};
 
-/// The permission to use one group of tools.
+/// The permission to use one group of MCP tools.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray, IntoStaticStr)]
 pub enum Grant {
     /// See the caller's own grants, bounds and usage.

@@ -64,7 +64,7 @@ pub enum RightsError {
     DirectMcpDisabled,
 }
 
-/// The name of a client or an owner as logs and results show it. The unnamed one is `local`.
+/// The name of a client or an owner as logs and results show it. A client or owner without a name is shown as `local`.
 pub fn name_or_local(name: Option<&str>) -> &str {
     name.unwrap_or(LOCAL)
 }
@@ -110,7 +110,8 @@ impl AccessPolicy {
             WingRole::Member => {
                 rights.principal.owner = Some(format!("{MEMBER_PREFIX}{}", user.name));
                 rights.member = Some(user.name.clone());
-                // A policy is resolved with the host user's permissions, so it names files that a member cannot see.
+                // Describing a policy would reveal files that a member cannot see, because the policy is resolved with
+                // the host user's permissions.
                 rights.grants.remove(&Grant::SandboxRead);
             }
         }

@@ -10,7 +10,7 @@ use crate::access::{AccessPolicy, ChannelUser};
 use crate::operations::CallContext;
 use crate::wing_services::passkey_gate::PeerIdentity;
 
-/// How often the sign-in and the lease are checked. They are polled because timers stop during a suspend.
+/// How often the sign-in and the lease are checked. They are polled because timers stop while the machine is suspended.
 const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A client that has completed the handshake.

@@ -62,8 +62,8 @@ fn start_call(
     if context.is_read_only_tool(&name) {
         return Box::pin(async move { (id, context.call(&name, arguments).await) });
     }
-    // A call that changes something gets a task, so that a revocation takes effect even if the page closes or stops
-    // reading. The task holds no resource. Calls that wait for long are read-only, and end with the channel.
+    // A call that changes something runs in its own task, so that a revocation takes effect even if the page closes or
+    // stops reading. The task holds no resource. Calls that wait a long time are read-only, and end with the channel.
     let task = tokio::spawn(async move { context.call(&name, arguments).await });
     Box::pin(async move { (id, task.await.unwrap_or_else(|panic| Err(panic.into()))) })
 }

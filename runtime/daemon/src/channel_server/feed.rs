@@ -23,7 +23,8 @@ impl Feed {
     }
 
     /// Returns the message with the records that were logged since the last call, if there are any. With
-    /// `only_sessions`, it has only the records of those session ids. The feed moves to a blocking thread and back.
+    /// `only_sessions`, the message has only the records of those session ids. `self` is taken and returned because the
+    /// read runs on a blocking thread.
     pub async fn read_new(
         mut self,
         only_sessions: Option<Vec<Value>>,

@@ -136,7 +136,8 @@ impl PasskeyHandler<'_> {
                 }))
             }
             Step::BeginRegistration { email } => {
-                // A roost has verified its user's address. At the local portal, only the browser's is available.
+                // A roost has verified its user's email address. At the local portal, the only address is the one that
+                // the browser sent.
                 let email = if client.user.claim.is_some() { &client.identity.user } else { &email };
                 self.begin_registration(&user_keys, parse_email(email)?)
             }

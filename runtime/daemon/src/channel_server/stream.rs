@@ -34,7 +34,8 @@ pub struct StreamReader<'a> {
 pub struct StreamWriter<'a> {
     carrier: &'a mut Sender,
     encryptor: Encryptor,
-    /// Whether a send is in progress or was cancelled. After a cancelled send, the client could not decrypt any frame.
+    /// Whether a send is in progress or was cancelled. After a cancelled send, the client would be unable to decrypt
+    /// any later frame.
     has_unfinished_send: bool,
 }
 

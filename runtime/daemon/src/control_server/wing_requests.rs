@@ -19,7 +19,8 @@ pub fn status(services: &WingServices) -> Result<Reply, RequestError> {
     Ok(Reply::Json(status.to_string()))
 }
 
-/// Applies a change that a command has made to `passkeys.json`. A lock does not wait for its record.
+/// Applies a change that a command has made to `passkeys.json`. The change takes effect before its audit record is
+/// written, so a slow audit log does not delay locking the wing.
 pub async fn reload_passkeys(services: &WingServices) -> Result<Reply, RequestError> {
     let passkeys = services.gate.reload().await?;
     let pinned = passkeys.pinned().map(|key| key.fingerprint.clone()).collect();
@@ -36,7 +37,7 @@ pub async fn set_uplink(
     match config.map(|config| uplink_target(services, *config)).transpose() {
         Ok(target) => services.uplink.set_target(target).await?,
         Err(error) => {
-            // An uplink must not outlive its enrolment.
+            // Stop the running uplink even though no new one starts, because it must not outlive its enrolment.
             services.uplink.set_target(None).await?;
             return Err(error);
         }

@@ -19,7 +19,8 @@ use tokio::sync::mpsc;
 use crate::json_rpc::{self, Rejection};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
-/// How much more of a longer line is searched for its id, which many clients write last.
+/// For a line longer than [`MAX_LINE_BYTES`], how many more bytes are searched for the request's id, which many clients
+/// write last.
 const MAX_ID_SEARCH_BYTES: u64 = 48 << 20;
 
 /// The ids of the requests that have been neither answered nor cancelled. The input thread and the transport share
@@ -95,7 +96,7 @@ fn forward(
             }
         };
         match &message {
-            // `rmcp` would answer only one of the two requests.
+            // `rmcp` would answer only one of two requests that have the same id.
             JsonRpcMessage::Request(request) if !pending.lock().insert(request.id.clone()) => {
                 let reason = "a request with this id is still in progress; give each request its own id";
                 write_line(&error_for(request.id.clone(), ErrorCode::INVALID_REQUEST, reason))?;
@@ -109,7 +110,7 @@ fn forward(
                     pending.lock().remove(id);
                 }
             }
-            // Before `initialize`, a response would stop `rmcp`.
+            // `rmcp` would stop serving if it received a response before `initialize`.
             JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {
                 print_notice("ignored a response from the MCP client, as this server makes no requests");
                 continue;

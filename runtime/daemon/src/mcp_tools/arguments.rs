@@ -1,4 +1,4 @@
-//! The arguments of the tools. The doc comments on the fields become the descriptions that a model reads.
+//! The arguments of the MCP tools. The doc comments on the fields become the descriptions that a model reads.
 
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ arguments! {
     pub struct AgentStartArgs {
         /// Such as claude, codex or gemini.
         pub agent: String,
-        /// Arguments for it.
+        /// Arguments for the agent.
         #[serde(default)]
         pub args: Vec<String>,
         /// The folder to start in. By default, the one that this server was started in.

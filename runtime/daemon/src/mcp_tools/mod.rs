@@ -1,4 +1,4 @@
-//! The definition of each tool: its name, the grant that it needs, its arguments and its description.
+//! The definition of each MCP tool: its name, the grant that it needs, its arguments and its description.
 //!
 //! To add a tool, add its arguments to `arguments.rs`, a row to a table here, and a case in `operations/handlers/`.
 
@@ -14,7 +14,7 @@ use self::arguments::{
 };
 use crate::access::Grant;
 
-/// The definition of one tool.
+/// The definition of one MCP tool.
 pub struct McpTool {
     /// The name by which clients call the tool.
     pub name: &'static str,

@@ -8,13 +8,13 @@ use super::error::CallError;
 /// An authorized call. It has no effect until it is polled.
 pub type Action = BoxFuture<'static, Result<Value, CallError>>;
 
-/// The facts about a call that its authorization finds out. They are needed even if the call is denied.
+/// The facts about a call that are collected while it is authorized. They are needed even if the call is denied.
 #[derive(Default)]
 pub struct CallDetails {
     /// The session, run or folder that the call is about.
     pub target: Option<String>,
     pub is_unsandboxed: bool,
-    /// Whether the call only takes authority away.
+    /// Whether the call only stops something or removes access.
     pub is_stop: bool,
 }
 

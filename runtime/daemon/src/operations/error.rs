@@ -1,4 +1,4 @@
-//! The error of a tool call.
+//! The error of an MCP tool call.
 
 use std::io;
 

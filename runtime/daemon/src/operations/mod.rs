@@ -1,4 +1,5 @@
-//! Tool calls from callers that the access policy governs. MCP and the portal only translate their requests to these.
+//! MCP tool calls from callers that the access policy governs. The MCP servers and the portal only translate their
+//! requests into these calls.
 //!
 //! Each call is authorized, then recorded in the call log, and only then performed. A call that only stops something
 //! does not wait for its record. Authorizing the start of a session counts it against the caller's quota, and may

@@ -1,4 +1,4 @@
-//! Starts a daemon that keeps nothing of its launcher: no working directory, environment, terminal or pipe.
+//! Starts a daemon that inherits nothing from its launcher: no working directory, environment, terminal or pipe.
 
 use std::ffi::OsString;
 use std::fs::File;

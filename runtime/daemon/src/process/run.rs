@@ -71,7 +71,7 @@ fn prepare_process() -> Result<(), IoError> {
 }
 
 fn build_runtime() -> io::Result<Runtime> {
-    // The daemon only moves bytes, so a few workers can serve the agents of many cores.
+    // The daemon mostly copies bytes, so a few workers are enough even when agents keep many cores busy.
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     #[cfg(feature = "faults")]
@@ -79,7 +79,8 @@ fn build_runtime() -> io::Result<Runtime> {
     builder.worker_threads(workers).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
 }
 
-/// Only workers park, so only they get this name. A test uses it to check that no worker makes a call on a file.
+/// Names the current thread when it first parks. Only tokio's workers park, so only they get this name. A test uses the
+/// name to check that no worker makes a file system call.
 #[cfg(feature = "faults")]
 fn name_worker_thread() {
     thread_local! {

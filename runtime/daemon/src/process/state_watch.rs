@@ -73,8 +73,8 @@ impl DaemonFiles {
         use rustix::io::Errno;
         use tokio::io::Interest;
 
-        // This is a separate inotify instance, because that of the sandboxes would report every file that is saved in
-        // the parent folders.
+        // This is a separate inotify instance, because the instance that the sandboxes use would report every file that
+        // is saved in the parent folders.
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let events = Arc::new(airlock_actors::register_fd(events, Interest::READABLE)?);
         loop {

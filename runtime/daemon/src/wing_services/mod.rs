@@ -1,5 +1,8 @@
 //! The actors that this crate adds to the supervisor tree.
 //!
+//! The columns give each actor, what it owns, and what happens when it fails. An actor that "ends alone" is not
+//! restarted, and its parent keeps running. A `*` marks an actor of which there can be many.
+//!
 //! ```text
 //! Root
 //! ├─ AccessPolicy        the policy in effect, and the quota ledger    restarted

@@ -23,7 +23,7 @@ pub struct PeerIdentity {
     pub user: String,
     /// The fingerprint of the client's static key.
     pub key: String,
-    /// Whether the client is an MCP client. A key that was approved for one does not open the channels for people.
+    /// Whether the client is an MCP client. A key that was approved for an MCP client cannot open a browser's channels.
     pub is_agent: bool,
 }
 

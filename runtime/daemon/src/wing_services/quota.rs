@@ -33,7 +33,7 @@ pub struct Usage {
     pub spawns_this_hour: usize,
 }
 
-/// The accounts of all principals, by name.
+/// Each principal's usage, by the principal's name.
 #[derive(Default)]
 pub struct QuotaLedger(HashMap<String, ClientUsage>);
 

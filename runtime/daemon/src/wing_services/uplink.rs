@@ -158,7 +158,7 @@ impl UplinkSupervisor {
         self.state.send_modify(|state| state.status = Some(disconnected(Some(error))));
         me.spawn(async move {
             tokio::time::sleep(RESTART_DELAY).await;
-            // An uplink that was replaced in the meantime needs no restart.
+            // Sending fails if the uplink was replaced in the meantime, and it then needs no restart.
             uplink.tell(SpawnProcess).ok();
             Ok(())
         });

@@ -116,8 +116,8 @@ fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(
         if project.loaded.policy.network.domains.iter().any(|domain| domain.value == *host) {
             return Ok(print(format_args!("{path} allows it already"))?);
         }
-        // This policy hides another one, and was approved only in a different worktree. Such an approval also applies
-        // that worktree's restrictions, which would be lost if the policy were approved here.
+        // This policy overrides one in a parent folder, and was approved only in a different worktree. Such an approval
+        // also applies that worktree's restrictions, which would be lost if the policy were approved here.
         if !is_from_policy_flag
             && project.shadows.is_some()
             && Review::new(project, &layers, &context, &profiles)?.is_approved_in_other_worktree()

@@ -67,7 +67,8 @@ fn print_status(certificate: &RootCertificate, stores: &[TrustStore], json: bool
 }
 
 fn remove_from_stores(certificate: &RootCertificate, stores: &[TrustStore]) -> Result<(), Error> {
-    // Every store is tried before any error is reported, so that one failure does not leave the others trusting.
+    // Every store is tried before any error is reported, so that one failure does not leave the certificate in the
+    // other stores.
     let results: Vec<_> = stores.iter().map(|store| store.remove(certificate)).collect();
     for (store, result) in stores.iter().zip(results) {
         let was_present = result.map_err(Error::TrustStore)?;

@@ -81,7 +81,7 @@ async fn authorize_run(
     check_prompt(&prompt)?;
     let mut config = RunConfig { agent, cwd, model, timeout: timeout_seconds };
     let prepared = PreparedTurn::new(&context, &permissions, &config, None, details).await?;
-    // Later turns use the resolved folder, so they run in the same one whichever client adds them.
+    // Store the resolved folder, so that later turns run in the same folder no matter which client adds them.
     config.cwd = details.target.clone();
     let is_unsandboxed = details.is_unsandboxed;
     let slot = context.reserve_slot(&permissions.rights, None).await?;

@@ -10,7 +10,7 @@ use airlock_sandbox::Access;
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{Denial, PathError};
 
-/// These folders in the home folder hold settings, which other systems keep in hidden folders.
+/// Folders in the home folder that hold settings, but whose names do not start with a dot.
 const SETTINGS_FOLDERS: [&str; 2] = ["Library", "snap"];
 
 pub struct AllowedFolders<'a> {
@@ -38,7 +38,8 @@ impl<'a> AllowedFolders<'a> {
     /// Fails unless `folder`, which has no symlinks, may be a session's working directory or workspace.
     pub fn check(&self, folder: &AbsPath, host: &LaunchContext) -> Result<(), PathError> {
         let root = self.innermost_root(folder, host)?;
-        // The user chose these two folders with whatever they contain, such as an active virtual environment.
+        // The user chose the entry of `paths` and the caller's working directory, so those two may contain folders on
+        // `PATH`, such as an active virtual environment.
         let is_chosen_by_user = *folder == root || Some(folder) == self.caller_cwd;
         if !is_chosen_by_user {
             let mut program_folders = resolve_existing(host.search_path()).into_iter();
@@ -82,7 +83,7 @@ impl<'a> AllowedFolders<'a> {
     }
 }
 
-/// Resolves symlinks. A path that cannot be resolved is left out, because it cannot lead to a folder that can be.
+/// Resolves symlinks. A path that cannot be resolved is left out, because no existing folder can be inside it.
 fn resolve_existing(paths: Vec<AbsPath>) -> Vec<AbsPath> {
     paths.iter().filter_map(|path| real_path(path).ok()).collect()
 }

@@ -50,7 +50,7 @@ impl FolderPolicy {
         let hide = |denial| hide_from_member(permissions, denial);
         let flags = PolicyFlags::unsandboxed(context.caller.is_unsandboxed);
         let mut layers = Layers::read(&mut launch_context, &flags).map_err(Denial::policy).map_err(hide)?;
-        // A project policy in a parent folder has made that folder the workspace, if there is one.
+        // If the project's policy is in a parent folder, that folder is now the workspace, and must be allowed too.
         allowed
             .check(&launch_context.workspace, &launch_context)
             .map_err(|error| PathError::Workspace(Box::new(error)))?;

@@ -61,7 +61,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Returns the setting and the policy that the member's session gets in place of the host user's.
+    /// Returns the launch context and the policy that the member's session gets in place of the host user's.
     pub fn confine(
         &self,
         host: &LaunchContext,
@@ -82,7 +82,7 @@ impl<'a> Member<'a> {
         let mut host_private = [builtin::hidden_paths(host), profiles.state_folders(host)].concat();
         host_private.retain(|path| path != root);
         let mut confined = keep_only_restrictions(policy);
-        // The host user's variables can have placed that user's credentials in a shared path or a system folder.
+        // The host user's environment variables may locate that user's credentials in a shared path or a system folder.
         add_rules(&mut confined, Layer::Fixed, Access::Deny, secret_files);
         add_rules(&mut confined, Layer::Flag, Access::Deny, host_private);
         add_rules(

@@ -1,4 +1,4 @@
-//! One run, as the tools see it.
+//! One agent run, as the MCP tools see it.
 
 use airlock_actors::SessionId;
 use serde_json::{Value, json};

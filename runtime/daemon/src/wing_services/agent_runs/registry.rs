@@ -142,7 +142,7 @@ impl Worker for AgentRunRegistry {
         Ok(())
     }
 
-    /// A run must not appear to go on after its actor has failed or was stopped.
+    /// Marks each run whose actor has failed or was stopped as lost, so that the run does not appear to be running.
     fn child_ended(&mut self) {
         for entry in &mut self.entries {
             if entry.actor.as_ref().is_some_and(|actor| actor.node().is_done()) {

@@ -32,7 +32,8 @@ impl Worker for AgentRun {
         let run = self.run.clone();
         let on_turn_ended = self.on_turn_ended.clone();
         let node = me.node().clone();
-        // A task gets time to read the rest of the output when the actor is stopped. A handler would be cancelled.
+        // The turn runs in a task, which gets time to read the rest of the output when the actor is stopped. Code in
+        // this handler would be cancelled instead.
         me.node().spawn(async move {
             let state = match turn {
                 RunTurn::First(turn) => turn.run(&run).await,
