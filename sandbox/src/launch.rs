@@ -35,7 +35,7 @@ pub enum ToHelper {
 
 /// One resource limit. `None` means unlimited.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Limit {
+pub struct InheritedLimit {
     /// The limit that the kernel enforces.
     pub soft: Option<u64>,
     /// How far the process may raise the soft limit.
@@ -48,7 +48,7 @@ pub struct Inherited {
     /// The file creation mask.
     pub umask: u32,
     /// The resource limits, in the order of `this_process::RESOURCES`.
-    pub limits: Vec<Limit>,
+    pub limits: Vec<InheritedLimit>,
     /// The signals that are ignored, as under `nohup`.
     pub ignored_signals: Vec<i32>,
     /// The nice value.

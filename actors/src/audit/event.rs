@@ -28,7 +28,7 @@ pub enum AttachRole {
 /// A key of the policy's `resources` section.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Limit {
+pub enum ReachedLimit {
     /// The limit on CPU time.
     Cpu,
     /// The limit on memory.
@@ -151,7 +151,7 @@ pub enum Event {
     #[strum_discriminants(strum(serialize = "session.report"))]
     SessionReport { notes: Vec<String> },
     #[strum_discriminants(strum(serialize = "session.limit"))]
-    SessionLimit { limit: Limit, times: u64 },
+    SessionLimit { limit: ReachedLimit, times: u64 },
     #[strum_discriminants(strum(serialize = "session.revoke"))]
     SessionRevoke { keep_running: bool },
     #[strum_discriminants(strum(serialize = "session.allow"))]

@@ -104,7 +104,11 @@ async fn the_next_daemon_records_the_end_of_a_session_that_lacks_one() {
         owner: None,
     };
     audit_in(dir.path()).await.record(start).await.unwrap();
-    audit_in(dir.path()).await.record(Event::SessionLimit { limit: Limit::MaxPids, times: 1 }).await.unwrap();
+    audit_in(dir.path())
+        .await
+        .record(Event::SessionLimit { limit: ReachedLimit::MaxPids, times: 1 })
+        .await
+        .unwrap();
     let text = fs::read_to_string(Log::audit(dir.path()).path(0)).unwrap();
     for field in [r#""passed_over":["bwrap"]"#, r#""reason":"daemon-lost""#, r#""limit":"max_pids""#] {
         assert!(text.contains(field), "{field} in {text}");

@@ -29,7 +29,9 @@ impl Prefilter {
     /// No pattern may be empty.
     pub fn new<'a>(patterns: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
         let shortest = patterns.clone().map(<[u8]>::len).min().unwrap_or(usize::MAX);
-        let gram_length = (shortest.saturating_sub(3) / 2 + 2).min(shortest).min(8);
+        // Longer samples match by chance less often, and shorter samples allow a longer stride. So a sample is about
+        // half as long as the shortest pattern, and at most one word.
+        let gram_length = shortest.div_ceil(2).max(2).min(shortest).min(size_of::<u64>());
         let stride = (shortest - gram_length + 1).min(MAX_STRIDE);
         let mut filter = Self {
             stride,

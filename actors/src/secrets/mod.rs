@@ -14,5 +14,5 @@ mod values;
 
 pub use self::error::{FetchErrors, RedactionError, SourceError};
 pub use self::message::{Lease, SecretMessage};
-pub use self::source::{FetchedSecrets, SecretFetcher, fetch_all};
+pub use self::source::{FetchedSecrets, ResolvedSource, fetch_all};
 pub use self::store::SecretStore;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use airlock_policy::spec::Refresh;
 use airlock_sandbox::platform::this_process::time_asleep;
 
-use super::{SecretFetcher, SecretMessage};
+use super::{ResolvedSource, SecretMessage};
 use crate::async_io::Stopwatch;
 use crate::audit::{Audit, Event};
 use crate::supervision::{Address, Node, Role, Worker};
@@ -28,7 +28,7 @@ impl Refresher {
     /// The first refresh comes after `first_delay`.
     pub fn new(
         node: &Arc<Node>,
-        source: Arc<SecretFetcher>,
+        source: Arc<ResolvedSource>,
         refresh: Refresh,
         first_delay: Duration,
         store: Address<SecretMessage>,
@@ -55,7 +55,7 @@ pub fn delay_after_success(refresh: &Refresh, expiry: Option<SystemTime>) -> Dur
 /// Returns the delay until the next refresh, or `None` after a failure. The store is updated before the record is
 /// written.
 async fn refresh_once(
-    source: &Arc<SecretFetcher>,
+    source: &Arc<ResolvedSource>,
     refresh: &Refresh,
     store: &Address<SecretMessage>,
     audit: &Audit,

@@ -25,11 +25,11 @@ const MAX_SHOWN_STDERR: usize = 1000;
 /// The most lines and words of a failed command's output that are redacted from its error output.
 const MAX_CANDIDATES: usize = 200;
 
-/// Each secret's fetcher and current values, by name.
-pub type FetchedSecrets = BTreeMap<String, (Arc<SecretFetcher>, Fetched)>;
+/// Each secret's source and current values, by name.
+pub type FetchedSecrets = BTreeMap<String, (Arc<ResolvedSource>, Fetched)>;
 
 /// Reads one secret from its source, in a way that the agent cannot influence.
-pub struct SecretFetcher {
+pub struct ResolvedSource {
     pub name: String,
     pub spec: SecretSpec,
     /// What the agent's sandbox can access.
@@ -44,7 +44,7 @@ pub struct UnredactedFailure {
     output: Output,
 }
 
-impl SecretFetcher {
+impl ResolvedSource {
     /// Resolves the program of a command source once, so that the agent cannot change later which program runs.
     pub fn resolve(
         name: String,
@@ -159,7 +159,7 @@ fn resolve_command(
 
 /// Reads all sources concurrently. `stored` has the session's current secrets, which are redacted from errors.
 pub async fn fetch_all(
-    sources: Vec<Arc<SecretFetcher>>,
+    sources: Vec<Arc<ResolvedSource>>,
     stored: &LivePatterns,
 ) -> Result<FetchedSecrets, FetchErrors> {
     let results = join_all(sources.iter().map(|source| source.fetch())).await;

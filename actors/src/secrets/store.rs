@@ -9,7 +9,7 @@ use airlock_base::Secret;
 use super::error::{FetchError, LeaseError, RedactionError, RefreshError};
 use super::message::{Lease, SecretMessage};
 use super::refresher::{Refresher, delay_after_success};
-use super::source::{FetchedSecrets, SecretFetcher};
+use super::source::{FetchedSecrets, ResolvedSource};
 use super::values::{Fetched, Values};
 use crate::async_io::unblock;
 use crate::audit::{Audit, Event};
@@ -25,7 +25,7 @@ const MAX_OLD_BYTES: usize = 128 << 10;
 type SharedValues = Vec<(String, Arc<Secret>)>;
 
 struct StoredSecret {
-    source: Arc<SecretFetcher>,
+    source: Arc<ResolvedSource>,
     /// The values are replaced together, between two messages, so no tool gets a mix of old and new.
     values: SharedValues,
     expiry: Option<SystemTime>,
@@ -125,7 +125,7 @@ impl SecretStore {
 
     async fn apply_refresh(
         &mut self,
-        source: &Arc<SecretFetcher>,
+        source: &Arc<ResolvedSource>,
         result: Result<Fetched, FetchError>,
     ) -> Result<(), RefreshError> {
         let result = match result {
@@ -135,7 +135,7 @@ impl SecretStore {
             },
             Err(error) => Err(error.into()),
         };
-        // A reload may have replaced the secret's fetcher during the refresh.
+        // A reload may have replaced the secret's source during the refresh.
         let secret = self.secrets.get_mut(&source.name).filter(|secret| Arc::ptr_eq(&secret.source, source));
         let Some(secret) = secret else { return result.map(drop) };
         secret.is_stale = result.is_err();

@@ -53,7 +53,7 @@ impl Fixture {
             ..fixed.clone()
         };
         let sources = [("FIXED", fixed), ("PAIR", pair)]
-            .map(|(name, spec)| SecretFetcher::resolve(name.to_owned(), spec, &Arc::default()).unwrap());
+            .map(|(name, spec)| ResolvedSource::resolve(name.to_owned(), spec, &Arc::default()).unwrap());
         let sources = fetch_all(sources.into(), &fixture.audit.patterns).await.unwrap();
         fixture.store.ask(|reply| SecretMessage::Replace(sources, reply)).await.unwrap().unwrap();
         fixture

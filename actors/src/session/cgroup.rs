@@ -6,7 +6,7 @@ use airlock_sandbox::Resources;
 use airlock_sandbox::platform::cgroup::{Group, LimitEvents};
 
 use crate::async_io::{BlockingDrop, unblock};
-use crate::audit::{Audit, Event, Limit};
+use crate::audit::{Audit, Event, ReachedLimit};
 use crate::outcome::{Note, Notes};
 use crate::sandbox::isolation::Isolation;
 use crate::supervision;
@@ -61,14 +61,16 @@ impl Worker for Cgroup {
             && oom_kills > 0
         {
             self.notes.add(Note::MemoryLimit { bytes });
-            self.audit.record_or_log(Event::SessionLimit { limit: Limit::Memory, times: oom_kills }).await;
+            self.audit
+                .record_or_log(Event::SessionLimit { limit: ReachedLimit::Memory, times: oom_kills })
+                .await;
         }
         if let Some(max) = self.resources.max_pids
             && denied_forks > 0
         {
             self.notes.add(Note::ProcessLimit { max });
             self.audit
-                .record_or_log(Event::SessionLimit { limit: Limit::MaxPids, times: denied_forks })
+                .record_or_log(Event::SessionLimit { limit: ReachedLimit::MaxPids, times: denied_forks })
                 .await;
         }
     }

@@ -12,7 +12,7 @@ use super::admission::ExitScan;
 use super::info::{PublishedSession, SessionInfo};
 use super::policy::PolicySummary;
 use crate::async_io::try_unblock;
-use crate::audit::{Audit, EndDetails, Event, Limit};
+use crate::audit::{Audit, EndDetails, Event, ReachedLimit};
 use crate::outcome::{Note, Notes, Outcome};
 use crate::supervision::{Node, Reason};
 
@@ -73,7 +73,7 @@ impl Reporter {
             && *reason == Reason::Exited(128 + Signal::XCPU.as_raw() as u8)
         {
             outcome.notes.push(Note::CpuLimit { seconds }.to_string());
-            self.audit.record_or_log(Event::SessionLimit { limit: Limit::Cpu, times: 1 }).await;
+            self.audit.record_or_log(Event::SessionLimit { limit: ReachedLimit::Cpu, times: 1 }).await;
         }
         let start_result = if self.is_start_queued { Ok(()) } else { self.record_start().await };
         let details = EndDetails::new(session, reason, &outcome);

@@ -70,7 +70,7 @@ pub enum SaveTarget {
     /// In the host's folder.
     Host,
     /// In the workspace's private layer, for later sessions in the workspace.
-    Layer,
+    PrivateLayer,
     /// The changes are dropped, and the user is told.
     Refused,
     /// The changes are dropped silently.
@@ -79,7 +79,7 @@ pub enum SaveTarget {
 
 impl StateSpec {
     /// Where the changes to the entry `name` are saved.
-    pub fn destination(&self, name: &OsStr) -> SaveTarget {
+    pub fn save_target(&self, name: &OsStr) -> SaveTarget {
         if self.private.matches(name) || self.locks.matches(name) {
             SaveTarget::Discarded
         } else if self.shared.matches(name) && !self.restricted.matches(name) {
@@ -87,7 +87,7 @@ impl StateSpec {
         } else if self.protected.matches(name) || self.restricted.matches(name) {
             SaveTarget::Refused
         } else {
-            SaveTarget::Layer
+            SaveTarget::PrivateLayer
         }
     }
 

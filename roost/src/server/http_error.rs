@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tracing::error;
 
-use super::db::{DbError, Rejection};
+use super::db::{DbError, NotAllowed};
 use crate::transport::safe_url::UrlError;
 use crate::wire::NoSuchWing;
 
@@ -87,7 +87,7 @@ pub enum HttpError {
     #[error("no client is waiting for that channel")]
     NoSuchTicket,
     #[error(transparent)]
-    Db(Rejection),
+    Db(NotAllowed),
 }
 
 impl HttpError {
@@ -124,20 +124,20 @@ impl HttpError {
     }
 }
 
-fn rejection_status(rejection: &Rejection) -> StatusCode {
+fn rejection_status(rejection: &NotAllowed) -> StatusCode {
     match rejection {
-        Rejection::EmailBelongsToOtherAccount(_) | Rejection::NotOrgOwner => StatusCode::FORBIDDEN,
-        Rejection::NoSuchUser(_)
-        | Rejection::NoSuchToken
-        | Rejection::NotInvited
-        | Rejection::NotOrgMember(_)
-        | Rejection::NotWingOwner => StatusCode::NOT_FOUND,
-        Rejection::TooManyOrgs { .. }
-        | Rejection::OrgNameTaken(_)
-        | Rejection::LastOrgOwner
-        | Rejection::TooManyMembers { .. }
-        | Rejection::WingNameTaken(_)
-        | Rejection::TooManyWings { .. } => StatusCode::CONFLICT,
+        NotAllowed::EmailBelongsToOtherAccount(_) | NotAllowed::NotOrgOwner => StatusCode::FORBIDDEN,
+        NotAllowed::NoSuchUser(_)
+        | NotAllowed::NoSuchToken
+        | NotAllowed::NotInvited
+        | NotAllowed::NotOrgMember(_)
+        | NotAllowed::NotWingOwner => StatusCode::NOT_FOUND,
+        NotAllowed::TooManyOrgs { .. }
+        | NotAllowed::OrgNameTaken(_)
+        | NotAllowed::LastOrgOwner
+        | NotAllowed::TooManyMembers { .. }
+        | NotAllowed::WingNameTaken(_)
+        | NotAllowed::TooManyWings { .. } => StatusCode::CONFLICT,
     }
 }
 

@@ -14,7 +14,7 @@ use airlock_remote::channel::{ForwardOutcome, Frame, Transport, TransportError};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::config::UplinkContext;
+use super::context::UplinkContext;
 use crate::direct::{Peer, PeerRole, SetupError};
 use crate::limits::{ChannelLimiter, ChannelPermit, TooManyChannels};
 use crate::transport::RequestError;
@@ -42,7 +42,7 @@ enum ForwardError {
 }
 
 pub struct ChannelTask {
-    pub config: Arc<UplinkContext>,
+    pub context: Arc<UplinkContext>,
     pub channel_limiter: Arc<ChannelLimiter>,
     pub stun_servers: Vec<String>,
     /// A relayed channel ends with the connection to the roost, because the roost can then no longer revoke the user's
@@ -80,7 +80,7 @@ impl ChannelTask {
 
     async fn connect_to_relay(&self, ticket: &str) -> Result<Transport, ForwardError> {
         let ticket = parse_roost_name(ticket).map_err(ForwardError::InvalidTicket)?;
-        Ok(self.config.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
+        Ok(self.context.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
     }
 
     /// Forwards frames until the channel moves to a direct connection. Returns `None` if the channel finishes first.
@@ -95,13 +95,13 @@ impl ChannelTask {
         let origin = parse_origin(&request.origin)?;
         let permit = self.channel_limiter.try_acquire(&user)?;
         let open_request = Request::OpenChannel(Box::new(ChannelRequest {
-            caller: self.config.caller.clone(),
+            caller: self.context.caller.clone(),
             user,
             origin,
             purpose: request.purpose,
-            relayed: Some((request.claim, self.config.hosted_relay)),
+            relayed: Some((request.claim, self.context.hosted_relay)),
         }));
-        let mut daemon = airlock_control::async_client::open(&self.config.state, &open_request)
+        let mut daemon = airlock_control::async_client::open(&self.context.state, &open_request)
             .await
             .map_err(|_| ForwardError::DaemonClosed)?;
         let offer = match relay.forward(&mut daemon).await.map_err(ForwardError::Connection)? {

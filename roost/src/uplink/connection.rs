@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::channel::ChannelTask;
-use super::config::UplinkContext;
+use super::context::UplinkContext;
 use crate::limits::{ChannelLimiter, rate_limit};
 use crate::transport::RequestError;
 use crate::transport::http::REQUEST_TIMEOUT;
@@ -48,15 +48,15 @@ enum DisconnectReason {
 }
 
 struct Uplink {
-    config: Arc<UplinkContext>,
+    context: Arc<UplinkContext>,
     /// Direct channels outlive a connection to the roost, so all connections share the limiter.
     channel_limiter: Arc<ChannelLimiter>,
 }
 
 /// Connects to the roost, and reconnects with exponential backoff after every failure.
-pub async fn stay_connected(config: UplinkContext) -> Infallible {
+pub async fn stay_connected(context: UplinkContext) -> Infallible {
     let uplink = Uplink {
-        config: Arc::new(config),
+        context: Arc::new(context),
         channel_limiter: Arc::new(ChannelLimiter::new(MAX_CHANNELS_PER_USER, MAX_CHANNELS)),
     };
     let mut backoff = MIN_BACKOFF;
@@ -66,7 +66,7 @@ pub async fn stay_connected(config: UplinkContext) -> Infallible {
         let Err(reason) = uplink.connect_and_serve().await;
         let message = reason.to_string();
         if message != last_logged {
-            warn!("{}: {message}", uplink.config.roost.url);
+            warn!("{}: {message}", uplink.context.roost.url);
             last_logged.clone_from(&message);
         }
         uplink.report_status(Some(message)).await;
@@ -87,14 +87,14 @@ fn with_jitter(delay: Duration) -> Duration {
 
 impl Uplink {
     async fn connect_and_serve(&self) -> Result<Infallible, DisconnectReason> {
-        let mut connection = self.config.roost.open_websocket("/uplink/connect").await?;
+        let mut connection = self.context.roost.open_websocket("/uplink/connect").await?;
         let welcome = self.handshake(&mut connection).await?;
         self.report_status(None).await;
         self.handle_messages(connection, welcome).await
     }
 
     async fn handshake(&self, connection: &mut Transport) -> Result<UplinkWelcome, DisconnectReason> {
-        let UplinkContext { info, hosted_relay, fingerprint, .. } = &*self.config;
+        let UplinkContext { info, hosted_relay, fingerprint, .. } = &*self.context;
         let hello =
             UplinkHello { protocol: PROTOCOL_VERSION, key: fingerprint.clone(), hosted_relay: *hosted_relay };
         connection.outbound.send_json(&hello).await.map_err(DisconnectReason::Connection)?;
@@ -130,7 +130,7 @@ impl Uplink {
                 _ if rate_limiter.check().is_err() => {}
                 UplinkMessage::OpenChannel(request) => {
                     let task = ChannelTask {
-                        config: self.config.clone(),
+                        context: self.context.clone(),
                         channel_limiter: self.channel_limiter.clone(),
                         stun_servers: stun_servers.clone(),
                         roost_disconnected: disconnected.clone(),
@@ -148,12 +148,12 @@ impl Uplink {
     /// Updates what `airlock wing status` shows. `error` is `None` while the uplink is connected.
     async fn report_status(&self, error: Option<String>) {
         let status =
-            UplinkStatus { connected: error.is_none(), error, hosted_relay: Some(self.config.hosted_relay) };
+            UplinkStatus { connected: error.is_none(), error, hosted_relay: Some(self.context.hosted_relay) };
         self.notify_daemon(Request::ReportUplink(status)).await;
     }
 
     async fn notify_daemon(&self, notification: Request) {
-        if let Err(error) = airlock_control::async_client::request(&self.config.state, &notification).await {
+        if let Err(error) = airlock_control::async_client::request(&self.context.state, &notification).await {
             warn!("{error}");
         }
     }

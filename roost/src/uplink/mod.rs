@@ -4,10 +4,10 @@
 //! requests, the uplink opens another WebSocket and forwards the encrypted frames to and from the wing's daemon.
 
 mod channel;
-mod config;
 mod connection;
+mod context;
 mod process;
 
-pub(crate) use self::config::UplinkContext;
 pub(crate) use self::connection::stay_connected;
+pub(crate) use self::context::UplinkContext;
 pub use self::process::{Error, run};

@@ -11,8 +11,8 @@ use airlock_daemon::enrolment::Enrolment;
 use airlock_policy::language::PolicyError;
 use airlock_remote::channel::StaticKey;
 
-use super::config::UplinkContext;
 use super::connection::stay_connected;
+use super::context::UplinkContext;
 use crate::transport::RoostClient;
 
 /// Why the uplink process could not start.
@@ -50,7 +50,7 @@ pub async fn run() -> Result<(), Error> {
     let access = AccessPolicy::read(&state)?;
     let Enrolment { info, token, roots, .. } =
         Enrolment::read(&state, access.owner.as_deref())?.ok_or(Error::NotEnrolled)?;
-    let config = UplinkContext {
+    let context = UplinkContext {
         roost: RoostClient::new(&caller.launch_context(&state)?, &info.url, &token, &roots)?,
         hosted_relay: access.wing.hosted_relay,
         fingerprint: StaticKey::for_machine(&state)?.fingerprint,
@@ -59,7 +59,7 @@ pub async fn run() -> Result<(), Error> {
         info,
     };
     tokio::select! {
-        never = stay_connected(config) => match never {},
+        never = stay_connected(context) => match never {},
         _ = daemon.receiver.receive::<()>() => Ok(()),
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 const MAX_BATCH_REPLIES: usize = 1000;
 
 /// A message that cannot be served.
-pub struct Rejection {
+pub struct InvalidMessage {
     /// What is wrong, and what the client should do.
     pub reason: String,
     /// What to send back. JSON-RPC forbids a reply to a notification or a response.
@@ -21,7 +21,7 @@ pub struct Rejection {
 }
 
 /// Parses one whole message.
-pub fn parse(bytes: &[u8]) -> Result<ClientJsonRpcMessage, Rejection> {
+pub fn parse(bytes: &[u8]) -> Result<ClientJsonRpcMessage, InvalidMessage> {
     serde_json::from_slice(bytes).map_err(|_| match serde_json::from_slice::<Value>(bytes) {
         Err(error) => reject(
             bytes,
@@ -43,7 +43,7 @@ pub fn parse(bytes: &[u8]) -> Result<ClientJsonRpcMessage, Rejection> {
 }
 
 /// Rejects a message of over `limit` bytes. `message` is searched for its id, and not kept in memory.
-pub fn too_long(message: impl Read, limit: usize) -> Rejection {
+pub fn too_long(message: impl Read, limit: usize) -> InvalidMessage {
     let reason = format_args!("the message is longer than {limit} bytes; send less at a time");
     reject(message, ErrorCode::INVALID_REQUEST, reason)
 }
@@ -57,7 +57,7 @@ pub fn error(id: Option<Value>, code: ErrorCode, message: &str) -> Value {
     }
 }
 
-fn reject(message: impl Read, code: ErrorCode, reason: impl Display) -> Rejection {
+fn reject(message: impl Read, code: ErrorCode, reason: impl Display) -> InvalidMessage {
     let reason = reason.to_string();
     let mut envelopes = Envelopes::default();
     let is_complete = envelopes.deserialize(&mut serde_json::Deserializer::from_reader(message)).is_ok();
@@ -72,7 +72,7 @@ fn reject(message: impl Read, code: ErrorCode, reason: impl Display) -> Rejectio
     } else {
         replies.pop()
     };
-    Rejection { reason, reply }
+    InvalidMessage { reason, reply }
 }
 
 /// The top-level keys of one message.

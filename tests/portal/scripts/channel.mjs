@@ -117,7 +117,8 @@ await withPortal(async (browser) => {
           echoed += new TextDecoder().decode(bytes);
           if (echoed.endsWith("b\r\n")) terminal.close();
         };
-        const onMessage = () => ["a\n", "b\n"].map((line) => terminal.sendBytes(new TextEncoder().encode(line)));
+        const onMessage = () =>
+          ["a\n", "b\n"].map((line) => terminal.sendBytes(new TextEncoder().encode(line)));
         const terminal = await pageApi.open({ purpose: "terminal", session }, { onBytes, onMessage });
         terminal.send({ type: "attach", seating: "TakeOver", size: { cols: 80, rows: 24 } });
         return (await terminal.ended).message;

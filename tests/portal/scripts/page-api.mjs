@@ -1,17 +1,16 @@
 // Exposes the page's channel code to the test scripts. It is bundled, and added to each page as the global `pageApi`.
 
-import * as server from "../../../remote/web/src/channel/server";
 import * as channel from "../../../remote/web/src/channel/channel";
 import * as noise from "../../../remote/web/src/channel/noise";
+import * as server from "../../../remote/web/src/channel/server";
 
-const open = async (purpose, listener) =>
-  channel.Channel.open(await server.findMachine(), purpose, listener);
+const open = async (purpose, listener) => channel.Channel.open(await server.findMachine(), purpose, listener);
 
 /** Asks to attach to a session's terminal. Resolves to "attached", or to the daemon's error message. */
-const attach = (session, seating) =>
+const attach = (session, mode) =>
   new Promise((resolve) => {
     open({ purpose: "terminal", session }, { onMessage: ({ type }) => resolve(type) }).then((terminal) => {
-      terminal.send({ type: "attach", seating, size: { cols: 80, rows: 24 } });
+      terminal.send({ type: "attach", seating: mode, size: { cols: 80, rows: 24 } });
       terminal.ended.then((error) => resolve(error.message));
     });
   });

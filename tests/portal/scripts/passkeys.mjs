@@ -174,7 +174,7 @@ await withPortal(async (browser) => {
   const expiry = Date.now() + 1000;
   await ann.goto("about:blank");
   sh("airlock wing config set auth_ttl=1s");
-  await waitUntil("the token has expired", () => Date.now() > expiry);
+  await waitUntil("the sign-in has expired", () => Date.now() > expiry);
   sh("airlock wing config set auth_ttl=1h");
   await ann.goto("https://localhost:8443");
   await waitUntilLocked(ann);

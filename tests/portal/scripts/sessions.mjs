@@ -103,8 +103,7 @@ await withPortal(async (browser) => {
 
   // Typing into a session without a sandbox needs `allow_unsandboxed`, and ends when that setting is turned off.
   const unsandboxed = sh("airlock run -d --no-sandbox sh");
-  const attach = (seating) =>
-    page.evaluate(([id, seating]) => pageApi.attach(id, seating), [unsandboxed, seating]);
+  const attach = (mode) => page.evaluate(([id, mode]) => pageApi.attach(id, mode), [unsandboxed, mode]);
   assert.match(await attach("Control"), /allow_unsandboxed/);
   assert.equal(await attach("Watch"), "attached");
   sh("airlock wing config set allow_unsandboxed=true");

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 
 use super::error::SeedError;
 use super::file_watch::FileWatch;
-use super::manifest::Location;
+use super::manifest::StandInPaths;
 use super::stand_in::StandIn;
 use super::{files, recovery};
 use crate::async_io::{Channel, try_unblock};
@@ -98,7 +98,7 @@ pub async fn start(
     let (state_dir, id, notes) = (services.state_dir.clone(), id.clone(), notes.clone());
     let seed_all = move |stand_ins: &mut Vec<StandIn>| {
         for spec in specs {
-            let location = Location::new(&state_dir, id.as_str(), &spec.folder);
+            let location = StandInPaths::new(&state_dir, id.as_str(), &spec.folder);
             match recover_and_seed(spec, location, &notes) {
                 Ok(stand_in) => stand_ins.push(stand_in),
                 Err(error) => {
@@ -114,7 +114,7 @@ pub async fn start(
 }
 
 /// Saves the stand-ins that earlier sessions have left for the same folder, and then creates the new one.
-fn recover_and_seed(spec: StateSpec, location: Location, notes: &Notes) -> Result<StandIn, SeedError> {
+fn recover_and_seed(spec: StateSpec, location: StandInPaths, notes: &Notes) -> Result<StandIn, SeedError> {
     let _lock = files::lock(&spec.folder).map_err(SeedError::at(&spec.folder))?;
     notes.extend(recovery::recover_same_folder(&location));
     StandIn::seed(spec, location)

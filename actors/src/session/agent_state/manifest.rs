@@ -46,13 +46,13 @@ pub struct StandInManifest {
 
 /// The paths of one stand-in.
 #[derive(Clone)]
-pub struct Location {
+pub struct StandInPaths {
     pub state_dir: AbsPath,
     pub session: String,
     digest: String,
 }
 
-impl Location {
+impl StandInPaths {
     pub fn new(state_dir: &AbsPath, session: &str, folder: &AbsPath) -> Self {
         let digest = hex::encode(Sha256::digest(folder.as_os_str().as_bytes()))[..DIGEST_DIGITS].to_owned();
         Self { state_dir: state_dir.clone(), session: session.to_owned(), digest }

@@ -7,7 +7,7 @@ use airlock_base::AbsPath;
 use futures_util::future::try_join_all;
 
 use super::files;
-use super::manifest::Location;
+use super::manifest::StandInPaths;
 use super::stand_in::StandIn;
 use crate::async_io::{try_unblock, unblock};
 use crate::outcome::{Notes, StateNote};
@@ -21,7 +21,7 @@ const RECOVERY_WAIT: Duration = Duration::from_secs(1);
 pub async fn recover_agent_state(state_dir: &AbsPath, notes: &Notes) -> io::Result<()> {
     let state_dir = state_dir.clone();
     let mut saves = Vec::new();
-    for location in unblock(move || Location::all(&state_dir)).await? {
+    for location in unblock(move || StandInPaths::all(&state_dir)).await? {
         let notes = notes.clone();
         saves.push(try_unblock(move || {
             for note in recover(&location) {
@@ -39,7 +39,7 @@ pub async fn recover_agent_state(state_dir: &AbsPath, notes: &Notes) -> io::Resu
 }
 
 /// Saves one stand-in, unless a live session uses it.
-fn recover(location: &Location) -> Vec<StateNote> {
+fn recover(location: &StandInPaths) -> Vec<StateNote> {
     let result = location.read_manifest().and_then(|manifest| {
         let _lock = manifest.map(|manifest| files::lock(&manifest.spec.folder)).transpose()?;
         recover_locked(location)
@@ -48,8 +48,8 @@ fn recover(location: &Location) -> Vec<StateNote> {
 }
 
 /// Saves the abandoned stand-ins for the same host folder as `new`. The caller must hold that folder's lock.
-pub fn recover_same_folder(new: &Location) -> Vec<StateNote> {
-    match Location::all(&new.state_dir) {
+pub fn recover_same_folder(new: &StandInPaths) -> Vec<StateNote> {
+    match StandInPaths::all(&new.state_dir) {
         Ok(all) => {
             let same_folder = all.iter().filter(|location| location.is_for_same_folder(new));
             same_folder.flat_map(|location| into_notes(location, recover_locked(location))).collect()
@@ -58,7 +58,7 @@ pub fn recover_same_folder(new: &Location) -> Vec<StateNote> {
     }
 }
 
-fn recover_locked(location: &Location) -> io::Result<Vec<StateNote>> {
+fn recover_locked(location: &StandInPaths) -> io::Result<Vec<StateNote>> {
     let Some(lock_file) = location.try_lock()? else { return Ok(Vec::new()) };
     match location.read_manifest()? {
         Some(manifest) if location.is_intact() => {
@@ -68,7 +68,7 @@ fn recover_locked(location: &Location) -> io::Result<Vec<StateNote>> {
     }
 }
 
-fn into_notes(location: &Location, result: io::Result<Vec<StateNote>>) -> Vec<StateNote> {
+fn into_notes(location: &StandInPaths, result: io::Result<Vec<StateNote>>) -> Vec<StateNote> {
     let notes =
         result.unwrap_or_else(|error| vec![StateNote::RecoveryFailed { root: location.root(), error }]);
     let name_session =

@@ -13,7 +13,7 @@ use super::copies::{Entries, Login, Settings};
 use super::error::SeedError;
 use super::files::{self, Stamp, stamp};
 use super::locks::Locks;
-use super::manifest::{Location, StandInManifest};
+use super::manifest::{StandInManifest, StandInPaths};
 use super::private_layer::PrivateLayer;
 use super::report::Report;
 use crate::outcome::{StateNote, UnsavedFiles};
@@ -27,7 +27,7 @@ enum SyncScope {
 
 /// One stand-in. If it is dropped without [`StandIn::close`], it stays on disk and is recovered later.
 pub struct StandIn {
-    location: Location,
+    location: StandInPaths,
     _lock_file: File,
     manifest: StandInManifest,
     locks: Locks,
@@ -42,7 +42,7 @@ pub struct StandIn {
 
 impl StandIn {
     /// Creates the stand-in, and copies the agent's state into it. The caller must hold the lock of the host's folder.
-    pub fn seed(spec: StateSpec, location: Location) -> Result<Self, SeedError> {
+    pub fn seed(spec: StateSpec, location: StandInPaths) -> Result<Self, SeedError> {
         let result = location.create().map_err(SeedError::in_folder(location.root())).and_then(|lock_file| {
             let mut stand_in = Self::new(location.clone(), lock_file, copy_files(spec, &location)?);
             // Logins get no stamps, because the host's files may have changed since they were read.
@@ -55,7 +55,7 @@ impl StandIn {
         result.inspect_err(|_| airlock_base::folder::remove(&location.root()))
     }
 
-    pub fn new(location: Location, lock_file: File, manifest: StandInManifest) -> Self {
+    pub fn new(location: StandInPaths, lock_file: File, manifest: StandInManifest) -> Self {
         Self {
             locks: Locks::new(manifest.spec.folder.clone(), location.files()),
             report: Report::new(&location.state_dir, &location.session),
@@ -251,7 +251,7 @@ impl StandIn {
     }
 }
 
-fn copy_files(spec: StateSpec, location: &Location) -> Result<StandInManifest, SeedError> {
+fn copy_files(spec: StateSpec, location: &StandInPaths) -> Result<StandInManifest, SeedError> {
     for file in &spec.settings {
         settings(file, location).seed().map_err(SeedError::at(&file.host))?;
     }
@@ -262,7 +262,7 @@ fn copy_files(spec: StateSpec, location: &Location) -> Result<StandInManifest, S
     location.write_manifest(spec, seeded).map_err(SeedError::in_folder(location.root()))
 }
 
-fn login<'a>(file: &'a LoginSpec, spec: &StateSpec, location: &Location) -> Login<'a> {
+fn login<'a>(file: &'a LoginSpec, spec: &StateSpec, location: &StandInPaths) -> Login<'a> {
     let name = &file.name;
     Login {
         spec: file,
@@ -272,6 +272,6 @@ fn login<'a>(file: &'a LoginSpec, spec: &StateSpec, location: &Location) -> Logi
     }
 }
 
-fn settings<'a>(file: &'a SettingsSpec, location: &Location) -> Settings<'a> {
+fn settings<'a>(file: &'a SettingsSpec, location: &StandInPaths) -> Settings<'a> {
     Settings { spec: file, copy: location.files().join(&file.name), base: location.base(&file.name) }
 }

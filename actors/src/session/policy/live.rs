@@ -11,7 +11,7 @@ use super::snapshot::PolicySnapshot;
 use crate::audit::Event;
 use crate::exec::{ExecContext, Tools};
 use crate::outcome::Note;
-use crate::secrets::{FetchedSecrets, SecretFetcher};
+use crate::secrets::{FetchedSecrets, ResolvedSource};
 use crate::session::error::SessionError;
 use crate::session::tools::ToolResolver;
 
@@ -20,7 +20,7 @@ pub type PendingRecord = BoxFuture<'static, io::Result<()>>;
 
 /// A reload that has been checked, and whose secrets have not been read yet.
 pub struct PreparedReload {
-    pub sources: Vec<Arc<SecretFetcher>>,
+    pub sources: Vec<Arc<ResolvedSource>>,
     network: Rules,
     tools: Tools,
     reload_state: Vec<u8>,

@@ -11,11 +11,11 @@ use super::state::{TOOL_STATE_FOLDER, ToolState};
 use crate::async_io::unblock;
 use crate::audit::SessionId;
 use crate::exec::{ExecContext, RunnableTool, Tools};
-use crate::secrets::{FetchedSecrets, SecretFetcher, SecretMessage};
+use crate::secrets::{FetchedSecrets, ResolvedSource, SecretMessage};
 use crate::session::error::SessionError;
 use crate::supervision;
 
-/// Secrets by name. `None` keeps the fetcher that the session already has for that name.
+/// Secrets by name. `None` keeps the source that the session already has for that name.
 type SecretSpecs = BTreeMap<String, Option<SecretSpec>>;
 
 pub struct ToolResolver {
@@ -42,7 +42,7 @@ impl ToolResolver {
         &mut self,
         tools: BTreeMap<String, ToolSpec>,
         secrets: SecretSpecs,
-    ) -> Result<(Tools, Vec<Arc<SecretFetcher>>), SessionError> {
+    ) -> Result<(Tools, Vec<Arc<ResolvedSource>>), SessionError> {
         if tools.is_empty() && secrets.is_empty() {
             return Ok(Default::default());
         }
@@ -91,13 +91,13 @@ fn resolve_tools(
 
 fn resolve_sources(
     specs: SecretSpecs,
-    mut current_sources: BTreeMap<String, Arc<SecretFetcher>>,
+    mut current_sources: BTreeMap<String, Arc<ResolvedSource>>,
     agent_view: &Arc<View>,
-) -> Result<Vec<Arc<SecretFetcher>>, SessionError> {
+) -> Result<Vec<Arc<ResolvedSource>>, SessionError> {
     let mut sources = Vec::new();
     for (name, spec) in specs {
         sources.push(match spec {
-            Some(spec) => SecretFetcher::resolve(name, spec, agent_view)?,
+            Some(spec) => ResolvedSource::resolve(name, spec, agent_view)?,
             None => current_sources.remove(&name).ok_or(SessionError::SecretChanged(name))?,
         });
     }

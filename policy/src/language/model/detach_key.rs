@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// One key press.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Key {
+pub struct Keystroke {
     /// The ASCII character on the key.
     pub letter: u8,
     /// Whether Ctrl is held.
@@ -16,7 +16,7 @@ pub struct Key {
 
 /// The two keys that detach, or `None` if no key detaches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DetachKey(pub Option<[Key; 2]>);
+pub struct DetachKey(pub Option<[Keystroke; 2]>);
 
 /// This text does not describe a [`DetachKey`].
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,11 +25,11 @@ pub struct DetachKey(pub Option<[Key; 2]>);
 )]
 pub struct InvalidDetachKey(String);
 
-const DEFAULT_FIRST_KEY: Key = Key { letter: b']', with_control: true };
-const DEFAULT_SECOND_KEY: Key = Key { letter: b'd', with_control: false };
+const DEFAULT_FIRST_KEY: Keystroke = Keystroke { letter: b']', with_control: true };
+const DEFAULT_SECOND_KEY: Keystroke = Keystroke { letter: b'd', with_control: false };
 const CONTROL_PREFIXES: [&str; 4] = ["ctrl+", "ctrl-", "c-", "^"];
 
-impl Key {
+impl Keystroke {
     /// The byte that a terminal without an extended keyboard protocol sends for this key.
     pub fn byte(self) -> u8 {
         if self.with_control { self.letter & 0x1f } else { self.letter }
@@ -49,7 +49,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for Keystroke {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = if self.with_control { "ctrl+" } else { "" };
         write!(out, "{prefix}{}", char::from(self.letter))
@@ -71,7 +71,7 @@ impl FromStr for DetachKey {
             return Ok(Self(None));
         }
         let names = lowercase.split([' ', ',']).filter(|name| !["", "then"].contains(name));
-        let keys: Option<Vec<Key>> = names.map(Key::parse).collect();
+        let keys: Option<Vec<Keystroke>> = names.map(Keystroke::parse).collect();
         match keys.as_deref() {
             Some(&[first]) if first.with_control => Ok(Self(Some([first, DEFAULT_SECOND_KEY]))),
             Some(&[first, second]) if first.with_control && first != second => {

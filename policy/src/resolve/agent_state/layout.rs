@@ -154,7 +154,7 @@ impl<'a> StateLayout<'a> {
             spec.mounted.insert(name);
         }
         for (name, metadata) in self.entries_at_launch(state, &spec.folder)? {
-            let is_left_out = spec.destination(&name) == SaveTarget::Discarded;
+            let is_left_out = spec.save_target(&name) == SaveTarget::Discarded;
             if spec.is_login_or_settings(&name) || spec.per_workspace.contains(&name) || is_left_out {
                 continue;
             }

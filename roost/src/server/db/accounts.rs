@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::error::{DbResult, Rejection};
+use super::error::{DbResult, NotAllowed};
 
 /// At the first sign-in with a provider, binds `email` to the provider's account `subject`. Afterwards, rejects any
 /// other account at that provider with the same address.
@@ -14,7 +14,7 @@ pub fn bind_or_verify(db: &Connection, email: &str, issuer: &str, subject: &str)
         |row| row.get(0),
     )?;
     if bound_subject != subject {
-        return Err(Rejection::EmailBelongsToOtherAccount(email.to_owned()).into());
+        return Err(NotAllowed::EmailBelongsToOtherAccount(email.to_owned()).into());
     }
     Ok(())
 }
@@ -26,7 +26,7 @@ pub fn forget(db: &Connection, email: &str) -> DbResult<()> {
         deleted += db.execute(&format!("DELETE FROM {table} WHERE email = ?"), [email])?;
     }
     if deleted == 0 {
-        return Err(Rejection::NoSuchUser(email.to_owned()).into());
+        return Err(NotAllowed::NoSuchUser(email.to_owned()).into());
     }
     db.execute("DELETE FROM orgs WHERE name NOT IN (SELECT org FROM joined WHERE is_owner)", [])?;
     Ok(())

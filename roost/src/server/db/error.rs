@@ -21,7 +21,7 @@ pub enum OpenError {
 #[derive(Debug, thiserror::Error)]
 pub enum DbError {
     #[error(transparent)]
-    Rejected(#[from] Rejection),
+    Rejected(#[from] NotAllowed),
     #[error("the token has been revoked or has expired")]
     InvalidToken,
     #[error("roost.db: {0}")]
@@ -34,7 +34,7 @@ pub enum DbError {
 
 /// An operation that the stored data does not allow. The message is for the user who requested the operation.
 #[derive(Debug, thiserror::Error)]
-pub enum Rejection {
+pub enum NotAllowed {
     #[error(
         "{0} belongs to another account on this roost; the roost's operator can free it with `airlock roost forget`"
     )]

@@ -11,5 +11,5 @@ pub mod orgs;
 pub mod tokens;
 pub mod wings;
 
-pub use self::error::{DbError, OpenError, Rejection};
+pub use self::error::{DbError, NotAllowed, OpenError};
 pub use self::handle::Db;

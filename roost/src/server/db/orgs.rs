@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::error::{DbResult, Rejection};
+use super::error::{DbResult, NotAllowed};
 use crate::wire::OrgInfo;
 
 const MAX_ORGS_PER_FOUNDER: u32 = 32;
@@ -10,7 +10,7 @@ const MAX_MEMBERS: u32 = 2000;
 
 pub fn require_owner(db: &Connection, org: &str, email: &str) -> DbResult<()> {
     if !db.prepare("SELECT 1 FROM joined WHERE org = ? AND email = ? AND is_owner")?.exists((org, email))? {
-        return Err(Rejection::NotOrgOwner.into());
+        return Err(NotAllowed::NotOrgOwner.into());
     }
     Ok(())
 }
@@ -19,10 +19,10 @@ pub fn create(db: &Connection, org: &str, founder: &str) -> DbResult<()> {
     let org_count: u32 =
         db.query_one("SELECT count(*) FROM orgs WHERE founder = ?", [founder], |row| row.get(0))?;
     if org_count >= MAX_ORGS_PER_FOUNDER {
-        return Err(Rejection::TooManyOrgs { max: MAX_ORGS_PER_FOUNDER }.into());
+        return Err(NotAllowed::TooManyOrgs { max: MAX_ORGS_PER_FOUNDER }.into());
     }
     if db.execute("INSERT OR IGNORE INTO orgs VALUES (?, ?)", (org, founder))? == 0 {
-        return Err(Rejection::OrgNameTaken(org.to_owned()).into());
+        return Err(NotAllowed::OrgNameTaken(org.to_owned()).into());
     }
     db.execute("INSERT INTO members VALUES (?, ?, 1, 1)", (org, founder))?;
     Ok(())
@@ -31,7 +31,7 @@ pub fn create(db: &Connection, org: &str, founder: &str) -> DbResult<()> {
 /// Accepts an invitation.
 pub fn join(db: &Connection, org: &str, email: &str) -> DbResult<()> {
     if db.execute("UPDATE members SET has_joined = 1 WHERE org = ? AND email = ?", (org, email))? == 0 {
-        return Err(Rejection::NotInvited.into());
+        return Err(NotAllowed::NotInvited.into());
     }
     Ok(())
 }
@@ -53,7 +53,7 @@ pub fn set_member(db: &Connection, org: &str, email: &str, is_owner: bool) -> Db
 /// Also removes the user's wings from the organisation. They do not return if the user joins again.
 pub fn remove_member(db: &Connection, org: &str, email: &str) -> DbResult<()> {
     if db.execute("DELETE FROM members WHERE org = ? AND email = ?", (org, email))? == 0 {
-        return Err(Rejection::NotOrgMember(email.to_owned()).into());
+        return Err(NotAllowed::NotOrgMember(email.to_owned()).into());
     }
     db.execute(
         "UPDATE wings SET org = NULL WHERE org = ? AND token IN (SELECT id FROM tokens WHERE email = ?)",
@@ -70,10 +70,10 @@ fn validate_members(db: &Connection, org: &str) -> DbResult<()> {
         |row| row.try_into(),
     )?;
     if owner_count == 0 {
-        return Err(Rejection::LastOrgOwner.into());
+        return Err(NotAllowed::LastOrgOwner.into());
     }
     if member_count > MAX_MEMBERS {
-        return Err(Rejection::TooManyMembers { max: MAX_MEMBERS }.into());
+        return Err(NotAllowed::TooManyMembers { max: MAX_MEMBERS }.into());
     }
     Ok(())
 }
@@ -118,7 +118,7 @@ mod tests {
         set_member(&db, "0", "b@b", true).unwrap();
         join(&db, "0", "b@b").unwrap();
         remove_member(&db, "0", "a@a").unwrap();
-        assert!(matches!(create(&db, "more", "a@a"), Err(DbError::Rejected(Rejection::TooManyOrgs { .. }))));
+        assert!(matches!(create(&db, "more", "a@a"), Err(DbError::Rejected(NotAllowed::TooManyOrgs { .. }))));
         create(&db, "other", "b@b").unwrap();
         delete(&db, "0").unwrap();
         create(&db, "more", "a@a").unwrap();

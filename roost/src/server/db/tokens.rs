@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use sha2::{Digest, Sha256};
 use strum::{EnumString, IntoStaticStr};
 
-use super::error::{DbError, DbResult, Rejection};
+use super::error::{DbError, DbResult, NotAllowed};
 use crate::wire::TokenInfo;
 
 const DAY_SECONDS: u32 = 24 * 3600;
@@ -143,7 +143,7 @@ fn format_time(unix_seconds: i64) -> String {
 
 pub fn revoke(db: &Connection, email: &str, id: &str) -> DbResult<()> {
     if db.execute("DELETE FROM tokens WHERE id = ? AND email = ?", (id, email))? == 0 {
-        return Err(Rejection::NoSuchToken.into());
+        return Err(NotAllowed::NoSuchToken.into());
     }
     Ok(())
 }

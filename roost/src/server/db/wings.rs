@@ -4,7 +4,7 @@ use airlock_control::uplink::{HostedRelay, RoleClaim};
 use airlock_remote::portal::credentials::new_token;
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::error::{DbResult, Rejection};
+use super::error::{DbResult, NotAllowed};
 use super::tokens::{self, TokenKind};
 use crate::wire::{EnrollRequest, WingInfo};
 
@@ -38,14 +38,14 @@ pub fn enroll(
         (owner, name, key),
     )?;
     if db.prepare("SELECT 1 FROM wings WHERE name = ?")?.exists([name])? {
-        return Err(Rejection::WingNameTaken(name.clone()).into());
+        return Err(NotAllowed::WingNameTaken(name.clone()).into());
     }
     let wing_count: u32 =
         db.query_one("SELECT count(*) FROM tokens WHERE email = ? AND kind = 'wing'", [owner], |row| {
             row.get(0)
         })?;
     if wing_count >= MAX_WINGS_PER_USER {
-        return Err(Rejection::TooManyWings { max: MAX_WINGS_PER_USER }.into());
+        return Err(NotAllowed::TooManyWings { max: MAX_WINGS_PER_USER }.into());
     }
     let secret = new_token()?;
     let id = tokens::issue(db, TokenKind::Wing, owner, name, &secret)?;
@@ -61,7 +61,7 @@ pub fn remove(db: &Connection, owner: &str, name: &str) -> DbResult<()> {
     let id: Option<String> =
         db.query_one("SELECT token FROM wings WHERE name = ?", [name], |row| row.get(0)).optional()?;
     if db.execute("DELETE FROM tokens WHERE email = ? AND id = ?", (owner, id))? == 0 {
-        return Err(Rejection::NotWingOwner.into());
+        return Err(NotAllowed::NotWingOwner.into());
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use airlock_control::remote_channel::Purpose;
 use airlock_daemon::json_rpc as mcp_message;
-use airlock_daemon::json_rpc::Rejection;
+use airlock_daemon::json_rpc::InvalidMessage;
 use airlock_remote::channel::{MAX_CALL_LEN, Transport};
 use airlock_remote::portal::origin::Origin;
 use axum::body::{Body, Bytes};
@@ -44,7 +44,7 @@ async fn handle_request(
     };
     // An invalid message is rejected here, because rmcp's error response would lack the request's id.
     if head.method == Method::POST
-        && let Err(Rejection { reply: Some(reply), .. }) = mcp_message::parse(&body)
+        && let Err(InvalidMessage { reply: Some(reply), .. }) = mcp_message::parse(&body)
     {
         return (StatusCode::BAD_REQUEST, Json(reply)).into_response();
     }
@@ -68,7 +68,7 @@ fn unauthorized_response(origin: &str) -> Response {
 
 /// Returns the response to an MCP request that exceeds the size limit. `body_prefix` is the part that was read.
 pub fn oversized_mcp_response(body_prefix: &[u8]) -> Response {
-    let Rejection { reason, reply } = mcp_message::too_long(body_prefix, MAX_CALL_LEN);
+    let InvalidMessage { reason, reply } = mcp_message::too_long(body_prefix, MAX_CALL_LEN);
     match reply {
         Some(reply) => (StatusCode::PAYLOAD_TOO_LARGE, Json(reply)).into_response(),
         None => (StatusCode::PAYLOAD_TOO_LARGE, reason).into_response(),

@@ -185,9 +185,9 @@ impl StandInEntry {
         } else if state.mounted.contains(name) {
             Self::Discarded
         } else {
-            match state.destination(name) {
+            match state.save_target(name) {
                 SaveTarget::Host => Self::SavedToHost,
-                SaveTarget::Layer => Self::SavedToPrivateLayer,
+                SaveTarget::PrivateLayer => Self::SavedToPrivateLayer,
                 _ => Self::Discarded,
             }
         };

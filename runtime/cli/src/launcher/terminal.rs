@@ -110,7 +110,7 @@ pub struct RelayReadiness {
 }
 
 pub struct TerminalRelay {
-    transport: TerminalRelayMode,
+    relay_mode: TerminalRelayMode,
     /// Set in a pipeline, for as long as raw mode is delayed.
     mode_watch: Option<PtyModeWatch>,
     keyboard: BorrowedFd<'static>,
@@ -136,8 +136,8 @@ impl TerminalRelay {
     pub fn for_foreground_session(pty_master: OwnedFd) -> io::Result<(Self, OwnedFd)> {
         let keyboard = first_terminal([stdin(), stderr(), stdout()])?;
         let screen = first_terminal([stdout(), stderr(), stdin()])?;
-        let (transport, daemon_end) = TerminalRelayMode::socket_pair()?;
-        let mut relay = Self::new(transport, keyboard, screen);
+        let (relay_mode, daemon_end) = TerminalRelayMode::socket_pair()?;
+        let mut relay = Self::new(relay_mode, keyboard, screen);
         if !isatty(stdin()) || !isatty(stdout()) {
             let initial_modes = tcgetattr(keyboard)?.local_modes;
             relay.mode_watch = Some(PtyModeWatch { pty_master, initial_modes });
@@ -149,18 +149,22 @@ impl TerminalRelay {
     /// Creates a relay between the pty and standard input and output, which need not be terminals. Also returns the
     /// descriptor to send to the daemon.
     pub fn for_kept_session() -> io::Result<(Self, OwnedFd)> {
-        let (transport, daemon_end) = match reopen_terminal_for_daemon() {
+        let (relay_mode, daemon_end) = match reopen_terminal_for_daemon() {
             Some(terminal) => (TerminalRelayMode::Direct, terminal),
             None => TerminalRelayMode::socket_pair()?,
         };
-        let mut relay = Self::new(transport, stdin(), stdout());
+        let mut relay = Self::new(relay_mode, stdin(), stdout());
         relay.enter_raw_mode_if_ready()?;
         Ok((relay, daemon_end))
     }
 
-    fn new(transport: TerminalRelayMode, keyboard: BorrowedFd<'static>, screen: BorrowedFd<'static>) -> Self {
+    fn new(
+        relay_mode: TerminalRelayMode,
+        keyboard: BorrowedFd<'static>,
+        screen: BorrowedFd<'static>,
+    ) -> Self {
         Self {
-            transport,
+            relay_mode,
             mode_watch: None,
             keyboard,
             keyboard_is_terminal: isatty(keyboard),
@@ -185,7 +189,7 @@ impl TerminalRelay {
 
     /// The keyboard, if the daemon is currently reading it directly.
     pub fn keyboard_read_by_daemon(&self) -> Option<BorrowedFd<'static>> {
-        (matches!(self.transport, TerminalRelayMode::Direct) && self.is_raw()).then_some(self.keyboard)
+        (matches!(self.relay_mode, TerminalRelayMode::Direct) && self.is_raw()).then_some(self.keyboard)
     }
 
     /// The keyboard, if the relay is ready to read from it.
@@ -196,13 +200,13 @@ impl TerminalRelay {
     pub fn socket_to_poll(&self) -> Option<PollFd<'_>> {
         let flags =
             if self.pending_input.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-        Some(PollFd::new(self.transport.socket()?, flags))
+        Some(PollFd::new(self.relay_mode.socket()?, flags))
     }
 
     /// How soon [`Self::transfer`] must be called again, even if no descriptor is ready.
     pub fn poll_timeout(&self) -> Option<Timespec> {
         let awaits_raw_mode =
-            self.transport.socket().is_some() && self.keyboard_is_terminal && !self.is_raw();
+            self.relay_mode.socket().is_some() && self.keyboard_is_terminal && !self.is_raw();
         awaits_raw_mode.then_some(RECHECK_INTERVAL)
     }
 
@@ -275,7 +279,8 @@ impl TerminalRelay {
     }
 
     fn can_read_keyboard(&self) -> bool {
-        if !self.keyboard_is_readable || self.transport.socket().is_none() || !self.pending_input.is_empty() {
+        if !self.keyboard_is_readable || self.relay_mode.socket().is_none() || !self.pending_input.is_empty()
+        {
             return false;
         }
         self.is_raw() || !self.keyboard_is_terminal || self.can_read_lines()
@@ -292,7 +297,7 @@ impl TerminalRelay {
         let is_ready = self.keyboard_is_terminal
             && !self.is_raw()
             && self.mode_watch.is_none()
-            && !matches!(self.transport, TerminalRelayMode::Closed)
+            && !matches!(self.relay_mode, TerminalRelayMode::Closed)
             && self.is_foreground();
         if !is_ready {
             return Ok(());
@@ -352,7 +357,7 @@ impl TerminalRelay {
     }
 
     fn send_pending_input(&mut self) -> io::Result<()> {
-        let Some(socket) = self.transport.socket() else { return Ok(()) };
+        let Some(socket) = self.relay_mode.socket() else { return Ok(()) };
         if self.pending_input.is_empty() {
             return Ok(());
         }
@@ -374,7 +379,7 @@ impl TerminalRelay {
 
     /// Reads from the socket once, and writes the bytes to the screen. Returns whether more output may be waiting.
     fn copy_output_chunk(&mut self) -> io::Result<bool> {
-        let Some(socket) = self.transport.socket() else { return Ok(false) };
+        let Some(socket) = self.relay_mode.socket() else { return Ok(false) };
         let length = match rustix::io::read(socket, &mut self.output_buffer[..]) {
             Ok(length) => length,
             Err(Errno::AGAIN | Errno::INTR) => return Ok(false),
@@ -384,7 +389,7 @@ impl TerminalRelay {
         let output = strip_echo(&self.output_buffer[..length], &mut self.duplicate_echo);
         if length == 0 || write_all(self.screen, output).is_err() {
             // If the user's terminal has hung up, closing the socket passes the hang-up on to the sandbox.
-            self.transport = TerminalRelayMode::Closed;
+            self.relay_mode = TerminalRelayMode::Closed;
             self.mode_watch = None;
             return Ok(false);
         }

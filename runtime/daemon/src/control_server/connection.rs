@@ -76,7 +76,7 @@ async fn dispatch(
             session.set_host_rule(host, is_allowed).await?;
             Ok(Reply::Done)
         }
-        Request::ReloadState(selector) => session_requests::policy_origin(daemon, &selector).await,
+        Request::ReloadState(selector) => session_requests::reload_state(daemon, &selector).await,
         Request::Reload(selector, reload) => {
             let session = session_requests::find_live(daemon, &selector).await?;
             session.reload(reload).await?;

@@ -7,7 +7,7 @@
 use std::ops::RangeInclusive;
 
 use airlock_actors::terminal::AttachMode;
-use airlock_policy::language::{DetachKey, Key};
+use airlock_policy::language::{DetachKey, Keystroke};
 
 const CTRL_C: u8 = 3;
 /// The Control Sequence Introducer, with which the escape sequences for keys start.
@@ -27,7 +27,7 @@ const CONTROL_MODIFIER: u32 = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum InputEvent {
     /// A key press, as the byte that a plain terminal would send for it.
-    Key(u8),
+    Keystroke(u8),
     /// Any other key press, such as an arrow key.
     OtherKey,
     /// A key release, a modifier key, a focus change, or the terminal's response to a query.
@@ -46,7 +46,7 @@ pub struct DetachKeyFilter {
 
 impl DetachKeyFilter {
     pub fn new(DetachKey(keys): DetachKey, mode: AttachMode) -> Self {
-        let sequence = keys.map(|keys| keys.map(|key| InputEvent::Key(key.byte())));
+        let sequence = keys.map(|keys| keys.map(|key| InputEvent::Keystroke(key.byte())));
         Self { sequence, detaches_on_ctrl_c: mode == AttachMode::Watch, held: Vec::new(), is_in_paste: false }
     }
 
@@ -70,7 +70,7 @@ impl DetachKeyFilter {
             PASTE_END => self.is_in_paste = false,
             _ => {}
         }
-        if self.detaches_on_ctrl_c && event == InputEvent::Key(CTRL_C) {
+        if self.detaches_on_ctrl_c && event == InputEvent::Keystroke(CTRL_C) {
             return true;
         }
         let sequence = if self.is_in_paste { None } else { self.sequence };
@@ -98,7 +98,7 @@ fn next_event(input: &[u8]) -> (InputEvent, usize) {
         let event = decode_sequence(&rest[..end], rest[end]).unwrap_or(InputEvent::OtherKey);
         return (event, CSI.len() + end + 1);
     }
-    (InputEvent::Key(input[0]), 1)
+    (InputEvent::Keystroke(input[0]), 1)
 }
 
 /// Decodes a CSI sequence. Returns `None` for a key that a plain terminal would not send as one byte.
@@ -119,9 +119,9 @@ fn decode_sequence(parameters: &[u8], final_byte: u8) -> Option<InputEvent> {
     }
     // The parameter is the modifier bits plus one.
     let modifiers = number(1, 0).unwrap_or(1).checked_sub(1)? & !LOCK_MODIFIERS;
-    let key = Key { letter: key_code.try_into().ok()?, with_control: modifiers == CONTROL_MODIFIER };
+    let key = Keystroke { letter: key_code.try_into().ok()?, with_control: modifiers == CONTROL_MODIFIER };
     let is_control_character = key.with_control && (b'\\'..=b'z').contains(&key.letter);
-    (modifiers == 0 || is_control_character).then(|| InputEvent::Key(key.byte()))
+    (modifiers == 0 || is_control_character).then(|| InputEvent::Keystroke(key.byte()))
 }
 
 #[cfg(test)]

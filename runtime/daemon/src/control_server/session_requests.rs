@@ -74,7 +74,7 @@ pub async fn revoke(
 }
 
 /// Returns what `session reload` needs in order to read a session's policy again.
-pub async fn policy_origin(daemon: &Daemon, selector: &str) -> Result<Reply, RequestError> {
+pub async fn reload_state(daemon: &Daemon, selector: &str) -> Result<Reply, RequestError> {
     let session = find_live(daemon, selector).await?;
     // Reading the policy again would give a member the host user's policy, with its secrets and tools.
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {

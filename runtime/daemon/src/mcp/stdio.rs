@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use crate::json_rpc::{self, Rejection};
+use crate::json_rpc::{self, InvalidMessage};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
 /// For a line longer than [`MAX_LINE_BYTES`], how many more bytes are searched for the request's id, which many clients
@@ -84,11 +84,11 @@ fn forward(
     while let Some(parsed) = read_message(input)? {
         let message = match parsed {
             Ok(message) => message,
-            Err(Rejection { reply: Some(reply), .. }) => {
+            Err(InvalidMessage { reply: Some(reply), .. }) => {
                 write_line(&reply)?;
                 continue;
             }
-            Err(Rejection { reply: None, reason }) => {
+            Err(InvalidMessage { reply: None, reason }) => {
                 print_notice(format_args!(
                     "ignored a notification or a response from the MCP client: {reason}"
                 ));
@@ -124,7 +124,9 @@ fn forward(
 }
 
 /// Reads the next line that is not blank. Returns `None` at the end of the input.
-fn read_message(input: &mut impl BufRead) -> io::Result<Option<Result<ClientJsonRpcMessage, Rejection>>> {
+fn read_message(
+    input: &mut impl BufRead,
+) -> io::Result<Option<Result<ClientJsonRpcMessage, InvalidMessage>>> {
     while !input.fill_buf()?.is_empty() {
         let mut line = LineReader { input, is_at_end: false };
         let mut bytes = Vec::new();

@@ -108,7 +108,7 @@ impl CallContext {
     }
 
     /// The host user's folders and variables, as the forwarding process sees them. This blocks.
-    pub(super) fn host_setting(&self) -> Result<LaunchContext, Denial> {
+    pub(super) fn host_launch_context(&self) -> Result<LaunchContext, Denial> {
         self.caller.launch_context(&self.services.state).map_err(Denial::policy)
     }
 

@@ -23,8 +23,8 @@ impl CallContext {
         let context = self.clone();
         let policy = permissions.policy.clone();
         unblock(move || {
-            let paths =
-                SharedPaths::resolve(&policy.wing, &context.host_setting()?).map_err(PathError::from)?;
+            let paths = SharedPaths::resolve(&policy.wing, &context.host_launch_context()?)
+                .map_err(PathError::from)?;
             sessions.retain(|session| paths.root_for(session.launch_workspace(), &member).is_some());
             Ok(sessions)
         })

@@ -46,10 +46,10 @@ struct ClientUsage {
 
 impl QuotaLedger {
     pub fn usage(&self, principal: &str) -> Usage {
-        let Some(account) = self.0.get(principal) else { return Usage::default() };
+        let Some(usage) = self.0.get(principal) else { return Usage::default() };
         Usage {
-            sessions: account.slots.iter().filter(|slot| slot.strong_count() > 0).count(),
-            spawns_this_hour: account.spawns.iter().filter(|spawn| spawn.elapsed() < WINDOW).count(),
+            sessions: usage.slots.iter().filter(|slot| slot.strong_count() > 0).count(),
+            spawns_this_hour: usage.spawns.iter().filter(|spawn| spawn.elapsed() < WINDOW).count(),
         }
     }
 
@@ -62,26 +62,26 @@ impl QuotaLedger {
         previous: Option<Arc<Slot>>,
     ) -> Result<Arc<Slot>, QuotaError> {
         self.remove_expired();
-        let account = self.0.entry(principal.to_owned()).or_default();
-        let reused = previous.filter(|slot| account.owns(slot));
+        let usage = self.0.entry(principal.to_owned()).or_default();
+        let reused = previous.filter(|slot| usage.owns(slot));
         if let Some(max) = bounds.max_sessions
             && reused.is_none()
-            && account.slots.len() >= max
+            && usage.slots.len() >= max
         {
             return Err(QuotaError::Sessions { max });
         }
         if let Some(max) = bounds.max_spawns_per_hour {
-            account.check_spawns(max)?;
+            usage.check_spawns(max)?;
         }
-        account.spawns.push_back(Instant::now());
-        Ok(reused.unwrap_or_else(|| account.new_slot()))
+        usage.spawns.push_back(Instant::now());
+        Ok(reused.unwrap_or_else(|| usage.new_slot()))
     }
 
     fn remove_expired(&mut self) {
-        self.0.retain(|_, account| {
-            account.slots.retain(|slot| slot.strong_count() > 0);
-            account.spawns.retain(|spawn| spawn.elapsed() < WINDOW);
-            !account.slots.is_empty() || !account.spawns.is_empty()
+        self.0.retain(|_, usage| {
+            usage.slots.retain(|slot| slot.strong_count() > 0);
+            usage.spawns.retain(|spawn| spawn.elapsed() < WINDOW);
+            !usage.slots.is_empty() || !usage.spawns.is_empty()
         });
     }
 }

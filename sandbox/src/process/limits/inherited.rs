@@ -9,7 +9,7 @@ use rustix::process::{
 
 use super::resources::Resources;
 use crate::backend::Backend;
-use crate::launch::{Inherited, Limit};
+use crate::launch::{Inherited, InheritedLimit};
 use crate::sys;
 use crate::sys::os::this_process::{self, RESOURCES};
 
@@ -24,7 +24,8 @@ impl Inherited {
     pub fn capture() -> io::Result<Self> {
         let mask = umask(Mode::from_raw_mode(0o077));
         umask(mask);
-        let limits = RESOURCES.map(getrlimit).map(|limit| Limit { soft: limit.current, hard: limit.maximum });
+        let limits =
+            RESOURCES.map(getrlimit).map(|limit| InheritedLimit { soft: limit.current, hard: limit.maximum });
         Ok(Self {
             #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
             umask: mask.as_raw_mode().into(),
@@ -38,7 +39,7 @@ impl Inherited {
     /// Disables core dumps, for a process that holds secrets.
     pub fn without_core_dumps(mut self) -> Self {
         if let Some(limit) = self.limit_mut(Resource::Core) {
-            *limit = Limit { soft: Some(0), hard: Some(0) };
+            *limit = InheritedLimit { soft: Some(0), hard: Some(0) };
         }
         self
     }
@@ -77,11 +78,11 @@ impl Inherited {
     fn set_limit(&mut self, resource: Resource, soft: u64, hard: u64) {
         if let Some(limit) = self.limit_mut(resource) {
             let hard = hard.min(limit.hard.unwrap_or(u64::MAX));
-            *limit = Limit { soft: Some(soft.min(hard)), hard: Some(hard) };
+            *limit = InheritedLimit { soft: Some(soft.min(hard)), hard: Some(hard) };
         }
     }
 
-    fn limit_mut(&mut self, resource: Resource) -> Option<&mut Limit> {
+    fn limit_mut(&mut self, resource: Resource) -> Option<&mut InheritedLimit> {
         let index = RESOURCES.iter().position(|listed| *listed == resource)?;
         self.limits.get_mut(index)
     }

@@ -19,7 +19,7 @@ use super::plain_file::PlainFile;
 use crate::outcome::StateNote;
 use crate::session::agent_state::error::SeedError;
 use crate::session::agent_state::files;
-use crate::session::agent_state::manifest::{Digests, Location, SeededDigests};
+use crate::session::agent_state::manifest::{Digests, SeededDigests, StandInPaths};
 use crate::session::agent_state::private_layer::PrivateLayer;
 use crate::session::agent_state::report::Report;
 
@@ -32,7 +32,7 @@ const MAX_LAYER_ENTRY_SIZE: u64 = 128 << 20;
 
 pub struct Entries<'a> {
     spec: &'a StateSpec,
-    location: &'a Location,
+    location: &'a StandInPaths,
     layer: PrivateLayer,
 }
 
@@ -46,7 +46,7 @@ struct TreeNode {
 }
 
 impl<'a> Entries<'a> {
-    pub fn new(spec: &'a StateSpec, location: &'a Location) -> Self {
+    pub fn new(spec: &'a StateSpec, location: &'a StandInPaths) -> Self {
         Self { spec, location, layer: PrivateLayer::of(&location.state_dir, &spec.workspace) }
     }
 
@@ -56,7 +56,7 @@ impl<'a> Entries<'a> {
         self.layer.check().map_err(SeedError::at(&self.layer.description()))?;
         let mut paths = BTreeSet::new();
         for name in self.names_in(&layer).map_err(SeedError::at(&layer))? {
-            if self.spec.destination(&name) != SaveTarget::Layer {
+            if self.spec.save_target(&name) != SaveTarget::PrivateLayer {
                 continue;
             }
             // Several sessions together may have saved more files than one session is allowed to.
@@ -110,10 +110,10 @@ impl<'a> Entries<'a> {
         let mut trees = Vec::new();
         for name in names {
             let host = self.spec.folder.join(&name);
-            match self.spec.destination(&name) {
+            match self.spec.save_target(&name) {
                 SaveTarget::Discarded => {}
                 SaveTarget::Refused => report_refused(&host, report),
-                destination => match self.checked_tree(&name, destination) {
+                target => match self.checked_tree(&name, target) {
                     Ok(tree) => trees.push(tree),
                     Err(error) => report.failures.push((host, error)),
                 },
@@ -140,9 +140,9 @@ impl<'a> Entries<'a> {
     }
 
     /// Lists the entry `name` of the stand-in. Fails if the entry exceeds a limit.
-    fn checked_tree(&self, name: &OsStr, destination: SaveTarget) -> io::Result<Tree> {
+    fn checked_tree(&self, name: &OsStr, target: SaveTarget) -> io::Result<Tree> {
         let tree = list_tree(&self.location.files(), name, MAX_FILES)?;
-        if destination == SaveTarget::Layer
+        if target == SaveTarget::PrivateLayer
             && tree.iter().map(|node| node.size).sum::<u64>() > MAX_LAYER_ENTRY_SIZE
         {
             return Err(io::Error::new(
@@ -207,7 +207,7 @@ impl<'a> Entries<'a> {
     }
 
     fn is_saved_to_host(&self, path: &Path) -> bool {
-        path.iter().next().is_some_and(|name| self.spec.destination(name) == SaveTarget::Host)
+        path.iter().next().is_some_and(|name| self.spec.save_target(name) == SaveTarget::Host)
     }
 
     fn plain_file(&self, path: &Path) -> io::Result<PlainFile> {

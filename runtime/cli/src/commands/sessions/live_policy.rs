@@ -32,12 +32,12 @@ pub struct AllowArgs {
 
 impl AllowArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let (id, origin) = fetch_origin(state, &self.session)?;
+        let (id, reload_state) = fetch_reload_state(state, &self.session)?;
         let request = Request::SetHostRule { session: id.clone(), host: self.host.clone(), is_allowed: true };
         connect(state, &id)?.request(&request, expect_done)?;
         print(format_args!("allowed {} in {id}", self.host))?;
         if self.save {
-            add_host_to_policy_file(&origin, &self.host)?;
+            add_host_to_policy_file(&reload_state, &self.host)?;
         }
         Ok(())
     }
@@ -69,15 +69,15 @@ pub struct ReloadArgs {
 
 impl ReloadArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let (id, origin) = fetch_origin(state, &self.session)?;
-        reload(state, &id, origin).map_err(|error| Error::ReloadFailed(Box::new(error)))?;
+        let (id, reload_state) = fetch_reload_state(state, &self.session)?;
+        reload(state, &id, reload_state).map_err(|error| Error::ReloadFailed(Box::new(error)))?;
         Ok(print(format_args!("reloaded {id}"))?)
     }
 }
 
 /// Reads the policy files again and sends the result to the daemon. Lists the changes that cannot be applied.
-fn reload(state: &StateDir, id: &str, origin: ReloadState) -> Result<(), Error> {
-    let (update, unapplied_changes) = origin.reload()?;
+fn reload(state: &StateDir, id: &str, reload_state: ReloadState) -> Result<(), Error> {
+    let (update, unapplied_changes) = reload_state.reload()?;
     connect(state, id)?.request(&Request::Reload(id.to_owned(), Box::new(update)), expect_done)?;
     for change in unapplied_changes {
         print_notice(format_args!("this needs a restart of the session: {change}"));
@@ -91,7 +91,7 @@ fn connect(state: &StateDir, session: &str) -> Result<Client, airlock_control::E
 }
 
 /// Returns the session's full id, and the flags and environment that it was started with.
-fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState), Error> {
+fn fetch_reload_state(state: &StateDir, session: &str) -> Result<(String, ReloadState), Error> {
     let request = Request::ReloadState(session.to_owned());
     let (id, encoded) = connect(state, session)?.request(&request, |reply| match reply {
         Reply::ReloadState(id, encoded) => Some((id, encoded)),
@@ -103,8 +103,8 @@ fn fetch_origin(state: &StateDir, session: &str) -> Result<(String, ReloadState)
 /// Adds `host` to the session's policy file, and approves the new contents.
 ///
 /// The old contents must already be approved. Otherwise this would also approve whatever a session had written there.
-fn add_host_to_policy_file(origin: &ReloadState, host: &HostPattern) -> Result<(), Error> {
-    let (context, mut layers) = origin.read_layers()?;
+fn add_host_to_policy_file(reload_state: &ReloadState, host: &HostPattern) -> Result<(), Error> {
+    let (context, mut layers) = reload_state.read_layers()?;
     let profiles = Profiles::read(&context)?;
     trust::require(&mut layers, &context, &profiles)?;
     let is_from_policy_flag = layers.is_explicit;

@@ -13,14 +13,14 @@ use crate::mcp_tools::arguments::ExplainArgs;
 use crate::operations::action::{Action, CallDetails, ready};
 use crate::operations::context::{CallContext, Permissions};
 use crate::operations::denial::{Denial, SessionPolicyError};
-use crate::operations::launch::{FolderPolicy, default_folder, member_setting};
+use crate::operations::launch::{FolderPolicy, default_folder, member_launch_context};
 
 pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Result<Action, Denial> {
     let Rights { principal, grants, bounds, member } = &permissions.rights;
     let agents = unblock({
         let context = context.clone();
         let member = member.clone();
-        move || list_agents(context.host_setting()?, member.as_deref()).map_err(Denial::Policy)
+        move || list_agents(context.host_launch_context()?, member.as_deref()).map_err(Denial::Policy)
     });
     let agents = agents.await?;
     let usage = context.services.access.usage(&principal.name);
@@ -41,7 +41,7 @@ pub async fn capabilities(context: &CallContext, permissions: Permissions) -> Re
 
 fn list_agents(host: LaunchContext, member: Option<&str>) -> Result<Vec<Value>, SessionPolicyError> {
     let launch_context = match member {
-        Some(member) => member_setting(&host, member)?,
+        Some(member) => member_launch_context(&host, member)?,
         None => host,
     };
     let profiles = Profiles::read(&launch_context)?;

@@ -29,7 +29,7 @@ pub struct FolderPolicy {
 impl FolderPolicy {
     /// Reads no file in the folder `cwd` until the folder is known to be open to the caller.
     pub fn read(context: &CallContext, permissions: &Permissions, cwd: Option<&str>) -> Result<Self, Denial> {
-        let mut launch_context = context.host_setting()?;
+        let mut launch_context = context.host_launch_context()?;
         check_policy_files(&permissions.policy, &launch_context).map_err(Denial::UnsafeSharedWing)?;
         launch_context.cwd = resolve_cwd(context, permissions, &launch_context, cwd)?;
         launch_context.workspace = launch_context.cwd.clone();

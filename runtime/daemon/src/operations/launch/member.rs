@@ -69,7 +69,7 @@ impl<'a> Member<'a> {
         policy: Policy,
     ) -> Result<(LaunchContext, Policy), Denial> {
         let root = self.root_for(&host.workspace, host)?;
-        let mut launch_context = member_setting(host, self.email)?;
+        let mut launch_context = member_launch_context(host, self.email)?;
         let created = airlock_base::folder::create_private(&launch_context.home);
         created.context("create the member's home folder").map_err(Denial::policy)?;
         launch_context.confinement = Some(Confinement {
@@ -119,7 +119,7 @@ impl<'a> Member<'a> {
 }
 
 /// The member's own home folder and variables, with the working directory and the workspace of `host`.
-pub fn member_setting(host: &LaunchContext, email: &str) -> Result<LaunchContext, SessionPolicyError> {
+pub fn member_launch_context(host: &LaunchContext, email: &str) -> Result<LaunchContext, SessionPolicyError> {
     let home = host.state.members_dir().join(&digest_name(email)[..32]);
     let mut env = BTreeMap::<OsString, OsString>::new();
     for name in INHERITED_VARIABLES.iter().chain(airlock_policy::resolve::EGRESS_VARIABLES.as_flattened()) {

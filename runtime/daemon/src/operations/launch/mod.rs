@@ -7,5 +7,5 @@ mod member;
 mod session;
 
 pub use self::folder_policy::{FolderPolicy, default_folder};
-pub use self::member::member_setting;
+pub use self::member::member_launch_context;
 pub use self::session::{Program, SessionOptions, prepare_session, start_session};
