@@ -16,7 +16,7 @@ fn run_as_root(world: &World, script: &str) -> String {
 fn assert_installation_works(world: &World, prefix: &str) {
     let script = format!(
         r#"export PATH={prefix}/bin:/usr/bin:/bin; AIRLOCK=airlock {prefix}/share/doc/airlock/examples/demo
-           airlock wing list 2>&1 | grep 'logged in to no roost'
+           airlock wing list 2>&1 | grep 'not logged in to a roost'
            wt --version; man -l {prefix}/share/man/man1/airlock-session-revoke.1.gz
            bash -ec '. {prefix}/share/bash-completion/completions/airlock
            COMP_WORDS=(airlock session rev) COMP_CWORD=2

@@ -145,7 +145,8 @@ fn each_kind_of_tool_failure_has_its_own_status() {
     }
     assert_eq!(with_tools(&world, "", "tool 'kill -KILL $$'").status, 137);
     assert_eq!(world.events("exec.deny")[0]["tool"], "nope");
-    for (value, message) in [("", "empty or not set"), ("short", "the secret TOKEN is under 8 bytes")] {
+    for (value, message) in [("", "empty or not set"), ("short", "the secret TOKEN is shorter than 8 bytes")]
+    {
         world
             .sandbox(&["--policy", &world.policy(SHELL_TOOLS)], "true")
             .env("TOKEN", value)

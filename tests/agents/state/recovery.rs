@@ -145,6 +145,6 @@ fn a_stand_in_with_a_damaged_record_is_kept_and_reported() {
     kill(world.daemon_pid(), Signal::KILL);
     shell.wait().exits_with(125, "lost the daemon");
     world.outside("truncate -s 20 ~/.airlock/stand-ins/*/record").ok();
-    as_claude(&world, "true").exits_with(0, "its record is damaged");
+    as_claude(&world, "true").exits_with(0, "its `record` file is damaged");
     assert_eq!(world.outside("cat ~/.airlock/stand-ins/*/files/note").ok(), "kept");
 }

@@ -64,7 +64,7 @@ await withNetwork(async () => {
   );
   const wing = "host";
   await host.sh(`airlock org add acme ${CAT}`);
-  await catsAgent.callFailsWith("terminal_list", { wing }, /no wing called host/);
+  await catsAgent.callFailsWith("terminal_list", { wing }, /no access to a wing called host/);
   await cat.sh("airlock org join acme");
 
   // Each member has a home and sessions of their own, and only their paths.
@@ -115,9 +115,9 @@ await withNetwork(async () => {
   );
   await waitUntil("the call has started", () => host.read("mcp-audit.log").includes("terminal_wait", calls));
   await host.sh(`airlock org remove acme ${BOB}`);
-  await page.getByText("You may use no wing called host").waitFor();
+  await page.getByText("You have no access to a wing called host").waitFor();
   await waiting;
-  await late.callFailsWith("terminal_list", { wing }, /no wing called host/);
+  await late.callFailsWith("terminal_list", { wing }, /no access to a wing called host/);
 
   // A wing leaves an organisation when its owner does, and does not return when the owner rejoins.
   await cat.sh(`airlock org create other; airlock org add other ${BOB} --owner`);

@@ -94,7 +94,7 @@ await withNetwork(async () => {
   assert((await roost.metric("relayed_bytes_total")) - before < 10_000);
   await mcp.callFailsWith("terminal_start", { wing: "alpha", command: ["true"] }, /as `cwd`/);
   await mcp.callFailsWith("terminal_list", {}, /needs the argument `wing`/);
-  await mcp.callFailsWith("terminal_list", { wing: "gamma" }, /no wing called gamma/);
+  await mcp.callFailsWith("terminal_list", { wing: "gamma" }, /no access to a wing called gamma/);
   assert.deepEqual(JSON.parse(laptop.read("known_wings.json")), {
     version: 1,
     roosts: {

@@ -84,7 +84,7 @@ export async function findMachine(): Promise<Machine> {
   const name = location.pathname.replace("/wing/", "");
   const { wings } = await requestJson<Directory>("GET", "/api/wings");
   const wing = wings.find((wing) => wing.name === name);
-  if (!wing) throw new Error(`You may use no wing called ${name}.`);
+  if (!wing) throw new Error(`You have no access to a wing called ${name}.`);
   if (!wing.online) throw new Error(`${name} is offline. On its machine, \`airlock wing status\` says why.`);
   return { pinName: `wing:${name}`, id: wing.key, name, path: `/api/wings/${name}/channel`, wing };
 }

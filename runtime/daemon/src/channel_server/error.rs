@@ -25,7 +25,7 @@ pub enum Rejection {
         "this machine is locked; the user can approve this client with a passkey, at {origin}/wing/{wing}?approve={key}"
     )]
     NeedsApproval { origin: String, wing: String, key: String },
-    #[error("this client's identity must be checked again; repeat the call")]
+    #[error("the lease on this client's identity has ended; repeat the call")]
     LeaseEnded,
     #[error(transparent)]
     AccessPolicy(#[from] PolicyError),
