@@ -13,6 +13,7 @@ use airlock_base::StateDir;
 use airlock_policy::language::PolicyError;
 use tokio::sync::{oneshot, watch};
 
+use super::next_update::next_update;
 use super::passkey_gate::PasskeyGateHandle;
 use super::quota::{QuotaError, QuotaLedger, Slot, Usage};
 use crate::access::{AccessPolicy, Bounds, Rights};
@@ -75,14 +76,7 @@ impl AccessPolicyHandle {
 
     /// Completes at the first successful reload after this call, even if the future is polled only later.
     pub fn next_reload(&self) -> impl Future<Output = ()> + use<> {
-        let mut policy = self.policy.clone();
-        policy.mark_unchanged();
-        async move {
-            if policy.changed().await.is_err() {
-                // The daemon is stopping, so no reload will follow.
-                std::future::pending().await
-            }
-        }
+        next_update(&self.policy)
     }
 
     /// Reads the access policy again. Once this returns `Ok`, every call is checked against the new policy.

@@ -18,6 +18,7 @@
 
 pub mod access_policy;
 pub mod agent_runs;
+mod next_update;
 pub mod passkey_gate;
 pub mod quota;
 #[cfg(test)]

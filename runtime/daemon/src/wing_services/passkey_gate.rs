@@ -14,6 +14,8 @@ use airlock_base::StateDir;
 use airlock_remote::passkeys::Passkeys;
 use tokio::sync::{oneshot, watch};
 
+use super::next_update::next_update;
+
 /// When the table is full, a new sign-in replaces the oldest one.
 const MAX_SIGN_INS: usize = 256;
 
@@ -91,14 +93,7 @@ impl PasskeyGateHandle {
     /// Completes at the first change to the passkeys or the sign-ins after this call, even if the future is polled
     /// only later.
     pub fn next_change(&self) -> impl Future<Output = ()> + use<> {
-        let mut gate = self.gate.clone();
-        gate.mark_unchanged();
-        async move {
-            if gate.changed().await.is_err() {
-                // The daemon is stopping, so no change will follow.
-                std::future::pending().await
-            }
-        }
+        next_update(&self.gate)
     }
 
     pub async fn sign_in(&self, peer: &PeerIdentity, sign_in: &SignIn) -> Result<(), ActorStopped> {
