@@ -79,6 +79,7 @@ impl ChannelTask {
     }
 
     async fn connect_to_relay(&self, ticket: &str) -> Result<Transport, ForwardError> {
+        // The roost chooses the ticket. The rule for names ensures that it cannot change the rest of the URL.
         let ticket = parse_roost_name(ticket).map_err(ForwardError::InvalidTicket)?;
         Ok(self.context.roost.open_websocket(&format!("/uplink/channel/{ticket}")).await?)
     }
