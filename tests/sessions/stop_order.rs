@@ -67,8 +67,9 @@ fn assert_stops_in_order(
         let before = world.daemon_fd_count();
         let mut victim = BusySession::start(&world, "victim", flags);
         end(&world, &mut victim.launcher);
-        assert_eq!(victim.launcher.wait().status, status);
+        // Waiting for the launcher closes the shell's input, which would be a second reason for the session to end.
         wait_until("the end is recorded", || !world.events("session.end").is_empty());
+        assert_eq!(victim.launcher.wait().status, status);
         victim.assert_gone();
 
         assert_eq!(world.read("victim/reachable-at-sigterm"), "tunnel closed port closed tools closed\n");
