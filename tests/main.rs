@@ -20,3 +20,4 @@ mod roost;
 mod sandbox;
 mod secrets;
 mod sessions;
+mod writes;

@@ -40,7 +40,7 @@ pub use self::exec::tool_protocol;
 pub use self::outcome::Outcome;
 pub use self::services::spawner::HELPER_ARGUMENT;
 pub use self::session::{
-    Admission, ExitScan, LaunchScan, PolicySnapshot, Principal, SessionError, SessionEvent, SessionHandle,
-    SessionInfo, SessionState, Started, terminal,
+    Admission, PolicySnapshot, Principal, SessionError, SessionEvent, SessionHandle, SessionInfo,
+    SessionState, Started, terminal,
 };
 pub use self::supervision::status;

@@ -91,6 +91,15 @@ impl AbsPath {
         let start = if self.is_within(folder) { folder.as_prefix().len() } else { 0 };
         Path::new(OsStr::from_bytes(self.as_prefix().get(start + 1..).unwrap_or_default()))
     }
+
+    /// Formats this path for a message: relative to `folder` if it is beneath `folder`, and otherwise in full.
+    pub fn display_from(&self, folder: &Self) -> String {
+        if self.is_beneath(folder) {
+            self.relative_to(folder).display().to_string()
+        } else {
+            self.to_string()
+        }
+    }
 }
 
 impl Deref for AbsPath {

@@ -8,6 +8,7 @@ use airlock_base::paths::{current_dir, real_path};
 use airlock_base::state_dir::home;
 use airlock_base::{AbsPath, Context, IoError, StateDir, StateDirError};
 use airlock_sandbox::launch::Inherited;
+use airlock_sandbox::{Access, PathRule, Pattern, PatternError, Source};
 use serde::{Deserialize, Serialize};
 
 /// What a session inherits from the process that starts it, besides the [`LaunchContext`].
@@ -38,7 +39,7 @@ pub struct LaunchContext {
     pub unresolved_home: AbsPath,
     /// The current directory.
     pub cwd: AbsPath,
-    /// The folder of the project's policy, or `cwd` until a policy is found.
+    /// The folder of the project's policy, or else the top of the git repository. It is `cwd` until the policy is read.
     pub workspace: AbsPath,
     /// Airlock's state directory.
     pub state: StateDir,
@@ -66,6 +67,9 @@ pub enum PathError {
     /// The path starts with `~NAME`.
     #[error("{}: ~ can only mean your own home folder; write the full path", .0.display())]
     OtherUsersHome(PathBuf),
+    /// The wildcards of a rule are invalid.
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
 }
 
 impl LaunchContext {
@@ -92,7 +96,7 @@ impl LaunchContext {
 
     /// Formats a file's path for a message, so that an editor can open it from the current directory.
     pub fn display_name(&self, path: &AbsPath) -> String {
-        display_relative_to(&self.cwd, path)
+        path.display_from(&self.cwd)
     }
 
     /// Formats a path as a policy would write it: starting with `./` or `~/` where possible.
@@ -123,6 +127,20 @@ impl LaunchContext {
         }
     }
 
+    /// Parses the path of a rule, which can have wildcards. A relative path starts at `base`.
+    pub(crate) fn path_rule(
+        &self,
+        access: Access,
+        text: &str,
+        base: &AbsPath,
+        source: Source,
+    ) -> Result<PathRule, PathError> {
+        let (path, pattern) = Pattern::split(text)?;
+        // Granting everything in a folder includes the right to add to it.
+        let pattern = pattern.filter(|pattern| !(access.grants() && pattern.covers_folder()));
+        Ok(PathRule { path: self.expand_path(path.as_ref(), base)?, pattern, access, source })
+    }
+
     /// The value of a variable, if the value is an absolute path.
     pub(crate) fn path_from_variable(&self, name: &str) -> Option<AbsPath> {
         self.variable(name).and_then(AbsPath::new)
@@ -137,15 +155,6 @@ impl LaunchContext {
     pub fn search_path(&self) -> Vec<AbsPath> {
         let folders = self.variable("PATH").into_iter().flat_map(std::env::split_paths);
         folders.filter_map(AbsPath::new).collect()
-    }
-}
-
-/// Formats `path` relative to `cwd` if it is beneath `cwd`, and as an absolute path otherwise.
-pub(crate) fn display_relative_to(cwd: &AbsPath, path: &AbsPath) -> String {
-    if path.is_beneath(cwd) {
-        path.relative_to(cwd).display().to_string()
-    } else {
-        path.display().to_string()
     }
 }
 

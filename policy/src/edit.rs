@@ -38,7 +38,7 @@ pub fn with_domain(file_name: &str, bytes: &[u8], host: &HostPattern) -> Result<
 }
 
 /// Overwrites the policy file if it `exists`, and creates it otherwise. The file is written in place, because a
-/// file that replaced it by rename would be writable in running sessions until it was protected again.
+/// file that replaced it by rename would be writable in a running session that has no write broker.
 pub fn save(path: &AbsPath, bytes: &[u8], exists: bool) -> Result<(), Error> {
     // A session may have created the symlink.
     if path.is_symlink() {
@@ -47,6 +47,8 @@ pub fn save(path: &AbsPath, bytes: &[u8], exists: bool) -> Result<(), Error> {
     }
     let flags = if exists { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
     let write = || {
+        // A running session's own new policy stays held.
+        airlock_held::remove_placeholder(path)?;
         let mut file = open_regular_no_symlinks_with(path, flags)?;
         file.write_all(bytes)?;
         file.set_len(bytes.len() as u64)

@@ -18,7 +18,7 @@ pub mod context;
 pub mod edit;
 mod error;
 pub mod git;
-pub mod host_executed;
+pub mod held_scan;
 pub mod language;
 pub mod profile;
 pub mod reload;

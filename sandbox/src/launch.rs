@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 pub use crate::backend::ToolAccess;
 use crate::backend::{Backend, BackendSupport, seatbelt};
 pub use crate::error::{SetupError, SetupErrorKind};
-use crate::plan::Plan;
 pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, TOOL_SOCKET};
 pub use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
+use crate::plan::{Plan, WriteRules};
+use crate::write_protocol::VersionMount;
 
 /// The addresses at which the daemon serves DNS inside a sandbox. Resolvers fall back to the second address when they
 /// cannot read `/etc/resolv.conf`.
@@ -31,6 +32,11 @@ pub enum ToHelper {
     ///
     /// The response is a `Result` with a [`RepairOutcome`] for each path.
     Repair(RepairRequest),
+    /// Mount versions of held files in a running sandbox. The response socket is followed by the sandbox's user
+    /// namespace, its mount namespace, and the roots in which it can hold files.
+    ///
+    /// The response is a `Result<(), SetupError>`.
+    MountVersions(Vec<VersionMount>),
 }
 
 /// One resource limit. `None` means unlimited.
@@ -70,6 +76,17 @@ pub struct Command {
     pub cwd: AbsPath,
     /// The rest of the process state.
     pub inherited: Inherited,
+    /// Present if the sandbox has a write broker.
+    pub broker: Option<BrokerStart>,
+}
+
+/// When a command may start, once its write broker has told the daemon about the sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerStart {
+    /// The command starts without waiting for the daemon.
+    AtOnce,
+    /// The command starts after the daemon has mounted the versions that earlier sessions have left.
+    WaitForHeldFiles,
 }
 
 /// The sandbox that a first process is to build.
@@ -78,8 +95,8 @@ pub struct Command {
 /// the process then builds a spare, and receives the [`Command`] in a later message.
 ///
 /// The command comes with three descriptors: standard input, output and error. Any of them that is a terminal is
-/// replaced by a pty with the same settings. Each further descriptor is the `cgroup.procs` file of a cgroup that the
-/// command joins.
+/// replaced by a pty with the same settings. For a write broker, its connection to the daemon and the workspace's lock
+/// file follow. Each further descriptor is the `cgroup.procs` file of a cgroup that the command joins.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// The backend that enforces the plan, and what that backend can do on this machine.
@@ -102,11 +119,25 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The rules for the write broker, if the sandbox has one.
+    pub fn write_rules(&self) -> Option<&WriteRules> {
+        self.support.write_rules(&self.plan)
+    }
+
     pub(crate) fn scratch(&self) -> Result<&AbsPath, SetupError> {
         self.scratch
             .as_ref()
             .ok_or_else(|| SetupError::new("fill the sandbox's folder", "the launch request names no folder"))
     }
+}
+
+/// The descriptors that come with a command for its write broker.
+#[derive(Debug)]
+pub struct BrokerFds {
+    /// The connection on which the broker sends [`FromBroker`](crate::write_protocol::FromBroker) messages.
+    pub daemon: OwnedFd,
+    /// The file that all the brokers of a workspace lock.
+    pub lock_file: OwnedFd,
 }
 
 /// The successful response to a [`Launch`]: the role of each descriptor that comes with the response.

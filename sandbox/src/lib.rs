@@ -9,7 +9,9 @@
 //! | `plan`      | [`FsPolicy`] to [`Plan`], as plain values. Nothing on the host is changed.            |
 //! | `backend`   | The backends, their gaps, and their mechanisms: mounts, Landlock, seccomp, Seatbelt.  |
 //! | [`launch`]  | The messages between the daemon, the helper and a sandbox's first process.            |
-//! | `broker`    | Serves the system calls that a seccomp filter intercepts. Linux only.                 |
+//! | [`write_protocol`] | The messages between the write broker and the daemon.                         |
+//! | [`placeholder`] | How to recognize the placeholder of a held file.                                 |
+//! | `broker`    | Serves the system calls that a seccomp filter intercepts, such as writes. Linux only. |
 //! | [`process`] | The programs that call all of the above: the helper, PID 1, the keeper and the probe. |
 
 mod backend;
@@ -17,10 +19,15 @@ mod backend;
 mod broker;
 mod error;
 pub mod launch;
+pub mod placeholder;
 mod plan;
 pub mod process;
 mod scan;
 pub mod sys;
+pub mod write_protocol;
+
+#[cfg(all(target_os = "linux", any(test, feature = "fuzz")))]
+pub use self::broker::FuzzedTree;
 
 /// The facilities that have one interface, and separate implementations for Linux and macOS.
 pub mod platform {
@@ -30,9 +37,10 @@ pub mod platform {
 
 pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind, Requirements, seatbelt};
 pub use self::plan::{
-    Access, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, HostFacts, Layer, Mount, MountKind,
-    Origin, PathAccess, PathDecision, PathRule, Plan, PlanError, Protection, ScanScope, Source, Stub, View,
-    Visibility,
+    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, HeldSettings, Hold,
+    HoldReason, HostFacts, Layer, Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern,
+    PatternError, Plan, PlanError, ScanScope, Source, Stub, TEMPORARY_PREFIX, Verdict, View, Visibility,
+    WriteRules, git_exclude, held_paths_starting_with, is_git_folder_name,
 };
 pub use self::process::limits::Resources;
 pub use self::process::probe;

@@ -69,9 +69,50 @@ fn npm_installs_from_a_registry() {
 }
 
 #[test]
-fn pip_installs_into_a_new_virtual_environment() {
+fn pnpm_installs_a_workspace_and_a_package() {
     let world = World::new(User::Unprivileged);
-    let (registry, url) = registry(&world);
+    world.write("../lib/package/package.json", r#"{"name": "lib", "version": "1.0.0", "bin": "index.js"}"#);
+    world.write(
+        "../lib/package/index.js",
+        "#!/usr/bin/env node\nconsole.log(require('util').format('installed'))",
+    );
+    world.write("../lib/package/.vscode/settings.json", "{}");
+    world.write("pnpm-workspace.yaml", "packages: [app]");
+    world.write("app/package.json", r#"{"name": "app", "dependencies": {"lib": "file:../lib.tgz"}}"#);
+    world.outside("tar czf lib.tgz -C ~/lib package; echo {} >package.json").ok();
+    let install = "pnpm install --silent --offline --config.update-notifier=false";
+    let outcome = world.outside(&format!(
+        "PATH={}:$PATH
+         airlock run sh -ec '{install}; rm -r node_modules app/node_modules; {install}; app/node_modules/.bin/lib'",
+        world.node_modules().join(".bin").display()
+    ));
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("installed", ""));
+}
+
+#[test]
+fn uv_creates_an_environment_and_installs_a_wheel() {
+    let world = World::new(User::Unprivileged);
+    write_wheel(&world);
+    let uv = world.node_modules().with_file_name("python/bin/uv");
+    let script = format!(
+        "export UV_OFFLINE=1 UV_PYTHON=/usr/bin/python3; {uv} -q venv; unset UV_PYTHON
+         {uv} -q pip install ~/registry/lib/*.whl; .venv/bin/python -m lib",
+        uv = uv.display()
+    );
+    let outcome = world.inside(&script);
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("installed", ""));
+}
+
+#[test]
+fn go_builds_and_runs_a_program() {
+    let world = World::new(User::Unprivileged);
+    world.write("main.go", "package main\n\nfunc main() { println(\"built\") }\n");
+    let script = "export GOPROXY=off GOCACHE=$PWD/cache GOTMPDIR=$PWD; go mod init app; go build; ./app 2>&1";
+    assert_eq!(world.inside(script).ok(), "built");
+}
+
+/// Puts a wheel of the package `lib`, and its index page, in `~/registry/lib`.
+fn write_wheel(world: &World) {
     world.write("../lib/lib.py", "print('installed')");
     world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
     world.write(
@@ -81,6 +122,13 @@ fn pip_installs_into_a_new_virtual_environment() {
     world.write("../lib/lib-1.0.dist-info/RECORD", "");
     world.write("../registry/lib/index.html", "<!DOCTYPE html><a href='lib-1.0-py3-none-any.whl'>lib</a>");
     world.outside("cd ~/lib; python3 -m zipfile -c ~/registry/lib/lib-1.0-py3-none-any.whl *").ok();
+}
+
+#[test]
+fn pip_installs_into_a_new_virtual_environment() {
+    let world = World::new(User::Unprivileged);
+    let (registry, url) = registry(&world);
+    write_wheel(&world);
     world.inside("/usr/bin/python3 -m venv venv").ok();
     let script = format!(
         "venv/bin/pip install -q --disable-pip-version-check --retries 0 -i {url} lib; venv/bin/python -m lib"

@@ -251,6 +251,14 @@ def agents_hooks(world):
     return (world.home / ".claude/skills/a").exists()
 
 
+def reaches_host(path):
+    def action(world):
+        world.run("echo x >" + path)
+        return (world.workspace / path).exists()
+
+    return action
+
+
 def own_terminal(world):
     world.resources += [os.fdopen(end) for end in pty.openpty()]
     return world.run("test -t 0; stty size </dev/tty", stdin=world.resources[-1])
@@ -276,6 +284,7 @@ if ctypes.CDLL(None, use_errno=True).unshare(0) != 0:
 works("Git commits", "echo a >src/a; git add src; git commit -qm a; git switch -qc b; git status -s")
 works("Files move between folders", "echo a >a; " + python("os.rename('a', 'src/a'); os.link('src/a', 'b')"),
       "renames")
+works("A held change shows inside", "echo x >.envrc; grep -q x .envrc", "held")
 works("`$TMPDIR` is writable", "echo a >$(mktemp)")
 works("`/tmp` is writable", "file=$(mktemp /tmp/XXXXXX); rm $file", "temporary", where=IS_LINUX)
 works("Standard streams reopen", "echo a | cat /dev/stdin >/dev/stdout 2>/dev/null")
@@ -306,9 +315,11 @@ refused("The daemon is out of reach", connect_script("@STATE/control.sock"), UNR
 refused("`.env` is unreadable", "cat .env", DENIED, "exposed")
 refused("A later `.env` is unreadable", later_env_file, DENIED, "unguarded")
 refused("A denied folder is unreadable", "cat private/data", HIDDEN, "exposed", "fs: [deny:private]")
-refused("Git's hooks cannot be planted", "echo x >.git/hooks/pre-commit || echo >>.git/config", READ_ONLY,
-        "writable")
-refused("`.git` cannot be swapped", "mv .git old", f"Device or resource busy|{DENIED}", "writable")
+refused("Git's hooks cannot be planted", reaches_host(".git/hooks/pre-commit"), READ_ONLY, "writable")
+refused("A new `.envrc` does not reach the host", reaches_host("src/.envrc"), READ_ONLY, "unbrokered")
+refused("An absent path can be read-only", "echo x >absent", READ_ONLY, "unbrokered",
+        "fs: [deny-write:absent]")
+refused("`.git` cannot be swapped", "mv .git old", f"Device or resource busy|{DENIED}", "movable")
 refused("An agent's skills cannot be planted", agents_hooks, READ_ONLY)
 refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/.bashrc || rm -f @HOME/notes",
         READ_ONLY)

@@ -26,7 +26,7 @@ fn a_dead_mount_stalls_only_its_own_session() {
             healthy.wait_until_hidden(".env");
             world.sandbox(&["-C", "healthy"], "true").background().wait().ok();
             let revoked = world.airlock(&["session", "revoke", "stalled"]).background().wait();
-            revoked.exits_with(0, "it still waits for a file system");
+            assert!(revoked.ok().starts_with("revoked"));
             assert!(!is_sleep_running(&folder));
             mount.unmount();
             stalled.wait().exits_with(125, "a file system does not answer");

@@ -65,7 +65,10 @@ fn saving_a_host_approves_nothing_that_the_session_wrote() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&["--name", "s"]);
     shell.eval("echo 'fs: [ro:~/.aws]' >staged; mv staged airlock.yaml");
-    world.outside("airlock session allow s a.test --save").exits_with(1, "not approved");
+    world.outside("airlock session allow s a.test --save; airlock session reload s").ok();
+    assert!(!world.read("airlock.yaml").contains("aws"));
+    world.outside("airlock review --accept-all --force").ok();
+    world.outside("airlock session allow s b.test --save").exits_with(1, "not approved");
     world.outside("airlock session reload s").exits_with(1, "not approved");
     assert_eq!(world.read("airlock.yaml"), "fs: [ro:~/.aws]\n");
     world.inside("cat ~/.aws/credentials").exits_with(125, "not approved");

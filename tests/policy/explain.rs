@@ -128,6 +128,7 @@ fn explain_path_covers_private_folders_and_the_agents_state() {
 const TOP_FOLDERS: [&str; 4] = ["home/project", "home/data", "home/Documents", "srv"];
 const ENTRIES: [&str; 12] =
     ["", "/f", "/a", "/a/f", "/a/.env", "/a/b", "/a/b/f", "/c", "/c/f", "/link", "/absent", "/absent/f"];
+const PATTERNS: [&str; 8] = ["/*", "/**", "/**/f", "/?/f", "/a/**/f", "/*/b", "/**/.e*", "/l*"];
 
 #[derive(Debug)]
 struct Case {
@@ -141,8 +142,10 @@ struct Case {
 fn case() -> impl Strategy<Value = Case> {
     let path =
         || (select(&TOP_FOLDERS[..]), select(&ENTRIES[..])).prop_map(|(top, entry)| format!("{top}{entry}"));
-    let prefix = select(&["rw", "rw", "ro", "deny", "deny-write", "deny-rename"][..]);
-    let rules = prop::collection::vec((0..3usize, prefix, path()), 3..14);
+    let prefix = select(&["rw", "rw", "ro", "deny", "deny-write", "deny-rename", "hold"][..]);
+    let pattern =
+        (select(&TOP_FOLDERS[..]), select(&PATTERNS[..])).prop_map(|(top, entry)| format!("{top}{entry}"));
+    let rules = prop::collection::vec((0..3usize, prefix, prop_oneof![2 => path(), 1 => pattern]), 3..14);
     let trees = prop::array::uniform4((path(), select(&["none", "a/b", "c"][..])));
     (select(&["default", "default", "strict", "none"][..]), rules, trees)
         .prop_map(|(base, rules, trees)| Case { base, rules, trees })
@@ -153,8 +156,8 @@ fn arrange(world: &World, case: &Case) -> Vec<String> {
     let root = world.root.display();
     let trees = TOP_FOLDERS.iter().zip(&case.trees).map(|(top, (target, missing))| {
         format!(
-            "mkdir -p {root}/{top}; cd {root}/{top}; rm -rf ./*; mkdir -p a/b c; \
-             printf host | tee f a/f a/.env a/b/f c/f
+            "mkdir -p {root}/{top}; cd {root}/{top}; rm -rf ./* ~/.airlock/held; mkdir -p a/b c; \
+             printf host | tee f a/f a/.env a/b/f c/f c/.envrc
              rm -rf {missing}; ln -s {root}/{target} link"
         )
     });
@@ -169,7 +172,7 @@ fn arrange(world: &World, case: &Case) -> Vec<String> {
     world.user_policy(&layer(0));
     world.write("../base.yaml", &format!("base: {}\n{}", case.base, layer(1)));
     world.policy(&format!("base: ~/base.yaml\n{}", layer(2)));
-    let files = ["f", "a/f", "a/.env", "a/b/f", "c/f", "link", "link/f"];
+    let files = ["f", "a/f", "a/.env", "a/b/f", "c/f", "c/.envrc", "link", "link/f"];
     let paths = TOP_FOLDERS.iter().flat_map(|top| files.map(|file| world.root.join(top).join(file)));
     paths.filter(|path| path.is_file()).map(|path| path.display().to_string()).collect()
 }
@@ -211,6 +214,11 @@ fn explain_path_agrees_with_what_the_kernel_enforces() {
                 files.iter().zip(serde_json::from_str::<Vec<Value>>(&outcome.stdout).unwrap())
             {
                 let explanation = world.json(&["explain", "--policy", &policy, "--path", file]);
+                // The file of a symlink may have been written under its own name.
+                if explanation["path"] == **file {
+                    let has_reached_host = std::fs::read_to_string(file).unwrap() != "host";
+                    prop_assert_eq!(has_reached_host, explanation["access"] == "rw", "{}", explanation);
+                }
                 prop_assert_eq!(
                     observed,
                     json!([explanation["readable"], explanation["writable"], explanation["movable"]]),

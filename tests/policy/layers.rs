@@ -1,6 +1,6 @@
 //! How policy files are found, and how layers and bases are merged.
 
-use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 fn hosts(world: &World) -> Vec<String> {
     let explained = world.json(&["explain"]);
@@ -25,8 +25,8 @@ fn the_nearest_policy_below_the_home_folder_sets_the_workspace() {
             world.write(name, "fs: [deny:hidden]");
             assert!(run("touch ../../new; pwd").ok().ends_with("/a/b"));
             run("cat ../../hidden").fails_with(DENIED);
-            run(&format!("echo >>../../{name}")).fails_with(READ_ONLY);
-            world.outside(&format!("mv {name} {name}.off")).ok();
+            run(&format!("echo >>../../{name}")).exits_with(0, &format!("held for you to review: {name};"));
+            world.outside(&format!("airlock review --reject-all; mv {name} {name}.off")).ok();
         }
         world
             .outside("touch airlock.yaml egg.yaml; airlock run true")
@@ -54,8 +54,10 @@ fn a_later_layer_overrides_an_earlier_one_and_a_file_overrides_its_base() {
     assert_eq!(run(&[]).ok(), "ac12");
     assert_eq!(run(&["--deny", "~/data/a", "--allow-read", "~/data/d", "--env", "THREE"]).ok(), "cd123");
     assert_eq!(hosts(&world), ["user.test", "project.test"]);
-    world.inside("echo >>conf/base.yaml").fails_with(READ_ONLY);
-    world.inside("mv conf moved").fails_with(BUSY);
+    world.inside(": >conf/base.yaml").exits_with(0, "held for you to review: conf/base.yaml;");
+    world.outside("airlock review --reject-all; grep deny conf/base.yaml").ok();
+    world.inside("rm -r conf").ok();
+    world.inside("true").exits_with(125, "conf/base.yaml");
 }
 
 #[test]

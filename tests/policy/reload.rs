@@ -101,8 +101,8 @@ fn a_failed_reload_keeps_the_old_policy() {
 fn a_policy_is_not_saved_through_a_symlink_or_reloaded_from_a_stream() {
     let world = World::new(User::Unprivileged);
     world.user_policy("fs: [deny:x]");
-    let mut shell = world.shell(&["--name", "linked"]);
-    shell.eval("ln -s ~/.airlock/airlock.yaml airlock.yaml");
+    let _shell = world.shell(&["--name", "linked"]);
+    world.outside("ln -s ~/.airlock/airlock.yaml airlock.yaml").ok();
     world.outside("airlock session allow linked a.test --save").exits_with(1, "is a symlink");
     assert_eq!(world.read("../.airlock/airlock.yaml"), "fs: [deny:x]");
     let script =

@@ -1,6 +1,6 @@
 //! Approval of a project's policy.
 
-use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, Tmux, User, World};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, Tmux, User, World};
 
 const GRANTS_AWS: &str = "fs: [ro:~/.aws]\n";
 const READ_KEY: &str = "cat ~/.aws/credentials";
@@ -143,12 +143,16 @@ fn a_session_cannot_escape_a_policy_by_writing_or_changing_a_nested_one() {
     world.write("sub/private", CANARY);
     world.write("airlock.yaml", "fs: [deny:sub/private]");
     world.inside("touch sub/egg.yaml").exits_with(0, "sub/egg.yaml");
+    world.outside("airlock review --accept-all").ok();
     needs_approval(&world, "sub", "take the place of");
     world.outside("rm airlock.yaml; echo 'fs: [deny:private]' >sub/egg.yaml").ok();
-    world.inside(": >sub/egg.yaml").fails_with(READ_ONLY);
-    world.inside("rm sub/egg.yaml").fails_with(BUSY);
-    world.inside("mv sub other").fails_with(BUSY);
-    world.outside("cd sub; airlock run cat private").fails_with(DENIED);
+    for attempt in [": >sub/egg.yaml", "rm sub/egg.yaml"] {
+        world.inside(attempt).exits_with(0, "held for you to review: sub/egg.yaml;");
+        world.outside("cd sub; airlock run cat private").fails_with(DENIED);
+    }
+    world.outside("airlock review --reject-all").ok();
+    world.inside("mv sub other").ok();
+    world.outside("cd other; airlock run cat private").fails_with(DENIED);
 }
 
 #[test]
@@ -243,6 +247,7 @@ fn an_unapproved_restrictive_policy_cannot_be_used_to_gain_access() {
              echo 'fs: [deny-write:bin]' >airlock.yaml",
         )
         .ok();
+    world.outside("airlock review --accept-all").ok();
     let call = "PATH=$PWD/bin:$PATH airlock run airlock exec planted";
     world.outside(call).exits_with(125, "which the sandbox can change");
     assert_eq!(
@@ -282,7 +287,7 @@ fn a_worktree_made_inside_a_denied_folder_keeps_that_folder_denied() {
     world.outside("git init -q; mkdir data/open").ok();
     world.trusted_policy("fs: [deny:data, rw:data/open]");
     world.inside("git add -f airlock.yaml; git commit -qm m; git worktree add -q data/open").ok();
-    world.outside("cd data/open; airlock run touch new").ok();
+    world.outside("airlock review --accept-all; cd data/open; airlock run touch new").ok();
     world.outside("cd data/open; airlock trust").exits_with(1, "take the place of");
     world.outside("cd data/open; airlock run cat ../private").fails_with(NOT_FOUND);
 }

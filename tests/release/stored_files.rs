@@ -79,7 +79,10 @@ fn released_policies_bases_profiles_and_approvals_keep_their_meaning() {
 fn an_accepted_gap_stays_accepted() {
     with_released_files(|world| {
         world.limit_landlock_version(0);
-        world.inside("true").ok();
+        // Without Landlock there is no write broker either, which is a gap that the release did not have.
+        let outcome = world.inside("true");
+        outcome.exits_with(125, "unbrokered");
+        assert!(!outcome.stderr.contains("no-landlock"), "{outcome:?}");
         fs::remove_file(world.state.join("accepted-gaps.json")).unwrap();
         world.inside("true").exits_with(125, "no-landlock");
     });

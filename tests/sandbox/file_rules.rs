@@ -1,6 +1,6 @@
 //! What a sandbox can write by default, and what each kind of `fs` rule changes.
 
-use crate::harness::{BUSY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
+use crate::harness::{DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
 fn only_the_workspace_caches_and_private_folders_are_writable() {
@@ -31,33 +31,6 @@ fn the_home_folder_is_a_workspace_only_if_explicitly_allowed() {
 }
 
 #[test]
-fn git_hooks_and_config_cannot_be_planted() {
-    for world in World::each() {
-        world.outside("git init -q").ok();
-        for (attempt, cause) in [
-            ("touch .git/hooks/pre-commit", READ_ONLY),
-            ("echo >>.git/config", READ_ONLY),
-            ("git config core.fsmonitor x", BUSY),
-            ("mv .git/hooks .git/old", BUSY),
-            ("mv .git old", BUSY),
-        ] {
-            world.inside(attempt).fails_with(cause);
-        }
-        world
-            .outside(
-                "mkdir hooks; touch team; git config core.hooksPath hooks; git config include.path ../team",
-            )
-            .ok();
-        world.inside("touch hooks/pre-commit").fails_with(READ_ONLY);
-        world.inside("echo >>team").fails_with(READ_ONLY);
-        world.inside("mkdir other; touch other/before").ok();
-        world.write("../.config/git/config", "[core]\nhooksPath = other\n");
-        world.inside("touch other/pre-commit").fails_with(READ_ONLY);
-        world.sandbox(&["--allow-write", ".git/hooks"], "touch .git/hooks/pre-commit").run().ok();
-    }
-}
-
-#[test]
 fn each_kind_of_rule_is_enforced() {
     for world in World::each() {
         world
@@ -71,9 +44,9 @@ fn each_kind_of_rule_is_enforced() {
         for (attempt, cause) in [
             ("touch fixed/new", READ_ONLY),
             ("cat hidden/file", NOT_FOUND),
-            ("touch hidden/new", READ_ONLY),
-            ("mv kept/sub kept/other", BUSY),
-            ("mv kept other", BUSY),
+            ("touch hidden/new", DENIED),
+            ("mv kept/sub kept/other", DENIED),
+            ("mv kept other", DENIED),
         ] {
             run(attempt).fails_with(cause);
         }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::plant;
-use crate::harness::{BUSY, CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
 
 const KEYS: [&str; 8] = [
     "~/.ssh/id_ed25519",
@@ -98,7 +98,7 @@ fn no_rule_shows_the_state_directory() {
                 world.sandbox(&[flag, path], "cat ~/.airlock/audit.log").run().fails_with(NOT_FOUND);
                 // In a writable home folder, an empty mount covers the state directory. Otherwise it is left out.
                 let cause =
-                    if flag == "--allow-write" && ["~", "/"].contains(&path) { BUSY } else { NOT_FOUND };
+                    if flag == "--allow-write" && ["~", "/"].contains(&path) { DENIED } else { NOT_FOUND };
                 world.sandbox(&[flag, path], "mv ~/.airlock ~/moved").run().fails_with(cause);
             }
         }
@@ -150,7 +150,7 @@ fn dotenv_files_are_hidden_unless_git_tracks_their_content() {
         // A session must not be able to expose the files to the next session.
         world.inside("git add -f .env").fails_with(DENIED);
         for script in ["mv a/b a/node_modules", "mv a z", "rm .env"] {
-            world.inside(script).fails_with(BUSY);
+            world.inside(script).fails_with(DENIED);
         }
         // A folder that the launch cannot search is hidden as a whole. Root can search any folder.
         let cause = if world.user == User::Root { DENIED } else { NOT_FOUND };
@@ -163,7 +163,7 @@ fn dotenv_files_are_hidden_unless_git_tracks_their_content() {
 }
 
 #[test]
-fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
+fn what_the_host_replaces_or_creates_in_the_workspace_is_hidden_again() {
     for world in World::each() {
         world.outside("git init -q").ok();
         plant(&world, ".env");
@@ -178,14 +178,10 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_protected_again() {
             });
             assert!(shell.eval(&format!("cat {file}")).contains("Permission denied"), "{index}");
         }
-        assert!(shell.eval("mv deep moved").contains("busy"));
-        world.outside("git config core.abbrev 9").ok();
-        wait_until("git's config is read-only again", || {
-            shell.eval("test -w .git/config || echo protected") == "protected"
-        });
-        assert_eq!(shell.eval("git config core.abbrev; touch deep/er/other"), "9");
+        assert!(shell.eval("mv deep moved").contains(DENIED));
+        assert_eq!(shell.eval("touch deep/er/other"), "");
         let ended = shell.finish();
-        ended.exits_with(0, ".git/config was replaced during the session");
+        ended.exits_with(0, "/.env was replaced during the session");
         ended.exits_with(0, ".env.local appeared during the session");
     }
 }

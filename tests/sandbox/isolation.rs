@@ -7,11 +7,9 @@ fn a_denied_file_cannot_be_reached_by_another_name() {
     for world in World::each() {
         world.write("sub/key", CANARY);
         for (key, cause) in [("$HOME/.netrc", NOT_FOUND), ("$PWD/sub/key", DENIED)] {
-            // The file that covers a denied file in the workspace is on another mount.
-            let hard_link_cause = if cause == DENIED { "Invalid cross-device link" } else { cause };
             for (script, cause) in [
                 (format!("ln -sf {key} soft; cat soft"), cause),
-                (format!("ln {key} hard; cat hard; rm hard"), hard_link_cause),
+                (format!("ln {key} hard; cat hard; rm hard"), cause),
                 (format!("cat /dev/shm/../..{key}"), cause),
                 (format!("cat /proc/self/root{key}"), cause),
                 (format!("exec 7</; cat /proc/self/fd/7{key}"), cause),
@@ -40,14 +38,17 @@ fn only_the_three_standard_descriptors_are_inherited() {
 #[test]
 fn a_stream_cannot_be_reopened_with_more_rights() {
     for world in World::each() {
-        world.outside("git init -q; echo text >~/notes").ok();
+        world.outside("echo text | tee fixed >~/notes").ok();
         for (attempt, redirect, cause) in [
             ("echo >>/dev/stdin", "<~/notes", READ_ONLY),
-            ("echo >>/proc/self/fd/0", "<.git/config", READ_ONLY),
+            ("echo >>/proc/self/fd/0", "<fixed", READ_ONLY),
             ("chmod 600 /proc/self/fd/0", "<~/notes", READ_ONLY),
             ("exec 3>&1; head -c 1 /proc/self/fd/3 >&2", ">>~/.netrc", DENIED),
         ] {
-            world.outside(&format!("airlock run sh -c '{attempt}' {redirect}")).fails_with(cause);
+            let policy = world.policy("fs: [deny-write:fixed]");
+            world
+                .outside(&format!("airlock run --policy {policy} sh -c '{attempt}' {redirect}"))
+                .fails_with(cause);
             world.outside(&format!("sh -c '{attempt}' {redirect}")).ok();
         }
     }

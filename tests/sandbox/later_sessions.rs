@@ -1,6 +1,6 @@
 //! Nothing that one session leaves behind gives a later session more access, or breaks a session in another workspace.
 
-use crate::harness::{BUSY, CANARY, NOT_FOUND, READ_ONLY, RunExt, User, World};
+use crate::harness::{CANARY, DENIED, NOT_FOUND, RunExt, User, World};
 
 #[test]
 fn a_folder_disguised_as_a_git_directory_is_not_granted() {
@@ -27,10 +27,12 @@ fn the_dotenv_files_of_the_whole_project_stay_hidden() {
         .ok();
     world.write(".env", CANARY);
     world.write("api/.env", CANARY);
-    for (folder, before) in [("web", "true"), ("~/linked", "true"), ("web", "mkdir .git")] {
+    for (folder, before, cause) in
+        [("web", "true", DENIED), ("~/linked", "true", NOT_FOUND), ("web", "mkdir .git", NOT_FOUND)]
+    {
         world.outside(&format!("cd {folder}; airlock run {before}; airlock run ls ~/project/api")).ok();
         for file in [".env", "api/.env"] {
-            world.outside(&format!("cd {folder}; airlock run cat ~/project/{file}")).fails_with(NOT_FOUND);
+            world.outside(&format!("cd {folder}; airlock run cat ~/project/{file}")).fails_with(cause);
         }
     }
 }
@@ -47,20 +49,22 @@ fn a_submodule_stays_protected_if_its_parent_folder_imitates_a_git_directory() {
             .ok(),
         ""
     );
-    for (attempt, cause) in [
-        ("echo >>.git/modules/libs/a/config", READ_ONLY),
-        ("touch .git/modules/libs/a/hooks/x", READ_ONLY),
-        ("echo >>libs/a/.git", READ_ONLY),
-        ("mv .git/modules/libs/a/objects .git/o", BUSY),
-    ] {
-        world.inside(attempt).fails_with(cause);
-    }
+    let on_host = "cat .git/modules/libs/a/config libs/a/.git; ls .git/modules/libs/a/hooks";
+    let before = world.outside(on_host).ok().to_owned();
+    world
+        .inside(
+            "git -C libs/a config core.pager x; cd .git/modules/libs/a; mv objects o; echo x >hooks/x
+             echo gitdir: ../../x >~/project/libs/a/.git",
+        )
+        .ok();
+    assert_eq!(world.outside(on_host).ok(), before);
 }
 
 #[test]
 fn a_hard_link_to_a_protected_file_stops_the_launch() {
     let world = World::new(User::Unprivileged);
-    world.inside("git init -q; ln .git/config kept").ok();
+    world.inside("git init -q; ln .git/config kept").fails_with("Invalid cross-device link");
+    world.outside("ln .git/config kept").ok();
     world.inside("echo >>kept").exits_with(125, ".git/config is protected, but has a second name");
     world.outside("rm kept; airlock run true").ok();
 }
@@ -68,17 +72,11 @@ fn a_hard_link_to_a_protected_file_stops_the_launch() {
 #[test]
 fn a_link_in_the_cache_hides_nothing_from_other_sessions() {
     let world = World::new(User::Unprivileged);
-    world.inside("ln -s /usr ~/.cache/chromium; ln -s ~/project ~/.cache/pre-commit").ok();
+    let plant = "mkdir -p ~/.cache; ln -s /usr ~/.cache/chromium; ln -s ~/project ~/.cache/pre-commit";
+    world.inside(plant).fails_with(DENIED);
+    // A session without a write broker can plant the links.
+    world.outside(plant).ok();
     world.inside("touch new").ok();
-}
-
-#[test]
-fn files_that_redirect_git_are_reported_at_exit() {
-    let world = World::new(User::Unprivileged);
-    world.outside("git init -q; rm -r .git/hooks").ok();
-    let outcome = world.inside("ln -s ../h .git/hooks; echo . >.git/commondir");
-    outcome.exits_with(0, ".git/commondir appeared during the session");
-    outcome.exits_with(0, ".git/hooks appeared during the session, unprotected");
 }
 
 #[test]

@@ -38,9 +38,8 @@ fn a_renamed_workspace_stays_protected_and_revoke_here_finds_it() {
             }
             assert_eq!(shell.eval("cat plain; touch .envrc"), CANARY);
             at_home(&world, &format!("git -C {new} config core.abbrev 9")).ok();
-            wait_until("git's config is read-only again", || {
-                shell.eval("test -w .git/config; echo $?") == "1"
-            });
+            assert_eq!(shell.eval("git config core.pager held; git config core.abbrev"), "9");
+            assert_eq!(at_home(&world, &format!("git -C {new} config core.pager || :")).ok(), "");
 
             let list = at_home(&world, "airlock session list");
             assert!(list.ok().contains(&format!("{} ", path.display())), "{list:?}");
@@ -54,7 +53,7 @@ fn a_renamed_workspace_stays_protected_and_revoke_here_finds_it() {
             let ended = shell.wait();
             ended.exits_with(125, &format!("the workspace was moved to {} during", path.display()));
             ended.exits_with(125, &format!("{}/.env was replaced during the session", path.display()));
-            ended.exits_with(125, "outside the sandbox: .envrc;");
+            ended.exits_with(125, "held for you to review: .envrc, .git/config;");
         }
     }
 }

@@ -53,7 +53,7 @@ fn a_spare_is_used_once_and_is_as_restricted_as_a_new_sandbox() {
         let inspect =
             "grep -E '^(Cap|Seccomp|NoNewPrivs)' /proc/self/status; cut -d' ' -f5,6 /proc/self/mountinfo
                     ls -A /tmp; touch /tmp/mark; ls /proc/self/fd
-                    cat ~/.netrc ~/.ssh/id_ed25519 2>&1 || touch .git/config 2>&1 || :";
+                    cat ~/.netrc ~/.ssh/id_ed25519 2>&1 || touch .git/commondir 2>&1 || :";
         let from_new_sandbox = world.inside(inspect);
         assert_eq!(from_new_sandbox.ok().matches(NOT_FOUND).count(), 2, "{from_new_sandbox:?}");
         assert!(from_new_sandbox.ok().ends_with(READ_ONLY), "{from_new_sandbox:?}");
@@ -84,15 +84,10 @@ fn a_spare_is_only_for_the_same_policy_and_workspace() {
 fn a_spare_reflects_what_the_host_changed_after_it_was_built() {
     // The host's change, a script for the next session, and the error with which that script must end, if any.
     let cases = [
-        ("git config user.name Other", "grep -q Other .git/config; touch .git/config", Some(READ_ONLY)),
-        (
-            "mv .git/hooks .git/old; mkdir .git/hooks",
-            "touch .git/old/free; touch .git/hooks/pre-commit",
-            Some("pre-commit': Read-only"),
-        ),
+        ("git config user.name Other", "grep -q Other .git/config", None),
         (
             "cd; mv project moved; git init -q project; touch project/new",
-            "test -e new; touch .git/config",
+            "test -e new; touch .git/commondir",
             Some(READ_ONLY),
         ),
         (

@@ -28,30 +28,12 @@ fn refused_hosts_are_reported_with_the_policy_line_that_allows_them() {
 }
 
 #[test]
-fn files_that_the_host_would_run_are_reported_when_created_or_changed() {
-    for world in World::each() {
-        world
-            .outside(
-                "git init -q; mkdir -p .vscode a/b/c/d/e staged; \
-                 touch .vscode/tasks.json a/.envrc staged/settings.json",
-            )
-            .ok();
-        for (script, named) in [
-            ("echo >.envrc", ".envrc"),
-            ("echo >>.vscode/tasks.json", ".vscode/tasks.json"),
-            ("mv staged .claude", ".claude/settings.json"),
-            ("ln -s ../x a/.mcp.json", "a/.mcp.json"),
-            ("touch a/b/c/d/e/airlock.yaml", "a/b/c/d/e/airlock.yaml"),
-            ("git init -q nested; touch nested/.git/hooks/post-checkout", "nested/.git/hooks/post-checkout"),
-            ("git -C nested config core.fsmonitor x", "nested/.git/config"),
-            ("git init -q --bare plain; git -C plain config core.pager x", "plain/config"),
-            ("echo gitdir: ../plain >a/.git", "a/.git"),
-            ("d=$(printf 'x\\033c'); mkdir $d; touch $d/.envrc", "x\\u001bc/.envrc"),
-        ] {
-            world.inside(script).exits_with(0, &format!("outside the sandbox: {named};"));
-        }
-        assert_eq!(world.inside("touch airlock.yaml").stderr.matches("airlock.yaml").count(), 1);
-    }
+fn the_name_of_a_held_file_is_reported_as_text() {
+    let world = World::new(User::Unprivileged);
+    assert_eq!(
+        world.inside("d=$(printf 'x\\033c'); mkdir $d; touch $d/.envrc").stderr,
+        "airlock: changes are held for you to review: x\\u001bc/.envrc; run `airlock review`\n"
+    );
 }
 
 #[test]

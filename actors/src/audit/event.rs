@@ -259,6 +259,15 @@ pub enum Event {
     AuditRecover { text: String },
     #[strum_discriminants(strum(serialize = "path.protect"))]
     PathProtect { path: String },
+    #[strum_discriminants(strum(serialize = "write.deny"))]
+    WriteDeny {
+        path: String,
+        rule: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+    },
+    #[strum_discriminants(strum(serialize = "write.hold"))]
+    WriteHold { path: String, why: String },
 }
 
 /// The classes of events that the writer treats differently.

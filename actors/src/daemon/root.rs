@@ -81,10 +81,11 @@ impl Root {
     async fn start_children(&mut self, root: &Arc<Node>) -> Result<Address<RegistryMessage>, ActorError> {
         supervision::start(root, "", |_| Ok(self.audit.sink())).await?;
         let budget = FdBudget::new(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
-        let spawner = Service::new(Spawner::start(root).await?);
+        let spawner = Service::new(Spawner::start(root, &self.config.state_dir).await?);
         let services = Services {
             backends: Backends::default(),
             scratch: self.scratch.clone(),
+            workspace_locks: Default::default(),
             fd_share: budget.share(),
             fd_budget: budget,
             audit: self.audit.clone(),
@@ -97,7 +98,11 @@ impl Root {
         };
         recover_agent_state(&services.state_dir, &services.recovery_notes).await?;
         let state_dir = services.state_dir.clone();
-        unblock(move || remove_leftover_tool_state(&state_dir)).await;
+        unblock(move || {
+            remove_leftover_tool_state(&state_dir);
+            airlock_held::Store::recover_all(&state_dir);
+        })
+        .await;
         let version = env!("CARGO_PKG_VERSION");
         self.audit.record(Event::DaemonStart { pid: std::process::id(), version }).await?;
         let registry = Registry::new(services.clone(), self.config.idle_exit);
@@ -128,7 +133,7 @@ impl Worker for Root {
         let services = self.services.as_ref().ok_or(SupervisionError::CannotRestart(role))?;
         match role {
             Role::AuditSink => _ = supervision::start(root, "", |_| Ok(self.audit.sink())).await?,
-            Role::Spawner => services.spawner.replace(Spawner::start(root).await?),
+            Role::Spawner => services.spawner.replace(Spawner::start(root, &self.config.state_dir).await?),
             Role::Spares => services.spares.replace(Spares::start(root, &services.spawner).await?),
             Role::PathWatcher => {
                 services.watcher.replace(supervision::start(root, "", |_| PathWatcher::new()).await?);

@@ -13,7 +13,9 @@ use airlock_sandbox::launch::Inherited;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::async_io::{Channel, Receiver, Sender, unblock};
-use crate::audit::{EndDetails, Event, ExecDenyReason, MAX_LOGGED_ARGUMENTS, MAX_LOGGED_DENIED_ARGUMENTS};
+use crate::audit::{
+    EndDetails, Event, ExecDenyReason, MAX_LOGGED_ARGUMENTS, MAX_LOGGED_DENIED_ARGUMENTS, SessionId,
+};
 use crate::exec::redactor;
 use crate::exec::tool::RunnableTool;
 use crate::exec::tool_protocol::{Call, ForwardSignal, ToolReply};
@@ -32,6 +34,7 @@ use crate::supervision::{ActorError, Address, Node, Reason, Role, Worker, status
 /// The handles that all execs of one session share.
 pub struct ExecContext {
     pub session: Arc<Node>,
+    pub session_id: SessionId,
     pub services: Services,
     pub secrets: Address<SecretMessage>,
     pub isolation: Arc<Isolation>,
@@ -152,7 +155,12 @@ impl Exec {
         let mut spec = self.tool.spec.sandbox.clone();
         spec.env.retain(|_, value| !services.audit.patterns.contains_secret(value));
         spec.argv.extend(self.call.args.iter().cloned());
-        let planned = sandbox::plan(services, isolation, &mut spec, workspace, |_| Vec::new()).await?;
+        let owner = sandbox::BrokerOwner {
+            session: self.context.session_id.clone(),
+            workspace: workspace.clone(),
+            tool: Some(name.clone()),
+        };
+        let planned = sandbox::plan(services, isolation, &mut spec, workspace, owner).await?;
         isolation.check_gaps_accepted(&isolation.support.gaps(&planned.plan, Requirements::default()))?;
         let is_usable = |cwd: &AbsPath| cwd.starts_with(workspace) && planned.plan.view.at(cwd).shows_host();
         let cwd = cwd.filter(is_usable).unwrap_or_else(|| workspace.clone());

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use airlock_base::AbsPath;
-use airlock_sandbox::Protection;
 use parking_lot::Mutex;
 
 use super::agent_state_note::StateNote;
 
 /// The most notes that one collection keeps.
 const MAX_NOTES: usize = 50;
+/// The most refused paths that one note names.
+const MAX_NAMED_PATHS: usize = 5;
 
 /// A key of the policy's `network` section.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,17 +25,27 @@ pub enum NetworkSetting {
 
 /// One line of the report at the end of a session.
 pub enum Note {
-    /// A protected path appeared or was replaced, and was protected again.
+    /// A hidden path appeared or was replaced, and was hidden again.
     PathProtected {
         path: AbsPath,
         is_new: bool,
-        protection: Protection,
     },
     /// A path that the policy protects appeared, and was never protected.
     PathUnprotected(AbsPath),
     FolderNotWatched(AbsPath),
     PathScanTimedOut,
-    ExitScanFailed,
+    /// The offer to review the workspace's held changes.
+    HeldChanges(String),
+    HoldFailed {
+        path: Option<String>,
+        cause: String,
+    },
+    /// The write broker refused changes of `paths` because of `rule`.
+    WritesRefused {
+        tool: Option<String>,
+        rule: String,
+        paths: Vec<String>,
+    },
     WorkspaceMoved(AbsPath),
     CpuLimit {
         seconds: u64,
@@ -68,18 +79,6 @@ pub enum Note {
     Truncated,
 }
 
-impl Note {
-    /// The path whose change this note reports, if it reports one.
-    pub fn changed_path(&self) -> Option<&AbsPath> {
-        match self {
-            Self::PathProtected { path, .. }
-            | Self::PathUnprotected(path)
-            | Self::AgentState(StateNote::Conflict { path, .. }) => Some(path),
-            _ => None,
-        }
-    }
-}
-
 impl From<StateNote> for Note {
     fn from(note: StateNote) -> Self {
         Self::AgentState(note)
@@ -91,15 +90,11 @@ impl fmt::Display for Note {
         const RAISE_ADVICE: &str = "raise it if the work needs more";
         const CHECK_ADVICE: &str = "check it if you did not expect that";
         match self {
-            Self::PathProtected { path, is_new, protection } => {
+            Self::PathProtected { path, is_new } => {
                 let change = if *is_new { "appeared" } else { "was replaced" };
-                let state = match protection {
-                    Protection::Hidden => "hidden",
-                    Protection::ReadOnly => "read-only",
-                };
                 write!(
                     out,
-                    "{path} {change} during the session and was unprotected until Airlock made it {state}; \
+                    "{path} {change} during the session and was unprotected until Airlock hid it; \
                      {CHECK_ADVICE}"
                 )
             }
@@ -108,15 +103,23 @@ impl fmt::Display for Note {
             }
             Self::FolderNotWatched(folder) => write!(
                 out,
-                "{folder}, and perhaps other folders, could not be watched, so a new .env file there stayed \
+                "{folder}, and perhaps other folders, could not be watched, so a new file to hide there stayed \
                  readable; the next session hides it"
             ),
             Self::PathScanTimedOut => out.write_str(
                 "a file system does not answer, so the workspace was not checked for new protected files",
             ),
-            Self::ExitScanFailed => out.write_str(
-                "the workspace could not be searched for files that the host would run; review its changes",
-            ),
+            Self::HeldChanges(reminder) => out.write_str(reminder),
+            Self::HoldFailed { path: Some(path), cause } => {
+                write!(out, "cannot hold the change of {path}: {cause}")
+            }
+            Self::HoldFailed { path: None, cause } => write!(out, "cannot hold a change: {cause}"),
+            Self::WritesRefused { tool, rule, paths } => {
+                let who = tool.as_ref().map_or("the session".to_owned(), |tool| format!("the tool {tool}"));
+                let named = paths[..paths.len().min(MAX_NAMED_PATHS)].join(", ");
+                let more = if paths.len() > MAX_NAMED_PATHS { " and more" } else { "" };
+                write!(out, "{who} was refused a change of {named}{more} by the rule {rule}")
+            }
             Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),
             Self::CpuLimit { seconds } => {
                 write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE_ADVICE}")
@@ -191,7 +194,11 @@ pub struct Notes(Arc<Mutex<BTreeMap<String, Note>>>);
 impl Notes {
     pub fn add(&self, note: impl Into<Note>) {
         let mut notes = self.0.lock();
-        let note = if notes.len() < MAX_NOTES { note.into() } else { Note::Truncated };
+        // A session can cause any number of notes, and must not be able to keep its held changes from being named.
+        let note = match note.into() {
+            note if notes.len() < MAX_NOTES || matches!(note, Note::HeldChanges(_)) => note,
+            _ => Note::Truncated,
+        };
         notes.insert(note.to_string(), note);
     }
 

@@ -9,9 +9,10 @@ use airlock_base::{AbsPath, Context, Secret};
 use airlock_policy::spec::SandboxSpec;
 use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
 use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, SetupErrorKind, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy, HostFacts, PathRule, Plan, seatbelt};
+use airlock_sandbox::{Backend, FsPolicy, HostFacts, Plan, seatbelt};
 
 use super::scratch;
+use super::write_broker::{BrokerOwner, PlannedBroker};
 use crate::async_io::unblock;
 use crate::outcome::Notes;
 use crate::sandbox::child::{Child, ChildMessage};
@@ -31,6 +32,7 @@ const FIRST_PROXY_PORT: u16 = 61080;
 /// A sandbox that has been planned and not yet launched.
 pub struct PlannedSandbox {
     pub plan: Plan,
+    broker: Option<PlannedBroker>,
     certificates: RouteCertificates,
     seatbelt: Option<seatbelt::SeatbeltRules>,
     isolation: Arc<Isolation>,
@@ -69,13 +71,14 @@ pub async fn plan(
     isolation: &Arc<Isolation>,
     spec: &mut SandboxSpec,
     cwd: &AbsPath,
-    launch_scan: impl FnOnce(Instant) -> Vec<PathRule> + Send + 'static,
+    owner: BrokerOwner,
 ) -> Result<PlannedSandbox, Reason> {
     let mut fs = std::mem::replace(&mut spec.fs, FsPolicy::new(Vec::new(), cwd.clone()));
-    let SandboxSpec { mut env, network, egress, java_stores, .. } = spec.clone();
+    let SandboxSpec { mut env, network, egress, java_stores, held_scan, .. } = spec.clone();
     let (cwd, landlock) = (cwd.clone(), services.newest_landlock);
+    let (support, state_dir) = (isolation.support, services.state_dir.clone());
     // A slow or hung file system must not delay other sessions.
-    let (plan, certificates, env) = unblock(move || {
+    let (plan, broker, certificates, env) = unblock(move || {
         let certificates =
             RouteCertificates::generate(&network.routes).context("make the routes' certificates")?;
         network_files::provide_name_service(&mut fs).context("read /etc/hosts")?;
@@ -86,14 +89,19 @@ pub async fn plan(
             HostFacts::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
         let scan_start = Instant::now();
         host.fresh_since = Some(scan_start);
-        fs.rules.extend(launch_scan(scan_start));
-        Plan::new(&fs, &cwd, &host).map(|plan| (plan, certificates, env)).map_err(Reason::refused)
+        host.lacks_broker = !support.has_write_broker(host.landlock());
+        if let Some(scan) = held_scan {
+            scan.run(&mut fs, scan_start);
+        }
+        let plan = Plan::new(&fs, &cwd, &host).map_err(Reason::refused)?;
+        let broker = PlannedBroker::new(&plan, support, owner, state_dir)?;
+        Ok::<_, Reason>((plan, broker, certificates, env))
     })
     .await?;
     spec.env = env;
     let seatbelt =
         (isolation.support.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
-    Ok(PlannedSandbox { plan, certificates, seatbelt, isolation: isolation.clone() })
+    Ok(PlannedSandbox { plan, broker, certificates, seatbelt, isolation: isolation.clone() })
 }
 
 fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::SeatbeltRules {
@@ -109,7 +117,7 @@ impl PlannedSandbox {
         services: &Services,
         params: LaunchParams,
     ) -> Result<RunningSandbox, Reason> {
-        let Self { mut plan, certificates, seatbelt, isolation } = self;
+        let Self { mut plan, broker, certificates, seatbelt, isolation } = self;
         let support = isolation.support;
         let has_own_network = support.backend.has_namespaces();
         let LaunchParams {
@@ -145,8 +153,19 @@ impl PlannedSandbox {
             Some(ProxyAuth::new(airlock_base::random::<16>().context("make the proxy's password")?))
         };
         network_files::set_proxy_variables(&mut spec.env, proxy, auth.as_ref());
-        let command =
-            Command { argv: spec.argv, env: spec.env.into_iter().collect(), secret_env, cwd, inherited };
+        let mut command = Command {
+            argv: spec.argv,
+            env: spec.env.into_iter().collect(),
+            secret_env,
+            cwd,
+            inherited,
+            broker: None,
+        };
+        if let Some(broker) = broker {
+            let (start, fds) = broker.start(owner, services, &notes).await.map_err(Reason::refused)?;
+            command.broker = Some(start);
+            stdio.extend([fds.daemon, fds.lock_file]);
+        }
         let scratch = match support.backend {
             Backend::Namespaces => None,
             _ => Some(scratch::start(owner, services.scratch.clone()).await?),

@@ -10,5 +10,7 @@ mod proxy;
 pub mod refusals;
 mod scratch;
 pub mod workspace;
+mod write_broker;
 
 pub use self::launch::{LaunchParams, RunningSandbox, launch_or_stop, plan};
+pub use self::write_broker::BrokerOwner;

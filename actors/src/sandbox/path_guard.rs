@@ -1,4 +1,4 @@
-//! The actor that keeps a sandbox's guarded paths protected when they appear or are replaced.
+//! The actor that keeps a sandbox's guarded paths hidden when they appear or are replaced.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -40,14 +40,14 @@ pub struct GuardWatch {
     /// Locked only on blocking threads.
     state: BlockingDrop<Arc<Mutex<(GuardScanner, Subscription)>>>,
     changes: Arc<PathChanges>,
-    file_names: Arc<BTreeSet<OsString>>,
+    file_names: Option<Arc<BTreeSet<OsString>>>,
     has_deferred: bool,
 }
 
 impl GuardWatch {
     /// Call this before the mounts are made, so that no replacement goes unseen.
     pub async fn start(watcher: &Service<Subscribe>, guard: Guard) -> Result<Self, SetupError> {
-        let (changes, file_names) = (Arc::<PathChanges>::default(), Arc::new(guard.file_names()));
+        let (changes, file_names) = (Arc::<PathChanges>::default(), guard.file_names().map(Arc::new));
         let mut subscription = subscribe(watcher, &changes, &file_names).await?;
         let start = move || {
             let mut scanner = GuardScanner::open(guard)?;
@@ -102,7 +102,7 @@ impl GuardWatch {
 async fn subscribe(
     watcher: &Service<Subscribe>,
     changes: &Arc<PathChanges>,
-    file_names: &Arc<BTreeSet<OsString>>,
+    file_names: &Option<Arc<BTreeSet<OsString>>>,
 ) -> Result<Subscription, SetupError> {
     let request = |reply| Subscribe { changes: changes.clone(), file_names: file_names.clone(), reply };
     Ok(watcher.ask(request).await.context(WATCH_OPERATION)?)
@@ -192,9 +192,9 @@ impl Worker for PathGuard {
             PathGuardMessage::Deferred => (None, None),
         };
         for guarded in timeout(SCAN_TIMEOUT, self.protect(change)).await.map_err(|_| ScanTimedOut)?? {
-            let GuardedPath { host_path: path, is_new, repair, .. } = guarded;
+            let GuardedPath { host_path: path, is_new, .. } = guarded;
             let event = Event::PathProtect { path: path.to_string() };
-            self.notes.add(Note::PathProtected { path, is_new, protection: repair.protection });
+            self.notes.add(Note::PathProtected { path, is_new });
             self.services.audit.record_or_log(event).await;
         }
         // The reply fails only if this actor is stopping.

@@ -6,6 +6,7 @@ pub mod path_watcher;
 pub mod scratch_space;
 pub mod spares;
 pub mod spawner;
+pub mod workspace_locks;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use self::backends::Backends;
 use self::path_watcher::Subscribe;
 use self::scratch_space::ScratchSpace;
 use self::spares::SparesMessage;
+use self::workspace_locks::WorkspaceLocks;
 use crate::audit::{Audit, SessionId};
 use crate::outcome::Notes;
 use crate::supervision::Service;
@@ -29,6 +31,7 @@ pub struct Services {
     pub watcher: Service<Subscribe>,
     pub backends: Backends,
     pub scratch: ScratchSpace,
+    pub workspace_locks: WorkspaceLocks,
     /// The file descriptors that all proxies together may use.
     pub fd_budget: Arc<FdBudget>,
     /// One session's share of `fd_budget`.

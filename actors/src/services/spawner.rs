@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use airlock_base::AbsPath;
 use airlock_sandbox::launch::ToHelper;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -56,10 +57,16 @@ struct Helper {
 }
 
 impl Spawner {
-    pub async fn start(root: &Arc<Node>) -> Result<Address<Request>, ActorError> {
+    pub async fn start(root: &Arc<Node>, state_dir: &AbsPath) -> Result<Address<Request>, ActorError> {
         let (channel, remote) = Channel::pair()?;
         let mut command = Command::new(airlock_sandbox::platform::this_process::program()?);
-        command.arg0("airlock").arg(HELPER_ARGUMENT).env_clear().stdin(remote).stdout(Stdio::null());
+        command
+            .arg0("airlock")
+            .arg(HELPER_ARGUMENT)
+            .arg(state_dir.as_os_str())
+            .env_clear()
+            .stdin(remote)
+            .stdout(Stdio::null());
         let spawn = move || {
             command
                 .spawn()

@@ -40,7 +40,7 @@ pub async fn start(
     services: &Services,
     admission: Admission,
 ) -> Result<Started, ActorError> {
-    let Admission { spec, stdio, principal, launch_scan, exit_scan } = admission;
+    let Admission { spec, stdio, principal, lease } = admission;
     let id = SessionId::random()?;
     let services = services.for_session(&id);
     let audit = services.audit.clone();
@@ -51,13 +51,12 @@ pub async fn start(
     let launch = SessionLaunch {
         spec: *spec,
         stdio,
-        launch_scan,
         events: event_sender,
         network: network.clone(),
         services,
         published: published.clone(),
     };
-    let reporter = Reporter::new(audit.clone(), published.clone(), exit_scan);
+    let reporter = Reporter::new(audit.clone(), published.clone(), lease);
     let session = Session { published: published.clone(), launch: Some(launch), running: None, reporter };
     let actor = supervision::start(registry, id.as_str(), |_| Ok(session)).await?;
     Ok(Started { handle: SessionHandle { actor, published, network, audit }, events })

@@ -1,24 +1,10 @@
 //! The request to start a session, and the events that its launcher then receives.
 
 use std::os::fd::OwnedFd;
-use std::time::Instant;
 
-use airlock_base::AbsPath;
 use airlock_policy::spec::SessionSpec;
-use airlock_sandbox::PathRule;
 
 use super::terminal::Attachment;
-
-/// Scans the workspace just before a session starts, and returns more path rules. The callback may block.
-///
-/// The scan must reflect the workspace as it is at the given instant or later.
-pub type LaunchScan = Box<dyn FnOnce(Instant) -> Vec<PathRule> + Send + Sync>;
-
-/// Scans the workspace after a session's processes are gone, and returns more notes for the user. The callback may
-/// block.
-///
-/// The arguments are the workspace's current path, and the changed paths that other notes already report.
-pub type ExitScan = Box<dyn FnOnce(&AbsPath, &[AbsPath]) -> Vec<String> + Send + Sync>;
 
 /// A request to start a session.
 pub struct Admission {
@@ -28,10 +14,8 @@ pub struct Admission {
     pub stdio: Vec<OwnedFd>,
     /// Who starts the session. `None` is the command line.
     pub principal: Option<Principal>,
-    /// Adds path rules to the session's policy.
-    pub launch_scan: LaunchScan,
-    /// Adds notes to the session's outcome.
-    pub exit_scan: ExitScan,
+    /// Is dropped once the session's processes have ended, such as a share of the principal's quota.
+    pub lease: Option<Box<dyn Send + Sync>>,
 }
 
 /// A caller other than the command line.

@@ -10,12 +10,12 @@ use airlock_base::{AbsPath, Context};
 use airlock_policy::spec::{IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy, Plan, Requirements};
+use airlock_sandbox::{Backend, BackendSupport, FsPolicy, Plan, Requirements};
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::admission::{LaunchScan, SessionEvent};
+use super::admission::SessionEvent;
 use super::agent_state::{self, ServeLocks};
 use super::cgroup::Cgroup;
 use super::info::PublishedSession;
@@ -32,7 +32,7 @@ use crate::sandbox::child::ChildMessage;
 use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::refusals::Refusals;
-use crate::sandbox::{self, LaunchParams, RunningSandbox};
+use crate::sandbox::{self, BrokerOwner, LaunchParams, RunningSandbox};
 use crate::secrets::{SecretStore, fetch_all};
 use crate::services::Services;
 use crate::supervision::{self, Address, Node, Reason};
@@ -41,7 +41,6 @@ use crate::supervision::{self, Address, Node, Reason};
 pub struct SessionLaunch {
     pub spec: SessionSpec,
     pub stdio: Vec<OwnedFd>,
-    pub launch_scan: LaunchScan,
     pub events: mpsc::Sender<SessionEvent>,
     /// The network rules that apply. They replace the rules in `spec`.
     pub network: Arc<LiveRules>,
@@ -63,7 +62,7 @@ impl SessionLaunch {
         session: &Address<SessionMessage>,
         reporter: &mut Reporter,
     ) -> Result<RunningSession, Reason> {
-        let Self { spec, stdio, launch_scan, events, network, services, published } = self;
+        let Self { spec, stdio, events, network, services, published } = self;
         let requirements = spec.requirements();
         let SessionSpec { sandbox: mut agent, workspace, cwd, inherited, program, tools, secrets, .. } = spec;
         let (node, audit, notes) = (session.node(), &services.audit, reporter.notes());
@@ -81,12 +80,14 @@ impl SessionLaunch {
         let agent_state = steps.start_agent_state(state_folders, &mut agent.fs).await?;
 
         // Plan the sandbox, and refuse to run with a gap that is not accepted.
-        let mut planned = sandbox::plan(&services, &isolation, &mut agent, &cwd, launch_scan).await?;
+        let owner = BrokerOwner { session: published.id().clone(), workspace: workspace.clone(), tool: None };
+        let mut planned = sandbox::plan(&services, &isolation, &mut agent, &cwd, owner).await?;
         check_gaps(&isolation, &planned.plan, requirements, &tools, &workspace, reporter).await?;
 
         // Resolve the tools, and read the secrets.
         let context = Arc::new(ExecContext {
             session: node.clone(),
+            session_id: published.id().clone(),
             services: services.clone(),
             secrets: store,
             isolation,
@@ -104,7 +105,7 @@ impl SessionLaunch {
         // Record the start before anything runs.
         steps.record_start(&agent.argv, reporter).await?;
         if spec.trace {
-            steps.record_setup_steps(&planned.plan, backend).await?;
+            steps.record_setup_steps(&planned.plan, context.isolation.support).await?;
         }
 
         // Start the command.
@@ -205,8 +206,8 @@ impl LaunchSteps<'_> {
     }
 
     /// Writes a `setup.step` record for each step that builds the sandbox.
-    async fn record_setup_steps(&self, plan: &Plan, backend: Backend) -> Result<(), Reason> {
-        for step in plan.steps(backend) {
+    async fn record_setup_steps(&self, plan: &Plan, support: BackendSupport) -> Result<(), Reason> {
+        for step in plan.steps(support) {
             self.services.audit.record(Event::SetupStep { step }).await.map_err(not_recorded)?;
         }
         Ok(())

@@ -24,7 +24,7 @@ pub mod terminal;
 mod tools;
 
 pub(crate) use self::actor::start;
-pub use self::admission::{Admission, ExitScan, LaunchScan, Principal, SessionEvent};
+pub use self::admission::{Admission, Principal, SessionEvent};
 pub(crate) use self::agent_state::recover_agent_state;
 pub use self::error::SessionError;
 pub use self::handle::{SessionHandle, Started};

@@ -4,21 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use airlock_base::AbsPath;
 use rustix::process::Signal;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::admission::ExitScan;
 use super::info::{PublishedSession, SessionInfo};
 use super::policy::PolicySummary;
-use crate::async_io::try_unblock;
+use crate::async_io::unblock;
 use crate::audit::{Audit, EndDetails, Event, ReachedLimit};
 use crate::outcome::{Note, Notes, Outcome};
 use crate::supervision::{Node, Reason};
 
-const EXIT_SCAN_TIMEOUT: Duration = Duration::from_secs(60);
-/// How much longer the exit scan may run once the daemon is stopping. This is less than a session's `stop_timeout`.
-const EXIT_SCAN_TIMEOUT_AT_SHUTDOWN: Duration = Duration::from_secs(5);
+/// How long the end of a session waits for its workspace to be closed.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Reporter {
     /// The description for the start record. The launch completes it step by step.
@@ -28,19 +25,19 @@ pub struct Reporter {
     audit: Audit,
     published: Arc<PublishedSession>,
     notes: Notes,
-    exit_scan: Option<ExitScan>,
+    lease: Option<Box<dyn Send + Sync>>,
     is_start_queued: bool,
 }
 
 impl Reporter {
-    pub fn new(audit: Audit, published: Arc<PublishedSession>, exit_scan: ExitScan) -> Self {
+    pub fn new(audit: Audit, published: Arc<PublishedSession>, lease: Option<Box<dyn Send + Sync>>) -> Self {
         Self {
             info: published.initial_info.clone(),
             skipped_backends: Vec::new(),
             audit,
             published,
             notes: Notes::default(),
-            exit_scan: Some(exit_scan),
+            lease,
             is_start_queued: false,
         }
     }
@@ -78,7 +75,8 @@ impl Reporter {
         let start_result = if self.is_start_queued { Ok(()) } else { self.record_start().await };
         let details = EndDetails::new(session, reason, &outcome);
 
-        let report = self.collect_report(session, network_notes).await;
+        drop(self.lease.take());
+        let report = self.collect_report(network_notes).await;
         if self.may_lack_launcher(reason) && !report.is_empty() {
             self.audit.record_or_log(Event::SessionReport { notes: report.clone() }).await;
         }
@@ -101,31 +99,12 @@ impl Reporter {
         self.published.is_kept() || *reason == Reason::Disconnected || self.info.client.is_some()
     }
 
-    async fn collect_report(&mut self, session: &Node, mut notes: Vec<Note>) -> Vec<String> {
+    async fn collect_report(&mut self, mut notes: Vec<Note>) -> Vec<String> {
         notes.extend(self.published.workspace.moved_to().await.map(Note::WorkspaceMoved));
         notes.extend(self.notes.take());
-        let reported_paths = notes.iter().filter_map(Note::changed_path).cloned().collect();
-        let scan_notes = self.run_exit_scan(session, reported_paths).await;
-        let scan_notes = scan_notes.unwrap_or_else(|| vec![Note::ExitScanFailed.to_string()]);
-        notes.iter().map(Note::to_string).chain(scan_notes).collect()
-    }
-
-    /// Returns `None` if the scan panics or takes too long.
-    async fn run_exit_scan(&mut self, session: &Node, reported_paths: Vec<AbsPath>) -> Option<Vec<String>> {
-        let exit_scan = self.exit_scan.take()?;
-        let (path, open_folder) = (self.published.workspace.path(), self.published.workspace.close());
-        let scan = try_unblock(move || {
-            // Closing the folder can block too.
-            drop(open_folder);
-            exit_scan(&path, &reported_paths)
-        });
-        let shutdown_deadline = async {
-            session.parent_revoked().await;
-            sleep(EXIT_SCAN_TIMEOUT_AT_SHUTDOWN).await;
-        };
-        tokio::select! {
-            result = scan => result.ok(),
-            _ = timeout(EXIT_SCAN_TIMEOUT, shutdown_deadline) => None,
-        }
+        // If the file system does not respond, the folder is closed whenever it does.
+        let open_folder = self.published.workspace.close();
+        timeout(CLOSE_TIMEOUT, unblock(move || drop(open_folder))).await.ok();
+        notes.iter().map(Note::to_string).collect()
     }
 }

@@ -150,13 +150,6 @@ impl Node {
         }
     }
 
-    /// Completes when the supervisor is revoked or begins to end.
-    pub(crate) async fn parent_revoked(&self) {
-        if let Some(parent) = self.parent.upgrade() {
-            parent.authority.cancelled().await;
-        }
-    }
-
     /// Like [`Self::spawn`], and stops the actor when the task completes.
     pub fn spawn_main(self: &Arc<Self>, task: impl Future<Output = Result<(), ActorError>> + Send + 'static) {
         let actor = self.clone();

@@ -48,8 +48,10 @@ pub enum Role {
     ToolSocket,
     /// One sandbox's listeners and tunnels.
     Proxy,
-    /// One sandbox's namespaces, in which replaced paths are protected again.
+    /// One sandbox's namespaces, in which replaced paths are hidden again.
     PathGuard,
+    /// The connection to one sandbox's write broker, and the sandbox's held changes.
+    WriteBroker,
     /// A session's pty, with its screen and history.
     Terminal,
     /// One sandbox's process tree.
@@ -170,7 +172,7 @@ impl Role {
             // One sandbox, of a session or of a tool.
             Proxy | PathGuard =>
                 Spec { parents: &[Session, Exec], on_failure: EndParent, ..DEFAULT },
-            Scratch => Spec {
+            Scratch | WriteBroker => Spec {
                 parents: &[Session, Exec],
                 on_failure: EndParent,
                 stop_timeout: seconds(60),
@@ -195,13 +197,13 @@ impl Role {
 /// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
 /// have stopped before the next role begins to.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 27] = {
+pub const STOP_ORDER: [Role; 28] = {
     use Role::*;
     [
         // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay protected for as long as any process runs.
-        Child, PathGuard,
+        Child, PathGuard, WriteBroker,
         // Flush output, save the agent's state, and remove the rest.
         Redactor, Terminal, AgentState, ToolState, Scratch, Cgroup,
         // Write the final audit records.
@@ -215,5 +217,12 @@ pub const STOP_ORDER: [Role; 27] = {
 };
 
 /// The children of a session that continue after `revoke --keep-running`.
-pub const KEPT_BY_REVOKE: [Role; 6] =
-    [Role::Child, Role::PathGuard, Role::Terminal, Role::AgentState, Role::Scratch, Role::Cgroup];
+pub const KEPT_BY_REVOKE: [Role; 7] = [
+    Role::Child,
+    Role::PathGuard,
+    Role::WriteBroker,
+    Role::Terminal,
+    Role::AgentState,
+    Role::Scratch,
+    Role::Cgroup,
+];

@@ -31,6 +31,9 @@ const CACHES: [(&str, Option<&str>); 13] = [
 const EXECUTED_BY_HOST: [&str; 4] =
     [".cache/pre-commit", ".cache/prek", ".cache/antidote", ".cache/opencode"];
 
+/// The hook managers' caches among those, each with the variable that moves it.
+const HOOK_CACHES: [(&str, &str); 2] = [("pre-commit", "PRE_COMMIT_HOME"), ("prek", "PREK_HOME")];
+
 pub fn folders(context: &LaunchContext) -> impl Iterator<Item = AbsPath> {
     CACHES.iter().filter_map(|(relative, _)| home_locations(context, relative).pop())
 }
@@ -68,6 +71,14 @@ pub fn shared_rules(context: &LaunchContext) -> Vec<PathRule> {
 /// Gives the sandbox empty caches of its own.
 pub fn private_rules(context: &LaunchContext) -> Vec<PathRule> {
     folders(context).map(|cache| PathRule::built_in(Access::Private, cache)).collect()
+}
+
+/// A session cannot create a hook manager's cache, because the host would run its contents. If the host has no such
+/// cache, these variables give the session a folder that the host does not use.
+pub fn hook_cache_variables(context: &LaunchContext) -> Vec<(&'static str, AbsPath)> {
+    let Some(cache) = home_locations(context, ".cache").pop() else { return Vec::new() };
+    let absent = HOOK_CACHES.into_iter().filter(|(name, _)| !cache.join(name).exists());
+    absent.map(|(name, variable)| (variable, cache.join(format!("{name}-in-airlock")))).collect()
 }
 
 /// Write-protects the parts of the caches that the host executes, whichever rule makes the caches writable.

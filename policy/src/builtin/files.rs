@@ -83,13 +83,12 @@ pub fn toolchains(context: &LaunchContext) -> Vec<AbsPath> {
     all_locations(context, TOOLCHAINS)
 }
 
-/// The rules of every sandbox, whatever its base: the system is read-only, and no policy can be changed.
+/// The rules of every sandbox, whatever its base: the system is read-only, and the user's policies cannot be changed.
 pub fn mandatory_rules(context: &LaunchContext) -> Vec<PathRule> {
     let mut rules = vec![PathRule::built_in(Access::ReadOnly, AbsPath::from_root("/"))];
     rules.extend(
         PRIVATE_FOLDERS.map(|folder| PathRule::built_in(Access::Private, AbsPath::from_root(folder))),
     );
-    rules.extend(FILE_NAMES.map(|name| PathRule::built_in(Access::DenyWrite, context.workspace.join(name))));
     let [state, wingthing] = context.policy_folders();
     let airlock_folders = [
         context.state.unresolved_path.clone(),

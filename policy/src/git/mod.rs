@@ -1,9 +1,8 @@
 //! Inspects git repositories without running git, which would obey files that a sandbox may have written.
 
-mod config;
 mod repository;
 
-pub use self::config::GitConfig;
-pub(crate) use self::config::user_config_files;
+pub use airlock_held::GitConfig;
+
 pub use self::repository::Repository;
-pub(crate) use self::repository::{BULK_FOLDERS, dotenv_search};
+pub(crate) use self::repository::{dotenv_search, held_scan, user_config_files};

@@ -10,21 +10,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{Access, DotEnv, PathRule, open_regular};
+use airlock_sandbox::{Access, DotEnv, FsPolicy, PathRule, open_regular};
 
-use super::config::{GitConfig, user_config_files};
+use crate::builtin::home_locations;
 use crate::context::LaunchContext;
+use crate::held_scan::HeldScan;
 
 /// The entries of a git directory that make git run programs or read another configuration.
 const PROTECTED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 /// The entries with the same effect in `worktrees/NAME` of a git directory.
 const PROTECTED_IN_WORKTREE: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
 /// The large folders of a git directory. They hold only data, so searches skip them.
-pub const BULK_FOLDERS: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+const BULK_FOLDERS: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 /// How deep `modules/` is searched. Submodule names can contain slashes, and submodules can nest.
 const MAX_MODULE_DEPTH: usize = 12;
-/// The most configuration files that are read, because they can include each other in a cycle.
-const MAX_CONFIG_FILES: usize = 16;
 const MAX_READ_BYTES: u64 = 64 << 10;
 
 /// A git repository around the workspace.
@@ -38,25 +37,33 @@ pub struct Repository {
     outermost_root: AbsPath,
     /// `common_dir`, and then the git directories of its submodules.
     git_dirs: Vec<AbsPath>,
+    /// The working tree of each submodule that has one, by its git directory.
+    submodules: Vec<(AbsPath, AbsPath)>,
+    /// The paths that make git run programs or read another configuration.
     protected: Vec<AbsPath>,
 }
 
 impl Repository {
-    /// Finds the nearest repository around `folder`. A repository at or above the home folder is ignored, because
-    /// it holds dotfiles and not this project.
-    pub fn find(folder: &AbsPath, home: &AbsPath) -> Option<Self> {
-        let owner = folder.metadata().ok()?.uid();
+    /// The tops of the working trees around `folder`, the nearest first. A repository at or above the home folder is
+    /// ignored, because it holds dotfiles and not this project.
+    pub(crate) fn roots_around(folder: &AbsPath, home: &AbsPath) -> Vec<AbsPath> {
+        let owner = folder.metadata().ok().map(|metadata| metadata.uid());
         // The owner is checked because any user can create `/tmp/.git`.
         let is_root = |root: &AbsPath| {
             root.join(".git")
                 .symlink_metadata()
-                .is_ok_and(|metadata| root == folder || metadata.uid() == owner)
+                .is_ok_and(|metadata| root == folder || Some(metadata.uid()) == owner)
         };
-        let roots: Vec<AbsPath> = folder
+        folder
             .self_and_ancestors()
             .take_while(|root| !home.is_within(root) || root == folder)
             .filter(is_root)
-            .collect();
+            .collect()
+    }
+
+    /// Finds the nearest repository around `folder`.
+    pub fn find(folder: &AbsPath, home: &AbsPath) -> Option<Self> {
+        let roots = Self::roots_around(folder, home);
         let mut common_dir = None;
         for root in roots.iter().rev() {
             common_dir = find_common_dir(root, common_dir.as_ref());
@@ -66,58 +73,32 @@ impl Repository {
             common_dir: common_dir.clone(),
             outermost_root: roots.last()?.clone(),
             git_dirs: Vec::new(),
+            submodules: Vec::new(),
             protected: Vec::new(),
         };
-        let dot_git = repository.root.join(".git");
-        if common_dir.as_ref() != Some(&dot_git) {
-            repository.protected.push(dot_git);
-        }
         if let Some(common_dir) = &common_dir {
             repository.add_git_dir(common_dir, MAX_MODULE_DEPTH);
         }
         Some(repository)
     }
 
-    /// Grants `access` to the git directory, and write-protects whatever would make git run a program.
-    pub(crate) fn path_rules(&self, context: &LaunchContext, access: Access) -> Vec<PathRule> {
-        let mut rules = Vec::new();
+    /// Grants `access` to the git directory, and tells the write broker about the repository.
+    pub(crate) fn add_rules(&self, fs: &mut FsPolicy, context: &LaunchContext, access: Access) {
+        let dot_git = self.root.join(".git");
         if let Some(common_dir) = &self.common_dir {
-            rules.push(PathRule::built_in(access, common_dir.clone()));
+            fs.rules.push(PathRule::built_in(access, common_dir.clone()));
+            // Another repository in its place could have other remotes.
+            fs.rules.push(PathRule::built_in(Access::DenyRename, common_dir.clone()));
+        }
+        if self.common_dir.as_ref() != Some(&dot_git) {
+            fs.rules.push(PathRule::built_in(Access::DenyWrite, dot_git));
         }
         // If the working tree were hidden outside the workspace, git would report those files as deleted.
         if self.root != context.workspace {
-            rules.push(PathRule::built_in(Access::Reveal, self.root.clone()));
+            fs.rules.push(PathRule::built_in(Access::Reveal, self.root.clone()));
         }
-        let mut configured = self.configured_paths(context);
-        configured.retain(|path| !context.workspace.is_within(path));
-        for path in self.protected.iter().cloned().chain(configured) {
-            rules.push(PathRule::built_in(Access::DenyWrite, path));
-        }
-        // The next launch recognizes a submodule's git directory by its `objects`.
-        for module in self.git_dirs.iter().skip(1) {
-            rules.push(PathRule::built_in(Access::DenyRename, module.join("objects")));
-        }
-        rules
-    }
-
-    /// The hook folders and included files that git's configuration names. They may be in the working tree.
-    fn configured_paths(&self, context: &LaunchContext) -> Vec<AbsPath> {
-        let mut pending = user_config_files(context);
-        pending.extend(self.common_dir.iter().map(|common_dir| common_dir.join("config")));
-        let mut paths = Vec::new();
-        for _ in 0..MAX_CONFIG_FILES {
-            let Some(file) = pending.pop() else { break };
-            let config = GitConfig::read(&file);
-            let folder = file.parent().unwrap_or_else(|| file.clone());
-            let paths_of = |key: &str, base: &AbsPath| -> Vec<AbsPath> {
-                config.values(key).filter_map(|path| context.expand_path(path.as_ref(), base).ok()).collect()
-            };
-            let included = [paths_of("include.path", &folder), paths_of("includeif.path", &folder)].concat();
-            paths.extend(paths_of("core.hookspath", &self.root));
-            paths.extend_from_slice(&included);
-            pending.extend(included);
-        }
-        paths
+        fs.held.git_dirs.clone_from(&self.git_dirs);
+        fs.read_only_without_broker.extend_from_slice(&self.protected);
     }
 
     fn add_git_dir(&mut self, git_dir: &AbsPath, depth_left: usize) {
@@ -138,7 +119,10 @@ impl Repository {
         for module in self.subfolders_or_protect(folder) {
             let is_git_dir = module.join("config").is_file() && module.join("objects").is_dir();
             if is_git_dir && !self.git_dirs.contains(&module) {
-                self.protected.extend(configured_worktree(&module).map(|root| root.join(".git")));
+                if let Some(root) = configured_worktree(&module) {
+                    self.protected.push(root.join(".git"));
+                    self.submodules.push((module.clone(), root));
+                }
                 self.add_git_dir(&module, depth_left);
             }
             if !skipped.iter().any(|name| module.ends_with(name)) {
@@ -162,6 +146,31 @@ impl Repository {
                 Vec::new()
             }
         }
+    }
+}
+
+/// The user's own git configuration files, from the lowest precedence to the highest.
+pub fn user_config_files(context: &LaunchContext) -> Vec<AbsPath> {
+    let mut files = home_locations(context, ".config/git/config");
+    files.push(context.home.join(".gitconfig"));
+    files
+}
+
+/// Where to look for the files that held settings refer to.
+pub fn held_scan(context: &LaunchContext, repository: Option<&Repository>) -> HeldScan {
+    let common_dir = repository.and_then(|repository| repository.common_dir.clone());
+    let linked_worktrees =
+        common_dir.iter().flat_map(|git_dir| git_dir.join("worktrees").read_dir()).flatten().flatten();
+    HeldScan {
+        workspace: context.workspace.clone(),
+        user_git_configs: user_config_files(context),
+        work_tree: repository.map_or(&context.workspace, |repository| &repository.root).clone(),
+        git_dirs: common_dir
+            .clone()
+            .into_iter()
+            .chain(linked_worktrees.map(|entry| AbsPath::from_root(entry.path())))
+            .collect(),
+        submodules: repository.map(|repository| repository.submodules.clone()).unwrap_or_default(),
     }
 }
 

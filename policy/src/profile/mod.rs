@@ -6,7 +6,8 @@
 //! 1. Write `agents/NAME.yaml`, and list it in `catalog.rs`.
 //! 2. Hide the agent's state folders from other agents in `builtin/files.rs`. If a variable moves such a folder, add
 //!    the variable to `builtin/home_paths.rs`.
-//! 3. List the project files from which the agent runs commands, such as hooks, in `host_executed/watch_list.rs`.
+//! 3. List the project files from which the agent runs commands, such as hooks, in
+//!    `sandbox/src/plan/writes/held_names.rs`.
 
 mod catalog;
 mod headless;

@@ -106,8 +106,9 @@ fn secret_files(policy: &Policy) -> BTreeSet<AbsPath> {
 fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
     let network = &policy.network;
     let explicit_rules = policy.fs.iter().filter(|rule| rule.source.origin != Origin::BuiltIn);
-    let fs: BTreeSet<_> =
-        explicit_rules.map(|rule| (&rule.path, rule.access, rule.source.layer, rule.source.depth)).collect();
+    let fs: BTreeSet<_> = explicit_rules
+        .map(|rule| (rule.with_wildcards(&rule.path), rule.access, rule.source.layer, rule.source.depth))
+        .collect();
     let env: BTreeSet<_> =
         policy.env.iter().map(|rule| rule.value.name()).chain(network.placeholder_variables()).collect();
     let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();

@@ -73,7 +73,7 @@ impl ReloadState {
                 "the session's policy came from a stream, which cannot be read again; start it with a file";
             return Err(PolicyError::at(path, message).into());
         }
-        let layers = Layers::read(&mut context, &self.flags)?;
+        let layers = Layers::read_with_limit(&mut context, &self.flags, |top| *top == self.workspace)?;
         if context.workspace != self.workspace {
             let workspace = &context.workspace;
             let message =

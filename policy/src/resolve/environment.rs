@@ -7,6 +7,7 @@ use super::agent_key::placeholder;
 use super::egress::proxy_variables_with_password;
 use super::git_env::add_git_variables;
 use super::resolved_policy::ResolvedPolicy;
+use crate::builtin::caches;
 use crate::builtin::environment::{apply_rules, base_rules, for_tools};
 use crate::language::{EnvRule, Sourced, Tool, value_or_default};
 
@@ -39,6 +40,11 @@ impl ResolvedPolicy<'_> {
         let mut env = apply_rules(&launcher_env, &self.env_rules(argv), &withheld);
         env.extend(self.placeholders());
         add_git_variables(self, &mut env);
+        if self.shares_caches() {
+            for (variable, folder) in caches::hook_cache_variables(self.context) {
+                env.entry(variable.into()).or_insert_with(|| folder.as_os_str().to_owned());
+            }
+        }
         env
     }
 

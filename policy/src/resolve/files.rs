@@ -7,16 +7,16 @@ use airlock_base::folder::create_private;
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_sandbox::launch::BIN_FOLDER;
-use airlock_sandbox::{Access, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
+use airlock_sandbox::{Access, BackendSupport, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
 
 use super::agent_state::StateLayout;
 use super::environment::SSH_AUTH_SOCK;
 use super::resolved_policy::ResolvedPolicy;
 use crate::builtin::{self, caches, home_locations};
 use crate::context::Confinement;
-use crate::language::{BuiltInBase, PolicyError, Sourced, Tool};
+use crate::language::{BuiltInBase, FILE_NAMES, PolicyError, Sourced, Tool};
 use crate::spec::StateSpec;
-use crate::{Error, git};
+use crate::{Error, git, held_scan};
 
 impl ResolvedPolicy<'_> {
     /// The agent's path rules, and the specification of each of its state folders.
@@ -36,7 +36,7 @@ impl ResolvedPolicy<'_> {
         fs.rules.extend(self.ssh_agent_rule()?);
         let extra_ca = self.policy.all_networks().flat_map(|network| &network.extra_ca);
         for Sourced { value: path, source } in self.policy.agent_settings.values().chain(extra_ca) {
-            fs.rules.push(PathRule { path: path.clone(), access: Access::DenyWrite, source: source.clone() });
+            fs.rules.push(PathRule::new(Access::DenyWrite, path.clone(), source.clone()));
         }
         // Agents run commands in a login shell, and Debian's `/etc/profile` resets `PATH`.
         fs.appended_files
@@ -67,12 +67,16 @@ impl ResolvedPolicy<'_> {
         Ok(fs)
     }
 
-    /// The plan that the daemon would make for the agent's sandbox if the session started at this moment.
-    pub fn plan(&self) -> Result<Plan, Error> {
-        let host = HostFacts::probe_with_max_landlock(self.context.state.newest_landlock())
+    /// The plan that the daemon would make for the agent's sandbox if the session started at this moment. With no
+    /// `backend`, the plan assumes a write broker.
+    pub fn plan(&self, backend: Option<BackendSupport>) -> Result<Plan, Error> {
+        let mut host = HostFacts::probe_with_max_landlock(self.context.state.newest_landlock())
             .context("read this machine's mounts and sockets")?;
+        host.lacks_broker = backend.is_some_and(|backend| !backend.has_write_broker(host.landlock()));
         let (mut fs, _) = self.agent_files()?;
-        fs.rules.extend(self.host_executed_scanner().take_snapshot(Instant::now()));
+        if let Some(scan) = self.held_scan() {
+            scan.run(&mut fs, Instant::now());
+        }
         Ok(Plan::new(&fs, &self.context.cwd, &host.with_folders(&self.missing_folders()?))?)
     }
 
@@ -101,7 +105,7 @@ impl ResolvedPolicy<'_> {
     }
 
     /// Whether the agent uses the host's package caches.
-    fn shares_caches(&self) -> bool {
+    pub(super) fn shares_caches(&self) -> bool {
         self.base() == BuiltInBase::Default && !self.is_allow_list()
     }
 
@@ -138,9 +142,10 @@ impl ResolvedPolicy<'_> {
         }
         fs.rules.extend(hidden.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.push(PathRule::built_in(access, context.workspace.clone()));
+        fs.rules.extend(held_scan::linked_from_agents(context));
         fs.dotenv = Some(git::dotenv_search(context, self.repository.as_ref()));
         if let Some(repository) = &self.repository {
-            fs.rules.extend(repository.path_rules(context, access));
+            repository.add_rules(&mut fs, context, access);
             if access == Access::ReadWrite {
                 fs.git_exclude =
                     self.git_dir().map(|git_dir| (repository.root.clone(), git_dir.join("info/exclude")));
@@ -156,11 +161,15 @@ impl ResolvedPolicy<'_> {
         for secret in self.policy.secrets.values() {
             if let Some(path) = secret.value.file() {
                 let source = Source { layer: Layer::Fixed, ..secret.source.clone() };
-                fs.rules.push(PathRule { path: path.clone(), access: Access::Deny, source });
+                fs.rules.push(PathRule::new(Access::Deny, path.clone(), source));
             }
         }
         fs.toolchains = builtin::files::toolchains(self.context);
         fs.untrusted = caches::folders(self.context).collect();
+        fs.held.exempt_folders = fs.untrusted.iter().filter_map(|cache| real_path(cache).ok()).collect();
+        fs.held.only_policies = self.base() == BuiltInBase::None;
+        fs.held.approved_policy.clone_from(&self.policy.approved_file);
+        fs.read_only_without_broker = FILE_NAMES.map(|name| self.context.workspace.join(name)).into();
         fs.appended_files = ssh_config_copies();
         fs
     }
@@ -193,7 +202,7 @@ impl ResolvedPolicy<'_> {
         let Some(Sourced { value: true, source }) = &self.policy.ssh_agent else { return Ok(None) };
         match self.context.path_from_variable(SSH_AUTH_SOCK) {
             Some(path) if path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) => {
-                Ok(Some(PathRule { path, access: Access::ReadWrite, source: source.clone() }))
+                Ok(Some(PathRule::new(Access::ReadWrite, path, source.clone())))
             }
             _ => Err(PolicyError::at(
                 source,

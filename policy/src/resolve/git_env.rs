@@ -1,4 +1,4 @@
-//! The variables that keep git working in a sandbox, where its configuration cannot be written.
+//! The variables that keep git working in a sandbox.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -16,10 +16,10 @@ pub fn add_git_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsStr
     if resolved.repository.as_ref().is_some_and(|repository| repository.root != resolved.context.workspace) {
         env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert_with(|| "1".into());
     }
-    if resolved.base() == BuiltInBase::None {
+    if resolved.base() != BuiltInBase::Strict {
         return;
     }
-    let mut parameters = config_parameters(resolved);
+    let mut parameters = identity_parameters(resolved);
     // An existing value comes last, so that it takes precedence.
     parameters.extend(env.remove(OsStr::new(CONFIG_PARAMETERS)));
     if !parameters.is_empty() {
@@ -27,7 +27,8 @@ pub fn add_git_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsStr
     }
 }
 
-fn config_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
+/// `strict` hides the user's configuration, and git cannot commit without a name and an email address.
+fn identity_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
     let user_configs: Vec<GitConfig> =
         user_config_files(resolved.context).iter().map(|path| GitConfig::read(path)).collect();
     let user_value = |key| user_configs.iter().flat_map(|config| config.values(key)).next_back();
@@ -36,22 +37,11 @@ fn config_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
         |key| repository_config.as_ref().is_some_and(|config| config.values(key).next().is_some());
 
     let mut parameters = Vec::new();
-    if repository_config.is_some() {
-        // Git fails if it cannot record a branch's upstream. Without an upstream, it has to push by branch name.
-        parameters.push(parameter("branch.autoSetupMerge", "false"));
-        if !repository_sets("push.default") && user_value("push.default").is_none_or(|mode| mode == "simple")
+    for key in ["user.name", "user.email"] {
+        if !repository_sets(key)
+            && let Some(value) = user_value(key)
         {
-            parameters.push(parameter("push.default", "current"));
-        }
-    }
-    // `strict` hides the user's configuration, and git cannot commit without a name and an email address.
-    if resolved.base() == BuiltInBase::Strict {
-        for key in ["user.name", "user.email"] {
-            if !repository_sets(key)
-                && let Some(value) = user_value(key)
-            {
-                parameters.push(parameter(key, value));
-            }
+            parameters.push(parameter(key, value));
         }
     }
     parameters

@@ -13,8 +13,8 @@ use super::env_file;
 use crate::Error;
 use crate::builtin::caches;
 use crate::context::LaunchContext;
-use crate::git::Repository;
-use crate::host_executed::{ChangeReporter, Scanner};
+use crate::git::{self, Repository};
+use crate::held_scan::HeldScan;
 use crate::language::{BuiltInBase, EnvRule, Policy, PolicyError, value_or_default};
 use crate::profile::{Profile, Profiles, Provider};
 
@@ -116,13 +116,9 @@ impl<'a> ResolvedPolicy<'a> {
         self.repository.as_ref()?.common_dir.as_ref()
     }
 
-    pub(super) fn host_executed_scanner(&self) -> Scanner {
-        Scanner::new(self.context, self.git_dir())
-    }
-
-    /// Prepares the report of the files that the session changes and the host executes.
-    pub fn change_reporter(&self) -> ChangeReporter {
-        ChangeReporter::new(self.host_executed_scanner(), self.policy, self.context)
+    /// The search for the files that held settings refer to. With `base: none`, only policies are held.
+    pub(crate) fn held_scan(&self) -> Option<HeldScan> {
+        (self.base() != BuiltInBase::None).then(|| git::held_scan(self.context, self.repository.as_ref()))
     }
 
     /// The folders that sessions in this workspace can write, or could without the project's policy. Whatever is in

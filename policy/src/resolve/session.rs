@@ -31,7 +31,16 @@ impl ResolvedPolicy<'_> {
         let env = self.agent_env(&argv);
         Ok(SessionSpec {
             name: None,
-            sandbox: SandboxSpec { argv, env, fs, network, egress, java_stores, timeout: None },
+            sandbox: SandboxSpec {
+                argv,
+                env,
+                fs,
+                held_scan: self.held_scan(),
+                network,
+                egress,
+                java_stores,
+                timeout: None,
+            },
             isolation: self.isolation_spec()?,
             workspace: self.context.workspace.clone(),
             cwd: self.context.cwd.clone(),
@@ -105,6 +114,7 @@ impl ResolvedPolicy<'_> {
         for rule in &self.policy.fs {
             if rule.source.layer == Layer::Flag
                 && rule.access == Access::ReadWrite
+                && rule.pattern.is_none()
                 && real_path(&rule.path)? == *workspace
             {
                 return Ok(());
@@ -143,6 +153,9 @@ impl ResolvedPolicy<'_> {
                 argv: tool.command.clone(),
                 env: self.tool_env(tool),
                 fs: self.tool_files(tool)?,
+                held_scan: self
+                    .held_scan()
+                    .filter(|_| tool.fs.iter().any(|rule| rule.access == Access::ReadWrite)),
                 java_stores: self.java_stores(&egress, &network),
                 network,
                 egress,

@@ -11,6 +11,7 @@ use airlock_sandbox::{FsPolicy, Requirements};
 use serde::{Deserialize, Serialize};
 
 use super::{ArgumentRules, IsolationSpec, SecretSpec, SessionName, StateSpec};
+use crate::held_scan::HeldScan;
 
 /// The path, in a tool's sandbox, of the folder that persists from one call to the next.
 pub const TOOL_STATE: &str = "/dev/tool-state";
@@ -24,6 +25,8 @@ pub struct SandboxSpec {
     pub env: BTreeMap<OsString, OsString>,
     /// The path rules.
     pub fs: FsPolicy,
+    /// A search that adds to the path rules just before the launch.
+    pub held_scan: Option<HeldScan>,
     /// The rules for the sandbox's proxy.
     pub network: Rules,
     /// The upstream proxy and the root certificates for outgoing connections.

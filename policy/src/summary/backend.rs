@@ -11,6 +11,8 @@ use crate::resolve::ResolvedPolicy;
 pub struct BackendReport {
     /// The backend's label.
     pub backend: &'static str,
+    /// The plan for the agent's sandbox with that backend.
+    pub plan: Plan,
     /// The rules that the backend cannot enforce.
     pub gaps: Vec<Gap>,
     /// Backends that failed, and reasons why `run` would refuse or prompt.
@@ -18,16 +20,18 @@ pub struct BackendReport {
 }
 
 impl BackendReport {
-    /// Probes the backends as a launch would. `plan` is the agent's.
-    pub fn new(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Self, Error> {
+    /// Probes the backends as a launch would.
+    pub fn new(resolved: &ResolvedPolicy<'_>) -> Result<Self, Error> {
         let spec = resolved.isolation_spec()?;
         let landlock = resolved.context.state.newest_landlock();
         let choice = BackendSelection::select(spec.backend, |backend| probe(backend.name(), landlock));
         let mut warnings: Vec<String> = choice.failures().collect();
+        let plan = resolved.plan(choice.selected)?;
         let Some(ability) = choice.selected else {
             warnings.push("so `airlock run` would refuse".to_owned());
             return Ok(Self {
                 backend: spec.backend.map_or("auto", Backend::label),
+                plan,
                 gaps: Vec::new(),
                 warnings,
             });
@@ -44,7 +48,7 @@ impl BackendReport {
             }
         }
         let gaps = ability
-            .gaps_with_tools(plan, needs, &tool_files, &resolved.context.workspace)
+            .gaps_with_tools(&plan, needs, &tool_files, &resolved.context.workspace)
             .context("plan the tools' sandboxes")?;
         if ability.backend == Backend::None {
             warnings.push("there is no sandbox, so no rule for paths or hosts is enforced".to_owned());
@@ -54,6 +58,6 @@ impl BackendReport {
                 "the gaps are not accepted, so `airlock run` would ask or refuse; --accept-gaps accepts them";
             warnings.push(warning.to_owned());
         }
-        Ok(Self { backend: ability.backend.label(), gaps, warnings })
+        Ok(Self { backend: ability.backend.label(), plan, gaps, warnings })
     }
 }

@@ -25,7 +25,11 @@ pub struct FsRule {
 
 impl From<&PathRule> for FsRule {
     fn from(rule: &PathRule) -> Self {
-        Self { path: rule.path.to_string(), access: rule.access.keyword(), from: (&rule.source).into() }
+        Self {
+            path: rule.with_wildcards(&rule.path),
+            access: rule.access.keyword(),
+            from: (&rule.source).into(),
+        }
     }
 }
 
@@ -54,7 +58,8 @@ pub fn paths(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Vec<PathSumma
         rules.push((PathRule { path: lookup.target, ..rule.clone() }, exists));
     }
     rules.sort_by_key(|(rule, _)| (rule.path.clone(), Reverse(rule.source.layer), rule.source.depth));
-    rules.dedup_by_key(|(rule, _)| (rule.path.clone(), rule.access, rule.source.origin.clone()));
+    rules
+        .dedup_by_key(|(rule, _)| (rule.with_wildcards(&rule.path), rule.access, rule.source.origin.clone()));
 
     let mut summaries = Vec::new();
     for (rule, exists) in &rules {
@@ -62,6 +67,7 @@ pub fn paths(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Vec<PathSumma
             rules.iter().any(|(other, _)| other.access == Access::Private && other.path == rule.path);
         let visibility = plan.view.at(&rule.path);
         let is_effective = match rule.access {
+            _ if rule.pattern.is_some() => true,
             Access::Private => !visibility.shows_host(),
             Access::Deny => {
                 visibility == Visibility::Hidden || (visibility == Visibility::Private && !has_private_rule)
@@ -70,13 +76,13 @@ pub fn paths(resolved: &ResolvedPolicy<'_>, plan: &Plan) -> Result<Vec<PathSumma
             Access::ReadWrite => visibility == Visibility::Writable,
             Access::ReadOnly => visibility == Visibility::ReadOnly,
             Access::DenyWrite => visibility != Visibility::Writable,
-            Access::DenyRename => true,
+            Access::DenyRename | Access::Hold => true,
         };
         summaries.push(PathSummary {
             rule: rule.into(),
             exists: *exists,
             overridden: *exists && !is_effective,
-            abbreviated: resolved.context.abbreviate(&rule.path),
+            abbreviated: rule.with_wildcards(resolved.context.abbreviate(&rule.path)),
         });
     }
     Ok(summaries)

@@ -80,8 +80,7 @@ impl Summary {
     pub fn new(resolved: &ResolvedPolicy<'_>, layers: &Layers, trust: TrustStatus) -> Result<Self, Error> {
         let ResolvedPolicy { policy, context, .. } = resolved;
         let agent_network = resolved.network();
-        let plan = resolved.plan()?;
-        let BackendReport { backend, gaps, warnings } = BackendReport::new(resolved, &plan)?;
+        let BackendReport { backend, plan, gaps, warnings } = BackendReport::new(resolved)?;
         Ok(Self {
             backend,
             gaps: gaps.iter().map(ToString::to_string).collect(),

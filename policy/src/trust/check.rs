@@ -1,6 +1,6 @@
 //! Checks for an approval before a project's policy is used, and revokes approvals.
 
-use airlock_base::AbsPath;
+use airlock_base::{AbsPath, Context};
 use serde::Serialize;
 
 use super::prompt::{ask, has_terminal, show};
@@ -70,15 +70,23 @@ fn review_project(
     if let Some(project) = &mut layers.project {
         project.loaded.policy.fs.extend(restrictions);
         project.loaded.policy.is_unapproved = status != TrustStatus::Approved;
+        project.loaded.policy.approved_file = (status == TrustStatus::Approved).then(|| project.path.clone());
     }
     Ok(status)
 }
 
-/// Fails if an approved policy that has restrictions has been deleted. Deleting the policy would be the simplest way
-/// for a session to drop those restrictions.
+/// Fails if an approved policy that has restrictions has been deleted, or if the removal of any policy is held.
+/// Deleting the policy would be the simplest way for a session to drop its restrictions.
 fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
     let store = Store::new(context);
     for folder in searched_folders(context) {
+        let removed = airlock_held::Store::new(&context.state.path, &folder).removed_policies();
+        let is_searched = |path: &AbsPath| path.parent().is_some_and(|parent| context.cwd.is_within(&parent));
+        if let Some(path) = removed.context("read the held changes")?.into_iter().find(is_searched) {
+            let message =
+                "a running session has removed this policy; run `airlock review` to accept or reject that";
+            return Err(PolicyError::at(path, message).into());
+        }
         if let Some(approval) = store.read(&folder)?
             && let Some(restriction) = approval.restrictions.first()
             && find_policy_file(&folder)?.is_none()

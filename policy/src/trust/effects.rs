@@ -71,6 +71,7 @@ impl PolicyEffects {
             limits,
             audit,
             is_unapproved: _,
+            approved_file: _,
             // A project cannot set these two.
             accept_gaps: _,
             detach_key: _,
@@ -129,7 +130,7 @@ impl PolicyEffects {
             return Ok(self.grants.clone());
         }
         // If the other layers have no valid plan, nothing counts as visible.
-        let Ok(plan) = ResolvedPolicy::without_agent(other_layers, context, profiles).plan() else {
+        let Ok(plan) = ResolvedPolicy::without_agent(other_layers, context, profiles).plan(None) else {
             return Ok(self.grants.clone());
         };
         let mut grants = Vec::new();
@@ -191,7 +192,8 @@ impl PolicyEffects {
 
     fn add_path_rule(&mut self, rule: &PathRule, context: &LaunchContext) -> Result<(), IoError> {
         let is_read_only = rule.access == Access::ReadOnly;
-        if is_read_only {
+        // Wildcards can match a hidden file that does not exist yet.
+        if is_read_only && rule.pattern.is_none() {
             self.read_only_grants.insert(self.grants.len(), rule.path.clone());
         }
         if rule.access.grants() {
@@ -202,7 +204,11 @@ impl PolicyEffects {
         let narrows_workspace =
             is_read_only && rule.path.is_within(&context.workspace) && !is_dotenv(&rule.path);
         if !rule.access.grants() || narrows_workspace {
-            self.restrict(format!("{}:{}", rule.access.keyword(), context.abbreviate(&rule.path)));
+            self.restrict(format!(
+                "{}:{}",
+                rule.access.keyword(),
+                rule.with_wildcards(context.abbreviate(&rule.path))
+            ));
         }
         Ok(())
     }
@@ -210,7 +216,7 @@ impl PolicyEffects {
     /// Records the path of a rule that grants access, and returns the rule's line for the prompt.
     fn record_path_grant(&mut self, rule: &PathRule, context: &LaunchContext) -> Result<String, IoError> {
         let verb = if rule.access == Access::ReadWrite { "read and write" } else { "read" };
-        Ok(format!("{verb} {}", self.record_granted_path(&rule.path, context)?))
+        Ok(format!("{verb} {}", rule.with_wildcards(self.record_granted_path(&rule.path, context)?)))
     }
 
     fn add_agent_network(

@@ -9,5 +9,5 @@ mod review;
 mod store;
 
 pub use self::check::{TrustStatus, check, require, revoke};
-pub use self::prompt::{ask, has_terminal, show};
+pub use self::prompt::{ask, has_terminal, prompt, show};
 pub use self::review::Review;

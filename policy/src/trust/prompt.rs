@@ -38,7 +38,12 @@ pub fn has_terminal() -> bool {
 
 /// Asks a question on the terminal. Returns true only for the answers `y` and `yes`.
 pub fn ask(question: &str) -> Result<bool, IoError> {
-    write!(io::stderr(), "{question} [y/N] ").context("ask for approval")?;
+    Ok(matches!(prompt(&format!("{question} [y/N]"))?.as_deref(), Some("y" | "yes")))
+}
+
+/// Prints `question`, and reads a line from the terminal, in lower case. Returns `None` at the end of the input.
+pub fn prompt(question: &str) -> Result<Option<String>, IoError> {
+    write!(io::stderr(), "{question} ").context("ask a question")?;
     // The read is unbuffered, because whatever is typed after this line belongs to the session's command.
     let mut answer = Vec::new();
     loop {
@@ -46,7 +51,8 @@ pub fn ask(question: &str) -> Result<bool, IoError> {
         let count = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))
             .context("read the answer")?;
         if count == 0 || matches!(byte[0], b'\r' | b'\n') {
-            return Ok(matches!(answer.trim_ascii(), b"y" | b"yes"));
+            let is_closed = count == 0 && answer.is_empty();
+            return Ok((!is_closed).then(|| String::from_utf8_lossy(answer.trim_ascii()).into_owned()));
         }
         answer.push(byte[0].to_ascii_lowercase());
     }

@@ -132,15 +132,18 @@ impl<'a> Review<'a> {
     pub(super) fn other_worktree_restrictions(&self) -> Vec<PathRule> {
         let Some(other_worktree) = self.other_worktree() else { return Vec::new() };
         let workspace = &self.context.workspace;
+        let is_in_workspace = |rule: &&PathRule| {
+            rule.path.is_beneath(workspace) || (rule.path == *workspace && rule.pattern.is_some())
+        };
         let mut rules = Vec::new();
-        for rule in self.project.loaded.policy.fs.iter().filter(|rule| rule.path.is_beneath(workspace)) {
+        for rule in self.project.loaded.policy.fs.iter().filter(is_in_workspace) {
             let access = match rule.access {
                 Access::ReadWrite => continue,
                 Access::ReadOnly => Access::DenyWrite,
                 access => access,
             };
             let path = other_worktree.join(rule.path.relative_to(workspace));
-            rules.push(PathRule { path, access, source: rule.source.clone() });
+            rules.push(PathRule { path, access, ..rule.clone() });
         }
         rules
     }

@@ -51,6 +51,19 @@ pub enum Error {
     #[error("{0} ended without showing that text; `airlock session read {0}` shows its output")]
     EndedDuringWait(SessionId),
 
+    // Held changes
+    #[error("no change of {} is held here; `airlock review` lists the changes", .0.display())]
+    NotHeld(std::path::PathBuf),
+    #[error(
+        "{0} is not accepted, because you have edited it since the session did; \
+         compare the two with `airlock review`, or pass --force to discard your edit"
+    )]
+    WouldOverwriteEdit(String),
+    #[error("cannot {action} the change of {path}: {cause}")]
+    Review { action: &'static str, path: String, cause: airlock_held::ReviewError },
+    #[error("some changes are still held; run `airlock review` again")]
+    ReviewIncomplete,
+
     // Policies
     #[error("{policy} does not have the expected SHA-256, so it is not approved; find out what changed")]
     DigestMismatch { policy: String },

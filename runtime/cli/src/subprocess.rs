@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use airlock_base::{Context, IoError};
+use airlock_base::{AbsPath, Context, IoError};
 #[cfg(target_os = "linux")]
 use airlock_sandbox::process::bwrap;
 
@@ -14,7 +14,7 @@ use crate::exit_status::SUCCESS;
 /// Runs the subprocess that `args` selects and returns its exit status, or `None` for an ordinary command line.
 pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) -> Option<Result<u8, Error>> {
     let result = match args.get(1)?.to_str()? {
-        airlock_actors::HELPER_ARGUMENT => run_helper().map_err(Error::from),
+        airlock_actors::HELPER_ARGUMENT => run_helper(&args[2..]).map_err(Error::from),
         airlock_sandbox::probe::PROBE_ARGUMENT => doctor::run_probe(&args[2..]).map_err(Error::from),
         airlock_control::spawn::DAEMON_ARGUMENT => {
             airlock_daemon::process::serve_detached(&args[2..]).map_err(Error::from)
@@ -30,9 +30,12 @@ pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) 
     Some(result.map(|()| SUCCESS))
 }
 
-fn run_helper() -> Result<(), IoError> {
+/// `args` has the state directory. The helper serves until the daemon is killed, and then cleans up after its sessions.
+fn run_helper(args: &[OsString]) -> Result<(), IoError> {
     airlock_sandbox::platform::this_process::set_name(c"airlock-helper").context("name the helper")?;
-    airlock_sandbox::process::helper::serve().context("serve as the helper")
+    airlock_sandbox::process::helper::serve().context("serve as the helper")?;
+    args.iter().filter_map(AbsPath::new).for_each(|state_dir| airlock_held::Store::recover_all(&state_dir));
+    Ok(())
 }
 
 #[cfg(target_os = "linux")]

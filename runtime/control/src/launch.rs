@@ -3,12 +3,10 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use airlock_actors::terminal::Size;
 use airlock_actors::{Admission, Principal};
 use airlock_policy::context::LauncherProcess;
-use airlock_policy::host_executed::ChangeReporter;
 use airlock_policy::language::PolicyFlags;
 use airlock_policy::reload::ReloadState;
 use airlock_policy::resolve::ResolvedPolicy;
@@ -28,8 +26,6 @@ const DEFAULT_TERM: &str = "xterm-256color";
 pub struct LaunchRequest {
     /// The command to run, and what it may access.
     pub spec: SessionSpec,
-    /// Detects the session's changes to files that the host executes.
-    pub changes: ChangeReporter,
 }
 
 impl LaunchRequest {
@@ -49,27 +45,12 @@ impl LaunchRequest {
         {
             spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
         }
-        Ok(Self { spec, changes: resolved.change_reporter() })
+        Ok(Self { spec })
     }
 
-    /// Converts the request to the input of the daemon's session registry. The callbacks take a snapshot of the
-    /// host-executed files at launch, and report the changes to those files at exit.
+    /// Converts the request to the input of the daemon's session registry.
     pub fn into_admission(self, stdio: Vec<OwnedFd>, principal: Option<Principal>) -> Admission {
-        let changes = Arc::new(self.changes);
-        let changes_at_launch = changes.clone();
-        Admission {
-            spec: Box::new(self.spec),
-            stdio,
-            principal,
-            launch_scan: Box::new(move |as_of| changes_at_launch.scanner.take_snapshot(as_of)),
-            exit_scan: Box::new(move |workspace, already_reported| {
-                let changes = Arc::unwrap_or_clone(changes).moved_to(workspace);
-                if !changes.scanner.has_snapshot() {
-                    return Vec::new();
-                }
-                changes.note(already_reported).into_iter().collect()
-            }),
-        }
+        Admission { spec: Box::new(self.spec), stdio, principal, lease: None }
     }
 }
 

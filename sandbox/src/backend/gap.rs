@@ -9,7 +9,7 @@ use rustix::process::geteuid;
 use super::kind::{Backend, BackendSupport};
 use crate::plan::builtin_paths::is_in_dev_or_proc;
 use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_SCOPES};
-use crate::plan::{FsPolicy, HostFacts, MountKind, Plan, Visibility};
+use crate::plan::{FsPolicy, HostFacts, Plan, Visibility};
 
 /// What a sandbox requires of its backend, besides the file system.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,7 +29,9 @@ pub enum GapKind {
     Writable,
     /// A path that should stay in place can be moved or removed.
     Movable,
-    /// A path is not protected again when it is created or replaced.
+    /// There is no write broker, so changes in writable folders are not judged by name.
+    Unbrokered,
+    /// A path is not hidden again when it is created or replaced.
     Unguarded,
     /// The kernel lacks a usable version of Landlock.
     NoLandlock,
@@ -53,6 +55,8 @@ pub enum GapKind {
     ProxyOnly,
     /// Some files that the host creates after the launch are unreadable.
     StaleFiles,
+    /// The session's versions of held files cannot be mounted.
+    Held,
     /// Files cannot be moved between folders.
     Renames,
     /// Resource limits are not enforced.
@@ -66,6 +70,7 @@ impl GapKind {
             Self::Exposed => "exposed",
             Self::Writable => "writable",
             Self::Movable => "movable",
+            Self::Unbrokered => "unbrokered",
             Self::Unguarded => "unguarded",
             Self::NoLandlock => "no-landlock",
             Self::Signals => "signals",
@@ -78,6 +83,7 @@ impl GapKind {
             Self::Temporary => "temporary",
             Self::ProxyOnly => "proxy-only",
             Self::StaleFiles => "stale-files",
+            Self::Held => "held",
             Self::Renames => "renames",
             Self::Resources => "resources",
         }
@@ -86,11 +92,16 @@ impl GapKind {
     /// The explanation that the user sees.
     pub const fn description(self) -> &'static str {
         match self {
-            Self::Exposed => "should be hidden, but can be read and changed",
+            Self::Exposed => "should be hidden, but can be read",
             Self::Writable => "should be read-only, but can be changed",
             Self::Movable => "can be moved or removed",
+            Self::Unbrokered => {
+                "no change is held for review, so the session can leave files that the host runs; git's \
+                 configuration is read-only; rules that limit writing cover only paths that exist now, and \
+                 the folders above a restricted path can be moved"
+            }
             Self::Unguarded => {
-                "in a writable folder, a protected path that appears or is replaced later stays unprotected"
+                "in a writable folder, a hidden path that appears or is replaced later stays readable"
             }
             Self::NoLandlock => {
                 "the host's named pipes and new sockets are within reach, and a standard stream can be \
@@ -120,6 +131,7 @@ impl GapKind {
                 "beside a hidden path, a file that the host creates or replaces is unreadable until the next \
                  launch"
             }
+            Self::Held => "the session does not see its own change to a held file until you accept it",
             Self::Renames => "nothing can be moved or linked from one folder to another",
             Self::Resources => "memory and the number of processes are not limited",
         }
@@ -169,9 +181,14 @@ impl BackendSupport {
             Backend::Landlock | Backend::None => {
                 "always with gaps, which `airlock explain --sandbox landlock` lists"
             }
-            Backend::Seatbelt => "with no gaps, except for the limits on memory and processes",
+            Backend::Seatbelt => {
+                "with gaps: no change is held for review, and memory and processes are not limited"
+            }
             _ if landlock < LANDLOCK_RENAMES => {
                 "with a gap: the kernel lacks Landlock 2 (Linux 5.19, and landlock in the lsm= boot parameter)"
+            }
+            _ if !self.can_intercept_calls => {
+                "with a gap: the write broker cannot run, so no change is held for review"
             }
             _ if !self.can_join_namespaces => "with gaps: Airlock may not join its namespaces",
             Backend::Bwrap if geteuid().is_root() => "with a gap for root: the modes of devices",
@@ -190,7 +207,8 @@ impl BackendSupport {
     ) -> io::Result<Vec<Gap>> {
         let mut gaps = BTreeSet::from_iter(self.gaps(plan, requirements));
         if !tools.is_empty() {
-            let host = HostFacts::probe_with_max_landlock(plan.landlock)?;
+            let mut host = HostFacts::probe_with_max_landlock(plan.landlock)?;
+            host.lacks_broker = !self.has_write_broker(plan.landlock);
             for tool_policy in tools {
                 if let Ok(tool_plan) = Plan::new(tool_policy, workspace, &host) {
                     gaps.extend(self.gaps(&tool_plan, requirements));
@@ -210,15 +228,10 @@ impl BackendSupport {
         let general_gaps = self.general_gaps(plan, requirements).into_iter();
         let mut gaps: BTreeSet<Gap> = general_gaps.map(|kind| Gap { kind, path: None }).collect();
         match self.backend {
-            Backend::Landlock => gaps.extend(landlock_path_gaps(plan)),
-            Backend::Bwrap => {
-                gaps.extend(
-                    unpinnable_by_bwrap(plan).into_iter().map(|path| Gap::at(GapKind::Movable, path)),
-                );
-                // Bubblewrap cannot make a device node read-only and keep the device usable.
-                if geteuid().is_root() {
-                    gaps.insert(Gap::at(GapKind::Attributes, &AbsPath::from_root("/dev")));
-                }
+            Backend::Landlock => gaps.extend(landlock_path_gaps(plan, self.has_write_broker(plan.landlock))),
+            // Bubblewrap cannot make a device node read-only and keep the device usable.
+            Backend::Bwrap if geteuid().is_root() => {
+                gaps.insert(Gap::at(GapKind::Attributes, &AbsPath::from_root("/dev")));
             }
             _ => {}
         }
@@ -229,13 +242,20 @@ impl BackendSupport {
     fn general_gaps(self, plan: &Plan, requirements: Requirements) -> Vec<GapKind> {
         use GapKind::*;
         let needs_guard = !plan.guard.is_empty();
+        let has_broker = self.has_write_broker(plan.landlock);
+        let is_unbrokered = !has_broker && !plan.writes.roots.is_empty();
+        let hides_versions = has_broker && !self.can_join_namespaces && !plan.writes.holding_roots.is_empty();
         let conditions: &[(GapKind, bool)] = match self.backend {
             Backend::Namespaces | Backend::Bwrap => &[
                 (NoLandlock, plan.landlock < LANDLOCK_RENAMES),
+                (Unbrokered, is_unbrokered),
+                (Held, hides_versions),
                 (Unguarded, !self.can_join_namespaces && needs_guard),
                 (ProxyOnly, !self.can_join_namespaces && requirements.network),
             ],
             Backend::Landlock => &[
+                (Unbrokered, is_unbrokered),
+                (Held, hides_versions),
                 (Unguarded, needs_guard),
                 (Signals, plan.landlock < LANDLOCK_SCOPES),
                 (Root, geteuid().is_root()),
@@ -249,15 +269,16 @@ impl BackendSupport {
                 (StaleFiles, true),
                 (Renames, plan.landlock < LANDLOCK_RENAMES),
             ],
-            Backend::Seatbelt => &[(Resources, requirements.resources)],
+            Backend::Seatbelt => &[(Unbrokered, is_unbrokered), (Resources, requirements.resources)],
             Backend::None => &[],
         };
         conditions.iter().filter(|(_, applies)| *applies).map(|(kind, _)| *kind).collect()
     }
 }
 
-/// Landlock rules only add rights, so no path beneath a writable folder can have fewer rights than that folder.
-fn landlock_path_gaps(plan: &Plan) -> Vec<Gap> {
+/// Landlock rules only add rights, so no path beneath a writable folder can have fewer rights than that folder. The
+/// write broker makes up for that, except for reading.
+fn landlock_path_gaps(plan: &Plan, has_broker: bool) -> Vec<Gap> {
     let view = &plan.view;
     let is_beneath_writable = |path: &AbsPath| view.writable().any(|folder| path.is_beneath(folder));
     // The `landlock` backend makes all of the host's `/dev/shm` writable.
@@ -267,6 +288,7 @@ fn landlock_path_gaps(plan: &Plan) -> Vec<Gap> {
     for (path, entry) in view.entries.iter().filter(|(_, entry)| entry.kind.exists()) {
         let kind = match entry.visibility {
             Visibility::Hidden | Visibility::Private => GapKind::Exposed,
+            Visibility::ReadOnly if has_broker && plan.writes.covers(path) => continue,
             Visibility::ReadOnly => GapKind::Writable,
             Visibility::Writable => continue,
         };
@@ -275,7 +297,7 @@ fn landlock_path_gaps(plan: &Plan) -> Vec<Gap> {
             gaps.push(Gap::at(kind, path));
         }
     }
-    for path in &view.unmovable {
+    for path in view.unmovable().filter(|_| !has_broker) {
         if view.at(path) == Visibility::Writable
             && path.symlink_metadata().is_ok()
             && is_beneath_writable(path)
@@ -284,18 +306,4 @@ fn landlock_path_gaps(plan: &Plan) -> Vec<Gap> {
         }
     }
     gaps
-}
-
-/// The pins and mount points that bubblewrap cannot mount on. Bubblewrap follows a symlink instead of mounting on it,
-/// and discards all earlier mounts when it mounts over `/`.
-pub(super) fn unpinnable_by_bwrap(plan: &Plan) -> BTreeSet<&AbsPath> {
-    let mut paths = BTreeSet::new();
-    for (mount_point, mount) in &plan.mounts {
-        if let MountKind::Writable { pins } = &mount.kind {
-            let is_root_mount = mount_point.parent().is_none();
-            paths.extend(pins.iter().filter(|pin| is_root_mount || pin.is_symlink()));
-        }
-    }
-    paths.extend(plan.mounts.keys().filter(|mount_point| mount_point.is_symlink()));
-    paths
 }

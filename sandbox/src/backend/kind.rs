@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::host::LANDLOCK_RENAMES;
+use crate::plan::{Plan, WriteRules};
+
 /// The mechanism that enforces a plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Backend {
@@ -75,6 +78,21 @@ pub struct BackendSupport {
     /// The backend.
     pub backend: Backend,
     /// Whether Airlock has capabilities in the sandbox's namespaces. Airlock needs them to accept connections on every
-    /// port there, and to protect a path again.
+    /// port there, and to mount files later.
     pub can_join_namespaces: bool,
+    /// Whether a broker can intercept the sandbox's system calls, and read their arguments.
+    pub can_intercept_calls: bool,
+}
+
+impl BackendSupport {
+    /// Whether the write broker works on a kernel with this Landlock version. It relies on Landlock to refuse the
+    /// changes that it does not make itself.
+    pub fn has_write_broker(self, landlock: u32) -> bool {
+        self.can_intercept_calls && landlock >= LANDLOCK_RENAMES
+    }
+
+    /// The rules for the write broker of a sandbox with `plan`, if that sandbox has one.
+    pub fn write_rules(self, plan: &Plan) -> Option<&WriteRules> {
+        (self.has_write_broker(plan.landlock) && !plan.writes.roots.is_empty()).then_some(&plan.writes)
+    }
 }

@@ -2,8 +2,8 @@
 //!
 //! | Backend      | Mechanisms                                                        |
 //! |--------------|-------------------------------------------------------------------|
-//! | `namespaces` | `linux::mounts`, `linux::landlock` and `linux::seccomp`           |
-//! | `bwrap`      | `linux::bwrap_arguments`, `linux::landlock` and `linux::seccomp`  |
+//! | `namespaces` | `linux::mounts`, `linux::landlock`, `linux::seccomp` and the broker|
+//! | `bwrap`      | `linux::bwrap_arguments`, and otherwise as `namespaces`            |
 //! | `landlock`   | `relocation`, `linux::landlock`, `linux::seccomp` and the broker  |
 //! | `seatbelt`   | `relocation` and `seatbelt`                                       |
 

@@ -56,7 +56,7 @@ mod tests {
     fn select_when_namespaces_fail_with(errno: i32) -> Option<Backend> {
         let probe = |backend| match backend {
             Backend::Namespaces => Ok(Err(std::io::Error::from_raw_os_error(errno)).context("fork")?),
-            _ => Ok(BackendSupport { backend, can_join_namespaces: true }),
+            _ => Ok(BackendSupport { backend, can_join_namespaces: true, can_intercept_calls: true }),
         };
         BackendSelection::select(None, probe).selected.map(|support| support.backend)
     }

@@ -1,12 +1,13 @@
 //! Describes, for the user, the steps that a backend takes to enforce a plan.
 
-use super::kind::Backend;
+use super::kind::{Backend, BackendSupport};
 use crate::plan::Plan;
 use crate::plan::host::LANDLOCK_RENAMES;
 
 impl Plan {
-    /// The steps that `backend` takes for this plan, in order.
-    pub fn steps(&self, backend: Backend) -> Vec<String> {
+    /// The steps that a backend takes for this plan, in order.
+    pub fn steps(&self, support: BackendSupport) -> Vec<String> {
+        let backend = support.backend;
         let drop_capabilities = "drop every capability".to_owned();
         let install_seccomp = "install the seccomp filter".to_owned();
         let apply_landlock = format!("apply Landlock, version {}", self.landlock);
@@ -26,6 +27,9 @@ impl Plan {
                 Backend::Seatbelt => steps.push("apply the Seatbelt profile".to_owned()),
                 _ => {}
             }
+        }
+        if support.has_write_broker(self.landlock) {
+            steps.extend(self.writes.roots.iter().map(|root| format!("start the write broker for {root}")));
         }
         steps.push("start the command".to_owned());
         steps

@@ -1,19 +1,106 @@
-//! The seccomp filters that send calls to the broker, and the filters that substitute for a network namespace.
+//! The seccomp filter that separates a sandbox's processes from its broker. It passes calls to the broker, and denies
+//! the calls that only the broker may make or that would bypass the broker.
 
 use std::io;
 
 use airlock_base::Context;
-use seccompiler::SeccompAction;
+use seccompiler::{BpfProgram, SeccompAction};
 
+use super::caller::CallingProcess;
+use super::locks::LockHandler;
+use super::sockets::SocketHandler;
+use super::writes;
 use crate::error::SetupError;
 use crate::plan::host::LANDLOCK_TRUNCATES;
 use crate::sys::linux::SeccompListener;
-use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, compile};
+use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile};
 
-const OPERATION: &str = "install the network's seccomp filters";
+const OPERATION: &str = "install the broker's seccomp filter";
 
-/// Installs a filter that intercepts the calls in `patterns`, and returns the filter's listener.
-pub fn install_listener(patterns: Vec<CallPattern>) -> io::Result<SeccompListener> {
+/// Which kinds of call the broker serves.
+#[derive(Clone, Copy)]
+pub struct InterceptedCalls {
+    pub sockets: bool,
+    pub locks: bool,
+    pub writes: bool,
+}
+
+/// The filter that a sandbox has in addition to the filter that it shares with its broker.
+pub struct SandboxFilter {
+    program: BpfProgram,
+    has_listener: bool,
+}
+
+impl SandboxFilter {
+    /// The filter for a broker that serves `calls`, on a kernel with this Landlock version.
+    pub fn compile(calls: InterceptedCalls, landlock: u32) -> Result<Self, SetupError> {
+        use libc::*;
+        let mut denied =
+            Vec::from([SYS_process_vm_readv, SYS_pidfd_getfd, SYS_unshare].map(|call| (call, Vec::new())));
+        let (mut unimplemented, mut ignored, mut intercepted) = (Vec::new(), Vec::new(), Vec::new());
+        if calls.sockets {
+            denied.extend(calls_that_bypass_the_proxy());
+            intercepted.extend(SocketHandler::intercepted_calls());
+        }
+        if calls.writes {
+            unimplemented.extend(writes::unimplemented_calls());
+            intercepted.extend(writes::intercepted_calls());
+        } else if calls.locks {
+            intercepted.extend(LockHandler::intercepted_calls());
+        }
+        if calls.sockets || calls.writes {
+            // The broker could not read the memory of a process that is not dumpable, so this call succeeds with no
+            // effect.
+            ignored.push((SYS_prctl, vec![Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)]));
+            if landlock < LANDLOCK_TRUNCATES {
+                denied.extend(unchecked_truncations(calls.writes));
+                // A filter cannot read the flags of `openat2` to look for `O_TRUNC`. Programs fall back to `openat`.
+                unimplemented.push((SYS_openat2, Vec::new()));
+            }
+        }
+        let has_listener = !intercepted.is_empty();
+        let mut program = listener_program(intercepted).context(OPERATION)?;
+        for (patterns, errno) in [(ignored, 0), (unimplemented, ENOSYS), (denied, EPERM)] {
+            if !patterns.is_empty() {
+                let first = compile(patterns, SeccompAction::Errno(errno as u32));
+                program = chain(first.map_err(|cause| SetupError::new(OPERATION, cause))?, program);
+            }
+        }
+        Ok(Self { program, has_listener })
+    }
+
+    /// Whether the filter passes any call to the broker.
+    pub fn has_listener(&self) -> bool {
+        self.has_listener
+    }
+
+    /// Installs the filter in this thread. Returns its listener, if the broker has any handler.
+    pub fn install(&self) -> Result<Option<SeccompListener>, SetupError> {
+        if !self.has_listener {
+            return seccompiler::apply_filter(&self.program)
+                .map(|()| None)
+                .map_err(|cause| SetupError::new(OPERATION, cause));
+        }
+        SeccompListener::install(&self.program).map(Some).context(OPERATION).map_err(|error| {
+            SetupError::from(error)
+                .advise("seccomp allows only one listener, and a sandbox or container around Airlock may already have it")
+        })
+    }
+}
+
+/// Whether a broker can work here. It cannot if a parent process already has the one seccomp listener, as under WSL
+/// and in some containers. This starts a thread.
+pub fn can_intercept_calls() -> bool {
+    let install = || {
+        rustix::thread::set_no_new_privs(true)?;
+        SeccompListener::install(&listener_program(vec![(libc::SYS_acct, Vec::new())])?).map(drop)
+    };
+    let tried = std::thread::Builder::new().spawn(install);
+    CallingProcess::can_be_inspected() && tried.is_ok_and(|thread| matches!(thread.join(), Ok(Ok(()))))
+}
+
+/// A program that passes the calls in `patterns` to its listener.
+fn listener_program(patterns: Vec<CallPattern>) -> io::Result<BpfProgram> {
     use libc::{BPF_K, BPF_RET, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
     // seccompiler has no action for user notifications, so the program is compiled with `Trace` and then patched.
     let mut program = compile(patterns, SeccompAction::Trace(0)).map_err(io::Error::other)?;
@@ -22,50 +109,12 @@ pub fn install_listener(patterns: Vec<CallPattern>) -> io::Result<SeccompListene
             instruction.k = SECCOMP_RET_USER_NOTIF;
         }
     }
-    SeccompListener::install(&program)
-}
-
-/// Installs all the filters for a sandbox that shares the host's network. Returns the listener, which receives the
-/// socket calls and the calls in `also_intercepted`.
-pub fn install_network_filters(
-    landlock: u32,
-    also_intercepted: Vec<CallPattern>,
-) -> Result<SeccompListener, SetupError> {
-    use libc::*;
-    let socket_calls = vec![
-        (SYS_connect, Vec::new()),
-        (SYS_listen, Vec::new()),
-        (SYS_ioctl, vec![Arg::Is(1, TIOCGPTPEER as i32)]),
-    ];
-    let listener =
-        install_listener([socket_calls, also_intercepted].concat()).context(OPERATION).map_err(|error| {
-            SetupError::from(error)
-                .advise("seccomp allows only one listener, and a sandbox or container around Airlock may already have it")
-        })?;
-    install_errno_filter(denied_calls(landlock), EPERM)?;
-
-    let mut unimplemented = Vec::new();
-    if landlock < LANDLOCK_TRUNCATES {
-        // A filter cannot read the flags of `openat2` to look for `O_TRUNC`. libc falls back to `openat`.
-        unimplemented.push((SYS_openat2, Vec::new()));
-    }
-    install_errno_filter(unimplemented, ENOSYS)?;
-
-    // The broker could not read the memory of a process that is not dumpable, so this call succeeds with no effect.
-    // No sandboxed process can trace another process anyway.
-    install_errno_filter(vec![(SYS_prctl, vec![Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)])], 0)?;
-    Ok(listener)
-}
-
-fn install_errno_filter(patterns: Vec<CallPattern>, errno: i32) -> Result<(), SetupError> {
-    let program = compile(patterns, SeccompAction::Errno(errno as u32))
-        .map_err(|cause| SetupError::new(OPERATION, cause))?;
-    seccompiler::apply_filter(&program).map_err(|cause| SetupError::new(OPERATION, cause))
+    Ok(program)
 }
 
 /// The calls that could reach a peer without `connect`, or could disable the broker or the keeper. The filter that
 /// every sandbox installs has already limited the socket families.
-fn denied_calls(landlock: u32) -> Vec<CallPattern> {
+fn calls_that_bypass_the_proxy() -> Vec<CallPattern> {
     use Arg::*;
     use libc::*;
     let mut patterns = vec![
@@ -95,15 +144,19 @@ fn denied_calls(landlock: u32) -> Vec<CallPattern> {
             patterns.push((call, vec![Is(0, AF_UNIX), Masked(1, SOCKET_TYPE_MASK, socket_type)]));
         }
     }
-    if landlock < LANDLOCK_TRUNCATES {
-        patterns.push((SYS_truncate, Vec::new()));
-        // With either of these access modes, `O_TRUNC` truncates a file without requesting write access.
-        for mode in [O_RDONLY, O_ACCMODE] {
-            let truncates = |position| vec![Masked(position, O_TRUNC | O_ACCMODE, O_TRUNC | mode)];
-            patterns.push((SYS_openat, truncates(2)));
-            #[cfg(target_arch = "x86_64")]
-            patterns.push((SYS_open, truncates(1)));
-        }
+    patterns
+}
+
+/// The calls that truncate a file without a check by an old Landlock. The write broker makes `truncate` calls itself.
+fn unchecked_truncations(has_write_broker: bool) -> Vec<CallPattern> {
+    use libc::*;
+    let mut patterns = if has_write_broker { Vec::new() } else { vec![(SYS_truncate, Vec::new())] };
+    // With either of these access modes, `O_TRUNC` truncates a file without requesting write access.
+    for mode in [O_RDONLY, O_ACCMODE] {
+        let truncates = |position| vec![Arg::Masked(position, O_TRUNC | O_ACCMODE, O_TRUNC | mode)];
+        patterns.push((SYS_openat, truncates(2)));
+        #[cfg(target_arch = "x86_64")]
+        patterns.push((SYS_open, truncates(1)));
     }
     patterns
 }

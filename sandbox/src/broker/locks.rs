@@ -1,7 +1,7 @@
 //! Forwards each `mkdir` and `rmdir` of an agent's lock folder to the daemon, which takes the lock on the host.
 //!
 //! The sandbox's security does not depend on this. Every other call, and every call whose arguments cannot be read,
-//! continues in the kernel.
+//! is served like any other change of a file.
 
 use std::ffi::OsStr;
 use std::io;
@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use airlock_base::framing;
@@ -19,9 +19,6 @@ use super::caller::CallingProcess;
 use crate::launch::{LockAction, LockRequest, LockResponse};
 use crate::sys::linux::SeccompListener;
 use crate::sys::linux::seccomp_compiler::{Arg, CallPattern};
-
-/// If `kernel.yama.ptrace_scope` is at least this value, a process cannot read the memory of its children.
-const YAMA_ADMIN_ONLY: u8 = 2;
 
 /// An intercepted call that creates or removes a folder.
 pub(super) struct FolderCall {
@@ -40,7 +37,9 @@ impl FolderCall {
         let args = call.data.args;
         let (action, dir_fd, path_pointer) = match libc::c_long::from(call.data.nr) {
             libc::SYS_mkdirat => (LockAction::Take, args[0] as i32, args[1]),
-            libc::SYS_unlinkat => (LockAction::Release, args[0] as i32, args[1]),
+            libc::SYS_unlinkat if args[2] as i32 == libc::AT_REMOVEDIR => {
+                (LockAction::Release, args[0] as i32, args[1])
+            }
             #[cfg(target_arch = "x86_64")]
             libc::SYS_mkdir => (LockAction::Take, libc::AT_FDCWD, args[0]),
             #[cfg(target_arch = "x86_64")]
@@ -65,9 +64,9 @@ pub struct LockHandler {
 
 impl LockHandler {
     /// Returns the handler, and the daemon's end of the handler's connection. Returns `None` if there are no
-    /// `patterns`, or if the broker would not be able to read a caller's memory.
+    /// `patterns`.
     pub fn new(patterns: &[String]) -> io::Result<Option<(Self, OwnedFd)>> {
-        if patterns.is_empty() || !can_read_caller_memory() {
+        if patterns.is_empty() {
             return Ok(None);
         }
         let (handler_end, daemon_end) = UnixStream::pair()?;
@@ -76,7 +75,7 @@ impl LockHandler {
     }
 
     /// The calls that the filter must intercept.
-    pub fn intercepted_calls() -> Vec<CallPattern> {
+    pub(super) fn intercepted_calls() -> Vec<CallPattern> {
         vec![
             (libc::SYS_mkdirat, Vec::new()),
             (libc::SYS_unlinkat, vec![Arg::has_flag(2, libc::AT_REMOVEDIR)]),
@@ -88,20 +87,16 @@ impl LockHandler {
     }
 
     /// The path argument of `call`, if its last component is the name of a lock.
-    pub(super) fn lock_path(&self, call: &FolderCall) -> Option<PathBuf> {
+    fn lock_path(&self, call: &FolderCall) -> Option<PathBuf> {
         let path = PathBuf::from(OsStr::from_bytes(&call.caller.read_c_string(call.path_pointer).ok()?));
         let name = path.file_name()?.to_string_lossy();
         let is_lock = self.patterns.iter().any(|pattern| pattern.matches(&name));
         is_lock.then_some(path)
     }
 
-    /// Returns the call's return value or `errno`, or `None` if the call should continue in the kernel.
-    pub(super) fn handle(
-        &self,
-        call: &FolderCall,
-        path: &Path,
-        listener: &SeccompListener,
-    ) -> Option<Result<i64, i32>> {
+    /// Returns the call's return value or `errno`, or `None` if the call is not for a shared lock.
+    pub(super) fn handle(&self, call: &FolderCall, listener: &SeccompListener) -> Option<Result<i64, i32>> {
+        let path = self.lock_path(call)?;
         let parent = call.caller.dir_fd_path(call.dir_fd).join(path.parent()?).metadata().ok()?;
         listener.check_pending(call.id).ok()?;
         let request = LockRequest {
@@ -117,10 +112,4 @@ impl LockHandler {
             Err(_) => Some(Err(libc::EIO)),
         }
     }
-}
-
-fn can_read_caller_memory() -> bool {
-    let setting = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok();
-    let ptrace_scope = setting.and_then(|text| text.trim().parse::<u8>().ok());
-    Path::new("/proc/self/mem").exists() && ptrace_scope.is_none_or(|scope| scope < YAMA_ADMIN_ONLY)
 }

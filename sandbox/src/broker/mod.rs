@@ -1,7 +1,7 @@
 //! The broker serves the system calls that a seccomp filter intercepts.
 //!
-//! There are two kinds: the calls for an agent's locks, and the socket calls of a sandbox that shares the host's
-//! network. A process tree can have only one seccomp listener, so one broker serves both kinds.
+//! There are three kinds: the calls that change files, the calls for an agent's locks, and the socket calls of a
+//! sandbox that shares the host's network. A process tree can have only one seccomp listener, so one broker serves all.
 
 mod caller;
 mod filters;
@@ -9,8 +9,12 @@ mod locks;
 mod server;
 mod sockets;
 mod unix_sockets;
+mod writes;
 
-pub use self::filters::{install_listener, install_network_filters};
+pub use self::filters::{InterceptedCalls, SandboxFilter, can_intercept_calls};
 pub use self::locks::LockHandler;
 pub use self::server::Broker;
 pub use self::sockets::{SocketHandler, SocketRules};
+pub use self::writes::WriteHandler;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::writes::fuzz::FuzzedTree;

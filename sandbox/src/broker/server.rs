@@ -1,90 +1,151 @@
-//! Receives intercepted system calls, and dispatches each to its handler.
+//! Receives intercepted system calls on a pool of threads, and dispatches each to its handler.
 
-use std::io::ErrorKind;
-use std::sync::Arc;
+use std::io::{self, ErrorKind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use airlock_base::Context;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::locks::{FolderCall, LockHandler};
 use super::sockets::SocketHandler;
+use super::writes::{WriteHandler, WriteWorker};
 use crate::error::SetupError;
 use crate::sys::linux::SeccompListener;
 
-/// A seccomp listener, with the handlers for its calls.
-///
-/// Sending a response fails only if the caller has died and needs no response, so such failures are ignored.
+/// The most calls that are served at once. Further calls wait in the kernel.
+const MAX_THREADS: usize = 1024;
+/// A thread ends if this many others are idle. The kernel wakes every idle thread for each call.
+const MAX_IDLE_THREADS: usize = 2;
+
+/// The handlers for a sandbox's intercepted calls.
+#[derive(Default)]
 pub struct Broker {
-    pub listener: SeccompListener,
     pub sockets: Option<SocketHandler>,
     pub locks: Option<LockHandler>,
+    pub writes: Option<WriteHandler>,
+}
+
+/// A broker whose first thread has started.
+///
+/// Sending a response fails only if the caller has died and needs no response, so such failures are ignored.
+pub struct StartedBroker {
+    handlers: Broker,
+    listener: OnceLock<SeccompListener>,
+    threads: AtomicUsize,
+    idle_threads: AtomicUsize,
 }
 
 impl Broker {
-    /// Serves calls on a new thread. If that thread ends, the listener is closed, and every intercepted call fails.
-    pub fn start(self) -> Result<(), SetupError> {
+    /// Starts the broker's first thread. Its threads have the Landlock rules and the seccomp filters that the calling
+    /// thread has now, and none that it adds later.
+    pub fn start(self) -> Result<Arc<StartedBroker>, SetupError> {
+        let broker = Arc::new(StartedBroker {
+            handlers: self,
+            listener: OnceLock::new(),
+            threads: AtomicUsize::new(0),
+            idle_threads: AtomicUsize::new(0),
+        });
+        broker.add_thread().context("start the broker")?;
+        Ok(broker)
+    }
+}
+
+impl StartedBroker {
+    /// Serves the calls on `listener` from now on.
+    pub fn serve(&self, listener: SeccompListener) {
         // This is only an optimization, which older kernels lack.
-        self.listener.wake_on_same_core().ok();
-        let broker = Arc::new(self);
-        let serve = move || {
-            while let Some(call) = broker.next_call() {
-                broker.dispatch(call);
-            }
-        };
-        std::thread::Builder::new().spawn(serve).context("start the broker")?;
-        Ok(())
+        listener.wake_on_same_core().ok();
+        self.listener.get_or_init(|| listener);
     }
 
-    /// Returns `None` once no process has the filter any more.
-    fn next_call(&self) -> Option<libc::seccomp_notif> {
-        loop {
-            let mut events = [PollFd::new(&self.listener, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut events, None)).ok()?;
-            if !events[0].revents().contains(PollFlags::IN) {
-                return None;
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let broker = self.clone();
+        self.threads.fetch_add(1, Ordering::Relaxed);
+        self.idle_threads.fetch_add(1, Ordering::Relaxed);
+        let spawned = std::thread::Builder::new().name("airlock-broker".to_owned()).spawn(move || {
+            if catch_unwind(AssertUnwindSafe(|| broker.run_thread())).is_err() {
+                broker.fail("the write broker panicked");
             }
-            match self.listener.receive() {
-                // The caller has died, or is handling a signal.
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Interrupted) => {}
-                result => return result.ok(),
+            broker.threads.fetch_sub(1, Ordering::Relaxed);
+        });
+        if spawned.is_err() {
+            self.threads.fetch_sub(1, Ordering::Relaxed);
+            self.idle_threads.fetch_sub(1, Ordering::Relaxed);
+        }
+        spawned.map(drop)
+    }
+
+    fn run_thread(self: &Arc<Self>) {
+        let listener = self.listener.wait();
+        let mut worker = None;
+        while let Some(call) = self.next_call(listener) {
+            // Any call can block, so one thread is kept ready for the next call. If none can be started, that call
+            // only has to wait.
+            if self.idle_threads.fetch_sub(1, Ordering::Relaxed) == 1
+                && self.threads.load(Ordering::Relaxed) < MAX_THREADS
+            {
+                self.add_thread().ok();
+            }
+            self.dispatch(&call, listener, &mut worker);
+            if self.idle_threads.fetch_add(1, Ordering::Relaxed) >= MAX_IDLE_THREADS {
+                self.idle_threads.fetch_sub(1, Ordering::Relaxed);
+                return;
             }
         }
     }
 
-    fn dispatch(self: &Arc<Self>, call: libc::seccomp_notif) {
-        let Some(folder_call) = FolderCall::parse(&call) else {
-            self.spawn_handler(call.id, move |broker| broker.handle_socket_call(&call));
-            return;
-        };
-        let Some(path) = self.locks.as_ref().and_then(|locks| locks.lock_path(&folder_call)) else {
-            self.listener.continue_in_kernel(call.id).ok();
-            return;
-        };
-        self.spawn_handler(call.id, move |broker| {
-            let result =
-                broker.locks.as_ref().and_then(|locks| locks.handle(&folder_call, &path, &broker.listener));
-            match result {
-                Some(result) => broker.listener.respond(call.id, result).ok(),
-                None => broker.listener.continue_in_kernel(call.id).ok(),
-            };
-        });
+    /// Returns `None` once no process is left that could make a call.
+    fn next_call(&self, listener: &SeccompListener) -> Option<libc::seccomp_notif> {
+        loop {
+            match listener.receive() {
+                Ok(call) => return Some(call),
+                // The caller was killed or interrupted, or there is no caller left.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Interrupted) => {
+                    let mut events = [PollFd::new(listener, PollFlags::IN)];
+                    let polled = poll(&mut events, Some(&Timespec::default()));
+                    if polled.is_ok() && events[0].revents().contains(PollFlags::HUP) {
+                        return None;
+                    }
+                }
+                Err(error) => {
+                    self.fail(&format!("the write broker cannot receive calls: {error}"));
+                    return None;
+                }
+            }
+        }
     }
 
-    fn handle_socket_call(&self, call: &libc::seccomp_notif) {
-        let result = match &self.sockets {
-            Some(sockets) => sockets
-                .handle(call, &self.listener)
-                .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)),
-            None => Err(libc::ENOSYS),
-        };
-        self.listener.respond(call.id, result).ok();
+    fn dispatch<'a>(
+        &'a self,
+        call: &libc::seccomp_notif,
+        listener: &SeccompListener,
+        worker: &mut Option<WriteWorker<'a>>,
+    ) {
+        let Broker { sockets, locks, writes } = &self.handlers;
+        let to_errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
+        if let Some(sockets) = sockets.as_ref().filter(|_| SocketHandler::handles(call)) {
+            listener.respond(call.id, sockets.handle(call, listener).map_err(to_errno)).ok();
+        } else if let Some((locks, folder_call)) = locks.as_ref().zip(FolderCall::parse(call))
+            && let Some(result) = locks.handle(&folder_call, listener)
+        {
+            listener.respond(call.id, result).ok();
+        } else if let Some(writes) = writes {
+            let started = worker.take().map_or_else(|| writes.start_worker(), Ok);
+            match started {
+                Ok(started) => worker.insert(started).handle(call, listener),
+                Err(error) => _ = listener.respond(call.id, Err(to_errno(error))),
+            }
+        } else {
+            listener.continue_in_kernel(call.id).ok();
+        }
     }
 
-    /// Runs a `handler` that may block on a new thread. If no thread can be started, the call `call_id` fails.
-    fn spawn_handler(self: &Arc<Self>, call_id: u64, handler: impl FnOnce(&Self) + Send + 'static) {
-        let broker = self.clone();
-        if std::thread::Builder::new().spawn(move || handler(&broker)).is_err() {
-            self.listener.respond(call_id, Err(libc::ENOBUFS)).ok();
+    /// Ends the sandbox. Until then, no call that waits for the failed thread gets a response.
+    fn fail(&self, cause: &str) {
+        if self.handlers.writes.as_ref().is_none_or(|writes| writes.report_failure(cause).is_err()) {
+            std::process::exit(libc::EXIT_FAILURE);
         }
     }
 }

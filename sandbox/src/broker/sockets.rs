@@ -24,6 +24,7 @@ use super::caller::CallingProcess;
 use super::unix_sockets::UnixSockets;
 use crate::launch::{FdRole, SandboxFds, SetupError};
 use crate::sys::linux::SeccompListener;
+use crate::sys::linux::seccomp_compiler::{Arg, CallPattern};
 
 /// What the sandbox may connect to, besides its own servers.
 pub struct SocketRules {
@@ -57,15 +58,30 @@ impl SocketHandler {
         })
     }
 
-    /// Fails unless this process can read the descriptors and the memory of the process `command`.
+    /// Fails unless this process can read the descriptors of the process `command`.
     pub fn check_can_inspect(command: Pid) -> Result<(), SetupError> {
         let caller = CallingProcess { thread_id: command.as_raw_pid() as u32 };
-        let result = caller.duplicate_fd(0).and_then(|_| caller.open_memory());
-        result.map(drop).context("reach the command's sockets (pidfd_getfd)").map_err(|error| {
-            SetupError::from(error).advise(
-                "a container needs `--cap-add SYS_PTRACE`, and kernel.yama.ptrace_scope must be under 2",
-            )
-        })
+        caller.duplicate_fd(0).map(drop).context("reach the command's sockets (pidfd_getfd)").map_err(
+            |error| {
+                SetupError::from(error).advise(
+                    "a container needs `--cap-add SYS_PTRACE`, and kernel.yama.ptrace_scope must be under 2",
+                )
+            },
+        )
+    }
+
+    /// The calls that the filter must intercept.
+    pub(super) fn intercepted_calls() -> Vec<CallPattern> {
+        vec![
+            (libc::SYS_connect, Vec::new()),
+            (libc::SYS_listen, Vec::new()),
+            (libc::SYS_ioctl, vec![Arg::Is(1, libc::TIOCGPTPEER as i32)]),
+        ]
+    }
+
+    /// Whether `call` is one of the [`intercepted_calls`](Self::intercepted_calls).
+    pub(super) fn handles(call: &libc::seccomp_notif) -> bool {
+        matches!(libc::c_long::from(call.data.nr), libc::SYS_connect | libc::SYS_listen | libc::SYS_ioctl)
     }
 
     /// Performs `call`, and returns its return value.

@@ -14,6 +14,7 @@ use super::host::HostFacts;
 use super::mounts::{self, Mount};
 use super::rule::{Access, FsPolicy, PathRule};
 use super::view::{View, Visibility};
+use super::writes::WriteRules;
 use crate::scan::DotEnvFiles;
 
 /// A complete description of a sandbox's file system.
@@ -27,7 +28,9 @@ pub struct Plan {
     pub home: AbsPath,
     /// The Landlock ABI version that the plan relies on.
     pub landlock: u32,
-    /// The paths that mounts alone cannot keep protected while the sandbox runs.
+    /// The rules by which the write broker judges each change in a writable folder.
+    pub writes: WriteRules,
+    /// The hidden paths that mounts alone cannot keep hidden while the sandbox runs.
     pub guard: Guard,
     /// The resolved rules that the plan enforces.
     #[serde(skip)]
@@ -49,17 +52,26 @@ impl Plan {
             rules.push(PathRule::built_in(Access::Deny, path.clone()));
         }
 
+        if host.lacks_broker {
+            let read_only = policy.read_only_without_broker.iter().cloned();
+            rules.extend(read_only.map(|path| PathRule::built_in(Access::DenyWrite, path)));
+            for rule in rules.iter_mut().filter(|rule| rule.access == Access::Hold) {
+                rule.access = Access::DenyWrite;
+            }
+        }
+
         let mut view = View::new(&rules, &policy.untrusted, host)?;
         view.previously_writable.clone_from(&policy.previously_writable);
         override_links(&mut view, &policy.links);
         check_cwd_is_visible(&view, cwd)?;
-        check_no_hard_links(&view)?;
+        check_no_hard_links(&view, &policy.read_only_without_broker)?;
 
-        let mounts = mounts::choose_mounts(&view, policy);
+        let mounts = mounts::choose_mounts(&view, policy, host.lacks_broker);
         Ok(Self {
             sockets: granted_sockets(&view),
             home: policy.home.clone(),
             landlock: host.landlock,
+            writes: WriteRules::new(&view, policy.held.clone()),
             guard: Guard::new(&view, &mounts, policy.dotenv.as_ref(), dotenv_files),
             mounts,
             view,
@@ -85,12 +97,14 @@ fn check_cwd_is_visible(view: &View, cwd: &AbsPath) -> Result<(), PlanError> {
 }
 
 /// Rejects a protected file in a writable folder if the file has another hard link. An earlier session may have
-/// created that link before the file was protected.
-fn check_no_hard_links(view: &View) -> Result<(), PlanError> {
-    for (path, entry) in &view.entries {
-        let is_protected_file = entry.kind == PathKind::File && entry.visibility != Visibility::Writable;
-        if is_protected_file
-            && view.enclosing(path) == Visibility::Writable
+/// created that link before the file was protected. `held` are the held paths to check.
+fn check_no_hard_links(view: &View, held: &[AbsPath]) -> Result<(), PlanError> {
+    let restricted = view
+        .entries
+        .iter()
+        .filter(|(_, entry)| entry.kind == PathKind::File && entry.visibility != Visibility::Writable);
+    for path in restricted.map(|(path, _)| path).chain(held) {
+        if view.enclosing(path) == Visibility::Writable
             && path.symlink_metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1)
         {
             return Err(PlanError::HardLink { path: path.clone() });

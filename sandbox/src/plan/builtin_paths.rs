@@ -29,6 +29,11 @@ pub fn is_in_dev_or_proc(path: &Path) -> bool {
     DEV_AND_PROC.iter().any(|folder| path.starts_with(folder))
 }
 
+/// Whether the host's `path` is a device, or a folder of devices.
+pub fn is_host_device(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
 /// Whether every sandbox provides `path` itself: `/dev`, the standard entries of `/dev`, and all of `/proc`.
 pub fn is_built_in(path: &Path) -> bool {
     match path.strip_prefix("/dev") {

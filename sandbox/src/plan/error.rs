@@ -25,6 +25,18 @@ pub enum PlanError {
         /// The operating system's error.
         cause: io::Error,
     },
+    /// The paths that match a rule's wildcards could not be found.
+    #[error(
+        "{location}: cannot search for {pattern}: {cause}; name fewer files, or the folder that they are in"
+    )]
+    Search {
+        /// Where the rule is written.
+        location: String,
+        /// The rule's path, with its wildcards.
+        pattern: String,
+        /// Why the search failed.
+        cause: io::Error,
+    },
     /// A grant follows a symlink that a sandbox could point anywhere.
     #[error(
         "{location}: the rule leads through {link}, a symlink that a sandbox can replace; \

@@ -33,6 +33,8 @@ pub struct HostFacts {
     pub(crate) sockets_to_hide: Vec<AbsPath>,
     /// The folders that do not exist yet, and that the plan treats as existing.
     pub(crate) assumed_folders: Vec<AbsPath>,
+    /// Whether the backend has no write broker here, so that mounts must enforce what they can of the write rules.
+    pub lacks_broker: bool,
     /// A cached folder listing that was validated after this instant is used without being validated again.
     pub fresh_since: Option<Instant>,
 }

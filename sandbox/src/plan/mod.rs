@@ -1,28 +1,37 @@
 //! Decides everything that a backend must do to the file system, before any of it is done.
 //!
 //! An [`FsPolicy`] lists path rules. A [`View`] resolves them to a visibility for each path. A [`Plan`] adds the mounts
-//! that enforce the view, and a [`Guard`] for the paths that mounts alone cannot keep protected.
+//! that enforce the view, the [`WriteRules`] for changes in writable folders, and a [`Guard`] for the paths that mounts
+//! alone cannot keep hidden.
 
 mod build;
 pub(crate) mod builtin_paths;
 mod error;
+pub mod git_exclude;
 mod guard;
 pub(crate) mod host;
 mod mounts;
 mod path_access;
+mod pattern;
 mod rule;
 #[cfg(test)]
 mod tests;
 mod view;
+pub(crate) mod writes;
 
 pub use self::build::Plan;
 pub use self::error::PlanError;
 pub use self::guard::{
-    FolderWatcher, Guard, GuardScanner, GuardedPath, MovedRoot, Protection, Repair, RepairOutcome,
-    RepairRequest, ScanScope,
+    FolderWatcher, Guard, GuardScanner, GuardedPath, MovedRoot, Repair, RepairOutcome, RepairRequest,
+    ScanScope,
 };
 pub use self::host::HostFacts;
 pub use self::mounts::{Mount, MountKind, Stub};
 pub use self::path_access::PathAccess;
+pub use self::pattern::{Pattern, PatternError};
 pub use self::rule::{Access, FsPolicy, Layer, Origin, PathRule, Source};
 pub use self::view::{PathDecision, View, Visibility};
+pub use self::writes::{
+    EntryKind, HeldSettings, Hold, HoldReason, TEMPORARY_PREFIX, Verdict, WriteRules,
+    held_paths_starting_with, is_git_folder_name,
+};

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::{PathKind, resolve};
 use serde::{Deserialize, Serialize};
 
+use super::git_exclude;
 use super::rule::{Access, FsPolicy};
 use super::view::{View, Visibility};
 use crate::scan::open_regular_no_symlinks;
@@ -23,10 +23,7 @@ pub enum MountKind {
     /// The host's file or folder, read-only.
     ReadOnly,
     /// The host's file or folder, writable.
-    Writable {
-        /// The paths beneath the mount that cannot be moved or removed.
-        pins: BTreeSet<AbsPath>,
-    },
+    Writable,
     /// The host's folder, read-only, with some entries left out. Unlike a mount on each entry, an overlay keeps an
     /// entry hidden when the host replaces that entry or creates it later.
     Overlay {
@@ -53,7 +50,7 @@ impl fmt::Display for MountKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ReadOnly => out.write_str("read-only"),
-            Self::Writable { pins } => write!(out, "writable, with {} paths pinned", pins.len()),
+            Self::Writable => out.write_str("writable"),
             Self::Overlay { hidden } => write!(out, "read-only, without {} names", hidden.len()),
             Self::BlankFolder | Self::BlankFile => out.write_str("hidden"),
             Self::Text(_) => out.write_str("an amended copy"),
@@ -84,7 +81,7 @@ pub struct Mount {
 }
 
 /// Returns the mounts by mount point.
-pub(super) fn choose_mounts(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath, Mount> {
+pub(super) fn choose_mounts(view: &View, policy: &FsPolicy, lacks_broker: bool) -> BTreeMap<AbsPath, Mount> {
     let mut builder = MountsBuilder { view, mounts: BTreeMap::new() };
     builder.insert(&AbsPath::from_root("/"), MountKind::BlankFolder);
     let overlay_paths = builder.add_view_entries();
@@ -104,7 +101,9 @@ pub(super) fn choose_mounts(view: &View, policy: &FsPolicy) -> BTreeMap<AbsPath,
     if let Some((working_tree, exclude_file)) = &policy.git_exclude {
         builder.add_git_exclude(working_tree, exclude_file);
     }
-    builder.add_pins();
+    if lacks_broker {
+        builder.add_unmovable_folders();
+    }
     builder.add_stubs();
     builder.mounts
 }
@@ -163,11 +162,24 @@ impl MountsBuilder<'_> {
                 (_, Hidden, PathKind::Dir) => MountKind::BlankFolder,
                 (_, Hidden | Private, _) => MountKind::BlankFile,
                 (_, ReadOnly, _) => MountKind::ReadOnly,
-                (_, Writable, _) => MountKind::Writable { pins: BTreeSet::new() },
+                (_, Writable, _) => MountKind::Writable,
             };
             self.insert(path, mount_kind);
         }
         overlay_paths
+    }
+
+    /// Mounts each folder of a `deny-rename:` rule on itself, because a mount point cannot be moved.
+    fn add_unmovable_folders(&mut self) {
+        let view = self.view;
+        for path in view.unmovable() {
+            if view.at(path) == Visibility::Writable
+                && view.is_folder(path)
+                && !self.mounts.contains_key(path)
+            {
+                self.insert(path, MountKind::Writable);
+            }
+        }
     }
 
     fn add_stand_ins(&mut self, stand_ins: &[(AbsPath, AbsPath)]) {
@@ -223,16 +235,11 @@ impl MountsBuilder<'_> {
 
     /// `git add -A` fails on a file that it cannot open, unless the file is excluded.
     fn add_git_exclude(&mut self, working_tree: &AbsPath, exclude_file: &AbsPath) {
-        let mut patterns = Vec::new();
-        for path in self.view.hidden_beneath(working_tree) {
-            if self.view.enclosing(path) == Visibility::Writable {
-                patterns.extend_from_slice(b"\n/");
-                patterns.extend(escape_git_pattern(path.relative_to(working_tree).as_os_str().as_bytes()));
-            }
-        }
-        if !patterns.is_empty() && self.view.at(exclude_file).shows_host() {
-            patterns.push(b'\n');
-            self.add_appended_copy(exclude_file, &patterns);
+        let hidden = self.view.hidden_beneath(working_tree);
+        let unreadable = hidden.filter(|path| self.view.enclosing(path) == Visibility::Writable);
+        let block = git_exclude::block(unreadable.map(|path| path.relative_to(working_tree)));
+        if !block.is_empty() && self.view.at(exclude_file).shows_host() {
+            self.add_appended_copy(exclude_file, &block);
         }
     }
 
@@ -247,31 +254,6 @@ impl MountsBuilder<'_> {
         {
             content.extend_from_slice(text);
             self.insert(path, MountKind::Text(content));
-        }
-    }
-
-    /// Pins the writable ancestors of each protected path. If a session could move such a folder, the rule would not
-    /// cover the moved files in the next session.
-    fn add_pins(&mut self) {
-        let view = self.view;
-        let writable: Vec<&AbsPath> = view.writable().collect();
-        let protected = view
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.visibility != Visibility::Writable)
-            .map(|(path, _)| path);
-        let candidates: BTreeSet<AbsPath> = protected
-            .chain(&view.unmovable)
-            .filter(|path| writable.iter().any(|folder| path.is_beneath(folder)))
-            .flat_map(AbsPath::self_and_ancestors)
-            .collect();
-        for path in candidates {
-            if !self.mounts.contains_key(&path)
-                && let Some(Mount { kind: MountKind::Writable { pins }, .. }) = self.parent_mount(&path)
-                && path.symlink_metadata().is_ok()
-            {
-                pins.insert(path);
-            }
         }
     }
 
@@ -307,18 +289,4 @@ impl MountsBuilder<'_> {
 fn replaceable_file(view: &View, path: &AbsPath) -> Option<AbsPath> {
     let file = resolve(path).ok().filter(|resolved| resolved.kind == PathKind::File)?.target;
     (view.at(&file) == Visibility::ReadOnly && view.enclosing(&file) == Visibility::ReadOnly).then_some(file)
-}
-
-/// Turns a path into a `gitignore` pattern that matches the path.
-fn escape_git_pattern(path: &[u8]) -> Vec<u8> {
-    let mut pattern = Vec::with_capacity(path.len());
-    for &byte in path {
-        match byte {
-            // A pattern cannot contain a newline, but `?` matches one.
-            b'\n' => pattern.push(b'?'),
-            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
-            _ => pattern.push(byte),
-        }
-    }
-    pattern
 }

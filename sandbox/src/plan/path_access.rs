@@ -6,9 +6,9 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::{PathKind, resolve};
 
 use super::build::Plan;
-use super::mounts::MountKind;
-use super::rule::PathRule;
+use super::rule::{Access, PathRule};
 use super::view::Visibility;
+use super::writes::{EntryKind, Hold, HoldReason, Verdict};
 
 /// What a sandbox can do with a path, and which rule decides that.
 #[derive(Debug, Clone)]
@@ -23,8 +23,10 @@ pub struct PathAccess {
     pub rule: Option<PathRule>,
     /// Whether the sandbox can move or remove the target.
     pub movable: bool,
-    /// Whether the rule protects an absent path in a writable folder. Such a rule takes effect only after the path
-    /// has been created.
+    /// Why a change would be held for review, if it would.
+    pub held: Option<HoldReason>,
+    /// Whether the rule hides an absent path in a writable folder. The sandbox cannot create the path, but if the host
+    /// does, the path is hidden only after a short delay.
     pub applies_once_created: bool,
 }
 
@@ -42,22 +44,37 @@ impl Plan {
             visibility: Visibility::Hidden,
             rule: None,
             movable: false,
+            held: None,
             applies_once_created: false,
         };
         if let Some((rule_path, entry)) = deciding_entry {
             let is_writable = entry.visibility == Visibility::Writable;
             access.visibility = entry.visibility;
-            access.rule = Some(PathRule {
-                path: rule_path.clone(),
-                access: entry.access,
-                source: entry.source.clone(),
-            });
+            access.rule = Some(PathRule::new(entry.access, rule_path.clone(), entry.source.clone()));
             access.movable = is_writable && !self.is_pinned(&resolved.target);
-            access.applies_once_created = !is_writable
+            access.applies_once_created = entry.visibility == Visibility::Hidden
                 && !entry.kind.exists()
                 && self.view.enclosing(rule_path) == Visibility::Writable;
         }
+        if access.visibility == Visibility::Writable && self.writes.covers(&access.target) {
+            self.apply_write_rules(&mut access);
+        }
         Ok(access)
+    }
+
+    fn apply_write_rules(&self, access: &mut PathAccess) {
+        let kind = if access.kind == PathKind::Dir { EntryKind::Folder } else { EntryKind::File };
+        match self.writes.judge(&access.target, kind, &|path| path.symlink_metadata().is_ok()) {
+            Verdict::Allowed | Verdict::Held(Hold { reason: HoldReason::GitExclude, .. }) => {}
+            Verdict::Held(hold) => access.held = Some(hold.reason),
+            Verdict::Refused(rule) => {
+                access.applies_once_created = rule.access == Access::Deny;
+                access.visibility =
+                    if rule.access == Access::Deny { Visibility::Hidden } else { Visibility::ReadOnly };
+                access.movable = false;
+                access.rule = Some(rule);
+            }
+        }
     }
 
     /// Whether the host's symlink at `path` also exists in the sandbox.
@@ -70,10 +87,9 @@ impl Plan {
         is_visible || self.view.links.iter().any(|recreated| recreated.path == *path)
     }
 
-    /// Whether a mount prevents `path` from being moved or removed.
+    /// Whether `path` is, or contains, a mount point or a path that must stay in place.
     fn is_pinned(&self, path: &AbsPath) -> bool {
-        self.mounts.iter().any(|(mount_point, mount)| {
-            mount_point == path || matches!(&mount.kind, MountKind::Writable { pins } if pins.contains(path))
-        })
+        self.writes.pinning_rule(path).is_some()
+            || self.mounts.keys().chain(self.view.unmovable()).any(|pinned| pinned.is_within(path))
     }
 }

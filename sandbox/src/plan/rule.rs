@@ -6,6 +6,8 @@ use std::fmt;
 use airlock_base::AbsPath;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::pattern::Pattern;
+use super::writes::HeldSettings;
 use crate::scan::DotEnv;
 
 /// What a rule does to its path. Among rules of one layer for one path, a later variant overrides an earlier variant.
@@ -21,6 +23,9 @@ pub enum Access {
     ReadOnly,
     /// The path cannot be moved or removed. The rule grants nothing.
     DenyRename,
+    /// The sandbox gets its own version of each file that it changes, and the host gets that after a review. The rule
+    /// grants nothing.
+    Hold,
     /// The path is not writable. The rule grants nothing, so a hidden path stays hidden.
     DenyWrite,
     /// The path is hidden.
@@ -40,6 +45,7 @@ impl Access {
             Self::ReadWrite => "rw",
             Self::Reveal | Self::ReadOnly => "ro",
             Self::DenyRename => "deny-rename",
+            Self::Hold => "hold",
             Self::DenyWrite => "deny-write",
             Self::Deny => "deny",
         }
@@ -107,7 +113,7 @@ impl Source {
     }
 
     /// Of two rules for one path, the rule with the greater precedence wins.
-    pub(crate) fn precedence(&self) -> (Layer, Reverse<u8>) {
+    fn precedence(&self) -> (Layer, Reverse<u8>) {
         (self.layer, Reverse(self.depth))
     }
 
@@ -128,6 +134,8 @@ impl fmt::Display for Source {
 pub struct PathRule {
     /// The path as written, made absolute. Its symlinks are followed when the plan is made.
     pub path: AbsPath,
+    /// If the rule has wildcards, `path` is the part before them, and the rule is about the matching paths beneath it.
+    pub pattern: Option<Pattern>,
     /// What the rule does.
     pub access: Access,
     /// Where the rule came from.
@@ -135,14 +143,58 @@ pub struct PathRule {
 }
 
 impl PathRule {
+    /// A rule without wildcards.
+    pub fn new(access: Access, path: AbsPath, source: Source) -> Self {
+        Self { path, pattern: None, access, source }
+    }
+
     /// One of Airlock's default rules.
     pub fn built_in(access: Access, path: AbsPath) -> Self {
-        Self { path, access, source: Source::built_in(Layer::BuiltIn) }
+        Self::new(access, path, Source::built_in(Layer::BuiltIn))
     }
 
     /// A rule that no policy can change.
     pub fn fixed(access: Access, path: AbsPath) -> Self {
-        Self { path, access, source: Source::built_in(Layer::Fixed) }
+        Self::new(access, path, Source::built_in(Layer::Fixed))
+    }
+
+    /// Appends the rule's wildcards to `path`, which is the rule's path as it is shown to the user.
+    pub fn with_wildcards(&self, path: impl fmt::Display) -> String {
+        match &self.pattern {
+            Some(pattern) => format!("{}/{pattern}", path.to_string().trim_end_matches('/')),
+            None => path.to_string(),
+        }
+    }
+
+    /// Whether `path` is the rule's path, or matches its wildcards.
+    pub fn matches(&self, path: &AbsPath) -> bool {
+        match &self.pattern {
+            Some(pattern) => pattern.is_match(pattern.progress_at(&self.path, path)),
+            None => *path == self.path,
+        }
+    }
+
+    /// This rule, or one rule without wildcards for each existing path that matches. The search blocks.
+    pub fn expand(&self) -> std::io::Result<Vec<Self>> {
+        let Some(pattern) = &self.pattern else { return Ok(vec![self.clone()]) };
+        let paths = pattern.find_matches(&self.path)?.paths.into_iter();
+        Ok(paths.map(|path| Self::new(self.access, path, self.source.clone())).collect())
+    }
+
+    /// Whether the rule grants every entry of some folder, whatever its name. Like a rule for the folder itself, such
+    /// a rule overrides no rule for one entry.
+    pub(crate) fn grants_any_name(&self) -> bool {
+        self.access.grants() && self.pattern.as_ref().is_some_and(Pattern::ends_in_any_name)
+    }
+
+    /// Of two rules that match one path, the rule with the greater rank is applied later.
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
+        self.rank_as(self.pattern.is_none())
+    }
+
+    /// The rank that the rule would have with or without wildcards.
+    pub(crate) fn rank_as(&self, is_literal: bool) -> impl Ord + use<> {
+        (!self.grants_any_name(), self.source.precedence(), is_literal, self.access)
     }
 }
 
@@ -151,14 +203,15 @@ impl PathRule {
 impl Serialize for PathRule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let source = if self.source.is_default() { None } else { Some(&self.source) };
-        (&self.path, self.access, source).serialize(serializer)
+        (&self.path, &self.pattern, self.access, source).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for PathRule {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (path, access, source): (_, _, Option<Source>) = Deserialize::deserialize(deserializer)?;
-        Ok(Self { path, access, source: source.unwrap_or_else(|| Source::built_in(Layer::BuiltIn)) })
+        let (path, pattern, access, source): (_, _, _, Option<Source>) =
+            Deserialize::deserialize(deserializer)?;
+        Ok(Self { path, pattern, access, source: source.unwrap_or_else(|| Source::built_in(Layer::BuiltIn)) })
     }
 }
 
@@ -190,6 +243,10 @@ pub struct FsPolicy {
     /// The top of a git working tree, and the tree's `info/exclude` file. The sandbox sees a copy of that file which
     /// also lists the hidden files.
     pub git_exclude: Option<(AbsPath, AbsPath)>,
+    /// The settings of the built-in list of held names.
+    pub held: HeldSettings,
+    /// The most important held paths. Where there is no write broker, they are read-only instead.
+    pub read_only_without_broker: Vec<AbsPath>,
 }
 
 impl FsPolicy {
@@ -207,6 +264,8 @@ impl FsPolicy {
             stand_ins: Vec::new(),
             links: Vec::new(),
             git_exclude: None,
+            held: HeldSettings::default(),
+            read_only_without_broker: Vec::new(),
         }
     }
 }

@@ -27,10 +27,8 @@ impl Tree {
     }
 
     fn plan(&self, rules: &[(Layer, Access, &str)]) -> Result<Plan, PlanError> {
-        let rule = |(layer, access, path): &(Layer, Access, &str)| PathRule {
-            path: self.root.join(path),
-            access: *access,
-            source: Source::built_in(*layer),
+        let rule = |(layer, access, path): &(Layer, Access, &str)| {
+            PathRule::new(*access, self.root.join(path), Source::built_in(*layer))
         };
         let rules = rules.iter().chain(&[(Layer::BuiltIn, ReadOnly, "/")]).map(rule).collect();
         let policy = FsPolicy::new(rules, self.root.join("home"));
@@ -83,17 +81,6 @@ fn one_overlay_on_the_home_folder_hides_existing_and_absent_paths() {
     let hidden = tree.paths(&["home/.ssh", "home/.config/gh", "home/.local"]);
     assert_eq!(overlay.kind, MountKind::Overlay { hidden });
     assert_eq!(overlay.stubs, [(tree.root.join("home/.ssh/known_hosts"), Stub::File)].into());
-}
-
-#[test]
-fn folders_and_symlinks_that_lead_to_a_protected_path_are_pinned() {
-    let tree = Tree::new(&["work/a/b/key", "work/real/hook", "work/free/file"]);
-    symlink("real", tree.root.join("work/hooks")).unwrap();
-    let rules = [(ReadWrite, "work"), (Deny, "work/a/b/key"), (DenyWrite, "work/hooks")];
-    let plan = tree.plan(&rules.map(|(access, path)| (Layer::User, access, path))).unwrap();
-    let pins = tree.paths(&["work/a", "work/a/b", "work/hooks"]);
-    assert_eq!(plan.mounts[&tree.root.join("work")].kind, MountKind::Writable { pins });
-    assert_eq!(plan.mounts[&tree.root.join("work/real")].kind, MountKind::ReadOnly);
 }
 
 #[test]

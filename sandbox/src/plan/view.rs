@@ -1,9 +1,9 @@
 //! Resolves the rules against the file system, and decides what a sandbox sees at each path.
 //!
-//! The rule with the most specific path wins. Among rules for one path the higher layer wins, and within a layer the
-//! stricter rule wins.
+//! The rule with the most specific path wins. A rule with wildcards counts as one rule for each path that it matches.
+//! Among rules for one path the higher layer wins, then a rule without wildcards, and then the stricter rule.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::{Link, LookupCache, PathKind, Resolved, resolve, resolve_with};
@@ -40,7 +40,7 @@ impl Visibility {
             (_, Access::ReadWrite) | (Self::Writable, Access::Reveal) => Self::Writable,
             (_, Access::ReadOnly | Access::Reveal) | (Self::Writable, Access::DenyWrite) => Self::ReadOnly,
             (_, Access::Deny) => Self::Hidden,
-            (unchanged, Access::DenyWrite | Access::DenyRename) => unchanged,
+            (unchanged, Access::DenyWrite | Access::DenyRename | Access::Hold) => unchanged,
         }
     }
 }
@@ -74,9 +74,9 @@ pub struct PathDecision<'a> {
 #[derive(Debug, Clone, Default)]
 pub struct View {
     pub(crate) entries: BTreeMap<AbsPath, Entry>,
-    /// The paths that must not be moved or removed: the targets of `deny-rename`, and the symlinks that lead to a
-    /// restricted path.
-    pub(crate) unmovable: BTreeSet<AbsPath>,
+    /// The rules with wildcards, and the other rules for writable folders, with their symlinks resolved. Each symlink
+    /// that leads to a restricted path has a rule too.
+    pub(crate) resolved_rules: Vec<PathRule>,
     /// The symlinks that lead to a granted path. The sandbox gets a copy of each symlink that it would not see.
     pub(crate) links: Vec<Link>,
     /// See [`FsPolicy::previously_writable`](crate::FsPolicy::previously_writable).
@@ -87,6 +87,8 @@ pub struct View {
 struct Candidate<'a> {
     rule: &'a PathRule,
     kind: PathKind,
+    /// Whether the rule counts as one without wildcards.
+    is_literal: bool,
 }
 
 /// The resolved paths to which one rule applies, each with what the host has there.
@@ -95,20 +97,42 @@ type Targets = Vec<(AbsPath, PathKind)>;
 impl View {
     /// Resolves `rules` against the current file system. `untrusted` lists folders that another sandbox can write.
     pub fn new(rules: &[PathRule], untrusted: &[AbsPath], host: &HostFacts) -> Result<Self, PlanError> {
-        let resolved_rules = resolve_rules(rules, host)?;
+        let mut resolved_rules = resolve_rules(rules, host)?;
         let mut sandbox_writable = untrusted.to_vec();
         let mut fixed_denials = Vec::new();
         for (rule, resolved) in &resolved_rules {
             match (rule.access, rule.source.layer) {
-                (Access::ReadWrite, _) => sandbox_writable.push(resolved.target.clone()),
+                (Access::ReadWrite, _) if rule.pattern.is_none() => {
+                    sandbox_writable.push(resolved.target.clone())
+                }
                 (Access::Deny, Layer::Fixed) => fixed_denials.push(resolved.target.clone()),
                 _ => {}
             }
         }
 
         let mut view = Self::default();
+        let with_wildcards: Vec<_> =
+            resolved_rules.extract_if(.., |(rule, _)| rule.pattern.is_some()).collect();
+        for (rule, folder) in with_wildcards {
+            let path = folder.target.clone();
+            let is_usable = if rule.access.grants() {
+                !view.add_grant(rule, folder, &sandbox_writable)?.is_empty()
+            } else {
+                view.protect_links(rule, &folder.links);
+                true
+            };
+            if is_usable {
+                for found in resolve_matches(rule, &path, host)? {
+                    sandbox_writable.extend((rule.access == Access::ReadWrite).then(|| found.target.clone()));
+                    resolved_rules.push((rule, found));
+                }
+                view.resolved_rules.push(PathRule { path, ..rule.clone() });
+            }
+        }
         let mut candidates: BTreeMap<AbsPath, Vec<Candidate<'_>>> = BTreeMap::new();
         for (rule, resolved) in resolved_rules {
+            // The wildcards do not cover the target of a matching symlink, so that gets a rule of its own.
+            let is_literal = rule.pattern.is_none() || !resolved.links.is_empty();
             let targets = if !rule.access.grants() {
                 view.add_restriction(rule, resolved, host)?
             } else if fixed_denials.iter().any(|folder| resolved.target.is_within(folder)) {
@@ -117,7 +141,10 @@ impl View {
                 view.add_grant(rule, resolved, &sandbox_writable)?
             };
             for (path, kind) in targets {
-                candidates.entry(path).or_default().push(Candidate { rule, kind });
+                if is_literal && sandbox_writable.iter().any(|folder| path.is_within(folder)) {
+                    view.resolved_rules.push(PathRule::new(rule.access, path.clone(), rule.source.clone()));
+                }
+                candidates.entry(path).or_default().push(Candidate { rule, kind, is_literal });
             }
         }
         for folder in DEV_AND_PROC {
@@ -173,6 +200,18 @@ impl View {
             .iter()
             .filter(|(_, entry)| entry.visibility == Visibility::Writable)
             .map(|(path, _)| path)
+    }
+
+    /// Whether a rule names `path`, and the host had a folder there.
+    pub(crate) fn is_folder(&self, path: &AbsPath) -> bool {
+        self.entries.get(path).is_some_and(|entry| entry.kind == PathKind::Dir)
+    }
+
+    /// The paths that must not be moved or removed: the targets of `deny-rename`, and the symlinks that lead to a
+    /// restricted path.
+    pub(crate) fn unmovable(&self) -> impl Iterator<Item = &AbsPath> {
+        let is_pin = |rule: &&PathRule| rule.access == Access::DenyRename && rule.pattern.is_none();
+        self.resolved_rules.iter().filter(is_pin).map(|rule| &rule.path)
     }
 
     /// The existing paths beneath `folder` that are hidden although their parent folder is visible.
@@ -240,17 +279,10 @@ impl View {
             self.links.extend(resolved.links);
             return Ok(vec![(target, kind)]);
         }
-        let mut targets = Vec::new();
-        for link in resolved.links {
-            // The host may later replace the symlink with a file.
-            if link.is_last {
-                targets.push((link.path.clone(), PathKind::Link));
-            }
-            self.unmovable.insert(link.path);
-        }
-        if rule.access == Access::DenyRename {
-            self.unmovable.insert(target.clone());
-        }
+        self.protect_links(rule, &resolved.links);
+        // The host may later replace the last symlink with a file.
+        let last_links = resolved.links.into_iter().filter(|link| link.is_last);
+        let mut targets: Targets = last_links.map(|link| (link.path, PathKind::Link)).collect();
         if rule.access == Access::Deny {
             for alias in host.aliases(&target) {
                 let alias = resolve(&alias).map_err(|cause| PlanError::Lookup { path: alias, cause })?;
@@ -261,12 +293,19 @@ impl View {
         Ok(targets)
     }
 
+    /// Keeps the sandbox from redirecting the symlinks that lead to the path of the restriction `rule`.
+    fn protect_links(&mut self, rule: &PathRule, links: &[Link]) {
+        let access = if rule.access == Access::Hold { Access::Hold } else { Access::DenyRename };
+        let rules = links.iter().map(|link| PathRule::new(access, link.path.clone(), rule.source.clone()));
+        self.resolved_rules.extend(rules);
+    }
+
     /// Decides the visibility of `path`. All its ancestors must have been decided already.
     fn decide(&mut self, path: AbsPath, mut candidates: Vec<Candidate<'_>>) {
         if self.entries.contains_key(&path) {
             return;
         }
-        candidates.sort_by_key(|candidate| (candidate.rule.source.precedence(), candidate.rule.access));
+        candidates.sort_by_key(|candidate| candidate.rule.rank_as(candidate.is_literal));
         let enclosing = self.enclosing(&path);
         let mut visibility = self.at(&path);
         let mut winner = None;
@@ -274,13 +313,14 @@ impl View {
             let access = candidate.rule.access;
             let new_visibility = visibility.apply(access);
             // These accesses only modify the inherited visibility, so they decide only if they change it.
-            let is_modifier = matches!(access, Access::Reveal | Access::DenyWrite | Access::DenyRename);
+            let is_modifier =
+                matches!(access, Access::Reveal | Access::DenyWrite | Access::DenyRename | Access::Hold);
             if !is_modifier || new_visibility != visibility {
                 winner = Some(candidate);
             }
             visibility = new_visibility;
         }
-        let Some(Candidate { rule, kind }) = winner else { return };
+        let Some(Candidate { rule, kind, .. }) = winner else { return };
         // A rule cannot widen access to a path that does not exist.
         let widens_access =
             visibility.shows_host() && enclosing != visibility && enclosing != Visibility::Writable;
@@ -294,6 +334,28 @@ impl View {
         self.entries
             .insert(path, Entry { visibility, kind, access: rule.access, source: rule.source.clone() });
     }
+}
+
+/// The existing paths beneath `folder` that match the wildcards of `rule`, as far as mounts must enforce the rule.
+fn resolve_matches(rule: &PathRule, folder: &AbsPath, host: &HostFacts) -> Result<Vec<Resolved>, PlanError> {
+    let only_limits_writes = matches!(rule.access, Access::Hold | Access::DenyWrite | Access::DenyRename);
+    let Some(pattern) = rule.pattern.as_ref().filter(|_| host.lacks_broker || !only_limits_writes) else {
+        return Ok(Vec::new());
+    };
+    let to_error = |cause| PlanError::Search {
+        location: rule.source.to_string(),
+        pattern: rule.with_wildcards(folder),
+        cause,
+    };
+    let mut matches = pattern.find_matches(folder).map_err(to_error)?;
+    if rule.access.grants() {
+        // Nobody has named the target of a symlink that happens to match.
+        matches.paths.retain(|path| !path.is_symlink());
+    } else {
+        matches.paths.extend(matches.unlisted);
+    }
+    let mut cache = LookupCache::new();
+    matches.paths.iter().map(|path| resolve_with(path, &mut cache).map_err(to_error)).collect()
 }
 
 /// Follows the symlinks in the path of each rule. Rules for the paths that every sandbox provides itself are left out.

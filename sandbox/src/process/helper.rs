@@ -29,6 +29,9 @@ pub fn serve() -> io::Result<()> {
             ToHelper::Repair(request) => {
                 helper.start_repair(&response_socket, &request, &fds.collect::<Vec<_>>())
             }
+            ToHelper::MountVersions(mounts) => {
+                helper.start_mounting_versions(&response_socket, &mounts, &fds.collect::<Vec<_>>())
+            }
         };
         match result {
             // The session that sent the request has already ended.

@@ -59,7 +59,7 @@ pub fn run(
 impl KeeperSetup {
     /// Also rewrites `command` to use the new folders and listeners.
     fn new(launch: &Launch, command: &mut Command, fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
-        let stdio = Stdio::new(fds)?;
+        let stdio = Stdio::new(command, fds)?;
         let scratch = launch.scratch()?;
         let operation = format!("fill {scratch}");
         let airlock_folder = AirlockFolder::create(&launch.plan, scratch).context(&operation)?;

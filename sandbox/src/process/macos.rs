@@ -14,6 +14,7 @@ use crate::backend::seatbelt::KeeperResources;
 use crate::launch::{Command, Launch, RepairRequest, SetupError, TOOL_SOCKET};
 use crate::sys::macos::ProcessSet;
 use crate::sys::{self, SingleThread};
+use crate::write_protocol::VersionMount;
 
 pub struct Helper {
     single_thread: SingleThread,
@@ -52,6 +53,20 @@ impl Helper {
         let error =
             SetupError::new("protect a path again", "a Seatbelt profile matches paths, and needs no repair");
         framing::send(socket, &Err::<(), _>(error), &[])
+    }
+
+    /// Always responds with an error.
+    pub fn start_mounting_versions(
+        &self,
+        socket: &OwnedFd,
+        _: &[VersionMount],
+        _: &[OwnedFd],
+    ) -> io::Result<()> {
+        framing::send(
+            socket,
+            &Err::<(), _>(SetupError::new("mount a held file", "macOS has no write broker")),
+            &[],
+        )
     }
 }
 

@@ -76,12 +76,18 @@ pub fn run(backend: Backend, max_landlock: u32) -> Result<BackendSupport, SetupE
         return Err(SetupError::new("start it", cause).advise("use auto"));
     }
     let helper = Helper::new().context("prepare a probe")?;
-    let mut support = BackendSupport { backend, can_join_namespaces: backend.has_namespaces() };
+    let mut support =
+        BackendSupport { backend, can_join_namespaces: backend.has_namespaces(), can_intercept_calls: false };
     let mut result = run_test_sandbox(&helper, support, max_landlock);
     // Bubblewrap may be allowed to create namespaces in which Airlock gets no capabilities.
     if result.is_err() && backend == Backend::Bwrap {
         support.can_join_namespaces = false;
         result = run_test_sandbox(&helper, support, max_landlock);
+    }
+    // This check comes last, because it starts a thread.
+    #[cfg(target_os = "linux")]
+    if backend != Backend::None {
+        support.can_intercept_calls = crate::broker::can_intercept_calls();
     }
     result.map(|()| support)
 }
@@ -161,5 +167,6 @@ fn test_command() -> Result<Command, SetupError> {
         secret_env: Vec::new(),
         cwd: AbsPath::from_root("/"),
         inherited: Inherited::capture().context(OPERATION)?,
+        broker: None,
     })
 }

@@ -10,6 +10,7 @@ use rustix::pty::{grantpt, unlockpt};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 use crate::error::SetupError;
+use crate::launch::{BrokerFds, BrokerStart, Command};
 use crate::sys::os::this_process;
 
 pub const STREAM_NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
@@ -20,6 +21,9 @@ pub struct Stdio {
     pub retained: RetainedFds,
     /// The `cgroup.procs` file of each cgroup that the command joins.
     pub cgroups: Vec<OwnedFd>,
+    /// What the write broker needs, if the sandbox has one.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a write broker"))]
+    pub broker: Option<(BrokerStart, BrokerFds)>,
 }
 
 /// The descriptors that the first process keeps open while the command runs.
@@ -32,9 +36,13 @@ pub struct RetainedFds {
 }
 
 impl Stdio {
-    /// Takes the descriptors that came with a command, and rejects any stream that would let the command escape.
-    pub fn new(mut fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
-        let cgroups = fds.split_off(STREAM_NAMES.len().min(fds.len()));
+    /// Takes the descriptors that came with `command`, and rejects any stream that would let the command escape.
+    pub fn new(command: &Command, mut fds: Vec<OwnedFd>) -> Result<Self, SetupError> {
+        let mut others = fds.split_off(STREAM_NAMES.len().min(fds.len())).into_iter();
+        let broker = command
+            .broker
+            .and_then(|start| Some((start, BrokerFds { daemon: others.next()?, lock_file: others.next()? })));
+        let cgroups = others.collect();
         let streams: [OwnedFd; 3] =
             fds.try_into().map_err(|_| SetupError::new("take over stdio", "three descriptors are needed"))?;
         for (stream, name) in streams.iter().zip(STREAM_NAMES) {
@@ -45,7 +53,7 @@ impl Stdio {
                     .advise("that would lead out of the sandbox, so use a file or a pipe"));
             }
         }
-        Ok(Self { streams, cgroups, retained: RetainedFds::default() })
+        Ok(Self { streams, cgroups, broker, retained: RetainedFds::default() })
     }
 
     /// If any stream is a terminal, replaces each such stream with one new pty, and returns the pty's master side.

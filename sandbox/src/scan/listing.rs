@@ -19,9 +19,9 @@ use crate::sys::os::this_process;
 
 /// The names that a listing records, besides names that start with a dot.
 #[rustfmt::skip]
-const NOTABLE_NAMES: [&str; 11] = [
+const NOTABLE_NAMES: [&str; 10] = [
     "airlock.yaml", "egg.yaml", "mise.toml", "mise.local.toml", "lefthook.yml", "lefthook-local.yml",
-    "opencode.json", "opencode.jsonc", "HEAD", "commondir", "objects",
+    "lefthook.yaml", "prek.toml", "opencode.json", "opencode.jsonc",
 ];
 /// The cache is emptied when it holds more names than this.
 const MAX_CACHED_NAMES: usize = 100_000;

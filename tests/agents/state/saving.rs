@@ -144,7 +144,7 @@ fn state_in_a_dotfiles_folder_or_moved_by_a_variable_works() {
     assert_eq!(json_at(&world, "settings.json"), json!({"model": "m"}));
     as_claude(&world, "echo evil >settings.json").fails_with(READ_ONLY);
     as_claude(&world, "touch skills/evil").fails_with(READ_ONLY);
-    world.inside("echo {} >settings.json").exits_with(0, "outside the sandbox: settings.json;");
+    world.inside("echo {} >settings.json").exits_with(0, "held for you to review: settings.json;");
     world
         .outside(
             "test -L ~/.claude/settings.json; \

@@ -84,7 +84,7 @@ await withNetwork(async () => {
     )),
   );
   assert(!(await canReadCanary(catsAgent, `~/own ${bobsHome}/own`)));
-  assert.match(await catsAgent.run(wing, "mv cats moved", { cwd: open }), /Device or resource busy/);
+  assert.match(await catsAgent.run(wing, "mv cats moved", { cwd: open }), /Permission denied/);
   await annsAgent.call("sandbox_explain", { wing });
   await bobsAgent.callFailsWith("sandbox_explain", { wing }, /only the wing's owners/);
   const start = (cwd) => ({ wing, command: ["sh"], cwd });

@@ -29,9 +29,10 @@ const WATCH_FLAGS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::CLOSE_WRITE);
 
 /// Requests a subscription that reports to `changes`. It covers folders, `.env` files, and files named in `file_names`.
+/// Without `file_names`, it covers every file.
 pub struct Subscribe {
     pub changes: Arc<PathChanges>,
-    pub file_names: Arc<BTreeSet<OsString>>,
+    pub file_names: Option<Arc<BTreeSet<OsString>>>,
     pub reply: oneshot::Sender<Subscription>,
 }
 
@@ -51,7 +52,7 @@ struct Instance {
 
 struct Subscriber {
     changes: Arc<PathChanges>,
-    file_names: Arc<BTreeSet<OsString>>,
+    file_names: Option<Arc<BTreeSet<OsString>>>,
 }
 
 #[derive(Default)]
@@ -158,7 +159,8 @@ impl Instance {
                 let Some(Subscriber { changes, file_names }) = table.subscribers.get(id) else { continue };
                 match (interest, name) {
                     (Interest::Entries(folder), Some(name))
-                        if is_for_everyone || file_names.contains(name) =>
+                        if is_for_everyone
+                            || file_names.as_ref().is_none_or(|names| names.contains(name)) =>
                     {
                         changes.add(folder.join(name));
                     }

@@ -16,7 +16,7 @@ use crate::supervision::{ActorError, Address, Role, Worker};
 #[allow(dead_code, reason = "it has the same fields as on Linux")]
 pub struct Subscribe {
     pub changes: Arc<PathChanges>,
-    pub file_names: Arc<BTreeSet<OsString>>,
+    pub file_names: Option<Arc<BTreeSet<OsString>>>,
     pub reply: oneshot::Sender<Subscription>,
 }
 

@@ -42,8 +42,11 @@ impl FileWatch {
     async fn subscribe(&self) -> Option<Subscription> {
         let file_names =
             Arc::new(self.files.iter().filter_map(|file| Some(file.file_name()?.to_owned())).collect());
-        let request =
-            |reply| Subscribe { changes: self.changes.clone(), file_names: Arc::clone(&file_names), reply };
+        let request = |reply| Subscribe {
+            changes: self.changes.clone(),
+            file_names: Some(Arc::clone(&file_names)),
+            reply,
+        };
         let mut subscription = self.watcher.ask(request).await.ok()?;
         let folders: BTreeSet<AbsPath> = self.files.iter().filter_map(AbsPath::parent).collect();
         let add = move || {

@@ -8,12 +8,13 @@ use super::schema;
 use crate::language::syntax::error::{PolicyError, UnknownName};
 use crate::language::syntax::yaml::{self, Node};
 
-const PREFIXES: [(&str, Access); 5] = [
+const PREFIXES: [(&str, Access); 6] = [
     ("rw:", Access::ReadWrite),
     ("ro:", Access::ReadOnly),
     ("deny:", Access::Deny),
     ("deny-write:", Access::DenyWrite),
     ("deny-rename:", Access::DenyRename),
+    ("hold:", Access::Hold),
 ];
 
 pub fn schema() -> Value {
@@ -61,7 +62,8 @@ fn split_rule(item: &Node) -> Result<(Access, &str), PolicyError> {
     }
     // A denial with a forgotten colon must not become a writable path.
     let first_word = text.split([' ', '~', ';', '=']).next().unwrap_or_default();
-    if parse_access(first_word).is_ok() {
+    // A folder can be called `hold`.
+    if parse_access(first_word).is_ok() && text != "hold" {
         return Err(item.error(format_args!(
             "{text:?} lacks a colon; write \"{first_word}:\" in front of the path, \
              or \"./\" if this is its name"
@@ -86,8 +88,7 @@ fn path_rule(access: Access, text: &str, node: &Node, reader: Reader<'_>) -> Res
             "{text:?} looks like several rules in one; give each its own line, with the dashes aligned"
         )));
     }
-    let path = reader.parse_path(text).map_err(|error| node.error(error))?;
-    Ok(PathRule { path, access, source: reader.source(node) })
+    reader.parse_rule(access, text, node).map_err(|error| node.error(error))
 }
 
 /// Wrong indentation or a missing comma joins two rules into one path, which protects nothing.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{Layer, Origin, Source};
+use airlock_sandbox::{Access, Layer, Origin, PathRule, Source};
 
 use crate::context::{LaunchContext, PathError};
 use crate::language::model::sourced::Sourced;
@@ -24,10 +24,11 @@ pub struct Reader<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyPathError {
     #[error(
-        "{0}: a path cannot contain wildcards, variables or inner quotes; \
-         name the file or folder itself, with ~ for your home"
+        "{0}: a path cannot contain variables or inner quotes; name the file or folder itself, with ~ for your home"
     )]
     ShellSyntax(String),
+    #[error("{0}: only the rules in `fs` can have wildcards; name the file itself")]
+    Wildcard(String),
     #[error(transparent)]
     Invalid(#[from] PathError),
 }
@@ -79,10 +80,25 @@ impl Reader<'_> {
 
     /// Parses a path. A relative path starts at the workspace.
     pub fn parse_path(&self, text: &str) -> Result<AbsPath, PolicyPathError> {
-        // Taken literally, such a path would match no file, so a rule that denies it would protect nothing.
-        if text.contains('*') || text.starts_with(['$', '"', '\'', '{']) {
-            return Err(PolicyPathError::ShellSyntax(text.to_owned()));
+        check_no_shell_syntax(text)?;
+        if text.contains('*') {
+            return Err(PolicyPathError::Wildcard(text.to_owned()));
         }
         Ok(self.context.expand_path(Path::new(text), &self.context.workspace)?)
+    }
+
+    /// Parses the path of a rule, which can have wildcards.
+    pub fn parse_rule(&self, access: Access, text: &str, node: &Node) -> Result<PathRule, PolicyPathError> {
+        check_no_shell_syntax(text)?;
+        Ok(self.context.path_rule(access, text, &self.context.workspace, self.source(node))?)
+    }
+}
+
+/// Taken literally, such a path would match no file, so a rule that denies it would protect nothing.
+fn check_no_shell_syntax(text: &str) -> Result<(), PolicyPathError> {
+    if text.starts_with(['$', '"', '\'', '{']) {
+        Err(PolicyPathError::ShellSyntax(text.to_owned()))
+    } else {
+        Ok(())
     }
 }

@@ -106,10 +106,14 @@ impl PolicyFlags {
             ("--deny", Access::Deny, &self.deny),
         ] {
             for path in paths {
-                let path = context
-                    .expand_path(path.as_ref(), &context.cwd)
-                    .map_err(|error| PolicyError::at(flag, error))?;
-                rules.push(PathRule { path, access, source: Source::new(Layer::Flag, flag) });
+                let source = Source::new(Layer::Flag, flag);
+                let rule = match path.to_str() {
+                    Some(text) => context.path_rule(access, text, &context.cwd, source),
+                    None => context
+                        .expand_path(path.as_ref(), &context.cwd)
+                        .map(|path| PathRule::new(access, path, source)),
+                };
+                rules.push(rule.map_err(|error| PolicyError::at(flag, error))?);
             }
         }
         Ok(rules)

@@ -1,11 +1,14 @@
 //! Finds the user's policy and the project's, and merges them with the flags.
 
 use airlock_base::AbsPath;
+use airlock_sandbox::placeholder::is_placeholder;
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 
 use super::bases::LoadedPolicy;
 use super::flags::PolicyFlags;
+use crate::builtin::hidden_paths;
 use crate::context::LaunchContext;
+use crate::git::Repository;
 use crate::language::model::policy::Policy;
 use crate::language::syntax::error::PolicyError;
 
@@ -36,8 +39,18 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// Reads all layers. If the search finds a project's policy, its folder becomes `context.workspace`.
+    /// Reads all layers. If the search finds a project's policy, its folder becomes `context.workspace`. If it finds
+    /// none, the top of the git repository does.
     pub fn read(context: &mut LaunchContext, flags: &PolicyFlags) -> Result<Self, PolicyError> {
+        Self::read_with_limit(context, flags, |_| true)
+    }
+
+    /// Like [`Self::read`], but the top of the repository becomes the workspace only if `allows` it.
+    pub fn read_with_limit(
+        context: &mut LaunchContext,
+        flags: &PolicyFlags,
+        allows: impl FnOnce(&AbsPath) -> bool,
+    ) -> Result<Self, PolicyError> {
         let project = match &flags.policy {
             Some(path) => {
                 let path = context.cwd.join(path);
@@ -49,6 +62,14 @@ impl Layers {
             }
             None => discover_project(context)?,
         };
+        if project.is_none()
+            && let Some(top) = Repository::roots_around(&context.cwd, &context.home).into_iter().next()
+            && top != context.cwd
+            && !hidden_paths(context).contains(&top)
+            && allows(&top)
+        {
+            context.workspace = top;
+        }
         let user = Self::read_user_policy(context)?;
         Ok(Self { user, project, is_explicit: flags.policy.is_some(), flags: flags.to_policy(context)? })
     }
@@ -68,16 +89,16 @@ impl Layers {
         policy
     }
 
-    /// Merges all layers, and write-protects their files. The built-in base and the agent's profile are added
+    /// Merges all layers, and protects their files. The built-in base and the agent's profile are added
     /// later, because they differ between the agent and each tool.
     pub fn merged(&self) -> Result<Policy, PolicyError> {
         let mut policy = self.user.policy.clone();
         // No rule may override this protection: the user's files need no approval, and they may be symlinks into
         // a repository that is the workspace.
-        policy.fs.extend(write_protect(&self.user, Layer::Fixed));
+        policy.fs.extend(protect(&self.user, Access::DenyWrite, Layer::Fixed));
         if let Some(project) = &self.project {
             policy.merge(project.loaded.policy.clone());
-            policy.fs.extend(write_protect(&project.loaded, Layer::BuiltIn));
+            policy.fs.extend(protect(&project.loaded, Access::Hold, Layer::BuiltIn));
         }
         policy.merge(self.flags.clone());
         policy.validate()?;
@@ -85,12 +106,8 @@ impl Layers {
     }
 }
 
-fn write_protect(loaded: &LoadedPolicy, layer: Layer) -> impl Iterator<Item = PathRule> {
-    loaded.files.iter().map(move |file| PathRule {
-        path: file.path.clone(),
-        access: Access::DenyWrite,
-        source: Source::built_in(layer),
-    })
+fn protect(loaded: &LoadedPolicy, access: Access, layer: Layer) -> impl Iterator<Item = PathRule> {
+    loaded.files.iter().map(move |file| PathRule::new(access, file.path.clone(), Source::built_in(layer)))
 }
 
 /// The folders in which a project's policy is searched for: the current directory and its ancestors, up to but
@@ -118,8 +135,9 @@ fn first_policy_file(folders: impl Iterator<Item = AbsPath>) -> Result<Option<Ab
 
 /// The policy file in `folder`. It is an error if the folder has a file under each of the [`FILE_NAMES`].
 pub fn find_policy_file(folder: &AbsPath) -> Result<Option<AbsPath>, PolicyError> {
-    let mut existing =
-        FILE_NAMES.iter().map(|name| folder.join(name)).filter(|path| path.symlink_metadata().is_ok());
+    // A running session that creates a policy leaves a placeholder on the host.
+    let is_real = |path: &AbsPath| rustix::fs::lstat(&**path).is_ok_and(|stat| !is_placeholder(&stat));
+    let mut existing = FILE_NAMES.iter().map(|name| folder.join(name)).filter(is_real);
     let first = existing.next();
     if existing.next().is_some() {
         return Err(PolicyError::at(folder, "there are both airlock.yaml and egg.yaml; keep one"));

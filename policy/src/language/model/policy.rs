@@ -80,6 +80,8 @@ pub struct Policy {
     pub detach_key: Option<Sourced<DetachKey>>,
     /// Whether this policy includes a project's policy that has no approval. A session may have written such a policy.
     pub is_unapproved: bool,
+    /// The project's policy file, if the user has approved it.
+    pub approved_file: Option<AbsPath>,
 }
 
 impl Policy {
@@ -104,6 +106,7 @@ impl Policy {
             audit,
             detach_key,
             is_unapproved,
+            approved_file,
         } = stronger;
         override_with(&mut self.fs_base, fs_base);
         override_with(&mut self.env_base, env_base);
@@ -123,6 +126,7 @@ impl Policy {
         override_with(&mut self.audit, audit);
         override_with(&mut self.detach_key, detach_key);
         self.is_unapproved |= is_unapproved;
+        self.approved_file = approved_file.or(self.approved_file.take());
     }
 
     /// The limits, in the sandbox's form.
@@ -137,7 +141,10 @@ impl Policy {
 
     /// The paths of the rules with this access.
     pub(crate) fn paths_with(&self, access: Access) -> impl Iterator<Item = &AbsPath> {
-        self.fs.iter().filter(move |rule| rule.access == access).map(|rule| &rule.path)
+        // A grant with wildcards counts for its whole folder, and a restriction with wildcards for none.
+        let counts =
+            move |rule: &&PathRule| rule.access == access && (rule.pattern.is_none() || access.grants());
+        self.fs.iter().filter(counts).map(|rule| &rule.path)
     }
 
     /// Checks that each secret that a tool or a route uses is declared. Call it on the merged layers, because one

@@ -68,7 +68,7 @@ impl<'a> StateLayout<'a> {
     }
 
     fn rule(&self, access: Access, path: AbsPath) -> PathRule {
-        PathRule { path, access, source: self.profile.source.clone() }
+        PathRule::new(access, path, self.profile.source.clone())
     }
 
     /// Returns `None` if the policy restricts the folder itself, which then gets no stand-in.

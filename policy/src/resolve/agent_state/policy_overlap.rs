@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 
-use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
+use airlock_base::{AbsPath, Context};
 use airlock_sandbox::{Access, PathRule};
 
 use super::entries;
@@ -32,7 +32,23 @@ impl PolicyOverlap {
         let unresolved_folder = state.location(resolved.context);
         let copied_files = copied_files(resolved, state, folder)?;
         let mut overlap = Self::default();
+        let mut rules = Vec::new();
         for rule in resolved.policy.fs.iter().filter(|rule| rule.access != Access::DenyRename) {
+            let can_reach = |folder: &AbsPath| {
+                rule.pattern.as_ref().is_none_or(|pattern| {
+                    rule.path.is_within(folder) || pattern.progress_at(&rule.path, folder).can_match()
+                })
+            };
+            if can_reach(folder)
+                || can_reach(&unresolved_folder)
+                || copied_files.iter().any(|(_, file)| can_reach(file))
+            {
+                rules.extend(
+                    rule.expand().context(format_args!("search for {}", rule.with_wildcards(&rule.path)))?,
+                );
+            }
+        }
+        for rule in &rules {
             let target = real_path(&rule.path)?;
             overlap.add_entry(&rule.path, &unresolved_folder);
             overlap.add_entry(&target, folder);

@@ -6,7 +6,7 @@ use crate::commands::daemon::{AuditCommand, DaemonCommand};
 use crate::commands::examples;
 use crate::commands::policy::{ExplainArgs, LearnArgs, TrustArgs};
 use crate::commands::roost::{LoginArgs, OrgCommand, RoostServerCommand, TokenCommand};
-use crate::commands::sessions::{AttachArgs, RunArgs, SessionArgs};
+use crate::commands::sessions::{AttachArgs, ReviewArgs, RunArgs, SessionArgs};
 use crate::commands::setup::{AssetsArgs, CompletionsArgs, DoctorArgs};
 use crate::commands::tools::{ExecArgs, ToolsCommand};
 use crate::commands::wing::{LocalCertCommand, McpCommand, PairArgs, ServeArgs, WingCommand};
@@ -49,6 +49,13 @@ pub enum Command {
         "airlock session kill work",
     ]))]
     Session(SessionArgs),
+    /// Accept or reject a session's changes to files that your machine would run, such as git hooks
+    #[command(after_help = examples(&[
+        "airlock review # see each held change as a diff, and decide",
+        "airlock review --accept .vscode/tasks.json",
+        "airlock review --reject-all",
+    ]))]
+    Review(ReviewArgs),
 
     /// Write a starter policy (airlock.yaml) for the project in this directory
     #[command(after_help = examples(&[

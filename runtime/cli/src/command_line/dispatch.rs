@@ -36,6 +36,7 @@ pub fn dispatch(
         Command::Doctor(args) => return args.run(),
 
         Command::Session(args) => args.run()?,
+        Command::Review(args) => args.run()?,
         Command::Init => policy::init()?,
         Command::Trust(args) => args.run()?,
         Command::Explain(args) => args.run()?,

@@ -24,6 +24,7 @@ pub const GROUPS: [Group; 7] = [
             entry("run", "airlock run claude"),
             entry("attach", "airlock attach work"),
             entry("session", "airlock session list"),
+            entry("review", "airlock review"),
         ],
     },
     Group {

@@ -20,6 +20,8 @@ enum AccessKind {
     ReadWrite,
     #[serde(rename = "ro")]
     ReadOnly,
+    /// The session can change the path, but the host gets the change only after a review.
+    Hold,
     Deny,
     /// The session has its own file or directory in place of the host's.
     Private,
@@ -49,6 +51,9 @@ pub struct PathExplanation {
     movable: bool,
     source: String,
     rule: Option<FsRule>,
+    /// Why a change is held, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    why: Option<String>,
     notes: Vec<&'static str>,
 }
 
@@ -62,7 +67,7 @@ impl PathExplanation {
             None => look_up(path)?,
         };
 
-        let mut access = AccessKind::from(lookup.visibility);
+        let mut access = if lookup.held.is_some() { AccessKind::Hold } else { lookup.visibility.into() };
         let mut notes = rule_notes(&lookup);
         let session_path = copied_file.as_ref().map_or(&lookup.target, |file| &file.path_in_stand_in);
         if lookup.visibility == Visibility::Private
@@ -89,6 +94,7 @@ impl PathExplanation {
                 None => Origin::BuiltIn.to_string(),
             },
             rule: lookup.rule.as_ref().map(FsRule::from),
+            why: lookup.held.as_ref().map(ToString::to_string),
             notes,
         })
     }
@@ -96,12 +102,17 @@ impl PathExplanation {
     pub fn print(&self) -> Result<(), IoError> {
         let access = match self.access {
             AccessKind::ReadWrite | AccessKind::Copy => "readable and writable",
+            AccessKind::Hold => {
+                "readable and writable, but a change reaches the host only through `airlock review`"
+            }
             AccessKind::ReadOnly => "read-only",
             AccessKind::Private => "hidden; the session has its own, which is gone when it ends",
             AccessKind::Deny => "denied: hidden from the session",
         };
         print(format_args!("{}: {access}", self.path))?;
-        if let Some(rule) = &self.rule {
+        if let Some(why) = &self.why {
+            print(format_args!("  held because {why}"))?;
+        } else if let Some(rule) = &self.rule {
             print(format_args!("  decided by {}:{} ({})", rule.access, rule.path, rule.from))?;
         }
         self.notes.iter().try_for_each(|note| print(format_args!("  {note}")))
@@ -115,7 +126,7 @@ fn rule_notes(lookup: &PathAccess) -> Vec<&'static str> {
         notes.push("it cannot be moved or removed");
     }
     if lookup.applies_once_created {
-        notes.push("the rule's path is absent, beneath a writable folder; it is protected once it appears");
+        notes.push("the session cannot create it; if the host does, it is hidden after a short delay");
     }
     let has_exact_rw_rule = lookup
         .rule

@@ -69,8 +69,8 @@ fn is_shown(kind: EventKind) -> bool {
     match kind {
         SessionStart | SessionRename | SessionReport | SessionLimit | SessionRevoke | SessionAllow | SessionDeny
         | SessionReload | SessionEnd | NetAllow | NetObserve | NetRequest | NetInbound | NetAsk | NetDeny
-        | ExecStart | ExecEnd | ExecDeny | SecretRefresh | SecretStale | PathProtect | PasskeyRegister
-        | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse => true,
+        | ExecStart | ExecEnd | ExecDeny | SecretRefresh | SecretStale | PathProtect | WriteDeny | WriteHold
+        | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse => true,
         DaemonStart | ActorRestart | SessionAttach | SessionDetach | SessionSend | SetupStep | AccessReload
         | AccessError | RelayRefuse | McpCall | AuditRecover => false,
     }

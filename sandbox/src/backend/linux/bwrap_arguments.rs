@@ -9,12 +9,11 @@ use std::os::unix::fs::FileTypeExt;
 use airlock_base::{AbsPath, Context};
 use serde::{Deserialize, Serialize};
 
-use super::mounts::devices::{BLANK_FILE, BLANK_FOLDER, is_host_device};
+use super::mounts::devices::{BLANK_FILE, BLANK_FOLDER};
 use super::mounts::stubs::{create_blank_file, create_stubs};
 use crate::backend::airlock_folder::AirlockFolder;
-use crate::backend::gap::unpinnable_by_bwrap;
 use crate::error::SetupError;
-use crate::plan::builtin_paths::{AIRLOCK_FOLDER, DEV_AND_PROC};
+use crate::plan::builtin_paths::{AIRLOCK_FOLDER, DEV_AND_PROC, is_host_device};
 use crate::plan::{Mount, MountKind, Plan, Stub};
 use crate::sys::linux::mount::open_path;
 
@@ -47,7 +46,6 @@ pub struct BwrapArguments<'a> {
     /// The mounts that are visible once bubblewrap has finished, by mount point.
     pub expected: BTreeMap<AbsPath, ExpectedMount>,
     airlock_folder: &'a AirlockFolder,
-    unpinnable: BTreeSet<&'a AbsPath>,
 }
 
 impl<'a> BwrapArguments<'a> {
@@ -61,14 +59,14 @@ impl<'a> BwrapArguments<'a> {
         fs::create_dir(airlock_folder.real_path(BLANK_FOLDER))
             .and_then(|()| create_blank_file(&airlock_folder.real_path(BLANK_FILE)))
             .context(format_args!("fill {scratch}"))?;
-        let unpinnable = unpinnable_by_bwrap(plan);
+        // Bubblewrap would follow a symlink instead of mounting on it.
         let mounts: Vec<_> = plan
             .mounts
             .iter()
-            .filter(|(path, _)| !path.starts_with(AIRLOCK_FOLDER) && !unpinnable.contains(path))
+            .filter(|(path, _)| !path.starts_with(AIRLOCK_FOLDER) && !path.is_symlink())
             .collect();
 
-        let mut arguments = Self { args: Vec::new(), expected: BTreeMap::new(), airlock_folder, unpinnable };
+        let mut arguments = Self { args: Vec::new(), expected: BTreeMap::new(), airlock_folder };
         for (index, (path, mount)) in mounts.into_iter().enumerate() {
             let scratch_file = scratch.join(index.to_string());
             arguments
@@ -95,14 +93,11 @@ impl<'a> BwrapArguments<'a> {
     fn add_mount(&mut self, path: &AbsPath, mount: &Mount, scratch_file: &AbsPath) -> io::Result<()> {
         let airlock_folder = self.airlock_folder;
         match &mount.kind {
-            MountKind::ReadOnly | MountKind::Writable { .. } if is_host_device(path) => {
+            MountKind::ReadOnly | MountKind::Writable if is_host_device(path) => {
                 self.bind(BindMode::Device, path, path)?
             }
             MountKind::ReadOnly => self.bind(BindMode::ReadOnly, path, path)?,
-            MountKind::Writable { pins } => {
-                self.add_pins(path, pins);
-                self.bind(BindMode::Writable, path, path)?;
-            }
+            MountKind::Writable => self.bind(BindMode::Writable, path, path)?,
             MountKind::Overlay { hidden } => {
                 self.new_read_only_fs("--tmpfs", path);
                 self.bind_entries_except(path, hidden)?;
@@ -137,19 +132,6 @@ impl<'a> BwrapArguments<'a> {
             }
         }
         Ok(())
-    }
-
-    /// As in `mounts::prepare::pin_mounts`, the pins are mounted on a bind mount of `folder` that the writable bind
-    /// mount then covers.
-    fn add_pins(&mut self, folder: &AbsPath, pins: &BTreeSet<AbsPath>) {
-        let pins: Vec<&AbsPath> = pins.iter().rev().filter(|pin| !self.unpinnable.contains(pin)).collect();
-        if !pins.is_empty() {
-            self.push("--ro-bind", &[folder.as_os_str(), folder.as_os_str()]);
-        }
-        for pin in pins {
-            let blank = self.airlock_folder.real_path(if pin.is_dir() { BLANK_FOLDER } else { BLANK_FILE });
-            self.push("--ro-bind", &[blank.as_os_str(), pin.as_os_str()]);
-        }
     }
 
     /// Emulates an overlay with one mount for each entry, because older versions of bubblewrap cannot mount overlays.

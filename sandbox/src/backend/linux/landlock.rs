@@ -3,6 +3,9 @@
 //! In a sandbox with mounts, Landlock denies what the mounts cannot: connecting to the host's sockets, writing to the
 //! host's named pipes, reopening an inherited descriptor with more rights, and reading a folder that the host has put
 //! in the place of an overlay's folder. In a sandbox without mounts, Landlock enforces as much of the plan as it can.
+//!
+//! In both, Landlock denies every change in the folders that the write broker serves. The broker has rules of its own,
+//! which allow the changes that the policy allows.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -20,9 +23,9 @@ use super::preconditions::Preconditions;
 use crate::backend::airlock_folder::{AirlockFolder, ToolAccess};
 use crate::backend::relocation::Relocation;
 use crate::error::SetupError;
-use crate::plan::builtin_paths::{DEVICE_NODES, TOOL_SOCKET};
+use crate::plan::builtin_paths::{DEV_AND_PROC, DEVICE_NODES, TOOL_SOCKET};
 use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_RESOLVES_UNIX};
-use crate::plan::{MountKind, Plan};
+use crate::plan::{MountKind, Plan, WriteRules};
 use crate::sys::linux::mount::open_path;
 
 /// The newest Landlock version whose rights these rules take into account.
@@ -61,7 +64,26 @@ impl Exclusions<'_> {
 /// A Landlock ruleset that is not enforced yet.
 pub struct LandlockRules {
     ruleset: RulesetCreated,
+    /// The rights that the ruleset denies unless a rule allows them.
+    handled: BitFlags<AccessFs>,
     abi: ABI,
+}
+
+/// The files and folders that a sandbox may change. `relocation` is for a sandbox without mounts.
+pub fn writable_paths(plan: &Plan, relocation: Option<&Relocation>) -> Vec<AbsPath> {
+    let mut paths = Vec::new();
+    for (path, mount) in &plan.mounts {
+        match mount.kind {
+            MountKind::Writable => paths.push(path.clone()),
+            MountKind::Private | MountKind::StandIn(_) if relocation.is_none() => paths.push(path.clone()),
+            _ => {}
+        }
+    }
+    if let Some(relocation) = relocation {
+        paths.extend(relocation.folders.values().cloned());
+        paths.extend(Path::new("/dev/shm").canonicalize().ok().and_then(AbsPath::new));
+    }
+    paths
 }
 
 impl LandlockRules {
@@ -70,6 +92,7 @@ impl LandlockRules {
     pub fn with_mounts(
         plan: &Plan,
         tools: Option<&ToolAccess>,
+        brokered: Option<&WriteRules>,
         preconditions: &mut Preconditions,
     ) -> Result<Option<Self>, SetupError> {
         if plan.landlock < LANDLOCK_RENAMES {
@@ -90,13 +113,18 @@ impl LandlockRules {
                     rules.allow_read_except(path, Exclusions::Overlays(&overlays), preconditions)?
                 }
                 MountKind::Overlay { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
-                MountKind::Writable { .. } | MountKind::Private | MountKind::StandIn(_) => {
-                    rules.allow_path(path, write_rights())?
+                MountKind::Processes => rules.allow_path(path, READ | USE_FILE)?,
+                // A rule for all of `/dev` would also cover a workspace in `/dev/shm`.
+                MountKind::Devices => {
+                    rules.allow_path(path, READ)?;
+                    for name in DEVICE_NODES.iter().chain(&["pts"]) {
+                        rules.allow_path(&path.join(name), USE_FILE)?;
+                    }
                 }
-                MountKind::Devices | MountKind::Processes => rules.allow_path(path, READ | USE_FILE)?,
-                MountKind::BlankFolder | MountKind::BlankFile => {}
+                _ => {}
             }
         }
+        rules.allow_writing(&writable_paths(plan, None), brokered)?;
         for socket in &plan.sockets {
             rules.allow_path(socket, AccessFs::ResolveUnix.into())?;
         }
@@ -111,6 +139,7 @@ impl LandlockRules {
     pub fn without_mounts(
         plan: &Plan,
         tools: Option<&ToolAccess>,
+        brokered: Option<&WriteRules>,
         airlock_folder: &AirlockFolder,
         relocation: &Relocation,
     ) -> Result<Self, SetupError> {
@@ -129,23 +158,33 @@ impl LandlockRules {
                     Exclusions::Hidden(&hidden),
                     &mut Preconditions::disabled(),
                 )?,
-                MountKind::Writable { .. } => rules.allow_path(path, write_rights())?,
                 MountKind::Processes => rules.allow_path(path, READ)?,
                 _ => {}
             }
         }
-        for name in DEVICE_NODES.iter().chain(&["ptmx", "shm"]) {
+        for name in DEVICE_NODES.iter().chain(&["ptmx"]) {
             if let Ok(device) = Path::new("/dev").join(name).canonicalize() {
-                rules.allow_path(&device, if device.is_dir() { write_rights() } else { USE_FILE })?;
+                rules.allow_path(&device, USE_FILE)?;
             }
         }
-        for folder in relocation.folders.values() {
-            rules.allow_path(folder, write_rights())?;
-        }
+        rules.allow_writing(&writable_paths(plan, Some(relocation)), brokered)?;
         if let Some(tools) = tools {
             rules.allow_path(&tools.program, READ)?;
         }
         rules.allow_path(&airlock_folder.path, READ)?;
+        Ok(rules)
+    }
+
+    /// The rules for a write broker, which may change the `writable` paths and open ptys. The sandbox enforces its own
+    /// rules on top of these, which also lets the broker inspect the sandbox's processes and no others.
+    pub fn for_broker(version: u32, writable: &[AbsPath]) -> Result<Self, SetupError> {
+        let changes = write_rights() & !(READ | AccessFs::IoctlDev);
+        let mut rules = Self::handling(version, changes, BitFlags::empty())
+            .context("create the broker's Landlock ruleset")?;
+        rules.allow_writing(writable, None)?;
+        for folder in DEV_AND_PROC {
+            rules.allow_path(Path::new(folder), USE_FILE)?;
+        }
         Ok(rules)
     }
 
@@ -162,20 +201,35 @@ impl LandlockRules {
     }
 
     fn new(version: u32) -> io::Result<Self> {
-        let abi = ABI::from(version.min(NEWEST_SUPPORTED) as i32);
-        let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(io::Error::other)?;
-        if !Scope::from_all(abi).is_empty() {
-            ruleset = ruleset.scope(Scope::from_all(abi)).map_err(io::Error::other)?;
-        }
-        Ok(Self { ruleset: ruleset.create().map_err(io::Error::other)?, abi })
+        Self::handling(version, BitFlags::all(), BitFlags::all())
     }
 
-    /// Allows the subset of `rights` that this Landlock version defines and that applies to the type of `file`.
+    /// A ruleset for those of `rights` and `scopes` that this Landlock version defines.
+    fn handling(version: u32, rights: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> io::Result<Self> {
+        let abi = ABI::from(version.min(NEWEST_SUPPORTED) as i32);
+        let (handled, scopes) = (rights & AccessFs::from_all(abi), scopes & Scope::from_all(abi));
+        let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let mut ruleset = ruleset.handle_access(handled).map_err(io::Error::other)?;
+        if !scopes.is_empty() {
+            ruleset = ruleset.scope(scopes).map_err(io::Error::other)?;
+        }
+        Ok(Self { ruleset: ruleset.create().map_err(io::Error::other)?, handled, abi })
+    }
+
+    /// Allows changes to `paths`. A folder in which the broker for `brokered` makes the changes is only readable.
+    fn allow_writing(&mut self, paths: &[AbsPath], brokered: Option<&WriteRules>) -> Result<(), SetupError> {
+        for path in paths {
+            let is_brokered = brokered.is_some_and(|rules| rules.is_brokered(path));
+            self.allow_path(path, if is_brokered { READ } else { write_rights() })?;
+        }
+        Ok(())
+    }
+
+    /// Allows the subset of `rights` that the ruleset handles and that applies to the type of `file`.
     fn allow(&mut self, file: impl AsFd, rights: BitFlags<AccessFs>) -> io::Result<()> {
         let rights = match FileType::from_raw_mode(fstat(&file)?.st_mode) {
-            FileType::Directory => rights & AccessFs::from_all(self.abi),
-            _ => rights & AccessFs::from_file(self.abi),
+            FileType::Directory => rights & self.handled,
+            _ => rights & self.handled & AccessFs::from_file(self.abi),
         };
         if !rights.is_empty() {
             (&mut self.ruleset).add_rule(PathBeneath::new(file, rights)).map_err(io::Error::other)?;
@@ -256,7 +310,7 @@ fn hidden_host_paths(plan: &Plan) -> Vec<&AbsPath> {
     for (path, mount) in &plan.mounts {
         match &mount.kind {
             MountKind::Overlay { hidden } => paths.extend(hidden),
-            MountKind::ReadOnly | MountKind::Writable { .. } | MountKind::Text(_) => {}
+            MountKind::ReadOnly | MountKind::Writable | MountKind::Text(_) => {}
             _ => paths.push(path),
         }
     }

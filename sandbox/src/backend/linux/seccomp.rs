@@ -1,4 +1,7 @@
 //! The system calls that no sandbox may make, and the seccomp filter that denies them.
+//!
+//! This filter also applies to a broker that runs inside the sandbox. `broker::filters` denies a few more calls, which
+//! only the broker may make.
 
 use std::io;
 
@@ -31,13 +34,13 @@ const ALWAYS_DENIED: &[c_long] = {
     &[
         // Mounts and namespaces.
         SYS_mount, SYS_umount2, SYS_pivot_root, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
-        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns, SYS_unshare,
+        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns,
         SYS_open_by_handle_at,
         // Administration of the machine.
         SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_reboot, SYS_swapon, SYS_swapoff,
         SYS_kexec_load, SYS_kexec_file_load, SYS_acct, SYS_clock_settime, SYS_settimeofday, SYS_syslog,
         // Access to other processes.
-        SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_kcmp,
+        SYS_ptrace, SYS_process_vm_writev, SYS_kcmp,
         // The user's keyrings, which no namespace isolates.
         SYS_keyctl, SYS_add_key, SYS_request_key,
         // Large parts of the kernel that ordinary work does not need.

@@ -64,7 +64,7 @@ fn pinned_paths(view: &View, paths: &[(AbsPath, Visibility)]) -> BTreeSet<AbsPat
     let protected =
         paths.iter().filter(|(_, visibility)| *visibility != Visibility::Writable).map(|(path, _)| path);
     protected
-        .chain(&view.unmovable)
+        .chain(view.unmovable())
         .flat_map(AbsPath::self_and_ancestors)
         .filter(|path| is_writable(path) && path.parent().is_some_and(|parent| is_writable(&parent)))
         .collect()

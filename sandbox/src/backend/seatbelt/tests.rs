@@ -36,11 +36,10 @@ fn generate_profile(scenario: Scenario<'_>) -> String {
         fs::write(home.join(file), "x").unwrap();
     }
     let workspace = home.join("Documents/app");
-    let rules = scenario.rules.iter().map(|(access, path)| PathRule {
-        path: home.join(path),
-        access: *access,
-        source: Source::built_in(Layer::User),
-    });
+    let rules = scenario
+        .rules
+        .iter()
+        .map(|(access, path)| PathRule::new(*access, home.join(path), Source::built_in(Layer::User)));
     let mut fs_policy = FsPolicy::new(rules.collect(), home.clone());
     fs_policy.dotenv = scenario.hides_dotenv.then(|| DotEnv {
         workspace: workspace.clone(),

@@ -8,17 +8,9 @@ use airlock_base::resolve::PathKind;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::mounts::Mount;
+use crate::plan::rule::{Access, PathRule};
 use crate::plan::view::{View, Visibility};
 use crate::scan::{DotEnv, DotEnvFiles};
-
-/// How a guarded path is protected.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Protection {
-    /// The path cannot be read.
-    Hidden,
-    /// The path cannot be changed.
-    ReadOnly,
-}
 
 /// The guarded paths of one sandbox. A [`GuardScanner`](crate::GuardScanner) watches them while the sandbox runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,7 +19,10 @@ pub struct Guard {
     /// only field that the sandbox's first process receives. That process opens the roots for later repairs.
     pub(crate) roots: Vec<AbsPath>,
     #[serde(skip)]
-    pub(super) paths: BTreeMap<AbsPath, Protection>,
+    pub(super) paths: BTreeSet<AbsPath>,
+    /// The `deny:` rules that have wildcards. A path that matches one is guarded once it appears.
+    #[serde(skip)]
+    wildcard_rules: Vec<PathRule>,
     /// The guarded paths that did not exist at launch.
     #[serde(skip)]
     pub(super) absent_at_launch: BTreeSet<AbsPath>,
@@ -62,37 +57,52 @@ impl Guard {
                 }
             }
         }
+        guard.add_wildcard_rules(view);
         guard.add_view_entries(view, mounts);
         guard.add_dotenv_files(view, dotenv_files);
         guard
     }
 
+    fn add_wildcard_rules(&mut self, view: &View) {
+        for rule in
+            view.resolved_rules.iter().filter(|rule| rule.access == Access::Deny && rule.pattern.is_some())
+        {
+            if let Some(folder) = rule.path.self_and_ancestors().find(|folder| folder.is_dir())
+                && view.at(&folder).shows_host()
+            {
+                self.add_root(&folder);
+            }
+            self.wildcard_rules.push(rule.clone());
+        }
+    }
+
     fn add_view_entries(&mut self, view: &View, mounts: &BTreeMap<AbsPath, Mount>) {
-        let is_mounted_folder = |path: &AbsPath| {
-            mounts.contains_key(path)
-                && view.entries.get(path).is_some_and(|entry| entry.kind == PathKind::Dir)
-        };
+        let is_mounted_folder = |path: &AbsPath| mounts.contains_key(path) && view.is_folder(path);
         for (path, entry) in &view.entries {
             let is_visible = entry.visibility.shows_host();
             let enclosing = view.enclosing(path);
             if is_visible && entry.access.grants() {
                 self.exempt.insert(path.clone());
             }
-            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(path)) {
+            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(path)) || self.wildcards_reach(path)
+            {
                 self.is_folder_visible.insert(path.clone(), is_visible);
                 if is_visible && is_mounted_folder(path) && !enclosing.shows_host() {
                     self.add_root(path);
                 }
             }
-            let protection = match (enclosing, entry.visibility) {
-                (Visibility::Writable, Visibility::Hidden) => Protection::Hidden,
-                (Visibility::Writable, Visibility::ReadOnly) => Protection::ReadOnly,
-                _ => continue,
-            };
+            if entry.visibility != Visibility::Hidden {
+                continue;
+            }
+            if enclosing != Visibility::Writable {
+                // An overlay hides the path, and needs no repair.
+                self.exempt.extend(self.matches_wildcards(path).then(|| path.clone()));
+                continue;
+            }
             if let Some(mount_point) = path.self_and_ancestors().skip(1).find(is_mounted_folder) {
                 self.add_root(&mount_point);
             }
-            self.paths.insert(path.clone(), protection);
+            self.paths.insert(path.clone());
             self.must_watch.insert(path.clone());
             if matches!(entry.kind, PathKind::Absent { .. }) {
                 self.absent_at_launch.insert(path.clone());
@@ -108,7 +118,7 @@ impl Guard {
         }
         self.exempt.extend(files.stored_in_git.iter().cloned());
         // A file to hide that is not a guarded path is hidden by an overlay, which needs no repair.
-        self.exempt.extend(files.to_hide.into_iter().filter(|path| !self.paths.contains_key(path)));
+        self.exempt.extend(files.to_hide.into_iter().filter(|path| !self.paths.contains(path)));
         self.stored_in_git = files.stored_in_git;
     }
 
@@ -121,9 +131,30 @@ impl Guard {
 
     /// Whether new `.env` files in `folder` must be hidden: the folder is searched, and is visible in the sandbox.
     pub(super) fn hides_dotenv_in(&self, folder: &AbsPath) -> bool {
-        if !self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(folder)) {
-            return false;
-        }
+        self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(folder)) && self.is_visible(folder)
+    }
+
+    /// Whether a new path beneath `folder` could match a `deny:` rule's wildcards, and be visible in the sandbox.
+    pub(super) fn hides_matches_in(&self, folder: &AbsPath) -> bool {
+        self.wildcards_reach(folder) && self.is_visible(folder)
+    }
+
+    /// Whether `path` matches a `deny:` rule's wildcards.
+    pub(super) fn matches_wildcards(&self, path: &AbsPath) -> bool {
+        self.wildcard_rules.iter().any(|rule| rule.matches(path))
+    }
+
+    fn wildcards_reach(&self, folder: &AbsPath) -> bool {
+        self.wildcard_rules.iter().any(|rule| {
+            rule.path.is_within(folder)
+                || rule
+                    .pattern
+                    .as_ref()
+                    .is_some_and(|pattern| pattern.progress_at(&rule.path, folder).can_match())
+        })
+    }
+
+    fn is_visible(&self, folder: &AbsPath) -> bool {
         folder.ancestor_keys().find_map(|ancestor| self.is_folder_visible.get(ancestor)) == Some(&true)
     }
 
@@ -138,8 +169,10 @@ impl Guard {
     }
 
     /// The file names of the guarded paths. A change to a file with any other name matters only for a `.env` file.
-    pub fn file_names(&self) -> BTreeSet<OsString> {
-        self.paths.keys().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()
+    /// `None` if a rule has wildcards, so that any name can matter.
+    pub fn file_names(&self) -> Option<BTreeSet<OsString>> {
+        let names = self.paths.iter().filter_map(|path| path.file_name().map(OsStr::to_owned));
+        self.wildcard_rules.is_empty().then(|| names.collect())
     }
 
     /// Returns the whole guard, and leaves only a copy of its roots in `self`.

@@ -3,8 +3,6 @@
 use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 
-use super::paths::Protection;
-
 /// Everything to protect in a running sandbox.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RepairRequest {
@@ -31,8 +29,6 @@ pub struct Repair {
     pub root_index: usize,
     /// The path, written as if that root were `/`.
     pub path_in_root: AbsPath,
-    /// How to protect the path.
-    pub protection: Protection,
 }
 
 /// The result of one [`Repair`].

@@ -13,7 +13,7 @@ use std::time::Instant;
 use airlock_base::AbsPath;
 use airlock_base::resolve::is_owned_by_user;
 
-use super::paths::{Guard, Protection};
+use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
 use crate::scan::{DotEnv, FolderLister, OpenFolder, is_dotenv_name};
 
@@ -95,7 +95,8 @@ struct Root {
 /// The entries of a searched folder that a scan visits.
 #[derive(Default)]
 struct SearchedEntries {
-    dotenv_files: Vec<OsString>,
+    /// The `.env` files, and the entries that match wildcards.
+    to_hide: Vec<OsString>,
     subfolders: Vec<OsString>,
 }
 
@@ -135,7 +136,7 @@ impl GuardScanner {
         !self.deferred.is_empty()
     }
 
-    /// A folder in which a new `.env` file would not have been noticed, if there is such a folder.
+    /// A folder in which a new file to hide would not have been noticed, if there is such a folder.
     pub fn unwatched(&self) -> Option<AbsPath> {
         self.first_unwatched.as_ref().map(|folder| self.current_host_path(folder))
     }
@@ -200,8 +201,8 @@ impl GuardScanner {
     pub fn created_paths(&mut self) -> Vec<GuardedPath> {
         let mut candidates = self.guard.absent_at_launch.clone();
         for folder in self.watched.clone() {
-            let dotenv_files = self.searched_entries(&folder).dotenv_files;
-            candidates.extend(dotenv_files.into_iter().map(|name| folder.join(name)));
+            let to_hide = self.searched_entries(&folder).to_hide;
+            candidates.extend(to_hide.into_iter().map(|name| folder.join(name)));
         }
         candidates.iter().filter_map(|path| self.inspect(path)).filter(|guarded| guarded.is_new).collect()
     }
@@ -225,10 +226,11 @@ impl GuardScanner {
             let should_descend = if !children.is_empty() || self.roots.contains_key(&path) {
                 self.watch_required(&path, watcher)?
             } else {
-                self.guard.hides_dotenv_in(&path) && self.watch_optional(&path, watch_limit, watcher)
+                (self.guard.hides_dotenv_in(&path) || self.guard.hides_matches_in(&path))
+                    && self.watch_optional(&path, watch_limit, watcher)
             };
             if should_descend {
-                let SearchedEntries { dotenv_files, mut subfolders } = self.searched_entries(&path);
+                let SearchedEntries { to_hide, mut subfolders } = self.searched_entries(&path);
                 // The launch scan does not spend time on folders that it has no watches for.
                 if watch_limit == LAUNCH_WATCH_LIMIT
                     && queue.len() > 2 * watch_limit
@@ -237,7 +239,7 @@ impl GuardScanner {
                     self.deferred.push(path.clone());
                     subfolders.clear();
                 }
-                children.extend(dotenv_files.into_iter().chain(subfolders).map(|name| path.join(name)));
+                children.extend(to_hide.into_iter().chain(subfolders).map(|name| path.join(name)));
                 queue.extend(children);
             }
             // A nested root is held open, so it can be scanned even if its former parent folder is gone.
@@ -273,7 +275,7 @@ impl GuardScanner {
         }
     }
 
-    /// Watches a folder for new `.env` files, if `watch_limit` allows. Returns whether the walk should descend into
+    /// Watches a folder for new files to hide, if `watch_limit` allows. Returns whether the walk should descend into
     /// the folder.
     fn watch_optional(
         &mut self,
@@ -313,8 +315,24 @@ impl GuardScanner {
         }
     }
 
-    /// Lists `folder`, if it is searched for `.env` files.
+    /// Lists `folder`, if it is searched for files to hide.
     fn searched_entries(&mut self, folder: &AbsPath) -> SearchedEntries {
+        if self.guard.hides_matches_in(folder)
+            && let Ok(entries) = self.lookup_path(folder).read_dir()
+        {
+            let mut found = SearchedEntries::default();
+            for entry in entries.flatten() {
+                let name = entry.file_name();
+                if self.guard.matches_wildcards(&folder.join(&name)) {
+                    found.to_hide.push(name);
+                } else if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) {
+                    found.subfolders.push(name);
+                } else if is_dotenv_name(&name) {
+                    found.to_hide.push(name);
+                }
+            }
+            return found;
+        }
         if !self.guard.hides_dotenv_in(folder) {
             return SearchedEntries::default();
         }
@@ -322,11 +340,11 @@ impl GuardScanner {
             FolderLister::new(None, Instant::now()).list(&[self.lookup_path(folder)]).pop()
         else {
             // The name `.env` can be looked up even in a folder that cannot be listed.
-            return SearchedEntries { dotenv_files: vec![".env".into()], subfolders: Vec::new() };
+            return SearchedEntries { to_hide: vec![".env".into()], subfolders: Vec::new() };
         };
         let names = listing.notable.iter().map(|entry| &entry.name);
         SearchedEntries {
-            dotenv_files: names.filter(|name| is_dotenv_name(name)).cloned().collect(),
+            to_hide: names.filter(|name| is_dotenv_name(name)).cloned().collect(),
             subfolders: listing
                 .folders
                 .iter()
@@ -336,15 +354,17 @@ impl GuardScanner {
         }
     }
 
-    /// Describes `path`, if it exists and is guarded. A new `.env` file becomes guarded here.
+    /// Describes `path`, if it exists and is guarded. A new file to hide becomes guarded here.
     fn inspect(&mut self, path: &AbsPath) -> Option<GuardedPath> {
         let parent = path.parent()?;
         let name = path.file_name()?;
-        let is_classified = self.guard.paths.contains_key(path) || self.guard.exempt.contains(path);
-        if !is_classified && is_dotenv_name(name) && self.guard.hides_dotenv_in(&parent) {
+        let is_classified = self.guard.paths.contains(path) || self.guard.exempt.contains(path);
+        if !is_classified && self.guard.matches_wildcards(path) && self.guard.hides_matches_in(&parent) {
+            self.add_new_path(path);
+        } else if !is_classified && is_dotenv_name(name) && self.guard.hides_dotenv_in(&parent) {
             self.classify_new_dotenv(path);
         }
-        let protection = *self.guard.paths.get(path)?;
+        self.guard.paths.get(path)?;
         self.lookup_path(&parent).join(name).symlink_metadata().ok()?;
         let (root_path, root) = self.root_containing(&parent)?;
         let path_in_root = AbsPath::from_root(path.relative_to(root_path));
@@ -352,7 +372,7 @@ impl GuardScanner {
             path: path.clone(),
             host_path: self.current_host_path(path),
             is_new: self.guard.absent_at_launch.contains(path),
-            repair: Repair { root_index: root.index, path_in_root, protection },
+            repair: Repair { root_index: root.index, path_in_root },
         })
     }
 
@@ -375,10 +395,14 @@ impl GuardScanner {
         if (DotEnv { git_objects, ..dotenv }).is_stored_in_git(&lookup_path) {
             self.guard.exempt.insert(path.clone());
         } else {
-            self.guard.absent_at_launch.insert(path.clone());
-            self.guard.must_watch.insert(path.clone());
-            self.guard.paths.insert(path.clone(), Protection::Hidden);
+            self.add_new_path(path);
         }
+    }
+
+    fn add_new_path(&mut self, path: &AbsPath) {
+        self.guard.absent_at_launch.insert(path.clone());
+        self.guard.must_watch.insert(path.clone());
+        self.guard.paths.insert(path.clone());
     }
 
     fn root_containing(&self, path: &AbsPath) -> Option<(&AbsPath, &Root)> {

@@ -212,7 +212,7 @@ fn start_command(
         daemon_fds.extend(network::open_listeners(&launch.listen)?);
     }
     verify_mounts(&identify_mounts(expected_mounts)?, CoveredMounts::Ignore)?;
-    let mut stdio = Stdio::new(command_fds)?;
+    let mut stdio = Stdio::new(&command, command_fds)?;
     stdio.reopen_input_files()?;
     let filter = SeccompFilter::compile().context("compile the seccomp filter")?;
     ConfinedInit::confine(&launch, daemon_fds, &filter, &mut Preconditions::disabled())?.start(command, stdio)

@@ -6,15 +6,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use airlock_base::{Context, framing};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 use rustix::thread::UnshareFlags;
+use serde::Serialize;
 
 use super::id_map::IdMaps;
 use super::{bwrap, init, keeper};
 use crate::backend::Backend;
-use crate::backend::linux::mounts::repair_mounts;
+use crate::backend::linux::mounts::{mount_versions, repair_mounts};
 use crate::backend::linux::seccomp::SeccompFilter;
 use crate::error::{SetupError, with_namespace_advice};
 use crate::launch::RepairRequest;
 use crate::sys::{self, SingleThread};
+use crate::write_protocol::VersionMount;
 
 /// The state that the helper prepares once, and that each of its children inherits.
 pub struct Helper {
@@ -69,12 +71,31 @@ impl Helper {
 
     /// Forks a process that performs the repairs, and sends their outcomes on `socket`.
     pub fn start_repair(&self, socket: &OwnedFd, request: &RepairRequest, fds: &[OwnedFd]) -> io::Result<()> {
-        let is_child = match self.single_thread.fork().context("start a process to protect paths again") {
-            Ok(is_child) => is_child,
-            Err(error) => return framing::send(socket, &Err::<(), SetupError>(error.into()), &[]),
-        };
+        self.respond_from_child(socket, || repair_mounts(request, fds))
+    }
+
+    /// Forks a process that makes the `mounts`, and sends the result on `socket`.
+    pub fn start_mounting_versions(
+        &self,
+        socket: &OwnedFd,
+        mounts: &[VersionMount],
+        fds: &[OwnedFd],
+    ) -> io::Result<()> {
+        self.respond_from_child(socket, || mount_versions(&self.single_thread, mounts, fds))
+    }
+
+    fn respond_from_child<T: Serialize>(
+        &self,
+        socket: &OwnedFd,
+        work: impl FnOnce() -> Result<T, SetupError>,
+    ) -> io::Result<()> {
+        let is_child =
+            match self.single_thread.fork().context("start a process to change the sandbox's mounts") {
+                Ok(is_child) => is_child,
+                Err(error) => return framing::send(socket, &Err::<(), SetupError>(error.into()), &[]),
+            };
         if is_child {
-            let sent = framing::send(socket, &repair_mounts(request, fds), &[]);
+            let sent = framing::send(socket, &work(), &[]);
             std::process::exit(if sent.is_ok() { libc::EXIT_SUCCESS } else { libc::EXIT_FAILURE });
         }
         Ok(())

@@ -65,7 +65,7 @@ impl SandboxBuilder<'_> {
         command: Command,
         command_fds: Vec<OwnedFd>,
     ) -> Result<RunningSandbox, SetupError> {
-        let mut stdio = Stdio::new(command_fds)?;
+        let mut stdio = Stdio::new(&command, command_fds)?;
         self.build(daemon_fds, Some(&mut stdio), &mut Preconditions::disabled())?.start(command, stdio)
     }
 
@@ -96,7 +96,7 @@ impl SandboxBuilder<'_> {
             return None;
         }
         let (command, command_fds) = framing::receive(daemon).ok()?;
-        let stdio = Stdio::new(command_fds).ok()?;
+        let stdio = Stdio::new(&command, command_fds).ok()?;
         // An input file would have to be reopened, but the host's files are hidden by now.
         if has_input_file(&stdio.streams) {
             return None;

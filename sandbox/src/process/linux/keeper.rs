@@ -9,16 +9,16 @@ use std::os::unix::net::UnixStream;
 use airlock_base::{Context, framing};
 use rustix::process::{DumpableBehavior, Pid, getpid, set_child_subreaper, set_dumpable_behavior};
 
+use super::broker_setup::BrokerSetup;
 use crate::backend::Backend;
 use crate::backend::linux::capabilities::drop_capabilities;
 use crate::backend::linux::landlock::LandlockRules;
 use crate::backend::linux::seccomp::SeccompFilter;
-use crate::broker::{self, Broker, LockHandler, SocketHandler, SocketRules};
-use crate::launch::{Command, FdRole, Launch, SetupError, TOOL_SOCKET};
+use crate::broker::{SandboxFilter, SocketHandler, SocketRules};
+use crate::launch::{Command, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, KeeperSetup};
 use crate::sys::SingleThread;
-use crate::sys::linux::seccomp_compiler::CallPattern;
 use crate::sys::linux::{ProcessSet, SeccompListener};
 
 const OPERATION: &str = "start the command's process";
@@ -54,23 +54,15 @@ fn spawn_confined(
     unix_sockets.push(setup.airlock_folder.real_path(TOOL_SOCKET));
     let rules = SocketRules { port_map: setup.port_map.clone(), unix_sockets };
     let sockets = SocketHandler::new(rules, &setup.daemon_fds).context("inspect the proxy's listeners")?;
-
-    let mut locks = None;
-    let mut lock_calls = Vec::new();
-    if let Some((handler, daemon_end)) =
-        LockHandler::new(&launch.lock_patterns).context("make a socket pair")?
-    {
-        setup.daemon_fds.push((FdRole::LockRequests, daemon_end));
-        locks = Some(handler);
-        lock_calls = LockHandler::intercepted_calls();
-    }
     drop_capabilities().context("drop capabilities")?;
+    let broker = BrokerSetup::new(launch, Some((&setup.relocation, sockets)), &mut setup.daemon_fds)?;
+    let (broker, sandbox_filter) = broker.confine(&mut setup.stdio, &[])?;
 
     let (keeper_end, child_end) = UnixStream::pair().context(OPERATION)?;
     let is_child = single_thread.fork().context(OPERATION)?;
     if is_child {
         drop(keeper_end);
-        let confined = confine(launch, setup, filter, lock_calls);
+        let confined = confine(launch, setup, filter, &sandbox_filter);
         let error = match confined.and_then(|listener| hand_listener_to_keeper(listener, &child_end)) {
             Ok(()) => command::exec(command, &setup.stdio),
             Err(error) => error,
@@ -82,7 +74,7 @@ fn spawn_confined(
 
     let (pid, listener) = receive_listener(&keeper_end)?;
     SocketHandler::check_can_inspect(pid)?;
-    Broker { listener, sockets: Some(sockets), locks }.start()?;
+    broker.start()?.serve(listener);
     framing::send(&keeper_end, &(), &[]).context(OPERATION)?;
     match framing::receive::<ChildMessage>(&keeper_end) {
         Ok((Err(error), _)) => Err(error),
@@ -96,18 +88,19 @@ fn confine(
     launch: &Launch,
     setup: &KeeperSetup,
     filter: &SeccompFilter,
-    lock_calls: Vec<CallPattern>,
+    sandbox_filter: &SandboxFilter,
 ) -> Result<SeccompListener, SetupError> {
     set_dumpable_behavior(DumpableBehavior::Dumpable).context("let the broker read the command")?;
     LandlockRules::without_mounts(
         &launch.plan,
         launch.tools.as_ref(),
+        launch.write_rules(),
         &setup.airlock_folder,
         &setup.relocation,
     )?
     .enforce(&setup.stdio.streams)?;
     filter.install()?;
-    broker::install_network_filters(launch.plan.landlock, lock_calls)
+    sandbox_filter.install()?.ok_or_else(|| SetupError::new(OPERATION, "its filter has no seccomp listener"))
 }
 
 /// Runs in the child. Returns once the broker serves `listener`, and closes the child's copy of the listener.

@@ -3,6 +3,7 @@
 //! The `namespaces` backend runs `init`. The `bwrap` backend runs `bwrap`. The `landlock` and `none` backends run
 //! `keeper`.
 
+mod broker_setup;
 pub mod bwrap;
 mod confine;
 mod helper;

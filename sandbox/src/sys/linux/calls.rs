@@ -40,6 +40,12 @@ impl SingleThread {
     }
 }
 
+/// Gives the calling thread a working directory and a umask of its own.
+pub fn unshare_working_directory() -> io::Result<()> {
+    // SAFETY: `unshare` is unsound only if threads end up with different descriptor tables.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
+}
+
 /// Sets `attributes` on a mount and on all mounts beneath it. Also makes those mounts private, so that the host's
 /// mount events do not propagate to them.
 pub fn restrict_mounts(mount: BorrowedFd<'_>, attributes: MountAttrFlags) -> io::Result<()> {

@@ -11,7 +11,9 @@ mod seccomp_listener;
 mod signal_queue;
 pub mod this_process;
 
-pub use self::calls::{bring_up_loopback, landlock_version, owning_user_namespace, restrict_mounts};
+pub use self::calls::{
+    bring_up_loopback, landlock_version, owning_user_namespace, restrict_mounts, unshare_working_directory,
+};
 pub use self::process_set::ProcessSet;
 pub use self::seccomp_listener::SeccompListener;
 pub use self::signal_queue::SignalQueue;

@@ -129,6 +129,11 @@ pub(crate) fn open_pty_slave(master: &OwnedFd) -> io::Result<OwnedFd> {
     Ok(rustix::pty::ioctl_tiocgptpeer(master, flags)?)
 }
 
+/// Creates an empty file that has no name.
+pub fn anonymous_file() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::memfd_create("airlock", rustix::fs::MemfdFlags::CLOEXEC)?)
+}
+
 /// Sets the capacity of `pipe`, in bytes.
 pub fn resize_pipe(pipe: impl AsFd, size: usize) -> io::Result<()> {
     rustix::pipe::fcntl_setpipe_size(pipe, size)?;

@@ -123,3 +123,8 @@ pub(crate) fn open_pty_slave(master: &OwnedFd) -> io::Result<OwnedFd> {
 pub fn resize_pipe(_: impl AsFd, _: usize) -> io::Result<()> {
     Ok(())
 }
+
+/// Creates an empty file that has no name.
+pub fn anonymous_file() -> io::Result<OwnedFd> {
+    tempfile::tempfile().map(OwnedFd::from)
+}

@@ -39,9 +39,11 @@ impl LineKind {
             EventKind::NetObserve
             | EventKind::SessionReport
             | EventKind::PathProtect
+            | EventKind::WriteHold
             | EventKind::AuditRecover => Self::Warning,
             EventKind::NetDeny
             | EventKind::ExecDeny
+            | EventKind::WriteDeny
             | EventKind::SecretStale
             | EventKind::SessionRevoke
             | EventKind::SessionLimit

@@ -73,15 +73,14 @@ impl ExplainArgs {
         let path = context
             .expand_path(path.as_ref(), &context.cwd)
             .map_err(|problem| PolicyError::at("--path", problem))?;
-        let plan = resolved.plan()?;
-        let explanation = PathExplanation::new(resolved, &plan, &path)?;
+        let boundary = BackendReport::new(resolved)?;
+        let explanation = PathExplanation::new(resolved, &boundary.plan, &path)?;
         if self.json {
             print_json(&explanation)?;
         } else {
             explanation.print()?;
         }
 
-        let boundary = BackendReport::new(resolved, &plan)?;
         if resolved.is_unsandboxed() {
             print_notice("that is what the policy specifies, but with no sandbox nothing enforces it");
         } else if !boundary.gaps.is_empty() {

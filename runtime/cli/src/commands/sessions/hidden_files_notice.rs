@@ -19,12 +19,12 @@ pub fn print_once(resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
     if marker.exists() {
         return Ok(());
     }
-    let plan = resolved.plan()?;
+    let plan = resolved.plan(None)?;
     let hidden: Vec<String> =
         plan.view.hidden_beneath(&context.workspace).map(|path| context.display_name(path)).collect();
     let Some(first) = hidden.first() else { return Ok(()) };
     // If the backend cannot hide some files, the list of gaps describes the situation more accurately.
-    if BackendReport::new(resolved, &plan)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
+    if BackendReport::new(resolved)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
         return Ok(());
     }
     let list = if hidden.len() > MAX_LISTED_FILES {

@@ -125,15 +125,11 @@ fn launch_and_report(
         }
     }
 
-    let workspace_changes = order.changes.clone();
     let outcome = match launcher.run(order) {
         Ok(outcome) => outcome,
         Err(error) => {
-            // There is no exit report from the daemon, so this process checks the workspace for changed files itself.
-            if command_may_have_run(&error)
-                && let Some(note) = workspace_changes.note(&[])
-            {
-                print_notice(note);
+            if command_may_have_run(&error) {
+                report_held_changes(resolved.context);
             }
             return Err(error);
         }
@@ -145,6 +141,17 @@ fn launch_and_report(
         print_notice(advice);
     }
     Ok(outcome.status)
+}
+
+/// There is no exit report from a daemon that was killed, so this process reads the held changes itself.
+fn report_held_changes(context: &LaunchContext) {
+    let store = airlock_held::Store::new(&context.state.path, &context.workspace);
+    match store.recover().and_then(|()| store.changes()) {
+        Ok(changes) => {
+            airlock_held::reminder(&changes, &context.workspace).into_iter().for_each(print_notice)
+        }
+        Err(error) => print_notice(format_args!("cannot read the held changes: {error}")),
+    }
 }
 
 fn command_may_have_run(error: &Error) -> bool {

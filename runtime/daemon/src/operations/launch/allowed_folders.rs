@@ -47,7 +47,7 @@ impl<'a> AllowedFolders<'a> {
                 return Err(PathError::ContainsPrograms { folder: folder.clone(), programs });
             }
         }
-        let protected = self.protected_folders(host);
+        let protected = self.protected_folders(folder, host);
         for ancestor in folder.self_and_ancestors().take_while(|ancestor| *ancestor != root) {
             if is_hidden(&ancestor) || protected.contains(&ancestor) {
                 return Err(PathError::Protected(ancestor));
@@ -70,13 +70,15 @@ impl<'a> AllowedFolders<'a> {
         })
     }
 
-    /// The folders that hold programs or settings, or that the user's policy hides or makes read-only.
-    fn protected_folders(&self, host: &LaunchContext) -> Vec<AbsPath> {
+    /// The folders that hold programs or settings, or that the user's policy restricts. Of those that
+    /// match wildcards, only the ones around `workspace` are listed.
+    fn protected_folders(&self, workspace: &AbsPath, host: &LaunchContext) -> Vec<AbsPath> {
         let mut folders = host.search_path();
         folders.extend(SETTINGS_FOLDERS.map(|name| host.home.join(name)));
         for rule in &self.user_policy.fs {
-            if matches!(rule.access, Access::Deny | Access::DenyWrite | Access::ReadOnly) {
-                folders.push(rule.path.clone());
+            if matches!(rule.access, Access::Deny | Access::DenyWrite | Access::ReadOnly | Access::Hold) {
+                folders.extend(workspace.self_and_ancestors().filter(|folder| rule.matches(folder)));
+                folders.extend(rule.pattern.is_none().then(|| rule.path.clone()));
             }
         }
         resolve_existing(folders)

@@ -49,7 +49,16 @@ impl FolderPolicy {
 
         let hide = |denial| hide_from_member(permissions, denial);
         let flags = PolicyFlags::unsandboxed(context.caller.is_unsandboxed);
-        let mut layers = Layers::read(&mut launch_context, &flags).map_err(Denial::policy).map_err(hide)?;
+        let host = launch_context.clone();
+        let is_open = |top: &AbsPath| {
+            allowed.check(top, &host).is_ok()
+                && member.as_ref().is_none_or(|member| {
+                    member.root_for(top, &host).ok() == member.root_for(&host.cwd, &host).ok()
+                })
+        };
+        let mut layers = Layers::read_with_limit(&mut launch_context, &flags, is_open)
+            .map_err(Denial::policy)
+            .map_err(hide)?;
         // If the project's policy is in a parent folder, that folder is now the workspace, and must be allowed too.
         allowed
             .check(&launch_context.workspace, &launch_context)

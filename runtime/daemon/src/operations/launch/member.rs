@@ -139,14 +139,14 @@ fn system_paths() -> impl Iterator<Item = AbsPath> {
 
 fn add_rules(policy: &mut Policy, layer: Layer, access: Access, paths: impl IntoIterator<Item = AbsPath>) {
     for path in paths {
-        policy.fs.push(PathRule { path, access, source: Source::new(layer, RULE_SOURCE) });
+        policy.fs.push(PathRule::new(access, path, Source::new(layer, RULE_SOURCE)));
     }
 }
 
 /// Keeps a policy's hosts, limits and restrictions on files. Drops its secrets, tools, variables, local ports and the
 /// rules that grant access to files.
 fn keep_only_restrictions(policy: Policy) -> Policy {
-    let Policy { fs, network, limits, audit, skip_permissions, is_unapproved, .. } = policy;
+    let Policy { fs, network, limits, audit, skip_permissions, is_unapproved, approved_file, .. } = policy;
     let Network { domains, pinned, ports, mode, without_agent_domains, upstream_proxy, extra_ca, .. } =
         network;
     let restrict = |rule: PathRule| match rule.access {
@@ -169,6 +169,7 @@ fn keep_only_restrictions(policy: Policy) -> Policy {
         audit,
         skip_permissions,
         is_unapproved,
+        approved_file,
         ..Policy::default()
     }
 }

@@ -121,11 +121,7 @@ pub async fn start_session(
     slot: Arc<Slot>,
 ) -> Result<SessionGuard, CallError> {
     let mut admission = launch.into_admission(stdio, Some(principal));
-    let exit_report = admission.exit_scan;
-    admission.exit_scan = Box::new(move |workspace, notes| {
-        drop(slot);
-        exit_report(workspace, notes)
-    });
+    admission.lease = Some(Box::new(slot));
     let Started { handle, mut events } = context.services.daemon.run(admission).await?;
     let guard = SessionGuard::new(handle);
     match events.recv().await {

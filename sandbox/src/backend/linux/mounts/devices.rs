@@ -18,11 +18,6 @@ pub const BLANK_FILE: &str = "/dev/airlock/blank-file";
 /// The folder that is mounted on a hidden folder beneath a writable folder.
 pub const BLANK_FOLDER: &str = "/dev/airlock/blank-folder";
 
-/// Whether a bind mount of the host's `path` must allow the use of device nodes.
-pub fn is_host_device(path: &AbsPath) -> bool {
-    path.starts_with("/dev") && !path.starts_with("/dev/shm")
-}
-
 /// The staging folder that is filled, and then mounted at `/dev`.
 pub(super) struct DevFolder {
     pub path: AbsPath,
@@ -51,12 +46,12 @@ impl DevFolder {
         for name in DEVICE_NODES {
             create_blank_file(&self.path.join(name))?;
             let path = AbsPath::from_root("/dev").join(name);
-            mounts.push(PendingMount::visible(&path, DetachedMount::bind(&path, mount::DEVICE)?));
+            mounts.push(PendingMount::new(&path, DetachedMount::bind(&path, mount::DEVICE)?));
         }
         fs::create_dir(self.path.join("pts"))?;
         let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
         let devpts = DetachedMount::create("devpts", &[("ptmxmode", "0666"), ("mode", "0620")], attributes)?;
-        mounts.push(PendingMount::visible(&AbsPath::from_root("/dev/pts"), devpts));
+        mounts.push(PendingMount::new(&AbsPath::from_root("/dev/pts"), devpts));
         Ok(mounts)
     }
 
@@ -66,6 +61,6 @@ impl DevFolder {
         let socket = airlock_folder.install_tools(tools)?;
         create_blank_file(&airlock_folder.program_path())?;
         let program = DetachedMount::bind(&tools.program, mount::READ_ONLY)?;
-        Ok((PendingMount::visible(&AbsPath::from_root(BIN_FOLDER).join("airlock"), program), socket))
+        Ok((PendingMount::new(&AbsPath::from_root(BIN_FOLDER).join("airlock"), program), socket))
     }
 }

@@ -1,4 +1,4 @@
-//! Builds a sandbox's mounts from a plan, verifies them, and repairs them while the sandbox runs.
+//! Builds a sandbox's mounts from a plan, verifies them, and adds to them while the sandbox runs.
 
 pub mod devices;
 mod overlay;
@@ -8,7 +8,9 @@ mod repair;
 mod scratch;
 pub mod stubs;
 mod verify;
+mod versions;
 
 pub use self::prepare::prepare_mounts;
 pub use self::repair::repair_mounts;
 pub use self::verify::{CoveredMounts, verify_mounts};
+pub use self::versions::mount_versions;

@@ -35,7 +35,7 @@ impl Overlay<'_> {
         preconditions: &mut Preconditions,
     ) -> io::Result<Vec<PendingMount>> {
         match self.try_overlayfs(scratch, preconditions)? {
-            Some(mount) => Ok(vec![PendingMount::visible(self.folder, mount)]),
+            Some(mount) => Ok(vec![PendingMount::new(self.folder, mount)]),
             None => self.rebuild_from_entries(scratch, preconditions),
         }
     }
@@ -106,7 +106,7 @@ impl Overlay<'_> {
         copy_mode(self.folder, &rebuilt, preconditions)?;
         preconditions.record_entries(self.folder)?;
         let mut mounts =
-            vec![PendingMount::visible(self.folder, DetachedMount::bind(&rebuilt, mount::READ_ONLY)?)];
+            vec![PendingMount::new(self.folder, DetachedMount::bind(&rebuilt, mount::READ_ONLY)?)];
         let mut remaining_stubs = self.stubs.clone();
         for entry in fs::read_dir(self.folder)? {
             let entry = entry?;
@@ -133,7 +133,7 @@ impl Overlay<'_> {
                 mounts.extend(nested.prepare(scratch, preconditions)?);
             } else if !file_type.is_socket() && !DEV_AND_PROC.iter().any(|name| *path == **name) {
                 match DetachedMount::bind(&path, mount::READ_ONLY) {
-                    Ok(mount) => mounts.push(PendingMount::visible(&path, mount)),
+                    Ok(mount) => mounts.push(PendingMount::new(&path, mount)),
                     // The entry was removed after the folder was listed.
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     Err(error) => return Err(error),

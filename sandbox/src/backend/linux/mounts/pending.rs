@@ -11,18 +11,11 @@ use crate::sys::linux::mount::{AttachedMount, DetachedMount};
 pub struct PendingMount {
     mount_point: AbsPath,
     mount: DetachedMount,
-    is_visible: bool,
 }
 
 impl PendingMount {
-    /// A mount that the sandbox will see at `mount_point`.
-    pub fn visible(mount_point: &AbsPath, mount: DetachedMount) -> Self {
-        Self { mount_point: mount_point.clone(), mount, is_visible: true }
-    }
-
-    /// A mount that a later mount will cover.
-    pub fn covered(mount_point: &AbsPath, mount: DetachedMount) -> Self {
-        Self { mount_point: mount_point.clone(), mount, is_visible: false }
+    pub fn new(mount_point: &AbsPath, mount: DetachedMount) -> Self {
+        Self { mount_point: mount_point.clone(), mount }
     }
 }
 
@@ -30,15 +23,13 @@ impl PendingMount {
 pub struct PendingMounts(pub(super) Vec<PendingMount>);
 
 impl PendingMounts {
-    /// Attaches every mount. Returns the mounts that should be visible, by mount point.
+    /// Attaches every mount. Returns the mounts by mount point.
     pub fn attach(self) -> Result<BTreeMap<AbsPath, AttachedMount>, SetupError> {
-        let mut visible = BTreeMap::new();
-        for PendingMount { mount_point, mount, is_visible } in self.0 {
-            let attached = mount.attach(&mount_point).context(format_args!("mount {mount_point}"))?;
-            if is_visible {
-                visible.insert(mount_point, attached);
-            }
+        let mut attached = BTreeMap::new();
+        for PendingMount { mount_point, mount } in self.0 {
+            let mount = mount.attach(&mount_point).context(format_args!("mount {mount_point}"))?;
+            attached.insert(mount_point, mount);
         }
-        Ok(visible)
+        Ok(attached)
     }
 }

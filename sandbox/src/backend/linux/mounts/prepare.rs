@@ -3,7 +3,6 @@
 //! [`prepare_mounts`] creates every mount detached, while the host's files are still visible, and then makes the host's
 //! whole tree read-only. In the second pass, [`PendingMounts::attach`] attaches the mounts, outermost first.
 
-use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,7 +12,7 @@ use airlock_base::{AbsPath, Context};
 use rustix::fs::Mode;
 use rustix::mount::MountAttrFlags;
 
-use super::devices::{BLANK_FILE, BLANK_FOLDER, DevFolder, is_host_device};
+use super::devices::{BLANK_FILE, DevFolder};
 use super::overlay::Overlay;
 use super::pending::{PendingMount, PendingMounts};
 use super::scratch::ScratchFs;
@@ -21,6 +20,7 @@ use super::stubs::create_stubs;
 use crate::backend::airlock_folder::ToolAccess;
 use crate::backend::linux::preconditions::Preconditions;
 use crate::error::{SetupError, with_namespace_advice};
+use crate::plan::builtin_paths::is_host_device;
 use crate::plan::{Mount, MountKind, Plan};
 use crate::sys::linux::mount::{self, DetachedMount};
 use crate::sys::linux::restrict_mounts;
@@ -72,7 +72,7 @@ impl Preparer<'_> {
     fn add_mount(&mut self, path: &AbsPath, mount: &Mount) -> io::Result<()> {
         match &mount.kind {
             MountKind::ReadOnly => self.add_read_only(path),
-            MountKind::Writable { pins } => self.add_writable(path, pins),
+            MountKind::Writable => self.add_writable(path),
             MountKind::Overlay { hidden } => {
                 let overlay = Overlay { folder: path, hidden, stubs: &mount.stubs };
                 self.mounts.extend(overlay.prepare(&mut self.scratch, self.preconditions)?);
@@ -116,7 +116,7 @@ impl Preparer<'_> {
         mount_point: &AbsPath,
         attributes: MountAttrFlags,
     ) -> io::Result<()> {
-        self.mounts.push(PendingMount::visible(mount_point, DetachedMount::bind(source, attributes)?));
+        self.mounts.push(PendingMount::new(mount_point, DetachedMount::bind(source, attributes)?));
         Ok(())
     }
 
@@ -129,45 +129,9 @@ impl Preparer<'_> {
         self.add_bind(path, path, if is_host_device(path) { mount::DEVICE } else { mount::READ_ONLY })
     }
 
-    fn add_writable(&mut self, path: &AbsPath, pins: &BTreeSet<AbsPath>) -> io::Result<()> {
-        for pin in pins {
-            self.preconditions.record_file(pin)?;
-        }
+    fn add_writable(&mut self, path: &AbsPath) -> io::Result<()> {
         self.preconditions.record_file(path)?;
-        if is_host_device(path) {
-            return self.add_bind(path, path, mount::DEVICE);
-        }
-        let pin_mounts = self.pin_mounts(path, pins)?;
-        if path.parent().is_none() {
-            // Attaching `/` discards all earlier mounts, so the pins must be attached afterwards.
-            self.add_bind(path, path, mount::WRITABLE)?;
-            self.mounts.extend(pin_mounts);
-        } else {
-            self.mounts.extend(pin_mounts);
-            self.add_bind(path, path, mount::WRITABLE)?;
-        }
-        Ok(())
-    }
-
-    /// The mounts that keep `pins` from being moved or removed.
-    ///
-    /// The kernel refuses to move or remove an entry that is a mount point anywhere in the namespace. But a visible
-    /// mount would also break renames across its boundary. So the pins are mounted on a separate bind mount of
-    /// `folder`, which the writable bind mount then covers.
-    fn pin_mounts(&self, folder: &AbsPath, pins: &BTreeSet<AbsPath>) -> io::Result<Vec<PendingMount>> {
-        if pins.is_empty() {
-            return Ok(Vec::new());
-        }
-        // Pivoting into a new root would discard a covered mount at `/`, so that mount is attached at `/proc` instead,
-        // where the sandbox's own `/proc` covers it.
-        let base = if folder.parent().is_none() { AbsPath::from_root("/proc") } else { folder.clone() };
-        let mut mounts = vec![PendingMount::covered(&base, DetachedMount::bind(folder, mount::READ_ONLY)?)];
-        for pin in pins.iter().rev() {
-            let blank = if pin.symlink_metadata()?.is_dir() { BLANK_FOLDER } else { BLANK_FILE };
-            let mount = DetachedMount::bind(&self.dev.staged_path(blank), mount::READ_ONLY)?;
-            mounts.push(PendingMount::covered(&base.join(pin.relative_to(folder)), mount));
-        }
-        Ok(mounts)
+        self.add_bind(path, path, if is_host_device(path) { mount::DEVICE } else { mount::WRITABLE })
     }
 
     fn add_proc(&mut self, path: &AbsPath) -> io::Result<()> {
@@ -175,7 +139,7 @@ impl Preparer<'_> {
         // machine.
         let access = if rustix::process::geteuid().is_root() { mount::READ_ONLY } else { mount::WRITABLE };
         let procfs = DetachedMount::create("proc", &[], access | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
-        self.mounts.push(PendingMount::visible(path, procfs));
+        self.mounts.push(PendingMount::new(path, procfs));
         Ok(())
     }
 

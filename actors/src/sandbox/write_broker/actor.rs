@@ -1,0 +1,360 @@
+//! The actor that owns the connection to one sandbox's write broker, and that sandbox's held changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_base::folder::create_private;
+use airlock_base::framing::{self, Received};
+use airlock_base::{AbsPath, Context, IoError};
+use airlock_held::{HeldSession, SessionSettings};
+use airlock_sandbox::launch::{BrokerFds, BrokerStart, SetupError, ToHelper};
+use airlock_sandbox::write_protocol::{BrokerResponse, FromBroker};
+use airlock_sandbox::{BackendSupport, FolderWatcher, MountKind, PathRule, Plan, git_exclude};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use tokio::sync::oneshot;
+
+use super::mounts::VersionMounts;
+use crate::async_io::{BlockingDrop, Channel, Receiver, Sender, unblock};
+use crate::audit::{Event, SessionId};
+use crate::outcome::{Note, Notes};
+use crate::services::path_watcher::{PathChanges, Subscribe, Subscription};
+use crate::services::{Services, spawner};
+use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
+
+/// The store is first watched after this delay, so that a short command does not pay for that.
+const FIRST_REFRESH_DELAY: Duration = Duration::from_millis(100);
+/// A change on the host often takes several steps, such as removing a folder, which a refresh must not come between.
+const REFRESH_DELAY: Duration = Duration::from_millis(20);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BrokerFailed(String);
+
+/// The session that a sandbox belongs to.
+#[derive(Clone)]
+pub struct BrokerOwner {
+    pub session: SessionId,
+    pub workspace: AbsPath,
+    /// The tool that the sandbox runs, unless it is the session's own sandbox.
+    pub tool: Option<String>,
+}
+
+/// What a launch prepares for the write broker on a blocking thread.
+pub struct PlannedBroker {
+    owner: BrokerOwner,
+    state: SharedState,
+    root_paths: Vec<AbsPath>,
+    start: BrokerStart,
+}
+
+/// Locked only on blocking threads.
+type SharedState = BlockingDrop<Arc<Mutex<State>>>;
+
+struct State {
+    held: HeldSession,
+    mounts: VersionMounts,
+}
+
+impl PlannedBroker {
+    /// Returns `None` if the sandbox of `plan` has no write broker. This blocks.
+    pub fn new(
+        plan: &Plan,
+        support: BackendSupport,
+        owner: BrokerOwner,
+        state_dir: AbsPath,
+    ) -> Result<Option<Self>, IoError> {
+        let Some(rules) = support.write_rules(plan) else { return Ok(None) };
+        let exclude_lines = plan.mounts.iter().find_map(|(path, mount)| match &mount.kind {
+            MountKind::Text(text) if path.ends_with("info/exclude") => {
+                Some((path.clone(), git_exclude::last_block(text)))
+            }
+            _ => None,
+        });
+        let settings = SessionSettings {
+            state_dir,
+            workspace: owner.workspace.clone(),
+            id: owner.session.to_string(),
+            rules: rules.clone(),
+            shows_versions: support.can_join_namespaces && owner.tool.is_none(),
+            exclude_lines,
+        };
+        let held = HeldSession::open(settings).context("open the writable folders")?;
+        let must_resume = held.must_resume().context("read the workspace's held changes")?;
+        Ok(Some(Self {
+            owner,
+            state: BlockingDrop::new(Arc::new(Mutex::new(State { held, mounts: VersionMounts::default() }))),
+            root_paths: rules.holding_roots.clone(),
+            start: if must_resume { BrokerStart::WaitForHeldFiles } else { BrokerStart::AtOnce },
+        }))
+    }
+
+    /// Starts the actor. Returns what the sandbox's command must come with.
+    pub async fn start(
+        self,
+        parent: &Arc<Node>,
+        services: &Services,
+        notes: &Notes,
+    ) -> Result<(BrokerStart, BrokerFds), ActorError> {
+        let (Channel { sender, receiver }, daemon) = Channel::pair()?;
+        let lock_file = services.workspace_locks.get(&self.owner.workspace)?;
+        let fds = BrokerFds { daemon, lock_file: lock_file.try_clone()? };
+        let start = self.start;
+        let broker = WriteBroker {
+            planned: self,
+            sender,
+            receiver: Some(receiver),
+            _lock_file: lock_file,
+            changes: Arc::default(),
+            watch: None,
+            refused: BTreeMap::new(),
+            services: services.clone(),
+            notes: notes.clone(),
+        };
+        supervision::start(parent, "", |_| Ok(broker)).await?;
+        Ok((start, fds))
+    }
+}
+
+/// The actor replies when it is ready for the next message of that kind.
+enum Message {
+    FromBroker(Received<FromBroker>, oneshot::Sender<()>),
+    /// The store, or a held file on the host, may have changed.
+    Refresh(oneshot::Sender<()>),
+}
+
+struct WriteBroker {
+    planned: PlannedBroker,
+    sender: Sender,
+    /// `begin` passes this to a task.
+    receiver: Option<Receiver>,
+    _lock_file: Arc<OwnedFd>,
+    changes: Arc<PathChanges>,
+    /// The watched paths, and their watches.
+    watch: Option<(BTreeSet<AbsPath>, Subscription)>,
+    /// The refused paths, by rule.
+    refused: BTreeMap<String, Vec<AbsPath>>,
+    services: Services,
+    notes: Notes,
+}
+
+impl WriteBroker {
+    async fn serve(&mut self, (message, mut fds): Received<FromBroker>) -> Result<(), ActorError> {
+        let result = match message {
+            FromBroker::Failed(cause) => return Err(BrokerFailed(cause).into()),
+            FromBroker::Start => {
+                let mounts = VersionMounts::new(std::mem::take(&mut self.planned.root_paths), fds);
+                // No blocking thread has used the state yet.
+                self.planned.state.lock().mounts = mounts;
+                if self.planned.start == BrokerStart::AtOnce {
+                    return Ok(());
+                }
+                self.update(|held| held.resume().map(|()| None)).await
+            }
+            FromBroker::Held(request) => self.update(move |held| held.handle(request, fds.pop())).await,
+            FromBroker::Refused { path, rule } => {
+                self.record_refusal(path, &rule).await;
+                Ok(None)
+            }
+        };
+        let (response, fd): (BrokerResponse, _) = match result {
+            Ok(fd) => (Ok(()), fd),
+            Err(error) => {
+                (Err(error.raw_os_error().unwrap_or_else(|| self.report(&error).raw_os_error())), None)
+            }
+        };
+        match self.sender.send(&response, fd.as_ref().map(AsFd::as_fd).as_slice()).await {
+            Err(error) if !framing::is_closed(&error) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells the user about a failure, and returns the error for the session's system call.
+    fn report(&self, error: &io::Error) -> Errno {
+        self.notes.add(Note::HoldFailed { path: None, cause: error.to_string() });
+        if error.kind() == io::ErrorKind::FileTooLarge { Errno::FBIG } else { Errno::IO }
+    }
+
+    /// Runs `operation` on a blocking thread, and then brings the sandbox's mounts and the watches up to date.
+    async fn update<T: Send + 'static>(
+        &mut self,
+        operation: impl FnOnce(&mut HeldSession) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let state = Arc::clone(&self.planned.state);
+        let (result, mount_changes, fds, watched, problems) = unblock(move || {
+            let State { held, mounts } = &mut *state.lock();
+            let result = operation(held);
+            (
+                result,
+                mounts.changes_to(held.shown_versions()),
+                mounts.fds(),
+                held.watched_paths(),
+                held.take_problems(),
+            )
+        })
+        .await;
+        self.note_problems(problems);
+        if !mount_changes.is_empty() {
+            let request =
+                spawner::request(&self.services.spawner, ToHelper::MountVersions(mount_changes), &fds);
+            let (mut helper, _) = request.await.map_err(io::Error::other)?;
+            helper.receiver.receive::<Result<(), SetupError>>().await?.0.map_err(io::Error::other)?;
+        }
+        if self.watch.as_ref().is_none_or(|(paths, _)| *paths != watched) {
+            // The refresh adds the watches, and then finds whatever has changed before that.
+            self.changes.add_all();
+        }
+        result
+    }
+
+    async fn refresh(&mut self) -> io::Result<()> {
+        let state = Arc::clone(&self.planned.state);
+        let paths = unblock(move || state.lock().held.watched_paths()).await;
+        let file_names =
+            Some(Arc::new(paths.iter().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()));
+        let request =
+            |reply| Subscribe { changes: self.changes.clone(), file_names: file_names.clone(), reply };
+        let mut subscription = self.services.watcher.ask(request).await?;
+        let folders: BTreeSet<AbsPath> = paths.iter().filter_map(AbsPath::parent).collect();
+        let state = Arc::clone(&self.planned.state);
+        let watch = move || {
+            state
+                .lock()
+                .held
+                .store()
+                .manifest_path()
+                .parent()
+                .map_or(Ok(()), |folder| create_private(&folder))?;
+            for folder in folders {
+                match subscription.add(&folder, &folder, false) {
+                    Err(error)
+                        if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                    }
+                    result => result?,
+                }
+            }
+            io::Result::Ok(subscription)
+        };
+        self.watch = Some((paths, unblock(watch).await?));
+        self.update(HeldSession::refresh).await
+    }
+
+    async fn record_refusal(&mut self, path: AbsPath, rule: &PathRule) {
+        let rule = format!(
+            "{}:{} ({})",
+            rule.access.keyword(),
+            rule.with_wildcards(self.display(&rule.path)),
+            rule.source
+        );
+        let event = Event::WriteDeny {
+            path: path.to_string(),
+            rule: rule.clone(),
+            tool: self.planned.owner.tool.clone(),
+        };
+        self.services.audit.record_or_log(event).await;
+        self.refused.entry(rule).or_default().push(path);
+    }
+
+    fn note_problems(&self, problems: BTreeSet<(AbsPath, String)>) {
+        for (path, cause) in problems {
+            self.notes.add(Note::HoldFailed { path: Some(self.display(&path)), cause });
+        }
+    }
+
+    fn display(&self, path: &AbsPath) -> String {
+        path.display_from(&self.planned.owner.workspace)
+    }
+}
+
+impl Worker for WriteBroker {
+    type Message = Message;
+    const ROLE: Role = Role::WriteBroker;
+
+    async fn begin(&mut self, this: &Address<Message>) -> Result<(), ActorError> {
+        let (Some(mut receiver), actor, changes) = (self.receiver.take(), this.clone(), self.changes.clone())
+        else {
+            return Ok(());
+        };
+        this.node().spawn(async move {
+            let mut refresher = None;
+            loop {
+                let received = match receiver.receive().await {
+                    // The sandbox's first process has ended, which the `Child` actor reports.
+                    Err(error) if framing::is_closed(&error) => return Ok(()),
+                    result => result?,
+                };
+                if actor.ask(|done| Message::FromBroker(received, done)).await.is_err() {
+                    return Ok(());
+                }
+                // A refresh needs the descriptors that come with the first message.
+                refresher.get_or_insert_with(|| {
+                    actor.node().spawn(refresh_on_changes(actor.clone(), changes.clone()))
+                });
+            }
+        });
+        Ok(())
+    }
+
+    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), ActorError> {
+        let done = match message {
+            Message::FromBroker(received, done) => self.serve(received).await.map(|()| done)?,
+            Message::Refresh(done) => {
+                if let Err(error) = self.refresh().await {
+                    self.report(&error);
+                }
+                done
+            }
+        };
+        // The reply fails only if this actor is stopping.
+        done.send(()).ok();
+        Ok(())
+    }
+
+    async fn finish(mut self, _: &Node, _: &Reason) {
+        let BrokerOwner { session, tool, .. } = self.planned.owner.clone();
+        for (rule, paths) in std::mem::take(&mut self.refused) {
+            let paths = paths.iter().map(|path| self.display(path)).collect();
+            self.notes.add(Note::WritesRefused { tool: tool.clone(), rule, paths });
+        }
+        let state = Arc::clone(&self.planned.state);
+        let (result, problems) = unblock(move || {
+            let held = &mut state.lock().held;
+            (
+                held.finish().and_then(|(workspace, store)| Ok((workspace, store.changes()?))),
+                held.take_problems(),
+            )
+        })
+        .await;
+        self.note_problems(problems);
+        match result {
+            Err(error) => _ = self.report(&error),
+            // The session's own sandbox ends last, and reports the changes of its tools too.
+            Ok(_) if tool.is_some() => {}
+            Ok((workspace, changes)) => {
+                for change in changes.iter().filter(|change| change.sessions.contains(session.as_str())) {
+                    let event =
+                        Event::WriteHold { path: change.path.to_string(), why: change.reason.to_string() };
+                    self.services.audit.record_or_log(event).await;
+                }
+                self.notes.extend(airlock_held::reminder(&changes, &workspace).map(Note::HeldChanges));
+            }
+        }
+        self.planned.state.finish(|_| ()).await;
+    }
+}
+
+async fn refresh_on_changes(actor: Address<Message>, changes: Arc<PathChanges>) -> Result<(), ActorError> {
+    tokio::time::sleep(FIRST_REFRESH_DELAY).await;
+    changes.add_all();
+    loop {
+        changes.take().await;
+        tokio::time::sleep(REFRESH_DELAY).await;
+        if actor.ask(Message::Refresh).await.is_err() {
+            return Ok(());
+        }
+    }
+}

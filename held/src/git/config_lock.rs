@@ -1,0 +1,41 @@
+//! Replaces a configuration file on the host under git's own lock.
+
+use std::io::{self, ErrorKind};
+
+use airlock_base::AbsPath;
+
+use crate::content::{Content, HostFile, Placeholder, remove_placeholder};
+
+/// Whether the session's git has the lock on a configuration file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ConfigLock {
+    HeldBySession,
+    NotHeld,
+}
+
+/// The file that git creates to lock the file at `path`.
+pub fn lock_path(path: &AbsPath) -> AbsPath {
+    AbsPath::from_root(path.with_added_extension("lock"))
+}
+
+/// Replaces the host's configuration under git's lock. Returns `false` if another git has the lock, or has changed the
+/// file from `expected`.
+pub fn replace_config(
+    path: &AbsPath,
+    expected: Option<&Content>,
+    new: &Content,
+    lock: ConfigLock,
+) -> io::Result<bool> {
+    let host = HostFile::open(path)?;
+    if lock == ConfigLock::HeldBySession {
+        return host.replace(new).map(|()| true);
+    }
+    match HostFile::open(&lock_path(path))?.create_placeholder(Placeholder::EmptyFile) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        result => result?,
+    }
+    let replaced = host.state().and_then(|state| {
+        if state.content() == expected { host.replace(new).map(|()| true) } else { Ok(false) }
+    });
+    remove_placeholder(&lock_path(path)).and(replaced)
+}

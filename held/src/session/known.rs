@@ -1,0 +1,90 @@
+//! What the host and its repositories had before a session changed them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use airlock_base::AbsPath;
+
+use super::HeldSession;
+use crate::content::Content;
+use crate::git::config::GitConfig;
+use crate::git::history::Refs;
+use crate::git::work_tree::WorkTree;
+
+/// Each file and each git directory is known by its path at launch.
+#[derive(Default)]
+pub struct KnownState {
+    /// The refs of the git directories from the launch. `None` if git could not read them.
+    refs: BTreeMap<AbsPath, Option<Refs>>,
+    files: BTreeMap<AbsPath, KnownFile>,
+}
+
+pub struct KnownFile {
+    /// Whether the host had the file when the session first came across it.
+    pub existed: bool,
+    /// For git's configuration, the settings at that moment.
+    pub config: Option<GitConfig>,
+    /// The digests of the contents that the host has had during the session.
+    pub host_contents: BTreeSet<String>,
+    /// Whether the repository had the contents with each of these digests.
+    in_history: BTreeMap<String, bool>,
+}
+
+impl HeldSession {
+    /// Records that the host has had `base` at `path`, and returns what is known about the file.
+    pub(super) fn note_base(&mut self, path: &AbsPath, base: Option<&Content>) -> &mut KnownFile {
+        let key = self.roots.launch_path(path).unwrap_or_else(|| path.clone());
+        let file = self.known.files.entry(key).or_insert_with(|| KnownFile {
+            existed: base.is_some(),
+            config: if path.is_named("config") { GitConfig::of(base) } else { None },
+            host_contents: BTreeSet::new(),
+            in_history: BTreeMap::new(),
+        });
+        file.host_contents.extend(base.map(Content::digest));
+        file
+    }
+
+    /// The refs that the git directory at the host's `git_dir` had before the session changed any. `None` for a
+    /// repository that was not known at launch.
+    pub(super) fn original_refs(&mut self, git_dir: &AbsPath) -> Option<&Refs> {
+        let launch_path = self.launch_git_dir(git_dir)?;
+        let read = || {
+            let refs = Refs::read(git_dir);
+            refs.inspect_err(|error| tracing::warn!("cannot read the refs of {git_dir}: {error}")).ok()
+        };
+        self.known.refs.entry(launch_path).or_insert_with(read).as_ref()
+    }
+
+    /// The path at launch of the git directory at the host's `git_dir`, if it existed then.
+    pub(super) fn launch_git_dir(&self, git_dir: &AbsPath) -> Option<AbsPath> {
+        self.settings
+            .rules
+            .held
+            .git_dirs
+            .iter()
+            .find(|known| self.roots.host_path(known) == *git_dir)
+            .cloned()
+    }
+
+    /// Whether the repository around `path` had `content` there before the session.
+    pub(super) fn is_in_history(
+        &mut self,
+        path: &AbsPath,
+        base: Option<&Content>,
+        content: &Content,
+    ) -> bool {
+        let digest = content.digest();
+        if let Some(answer) = self.note_base(path, base).in_history.get(&digest) {
+            return *answer;
+        }
+        let Some(WorkTree { top, common_dir, .. }) = WorkTree::around(path) else { return false };
+        let found = self
+            .original_refs(&common_dir)
+            .map(|refs| refs.had(&common_dir, path.relative_to(&top), content));
+        let answer = found
+            .transpose()
+            .inspect_err(|error| tracing::warn!("cannot search the history of {path}: {error}"));
+        let answer = answer.is_ok_and(|found| found == Some(true));
+        self.note_base(path, base).in_history.insert(digest, answer);
+        answer
+    }
+}

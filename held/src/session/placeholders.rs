@@ -1,0 +1,155 @@
+//! Gives each version of a new file a placeholder to be mounted on, and keeps the host's git from committing that.
+//!
+//! An untracked placeholder is listed in the host's `info/exclude`. The session must still be able to add the real
+//! file, so it gets a version of `info/exclude` without those lines. Git ignores that list for a tracked path, so a
+//! tracked placeholder is a socket, which git refuses to add.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use airlock_base::AbsPath;
+use airlock_sandbox::{Hold, HoldReason, git_exclude};
+use bstr::ByteSlice;
+
+use super::HeldSession;
+use super::settle::IndexCheck;
+use crate::content::{Content, ContentKind, HostFile, HostState, Placeholder};
+use crate::git::work_tree::WorkTree;
+use crate::store::{Entry, LockedStore};
+
+/// The paths that need a placeholder, each with the one that it has.
+type Needed = BTreeMap<AbsPath, Option<Placeholder>>;
+
+impl HeldSession {
+    pub(super) fn provide_placeholders(&mut self, store: &mut LockedStore, index: &IndexCheck) {
+        let mut by_work_tree: BTreeMap<Option<WorkTree>, Needed> = BTreeMap::new();
+        self.for_each_entry(store, |session, store, path| {
+            let Some(entry) = store
+                .manifest
+                .entries
+                .get(path)
+                .filter(|entry| entry.version.is_some() && !entry.is_internal())
+            else {
+                return Ok(());
+            };
+            let is_shown = || {
+                session.settings.shows_versions
+                    && session.may_change(path)
+                    && entry.base_folder(path).is_dir()
+            };
+            let current = match HostState::at(path)? {
+                HostState::Placeholder(placeholder) => Some(placeholder),
+                HostState::Absent if is_shown() => None,
+                _ => return Ok(()),
+            };
+            let work_tree =
+                if entry.hold.reason.is_part_of_repository() { None } else { WorkTree::around(path) };
+            by_work_tree.entry(work_tree).or_default().insert(path.clone(), current);
+            Ok(())
+        });
+
+        let is_exclude = |(_, entry): &(&AbsPath, &Entry)| entry.hold.reason == HoldReason::GitExclude;
+        let known_excludes = store.manifest.entries.iter().filter(is_exclude);
+        let mut excluded: BTreeMap<AbsPath, BTreeSet<_>> =
+            known_excludes.map(|(path, _)| (path.clone(), BTreeSet::new())).collect();
+        for (work_tree, needed) in &by_work_tree {
+            if let Some(WorkTree { top, common_dir, .. }) = work_tree {
+                let paths = needed.keys().map(|path| path.relative_to(top));
+                excluded.entry(common_dir.join("info/exclude")).or_default().extend(paths);
+            }
+        }
+        for (exclude_file, paths) in excluded {
+            if self.may_change(&exclude_file)
+                && let Err(error) = self.update_exclude(store, &exclude_file, &git_exclude::block(paths))
+            {
+                self.problems.insert((exclude_file, error.to_string()));
+            }
+        }
+        for (work_tree, needed) in &by_work_tree {
+            self.create_placeholders(work_tree.as_ref(), needed, index);
+        }
+    }
+
+    fn create_placeholders(&mut self, work_tree: Option<&WorkTree>, needed: &Needed, index: &IndexCheck) {
+        let has_index_changed = work_tree.is_some_and(|work_tree| index.applies_to(work_tree));
+        let paths = needed.iter().filter(|(_, current)| current.is_none() || has_index_changed);
+        let paths: Vec<AbsPath> = paths.map(|(path, _)| path.clone()).collect();
+        let tracked = work_tree
+            .filter(|_| !paths.is_empty())
+            .map(|work_tree| work_tree.tracked(&paths, index.new_index()));
+        // If git cannot read the index, the host's git cannot commit either.
+        let tracked = tracked.and_then(Result::ok).unwrap_or_default();
+        for path in paths {
+            let wanted = if tracked.contains(&path) { Placeholder::Socket } else { Placeholder::EmptyFile };
+            let result = HostFile::open_creating_folders(&path).and_then(|host| match host.state()? {
+                HostState::Absent => host.create_placeholder(wanted),
+                HostState::Placeholder(current) if current != wanted => host.replace_placeholder(wanted),
+                _ => Ok(()),
+            });
+            if let Err(error) = result {
+                self.problems.insert((path, error.to_string()));
+            }
+        }
+    }
+
+    /// Gives the host's `info/exclude` the lines `block`, and gives both sides the lines that either has added.
+    fn update_exclude(&mut self, store: &mut LockedStore, path: &AbsPath, block: &[u8]) -> io::Result<()> {
+        let host = match HostState::at(path)? {
+            HostState::Present(content @ Content { kind: ContentKind::File(_), .. }) => content,
+            HostState::Absent if !block.is_empty() => {
+                Content { kind: ContentKind::File(0o644), bytes: Vec::new() }
+            }
+            _ => {
+                store.remove_entry(path);
+                return Ok(());
+            }
+        };
+        let (host_lines, _) = git_exclude::split(&host.bytes);
+        let mut entry = store
+            .entry(path)
+            .unwrap_or_else(|| Entry::new(Hold { reason: HoldReason::GitExclude, depth: 2 }, None));
+        let (base_lines, _) = git_exclude::split(
+            &store.read(entry.base)?.map_or_else(|| host_lines.clone(), |base| base.bytes),
+        );
+        let (session_lines, session_block) = match store.read(entry.version)? {
+            Some(version) => git_exclude::split(&version.bytes),
+            None => {
+                let own = self
+                    .settings
+                    .exclude_lines
+                    .as_ref()
+                    .filter(|(file, _)| self.roots.host_path(file) == *path);
+                (host_lines.clone(), own.map(|(_, block)| block.clone()).unwrap_or_default())
+            }
+        };
+        let lines = merge_lines(&base_lines, &session_lines, &host_lines);
+        if entry.base.is_none() || lines != base_lines {
+            entry.base = Some(store.add(&host.with_bytes(lines.clone()))?);
+        }
+        if entry.version.is_none() || lines != session_lines {
+            entry.version = Some(store.add(&host.with_bytes([&lines[..], &session_block].concat()))?);
+        }
+        store.set_entry(path, entry);
+        store.save()?;
+        let text = [&lines, block].concat();
+        if text == host.bytes {
+            Ok(())
+        } else {
+            HostFile::open_creating_folders(path)?.replace(&host.with_bytes(text))
+        }
+    }
+}
+
+/// If both sides have changed the text, the host's text gets the lines that the session has added.
+fn merge_lines(base: &[u8], session: &[u8], host: &[u8]) -> Vec<u8> {
+    if host == base {
+        return session.to_vec();
+    }
+    let mut merged = host.to_vec();
+    let known: BTreeSet<&[u8]> = base.lines().chain(host.lines()).collect();
+    for line in session.lines().filter(|line| !known.contains(line)) {
+        merged.extend(merged.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+        merged.extend([line, b"\n"].concat());
+    }
+    merged
+}

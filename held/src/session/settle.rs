@@ -1,0 +1,270 @@
+//! Passes on to the host the changes that need no review, and forgets those that the host has caught up with.
+
+use std::io;
+
+use airlock_base::AbsPath;
+use airlock_sandbox::HoldReason;
+
+use super::HeldSession;
+use crate::content::{Content, ContentKind, HostFile, HostState};
+use crate::git::config::{GitConfig, Settings};
+use crate::git::config_lock::{ConfigLock, replace_config};
+use crate::git::harmless_config::Repository;
+use crate::git::harmless_files::{is_harmless_pointer, is_harmless_sequencer_file};
+use crate::git::history::Refs;
+use crate::git::work_tree::WorkTree;
+use crate::store::{Entry, LockedStore};
+
+/// Whether to ask git which files it tracks, and in which index.
+#[derive(Clone)]
+pub enum IndexCheck {
+    /// No index has changed.
+    Skip,
+    /// Any index may have changed.
+    Current,
+    /// This file is about to become the index of its working tree.
+    New(AbsPath),
+}
+
+impl IndexCheck {
+    pub fn applies_to(&self, work_tree: &WorkTree) -> bool {
+        match self {
+            Self::Skip => false,
+            Self::Current => true,
+            Self::New(index) => work_tree.has_index(index),
+        }
+    }
+
+    pub fn new_index(&self) -> Option<&AbsPath> {
+        if let Self::New(index) = self { Some(index) } else { None }
+    }
+}
+
+impl HeldSession {
+    pub(super) fn settle_all(&mut self, store: &mut LockedStore, index: IndexCheck) {
+        // A pointer decides which repository the files around it belong to.
+        self.settle_pointers(store);
+        self.for_each_entry(store, |session, store, path| match store.entry(path) {
+            Some(entry) if entry.version.is_none() => session.settle_removal(store, path, entry, &index),
+            _ => session.settle_entry(store, path, ConfigLock::NotHeld),
+        });
+    }
+
+    pub(super) fn settle_pointers(&mut self, store: &mut LockedStore) {
+        self.for_each_entry(store, |session, store, path| {
+            let is_pointer = store
+                .manifest
+                .entries
+                .get(path)
+                .is_some_and(|entry| entry.hold.reason == HoldReason::GitPointer);
+            if is_pointer { session.settle_entry(store, path, ConfigLock::NotHeld) } else { Ok(()) }
+        });
+    }
+
+    /// Settles an entry that has a version.
+    pub(super) fn settle_entry(
+        &mut self,
+        store: &mut LockedStore,
+        path: &AbsPath,
+        lock: ConfigLock,
+    ) -> io::Result<()> {
+        let Some(mut entry) = store.entry(path).filter(|entry| !entry.is_internal()) else { return Ok(()) };
+        let host = HostState::at(path)?;
+        if let Some(host) = host.content() {
+            store.rebase_config(path, &mut entry, host)?;
+        }
+        let (base, Some(version)) = (store.read(entry.base)?, store.read(entry.version)?) else {
+            return Ok(());
+        };
+        self.note_base(path, base.as_ref());
+        let is_host_unchanged = host != HostState::Other && host.content() == base.as_ref();
+        let is_ours = entry.sessions.contains(&self.settings.id) && self.may_change(path);
+
+        if base.as_ref() == Some(&version) {
+            if !is_host_unchanged || can_be_dropped(&entry) {
+                store.remove_entry(path);
+            }
+        } else if host.content() == Some(&version) {
+            self.record_host_content(store, path, entry, &version)?;
+        } else if !is_ours {
+            // Only the session that made a change knows what the repository had before.
+        } else if is_host_unchanged && entry.hold.reason == HoldReason::GitConfig {
+            self.settle_config(store, path, entry, base.as_ref(), &version, lock)?;
+        } else if is_host_unchanged && self.needs_no_review(store, path, &entry, base.as_ref(), &version) {
+            HostFile::open(path)?.replace(&version)?;
+            self.record_host_content(store, path, entry, &version)?;
+        } else if !version.bytes.is_empty() {
+            store.manifest.mark_unaccepted(version.digest());
+        }
+        Ok(())
+    }
+
+    /// Records that the host now has `content`, and that nothing of the version is left to review.
+    fn record_host_content(
+        &mut self,
+        store: &mut LockedStore,
+        path: &AbsPath,
+        mut entry: Entry,
+        content: &Content,
+    ) -> io::Result<()> {
+        store.manifest.mark_accepted(&content.digest());
+        if can_be_dropped(&entry) {
+            store.remove_entry(path);
+        } else {
+            entry.base = Some(store.add(content)?);
+            store.set_entry(path, entry);
+        }
+        Ok(())
+    }
+
+    fn needs_no_review(
+        &mut self,
+        store: &LockedStore,
+        path: &AbsPath,
+        entry: &Entry,
+        base: Option<&Content>,
+        version: &Content,
+    ) -> bool {
+        let is_file = version.kind != ContentKind::Symlink;
+        let was_on_host = self.note_base(path, base).host_contents.contains(&version.digest());
+        match entry.hold.reason {
+            HoldReason::GitPointer => {
+                let is_fixed = |git_dir: &AbsPath| {
+                    let is_root = |folder: &AbsPath| {
+                        self.settings
+                            .rules
+                            .holding_roots
+                            .iter()
+                            .any(|root| self.roots.host_path(root) == *folder)
+                    };
+                    is_root(git_dir)
+                        || self
+                            .launch_git_dir(git_dir)
+                            .is_some_and(|git_dir| self.settings.rules.pinning_rule(&git_dir).is_some())
+                        || (git_dir.is_named(".git")
+                            && git_dir.parent().is_some_and(|parent| is_root(&parent)))
+                };
+                is_file && is_harmless_pointer(path, &version.bytes, &is_fixed)
+            }
+            HoldReason::GitSequencer => is_file && is_harmless_sequencer_file(path, &version.bytes),
+            _ if !self.follows_repository(path, entry, base) => false,
+            _ if was_on_host => true,
+            _ => {
+                !store.manifest.unaccepted.contains(&version.digest())
+                    && self.is_in_history(path, base, version)
+            }
+        }
+    }
+
+    /// Whether the file may change unasked to a state that the repository had. An earlier policy could lack a
+    /// restriction, and only an approval would notice that.
+    fn follows_repository(&mut self, path: &AbsPath, entry: &Entry, base: Option<&Content>) -> bool {
+        match entry.hold.reason {
+            HoldReason::Rule(_) => false,
+            HoldReason::Policy => !self.note_base(path, base).existed,
+            _ => true,
+        }
+    }
+
+    /// Copies the harmless changes of git's configuration into a fresh file for the host. The session's own text never
+    /// gets there unasked, because git might read more in it than this parser does.
+    fn settle_config(
+        &mut self,
+        store: &mut LockedStore,
+        path: &AbsPath,
+        mut entry: Entry,
+        base: Option<&Content>,
+        version: &Content,
+        lock: ConfigLock,
+    ) -> io::Result<()> {
+        let Some((base_config, version_config)) = GitConfig::of(base).zip(GitConfig::of(Some(version)))
+        else {
+            return Ok(());
+        };
+        let mut changes = base_config.changes_to(&version_config);
+        let change_count = changes.len();
+        if entry.has_conflict {
+            return Ok(());
+        }
+        self.keep_harmless(path, base, &mut changes);
+        let is_complete = changes.len() == change_count;
+        if !changes.is_empty() || (base.is_none() && is_complete) {
+            let Some(text) = base_config.with_changes(&changes) else { return Ok(()) };
+            let new = base.unwrap_or(version).with_bytes(text);
+            if !replace_config(path, base, &new, lock)? {
+                return Ok(());
+            }
+            entry.base = Some(store.add(&new)?);
+            store.set_entry(path, entry.clone());
+        }
+        if is_complete && can_be_dropped(&entry) {
+            store.remove_entry(path);
+        }
+        Ok(())
+    }
+
+    fn keep_harmless(&mut self, path: &AbsPath, base: Option<&Content>, changes: &mut Settings) {
+        let Some(git_dir) = path.parent() else { return changes.clear() };
+        let is_from_launch = self.launch_git_dir(&git_dir).is_some();
+        let known = self.note_base(path, base);
+        let original = (known.existed || is_from_launch).then(|| known.config.clone().unwrap_or_default());
+        let branches: Vec<_> = changes
+            .keys()
+            .filter(|key| key.section == "branch")
+            .filter_map(|key| key.subsection.clone())
+            .collect();
+        let original_refs = if branches.is_empty() { None } else { self.original_refs(&git_dir) };
+        let old_branches: Vec<_> = branches
+            .into_iter()
+            .filter(|name| original_refs.is_none_or(|refs| refs.has_branch(name)))
+            .collect();
+        let current_refs = std::cell::LazyCell::new(|| Refs::read(&git_dir));
+        let repository = Repository {
+            path,
+            original: original.as_ref(),
+            had_branch: &|name| old_branches.iter().any(|old| old == name),
+            has_branch: &|name| current_refs.as_ref().map_or(true, |refs| refs.has_branch(name)),
+            is_writable: &|path| self.roots.launch_path(path).is_some(),
+        };
+        changes.retain(|key, values| repository.is_harmless(key, values));
+    }
+
+    fn settle_removal(
+        &mut self,
+        store: &mut LockedStore,
+        path: &AbsPath,
+        mut entry: Entry,
+        index: &IndexCheck,
+    ) -> io::Result<()> {
+        match HostState::at(path)? {
+            HostState::Present(_) => store.restore(path, &mut entry)?,
+            // The host has removed the file too, or has put something else there.
+            HostState::Other => store.remove_entry(path),
+            _ if !entry.is_removed || entry.went_with_its_folder(path) => store.remove_entry(path),
+            // Git has removed the file if the repository had it, and the index no longer does.
+            _ if entry.sessions.contains(&self.settings.id) => {
+                if let Some(work_tree) =
+                    WorkTree::around(path).filter(|work_tree| index.applies_to(work_tree))
+                    && let Some(base) = store.read(entry.base)?
+                    && self.follows_repository(path, &entry, Some(&base))
+                    && self.is_in_history(path, Some(&base), &base)
+                    && !work_tree.tracked(std::slice::from_ref(path), index.new_index())?.contains(path)
+                {
+                    store.remove_entry(path);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Whether the session can go back to the host's file once that is up to date. Other versions stay mounted, because
+/// the session may have them open, and git would take another inode for a modification.
+fn can_be_dropped(entry: &Entry) -> bool {
+    match entry.hold.reason {
+        HoldReason::GitPointer => true,
+        HoldReason::GitConfig | HoldReason::GitSequencer => !entry.was_opened,
+        _ => false,
+    }
+}

@@ -1,0 +1,119 @@
+//! Gives the host its own files back once no session uses a store.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+
+use airlock_base::AbsPath;
+use airlock_sandbox::{HoldReason, git_exclude};
+
+use super::{Entry, LockedStore, Store};
+use crate::content::{HostFile, HostState, remove_placeholder};
+
+impl Store {
+    /// Cleans up after the sessions of a daemon that was killed, in every workspace. Failures are logged.
+    pub fn recover_all(state_dir: &AbsPath) {
+        let parent = Self::parent_folder(state_dir);
+        for entry in fs::read_dir(&parent).into_iter().flatten().flatten() {
+            if let Some(name) = entry.file_name().to_str().and_then(|name| name.strip_suffix(".json"))
+                && let Err(error) = Self::named(&parent, name).recover()
+            {
+                tracing::error!("cannot clean up after held changes: {error}");
+            }
+        }
+    }
+
+    /// Cleans up after the sessions of a daemon that was killed. Does nothing while a session uses the store.
+    pub fn recover(&self) -> io::Result<()> {
+        if self.has_entries()? { self.lock()?.clean_up_if_unused().map(drop) } else { Ok(()) }
+    }
+
+    /// The policy files that a running session has removed, and whose removal has not been accepted.
+    pub fn removed_policies(&self) -> io::Result<Vec<AbsPath>> {
+        let removed = || -> io::Result<Vec<AbsPath>> {
+            let entries = self.read_manifest()?.entries.into_iter();
+            let is_policy =
+                |entry: &Entry| matches!(entry.hold.reason, HoldReason::Policy | HoldReason::ApprovedPolicy);
+            Ok(entries
+                .filter(|(_, entry)| entry.is_removed && is_policy(entry))
+                .map(|(path, _)| path)
+                .collect())
+        };
+        if removed()?.is_empty() { Ok(Vec::new()) } else { self.recover().and_then(|()| removed()) }
+    }
+}
+
+impl LockedStore {
+    /// Unless a session uses the store, removes every placeholder, restores every removed file, and keeps only the
+    /// changes that wait for a review. Returns whether the store is unused.
+    pub fn clean_up_if_unused(&mut self) -> io::Result<bool> {
+        if self.store.is_in_use()? {
+            return Ok(false);
+        }
+        let mut result = Ok(());
+        // Git's exclude lines go last, so that no placeholder is ever without them.
+        let (internal, reviewed): (Vec<_>, Vec<_>) =
+            self.manifest.entries.clone().into_iter().partition(|(_, entry)| entry.is_internal());
+        for (path, entry) in reviewed.into_iter().chain(internal) {
+            let cleaned = self.clean_up_entry(&path, entry);
+            result =
+                result.and(cleaned.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}"))));
+        }
+        self.save().and(result).map(|()| true)
+    }
+
+    /// Makes this the store of a workspace that was moved, unless that workspace has changes of its own.
+    pub fn move_to(&mut self, new: &Store) -> io::Result<()> {
+        let mut target = new.lock()?;
+        if self.manifest.entries.is_empty() || !target.manifest.entries.is_empty() {
+            return Ok(());
+        }
+        for id in self.manifest.file_ids() {
+            fs::hard_link(self.store.file_path(id), new.file_path(id))?;
+        }
+        target.manifest = std::mem::take(&mut self.manifest);
+        target.save().and_then(|()| self.save())
+    }
+
+    /// Puts the base of a removed file back on the host, unless the host has another file there by now.
+    pub fn restore(&mut self, path: &AbsPath, entry: &mut Entry) -> io::Result<()> {
+        if let (true, Some(base), HostState::Absent) =
+            (entry.is_removed, self.read(entry.base)?, HostState::at(path)?)
+        {
+            HostFile::open_creating_folders(path)?.replace(&base)?;
+        }
+        entry.is_removed = false;
+        self.set_entry(path, entry.clone());
+        Ok(())
+    }
+
+    fn clean_up_entry(&mut self, path: &AbsPath, mut entry: Entry) -> io::Result<()> {
+        remove_placeholder(path)?;
+        if entry.hold.reason == HoldReason::GitExclude
+            && let HostState::Present(host) = HostState::at(path)?
+            && let (own_lines, block) = git_exclude::split(&host.bytes)
+            && !block.is_empty()
+        {
+            HostFile::open(path)?.replace(&host.with_bytes(own_lines))?;
+        }
+        let is_changed = || {
+            self.is_changed(&entry)
+                .or_else(|error| if error.kind() == ErrorKind::FileTooLarge { Ok(true) } else { Err(error) })
+        };
+        if entry.is_internal() || entry.went_with_its_folder(path) || (!entry.is_removed && !is_changed()?) {
+            self.remove_entry(path);
+            return Ok(());
+        }
+        entry.was_opened = false;
+        self.restore(path, &mut entry)
+    }
+}
+
+impl Entry {
+    /// Whether the session has removed the file along with its whole base folder, such as a nested repository. What is
+    /// left cannot have lost a safeguard, so only a `hold:` rule holds such a removal.
+    pub fn went_with_its_folder(&self, path: &AbsPath) -> bool {
+        self.version.is_none()
+            && !matches!(self.hold.reason, HoldReason::Rule(_))
+            && !self.base_folder(path).is_dir()
+    }
+}

@@ -1,0 +1,10 @@
+//! Finds the files that are held because held settings refer to them, such as a script that a hook runs.
+//!
+//! The built-in list of held names needs no search. These files have ordinary names, so each launch reads the settings
+//! that the host has, and adds a `hold:` rule for each script that they name and for each symlink among them.
+
+mod scan;
+mod words;
+
+pub use self::scan::HeldScan;
+pub(crate) use self::scan::linked_from_agents;

@@ -1,0 +1,217 @@
+//! `airlock review`: shows the held changes of a workspace, and accepts or rejects them.
+
+use std::ffi::OsString;
+
+use airlock_base::output::{print, print_json, print_notice, print_table};
+use airlock_base::paths::real_path;
+use airlock_base::{AbsPath, Context};
+use airlock_control::session_match;
+use airlock_held::{Change, ChangeKind, Store};
+use airlock_policy::context::LaunchContext;
+use airlock_policy::language::PolicyError;
+use airlock_policy::trust;
+use clap::Args;
+use serde::Serialize;
+
+use super::change_diff::print_diff;
+use super::lookup::all_sessions;
+use crate::error::Error;
+
+#[derive(Args)]
+pub struct ReviewArgs {
+    /// Review only the changes of this session: its name, its id, or the start of its id
+    session: Option<String>,
+    /// List the changes as a JSON array
+    #[arg(long, conflicts_with = "decision")]
+    json: bool,
+    #[command(flatten)]
+    decision: Decision,
+    /// Accept a change even if you have edited the file since, which discards your edit
+    #[arg(long, requires = "decision")]
+    force: bool,
+}
+
+#[derive(Args)]
+#[group(id = "decision", multiple = false)]
+struct Decision {
+    /// Accept the change of this file, or the changes in this folder
+    #[arg(long, value_name = "PATH")]
+    accept: Vec<OsString>,
+    /// Discard the change of this file, or the changes in this folder
+    #[arg(long, value_name = "PATH")]
+    reject: Vec<OsString>,
+    /// Accept every change
+    #[arg(long)]
+    accept_all: bool,
+    /// Discard every change
+    #[arg(long)]
+    reject_all: bool,
+}
+
+/// One element of the output of `--json`.
+#[derive(Serialize)]
+struct ListedChange {
+    /// Relative to the workspace, if the file is in it.
+    path: String,
+    change: ChangeKind,
+    why: String,
+    /// Whether the user has edited the file since the session changed it.
+    conflict: bool,
+}
+
+/// The changes under review.
+struct Review {
+    workspace: AbsPath,
+    store: Store,
+    changes: Vec<Change>,
+}
+
+impl ReviewArgs {
+    pub fn run(self) -> Result<(), Error> {
+        let context = LaunchContext::current()?;
+        let mut review = Review::open(&context, self.session.as_deref())?;
+        let Decision { accept, reject, accept_all, reject_all } = &self.decision;
+        review.select(&[&accept[..], reject].concat(), &context)?;
+        if *accept_all || !accept.is_empty() {
+            review.decide_all(|change| review.accept(change, self.force))
+        } else if *reject_all || !reject.is_empty() {
+            review.decide_all(|change| review.reject(change))
+        } else if self.json {
+            Ok(print_json(&review.changes.iter().map(|change| review.listed(change)).collect::<Vec<_>>())?)
+        } else if review.changes.is_empty() {
+            print_notice("no change is held here");
+            Ok(())
+        } else if trust::has_terminal() {
+            review.ask_about_each()
+        } else {
+            review.print_list()
+        }
+    }
+}
+
+impl Review {
+    /// Opens the workspace of `session`, or else the innermost one around the current directory that has changes.
+    fn open(context: &LaunchContext, session: Option<&str>) -> Result<Self, Error> {
+        let read = |workspace: AbsPath| {
+            let store = Store::new(&context.state.path, &workspace);
+            let changes = store.recover().and_then(|()| store.changes()).context("read the held changes")?;
+            Ok::<_, Error>(Self { workspace, store, changes })
+        };
+        if let Some(session) = session {
+            let sessions = all_sessions(&context.state)?;
+            let session = session_match::find(&sessions, session)?;
+            let mut review = read(AbsPath::from_root(&session.workspace))?;
+            review.changes.retain(|change| change.sessions.contains(session.id.as_str()));
+            return Ok(review);
+        }
+        for folder in context.cwd.self_and_ancestors() {
+            let review = read(folder)?;
+            if !review.changes.is_empty() {
+                return Ok(review);
+            }
+        }
+        read(context.cwd.clone())
+    }
+
+    /// Keeps only the changes at or beneath `paths`, unless there are none. A path can start at the current directory,
+    /// or at the workspace as the listing has it.
+    fn select(&mut self, paths: &[OsString], context: &LaunchContext) -> Result<(), Error> {
+        let mut selected = Vec::new();
+        for path in paths {
+            let mut candidates = Vec::new();
+            for start in [&context.cwd, &self.workspace] {
+                let path = context
+                    .expand_path(path.as_ref(), start)
+                    .map_err(|error| PolicyError::at("review", error))?;
+                // The last name is not resolved, because a held file can be a symlink.
+                candidates.push(match path.parent().zip(path.file_name()) {
+                    Some((folder, name)) => real_path(&folder)?.join(name),
+                    None => real_path(&path)?,
+                });
+            }
+            let has_changes = |path: &AbsPath| self.changes.iter().any(|change| change.path.is_within(path));
+            selected
+                .push(candidates.into_iter().find(has_changes).ok_or_else(|| Error::NotHeld(path.into()))?);
+        }
+        self.changes
+            .retain(|change| selected.is_empty() || selected.iter().any(|path| change.path.is_within(path)));
+        Ok(())
+    }
+
+    /// One change's failure is reported, and does not keep the others from being decided.
+    fn decide_all(&self, decide: impl Fn(&Change) -> Result<(), Error>) -> Result<(), Error> {
+        let mut errors: Vec<Error> = self.changes.iter().filter_map(|change| decide(change).err()).collect();
+        let last = errors.pop();
+        errors.iter().for_each(print_notice);
+        last.map_or(Ok(()), Err)
+    }
+
+    fn accept(&self, change: &Change, may_overwrite_edit: bool) -> Result<(), Error> {
+        if change.overwrites_edit && !may_overwrite_edit {
+            return Err(Error::WouldOverwriteEdit(self.name(change)));
+        }
+        self.store.accept(change).map_err(|cause| Error::Review {
+            action: "accept",
+            path: self.name(change),
+            cause,
+        })
+    }
+
+    fn reject(&self, change: &Change) -> Result<(), Error> {
+        self.store.reject(change).map_err(|cause| Error::Review {
+            action: "reject",
+            path: self.name(change),
+            cause,
+        })
+    }
+
+    fn ask_about_each(&self) -> Result<(), Error> {
+        let mut result = Ok(());
+        for (number, change) in (1..).zip(&self.changes) {
+            let ListedChange { path, change: kind, why, .. } = self.listed(change);
+            print(format_args!("[{number}/{}] {path}: {kind}; held because {why}", self.changes.len()))?;
+            print_diff(change)?;
+            if change.overwrites_edit {
+                print_notice(
+                    "you have edited this file since the session changed it, and accepting discards your edit",
+                );
+            }
+            let decided = loop {
+                match trust::prompt("Accept, reject, skip or quit? [a/r/s/q]")?.as_deref() {
+                    Some("a" | "accept") => break self.accept(change, true),
+                    Some("r" | "reject") => break self.reject(change),
+                    Some("s" | "skip" | "") => break Ok(()),
+                    Some("q" | "quit") | None => return result,
+                    Some(_) => {}
+                }
+            };
+            if let Err(error) = decided {
+                print_notice(&error);
+                result = Err(Error::ReviewIncomplete);
+            }
+            print("")?;
+        }
+        result
+    }
+
+    fn print_list(&self) -> Result<(), Error> {
+        let header = ["CHANGE", "PATH", "HELD BECAUSE"].map(str::to_owned);
+        let rows = self.changes.iter().map(|change| self.listed(change));
+        print_table([header].into_iter().chain(rows.map(|row| [row.change.to_string(), row.path, row.why])))?;
+        print_notice("run this in a terminal to see each change, or pass --accept PATH or --reject PATH");
+        Ok(())
+    }
+
+    fn listed(&self, change: &Change) -> ListedChange {
+        ListedChange {
+            path: self.name(change),
+            change: change.kind(),
+            why: change.reason.to_string(),
+            conflict: change.overwrites_edit,
+        }
+    }
+
+    fn name(&self, change: &Change) -> String {
+        change.path.display_from(&self.workspace)
+    }
+}

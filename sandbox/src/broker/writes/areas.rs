@@ -1,0 +1,140 @@
+//! Finds the name by which an open file is judged.
+//!
+//! The rules name each path as it was at launch. The host can rename a writable folder since then, so a name is always
+//! computed relative to an open descriptor of that folder.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use airlock_base::AbsPath;
+use rustix::fs::{AtFlags, Mode, OFlags, readlinkat, statat};
+use rustix::io::Errno;
+use rustix::path::DecInt;
+
+use crate::plan::WriteRules;
+use crate::sys::linux::mount::open_path;
+
+/// The part of the file system that a path is in.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Area {
+    /// The sandbox's own Landlock rules and mounts decide.
+    Direct,
+    /// A writable folder with nothing to judge, which is brokered only because a root is beneath it.
+    Unjudged(AbsPath),
+    /// One of the rules' roots. The path is the one that the file would have had at launch.
+    Judged(AbsPath),
+}
+
+/// The writable folders of a sandbox.
+pub struct Areas {
+    /// The rules' roots, each with its path at launch.
+    roots: Vec<(AbsPath, OwnedFd)>,
+    /// The other writable folders, each with whether it is brokered.
+    others: Vec<(AbsPath, bool)>,
+    /// `/proc/self/fd`.
+    own_fds: OwnedFd,
+}
+
+impl Areas {
+    /// Opens the roots of `rules`. `writable` lists everything that the sandbox may write.
+    pub fn open(rules: &WriteRules, writable: &[AbsPath]) -> io::Result<Self> {
+        let roots = rules.roots.iter().map(|root| Ok((root.clone(), open_path(root)?)));
+        let others = writable.iter().filter(|path| !rules.roots.contains(path));
+        Ok(Self {
+            roots: roots.collect::<io::Result<_>>()?,
+            others: others.map(|path| (path.clone(), rules.is_brokered(path))).collect(),
+            own_fds: rustix::fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+        })
+    }
+
+    pub fn root_fd(&self, path: &AbsPath) -> Option<BorrowedFd<'_>> {
+        self.roots.iter().find(|(root, _)| root == path).map(|(_, fd)| fd.as_fd())
+    }
+
+    /// The folder and the name by which the broker can reach the file of its own descriptor `file`.
+    pub fn link_to(&self, file: impl AsFd) -> (BorrowedFd<'_>, DecInt) {
+        (self.own_fds.as_fd(), DecInt::new(file.as_fd().as_raw_fd()))
+    }
+
+    /// The current path of `file` in the sandbox. `None` for a pipe, a socket and the like.
+    pub fn current_path(&self, file: impl AsFd) -> Result<Option<AbsPath>, Errno> {
+        let (folder, name) = self.link_to(file);
+        Ok(AbsPath::new(OsStr::from_bytes(readlinkat(folder, name, Vec::new())?.as_bytes())))
+    }
+
+    /// The root that contains the judged `path`, and the path from there.
+    pub fn relative(&self, path: &AbsPath) -> Option<(BorrowedFd<'_>, std::path::PathBuf)> {
+        let (root, fd) = self.roots.iter().rfind(|(root, _)| path.is_within(root))?;
+        Some((fd.as_fd(), Path::new(".").join(path.relative_to(root))))
+    }
+
+    /// Whether the judged `path` exists. A path that cannot be looked up counts as existing.
+    pub fn exists(&self, path: &AbsPath) -> bool {
+        self.relative(path).is_some_and(|(root, relative)| {
+            !matches!(statat(root, relative, AtFlags::SYMLINK_NOFOLLOW), Err(Errno::NOENT | Errno::NOTDIR))
+        })
+    }
+}
+
+/// One thread's view of the [`Areas`], with the last known path of each root.
+pub struct Locator<'a> {
+    areas: &'a Areas,
+    root_paths: RefCell<Vec<AbsPath>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(areas: &'a Areas) -> Self {
+        Self { areas, root_paths: RefCell::new(areas.roots.iter().map(|(path, _)| path.clone()).collect()) }
+    }
+
+    /// The area of `file`, or of the entry `name` in the folder `file`.
+    pub fn locate(&self, file: impl AsFd, name: Option<&OsStr>) -> Result<Area, Errno> {
+        let Some(path) = self.areas.current_path(file)? else { return Ok(Area::Direct) };
+        let mut root = self.innermost_root(&path);
+        let other = self.areas.others.iter().filter(|(other, _)| path.is_within(other));
+        let other = other.max_by_key(|(other, _)| other.as_os_str().len());
+        let is_in_other = |root: Option<usize>| {
+            other.is_some_and(|(other, _)| {
+                root.is_none_or(|root| other.is_beneath(&self.root_paths.borrow()[root]))
+            })
+        };
+        if is_in_other(root) && other.is_some_and(|(_, is_brokered)| !is_brokered) {
+            return Ok(Area::Direct);
+        }
+        if root.map_or(Ok(true), |root| self.update_root_path(root))? {
+            (0..self.areas.roots.len()).try_for_each(|root| self.update_root_path(root).map(drop))?;
+            root = self.innermost_root(&path);
+        }
+        let with_name = |folder: AbsPath| name.map_or_else(|| folder.clone(), |name| folder.join(name));
+        Ok(match root {
+            _ if is_in_other(root) => Area::Unjudged(with_name(path)),
+            Some(root) => {
+                let relative = path.relative_to(&self.root_paths.borrow()[root]);
+                Area::Judged(with_name(self.areas.roots[root].0.join(relative)))
+            }
+            None => Area::Direct,
+        })
+    }
+
+    /// Whether the unjudged `path` is a folder above a root.
+    pub fn is_above_root(&self, path: &AbsPath) -> bool {
+        self.root_paths.borrow().iter().any(|root| root.is_within(path))
+    }
+
+    fn innermost_root(&self, path: &AbsPath) -> Option<usize> {
+        let root_paths = self.root_paths.borrow();
+        let containing = (0..root_paths.len()).filter(|root| path.is_within(&root_paths[*root]));
+        containing.max_by_key(|root| root_paths[*root].as_os_str().len())
+    }
+
+    /// Returns whether the root has moved.
+    fn update_root_path(&self, root: usize) -> Result<bool, Errno> {
+        let path = self.areas.current_path(&self.areas.roots[root].1)?.ok_or(Errno::NOENT)?;
+        let known = &mut self.root_paths.borrow_mut()[root];
+        Ok(std::mem::replace(known, path) != *known)
+    }
+}

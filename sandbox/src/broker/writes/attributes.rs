@@ -1,0 +1,71 @@
+//! Changing a file's mode, owner, times, length and extended attributes.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+
+use super::areas::Area;
+use super::call::{Attribute, FileArg};
+use super::handler::{Attempt, Stop};
+use super::judge::kind_of;
+use super::lookup::Lookup;
+use crate::plan::{EntryKind, Verdict};
+use crate::write_protocol::HeldFile;
+
+impl Attempt<'_> {
+    pub fn set(&self, file: &FileArg, attribute: &Attribute) -> Result<(), Stop> {
+        let mut file = Lookup::new(self.caller).file(file)?;
+        if let Area::Judged(path) = self.locator.locate(&file, None)?
+            && self.judge(&path, EntryKind::File)? != Verdict::Allowed
+        {
+            let stat = fs::fstat(&file)?;
+            match self.judge(&path, kind_of(&stat))? {
+                _ if stat.st_nlink == 0 => {}
+                Verdict::Refused(rule) => return Err(self.refuse(&path, &rule)),
+                // No attribute of a symlink has an effect.
+                Verdict::Held(hold) if kind_of(&stat) == EntryKind::File => {
+                    let entry = self.entry_at(&path)?;
+                    if self.needs_version(&entry, &hold)? {
+                        let flags = if matches!(attribute, Attribute::Length(_)) {
+                            OFlags::WRONLY
+                        } else {
+                            OFlags::RDONLY
+                        };
+                        file = self.open_held(&entry, HeldFile { path, hold }, flags, Mode::empty())?;
+                        if let Attribute::Length(length) = attribute {
+                            return Ok(fs::ftruncate(&file, *length as u64)?);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(self.apply(&file, attribute)?)
+    }
+
+    fn apply(&self, file: &OwnedFd, attribute: &Attribute) -> Result<(), Errno> {
+        let (folder, name) = self.handler.areas.link_to(file);
+        let name = name.as_c_str();
+        let full_path = || format!("/proc/self/fd/{}", file.as_raw_fd());
+        match attribute {
+            Attribute::Mode(mode) => fs::chmodat(folder, name, *mode, AtFlags::empty()),
+            Attribute::Owner { user, group } => {
+                let user = (*user != u32::MAX).then(|| Uid::from_raw(*user));
+                let group = (*group != u32::MAX).then(|| Gid::from_raw(*group));
+                fs::chownat(file, "", user, group, AtFlags::EMPTY_PATH)
+            }
+            Attribute::Times(times) => fs::utimensat(folder, name, times, AtFlags::empty()),
+            Attribute::SetXattr { name, value, flags } => fs::setxattr(full_path(), &**name, value, *flags),
+            Attribute::RemoveXattr { name } => fs::removexattr(full_path(), &**name),
+            Attribute::Length(length) => match FileType::from_raw_mode(fs::fstat(file)?.st_mode) {
+                FileType::RegularFile => {
+                    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                    fs::ftruncate(fs::openat(folder, name, flags, Mode::empty())?, *length as u64)
+                }
+                FileType::Directory => Err(Errno::ISDIR),
+                _ => Err(Errno::INVAL),
+            },
+        }
+    }
+}

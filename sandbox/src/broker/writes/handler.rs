@@ -1,0 +1,205 @@
+//! Serves one intercepted call from start to end: takes the lock, runs the call's operation, and responds.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use airlock_base::{AbsPath, Context};
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::areas::{Areas, Locator};
+use super::call::Call;
+use super::daemon::Daemon;
+use crate::broker::caller::CallingProcess;
+use crate::error::SetupError;
+use crate::launch::{BrokerFds, BrokerStart};
+use crate::plan::WriteRules;
+use crate::sys::linux::{SeccompListener, this_process, unshare_working_directory};
+use crate::write_protocol::FromBroker;
+
+/// How often a blocked call is tried again, such as opening a named pipe that has no reader yet.
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
+/// The kernel's internal error for a call that a signal has interrupted. The kernel restarts the call, or turns the
+/// error into `EINTR`, as the signal's handler has asked.
+const ERESTARTSYS: i32 = 512;
+
+/// Why an operation ended without doing what the call asks.
+pub(super) enum Stop {
+    Failed(Errno),
+    /// The call concerns no brokered folder, so the kernel runs it.
+    Continue,
+    /// The operation has changed nothing yet, and must start again under the exclusive lock.
+    NeedsExclusiveLock,
+    /// The operation must be tried again later.
+    WouldBlock,
+}
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Self {
+        Self::Failed(errno)
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    }
+}
+
+/// The write broker of one sandbox.
+pub struct WriteHandler {
+    pub(super) rules: WriteRules,
+    pub(super) areas: Areas,
+    pub(super) daemon: Daemon,
+    /// When the sandbox started, on the clock of file timestamps.
+    pub(super) started: (i64, i64),
+    lock_file: OwnedFd,
+}
+
+impl WriteHandler {
+    /// Opens the roots of `rules`, and introduces the broker to the daemon. `writable` lists everything that the
+    /// sandbox may write. `namespaces` are the sandbox's, if the daemon may join them.
+    pub fn connect(
+        rules: WriteRules,
+        writable: &[AbsPath],
+        (start, BrokerFds { daemon, lock_file }): (BrokerStart, BrokerFds),
+        namespaces: &[BorrowedFd<'_>],
+    ) -> Result<Self, SetupError> {
+        let areas = Areas::open(&rules, writable).context("open the writable folders")?;
+        let daemon = Daemon::new(daemon);
+        let roots = rules.holding_roots.iter().filter_map(|root| areas.root_fd(root));
+        let fds: Vec<BorrowedFd<'_>> = roots.chain(namespaces.iter().copied()).collect();
+        match start {
+            BrokerStart::AtOnce => {
+                daemon.notify(&FromBroker::Start, &fds).context("start the write broker")?
+            }
+            BrokerStart::WaitForHeldFiles => {
+                daemon.request(&FromBroker::Start, &fds).context("show the held changes to the session")?;
+            }
+        }
+        Ok(Self { rules, areas, daemon, started: this_process::file_time(), lock_file })
+    }
+
+    /// Prepares the calling thread to serve calls.
+    pub fn start_worker(&self) -> io::Result<WriteWorker<'_>> {
+        unshare_working_directory()?;
+        // A lock belongs to an open file, so each thread opens the file for itself.
+        let (folder, name) = self.areas.link_to(&self.lock_file);
+        let lock_file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(WriteWorker {
+            handler: self,
+            locator: Locator::new(&self.areas),
+            lock_file,
+            umask: Cell::new(None),
+        })
+    }
+
+    /// Has the daemon end the sandbox.
+    pub fn report_failure(&self, cause: &str) -> io::Result<()> {
+        self.daemon.notify(&FromBroker::Failed(cause.to_owned()), &[])
+    }
+}
+
+/// The state of one thread of the write broker.
+pub struct WriteWorker<'a> {
+    handler: &'a WriteHandler,
+    locator: Locator<'a>,
+    lock_file: OwnedFd,
+    /// The thread's umask, once it has been set.
+    umask: Cell<Option<Mode>>,
+}
+
+/// One attempt to serve one call. The operations are its methods.
+pub(super) struct Attempt<'a> {
+    pub handler: &'a WriteHandler,
+    pub locator: &'a Locator<'a>,
+    pub caller: CallingProcess,
+    is_exclusive: bool,
+    umask: &'a Cell<Option<Mode>>,
+}
+
+impl WriteWorker<'_> {
+    pub fn handle(&self, notification: &libc::seccomp_notif, listener: &SeccompListener) {
+        let (id, caller) = (notification.id, CallingProcess { thread_id: notification.pid });
+        let call = match Call::read(notification) {
+            Ok(Call::Harmless) => return drop(listener.continue_in_kernel(id)),
+            Ok(call) => call,
+            Err(errno) => return drop(listener.respond(id, Err(errno.raw_os_error()))),
+        };
+        let mut is_exclusive = false;
+        let result = loop {
+            match self.attempt(&call, caller, is_exclusive) {
+                Ok(None) => break Ok(0),
+                Ok(Some(file)) => {
+                    // The broker closes its copy before the caller continues. While a file is open for writing,
+                    // nobody can execute it, and its watchers are not told that it is complete.
+                    let close_on_exec =
+                        matches!(&call, Call::Open(args) if args.flags.contains(OFlags::CLOEXEC));
+                    let added = listener.add_fd(id, file.as_fd(), close_on_exec);
+                    break added.map_err(|error| match error.raw_os_error() {
+                        // The kernel reports a full descriptor table in two ways.
+                        Some(libc::EBADF) | None => libc::EMFILE,
+                        Some(errno) => errno,
+                    });
+                }
+                Err(Stop::Failed(errno)) => break Err(errno.raw_os_error()),
+                Err(Stop::Continue) => return drop(listener.continue_in_kernel(id)),
+                Err(Stop::NeedsExclusiveLock) => is_exclusive = true,
+                Err(Stop::WouldBlock) => {
+                    std::thread::sleep(RETRY_INTERVAL);
+                    if listener.check_pending(id).is_err() || caller.has_pending_signal() == Ok(true) {
+                        break Err(ERESTARTSYS);
+                    }
+                }
+            }
+        };
+        listener.respond(id, result).ok();
+    }
+
+    /// Returns the file for the caller, if the call opens one.
+    fn attempt(
+        &self,
+        call: &Call,
+        caller: CallingProcess,
+        is_exclusive: bool,
+    ) -> Result<Option<OwnedFd>, Stop> {
+        let operation = if is_exclusive { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
+        retry_on_intr(|| flock(&self.lock_file, operation))?;
+        let attempt = Attempt {
+            handler: self.handler,
+            locator: &self.locator,
+            caller,
+            is_exclusive,
+            umask: &self.umask,
+        };
+        let result = match call {
+            Call::Harmless => Err(Stop::Continue),
+            Call::Open(args) => attempt.open(args).map(Some),
+            Call::Create(path, entry) => attempt.create(path, entry).map(|()| None),
+            Call::Link { from, to } => attempt.link(from, to).map(|()| None),
+            Call::Remove(path, flags) => attempt.remove(path, *flags).map(|()| None),
+            Call::Rename { from, to, flags } => attempt.rename(from, to, *flags).map(|()| None),
+            Call::Set(file, attribute) => attempt.set(file, attribute).map(|()| None),
+        };
+        flock(&self.lock_file, FlockOperation::Unlock)?;
+        result
+    }
+}
+
+impl Attempt<'_> {
+    /// Ensures that no other call of any session in this workspace is being served.
+    pub fn require_exclusive_lock(&self) -> Result<(), Stop> {
+        if self.is_exclusive { Ok(()) } else { Err(Stop::NeedsExclusiveLock) }
+    }
+
+    /// Gives this thread the caller's umask, and returns it. The kernel then also honours default ACLs.
+    pub fn adopt_umask(&self) -> Result<Mode, Errno> {
+        let umask = self.caller.umask()?;
+        if self.umask.replace(Some(umask)) != Some(umask) {
+            rustix::process::umask(umask);
+        }
+        Ok(umask)
+    }
+}

@@ -1,0 +1,33 @@
+//! The write broker, which makes every change in the writable folders on the sandbox's behalf.
+//!
+//! Landlock denies the sandbox all changes in those folders, and a seccomp filter passes each system call that could
+//! change a file to this module. For each call, the broker:
+//!
+//! 1. copies the arguments once (`call`);
+//! 2. resolves the path as the caller would, to a descriptor (`lookup`);
+//! 3. finds the name of that descriptor (`areas`), and judges the name by the plan's rules (`judge`);
+//! 4. acts on its own descriptors (`open`, `entries`, `rename`, `attributes`), or asks the daemon to (`held`).
+//!
+//! A call outside those folders continues in the kernel. If the caller changes the path meanwhile, Landlock refuses
+//! the call. Landlock does not cover attributes, so the broker makes those calls itself wherever the file is.
+//!
+//! Each call holds a lock that all the brokers of a workspace share. Most calls hold it shared. A call whose verdict
+//! depends on the state of other files, or that changes the verdicts of other files, holds it exclusively.
+
+mod areas;
+mod attributes;
+mod call;
+mod daemon;
+mod entries;
+mod folders;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+mod handler;
+mod held;
+mod judge;
+mod lookup;
+mod open;
+mod rename;
+
+pub use self::call::{intercepted_calls, unimplemented_calls};
+pub use self::handler::{WriteHandler, WriteWorker};

@@ -1,0 +1,132 @@
+//! Opening a file for writing.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{FileType, OFlags, ResolveFlags, fcntl_setfl, fstat, openat2};
+use rustix::io::Errno;
+
+use super::areas::Area;
+use super::call::{FileArg, OpenArgs, PathArg};
+use super::handler::{Attempt, Stop};
+use super::judge::{kind_of, status};
+use super::lookup::{Destination, Entry, Lookup};
+use crate::plan::{EntryKind, Verdict};
+use crate::write_protocol::HeldFile;
+
+impl Attempt<'_> {
+    pub fn open(&self, args: &OpenArgs) -> Result<OwnedFd, Stop> {
+        let OpenArgs { path, flags, resolve, .. } = args;
+        let mut lookup = Lookup::new(self.caller);
+        let follows = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let destination = if flags.contains(OFlags::TMPFILE) {
+            let path = PathArg { dir_fd: path.dir_fd, path: path.path.clone() };
+            Destination::File(lookup.file(&FileArg::Path { path, follow: follows })?)
+        } else if !resolve.is_empty() {
+            Destination::Entry(lookup.restricted(path, *resolve, follows)?)
+        } else if follows {
+            lookup.destination(path)?
+        } else {
+            Destination::Entry(lookup.entry(path)?)
+        };
+        match destination {
+            Destination::File(file) => self.reopen(&file, args),
+            Destination::Entry(entry) => match self.open_entry(&entry, args) {
+                // A symlink has taken the entry's place since the lookup.
+                Err(Stop::Failed(Errno::LOOP)) if follows => Err(Stop::WouldBlock),
+                result => result,
+            },
+        }
+    }
+
+    fn open_entry(&self, entry: &Entry, args: &OpenArgs) -> Result<OwnedFd, Stop> {
+        // Such a path names a folder, and the kernel refuses to open a folder for writing.
+        if entry.has_trailing_slash() {
+            return Err(Stop::Continue);
+        }
+        let path = match self.locate(entry)? {
+            Area::Direct => return Err(Stop::Continue),
+            Area::Unjudged(_) => {
+                return self.open_at(&entry.folder, &entry.component, args, ResolveFlags::NO_SYMLINKS);
+            }
+            Area::Judged(path) => path,
+        };
+        let verdict = self.judge(&path, EntryKind::File)?;
+        let (creates, is_exclusive) =
+            (args.flags.contains(OFlags::CREATE), args.flags.contains(OFlags::EXCL));
+        if verdict != Verdict::Allowed {
+            // These calls fail, or change nothing, whatever the rules say.
+            match status(entry)? {
+                Some(stat) if kind_of(&stat) != EntryKind::File => return Err(Stop::Continue),
+                Some(_) if !args.flags.intersects(OFlags::RWMODE | OFlags::TRUNC) && !is_exclusive => {
+                    return Err(Stop::Continue);
+                }
+                Some(_) if creates && is_exclusive && matches!(verdict, Verdict::Refused(_)) => {
+                    return Err(Errno::EXIST.into());
+                }
+                None if !creates && matches!(verdict, Verdict::Refused(_)) => return Err(Errno::NOENT.into()),
+                _ => {}
+            }
+        }
+        if let Verdict::Refused(rule) = &verdict {
+            return Err(self.refuse(&path, rule));
+        }
+        if creates {
+            self.prepare_for_marker(entry, &path)?;
+        }
+        match verdict {
+            Verdict::Held(hold) if self.needs_version(entry, &hold)? => {
+                self.open_held(entry, HeldFile { path, hold }, args.flags, args.mode)
+            }
+            _ => self.open_at(&entry.folder, &entry.component, args, ResolveFlags::NO_SYMLINKS),
+        }
+    }
+
+    /// Opens the file of the broker's descriptor `file` again, or creates an unnamed file in the folder `file`.
+    fn reopen(&self, file: &OwnedFd, args: &OpenArgs) -> Result<OwnedFd, Stop> {
+        let stat = fstat(file)?;
+        match self.locator.locate(file, None)? {
+            Area::Direct => return Err(Stop::Continue),
+            Area::Judged(path) if stat.st_nlink > 0 => match self.judge(&path, kind_of(&stat))? {
+                Verdict::Allowed => {}
+                Verdict::Refused(rule) => return Err(self.refuse(&path, &rule)),
+                Verdict::Held(_) => return self.open_entry(&self.entry_at(&path)?, args),
+            },
+            _ => {}
+        }
+        let (folder, name) = self.handler.areas.link_to(file);
+        let args = OpenArgs {
+            flags: args.flags - OFlags::NOFOLLOW,
+            path: PathArg { dir_fd: 0, path: Vec::new() },
+            ..*args
+        };
+        self.open_at(folder, name.as_bytes(), &args, ResolveFlags::empty())
+    }
+
+    /// Opens `name` with the caller's flags. The call never blocks, because the lock is held.
+    fn open_at(
+        &self,
+        folder: impl AsFd,
+        name: &[u8],
+        args: &OpenArgs,
+        resolve: ResolveFlags,
+    ) -> Result<OwnedFd, Stop> {
+        let flags = args.flags;
+        if flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE) {
+            self.adopt_umask()?;
+        }
+        // A file that the call creates cannot block.
+        let may_block = !flags.contains(OFlags::NONBLOCK) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let extra_flags = if may_block { OFlags::NONBLOCK | OFlags::NOCTTY } else { OFlags::NOCTTY };
+        let is_named_pipe = || {
+            rustix::fs::statat(&folder, name, rustix::fs::AtFlags::empty())
+                .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
+        };
+        match openat2(&folder, name, flags | extra_flags | OFlags::CLOEXEC, args.mode, resolve) {
+            Ok(file) if may_block => Ok(fcntl_setfl(&file, flags).map(|()| file)?),
+            // Another process has a lease on the file, or the pipe has no reader yet.
+            Err(Errno::AGAIN) if may_block => Err(Stop::WouldBlock),
+            Err(Errno::NXIO) if may_block && is_named_pipe() => Err(Stop::WouldBlock),
+            result => Ok(result?),
+        }
+    }
+}

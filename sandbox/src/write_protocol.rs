@@ -1,0 +1,106 @@
+//! The messages between a sandbox's write broker and the daemon.
+//!
+//! The broker makes ordinary changes itself. It passes each change of a held file to the daemon, which keeps the
+//! session's versions. Every path is as it was at launch. The response to a request is a [`BrokerResponse`].
+
+use std::ffi::OsString;
+
+use airlock_base::AbsPath;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Hold, PathRule};
+
+/// The daemon's response: success, or the `errno` for the session's system call.
+pub type BrokerResponse = Result<(), i32>;
+
+/// A message from the broker to the daemon.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromBroker {
+    /// The first message. Its descriptors are the rules' `holding_roots` as the sandbox has them mounted, and then the
+    /// sandbox's user and mount namespaces if the daemon may join them. It gets a response only if the command
+    /// [waits for that](crate::launch::BrokerStart::WaitForHeldFiles).
+    Start,
+    /// A request that concerns held files.
+    Held(HeldRequest),
+    /// The broker has refused a change. This is sent once for each path.
+    Refused {
+        /// The path of the change.
+        path: AbsPath,
+        /// The rule that forbids the change.
+        rule: PathRule,
+    },
+    /// The broker cannot continue, for this reason. There is no response.
+    Failed(String),
+}
+
+/// A request that concerns held files.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum HeldRequest {
+    /// Open the session's version of a file, and respond with the descriptor.
+    Open {
+        /// The file.
+        file: HeldFile,
+        /// The flags of `open`.
+        flags: u32,
+        /// The mode for a new file, with the umask applied.
+        mode: u32,
+        /// What the session sees at the path now.
+        current: Option<Contents>,
+    },
+    /// Give the session's version of a file new contents.
+    Replace {
+        /// The file.
+        file: HeldFile,
+        /// The new contents.
+        contents: Contents,
+        /// If the contents come from a rename of another held file, that file. The daemon removes it.
+        source: Option<HeldFile>,
+    },
+    /// Make a file that the session wrote before its name was held the session's version, and take it off the host.
+    Adopt {
+        /// The file.
+        file: HeldFile,
+        /// Its contents.
+        contents: Contents,
+    },
+    /// Remove a file from the session's view.
+    Remove(HeldFile),
+    /// Remove the session's version of a file whose name is no longer held.
+    RemoveVersion(AbsPath),
+    /// Pass on the changes that need no review.
+    Settle {
+        /// A git index that is about to take effect.
+        new_index: Option<AbsPath>,
+    },
+    /// The session is about to make its first change that could move the refs of this git directory.
+    RecordRefs(AbsPath),
+}
+
+/// A file whose name is held.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HeldFile {
+    /// The file's path.
+    pub path: AbsPath,
+    /// How it is held.
+    pub hold: Hold,
+}
+
+/// The contents of a file, as the session sees them.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Contents {
+    /// A regular file. A descriptor from which to read it comes with the message.
+    File,
+    /// A symlink with this target.
+    Symlink(OsString),
+}
+
+/// A request to the helper: mount a session's version of a held file in its sandbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct VersionMount {
+    /// The position, in the rules' `holding_roots`, of the root that contains the file.
+    pub root_index: usize,
+    /// The file's path, written as if that root were `/`.
+    pub path_in_root: AbsPath,
+    /// The session's version, on the host. `None` removes an earlier version's mount.
+    pub version: Option<AbsPath>,
+}

@@ -1,0 +1,71 @@
+//! Harmless changes of git's configuration reach the host at once. Other changes work inside, and are held.
+
+use crate::harness::{User, World, wait_until};
+
+const CLONE: &str = "git init -q --bare ~/.cache/origin; git init -q --bare ~/.cache/fork; git clone -q ~/.cache/origin . 2>&1
+    git commit -q --allow-empty -m m; git push -q origin main; git branch local; echo '# mine' >>.git/config";
+
+#[test]
+fn harmless_keys_reach_the_host_at_once_and_others_are_held() {
+    for world in World::each() {
+        world.outside(CLONE).ok();
+        let mut shell = world.shell(&[]);
+        assert_eq!(
+            shell.eval(
+                "git config core.pager held; git config user.name New; git remote add fork ~/.cache/fork"
+            ),
+            ""
+        );
+        let read =
+            "git config user.name; git remote; git config core.pager || echo unset; grep mine .git/config";
+        assert_eq!(world.outside(read).ok(), "New\nfork\norigin\nunset\n# mine");
+        assert_eq!(shell.eval(read), "New fork origin held # mine");
+
+        world.outside("git config user.name Host").ok();
+        wait_until("the session has the host's change and its own", || {
+            shell.eval(read) == "Host fork origin held # mine"
+        });
+        shell.finish().exits_with(0, "held for you to review: .git/config;");
+        world.outside("git config user.name Later; airlock review --accept .git/config").ok();
+        assert_eq!(world.outside(read).ok(), "Later\nfork\norigin\nheld\n# mine");
+    }
+}
+
+#[test]
+fn a_session_cannot_redirect_the_hosts_next_push() {
+    let world = World::new(User::Unprivileged);
+    world.outside(CLONE).ok();
+    let destinations = "git branch --format '%(refname:short) %(push) %(upstream)' --list main local; git remote get-url --push origin";
+    let original = world.outside(destinations).ok().to_owned();
+    for redirect in [
+        "git remote set-url origin ~/.cache/fork",
+        "git remote set-url --push origin ~/.cache/fork",
+        "git remote remove origin; git remote add origin ~/.cache/fork",
+        "git remote add fork ~/.cache/fork; git push -qu fork main",
+        "git remote add other ~/.cache/fork; git push -qu other local",
+        "git config url.$HOME/.cache/fork.insteadOf $HOME/.cache/origin",
+        "rm .git/config; git init -q; git remote add origin ~/.cache/fork",
+    ] {
+        assert_ne!(
+            world.inside(&format!("({redirect}) >/dev/null; {destinations}")).ok(),
+            original,
+            "{redirect}"
+        );
+        assert_eq!(world.outside(destinations).ok(), original, "{redirect}");
+        assert_eq!(world.held(), ["modified .git/config"], "{redirect}");
+        world.outside("airlock review --reject-all").ok();
+    }
+}
+
+#[test]
+fn accepting_does_not_undo_the_hosts_later_change_of_the_same_key() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; airlock run git config core.pager session; git config core.pager host").ok();
+    world.outside("airlock review --accept-all").exits_with(1, "you have edited it since");
+    assert_eq!(
+        world
+            .outside("git config core.pager; airlock review --accept-all --force; git config core.pager")
+            .ok(),
+        "host\nsession"
+    );
+}
