@@ -105,7 +105,7 @@ impl Fixture {
         u32::try_from(status["pid"].as_u64().unwrap()).unwrap()
     }
 
-    fn run_script(&self, script: &str) {
+    pub fn run_script(&self, script: &str) {
         run_checked(self.command("sh").args(["-ec", script]));
     }
 }

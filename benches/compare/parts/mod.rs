@@ -10,6 +10,7 @@ mod roost;
 mod terminal;
 pub mod tunnel;
 mod work;
+mod writes;
 
 use crate::harness::fixture::Fixture;
 use crate::harness::table::Table;
@@ -21,9 +22,10 @@ pub struct Part {
 }
 
 /// Every part, in the order of the table.
-pub const PARTS: [Part; 10] = [
+pub const PARTS: [Part; 11] = [
     Part { name: "launch", run: launch::run },
     Part { name: "work", run: work::run },
+    Part { name: "writes", run: writes::run },
     Part { name: "idle", run: idle::run },
     Part { name: "state", run: agent_state::run },
     Part { name: "peers", run: peers::run },
