@@ -21,6 +21,7 @@ for policy in sys.argv[1:]: validator(schema).validate(yaml.safe_load(policy))";
     let examples = [
         "README.md",
         "docs/policy.md",
+        "docs/held-changes.md",
         "docs/network.md",
         "docs/platforms.md",
         "docs/agents.md",
