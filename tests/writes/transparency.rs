@@ -91,6 +91,33 @@ except OSError as error:
 }
 
 #[test]
+fn a_new_umask_applies_at_once_in_every_thread() {
+    let program = "import os, threading
+def create(path):
+    os.mkdir(path)
+    mode = os.stat(path).st_mode & 0o777
+    os.rmdir(path)
+    return mode
+def keep_creating():
+    for mask in iter(lambda: wanted[0], None):
+        mode = create('other')
+        if mask != 'changing' and wanted[0] is mask:
+            seen.append(mode == 0o777 & ~mask[0])
+wanted, seen = ['changing'], []
+(thread := threading.Thread(target=keep_creating)).start()
+for mask in [0o22, 0o77, 0o2] * 300:
+    wanted[0] = 'changing'
+    os.umask(mask)
+    wanted[0] = [mask]
+    assert all(create('own') == 0o777 & ~mask for _ in range(3))
+wanted[0] = None
+thread.join()
+print(set(seen))";
+    let world = World::new(User::Unprivileged);
+    assert_eq!(world.airlock(&["run", "/usr/bin/python3", "-c", program]).run().ok(), "{True}");
+}
+
+#[test]
 fn sqlite_and_postgresql_keep_their_data_in_the_workspace() {
     let world = World::new(User::Unprivileged);
     let sqlite = "import multiprocessing, sqlite3

@@ -10,6 +10,8 @@ use crate::harness::timer::Timer;
 const BASELINE: &str = "No sandbox";
 const PACKAGES: usize = 200;
 const FILES_PER_PACKAGE: usize = 50;
+/// These options are the defaults for every user but root.
+const UNPACK: &str = "tar xf ~/all.tar --no-same-owner --no-same-permissions -C";
 
 /// Packs each package, and all of them together. The lock file then refers to the packages' archives.
 const PACK_SCRIPT: &str = r#"
@@ -26,11 +28,11 @@ pub fn run(fixture: &Fixture, table: &mut Table) {
     let times = compare_with_host(fixture, 15, "npm ci --silent --offline --no-audit --no-fund");
     table.print(Row::new("Time of `npm ci` for 10,000 files", BASELINE, times, "ms").ratio_at_most(1.15));
 
-    let times = compare_with_host(fixture, 31, "mkdir out; tar xf ~/all.tar --no-same-owner -C out");
+    let times = compare_with_host(fixture, 31, &format!("mkdir out; {UNPACK} out"));
     table.print(Row::new("Time to unpack 10,000 small files", BASELINE, times, "ms").ratio_at_most(2.0));
 
-    let script = "for core in $(seq $(nproc)); do
-        mkdir -p out/$core; tar xf ~/all.tar --no-same-owner -C out/$core & done; wait";
+    let script =
+        &format!("for core in $(seq $(nproc)); do mkdir -p out/$core; {UNPACK} out/$core & done; wait");
     let label = "Time to unpack 10,000 small files on each core at once";
     table.print(Row::new(label, BASELINE, compare_with_host(fixture, 31, script), "ms").ratio_at_most(2.0));
 }

@@ -14,6 +14,14 @@ const STRING_PIECE: usize = 512;
 /// If `kernel.yama.ptrace_scope` is at least this value, a process cannot read the memory of its children.
 const YAMA_ADMIN_ONLY: u8 = 2;
 
+/// What the caller gets.
+pub enum Response {
+    /// The kernel runs the call.
+    Continue,
+    /// The call's value, or its `errno`.
+    Return(Result<i64, i32>),
+}
+
 /// The thread that made an intercepted call.
 ///
 /// If the thread dies, its id can be reused. The broker can inspect only the sandbox's own processes, so it then reads

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use airlock_base::Context;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::caller::Response;
 use super::locks::{FolderCall, LockHandler};
 use super::sockets::SocketHandler;
 use super::writes::{WriteHandler, WriteWorker};
@@ -16,8 +17,11 @@ use crate::sys::linux::SeccompListener;
 
 /// The most calls that are served at once. Further calls wait in the kernel.
 const MAX_THREADS: usize = 1024;
-/// A thread ends if this many others are idle. The kernel wakes every idle thread for each call.
-const MAX_IDLE_THREADS: usize = 2;
+/// A thread ends at once if this many others are idle.
+const MAX_IDLE_THREADS: usize = 16;
+/// The kernel wakes every idle thread for each call. So a thread also ends once this many calls in a row have left more
+/// than one thread idle.
+const MAX_SURPLUS_CALLS: usize = 200;
 
 /// The handlers for a sandbox's intercepted calls.
 #[derive(Default)]
@@ -35,6 +39,7 @@ pub struct StartedBroker {
     listener: OnceLock<SeccompListener>,
     threads: AtomicUsize,
     idle_threads: AtomicUsize,
+    surplus_calls: AtomicUsize,
 }
 
 impl Broker {
@@ -46,6 +51,7 @@ impl Broker {
             listener: OnceLock::new(),
             threads: AtomicUsize::new(0),
             idle_threads: AtomicUsize::new(0),
+            surplus_calls: AtomicUsize::new(0),
         });
         broker.add_thread().context("start the broker")?;
         Ok(broker)
@@ -81,19 +87,34 @@ impl StartedBroker {
         let listener = self.listener.wait();
         let mut worker = None;
         while let Some(call) = self.next_call(listener) {
-            // Any call can block, so one thread is kept ready for the next call. If none can be started, that call
-            // only has to wait.
-            if self.idle_threads.fetch_sub(1, Ordering::Relaxed) == 1
-                && self.threads.load(Ordering::Relaxed) < MAX_THREADS
-            {
-                self.add_thread().ok();
-            }
-            self.dispatch(&call, listener, &mut worker);
-            if self.idle_threads.fetch_add(1, Ordering::Relaxed) >= MAX_IDLE_THREADS {
-                self.idle_threads.fetch_sub(1, Ordering::Relaxed);
+            let is_surplus = self.become_busy();
+            let response = self.dispatch(&call, listener, &mut worker);
+            // The caller's next call can arrive before this thread runs again, and must not start another thread.
+            let stays = !is_surplus && self.idle_threads.load(Ordering::Relaxed) < MAX_IDLE_THREADS;
+            self.idle_threads.fetch_add(usize::from(stays), Ordering::Relaxed);
+            match response {
+                Response::Continue => listener.continue_in_kernel(call.id).ok(),
+                Response::Return(result) => listener.respond(call.id, result).ok(),
+            };
+            if !stays {
                 return;
             }
         }
+    }
+
+    /// Counts this thread as busy. Returns whether it should end after its call.
+    fn become_busy(self: &Arc<Self>) -> bool {
+        let others_idle = self.idle_threads.fetch_sub(1, Ordering::Relaxed) - 1;
+        // Any call can block, so one thread is kept ready for the next call. If none can be started, that call only
+        // has to wait.
+        if others_idle == 0 && self.threads.load(Ordering::Relaxed) < MAX_THREADS {
+            self.add_thread().ok();
+        }
+        if others_idle > 1 && self.surplus_calls.fetch_add(1, Ordering::Relaxed) < MAX_SURPLUS_CALLS {
+            return false;
+        }
+        self.surplus_calls.store(0, Ordering::Relaxed);
+        others_idle > 1
     }
 
     /// Returns `None` once no process is left that could make a call.
@@ -122,23 +143,23 @@ impl StartedBroker {
         call: &libc::seccomp_notif,
         listener: &SeccompListener,
         worker: &mut Option<WriteWorker<'a>>,
-    ) {
+    ) -> Response {
         let Broker { sockets, locks, writes } = &self.handlers;
         let to_errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
         if let Some(sockets) = sockets.as_ref().filter(|_| SocketHandler::handles(call)) {
-            listener.respond(call.id, sockets.handle(call, listener).map_err(to_errno)).ok();
+            Response::Return(sockets.handle(call, listener).map_err(to_errno))
         } else if let Some((locks, folder_call)) = locks.as_ref().zip(FolderCall::parse(call))
             && let Some(result) = locks.handle(&folder_call, listener)
         {
-            listener.respond(call.id, result).ok();
+            Response::Return(result)
         } else if let Some(writes) = writes {
             let started = worker.take().map_or_else(|| writes.start_worker(), Ok);
             match started {
                 Ok(started) => worker.insert(started).handle(call, listener),
-                Err(error) => _ = listener.respond(call.id, Err(to_errno(error))),
+                Err(error) => Response::Return(Err(to_errno(error))),
             }
         } else {
-            listener.continue_in_kernel(call.id).ok();
+            Response::Continue
         }
     }
 

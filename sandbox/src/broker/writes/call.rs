@@ -31,7 +31,7 @@ pub fn intercepted_calls() -> Vec<CallPattern> {
         SYS_openat2, SYS_mkdirat, SYS_mknodat, SYS_symlinkat, SYS_linkat, SYS_unlinkat, SYS_renameat2, SYS_bind,
         SYS_truncate, SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat,
         SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
-        SYS_RENAMEAT,
+        SYS_RENAMEAT, SYS_umask,
     ];
     let mut patterns = vec![(SYS_utimensat, vec![Arg::NotNull(1)])];
     patterns.extend(WRITE_FLAGS.map(|flag| (SYS_openat, vec![Arg::has_flag(2, flag)])));
@@ -121,6 +121,7 @@ pub enum Attribute {
 pub enum Call {
     /// The call changes no file.
     Harmless,
+    Umask(Mode),
     Open(OpenArgs),
     Create(PathArg, NewEntry),
     Link {
@@ -148,6 +149,7 @@ impl Call {
             SYS_mknodat => Self::Create(args.path_at(0)?, args.node(2)),
             SYS_symlinkat => Self::Create(args.path_at(1)?, args.symlink()?),
             SYS_bind => args.bind()?,
+            SYS_umask => Self::Umask(args.mode(0) & Mode::from_raw_mode(0o777)),
             SYS_linkat => {
                 let flags = args.flags(4, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)?;
                 Self::Link {

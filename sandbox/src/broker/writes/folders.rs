@@ -51,10 +51,10 @@ impl Attempt<'_> {
                 (Verdict::Refused(rule), _) => Err(self.refuse(path, &rule)),
                 (_, Verdict::Refused(rule)) => Err(self.refuse(&new_path, &rule)),
                 (Verdict::Allowed, Verdict::Allowed) => Ok(()),
-                // A whole repository moves, and its files mean the same afterwards.
+                // The file's base folder moves too, so the file means the same afterwards.
                 (Verdict::Held(old), Verdict::Held(new))
                     if old == new
-                        && old.reason.is_part_of_repository()
+                        && !matches!(old.reason, HoldReason::Rule(_) | HoldReason::NamedBy(_))
                         && old.depth <= path.relative_to(&from.path).iter().count() =>
                 {
                     Ok(())

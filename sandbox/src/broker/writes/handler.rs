@@ -12,7 +12,8 @@ use rustix::io::{Errno, retry_on_intr};
 use super::areas::{Areas, Locator};
 use super::call::Call;
 use super::daemon::Daemon;
-use crate::broker::caller::CallingProcess;
+use super::umasks::Umasks;
+use crate::broker::caller::{CallingProcess, Response};
 use crate::error::SetupError;
 use crate::launch::{BrokerFds, BrokerStart};
 use crate::plan::WriteRules;
@@ -56,6 +57,7 @@ pub struct WriteHandler {
     /// When the sandbox started, on the clock of file timestamps.
     pub(super) started: (i64, i64),
     lock_file: OwnedFd,
+    umasks: Umasks,
 }
 
 impl WriteHandler {
@@ -79,7 +81,14 @@ impl WriteHandler {
                 daemon.request(&FromBroker::Start, &fds).context("show the held changes to the session")?;
             }
         }
-        Ok(Self { rules, areas, daemon, started: this_process::file_time(), lock_file })
+        Ok(Self {
+            rules,
+            areas,
+            daemon,
+            started: this_process::file_time(),
+            lock_file,
+            umasks: Umasks::default(),
+        })
     }
 
     /// Prepares the calling thread to serve calls.
@@ -121,12 +130,16 @@ pub(super) struct Attempt<'a> {
 }
 
 impl WriteWorker<'_> {
-    pub fn handle(&self, notification: &libc::seccomp_notif, listener: &SeccompListener) {
+    pub fn handle(&self, notification: &libc::seccomp_notif, listener: &SeccompListener) -> Response {
         let (id, caller) = (notification.id, CallingProcess { thread_id: notification.pid });
         let call = match Call::read(notification) {
-            Ok(Call::Harmless) => return drop(listener.continue_in_kernel(id)),
+            Ok(Call::Harmless) => return Response::Continue,
+            Ok(Call::Umask(umask)) => {
+                self.handler.umasks.expect_change(caller, umask);
+                return Response::Continue;
+            }
             Ok(call) => call,
-            Err(errno) => return drop(listener.respond(id, Err(errno.raw_os_error()))),
+            Err(errno) => return Response::Return(Err(errno.raw_os_error())),
         };
         let mut is_exclusive = false;
         let result = loop {
@@ -145,7 +158,7 @@ impl WriteWorker<'_> {
                     });
                 }
                 Err(Stop::Failed(errno)) => break Err(errno.raw_os_error()),
-                Err(Stop::Continue) => return drop(listener.continue_in_kernel(id)),
+                Err(Stop::Continue) => return Response::Continue,
                 Err(Stop::NeedsExclusiveLock) => is_exclusive = true,
                 Err(Stop::WouldBlock) => {
                     std::thread::sleep(RETRY_INTERVAL);
@@ -155,7 +168,7 @@ impl WriteWorker<'_> {
                 }
             }
         };
-        listener.respond(id, result).ok();
+        Response::Return(result)
     }
 
     /// Returns the file for the caller, if the call opens one.
@@ -175,7 +188,7 @@ impl WriteWorker<'_> {
             umask: &self.umask,
         };
         let result = match call {
-            Call::Harmless => Err(Stop::Continue),
+            Call::Harmless | Call::Umask(_) => Err(Stop::Continue),
             Call::Open(args) => attempt.open(args).map(Some),
             Call::Create(path, entry) => attempt.create(path, entry).map(|()| None),
             Call::Link { from, to } => attempt.link(from, to).map(|()| None),
@@ -196,7 +209,7 @@ impl Attempt<'_> {
 
     /// Gives this thread the caller's umask, and returns it. The kernel then also honours default ACLs.
     pub fn adopt_umask(&self) -> Result<Mode, Errno> {
-        let umask = self.caller.umask()?;
+        let umask = self.handler.umasks.of(self.caller)?;
         if self.umask.replace(Some(umask)) != Some(umask) {
             rustix::process::umask(umask);
         }

@@ -28,6 +28,7 @@ mod judge;
 mod lookup;
 mod open;
 mod rename;
+mod umasks;
 
 pub use self::call::{intercepted_calls, unimplemented_calls};
 pub use self::handler::{WriteHandler, WriteWorker};
