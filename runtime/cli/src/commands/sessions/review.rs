@@ -1,6 +1,7 @@
 //! `airlock review`: shows the held changes of a workspace, and accepts or rejects them.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 
 use airlock_base::output::{print, print_json, print_notice, print_table};
 use airlock_base::paths::real_path;
@@ -81,7 +82,7 @@ impl ReviewArgs {
         } else if review.changes.is_empty() {
             print_notice("no change is held here");
             Ok(())
-        } else if trust::has_terminal() {
+        } else if trust::has_terminal() && std::io::stdout().is_terminal() {
             review.ask_about_each()
         } else {
             review.print_list()
