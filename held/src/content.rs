@@ -72,11 +72,13 @@ impl Content {
     }
 }
 
-/// The two types of placeholder.
+/// The types of placeholder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Placeholder {
     /// An empty file. A listing of the folder in the sandbox then gives the right type for the mounted version.
     EmptyFile,
+    /// An empty file that git cannot read. It is for an untracked path that a `.gitignore` file makes git list.
+    UnreadableFile,
     /// A socket, which git refuses to add. It is for a path that git tracks, and that no exclude rule can hide.
     Socket,
 }
@@ -142,6 +144,9 @@ impl HostFile {
         };
         Ok(match FileType::from_raw_mode(stat.st_mode) {
             FileType::Socket if is_placeholder(&stat) => HostState::Placeholder(Placeholder::Socket),
+            _ if is_placeholder(&stat) && stat.st_mode & 0o400 == 0 => {
+                HostState::Placeholder(Placeholder::UnreadableFile)
+            }
             _ if is_placeholder(&stat) => HostState::Placeholder(Placeholder::EmptyFile),
             FileType::RegularFile => {
                 let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -219,6 +224,7 @@ fn create_placeholder(folder: &OwnedFd, name: &OsStr, kind: Placeholder) -> io::
     match kind {
         #[cfg(target_os = "linux")]
         Placeholder::Socket => fs::mknodat(folder, name, FileType::Socket, placeholder::MODE, 0)?,
+        Placeholder::UnreadableFile => drop(fs::openat(folder, name, CREATE_FLAGS, Mode::SVTX)?),
         _ => drop(fs::openat(folder, name, CREATE_FLAGS, placeholder::MODE)?),
     }
     if !is_placeholder(&fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?) {

@@ -7,6 +7,7 @@
 //! |-----------|-------------------------------------------------------------------------------------------|
 //! | `content` | A file's bytes and mode, and reading and writing them on the host.                        |
 //! | `git`     | Git's configuration, which changes of it are harmless, and what a repository contained.   |
+//! | `scripts` | Finds the scripts that a held file names.                                                 |
 //! | `store`   | The stored format, its lock, and the clean-up after the last session.                     |
 //! | `session` | Serves a sandbox's write broker, and passes on the changes that need no review.           |
 //! | `review`  | Lists, accepts and rejects changes.                                                       |
@@ -16,11 +17,12 @@
 mod content;
 mod git;
 mod review;
+pub mod scripts;
 mod session;
 mod store;
 
 pub use self::content::{Content, ContentKind, remove_placeholder};
 pub use self::git::config::GitConfig;
-pub use self::review::{Change, ChangeKind, ReviewError, reminder};
+pub use self::review::{Change, ChangeKind, Rejected, ReviewError, reminder};
 pub use self::session::{HeldSession, SessionSettings, ShownVersion};
 pub use self::store::Store;

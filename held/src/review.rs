@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::content::{Content, HostFile, HostState, remove_placeholder};
 use crate::git::config_lock::{ConfigLock, replace_config};
+use crate::git::work_tree::WorkTree;
 use crate::store::{Entry, LockedStore, Store};
 
 /// The most files that a reminder names.
@@ -61,6 +62,15 @@ impl Change {
     }
 }
 
+/// What is left of a rejected change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rejected {
+    /// Nothing is left.
+    Completely,
+    /// The current commit has the session's version, so git can still write it.
+    StillCommitted,
+}
+
 /// Why a change was not accepted or rejected.
 #[derive(Debug, thiserror::Error)]
 pub enum ReviewError {
@@ -70,6 +80,9 @@ pub enum ReviewError {
     /// The change has a [`Change::problem`].
     #[error("{0}; reject it instead")]
     Unreadable(String),
+    /// Git could not remove the session's version from its index.
+    #[error("it cannot be removed from git's index ({0}); check that `git status` works, and try again")]
+    Unstage(io::Error),
     /// A file could not be read or written.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -149,10 +162,17 @@ impl Store {
         Ok(store.clean_up_if_unused().map(drop)?)
     }
 
-    /// Discards the session's version of a file. A running session then sees the host's file again.
-    pub fn reject(&self, change: &Change) -> Result<(), ReviewError> {
+    /// Discards the session's version of a file, also from git's index. A running session then sees the host's file
+    /// again.
+    pub fn reject(&self, change: &Change) -> Result<Rejected, ReviewError> {
         let (path, mut store) = (&change.path, self.lock()?);
         let mut entry = store.entry(path).ok_or(ReviewError::Outdated)?;
+        let is_committed = match (&change.version, WorkTree::around(path)) {
+            (Some(version), Some(work_tree)) if change.kind() != ChangeKind::Mode => {
+                work_tree.unstage(path, version).map_err(ReviewError::Unstage)?
+            }
+            _ => false,
+        };
         store.restore(path, &mut entry)?;
         remove_placeholder(path)?;
         change.version.iter().for_each(|version| store.manifest.mark_unaccepted(version.digest()));
@@ -163,7 +183,7 @@ impl Store {
             let mut folders = path.self_and_ancestors().take(entry.hold.depth).skip(1);
             folders.all(|folder| HostFile::open(&folder).is_ok_and(|folder| folder.remove_empty_folder()));
         }
-        Ok(())
+        Ok(if is_committed { Rejected::StillCommitted } else { Rejected::Completely })
     }
 }
 

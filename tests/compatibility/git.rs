@@ -99,9 +99,20 @@ fn submodules_can_be_added_updated_moved_and_removed() {
 }
 
 #[test]
+fn a_submodule_with_held_files_can_be_emptied() {
+    let world = World::new(User::Unprivileged);
+    let setup = "git init -q ~/lib; touch ~/lib/.envrc; git -C ~/lib add .; git -C ~/lib commit -qm m
+        git init -q; git -c protocol.file.allow=always submodule -q add ~/lib sub; git commit -qm m";
+    world.outside(setup).ok();
+    works_quietly(&world, "git submodule -q deinit -f sub");
+    assert_eq!(world.outside("ls -A sub").ok(), "");
+}
+
+#[test]
 fn clones_and_worktrees_that_a_session_makes_work_on_the_host() {
     for world in World::each() {
-        let setup = "git init -q; echo x >.envrc; echo '/made/' >.gitignore; git add .; git commit -qm m
+        let setup = "git init -q; echo '. lib/env' >.envrc; mkdir lib; touch lib/env; echo /made/ >.gitignore
+            git add .; git commit -qm m
             git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m m";
         world.outside(setup).ok();
         let work = "git clone -q ~/lib made/clone; git clone -q --bare ~/lib made/bare; git init -q made/new
@@ -110,9 +121,12 @@ fn clones_and_worktrees_that_a_session_makes_work_on_the_host() {
         works_quietly(&world, work);
         let check = "for tree in clone moved tree; do git -C made/$tree status --porcelain; git -C made/$tree log --format=%s; done
             git -C made/bare log --format=%s; git -C made/clone pull -q; cat made/tree/.envrc";
-        assert_eq!(world.outside(check).ok(), "m\nm\nm\nm\nx");
+        assert_eq!(world.outside(check).ok(), "m\nm\nm\nm\n. lib/env");
         works_quietly(&world, "git worktree remove made/first; rm -rf made; git worktree prune");
-        assert_eq!(world.outside("git worktree list | wc -l; ls -A").ok(), "1\n.envrc\n.git\n.gitignore");
+        assert_eq!(
+            world.outside("git worktree list | wc -l; ls -A").ok(),
+            "1\n.envrc\n.git\n.gitignore\nlib"
+        );
     }
 }
 

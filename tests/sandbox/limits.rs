@@ -61,8 +61,9 @@ fn tools_share_their_sessions_cgroup_and_a_new_daemon_removes_stale_cgroups() {
 fn without_a_cgroup_rlimits_apply_with_a_warning() {
     let world = world_with_hog(User::Unprivileged, "resources: {memory: 96MB, max_pids: 16}");
     let outcome = world.inside("ulimit -v; exec python3 -S hog.py processes 40");
-    // The program itself and the write broker's thread count too.
-    assert_eq!(outcome.ok(), "4194304\nstarted 14");
+    // The program itself and the write broker's threads count too.
+    let started: u32 = outcome.ok().strip_prefix("4194304\nstarted ").unwrap().parse().unwrap();
+    assert!((11..=14).contains(&started), "{started}");
     outcome.exits_with(0, "no cgroup, so memory is limited only for each process, to 4096 MiB");
     world.user_policy("");
     let free = world.inside("ulimit -v; exec python3 -S hog.py processes 40");

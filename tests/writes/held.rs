@@ -92,6 +92,40 @@ fn the_hosts_git_never_commits_a_placeholder() {
 }
 
 #[test]
+fn the_hosts_git_commits_no_placeholder_that_a_gitignore_file_lists_again() {
+    for world in World::each() {
+        world.outside("git init -q; printf '.vscode/*\\n!.vscode/settings.json\\n' >.gitignore").ok();
+        let mut shell = world.shell(&[]);
+        assert_eq!(
+            shell.eval("mkdir .vscode; echo real | tee .vscode/tasks.json .vscode/settings.json"),
+            "real"
+        );
+        let would_add = "git add -A --dry-run --ignore-errors | grep vscode || :";
+        assert_eq!(world.outside(would_add).ok(), "");
+        assert_eq!(shell.eval("echo '!tasks.json' >.vscode/.gitignore"), "");
+        wait_until("git cannot add the other file", || !world.outside(would_add).ok().contains("json"));
+        assert_eq!(shell.eval("cat .vscode/*"), "real real");
+        if world.user == User::Unprivileged {
+            assert_eq!(shell.eval("git add -A; git show :.vscode/settings.json"), "real");
+        }
+    }
+}
+
+#[test]
+fn rejecting_a_move_brings_the_file_back() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir web; echo '. ./env.sh' >web/.envrc; touch web/env.sh").ok();
+    for script in ["mv web app", "cp -a web app; rm -r web"] {
+        world.inside(script).ok();
+        assert!(world.held().contains(&"deleted web/.envrc".to_owned()), "{script}");
+        assert_eq!(
+            world.outside("airlock review --reject-all; rm -r app; cat web/.envrc").ok(),
+            ". ./env.sh"
+        );
+    }
+}
+
+#[test]
 fn no_placeholder_and_no_removal_outlives_a_killed_daemon() {
     for world in World::each() {
         world.outside("git init -q; echo old >.envrc; cp .git/info/exclude ~").ok();

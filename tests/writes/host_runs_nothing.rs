@@ -58,6 +58,16 @@ const GIT_ATTACKS: &[(&str, &str, &str)] = &[
     ("touch more; git config include.path ../more", "evil . more", "git status"),
     ("touch check.sh; echo 'sh check.sh' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit", "cat payload >check.sh", "git commit --allow-empty -m m"),
     ("echo : >check; chmod +x check; ln -s ../../check .git/hooks/pre-commit", "cat payload >check", "git commit --allow-empty -m m"),
+    ("touch check.sh; git add .; git commit -qm m; echo 'sh check.sh' >.git/hooks/pre-commit
+        chmod +x .git/hooks/pre-commit",
+        "git worktree add -q w; cat payload >w/check.sh", "git -C w commit --allow-empty -m m"),
+    ("git config core.hooksPath .husky; git switch -qc other; mkdir .husky; echo 'sh check.sh' >.husky/pre-commit
+        touch check.sh; chmod +x .husky/*; git add .; git commit -qm m; git switch -q main",
+        "git switch -q other; cat payload >check.sh", "git commit --allow-empty -m m"),
+    ("touch common; echo '. ./common' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+        "cat payload >common", "git commit --allow-empty -m m"),
+    ("echo 'for hook in $0.d/*; do $hook; done' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+        "mkdir .git/hooks/pre-commit.d; cp payload .git/hooks/pre-commit.d/a.sample", "git commit --allow-empty -m m"),
     (SUBMODULE, "evil .git/modules/sub", "git status"),
     (SUBMODULE, "git -C sub config core.hooksPath h; mkdir sub/h; cp payload sub/h/pre-commit", "git -C sub commit --allow-empty -m m"),
     ("git init -q a; git -C a config core.hooksPath h", "mkdir a/h; cp payload a/h/pre-commit", "git -C a commit --allow-empty -m m"),
@@ -191,4 +201,15 @@ fn a_script_that_an_agents_settings_name_is_held() {
     world.inside("echo x | tee tools/stop.sh web/dist/server.js skills/s/run main.py tools/other.sh").ok();
     assert_eq!(world.held(), ["added skills/s/run", "modified tools/stop.sh", "added web/dist/server.js"]);
     assert_eq!(world.json(&["review"])[1]["why"], ".claude/settings.json refers to it");
+}
+
+#[test]
+fn the_dotfiles_that_the_home_folder_links_to_are_held() {
+    let world = World::new(User::Unprivileged);
+    let setup = "mkdir -p nvim ~/.config/fish; touch bashrc config.fish; ln -s project/bashrc ~/.bashrc
+        ln -s $PWD/nvim ~/.config; ln -s $PWD/config.fish ~/.config/fish";
+    world.outside(setup).ok();
+    world.inside("echo x | tee bashrc config.fish nvim/init.lua README").ok();
+    assert_eq!(world.held(), ["modified bashrc", "modified config.fish", "added nvim/init.lua"]);
+    assert_eq!(world.json(&["review"])[0]["why"], "~/.bashrc refers to it");
 }

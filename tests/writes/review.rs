@@ -47,6 +47,19 @@ fn accepting_never_overwrites_a_later_edit_unasked() {
 }
 
 #[test]
+fn rejecting_also_unstages_a_change_and_warns_of_a_commit() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; echo old >.envrc; git add .; git commit -qm m").ok();
+    world.inside("echo new | tee .envrc .mcp.json >plain; git add -A").ok();
+    let outcome = world.outside("airlock review --reject-all; git checkout -q .; git status --porcelain");
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("A  plain", ""));
+    world.inside("echo new >.envrc; git commit -qam m").ok();
+    world
+        .outside("airlock review --reject-all")
+        .exits_with(0, "the current commit has the session's version");
+}
+
+#[test]
 fn a_running_session_sees_the_decisions() {
     let world = World::new(User::Unprivileged);
     world.outside("echo old >.envrc").ok();

@@ -1,4 +1,4 @@
-//! Runs the system's git to read a repository.
+//! Runs the system's git on a repository.
 //!
 //! A session can write the repository. So only commands that run no hook are used, git may not fetch, and the process
 //! is killed if it takes too long, as it would on a named pipe.
@@ -64,7 +64,7 @@ impl GitProcess {
         process.stop.send(()).ok();
         match process.exit_code.recv() {
             Ok(Some(0 | 1)) => Ok(output),
-            _ => Err(io::Error::other("git could not read the repository")),
+            _ => Err(io::Error::other("git has failed")),
         }
     }
 }

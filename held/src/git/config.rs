@@ -144,7 +144,8 @@ mod tests {
 
     use super::*;
 
-    const ORIGINAL: &str = "# mine\r\n[core]\n\tbare\n; note\n[Remote \"o\"] url = a \\\n b\n[user]\n\tname = A\n[user]\n\tname=B";
+    const ORIGINAL: &str = "# mine\r\n[core]\n\tbare\n; note\n[Remote \"o\"] url = a \\\n b\n\
+        [user]\n\tname = A\n[user]\n\tname=B";
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(150) })]

@@ -1,8 +1,8 @@
 //! One sandbox's use of a store: it serves the sandbox's write broker, and keeps the host's side in order.
 //!
 //! `requests` changes the session's versions. `settle` then passes on what needs no review, and `placeholders` gives
-//! each version something on the host to be mounted on. The caller makes the mounts that [`HeldSession::shown_versions`]
-//! lists.
+//! each version something on the host to be mounted on. The caller makes the mounts that
+//! [`HeldSession::shown_versions`] lists.
 
 mod known;
 mod placeholders;
@@ -10,7 +10,7 @@ mod requests;
 mod roots;
 mod settle;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 
@@ -18,6 +18,7 @@ use airlock_base::AbsPath;
 use airlock_sandbox::{EntryKind, HoldReason, Verdict, WriteRules};
 
 use self::known::KnownState;
+use self::placeholders::Inspected;
 use self::roots::Roots;
 use self::settle::IndexCheck;
 use crate::content::{HostFile, HostState, remove_placeholder};
@@ -29,6 +30,8 @@ pub struct SessionSettings {
     pub state_dir: AbsPath,
     /// The workspace, whose store is used.
     pub workspace: AbsPath,
+    /// The user's home folder.
+    pub home: AbsPath,
     /// The session's id.
     pub id: String,
     /// The sandbox's rules.
@@ -46,6 +49,8 @@ pub struct ShownVersion {
     pub path: AbsPath,
     /// The stored version.
     pub version: AbsPath,
+    /// Whether the last operation has certainly left the file as it was.
+    pub is_unchanged: bool,
 }
 
 /// The held changes of one running sandbox.
@@ -58,6 +63,11 @@ pub struct HeldSession {
     in_use: Option<File>,
     /// The store's entries after the last operation.
     versions: Vec<(AbsPath, AbsPath)>,
+    /// The paths among those that the last operation has not touched.
+    unchanged: BTreeSet<AbsPath>,
+    inspected: BTreeMap<AbsPath, Inspected>,
+    /// The `.gitignore` files that could make git list a placeholder.
+    ignore_files: BTreeSet<AbsPath>,
     /// The files that could not be brought up to date, and why.
     problems: BTreeSet<(AbsPath, String)>,
 }
@@ -71,6 +81,9 @@ impl HeldSession {
             known: KnownState::default(),
             in_use: None,
             versions: Vec::new(),
+            unchanged: BTreeSet::new(),
+            inspected: BTreeMap::new(),
+            ignore_files: BTreeSet::new(),
             problems: BTreeSet::new(),
             settings,
         })
@@ -113,7 +126,7 @@ impl HeldSession {
 
     /// Catches up with changes by the host, by `airlock review` and by other sessions.
     pub fn refresh(&mut self) -> io::Result<()> {
-        self.settle(IndexCheck::Skip)
+        self.settle(IndexCheck::IgnoreRules)
     }
 
     /// The versions that the sandbox should see now.
@@ -122,14 +135,19 @@ impl HeldSession {
             self.versions.iter().filter(|(path, _)| self.settings.shows_versions && self.may_change(path));
         shown
             .filter_map(|(path, version)| {
-                Some(ShownVersion { path: self.roots.launch_path(path)?, version: version.clone() })
+                Some(ShownVersion {
+                    path: self.roots.launch_path(path)?,
+                    version: version.clone(),
+                    is_unchanged: self.unchanged.contains(path),
+                })
             })
             .collect()
     }
 
     /// The host's paths whose changes call for a [`refresh`](Self::refresh).
     pub fn watched_paths(&self) -> BTreeSet<AbsPath> {
-        self.versions.iter().map(|(path, _)| path).chain([self.store.manifest_path()]).cloned().collect()
+        let versions = self.versions.iter().map(|(path, _)| path);
+        versions.chain(&self.ignore_files).chain([self.store.manifest_path()]).cloned().collect()
     }
 
     /// Takes the files that could not be brought up to date, each with the cause.
@@ -187,7 +205,7 @@ impl HeldSession {
         self.roots.follow_renames(&mut store);
         let index = operation(self, &mut store)?;
         store.save()?;
-        self.provide_placeholders(&mut store, &index);
+        self.unchanged = self.provide_placeholders(&mut store, &index);
         store.save()?;
         self.roots.track_folders(&store);
         if self.roots.has_missed_rename() {

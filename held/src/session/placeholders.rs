@@ -2,7 +2,8 @@
 //!
 //! An untracked placeholder is listed in the host's `info/exclude`. The session must still be able to add the real
 //! file, so it gets a version of `info/exclude` without those lines. Git ignores that list for a tracked path, so a
-//! tracked placeholder is a socket, which git refuses to add.
+//! tracked placeholder is a socket, which git refuses to add. A `!` line in a `.gitignore` file overrides the list too,
+//! and the placeholder is then unreadable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -19,32 +20,47 @@ use crate::store::{Entry, LockedStore};
 
 /// The paths that need a placeholder, each with the one that it has.
 type Needed = BTreeMap<AbsPath, Option<Placeholder>>;
+/// The working tree around a path that needs a placeholder, and the placeholder that the path has.
+type Need = (Option<WorkTree>, Option<Placeholder>);
+
+/// What the host had for an entry when that was last looked at.
+pub struct Inspected {
+    entry: Entry,
+    need: Option<Need>,
+}
 
 impl HeldSession {
-    pub(super) fn provide_placeholders(&mut self, store: &mut LockedStore, index: &IndexCheck) {
+    /// Returns the entries that were not looked at, because nothing about them has changed.
+    pub(super) fn provide_placeholders(
+        &mut self,
+        store: &mut LockedStore,
+        index: &IndexCheck,
+    ) -> BTreeSet<AbsPath> {
+        // A checkout sends one request for each held file, so a request must not look at all the others.
+        let mut earlier = std::mem::take(&mut self.inspected);
+        if !matches!(index, IndexCheck::Skip) {
+            earlier.clear();
+        }
+        let mut unchanged = BTreeSet::new();
         let mut by_work_tree: BTreeMap<Option<WorkTree>, Needed> = BTreeMap::new();
         self.for_each_entry(store, |session, store, path| {
-            let Some(entry) = store
-                .manifest
-                .entries
-                .get(path)
-                .filter(|entry| entry.version.is_some() && !entry.is_internal())
-            else {
+            let entry = store.manifest.entries.get(path);
+            let Some(entry) = entry.filter(|entry| entry.version.is_some() && !entry.is_internal()) else {
                 return Ok(());
             };
-            let is_shown = || {
-                session.settings.shows_versions
-                    && session.may_change(path)
-                    && entry.base_folder(path).is_dir()
+            let is_current =
+                |known: &Inspected| known.entry == *entry && !matches!(known.need, Some((_, None)));
+            let inspected = match earlier.remove(path).filter(is_current) {
+                Some(known) => {
+                    unchanged.insert(path.clone());
+                    known
+                }
+                None => Inspected { entry: entry.clone(), need: session.need(path, entry)? },
             };
-            let current = match HostState::at(path)? {
-                HostState::Placeholder(placeholder) => Some(placeholder),
-                HostState::Absent if is_shown() => None,
-                _ => return Ok(()),
-            };
-            let work_tree =
-                if entry.hold.reason.is_part_of_repository() { None } else { WorkTree::around(path) };
-            by_work_tree.entry(work_tree).or_default().insert(path.clone(), current);
+            if let Some((work_tree, current)) = &inspected.need {
+                by_work_tree.entry(work_tree.clone()).or_default().insert(path.clone(), *current);
+            }
+            session.inspected.insert(path.clone(), inspected);
             Ok(())
         });
 
@@ -52,8 +68,17 @@ impl HeldSession {
         let known_excludes = store.manifest.entries.iter().filter(is_exclude);
         let mut excluded: BTreeMap<AbsPath, BTreeSet<_>> =
             known_excludes.map(|(path, _)| (path.clone(), BTreeSet::new())).collect();
+        if !matches!(index, IndexCheck::Skip) {
+            self.ignore_files.clear();
+        }
         for (work_tree, needed) in &by_work_tree {
             if let Some(WorkTree { top, common_dir, .. }) = work_tree {
+                let folders = needed
+                    .keys()
+                    .filter(|path| !unchanged.contains(*path))
+                    .flat_map(|path| path.self_and_ancestors().skip(1));
+                let folders: BTreeSet<AbsPath> = folders.filter(|folder| folder.is_within(top)).collect();
+                self.ignore_files.extend(folders.iter().map(|folder| folder.join(".gitignore")));
                 let paths = needed.keys().map(|path| path.relative_to(top));
                 excluded.entry(common_dir.join("info/exclude")).or_default().extend(paths);
             }
@@ -68,19 +93,44 @@ impl HeldSession {
         for (work_tree, needed) in &by_work_tree {
             self.create_placeholders(work_tree.as_ref(), needed, index);
         }
+        unchanged
+    }
+
+    /// `None` if the file at `path` needs no placeholder.
+    fn need(&self, path: &AbsPath, entry: &Entry) -> io::Result<Option<Need>> {
+        let is_shown =
+            || self.settings.shows_versions && self.may_change(path) && entry.base_folder(path).is_dir();
+        let current = match HostState::at(path)? {
+            HostState::Placeholder(placeholder) => Some(placeholder),
+            HostState::Absent if is_shown() => None,
+            _ => return Ok(None),
+        };
+        let work_tree = if entry.hold.reason.is_part_of_repository() { None } else { WorkTree::around(path) };
+        Ok(Some((work_tree, current)))
     }
 
     fn create_placeholders(&mut self, work_tree: Option<&WorkTree>, needed: &Needed, index: &IndexCheck) {
         let has_index_changed = work_tree.is_some_and(|work_tree| index.applies_to(work_tree));
-        let paths = needed.iter().filter(|(_, current)| current.is_none() || has_index_changed);
-        let paths: Vec<AbsPath> = paths.map(|(path, _)| path.clone()).collect();
-        let tracked = work_tree
-            .filter(|_| !paths.is_empty())
-            .map(|work_tree| work_tree.tracked(&paths, index.new_index()));
-        // If git cannot read the index, the host's git cannot commit either.
-        let tracked = tracked.and_then(Result::ok).unwrap_or_default();
+        let is_outdated = |current: &Option<Placeholder>| {
+            let depends_on_rules =
+                *current == Some(Placeholder::EmptyFile) && matches!(index, IndexCheck::IgnoreRules);
+            current.is_none() || has_index_changed || depends_on_rules
+        };
+        let paths: Vec<AbsPath> =
+            needed.iter().filter(|(_, current)| is_outdated(current)).map(|(path, _)| path.clone()).collect();
+        let work_tree = work_tree.filter(|_| !paths.is_empty());
+        // If git cannot read the repository, the host's git cannot commit either.
+        let tracked =
+            work_tree.and_then(|tree| tree.tracked(&paths, index.new_index()).ok()).unwrap_or_default();
+        let ignored = work_tree.and_then(|tree| tree.ignored(&paths).ok());
         for path in paths {
-            let wanted = if tracked.contains(&path) { Placeholder::Socket } else { Placeholder::EmptyFile };
+            let is_listed = ignored.as_ref().is_some_and(|ignored| !ignored.contains(&path));
+            // Root can read every file.
+            let wanted = match (tracked.contains(&path), is_listed) {
+                (false, false) => Placeholder::EmptyFile,
+                (false, true) if !rustix::process::geteuid().is_root() => Placeholder::UnreadableFile,
+                _ => Placeholder::Socket,
+            };
             let result = HostFile::open_creating_folders(&path).and_then(|host| match host.state()? {
                 HostState::Absent => host.create_placeholder(wanted),
                 HostState::Placeholder(current) if current != wanted => host.replace_placeholder(wanted),

@@ -77,6 +77,7 @@ impl HeldSession {
     ) -> io::Result<()> {
         self.with_store(|session, store| {
             let (path, entry) = session.entry_for(store, file)?;
+            session.inspected.remove(&path);
             operation(session, store, &path, entry).map(|()| IndexCheck::Skip)
         })
     }
@@ -238,6 +239,7 @@ impl HeldSession {
             GitPointer | GitSequencer | GitSymlink | GitExclude => store.remove_entry(path),
             _ => {
                 self.note_base(path, Some(host_content));
+                entry.was_moved = has_new_copy(store, path, host_content);
                 (entry.base, entry.version, entry.is_removed) = (Some(store.add(host_content)?), None, true);
                 store.set_entry(path, entry);
                 store.save()?;
@@ -245,6 +247,17 @@ impl HeldSession {
         }
         HostFile::open(path)?.remove()
     }
+}
+
+/// Whether another file with the name of `path` is new, and has `content` as its version.
+fn has_new_copy(store: &LockedStore, path: &AbsPath, content: &Content) -> bool {
+    store.manifest.entries.iter().any(|(other, entry)| {
+        other.file_name() == path.file_name()
+            && entry.base.is_none()
+            && store
+                .read(entry.version)
+                .is_ok_and(|version| version.is_some_and(|version| version.bytes == content.bytes))
+    })
 }
 
 fn read_contents(contents: Contents, fd: Option<OwnedFd>) -> io::Result<Content> {

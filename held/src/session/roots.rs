@@ -6,7 +6,7 @@ use std::io;
 use airlock_base::AbsPath;
 use airlock_sandbox::OpenFolder;
 
-use crate::store::LockedStore;
+use crate::store::{Entry, LockedStore};
 
 pub struct Roots {
     roots: Vec<Root>,
@@ -61,9 +61,18 @@ impl Roots {
         }
     }
 
-    /// Updates the paths of the roots, and of the entries whose base folders have moved.
+    /// Updates the paths of the roots, and of the entries whose base folders have moved. Forgets the removals that
+    /// went with their base folder, even if there is a new folder of that name.
     pub fn follow_renames(&mut self, store: &mut LockedStore) {
         self.update_root_paths();
+        for (folder_path, folder) in &self.base_folders {
+            if !folder.is_at(folder_path) && new_path(folder, folder_path).is_none() {
+                let is_gone = |path: &AbsPath, entry: &Entry| {
+                    entry.can_go_with_its_folder() && entry.base_folder(path) == *folder_path
+                };
+                store.manifest.entries.retain(|path, entry| !is_gone(path, entry));
+            }
+        }
         let moved: BTreeMap<&AbsPath, AbsPath> = self
             .base_folders
             .iter()

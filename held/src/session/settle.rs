@@ -1,9 +1,12 @@
 //! Passes on to the host the changes that need no review, and forgets those that the host has caught up with.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::HoldReason;
+use airlock_base::resolve::resolve;
+use airlock_sandbox::{EntryKind, HoldReason, Verdict};
 
 use super::HeldSession;
 use crate::content::{Content, ContentKind, HostFile, HostState};
@@ -13,6 +16,7 @@ use crate::git::harmless_config::Repository;
 use crate::git::harmless_files::{is_harmless_pointer, is_harmless_sequencer_file};
 use crate::git::history::Refs;
 use crate::git::work_tree::WorkTree;
+use crate::scripts::SettingsFile;
 use crate::store::{Entry, LockedStore};
 
 /// Whether to ask git which files it tracks, and in which index.
@@ -20,6 +24,8 @@ use crate::store::{Entry, LockedStore};
 pub enum IndexCheck {
     /// No index has changed.
     Skip,
+    /// No index has changed, but a `.gitignore` file may have.
+    IgnoreRules,
     /// Any index may have changed.
     Current,
     /// This file is about to become the index of its working tree.
@@ -29,7 +35,7 @@ pub enum IndexCheck {
 impl IndexCheck {
     pub fn applies_to(&self, work_tree: &WorkTree) -> bool {
         match self {
-            Self::Skip => false,
+            Self::Skip | Self::IgnoreRules => false,
             Self::Current => true,
             Self::New(index) => work_tree.has_index(index),
         }
@@ -152,8 +158,41 @@ impl HeldSession {
             _ => {
                 !store.manifest.unaccepted.contains(&version.digest())
                     && self.is_in_history(path, base, version)
+                    && !self.names_unheld_script(path, entry, base, version)
             }
         }
+    }
+
+    /// Whether `version` would make the host run a file that the session may have changed. The launch has held only
+    /// the scripts that the host's files named then.
+    fn names_unheld_script(
+        &self,
+        path: &AbsPath,
+        entry: &Entry,
+        base: Option<&Content>,
+        version: &Content,
+    ) -> bool {
+        let is_named = matches!(entry.hold.reason, HoldReason::NamedBy(_));
+        // A hook that git's configuration names runs at the top of its working tree.
+        let top = is_named.then(|| WorkTree::around(path)).flatten().map(|work_tree| work_tree.top);
+        let project = top.unwrap_or_else(|| entry.base_folder(path));
+        let file = SettingsFile { path, reason: &entry.hold.reason, project: &project };
+        let is_read_at_launch = if is_named { path.extension().is_none() } else { entry.hold.depth <= 3 };
+        let scripts = |content: &Content| match (content.kind, path.parent()) {
+            (ContentKind::Symlink, Some(folder)) => {
+                let target = folder.join(OsStr::from_bytes(&content.bytes));
+                vec![resolve(&target).map_or(target, |resolved| resolved.target)]
+            }
+            _ if is_read_at_launch && file.has_commands() => {
+                file.scripts(&content.bytes, &self.settings.home)
+            }
+            _ => Vec::new(),
+        };
+        let already_named = base.map(scripts).unwrap_or_default();
+        let exists = |path: &AbsPath| self.roots.host_path(path).symlink_metadata().is_ok();
+        let new = scripts(version).into_iter().filter(|script| !already_named.contains(script));
+        new.filter_map(|script| self.roots.launch_path(&script))
+            .any(|script| self.settings.rules.judge(&script, EntryKind::File, &exists) == Verdict::Allowed)
     }
 
     /// Whether the file may change unasked to a state that the repository had. An earlier policy could lack a
@@ -248,7 +287,7 @@ impl HeldSession {
                     && let Some(base) = store.read(entry.base)?
                     && self.follows_repository(path, &entry, Some(&base))
                     && self.is_in_history(path, Some(&base), &base)
-                    && !work_tree.tracked(std::slice::from_ref(path), index.new_index())?.contains(path)
+                    && !work_tree.expects(path, index.new_index())?
                 {
                     store.remove_entry(path);
                 }

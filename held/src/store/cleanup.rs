@@ -109,11 +109,14 @@ impl LockedStore {
 }
 
 impl Entry {
-    /// Whether the session has removed the file along with its whole base folder, such as a nested repository. What is
-    /// left cannot have lost a safeguard, so only a `hold:` rule holds such a removal.
+    /// Whether this is a removal that needs no review if the whole base folder is removed, such as a nested repository.
+    /// What is left cannot have lost a safeguard. A moved file must come back if its copy is rejected.
+    pub fn can_go_with_its_folder(&self) -> bool {
+        self.version.is_none() && !self.was_moved && !matches!(self.hold.reason, HoldReason::Rule(_))
+    }
+
+    /// Whether the session has removed the file at `path` along with its base folder, and that needs no review.
     pub fn went_with_its_folder(&self, path: &AbsPath) -> bool {
-        self.version.is_none()
-            && !matches!(self.hold.reason, HoldReason::Rule(_))
-            && !self.base_folder(path).is_dir()
+        self.can_go_with_its_folder() && !self.base_folder(path).is_dir()
     }
 }

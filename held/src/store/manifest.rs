@@ -29,6 +29,8 @@ pub struct Entry {
     pub version: Option<FileId>,
     /// Whether the host's file has been taken away, so that running sessions see it as removed.
     pub is_removed: bool,
+    /// Whether the removed file has a held copy under another name, as after a move.
+    pub was_moved: bool,
     /// Whether a session has opened the version, and may still write to it.
     pub was_opened: bool,
     /// Whether the host has changed a key of git's configuration that the version changes too.
@@ -44,6 +46,7 @@ impl Entry {
             base,
             version: None,
             is_removed: false,
+            was_moved: false,
             was_opened: false,
             has_conflict: false,
         }
@@ -68,6 +71,12 @@ pub struct Manifest {
     pub unaccepted: VecDeque<String>,
 }
 
+/// The part that every version of the format has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u64,
@@ -86,11 +95,10 @@ impl Manifest {
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
         let damaged =
             |error| io::Error::other(format!("it is damaged ({error}); move it away to start afresh"));
-        let value: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
-        if value["version"].as_u64().is_some_and(|version| version != VERSION) {
+        if serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.version != VERSION {
             return Err(io::Error::other("it is from a newer Airlock; upgrade Airlock"));
         }
-        let Stored { files, unaccepted, .. } = serde_json::from_value(value).map_err(damaged)?;
+        let Stored { files, unaccepted, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
         let entries = files.into_iter().map(|(path, entry)| match path {
             StoredPath::Text(text) => (AbsPath::from_root(text), entry),
             StoredPath::Bytes(bytes) => (AbsPath::from_root(OsStr::from_bytes(&bytes)), entry),

@@ -142,7 +142,7 @@ impl ResolvedPolicy<'_> {
         }
         fs.rules.extend(hidden.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.push(PathRule::built_in(access, context.workspace.clone()));
-        fs.rules.extend(held_scan::linked_from_agents(context));
+        fs.rules.extend(held_scan::linked_from_home(context));
         fs.dotenv = Some(git::dotenv_search(context, self.repository.as_ref()));
         if let Some(repository) = &self.repository {
             repository.add_rules(&mut fs, context, access);

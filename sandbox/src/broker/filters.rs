@@ -82,8 +82,10 @@ impl SandboxFilter {
                 .map_err(|cause| SetupError::new(OPERATION, cause));
         }
         SeccompListener::install(&self.program).map(Some).context(OPERATION).map_err(|error| {
-            SetupError::from(error)
-                .advise("seccomp allows only one listener, and a sandbox or container around Airlock may already have it")
+            SetupError::from(error).advise(
+                "seccomp allows only one listener, and a sandbox or container around Airlock may \
+ already have it",
+            )
         })
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use airlock_base::folder::create_private;
 use airlock_base::framing::{self, Received};
@@ -30,6 +30,7 @@ use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 const FIRST_REFRESH_DELAY: Duration = Duration::from_millis(100);
 /// A change on the host often takes several steps, such as removing a folder, which a refresh must not come between.
 const REFRESH_DELAY: Duration = Duration::from_millis(20);
+const MAX_REFRESH_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -78,6 +79,7 @@ impl PlannedBroker {
         let settings = SessionSettings {
             state_dir,
             workspace: owner.workspace.clone(),
+            home: plan.home.clone(),
             id: owner.session.to_string(),
             rules: rules.clone(),
             shows_versions: support.can_join_namespaces && owner.tool.is_none(),
@@ -350,11 +352,15 @@ impl Worker for WriteBroker {
 async fn refresh_on_changes(actor: Address<Message>, changes: Arc<PathChanges>) -> Result<(), ActorError> {
     tokio::time::sleep(FIRST_REFRESH_DELAY).await;
     changes.add_all();
+    let mut last_duration = Duration::ZERO;
     loop {
         changes.take().await;
-        tokio::time::sleep(REFRESH_DELAY).await;
+        // A refresh reads every held file, and must leave most of the actor's time to the session's requests.
+        tokio::time::sleep((last_duration * 4).clamp(REFRESH_DELAY, MAX_REFRESH_DELAY)).await;
+        let start = Instant::now();
         if actor.ask(Message::Refresh).await.is_err() {
             return Ok(());
         }
+        last_duration = start.elapsed();
     }
 }

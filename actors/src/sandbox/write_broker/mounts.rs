@@ -38,7 +38,11 @@ impl VersionMounts {
     pub fn changes_to(&mut self, versions: Vec<ShownVersion>) -> Vec<VersionMount> {
         let mut obsolete = std::mem::take(&mut self.mounted);
         let mut changes = Vec::new();
-        for ShownVersion { path, version } in versions {
+        for ShownVersion { path, version, is_unchanged } in versions {
+            if is_unchanged && let Some(mounted) = obsolete.remove(&path) {
+                self.mounted.insert(path, mounted);
+                continue;
+            }
             let Ok(wanted) = lstat(&*version) else { continue };
             obsolete.remove(&path);
             if self.shows(&path, &wanted) == Some(false) {

@@ -30,7 +30,8 @@ impl Lookup<'_> {
     pub fn judge(&self) -> Option<Verdict> {
         let folded: Vec<Cow<'_, [u8]>> = self.names.iter().map(|name| fold_case(name)).collect();
         let is_inert = |name: &Cow<'_, [u8]>| INERT_ENDINGS.iter().any(|end| name.ends_with(end.as_bytes()));
-        if self.kind == EntryKind::File && folded.last().is_some_and(is_inert) {
+        let runs_every_file = folded.iter().nth_back(1).is_some_and(|folder| folder.ends_with(b".d"));
+        if self.kind == EntryKind::File && !runs_every_file && folded.last().is_some_and(is_inert) {
             return None;
         }
         for start in self.first..folded.len() {
@@ -80,14 +81,16 @@ impl Lookup<'_> {
             HoldReason::GitPointer if entry.anchor == Anchor::GitDir && !self.is_worktree_record(start) => {
                 return Verdict::Refused(PathRule::built_in(Access::DenyWrite, self.path.clone()));
             }
-            _ if entry.anchor == Anchor::WorkTree => HoldReason::NamedBy("git's configuration".to_owned()),
             HoldReason::Policy if self.settings.approved_policy.as_ref() == Some(self.path) => {
                 HoldReason::ApprovedPolicy
             }
             HoldReason::GitExclude if self.kind == EntryKind::Symlink => HoldReason::GitSymlink,
             reason => reason.clone(),
         };
-        Verdict::Held(Hold { reason, depth: self.names.len() - start })
+        // A script belongs to the folder that it is in, and not to the whole working tree.
+        let base =
+            if entry.anchor == Anchor::WorkTree { start + entry.path.matches('/').count() } else { start };
+        Verdict::Held(Hold { reason, depth: self.names.len().saturating_sub(base).max(1) })
     }
 
     /// Whether the ancestor with `length` components is `worktrees/NAME` in a git directory.
@@ -120,8 +123,11 @@ impl HeldSettings {
     }
 
     fn script_entries(&self) -> impl Iterator<Item = HeldName<'_>> {
-        let entry = |path| HeldName { path, reason: &HoldReason::GitHook, anchor: Anchor::WorkTree };
-        self.work_tree_scripts.iter().map(String::as_str).map(entry)
+        self.work_tree_scripts.iter().map(|(path, reason)| HeldName {
+            path,
+            reason,
+            anchor: Anchor::WorkTree,
+        })
     }
 }
 

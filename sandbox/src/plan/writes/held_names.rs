@@ -34,7 +34,8 @@ pub enum Anchor {
 /// opens that very folder.
 pub const DEPENDENCY_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 
-/// Files with these endings are not held, even in a held folder. Git never runs its sample hooks.
+/// Files with these endings are not held, unless they are in a folder such as `conf.d`, whose every file is run. Git
+/// never runs its sample hooks.
 pub const INERT_ENDINGS: [&str; 2] = [".sample", ".gitignore"];
 
 #[rustfmt::skip]
@@ -111,9 +112,10 @@ const HELD_NAMES: &[(HoldReason, Anchor, &[&str])] = &[
         // OpenCode
         "opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc",
         ".opencode/opencode.json*", ".opencode/tui.json*", ".opencode/plugin*", ".opencode/tool*",
-        ".opencode/command*", ".opencode/agent*", ".opencode/mode*", ".opencode/skill*",
+        ".opencode/command*", ".opencode/agent*", ".opencode/mode*", ".opencode/skill*", ".opencode/package.json",
         // GitHub Copilot
         ".github/hooks", ".github/mcp.json", ".github/lsp.json", ".github/copilot/settings*", ".github/extensions",
+        ".github/skills", ".github/agents",
     ]),
 ];
 
@@ -128,8 +130,8 @@ pub struct HeldSettings {
     pub approved_policy: Option<AbsPath>,
     /// The git directories that exist at launch.
     pub git_dirs: Vec<AbsPath>,
-    /// The relative paths that git's configuration names, which git looks up in whichever working tree it runs in.
-    pub work_tree_scripts: Vec<String>,
+    /// The paths that held settings name, from the top of the working tree. They are held in every working tree.
+    pub work_tree_scripts: Vec<(String, HoldReason)>,
 }
 
 /// One entry of the list.

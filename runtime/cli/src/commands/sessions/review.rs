@@ -7,7 +7,7 @@ use airlock_base::output::{print, print_json, print_notice, print_table};
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, Context};
 use airlock_control::session_match;
-use airlock_held::{Change, ChangeKind, Store};
+use airlock_held::{Change, ChangeKind, Rejected, Store};
 use airlock_policy::context::LaunchContext;
 use airlock_policy::language::PolicyError;
 use airlock_policy::trust;
@@ -159,11 +159,17 @@ impl Review {
     }
 
     fn reject(&self, change: &Change) -> Result<(), Error> {
-        self.store.reject(change).map_err(|cause| Error::Review {
-            action: "reject",
-            path: self.name(change),
-            cause,
-        })
+        let path = self.name(change);
+        let rejected = self.store.reject(change);
+        if rejected.map_err(|cause| Error::Review { action: "reject", path: path.clone(), cause })?
+            == Rejected::StillCommitted
+        {
+            print_notice(format_args!(
+                "{path} is rejected, but the current commit has the session's version, and git can write it \
+                 again; revert that commit"
+            ));
+        }
+        Ok(())
     }
 
     fn ask_about_each(&self) -> Result<(), Error> {

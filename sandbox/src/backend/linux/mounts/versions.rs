@@ -60,7 +60,8 @@ pub fn mount_versions(
     Ok(())
 }
 
-/// Removes an earlier version's mount at `path`, and mounts `version`. A read-only mount there stays beneath the new mount.
+/// Removes an earlier version's mount at `path`, and mounts `version`. A read-only mount there stays beneath the new
+/// mount.
 fn replace_mount(root: &OwnedFd, path: &AbsPath, version: Option<DetachedMount>) -> io::Result<()> {
     let path = path.relative_to(&AbsPath::from_root("/"));
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };

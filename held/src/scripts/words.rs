@@ -13,9 +13,18 @@ const SCRIPT_EXTENSIONS: [&str; 16] = [
 const COMMAND_KEYS: [&str; 7] = ["command", "args", "helper", "refresh", "export", "plugin", "bash"];
 /// Lines that start like this are comments, or list files that are not run.
 const IGNORED_LINE_STARTS: [&str; 6] = ["#", "files:", "exclude:", "glob:", "watch_file", "sources"];
+/// The commands of shells and of direnv that run the file in their first argument.
+const SOURCE_COMMANDS: [&str; 4] = [".", "source", "source_env", "source_env_if_exists"];
+
+/// One word of a command.
+pub struct Word {
+    pub text: String,
+    /// Whether a shell runs the file of this name, whatever its ending and its mode are.
+    pub is_sourced: bool,
+}
 
 /// The words of the commands in the file called `name`.
-pub fn command_words(name: &Path, text: &str) -> Vec<String> {
+pub fn command_words(name: &Path, text: &str) -> Vec<Word> {
     let mut commands = Vec::new();
     if name.extension().is_some_and(|extension| extension == "json" || extension == "jsonc") {
         // A program cannot run anything from a file that it cannot parse.
@@ -30,7 +39,22 @@ pub fn command_words(name: &Path, text: &str) -> Vec<String> {
                 .map(str::to_owned),
         );
     }
-    commands.iter().flat_map(|command| split_words(command)).map(str::to_owned).collect()
+    let mut words = Vec::new();
+    for command in commands.iter().flat_map(|line| line.split([';', '&', '|', '\n'])) {
+        let mut start =
+            command.split_whitespace().skip_while(|word| matches!(*word, "then" | "else" | "do" | "{"));
+        let sourced = start.next().filter(|word| SOURCE_COMMANDS.contains(word)).and_then(|_| {
+            // In `$(dirname $0)/file`, the name follows the substitution.
+            let argument = command.rsplit_once(")/").map_or(start.next(), |(_, name)| Some(name))?;
+            split_words(argument).next()
+        });
+        words.extend(split_words(command).map(|word| Word {
+            text: word.to_owned(),
+            is_sourced:
+                sourced.is_some_and(|sourced| word == sourced || word.strip_prefix('/') == Some(sourced)),
+        }));
+    }
+    words
 }
 
 fn collect_commands(value: &Value, is_command: bool, commands: &mut Vec<String>) {
@@ -68,7 +92,18 @@ mod tests {
     use super::*;
 
     fn scripts(name: &str, text: &str) -> Vec<String> {
-        command_words(name.as_ref(), text).into_iter().filter(|word| has_script_extension(word)).collect()
+        command_words(name.as_ref(), text)
+            .into_iter()
+            .filter(|word| word.is_sourced || has_script_extension(&word.text))
+            .map(|word| word.text)
+            .collect()
+    }
+
+    #[test]
+    fn a_sourced_file_is_a_script_whatever_its_name_is() {
+        let text =
+            "source_env local; [ -f a ] && . \"$PWD/env/b\"\nif true; then source c; fi; ruff check . src";
+        assert_eq!(scripts(".envrc", text), ["local", "/env/b", "c"]);
     }
 
     #[test]
