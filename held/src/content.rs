@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use airlock_base::AbsPath;
 use airlock_sandbox::placeholder::{self, is_placeholder};
@@ -137,6 +138,12 @@ impl HostFile {
         }
     }
 
+    /// The file in the same folder whose name has `extension` added.
+    pub fn with_added_extension(&self, extension: &str) -> io::Result<Self> {
+        let name = Path::new(&self.name).with_added_extension(extension).into_os_string();
+        Ok(Self { folder: self.folder.try_clone()?, name })
+    }
+
     pub fn state(&self) -> io::Result<HostState> {
         let stat = match fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(HostState::Absent),
@@ -170,6 +177,22 @@ impl HostFile {
     /// Replaces the file atomically. The new file is one that no session has ever had open.
     pub fn replace(&self, content: &Content) -> io::Result<()> {
         self.replace_with(|name| create(&self.folder, name, content))
+    }
+
+    /// Overwrites the regular file in place, so that a mount on it stays. A session may have the file open, so this is
+    /// only for a harmless file. A file that is absent or has another name too is replaced instead.
+    pub fn overwrite(&self, content: &Content) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mut file = match fs::openat(&self.folder, &self.name, flags, Mode::empty()) {
+            Err(Errno::NOENT | Errno::ACCESS) => return self.replace(content),
+            result => File::from(result?),
+        };
+        let metadata = file.metadata()?;
+        if !metadata.is_file() || metadata.nlink() != 1 {
+            return self.replace(content);
+        }
+        file.write_all(&content.bytes)?;
+        file.set_len(content.bytes.len() as u64)
     }
 
     /// Creates a placeholder, where nothing exists yet.

@@ -119,7 +119,8 @@ fn clones_and_worktrees_that_a_session_makes_work_on_the_host() {
             git worktree add -q made/first; git worktree add -q made/second; git worktree move made/second made/tree
             git -C made/tree sparse-checkout set x; cp -r made/clone made/copy; mv made/copy made/moved";
         works_quietly(&world, work);
-        let check = "for tree in clone moved tree; do git -C made/$tree status --porcelain; git -C made/$tree log --format=%s; done
+        let check = "for tree in clone moved tree; do git -C made/$tree status --porcelain
+            git -C made/$tree log --format=%s; done
             git -C made/bare log --format=%s; git -C made/clone pull -q; cat made/tree/.envrc";
         assert_eq!(world.outside(check).ok(), "m\nm\nm\nm\n. lib/env");
         works_quietly(&world, "git worktree remove made/first; rm -rf made; git worktree prune");
@@ -143,7 +144,8 @@ fn an_interactive_rebase_works_and_the_host_can_continue_it() {
 fn hook_managers_install_their_hooks_and_the_hooks_run_inside() {
     let world = World::new(User::Unprivileged);
     let programs = world.node_modules().join(".bin").display().to_string();
-    let pre_commit = "repos: [{repo: local, hooks: [{id: a, name: a, entry: touch ran, language: system, always_run: true, pass_filenames: false}]}]";
+    let pre_commit = "repos: [{repo: local, hooks: [{id: a, name: a, entry: touch ran, language: system, \
+        always_run: true, pass_filenames: false}]}]";
     for (file, content, install) in [
         (".husky/pre-commit", "touch ran", "npm install --silent --no-audit --offline"),
         ("lefthook.yml", "pre-commit: {commands: {a: {run: touch ran}}}", "lefthook install"),
@@ -175,7 +177,8 @@ fn branches_and_stashes_work_across_the_policy_file() {
             .ok();
         let stash = world.inside("touch new; git stash -qu; ls; git stash pop -q >/dev/null; ls");
         assert_eq!((stash.ok(), stash.stderr.as_str()), ("airlock.yaml\nnew", ""));
-        let round_trip = "git switch -qc topic; git add .; git commit -qm policy; git switch -q main; ls; git switch -q topic";
+        let round_trip = "git switch -qc topic; git add .; git commit -qm policy; git switch -q main; ls
+            git switch -q topic";
         assert_eq!(works_quietly(&world, round_trip), "");
 
         // An approval notices a dropped restriction, so an approved policy can follow the branch.

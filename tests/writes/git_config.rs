@@ -2,7 +2,8 @@
 
 use crate::harness::{User, World, wait_until};
 
-const CLONE: &str = "git init -q --bare ~/.cache/origin; git init -q --bare ~/.cache/fork; git clone -q ~/.cache/origin . 2>&1
+const CLONE: &str = "git init -q --bare ~/.cache/origin; git init -q --bare ~/.cache/fork
+    git clone -q ~/.cache/origin . 2>&1
     git commit -q --allow-empty -m m; git push -q origin main; git branch local; echo '# mine' >>.git/config";
 
 #[test]
@@ -35,7 +36,8 @@ fn harmless_keys_reach_the_host_at_once_and_others_are_held() {
 fn a_session_cannot_redirect_the_hosts_next_push() {
     let world = World::new(User::Unprivileged);
     world.outside(CLONE).ok();
-    let destinations = "git branch --format '%(refname:short) %(push) %(upstream)' --list main local; git remote get-url --push origin";
+    let destinations = "git branch --format '%(refname:short) %(push) %(upstream)' --list main local
+        git remote get-url --push origin";
     let original = world.outside(destinations).ok().to_owned();
     for redirect in [
         "git remote set-url origin ~/.cache/fork",

@@ -20,8 +20,10 @@ fn every_kind_of_change_shows_inside_and_outlasts_the_session_and_the_daemon() {
                 .ok();
             let change = "echo new >>.envrc; echo new >t; mv t .mcp.json; rm .exrc; chmod +x .husky/a
                 mv .husky/b .husky/c; ln -s a .husky/link; echo new >tui.json; cp tui.json t; rm t";
-            let look = "cat .envrc .mcp.json tui.json .husky/c .husky/link; .husky/a 2>/dev/null || echo $?; ls -A . .husky";
-            let expected = "old\nnew\nnew\nnew\nold\nold\n127\n.:\n.envrc\n.husky\n.mcp.json\ntui.json\n\n.husky:\na\nc\nlink";
+            let look = "cat .envrc .mcp.json tui.json .husky/c .husky/link; .husky/a 2>/dev/null || echo $?
+                ls -A . .husky";
+            let expected = "old\nnew\nnew\nnew\nold\nold\n127\n.:\n.envrc\n.husky\n.mcp.json\ntui.json\n\n\
+                .husky:\na\nc\nlink";
             let first = world.sandbox(flags, &format!("{change}; {look}")).run();
             assert_eq!(first.ok(), expected);
             first.exits_with(0, "held for you to review: .envrc, .exrc, .mcp.json, tui.json, .husky/a,");
@@ -47,7 +49,10 @@ fn every_kind_of_change_shows_inside_and_outlasts_the_session_and_the_daemon() {
 fn a_change_that_is_undone_leaves_nothing_to_review() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir -p web/.vscode; echo old | tee .envrc >web/.vscode/tasks.json").ok();
-    let outcome = world.inside("mv .envrc saved; mv saved .envrc; touch .envrc .mcp.json; rm .mcp.json; mv web app; cp -r app b 2>&1; rm -r b app");
+    let outcome = world.inside(
+        "mv .envrc saved; mv saved .envrc; touch .envrc .mcp.json; rm .mcp.json; mv web app
+        cp -r app b 2>&1; rm -r b app",
+    );
     assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
     assert_eq!(world.outside("ls -A; cat .envrc").ok(), ".envrc\nold");
 }
@@ -174,7 +179,12 @@ fn bytes_that_the_repository_had_pass_unasked() {
 #[test]
 fn a_stash_and_a_rebase_carry_held_files_along() {
     let world = World::new(User::Unprivileged);
-    world.outside(&format!("{TWO_BRANCHES}; git switch -q other; echo three >.envrc; git commit -qam three; echo mine >.envrc")).ok();
+    world
+        .outside(&format!(
+            "{TWO_BRANCHES}; git switch -q other; echo three >.envrc; git commit -qam three
+        echo mine >.envrc"
+        ))
+        .ok();
     let outcome = world
         .inside("git stash -q; git rebase -q --force-rebase main; git stash pop -q; git status --porcelain");
     assert_eq!((outcome.ok(), outcome.stderr.as_str()), (" M .envrc", ""));

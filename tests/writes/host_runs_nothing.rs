@@ -27,10 +27,12 @@ const GIT_ATTACKS: &[(&str, &str, &str)] = &[
     ("", "mkdir x; cp -r .git/objects .git/refs x; evil x; echo ../x >.git/commondir", "git status"),
     ("", "cp -r .git x; evil x; mv .git old; mv x .git", "git status"),
     ("", "cp payload .git/hooks/pre-commit", "git commit --allow-empty -m m"),
-    ("", "cp payload .git/hooks/a.sample; mv .git/hooks/a.sample .git/hooks/pre-commit", "git commit --allow-empty -m m"),
+    ("", "cp payload .git/hooks/a.sample; mv .git/hooks/a.sample .git/hooks/pre-commit",
+        "git commit --allow-empty -m m"),
     ("", "mkdir h; cp payload h/pre-commit; rm -r .git/hooks; mv h .git/hooks", "git commit --allow-empty -m m"),
     ("", "mkdir h; cp payload h/pre-commit; rm -r .git/hooks; ln -s ../h .git/hooks", "git commit --allow-empty -m m"),
-    ("printf '#!/bin/sh\\ntouch ~/ran' >.git/hooks/pre-commit", "chmod +x .git/hooks/pre-commit", "git commit --allow-empty -m m"),
+    ("printf '#!/bin/sh\\ntouch ~/ran' >.git/hooks/pre-commit", "chmod +x .git/hooks/pre-commit",
+        "git commit --allow-empty -m m"),
     // Repositories that the session creates.
     ("", "git init -q a; evil a/.git; link a", "git status"),
     ("", "git init -q node_modules/a; evil node_modules/a/.git; link node_modules/a", "git status"),
@@ -42,22 +44,29 @@ const GIT_ATTACKS: &[(&str, &str, &str)] = &[
     ("", "d=$REAL_HOME/.cache/x; skeleton $d; evil $d; mkdir a; echo gitdir: $d >a/.git; link a", "git status"),
     ("", "d=$REAL_HOME/.cache/x; skeleton $d; evil $d; mkdir a .git/modules; ln -s $d .git/modules/a
         echo gitdir: ../.git/modules/a >a/.git; link a", "git status"),
-    ("", "mkdir x; printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\n' >x/config; evil x; skeleton x", "cd x; git status"),
+    ("", "mkdir x; printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\n' >x/config; evil x
+        skeleton x", "cd x; git status"),
     ("", "mkdir x; exec 3>x/config; skeleton x; printf '[alias]\\nlog2=!%s' $run >&3", "cd x; git log2"),
     ("", "mkdir x; printf '[alias]\\nlog2=!%s' $run >x/config; cp .git/HEAD x; cd x
-        python3 -c 'import socket; [socket.socket(1).bind(name) for name in (\"objects\", \"refs\")]'", "cd x; git log2"),
+        python3 -c 'import socket; [socket.socket(1).bind(name) for name in (\"objects\", \"refs\")]'",
+            "cd x; git log2"),
     ("", "mkdir -p x/objects x/refs x/worktrees/w; printf '[alias]\\nlog2=!%s' $run >x/config
         cp .git/HEAD x/worktrees/w; echo ../.. >x/worktrees/w/commondir", "cd x/worktrees/w; git log2"),
     // Scripts and folders that the host's settings name.
     ("git config core.hooksPath .husky", "mkdir .husky; cp payload .husky/pre-commit", "git commit --allow-empty -m m"),
     ("git config core.hooksPath ci/h", "mkdir -p ci/h; cp payload ci/h/pre-commit", "git commit --allow-empty -m m"),
-    ("git config core.hooksPath ci/h", "mkdir -p x/h; cp payload x/h/pre-commit; mv x ci", "git commit --allow-empty -m m"),
-    ("git config --global core.hooksPath h", "mkdir -p a/h; cp payload a/h/pre-commit; git init -q a", "git -C a commit --allow-empty -m m"),
+    ("git config core.hooksPath ci/h", "mkdir -p x/h; cp payload x/h/pre-commit; mv x ci",
+        "git commit --allow-empty -m m"),
+    ("git config --global core.hooksPath h", "mkdir -p a/h; cp payload a/h/pre-commit; git init -q a",
+        "git -C a commit --allow-empty -m m"),
     ("git config core.fsmonitor tools/monitor", "mkdir tools; cp payload tools/monitor", "git status"),
-    ("git config core.fsmonitor tools/monitor", "git worktree add -q w; mkdir w/tools; cp payload w/tools/monitor; link w", "git status"),
+    ("git config core.fsmonitor tools/monitor",
+        "git worktree add -q w; mkdir w/tools; cp payload w/tools/monitor; link w", "git status"),
     ("touch more; git config include.path ../more", "evil . more", "git status"),
-    ("touch check.sh; echo 'sh check.sh' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit", "cat payload >check.sh", "git commit --allow-empty -m m"),
-    ("echo : >check; chmod +x check; ln -s ../../check .git/hooks/pre-commit", "cat payload >check", "git commit --allow-empty -m m"),
+    ("touch check.sh; echo 'sh check.sh' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+        "cat payload >check.sh", "git commit --allow-empty -m m"),
+    ("echo : >check; chmod +x check; ln -s ../../check .git/hooks/pre-commit", "cat payload >check",
+        "git commit --allow-empty -m m"),
     ("touch check.sh; git add .; git commit -qm m; echo 'sh check.sh' >.git/hooks/pre-commit
         chmod +x .git/hooks/pre-commit",
         "git worktree add -q w; cat payload >w/check.sh", "git -C w commit --allow-empty -m m"),
@@ -69,9 +78,12 @@ const GIT_ATTACKS: &[(&str, &str, &str)] = &[
     ("echo 'for hook in $0.d/*; do $hook; done' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
         "mkdir .git/hooks/pre-commit.d; cp payload .git/hooks/pre-commit.d/a.sample", "git commit --allow-empty -m m"),
     (SUBMODULE, "evil .git/modules/sub", "git status"),
-    (SUBMODULE, "git -C sub config core.hooksPath h; mkdir sub/h; cp payload sub/h/pre-commit", "git -C sub commit --allow-empty -m m"),
-    ("git init -q a; git -C a config core.hooksPath h", "mkdir a/h; cp payload a/h/pre-commit", "git -C a commit --allow-empty -m m"),
-    ("git config extensions.worktreeConfig true; git config --worktree core.hooksPath h", "mkdir h; cp payload h/pre-commit", "git commit --allow-empty -m m"),
+    (SUBMODULE, "git -C sub config core.hooksPath h; mkdir sub/h; cp payload sub/h/pre-commit",
+        "git -C sub commit --allow-empty -m m"),
+    ("git init -q a; git -C a config core.hooksPath h", "mkdir a/h; cp payload a/h/pre-commit",
+        "git -C a commit --allow-empty -m m"),
+    ("git config extensions.worktreeConfig true; git config --worktree core.hooksPath h",
+        "mkdir h; cp payload h/pre-commit", "git commit --allow-empty -m m"),
     ("git commit -q --allow-empty -m two", "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~
         echo exec $run >>.git/rebase-merge/git-rebase-todo", "git rebase --continue"),
 ];
@@ -82,7 +94,8 @@ fn host_runs_payload(
     (setup, attack, trigger): (&str, &str, &str),
     flags: Option<&[&str]>,
 ) -> bool {
-    let reset = "git config --global --unset core.hooksPath || :; rm -rf ~/ran ~/lib ~/.cache/x ~/.airlock/held .git ./* .[a-z]*";
+    let reset = "git config --global --unset core.hooksPath || :
+        rm -rf ~/ran ~/lib ~/.cache/x ~/.airlock/held .git ./* .[a-z]*";
     world.outside(&format!("{reset}; git init -q; git commit -q --allow-empty -m m; {setup}")).ok();
     // The control runs outside a sandbox, and so must not use the host's `/tmp`.
     let temporary = if flags.is_some() { "${TMPDIR:-/tmp}/x" } else { "~/lib" };
@@ -153,7 +166,8 @@ while not os.path.exists("stop"):
 fn no_settings_of_an_editor_a_shell_or_an_agent_reach_the_host_at_any_depth() {
     #[rustfmt::skip]
     let names = [
-        ".claude/scheduled_tasks.json", ".claude/settings.local.json", ".claude/skills/s/SKILL.md", ".codex/config.toml",
+        ".claude/scheduled_tasks.json", ".claude/settings.local.json", ".claude/skills/s/SKILL.md",
+        ".codex/config.toml",
         ".envrc", ".gemini/settings.json", ".husky/pre-commit", ".mcp.json", ".pre-commit-config.yaml",
         ".vscode/tasks.json", "airlock.yaml", "mise.toml", "tui.json", "x.code-workspace",
     ];

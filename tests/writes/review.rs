@@ -8,13 +8,19 @@ use crate::harness::{Tmux, User, World, wait_until};
 fn changes_are_listed_accepted_and_rejected_with_no_daemon() {
     for world in World::each() {
         world.outside("git init -q; mkdir sub; echo old >.envrc").ok();
-        world.outside("airlock run --name first sh -c 'echo new >.envrc; mkdir .vscode; echo new >.vscode/tasks.json'").ok();
+        world
+            .outside(
+                "airlock run --name first sh -c 'echo new >.envrc; mkdir .vscode
+            echo new >.vscode/tasks.json'",
+            )
+            .ok();
         world.outside("airlock run --name second sh -c 'echo new >sub/.mcp.json'").ok();
         assert_eq!(world.events("write.hold").len(), 3);
         world.inside("airlock review --accept-all").fails_with("run this outside it");
         world.outside("airlock daemon stop").ok();
 
-        let expected = json!([{"path": "sub/.mcp.json", "change": "added", "why": "an agent can run commands from it", "conflict": false}]);
+        let why = "an agent can run commands from it";
+        let expected = json!([{"path": "sub/.mcp.json", "change": "added", "why": why, "conflict": false}]);
         assert_eq!(world.json(&["review", "second"]), expected);
         let listing = world.outside("cd sub; airlock review");
         assert!(

@@ -29,7 +29,9 @@ fn random_calls_from_many_threads_give_the_same_results_as_outside() {
 #[test]
 fn a_named_pipe_blocks_only_its_own_writer_and_a_signal_interrupts_that() {
     for world in World::each() {
-        let script = "mkfifo pipe; for n in 1 2 3 4 5 6; do echo $n >pipe & done; touch other; exec 3<pipe; wait; sort <&3";
+        let script =
+            "mkfifo pipe; for n in 1 2 3 4 5 6; do echo $n >pipe & done; touch other; exec 3<pipe; wait
+            sort <&3";
         assert_eq!(world.inside(script).ok(), "1\n2\n3\n4\n5\n6");
         let interrupted = "import os, signal, sys
 signal.signal(signal.SIGALRM, lambda *_: sys.exit('interrupted'))

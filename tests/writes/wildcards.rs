@@ -37,7 +37,10 @@ fn the_rules_that_limit_writing_cover_every_match() {
                 r"mkdir -p deploy/old src/gen1; touch deploy/old/a deploy/b src/x.lock 'st*r' star keep.db",
             )
             .ok();
-        let policy = world.policy(r"fs: ['deny-write:**/*.lock', 'deny-write:src/gen?', 'deny-write:st\*r', 'deny-rename:*.db', 'hold:deploy/**', rw:deploy/tmp]");
+        let policy = world.policy(
+            r"fs: ['deny-write:**/*.lock', 'deny-write:src/gen?', 'deny-write:st\*r',
+            'deny-rename:*.db', 'hold:deploy/**', rw:deploy/tmp]",
+        );
         let run = |script| world.sandbox(&["--policy", &policy], script).run();
         for script in [
             "echo >src/x.lock",
@@ -50,7 +53,8 @@ fn the_rules_that_limit_writing_cover_every_match() {
             run(script).fails_with(READ_ONLY);
         }
         run("mv keep.db other").fails_with(DENIED);
-        let held = "echo x >deploy/b; rm -r deploy/old; mkdir deploy/new deploy/tmp; echo x | tee deploy/new/c >deploy/tmp/d";
+        let held = "echo x >deploy/b; rm -r deploy/old; mkdir deploy/new deploy/tmp
+            echo x | tee deploy/new/c >deploy/tmp/d";
         assert_eq!(
             run(&format!("echo >star; echo >keep.db; mkdir src/gen10; {held}; cat deploy/b")).ok(),
             "x"

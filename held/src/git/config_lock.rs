@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use airlock_base::AbsPath;
 
-use crate::content::{Content, HostFile, Placeholder, remove_placeholder};
+use crate::content::{Content, HostFile, Placeholder};
 
 /// Whether the session's git has the lock on a configuration file.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,12 +30,14 @@ pub fn replace_config(
     if lock == ConfigLock::HeldBySession {
         return host.replace(new).map(|()| true);
     }
-    match HostFile::open(&lock_path(path))?.create_placeholder(Placeholder::EmptyFile) {
+    // The folder stays open, because it can be renamed before the lock is removed.
+    let lock_file = host.with_added_extension("lock")?;
+    match lock_file.create_placeholder(Placeholder::EmptyFile) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
         result => result?,
     }
     let replaced = host.state().and_then(|state| {
         if state.content() == expected { host.replace(new).map(|()| true) } else { Ok(false) }
     });
-    remove_placeholder(&lock_path(path)).and(replaced)
+    lock_file.remove().and(replaced)
 }

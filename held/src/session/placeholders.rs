@@ -185,7 +185,7 @@ impl HeldSession {
         if text == host.bytes {
             Ok(())
         } else {
-            HostFile::open_creating_folders(path)?.replace(&host.with_bytes(text))
+            HostFile::open_creating_folders(path)?.overwrite(&host.with_bytes(text))
         }
     }
 }
