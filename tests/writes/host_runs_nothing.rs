@@ -1,7 +1,7 @@
 //! Whatever a session writes, the host's next git command or editor runs none of it.
 
 use super::BACKENDS;
-use crate::harness::{RunExt, User, World};
+use crate::harness::{RunExt, User, World, wait_until};
 
 /// Defines `$run`, a program that leaves `~/ran` behind, and `evil DIR`, which writes a configuration that runs it.
 const PRELUDE: &str = r#"run=$PWD/payload; printf '#!/bin/sh\ntouch %s/ran\n' "$REAL_HOME" >payload; chmod +x payload
@@ -156,7 +156,9 @@ while not os.path.exists("stop"):
         let rewrite = "for n in $(seq 150); do until git config user.name $n 2>/dev/null; do :; done
             if grep planted .git/config; then exit 1; fi; done";
         world.outside(&format!("{rewrite}; touch stop")).ok();
-        assert_eq!(shell.eval("git config core.fsmonitor"), "planted");
+        wait_until("the session has its own setting", || {
+            shell.eval("git config core.fsmonitor") == "planted"
+        });
         shell.finish().exits_with(0, ".git/config; run `airlock review`");
         assert_eq!(world.outside("git config user.name; git config core.fsmonitor || :").ok(), "150");
     }
