@@ -5,6 +5,7 @@
 //! | Module      | Contents                                                                              |
 //! |-------------|---------------------------------------------------------------------------------------|
 //! | [`sys`]     | System calls, for Linux and for macOS. The only module with `unsafe` code.            |
+//! | `held_names`, `hold_reason` | The built-in list of held names, and why a file is held.            |
 //! | `scan`      | Reading folders that a sandbox can write: listings, `.env` files, git objects.        |
 //! | `plan`      | [`FsPolicy`] to [`Plan`], as plain values. Nothing on the host is changed.            |
 //! | `backend`   | The backends, their gaps, and their mechanisms: mounts, Landlock, seccomp, Seatbelt.  |
@@ -18,6 +19,8 @@ mod backend;
 #[cfg(target_os = "linux")]
 mod broker;
 mod error;
+mod held_names;
+mod hold_reason;
 pub mod launch;
 pub mod placeholder;
 mod plan;
@@ -36,11 +39,12 @@ pub mod platform {
 }
 
 pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind, Requirements, seatbelt};
+pub use self::held_names::{HeldSettings, TEMPORARY_PREFIX, held_paths_starting_with};
+pub use self::hold_reason::HoldReason;
 pub use self::plan::{
-    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, HeldSettings, Hold,
-    HoldReason, HostFacts, Layer, Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern,
-    PatternError, Plan, PlanError, ScanScope, Source, Stub, TEMPORARY_PREFIX, Verdict, View, Visibility,
-    WriteRules, git_exclude, held_paths_starting_with, is_git_folder_name,
+    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, Hold, HostFacts, Layer,
+    Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan, PlanError,
+    ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, git_exclude, is_git_folder_name,
 };
 pub use self::process::limits::Resources;
 pub use self::process::probe;

@@ -220,6 +220,19 @@ fn a_script_that_an_agents_settings_name_is_held() {
 }
 
 #[test]
+fn a_named_script_is_held_whatever_the_settings_file_is_called() {
+    let world = World::new(User::Unprivileged);
+    for (number, name) in
+        ["lefthook.yml", "lefthook.toml", "hk.pkl", "mise.dev.toml", "notes.toml"].iter().enumerate()
+    {
+        world.write(name, &format!("run = \"sh tools/{number}.sh\""));
+    }
+    world.inside("mkdir tools; for n in 0 1 2 3 4; do echo x >tools/$n.sh; done").ok();
+    assert_eq!(world.held(), [0, 1, 2, 3].map(|number| format!("added tools/{number}.sh")));
+    assert_eq!(world.outside("ls tools").ok(), "4.sh");
+}
+
+#[test]
 fn the_dotfiles_that_the_home_folder_links_to_are_held() {
     let world = World::new(User::Unprivileged);
     let setup = "mkdir -p nvim ~/.config/fish; touch bashrc config.fish; ln -s project/bashrc ~/.bashrc

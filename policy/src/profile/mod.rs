@@ -7,7 +7,7 @@
 //! 2. Hide the agent's state folders from other agents in `builtin/files.rs`. If a variable moves such a folder, add
 //!    the variable to `builtin/home_paths.rs`.
 //! 3. List the project files from which the agent runs commands, such as hooks, in
-//!    `sandbox/src/plan/writes/held_names.rs`.
+//!    `sandbox/src/held_names.rs`.
 
 mod catalog;
 mod headless;

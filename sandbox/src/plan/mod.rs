@@ -31,7 +31,4 @@ pub use self::path_access::PathAccess;
 pub use self::pattern::{Pattern, PatternError};
 pub use self::rule::{Access, FsPolicy, Layer, Origin, PathRule, Source};
 pub use self::view::{PathDecision, View, Visibility};
-pub use self::writes::{
-    EntryKind, HeldSettings, Hold, HoldReason, TEMPORARY_PREFIX, Verdict, WriteRules,
-    held_paths_starting_with, is_git_folder_name,
-};
+pub use self::writes::{EntryKind, Hold, Verdict, WriteRules, is_git_folder_name};

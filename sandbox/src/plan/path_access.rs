@@ -8,7 +8,8 @@ use airlock_base::resolve::{PathKind, resolve};
 use super::build::Plan;
 use super::rule::{Access, PathRule};
 use super::view::Visibility;
-use super::writes::{EntryKind, Hold, HoldReason, Verdict};
+use super::writes::{EntryKind, Hold, Verdict};
+use crate::hold_reason::HoldReason;
 
 /// What a sandbox can do with a path, and which rule decides that.
 #[derive(Debug, Clone)]

@@ -7,7 +7,7 @@ use airlock_base::AbsPath;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::pattern::Pattern;
-use super::writes::HeldSettings;
+use crate::held_names::HeldSettings;
 use crate::scan::DotEnv;
 
 /// What a rule does to its path. Among rules of one layer for one path, a later variant overrides an earlier variant.

@@ -15,14 +15,9 @@ use airlock_base::AbsPath;
 use foldhash::HashMap;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 
+use crate::held_names::starts_held_path;
 use crate::sys::os::this_process;
 
-/// The names that a listing records, besides names that start with a dot.
-#[rustfmt::skip]
-const NOTABLE_NAMES: [&str; 10] = [
-    "airlock.yaml", "egg.yaml", "mise.toml", "mise.local.toml", "lefthook.yml", "lefthook-local.yml",
-    "lefthook.yaml", "prek.toml", "opencode.json", "opencode.jsonc",
-];
 /// The cache is emptied when it holds more names than this.
 const MAX_CACHED_NAMES: usize = 100_000;
 /// Fewer folders than this are not worth a thread.
@@ -106,7 +101,7 @@ pub struct Listing {
 impl Listing {
     /// Whether [`notable`](Self::notable) includes entries with this name.
     pub fn is_notable(name: &OsStr) -> bool {
-        name.as_bytes().starts_with(b".") || NOTABLE_NAMES.iter().any(|notable| name == *notable)
+        name.as_bytes().starts_with(b".") || starts_held_path(name)
     }
 
     /// Returns the listing, and whether it may be cached.

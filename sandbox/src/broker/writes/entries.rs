@@ -13,7 +13,8 @@ use super::folders::has_entries;
 use super::handler::{Attempt, Stop};
 use super::judge::{kind_of, status};
 use super::lookup::{Entry, Lookup};
-use crate::plan::{EntryKind, Hold, HoldReason, Verdict};
+use crate::hold_reason::HoldReason;
+use crate::plan::{EntryKind, Hold, Verdict};
 use crate::write_protocol::{Contents, HeldFile, HeldRequest};
 
 /// The target of the symlink that `git init` creates to find out whether symlinks work. Git never follows that link.

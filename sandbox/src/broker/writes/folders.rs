@@ -12,8 +12,9 @@ use super::handler::{Attempt, Stop};
 use super::judge::{is_same_entry, kind_of, status};
 use super::lookup::Entry;
 use super::rename::End;
+use crate::hold_reason::HoldReason;
 use crate::plan::writes::is_marker_name;
-use crate::plan::{Access, EntryKind, HoldReason, PathRule, Verdict};
+use crate::plan::{Access, EntryKind, PathRule, Verdict};
 use crate::sys::mount_table::MountTable;
 use crate::write_protocol::{HeldFile, HeldRequest};
 

@@ -18,8 +18,9 @@ use rustix::io::Errno;
 use super::handler::{Attempt, Stop};
 use super::judge::status;
 use super::lookup::Entry;
+use crate::hold_reason::HoldReason;
 use crate::placeholder::is_placeholder;
-use crate::plan::{Hold, HoldReason};
+use crate::plan::Hold;
 use crate::sys::linux::mount::open_path_at;
 use crate::write_protocol::{Contents, FromBroker, HeldFile, HeldRequest};
 

@@ -6,11 +6,12 @@ use std::ffi::OsStr;
 use airlock_base::AbsPath;
 
 use super::git_folders::{Exists, has_git_dir_entries, is_git_folder_name};
-use super::held_names::{
+use super::verdict::{EntryKind, Hold, Verdict};
+use crate::held_names::{
     Anchor, DEPENDENCY_FOLDERS, HeldName, HeldSettings, INERT_ENDINGS, Overlap, entries_starting_with,
     fold_case,
 };
-use super::verdict::{EntryKind, Hold, HoldReason, Verdict};
+use crate::hold_reason::HoldReason;
 use crate::plan::rule::{Access, PathRule};
 
 /// One path to look up in the list.

@@ -15,7 +15,7 @@ pub type Exists<'a> = &'a dyn Fn(&AbsPath) -> bool;
 /// Whether `name` is one of the [`MARKER_NAMES`], on a file system that may ignore case.
 #[cfg(target_os = "linux")]
 pub fn is_marker_name(name: &OsStr) -> bool {
-    let name = super::held_names::fold_case(name);
+    let name = crate::held_names::fold_case(name);
     MARKER_NAMES.iter().any(|marker| name.eq_ignore_ascii_case(marker.as_bytes()))
 }
 

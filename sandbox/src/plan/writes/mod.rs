@@ -4,13 +4,11 @@
 
 mod built_in;
 mod git_folders;
-mod held_names;
 mod rules;
 mod verdict;
 
 pub use self::git_folders::is_git_folder_name;
 #[cfg(target_os = "linux")]
 pub(crate) use self::git_folders::is_marker_name;
-pub use self::held_names::{HeldSettings, TEMPORARY_PREFIX, held_paths_starting_with};
 pub use self::rules::WriteRules;
-pub use self::verdict::{EntryKind, Hold, HoldReason, Verdict};
+pub use self::verdict::{EntryKind, Hold, Verdict};

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::built_in::{Lookup, has_dependency_folder};
 use super::git_folders::Exists;
-use super::held_names::{HeldSettings, TEMPORARY_PREFIX, fold_case};
-use super::verdict::{EntryKind, Hold, HoldReason, Verdict};
+use super::verdict::{EntryKind, Hold, Verdict};
+use crate::held_names::{HeldSettings, TEMPORARY_PREFIX, fold_case};
+use crate::hold_reason::HoldReason;
 use crate::plan::builtin_paths::is_host_device;
 use crate::plan::pattern::Progress;
 use crate::plan::rule::{Access, Layer, Origin, PathRule};

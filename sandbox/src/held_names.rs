@@ -12,7 +12,7 @@ use airlock_base::AbsPath;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::verdict::HoldReason;
+use crate::hold_reason::HoldReason;
 
 /// The start of the names under which Airlock prepares a held file on the host. No session may change such a file.
 pub const TEMPORARY_PREFIX: &str = ".airlock-tmp-";
@@ -195,6 +195,11 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
 pub fn entries_starting_with(name: &[u8]) -> impl Iterator<Item = &'static HeldName<'static>> {
     let with_wildcard = INDEX.with_wildcard.iter().filter(move |(start, end, _)| has_ends(name, start, end));
     INDEX.by_first_name.get(name).into_iter().flatten().chain(with_wildcard.map(|(_, _, entry)| entry))
+}
+
+/// Whether a held path can start at an entry with this name in a project's folder.
+pub fn starts_held_path(name: &OsStr) -> bool {
+    entries_starting_with(&fold_case(name)).any(|entry| entry.anchor != Anchor::GitDir)
 }
 
 /// The held paths of a project folder that start with its entry `name`, each with its reason. A path is cut off before
