@@ -156,8 +156,9 @@ fn read_bwrap_error(mut bwrap: Child) -> SetupError {
     }
     let error =
         SetupError::new(RUN_BWRAP, message.trim().trim_start_matches("bwrap: ").trim_end_matches('.'));
-    // If a path has vanished since the plan was made, a mount's source is missing or a mount point cannot be created.
-    if message.contains("No such file") || message.contains("Read-only file system") {
+    // If a path has vanished since the plan was made, a mount's source is missing, a mount point cannot be created, or
+    // bubblewrap does not find the new mount in the mount table.
+    if ["No such file", "Read-only file system", "in mount table"].iter().any(|part| message.contains(part)) {
         error.with_kind(SetupErrorKind::Outdated)
     } else {
         with_namespace_advice(error)
