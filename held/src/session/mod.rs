@@ -108,10 +108,7 @@ impl HeldSession {
                 else {
                     return Ok(());
                 };
-                if HostState::at(path)?
-                    .content()
-                    .is_some_and(|host| store.read(entry.base).is_ok_and(|base| base.as_ref() == Some(host)))
-                {
+                if HostState::at(path)?.content().is_some_and(|host| store.is_base(&entry, host)) {
                     entry.is_removed = true;
                     store.set_entry(path, entry);
                     store.save()?;

@@ -205,9 +205,7 @@ impl HeldSession {
     ) -> io::Result<()> {
         // A version that is mounted already stays, unless the session has replaced the file beneath it.
         if entry.version.is_some()
-            && HostState::at(path)?
-                .content()
-                .is_none_or(|host| store.read(entry.base).is_ok_and(|base| base.as_ref() == Some(host)))
+            && HostState::at(path)?.content().is_none_or(|host| store.is_base(&entry, host))
         {
             return Ok(());
         }

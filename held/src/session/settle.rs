@@ -216,15 +216,15 @@ impl HeldSession {
         version: &Content,
         lock: ConfigLock,
     ) -> io::Result<()> {
+        if entry.has_conflict {
+            return Ok(());
+        }
         let Some((base_config, version_config)) = GitConfig::of(base).zip(GitConfig::of(Some(version)))
         else {
             return Ok(());
         };
         let mut changes = base_config.changes_to(&version_config);
         let change_count = changes.len();
-        if entry.has_conflict {
-            return Ok(());
-        }
         self.keep_harmless(path, base, &mut changes);
         let is_complete = changes.len() == change_count;
         if !changes.is_empty() || (base.is_none() && is_complete) {

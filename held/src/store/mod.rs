@@ -146,6 +146,11 @@ impl LockedStore {
         }
     }
 
+    /// Whether `content` is the base of `entry`. No content is, if the base cannot be read.
+    pub fn is_base(&self, entry: &Entry, content: &Content) -> bool {
+        self.read(entry.base).is_ok_and(|base| base.as_ref() == Some(content))
+    }
+
     /// Stores a new file. It is deleted again unless the manifest refers to it at the next save.
     pub fn add(&mut self, content: &Content) -> io::Result<FileId> {
         let id = u64::from_ne_bytes(airlock_base::random()?) >> 12;

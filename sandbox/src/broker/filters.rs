@@ -83,8 +83,7 @@ impl SandboxFilter {
         }
         SeccompListener::install(&self.program).map(Some).context(OPERATION).map_err(|error| {
             SetupError::from(error).advise(
-                "seccomp allows only one listener, and a sandbox or container around Airlock may \
- already have it",
+                "seccomp allows only one listener, and a sandbox or container around Airlock may already have it",
             )
         })
     }

@@ -174,6 +174,13 @@ impl PathRule {
         }
     }
 
+    /// Whether the rule has wildcards that can match `folder` or a path beneath it.
+    pub fn wildcards_reach(&self, folder: &AbsPath) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| {
+            self.path.is_within(folder) || pattern.progress_at(&self.path, folder).can_match()
+        })
+    }
+
     /// This rule, or one rule without wildcards for each existing path that matches. The search blocks.
     pub fn expand(&self) -> std::io::Result<Vec<Self>> {
         let Some(pattern) = &self.pattern else { return Ok(vec![self.clone()]) };

@@ -34,11 +34,7 @@ impl PolicyOverlap {
         let mut overlap = Self::default();
         let mut rules = Vec::new();
         for rule in resolved.policy.fs.iter().filter(|rule| rule.access != Access::DenyRename) {
-            let can_reach = |folder: &AbsPath| {
-                rule.pattern.as_ref().is_none_or(|pattern| {
-                    rule.path.is_within(folder) || pattern.progress_at(&rule.path, folder).can_match()
-                })
-            };
+            let can_reach = |folder: &AbsPath| rule.pattern.is_none() || rule.wildcards_reach(folder);
             if can_reach(folder)
                 || can_reach(&unresolved_folder)
                 || copied_files.iter().any(|(_, file)| can_reach(file))

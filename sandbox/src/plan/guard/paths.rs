@@ -145,13 +145,7 @@ impl Guard {
     }
 
     fn wildcards_reach(&self, folder: &AbsPath) -> bool {
-        self.wildcard_rules.iter().any(|rule| {
-            rule.path.is_within(folder)
-                || rule
-                    .pattern
-                    .as_ref()
-                    .is_some_and(|pattern| pattern.progress_at(&rule.path, folder).can_match())
-        })
+        self.wildcard_rules.iter().any(|rule| rule.wildcards_reach(folder))
     }
 
     fn is_visible(&self, folder: &AbsPath) -> bool {

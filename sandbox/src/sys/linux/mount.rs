@@ -60,16 +60,11 @@ pub struct AttachedMount {
 impl DetachedMount {
     /// A recursive bind mount of `path`.
     pub fn bind(path: &Path, attributes: MountAttrFlags) -> io::Result<Self> {
-        Self::bind_fd(&open_path(path)?, attributes)
-    }
-
-    /// A recursive bind mount of the open file or folder `source`.
-    pub fn bind_fd(source: &OwnedFd, attributes: MountAttrFlags) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE
             | OpenTreeFlags::AT_EMPTY_PATH;
-        let fd = open_tree(source, "", flags)?;
+        let fd = open_tree(open_path(path)?, "", flags)?;
         restrict_mounts(fd.as_fd(), attributes)?;
         Ok(Self::new(fd, attributes))
     }

@@ -5,6 +5,7 @@ mod overlay;
 mod pending;
 mod prepare;
 mod repair;
+mod running_sandbox;
 mod scratch;
 pub mod stubs;
 mod verify;

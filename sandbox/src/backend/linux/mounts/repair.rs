@@ -5,34 +5,28 @@
 //! a descriptor of its guard root, because a rename on the host can also change the root's path in the sandbox.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use airlock_base::{AbsPath, Context};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
+use super::running_sandbox::{JoinedSandbox, is_absent};
 use crate::error::SetupError;
 use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
 use crate::sys::linux::mount::{self, DetachedMount};
 
-pub(super) const ROOT_MISSING: &str = "the request has no descriptor for its folder";
-
 /// `fds` are the sandbox's user namespace, its mount namespace, and then the roots of its guard.
 pub fn repair_mounts(request: &RepairRequest, fds: &[OwnedFd]) -> Result<Vec<RepairOutcome>, SetupError> {
-    let [user_namespace, mount_namespace, roots @ ..] = fds else {
-        return Err(SetupError::new("join the sandbox", "the request has no namespace descriptors"));
-    };
-    move_into_link_name_space(user_namespace.as_fd(), Some(LinkNameSpaceType::User))
-        .context("join the user namespace")?;
-    move_into_link_name_space(mount_namespace.as_fd(), Some(LinkNameSpaceType::Mount))
-        .context("join the mount namespace")?;
+    let sandbox = JoinedSandbox::join_user_namespace(fds)?;
+    sandbox.join_mount_namespace()?;
 
-    let outcomes = request.paths.iter().map(|repair| repair_path(repair, roots)).collect::<Result<_, _>>()?;
+    let outcomes =
+        request.paths.iter().map(|repair| repair_path(repair, &sandbox)).collect::<Result<_, _>>()?;
     for MovedRoot { root_index, new_path } in &request.moved_roots {
         let operation = format!("hide {new_path}, to which a protected folder was moved");
-        let root = roots.get(*root_index).ok_or_else(|| SetupError::new(&operation, ROOT_MISSING))?;
+        let root = sandbox.root(*root_index, &operation)?;
         match hide_new_path(root, new_path) {
             // This process cannot reach the new path, so neither can the sandbox, which has no more rights.
             Err(error) if is_absent(&error) || error.kind() == ErrorKind::PermissionDenied => {}
@@ -42,10 +36,10 @@ pub fn repair_mounts(request: &RepairRequest, fds: &[OwnedFd]) -> Result<Vec<Rep
     Ok(outcomes)
 }
 
-fn repair_path(repair: &Repair, roots: &[OwnedFd]) -> Result<RepairOutcome, SetupError> {
+fn repair_path(repair: &Repair, sandbox: &JoinedSandbox<'_>) -> Result<RepairOutcome, SetupError> {
     let path = repair.path_in_root.relative_to(&AbsPath::from_root("/"));
     let operation = format!("protect {} again", path.display());
-    let root = roots.get(repair.root_index).ok_or_else(|| SetupError::new(&operation, ROOT_MISSING))?;
+    let root = sandbox.root(repair.root_index, &operation)?;
     match hide(root, path) {
         // The path was removed again, or was replaced by a symlink, which has no content to protect. If the path
         // reappears, the watcher reports a new event.
@@ -90,10 +84,4 @@ fn hide(root: &OwnedFd, path: &Path) -> io::Result<RepairOutcome> {
 
 fn blank_folder_mount() -> io::Result<DetachedMount> {
     DetachedMount::bind(BLANK_FOLDER.as_ref(), mount::READ_ONLY)
-}
-
-/// Whether `error` means that a path does not exist, or contains a symlink.
-pub(super) fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        || error.raw_os_error() == Some(libc::ELOOP)
 }

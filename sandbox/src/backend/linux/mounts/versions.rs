@@ -3,14 +3,14 @@
 //! Like a repair, this runs in a short-lived child of the helper.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use airlock_base::{AbsPath, Context};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 use rustix::mount::UnmountFlags;
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use rustix::thread::UnshareFlags;
 
-use super::repair::{ROOT_MISSING, is_absent};
+use super::running_sandbox::{JoinedSandbox, is_absent};
 use crate::error::SetupError;
 use crate::sys::SingleThread;
 use crate::sys::linux::mount::{self, DetachedMount};
@@ -22,11 +22,7 @@ pub fn mount_versions(
     mounts: &[VersionMount],
     fds: &[OwnedFd],
 ) -> Result<(), SetupError> {
-    let [user_namespace, mount_namespace, roots @ ..] = fds else {
-        return Err(SetupError::new("join the sandbox", "the request has no namespace descriptors"));
-    };
-    move_into_link_name_space(user_namespace.as_fd(), Some(LinkNameSpaceType::User))
-        .context("join the user namespace")?;
+    let sandbox = JoinedSandbox::join_user_namespace(fds)?;
     // The versions are hidden from the sandbox, so they are taken from a copy of the host's mounts.
     single_thread.unshare(UnshareFlags::NEWNS).context("copy the host's mounts")?;
     let mut detached = Vec::new();
@@ -42,12 +38,10 @@ pub fn mount_versions(
             result => detached.push((request, result.context("open the version of a held file")?)),
         }
     }
-    move_into_link_name_space(mount_namespace.as_fd(), Some(LinkNameSpaceType::Mount))
-        .context("join the mount namespace")?;
+    sandbox.join_mount_namespace()?;
 
     for (VersionMount { root_index, path_in_root, .. }, version) in detached {
-        let root =
-            roots.get(*root_index).ok_or_else(|| SetupError::new("mount a held file", ROOT_MISSING))?;
+        let root = sandbox.root(*root_index, "mount a held file")?;
         match replace_mount(root, path_in_root, version) {
             // The host has removed the file since the request, and that change leads to a new request too.
             Err(error) if is_absent(&error) => {}
