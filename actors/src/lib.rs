@@ -5,7 +5,7 @@
 //! | `daemon/` | The root, the session registry, the control socket, and the [`Daemon`] handle |
 //! | `session/` | A session, and the actors that only a session supervises |
 //! | `exec/` | One call of a tool, and its redactors |
-//! | `sandbox/` | The actors of one sandbox, which belongs to a session or to an exec |
+//! | `sandbox/` | The actors of one sandbox, which belongs to a session or to an exec, and the journal that they share |
 //! | `secrets/` | A session's secret store and its refreshers |
 //! | `services/` | The root's children that every session uses |
 //! | `audit/` | The audit logs and their sink |
@@ -38,6 +38,7 @@ pub use self::audit::{SessionId, StateDirCheck};
 pub use self::daemon::{AdmissionError, Config, ConnectionHandler, Daemon};
 pub use self::exec::tool_protocol;
 pub use self::outcome::Outcome;
+pub use self::sandbox::journal::{Interruption, MAX_PATHS_IN_DAEMON};
 pub use self::services::spawner::HELPER_ARGUMENT;
 pub use self::session::{
     Admission, PolicySnapshot, Principal, SessionError, SessionEvent, SessionHandle, SessionInfo,

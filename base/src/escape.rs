@@ -20,6 +20,11 @@ pub fn escape_unprintable(text: &str) -> String {
     escaped
 }
 
+/// Writes the bytes that are not UTF-8 as escapes, so that two different files never look the same.
+pub fn escape_invalid_utf8(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
 /// Whether `character` is a zero-width character, a bidirectional control, or a line or paragraph separator.
 fn is_invisible(character: char) -> bool {
     matches!(

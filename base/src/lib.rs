@@ -1,4 +1,4 @@
-//! What every other crate needs: paths, secrets, framing, the state directory, error context, output and logging.
+//! What every other crate needs: paths, secrets, framing, the state directory, git, error context, output and logging.
 //!
 //! This crate contains no policy logic and no async code.
 
@@ -9,6 +9,7 @@ mod error;
 mod escape;
 pub mod folder;
 pub mod framing;
+pub mod git;
 pub mod log;
 pub mod output;
 pub mod paths;
@@ -19,7 +20,7 @@ pub mod state_dir;
 
 pub use self::abs_path::AbsPath;
 pub use self::error::{Context, IoError};
-pub use self::escape::escape_unprintable;
+pub use self::escape::{escape_invalid_utf8, escape_unprintable};
 pub use self::random::random;
 pub use self::secret::Secret;
 pub use self::state_dir::{StateDir, StateDirError};

@@ -10,11 +10,13 @@
 //! | `scripts` | Finds the scripts that a held file names.                                                 |
 //! | `store`   | The stored format, its lock, and the clean-up after the last session.                     |
 //! | `session` | Serves a sandbox's write broker, and passes on the changes that need no review.           |
+//! | `display` | Describes a change for its reviewer.                                                      |
 //! | `review`  | Lists, accepts and rejects changes.                                                       |
 
 #![forbid(unsafe_code)]
 
 mod content;
+mod display;
 mod git;
 mod review;
 pub mod scripts;

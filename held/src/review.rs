@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::HoldReason;
+use airlock_base::git::WorkTree;
+use airlock_sandbox::{HoldReason, is_dotenv_name};
 use serde::Serialize;
 
 use crate::content::{Content, HostFile, HostState, remove_placeholder};
 use crate::git::config_lock::{ConfigLock, replace_config};
-use crate::git::work_tree::WorkTree;
+use crate::git::unstage::unstage;
 use crate::store::{Entry, LockedStore, Store};
 
 /// The most files that a reminder names.
@@ -129,12 +130,26 @@ impl Store {
         Ok(changes)
     }
 
-    /// Gives the host the session's version of a file, as `change` has it.
-    pub fn accept(&self, change: &Change) -> Result<(), ReviewError> {
+    /// Gives the host the session's version of a file, as `change` has it. The change goes into the journal of the
+    /// newest session that has made it, so that an undo of that session reverses it too.
+    pub fn accept(
+        &self,
+        change: &Change,
+        journals: &airlock_journal::store::Store,
+    ) -> Result<(), ReviewError> {
         if let Some(problem) = &change.problem {
             return Err(ReviewError::Unreadable(problem.clone()));
         }
-        let (path, mut store) = (&change.path, self.lock()?);
+        // A session has no journal if that is turned off or has expired.
+        let opened = change.sessions.iter().filter_map(|session| journals.open(session).ok()?);
+        let mut journal = opened.max_by(|left, right| left.meta.started.cmp(&right.meta.started));
+        journal.iter_mut().for_each(|journal| _ = journal.find_workspace_around(&change.path));
+        let mut recording = self.clone();
+        // The host's `.env` file may be hidden from the session.
+        recording.record_in(move |path| {
+            Ok(journal.clone().filter(|_| !path.file_name().is_some_and(is_dotenv_name)))
+        });
+        let (path, mut store) = (&change.path, recording.lock()?);
         let mut entry = store.entry(path).ok_or(ReviewError::Outdated)?;
         let host = HostState::at(path)?;
         if store.host_content(&entry, &host)? != change.host {
@@ -142,11 +157,14 @@ impl Store {
         }
         match &change.version {
             Some(version) if change.reason == HoldReason::GitConfig && host.content().is_some() => {
-                let is_replaced = replace_config(path, host.content(), version, ConfigLock::NotHeld)?;
+                let is_replaced = store
+                    .record(path, || replace_config(path, host.content(), version, ConfigLock::NotHeld))?;
                 is_replaced.then_some(()).ok_or(ReviewError::Outdated)?;
             }
-            Some(version) => HostFile::open_creating_folders(path)?.replace(version)?,
-            None if host.content().is_some() => HostFile::open(path)?.remove()?,
+            Some(version) => {
+                store.record(path, || HostFile::open_creating_folders(path)?.replace(version))?
+            }
+            None if host.content().is_some() => store.record(path, || HostFile::open(path)?.remove())?,
             None => {}
         }
         change.version.iter().for_each(|version| store.manifest.mark_accepted(&version.digest()));
@@ -169,7 +187,7 @@ impl Store {
         let mut entry = store.entry(path).ok_or(ReviewError::Outdated)?;
         let is_committed = match (&change.version, WorkTree::around(path)) {
             (Some(version), Some(work_tree)) if change.kind() != ChangeKind::Mode => {
-                work_tree.unstage(path, version).map_err(ReviewError::Unstage)?
+                unstage(&work_tree, path, version).map_err(ReviewError::Unstage)?
             }
             _ => false,
         };

@@ -6,9 +6,11 @@
 use std::ffi::OsString;
 
 use airlock_base::AbsPath;
+use airlock_journal::log::{BlobName, Marker};
+use airlock_journal::store::SaveMethod;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Hold, PathRule};
+use crate::plan::{Hold, PathRule, WriteRules};
 
 /// The daemon's response: success, or the `errno` for the session's system call.
 pub type BrokerResponse = Result<(), i32>;
@@ -22,6 +24,8 @@ pub enum FromBroker {
     Start,
     /// A request that concerns held files.
     Held(HeldRequest),
+    /// A request that concerns the session's journal.
+    Journal(JournalRequest),
     /// The broker has refused a change. This is sent once for each path.
     Refused {
         /// The path of the change.
@@ -74,6 +78,47 @@ pub enum HeldRequest {
     },
     /// The session is about to make its first change that could move the refs of this git directory.
     RecordRefs(AbsPath),
+}
+
+/// A request that concerns the session's journal.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum JournalRequest {
+    /// The broker is about to make its first change that a journal would cover. Unless the session has no journal, the
+    /// response comes with a socket, on which the daemon sends a [`JournalStart`] and then any number of [`Interrupt`]s.
+    Join,
+    /// Save the contents of the file whose descriptor comes with the message.
+    SaveBlob(BlobName, SaveMethod),
+    /// Remove a blob, because the change that it was saved for has failed.
+    RemoveBlob(BlobName),
+    /// The broker has refused a change, because the old state could not be recorded.
+    ReportFailure {
+        /// The path of the change.
+        path: AbsPath,
+        /// The error.
+        cause: String,
+    },
+}
+
+/// What a broker needs to record changes. The log's descriptor comes with the message.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JournalStart {
+    /// The log's marker.
+    pub marker: Marker,
+    /// For a tool's broker, the rules of the session's own sandbox. The tool records only what those would.
+    pub session_rules: Option<WriteRules>,
+}
+
+/// Asks a broker to make no change for a while. A new socket comes with the message.
+///
+/// The broker sends `true` on that socket once the log has the state of every file, or `false` if it cannot stop the
+/// processes. When the daemon sends `()` or closes
+/// the socket, the broker saves the files that are still open, continues, and closes the socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Interrupt {
+    /// The sandbox's processes keep running.
+    Checkpoint,
+    /// The sandbox's processes are stopped, so that they cannot write to the files that they have open either.
+    Pause,
 }
 
 /// A file whose name is held.

@@ -72,7 +72,7 @@ fn status_shows_the_running_actor_tree() {
     let status = world.daemon_status();
     assert_eq!(
         outline(&status["tree"]),
-        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore WriteBroker Child Proxy \
+        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Journal WriteBroker Child Proxy \
          PathGuard ToolSocket \
          Exec(Redactor Redactor Child Proxy PathGuard))) \
          PasskeyGate AccessPolicy AgentRunRegistry UplinkSupervisor ControlListener)"

@@ -11,8 +11,17 @@ use crate::harness::{
     processes_in, wait_until,
 };
 
-const STOP_ORDER: [&str; 8] =
-    ["ToolSocket", "Proxy", "SecretStore", "Child", "PathGuard", "WriteBroker", "Redactor", "Exec"];
+const STOP_ORDER: [&str; 9] = [
+    "ToolSocket",
+    "Proxy",
+    "SecretStore",
+    "Child",
+    "PathGuard",
+    "WriteBroker",
+    "Journal",
+    "Redactor",
+    "Exec",
+];
 
 /// A session with an open tunnel, a running tool, and a process that has left its process group.
 struct BusySession {
@@ -115,7 +124,9 @@ fn revoke_stops_everything_in_order_before_it_returns() {
 
 #[test]
 fn a_panic_in_any_actor_of_a_session_stops_everything_in_order() {
-    for role in ["Session", "SecretStore", "ToolSocket", "Proxy", "PathGuard", "WriteBroker", "Child"] {
+    for role in
+        ["Session", "SecretStore", "ToolSocket", "Proxy", "PathGuard", "WriteBroker", "Journal", "Child"]
+    {
         assert_stops_in_order(&[], "failed", 125, |world, _| {
             _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
         });

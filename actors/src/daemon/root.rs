@@ -15,6 +15,7 @@ use super::registry::{Registry, RegistryMessage};
 use crate::async_io::unblock;
 use crate::audit::{Audit, Event, Logs, StateDirCheck};
 use crate::outcome::Notes;
+use crate::sandbox::journal;
 use crate::services::Services;
 use crate::services::backends::Backends;
 use crate::services::path_watcher::PathWatcher;
@@ -103,6 +104,7 @@ impl Root {
             airlock_held::Store::recover_all(&state_dir);
         })
         .await;
+        drop(journal::remove_expired(airlock_journal::store::Store::new(&services.state_dir)));
         let version = env!("CARGO_PKG_VERSION");
         self.audit.record(Event::DaemonStart { pid: std::process::id(), version }).await?;
         let registry = Registry::new(services.clone(), self.config.idle_exit);

@@ -24,6 +24,7 @@ use crate::sandbox;
 use crate::sandbox::LaunchParams;
 use crate::sandbox::child::ChildMessage;
 use crate::sandbox::isolation::Isolation;
+use crate::sandbox::journal::SessionJournal;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::refusals::Refusals;
 use crate::sandbox::workspace::Workspace;
@@ -42,6 +43,7 @@ pub struct ExecContext {
     pub inherited: Inherited,
     pub notes: Notes,
     pub refusals: Refusals,
+    pub journal: Arc<SessionJournal>,
 }
 
 /// The exec's only message: the session was revoked or has begun to end.
@@ -187,6 +189,7 @@ impl Exec {
             log,
             secrets,
             notes,
+            journal: self.context.journal.clone(),
         };
         let child = planned.launch(this, services, params).await?.child;
 

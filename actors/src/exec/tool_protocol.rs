@@ -4,6 +4,8 @@
 use std::ffi::OsString;
 
 use airlock_base::AbsPath;
+use airlock_journal::changes::Format;
+use airlock_journal::timeline::{CheckpointName, ListedCheckpoint};
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::Outcome;
@@ -18,6 +20,26 @@ pub enum ToolRequest {
     List,
     /// Run a tool.
     Exec(Call),
+    /// Use the session's own journal.
+    Journal(JournalCall),
+}
+
+/// What a session may do with its own journal.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum JournalCall {
+    /// Write a diff. The response is [`ToolReply::Diff`].
+    Diff {
+        /// The checkpoint, as the caller typed it.
+        since: Option<String>,
+        /// The paths to show, or none for all.
+        paths: Vec<AbsPath>,
+        /// The format.
+        format: Format,
+    },
+    /// Add a checkpoint. The response is [`ToolReply::Checkpoints`], with only that one.
+    AddCheckpoint(Option<CheckpointName>),
+    /// List the checkpoints. The response is [`ToolReply::Checkpoints`].
+    ListCheckpoints,
 }
 
 /// One call of a tool.
@@ -52,6 +74,10 @@ pub struct ToolInfo {
 pub enum ToolReply {
     /// The response to [`ToolRequest::List`].
     Tools(Vec<ToolInfo>),
+    /// The message carries a file with the diff. The strings are notes about what that leaves out.
+    Diff(Vec<String>),
+    /// Checkpoints of the session.
+    Checkpoints(Vec<ListedCheckpoint>),
     /// The tool runs. The message carries the pipes for the tool's input, its redacted output and, unless that is
     /// merged, its redacted error output.
     Started,

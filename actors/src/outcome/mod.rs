@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::agent_state_note::{ConflictSide, StateNote, UnsavedFiles};
 pub(crate) use self::note::{NetworkSetting, Note, Notes};
+use crate::audit::SessionId;
 use crate::supervision::{Reason, status};
 
 /// The final result for a client, which prints the notes and exits with the status.
@@ -20,12 +21,14 @@ pub struct Outcome {
     pub worth_retrying: bool,
     /// The keys of the gaps that kept the command from running because they are not accepted.
     pub unaccepted: Vec<String>,
+    /// The session's id, if it ran an agent. A client at a terminal sums up that session's changes.
+    pub agent_session: Option<SessionId>,
 }
 
 impl Outcome {
     /// An outcome with this status and no notes.
     pub fn silent(status: u8) -> Self {
-        Self { status, notes: Vec::new(), worth_retrying: false, unaccepted: Vec::new() }
+        Self { status, notes: Vec::new(), worth_retrying: false, unaccepted: Vec::new(), agent_session: None }
     }
 
     /// An outcome with this status and one note.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use airlock_base::AbsPath;
+use airlock_journal::JournalError;
 use parking_lot::Mutex;
 
 use super::agent_state_note::StateNote;
@@ -40,6 +41,12 @@ pub enum Note {
         path: Option<String>,
         cause: String,
     },
+    /// The old state of `path` could not be recorded.
+    NotJournaled {
+        path: String,
+        cause: String,
+    },
+    CheckpointFailed(JournalError),
     /// The write broker refused changes of `paths` because of `rule`.
     WritesRefused {
         tool: Option<String>,
@@ -114,6 +121,12 @@ impl fmt::Display for Note {
                 write!(out, "cannot hold the change of {path}: {cause}")
             }
             Self::HoldFailed { path: None, cause } => write!(out, "cannot hold a change: {cause}"),
+            Self::NotJournaled { path, cause } => write!(
+                out,
+                "the session was refused a change of {path}, and perhaps others, because the old state could not \
+                 be saved for undo: {cause}; if the disk is full, `airlock clean --all` frees the journals' space"
+            ),
+            Self::CheckpointFailed(error) => write!(out, "a prompt has no checkpoint: {error}"),
             Self::WritesRefused { tool, rule, paths } => {
                 let who = tool.as_ref().map_or("the session".to_owned(), |tool| format!("the tool {tool}"));
                 let named = paths[..paths.len().min(MAX_NAMED_PATHS)].join(", ");

@@ -11,6 +11,7 @@ use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
 use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, SetupErrorKind, ToolAccess};
 use airlock_sandbox::{Backend, FsPolicy, HostFacts, Plan, seatbelt};
 
+use super::journal::SessionJournal;
 use super::scratch;
 use super::write_broker::{BrokerOwner, PlannedBroker};
 use crate::async_io::unblock;
@@ -54,6 +55,7 @@ pub struct LaunchParams {
     /// The store of the secrets that the sandbox's routes add.
     pub secrets: Address<SecretMessage>,
     pub notes: Notes,
+    pub journal: Arc<SessionJournal>,
 }
 
 /// A sandbox whose command runs. After `child` gets [`ChildMessage::Watch`], the command's exit stops the owner.
@@ -132,6 +134,7 @@ impl PlannedSandbox {
             log,
             secrets,
             notes,
+            journal,
         } = params;
         let guard = plan.guard.take();
         let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&support.backend) {
@@ -162,7 +165,8 @@ impl PlannedSandbox {
             broker: None,
         };
         if let Some(broker) = broker {
-            let (start, fds) = broker.start(owner, services, &notes).await.map_err(Reason::refused)?;
+            let (start, fds) =
+                broker.start(owner, services, &notes, journal).await.map_err(Reason::refused)?;
             command.broker = Some(start);
             stdio.extend([fds.daemon, fds.lock_file]);
         }

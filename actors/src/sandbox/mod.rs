@@ -2,6 +2,7 @@
 
 pub mod child;
 pub mod isolation;
+pub mod journal;
 mod launch;
 mod network_files;
 pub mod network_log;

@@ -55,6 +55,11 @@ impl Workspace {
         self.state.lock().path.clone()
     }
 
+    /// The kernel's name for the folder. It is not confirmed, so this does not access the file system.
+    pub fn current_name(&self) -> AbsPath {
+        self.unchecked_name().map_or_else(|| self.path(), |(name, _)| name)
+    }
+
     /// Updates and returns the workspace's path. The file system is accessed only if the folder was renamed.
     pub async fn locate(&self) -> AbsPath {
         if let Some((name, folder)) = self.unchecked_name() {

@@ -29,6 +29,12 @@ pub enum SessionError {
     /// A host was denied, and the audit record is still queued.
     #[error("the denial is in effect, but is not recorded yet: {0}")]
     DenialNotRecorded(io::Error),
+    /// The session's journal cannot be used.
+    #[error(transparent)]
+    Journal(#[from] airlock_journal::JournalError),
+    /// The session could not be paused.
+    #[error("cannot pause the session: {0}; end it with `airlock session kill`, and try again")]
+    Pause(io::Error),
     /// The program of a tool cannot be used.
     #[error(transparent)]
     Tool(#[from] ToolError),

@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
+use airlock_journal::log::Checkpoint;
 use airlock_policy::spec::{Reload, SessionName};
 use airlock_proxy::{HostPattern, LiveRules, Target};
+use airlock_sandbox::write_protocol::Interrupt;
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -20,6 +22,7 @@ use super::policy::PolicySnapshot;
 use super::terminal::{AttachMode, Attachment, Condition, Size, TerminalHandle, WaitResult};
 use crate::audit::{AttachRole, Audit, Event};
 use crate::outcome::Outcome;
+use crate::sandbox::journal::{Interruption, SessionJournal};
 use crate::secrets::fetch_all;
 use crate::supervision::spec::{KEPT_BY_REVOKE, TERMINATION_GRACE};
 use crate::supervision::{Address, Node, Reason, status};
@@ -240,6 +243,24 @@ impl SessionHandle {
         message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage,
     ) -> Result<R, SessionError> {
         self.actor.ask(message).await.map_err(|_| SessionError::Ended)
+    }
+}
+
+/// The session's journal.
+impl SessionHandle {
+    /// Adds a checkpoint. Fails with [`SessionError::Ended`] unless the session is running.
+    pub async fn add_checkpoint(&self, checkpoint: Checkpoint) -> Result<(), SessionError> {
+        Ok(self.journal().ok_or(SessionError::Ended)?.add_checkpoint(checkpoint).await?)
+    }
+
+    /// Stops the session's processes and its changes, until the result is dropped. `None` if it has ended.
+    pub async fn pause(&self) -> Result<Option<Interruption>, SessionError> {
+        let Some(journal) = self.journal() else { return Ok(None) };
+        journal.interrupt(Interrupt::Pause).await.map(Some).map_err(SessionError::Pause)
+    }
+
+    fn journal(&self) -> Option<Arc<SessionJournal>> {
+        self.published.journal.get()?.upgrade()
     }
 }
 

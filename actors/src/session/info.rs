@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use airlock_policy::spec::SessionName;
 use arc_swap::ArcSwapOption;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::terminal::{TerminalHandle, TerminalInfo};
 use crate::audit::SessionId;
 use crate::outcome::Outcome;
+use crate::sandbox::journal::SessionJournal;
 use crate::sandbox::workspace::Workspace;
 
 /// A session's lifecycle state.
@@ -86,6 +87,7 @@ pub struct PublishedSession {
     pub name: ArcSwapOption<SessionName>,
     pub workspace: Arc<Workspace>,
     pub terminal: OnceLock<TerminalHandle>,
+    pub journal: OnceLock<Weak<SessionJournal>>,
     pub outcome: OnceLock<Outcome>,
     /// Set once the launch has succeeded or failed.
     pub is_launch_over: AtomicBool,
@@ -100,6 +102,7 @@ impl PublishedSession {
             launch_info: OnceLock::new(),
             workspace: Arc::new(workspace),
             terminal: OnceLock::new(),
+            journal: OnceLock::new(),
             outcome: OnceLock::new(),
             is_launch_over: AtomicBool::new(false),
             is_revoked: AtomicBool::new(false),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
+use airlock_journal::store::Retention;
 use airlock_policy::spec::{IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
@@ -30,6 +31,7 @@ use crate::exec::{ExecContext, Tools};
 use crate::outcome::Notes;
 use crate::sandbox::child::ChildMessage;
 use crate::sandbox::isolation::Isolation;
+use crate::sandbox::journal::{self, JournalSettings, SessionJournal};
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::refusals::Refusals;
 use crate::sandbox::{self, BrokerOwner, LaunchParams, RunningSandbox};
@@ -83,6 +85,8 @@ impl SessionLaunch {
         let owner = BrokerOwner { session: published.id().clone(), workspace: workspace.clone(), tool: None };
         let mut planned = sandbox::plan(&services, &isolation, &mut agent, &cwd, owner).await?;
         check_gaps(&isolation, &planned.plan, requirements, &tools, &workspace, reporter).await?;
+        let journal = steps.start_journal(spec.journal, &planned.plan, isolation.support).await?;
+        reporter.is_agent = spec.is_agent;
 
         // Resolve the tools, and read the secrets.
         let context = Arc::new(ExecContext {
@@ -95,6 +99,7 @@ impl SessionLaunch {
             inherited: inherited.clone().without_core_dumps(),
             notes: notes.clone(),
             refusals: Refusals::new(spec.quiet_hosts),
+            journal: journal.clone(),
         });
         let mut resolver =
             ToolResolver::new(context.clone(), std::mem::take(&mut planned.plan.view), published.id());
@@ -125,6 +130,7 @@ impl SessionLaunch {
             log: NetworkLog { audit: audit.clone(), tool: None, refusals: context.refusals.clone() },
             secrets: context.secrets.clone(),
             notes: notes.clone(),
+            journal: journal.clone(),
         };
         let RunningSandbox { child, tool_socket, terminal, lock_socket } =
             planned.launch(node, &services, params).await?;
@@ -133,9 +139,9 @@ impl SessionLaunch {
         if let Some((agent_state, socket)) = agent_state.zip(lock_socket) {
             agent_state.tell(ServeLocks(socket)).map_err(Reason::refused)?;
         }
-        steps.start_tool_socket(tool_socket).await?;
+        steps.start_tool_socket(tool_socket, journal.clone()).await?;
         let terminal = match terminal {
-            Some(master) => steps.start_terminal(master, spec.lifetime, spec.is_recorded).await?,
+            Some(master) => steps.start_terminal(master, spec.lifetime, spec.is_recorded, journal).await?,
             None => None,
         };
         events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
@@ -197,6 +203,26 @@ impl LaunchSteps<'_> {
         Ok(Some(actor))
     }
 
+    async fn start_journal(
+        &self,
+        retention: Option<Retention>,
+        plan: &Plan,
+        support: BackendSupport,
+    ) -> Result<Arc<SessionJournal>, Reason> {
+        let settings = JournalSettings {
+            session: self.published.id().clone(),
+            started: self.published.initial_info.started.clone(),
+            workspace: self.published.workspace.clone(),
+            retention,
+            rules: support.write_rules(plan).cloned(),
+            backend: support.backend,
+        };
+        let journal = SessionJournal::new(&self.services.state_dir, settings, self.notes.clone());
+        let journal = journal::start(self.session.node(), journal).await?;
+        self.published.journal.get_or_init(|| Arc::downgrade(&journal));
+        Ok(journal)
+    }
+
     /// Publishes the session's description, with the redacted `argv`, and writes the `session.start` record.
     async fn record_start(&self, argv: &[OsString], reporter: &mut Reporter) -> Result<(), Reason> {
         let patterns = &self.services.audit.patterns;
@@ -213,9 +239,13 @@ impl LaunchSteps<'_> {
         Ok(())
     }
 
-    async fn start_tool_socket(&self, socket: Option<OwnedFd>) -> Result<(), Reason> {
+    async fn start_tool_socket(
+        &self,
+        socket: Option<OwnedFd>,
+        journal: Arc<SessionJournal>,
+    ) -> Result<(), Reason> {
         let socket = socket.ok_or_else(|| Reason::refused("the sandbox did not send its tool socket"))?;
-        let build = |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone());
+        let build = |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone(), Some(journal));
         supervision::start(self.session.node(), "", build).await.map(drop).map_err(Reason::refused)
     }
 
@@ -225,6 +255,7 @@ impl LaunchSteps<'_> {
         master: OwnedFd,
         lifetime: SessionLifetime,
         is_recorded: bool,
+        journal: Arc<SessionJournal>,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let attach_launcher = lifetime != SessionLifetime::Detached;
         let master_copy =
@@ -235,6 +266,7 @@ impl LaunchSteps<'_> {
             is_kept: lifetime != SessionLifetime::EndsWithLauncher,
             attach_launcher,
             recording,
+            journal: Some(journal),
         };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)
             .await

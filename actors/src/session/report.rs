@@ -22,6 +22,7 @@ pub struct Reporter {
     pub info: SessionInfo,
     /// For each stronger backend, why it is not used.
     pub skipped_backends: Vec<String>,
+    pub is_agent: bool,
     audit: Audit,
     published: Arc<PublishedSession>,
     notes: Notes,
@@ -34,6 +35,7 @@ impl Reporter {
         Self {
             info: published.initial_info.clone(),
             skipped_backends: Vec::new(),
+            is_agent: false,
             audit,
             published,
             notes: Notes::default(),
@@ -65,6 +67,7 @@ impl Reporter {
     ) -> Outcome {
         let mut outcome = Outcome::of(reason, "the session");
         let has_run = summary.is_some();
+        outcome.agent_session = (self.is_agent && has_run).then(|| self.info.id.clone());
         let PolicySummary { cpu_limit, network_notes } = summary.unwrap_or_default();
         if let Some(seconds) = cpu_limit
             && *reason == Reason::Exited(128 + Signal::XCPU.as_raw() as u8)

@@ -52,6 +52,8 @@ pub enum Role {
     PathGuard,
     /// The connection to one sandbox's write broker, and the sandbox's held changes.
     WriteBroker,
+    /// A session's journal.
+    Journal,
     /// A session's pty, with its screen and history.
     Terminal,
     /// One sandbox's process tree.
@@ -158,7 +160,7 @@ impl Role {
             },
             SecretStore | ToolSocket | Cgroup | Terminal =>
                 Spec { parents: &[Session], on_failure: EndParent, ..DEFAULT },
-            AgentState | ToolState =>
+            AgentState | ToolState | Journal =>
                 Spec { parents: &[Session], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
             Refresher =>
                 Spec { parents: &[SecretStore], on_failure: RESTART, ..DEFAULT },
@@ -197,13 +199,13 @@ impl Role {
 /// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
 /// have stopped before the next role begins to.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 28] = {
+pub const STOP_ORDER: [Role; 29] = {
     use Role::*;
     [
         // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay protected for as long as any process runs.
-        Child, PathGuard, WriteBroker,
+        Child, PathGuard, WriteBroker, Journal,
         // Flush output, save the agent's state, and remove the rest.
         Redactor, Terminal, AgentState, ToolState, Scratch, Cgroup,
         // Write the final audit records.
@@ -217,10 +219,11 @@ pub const STOP_ORDER: [Role; 28] = {
 };
 
 /// The children of a session that continue after `revoke --keep-running`.
-pub const KEPT_BY_REVOKE: [Role; 7] = [
+pub const KEPT_BY_REVOKE: [Role; 8] = [
     Role::Child,
     Role::PathGuard,
     Role::WriteBroker,
+    Role::Journal,
     Role::Terminal,
     Role::AgentState,
     Role::Scratch,

@@ -9,11 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use airlock_base::AbsPath;
+use airlock_base::git::{GitProcess, git};
 use bstr::{BString, ByteSlice};
 use gix_hash::ObjectId;
 use gix_object::{CommitRefIter, Kind, TreeRefIter, compute_hash};
 
-use super::command::{GitProcess, git};
 use crate::content::{Content, MAX_SIZE};
 
 /// How many commits are searched, starting with those that the refs point to.

@@ -1,9 +1,8 @@
 //! What held changes need to know about git.
 
-mod command;
 pub mod config;
 pub mod config_lock;
 pub mod harmless_config;
 pub mod harmless_files;
 pub mod history;
-pub mod work_tree;
+pub mod unstage;

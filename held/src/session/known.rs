@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use airlock_base::AbsPath;
+use airlock_base::git::WorkTree;
 
 use super::HeldSession;
 use crate::content::Content;
 use crate::git::config::GitConfig;
 use crate::git::history::Refs;
-use crate::git::work_tree::WorkTree;
 
 /// Each file and each git directory is known by its path at launch.
 #[derive(Default)]

@@ -94,6 +94,11 @@ impl HeldSession {
         &self.store
     }
 
+    /// The workspace's store, for [`Store::record_in`].
+    pub fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
     /// Whether earlier sessions have left changes that the sandbox must see from the start.
     pub fn must_resume(&self) -> io::Result<bool> {
         Ok(self.settings.shows_versions && self.store.has_entries()?)
@@ -112,7 +117,7 @@ impl HeldSession {
                     entry.is_removed = true;
                     store.set_entry(path, entry);
                     store.save()?;
-                    HostFile::open(path)?.remove()?;
+                    store.record(path, || HostFile::open(path)?.remove())?;
                 }
                 Ok(())
             });

@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use airlock_base::AbsPath;
+use airlock_base::git::WorkTree;
 use airlock_sandbox::{Hold, HoldReason, git_exclude};
 use bstr::ByteSlice;
 
 use super::HeldSession;
 use super::settle::IndexCheck;
 use crate::content::{Content, ContentKind, HostFile, HostState, Placeholder};
-use crate::git::work_tree::WorkTree;
 use crate::store::{Entry, LockedStore};
 
 /// The paths that need a placeholder, each with the one that it has.

@@ -214,7 +214,9 @@ impl HeldSession {
         store.set_entry(path, entry);
         store.save()?;
         let host = HostFile::open(path)?;
-        if is_lock { host.replace_placeholder(Placeholder::EmptyFile) } else { host.remove() }?;
+        store.record(path, || {
+            if is_lock { host.replace_placeholder(Placeholder::EmptyFile) } else { host.remove() }
+        })?;
         self.settle_entry(store, path, ConfigLock::HeldBySession)?;
         self.settle_pointers(store);
         Ok(())
@@ -243,7 +245,7 @@ impl HeldSession {
                 store.save()?;
             }
         }
-        HostFile::open(path)?.remove()
+        store.record(path, || HostFile::open(path)?.remove())
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use airlock_base::AbsPath;
+use airlock_base::git::WorkTree;
 use airlock_base::resolve::resolve;
 use airlock_sandbox::{EntryKind, HoldReason, Verdict};
 
@@ -15,7 +16,6 @@ use crate::git::config_lock::{ConfigLock, replace_config};
 use crate::git::harmless_config::Repository;
 use crate::git::harmless_files::{is_harmless_pointer, is_harmless_sequencer_file};
 use crate::git::history::Refs;
-use crate::git::work_tree::WorkTree;
 use crate::scripts::SettingsFile;
 use crate::store::{Entry, LockedStore};
 
@@ -97,7 +97,7 @@ impl HeldSession {
         } else if is_host_unchanged && entry.hold.reason == HoldReason::GitConfig {
             self.settle_config(store, path, entry, base.as_ref(), &version, lock)?;
         } else if is_host_unchanged && self.needs_no_review(store, path, &entry, base.as_ref(), &version) {
-            HostFile::open(path)?.replace(&version)?;
+            store.record(path, || HostFile::open(path)?.replace(&version))?;
             self.record_host_content(store, path, entry, &version)?;
         } else if !version.bytes.is_empty() {
             store.manifest.mark_unaccepted(version.digest());
@@ -230,7 +230,7 @@ impl HeldSession {
         if !changes.is_empty() || (base.is_none() && is_complete) {
             let Some(text) = base_config.with_changes(&changes) else { return Ok(()) };
             let new = base.unwrap_or(version).with_bytes(text);
-            if !replace_config(path, base, &new, lock)? {
+            if !store.record(path, || replace_config(path, base, &new, lock))? {
                 return Ok(());
             }
             entry.base = Some(store.add(&new)?);

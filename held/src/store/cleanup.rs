@@ -79,7 +79,7 @@ impl LockedStore {
         if let (true, Some(base), HostState::Absent) =
             (entry.is_removed, self.read(entry.base)?, HostState::at(path)?)
         {
-            HostFile::open_creating_folders(path)?.replace(&base)?;
+            self.record_return(path, || HostFile::open_creating_folders(path)?.replace(&base))?;
         }
         entry.is_removed = false;
         self.set_entry(path, entry.clone());

@@ -4,6 +4,7 @@
 //! contents and two lock files. `NAME` is derived from the workspace's path.
 
 mod cleanup;
+mod journaling;
 mod manifest;
 mod rebase;
 
@@ -11,11 +12,13 @@ use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 
 use airlock_base::AbsPath;
 use airlock_base::folder::create_private;
 use airlock_base::state_dir::digest_name;
 
+use self::journaling::Journaling;
 pub(crate) use self::manifest::{Entry, FileId, Manifest};
 use crate::content::{Content, HostFile, HostState};
 
@@ -24,6 +27,7 @@ use crate::content::{Content, HostFile, HostState};
 pub struct Store {
     folder: AbsPath,
     manifest_path: AbsPath,
+    journaling: Option<Arc<Journaling>>,
 }
 
 impl Store {
@@ -33,7 +37,11 @@ impl Store {
     }
 
     fn named(parent: &AbsPath, name: &str) -> Self {
-        Self { folder: parent.join(name), manifest_path: parent.join(format!("{name}.json")) }
+        Self {
+            folder: parent.join(name),
+            manifest_path: parent.join(format!("{name}.json")),
+            journaling: None,
+        }
     }
 
     fn parent_folder(state_dir: &AbsPath) -> AbsPath {

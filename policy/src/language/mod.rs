@@ -26,6 +26,7 @@ pub use self::model::resources::Limit;
 pub use self::model::secret::{SecretRule, SecretSource};
 pub use self::model::sourced::{Sourced, value_or_default};
 pub use self::model::tool::{PROGRAM_NAMES, Tool};
+pub use self::model::undo::Undo;
 pub use self::syntax::error::{PolicyError, UnknownName};
 pub(crate) use self::syntax::file::read_regular_file;
 pub use self::syntax::map_key::MapKey;

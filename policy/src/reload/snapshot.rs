@@ -128,6 +128,7 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
         ("dangerously_skip_permissions", value_or_default(&policy.skip_permissions).to_string()),
         ("agent_settings", format!("{settings:?}")),
         ("shell", value_or_default(&policy.shell)),
+        ("undo", format!("{:?}", policy.undo.retention())),
         ("audit", value_or_default(&policy.audit).to_string()),
         ("trace", value_or_default(&policy.trace).to_string()),
     ];

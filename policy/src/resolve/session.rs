@@ -53,6 +53,8 @@ impl ResolvedPolicy<'_> {
             trace: value_or_default(&self.policy.trace),
             lifetime: SessionLifetime::EndsWithLauncher,
             is_recorded: value_or_default(&self.policy.audit),
+            journal: self.policy.undo.retention(),
+            is_agent: self.profile.is_some(),
             reload_state: Vec::new(),
         })
     }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
+use airlock_journal::store::Retention;
 use airlock_proxy::{Egress, HostPattern, Rules};
 use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{FsPolicy, Requirements};
@@ -83,6 +84,10 @@ pub struct SessionSpec {
     pub lifetime: SessionLifetime,
     /// Whether the session's terminal is recorded.
     pub is_recorded: bool,
+    /// When the session's journal expires, or `None` if it keeps none.
+    pub journal: Option<Retention>,
+    /// Whether the session runs an agent, whose changes are summed up when it ends.
+    pub is_agent: bool,
     /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon does not read it, and only returns it to a
     /// client that reloads the session.
     #[serde(with = "serde_bytes")]

@@ -60,6 +60,9 @@ pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyE
     for (limit, amount) in &policy.limits {
         options.add(&format!("resources.{limit}"), [amount], u64::clone);
     }
+    options.add("undo", &policy.undo.is_on, bool::clone);
+    options.add("undo.keep", &policy.undo.keep, |keep| humantime::format_duration(*keep).to_string());
+    options.add("undo.max_size", &policy.undo.max_size, u64::clone);
     options.add("detach_key", &policy.detach_key, ToString::to_string);
     options.add("shell", &policy.shell, String::clone);
     for (agent, file) in &policy.agent_settings {

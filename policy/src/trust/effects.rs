@@ -11,7 +11,7 @@ use super::network_grants::network_grants;
 use crate::builtin::caches;
 use crate::context::LaunchContext;
 use crate::language::{
-    BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, value_or_default,
+    BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo, value_or_default,
 };
 use crate::profile::Profiles;
 use crate::resolve::ResolvedPolicy;
@@ -69,6 +69,7 @@ impl PolicyEffects {
             agent_settings,
             backend,
             limits,
+            undo,
             audit,
             is_unapproved: _,
             approved_file: _,
@@ -114,6 +115,7 @@ impl PolicyEffects {
         for (limit, amount) in limits {
             effects.add_limit(*limit, amount.value, user.limits.get(limit).map(|amount| amount.value));
         }
+        effects.add_undo(undo, &user.undo);
         effects.add_switch(&AUDIT, audit, &user.audit);
         Ok(effects)
     }
@@ -328,6 +330,24 @@ impl PolicyEffects {
         if backend != Some(Backend::Namespaces) && backend != user_backend {
             let name = backend.map_or("auto", Backend::name);
             self.grant(format!("use the backend {name}, which may be weaker"));
+        }
+    }
+
+    /// A session could write a policy that makes the next one unrecorded, or that lets its own journal expire.
+    fn add_undo(&mut self, project: &Undo, user: &Undo) {
+        match (project.is_on.as_ref().map(|is_on| is_on.value), user.retention()) {
+            (Some(true), _) => self.restrict("undo: true"),
+            (Some(false), Some(_)) => {
+                self.grant("change files with no journal, so that nothing can be undone")
+            }
+            _ => {}
+        }
+        let own = user.limits();
+        if let Some(keep) = project.keep.as_ref().filter(|keep| keep.value < own.keep) {
+            self.grant(format!("keep its journal for only {}", humantime::format_duration(keep.value)));
+        }
+        if let Some(size) = project.max_size.as_ref().filter(|size| size.value < own.max_size) {
+            self.grant(format!("have this workspace's older journals removed beyond {} bytes", size.value));
         }
     }
 

@@ -27,6 +27,8 @@ pub enum Error {
     #[error(transparent)]
     Daemon(#[from] airlock_daemon::Error),
     #[error(transparent)]
+    Journal(#[from] airlock_journal::JournalError),
+    #[error(transparent)]
     AppArmor(#[from] AppArmorError),
     /// The error of a [`crate::RoostHandler`], whose type belongs to a crate that this one does not depend on.
     #[error(transparent)]
@@ -50,6 +52,26 @@ pub enum Error {
     WaitTimedOut { session: String },
     #[error("{0} ended without showing that text; `airlock session read {0}` shows its output")]
     EndedDuringWait(SessionId),
+
+    // Journals
+    #[error(
+        "no session has run in this folder; go to the project, or name a session from `airlock session list --all`"
+    )]
+    NoSessionHere,
+    #[error("several sessions are running here: {0}; pass the id of one")]
+    SeveralSessions(String),
+    #[error("a session can use only its own journal; leave out the session, or run this outside")]
+    OtherSession,
+    #[error("session {0} has ended without changing anything, so it has no use for a checkpoint")]
+    EndedWithoutChanges(String),
+    #[error("nothing was changed, because there is no terminal to ask on; pass --yes to go ahead")]
+    RestoreUnconfirmed,
+    #[error("nothing was changed")]
+    RestoreDeclined,
+    #[error("{left} left alone{}", if *can_force { "; --force saves the other changes, and restores anyway" } else { "" })]
+    RestoreIncomplete { left: String, can_force: bool },
+    #[error("session {0} is still running, and its daemon does not answer; end its processes, and try again")]
+    CannotPause(String),
 
     // Held changes
     #[error("no change of {} is held here; `airlock review` lists the changes", .0.display())]
@@ -77,7 +99,9 @@ pub enum Error {
     // Tools
     #[error("this works only inside a session; start one with `airlock run`")]
     OutsideSession,
-    #[error("inside a session only `airlock exec` and `airlock tools list` work; run this outside it")]
+    #[error(
+        "inside a session only `airlock exec`, `tools list`, `diff` and `checkpoint` work; run this outside it"
+    )]
     InsideSession,
     #[error("this session's tools are closed ({0}); it was revoked or is ending, so start a new one")]
     ToolSocketClosed(io::Error),

@@ -1,6 +1,8 @@
-//! The client of the tool socket inside a session. It implements `airlock exec` and `airlock tools list`.
+//! The client of the tool socket inside a session. It implements `airlock exec` and `airlock tools list`, and
+//! passes on `airlock diff` and `airlock checkpoint`.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -8,9 +10,13 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use airlock_actors::Outcome;
-use airlock_actors::tool_protocol::{Call, ForwardSignal, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
+use airlock_actors::tool_protocol::{
+    Call, ForwardSignal, JournalCall, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest,
+};
 use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context, IoError, framing};
+use airlock_journal::changes::Format;
+use airlock_journal::timeline::ListedCheckpoint;
 use airlock_policy::language::PROGRAM_NAMES;
 use airlock_sandbox::launch::TOOL_SOCKET;
 use nix::sys::signal::{SigSet, Signal};
@@ -64,6 +70,34 @@ pub fn list() -> Result<Vec<ToolInfo>, Error> {
     }
 }
 
+/// Returns the notes about the session's diff, and a file with the diff.
+pub fn diff(
+    since: Option<String>,
+    paths: Vec<AbsPath>,
+    format: Format,
+) -> Result<(Vec<String>, File), Error> {
+    match call_journal(JournalCall::Diff { since, paths, format })? {
+        (ToolReply::Diff(notes), mut fds) => Ok((notes, fds.pop().ok_or(Error::UnexpectedToolReply)?.into())),
+        _ => Err(Error::UnexpectedToolReply),
+    }
+}
+
+pub fn checkpoints(call: JournalCall) -> Result<Vec<ListedCheckpoint>, Error> {
+    match call_journal(call)? {
+        (ToolReply::Checkpoints(checkpoints), _) => Ok(checkpoints),
+        _ => Err(Error::UnexpectedToolReply),
+    }
+}
+
+fn call_journal(call: JournalCall) -> Result<framing::Received<ToolReply>, Error> {
+    match framing::receive(send_request(&ToolRequest::Journal(call))?).map_err(Error::ToolSocketClosed)? {
+        (ToolReply::Ended(outcome), _) => {
+            Err(airlock_control::Error::Refused(outcome.notes.join("; ")).into())
+        }
+        received => Ok(received),
+    }
+}
+
 /// Runs a tool until it ends, and returns its exit status.
 pub fn exec(tool: &OsStr, args: &[OsString]) -> Result<u8, Error> {
     let mut outcome = exec_once(tool, args)?;
@@ -107,7 +141,7 @@ fn exec_once(tool: &OsStr, args: &[OsString]) -> Result<Outcome, Error> {
             }
             ToolReply::SessionEnding => signals.release().context("restore signals")?,
             ToolReply::Ended(outcome) => break outcome,
-            ToolReply::Tools(_) => return Err(Error::UnexpectedToolReply),
+            _ => return Err(Error::UnexpectedToolReply),
         }
     };
     signals.release().context("restore signals")?;

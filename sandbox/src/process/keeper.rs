@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
 
 use airlock_base::{Context, IoError, framing};
 use rustix::process::Pid;
 
 use super::first_process::{self, RunningSandbox};
-use super::monitor::Monitor;
+use super::monitor::{ChangeRecorder, Monitor};
 use super::stdio::Stdio;
 use crate::backend::Backend;
 use crate::backend::airlock_folder::AirlockFolder;
@@ -27,6 +28,8 @@ pub struct KeeperSetup {
     pub relocation: Relocation,
     /// Maps each port that the daemon serves, including the proxy's, to the host port on which it really listens.
     pub port_map: BTreeMap<u16, u16>,
+    /// Set once a write broker has been created.
+    pub recorder: Option<Arc<dyn ChangeRecorder>>,
 }
 
 /// Runs a sandbox until it ends, and returns the keeper's exit status.
@@ -49,8 +52,9 @@ pub fn run(
         let socket_requests = first_process::open_socket_requests(&mut setup.daemon_fds)?;
         let child_signals = Monitor::catch_child_signals()?;
         let (pid, processes) = start_command(launch, command, &mut setup)?;
-        let monitor =
+        let mut monitor =
             Monitor::new(pid, processes, child_signals, setup.stdio.close_streams(), socket_requests);
+        monitor.recorder = setup.recorder;
         Ok(RunningSandbox { monitor, daemon_fds: setup.daemon_fds })
     };
     first_process::report_and_monitor(daemon, launch_sandbox())
@@ -74,7 +78,8 @@ impl KeeperSetup {
             daemon_fds.push((FdRole::ToolSocket, socket));
         }
         let mut replacements = vec![Replacement::new(AIRLOCK_FOLDER, airlock_folder.path.as_os_str())];
-        let mut setup = Self { stdio, daemon_fds, airlock_folder, relocation, port_map: BTreeMap::new() };
+        let mut setup =
+            Self { stdio, daemon_fds, airlock_folder, relocation, port_map: BTreeMap::new(), recorder: None };
         replacements.extend(setup.open_listeners(launch)?);
         setup.relocation.apply(&mut command.argv, &mut command.env, &replacements);
         if let Some(master) = setup.stdio.replace_terminal()? {

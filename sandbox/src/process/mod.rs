@@ -24,3 +24,6 @@ pub use self::limits::raise_own_limits;
 #[cfg(target_os = "linux")]
 pub use self::linux::{bwrap, has_input_file};
 pub use self::stdio::open_pty;
+
+#[cfg(target_os = "linux")]
+pub(crate) use self::monitor::ChangeRecorder;

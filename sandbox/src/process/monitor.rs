@@ -6,6 +6,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use airlock_base::{Context, IoError, framing};
 use nix::sys::signal::{SigSet, Signal, killpg};
@@ -18,6 +19,14 @@ use super::stdio::RetainedFds;
 use crate::launch::{FromInit, SetupError, SocketRequest, ToInit};
 use crate::sys::os::{ProcessSet, SignalQueue};
 
+/// The part of the write broker that keeps the session's journal.
+pub trait ChangeRecorder {
+    /// Whether `command` has stopped only because the session is, or was, paused for an undo.
+    fn has_paused(&self, command: Pid) -> bool;
+    /// Records the state of the files that have been closed, or of all files if no process is left.
+    fn flush(&self, is_any_process_left: bool);
+}
+
 pub struct Monitor {
     command: Pid,
     processes: ProcessSet,
@@ -28,6 +37,8 @@ pub struct Monitor {
     /// Whether this process tells the daemon when it is the last process left. The daemon then does not wait for this
     /// process to exit, which can take a millisecond.
     pub reports_being_last: bool,
+    /// Present if the sandbox has a write broker.
+    pub recorder: Option<Arc<dyn ChangeRecorder>>,
 }
 
 /// The descriptors that `poll` has found to be ready.
@@ -51,11 +62,29 @@ impl Monitor {
         socket_requests: OwnedFd,
     ) -> Self {
         let socket_requests = Some(socket_requests);
-        Self { command, processes, child_signals, retained_fds, socket_requests, reports_being_last: false }
+        Self {
+            command,
+            processes,
+            child_signals,
+            retained_fds,
+            socket_requests,
+            reports_being_last: false,
+            recorder: None,
+        }
     }
 
     /// Runs until no other process of the sandbox is left.
     pub fn run(mut self, daemon: &OwnedFd) -> io::Result<()> {
+        let result = self.serve(daemon);
+        self.flush_journal(result.is_err());
+        result
+    }
+
+    fn flush_journal(&self, is_any_process_left: bool) {
+        self.recorder.iter().for_each(|recorder| recorder.flush(is_any_process_left));
+    }
+
+    fn serve(&mut self, daemon: &OwnedFd) -> io::Result<()> {
         loop {
             let ready = self.poll(daemon)?;
             if ready.daemon {
@@ -112,7 +141,8 @@ impl Monitor {
                 Ok(Some((pid, status))) if pid == self.command => {
                     exit_status =
                         status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                    if exit_status.is_none() {
+                    if exit_status.is_none() && !self.recorder.iter().any(|recorder| recorder.has_paused(pid))
+                    {
                         framing::send(daemon, &FromInit::Stopped, &[])?;
                     }
                 }
@@ -123,6 +153,7 @@ impl Monitor {
             }
         };
         let Some(status) = exit_status else { return Ok(has_children) };
+        self.flush_journal(has_children);
         self.retained_fds.copy_offsets_to_launcher()?;
         let is_last = !has_children && self.reports_being_last;
         if is_last {

@@ -18,10 +18,12 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
+use super::journal_requests::JournalRequests;
 use super::mounts::VersionMounts;
 use crate::async_io::{BlockingDrop, Channel, Receiver, Sender, unblock};
 use crate::audit::{Event, SessionId};
 use crate::outcome::{Note, Notes};
+use crate::sandbox::journal::SessionJournal;
 use crate::services::path_watcher::{PathChanges, Subscribe, Subscription};
 use crate::services::{Services, spawner};
 use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
@@ -101,11 +103,15 @@ impl PlannedBroker {
         parent: &Arc<Node>,
         services: &Services,
         notes: &Notes,
+        journal: Arc<SessionJournal>,
     ) -> Result<(BrokerStart, BrokerFds), ActorError> {
         let (Channel { sender, receiver }, daemon) = Channel::pair()?;
         let lock_file = services.workspace_locks.get(&self.owner.workspace)?;
         let fds = BrokerFds { daemon, lock_file: lock_file.try_clone()? };
-        let start = self.start;
+        let (start, is_tool, covering) = (self.start, self.owner.tool.is_some(), journal.clone());
+        // No blocking thread has used the state yet.
+        self.state.lock().held.store_mut().record_in(move |path| covering.covering(path, is_tool));
+        let journal = JournalRequests::new(journal, self.owner.clone(), notes.clone());
         let broker = WriteBroker {
             planned: self,
             sender,
@@ -114,6 +120,7 @@ impl PlannedBroker {
             changes: Arc::default(),
             watch: None,
             refused: BTreeMap::new(),
+            journal,
             services: services.clone(),
             notes: notes.clone(),
         };
@@ -140,6 +147,7 @@ struct WriteBroker {
     watch: Option<(BTreeSet<AbsPath>, Subscription)>,
     /// The refused paths, by rule.
     refused: BTreeMap<String, Vec<AbsPath>>,
+    journal: JournalRequests,
     services: Services,
     notes: Notes,
 }
@@ -157,7 +165,15 @@ impl WriteBroker {
                 }
                 self.update(|held| held.resume().map(|()| None)).await
             }
-            FromBroker::Held(request) => self.update(move |held| held.handle(request, fds.pop())).await,
+            FromBroker::Held(request) => {
+                let journal = self.journal.needed_by(&request);
+                let serve = move |held: &mut HeldSession| {
+                    journal.map(|journal| journal.open()).transpose()?;
+                    held.handle(request, fds.pop())
+                };
+                self.update(serve).await
+            }
+            FromBroker::Journal(request) => self.journal.serve(request, fds.pop()).await.map_err(Into::into),
             FromBroker::Refused { path, rule } => {
                 self.record_refusal(path, &rule).await;
                 Ok(None)

@@ -1,6 +1,7 @@
 //! The daemon's side of a sandbox's write broker.
 
 mod actor;
+mod journal_requests;
 mod mounts;
 
 pub use self::actor::{BrokerOwner, PlannedBroker};

@@ -23,6 +23,7 @@ use super::pty::Pty;
 use super::recording::{Recorder, RecordingFiles};
 use super::screen::{Screen, Size};
 use super::wait::{TextWaiters, screen_contains};
+use crate::sandbox::journal::SessionJournal;
 use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 
 /// How long the program of a kept session waits for a controller that takes no output. After that time the
@@ -44,6 +45,8 @@ pub(crate) struct TerminalOptions {
     pub attach_launcher: bool,
     /// Where to record the output, if anywhere.
     pub recording: Option<RecordingFiles>,
+    /// The journal that gets a checkpoint before each prompt.
+    pub journal: Option<Arc<SessionJournal>>,
 }
 
 /// Starts the actor for the pty `master`. Also returns the launcher's attachment, if `options` asks for one.
@@ -87,7 +90,8 @@ pub(crate) async fn start(
     let published = terminal.published.subscribe();
     let actor = supervision::start(session, "", |_| Ok(terminal)).await?;
 
-    let (reader, writer) = (report_readiness(pty.clone(), actor.clone()), input_writer.run(pty));
+    let (reader, writer) =
+        (report_readiness(pty.clone(), actor.clone()), input_writer.run(pty, options.journal));
     actor.node().spawn(until_hang_up(hang_up.clone(), reader));
     actor.node().spawn(until_hang_up(hang_up, writer));
     let attachment =

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::prompts::PromptDetector;
 use super::pty::Pty;
+use crate::sandbox::journal::SessionJournal;
 
 /// How many bytes may wait for the pty. The limit is not on chunks, so a burst of single keys never has to wait.
 const CAPACITY: u32 = 32 << 10;
@@ -53,13 +55,18 @@ impl InputSender {
 }
 
 impl InputWriter {
-    /// Writes each input to `pty` in order, until every sender is dropped.
-    pub async fn run(mut self, pty: Pty) -> io::Result<()> {
+    /// Writes each input to `pty` in order, until every sender is dropped. `journal` gets a checkpoint before each
+    /// prompt.
+    pub async fn run(mut self, pty: Pty, journal: Option<Arc<SessionJournal>>) -> io::Result<()> {
         // After part of a departed client's input is dropped, the rest of it is dropped too, so that the program never
         // gets input with a gap in it. All of that input is already in the queue.
         let mut is_dropping = false;
+        let mut prompts = PromptDetector::default();
         while let Some((input, _permit)) = self.0.recv().await {
             if !(is_dropping && input.sender_gone.is_cancelled()) {
+                if let Some(journal) = journal.as_ref().filter(|_| prompts.sends_prompt(&input.bytes)) {
+                    journal.clone().add_prompt_checkpoint().await;
+                }
                 is_dropping = match write(&pty, input).await {
                     Ok(is_complete) => !is_complete,
                     Err(error) if error.kind() == ErrorKind::BrokenPipe => false,

@@ -10,6 +10,7 @@ mod error;
 mod handle;
 mod input;
 mod message;
+mod prompts;
 mod pty;
 mod recording;
 mod screen;

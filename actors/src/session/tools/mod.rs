@@ -1,6 +1,7 @@
 //! A session's tools: the socket on which the agent calls them, the checks of each call, and their state.
 
 mod dispatcher;
+mod journal_calls;
 mod resolver;
 mod socket;
 mod state;

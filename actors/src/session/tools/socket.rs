@@ -1,7 +1,7 @@
 //! The actor that owns the socket inside a session. Every client is untrusted, so the number of clients, the size of a
 //! request and the time to send it are all limited before the session gets the request.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use airlock_base::framing::FrameReader;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
+use super::journal_calls::JournalCalls;
 use crate::async_io::{Channel, channel};
 use crate::exec::tool_protocol::{Call, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
 use crate::outcome::Outcome;
+use crate::sandbox::journal::SessionJournal;
 use crate::supervision::{ActorError, Address, Node, Role, Worker, status};
 
 /// The most clients whose request is being read or is in the session's mailbox. Further clients wait in the kernel's
@@ -39,18 +41,20 @@ impl ToolSocket {
         node: &Arc<Node>,
         socket: OwnedFd,
         session: Address<M>,
+        journal: Option<Arc<SessionJournal>>,
     ) -> Result<Self, ActorError> {
         let (listener, owner) = (channel::listener(socket)?, node.clone());
         let pending = Arc::new(Semaphore::new(MAX_PENDING));
+        let journal = Arc::new(journal.map(JournalCalls::new));
         node.spawn(async move {
             loop {
                 let slot = pending.clone().acquire_owned().await?;
                 let client =
                     Channel::new(channel::accept(&listener).await?, FrameReader::untrusted(MAX_REQUEST));
-                let session = session.clone();
+                let (session, journal) = (session.clone(), journal.clone());
                 owner.spawn(async move {
                     // A client that stalls or disconnects must not fail the actor.
-                    serve(client, &session).await.ok();
+                    serve(client, &session, journal.as_ref().as_ref()).await.ok();
                     drop(slot);
                     Ok(())
                 });
@@ -65,7 +69,9 @@ impl ToolSocket {
 async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
     mut client: Channel,
     session: &Address<M>,
+    journal: Option<&JournalCalls>,
 ) -> std::io::Result<()> {
+    let mut fd = None;
     let reply = match timeout(CLIENT_TIMEOUT, client.receiver.receive()).await? {
         Ok((ToolRequest::Exec(call), _)) => {
             return Ok(session.ask(|reply| ToolSocketRequest::Exec(call, client, reply).into()).await?);
@@ -73,11 +79,16 @@ async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
         Ok((ToolRequest::List, _)) => {
             ToolReply::Tools(session.ask(|reply| ToolSocketRequest::List(reply).into()).await?)
         }
+        Ok((ToolRequest::Journal(call), _)) => {
+            let reply;
+            (reply, fd) = journal.ok_or(std::io::ErrorKind::Unsupported)?.serve(call).await;
+            reply
+        }
         Err(error) => {
             ToolReply::Ended(Outcome::with_note(status::REFUSED, format!("the request was refused: {error}")))
         }
     };
-    timeout(CLIENT_TIMEOUT, client.sender.send(&reply, &[])).await?
+    timeout(CLIENT_TIMEOUT, client.sender.send(&reply, fd.as_ref().map(AsFd::as_fd).as_slice())).await?
 }
 
 #[cfg(test)]
@@ -120,7 +131,7 @@ mod tests {
         let connect = |count| Vec::from_iter((0..count).map(|_| UnixStream::connect(&path).unwrap()));
         let (_silent, clients) = (connect(MAX_PENDING), connect(3 * MAX_PENDING));
         clients.iter().for_each(|client| framing::send(client, &ToolRequest::List, &[]).unwrap());
-        let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone());
+        let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone(), None);
         supervision::start(session.node(), "", build).await.unwrap();
         for _ in 0..2 {
             for _ in 0..10 {

@@ -27,5 +27,6 @@ mod secrets;
 mod table;
 mod tools;
 pub mod top_level;
+mod undo;
 
 pub use self::top_level::json_schema;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::reader::Reader;
 use super::table::{Key, read_section, section_schema};
-use super::{base, fs, network, resources, schema, secrets, tools};
+use super::{base, fs, network, resources, schema, secrets, tools, undo};
 use crate::language::model::env_rule::EnvRule;
 use crate::language::model::policy::Policy;
 use crate::language::syntax::error::PolicyError;
@@ -70,6 +70,15 @@ const KEYS: &[Key<ParsedFile>] = &[
         resources::schema,
         |file, value, reader| {
             file.policy.limits = resources::read(value, reader)?;
+            Ok(())
+        },
+    ),
+    Key::new(
+        "undo",
+        "How long changes can be undone, or false to record none.",
+        undo::schema,
+        |file, value, reader| {
+            file.policy.undo = undo::read(value, reader)?;
             Ok(())
         },
     ),

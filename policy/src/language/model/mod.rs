@@ -8,3 +8,4 @@ pub mod resources;
 pub mod secret;
 pub mod sourced;
 pub mod tool;
+pub mod undo;

@@ -13,6 +13,7 @@ use super::resources::{Limits, to_resources};
 use super::secret::SecretRule;
 use super::sourced::{Sourced, override_with};
 use super::tool::Tool;
+use super::undo::Undo;
 use crate::context::LaunchContext;
 use crate::language::syntax::error::{PolicyError, UnknownName};
 
@@ -74,6 +75,8 @@ pub struct Policy {
     pub accept_gaps: Option<Sourced<bool>>,
     /// `resources`.
     pub limits: Limits,
+    /// `undo`.
+    pub undo: Undo,
     /// Whether the terminal is recorded.
     pub audit: Option<Sourced<bool>>,
     /// The keys that detach the terminal.
@@ -103,6 +106,7 @@ impl Policy {
             backend,
             accept_gaps,
             limits,
+            undo,
             audit,
             detach_key,
             is_unapproved,
@@ -123,6 +127,7 @@ impl Policy {
         override_with(&mut self.backend, backend);
         override_with(&mut self.accept_gaps, accept_gaps);
         self.limits.extend(limits);
+        self.undo.merge(undo);
         override_with(&mut self.audit, audit);
         override_with(&mut self.detach_key, detach_key);
         self.is_unapproved |= is_unapproved;

@@ -76,3 +76,58 @@ export interface LockStatus {
   admitted: boolean;
   passkeys: { fingerprint: string; pinned: boolean }[];
 }
+
+/** One file that a session has changed. It has either a patch, or the reason why it has none. */
+export interface FileChange {
+  path: string;
+  change: string;
+  from?: string;
+  ignored?: true;
+  conflict?: true;
+  added?: number;
+  removed?: number;
+  patch?: string;
+  no_patch?: string;
+  /** Whether a request for this file alone may return its patch. */
+  is_left_out?: true;
+}
+
+/** A change that waits for a review. Only a person who may review it gets more than its name. */
+export interface HeldChange {
+  path: string;
+  change: string;
+  why: string;
+  conflict?: boolean;
+  description?: string | null;
+  patch?: string | null;
+  fingerprint?: string;
+}
+
+export interface Checkpoint {
+  number: number;
+  name: string | null;
+  time: string;
+  by: string;
+}
+
+export interface SessionDiff {
+  summary: string | null;
+  files: FileChange[];
+  more_files: number;
+  notes: string[];
+  checkpoints: Checkpoint[];
+  can_redo: boolean;
+  held: HeldChange[];
+  /** Why the session has no journal. */
+  unavailable?: string;
+}
+
+/** What an undo or a redo does. */
+export interface RestoreReport {
+  steps: { path: string; action: string; from?: string }[];
+  more_steps: number;
+  git_steps: number;
+  left_alone: { path: string; why: string }[];
+  more_left_alone: number;
+  notes: string[];
+}

@@ -1,9 +1,10 @@
-// The open session: its terminal, policy and preview tabs, and the Stop and Revoke buttons.
+// The open session: its terminal, changes, policy and preview tabs, and the Stop and Revoke buttons.
 
 import type { Channel } from "../channel/channel";
 import type { Card, Policy } from "../channel/messages";
 import type { Machine } from "../channel/server";
 import { badges, commandOf, titleOf } from "./cards";
+import { ChangesView } from "./changes";
 import {
   button,
   type Child,
@@ -24,11 +25,16 @@ import { TerminalView } from "./terminal";
 
 const FINAL_OUTPUT_LINES = 2500;
 
-const TABS = ["Terminal", "Policy", "Preview"] as const;
+const TABS = ["Terminal", "Changes", "Policy", "Preview"] as const;
 type Tab = (typeof TABS)[number];
 
 function byTab<T>(build: (tab: Tab) => T): Record<Tab, T> {
-  return { Terminal: build("Terminal"), Policy: build("Policy"), Preview: build("Preview") };
+  return {
+    Terminal: build("Terminal"),
+    Changes: build("Changes"),
+    Policy: build("Policy"),
+    Preview: build("Preview"),
+  };
 }
 
 export class SessionView {
@@ -36,6 +42,7 @@ export class SessionView {
   #machine: Machine;
   #control: Channel;
   #terminal?: TerminalView;
+  #changes = new ChangesView((name, args) => this.#call(name, args));
   #tab: Tab = "Terminal";
   /** For each tab, the version of the data that it shows. A tab is rebuilt when that version changes. */
   #versions: Partial<Record<Tab, string>> = {};
@@ -61,6 +68,7 @@ export class SessionView {
       if (key === "ArrowRight") this.#selectAdjacent(1);
     };
     this.#panels.Policy.tabIndex = 0;
+    fill(this.#panels.Changes, this.#changes.element);
     const back = el("a", { class: "back", href: "#", "aria-label": "All sessions" }, "←");
     const head = el("div", { class: "head" }, back, this.#title, this.#actions);
     this.element = el(
@@ -88,6 +96,7 @@ export class SessionView {
       this.#panels[tab].hidden = tab !== this.#tab;
     }
     if (this.#tab === "Terminal") this.#showTerminal();
+    if (this.#tab === "Changes") this.#showChanges();
     if (this.#tab === "Policy") this.#showPolicy();
     if (this.#tab === "Preview") this.#showPreview();
   }
@@ -105,6 +114,7 @@ export class SessionView {
   #select(tab: Tab): void {
     if (tab !== "Preview") unloadAgentPages();
     this.#tab = tab;
+    this.#versions.Changes = undefined;
     this.update();
   }
 
@@ -161,6 +171,11 @@ export class SessionView {
     const noteElements = notes.map((note) => el("p", { class: "note" }, escapeInvisible(note)));
     const content = el("div", {}, el("pre", {}, output?.text), ...noteElements);
     return [el("div", { class: "last-text", tabindex: "0" }, content)];
+  }
+
+  /** Reading a diff costs the daemon some work, so it is read when the tab is chosen and when the session ends. */
+  #showChanges(): void {
+    if (this.#setVersion("Changes", this.card.state)) void this.#changes.load(this.card.state !== "ended");
   }
 
   #showPolicy(): void {

@@ -2,11 +2,12 @@
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::changes::{CheckpointArgs, CleanArgs, DiffArgs, RedoArgs, ReviewArgs, UndoArgs};
 use crate::commands::daemon::{AuditCommand, DaemonCommand};
 use crate::commands::examples;
 use crate::commands::policy::{ExplainArgs, LearnArgs, TrustArgs};
 use crate::commands::roost::{LoginArgs, OrgCommand, RoostServerCommand, TokenCommand};
-use crate::commands::sessions::{AttachArgs, ReviewArgs, RunArgs, SessionArgs};
+use crate::commands::sessions::{AttachArgs, RunArgs, SessionArgs};
 use crate::commands::setup::{AssetsArgs, CompletionsArgs, DoctorArgs};
 use crate::commands::tools::{ExecArgs, ToolsCommand};
 use crate::commands::wing::{LocalCertCommand, McpCommand, PairArgs, ServeArgs, WingCommand};
@@ -49,6 +50,30 @@ pub enum Command {
         "airlock session kill work",
     ]))]
     Session(SessionArgs),
+
+    /// Show what a session has changed, as a patch
+    #[command(after_help = examples(&[
+        "airlock diff # this workspace's running session, or its latest",
+        "airlock diff --since last --stat # the files that the last prompt changed",
+        "airlock diff work -- src > work.patch # for `git apply`",
+    ]))]
+    Diff(DiffArgs),
+    /// Take back a session's changes, even to untracked files and to git's own
+    #[command(after_help = examples(&[
+        "airlock undo # the whole session; it shows what it would do, and asks",
+        "airlock undo --to last # only what the last prompt changed",
+        "airlock undo work -- notes.txt # one file of the session named work",
+    ]))]
+    Undo(UndoArgs),
+    /// Reverse the last undo
+    #[command(after_help = examples(&["airlock redo", "airlock redo work --yes"]))]
+    Redo(RedoArgs),
+    /// Mark a point that a session can be undone to, or list those points
+    #[command(after_help = examples(&[
+        "airlock checkpoint --name tests-pass # later: airlock undo --to tests-pass",
+        "airlock checkpoint --list # each prompt has made one too",
+    ]))]
+    Checkpoint(CheckpointArgs),
     /// Accept or reject a session's changes to files that your machine would run, such as git hooks
     #[command(after_help = examples(&[
         "airlock review # see each held change as a diff, and decide",
@@ -56,6 +81,12 @@ pub enum Command {
         "airlock review --reject-all",
     ]))]
     Review(ReviewArgs),
+    /// Free the space of old journals, which hold what undo needs
+    #[command(after_help = examples(&[
+        "airlock clean # the journals that have expired",
+        "airlock clean --history --dry-run # how much this workspace's journals take",
+    ]))]
+    Clean(CleanArgs),
 
     /// Write a starter policy (airlock.yaml) for the project in this directory
     #[command(after_help = examples(&[

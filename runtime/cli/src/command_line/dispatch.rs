@@ -36,6 +36,11 @@ pub fn dispatch(
         Command::Doctor(args) => return args.run(),
 
         Command::Session(args) => args.run()?,
+        Command::Diff(args) => args.run()?,
+        Command::Undo(args) => args.run()?,
+        Command::Redo(args) => args.run()?,
+        Command::Checkpoint(args) => args.run()?,
+        Command::Clean(args) => args.run()?,
         Command::Review(args) => args.run()?,
         Command::Init => policy::init()?,
         Command::Trust(args) => args.run()?,
@@ -67,7 +72,13 @@ pub fn dispatch(
 fn works_inside_session(command: &Command) -> bool {
     matches!(
         command,
-        Command::Exec(_) | Command::Tools(_) | Command::Schema | Command::Completions(_) | Command::Assets(_)
+        Command::Exec(_)
+            | Command::Tools(_)
+            | Command::Diff(_)
+            | Command::Checkpoint(_)
+            | Command::Schema
+            | Command::Completions(_)
+            | Command::Assets(_)
     )
 }
 

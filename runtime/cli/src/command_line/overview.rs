@@ -17,14 +17,24 @@ const fn entry(name: &'static str, example: &'static str) -> Entry {
 }
 
 /// The everyday commands come first.
-pub const GROUPS: [Group; 7] = [
+pub const GROUPS: [Group; 8] = [
     Group {
         heading: "Run agents and manage sessions",
         commands: &[
             entry("run", "airlock run claude"),
             entry("attach", "airlock attach work"),
             entry("session", "airlock session list"),
+        ],
+    },
+    Group {
+        heading: "See, undo and review a session's changes",
+        commands: &[
+            entry("diff", "airlock diff --stat"),
+            entry("undo", "airlock undo --to last"),
+            entry("redo", "airlock redo"),
+            entry("checkpoint", "airlock checkpoint --name tests-pass"),
             entry("review", "airlock review"),
+            entry("clean", "airlock clean --history"),
         ],
     },
     Group {

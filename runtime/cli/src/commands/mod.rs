@@ -3,6 +3,7 @@
 //! A struct named `...Args` holds the arguments of one command, and an enum named `...Command` holds a choice of
 //! subcommands. The method `run` is the handler. clap uses the doc comments on fields and variants as the help text.
 
+pub mod changes;
 pub mod daemon;
 mod help;
 pub mod policy;

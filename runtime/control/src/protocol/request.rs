@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use airlock_actors::terminal::{AttachMode, Condition, Size};
 use airlock_base::AbsPath;
+use airlock_journal::timeline::CheckpointName;
 use airlock_policy::language::DetachKey;
 use airlock_policy::spec::{Reload, SessionName};
 use airlock_proxy::HostPattern;
@@ -101,6 +102,12 @@ pub enum SessionRequest {
     Wait(Condition, Option<Duration>),
     /// Changes the session's name.
     Rename(SessionName),
+    /// Adds a checkpoint to the session's journal. If the session has ended, the reply is
+    /// [`Reply::NoSuchSession`](super::Reply::NoSuchSession).
+    Checkpoint(Option<CheckpointName>),
+    /// Pauses the session for an undo. After the first reply, the session stays paused until the client sends `()` or
+    /// disconnects. The second reply says that it has continued.
+    Pause,
     /// Ends the session.
     Kill,
 }

@@ -41,6 +41,12 @@ pub enum Grant {
     /// End an agent run.
     #[strum(serialize = "agent.stop")]
     AgentStop,
+    /// Read what a session has changed.
+    #[strum(serialize = "changes.read")]
+    ChangesRead,
+    /// Undo a session's changes, and redo them.
+    #[strum(serialize = "changes.undo")]
+    ChangesUndo,
 }
 
 /// A policy file names a grant that does not exist.
@@ -60,7 +66,14 @@ impl Grant {
 
     /// Whether the tools of this grant change nothing.
     pub(crate) fn is_read_only(self) -> bool {
-        matches!(self, Self::CapabilitiesRead | Self::SandboxRead | Self::TerminalRead | Self::AgentRead)
+        matches!(
+            self,
+            Self::CapabilitiesRead
+                | Self::SandboxRead
+                | Self::TerminalRead
+                | Self::AgentRead
+                | Self::ChangesRead
+        )
     }
 
     /// Whether the tools of this grant only end something.

@@ -2,9 +2,10 @@
 
 use airlock_actors::supervision::Reason;
 use airlock_actors::terminal::WaitResult;
-use airlock_actors::{Channel, Daemon, SessionHandle};
+use airlock_actors::{Channel, Daemon, SessionError, SessionHandle};
 use airlock_control::protocol::{Reply, Selection, SessionRequest};
 use airlock_control::session_match;
+use airlock_journal::log::{Checkpoint, CheckpointSource};
 use futures_util::future::join_all;
 
 use super::error::RequestError;
@@ -40,8 +41,25 @@ pub async fn serve(
             daemon.rename(&session, name).await?;
             Ok(Reply::Done)
         }
+        SessionRequest::Checkpoint(name) => {
+            match session.add_checkpoint(Checkpoint::new(CheckpointSource::User, name)).await {
+                Err(SessionError::Ended) => Ok(Reply::NoSuchSession),
+                result => Ok(result.map(|()| Reply::Done)?),
+            }
+        }
+        SessionRequest::Pause => pause(&session, client).await,
         SessionRequest::Kill => Ok(kill(&session).await),
     }
+}
+
+async fn pause(session: &SessionHandle, client: &mut Channel) -> Result<Reply, RequestError> {
+    let interruption = session.pause().await?;
+    client.sender.send(&Reply::Done, &[]).await?;
+    client.receiver.receive::<()>().await?;
+    if let Some(interruption) = interruption {
+        interruption.end().await;
+    }
+    Ok(Reply::Done)
 }
 
 async fn kill(session: &SessionHandle) -> Reply {

@@ -150,6 +150,44 @@ arguments! {
         pub keep_running: bool,
     }
 
+    pub struct DiffArgs {
+        /// An id, the start of one, or a name. For an agent run, the `session` of its turn.
+        pub session: String,
+        /// A checkpoint's number or name, or `last` for the last prompt that changed something. By default the start.
+        pub since: Option<String>,
+        /// Only these files and folders, from the workspace.
+        #[serde(default)]
+        pub paths: Vec<String>,
+    }
+
+    pub struct UndoArgs {
+        /// An id, the start of one, or a name. For an agent run, the `session` of its turn.
+        pub session: String,
+        /// A checkpoint's number or name, or `last` for the last prompt that changed something. By default the start.
+        pub to: Option<String>,
+        /// Only these files and folders, from the workspace.
+        #[serde(default)]
+        pub paths: Vec<String>,
+        /// Say what would be done, and change nothing.
+        #[serde(default)]
+        pub dry_run: bool,
+    }
+
+    pub struct RedoArgs {
+        /// An id, the start of one, or a name. For an agent run, the `session` of its turn.
+        pub session: String,
+        /// Say what would be done, and change nothing.
+        #[serde(default)]
+        pub dry_run: bool,
+    }
+
+    pub struct ReviewArgs {
+        pub session: String,
+        /// Identifies the held change, as it was shown.
+        pub fingerprint: String,
+        pub accept: bool,
+    }
+
     pub struct AgentRunArgs {
         /// Such as claude, codex or gemini.
         pub agent: String,

@@ -88,6 +88,8 @@ pub enum GrantError {
     MemberCannotSeePolicies,
     #[error("only the wing's owners and admins decide on hosts")]
     MemberCannotDecide,
+    #[error("only the wing's owners and admins review held changes")]
+    MemberCannotReview,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -75,6 +75,7 @@ impl CallContext {
             Call::Explain(args) => handlers::info::explain(self, permissions, args, details).await,
             Call::Terminal(call) => handlers::terminal::authorize(self, permissions, call, details).await,
             Call::Agent(call) => handlers::agent::authorize(self, permissions, call, details).await,
+            Call::Changes(call) => handlers::changes::authorize(self, permissions, call, details).await,
             Call::Portal(call) => handlers::portal::authorize(self, permissions, call, details).await,
         }
     }

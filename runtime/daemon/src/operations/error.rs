@@ -37,6 +37,12 @@ pub enum CallError {
     #[error(transparent)]
     Preview(#[from] PreviewError),
     #[error(transparent)]
+    Journal(#[from] airlock_journal::JournalError),
+    #[error("the change is still held: {0}")]
+    Review(#[from] airlock_held::ReviewError),
+    #[error("this change is too long to be shown here; review it with `airlock review`")]
+    TooLongToReview,
+    #[error(transparent)]
     Io(#[from] IoError),
     #[error(transparent)]
     Unavailable(#[from] ActorStopped),

@@ -16,6 +16,18 @@ impl CallContext {
         &self,
         permissions: &Permissions,
     ) -> Result<Vec<SessionHandle>, Denial> {
+        // A client's session without a terminal is a turn of an agent run, which has its own tools and grants.
+        let is_turn = |session: SessionInfo| session.client.is_some() && session.terminal.is_none();
+        let mut sessions = self.visible_sessions_and_turns(permissions).await?;
+        sessions.retain(|session| self.is_portal_user() || !is_turn(session.info()));
+        Ok(sessions)
+    }
+
+    /// Like [`Self::visible_sessions`], but with the turns of agent runs.
+    pub(super) async fn visible_sessions_and_turns(
+        &self,
+        permissions: &Permissions,
+    ) -> Result<Vec<SessionHandle>, Denial> {
         let mut sessions = self.services.daemon.sessions_with_ended().await;
         sessions.retain(|session| self.may_see(&permissions.rights, &session.info()));
         let Some(member) = permissions.rights.member.clone() else { return Ok(sessions) };
@@ -32,13 +44,7 @@ impl CallContext {
     }
 
     fn may_see(&self, rights: &Rights, session: &SessionInfo) -> bool {
-        let has_same_owner = session.owner == rights.principal.owner;
-        if self.is_portal_user() {
-            return has_same_owner || rights.member.is_none();
-        }
-        // A client's session without a terminal is a turn of an agent run, which has its own tools and grants.
-        let is_turn = session.client.is_some() && session.terminal.is_none();
-        has_same_owner && !is_turn
+        session.owner == rights.principal.owner || (self.is_portal_user() && rights.member.is_none())
     }
 }
 

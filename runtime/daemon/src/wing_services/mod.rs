@@ -28,12 +28,15 @@ pub mod uplink;
 use airlock_actors::Daemon;
 use airlock_actors::supervision::ActorError;
 use airlock_base::StateDir;
+use tokio::sync::Semaphore;
 
 use self::access_policy::{AccessPolicyHandle, LoadedAccessPolicy};
 use self::agent_runs::AgentRunRegistryHandle;
 use self::passkey_gate::PasskeyGateHandle;
 use self::uplink::UplinkHandle;
 use crate::preview::PreviewVersions;
+
+const MAX_JOURNAL_READERS: usize = 2;
 
 /// Everything that a connection needs to serve a request.
 pub struct WingServices {
@@ -44,6 +47,8 @@ pub struct WingServices {
     pub runs: AgentRunRegistryHandle,
     pub uplink: UplinkHandle,
     pub previews: PreviewVersions,
+    /// Limits the number of journals that calls have in memory.
+    pub journal_readers: Semaphore,
 }
 
 impl WingServices {
@@ -62,6 +67,7 @@ impl WingServices {
             runs: AgentRunRegistryHandle::start(daemon).await?,
             uplink: UplinkHandle::start(daemon).await?,
             previews: PreviewVersions::default(),
+            journal_readers: Semaphore::new(MAX_JOURNAL_READERS),
         })
     }
 }

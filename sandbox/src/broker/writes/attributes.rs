@@ -8,17 +8,19 @@ use rustix::io::Errno;
 use super::areas::Area;
 use super::call::{Attribute, FileArg};
 use super::handler::{Attempt, Stop};
+use super::journal::Target;
 use super::judge::kind_of;
-use super::lookup::Lookup;
+use super::lookup::{Entry, Lookup};
 use crate::plan::{EntryKind, Verdict};
 use crate::write_protocol::HeldFile;
 
 impl Attempt<'_> {
     pub fn set(&self, file: &FileArg, attribute: &Attribute) -> Result<(), Stop> {
-        let mut file = Lookup::new(self.caller).file(file)?;
-        if let Area::Judged(path) = self.locator.locate(&file, None)?
-            && self.judge(&path, EntryKind::File)? != Verdict::Allowed
-        {
+        let file = Lookup::new(self.caller).file(file)?;
+        let Area::Judged(path) = self.locator.locate(&file, None)? else {
+            return Ok(self.apply(&file, attribute)?);
+        };
+        if self.judge(&path, EntryKind::File)? != Verdict::Allowed {
             let stat = fs::fstat(&file)?;
             match self.judge(&path, kind_of(&stat))? {
                 _ if stat.st_nlink == 0 => {}
@@ -27,21 +29,22 @@ impl Attempt<'_> {
                 Verdict::Held(hold) if kind_of(&stat) == EntryKind::File => {
                     let entry = self.entry_at(&path)?;
                     if self.needs_version(&entry, &hold)? {
-                        let flags = if matches!(attribute, Attribute::Length(_)) {
-                            OFlags::WRONLY
-                        } else {
-                            OFlags::RDONLY
-                        };
-                        file = self.open_held(&entry, HeldFile { path, hold }, flags, Mode::empty())?;
-                        if let Attribute::Length(length) = attribute {
-                            return Ok(fs::ftruncate(&file, *length as u64)?);
-                        }
+                        return self.set_held(&entry, HeldFile { path, hold }, attribute);
                     }
                 }
                 _ => {}
             }
         }
-        Ok(self.apply(&file, attribute)?)
+        let length = if let Attribute::Length(length) = attribute { Some(*length) } else { None };
+        self.record_attribute(Target::of_file(&file, &path), length, || Ok(self.apply(&file, attribute)?))
+    }
+
+    fn set_held(&self, entry: &Entry, file: HeldFile, attribute: &Attribute) -> Result<(), Stop> {
+        let open = |flags| self.open_held(entry, file, flags, Mode::empty());
+        match attribute {
+            Attribute::Length(length) => Ok(fs::ftruncate(open(OFlags::WRONLY)?, *length as u64)?),
+            _ => Ok(self.apply(&open(OFlags::RDONLY)?, attribute)?),
+        }
     }
 
     fn apply(&self, file: &OwnedFd, attribute: &Attribute) -> Result<(), Errno> {

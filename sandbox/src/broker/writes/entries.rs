@@ -11,6 +11,7 @@ use super::areas::Area;
 use super::call::{FileArg, NewEntry, PathArg};
 use super::folders::has_entries;
 use super::handler::{Attempt, Stop};
+use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Entry, Lookup};
 use crate::hold_reason::HoldReason;
@@ -29,10 +30,12 @@ impl Attempt<'_> {
             NewEntry::Symlink { .. } => EntryKind::Symlink,
             NewEntry::Node { .. } | NewEntry::Socket { .. } => EntryKind::File,
         };
-        let held = self.judge_new_entry(&entry, kind).map_err(|stop| match (stop, new) {
+        let for_kind = |stop| match (stop, new) {
             (Stop::Failed(Errno::EXIST), NewEntry::Socket { .. }) => Errno::ADDRINUSE.into(),
             (stop, _) => stop,
-        })?;
+        };
+        let area = self.locate(&entry)?;
+        let held = self.judge_new_entry(&entry, &area, kind).map_err(for_kind)?;
         if let Some(file) = held {
             let NewEntry::Symlink { target } = new else { return Err(Errno::ACCESS.into()) };
             if file.hold.reason != HoldReason::GitSymlink || target != GIT_TEST_TARGET {
@@ -44,20 +47,25 @@ impl Attempt<'_> {
         if kind != EntryKind::Symlink {
             self.adopt_umask()?;
         }
-        match new {
-            NewEntry::Folder(mode) => mkdirat(folder, name, *mode)?,
-            NewEntry::Symlink { target } => symlinkat(&**target, folder, name)?,
+        let create = || match new {
+            NewEntry::Folder(mode) => Ok(mkdirat(folder, name, *mode)?),
+            NewEntry::Symlink { target } => Ok(symlinkat(&**target, folder, name)?),
             NewEntry::Node { mode, device } => {
                 let file_type = if mode & libc::S_IFMT == 0 {
                     FileType::RegularFile
                 } else {
                     FileType::from_raw_mode(*mode)
                 };
-                mknodat(folder, name, file_type, Mode::from_raw_mode(*mode), *device)?
+                Ok(mknodat(folder, name, file_type, Mode::from_raw_mode(*mode), *device)?)
             }
-            NewEntry::Socket { fd } => self.bind(*fd, path_arg, &entry, lookup.has_followed_link())?,
+            NewEntry::Socket { fd } => self.bind(*fd, path_arg, &entry, lookup.has_followed_link()),
+        };
+        match &area {
+            Area::Judged(path) => self
+                .record_creation(Target::new(&entry, path), kind == EntryKind::Folder, create)
+                .map_err(for_kind),
+            _ => create(),
         }
-        Ok(())
     }
 
     pub fn link(&self, from: &FileArg, to: &PathArg) -> Result<(), Stop> {
@@ -81,30 +89,31 @@ impl Attempt<'_> {
             },
             _ => return Err(Errno::XDEV.into()),
         }
-        match self.judge_new_entry(&entry, kind_of(&stat))? {
+        match self.judge_new_entry(&entry, &area, kind_of(&stat))? {
             Some(file) => {
                 let (contents, fd) = self.contents_of(&source)?;
                 self.ask(HeldRequest::Replace { file, contents, source: None }, fd).map(drop)
             }
             None => {
                 let (folder, name) = self.handler.areas.link_to(&source);
-                Ok(linkat(
-                    folder,
-                    name.as_c_str(),
-                    &entry.folder,
-                    &*entry.component,
-                    AtFlags::SYMLINK_FOLLOW,
-                )?)
+                let flags = AtFlags::SYMLINK_FOLLOW;
+                let link = || Ok(linkat(folder, name.as_c_str(), &entry.folder, &*entry.component, flags)?);
+                match (&source_area, &area) {
+                    (Area::Judged(from), Area::Judged(to)) => {
+                        self.record_link(Target::of_file(&source, from), Target::new(&entry, to), link)
+                    }
+                    _ => link(),
+                }
             }
         }
     }
 
     pub fn remove(&self, path: &PathArg, flags: AtFlags) -> Result<(), Stop> {
         let entry = Lookup::new(self.caller).entry(path)?;
-        let unlink = || unlinkat(&entry.folder, &*entry.component, flags);
+        let unlink = || Ok(unlinkat(&entry.folder, &*entry.component, flags)?);
         let path = match self.locate(&entry)? {
             Area::Direct => return Err(Stop::Continue),
-            Area::Unjudged(_) => return Ok(unlink()?),
+            Area::Unjudged(_) => return unlink(),
             Area::Judged(path) => path,
         };
         // No kind of entry is restricted more than a symlink, so the actual kind matters only if a symlink would be.
@@ -130,22 +139,22 @@ impl Attempt<'_> {
                 }
             }
         }
-        match unlink() {
+        match self.record_removal(Target::new(&entry, &path), flags.contains(AtFlags::REMOVEDIR), unlink) {
             // A session's version stays mounted if the folder around it stops being a git directory.
-            Err(Errno::BUSY) if flags.is_empty() => {
+            Err(Stop::Failed(Errno::BUSY)) if flags.is_empty() => {
                 self.require_exclusive_lock()?;
                 self.ask(HeldRequest::RemoveVersion(path), None).map(drop)
             }
-            result => Ok(result?),
+            result => result,
         }
     }
 
     /// Judges the creation of `entry`. Returns the held file, or `None` if the broker can create the entry.
-    fn judge_new_entry(&self, entry: &Entry, kind: EntryKind) -> Result<Option<HeldFile>, Stop> {
-        let path: AbsPath = match self.locate(entry)? {
+    fn judge_new_entry(&self, entry: &Entry, area: &Area, kind: EntryKind) -> Result<Option<HeldFile>, Stop> {
+        let path: AbsPath = match area {
             Area::Direct => return Err(Stop::Continue),
             Area::Unjudged(_) => return Ok(None),
-            Area::Judged(path) => path,
+            Area::Judged(path) => path.clone(),
         };
         let hold: Option<Hold> = match self.judge(&path, kind)? {
             Verdict::Allowed => None,

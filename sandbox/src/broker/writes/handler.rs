@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
@@ -12,11 +13,13 @@ use rustix::io::{Errno, retry_on_intr};
 use super::areas::{Areas, Locator};
 use super::call::Call;
 use super::daemon::Daemon;
+use super::journal::JournalLink;
 use super::umasks::Umasks;
 use crate::broker::caller::{CallingProcess, Response};
 use crate::error::SetupError;
 use crate::launch::{BrokerFds, BrokerStart};
 use crate::plan::WriteRules;
+use crate::process::ChangeRecorder;
 use crate::sys::linux::{SeccompListener, this_process, unshare_working_directory};
 use crate::write_protocol::FromBroker;
 
@@ -52,8 +55,9 @@ impl From<io::Error> for Stop {
 /// The write broker of one sandbox.
 pub struct WriteHandler {
     pub(super) rules: WriteRules,
-    pub(super) areas: Areas,
-    pub(super) daemon: Daemon,
+    pub(super) areas: Arc<Areas>,
+    pub(super) daemon: Arc<Daemon>,
+    pub(super) journal: Arc<JournalLink>,
     /// When the sandbox started, on the clock of file timestamps.
     pub(super) started: (i64, i64),
     lock_file: OwnedFd,
@@ -83,8 +87,9 @@ impl WriteHandler {
         }
         Ok(Self {
             rules,
-            areas,
-            daemon,
+            areas: Arc::new(areas),
+            daemon: Arc::new(daemon),
+            journal: Arc::default(),
             started: this_process::file_time(),
             lock_file,
             umasks: Umasks::default(),
@@ -103,6 +108,11 @@ impl WriteHandler {
             lock_file,
             umask: Cell::new(None),
         })
+    }
+
+    /// What the first process needs to know about the journal.
+    pub fn recorder(&self) -> Arc<dyn ChangeRecorder> {
+        self.journal.clone()
     }
 
     /// Has the daemon end the sandbox.

@@ -10,12 +10,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use airlock_base::AbsPath;
+use airlock_journal::file::Place;
 use rustix::fs::{
     self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
 };
 use rustix::io::Errno;
 
 use super::handler::{Attempt, Stop};
+use super::journal::Target;
 use super::judge::status;
 use super::lookup::Entry;
 use crate::hold_reason::HoldReason;
@@ -126,18 +128,31 @@ impl Attempt<'_> {
         }
     }
 
-    /// Replaces `entry`, whose name is not held, with a copy of `contents`.
-    pub fn write_copy(&self, contents: &Contents, fd: Option<OwnedFd>, entry: &Entry) -> Result<(), Stop> {
-        match fs::unlinkat(&entry.folder, entry.name(), AtFlags::empty()) {
-            Ok(()) | Err(Errno::NOENT) => {}
-            Err(error) => return Err(error.into()),
+    /// Removes the file `target`, whose name is not held.
+    pub fn remove_file(&self, target: Target<'_>) -> Result<(), Stop> {
+        let Place { folder, name } = target.place;
+        self.record_removal(target, false, || Ok(fs::unlinkat(folder, name, AtFlags::empty())?))
+    }
+
+    /// Replaces `target`, whose name is not held, with a copy of `contents`.
+    pub fn write_copy(
+        &self,
+        contents: &Contents,
+        fd: Option<OwnedFd>,
+        target: Target<'_>,
+    ) -> Result<(), Stop> {
+        match self.remove_file(target) {
+            Ok(()) | Err(Stop::Failed(Errno::NOENT)) => {}
+            Err(error) => return Err(error),
         }
-        if let Contents::Symlink(target) = contents {
-            return Ok(fs::symlinkat(target, &entry.folder, entry.name())?);
+        let Place { folder, name } = target.place;
+        if let Contents::Symlink(link) = contents {
+            return self.record_creation(target, false, || Ok(fs::symlinkat(link, folder, name)?));
         }
         let mut source = File::from(fd.ok_or(Errno::IO)?);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut copy = File::from(fs::openat(&entry.folder, entry.name(), flags, Mode::RUSR | Mode::WUSR)?);
+        let create = |flags| Ok(fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut copy = File::from(self.record_open(target, flags, create)?);
         io::copy(&mut source, &mut copy)?;
         Ok(copy.set_permissions(source.metadata()?.permissions())?)
     }

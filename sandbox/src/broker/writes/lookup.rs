@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use airlock_journal::file::Place;
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat, openat2, readlinkat};
 use rustix::io::Errno;
 
@@ -30,6 +31,10 @@ impl Entry {
     /// The last component without trailing slashes.
     pub fn name(&self) -> &OsStr {
         OsStr::from_bytes(trim_slashes(&self.component))
+    }
+
+    pub fn place(&self) -> Place<'_> {
+        Place { folder: self.folder.as_fd(), name: self.name() }
     }
 
     pub fn has_trailing_slash(&self) -> bool {

@@ -6,7 +6,8 @@
 //! 1. copies the arguments once (`call`);
 //! 2. resolves the path as the caller would, to a descriptor (`lookup`);
 //! 3. finds the name of that descriptor (`areas`), and judges the name by the plan's rules (`judge`);
-//! 4. acts on its own descriptors (`open`, `entries`, `rename`, `attributes`), or asks the daemon to (`held`).
+//! 4. acts on its own descriptors (`open`, `entries`, `rename`, `attributes`), or asks the daemon to (`held`);
+//! 5. records the old and the new state around that action (`journal`).
 //!
 //! A call outside those folders continues in the kernel. If the caller changes the path meanwhile, Landlock refuses
 //! the call. Landlock does not cover attributes, so the broker makes those calls itself wherever the file is.
@@ -24,6 +25,7 @@ mod folders;
 pub mod fuzz;
 mod handler;
 mod held;
+mod journal;
 mod judge;
 mod lookup;
 mod open;

@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{FileType, OFlags, ResolveFlags, fcntl_setfl, fstat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fcntl_setfl, fstat, openat2};
 use rustix::io::Errno;
 
 use super::areas::Area;
 use super::call::{FileArg, OpenArgs, PathArg};
 use super::handler::{Attempt, Stop};
+use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Destination, Entry, Lookup};
 use crate::plan::{EntryKind, Verdict};
@@ -46,7 +47,8 @@ impl Attempt<'_> {
         let path = match self.locate(entry)? {
             Area::Direct => return Err(Stop::Continue),
             Area::Unjudged(_) => {
-                return self.open_at(&entry.folder, &entry.component, args, ResolveFlags::NO_SYMLINKS);
+                let OpenArgs { flags, mode, .. } = *args;
+                return self.open_at(&entry.folder, &entry.component, flags, mode, ResolveFlags::NO_SYMLINKS);
             }
             Area::Judged(path) => path,
         };
@@ -77,29 +79,28 @@ impl Attempt<'_> {
             Verdict::Held(hold) if self.needs_version(entry, &hold)? => {
                 self.open_held(entry, HeldFile { path, hold }, args.flags, args.mode)
             }
-            _ => self.open_at(&entry.folder, &entry.component, args, ResolveFlags::NO_SYMLINKS),
+            _ => self.record_open(Target::new(entry, &path), args.flags, |flags| {
+                self.open_at(&entry.folder, &entry.component, flags, args.mode, ResolveFlags::NO_SYMLINKS)
+            }),
         }
     }
 
     /// Opens the file of the broker's descriptor `file` again, or creates an unnamed file in the folder `file`.
     fn reopen(&self, file: &OwnedFd, args: &OpenArgs) -> Result<OwnedFd, Stop> {
         let stat = fstat(file)?;
-        match self.locator.locate(file, None)? {
-            Area::Direct => return Err(Stop::Continue),
-            Area::Judged(path) if stat.st_nlink > 0 => match self.judge(&path, kind_of(&stat))? {
-                Verdict::Allowed => {}
-                Verdict::Refused(rule) => return Err(self.refuse(&path, &rule)),
-                Verdict::Held(_) => return self.open_entry(&self.entry_at(&path)?, args),
-            },
-            _ => {}
-        }
         let (folder, name) = self.handler.areas.link_to(file);
-        let args = OpenArgs {
-            flags: args.flags - OFlags::NOFOLLOW,
-            path: PathArg { dir_fd: 0, path: Vec::new() },
-            ..*args
+        let open = |flags: OFlags| {
+            self.open_at(folder, name.as_bytes(), flags - OFlags::NOFOLLOW, args.mode, ResolveFlags::empty())
         };
-        self.open_at(folder, name.as_bytes(), &args, ResolveFlags::empty())
+        match self.locator.locate(file, None)? {
+            Area::Direct => Err(Stop::Continue),
+            Area::Judged(path) if stat.st_nlink > 0 => match self.judge(&path, kind_of(&stat))? {
+                Verdict::Allowed => self.record_open(Target::of_file(file, &path), args.flags, open),
+                Verdict::Refused(rule) => Err(self.refuse(&path, &rule)),
+                Verdict::Held(_) => self.open_entry(&self.entry_at(&path)?, args),
+            },
+            _ => open(args.flags),
+        }
     }
 
     /// Opens `name` with the caller's flags. The call never blocks, because the lock is held.
@@ -107,10 +108,10 @@ impl Attempt<'_> {
         &self,
         folder: impl AsFd,
         name: &[u8],
-        args: &OpenArgs,
+        flags: OFlags,
+        mode: Mode,
         resolve: ResolveFlags,
     ) -> Result<OwnedFd, Stop> {
-        let flags = args.flags;
         if flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE) {
             self.adopt_umask()?;
         }
@@ -121,7 +122,7 @@ impl Attempt<'_> {
             rustix::fs::statat(&folder, name, rustix::fs::AtFlags::empty())
                 .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
         };
-        match openat2(&folder, name, flags | extra_flags | OFlags::CLOEXEC, args.mode, resolve) {
+        match openat2(&folder, name, flags | extra_flags | OFlags::CLOEXEC, mode, resolve) {
             Ok(file) if may_block => Ok(fcntl_setfl(&file, flags).map(|()| file)?),
             // Another process has a lease on the file, or the pipe has no reader yet.
             Err(Errno::AGAIN) if may_block => Err(Stop::WouldBlock),

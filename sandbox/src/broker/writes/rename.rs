@@ -1,12 +1,13 @@
 //! Renaming a file or a folder.
 
 use airlock_base::AbsPath;
-use rustix::fs::{AtFlags, RenameFlags, renameat_with, unlinkat};
+use rustix::fs::{RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::areas::Area;
 use super::call::PathArg;
 use super::handler::{Attempt, Stop};
+use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Entry, Lookup};
 use crate::plan::writes::is_marker_name;
@@ -19,11 +20,17 @@ pub struct End<'a> {
     pub path: AbsPath,
 }
 
+impl End<'_> {
+    fn target(&self) -> Target<'_> {
+        Target::new(self.entry, &self.path)
+    }
+}
+
 impl Attempt<'_> {
     pub fn rename(&self, from: &PathArg, to: &PathArg, flags: RenameFlags) -> Result<(), Stop> {
         let from = Lookup::new(self.caller).entry(from)?;
         let to = Lookup::new(self.caller).entry(to)?;
-        let rename = || renameat_with(&from.folder, &*from.component, &to.folder, &*to.component, flags);
+        let rename = || Ok(renameat_with(&from.folder, &*from.component, &to.folder, &*to.component, flags)?);
         let (from, to) = match (self.locate(&from)?, self.locate(&to)?) {
             _ if from.is_special() || to.is_special() => return Err(Stop::Continue),
             (Area::Direct, Area::Direct) => return Err(Stop::Continue),
@@ -36,7 +43,7 @@ impl Attempt<'_> {
             {
                 return Err(Errno::BUSY.into());
             }
-            (Area::Unjudged(_), Area::Unjudged(_)) => return Ok(rename()?),
+            (Area::Unjudged(_), Area::Unjudged(_)) => return rename(),
             _ => return Err(Errno::XDEV.into()),
         };
         let is_exchange = flags.contains(RenameFlags::EXCHANGE);
@@ -69,7 +76,7 @@ impl Attempt<'_> {
         if from.entry.name() == "index.lock" && to.entry.name() == "index" {
             self.ask(HeldRequest::Settle { new_index: Some(from.path.clone()) }, None)?;
         }
-        rename()?;
+        self.record_rename(from.target(), to.target(), flags, rename)?;
         if moves_versions {
             self.ask(HeldRequest::Settle { new_index: None }, None)?;
         }
@@ -137,11 +144,11 @@ impl Attempt<'_> {
                 let file = HeldFile { path: to.path.clone(), hold };
                 self.ask(HeldRequest::Replace { file, contents, source }, fd)?;
                 if !is_source_held {
-                    unlinkat(&from.entry.folder, from.entry.name(), AtFlags::empty())?;
+                    self.remove_file(from.target())?;
                 }
             }
             (source, None) => {
-                self.write_copy(&contents, fd, to.entry)?;
+                self.write_copy(&contents, fd, to.target())?;
                 source.map_or(Ok(None), |source| self.ask(HeldRequest::Remove(source), None))?;
             }
         }

@@ -15,6 +15,7 @@ use crate::plan::builtin_paths::is_host_device;
 use crate::plan::pattern::Progress;
 use crate::plan::rule::{Access, Layer, Origin, PathRule};
 use crate::plan::view::{View, Visibility};
+use crate::scan::is_dotenv_name;
 
 /// The rules for the writable folders of one sandbox. Every path is as it was at launch, without symlinks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -118,6 +119,19 @@ impl WriteRules {
             }),
             None => built_in().unwrap_or(Verdict::Allowed),
         }
+    }
+
+    /// If changes of `path` belong in a session's journal, the number of components in the path that made it writable.
+    /// An agent's own state and the built-in caches are left out.
+    pub fn journaled_from(&self, path: &AbsPath) -> Option<usize> {
+        let names: Vec<&OsStr> = path.iter().skip(1).collect();
+        self.first_judged_name(&self.decide(path, &names))
+    }
+
+    /// Whether a file at `path` would be hidden from the sandbox. Every `.env` name counts, also if it is not hidden now.
+    pub fn hides(&self, path: &AbsPath) -> bool {
+        path.file_name().is_some_and(is_dotenv_name)
+            || matches!(self.judge(path, EntryKind::File, &|_| false), Verdict::Refused(rule) if rule.access == Access::Deny)
     }
 
     /// The `deny-rename:` rule that keeps `path` from being moved, removed or replaced, if there is one.

@@ -10,6 +10,7 @@ use crate::backend::linux::capabilities::drop_capabilities;
 use crate::backend::linux::landlock::LandlockRules;
 use crate::backend::linux::preconditions::Preconditions;
 use crate::backend::linux::seccomp::SeccompFilter;
+use crate::broker::WriteHandler;
 use crate::launch::{Command, FdRole, Launch, SandboxFds, SetupError};
 use crate::process::command;
 use crate::process::first_process::{self, RunningSandbox};
@@ -64,6 +65,7 @@ impl ConfinedInit {
         let namespaces = daemon_fds.iter().filter(|(role, _)| *role == FdRole::Namespace);
         let namespaces: Vec<BorrowedFd<'_>> = namespaces.map(|(_, fd)| fd.as_fd()).collect();
         let (broker, filter) = broker.confine(&mut stdio, &namespaces)?;
+        let recorder = broker.writes.as_ref().map(WriteHandler::recorder);
         // Landlock and seccomp apply to the calling thread and to later threads, so the broker's thread starts first.
         let broker = filter.has_listener().then(|| broker.start()).transpose()?;
         if let Some(landlock) = landlock {
@@ -73,8 +75,9 @@ impl ConfinedInit {
             broker.serve(listener);
         }
         let pid = command::spawn(command, &stdio, &[])?;
-        let monitor =
+        let mut monitor =
             Monitor::new(pid, ProcessSet::Namespace, child_signals, stdio.close_streams(), socket_requests);
+        monitor.recorder = recorder;
         Ok(RunningSandbox { monitor, daemon_fds })
     }
 }

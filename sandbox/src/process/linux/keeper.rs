@@ -14,7 +14,7 @@ use crate::backend::Backend;
 use crate::backend::linux::capabilities::drop_capabilities;
 use crate::backend::linux::landlock::LandlockRules;
 use crate::backend::linux::seccomp::SeccompFilter;
-use crate::broker::{SandboxFilter, SocketHandler, SocketRules};
+use crate::broker::{SandboxFilter, SocketHandler, SocketRules, WriteHandler};
 use crate::launch::{Command, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, KeeperSetup};
@@ -57,6 +57,7 @@ fn spawn_confined(
     drop_capabilities().context("drop capabilities")?;
     let broker = BrokerSetup::new(launch, Some((&setup.relocation, sockets)), &mut setup.daemon_fds)?;
     let (broker, sandbox_filter) = broker.confine(&mut setup.stdio, &[])?;
+    setup.recorder = broker.writes.as_ref().map(WriteHandler::recorder);
 
     let (keeper_end, child_end) = UnixStream::pair().context(OPERATION)?;
     let is_child = single_thread.fork().context(OPERATION)?;

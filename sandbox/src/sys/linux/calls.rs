@@ -46,6 +46,23 @@ pub fn unshare_working_directory() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
 }
 
+/// Whether any process has the file of the read-only descriptor `file` open or mapped for writing.
+///
+/// The kernel grants a read lease only if none has. This fails if the file has another owner, or if its file system has
+/// no leases. An `open` for writing waits while the lease exists, or fails if it must not block.
+pub fn has_writers(file: BorrowedFd<'_>) -> io::Result<bool> {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: these commands take an integer, and access no memory.
+    let control =
+        |command, value: libc::c_int| check_errno(unsafe { libc::fcntl(file.as_raw_fd(), command, value) });
+    // Such an `open` also sends a signal. Unlike the default one, this signal is ignored.
+    control(F_SETSIG, libc::SIGURG)?;
+    match control(libc::F_SETLEASE, libc::F_RDLCK) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+        result => result.and_then(|_| control(libc::F_SETLEASE, libc::F_UNLCK)).map(|_| false),
+    }
+}
+
 /// Sets `attributes` on a mount and on all mounts beneath it. Also makes those mounts private, so that the host's
 /// mount events do not propagate to them.
 pub fn restrict_mounts(mount: BorrowedFd<'_>, attributes: MountAttrFlags) -> io::Result<()> {

@@ -1,7 +1,6 @@
 //! `airlock attach`.
 
 use airlock_actors::terminal::AttachMode;
-use airlock_base::output::print_notice;
 use airlock_control::client::Client;
 use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, value_or_default};
@@ -9,6 +8,7 @@ use clap::Args;
 
 use super::lookup::find_logged_session;
 use super::ssh::{Interaction, SshArgs, SshTarget};
+use crate::commands::changes::print_exit_report;
 use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 use crate::launcher;
@@ -46,7 +46,7 @@ impl AttachArgs {
         if let Some(daemon) = Client::connect(&context.state)?
             && let Some(outcome) = launcher::attach(daemon, &self.session, role, detach_key)?
         {
-            outcome.notes.iter().for_each(print_notice);
+            print_exit_report(&context.state, &outcome);
             return Ok(outcome.status);
         }
         Err(Error::SessionEnded(find_logged_session(&context.state, &self.session)?.id))

@@ -19,6 +19,7 @@ use clap::Args;
 
 use super::hidden_files_notice;
 use super::ssh::{Interaction, SshArgs, SshTarget};
+use crate::commands::changes::print_exit_report;
 use crate::error::Error;
 use crate::launcher::Launcher;
 
@@ -135,7 +136,7 @@ fn launch_and_report(
         }
     };
 
-    outcome.notes.iter().for_each(print_notice);
+    print_exit_report(&resolved.context.state, &outcome);
     let command_failed = (1..status::TIMED_OUT).contains(&outcome.status);
     if command_failed && let Some(advice) = login_advice {
         print_notice(advice);

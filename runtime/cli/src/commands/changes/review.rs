@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 
 use airlock_base::output::{print, print_json, print_notice, print_table};
-use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, Context};
 use airlock_control::session_match;
 use airlock_held::{Change, ChangeKind, Rejected, Store};
@@ -14,8 +13,9 @@ use airlock_policy::trust;
 use clap::Args;
 use serde::Serialize;
 
-use super::change_diff::print_diff;
-use super::lookup::all_sessions;
+use super::held_diff::print_diff;
+use super::paths::resolve_folders;
+use crate::commands::sessions::all_sessions;
 use crate::error::Error;
 
 #[derive(Args)]
@@ -64,6 +64,7 @@ struct ListedChange {
 struct Review {
     workspace: AbsPath,
     store: Store,
+    journals: airlock_journal::store::Store,
     changes: Vec<Change>,
 }
 
@@ -96,7 +97,8 @@ impl Review {
         let read = |workspace: AbsPath| {
             let store = Store::new(&context.state.path, &workspace);
             let changes = store.recover().and_then(|()| store.changes()).context("read the held changes")?;
-            Ok::<_, Error>(Self { workspace, store, changes })
+            let journals = airlock_journal::store::Store::new(&context.state.path);
+            Ok::<_, Error>(Self { workspace, store, journals, changes })
         };
         if let Some(session) = session {
             let sessions = all_sessions(&context.state)?;
@@ -124,11 +126,7 @@ impl Review {
                 let path = context
                     .expand_path(path.as_ref(), start)
                     .map_err(|error| PolicyError::at("review", error))?;
-                // The last name is not resolved, because a held file can be a symlink.
-                candidates.push(match path.parent().zip(path.file_name()) {
-                    Some((folder, name)) => real_path(&folder)?.join(name),
-                    None => real_path(&path)?,
-                });
+                candidates.push(resolve_folders(&path)?);
             }
             let has_changes = |path: &AbsPath| self.changes.iter().any(|change| change.path.is_within(path));
             selected
@@ -151,7 +149,7 @@ impl Review {
         if change.overwrites_edit && !may_overwrite_edit {
             return Err(Error::WouldOverwriteEdit(self.name(change)));
         }
-        self.store.accept(change).map_err(|cause| Error::Review {
+        self.store.accept(change, &self.journals).map_err(|cause| Error::Review {
             action: "accept",
             path: self.name(change),
             cause,

@@ -1,24 +1,25 @@
-//! Finds the working tree around a held file, and which files git tracks there.
+//! Finds the working tree around a file, and which files git tracks or ignores there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use airlock_base::AbsPath;
-use airlock_sandbox::{open_regular, read_at_most};
-use gix_hash::ObjectId;
-use gix_object::{Kind, compute_hash};
+use rustix::fs::{Mode, OFlags};
 
 use super::command::{GitProcess, git};
-use crate::content::Content;
+use crate::AbsPath;
 
 const MAX_POINTER_SIZE: u64 = 8 << 10;
+/// For more paths than this, git lists its whole index.
+const MAX_ARGUMENTS: usize = 200;
 
 /// A working tree, as the host's git sees it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkTree {
+    /// The folder that contains `.git`.
     pub top: AbsPath,
     /// The git directory that has the tree's index.
     pub git_dir: AbsPath,
@@ -66,63 +67,31 @@ impl WorkTree {
         if let Some(index) = new_index.filter(|index| self.has_index(index)) {
             command.env("GIT_INDEX_FILE", index.as_os_str());
         }
-        command
-            .args(["ls-files", "-t", "-z", "--"])
-            .args(paths.iter().map(|path| path.relative_to(&self.top)));
+        command.args(["ls-files", "-t", "-z", "--"]);
+        if paths.len() <= MAX_ARGUMENTS {
+            command.args(paths.iter().map(|path| path.relative_to(&self.top)));
+        }
         let output = GitProcess::output(&mut command)?;
         let entries = output.split(|byte| *byte == 0).filter_map(|entry| entry.split_first_chunk());
-        Ok(entries.map(|([tag, _], path)| (self.top.join(OsStr::from_bytes(path)), *tag)).collect())
+        let entries = entries.map(|([tag, _], path)| (self.top.join(OsStr::from_bytes(path)), *tag));
+        let wanted: BTreeSet<&AbsPath> = paths.iter().collect();
+        Ok(entries.filter(|(path, _)| wanted.contains(path)).collect())
     }
 
-    /// Those of `paths` that git would ignore if they were untracked. A name that git quotes is left out.
+    /// Those of `paths` that git would ignore if they were untracked.
     pub fn ignored(&self, paths: &[AbsPath]) -> io::Result<BTreeSet<AbsPath>> {
         let mut command = self.git()?;
-        command.args([
-            "--no-literal-pathspecs",
-            "-c",
-            "core.quotePath=false",
-            "check-ignore",
-            "--no-index",
-            "--",
-        ]);
-        let output = GitProcess::output(command.args(paths.iter().map(|path| path.as_os_str())))?;
-        Ok(output
-            .split(|byte| *byte == b'\n')
-            .filter_map(|path| AbsPath::new(OsStr::from_bytes(path)))
-            .collect())
+        command.args(["--no-literal-pathspecs", "check-ignore", "--no-index", "--stdin", "-z"]);
+        // Git finds the user's own list of ignored names through these variables.
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "HOME" || name == "XDG_CONFIG_HOME"));
+        let input: Vec<u8> =
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
+        let output = GitProcess::output_for(&mut command, &input)?;
+        Ok(output.split(|byte| *byte == 0).filter_map(|path| AbsPath::new(OsStr::from_bytes(path))).collect())
     }
 
-    /// If the index has `content` at `path`, gives it the entry of `HEAD` again. Returns whether `HEAD` has `content`.
-    pub fn unstage(&self, path: &AbsPath, content: &Content) -> io::Result<bool> {
-        if !self.git_dir.join("index").exists() {
-            return Ok(false);
-        }
-        let relative = path.relative_to(&self.top);
-        // Both listings start with the mode, and have the object's id at `position`.
-        let entry = |arguments: &[&str], position: usize| -> io::Result<Option<(String, ObjectId)>> {
-            let output = GitProcess::output(self.git()?.args(arguments).arg("--").arg(relative))?;
-            let fields: Vec<&[u8]> = output.split(u8::is_ascii_whitespace).collect();
-            let id = fields.get(position).and_then(|id| ObjectId::from_hex(id).ok());
-            Ok(id.map(|id| (String::from_utf8_lossy(fields[0]).into_owned(), id)))
-        };
-        let is_content = |(_, id): &(String, ObjectId)| {
-            compute_hash(id.kind(), Kind::Blob, &content.bytes).is_ok_and(|hash| hash == *id)
-        };
-        let Some(staged) = entry(&["ls-files", "--stage"], 1)?.filter(is_content) else { return Ok(false) };
-        let has_commit =
-            !GitProcess::output(self.git()?.args(["rev-parse", "--quiet", "--verify", "HEAD"]))?.is_empty();
-        let committed = if has_commit { entry(&["ls-tree", "HEAD"], 2)? } else { None };
-        let mut update = self.git()?;
-        update.args(["-c", "core.hooksPath=/dev/null", "update-index"]);
-        match committed {
-            Some(committed) if committed == staged => return Ok(true),
-            Some((mode, id)) => update.args(["--cacheinfo", &mode, &id.to_string()]),
-            None => update.args(["--force-remove", "--"]),
-        };
-        GitProcess::output(update.arg(relative)).map(|_| false)
-    }
-
-    fn git(&self) -> io::Result<Command> {
+    /// A git command that runs at the top of this tree.
+    pub fn git(&self) -> io::Result<Command> {
         let mut command = git(&self.git_dir)?;
         command.current_dir(&self.top).env("GIT_WORK_TREE", self.top.as_os_str());
         Ok(command)
@@ -136,7 +105,10 @@ impl WorkTree {
 
 /// Reads the path that follows `prefix` in `file`, and resolves it.
 fn read_pointer(file: &AbsPath, prefix: &[u8]) -> Option<AbsPath> {
-    let text = read_at_most(open_regular(file)?, MAX_POINTER_SIZE).ok()?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let opened = file.is_file().then(|| rustix::fs::open(&**file, flags, Mode::empty()).ok()).flatten()?;
+    let mut text = Vec::new();
+    File::from(opened).take(MAX_POINTER_SIZE).read_to_end(&mut text).ok()?;
     let target = text.strip_prefix(prefix).map(<[u8]>::trim_ascii).filter(|target| !target.is_empty())?;
     file.parent()?.join(OsStr::from_bytes(target)).canonicalize().ok().and_then(AbsPath::new)
 }

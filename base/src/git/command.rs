@@ -3,13 +3,13 @@
 //! A session can write the repository. So only commands that run no hook are used, git may not fetch, and the process
 //! is killed if it takes too long, as it would on a named pipe.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use airlock_base::AbsPath;
+use crate::AbsPath;
 
 /// Where git may be installed. `PATH` is not searched, because a sandbox may have put a program there.
 const GIT_PATHS: [&str; 4] =
@@ -19,7 +19,9 @@ const MAX_OUTPUT: u64 = 64 << 20;
 
 /// A git process. It is killed when this is dropped.
 pub struct GitProcess {
+    /// Git's standard input.
     pub input: ChildStdin,
+    /// Git's standard output.
     pub output: ChildStdout,
     /// Closing the channel wakes the thread that kills the process.
     stop: mpsc::Sender<()>,
@@ -42,6 +44,7 @@ pub fn git(git_dir: &AbsPath) -> io::Result<Command> {
 }
 
 impl GitProcess {
+    /// Starts `command`.
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(ErrorKind::BrokenPipe)?;
@@ -57,12 +60,23 @@ impl GitProcess {
 
     /// Runs `command`, and returns its output. The exit status 1 means that git has found nothing.
     pub fn output(command: &mut Command) -> io::Result<Vec<u8>> {
-        let process = Self::start(command)?;
+        Self::output_for(command, &[])
+    }
+
+    /// Like [`Self::output`], with `input` on git's standard input.
+    pub fn output_for(command: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
+        let Self { input: mut to_git, output: from_git, stop, exit_code } = Self::start(command)?;
         let mut output = Vec::new();
-        process.output.take(MAX_OUTPUT).read_to_end(&mut output)?;
+        std::thread::scope(|scope| {
+            if !input.is_empty() {
+                // The write fails only if git has exited, which its exit code shows.
+                std::thread::Builder::new().spawn_scoped(scope, move || to_git.write_all(input).ok())?;
+            }
+            from_git.take(MAX_OUTPUT).read_to_end(&mut output)
+        })?;
         // The send fails if the time has run out, and there is no exit code then.
-        process.stop.send(()).ok();
-        match process.exit_code.recv() {
+        stop.send(()).ok();
+        match exit_code.recv() {
             Ok(Some(0 | 1)) => Ok(output),
             _ => Err(io::Error::other("git has failed")),
         }

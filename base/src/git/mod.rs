@@ -1,0 +1,7 @@
+//! Asks the system's git about a repository that a session can write.
+
+mod command;
+mod work_tree;
+
+pub use self::command::{GitProcess, git};
+pub use self::work_tree::WorkTree;

@@ -1,0 +1,205 @@
+//! Compares a history with the host's files, to find the paths that still differ from their old state.
+
+use std::io;
+
+use airlock_base::{AbsPath, Context};
+
+use super::history::{FileKey, History, PathHistory, Range};
+use crate::JournalError;
+use crate::git::{GitFile, GitPart};
+use crate::log::{Digest, Snapshot};
+use crate::store::{Contents, Journal};
+
+/// One path that the session has changed, and that is not in its old state now.
+pub struct Change {
+    pub path: AbsPath,
+    /// The file that was there at the start of the range, in its state at that time.
+    pub old: Option<(FileKey, Snapshot)>,
+    /// What the session has left there.
+    pub new: Option<Snapshot>,
+    /// Which file that is, if the history knows it.
+    pub new_file: Option<FileKey>,
+    /// What the host has there now.
+    pub current: Option<Snapshot>,
+    /// What somebody else left there between two changes of the session.
+    pub left_by_others: Option<Option<Snapshot>>,
+    /// Whether somebody else has changed the path at any time after the session first did.
+    pub is_conflict: bool,
+    /// Whether the old and the current file have the same contents.
+    pub has_same_bytes: bool,
+    pub git: Option<GitFile>,
+}
+
+impl Change {
+    pub(crate) fn old_state(&self) -> Option<&Snapshot> {
+        self.old.as_ref().map(|(_, snapshot)| snapshot)
+    }
+
+    /// Whether this is a new object of git, which an undo keeps.
+    pub(crate) fn is_new_object(&self) -> bool {
+        self.old.is_none() && self.git.as_ref().is_some_and(|git| git.part == GitPart::Objects)
+    }
+
+    /// Whether git has only refreshed its index.
+    pub(crate) fn is_index_refresh(&self) -> bool {
+        self.has_same_bytes && self.git.is_some() && Digest::ignores_size(&self.path)
+    }
+}
+
+/// A session's net changes in some range.
+pub struct Changes<'a> {
+    pub(crate) contents: Contents<'a>,
+    /// Its `paths` are empty, because `list` has taken their place.
+    pub(crate) history: History,
+    /// Sorted by path.
+    pub(crate) list: Vec<Change>,
+}
+
+impl<'a> Changes<'a> {
+    /// Reads `range`, and fails if it has more than `max_paths` paths.
+    pub fn read(journal: &'a Journal, range: Range, max_paths: usize) -> Result<Self, JournalError> {
+        let contents = Contents::new(journal)?;
+        let mut history = History::read(&contents, range, max_paths)?;
+        let paths = std::mem::take(&mut history.paths);
+        let folders: Vec<AbsPath> = journal.meta.folders.iter().map(|path| journal.host_path(path)).collect();
+        let git_dirs: Vec<AbsPath> =
+            journal.meta.git_dirs.iter().map(|path| journal.host_path(path)).collect();
+        let mut changes = Self { contents, history, list: Vec::new() };
+        for (path, path_history) in paths {
+            if !folders.iter().any(|folder| path.is_within(folder)) {
+                changes.history.is_damaged = true;
+                continue;
+            }
+            let git = GitFile::at(&path, &git_dirs);
+            let change = changes.compare(&path, path_history, git).context(format_args!("inspect {path}"))?;
+            changes.list.extend(change);
+        }
+        Ok(changes)
+    }
+
+    /// Whether there is a change that a person would want undone.
+    pub fn has_any(&self) -> bool {
+        self.list.iter().any(|change| {
+            let is_new_folder =
+                change.old.is_none() && change.new.as_ref().is_some_and(|new| new.status.is_folder());
+            // A new folder stays if it has somebody else's files in it.
+            !change.is_new_object() && !change.is_index_refresh() && !is_new_folder
+        })
+    }
+
+    fn compare(
+        &self,
+        path: &AbsPath,
+        history: PathHistory,
+        git: Option<GitFile>,
+    ) -> io::Result<Option<Change>> {
+        let files = &self.history.files;
+        let old = history.old.and_then(|key| Some((key, files.get(&key)?.old.clone()?)));
+        let current = self.contents.on_host(path)?;
+        let (new_file, is_current) = self.last_file(path, &history, current.as_ref())?;
+        let new = if is_current { current.clone() } else { new_file.map(|key| files[&key].new.clone()) };
+        let was_moved_here = new_file.is_some_and(|key| files[&key].old.is_some());
+        let is_unsaved = || path.ancestor_keys().any(|folder| self.history.unsaved_folders.contains(folder));
+        if old.is_none() && !was_moved_here && is_unsaved() {
+            return Ok(None);
+        }
+        let (is_same_as_new, has_same_bytes) =
+            self.is_old_state(path, old.as_ref(), new.as_ref(), new_file)?;
+        let (is_restored, has_same_bytes) = if is_current {
+            (is_same_as_new, has_same_bytes)
+        } else {
+            self.is_old_state(path, old.as_ref(), current.as_ref(), None)?
+        };
+        let is_folder = |state: Option<&Snapshot>| state.is_some_and(|state| state.status.is_folder());
+        // Somebody else has needed the folder that the session removed, and has chosen its mode.
+        let is_folder_recreated = is_folder(old.as_ref().map(|(_, old)| old))
+            && is_folder(current.as_ref())
+            && !is_folder(new.as_ref());
+        let is_file_changed = |key: Option<FileKey>| key.is_some_and(|key| files[&key].is_changed_by_others);
+        let change = Change {
+            path: path.clone(),
+            is_conflict: !is_current || history.left_by_others.is_some() || is_file_changed(new_file),
+            left_by_others: history.left_by_others.map(|state| *state),
+            old,
+            new,
+            new_file,
+            current,
+            has_same_bytes,
+            git,
+        };
+        // The rest of an index can be forged too, so an index that the session has written is always restored.
+        let is_rewritten_index = change.is_index_refresh()
+            && !change.is_conflict
+            && change
+                .old_state()
+                .zip(change.current.as_ref())
+                .is_some_and(|(old, current)| old.status.stamp() != current.status.stamp());
+        Ok((is_rewritten_index || !(is_same_as_new || is_restored || is_folder_recreated)).then_some(change))
+    }
+
+    /// The file that the session has left at `path`, and whether `current` is the state that the session has left.
+    fn last_file(
+        &self,
+        path: &AbsPath,
+        history: &PathHistory,
+        current: Option<&Snapshot>,
+    ) -> io::Result<(Option<FileKey>, bool)> {
+        let status = current.map(|current| &current.status);
+        if self.history.can_have_left(history.pending, status) {
+            return Ok((status.and_then(|status| self.history.key_of(status.id)), true));
+        }
+        let is_current = match (history.new.map(|key| &self.history.files[&key]), current) {
+            (Some(file), Some(_)) if file.is_opaque => true,
+            (Some(file), Some(current)) => {
+                (file.new.status.id == current.status.id && self.history.can_have_left(file.writing, status))
+                    || self.contents.is_unchanged(path, &file.new, current)?
+            }
+            (file, current) => file.is_none() && current.is_none(),
+        };
+        Ok((history.new, is_current))
+    }
+
+    /// Whether `state`, which is a state of the file `key`, equals `old`, and whether at least its contents do.
+    fn is_old_state(
+        &self,
+        path: &AbsPath,
+        old: Option<&(FileKey, Snapshot)>,
+        state: Option<&Snapshot>,
+        key: Option<FileKey>,
+    ) -> io::Result<(bool, bool)> {
+        let (Some((old_key, old)), Some(state)) = (old, state) else {
+            return Ok((old.is_none() && state.is_none(), false));
+        };
+        let file = &self.history.files[old_key];
+        let is_same_file = key == Some(*old_key);
+        if file.is_opaque && !is_same_file {
+            return Ok((true, true));
+        }
+        let has_same_bytes = self.has_old_bytes(path, *old_key, state, is_same_file)?;
+        let has_same_links = is_same_file
+            || old.status.id == state.status.id
+            || old.status.is_folder()
+            || old.status.links == state.status.links;
+        Ok((has_same_bytes && has_same_links && old.status.mode == state.status.mode, has_same_bytes))
+    }
+
+    /// Whether `state` has the contents that the file `key` had at the start. `is_same_file` says that it is a state of
+    /// that file.
+    pub(crate) fn has_old_bytes(
+        &self,
+        path: &AbsPath,
+        key: FileKey,
+        state: &Snapshot,
+        is_same_file: bool,
+    ) -> io::Result<bool> {
+        let file = &self.history.files[&key];
+        let Some(old) = &file.old else { return Ok(false) };
+        if is_same_file && !file.is_rewritten && file.new.status.stamp() == state.status.stamp() {
+            return Ok(true);
+        }
+        Ok(self
+            .contents
+            .has_same_bytes(path, old, state)?
+            .unwrap_or(old.status.stamp() == state.status.stamp()))
+    }
+}
