@@ -20,4 +20,5 @@ mod roost;
 mod sandbox;
 mod secrets;
 mod sessions;
+mod undo;
 mod writes;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::JournalError;
 use crate::changes::{Changes, Range};
 use crate::file::now;
-use crate::log::{Checkpoint, CheckpointSource, Record, RestoreKind};
+use crate::log::{Author, Checkpoint, CheckpointSource, Record, RestoreKind};
 use crate::store::Journal;
 
 /// Stands for the start of the session.
@@ -66,10 +66,11 @@ pub struct ListedCheckpoint {
 /// The points of a journal that a range can start at.
 #[derive(Default)]
 pub struct Timeline {
-    /// Each checkpoint with its offset, and whether any change follows before the next checkpoint.
+    /// Each checkpoint with its offset, and whether the session has changed anything before the next checkpoint.
     checkpoints: Vec<(u64, Checkpoint, bool)>,
-    /// The offsets of the undos that have not been reversed, oldest first.
-    undos: Vec<u64>,
+    /// The undos that have not been reversed, oldest first. Each is the range of offsets that it has taken back, and
+    /// ends at its own record.
+    undos: Vec<std::ops::Range<u64>>,
 }
 
 impl Timeline {
@@ -80,13 +81,13 @@ impl Timeline {
         journal.read(0, |offset, record| {
             match record {
                 Record::Checkpoint(checkpoint) => timeline.checkpoints.push((offset, checkpoint, false)),
-                Record::Before(..) => {
+                Record::Before(Author::Session, ..) => {
                     timeline.checkpoints.last_mut().into_iter().for_each(|last| last.2 = true)
                 }
-                Record::RestoreStart(kind) => {
+                Record::RestoreStart { kind, back_to } => {
                     // An undo that follows an interrupted one continues it, and one redo reverses both.
                     if kind == RestoreKind::Undo && unfinished != Some(RestoreKind::Undo) {
-                        timeline.undos.push(offset);
+                        timeline.undos.push(back_to.unwrap_or(offset)..offset);
                     }
                     unfinished = Some(kind);
                 }
@@ -113,7 +114,7 @@ impl Timeline {
 
     /// The range of the newest undo that has not been reversed.
     pub fn last_undo(&self) -> Option<Range> {
-        self.undos.last().map(|offset| Range::SinceUndo(*offset))
+        self.undos.last().map(|undo| Range::SinceUndo(undo.end))
     }
 
     /// The newest checkpoint called `name`. A session cannot take over a name that the user has given.
@@ -132,7 +133,9 @@ impl Timeline {
         let mut has_records = false;
         for (offset, checkpoint, is_followed_by_records) in self.checkpoints.iter().rev() {
             has_records |= is_followed_by_records;
+            let is_undone = self.undos.iter().any(|undo| undo.start < *offset && *offset < undo.end);
             if (is_users(checkpoint) || !has_users)
+                && !is_undone
                 && std::mem::take(&mut has_records)
                 && Changes::read(journal, Range::Since(*offset), max_paths)?.has_any()
             {

@@ -120,7 +120,15 @@ impl Fault {
                 return Some(ActiveFault::Clients(clients.collect()));
             }
             Self::KillLauncher => workloads[random.usize(..workloads.len())].launcher.kill().unwrap(),
-            Self::KillInside => kill(random.choice(descendants(testbed.find_daemon()?).into_iter().skip(1))),
+            Self::KillInside => {
+                // Nothing but its keeper can end the processes of a `landlock` session, so no keeper is killed.
+                let is_keeper = |pid: &u32| {
+                    std::fs::read_to_string(format!("/proc/{pid}/comm"))
+                        .is_ok_and(|name| name == "airlock-keeper\n")
+                };
+                let inside = descendants(testbed.find_daemon()?).into_iter().skip(1);
+                kill(random.choice(Vec::from_iter(inside.filter(|pid| !is_keeper(pid)))));
+            }
             Self::PanicInSession => {
                 for _ in 0..3 {
                     airlock(&["daemon", "panic", &format!("{:?}", random.choice(session_roles).unwrap())]);

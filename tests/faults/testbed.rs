@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use rustix::process::{Gid, Uid};
 use serde_json::Value;
 
+use super::workload::ORIGINAL_FILES;
 use crate::harness::{HttpServer, RunExt, SECRET, User, World, wait_until};
 use crate::mcp::SCRIPTED_AGENT;
 
@@ -130,6 +131,7 @@ impl Testbed {
     /// Stops the daemon, asserts that nothing is leaked or lost, and returns the number of sessions that have started.
     pub fn assert_clean(&self) -> usize {
         self.assert_no_leftovers();
+        self.assert_edits_can_be_undone();
         self.count_panics();
         self.assert_log_is_complete()
     }
@@ -159,6 +161,17 @@ impl Testbed {
              ls -A {home}/project; find {state} -mindepth 1 -maxdepth 1 -name '.*'"
         );
         assert_eq!(as_root(&files), ".git");
+    }
+
+    fn assert_edits_can_be_undone(&self) {
+        let script = format!(
+            "mkdir -p ~/original ~/edits; cd ~/original; {ORIGINAL_FILES}
+             for folder in $(find ~/edits -mindepth 1 -maxdepth 1); do
+                 cd $folder; diff -r --no-dereference ~/original . >/dev/null || airlock undo --yes
+                 diff -r --no-dereference ~/original .
+             done"
+        );
+        self.world.outside(&script).ok();
     }
 
     /// Asserts that every session has a start record and an end record, and returns the number of sessions.

@@ -8,6 +8,10 @@ use std::thread::JoinHandle;
 use super::testbed::Testbed;
 use crate::harness::{RunExt, SECRET, wait_until};
 
+pub const ORIGINAL_FILES: &str = "mkdir folder; seq 30000 >folder/large; echo text >small; ln -s small link";
+const EDITS: &str = "exec 3>>small; mv folder moved; rm moved/large link
+    for number in $(seq 20); do echo $number | tee new$number >&3; done; airlock checkpoint; echo last >&3; cat";
+
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,12 +26,14 @@ pub enum WorkloadKind {
     Agent,
     Bubblewrap,
     Landlock,
+    /// Keeps changing the files in a workspace of its own, which an undo must restore after any fault.
+    Edits,
 }
 
 impl WorkloadKind {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use WorkloadKind::*;
-        [Brief, Tools, Network, Stalled, Kept, Limited, Agent, Bubblewrap, Landlock]
+        [Brief, Tools, Network, Stalled, Kept, Limited, Agent, Bubblewrap, Landlock, Edits]
     };
 }
 
@@ -43,6 +49,7 @@ impl Workload {
         let port = &testbed.server.port;
         let name = format!("job{}", STARTED.fetch_add(1, Ordering::Relaxed));
         let fetch = format!("curl -sS localhost:{port}; curl -sS https://refused.test 2>&1 | grep 403; cat");
+        let folder = format!("../edits/{name}");
         let (flags, script): (&[&str], _) = match kind {
             WorkloadKind::Brief => (&[], "true"),
             WorkloadKind::Tools => {
@@ -55,6 +62,12 @@ impl Workload {
             WorkloadKind::Agent => (&["--profile", "claude"], "echo work >~/.claude/notes; cat"),
             WorkloadKind::Bubblewrap => (&["--sandbox", "bwrap"], "cat"),
             WorkloadKind::Landlock => (&["--sandbox", "landlock"], "sleep 100 & cat"),
+            WorkloadKind::Edits => {
+                world
+                    .outside(&format!("mkdir -p ../edits/{name}; cd ../edits/{name}; {ORIGINAL_FILES}"))
+                    .ok();
+                (&["-C", &folder], EDITS)
+            }
         };
         let mut command = world.sandbox(&[&["--name", &name], flags].concat(), script);
         let launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

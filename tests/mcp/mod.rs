@@ -2,6 +2,7 @@
 
 mod access;
 mod agent_runs;
+mod changes;
 mod protocol_errors;
 mod wing;
 

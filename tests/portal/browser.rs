@@ -58,6 +58,11 @@ fn hosts_can_be_allowed_and_sessions_revoked_on_a_phone() {
 }
 
 #[test]
+fn changes_can_be_read_undone_and_reviewed_on_a_phone_and_a_desktop() {
+    run_script(&World::new(User::Unprivileged), "changes.mjs");
+}
+
+#[test]
 fn previews_fetch_nothing_until_the_user_chooses() {
     run_script(&World::new(User::Unprivileged), "previews.mjs");
 }

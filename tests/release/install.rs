@@ -23,9 +23,15 @@ fn assert_installation_works(world: &World, prefix: &str) {
                      _airlock airlock rev session || :; echo "completed: $COMPREPLY"'"#
     );
     let outcome = world.outside(&script);
-    for expected in
-        ["\nhello\n", "[REDACTED:", "net.deny", "\nairlock 0.", "--keep-running", "completed: revoke"]
-    {
+    for expected in [
+        "\nhello\n",
+        "[REDACTED:",
+        "net.deny",
+        "cat draft.txt\na draft",
+        "\nairlock 0.",
+        "--keep-running",
+        "completed: revoke",
+    ] {
         assert!(outcome.ok().contains(expected), "{expected}: {outcome:?}");
     }
     assert!(!outcome.stdout.contains("a private key") && !outcome.stdout.contains("not-real"), "{outcome:?}");

@@ -11,7 +11,7 @@ mod wildcards;
 use crate::harness::World;
 
 /// The backends that have a write broker, as flags for `airlock run`.
-const BACKENDS: [[&str; 2]; 3] = [
+pub const BACKENDS: [[&str; 2]; 3] = [
     ["--sandbox=namespaces", "--accept-gaps"],
     ["--sandbox=bwrap", "--accept-gaps"],
     ["--sandbox=landlock", "--accept-gaps"],

@@ -30,14 +30,7 @@ impl Fixture {
     /// home directory has 500 more entries.
     pub fn large() -> Self {
         let fixture = Self::new();
-        for number in 0..2000 {
-            let relative_path = format!("{}/{}/{}", number / 200, number / 20 % 10, number % 20);
-            let directory = fixture.workspace().join(relative_path);
-            fs::create_dir_all(&directory).unwrap();
-            for file in 0..50 {
-                fs::write(directory.join(format!("{file}.c")), file.to_string()).unwrap();
-            }
-        }
+        fixture.write_files(100_000);
         fixture.run_script(
             "git add .
              git -c user.name=B -c user.email=b@example.test commit -qm files
@@ -50,6 +43,18 @@ impl Fixture {
              git status",
         );
         fixture
+    }
+
+    /// Writes `count` tiny files in the workspace, 50 in each directory, three levels deep.
+    pub fn write_files(&self, count: usize) {
+        for number in 0..count / 50 {
+            let relative_path = format!("{}/{}/{}", number / 200, number / 20 % 10, number % 20);
+            let directory = self.workspace().join(relative_path);
+            fs::create_dir_all(&directory).unwrap();
+            for file in 0..50 {
+                fs::write(directory.join(format!("{file}.c")), file.to_string()).unwrap();
+            }
+        }
     }
 
     pub fn home(&self) -> &Path {
@@ -65,6 +70,13 @@ impl Fixture {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", self.home()).env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command.current_dir(self.workspace()).stdin(Stdio::null());
+        command
+    }
+
+    /// Returns a command that runs one of the other sandboxes that `benches/run` has installed.
+    pub fn peer(&self, program: &str) -> Command {
+        let mut command = self.command(program);
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("NONO_NO_UPDATE_CHECK", "1");
         command
     }
 

@@ -9,6 +9,7 @@ mod redaction;
 mod roost;
 mod terminal;
 pub mod tunnel;
+mod undo;
 mod work;
 mod writes;
 
@@ -22,10 +23,11 @@ pub struct Part {
 }
 
 /// Every part, in the order of the table.
-pub const PARTS: [Part; 11] = [
+pub const PARTS: [Part; 12] = [
     Part { name: "launch", run: launch::run },
     Part { name: "work", run: work::run },
     Part { name: "writes", run: writes::run },
+    Part { name: "undo", run: undo::run },
     Part { name: "idle", run: idle::run },
     Part { name: "state", run: agent_state::run },
     Part { name: "peers", run: peers::run },

@@ -25,8 +25,7 @@ const PEERS: [Peer; 3] = [
 impl Peer {
     /// Returns a command that runs `program` in this peer's sandbox.
     fn command(&self, fixture: &Fixture, program: &str) -> Command {
-        let mut command = fixture.command(self.launcher);
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("NONO_NO_UPDATE_CHECK", "1");
+        let mut command = fixture.peer(self.launcher);
         command.args(self.args).arg(program);
         command
     }

@@ -11,7 +11,7 @@ const BASELINE: &str = "No sandbox";
 const PACKAGES: usize = 200;
 const FILES_PER_PACKAGE: usize = 50;
 /// These options are the defaults for every user but root.
-const UNPACK: &str = "tar xf ~/all.tar --no-same-owner --no-same-permissions -C";
+pub const UNPACK: &str = "tar xf ~/all.tar --no-same-owner --no-same-permissions -C";
 
 /// Packs each package, and all of them together. The lock file then refers to the packages' archives.
 const PACK_SCRIPT: &str = r#"
@@ -37,7 +37,7 @@ pub fn run(fixture: &Fixture, table: &mut Table) {
     table.print(Row::new(label, BASELINE, compare_with_host(fixture, 31, script), "ms").ratio_at_most(2.0));
 }
 
-fn write_packages(fixture: &Fixture) {
+pub fn write_packages(fixture: &Fixture) {
     for package in 0..PACKAGES {
         let folder = fixture.home().join(format!("source/p{package}/package"));
         for file in 1..FILES_PER_PACKAGE {

@@ -49,10 +49,13 @@ impl Change {
 /// A session's net changes in some range.
 pub struct Changes<'a> {
     pub(crate) contents: Contents<'a>,
+    pub(crate) range: Range,
     /// Its `paths` are empty, because `list` has taken their place.
     pub(crate) history: History,
     /// Sorted by path.
     pub(crate) list: Vec<Change>,
+    /// For files that had several names, the names that are in their old state. An earlier undo may have put a copy there.
+    pub(crate) intact_links: Vec<(FileKey, AbsPath)>,
 }
 
 impl<'a> Changes<'a> {
@@ -64,15 +67,22 @@ impl<'a> Changes<'a> {
         let folders: Vec<AbsPath> = journal.meta.folders.iter().map(|path| journal.host_path(path)).collect();
         let git_dirs: Vec<AbsPath> =
             journal.meta.git_dirs.iter().map(|path| journal.host_path(path)).collect();
-        let mut changes = Self { contents, history, list: Vec::new() };
+        let mut changes = Self { contents, range, history, list: Vec::new(), intact_links: Vec::new() };
         for (path, path_history) in paths {
             if !folders.iter().any(|folder| path.is_within(folder)) {
                 changes.history.is_damaged = true;
                 continue;
             }
+            let was_linked = |key: &FileKey| {
+                changes.history.files[key].old.as_ref().is_some_and(|old| old.status.is_hard_linked())
+            };
+            let linked = path_history.old.filter(was_linked);
             let git = GitFile::at(&path, &git_dirs);
             let change = changes.compare(&path, path_history, git).context(format_args!("inspect {path}"))?;
-            changes.list.extend(change);
+            match change {
+                Some(change) => changes.list.push(change),
+                None => changes.intact_links.extend(linked.map(|key| (key, path))),
+            }
         }
         Ok(changes)
     }

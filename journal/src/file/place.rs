@@ -112,9 +112,9 @@ pub fn with_owner_access<T>(file: impl AsFd, operation: impl Fn() -> io::Result<
 
 /// Unlike `fchmod`, this also works for a descriptor from [`Place::open_path`].
 fn set_mode(file: impl AsFd, mode: u32) -> io::Result<()> {
-    Ok(fs::chmod(path_to(file), Mode::from_raw_mode(mode as RawMode))?)
+    Ok(fs::chmod(path_to(&file), Mode::from_raw_mode(mode as RawMode))?)
 }
 
-fn path_to(file: impl AsFd) -> String {
+fn path_to(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }

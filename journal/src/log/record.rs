@@ -29,7 +29,12 @@ pub enum Record {
     /// A point to which the session can be undone.
     Checkpoint(Checkpoint),
     /// An undo or a redo starts.
-    RestoreStart(RestoreKind),
+    RestoreStart {
+        /// Which of the two.
+        kind: RestoreKind,
+        /// For an undo of every path, the offset that it goes back to.
+        back_to: Option<u64>,
+    },
     /// The undo or the redo has ended.
     RestoreEnd {
         /// Whether every path was restored.
@@ -95,4 +100,69 @@ pub enum RestoreKind {
     Undo,
     /// Reverses the newest undo that has not been reversed.
     Redo,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::file::{Kind, Status};
+    use crate::log::{Content, Digest};
+
+    /// The records of `examples`, as version 1 of the format has stored them. This text must never change.
+    const VERSION_1: &str = include_str!("version-1.hex");
+
+    fn examples() -> Vec<Record> {
+        let (id, path) = (FileId { inode: 1, born: 2 }, AbsPath::from_root("a"));
+        let status = |kind| Status {
+            id,
+            kind,
+            mode: 3,
+            user: 4,
+            group: 5,
+            links: 6,
+            size: 7,
+            modified: 8,
+            changed: 9,
+            is_mount_point: false,
+        };
+        let blob = Content::Blob(rmp_serde::from_slice(&[10]).unwrap());
+        let file =
+            Snapshot { content: Some(blob), digest: Digest::of(&b"b"[..]).ok(), ..status(Kind::File).into() };
+        let link = Snapshot { content: Some(Content::Inline(b"c".to_vec())), ..status(Kind::Symlink).into() };
+        let checkpoint =
+            |source| Record::Checkpoint(Checkpoint { time: 11, source, name: Some("d".to_owned()) });
+        let mut records = vec![
+            Record::Before(Author::Session, path.clone(), Some(link)),
+            Record::Saved(Author::Restore, path.clone(), None),
+            Record::Written { snapshot: file, is_still_open: true },
+            Record::Unsaved(path.clone()),
+            Record::RestoreStart { kind: RestoreKind::Undo, back_to: Some(12) },
+            Record::RestoreStart { kind: RestoreKind::Redo, back_to: None },
+            Record::RestoreEnd { is_complete: true },
+            Record::End(13),
+        ];
+        records.extend(
+            [CheckpointSource::Prompt, CheckpointSource::User, CheckpointSource::Session].map(checkpoint),
+        );
+        let effects = [
+            Effect::Created,
+            Effect::CreatedOpen,
+            Effect::Kept(id),
+            Effect::Rewritten(id),
+            Effect::Opened(id),
+        ];
+        for (kind, effect) in
+            [Kind::Folder, Kind::Pipe, Kind::Socket, Kind::Device, Kind::File].into_iter().zip(effects)
+        {
+            records.push(Record::After(Author::Session, path.clone(), Some((status(kind).into(), effect))));
+        }
+        records
+    }
+
+    #[test]
+    fn every_record_of_version_1_can_be_read() {
+        let stored = hex::decode(VERSION_1.replace('\n', "")).unwrap();
+        let records: Vec<Record> = rmp_serde::from_slice(&stored).unwrap();
+        assert_eq!(format!("{records:?}"), format!("{:?}", examples()));
+    }
 }

@@ -12,6 +12,7 @@ use super::plan::{Action, Plan, Step};
 use super::report::Reason;
 use super::repository::part;
 use crate::JournalError;
+use crate::changes::Range;
 use crate::file::{FileId, Kind, Place, Status};
 use crate::git::GitPart;
 use crate::log::{Author, BlobName, Content, Digest, Effect, LogWriter, Record, RestoreKind, Snapshot};
@@ -76,7 +77,11 @@ pub fn apply(plan: &mut Plan<'_>, kind: RestoreKind) -> Result<(), JournalError>
     let contents = &plan.changes.contents;
     let (log, operation) = (contents.journal.writer()?, format!("record the {kind} in the journal"));
     let deadline = contents.journal.deadline()?;
-    let start = [Record::End(deadline), Record::RestoreStart(kind)];
+    let back_to = match plan.changes.range {
+        Range::Since(offset) if plan.request.paths.is_empty() => Some(offset),
+        _ => None,
+    };
+    let start = [Record::End(deadline), Record::RestoreStart { kind, back_to }];
     log.append(&start[usize::from(deadline == i64::MAX)..]).context(&operation)?;
     let mut applier = Applier {
         contents,

@@ -156,7 +156,16 @@ impl<'a> Plan<'a> {
             }
             Ok(true)
         });
-        searched.map(|()| locations)
+        searched?;
+        for (key, path) in &self.changes.intact_links {
+            if !locations.contains_key(key)
+                && let Some(state) = contents.on_host(path)?
+                && self.changes.has_old_bytes(path, *key, &state, false)?
+            {
+                locations.insert(*key, vec![(path.clone(), state)]);
+            }
+        }
+        Ok(locations)
     }
 
     /// A file keeps the name that the session gave it, if it cannot have its old name back.

@@ -1,7 +1,6 @@
 //! Records the calls that change one path. Each function runs the call's `operation` between two records.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 
 use airlock_journal::file::{Kind, Status};
 use airlock_journal::log::{Author, Effect, Record, Snapshot};
@@ -9,11 +8,9 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Target;
+use super::names::Name;
 use super::recording::{Announced, Coverage, Loss, Recording};
 use crate::broker::writes::handler::{Attempt, Stop};
-
-/// What the kernel appends to the path of an open file that has lost that name.
-const DELETED_SUFFIX: &[u8] = b" (deleted)";
 
 impl Attempt<'_> {
     /// `operation` gets the flags to open the file with.
@@ -23,6 +20,12 @@ impl Attempt<'_> {
         flags: OFlags,
         operation: impl FnOnce(OFlags) -> Result<OwnedFd, Stop>,
     ) -> Result<OwnedFd, Stop> {
+        let path = match self.name_of(target)? {
+            Name::Known(path) => path,
+            Name::Unrecorded => return operation(flags),
+            Name::Elsewhere => return Err(Errno::NOENT.into()),
+        };
+        let target = Target { path: &path, ..target };
         let Some(mut recording) = self.start_one(target, false)? else { return operation(flags) };
         let (creates, must_create) =
             (flags.contains(OFlags::CREATE), flags.contains(OFlags::CREATE | OFlags::EXCL));
@@ -34,7 +37,7 @@ impl Attempt<'_> {
             Some(_) if must_create => return Err(Errno::EXIST.into()),
             Some(status) => {
                 let writes = status.kind == Kind::File && flags.intersects(OFlags::RWMODE | OFlags::TRUNC);
-                if !writes || !self.has_recorded_name(&recording, target, &status)? {
+                if !writes || self.is_held_version(target.path, &status) {
                     return operation(flags);
                 }
                 if recording.state.open_files.touch(status.id, target.path, loss == Loss::Overwrite) {
@@ -103,20 +106,19 @@ impl Attempt<'_> {
         length: Option<i64>,
         operation: impl FnOnce() -> Result<(), Stop>,
     ) -> Result<(), Stop> {
+        let path = match self.name_of(target)? {
+            Name::Known(path) => path,
+            Name::Elsewhere if length.is_some() => return Err(Errno::NOENT.into()),
+            Name::Unrecorded | Name::Elsewhere => return operation(),
+        };
+        let target = Target { path: &path, ..target };
         let is_folder = Status::of(target.place.folder)?.is_folder();
         let Some(mut recording) = self.start_one(target, is_folder)? else { return operation() };
         let status = Status::of(target.place.folder)?;
-        match self.has_recorded_name(&recording, target, &status) {
-            Ok(true) if !recording.state.open_files.touch(status.id, target.path, length.is_some()) => {}
-            Ok(_) => return operation(),
-            // The log has had the file since it lost that name, and no contents are at stake.
-            Err(_) if length.is_none() => {
-                operation()?;
-                let snapshot = Snapshot::without_contents(target.place, Status::of(target.place.folder)?)?;
-                recording.append_results(&[Record::Written { snapshot, is_still_open: false }]);
-                return Ok(());
-            }
-            Err(stop) => return Err(stop),
+        if self.is_held_version(target.path, &status)
+            || recording.state.open_files.touch(status.id, target.path, length.is_some())
+        {
+            return operation();
         }
         let (loss, effect) = match length {
             None => (Loss::None, Effect::Kept(status.id)),
@@ -137,24 +139,27 @@ impl Attempt<'_> {
         to: Target<'_>,
         operation: impl FnOnce() -> Result<(), Stop>,
     ) -> Result<(), Stop> {
+        let name = match self.name_of(from)? {
+            Name::Known(path) => Some(path),
+            Name::Unrecorded => None,
+            Name::Elsewhere => return Err(Errno::NOENT.into()),
+        };
+        let from = Target { path: name.as_ref().unwrap_or(from.path), ..from };
         let Some((mut recording, [from_coverage, to_coverage])) =
             self.start_recording([(from, false), (to, false)])?
         else {
             return operation();
         };
         let status = Status::of(from.place.folder)?;
-        let has_source =
-            from_coverage == Coverage::Recorded && self.has_recorded_name(&recording, from, &status)?;
-        if has_source && !status.is_folder() {
-            // Through a name that is not recorded, the file can be changed unnoticed.
-            let loss = if to_coverage == Coverage::Recorded { Loss::None } else { Loss::Edit };
-            let snapshot = recording.capture(from, status, loss)?;
-            let has_contents = snapshot.content.is_some();
+        let has_source = from_coverage == Coverage::Recorded && name.is_some() && !status.is_folder();
+        if has_source {
+            // Through a name that is not recorded, the file could be changed without being saved. Programs copy it.
+            if to_coverage != Coverage::Recorded && !recording.state.is_saved(from.path, &status) {
+                return Err(Errno::XDEV.into());
+            }
+            let snapshot = Snapshot::without_contents(from.place, status)?;
             recording
                 .append(from.path, &[Record::Saved(Author::Session, from.path.clone(), Some(snapshot))])?;
-            if has_contents {
-                recording.state.mark_saved(from.path, &status);
-            }
         }
         if to_coverage != Coverage::Recorded {
             return operation();
@@ -179,37 +184,6 @@ impl Attempt<'_> {
     fn start_one(&self, target: Target<'_>, is_folder: bool) -> Result<Option<Recording<'_>>, Stop> {
         let started = self.start_recording([(target, is_folder)])?;
         Ok(started.filter(|(_, [coverage])| *coverage == Coverage::Recorded).map(|(recording, _)| recording))
-    }
-
-    /// Whether `target.path` is a name that the file `status` has on the host.
-    ///
-    /// Fails for a file that has lost this name and has another, which may be in the journal. Such a file is reached
-    /// only through `/proc` or a descriptor, and a change of it could not be recorded.
-    fn has_recorded_name(
-        &self,
-        recording: &Recording<'_>,
-        target: Target<'_>,
-        status: &Status,
-    ) -> Result<bool, Stop> {
-        let path = target.path;
-        if status.is_mount_point {
-            // Any mount other than that of a `rw:` rule is a version of a held file.
-            return Ok(self.handler.rules.journaled_from(path) == Some(path.iter().count() - 1));
-        }
-        let is_named = || {
-            let named = self.entry_at(path).ok().and_then(|entry| entry.place().status().ok()?);
-            named.is_some_and(|named| named.id == status.id)
-        };
-        if !target.place.name.is_empty()
-            || !path.as_os_str().as_bytes().ends_with(DELETED_SUFFIX)
-            || is_named()
-        {
-            Ok(true)
-        } else if status.links == 0 || recording.state.open_files.contains(status.id) {
-            Ok(false)
-        } else {
-            Err(Errno::NOENT.into())
-        }
     }
 }
 

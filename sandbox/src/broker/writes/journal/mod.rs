@@ -7,6 +7,7 @@
 mod changes;
 mod interrupts;
 mod moves;
+mod names;
 mod open_files;
 mod rebuildable;
 mod recording;

@@ -67,6 +67,12 @@ impl Attempt<'_> {
             _ if status.is_mount_point || to.path.is_within(from.path) || from.path.is_within(to.path) => {
                 return operation();
             }
+            Some(replaced) if !is_exchange && replaced.is_folder() != status.is_folder() => {
+                return operation();
+            }
+            Some(_) if !is_exchange && status.is_folder() && !to.place.list()?.is_empty() => {
+                return operation();
+            }
             _ if status.is_folder() => self.require_exclusive_lock()?,
             _ => {}
         }

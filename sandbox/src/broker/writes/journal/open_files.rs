@@ -87,8 +87,8 @@ impl OpenFiles {
         self.budget_used = 0;
     }
 
-    pub fn contains(&self, id: FileId) -> bool {
-        self.files.contains_key(&id)
+    pub fn paths(&self, id: FileId) -> &[AbsPath] {
+        self.files.get(&id).map_or(&[], |file| &file.paths)
     }
 
     pub fn is_saved(&self, id: FileId, path: &AbsPath) -> bool {
@@ -147,7 +147,7 @@ impl Recording<'_> {
     /// Call this once the log shows the file `id` as open at `path`.
     pub fn watch_open_file(&mut self, id: FileId, path: &AbsPath, is_saved: bool) {
         let open_files = &mut self.state.open_files;
-        if !open_files.contains(id) {
+        if open_files.paths(id).is_empty() {
             open_files
                 .files
                 .insert(id, OpenFile { paths: Vec::new(), is_saved, last_use: 0, delay: FIRST_DELAY });

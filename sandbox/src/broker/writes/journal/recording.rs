@@ -177,7 +177,7 @@ impl Recording<'_> {
     }
 
     /// The state of `target`, with its contents if `loss` calls for that and the journal lacks them.
-    pub fn capture(&self, target: Target<'_>, status: Status, loss: Loss) -> Result<Snapshot, Stop> {
+    fn capture(&self, target: Target<'_>, status: Status, loss: Loss) -> Result<Snapshot, Stop> {
         let Target { place, path } = target;
         let is_optional = loss == Loss::Move;
         let is_needless = loss == Loss::None || (is_optional && status.size > MAX_INLINE_SIZE);
