@@ -19,3 +19,8 @@ pub mod timeline;
 
 pub use self::error::JournalError;
 pub use self::git::is_in_dot_git;
+
+/// A folder with this name is rebuildable.
+pub const DEPENDENCY_FOLDER: &str = "node_modules";
+/// A folder with a valid file of this name is rebuildable.
+pub const CACHE_TAG: &str = "CACHEDIR.TAG";

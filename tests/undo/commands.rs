@@ -66,7 +66,10 @@ fn undo_takes_only_the_named_paths_and_each_undo_can_be_reversed_in_turn() {
         assert_eq!(files(), expected);
     }
     world.outside("airlock redo --yes").exits_with(1, "has no undo to reverse");
-    world.undo("-- other").exits_with(0, "there is nothing to undo");
+    world.undo("-- other").exits_with(0, "no change of the session is recorded at other");
+    world.inside("mv b renamed").ok();
+    world.undo("-- renamed").ok();
+    assert_eq!(files(), "b/z:2 c:2");
 }
 
 #[test]

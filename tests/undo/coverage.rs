@@ -24,8 +24,10 @@ fn work_that_git_has_destroyed_for_good_comes_back() {
 #[test]
 fn a_removed_or_moved_repository_comes_back() {
     for world in World::each() {
-        world.outside(&format!("mkdir inner; cd inner; {REPOSITORY}")).ok();
-        for script in ["rm -rf inner", "rm -rf inner/.git", "mv inner moved; echo more >>moved/notes"] {
+        world.outside(&format!("mkdir inner; cd inner; {REPOSITORY}; git clone -q --bare . ../bare")).ok();
+        for script in
+            ["rm -rf inner", "rm -rf inner/.git", "mv inner moved; echo more >>moved/notes", "rm -r bare"]
+        {
             world.assert_reversible(&[], script);
             assert_eq!(world.outside("cd inner; git fsck --strict; git log --format=%s").ok(), "two\none");
         }
@@ -144,12 +146,39 @@ fn a_session_cannot_pass_off_the_users_files_as_rebuildable() {
     world
         .outside("mkdir src docs; echo source >src/main.c; echo manual >docs/index; echo linked >linked")
         .ok();
-    world.inside("mkdir node_modules; ln linked node_modules/alias").fails_with("Invalid cross-device link");
-    world.inside("echo new >new; ln new node_modules/alias; rm -r new node_modules").ok();
+    world.assert_reversible(
+        &[],
+        "mkdir node_modules; ln linked node_modules/alias; mv linked moved
+        echo changed >node_modules/alias; rm -r node_modules",
+    );
     let script = format!(
         "echo '{TAG}' >src/CACHEDIR.TAG; rm -r src; mkdir node_modules; mv docs node_modules; rm -r node_modules"
     );
     world.assert_reversible(&[], &script);
+}
+
+#[test]
+fn a_tag_does_not_hide_a_folder_that_replaces_the_users_or_loses_its_tag() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir src; echo source >src/main.c").ok();
+    let script = format!(
+        "rm -r src; mkdir src tests; echo '{TAG}' | tee src/CACHEDIR.TAG tests/CACHEDIR.TAG
+         echo hidden | tee src/main.c tests/new; rm tests/CACHEDIR.TAG"
+    );
+    world.assert_reversible(&[], &script);
+    world.inside(&script).ok();
+    assert_eq!(world.changes(&[]), ["added src/CACHEDIR.TAG", "modified src/main.c", "added tests/new"]);
+}
+
+#[test]
+fn a_hard_link_that_is_moved_into_a_rebuildable_folder_does_not_hide_a_write() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir node_modules; echo old >first; ln first second").ok();
+    for hide in ["mv first node_modules/x", "ln first node_modules/x; rm first"] {
+        world.inside(&format!("{hide}; echo new >node_modules/x; rm node_modules/x")).ok();
+        world.undo("").ok();
+        assert_eq!(world.outside("cat first second; stat -c %h first").ok(), "old\nold\n2");
+    }
 }
 
 #[test]

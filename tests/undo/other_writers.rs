@@ -1,7 +1,7 @@
 //! What the user or another session has done is neither shown nor undone.
 
 use super::REPOSITORY;
-use crate::harness::{User, World};
+use crate::harness::{RunExt, User, World};
 
 #[test]
 fn changes_of_the_user_and_of_another_session_are_not_shown_or_undone() {
@@ -59,7 +59,9 @@ fn an_edit_between_two_changes_of_the_session_is_not_shown_or_lost() {
     world.outside("echo user >>file").ok();
     shell.eval("echo second >>file");
     let diff = world.outside("airlock diff");
-    assert!(diff.ok().ends_with(" user\n+second"), "{diff:?}");
+    let added =
+        Vec::from_iter(diff.ok().lines().filter(|line| line.starts_with('+') && !line.starts_with("+++")));
+    assert_eq!(added, ["+first", "+second"]);
     world.undo("").exits_with(1, "file is left alone");
     world.undo("--to 1").ok();
     assert_eq!(world.read("file"), "old\nfirst\nuser\n");
@@ -78,6 +80,99 @@ fn sessions_are_undone_one_after_the_other() {
     world.undo("second").ok();
     world.undo("first").ok();
     assert_eq!(world.tree(), before);
+}
+
+#[test]
+fn a_file_that_the_undo_of_a_later_session_has_brought_back_is_recognised() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir src; echo 1 | tee src/small src/other script; seq 100000 >src/large").ok();
+    let before = world.tree();
+    let first = "mv src lib; chmod +x script; seq 2000000 >huge; git init -q new; git -C new commit -q --allow-empty -m 1";
+    world.sandbox(&["--name", "first"], first).run().ok();
+    world.inside("echo 2 | tee -a lib/small lib/large script huge; rm -rf lib/other new").ok();
+    world.undo("").ok();
+    world.undo("first").ok();
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
+fn moved_files_come_back_whatever_has_happened_to_them_since() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir src; echo 1 | tee src/removed src/resaved; seq 100000 >src/large").ok();
+    let before = world.tree();
+    world.inside("mv src lib").ok();
+    world.outside("cd lib; rm removed; for name in resaved large; do cp $name new; mv new $name; done").ok();
+    world.undo("").exits_with(1, "lib/large is left alone");
+    world.undo("--force").ok();
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
+fn a_moved_repository_goes_back_whole_or_not_at_all() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("mkdir old; cd old; {REPOSITORY}; touch -d 2001-01-01 src/main.c")).ok();
+    world.inside("mv old new").ok();
+    world.outside("git -C new status").ok();
+    world.undo("").ok();
+    assert_eq!(world.outside("ls; git -C old status --short").ok(), "old\n?? notes");
+    world.inside("mv old new").ok();
+    world.outside("git -C new commit -q --allow-empty -m user").ok();
+    world.undo("").exits_with(1, "new/.git is left alone");
+    assert_eq!(
+        world.outside("ls; git -C new fsck --strict; git -C new status --short").ok(),
+        "new\n?? notes"
+    );
+}
+
+#[test]
+fn a_later_push_to_a_bare_repository_keeps_its_objects() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("{REPOSITORY}; git init -q --bare remote")).ok();
+    world.inside("git push -q ./remote HEAD:refs/heads/session").ok();
+    assert!(world.changes(&[]).is_empty());
+    world.outside("git commit -q --allow-empty -m user; git push -q ./remote HEAD:refs/heads/user").ok();
+    world.undo("").ok();
+    assert_eq!(
+        world.outside("cd remote; git fsck --strict; git branch; git log --format=%s user | xargs").ok(),
+        "  user\nuser two one"
+    );
+}
+
+#[test]
+fn only_the_commits_that_lack_their_parents_stay_shallow() {
+    let world = World::new(User::Unprivileged);
+    let upstream = "git init -q ~/upstream; for name in a b; do git -C ~/upstream commit -q --allow-empty -m $name; done";
+    world.outside(&format!("{REPOSITORY}; {upstream}; git clone -q . ~/copy")).ok();
+    world.inside("for name in upstream copy; do git fetch -q --depth 1 file://$HOME/$name main:refs/remotes/$name/main; done").ok();
+    world.outside("git branch --no-track user upstream/main; test $(git rev-list --count main) = 1").ok();
+    world.undo("").ok();
+    assert_eq!(
+        world.outside("git fsck --strict; git log --format=%s user; git log --format=%s main").ok(),
+        "b\ntwo\none"
+    );
+}
+
+#[test]
+fn refs_that_git_has_packed_since_are_named_and_the_index_stays_with_them() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("{REPOSITORY}; git pack-refs --all")).ok();
+    world.inside("echo three >>src/main.c; git commit -qam three").ok();
+    world.outside("git pack-refs --all").ok();
+    world.undo("").exits_with(1, "git has since packed the session's refs");
+    assert_eq!(world.outside("git status --short").ok(), " M src/main.c\n?? notes");
+}
+
+#[test]
+fn a_new_submodule_is_removed_whole_and_a_worktree_that_the_user_has_used_stays() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("{REPOSITORY}; git clone -q . ~/library")).ok();
+    let add = "git -c protocol.file.allow=always submodule -q add ~/library lib";
+    world.assert_reversible(&[], add);
+    world.outside("airlock review --reject-all; test ! -e .git/modules").ok();
+    world.inside("git worktree add -q tree").ok();
+    world.outside("cd tree; touch user; git add user").ok();
+    world.undo("").exits_with(1, "is left alone");
+    assert_eq!(world.outside("cd tree; git status --short; git log -1 --format=%s").ok(), "A  user\ntwo");
 }
 
 #[test]

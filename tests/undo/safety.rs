@@ -124,6 +124,36 @@ fn a_partial_undo_does_not_assemble_a_git_directory_with_the_sessions_configurat
 }
 
 #[test]
+fn no_undo_or_redo_joins_one_sessions_configuration_with_anothers_git_directory() {
+    let write_config = "mkdir -p x; printf '[core]\\nfsmonitor = harm\\n' >x/config";
+    let make_git_dir = "mkdir -p x/objects x/refs; echo 'ref: refs/heads/main' >x/HEAD";
+    let cases = [
+        (write_config, &*format!("rm x/config; {make_git_dir}"), "", "undo --yes second -- x/config"),
+        (
+            "true",
+            write_config,
+            &*format!("airlock undo --yes second; airlock run -- sh -c \"{make_git_dir}\""),
+            "redo --yes second",
+        ),
+        (
+            make_git_dir,
+            "rm x/HEAD",
+            &*format!("airlock run -- sh -c \"{write_config}\""),
+            "undo --yes second",
+        ),
+    ]
+    .map(|(first, second, between, command)| [first, second, between, command].map(str::to_owned));
+    for [first, second, between, command] in cases {
+        let world = World::new(User::Unprivileged);
+        world.inside(&first).ok();
+        world.sandbox(&["--name", "second"], &second).run().ok();
+        world.outside(&between).ok();
+        world.outside(&format!("airlock {command}")).exits_with(1, "would become part of a git directory");
+        world.outside("test -s x/config && test -e x/HEAD").finds_nothing();
+    }
+}
+
+#[test]
 fn a_damaged_log_gives_back_the_rest_and_says_so() {
     let world = World::new(User::Unprivileged);
     world.outside("echo first-text >a; echo second-text >b").ok();

@@ -1,12 +1,13 @@
 //! Compares a history with the host's files, to find the paths that still differ from their old state.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use airlock_base::{AbsPath, Context};
 
-use super::history::{FileKey, History, PathHistory, Range};
+use super::history::{FileKey, History, PathHistory, Range, States};
 use crate::JournalError;
-use crate::git::{GitFile, GitPart};
+use crate::git::{GitDirs, GitFile, GitPart, MARKER_NAMES, refs};
 use crate::log::{Digest, Snapshot};
 use crate::store::{Contents, Journal};
 
@@ -21,8 +22,8 @@ pub struct Change {
     pub new_file: Option<FileKey>,
     /// What the host has there now.
     pub current: Option<Snapshot>,
-    /// What somebody else left there between two changes of the session.
-    pub left_by_others: Option<Option<Snapshot>>,
+    /// The changes of others between two changes of the session.
+    pub interruptions: Vec<States>,
     /// Whether somebody else has changed the path at any time after the session first did.
     pub is_conflict: bool,
     /// Whether the old and the current file have the same contents.
@@ -40,6 +41,11 @@ impl Change {
         self.old.is_none() && self.git.as_ref().is_some_and(|git| git.part == GitPart::Objects)
     }
 
+    /// Whether this is git's list of the commits whose parents it lacks.
+    pub(crate) fn is_shallow_list(&self) -> bool {
+        self.git.is_some() && self.path.is_named("shallow")
+    }
+
     /// Whether git has only refreshed its index.
     pub(crate) fn is_index_refresh(&self) -> bool {
         self.has_same_bytes && self.git.is_some() && Digest::ignores_size(&self.path)
@@ -52,6 +58,9 @@ pub struct Changes<'a> {
     pub(crate) range: Range,
     /// Its `paths` are empty, because `list` has taken their place.
     pub(crate) history: History,
+    pub(crate) git_dirs: GitDirs,
+    /// The recorded paths that existed at the start, and whose names can make a folder a git directory.
+    pub(crate) old_markers: BTreeSet<AbsPath>,
     /// Sorted by path.
     pub(crate) list: Vec<Change>,
     /// For files that had several names, the names that are in their old state. An earlier undo may have put a copy there.
@@ -63,11 +72,25 @@ impl<'a> Changes<'a> {
     pub fn read(journal: &'a Journal, range: Range, max_paths: usize) -> Result<Self, JournalError> {
         let contents = Contents::new(journal)?;
         let mut history = History::read(&contents, range, max_paths)?;
+        let at_launch = journal.meta.git_dirs.iter().map(|path| journal.host_path(path)).collect();
+        let mut git_dirs = GitDirs { at_launch, ..GitDirs::default() };
+        (history.adopt_disguised_folders(&contents.tree, max_paths))
+            .and_then(|()| history.find_bare_repositories(&contents.tree, &mut git_dirs))
+            .context("inspect the session's folders")?;
         let paths = std::mem::take(&mut history.paths);
+        let is_marker = |path: &AbsPath| MARKER_NAMES.iter().any(|name| path.is_named(name));
+        let old_markers = paths.iter().filter(|(path, history)| history.old.is_some() && is_marker(path));
+        let old_markers = old_markers.map(|(path, _)| path.clone()).collect();
         let folders: Vec<AbsPath> = journal.meta.folders.iter().map(|path| journal.host_path(path)).collect();
-        let git_dirs: Vec<AbsPath> =
-            journal.meta.git_dirs.iter().map(|path| journal.host_path(path)).collect();
-        let mut changes = Self { contents, range, history, list: Vec::new(), intact_links: Vec::new() };
+        let mut changes = Self {
+            contents,
+            range,
+            history,
+            git_dirs,
+            old_markers,
+            list: Vec::new(),
+            intact_links: Vec::new(),
+        };
         for (path, path_history) in paths {
             if !folders.iter().any(|folder| path.is_within(folder)) {
                 changes.history.is_damaged = true;
@@ -77,7 +100,7 @@ impl<'a> Changes<'a> {
                 changes.history.files[key].old.as_ref().is_some_and(|old| old.status.is_hard_linked())
             };
             let linked = path_history.old.filter(was_linked);
-            let git = GitFile::at(&path, &git_dirs);
+            let git = changes.git_dirs.classify(&path);
             let change = changes.compare(&path, path_history, git).context(format_args!("inspect {path}"))?;
             match change {
                 Some(change) => changes.list.push(change),
@@ -93,7 +116,10 @@ impl<'a> Changes<'a> {
             let is_new_folder =
                 change.old.is_none() && change.new.as_ref().is_some_and(|new| new.status.is_folder());
             // A new folder stays if it has somebody else's files in it.
-            !change.is_new_object() && !change.is_index_refresh() && !is_new_folder
+            !change.is_new_object()
+                && !change.is_shallow_list()
+                && !change.is_index_refresh()
+                && !is_new_folder
         })
     }
 
@@ -109,7 +135,8 @@ impl<'a> Changes<'a> {
         let (new_file, is_current) = self.last_file(path, &history, current.as_ref())?;
         let new = if is_current { current.clone() } else { new_file.map(|key| files[&key].new.clone()) };
         let was_moved_here = new_file.is_some_and(|key| files[&key].old.is_some());
-        let is_unsaved = || path.ancestor_keys().any(|folder| self.history.unsaved_folders.contains(folder));
+        let is_unsaved =
+            || path.ancestor_keys().any(|folder| self.history.unsaved_folders.contains_key(folder));
         if old.is_none() && !was_moved_here && is_unsaved() {
             return Ok(None);
         }
@@ -128,8 +155,8 @@ impl<'a> Changes<'a> {
         let is_file_changed = |key: Option<FileKey>| key.is_some_and(|key| files[&key].is_changed_by_others);
         let change = Change {
             path: path.clone(),
-            is_conflict: !is_current || history.left_by_others.is_some() || is_file_changed(new_file),
-            left_by_others: history.left_by_others.map(|state| *state),
+            is_conflict: !is_current || !history.interruptions.is_empty() || is_file_changed(new_file),
+            interruptions: history.interruptions,
             old,
             new,
             new_file,
@@ -144,7 +171,19 @@ impl<'a> Changes<'a> {
                 .old_state()
                 .zip(change.current.as_ref())
                 .is_some_and(|(old, current)| old.status.stamp() != current.status.stamp());
-        Ok((is_rewritten_index || !(is_same_as_new || is_restored || is_folder_recreated)).then_some(change))
+        let is_kept = is_rewritten_index || self.is_packed_ref(&change)?;
+        Ok((is_kept || !(is_same_as_new || is_restored || is_folder_recreated)).then_some(change))
+    }
+
+    /// Whether the session has written a loose ref, and somebody's `git gc` has since moved it into `packed-refs`.
+    pub(crate) fn is_packed_ref(&self, change: &Change) -> io::Result<bool> {
+        let git = change.git.as_ref().filter(|git| git.part == GitPart::Refs);
+        let is_gone = change.old.is_none() && change.new.is_some() && change.current.is_none();
+        let loose = git.filter(|_| is_gone).and_then(|git| refs::loose_ref(&change.path, &git.repository));
+        let Some((git_dir, name)) = loose else { return Ok(false) };
+        let packed =
+            self.contents.read_regular(self.contents.on_host(&git_dir.join("packed-refs"))?.as_ref())?;
+        Ok(refs::packed_refs(&packed).contains_key(&name))
     }
 
     /// The file that the session has left at `path`, and whether `current` is the state that the session has left.
@@ -204,12 +243,10 @@ impl<'a> Changes<'a> {
     ) -> io::Result<bool> {
         let file = &self.history.files[&key];
         let Some(old) = &file.old else { return Ok(false) };
-        if is_same_file && !file.is_rewritten && file.new.status.stamp() == state.status.stamp() {
+        if is_same_file && !file.is_rewritten && self.contents.is_copy(&file.new.status, &state.status)? {
             return Ok(true);
         }
-        Ok(self
-            .contents
-            .has_same_bytes(path, old, state)?
-            .unwrap_or(old.status.stamp() == state.status.stamp()))
+        let has_same_bytes = self.contents.has_same_bytes(path, old, state)?;
+        has_same_bytes.map_or_else(|| self.contents.is_copy(&old.status, &state.status), Ok)
     }
 }

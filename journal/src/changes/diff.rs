@@ -10,9 +10,8 @@ use serde::Serialize;
 
 use super::compare::{Change, Changes};
 use super::git_summary::GitSummary;
-use super::history::FileKey;
+use super::history::{FileKey, States};
 use crate::JournalError;
-use crate::log::Snapshot;
 
 /// The most paths that one sentence names.
 const MAX_NAMED: usize = 5;
@@ -65,12 +64,16 @@ pub struct FileChange {
     /// The path before and after.
     #[serde(skip)]
     pub(super) paths: [AbsPath; 2],
-    /// The state before and after.
+    /// There is more than one if somebody else has changed the file in between.
     #[serde(skip)]
-    pub(super) states: [Option<Snapshot>; 2],
-    /// Whether the two states have the same contents.
-    #[serde(skip)]
-    pub(super) has_same_bytes: bool,
+    pub(super) edits: Vec<Edit>,
+}
+
+/// One uninterrupted run of the session's changes of a file.
+#[derive(Debug, Clone)]
+pub(super) struct Edit {
+    pub states: States,
+    pub has_same_bytes: bool,
 }
 
 /// A session's changes, for a person to read.
@@ -173,7 +176,7 @@ impl Changes<'_> {
         let overlaps = |folder: &&AbsPath| {
             paths.is_empty() || paths.iter().any(|path| path.is_within(folder) || folder.is_within(path))
         };
-        self.history.unsaved_folders.iter().filter(overlaps).map(|folder| self.name(folder)).collect()
+        self.history.unsaved_folders.keys().filter(overlaps).map(|folder| self.name(folder)).collect()
     }
 
     pub(crate) fn damage_note(&self) -> Option<String> {
@@ -192,69 +195,88 @@ fn untracked_and_ignored(work_tree: &WorkTree, paths: &[AbsPath]) -> io::Result<
     Ok(ignored)
 }
 
-/// The states of a path before and after the session's own changes. A folder counts as absent, as it does for git.
-fn shown_states<'a>(changes: &Changes<'_>, change: &'a Change) -> [Option<&'a Snapshot>; 2] {
+/// The states of a path before and after each run of the session's own changes. A folder counts as absent, as it does
+/// for git.
+fn own_runs(changes: &Changes<'_>, change: &Change) -> Vec<States> {
     let is_opaque = |key: Option<FileKey>| key.is_some_and(|key| changes.history.files[&key].is_opaque);
-    let old = match &change.left_by_others {
-        Some(state) => state.as_ref(),
-        None => change.old.as_ref().filter(|(key, _)| !is_opaque(Some(*key))).map(|(_, old)| old),
-    };
+    let old = change.old.as_ref().filter(|(key, _)| !is_opaque(Some(*key))).map(|(_, old)| old);
     let new = change.new.as_ref().filter(|_| !is_opaque(change.new_file));
-    [old, new].map(|state| state.filter(|state| !state.status.is_folder()))
+    let states =
+        [old].into_iter().chain(change.interruptions.iter().flatten().map(Option::as_ref)).chain([new]);
+    let states = Vec::from_iter(states.map(|state| state.filter(|state| !state.status.is_folder())));
+    states.chunks_exact(2).map(|pair| [pair[0].cloned(), pair[1].cloned()]).collect()
 }
 
 fn list_files(changes: &Changes<'_>, selected: &[&Change]) -> io::Result<Vec<FileChange>> {
     let mut vacated: HashMap<FileKey, &Change> = HashMap::default();
-    for change in selected.iter().filter(|change| change.left_by_others.is_none()) {
-        if let (Some((key, _)), [Some(_), None]) = (&change.old, shown_states(changes, change)) {
+    for change in selected {
+        if let (Some((key, _)), [[Some(_), None]]) = (&change.old, &own_runs(changes, change)[..]) {
             vacated.entry(*key).or_insert(change);
         }
     }
     let (mut files, mut rename_sources) = (Vec::new(), BTreeSet::new());
     for change in selected {
-        let [mut old, new] = shown_states(changes, change);
-        let source =
-            change.new_file.filter(|_| old.is_none() && new.is_some()).and_then(|key| vacated.remove(&key));
+        let mut runs = own_runs(changes, change);
+        let source = change
+            .new_file
+            .filter(|_| matches!(&runs[..], [[None, Some(_)]]))
+            .and_then(|key| vacated.remove(&key));
         if let Some(source) = source {
             rename_sources.insert(&source.path);
-            old = source.old_state();
+            runs[0][0] = source.old_state().cloned();
         }
-        let old_key = source.unwrap_or(change).old.as_ref().map(|(key, _)| *key);
-        let has_same_bytes = match (old, new, old_key) {
-            (Some(_), Some(new), Some(key)) if change.left_by_others.is_none() => {
-                changes.has_old_bytes(&change.path, key, new, change.new_file == old_key)?
-            }
-            (Some(old), Some(new), _) => {
-                changes.contents.has_same_bytes(&change.path, old, new)? == Some(true)
-            }
-            _ => false,
-        };
-        let kind = match (old, new) {
-            _ if source.is_some() => ChangeKind::Renamed,
-            (None, None) => continue,
-            (None, Some(_)) => ChangeKind::Added,
-            (Some(_), None) => ChangeKind::Deleted,
-            (Some(_), Some(_)) if !has_same_bytes => ChangeKind::Modified,
-            (Some(old), Some(new)) if old.status.mode != new.status.mode => ChangeKind::Mode,
-            (Some(_), Some(_)) => continue,
-        };
-        let is_rewritten = old_key.is_some_and(|key| changes.history.files[&key].is_rewritten);
-        files.push(FileChange {
-            path: changes.name(&change.path),
-            change: kind,
-            from: source.map(|source| changes.name(&source.path)),
-            ignored: false,
-            unsaved: is_rewritten
-                && !has_same_bytes
-                && !old.map_or(Ok(true), |old| changes.contents.has(old))?,
-            conflict: change.is_conflict,
-            paths: [source.unwrap_or(change).path.clone(), change.path.clone()],
-            states: [old.cloned(), new.cloned()],
-            has_same_bytes,
-        });
+        files.extend(describe(changes, change, source, runs)?);
     }
     files.retain(|file| file.change != ChangeKind::Deleted || !rename_sources.contains(&file.paths[0]));
     Ok(files)
+}
+
+/// `source` is the change of the path from which the file was moved. Returns `None` if nothing is left to show.
+fn describe(
+    changes: &Changes<'_>,
+    change: &Change,
+    source: Option<&Change>,
+    runs: Vec<States>,
+) -> io::Result<Option<FileChange>> {
+    let old_key = source.unwrap_or(change).old.as_ref().map(|(key, _)| *key);
+    let mut edits = Vec::new();
+    for states in runs {
+        let has_same_bytes = match (&states, old_key.filter(|_| change.interruptions.is_empty())) {
+            ([Some(_), Some(new)], Some(key)) => {
+                changes.has_old_bytes(&change.path, key, new, change.new_file == old_key)?
+            }
+            ([Some(old), Some(new)], None) => {
+                changes.contents.has_same_bytes(&change.path, old, new)? == Some(true)
+            }
+            ([old, new], _) => old.is_none() && new.is_none(),
+        };
+        let [old_mode, new_mode] =
+            states.each_ref().map(|state| state.as_ref().map(|state| state.status.mode));
+        if !has_same_bytes || old_mode != new_mode || source.is_some() {
+            edits.push(Edit { states, has_same_bytes });
+        }
+    }
+    let Some((first, last)) = edits.first().zip(edits.last()) else { return Ok(None) };
+    let kind = match (&first.states[0], &last.states[1]) {
+        _ if source.is_some() => ChangeKind::Renamed,
+        (_, None) => ChangeKind::Deleted,
+        (None, _) => ChangeKind::Added,
+        _ if edits.iter().all(|edit| edit.has_same_bytes) => ChangeKind::Mode,
+        _ => ChangeKind::Modified,
+    };
+    let is_rewritten =
+        !first.has_same_bytes && old_key.is_some_and(|key| changes.history.files[&key].is_rewritten);
+    Ok(Some(FileChange {
+        path: changes.name(&change.path),
+        change: kind,
+        from: source.map(|source| changes.name(&source.path)),
+        ignored: false,
+        unsaved: is_rewritten
+            && !first.states[0].as_ref().map_or(Ok(true), |old| changes.contents.has(old))?,
+        conflict: change.is_conflict,
+        paths: [source.unwrap_or(change).path.clone(), change.path.clone()],
+        edits,
+    }))
 }
 
 /// `number` and `noun`, which gets an `s` unless the number is 1.

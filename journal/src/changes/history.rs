@@ -3,7 +3,7 @@
 //! Paths and files are tracked separately, because a file can move and can have several names. Each record of a
 //! change says what was there before. If that is not what the previous record left, somebody else has changed it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 
 use airlock_base::{AbsPath, Context};
@@ -45,20 +45,26 @@ pub struct FileHistory {
     names: u32,
 }
 
+#[derive(Default)]
 pub struct PathHistory {
     pub old: Option<FileKey>,
     pub new: Option<FileKey>,
-    /// The state in which somebody else last left the path, between two changes of the session.
-    pub left_by_others: Option<Box<Option<Snapshot>>>,
+    /// For each time that somebody else has changed the path between two changes of the session, the states before and
+    /// after that.
+    pub interruptions: Vec<States>,
     pub pending: Option<Unfinished>,
 }
+
+/// The states of a path before and after some changes.
+pub type States = [Option<Snapshot>; 2];
 
 #[derive(Default)]
 pub struct History {
     /// By the host's current paths.
     pub paths: BTreeMap<AbsPath, PathHistory>,
     pub files: HashMap<FileKey, FileHistory>,
-    pub unsaved_folders: BTreeSet<AbsPath>,
+    /// The rebuildable folders, whose changes have no records and no end.
+    pub unsaved_folders: BTreeMap<AbsPath, Unfinished>,
     /// The files that were open for writing when the session was last paused.
     pub open_files: HashSet<FileId>,
     pub is_damaged: bool,
@@ -113,7 +119,11 @@ impl History {
         let announces_change = matches!(record, Record::Before(..));
         match record {
             Record::Before(author, path, seen) | Record::Saved(author, path, seen) if counts(author) => {
-                self.observe(contents, host_path(&path), seen.map(unloaded), announces_change)?;
+                let path = host_path(&path);
+                if author == Author::Restore {
+                    self.expect_unrecorded_change(&path);
+                }
+                self.observe(contents, path, seen.map(unloaded), announces_change)?;
             }
             Record::After(author, path, state) if counts(author) => {
                 self.finish_change(&host_path(&path), state.map(|(state, effect)| (unloaded(state), effect)));
@@ -132,7 +142,7 @@ impl History {
                 }
             }
             Record::Unsaved(folder) if counts(Author::Session) => {
-                _ = self.unsaved_folders.insert(host_path(&folder))
+                _ = self.unsaved_folders.insert(host_path(&folder), Unfinished(self.deadlines.len()))
             }
             Record::End(time) => {
                 self.deadlines.push(time);
@@ -141,6 +151,15 @@ impl History {
             _ => {}
         }
         Ok(())
+    }
+
+    /// In a folder whose changes have no records, what a restore finds at `path` is the session's work.
+    fn expect_unrecorded_change(&mut self, path: &AbsPath) {
+        if let Some(unrecorded) =
+            path.ancestor_keys().skip(1).find_map(|folder| self.unsaved_folders.get(folder))
+        {
+            self.paths.entry(path.clone()).or_default().pending.get_or_insert(*unrecorded);
+        }
     }
 
     /// Takes note that `path` has been found in the state `seen`.
@@ -156,7 +175,7 @@ impl History {
             None => {
                 let key = seen.map(|seen| self.observe_first(contents, &path, seen)).transpose()?;
                 self.move_name(None, key);
-                PathHistory { old: key, new: key, left_by_others: None, pending: None }
+                PathHistory { old: key, new: key, ..PathHistory::default() }
             }
         };
         history.pending = announces_change.then_some(Unfinished(self.deadlines.len()));
@@ -187,6 +206,7 @@ impl History {
         seen: Option<Snapshot>,
     ) -> io::Result<PathHistory> {
         let is_own = self.can_have_left(history.pending, seen.as_ref().map(|seen| &seen.status));
+        let expected_state = history.new.map(|key| self.files[&key].new.clone());
         let (key, is_expected) = match (&seen, history.new) {
             (None, expected) => (None, expected.is_none()),
             (Some(seen), expected) => {
@@ -208,7 +228,7 @@ impl History {
             }
         };
         if !is_expected && !is_own {
-            history.left_by_others = Some(Box::new(seen));
+            history.interruptions.push([expected_state, seen]);
         }
         self.move_name(std::mem::replace(&mut history.new, key), key);
         Ok(history)
@@ -255,7 +275,7 @@ impl History {
         (history.new, history.pending) = (key, None);
         // A temporary file leaves no trace, so that memory grows only with the net changes.
         if key.is_none() {
-            if history.old.is_none() && history.left_by_others.is_none() {
+            if history.old.is_none() && history.interruptions.is_empty() {
                 self.paths.remove(path);
             }
             if let Some(key) =

@@ -11,7 +11,7 @@ use sha1::{Digest, Sha1};
 use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, capture_diff_slices_deadline, group_diff_ops};
 
-use super::diff::{ChangeKind, Diff, FileChange};
+use super::diff::{Diff, Edit, FileChange};
 use crate::file::Kind;
 use crate::log::Snapshot;
 
@@ -57,6 +57,7 @@ pub enum Omission {
 }
 
 /// A file before or after its change.
+#[derive(PartialEq, Eq)]
 struct Side {
     name: Vec<u8>,
     /// Git's mode, or `None` if the file is absent.
@@ -71,27 +72,38 @@ impl Diff<'_> {
         file: &FileChange,
         with_binary_data: bool,
     ) -> Result<Result<FilePatch, Omission>, IoError> {
-        let side =
-            |side: usize| self.side(&file.paths[side], file.states[side].as_ref(), !file.has_same_bytes);
-        let operation = || format!("compare the versions of {}", file.path);
-        let (old, new) = match (side(0).context(operation())?, side(1).context(operation())?) {
-            (Ok(old), Ok(new)) if file.change == ChangeKind::Mode && old.mode == new.mode => {
-                return Ok(Err(Omission::Inexpressible));
-            }
-            (Ok(old), Ok(new)) => (old, new),
-            (Err(omission), _) | (_, Err(omission)) => return Ok(Err(omission)),
-        };
         let mut patch = FilePatch::default();
-        let is_symlink = |side: &Side| side.mode.map(|mode| mode == "120000");
-        let written = if is_symlink(&old).zip(is_symlink(&new)).is_some_and(|(old, new)| old != new) {
-            let absent = |side: &Side| Side { name: side.name.clone(), mode: None, bytes: Vec::new() };
-            patch
-                .add(&old, &absent(&old), with_binary_data)
-                .and_then(|()| patch.add(&absent(&new), &new, with_binary_data))
-        } else {
-            patch.add(&old, &new, with_binary_data)
+        for edit in &file.edits {
+            let added = self.add_edit(&mut patch, file, edit, with_binary_data);
+            if let Some(omission) = added.context(format_args!("compare the versions of {}", file.path))? {
+                return Ok(Err(omission));
+            }
+        }
+        Ok(if patch.text.is_empty() { Err(Omission::Inexpressible) } else { Ok(patch) })
+    }
+
+    fn add_edit(
+        &self,
+        patch: &mut FilePatch,
+        file: &FileChange,
+        edit: &Edit,
+        with_binary_data: bool,
+    ) -> io::Result<Option<Omission>> {
+        let side =
+            |side: usize| self.side(&file.paths[side], edit.states[side].as_ref(), !edit.has_same_bytes);
+        let (old, new) = match (side(0)?, side(1)?) {
+            (Ok(old), Ok(new)) => (old, new),
+            (Err(omission), _) | (_, Err(omission)) => return Ok(Some(omission)),
         };
-        written.context(operation()).map(|()| Ok(patch))
+        let is_symlink = |side: &Side| side.mode.map(|mode| mode == "120000");
+        if is_symlink(&old).zip(is_symlink(&new)).is_some_and(|(old, new)| old != new) {
+            let absent = |side: &Side| Side { name: side.name.clone(), mode: None, bytes: Vec::new() };
+            patch.add(&old, &absent(&old), with_binary_data)?;
+            patch.add(&absent(&new), &new, with_binary_data)?;
+        } else if old != new {
+            patch.add(&old, &new, with_binary_data)?;
+        }
+        Ok(None)
     }
 
     fn side(

@@ -60,7 +60,7 @@ pub struct Status {
 }
 
 /// The attributes that stay the same for as long as nobody writes to a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp(FileId, u64, i64);
 
 impl Status {

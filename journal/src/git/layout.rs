@@ -1,8 +1,12 @@
 //! Tells from its path which part of a repository a file is.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
 use airlock_base::AbsPath;
+
+/// A folder that has these three entries is a git directory, whatever it is called.
+pub const MARKER_NAMES: [&str; 3] = ["HEAD", "objects", "refs"];
 
 /// An entry of a git directory, or the directory itself.
 pub struct GitFile {
@@ -22,29 +26,44 @@ pub enum GitPart {
     Other,
 }
 
-impl GitFile {
-    /// `git_dirs` are the git directories that were known at the launch, whatever they are called.
-    pub fn at(path: &AbsPath, git_dirs: &[AbsPath]) -> Option<Self> {
-        let is_git_dir = |folder: &AbsPath| folder.is_named(".git") || git_dirs.contains(folder);
-        if !is_in_dot_git(path) && !git_dirs.iter().any(|git_dir| path.is_within(git_dir)) {
-            return None;
+/// The git directories that are not called `.git`.
+#[derive(Default)]
+pub struct GitDirs {
+    /// Those that were known at the launch.
+    pub at_launch: Vec<AbsPath>,
+    /// Those that only their entries show to be git directories. A session can create such entries among source files,
+    /// so only objects and refs count as git's own there.
+    pub bare: BTreeSet<AbsPath>,
+}
+
+impl GitDirs {
+    pub fn classify(&self, path: &AbsPath) -> Option<GitFile> {
+        if self.is_named(path) {
+            let is_git_dir = |folder: &AbsPath| folder.is_named(".git") || self.at_launch.contains(folder);
+            let repository = path.self_and_ancestors().filter(is_git_dir).last()?;
+            return Some(GitFile { part: part_of(path, &repository), repository });
         }
-        let repository = path.self_and_ancestors().filter(is_git_dir).last()?;
-        let names: Vec<&OsStr> = path.relative_to(&repository).iter().collect();
-        let is_store =
-            |name: &&OsStr| ["objects", "refs", "logs", "reftable"].iter().any(|store| name == store);
-        let part = match names.iter().position(is_store).map(|position| &names[position..]) {
-            Some([store, ..]) if *store == "objects" => GitPart::Objects,
-            Some(rest) if rest.windows(2).any(|pair| pair[0] == "refs" && pair[1] == "remotes") => {
-                GitPart::Other
-            }
-            Some(_) => GitPart::Refs,
-            None if ["HEAD", "packed-refs", "shallow"].iter().any(|name| path.is_named(name)) => {
-                GitPart::Refs
-            }
-            None => GitPart::Other,
-        };
-        Some(Self { repository, part })
+        let repository =
+            self.bare.get(path.ancestor_keys().find(|folder| self.bare.contains(*folder))?)?.clone();
+        let part = part_of(path, &repository);
+        (part != GitPart::Other || *path == repository).then_some(GitFile { repository, part })
+    }
+
+    /// Whether `path` is in a folder that is a git directory by its name alone.
+    pub fn is_named(&self, path: &AbsPath) -> bool {
+        is_in_dot_git(path) || self.at_launch.iter().any(|git_dir| path.is_within(git_dir))
+    }
+}
+
+fn part_of(path: &AbsPath, repository: &AbsPath) -> GitPart {
+    let names: Vec<&OsStr> = path.relative_to(repository).iter().collect();
+    let is_store = |name: &&OsStr| ["objects", "refs", "logs", "reftable"].iter().any(|store| name == store);
+    match names.iter().position(is_store).map(|position| &names[position..]) {
+        Some([store, ..]) if *store == "objects" => GitPart::Objects,
+        Some(rest) if rest.windows(2).any(|pair| pair[0] == "refs" && pair[1] == "remotes") => GitPart::Other,
+        Some(_) => GitPart::Refs,
+        None if ["HEAD", "packed-refs", "shallow"].iter().any(|name| path.is_named(name)) => GitPart::Refs,
+        None => GitPart::Other,
     }
 }
 

@@ -4,4 +4,4 @@ pub mod index;
 mod layout;
 pub mod refs;
 
-pub use self::layout::{GitFile, GitPart, is_in_dot_git};
+pub use self::layout::{GitDirs, GitFile, GitPart, MARKER_NAMES, is_in_dot_git};

@@ -6,7 +6,7 @@ use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Snapshot;
-use crate::file::FileId;
+use crate::file::{FileId, Stamp};
 
 /// One entry of a log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +39,14 @@ pub enum Record {
     RestoreEnd {
         /// Whether every path was restored.
         is_complete: bool,
+    },
+    /// A restore has made a file with exactly the contents of an earlier one. This is not in the log, but in the
+    /// journal's list of copies.
+    Copied {
+        /// The earlier file.
+        original: Stamp,
+        /// The new file.
+        copy: Stamp,
     },
     /// No change that an earlier record has left unfinished can have continued after this time.
     End(i64),
@@ -140,6 +148,7 @@ mod tests {
             Record::RestoreStart { kind: RestoreKind::Redo, back_to: None },
             Record::RestoreEnd { is_complete: true },
             Record::End(13),
+            Record::Copied { original: status(Kind::File).stamp(), copy: status(Kind::File).stamp() },
         ];
         records.extend(
             [CheckpointSource::Prompt, CheckpointSource::User, CheckpointSource::Session].map(checkpoint),

@@ -61,6 +61,7 @@ impl From<io::Error> for StepError {
 struct Applier<'a> {
     contents: &'a Contents<'a>,
     log: LogWriter,
+    copies: LogWriter,
     /// The saved contents of the files that are removed or rewritten.
     saved: HashMap<AbsPath, Content>,
     /// The paths that this restore has emptied.
@@ -86,6 +87,7 @@ pub fn apply(plan: &mut Plan<'_>, kind: RestoreKind) -> Result<(), JournalError>
     let mut applier = Applier {
         contents,
         log,
+        copies: contents.journal.copies_writer().context(&operation)?,
         saved: HashMap::default(),
         vacated: HashSet::default(),
         rewritten: HashSet::default(),
@@ -186,7 +188,7 @@ impl Applier<'_> {
                 let reason = match self.run_step(plan, pass, path, step) {
                     Ok(()) => continue,
                     Err(StepError::Log(error)) => return Err(error),
-                    Err(StepError::Outdated) => Reason::ChangedByOthers,
+                    Err(StepError::Outdated) => plan.conflict(),
                     Err(StepError::Host(error)) => Reason::Failed(error.to_string()),
                 };
                 // A file that could not be moved is saved nowhere, so nothing may replace it.
@@ -331,7 +333,19 @@ impl Applier<'_> {
             // A build must notice that contents have changed, so only a file that was absent gets its old time.
             entries::create(place, &target.status, source.as_ref(), step.current.is_none())?;
             Ok(Some(Effect::Created))
-        })
+        })?;
+        self.record_copy(path, &target)
+    }
+
+    /// Notes that the file at `path` has the contents of `original`.
+    fn record_copy(&self, path: &AbsPath, original: &Snapshot) -> Result<(), StepError> {
+        let copy = (original.status.kind == Kind::File)
+            .then(|| self.contents.tree.status(path))
+            .transpose()?
+            .flatten();
+        let record =
+            copy.map(|copy| Record::Copied { original: original.status.stamp(), copy: copy.stamp() });
+        record.map_or(Ok(()), |record| self.copies.append(&[record]).map_err(StepError::Log))
     }
 
     /// Gives an entry that stays its old mode, and its old contents if the step says so.
@@ -357,7 +371,8 @@ impl Applier<'_> {
             place.set_mode(target.status.mode)
         })?;
         let effect = if step.rewrites { Effect::Rewritten(status.id) } else { Effect::Kept(status.id) };
-        self.record_after(path, Some(effect), |_| ())
+        self.record_after(path, Some(effect), |_| ())?;
+        if step.rewrites { self.record_copy(path, target) } else { Ok(()) }
     }
 
     fn move_file(

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use airlock_base::{AbsPath, Context};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Request;
 use super::report::Reason;
 use crate::JournalError;
 use crate::changes::{Change, Changes, FileHistory, FileKey};
 use crate::file::{Kind, Status};
-use crate::log::Snapshot;
+use crate::log::{RestoreKind, Snapshot};
 
 /// The mode of a folder that a forced restore needs, and that the journal knows nothing about.
 const NEW_FOLDER_MODE: u32 = 0o755;
@@ -75,10 +75,25 @@ impl<'a> Plan<'a> {
         self.left_alone.insert(path.clone(), reason);
     }
 
+    /// The reason to leave a path alone that has changed after the range's last record of it.
+    pub(super) fn conflict(&self) -> Reason {
+        if self.request.kind == RestoreKind::Undo {
+            Reason::ChangedByOthers
+        } else {
+            Reason::ChangedSinceUndo
+        }
+    }
+
     fn select(&mut self) {
         let paths = &self.request.paths;
         let is_named = |path: &AbsPath| paths.is_empty() || paths.iter().any(|named| path.is_within(named));
-        let named = || self.changes.list.iter().filter(|change| is_named(&change.path));
+        // A moved file must not be removed without getting its old name back.
+        let moved = self.changes.list.iter().filter(|change| !paths.is_empty() && is_named(&change.path));
+        let moved: HashSet<FileKey> = moved.filter_map(|change| change.new_file).collect();
+        let is_origin = |change: &Change| {
+            change.new.is_none() && change.old.as_ref().is_some_and(|(key, _)| moved.contains(key))
+        };
+        let named = || self.changes.list.iter().filter(|change| is_named(&change.path) || is_origin(change));
         let needed_folders: BTreeSet<AbsPath> = named()
             .filter(|change| !paths.is_empty() && change.old.is_some())
             .flat_map(|change| change.path.self_and_ancestors())
@@ -96,7 +111,7 @@ impl<'a> Plan<'a> {
         self.protect_repositories()?;
         let conflicts = self.selected.values().filter(|change| change.is_conflict && !self.request.force);
         for change in Vec::from_iter(conflicts.copied()) {
-            self.leave(&change.path, Reason::ChangedByOthers);
+            self.leave(&change.path, self.conflict());
         }
         if self.selected.values().all(|change| change.is_index_refresh() || change.is_new_object()) {
             self.selected.clear();
@@ -110,7 +125,7 @@ impl<'a> Plan<'a> {
             self.check_folders()?;
             self.choose_actions(&locations)?;
             self.keep_folders_in_use()?;
-            self.keep_unreviewed_git_files()?;
+            self.leave_unreviewed_git_files()?;
             if self.selected.len() == selected {
                 return Ok(());
             }
@@ -128,7 +143,7 @@ impl<'a> Plan<'a> {
             if let (Some(key), Some(current)) = (change.new_file, &change.current)
                 && self.file(key).old.is_some()
                 && (!change.is_conflict
-                    || (self.request.force && current.status.id == self.file(key).new.status.id))
+                    || (self.request.force && current.status.kind == self.file(key).new.status.kind))
             {
                 locations.entry(key).or_default().push((change.path.clone(), current.clone()));
             }
@@ -149,7 +164,7 @@ impl<'a> Plan<'a> {
                 && self.changes.list.binary_search_by(|change| change.path.cmp(path)).is_err()
                 && let Some(state) = contents.on_host(path)?
                 && state.status.id == self.file(*key).new.status.id
-                && (self.file(*key).writing.is_some()
+                && (self.changes.history.can_have_left(self.file(*key).writing, Some(&state.status))
                     || contents.is_unchanged(path, &self.file(*key).new, &state)?)
             {
                 locations.entry(*key).or_default().push((path.clone(), state));
@@ -286,9 +301,12 @@ impl<'a> Plan<'a> {
             && (old.status.kind != Kind::File || changes.contents.has(old)?);
         let is_shared =
             old.status.is_hard_linked() || changes.history.open_files.contains(&file.new.status.id);
-        let rewrites = !is_intact && is_saved && is_shared && old.status.kind == Kind::File;
+        let is_same_file = locations.first().is_some_and(|(_, state)| state.status.id == file.new.status.id);
+        let rewrites = !is_intact && is_saved && is_shared && is_same_file && old.status.kind == Kind::File;
         // Only an index that has the same staged files can be intact and yet need its old contents.
         let is_reusable = (is_intact && !first.is_index_refresh()) || rewrites;
+        // Without the old contents, a forced restore can at least give the file its old name.
+        let is_movable = is_reusable || (self.request.force && !is_saved && !file.is_rewritten);
 
         let holder = match (staying, leaving.zip(destination)) {
             (Some((path, state)), _) if is_reusable => {
@@ -304,7 +322,7 @@ impl<'a> Plan<'a> {
                 }
                 path.clone()
             }
-            (None, Some(((source, _), destination))) if is_reusable => {
+            (None, Some(((source, _), destination))) if is_movable => {
                 self.set_action(&destination.path, Action::MoveFrom(source.clone()), rewrites);
                 if let Some(step) = self.steps.get_mut(source).filter(|step| step.action == Action::Remove) {
                     step.action = Action::MoveAway;

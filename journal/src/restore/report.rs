@@ -1,5 +1,6 @@
 //! What a restore does or has done, for a person to read.
 
+use airlock_base::AbsPath;
 use serde::{Serialize, Serializer};
 
 use super::plan::{Action, Plan};
@@ -36,7 +37,13 @@ pub enum Reason {
     /// Restoring would discard somebody else's work.
     #[error("someone else has changed it since")]
     ChangedByOthers,
-    /// The same, for a repository's refs, which are restored together or not at all.
+    /// The same, for a redo, to which the session's own later work counts too.
+    #[error("it has been changed since the undo")]
+    ChangedSinceUndo,
+    /// Git has mixed the session's refs with the others in one file.
+    #[error("git has since packed the session's refs, so move its branches back with git itself")]
+    RefsPacked,
+    /// Somebody else has changed a repository's refs, which are restored together or not at all.
     #[error("someone else has used this repository since, so its branches and index stay as they are")]
     RepositoryUsed,
     /// The file that the session has moved here cannot have its old name back.
@@ -65,7 +72,10 @@ pub enum Reason {
 impl Reason {
     /// Whether a forced restore would restore the path.
     pub fn yields_to_force(&self) -> bool {
-        matches!(self, Self::ChangedByOthers | Self::RepositoryUsed | Self::FolderGone)
+        matches!(
+            self,
+            Self::ChangedByOthers | Self::ChangedSinceUndo | Self::RepositoryUsed | Self::FolderGone
+        )
     }
 }
 
@@ -134,7 +144,7 @@ impl Plan<'_> {
             report.steps.push(ListedStep { path, action, from });
         }
         // One line stands for everything beneath a folder that is left alone for the same reason.
-        let is_implied = |path: &airlock_base::AbsPath, why: &Reason| {
+        let is_implied = |path: &AbsPath, why: &Reason| {
             path.ancestor_keys().skip(1).any(|folder| {
                 self.left_alone.get(folder).is_some_and(|outer| outer == why || *why == Reason::FolderGone)
             })
@@ -146,6 +156,13 @@ impl Plan<'_> {
         report.notes.extend((!unsaved.is_empty()).then(|| {
             format!("left as it is, because it can be rebuilt and was not saved: {}", name_some(unsaved))
         }));
+        let is_touched = |named: &&AbsPath| changes.list.iter().any(|change| change.path.is_within(named));
+        if !self.request.paths.is_empty() && !self.request.paths.iter().any(|named| is_touched(&named)) {
+            let names = name_some(self.request.paths.iter().map(|path| changes.name(path)));
+            report.notes.push(format!(
+                "no change of the session is recorded at {names}; check the path with `airlock diff`"
+            ));
+        }
         report.notes.extend(changes.damage_note());
         report
     }

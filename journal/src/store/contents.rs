@@ -1,13 +1,16 @@
 //! Reads and compares the contents that snapshots refer to.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 
 use airlock_base::{AbsPath, IoError};
 use rustix::fs::OFlags;
 
+use super::copies::Copies;
 use super::journal::Journal;
-use crate::file::{Kind, Tree, copy_contents};
+use crate::file::{Kind, Status, Tree, copy_contents};
+use crate::git::index;
 use crate::log::{Content, Digest, LogReader, Record, Snapshot};
 
 /// Gives access to the contents in a journal and on the host.
@@ -15,6 +18,7 @@ pub struct Contents<'a> {
     pub journal: &'a Journal,
     pub tree: Tree,
     log: File,
+    copies: OnceCell<Copies>,
 }
 
 /// Contents that are ready to be read.
@@ -35,7 +39,7 @@ impl Source {
 
 impl<'a> Contents<'a> {
     pub fn new(journal: &'a Journal) -> Result<Self, IoError> {
-        Ok(Self { journal, tree: Tree::default(), log: journal.open_log()? })
+        Ok(Self { journal, tree: Tree::default(), log: journal.open_log()?, copies: OnceCell::new() })
     }
 
     /// What the host has at `path` now.
@@ -87,9 +91,31 @@ impl<'a> Contents<'a> {
     /// Whether two states of `path` are known to have the same type, mode and contents. A file with the same size and
     /// modification time as before counts as unchanged.
     pub fn is_unchanged(&self, path: &AbsPath, left: &Snapshot, right: &Snapshot) -> io::Result<bool> {
-        Ok((left.status.kind, left.status.mode) == (right.status.kind, right.status.mode)
-            && (left.status.stamp() == right.status.stamp() && left.status.kind == Kind::File
-                || self.has_same_bytes(path, left, right)? == Some(true)))
+        if (left.status.kind, left.status.mode) != (right.status.kind, right.status.mode) {
+            return Ok(false);
+        }
+        if left.status.kind == Kind::File && left.status.stamp() == right.status.stamp() {
+            return Ok(true);
+        }
+        self.has_same_bytes(path, left, right)?.map_or_else(|| self.is_copy(&left.status, &right.status), Ok)
+    }
+
+    /// Whether two files have the same stamp, or an undo has made one as a copy of the other.
+    pub fn is_copy(&self, left: &Status, right: &Status) -> io::Result<bool> {
+        if left.stamp() == right.stamp() || left.size != right.size {
+            return Ok(left.stamp() == right.stamp());
+        }
+        let copies = match self.copies.get() {
+            Some(copies) => copies,
+            None => Copies::read(self.journal).map(|copies| self.copies.get_or_init(|| copies))?,
+        };
+        Ok(copies.are_alike(left.stamp(), right.stamp()))
+    }
+
+    /// The contents of one of git's own files. Anything but a saved regular file counts as empty.
+    pub fn read_regular(&self, state: Option<&Snapshot>) -> io::Result<Vec<u8>> {
+        let Some(file) = state.filter(|state| state.status.kind == Kind::File) else { return Ok(Vec::new()) };
+        Ok(self.read(file, index::MAX_SIZE)?.unwrap_or_default())
     }
 
     /// Whether two states of `path` have the same type and contents. `None` if some contents are unknown.

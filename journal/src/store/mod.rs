@@ -5,6 +5,7 @@
 
 mod blobs;
 mod contents;
+mod copies;
 mod expiry;
 mod host_change;
 mod journal;

@@ -1,6 +1,7 @@
 //! Records the calls that change one path. Each function runs the call's `operation` between two records.
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering;
 
 use airlock_journal::file::{Kind, Status};
 use airlock_journal::log::{Author, Effect, Record, Snapshot};
@@ -9,7 +10,7 @@ use rustix::io::Errno;
 
 use super::Target;
 use super::names::Name;
-use super::recording::{Announced, Coverage, Loss, Recording};
+use super::recording::{Announced, Coverage, Loss, MAX_CACHED, Recording};
 use crate::broker::writes::handler::{Attempt, Stop};
 
 impl Attempt<'_> {
@@ -94,6 +95,8 @@ impl Attempt<'_> {
             recording.cancel(announced);
             return Err(stop);
         }
+        let is_linked_out = recording.state.outward_links.get(&status.id) == Some(target.path);
+        recording.leave_writable(target.path, status, is_linked_out && status.links > 2);
         recording.record_result(target.path, None);
         recording.state.forget(status.id, target.path);
         Ok(())
@@ -153,9 +156,13 @@ impl Attempt<'_> {
         let status = Status::of(from.place.folder)?;
         let has_source = from_coverage == Coverage::Recorded && name.is_some() && !status.is_folder();
         if has_source {
-            // Through a name that is not recorded, the file could be changed without being saved. Programs copy it.
-            if to_coverage != Coverage::Recorded && !recording.state.is_saved(from.path, &status) {
-                return Err(Errno::XDEV.into());
+            if to_coverage != Coverage::Recorded {
+                // Programs copy a file that they cannot link.
+                if recording.state.outward_links.len() >= MAX_CACHED {
+                    return Err(Errno::XDEV.into());
+                }
+                recording.state.outward_links.insert(status.id, from.path.clone());
+                recording.recorder.has_outward_links.store(true, Ordering::SeqCst);
             }
             let snapshot = Snapshot::without_contents(from.place, status)?;
             recording

@@ -71,6 +71,8 @@ struct Recorder {
     /// Wakes the calls that wait for an interrupt to end.
     interrupt_ended: Condvar,
     is_paused: AtomicBool,
+    /// Whether `State::outward_links` has ever had an entry.
+    has_outward_links: AtomicBool,
 }
 
 impl JournalLink {
@@ -120,6 +122,7 @@ impl Recorder {
             file_opened: Condvar::new(),
             interrupt_ended: Condvar::new(),
             is_paused: AtomicBool::new(false),
+            has_outward_links: AtomicBool::new(false),
         });
         recorder.spawn(Self::watch_open_files)?;
         recorder.spawn(move |recorder| recorder.serve_interrupts(&interrupts))?;

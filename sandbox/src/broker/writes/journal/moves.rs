@@ -1,22 +1,25 @@
-//! Records a rename. Moving a folder is recorded as moving each entry in it, without any contents.
+//! Records a rename. Moving a folder is recorded as moving each entry in it.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 
 use airlock_base::AbsPath;
+use airlock_journal::DEPENDENCY_FOLDER;
 use airlock_journal::file::{Kind, Place, Status, with_owner_access};
-use airlock_journal::log::{Author, Effect, Record, Snapshot};
+use airlock_journal::log::{Author, Digest, Effect, MAX_INLINE_SIZE, Record, Snapshot};
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use super::Target;
-use super::rebuildable::DEPENDENCY_FOLDER;
 use super::recording::{Announced, Coverage, Loss, Recording};
 use crate::broker::writes::handler::{Attempt, Stop};
 
 /// A folder below this depth is recorded without its entries.
 const MAX_DEPTH: usize = 200;
+/// How much of the contents of small files one rename saves, in case somebody later changes or removes them.
+const CONTENT_BUDGET: u64 = 32 << 20;
+const MIN_CONTENT_COST: u64 = 4 << 10;
 
 /// One entry that a rename moves, with its paths before and after.
 struct Moved {
@@ -84,7 +87,12 @@ impl Attempt<'_> {
             is_from_recorded: is_to_recorded,
             is_to_recorded: is_from_recorded,
         });
-        let mut rename = Rename { recording: &mut recording, announced: Vec::new(), moved: Vec::new() };
+        let mut rename = Rename {
+            recording: &mut recording,
+            announced: Vec::new(),
+            moved: Vec::new(),
+            budget: CONTENT_BUDGET,
+        };
         let overwritten = replaced.filter(|_| !is_exchange && is_to_recorded);
         match rename.announce([Some(forwards), backwards], overwritten).and_then(|()| operation()) {
             Ok(()) => rename.finish(forwards, overwritten, flags),
@@ -102,6 +110,7 @@ struct Rename<'a, 'b> {
     announced: Vec<Announced>,
     /// Each with the effect that the log is to show at its new path, if that path is recorded.
     moved: Vec<(Moved, Option<Effect>)>,
+    budget: u64,
 }
 
 impl Rename<'_, '_> {
@@ -165,8 +174,15 @@ impl Rename<'_, '_> {
         } else if direction.is_from_recorded {
             let loss = match direction.is_to_recorded {
                 false => Loss::Overwrite,
-                true if is_top => Loss::Move,
-                true => Loss::None,
+                // Only with the old index can a refresh of it be told from a change.
+                true if Digest::ignores_size(entry.path) && airlock_journal::is_in_dot_git(entry.path) => {
+                    Loss::Edit
+                }
+                true if status.size > MAX_INLINE_SIZE || self.budget == 0 => Loss::None,
+                true => {
+                    self.budget = self.budget.saturating_sub(status.size.max(MIN_CONTENT_COST));
+                    Loss::Move
+                }
             };
             self.announced.push(self.recording.announce(entry, Some(status), loss)?);
         }
@@ -190,7 +206,7 @@ impl Rename<'_, '_> {
     }
 
     fn finish(self, forwards: Direction<'_>, overwritten: Option<Status>, flags: RenameFlags) {
-        let Self { recording, announced, mut moved } = self;
+        let Self { recording, announced, mut moved, .. } = self;
         if let Some(status) = overwritten {
             recording.state.forget(status.id, forwards.to.path);
         }
@@ -204,13 +220,11 @@ impl Rename<'_, '_> {
         for (Moved { from, to, snapshot }, effect) in moved {
             let status = snapshot.status;
             let Some(effect) = effect else {
+                recording.leave_writable(&from, status, status.is_hard_linked());
                 recording.state.forget(status.id, &from);
                 continue;
             };
-            if recording.state.is_saved(&from, &status) {
-                recording.state.mark_saved(&to, &status);
-            }
-            recording.state.open_files.move_name(status.id, &from, &to);
+            recording.state.move_name(&status, &from, &to);
             if effect == Effect::CreatedOpen {
                 recording.watch_open_file(status.id, &to, true);
             }

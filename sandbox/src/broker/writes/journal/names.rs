@@ -1,6 +1,8 @@
-//! Finds the name under which to record a file that a call reaches through a descriptor or through `/proc`.
+//! Finds the name under which to record a file that a call reaches through a name that it has lost, or through a hard
+//! link in a rebuildable folder.
 
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering;
 
 use airlock_base::AbsPath;
 use airlock_journal::file::{Status, Tree};
@@ -25,7 +27,7 @@ impl Attempt<'_> {
     pub(super) fn name_of(&self, target: Target<'_>) -> Result<Name, Stop> {
         let path = target.path;
         if !target.place.name.is_empty() || !path.as_os_str().as_bytes().ends_with(DELETED_SUFFIX) {
-            return Ok(Name::Known(path.clone()));
+            return Ok(Name::Known(self.recorded_link_to(target).unwrap_or_else(|| path.clone())));
         }
         let status = Status::of(target.place.folder)?;
         let Some((recording, _)) = self.start_recording([(target, false)])?.filter(|_| status.links > 0)
@@ -52,6 +54,16 @@ impl Attempt<'_> {
             Ok(found.is_none())
         })?;
         Ok(found.map_or(Name::Elsewhere, Name::Known))
+    }
+
+    fn recorded_link_to(&self, target: Target<'_>) -> Option<AbsPath> {
+        let recorder = self
+            .handler
+            .journal
+            .joined()
+            .filter(|recorder| recorder.has_outward_links.load(Ordering::SeqCst))?;
+        let status = target.place.status().ok()?.filter(Status::is_hard_linked)?;
+        recorder.lock().outward_links.get(&status.id).cloned()
     }
 
     /// Whether the entry at `path` is a version of a held file. Any other mount is that of a `rw:` rule.

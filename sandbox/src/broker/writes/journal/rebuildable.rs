@@ -6,15 +6,13 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use airlock_base::AbsPath;
 use airlock_journal::file::{FileId, Kind, Place, Status};
-use airlock_journal::is_in_dot_git;
+use airlock_journal::{CACHE_TAG, DEPENDENCY_FOLDER};
 use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::recording::MAX_CACHED;
 use crate::broker::writes::areas::Areas;
 
-pub const DEPENDENCY_FOLDER: &str = "node_modules";
-const TAG_NAME: &str = "CACHEDIR.TAG";
 /// The Cache Directory Tagging Specification requires a tag to start with this.
 const TAG_SIGNATURE: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 /// A tool writes the tag as soon as it has created the folder.
@@ -41,13 +39,12 @@ impl RebuildableFolders {
         depth: usize,
         is_folder: bool,
     ) -> Option<AbsPath> {
-        if is_in_dot_git(path) {
-            return None;
-        }
         let ancestors: Vec<&OsStr> = path.ancestor_keys().skip(usize::from(!is_folder)).collect();
-        let found =
-            ancestors.into_iter().rev().skip(depth + 1).find(|folder| self.is_rebuildable(areas, folder));
-        if path.is_named(TAG_NAME) && found.is_none() {
+        // A branch can be called `node_modules` too.
+        let mut folders =
+            ancestors.into_iter().rev().skip(depth + 1).take_while(|folder| !is_named(folder, ".git"));
+        let found = folders.find(|folder| self.is_rebuildable(areas, folder));
+        if path.is_named(CACHE_TAG) && found.is_none() {
             path.parent().iter().for_each(|folder| self.forget(folder));
         }
         found.map(AbsPath::from_root)
@@ -64,7 +61,7 @@ impl RebuildableFolders {
     }
 
     fn is_rebuildable(&mut self, areas: &Areas, path: &OsStr) -> bool {
-        if path.as_encoded_bytes().rsplit(|byte| *byte == b'/').next() == Some(DEPENDENCY_FOLDER.as_bytes()) {
+        if is_named(path, DEPENDENCY_FOLDER) {
             return true;
         }
         let known = self.known.get(path).copied();
@@ -90,7 +87,7 @@ impl RebuildableFolders {
 
     /// The folder's id if it is tagged. The outer `None` means that the tag may not have been written completely yet.
     fn read_tag(&self, folder: &OwnedFd) -> Option<Option<FileId>> {
-        let place = Place { folder: folder.as_fd(), name: TAG_NAME.as_ref() };
+        let place = Place { folder: folder.as_fd(), name: CACHE_TAG.as_ref() };
         let Some(tag) = place.status().ok()?.filter(|tag| tag.kind == Kind::File) else { return Some(None) };
         let (id, mut signature) = (Status::of(folder).ok()?.id, [0; TAG_SIGNATURE.len()]);
         place.open(tag.id, OFlags::RDONLY).ok()?.read_exact(&mut signature).ok()?;
@@ -98,4 +95,8 @@ impl RebuildableFolders {
             && (tag.changed < self.started || id.born >= self.started);
         Some((signature == *TAG_SIGNATURE && is_genuine).then_some(id))
     }
+}
+
+fn is_named(path: &OsStr, name: &str) -> bool {
+    path.as_encoded_bytes().rsplit(|byte| *byte == b'/').next() == Some(name.as_bytes())
 }

@@ -8,7 +8,7 @@ use std::sync::{MutexGuard, PoisonError};
 
 use airlock_base::AbsPath;
 use airlock_journal::file::{FileId, Kind, Stamp, Status};
-use airlock_journal::log::{Author, BlobName, Content, Effect, MAX_INLINE_SIZE, Record, Snapshot};
+use airlock_journal::log::{Author, BlobName, Content, Effect, Record, Snapshot};
 use airlock_journal::store::SaveMethod;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
@@ -30,6 +30,8 @@ pub struct State {
     pub open_files: OpenFiles,
     pub rebuildable: RebuildableFolders,
     pub is_interrupted: bool,
+    /// The recorded path of each file that the session has given a second name in a rebuildable folder.
+    pub outward_links: HashMap<FileId, AbsPath>,
     /// The closed files whose contents need no saving, because they are new or have been saved. Each has its stamp and
     /// the hash of its path, which show whether somebody else has changed or moved it.
     saved: HashMap<FileId, (Stamp, u64)>,
@@ -42,6 +44,7 @@ impl State {
             open_files: OpenFiles::default(),
             rebuildable: RebuildableFolders::new(seconds * 1_000_000_000 + nanoseconds),
             is_interrupted: false,
+            outward_links: HashMap::default(),
             saved: HashMap::default(),
             unsaved_folders: HashSet::default(),
         }
@@ -70,6 +73,19 @@ impl State {
     pub fn forget(&mut self, id: FileId, path: &AbsPath) {
         self.saved.remove(&id);
         self.open_files.remove_name(id, path);
+        if self.outward_links.get(&id) == Some(path) {
+            self.outward_links.remove(&id);
+        }
+    }
+
+    pub fn move_name(&mut self, status: &Status, from: &AbsPath, to: &AbsPath) {
+        if self.is_saved(from, status) {
+            self.mark_saved(to, status);
+        }
+        self.open_files.move_name(status.id, from, to);
+        if let Some(path) = self.outward_links.get_mut(&status.id).filter(|path| *path == from) {
+            path.clone_from(to);
+        }
     }
 }
 
@@ -176,12 +192,19 @@ impl Recording<'_> {
         self.append_results(&[Record::After(Author::Session, path.clone(), state)]);
     }
 
+    /// Call this before the log shows `path` as absent. If the file `has_other_recorded_name`, and can be written through
+    /// a name that is not recorded, whatever happens to it from now on counts as the session's work.
+    pub fn leave_writable(&self, path: &AbsPath, status: Status, has_other_recorded_name: bool) {
+        if has_other_recorded_name && status.kind == Kind::File {
+            self.record_result(path, Some((status.into(), Effect::Opened(status.id))));
+        }
+    }
+
     /// The state of `target`, with its contents if `loss` calls for that and the journal lacks them.
     fn capture(&self, target: Target<'_>, status: Status, loss: Loss) -> Result<Snapshot, Stop> {
         let Target { place, path } = target;
         let is_optional = loss == Loss::Move;
-        let is_needless = loss == Loss::None || (is_optional && status.size > MAX_INLINE_SIZE);
-        if is_needless || self.state.is_saved(path, &status) {
+        if loss == Loss::None || self.state.is_saved(path, &status) {
             return Ok(Snapshot::without_contents(place, status)?);
         }
         match Snapshot::with_contents(place, status, |file| self.save_blob(file, path, &status, loss)) {
