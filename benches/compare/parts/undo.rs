@@ -34,7 +34,7 @@ fn session(fixture: &Fixture, has_journal: bool, script: &str) -> Command {
 
 fn nono(fixture: &Fixture, script: &str) -> Command {
     let mut command = fixture.peer("nono");
-    command.args(["run", "--silent", "--allow-cwd", "--block-net", "--rollback", "--no-rollback-prompt"]);
+    command.args(["run", "--silent", "--allow", ".", "--block-net", "--rollback", "--no-rollback-prompt"]);
     command.args(["--", "sh", "-ec", script]);
     command
 }

@@ -153,11 +153,14 @@ impl History {
         Ok(())
     }
 
-    /// In a folder whose changes have no records, what a restore finds at `path` is the session's work.
+    /// In a folder that the session has made and then tagged, what a restore finds at `path` is the session's work.
     fn expect_unrecorded_change(&mut self, path: &AbsPath) {
-        if let Some(unrecorded) =
-            path.ancestor_keys().skip(1).find_map(|folder| self.unsaved_folders.get(folder))
-        {
+        if self.unsaved_folders.is_empty() {
+            return;
+        }
+        let mut recorded = path.ancestor_keys().skip(1).filter(|folder| self.paths.contains_key(*folder));
+        let unrecorded = recorded.find_map(|folder| self.unsaved_folders.get(folder));
+        if let Some(unrecorded) = unrecorded {
             self.paths.entry(path.clone()).or_default().pending.get_or_insert(*unrecorded);
         }
     }

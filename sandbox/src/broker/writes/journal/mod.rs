@@ -64,12 +64,13 @@ struct Recorder {
     session_rules: Option<WriteRules>,
     areas: Arc<Areas>,
     daemon: Arc<Daemon>,
-    /// Locked from a change's first record to its last, so that the log has the order in which changes happened.
+    /// Locked from a change's first record to its last, so that the log has the order in which changes happened. A
+    /// creation only reserves its path here, so that many files can be created at once.
     state: Mutex<State>,
     /// Wakes the thread that watches the open files.
     file_opened: Condvar,
-    /// Wakes the calls that wait for an interrupt to end.
-    interrupt_ended: Condvar,
+    /// Is notified when an interrupt or a creation has ended.
+    unblocked: Condvar,
     is_paused: AtomicBool,
     /// Whether `State::outward_links` has ever had an entry.
     has_outward_links: AtomicBool,
@@ -120,7 +121,7 @@ impl Recorder {
             daemon: handler.daemon.clone(),
             state: Mutex::new(State::new(handler.started)),
             file_opened: Condvar::new(),
-            interrupt_ended: Condvar::new(),
+            unblocked: Condvar::new(),
             is_paused: AtomicBool::new(false),
             has_outward_links: AtomicBool::new(false),
         });
