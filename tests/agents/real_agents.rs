@@ -68,6 +68,9 @@ fn complete_task_twice(world: &World, agent: &Agent, backend: &str) -> Outcome {
     let outcome =
         complete_task(world, agent, backend, &model, &format!("http://127.0.0.1:{}", model.server.port));
     assert_eq!(repository().ok(), "Edit the README\nfirst\nedited\nedited");
+    world.outside("airlock undo --yes").ok();
+    assert_eq!(repository().ok(), "Edit the README\nfirst\nedited");
+    world.outside("airlock redo --yes").ok();
     outcome
 }
 

@@ -23,11 +23,12 @@ pub struct Part {
 }
 
 /// Every part, in the order of the table.
-pub const PARTS: [Part; 12] = [
+pub const PARTS: [Part; 13] = [
     Part { name: "launch", run: launch::run },
     Part { name: "work", run: work::run },
     Part { name: "writes", run: writes::run },
     Part { name: "undo", run: undo::run },
+    Part { name: "scale", run: undo::run_at_scale },
     Part { name: "idle", run: idle::run },
     Part { name: "state", run: agent_state::run },
     Part { name: "peers", run: peers::run },

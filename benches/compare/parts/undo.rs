@@ -19,8 +19,12 @@ pub fn run(fixture: &Fixture, table: &mut Table) {
     fixture.run_script("tar cf ~/all.tar -C ~ source");
     compare_work(fixture, table);
     compare_undo(fixture, table);
+}
+
+/// The measurements with large workspaces and with many changes.
+pub fn run_at_scale(fixture: &Fixture, table: &mut Table) {
     compare_launches(table);
-    compare_memory(&Fixture::new(), table);
+    compare_memory(fixture, table);
 }
 
 /// A session that runs `script`, with or without a journal.
@@ -87,17 +91,22 @@ fn compare_undo(fixture: &Fixture, table: &mut Table) {
 
 fn compare_launches(table: &mut Table) {
     let fixture = &Fixture::new();
+    let script = "echo >>0/0/0/0.c";
+    // nono refuses to start with more than 300,000 files and folders.
+    fixture.write_files(100_000);
+    fixture.run_script("sync");
+    let times = compare(3, || {}, session(fixture, true, script), nono(fixture, script));
+    table.print(Row::new("Time of a session that edits one of 100,000 files", NONO, times, "ms"));
+
     fixture.write_files(300_000);
     fixture.run_script("sync; sleep 2");
     let times = compare(101, || {}, session(fixture, true, "true"), session(fixture, false, "true"));
     table
         .print(Row::new("Launch time, 300,000 workspace files", NO_JOURNAL, times, "ms").ratio_at_most(1.05));
 
-    let (label, script) = ("Time of a session that edits one of 300,000 files", "echo >>0/0/0/0.c");
+    let label = "Time of a session that edits one of 300,000 files";
     let times = compare(101, || {}, session(fixture, true, script), session(fixture, false, script));
     table.print(Row::new(label, NO_JOURNAL, times, "ms"));
-    let times = compare(3, || {}, session(fixture, true, script), nono(fixture, script));
-    table.print(Row::new(label, NONO, times, "ms"));
 }
 
 /// Each round creates 5,000 files with new names, and removes them again.
