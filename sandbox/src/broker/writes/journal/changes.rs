@@ -3,7 +3,6 @@
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 
-use airlock_base::AbsPath;
 use airlock_journal::file::{Kind, Status};
 use airlock_journal::log::{Author, Effect, Record, Snapshot};
 use rustix::fs::OFlags;
@@ -31,30 +30,36 @@ impl Attempt<'_> {
         let Some(mut recording) = self.start_one(target, false)? else { return operation(flags) };
         let (creates, must_create) =
             (flags.contains(OFlags::CREATE), flags.contains(OFlags::CREATE | OFlags::EXCL));
-        let status = match target.place.status()? {
-            None if creates => return recording.create_file(target.path, flags, operation),
-            None => return Err(Errno::NOENT.into()),
-            Some(_) if must_create => return Err(Errno::EXIST.into()),
-            Some(status) => status,
-        };
+        let status = target.place.status()?;
         let loss = if flags.contains(OFlags::TRUNC) { Loss::Overwrite } else { Loss::Edit };
-        let writes = status.kind == Kind::File && flags.intersects(OFlags::RWMODE | OFlags::TRUNC);
-        if !writes
-            || self.is_held_version(target.path, &status)
-            || recording.state.open_files.touch(status.id, target.path, loss == Loss::Overwrite)
-        {
-            return operation(flags);
+        match status {
+            None if !creates => return Err(Errno::NOENT.into()),
+            None => {}
+            Some(_) if must_create => return Err(Errno::EXIST.into()),
+            Some(status) => {
+                let writes = status.kind == Kind::File && flags.intersects(OFlags::RWMODE | OFlags::TRUNC);
+                if !writes || self.is_held_version(target.path, &status) {
+                    return operation(flags);
+                }
+                if recording.state.open_files.touch(status.id, target.path, loss == Loss::Overwrite) {
+                    return operation(flags);
+                }
+            }
         }
-        let announced = recording.announce(target, Some(status), loss)?;
-        let (new, file) = match operation(flags).and_then(|file| Ok((Status::of(&file)?, file))) {
-            Ok(opened) => opened,
+        let announced = recording.announce(target, status, loss)?;
+        // A file that somebody else creates meanwhile has not been saved, so it must not be opened.
+        let opened = operation(if status.is_none() { flags | OFlags::EXCL } else { flags });
+        let (file, new) = match opened.and_then(|file| Ok((Status::of(&file)?, file))) {
+            Ok((new, file)) => (file, new),
             Err(stop) => {
                 recording.cancel(announced);
-                return Err(stop);
+                let is_race = matches!(stop, Stop::Failed(Errno::EXIST)) && !must_create;
+                return Err(if is_race { Stop::WouldBlock } else { stop });
             }
         };
-        let is_saved = recording.state.is_saved(target.path, &status);
-        recording.recorder.record_result(target.path, Some((new.into(), Effect::Opened(status.id))));
+        let is_saved = status.is_none_or(|old| recording.state.is_saved(target.path, &old));
+        let effect = status.map_or(Effect::CreatedOpen, |old| Effect::Opened(old.id));
+        recording.record_result(target.path, Some((new.into(), effect)));
         recording.watch_open_file(new.id, target.path, is_saved);
         Ok(file)
     }
@@ -65,12 +70,12 @@ impl Attempt<'_> {
         is_folder: bool,
         operation: impl FnOnce() -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        let Some(recording) = self.start_one(target, is_folder)? else { return operation() };
+        let Some(mut recording) = self.start_one(target, is_folder)? else { return operation() };
         if target.place.status()?.is_some() {
             return Err(Errno::EXIST.into());
         }
-        let create = || operation().map(|()| ((), inspect(target).map(|new| (new, Effect::Created))));
-        recording.create(target.path, create).map(drop)
+        let announced = recording.announce(target, None, Loss::None)?;
+        recording.run(target, announced, Effect::Created, operation).map(drop)
     }
 
     pub fn record_removal(
@@ -92,7 +97,7 @@ impl Attempt<'_> {
         }
         let is_linked_out = recording.state.outward_links.get(&status.id) == Some(target.path);
         recording.leave_writable(target.path, status, is_linked_out && status.links > 2);
-        recording.recorder.record_result(target.path, None);
+        recording.record_result(target.path, None);
         recording.state.forget(status.id, target.path);
         Ok(())
     }
@@ -161,7 +166,6 @@ impl Attempt<'_> {
             }
             let snapshot = Snapshot::without_contents(from.place, status)?;
             recording
-                .recorder
                 .append(from.path, &[Record::Saved(Author::Session, from.path.clone(), Some(snapshot))])?;
         }
         if to_coverage != Coverage::Recorded {
@@ -190,32 +194,7 @@ impl Attempt<'_> {
     }
 }
 
-/// The state of the entry that a change has just left at `target`.
-fn inspect(target: Target<'_>) -> Option<Snapshot> {
-    Snapshot::without_contents(target.place, target.place.status().ok()??).ok()
-}
-
 impl Recording<'_> {
-    fn create_file(
-        self,
-        path: &AbsPath,
-        flags: OFlags,
-        open: impl FnOnce(OFlags) -> Result<OwnedFd, Stop>,
-    ) -> Result<OwnedFd, Stop> {
-        // A file that somebody else creates meanwhile has not been saved, so it must not be opened.
-        let create = || match open(flags | OFlags::EXCL) {
-            Err(Stop::Failed(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => Err(Stop::WouldBlock),
-            opened => {
-                let file = opened?;
-                let status = Status::of(&file)?;
-                Ok(((file, status.id), Some((status.into(), Effect::CreatedOpen))))
-            }
-        };
-        let (mut recording, (file, id)) = self.create(path, create)?;
-        recording.watch_open_file(id, path, true);
-        Ok(file)
-    }
-
     /// Runs the announced change of `target`, which leaves an entry there. Returns that entry's status.
     fn run(
         &self,
@@ -229,9 +208,10 @@ impl Recording<'_> {
             return Err(stop);
         }
         // If the entry cannot be inspected, the change stays unfinished in the log.
-        let Some(new) = inspect(target) else { return Ok(None) };
-        let status = new.status;
-        self.recorder.record_result(target.path, Some((new, effect)));
-        Ok(Some(status))
+        let status = target.place.status().ok().flatten();
+        if let Some(new) = status.and_then(|status| Snapshot::without_contents(target.place, status).ok()) {
+            self.record_result(target.path, Some((new, effect)));
+        }
+        Ok(status)
     }
 }

@@ -27,7 +27,6 @@ impl Recorder {
         while let Ok((interrupt, mut fds)) = framing::receive::<Interrupt>(daemon.as_fd()) {
             let Some(socket) = fds.pop() else { return };
             self.lock().is_interrupted = true;
-            drop(self.unblocked.wait_while(self.lock(), |state| !state.creating.is_empty()));
             let mut stopped = Vec::new();
             self.is_paused.store(interrupt == Interrupt::Pause, Ordering::SeqCst);
             let is_ready = interrupt != Interrupt::Pause || stop_processes(&mut stopped).is_ok();
@@ -50,7 +49,7 @@ impl Recorder {
             paths.iter().for_each(|path| recording.save_open_file(id, path));
         }
         recording.state.is_interrupted = false;
-        self.unblocked.notify_all();
+        self.interrupt_ended.notify_all();
     }
 }
 
@@ -66,7 +65,7 @@ impl Recording<'_> {
         let Some(status) = Status::of(&file).ok().filter(|status| status.id == id) else { return };
         // No write to an open file can be refused. The failure is reported, and an undo leaves the file alone.
         if self.announce(Target { place: Place::of(&file), path }, Some(status), Loss::Edit).is_ok() {
-            self.recorder.record_result(path, Some((status.into(), Effect::Opened(id))));
+            self.record_result(path, Some((status.into(), Effect::Opened(id))));
             self.watch_open_file(id, path, self.state.is_saved(path, &status));
         }
     }

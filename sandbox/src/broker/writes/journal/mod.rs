@@ -64,13 +64,12 @@ struct Recorder {
     session_rules: Option<WriteRules>,
     areas: Arc<Areas>,
     daemon: Arc<Daemon>,
-    /// Locked from a change's first record to its last, so that the log has the order in which changes happened. A
-    /// creation only reserves its path here, so that many files can be created at once.
+    /// Locked from a change's first record to its last, so that the log has the order in which changes happened.
     state: Mutex<State>,
     /// Wakes the thread that watches the open files.
     file_opened: Condvar,
-    /// Is notified when an interrupt or a creation has ended.
-    unblocked: Condvar,
+    /// Wakes the calls that wait for an interrupt to end.
+    interrupt_ended: Condvar,
     is_paused: AtomicBool,
     /// Whether `State::outward_links` has ever had an entry.
     has_outward_links: AtomicBool,
@@ -121,7 +120,7 @@ impl Recorder {
             daemon: handler.daemon.clone(),
             state: Mutex::new(State::new(handler.started)),
             file_opened: Condvar::new(),
-            unblocked: Condvar::new(),
+            interrupt_ended: Condvar::new(),
             is_paused: AtomicBool::new(false),
             has_outward_links: AtomicBool::new(false),
         });

@@ -129,7 +129,7 @@ impl Rename<'_, '_> {
         let new_paths =
             self.moved.iter().filter(|(moved, effect)| effect.is_some() && !occupied.contains(&moved.to));
         for path in Vec::from_iter(new_paths.map(|(moved, _)| moved.to.clone())) {
-            self.recording.recorder.append(&path, &[Record::Before(Author::Session, path.clone(), None)])?;
+            self.recording.append(&path, &[Record::Before(Author::Session, path.clone(), None)])?;
             self.announced.push(Announced { path, old: None, linked_blob: None });
         }
         Ok(())
@@ -169,7 +169,6 @@ impl Rename<'_, '_> {
         if direction.is_from_recorded && is_opaque {
             let path = entry.path.clone();
             self.recording
-                .recorder
                 .append(&path, &[Record::Before(Author::Session, path.clone(), Some(snapshot.clone()))])?;
             self.announced.push(Announced { path, old: Some(snapshot.clone()), linked_blob: None });
         } else if direction.is_from_recorded {
@@ -238,7 +237,7 @@ impl Rename<'_, '_> {
         }
         let vacated = announced.into_iter().filter(|announced| !occupied.contains(&announced.path));
         records.extend(vacated.map(|announced| Record::After(Author::Session, announced.path, None)));
-        records.chunks(1000).for_each(|records| recording.recorder.append_results(records));
+        records.chunks(1000).for_each(|records| recording.append_results(records));
         recording.state.rebuildable.forget(forwards.to.path);
     }
 }

@@ -30,8 +30,6 @@ pub struct State {
     pub open_files: OpenFiles,
     pub rebuildable: RebuildableFolders,
     pub is_interrupted: bool,
-    /// The paths that are being created without the lock.
-    pub creating: Vec<AbsPath>,
     /// The recorded path of each file that the session has given a second name in a rebuildable folder.
     pub outward_links: HashMap<FileId, AbsPath>,
     /// The closed files whose contents need no saving, because they are new or have been saved. Each has its stamp and
@@ -46,7 +44,6 @@ impl State {
             open_files: OpenFiles::default(),
             rebuildable: RebuildableFolders::new(seconds * 1_000_000_000 + nanoseconds),
             is_interrupted: false,
-            creating: Vec::new(),
             outward_links: HashMap::default(),
             saved: HashMap::default(),
             unsaved_folders: HashSet::default(),
@@ -134,32 +131,13 @@ impl Attempt<'_> {
         let joined =
             joined.inspect_err(|error| report_failure(&self.handler.daemon, targets[first].0.path, error));
         let Some(recorder) = joined? else { return Ok(None) };
-        let state = recorder.unblocked.wait_while(recorder.lock(), |state| {
-            state.is_interrupted || targets.iter().any(|(target, _)| state.creating.contains(target.path))
-        });
+        let state = recorder.interrupt_ended.wait_while(recorder.lock(), |state| state.is_interrupted);
         let mut recording = Recording { recorder, state: state.unwrap_or_else(PoisonError::into_inner) };
         let mut coverage = [const { Coverage::Outside }; N];
         for (index, (target, is_folder)) in targets.into_iter().enumerate() {
             coverage[index] = recording.coverage(target, is_folder, depths[index])?;
         }
         Ok(Some((recording, coverage)))
-    }
-}
-
-impl Recorder {
-    /// Appends the records that must precede a change of `path`. An error refuses the change.
-    pub fn append(&self, path: &AbsPath, records: &[Record]) -> Result<(), Stop> {
-        Ok(self.log.append(records).inspect_err(|error| report_failure(&self.daemon, path, error))?)
-    }
-
-    /// Appends the records that follow a change. Without them the change counts as unfinished, and can still be
-    /// undone, so an error is not passed on.
-    pub fn append_results(&self, records: &[Record]) {
-        self.log.append(records).ok();
-    }
-
-    pub fn record_result(&self, path: &AbsPath, state: Option<(Snapshot, Effect)>) {
-        self.append_results(&[Record::After(Author::Session, path.clone(), state)]);
     }
 }
 
@@ -181,7 +159,7 @@ impl Recording<'_> {
             return Ok(Coverage::Recorded);
         };
         if !self.state.unsaved_folders.contains(&folder) {
-            self.recorder.append(path, &[Record::Unsaved(folder.clone())])?;
+            self.append(path, &[Record::Unsaved(folder.clone())])?;
             if self.state.unsaved_folders.len() >= MAX_CACHED {
                 self.state.unsaved_folders.clear();
             }
@@ -190,38 +168,35 @@ impl Recording<'_> {
         Ok(Coverage::Rebuildable(folder))
     }
 
-    /// Runs `create`, which makes the absent entry `path` and returns its state, between two records. Other paths can
-    /// change meanwhile. A failure to inspect the new entry leaves the change unfinished in the log.
-    pub fn create<T>(
-        self,
-        path: &AbsPath,
-        create: impl FnOnce() -> Result<(T, Option<(Snapshot, Effect)>), Stop>,
-    ) -> Result<(Self, T), Stop> {
-        let Self { recorder, mut state } = self;
-        state.creating.push(path.clone());
-        drop(state);
-        let result =
-            recorder.append(path, &[Record::Before(Author::Session, path.clone(), None)]).and_then(|()| {
-                let (created, new) = create().inspect_err(|_| recorder.record_result(path, None))?;
-                new.into_iter().for_each(|new| recorder.record_result(path, Some(new)));
-                Ok(created)
-            });
-        let mut state = recorder.lock();
-        state.creating.retain(|other| other != path);
-        recorder.unblocked.notify_all();
-        Ok((Self { recorder, state }, result?))
-    }
-
     /// Whether the session must not see `path`, although this sandbox can.
     pub fn is_hidden_from_session(&self, path: &AbsPath) -> bool {
         self.recorder.session_rules.as_ref().is_some_and(|rules| rules.hides(path))
+    }
+
+    /// Appends the records that must precede a change of `path`. An error refuses the change.
+    pub fn append(&self, path: &AbsPath, records: &[Record]) -> Result<(), Stop> {
+        Ok(self
+            .recorder
+            .log
+            .append(records)
+            .inspect_err(|error| report_failure(&self.recorder.daemon, path, error))?)
+    }
+
+    /// Appends the records that follow a change. Without them the change counts as unfinished, and can still be
+    /// undone, so an error is not passed on.
+    pub fn append_results(&self, records: &[Record]) {
+        self.recorder.log.append(records).ok();
+    }
+
+    pub fn record_result(&self, path: &AbsPath, state: Option<(Snapshot, Effect)>) {
+        self.append_results(&[Record::After(Author::Session, path.clone(), state)]);
     }
 
     /// Call this before the log shows `path` as absent. If the file `has_other_recorded_name`, and can be written through
     /// a name that is not recorded, whatever happens to it from now on counts as the session's work.
     pub fn leave_writable(&self, path: &AbsPath, status: Status, has_other_recorded_name: bool) {
         if has_other_recorded_name && status.kind == Kind::File {
-            self.recorder.record_result(path, Some((status.into(), Effect::Opened(status.id))));
+            self.record_result(path, Some((status.into(), Effect::Opened(status.id))));
         }
     }
 
@@ -257,8 +232,7 @@ impl Recording<'_> {
                 announced.linked_blob = Some(*name);
             }
         }
-        let appended =
-            self.recorder.append(target.path, &[Record::Before(Author::Session, target.path.clone(), old)]);
+        let appended = self.append(target.path, &[Record::Before(Author::Session, target.path.clone(), old)]);
         appended.inspect_err(|_| self.remove_blob(announced.linked_blob))?;
         if let Some(status) = status.filter(|_| has_contents && announced.linked_blob.is_none()) {
             self.state.mark_saved(target.path, &status);
@@ -269,7 +243,7 @@ impl Recording<'_> {
     /// Records that an announced change has not happened.
     pub fn cancel(&self, Announced { path, old, linked_blob }: Announced) {
         self.remove_blob(linked_blob);
-        self.recorder.record_result(&path, old.map(|old| (old.clone(), Effect::Kept(old.status.id))));
+        self.record_result(&path, old.map(|old| (old.clone(), Effect::Kept(old.status.id))));
     }
 
     fn save_blob(
