@@ -5,7 +5,7 @@
 //! | `daemon/` | The root, the session registry, the control socket, and the [`Daemon`] handle |
 //! | `session/` | A session, and the actors that only a session supervises |
 //! | `exec/` | One call of a tool, and its redactors |
-//! | `sandbox/` | The actors of one sandbox, which belongs to a session or to an exec, and the journal that they share |
+//! | `sandbox/` | The actors of one sandbox, which belongs to a session or to an exec, and the session's journal |
 //! | `secrets/` | A session's secret store and its refreshers |
 //! | `services/` | The root's children that every session uses |
 //! | `audit/` | The audit logs and their sink |

@@ -192,7 +192,7 @@ fn killing_the_daemon_kills_every_sandbox() {
             wait_until("the session's processes are gone", || processes_in(&session.folder).is_empty());
             session.assert_gone();
             // The sandbox was killed at once, without SIGTERM, so it had no time to run unsupervised.
-            assert!(!session.folder.join("reachable-at-sigterm").exists());
+            assert_eq!(std::fs::read(session.folder.join("reachable-at-sigterm")).unwrap(), b"");
         }
         wait_until("the helper is gone", || has_exited(helpers.ok().parse().unwrap()));
         world.inside("true").ok();

@@ -63,7 +63,8 @@ pub struct Changes<'a> {
     pub(crate) old_markers: BTreeSet<AbsPath>,
     /// Sorted by path.
     pub(crate) list: Vec<Change>,
-    /// For files that had several names, the names that are in their old state. An earlier undo may have put a copy there.
+    /// For files that had several names, the names that are in their old state. An earlier undo may have put a
+    /// copy there.
     pub(crate) intact_links: Vec<(FileKey, AbsPath)>,
 }
 

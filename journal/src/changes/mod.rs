@@ -1,7 +1,8 @@
 //! The net effect of a session since some point, and ways to show it.
 //!
-//! `history` replays the log, `folders` completes that from the host's folders, and `compare` checks the result against the host's files. `diff` selects the changes
-//! that a person cares about, which `patch`, `git_summary` and `render` describe.
+//! `history` replays the log, `folders` completes that from the host's folders, and `compare` checks the result against
+//! the host's files. `diff` selects the changes that a person cares about, which `patch`, `git_summary` and `render`
+//! describe.
 
 mod compare;
 mod diff;

@@ -1,8 +1,8 @@
 //! Undo and redo: gives paths the state that they had at the start of a range.
 //!
-//! `plan` decides what to do with each path, within the rules of `repository`, `objects` and `unreviewed`. `apply` first saves everything that
-//! it is going to replace, and then records each step in the log as a session's change is recorded. So a restore that
-//! is killed can be finished by running it again, and any restore can be reversed.
+//! `plan` decides what to do with each path, within the rules of `repository`, `objects` and `unreviewed`. `apply`
+//! first saves everything that it is going to replace, and then records each step in the log as a session's change is
+//! recorded. So a restore that is killed can be finished by running it again, and any restore can be reversed.
 
 mod apply;
 mod entries;

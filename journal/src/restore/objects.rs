@@ -83,7 +83,8 @@ impl Plan<'_> {
     }
 }
 
-/// Git's output, or `None` if it cannot answer. The session has broken the repository then, and restoring can only help.
+/// Git's output, or `None` if it cannot answer. The session has broken the repository then, and restoring can only
+/// help.
 fn ask_git(git_dir: &AbsPath, arguments: &[&str], input: &str) -> Option<String> {
     let output = GitProcess::output_for(git(git_dir).ok()?.args(arguments), input.as_bytes()).ok()?;
     Some(String::from_utf8_lossy(&output).into_owned())

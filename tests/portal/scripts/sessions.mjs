@@ -85,9 +85,10 @@ await withPortal(async (browser) => {
   await terminalShows(page, "No such file");
   other.kill();
 
-  // Leave the terminal and move to the next tab by keyboard.
+  // Leave the terminal and move two tabs on by keyboard.
   await page.keyboard.press("Control+]");
   await page.keyboard.press("Shift+Tab");
+  await page.keyboard.press("ArrowRight");
   await page.keyboard.press("ArrowRight");
   const policy = page.getByRole("tabpanel", { name: "Policy" });
   await policy.locator("dt:text-is('Writable') + dd", { hasText: process.cwd() }).first().waitFor();

@@ -21,8 +21,8 @@ const MAX_TAG_DELAY_NANOSECONDS: i64 = 10_000_000_000;
 pub struct RebuildableFolders {
     /// When the sandbox started.
     started: i64,
-    /// For each folder that has been looked at, its id if it is tagged. A folder stays tagged while it is being removed,
-    /// which can take the tag first.
+    /// For each folder that has been looked at, its id if it is tagged. A folder stays tagged while it is being
+    /// removed, which can take the tag first.
     known: HashMap<AbsPath, Option<FileId>>,
 }
 
