@@ -25,6 +25,6 @@ mod store;
 
 pub use self::content::{Content, ContentKind, remove_placeholder};
 pub use self::git::config::GitConfig;
-pub use self::review::{Change, ChangeKind, Rejected, ReviewError, reminder};
+pub use self::review::{Change, Rejected, ReviewError, reminder};
 pub use self::session::{HeldSession, SessionSettings, ShownVersion};
 pub use self::store::Store;

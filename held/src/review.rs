@@ -5,8 +5,8 @@ use std::io;
 
 use airlock_base::AbsPath;
 use airlock_base::git::WorkTree;
+use airlock_journal::changes::ChangeKind;
 use airlock_sandbox::{HoldReason, is_dotenv_name};
-use serde::Serialize;
 
 use crate::content::{Content, HostFile, HostState, remove_placeholder};
 use crate::git::config_lock::{ConfigLock, replace_config};
@@ -15,21 +15,6 @@ use crate::store::{Entry, LockedStore, Store};
 
 /// The most files that a reminder names.
 const MAX_NAMED: usize = 8;
-
-/// What accepting a change does to the host's file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum ChangeKind {
-    /// The file is created.
-    Added,
-    /// The file's contents are replaced.
-    Modified,
-    /// The file is removed.
-    Deleted,
-    /// Only the file's mode changes.
-    Mode,
-}
 
 /// One change that waits for a review.
 #[derive(Debug, Clone)]
