@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use airlock_base::AbsPath;
+use airlock_journal::file::{FileId, Status};
 use airlock_sandbox::placeholder::{self, is_placeholder};
 use airlock_sandbox::platform::this_process::{LOOKUP_ONLY, open_without_links};
 use airlock_sandbox::{TEMPORARY_PREFIX, read_at_most};
@@ -112,6 +113,13 @@ impl HostState {
     }
 }
 
+/// Identifies a name in a folder, wherever the folder is moved.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId {
+    folder: FileId,
+    name: OsString,
+}
+
 /// A name in an open folder.
 pub struct HostFile {
     folder: OwnedFd,
@@ -142,6 +150,10 @@ impl HostFile {
     pub fn with_added_extension(&self, extension: &str) -> io::Result<Self> {
         let name = Path::new(&self.name).with_added_extension(extension).into_os_string();
         Ok(Self { folder: self.folder.try_clone()?, name })
+    }
+
+    pub fn id(&self) -> io::Result<EntryId> {
+        Ok(EntryId { folder: Status::of(&self.folder)?.id, name: self.name.clone() })
     }
 
     pub fn state(&self) -> io::Result<HostState> {

@@ -142,8 +142,9 @@ impl Store {
         }
         match &change.version {
             Some(version) if change.reason == HoldReason::GitConfig && host.content().is_some() => {
-                let is_replaced = store
-                    .record(path, || replace_config(path, host.content(), version, ConfigLock::NotHeld))?;
+                let is_replaced = store.record(path, || {
+                    replace_config(&HostFile::open(path)?, host.content(), version, ConfigLock::NotHeld)
+                })?;
                 is_replaced.then_some(()).ok_or(ReviewError::Outdated)?;
             }
             Some(version) => {

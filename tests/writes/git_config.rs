@@ -71,3 +71,50 @@ fn accepting_does_not_undo_the_hosts_later_change_of_the_same_key() {
         "host\nsession"
     );
 }
+
+#[test]
+fn a_repository_that_the_session_made_can_be_configured_under_a_new_name() {
+    for world in World::each() {
+        world.outside(CLONE).ok();
+        let work = "git clone -q ~/.cache/origin made; mv made moved
+            git -C moved remote set-url origin ~/.cache/fork
+            git clone -q ~/.cache/origin again; mv again replaced; rm -rf replaced
+            git clone -q ~/.cache/fork replaced 2>/dev/null";
+        let outcome = world.inside(work);
+        assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
+        let urls = "for tree in moved replaced; do basename $(git -C $tree remote get-url origin); done";
+        assert_eq!(world.outside(urls).ok(), "fork\nfork");
+    }
+}
+
+#[test]
+fn the_hosts_repository_cannot_be_redirected_under_another_name() {
+    // This repository is too deep for the launch to find it.
+    const DEEP: &str = "a/b/c/d/e/deep";
+    const REDIRECT: &str = "remote set-url origin ~/.cache/fork";
+    for (redirect, path) in [
+        (format!("mv {DEEP} moved; git -C moved {REDIRECT}"), "moved"),
+        (format!("git init -q made; rm -rf made; mv {DEEP} made; git -C made {REDIRECT}"), "made"),
+        (format!("git init -q made; mv made away; mv {DEEP} made; git -C made {REDIRECT}"), "made"),
+        (format!("rm -rf {DEEP}; git init -q {DEEP}; git -C {DEEP} remote add origin ~/.cache/fork"), DEEP),
+    ] {
+        let world = World::new(User::Unprivileged);
+        world.outside(&format!("{CLONE}; git clone -q ~/.cache/origin {DEEP}")).ok();
+        let url = format!("git -C {path} config remote.origin.url || :");
+        assert!(world.inside(&format!("{redirect}; {url}")).ok().ends_with("/fork"), "{redirect}");
+        assert!(!world.outside(&url).ok().ends_with("/fork"), "{redirect}");
+        assert_eq!(world.held(), [format!("modified {path}/.git/config")], "{redirect}");
+    }
+}
+
+#[test]
+fn a_repository_that_the_host_makes_in_place_of_the_sessions_cannot_be_redirected() {
+    let world = World::new(User::Unprivileged);
+    world.outside(CLONE).ok();
+    let mut shell = world.shell(&[]);
+    assert_eq!(shell.eval("git clone -q ~/.cache/origin lib"), "");
+    world.outside("rm -rf lib; git clone -q ~/.cache/origin lib").ok();
+    assert_eq!(shell.eval("git -C lib remote set-url origin ~/.cache/fork"), "");
+    shell.finish().exits_with(0, "held for you to review: lib/.git/config;");
+    assert!(world.outside("git -C lib remote get-url origin").ok().ends_with("/origin"));
+}

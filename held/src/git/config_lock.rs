@@ -21,12 +21,11 @@ pub fn lock_path(path: &AbsPath) -> AbsPath {
 /// Replaces the host's configuration under git's lock. Returns `false` if another git has the lock, or has changed the
 /// file from `expected`.
 pub fn replace_config(
-    path: &AbsPath,
+    host: &HostFile,
     expected: Option<&Content>,
     new: &Content,
     lock: ConfigLock,
 ) -> io::Result<bool> {
-    let host = HostFile::open(path)?;
     if lock == ConfigLock::HeldBySession {
         return host.replace(new).map(|()| true);
     }

@@ -1,28 +1,33 @@
 //! What the host and its repositories had before a session changed them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use airlock_base::AbsPath;
 use airlock_base::git::WorkTree;
 
 use super::HeldSession;
-use crate::content::Content;
+use crate::content::{Content, EntryId, HostFile};
 use crate::git::config::GitConfig;
 use crate::git::history::Refs;
 
-/// Each file and each git directory is known by its path at launch.
+/// Every path here is the one that the file or the git directory would have had at launch.
 #[derive(Default)]
 pub struct KnownState {
     /// The refs of the git directories from the launch. `None` if git could not read them.
     refs: BTreeMap<AbsPath, Option<Refs>>,
     files: BTreeMap<AbsPath, KnownFile>,
+    /// The settings of each git configuration file when the session first changed it. `None` if it was absent then.
+    /// A path would not do as the key, because a repository can be renamed and another can take its place.
+    configs: BTreeMap<EntryId, Option<GitConfig>>,
+    /// The settings of the host's repository that was first found at each path.
+    configs_by_path: BTreeMap<AbsPath, GitConfig>,
 }
 
 pub struct KnownFile {
     /// Whether the host had the file when the session first came across it.
     pub existed: bool,
-    /// For git's configuration, the settings at that moment.
-    pub config: Option<GitConfig>,
     /// The digests of the contents that the host has had during the session.
     pub host_contents: BTreeSet<String>,
     /// Whether the repository had the contents with each of these digests.
@@ -35,12 +40,36 @@ impl HeldSession {
         let key = self.roots.launch_path(path).unwrap_or_else(|| path.clone());
         let file = self.known.files.entry(key).or_insert_with(|| KnownFile {
             existed: base.is_some(),
-            config: if path.is_named("config") { GitConfig::of(base) } else { None },
             host_contents: BTreeSet::new(),
             in_history: BTreeMap::new(),
         });
         file.host_contents.extend(base.map(Content::digest));
         file
+    }
+
+    /// The settings that the git configuration `file`, at the host's `path`, had before the session changed it. Call
+    /// this before every change of the host's file.
+    ///
+    /// Returns `None` if the session has created the repository, unless that has replaced one of the host's: the user
+    /// would push from it as before.
+    pub(super) fn original_config(
+        &mut self,
+        path: &AbsPath,
+        file: &HostFile,
+    ) -> io::Result<Option<GitConfig>> {
+        let launch_path = self.roots.launch_path(path).unwrap_or_else(|| path.clone());
+        let original = match self.known.configs.entry(file.id()?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown
+                .insert(file.state()?.content().map(|host| GitConfig::of(Some(host)).unwrap_or_default())),
+        };
+        if let Some(original) = original {
+            self.known.configs_by_path.entry(launch_path).or_insert_with(|| original.clone());
+            return Ok(Some(original.clone()));
+        }
+        let is_from_launch = path.parent().is_some_and(|git_dir| self.launch_git_dir(&git_dir).is_some());
+        let replaced = self.known.configs_by_path.get(&launch_path).cloned();
+        Ok(replaced.or_else(|| is_from_launch.then(GitConfig::default)))
     }
 
     /// The refs that the git directory at the host's `git_dir` had before the session changed any. `None` for a

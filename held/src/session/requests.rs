@@ -239,6 +239,9 @@ impl HeldSession {
             GitPointer | GitSequencer | GitSymlink | GitExclude => store.remove_entry(path),
             _ => {
                 self.note_base(path, Some(host_content));
+                if entry.hold.reason == HoldReason::GitConfig {
+                    self.original_config(path, &HostFile::open(path)?)?;
+                }
                 entry.was_moved = has_new_copy(store, path, host_content);
                 (entry.base, entry.version, entry.is_removed) = (Some(store.add(host_content)?), None, true);
                 store.set_entry(path, entry);

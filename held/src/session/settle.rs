@@ -225,12 +225,15 @@ impl HeldSession {
         };
         let mut changes = base_config.changes_to(&version_config);
         let change_count = changes.len();
-        self.keep_harmless(path, base, &mut changes);
+        // The folder stays open, so that the repository that is judged is the one that gets the changes.
+        let host = HostFile::open(path)?;
+        let original = self.original_config(path, &host)?;
+        self.keep_harmless(path, original.as_ref(), &mut changes);
         let is_complete = changes.len() == change_count;
         if !changes.is_empty() || (base.is_none() && is_complete) {
             let Some(text) = base_config.with_changes(&changes) else { return Ok(()) };
             let new = base.unwrap_or(version).with_bytes(text);
-            if !store.record(path, || replace_config(path, base, &new, lock))? {
+            if !store.record(path, || replace_config(&host, base, &new, lock))? {
                 return Ok(());
             }
             entry.base = Some(store.add(&new)?);
@@ -242,11 +245,8 @@ impl HeldSession {
         Ok(())
     }
 
-    fn keep_harmless(&mut self, path: &AbsPath, base: Option<&Content>, changes: &mut Settings) {
+    fn keep_harmless(&mut self, path: &AbsPath, original: Option<&GitConfig>, changes: &mut Settings) {
         let Some(git_dir) = path.parent() else { return changes.clear() };
-        let is_from_launch = self.launch_git_dir(&git_dir).is_some();
-        let known = self.note_base(path, base);
-        let original = (known.existed || is_from_launch).then(|| known.config.clone().unwrap_or_default());
         let branches: Vec<_> = changes
             .keys()
             .filter(|key| key.section == "branch")
@@ -260,7 +260,7 @@ impl HeldSession {
         let current_refs = std::cell::LazyCell::new(|| Refs::read(&git_dir));
         let repository = Repository {
             path,
-            original: original.as_ref(),
+            original,
             had_branch: &|name| old_branches.iter().any(|old| old == name),
             has_branch: &|name| current_refs.as_ref().map_or(true, |refs| refs.has_branch(name)),
             is_writable: &|path| self.roots.launch_path(path).is_some(),
