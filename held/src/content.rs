@@ -5,13 +5,13 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use airlock_base::AbsPath;
-use airlock_journal::file::{FileId, Status};
+use airlock_journal::file::{FileId, Place, Status};
 use airlock_sandbox::placeholder::{self, is_placeholder};
 use airlock_sandbox::platform::this_process::{LOOKUP_ONLY, open_without_links};
 use airlock_sandbox::{TEMPORARY_PREFIX, read_at_most};
@@ -150,6 +150,11 @@ impl HostFile {
     pub fn with_added_extension(&self, extension: &str) -> io::Result<Self> {
         let name = Path::new(&self.name).with_added_extension(extension).into_os_string();
         Ok(Self { folder: self.folder.try_clone()?, name })
+    }
+
+    /// A descriptor that refers to the file, but cannot read or write it.
+    pub fn open_path(&self) -> io::Result<OwnedFd> {
+        Place { folder: self.folder.as_fd(), name: &self.name }.open_path()
     }
 
     pub fn id(&self) -> io::Result<EntryId> {

@@ -147,9 +147,7 @@ impl Store {
                 })?;
                 is_replaced.then_some(()).ok_or(ReviewError::Outdated)?;
             }
-            Some(version) => {
-                store.record(path, || HostFile::open_creating_folders(path)?.replace(version))?
-            }
+            Some(version) => store.record_write(path, || HostFile::open(path)?.replace(version))?,
             None if host.content().is_some() => store.record(path, || HostFile::open(path)?.remove())?,
             None => {}
         }

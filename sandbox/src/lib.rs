@@ -44,7 +44,7 @@ pub use self::hold_reason::HoldReason;
 pub use self::plan::{
     Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, Hold, HostFacts, Layer,
     Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan, PlanError,
-    ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, git_exclude, is_git_folder_name,
+    ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, is_git_folder_name,
 };
 pub use self::process::limits::Resources;
 pub use self::process::probe;

@@ -71,6 +71,9 @@ pub enum HeldRequest {
     Remove(HeldFile),
     /// Remove the session's version of a file whose name is no longer held.
     RemoveVersion(AbsPath),
+    /// Respond with a descriptor that refers to the host's file at this path, where the sandbox has a version or a
+    /// placeholder. The response has no descriptor if the host has no real file there.
+    FindHostFile(AbsPath),
     /// Pass on the changes that need no review.
     Settle {
         /// A git index that is about to take effect.

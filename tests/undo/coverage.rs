@@ -210,23 +210,6 @@ tools: {edit: {command: [sh, -ec], fs: [rw:., rw:.env, rw:private], env: {S: '{t
 }
 
 #[test]
-fn changes_that_reach_the_host_through_the_daemon_or_a_review_are_undone() {
-    for world in World::each() {
-        let setup = "git checkout -qb other; mkdir .vscode; echo {} >.vscode/tasks.json; git add .vscode
-            git commit -qm tasks; git checkout -q main";
-        world.outside(&format!("{REPOSITORY}; {setup}")).ok();
-        world.assert_reversible(&[], "git config user.name Agent; git checkout -q other");
-
-        let before = world.tree();
-        world.inside("echo 'echo hook' >.git/hooks/pre-commit; echo {} >.mcp.json").ok();
-        world.outside("airlock review --accept .git/hooks/pre-commit; test -s .git/hooks/pre-commit").ok();
-        world.undo("").exits_with(0, "changes are held for you to review: .mcp.json");
-        assert_eq!(world.tree(), before);
-        world.outside("airlock review --reject-all").ok();
-    }
-}
-
-#[test]
 fn another_writable_folder_is_covered_and_an_agents_own_state_is_not() {
     let world = World::new(User::Unprivileged);
     world.outside("mkdir ~/shared ~/.claude; echo old >~/shared/file").ok();

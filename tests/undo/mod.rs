@@ -2,6 +2,7 @@
 
 mod commands;
 mod coverage;
+mod held_files;
 mod live_sessions;
 mod other_writers;
 mod random;

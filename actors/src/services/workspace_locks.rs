@@ -1,8 +1,9 @@
 //! The lock files through which the write brokers of one workspace take turns.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
 use airlock_base::AbsPath;
@@ -26,4 +27,12 @@ impl WorkspaceLocks {
         files.insert(workspace.clone(), Arc::downgrade(&file));
         Ok(file)
     }
+}
+
+/// Keeps every broker from moving a folder with held files until the result is dropped. This blocks while a broker
+/// has the exclusive lock, and that broker may be waiting for its actor.
+pub fn lock_shared(lock_file: &OwnedFd) -> io::Result<File> {
+    // A lock belongs to an open file, so the file is opened again. Only Linux has brokers.
+    let file = File::open(format!("/proc/self/fd/{}", lock_file.as_raw_fd()))?;
+    file.lock_shared().map(|()| file)
 }

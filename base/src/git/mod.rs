@@ -1,6 +1,7 @@
 //! Asks the system's git about a repository that a session can write.
 
 mod command;
+pub mod exclude;
 mod work_tree;
 
 pub use self::command::{GitProcess, git};

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_base::git::WorkTree;
-use airlock_sandbox::{Hold, HoldReason, git_exclude};
+use airlock_base::git::{WorkTree, exclude};
+use airlock_sandbox::{Hold, HoldReason};
 use bstr::ByteSlice;
 
 use super::HeldSession;
@@ -79,13 +79,17 @@ impl HeldSession {
                     .flat_map(|path| path.self_and_ancestors().skip(1));
                 let folders: BTreeSet<AbsPath> = folders.filter(|folder| folder.is_within(top)).collect();
                 self.ignore_files.extend(folders.iter().map(|folder| folder.join(".gitignore")));
-                let paths = needed.keys().map(|path| path.relative_to(top));
-                excluded.entry(common_dir.join("info/exclude")).or_default().extend(paths);
+                // A removed file does not come back for existing placeholders, so that `rm -r` can empty the repository.
+                let exclude_file = common_dir.join("info/exclude");
+                if needed.values().any(Option::is_none) || exclude_file.symlink_metadata().is_ok() {
+                    let paths = needed.keys().map(|path| path.relative_to(top));
+                    excluded.entry(exclude_file).or_default().extend(paths);
+                }
             }
         }
         for (exclude_file, paths) in excluded {
             if self.may_change(&exclude_file)
-                && let Err(error) = self.update_exclude(store, &exclude_file, &git_exclude::block(paths))
+                && let Err(error) = self.update_exclude(store, &exclude_file, &exclude::block(paths))
             {
                 self.problems.insert((exclude_file, error.to_string()));
             }
@@ -144,7 +148,9 @@ impl HeldSession {
 
     /// Gives the host's `info/exclude` the lines `block`, and gives both sides the lines that either has added.
     fn update_exclude(&mut self, store: &mut LockedStore, path: &AbsPath, block: &[u8]) -> io::Result<()> {
-        let host = match HostState::at(path)? {
+        let state = HostState::at(path)?;
+        let is_absent = state == HostState::Absent;
+        let host = match state {
             HostState::Present(content @ Content { kind: ContentKind::File(_), .. }) => content,
             HostState::Absent if !block.is_empty() => {
                 Content { kind: ContentKind::File(0o644), bytes: Vec::new() }
@@ -154,15 +160,14 @@ impl HeldSession {
                 return Ok(());
             }
         };
-        let (host_lines, _) = git_exclude::split(&host.bytes);
+        let (host_lines, _) = exclude::split(&host.bytes);
         let mut entry = store
             .entry(path)
             .unwrap_or_else(|| Entry::new(Hold { reason: HoldReason::GitExclude, depth: 2 }, None));
-        let (base_lines, _) = git_exclude::split(
-            &store.read(entry.base)?.map_or_else(|| host_lines.clone(), |base| base.bytes),
-        );
+        let (base_lines, _) =
+            exclude::split(&store.read(entry.base)?.map_or_else(|| host_lines.clone(), |base| base.bytes));
         let (session_lines, session_block) = match store.read(entry.version)? {
-            Some(version) => git_exclude::split(&version.bytes),
+            Some(version) => exclude::split(&version.bytes),
             None => {
                 let own = self
                     .settings
@@ -179,14 +184,16 @@ impl HeldSession {
         if entry.version.is_none() || lines != session_lines {
             entry.version = Some(store.add(&host.with_bytes([&lines[..], &session_block].concat()))?);
         }
+        let has_own_lines = lines != host_lines && entry.sessions.contains(&self.settings.id);
         store.set_entry(path, entry);
         store.save()?;
         let text = [&lines, block].concat();
         if text == host.bytes {
-            Ok(())
-        } else {
-            HostFile::open_creating_folders(path)?.overwrite(&host.with_bytes(text))
+            return Ok(());
         }
+        let write = || HostFile::open(path)?.overwrite(&host.with_bytes(text));
+        // Airlock's own lines are not a change of the session's, but a new file must be known if the session moves it.
+        if is_absent || has_own_lines { store.record_write(path, write) } else { write() }
     }
 }
 

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use airlock_base::AbsPath;
 use airlock_sandbox::HoldReason;
+use airlock_sandbox::placeholder::is_placeholder;
 use airlock_sandbox::write_protocol::{Contents, HeldFile, HeldRequest};
 use rustix::fs::{Mode, OFlags, RawMode};
 use rustix::io::Errno;
@@ -36,6 +37,7 @@ impl HeldSession {
                 self.original_refs(&self.roots.host_path(&git_dir));
                 Ok(())
             }
+            HeldRequest::FindHostFile(path) => return self.find_host_file(&self.roots.host_path(&path)),
             HeldRequest::Open { file, flags, mode, current } => {
                 self.change(file, |session, store, path, entry| {
                     let current = current.map(|current| read_contents(current, fd)).transpose()?;
@@ -69,6 +71,17 @@ impl HeldSession {
         Ok(opened)
     }
 
+    fn find_host_file(&self, path: &AbsPath) -> io::Result<Option<OwnedFd>> {
+        let file = match HostFile::open(path)?.open_path() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            result => result?,
+        };
+        // A session can give a file of its own the mode of a placeholder, but not under a held name.
+        let is_ours = is_placeholder(&rustix::fs::fstat(&file)?)
+            && self.store.read_manifest()?.entries.contains_key(path);
+        Ok((!is_ours).then_some(file))
+    }
+
     /// Runs `operation` with the host's path of `file` and its entry, which may be new.
     fn change(
         &mut self,
@@ -76,6 +89,8 @@ impl HeldSession {
         operation: impl FnOnce(&mut Self, &mut LockedStore, &AbsPath, Entry) -> io::Result<()>,
     ) -> io::Result<()> {
         self.with_store(|session, store| {
+            // Git writes its pointers in place. They decide which repository must ignore a new placeholder.
+            session.settle_pointers(store);
             let (path, entry) = session.entry_for(store, file)?;
             session.inspected.remove(&path);
             operation(session, store, &path, entry).map(|()| IndexCheck::Skip)

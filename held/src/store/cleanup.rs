@@ -4,7 +4,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{HoldReason, git_exclude};
+use airlock_base::git::exclude;
+use airlock_sandbox::HoldReason;
 
 use super::{Entry, LockedStore, Store};
 use crate::content::{HostFile, HostState, remove_placeholder};
@@ -90,7 +91,7 @@ impl LockedStore {
         remove_placeholder(path)?;
         if entry.hold.reason == HoldReason::GitExclude
             && let HostState::Present(host) = HostState::at(path)?
-            && let (own_lines, block) = git_exclude::split(&host.bytes)
+            && let (own_lines, block) = exclude::split(&host.bytes)
             && !block.is_empty()
         {
             HostFile::open(path)?.replace(&host.with_bytes(own_lines))?;

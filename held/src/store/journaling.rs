@@ -5,20 +5,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
 use airlock_base::AbsPath;
-use airlock_journal::file::{Kind, Status};
 use airlock_journal::store::Journal;
+use airlock_sandbox::placeholder::is_placeholder_status;
 
-use super::{LockedStore, Store};
-
-const STICKY_BIT: u32 = 0o1000;
+use super::{FileId, LockedStore, Store};
+use crate::content::{HostFile, HostState};
 
 /// Returns the journal that covers the host's path, if one does.
 type FindJournal = dyn Fn(&AbsPath) -> io::Result<Option<Journal>> + Send + Sync;
 
 pub(super) struct Journaling {
     find_journal: Box<FindJournal>,
-    /// The paths that have been recorded.
-    recorded: Mutex<BTreeSet<AbsPath>>,
+    /// The bases of the entries whose changes have been recorded. Unlike its path, a base stays when an entry moves.
+    recorded: Mutex<BTreeSet<FileId>>,
 }
 
 impl fmt::Debug for Journaling {
@@ -43,8 +42,24 @@ impl LockedStore {
     pub fn record<T>(&self, path: &AbsPath, operation: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let Some(journaling) = &self.store.journaling else { return operation() };
         let Some(journal) = (journaling.find_journal)(path)? else { return operation() };
-        journaling.recorded.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
-        journal.record_change(path, is_placeholder, operation)
+        journaling.recorded.lock().unwrap_or_else(PoisonError::into_inner).extend(self.base_at(path));
+        journal.record_change(path, is_placeholder_status, operation)
+    }
+
+    /// Like [`Self::record`], but first creates the folders that are missing above `path`, and records those too.
+    pub fn record_write(&self, path: &AbsPath, operation: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.create_folders_above(path)?;
+        self.record(path, operation)
+    }
+
+    fn create_folders_above(&self, path: &AbsPath) -> io::Result<()> {
+        match path.parent() {
+            Some(folder) if HostState::at(&folder)? == HostState::Absent => {
+                self.create_folders_above(&folder)?;
+                self.record(&folder, || HostFile::open_creating_folders(path).map(drop))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Runs `operation`, which puts back a file whose removal is held. Another session may have removed it, and the
@@ -54,15 +69,15 @@ impl LockedStore {
         path: &AbsPath,
         operation: impl Fn() -> io::Result<()>,
     ) -> io::Result<()> {
-        let was_recorded = (self.store.journaling.iter()).any(|journaling| {
-            journaling.recorded.lock().unwrap_or_else(PoisonError::into_inner).contains(path)
-        });
+        let was_recorded =
+            self.store.journaling.as_ref().zip(self.base_at(path)).is_some_and(|(journaling, base)| {
+                journaling.recorded.lock().unwrap_or_else(PoisonError::into_inner).contains(&base)
+            });
         // The file must come back even if the journal has no room.
-        if was_recorded { self.record(path, &operation).or_else(|_| operation()) } else { operation() }
+        if was_recorded { self.record_write(path, &operation).or_else(|_| operation()) } else { operation() }
     }
-}
 
-/// Like [`airlock_sandbox::placeholder::is_placeholder`].
-fn is_placeholder(status: &Status) -> bool {
-    matches!(status.kind, Kind::File | Kind::Socket) && status.size == 0 && status.mode & STICKY_BIT != 0
+    fn base_at(&self, path: &AbsPath) -> Option<FileId> {
+        self.manifest.entries.get(path)?.base
+    }
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use airlock_base::AbsPath;
+use airlock_base::git::exclude;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -127,6 +128,17 @@ impl Snapshot {
             None => save_blob(&file)?.map(Content::Blob),
         };
         Ok(Self { content, ..status.into() })
+    }
+
+    /// If `path` is git's `info/exclude`, leaves out the lines that Airlock adds while a session runs.
+    pub fn without_exclude_block(mut self, path: &AbsPath) -> Self {
+        if let (Some(Content::Inline(bytes)), Kind::File) = (&mut self.content, self.status.kind)
+            && exclude::is_exclude_file(path)
+        {
+            (*bytes, _) = exclude::split(bytes);
+            (self.status.size, self.digest) = (bytes.len() as u64, None);
+        }
+        self
     }
 
     /// The contents of the newly opened `file`, unless they are too large for a record.

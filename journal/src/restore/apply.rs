@@ -134,10 +134,14 @@ impl Applier<'_> {
         for (path, step) in &plan.steps {
             let loses_contents =
                 !moved_intact.contains(path) && (step.action != Action::Keep || step.rewrites);
-            let is_opaque = plan.selected.get(path).and_then(|change| change.new_file);
-            let is_opaque = is_opaque.is_some_and(|key| plan.changes.history.files[&key].is_opaque)
-                && moved_intact.contains(path);
-            self.save(path, step, loses_contents, is_opaque)
+            let key = plan.selected.get(path).and_then(|change| change.new_file);
+            let file = key.map(|key| &plan.changes.history.files[&key]);
+            let is_opaque = file.is_some_and(|file| file.is_opaque) && moved_intact.contains(path);
+            // If the file was saved again unchanged, only its contents show that it is still the same.
+            let is_copy = file.zip(step.current.as_ref()).is_some_and(|(file, current)| {
+                !file.is_opaque && file.new.status.stamp() != current.status.stamp()
+            });
+            self.save(path, step, loses_contents || is_copy, is_opaque)
                 .context(format_args!("save {}, so nothing was changed", plan.changes.name(path)))?;
         }
         Ok(())

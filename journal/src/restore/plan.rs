@@ -132,7 +132,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn file(&self, key: FileKey) -> &'a FileHistory {
+    pub(super) fn file(&self, key: FileKey) -> &'a FileHistory {
         &self.changes.history.files[&key]
     }
 

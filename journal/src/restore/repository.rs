@@ -121,13 +121,14 @@ impl<'a> Plan<'a> {
         let created =
             GitSummary::new(self.changes, changes)?.refs.into_iter().filter(|moved| moved.from.is_none());
         for branch in created.filter(|branch| branch.name.starts_with("refs/heads/")) {
+            let change = self.selected.get(&branch.git_dir.join(&branch.name));
+            // An undo keeps the modification time of a ref that it brings back, so the time of the change is used.
             let written =
-                self.selected.get(&branch.git_dir.join(&branch.name)).and_then(|change| change.new.as_ref());
+                change.and_then(|change| change.new_file).map(|key| self.file(key).new.status.changed);
             // A repository without commits has had its `HEAD` all along.
             let main_head = contents.on_host(&branch.git_dir.join("HEAD"))?;
-            let is_switched = main_head
-                .zip(written)
-                .is_none_or(|(head, written)| head.status.modified > written.status.modified);
+            let is_switched =
+                main_head.zip(written).is_none_or(|(head, written)| head.status.modified > written);
             let mut heads = Vec::from_iter(is_switched.then(|| branch.git_dir.join("HEAD")));
             contents.tree.walk(&branch.git_dir.join("worktrees"), &mut |path, _| {
                 heads.push(path.join("HEAD"));

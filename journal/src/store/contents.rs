@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 
+use airlock_base::git::exclude;
 use airlock_base::{AbsPath, IoError};
 use rustix::fs::OFlags;
 
@@ -11,7 +12,7 @@ use super::copies::Copies;
 use super::journal::Journal;
 use crate::file::{Kind, Status, Tree, copy_contents};
 use crate::git::index;
-use crate::log::{Content, Digest, LogReader, Record, Snapshot};
+use crate::log::{Content, Digest, LogReader, MAX_INLINE_SIZE, Record, Snapshot};
 
 /// Gives access to the contents in a journal and on the host.
 pub struct Contents<'a> {
@@ -97,6 +98,12 @@ impl<'a> Contents<'a> {
         if left.status.kind == Kind::File && left.status.stamp() == right.status.stamp() {
             return Ok(true);
         }
+        if left.status.kind == Kind::File
+            && exclude::is_exclude_file(path)
+            && let Some((left, right)) = self.digest_of_exclude(left)?.zip(self.digest_of_exclude(right)?)
+        {
+            return Ok(left == right);
+        }
         self.has_same_bytes(path, left, right)?.map_or_else(|| self.is_copy(&left.status, &right.status), Ok)
     }
 
@@ -135,6 +142,14 @@ impl<'a> Contents<'a> {
                 Ok(self.digest(right)?.map(|right| left == right))
             }
             _ => Ok(Some(true)),
+        }
+    }
+
+    /// The digest of git's `info/exclude`, without the lines that Airlock adds while a session runs.
+    fn digest_of_exclude(&self, snapshot: &Snapshot) -> io::Result<Option<Digest>> {
+        match self.read(snapshot, MAX_INLINE_SIZE)? {
+            Some(bytes) => Digest::of(&*exclude::split(&bytes).0).map(Some),
+            None => self.digest(snapshot),
         }
     }
 

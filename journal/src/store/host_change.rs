@@ -11,7 +11,7 @@ use crate::file::{Kind, Status, Tree};
 use crate::log::{Author, BlobName, Digest, Effect, Record, Snapshot};
 
 impl Journal {
-    /// Runs `operation`, which may replace or remove the host's file at `path`, between two records. A file for which
+    /// Runs `operation`, which may write, replace or remove the host's file at `path`, between two records. A file for which
     /// `counts_as_absent` holds is recorded as absent.
     pub fn record_change<T>(
         &self,
@@ -29,13 +29,16 @@ impl Journal {
             status.map(|status| self.capture(&tree, path, status)).transpose()
         };
         let old = capture()?;
-        let old_id = old.as_ref().map(|old| old.status.id);
+        let old_status = old.as_ref().map(|old| old.status);
         log.append(&[Record::Before(Author::Session, launch_path.clone(), old)])?;
         let result = operation();
         // Without the second record the change counts as unfinished, and can still be undone.
         if let Ok(new) = capture() {
-            let effect = |new: &Snapshot| {
-                old_id.filter(|id| *id == new.status.id).map_or(Effect::Created, Effect::Kept)
+            let effect = |new: &Snapshot| match old_status {
+                Some(old) if old.id != new.status.id => Effect::Created,
+                Some(old) if old.stamp() == new.status.stamp() => Effect::Kept(old.id),
+                Some(old) => Effect::Rewritten(old.id),
+                None => Effect::Created,
             };
             let new = new.map(|new| (effect(&new), new)).map(|(effect, new)| (new, effect));
             log.append(&[Record::After(Author::Session, launch_path, new)]).ok();
@@ -52,7 +55,7 @@ impl Journal {
             if status.kind == Kind::File {
                 snapshot.digest = Some(Digest::of(place.open(status.id, OFlags::RDONLY)?)?);
             }
-            Ok(snapshot)
+            Ok(snapshot.without_exclude_block(path))
         })
     }
 }

@@ -7,7 +7,6 @@
 mod build;
 pub(crate) mod builtin_paths;
 mod error;
-pub mod git_exclude;
 mod guard;
 pub(crate) mod host;
 mod mounts;

@@ -6,10 +6,10 @@ use std::fmt;
 use std::io::Read;
 
 use airlock_base::AbsPath;
+use airlock_base::git::exclude;
 use airlock_base::resolve::{PathKind, resolve};
 use serde::{Deserialize, Serialize};
 
-use super::git_exclude;
 use super::rule::{Access, FsPolicy};
 use super::view::{View, Visibility};
 use crate::scan::open_regular_no_symlinks;
@@ -237,7 +237,7 @@ impl MountsBuilder<'_> {
     fn add_git_exclude(&mut self, working_tree: &AbsPath, exclude_file: &AbsPath) {
         let hidden = self.view.hidden_beneath(working_tree);
         let unreadable = hidden.filter(|path| self.view.enclosing(path) == Visibility::Writable);
-        let block = git_exclude::block(unreadable.map(|path| path.relative_to(working_tree)));
+        let block = exclude::block(unreadable.map(|path| path.relative_to(working_tree)));
         if !block.is_empty() && self.view.at(exclude_file).shows_host() {
             self.add_appended_copy(exclude_file, &block);
         }

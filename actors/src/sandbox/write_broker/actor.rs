@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -9,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use airlock_base::folder::create_private;
 use airlock_base::framing::{self, Received};
+use airlock_base::git::exclude;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_held::{HeldSession, SessionSettings};
 use airlock_sandbox::launch::{BrokerFds, BrokerStart, SetupError, ToHelper};
 use airlock_sandbox::write_protocol::{BrokerResponse, FromBroker};
-use airlock_sandbox::{BackendSupport, FolderWatcher, MountKind, PathRule, Plan, git_exclude};
+use airlock_sandbox::{BackendSupport, FolderWatcher, MountKind, PathRule, Plan};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
@@ -25,7 +27,7 @@ use crate::audit::{Event, SessionId};
 use crate::outcome::{Note, Notes};
 use crate::sandbox::journal::SessionJournal;
 use crate::services::path_watcher::{PathChanges, Subscribe, Subscription};
-use crate::services::{Services, spawner};
+use crate::services::{Services, spawner, workspace_locks};
 use crate::supervision::{self, ActorError, Address, Node, Reason, Role, Worker};
 
 /// The store is first watched after this delay, so that a short command does not pay for that.
@@ -73,8 +75,8 @@ impl PlannedBroker {
     ) -> Result<Option<Self>, IoError> {
         let Some(rules) = support.write_rules(plan) else { return Ok(None) };
         let exclude_lines = plan.mounts.iter().find_map(|(path, mount)| match &mount.kind {
-            MountKind::Text(text) if path.ends_with("info/exclude") => {
-                Some((path.clone(), git_exclude::last_block(text)))
+            MountKind::Text(text) if exclude::is_exclude_file(path) => {
+                Some((path.clone(), exclude::last_block(text)))
             }
             _ => None,
         });
@@ -116,7 +118,7 @@ impl PlannedBroker {
             planned: self,
             sender,
             receiver: Some(receiver),
-            _lock_file: lock_file,
+            lock_file,
             changes: Arc::default(),
             watch: None,
             refused: BTreeMap::new(),
@@ -132,8 +134,8 @@ impl PlannedBroker {
 /// The actor replies when it is ready for the next message of that kind.
 enum Message {
     FromBroker(Received<FromBroker>, oneshot::Sender<()>),
-    /// The store, or a held file on the host, may have changed.
-    Refresh(oneshot::Sender<()>),
+    /// The store, or a held file on the host, may have changed. The file has the workspace's shared lock.
+    Refresh(io::Result<File>, oneshot::Sender<()>),
 }
 
 struct WriteBroker {
@@ -141,7 +143,7 @@ struct WriteBroker {
     sender: Sender,
     /// `begin` passes this to a task.
     receiver: Option<Receiver>,
-    _lock_file: Arc<OwnedFd>,
+    lock_file: Arc<OwnedFd>,
     changes: Arc<PathChanges>,
     /// The watched paths, and their watches.
     watch: Option<(BTreeSet<AbsPath>, Subscription)>,
@@ -229,7 +231,8 @@ impl WriteBroker {
         result
     }
 
-    async fn refresh(&mut self) -> io::Result<()> {
+    async fn refresh(&mut self, workspace_lock: io::Result<File>) -> io::Result<()> {
+        let _workspace_lock = workspace_lock?;
         let state = Arc::clone(&self.planned.state);
         let paths = unblock(move || state.lock().held.watched_paths()).await;
         let file_names =
@@ -297,6 +300,7 @@ impl Worker for WriteBroker {
         else {
             return Ok(());
         };
+        let lock_file = self.lock_file.clone();
         this.node().spawn(async move {
             let mut refresher = None;
             loop {
@@ -310,7 +314,7 @@ impl Worker for WriteBroker {
                 }
                 // A refresh needs the descriptors that come with the first message.
                 refresher.get_or_insert_with(|| {
-                    actor.node().spawn(refresh_on_changes(actor.clone(), changes.clone()))
+                    actor.node().spawn(refresh_on_changes(actor.clone(), changes.clone(), lock_file.clone()))
                 });
             }
         });
@@ -320,8 +324,8 @@ impl Worker for WriteBroker {
     async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), ActorError> {
         let done = match message {
             Message::FromBroker(received, done) => self.serve(received).await.map(|()| done)?,
-            Message::Refresh(done) => {
-                if let Err(error) = self.refresh().await {
+            Message::Refresh(workspace_lock, done) => {
+                if let Err(error) = self.refresh(workspace_lock).await {
                     self.report(&error);
                 }
                 done
@@ -365,7 +369,11 @@ impl Worker for WriteBroker {
     }
 }
 
-async fn refresh_on_changes(actor: Address<Message>, changes: Arc<PathChanges>) -> Result<(), ActorError> {
+async fn refresh_on_changes(
+    actor: Address<Message>,
+    changes: Arc<PathChanges>,
+    lock_file: Arc<OwnedFd>,
+) -> Result<(), ActorError> {
     tokio::time::sleep(FIRST_REFRESH_DELAY).await;
     changes.add_all();
     let mut last_duration = Duration::ZERO;
@@ -373,8 +381,11 @@ async fn refresh_on_changes(actor: Address<Message>, changes: Arc<PathChanges>) 
         changes.take().await;
         // A refresh reads every held file, and must leave most of the actor's time to the session's requests.
         tokio::time::sleep((last_duration * 4).clamp(REFRESH_DELAY, MAX_REFRESH_DELAY)).await;
+        // The actor must go on serving its broker meanwhile, so it cannot wait for the lock itself.
+        let lock_file = lock_file.clone();
+        let workspace_lock = unblock(move || workspace_locks::lock_shared(&lock_file)).await;
         let start = Instant::now();
-        if actor.ask(Message::Refresh).await.is_err() {
+        if actor.ask(|done| Message::Refresh(workspace_lock, done)).await.is_err() {
             return Ok(());
         }
         last_duration = start.elapsed();

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use airlock_base::AbsPath;
-use rustix::fs::{AtFlags, Mode, OFlags, readlinkat, statat};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::path::DecInt;
 
@@ -67,9 +67,15 @@ impl Areas {
     }
 
     /// The root that contains the judged `path`, and the path from there.
-    pub fn relative(&self, path: &AbsPath) -> Option<(BorrowedFd<'_>, std::path::PathBuf)> {
+    fn relative(&self, path: &AbsPath) -> Option<(BorrowedFd<'_>, std::path::PathBuf)> {
         let (root, fd) = self.roots.iter().rfind(|(root, _)| path.is_within(root))?;
         Some((fd.as_fd(), Path::new(".").join(path.relative_to(root))))
+    }
+
+    /// Opens the judged `path` through no symlink.
+    pub fn open_judged(&self, path: &AbsPath, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let (root, relative) = self.relative(path).ok_or(Errno::NOENT)?;
+        openat2(root, relative, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
     }
 
     /// Whether the judged `path` exists. A path that cannot be looked up counts as existing.

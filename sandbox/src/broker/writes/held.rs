@@ -11,9 +11,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use airlock_base::AbsPath;
 use airlock_journal::file::Place;
-use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
-};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use super::handler::{Attempt, Stop};
@@ -97,9 +95,7 @@ impl Attempt<'_> {
     /// The entry at the judged `path`.
     pub fn entry_at(&self, path: &AbsPath) -> Result<Entry, Errno> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
-        let (root, relative) = self.handler.areas.relative(&parent).ok_or(Errno::NOENT)?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = fs::openat2(root, relative, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let folder = self.handler.areas.open_judged(&parent, OFlags::PATH | OFlags::DIRECTORY)?;
         Ok(Entry { folder, component: name.as_bytes().to_vec() })
     }
 

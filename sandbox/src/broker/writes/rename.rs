@@ -73,6 +73,10 @@ impl Attempt<'_> {
         for (from, _) in moves {
             moves_versions |= self.check_mounts_beneath(from)?;
         }
+        if moves_versions {
+            // The daemon looks held files up by their paths, and does so only while the lock is shared.
+            self.require_exclusive_lock()?;
+        }
         if from.entry.name() == "index.lock" && to.entry.name() == "index" {
             self.ask(HeldRequest::Settle { new_index: Some(from.path.clone()) }, None)?;
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use airlock_base::{AbsPath, framing};
 use airlock_journal::file::{FileId, Place, Status};
 use airlock_journal::log::Effect;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::open_files::{Sealing, StillOpen};
@@ -56,12 +56,8 @@ impl Recorder {
 impl Recording<'_> {
     /// Records a file that has stayed open as if the session had just opened it.
     fn save_open_file(&mut self, id: FileId, path: &AbsPath) {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let opened = self.recorder.areas.relative(path).and_then(|(root, relative)| {
-            openat2(root, relative, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
-        });
         // An undo may have removed the file.
-        let Some(file) = opened else { return };
+        let Ok(file) = self.recorder.areas.open_judged(path, OFlags::PATH | OFlags::NOFOLLOW) else { return };
         let Some(status) = Status::of(&file).ok().filter(|status| status.id == id) else { return };
         // No write to an open file can be refused. The failure is reported, and an undo leaves the file alone.
         if self.announce(Target { place: Place::of(&file), path }, Some(status), Loss::Edit).is_ok() {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use airlock_base::AbsPath;
+use airlock_base::git::exclude;
 use airlock_journal::DEPENDENCY_FOLDER;
 use airlock_journal::file::{Kind, Place, Status, with_owner_access};
 use airlock_journal::log::{Author, Digest, Effect, MAX_INLINE_SIZE, Record, Snapshot};
@@ -14,6 +15,8 @@ use rustix::io::Errno;
 use super::Target;
 use super::recording::{Announced, Coverage, Loss, Recording};
 use crate::broker::writes::handler::{Attempt, Stop};
+use crate::placeholder::is_placeholder_status;
+use crate::write_protocol::HeldRequest;
 
 /// A folder below this depth is recorded without its entries.
 const MAX_DEPTH: usize = 200;
@@ -88,6 +91,7 @@ impl Attempt<'_> {
             is_to_recorded: is_from_recorded,
         });
         let mut rename = Rename {
+            attempt: self,
             recording: &mut recording,
             announced: Vec::new(),
             moved: Vec::new(),
@@ -106,6 +110,7 @@ impl Attempt<'_> {
 }
 
 struct Rename<'a, 'b> {
+    attempt: &'a Attempt<'a>,
     recording: &'a mut Recording<'b>,
     announced: Vec<Announced>,
     /// Each with the effect that the log is to show at its new path, if that path is recorded.
@@ -143,7 +148,6 @@ impl Rename<'_, '_> {
         status: Status,
         depth: usize,
     ) -> Result<(), Stop> {
-        let to = direction.to.path.join(entry.path.relative_to(direction.from.path));
         let is_top = depth == MAX_DEPTH;
         let is_rebuildable = status.is_folder()
             && !airlock_journal::is_in_dot_git(entry.path)
@@ -167,10 +171,7 @@ impl Rename<'_, '_> {
             Snapshot::without_contents(entry.place, status)?
         };
         if direction.is_from_recorded && is_opaque {
-            let path = entry.path.clone();
-            self.recording
-                .append(&path, &[Record::Before(Author::Session, path.clone(), Some(snapshot.clone()))])?;
-            self.announced.push(Announced { path, old: Some(snapshot.clone()), linked_blob: None });
+            self.announce_snapshot(entry.path, &snapshot)?;
         } else if direction.is_from_recorded {
             let loss = match direction.is_to_recorded {
                 false => Loss::Overwrite,
@@ -192,17 +193,62 @@ impl Rename<'_, '_> {
             false if is_top && status.kind == Kind::File => Effect::CreatedOpen,
             false => Effect::Created,
         };
-        let is_recorded = direction.is_to_recorded && (direction.is_from_recorded || !is_opaque);
-        self.moved.push((Moved { from: entry.path.clone(), to, snapshot }, is_recorded.then_some(effect)));
+        self.add_moved(direction, entry.path, snapshot, effect);
 
         let Some((folder, names)) = listing else { return Ok(()) };
         for (name, ..) in names {
             let (place, path) = (Place { folder: folder.as_fd(), name: &name }, entry.path.join(&name));
-            if let Some(status) = with_owner_access(&folder, || place.status())? {
-                self.visit(direction, Target { place, path: &path }, status, depth - 1)?;
+            match with_owner_access(&folder, || place.status())? {
+                Some(status) if self.may_differ_on_host(&path, &status) => {
+                    self.visit_host_file(direction, &path)?
+                }
+                Some(status) => self.visit(direction, Target { place, path: &path }, status, depth - 1)?,
+                None => {}
             }
         }
         Ok(())
+    }
+
+    /// Whether the sandbox may have a version or a placeholder at `path`, instead of the host's file.
+    fn may_differ_on_host(&self, path: &AbsPath, status: &Status) -> bool {
+        let is_version = status.kind != Kind::Folder && self.attempt.is_held_version(path, status);
+        is_version || is_placeholder_status(status)
+    }
+
+    /// Announces that the host's file at `path` moves, if there is one. The contents of a held file are not saved,
+    /// because the session may never have been allowed to see them.
+    fn visit_host_file(&mut self, direction: &Direction<'_>, path: &AbsPath) -> Result<(), Stop> {
+        let Some(file) = self.attempt.ask(HeldRequest::FindHostFile(path.clone()), None)? else {
+            return Ok(());
+        };
+        let status = Status::of(&file)?;
+        let is_opaque = status.is_mount_point || self.recording.is_hidden_from_session(path);
+        // Airlock rewrites git's `info/exclude` without a record, so only its contents can identify it later.
+        let snapshot = match exclude::is_exclude_file(path) && !is_opaque {
+            true => {
+                Snapshot::with_contents(Place::of(&file), status, |_| Ok(None))?.without_exclude_block(path)
+            }
+            false => Snapshot { is_opaque, ..Snapshot::without_contents(Place::of(&file), status)? },
+        };
+        if direction.is_from_recorded {
+            self.announce_snapshot(path, &snapshot)?;
+        }
+        let effect = if direction.is_from_recorded { Effect::Kept(status.id) } else { Effect::Created };
+        self.add_moved(direction, path, snapshot, effect);
+        Ok(())
+    }
+
+    fn announce_snapshot(&mut self, path: &AbsPath, snapshot: &Snapshot) -> Result<(), Stop> {
+        self.recording
+            .append(path, &[Record::Before(Author::Session, path.clone(), Some(snapshot.clone()))])?;
+        self.announced.push(Announced { path: path.clone(), old: Some(snapshot.clone()), linked_blob: None });
+        Ok(())
+    }
+
+    fn add_moved(&mut self, direction: &Direction<'_>, from: &AbsPath, snapshot: Snapshot, effect: Effect) {
+        let to = direction.to.path.join(from.relative_to(direction.from.path));
+        let is_recorded = direction.is_to_recorded && (direction.is_from_recorded || !snapshot.is_opaque);
+        self.moved.push((Moved { from: from.clone(), to, snapshot }, is_recorded.then_some(effect)));
     }
 
     fn finish(self, forwards: Direction<'_>, overwritten: Option<Status>, flags: RenameFlags) {

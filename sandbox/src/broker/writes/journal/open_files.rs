@@ -15,7 +15,7 @@ use airlock_journal::file::{FileId, Status};
 use airlock_journal::is_in_dot_git;
 use airlock_journal::log::{Content, Digest, Record, Snapshot};
 use foldhash::HashMap;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Recorder;
@@ -242,11 +242,7 @@ impl Recorder {
 
     fn find_file(&self, inspection: &mut Inspection) {
         inspection.file = inspection.paths.iter().find_map(|path| {
-            let (root, relative) = self.areas.relative(path)?;
-            let open = |flags: OFlags| {
-                let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-                openat2(root, &relative, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-            };
+            let open = |flags: OFlags| self.areas.open_judged(path, flags | OFlags::NOFOLLOW);
             let file = match open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
                 Err(Errno::ACCESS | Errno::AGAIN) => open(OFlags::PATH),
                 result => result,

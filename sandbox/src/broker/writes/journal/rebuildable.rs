@@ -8,7 +8,7 @@ use airlock_base::AbsPath;
 use airlock_journal::file::{FileId, Kind, Place, Status};
 use airlock_journal::{CACHE_TAG, DEPENDENCY_FOLDER};
 use foldhash::HashMap;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::OFlags;
 
 use super::recording::MAX_CACHED;
 use crate::broker::writes::areas::Areas;
@@ -69,11 +69,7 @@ impl RebuildableFolders {
             return false;
         }
         let path = AbsPath::from_root(path);
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let opened = areas.relative(&path).and_then(|(root, relative)| {
-            openat2(root, relative, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
-        });
-        let Some(folder) = opened else { return false };
+        let Ok(folder) = areas.open_judged(&path, OFlags::PATH | OFlags::DIRECTORY) else { return false };
         if known.is_some() && Status::of(&folder).ok().map(|status| status.id) == known.flatten() {
             return true;
         }

@@ -10,6 +10,11 @@ use bstr::ByteSlice;
 const BLOCK_START: &[u8] = b"\n# Added by Airlock while a session runs.\n";
 const BLOCK_END: &[u8] = b"# End of Airlock's lines.\n";
 
+/// Whether `path` has the name of a repository's `info/exclude`.
+pub fn is_exclude_file(path: &Path) -> bool {
+    path.ends_with("info/exclude")
+}
+
 /// The text to append to the file so that git ignores `paths`, which are relative to the top of the working tree.
 pub fn block<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<u8> {
     let mut lines = Vec::new();
