@@ -1,7 +1,9 @@
 //! An I/O error together with the operation that failed.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, ErrorKind};
+
+use rustix::io::Errno;
 
 /// A failed operation. It is displayed as "cannot OPERATION: CAUSE".
 #[derive(Debug, thiserror::Error)]
@@ -24,4 +26,10 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn context(self, operation: impl Display) -> Result<T, IoError> {
         self.map_err(|cause| IoError { operation: operation.to_string(), cause: cause.into() })
     }
+}
+
+/// Whether `error` means that a path leads nowhere: it does not exist, or it has a symlink that cannot be followed.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        || Errno::from_io_error(error) == Some(Errno::LOOP)
 }

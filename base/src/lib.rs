@@ -19,7 +19,7 @@ mod secret;
 pub mod state_dir;
 
 pub use self::abs_path::AbsPath;
-pub use self::error::{Context, IoError};
+pub use self::error::{Context, IoError, is_absent};
 pub use self::escape::{escape_invalid_utf8, escape_unprintable};
 pub use self::random::random;
 pub use self::secret::Secret;

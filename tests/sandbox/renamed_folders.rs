@@ -1,6 +1,8 @@
 //! The host renames and creates folders under a running session.
 
-use crate::harness::{Background, CANARY, Outcome, RunExt, SHELL_TOOLS, User, World, wait_until};
+use rustix::process::Signal;
+
+use crate::harness::{Background, CANARY, Outcome, RunExt, SHELL_TOOLS, User, World, kill, wait_until};
 
 /// Runs a script on the host, in the home folder.
 fn at_home(world: &World, script: &str) -> Outcome {
@@ -160,4 +162,19 @@ fn a_renamed_workspaces_secrets_are_not_readable_under_its_new_name() {
             }
         }
     }
+}
+
+#[test]
+fn a_changed_folder_that_has_become_a_loop_of_symlinks_counts_as_removed() {
+    let world = World::new(User::Unprivileged);
+    at_home(&world, "mkdir -p code/app/src code/app/api/v1; touch code/app/api/v1/.env").ok();
+    let (mut shell, daemon) = (start(&world, &[]), world.daemon_pid());
+    // The daemon learns of the changes in the folders only when they are gone.
+    kill(daemon, Signal::STOP);
+    at_home(&world, "cd code/app; mkdir src/new; rm -r src api; ln -s src src; ln -s api api").ok();
+    kill(daemon, Signal::CONT);
+    world.save_canary("code/app/.env.local");
+    shell.wait_until_hidden(".env.local");
+    let outcome = shell.finish();
+    assert!(outcome.status == 0 && !outcome.stderr.contains("watch"), "{outcome:?}");
 }

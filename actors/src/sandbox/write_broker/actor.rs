@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use airlock_base::folder::create_private;
 use airlock_base::framing::{self, Received};
 use airlock_base::git::exclude;
-use airlock_base::{AbsPath, Context, IoError};
+use airlock_base::{AbsPath, Context, IoError, is_absent};
 use airlock_held::{HeldSession, SessionSettings};
 use airlock_sandbox::launch::{BrokerFds, BrokerStart, SetupError, ToHelper};
 use airlock_sandbox::write_protocol::{BrokerResponse, FromBroker};
@@ -252,9 +252,7 @@ impl WriteBroker {
                 .map_or(Ok(()), |folder| create_private(&folder))?;
             for folder in folders {
                 match subscription.add(&folder, &folder, false) {
-                    Err(error)
-                        if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                    }
+                    Err(error) if is_absent(&error) => {}
                     result => result?,
                 }
             }

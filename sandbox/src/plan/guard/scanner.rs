@@ -10,8 +10,8 @@ use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
 
-use airlock_base::AbsPath;
 use airlock_base::resolve::is_owned_by_user;
+use airlock_base::{AbsPath, is_absent};
 
 use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
@@ -268,7 +268,7 @@ impl GuardScanner {
             return Ok(self.watched.insert(folder.clone()));
         };
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(false),
+            _ if is_absent(&error) => Ok(false),
             // The entries of another user's unreadable folder can still be looked up by name.
             ErrorKind::PermissionDenied if !is_owned_by_user(&lookup_path).unwrap_or(true) => Ok(true),
             _ => Err(WatchError::new(self.current_host_path(folder), error)),
@@ -296,7 +296,7 @@ impl GuardScanner {
             return self.watched.insert(folder.clone());
         };
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => false,
+            _ if is_absent(&error) => false,
             // The entries of an unreadable folder can still be looked up by name.
             ErrorKind::PermissionDenied => true,
             _ => {
@@ -447,11 +447,9 @@ impl GuardScanner {
 
 fn watch_for_rename(folder: AbsPath, watcher: &mut impl FolderWatcher) -> Result<(), WatchError> {
     let Err(error) = watcher.add_for_rename(&folder) else { return Ok(()) };
-    match error.kind() {
-        // The caller's next check notices a folder that is gone. An unreadable folder belongs to another user.
-        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => Ok(()),
-        _ => Err(WatchError::new(folder, error)),
-    }
+    // The caller's next check notices a folder that is gone. An unreadable folder belongs to another user.
+    let is_harmless = is_absent(&error) || error.kind() == ErrorKind::PermissionDenied;
+    if is_harmless { Ok(()) } else { Err(WatchError::new(folder, error)) }
 }
 
 fn paths_beneath<'a>(paths: &'a BTreeSet<AbsPath>, folder: &'a AbsPath) -> impl Iterator<Item = &'a AbsPath> {

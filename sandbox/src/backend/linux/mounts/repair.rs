@@ -8,11 +8,11 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use airlock_base::{AbsPath, Context};
+use airlock_base::{AbsPath, Context, is_absent};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
 
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
-use super::running_sandbox::{JoinedSandbox, is_absent};
+use super::running_sandbox::JoinedSandbox;
 use crate::error::SetupError;
 use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
 use crate::sys::linux::mount::{self, DetachedMount};

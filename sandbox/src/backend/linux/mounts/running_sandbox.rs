@@ -1,6 +1,5 @@
 //! Gives a short-lived child of the helper access to the mounts of a running sandbox.
 
-use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 
 use airlock_base::Context;
@@ -36,10 +35,4 @@ impl<'a> JoinedSandbox<'a> {
             .get(index)
             .ok_or_else(|| SetupError::new(operation, "the request has no descriptor for its folder"))
     }
-}
-
-/// Whether `error` means that a path does not exist, or contains a symlink.
-pub fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        || error.raw_os_error() == Some(libc::ELOOP)
 }

@@ -5,12 +5,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use airlock_base::{AbsPath, Context};
+use airlock_base::{AbsPath, Context, is_absent};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 use rustix::mount::UnmountFlags;
 use rustix::thread::UnshareFlags;
 
-use super::running_sandbox::{JoinedSandbox, is_absent};
+use super::running_sandbox::JoinedSandbox;
 use crate::error::SetupError;
 use crate::sys::SingleThread;
 use crate::sys::linux::mount::{self, DetachedMount};
