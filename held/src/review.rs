@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 
 use airlock_base::AbsPath;
-use airlock_base::git::WorkTree;
+use airlock_base::git::{WorkTree, exclude};
 use airlock_journal::changes::ChangeKind;
 use airlock_sandbox::{HoldReason, is_dotenv_name};
 
-use crate::content::{Content, HostFile, HostState, remove_placeholder};
+use crate::content::{Content, ContentKind, HostFile, HostState, remove_placeholder};
 use crate::git::config_lock::{ConfigLock, replace_config};
 use crate::git::unstage::unstage;
 use crate::store::{Entry, LockedStore, Store};
@@ -161,6 +161,9 @@ impl Store {
             store.remove_entry(path)
         }
         store.save()?;
+        if matches!(host, HostState::Placeholder(_)) {
+            stop_excluding(path)?;
+        }
         Ok(store.clean_up_if_unused().map(drop)?)
     }
 
@@ -215,4 +218,16 @@ impl LockedStore {
             Ok(state.content().cloned())
         }
     }
+}
+
+/// Makes git list the file that has replaced a placeholder. The daemon would do that only a moment later.
+fn stop_excluding(path: &AbsPath) -> io::Result<()> {
+    let Some(WorkTree { top, common_dir, .. }) = WorkTree::around(path) else { return Ok(()) };
+    let exclude_file = common_dir.join("info/exclude");
+    let HostState::Present(old @ Content { kind: ContentKind::File(_), .. }) = HostState::at(&exclude_file)?
+    else {
+        return Ok(());
+    };
+    let new = old.with_bytes(exclude::without_line_for(&old.bytes, path.relative_to(&top)));
+    if new == old { Ok(()) } else { HostFile::open(&exclude_file)?.overwrite(&new) }
 }

@@ -1,8 +1,9 @@
 //! `airlock review`.
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Tmux, User, World, wait_until};
+use crate::harness::{Tmux, User, World, kill, wait_until};
 
 #[test]
 fn changes_are_listed_accepted_and_rejected_with_no_daemon() {
@@ -128,4 +129,22 @@ fn a_damaged_or_newer_list_of_changes_stops_the_launch() {
         world.inside("true").exits_with(125, message);
         world.outside("airlock review").exits_with(1, message);
     }
+}
+
+#[test]
+fn git_lists_a_new_file_as_soon_as_it_is_accepted() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q").ok();
+    let (mut shell, daemon) = (world.shell(&[]), world.daemon_pid());
+    assert_eq!(shell.eval("echo {} >.mcp.json; echo A=1 >.envrc"), "");
+    let status = "git status --porcelain";
+    assert_eq!(world.outside(status).ok(), "");
+    // The outcome must not depend on the daemon's next refresh. The daemon must not have the lock when it stops.
+    let stop = format!("kill -STOP {daemon}; while ps -Lo state= -p {daemon} | grep -qv T; do :; done");
+    world.outside(&format!("flock ~/.airlock/held/*/lock sh -c '{stop}'")).ok();
+    let listed = world.outside(&format!("airlock review --accept .mcp.json; {status}"));
+    kill(daemon, Signal::CONT);
+    assert_eq!(listed.ok(), "?? .mcp.json");
+    shell.finish().ok();
+    assert_eq!(world.outside(status).ok(), "?? .mcp.json");
 }

@@ -17,13 +17,15 @@ pub fn is_exclude_file(path: &Path) -> bool {
 
 /// The text to append to the file so that git ignores `paths`, which are relative to the top of the working tree.
 pub fn block<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<u8> {
-    let mut lines = Vec::new();
-    for path in paths {
-        lines.push(b'/');
-        lines.extend(escape_git_pattern(path.as_os_str().as_bytes()));
-        lines.push(b'\n');
-    }
+    let lines: Vec<u8> = paths.into_iter().flat_map(line).collect();
     if lines.is_empty() { lines } else { [BLOCK_START, &lines, BLOCK_END].concat() }
+}
+
+/// The text of the file, with the line for `path` taken out of Airlock's [`block`].
+pub fn without_line_for(text: &[u8], path: &Path) -> Vec<u8> {
+    let ((mut own, block), unwanted) = (split(text), line(path));
+    own.extend(block.lines_with_terminator().filter(|line| *line != unwanted).flatten());
+    own
 }
 
 /// The last [`block`] in the text of the file.
@@ -48,10 +50,10 @@ pub fn split(text: &[u8]) -> (Vec<u8>, Vec<u8>) {
     (own, blocks)
 }
 
-/// Turns a path into a `gitignore` pattern that matches the path.
-fn escape_git_pattern(path: &[u8]) -> Vec<u8> {
-    let mut pattern = Vec::with_capacity(path.len());
-    for &byte in path {
+/// The `gitignore` line that matches `path`.
+fn line(path: &Path) -> Vec<u8> {
+    let mut pattern = vec![b'/'];
+    for &byte in path.as_os_str().as_bytes() {
         match byte {
             // A pattern cannot contain a newline, but `?` matches one.
             b'\n' => pattern.push(b'?'),
@@ -59,5 +61,6 @@ fn escape_git_pattern(path: &[u8]) -> Vec<u8> {
             _ => pattern.push(byte),
         }
     }
+    pattern.push(b'\n');
     pattern
 }
