@@ -121,6 +121,14 @@ fn only_an_edit_in_place_of_a_huge_file_is_not_saved_and_that_is_named() {
     world.undo("").exits_with(1, "edited is left alone: its old contents are not saved");
     let sizes = world.outside("for name in cut removed moved; do head -1 $name; stat -c %s $name; done");
     assert_eq!(sizes.ok(), "cut\n105906176\nremoved\n105906176\nmoved\n105906176");
+
+    world.outside("airlock redo --yes; echo mine >cut").ok();
+    let undo = world.undo("");
+    undo.exits_with(
+        1,
+        "2 paths left alone; --force saves the other changes, and restores the paths that have",
+    );
+    world.undo("--force").exits_with(1, "1 path left alone\n");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io;
 
 use airlock_actors::SessionId;
 use airlock_base::IoError;
+use airlock_journal::changes::count;
 use airlock_remote::local_tls::TrustStoreError;
 
 use crate::doctor::apparmor::AppArmorError;
@@ -68,8 +69,8 @@ pub enum Error {
     RestoreUnconfirmed,
     #[error("nothing was changed")]
     RestoreDeclined,
-    #[error("{left} left alone{}", if *can_force { "; --force saves the other changes, and restores anyway" } else { "" })]
-    RestoreIncomplete { left: String, can_force: bool },
+    #[error("{} left alone{}", count(*left, "path"), force_advice(*left, *forcible))]
+    RestoreIncomplete { left: usize, forcible: usize },
     #[error("session {0} is still running, and its daemon does not answer; end its processes, and try again")]
     CannotPause(String),
 
@@ -139,5 +140,14 @@ impl Error {
     /// The cause of this error, if it is an [`IoError`] that is wrapped in any number of transparent variants.
     pub fn io_cause(&self) -> Option<&io::Error> {
         std::error::Error::source(self)?.downcast_ref()
+    }
+}
+
+/// What `--force` would do for the `left` paths of an undo or a redo, of which it can restore `forcible`.
+fn force_advice(left: usize, forcible: usize) -> &'static str {
+    match forcible {
+        0 => "",
+        _ if forcible == left => "; --force saves the other changes, and restores anyway",
+        _ => "; --force saves the other changes, and restores the paths that have such changes",
     }
 }

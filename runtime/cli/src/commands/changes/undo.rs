@@ -114,8 +114,8 @@ impl RedoArgs {
         match report.left_alone.len() {
             0 => Ok(()),
             left => Err(Error::RestoreIncomplete {
-                left: count(left, "path"),
-                can_force: report.left_alone.iter().any(|left| left.why.yields_to_force()),
+                left,
+                forcible: report.left_alone.iter().filter(|left| left.why.yields_to_force()).count(),
             }),
         }
     }
