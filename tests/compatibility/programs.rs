@@ -1,7 +1,5 @@
 //! Python, Node, Chromium, ssh and shells work inside a sandbox.
 
-use std::os::unix::process::CommandExt;
-
 use crate::harness::{RunExt, Tmux, User, World};
 
 #[test]
@@ -83,7 +81,7 @@ fn standard_streams_reopen_by_name_on_a_terminal() {
 /// In a private mount namespace, runs `change` as root and then `then` as the unprivileged user. Returns the output.
 fn on_altered_system(world: &World, change: &str, then: &str) -> String {
     let script = format!("{change}; exec setpriv --reuid 1 --regid 1 --groups 1,2 sh -ec \"$0\"");
-    world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", &script, then]).run().ok().to_owned()
+    world.command_as(User::Root, "unshare").args(["-m", "sh", "-ec", &script, then]).run().ok().to_owned()
 }
 
 #[test]

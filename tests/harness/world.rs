@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -127,8 +126,17 @@ impl World {
 
     /// A command that runs as the world's user, in the workspace, with a clean environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        self.command_as(self.user, program)
+    }
+
+    /// Like [`Self::command`], but runs as `user`.
+    pub fn command_as(&self, user: User, program: impl AsRef<OsStr>) -> Command {
+        // With `CommandExt::uid`, every command would need a fork of this large process, which is slow.
+        let mut command = Command::new("/usr/bin/setpriv");
         command
+            .args([format!("--reuid={}", user.id()), format!("--regid={}", user.id())])
+            .args(["--clear-groups", "--"])
+            .arg(program)
             .env_clear()
             .env("HOME", &self.home)
             .env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.root.display()))
@@ -136,9 +144,7 @@ impl World {
             .env("TOKEN", SECRET)
             .env("AIRLOCK_DIR", &self.state)
             .current_dir(&self.workspace)
-            .stdin(Stdio::null())
-            .uid(self.user.id())
-            .gid(self.user.id());
+            .stdin(Stdio::null());
         command
     }
 

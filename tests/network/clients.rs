@@ -1,8 +1,6 @@
 //! Real clients, with no configuration of their own, reach an allowed server and fail on a refused one.
 //! `compatibility/package_managers.rs` covers the package managers.
 
-use std::os::unix::process::CommandExt;
-
 use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World, isolated, wait_until};
 
 /// Runs `script` with `$HOST` as an allowed name, and then as a refused name for the same server. Returns the
@@ -64,7 +62,7 @@ fn git_clones_over_ssh() {
             exec /usr/sbin/sshd -Def /dev/null -h /run/host -o ListenAddress=127.0.0.1 -o StrictModes=no \
                 -o AuthorizedKeysFile=$HOME/.ssh/user.pub \
                 -o "ForceCommand=setpriv --reuid 1 /usr/bin/env HOME=$HOME git upload-pack $HOME/site""#;
-        let _server = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", serve]).background();
+        let _server = world.command_as(User::Root, "unshare").args(["-m", "sh", "-ec", serve]).background();
         wait_until("sshd listens", || std::net::TcpStream::connect("127.0.0.1:22").is_ok());
         // ssh takes the home folder from the account, not from HOME.
         let clone = "GIT_SSH_COMMAND='ssh -i $HOME/.ssh/user -o UserKnownHostsFile=$HOME/.ssh/known_hosts' \

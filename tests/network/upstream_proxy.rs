@@ -1,7 +1,6 @@
 //! Sessions behind an upstream proxy, as in a corporate network. The proxies are tinyproxy and microsocks.
 
 use std::net::TcpStream;
-use std::os::unix::process::CommandExt;
 
 use crate::harness::{
     Authority, Background, HttpResponse, HttpServer, RunExt, TlsServer, User, World, isolated, wait_until,
@@ -19,7 +18,7 @@ fn start_tinyproxy(world: &World) -> Background {
     );
     world.write("../hosts", "127.0.0.1 api.test other.test\n");
     let script = "mount --bind ~/hosts /etc/hosts; exec tinyproxy -d -c ~/proxy.conf";
-    let proxy = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", script]).background();
+    let proxy = world.command_as(User::Root, "unshare").args(["-m", "sh", "-ec", script]).background();
     wait_until("the proxy listens", || TcpStream::connect("10.9.0.1:3128").is_ok());
     proxy
 }

@@ -1,7 +1,5 @@
 //! `airlock doctor`, and which backend `auto` picks on a machine that restricts namespaces.
 
-use std::os::unix::process::CommandExt;
-
 use serde_json::{Value, json};
 
 use crate::harness::{Outcome, RunExt, User, World};
@@ -77,7 +75,7 @@ fn doctor_reports_a_masked_proc() {
     let world = World::new(User::Unprivileged);
     let script =
         "mount --bind /dev/null /proc/uptime; setpriv --reuid 1 --regid 1 --clear-groups airlock doctor";
-    let outcome = world.command("unshare").uid(0).gid(0).args(["-m", "sh", "-ec", script]).run();
+    let outcome = world.command_as(User::Root, "unshare").args(["-m", "sh", "-ec", script]).run();
     assert!(
         outcome.ok().contains("leave /proc unmasked") && outcome.stdout.contains("uses landlock"),
         "{outcome:?}"

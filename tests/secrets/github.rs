@@ -1,9 +1,7 @@
 //! The manual's recipe for GitHub, with the real `gh` and `git`. A fake GitHub runs on loopback, in a network namespace
 //! that has no other route.
 
-use std::os::unix::process::CommandExt;
-
-use crate::harness::{Outcome, RunExt, SECRET, World, yaml_examples};
+use crate::harness::{Outcome, RunExt, SECRET, User, World, yaml_examples};
 
 /// While a push is in progress, the agent searches for the secret in everything that it can read. The script must not
 /// contain the secret, so it prints everything that it finds.
@@ -57,7 +55,7 @@ fn run_with_fake_github(world: &World, script: &str) -> Outcome {
         mkfifo ~/up; /usr/bin/python3 ~/git_host.py ~/cert.pem ~/key.pem ~/forge >~/up 2>~/forge.log &
         trap "kill $!" EXIT
         read port <~/up; env -u TOKEN airlock run --timeout 60 sh -ec "$0""#;
-    world.command("unshare").uid(0).gid(0).args(["-n", "sh", "-ec", &drop_root, session, script]).run()
+    world.command_as(User::Root, "unshare").args(["-n", "sh", "-ec", &drop_root, session, script]).run()
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! `--remote`, against a real sshd in a network of the test's own.
 
-use std::os::unix::process::CommandExt;
-
 use crate::harness::{RunExt, Tmux, User, World, isolated, wait_until};
 
 /// Runs sshd with a private `/etc/passwd`, which gives the test's account a shell and the remote world's home folder.
@@ -29,9 +27,7 @@ fn a_session_on_another_machine_can_be_controlled_over_ssh() {
         local.outside(&setup).ok();
         std::os::unix::fs::symlink(local.home.join("bin/ssh"), local.root.join("bin/ssh")).unwrap();
         let _server = remote
-            .command("unshare")
-            .uid(0)
-            .gid(0)
+            .command_as(User::Root, "unshare")
             .args(["-m", "sh", "-ec", SERVE])
             .arg(local.home.join(".ssh"))
             .background();

@@ -30,7 +30,7 @@ fn moving_and_removing_folders_with_held_files_is_undone() {
     User::both_in_parallel(|user| {
         let world = World::new(user);
         world.outside(&format!("{REPOSITORY}; {HELD_FILES}")).ok();
-        for script in [
+        let scripts = [
             "cp -r lib copy; mv copy moved",
             "for n in 1 2 3; do git worktree add -q tree$n; git worktree move tree$n moved$n; done",
             "git init -q new; echo B=2 >new/.envrc; mv new moved",
@@ -48,7 +48,9 @@ fn moving_and_removing_folders_with_held_files_is_undone() {
             "rm -rf lib; git init -q lib",
             "mv lib moved; git init -q lib",
             "cp -r lib copy; git -C copy config core.pager held; mv copy moved; git -C moved config user.name A",
-        ] {
+        ];
+        // The cases are slow, so the users share them.
+        for script in scripts.into_iter().skip(user.id() as usize).step_by(2) {
             println!("{script}");
             world.assert_reversible(&[], script);
             world.outside("airlock review --reject-all").ok();
