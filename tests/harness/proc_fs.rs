@@ -61,7 +61,9 @@ fn command_line_if_in(folder: &Path, pid: u32) -> Option<String> {
     if is_pid_1 && descendants(pid).is_empty() {
         return None;
     }
-    Some(read_process_file(pid, "cmdline")?.replace('\0', " "))
+    let command_line = read_process_file(pid, "cmdline")?.replace('\0', " ");
+    // A process that has exited since the checks above has an empty command line.
+    (!has_exited(pid)).then_some(command_line)
 }
 
 /// Whether a `sleep 1000` is running in `folder`. Tests start that command to see whether a session is alive.

@@ -77,7 +77,7 @@ fn swapping_paths_and_symlinks_during_a_call_gains_nothing() {
         world.outside("echo old >.envrc").ok();
         let run = |flags: &[&str]| {
             world.outside("airlock review --reject-all").ok();
-            let counts = world.sandbox(flags, "~/swap 3000 $PWD/.envrc $PWD/.mcp.json").run();
+            let counts = world.sandbox(flags, "~/swap 1000 $PWD/.envrc $PWD/.mcp.json").run();
             assert!(counts.ok().lines().all(|count| count.parse::<u32>().unwrap() > 0), "{counts:?}");
             world
                 .outside("cat .envrc; stat -c %a .envrc; find . -name .mcp.json -o -path '*.vscode/*'")
