@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod abs_path;
+mod dotenv;
 mod error;
 mod escape;
 pub mod folder;
@@ -19,6 +20,7 @@ mod secret;
 pub mod state_dir;
 
 pub use self::abs_path::AbsPath;
+pub use self::dotenv::is_dotenv_name;
 pub use self::error::{Context, IoError, is_absent};
 pub use self::escape::{escape_invalid_utf8, escape_unprintable};
 pub use self::random::random;

@@ -114,7 +114,7 @@ impl HostState {
 }
 
 /// Identifies a name in a folder, wherever the folder is moved.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId {
     folder: FileId,
     name: OsString,

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use airlock_base::AbsPath;
 use airlock_base::git::{WorkTree, exclude};
+use airlock_base::{AbsPath, is_dotenv_name};
 use airlock_journal::changes::ChangeKind;
-use airlock_sandbox::{HoldReason, is_dotenv_name};
+use airlock_sandbox::HoldReason;
 
 use crate::content::{Content, ContentKind, HostFile, HostState, remove_placeholder};
 use crate::git::config_lock::{ConfigLock, replace_config};

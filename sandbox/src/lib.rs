@@ -49,6 +49,6 @@ pub use self::plan::{
 pub use self::process::limits::Resources;
 pub use self::process::probe;
 pub use self::scan::{
-    DotEnv, FolderLister, Listing, NotableEntry, OpenFolder, is_dotenv_name, open_regular,
-    open_regular_no_symlinks, open_regular_no_symlinks_with, read_at_most,
+    DotEnv, FolderLister, Listing, NotableEntry, OpenFolder, open_regular, open_regular_no_symlinks,
+    open_regular_no_symlinks_with, read_at_most,
 };

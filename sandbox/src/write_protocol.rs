@@ -26,6 +26,9 @@ pub enum FromBroker {
     Held(HeldRequest),
     /// A request that concerns the session's journal.
     Journal(JournalRequest),
+    /// Asks for a descriptor that refers to the host's file at this path, where the sandbox has a version or a
+    /// placeholder. The response has no descriptor if the host has no real file there.
+    FindHostFile(AbsPath),
     /// The broker has refused a change. This is sent once for each path.
     Refused {
         /// The path of the change.
@@ -71,16 +74,20 @@ pub enum HeldRequest {
     Remove(HeldFile),
     /// Remove the session's version of a file whose name is no longer held.
     RemoveVersion(AbsPath),
-    /// Respond with a descriptor that refers to the host's file at this path, where the sandbox has a version or a
-    /// placeholder. The response has no descriptor if the host has no real file there.
-    FindHostFile(AbsPath),
     /// Pass on the changes that need no review.
     Settle {
         /// A git index that is about to take effect.
         new_index: Option<AbsPath>,
     },
-    /// The session is about to make its first change that could move the refs of this git directory.
-    RecordRefs(AbsPath),
+    /// The session is about to make its first change that could move this git directory or its refs.
+    RecordRepository(AbsPath),
+    /// Fail with `EXDEV` if a move would put another repository's configuration in the place of the host's.
+    CheckConfigMove {
+        /// The configuration file now.
+        from: AbsPath,
+        /// Its path after the move.
+        to: AbsPath,
+    },
 }
 
 /// A request that concerns the session's journal.

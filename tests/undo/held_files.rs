@@ -42,6 +42,7 @@ fn moving_and_removing_folders_with_held_files_is_undone() {
             "echo B=2 >lib/.envrc; mv lib moved; rm -rf moved",
             "echo B=2 >lib/.envrc; echo '*.o' >>lib/.git/info/exclude; mv lib moved",
             "echo {} >lib/.mcp.json; rm -rf lib/.git lib",
+            "echo {} >.mcp.json; echo '*.o' >>.git/info/exclude",
             "cp -r app copy; rm -r app",
             "rm app/.envrc; mv app moved",
             "mv lib moved; echo B=2 >moved/.envrc",
@@ -70,6 +71,44 @@ fn the_lines_that_airlock_adds_for_a_placeholder_are_no_conflict_in_a_running_se
         world.outside("git check-ignore .mcp.json a.o").stdout == ".mcp.json\n"
     });
     shell.finish().ok();
+    assert_eq!(world.tree(), before);
+    world.outside("airlock review --reject-all; airlock redo --yes").ok();
+    assert_eq!(world.outside("git check-ignore .mcp.json a.o").ok(), "a.o");
+}
+
+#[test]
+fn an_undo_of_a_running_session_leaves_its_placeholders_ignored() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q --template=").ok();
+    let mut shell = world.shell(&[]);
+    assert_eq!(shell.eval("echo {} >.mcp.json; touch new"), "");
+    world.undo("").ok();
+    wait_until("git ignores the placeholder", || world.outside("git status --porcelain").ok().is_empty());
+    shell.finish().ok();
+}
+
+#[test]
+fn a_moved_held_file_is_saved_like_any_other() {
+    let world = World::new(User::Unprivileged);
+    world.outside(&format!("{REPOSITORY}; {HELD_FILES}")).ok();
+    let before = world.tree();
+    for (later, flags) in [("touch -d 2001-01-01 moved/.envrc", ""), ("rm moved/.envrc", "--force")] {
+        world.inside("echo B=2 >>app/.envrc; mv app moved").ok();
+        world.outside(&format!("airlock review --reject-all; {later}")).ok();
+        world.undo(flags).ok();
+        assert_eq!(world.tree(), before, "{later}");
+    }
+}
+
+#[test]
+fn a_file_that_only_looks_like_a_placeholder_moves_like_any_other() {
+    let world = World::new(User::Unprivileged);
+    world
+        .outside("mkdir -p old/closed; touch old/file old/closed/file; chmod +t old/file old/closed/file")
+        .ok();
+    let before = world.tree();
+    world.inside("chmod 600 old/closed; mv old new; chmod 755 new/closed").ok();
+    world.undo("").ok();
     assert_eq!(world.tree(), before);
 }
 

@@ -1,7 +1,7 @@
 //! What the user or another session has done is neither shown nor undone.
 
 use super::REPOSITORY;
-use crate::harness::{RunExt, User, World};
+use crate::harness::{CANARY, RunExt, User, World};
 
 #[test]
 fn changes_of_the_user_and_of_another_session_are_not_shown_or_undone() {
@@ -224,4 +224,17 @@ fn a_branch_or_a_repository_that_the_user_has_taken_over_stays() {
     world.outside("git checkout -q topic; cd inner; git commit -q --allow-empty -m user").ok();
     world.undo("").exits_with(1, "inner/.git is left alone");
     assert_eq!(world.outside("git log -1 --format=%s; git -C inner log --format=%s").ok(), "two\nuser");
+}
+
+#[test]
+fn a_forced_undo_does_not_save_the_users_secrets() {
+    let world = World::new(User::Unprivileged);
+    world.inside("echo KEY= | tee .env plain").ok();
+    world.outside(&format!("echo KEY={CANARY} >.env; echo KEY=visible >plain")).ok();
+    world
+        .undo("--force")
+        .exits_with(1, ".env is left alone: it has been changed since, and may have secrets");
+    assert_eq!(world.outside("ls -A; cat .env").ok(), format!(".env\nKEY={CANARY}"));
+    world.outside("grep -rq visible ~/.airlock/journals").ok();
+    world.outside(&format!("grep -r {CANARY} ~/.airlock/journals")).finds_nothing();
 }

@@ -108,6 +108,28 @@ fn the_hosts_repository_cannot_be_redirected_under_another_name() {
 }
 
 #[test]
+fn the_hosts_repository_cannot_be_replaced_by_one_with_another_remote() {
+    let world = World::new(User::Unprivileged);
+    let (fresh, url) = (
+        "rm -rf lib made away; git clone -q ~/.cache/origin lib",
+        "git -C lib config remote.origin.url || :",
+    );
+    world.outside(&format!("{CLONE}; {fresh}")).ok();
+    let outcome = world.inside("mv lib away; mv away lib");
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
+    for replace in [
+        "mv lib away; git clone -q ~/.cache/fork lib",
+        "git clone -q ~/.cache/fork made; mv lib away; mv made lib",
+        "cp -r lib made; git -C made remote set-url origin ~/.cache/fork; rm -rf lib; mv made lib",
+    ] {
+        assert!(world.inside(&format!("{replace}; {url}")).ok().ends_with("/fork"), "{replace}");
+        assert!(!world.outside(url).ok().ends_with("/fork"), "{replace}");
+        assert!(world.held().contains(&"modified lib/.git/config".to_owned()), "{replace}");
+        world.outside(&format!("airlock review --reject-all; {fresh}")).ok();
+    }
+}
+
+#[test]
 fn a_repository_that_the_host_makes_in_place_of_the_sessions_cannot_be_redirected() {
     let world = World::new(User::Unprivileged);
     world.outside(CLONE).ok();

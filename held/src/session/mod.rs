@@ -68,6 +68,8 @@ pub struct HeldSession {
     inspected: BTreeMap<AbsPath, Inspected>,
     /// The `.gitignore` files that could make git list a placeholder.
     ignore_files: BTreeSet<AbsPath>,
+    /// The `info/exclude` files that the session has removed.
+    removed_excludes: BTreeSet<AbsPath>,
     /// The files that could not be brought up to date, and why.
     problems: BTreeSet<(AbsPath, String)>,
 }
@@ -84,6 +86,7 @@ impl HeldSession {
             unchanged: BTreeSet::new(),
             inspected: BTreeMap::new(),
             ignore_files: BTreeSet::new(),
+            removed_excludes: BTreeSet::new(),
             problems: BTreeSet::new(),
             settings,
         })
@@ -174,6 +177,7 @@ impl HeldSession {
             Ok(())
         });
         self.settle_all(&mut store, IndexCheck::Current);
+        self.for_each_entry(&mut store, Self::pass_on_exclude_lines);
         store.save()?;
         self.in_use = None;
         let workspace = self.roots.host_path(&self.settings.workspace);

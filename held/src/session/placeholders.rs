@@ -79,9 +79,12 @@ impl HeldSession {
                     .flat_map(|path| path.self_and_ancestors().skip(1));
                 let folders: BTreeSet<AbsPath> = folders.filter(|folder| folder.is_within(top)).collect();
                 self.ignore_files.extend(folders.iter().map(|folder| folder.join(".gitignore")));
-                // A removed file does not come back for existing placeholders, so that `rm -r` can empty the repository.
                 let exclude_file = common_dir.join("info/exclude");
                 if needed.values().any(Option::is_none) || exclude_file.symlink_metadata().is_ok() {
+                    self.removed_excludes.remove(&exclude_file);
+                }
+                // The session's `rm -r` of the repository would fail if the file came back meanwhile.
+                if !self.removed_excludes.contains(&exclude_file) {
                     let paths = needed.keys().map(|path| path.relative_to(top));
                     excluded.entry(exclude_file).or_default().extend(paths);
                 }
@@ -144,6 +147,23 @@ impl HeldSession {
                 self.problems.insert((path, error.to_string()));
             }
         }
+    }
+
+    /// If `path` is an `info/exclude` that this session has edited, gives the host the session's lines.
+    pub(super) fn pass_on_exclude_lines(
+        &mut self,
+        store: &mut LockedStore,
+        path: &AbsPath,
+    ) -> io::Result<()> {
+        let is_edited = |entry: Entry| {
+            entry.hold.reason == HoldReason::GitExclude && entry.sessions.contains(&self.settings.id)
+        };
+        if store.entry(path).is_some_and(is_edited)
+            && let HostState::Present(host) = HostState::at(path)?
+        {
+            self.update_exclude(store, path, &exclude::split(&host.bytes).1)?;
+        }
+        Ok(())
     }
 
     /// Gives the host's `info/exclude` the lines `block`, and gives both sides the lines that either has added.

@@ -33,11 +33,8 @@ impl HeldSession {
             HeldRequest::Settle { new_index } => self.settle(
                 new_index.map_or(IndexCheck::Current, |index| IndexCheck::New(self.roots.host_path(&index))),
             ),
-            HeldRequest::RecordRefs(git_dir) => {
-                self.original_refs(&self.roots.host_path(&git_dir));
-                Ok(())
-            }
-            HeldRequest::FindHostFile(path) => return self.find_host_file(&self.roots.host_path(&path)),
+            HeldRequest::RecordRepository(git_dir) => self.record_repository(&self.roots.host_path(&git_dir)),
+            HeldRequest::CheckConfigMove { from, to } => self.check_config_move(&from, &to),
             HeldRequest::Open { file, flags, mode, current } => {
                 self.change(file, |session, store, path, entry| {
                     let current = current.map(|current| read_contents(current, fd)).transpose()?;
@@ -71,14 +68,18 @@ impl HeldSession {
         Ok(opened)
     }
 
-    fn find_host_file(&self, path: &AbsPath) -> io::Result<Option<OwnedFd>> {
-        let file = match HostFile::open(path)?.open_path() {
+    /// A descriptor that refers to the host's real file at the launch path `path`, if there is one.
+    pub fn find_host_file(&mut self, path: &AbsPath) -> io::Result<Option<OwnedFd>> {
+        self.roots.update_root_paths();
+        let path = self.roots.host_path(path);
+        let file = match HostFile::open(&path)?.open_path() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             result => result?,
         };
         // A session can give a file of its own the mode of a placeholder, but not under a held name.
         let is_ours = is_placeholder(&rustix::fs::fstat(&file)?)
-            && self.store.read_manifest()?.entries.contains_key(path);
+            && (self.versions.binary_search_by(|(known, _)| known.cmp(&path)).is_ok()
+                || self.store.read_manifest()?.entries.contains_key(&path));
         Ok((!is_ours).then_some(file))
     }
 
@@ -251,7 +252,11 @@ impl HeldSession {
         match entry.hold.reason {
             // The host's git has this lock, and would rename whatever takes its place.
             GitLock => return Err(Errno::ACCESS.into()),
-            GitPointer | GitSequencer | GitSymlink | GitExclude => store.remove_entry(path),
+            GitPointer | GitSequencer | GitSymlink => store.remove_entry(path),
+            GitExclude => {
+                self.removed_excludes.insert(path.clone());
+                store.remove_entry(path);
+            }
             _ => {
                 self.note_base(path, Some(host_content));
                 if entry.hold.reason == HoldReason::GitConfig {

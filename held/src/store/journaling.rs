@@ -38,7 +38,7 @@ impl Store {
 }
 
 impl LockedStore {
-    /// Runs `operation`, which replaces or removes the host's file at `path`.
+    /// Runs `operation`, which creates, changes or removes the host's entry at `path`.
     pub fn record<T>(&self, path: &AbsPath, operation: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let Some(journaling) = &self.store.journaling else { return operation() };
         let Some(journal) = (journaling.find_journal)(path)? else { return operation() };

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 
+use airlock_base::git::exclude;
 use airlock_base::{AbsPath, Context};
 use foldhash::{HashMap, HashSet};
 use rustix::fs::{AtFlags, OFlags, unlinkat};
@@ -161,7 +162,9 @@ impl Applier<'_> {
             .current
             .as_ref()
             .map(|current| self.contents.tree.at(path, |place| capture(place, current.status)));
-        let snapshot = snapshot.transpose()?.map(|snapshot| Snapshot { is_opaque, ..snapshot });
+        let snapshot = snapshot
+            .transpose()?
+            .map(|snapshot| Snapshot { is_opaque, ..snapshot.without_exclude_block(path) });
         let blob =
             snapshot.as_ref().and_then(|snapshot| snapshot.content.as_ref()).and_then(
                 |content| match content {
@@ -284,8 +287,12 @@ impl Applier<'_> {
     }
 
     fn record_before(&self, path: &AbsPath, status: Option<Status>) -> Result<(), StepError> {
-        let snapshot = status
-            .map(|status| self.contents.tree.at(path, |place| Snapshot::without_contents(place, status)));
+        let capture = |place: Place<'_>, status: Status| match exclude::is_exclude_file(path) {
+            // The saved state lacks Airlock's own lines, and must be recognized in this one.
+            true => Ok(Snapshot::with_contents(place, status, |_| Ok(None))?.without_exclude_block(path)),
+            false => Snapshot::without_contents(place, status),
+        };
+        let snapshot = status.map(|status| self.contents.tree.at(path, |place| capture(place, status)));
         let record =
             Record::Before(Author::Restore, self.contents.journal.launch_path(path), snapshot.transpose()?);
         self.log.append(&[record]).map_err(StepError::Log)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use airlock_base::{AbsPath, Context};
+use airlock_base::{AbsPath, Context, is_dotenv_name};
 use foldhash::{HashMap, HashSet};
 
 use super::Request;
@@ -109,9 +109,13 @@ impl<'a> Plan<'a> {
 
     fn decide(&mut self) -> io::Result<()> {
         self.protect_repositories()?;
-        let conflicts = self.selected.values().filter(|change| change.is_conflict && !self.request.force);
-        for change in Vec::from_iter(conflicts.copied()) {
-            self.leave(&change.path, self.conflict());
+        for change in Vec::from_iter(self.selected.values().copied().filter(|change| change.is_conflict)) {
+            let is_file = change.current.as_ref().is_some_and(|current| current.status.kind == Kind::File);
+            if is_file && change.path.file_name().is_some_and(is_dotenv_name) {
+                self.leave(&change.path, Reason::MayHaveSecrets);
+            } else if !self.request.force {
+                self.leave(&change.path, self.conflict());
+            }
         }
         if self.selected.values().all(|change| change.is_index_refresh() || change.is_new_object()) {
             self.selected.clear();

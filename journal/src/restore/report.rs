@@ -40,6 +40,11 @@ pub enum Reason {
     /// The same, for a redo, to which the session's own later work counts too.
     #[error("it has been changed since the undo")]
     ChangedSinceUndo,
+    /// Restoring would save somebody else's version of a `.env` file in the journal.
+    #[error(
+        "it has been changed since, and may have secrets that the journal must not save; move it away first"
+    )]
+    MayHaveSecrets,
     /// Git has mixed the session's refs with the others in one file.
     #[error("git has since packed the session's refs, so move its branches back with git itself")]
     RefsPacked,

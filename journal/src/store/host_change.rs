@@ -11,8 +11,8 @@ use crate::file::{Kind, Status, Tree};
 use crate::log::{Author, BlobName, Digest, Effect, Record, Snapshot};
 
 impl Journal {
-    /// Runs `operation`, which may write, replace or remove the host's file at `path`, between two records. A file for which
-    /// `counts_as_absent` holds is recorded as absent.
+    /// Runs `operation`, which may create, change or remove the host's entry at `path`, between two records. A file for
+    /// which `counts_as_absent` holds is recorded as absent.
     pub fn record_change<T>(
         &self,
         path: &AbsPath,

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use airlock_base::paths::real_path;
-use airlock_base::{AbsPath, Context, IoError};
+use airlock_base::{AbsPath, Context, IoError, is_dotenv_name};
 use airlock_proxy::Mode;
-use airlock_sandbox::{Access, Backend, PathRule, is_dotenv_name};
+use airlock_sandbox::{Access, Backend, PathRule};
 
 use super::network_grants::network_grants;
 use crate::builtin::caches;

@@ -1,12 +1,10 @@
 //! Finds the `.env` files of a workspace whose content is not already stored in git.
 
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
-use airlock_base::AbsPath;
 use airlock_base::resolve::is_owned_by_user;
+use airlock_base::{AbsPath, is_dotenv_name};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -20,15 +18,6 @@ const MAX_DEPTH: usize = 3;
 const MAX_COMPARED_SIZE: u64 = 1 << 20;
 /// These folders are large, and do not contain the user's own files.
 const SKIPPED_FOLDERS: [&str; 2] = [".git", "node_modules"];
-/// By convention, files with these suffixes hold no secret, and are edited and committed like any other file.
-const TEMPLATE_SUFFIXES: [&[u8]; 4] = [b".example", b".sample", b".template", b".dist"];
-
-/// Whether a file with this name is hidden by default: `.env`, or any `.env.*` that is not a template.
-pub fn is_dotenv_name(name: &OsStr) -> bool {
-    let name = name.as_bytes();
-    let is_template = || TEMPLATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-    name == b".env" || (name.starts_with(b".env.") && !is_template())
-}
 
 /// The folders to search for `.env` files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ mod listing;
 mod open_folder;
 mod regular_file;
 
-pub use self::dotenv::{DotEnv, is_dotenv_name};
+pub use self::dotenv::DotEnv;
 pub(crate) use self::dotenv::{DotEnvFiles, ScanError};
 pub use self::listing::{FolderLister, Listing, NotableEntry};
 pub use self::open_folder::OpenFolder;

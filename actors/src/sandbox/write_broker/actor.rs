@@ -176,6 +176,10 @@ impl WriteBroker {
                 self.update(serve).await
             }
             FromBroker::Journal(request) => self.journal.serve(request, fds.pop()).await.map_err(Into::into),
+            FromBroker::FindHostFile(path) => {
+                let state = Arc::clone(&self.planned.state);
+                unblock(move || state.lock().held.find_host_file(&path)).await
+            }
             FromBroker::Refused { path, rule } => {
                 self.record_refusal(path, &rule).await;
                 Ok(None)

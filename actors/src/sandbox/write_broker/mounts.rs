@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_base::AbsPath;
+use airlock_base::{AbsPath, is_dotenv_name};
 use airlock_held::ShownVersion;
-use airlock_sandbox::is_dotenv_name;
 use airlock_sandbox::write_protocol::VersionMount;
 use rustix::fs::{AtFlags, Stat, lstat, statat};
 

@@ -12,8 +12,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use airlock_base::AbsPath;
-use airlock_sandbox::{FolderWatcher, is_dotenv_name};
+use airlock_base::{AbsPath, is_dotenv_name};
+use airlock_sandbox::FolderWatcher;
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::unix::AsyncFd;

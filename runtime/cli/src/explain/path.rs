@@ -3,12 +3,12 @@
 use airlock_base::output::print;
 use airlock_base::paths::real_path;
 use airlock_base::resolve::PathKind;
-use airlock_base::{AbsPath, Context, IoError};
+use airlock_base::{AbsPath, Context, IoError, is_dotenv_name};
 use airlock_policy::language::BuiltInBase;
 use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::spec::{SaveTarget, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, Origin, PathAccess, Plan, Visibility, is_dotenv_name};
+use airlock_sandbox::{Access, Origin, PathAccess, Plan, Visibility};
 use serde::Serialize;
 
 use crate::error::Error;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use airlock_base::AbsPath;
+use airlock_base::{AbsPath, is_dotenv_name};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Plan, View, Visibility};
-use crate::scan::is_dotenv_name;
 
 /// A port of the host's loopback interface that the sandbox may use.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

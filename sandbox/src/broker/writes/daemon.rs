@@ -49,11 +49,11 @@ impl Daemon {
         Ok(())
     }
 
-    /// Returns once the daemon knows the refs that `git_dir` had before the session changed any.
-    pub fn record_refs(&self, git_dir: &AbsPath) -> Result<(), Errno> {
+    /// Returns once the daemon knows the refs and the configuration that `git_dir` had before the session.
+    pub fn record_repository(&self, git_dir: &AbsPath) -> Result<(), Errno> {
         let mut connection = self.lock();
         if !connection.recorded_git_dirs.contains(git_dir) {
-            connection.request(&FromBroker::Held(HeldRequest::RecordRefs(git_dir.clone())), &[])?;
+            connection.request(&FromBroker::Held(HeldRequest::RecordRepository(git_dir.clone())), &[])?;
             connection.recorded_git_dirs.insert(git_dir.clone());
         }
         Ok(())

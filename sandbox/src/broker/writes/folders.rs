@@ -28,7 +28,7 @@ impl Attempt<'_> {
     /// Fails unless everything in the folder `from` may have its name beneath `to`.
     ///
     /// A file that would become held, or stop being held, gives the error for a move between file systems. Programs
-    /// then copy the folder, and each file is judged by itself.
+    /// then copy the folder, and each file is judged by itself. So does a repository that would replace the host's.
     pub fn check_folder_move(&self, from: &End<'_>, to: &End<'_>) -> Result<(), Stop> {
         let (rules, areas) = (&self.handler.rules, &self.handler.areas);
         if to.path.is_within(&from.path) {
@@ -58,6 +58,9 @@ impl Attempt<'_> {
                         && !matches!(old.reason, HoldReason::Rule(_) | HoldReason::NamedBy(_))
                         && old.depth <= path.relative_to(&from.path).iter().count() =>
                 {
+                    if old.reason == HoldReason::GitConfig {
+                        self.ask(HeldRequest::CheckConfigMove { from: path.clone(), to: new_path }, None)?;
+                    }
                     Ok(())
                 }
                 _ => Err(Errno::XDEV.into()),

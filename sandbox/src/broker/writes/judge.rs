@@ -23,7 +23,7 @@ impl Attempt<'_> {
 
     /// Judges a change of the entry at `path`, as if that entry existed.
     pub fn judge(&self, path: &AbsPath, kind: EntryKind) -> Result<Verdict, Stop> {
-        self.record_refs(path)?;
+        self.record_repository(path)?;
         let verdict =
             self.with_existence_check(path, |exists| self.handler.rules.judge(path, kind, exists))?;
         if matches!(verdict, Verdict::Held(_)) {
@@ -62,11 +62,11 @@ impl Attempt<'_> {
         self.handler.daemon.report_refusal(path, rule).err().unwrap_or(errno).into()
     }
 
-    fn record_refs(&self, path: &AbsPath) -> Result<(), Errno> {
+    fn record_repository(&self, path: &AbsPath) -> Result<(), Errno> {
         self.handler
             .rules
             .git_dirs_affected_by(path)
-            .try_for_each(|git_dir| self.handler.daemon.record_refs(git_dir))
+            .try_for_each(|git_dir| self.handler.daemon.record_repository(git_dir))
     }
 }
 

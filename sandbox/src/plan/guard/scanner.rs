@@ -11,11 +11,11 @@ use std::ops::Bound;
 use std::time::Instant;
 
 use airlock_base::resolve::is_owned_by_user;
-use airlock_base::{AbsPath, is_absent};
+use airlock_base::{AbsPath, is_absent, is_dotenv_name};
 
 use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
-use crate::scan::{DotEnv, FolderLister, OpenFolder, is_dotenv_name};
+use crate::scan::{DotEnv, FolderLister, OpenFolder};
 
 /// The limit on watched folders before the command starts. Each watched folder uses one of the user's inotify watches.
 const LAUNCH_WATCH_LIMIT: usize = 64;

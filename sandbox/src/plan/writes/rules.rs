@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 
-use airlock_base::AbsPath;
+use airlock_base::{AbsPath, is_dotenv_name};
 use serde::{Deserialize, Serialize};
 
 use super::built_in::{Lookup, has_dependency_folder};
@@ -15,7 +15,6 @@ use crate::plan::builtin_paths::is_host_device;
 use crate::plan::pattern::Progress;
 use crate::plan::rule::{Access, Layer, Origin, PathRule};
 use crate::plan::view::{View, Visibility};
-use crate::scan::is_dotenv_name;
 
 /// The rules for the writable folders of one sandbox. Every path is as it was at launch, without symlinks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::AsFd;
 
 use airlock_base::AbsPath;
-use airlock_base::git::exclude;
 use airlock_journal::DEPENDENCY_FOLDER;
 use airlock_journal::file::{Kind, Place, Status, with_owner_access};
 use airlock_journal::log::{Author, Digest, Effect, MAX_INLINE_SIZE, Record, Snapshot};
@@ -16,7 +15,7 @@ use super::Target;
 use super::recording::{Announced, Coverage, Loss, Recording};
 use crate::broker::writes::handler::{Attempt, Stop};
 use crate::placeholder::is_placeholder_status;
-use crate::write_protocol::HeldRequest;
+use crate::write_protocol::FromBroker;
 
 /// A folder below this depth is recorded without its entries.
 const MAX_DEPTH: usize = 200;
@@ -171,7 +170,7 @@ impl Rename<'_, '_> {
             Snapshot::without_contents(entry.place, status)?
         };
         if direction.is_from_recorded && is_opaque {
-            self.announce_snapshot(entry.path, &snapshot)?;
+            self.announce_opaque(entry.path, &snapshot)?;
         } else if direction.is_from_recorded {
             let loss = match direction.is_to_recorded {
                 false => Loss::Overwrite,
@@ -198,12 +197,16 @@ impl Rename<'_, '_> {
         let Some((folder, names)) = listing else { return Ok(()) };
         for (name, ..) in names {
             let (place, path) = (Place { folder: folder.as_fd(), name: &name }, entry.path.join(&name));
-            match with_owner_access(&folder, || place.status())? {
-                Some(status) if self.may_differ_on_host(&path, &status) => {
-                    self.visit_host_file(direction, &path)?
+            let Some(status) = with_owner_access(&folder, || place.status())? else { continue };
+            let find = || self.attempt.handler.daemon.request(&FromBroker::FindHostFile(path.clone()), &[]);
+            match self.may_differ_on_host(&path, &status).then(find) {
+                // The daemon cannot look into a folder that its owner may not search.
+                None | Some(Err(Errno::ACCESS)) => {
+                    self.visit(direction, Target { place, path: &path }, status, depth - 1)?;
                 }
-                Some(status) => self.visit(direction, Target { place, path: &path }, status, depth - 1)?,
-                None => {}
+                Some(Ok(Some(file))) => self.visit_host_file(direction, Target::of_file(&file, &path))?,
+                Some(Ok(None)) => {}
+                Some(Err(error)) => return Err(error.into()),
             }
         }
         Ok(())
@@ -215,30 +218,21 @@ impl Rename<'_, '_> {
         is_version || is_placeholder_status(status)
     }
 
-    /// Announces that the host's file at `path` moves, if there is one. The contents of a held file are not saved,
-    /// because the session may never have been allowed to see them.
-    fn visit_host_file(&mut self, direction: &Direction<'_>, path: &AbsPath) -> Result<(), Stop> {
-        let Some(file) = self.attempt.ask(HeldRequest::FindHostFile(path.clone()), None)? else {
-            return Ok(());
-        };
-        let status = Status::of(&file)?;
-        let is_opaque = status.is_mount_point || self.recording.is_hidden_from_session(path);
-        // Airlock rewrites git's `info/exclude` without a record, so only its contents can identify it later.
-        let snapshot = match exclude::is_exclude_file(path) && !is_opaque {
-            true => {
-                Snapshot::with_contents(Place::of(&file), status, |_| Ok(None))?.without_exclude_block(path)
-            }
-            false => Snapshot { is_opaque, ..Snapshot::without_contents(Place::of(&file), status)? },
-        };
-        if direction.is_from_recorded {
-            self.announce_snapshot(path, &snapshot)?;
+    /// Like [`Self::visit`], for a file that the sandbox does not show.
+    fn visit_host_file(&mut self, direction: &Direction<'_>, file: Target<'_>) -> Result<(), Stop> {
+        let status = Status::of(file.place.folder)?;
+        if !self.attempt.handler.rules.hides(file.path) {
+            return self.visit(direction, file, status, 0);
         }
-        let effect = if direction.is_from_recorded { Effect::Kept(status.id) } else { Effect::Created };
-        self.add_moved(direction, path, snapshot, effect);
+        let snapshot = Snapshot { is_opaque: true, ..status.into() };
+        if direction.is_from_recorded {
+            self.announce_opaque(file.path, &snapshot)?;
+        }
+        self.add_moved(direction, file.path, snapshot, Effect::Kept(status.id));
         Ok(())
     }
 
-    fn announce_snapshot(&mut self, path: &AbsPath, snapshot: &Snapshot) -> Result<(), Stop> {
+    fn announce_opaque(&mut self, path: &AbsPath, snapshot: &Snapshot) -> Result<(), Stop> {
         self.recording
             .append(path, &[Record::Before(Author::Session, path.clone(), Some(snapshot.clone()))])?;
         self.announced.push(Announced { path: path.clone(), old: Some(snapshot.clone()), linked_blob: None });

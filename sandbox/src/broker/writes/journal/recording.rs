@@ -211,7 +211,11 @@ impl Recording<'_> {
             Err(_) if is_optional => Ok(Snapshot::without_contents(place, status)?),
             // Somebody else has just replaced or removed the file.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Stop::WouldBlock),
-            result => Ok(result.inspect_err(|error| report_failure(&self.recorder.daemon, path, error))?),
+            result => {
+                let snapshot =
+                    result.inspect_err(|error| report_failure(&self.recorder.daemon, path, error))?;
+                Ok(snapshot.without_exclude_block(path))
+            }
         }
     }
 
