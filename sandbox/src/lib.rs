@@ -26,6 +26,7 @@ pub mod placeholder;
 mod plan;
 pub mod process;
 mod scan;
+pub mod secrets;
 pub mod sys;
 pub mod write_protocol;
 
