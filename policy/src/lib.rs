@@ -20,6 +20,7 @@ mod error;
 pub mod git;
 pub mod held_scan;
 pub mod language;
+pub mod login_answers;
 pub mod profile;
 pub mod reload;
 pub mod resolve;

@@ -30,7 +30,10 @@ pub use rules::{
     Credential, Decision, Mode, Refusal, RequestLine, RequestRule, RequestRuleError, RequestRules, Route,
     Rules, Verdict, Via, matches_words,
 };
-pub use server::{FdBudget, FdShare, LiveRules, Owner, Proxy, ProxyAuth, Redactor, negotiate_socks};
+pub use server::{
+    FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy, ProxyAuth,
+    Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,
+};
 pub use tls::{
     Certificate, LoadedRoots, Roots, RootsError, RouteCertificates, java_store, provider as tls_provider,
     write_pem,

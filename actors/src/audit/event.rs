@@ -225,6 +225,8 @@ pub enum Event {
     SecretRefresh { secret: String },
     #[strum_discriminants(strum(serialize = "secret.stale"))]
     SecretStale { secret: String, error: String },
+    #[strum_discriminants(strum(serialize = "login.open"))]
+    LoginOpen { host: String, port: u16 },
     #[strum_discriminants(strum(serialize = "access.reload"))]
     AccessReload,
     #[strum_discriminants(strum(serialize = "access.error"))]

@@ -185,6 +185,7 @@ impl Exec {
             stdio,
             tools: None,
             lock_patterns: Vec::new(),
+            login: None,
             network,
             log,
             secrets,

@@ -42,6 +42,10 @@ pub enum StateNote {
         path: AbsPath,
         names: Vec<String>,
     },
+    /// The session's change to the login in this file is not known to be for the host's account.
+    OtherAccount(AbsPath),
+    /// The field is the cause, with the next step.
+    LoginPageNotOpened(String),
     SettingsWithheld {
         path: AbsPath,
         keys: Vec<String>,
@@ -116,6 +120,12 @@ impl fmt::Display for StateNote {
                  them, log in outside the sandbox",
                 names.join(", ")
             ),
+            Self::OtherAccount(path) => write!(
+                out,
+                "the session's login was not saved to {path}, as it is not known to be for the account that \
+                 you were logged in to; to change accounts, log in outside the sandbox"
+            ),
+            Self::LoginPageNotOpened(cause) => write!(out, "the agent's login page was not opened: {cause}"),
             Self::SettingsWithheld { path, keys } => write!(
                 out,
                 "these changes to {path} were not kept, as they are not known to be harmless: {}; \

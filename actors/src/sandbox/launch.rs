@@ -21,7 +21,7 @@ use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_files;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::path_guard::{GuardWatch, PathGuard};
-use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxySockets, PublishedPorts};
+use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxyLogin, ProxySockets, PublishedPorts};
 use crate::secrets::SecretMessage;
 use crate::services::Services;
 use crate::supervision;
@@ -49,6 +49,7 @@ pub struct LaunchParams {
     pub tools: Option<ToolAccess>,
     /// Patterns for the names of the agent's locks.
     pub lock_patterns: Vec<String>,
+    pub login: Option<ProxyLogin>,
     /// The network rules that apply. They replace the rules in `spec`.
     pub network: Arc<LiveRules>,
     pub log: NetworkLog,
@@ -130,6 +131,7 @@ impl PlannedSandbox {
             mut stdio,
             tools,
             lock_patterns,
+            login,
             network,
             log,
             secrets,
@@ -215,6 +217,7 @@ impl PlannedSandbox {
             auth,
             log,
             secrets,
+            login,
             fd_share: services.fd_share.clone(),
         };
         supervision::start(owner, "", |node| Proxy::new(node, config, sockets))

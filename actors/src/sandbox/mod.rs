@@ -7,7 +7,7 @@ mod launch;
 mod network_files;
 pub mod network_log;
 mod path_guard;
-mod proxy;
+pub mod proxy;
 pub mod refusals;
 mod scratch;
 pub mod workspace;

@@ -1,5 +1,6 @@
 //! The actor that owns one sandbox's listeners and tunnels.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -8,14 +9,15 @@ use std::sync::Arc;
 
 use airlock_base::Context;
 use airlock_proxy::{
-    Decision, Egress, FdShare, LOOPBACK, LiveRules, Owner, ProxyAuth, Redactor, RouteCertificates, Rules,
-    SystemNetwork,
+    Decision, Egress, FdShare, LOOPBACK, LiveRules, LoginCallback, LoginHandler, Owner, ProxyAuth, Redactor,
+    RouteCertificates, Rules, SystemNetwork,
 };
 use airlock_sandbox::launch::{FdRole, SandboxFds, SetupError, SocketRequest};
-use tokio::sync::Mutex;
+use futures_util::future::{BoxFuture, pending};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::async_io::Channel;
-use crate::redact::{Patterns, Redaction};
+use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::sandbox::network_log::NetworkLog;
 use crate::secrets::SecretMessage;
 use crate::supervision::{ActorError, Address, Node, Role, Worker};
@@ -35,8 +37,22 @@ pub struct ProxyConfig {
     pub auth: Option<ProxyAuth>,
     pub log: NetworkLog,
     pub secrets: Address<SecretMessage>,
+    pub login: Option<ProxyLogin>,
     pub fd_share: Arc<FdShare>,
 }
+
+/// The agent's login, for the routes that serve it.
+pub struct ProxyLogin {
+    pub handler: Arc<dyn LoginHandler>,
+    /// The login's tokens, to redact from responses.
+    pub patterns: LivePatterns,
+    pub callbacks: mpsc::Receiver<CallbackRequest>,
+}
+
+/// A request to listen for a login's callback, instead of for the previous one.
+pub type CallbackRequest = (LoginCallback, oneshot::Sender<io::Result<()>>);
+
+type RunningProxy = Arc<airlock_proxy::Proxy<SystemNetwork, ProxyOwner>>;
 
 /// The sockets that a proxy serves.
 pub struct ProxySockets {
@@ -77,10 +93,13 @@ impl PublishedPorts {
 impl Proxy {
     /// Listeners and tunnels run as tasks of `node`, so revoking the node closes them all.
     pub fn new(node: &Arc<Node>, config: ProxyConfig, sockets: ProxySockets) -> Result<Self, ActorError> {
-        let ProxyConfig { rules, egress, certificates, auth, log, secrets, fd_share } = config;
+        let ProxyConfig { rules, egress, certificates, auth, log, secrets, login, fd_share } = config;
+        let (login, callbacks) =
+            login.map(|login| ((login.handler, login.patterns), login.callbacks)).unzip();
         let channel =
             SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
-        let owner = ProxyOwner { node: node.clone(), log, secrets, socket_channel: Mutex::new(channel) };
+        let owner =
+            ProxyOwner { node: node.clone(), log, secrets, login, socket_channel: Mutex::new(channel) };
         let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
         for (role, socket) in sockets.fds {
             let proxy = proxy.clone();
@@ -99,7 +118,43 @@ impl Proxy {
         for (listener, sandbox_port) in sockets.published.0 {
             serve(node, proxy.clone().serve_published(tcp_listener(listener.into())?, sandbox_port));
         }
+        if let Some(callbacks) = callbacks {
+            // Only a proxy on the host's network has a password.
+            serve(node, serve_login_callbacks(proxy, callbacks, auth.is_none()));
+        }
         Ok(Self)
+    }
+}
+
+/// If the sandbox shares the host's network, a browser reaches the agent without a listener.
+async fn serve_login_callbacks(
+    proxy: RunningProxy,
+    mut requests: mpsc::Receiver<CallbackRequest>,
+    has_own_network: bool,
+) -> io::Result<()> {
+    let mut serving: BoxFuture<'static, io::Result<()>> = Box::pin(pending());
+    loop {
+        let request = tokio::select! {
+            request = requests.recv() => request,
+            result = &mut serving => {
+                result?;
+                serving = Box::pin(pending());
+                continue;
+            }
+        };
+        let Some((callback, reply)) = request else { return Ok(()) };
+        // This closes the previous listeners, whose port may be needed again.
+        serving = Box::pin(pending());
+        let mut result = Ok(());
+        if has_own_network {
+            let listeners = callback.listen().and_then(|listeners| {
+                listeners.into_iter().map(|socket| tcp_listener(socket.into())).collect()
+            });
+            result = listeners
+                .map(|listeners| serving = Box::pin(proxy.clone().serve_login_callback(listeners, callback)));
+        }
+        // The requester is gone only if the session is ending.
+        reply.send(result).ok();
     }
 }
 
@@ -121,6 +176,7 @@ struct ProxyOwner {
     node: Arc<Node>,
     log: NetworkLog,
     secrets: Address<SecretMessage>,
+    login: Option<(Arc<dyn LoginHandler>, LivePatterns)>,
     /// The lock lets one tunnel at a time use the channel.
     socket_channel: Mutex<SocketChannel>,
 }
@@ -180,37 +236,52 @@ impl Owner for ProxyOwner {
         Ok(lease.iter().flat_map(|(_, value)| value.expose()).copied().collect())
     }
 
+    fn login(&self) -> Option<&Arc<dyn LoginHandler>> {
+        self.login.as_ref().map(|(handler, _)| handler)
+    }
+
     fn redactor(&self) -> io::Result<StreamRedactor> {
-        let patterns = self
-            .log
-            .audit
-            .patterns
-            .current()
-            .ok_or_else(|| io::Error::other("the session's secrets are no longer available"))?;
-        Ok(StreamRedactor(patterns, Redaction::default()))
+        let of_secrets = self.log.audit.patterns.current();
+        // The route of a login needs no secret of the session's.
+        if of_secrets.is_none() && self.login.is_none() {
+            return Err(io::Error::other("the session's secrets are no longer available"));
+        }
+        let of_login = self.login.as_ref().and_then(|(_, patterns)| patterns.current());
+        Ok(StreamRedactor::new(of_secrets.into_iter().chain(of_login)))
     }
 
     fn redactor_for(&self, name: &str, value: &[u8]) -> io::Result<StreamRedactor> {
-        Ok(StreamRedactor(Arc::new(Patterns::new([(name, value)])?), Redaction::default()))
+        Ok(StreamRedactor::new([Arc::new(Patterns::new([(name, value)])?)]))
     }
 }
 
-struct StreamRedactor(Arc<Patterns>, Redaction);
+/// Applies each set of patterns in turn.
+struct StreamRedactor(Vec<(Arc<Patterns>, Redaction)>);
+
+impl StreamRedactor {
+    fn new(patterns: impl IntoIterator<Item = Arc<Patterns>>) -> Self {
+        Self(patterns.into_iter().map(|patterns| (patterns, Redaction::default())).collect())
+    }
+}
 
 /// A clone starts a new stream, with the same patterns.
 impl Clone for StreamRedactor {
     fn clone(&self) -> Self {
-        Self(self.0.clone(), Redaction::default())
+        Self::new(self.0.iter().map(|(patterns, _)| patterns.clone()))
     }
 }
 
 impl Redactor for StreamRedactor {
     fn redact(&mut self, input: &[u8], is_last: bool) -> Vec<u8> {
-        let (Self(patterns, redaction), mut output) = (self, Vec::with_capacity(input.len()));
-        redaction.push(patterns, input, &mut output);
-        if is_last {
-            std::mem::take(redaction).finish(patterns, &mut output);
+        let mut text = Cow::Borrowed(input);
+        for (patterns, redaction) in &mut self.0 {
+            let mut output = Vec::with_capacity(text.len());
+            redaction.push(patterns, &text, &mut output);
+            if is_last {
+                std::mem::take(redaction).finish(patterns, &mut output);
+            }
+            text = output.into();
         }
-        output
+        text.into_owned()
     }
 }

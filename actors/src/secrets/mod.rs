@@ -14,5 +14,6 @@ mod values;
 
 pub use self::error::{FetchErrors, RedactionError, SourceError};
 pub use self::message::{Lease, SecretMessage};
+pub(crate) use self::source::resolve_command;
 pub use self::source::{FetchedSecrets, ResolvedSource, fetch_all};
 pub use self::store::SecretStore;

@@ -137,7 +137,7 @@ impl ResolvedSource {
 }
 
 /// Resolves the program in `argv`, and removes from `env` every path that the agent can write.
-fn resolve_command(
+pub(crate) fn resolve_command(
     argv: &mut [OsString],
     env: &mut Vec<(OsString, Secret)>,
     agent_view: &View,

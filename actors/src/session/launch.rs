@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
 use airlock_journal::store::Retention;
-use airlock_policy::spec::{IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec};
+use airlock_policy::spec::{
+    BROWSER_PROGRAM, IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec,
+};
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, BackendSupport, FsPolicy, Plan, Requirements};
@@ -17,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::admission::SessionEvent;
-use super::agent_state::{self, ServeLocks};
+use super::agent_state::{self, LoginBrowser, ProviderLogin, ServeLocks};
 use super::cgroup::Cgroup;
 use super::info::PublishedSession;
 use super::message::SessionMessage;
@@ -79,7 +81,7 @@ impl SessionLaunch {
         notes.extend(services.recovery_notes.take());
         let state_folders = if backend == Backend::None { Vec::new() } else { spec.agent_state };
         let lock_patterns = state_folders.iter().flat_map(|folder| folder.locks.0.clone()).collect();
-        let agent_state = steps.start_agent_state(state_folders, &mut agent.fs).await?;
+        let (agent_state, login) = steps.start_agent_state(state_folders, &mut agent.fs).await?;
 
         // Plan the sandbox, and refuse to run with a gap that is not accepted.
         let owner = BrokerOwner { session: published.id().clone(), workspace: workspace.clone(), tool: None };
@@ -117,7 +119,10 @@ impl SessionLaunch {
         let variable_names = agent.env.keys().map(|name| name.to_string_lossy().into_owned()).collect();
         add_session_variables(&mut agent.env, published.id());
         agent.env.insert("PWD".into(), cwd.as_os_str().into());
-        let tool_names = tools.keys().cloned().chain(["wt".to_owned()]).collect();
+        let (login, browser) =
+            agent_state::connect_login(login, spec.browser, resolver.agent_view().clone(), audit, &notes);
+        let browser_name = browser.is_some().then(|| BROWSER_PROGRAM.to_owned());
+        let tool_names = tools.keys().cloned().chain(["wt".to_owned()]).chain(browser_name).collect();
         let params = LaunchParams {
             spec: agent,
             cwd,
@@ -126,6 +131,7 @@ impl SessionLaunch {
             stdio,
             tools: Some(ToolAccess { program, names: tool_names }),
             lock_patterns,
+            login,
             network: network.clone(),
             log: NetworkLog { audit: audit.clone(), tool: None, refusals: context.refusals.clone() },
             secrets: context.secrets.clone(),
@@ -139,7 +145,7 @@ impl SessionLaunch {
         if let Some((agent_state, socket)) = agent_state.zip(lock_socket) {
             agent_state.tell(ServeLocks(socket)).map_err(Reason::refused)?;
         }
-        steps.start_tool_socket(tool_socket, journal.clone()).await?;
+        steps.start_tool_socket(tool_socket, journal.clone(), browser).await?;
         let terminal = match terminal {
             Some(master) => steps.start_terminal(master, spec.lifetime, spec.is_recorded, journal).await?,
             None => None,
@@ -192,15 +198,15 @@ impl LaunchSteps<'_> {
         &self,
         folders: Vec<StateSpec>,
         fs: &mut FsPolicy,
-    ) -> Result<Option<Address<ServeLocks>>, Reason> {
+    ) -> Result<(Option<Address<ServeLocks>>, Option<Arc<ProviderLogin>>), Reason> {
         if folders.is_empty() {
-            return Ok(None);
+            return Ok((None, None));
         }
         let start =
             agent_state::start(self.session.node(), folders, self.services, self.published.id(), self.notes);
-        let (actor, mounts) = start.await.map_err(Reason::refused)?;
+        let (actor, mounts, login) = start.await.map_err(Reason::refused)?;
         fs.stand_ins.extend(mounts);
-        Ok(Some(actor))
+        Ok((Some(actor), login))
     }
 
     async fn start_journal(
@@ -243,9 +249,11 @@ impl LaunchSteps<'_> {
         &self,
         socket: Option<OwnedFd>,
         journal: Arc<SessionJournal>,
+        browser: Option<Arc<LoginBrowser>>,
     ) -> Result<(), Reason> {
         let socket = socket.ok_or_else(|| Reason::refused("the sandbox did not send its tool socket"))?;
-        let build = |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone(), Some(journal));
+        let build =
+            |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone(), Some(journal), browser);
         supervision::start(self.session.node(), "", build).await.map(drop).map_err(Reason::refused)
     }
 

@@ -20,7 +20,7 @@ pub(crate) use self::load::layers::searched_folders;
 pub use self::load::layers::{FILE_NAMES, Layers, ProjectPolicy, find_policy_file};
 pub use self::model::detach_key::{DetachKey, InvalidDetachKey, Keystroke};
 pub use self::model::env_rule::EnvRule;
-pub use self::model::network::{Network, PublishedPort, RouteRule};
+pub use self::model::network::{AgentLogin, Network, PublishedPort, RouteRule};
 pub use self::model::policy::{BuiltInBase, Policy};
 pub use self::model::resources::Limit;
 pub use self::model::secret::{SecretRule, SecretSource};

@@ -6,6 +6,7 @@ use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::headless::Headless;
+use super::login_provider::LoginProvider;
 use super::model::{KeyVariable, Profile, ProviderConfig, SettingsFile, StateFolder};
 use crate::context::LaunchContext;
 use crate::language::yaml::{self, Node};
@@ -30,6 +31,7 @@ enum ProfileKey {
     SkipEnv,
     Provider,
     Keys,
+    LoginProvider,
     LoginAdvice,
     Writable,
     Private,
@@ -109,6 +111,7 @@ pub fn parse_built_in(name: &str, text: &str, context: &LaunchContext) -> Result
 fn read_profile(name: &str, root: &Node, context: &LaunchContext) -> Result<Profile, PolicyError> {
     let reader = Reader { layer: Layer::Profile, depth: 0, context };
     let mut profile = Profile::empty(name, reader.source(root));
+    let mut login_provider = None;
     for (key, value) in root.fields()? {
         match key {
             ProfileKey::Programs => profile.programs = value.texts()?,
@@ -125,6 +128,7 @@ fn read_profile(name: &str, root: &Node, context: &LaunchContext) -> Result<Prof
             ProfileKey::SkipEnv => profile.skip_env = read_variables(value)?,
             ProfileKey::Provider => profile.provider = read_provider(value)?,
             ProfileKey::Keys => profile.keys = read_key_variables(value)?,
+            ProfileKey::LoginProvider => login_provider = Some(value),
             ProfileKey::LoginAdvice => profile.login_advice = Some(value.text()?.to_owned()),
             ProfileKey::Writable => profile.writable = value.each(parse_home_path)?,
             ProfileKey::Private => profile.private = value.each(parse_home_path)?,
@@ -134,6 +138,8 @@ fn read_profile(name: &str, root: &Node, context: &LaunchContext) -> Result<Prof
             }
         }
     }
+    profile.login_provider =
+        login_provider.map(|section| LoginProvider::read(section, profile.state.first())).transpose()?;
     Ok(profile)
 }
 

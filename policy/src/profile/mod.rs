@@ -12,11 +12,13 @@
 mod catalog;
 mod headless;
 mod keys;
+mod login_provider;
 mod model;
 mod provider;
 
 pub use self::catalog::Profiles;
 pub use self::headless::{Headless, HeadlessError, OutputLine};
+pub(crate) use self::login_provider::LoginProvider;
 pub use self::model::Profile;
 pub(crate) use self::model::{SettingsFile, StateFolder};
 pub(crate) use self::provider::{Endpoint, Provider};

@@ -8,6 +8,7 @@ use airlock_proxy::HostPattern;
 use airlock_sandbox::Source;
 
 use super::headless::Headless;
+use super::login_provider::LoginProvider;
 use crate::builtin::home_paths::effective_location;
 use crate::context::LaunchContext;
 use crate::language::{EnvRule, Sourced};
@@ -43,6 +44,7 @@ pub struct Profile {
     pub(crate) skip_env: Vec<(String, String)>,
     pub(crate) provider: ProviderConfig,
     pub(crate) keys: Vec<KeyVariable>,
+    pub(crate) login_provider: Option<LoginProvider>,
     /// The advice that `run` prints if the agent has no login.
     pub login_advice: Option<String>,
     /// Folders that the session shares with the host.
@@ -158,6 +160,7 @@ impl Profile {
             skip_env: Vec::new(),
             provider: ProviderConfig::default(),
             keys: Vec::new(),
+            login_provider: None,
             login_advice: None,
             writable: Vec::new(),
             private: Vec::new(),

@@ -119,6 +119,7 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
         ("sandbox", format!("{:?}", value_or_default(&policy.backend))),
         ("resources", format!("{:?}", policy.resources())),
         ("agent_key", value_or_default(&network.agent_holds_key).to_string()),
+        ("agent_login", format!("{:?}", network.agent_login.as_ref().map(|login| login.value))),
         ("upstream_proxy", format!("{proxy:?}")),
         ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),
         ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_or_default))),

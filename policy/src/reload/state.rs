@@ -31,6 +31,8 @@ pub struct ReloadState {
     env: Vec<(OsString, OsString)>,
     /// The result of [`secret_declarations`] at the launch or the last reload.
     secrets: BTreeMap<String, String>,
+    /// Whether the agent was given stand-ins for its login. Its routes must stay, whatever the policy says later.
+    is_login_routed: bool,
     launch: LaunchSnapshot,
 }
 
@@ -46,6 +48,7 @@ impl ReloadState {
             workspace: context.workspace.clone(),
             env: variables_to_keep(resolved).into_iter().collect(),
             secrets: secret_declarations(resolved),
+            is_login_routed: resolved.is_login_routed(),
             launch: LaunchSnapshot::new(resolved, spec),
         }
     }
@@ -91,7 +94,8 @@ impl ReloadState {
         trust::require(&mut layers, &context, &profiles)?;
         let policy = layers.merged()?;
         let profile = profiles.select(self.profile.as_deref(), None, &context)?;
-        let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        let mut resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        resolved.keep_agent_login(self.is_login_routed);
         resolved.check_workspace()?;
         let secrets = self.update_secrets(&resolved)?;
         let mut network = resolved.proxy_rules()?;

@@ -83,6 +83,6 @@ pub fn find_agent_keys(
     Ok(keys)
 }
 
-fn https_endpoint(host: &str) -> Endpoint {
+pub fn https_endpoint(host: &str) -> Endpoint {
     Endpoint { target: Target { host: Host::Name(host.to_owned()), port: 443 }, is_plain_http: false }
 }

@@ -39,6 +39,7 @@ impl ResolvedPolicy<'_> {
         launcher_env.extend(self.context.env.clone());
         let mut env = apply_rules(&launcher_env, &self.env_rules(argv), &withheld);
         env.extend(self.placeholders());
+        env.extend(self.browser_env());
         add_git_variables(self, &mut env);
         if self.shares_caches() {
             for (variable, folder) in caches::hook_cache_variables(self.context) {

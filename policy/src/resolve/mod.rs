@@ -4,6 +4,7 @@
 //! and `session.rs` assembles the parts into a [`SessionSpec`](crate::spec::SessionSpec).
 
 mod agent_key;
+mod agent_login;
 mod agent_state;
 mod egress;
 mod env_file;

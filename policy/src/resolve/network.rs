@@ -63,7 +63,7 @@ impl ResolvedPolicy<'_> {
         network
     }
 
-    /// The rules for the agent's proxy, including the routes for its API keys.
+    /// The rules for the agent's proxy, including the routes for its API keys and its login.
     pub fn proxy_rules(&self) -> Result<Rules, PolicyError> {
         let mut rules = self.network().proxy_rules()?;
         for key in &self.agent_keys {
@@ -72,24 +72,29 @@ impl ResolvedPolicy<'_> {
                 placeholder: placeholder(&key.variable),
             };
             for endpoint in &key.endpoints {
-                add_credential(&mut rules.routes, endpoint, credential.clone());
+                route_for(&mut rules.routes, endpoint).credentials.insert(0, credential.clone());
             }
+        }
+        for endpoint in self.login_endpoints() {
+            route_for(&mut rules.routes, &endpoint).has_login = true;
         }
         Ok(rules)
     }
 }
 
-/// Adds `credential` to the route for `endpoint`. If there is none, creates a route that does not allow the host.
-fn add_credential(routes: &mut Vec<Route>, endpoint: &Endpoint, credential: Credential) {
-    match routes.iter_mut().find(|route| route.covers(&endpoint.target)) {
-        Some(route) => route.credentials.insert(0, credential),
-        None => routes.push(Route {
+/// The route for `endpoint`. If there is none, creates a route that does not allow the host.
+fn route_for<'a>(routes: &'a mut Vec<Route>, endpoint: &Endpoint) -> &'a mut Route {
+    let index = routes.iter().position(|route| route.covers(&endpoint.target)).unwrap_or_else(|| {
+        routes.push(Route {
             host: endpoint.target.host.clone(),
             port: Some(endpoint.target.port),
             is_plain_http: endpoint.is_plain_http,
             allows_host: false,
-            credentials: vec![credential],
+            credentials: Vec::new(),
+            has_login: false,
             requests: RequestRules::default(),
-        }),
-    }
+        });
+        routes.len() - 1
+    });
+    &mut routes[index]
 }

@@ -15,7 +15,7 @@ use crate::builtin::caches;
 use crate::context::LaunchContext;
 use crate::git::{self, Repository};
 use crate::held_scan::HeldScan;
-use crate::language::{BuiltInBase, EnvRule, Policy, PolicyError, value_or_default};
+use crate::language::{AgentLogin, BuiltInBase, EnvRule, Policy, PolicyError, Sourced, value_or_default};
 use crate::profile::{Profile, Profiles, Provider};
 
 /// A merged policy with the agent's profile, provider and API keys, and the workspace's repository.
@@ -29,6 +29,8 @@ pub struct ResolvedPolicy<'a> {
     pub(super) profiles: &'a Profiles,
     pub(crate) provider: Option<Provider>,
     pub(crate) agent_keys: Vec<AgentKey>,
+    /// Who holds the agent's login, if that is decided.
+    pub(crate) agent_login: Option<Sourced<AgentLogin>>,
     pub(super) repository: Option<Repository>,
     /// The variables from the `.env` file that the agent would read by itself.
     pub(super) file_env: BTreeMap<OsString, OsString>,
@@ -56,6 +58,7 @@ impl<'a> ResolvedPolicy<'a> {
                 find_agent_keys(profile, provider, &policy.network, |name| resolved.variable(name))?;
         }
         resolved.profile = profile;
+        resolved.agent_login = resolved.find_agent_login()?;
         Ok(resolved)
     }
 
@@ -72,6 +75,7 @@ impl<'a> ResolvedPolicy<'a> {
             profile: None,
             provider: None,
             agent_keys: Vec::new(),
+            agent_login: None,
             repository: Repository::find(&context.workspace, &context.home),
             file_env: BTreeMap::new(),
         }

@@ -49,6 +49,7 @@ impl ResolvedPolicy<'_> {
             tools: self.tool_specs()?,
             secrets,
             agent_state,
+            browser: self.browser_spec(),
             quiet_hosts: self.profile.iter().flat_map(|profile| profile.quiet.clone()).collect(),
             trace: value_or_default(&self.policy.trace),
             lifetime: SessionLifetime::EndsWithLauncher,

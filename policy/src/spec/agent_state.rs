@@ -10,6 +10,7 @@ use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::LoginProviderSpec;
 use crate::settings_file::{Change, KeyPath};
 
 /// The size of the largest file that is copied. Logs have no limit.
@@ -46,6 +47,9 @@ pub struct StateSpec {
     pub copied: BTreeSet<OsString>,
     /// The files that hold the login.
     pub login: Vec<LoginSpec>,
+    /// The agent's login to its own provider, if this folder holds it.
+    #[serde(default)]
+    pub login_provider: Option<LoginProviderSpec>,
     /// The settings files.
     pub settings: Vec<SettingsSpec>,
     /// The folders that the agent creates as locks.

@@ -3,6 +3,7 @@
 mod agent_state;
 mod argument_rules;
 mod isolation;
+mod login_provider;
 mod secret;
 mod session;
 mod session_name;
@@ -12,6 +13,9 @@ pub use self::agent_state::{
 };
 pub use self::argument_rules::{ArgumentPattern, ArgumentRules, ArgumentsDenied};
 pub use self::isolation::IsolationSpec;
+pub use self::login_provider::{
+    BROWSER_PROGRAM, BrowserSpec, FieldRole, LoginField, LoginProviderSpec, LoginUrl,
+};
 pub use self::secret::{MIN_SECRET_LEN, PLACEHOLDER_PREFIX, Refresh, SecretSpec, SourceSpec};
 pub use self::session::{Reload, SandboxSpec, SessionLifetime, SessionSpec, TOOL_STATE, ToolSpec};
 pub use self::session_name::{InvalidSessionName, SessionName};

@@ -11,7 +11,7 @@ use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{FsPolicy, Requirements};
 use serde::{Deserialize, Serialize};
 
-use super::{ArgumentRules, IsolationSpec, SecretSpec, SessionName, StateSpec};
+use super::{ArgumentRules, BrowserSpec, IsolationSpec, SecretSpec, SessionName, StateSpec};
 use crate::held_scan::HeldScan;
 
 /// The path, in a tool's sandbox, of the folder that persists from one call to the next.
@@ -76,6 +76,8 @@ pub struct SessionSpec {
     pub secrets: BTreeMap<String, SecretSpec>,
     /// The agent's state folders. It is empty if the session has no profile.
     pub agent_state: Vec<StateSpec>,
+    /// How to open the agent's login page on the host, if that is possible.
+    pub browser: Option<BrowserSpec>,
     /// The hosts that are left out of the exit report when they are refused.
     pub quiet_hosts: Vec<HostPattern>,
     /// Whether each step of the launch is logged.

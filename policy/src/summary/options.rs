@@ -49,6 +49,8 @@ pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyE
     options.add("base", &policy.fs_base, |base| base.name());
     options.add("network.mode", &network.mode, |mode| mode.name());
     options.add("network.agent_key", &network.agent_holds_key, |&holds| if holds { "env" } else { "route" });
+    let agent_login = resolved.agent_login.clone().or_else(|| network.agent_login.clone());
+    options.add("network.agent_login", &agent_login, ToString::to_string);
     options.add("network.upstream_proxy", &resolved.upstream_proxy(None)?, ToString::to_string);
     options.add("network.extra_ca", &network.extra_ca, ToString::to_string);
     options.add("ssh_agent", &policy.ssh_agent, bool::clone);

@@ -1,6 +1,6 @@
 //! The routes of a sandbox.
 
-use airlock_proxy::{Credential, RequestRule};
+use airlock_proxy::{Credential, LOGIN_SECRET_NAME, RequestRule};
 use serde::Serialize;
 
 use super::source::RuleSource;
@@ -52,7 +52,7 @@ impl RouteSummary {
         network.routes.iter().map(|(host, route)| Self::new(host, route)).collect()
     }
 
-    /// The policy's routes, and then the routes for the agent's API keys.
+    /// The policy's routes, and then the routes for the agent's API keys and login.
     pub fn of_agent(resolved: &ResolvedPolicy<'_>) -> Vec<Self> {
         let mut routes = Self::of_network(&resolved.policy.network);
         let Some(profile) = &resolved.profile else { return routes };
@@ -69,6 +69,18 @@ impl RouteSummary {
                     from: (&profile.source).into(),
                 });
             }
+        }
+        if let Some(login) = resolved.agent_login.as_ref().filter(|_| resolved.is_login_routed()) {
+            routes.extend(resolved.login_endpoints().into_iter().map(|endpoint| Self {
+                host: endpoint.target.host.to_string(),
+                port: Some(endpoint.target.port),
+                secret: LOGIN_SECRET_NAME.to_owned(),
+                header: None,
+                env: None,
+                allow: None,
+                deny: Vec::new(),
+                from: (&login.source).into(),
+            }));
         }
         routes
     }

@@ -11,7 +11,8 @@ use super::network_grants::network_grants;
 use crate::builtin::caches;
 use crate::context::LaunchContext;
 use crate::language::{
-    BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo, value_or_default,
+    AgentLogin, BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo,
+    value_or_default,
 };
 use crate::profile::Profiles;
 use crate::resolve::ResolvedPolicy;
@@ -230,12 +231,30 @@ impl PolicyEffects {
         let grants = self.record_network(network, context)?;
         self.grants.extend(grants);
         self.add_switch(&AGENT_HOLDS_KEY, &network.agent_holds_key, &user.agent_holds_key);
+        self.add_agent_login(network, user);
         self.add_ports(network, user);
         if network.mode.as_ref().is_some_and(|mode| mode.value == Mode::Enforce) {
             self.restrict("mode: enforce");
         }
         self.add_switch(&WITHOUT_AGENT_DOMAINS, &network.without_agent_domains, &user.without_agent_domains);
         Ok(())
+    }
+
+    /// Either value needs approval. `route` protects the login, but whether to accept the risk under a provider's terms
+    /// is for the user to decide.
+    fn add_agent_login(&mut self, network: &Network, user: &Network) {
+        let Some(Sourced { value, .. }) = network.agent_login else { return };
+        if value == AgentLogin::Route {
+            self.restrict("agent_login: route");
+        }
+        if user.agent_login.as_ref().is_none_or(|chosen| chosen.value != value) {
+            self.grant(match value {
+                AgentLogin::Route => {
+                    "use the agent's login through the proxy, which its provider's terms may forbid"
+                }
+                AgentLogin::File => "read the agent's real login",
+            });
+        }
     }
 
     /// Records the files and routes of the agent's or a tool's section, and returns its lines for the prompt.

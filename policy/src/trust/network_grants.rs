@@ -15,6 +15,7 @@ pub fn network_grants(network: &Network) -> Vec<String> {
         mode,
         without_agent_domains: _,
         agent_holds_key: _,
+        agent_login: _,
         published,
         upstream_proxy,
         extra_ca: _,

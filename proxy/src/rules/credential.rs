@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The headers in which providers expect an API key. A placeholder is replaced only in these, because a server might
 /// store any other header, and the sandbox could then read the key back.
-const API_KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
+pub const API_KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 
 /// How a secret is added to a request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

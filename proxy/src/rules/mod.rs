@@ -9,6 +9,7 @@ mod request_rules;
 mod route;
 mod wildcard;
 
+pub(crate) use self::credential::API_KEY_HEADERS;
 pub use self::credential::{Credential, InvalidCredential};
 pub use self::decision::{Decision, RequestLine, Verdict, Via};
 pub use self::network::{Mode, Resolution, Rules};

@@ -36,6 +36,8 @@ pub enum Refusal {
     Ambiguous,
     /// The route's secret is unavailable, or is not a valid header value.
     Credential,
+    /// A request to the token endpoint of the agent's login is not in a form that can be checked.
+    TokenRequest,
 }
 
 impl Refusal {
@@ -55,6 +57,7 @@ impl Refusal {
             Self::RouteRule => "route-rule",
             Self::Ambiguous => "ambiguous",
             Self::Credential => "credential",
+            Self::TokenRequest => "token-request",
         }
     }
 
@@ -77,6 +80,11 @@ impl Refusal {
                     .to_owned()
             }
             (Self::Credential, _) => "the route's secret cannot be used; check its source".to_owned(),
+            (Self::TokenRequest, _) => {
+                "this endpoint handles the agent's login, and accepts only a small, uncompressed POST with \
+                 no query and a form or a JSON object as its body; log in with the agent itself"
+                    .to_owned()
+            }
             (Self::Malformed, _) | (_, None) => "the request does not name a valid host and port".to_owned(),
             (Self::NotListed, Some(Target { host, .. })) => explain_not_listed(host, allow_command),
             (Self::Denied, Some(Target { host, .. })) => {

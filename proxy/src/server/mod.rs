@@ -14,6 +14,7 @@ mod error;
 mod frontend;
 mod http;
 mod live_rules;
+mod login;
 mod owner;
 mod proxy;
 mod relay;
@@ -24,7 +25,8 @@ mod timeouts;
 
 pub use self::auth::ProxyAuth;
 pub use self::budget::{FdBudget, FdShare};
-pub use self::frontend::negotiate_socks;
+pub use self::frontend::{LoginCallback, negotiate_socks};
 pub use self::live_rules::LiveRules;
+pub use self::login::{LOGIN_SECRET_NAME, LoginHandler, SendTokenRequest, TokenRequest, TokenResponse};
 pub use self::owner::{Owner, Redactor};
 pub use self::proxy::Proxy;

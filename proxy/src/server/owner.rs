@@ -2,7 +2,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
+use super::login::LoginHandler;
 use crate::rules::Decision;
 
 /// Removes secrets from one stream of bytes.
@@ -30,7 +32,12 @@ pub trait Owner: Send + Sync + 'static {
     /// Returns the current value of a secret. The error's message is shown to the client.
     fn secret(&self, name: &str) -> impl Future<Output = io::Result<Vec<u8>>> + Send;
 
-    /// Creates a redactor for every value that [`secret`](Self::secret) has returned.
+    /// The holder of the agent's login, for the routes that have [`has_login`](crate::Route::has_login) set.
+    fn login(&self) -> Option<&Arc<dyn LoginHandler>> {
+        None
+    }
+
+    /// Creates a redactor for every value that [`secret`](Self::secret) has returned, and for the login's tokens.
     fn redactor(&self) -> io::Result<Self::Redactor>;
 
     /// Creates a redactor for one value only.

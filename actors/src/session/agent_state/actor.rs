@@ -15,6 +15,7 @@ use tokio::runtime::Handle;
 use super::error::SeedError;
 use super::file_watch::FileWatch;
 use super::manifest::StandInPaths;
+use super::provider_login::ProviderLogin;
 use super::stand_in::StandIn;
 use super::{files, recovery};
 use crate::async_io::{Channel, try_unblock};
@@ -80,15 +81,17 @@ impl Drop for OpenStandIns {
     }
 }
 
-/// Creates a stand-in for each state folder, and starts the actor. Also returns the mounts for the sandbox: the path of
-/// each folder on the host, and the folder that replaces it.
+/// The path of each folder on the host, and the folder that replaces it in the sandbox.
+type Mounts = Vec<(AbsPath, AbsPath)>;
+
+/// Creates a stand-in for each state folder, and starts the actor. Also returns the agent's login to its provider.
 pub async fn start(
     session: &Arc<Node>,
     specs: Vec<StateSpec>,
     services: &Services,
     id: &SessionId,
     notes: &Notes,
-) -> Result<(Address<ServeLocks>, Vec<(AbsPath, AbsPath)>), ActorError> {
+) -> Result<(Address<ServeLocks>, Mounts, Option<Arc<ProviderLogin>>), ActorError> {
     let actor = AgentState {
         stand_ins: Arc::default(),
         watcher: services.watcher.clone(),
@@ -107,10 +110,11 @@ pub async fn start(
                 }
             }
         }
-        Ok(stand_ins.iter().flat_map(StandIn::mounts).collect())
+        let login = stand_ins.iter().find_map(|stand_in| stand_in.provider_login.clone());
+        Ok((stand_ins.iter().flat_map(StandIn::mounts).collect(), login))
     };
-    let mounts = actor.stand_ins.with(seed_all).await??;
-    Ok((supervision::start(session, "", |_| Ok(actor)).await?, mounts))
+    let (mounts, login) = actor.stand_ins.with(seed_all).await??;
+    Ok((supervision::start(session, "", |_| Ok(actor)).await?, mounts, login))
 }
 
 /// Saves the stand-ins that earlier sessions have left for the same folder, and then creates the new one.

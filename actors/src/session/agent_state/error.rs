@@ -20,6 +20,11 @@ pub enum SeedError {
     File(AbsPath, io::Error),
     #[error("cannot make a copy of the agent's state in {0}: {1}; check that you can write there")]
     Folder(AbsPath, io::Error),
+    #[error(
+        "the login in {0} has a kind of credential that the proxy cannot add to requests; to let the \
+         session read it, set network: {{agent_login: file}}"
+    )]
+    UnroutableLogin(AbsPath),
 }
 
 impl SeedError {

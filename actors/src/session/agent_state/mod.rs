@@ -14,9 +14,11 @@ mod files;
 mod locks;
 mod manifest;
 mod private_layer;
+mod provider_login;
 mod recovery;
 mod report;
 mod stand_in;
 
 pub use self::actor::{ServeLocks, start};
+pub use self::provider_login::{LoginBrowser, ProviderLogin, connect_login};
 pub use self::recovery::recover_agent_state;

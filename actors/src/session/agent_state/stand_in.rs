@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use airlock_base::AbsPath;
 use airlock_policy::spec::{LoginSpec, SettingsSpec, StateSpec, is_log};
@@ -15,6 +16,7 @@ use super::files::{self, Stamp, stamp};
 use super::locks::Locks;
 use super::manifest::{StandInManifest, StandInPaths};
 use super::private_layer::PrivateLayer;
+use super::provider_login::ProviderLogin;
 use super::report::Report;
 use crate::outcome::{StateNote, UnsavedFiles};
 
@@ -30,6 +32,7 @@ pub struct StandIn {
     location: StandInPaths,
     _lock_file: File,
     manifest: StandInManifest,
+    pub provider_login: Option<Arc<ProviderLogin>>,
     locks: Locks,
     report: Report,
     /// For each login and settings file, the stamps at its last save: of the copy and, for a login, of the host's file.
@@ -58,6 +61,7 @@ impl StandIn {
     pub fn new(location: StandInPaths, lock_file: File, manifest: StandInManifest) -> Self {
         Self {
             locks: Locks::new(manifest.spec.folder.clone(), location.files()),
+            provider_login: ProviderLogin::new(&manifest.spec, &location.state_dir),
             report: Report::new(&location.state_dir, &location.session),
             saved_stamps: BTreeMap::new(),
             withheld_keys: BTreeMap::new(),
@@ -128,15 +132,17 @@ impl StandIn {
             report,
             withheld_keys,
             has_renewed_login,
+            provider_login,
             ..
         } = self;
+        let provider = provider_login.as_deref();
         files::retry_on_conflict(|| {
             for file in spec.login.iter().filter(|file| file.name == name) {
-                *has_renewed_login |= login(file, spec, location).sync(is_final, report)?;
+                *has_renewed_login |= login(file, spec, location, provider).sync(is_final, report)?;
             }
             for file in spec.settings.iter().filter(|file| file.name == name) {
                 let withheld = withheld_keys.entry(name.to_owned()).or_default();
-                settings(file, location).save(is_final, withheld, report)?;
+                settings(file, location, provider).save(is_final, withheld, report)?;
             }
             Ok(())
         })
@@ -252,26 +258,49 @@ impl StandIn {
 }
 
 fn copy_files(spec: StateSpec, location: &StandInPaths) -> Result<StandInManifest, SeedError> {
-    for file in &spec.settings {
-        settings(file, location).seed().map_err(SeedError::at(&file.host))?;
+    let provider = ProviderLogin::new(&spec, &location.state_dir);
+    let provider = provider.as_deref();
+    if let Some(provider) = provider {
+        provider.note_host_login().map_err(SeedError::at(&spec.folder))?;
+        if provider.has_unroutable_secret().map_err(SeedError::at(&spec.folder))? {
+            return Err(SeedError::UnroutableLogin(spec.folder));
+        }
     }
-    for file in spec.login.iter().map(|file| login(file, &spec, location)) {
+    for file in &spec.settings {
+        settings(file, location, provider).seed().map_err(SeedError::at(&file.host))?;
+    }
+    for file in spec.login.iter().map(|file| login(file, &spec, location, provider)) {
         file.seed().map_err(SeedError::at(&file.host))?;
     }
     let seeded = Entries::new(&spec, location).seed()?;
     location.write_manifest(spec, seeded).map_err(SeedError::in_folder(location.root()))
 }
 
-fn login<'a>(file: &'a LoginSpec, spec: &StateSpec, location: &StandInPaths) -> Login<'a> {
+fn login<'a>(
+    file: &'a LoginSpec,
+    spec: &StateSpec,
+    location: &StandInPaths,
+    provider: Option<&'a ProviderLogin>,
+) -> Login<'a> {
     let name = &file.name;
     Login {
         spec: file,
         host: spec.folder.join(name),
         copy: location.files().join(name),
         base: location.base(name),
+        provider: provider.filter(|provider| provider.fields_in(name).next().is_some()),
     }
 }
 
-fn settings<'a>(file: &'a SettingsSpec, location: &StandInPaths) -> Settings<'a> {
-    Settings { spec: file, copy: location.files().join(&file.name), base: location.base(&file.name) }
+fn settings<'a>(
+    file: &'a SettingsSpec,
+    location: &StandInPaths,
+    provider: Option<&'a ProviderLogin>,
+) -> Settings<'a> {
+    Settings {
+        spec: file,
+        copy: location.files().join(&file.name),
+        base: location.base(&file.name),
+        provider: provider.filter(|provider| provider.fields_in(&file.name).next().is_some()),
+    }
 }

@@ -33,7 +33,7 @@ impl ToolResolver {
         Self { context, agent_view: Arc::new(agent_view), state_root, has_state_actor: false }
     }
 
-    pub fn agent_view(&self) -> &View {
+    pub fn agent_view(&self) -> &Arc<View> {
         &self.agent_view
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::framing::FrameReader;
+use airlock_policy::spec::BROWSER_PROGRAM;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
@@ -14,6 +15,7 @@ use crate::async_io::{Channel, channel};
 use crate::exec::tool_protocol::{Call, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
 use crate::outcome::Outcome;
 use crate::sandbox::journal::SessionJournal;
+use crate::session::agent_state::LoginBrowser;
 use crate::supervision::{ActorError, Address, Node, Role, Worker, status};
 
 /// The most clients whose request is being read or is in the session's mailbox. Further clients wait in the kernel's
@@ -42,6 +44,7 @@ impl ToolSocket {
         socket: OwnedFd,
         session: Address<M>,
         journal: Option<Arc<SessionJournal>>,
+        browser: Option<Arc<LoginBrowser>>,
     ) -> Result<Self, ActorError> {
         let (listener, owner) = (channel::listener(socket)?, node.clone());
         let pending = Arc::new(Semaphore::new(MAX_PENDING));
@@ -51,10 +54,10 @@ impl ToolSocket {
                 let slot = pending.clone().acquire_owned().await?;
                 let client =
                     Channel::new(channel::accept(&listener).await?, FrameReader::untrusted(MAX_REQUEST));
-                let (session, journal) = (session.clone(), journal.clone());
+                let (session, journal, browser) = (session.clone(), journal.clone(), browser.clone());
                 owner.spawn(async move {
                     // A client that stalls or disconnects must not fail the actor.
-                    serve(client, &session, journal.as_ref().as_ref()).await.ok();
+                    serve(client, &session, journal.as_ref().as_ref(), browser).await.ok();
                     drop(slot);
                     Ok(())
                 });
@@ -70,12 +73,16 @@ async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
     mut client: Channel,
     session: &Address<M>,
     journal: Option<&JournalCalls>,
+    browser: Option<Arc<LoginBrowser>>,
 ) -> std::io::Result<()> {
     let mut fd = None;
     let reply = match timeout(CLIENT_TIMEOUT, client.receiver.receive()).await? {
-        Ok((ToolRequest::Exec(call), _)) => {
-            return Ok(session.ask(|reply| ToolSocketRequest::Exec(call, client, reply).into()).await?);
-        }
+        Ok((ToolRequest::Exec(call), _)) => match browser.filter(|_| call.tool == BROWSER_PROGRAM) {
+            Some(browser) => ToolReply::Ended(browser.serve(&call.args).await),
+            None => {
+                return Ok(session.ask(|reply| ToolSocketRequest::Exec(call, client, reply).into()).await?);
+            }
+        },
         Ok((ToolRequest::List, _)) => {
             ToolReply::Tools(session.ask(|reply| ToolSocketRequest::List(reply).into()).await?)
         }
@@ -131,7 +138,7 @@ mod tests {
         let connect = |count| Vec::from_iter((0..count).map(|_| UnixStream::connect(&path).unwrap()));
         let (_silent, clients) = (connect(MAX_PENDING), connect(3 * MAX_PENDING));
         clients.iter().for_each(|client| framing::send(client, &ToolRequest::List, &[]).unwrap());
-        let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone(), None);
+        let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone(), None, None);
         supervision::start(session.node(), "", build).await.unwrap();
         for _ in 0..2 {
             for _ in 0..10 {

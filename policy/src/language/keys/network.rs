@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::reader::Reader;
 use super::table::{Key, read_section, section_schema};
 use super::{routes, schema};
-use crate::language::model::network::Network;
+use crate::language::model::network::{AgentLogin, Network};
 use crate::language::syntax::error::PolicyError;
 use crate::language::syntax::values::{
     MODES, parse_bool, parse_choice, parse_domain, parse_host_name, parse_ip_address, parse_mode, parse_port,
@@ -15,6 +15,7 @@ use crate::language::syntax::yaml::Node;
 
 const AGENT_DOMAINS_CHOICES: [&str; 2] = ["merge", "none"];
 const AGENT_KEY_CHOICES: [&str; 2] = ["route", "env"];
+const AGENT_LOGIN_CHOICES: [&str; 2] = ["route", "file"];
 
 const KEYS: &[Key<Network>] = &[
     Key::new(
@@ -40,6 +41,17 @@ const KEYS: &[Key<Network>] = &[
         |network, value, reader| {
             reader.set(&mut network.agent_holds_key, value, |text| {
                 parse_choice("agent_key", text, &AGENT_KEY_CHOICES).map(|choice| choice == "env")
+            })
+        },
+    ),
+    Key::new(
+        "agent_login",
+        "With route, the agent gets stand-ins for the tokens of its login; with file, the tokens themselves.",
+        || schema::choice(&AGENT_LOGIN_CHOICES),
+        |network, value, reader| {
+            reader.set(&mut network.agent_login, value, |text| {
+                parse_choice("agent_login", text, &AGENT_LOGIN_CHOICES)
+                    .map(|choice| if choice == "route" { AgentLogin::Route } else { AgentLogin::File })
             })
         },
     ),

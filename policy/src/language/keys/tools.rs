@@ -150,6 +150,9 @@ fn reject_agent_only_keys(network: &Network) -> Result<(), PolicyError> {
     if let Some(choice) = &network.agent_holds_key {
         return Err(PolicyError::at(&choice.source, agent_only("agent_key")));
     }
+    if let Some(choice) = &network.agent_login {
+        return Err(PolicyError::at(&choice.source, agent_only("agent_login")));
+    }
     Ok(())
 }
 

@@ -32,6 +32,8 @@ pub struct Network {
     pub without_agent_domains: Option<Sourced<bool>>,
     /// `agent_key: env`: the agent gets its real API key instead of a placeholder.
     pub agent_holds_key: Option<Sourced<bool>>,
+    /// Who holds the tokens of the agent's login.
+    pub agent_login: Option<Sourced<AgentLogin>>,
     /// `publish`: the servers in the sandbox that the host can reach.
     pub published: Vec<Sourced<PublishedPort>>,
     /// An inner `None` is `upstream_proxy: none`, which overrides the launcher's variables.
@@ -40,6 +42,17 @@ pub struct Network {
     pub extra_ca: Vec<Sourced<AbsPath>>,
     /// The routes, by host name.
     pub routes: BTreeMap<String, Sourced<RouteRule>>,
+}
+
+/// The value of `agent_login`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum AgentLogin {
+    /// The agent gets stand-ins, and the proxy replaces them with the tokens.
+    Route,
+    /// The agent gets its real login file.
+    File,
 }
 
 /// A port of the host's loopback that is forwarded into the sandbox.
@@ -83,6 +96,7 @@ impl RouteRule {
             is_plain_http: false,
             allows_host: true,
             credentials: vec![self.credential.clone()],
+            has_login: false,
             requests: self.requests.clone(),
         }
     }
@@ -99,6 +113,7 @@ impl Network {
             mode,
             without_agent_domains,
             agent_holds_key,
+            agent_login,
             published,
             upstream_proxy,
             extra_ca,
@@ -111,6 +126,7 @@ impl Network {
         override_with(&mut self.mode, mode);
         override_with(&mut self.without_agent_domains, without_agent_domains);
         override_with(&mut self.agent_holds_key, agent_holds_key);
+        override_with(&mut self.agent_login, agent_login);
         self.published.retain(|old| published.iter().all(|new| new.value.host_port != old.value.host_port));
         self.published.extend(published);
         override_with(&mut self.upstream_proxy, upstream_proxy);

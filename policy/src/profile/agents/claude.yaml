@@ -25,7 +25,29 @@ set_env:
   IS_SANDBOX: "1"
 skip_flag: --dangerously-skip-permissions
 provider: {read_from: ANTHROPIC_BASE_URL, passed_as: ANTHROPIC_BASE_URL, adds_path: /v1}
-login_advice: no browser opens inside, so paste the code that /login asks for, or log in outside first
+login_advice: with no browser here, paste the code that /login asks for, or log in outside first
+login_provider:
+  hosts: [api.anthropic.com, mcp-proxy.anthropic.com, claude.ai]
+  token_url: https://platform.claude.com/v1/oauth/token
+  revoke_url: https://platform.claude.com/v1/oauth/token/revoke
+  key_url: https://api.anthropic.com/api/oauth/claude_cli/create_api_key
+  pages:
+    - https://claude.com/cai/oauth/authorize?response_type=code&client_id=9d1c250a-e61b-44d9-88ed-5944d1962f5e
+    - https://platform.claude.com/oauth/authorize?response_type=code&client_id=9d1c250a-e61b-44d9-88ed-5944d1962f5e
+  fields:
+    .credentials.json:
+      claudeAiOauth.accessToken: access_token
+      claudeAiOauth.refreshToken: refresh_token
+      claudeAiOauth.expiresAt: expires_at
+    .claude.json:
+      primaryApiKey: api_key
+      oauthAccount.accountUuid: account
+      oauthAccount.organizationUuid: account
+  account_from: [/account/uuid, /organization/uuid]
+  terms: |
+    Anthropic's terms forbid other developers' software to store or relay the tokens of a Claude login.
+    They may apply to this, and Anthropic may act against your account without notice. Read them first:
+    https://code.claude.com/docs/en/legal-and-compliance
 headless:
   args: [-p, --output-format, stream-json, --verbose]
   resume: [-p, --output-format, stream-json, --verbose, --resume, "{conversation}"]

@@ -11,7 +11,25 @@ set_env:
 args: [-c, 'sandbox_mode="danger-full-access"']
 skip_flag: --dangerously-bypass-approvals-and-sandbox
 provider: {read_from: OPENAI_BASE_URL, passed_as: OPENAI_BASE_URL, needs_path: /v1}
-login_advice: a browser cannot reach it inside, so use `codex login --device-auth`, or log in outside first
+login_advice: with no browser here, use `codex login --device-auth`, or log in outside first
+login_provider:
+  hosts: [chatgpt.com, api.openai.com]
+  token_url: https://auth.openai.com/oauth/token
+  revoke_url: https://auth.openai.com/oauth/revoke
+  pages: ["https://auth.openai.com/oauth/authorize?response_type=code&client_id=app_EMoamEEZ73f0CkXaXp7hrann"]
+  fields:
+    auth.json:
+      tokens.access_token: access_token
+      tokens.refresh_token: refresh_token
+      tokens.id_token: id_token
+      tokens.account_id: account
+      last_refresh: renewed_at
+      OPENAI_API_KEY: api_key
+      personal_access_token: api_key
+      agent_identity: other_secret
+      bedrock_api_key: other_secret
+      bedrock_access_keys: other_secret
+  account_from: ["/id_token/https:~1~1api.openai.com~1auth/chatgpt_account_id"]
 headless:
   args: [exec, --json, --skip-git-repo-check, "-"]
   resume: [exec, --json, --skip-git-repo-check, resume, "{conversation}", "-"]

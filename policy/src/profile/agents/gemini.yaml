@@ -17,7 +17,24 @@ skip_flag: --yolo
 # Gemini ignores --yolo in a folder that it does not trust.
 skip_env: {GEMINI_CLI_TRUST_WORKSPACE: "true"}
 provider: {read_from: GOOGLE_GEMINI_BASE_URL, passed_as: GOOGLE_GEMINI_BASE_URL, adds_path: /v1beta}
-login_advice: no browser opens inside, so paste the code that it asks for, or log in outside first
+login_advice: with no browser here, paste the code that it asks for, or log in outside first
+login_provider:
+  hosts: [cloudcode-pa.googleapis.com]
+  token_url: https://oauth2.googleapis.com/token
+  pages:
+    - "https://accounts.google.com/o/oauth2/v2/auth?response_type=code&\
+       client_id=681255809395-oo8ft2oprdrnp9e3aqf6av3hmdib135j.apps.googleusercontent.com"
+  # Gemini opens a browser only if a variable names a display. Few other programs read this one.
+  browser_env: {NO_BROWSER: "", MIR_SOCKET: none}
+  fields:
+    oauth_creds.json:
+      {access_token: access_token, refresh_token: refresh_token, id_token: id_token, expiry_date: expires_at}
+  # Gemini encrypts this file with a key that any program on the machine can derive.
+  withheld: [gemini-credentials.json]
+  terms: |
+    Google's terms forbid other software to reach its services with the login of Gemini CLI.
+    They may apply to this, and Google may suspend or close your account. Read them first:
+    https://github.com/google-gemini/gemini-cli/blob/main/docs/resources/tos-privacy.md
 headless:
   args: [--output-format, stream-json]
   resume: [--output-format, stream-json, --resume, "{conversation}"]
@@ -32,7 +49,8 @@ state:
     # With the fields `type` and `credential_source`, this file can make Gemini post any file to any address.
     oauth_creds.json:
       harmless: [access_token, refresh_token, refresh_token_expires_in, id_token, token_type, scope, expiry_date]
-    gemini-credentials.json:
+    # This file is encrypted, so a change could be the login of any account.
+    gemini-credentials.json: {harmless: []}
     # A session must not change an entry's `tokenUrl`, because Gemini sends the client's secret to that URL.
     mcp-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}
     a2a-oauth-tokens.json: {named_by: serverName, harmless: ["*.serverName", "*.token", "*.updatedAt"]}

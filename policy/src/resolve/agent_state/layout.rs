@@ -9,6 +9,7 @@ use airlock_base::{AbsPath, IoError};
 use airlock_sandbox::{Access, FsPolicy, PathRule};
 
 use super::entries::{self, ALWAYS_PRIVATE, LIKELY_EXECUTED, top_level_patterns};
+use super::login::add_login_provider;
 use super::policy_overlap::PolicyOverlap;
 use super::settings::settings_spec;
 use crate::Error;
@@ -82,6 +83,9 @@ impl<'a> StateLayout<'a> {
         fs.rules.retain(|rule| !overlap.replaced_rules.contains(rule));
         let unresolved_folder = state.location(self.resolved.context);
         let mut spec = self.initial_spec(state, folder, &overlap);
+        if self.profile.state.first().is_some_and(|first| std::ptr::eq(first, state)) {
+            add_login_provider(self.resolved, &overlap, &mut spec)?;
+        }
         if overlap.restricts_folder {
             for (name, _) in entries::list(&spec.folder)? {
                 if spec.private.matches(&name) {
@@ -130,6 +134,7 @@ impl<'a> StateLayout<'a> {
             per_workspace: BTreeSet::new(),
             copied: BTreeSet::new(),
             login: state.login.iter().filter(|file| !overlap.covers(&file.name)).cloned().collect(),
+            login_provider: None,
             locks: NamePatterns(locks),
             restricted: NamePatterns::default(),
             settings: Vec::new(),

@@ -24,6 +24,8 @@ pub struct PolicyOverlap {
     whole_entries: BTreeSet<OsString>,
     /// The entries beneath which a rule applies to something.
     partial_entries: BTreeSet<OsString>,
+    /// The login, settings and shared files that a rule hides.
+    hidden_files: BTreeSet<OsString>,
 }
 
 impl PolicyOverlap {
@@ -63,6 +65,12 @@ impl PolicyOverlap {
                 if *host_file == target || (applies_beneath && host_file.is_within(&target)) {
                     overlap.whole_entries.insert(name.clone());
                 }
+                let is_reached = *host_file == target
+                    || target == *folder
+                    || (applies_beneath && host_file.is_within(&target));
+                if is_reached && matches!(rule.access, Access::Deny | Access::Private) {
+                    overlap.hidden_files.insert(name.clone());
+                }
             }
         }
         Ok(overlap)
@@ -82,6 +90,11 @@ impl PolicyOverlap {
     /// Whether a rule applies to the entry `name` as a whole.
     pub fn covers(&self, name: impl AsRef<OsStr>) -> bool {
         self.whole_entries.contains(name.as_ref())
+    }
+
+    /// Whether a rule gives the session the host's own version of the file `name`, instead of a copy.
+    pub fn shows_host_file(&self, name: &str) -> bool {
+        (self.restricts_folder || self.covers(name)) && !self.hidden_files.contains(OsStr::new(name))
     }
 
     /// Whether a rule applies to the entry `name`, or to something beneath it.

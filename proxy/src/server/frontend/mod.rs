@@ -5,8 +5,10 @@ mod direct;
 mod dns;
 mod http;
 mod local_port;
+mod login_callback;
 mod proxy_port;
 mod published;
 mod socks;
 
+pub use self::login_callback::LoginCallback;
 pub use self::socks::negotiate_socks;

@@ -59,17 +59,23 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     }
 
     async fn relay_to_sandbox(&self, client: &mut TcpStream, port: u16) -> io::Result<()> {
+        let mut server = self.connect_in_sandbox(port).await?;
+        self.relay.run(client, &mut server).await
+    }
+
+    /// Records an inbound connection, and connects to `port` of the sandbox's loopback.
+    pub(super) async fn connect_in_sandbox(&self, port: u16) -> io::Result<TcpStream> {
         let target = Target { host: Host::localhost(), port };
         let decision = Decision::new(Some(&target), Via::Published, Verdict::Allow(LOOPBACK.into()));
         self.dialer.owner.record(decision).await?;
         // A server that listens on `localhost` may have bound either address.
         let [ipv4, ipv6] = LOOPBACK;
-        let mut server = match self.dial_in_sandbox(ipv4, port).await {
+        let server = match self.dial_in_sandbox(ipv4, port).await {
             Ok(server) => server,
             Err(_) => self.dial_in_sandbox(ipv6, port).await?,
         };
         set_tcp_options(&server)?;
-        self.relay.run(client, &mut server).await
+        Ok(server)
     }
 
     async fn dial_in_sandbox(&self, address: IpAddr, port: u16) -> io::Result<TcpStream> {

@@ -38,6 +38,12 @@ pub fn redact_response(response: Response<Body>, mut redactor: impl Redactor) ->
     Ok(Response::from_parts(head, body.boxed_unsync()))
 }
 
+/// The body of `response`. Fails if it is compressed in an unsupported format.
+pub fn decompressed_body(response: Response<Body>) -> io::Result<Body> {
+    let encodings = compression_encodings(response.headers());
+    Ok(decompress(response.into_body(), &encodings)?)
+}
+
 /// The content and transfer encodings that change the bytes of the body, in lower case.
 fn compression_encodings(headers: &HeaderMap) -> Vec<String> {
     let mut encodings = Vec::new();

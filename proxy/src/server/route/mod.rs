@@ -1,6 +1,7 @@
 //! Serves routes. The proxy acts as the server towards the client, checks each request, adds the route's credentials,
 //! sends the request on a pooled connection, and redacts the response.
 
+mod login;
 mod pool;
 mod request;
 mod serve;

@@ -24,6 +24,7 @@ use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
 use crate::rules::{Refusal, Via};
 use crate::server::dialer::{Connection, Dialer};
 use crate::server::error::ProxyError;
+use crate::server::http::Body;
 use crate::server::owner::Owner;
 use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
 use crate::tls::{ALPN_HTTP_1, ALPN_HTTP_2};
@@ -33,9 +34,15 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_IDLE_PER_HOST: usize = 16;
 
 pub struct Pools<N, O> {
-    requests: Client<Connector<N, O>, Incoming>,
+    requests: Client<Connector<N, O>, Body>,
     /// A separate pool, because a WebSocket needs HTTP/1.1.
-    websockets: Client<Connector<N, O>, Incoming>,
+    websockets: Client<Connector<N, O>, Body>,
+}
+
+impl<N: NetworkIo, O: Owner> Clone for Pools<N, O> {
+    fn clone(&self) -> Self {
+        Self { requests: self.requests.clone(), websockets: self.websockets.clone() }
+    }
 }
 
 impl<N: NetworkIo, O: Owner> Pools<N, O> {
@@ -55,7 +62,7 @@ impl<N: NetworkIo, O: Owner> Pools<N, O> {
     }
 
     /// Sends `request`, whose URI must be absolute.
-    pub async fn send(&self, request: Request<Incoming>) -> Result<Response<Incoming>, ProxyError> {
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, ProxyError> {
         let client = if websocket::is_requested(&request) { &self.websockets } else { &self.requests };
         client.request(request).await.map_err(|error| ProxyError::from_hyper(&error))
     }

@@ -23,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::pool::{OwnerExecutor, Pools};
 use super::request::check_and_rewrite;
-use super::websocket;
+use super::{login, websocket};
 use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
 use crate::rules::{Decision, MAX_TUNNELS, Refusal, RequestLine, Route, Verdict, Via};
@@ -31,6 +31,7 @@ use crate::server::dialer::Dialer;
 use crate::server::error::{BadResponse, ProxyError};
 use crate::server::http::{Body, error_response, redact_response, remove_hop_by_hop};
 use crate::server::live_rules::LiveRules;
+use crate::server::login::{LOGIN_SECRET_NAME, LoginHandler};
 use crate::server::owner::{Owner, Redactor};
 use crate::server::timeouts::REQUEST_TIMEOUT;
 use crate::tls::{ALPN_HTTP_2, RouteCertificates};
@@ -168,10 +169,20 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
         route: &Route,
     ) -> Result<Response<Body>, ProxyError> {
         let client_upgrade = websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
+        let bearer = login::bearer_token(request.headers());
         let slot = self.authorize(&mut request, target, route).await?;
-        let mut redactor = self.dialer.owner.redactor().map_err(ProxyError::unreachable)?;
+        let owner = &self.dialer.owner;
+        if let Some(handler) = self.token_handler(&request, route) {
+            let result =
+                login::exchange(handler, owner, self.pools.clone(), &route.host, bearer, request, slot).await;
+            // Only now does a redactor cover the tokens that the exchange has used.
+            let mut redactor = owner.redactor().map_err(ProxyError::unreachable)?;
+            let response = result.map_err(|error| redact_error(error, &mut redactor))?;
+            return redact_response(response, redactor).map_err(ProxyError::unreachable);
+        }
+        let mut redactor = owner.redactor().map_err(ProxyError::unreachable)?;
 
-        let mut response = match self.pools.send(request).await {
+        let mut response = match self.pools.send(request.map(|body| body_holding(body, None))).await {
             Ok(response) => response,
             Err(error) => return Err(redact_error(error, &mut redactor)),
         };
@@ -246,7 +257,26 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
             credential.apply(&value, request.headers_mut())?;
             secrets.push(name.to_owned());
         }
+        if let Some(handler) = self.login_handler(route) {
+            let is_token_request = self.token_handler(request, route).is_some();
+            if is_token_request {
+                login::check_token_request(request)?;
+            }
+            if login::replace_stand_ins(handler, request.headers_mut()).await? || is_token_request {
+                secrets.push(LOGIN_SECRET_NAME.to_owned());
+            }
+        }
         Ok(Prepared { secrets, slot })
+    }
+
+    fn login_handler(&self, route: &Route) -> Option<&Arc<dyn LoginHandler>> {
+        self.dialer.owner.login().filter(|_| route.has_login)
+    }
+
+    /// The login's handler, if `request` is for an endpoint that takes or issues tokens.
+    fn token_handler<B>(&self, request: &Request<B>, route: &Route) -> Option<&Arc<dyn LoginHandler>> {
+        self.login_handler(route)
+            .filter(|handler| handler.is_token_endpoint(&route.host, &login::decoded_path(request)))
     }
 
     /// Relays a WebSocket until either side closes it or the route changes.

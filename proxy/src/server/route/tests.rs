@@ -127,6 +127,7 @@ async fn connect_to_route(secret: &str, owner: FakeOwner) -> TlsStream<TcpStream
         port: None,
         is_plain_http: false,
         allows_host: true,
+        has_login: false,
         credentials: vec![credential],
         requests: RequestRules { allow, deny: Vec::new() },
     }];

@@ -70,7 +70,7 @@ fn is_shown(kind: EventKind) -> bool {
         SessionStart | SessionRename | SessionReport | SessionLimit | SessionRevoke | SessionAllow | SessionDeny
         | SessionReload | SessionEnd | NetAllow | NetObserve | NetRequest | NetInbound | NetAsk | NetDeny
         | ExecStart | ExecEnd | ExecDeny | SecretRefresh | SecretStale | PathProtect | WriteDeny | WriteHold
-        | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse => true,
+        | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse | LoginOpen => true,
         DaemonStart | ActorRestart | SessionAttach | SessionDetach | SessionSend | SetupStep | AccessReload
         | AccessError | RelayRefuse | McpCall | AuditRecover => false,
     }

@@ -4,6 +4,7 @@ mod attach;
 mod hidden_files_notice;
 mod list;
 mod live_policy;
+mod login_question;
 mod lookup;
 mod revoke;
 mod run;

@@ -17,8 +17,8 @@ use airlock_policy::spec::{SessionLifetime, SessionName};
 use airlock_policy::trust;
 use clap::Args;
 
-use super::hidden_files_notice;
 use super::ssh::{Interaction, SshArgs, SshTarget};
+use super::{hidden_files_notice, login_question};
 use crate::commands::changes::print_exit_report;
 use crate::error::Error;
 use crate::launcher::Launcher;
@@ -83,7 +83,10 @@ impl RunArgs {
         };
         let program = argv.first().map(AsRef::as_ref);
         let profile = profiles.select(self.policy.profile.as_deref(), program, &context)?;
-        let resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        let mut resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
+        if login_question::ask_once(&resolved)? {
+            resolved = ResolvedPolicy::new(&policy, &context, &profiles, resolved.profile)?;
+        }
         let mut order =
             LaunchRequest::new(&resolved, &self.policy, argv, LauncherProcess::current()?, lifetime)?;
         order.spec.name = self.name;
@@ -184,6 +187,12 @@ fn missing_login_advice(resolved: &ResolvedPolicy<'_>) -> Option<String> {
     let profile = resolved.profile.as_ref()?;
     if !resolved.agent_lacks_login() {
         return None;
+    }
+    if resolved.can_open_login_page() {
+        return Some(format!(
+            "found no login or API key for {}; its login page will open in your browser",
+            profile.name
+        ));
     }
     Some(format!("found no login or API key for {}; {}", profile.name, profile.login_advice.as_ref()?))
 }

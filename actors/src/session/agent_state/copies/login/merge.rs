@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use airlock_policy::settings_file::{KeyPath, key_matches};
-use airlock_policy::spec::LoginSpec;
+use airlock_policy::spec::{LoginSpec, PLACEHOLDER_PREFIX};
 use serde_json::{Map, Value};
 
 use crate::session::agent_state::damaged_file::{is_blank, is_damaged, is_unfinished};
+use crate::session::agent_state::provider_login::has_other_placeholder;
 
 /// The most withheld entries that a note names.
 const MAX_REPORTED_NAMES: usize = 12;
@@ -34,6 +35,25 @@ type Content = Option<Vec<u8>>;
 /// The logins, by their paths of keys. The empty path holds the top-level fields that are not objects.
 type Entries = BTreeMap<KeyPath, Value>;
 
+/// How to merge the entries that make up the login to the agent's own provider.
+#[derive(Default)]
+pub struct ProviderEntries {
+    /// The top-level keys of the login's fields. It is empty if the file has none.
+    pub names: BTreeSet<String>,
+    /// Whether the caller replaces the stand-ins in these entries before it writes them to the host.
+    pub has_stand_ins: bool,
+    /// Whether both sides have the same tokens, so that a difference in another field is no conflict.
+    pub has_same_tokens: bool,
+    /// Whether the session's changes to these entries are ignored.
+    pub is_frozen: bool,
+}
+
+impl ProviderEntries {
+    fn contains(&self, entry: &KeyPath) -> bool {
+        !self.names.is_empty() && entry.first().is_none_or(|name| self.names.contains(name))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Merged {
     pub files: Sides<Content>,
@@ -47,7 +67,13 @@ pub struct Merged {
 
 /// Merges the host's and the session's changes. `later` is the side that was modified last. `is_final` is set once the
 /// session's processes are gone.
-pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_final: bool) -> io::Result<Merged> {
+pub fn merge(
+    spec: &LoginSpec,
+    provider: &ProviderEntries,
+    files: &Sides<Content>,
+    later: Side,
+    is_final: bool,
+) -> io::Result<Merged> {
     let mut merged = Merged::default();
     if is_new_and_empty(spec, files) {
         let content = &files.session;
@@ -57,7 +83,7 @@ pub fn merge(spec: &LoginSpec, files: &Sides<Content>, later: Side, is_final: bo
     let intact = replace_damaged_files(spec, files, is_final, &mut merged);
     let old = split_files(spec, &intact);
     let may_remove = intact.session.is_none() || has_surviving_entry(&old);
-    let new = merge_entries(spec, &old, later, may_remove, &mut merged);
+    let new = merge_entries(spec, provider, &old, later, may_remove, &mut merged);
 
     // If the profile restricts entries, the host gets only the parsed entries, never the session's raw file.
     let may_copy_session_file = spec.harmless.is_none() || intact.session.is_none();
@@ -143,6 +169,7 @@ fn has_surviving_entry(entries: &Sides<Entries>) -> bool {
 /// `may_remove` is whether an entry that the session's file lacks counts as a logout.
 fn merge_entries(
     spec: &LoginSpec,
+    provider: &ProviderEntries,
     old: &Sides<Entries>,
     later: Side,
     may_remove: bool,
@@ -161,8 +188,13 @@ fn merge_entries(
             Some(entry) => is_degraded(entry, host),
             None => !may_remove,
         };
-        let is_withheld = session.is_some_and(|entry| !is_harmless(spec, key, entry, base));
-        let session_changed = session != base && !is_lost && !is_withheld;
+        let is_providers = provider.contains(key);
+        let is_withheld = session.is_some_and(|entry| {
+            has_placeholder(entry, is_providers && provider.has_stand_ins)
+                || !is_harmless(spec, key, entry, base)
+        });
+        let is_frozen = is_providers && provider.is_frozen;
+        let session_changed = session != base && !is_lost && !is_withheld && !is_frozen;
         if session != base && session != host {
             if is_lost && !host_changed {
                 merged.is_damaged = true;
@@ -179,7 +211,7 @@ fn merge_entries(
             // A new login wins over a logout.
             (true, true) if host.is_none() || session.is_none() => host.or(session),
             (true, true) => {
-                merged.has_conflict = true;
+                merged.has_conflict |= !(is_providers && provider.has_same_tokens);
                 if later == Side::Host { host } else { session }
             }
         };
@@ -265,12 +297,14 @@ fn strings(value: &Value) -> BTreeSet<&str> {
     }
 }
 
+/// Whether `entry` holds a placeholder, which is not a usable key outside a session.
+fn has_placeholder(entry: &Value, may_have_stand_ins: bool) -> bool {
+    let text = entry.to_string();
+    if may_have_stand_ins { has_other_placeholder(&text) } else { text.contains(PLACEHOLDER_PREFIX) }
+}
+
 /// Whether `entry` may be saved to the host. A field that is not harmless is allowed if it is unchanged.
 fn is_harmless(spec: &LoginSpec, keys: &KeyPath, entry: &Value, base: Option<&Value>) -> bool {
-    // A placeholder is not a usable key outside a session.
-    if entry.to_string().contains(airlock_policy::spec::PLACEHOLDER_PREFIX) {
-        return false;
-    }
     let Some(harmless) = &spec.harmless else { return true };
     let Some(fields) = entry.as_object() else { return false };
     let is_allowed = |(name, value): (&String, &Value)| {
@@ -291,9 +325,14 @@ mod tests {
 
     fn merged(spec: &LoginSpec, [base, host, session]: [&Value; 3], later: Side) -> (Value, Merged) {
         let file = |value: &Value| (!value.is_null()).then(|| value.to_string().into_bytes());
-        let merged =
-            merge(spec, &Sides { base: file(base), host: file(host), session: file(session) }, later, true)
-                .unwrap();
+        let merged = merge(
+            spec,
+            &ProviderEntries::default(),
+            &Sides { base: file(base), host: file(host), session: file(session) },
+            later,
+            true,
+        )
+        .unwrap();
         (
             merged.files.host.as_ref().map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap()),
             merged,
@@ -383,7 +422,11 @@ mod tests {
                 host: broken,
                 session: Some(br#"{"a": {"key": "1"}}"#.to_vec()),
             };
-            let host = merge(&spec, &files, Side::Session, true).unwrap().files.host.unwrap();
+            let host = merge(&spec, &ProviderEntries::default(), &files, Side::Session, true)
+                .unwrap()
+                .files
+                .host
+                .unwrap();
             assert_eq!(serde_json::from_slice::<Value>(&host).unwrap(), json!({"a": {"key": "1"}}));
         }
     }

@@ -1,6 +1,7 @@
 //! A session's copy of one settings file. Only the keys that the session changed are saved, so concurrent changes by
 //! the host or by another session are preserved.
 
+mod login_fields;
 mod remembered;
 
 use std::collections::BTreeSet;
@@ -8,8 +9,8 @@ use std::io;
 use std::time::SystemTime;
 
 use airlock_base::AbsPath;
-use airlock_policy::settings_file::{Change, Format, KeyPath, diff, value_at};
-use airlock_policy::spec::SettingsSpec;
+use airlock_policy::settings_file::{Change, Format, KeyPath, SettingsError, diff, value_at};
+use airlock_policy::spec::{PLACEHOLDER_PREFIX, SettingsSpec};
 use serde_json::Value;
 
 use self::remembered::RememberedSettings;
@@ -17,6 +18,7 @@ use crate::outcome::{ConflictSide, StateNote};
 use crate::session::agent_state::damaged_file::is_damaged;
 use crate::session::agent_state::files::{self, FileVersion};
 use crate::session::agent_state::locks;
+use crate::session::agent_state::provider_login::ProviderLogin;
 use crate::session::agent_state::report::Report;
 
 /// A change with a larger value is not saved.
@@ -31,6 +33,8 @@ pub struct Settings<'a> {
     pub copy: AbsPath,
     /// The copy as it was when its changes were last saved.
     pub base: AbsPath,
+    /// Set if the file holds a part of the login to the agent's own provider.
+    pub provider: Option<&'a ProviderLogin>,
 }
 
 /// A change that the session made, and the value that it replaced in the copy.
@@ -43,7 +47,8 @@ impl Settings<'_> {
             Some(content) => Some(content.clone().into_bytes()),
             None => files::read_shared(&files::resolved(&spec.host)?)?.map(|file| file.bytes),
         };
-        // A file that does not parse is copied unchanged, so that the agent reports the error.
+        // A file that does not parse is copied unchanged, so that the agent reports the error. That is not
+        // possible if it may hold a token of a routed login.
         if let Ok((text, host)) = self.parse(content.as_deref()) {
             let mut changes = RememberedSettings::load(&spec.remembered_file)?.applicable_changes(&host);
             changes.retain(|change| change.matches(&spec.remembered) && !change.matches(&spec.dropped));
@@ -51,10 +56,14 @@ impl Settings<'_> {
             let differs = |forced: &&Change| value_at(&host, &forced.keys) != forced.value.as_ref();
             changes.splice(..0, defaults.map(|(_, change)| change.clone()));
             changes.extend(spec.forced.iter().filter(differs).cloned());
+            changes
+                .extend(self.provider.into_iter().flat_map(|login| login.session_values(&spec.name, &host)));
             drop(host);
             if !changes.is_empty() {
                 content = Some(self.format().edit(text, &changes)?.into_bytes());
             }
+        } else if self.provider.is_some_and(ProviderLogin::is_routed) {
+            return Err(SettingsError::Invalid(self.format()).into());
         }
         let Some(content) = content else { return Ok(()) };
         files::write_private(&self.base, &content)?;
@@ -78,6 +87,7 @@ impl Settings<'_> {
         let Some(edits) = self.edits(&base, &copy.bytes, report) else {
             return if is_final { report.add_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
         };
+        let edits = self.check_login_edits(edits, &copy.bytes, report)?;
         let (kept, withheld): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|(change, _)| self.is_kept(change));
         let (for_host, remembered): (Vec<_>, Vec<_>) =
@@ -184,7 +194,11 @@ impl Settings<'_> {
         (self.is_saved_to_host(change) || change.matches(&self.spec.remembered))
             && !change.matches(&self.spec.dropped)
             && change.keys.len() <= MAX_KEY_DEPTH
-            && change.value.as_ref().is_none_or(|value| value.to_string().len() <= MAX_VALUE_SIZE)
+            && change.value.as_ref().map(Value::to_string).is_none_or(|text| {
+                // A placeholder is of no use outside a session.
+                text.len() <= MAX_VALUE_SIZE
+                    && !(self.is_saved_to_host(change) && text.contains(PLACEHOLDER_PREFIX))
+            })
     }
 
     fn format(&self) -> Format {
