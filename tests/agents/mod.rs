@@ -3,6 +3,7 @@
 
 mod api_keys;
 mod credentials;
+mod login;
 mod profiles;
 mod real_agents;
 mod state;

@@ -25,7 +25,7 @@ impl Api {
     }
 
     /// The server-sent events of one turn, which runs `command` or, if there is none, ends the conversation.
-    fn event_stream(self, turn: usize, command: Option<&str>) -> String {
+    pub fn event_stream(self, turn: usize, command: Option<&str>) -> String {
         let events = match self {
             Self::OpenAi => openai_events(turn, command),
             Self::Anthropic => anthropic_events(turn, command),

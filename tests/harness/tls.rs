@@ -28,9 +28,9 @@ use super::World;
 use super::http_server::ServerLog;
 
 #[rustfmt::skip]
-const HOST_NAMES: [&str; 8] = [
+const HOST_NAMES: [&str; 11] = [
     "api.test", "other.test", "api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com",
-    "aiplatform.googleapis.com", "localhost",
+    "auth.openai.com", "oauth2.googleapis.com", "cloudcode-pa.googleapis.com", "aiplatform.googleapis.com", "localhost",
 ];
 
 /// A certificate authority, and one server certificate for all of [`HOST_NAMES`].

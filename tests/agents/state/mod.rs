@@ -7,6 +7,7 @@ mod protection;
 mod random_writes;
 mod recovery;
 mod saving;
+mod settings_secrets;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -95,7 +95,7 @@ impl ProviderLogin {
         Ok(verdict)
     }
 
-    /// Drops the record of a session's logout, if the user has logged in outside since.
+    /// Drops the record of a session's logout, if the host has a login again.
     pub fn note_host_login(&self) -> io::Result<()> {
         if AccountRecord::load(&self.account_record)?.logged_out_by_session {
             self.judge(&NewValues::Fields(Vec::new()))?;

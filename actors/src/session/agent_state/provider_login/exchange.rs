@@ -312,7 +312,7 @@ impl ProviderLogin {
         drop(known);
         let lifetime = body.get("expires_in").and_then(Value::as_u64).map(Duration::from_secs);
         let written =
-            self.host.write_renewal(&self.spec, &used, tokens, lifetime).and_then(|_| self.note_saved());
+            self.host.write_renewal(&self.spec, &used, tokens, lifetime).and_then(|_| self.host_login());
         // The save of the session's copy tries again, and reports a failure to the user.
         if let Err(error) = written {
             tracing::warn!("cannot write a renewed login to the host's file yet: {error}");

@@ -86,8 +86,9 @@ impl ProviderLogin {
         Ok(host)
     }
 
-    /// Call this after a change of the session's has been written to the host.
+    /// Call this, with the lock of the host's folder, after a change of the session's has been written to the host.
     pub fn note_saved(&self) -> io::Result<()> {
-        self.host_login().map(drop)
+        self.host_login()?;
+        self.note_host_login()
     }
 }

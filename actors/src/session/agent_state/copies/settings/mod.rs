@@ -3,13 +3,14 @@
 
 mod login_fields;
 mod remembered;
+mod secrets;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::SystemTime;
 
 use airlock_base::AbsPath;
-use airlock_policy::settings_file::{Change, Format, KeyPath, SettingsError, diff, value_at};
+use airlock_policy::settings_file::{Change, Format, KeyPath, diff, value_at};
 use airlock_policy::spec::{PLACEHOLDER_PREFIX, SettingsSpec};
 use serde_json::Value;
 
@@ -43,31 +44,43 @@ type Edit = (Change, Option<Value>);
 impl Settings<'_> {
     pub fn seed(&self) -> io::Result<()> {
         let spec = self.spec;
-        let mut content = match &spec.replacement {
+        let original = match &spec.replacement {
             Some(content) => Some(content.clone().into_bytes()),
             None => files::read_shared(&files::resolved(&spec.host)?)?.map(|file| file.bytes),
         };
-        // A file that does not parse is copied unchanged, so that the agent reports the error. That is not
-        // possible if it may hold a token of a routed login.
-        if let Ok((text, host)) = self.parse(content.as_deref()) {
-            let mut changes = RememberedSettings::load(&spec.remembered_file)?.applicable_changes(&host);
-            changes.retain(|change| change.matches(&spec.remembered) && !change.matches(&spec.dropped));
-            let defaults = spec.defaults.iter().filter(|(keys, _)| value_at(&host, keys).is_none());
-            let differs = |forced: &&Change| value_at(&host, &forced.keys) != forced.value.as_ref();
-            changes.splice(..0, defaults.map(|(_, change)| change.clone()));
-            changes.extend(spec.forced.iter().filter(differs).cloned());
-            changes
-                .extend(self.provider.into_iter().flat_map(|login| login.session_values(&spec.name, &host)));
-            drop(host);
-            if !changes.is_empty() {
-                content = Some(self.format().edit(text, &changes)?.into_bytes());
-            }
-        } else if self.provider.is_some_and(ProviderLogin::is_routed) {
-            return Err(SettingsError::Invalid(self.format()).into());
+        let redacted = original.as_deref().and_then(|content| self.redact(content));
+        let changes = match self.parse(original.as_deref()) {
+            Ok((_, host)) => self.initial_changes(&host, redacted.as_deref())?,
+            // The tokens of a routed login could be anywhere in such a file.
+            Err(error) if self.provider.is_some_and(ProviderLogin::is_routed) => return Err(error),
+            // The file is copied as it is, so that the agent reports the error.
+            Err(_) => Vec::new(),
+        };
+        let mut content = redacted.or(original);
+        if !changes.is_empty() {
+            content = Some(self.format().edit(as_text(content.as_deref())?, &changes)?.into_bytes());
         }
         let Some(content) = content else { return Ok(()) };
         files::write_private(&self.base, &content)?;
         files::replace(&self.copy, None, &content, SystemTime::now(), 0o600)
+    }
+
+    /// How the session's copy differs from the `host` document, apart from the secrets that `redacted` lacks.
+    fn initial_changes(&self, host: &Value, redacted: Option<&[u8]>) -> io::Result<Vec<Change>> {
+        let spec = self.spec;
+        let mut changes = match redacted {
+            Some(redacted) => self.emptied_variables(host, redacted)?,
+            None => Vec::new(),
+        };
+        let defaults = spec.defaults.iter().filter(|(keys, _)| value_at(host, keys).is_none());
+        changes.extend(defaults.map(|(_, change)| change.clone()));
+        let mut remembered = RememberedSettings::load(&spec.remembered_file)?.applicable_changes(host);
+        remembered.retain(|change| change.matches(&spec.remembered) && !change.matches(&spec.dropped));
+        changes.extend(remembered);
+        let differs = |forced: &&Change| value_at(host, &forced.keys) != forced.value.as_ref();
+        changes.extend(spec.forced.iter().filter(differs).cloned());
+        changes.extend(self.provider.into_iter().flat_map(|login| login.session_values(&spec.name, host)));
+        Ok(changes)
     }
 
     /// Saves the session's changes, and adds the keys whose changes are not kept to `withheld_keys`. `is_final` is set
@@ -88,13 +101,13 @@ impl Settings<'_> {
             return if is_final { report.add_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
         };
         let edits = self.check_login_edits(edits, &copy.bytes, report)?;
-        let (kept, withheld): (Vec<_>, Vec<_>) =
+        let (kept, mut withheld): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|(change, _)| self.is_kept(change));
         let (for_host, remembered): (Vec<_>, Vec<_>) =
             kept.into_iter().partition(|(change, _)| self.is_saved_to_host(change));
         if !for_host.is_empty() || !remembered.is_empty() {
             let remembered = remembered.into_iter().map(|(change, _)| change).collect();
-            self.apply(for_host, remembered, copy.modified, report)?;
+            withheld.extend(self.apply(for_host, remembered, copy.modified, report)?);
         }
         for (change, _) in withheld {
             if withheld_keys.len() < MAX_REPORTED_NAMES {
@@ -135,14 +148,15 @@ impl Settings<'_> {
     }
 
     /// Applies `edits` to the host's file, and stores the `remembered` changes. If the host has changed the same key,
-    /// the later change wins and the earlier one is backed up.
+    /// the later change wins and the earlier one is backed up. Returns the edits that would overwrite a secret, which are
+    /// not applied.
     fn apply(
         &self,
         edits: Vec<Edit>,
         remembered: Vec<Change>,
         changed_at: SystemTime,
         report: &mut Report,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<Edit>> {
         let target = files::resolved(&self.spec.host)?;
         let _lock = locks::lock_sibling(&target)?;
         let file: Option<FileVersion> = files::read_shared(&target)?;
@@ -152,12 +166,18 @@ impl Settings<'_> {
         } else {
             ConflictSide::Other
         };
-        let (mut applied, mut backups) = (Vec::new(), Vec::new());
+        let (mut applied, mut backups, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         for (change, old) in edits {
             let host_change =
                 Change { keys: change.keys.clone(), value: value_at(&host, &change.keys).cloned() };
+            // A value that the session has seen in full had no secret.
+            let is_seen = old.is_some() && host_change.value == old;
             let (winner, overwritten) = match earlier_side {
                 _ if host_change == change => continue,
+                _ if !is_seen && self.overwrites_secret(&host, &change.keys)? => {
+                    withheld.push((change, old));
+                    continue;
+                }
                 _ if host_change.value == old => (Some(change), None),
                 ConflictSide::Other if host_change.value.is_none() => (Some(change), None),
                 ConflictSide::Other => (Some(change), Some(host_change)),
@@ -178,11 +198,11 @@ impl Settings<'_> {
             let backup = self.format().edit("", &backups)?;
             report.back_up_overwritten(&self.spec.host, earlier_side, backup.as_bytes())?;
         }
-        if applied.is_empty() {
-            return Ok(());
+        if !applied.is_empty() {
+            let edited = self.format().edit(text, &applied)?;
+            files::replace(&target, file.as_ref(), edited.as_bytes(), changed_at, 0o600)?;
         }
-        let edited = self.format().edit(text, &applied)?;
-        files::replace(&target, file.as_ref(), edited.as_bytes(), changed_at, 0o600)
+        Ok(withheld)
     }
 
     fn is_saved_to_host(&self, change: &Change) -> bool {
@@ -206,10 +226,14 @@ impl Settings<'_> {
     }
 
     fn parse<'b>(&self, content: Option<&'b [u8]>) -> io::Result<(&'b str, Value)> {
-        let text = str::from_utf8(content.unwrap_or_default()).map_err(io::Error::other)?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let text = as_text(content)?;
         Ok((text, self.format().parse(text)?))
     }
+}
+
+fn as_text(content: Option<&[u8]>) -> io::Result<&str> {
+    let text = str::from_utf8(content.unwrap_or_default()).map_err(io::Error::other)?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
 /// The first parts of a key's name, which are enough for the user to recognize the key.
