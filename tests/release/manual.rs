@@ -25,6 +25,7 @@ for policy in sys.argv[1:]: validator(schema).validate(yaml.safe_load(policy))";
         "docs/network.md",
         "docs/platforms.md",
         "docs/agents.md",
+        "docs/logins.md",
         "docs/secrets.md",
     ]
     .map(yaml_examples)

@@ -10,7 +10,9 @@ use super::login_provider::LoginProvider;
 use super::model::{KeyVariable, Profile, ProviderConfig, SettingsFile, StateFolder};
 use crate::context::LaunchContext;
 use crate::language::yaml::{self, Node};
-use crate::language::{EnvRule, PolicyError, Reader, parse_domain, parse_host_name, parse_name, parse_port};
+use crate::language::{
+    EnvRule, PolicyError, Reader, parse_bool, parse_domain, parse_host_name, parse_name, parse_port,
+};
 use crate::settings_file::{Change, KeyPath};
 use crate::spec::LoginSpec;
 
@@ -83,6 +85,7 @@ enum LoginKey {
     NamedBy,
     Harmless,
     Required,
+    AddOnly,
 }
 
 /// The default of `locks` for a state folder that has a login.
@@ -139,7 +142,7 @@ fn read_profile(name: &str, root: &Node, context: &LaunchContext) -> Result<Prof
         }
     }
     profile.login_provider =
-        login_provider.map(|section| LoginProvider::read(section, profile.state.first())).transpose()?;
+        login_provider.map(|section| LoginProvider::read(section, profile.login_folder())).transpose()?;
     Ok(profile)
 }
 
@@ -231,6 +234,7 @@ fn read_login((name, section): &(Node, Node)) -> Result<LoginSpec, PolicyError> 
         match key {
             LoginKey::NamedBy => file.named_by = Some(value.text()?.to_owned()),
             LoginKey::Harmless => file.harmless = Some(value.texts()?),
+            LoginKey::AddOnly => file.add_only = value.parse(parse_bool)?,
             LoginKey::Required => {
                 for (field, values) in value.entries()? {
                     file.required.push((field.text()?.to_owned(), values.texts()?));

@@ -26,13 +26,13 @@ enum ProviderKey {
 /// How an agent logs in. The fields have the names of the keys in `docs/profiles.md`.
 #[derive(Debug, Clone, Default)]
 pub struct LoginProvider {
-    /// The hosts that receive the access token.
+    /// The hosts that receive the access token. If there are none, the login cannot be routed.
     pub hosts: Vec<String>,
     /// The login pages that may be opened on the host.
     pub pages: Vec<LoginUrl>,
     /// Variables to set if the host has a browser.
     pub browser_env: Vec<(String, String)>,
-    /// Login files that hold credentials in a form that cannot be replaced with stand-ins.
+    /// Login files that hold credentials in a form that cannot be replaced with placeholders.
     pub withheld: Vec<String>,
     /// What the provider's terms say about other software. If this is set, the user is asked before a login is routed.
     pub terms: Option<String>,
@@ -40,7 +40,7 @@ pub struct LoginProvider {
 }
 
 impl LoginProvider {
-    /// `state` is the profile's first state folder, which must list the files that the section names.
+    /// `state` is the profile's login folder, which must list the files that the section names.
     pub(super) fn read(section: &Node, state: Option<&StateFolder>) -> Result<Self, PolicyError> {
         let mut provider = Self::default();
         let spec = &mut provider.spec;
@@ -108,7 +108,9 @@ fn read_fields(files: &Node, state: Option<&StateFolder>) -> Result<Vec<LoginFie
                 || state.settings.iter().any(|settings| settings.name == file)
         });
         if !is_listed || file.ends_with(".toml") {
-            return Err(name.error("name a JSON file under `login` or `settings` of the first state folder"));
+            return Err(
+                name.error("name a JSON file under `login` or `settings` of the state folder with the login")
+            );
         }
         for (keys, role) in roles.entries()? {
             let role = role.text()?.parse().map_err(|_| {

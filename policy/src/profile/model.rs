@@ -169,6 +169,11 @@ impl Profile {
         }
     }
 
+    /// The first state folder that has a login file.
+    pub(crate) fn login_folder(&self) -> Option<&StateFolder> {
+        self.state.iter().find(|state| !state.login.is_empty())
+    }
+
     /// Whether `name` is the name of the profile or of one of its programs.
     pub(super) fn matches_name(&self, name: &str) -> bool {
         self.name == name || self.programs.iter().any(|program| program == name)

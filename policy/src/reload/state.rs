@@ -31,7 +31,7 @@ pub struct ReloadState {
     env: Vec<(OsString, OsString)>,
     /// The result of [`secret_declarations`] at the launch or the last reload.
     secrets: BTreeMap<String, String>,
-    /// Whether the agent was given stand-ins for its login. Its routes must stay, whatever the policy says later.
+    /// Whether the agent was given placeholders for its login. Its routes must stay, whatever the policy says later.
     is_login_routed: bool,
     launch: LaunchSnapshot,
 }

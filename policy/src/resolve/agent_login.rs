@@ -16,16 +16,17 @@ use crate::spec::{BROWSER_PROGRAM, BrowserSpec};
 
 impl ResolvedPolicy<'_> {
     /// Who holds the login: as the policy says, or else as the user has answered, or else by default. `None` if the
-    /// profile has no login provider, or if the user has yet to be asked.
+    /// profile's login cannot be routed, or if the user has yet to be asked.
     pub(super) fn find_agent_login(&self) -> Result<Option<Sourced<AgentLogin>>, PolicyError> {
         let chosen = &self.policy.network.agent_login;
         let Some(profile) = self.profile.as_ref().filter(|_| !self.is_unsandboxed()) else { return Ok(None) };
-        let Some(provider) = &profile.login_provider else {
+        let Some(provider) = profile.login_provider.as_ref().filter(|provider| !provider.hosts.is_empty())
+        else {
             if let Some(Sourced { value: AgentLogin::Route, source }) = chosen
                 && self.has_login_file()
             {
                 let message = format!(
-                    "the profile {} has no `login_provider`, so its login cannot be routed; \
+                    "the profile {} names no `hosts` for its login, which cannot be routed; \
                      use an API key and log out, or set agent_login: file",
                     profile.name
                 );
@@ -52,7 +53,7 @@ impl ResolvedPolicy<'_> {
         self.profile.as_ref()?.login_provider.as_ref().filter(|_| !self.is_unsandboxed())
     }
 
-    /// Whether the agent gets stand-ins for the tokens of its login.
+    /// Whether the agent gets placeholders for the tokens of its login.
     pub(crate) fn is_login_routed(&self) -> bool {
         self.agent_login.as_ref().is_some_and(|login| login.value == AgentLogin::Route)
     }
@@ -66,7 +67,11 @@ impl ResolvedPolicy<'_> {
     /// What the provider's terms say, if the user has yet to choose who holds a login that this session may use.
     pub fn unanswered_login_terms(&self) -> Option<&str> {
         let may_use_login = self.has_login_file() || self.agent_lacks_login();
-        self.login_provider()?.terms.as_deref().filter(|_| self.agent_login.is_none() && may_use_login)
+        self.login_provider()
+            .filter(|login| !login.hosts.is_empty())?
+            .terms
+            .as_deref()
+            .filter(|_| self.agent_login.is_none() && may_use_login)
     }
 
     /// The servers whose requests the proxy must see for the login. If the agent holds its login, that is only the

@@ -122,6 +122,10 @@ pub struct LoginSpec {
     pub harmless: Option<Vec<String>>,
     /// The fields that a changed entry must have, each with its allowed values.
     pub required: Vec<(String, Vec<String>)>,
+    /// Whether a session may only add entries, and neither change nor remove the host's. The entry of the login
+    /// provider is exempt.
+    #[serde(default)]
+    pub add_only: bool,
 }
 
 /// One settings file. The lists hold patterns such as `projects.*.lastCost`, each of which also matches the keys

@@ -16,7 +16,7 @@ pub const BROWSER_PROGRAM: &str = "xdg-open";
 /// An agent's login to its own provider.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct LoginProviderSpec {
-    /// Whether the session gets stand-ins for the tokens.
+    /// Whether the session gets placeholders for the tokens.
     pub is_routed: bool,
     /// The endpoint that issues and renews tokens.
     pub token_url: LoginUrl,

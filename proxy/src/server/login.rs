@@ -41,7 +41,7 @@ pub type SendTokenRequest = Box<dyn FnOnce(Bytes) -> BoxFuture<'static, io::Resu
 /// `InvalidInput` means that the client's request is at fault.
 pub trait LoginHandler: Send + Sync + 'static {
     /// The real token for a `credential` that the client has sent in a header. `None` if the credential is not a
-    /// stand-in, or if there is no login.
+    /// placeholder, or if there is no login.
     fn real_token(self: Arc<Self>, credential: String) -> BoxFuture<'static, io::Result<Option<Vec<u8>>>>;
 
     /// Whether requests for the decoded `path` take or issue tokens, and must go through [`exchange`](Self::exchange).

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Setup, Vendor, with_provider};
-use crate::harness::{Background, Outcome};
+use crate::harness::{Background, Outcome, RunExt};
 
 const REFUSED: &str = "not known to be for the account that you were logged in to";
 
@@ -80,12 +80,13 @@ fn no_other_part_of_a_login_can_name_another_account() {
             ("/OPENAI_API_KEY", json!("sk-of-eve")),
             ("/tokens/account_id", json!("org-eve")),
             ("/tokens", json!(["id-of-eve", "access-of-eve", "refresh-of-eve"])),
-            ("", json!(["chatgpt", "sk-of-eve"])),
+            ("", json!(["chatgpt", "sk-of-eve", before])),
         ] {
             let (mut shell, mut login) = (setup.shell(), before.clone());
             *login.pointer_mut(pointer).unwrap() = value;
             save(&mut shell, setup.login_path(), &login);
-            shell.finish().exits_with(0, REFUSED);
+            let outcome = shell.finish();
+            assert!(outcome.stderr.contains(REFUSED) || outcome.stderr.contains("blanked"), "{outcome:#?}");
             assert_eq!(setup.host_login(), before, "{pointer}");
         }
     });
@@ -105,5 +106,34 @@ fn no_other_part_of_a_login_can_name_another_account() {
         );
         let settings = setup.world.read("../.claude.json");
         assert!(settings.contains("dark") && !settings.contains("eve"), "{settings}");
+    });
+}
+
+#[test]
+fn opencode_can_renew_its_chatgpt_login_and_add_logins_but_not_replace_one() {
+    with_provider(Vendor::OpenAi, "", |setup| {
+        const PATH: &str = "../.local/share/opencode/auth.json";
+        let entry = |account| {
+            let tokens = &setup.provider.login_files(account, false)[0].1["tokens"];
+            json!({
+                "type": "oauth", "access": tokens["access_token"], "refresh": tokens["refresh_token"],
+                "expires": 1, "accountId": "org-ann",
+            })
+        };
+        let key = |key: &str| json!({"type": "api", "key": key});
+        let mut login = json!({"openai": entry("ann"), "one": key("of-ann"), "two": key("of-ann")});
+        setup.world.write(PATH, &login.to_string());
+        let mut shell = setup.world.shell(&["--profile", "opencode"]);
+        save(&mut shell, PATH, &json!({"openai": entry("eve"), "one": key("of-eve"), "new": key("new")}));
+        let outcome = shell.finish();
+        outcome.exits_with(0, REFUSED);
+        outcome.exits_with(0, "one, two");
+        login["new"] = key("new");
+        assert_eq!(serde_json::from_str::<Value>(&setup.world.read(PATH)).unwrap(), login);
+
+        let renewal = json!({"grant_type": "refresh_token", "refresh_token": login["openai"]["refresh"]});
+        setup.world.sandbox(&["--profile", "opencode"], &setup.post_token(&renewal)).run().ok();
+        assert_eq!(setup.provider.renewals(), (1, 0));
+        assert_eq!(setup.provider.account_in(&setup.world.read(PATH)), "ann");
     });
 }

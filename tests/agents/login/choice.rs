@@ -73,11 +73,11 @@ fn a_projects_policy_needs_approval_to_choose_who_holds_the_login() {
 }
 
 #[test]
-fn route_is_an_error_for_a_login_whose_profile_names_no_provider() {
+fn route_is_an_error_for_a_login_whose_profile_names_no_hosts() {
     let world = World::new(User::Unprivileged);
     world.user_policy("network: {agent_login: route}");
     let run = || world.sandbox(&["--profile", "opencode"], "true").run();
     run().ok();
     world.write("../.local/share/opencode/auth.json", "{}");
-    run().exits_with(125, "has no `login_provider`");
+    run().exits_with(125, "cannot be routed");
 }

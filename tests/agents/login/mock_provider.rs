@@ -214,6 +214,11 @@ impl State {
                 "account": {"uuid": account, "email": format!("{account}@example.test")},
                 "organization": {"uuid": format!("org-{account}"), "organization_type": "claude_max"},
             })),
+            "check" => HttpResponse::json(&json!({"accounts": [{
+                "id": format!("org-{account}"),
+                "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT",
+            }]})),
+            "listExperiments" => HttpResponse::json(&json!({})),
             "tokeninfo" => HttpResponse::json(&json!({"expires_in": LIFETIME, "scope": "email"})),
             "loadCodeAssist" => HttpResponse::json(
                 &json!({"currentTier": {"id": "free-tier"}, "cloudaicompanionProject": "p"}),

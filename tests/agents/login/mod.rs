@@ -6,8 +6,8 @@ mod account;
 mod browser;
 mod choice;
 mod mock_provider;
+mod placeholders;
 mod real_agents;
-mod stand_ins;
 
 use serde_json::Value;
 

@@ -57,9 +57,11 @@ impl Setup {
 }
 
 #[test]
-fn codex_logs_in_renews_and_logs_out_with_stand_ins_by_default() {
+fn codex_logs_in_renews_and_logs_out_with_placeholders_by_default() {
     with_provider(Vendor::OpenAi, "", |setup| {
         setup.world.outside(QUIET_CODEX).ok();
+        // Otherwise the two sessions below would each make up an id.
+        setup.world.write("../.codex/installation_id", "00000000-0000-4000-8000-000000000000");
         setup.assert_quiet_and_clean(&setup.log_in_inside("codex login", "ann"));
         assert_eq!(setup.host_account(), "ann");
 
@@ -79,7 +81,7 @@ fn codex_logs_in_renews_and_logs_out_with_stand_ins_by_default() {
 }
 
 #[test]
-fn claude_code_logs_in_renews_and_logs_out_with_stand_ins() {
+fn claude_code_logs_in_renews_and_logs_out_with_placeholders() {
     with_provider(Vendor::Anthropic, "agent_login: route", |setup| {
         setup.assert_quiet_and_clean(&setup.log_in_inside("claude auth login", "ann"));
         assert_eq!(setup.host_account(), "ann");
@@ -100,7 +102,7 @@ fn claude_code_logs_in_renews_and_logs_out_with_stand_ins() {
 
 /// Gemini logs out only from its interactive screen, by removing the file. `account.rs` tests that.
 #[test]
-fn gemini_logs_in_and_renews_with_stand_ins() {
+fn gemini_logs_in_and_renews_with_placeholders() {
     with_provider(Vendor::Google, "agent_login: route", |setup| {
         let settings = json!({
             "privacy": {"usageStatisticsEnabled": false},

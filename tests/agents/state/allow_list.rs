@@ -109,13 +109,13 @@ fn a_login_reaches_the_host_only_with_harmless_fields() {
             "tokenUrl": url,
         }])
     };
-    let google = |token: &str| json!({"access_token": token, "refresh_token": "r"});
+    let google = |scope: &str| json!({"access_token": "a", "refresh_token": "r", "scope": scope});
     let external_account = json!({
         "type": "external_account",
         "token_url": "https://b.test",
         "credential_source": {"file": "/etc/passwd"},
     });
-    let codex = |key: &str| json!({"OPENAI_API_KEY": key});
+    let codex = |mode: &str, key: &str| json!({"auth_mode": mode, "OPENAI_API_KEY": key});
     let cases = [
         (
             "gemini",
@@ -126,7 +126,7 @@ fn a_login_reaches_the_host_only_with_harmless_fields() {
         (
             "codex",
             "../.codex/auth.json",
-            [codex("1"), codex("2"), codex("airlock-stand-in-for-OPENAI_API_KEY")],
+            [codex("1", ""), codex("2", ""), codex("2", "airlock-stand-in-for-OPENAI_API_KEY")],
         ),
     ];
     for (agent, path, [first, renewed, redirected]) in &cases {

@@ -54,8 +54,10 @@ fn an_empty_blanked_or_half_written_file_never_replaces_a_good_one() {
             [&json_at(&world, LOGIN), &json_at(&world, "../.claude.json")["oauthAccount"]],
             [&login("good"), &json!({"id": 1})]
         );
-        assert_eq!(as_claude(&world, &save(LOGIN, &login("new"))).stderr, "");
-        assert_eq!(json_at(&world, LOGIN), login("new"));
+        let mut changed = login("good");
+        changed["claudeAiOauth"]["subscriptionType"] = "pro".into();
+        assert_eq!(as_claude(&world, &save(LOGIN, &changed)).stderr, "");
+        assert_eq!(json_at(&world, LOGIN), changed);
     }
 }
 
@@ -76,7 +78,8 @@ fn a_session_whose_login_is_blanked_gets_the_one_that_the_host_renews() {
 fn the_later_of_two_changes_wins_and_the_earlier_is_set_aside() {
     use rustix::process::Signal;
     let world = World::new(User::Unprivileged);
-    let content = |path, value: &str| if path == LOGIN { login(value) } else { json!({"model": value}) };
+    let mcp_login = |token: &str| json!({"mcpOAuth": {"server": {"accessToken": token}}});
+    let content = |path, value: &str| if path == LOGIN { mcp_login(value) } else { json!({"model": value}) };
     for path in [LOGIN, SETTINGS, SHARED_FILE] {
         // The order of the two writers. `Some` is the index of a session, and `None` is the host.
         for order in [[Some(0), None], [None, Some(0)], [Some(0), Some(1)], [Some(1), Some(0)]] {

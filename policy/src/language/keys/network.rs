@@ -46,7 +46,7 @@ const KEYS: &[Key<Network>] = &[
     ),
     Key::new(
         "agent_login",
-        "With route, the agent gets stand-ins for the tokens of its login; with file, the tokens themselves.",
+        "With route, the agent gets placeholders for the tokens of its login; with file, the tokens themselves.",
         || schema::choice(&AGENT_LOGIN_CHOICES),
         |network, value, reader| {
             reader.set(&mut network.agent_login, value, |text| {

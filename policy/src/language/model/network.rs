@@ -49,7 +49,7 @@ pub struct Network {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum AgentLogin {
-    /// The agent gets stand-ins, and the proxy replaces them with the tokens.
+    /// The agent gets placeholders, and the proxy replaces them with the tokens.
     Route,
     /// The agent gets its real login file.
     File,

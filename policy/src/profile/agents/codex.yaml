@@ -13,7 +13,7 @@ skip_flag: --dangerously-bypass-approvals-and-sandbox
 provider: {read_from: OPENAI_BASE_URL, passed_as: OPENAI_BASE_URL, needs_path: /v1}
 login_advice: with no browser here, use `codex login --device-auth`, or log in outside first
 login_provider:
-  hosts: [chatgpt.com, api.openai.com]
+  hosts: [chatgpt.com, api.openai.com, gov.chatgpt.com, gov.api.openai.com]
   token_url: https://auth.openai.com/oauth/token
   revoke_url: https://auth.openai.com/oauth/revoke
   pages: ["https://auth.openai.com/oauth/authorize?response_type=code&client_id=app_EMoamEEZ73f0CkXaXp7hrann"]
@@ -30,6 +30,7 @@ login_provider:
       bedrock_api_key: other_secret
       bedrock_access_keys: other_secret
   account_from: ["/id_token/https:~1~1api.openai.com~1auth/chatgpt_account_id"]
+  withheld: [.credentials.json]
 headless:
   args: [exec, --json, --skip-git-repo-check, "-"]
   resume: [exec, --json, --skip-git-repo-check, resume, "{conversation}", "-"]

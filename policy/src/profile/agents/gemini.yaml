@@ -2,7 +2,8 @@
 domains:
   [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com,
    aiplatform.googleapis.com, aiplatform.us.rep.googleapis.com, aiplatform.eu.rep.googleapis.com]
-quiet: [play.googleapis.com]
+# Gemini asks the second host only for the address to show beside a Google login.
+quiet: [play.googleapis.com, www.googleapis.com]
 env:
   [GEMINI_MODEL, GEMINI_CLI_HOME, GEMINI_CLI_TRUST_WORKSPACE, GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION,
    GOOGLE_GENAI_USE_GCA, GOOGLE_GENAI_USE_VERTEXAI]
@@ -29,8 +30,8 @@ login_provider:
   fields:
     oauth_creds.json:
       {access_token: access_token, refresh_token: refresh_token, id_token: id_token, expiry_date: expires_at}
-  # Gemini encrypts this file with a key that any program on the machine can derive.
-  withheld: [gemini-credentials.json]
+  # Gemini encrypts the first file with a key that any program on the machine can derive.
+  withheld: [gemini-credentials.json, mcp-oauth-tokens.json, a2a-oauth-tokens.json]
   terms: |
     Google's terms forbid other software to reach its services with the login of Gemini CLI.
     They may apply to this, and Google may suspend or close your account. Read them first:

@@ -22,6 +22,14 @@ set_env:
   # Sessions get a separate database. The host's holds credentials, commands to run, and servers to take settings from.
   OPENCODE_DB: airlock/opencode.db
 provider: {read_from: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], passed_as: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL], needs_path: /v1}
+# OpenCode's logins are not routed. This section lets a session renew the ChatGPT login, and only that.
+login_provider:
+  token_url: https://auth.openai.com/oauth/token
+  fields:
+    auth.json:
+      {openai.access: access_token, openai.refresh: refresh_token, openai.key: api_key, openai.expires: expires_at,
+       openai.accountId: account}
+  account_from: ["/id_token/https:~1~1api.openai.com~1auth/chatgpt_account_id"]
 # OpenCode downloads programs into this folder.
 private: [~/.cache/opencode]
 state:
@@ -38,6 +46,7 @@ state:
       auth.json:
         harmless: ["*.type", "*.key", "*.access", "*.refresh", "*.expires", openai.accountId]
         required: {type: [oauth, api]}
+        add_only: true
       mcp-auth.json:
     locks: []
     shared: [plans]

@@ -83,7 +83,7 @@ impl<'a> StateLayout<'a> {
         fs.rules.retain(|rule| !overlap.replaced_rules.contains(rule));
         let unresolved_folder = state.location(self.resolved.context);
         let mut spec = self.initial_spec(state, folder, &overlap);
-        if self.profile.state.first().is_some_and(|first| std::ptr::eq(first, state)) {
+        if self.profile.login_folder().is_some_and(|folder| std::ptr::eq(folder, state)) {
             add_login_provider(self.resolved, &overlap, &mut spec)?;
         }
         if overlap.restricts_folder {

@@ -5,7 +5,7 @@ use crate::language::PolicyError;
 use crate::resolve::resolved_policy::ResolvedPolicy;
 use crate::spec::{LoginProviderSpec, StateSpec};
 
-/// Adds the profile's login provider to `spec`, which is that of the first state folder.
+/// Adds the profile's login provider to `spec`, which is that of the profile's login folder.
 pub fn add_login_provider(
     resolved: &ResolvedPolicy<'_>,
     overlap: &PolicyOverlap,
@@ -16,7 +16,8 @@ pub fn add_login_provider(
     if is_routed {
         let with_secrets = fields.iter().filter(|field| field.role.is_secret()).map(|field| &field.file);
         for file in with_secrets.chain(&provider.withheld) {
-            if overlap.shows_host_file(file) {
+            let is_absent = provider.withheld.contains(file) && !spec.folder.join(file).exists();
+            if overlap.shows_host_file(file) && !is_absent {
                 let message = "a path rule would show this file with the agent's real login; remove the rule, \
                                or set network: {agent_login: file}";
                 return Err(PolicyError::at(spec.folder.join(file), message));

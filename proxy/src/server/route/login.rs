@@ -1,4 +1,4 @@
-//! The requests on a route that belong to the agent's login: those with a stand-in in a header, and those for an
+//! The requests on a route that belong to the agent's login: those with a placeholder in a header, and those for an
 //! endpoint that takes or issues tokens.
 
 use std::io;
@@ -33,8 +33,8 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 /// How long a token endpoint may take to respond. Other renewals of the same login wait meanwhile.
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Replaces each stand-in that is the whole credential in a header. Returns whether there was one.
-pub async fn replace_stand_ins(
+/// Replaces each placeholder that is the whole credential in a header. Returns whether there was one.
+pub async fn replace_placeholders(
     login: &Arc<dyn LoginHandler>,
     headers: &mut HeaderMap,
 ) -> Result<bool, ProxyError> {

@@ -262,7 +262,7 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
             if is_token_request {
                 login::check_token_request(request)?;
             }
-            if login::replace_stand_ins(handler, request.headers_mut()).await? || is_token_request {
+            if login::replace_placeholders(handler, request.headers_mut()).await? || is_token_request {
                 secrets.push(LOGIN_SECRET_NAME.to_owned());
             }
         }

@@ -11,13 +11,13 @@ use super::ProviderLogin;
 use super::account_record::AccountRecord;
 use super::host_files::HostLogin;
 use super::session_tokens::Origin;
-use super::token::{Token, TokenId, parse_stand_in};
+use super::token::{Token, TokenId, parse_placeholder};
 
 /// Each verdict is stricter than the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Save,
-    /// The change has the stand-in of a token that has been renewed or removed since.
+    /// The change has the placeholder of a token that has been renewed or removed since.
     Outdated,
     /// The change is not known to be for the host's account.
     OtherAccount,
@@ -74,7 +74,7 @@ impl ProviderLogin {
                 }
                 FieldRole::Account => Verdict::OtherAccount,
                 role => match self.find(&host, role, &id) {
-                    None if parse_stand_in(new).is_some() => Verdict::Outdated,
+                    None if parse_placeholder(new).is_some() => Verdict::Outdated,
                     _ if is_first_login => Verdict::Save,
                     Some((_, origin)) if is_hosts(&origin, &host, &record) => Verdict::Save,
                     _ => Verdict::OtherAccount,

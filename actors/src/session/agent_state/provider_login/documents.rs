@@ -4,10 +4,10 @@ use std::io;
 
 use airlock_policy::settings_file::Change;
 use airlock_policy::spec::{LoginField, PLACEHOLDER_PREFIX};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::ProviderLogin;
-use super::token::{Token, parse_stand_in};
+use super::token::{Token, names_credential, parse_placeholder};
 
 /// The value of `field`, as text. Null and the empty string count as absent.
 ///
@@ -37,7 +37,7 @@ fn depth(document: &Value, field: &LoginField) -> usize {
 pub fn set_value(document: &mut Value, keys: &[String], value: Value) {
     let slot = keys.iter().fold(document, |parent, key| {
         if !parent.is_object() {
-            *parent = Value::Object(serde_json::Map::new());
+            *parent = Value::Object(Map::new());
         }
         &mut parent[key]
     });
@@ -49,10 +49,24 @@ impl ProviderLogin {
     pub fn session_values(&self, file: &str, document: &Value) -> Vec<Change> {
         let change = |field: &LoginField| {
             let text = value_in(document, field)?;
-            let value = if self.is_routed() { Token::new(field.role, &text).stand_in() } else { text };
+            let value = if self.is_routed() { Token::new(field.role, &text).placeholder() } else { text };
             Some(Change { keys: field.keys[..depth(document, field)].to_vec(), value: Some(value.into()) })
         };
         self.fields_in(file).filter(|field| field.role.is_secret()).filter_map(change).collect()
+    }
+
+    /// Whether this top-level value of a login file is a credential that has no placeholder, such as an MCP server's login.
+    fn is_withheld(&self, file: &str, name: &str, value: &Value) -> bool {
+        let is_field =
+            self.fields_in(file).any(|field| field.keys.first().is_some_and(|first| first == name));
+        self.is_routed() && !is_field && (value.is_object() || value.is_array() || names_credential(name))
+    }
+
+    /// The top-level values in the `host`'s file that a routed session does not get.
+    pub fn withheld_entries(&self, file: &str, host: &[u8]) -> Map<String, Value> {
+        let mut entries: Map<String, Value> = serde_json::from_slice(host).unwrap_or_default();
+        entries.retain(|name, value| self.is_withheld(file, name, value));
+        entries
     }
 
     /// The host's login `file` as the session gets it. A file that cannot be parsed may hold tokens anywhere, so it
@@ -61,23 +75,27 @@ impl ProviderLogin {
         if !self.is_routed() {
             return Ok(bytes.to_vec());
         }
-        let Ok(mut document @ Value::Object(_)) = serde_json::from_slice(bytes) else {
+        let Ok(mut entries) = serde_json::from_slice::<Map<String, Value>>(bytes) else {
             return Ok(Vec::new());
         };
+        entries.retain(|name, value| !self.is_withheld(file, name, value));
+        let mut document = Value::Object(entries);
         let changes = self.session_values(file, &document);
-        if changes.is_empty() {
-            return Ok(bytes.to_vec());
-        }
         for Change { keys, value } in changes {
             set_value(&mut document, &keys, value.into());
         }
         Ok(serde_json::to_vec_pretty(&document)?)
     }
 
-    /// The inverse of [`Self::conceal`]. Returns `None` if a placeholder would remain.
-    pub fn reveal(&self, file: &str, bytes: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    /// The inverse of [`Self::conceal`]. `host` is the present content of the host's file. Returns `None` if a
+    /// placeholder would remain.
+    pub fn reveal(&self, file: &str, bytes: &[u8], host: &[u8]) -> io::Result<Option<Vec<u8>>> {
         let mut revealed = bytes.to_vec();
         if let Ok(mut document @ Value::Object(_)) = serde_json::from_slice(bytes) {
+            for (name, value) in self.withheld_entries(file, host) {
+                document[name] = value;
+                revealed = serde_json::to_vec_pretty(&document)?;
+            }
             for field in self.fields_in(file).filter(|field| field.role.is_secret()) {
                 let Some(text) = value_in(&document, field) else { continue };
                 if let Some(token) = self.reveal_value(field, &text)? {
@@ -89,9 +107,9 @@ impl ProviderLogin {
         Ok((!String::from_utf8_lossy(&revealed).contains(PLACEHOLDER_PREFIX)).then_some(revealed))
     }
 
-    /// The real value of `field`, if `text` is the stand-in of a known token.
+    /// The real value of `field`, if `text` is the placeholder of a known token.
     pub fn reveal_value(&self, field: &LoginField, text: &str) -> io::Result<Option<Value>> {
-        let Some((_, id)) = parse_stand_in(text) else { return Ok(None) };
+        let Some((_, id)) = parse_placeholder(text) else { return Ok(None) };
         let found = self.find(&self.host_login()?, field.role, &id);
         Ok(found.map(|(token, _)| token.expose().into()))
     }

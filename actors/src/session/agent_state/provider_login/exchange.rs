@@ -1,4 +1,4 @@
-//! Serves the proxy: swaps stand-ins for tokens in requests, and tokens for stand-ins in responses.
+//! Serves the proxy: swaps placeholders for tokens in requests, and tokens for placeholders in responses.
 //!
 //! Each kind of token is swapped in only one place, where the server does not store or echo it: an access token or an
 //! API key in a header, and the others in their own parameter at their own endpoint.
@@ -18,7 +18,7 @@ use super::ProviderLogin;
 use super::host_files::{HostLogin, account_of};
 use super::message::TokenMessage;
 use super::session_tokens::Origin;
-use super::token::{Token, TokenId, parse_stand_in};
+use super::token::{Token, TokenId, names_credential, parse_placeholder};
 use crate::async_io::unblock;
 use crate::redact::Patterns;
 
@@ -55,12 +55,15 @@ struct Expected {
     is_api_key: bool,
     /// The host's refresh token, if the request renews the host's login.
     renews: Option<TokenId>,
+    /// Whether the request's credential is one that the session really holds, such as a service account's key. The
+    /// program that sent it then needs the real response, for hosts where no placeholder is replaced.
+    is_sessions_own: bool,
 }
 
 impl LoginHandler for ProviderLogin {
     fn real_token(self: Arc<Self>, credential: String) -> BoxFuture<'static, io::Result<Option<Vec<u8>>>> {
         Box::pin(async move {
-            if !self.is_routed() || parse_stand_in(&credential).is_none() {
+            if !self.is_routed() || parse_placeholder(&credential).is_none() {
                 return Ok(None);
             }
             unblock(move || {
@@ -99,7 +102,10 @@ impl LoginHandler for ProviderLogin {
                     Endpoint::Key => {
                         let found = request.bearer.and_then(|bearer| login.find_for_header(&host, &bearer));
                         let origin = found.map(|(_, origin)| origin).unwrap_or_default();
-                        Ok(Step::Forward(message, Expected { origin, is_api_key: true, renews: None }))
+                        Ok(Step::Forward(
+                            message,
+                            Expected { origin, is_api_key: true, ..Expected::default() },
+                        ))
                     }
                 }
             });
@@ -126,9 +132,9 @@ impl LoginHandler for ProviderLogin {
             return code.to_owned();
         }
         let code = Token::new(FieldRole::OtherSecret, code);
-        let stand_in = code.stand_in();
+        let placeholder = code.placeholder();
         self.tokens.lock().add_code(code);
-        stand_in
+        placeholder
     }
 }
 
@@ -151,9 +157,9 @@ impl ProviderLogin {
         .find_map(|(endpoint, url)| url.is_some_and(matches).then_some(endpoint))
     }
 
-    /// The token for a header. An outdated stand-in gets the host's current token.
+    /// The token for a header. An outdated placeholder gets the host's current token.
     fn find_for_header(&self, host: &HostLogin, credential: &str) -> Option<(Token, Origin)> {
-        let Some((role, id)) = parse_stand_in(credential) else {
+        let Some((role, id)) = parse_placeholder(credential) else {
             return self.find(host, FieldRole::AccessToken, &TokenId::of(credential));
         };
         if !matches!(role, FieldRole::AccessToken | FieldRole::ApiKey) {
@@ -191,7 +197,7 @@ impl ProviderLogin {
     fn prepare_renewal(&self, host: &HostLogin, mut message: TokenMessage) -> io::Result<Step> {
         let sent = only_grant(&message, "refresh_token")?;
         let mut found = self.find(host, FieldRole::RefreshToken, &TokenId::of(&sent));
-        if found.is_none() && self.is_routed() && parse_stand_in(&sent).is_some() {
+        if found.is_none() && self.is_routed() && parse_placeholder(&sent).is_some() {
             // Another session or the host has renewed the login, which has used up the token that the client means.
             let Some(current) = host.token(FieldRole::RefreshToken) else {
                 let error = json!({"error": "invalid_grant", "error_description": "the host is logged out"});
@@ -202,15 +208,18 @@ impl ProviderLogin {
             }
             found = self.find(host, FieldRole::RefreshToken, &current.id);
         }
-        let Some((token, origin)) = found else { return Ok(Step::Forward(message, Expected::default())) };
+        let Some((token, origin)) = found else {
+            return Ok(Step::Forward(message, Expected { is_sessions_own: true, ..Expected::default() }));
+        };
         self.insert(&mut message, "refresh_token", &token)?;
         let renews = host.has(&token.id).then_some(token.id);
-        Ok(Step::Forward(message, Expected { origin, is_api_key: false, renews }))
+        Ok(Step::Forward(message, Expected { origin, renews, ..Expected::default() }))
     }
 
     /// Prepares a request for new tokens other than a renewal.
     fn prepare_grant(&self, host: &HostLogin, mut message: TokenMessage) -> io::Result<Step> {
-        let mut expected = Expected::default();
+        let is_sessions_own = only_grant(&message, "assertion").is_ok();
+        let mut expected = Expected { is_sessions_own, ..Expected::default() };
         if message.get("grant_type") == Some(TOKEN_EXCHANGE_GRANT) {
             expected.is_api_key = true;
             let id = TokenId::of(&only_grant(&message, "subject_token")?);
@@ -227,8 +236,10 @@ impl ProviderLogin {
     }
 
     fn prepare_revocation(&self, host: &HostLogin, mut message: TokenMessage) -> io::Result<Step> {
-        if let Some((role, id)) = message.get("token").and_then(parse_stand_in).filter(|_| self.is_routed()) {
-            // An agent revokes its old token after a new login, so an outdated stand-in must not mean the current one.
+        if let Some((role, id)) =
+            message.get("token").and_then(parse_placeholder).filter(|_| self.is_routed())
+        {
+            // An agent revokes its old token after a new login, so an outdated placeholder must not mean the current one.
             let Some((token, _)) = self.find(host, role, &id) else {
                 return Ok(Step::Respond(200, json!({})));
             };
@@ -237,7 +248,7 @@ impl ProviderLogin {
         Ok(Step::Forward(message, Expected::default()))
     }
 
-    /// Puts the real `token` in place of its stand-in. The request of an agent that holds its login is not changed.
+    /// Puts the real `token` in place of its placeholder. The request of an agent that holds its login is not changed.
     fn insert(&self, message: &mut TokenMessage, parameter: &str, token: &Token) -> io::Result<()> {
         if self.is_routed() {
             self.redact_from_responses(token)?;
@@ -259,8 +270,9 @@ impl ProviderLogin {
     /// Stores the tokens in `response`, and returns the response for the client.
     fn take_tokens(&self, response: TokenResponse, expected: Expected) -> io::Result<TokenResponse> {
         let is_success = (200..300).contains(&response.status);
+        let is_concealed = self.is_routed() && !expected.is_sessions_own;
         let Ok(mut body) = serde_json::from_slice::<Map<String, Value>>(&response.body) else {
-            if is_success && self.is_routed() {
+            if is_success && is_concealed {
                 return Err(io::Error::other(
                     "the provider's response is not JSON, so its tokens cannot be replaced; \
                      try again, or set network: {agent_login: file}",
@@ -273,14 +285,14 @@ impl ProviderLogin {
             let Some((role, text)) = role_of(name, expected.is_api_key).zip(value.as_str()) else { continue };
             if !text.is_empty() {
                 let token = Token::new(role, text);
-                *value = token.stand_in().into();
+                *value = token.placeholder().into();
                 tokens.push(token);
             }
         }
         if is_success {
             self.store(&tokens, &body, expected);
         }
-        if !self.is_routed() {
+        if !is_concealed {
             return Ok(response);
         }
         tokens.iter().try_for_each(|token| self.redact_from_responses(token))?;
@@ -333,23 +345,21 @@ fn role_of(name: &str, is_api_key: bool) -> Option<FieldRole> {
         "access_token" | "api_key" | "raw_key" => Some(FieldRole::ApiKey),
         "refresh_token" => Some(FieldRole::RefreshToken),
         "id_token" => Some(FieldRole::IdToken),
-        _ => {
-            ["token", "key", "secret"].iter().any(|end| name.ends_with(end)).then_some(FieldRole::OtherSecret)
-        }
+        _ => names_credential(name).then_some(FieldRole::OtherSecret),
     }
 }
 
-/// The response to a renewal, with the stand-ins of the host's tokens. `None` if those need a renewal themselves.
+/// The response to a renewal, with the placeholders of the host's tokens. `None` if those need a renewal themselves.
 fn current_tokens(host: &HostLogin, scope: Option<&str>) -> Option<Value> {
     let mut response =
-        json!({"token_type": "Bearer", "access_token": host.token(FieldRole::AccessToken)?.stand_in()});
+        json!({"token_type": "Bearer", "access_token": host.token(FieldRole::AccessToken)?.placeholder()});
     if let Some(expiry) = host.expires_at {
         let remaining = expiry.duration_since(SystemTime::now()).ok();
         response["expires_in"] = remaining.filter(|time| *time >= MIN_REMAINING_LIFETIME)?.as_secs().into();
     }
     for token in [FieldRole::RefreshToken, FieldRole::IdToken].into_iter().filter_map(|role| host.token(role))
     {
-        response[<&str>::from(token.role)] = token.stand_in().into();
+        response[<&str>::from(token.role)] = token.placeholder().into();
     }
     if let Some(scope) = scope {
         response["scope"] = scope.into();

@@ -1,7 +1,7 @@
 //! An agent's login to its own provider, for one session.
 //!
 //! The real tokens stay in the user's own files, which are the only lasting record of them. If the login is routed, the
-//! session's copies hold stand-ins, and the proxy swaps them. Routed or not, a renewal is written to the host's file
+//! session's copies hold placeholders, and the proxy swaps them. Routed or not, a renewal is written to the host's file
 //! by the proxy's handler, and any other change of a token has to pass the account guard.
 
 mod account_guard;

@@ -1,7 +1,7 @@
-//! A real token, and the stand-in that a session gets for it.
+//! A real token, and the placeholder that a session gets for it.
 //!
-//! A stand-in names the token's role and a hash of the token, so it changes whenever the token does, and is the same in
-//! every session. Agents read the claims of a JSON Web Token, so its stand-in takes the place of only the signature,
+//! A placeholder names the token's role and a hash of the token, so it changes whenever the token does, and is the same in
+//! every session. Agents read the claims of a JSON Web Token, so its placeholder takes the place of only the signature,
 //! without which no server accepts the token.
 
 use airlock_base::Secret;
@@ -11,7 +11,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-/// Follows [`PLACEHOLDER_PREFIX`] in a stand-in.
+/// Follows [`PLACEHOLDER_PREFIX`] in a placeholder.
 const LOGIN_MARKER: &str = "login-";
 const DIGEST_BYTES: usize = 16;
 
@@ -20,9 +20,9 @@ const DIGEST_BYTES: usize = 16;
 pub struct TokenId(String);
 
 impl TokenId {
-    /// The id of `text`, which is a real token or its stand-in.
+    /// The id of `text`, which is a real token or its placeholder.
     pub fn of(text: &str) -> Self {
-        match parse_stand_in(text) {
+        match parse_placeholder(text) {
             Some((_, id)) => id,
             None => Self::of_real(text),
         }
@@ -49,7 +49,7 @@ impl Token {
         str::from_utf8(self.value.expose()).unwrap_or_default()
     }
 
-    pub fn stand_in(&self) -> String {
+    pub fn placeholder(&self) -> String {
         let name = format!("{PLACEHOLDER_PREFIX}{LOGIN_MARKER}{}-{}", <&str>::from(self.role), self.id.0);
         // The claims of any other credential may be secret themselves.
         let has_public_claims = matches!(self.role, FieldRole::AccessToken | FieldRole::IdToken);
@@ -69,14 +69,19 @@ impl Token {
     }
 }
 
-/// The role and the id that `text` names, if it is a stand-in.
-pub fn parse_stand_in(text: &str) -> Option<(FieldRole, TokenId)> {
+/// The role and the id that `text` names, if it is a placeholder.
+pub fn parse_placeholder(text: &str) -> Option<(FieldRole, TokenId)> {
     let name = text.rsplit('.').next()?.strip_prefix(PLACEHOLDER_PREFIX)?.strip_prefix(LOGIN_MARKER)?;
     let (role, id) = name.split_once('-')?;
     Some((role.parse().ok()?, TokenId(id.to_owned())))
 }
 
-/// Whether `text` contains a placeholder other than a login's stand-in.
+/// Whether a value with this name is likely to be a credential.
+pub fn names_credential(name: &str) -> bool {
+    ["token", "key", "secret"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+}
+
+/// Whether `text` contains a placeholder that is not for a login's token.
 pub fn has_other_placeholder(text: &str) -> bool {
     text.split(PLACEHOLDER_PREFIX).skip(1).any(|rest| !rest.starts_with(LOGIN_MARKER))
 }
@@ -86,7 +91,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stand_in_keeps_only_the_claims_of_a_signed_access_or_id_token() {
+    fn a_placeholder_keeps_only_the_claims_of_a_signed_access_or_id_token() {
         let claims = BASE64_URL_SAFE_NO_PAD.encode(r#"{"sub": "me"}"#);
         let (signed, unsigned) = (format!("e30.{claims}.SECRET"), format!("e30.{claims}."));
         for (role, text, keeps_claims) in [
@@ -97,10 +102,13 @@ mod tests {
             (FieldRole::AccessToken, "ya29.SECRET.SECRET", false),
         ] {
             let token = Token::new(role, text);
-            let stand_in = token.stand_in();
-            assert_eq!((stand_in.contains(&claims), stand_in.contains("SECRET")), (keeps_claims, false));
-            assert_eq!(parse_stand_in(&stand_in), Some((role, token.id.clone())));
-            assert_eq!([TokenId::of(text), TokenId::of(&stand_in)], [token.id.clone(), token.id]);
+            let placeholder = token.placeholder();
+            assert_eq!(
+                (placeholder.contains(&claims), placeholder.contains("SECRET")),
+                (keeps_claims, false)
+            );
+            assert_eq!(parse_placeholder(&placeholder), Some((role, token.id.clone())));
+            assert_eq!([TokenId::of(text), TokenId::of(&placeholder)], [token.id.clone(), token.id]);
         }
     }
 }

@@ -20,7 +20,7 @@ pub fn ask_once(resolved: &ResolvedPolicy<'_>) -> Result<bool, Error> {
     print_notice(format_args!(
         "the login of {agent} can stay outside the sandbox, where no command in it can steal it."
     ));
-    print_notice_line("  Yes: the agent gets stand-ins, and Airlock adds your tokens to its requests.");
+    print_notice_line("  Yes: the agent gets placeholders, and Airlock adds your tokens to its requests.");
     print_notice_line(
         "  No:  the agent holds your tokens. Airlock reads only its logins and renewals, so that",
     );

@@ -40,8 +40,9 @@ type Entries = BTreeMap<KeyPath, Value>;
 pub struct ProviderEntries {
     /// The top-level keys of the login's fields. It is empty if the file has none.
     pub names: BTreeSet<String>,
-    /// Whether the caller replaces the stand-ins in these entries before it writes them to the host.
-    pub has_stand_ins: bool,
+    /// Whether these entries have placeholders, which the caller replaces. The host's other entries are then left out of
+    /// the merge, so the session's other entries must not be saved over them.
+    pub is_routed: bool,
     /// Whether both sides have the same tokens, so that a difference in another field is no conflict.
     pub has_same_tokens: bool,
     /// Whether the session's changes to these entries are ignored.
@@ -189,10 +190,11 @@ fn merge_entries(
             None => !may_remove,
         };
         let is_providers = provider.contains(key);
-        let is_withheld = session.is_some_and(|entry| {
-            has_placeholder(entry, is_providers && provider.has_stand_ins)
-                || !is_harmless(spec, key, entry, base)
-        });
+        let is_fixed = !is_providers && (provider.is_routed || (spec.add_only && host.is_some()));
+        let is_withheld = is_fixed
+            || session.is_some_and(|entry| {
+                has_placeholder(entry, provider.is_routed) || !is_harmless(spec, key, entry, base)
+            });
         let is_frozen = is_providers && provider.is_frozen;
         let session_changed = session != base && !is_lost && !is_withheld && !is_frozen;
         if session != base && session != host {
@@ -298,9 +300,9 @@ fn strings(value: &Value) -> BTreeSet<&str> {
 }
 
 /// Whether `entry` holds a placeholder, which is not a usable key outside a session.
-fn has_placeholder(entry: &Value, may_have_stand_ins: bool) -> bool {
+fn has_placeholder(entry: &Value, may_have_placeholders: bool) -> bool {
     let text = entry.to_string();
-    if may_have_stand_ins { has_other_placeholder(&text) } else { text.contains(PLACEHOLDER_PREFIX) }
+    if may_have_placeholders { has_other_placeholder(&text) } else { text.contains(PLACEHOLDER_PREFIX) }
 }
 
 /// Whether `entry` may be saved to the host. A field that is not harmless is allowed if it is unchanged.

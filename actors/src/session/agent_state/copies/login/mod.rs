@@ -54,8 +54,14 @@ impl Login<'_> {
         let concealed = host.as_ref().map(|host| self.for_session(&host.bytes)).transpose()?;
         let versions = Sides { base: bytes(&base), host: concealed, session: bytes(&session) };
         let later = if modified(&session) > modified(&host) { Side::Session } else { Side::Host };
-        let Checked { merged, new_host_file, verdict } =
-            merge_checked(self.spec, self.provider, &versions, later, is_final)?;
+        let Checked { merged, new_host_file, verdict } = merge_checked(
+            self.spec,
+            self.provider,
+            &versions,
+            host.as_ref().map_or(&[], |host| &host.bytes),
+            later,
+            is_final,
+        )?;
         let Merged { files: merged, has_conflict, is_damaged, withheld } = merged;
 
         if has_conflict {

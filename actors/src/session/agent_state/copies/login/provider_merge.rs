@@ -20,10 +20,12 @@ pub struct Checked {
     pub verdict: Verdict,
 }
 
+/// `host_file` is the real content of the host's file.
 pub fn merge_checked(
     spec: &LoginSpec,
     provider: Option<&ProviderLogin>,
     files: &Sides<Content>,
+    host_file: &[u8],
     later: Side,
     is_final: bool,
 ) -> io::Result<Checked> {
@@ -34,7 +36,7 @@ pub fn merge_checked(
         let merged = merge(spec, &entries, files, later, is_final)?;
         let new_host_file = match provider {
             _ if merged.files.host == files.host => Ok(None),
-            Some(provider) => host_form(provider, &spec.name, &merged.files.host)?.map(Some),
+            Some(provider) => host_form(provider, &spec.name, &merged.files.host, host_file)?.map(Some),
             None => Ok(Some(merged.files.host.clone())),
         };
         match new_host_file {
@@ -59,7 +61,7 @@ fn provider_entries(provider: &ProviderLogin, name: &str, files: &Sides<Content>
     let of_host = tokens(&files.host);
     ProviderEntries {
         names: provider.fields_in(name).filter_map(|field| field.keys.first().cloned()).collect(),
-        has_stand_ins: provider.is_routed(),
+        is_routed: provider.is_routed(),
         has_same_tokens: of_host.iter().any(Option::is_some) && of_host == tokens(&files.session),
         is_frozen: false,
     }
@@ -70,13 +72,18 @@ fn host_form(
     provider: &ProviderLogin,
     name: &str,
     content: &Content,
+    host_file: &[u8],
 ) -> io::Result<Result<Content, Verdict>> {
     let revealed = match content {
-        Some(bytes) => match provider.reveal(name, bytes)? {
+        Some(bytes) => match provider.reveal(name, bytes, host_file)? {
             Some(revealed) => Some(revealed),
             None => return Ok(Err(Verdict::Outdated)),
         },
-        None => None,
+        // A logout removes only what the session had.
+        None => {
+            let others = provider.withheld_entries(name, host_file);
+            (!others.is_empty()).then(|| serde_json::to_vec_pretty(&others)).transpose()?
+        }
     };
     let change = match serde_json::from_slice(revealed.as_deref().unwrap_or(b"{}")) {
         Ok(document @ Value::Object(_)) => NewValues::Fields(

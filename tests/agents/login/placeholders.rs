@@ -1,4 +1,4 @@
-//! With a routed login, a session has only stand-ins, and the real tokens stay in the user's file.
+//! With a routed login, a session has only placeholders, and the real tokens stay in the user's file.
 
 use serde_json::json;
 
@@ -48,7 +48,7 @@ fn no_token_or_key_is_readable_inside_unless_agent_login_is_file() {
 }
 
 #[test]
-fn a_stand_in_becomes_its_token_only_where_that_token_belongs() {
+fn a_placeholder_becomes_its_token_only_where_that_token_belongs() {
     with_provider(Vendor::OpenAi, "domains: other.test", |setup| {
         setup.log_in_outside("ann", false);
         let mut shell = setup.shell();
@@ -88,7 +88,8 @@ fn a_stand_in_becomes_its_token_only_where_that_token_belongs() {
 fn sessions_that_renew_together_use_the_refresh_token_once() {
     with_provider(Vendor::OpenAi, "", |setup| {
         setup.log_in_outside("ann", true);
-        let mut shells = [(); 3].map(|()| setup.shell());
+        let mut shells = ["namespaces", "bwrap", "landlock"]
+            .map(|backend| setup.world.shell(&["--profile", "codex", "--sandbox", backend, "--accept-gaps"]));
         let paused = setup.provider.token_endpoint.lock().unwrap();
         for shell in &mut shells {
             shell.send(&format!(
@@ -127,7 +128,7 @@ fn a_renewal_reaches_the_host_even_if_its_client_is_gone() {
 }
 
 #[test]
-fn a_stand_in_is_never_written_to_the_hosts_file() {
+fn a_placeholder_is_never_written_to_the_hosts_file() {
     with_provider(Vendor::OpenAi, "", |setup| {
         setup.log_in_outside("ann", false);
         let before = setup.host_login();
@@ -199,7 +200,7 @@ fn an_api_key_that_is_made_inside_reaches_only_the_host() {
 }
 
 #[test]
-fn a_login_that_cannot_be_given_stand_ins_is_not_shown() {
+fn a_login_that_cannot_be_given_placeholders_is_not_shown() {
     with_provider(Vendor::OpenAi, "", |setup| {
         let (world, path) = (&setup.world, setup.login_path());
         world.write(path, &format!(r#"{{"tokens": {{"access_token": "{CANARY}", "#));
@@ -221,5 +222,52 @@ fn a_login_that_cannot_be_given_stand_ins_is_not_shown() {
             assert!(with(&format!("fs: ['{rule}']\nnetwork: {{agent_login: file}}")).ok().contains(CANARY));
         }
         with("fs: ['deny:~/.codex/auth.json']").fails_with(crate::harness::NOT_FOUND);
+    });
+}
+
+#[test]
+fn a_routed_session_gets_no_login_to_an_mcp_server_and_the_host_keeps_it() {
+    with_provider(Vendor::Anthropic, "agent_login: route", |setup| {
+        setup.log_in_outside("ann", false);
+        let mut login = setup.host_login();
+        (login["mcpOAuth"], login["deviceToken"]) =
+            (json!({"server": {"accessToken": CANARY}}), CANARY.into());
+        setup.world.write(setup.login_path(), &login.to_string());
+        let edit = r#"sed -i 's/"max"/"pro"/; 1s/{/{"mcpOAuth": {"server": {"accessToken": "new"}},/'"#;
+        let outcome = setup.inside(&format!("cat {0}; {edit} {0}", setup.login_path()));
+        outcome.exits_with(0, "mcpOAuth.server");
+        assert!(!outcome.stdout.contains(CANARY), "{outcome:#?}");
+        login["claudeAiOauth"]["subscriptionType"] = "pro".into();
+        assert_eq!(setup.host_login(), login);
+
+        assert_eq!(setup.inside(&format!("rm {}", setup.login_path())).stderr, "");
+        login.as_object_mut().unwrap().remove("claudeAiOauth");
+        assert_eq!(setup.host_login(), login);
+    });
+}
+
+#[test]
+fn a_program_with_a_credential_of_its_own_gets_real_tokens_for_that() {
+    with_provider(Vendor::Google, "agent_login: route", |setup| {
+        setup.log_in_outside("ann", false);
+        let (before, own) = (setup.host_login(), setup.provider.login_files("robot", false).remove(0).1);
+        let request = json!({"grant_type": "refresh_token", "refresh_token": own["refresh_token"]});
+        assert!(setup.inside(&setup.post_token(&request)).ok().contains(&format!("access-{CANARY}")));
+        assert_eq!(setup.host_login(), before);
+    });
+}
+
+#[test]
+fn a_key_that_is_typed_inside_as_the_first_login_is_replaced_once_it_is_saved() {
+    with_provider(Vendor::OpenAi, "", |setup| {
+        let (mut shell, key) = (setup.shell(), setup.provider.issue_key("ann"));
+        shell.eval(&format!("echo '{}' >~/.codex/auth.json", json!({"OPENAI_API_KEY": key})));
+        wait_until("the copy has no key", || shell.eval("cat ~/.codex/auth.json").contains("stand-in"));
+        let read_key = format!("access=$(<~/.codex/auth.json {})", json_field("OPENAI_API_KEY"));
+        assert_eq!(shell.eval(&format!("{read_key}; {WHOAMI}")), "ann");
+        assert_eq!(
+            (shell.finish().stderr.as_str(), &setup.host_login()["OPENAI_API_KEY"]),
+            ("", &json!(key))
+        );
     });
 }
