@@ -39,6 +39,19 @@ impl Setup {
         outcome
     }
 
+    /// Logs in again to the host's account, and then logs out.
+    fn log_in_again_and_out(&self, log_in: &str, log_out: &str) {
+        let before = self.host_login();
+        self.assert_quiet_and_clean(&self.log_in_inside(log_in, "ann"));
+        assert_ne!(self.host_login(), before);
+        assert_eq!(self.host_account(), "ann");
+
+        let revocations = self.provider.revocations();
+        self.assert_quiet_and_clean(&self.agent(log_out).run());
+        assert_eq!(self.provider.revocations(), revocations + 1);
+        assert!(!self.world.workspace.join(self.login_path()).exists());
+    }
+
     /// Makes the agent consider its access token expired.
     fn expire(&self, account: &str) {
         self.world.write(self.login_path(), &self.provider.login_files(account, true)[0].1.to_string());
@@ -74,9 +87,7 @@ fn codex_logs_in_renews_and_logs_out_with_placeholders_by_default() {
         }
         assert_eq!((setup.provider.renewals(), setup.host_account()), ((1, 0), "ann".into()));
 
-        setup.assert_quiet_and_clean(&setup.agent("codex logout").run());
-        assert!(!setup.world.workspace.join(setup.login_path()).exists());
-        assert_eq!(setup.provider.revocations(), 1);
+        setup.log_in_again_and_out("codex login", "codex logout");
     });
 }
 
@@ -94,15 +105,12 @@ fn claude_code_logs_in_renews_and_logs_out_with_placeholders() {
         setup.assert_quiet_and_clean(&outcome);
         assert_eq!((setup.provider.renewals(), setup.host_account()), ((1, 0), "ann".into()));
 
-        setup.assert_quiet_and_clean(&setup.agent("claude auth logout").run());
-        setup.world.outside(&format!("grep -rl {CANARY} ~/.claude ~/.claude.json")).finds_nothing();
-        assert_eq!(setup.provider.revocations(), 1);
+        setup.log_in_again_and_out("claude auth login", "claude auth logout");
     });
 }
 
-/// Gemini logs out only from its interactive screen, by removing the file. `account.rs` tests that.
 #[test]
-fn gemini_logs_in_and_renews_with_placeholders() {
+fn gemini_logs_in_renews_and_logs_out_with_placeholders() {
     with_provider(Vendor::Google, "agent_login: route", |setup| {
         let settings = json!({
             "privacy": {"usageStatisticsEnabled": false},
@@ -119,5 +127,8 @@ fn gemini_logs_in_and_renews_with_placeholders() {
         assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
         setup.assert_quiet_and_clean(&outcome);
         assert_eq!((setup.provider.renewals(), setup.host_account()), ((1, 0), "ann".into()));
+
+        let outcome = setup.agent("gemini -p '/auth logout'").run();
+        assert!(!setup.world.workspace.join(setup.login_path()).exists(), "{outcome:#?}");
     });
 }

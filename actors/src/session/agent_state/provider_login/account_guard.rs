@@ -39,7 +39,9 @@ impl ProviderLogin {
         let mut record = stored.clone();
         if !host.tokens.is_empty() {
             record.logged_out_by_session = false;
-            record.account = host.account.clone().or(record.account);
+            // A session may have removed the account's id from a settings file. An API key has no account.
+            let earlier = record.account.filter(|_| host.token(FieldRole::AccessToken).is_some());
+            record.account = host.account.clone().or(earlier);
         }
         let is_first_login = !record.logged_out_by_session && {
             let tokens = self.tokens.lock();
