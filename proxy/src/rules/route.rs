@@ -22,7 +22,8 @@ pub struct Route {
     pub allows_host: bool,
     /// The credentials to add to each request. If two set the same header, the later one wins.
     pub credentials: Vec<Credential>,
-    /// Whether the route serves the agent's login, whose tokens the owner's [`LoginHandler`](crate::LoginHandler) holds.
+    /// Whether the route serves the agent's login, whose tokens the owner's [`LoginHandler`](crate::LoginHandler)
+    /// holds.
     pub has_login: bool,
     /// The allowed methods and paths.
     pub requests: RequestRules,

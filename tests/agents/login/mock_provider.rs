@@ -92,7 +92,10 @@ impl MockProvider {
         match self.vendor {
             Vendor::OpenAi => json!({
                 "auth_mode": "chatgpt", "OPENAI_API_KEY": null, "last_refresh": "2020-01-01T00:00:00Z",
-                "tokens": {"access_token": access, "refresh_token": refresh, "id_token": id, "account_id": format!("org-{account}")},
+                "tokens": {
+                    "access_token": access, "refresh_token": refresh, "id_token": id,
+                    "account_id": format!("org-{account}"),
+                },
             }),
             Vendor::Anthropic => json!({"claudeAiOauth": {
                 "accessToken": access, "refreshToken": refresh, "expiresAt": expiry * 1000,

@@ -44,7 +44,7 @@ pub struct LoginBrowser {
 enum OpenError {
     #[error(transparent)]
     Page(#[from] PageError),
-    #[error("the session has opened {MAX_PAGES} login pages in {} minutes; try again later", RATE_PERIOD.as_secs() / 60)]
+    #[error("the session has opened {MAX_PAGES} login pages within a few minutes; try again later")]
     TooOften,
     #[error("the audit log cannot be written ({0}); make room for it, and try again")]
     Audit(io::Error),

@@ -55,7 +55,8 @@ impl ProviderLogin {
         self.fields_in(file).filter(|field| field.role.is_secret()).filter_map(change).collect()
     }
 
-    /// Whether this top-level value of a login file is a credential that has no placeholder, such as an MCP server's login.
+    /// Whether this top-level value of a login file is a credential that has no placeholder, such as an MCP server's
+    /// login.
     fn is_withheld(&self, file: &str, name: &str, value: &Value) -> bool {
         let is_field =
             self.fields_in(file).any(|field| field.keys.first().is_some_and(|first| first == name));

@@ -239,7 +239,8 @@ impl ProviderLogin {
         if let Some((role, id)) =
             message.get("token").and_then(parse_placeholder).filter(|_| self.is_routed())
         {
-            // An agent revokes its old token after a new login, so an outdated placeholder must not mean the current one.
+            // An agent revokes its old token after a new login, so an outdated placeholder must not mean the current
+            // one.
             let Some((token, _)) = self.find(host, role, &id) else {
                 return Ok(Step::Respond(200, json!({})));
             };

@@ -1,8 +1,8 @@
 //! A real token, and the placeholder that a session gets for it.
 //!
-//! A placeholder names the token's role and a hash of the token, so it changes whenever the token does, and is the same in
-//! every session. Agents read the claims of a JSON Web Token, so its placeholder takes the place of only the signature,
-//! without which no server accepts the token.
+//! A placeholder names the token's role and a hash of the token, so it changes whenever the token does, and is the same
+//! in every session. Agents read the claims of a JSON Web Token, so its placeholder takes the place of only the
+//! signature, without which no server accepts the token.
 
 use airlock_base::Secret;
 use airlock_policy::spec::{FieldRole, PLACEHOLDER_PREFIX};

@@ -40,8 +40,8 @@ type Entries = BTreeMap<KeyPath, Value>;
 pub struct ProviderEntries {
     /// The top-level keys of the login's fields. It is empty if the file has none.
     pub names: BTreeSet<String>,
-    /// Whether these entries have placeholders, which the caller replaces. The host's other entries are then left out of
-    /// the merge, so the session's other entries must not be saved over them.
+    /// Whether these entries have placeholders, which the caller replaces. The host's other entries are then left out
+    /// of the merge, so the session's other entries must not be saved over them.
     pub is_routed: bool,
     /// Whether both sides have the same tokens, so that a difference in another field is no conflict.
     pub has_same_tokens: bool,

@@ -16,8 +16,8 @@ fn affects(change: &Change, field: &LoginField) -> bool {
 }
 
 impl Settings<'_> {
-    /// Returns `edits` with real values in place of placeholders. If the account guard refuses a change to the login, the
-    /// edits under the login's top-level keys are left out. `copy` is the session's file.
+    /// Returns `edits` with real values in place of placeholders. If the account guard refuses a change to the login,
+    /// the edits under the login's top-level keys are left out. `copy` is the session's file.
     pub(super) fn check_login_edits(
         &self,
         mut edits: Vec<Edit>,

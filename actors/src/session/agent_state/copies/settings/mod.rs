@@ -148,8 +148,8 @@ impl Settings<'_> {
     }
 
     /// Applies `edits` to the host's file, and stores the `remembered` changes. If the host has changed the same key,
-    /// the later change wins and the earlier one is backed up. Returns the edits that would overwrite a secret, which are
-    /// not applied.
+    /// the later change wins and the earlier one is backed up. Returns the edits that would overwrite a secret, which
+    /// are not applied.
     fn apply(
         &self,
         edits: Vec<Edit>,
