@@ -46,7 +46,7 @@ pub use self::plan::{
     Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan, PlanError,
     ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, is_git_folder_name,
 };
-pub use self::process::limits::Resources;
+pub use self::process::limits::{DefaultLimits, Resources};
 pub use self::process::probe;
 pub use self::scan::{
     DotEnv, FolderLister, Listing, NotableEntry, OpenFolder, open_regular, open_regular_no_symlinks,

@@ -22,7 +22,7 @@ pub use self::model::detach_key::{DetachKey, InvalidDetachKey, Keystroke};
 pub use self::model::env_rule::EnvRule;
 pub use self::model::network::{Network, PublishedPort, RouteRule};
 pub use self::model::policy::{BuiltInBase, Policy};
-pub use self::model::resources::Limit;
+pub use self::model::resources::{Amount, Limit};
 pub use self::model::secret::{SecretRule, SecretSource};
 pub use self::model::sourced::{Sourced, value_or_default};
 pub use self::model::tool::{PROGRAM_NAMES, Tool};

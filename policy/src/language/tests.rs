@@ -4,7 +4,6 @@ use airlock_base::AbsPath;
 use airlock_sandbox::Layer;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::json;
 
 use super::syntax::values;
 use super::*;
@@ -190,8 +189,22 @@ fn sizes_accept_common_notations() {
 fn a_stronger_layer_replaces_only_the_limits_and_booleans_that_it_sets() {
     let mut policy = parse("resources: {memory: 1G, cpu: 1m30s}\naudit: true").unwrap();
     policy.merge(parse("resources: {memory: 1k, max_pids: '', max_fds: 0}\naudit: no").unwrap());
-    let expected = json!({"memory": 1024, "cpu": 90, "max_pids": null, "max_fds": null});
-    assert_eq!((json!(policy.resources()), value_or_default(&policy.audit)), (expected, false));
+    let limits = policy.resources();
+    assert_eq!(
+        [limits.memory, limits.cpu, limits.max_pids, limits.max_fds],
+        [Some(1024), Some(90), None, None]
+    );
+    assert!(!value_or_default(&policy.audit));
+}
+
+#[test]
+fn a_default_limit_applies_until_a_policy_sets_it_or_turns_it_off() {
+    let limits = |text| parse(text).unwrap().resources();
+    assert_eq!(limits("resources: {layer: 0}").layer_bytes(), Some(20 << 30));
+    assert_eq!(limits("resources: {layer: 1GB, tmp: 1MB}").layer_bytes(), Some(1 << 30));
+    assert_eq!(limits("resources: {layer: 1GB, tmp: 1MB}").tmp_bytes(), Some(1 << 20));
+    let off = limits("resources: {memory: unlimited, max_pids: unlimited, tmp: unlimited, layer: Unlimited}");
+    assert_eq!(off, airlock_sandbox::Resources::default());
 }
 
 #[test]

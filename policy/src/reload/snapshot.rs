@@ -112,12 +112,14 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
     let env: BTreeSet<_> =
         policy.env.iter().map(|rule| rule.value.name()).chain(network.placeholder_variables()).collect();
     let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();
+    // The defaults are left out, because they depend on the process that reads the policy.
+    let limits: Vec<_> = policy.limits.iter().map(|(limit, amount)| (limit, amount.value)).collect();
     // The proxy is hashed, because its URL may contain a password.
     let proxy =
         network.upstream_proxy.as_ref().map(|proxy| rmp_serde::to_vec(&proxy.value).ok().map(Sha256::digest));
     let keys = [
         ("sandbox", format!("{:?}", value_or_default(&policy.backend))),
-        ("resources", format!("{:?}", policy.resources())),
+        ("resources", format!("{limits:?}")),
         ("agent_key", value_or_default(&network.agent_holds_key).to_string()),
         ("upstream_proxy", format!("{proxy:?}")),
         ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),

@@ -1,11 +1,11 @@
 //! The secrets, and the keys that hold a single value.
 
-use airlock_sandbox::Backend;
+use airlock_sandbox::{Backend, Layer, Source};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::source::RuleSource;
-use crate::language::{Policy, PolicyError, SecretRule, SecretSource, Sourced};
+use crate::language::{Amount, Limit, Policy, PolicyError, SecretRule, SecretSource, Sourced};
 use crate::resolve::ResolvedPolicy;
 
 /// An option or a secret's declaration.
@@ -41,7 +41,7 @@ impl NamedValues {
     }
 }
 
-/// The options that some layer sets.
+/// The options that some layer sets, and the default resource limits.
 pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyError> {
     let policy = resolved.policy;
     let network = &policy.network;
@@ -57,8 +57,13 @@ pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyE
     options.add("audit", &policy.audit, bool::clone);
     options.add("accept_gaps", &policy.accept_gaps, bool::clone);
     options.add("sandbox", &policy.backend, |backend| backend.map_or("auto", Backend::name));
-    for (limit, amount) in &policy.limits {
-        options.add(&format!("resources.{limit}"), [amount], u64::clone);
+    for limit in Limit::ALL {
+        let default = Sourced { value: limit.default_amount(), source: Source::built_in(Layer::BuiltIn) };
+        let amount = policy.limits.get(&limit).or((default.value != Amount::Unlimited).then_some(&default));
+        options.add(&format!("resources.{limit}"), amount, |amount| match *amount {
+            Amount::AtMost(amount) => json!(amount),
+            Amount::Unlimited => json!("unlimited"),
+        });
     }
     options.add("undo", &policy.undo.is_on, bool::clone);
     options.add("undo.keep", &policy.undo.keep, |keep| humantime::format_duration(*keep).to_string());

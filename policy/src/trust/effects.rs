@@ -11,7 +11,8 @@ use super::network_grants::network_grants;
 use crate::builtin::caches;
 use crate::context::LaunchContext;
 use crate::language::{
-    BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo, value_or_default,
+    Amount, BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo,
+    value_or_default,
 };
 use crate::profile::Profiles;
 use crate::resolve::ResolvedPolicy;
@@ -351,12 +352,19 @@ impl PolicyEffects {
         }
     }
 
-    fn add_limit(&mut self, limit: Limit, amount: u64, user_amount: Option<u64>) {
-        self.restrict(format!("resources.{limit}: {amount}"));
-        if let Some(user_amount) = user_amount
-            && user_amount < amount
-        {
-            self.grant(format!("raise your resources.{limit} from {user_amount} to {amount}"));
+    fn add_limit(&mut self, limit: Limit, amount: Amount, user_amount: Option<Amount>) {
+        if let Amount::AtMost(amount) = amount {
+            self.restrict(format!("resources.{limit}: {amount}"));
+        }
+        let whose = if user_amount.is_some() { "your" } else { "the default" };
+        match (user_amount.unwrap_or_else(|| limit.default_amount()), amount) {
+            (Amount::AtMost(old), Amount::AtMost(new)) if old < new => {
+                self.grant(format!("raise {whose} resources.{limit} from {old} to {new}"))
+            }
+            (Amount::AtMost(old), Amount::Unlimited) => {
+                self.grant(format!("turn off {whose} resources.{limit} of {old}"))
+            }
+            _ => {}
         }
     }
 }

@@ -66,7 +66,7 @@ const KEYS: &[Key<ParsedFile>] = &[
     ),
     Key::new(
         "resources",
-        "Limits. \"\" and 0 leave a limit unset.",
+        "Limits. \"\" and 0 leave a limit at its default, and unlimited turns it off.",
         resources::schema,
         |file, value, reader| {
             file.policy.limits = resources::read(value, reader)?;

@@ -59,7 +59,8 @@ export interface Policy {
   fs: PathRule[];
   network: NetworkPolicy;
   env: string[];
-  resources: Record<string, number | null>;
+  /** The limits that the policy sets, and under `defaults` those that apply otherwise. */
+  resources: Record<string, unknown> & { defaults?: Record<string, number | null> };
   tools: Record<
     string,
     { network: NetworkPolicy; secrets: string[]; allow: string[][] | null; deny: string[][] }

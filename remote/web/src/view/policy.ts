@@ -62,7 +62,10 @@ function pathList(rules: PathRule[]): HTMLElement {
 }
 
 function sandboxSection(card: Card, policy: Policy): Child[] {
-  const limits = Object.entries(policy.resources).filter(([, limit]) => limit !== null);
+  const { defaults, ...chosen } = policy.resources;
+  const limits = [...Object.entries(chosen), ...Object.entries(defaults ?? {})].filter(
+    ([, limit]) => limit !== null,
+  );
   return [
     el("h3", {}, "Sandbox"),
     definitionList([

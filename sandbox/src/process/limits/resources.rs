@@ -1,8 +1,13 @@
-//! The resource limits that a policy can set.
+//! The resource limits of a session.
 
 use serde::{Deserialize, Serialize};
 
-/// The resource limits of a session. `None` means unlimited.
+use super::defaults::DefaultLimits;
+
+/// The limits that a policy sets, and the defaults for the other limits.
+///
+/// The two are kept apart because a limit that a policy sets must be enforced or reported, whereas a default is
+/// enforced as far as the machine allows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
     /// Bytes of memory, for the whole session.
@@ -13,13 +18,39 @@ pub struct Resources {
     pub max_pids: Option<u64>,
     /// The number of open files, for each process.
     pub max_fds: Option<u64>,
+    /// Bytes in the private `/tmp` and `/dev/shm` together.
+    pub tmp: Option<u64>,
+    /// Bytes in the workspace's private layer.
+    pub layer: Option<u64>,
+    /// The defaults of the limits that no policy sets or turns off.
+    pub defaults: DefaultLimits,
 }
 
 /// The lowest limit on address space that is ever set. JIT compilers reserve far more addresses than they use.
 const MIN_ADDRESS_SPACE: u64 = 4 << 30;
 
 impl Resources {
-    /// Whether a limit is set that only a cgroup can enforce.
+    /// The limit on memory that applies, in bytes. `None` if it is turned off.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.memory.or(self.defaults.memory)
+    }
+
+    /// The limit on processes and threads that applies. `None` if it is turned off.
+    pub fn pid_count(&self) -> Option<u64> {
+        self.max_pids.or(self.defaults.max_pids)
+    }
+
+    /// The size of the private `/tmp` and `/dev/shm` together, in bytes. `None` if the limit is turned off.
+    pub fn tmp_bytes(&self) -> Option<u64> {
+        self.tmp.or(self.defaults.tmp)
+    }
+
+    /// The most bytes in the workspace's private layer. `None` if the limit is turned off.
+    pub fn layer_bytes(&self) -> Option<u64> {
+        self.layer.or(self.defaults.layer)
+    }
+
+    /// Whether a policy sets a limit that only a cgroup can enforce.
     pub fn needs_cgroup(&self) -> bool {
         self.memory.is_some() || self.max_pids.is_some()
     }

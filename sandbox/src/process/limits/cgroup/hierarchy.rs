@@ -23,11 +23,11 @@ use super::report::CgroupVersion;
 use crate::error::SetupError;
 use crate::sys::linux::process_table;
 
-const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+pub const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The name of the leaf group into which the daemon moves.
 const DAEMON_LEAF: &str = "airlock-daemon";
 /// In `/proc/self/cgroup`, the unified hierarchy has an empty controller name.
-const UNIFIED: &str = "";
+pub const UNIFIED: &str = "";
 const ADVICE: &str =
     "to get a cgroup, use cgroups v2 with a systemd user session, or run `airlock daemon install`";
 const ENABLE_ATTEMPTS: usize = 3;
@@ -95,7 +95,7 @@ impl CgroupFolders {
 }
 
 /// The folder of this process's group in the hierarchy of a v1 `controller`, or in the [`UNIFIED`] hierarchy.
-fn current_group(controller: &str) -> Result<PathBuf, SetupError> {
+pub fn current_group(controller: &str) -> Result<PathBuf, SetupError> {
     let operation = "find this process's cgroup";
     let table = fs::read_to_string("/proc/self/cgroup").context(operation)?;
     let path = group_path(&table, controller).ok_or_else(|| SetupError::new(operation, "it has none"))?;

@@ -193,8 +193,9 @@ mod tests {
 
     use super::*;
 
-    const LIMITS: Resources =
-        Resources { memory: Some(64 << 20), max_pids: Some(16), cpu: None, max_fds: None };
+    fn limits() -> Resources {
+        Resources { memory: Some(64 << 20), max_pids: Some(16), ..Resources::default() }
+    }
 
     /// A group whose files are in a plain folder, which shows which files are used but not what the kernel does.
     fn fake_group(folders: CgroupFolders) -> ManuallyDrop<Group> {
@@ -206,7 +207,7 @@ mod tests {
         let (memory, pids) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::write(memory.path().join("memory.memsw.limit_in_bytes"), "").unwrap();
         let group = fake_group(CgroupFolders::V1 { memory: memory.path().into(), pids: pids.path().into() });
-        group.set_limits(&LIMITS).unwrap();
+        group.set_limits(&limits()).unwrap();
         for file in ["memory.limit_in_bytes", "memory.memsw.limit_in_bytes"] {
             assert_eq!(fs::read_to_string(memory.path().join(file)).unwrap(), "67108864");
         }
@@ -217,7 +218,7 @@ mod tests {
     fn v2_limits_memory_and_disables_swap() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("memory.swap.max"), "max").unwrap();
-        fake_group(CgroupFolders::V2(dir.path().into())).set_limits(&LIMITS).unwrap();
+        fake_group(CgroupFolders::V2(dir.path().into())).set_limits(&limits()).unwrap();
         for (file, value) in [("memory.max", "67108864"), ("memory.swap.max", "0"), ("pids.max", "16")] {
             assert_eq!(fs::read_to_string(dir.path().join(file)).unwrap(), value);
         }
@@ -244,7 +245,7 @@ mod tests {
     #[ignore = "needs root and cgroups v1"]
     fn the_kernel_enforces_a_v1_process_limit() {
         assert!(Path::new("/sys/fs/cgroup/pids/cgroup.procs").exists());
-        let group = Group::new(&Resources { max_pids: Some(1), ..LIMITS }).unwrap();
+        let group = Group::new(&Resources { max_pids: Some(1), ..limits() }).unwrap();
         let folders: Vec<_> = group.folders.all().into_iter().map(Path::to_owned).collect();
         let pids_procs_file = group.open_procs_files().unwrap().pop().unwrap();
         let mut shell = std::process::Command::new("/bin/sh");
