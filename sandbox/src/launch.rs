@@ -96,7 +96,7 @@ pub enum BrokerStart {
 ///
 /// The command comes with three descriptors: standard input, output and error. Any of them that is a terminal is
 /// replaced by a pty with the same settings. For a write broker, its connection to the daemon and the workspace's lock
-/// file follow. Each further descriptor is the `cgroup.procs` file of a cgroup that the command joins.
+/// file follow. Each further descriptor is the list of members of a cgroup that the command joins.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// The backend that enforces the plan, and what that backend can do on this machine.

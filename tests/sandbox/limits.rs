@@ -1,6 +1,11 @@
 //! The policy's `resources`. In these tests root can create cgroups, and the unprivileged user cannot.
 
-use crate::harness::{RunExt, User, World, kill, wait_until};
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::harness::{Outcome, RunExt, User, World, kill, wait_until};
 
 fn world_with_hog(user: User, policy: &str) -> World {
     let world = World::new(user);
@@ -90,4 +95,112 @@ fn a_project_can_lower_a_limit_without_approval_but_not_raise_it() {
     assert_eq!(world.inside("ulimit -n").ok(), "32");
     world.write("airlock.yaml", "resources: {max_fds: 128}");
     world.inside("true").exits_with(125, "not approved");
+}
+
+/// A small cgroup beneath this process's own. A launcher in it takes it for the machine, so its defaults are small.
+struct SmallMachine([PathBuf; 2]);
+
+impl SmallMachine {
+    /// 128 MiB of memory and 40 processes. The world's daemon starts outside.
+    fn new(world: &World) -> Self {
+        world.outside("airlock daemon start").ok();
+        let own_groups = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let limits = [("memory", "memory.limit_in_bytes", "128M"), ("pids", "pids.max", "40")];
+        Self(limits.map(|(controller, file, limit)| {
+            let own =
+                own_groups.lines().find_map(|line| line.split_once(&format!(":{controller}:"))).unwrap().1;
+            let folder = PathBuf::from(format!("/sys/fs/cgroup/{controller}{own}"));
+            let folder = folder.join(format!("test-{}", world.root.file_name().unwrap().display()));
+            fs::create_dir(&folder).unwrap();
+            fs::write(folder.join(file), limit).unwrap();
+            std::os::unix::fs::chown(folder.join("tasks"), Some(world.user.id()), None).unwrap();
+            folder
+        }))
+    }
+
+    fn run(&self, world: &World, script: &str) -> Outcome {
+        let [memory, pids] = self.0.each_ref().map(|folder| folder.display());
+        world.outside(&format!("echo 0 >{memory}/tasks; echo 0 >{pids}/tasks; {script}"))
+    }
+}
+
+impl Drop for SmallMachine {
+    fn drop(&mut self) {
+        wait_until("the cgroups are empty", || {
+            self.0.iter().all(|folder| !folder.exists() || fs::remove_dir(folder).is_ok())
+        });
+    }
+}
+
+#[test]
+fn with_no_policy_a_session_gets_only_part_of_the_machine() {
+    let world = world_with_hog(User::Root, "");
+    let machine = SmallMachine::new(&world);
+    let hog = |task: &str| machine.run(&world, &format!("airlock run python3 -S hog.py {task}"));
+    let within = hog("memory 20");
+    assert_eq!((within.ok(), &*within.stderr), ("held 20", ""));
+    hog("memory 150").exits_with(137, "the default limit resources.memory killed a process at 96 MiB");
+    let forks = hog("processes 50");
+    assert_eq!(forks.ok(), "started 29");
+    forks.exits_with(0, "the default limit resources.max_pids refused a process or thread beyond 30");
+
+    for policy in ["{memory: 256MB, max_pids: 60}", "{memory: unlimited, max_pids: unlimited}"] {
+        world.user_policy(&format!("resources: {policy}"));
+        assert_eq!((hog("memory 150").ok(), hog("processes 50").ok()), ("held 150", "started 50"));
+    }
+}
+
+#[test]
+fn without_a_cgroup_the_defaults_limit_processes_but_not_addresses_and_print_nothing() {
+    let world = world_with_hog(User::Unprivileged, "");
+    let machine = SmallMachine::new(&world);
+    let hog = || machine.run(&world, "airlock run sh -c 'ulimit -v; exec python3 -S hog.py processes 50'");
+    let outcome = hog();
+    let started: u32 = outcome.ok().strip_prefix("unlimited\nstarted ").unwrap().parse().unwrap();
+    assert!((20..30).contains(&started), "{started}");
+    assert_eq!(outcome.stderr, "");
+    world.user_policy("resources: {max_pids: unlimited}");
+    assert_eq!(hog().ok(), "unlimited\nstarted 50");
+}
+
+#[test]
+fn explain_shows_the_defaults_and_a_project_needs_approval_to_exceed_them() {
+    let world = World::new(User::Unprivileged);
+    let machine = SmallMachine::new(&world);
+    let explained = machine.run(&world, "airlock explain --json");
+    let summary: serde_json::Value = serde_json::from_str(explained.ok()).unwrap();
+    assert_eq!(summary["gaps"], json!([]));
+    for (key, amount) in [("memory", 96u64 << 20), ("max_pids", 30), ("tmp", 64 << 20), ("layer", 20 << 30)] {
+        let option = json!({"name": format!("resources.{key}"), "value": amount, "source": "built-in", "layer": "base"});
+        assert!(summary["options"].as_array().unwrap().contains(&option), "{option}");
+        assert_eq!(summary["resources"]["defaults"][key], amount);
+
+        let run_with = |value: String| {
+            world.write("airlock.yaml", &format!("resources: {{{key}: {value}}}"));
+            machine.run(&world, "airlock run true")
+        };
+        run_with(amount.to_string()).ok();
+        run_with((amount + 1).to_string()).exits_with(125, &format!("raise the default resources.{key}"));
+        run_with("unlimited".into()).exits_with(125, &format!("turn off the default resources.{key}"));
+    }
+    machine.run(&world, "airlock trust --yes; airlock run true").ok();
+}
+
+#[test]
+fn the_kernel_kills_a_session_and_its_tools_before_the_daemon_or_a_keeper() {
+    let own_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    assert_ne!(own_score, "1000\n");
+    for world in World::each() {
+        world.user_policy("accept_gaps: true\ntools: {score: {command: [cat, /proc/self/oom_score_adj]}}");
+        for backend in ["namespaces", "bwrap", "landlock", "none"] {
+            let mut session = world.shell(&["--sandbox", backend]);
+            assert_eq!(session.eval("cat /proc/self/oom_score_adj; score"), "1000 1000", "{backend}");
+            if ["landlock", "none"].contains(&backend) {
+                assert_eq!(session.eval("cat /proc/$PPID/oom_score_adj"), own_score.trim());
+            }
+            session.finish().ok();
+        }
+        let daemon_score = fs::read_to_string(format!("/proc/{}/oom_score_adj", world.daemon_pid()));
+        assert_eq!(daemon_score.unwrap(), own_score);
+    }
 }

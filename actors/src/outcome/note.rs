@@ -59,9 +59,13 @@ pub enum Note {
     },
     MemoryLimit {
         bytes: u64,
+        is_default: bool,
     },
+    /// The kernel killed a process of the session, which was within its own limit.
+    OutOfMemory,
     ProcessLimit {
         max: u64,
+        is_default: bool,
     },
     LimitsUnknown(io::Error),
     /// The proxy refused `targets`. Adding `entries` to `setting` would allow them.
@@ -137,17 +141,22 @@ impl fmt::Display for Note {
             Self::CpuLimit { seconds } => {
                 write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE_ADVICE}")
             }
-            Self::MemoryLimit { bytes } => {
+            Self::MemoryLimit { bytes, is_default } => {
+                let default = if *is_default { "default " } else { "" };
                 write!(
                     out,
-                    "the limit resources.memory killed a process at {} MiB; {RAISE_ADVICE}",
+                    "the {default}limit resources.memory killed a process at {} MiB; {RAISE_ADVICE}",
                     bytes >> 20
                 )
             }
-            Self::ProcessLimit { max } => {
+            Self::OutOfMemory => out.write_str(
+                "the machine ran out of memory, and the kernel killed a process of the session; run less at once",
+            ),
+            Self::ProcessLimit { max, is_default } => {
+                let default = if *is_default { "default " } else { "" };
                 write!(
                     out,
-                    "the limit resources.max_pids refused a process or thread beyond {max}; {RAISE_ADVICE}"
+                    "the {default}limit resources.max_pids refused a process or thread beyond {max}; {RAISE_ADVICE}"
                 )
             }
             Self::LimitsUnknown(error) => {

@@ -19,7 +19,7 @@ pub const STREAM_NAMES: [&str; 3] = ["standard input", "standard output", "stand
 pub struct Stdio {
     pub streams: [OwnedFd; 3],
     pub retained: RetainedFds,
-    /// The `cgroup.procs` file of each cgroup that the command joins.
+    /// The list of members of each cgroup that the command joins.
     pub cgroups: Vec<OwnedFd>,
     /// What the write broker needs, if the sandbox has one.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a write broker"))]

@@ -26,7 +26,7 @@ pub struct ExecImage {
     /// The terminal on which the command's new process group becomes the foreground group.
     pub terminal: Option<OwnedFd>,
     pub limits: Vec<(Resource, Rlimit)>,
-    /// The `cgroup.procs` file of each cgroup that the command joins.
+    /// The list of members of each cgroup that the command joins.
     pub cgroups: Vec<OwnedFd>,
     pub ignored_signals: Vec<i32>,
 }

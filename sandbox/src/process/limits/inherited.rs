@@ -45,7 +45,7 @@ impl Inherited {
     }
 
     /// Lowers the rlimits to `resources`. Without a cgroup, the closest rlimits approximate the limits on memory and
-    /// on processes.
+    /// on processes. The default limit on memory has no such rlimit: one on addresses breaks too many programs.
     pub fn limited_to(
         mut self,
         resources: &Resources,
@@ -64,12 +64,15 @@ impl Inherited {
         if let Some(bytes) = resources.fallback_address_space() {
             self.set_limit(Resource::As, bytes, bytes);
         }
-        if let Some(max_pids) = resources.max_pids {
+        if let Some(max_pids) = resources.pid_count() {
             // `RLIMIT_NPROC` also counts the first process and, without a user namespace, the user's other threads.
             let other_threads =
                 if backend.has_namespaces() { 0 } else { this_process::count_user_threads()? };
             let count = max_pids.saturating_add(1 + other_threads);
-            self.set_limit(Resource::Nproc, count, count);
+            // A default never raises the launcher's soft limit.
+            let inherited = self.limit_mut(Resource::Nproc).and_then(|limit| limit.soft);
+            let ceiling = inherited.filter(|_| resources.max_pids.is_none()).unwrap_or(count);
+            self.set_limit(Resource::Nproc, count.min(ceiling), count);
         }
         Ok(self)
     }

@@ -30,6 +30,7 @@ use crate::error::with_namespace_advice;
 use crate::launch::{Command, FdRole, Launch, SandboxFds, SetupError, SetupErrorKind};
 use crate::plan::builtin_paths::DEVICE_NODES;
 use crate::process::first_process::{self, RunningSandbox};
+use crate::process::limits::OomScore;
 use crate::process::stdio::Stdio;
 use crate::sys::SingleThread;
 use crate::sys::linux::mount::{self, AttachedMount};
@@ -93,6 +94,7 @@ fn start_init(
     let BwrapArguments { args, expected: expected_mounts, .. } =
         BwrapArguments::new(&launch.plan, &airlock_folder, scratch, extra_files)?;
 
+    OomScore::open()?.raise()?;
     let (bwrap, init) = spawn_bwrap(args)?;
     let Ok(((), namespaces)) = framing::receive::<()>(&init) else { return Err(read_bwrap_error(bwrap)) };
     if launch.support.can_join_namespaces {

@@ -14,6 +14,7 @@ use crate::backend::linux::seccomp::SeccompFilter;
 use crate::error::with_namespace_advice;
 use crate::launch::{Command, FdRole, Launch, SandboxFds, SetupError, SetupErrorKind};
 use crate::process::first_process::{self, RunningSandbox};
+use crate::process::limits::OomScore;
 use crate::process::stdio::Stdio;
 use crate::sys::SingleThread;
 
@@ -39,6 +40,7 @@ pub fn run(single_thread: &SingleThread, daemon: &OwnedFd, filter: &SeccompFilte
 /// Returns the raw socket and the DNS sockets, which begin the list of descriptors to pass to the daemon.
 fn isolate_ipc_and_network(single_thread: &SingleThread) -> Result<SandboxFds, SetupError> {
     first_process::detach_from_helper(c"airlock-spare")?;
+    OomScore::open()?.raise()?;
     unshare(single_thread, UnshareFlags::NEWIPC, "IPC")?;
     unshare(single_thread, UnshareFlags::NEWNET, "network")?;
     network::bring_up_loopback().map_err(with_namespace_advice)?;

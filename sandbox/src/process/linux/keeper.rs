@@ -18,6 +18,7 @@ use crate::broker::{SandboxFilter, SocketHandler, SocketRules, WriteHandler};
 use crate::launch::{Command, Launch, SetupError, TOOL_SOCKET};
 use crate::process::command;
 use crate::process::keeper::{self, KeeperSetup};
+use crate::process::limits::OomScore;
 use crate::sys::SingleThread;
 use crate::sys::linux::{ProcessSet, SeccompListener};
 
@@ -28,14 +29,27 @@ type ChildMessage = Result<i32, SetupError>;
 
 /// Runs a sandbox until it ends, and returns the keeper's exit status.
 pub fn run(single_thread: &SingleThread, daemon: &OwnedFd, filter: &SeccompFilter) -> i32 {
+    let oom_score = OomScore::open();
     keeper::run(daemon, |launch, command, setup| {
+        let oom_score = oom_score?;
         set_child_subreaper(Some(getpid())).context("adopt the sandbox's orphans")?;
         let pid = match launch.support.backend {
-            Backend::None => command::spawn(command, &setup.stdio, &[])?,
-            _ => spawn_confined(single_thread, &launch, command, setup, filter)?,
+            Backend::None => {
+                oom_score.raise()?;
+                let pid = command::spawn(command, &setup.stdio, &[])?;
+                restore_oom_score(&oom_score);
+                pid
+            }
+            _ => spawn_confined(single_thread, &launch, command, setup, filter, &oom_score)?,
         };
         Ok((pid, ProcessSet::Descendants))
     })
+}
+
+/// The keeper must outlive the sandbox's processes, because nothing else would end them.
+fn restore_oom_score(oom_score: &OomScore) {
+    // The command has started, so a failure must not end the keeper. The keeper then keeps the command's score.
+    oom_score.restore().ok();
 }
 
 /// Forks the command's process, and starts the broker for it. The two processes take turns:
@@ -49,6 +63,7 @@ fn spawn_confined(
     command: Command,
     setup: &mut KeeperSetup,
     filter: &SeccompFilter,
+    oom_score: &OomScore,
 ) -> Result<Pid, SetupError> {
     let mut unix_sockets = launch.plan.sockets.clone();
     unix_sockets.push(setup.airlock_folder.real_path(TOOL_SOCKET));
@@ -60,6 +75,7 @@ fn spawn_confined(
     setup.recorder = broker.writes.as_ref().map(WriteHandler::recorder);
 
     let (keeper_end, child_end) = UnixStream::pair().context(OPERATION)?;
+    oom_score.raise()?;
     let is_child = single_thread.fork().context(OPERATION)?;
     if is_child {
         drop(keeper_end);
@@ -72,6 +88,7 @@ fn spawn_confined(
         std::process::exit(if reported.is_ok() { 1 } else { 2 });
     }
     drop(child_end);
+    restore_oom_score(oom_score);
 
     let (pid, listener) = receive_listener(&keeper_end)?;
     SocketHandler::check_can_inspect(pid)?;

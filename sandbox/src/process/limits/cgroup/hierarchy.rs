@@ -10,7 +10,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use airlock_base::{Context, IoError};
@@ -33,9 +33,18 @@ const ADVICE: &str =
 const ENABLE_ATTEMPTS: usize = 3;
 const MIGRATION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MIGRATION_POLL_COUNT: usize = 1000;
+const RARE_RETRY_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
-/// Prevents two concurrent launches from both moving the daemon.
-static MIGRATION_LOCK: Mutex<()> = Mutex::new(());
+/// When and why the last search for a group failed. The lock also prevents two concurrent launches from both moving
+/// the daemon.
+static LAST_FAILURE: Mutex<Option<(Instant, SetupError)>> = Mutex::new(None);
+
+/// Whether to search for a group again after a failure. The search can run `busctl`, which is too slow for every launch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    Always,
+    Rarely,
+}
 
 /// The folders of one cgroup.
 pub enum CgroupFolders {
@@ -45,9 +54,17 @@ pub enum CgroupFolders {
 
 impl CgroupFolders {
     /// The group beneath which sessions get their groups. With cgroups v2 this may move the calling process.
-    pub fn parent_of_sessions() -> Result<Self, SetupError> {
-        let _guard = MIGRATION_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-        Self::find_parent().map_err(|error| error.advise(ADVICE))
+    pub fn parent_of_sessions(retry: Retry) -> Result<Self, SetupError> {
+        let mut last_failure = LAST_FAILURE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((time, error)) = &*last_failure
+            && retry == Retry::Rarely
+            && time.elapsed() < RARE_RETRY_INTERVAL
+        {
+            return Err(error.clone());
+        }
+        let result = Self::find_parent().map_err(|error| error.advise(ADVICE));
+        *last_failure = result.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        result
     }
 
     fn find_parent() -> Result<Self, SetupError> {

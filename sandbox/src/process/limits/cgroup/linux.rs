@@ -15,13 +15,16 @@ use cgroups_rs::memory::MemController;
 use cgroups_rs::pid::PidController;
 use cgroups_rs::{Controller, MaxValue};
 
-use super::hierarchy::CgroupFolders;
+use super::enclosing::read_number;
+use super::hierarchy::{CgroupFolders, Retry};
 use super::report::{CgroupVersion, LimitEvents};
 use crate::error::SetupError;
 use crate::process::limits::resources::Resources;
 
 /// The kernel rounds a memory limit down to whole pages, and no page is larger than this.
 const MAX_PAGE_SIZE: u64 = 64 << 10;
+/// A group can be this far below its limit on memory when an allocation exceeds the limit.
+const MAX_CHARGE_SIZE: u64 = 4 << 20;
 /// The kernel rejects a process limit above the highest possible number of processes.
 const MAX_PID_LIMIT: u64 = 4 << 20;
 /// The full name of a group is this prefix, the daemon's process id, a hyphen and a serial number.
@@ -39,12 +42,19 @@ pub struct Group {
 impl Group {
     /// Creates a group beneath this process's own group, sets the limits, and checks that each limit has taken effect.
     pub fn new(resources: &Resources) -> Result<Self, SetupError> {
-        let parent = CgroupFolders::parent_of_sessions()?;
+        let retry = if resources.needs_cgroup() { Retry::Always } else { Retry::Rarely };
+        let parent = CgroupFolders::parent_of_sessions(retry)?;
         for folder in parent.all() {
             remove_abandoned_groups(folder);
         }
-        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let group = Self::at(parent.child(&format!("{NAME_PREFIX}{}-{serial}", std::process::id())));
+        // A killed daemon that had the same process id may have left groups.
+        let group = loop {
+            let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+            let folders = parent.child(&format!("{NAME_PREFIX}{}-{serial}", std::process::id()));
+            if !folders.all().into_iter().any(Path::exists) {
+                break Self::at(folders);
+            }
+        };
         for folder in group.folders.all() {
             fs::create_dir(folder).context(format_args!("create the cgroup {}", folder.display()))?;
         }
@@ -57,12 +67,16 @@ impl Group {
         self.folders.version()
     }
 
-    /// Opens the group's `cgroup.procs` files. A process joins the group by writing `0` to each file.
+    /// Opens the group's lists of members. A process with one thread joins the group by writing `0` to each file.
     pub fn open_procs_files(&self) -> Result<Vec<OwnedFd>, SetupError> {
+        let name = match self.version() {
+            // To move a whole process, the kernel waits for an RCU grace period, which takes longer than a launch.
+            CgroupVersion::V1 => "tasks",
+            CgroupVersion::V2 => "cgroup.procs",
+        };
         let mut files = Vec::new();
         for folder in self.folders.all() {
-            let file =
-                File::options().write(true).open(folder.join("cgroup.procs")).context("open the cgroup")?;
+            let file = File::options().write(true).open(folder.join(name)).context("open the cgroup")?;
             files.push(file.into());
         }
         Ok(files)
@@ -70,8 +84,10 @@ impl Group {
 
     /// How often the limits have been enforced.
     pub fn limit_events(&self) -> io::Result<LimitEvents> {
+        let oom_kills = self.count_oom_kills()?;
         Ok(LimitEvents {
-            oom_kills: self.count_oom_kills()?,
+            oom_kills,
+            was_memory_full: oom_kills > 0 && self.was_memory_full()?,
             denied_forks: self.pids.get_pid_events().map_err(to_io_error)?,
         })
     }
@@ -84,10 +100,10 @@ impl Group {
     }
 
     fn set_limits(&self, resources: &Resources) -> Result<(), SetupError> {
-        if let Some(bytes) = resources.memory {
-            self.limit_memory(bytes)?;
+        if let Some(bytes) = resources.memory_bytes() {
+            self.limit_memory(bytes, resources.defaults.swap.unwrap_or(0))?;
         }
-        if let Some(count) = resources.max_pids {
+        if let Some(count) = resources.pid_count() {
             let file = self.folders.pids().join("pids.max");
             let write = |count| self.pids.set_pid_max(MaxValue::Value(count));
             set_and_verify(&file, count.min(MAX_PID_LIMIT), 1, write)?;
@@ -95,12 +111,14 @@ impl Group {
         Ok(())
     }
 
-    /// Limits the memory to `bytes`, with no swap.
-    fn limit_memory(&self, bytes: u64) -> Result<(), SetupError> {
+    /// Limits the memory to `bytes`, and the swap to `swap_bytes`.
+    fn limit_memory(&self, bytes: u64, swap_bytes: u64) -> Result<(), SetupError> {
         let (memory_file, swap_file, swap_limit) = match self.version() {
             // The second v1 limit applies to the sum of memory and swap.
-            CgroupVersion::V1 => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
-            CgroupVersion::V2 => ("memory.max", "memory.swap.max", 0),
+            CgroupVersion::V1 => {
+                ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes.saturating_add(swap_bytes))
+            }
+            CgroupVersion::V2 => ("memory.max", "memory.swap.max", swap_bytes),
         };
         let memory_file = self.folders.memory().join(memory_file);
         set_and_verify(&memory_file, bytes, MAX_PAGE_SIZE, |limit| self.memory.set_limit(limit))?;
@@ -119,9 +137,26 @@ impl Group {
             CgroupVersion::V1 => "memory.oom_control",
             CgroupVersion::V2 => "memory.events",
         };
+        self.read_counter(file, "oom_kill")
+    }
+
+    /// Whether the group has reached its own limit. The kernel also counts kills for a lack of memory elsewhere.
+    fn was_memory_full(&self) -> io::Result<bool> {
+        if self.version() == CgroupVersion::V2 {
+            return Ok(self.read_counter("memory.events", "oom")? > 0);
+        }
+        let read = |file: &str| read_number(&self.folders.memory().join(file));
+        let (Some(peak), Some(limit)) = (read("memory.max_usage_in_bytes"), read("memory.limit_in_bytes"))
+        else {
+            return Err(io::Error::other("the cgroup does not report its use of memory"));
+        };
+        Ok(peak.saturating_add(MAX_CHARGE_SIZE) >= limit)
+    }
+
+    fn read_counter(&self, file: &str, name: &str) -> io::Result<u64> {
         let text = fs::read_to_string(self.folders.memory().join(file))?;
-        let count = text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
-        count.ok_or_else(|| io::Error::other("the cgroup does not count oom_kill"))
+        let count = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
+        count.ok_or_else(|| io::Error::other(format!("the cgroup does not count {name}")))
     }
 }
 
@@ -175,7 +210,7 @@ fn remove_abandoned_groups(parent: &Path) {
     let Ok(entries) = fs::read_dir(parent) else { return };
     for entry in entries.flatten() {
         let Some(daemon_pid) = entry.file_name().to_str().and_then(creator_pid) else { continue };
-        if !Path::new(&format!("/proc/{daemon_pid}")).exists() {
+        if daemon_pid != std::process::id() && !Path::new(&format!("/proc/{daemon_pid}")).exists() {
             // A group that still has processes stays. `Controller::delete` would delay the launch by retrying.
             fs::remove_dir(entry.path()).ok();
         }
@@ -225,12 +260,25 @@ mod tests {
     }
 
     #[test]
+    fn the_default_limit_on_memory_allows_some_swap() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("memory.swap.max"), "max").unwrap();
+        let defaults =
+            crate::DefaultLimits { memory: Some(2 << 20), swap: Some(1 << 20), ..Default::default() };
+        let resources = Resources { defaults, ..Resources::default() };
+        fake_group(CgroupFolders::V2(dir.path().into())).set_limits(&resources).unwrap();
+        for (file, value) in [("memory.max", "2097152"), ("memory.swap.max", "1048576")] {
+            assert_eq!(fs::read_to_string(dir.path().join(file)).unwrap(), value);
+        }
+    }
+
+    #[test]
     fn v2_reports_limit_events() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("memory.events"), "max 9\noom 3\noom_kill 2\noom_group_kill 0\n").unwrap();
         fs::write(dir.path().join("pids.events"), "max 5\n").unwrap();
         let events = fake_group(CgroupFolders::V2(dir.path().into())).limit_events().unwrap();
-        assert_eq!(events, LimitEvents { oom_kills: 2, denied_forks: 5 });
+        assert_eq!(events, LimitEvents { oom_kills: 2, was_memory_full: true, denied_forks: 5 });
     }
 
     #[test]

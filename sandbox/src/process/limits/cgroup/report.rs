@@ -25,8 +25,10 @@ impl fmt::Display for CgroupVersion {
 /// How often a cgroup has enforced its limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LimitEvents {
-    /// The number of processes that were killed because of the memory limit.
+    /// The number of processes that were killed for lack of memory.
     pub oom_kills: u64,
+    /// Whether the cause of those kills was the group's own limit, rather than the machine's memory.
+    pub was_memory_full: bool,
     /// The number of processes and threads that could not start because of the process limit.
     pub denied_forks: u64,
 }
