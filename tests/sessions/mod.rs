@@ -2,6 +2,7 @@
 
 mod attach;
 mod detached;
+mod escape_sequences;
 mod exit_report;
 mod list_and_revoke;
 mod over_ssh;

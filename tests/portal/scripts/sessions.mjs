@@ -42,6 +42,12 @@ await withPortal(async (browser) => {
   const coloured = page.locator(".xterm-rows span", { hasText: "truecolour" });
   assert.equal(await coloured.evaluate((cell) => getComputedStyle(cell).color), "rgb(1, 120, 3)");
 
+  // A program can copy after a keypress.
+  await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+  const clipboard = () => page.evaluate(() => navigator.clipboard.readText());
+  await type(page, String.raw`printf '\033]52;c;%s\007' $(printf typed | base64)`);
+  await waitUntil("the text is copied", async () => (await clipboard()) === "typed");
+
   const before = terminalOf("work");
   await page.setViewportSize({ width: 1250, height: 600 });
   await waitUntil(

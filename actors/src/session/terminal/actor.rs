@@ -1,7 +1,7 @@
 //! The actor that owns a session's pty, its emulated screen and its attached clients.
 //!
-//! The actor makes every read of the pty itself, so the screen, the recording and the controller all see the same
-//! bytes in the same order. One task reports when the pty is readable, and another writes the queued input.
+//! The actor makes every read of the pty itself, and filters it, so the screen, the recording and the controller get
+//! only allowed output, in the same order. One task reports when the pty is readable, and another writes the queued input.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::attachment::{Attachment, FRAME_INTERVAL};
 use super::clients::{AttachMode, ClientId, Controller, DetachReason, OutputChannel, Watcher};
 use super::error::TerminalError;
+use super::filter::{OutputFilter, Piece};
 use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
 use super::input::input_queue;
 use super::message::TerminalMessage;
@@ -65,6 +66,7 @@ pub(crate) async fn start(
     let (input, input_writer) = input_queue();
     let mut terminal = Terminal {
         pty: Some((pty.clone(), hang_up.clone().drop_guard())),
+        filter: OutputFilter::default(),
         screen,
         recorder,
         controller: None,
@@ -135,6 +137,7 @@ fn send_at(terminal: &Address<TerminalMessage>, deadline: Instant, message: Term
 struct Terminal {
     /// Dropping the guard ends the two tasks that share the pty. The program then gets SIGHUP.
     pty: Option<(Pty, DropGuard)>,
+    filter: OutputFilter,
     screen: Screen,
     recorder: Option<Recorder>,
     controller: Option<Controller>,
@@ -204,7 +207,7 @@ impl Terminal {
         self.stall_deadline = None;
         self.publish_info();
         // The program may be in the middle of a synchronized update, which the client's terminal holds back.
-        let cleanup = format!("{}\x1b[?2026l{}", self.screen.restore_modes(), self.screen.move_below_text());
+        let cleanup = format!("{}\x1b[?2026l{}", self.screen.undo_settings(), self.screen.move_below_text());
         controller.close(&mut self.screen, &cleanup, reason);
     }
 
@@ -288,13 +291,25 @@ impl Terminal {
 
     fn process_output(&mut self, output: &[u8]) {
         self.last_output = Instant::now();
-        let complete = self.screen.splitter.push(output);
+        for piece in self.filter.push(output) {
+            match (piece, &mut self.controller) {
+                (Piece::Ordinary(bytes), _) => self.show(&bytes),
+                (Piece::ForController(bytes), Some(controller)) => _ = controller.push(&bytes),
+                (Piece::Copy(bytes), Some(controller)) if controller.allows_copy() => {
+                    _ = controller.push(&bytes)
+                }
+                (Piece::ForController(_) | Piece::Copy(_), _) => {}
+            }
+        }
+    }
+
+    fn show(&mut self, output: &[u8]) {
         if let Some(recorder) = &mut self.recorder {
-            recorder.recording.output(&complete, &mut self.screen);
+            recorder.recording.output(output, &mut self.screen);
         }
         // Searching the output as it arrives finds a text even if it scrolls away at once.
         self.screen.keep_printed_text(self.text_waiters.longest_text());
-        let responses = self.screen.feed(&complete);
+        let responses = self.screen.feed(output);
         self.text_waiters.notify(|text| self.screen.printed_text().contains(text));
 
         // A controller's own terminal responds to the program's queries.
@@ -379,7 +394,7 @@ impl Terminal {
         self.text_waiters = TextWaiters::default();
         if let Some(controller) = controller {
             let cleanup =
-                if exited_normally && !self.is_kept { String::new() } else { self.screen.restore_modes() };
+                if exited_normally && !self.is_kept { String::new() } else { self.screen.undo_settings() };
             controller.close(&mut self.screen, &cleanup, DetachReason::Closed);
         }
         for watcher in watchers.into_values() {

@@ -4,9 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::clients::{AttachMode, ClientId, ClientLink, DetachReason, Output};
+use super::filter::InputFilter;
 use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
 use super::screen::Size;
@@ -26,6 +28,7 @@ pub struct Attachment {
     id: ClientId,
     mode: AttachMode,
     input: InputSender,
+    input_filter: parking_lot::Mutex<InputFilter>,
     removed: CancellationToken,
     /// The lock lets a client read output and send input at once, through shared references.
     receiver: Mutex<OutputReceiver>,
@@ -43,10 +46,11 @@ impl Attachment {
         terminal: Address<TerminalMessage>,
         input: InputSender,
         mode: AttachMode,
-        ClientLink { id, output, removed }: ClientLink,
+        ClientLink { id, output, removed, last_keypress }: ClientLink,
     ) -> Self {
         let receiver = OutputReceiver { channel: output, has_requested_frame: false, end: None };
-        Self { terminal, id, mode, input, removed, receiver: Mutex::new(receiver) }
+        let input_filter = InputFilter::new(last_keypress).into();
+        Self { terminal, id, mode, input, input_filter, removed, receiver: Mutex::new(receiver) }
     }
 
     /// Waits for the next output. This method is cancel safe.
@@ -97,12 +101,12 @@ impl Attachment {
             return keys.len();
         }
         let length = keys.len().min(MAX_INPUT_CHUNK);
-        let input =
-            Input { bytes: keys[..length].to_vec(), sender_gone: self.removed.clone(), written: None };
-        match self.removed.run_until_cancelled(self.input.send(input)).await {
-            Some(()) => length,
-            None => keys.len(),
-        }
+        let Some(Some(room)) = self.removed.run_until_cancelled(self.input.reserve(length)).await else {
+            return keys.len();
+        };
+        let bytes = self.input_filter.lock().push(&keys[..length], Instant::now());
+        room.send(Input { bytes, sender_gone: self.removed.clone(), written: None });
+        length
     }
 
     /// Reports a new size of the client's terminal. Only the controller's size reaches the program.

@@ -1,14 +1,16 @@
 //! The `Terminal` actor's state for each attached client.
 //!
-//! The controller gets the program's own bytes. A watcher gets only the rows that changed since its last frame, and
+//! The controller gets the program's filtered output. A watcher gets only the rows that changed since its last frame, and
 //! only when it asks, so nothing queues up for a watcher and its terminal may have any size.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::filter::{LastKeypress, TriggerFilter};
 use super::screen::{Screen, Size, reset, scroll_into_history};
 
 /// While this many bytes wait for the controller, the pty is not read, and so the program waits too.
@@ -65,12 +67,15 @@ pub struct ClientLink {
     pub output: mpsc::Receiver<Output>,
     /// Cancelled when the actor removes the client.
     pub removed: CancellationToken,
+    pub last_keypress: LastKeypress,
 }
 
 /// The actor's end of an attachment.
 pub struct OutputChannel {
     pub id: ClientId,
     sender: mpsc::Sender<Output>,
+    triggers: TriggerFilter,
+    last_keypress: LastKeypress,
     _removed: DropGuard,
 }
 
@@ -79,7 +84,18 @@ impl OutputChannel {
         let id = ClientId::next();
         let (sender, output) = mpsc::channel(OUTPUT_SLOTS);
         let removed = CancellationToken::new();
-        (Self { id, sender, _removed: removed.clone().drop_guard() }, ClientLink { id, output, removed })
+        let last_keypress = LastKeypress::default();
+        let link = ClientLink { id, output, removed: removed.clone(), last_keypress: last_keypress.clone() };
+        (
+            Self {
+                id,
+                sender,
+                triggers: TriggerFilter::default(),
+                last_keypress,
+                _removed: removed.drop_guard(),
+            },
+            link,
+        )
     }
 
     fn is_empty(&self) -> bool {
@@ -87,13 +103,14 @@ impl OutputChannel {
     }
 
     /// Callers leave a slot free, so the send fails only if the client is gone.
-    fn send(&self, bytes: Vec<u8>) {
+    fn send(&mut self, mut bytes: Vec<u8>) {
         if !bytes.is_empty() {
+            self.triggers.apply(&mut bytes);
             self.sender.try_send(Output::Bytes(bytes)).ok();
         }
     }
 
-    fn close(self, last_bytes: Vec<u8>, reason: DetachReason) {
+    fn close(mut self, last_bytes: Vec<u8>, reason: DetachReason) {
         self.send(last_bytes);
         self.sender.try_send(Output::End(reason)).ok();
     }
@@ -125,6 +142,11 @@ impl Controller {
             self.pending.extend_from_slice(output);
         }
         !self.is_behind
+    }
+
+    /// Whether this controller's user has just pressed a key, so that the program may set the clipboard.
+    pub fn allows_copy(&self) -> bool {
+        self.channel.last_keypress.allows_copy(Instant::now())
     }
 
     pub fn is_backlog_full(&self) -> bool {

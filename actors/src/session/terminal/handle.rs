@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::attachment::Attachment;
 use super::clients::{AttachMode, OutputChannel};
 use super::error::TerminalError;
+use super::filter::TriggerFilter;
 use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
 use super::screen::Size;
@@ -67,6 +68,11 @@ impl TerminalHandle {
 
     /// The text on the screen, preceded by the lines that have scrolled off it if `with_history` is set.
     pub async fn text(&self, with_history: bool) -> String {
+        // The text is often printed on a terminal.
+        TriggerFilter::apply_to_text(self.exact_text(with_history).await)
+    }
+
+    async fn exact_text(&self, with_history: bool) -> String {
         if let Ok(text) = self.actor.ask(|reply| TerminalMessage::Text { with_history, reply }).await {
             return text;
         }
@@ -124,7 +130,7 @@ impl TerminalHandle {
     pub(crate) async fn wait(&self, condition: &Condition) -> WaitResult {
         if let Some(text) = &condition.contains
             && self.actor.ask(|reply| TerminalMessage::WaitForText(text.clone(), reply)).await.is_err()
-            && !screen_contains(self.text(true).await, text)
+            && !screen_contains(self.exact_text(true).await, text)
         {
             return WaitResult::Ended;
         }

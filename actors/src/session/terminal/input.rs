@@ -42,15 +42,33 @@ impl InputSender {
     ///
     /// If the terminal has closed, `input` is dropped.
     pub async fn send(&self, input: Input) {
-        let size = u32::try_from(input.bytes.len()).unwrap_or(CAPACITY).clamp(1, CAPACITY);
+        if let Some(room) = self.reserve(input.bytes.len()).await {
+            room.send(input);
+        }
+    }
+
+    /// Waits until the queue has room for `length` bytes.
+    pub async fn reserve(&self, length: usize) -> Option<Reservation<'_>> {
+        let size = u32::try_from(length).unwrap_or(CAPACITY).clamp(1, CAPACITY);
         // `acquire` may yield although there is room, and a client that is detaching polls this future only once.
         let permit = match self.free_bytes.clone().try_acquire_many_owned(size) {
-            Ok(permit) => Ok(permit),
-            Err(_) => self.free_bytes.clone().acquire_many_owned(size).await,
+            Ok(permit) => permit,
+            Err(_) => self.free_bytes.clone().acquire_many_owned(size).await.ok()?,
         };
-        if let Ok(permit) = permit {
-            self.inputs.send((input, permit)).ok();
-        }
+        Some(Reservation { sender: self, permit })
+    }
+}
+
+/// Room in the queue for one input.
+pub struct Reservation<'a> {
+    sender: &'a InputSender,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Reservation<'_> {
+    /// If the terminal has closed, `input` is dropped.
+    pub fn send(self, input: Input) {
+        self.sender.inputs.send((input, self.permit)).ok();
     }
 }
 

@@ -7,6 +7,7 @@ mod actor;
 mod attachment;
 mod clients;
 mod error;
+mod filter;
 mod handle;
 mod input;
 mod message;

@@ -249,3 +249,49 @@ async fn a_resize_to_the_same_size_leaves_the_pty_unchanged() {
     assert_eq!(tcgetwinsize(&*fixture.slave).unwrap().ws_col, 50);
     fixture.end().await;
 }
+
+#[tokio::test]
+async fn only_a_keypress_of_the_current_controller_allows_a_copy() {
+    const COPY: &str = "\x1b]52;c;aGk=\x07";
+    let (fixture, launcher) = Fixture::with_launcher().await;
+    let can_copy = async |client: &Attachment| {
+        fixture.print(COPY).await;
+        fixture.print("end").await;
+        output_until(client, "end").await.contains(COPY)
+    };
+    assert!(!can_copy(&launcher).await);
+    let watcher = fixture.terminal.attach(AttachMode::Watch, SIZE).await.unwrap();
+    watcher.input(b"y").await;
+    fixture.terminal.send(b"y", true).await.unwrap();
+    launcher.input(b"\x1b[1;1R\x1b[I\x1b[<35;1;1M").await;
+    assert!(!can_copy(&launcher).await);
+    launcher.input(b"y").await;
+    assert!(can_copy(&launcher).await);
+
+    let successor = fixture.terminal.attach(AttachMode::TakeOver, SIZE).await.unwrap();
+    assert!(!String::from_utf8(successor.catch_up().await.unwrap()).unwrap().contains(COPY));
+    assert!(!can_copy(&successor).await);
+}
+
+#[tokio::test]
+async fn attaching_in_the_middle_of_a_sequence_gets_no_part_of_it() {
+    let fixture = Fixture::detached(None).await;
+    fixture.print("start\x1b]52;c").await;
+    fixture.wait_for("start").await;
+    let controller = fixture.terminal.attach(AttachMode::Control, SIZE).await.unwrap();
+    fixture.print(";?\x07end").await;
+    let output = output_until(&controller, "end").await;
+    assert!(output.contains("start") && !output.contains("52;c") && !output.contains('\x07'), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_repaint_does_not_join_the_trigger_of_a_file_transfer() {
+    let fixture = Fixture::detached(None).await;
+    fixture.print("::TRZSZ\x1b[m:TRANSFER:R:end").await;
+    fixture.wait_for("end").await;
+    for mode in [AttachMode::Control, AttachMode::Watch] {
+        let client = fixture.terminal.attach(mode, SIZE).await.unwrap();
+        assert!(output_until(&client, "end").await.contains("::TRZSZ:TRANSFER?R:"));
+    }
+    assert_eq!(fixture.terminal.text(true).await, "::TRZSZ:TRANSFER?R:end");
+}

@@ -4,6 +4,7 @@ import { FitAddon } from "@xterm/addon-fit";
 import { type ITheme, Terminal } from "@xterm/xterm";
 import { Channel, type Listener } from "../channel/channel";
 import type { Machine } from "../channel/server";
+import { allowCopying } from "./clipboard";
 import { button, el, fill, messageOf, withInlineCode } from "./dom";
 import { limitRepeatCounts } from "./repeat-limits";
 import { isDark } from "./styling";
@@ -76,6 +77,9 @@ export class TerminalView {
   start(hasController: boolean): void {
     const terminal = this.#terminal;
     limitRepeatCounts(terminal);
+    allowCopying(terminal, (error) =>
+      this.#showStatus(`In control · Cannot copy: ${messageOf(error)}`, ["Only watch", "Watch"]),
+    );
     terminal.loadAddon(this.#fit);
     terminal.open(this.#screen);
     terminal.onData((keys) => this.#channel?.sendBytes(new TextEncoder().encode(keys)));

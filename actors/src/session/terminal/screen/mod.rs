@@ -3,7 +3,6 @@
 mod cells;
 mod emulator;
 mod paint;
-mod splitter;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -143,13 +143,7 @@ impl Keyboard {
 impl Screen {
     /// Everything that a new controller's terminal needs before it gets the program's next bytes.
     pub fn paint_for_controller(&mut self) -> Vec<u8> {
-        let painted = scroll_into_history(self.size().rows) + &self.paint();
-        [painted.as_bytes(), self.splitter.unfinished()].concat()
-    }
-
-    /// Cancels the sequence that a controller's terminal is in the middle of, if any, and restores its modes.
-    pub fn restore_modes(&self) -> String {
-        format!("{}{}", text_if(!self.splitter.unfinished().is_empty(), "\x18"), self.undo_settings())
+        (scroll_into_history(self.size().rows) + &self.paint()).into_bytes()
     }
 
     /// The sequences that reproduce the history, screens, cursor and modes on a blank terminal of the same size.

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use super::cells::{characters, is_wrapped, trim_blank_cells};
 use super::emulator::{Emulator, ResponseSender, Settings};
-use super::splitter::SequenceSplitter;
 
 /// How many rows are kept once they have scrolled off the screen.
 const HISTORY_ROWS: usize = 2000;
@@ -73,8 +72,6 @@ impl Timeout for NoSyncTimeout {
 
 pub struct Screen {
     pub(super) emulator: Emulator,
-    /// Holds back an incomplete sequence. Pass the program's output through it before [`Self::feed`].
-    pub splitter: SequenceSplitter,
     /// The parser reserves 2 MiB, so it is created at the first output.
     parser: Option<Processor<NoSyncTimeout>>,
     responses: mpsc::Receiver<String>,
@@ -90,10 +87,10 @@ impl Screen {
             ResponseSender(sender),
         );
         let emulator = Emulator { term, settings: Settings::default(), print_budget: 0, printed: None };
-        Self { emulator, splitter: SequenceSplitter::default(), parser: None, responses, size }
+        Self { emulator, parser: None, responses, size }
     }
 
-    /// Processes output, and returns the responses that a terminal would send to the program.
+    /// Processes filtered output, and returns the responses that a terminal would send to the program.
     pub fn feed(&mut self, output: &[u8]) -> String {
         self.emulator.print_budget = output.len() + self.size.columns() * self.size.screen_lines() * 4;
         self.parser.get_or_insert_with(Processor::new).advance(&mut self.emulator, output);

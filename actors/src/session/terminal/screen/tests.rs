@@ -1,12 +1,11 @@
 use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::Line;
-use alacritty_terminal::vte::ansi::{Processor, StdSyncHandler};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::cells::characters;
-use super::splitter::SequenceSplitter;
 use super::{Screen, Size};
+use crate::session::terminal::filter::{OutputFilter, Piece};
 use crate::session::terminal::recording::{Recording, RecordingFiles};
 
 const SIZE: Size = Size { cols: 12, rows: 5 };
@@ -80,15 +79,9 @@ proptest! {
     }
 
     #[test]
-    fn a_terminal_can_join_at_any_byte(output in output(), split in any::<prop::sample::Index>()) {
-        let (first, rest) = output.as_bytes().split_at(split.index(output.len() + 1));
-        let (mut splitter, mut late_screen) = (SequenceSplitter::default(), Screen::new(SIZE));
-        late_screen.feed(&splitter.push(first));
-        // A new parser has no state from the earlier output.
-        let mut parser = Processor::<StdSyncHandler>::new();
-        late_screen.emulator.print_budget = usize::MAX;
-        parser.advance(&mut late_screen.emulator, &[splitter.unfinished(), rest].concat());
-        prop_assert_eq!(state(&late_screen), state(&screen_after(&output)));
+    fn a_repaint_has_only_sequences_that_the_filter_allows(output in output()) {
+        let painted = screen_after(&output).paint_for_controller();
+        prop_assert_eq!(OutputFilter::default().push(&painted), [Piece::Ordinary(painted)]);
     }
 
     #[test]
@@ -109,15 +102,6 @@ proptest! {
 
 #[test]
 fn the_memory_that_a_program_can_consume_is_bounded() {
-    let mut splitter = SequenceSplitter::default();
-    let mut fed = splitter.push(b"\x1b\n]0;").len();
-    for _ in 0..1000 {
-        fed += splitter.push(&[b'x'; 4096]).len();
-        assert!(splitter.unfinished().len() <= 20 << 10);
-    }
-    assert!(fed < 10);
-    assert_eq!(splitter.push(b"x\x07after"), b"\x07after");
-
     let mut screen = screen_after(&format!("e{}", "\u{301}".repeat(10_000)));
     assert_eq!(screen.text(true).chars().count(), 9);
     screen.feed("\x1b[>1u".repeat(5000).as_bytes());

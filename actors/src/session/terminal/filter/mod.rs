@@ -1,0 +1,17 @@
+//! Keeps a program from using the user's terminal for anything but its screen and keyboard.
+//!
+//! [`OutputFilter`] parses the program's output, and passes only the sequences that `controls` and `strings` allow.
+//! [`InputFilter`] finds the user's keypresses, and removes the clipboard's content from a terminal's replies.
+//! [`TriggerFilter`] changes the plain text on which some terminals start a file transfer.
+
+mod controls;
+mod input;
+mod output;
+mod strings;
+#[cfg(test)]
+mod tests;
+mod triggers;
+
+pub use self::input::{InputFilter, LastKeypress};
+pub use self::output::{OutputFilter, Piece};
+pub use self::triggers::TriggerFilter;
