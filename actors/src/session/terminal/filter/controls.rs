@@ -63,6 +63,8 @@ pub fn is_allowed_csi(body: &[u8], final_byte: u8) -> bool {
         (b">", b"") => b"cmnqsu",
         (b"=", b"") => b"cu",
         (b"<", b"") => b"u",
+        // Gemini's query of `modifyOtherKeys`.
+        (b">", b"?") => b"m",
         // The cursor's shape, and scrolling sideways.
         (b"", b" ") => b"q@A",
         // The soft reset.

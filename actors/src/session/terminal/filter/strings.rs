@@ -7,6 +7,9 @@
 const MAX_TEXT_LENGTH: usize = 8 << 10;
 /// A click on a link with any other scheme could start whichever program has registered that scheme.
 const LINK_SCHEMES: [&str; 4] = ["http", "https", "mailto", "file"];
+/// The commands of iTerm2 that only query the display, or change the cursor.
+const ITERM_COMMANDS: [&str; 5] =
+    ["Capabilities", "ReportCellSize", "CursorShape=0", "CursorShape=1", "CursorShape=2"];
 /// The settings that a program may query. Some terminals repeat an unknown name in their reply.
 const QUERIED_SETTINGS: [&str; 8] = ["m", "r", "s", "t", " q", "\"p", "\"q", ">4m"];
 
@@ -95,7 +98,9 @@ fn judge_osc(content: &str) -> Verdict {
         // The marks around a shell's prompts and commands, without any command line.
         "133" => is_made_of(arguments, ";=_-") && !arguments.contains("cmdline"),
         "1337" if is_inline_iterm_image(arguments) => return Verdict::Image,
-        "1337" => ["ReportCellSize", "CursorShape=0", "CursorShape=1", "CursorShape=2"].contains(&arguments),
+        "1337" => ITERM_COMMANDS.contains(&arguments),
+        // Whether the program is working or waiting, and the query of whether the terminal can show that.
+        "7501" => is_made_of(arguments, ":=?+/._-"),
         _ => false,
     })
 }

@@ -70,7 +70,7 @@ impl Group {
     /// Opens the group's lists of members. A process with one thread joins the group by writing `0` to each file.
     pub fn open_procs_files(&self) -> Result<Vec<OwnedFd>, SetupError> {
         let name = match self.version() {
-            // To move a whole process, the kernel waits for an RCU grace period, which takes longer than a launch.
+            // Moving one thread needs no global lock, for which many kernels wait out an RCU grace period.
             CgroupVersion::V1 => "tasks",
             CgroupVersion::V2 => "cgroup.procs",
         };
