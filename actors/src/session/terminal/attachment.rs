@@ -28,7 +28,7 @@ pub struct Attachment {
     id: ClientId,
     mode: AttachMode,
     input: InputSender,
-    input_filter: parking_lot::Mutex<InputFilter>,
+    input_filter: Box<parking_lot::Mutex<InputFilter>>,
     removed: CancellationToken,
     /// The lock lets a client read output and send input at once, through shared references.
     receiver: Mutex<OutputReceiver>,
@@ -49,7 +49,7 @@ impl Attachment {
         ClientLink { id, output, removed, last_keypress }: ClientLink,
     ) -> Self {
         let receiver = OutputReceiver { channel: output, has_requested_frame: false, end: None };
-        let input_filter = InputFilter::new(last_keypress).into();
+        let input_filter = Box::new(parking_lot::Mutex::new(InputFilter::new(last_keypress)));
         Self { terminal, id, mode, input, input_filter, removed, receiver: Mutex::new(receiver) }
     }
 

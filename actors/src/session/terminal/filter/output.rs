@@ -179,7 +179,9 @@ impl OutputFilter {
 
     fn end_csi(&mut self, final_byte: u8) {
         if !self.is_too_long {
-            if let (Some(modes), b'h' | b'l') = (self.held.strip_prefix(b"?"), final_byte) {
+            if let ([b'?', modes @ ..], b'h' | b'l' | b'r' | b's') = (&self.held[..], final_byte)
+                && !modes.is_empty()
+            {
                 if let Some(modes) = keep_allowed_modes(modes) {
                     append(&mut self.pieces, &[b"\x1b[?", &modes, &[final_byte]]);
                 }

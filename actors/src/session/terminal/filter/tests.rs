@@ -59,7 +59,7 @@ const DROPPED: &[&str] = &[
     "\x1b[21t", "\x1b[20t", "\x1b[021t", "\x1b[65554t", "\x1b[18:21t", "\x1b]2;?\x07", "\x1b[1;1;1;1;1;1*y", "\x05",
     "\x1bP$qls\x1b\\", "\x1bP+qls\x1b\\",
     // Other ways of parsing.
-    "\x1b[?2l", "\x1b[?38h", "\x1b%@", "\x1b G", "\x1b[62;0\"p", "\u{9d}", "\u{9b}", "\x1b]2;a\u{9c}b\x07",
+    "\x1b[?2l", "\x1b[?2r", "\x1b[?38h", "\x1b%@", "\x1b G", "\x1b[62;0\"p", "\u{9d}", "\u{9b}", "\x1b]2;a\u{9c}b\x07",
     // Wrapped for tmux, twice for tmux, and for GNU Screen.
     "\x1bPtmux;\x1b\x1b]52;c;?\x07\x1b\\", "\x1bPtmux;\x1b\x1bPtmux;\x1b\x1b\x1b\x1b]52;c;?\x07\x1b\x1b\\\x1b\\",
     "\x1bP\x1b]52;c;?\x07\x1b\\",
