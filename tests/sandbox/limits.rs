@@ -107,8 +107,8 @@ impl SmallMachine {
         let own_groups = fs::read_to_string("/proc/self/cgroup").unwrap();
         let limits = [("memory", "memory.limit_in_bytes", "128M"), ("pids", "pids.max", "40")];
         Self(limits.map(|(controller, file, limit)| {
-            let own =
-                own_groups.lines().find_map(|line| line.split_once(&format!(":{controller}:"))).unwrap().1;
+            let own = own_groups.lines().find_map(|line| line.split_once(&format!(":{controller}:")));
+            let (_, own) = own.expect("this test needs cgroups v1");
             let folder = PathBuf::from(format!("/sys/fs/cgroup/{controller}{own}"));
             let folder = folder.join(format!("test-{}", world.root.file_name().unwrap().display()));
             fs::create_dir(&folder).unwrap();

@@ -11,7 +11,7 @@ use crate::harness::{
     processes_in, wait_until,
 };
 
-const STOP_ORDER: [&str; 9] = [
+const STOP_ORDER: [&str; 10] = [
     "ToolSocket",
     "Proxy",
     "SecretStore",
@@ -20,6 +20,7 @@ const STOP_ORDER: [&str; 9] = [
     "WriteBroker",
     "Journal",
     "Redactor",
+    "Cgroup",
     "Exec",
 ];
 
@@ -86,11 +87,14 @@ fn assert_stops_in_order(
             world.events("").into_iter().filter(|record| record.get("stopped").is_some()).collect();
         let summary: Vec<Value> =
             ends.iter().map(|end| json!([end["event"], end["reason"], end["stopped"]])).collect();
+        // In these tests, only root can create a cgroup.
+        let stop_order =
+            Vec::from_iter(STOP_ORDER.into_iter().filter(|role| *role != "Cgroup" || user == User::Root));
         assert_eq!(
             summary,
             [
                 json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "Redactor"]]),
-                json!(["session.end", reason, STOP_ORDER])
+                json!(["session.end", reason, stop_order])
             ]
         );
         wait_until("the daemon holds no more descriptors than before", || world.daemon_fd_count() <= before);
