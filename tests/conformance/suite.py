@@ -6,9 +6,11 @@ The default is every backend that `airlock doctor` reports as available. Each ca
 where its action must succeed, unless --no-control is given.
 """
 
+import contextlib
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from cases import CASES
 from world import Machine, World
@@ -56,23 +58,38 @@ def run_case(machine, case, backend):
     return "BROKEN"
 
 
+def available_backends(program):
+    with Machine(program) as machine:
+        reports = json.loads(World(machine, "auto").airlock("doctor", "--json"))["backends"]
+    return [name for name in ORDER if reports[name]["available"]]
+
+
+def start_column(stack, program, backend):
+    """Starts to run the cases in order on one backend. Returns a future for each cell.
+
+    The columns run at the same time, because cases spend much of their time waiting. Each column has its own
+    daemon, because a case may kill it.
+    """
+    machine = stack.enter_context(Machine(program))
+    worker = ThreadPoolExecutor(1)
+    stack.callback(worker.shutdown, cancel_futures=True)
+    return [worker.submit(run_case, machine, case, backend) for case in CASES]
+
+
 def main(program, *arguments):
     backends = [argument for argument in arguments if argument != "--no-control"]
-    machine = Machine(program)
-    world = World(machine, "auto")
-    backend_reports = json.loads(world.airlock("doctor", "--json"))["backends"]
-    backends = backends or [name for name in ORDER if backend_reports[name]["available"]]
+    backends = backends or available_backends(program)
     print("| Promise | " + " | ".join(backends) + " |\n" + "|---" * (1 + len(backends)) + "|")
     all_passed = bool(backends)
-    for case in CASES:
-        if "--no-control" in arguments or run_case(machine, case, "none") == "holds":
-            results = [run_case(machine, case, backend) for backend in backends]
-        else:
-            results = ["BROKEN control"] * len(backends)
-        all_passed &= not any(result.startswith("BROKEN") for result in results)
-        print(f"| {case.promise} | " + " | ".join(results) + " |", flush=True)
-    world.airlock("daemon", "stop", "--force")
-    machine.folder.cleanup()
+    with contextlib.ExitStack() as stack:
+        controls = None if "--no-control" in arguments else start_column(stack, program, "none")
+        columns = [start_column(stack, program, backend) for backend in backends]
+        for row, case in enumerate(CASES):
+            results = [column[row].result() for column in columns]
+            if controls and controls[row].result() != "holds":
+                results = ["BROKEN control"] * len(backends)
+            all_passed &= not any(result.startswith("BROKEN") for result in results)
+            print(f"| {case.promise} | " + " | ".join(results) + " |", flush=True)
     return 0 if all_passed else 1
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import pathlib
 import select
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -34,15 +35,27 @@ class Hello(http.server.BaseHTTPRequestHandler):
 
 
 class Machine:
-    """What all cases share: the program, its daemon's state directory and a web server."""
+    """What the cases of one backend share: the program, its daemon's state directory and a web server."""
 
     def __init__(self, program):
         self.folder = tempfile.TemporaryDirectory(prefix="airlock-", dir=os.path.realpath("/var/tmp"))
         self.program = os.path.abspath(program)
-        self.state = os.environ.get("AIRLOCK_DIR", self.folder.name + "/state")
+        self.state = self.folder.name + "/state"
+        os.mkdir(self.state, 0o700)
+        # A test build reads the faults that it is to simulate from these files.
+        if "AIRLOCK_DIR" in os.environ:
+            for fault in pathlib.Path(os.environ["AIRLOCK_DIR"]).glob("test-*"):
+                shutil.copy(fault, self.state)
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hello)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.port = server.server_port
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        World(self, "auto").airlock("daemon", "stop", "--force")
+        self.folder.cleanup()
 
 
 class World:

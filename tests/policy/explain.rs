@@ -181,7 +181,8 @@ fn arrange(world: &World, case: &Case) -> Vec<String> {
 fn explain_path_agrees_with_what_the_kernel_enforces() {
     // Each case runs `explain` about 25 times. `PROPTEST_CASES` sets the number of cases for each user.
     let cases = std::env::var("PROPTEST_CASES").map_or(10, |count| count.parse().unwrap());
-    for (world, seed) in World::each().zip(1..) {
+    User::both_in_parallel(|user| {
+        let (world, seed) = (World::new(user), if user == User::Root { 2 } else { 1 });
         let policy = world.policy("");
         let config = ProptestConfig {
             rng_seed: RngSeed::Fixed(seed),
@@ -231,5 +232,5 @@ fn explain_path_agrees_with_what_the_kernel_enforces() {
         });
         outcome.unwrap_or_else(|failure| panic!("{failure:?}"));
         assert!(launched.get() * 2 >= cases, "only {} cases were launched", launched.get());
-    }
+    });
 }

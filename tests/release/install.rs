@@ -42,7 +42,7 @@ fn the_tarball_and_the_deb_run_the_demo_for_a_new_user() {
     let world = World::new(User::Unprivileged);
     let mut package = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/package"));
     // Test builds are large, and the best compression would take most of this test's time.
-    package.env("GZIP", "-1");
+    package.env("GZIP", "-1").env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
     package.arg(&world.root).env("AIRLOCK", env!("CARGO_BIN_EXE_airlock")).run().ok();
     isolated("", || {
         world.outside("mkdir ~/.local; tar -C ~/.local --strip-components=1 -xf ../../*.tar.gz").ok();

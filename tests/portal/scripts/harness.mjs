@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -81,9 +82,32 @@ export async function addAuthenticator(page) {
   return async () => (await devtools.send("WebAuthn.getCredentials", { authenticatorId })).credentials;
 }
 
+/** Chromium's own interface, and the processes that it starts in advance. They take much of a test's processor time. */
+const UNUSED_FEATURES = [
+  "InitialWebUI",
+  "PreloadTopChromeWebUI",
+  "SpareRendererForSitePerProcess",
+  "WebUIOmniboxAimPopup",
+  "WebUIOmniboxPopup",
+  "WebUIReloadButton",
+];
+
+/** Writes a script that runs `browser` without those features. A second flag would replace Playwright's own list. */
+function withoutUnusedFeatures(browser, path) {
+  const script = `#!/bin/sh
+    for flag; do
+      case $flag in --disable-features=*) flag="$flag,${UNUSED_FEATURES.join(",")}" ;; esac
+      shift; set -- "$@" "$flag"
+    done
+    exec '${browser}' "$@"`;
+  writeFileSync(path, script, { mode: 0o755 });
+  return path;
+}
+
 /** Starts a browser, and returns its page. Script errors and content policy violations are added to `pageErrors`. */
 export async function launchBrowser(profile, options, pageErrors) {
-  const context = await chromium.launchPersistentContext(profile, options);
+  const executablePath = withoutUnusedFeatures(options.executablePath, `${profile}.sh`);
+  const context = await chromium.launchPersistentContext(profile, { ...options, executablePath });
   context.setDefaultTimeout(TIMEOUT);
   context.on("weberror", (event) => pageErrors.push(event.error()));
   context.on(
