@@ -10,7 +10,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use airlock_base::{Context, IoError};
@@ -23,19 +23,28 @@ use super::report::CgroupVersion;
 use crate::error::SetupError;
 use crate::sys::linux::process_table;
 
-const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+pub const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The name of the leaf group into which the daemon moves.
 const DAEMON_LEAF: &str = "airlock-daemon";
 /// In `/proc/self/cgroup`, the unified hierarchy has an empty controller name.
-const UNIFIED: &str = "";
+pub const UNIFIED: &str = "";
 const ADVICE: &str =
     "to get a cgroup, use cgroups v2 with a systemd user session, or run `airlock daemon install`";
 const ENABLE_ATTEMPTS: usize = 3;
 const MIGRATION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MIGRATION_POLL_COUNT: usize = 1000;
+const RARE_RETRY_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
-/// Prevents two concurrent launches from both moving the daemon.
-static MIGRATION_LOCK: Mutex<()> = Mutex::new(());
+/// When and why the last search for a group failed. The lock also prevents two concurrent launches from both moving
+/// the daemon.
+static LAST_FAILURE: Mutex<Option<(Instant, SetupError)>> = Mutex::new(None);
+
+/// Whether to search for a group again after a failure. The search can run `busctl`, which is too slow for every launch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    Always,
+    Rarely,
+}
 
 /// The folders of one cgroup.
 pub enum CgroupFolders {
@@ -45,9 +54,17 @@ pub enum CgroupFolders {
 
 impl CgroupFolders {
     /// The group beneath which sessions get their groups. With cgroups v2 this may move the calling process.
-    pub fn parent_of_sessions() -> Result<Self, SetupError> {
-        let _guard = MIGRATION_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-        Self::find_parent().map_err(|error| error.advise(ADVICE))
+    pub fn parent_of_sessions(retry: Retry) -> Result<Self, SetupError> {
+        let mut last_failure = LAST_FAILURE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((time, error)) = &*last_failure
+            && retry == Retry::Rarely
+            && time.elapsed() < RARE_RETRY_INTERVAL
+        {
+            return Err(error.clone());
+        }
+        let result = Self::find_parent().map_err(|error| error.advise(ADVICE));
+        *last_failure = result.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        result
     }
 
     fn find_parent() -> Result<Self, SetupError> {
@@ -95,7 +112,7 @@ impl CgroupFolders {
 }
 
 /// The folder of this process's group in the hierarchy of a v1 `controller`, or in the [`UNIFIED`] hierarchy.
-fn current_group(controller: &str) -> Result<PathBuf, SetupError> {
+pub fn current_group(controller: &str) -> Result<PathBuf, SetupError> {
     let operation = "find this process's cgroup";
     let table = fs::read_to_string("/proc/self/cgroup").context(operation)?;
     let path = group_path(&table, controller).ok_or_else(|| SetupError::new(operation, "it has none"))?;
