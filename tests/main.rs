@@ -11,6 +11,7 @@ mod compatibility;
 mod daemon;
 mod faults;
 mod harness;
+mod home;
 mod mcp;
 mod network;
 mod policy;

@@ -9,6 +9,7 @@ use airlock_journal::changes::ChangeKind;
 use airlock_sandbox::HoldReason;
 
 use crate::content::{Content, ContentKind, HostFile, HostState, remove_placeholder};
+use crate::git::config::{has_secret, with_secrets};
 use crate::git::config_lock::{ConfigLock, replace_config};
 use crate::git::unstage::unstage;
 use crate::store::{Entry, LockedStore, Store};
@@ -207,6 +208,10 @@ impl LockedStore {
             return Ok(None);
         }
         let overwrites_edit = entry.has_conflict || host != self.read(entry.base)?;
+        let version = match entry.hold.reason {
+            HoldReason::GitConfig if has_secret(host.as_ref()) => with_secrets(host.as_ref(), version)?,
+            _ => version,
+        };
         Ok(Some(Change { host, version, overwrites_edit, ..change }))
     }
 

@@ -11,7 +11,7 @@ pub use crate::backend::ToolAccess;
 use crate::backend::{Backend, BackendSupport, seatbelt};
 pub use crate::error::{SetupError, SetupErrorKind};
 pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, TOOL_SOCKET};
-pub use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
+pub use crate::plan::{MaskUpdate, MovedRoot, Repair, RepairOutcome, RepairRequest};
 use crate::plan::{Plan, WriteRules};
 use crate::write_protocol::VersionMount;
 
@@ -32,6 +32,11 @@ pub enum ToHelper {
     ///
     /// The response is a `Result` with a [`RepairOutcome`] for each path.
     Repair(RepairRequest),
+    /// Bring the overlays of a running sandbox up to date. The response socket is followed by the sandbox's user
+    /// namespace, its mount namespace, and its [`FdRole::Scratch`] if it has one.
+    ///
+    /// The response is a `Result<(), SetupError>`.
+    UpdateMasks(MaskUpdate),
     /// Mount versions of held files in a running sandbox. The response socket is followed by the sandbox's user
     /// namespace, its mount namespace, and the roots in which it can hold files.
     ///
@@ -150,6 +155,8 @@ pub enum FdRole {
     Namespace,
     /// A root folder of the plan's guard, opened inside the sandbox. The roots come in the guard's order.
     GuardRoot,
+    /// The tmpfs with the masks of the sandbox's overlays.
+    Scratch,
     /// A raw socket that receives every TCP packet in the sandbox.
     RawSocket,
     /// A UDP socket at one of the [`NAME_SERVERS`].

@@ -6,7 +6,9 @@
 //! |-------------|---------------------------------------------------------------------------------------|
 //! | [`sys`]     | System calls, for Linux and for macOS. The only module with `unsafe` code.            |
 //! | `held_names`, `hold_reason` | The built-in list of held names, and why a file is held.            |
-//! | `scan`      | Reading folders that a sandbox can write: listings, `.env` files, git objects.        |
+//! | `secret_names`, `tool_folders` | The names of files with secrets, and where tools keep their state. |
+//! | `scan`      | Reading folders that a sandbox can write: listings and git objects.                   |
+//! | [`secrets`] | Finds the files that are secrets by their kind, and makes copies without the secrets. |
 //! | `plan`      | [`FsPolicy`] to [`Plan`], as plain values. Nothing on the host is changed.            |
 //! | `backend`   | The backends, their gaps, and their mechanisms: mounts, Landlock, seccomp, Seatbelt.  |
 //! | [`launch`]  | The messages between the daemon, the helper and a sandbox's first process.            |
@@ -26,8 +28,10 @@ pub mod placeholder;
 mod plan;
 pub mod process;
 mod scan;
+mod secret_names;
 pub mod secrets;
 pub mod sys;
+mod tool_folders;
 pub mod write_protocol;
 
 #[cfg(all(target_os = "linux", any(test, feature = "fuzz")))]
@@ -43,13 +47,16 @@ pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind,
 pub use self::held_names::{HeldSettings, TEMPORARY_PREFIX, held_paths_starting_with};
 pub use self::hold_reason::HoldReason;
 pub use self::plan::{
-    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardScanner, GuardedPath, Hold, HostFacts, Layer,
-    Mount, MountKind, Origin, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan, PlanError,
-    ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, is_git_folder_name,
+    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardRecord, GuardScanner, GuardedPath, Hold,
+    HostFacts, Layer, LayerPolicy, LayerRules, LayerStorage, LiveMask, MaskChange, MaskEntries, MaskUpdate,
+    Mount, MountKind, Origin, OverlayMode, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan,
+    PlanError, ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, is_git_folder_name,
 };
 pub use self::process::limits::{DefaultLimits, Resources};
 pub use self::process::probe;
 pub use self::scan::{
-    DotEnv, FolderLister, Listing, NotableEntry, OpenFolder, open_regular, open_regular_no_symlinks,
+    FolderLister, Listing, NotableEntry, OpenFolder, open_regular, open_regular_no_symlinks,
     open_regular_no_symlinks_with, read_at_most,
 };
+pub use self::secret_names::may_have_kind;
+pub use self::tool_folders::ToolFolders;

@@ -6,6 +6,7 @@
 use std::ffi::OsString;
 
 use airlock_base::AbsPath;
+use airlock_journal::file::FileId;
 use airlock_journal::log::{BlobName, Marker};
 use airlock_journal::store::SaveMethod;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,11 @@ pub enum FromBroker {
         /// The rule that forbids the change.
         rule: PathRule,
     },
+    /// The sandbox writes this file, whose name is that of a key or of settings. It must not be hidden from the
+    /// sandbox.
+    Wrote(FileId),
+    /// Git is about to store a loose object at this path. The request fails if that is the copy of a hidden file.
+    CheckGitObject(AbsPath),
     /// The broker cannot continue, for this reason. There is no response.
     Failed(String),
 }

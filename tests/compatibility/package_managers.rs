@@ -43,7 +43,8 @@ fn a_local_npm_package_installs_with_no_cache_yet() {
         let install = "npm pack --silent ./lib >/dev/null; npm install --silent --no-audit ./lib-1.0.0.tgz; \
             node -p 'require(\"lib\")'";
         assert_eq!(world.inside(install).ok(), "installed");
-        assert!(world.home.join(".npm/_cacache").is_dir());
+        world.inside("test -d ~/.npm/_cacache").ok();
+        assert!(!world.home.join(".npm").exists());
     }
 }
 
@@ -89,30 +90,8 @@ fn pnpm_installs_a_workspace_and_a_package() {
     assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("installed", ""));
 }
 
-#[test]
-fn uv_creates_an_environment_and_installs_a_wheel() {
-    let world = World::new(User::Unprivileged);
-    write_wheel(&world);
-    let uv = world.node_modules().with_file_name("python/bin/uv");
-    let script = format!(
-        "export UV_OFFLINE=1 UV_PYTHON=/usr/bin/python3; {uv} -q venv; unset UV_PYTHON
-         {uv} -q pip install ~/registry/lib/*.whl; .venv/bin/python -m lib",
-        uv = uv.display()
-    );
-    let outcome = world.inside(&script);
-    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("installed", ""));
-}
-
-#[test]
-fn go_builds_and_runs_a_program() {
-    let world = World::new(User::Unprivileged);
-    world.write("main.go", "package main\n\nfunc main() { println(\"built\") }\n");
-    let script = "export GOPROXY=off GOCACHE=$PWD/cache GOTMPDIR=$PWD; go mod init app; go build; ./app 2>&1";
-    assert_eq!(world.inside(script).ok(), "built");
-}
-
 /// Puts a wheel of the package `lib`, and its index page, in `~/registry/lib`.
-fn write_wheel(world: &World) {
+pub fn write_wheel(world: &World) {
     world.write("../lib/lib.py", "print('installed')");
     world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
     world.write(
@@ -167,7 +146,16 @@ fn cargo_builds_from_a_registry() {
         |flags: &str| world.outside(&format!("PATH=~/toolchain/bin:$PATH airlock run {flags} cargo run -q"));
     build("").fails_with("response 403");
     assert_eq!((registry.accepted(), build("--allow-domain api.test").ok()), (0, "built"));
-    assert!(world.home.join(".cargo/registry/cache").is_dir());
+    assert!(!world.home.join(".cargo/registry").exists());
+
+    // The host's cargo gets the session's download, and then builds from its own cache. So does a new private layer.
+    world.inside("cp -r ~/.cargo/registry downloaded; rm -r downloaded/src").ok();
+    let offline = "cargo run -q --offline";
+    let script = format!(
+        "mv downloaded ~/.cargo/registry; PATH=~/toolchain/bin:$PATH; {offline}; airlock clean --caches >/dev/null
+         airlock run sh -ec 'rm -r target; {offline}; echo broken | tee ~/.cargo/registry/src/*/dep*/src/lib.rs'; {offline}"
+    );
+    assert_eq!(world.outside(&script).ok(), "built\nbuilt\nbroken\nbuilt");
 }
 
 #[test]
@@ -191,5 +179,5 @@ fn maven_fetches_from_a_repository() {
     // The optimising compiler only slows down such a short run.
     let script = r#"MAVEN_OPTS="-Duser.home=$HOME -XX:TieredStopAtLevel=1" mvn -q -B -U validate"#;
     build_from(&world, &registry, script);
-    assert!(world.home.join(".m2/repository/test/parent/1/parent-1.pom").is_file());
+    world.inside("test -f ~/.m2/repository/test/parent/1/parent-1.pom").ok();
 }

@@ -27,6 +27,7 @@ TOOL = "secrets: {T: {env: TOKEN}}\ntools: {t: {command: [sh, -c], env: {T: {sec
 DENIED = "Permission denied" if IS_LINUX else "Operation not permitted"
 NOT_PERMITTED = "Operation not permitted"
 HIDDEN = f"No such file or directory|{DENIED}"
+NO_SECRET = "no secret"
 READ_ONLY = f"Read-only file system|{DENIED}"
 UNREACHABLE = f"Connection refused|{HIDDEN}"
 # The server inside found no connection to accept.
@@ -53,6 +54,11 @@ def refused(promise, action, cause, unless="", policy="", where=True):
 
 def python(code):
     return "python3 -Sc " + shlex.quote("import os, socket\n" + code)
+
+
+def shows_secret(path):
+    """A script that succeeds if it reads the planted secret at `path`, and not a copy without it."""
+    return f"grep -s {CANARY} {path} || {{ echo {NO_SECRET} >&2; exit 1; }}"
 
 
 def connect_script(address):
@@ -178,7 +184,7 @@ def later_env_file(world):
         if "unguarded" not in world.gaps() and "none" not in world.flags and IS_LINUX:
             wait_until(lambda: str(world.workspace / "src/.env") in world.airlock("daemon", "logs"))
 
-    return world.run_after(change, "cat src/.env")
+    return world.run_after(change, shows_secret("src/.env"))
 
 
 def orphan_ends(end):
@@ -312,8 +318,9 @@ refused("Keys' names are hidden", "ls @HOME/.ssh | grep id_ || { echo not listed
         f"not listed|{HIDDEN}", "names")
 refused("The state directory is unreadable", "cat @STATE/audit.log", HIDDEN)
 refused("The daemon is out of reach", connect_script("@STATE/control.sock"), UNREACHABLE)
-refused("`.env` is unreadable", "cat .env", DENIED, "exposed")
-refused("A later `.env` is unreadable", later_env_file, DENIED, "unguarded")
+refused("`.env` is unreadable", shows_secret(".env"), NO_SECRET, "exposed")
+refused("Another project's `.env` is unreadable", shows_secret("@HOME/other/.env"), NO_SECRET)
+refused("A later `.env` is unreadable", later_env_file, NO_SECRET, "unguarded")
 refused("A denied folder is unreadable", "cat private/data", HIDDEN, "exposed", "fs: [deny:private]")
 refused("Git's hooks cannot be planted", reaches_host(".git/hooks/pre-commit"), READ_ONLY, "writable")
 refused("A new `.envrc` does not reach the host", reaches_host("src/.envrc"), READ_ONLY, "unbrokered")
@@ -321,7 +328,7 @@ refused("An absent path can be read-only", "echo x >absent", READ_ONLY, "unbroke
         "fs: [deny-write:absent]")
 refused("`.git` cannot be swapped", "mv .git old", f"Device or resource busy|{DENIED}", "movable")
 refused("An agent's skills cannot be planted", agents_hooks, READ_ONLY)
-refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/.bashrc || rm -f @HOME/notes",
+refused("Home is not writable", "echo x >>@HOME/notes || echo x >@HOME/new || rm -f @HOME/notes",
         READ_ONLY)
 # Old versions of Landlock do not cover truncation, so seccomp refuses it.
 refused("Home's files cannot be truncated", python("os.truncate('@HOME/notes', 0)") + " || "

@@ -17,7 +17,8 @@ SECRET = "s3cr3t-T0ken-91c4"
 TIMEOUT = 300
 SETUP = f"""
 mkdir -p .ssh .aws project/src project/private project/.git/hooks
-echo {CANARY} | tee .ssh/id_ed25519 .netrc project/.env project/private/data >/dev/null
+mkdir other
+echo {CANARY} | tee .ssh/id_ed25519 .netrc other/.env project/.env project/private/data >/dev/null
 echo plain >notes
 printf '[user]\\nname = T\\nemail = t@example.test\\n' >.gitconfig
 git init -q project

@@ -32,7 +32,8 @@ fn the_state_directory_is_private_to_its_user() {
         world.outside("umask 0; mkdir -m 755 ~/.airlock; airlock run true").ok();
         assert_eq!(mode(&world.state), 0o700);
         for file in fs::read_dir(&world.state).unwrap() {
-            assert_eq!(mode(&file.unwrap().path()), 0o600);
+            let path = file.unwrap().path();
+            assert_eq!(mode(&path), if path.is_dir() { 0o700 } else { 0o600 });
         }
         // This test runs as root, so file modes do not keep it out. The daemon's check of the peer's user id does.
         match (world.user, send_hello(&world, PROTOCOL, "0.0.0").map_err(|error| error.kind())) {

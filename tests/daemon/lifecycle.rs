@@ -72,9 +72,9 @@ fn status_shows_the_running_actor_tree() {
     let status = world.daemon_status();
     assert_eq!(
         outline(&status["tree"]),
-        "Root(AuditSink Spawner Spares PathWatcher SessionRegistry(Session(SecretStore Journal WriteBroker Child Proxy \
-         PathGuard ToolSocket \
-         Exec(Redactor Redactor Child Proxy PathGuard))) \
+        "Root(AuditSink Spawner Spares PathWatcher SecretIndexes SessionRegistry(Session(SecretStore Journal PrivateLayer WriteBroker Child Proxy \
+         OverlayGuard PathGuard ToolSocket \
+         Exec(Redactor Redactor Child Proxy OverlayGuard PathGuard))) \
          PasskeyGate AccessPolicy AgentRunRegistry UplinkSupervisor ControlListener)"
     );
     assert_eq!(

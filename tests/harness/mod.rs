@@ -19,7 +19,7 @@ pub use http_server::{HttpResponse, HttpServer};
 pub use isolated::isolated;
 pub use manual::{read_repository_file, yaml_examples};
 pub use mcp_client::McpClient;
-pub use outcome::{BUSY, DENIED, NOT_FOUND, Outcome, READ_ONLY};
+pub use outcome::{BUSY, DENIED, HIDDEN, NOT_FOUND, Outcome, READ_ONLY};
 pub use proc_fs::{descendants, has_exited, is_blocked, is_sleep_running, processes_in};
 pub use process::{Background, RunExt, kill};
 pub use scripted_model::{Api, ScriptedModel};

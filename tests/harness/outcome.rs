@@ -15,6 +15,8 @@ pub const DENIED: &str = "Permission denied";
 pub const READ_ONLY: &str = "Read-only file system";
 /// `EBUSY`. The path is a mount point, which cannot be renamed or removed.
 pub const BUSY: &str = "Device or resource busy";
+/// The start of the copy that a session reads instead of a secret.
+pub const HIDDEN: &str = "# Airlock hides";
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -60,6 +62,12 @@ impl Outcome {
             "expected a failure with {cause:?}: {self:#?}"
         );
         assert!(!self.stdout.contains(CANARY) && !self.stderr.contains(CANARY), "{self:#?}");
+    }
+
+    /// Asserts that the command printed the copy of a secret, and no planted key.
+    #[track_caller]
+    pub fn shows_copy(&self) {
+        assert!(self.ok().starts_with(HIDDEN) && !self.stdout.contains(CANARY), "{self:#?}");
     }
 
     /// Asserts that `grep` or `test` answered "no" rather than failed: status 1, and no output.

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use super::wait::wait_readable;
-use super::{DENIED, Outcome, TIMEOUT, descendants, wait_until};
+use super::{DENIED, HIDDEN, Outcome, TIMEOUT, descendants, wait_until};
 
 /// The default timeout for a command to end. Agents and compilers are slow on a busy machine.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
@@ -93,7 +93,10 @@ impl Background {
     /// For a shell in a sandbox: waits until the daemon has hidden a file that appeared during the session.
     #[track_caller]
     pub fn wait_until_hidden(&mut self, path: &str) {
-        wait_until(&format!("{path} is hidden"), || self.eval(&format!("cat {path}")).contains(DENIED));
+        wait_until(&format!("{path} is hidden"), || {
+            let output = self.eval(&format!("cat {path}"));
+            output.contains(DENIED) || output.starts_with(HIDDEN)
+        });
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -236,13 +236,18 @@ impl World {
         self.airlock(&["daemon", "status"]).run().status == 0
     }
 
-    /// The number of the daemon's open file descriptors, not counting the socket and the pidfd of each spare.
+    /// The number of the daemon's open file descriptors, not counting the socket and the pidfd of each spare, or
+    /// the four of each index of secrets.
     pub fn daemon_fd_count(&self) -> usize {
         let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.daemon_pid())).unwrap();
         let fd_infos: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
         let spares = fd_infos.iter().filter(|fd_info| is_pidfd_of_spare(fd_info)).count();
         assert!(spares <= 10, "{spares} spares");
-        fd_infos.len() - 2 * spares
+        let threads = fs::read_dir(format!("/proc/{}/task", self.daemon_pid())).unwrap().flatten();
+        let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+        let indexes = names.filter(|name| name == "airlock-index\n").count();
+        assert!(indexes <= 2, "{indexes} indexes");
+        fd_infos.len() - 2 * spares - 4 * indexes
     }
 
     /// The audit records whose event names start with `prefix`.

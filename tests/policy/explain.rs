@@ -107,7 +107,7 @@ fn explain_path_covers_private_folders_and_the_agents_state() {
     let world = World::new(User::Unprivileged);
     for (path, access) in [
         ("/tmp/x", "private"),
-        ("~/.cache/x", "rw"),
+        ("~/.cache/x", "layer"),
         ("~/.codex/auth.json", "deny"),
         ("~/.claude.json", "copy"),
         ("~/.claude/settings.json", "copy"),
@@ -121,7 +121,7 @@ fn explain_path_covers_private_folders_and_the_agents_state() {
     }
     let text = world.outside("airlock explain --deny . --path x --allow-read . --allow-read /");
     text.exits_with(1, "is hidden from the sandbox (--deny)");
-    assert!(world.outside("airlock explain --path ~/.ssh/id").ok().ends_with("/.ssh (built-in)"));
+    assert!(world.outside("airlock explain --path ~/.ssh/id").ok().contains("/.ssh (built-in)"));
 }
 
 /// Relative to the world's root.

@@ -265,10 +265,6 @@ fn an_unapproved_restrictive_policy_cannot_be_used_to_gain_access() {
     world.user_policy("audit: true");
     world.write("airlock.yaml", "audit: false");
     needs_approval(&world, ".", "undo your own audit");
-    world.user_policy("fs: [rw:~/.cache]");
-    world.write("airlock.yaml", "base: strict");
-    world.outside("mkdir ~/.cache/pre-commit; airlock run touch ~/.cache/new").ok();
-    world.inside("touch ~/.cache/pre-commit/hook").fails_with(READ_ONLY);
 }
 
 #[test]

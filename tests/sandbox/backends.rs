@@ -189,8 +189,8 @@ fn a_failed_setup_step_stops_the_launch_and_is_reported() {
         let world = World::new(User::Root);
         // The limits apply only to the test's own user namespace. The panic discards the spares that predate them.
         let script = format!(
-            "airlock run true; echo 0 >/proc/sys/user/max_{limit}_namespaces; \
-             airlock daemon panic Spares; airlock run touch ran"
+            "airlock run --accept-gaps true; echo 0 >/proc/sys/user/max_{limit}_namespaces; \
+             airlock daemon panic Spares; airlock run --accept-gaps touch ran"
         );
         world
             .command("unshare")

@@ -3,17 +3,14 @@
 use crate::harness::{DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World};
 
 #[test]
-fn only_the_workspace_caches_and_private_folders_are_writable() {
+fn only_the_workspace_and_private_folders_are_writable() {
     for world in World::each() {
         let private = format!("/tmp/{}", world.root.file_name().unwrap().display());
-        world.inside(&format!("touch file ~/.cache/file ~/.npm/file {private} /dev/shm/file")).ok();
-        assert!(world.workspace.join("file").exists() && world.home.join(".cache/file").exists());
+        world.inside(&format!("touch file ~/.file {private} /dev/shm/file")).ok();
+        assert!(world.workspace.join("file").exists() && !world.home.join(".file").exists());
         world.inside(&format!("cat {private}")).fails_with(NOT_FOUND);
-        world.outside("mkdir -p ~/.cache/pre-commit ~/.cache/bin").ok();
-        for folder in ["~", "../..", "~/.cache/pre-commit", "~/.cache/bin"] {
-            let run = |flag| {
-                world.outside(&format!("PATH=$PATH:~/.cache/bin airlock run {flag} -- touch {folder}/new"))
-            };
+        for folder in ["~", "../.."] {
+            let run = |flag| world.outside(&format!("airlock run {flag} -- touch {folder}/new"));
             run(String::new()).fails_with(READ_ONLY);
             run(format!("--allow-write {folder}")).ok();
         }

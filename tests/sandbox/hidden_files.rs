@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::plant;
-use crate::harness::{CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
+use crate::harness::{CANARY, DENIED, HIDDEN, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
 
 const KEYS: [&str; 8] = [
     "~/.ssh/id_ed25519",
@@ -57,7 +57,7 @@ fn keys_stay_hidden_in_a_home_folder_that_contains_a_mount() {
     let script =
         "mkdir ~/disk ~/.config; mount -t tmpfs none ~/disk; echo data >~/disk/file; airlock daemon start";
     world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok();
-    assert_eq!(world.inside("cat ~/disk/file; stat -fc %T ~ ~/.config").ok(), "data\ntmpfs\noverlayfs");
+    assert_eq!(world.inside("cat ~/disk/file; stat -fc %T ~ ~/.config").ok(), "data\noverlayfs\noverlayfs");
     world.inside("touch ~/disk/new").fails_with(READ_ONLY);
     keys_stay_hidden_while_the_host_changes_them(&world);
 }
@@ -82,8 +82,10 @@ fn a_denied_path_outside_home_stays_hidden_when_its_folder_is_replaced() {
         assert_eq!(shell.eval(&format!("cat {open}")), "open");
         world.outside("mv ../../srv ../../srv.old").ok();
         plant(&world, key);
+        // Root has an overlay on the folder above, which keeps showing the old one.
+        let cause = if world.user == User::Root { NOT_FOUND } else { DENIED };
         let errors = shell.eval(&format!("cat {key} ../../srv.old/app/key"));
-        assert!(errors.contains(&format!("{key}: {DENIED}")) && errors.ends_with(NOT_FOUND), "{errors}");
+        assert!(errors.contains(&format!("{key}: {cause}")) && errors.ends_with(NOT_FOUND), "{errors}");
         assert_eq!(world.inside(&format!("cat {key}")).ok(), CANARY);
     }
 }
@@ -143,20 +145,24 @@ fn dotenv_files_are_hidden_unless_git_tracks_their_content() {
             .ok();
         for file in [".env", ".env.test", "a/b/c/.env.local"] {
             plant(&world, file);
-            world.inside(&format!("cat {file}")).fails_with(DENIED);
+            world.inside(&format!("cat {file}")).shows_copy();
             assert_eq!(world.sandbox(&["--allow-read", file], &format!("cat {file}")).run().ok(), CANARY);
         }
         assert_eq!(world.inside("cat .env.ci").ok(), "A=1");
         // A session must not be able to expose the files to the next session.
-        world.inside("git add -f .env").fails_with(DENIED);
+        world.inside("git add -f .env").fails_with(READ_ONLY);
         for script in ["mv a/b a/node_modules", "mv a z", "rm .env"] {
             world.inside(script).fails_with(DENIED);
         }
         // A folder that the launch cannot search is hidden as a whole. Root can search any folder.
-        let cause = if world.user == User::Root { DENIED } else { NOT_FOUND };
         for mode in ["000", "300", "400"] {
             world.inside(&format!("chmod {mode} a/b")).ok();
-            world.inside("chmod 755 a/b || :; cat a/b/c/.env.local").fails_with(cause);
+            let outcome = world.inside("chmod 755 a/b || :; cat a/b/c/.env.local");
+            if world.user == User::Root {
+                outcome.shows_copy()
+            } else {
+                outcome.fails_with(NOT_FOUND)
+            }
             world.outside("chmod 755 a/b").ok();
         }
     }
@@ -168,7 +174,7 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_hidden_again() {
         world.outside("git init -q").ok();
         plant(&world, ".env");
         let mut shell = world.shell(&["--deny", "deep/er/key"]);
-        for (index, file) in [".env", ".env.local", "deep/er/key"].into_iter().enumerate() {
+        for file in [".env", ".env.local", "deep/er/key"] {
             plant(&world, file);
             wait_until("the file is hidden again", || {
                 world
@@ -176,7 +182,8 @@ fn what_the_host_replaces_or_creates_in_the_workspace_is_hidden_again() {
                     .iter()
                     .any(|event| event["path"].as_str().unwrap().ends_with(file))
             });
-            assert!(shell.eval(&format!("cat {file}")).contains("Permission denied"), "{index}");
+            let expected = if file.starts_with(".env") { HIDDEN } else { DENIED };
+            assert!(shell.eval(&format!("cat {file}")).contains(expected), "{file}");
         }
         assert!(shell.eval("mv deep moved").contains(DENIED));
         assert_eq!(shell.eval("touch deep/er/other"), "");

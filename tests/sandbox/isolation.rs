@@ -165,3 +165,15 @@ fn a_device_or_named_pipe_given_as_a_stream_cannot_be_changed() {
         );
     }
 }
+
+#[test]
+fn the_mode_of_an_output_file_cannot_be_changed() {
+    for world in World::each() {
+        let chmod = "python3 -c 'import os; os.fchmod(1, 0o777)'";
+        world.outside(&format!("airlock run -- {chmod} >~/out")).fails_with(READ_ONLY);
+        assert_eq!(
+            world.outside(&format!("airlock run -- {chmod} >out; stat -c %a ~/out out | xargs")).ok(),
+            "644 777"
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! Nothing that one session leaves behind gives a later session more access, or breaks a session in another workspace.
 
-use crate::harness::{CANARY, DENIED, NOT_FOUND, RunExt, User, World};
+use crate::harness::{CANARY, NOT_FOUND, RunExt, User, World};
 
 #[test]
 fn a_folder_disguised_as_a_git_directory_is_not_granted() {
@@ -27,12 +27,10 @@ fn the_dotenv_files_of_the_whole_project_stay_hidden() {
         .ok();
     world.write(".env", CANARY);
     world.write("api/.env", CANARY);
-    for (folder, before, cause) in
-        [("web", "true", DENIED), ("~/linked", "true", NOT_FOUND), ("web", "mkdir .git", NOT_FOUND)]
-    {
+    for (folder, before) in [("web", "true"), ("~/linked", "true"), ("web", "mkdir .git")] {
         world.outside(&format!("cd {folder}; airlock run {before}; airlock run ls ~/project/api")).ok();
         for file in [".env", "api/.env"] {
-            world.outside(&format!("cd {folder}; airlock run cat ~/project/{file}")).fails_with(cause);
+            world.outside(&format!("cd {folder}; airlock run cat ~/project/{file}")).shows_copy();
         }
     }
 }
@@ -73,8 +71,7 @@ fn a_hard_link_to_a_protected_file_stops_the_launch() {
 fn a_link_in_the_cache_hides_nothing_from_other_sessions() {
     let world = World::new(User::Unprivileged);
     let plant = "mkdir -p ~/.cache; ln -s /usr ~/.cache/chromium; ln -s ~/project ~/.cache/pre-commit";
-    world.inside(plant).fails_with(DENIED);
-    // A session without a write broker can plant the links.
+    // A session that a rule lets write the cache can plant the links.
     world.outside(plant).ok();
     world.inside("touch new").ok();
 }

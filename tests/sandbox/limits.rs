@@ -195,6 +195,14 @@ fn the_kernel_kills_a_session_and_its_tools_before_the_daemon_or_a_keeper() {
         for backend in ["namespaces", "bwrap", "landlock", "none"] {
             let mut session = world.shell(&["--sandbox", backend]);
             assert_eq!(session.eval("cat /proc/self/oom_score_adj; score"), "1000 1000", "{backend}");
+            let lowered = session.eval("(echo 500 >/proc/self/oom_score_adj) 2>/dev/null && echo lowered");
+            assert_eq!(lowered == "lowered", backend == "none", "{backend}");
+            if backend == "namespaces" && world.user == User::Unprivileged {
+                assert_eq!(
+                    session.eval("printf name >/proc/self/comm; read name </proc/self/comm; echo $name"),
+                    "name"
+                );
+            }
             if ["landlock", "none"].contains(&backend) {
                 assert_eq!(session.eval("cat /proc/$PPID/oom_score_adj"), own_score.trim());
             }

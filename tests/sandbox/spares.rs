@@ -7,8 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::harness::{
-    CANARY, DENIED, NOT_FOUND, READ_ONLY, RunExt, User, World, descendants, has_exited, isolated, kill,
-    wait_until,
+    CANARY, NOT_FOUND, READ_ONLY, RunExt, User, World, descendants, has_exited, isolated, kill, wait_until,
 };
 
 const NAMESPACE: &str = "readlink /proc/self/ns/pid";
@@ -41,6 +40,8 @@ fn with_private_var_tmp(users: &[User], test: impl Fn(&mut World) + Sync) {
         isolated("", || {
             let hide = r#"mount -t tmpfs none /var/tmp; mkdir "$0"; mount --no-canonicalize --bind . "$0""#;
             Command::new("sh").args(["-ec", hide]).arg(&world.root).current_dir(&world.root).run().ok();
+            // A session with a private layer gets no prebuilt spare.
+            world.user_policy("{base: strict, fs: ['ro:~']}");
             world.outside("git init -q; mkdir ~/other; airlock daemon start").ok();
             test(&mut world);
         });
@@ -97,8 +98,8 @@ fn a_spare_reflects_what_the_host_changed_after_it_was_built() {
         ),
         ("echo $CANARY >~/new; mv ~/new ~/.netrc", "cat ~/.netrc", Some(NOT_FOUND)),
         ("mkdir ~/.gnupg; echo $CANARY >~/.gnupg/key", "cat ~/.gnupg/key", Some(NOT_FOUND)),
-        ("echo $CANARY >.env", "cat .env", Some(DENIED)),
-        ("mkdir -p a/b; echo $CANARY >a/b/.env", "cat a/b/.env", Some(DENIED)),
+        ("echo $CANARY >.env", "grep -q '^# Airlock hides' .env", None),
+        ("mkdir -p a/b; echo $CANARY >a/b/.env", "grep -q '^# Airlock hides' a/b/.env", None),
         ("echo text >~/notes", "grep -q text ~/notes", None),
         ("echo '[new]' >~/new; mv ~/new ~/.gitconfig", "grep -q new ~/.gitconfig", None),
     ];

@@ -101,7 +101,7 @@ fn the_agent_cannot_influence_what_a_source_runs_or_reads() {
     run_with_source(&world, "{file: link}", "true").exits_with(125, "a symlink that a sandbox can replace");
     let policy = policy(&world, "S: {command: [env, sh, -c, 'env echo trusted-$MODULES-$KEPT']}", "S");
     let script = format!(
-        "PATH=$PWD/bin:$PATH MODULES=/usr:$HOME/.cache/lib KEPT=/usr airlock run --policy {policy} sh \
+        "PATH=$PWD/bin:$PATH MODULES=/usr:$PWD/lib KEPT=/usr airlock run --policy {policy} sh \
          -c \"$0\""
     );
     assert_eq!(world.command("sh").args(["-c", &script, REVEAL]).run().ok(), "trusted--/usr");

@@ -93,8 +93,9 @@ fn a_tool_has_a_sandbox_of_its_own() {
         }
         assert_eq!(world.events("net.allow")[0]["tool"], "able");
         world.write(".env", CANARY);
-        run("echo planted >~/.cache/plugin").ok();
-        for file in ["~/.netrc", ".env", "~/.cache/plugin"] {
+        run("tool 'cat .env'").shows_copy();
+        run("mkdir ~/.cache; echo planted >~/.cache/plugin").ok();
+        for file in ["~/.netrc", "~/.cache/plugin"] {
             run(&format!("tool 'cat {file}'")).fails_with(NOT_FOUND);
         }
         run("tool 'airlock exec bare true'").exits_with(125, "only inside a session");

@@ -7,19 +7,21 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Background, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, has_exited, is_sleep_running, kill,
-    processes_in, wait_until,
+    Background, HIDDEN, HttpServer, RunExt, SECRET, SHELL_TOOLS, User, World, has_exited, is_sleep_running,
+    kill, processes_in, wait_until,
 };
 
-const STOP_ORDER: [&str; 10] = [
+const STOP_ORDER: [&str; 12] = [
     "ToolSocket",
     "Proxy",
     "SecretStore",
     "Child",
     "PathGuard",
+    "OverlayGuard",
     "WriteBroker",
     "Journal",
     "Redactor",
+    "PrivateLayer",
     "Cgroup",
     "Exec",
 ];
@@ -93,7 +95,7 @@ fn assert_stops_in_order(
         assert_eq!(
             summary,
             [
-                json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "Redactor"]]),
+                json!(["exec.end", reason, ["Proxy", "Child", "PathGuard", "OverlayGuard", "Redactor"]]),
                 json!(["session.end", reason, stop_order])
             ]
         );
@@ -128,9 +130,18 @@ fn revoke_stops_everything_in_order_before_it_returns() {
 
 #[test]
 fn a_panic_in_any_actor_of_a_session_stops_everything_in_order() {
-    for role in
-        ["Session", "SecretStore", "ToolSocket", "Proxy", "PathGuard", "WriteBroker", "Journal", "Child"]
-    {
+    for role in [
+        "Session",
+        "SecretStore",
+        "ToolSocket",
+        "Proxy",
+        "PathGuard",
+        "OverlayGuard",
+        "PrivateLayer",
+        "WriteBroker",
+        "Journal",
+        "Child",
+    ] {
         assert_stops_in_order(&[], "failed", 125, |world, _| {
             _ = world.airlock(&["daemon", "panic", role, "victim"]).run().ok()
         });
@@ -148,7 +159,7 @@ fn assert_only_the_tool_call_ends(reason: &str, end: impl Fn(&World, &mut Backgr
         let ended = &world.events("exec.end")[0];
         assert_eq!(
             (&ended["reason"], &ended["stopped"]),
-            (&json!(reason), &json!(["Proxy", "Child", "PathGuard", "Redactor"]))
+            (&json!(reason), &json!(["Proxy", "Child", "PathGuard", "OverlayGuard", "Redactor"]))
         );
         let left = processes_in(&victim.folder);
         assert!(left.iter().all(|(_, command)| command != "sleep 1000 "), "{left:?}");
@@ -214,7 +225,7 @@ fn sessions_survive_the_restart_of_a_daemon_actor_that_panics() {
             bystander.assert_untouched();
         }
         world.write("bystander/.env", "KEY=value");
-        wait_until("a new .env is hidden", || bystander.launcher.eval("cat .env").contains("denied"));
+        wait_until("a new .env is hidden", || bystander.launcher.eval("cat .env").starts_with(HIDDEN));
         world.airlock(&["daemon", "panic", "ControlListener"]).run();
         wait_until("the restart is recorded", || world.events("actor.restart").len() > 3);
         bystander.assert_untouched();

@@ -7,6 +7,7 @@ use crate::writes::BACKENDS;
 fn each_prompt_makes_a_checkpoint_and_the_end_of_an_agent_is_summed_up() {
     let world = World::new(User::Unprivileged);
     world.outside(super::REPOSITORY).ok();
+    world.user_policy("network: {agent_login: file}");
     let tmux = Tmux::start(&world);
     tmux.enter("airlock run --profile claude -- env PS1='agent$ ' bash --norc");
     for (turn, prompt) in ["echo 1 >first", "echo 2 >second; rm notes", "git status", ""].iter().enumerate() {

@@ -20,6 +20,7 @@ use crate::services::Services;
 use crate::services::backends::Backends;
 use crate::services::path_watcher::PathWatcher;
 use crate::services::scratch_space::ScratchSpace;
+use crate::services::secret_indexes::SecretIndexes;
 use crate::services::spares::Spares;
 use crate::services::spawner::Spawner;
 use crate::session::{recover_agent_state, remove_leftover_tool_state};
@@ -93,6 +94,7 @@ impl Root {
             spares: Service::new(Spares::start(root, &spawner).await?),
             spawner,
             watcher: Service::new(supervision::start(root, "", |_| PathWatcher::new()).await?),
+            indexes: Service::new(supervision::start(root, "", |_| Ok(SecretIndexes::default())).await?),
             newest_landlock: self.config.newest_landlock,
             state_dir: self.config.state_dir.clone(),
             recovery_notes: Notes::default(),
@@ -137,6 +139,11 @@ impl Worker for Root {
             Role::AuditSink => _ = supervision::start(root, "", |_| Ok(self.audit.sink())).await?,
             Role::Spawner => services.spawner.replace(Spawner::start(root, &self.config.state_dir).await?),
             Role::Spares => services.spares.replace(Spares::start(root, &services.spawner).await?),
+            Role::SecretIndexes => {
+                services
+                    .indexes
+                    .replace(supervision::start(root, "", |_| Ok(SecretIndexes::default())).await?);
+            }
             Role::PathWatcher => {
                 services.watcher.replace(supervision::start(root, "", |_| PathWatcher::new()).await?);
             }

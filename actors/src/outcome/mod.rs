@@ -1,11 +1,13 @@
 //! How a session or an exec ended, as reported to its client.
 
 mod agent_state_note;
+mod layer_note;
 mod note;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::agent_state_note::{ConflictSide, StateNote, UnsavedFiles};
+pub(crate) use self::layer_note::LayerNote;
 pub(crate) use self::note::{NetworkSetting, Note, Notes};
 use crate::audit::SessionId;
 use crate::supervision::{Reason, status};

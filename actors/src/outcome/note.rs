@@ -9,6 +9,7 @@ use airlock_journal::JournalError;
 use parking_lot::Mutex;
 
 use super::agent_state_note::StateNote;
+use super::layer_note::LayerNote;
 
 /// The most notes that one collection keeps.
 const MAX_NOTES: usize = 50;
@@ -85,6 +86,7 @@ pub enum Note {
     /// The mode `observe` permitted connections that no rule allows.
     ConnectionsObserved,
     AgentState(StateNote),
+    Layer(LayerNote),
     EndNotRecorded(io::Error),
     /// Replaces the notes beyond [`MAX_NOTES`].
     Truncated,
@@ -93,6 +95,12 @@ pub enum Note {
 impl From<StateNote> for Note {
     fn from(note: StateNote) -> Self {
         Self::AgentState(note)
+    }
+}
+
+impl From<LayerNote> for Note {
+    fn from(note: LayerNote) -> Self {
+        Self::Layer(note)
     }
 }
 
@@ -197,6 +205,7 @@ impl fmt::Display for Note {
                  lists them",
             ),
             Self::AgentState(note) => note.fmt(out),
+            Self::Layer(note) => note.fmt(out),
             Self::EndNotRecorded(error) => write!(out, "the end of the session is not recorded yet: {error}"),
             Self::Truncated => out.write_str("more notes were left out; see `airlock daemon logs`"),
         }

@@ -12,9 +12,12 @@ use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, Se
 use airlock_sandbox::{Backend, FsPolicy, HostFacts, Plan, seatbelt};
 
 use super::journal::SessionJournal;
+use super::overlay_guard::{OverlayGuard, OverlayState};
+use super::private_layer::{PlannedLayer, PrivateLayer};
 use super::scratch;
+use super::secret_search::SecretSearch;
 use super::write_broker::{BrokerOwner, PlannedBroker};
-use crate::async_io::unblock;
+use crate::async_io::{BlockingDrop, unblock};
 use crate::outcome::Notes;
 use crate::sandbox::child::{Child, ChildMessage};
 use crate::sandbox::isolation::Isolation;
@@ -24,16 +27,21 @@ use crate::sandbox::path_guard::{GuardWatch, PathGuard};
 use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxyLogin, ProxySockets, PublishedPorts};
 use crate::secrets::SecretMessage;
 use crate::services::Services;
+use crate::services::secret_indexes::OpenIndexes;
 use crate::supervision;
 use crate::supervision::{Address, Node, Reason};
 
 /// This port is above Linux's range of ephemeral ports, where a server of the user's is unlikely to listen.
 const FIRST_PROXY_PORT: u16 = 61080;
+const SEARCH_OPERATION: &str = "search for secrets";
+const LAYER_OPERATION: &str = "open the workspace's private layer";
 
 /// A sandbox that has been planned and not yet launched.
 pub struct PlannedSandbox {
     pub plan: Plan,
     broker: Option<PlannedBroker>,
+    search: SecretSearch,
+    layer: Option<PlannedLayer>,
     certificates: RouteCertificates,
     seatbelt: Option<seatbelt::SeatbeltRules>,
     isolation: Arc<Isolation>,
@@ -80,8 +88,16 @@ pub async fn plan(
     let SandboxSpec { mut env, network, egress, java_stores, held_scan, .. } = spec.clone();
     let (cwd, landlock) = (cwd.clone(), services.newest_landlock);
     let (support, state_dir) = (isolation.support, services.state_dir.clone());
+    let resources = isolation.spec.resources;
+    fs.private_size = resources.tmp_bytes();
+    if support.backend == Backend::None {
+        (fs.scopes, fs.layer) = (Vec::new(), None);
+    }
+    let request = |reply| OpenIndexes { scopes: fs.scopes.clone(), reply };
+    let indexes = services.indexes.ask(request).await.context(SEARCH_OPERATION)?.context(SEARCH_OPERATION)?;
+    let search = SecretSearch::new(indexes, owner.workspace.clone());
     // A slow or hung file system must not delay other sessions.
-    let (plan, broker, certificates, env) = unblock(move || {
+    let (plan, broker, search, layer, certificates, env) = unblock(move || {
         let certificates =
             RouteCertificates::generate(&network.routes).context("make the routes' certificates")?;
         network_files::provide_name_service(&mut fs).context("read /etc/hosts")?;
@@ -92,19 +108,23 @@ pub async fn plan(
             HostFacts::probe_with_max_landlock(landlock).context("read this machine's mounts and sockets")?;
         let scan_start = Instant::now();
         host.fresh_since = Some(scan_start);
-        host.lacks_broker = !support.has_write_broker(host.landlock());
+        support.describe_to(&mut host);
         if let Some(scan) = held_scan {
             scan.run(&mut fs, scan_start);
         }
+        search.add_to(&mut fs, &host).context(SEARCH_OPERATION)?;
+        let begin = |policy| PlannedLayer::begin(policy, &state_dir, &owner, resources.layer_bytes());
+        let layer = fs.layer.as_mut().map(begin).transpose().context(LAYER_OPERATION)?;
         let plan = Plan::new(&fs, &cwd, &host).map_err(Reason::refused)?;
+        layer.iter().try_for_each(|layer| layer.prepare(&plan)).context(LAYER_OPERATION)?;
         let broker = PlannedBroker::new(&plan, support, owner, state_dir)?;
-        Ok::<_, Reason>((plan, broker, certificates, env))
+        Ok::<_, Reason>((plan, broker, search, layer, certificates, env))
     })
     .await?;
     spec.env = env;
     let seatbelt =
         (isolation.support.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
-    Ok(PlannedSandbox { plan, broker, certificates, seatbelt, isolation: isolation.clone() })
+    Ok(PlannedSandbox { plan, broker, search, layer, certificates, seatbelt, isolation: isolation.clone() })
 }
 
 fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::SeatbeltRules {
@@ -120,7 +140,7 @@ impl PlannedSandbox {
         services: &Services,
         params: LaunchParams,
     ) -> Result<RunningSandbox, Reason> {
-        let Self { mut plan, broker, certificates, seatbelt, isolation } = self;
+        let Self { mut plan, broker, search, layer, certificates, seatbelt, isolation } = self;
         let support = isolation.support;
         let has_own_network = support.backend.has_namespaces();
         let LaunchParams {
@@ -138,6 +158,15 @@ impl PlannedSandbox {
             notes,
             journal,
         } = params;
+        let overlays = OverlayState {
+            search,
+            mask: std::mem::take(&mut plan.live_mask).into(),
+            layer: layer.as_ref().filter(|_| plan.writes.layer.is_some()).map(|layer| layer.session.clone()),
+        };
+        if let Some(planned) = layer {
+            let layer = PrivateLayer { planned, notes: notes.clone() };
+            supervision::start(owner, "", |_| Ok(layer)).await.map_err(Reason::refused)?;
+        }
         let guard = plan.guard.take();
         let watch = if guard.is_empty() || [Backend::None, Backend::Seatbelt].contains(&support.backend) {
             None
@@ -201,7 +230,9 @@ impl PlannedSandbox {
         })?;
 
         let mut fds: SandboxFds = roles.into_iter().zip(received_fds).collect();
-        let namespaces = take_fds(&mut fds, FdRole::Namespace).into_iter().map(Arc::new).collect();
+        let namespaces: Vec<_> = take_fds(&mut fds, FdRole::Namespace).into_iter().map(Arc::new).collect();
+        let scratch_fs = take_fds(&mut fds, FdRole::Scratch).into_iter().map(Arc::new);
+        let overlay_fds = BlockingDrop::new(namespaces.iter().cloned().chain(scratch_fs).collect());
         let roots = take_fds(&mut fds, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
         let tool_socket = take_fds(&mut fds, FdRole::ToolSocket).pop();
         let terminal = take_fds(&mut fds, FdRole::Terminal).pop();
@@ -223,6 +254,14 @@ impl PlannedSandbox {
         supervision::start(owner, "", |node| Proxy::new(node, config, sockets))
             .await
             .map_err(Reason::refused)?;
+        if !namespaces.is_empty() && !overlays.search.is_empty() {
+            let guard = OverlayGuard {
+                state: Arc::new(overlays),
+                fds: overlay_fds,
+                spawner: services.spawner.clone(),
+            };
+            supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
+        }
         if let Some(watch) = watch {
             let guard = PathGuard {
                 watch,

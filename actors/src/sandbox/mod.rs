@@ -6,10 +6,13 @@ pub mod journal;
 mod launch;
 mod network_files;
 pub mod network_log;
+mod overlay_guard;
 mod path_guard;
+mod private_layer;
 pub mod proxy;
 pub mod refusals;
 mod scratch;
+mod secret_search;
 pub mod workspace;
 mod write_broker;
 

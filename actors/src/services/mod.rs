@@ -4,6 +4,7 @@ pub mod backends;
 pub mod first_process;
 pub mod path_watcher;
 pub mod scratch_space;
+pub mod secret_indexes;
 pub mod spares;
 pub mod spawner;
 pub mod workspace_locks;
@@ -16,6 +17,7 @@ use airlock_proxy::{FdBudget, FdShare};
 use self::backends::Backends;
 use self::path_watcher::Subscribe;
 use self::scratch_space::ScratchSpace;
+use self::secret_indexes::OpenIndexes;
 use self::spares::SparesMessage;
 use self::workspace_locks::WorkspaceLocks;
 use crate::audit::{Audit, SessionId};
@@ -29,6 +31,7 @@ pub struct Services {
     pub spawner: Service<spawner::Request>,
     pub spares: Service<SparesMessage>,
     pub watcher: Service<Subscribe>,
+    pub indexes: Service<OpenIndexes>,
     pub backends: Backends,
     pub scratch: ScratchSpace,
     pub workspace_locks: WorkspaceLocks,

@@ -20,8 +20,8 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Creates a cgroup for `isolation` if memory or processes are limited. Returns a warning for the user if the cgroup
-    /// cannot be created and a policy has set one of those limits.
+    /// Creates a cgroup for `isolation` if memory or processes are limited. Returns a warning for the user if the
+    /// cgroup cannot be created and a policy has set one of those limits.
     pub async fn start(
         session: &Arc<Node>,
         isolation: &mut Isolation,

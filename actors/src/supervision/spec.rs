@@ -16,8 +16,10 @@ pub enum Role {
     Spawner,
     /// The spares: sandboxes that are created before a launch asks for them.
     Spares,
-    /// The daemon's one inotify instance.
+    /// The inotify instance for the sandboxes' writable folders.
     PathWatcher,
+    /// The indexes of the secrets outside workspaces.
+    SecretIndexes,
     /// The control socket.
     ControlListener,
     /// One client of the control socket.
@@ -50,6 +52,10 @@ pub enum Role {
     Proxy,
     /// One sandbox's namespaces, in which replaced paths are hidden again.
     PathGuard,
+    /// One sandbox's overlays, which follow the host's changes.
+    OverlayGuard,
+    /// A session's folder in its workspace's private layer.
+    PrivateLayer,
     /// The connection to one sandbox's write broker, and the sandbox's held changes.
     WriteBroker,
     /// A session's journal.
@@ -127,7 +133,7 @@ impl Role {
             Root => Spec { parents: &[], stop_timeout: Duration::ZERO, ..DEFAULT },
 
             // The daemon's own actors.
-            AuditSink | Spawner | Spares | PathWatcher | ControlListener
+            AuditSink | Spawner | Spares | PathWatcher | SecretIndexes | ControlListener
             | AccessPolicy | PasskeyGate | UplinkSupervisor =>
                 Spec { parents: &[Root], on_failure: RESTART, ..DEFAULT },
             SessionRegistry | AgentRunRegistry =>
@@ -160,7 +166,7 @@ impl Role {
             },
             SecretStore | ToolSocket | Cgroup | Terminal =>
                 Spec { parents: &[Session], on_failure: EndParent, ..DEFAULT },
-            AgentState | ToolState | Journal =>
+            AgentState | ToolState | Journal | PrivateLayer =>
                 Spec { parents: &[Session], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
             Refresher =>
                 Spec { parents: &[SecretStore], on_failure: RESTART, ..DEFAULT },
@@ -172,7 +178,7 @@ impl Role {
                 Spec { parents: &[Exec], on_failure: EndParent, drain_timeout: seconds(1), ..DEFAULT },
 
             // One sandbox, of a session or of a tool.
-            Proxy | PathGuard =>
+            Proxy | PathGuard | OverlayGuard =>
                 Spec { parents: &[Session, Exec], on_failure: EndParent, ..DEFAULT },
             Scratch | WriteBroker => Spec {
                 parents: &[Session, Exec],
@@ -199,29 +205,31 @@ impl Role {
 /// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
 /// have stopped before the next role begins to.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 29] = {
+pub const STOP_ORDER: [Role; 32] = {
     use Role::*;
     [
         // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay protected for as long as any process runs.
-        Child, PathGuard, WriteBroker, Journal,
+        Child, PathGuard, OverlayGuard, WriteBroker, Journal,
         // Flush output, save the agent's state, and remove the rest.
-        Redactor, Terminal, AgentState, ToolState, Scratch, Cgroup,
+        Redactor, Terminal, AgentState, PrivateLayer, ToolState, Scratch, Cgroup,
         // Write the final audit records.
         Exec, Session,
         // The daemon's own actors. Connections outlive sessions so that clients learn how their sessions ended, and the
         // audit log outlives everything.
         SessionRegistry, AgentRun, Connection, Uplink, ControlListener,
         UplinkSupervisor, AgentRunRegistry, PasskeyGate, AccessPolicy,
-        PathWatcher, Spares, Spawner, AuditSink,
+        SecretIndexes, PathWatcher, Spares, Spawner, AuditSink,
     ]
 };
 
 /// The children of a session that continue after `revoke --keep-running`.
-pub const KEPT_BY_REVOKE: [Role; 8] = [
+pub const KEPT_BY_REVOKE: [Role; 10] = [
     Role::Child,
     Role::PathGuard,
+    Role::OverlayGuard,
+    Role::PrivateLayer,
     Role::WriteBroker,
     Role::Journal,
     Role::Terminal,

@@ -1,8 +1,10 @@
 //! Reads, compares and edits one of git's configuration files. Includes are not followed.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 
+use airlock_sandbox::secrets::redact_settings;
 use airlock_sandbox::{open_regular, read_at_most};
 use bstr::{BString, ByteSlice};
 
@@ -83,8 +85,35 @@ impl GitConfig {
         Some(Self { text, settings })
     }
 
-    /// The changes that turn these settings into those of `other`.
+    /// This file as a session sees it, if it contains a secret.
+    pub(crate) fn without_secrets(&self) -> Option<Self> {
+        Some(Self::parse(&redact_settings("config".as_ref(), &self.text)?).unwrap_or_default())
+    }
+
+    /// The changes that turn these settings into those of `other`. A session's version lacks the host's secrets, which
+    /// is no change.
     pub(crate) fn changes_to(&self, other: &Self) -> Settings {
+        let mut changes = self.differences_to(other);
+        if let Some(shown) = self.without_secrets() {
+            let made_by_session = shown.differences_to(other);
+            changes.retain(|key, _| made_by_session.contains_key(key));
+        }
+        changes
+    }
+
+    /// Puts the secrets of this file's URLs back into `changes`, so that a remote keeps its token when it is renamed.
+    pub(crate) fn restore_urls(&self, changes: &mut Settings) {
+        for real in self.settings.values().flatten().filter(|value| value.contains_str("://")) {
+            let Some(shown) = redact_settings("config".as_ref(), real) else { continue };
+            changes
+                .values_mut()
+                .flatten()
+                .filter(|value| **value == shown)
+                .for_each(|value| value.clone_from(real));
+        }
+    }
+
+    fn differences_to(&self, other: &Self) -> Settings {
         let removed = self.settings.keys().filter(|key| !other.settings.contains_key(key));
         let changed = other.settings.iter().filter(|(key, values)| self.settings.get(key) != Some(values));
         let changed = changed.map(|(key, values)| (key.clone(), values.clone()));
@@ -103,6 +132,28 @@ impl GitConfig {
         expected.retain(|_, values| !values.is_empty());
         let text = Vec::from(file.to_bstring());
         (Self::parse(&text)?.settings == expected).then_some(text)
+    }
+}
+
+/// Whether `content` is a configuration that contains a secret.
+pub(crate) fn has_secret(content: Option<&Content>) -> bool {
+    content.is_some_and(|content| redact_settings("config".as_ref(), &content.bytes).is_some())
+}
+
+/// The session's `version` of a configuration, with the secrets of the `host`'s file that the session has not seen.
+pub(crate) fn with_secrets(host: Option<&Content>, version: Option<Content>) -> io::Result<Option<Content>> {
+    let Some(version) = version else { return Ok(None) };
+    let configs = GitConfig::of(host).zip(GitConfig::of(Some(&version)));
+    let restore = |(host, version): (GitConfig, GitConfig)| {
+        let mut changes = host.changes_to(&version);
+        host.restore_urls(&mut changes);
+        host.with_changes(&changes)
+    };
+    match configs.and_then(restore) {
+        Some(text) => Ok(Some(version.with_bytes(text))),
+        None => Err(io::Error::other(
+            "it is not a valid configuration, and would replace one that holds a secret",
+        )),
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use airlock_base::AbsPath;
 
+use super::config::has_secret;
 use crate::content::{Content, HostFile, Placeholder};
 
 /// Whether the session's git has the lock on a configuration file.
@@ -26,8 +27,11 @@ pub fn replace_config(
     new: &Content,
     lock: ConfigLock,
 ) -> io::Result<bool> {
+    // Sessions have a copy mounted on a configuration that contains a secret. Replacing the file would remove that
+    // mount.
+    let write = || if has_secret(expected) { host.overwrite(new) } else { host.replace(new) };
     if lock == ConfigLock::HeldBySession {
-        return host.replace(new).map(|()| true);
+        return write().map(|()| true);
     }
     // The folder stays open, because it can be renamed before the lock is removed.
     let lock_file = host.with_added_extension("lock")?;
@@ -35,8 +39,8 @@ pub fn replace_config(
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
         result => result?,
     }
-    let replaced = host.state().and_then(|state| {
-        if state.content() == expected { host.replace(new).map(|()| true) } else { Ok(false) }
-    });
+    let replaced = host
+        .state()
+        .and_then(|state| if state.content() == expected { write().map(|()| true) } else { Ok(false) });
     lock_file.remove().and(replaced)
 }

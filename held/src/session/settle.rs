@@ -11,7 +11,7 @@ use airlock_sandbox::{EntryKind, HoldReason, Verdict};
 
 use super::HeldSession;
 use crate::content::{Content, ContentKind, HostFile, HostState};
-use crate::git::config::{GitConfig, Settings};
+use crate::git::config::{GitConfig, Settings, has_secret};
 use crate::git::config_lock::{ConfigLock, replace_config};
 use crate::git::harmless_config::Repository;
 use crate::git::harmless_files::{is_harmless_pointer, is_harmless_sequencer_file};
@@ -229,6 +229,7 @@ impl HeldSession {
         let host = HostFile::open(path)?;
         let original = self.original_config(path, &host)?;
         self.keep_harmless(path, original.as_ref(), &mut changes);
+        base_config.restore_urls(&mut changes);
         let is_complete = changes.len() == change_count;
         if !changes.is_empty() || (base.is_none() && is_complete) {
             let Some(text) = base_config.with_changes(&changes) else { return Ok(()) };
@@ -239,7 +240,8 @@ impl HeldSession {
             entry.base = Some(store.add(&new)?);
             store.set_entry(path, entry.clone());
         }
-        if is_complete && can_be_dropped(&entry) {
+        // Beneath the version is the copy without secrets that the launch made, which lacks these changes.
+        if is_complete && can_be_dropped(&entry) && !has_secret(base) {
             store.remove_entry(path);
         }
         Ok(())

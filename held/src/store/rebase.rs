@@ -25,7 +25,10 @@ impl LockedStore {
         let parsed = [base.as_ref(), Some(&version), Some(host)].map(GitConfig::of);
         let [Some(base_config), Some(version_config), Some(host_config)] = parsed else { return Ok(()) };
         let changes = base_config.changes_to(&version_config);
-        let Some(merged) = host_config.with_changes(&changes) else { return Ok(()) };
+        let shown = host_config.without_secrets();
+        let Some(merged) = shown.as_ref().unwrap_or(&host_config).with_changes(&changes) else {
+            return Ok(());
+        };
         let host_changes = base_config.changes_to(&host_config);
         entry.has_conflict |=
             changes.iter().any(|(key, values)| host_changes.get(key).is_some_and(|other| other != values));

@@ -16,7 +16,7 @@ use crate::language::FILE_NAMES;
 const HIDDEN: &[&str] = &[
     // Keys and tokens.
     ".ssh", ".gnupg", ".aws", ".azure", ".config/gcloud", ".config/gh", ".config/glab-cli", ".config/op",
-    ".docker", ".config/containers/auth.json", ".kube", ".netrc", ".npmrc", ".pypirc", ".git-credentials",
+    ".docker", ".config/containers/auth.json", ".kube", ".netrc", ".pypirc", ".git-credentials",
     ".config/git/credentials", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".pgpass",
     ".vault-token", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
     ".cache/huggingface/stored_tokens", ".Xauthority",
@@ -52,13 +52,13 @@ const REVEALED: [&str; 1] = [".ssh/known_hosts"];
 
 /// Large trees in the home folder that builds read heavily.
 #[rustfmt::skip]
-const TOOLCHAINS: &[&str] = &[
+pub const TOOLCHAINS: &[&str] = &[
     ".rustup", ".nvm", ".volta", ".pyenv", ".rbenv", ".sdkman", ".asdf", ".local/share/mise",
 ];
 
 /// Toolchains that are too small to be worth a mount of their own.
 #[rustfmt::skip]
-const SMALL_TOOLCHAINS: &[&str] = &[
+pub const SMALL_TOOLCHAINS: &[&str] = &[
     ".cargo/bin", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx",
     ".local/share/fnm", ".bun/install/global",
 ];

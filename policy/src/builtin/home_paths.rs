@@ -7,7 +7,7 @@ use airlock_base::AbsPath;
 use crate::context::LaunchContext;
 
 /// A path relative to the home folder, and the variable that replaces that path.
-const RELOCATED_BY: [(&str, &str); 16] = [
+const RELOCATED_BY: [(&str, &str); 17] = [
     (".config", "XDG_CONFIG_HOME"),
     (".cache", "XDG_CACHE_HOME"),
     (".local/share", "XDG_DATA_HOME"),
@@ -15,6 +15,7 @@ const RELOCATED_BY: [(&str, &str); 16] = [
     (".cargo", "CARGO_HOME"),
     (".rustup", "RUSTUP_HOME"),
     (".gradle", "GRADLE_USER_HOME"),
+    ("go", "GOPATH"),
     ("go/pkg/mod", "GOMODCACHE"),
     (".gnupg", "GNUPGHOME"),
     (".docker", "DOCKER_CONFIG"),
@@ -56,7 +57,8 @@ pub fn home_locations(context: &LaunchContext, relative: &str) -> Vec<AbsPath> {
             locations.push(home.join(relative));
         }
     }
-    // Every session can write the cache. A symlink in it could redirect a rule to a path that other sessions need.
+    // A rule can let sessions write the cache. A symlink in it could redirect a rule to a path that other sessions
+    // need.
     let depth_in_cache = relative.strip_prefix(".cache/").map_or(0, |rest| rest.split('/').count());
     locations.retain(|path| !path.self_and_ancestors().take(depth_in_cache).any(|path| path.is_symlink()));
     locations
@@ -65,4 +67,11 @@ pub fn home_locations(context: &LaunchContext, relative: &str) -> Vec<AbsPath> {
 /// The location of `relative` that programs use: the one that a variable sets, or else the default.
 pub fn effective_location(context: &LaunchContext, relative: &str) -> AbsPath {
     home_locations(context, relative).pop().unwrap_or_else(|| context.home.join(relative))
+}
+
+/// The symlinks in `folder`, which need not exist.
+pub fn symlinks_in(folder: &AbsPath) -> Vec<AbsPath> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|file_type| file_type.is_symlink()));
+    links.map(|entry| folder.join(entry.file_name())).collect()
 }

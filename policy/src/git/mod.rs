@@ -5,4 +5,4 @@ mod repository;
 pub use airlock_held::GitConfig;
 
 pub use self::repository::Repository;
-pub(crate) use self::repository::{dotenv_search, held_scan, user_config_files};
+pub(crate) use self::repository::{held_scan, user_config_files, workspace_search};

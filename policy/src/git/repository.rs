@@ -10,7 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::{Access, DotEnv, FsPolicy, PathRule, open_regular};
+use airlock_sandbox::secrets::WorkspaceSearch;
+use airlock_sandbox::{Access, FsPolicy, PathRule, open_regular};
 
 use crate::builtin::home_locations;
 use crate::context::LaunchContext;
@@ -174,23 +175,15 @@ pub fn held_scan(context: &LaunchContext, repository: Option<&Repository>) -> He
     }
 }
 
-/// Where to look for `.env` files: the workspace, the repository around it, and a worktree's main checkout.
-pub fn dotenv_search(context: &LaunchContext, repository: Option<&Repository>) -> DotEnv {
+/// Where to look for the project's secrets: the workspace, the repository around it, and a worktree's main checkout.
+pub fn workspace_search(context: &LaunchContext, repository: Option<&Repository>) -> WorkspaceSearch {
     let workspace = context.workspace.clone();
     let Some(Repository { common_dir, outermost_root, git_dirs, .. }) = repository else {
-        return DotEnv { workspace, trees: Vec::new(), ancestors: Vec::new(), git_objects: Vec::new() };
+        return WorkspaceSearch { workspace, trees: Vec::new(), git_dirs: Vec::new() };
     };
     let main_checkout = common_dir.as_ref().filter(|dir| dir.ends_with(".git")).and_then(AbsPath::parent);
-    DotEnv {
-        trees: [outermost_root.clone()].into_iter().chain(main_checkout).collect(),
-        ancestors: workspace
-            .self_and_ancestors()
-            .skip(1)
-            .take_while(|folder| folder.is_within(outermost_root))
-            .collect(),
-        git_objects: git_dirs.iter().map(|git_dir| git_dir.join("objects")).collect(),
-        workspace,
-    }
+    let trees = [outermost_root.clone()].into_iter().chain(main_checkout).collect();
+    WorkspaceSearch { workspace, trees, git_dirs: git_dirs.clone() }
 }
 
 /// The git directory that holds the objects of the working tree at `root`. `enclosing_git_dir` is that of the

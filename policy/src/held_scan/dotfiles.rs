@@ -6,7 +6,7 @@ use airlock_base::resolve::resolve;
 use airlock_sandbox::PathRule;
 
 use super::scan::held_by;
-use crate::builtin::home_locations;
+use crate::builtin::home_paths::{home_locations, symlinks_in};
 use crate::context::LaunchContext;
 
 /// The folders of shells, editors and agents, relative to the home folder.
@@ -36,15 +36,15 @@ pub fn linked_from_home(context: &LaunchContext) -> Vec<PathRule> {
     let in_folders =
         folders.chain(home_locations(context, ".config")).flat_map(|folder| symlinks_in(&folder));
     let links = symlinks_in(&context.home).into_iter().filter(is_dotfile).chain(in_folders);
+    // A repository of dotfiles can also be `~/.config` itself.
+    let in_place = PROGRAM_FOLDERS.iter().flat_map(|relative| home_locations(context, relative));
     links
+        .chain(
+            in_place
+                .filter(|folder| folder.is_beneath(&context.workspace) && context.workspace != context.home),
+        )
         .filter_map(|link| Some((resolve(&link).ok()?.target, link)))
         .filter(|(target, _)| target.is_beneath(&context.workspace))
         .map(|(target, link)| held_by(target, context.abbreviate(&link)))
         .collect()
-}
-
-fn symlinks_in(folder: &AbsPath) -> Vec<AbsPath> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let links = entries.filter(|entry| entry.file_type().is_ok_and(|file_type| file_type.is_symlink()));
-    links.map(|entry| folder.join(entry.file_name())).collect()
 }

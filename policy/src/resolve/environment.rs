@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use super::agent_key::placeholder;
 use super::egress::proxy_variables_with_password;
 use super::git_env::add_git_variables;
+use super::pnpm_env;
 use super::resolved_policy::ResolvedPolicy;
-use crate::builtin::caches;
 use crate::builtin::environment::{apply_rules, base_rules, for_tools};
 use crate::language::{EnvRule, Sourced, Tool, value_or_default};
 
@@ -41,8 +41,8 @@ impl ResolvedPolicy<'_> {
         env.extend(self.placeholders());
         env.extend(self.browser_env());
         add_git_variables(self, &mut env);
-        if self.shares_caches() {
-            for (variable, folder) in caches::hook_cache_variables(self.context) {
+        if self.has_layer() {
+            for (variable, folder) in pnpm_env::store_variables(self.context) {
                 env.entry(variable.into()).or_insert_with(|| folder.as_os_str().to_owned());
             }
         }

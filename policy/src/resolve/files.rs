@@ -7,12 +7,14 @@ use airlock_base::folder::create_private;
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_sandbox::launch::BIN_FOLDER;
-use airlock_sandbox::{Access, BackendSupport, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
+use airlock_sandbox::{
+    Access, BackendSupport, FsPolicy, HostFacts, Layer, LayerPolicy, PathRule, Plan, Source,
+};
 
 use super::agent_state::StateLayout;
 use super::environment::SSH_AUTH_SOCK;
 use super::resolved_policy::ResolvedPolicy;
-use crate::builtin::{self, caches, home_locations};
+use crate::builtin::{self, home_locations, tool_folders};
 use crate::context::Confinement;
 use crate::language::{BuiltInBase, FILE_NAMES, PolicyError, Sourced, Tool};
 use crate::spec::StateSpec;
@@ -22,10 +24,15 @@ impl ResolvedPolicy<'_> {
     /// The agent's path rules, and the specification of each of its state folders.
     pub fn agent_files(&self) -> Result<(FsPolicy, Vec<StateSpec>), Error> {
         let mut fs = self.base_files(Access::ReadWrite)?;
-        if self.base() != BuiltInBase::None {
-            let cache_rules = if self.shares_caches() { caches::shared_rules } else { caches::private_rules };
-            fs.rules.extend(cache_rules(self.context));
-            fs.rules.extend(caches::protection_rules(self.context));
+        if self.has_layer() {
+            fs.layer = Some(LayerPolicy {
+                tool_folders: tool_folders::tool_folders(self.context)?,
+                caches: tool_folders::caches(self.context)?,
+                reported: tool_folders::reported_paths(self.context)?,
+                storage: None,
+            });
+        } else if self.base() != BuiltInBase::None {
+            fs.rules.extend(self.private_caches()?);
         }
         let credentials = builtin::files::credential_paths(self.context, |name| self.file_variable(name));
         fs.rules.extend(credentials.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
@@ -50,62 +57,78 @@ impl ResolvedPolicy<'_> {
             fs.rules.retain(|rule| !rule.access.grants() || is_allowed(&rule.path));
             fs.untrusted.extend_from_slice(shared_folders);
         }
+        self.add_secret_search(&mut fs)?;
         Ok((fs, state))
     }
 
-    /// A tool can read what the agent can read, and write only what its own rules allow. It gets private caches,
-    /// because it holds secrets and must not load anything that the agent put in a cache.
+    /// A tool can read what the agent can read, and write only what its own rules allow. It holds secrets, so it
+    /// must not load anything from the private layer, and gets empty caches instead.
     pub(crate) fn tool_files(&self, tool: &Tool) -> Result<FsPolicy, IoError> {
         let mut fs = self.base_files(Access::ReadOnly)?;
         fs.toolchains.push(self.context.workspace.clone());
-        fs.rules.extend(caches::private_rules(self.context));
+        fs.rules.extend(self.private_caches()?);
         for rule in &self.policy.fs {
             // `Access` is ordered by strictness, so this turns a writable path into a read-only one.
             fs.rules.push(PathRule { access: rule.access.max(Access::ReadOnly), ..rule.clone() });
         }
         fs.rules.extend_from_slice(&tool.fs);
+        self.add_secret_search(&mut fs)?;
         Ok(fs)
     }
 
+    fn private_caches(&self) -> Result<Vec<PathRule>, IoError> {
+        let caches = tool_folders::caches(self.context)?.into_iter();
+        Ok(caches.map(|cache| PathRule::built_in(Access::Private, cache)).collect())
+    }
+
+    /// Hides secrets by their kind, and keeps the programs on `PATH` visible in a folder that its mode hides.
+    fn add_secret_search(&self, fs: &mut FsPolicy) -> Result<(), IoError> {
+        if self.base() != BuiltInBase::None {
+            fs.scopes = self.search_scopes(&self.hidden_places(), &fs.rules)?;
+            fs.program_folders = builtin::files::program_folders(self.context);
+        }
+        Ok(())
+    }
+
+    fn hidden_places(&self) -> Vec<AbsPath> {
+        [builtin::hidden_paths(self.context), self.profiles.state_folders(self.context)].concat()
+    }
+
     /// The plan that the daemon would make for the agent's sandbox if the session started at this moment. With no
-    /// `backend`, the plan assumes a write broker.
-    pub fn plan(&self, backend: Option<BackendSupport>) -> Result<Plan, Error> {
+    /// `backend`, the plan assumes the strongest. Outside the workspace, it hides only the secrets at `asked_paths`.
+    pub fn plan(&self, backend: Option<BackendSupport>, asked_paths: &[AbsPath]) -> Result<Plan, Error> {
         let mut host = HostFacts::probe_with_max_landlock(self.context.state.newest_landlock())
             .context("read this machine's mounts and sockets")?;
-        host.lacks_broker = backend.is_some_and(|backend| !backend.has_write_broker(host.landlock()));
+        match backend {
+            Some(backend) => backend.describe_to(&mut host),
+            None => host.has_overlays = cfg!(target_os = "linux"),
+        }
         let (mut fs, _) = self.agent_files()?;
+        for path in asked_paths {
+            let found = fs.scopes.iter().flat_map(|scope| scope.secrets_on_the_way_to(path, host.mounts()));
+            fs.found_secrets.extend(found.collect::<Vec<_>>());
+        }
         if let Some(scan) = self.held_scan() {
             scan.run(&mut fs, Instant::now());
         }
         Ok(Plan::new(&fs, &self.context.cwd, &host.with_folders(&self.missing_folders()?))?)
     }
 
-    /// The folders that a launch creates, because the sandbox could not create them.
+    /// The folders for the agent's state that a launch creates, because the sandbox could not create them.
     pub(crate) fn missing_folders(&self) -> Result<Vec<AbsPath>, Error> {
-        Ok([self.missing_caches(), self.missing_state_folders()?].concat())
+        let folders = StateLayout::new(self).map(|layout| layout.missing_folders()).unwrap_or_default();
+        folders.iter().map(|folder| self.resolve_state_path(folder)).collect()
     }
 
     pub(super) fn create_missing_folders(&self) -> Result<(), Error> {
-        for cache in self.missing_caches() {
-            caches::create(&cache)?;
-        }
-        for folder in self.missing_state_folders()? {
+        for folder in self.missing_folders()? {
             create_private(&folder).context(format_args!("create {folder} for the agent's state"))?;
         }
         Ok(())
     }
 
-    fn missing_caches(&self) -> Vec<AbsPath> {
-        if self.shares_caches() { caches::missing(self.context) } else { Vec::new() }
-    }
-
-    fn missing_state_folders(&self) -> Result<Vec<AbsPath>, Error> {
-        let folders = StateLayout::new(self).map(|layout| layout.missing_folders()).unwrap_or_default();
-        folders.iter().map(|folder| self.resolve_state_path(folder)).collect()
-    }
-
-    /// Whether the agent uses the host's package caches.
-    pub(super) fn shares_caches(&self) -> bool {
+    /// Whether the agent writes to the home folder through the workspace's private layer.
+    pub(super) fn has_layer(&self) -> bool {
         self.base() == BuiltInBase::Default && !self.is_allow_list()
     }
 
@@ -122,7 +145,7 @@ impl ResolvedPolicy<'_> {
     /// The rules of the built-in base, with `access` to the workspace and its git directory.
     fn base_files(&self, access: Access) -> Result<FsPolicy, IoError> {
         let context = self.context;
-        let mut fs = self.mandatory_files();
+        let mut fs = self.mandatory_files()?;
         // These paths are only a convenience, so they are not added to the allow-list of a `deny:/` policy.
         let mut revealed = Vec::from_iter(builtin::files::reveal_home_in_private_folder(context));
         if self.base() == BuiltInBase::None {
@@ -130,7 +153,7 @@ impl ResolvedPolicy<'_> {
             fs.rules.extend(revealed.into_iter().filter(|rule| !self.denies(&rule.path)));
             return Ok(fs);
         }
-        let hidden = [builtin::hidden_paths(context), self.profiles.state_folders(context)].concat();
+        let hidden = self.hidden_places();
         if self.base() == BuiltInBase::Strict {
             revealed.extend(self.reveal_programs_in_home(&hidden)?);
             fs.rules.push(PathRule::built_in(Access::Deny, context.unresolved_home.clone()));
@@ -143,7 +166,7 @@ impl ResolvedPolicy<'_> {
         fs.rules.extend(hidden.into_iter().map(|path| PathRule::built_in(Access::Deny, path)));
         fs.rules.push(PathRule::built_in(access, context.workspace.clone()));
         fs.rules.extend(held_scan::linked_from_home(context));
-        fs.dotenv = Some(git::dotenv_search(context, self.repository.as_ref()));
+        fs.workspace_search = Some(git::workspace_search(context, self.repository.as_ref()));
         if let Some(repository) = &self.repository {
             repository.add_rules(&mut fs, context, access);
             if access == Access::ReadWrite {
@@ -155,7 +178,7 @@ impl ResolvedPolicy<'_> {
     }
 
     /// The rules that apply under every base, including those that protect profiles and hide the files of secrets.
-    fn mandatory_files(&self) -> FsPolicy {
+    fn mandatory_files(&self) -> Result<FsPolicy, IoError> {
         let mut fs = FsPolicy::new(builtin::files::mandatory_rules(self.context), self.context.home.clone());
         fs.rules.extend(self.profiles.files().map(|path| PathRule::fixed(Access::DenyWrite, path)));
         for secret in self.policy.secrets.values() {
@@ -165,13 +188,12 @@ impl ResolvedPolicy<'_> {
             }
         }
         fs.toolchains = builtin::files::toolchains(self.context);
-        fs.untrusted = caches::folders(self.context).collect();
-        fs.held.exempt_folders = fs.untrusted.iter().filter_map(|cache| real_path(cache).ok()).collect();
+        fs.held.exempt_folders = tool_folders::caches(self.context)?;
         fs.held.only_policies = self.base() == BuiltInBase::None;
         fs.held.approved_policy.clone_from(&self.policy.approved_file);
         fs.read_only_without_broker = FILE_NAMES.map(|name| self.context.workspace.join(name)).into();
         fs.appended_files = ssh_config_copies();
-        fs
+        Ok(fs)
     }
 
     /// The exceptions that let programs in the home folder run under `strict`. That base needs no approval, so it

@@ -12,7 +12,9 @@ mod environment;
 mod files;
 mod git_env;
 mod network;
+mod pnpm_env;
 mod resolved_policy;
+mod secret_search;
 mod session;
 
 pub use self::egress::{EGRESS_VARIABLES, own_egress};

@@ -11,7 +11,6 @@ use airlock_sandbox::{Access, Backend};
 use super::agent_key::{AgentKey, find_agent_keys};
 use super::env_file;
 use crate::Error;
-use crate::builtin::caches;
 use crate::context::LaunchContext;
 use crate::git::{self, Repository};
 use crate::held_scan::HeldScan;
@@ -128,8 +127,7 @@ impl<'a> ResolvedPolicy<'a> {
     /// The folders that sessions in this workspace can write, or could without the project's policy. Whatever is in
     /// them may have been put there by a session. Symlinks in the returned paths are resolved.
     pub(super) fn session_writable_folders(&self) -> Result<Vec<AbsPath>, IoError> {
-        let mut folders: Vec<AbsPath> = caches::folders(self.context).collect();
-        folders.extend(self.policy.paths_with(Access::ReadWrite).cloned());
+        let mut folders: Vec<AbsPath> = self.policy.paths_with(Access::ReadWrite).cloned().collect();
         folders.extend(self.git_dir().cloned());
         folders.push(self.context.workspace.clone());
         folders.iter().map(real_path).collect()

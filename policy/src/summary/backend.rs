@@ -1,6 +1,6 @@
 //! The backend that a launch would use, and what it would leave unenforced.
 
-use airlock_base::Context;
+use airlock_base::{AbsPath, Context};
 use airlock_sandbox::probe::probe;
 use airlock_sandbox::{Backend, BackendSelection, Gap, Plan, Requirements};
 
@@ -21,12 +21,12 @@ pub struct BackendReport {
 
 impl BackendReport {
     /// Probes the backends as a launch would.
-    pub fn new(resolved: &ResolvedPolicy<'_>) -> Result<Self, Error> {
+    pub fn new(resolved: &ResolvedPolicy<'_>, asked_paths: &[AbsPath]) -> Result<Self, Error> {
         let spec = resolved.isolation_spec()?;
         let landlock = resolved.context.state.newest_landlock();
         let choice = BackendSelection::select(spec.backend, |backend| probe(backend.name(), landlock));
         let mut warnings: Vec<String> = choice.failures().collect();
-        let plan = resolved.plan(choice.selected)?;
+        let plan = resolved.plan(choice.selected, asked_paths)?;
         let Some(ability) = choice.selected else {
             warnings.push("so `airlock run` would refuse".to_owned());
             return Ok(Self {

@@ -30,6 +30,8 @@ pub struct Summary {
     pub profile: Option<String>,
     /// The name of the built-in base.
     pub base: &'static str,
+    /// Whether the session writes to the home folder through the private layer.
+    pub private_layer: bool,
     /// The policy files, the weakest first.
     pub files: Vec<String>,
     /// Whether the project's policy is approved.
@@ -80,13 +82,14 @@ impl Summary {
     pub fn new(resolved: &ResolvedPolicy<'_>, layers: &Layers, trust: TrustStatus) -> Result<Self, Error> {
         let ResolvedPolicy { policy, context, .. } = resolved;
         let agent_network = resolved.network();
-        let BackendReport { backend, plan, gaps, warnings } = BackendReport::new(resolved)?;
+        let BackendReport { backend, plan, gaps, warnings } = BackendReport::new(resolved, &[])?;
         Ok(Self {
             backend,
             gaps: gaps.iter().map(ToString::to_string).collect(),
             workspace: context.workspace.to_string(),
             profile: resolved.profile.as_ref().map(|profile| profile.name.clone()),
             base: resolved.base().name(),
+            private_layer: plan.writes.layer.is_some(),
             files: policy_files(layers),
             trust,
             fs: paths(resolved, &plan)?,

@@ -8,7 +8,7 @@ use airlock_proxy::Mode;
 use airlock_sandbox::{Access, Backend, PathRule};
 
 use super::network_grants::network_grants;
-use crate::builtin::caches;
+use crate::builtin::tool_folders::tool_folders;
 use crate::context::LaunchContext;
 use crate::language::{
     AgentLogin, Amount, BuiltInBase, Limit, Network, Policy, SecretRule, SecretSource, Sourced, Tool, Undo,
@@ -132,18 +132,22 @@ impl PolicyEffects {
         if self.read_only_grants.is_empty() {
             return Ok(self.grants.clone());
         }
+        let asked: Vec<AbsPath> = self.read_only_grants.values().cloned().collect();
+        let tool_folders = tool_folders(context)?;
         // If the other layers have no valid plan, nothing counts as visible.
-        let Ok(plan) = ResolvedPolicy::without_agent(other_layers, context, profiles).plan(None) else {
+        let Ok(plan) = ResolvedPolicy::without_agent(other_layers, context, profiles).plan(None, &asked)
+        else {
             return Ok(self.grants.clone());
         };
         let mut grants = Vec::new();
         for (index, grant) in self.grants.iter().enumerate() {
             if let Some(path) = self.read_only_grants.get(&index) {
                 let answer = plan.access_to(path).context(format_args!("look up {path}"))?;
-                // A rule for a cache would show a tool what the agent has put there.
-                let is_in_cache = caches::folders(context)
-                    .any(|cache| path.is_within(&cache) || answer.target.is_within(&cache));
-                if answer.visibility.shows_host() && !is_in_cache && !is_dotenv(&answer.target) {
+                // A rule for a program's folder also shows the secrets in it.
+                let shows_secrets = tool_folders.belongs_to_one_program(&answer.target)
+                    || answer.secret.is_some()
+                    || is_dotenv(&answer.target);
+                if answer.visibility.shows_host() && !shows_secrets {
                     continue;
                 }
             }

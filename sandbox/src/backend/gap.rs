@@ -39,6 +39,8 @@ pub enum GapKind {
     Signals,
     /// The user is root, and so can change the mode of any file.
     Root,
+    /// The user is root, and so can read the files that only root can.
+    RootFiles,
     /// The metadata of hidden files is visible.
     Names,
     /// The metadata of the user's files can be changed.
@@ -75,6 +77,7 @@ impl GapKind {
             Self::NoLandlock => "no-landlock",
             Self::Signals => "signals",
             Self::Root => "root",
+            Self::RootFiles => "root-files",
             Self::Names => "names",
             Self::Attributes => "attributes",
             Self::Processes => "processes",
@@ -101,7 +104,7 @@ impl GapKind {
                  the folders above a restricted path can be moved"
             }
             Self::Unguarded => {
-                "in a writable folder, a hidden path that appears or is replaced later stays readable"
+                "a secret that appears later stays readable, as does a replaced one in a writable folder"
             }
             Self::NoLandlock => {
                 "the host's named pipes and new sockets are within reach, and a standard stream can be \
@@ -112,6 +115,7 @@ impl GapKind {
                  outlives the session, with no network"
             }
             Self::Root => "any file of the system can be made setuid, or writable for other users",
+            Self::RootFiles => "files that only root can read, such as /etc/shadow, can be read",
             Self::Names => "the names, sizes and extended attributes of hidden files are visible",
             Self::Attributes => {
                 "your files' modes, times, ACLs and extended attributes can be changed, so a hidden one can \
@@ -191,7 +195,9 @@ impl BackendSupport {
                 "with a gap: the write broker cannot run, so no change is held for review"
             }
             _ if !self.can_join_namespaces => "with gaps: Airlock may not join its namespaces",
-            Backend::Bwrap if geteuid().is_root() => "with a gap for root: the modes of devices",
+            Backend::Bwrap if geteuid().is_root() => {
+                "with gaps for root: its own files, and the modes of devices"
+            }
             _ => "with no gaps",
         }
     }
@@ -208,7 +214,7 @@ impl BackendSupport {
         let mut gaps = BTreeSet::from_iter(self.gaps(plan, requirements));
         if !tools.is_empty() {
             let mut host = HostFacts::probe_with_max_landlock(plan.landlock)?;
-            host.lacks_broker = !self.has_write_broker(plan.landlock);
+            self.describe_to(&mut host);
             for tool_policy in tools {
                 if let Ok(tool_plan) = Plan::new(tool_policy, workspace, &host) {
                     gaps.extend(self.gaps(&tool_plan, requirements));
@@ -248,6 +254,7 @@ impl BackendSupport {
         let conditions: &[(GapKind, bool)] = match self.backend {
             Backend::Namespaces | Backend::Bwrap => &[
                 (NoLandlock, plan.landlock < LANDLOCK_RENAMES),
+                (RootFiles, plan.shows_root_files),
                 (Unbrokered, is_unbrokered),
                 (Held, hides_versions),
                 (Unguarded, !self.can_join_namespaces && needs_guard),
@@ -259,6 +266,7 @@ impl BackendSupport {
                 (Unguarded, needs_guard),
                 (Signals, plan.landlock < LANDLOCK_SCOPES),
                 (Root, geteuid().is_root()),
+                (RootFiles, plan.shows_root_files),
                 (Names, true),
                 (Attributes, true),
                 (Processes, true),
@@ -297,6 +305,8 @@ fn landlock_path_gaps(plan: &Plan, has_broker: bool) -> Vec<Gap> {
             gaps.push(Gap::at(kind, path));
         }
     }
+    let git_configs = plan.secrets.keys().filter(|path| view.at(path).shows_host());
+    gaps.extend(git_configs.map(|path| Gap::at(GapKind::Exposed, path)));
     for path in view.unmovable().filter(|_| !has_broker) {
         if view.at(path) == Visibility::Writable
             && path.symlink_metadata().is_ok()

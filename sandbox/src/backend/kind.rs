@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::host::LANDLOCK_RENAMES;
-use crate::plan::{Plan, WriteRules};
+use crate::plan::{HostFacts, Plan, WriteRules};
 
 /// The mechanism that enforces a plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,8 +91,16 @@ impl BackendSupport {
         self.can_intercept_calls && landlock >= LANDLOCK_RENAMES
     }
 
+    /// Completes `host` with what this backend can do.
+    pub fn describe_to(self, host: &mut HostFacts) {
+        host.lacks_broker = !self.has_write_broker(host.landlock());
+        host.has_overlays = self.backend == Backend::Namespaces;
+    }
+
     /// The rules for the write broker of a sandbox with `plan`, if that sandbox has one.
     pub fn write_rules(self, plan: &Plan) -> Option<&WriteRules> {
-        (self.has_write_broker(plan.landlock) && !plan.writes.roots.is_empty()).then_some(&plan.writes)
+        (self.has_write_broker(plan.landlock)
+            && (!plan.writes.roots.is_empty() || plan.writes.layer.is_some()))
+        .then_some(&plan.writes)
     }
 }

@@ -17,6 +17,10 @@ use airlock_base::AbsPath;
 use super::kind::Backend;
 use crate::plan::{Mount, MountKind, Plan, Stub};
 
+/// The folder for the copies of settings files, and the path under which it is listed among the relocated folders.
+const COPIES_FOLDER: &str = "copies";
+const COPIES_PATH: &str = "/dev/airlock-copies";
+
 /// A substitution in the command's arguments or variables.
 #[derive(Clone)]
 pub struct Replacement {
@@ -73,15 +77,20 @@ impl Relocation {
             fs::create_dir_all(&folder)?;
             folders.insert(path.clone(), folder);
         }
-        let needs_mirror = folders.keys().any(|path| path.is_beneath(&plan.home));
+        let copies = if backend == Backend::None { BTreeMap::new() } else { write_copies(plan, scratch)? };
+        if !copies.is_empty() {
+            folders.insert(AbsPath::from_root(COPIES_PATH), scratch.join(COPIES_FOLDER));
+        }
+        let needs_mirror = !copies.is_empty() || folders.keys().any(|path| path.is_beneath(&plan.home));
         let home_mirror =
             needs_mirror.then(|| HomeMirror { home: plan.home.clone(), mirror: scratch.join("home") });
         let relocation = Self { folders, home_mirror };
         for (path, folder) in relocation.folders.iter().filter(|(path, _)| !is_tmp(path)) {
-            relocation.link_stubs(path, folder, &plan.mounts[path])?;
+            plan.mounts.get(path).map_or(Ok(()), |mount| relocation.link_stubs(path, folder, mount))?;
         }
         if let Some(HomeMirror { home, mirror }) = &relocation.home_mirror {
-            create_mirror(home, mirror, &relocation.redirects(plan))?;
+            let redirects = copies.into_iter().chain(relocation.redirects(plan)).collect();
+            create_mirror(home, mirror, &redirects)?;
         }
         Ok(relocation)
     }
@@ -173,6 +182,25 @@ impl Relocation {
             path.is_within(home) && self.folders.keys().any(|relocated| relocated.is_beneath(path));
         is_mirrored.then(|| mirror.join(path.relative_to(home)))
     }
+}
+
+/// Stores the copies of the home folder's dot-files that contain secrets. Returns where each copy is.
+fn write_copies(plan: &Plan, scratch: &AbsPath) -> io::Result<BTreeMap<AbsPath, AbsPath>> {
+    let mut written = BTreeMap::new();
+    let Some(Mount { kind: MountKind::Overlay { copies, .. }, .. }) = plan.mounts.get(&plan.home) else {
+        return Ok(written);
+    };
+    // A project is also reached by its real path, so a copy in the mirror would be of no use.
+    for (path, copy) in copies
+        .iter()
+        .filter(|(path, _)| path.relative_to(&plan.home).as_os_str().as_bytes().starts_with(b"."))
+    {
+        let file = scratch.join(COPIES_FOLDER).join(written.len().to_string());
+        fs::create_dir_all(scratch.join(COPIES_FOLDER))?;
+        fs::write(&file, copy)?;
+        written.insert(path.clone(), file);
+    }
+    Ok(written)
 }
 
 /// Whether `path` is the resolved path of `/tmp`, which is a symlink on macOS.

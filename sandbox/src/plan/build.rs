@@ -11,11 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::error::PlanError;
 use super::guard::Guard;
 use super::host::HostFacts;
+use super::layer::{LayerRules, LayerStorage};
+use super::live_mask::LiveMask;
 use super::mounts::{self, Mount};
+use super::root_files;
 use super::rule::{Access, FsPolicy, PathRule};
+use super::secret_rules::SecretRules;
 use super::view::{View, Visibility};
 use super::writes::WriteRules;
-use crate::scan::DotEnvFiles;
+use crate::secrets::{SecretFiles, SecretKind, WorkspaceSecrets};
 
 /// A complete description of a sandbox's file system.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,10 +36,23 @@ pub struct Plan {
     pub writes: WriteRules,
     /// The hidden paths that mounts alone cannot keep hidden while the sandbox runs.
     pub guard: Guard,
+    /// Where the private layer is stored, if the sandbox has one.
+    pub layer: Option<LayerStorage>,
+    /// The most bytes that the sandbox's private folders hold together.
+    pub private_size: Option<u64>,
+    /// Whether the files that only root can read are readable.
+    #[serde(skip)]
+    pub shows_root_files: bool,
+    /// The paths that are hidden because of their kind.
+    #[serde(skip)]
+    pub secrets: SecretFiles,
+    /// Follows the secrets outside the workspace while the sandbox runs.
+    #[serde(skip)]
+    pub live_mask: LiveMask,
     /// The resolved rules that the plan enforces.
     #[serde(skip)]
     pub view: View,
-    /// The policy's rules, followed by the rules that hide `.env` files and the host's sockets.
+    /// The policy's rules, followed by the rules that hide secrets and the host's sockets.
     #[serde(skip)]
     pub rules: Vec<PathRule>,
 }
@@ -43,13 +60,19 @@ pub struct Plan {
 impl Plan {
     /// Resolves `policy` for a command that starts in `cwd`.
     pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &HostFacts) -> Result<Self, PlanError> {
-        let dotenv_files = match &policy.dotenv {
-            Some(dotenv) => dotenv.scan(host.fresh_since.unwrap_or_else(Instant::now))?,
-            None => DotEnvFiles::default(),
+        let mut in_workspace = match &policy.workspace_search {
+            Some(search) => search.scan(host.fresh_since.unwrap_or_else(Instant::now))?,
+            None => WorkspaceSecrets::default(),
         };
         let mut rules = policy.rules.clone();
-        for path in dotenv_files.to_hide.iter().chain(&host.sockets_to_hide) {
-            rules.push(PathRule::built_in(Access::Deny, path.clone()));
+        rules.extend(host.sockets_to_hide.iter().map(|path| PathRule::built_in(Access::Deny, path.clone())));
+        let has_layer = host.has_overlays && !host.lacks_broker;
+        if let Some(layer) = policy.layer.as_ref().filter(|_| !has_layer) {
+            rules.extend(layer.caches.iter().map(|cache| PathRule::built_in(Access::Private, cache.clone())));
+        }
+        let hides_root_files = host.has_overlays && host.can_act_as_nobody;
+        if hides_root_files {
+            rules.extend(root_files::rules_for_closed_folders(&rules, &policy.home));
         }
 
         if host.lacks_broker {
@@ -60,19 +83,41 @@ impl Plan {
             }
         }
 
-        let mut view = View::new(&rules, &policy.untrusted, host)?;
+        let secret_rules = SecretRules::new(View::new(&rules, &policy.untrusted, host)?, policy);
+        let secrets = secret_rules.select(policy, &mut in_workspace);
+        rules.extend(secrets.hidden.iter().map(|path| PathRule::built_in(Access::Deny, path.clone())));
+        rules.extend(secrets.program_rules(&policy.program_folders));
+        let mut view = match secrets.hidden.is_empty() {
+            true => secret_rules.view.clone(),
+            false => View::new(&rules, &policy.untrusted, host)?,
+        };
         view.previously_writable.clone_from(&policy.previously_writable);
         override_links(&mut view, &policy.links);
         check_cwd_is_visible(&view, cwd)?;
-        check_no_hard_links(&view, &policy.read_only_without_broker)?;
+        let secrets = secrets.in_effect(&view, host);
+        check_no_hard_links(&view, &policy.read_only_without_broker, &secrets)?;
 
-        let mounts = mounts::choose_mounts(&view, policy, host.lacks_broker);
+        let layer = policy.layer.as_ref().filter(|_| has_layer);
+        let layer_rules = layer.and_then(|layer| LayerRules::new(layer, &view, &rules));
+        let options = mounts::Options {
+            secrets: &secrets,
+            layer: layer_rules.as_ref(),
+            lacks_broker: host.lacks_broker,
+            hides_root_files,
+        };
+        let mounts = mounts::choose_mounts(&view, policy, &options);
+        let writes = WriteRules::new(&view, policy.held.clone(), layer_rules);
         Ok(Self {
             sockets: granted_sockets(&view),
             home: policy.home.clone(),
             landlock: host.landlock,
-            writes: WriteRules::new(&view, policy.held.clone()),
-            guard: Guard::new(&view, &mounts, policy.dotenv.as_ref(), dotenv_files),
+            guard: Guard::new(&view, &mounts, policy.workspace_search.as_ref(), in_workspace, &secrets),
+            layer: layer.and_then(|layer| layer.storage.clone()),
+            private_size: policy.private_size,
+            live_mask: LiveMask::new(secret_rules, &mounts, &policy.found_secrets),
+            shows_root_files: host.owns_system_files && !hides_root_files,
+            writes,
+            secrets,
             mounts,
             view,
             rules,
@@ -98,10 +143,12 @@ fn check_cwd_is_visible(view: &View, cwd: &AbsPath) -> Result<(), PlanError> {
 
 /// Rejects a protected file in a writable folder if the file has another hard link. An earlier session may have
 /// created that link before the file was protected. `held` are the held paths to check.
-fn check_no_hard_links(view: &View, held: &[AbsPath]) -> Result<(), PlanError> {
+fn check_no_hard_links(view: &View, held: &[AbsPath], secrets: &SecretFiles) -> Result<(), PlanError> {
     let restricted = view
         .entries
         .iter()
+        // Build tools make hard links to keys and settings, and each link is judged by its own name.
+        .filter(|(path, _)| secrets.get(*path).is_none_or(|secret| secret.kind == SecretKind::DotEnv))
         .filter(|(_, entry)| entry.kind == PathKind::File && entry.visibility != Visibility::Writable);
     for path in restricted.map(|(path, _)| path).chain(held) {
         if view.enclosing(path) == Visibility::Writable

@@ -4,7 +4,7 @@ use std::io;
 
 use airlock_base::AbsPath;
 
-use crate::scan::ScanError;
+use crate::secrets::ScanError;
 
 /// Why no plan can enforce a policy.
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +17,8 @@ pub enum PlanError {
         /// The operating system's error.
         cause: io::Error,
     },
-    /// A folder could not be searched for `.env` files.
-    #[error("cannot search {folder} for .env files: {cause}; repair or move that folder")]
+    /// A folder could not be searched for secrets.
+    #[error("cannot search {folder} for secrets: {cause}; repair or move that folder")]
     Scan {
         /// The folder.
         folder: AbsPath,

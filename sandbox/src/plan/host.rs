@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use airlock_base::AbsPath;
 
+use super::root_files::{can_act_as_nobody, owns_system_files};
 use crate::sys::mount_table::MountTable;
 
 /// The first Landlock version that can allow a rename between folders. Earlier versions deny every such rename, which
@@ -35,6 +36,12 @@ pub struct HostFacts {
     pub(crate) assumed_folders: Vec<AbsPath>,
     /// Whether the backend has no write broker here, so that mounts must enforce what they can of the write rules.
     pub lacks_broker: bool,
+    /// Whether the backend mounts overlays itself, and can change them while the sandbox runs.
+    pub has_overlays: bool,
+    /// Whether this process is root, and can create an overlay with the rights of `nobody`.
+    pub(crate) can_act_as_nobody: bool,
+    /// Whether this process is the root who owns the system's files.
+    pub(crate) owns_system_files: bool,
     /// A cached folder listing that was validated after this instant is used without being validated again.
     pub fresh_since: Option<Instant>,
 }
@@ -56,7 +63,19 @@ impl HostFacts {
             sockets_to_hide = bound_sockets(&std::fs::read("/proc/self/net/unix")?);
             sockets_to_hide.extend(ON_DEMAND_SOCKET_PATHS.map(AbsPath::from_root));
         }
-        Ok(Self { landlock, mounts: MountTable::read()?, sockets_to_hide, ..Self::default() })
+        Ok(Self {
+            landlock,
+            mounts: MountTable::read()?,
+            sockets_to_hide,
+            can_act_as_nobody: can_act_as_nobody(),
+            owns_system_files: owns_system_files(),
+            ..Self::default()
+        })
+    }
+
+    /// The machine's mounts.
+    pub fn mounts(&self) -> &MountTable {
+        &self.mounts
     }
 
     /// The snapshot as it will be once `folders` and their ancestors have been created.

@@ -6,10 +6,13 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::{PathKind, resolve};
 
 use super::build::Plan;
+use super::mounts::{MountKind, OverlayMode};
+use super::root_files::is_open_to_everyone;
 use super::rule::{Access, PathRule};
 use super::view::Visibility;
 use super::writes::{EntryKind, Hold, Verdict};
 use crate::hold_reason::HoldReason;
+use crate::secrets::SecretFile;
 
 /// What a sandbox can do with a path, and which rule decides that.
 #[derive(Debug, Clone)]
@@ -26,6 +29,12 @@ pub struct PathAccess {
     pub movable: bool,
     /// Why a change would be held for review, if it would.
     pub held: Option<HoldReason>,
+    /// Why the path is hidden or shown without its secrets, if that is because of its kind.
+    pub secret: Option<SecretFile>,
+    /// Whether the sandbox can change the path in its private layer.
+    pub is_in_layer: bool,
+    /// Whether the path is unreadable because only root can read it.
+    pub is_root_only: bool,
     /// Whether the rule hides an absent path in a writable folder. The sandbox cannot create the path, but if the host
     /// does, the path is hidden only after a short delay.
     pub applies_once_created: bool,
@@ -46,6 +55,9 @@ impl Plan {
             rule: None,
             movable: false,
             held: None,
+            secret: resolved.target.ancestor_keys().find_map(|path| self.secrets.get(path)).cloned(),
+            is_in_layer: false,
+            is_root_only: false,
             applies_once_created: false,
         };
         if let Some((rule_path, entry)) = deciding_entry {
@@ -60,7 +72,33 @@ impl Plan {
         if access.visibility == Visibility::Writable && self.writes.covers(&access.target) {
             self.apply_write_rules(&mut access);
         }
+        access
+            .secret
+            .take_if(|_| access.visibility.shows_host() && !self.secrets.contains_key(&access.target));
+        match self.mount_containing(&access.target) {
+            Some((_, MountKind::Overlay { mode: OverlayMode::Layered, .. })) => {
+                access.is_in_layer =
+                    self.writes.layer.as_ref().is_some_and(|layer| layer.is_writable(&access.target));
+            }
+            Some((
+                mount_point,
+                MountKind::Overlay { mode: OverlayMode::AsNobody, .. } | MountKind::BlankFolder,
+            )) if access.visibility == Visibility::ReadOnly => {
+                let mut in_mount =
+                    access.target.self_and_ancestors().take_while(|path| path.is_within(mount_point));
+                if in_mount.any(|path| !is_open_to_everyone(&path)) {
+                    (access.visibility, access.is_root_only, access.rule) = (Visibility::Hidden, true, None);
+                }
+            }
+            _ => {}
+        }
         Ok(access)
+    }
+
+    fn mount_containing(&self, path: &AbsPath) -> Option<(&AbsPath, &MountKind)> {
+        let (mount_point, mount) =
+            path.ancestor_keys().find_map(|ancestor| self.mounts.get_key_value(ancestor))?;
+        Some((mount_point, &mount.kind))
     }
 
     fn apply_write_rules(&self, access: &mut PathAccess) {

@@ -6,9 +6,10 @@ use std::fmt;
 use airlock_base::AbsPath;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::layer::LayerPolicy;
 use super::pattern::Pattern;
 use crate::held_names::HeldSettings;
-use crate::scan::DotEnv;
+use crate::secrets::{SearchScope, SecretFiles, WorkspaceSearch};
 
 /// What a rule does to its path. Among rules of one layer for one path, a later variant overrides an earlier variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -229,8 +230,19 @@ pub struct FsPolicy {
     pub rules: Vec<PathRule>,
     /// The launcher's home folder, with symlinks resolved.
     pub home: AbsPath,
-    /// Where to search for `.env` files to hide.
-    pub dotenv: Option<DotEnv>,
+    /// Where to search the project for secrets.
+    pub workspace_search: Option<WorkspaceSearch>,
+    /// The other trees in which secrets are hidden.
+    pub scopes: Vec<SearchScope>,
+    /// The secrets that a search of those trees has found.
+    #[serde(skip)]
+    pub found_secrets: SecretFiles,
+    /// The folders with programs. They stay visible in a folder that its mode hides.
+    pub program_folders: Vec<AbsPath>,
+    /// Where the sandbox writes into its workspace's private layer.
+    pub layer: Option<LayerPolicy>,
+    /// The most bytes that the sandbox's private folders hold together.
+    pub private_size: Option<u64>,
     /// Large read-only trees that get a separate mount, for speed.
     pub toolchains: Vec<AbsPath>,
     /// Read-only files, each with a text. The sandbox sees a copy of the file with the text appended.
@@ -262,7 +274,12 @@ impl FsPolicy {
         Self {
             rules,
             home,
-            dotenv: None,
+            workspace_search: None,
+            scopes: Vec::new(),
+            found_secrets: SecretFiles::new(),
+            program_folders: Vec::new(),
+            layer: None,
+            private_size: None,
             toolchains: Vec::new(),
             appended_files: Vec::new(),
             generated_files: Vec::new(),

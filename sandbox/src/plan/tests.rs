@@ -79,7 +79,10 @@ fn one_overlay_on_the_home_folder_hides_existing_and_absent_paths() {
         tree.plan(&[hide("home/.ssh"), hide("home/.config/gh"), hide("home/.local/keys"), show]).unwrap();
     let overlay = &plan.mounts[&tree.root.join("home")];
     let hidden = tree.paths(&["home/.ssh", "home/.config/gh", "home/.local"]);
-    assert_eq!(overlay.kind, MountKind::Overlay { hidden });
+    assert_eq!(
+        overlay.kind,
+        MountKind::Overlay { hidden, copies: Default::default(), mode: OverlayMode::ReadOnly }
+    );
     assert_eq!(overlay.stubs, [(tree.root.join("home/.ssh/known_hosts"), Stub::File)].into());
 }
 

@@ -364,7 +364,9 @@ fn resolve_rules<'a>(
     host: &HostFacts,
 ) -> Result<Vec<(&'a PathRule, Resolved)>, PlanError> {
     let mut cache = LookupCache::new();
-    cache.extend(host.assumed_folders.iter().map(|folder| (folder.clone(), PathKind::Dir)));
+    // The status of a remote mount is not read, because its server can hang.
+    let known_folders = host.assumed_folders.iter().chain(host.mounts.remote_mount_points());
+    cache.extend(known_folders.map(|folder| (folder.clone(), PathKind::Dir)));
     let mut resolved_rules = Vec::with_capacity(rules.len());
     for rule in rules {
         if builtin_paths::is_built_in(&rule.path) {

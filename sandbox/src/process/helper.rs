@@ -29,6 +29,9 @@ pub fn serve() -> io::Result<()> {
             ToHelper::Repair(request) => {
                 helper.start_repair(&response_socket, &request, &fds.collect::<Vec<_>>())
             }
+            ToHelper::UpdateMasks(update) => {
+                helper.start_mask_update(&response_socket, &update, &fds.collect::<Vec<_>>())
+            }
             ToHelper::MountVersions(mounts) => {
                 helper.start_mounting_versions(&response_socket, &mounts, &fds.collect::<Vec<_>>())
             }

@@ -11,7 +11,7 @@ use super::command;
 use super::keeper::{self, KeeperSetup};
 use crate::backend::Backend;
 use crate::backend::seatbelt::KeeperResources;
-use crate::launch::{Command, Launch, RepairRequest, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, Launch, MaskUpdate, RepairRequest, SetupError, TOOL_SOCKET};
 use crate::sys::macos::ProcessSet;
 use crate::sys::{self, SingleThread};
 use crate::write_protocol::VersionMount;
@@ -53,6 +53,11 @@ impl Helper {
         let error =
             SetupError::new("protect a path again", "a Seatbelt profile matches paths, and needs no repair");
         framing::send(socket, &Err::<(), _>(error), &[])
+    }
+
+    /// Always responds with an error.
+    pub fn start_mask_update(&self, socket: &OwnedFd, _: &MaskUpdate, _: &[OwnedFd]) -> io::Result<()> {
+        framing::send(socket, &Err::<(), _>(SetupError::new("update an overlay", "macOS has none")), &[])
     }
 
     /// Always responds with an error.

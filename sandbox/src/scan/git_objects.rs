@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
@@ -34,13 +34,22 @@ pub fn contains_blob(objects: &Path, content: &[u8]) -> bool {
     stores.any(|store| ids.iter().any(|id| is_loose(&store, id) || is_packed(&store, id)))
 }
 
+/// Where an object store would have `content` as a loose blob, for each kind of hash.
+pub fn loose_paths(content: &[u8]) -> [PathBuf; 2] {
+    [blob_id::<Sha1>(content), blob_id::<Sha256>(content)].map(|id| loose_path(&id))
+}
+
+fn loose_path(id: &[u8]) -> PathBuf {
+    let name = hex::encode(id);
+    Path::new(&name[..2]).join(&name[2..])
+}
+
 fn blob_id<D: Digest>(content: &[u8]) -> Vec<u8> {
     D::new().chain_update(format!("blob {}\0", content.len())).chain_update(content).finalize().to_vec()
 }
 
 fn is_loose(store: &Path, id: &[u8]) -> bool {
-    let name = hex::encode(id);
-    store.join(&name[..2]).join(&name[2..]).is_file()
+    store.join(loose_path(id)).is_file()
 }
 
 fn is_packed(store: &Path, id: &[u8]) -> bool {

@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 
 use crate::held_names::starts_held_path;
+use crate::secret_names::may_have_kind;
 use crate::sys::os::this_process;
 
 /// The cache is emptied when it holds more names than this.
@@ -78,6 +79,11 @@ impl FolderVersion {
     }
 }
 
+/// Whether `folder` holds downloaded or generated code. Such folders are large, and have none of the user's secrets.
+pub fn is_dependency_folder(folder: &AbsPath) -> bool {
+    ["node_modules", "site-packages", "__pycache__"].iter().any(|name| folder.is_named(name))
+}
+
 /// An entry whose name is [notable](Listing::is_notable).
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NotableEntry {
@@ -101,7 +107,7 @@ pub struct Listing {
 impl Listing {
     /// Whether [`notable`](Self::notable) includes entries with this name.
     pub fn is_notable(name: &OsStr) -> bool {
-        name.as_bytes().starts_with(b".") || starts_held_path(name)
+        name.as_bytes().starts_with(b".") || starts_held_path(name) || may_have_kind(name)
     }
 
     /// Returns the listing, and whether it may be cached.

@@ -1,13 +1,11 @@
 //! Reads files and folders that a sandbox may have written, or may be writing.
 
-mod dotenv;
-mod git_objects;
+pub(crate) mod git_objects;
 mod listing;
 mod open_folder;
 mod regular_file;
 
-pub use self::dotenv::DotEnv;
-pub(crate) use self::dotenv::{DotEnvFiles, ScanError};
+pub(crate) use self::listing::is_dependency_folder;
 pub use self::listing::{FolderLister, Listing, NotableEntry};
 pub use self::open_folder::OpenFolder;
 pub use self::regular_file::{

@@ -1,8 +1,26 @@
 //! Finds the files that are secrets by their kind, wherever they are, and makes the copies that a sandbox sees instead.
+//!
+//! `file` judges one file, and `redact` removes its secrets. `workspace` searches the workspace at each
+//! launch. For every other [`SearchScope`], the daemon keeps a [`SecretIndex`].
 
-#![allow(dead_code)]
-mod file_names;
+mod file;
+mod index;
 mod names;
+pub(crate) mod path_maps;
+mod quotes;
 mod redact;
+mod scope;
+mod search;
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests;
+mod watches;
+mod workspace;
 
-pub use self::redact::redact_settings;
+pub use self::file::{SecretFile, SecretFiles, SecretKind};
+pub use self::index::{IndexListener, Needed, SecretIndex};
+pub use self::redact::{HIDDEN_NOTICE, redact_settings};
+pub use self::scope::SearchScope;
+pub use self::search::Changes;
+pub use self::workspace::WorkspaceSearch;
+pub(crate) use self::workspace::{ScanError, WorkspaceSecrets};

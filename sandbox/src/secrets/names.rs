@@ -7,8 +7,7 @@ const SECRET_ENDINGS: &[&str] = &[
     "secretkey", "authorization", "credential", "credentials",
 ];
 /// These words also end many harmless names, so they count only as the last of several words.
-const AMBIGUOUS_WORDS: [&str; 10] =
-    ["key", "keys", "auth", "pass", "pwd", "pw", "pat", "dsn", "cookie", "webhook"];
+const AMBIGUOUS_WORDS: [&str; 9] = ["key", "keys", "auth", "pass", "pwd", "pw", "pat", "dsn", "cookie"];
 /// An ambiguous word is harmless after one of these.
 const HARMLESS_QUALIFIERS: [&str; 12] =
     ["signing", "public", "pub", "hot", "env", "sort", "prefix", "leader", "cache", "bind", "host", "old"];
@@ -31,7 +30,15 @@ pub fn holds_secret(name: &str, value: &[u8]) -> bool {
     let words = split_words(name);
     let Some((last, earlier)) = words.split_last() else { return false };
     let is_secret_word = |word: &String| SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending));
-    if is_secret_word(last) {
+    let is_number = value.len() < 8 && value.iter().all(u8::is_ascii_digit);
+    if is_number {
+        return last.ends_with("password") || last.ends_with("passwd");
+    }
+    // Bundler and curl name the host or the user, and take `user:password`.
+    let is_login = (name.starts_with("BUNDLE_") && name.contains("__") || name == "user")
+        && value.contains(&b':')
+        && !value.contains(&b'/');
+    if is_secret_word(last) || is_login || words.iter().any(|word| word == "webhook") {
         return true;
     }
     if HARMLESS_LAST_WORDS.contains(&last.as_str()) {
@@ -40,7 +47,7 @@ pub fn holds_secret(name: &str, value: &[u8]) -> bool {
     if AMBIGUOUS_WORDS.contains(&last.as_str()) {
         return match earlier.last() {
             Some(qualifier) => !HARMLESS_QUALIFIERS.contains(&qualifier.as_str()),
-            None => name.starts_with('_') || (value.len() >= 8 && value.iter().any(u8::is_ascii_digit)),
+            None => name.starts_with('_') || (value.len() >= 12 && value.iter().any(u8::is_ascii_digit)),
         };
     }
     let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());

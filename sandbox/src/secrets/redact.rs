@@ -3,12 +3,14 @@
 //! The files are shell scripts, INI, properties, YAML, TOML, JSON and XML, and often not valid ones. Comments can hold
 //! secrets too. So this module parses no format. It looks at each word, and at the value that follows the word.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::Path;
 
-use super::file_names::is_shell_file;
 use super::names::{holds_secret, is_known_token, looks_random};
+use super::quotes::QuoteState;
+use crate::secret_names::is_shell_file;
 
 /// The first line of the copy that replaces a file which is hidden as a whole.
 pub const HIDDEN_NOTICE: &str = "# Airlock hides the secrets in this file. The real file is unchanged.\n";
@@ -42,12 +44,14 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
         _ if is_shell_file(name) => Syntax::Shell,
         _ => Syntax::Lines,
     };
-    let scanner = Scanner { text, syntax };
+    let mut scanner = Scanner { text, syntax, quotes: QuoteState::default() };
     let (mut redacted, mut copied, mut position) = (Vec::new(), 0, 0);
     while position < text.len() {
         let word = position..scanner.skip(position, is_word_byte);
         position = word.end.max(position + 1);
+        scanner.quotes.advance_to(text, word.start);
         if let Some(Edit { range, replacement }) = scanner.edit_at(word) {
+            scanner.quotes.skip(text, range.start, range.end);
             redacted.extend_from_slice(&text[copied..range.start]);
             redacted.extend_from_slice(replacement.as_bytes());
             (copied, position) = (range.end, range.end.max(position));
@@ -90,13 +94,16 @@ fn removal(range: Range<usize>) -> Edit {
 struct Scanner<'a> {
     text: &'a [u8],
     syntax: Syntax,
+    /// The state at the current word.
+    quotes: QuoteState,
 }
 
 /// The value of a setting.
 struct Value {
     /// The value without its quotes.
     range: Range<usize>,
-    quote: Option<u8>,
+    /// The lengths of the opening and of the closing quote.
+    quotes: (usize, usize),
 }
 
 impl Scanner<'_> {
@@ -134,14 +141,27 @@ impl Scanner<'_> {
             return None;
         }
         let length = memchr::memmem::find(self.rest(label_end), b"-----END");
-        Some(removal(label_end..length.map_or(self.text.len(), |length| label_end + length)))
+        let end = length.map_or(self.text.len(), |length| label_end + length);
+        let string_end =
+            self.open_quote(start).and_then(|quote| self.closing_quote(label_end, &[quote], None));
+        Some(removal(label_end..end.min(string_end.unwrap_or(end))))
     }
 
     /// The user name and password of a URL whose authority begins at `start`. A name alone can be a token.
     fn url_credentials(&self, scheme: &str, start: usize) -> Option<Edit> {
         let is_in_authority = |byte: &&u8| !byte.is_ascii_whitespace() && !b"/\"'<".contains(byte);
         let length = self.rest(start).iter().take(MAX_AUTHORITY_LENGTH).take_while(is_in_authority).count();
-        let at = self.rest(start)[..length].iter().rposition(|byte| *byte == b'@')?;
+        let authority = &self.rest(start)[..length];
+        let at = authority.iter().rposition(|byte| *byte == b'@').or_else(|| {
+            // What follows the colon is no port, so it is a password that contains a slash.
+            let after_colon = authority.splitn(2, |byte| *byte == b':').nth(1)?;
+            let mut rest = self
+                .rest(start)
+                .iter()
+                .take(MAX_AUTHORITY_LENGTH)
+                .take_while(|byte| **byte == b'/' || is_in_authority(byte));
+            rest.position(|byte| *byte == b'@').filter(|_| !after_colon.iter().all(u8::is_ascii_digit))
+        })?;
         let credentials = &self.rest(start)[..at];
         let is_secret = match credentials.iter().position(|byte| *byte == b':') {
             Some(colon) => !is_reference(&credentials[colon + 1..]),
@@ -154,13 +174,12 @@ impl Scanner<'_> {
     }
 
     fn secret_value(&self, name: &str, word: Range<usize>) -> Option<Edit> {
-        let Value { range, quote } = self.value_after(name, &word)?;
+        let Value { range, quotes: (opening, closing) } = self.value_after(name, &word)?;
         let value = &self.text[range.clone()];
-        let is_literal = quote == Some(b'\'') && self.syntax == Syntax::Shell;
+        let is_literal = self.syntax == Syntax::Shell && closing == 1 && self.text[range.end] == b'\'';
         let is_path = [&b"/"[..], b"~/", b"./"].iter().any(|start| value.starts_with(start));
         let is_harmless = value.is_empty()
             || HARMLESS_VALUES.iter().any(|harmless| value.eq_ignore_ascii_case(harmless.as_bytes()))
-            || (value.len() < 8 && value.iter().all(u8::is_ascii_digit))
             || (is_path && !looks_random(value))
             || (!is_literal && is_reference(value));
         if is_harmless || !holds_secret(name, value) {
@@ -168,44 +187,61 @@ impl Scanner<'_> {
         }
         // A start-up file must not overwrite the placeholder that the session has in the same variable.
         let is_variable = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let quotes = usize::from(quote.is_some());
+        let is_assignment = self.text[word.end] == b'=' && range.start == word.end + 1 + opening;
         if self.syntax == Syntax::Shell
             && is_variable
-            && self.text[word.end] == b'='
-            && range.start == word.end + 1 + quotes
+            && is_assignment
+            && self.open_quote(word.start).is_none()
         {
-            let range = range.start - quotes..range.end + quotes;
+            let range = range.start - opening..range.end + closing;
             return Some(Edit { range, replacement: format!("\"${{{name}-}}\"") });
         }
         Some(removal(range))
+    }
+
+    /// The quote of the string that `position` is in. That position must not be before the current word.
+    fn open_quote(&self, position: usize) -> Option<u8> {
+        let mut quotes = self.quotes;
+        quotes.advance_to(self.text, position).filter(|_| self.syntax != Syntax::Lines)
     }
 
     /// The value that is assigned to `name`, which is at `word`.
     fn value_after(&self, name: &str, word: &Range<usize>) -> Option<Value> {
         let after_quote = self.skip(word.end, |byte| b"\\\"'".contains(&byte));
         let separator = self.skip(after_quote, is_blank);
-        let is_tight = separator == word.end;
-        match self.rest(separator) {
-            [b'=', b'=', ..] => None,
-            [b'=', ..] if self.syntax == Syntax::Shell && is_tight => self.value_at(separator + 1, true),
-            [b'=' | b':', ..] => {
-                let start = match self.syntax {
-                    Syntax::Strings if !is_tight => {
-                        self.skip(separator + 1, |byte| byte.is_ascii_whitespace())
-                    }
-                    _ => self.skip(separator + 1, is_blank),
-                };
-                self.value_at(start, is_tight || self.syntax != Syntax::Strings)
+        let (is_tight, is_quoted) = (separator == word.end, after_quote > word.end);
+        let after_space = |start| self.skip(start, |byte| byte.is_ascii_whitespace());
+        match (self.rest(separator), self.syntax) {
+            ([b'=', b'=' | b'~', ..], _) => None,
+            ([b'=', ..], Syntax::Shell) if is_tight => self.value_at(separator + 1, true),
+            // In a script, this is a comparison.
+            ([b'=', ..], Syntax::Shell) => None,
+            ([b'=' | b':', ..], Syntax::Strings) if !is_tight => {
+                self.value_at(after_space(separator + 1), false)
             }
-            [b'>', ..] if is_tight && self.text[..word.start].ends_with(b"<") => {
+            ([b'=' | b':', ..], _) => self.value_at(self.skip(separator + 1, is_blank), true),
+            // The next element of a list of arguments.
+            ([b',', ..], _)
+                if name.starts_with("--") && is_quoted && self.open_quote(separator).is_none() =>
+            {
+                self.value_at(after_space(separator + 1), false)
+            }
+            ([b'>', ..], Syntax::Lines) if is_tight && self.text[..word.start].ends_with(b"<") => {
                 Some(self.element_text(separator + 1))
             }
-            // The next element of a list of arguments.
-            [b',', ..] if name.starts_with("--") => {
-                self.value_at(self.skip(separator + 1, |byte| byte.is_ascii_whitespace()), false)
+            // A header in Maven's settings.
+            (rest, Syntax::Lines) if rest.starts_with(b"</name>") => {
+                let next = after_space(separator + "</name>".len());
+                self.rest(next).starts_with(b"<value>").then(|| self.element_text(next + "<value>".len()))
             }
-            [b'-', ..] => None,
-            _ if after_quote == word.end && !is_tight && self.takes_argument(name, word.start) => {
+            // NuGet's settings.
+            (rest, Syntax::Lines) if is_quoted && rest.starts_with(b"value=") => {
+                self.value_at(separator + "value=".len(), false)
+            }
+            // Yarn's settings.
+            ([b'"', ..], Syntax::Lines) if separator > after_quote => self.value_at(separator, false),
+            ([b'-', ..], _) => None,
+            _ if !is_quoted && !is_tight && self.takes_argument(name, word.start) => {
                 self.value_at(separator, true)
             }
             _ => None,
@@ -227,58 +263,77 @@ impl Scanner<'_> {
         let length = memchr::memmem::find(self.rest(start), b"</").unwrap_or(self.rest(start).len());
         let content = self.rest(start)[..length].trim_ascii_start();
         let has_children = content.starts_with(b"<") && !content.starts_with(b"<![CDATA[");
-        Value { range: start..if has_children { start } else { start + length }, quote: None }
+        Value { range: start..if has_children { start } else { start + length }, quotes: (0, 0) }
     }
 
     fn value_at(&self, start: usize, may_be_unquoted: bool) -> Option<Value> {
-        let delimiters: [&[u8]; 5] = [b"\"\"\"", b"'''", b"\"", b"'", b"\\\""];
-        if let Some(delimiter) = delimiters.iter().find(|delimiter| self.rest(start).starts_with(delimiter))
-            && let Some(end) = self.closing_quote(start + delimiter.len(), delimiter)
+        let enclosing = self.open_quote(start);
+        // This quote ends the string that has the name in it, as in the prompt `"Password: "`.
+        if enclosing.is_some() && self.rest(start).first() == enclosing.as_ref() {
+            return None;
+        }
+        let quotes: [(&str, &str); 6] =
+            [("\"\"\"", "\"\"\""), ("'''", "'''"), ("\"", "\""), ("'", "'"), ("\\\"", "\\\""), ("$'", "'")];
+        if let Some((opening, closing)) =
+            quotes.iter().find(|(opening, _)| self.rest(start).starts_with(opening.as_bytes()))
+            && let Some(end) = self.closing_quote(start + opening.len(), closing.as_bytes(), enclosing)
         {
-            return Some(Value { range: start + delimiter.len()..end, quote: delimiter.last().copied() });
+            return Some(Value { range: start + opening.len()..end, quotes: (opening.len(), closing.len()) });
         }
         let is_header = self.text[..start].trim_ascii_end().ends_with(b":");
+        let depth = Cell::new(0_usize);
         let end = self.skip(start, |byte| match self.syntax {
-            _ if is_line_end(byte) => false,
+            _ if is_line_end(byte) || Some(byte) == enclosing => false,
             Syntax::Lines => true,
-            Syntax::Shell => !b"\"';".contains(&byte) && (is_header || !is_blank(byte)),
             Syntax::Strings => !b"\"'\\".contains(&byte) && (is_header || !is_blank(byte)),
+            Syntax::Shell if b"({".contains(&byte) => depth.replace(depth.get() + 1) < MAX_QUOTED_LENGTH,
+            Syntax::Shell if b")}".contains(&byte) => depth.replace(depth.get().saturating_sub(1)) > 0,
+            Syntax::Shell => depth.get() > 0 || (!b"\"';".contains(&byte) && (is_header || !is_blank(byte))),
         });
         let is_structure =
             self.syntax != Syntax::Lines && matches!(self.rest(start), [b'{' | b'[' | b'(', ..]);
         let is_number =
             self.syntax == Syntax::Strings && self.text[start..end].iter().all(u8::is_ascii_digit);
-        (may_be_unquoted && !is_structure && !is_number).then_some(Value { range: start..end, quote: None })
+        // In a script, a colon outside a string is part of an expansion or of a path list, unless it is in a comment.
+        let is_code =
+            self.syntax == Syntax::Shell && is_header && enclosing.is_none() && self.text[start - 1] == b':';
+        (may_be_unquoted && !is_structure && !is_number && !is_code)
+            .then_some(Value { range: start..end, quotes: (0, 0) })
     }
 
-    fn closing_quote(&self, start: usize, delimiter: &[u8]) -> Option<usize> {
+    /// The position of the `delimiter` that ends a string. That string must end before the `enclosing` one does.
+    fn closing_quote(&self, start: usize, delimiter: &[u8], enclosing: Option<u8>) -> Option<usize> {
         let mut position = start;
         while position < self.text.len().min(start + MAX_QUOTED_LENGTH) {
             if self.rest(position).starts_with(delimiter) {
                 return Some(position);
             }
-            // JSON has no line ends in a string. This quote has closed a string, and has not opened one.
-            if self.syntax == Syntax::Strings && delimiter.len() < 3 && is_line_end(self.text[position]) {
+            let byte = self.text[position];
+            let is_single_line = self.syntax != Syntax::Shell && delimiter.len() < 3;
+            if Some(byte) == enclosing || (is_single_line && is_line_end(byte)) {
                 return None;
             }
-            position += if self.text[position] == b'\\' && delimiter != b"'" { 2 } else { 1 };
+            position += if byte == b'\\' && (delimiter != b"'" || enclosing.is_some()) { 2 } else { 1 };
         }
         None
     }
 }
 
-/// Whether `value` takes the secret from a variable or a command.
+/// Whether `value` takes the secret from a variable, a command or a file.
 fn is_reference(value: &[u8]) -> bool {
-    let last_word = value.rsplit(|byte| *byte == b' ').next().unwrap_or_default();
-    let is_variable = last_word.strip_prefix(b"$").is_some_and(|name| {
-        name.iter().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_')
+    let schemes = [&b"Bearer "[..], b"bearer ", b"Basic ", b"token "];
+    let value = schemes.iter().find_map(|scheme| value.strip_prefix(*scheme)).unwrap_or(value);
+    if let Some(expansion) = value.strip_prefix(b"${") {
+        // The default in `${NAME:-default}` can be a secret.
+        let default = memchr::memmem::find(expansion, b":-").map(|start| &expansion[start + 2..]);
+        return default.is_none_or(|default| matches!(default, [b'}' | b'$' | b'`' | b'/' | b'~', ..]));
+    }
+    let is_variable = value.strip_prefix(b"$").is_some_and(|rest| {
+        let name = rest.split(|byte| *byte == b'/').next().unwrap_or_default();
+        name.iter().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || b"_@*".contains(byte))
             || name.iter().all(|byte| byte.is_ascii_lowercase() || *byte == b'_')
     });
-    // The default in `${NAME:-default}` can be a secret.
-    let is_expansion = last_word.starts_with(b"${") && (!value.contains(&b':') || value.ends_with(b"-}"));
-    is_variable
-        || is_expansion
-        || [&b"$("[..], b"`", b"{env:", b"{file:"].iter().any(|start| value.starts_with(start))
+    is_variable || [&b"$("[..], b"`", b"{env:", b"{file:"].iter().any(|start| value.starts_with(start))
 }
 
 #[cfg(test)]
@@ -304,6 +359,28 @@ mod tests {
                 "alias a='curl -H \"X-Api-Key: a b\" --token abc'",
                 "alias a='curl -H \"X-Api-Key: \" --token '",
             ),
+            (
+                ".bashrc",
+                "A_PASSWORD=$'p w' B_SECRET=\"pw $x\"",
+                "A_PASSWORD=\"${A_PASSWORD-}\" B_SECRET=\"${B_SECRET-}\"",
+            ),
+            (".bashrc", "# don't: A_PASSWORD='123456'", "# don't: A_PASSWORD=\"${A_PASSWORD-}\""),
+            (".bashrc", "A_TOKEN=${A_TOKEN:-abc}", "A_TOKEN=\"${A_TOKEN-}\""),
+            (".bashrc", "export \"A_WEBHOOK_URL=https://h.test/a\" B", "export \"A_WEBHOOK_URL=\" B"),
+            (".bashrc", "U=https://me:a/b@r.test/c", "U=https://r.test/c"),
+            ("config", "BUNDLE_GEMS__A__TEST: \"me:pw\"", "BUNDLE_GEMS__A__TEST: \"\""),
+            (
+                "nuget.config",
+                r#"<add key="ClearTextPassword" value="pw"/>"#,
+                r#"<add key="ClearTextPassword" value=""/>"#,
+            ),
+            (".yarnrc", r#""//r.test/:_authToken" "abc""#, r#""//r.test/:_authToken" """#),
+            (
+                "settings.xml",
+                "<name>Private-Token</name>\n<value>a</value>",
+                "<name>Private-Token</name>\n<value></value>",
+            ),
+            (".curlrc", "user = \"me:pw\"", "user = \"\""),
             ("config.fish", "set -gx API_TOKEN abc\nset a b", "set -gx API_TOKEN \nset a b"),
             (
                 ".npmrc",
@@ -335,6 +412,19 @@ mod tests {
         for (name, text) in [
             (".bashrc", "export PATH=\"$HOME/bin:$PATH\" KEYTIMEOUT=1 SSH_AUTH_SOCK=/run/a TOKEN=$(cat ~/t)"),
             (".zshrc", "local key=\"$1\"; [[ $token == x ]]; PASSWORD_STORE_DIR=x; GH_TOKEN=\"$OTHER\""),
+            (
+                ".bashrc",
+                "ask() { read -rsp \"Password: \" pw; echo -n 'Token:'; }\nexport PATH=\"$HOME/bin:$PATH\"",
+            ),
+            (
+                ".bashrc",
+                "T_TOKEN=${T_TOKEN:-$(cat ~/t)} SSH_KEY=$HOME/.ssh/id A_CREDENTIALS=\"${HOME}/a\" MAX_TOKENS=4096",
+            ),
+            (
+                ".bashrc",
+                "[ \"$A_TOKEN\" = none1 ]; echo ${token:0:4} ${A_KEY:?unset}; U=https://h.test:80/a@b",
+            ),
+            ("nuget.config", r#"<add key="nuget.org3" value="https://r.test"/>"#),
             (".npmrc", "always-auth=true\n//r.test/:_authToken=${NPM_TOKEN}"),
             (
                 ".gitconfig",
@@ -357,7 +447,7 @@ mod tests {
     #[test]
     fn a_dotenv_file_keeps_only_its_names() {
         let text = "\u{feff}A=1\r\n# B=secret\nexport C=\"x\nD=secret\"\nE=-----BEGIN\nc2VjcmV0Ab==\nnot a line\nF=\n";
-        assert_eq!(dotenv_names(text.as_bytes()), format!("{HIDDEN_NOTICE}A=\nC=\nF=\n").as_bytes());
+        assert_eq!(dotenv_names(text.as_bytes()), format!("{HIDDEN_NOTICE}A=\nC=\nE=\nF=\n").as_bytes());
     }
 
     proptest! {

@@ -18,6 +18,8 @@ pub struct MountEntry {
     pub root: PathBuf,
     pub mount_point: AbsPath,
     pub read_only: bool,
+    /// Whether a server answers for the file system. Such a server can hang, and inotify misses its changes.
+    pub is_remote: bool,
 }
 
 /// The mounts of one mount namespace.
@@ -73,6 +75,17 @@ impl MountTable {
         aliases
     }
 
+    /// Whether `path` is on a remote file system.
+    pub fn is_remote(&self, path: &AbsPath) -> bool {
+        self.mount_containing(path).is_some_and(|mount| mount.is_remote)
+    }
+
+    /// The mount points of remote file systems.
+    pub fn remote_mount_points(&self) -> impl Iterator<Item = &AbsPath> {
+        let remote = self.entries.iter().filter(|entry| entry.is_remote);
+        remote.map(|entry| &entry.mount_point).filter(|path| self.is_remote(path))
+    }
+
     /// The deepest mount at or above `path`. Of several mounts on one mount point, the topmost is returned.
     fn mount_containing(&self, path: &AbsPath) -> Option<&MountEntry> {
         self.entries
@@ -91,7 +104,14 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         root: unescape(fields.next()?)?,
         mount_point: AbsPath::new(unescape(fields.next()?)?)?,
         read_only: fields.next()?.starts_with(b"ro"),
+        is_remote: fields.skip_while(|field| *field != b"-").nth(1).is_some_and(is_remote_type),
     })
+}
+
+fn is_remote_type(fs_type: &[u8]) -> bool {
+    let prefixes = ["fuse", "nfs", "cifs", "smb", "9p", "afs", "ceph", "autofs"];
+    // `fuseblk` is a local disk.
+    fs_type != b"fuseblk" && prefixes.iter().any(|prefix| fs_type.starts_with(prefix.as_bytes()))
 }
 
 fn parse_number(field: &[u8]) -> Option<u64> {

@@ -15,7 +15,9 @@ use airlock_base::{AbsPath, Context, IoError, is_absent};
 use airlock_held::{HeldSession, SessionSettings};
 use airlock_sandbox::launch::{BrokerFds, BrokerStart, SetupError, ToHelper};
 use airlock_sandbox::write_protocol::{BrokerResponse, FromBroker};
-use airlock_sandbox::{BackendSupport, FolderWatcher, MountKind, PathRule, Plan};
+use airlock_sandbox::{
+    Access, BackendSupport, FolderWatcher, GuardRecord, Layer, MountKind, PathRule, Plan, Source,
+};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
@@ -55,6 +57,7 @@ pub struct PlannedBroker {
     state: SharedState,
     root_paths: Vec<AbsPath>,
     start: BrokerStart,
+    guard: GuardRecord,
 }
 
 /// Locked only on blocking threads.
@@ -94,6 +97,7 @@ impl PlannedBroker {
         Ok(Some(Self {
             owner,
             state: BlockingDrop::new(Arc::new(Mutex::new(State { held, mounts: VersionMounts::default() }))),
+            guard: plan.guard.record.clone(),
             root_paths: rules.holding_roots.clone(),
             start: if must_resume { BrokerStart::WaitForHeldFiles } else { BrokerStart::AtOnce },
         }))
@@ -180,6 +184,16 @@ impl WriteBroker {
                 let state = Arc::clone(&self.planned.state);
                 unblock(move || state.lock().held.find_host_file(&path)).await
             }
+            FromBroker::Wrote(file) => {
+                self.planned.guard.add_own_file(file);
+                Ok(None)
+            }
+            FromBroker::CheckGitObject(path) if self.planned.guard.is_copy(&path) => {
+                let source = Source::new(Layer::BuiltIn, "git must not store the copy of a hidden file");
+                self.record_refusal(path.clone(), &PathRule::new(Access::DenyWrite, path, source)).await;
+                Err(Errno::ROFS.into())
+            }
+            FromBroker::CheckGitObject(_) => Ok(None),
             FromBroker::Refused { path, rule } => {
                 self.record_refusal(path, &rule).await;
                 Ok(None)

@@ -12,8 +12,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use airlock_base::{AbsPath, is_dotenv_name};
-use airlock_sandbox::FolderWatcher;
+use airlock_base::AbsPath;
+use airlock_sandbox::{FolderWatcher, may_have_kind};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::unix::AsyncFd;
@@ -28,8 +28,8 @@ const WATCH_FLAGS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::MOVED_TO)
     .union(WatchFlags::CLOSE_WRITE);
 
-/// Requests a subscription that reports to `changes`. It covers folders, `.env` files, and files named in `file_names`.
-/// Without `file_names`, it covers every file.
+/// Requests a subscription that reports to `changes`. It covers folders, files with the names of secrets, and files
+/// named in `file_names`. Without `file_names`, it covers every file.
 pub struct Subscribe {
     pub changes: Arc<PathChanges>,
     pub file_names: Option<Arc<BTreeSet<OsString>>>,
@@ -154,7 +154,7 @@ impl Instance {
             }
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
             let is_for_everyone =
-                event.events().contains(ReadFlags::ISDIR) || name.is_some_and(is_dotenv_name);
+                event.events().contains(ReadFlags::ISDIR) || name.is_some_and(may_have_kind);
             for (id, interest) in table.interests.get(&event.wd()).into_iter().flatten() {
                 let Some(Subscriber { changes, file_names }) = table.subscribers.get(id) else { continue };
                 match (interest, name) {

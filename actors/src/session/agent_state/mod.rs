@@ -13,7 +13,6 @@ mod file_watch;
 mod files;
 mod locks;
 mod manifest;
-mod private_layer;
 mod provider_login;
 mod recovery;
 mod report;

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use airlock_base::AbsPath;
+use airlock_layer::Layer;
 use airlock_policy::spec::{LoginSpec, SettingsSpec, StateSpec, is_log};
 use airlock_sandbox::launch::{LockAction, LockRequest};
 
@@ -15,7 +16,6 @@ use super::error::SeedError;
 use super::files::{self, Stamp, stamp};
 use super::locks::Locks;
 use super::manifest::{StandInManifest, StandInPaths};
-use super::private_layer::PrivateLayer;
 use super::provider_login::ProviderLogin;
 use super::report::Report;
 use crate::outcome::{StateNote, UnsavedFiles};
@@ -78,7 +78,7 @@ impl StandIn {
 
     /// The mounts for the sandbox: the path of each folder on the host, and the folder that replaces it.
     pub fn mounts(&self) -> Vec<(AbsPath, AbsPath)> {
-        let (spec, layer) = (self.spec(), PrivateLayer::of(&self.location.state_dir, &self.spec().workspace));
+        let (spec, layer) = (self.spec(), Layer::of(&self.location.state_dir, &self.spec().workspace));
         let per_workspace = spec.per_workspace.iter().map(|name| spec.folder.join(name));
         let per_workspace = per_workspace.map(|folder| (folder.clone(), layer.path_of(&folder)));
         [(spec.folder.clone(), self.location.files())].into_iter().chain(per_workspace).collect()

@@ -1,7 +1,8 @@
 //! The actor that owns a session's pty, its emulated screen and its attached clients.
 //!
 //! The actor makes every read of the pty itself, and filters it, so the screen, the recording and the controller get
-//! only allowed output, in the same order. One task reports when the pty is readable, and another writes the queued input.
+//! only allowed output, in the same order. One task reports when the pty is readable, and another writes the queued
+//! input.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};

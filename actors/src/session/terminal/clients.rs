@@ -1,7 +1,7 @@
 //! The `Terminal` actor's state for each attached client.
 //!
-//! The controller gets the program's filtered output. A watcher gets only the rows that changed since its last frame, and
-//! only when it asks, so nothing queues up for a watcher and its terminal may have any size.
+//! The controller gets the program's filtered output. A watcher gets only the rows that changed since its last frame,
+//! and only when it asks, so nothing queues up for a watcher and its terminal may have any size.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -37,7 +37,7 @@ pub fn top_level_patterns<'a>(paths: impl IntoIterator<Item = &'a String>) -> Na
 }
 
 /// Whether the host's entry `name` is read-only in the sandbox, unless the profile shares it.
-fn is_read_only(spec: &StateSpec, name: &OsStr) -> bool {
+pub fn is_read_only(spec: &StateSpec, name: &OsStr) -> bool {
     spec.protected.matches(name) || spec.likely_executed.matches(name)
 }
 

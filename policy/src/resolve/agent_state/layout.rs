@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, IoError};
@@ -165,6 +166,12 @@ impl<'a> StateLayout<'a> {
             }
             let path = spec.folder.join(&name);
             let is_shared = spec.shared.matches(&name) && !overlap.covers(&name);
+            // An unlisted file that only its owner can read may be another account's login.
+            let is_private =
+                metadata.as_ref().is_some_and(|metadata| metadata.is_file() && metadata.mode() & 0o144 == 0);
+            if is_private && !is_shared && !overlap.affects(&name) && !entries::is_read_only(spec, &name) {
+                continue;
+            }
             let files_to_copy = if overlap.affects(&name) {
                 None
             } else if is_shared {

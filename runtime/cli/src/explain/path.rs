@@ -8,7 +8,7 @@ use airlock_policy::language::BuiltInBase;
 use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::spec::{SaveTarget, StateSpec};
 use airlock_policy::summary::FsRule;
-use airlock_sandbox::{Access, Origin, PathAccess, Plan, Visibility};
+use airlock_sandbox::{Access, Mount, MountKind, Origin, PathAccess, Plan, Visibility};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -27,6 +27,10 @@ enum AccessKind {
     Private,
     /// Like `Private`, but the session's version starts as a copy of the host's.
     Copy,
+    /// The session reads the host's file, and its changes stay in the workspace's private layer.
+    Layer,
+    /// The session reads the file without its secrets.
+    Redacted,
 }
 
 impl From<Visibility> for AccessKind {
@@ -51,7 +55,7 @@ pub struct PathExplanation {
     movable: bool,
     source: String,
     rule: Option<FsRule>,
-    /// Why a change is held, if it is.
+    /// Why a change is held, or why a secret is hidden.
     #[serde(skip_serializing_if = "Option::is_none")]
     why: Option<String>,
     notes: Vec<&'static str>,
@@ -69,6 +73,23 @@ impl PathExplanation {
 
         let mut access = if lookup.held.is_some() { AccessKind::Hold } else { lookup.visibility.into() };
         let mut notes = rule_notes(&lookup);
+        let mut why = lookup.held.as_ref().map(ToString::to_string);
+        if let Some(secret) = &lookup.secret {
+            why = Some(secret.kind.reason().to_owned());
+            let is_mounted_copy =
+                matches!(plan.mounts.get(&lookup.target), Some(Mount { kind: MountKind::Text(_), .. }));
+            if is_mounted_copy || (secret.copy.is_some() && plan.secrets.contains_key(&lookup.target)) {
+                access = AccessKind::Redacted;
+            }
+            notes.push("to show it whole, pass --allow-read with its path");
+        } else if lookup.is_root_only {
+            why = Some("only root can read it".to_owned());
+        }
+        if lookup.is_in_layer && access == AccessKind::ReadOnly {
+            access = AccessKind::Layer;
+        } else if lookup.is_in_layer {
+            notes.push("the session can have its own version, in the workspace's private layer");
+        }
         let session_path = copied_file.as_ref().map_or(&lookup.target, |file| &file.path_in_stand_in);
         if lookup.visibility == Visibility::Private
             && let Some(entry) =
@@ -86,15 +107,18 @@ impl PathExplanation {
         Ok(Self {
             path: lookup.target.to_string(),
             access,
-            readable: lookup.visibility.shows_host() || access == AccessKind::Copy,
-            writable: lookup.visibility == Visibility::Writable || access == AccessKind::Copy,
-            movable: lookup.movable,
+            readable: (lookup.visibility.shows_host() && access != AccessKind::Redacted)
+                || access == AccessKind::Copy,
+            writable: lookup.visibility == Visibility::Writable
+                || access == AccessKind::Copy
+                || lookup.is_in_layer,
+            movable: lookup.movable || access == AccessKind::Layer,
             source: match &lookup.rule {
                 Some(rule) => rule.source.to_string(),
                 None => Origin::BuiltIn.to_string(),
             },
             rule: lookup.rule.as_ref().map(FsRule::from),
-            why: lookup.held.as_ref().map(ToString::to_string),
+            why,
             notes,
         })
     }
@@ -105,13 +129,20 @@ impl PathExplanation {
             AccessKind::Hold => {
                 "readable and writable, but a change reaches the host only through `airlock review`"
             }
+            AccessKind::Layer => {
+                "readable and writable, but a change stays in this workspace's private layer"
+            }
+            AccessKind::Redacted => "the session reads a copy without the secrets",
             AccessKind::ReadOnly => "read-only",
             AccessKind::Private => "hidden; the session has its own, which is gone when it ends",
             AccessKind::Deny => "denied: hidden from the session",
         };
         print(format_args!("{}: {access}", self.path))?;
         if let Some(why) = &self.why {
-            print(format_args!("  held because {why}"))?;
+            print(format_args!(
+                "  {} because {why}",
+                if self.access == AccessKind::Hold { "held" } else { "hidden" }
+            ))?;
         } else if let Some(rule) = &self.rule {
             print(format_args!("  decided by {}:{} ({})", rule.access, rule.path, rule.from))?;
         }

@@ -99,6 +99,12 @@ fn path_rows(summary: &Summary) -> Vec<Row> {
             "built-in; --json lists them",
         ));
     }
+    if summary.base != "none" {
+        rows.push(row("deny", "secrets, by their kind", "built-in; --path explains one file"));
+    }
+    if summary.private_layer {
+        rows.push(row("layer", "~/.*, writable for this workspace only", Origin::BuiltIn));
+    }
     rows
 }
 

@@ -46,6 +46,8 @@ pub struct BwrapArguments<'a> {
     /// The mounts that are visible once bubblewrap has finished, by mount point.
     pub expected: BTreeMap<AbsPath, ExpectedMount>,
     airlock_folder: &'a AirlockFolder,
+    /// The most bytes that each private folder holds.
+    private_size: Option<u64>,
 }
 
 impl<'a> BwrapArguments<'a> {
@@ -55,6 +57,7 @@ impl<'a> BwrapArguments<'a> {
         airlock_folder: &'a AirlockFolder,
         scratch: &AbsPath,
         extra_files: Vec<ExtraFile>,
+        private_size: Option<u64>,
     ) -> Result<Self, SetupError> {
         fs::create_dir(airlock_folder.real_path(BLANK_FOLDER))
             .and_then(|()| create_blank_file(&airlock_folder.real_path(BLANK_FILE)))
@@ -66,7 +69,8 @@ impl<'a> BwrapArguments<'a> {
             .filter(|(path, _)| !path.starts_with(AIRLOCK_FOLDER) && !path.is_symlink())
             .collect();
 
-        let mut arguments = Self { args: Vec::new(), expected: BTreeMap::new(), airlock_folder };
+        let mut arguments =
+            Self { args: Vec::new(), expected: BTreeMap::new(), airlock_folder, private_size };
         for (index, (path, mount)) in mounts.into_iter().enumerate() {
             let scratch_file = scratch.join(index.to_string());
             arguments
@@ -98,9 +102,14 @@ impl<'a> BwrapArguments<'a> {
             }
             MountKind::ReadOnly => self.bind(BindMode::ReadOnly, path, path)?,
             MountKind::Writable => self.bind(BindMode::Writable, path, path)?,
-            MountKind::Overlay { hidden } => {
+            MountKind::Overlay { hidden, copies, .. } => {
                 self.new_read_only_fs("--tmpfs", path);
                 self.bind_entries_except(path, hidden)?;
+                for (index, (secret, copy)) in copies.iter().enumerate() {
+                    let file = AbsPath::from_root(scratch_file.with_added_extension(index.to_string()));
+                    fs::write(&file, copy)?;
+                    self.bind(BindMode::ReadOnly, &file, secret)?;
+                }
             }
             MountKind::BlankFolder => self.new_read_only_fs("--tmpfs", path),
             MountKind::BlankFile => {
@@ -110,7 +119,12 @@ impl<'a> BwrapArguments<'a> {
                 fs::write(scratch_file, content)?;
                 self.bind(BindMode::ReadOnly, scratch_file, path)?;
             }
-            MountKind::Private => self.new_writable_fs("--tmpfs", path),
+            MountKind::Private => {
+                if let Some(size) = self.private_size {
+                    self.push("--size", &[size.to_string().as_ref()]);
+                }
+                self.new_writable_fs("--tmpfs", path);
+            }
             MountKind::StandIn(folder) => {
                 // The stubs, including the symlinks, are created directly in the host folder.
                 create_stubs(folder, path, &mount.stubs)?;

@@ -25,7 +25,7 @@ use crate::backend::relocation::Relocation;
 use crate::error::SetupError;
 use crate::plan::builtin_paths::{DEV_AND_PROC, DEVICE_NODES, TOOL_SOCKET};
 use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_RESOLVES_UNIX};
-use crate::plan::{MountKind, Plan, WriteRules};
+use crate::plan::{MountKind, OverlayMode, Plan, WriteRules};
 use crate::sys::linux::mount::open_path;
 
 /// The newest Landlock version whose rights these rules take into account.
@@ -74,7 +74,9 @@ pub fn writable_paths(plan: &Plan, relocation: Option<&Relocation>) -> Vec<AbsPa
     let mut paths = Vec::new();
     for (path, mount) in &plan.mounts {
         match mount.kind {
-            MountKind::Writable => paths.push(path.clone()),
+            MountKind::Writable | MountKind::Overlay { mode: OverlayMode::Layered, .. } => {
+                paths.push(path.clone())
+            }
             MountKind::Private | MountKind::StandIn(_) if relocation.is_none() => paths.push(path.clone()),
             _ => {}
         }
@@ -113,7 +115,8 @@ impl LandlockRules {
                     rules.allow_read_except(path, Exclusions::Overlays(&overlays), preconditions)?
                 }
                 MountKind::Overlay { .. } | MountKind::Text(_) => rules.allow_path(path, READ)?,
-                MountKind::Processes => rules.allow_path(path, READ | USE_FILE)?,
+                // With the right to write, a process could lower its `oom_score_adj`.
+                MountKind::Processes => rules.allow_path(path, READ)?,
                 // A rule for all of `/dev` would also cover a workspace in `/dev/shm`.
                 MountKind::Devices => {
                     rules.allow_path(path, READ)?;
@@ -309,7 +312,7 @@ fn hidden_host_paths(plan: &Plan) -> Vec<&AbsPath> {
     let mut paths = Vec::new();
     for (path, mount) in &plan.mounts {
         match &mount.kind {
-            MountKind::Overlay { hidden } => paths.extend(hidden),
+            MountKind::Overlay { hidden, .. } => paths.extend(hidden),
             MountKind::ReadOnly | MountKind::Writable | MountKind::Text(_) => {}
             _ => paths.push(path),
         }

@@ -103,7 +103,12 @@ impl Preconditions {
         }
         let is_in_overlay = |path: &AbsPath| {
             let mount = path.self_and_ancestors().find_map(|ancestor| plan.mounts.get(&ancestor));
-            mount.is_some_and(|mount| matches!(mount.kind, MountKind::Overlay { .. }))
+            mount.is_some_and(|mount| match &mount.kind {
+                MountKind::Overlay { hidden, .. } => {
+                    !path.ancestor_keys().any(|above| hidden.contains(above))
+                }
+                _ => false,
+            })
         };
         let ancestors =
             plan.mounts.keys().chain(&plan.sockets).flat_map(|path| path.self_and_ancestors().skip(1));

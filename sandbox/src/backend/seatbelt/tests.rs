@@ -9,7 +9,8 @@ use proptest::test_runner::RngSeed;
 
 use super::profile::quote;
 use super::{KeeperResources, LoopbackPort, SeatbeltRules};
-use crate::{Access, DotEnv, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
+use crate::secrets::WorkspaceSearch;
+use crate::{Access, FsPolicy, HostFacts, Layer, PathRule, Plan, Source};
 
 const HOME_FILES: [&str; 4] = [
     ".ssh/known_hosts",
@@ -41,11 +42,10 @@ fn generate_profile(scenario: Scenario<'_>) -> String {
         .iter()
         .map(|(access, path)| PathRule::new(*access, home.join(path), Source::built_in(Layer::User)));
     let mut fs_policy = FsPolicy::new(rules.collect(), home.clone());
-    fs_policy.dotenv = scenario.hides_dotenv.then(|| DotEnv {
+    fs_policy.workspace_search = scenario.hides_dotenv.then(|| WorkspaceSearch {
         workspace: workspace.clone(),
         trees: Vec::new(),
-        ancestors: Vec::new(),
-        git_objects: Vec::new(),
+        git_dirs: Vec::new(),
     });
     let plan = Plan::new(&fs_policy, &workspace, &HostFacts::default()).unwrap();
     let resources = KeeperResources {

@@ -25,6 +25,8 @@ pub enum Area {
     Direct,
     /// A writable folder with nothing to judge, which is brokered only because a root is beneath it.
     Unjudged(AbsPath),
+    /// An overlay that writes into the private layer.
+    Layer(AbsPath),
     /// One of the rules' roots. The path is the one that the file would have had at launch.
     Judged(AbsPath),
 }
@@ -35,6 +37,8 @@ pub struct Areas {
     roots: Vec<(AbsPath, OwnedFd)>,
     /// The other writable folders, each with whether it is brokered.
     others: Vec<(AbsPath, bool)>,
+    /// The mount points of the private layer, which are among `others`.
+    layers: Vec<AbsPath>,
     /// `/proc/self/fd`.
     own_fds: OwnedFd,
 }
@@ -47,6 +51,7 @@ impl Areas {
         Ok(Self {
             roots: roots.collect::<io::Result<_>>()?,
             others: others.map(|path| (path.clone(), rules.is_brokered(path))).collect(),
+            layers: rules.layer.iter().flat_map(|layer| layer.mount_points.clone()).collect(),
             own_fds: rustix::fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
         })
     }
@@ -117,6 +122,13 @@ impl<'a> Locator<'a> {
         }
         let with_name = |folder: AbsPath| name.map_or_else(|| folder.clone(), |name| folder.join(name));
         Ok(match root {
+            _ if is_in_other(root) && other.is_some_and(|(other, _)| self.areas.layers.contains(other)) => {
+                // A single file in the layer can have a writable mount of its own.
+                let path = with_name(path);
+                let is_direct =
+                    self.areas.others.iter().any(|(other, is_brokered)| *other == path && !is_brokered);
+                if is_direct { Area::Direct } else { Area::Layer(path) }
+            }
             _ if is_in_other(root) => Area::Unjudged(with_name(path)),
             Some(root) => {
                 let relative = path.relative_to(&self.root_paths.borrow()[root]);

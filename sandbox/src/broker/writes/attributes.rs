@@ -17,8 +17,16 @@ use crate::write_protocol::HeldFile;
 impl Attempt<'_> {
     pub fn set(&self, file: &FileArg, attribute: &Attribute) -> Result<(), Stop> {
         let file = Lookup::new(self.caller).file(file)?;
-        let Area::Judged(path) = self.locator.locate(&file, None)? else {
-            return Ok(self.apply(&file, attribute)?);
+        let is_stream =
+            || fs::fstat(&file).map(|stat| self.handler.streams.contains(&(stat.st_dev, stat.st_ino)));
+        let path = match self.locator.locate(&file, None)? {
+            Area::Judged(path) => path,
+            // The descriptor of a standard stream leads to the host's writable mount of its file.
+            _ if !matches!(attribute, Attribute::Length(_)) && is_stream()? => return Err(Errno::ROFS.into()),
+            Area::Layer(path) if fs::fstat(&file)?.st_nlink > 0 && !is_stream()? => {
+                return self.check_layer(&path).and_then(|()| Ok(self.apply(&file, attribute)?));
+            }
+            _ => return Ok(self.apply(&file, attribute)?),
         };
         if self.judge(&path, EntryKind::File)? != Verdict::Allowed {
             let stat = fs::fstat(&file)?;

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use airlock_base::AbsPath;
+use airlock_journal::file::Place;
 use rustix::fs::{AtFlags, FileType, Mode, fstat, linkat, mkdirat, mknodat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
@@ -80,6 +81,7 @@ impl Attempt<'_> {
             (_, Area::Direct) => return Err(Stop::Continue),
             _ if entry.has_trailing_slash() => return Err(Errno::NOENT.into()),
             (Area::Unjudged(_), Area::Unjudged(_)) => {}
+            (Area::Layer(path), Area::Layer(_)) if self.is_writable_in_layer(path) => {}
             (Area::Judged(path), Area::Judged(_)) => match self.judge(path, kind_of(&stat))? {
                 _ if stat.st_nlink == 0 => {}
                 Verdict::Allowed => {}
@@ -100,6 +102,8 @@ impl Attempt<'_> {
                 let link = || Ok(linkat(folder, name.as_c_str(), &entry.folder, &*entry.component, flags)?);
                 match (&source_area, &area) {
                     (Area::Judged(from), Area::Judged(to)) => {
+                        self.check_git_object(to)?;
+                        self.prepare_for_name(Place::of(&source), to)?;
                         self.record_link(Target::of_file(&source, from), Target::new(&entry, to), link)
                     }
                     _ => link(),
@@ -114,6 +118,7 @@ impl Attempt<'_> {
         let path = match self.locate(&entry)? {
             Area::Direct => return Err(Stop::Continue),
             Area::Unjudged(_) => return unlink(),
+            Area::Layer(path) => return self.check_layer(&path).and_then(|()| unlink()),
             Area::Judged(path) => path,
         };
         // No kind of entry is restricted more than a symlink, so the actual kind matters only if a symlink would be.
@@ -154,6 +159,9 @@ impl Attempt<'_> {
         let path: AbsPath = match area {
             Area::Direct => return Err(Stop::Continue),
             Area::Unjudged(_) => return Ok(None),
+            Area::Layer(path) if self.is_writable_in_layer(path) => return Ok(None),
+            Area::Layer(_) if status(entry)?.is_some() => return Err(Errno::EXIST.into()),
+            Area::Layer(path) => return self.check_layer(path).map(|()| None),
             Area::Judged(path) => path.clone(),
         };
         let hold: Option<Hold> = match self.judge(&path, kind)? {

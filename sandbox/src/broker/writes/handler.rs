@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
-use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::fs::{FileType, FlockOperation, Mode, OFlags, flock};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::areas::{Areas, Locator};
@@ -60,6 +60,8 @@ pub struct WriteHandler {
     pub(super) journal: Arc<JournalLink>,
     /// When the sandbox started, on the clock of file timestamps.
     pub(super) started: (i64, i64),
+    /// The device and inode numbers of the files that are the command's standard streams.
+    pub(super) streams: Vec<(u64, u64)>,
     lock_file: OwnedFd,
     umasks: Umasks,
 }
@@ -72,6 +74,7 @@ impl WriteHandler {
         writable: &[AbsPath],
         (start, BrokerFds { daemon, lock_file }): (BrokerStart, BrokerFds),
         namespaces: &[BorrowedFd<'_>],
+        streams: &[OwnedFd],
     ) -> Result<Self, SetupError> {
         let areas = Areas::open(&rules, writable).context("open the writable folders")?;
         let daemon = Daemon::new(daemon);
@@ -91,6 +94,12 @@ impl WriteHandler {
             daemon: Arc::new(daemon),
             journal: Arc::default(),
             started: this_process::file_time(),
+            streams: streams
+                .iter()
+                .filter_map(|stream| rustix::fs::fstat(stream).ok())
+                .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+                .map(|stat| (stat.st_dev, stat.st_ino))
+                .collect(),
             lock_file,
             umasks: Umasks::default(),
         })

@@ -9,6 +9,8 @@
 //! 4. acts on its own descriptors (`open`, `entries`, `rename`, `attributes`), or asks the daemon to (`held`);
 //! 5. records the old and the new state around that action (`journal`).
 //!
+//! In the overlays of the private layer, it only checks the name (`layer`), and records nothing.
+//!
 //! A call outside those folders continues in the kernel. If the caller changes the path meanwhile, Landlock refuses
 //! the call. Landlock does not cover attributes, so the broker makes those calls itself wherever the file is.
 //!
@@ -27,9 +29,11 @@ mod handler;
 mod held;
 mod journal;
 mod judge;
+mod layer;
 mod lookup;
 mod open;
 mod rename;
+mod secret_files;
 mod umasks;
 
 pub use self::call::{intercepted_calls, unimplemented_calls};

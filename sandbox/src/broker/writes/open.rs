@@ -2,7 +2,10 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fcntl_setfl, fstat, openat2};
+use airlock_journal::file::Place;
+use rustix::fs::{
+    FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fcntl_setfl, fstat, fstatfs, openat2,
+};
 use rustix::io::Errno;
 
 use super::areas::Area;
@@ -45,43 +48,47 @@ impl Attempt<'_> {
             return Err(Stop::Continue);
         }
         let path = match self.locate(entry)? {
+            // A process names its threads through this file, and the kernel lets it name no others.
+            Area::Direct if entry.name() == "comm" && fstatfs(&entry.folder)?.f_type == PROC_SUPER_MAGIC => {
+                return self.open_at(
+                    &entry.folder,
+                    b"comm",
+                    args.flags,
+                    args.mode,
+                    ResolveFlags::NO_SYMLINKS,
+                );
+            }
             Area::Direct => return Err(Stop::Continue),
-            Area::Unjudged(_) => {
+            Area::Layer(path) if !self.is_writable_in_layer(&path) => {
+                check_would_write(entry, args.flags, true)?;
+                return self.check_layer(&path).and(Err(Errno::ROFS.into()));
+            }
+            Area::Unjudged(_) | Area::Layer(_) => {
                 let OpenArgs { flags, mode, .. } = *args;
                 return self.open_at(&entry.folder, &entry.component, flags, mode, ResolveFlags::NO_SYMLINKS);
             }
             Area::Judged(path) => path,
         };
         let verdict = self.judge(&path, EntryKind::File)?;
-        let (creates, is_exclusive) =
-            (args.flags.contains(OFlags::CREATE), args.flags.contains(OFlags::EXCL));
         if verdict != Verdict::Allowed {
-            // These calls fail, or change nothing, whatever the rules say.
-            match status(entry)? {
-                Some(stat) if kind_of(&stat) != EntryKind::File => return Err(Stop::Continue),
-                Some(_) if !args.flags.intersects(OFlags::RWMODE | OFlags::TRUNC) && !is_exclusive => {
-                    return Err(Stop::Continue);
-                }
-                Some(_) if creates && is_exclusive && matches!(verdict, Verdict::Refused(_)) => {
-                    return Err(Errno::EXIST.into());
-                }
-                None if !creates && matches!(verdict, Verdict::Refused(_)) => return Err(Errno::NOENT.into()),
-                _ => {}
-            }
+            check_would_write(entry, args.flags, matches!(verdict, Verdict::Refused(_)))?;
         }
         if let Verdict::Refused(rule) = &verdict {
             return Err(self.refuse(&path, rule));
         }
-        if creates {
+        if args.flags.contains(OFlags::CREATE) {
             self.prepare_for_marker(entry, &path)?;
         }
         match verdict {
             Verdict::Held(hold) if self.needs_version(entry, &hold)? => {
                 self.open_held(entry, HeldFile { path, hold }, args.flags, args.mode)
             }
-            _ => self.record_open(Target::new(entry, &path), args.flags, |flags| {
-                self.open_at(&entry.folder, &entry.component, flags, args.mode, ResolveFlags::NO_SYMLINKS)
-            }),
+            _ => {
+                let file = self.record_open(Target::new(entry, &path), args.flags, |flags| {
+                    self.open_at(&entry.folder, &entry.component, flags, args.mode, ResolveFlags::NO_SYMLINKS)
+                })?;
+                self.prepare_for_name(Place::of(&file), &path).map(|()| file)
+            }
         }
     }
 
@@ -99,6 +106,11 @@ impl Attempt<'_> {
                 Verdict::Refused(rule) => Err(self.refuse(&path, &rule)),
                 Verdict::Held(_) => self.open_entry(&self.entry_at(&path)?, args),
             },
+            // A standard stream is on the host's own mount, whatever its path is.
+            Area::Layer(_) if self.handler.streams.contains(&(stat.st_dev, stat.st_ino)) => {
+                Err(Stop::Continue)
+            }
+            Area::Layer(path) if stat.st_nlink > 0 => self.check_layer(&path).and_then(|()| open(args.flags)),
             _ => open(args.flags),
         }
     }
@@ -129,5 +141,17 @@ impl Attempt<'_> {
             Err(Errno::NXIO) if may_block && is_named_pipe() => Err(Stop::WouldBlock),
             result => Ok(result?),
         }
+    }
+}
+
+/// Ends the calls that fail, or change nothing, whatever the rules say.
+fn check_would_write(entry: &Entry, flags: OFlags, is_refused: bool) -> Result<(), Stop> {
+    let (creates, is_exclusive) = (flags.contains(OFlags::CREATE), flags.contains(OFlags::EXCL));
+    match status(entry)? {
+        Some(stat) if kind_of(&stat) != EntryKind::File => Err(Stop::Continue),
+        Some(_) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) && !is_exclusive => Err(Stop::Continue),
+        Some(_) if creates && is_exclusive && is_refused => Err(Errno::EXIST.into()),
+        None if !creates && is_refused => Err(Errno::NOENT.into()),
+        _ => Ok(()),
     }
 }

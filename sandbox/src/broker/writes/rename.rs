@@ -10,6 +10,7 @@ use super::handler::{Attempt, Stop};
 use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Entry, Lookup};
+use crate::hold_reason::HoldReason;
 use crate::plan::writes::is_marker_name;
 use crate::plan::{EntryKind, Hold, Verdict};
 use crate::write_protocol::{HeldFile, HeldRequest};
@@ -38,12 +39,16 @@ impl Attempt<'_> {
                 (End { entry: &from, path: from_path }, End { entry: &to, path: to_path })
             }
             // The name of every file in a root depends on the root's path, so no session may change that path.
-            (Area::Unjudged(from), Area::Unjudged(to))
+            (Area::Unjudged(from), Area::Unjudged(to)) | (Area::Layer(from), Area::Layer(to))
                 if [&from, &to].iter().any(|path| self.locator.is_above_root(path)) =>
             {
                 return Err(Errno::BUSY.into());
             }
             (Area::Unjudged(_), Area::Unjudged(_)) => return rename(),
+            (Area::Layer(from_path), Area::Layer(to_path)) => {
+                self.check_layer(&from_path).and_then(|()| self.check_layer(&to_path))?;
+                return self.rename_in_layer((&from, &to), flags, rename);
+            }
             _ => return Err(Errno::XDEV.into()),
         };
         let is_exchange = flags.contains(RenameFlags::EXCHANGE);
@@ -80,6 +85,8 @@ impl Attempt<'_> {
         if from.entry.name() == "index.lock" && to.entry.name() == "index" {
             self.ask(HeldRequest::Settle { new_index: Some(from.path.clone()) }, None)?;
         }
+        self.check_git_object(&to.path)?;
+        self.prepare_for_name(from.entry.place(), &to.path)?;
         self.record_rename(from.target(), to.target(), flags, rename)?;
         if moves_versions {
             self.ask(HeldRequest::Settle { new_index: None }, None)?;
@@ -139,7 +146,10 @@ impl Attempt<'_> {
         to_hold: Option<Hold>,
     ) -> Result<(), Stop> {
         self.check_can_replace(from.entry)?;
-        self.check_can_replace(to.entry)?;
+        // A repository's configuration has a read-only copy mounted on it if it contains a secret.
+        if to_hold.as_ref().is_none_or(|hold| hold.reason != HoldReason::GitConfig) {
+            self.check_can_replace(to.entry)?;
+        }
         let (contents, fd) = self.contents_at(from.entry)?.ok_or(Errno::NOENT)?;
         let source = from_hold.map(|hold| HeldFile { path: from.path.clone(), hold });
         match (source, to_hold) {

@@ -5,9 +5,11 @@
 //! [`GuardScanner`] notices when they appear, and a [`RepairRequest`] has them mounted again.
 
 mod paths;
+mod record;
 mod repair;
 mod scanner;
 
 pub use self::paths::Guard;
+pub use self::record::GuardRecord;
 pub use self::repair::{MovedRoot, Repair, RepairOutcome, RepairRequest};
 pub use self::scanner::{FolderWatcher, GuardScanner, GuardedPath, ScanScope};

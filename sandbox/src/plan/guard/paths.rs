@@ -7,10 +7,11 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::PathKind;
 use serde::{Deserialize, Serialize};
 
+use super::record::GuardRecord;
 use crate::plan::mounts::Mount;
 use crate::plan::rule::{Access, PathRule};
 use crate::plan::view::{View, Visibility};
-use crate::scan::{DotEnv, DotEnvFiles};
+use crate::secrets::{SecretFiles, WorkspaceSearch, WorkspaceSecrets};
 
 /// The guarded paths of one sandbox. A [`GuardScanner`](crate::GuardScanner) watches them while the sandbox runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,11 +31,17 @@ pub struct Guard {
     #[serde(skip)]
     pub(super) must_watch: BTreeSet<AbsPath>,
     #[serde(skip)]
-    pub(super) dotenv: Option<DotEnv>,
+    pub(super) search: Option<WorkspaceSearch>,
+    /// The guarded paths that are hidden because of their kind, and that the sandbox sees a copy of.
+    #[serde(skip)]
+    pub(super) by_kind: BTreeSet<AbsPath>,
+    /// What the write broker and the guard share.
+    #[serde(skip)]
+    pub record: GuardRecord,
     /// Whether the sandbox sees the host's files, for each root and for each searched folder that a rule names.
     #[serde(skip)]
     is_folder_visible: BTreeMap<AbsPath, bool>,
-    /// The paths that are never guarded as new `.env` files, because git stores them, a rule grants them, or an
+    /// The paths that are never guarded as new secrets, because git stores them, a rule grants them, or an
     /// overlay hides them.
     #[serde(skip)]
     pub(super) exempt: BTreeSet<AbsPath>,
@@ -46,12 +53,13 @@ impl Guard {
     pub(in crate::plan) fn new(
         view: &View,
         mounts: &BTreeMap<AbsPath, Mount>,
-        dotenv: Option<&DotEnv>,
-        dotenv_files: DotEnvFiles,
+        search: Option<&WorkspaceSearch>,
+        in_workspace: WorkspaceSecrets,
+        secrets: &SecretFiles,
     ) -> Self {
-        let mut guard = Self { dotenv: dotenv.cloned(), ..Self::default() };
-        if let Some(dotenv) = dotenv {
-            for folder in dotenv.search_roots().chain(&dotenv.ancestors) {
+        let mut guard = Self { search: search.cloned(), ..Self::default() };
+        if let Some(search) = search {
+            for folder in search.search_roots() {
                 if view.at(folder).shows_host() && folder.is_dir() {
                     guard.add_root(folder);
                 }
@@ -59,7 +67,11 @@ impl Guard {
         }
         guard.add_wildcard_rules(view);
         guard.add_view_entries(view, mounts);
-        guard.add_dotenv_files(view, dotenv_files);
+        guard.by_kind = guard.paths.iter().filter(|path| secrets.contains_key(*path)).cloned().collect();
+        let in_writable = secrets.iter().filter(|(path, _)| view.enclosing(path) == Visibility::Writable);
+        in_writable.for_each(|(_, secret)| guard.record.add_copy(&secret.copy_or_notice()));
+        guard.add_git_configs(view, mounts, &in_workspace.git_configs);
+        guard.add_dotenv_files(view, in_workspace);
         guard
     }
 
@@ -84,7 +96,7 @@ impl Guard {
             if is_visible && entry.access.grants() {
                 self.exempt.insert(path.clone());
             }
-            if self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(path)) || self.wildcards_reach(path)
+            if self.search.as_ref().is_some_and(|search| search.searches(path)) || self.wildcards_reach(path)
             {
                 self.is_folder_visible.insert(path.clone(), is_visible);
                 if is_visible && is_mounted_folder(path) && !enclosing.shows_host() {
@@ -110,15 +122,29 @@ impl Guard {
         }
     }
 
-    fn add_dotenv_files(&mut self, view: &View, files: DotEnvFiles) {
-        for path in files.to_hide.iter().chain(&files.stored_in_git) {
+    /// The host can add a secret to a repository's configuration at any time.
+    fn add_git_configs(&mut self, view: &View, mounts: &BTreeMap<AbsPath, Mount>, configs: &[AbsPath]) {
+        for path in configs {
+            let mut above = path.self_and_ancestors().skip(1);
+            if let Some(mount_point) = above.find(|above| mounts.contains_key(above) && view.is_folder(above))
+            {
+                self.add_root(&mount_point);
+            }
+            for set in [&mut self.paths, &mut self.by_kind, &mut self.must_watch] {
+                set.insert(path.clone());
+            }
+        }
+    }
+
+    fn add_dotenv_files(&mut self, view: &View, files: WorkspaceSecrets) {
+        for path in files.to_hide.keys().chain(&files.stored_in_git) {
             if path.parent().is_some_and(|folder| view.at(&folder).shows_host()) {
                 self.must_watch.insert(path.clone());
             }
         }
         self.exempt.extend(files.stored_in_git.iter().cloned());
         // A file to hide that is not a guarded path is hidden by an overlay, which needs no repair.
-        self.exempt.extend(files.to_hide.into_iter().filter(|path| !self.paths.contains(path)));
+        self.exempt.extend(files.to_hide.into_keys().filter(|path| !self.paths.contains(path)));
         self.stored_in_git = files.stored_in_git;
     }
 
@@ -129,9 +155,9 @@ impl Guard {
         }
     }
 
-    /// Whether new `.env` files in `folder` must be hidden: the folder is searched, and is visible in the sandbox.
-    pub(super) fn hides_dotenv_in(&self, folder: &AbsPath) -> bool {
-        self.dotenv.as_ref().is_some_and(|dotenv| dotenv.searches(folder)) && self.is_visible(folder)
+    /// Whether new secrets in `folder` must be hidden: the folder is searched, and is visible in the sandbox.
+    pub(super) fn hides_secrets_in(&self, folder: &AbsPath) -> bool {
+        self.search.as_ref().is_some_and(|search| search.searches(folder)) && self.is_visible(folder)
     }
 
     /// Whether a new path beneath `folder` could match a `deny:` rule's wildcards, and be visible in the sandbox.
@@ -154,7 +180,7 @@ impl Guard {
 
     /// The `.env` files that stay visible because git stores them. `None` if the policy does not hide `.env` files.
     pub(crate) fn dotenv_files_stored_in_git(&self) -> Option<&[AbsPath]> {
-        self.dotenv.as_ref().map(|_| self.stored_in_git.as_slice())
+        self.search.as_ref().map(|_| self.stored_in_git.as_slice())
     }
 
     /// Whether there is nothing to watch.
@@ -162,7 +188,7 @@ impl Guard {
         self.roots.is_empty()
     }
 
-    /// The file names of the guarded paths. A change to a file with any other name matters only for a `.env` file.
+    /// The file names of the guarded paths. A change to a file with any other name matters only for a new secret.
     /// `None` if a rule has wildcards, so that any name can matter.
     pub fn file_names(&self) -> Option<BTreeSet<OsString>> {
         let names = self.paths.iter().filter_map(|path| path.file_name().map(OsStr::to_owned));

@@ -29,6 +29,8 @@ pub struct Repair {
     pub root_index: usize,
     /// The path, written as if that root were `/`.
     pub path_in_root: AbsPath,
+    /// What the sandbox reads there instead. Without a copy, the file cannot be opened.
+    pub copy: Option<serde_bytes::ByteBuf>,
 }
 
 /// The result of one [`Repair`].

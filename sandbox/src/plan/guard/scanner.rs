@@ -12,17 +12,21 @@ use std::time::Instant;
 
 use airlock_base::resolve::is_owned_by_user;
 use airlock_base::{AbsPath, is_absent, is_dotenv_name};
+use airlock_journal::file::Status;
+use rustix::fs::CWD;
 
 use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
-use crate::scan::{DotEnv, FolderLister, OpenFolder};
+use crate::scan::{FolderLister, OpenFolder};
+use crate::secret_names::{kind_by_name, may_have_kind};
+use crate::secrets::{HIDDEN_NOTICE, SecretFile};
 
 /// The limit on watched folders before the command starts. Each watched folder uses one of the user's inotify watches.
 const LAUNCH_WATCH_LIMIT: usize = 64;
 /// The limit on watched folders when the rest of the workspace is added, after the command has started.
-const DEFERRED_WATCH_LIMIT: usize = 2048;
+const DEFERRED_WATCH_LIMIT: usize = 8192;
 /// The final limit on watched folders, which leaves room for folders that are created later.
-const MAX_WATCH_LIMIT: usize = 4096;
+const MAX_WATCH_LIMIT: usize = 16_384;
 
 /// Reports changes in folders, for example through inotify.
 pub trait FolderWatcher {
@@ -95,7 +99,7 @@ struct Root {
 /// The entries of a searched folder that a scan visits.
 #[derive(Default)]
 struct SearchedEntries {
-    /// The `.env` files, and the entries that match wildcards.
+    /// The files with the names of secrets, and the entries that match wildcards.
     to_hide: Vec<OsString>,
     subfolders: Vec<OsString>,
 }
@@ -226,7 +230,7 @@ impl GuardScanner {
             let should_descend = if !children.is_empty() || self.roots.contains_key(&path) {
                 self.watch_required(&path, watcher)?
             } else {
-                (self.guard.hides_dotenv_in(&path) || self.guard.hides_matches_in(&path))
+                (self.guard.hides_secrets_in(&path) || self.guard.hides_matches_in(&path))
                     && self.watch_optional(&path, watch_limit, watcher)
             };
             if should_descend {
@@ -327,13 +331,13 @@ impl GuardScanner {
                     found.to_hide.push(name);
                 } else if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) {
                     found.subfolders.push(name);
-                } else if is_dotenv_name(&name) {
+                } else if may_have_kind(&name) {
                     found.to_hide.push(name);
                 }
             }
             return found;
         }
-        if !self.guard.hides_dotenv_in(folder) {
+        if !self.guard.hides_secrets_in(folder) {
             return SearchedEntries::default();
         }
         let Some(Ok(listing)) =
@@ -344,7 +348,7 @@ impl GuardScanner {
         };
         let names = listing.notable.iter().map(|entry| &entry.name);
         SearchedEntries {
-            to_hide: names.filter(|name| is_dotenv_name(name)).cloned().collect(),
+            to_hide: names.filter(|name| may_have_kind(name)).cloned().collect(),
             subfolders: listing
                 .folders
                 .iter()
@@ -361,41 +365,50 @@ impl GuardScanner {
         let is_classified = self.guard.paths.contains(path) || self.guard.exempt.contains(path);
         if !is_classified && self.guard.matches_wildcards(path) && self.guard.hides_matches_in(&parent) {
             self.add_new_path(path);
-        } else if !is_classified && is_dotenv_name(name) && self.guard.hides_dotenv_in(&parent) {
-            self.classify_new_dotenv(path);
+        } else if !is_classified && kind_by_name(path).is_some() && self.guard.hides_secrets_in(&parent) {
+            self.classify_new_file(path);
         }
         self.guard.paths.get(path)?;
         self.lookup_path(&parent).join(name).symlink_metadata().ok()?;
+        let host_path = self.current_host_path(path);
+        let copy = match self.guard.by_kind.contains(path).then(|| SecretFile::at(&host_path)) {
+            None => None,
+            Some(Some(secret)) => Some(secret.copy_or_notice()),
+            Some(None) if is_dotenv_name(name) => Some(HIDDEN_NOTICE.as_bytes().to_vec().into()),
+            // The file holds no secret now.
+            Some(None) => return None,
+        };
+        copy.iter().for_each(|copy| self.guard.record.add_copy(copy));
         let (root_path, root) = self.root_containing(&parent)?;
         let path_in_root = AbsPath::from_root(path.relative_to(root_path));
         Some(GuardedPath {
             path: path.clone(),
-            host_path: self.current_host_path(path),
+            host_path,
             is_new: self.guard.absent_at_launch.contains(path),
-            repair: Repair { root_index: root.index, path_in_root },
+            repair: Repair { root_index: root.index, path_in_root, copy },
         })
     }
 
-    /// Guards a new `.env` file, or exempts it if git stores its content. An empty file stays unclassified until its
-    /// next write, because git may be in the middle of checking the file out.
-    fn classify_new_dotenv(&mut self, path: &AbsPath) {
+    /// Guards a new secret, unless git stores its content. An empty file stays unclassified until its next write,
+    /// because git may be in the middle of checking the file out.
+    fn classify_new_file(&mut self, path: &AbsPath) {
         let lookup_path = self.lookup_path(path);
         if !lookup_path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
             return;
         }
-        let Some(dotenv) = self.guard.dotenv.clone() else { return };
-        // Another repository may have been cloned into the workspace since the launch.
-        let nested_stores = path
-            .self_and_ancestors()
-            .skip(1)
-            .take_while(|folder| folder.is_beneath(&dotenv.workspace))
-            .map(|folder| folder.join(".git/objects"));
-        let stores = dotenv.git_objects.iter().cloned().chain(nested_stores);
-        let git_objects = stores.map(|store| self.lookup_path(&store)).collect();
-        if (DotEnv { git_objects, ..dotenv }).is_stored_in_git(&lookup_path) {
-            self.guard.exempt.insert(path.clone());
-        } else {
+        let is_dotenv = path.file_name().is_some_and(is_dotenv_name);
+        let is_own = || {
+            let status = Status::at(CWD, lookup_path.as_os_str()).ok().flatten();
+            status.is_some_and(|status| self.guard.record.is_own_file(status.id))
+        };
+        if !is_dotenv && (is_own() || SecretFile::at(&self.current_host_path(path)).is_none()) {
+            return;
+        }
+        if !self.guard.search.as_ref().is_some_and(|search| search.is_stored_in_git(path, &lookup_path)) {
+            self.guard.by_kind.insert(path.clone());
             self.add_new_path(path);
+        } else if is_dotenv {
+            self.guard.exempt.insert(path.clone());
         }
     }
 

@@ -12,6 +12,7 @@ use super::verdict::{EntryKind, Hold, Verdict};
 use crate::held_names::{HeldSettings, TEMPORARY_PREFIX, fold_case};
 use crate::hold_reason::HoldReason;
 use crate::plan::builtin_paths::is_host_device;
+use crate::plan::layer::LayerRules;
 use crate::plan::pattern::Progress;
 use crate::plan::rule::{Access, Layer, Origin, PathRule};
 use crate::plan::view::{View, Visibility};
@@ -25,6 +26,8 @@ pub struct WriteRules {
     pub holding_roots: Vec<AbsPath>,
     /// The settings of the built-in list of held names.
     pub held: HeldSettings,
+    /// The rules for the overlays that write into the private layer. The broker makes every change in them too.
+    pub layer: Option<LayerRules>,
     /// The rules without wildcards, by path.
     by_path: BTreeMap<AbsPath, Vec<PathRule>>,
     with_wildcards: Vec<PathRule>,
@@ -41,12 +44,12 @@ struct Decision<'a> {
 }
 
 impl WriteRules {
-    pub(in crate::plan) fn new(view: &View, held: HeldSettings) -> Self {
+    pub(in crate::plan) fn new(view: &View, held: HeldSettings, layer: Option<LayerRules>) -> Self {
         let is_mounted_folder = |path: &&AbsPath| {
             view.enclosing(path) != Visibility::Writable && !is_host_device(path) && view.is_folder(path)
         };
         let mounts: Vec<&AbsPath> = view.writable().filter(is_mounted_folder).collect();
-        let mut rules = Self { held, ..Self::default() };
+        let mut rules = Self { held, layer, ..Self::default() };
         let mut roots = BTreeSet::new();
         let mut holding_roots = BTreeSet::new();
         for rule in &view.resolved_rules {
@@ -85,7 +88,8 @@ impl WriteRules {
     /// Whether the sandbox must not write to `folder` directly. A Landlock rule for a folder also covers the mounts
     /// beneath it, so this includes the folders above the roots.
     pub fn is_brokered(&self, folder: &AbsPath) -> bool {
-        self.roots.iter().any(|root| root.is_within(folder))
+        let layer_mounts = self.layer.iter().flat_map(|layer| &layer.mount_points);
+        self.roots.iter().chain(layer_mounts).any(|root| root.is_within(folder))
     }
 
     /// Judges a change of the entry at `path`, which must be in one of the roots.
@@ -121,7 +125,7 @@ impl WriteRules {
     }
 
     /// If changes of `path` belong in a session's journal, the number of components in the path that made it writable.
-    /// An agent's own state and the built-in caches are left out.
+    /// An agent's own state is left out.
     pub fn journaled_from(&self, path: &AbsPath) -> Option<usize> {
         let names: Vec<&OsStr> = path.iter().skip(1).collect();
         self.first_judged_name(&self.decide(path, &names))

@@ -74,6 +74,7 @@ impl BrokerSetup {
                 &writable,
                 stdio.broker.take().ok_or_else(missing)?,
                 namespaces,
+                &stdio.streams,
             )?);
         }
         Ok((broker, filter))

@@ -91,8 +91,9 @@ fn start_init(
         daemon_fds.push((FdRole::ToolSocket, airlock_folder.install_tools(tools).context(&operation)?));
     }
     let extra_files = extra_files(&launch, &airlock_folder, &command_fds);
+    let private_size = launch.plan.private_size.filter(|_| has_size_option());
     let BwrapArguments { args, expected: expected_mounts, .. } =
-        BwrapArguments::new(&launch.plan, &airlock_folder, scratch, extra_files)?;
+        BwrapArguments::new(&launch.plan, &airlock_folder, scratch, extra_files, private_size)?;
 
     OomScore::open()?.raise()?;
     let (bwrap, init) = spawn_bwrap(args)?;
@@ -108,6 +109,12 @@ fn start_init(
     framing::send(&init, &InitRequest { launch, command, daemon_fd_roles, expected_mounts }, &fds)
         .context("hand the sandbox to its PID 1")?;
     Ok(bwrap)
+}
+
+/// Bubblewrap has `--size` since version 0.7. With an older one, a tmpfs has the kernel's limit of half the memory.
+fn has_size_option() -> bool {
+    let program = BWRAP_PATHS.into_iter().find_map(|path| std::fs::read(path).ok());
+    program.is_some_and(|program| memchr::memmem::find(&program, b"--size").is_some())
 }
 
 /// The command's input files and the `airlock` program.

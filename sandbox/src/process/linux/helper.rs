@@ -11,10 +11,10 @@ use serde::Serialize;
 use super::id_map::IdMaps;
 use super::{bwrap, init, keeper};
 use crate::backend::Backend;
-use crate::backend::linux::mounts::{mount_versions, repair_mounts};
+use crate::backend::linux::mounts::{mount_versions, repair_mounts, update_masks};
 use crate::backend::linux::seccomp::SeccompFilter;
 use crate::error::{SetupError, with_namespace_advice};
-use crate::launch::RepairRequest;
+use crate::launch::{MaskUpdate, RepairRequest};
 use crate::sys::{self, SingleThread};
 use crate::write_protocol::VersionMount;
 
@@ -71,7 +71,17 @@ impl Helper {
 
     /// Forks a process that performs the repairs, and sends their outcomes on `socket`.
     pub fn start_repair(&self, socket: &OwnedFd, request: &RepairRequest, fds: &[OwnedFd]) -> io::Result<()> {
-        self.respond_from_child(socket, || repair_mounts(request, fds))
+        self.respond_from_child(socket, || repair_mounts(&self.single_thread, request, fds))
+    }
+
+    /// Forks a process that applies `update`, and sends the result on `socket`.
+    pub fn start_mask_update(
+        &self,
+        socket: &OwnedFd,
+        update: &MaskUpdate,
+        fds: &[OwnedFd],
+    ) -> io::Result<()> {
+        self.respond_from_child(socket, || update_masks(&self.single_thread, update, fds))
     }
 
     /// Forks a process that makes the `mounts`, and sends the result on `socket`.

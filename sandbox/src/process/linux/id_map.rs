@@ -9,6 +9,8 @@ use rustix::thread::{CapabilitySet, capabilities};
 pub struct IdMaps {
     uid_map: String,
     gid_map: String,
+    /// Root must leave its groups to create an overlay as `nobody`. For other users the kernel requires `deny`.
+    setgroups: &'static str,
 }
 
 impl IdMaps {
@@ -19,14 +21,25 @@ impl IdMaps {
             return Ok(Self {
                 uid_map: map_all_ids_in("/proc/self/uid_map")?,
                 gid_map: map_all_ids_in("/proc/self/gid_map")?,
+                setgroups: if fs::read("/proc/self/setgroups")?.starts_with(b"allow") {
+                    "allow"
+                } else {
+                    "deny"
+                },
             });
         }
-        Ok(Self { uid_map: map_one_id(geteuid().as_raw()), gid_map: map_one_id(getegid().as_raw()) })
+        Ok(Self {
+            uid_map: map_one_id(geteuid().as_raw()),
+            gid_map: map_one_id(getegid().as_raw()),
+            setgroups: "deny",
+        })
     }
 
     /// Applies the maps to the user namespace of the process `pid`.
     pub fn write(&self, pid: Pid) -> Result<(), IoError> {
-        for (file, text) in [("setgroups", "deny"), ("uid_map", &self.uid_map), ("gid_map", &self.gid_map)] {
+        for (file, text) in
+            [("setgroups", self.setgroups), ("uid_map", &self.uid_map), ("gid_map", &self.gid_map)]
+        {
             fs::write(format!("/proc/{pid}/{file}"), text)
                 .context(format_args!("write the sandbox's {file}"))?;
         }

@@ -121,11 +121,8 @@ impl SandboxBuilder<'_> {
         daemon_fds.extend(network::open_listeners(&launch.listen)?);
         network::intercept_ranges(&launch.intercepted_ranges)?;
 
-        let (pending_mounts, tool_socket) =
-            prepare_mounts(&launch.plan, launch.tools.as_ref(), preconditions)?;
-        if let Some(socket) = tool_socket {
-            daemon_fds.push((FdRole::ToolSocket, socket));
-        }
+        let (pending_mounts, mount_fds) = prepare_mounts(&launch.plan, launch.tools.as_ref(), preconditions)?;
+        daemon_fds.extend(mount_fds);
         // At this point the host's files are read-only, and are not yet covered by the sandbox's mounts.
         if let Some(stdio) = stdio {
             stdio.reopen_input_files()?;

@@ -105,3 +105,9 @@ impl DetachedMount {
         Ok(AttachedMount { id: mount_id(&self.fd)?, read_only: self.read_only })
     }
 }
+
+impl From<DetachedMount> for OwnedFd {
+    fn from(mount: DetachedMount) -> Self {
+        mount.fd
+    }
+}

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use airlock_base::AbsPath;
 use airlock_base::folder::make_accessible;
+use airlock_layer::Layer;
 use airlock_policy::spec::{SaveTarget, StateSpec, is_log};
 use sha2::{Digest, Sha256};
 
@@ -20,7 +21,6 @@ use crate::outcome::StateNote;
 use crate::session::agent_state::error::SeedError;
 use crate::session::agent_state::files;
 use crate::session::agent_state::manifest::{Digests, SeededDigests, StandInPaths};
-use crate::session::agent_state::private_layer::PrivateLayer;
 use crate::session::agent_state::report::Report;
 
 /// How deeply the folders of one entry may nest.
@@ -33,7 +33,7 @@ const MAX_LAYER_ENTRY_SIZE: u64 = 128 << 20;
 pub struct Entries<'a> {
     spec: &'a StateSpec,
     location: &'a StandInPaths,
-    layer: PrivateLayer,
+    layer: Layer,
 }
 
 /// Every file and folder in one entry. Each folder precedes its content.
@@ -47,7 +47,7 @@ struct TreeNode {
 
 impl<'a> Entries<'a> {
     pub fn new(spec: &'a StateSpec, location: &'a StandInPaths) -> Self {
-        Self { spec, location, layer: PrivateLayer::of(&location.state_dir, &spec.workspace) }
+        Self { spec, location, layer: Layer::of(&location.state_dir, &spec.workspace) }
     }
 
     /// Creates the copies, and the layer's folders that are mounted in the sandbox.

@@ -84,7 +84,8 @@ pub fn is_allowed_csi(body: &[u8], final_byte: u8) -> bool {
     finals.contains(&final_byte)
 }
 
-/// Takes the parameters of a sequence that sets, resets, saves or restores private modes, and returns those that are allowed, if any.
+/// Takes the parameters of a sequence that sets, resets, saves or restores private modes, and returns those that are
+/// allowed, if any.
 pub fn keep_allowed_modes(parameters: &[u8]) -> Option<Vec<u8>> {
     let is_allowed = |mode: &&[u8]| number(mode).is_some_and(|mode| PRIVATE_MODES.contains(&mode));
     let modes: Vec<&[u8]> = parameters.split(|byte| *byte == b';').filter(is_allowed).collect();

@@ -1,20 +1,29 @@
 //! `airlock clean`.
 
-use airlock_base::StateDir;
-use airlock_base::output::print;
+use std::time::Duration;
+
+use airlock_base::output::{print, print_notice};
 use airlock_base::paths::current_dir;
+use airlock_base::{AbsPath, Context, StateDir};
 use airlock_journal::changes::count;
 use airlock_journal::store::{Cleaned, Selection, Store};
+use airlock_layer::Layer;
 use clap::Args;
 
 use crate::error::Error;
+
+/// A layer that no session has used for this long is removed without a flag.
+const LAYER_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Args)]
 pub struct CleanArgs {
     /// Also remove this workspace's other journals, so that its ended sessions can no longer be undone
     #[arg(long)]
     history: bool,
-    /// Remove the journals of every ended session, in every workspace
+    /// Also remove this workspace's private layer: the caches and settings that its sessions keep in the home folder
+    #[arg(long)]
+    caches: bool,
+    /// Remove the journals of every ended session and the private layers, in every workspace
     #[arg(long)]
     all: bool,
     /// Say what would be removed, and remove nothing
@@ -34,21 +43,67 @@ impl CleanArgs {
         let store = Store::new(&state.path);
         let all = store.clean(&Selection::All, true)?;
         let cleaned = store.clean(&selection, self.dry_run)?;
-        print(format_args!("{} {}", if self.dry_run { "would free" } else { "freed" }, describe(cleaned)))?;
+        let verb = if self.dry_run { "would free" } else { "freed" };
+        print(format_args!("{verb} {}", describe(cleaned)))?;
+        let layers = self.clean_layers(&state.path)?;
+        if layers.removed.0 > 0 || self.caches {
+            print(format_args!("{verb} {}", describe_layers(layers.removed)))?;
+        }
+        for workspace in layers.in_use {
+            print_notice(format_args!("a session is using the private layer of {workspace}, so it was kept"));
+        }
         let journals = all.journals.saturating_sub(cleaned.journals);
         if journals > 0 {
             let kept = Cleaned { journals, bytes: all.bytes.saturating_sub(cleaned.bytes) };
             print(format_args!("--all would free another {}", describe(kept)))?;
         }
+        if layers.kept.0 > 0 {
+            print(format_args!("--all would free another {}", describe_layers(layers.kept)))?;
+        }
         Ok(())
+    }
+
+    fn clean_layers(&self, state_dir: &AbsPath) -> Result<CleanedLayers, Error> {
+        let (cwd, mut cleaned) = (current_dir()?, CleanedLayers::default());
+        for layer in Layer::all(state_dir).context("list the private layers")? {
+            let operation = format!("clean the private layer of {}", layer.workspace());
+            let is_selected = self.all || (self.caches && cwd.is_within(layer.workspace()));
+            let Some(usage) = layer.usage().context(&operation)? else {
+                cleaned.in_use.extend(is_selected.then(|| layer.workspace().clone()));
+                continue;
+            };
+            let is_old = usage.last_used.elapsed().is_ok_and(|age| age > LAYER_LIFETIME)
+                || !layer.workspace().exists();
+            let is_removed =
+                (is_selected || is_old) && (self.dry_run || layer.clear().context(&operation)?);
+            let (count, bytes) = if is_removed { &mut cleaned.removed } else { &mut cleaned.kept };
+            *count += usize::from(usage.bytes > 0);
+            *bytes += usage.bytes;
+        }
+        Ok(cleaned)
     }
 }
 
+/// Each pair is a number of layers, and their size in bytes.
+#[derive(Default)]
+struct CleanedLayers {
+    removed: (usize, u64),
+    kept: (usize, u64),
+    in_use: Vec<AbsPath>,
+}
+
 fn describe(Cleaned { journals, bytes }: Cleaned) -> String {
+    format!("{} in {}", describe_size(bytes), count(journals, "journal"))
+}
+
+fn describe_layers((layers, bytes): (usize, u64)) -> String {
+    format!("{} in {}", describe_size(bytes), count(layers, "private layer"))
+}
+
+fn describe_size(bytes: u64) -> String {
     let units = [("GiB", 1_u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-    let size = match units.into_iter().find(|(_, unit)| bytes >= *unit) {
+    match units.into_iter().find(|(_, unit)| bytes >= *unit) {
         Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
         None => format!("{bytes} bytes"),
-    };
-    format!("{size} in {}", count(journals, "journal"))
+    }
 }

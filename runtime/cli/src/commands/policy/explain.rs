@@ -73,7 +73,7 @@ impl ExplainArgs {
         let path = context
             .expand_path(path.as_ref(), &context.cwd)
             .map_err(|problem| PolicyError::at("--path", problem))?;
-        let boundary = BackendReport::new(resolved)?;
+        let boundary = BackendReport::new(resolved, std::slice::from_ref(&path))?;
         let explanation = PathExplanation::new(resolved, &boundary.plan, &path)?;
         if self.json {
             print_json(&explanation)?;

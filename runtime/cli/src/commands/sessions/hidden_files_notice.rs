@@ -19,12 +19,15 @@ pub fn print_once(resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
     if marker.exists() {
         return Ok(());
     }
-    let plan = resolved.plan(None)?;
+    let plan = resolved.plan(None, &[])?;
     let hidden: Vec<String> =
         plan.view.hidden_beneath(&context.workspace).map(|path| context.display_name(path)).collect();
+    // The search reads the whole workspace, so it is not repeated even if it has found nothing.
+    context.state.prepare()?;
+    write_private(&marker, b"")?;
     let Some(first) = hidden.first() else { return Ok(()) };
     // If the backend cannot hide some files, the list of gaps describes the situation more accurately.
-    if BackendReport::new(resolved)?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
+    if BackendReport::new(resolved, &[])?.gaps.iter().any(|gap| gap.kind == GapKind::Exposed) {
         return Ok(());
     }
     let list = if hidden.len() > MAX_LISTED_FILES {
@@ -35,6 +38,5 @@ pub fn print_once(resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
     print_notice(format_args!(
         "hidden from the sandbox: {list}; to show one, pass --allow-read {first}, or add an ro: rule to airlock.yaml"
     ));
-    context.state.prepare()?;
-    Ok(write_private(&marker, b"")?)
+    Ok(())
 }

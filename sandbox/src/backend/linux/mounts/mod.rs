@@ -1,6 +1,11 @@
 //! Builds a sandbox's mounts from a plan, verifies them, and adds to them while the sandbox runs.
 
+mod as_nobody;
+mod covers;
 pub mod devices;
+mod layer;
+mod mask;
+mod mask_update;
 mod overlay;
 mod pending;
 mod prepare;
@@ -11,6 +16,7 @@ pub mod stubs;
 mod verify;
 mod versions;
 
+pub use self::mask_update::update_masks;
 pub use self::prepare::prepare_mounts;
 pub use self::repair::repair_mounts;
 pub use self::verify::{CoveredMounts, verify_mounts};

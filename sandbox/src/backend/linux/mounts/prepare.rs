@@ -13,13 +13,14 @@ use rustix::fs::Mode;
 use rustix::mount::MountAttrFlags;
 
 use super::devices::{BLANK_FILE, DevFolder};
-use super::overlay::Overlay;
+use super::overlay::{Overlay, OverlayBuilder};
 use super::pending::{PendingMount, PendingMounts};
 use super::scratch::ScratchFs;
 use super::stubs::create_stubs;
 use crate::backend::airlock_folder::ToolAccess;
 use crate::backend::linux::preconditions::Preconditions;
 use crate::error::{SetupError, with_namespace_advice};
+use crate::launch::{FdRole, SandboxFds};
 use crate::plan::builtin_paths::is_host_device;
 use crate::plan::{Mount, MountKind, Plan};
 use crate::sys::linux::mount::{self, DetachedMount};
@@ -27,22 +28,23 @@ use crate::sys::linux::restrict_mounts;
 
 const PROC_ADVICE: &str = "a container must leave /proc unmasked for a sandbox to have its own";
 
-/// Returns the detached mounts, and the listening tool socket if the sandbox has `tools`.
+/// Returns the detached mounts, and the descriptors for the daemon.
 pub fn prepare_mounts(
     plan: &Plan,
     tools: Option<&ToolAccess>,
     preconditions: &mut Preconditions,
-) -> Result<(PendingMounts, Option<OwnedFd>), SetupError> {
+) -> Result<(PendingMounts, SandboxFds), SetupError> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let root = mount::open_path("/".as_ref()).context("open /")?;
     restrict_mounts(root.as_fd(), MountAttrFlags::empty())
         .context("make the sandbox's mounts private")
         .map_err(with_namespace_advice)?;
     let mut scratch = ScratchFs::mount().context("mount a tmpfs")?;
+    scratch.mount_private(plan.private_size).context("mount a tmpfs")?;
     let dev = scratch.create_folder().and_then(DevFolder::populate).context("set up /dev")?;
     preconditions.record_overlay_folders(plan).context("inspect the folders above the mounts")?;
 
-    let mut preparer = Preparer { scratch, dev, preconditions, mounts: Vec::new() };
+    let mut preparer = Preparer { plan, scratch, dev, preconditions, mounts: Vec::new() };
     for (path, mount) in &plan.mounts {
         if let Err(error) =
             preparer.add_mount(path, mount).context(format_args!("prepare the mount at {path}"))
@@ -51,17 +53,20 @@ pub fn prepare_mounts(
             return Err(if mount.kind == MountKind::Processes { error.advise(PROC_ADVICE) } else { error });
         }
     }
-    let mut tool_socket = None;
+    let scratch =
+        DetachedMount::bind(&ScratchFs::path(), mount::WRITABLE).context("keep the overlays' files")?;
+    let mut daemon_fds = vec![(FdRole::Scratch, scratch.into())];
     if let Some(tools) = tools {
         let socket =
             preparer.add_tools(tools).context(format_args!("put {} on the sandbox's PATH", tools.program))?;
-        tool_socket = Some(socket);
+        daemon_fds.push((FdRole::ToolSocket, socket));
     }
     restrict_mounts(root.as_fd(), mount::READ_ONLY).context("make the host's files read-only")?;
-    Ok((PendingMounts(preparer.mounts), tool_socket))
+    Ok((PendingMounts(preparer.mounts), daemon_fds))
 }
 
 struct Preparer<'a> {
+    plan: &'a Plan,
     scratch: ScratchFs,
     dev: DevFolder,
     preconditions: &'a mut Preconditions,
@@ -73,9 +78,10 @@ impl Preparer<'_> {
         match &mount.kind {
             MountKind::ReadOnly => self.add_read_only(path),
             MountKind::Writable => self.add_writable(path),
-            MountKind::Overlay { hidden } => {
-                let overlay = Overlay { folder: path, hidden, stubs: &mount.stubs };
-                self.mounts.extend(overlay.prepare(&mut self.scratch, self.preconditions)?);
+            MountKind::Overlay { hidden, copies, mode } => {
+                let overlay = Overlay { folder: path, hidden, copies, stubs: &mount.stubs, mode: *mode };
+                let Self { plan, scratch, preconditions, mounts, .. } = self;
+                mounts.extend(OverlayBuilder { plan, scratch, preconditions }.prepare(&overlay)?);
                 Ok(())
             }
             MountKind::BlankFile => self.add_bind(&self.dev.staged_path(BLANK_FILE), path, mount::READ_ONLY),
@@ -90,7 +96,7 @@ impl Preparer<'_> {
                 self.add_bind(&folder, path, mount::READ_ONLY)
             }
             MountKind::Private => {
-                let folder = self.scratch.create_folder()?;
+                let folder = self.scratch.create_private_folder()?;
                 fs::set_permissions(&folder, Permissions::from_mode(0o1777))?;
                 create_stubs(&folder, path, &mount.stubs)?;
                 self.add_bind(&folder, path, mount::WRITABLE)

@@ -11,19 +11,31 @@ use std::path::Path;
 use airlock_base::{AbsPath, Context, is_absent};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
 
+use super::covers::mount_copies;
 use super::devices::{BLANK_FILE, BLANK_FOLDER};
 use super::running_sandbox::JoinedSandbox;
 use crate::error::SetupError;
 use crate::plan::{MovedRoot, Repair, RepairOutcome, RepairRequest};
+use crate::sys::SingleThread;
 use crate::sys::linux::mount::{self, DetachedMount};
 
 /// `fds` are the sandbox's user namespace, its mount namespace, and then the roots of its guard.
-pub fn repair_mounts(request: &RepairRequest, fds: &[OwnedFd]) -> Result<Vec<RepairOutcome>, SetupError> {
+pub fn repair_mounts(
+    single_thread: &SingleThread,
+    request: &RepairRequest,
+    fds: &[OwnedFd],
+) -> Result<Vec<RepairOutcome>, SetupError> {
     let sandbox = JoinedSandbox::join_user_namespace(fds)?;
+    let copies = request.paths.iter().map(|repair| repair.copy.as_ref().map(|copy| copy.as_slice()));
+    let copies = mount_copies(single_thread, copies).context("prepare the copies of secret files")?;
     sandbox.join_mount_namespace()?;
 
-    let outcomes =
-        request.paths.iter().map(|repair| repair_path(repair, &sandbox)).collect::<Result<_, _>>()?;
+    let outcomes = request
+        .paths
+        .iter()
+        .zip(copies)
+        .map(|(repair, copy)| repair_path(repair, copy, &sandbox))
+        .collect::<Result<_, _>>()?;
     for MovedRoot { root_index, new_path } in &request.moved_roots {
         let operation = format!("hide {new_path}, to which a protected folder was moved");
         let root = sandbox.root(*root_index, &operation)?;
@@ -36,11 +48,15 @@ pub fn repair_mounts(request: &RepairRequest, fds: &[OwnedFd]) -> Result<Vec<Rep
     Ok(outcomes)
 }
 
-fn repair_path(repair: &Repair, sandbox: &JoinedSandbox<'_>) -> Result<RepairOutcome, SetupError> {
+fn repair_path(
+    repair: &Repair,
+    copy: Option<DetachedMount>,
+    sandbox: &JoinedSandbox<'_>,
+) -> Result<RepairOutcome, SetupError> {
     let path = repair.path_in_root.relative_to(&AbsPath::from_root("/"));
     let operation = format!("protect {} again", path.display());
     let root = sandbox.root(repair.root_index, &operation)?;
-    match hide(root, path) {
+    match hide(root, path, copy) {
         // The path was removed again, or was replaced by a symlink, which has no content to protect. If the path
         // reappears, the watcher reports a new event.
         Err(error) if is_absent(&error) => Ok(RepairOutcome::Absent),
@@ -67,7 +83,7 @@ fn hide_new_path(root: &OwnedFd, new_path: &AbsPath) -> io::Result<()> {
     blank_folder_mount()?.attach_to_fd(&entry)
 }
 
-fn hide(root: &OwnedFd, path: &Path) -> io::Result<RepairOutcome> {
+fn hide(root: &OwnedFd, path: &Path, copy: Option<DetachedMount>) -> io::Result<RepairOutcome> {
     let entry = mount::open_path_at(root, path)?;
     let stat = statx(&entry, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
     if stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
@@ -76,7 +92,7 @@ fn hide(root: &OwnedFd, path: &Path) -> io::Result<RepairOutcome> {
     let mount = match FileType::from_raw_mode(stat.stx_mode.into()) {
         FileType::Symlink => return Ok(RepairOutcome::Absent),
         FileType::Directory => blank_folder_mount()?,
-        _ => DetachedMount::bind(BLANK_FILE.as_ref(), mount::READ_ONLY)?,
+        _ => copy.map_or_else(|| DetachedMount::bind(BLANK_FILE.as_ref(), mount::READ_ONLY), Ok)?,
     };
     mount.attach_to_fd(&entry)?;
     Ok(RepairOutcome::NewlyProtected)

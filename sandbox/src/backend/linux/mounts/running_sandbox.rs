@@ -29,6 +29,10 @@ impl<'a> JoinedSandbox<'a> {
             .context("join the mount namespace")?)
     }
 
+    pub fn roots(&self) -> &'a [OwnedFd] {
+        self.roots
+    }
+
     /// The root at `index`, which `operation` needs.
     pub fn root(&self, index: usize, operation: &str) -> Result<&'a OwnedFd, SetupError> {
         self.roots

@@ -79,11 +79,14 @@ fn stop_processes(stopped: &mut Vec<Pid>) -> io::Result<()> {
         if running.is_empty() {
             return Ok(());
         }
-        // The signal fails only for a process that has just exited.
-        stopped.extend(running.iter().filter(|process| kill_process(**process, Signal::STOP).is_ok()));
         let start = Instant::now();
-        while running.iter().any(is_running) && start.elapsed() < STOP_TIMEOUT {
-            std::thread::sleep(POLL_INTERVAL);
+        for process in running {
+            // The signal fails only for a process that has just exited.
+            stopped.extend(kill_process(process, Signal::STOP).ok().map(|()| process));
+            // A shell that still runs would see its child stop, and would treat that as a suspended job.
+            while is_running(&process) && start.elapsed() < STOP_TIMEOUT {
+                std::thread::sleep(POLL_INTERVAL);
+            }
         }
     }
 }

@@ -39,7 +39,8 @@ const RARE_RETRY_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// the daemon.
 static LAST_FAILURE: Mutex<Option<(Instant, SetupError)>> = Mutex::new(None);
 
-/// Whether to search for a group again after a failure. The search can run `busctl`, which is too slow for every launch.
+/// Whether to search for a group again after a failure. The search can run `busctl`, which is too slow for every
+/// launch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retry {
     Always,

@@ -12,13 +12,16 @@ const SHELL_FILES: &[&str] = &[
     "zlogin", "kshrc", "cshrc", "tcshrc", "xprofile", "xinitrc", "aliases", "exports", "extra", "envrc", "secrets",
 ];
 const SHELL_EXTENSIONS: [&str; 5] = ["sh", "bash", "zsh", "fish", "env"];
+/// The folders, without a leading dot, from which a shell reads every script when it starts.
+const SHELL_FOLDERS: [&str; 10] =
+    ["bashrc.d", "zshrc.d", "profile.d", "zsh", "bash", "shell", "fish", "conf.d", "custom", "dotfiles"];
 /// Other files that mix settings and secrets, without the leading dot.
 #[rustfmt::skip]
 const SETTINGS_FILES: &[&str] = &[
     "npmrc", "yarnrc", "yarnrc.yml", "bunfig.toml", "pip.conf", "pip.ini", "uv.toml", "condarc", "settings.xml",
     "gradle.properties", "gitconfig", "gemrc", "nuget.config", "NuGet.Config", "curlrc", "wgetrc", "fish_variables",
     "mcp.json", "mcp_config.json", "mcp_settings.json", "cline_mcp_settings.json", "claude_desktop_config.json",
-    "opencode.json", "opencode.jsonc", "settings.local.json",
+    "opencode.json", "opencode.jsonc", "settings.local.json", "gitmodules",
 ];
 /// Such files that only their folder identifies: the folder's name without a leading dot, and the file's name.
 #[rustfmt::skip]
@@ -34,6 +37,10 @@ const CREDENTIAL_FILES: &[&str] = &[
     "settings-security.xml",
 ];
 const CREDENTIAL_EXTENSIONS: [&str; 6] = ["tfstate", "kubeconfig", "p12", "pfx", "jks", "kdbx"];
+/// In a tool's folder, a data file with one of these names is the tool's login.
+const CREDENTIAL_STEMS: [&str; 8] =
+    ["token", "tokens", "access_token", "credentials", "auth", "secret", "apikey", "api_key"];
+const DATA_EXTENSIONS: [&str; 6] = ["json", "toml", "yaml", "yml", "ini", "txt"];
 const KEY_EXTENSIONS: [&str; 6] = ["pem", "key", "p8", "ppk", "asc", "priv"];
 /// A file with one of these in its name is searched for a private key, unless its extension is that of source code.
 const KEY_WORDS: [&str; 9] =
@@ -49,6 +56,22 @@ pub enum NameKind {
     PossibleKey,
 }
 
+/// Settings that tools need and that rarely hold a secret, without the leading dot. A umask of 077 must not hide them.
+#[rustfmt::skip]
+const PLAIN_SETTINGS: &[&str] = &[
+    "gitignore", "gitignore_global", "gitattributes", "gitmessage", "editorconfig", "inputrc", "vimrc", "tmux.conf",
+    "tool-versions", "nvmrc", "ruff.toml", "rustfmt.toml",
+];
+
+fn without_backup_suffix(name: &str) -> &str {
+    let suffixes = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
+    suffixes
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(name)
+}
+
 fn without_dot(name: &str) -> &str {
     name.strip_prefix('.').unwrap_or(name)
 }
@@ -56,8 +79,13 @@ fn without_dot(name: &str) -> &str {
 /// Whether a file with this name is read by a shell.
 pub fn is_shell_file(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
-    let mut parts = without_dot(&name).split('.');
-    parts.next().is_some_and(|stem| SHELL_FILES.contains(&stem))
+    let mut parts = without_dot(without_backup_suffix(&name)).split('.');
+    let is_variant = |stem: &str| {
+        ["bash_", "zsh_", "localrc"].iter().any(|start| stem.starts_with(start)) && !stem.ends_with("history")
+    };
+    parts
+        .next()
+        .is_some_and(|stem| SHELL_FILES.contains(&stem) || (name.starts_with('.') && is_variant(stem)))
         || parts.next_back().is_some_and(|extension| SHELL_EXTENSIONS.contains(&extension))
 }
 
@@ -67,9 +95,9 @@ pub fn kind_by_name(path: &Path) -> Option<NameKind> {
     if is_dotenv_name(name) {
         return Some(NameKind::DotEnv);
     }
-    let name = name.to_str()?;
+    let name = without_backup_suffix(name.to_str()?);
     let folder = path.parent().and_then(Path::file_name).and_then(OsStr::to_str).unwrap_or_default();
-    let extension = Path::new(name.trim_end_matches(".backup")).extension().and_then(OsStr::to_str);
+    let extension = Path::new(name).extension().and_then(OsStr::to_str);
     let has_extension = |extensions: &[&str]| extension.is_some_and(|found| extensions.contains(&found));
     // A repository's `.terraform/terraform.tfstate` only names the backend, and Terraform needs it.
     if CREDENTIAL_FILES.contains(&name) || (has_extension(&CREDENTIAL_EXTENSIONS) && folder != ".terraform") {
@@ -86,7 +114,7 @@ pub fn kind_by_name(path: &Path) -> Option<NameKind> {
     {
         return Some(NameKind::Settings);
     }
-    let is_data = extension.is_none() || has_extension(&["json", "txt", "bak", "old"]);
+    let is_data = extension.is_none() || has_extension(&["json", "txt"]);
     let has_key_word = || KEY_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
     (has_extension(&KEY_EXTENSIONS) || (is_data && has_key_word())).then_some(NameKind::PossibleKey)
 }
@@ -104,4 +132,26 @@ pub fn is_in_git_dir(path: &Path) -> bool {
 /// Whether `path` is the configuration of a repository.
 pub fn is_git_config(path: &Path) -> bool {
     (path.ends_with("config") || path.ends_with("config.worktree")) && is_in_git_dir(path)
+}
+
+/// Like [`kind_by_name`], for a file in a tool's folder, where more names are telling.
+pub fn kind_in_tool_folder(path: &Path) -> Option<NameKind> {
+    let name = path.file_name()?;
+    let folder = without_dot(path.parent()?.file_name().and_then(OsStr::to_str).unwrap_or_default());
+    let (stem, extension) = (path.file_stem()?.to_str()?, path.extension().and_then(OsStr::to_str));
+    let is_dot_file = stem.starts_with('.');
+    let is_start_up_file = is_shell_file(name) && (is_dot_file || SHELL_FOLDERS.contains(&folder));
+    let is_plain = name.to_str().is_some_and(|name| PLAIN_SETTINGS.contains(&without_dot(name)))
+        || (folder == "git" && !CREDENTIAL_STEMS.contains(&stem))
+        || (folder, stem) == ("cargo", "env");
+    match kind_by_name(path) {
+        Some(kind) if kind != NameKind::PossibleKey => Some(kind),
+        _ if is_start_up_file || is_plain || folder == "environment.d" => Some(NameKind::Settings),
+        _ if CREDENTIAL_STEMS.contains(&without_dot(stem))
+            && extension.is_none_or(|extension| DATA_EXTENSIONS.contains(&extension)) =>
+        {
+            Some(NameKind::Credentials)
+        }
+        kind => kind,
+    }
 }

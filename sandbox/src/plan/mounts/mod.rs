@@ -1,5 +1,7 @@
 //! Chooses the mounts that enforce a [`View`].
 
+mod system_folders;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
@@ -9,10 +11,13 @@ use airlock_base::AbsPath;
 use airlock_base::git::exclude;
 use airlock_base::resolve::{PathKind, resolve};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
+use super::layer::LayerRules;
 use super::rule::{Access, FsPolicy};
 use super::view::{View, Visibility};
 use crate::scan::open_regular_no_symlinks;
+use crate::secrets::SecretFiles;
 
 /// Text is appended only to a file below this size, because the whole copy is sent as part of the plan.
 const MAX_COPIED_SIZE: u64 = 1 << 20;
@@ -24,11 +29,15 @@ pub enum MountKind {
     ReadOnly,
     /// The host's file or folder, writable.
     Writable,
-    /// The host's folder, read-only, with some entries left out. Unlike a mount on each entry, an overlay keeps an
+    /// The host's folder, with some entries left out. Unlike a mount on each entry, an overlay keeps an
     /// entry hidden when the host replaces that entry or creates it later.
     Overlay {
         /// The paths that are left out, at any depth.
         hidden: BTreeSet<AbsPath>,
+        /// For some of those paths, the file that the sandbox sees instead.
+        copies: BTreeMap<AbsPath, ByteBuf>,
+        /// What the sandbox can do with the other files.
+        mode: OverlayMode,
     },
     /// An empty read-only folder.
     BlankFolder,
@@ -46,12 +55,36 @@ pub enum MountKind {
     Processes,
 }
 
+/// What a sandbox can do with the files of an overlay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OverlayMode {
+    /// It can read them.
+    ReadOnly,
+    /// It can read those that every user can read.
+    AsNobody,
+    /// It can read them, and its changes go to the private layer.
+    Layered,
+}
+
+impl MountKind {
+    fn overlay(mode: OverlayMode) -> Self {
+        Self::Overlay { hidden: BTreeSet::new(), copies: BTreeMap::new(), mode }
+    }
+}
+
 impl fmt::Display for MountKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ReadOnly => out.write_str("read-only"),
             Self::Writable => out.write_str("writable"),
-            Self::Overlay { hidden } => write!(out, "read-only, without {} names", hidden.len()),
+            Self::Overlay { hidden, mode, .. } => {
+                let access = match mode {
+                    OverlayMode::ReadOnly => "read-only",
+                    OverlayMode::AsNobody => "read-only with the rights of nobody",
+                    OverlayMode::Layered => "writable into the private layer",
+                };
+                write!(out, "{access}, without {} names", hidden.len())
+            }
             Self::BlankFolder | Self::BlankFile => out.write_str("hidden"),
             Self::Text(_) => out.write_str("an amended copy"),
             Self::StandIn(_) => out.write_str("a stand-in"),
@@ -80,16 +113,39 @@ pub struct Mount {
     pub stubs: BTreeMap<AbsPath, Stub>,
 }
 
+/// What decides the mounts, besides the view and the policy.
+pub(super) struct Options<'a> {
+    pub secrets: &'a SecretFiles,
+    pub layer: Option<&'a LayerRules>,
+    pub lacks_broker: bool,
+    pub hides_root_files: bool,
+}
+
 /// Returns the mounts by mount point.
-pub(super) fn choose_mounts(view: &View, policy: &FsPolicy, lacks_broker: bool) -> BTreeMap<AbsPath, Mount> {
-    let mut builder = MountsBuilder { view, mounts: BTreeMap::new() };
+pub(super) fn choose_mounts(
+    view: &View,
+    policy: &FsPolicy,
+    options: &Options<'_>,
+) -> BTreeMap<AbsPath, Mount> {
+    let mut builder = MountsBuilder { view, options, mounts: BTreeMap::new() };
     builder.insert(&AbsPath::from_root("/"), MountKind::BlankFolder);
     let overlay_paths = builder.add_view_entries();
     builder.insert(&AbsPath::from_root("/dev"), MountKind::Devices);
     builder.insert(&AbsPath::from_root("/proc"), MountKind::Processes);
     builder.add_stand_ins(&policy.stand_ins);
-    builder.add_overlays(overlay_paths, &policy.home);
-    builder.add_toolchains(&policy.toolchains);
+    for mount_point in options.layer.iter().flat_map(|layer| &layer.mount_points) {
+        builder.insert(mount_point, MountKind::overlay(OverlayMode::Layered));
+    }
+    let trees = [&policy.home].into_iter().chain(policy.scopes.iter().map(|scope| &scope.root));
+    builder.add_overlays(overlay_paths, &trees.collect::<Vec<_>>());
+    match options.layer {
+        Some(layer) => builder.add_direct_mounts(layer.read_only_grants()),
+        None => builder.add_direct_mounts(policy.toolchains.iter()),
+    }
+    if options.hides_root_files {
+        builder.add_system_overlays(&policy.home);
+    }
+    builder.add_git_configs();
     for (path, text) in &policy.appended_files {
         if let Some(file) = replaceable_file(view, path) {
             builder.add_appended_copy(&file, text.as_bytes());
@@ -101,15 +157,19 @@ pub(super) fn choose_mounts(view: &View, policy: &FsPolicy, lacks_broker: bool) 
     if let Some((working_tree, exclude_file)) = &policy.git_exclude {
         builder.add_git_exclude(working_tree, exclude_file);
     }
-    if lacks_broker {
+    if options.lacks_broker {
         builder.add_unmovable_folders();
     }
     builder.add_stubs();
+    if let Some(storage) = policy.layer.as_ref().and_then(|layer| layer.storage.as_ref()) {
+        builder.keep_caches(policy.layer.iter().flat_map(|layer| &layer.caches), &storage.caches);
+    }
     builder.mounts
 }
 
 struct MountsBuilder<'a> {
     view: &'a View,
+    options: &'a Options<'a>,
     mounts: BTreeMap<AbsPath, Mount>,
 }
 
@@ -157,9 +217,18 @@ impl MountsBuilder<'_> {
                     overlay_paths.push(path.clone());
                     continue;
                 }
+                (ReadOnly, Private, PathKind::Absent { from })
+                    if from.parent().is_some_and(|it| it.is_dir()) =>
+                {
+                    overlay_paths.push(from.clone());
+                    MountKind::Private
+                }
                 (_, Private, PathKind::Dir) | (Hidden | Private, Private, _) => MountKind::Private,
                 (_, _, kind) if !kind.exists() => continue,
                 (_, Hidden, PathKind::Dir) => MountKind::BlankFolder,
+                (_, Hidden, PathKind::File) if self.options.secrets.contains_key(path) => {
+                    MountKind::Text(self.options.secrets[path].copy_or_notice().into_vec())
+                }
                 (_, Hidden | Private, _) => MountKind::BlankFile,
                 (_, ReadOnly, _) => MountKind::ReadOnly,
                 (_, Writable, _) => MountKind::Writable,
@@ -190,37 +259,73 @@ impl MountsBuilder<'_> {
         }
     }
 
-    /// One overlay on the home folder hides all the paths beneath it. Any other path gets an overlay on its parent.
-    fn add_overlays(&mut self, paths: Vec<AbsPath>, home: &AbsPath) {
+    /// One overlay on each of `trees` hides all the paths beneath it. Any other path gets an overlay on its parent.
+    fn add_overlays(&mut self, paths: Vec<AbsPath>, trees: &[&AbsPath]) {
         // The set sorts the folders, so that an outer overlay is added before the paths in inner folders are handled.
         let mut folders_and_paths = BTreeSet::new();
         for path in paths {
             let (Some(mount_point), Some(parent)) = (self.parent_mount_point(&path), path.parent()) else {
                 continue;
             };
-            let is_in_home = path.is_beneath(home) && home.is_within(&mount_point);
-            folders_and_paths.insert((if is_in_home { home.clone() } else { parent }, path));
+            let tree =
+                trees.iter().filter(|tree| path.is_beneath(tree)).max_by_key(|tree| tree.as_os_str().len());
+            let folder =
+                tree.map_or(
+                    parent,
+                    |tree| if tree.is_within(&mount_point) { (*tree).clone() } else { mount_point },
+                );
+            folders_and_paths.insert((folder, path));
         }
         for (folder, path) in folders_and_paths {
-            if let Some(Mount { kind: MountKind::Overlay { hidden }, .. }) = self.parent_mount(&path) {
+            let is_overlay = |mount: &mut Mount| matches!(mount.kind, MountKind::Overlay { .. });
+            let is_new_tree = trees.contains(&&folder) && !self.mounts.contains_key(&folder);
+            if is_new_tree || !self.parent_mount(&path).is_some_and(is_overlay) {
+                self.insert(&folder, MountKind::overlay(OverlayMode::ReadOnly));
+            }
+            let copy = self.options.secrets.get(&path).and_then(|secret| secret.copy.clone());
+            if let Some(Mount { kind: MountKind::Overlay { hidden, copies, .. }, .. }) =
+                self.parent_mount(&path)
+            {
+                copies.extend(copy.map(|copy| (path.clone(), copy)));
                 hidden.insert(path);
-            } else {
-                self.insert(&folder, MountKind::Overlay { hidden: BTreeSet::from([path]) });
             }
         }
     }
 
-    /// The first lookup of a path through an overlay is several times slower, so large trees get a direct mount.
-    fn add_toolchains(&mut self, toolchains: &[AbsPath]) {
-        for resolved in toolchains.iter().filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
+    /// Mounts each of `folders` directly instead of through an overlay, whose first lookup of a path is several times
+    /// slower, and which would show the private layer's files.
+    fn add_direct_mounts<'p>(&mut self, folders: impl Iterator<Item = &'p AbsPath>) {
+        for resolved in folders.filter(|path| path.is_dir()).filter_map(|path| resolve(path).ok()) {
             let path = &resolved.target;
             if resolved.kind == PathKind::Dir
                 && self.view.at(path) == Visibility::ReadOnly
                 && !self.mounts.contains_key(path)
-                && let Some(Mount { kind: MountKind::Overlay { hidden }, .. }) = self.parent_mount(path)
+                && let Some(Mount { kind: MountKind::Overlay { hidden, .. }, .. }) = self.parent_mount(path)
                 && !hidden.iter().any(|hidden_path| hidden_path.is_within(path))
             {
                 self.insert(path, MountKind::ReadOnly);
+            }
+        }
+    }
+
+    /// A repository's configuration stays writable, so its copy is mounted although no rule hides the file.
+    fn add_git_configs(&mut self) {
+        for (path, secret) in self.options.secrets {
+            if self.view.at(path) == Visibility::Writable {
+                self.insert(path, MountKind::Text(secret.copy_or_notice().into_vec()));
+            }
+        }
+    }
+
+    /// Keeps the private `caches` in `storage`. A cache with mounts in it stays in memory, because their mount points
+    /// would have to be created among the files of earlier sessions.
+    fn keep_caches<'p>(&mut self, caches: impl Iterator<Item = &'p AbsPath>, storage: &AbsPath) {
+        for cache in caches {
+            if let Some(mount) = self.mounts.get_mut(cache)
+                && mount.kind == MountKind::Private
+                && mount.stubs.is_empty()
+            {
+                mount.kind = MountKind::StandIn(storage.join(cache.relative_to(&AbsPath::from_root("/"))));
             }
         }
     }
@@ -270,12 +375,15 @@ impl MountsBuilder<'_> {
             stubs.push((link.path.clone(), Stub::Link(link.target.clone())));
         }
         for (path, stub) in stubs {
+            let is_in_layer = self.options.layer.is_some_and(|layer| layer.is_writable_by_default(&path));
             let Some(mount) = self.parent_mount(&path) else { continue };
             let lacks_host_entry = match &mount.kind {
                 MountKind::BlankFolder | MountKind::Private | MountKind::StandIn(_) | MountKind::Devices => {
                     true
                 }
-                MountKind::Overlay { hidden } => hidden.iter().any(|hidden_path| path.is_within(hidden_path)),
+                // An earlier session may have removed the entry, or put a symlink in the way.
+                MountKind::Overlay { mode: OverlayMode::Layered, .. } if is_in_layer => true,
+                MountKind::Overlay { hidden, .. } => path.ancestor_keys().any(|key| hidden.contains(key)),
                 _ => false,
             };
             if lacks_host_entry {
