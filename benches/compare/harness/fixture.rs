@@ -45,11 +45,26 @@ impl Fixture {
         fixture
     }
 
-    /// Writes `count` tiny files in the workspace, 50 in each directory, three levels deep.
+    /// Creates a fixture whose home directory has `count` files in other projects, 20 of which have a `.env` file.
+    pub fn with_other_projects(count: usize) -> Self {
+        let fixture = Self::new();
+        Self::write_tree(&fixture.home().join("src"), count);
+        fixture.run_script(
+            "for project in $(ls -d ~/src/*/* | head -20); do echo A=1 >$project/.env; done; sync",
+        );
+        fixture
+    }
+
+    /// Writes `count` tiny files in the workspace.
     pub fn write_files(&self, count: usize) {
+        Self::write_tree(&self.workspace(), count);
+    }
+
+    /// Writes `count` tiny files beneath `top`, 50 in each directory, three levels deep.
+    fn write_tree(top: &Path, count: usize) {
         for number in 0..count / 50 {
             let relative_path = format!("{}/{}/{}", number / 200, number / 20 % 10, number % 20);
-            let directory = self.workspace().join(relative_path);
+            let directory = top.join(relative_path);
             fs::create_dir_all(&directory).unwrap();
             for file in 0..50 {
                 fs::write(directory.join(format!("{file}.c")), file.to_string()).unwrap();

@@ -44,9 +44,6 @@ pub fn run(fixture: &Fixture, table: &mut Table) {
     let times = compare_launches(fixture, Schedule { rounds: 21, launches_per_sample: 50 }, || {});
     table.print(Row::new("Launch time, launches back to back", BASELINE, times, "ms").ratio_at_most(1.5));
 
-    let times = compare_launches(fixture, Schedule::single_launches(100), || invalidate_spare(fixture));
-    table.print(Row::new("Launch time, no spare sandbox to use", BASELINE, times, "ms"));
-
     let times = compare_launches(fixture, Schedule::single_launches(100), || stop_daemon(fixture));
     table.print(Row::new("Launch time, no daemon running", BASELINE, times, "ms").ratio_at_most(4.0));
 
@@ -54,6 +51,8 @@ pub fn run(fixture: &Fixture, table: &mut Table) {
     let times = compare_launches(&large_fixture, Schedule::single_launches(300), || {});
     let label = "Launch time, 100,000 workspace files and a large home directory";
     table.print(Row::new(label, BASELINE, times, "ms").ratio_at_most(2.0));
+
+    compare_home_sizes(table);
 
     let times = compare_exec(fixture);
     let label = "Time to run a trivial tool with `airlock exec`";
@@ -80,12 +79,25 @@ fn mean_time_ms(command: &mut Command, runs: u32) -> f64 {
     total / f64::from(runs)
 }
 
-/// Replaces `.git/config` with a copy, so that the daemon's spare sandbox does not match the workspace.
-fn invalidate_spare(fixture: &Fixture) {
-    let config = fixture.workspace().join(".git/config");
-    let copy = config.with_extension("new");
-    fs::copy(&config, &copy).unwrap();
-    fs::rename(copy, config).unwrap();
+/// Compares launches in home directories of two sizes, with an index and as the daemon's first launch.
+fn compare_home_sizes(table: &mut Table) {
+    let [large, small] = [500_000, 50_000].map(Fixture::with_other_projects);
+    let baseline = "Airlock with 50,000 files";
+    let launch = |fixture: &Fixture| after_pause(|| time_ms(&mut fixture.session("true")));
+    let times = alternating_medians(300, || launch(&large), || launch(&small));
+    table.print(
+        Row::new("Launch time, 500,000 files in other projects", baseline, times, "ms").ratio_at_most(1.25),
+    );
+
+    let first_launch = |fixture: &Fixture| {
+        let time = launch(fixture);
+        stop_daemon(fixture);
+        time
+    };
+    [&large, &small].into_iter().for_each(stop_daemon);
+    let times = alternating_medians(21, || first_launch(&large), || first_launch(&small));
+    let label = "Launch time with no daemon running, 500,000 files in other projects";
+    table.print(Row::new(label, baseline, times, "ms").ratio_at_most(1.25));
 }
 
 fn stop_daemon(fixture: &Fixture) {
