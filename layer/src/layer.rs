@@ -1,15 +1,14 @@
 //! One workspace's layer on the disk: its lock, its stored descriptions, and its removal.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, ErrorKind};
 use std::time::SystemTime;
 
 use airlock_base::folder::create_private;
+use airlock_base::state_dir::{digest_name, write_private};
 use airlock_base::{AbsPath, is_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::entries::{children, remove, stored_at};
 use crate::size::measure;
@@ -52,8 +51,10 @@ pub struct LayerUsage {
 impl Layer {
     /// The layer of `workspace`, which need not exist yet.
     pub fn of(state_dir: &AbsPath, workspace: &AbsPath) -> Self {
-        let digest = hex::encode(Sha256::digest(workspace.as_os_str().as_bytes()));
-        Self { root: state_dir.join(LAYERS_FOLDER).join(digest), workspace: workspace.clone() }
+        Self {
+            root: state_dir.join(LAYERS_FOLDER).join(digest_name(workspace)),
+            workspace: workspace.clone(),
+        }
     }
 
     /// The layers of all workspaces.
@@ -160,9 +161,8 @@ impl Layer {
         if self.description().exists() {
             return Ok(());
         }
-        create_private(&self.root)?;
         let description = Description { v: VERSION, workspace: self.workspace.to_string() };
-        self.write_json(&self.description(), &description)
+        write_json(&self.description(), &description)
     }
 
     /// Only the holder of this lock may change `home/`, or add or remove a session's folder.
@@ -193,14 +193,7 @@ impl Layer {
     }
 
     pub(crate) fn set_home_state(&self, state: &HomeState) -> io::Result<()> {
-        self.write_json(&self.root.join("home.json"), state)
-    }
-
-    fn write_json(&self, path: &AbsPath, value: &impl Serialize) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.root)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        file.as_file().sync_data()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+        write_json(&self.root.join("home.json"), state)
     }
 }
 
@@ -225,6 +218,10 @@ fn read_json<T: DeserializeOwned>(path: &AbsPath) -> io::Result<Option<T>> {
         Err(error) if is_absent(&error) => Ok(None),
         bytes => serde_json::from_slice(&bytes?).map(Some).map_err(|_| unreadable(path)),
     }
+}
+
+fn write_json(path: &AbsPath, value: &impl Serialize) -> io::Result<()> {
+    write_private(path, &serde_json::to_vec(value)?).map_err(|error| error.cause)
 }
 
 fn unreadable(path: &AbsPath) -> io::Error {
