@@ -3,7 +3,7 @@
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, IoError};
 use airlock_sandbox::secrets::SearchScope;
-use airlock_sandbox::{Layer, PathRule};
+use airlock_sandbox::{FsPolicy, Layer};
 
 use super::resolved_policy::ResolvedPolicy;
 use crate::builtin::tool_folders;
@@ -14,16 +14,20 @@ const UNSEARCHED_PARENTS: [&str; 5] = ["/", "/tmp", "/private/tmp", "/dev/shm", 
 
 impl ResolvedPolicy<'_> {
     /// The home folder, the tools' folders outside it, the projects beside a workspace that is outside it, and each
-    /// folder in a hidden place that one of `rules` grants. `hidden` are those places.
+    /// folder in a hidden place that a rule of `fs` grants. `hidden` are those places.
     pub(super) fn search_scopes(
         &self,
         hidden: &[AbsPath],
-        rules: &[PathRule],
+        fs: &FsPolicy,
     ) -> Result<Vec<SearchScope>, IoError> {
         let context = self.context;
-        let tool_folders = tool_folders::tool_folders(context)?;
+        let tool_folders = match &fs.layer {
+            Some(layer) => layer.tool_folders.clone(),
+            None => tool_folders::tool_folders(context)?,
+        };
         let mut granted = Vec::new();
-        for rule in rules.iter().filter(|rule| rule.access.grants() && rule.source.layer > Layer::Profile) {
+        for rule in fs.rules.iter().filter(|rule| rule.access.grants() && rule.source.layer > Layer::Profile)
+        {
             granted.push(real_path(&rule.path)?);
         }
         let mut places = hidden.to_vec();
