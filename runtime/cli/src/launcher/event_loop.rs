@@ -112,7 +112,10 @@ impl EventLoop {
             if let Some(terminal) = &mut self.terminal {
                 terminal.transfer(ready.relay).context("relay the terminal")?;
             }
+            // The command may be running already, so a reply that says so is read before a signal can cancel the launch.
+            let may_have_started = self.session.is_none() && ready.daemon;
             if ready.signals
+                && !may_have_started
                 && let Some(outcome) = self.handle_signal()?
             {
                 return Ok(Some(outcome));
@@ -288,7 +291,8 @@ impl EventLoop {
     /// Handles the next queued signal. Returns an outcome if this process must exit immediately.
     fn handle_signal(&mut self) -> Result<Option<Outcome>, Error> {
         let signal = self.signals.next().context("read a signal")?;
-        if TERMINATION_SIGNALS.contains(&signal) {
+        let is_termination = TERMINATION_SIGNALS.contains(&signal);
+        if is_termination {
             self.undelivered_signal = Some(signal);
         }
         self.schedule_daemon_check();
@@ -303,7 +307,7 @@ impl EventLoop {
             }
             Signal::SIGTSTP if forwards_signals => self.suspend_requested = true,
             Signal::SIGCONT => self.resume_terminal()?,
-            _ if forwards_signals && has_started => {}
+            _ if forwards_signals && (has_started || !is_termination) => {}
             _ => {
                 // A launch that hangs, for example on a dead file server, does not react to the first signal. A second
                 // signal therefore ends this process without waiting for the daemon.
