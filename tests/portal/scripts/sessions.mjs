@@ -75,6 +75,19 @@ await withPortal(async (browser) => {
   await terminalShows(page, "content-77");
   assert.equal(await page.locator("main img").count(), 0);
 
+  // A click opens a session even if its card changes while the button is down.
+  sh("airlock run -d --name busy cat");
+  const busyCard = page.getByRole("link", { name: "busy, running" });
+  await busyCard.hover();
+  await page.mouse.down();
+  sh("airlock session send busy changed --enter");
+  await busyCard.getByText("changed").waitFor();
+  await page.mouse.up();
+  await page.getByRole("heading", { name: "busy" }).waitFor();
+  sh("airlock session kill busy");
+  await page.getByRole("link", { name: "work, running" }).click();
+  await terminalShows(page, "content-77");
+
   // Another client takes over, and the page watches until it takes control back.
   await waitUntil("the page has attached", () => page.getByText(/In control|Watching/).isVisible());
   const { id } = json("session list")[0];
