@@ -1,7 +1,6 @@
 //! Spares are sandboxes that are built before a launch asks for them. A spare is used only if a new sandbox would be
 //! the same.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -12,24 +11,27 @@ use crate::harness::{
 
 const NAMESPACE: &str = "readlink /proc/self/ns/pid";
 
-/// Repeats a launch until the daemon has two spares for it. Returns the older spare's PID 1 and its PID namespace.
+/// Repeats a launch until the daemon has two built spares for it. Returns the older spare's PID 1 and its PID
+/// namespace.
 fn wait_for_spare(world: &World, flags: &[&str]) -> (u32, String) {
-    let built = |pid| {
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let status = std::fs::read_to_string(process.join("status")).ok()?;
-        let is_built =
-            ["airlock-spare", "State:\tS", "NoNewPrivs:\t1"].iter().all(|line| status.contains(line));
-        is_built.then_some((pid, process.join("ns/pid").read_link().ok()?.to_str()?.to_owned()))
-    };
+    let daemon = world.daemon_pid();
+    let status = |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let mut found = Vec::new();
     wait_until("two spares are built", || {
-        found = descendants(world.daemon_pid()).into_iter().filter_map(built).collect();
-        if found.len() >= 2 {
-            return true;
+        let mut spares = descendants(daemon);
+        spares.retain(|pid| status(*pid).contains("airlock-spare") && !has_exited(*pid));
+        // The daemon has one bare spare too. A launch would use up a spare that is still being built.
+        if spares.len() < 3 {
+            world.sandbox(flags, "true").run().ok();
+            return false;
         }
-        // The sleep is this loop's poll interval. Faster launches could use up each spare as soon as it is built.
-        world.sandbox(flags, "sleep 0.1").run().ok();
-        false
+        let built = |pid: u32| {
+            let is_built = ["State:\tS", "NoNewPrivs:\t1"].iter().all(|line| status(pid).contains(line));
+            let namespace = std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok()?;
+            is_built.then(|| (pid, namespace.to_str().unwrap().to_owned()))
+        };
+        found = spares.into_iter().filter_map(built).collect();
+        found.len() >= 2
     });
     found.remove(0)
 }

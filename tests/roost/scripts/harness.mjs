@@ -68,7 +68,8 @@ export class Machine {
   write = (path, text) => this.sh(`printf %s "$TEXT" >${path}`, { TEXT: text });
   read = (name) => readFileSync(`${this.state}/${name}`, "utf8");
   uplink = async () => (await this.json("wing status")).uplink;
-  waitUntilOnline = () => waitUntil(`${this.name} is online`, async () => (await this.uplink()).connected);
+  // A roost's built-in wing has no uplink at the moment when the roost starts to serve.
+  waitUntilOnline = () => waitUntil(`${this.name} is online`, async () => (await this.uplink())?.connected);
 
   /** Starts a command in the background. Its standard error is appended to the machine's `stderr`. */
   start(script, env = {}) {
