@@ -92,6 +92,16 @@ impl AbsPath {
         Path::new(OsStr::from_bytes(self.as_prefix().get(start + 1..).unwrap_or_default()))
     }
 
+    /// Returns this path without its leading slash.
+    pub fn relative_to_root(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0.as_bytes()[1..]))
+    }
+
+    /// Returns where this path is in `tree`, a folder that stores files by their absolute paths.
+    pub fn stored_in(&self, tree: &Self) -> Self {
+        tree.join(self.relative_to_root())
+    }
+
     /// Formats this path for a message: relative to `folder` if it is beneath `folder`, and otherwise in full.
     pub fn display_from(&self, folder: &Self) -> String {
         if self.is_beneath(folder) {

@@ -12,11 +12,6 @@ use airlock_base::{AbsPath, is_absent};
 pub const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
 const OWNER_ACCESS: u32 = 0o700;
 
-/// Where `tree` stores the file that sessions see at `path`.
-pub fn stored_at(tree: &AbsPath, path: &AbsPath) -> AbsPath {
-    tree.join(path.relative_to(&AbsPath::from_root("/")))
-}
-
 /// The metadata of the entry at `path` itself, or `None` if there is no such entry.
 pub fn status(path: &Path) -> io::Result<Option<Metadata>> {
     match path.symlink_metadata() {

@@ -10,7 +10,7 @@ use airlock_base::{AbsPath, is_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::entries::{children, remove, stored_at};
+use crate::entries::{children, remove};
 use crate::size::measure;
 
 const VERSION: u32 = 1;
@@ -76,7 +76,7 @@ impl Layer {
 
     /// The path at which the layer stores the entry of an agent's state that sessions see at `path`.
     pub fn path_of(&self, path: &AbsPath) -> AbsPath {
-        stored_at(&self.root.join("files"), path)
+        path.stored_in(&self.root.join("files"))
     }
 
     /// Fails unless the layer is absent or of this version.

@@ -9,7 +9,7 @@ use std::io;
 use airlock_base::folder::create_private;
 use airlock_base::{AbsPath, is_absent};
 
-use crate::entries::{children, remove, status, stored_at};
+use crate::entries::{children, remove, status};
 use crate::layer::{HomeState, Layer, boot_id};
 use crate::merge::merge_upper;
 use crate::outdated::{IsShown, LayerFolder, Marks};
@@ -120,12 +120,12 @@ impl SessionLayer {
             for mount_point in mount_points {
                 if let Some(folder) = LayerFolder::open_in(&tree, mount_point)? {
                     folder.remove_outdated(is_shown)?;
-                    folder.follow_removals(&stored_at(&tree, mount_point), Marks::Obey)?;
+                    folder.follow_removals(&mount_point.stored_in(&tree), Marks::Obey)?;
                 }
             }
             for path in denied {
                 if path.parent().map_or(Ok(None), |parent| LayerFolder::open_in(&tree, &parent))?.is_some() {
-                    remove(&stored_at(&tree, path))?;
+                    remove(&path.stored_in(&tree))?;
                 }
             }
         }
@@ -239,7 +239,7 @@ fn merge_session(layer: &Layer, folder: &AbsPath) -> io::Result<()> {
         };
         merge_upper(&folder, &mount_point, &tree)?;
         if let Some(merged) = LayerFolder::open_in(&tree, &mount_point)? {
-            merged.follow_removals(&stored_at(&tree, &mount_point), Marks::Update)?;
+            merged.follow_removals(&mount_point.stored_in(&tree), Marks::Update)?;
         }
     }
     Ok(())

@@ -152,7 +152,7 @@ impl Preconditions {
         let mut all_hold =
             !mount_table_changed && read_from_start(&sandbox_mounts.file)? == sandbox_mounts.text;
         for FileSnapshot { path, stat: recorded, .. } in &self.files {
-            let relative_path = Path::new(".").join(path.relative_to(&AbsPath::from_root("/")));
+            let relative_path = Path::new(".").join(path.relative_to_root());
             let current = statat(&host.root, relative_path, AtFlags::SYMLINK_NOFOLLOW)?;
             all_hold &= current.st_dev == recorded.st_dev
                 && current.st_ino == recorded.st_ino

@@ -325,7 +325,7 @@ impl MountsBuilder<'_> {
                 && mount.kind == MountKind::Private
                 && mount.stubs.is_empty()
             {
-                mount.kind = MountKind::StandIn(storage.join(cache.relative_to(&AbsPath::from_root("/"))));
+                mount.kind = MountKind::StandIn(cache.stored_in(storage));
             }
         }
     }

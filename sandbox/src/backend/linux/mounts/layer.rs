@@ -37,7 +37,7 @@ impl<'a> LayerMounter<'a> {
         fs::create_dir(&on_disk)?;
         let mut earlier = Vec::new();
         for tree in &self.storage.earlier {
-            match mount::open_path(&tree.join(self.mount_point.relative_to(&AbsPath::from_root("/")))) {
+            match mount::open_path(&self.mount_point.stored_in(tree)) {
                 Ok(fd) if FileType::from_raw_mode(fstat(&fd)?.st_mode).is_dir() => earlier.push(fd),
                 Err(error) if !is_absent(&error) => return Err(error),
                 _ => {}

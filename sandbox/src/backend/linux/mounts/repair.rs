@@ -53,7 +53,7 @@ fn repair_path(
     copy: Option<DetachedMount>,
     sandbox: &JoinedSandbox<'_>,
 ) -> Result<RepairOutcome, SetupError> {
-    let path = repair.path_in_root.relative_to(&AbsPath::from_root("/"));
+    let path = repair.path_in_root.relative_to_root();
     let operation = format!("protect {} again", path.display());
     let root = sandbox.root(repair.root_index, &operation)?;
     match hide(root, path, copy) {

@@ -57,7 +57,7 @@ pub fn mount_versions(
 /// Removes an earlier version's mount at `path`, and mounts `version`. A read-only mount there stays beneath the new
 /// mount.
 fn replace_mount(root: &OwnedFd, path: &AbsPath, version: Option<DetachedMount>) -> io::Result<()> {
-    let path = path.relative_to(&AbsPath::from_root("/"));
+    let path = path.relative_to_root();
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
     let folder = mount::open_path_at(root, parent)?;
     let current = mount::open_path_at(&folder, name.as_ref())?;
