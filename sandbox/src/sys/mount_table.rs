@@ -55,6 +55,12 @@ impl MountTable {
         self.entries.iter().find(|entry| entry.id == id)
     }
 
+    /// Whether something is mounted beneath `folder`, which is in the mount `id`. A covered mount does not count.
+    #[cfg(target_os = "linux")]
+    pub fn has_mount_beneath(&self, id: u64, folder: &AbsPath) -> bool {
+        self.entries.iter().any(|entry| entry.parent_id == id && entry.mount_point.is_beneath(folder))
+    }
+
     /// The other paths at which bind mounts expose `path` or something beneath `path`.
     pub fn aliases(&self, path: &AbsPath) -> Vec<AbsPath> {
         let Some(mount) = self.mount_containing(path) else { return Vec::new() };

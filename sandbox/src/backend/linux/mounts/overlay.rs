@@ -45,6 +45,7 @@ impl Overlay<'_> {
 /// Creates the overlays of one plan.
 pub struct OverlayBuilder<'a> {
     pub plan: &'a Plan,
+    pub host_mounts: &'a MountTable,
     pub scratch: &'a mut ScratchFs,
     pub preconditions: &'a mut Preconditions,
 }
@@ -55,7 +56,7 @@ impl OverlayBuilder<'_> {
         self.preconditions.record_file(overlay.folder)?;
         match self.try_overlayfs(overlay)? {
             Some(mount) => Ok(vec![PendingMount::new(overlay.folder, mount)]),
-            None => self.rebuild_from_entries(overlay, &MountTable::read()?),
+            None => self.rebuild_from_entries(overlay),
         }
     }
 
@@ -64,6 +65,11 @@ impl OverlayBuilder<'_> {
     /// The layers are, from the top: the stubs, the mask, and the host's folder. A stub folder above a whiteout shows
     /// none of the host's entries. That is how `~/.ssh` can contain only `known_hosts`.
     fn try_overlayfs(&mut self, overlay: &Overlay<'_>) -> io::Result<Option<DetachedMount>> {
+        let host_folder = mount::open_path(overlay.folder)?;
+        // Trying would fail too, but would add a line to the kernel's log at each launch.
+        if self.host_mounts.has_mount_beneath(mount::mount_id(&host_folder)?, overlay.folder) {
+            return Ok(None);
+        }
         let files = self.scratch.create_folder()?;
         let [stubs, mask] = ["stubs", MASK].map(|name| files.join(name));
         self.fill_layer(overlay, &mask, overlay.hidden.iter())?;
@@ -73,7 +79,6 @@ impl OverlayBuilder<'_> {
         self.fill_layer(overlay, &stubs, overlay.stubs.keys())?;
         create_stubs(&stubs, overlay.folder, overlay.stubs)?;
 
-        let host_folder = mount::open_path(overlay.folder)?;
         let host = fd_path(&host_folder);
         let created = match overlay.mode {
             OverlayMode::ReadOnly => create_read_only(&format!("{stubs}:{mask}:{host}")),
@@ -117,12 +122,9 @@ impl OverlayBuilder<'_> {
     }
 
     /// Mounts a folder of empty entries, and then a mount on each entry that is not hidden.
-    fn rebuild_from_entries(
-        &mut self,
-        overlay: &Overlay<'_>,
-        table: &MountTable,
-    ) -> io::Result<Vec<PendingMount>> {
-        let contains_mount = table.entries.iter().any(|entry| entry.mount_point.is_beneath(overlay.folder));
+    fn rebuild_from_entries(&mut self, overlay: &Overlay<'_>) -> io::Result<Vec<PendingMount>> {
+        let contains_mount =
+            self.host_mounts.entries.iter().any(|entry| entry.mount_point.is_beneath(overlay.folder));
         if overlay.mode == OverlayMode::AsNobody && overlay.hidden.is_empty() && !contains_mount {
             // A file system that cannot be a layer, such as FAT, has one mode for all its files.
             return Ok(Vec::from_iter(bind_entry(overlay.folder)?));
@@ -154,7 +156,7 @@ impl OverlayBuilder<'_> {
                 remaining_stubs.remove(&path);
                 let stubs: Stubs = remaining_stubs.extract_if(.., |stub, _| stub.is_beneath(&path)).collect();
                 if !file_type.is_socket() && !self.plan.mounts.contains_key(&path) {
-                    mounts.extend(self.prepare_entry(overlay, (&path, file_type.is_dir()), &stubs, table)?);
+                    mounts.extend(self.prepare_entry(overlay, (&path, file_type.is_dir()), &stubs)?);
                 }
             }
         }
@@ -178,11 +180,10 @@ impl OverlayBuilder<'_> {
         outer: &Overlay<'_>,
         (path, is_folder): (&AbsPath, bool),
         stubs: &Stubs,
-        table: &MountTable,
     ) -> io::Result<Vec<PendingMount>> {
         let hidden: BTreeSet<AbsPath> =
             outer.hidden.iter().filter(|hidden| hidden.is_beneath(path)).cloned().collect();
-        let is_remote = table.remote_mount_points().any(|mount_point| mount_point == path);
+        let is_remote = self.host_mounts.remote_mount_points().any(|mount_point| mount_point == path);
         let is_in_layer =
             || self.plan.writes.layer.as_ref().is_some_and(|layer| layer.is_writable_by_default(path));
         let mode = match outer.mode {
@@ -198,12 +199,7 @@ impl OverlayBuilder<'_> {
             return Ok(Vec::from_iter(bind_entry(path)?));
         }
         let nested = Overlay { folder: path, hidden: &hidden, copies: outer.copies, stubs, mode };
-        let prepared =
-            self.preconditions.record_file(path).and_then(|()| match self.try_overlayfs(&nested)? {
-                Some(mount) => Ok(vec![PendingMount::new(path, mount)]),
-                None => self.rebuild_from_entries(&nested, table),
-            });
-        match prepared {
+        match self.prepare(&nested) {
             // The folder was removed after the one above it was listed.
             Err(error) if error.kind() == ErrorKind::NotFound && !path.exists() => Ok(Vec::new()),
             result => result,

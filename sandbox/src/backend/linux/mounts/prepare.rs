@@ -25,6 +25,7 @@ use crate::plan::builtin_paths::is_host_device;
 use crate::plan::{Mount, MountKind, Plan};
 use crate::sys::linux::mount::{self, DetachedMount};
 use crate::sys::linux::restrict_mounts;
+use crate::sys::mount_table::MountTable;
 
 const PROC_ADVICE: &str = "a container must leave /proc unmasked for a sandbox to have its own";
 
@@ -39,12 +40,13 @@ pub fn prepare_mounts(
     restrict_mounts(root.as_fd(), MountAttrFlags::empty())
         .context("make the sandbox's mounts private")
         .map_err(with_namespace_advice)?;
+    let host_mounts = MountTable::read().context("read the host's mounts")?;
     let mut scratch = ScratchFs::mount().context("mount a tmpfs")?;
     scratch.mount_private(plan.private_size).context("mount a tmpfs")?;
     let dev = scratch.create_folder().and_then(DevFolder::populate).context("set up /dev")?;
     preconditions.record_overlay_folders(plan).context("inspect the folders above the mounts")?;
 
-    let mut preparer = Preparer { plan, scratch, dev, preconditions, mounts: Vec::new() };
+    let mut preparer = Preparer { plan, host_mounts, scratch, dev, preconditions, mounts: Vec::new() };
     for (path, mount) in &plan.mounts {
         if let Err(error) =
             preparer.add_mount(path, mount).context(format_args!("prepare the mount at {path}"))
@@ -67,6 +69,7 @@ pub fn prepare_mounts(
 
 struct Preparer<'a> {
     plan: &'a Plan,
+    host_mounts: MountTable,
     scratch: ScratchFs,
     dev: DevFolder,
     preconditions: &'a mut Preconditions,
@@ -80,8 +83,9 @@ impl Preparer<'_> {
             MountKind::Writable => self.add_writable(path),
             MountKind::Overlay { hidden, copies, mode } => {
                 let overlay = Overlay { folder: path, hidden, copies, stubs: &mount.stubs, mode: *mode };
-                let Self { plan, scratch, preconditions, mounts, .. } = self;
-                mounts.extend(OverlayBuilder { plan, scratch, preconditions }.prepare(&overlay)?);
+                let Self { plan, host_mounts, scratch, preconditions, mounts, .. } = self;
+                mounts
+                    .extend(OverlayBuilder { plan, host_mounts, scratch, preconditions }.prepare(&overlay)?);
                 Ok(())
             }
             MountKind::BlankFile => self.add_bind(&self.dev.staged_path(BLANK_FILE), path, mount::READ_ONLY),
