@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::process::Signal;
 
 use super::{on_host, wait_for};
@@ -125,6 +126,23 @@ fn the_hosts_later_change_wins_and_shows_in_a_running_session() {
 }
 
 #[test]
+fn a_file_that_was_open_when_the_host_replaced_it_is_up_to_date_once_it_is_closed() {
+    // The first folder is in the layer, and the second is read-only.
+    for (world, folder) in World::each().zip([".tool", "other"]) {
+        on_host(&world, &format!("put {folder}/open first; put {folder}/closed second"));
+        let mut shell = world.shell(&[]);
+        shell.send(&format!("cd ~/{folder}; exec 3<open"));
+        assert_eq!(shell.eval("cat closed"), "second");
+        // One call changes both files, so that no later change of the host's causes another update.
+        let [open, closed] = ["open", "closed"].map(|name| world.home.join(folder).join(name));
+        renameat_with(CWD, open, CWD, closed, RenameFlags::EXCHANGE).unwrap();
+        wait_for(&mut shell, "cat closed", "first");
+        shell.send("exec 3<&-");
+        wait_for(&mut shell, "cat open", "second");
+    }
+}
+
+#[test]
 fn an_edit_of_a_start_up_file_is_reported() {
     let world = World::new(User::Unprivileged);
     on_host(&world, "put .bashrc '# mine'");
@@ -178,6 +196,18 @@ fn a_home_folder_that_contains_a_mount_has_the_layer_too() {
     );
     assert_eq!(super::leaks(&world, &[]), "");
     world.inside("touch ~/other/new").fails_with(READ_ONLY);
+}
+
+/// The kernel writes a line to its log for each overlay that it rejects.
+#[test]
+fn a_launch_tries_no_overlay_on_a_folder_that_contains_a_mount() {
+    let world = World::new(User::Root);
+    let script = "mkdir -p ~/.cache/disk; mount -t tmpfs none ~/.cache/disk
+                  strace -f -qq -o ~/../calls --seccomp-bpf -e signal=none -e trace=fsconfig \
+                      sh -ec 'airlock run true; airlock daemon stop'";
+    world.command("unshare").args(["-m", "sh", "-ec", script]).run().ok();
+    let calls = world.read("../../calls");
+    assert!(calls.contains("lowerdir") && !calls.contains("EINVAL"), "{calls}");
 }
 
 #[test]

@@ -16,7 +16,14 @@ fn on_host(world: &World, script: &str) {
 /// Waits until `script` prints `expected` in a running session.
 #[track_caller]
 fn wait_for(shell: &mut Background, script: &str, expected: &str) {
-    wait_until(&format!("`{script}` prints {expected:?}"), || shell.eval(script) == expected);
+    let mut last = None;
+    wait_until(&format!("`{script}` prints {expected:?}"), || {
+        let printed = shell.eval(script);
+        if last.replace(printed.clone()).as_ref() != Some(&printed) {
+            eprintln!("`{script}` printed {printed:?}");
+        }
+        printed == expected
+    });
 }
 
 /// Every file that a session can read in the home folder and that contains the canary.

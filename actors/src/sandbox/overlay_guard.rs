@@ -1,6 +1,7 @@
 //! The actor that keeps a sandbox's overlays up to date with the host: it hides new secrets outside the workspace,
 //! shows the host's changes, and lets them win over the private layer.
 
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -11,11 +12,12 @@ use airlock_layer::SessionLayer;
 use airlock_sandbox::LiveMask;
 use airlock_sandbox::launch::{MaskUpdate, SetupError, ToHelper};
 use airlock_sandbox::secrets::Changes;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::secret_search::SecretSearch;
+use super::secret_search::{HostChanges, SecretSearch};
 use crate::async_io::{BlockingDrop, unblock};
 use crate::services::spawner;
 use crate::supervision::{ActorError, Address, Role, Service, Worker};
@@ -69,8 +71,28 @@ impl OverlayState {
     }
 }
 
-/// The host has made these changes. The actor replies when it is ready for more.
-pub struct HostChanged(Changes, oneshot::Sender<()>);
+/// The actor replies to each message when it is ready for the next, with whether it has updated the overlays.
+pub enum OverlayGuardMessage {
+    /// The host has made these changes.
+    HostChanged(Changes, oneshot::Sender<bool>),
+    /// Make the overlays forget their lookups again.
+    Refresh(oneshot::Sender<bool>),
+}
+
+/// When to refresh the overlays again after an update.
+///
+/// An overlay does not forget a file that is open, and the kernel does not report when the file is closed. The refresh
+/// is therefore repeated, each time after twice the delay, so that an idle session soon costs nothing.
+struct NextRefresh {
+    delay: Duration,
+    deadline: Instant,
+}
+
+impl NextRefresh {
+    fn after(delay: Duration) -> Self {
+        Self { delay, deadline: Instant::now() + delay }
+    }
+}
 
 pub struct OverlayGuard {
     pub state: Arc<OverlayState>,
@@ -80,45 +102,68 @@ pub struct OverlayGuard {
 }
 
 impl OverlayGuard {
-    async fn update(&self, changes: Changes) -> Result<(), ActorError> {
+    /// Returns whether the overlays needed an update.
+    async fn follow(&self, changes: Changes) -> Result<bool, ActorError> {
         let state = self.state.clone();
-        let update =
-            unblock(move || state.update_for(&changes)).await.context("follow the host's changes")?;
-        if let Some(update) = update {
-            let (mut helper, _) =
-                spawner::request(&self.spawner, ToHelper::UpdateMasks(update), &self.fds).await?;
-            helper.receiver.receive::<Result<(), SetupError>>().await?.0?;
+        match unblock(move || state.update_for(&changes)).await.context("follow the host's changes")? {
+            Some(update) => self.apply(update).await,
+            None => Ok(false),
         }
-        Ok(())
+    }
+
+    async fn apply(&self, update: MaskUpdate) -> Result<bool, ActorError> {
+        let (mut helper, _) =
+            spawner::request(&self.spawner, ToHelper::UpdateMasks(update), &self.fds).await?;
+        helper.receiver.receive::<Result<(), SetupError>>().await?.0?;
+        Ok(true)
+    }
+}
+
+/// Sends the host's changes and the repeated refreshes to `guard`. Returns `None` when that actor has stopped.
+async fn drive(guard: Address<OverlayGuardMessage>, host: Arc<HostChanges>) -> Option<Infallible> {
+    let mut refresh: Option<NextRefresh> = None;
+    loop {
+        let changes = match &refresh {
+            Some(refresh) => timeout_at(refresh.deadline, host.take()).await.ok(),
+            None => Some(host.take().await),
+        };
+        if let Some(changes) = changes {
+            if guard.ask(|done| OverlayGuardMessage::HostChanged(changes, done)).await.ok()? {
+                refresh = Some(NextRefresh::after(UPDATE_INTERVAL));
+            }
+            timeout(UPDATE_INTERVAL, host.urgent_change()).await.ok();
+        } else {
+            guard.ask(OverlayGuardMessage::Refresh).await.ok()?;
+            refresh = refresh.map(|last| NextRefresh::after(2 * last.delay));
+        }
     }
 }
 
 impl Worker for OverlayGuard {
-    type Message = HostChanged;
+    type Message = OverlayGuardMessage;
     const ROLE: Role = Role::OverlayGuard;
 
-    async fn begin(&mut self, this: &Address<HostChanged>) -> Result<(), ActorError> {
-        let (guard, host) = (this.clone(), self.state.search.changes.clone());
-        this.node().spawn(async move {
-            loop {
-                let changes = host.take().await;
-                if guard.ask(|done| HostChanged(changes, done)).await.is_err() {
-                    return Ok(());
-                }
-                timeout(UPDATE_INTERVAL, host.urgent_change()).await.ok();
-            }
-        });
+    async fn begin(&mut self, this: &Address<OverlayGuardMessage>) -> Result<(), ActorError> {
+        let driver = drive(this.clone(), self.state.search.changes.clone());
+        this.node().spawn(driver.map(|_| Ok(())));
         Ok(())
     }
 
     async fn handle(
         &mut self,
-        _: &Address<HostChanged>,
-        HostChanged(changes, done): HostChanged,
+        _: &Address<OverlayGuardMessage>,
+        message: OverlayGuardMessage,
     ) -> Result<(), ActorError> {
-        timeout(UPDATE_TIMEOUT, self.update(changes)).await.map_err(|_| UpdateTimedOut)??;
+        let (result, done) = match message {
+            OverlayGuardMessage::HostChanged(changes, done) => {
+                (timeout(UPDATE_TIMEOUT, self.follow(changes)).await, done)
+            }
+            OverlayGuardMessage::Refresh(done) => {
+                (timeout(UPDATE_TIMEOUT, self.apply(MaskUpdate::default())).await, done)
+            }
+        };
         // The reply fails only if this actor is stopping.
-        done.send(()).ok();
+        done.send(result.map_err(|_| UpdateTimedOut)??).ok();
         Ok(())
     }
 }
