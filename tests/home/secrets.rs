@@ -168,6 +168,19 @@ fn the_projects_beside_a_workspace_outside_the_home_folder_are_searched_too() {
 }
 
 #[test]
+fn a_searched_folder_that_is_removed_and_made_again_is_searched_again() {
+    for world in World::each() {
+        // ext4 gives the new folder the inode number of the old one, once no sandbox has the old one mounted.
+        for round in 0..6 {
+            on_host(&world, &format!("rm -rf Documents/app; put Documents/app/{round}/.env A=$C"));
+            let script = format!("cat ~/Documents/app/{round}/.env");
+            let shown = world.sandbox(&["--allow-read", "~/Documents/app"], &script).run();
+            assert!(shown.ok().contains("A=") && !shown.ok().contains(CANARY), "{shown:?}");
+        }
+    }
+}
+
+#[test]
 fn programs_on_the_path_run_from_a_private_folder() {
     let world = World::new(User::Unprivileged);
     on_host(&world, "put .tool/bin/hello 'echo hello'; put .tool/login $C; chmod 700 .tool .tool/bin/hello");

@@ -55,7 +55,7 @@ pub struct Search {
     mounts: BTreeMap<AbsPath, (u64, bool)>,
     /// The ids of the remote mounts beneath the root.
     remote_mounts: BTreeSet<u64>,
-    /// The device and inode numbers of the root.
+    /// The device and inode numbers of the root. `None` if the next launch must search the whole tree again.
     root_id: Option<(u64, u64)>,
     changes: Changes,
 }
@@ -119,8 +119,8 @@ impl Search {
         let mounts = beneath.map(|entry| (entry.mount_point.clone(), (entry.id, entry.is_remote))).collect();
         let old_mounts = std::mem::replace(&mut self.mounts, mounts);
         self.note_remote_mounts(table);
-        let root_id = root.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        if std::mem::replace(&mut self.root_id, root_id) != root_id || table.is_remote(&root) {
+        if self.root_id.is_none() || self.root_id != self.current_root_id() || table.is_remote(&root) {
+            self.root_id = self.current_root_id();
             return self.examine_again(&root);
         }
         let mount_points = old_mounts.keys().chain(self.mounts.keys());
@@ -146,7 +146,12 @@ impl Search {
 
     /// Handles the changes that inotify has reported.
     pub fn follow_changes(&mut self) -> io::Result<()> {
-        for event in self.watches.take_events()? {
+        let events = self.watches.take_events()?;
+        // The watches move with the root, but each change is examined at its old path. The root may be moved back.
+        if !events.is_empty() && self.root_id != self.current_root_id() {
+            self.root_id = None;
+        }
+        for event in events {
             let is_replaced = matches!(event, Event::Replaced(_));
             match event {
                 Event::Overflow => {
@@ -157,7 +162,9 @@ impl Search {
                 Event::Modified(path) if self.is_still_searched_folder(&path) => {}
                 Event::Replaced(path) | Event::Modified(path) => {
                     // An earlier event can have ended the search of the folder.
-                    if path.parent().is_some_and(|parent| self.watches.contains(&parent)) {
+                    if path == self.scope.root
+                        || path.parent().is_some_and(|parent| self.watches.contains(&parent))
+                    {
                         self.examine_again(&path);
                     }
                     // A mount that has covered the old file is gone.
@@ -215,6 +222,11 @@ impl Search {
                 }
             }
         }
+    }
+
+    /// This cannot tell a new root from a removed one, whose numbers it may have got. The end of the watch tells that.
+    fn current_root_id(&self) -> Option<(u64, u64)> {
+        self.scope.root.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
     }
 
     fn queued(&self, folder: AbsPath) -> Queued {

@@ -64,15 +64,16 @@ fn path_strategy() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(60) })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(200) })]
 
     #[test]
     fn following_the_changes_gives_the_same_result_as_searching_again(
-        steps in prop::collection::vec((0..7, path_strategy(), path_strategy(), any::<bool>()), 1..40),
+        steps in prop::collection::vec((0..9, path_strategy(), path_strategy(), any::<bool>()), 1..40),
         watch_limit in prop::sample::select(&[0, 3, 1000][..]),
     ) {
         let dir = tempfile::tempdir().unwrap();
-        let home = AbsPath::from_root(dir.path());
+        let [above, moved, home] = ["above", "moved", "above/home"].map(|name| AbsPath::from_root(dir.path().join(name)));
+        fs::create_dir_all(&home).unwrap();
         let mut search = Search::new(scope(&home)).unwrap();
         search.watches.limit = watch_limit;
         search_everything(&mut search);
@@ -84,6 +85,13 @@ proptest! {
                 2 => write(&path, "A=1"),
                 3 => drop(fs::rename(&path, home.join(other))),
                 4 => drop(fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path))),
+                7 => fs::remove_dir_all(&home).and_then(|()| fs::create_dir(&home)).unwrap(),
+                8 => {
+                    fs::rename(&above, &moved).unwrap();
+                    write(&moved.join(path.relative_to(&above)), "MY_TOKEN=abc");
+                    search.follow_changes().unwrap();
+                    fs::rename(&moved, &above).unwrap();
+                }
                 _ => {
                     let mode = if operation == 5 { 0o600 } else { 0o644 } | if path.is_dir() { 0o100 } else { 0 };
                     drop(fs::set_permissions(&path, fs::Permissions::from_mode(mode)));

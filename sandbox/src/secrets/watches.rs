@@ -11,7 +11,7 @@ use airlock_base::AbsPath;
 pub enum Event {
     /// Changes were lost.
     Overflow,
-    /// The entry at this path was created, removed or replaced.
+    /// The entry at this path was created, removed, replaced or unmounted.
     Replaced(AbsPath),
     /// The content or the mode of the entry at this path has changed.
     Modified(AbsPath),
@@ -117,6 +117,9 @@ mod linux {
                 };
                 if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                     events.insert(Event::Overflow);
+                } else if event.events().contains(ReadFlags::IGNORED) {
+                    // The kernel has ended the watch. No watched folder above reports an unmount or a removed root.
+                    events.extend(self.paths.get(&event.wd()).cloned().map(Event::Replaced));
                 } else if let Some((folder, name)) = self.paths.get(&event.wd()).zip(event.file_name()) {
                     let path = folder.join(OsStr::from_bytes(name.to_bytes()));
                     let is_modified = event.events().intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB);
