@@ -22,6 +22,8 @@ use sha2::{Digest, Sha256};
 /// The largest file that can be held. It is read into memory to be compared and shown.
 pub const MAX_SIZE: u64 = 64 << 20;
 
+const READ_FLAGS: OFlags =
+    OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 const CREATE_FLAGS: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
 
 /// The type of a held file.
@@ -172,12 +174,9 @@ impl HostFile {
                 HostState::Placeholder(Placeholder::UnreadableFile)
             }
             _ if is_placeholder(&stat) => HostState::Placeholder(Placeholder::EmptyFile),
-            FileType::RegularFile => {
-                let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-                HostState::Present(Content::read(
-                    fs::openat(&self.folder, &self.name, flags, Mode::empty())?.into(),
-                )?)
-            }
+            FileType::RegularFile => HostState::Present(Content::read(
+                fs::openat(&self.folder, &self.name, READ_FLAGS, Mode::empty())?.into(),
+            )?),
             FileType::Symlink => {
                 let bytes = fs::readlinkat(&self.folder, &self.name, Vec::new())?.into_bytes();
                 HostState::Present(Content { kind: ContentKind::Symlink, bytes })
@@ -217,8 +216,16 @@ impl HostFile {
         create_placeholder(&self.folder, &self.name, placeholder)
     }
 
+    /// Sessions see the new placeholder until their versions are mounted on it.
     pub fn replace_placeholder(&self, placeholder: Placeholder) -> io::Result<()> {
         self.replace_with(|name| create_placeholder(&self.folder, name, placeholder))
+    }
+
+    /// Turns an empty file into an unreadable one in place, so that a mount on it stays.
+    pub fn make_placeholder_unreadable(&self) -> io::Result<()> {
+        let file = fs::openat(&self.folder, &self.name, READ_FLAGS, Mode::empty())?;
+        // The host may have saved a file of its own meanwhile.
+        if is_placeholder(&fs::fstat(&file)?) { Ok(fs::fchmod(file, Mode::SVTX)?) } else { Ok(()) }
     }
 
     pub fn remove(&self) -> io::Result<()> {

@@ -109,8 +109,11 @@ fn the_hosts_git_commits_no_placeholder_that_a_gitignore_file_lists_again() {
         assert_eq!(world.outside(would_add).ok(), "");
         assert_eq!(shell.eval("echo '!tasks.json' >.vscode/.gitignore"), "");
         wait_until("git cannot add the other file", || !world.outside(would_add).ok().contains("json"));
-        assert_eq!(shell.eval("cat .vscode/*"), "real real");
-        if world.user == User::Unprivileged {
+        if world.user == User::Root {
+            // Root's placeholder is replaced by a socket, on which the version is then mounted again.
+            wait_until("the session sees both files", || shell.eval("cat .vscode/*") == "real real");
+        } else {
+            assert_eq!(shell.eval("cat .vscode/*"), "real real");
             assert_eq!(shell.eval("git add -A; git show :.vscode/settings.json"), "real");
         }
     }

@@ -140,6 +140,9 @@ impl HeldSession {
             };
             let result = HostFile::open_creating_folders(&path).and_then(|host| match host.state()? {
                 HostState::Absent => host.create_placeholder(wanted),
+                HostState::Placeholder(Placeholder::EmptyFile) if wanted == Placeholder::UnreadableFile => {
+                    host.make_placeholder_unreadable()
+                }
                 HostState::Placeholder(current) if current != wanted => host.replace_placeholder(wanted),
                 _ => Ok(()),
             });
