@@ -1,6 +1,7 @@
 //! Secrets are hidden by their kind, wherever they are.
 
 use std::fs;
+use std::io::Write;
 
 use super::{leaks, on_host, wait_for};
 use crate::harness::{
@@ -178,6 +179,50 @@ fn a_searched_folder_that_is_removed_and_made_again_is_searched_again() {
             assert!(shown.ok().contains("A=") && !shown.ok().contains(CANARY), "{shown:?}");
         }
     }
+}
+
+#[test]
+fn a_secret_is_hidden_however_the_host_has_made_it_since_the_last_launch() {
+    // The host's steps before and after one launch, and the file that then contains the secret.
+    let cases = [
+        (
+            "mkdir .m2; ln -s ../dot/m2 .m2/settings.xml",
+            "put dot/m2 \"<password>$C</password>\"",
+            ".m2/settings.xml",
+        ),
+        ("put dot/zsh '# empty'; ln dot/zsh .zshrc", "echo MY_TOKEN=$C >>dot/zsh", ".zshrc"),
+        ("put a/target/.env A=$C; touch a/target/CACHEDIR.TAG", "rm a/target/CACHEDIR.TAG", "a/target/.env"),
+        ("put b/.env A=$C; chmod 644 b", "chmod 755 b", "b/.env"),
+    ];
+    for world in World::each() {
+        on_host(&world, "put .bashrc '# empty'");
+        cases.iter().for_each(|(before, ..)| on_host(&world, before));
+        world.inside("true").ok();
+        cases.iter().for_each(|(_, after, _)| on_host(&world, after));
+        let mut still_open = fs::File::options().append(true).open(world.home.join(".bashrc")).unwrap();
+        writeln!(still_open, "export MY_TOKEN={CANARY}").unwrap();
+
+        let files = cases.map(|(.., file)| file).join(" ");
+        let script = format!("cd; for file in {files} .bashrc; do cat $file; done");
+        assert_eq!(world.outside(&script).ok().matches(CANARY).count(), cases.len() + 1);
+        let shown = world.inside(&script);
+        assert!(!shown.ok().contains(CANARY), "{shown:?}");
+    }
+}
+
+#[test]
+fn a_secret_is_hidden_after_the_host_has_swapped_a_mount() {
+    isolated("", || {
+        let world = World::new(User::Root);
+        on_host(&world, "mkdir disk ../first; put ../second/.env A=$C; mount --bind ../first disk");
+        // The kernel often gives the new mount the id of the old one. Its source has the old path too.
+        let swap = "umount disk; mv ../first ../old; mv ../second ../first; mount --bind ../first disk";
+        world.inside("true").ok();
+        on_host(&world, swap);
+        assert!(world.inside("cat ~/disk/.env").ok().ends_with("A="));
+        on_host(&world, "umount disk; put disk/.env B=$C");
+        assert!(world.inside("cat ~/disk/.env").ok().ends_with("B="));
+    });
 }
 
 #[test]

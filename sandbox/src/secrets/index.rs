@@ -159,7 +159,7 @@ impl Shared {
             let mut search = self.lock()?;
             search.follow_changes()?;
             if cfg!(target_os = "linux") && search.has_work() {
-                search.note_remote_mounts(&MountTable::read()?);
+                search.note_mounts(&MountTable::read()?);
             }
             search.advance(STEP_BUDGET);
             search.watch_stores(STEP_BUDGET);

@@ -4,6 +4,7 @@
 //! launch. For every other [`SearchScope`], the daemon keeps a [`SecretIndex`].
 
 mod file;
+mod found;
 mod index;
 mod names;
 pub(crate) mod path_maps;

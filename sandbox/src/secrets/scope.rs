@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-use airlock_base::AbsPath;
-use airlock_base::resolve::{PathKind, resolve};
+use airlock_base::resolve::resolve;
+use airlock_base::{AbsPath, is_absent};
 use serde::{Deserialize, Serialize};
 
 use super::file::{SecretFile, SecretFiles, SecretKind};
@@ -44,8 +44,10 @@ pub(super) enum Finding {
     Folder,
     /// A folder in a package store.
     StoreFolder,
-    /// A symlink whose name says that the file it leads to can hold secrets.
+    /// A symlink whose name says that the file it leads to can hold secrets. That file need not exist yet.
     Link(AbsPath),
+    /// Nothing now, but that can change with no change of this entry.
+    Undecided,
 }
 
 impl SearchScope {
@@ -73,7 +75,7 @@ impl SearchScope {
                 Finding::Link(target) => {
                     return Self::examine_link_target(&ancestor, &target).map(|it| (target, it));
                 }
-                Finding::Nothing | Finding::StoreFolder => return None,
+                Finding::Nothing | Finding::StoreFolder | Finding::Undecided => return None,
             }
         }
         None
@@ -104,7 +106,13 @@ impl SearchScope {
 
     /// The file at `target`, judged by the name of the `link` that leads to it.
     pub(super) fn examine_link_target(link: &AbsPath, target: &AbsPath) -> Option<SecretFile> {
+        target.symlink_metadata().ok().filter(Metadata::is_file)?;
         SecretFile::read(target, link.file_name()?, kind_in_tool_folder(link)?)
+    }
+
+    /// The kind of secret that the name of the file at `path` suggests.
+    pub(super) fn kind_of_name(&self, path: &AbsPath) -> Option<NameKind> {
+        if self.tool_folders.contains(path) { kind_in_tool_folder(path) } else { kind_by_name(path) }
     }
 
     fn examine_folder(&self, folder: &AbsPath, is_in_tool_folder: bool) -> Finding {
@@ -112,8 +120,10 @@ impl SearchScope {
         let is_cargo_target = folder.is_named("target") && folder.join("CACHEDIR.TAG").exists();
         if self.package_stores.contains(folder) {
             Finding::StoreFolder
-        } else if is_git_bulk || is_cargo_target || is_dependency_folder(folder) {
+        } else if is_git_bulk || is_dependency_folder(folder) {
             Finding::Nothing
+        } else if is_cargo_target {
+            Finding::Undecided
         } else if is_in_tool_folder
             && folder.symlink_metadata().is_ok_and(|metadata| is_private(&metadata))
             && !self.must_stay_visible(folder)
@@ -132,18 +142,23 @@ impl SearchScope {
     }
 
     fn examine_file(&self, path: &AbsPath, is_in_tool_folder: bool) -> Finding {
-        let named = if is_in_tool_folder { kind_in_tool_folder(path) } else { kind_by_name(path) };
+        let named = self.kind_of_name(path);
         if named.is_none() && !is_in_tool_folder && path.extension().is_some() {
             return Finding::Nothing;
         }
-        let Ok(metadata) = path.symlink_metadata() else { return Finding::Nothing };
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error) if is_absent(&error) => return Finding::Nothing,
+            // A sandbox cannot reach the file either, until the mode of a folder above it changes.
+            Err(_) => return Finding::Undecided,
+        };
         if metadata.is_symlink() && named.is_some() {
             // A session can make a symlink in its project, and must not hide other files from other sessions with it.
             let is_near = |target: &AbsPath| path.parent().is_some_and(|folder| target.is_beneath(&folder));
-            let file = resolve(path).ok().filter(|resolved| {
-                resolved.kind == PathKind::File && (is_in_tool_folder || is_near(&resolved.target))
-            });
-            return file.map_or(Finding::Nothing, |file| Finding::Link(file.target));
+            let target = resolve(path).ok().map(|resolved| resolved.target);
+            return target
+                .filter(|target| is_in_tool_folder || is_near(target))
+                .map_or(Finding::Undecided, Finding::Link);
         }
         let is_data = metadata.mode() & EXECUTABLE == 0;
         let could_be_key = path.extension().is_none() && KEY_SIZES.contains(&metadata.len()) && is_data;

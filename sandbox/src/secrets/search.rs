@@ -1,23 +1,23 @@
 //! The search of one tree for secrets. It advances in steps, and follows the host's changes. All its methods block.
 //!
 //! Each folder is watched before it is listed, so no change is missed. A folder that waits to be listed is *pending*.
+//! Whatever no watch covers is examined again at each launch.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use airlock_base::{AbsPath, is_absent};
 
 use super::file::{SecretFile, SecretFiles, SecretKind};
-use super::path_maps::{has_key_above, keys_within};
+use super::found::Found;
+use super::path_maps::{has_key_above, keys_within, take_within};
 use super::scope::{Finding, SearchScope};
-use super::watches::{Event, Watches};
+use super::watches::{EntryType, Event, Watches};
 use crate::sys::mount_table::MountTable;
 
 /// Package stores are watched only so that sessions see the host's changes, and can have very many folders.
 const MAX_STORE_WATCHES: usize = 8192;
-const MAX_PRIVATE_ENTRIES: usize = 64;
 /// Listing a folder takes about as long as examining this many entries.
 const FOLDER_COST: usize = 8;
 
@@ -43,16 +43,18 @@ pub struct Changes {
 pub struct Search {
     scope: SearchScope,
     pub watches: Watches,
-    found: SecretFiles,
+    found: Found,
     pending: BTreeSet<Queued>,
     store_queue: BTreeSet<Queued>,
     store_watches: BTreeMap<AbsPath, ()>,
     /// The outermost folders that were listed without a watch.
     unwatched: BTreeMap<AbsPath, ()>,
-    /// The target of each [`Finding::Link`], by the link's path.
-    links: BTreeMap<AbsPath, AbsPath>,
-    /// The mounts beneath the root: each mount point with the mount's id, and whether the mount is remote.
-    mounts: BTreeMap<AbsPath, (u64, bool)>,
+    /// The entries whose results can change with no event: each [`Finding::Undecided`], and each file with the name of
+    /// a secret that has no watch.
+    undecided: BTreeMap<AbsPath, ()>,
+    /// Every mount point beneath the root that was seen at or since the last launch.
+    mount_points: BTreeSet<AbsPath>,
+    remote_mount_points: BTreeSet<AbsPath>,
     /// The ids of the remote mounts beneath the root.
     remote_mounts: BTreeSet<u64>,
     /// The device and inode numbers of the root. `None` if the next launch must search the whole tree again.
@@ -65,39 +67,22 @@ impl Search {
         Ok(Self {
             scope,
             watches: Watches::new()?,
-            found: SecretFiles::new(),
+            found: Found::default(),
             pending: BTreeSet::new(),
             store_queue: BTreeSet::new(),
             store_watches: BTreeMap::new(),
             unwatched: BTreeMap::new(),
-            links: BTreeMap::new(),
-            mounts: BTreeMap::new(),
+            undecided: BTreeMap::new(),
+            mount_points: BTreeSet::new(),
+            remote_mount_points: BTreeSet::new(),
             remote_mounts: BTreeSet::new(),
             root_id: None,
             changes: Changes::default(),
         })
     }
 
-    /// The secrets. A folder with many private files is hidden as a whole, so that a launch need not hide each.
     pub fn found(&self) -> SecretFiles {
-        let mut counts = HashMap::<&OsStr, usize>::new();
-        for (path, _) in self.found.iter().filter(|(_, secret)| secret.kind == SecretKind::PrivateMode) {
-            *counts.entry(path.ancestor_keys().nth(1).unwrap_or_default()).or_default() += 1;
-        }
-        counts.retain(|folder, count| {
-            *count > MAX_PRIVATE_ENTRIES && {
-                let folder = AbsPath::from_root(folder);
-                self.scope.tool_folders.contains(&folder) && !self.scope.must_stay_visible(&folder)
-            }
-        });
-        let single = self
-            .found
-            .iter()
-            .filter(|(path, _)| !path.ancestor_keys().any(|above| counts.contains_key(above)));
-        let folders = counts
-            .keys()
-            .map(|folder| (AbsPath::from_root(folder), SecretFile::without_copy(SecretKind::PrivateMode)));
-        single.map(|(path, secret)| (path.clone(), secret.clone())).chain(folders).collect()
+        self.found.secrets(&self.scope)
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &AbsPath> {
@@ -112,36 +97,36 @@ impl Search {
         std::mem::take(&mut self.changes)
     }
 
-    /// Makes every folder pending whose changes inotify cannot have reported.
+    /// Examines again whatever can have changed with no event.
     pub fn invalidate_unwatched(&mut self, table: &MountTable) {
         let root = self.scope.root.clone();
-        let beneath = table.entries.iter().filter(|entry| entry.mount_point.is_beneath(&root));
-        let mounts = beneath.map(|entry| (entry.mount_point.clone(), (entry.id, entry.is_remote))).collect();
-        let old_mounts = std::mem::replace(&mut self.mounts, mounts);
-        self.note_remote_mounts(table);
+        let old_mount_points = std::mem::take(&mut self.mount_points);
+        self.note_mounts(table);
         if self.root_id.is_none() || self.root_id != self.current_root_id() || table.is_remote(&root) {
             self.root_id = self.current_root_id();
             return self.examine_again(&root);
         }
-        let mount_points = old_mounts.keys().chain(self.mounts.keys());
-        let mut outdated: Vec<AbsPath> = mount_points
-            .filter(|path| old_mounts.get(*path) != self.mounts.get(*path))
-            .filter(|path| path.parent().is_some_and(|parent| self.watches.contains(&parent)))
-            .cloned()
-            .collect();
-        outdated.extend(self.unwatched.keys().cloned());
+        // A mount point comes after those above it, so no path is looked up through a new remote mount.
+        for path in &old_mount_points | &self.mount_points {
+            if self.is_in_watched_folder(&path) && (self.is_remote(&path) || !self.watches.is_current(&path))
+            {
+                self.examine_again(&path);
+            }
+        }
+        let unwatched: Vec<AbsPath> = self.unwatched.keys().cloned().collect();
+        unwatched.iter().for_each(|folder| self.examine_again(folder));
         // A link's target can be outside the tree.
-        outdated.extend(self.links.keys().cloned());
-        outdated.iter().for_each(|path| self.examine_again(path));
+        let entries: Vec<AbsPath> = self.undecided.keys().chain(self.found.links()).cloned().collect();
+        entries.iter().for_each(|path| self.examine_again(path));
     }
 
     /// Call this before pending folders are listed, because a remote mount can hang.
-    pub fn note_remote_mounts(&mut self, table: &MountTable) {
-        let remote = table
-            .entries
-            .iter()
-            .filter(|entry| entry.is_remote && entry.mount_point.is_beneath(&self.scope.root));
-        self.remote_mounts = remote.map(|entry| entry.id).collect();
+    pub fn note_mounts(&mut self, table: &MountTable) {
+        let is_beneath = |path: &&AbsPath| path.is_beneath(&self.scope.root);
+        let beneath = || table.entries.iter().filter(|entry| is_beneath(&&entry.mount_point));
+        self.mount_points.extend(beneath().map(|entry| entry.mount_point.clone()));
+        self.remote_mounts = beneath().filter(|entry| entry.is_remote).map(|entry| entry.id).collect();
+        self.remote_mount_points = table.remote_mount_points().filter(is_beneath).cloned().collect();
     }
 
     /// Handles the changes that inotify has reported.
@@ -159,16 +144,18 @@ impl Search {
                     self.examine_again(&self.scope.root.clone());
                     break;
                 }
-                Event::Modified(path) if self.is_still_searched_folder(&path) => {}
+                // The folder's old mode may have kept entries from being examined.
+                Event::Modified(path) if self.is_still_searched_folder(&path) => {
+                    keys_within(&self.undecided, &path).iter().for_each(|entry| self.examine_again(entry));
+                }
                 Event::Replaced(path) | Event::Modified(path) => {
                     // An earlier event can have ended the search of the folder.
-                    if path == self.scope.root
-                        || path.parent().is_some_and(|parent| self.watches.contains(&parent))
-                    {
+                    if path == self.scope.root || self.is_in_watched_folder(&path) {
                         self.examine_again(&path);
                     }
+                    self.found.links_to(&path).iter().for_each(|link| self.examine_again(link));
                     // A mount that has covered the old file is gone.
-                    self.changes.has_new_results |= is_replaced && self.found.contains_key(&path);
+                    self.changes.has_new_results |= is_replaced && self.found.contains(&path);
                     *self.changes.paths.entry(path).or_default() |= is_replaced;
                 }
             }
@@ -211,7 +198,7 @@ impl Search {
                 return self.store_queue.clear();
             }
             budget = budget.saturating_sub(FOLDER_COST);
-            if self.is_remote(&folder) || !self.watches.add(&folder) {
+            if self.is_remote(&folder) || !self.watches.add(&folder, EntryType::Folder) {
                 continue;
             }
             self.store_watches.insert(folder.clone(), ());
@@ -236,66 +223,56 @@ impl Search {
 
     fn is_remote(&self, path: &AbsPath) -> bool {
         // A mount moves with the folder above it, so it is also recognised by its id.
-        self.mounts.get(path).is_some_and(|(_, is_remote)| *is_remote)
+        self.remote_mount_points.contains(path)
             || (!self.remote_mounts.is_empty()
                 && mount_id_at(path).is_some_and(|id| self.remote_mounts.contains(&id)))
     }
 
+    fn is_in_watched_folder(&self, path: &AbsPath) -> bool {
+        path.parent().is_some_and(|parent| self.watches.has_folder(&parent))
+    }
+
     /// Whether `path` is a watched folder whose new mode leaves its search as it is.
     fn is_still_searched_folder(&self, path: &AbsPath) -> bool {
-        self.watches.contains(path)
+        self.watches.has_folder(path)
             && (self.scope.is_in_store(path) || matches!(self.scope.examine(path, true), Finding::Folder))
     }
 
     /// Forgets what is known about `path` and everything beneath it, and examines `path`.
     fn examine_again(&mut self, path: &AbsPath) {
-        let old_secrets: Vec<_> =
-            keys_within(&self.found, path).iter().filter_map(|key| self.found.remove_entry(key)).collect();
+        let old = self.found.take_within(path);
         let own = self.queued(path.clone());
-        let was_listed = self.watches.contains(path) || self.unwatched.contains_key(path);
+        let was_listed = self.watches.has_folder(path) || self.unwatched.contains_key(path);
         for queue in [&mut self.pending, &mut self.store_queue] {
             if !queue.remove(&own) && was_listed {
                 queue.retain(|queued| !queued.folder.is_beneath(path));
             }
         }
         self.watches.remove_tree(path);
-        for set in [&mut self.unwatched, &mut self.store_watches] {
-            keys_within(set, path).iter().for_each(|key| set.remove(key).unwrap_or_default());
+        for set in [&mut self.unwatched, &mut self.store_watches, &mut self.undecided] {
+            take_within(set, path);
         }
-        let unlinked: Vec<AbsPath> =
-            keys_within(&self.links, path).iter().filter_map(|link| self.links.remove(link)).collect();
         let had_new_results = self.changes.has_new_results;
 
         if *path == self.scope.root {
             self.pending.insert(own);
         } else if self.is_remote(path) {
             self.examine(path.clone(), true);
-        } else if let Ok(metadata) = path.symlink_metadata() {
-            self.examine(path.clone(), metadata.is_dir());
-        }
-        let linked = self.links.iter().filter(|(_, target)| target.is_within(path));
-        for (link, target) in linked.map(|(link, target)| (link.clone(), target.clone())).collect::<Vec<_>>()
-        {
-            self.examine_link_target(&link, target);
-        }
-        let is_unchanged =
-            matches!(&old_secrets[..], [(old_path, old)] if self.found.get(old_path) == Some(old));
-        if !old_secrets.is_empty() {
-            self.changes.has_new_results = had_new_results || !is_unchanged;
-        }
-        for target in unlinked {
-            if !self.links.values().any(|other| *other == target) {
-                self.changes.has_new_results |= self.found.remove(&target).is_some();
-                if self.scope.covers(&target) {
-                    self.examine(target, false);
-                }
+        } else {
+            match path.symlink_metadata() {
+                Ok(metadata) => self.examine(path.clone(), metadata.is_dir()),
+                Err(error) if is_absent(&error) => {}
+                Err(_) => drop(self.undecided.insert(path.clone(), ())),
             }
+        }
+        if !old.is_empty() {
+            self.changes.has_new_results = had_new_results || !self.found.includes(&old);
         }
     }
 
     /// Returns the cost of the listing.
     fn list(&mut self, folder: &AbsPath) -> usize {
-        if !self.watches.add(folder) && !has_key_above(&self.unwatched, folder) {
+        if !self.watches.add(folder, EntryType::Folder) && !has_key_above(&self.unwatched, folder) {
             self.unwatched.insert(folder.clone(), ());
         }
         let mut cost = FOLDER_COST;
@@ -322,35 +299,32 @@ impl Search {
         if is_folder && self.is_remote(&path) {
             return self.add_secret(path, SecretFile::without_copy(SecretKind::Unsearchable));
         }
-        let finding =
-            match (path.parent().is_some_and(|parent| self.store_watches.contains_key(&parent)), is_folder) {
-                (true, true) => Finding::StoreFolder,
-                (true, false) => Finding::Nothing,
-                (false, _) => self.scope.examine(&path, is_folder),
-            };
+        let is_in_store = path.parent().is_some_and(|parent| self.store_watches.contains_key(&parent));
+        if !is_in_store
+            && !is_folder
+            && self.scope.kind_of_name(&path).is_some()
+            && !self.watches.add(&path, EntryType::File)
+        {
+            self.undecided.insert(path.clone(), ());
+        }
+        let finding = match (is_in_store, is_folder) {
+            (true, true) => Finding::StoreFolder,
+            (true, false) => Finding::Nothing,
+            (false, _) => self.scope.examine(&path, is_folder),
+        };
         match finding {
             Finding::Nothing => {}
+            Finding::Undecided => drop(self.undecided.insert(path, ())),
             Finding::Secret(secret) => self.add_secret(path, secret),
             Finding::Folder => drop(self.pending.insert(self.queued(path))),
             Finding::StoreFolder => drop(self.store_queue.insert(self.queued(path))),
-            Finding::Link(target) => {
-                self.links.insert(path.clone(), target.clone());
-                self.examine_link_target(&path, target);
-            }
-        }
-    }
-
-    fn examine_link_target(&mut self, link: &AbsPath, target: AbsPath) {
-        if let Some(secret) = SearchScope::examine_link_target(link, &target) {
-            self.add_secret(target, secret);
+            Finding::Link(target) => self.changes.has_new_results |= self.found.add_link(path, target),
         }
     }
 
     fn add_secret(&mut self, path: AbsPath, secret: SecretFile) {
-        if self.found.get(&path) != Some(&secret) {
-            self.found.insert(path, secret);
-            self.changes.has_new_results = true;
-        }
+        self.found.add(path, secret);
+        self.changes.has_new_results = true;
     }
 }
 

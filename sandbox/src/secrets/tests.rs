@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use airlock_base::AbsPath;
 use proptest::prelude::*;
@@ -59,7 +60,8 @@ fn a_launch_in_a_large_tree_gets_every_secret_hidden_without_a_whole_search() {
 }
 
 fn path_strategy() -> impl Strategy<Value = String> {
-    let names = prop::sample::select(&[".config", ".store", "a", "b", ".env", ".bashrc"][..]);
+    let names =
+        prop::sample::select(&[".config", ".store", "a", "target", "CACHEDIR.TAG", ".env", ".bashrc"][..]);
     prop::collection::vec(names, 1..4).prop_map(|names| names.join("/"))
 }
 
@@ -68,15 +70,16 @@ proptest! {
 
     #[test]
     fn following_the_changes_gives_the_same_result_as_searching_again(
-        steps in prop::collection::vec((0..9, path_strategy(), path_strategy(), any::<bool>()), 1..40),
+        steps in prop::collection::vec((0..13, path_strategy(), path_strategy(), any::<bool>()), 1..40),
         watch_limit in prop::sample::select(&[0, 3, 1000][..]),
     ) {
         let dir = tempfile::tempdir().unwrap();
-        let [above, moved, home] = ["above", "moved", "above/home"].map(|name| AbsPath::from_root(dir.path().join(name)));
+        let [above, moved, home, outside] = ["above", "moved", "above/home", "outside"].map(|name| AbsPath::from_root(dir.path().join(name)));
         fs::create_dir_all(&home).unwrap();
         let mut search = Search::new(scope(&home)).unwrap();
         search.watches.limit = watch_limit;
         search_everything(&mut search);
+        let mut open_files = Vec::new();
         for (operation, path, other, is_followed) in steps {
             let path = home.join(path);
             // An operation on a path that does not exist changes nothing.
@@ -91,6 +94,19 @@ proptest! {
                     write(&moved.join(path.relative_to(&above)), "MY_TOKEN=abc");
                     search.follow_changes().unwrap();
                     fs::rename(&moved, &above).unwrap();
+                }
+                9 => drop(symlink(home.join(other), &path)),
+                10 => drop(symlink(&outside, &path)),
+                11 if !path.is_symlink() => {
+                    fs::remove_file(&outside).ok();
+                    fs::hard_link(&path, &outside).ok();
+                    write(&outside, if is_followed { "B=1" } else { "OTHER_TOKEN=abc" });
+                }
+                12 => {
+                    if let Ok(mut file) = fs::File::options().append(true).open(&path) {
+                        file.write_all(b"\nNEW_TOKEN=abc").unwrap();
+                        open_files.push(file);
+                    }
                 }
                 _ => {
                     let mode = if operation == 5 { 0o600 } else { 0o644 } | if path.is_dir() { 0o100 } else { 0 };

@@ -17,6 +17,13 @@ pub enum Event {
     Modified(AbsPath),
 }
 
+/// What a watch is on.
+#[derive(Clone, Copy)]
+pub enum EntryType {
+    Folder,
+    File,
+}
+
 #[cfg(target_os = "linux")]
 pub use self::linux::Watches;
 
@@ -38,7 +45,7 @@ mod linux {
     const MAX_WATCHES: usize = 100_000;
     /// The size of the kernel's queue by default. A flood of changes must not keep a launch waiting.
     const MAX_EVENTS_AT_ONCE: usize = 16_384;
-    const FLAGS: WatchFlags = WatchFlags::CREATE
+    const FOLDER_FLAGS: WatchFlags = WatchFlags::CREATE
         .union(WatchFlags::DELETE)
         .union(WatchFlags::MOVE)
         .union(WatchFlags::CLOSE_WRITE)
@@ -46,10 +53,16 @@ mod linux {
         .union(WatchFlags::ONLYDIR)
         .union(WatchFlags::DONT_FOLLOW)
         .union(WatchFlags::EXCL_UNLINK);
+    /// A folder's watch misses a write to a file that stays open, and a change through another hard link. `MASK_ADD`
+    /// protects the watch of a folder that has just been moved to the file's path.
+    const FILE_FLAGS: WatchFlags = WatchFlags::MODIFY
+        .union(WatchFlags::ATTRIB)
+        .union(WatchFlags::DONT_FOLLOW)
+        .union(WatchFlags::MASK_ADD);
 
     pub struct Watches {
         inotify: OwnedFd,
-        by_path: BTreeMap<AbsPath, i32>,
+        by_path: BTreeMap<AbsPath, (i32, EntryType)>,
         paths: HashMap<i32, AbsPath>,
         pub limit: usize,
     }
@@ -78,32 +91,55 @@ mod linux {
             self.inotify.try_clone().map(Some)
         }
 
-        /// Returns whether changes in `folder` are reported from now on.
-        pub fn add(&mut self, folder: &AbsPath) -> bool {
+        /// Returns whether changes of the file, or in the folder, at `path` are reported from now on.
+        pub fn add(&mut self, path: &AbsPath, entry_type: EntryType) -> bool {
             if self.by_path.len() >= self.limit {
                 return false;
             }
-            let Ok(watch) = inotify::add_watch(&self.inotify, &**folder, FLAGS) else { return false };
-            // A folder that is mounted twice has one watch, whose events name the first path.
-            let is_own = self.paths.entry(watch).or_insert_with(|| folder.clone()) == folder;
+            let Some(watch) = self.watch_at(path, entry_type) else { return false };
+            // An entry with two paths has one watch, whose events name the first path.
+            let is_own = self.paths.entry(watch).or_insert_with(|| path.clone()) == path;
             if is_own {
-                self.by_path.insert(folder.clone(), watch);
+                self.by_path.insert(path.clone(), (watch, entry_type));
             }
             is_own
         }
 
-        pub fn contains(&self, folder: &AbsPath) -> bool {
-            self.by_path.contains_key(folder)
+        pub fn has_folder(&self, folder: &AbsPath) -> bool {
+            matches!(self.by_path.get(folder), Some((_, EntryType::Folder)))
+        }
+
+        /// Whether `path` is watched, and still leads to the entry that it did then. A mount changes that with no event.
+        pub fn is_current(&self, path: &AbsPath) -> bool {
+            let Some(&(watch, entry_type)) = self.by_path.get(path) else { return false };
+            let current = self.watch_at(path, entry_type);
+            if let Some(added) = current.filter(|current| !self.paths.contains_key(current)) {
+                self.remove_watch(added);
+            }
+            current == Some(watch)
         }
 
         pub fn remove_tree(&mut self, top: &AbsPath) {
-            for folder in keys_within(&self.by_path, top) {
-                if let Some(watch) = self.by_path.remove(&folder) {
+            for path in keys_within(&self.by_path, top) {
+                if let Some((watch, _)) = self.by_path.remove(&path) {
                     self.paths.remove(&watch);
-                    // The kernel has already removed the watch if the folder was deleted.
-                    inotify::remove_watch(&self.inotify, watch).ok();
+                    self.remove_watch(watch);
                 }
             }
+        }
+
+        /// The kernel returns the same watch for the same entry.
+        fn watch_at(&self, path: &AbsPath, entry_type: EntryType) -> Option<i32> {
+            let flags = match entry_type {
+                EntryType::Folder => FOLDER_FLAGS,
+                EntryType::File => FILE_FLAGS,
+            };
+            inotify::add_watch(&self.inotify, &**path, flags).ok()
+        }
+
+        fn remove_watch(&self, watch: i32) {
+            // The kernel has already removed the watch if the entry was deleted.
+            inotify::remove_watch(&self.inotify, watch).ok();
         }
 
         pub fn take_events(&mut self) -> io::Result<BTreeSet<Event>> {
@@ -122,8 +158,12 @@ mod linux {
                     events.extend(self.paths.get(&event.wd()).cloned().map(Event::Replaced));
                 } else if let Some((folder, name)) = self.paths.get(&event.wd()).zip(event.file_name()) {
                     let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-                    let is_modified = event.events().intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB);
+                    let is_modified = event
+                        .events()
+                        .intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB | ReadFlags::MODIFY);
                     events.insert(if is_modified { Event::Modified(path) } else { Event::Replaced(path) });
+                } else if let Some(file) = self.paths.get(&event.wd()).filter(|path| !self.has_folder(path)) {
+                    events.insert(Event::Modified(file.clone()));
                 }
                 if count > MAX_EVENTS_AT_ONCE && reader.is_buffer_empty() {
                     events.insert(Event::Overflow);
@@ -148,11 +188,15 @@ impl Watches {
         Ok(None)
     }
 
-    pub fn add(&mut self, _: &AbsPath) -> bool {
+    pub fn add(&mut self, _: &AbsPath, _: EntryType) -> bool {
         false
     }
 
-    pub fn contains(&self, _: &AbsPath) -> bool {
+    pub fn has_folder(&self, _: &AbsPath) -> bool {
+        false
+    }
+
+    pub fn is_current(&self, _: &AbsPath) -> bool {
         false
     }
 
