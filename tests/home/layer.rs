@@ -129,7 +129,7 @@ fn the_hosts_later_change_wins_and_shows_in_a_running_session() {
 fn a_file_that_was_open_when_the_host_replaced_it_is_up_to_date_once_it_is_closed() {
     // The first folder is in the layer, and the second is read-only.
     for (world, folder) in World::each().zip([".tool", "other"]) {
-        on_host(&world, &format!("put {folder}/open first; put {folder}/closed second"));
+        on_host(&world, &format!("put {folder}/open first; put {folder}/closed second; touch log"));
         let mut shell = world.shell(&[]);
         shell.send(&format!("cd ~/{folder}; exec 3<open"));
         assert_eq!(shell.eval("cat closed"), "second");
@@ -138,7 +138,11 @@ fn a_file_that_was_open_when_the_host_replaced_it_is_up_to_date_once_it_is_close
         renameat_with(CWD, open, CWD, closed, RenameFlags::EXCHANGE).unwrap();
         wait_for(&mut shell, "cat closed", "first");
         shell.send("exec 3<&-");
-        wait_for(&mut shell, "cat open", "second");
+        // Appending to a file needs no update, and must not put off the one that shows the other file.
+        wait_until("the session sees the new file", || {
+            on_host(&world, "echo line >>log");
+            shell.eval("cat open") == "second"
+        });
     }
 }
 

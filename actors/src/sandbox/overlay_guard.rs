@@ -124,6 +124,8 @@ async fn drive(guard: Address<OverlayGuardMessage>, host: Arc<HostChanges>) -> O
     let mut refresh: Option<NextRefresh> = None;
     loop {
         let changes = match &refresh {
+            // A busy host always has changes waiting, and `timeout_at` prefers those to its deadline.
+            Some(refresh) if refresh.deadline <= Instant::now() => None,
             Some(refresh) => timeout_at(refresh.deadline, host.take()).await.ok(),
             None => Some(host.take().await),
         };
