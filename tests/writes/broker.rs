@@ -147,9 +147,10 @@ fn writes_fail_once_the_landlock_backends_broker_is_killed() {
     let mut shell = world.shell(&BACKENDS[2]);
     let keeper: u32 = shell.eval("touch before; echo $PPID").parse().unwrap();
     shell.send(
-        "(while kill -0 $$ && test -d /proc/$PPID/fd; do :; done; touch after; echo tried) 2>/dev/null &",
+        "(echo waiting; while kill -0 $$ && test -d /proc/$PPID/fd; do :; done
+          touch after; echo tried) 2>/dev/null &",
     );
-    assert_eq!(shell.eval("echo waiting"), "waiting");
+    assert_eq!(shell.read_line(), "waiting");
     crate::harness::kill(keeper, Signal::KILL);
     assert_eq!(shell.read_line(), "tried");
     wait_until("the session has ended", || !world.events("session.end").is_empty());
