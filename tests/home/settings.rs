@@ -15,6 +15,8 @@ fn tools_get_their_settings_without_the_secrets() {
                put .m2/settings.xml "<settings><server><password>$C</password></server></settings>"
                put .gradle/gradle.properties "repoPassword=$C"; chmod 700 .gradle .m2
                git config --global url."https://$C@g.test/".insteadOf https://g.test/
+               git config --global http.extraHeader "Authorization: Bearer $C; a"
+               git config --global credential.https://g.test.helper '!f() { echo "password=$T"; }; f'
                git init -q other; git -C other remote add origin https://me:$C@g.test/other
                put other/.mcp.json "{\"mcpServers\": {\"a\": {\"env\": {\"API_KEY\": \"$C\"}}}}"
                put project/.npmrc "fund=false\n//r.test/:_authToken=$C"; put project/.envrc "export A_SECRET=$C"
@@ -27,6 +29,8 @@ fn tools_get_their_settings_without_the_secrets() {
         let expected = "placeholder\nexport EDITOR=vi\nT\nhttps://g.test/other\nindex-url = https://r.test/simple\n\
                         <settings><server><password></password></server></settings>\nrepoPassword=";
         assert_eq!(world.inside(script).ok(), expected);
+        let helper = "git config credential.https://g.test.helper";
+        assert_eq!(world.inside(helper).ok(), world.outside(helper).ok());
         for backend in ["bwrap", "landlock"] {
             let script = "git config user.name; head -1 ~/.npmrc";
             assert_eq!(

@@ -6,9 +6,7 @@
 mod file;
 mod found;
 mod index;
-mod names;
 pub(crate) mod path_maps;
-mod quotes;
 mod redact;
 mod scope;
 mod search;

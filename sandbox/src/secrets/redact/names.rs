@@ -38,7 +38,8 @@ pub fn holds_secret(name: &str, value: &[u8]) -> bool {
     let is_login = (name.starts_with("BUNDLE_") && name.contains("__") || name == "user")
         && value.contains(&b':')
         && !value.contains(&b'/');
-    if is_secret_word(last) || is_login || words.iter().any(|word| word == "webhook") {
+    let is_yarn_login = last == "ident" && earlier.last().is_some_and(|word| word == "auth");
+    if is_secret_word(last) || is_login || is_yarn_login || words.iter().any(|word| word == "webhook") {
         return true;
     }
     if HARMLESS_LAST_WORDS.contains(&last.as_str()) {
@@ -51,7 +52,12 @@ pub fn holds_secret(name: &str, value: &[u8]) -> bool {
         };
     }
     let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());
-    is_variable && (earlier.iter().any(is_secret_word) || looks_random(value))
+    // The last word can name an environment, as in `API_KEY_PROD`.
+    let is_secret_pair = |pair: &[String]| is_secret_word(&pair.concat()) || pair[1] == "pass";
+    is_variable
+        && (earlier.iter().any(is_secret_word)
+            || earlier.windows(2).any(is_secret_pair)
+            || looks_random(value))
 }
 
 /// Whether `word` has the form of a well-known service's token.

@@ -6,7 +6,7 @@ pub struct QuoteState {
     position: usize,
     /// The quote that has opened the current string.
     open: Option<u8>,
-    is_comment: bool,
+    pub is_comment: bool,
 }
 
 impl QuoteState {

@@ -1,0 +1,207 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn redact(name: &str, text: &str) -> Option<String> {
+    redact_settings(name.as_ref(), text.as_bytes()).map(|text| String::from_utf8(text).unwrap())
+}
+
+#[test]
+fn removes_the_secret_and_nothing_else() {
+    for (name, text, expected) in [
+        (".bashrc", "export SOME_KEY=hunter2 # note\r\n", "export SOME_KEY=\"${SOME_KEY-}\" # note\r\n"),
+        (".zshrc", "A=1; DB_PASSWORD='$x y'; B=2", "A=1; DB_PASSWORD=\"${DB_PASSWORD-}\"; B=2"),
+        (".zshrc", "# GH_TOKEN=\"a\nb\"", "# GH_TOKEN=\"${GH_TOKEN-}\""),
+        (".profile", "X=Zq8fK2mN7pL4vB9xT3cW6yH1", "X=\"${X-}\""),
+        (
+            ".bashrc",
+            "alias a='curl -H \"X-Api-Key: a b\" --token abc'",
+            "alias a='curl -H \"X-Api-Key: \" --token '",
+        ),
+        (
+            ".bashrc",
+            "A_PASSWORD=$'p w' B_SECRET=\"pw $x\"",
+            "A_PASSWORD=\"${A_PASSWORD-}\" B_SECRET=\"${B_SECRET-}\"",
+        ),
+        (".bashrc", "# don't: A_PASSWORD='123456'", "# don't: A_PASSWORD=\"${A_PASSWORD-}\""),
+        (".bashrc", "A_TOKEN=${A_TOKEN:-abc}", "A_TOKEN=\"${A_TOKEN-}\""),
+        (".bashrc", "export \"A_WEBHOOK_URL=https://h.test/a\" B", "export \"A_WEBHOOK_URL=\" B"),
+        (".bashrc", "U=https://me:a/b@r.test/c", "U=https://r.test/c"),
+        ("config", "BUNDLE_GEMS__A__TEST: \"me:pw\"", "BUNDLE_GEMS__A__TEST: \"\""),
+        (
+            "nuget.config",
+            r#"<add key="ClearTextPassword" value="pw"/>"#,
+            r#"<add key="ClearTextPassword" value=""/>"#,
+        ),
+        (".yarnrc", r#""//r.test/:_authToken" "abc""#, r#""//r.test/:_authToken" """#),
+        (
+            "settings.xml",
+            "<name>Private-Token</name>\n<value>a</value>",
+            "<name>Private-Token</name>\n<value></value>",
+        ),
+        (".curlrc", "user = \"me:pw\"", "user = \"\""),
+        ("config.fish", "set -gx API_TOKEN abc\nset a b", "set -gx API_TOKEN \nset a b"),
+        (
+            ".npmrc",
+            "@a:registry=https://r.test\n//r.test/:_authToken=abc\n",
+            "@a:registry=https://r.test\n//r.test/:_authToken=\n",
+        ),
+        (".npmrc", "\u{feff}_auth = dXNlcg==", "\u{feff}_auth = "),
+        ("pip.conf", "index-url = https://me:p@ss@r.test/simple", "index-url = https://r.test/simple"),
+        ("config", "url = https://a1b2c3d4e5@g.test/r", "url = https://g.test/r"),
+        ("config", "extraheader = AUTHORIZATION: basic YTpi", "extraheader = AUTHORIZATION: "),
+        ("gradle.properties", "repoPassword=a 'b\nx=1", "repoPassword=\nx=1"),
+        ("settings.xml", "<password>\n a </password><id>r</id>", "<password></password><id>r</id>"),
+        ("settings.xml", "<password><![CDATA[a<b]]></password>", "<password></password>"),
+        (
+            "mcp.json",
+            r#"{"env": {"API_KEY": "a\"b", "MODE": "x"}}"#,
+            r#"{"env": {"API_KEY": "", "MODE": "x"}}"#,
+        ),
+        ("mcp.json", r#"["--api-key", "a", "TOKEN=b", "c"]"#, r#"["--api-key", "", "TOKEN=", "c"]"#),
+        ("mcp.json", r#"{"url": "https://m.test/?token=abc"}"#, r#"{"url": "https://m.test/?token="}"#),
+        ("config", r#"extraHeader = "Authorization: Bearer abc""#, r#"extraHeader = "Authorization: ""#),
+        (
+            "config",
+            r#"helper = "!f() { echo \"password=a\"; }; f""#,
+            r#"helper = "!f() { echo \"password=\"; }; f""#,
+        ),
+        (
+            ".bashrc",
+            "x=`C_TOKEN=abc`; A_TOKEN=x&&echo",
+            "x=`C_TOKEN=\"${C_TOKEN-}\"`; A_TOKEN=\"${A_TOKEN-}\"&&echo",
+        ),
+        (
+            ".bashrc",
+            "A_TOKEN=\\\r\nabc; a --token \\\n  abc b",
+            "A_TOKEN=\"${A_TOKEN-}\"; a --token \\\n   b",
+        ),
+        (
+            ".bashrc",
+            r#"a --token 'a'\''b' --secret "a""b" --password a\ b c"#,
+            "a --token  --secret  --password  c",
+        ),
+        (
+            ".bashrc",
+            r#": "${A_TOKEN:=abc}"; B_TOKEN=${B_TOKEN-abc}"#,
+            r#": "${A_TOKEN:=}"; B_TOKEN="${B_TOKEN-}""#,
+        ),
+        (".bashrc", "API_KEYS=(a 'b c'); m[token]=abc", "API_KEYS=(); m[token]="),
+        (".bashrc", "# export API_KEY = abc", "# export API_KEY = "),
+        (
+            ".bashrc",
+            "API_KEY_PROD=a DB_PASS_PROD=b",
+            r#"API_KEY_PROD="${API_KEY_PROD-}" DB_PASS_PROD="${DB_PASS_PROD-}""#,
+        ),
+        ("a.env", "A_PASSWORD=a&b|c'd", "A_PASSWORD=\"${A_PASSWORD-}\""),
+        ("config.fish", r"set -x A_TOKEN 'a\'b'", "set -x A_TOKEN ''"),
+        (
+            ".yarnrc.yml",
+            "npmAuthIdent: \"me:pw\"\nnpmAuthToken: 'a''b'",
+            "npmAuthIdent: \"\"\nnpmAuthToken: ''",
+        ),
+        (".yarnrc.yml", "a:\n  npmAuthToken: >-\n    b\n    c\n  d: 1", "a:\n  npmAuthToken: \n  d: 1"),
+        (".yarnrc.yml", "npmAuthToken:\r\n  abc\r\nd: 1", "npmAuthToken:\r\nd: 1"),
+        (".yarnrc.yml", "a: {npmAuthToken: abc, b: 1}", "a: {npmAuthToken: , b: 1}"),
+        (
+            "gradle.properties",
+            "aPassword=a\\\n  b\nc=-DbPassword=x -Xmx4g",
+            "aPassword=\nc=-DbPassword= -Xmx4g",
+        ),
+        (
+            "gradle.properties",
+            r"k=-----BEGIN PGP PRIVATE KEY BLOCK-----\nab\n-----END",
+            "k=-----BEGIN PGP PRIVATE KEY BLOCK-----END",
+        ),
+        (
+            "settings.xml",
+            "<!-- token: see the wiki --><!-- a <password> b --><id>r</id>",
+            "<!-- token: --><!-- a <password>--><id>r</id>",
+        ),
+        ("settings.xml", "<password ><!-- new -->abc</password>", "<password ></password>"),
+        ("config.toml", "a = \"ghp_0123456789abcdefABCDEF\"", "a = \"\""),
+    ] {
+        assert_eq!(redact(name, text).as_deref(), Some(expected));
+    }
+}
+
+#[test]
+fn leaves_ordinary_settings_alone() {
+    for (name, text) in [
+        (".bashrc", "export PATH=\"$HOME/bin:$PATH\" KEYTIMEOUT=1 SSH_AUTH_SOCK=/run/a TOKEN=$(cat ~/t)"),
+        (".zshrc", "local key=\"$1\"; [[ $token == x ]]; PASSWORD_STORE_DIR=x; GH_TOKEN=\"$OTHER\""),
+        (
+            ".bashrc",
+            "ask() { read -rsp \"Password: \" pw; echo -n 'Token:'; }\nexport PATH=\"$HOME/bin:$PATH\"",
+        ),
+        (
+            ".bashrc",
+            "T_TOKEN=${T_TOKEN:-$(cat ~/t)} SSH_KEY=$HOME/.ssh/id A_CREDENTIALS=\"${HOME}/a\" MAX_TOKENS=4096",
+        ),
+        (".bashrc", "[ \"$A_TOKEN\" = none1 ]; echo ${token:0:4} ${A_KEY:?unset}; U=https://h.test:80/a@b"),
+        (".bashrc", "[[ $1 == --password ]] && a --with-token < f --print-token | b --ask-pass && c"),
+        (".bashrc", "case $1 in --token=*|--secret=*) local myToken=$myArg tokens=(a b);; esac"),
+        (
+            ".bashrc",
+            "alias token='gh auth token'; ZSH_KEY_BINDINGS=vi GOOGLE_APPLICATION_CREDENTIALS=config/sa.json",
+        ),
+        (".gitconfig", "[credential \"https://g.test\"]\nhelper = \"!f() { echo password=$GH_TOKEN; }; f\""),
+        (".gitconfig", "login = \"!gh auth login --with-token < ~/.tok\""),
+        (".yarnrc.yml", "credentials:\n  type: a\nnpmAuthToken:\nb: 1"),
+        ("nuget.config", r#"<add key="nuget.org3" value="https://r.test"/>"#),
+        (".npmrc", "always-auth=true\n//r.test/:_authToken=${NPM_TOKEN}"),
+        (
+            ".gitconfig",
+            "[user]\nsigningkey = ABCD1234\n[credential]\nhelper = store\nurl = ssh://git@g.test/r",
+        ),
+        ("config.toml", "env_key = \"OPENAI_API_KEY\"\nmax_tokens=123456789\nbearer_token_env_var = \"T\""),
+        (
+            "a.json",
+            r#"{"key": "ctrl+a", "auth": {"type": "oauth"}, "Authorization": "Bearer ${T}", "tokens": 5}"#,
+        ),
+        ("settings.xml", "<password>${env.PASS}</password><credentials><id>a</id></credentials>"),
+    ] {
+        assert_eq!(redact(name, text), None, "{text}");
+    }
+}
+
+#[test]
+fn a_file_that_would_take_too_long_is_hidden_whole() {
+    assert_eq!(redact(".npmrc", &"a=".repeat(200_000)).as_deref(), Some(HIDDEN_NOTICE));
+    assert_eq!(redact(".npmrc", &"a=b\n".repeat(100_000)), None);
+}
+
+#[test]
+fn a_dotenv_file_keeps_only_its_names() {
+    let text =
+        "\u{feff}A=1\r\n# B=secret\nexport C=\"x\nD=secret\"\nE=-----BEGIN\nc2VjcmV0Ab==\nnot a line\nF=\n";
+    assert_eq!(dotenv_names(text.as_bytes()), format!("{HIDDEN_NOTICE}A=\nC=\nE=\nF=\n").as_bytes());
+    let text = "A=My App\nB={\"a\": 1}\nC=it's\nD=\"C:\\dir\" # note\nmy-key = 1\n";
+    assert_eq!(dotenv_names(text.as_bytes()), format!("{HIDDEN_NOTICE}A=\nB=\nC=\nD=\nmy-key=\n").as_bytes());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(400) })]
+
+    #[test]
+    fn json_stays_valid_and_loses_its_secret(
+        other in r#"(token|key|--token|Bearer|[=:, "'\\<>@a1]|://){0,8}"#,
+        secret in r#"S3[a-z"'\\ =:]{0,8}"#,
+        is_pretty: bool,
+    ) {
+        let value = serde_json::json!({"a": [other, "x"], "env": {"MY_TOKEN": secret}, "z": other});
+        let text = if is_pretty { format!("{value:#}") } else { value.to_string() };
+        let redacted = redact("mcp.json", &text).unwrap();
+        let parsed: serde_json::Value = serde_json::from_str(&redacted).unwrap();
+        prop_assert_eq!(&parsed["env"]["MY_TOKEN"], "");
+    }
+
+    #[test]
+    fn no_text_causes_a_panic(text in r#"(TOKEN|set |--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#) {
+        dotenv_names(text.as_bytes());
+        for name in [".bashrc", ".npmrc", "a.json"] {
+            prop_assert!(redact_settings(name.as_ref(), text.as_bytes()).is_none_or(|redacted| redacted != text.as_bytes()));
+        }
+    }
+}
