@@ -122,6 +122,60 @@ fn secrets_that_appear_during_a_session_are_hidden_even_in_a_folder_that_it_has_
 }
 
 #[test]
+fn a_new_secret_is_hidden_in_a_folder_that_a_rule_shows_beneath_a_hidden_one() {
+    for world in World::each() {
+        on_host(
+            &world,
+            "put Documents/plain/a open; put Documents/app/.env A=$C; put Documents/app/a old; put Documents/b $C",
+        );
+        let mut shell =
+            world.shell(&["--allow-read", "~/Documents/plain", "--allow-read", "~/Documents/app"]);
+        assert_eq!(shell.eval("cat ~/Documents/*/a"), "old open");
+        on_host(
+            &world,
+            "cd Documents; put plain/.env B=$C; put app/sub/.env D=$C; put staged new; mv staged app/a",
+        );
+        let script = "cd ~/Documents; ls; cat app/a app/sub/.env plain/.env | grep -v '^#'";
+        wait_for(&mut shell, script, "app plain new D= B=");
+    }
+}
+
+#[test]
+fn a_running_session_follows_links_and_modes() {
+    for world in World::each() {
+        let before =
+            "put a/.npmrc fund=false; mkdir b; ln a/.npmrc b; put .tool/state/data $C; put moved/.env A=$C
+                      put dot/1/rc fund=false; put dot/2/rc _authToken=$C; ln -s 1 dot/current
+                      mkdir .bundle; ln -s ../dot/current/rc .bundle/config";
+        on_host(&world, before);
+        let mut shell = world.shell(&[]);
+        assert_eq!(
+            shell.eval("cd; touch .tool/state/own; cat .tool/state/data moved/.env | head -1"),
+            CANARY
+        );
+        let change = "echo _authToken=$C >a/.npmrc; chmod 700 .tool/state; ln -sfn 2 dot/current
+                      mv moved new; ln -s new moved";
+        on_host(&world, change);
+        let script =
+            "cd; cat a/.npmrc b/.npmrc .bundle/config; ls .tool/state; readlink moved; tail -1 moved/.env";
+        wait_for(&mut shell, script, "_authToken= _authToken= _authToken= own new A=");
+    }
+}
+
+#[test]
+fn a_secret_stays_hidden_while_the_host_saves_it() {
+    let world = World::new(User::Unprivileged);
+    on_host(&world, "put other/.npmrc _authToken=$C");
+    let mut shell = world.shell(&[]);
+    let emptied = fs::File::create(world.home.join("other/.npmrc")).unwrap();
+    on_host(&world, "put other/.env A=$C");
+    wait_for(&mut shell, "tail -1 ~/other/.env", "A=");
+    assert_eq!(shell.eval("cat ~/other/.npmrc"), "_authToken=");
+    drop(emptied);
+    wait_for(&mut shell, "cat ~/other/.npmrc", "");
+}
+
+#[test]
 fn a_file_that_stops_being_a_secret_is_shown_again() {
     let world = World::new(User::Unprivileged);
     on_host(&world, "put .bashrc A_KEY=$C; put .tool/file open; chmod 600 .tool/file; put gone/a/.env A=$C");

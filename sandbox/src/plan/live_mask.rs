@@ -4,6 +4,7 @@
 //! [`MaskUpdate`] changes the mask. A secret that the mask cannot reach gets a mount instead.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::PathKind;
@@ -48,6 +49,36 @@ pub struct LiveMask {
     absent: Vec<(AbsPath, AbsPath)>,
     /// The entries that are certain to be in a mask, so that they stay hidden when the host replaces them.
     in_overlay: BTreeSet<AbsPath>,
+    mount_points: MountPoints,
+}
+
+/// The mounts that show the host's files. A hidden folder does not hide what such a mount shows beneath it.
+#[derive(Debug, Clone, Default)]
+struct MountPoints(BTreeSet<AbsPath>);
+
+impl MountPoints {
+    fn new(mounts: &BTreeMap<AbsPath, Mount>) -> Self {
+        let shows_host = |mount: &Mount| {
+            matches!(mount.kind, MountKind::Overlay { .. } | MountKind::ReadOnly | MountKind::Writable)
+        };
+        Self(mounts.iter().filter(|(_, mount)| shows_host(mount)).map(|(path, _)| path.clone()).collect())
+    }
+
+    /// The folders above `path`, up to its mount point but without it.
+    fn folders_above<'p>(&self, path: &'p AbsPath) -> impl Iterator<Item = &'p OsStr> {
+        path.ancestor_keys().skip(1).take_while(|folder| !self.0.contains(*folder))
+    }
+
+    /// Whether a key of `map` is a folder above `path` in the same mount.
+    fn has_key_above<T>(&self, map: &BTreeMap<AbsPath, T>, path: &AbsPath) -> bool {
+        self.folders_above(path).any(|folder| map.contains_key(folder))
+    }
+
+    /// `map` without the paths that are beneath another in the same mount.
+    fn outermost<T: Clone>(&self, map: BTreeMap<AbsPath, T>) -> BTreeMap<AbsPath, T> {
+        let kept = map.iter().filter(|(path, _)| !self.has_key_above(&map, path));
+        kept.map(|(path, value)| (path.clone(), value.clone())).collect()
+    }
 }
 
 impl LiveMask {
@@ -73,13 +104,15 @@ impl LiveMask {
                 absent.push((path.clone(), from.clone()));
             }
         }
-        Self { rules, current: outermost(current), fixed, absent, in_overlay }
+        let mount_points = MountPoints::new(mounts);
+        Self { rules, current: mount_points.outermost(current), fixed, absent, in_overlay, mount_points }
     }
 
     /// Whether the sandbox sees the host's entry at `path`, or a copy of it, through a read-only mount or an overlay.
     pub fn shows(&self, path: &AbsPath) -> bool {
         let is_whiteout = |above| self.current.get(above).is_some_and(Option::is_none);
-        self.rules.view.at(path) == Visibility::ReadOnly && !path.ancestor_keys().any(is_whiteout)
+        let mut in_mount = path.ancestor_keys().take_while(|above| !self.mount_points.0.contains(*above));
+        self.rules.view.at(path) == Visibility::ReadOnly && !in_mount.any(is_whiteout)
     }
 
     /// Whether the host's change of `path` can have exposed a secret, or can have created a folder to show.
@@ -120,16 +153,22 @@ impl LiveMask {
         wanted.extend(secrets.map(|(path, secret)| (path.clone(), secret.copy.clone())));
         wanted.extend(self.fixed.clone());
         wanted.extend(self.absent.iter().map(|(_, from)| (from.clone(), None)));
-        let wanted = outermost(wanted);
+        let mounts = &self.mount_points;
+        let wanted = mounts.outermost(wanted);
 
-        let removed =
-            self.current.keys().filter(|path| !wanted.contains_key(*path) && !has_key_above(&wanted, path));
+        let removed = self
+            .current
+            .keys()
+            .filter(|path| !wanted.contains_key(*path) && !mounts.has_key_above(&wanted, path));
         let added = wanted.iter().filter(|(path, copy)| self.current.get(*path) != Some(copy));
         let mut tops: BTreeMap<AbsPath, ()> = removed.map(|path| (outermost_missing(path), ())).collect();
         tops.extend(added.map(|(path, _)| (path.clone(), ())));
         let mut update = MaskUpdate::default();
-        for top in outermost(tops).into_keys() {
-            let within = keys_within(&wanted, &top).into_iter();
+        for top in mounts.outermost(tops).into_keys() {
+            let is_in_same_mount = |path: &AbsPath| {
+                *path == top || mounts.folders_above(path).any(|folder| folder == top.as_os_str())
+            };
+            let within = keys_within(&wanted, &top).into_iter().filter(is_in_same_mount);
             let entries: MaskEntries = within.map(|path| (path.clone(), wanted[&path].clone())).collect();
             update.checked.extend(entries.clone());
             update.changes.push(MaskChange { top, entries });
@@ -155,12 +194,6 @@ impl LiveMask {
 fn pending_check(pending: &[AbsPath]) -> impl Fn(&AbsPath) -> bool {
     let folders: BTreeMap<AbsPath, ()> = pending.iter().map(|folder| (folder.clone(), ())).collect();
     move |path| has_key_above(&folders, path) || !keys_within(&folders, path).is_empty()
-}
-
-/// `map` without the paths that are beneath another.
-fn outermost<T: Clone>(map: BTreeMap<AbsPath, T>) -> BTreeMap<AbsPath, T> {
-    let kept = map.iter().filter(|(path, _)| !has_key_above(&map, path));
-    kept.map(|(path, value)| (path.clone(), value.clone())).collect()
 }
 
 /// The mask has a folder for each folder above an entry, and must lose it when the host does.

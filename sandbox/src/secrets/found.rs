@@ -7,7 +7,7 @@ use airlock_base::AbsPath;
 
 use super::file::{SecretFile, SecretFiles, SecretKind};
 use super::path_maps::take_within;
-use super::scope::SearchScope;
+use super::scope::{LinkTarget, SearchScope};
 
 /// A folder with more private entries than this is hidden as a whole, so that a launch need not hide each.
 const MAX_PRIVATE_ENTRIES: usize = 64;
@@ -15,7 +15,7 @@ const MAX_PRIVATE_ENTRIES: usize = 64;
 /// A symlink whose name says that its target can hold secrets.
 #[derive(PartialEq, Eq)]
 struct Link {
-    target: AbsPath,
+    target: LinkTarget,
     /// The target, judged by the name of the link.
     secret: Option<SecretFile>,
 }
@@ -33,8 +33,8 @@ impl Found {
     }
 
     /// Reads `target`. Returns whether it is a secret.
-    pub fn add_link(&mut self, link: AbsPath, target: AbsPath) -> bool {
-        let secret = SearchScope::examine_link_target(&link, &target);
+    pub fn add_link(&mut self, link: AbsPath, target: LinkTarget) -> bool {
+        let secret = SearchScope::examine_link_target(&link, &target.path);
         let is_secret = secret.is_some();
         self.links.insert(link, Link { target, secret });
         is_secret
@@ -44,13 +44,26 @@ impl Found {
         self.links.keys()
     }
 
-    /// The links that lead to `top` or to a path beneath it.
+    /// The links that lead to or through `top`, or a path beneath it.
     pub fn links_to(&self, top: &AbsPath) -> Vec<AbsPath> {
         self.links
             .iter()
-            .filter(|(_, link)| link.target.is_within(top))
+            .filter(|(_, link)| link.target.depends_on(top))
             .map(|(path, _)| path.clone())
             .collect()
+    }
+
+    /// The secret that the file or the link at `path` is known to be.
+    pub fn get(&self, path: &AbsPath) -> Option<SecretFile> {
+        self.by_own_name.get(path).or_else(|| self.links.get(path)?.secret.as_ref()).cloned()
+    }
+
+    /// Makes the file or the link at `path` a secret again, unless it is one.
+    pub fn restore(&mut self, path: &AbsPath, secret: SecretFile) {
+        match self.links.get_mut(path) {
+            Some(link) => link.secret.get_or_insert(secret),
+            None => self.by_own_name.entry(path.clone()).or_insert(secret),
+        };
     }
 
     pub fn contains(&self, path: &AbsPath) -> bool {
@@ -93,7 +106,7 @@ impl Found {
     }
 
     fn linked_secrets(&self) -> impl Iterator<Item = (&AbsPath, &SecretFile)> {
-        self.links.values().filter_map(|link| Some((&link.target, link.secret.as_ref()?)))
+        self.links.values().filter_map(|link| Some((&link.target.path, link.secret.as_ref()?)))
     }
 
     /// The innermost first.

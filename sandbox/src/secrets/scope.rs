@@ -45,9 +45,24 @@ pub(super) enum Finding {
     /// A folder in a package store.
     StoreFolder,
     /// A symlink whose name says that the file it leads to can hold secrets. That file need not exist yet.
-    Link(AbsPath),
+    Link(LinkTarget),
     /// Nothing now, but that can change with no change of this entry.
     Undecided,
+}
+
+/// Where a symlink leads.
+#[derive(PartialEq, Eq)]
+pub(super) struct LinkTarget {
+    pub path: AbsPath,
+    /// The other symlinks on the way.
+    through: Vec<AbsPath>,
+}
+
+impl LinkTarget {
+    /// Whether a change at `top` can change what the symlink shows.
+    pub fn depends_on(&self, top: &AbsPath) -> bool {
+        self.through.iter().chain([&self.path]).any(|path| path.is_within(top))
+    }
 }
 
 impl SearchScope {
@@ -73,7 +88,7 @@ impl SearchScope {
                 Finding::Folder => {}
                 Finding::Secret(secret) => return Some((ancestor, secret)),
                 Finding::Link(target) => {
-                    return Self::examine_link_target(&ancestor, &target).map(|it| (target, it));
+                    return Self::examine_link_target(&ancestor, &target.path).map(|it| (target.path, it));
                 }
                 Finding::Nothing | Finding::StoreFolder | Finding::Undecided => return None,
             }
@@ -153,12 +168,7 @@ impl SearchScope {
             Err(_) => return Finding::Undecided,
         };
         if metadata.is_symlink() && named.is_some() {
-            // A session can make a symlink in its project, and must not hide other files from other sessions with it.
-            let is_near = |target: &AbsPath| path.parent().is_some_and(|folder| target.is_beneath(&folder));
-            let target = resolve(path).ok().map(|resolved| resolved.target);
-            return target
-                .filter(|target| is_in_tool_folder || is_near(target))
-                .map_or(Finding::Undecided, Finding::Link);
+            return examine_link(path, is_in_tool_folder);
         }
         let is_data = metadata.mode() & EXECUTABLE == 0;
         let could_be_key = path.extension().is_none() && KEY_SIZES.contains(&metadata.len()) && is_data;
@@ -171,6 +181,20 @@ impl SearchScope {
             None => None,
         };
         secret.map_or(Finding::Nothing, Finding::Secret)
+    }
+}
+
+fn examine_link(link: &AbsPath, is_in_tool_folder: bool) -> Finding {
+    let Ok(resolved) = resolve(link) else { return Finding::Undecided };
+    let through: Vec<AbsPath> =
+        resolved.links.into_iter().map(|other| other.path).filter(|other| other != link).collect();
+    // A session can make a symlink in its project, and must not hide other files from other sessions with it.
+    if is_in_tool_folder || link.parent().is_some_and(|folder| resolved.target.is_beneath(&folder)) {
+        Finding::Link(LinkTarget { path: resolved.target, through })
+    } else if through.is_empty() {
+        Finding::Nothing
+    } else {
+        Finding::Undecided
     }
 }
 

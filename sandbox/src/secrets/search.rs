@@ -148,6 +148,10 @@ impl Search {
                 Event::Modified(path) if self.is_still_searched_folder(&path) => {
                     keys_within(&self.undecided, &path).iter().for_each(|entry| self.examine_again(entry));
                 }
+                Event::BeingWritten(path) => {
+                    self.examine_unfinished(&path);
+                    self.changes.paths.entry(path).or_default();
+                }
                 Event::Replaced(path) | Event::Modified(path) => {
                     // An earlier event can have ended the search of the folder.
                     if path == self.scope.root || self.is_in_watched_folder(&path) {
@@ -267,6 +271,20 @@ impl Search {
         }
         if !old.is_empty() {
             self.changes.has_new_results = had_new_results || !self.found.includes(&old);
+        }
+    }
+
+    /// Examines a file that is being written, and the links to it. Saving a file empties it first, so it does not stop
+    /// being a secret before it is closed.
+    fn examine_unfinished(&mut self, file: &AbsPath) {
+        let mut names = self.found.links_to(file);
+        names.extend(self.is_in_watched_folder(file).then(|| file.clone()));
+        for name in names {
+            let old = self.found.get(&name);
+            self.examine_again(&name);
+            if let Some(secret) = old.filter(|_| name.symlink_metadata().is_ok_and(|entry| !entry.is_dir())) {
+                self.found.restore(&name, secret);
+            }
         }
     }
 

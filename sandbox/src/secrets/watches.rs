@@ -13,8 +13,10 @@ pub enum Event {
     Overflow,
     /// The entry at this path was created, removed, replaced or unmounted.
     Replaced(AbsPath),
-    /// The content or the mode of the entry at this path has changed.
+    /// The file at this path was closed after a write, or the entry's mode has changed.
     Modified(AbsPath),
+    /// The file at this path was written, and is still open. More content may follow.
+    BeingWritten(AbsPath),
 }
 
 /// What a watch is on.
@@ -56,6 +58,7 @@ mod linux {
     /// A folder's watch misses a write to a file that stays open, and a change through another hard link. `MASK_ADD`
     /// protects the watch of a folder that has just been moved to the file's path.
     const FILE_FLAGS: WatchFlags = WatchFlags::MODIFY
+        .union(WatchFlags::CLOSE_WRITE)
         .union(WatchFlags::ATTRIB)
         .union(WatchFlags::DONT_FOLLOW)
         .union(WatchFlags::MASK_ADD);
@@ -63,7 +66,8 @@ mod linux {
     pub struct Watches {
         inotify: OwnedFd,
         by_path: BTreeMap<AbsPath, (i32, EntryType)>,
-        paths: HashMap<i32, AbsPath>,
+        /// The kernel has one watch for all the hard links of a file, and for all the mounts of a folder.
+        paths: HashMap<i32, BTreeSet<AbsPath>>,
         pub limit: usize,
     }
 
@@ -97,12 +101,13 @@ mod linux {
                 return false;
             }
             let Some(watch) = self.watch_at(path, entry_type) else { return false };
-            // An entry with two paths has one watch, whose events name the first path.
-            let is_own = self.paths.entry(watch).or_insert_with(|| path.clone()) == path;
-            if is_own {
-                self.by_path.insert(path.clone(), (watch, entry_type));
+            if let Some((old, _)) = self.by_path.insert(path.clone(), (watch, entry_type))
+                && old != watch
+            {
+                self.release(old, path);
             }
-            is_own
+            self.paths.entry(watch).or_default().insert(path.clone());
+            true
         }
 
         pub fn has_folder(&self, folder: &AbsPath) -> bool {
@@ -122,8 +127,7 @@ mod linux {
         pub fn remove_tree(&mut self, top: &AbsPath) {
             for path in keys_within(&self.by_path, top) {
                 if let Some((watch, _)) = self.by_path.remove(&path) {
-                    self.paths.remove(&watch);
-                    self.remove_watch(watch);
+                    self.release(watch, &path);
                 }
             }
         }
@@ -135,6 +139,16 @@ mod linux {
                 EntryType::File => FILE_FLAGS,
             };
             inotify::add_watch(&self.inotify, &**path, flags).ok()
+        }
+
+        /// Removes `watch` if `path` was its last path.
+        fn release(&mut self, watch: i32, path: &AbsPath) {
+            let paths = self.paths.entry(watch).or_default();
+            paths.remove(path);
+            if paths.is_empty() {
+                self.paths.remove(&watch);
+                self.remove_watch(watch);
+            }
         }
 
         fn remove_watch(&self, watch: i32) {
@@ -153,17 +167,17 @@ mod linux {
                 };
                 if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                     events.insert(Event::Overflow);
-                } else if event.events().contains(ReadFlags::IGNORED) {
-                    // The kernel has ended the watch. No watched folder above reports an unmount or a removed root.
-                    events.extend(self.paths.get(&event.wd()).cloned().map(Event::Replaced));
-                } else if let Some((folder, name)) = self.paths.get(&event.wd()).zip(event.file_name()) {
-                    let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-                    let is_modified = event
-                        .events()
-                        .intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB | ReadFlags::MODIFY);
-                    events.insert(if is_modified { Event::Modified(path) } else { Event::Replaced(path) });
-                } else if let Some(file) = self.paths.get(&event.wd()).filter(|path| !self.has_folder(path)) {
-                    events.insert(Event::Modified(file.clone()));
+                }
+                for watched in self.paths.get(&event.wd()).into_iter().flatten() {
+                    let path = match event.file_name() {
+                        Some(name) => watched.join(OsStr::from_bytes(name.to_bytes())),
+                        // Only the end of a folder's watch is news. No watch above reports an unmount or a removed root.
+                        None if self.has_folder(watched) && !event.events().contains(ReadFlags::IGNORED) => {
+                            continue;
+                        }
+                        None => watched.clone(),
+                    };
+                    add_event(&mut events, path, event.events());
                 }
                 if count > MAX_EVENTS_AT_ONCE && reader.is_buffer_empty() {
                     events.insert(Event::Overflow);
@@ -171,6 +185,20 @@ mod linux {
                 }
             }
             Ok(events)
+        }
+    }
+
+    /// Of a write and a close, only the later is kept.
+    fn add_event(events: &mut BTreeSet<Event>, path: AbsPath, flags: ReadFlags) {
+        let (closed, open) = (Event::Modified(path.clone()), Event::BeingWritten(path.clone()));
+        if flags.contains(ReadFlags::MODIFY) {
+            events.remove(&closed);
+            events.insert(open);
+        } else if flags.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::ATTRIB) {
+            events.remove(&open);
+            events.insert(closed);
+        } else {
+            events.insert(Event::Replaced(path));
         }
     }
 }

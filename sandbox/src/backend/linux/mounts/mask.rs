@@ -49,6 +49,19 @@ impl LayerFolder<'_> {
         }
         Ok(())
     }
+
+    /// Removes the folders above `path` that have no entry left. Each would cover whatever the host puts in its place.
+    pub fn remove_empty_ancestors(&self, path: &AbsPath) -> io::Result<()> {
+        for folder in
+            path.self_and_ancestors().skip(1).take_while(|folder| folder.is_beneath(self.mount_point))
+        {
+            match fs::remove_dir(self.locate(&folder)) {
+                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => break,
+                result => result?,
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Creates a whiteout, or a file with `copy` as its content.

@@ -77,7 +77,9 @@ fn apply(MaskChange { top, entries }: &MaskChange, overlays: &[OverlayFiles]) ->
     let mask = LayerFolder { path: &files.join(MASK), mount_point };
     let staged = files.join(hex::encode(airlock_base::random::<8>()?));
     let replaced = if entries.is_empty() {
-        renameat_with(CWD, &*mask.locate(top), CWD, &*staged, RenameFlags::empty()).map_err(io::Error::from)
+        renameat_with(CWD, &*mask.locate(top), CWD, &*staged, RenameFlags::empty())
+            .map_err(io::Error::from)
+            .and_then(|()| mask.remove_empty_ancestors(top))
     } else {
         stage(top, entries, &staged).and_then(|()| mask.create_ancestors(top, |_| Ok(true))).and_then(|()| {
             let rename = |flags| renameat_with(CWD, &*staged, CWD, &*mask.locate(top), flags);
