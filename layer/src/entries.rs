@@ -10,6 +10,8 @@ use airlock_base::{AbsPath, is_absent};
 
 /// A folder with this attribute hides the entries that the lower layers have in it.
 pub const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
+/// Marks a folder of a layer that the host has too. The prefix keeps it from sessions, and from being copied up.
+pub const ON_HOST_ATTRIBUTE: &str = "user.overlay.airlock-on-host";
 const OWNER_ACCESS: u32 = 0o700;
 
 /// The metadata of the entry at `path` itself, or `None` if there is no such entry.

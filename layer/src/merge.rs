@@ -6,7 +6,9 @@ use std::io;
 use airlock_base::AbsPath;
 use rustix::fs::XattrFlags;
 
-use crate::entries::{OPAQUE_ATTRIBUTE, children, is_opaque, open_to_owner, remove, status};
+use crate::entries::{
+    ON_HOST_ATTRIBUTE, OPAQUE_ATTRIBUTE, children, is_opaque, open_to_owner, remove, status,
+};
 
 /// A folder with a longer path replaces the older folder, because the paths in it could be too long to use.
 const MAX_MERGED_PATH: usize = 3000;
@@ -41,6 +43,10 @@ fn create_folder(home: &AbsPath, path: &AbsPath) -> io::Result<AbsPath> {
     Ok(folder)
 }
 
+fn is_marked(folder: &AbsPath) -> bool {
+    rustix::fs::getxattr(&**folder, ON_HOST_ATTRIBUTE, &mut [0; 1]).is_ok()
+}
+
 #[derive(PartialEq, Eq)]
 enum Step {
     Moved,
@@ -58,6 +64,11 @@ fn move_or_prepare(new: &AbsPath, old: &AbsPath) -> io::Result<Step> {
             let length = new.as_os_str().len().max(old.as_os_str().len());
             if old_metadata.is_dir() && !is_opaque(&folder) && length < MAX_MERGED_PATH {
                 fs::set_permissions(old, folder.metadata()?.permissions())?;
+                // The session has written here, perhaps after the host removed its folder. The mark is set again if
+                // the host still has that folder.
+                if is_marked(old) && !is_marked(new) {
+                    rustix::fs::removexattr(&**old, ON_HOST_ATTRIBUTE)?;
+                }
                 return Ok(Step::MergeEntries);
             }
             // The old entry has hidden the host's folder, and so must the new one.

@@ -10,22 +10,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use airlock_base::{AbsPath, is_absent};
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, XattrFlags, openat, statat, unlinkat};
+use rustix::fs::{
+    AtFlags, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT, XattrFlags,
+    openat, statat, unlinkat, utimensat,
+};
 use rustix::io::Errno;
 
-use crate::entries::{OPAQUE_ATTRIBUTE, is_opaque, remove};
+use crate::entries::{ON_HOST_ATTRIBUTE, OPAQUE_ATTRIBUTE, is_opaque, remove};
 
 const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Marks a folder of a layer that the host has too. The prefix keeps it from sessions, and from being copied up.
-const ON_HOST_ATTRIBUTE: &str = "user.overlay.airlock-on-host";
 /// SQLite keeps these files beside a database, and would apply the layer's to the host's newer database.
 const DATABASE_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// What to do with a marked folder that the host no longer has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Marks {
-    /// A session has just written to the layer, so the folder stays.
+    /// The folder stays for now, because other sessions may be using it.
     Update,
     /// The folder is removed.
     Obey,
@@ -58,7 +59,7 @@ impl LayerFolder {
 
     /// Marks the folders that the host has too, and removes a marked folder once the host has removed its own. What a
     /// session has added to a cache is of no use without the rest. This folder is at `stored`, and is no upper layer.
-    pub fn follow_removals(&self, stored: &AbsPath, marks: Marks) -> io::Result<()> {
+    pub fn follow_removals(&self, stored: &AbsPath, marks: Marks, is_shown: IsShown<'_>) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -77,13 +78,18 @@ impl LayerFolder {
                             XattrFlags::empty(),
                         ))?;
                     }
-                    child.follow_removals(&stored.join(name), marks)?;
+                    child.follow_removals(&stored.join(name), marks, is_shown)?;
                 }
                 Err(error) if is_marked && is_absent(&error) && marks == Marks::Obey => {
                     remove(&stored.join(name))?
                 }
-                _ if is_marked => {
-                    _ = absent_to_none(rustix::fs::fremovexattr(&child.folder, ON_HOST_ATTRIBUTE))?
+                // The host has a file there now. An overlay would show the layer's folder instead.
+                Ok(host)
+                    if marks == Marks::Obey
+                        && (is_marked || self.is_older(name, change_time(&host))?)
+                        && is_shown(&child.path) =>
+                {
+                    remove(&stored.join(name))?
                 }
                 _ => {}
             }
@@ -99,11 +105,41 @@ impl LayerFolder {
 
     /// Compares every entry that both the layer and the host have. Returns whether anything was removed.
     pub fn remove_outdated(&self, is_shown: IsShown<'_>) -> io::Result<bool> {
+        let mut has_removed = false;
+        self.visit_shared(is_shown, &mut |folder, name, host_time| {
+            has_removed |= folder.remove_if_older(name, host_time)?;
+            Ok(())
+        })?;
+        Ok(has_removed)
+    }
+
+    /// Makes the entries of an upper layer that are newer than the host's look newer after a merge too.
+    ///
+    /// Only the `ctime` tells when a file was renamed, or when a whiteout was made, and a merge changes the `ctime`.
+    pub fn confirm_later_changes(&self) -> io::Result<()> {
+        let [last_access, last_modification] =
+            [UTIME_OMIT, UTIME_NOW].map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+        let now = Timestamps { last_access, last_modification };
+        self.visit_shared(&|_| true, &mut |folder, name, host_time| {
+            if folder.is_older(name, host_time)?
+                && folder.status(name)?.is_some_and(|stat| times(&stat).1 > host_time)
+            {
+                absent_to_none(utimensat(&folder.folder, name, &now, AtFlags::SYMLINK_NOFOLLOW))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `visit` for each entry that both the layer and the host have, with the time of the host's last change.
+    fn visit_shared(
+        &self,
+        is_shown: IsShown<'_>,
+        visit: &mut dyn FnMut(&Self, &OsStr, Time) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut names = HashSet::<OsString>::new();
         for entry in Dir::read_from(&self.folder)? {
             names.insert(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
         }
-        let mut has_removed = false;
         // The names include `.` and `..`.
         let host_entries = (names.len() > 2).then(|| self.path.read_dir().ok()).flatten();
         for name in host_entries.into_iter().flatten().flatten().map(|entry| entry.file_name()) {
@@ -112,15 +148,15 @@ impl LayerFolder {
                 && is_shown(&path)
                 && let Ok(host) = path.symlink_metadata()
             {
-                has_removed |= self.remove_if_older(&name, change_time(&host))?;
+                visit(self, &name, change_time(&host))?;
                 if host.is_dir()
                     && let Some(child) = self.child(&name)?
                 {
-                    has_removed |= child.remove_outdated(is_shown)?;
+                    child.visit_shared(is_shown, visit)?;
                 }
             }
         }
-        Ok(has_removed)
+        Ok(())
     }
 
     /// Handles a change of the host's `path`, which is beneath this folder. Returns whether anything was removed.
@@ -148,18 +184,21 @@ impl LayerFolder {
         Ok(opened.map(|folder| Self { folder: folder.into(), path: self.path.join(name) }))
     }
 
+    fn status(&self, name: &OsStr) -> io::Result<Option<Stat>> {
+        absent_to_none(statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    /// Whether the layer has an entry `name` that was last changed no later than `host_time`.
+    fn is_older(&self, name: &OsStr, host_time: Time) -> io::Result<bool> {
+        // A merge changes the `ctime` of an entry, and a program can set its `mtime` to anything.
+        let time = |(modified, changed): (Time, Time)| modified.max(self.creation_time(name)).min(changed);
+        Ok(self.status(name)?.is_some_and(|stat| time(times(&stat)) <= host_time))
+    }
+
     /// Removes a file or a whiteout, or makes a folder show the host's entries again.
     fn remove_if_older(&self, name: &OsStr, host_time: Time) -> io::Result<bool> {
-        let Some(stat) = absent_to_none(statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW))? else {
-            return Ok(false);
-        };
-        // A merge changes the `ctime` of an entry, and a program can set its `mtime` to anything.
-        #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-        let (modified, changed) =
-            ((stat.st_mtime, stat.st_mtime_nsec as i64), (stat.st_ctime, stat.st_ctime_nsec as i64));
-        if modified.max(self.creation_time(name)).min(changed) > host_time {
-            return Ok(false);
-        }
+        let is_older = self.is_older(name, host_time)?;
+        let Some(stat) = self.status(name)?.filter(|_| is_older) else { return Ok(false) };
         let removed = if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
             let Some(child) = self.child(name)?.filter(|child| is_opaque(&child.folder)) else {
                 return Ok(false);
@@ -190,6 +229,12 @@ impl LayerFolder {
     fn creation_time(&self, _: &OsStr) -> Time {
         (0, 0)
     }
+}
+
+/// The `mtime` and the `ctime`.
+#[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+fn times(stat: &Stat) -> (Time, Time) {
+    ((stat.st_mtime, stat.st_mtime_nsec as i64), (stat.st_ctime, stat.st_ctime_nsec as i64))
 }
 
 fn change_time(metadata: &Metadata) -> Time {

@@ -120,7 +120,7 @@ impl SessionLayer {
             for mount_point in mount_points {
                 if let Some(folder) = LayerFolder::open_in(&tree, mount_point)? {
                     folder.remove_outdated(is_shown)?;
-                    folder.follow_removals(&mount_point.stored_in(&tree), Marks::Obey)?;
+                    folder.follow_removals(&mount_point.stored_in(&tree), Marks::Obey, is_shown)?;
                 }
             }
             for path in denied {
@@ -237,9 +237,10 @@ fn merge_session(layer: &Layer, folder: &AbsPath) -> io::Result<()> {
             Some(newest) if trees.len() >= MAX_TREES || is_unused(newest)? => newest.clone(),
             _ => layer.ended().join(trees.len().to_string()),
         };
+        LayerFolder::open(&folder, &mount_point)?.iter().try_for_each(LayerFolder::confirm_later_changes)?;
         merge_upper(&folder, &mount_point, &tree)?;
         if let Some(merged) = LayerFolder::open_in(&tree, &mount_point)? {
-            merged.follow_removals(&mount_point.stored_in(&tree), Marks::Update)?;
+            merged.follow_removals(&mount_point.stored_in(&tree), Marks::Update, &|_| true)?;
         }
     }
     Ok(())

@@ -147,6 +147,47 @@ fn a_file_that_was_open_when_the_host_replaced_it_is_up_to_date_once_it_is_close
 }
 
 #[test]
+fn a_sessions_removal_or_rename_wins_over_the_hosts_earlier_change() {
+    for world in World::each() {
+        on_host(&world, "for f in first removed replaced; do put .tool/$f old; done");
+        let mut shell = world.shell(&[]);
+        assert_eq!(shell.eval("cd ~/.tool; rm first; echo session >staged"), "");
+        on_host(&world, "put .tool/removed host; put .tool/replaced host; put .tool/first host");
+        wait_for(&mut shell, "cat ~/.tool/first", "host");
+        assert_eq!(shell.eval("cd ~/.tool; rm removed; mv staged replaced"), "");
+        shell.finish().ok();
+        assert_eq!(world.inside("cd ~/.tool; ls | xargs; cat replaced").ok(), "first replaced\nsession");
+    }
+}
+
+#[test]
+fn a_folder_that_the_host_removes_or_replaces_with_a_file_goes_from_the_layer() {
+    for world in World::each() {
+        on_host(&world, "mkdir -p .tool/removed .tool/replaced .tool/kept");
+        world.inside("cd ~/.tool; mkdir new; touch removed/a replaced/a kept/a new/a").ok();
+        let mut shell = world.shell(&[]);
+        on_host(&world, "cd .tool; rm -r removed replaced; touch replaced new");
+        assert_eq!(shell.eval("touch ~/.tool/unrelated"), "");
+        shell.finish().ok();
+        assert_eq!(world.inside("cd ~/.tool; find * | xargs").ok(), "kept kept/a new replaced unrelated");
+    }
+}
+
+#[test]
+fn a_tree_that_is_too_deep_for_a_path_can_be_removed_from_the_layer() {
+    let world = World::new(User::Unprivileged);
+    let nest = "import os
+os.chdir(os.environ['HOME'])
+for name in ['.tool'] + 20 * [200 * 'a'] + ['closed']: os.mkdir(name); os.chdir(name)
+open('file', 'w'); os.chmod('.', 0o555)";
+    // The path fits in the session, but not beneath the state directory.
+    world.airlock(&["run", "/usr/bin/python3", "-c", nest]).run().exits_with(0, "over the limit");
+    world.outside("airlock clean --caches").ok();
+    assert_eq!(world.inside("ls -A ~ | grep -c tool || :").ok(), "0");
+    assert_eq!(world.outside("find ~/.airlock -name closed").ok(), "");
+}
+
+#[test]
 fn an_edit_of_a_start_up_file_is_reported() {
     let world = World::new(User::Unprivileged);
     on_host(&world, "put .bashrc '# mine'");
