@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::ALT_SVC;
+use hyper::header::{ALT_SVC, EXPECT};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -40,6 +41,8 @@ use crate::tls::{ALPN_HTTP_2, RouteCertificates};
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// The most concurrent streams on one HTTP/2 connection.
 const MAX_STREAMS: u32 = 100;
+/// How long the body of a refused request is read before the refusal is sent.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves all routes of one sandbox.
 pub struct RouteServer<N, O> {
@@ -170,7 +173,13 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
     ) -> Result<Response<Body>, ProxyError> {
         let client_upgrade = websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
         let bearer = login::bearer_token(request.headers());
-        let slot = self.authorize(&mut request, target, route).await?;
+        let slot = match self.authorize(&mut request, target, route).await {
+            Ok(slot) => slot,
+            Err(error) => {
+                discard_body(request).await;
+                return Err(error);
+            }
+        };
         let owner = &self.dialer.owner;
         if let Some(handler) = self.token_handler(&request, route) {
             let result =
@@ -304,6 +313,16 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
 /// Completes when the rules refuse `target`, or give it a route other than `route`.
 async fn route_changed(rules: &LiveRules, target: &Target, route: &Route) {
     rules.wait_until(|rules| rules.evaluate(target).is_err() || rules.route_for(target) != Some(route)).await;
+}
+
+/// An unread body resets the stream or the connection, and curl then reports that instead of the refusal.
+async fn discard_body(request: Request<Incoming>) {
+    // This client sends no body unless the body is read.
+    if request.headers().contains_key(EXPECT) {
+        return;
+    }
+    let mut body = request.into_body();
+    timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
 }
 
 fn request_line<B>(request: &Request<B>) -> RequestLine {
