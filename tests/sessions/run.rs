@@ -1,11 +1,12 @@
 //! `airlock run` behaves like the command that it runs: exit statuses, streams, arguments and process state.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Signal;
 
-use crate::harness::{RunExt, User, World};
+use crate::harness::{RunExt, SECRET, User, World, wait_until};
 
 #[test]
 fn the_exit_status_is_the_commands_or_tells_why_it_did_not_finish() {
@@ -115,6 +116,27 @@ fn signals_to_the_launcher_reach_the_command() {
         launcher.signal(Signal::TERM);
         assert_eq!(launcher.wait().status, 7);
     }
+}
+
+#[test]
+fn only_a_termination_signal_cancels_a_launch() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkfifo ~/gate").ok();
+    world.user_policy("secrets: {S: {command: [sh, -c, 'touch ~/reading; head -1 ~/gate']}}");
+    // The command inherits the ignored signals. The launcher still receives them, because it blocks them.
+    let script = "trap '' USR1 USR2; exec airlock run echo ran";
+    let mut launcher = world.command("sh").args(["-c", script]).background();
+    wait_until("the launch waits for the secret", || world.home.join("reading").exists());
+    let mut gate = std::fs::File::options().write(true).open(world.home.join("gate")).unwrap();
+    for signal in [Signal::USR1, Signal::USR2] {
+        launcher.signal(signal);
+    }
+    wait_until("the launcher has read both signals", || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", launcher.pid())).unwrap();
+        status.contains("ShdPnd:\t0000000000000000")
+    });
+    writeln!(gate, "{SECRET}").unwrap();
+    assert_eq!(launcher.wait().ok(), "ran");
 }
 
 #[test]
