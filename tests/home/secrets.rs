@@ -163,6 +163,19 @@ fn a_running_session_follows_links_and_modes() {
 }
 
 #[test]
+fn a_folder_that_a_session_has_open_can_be_listed_after_its_last_secret_is_removed() {
+    let world = World::new(User::Unprivileged);
+    on_host(&world, "put other/.env A=$C; put other/file open");
+    let mut shell = world.shell(&[]);
+    shell.send("cd ~/other");
+    assert_eq!(shell.eval("ls -A"), ".env file");
+    on_host(&world, "rm other/.env");
+    wait_for(&mut shell, "ls -A", "file");
+    on_host(&world, "put other/.env B=$C");
+    wait_for(&mut shell, "tail -1 .env", "B=");
+}
+
+#[test]
 fn a_secret_stays_hidden_while_the_host_saves_it() {
     let world = World::new(User::Unprivileged);
     on_host(&world, "put other/.npmrc _authToken=$C");

@@ -50,15 +50,16 @@ impl LayerFolder<'_> {
         Ok(())
     }
 
-    /// Removes the folders above `path` that have no entry left. Each would cover whatever the host puts in its place.
-    pub fn remove_empty_ancestors(&self, path: &AbsPath) -> io::Result<()> {
-        for folder in
-            path.self_and_ancestors().skip(1).take_while(|folder| folder.is_beneath(self.mount_point))
-        {
-            match fs::remove_dir(self.locate(&folder)) {
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => break,
-                result => result?,
+    /// Moves the folders above `path` that have no entry left into `discarded`. Each would cover whatever the host puts
+    /// in its place. If it were removed, a process that has the overlay's folder open could no longer list that.
+    pub fn discard_empty_ancestors(&self, path: &AbsPath, discarded: &AbsPath) -> io::Result<()> {
+        let above =
+            path.self_and_ancestors().skip(1).take_while(|folder| folder.is_beneath(self.mount_point));
+        for folder in above.map(|folder| self.locate(&folder)) {
+            if folder.read_dir()?.next().is_some() {
+                break;
             }
+            fs::rename(folder, discarded.join(hex::encode(airlock_base::random::<8>()?)))?;
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ fn apply(MaskChange { top, entries }: &MaskChange, overlays: &[OverlayFiles]) ->
     let replaced = if entries.is_empty() {
         renameat_with(CWD, &*mask.locate(top), CWD, &*staged, RenameFlags::empty())
             .map_err(io::Error::from)
-            .and_then(|()| mask.remove_empty_ancestors(top))
+            .and_then(|()| mask.discard_empty_ancestors(top, files))
     } else {
         stage(top, entries, &staged).and_then(|()| mask.create_ancestors(top, |_| Ok(true))).and_then(|()| {
             let rename = |flags| renameat_with(CWD, &*staged, CWD, &*mask.locate(top), flags);
