@@ -94,7 +94,12 @@ impl World {
         for program in
             [env!("CARGO_BIN_EXE_airlock"), env!("CARGO_BIN_EXE_airlock-roost"), env!("CARGO_BIN_EXE_wt")]
         {
-            world.copy_in(program.as_ref(), "bin");
+            let program = Path::new(program);
+            let link = world.root.join("bin").join(program.file_name().unwrap());
+            // A hard link cannot lead to another file system.
+            if fs::hard_link(program, link).is_err() {
+                world.copy_in(program, "bin");
+            }
         }
         let setup = format!(
             r"mkdir -p ~/project ~/.ssh ~/.aws
