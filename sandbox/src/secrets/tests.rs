@@ -74,7 +74,8 @@ proptest! {
         watch_limit in prop::sample::select(&[0, 3, 1000][..]),
     ) {
         let dir = tempfile::tempdir().unwrap();
-        let [above, moved, home, outside] = ["above", "moved", "above/home", "outside"].map(|name| AbsPath::from_root(dir.path().join(name)));
+        let [above, moved, home, outside] = ["above", "moved", "above/home", "outside"]
+            .map(|name| AbsPath::from_root(dir.path().join(name)));
         fs::create_dir_all(&home).unwrap();
         let mut search = Search::new(scope(&home)).unwrap();
         search.watches.limit = watch_limit;

@@ -114,7 +114,7 @@ mod linux {
             matches!(self.by_path.get(folder), Some((_, EntryType::Folder)))
         }
 
-        /// Whether `path` is watched, and still leads to the entry that it did then. A mount changes that with no event.
+        /// Whether `path` still leads to the entry that is watched. A mount changes that with no event.
         pub fn is_current(&self, path: &AbsPath) -> bool {
             let Some(&(watch, entry_type)) = self.by_path.get(path) else { return false };
             let current = self.watch_at(path, entry_type);
@@ -171,7 +171,7 @@ mod linux {
                 for watched in self.paths.get(&event.wd()).into_iter().flatten() {
                     let path = match event.file_name() {
                         Some(name) => watched.join(OsStr::from_bytes(name.to_bytes())),
-                        // Only the end of a folder's watch is news. No watch above reports an unmount or a removed root.
+                        // The watch above reports a folder's own changes, but not an unmount or a removed root.
                         None if self.has_folder(watched) && !event.events().contains(ReadFlags::IGNORED) => {
                             continue;
                         }

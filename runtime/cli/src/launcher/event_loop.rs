@@ -112,7 +112,7 @@ impl EventLoop {
             if let Some(terminal) = &mut self.terminal {
                 terminal.transfer(ready.relay).context("relay the terminal")?;
             }
-            // The command may be running already, so a reply that says so is read before a signal can cancel the launch.
+            // The reply may say that the command runs, so it is read before a signal can cancel the launch.
             let may_have_started = self.session.is_none() && ready.daemon;
             if ready.signals
                 && !may_have_started

@@ -198,10 +198,13 @@ proptest! {
     }
 
     #[test]
-    fn no_text_causes_a_panic(text in r#"(TOKEN|set |--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#) {
+    fn no_text_causes_a_panic(
+        text in r#"(TOKEN|set |--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#,
+    ) {
         dotenv_names(text.as_bytes());
         for name in [".bashrc", ".npmrc", "a.json"] {
-            prop_assert!(redact_settings(name.as_ref(), text.as_bytes()).is_none_or(|redacted| redacted != text.as_bytes()));
+            let copy = redact_settings(name.as_ref(), text.as_bytes());
+            prop_assert!(copy.is_none_or(|redacted| redacted != text.as_bytes()));
         }
     }
 }
