@@ -61,7 +61,7 @@ fn removes_the_secret_and_nothing_else() {
         ),
         ("mcp.json", r#"["--api-key", "a", "TOKEN=b", "c"]"#, r#"["--api-key", "", "TOKEN=", "c"]"#),
         ("mcp.json", r#"{"url": "https://m.test/?token=abc"}"#, r#"{"url": "https://m.test/?token="}"#),
-        ("config", r#"extraHeader = "Authorization: Bearer abc""#, r#"extraHeader = "Authorization: ""#),
+        ("config", r#"extraHeader = "Authorization: a=b; c=d""#, r#"extraHeader = "Authorization: ""#),
         (
             "config",
             r#"helper = "!f() { echo \"password=a\"; }; f""#,

@@ -272,6 +272,8 @@ impl Scanner<'_> {
                 [b'(' | b'{', ..] => depth += 1,
                 [b')' | b'}', ..] if depth > 0 => depth -= 1,
                 _ if depth > 0 => {}
+                // A quoted header, such as `Cookie`, can have several parts.
+                _ if introduction == Introduction::Colon && enclosing.is_some() => {}
                 // A single `&` or `|` can be part of a password in a file that no shell reads.
                 [b')' | b'}' | b';', ..] | [b'&', b'&', ..] | [b'|', b'|', ..] => break,
                 [b'`', ..] if is_in_backticks => break,
