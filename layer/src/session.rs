@@ -237,6 +237,7 @@ fn merge_session(layer: &Layer, folder: &AbsPath) -> io::Result<()> {
             Some(newest) if trees.len() >= MAX_TREES || is_unused(newest)? => newest.clone(),
             _ => layer.ended().join(trees.len().to_string()),
         };
+        // Measuring has opened the folders that the session closed to their owner.
         LayerFolder::open(&folder, &mount_point)?.iter().try_for_each(LayerFolder::confirm_later_changes)?;
         merge_upper(&folder, &mount_point, &tree)?;
         if let Some(merged) = LayerFolder::open_in(&tree, &mount_point)? {

@@ -45,6 +45,18 @@ enum Syntax {
     Lines,
 }
 
+/// How a file differs from the others of its [`Syntax`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    Plain,
+    /// A backslash escapes a quote in single quotes too.
+    Fish,
+    /// Docker and systemd read the file too, and give `$`, `&&` and `*` no meaning.
+    EnvFile,
+    /// Markup ends a value too.
+    Xml,
+}
+
 /// A part of the text, and what replaces it.
 struct Edit {
     range: Range<usize>,
@@ -59,13 +71,15 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
         _ if is_shell_file(name) => Syntax::Shell,
         _ => Syntax::Lines,
     };
-    let mut scanner = Scanner {
-        text,
-        syntax,
-        is_fish: extension == Some("fish"),
-        quotes: QuoteState::default(),
-        steps: Cell::new(0),
+    let dialect = match extension {
+        Some("fish") => Dialect::Fish,
+        Some("env") => Dialect::EnvFile,
+        Some("xml") => Dialect::Xml,
+        _ if name.eq_ignore_ascii_case("nuget.config") => Dialect::Xml,
+        _ => Dialect::Plain,
     };
+    let quotes = QuoteState::new(syntax == Syntax::Lines);
+    let mut scanner = Scanner { text, syntax, dialect, quotes, steps: Cell::new(0) };
     let (mut redacted, mut copied, mut position) = (Vec::new(), 0, 0);
     while position < text.len() {
         if scanner.steps.get() > MAX_STEPS {
@@ -104,8 +118,7 @@ fn removal(range: Range<usize>) -> Edit {
 struct Scanner<'a> {
     text: &'a [u8],
     syntax: Syntax,
-    /// In fish, a backslash escapes a quote in single quotes too.
-    is_fish: bool,
+    dialect: Dialect,
     /// The state at the current word.
     quotes: QuoteState,
     /// Roughly how many bytes have been looked at.
@@ -123,6 +136,11 @@ impl Scanner<'_> {
     fn rest(&self, start: usize) -> &[u8] {
         self.steps.update(|steps| steps + 1);
         self.text.get(start..).unwrap_or_default()
+    }
+
+    /// Whether only a shell reads the file.
+    fn is_script(&self) -> bool {
+        self.syntax == Syntax::Shell && self.dialect != Dialect::EnvFile
     }
 
     /// The secret that `word` is, or that it introduces.
@@ -190,12 +208,14 @@ impl Scanner<'_> {
         let value = self.text[range.clone()].trim_ascii();
         let is_shell = self.syntax == Syntax::Shell;
         let is_literal = is_shell && whole.end > range.end && self.text[range.end] == b'\'';
-        let is_path = [&b"/"[..], b"~/", b"./"].iter().any(|start| value.starts_with(start))
-            || value.ends_with(b".json");
+        let is_key_file = name.to_lowercase().ends_with("credentials")
+            && value.ends_with(b".json")
+            && value.iter().all(|byte| is_word_byte(*byte) || *byte == b'/');
+        let is_path = is_key_file || [&b"/"[..], b"~/", b"./"].iter().any(|start| value.starts_with(start));
         let is_harmless = value.is_empty()
             || HARMLESS_VALUES.iter().any(|harmless| value.eq_ignore_ascii_case(harmless.as_bytes()))
             || (is_path && !looks_random(value))
-            || (!is_literal && (is_reference(value) || (is_shell && is_shell_variable(value))));
+            || (!is_literal && (is_reference(value) || (self.is_script() && is_shell_variable(value))));
         if is_harmless || !holds_secret(name, value) {
             return None;
         }

@@ -1,15 +1,21 @@
 //! Tracks which quoted string of a script, JSON or TOML a position is in.
 
 /// The state after some of a text. It starts afresh on each line, so one stray quote affects no other line.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct QuoteState {
     position: usize,
     /// The quote that has opened the current string.
     open: Option<u8>,
     pub is_comment: bool,
+    /// Whether a `'` directly after a letter is an apostrophe.
+    has_apostrophes: bool,
 }
 
 impl QuoteState {
+    pub fn new(has_apostrophes: bool) -> Self {
+        Self { position: 0, open: None, is_comment: false, has_apostrophes }
+    }
+
     /// Moves forward to `end` in `text`, and returns the quote that is open there.
     pub fn advance_to(&mut self, text: &[u8], end: usize) -> Option<u8> {
         while self.position < end.min(text.len()) {
@@ -21,6 +27,9 @@ impl QuoteState {
                 (b'\\', None | Some(b'"')) if text.get(self.position + 1) != Some(&b'\n') => {
                     self.position += 1
                 }
+                (b'\'', None)
+                    if self.has_apostrophes
+                        && text[..self.position].last().is_some_and(u8::is_ascii_alphanumeric) => {}
                 (quote @ (b'"' | b'\''), None) => self.open = Some(quote),
                 (quote, Some(open)) if quote == open => self.open = None,
                 _ => {}

@@ -12,6 +12,7 @@ pub fn is_reference(value: &[u8]) -> bool {
         let name_length = expansion.iter().take_while(|byte| is_identifier_byte(**byte)).count();
         let default =
             DEFAULT_OPERATORS.iter().find_map(|operator| expansion[name_length..].strip_prefix(*operator));
+        let default = default.or_else(|| Some(&expansion[memchr::memmem::find(expansion, b":-")? + 2..]));
         return default.is_none_or(|default| matches!(default, [b'}' | b'$' | b'`' | b'/' | b'~', ..]));
     }
     let is_variable = value.strip_prefix(b"$").is_some_and(|rest| {

@@ -167,6 +167,27 @@ fn leaves_ordinary_settings_alone() {
 }
 
 #[test]
+fn no_part_of_an_unusual_secret_stays() {
+    for (name, text) in [
+        ("mcp.json", r#"{"url": "https://m.test/?api_key=HIDE&spec=a.json", "A_TOKEN": "${env:T:-HIDE}"}"#),
+        (".bashrc", "A_PASSWORD='HIDE.json' B_TOKEN=${list[0]:-HIDE} C_TOKEN=\"${X}${Y:-HIDE}\""),
+        (
+            "gradle.properties",
+            "a=-DaPassword=ab;HIDE -DbPassword=)HIDE\nbPassword=ab</HIDE\ncPassword=-->HIDE",
+        ),
+        ("settings.xml", "<a>-Da.password=ab&amp;HIDE</a><password>ab<HIDE</password>"),
+        ("NuGet.Config", "<!-- don't --><add key='Password' value='HIDE'/><a b=\"Password=a&amp;HIDE\"/>"),
+        (".gitconfig", r#"a = "!f() { echo 'password=a;HIDE'; echo \"password=a HIDE\"; }; f""#),
+        (".gitconfig", r#"a = !echo "password="HIDE"#),
+        (".npmrc", "; don't use: _authToken='HIDE'"),
+        ("prod.env", "A_PASSWORD=$uperHIDE\nB_PASSWORD=a&&HIDE\nC_PASSWORD=*|HIDE"),
+    ] {
+        let copy = redact(name, text).unwrap_or_else(|| panic!("{text}"));
+        assert!(!copy.contains("HIDE"), "{copy}");
+    }
+}
+
+#[test]
 fn a_file_that_would_take_too_long_is_hidden_whole() {
     assert_eq!(redact(".npmrc", &"a=".repeat(200_000)).as_deref(), Some(HIDDEN_NOTICE));
     assert_eq!(redact(".npmrc", &"a=b\n".repeat(100_000)), None);
@@ -202,7 +223,7 @@ proptest! {
         text in r#"(TOKEN|set |--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#,
     ) {
         dotenv_names(text.as_bytes());
-        for name in [".bashrc", ".npmrc", "a.json"] {
+        for name in [".bashrc", ".npmrc", "a.json", "a.xml", "a.env"] {
             let copy = redact_settings(name.as_ref(), text.as_bytes());
             prop_assert!(copy.is_none_or(|redacted| redacted != text.as_bytes()));
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::references::DEFAULT_OPERATORS;
-use super::{Scanner, Syntax, is_blank, is_line_end};
+use super::references::{DEFAULT_OPERATORS, is_reference};
+use super::{Dialect, Scanner, Syntax, is_blank, is_line_end};
 
 /// A quote that is not closed within this many bytes ends with its line.
 const MAX_QUOTED_LENGTH: usize = 16 << 10;
@@ -136,7 +136,7 @@ impl Scanner<'_> {
 
     /// The text of an XML element, with its comments and CDATA sections.
     fn element_text(&self, start: usize) -> Value {
-        let mut end = start;
+        let (mut end, mut has_text) = (start, false);
         while end < self.text.len() && !self.rest(end).starts_with(b"-->") {
             let section = [("<!--", "-->"), ("<![CDATA[", "]]>")]
                 .into_iter()
@@ -146,8 +146,10 @@ impl Scanner<'_> {
                     let length = memmem::find(self.rest(end), closing.as_bytes());
                     end = length.map_or(self.text.len(), |length| end + length + closing.len());
                 }
-                None if self.text[end] == b'<' => break,
-                None => end += 1,
+                None if self.rest(end).starts_with(b"</") => break,
+                // That is a child element.
+                None if self.text[end] == b'<' && !has_text => break,
+                None => (has_text, end) = (has_text || !self.text[end].is_ascii_whitespace(), end + 1),
             }
         }
         Value::unquoted(start..end)
@@ -157,7 +159,10 @@ impl Scanner<'_> {
         let enclosing = self.open_quote(start);
         // This quote ends the string that has the name in it, as in the prompt `"Password: "`.
         if enclosing.is_some() && self.rest(start).first() == enclosing.as_ref() {
-            return None;
+            let follows = self.syntax == Syntax::Lines
+                && self.rest(start + 1).first().is_some_and(u8::is_ascii_alphanumeric);
+            let end = || self.skip(start + 1, |byte| !byte.is_ascii_whitespace() && Some(byte) != enclosing);
+            return follows.then(|| Value::unquoted(start + 1..end()));
         }
         let is_colon = introduction == Introduction::Colon;
         let is_shell = self.syntax == Syntax::Shell;
@@ -174,12 +179,13 @@ impl Scanner<'_> {
             }
             (Syntax::Shell | Syntax::Strings, [b'{' | b'[' | b'(', ..]) => return None,
             // That is a pattern of `case`.
-            (Syntax::Shell, [b'*', b'|' | b')', ..]) => return None,
+            (_, [b'*', b'|' | b')', ..]) if self.is_script() => return None,
             // In a script, a colon outside a string is part of an expansion or of a path list.
             (Syntax::Shell, _) if is_colon && enclosing.is_none() && self.text[start - 1] == b':' => {
                 return None;
             }
-            (Syntax::Shell | Syntax::Lines, _) => start..self.shell_word_end(start, introduction),
+            (Syntax::Shell, _) => start..self.shell_word_end(start, introduction),
+            (Syntax::Lines, _) => start..self.embedded_value_end(start, introduction),
             (Syntax::Strings, _) => {
                 let ends =
                     |byte| is_line_end(byte) || b"\"'\\".contains(&byte) || (!is_colon && is_blank(byte));
@@ -215,8 +221,7 @@ impl Scanner<'_> {
         let is_in_braces = is_yaml && memchr::memrchr(b'{', before) > memchr::memrchr(b'}', before);
         let mut end = start;
         while let Some(&byte) = self.text.get(end) {
-            let ends_xml = ["-->", "</"].iter().any(|markup| self.rest(end).starts_with(markup.as_bytes()));
-            if is_line_end(byte) || ends_xml || (is_in_braces && b",}".contains(&byte)) {
+            if is_line_end(byte) || self.is_markup_at(end) || (is_in_braces && b",}".contains(&byte)) {
                 break;
             }
             end = self.after_continuation(end).unwrap_or(end + 1);
@@ -238,6 +243,34 @@ impl Scanner<'_> {
             }
             end = self.skip(next, |byte| !is_line_end(byte));
         }
+    }
+
+    fn is_markup_at(&self, position: usize) -> bool {
+        self.dialect == Dialect::Xml
+            && ["-->", "</"].iter().any(|markup| self.rest(position).starts_with(markup.as_bytes()))
+    }
+
+    /// The end of a value inside another setting's value, such as a command. The rules of that text are unknown, so the
+    /// value is taken to be as long as it can be.
+    fn embedded_value_end(&self, start: usize, introduction: Introduction) -> usize {
+        let word_end = self.shell_word_end(start, introduction);
+        if is_reference(&self.text[start..word_end]) {
+            return word_end;
+        }
+        let enclosing = self.open_quote(start);
+        let is_in_single_quotes = memchr::memchr_iter(b'\'', self.line_before(start)).count() % 2 == 1;
+        let mut end = start;
+        while let Some(&byte) = self.text.get(end) {
+            let ends_string = Some(byte) == enclosing
+                || (enclosing.is_some()
+                    && (self.rest(end).starts_with(b"\\\"") || (is_in_single_quotes && byte == b'\'')));
+            let ends_flag = introduction == Introduction::Flag && is_blank(byte);
+            if is_line_end(byte) || ends_string || ends_flag || self.is_markup_at(end) {
+                break;
+            }
+            end += 1;
+        }
+        end
     }
 
     /// The end of the shell word that goes on at `start`.
@@ -274,8 +307,8 @@ impl Scanner<'_> {
                 _ if depth > 0 => {}
                 // A quoted header, such as `Cookie`, can have several parts.
                 _ if introduction == Introduction::Colon && enclosing.is_some() => {}
-                // A single `&` or `|` can be part of a password in a file that no shell reads.
-                [b')' | b'}' | b';', ..] | [b'&', b'&', ..] | [b'|', b'|', ..] => break,
+                [b')' | b'}' | b';', ..] => break,
+                [b'&', b'&', ..] | [b'|', b'|', ..] if self.is_script() => break,
                 [b'`', ..] if is_in_backticks => break,
                 _ if is_blank(byte) && introduction != Introduction::Colon => break,
                 _ => {}
@@ -305,7 +338,8 @@ impl Scanner<'_> {
             if Some(byte) == enclosing || (is_single_line && is_line_end(byte)) {
                 return None;
             }
-            let is_escape = byte == b'\\' && (delimiter != b"'" || enclosing.is_some() || self.is_fish);
+            let is_escape =
+                byte == b'\\' && (delimiter != b"'" || enclosing.is_some() || self.dialect == Dialect::Fish);
             position += if is_escape || is_doubled { 2 } else { 1 };
         }
         None
