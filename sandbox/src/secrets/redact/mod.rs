@@ -3,6 +3,7 @@
 //! The files are shell scripts, INI, properties, YAML, TOML, JSON and XML, and often not valid ones. Comments can hold
 //! secrets too. So this module parses no format. It looks at each word, and at the value that follows the word.
 
+mod commands;
 mod dotenv;
 mod names;
 mod quotes;
@@ -19,7 +20,7 @@ use std::path::Path;
 pub use self::dotenv::dotenv_names;
 use self::names::{holds_secret, is_known_token, looks_random};
 use self::quotes::QuoteState;
-use self::references::{is_reference, is_shell_variable};
+use self::references::{is_identifier_byte, is_reference, is_shell_variable};
 use self::value::Value;
 use crate::secret_names::is_shell_file;
 
@@ -53,6 +54,8 @@ enum Dialect {
     Fish,
     /// Docker and systemd read the file too, and give `$`, `&&` and `*` no meaning.
     EnvFile,
+    /// A space can separate a name from its value.
+    Properties,
     /// Markup ends a value too.
     Xml,
 }
@@ -74,6 +77,7 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
     let dialect = match extension {
         Some("fish") => Dialect::Fish,
         Some("env") => Dialect::EnvFile,
+        Some("properties") => Dialect::Properties,
         Some("xml") => Dialect::Xml,
         _ if name.eq_ignore_ascii_case("nuget.config") => Dialect::Xml,
         _ => Dialect::Plain,
@@ -85,7 +89,10 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
         if scanner.steps.get() > MAX_STEPS {
             return Some(HIDDEN_NOTICE.into());
         }
-        let word = position..scanner.skip(position, is_word_byte);
+        // In `${NAME-default}`, the hyphen is an operator.
+        let is_expansion = syntax == Syntax::Shell && text[..position].ends_with(b"${");
+        let word =
+            position..scanner.skip(position, if is_expansion { is_identifier_byte } else { is_word_byte });
         position = word.end.max(position + 1);
         scanner.quotes.advance_to(text, word.start);
         if let Some(Edit { range, replacement }) = scanner.edit_at(word) {
@@ -157,7 +164,7 @@ impl Scanner<'_> {
             let end = self.skip(start, |byte| is_word_byte(byte) || b"+/=~".contains(&byte));
             (start > word.end && end - start >= 8).then(|| removal(start..end))
         } else {
-            self.secret_value(name, word)
+            self.command_password(&word).or_else(|| self.secret_value(name, word))
         }
     }
 

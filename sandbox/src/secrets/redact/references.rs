@@ -30,6 +30,7 @@ pub fn is_shell_variable(value: &[u8]) -> bool {
         .is_some_and(|name| name.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'_'))
 }
 
-fn is_identifier_byte(byte: u8) -> bool {
+/// Whether `byte` can be part of a variable's name.
+pub fn is_identifier_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }

@@ -120,6 +120,17 @@ fn removes_the_secret_and_nothing_else() {
             "<!-- token: --><!-- a <password>--><id>r</id>",
         ),
         ("settings.xml", "<password ><!-- new -->abc</password>", "<password ></password>"),
+        (".bashrc", r#"echo "${A_TOKEN-abc}" ${B-x}"#, r#"echo "${A_TOKEN-}" ${B-x}"#),
+        ("gradle.properties", "\u{feff}aPassword a b\r\nname c", "\u{feff}aPassword \r\nname c"),
+        (".bashrc", "alias a='curl -su me:pw https://h.test'", "alias a='curl -su : https://h.test'"),
+        (
+            ".bashrc",
+            "curl https://h.test/login \\\n --user 'me:p w' -o a",
+            "curl https://h.test/login \\\n --user ':' -o a",
+        ),
+        (".bashrc", "alias db='mysql -u me -pa!b app'", "alias db='mysql -u me -p app'"),
+        (".bashrc", "sshpass -p 'pw' ssh -p 22 h", "sshpass -p '' ssh -p 22 h"),
+        ("mcp.json", r#"["-c", "curl -u me:pw", "b"]"#, r#"["-c", "curl -u :", "b"]"#),
         ("config.toml", "a = \"ghp_0123456789abcdefABCDEF\"", "a = \"\""),
     ] {
         assert_eq!(redact(name, text).as_deref(), Some(expected));
@@ -150,6 +161,18 @@ fn leaves_ordinary_settings_alone() {
         (".gitconfig", "login = \"!gh auth login --with-token < ~/.tok\""),
         (".yarnrc.yml", "credentials:\n  type: a\nnpmAuthToken:\nb: 1"),
         ("nuget.config", r#"<add key="nuget.org3" value="https://r.test"/>"#),
+        (
+            ".bashrc",
+            r#"curl -u "$U:$P" a; curl -u me a; curl -u "$KEY": a; curl --negotiate -u : a | sort -u a:b"#,
+        ),
+        (
+            ".bashrc",
+            "mysql -p app; mysql -p$DB_PASS; mkdir -p a; alias m='mysql -p'; docker run -u 1:1 -p 80:80 a",
+        ),
+        (".bashrc", "curl a\nsudo -u a:b c; ssh login -N; redis-cli -p 6379; docker login --password-stdin"),
+        (".bashrc", "ssh login -p 22; gh auth login -p ssh; docker run --name mongo -p 27017:27017 mongo"),
+        (".bashrc", "alias a='mysql app'; alias b='mkdir -pv'; sshpass -e ssh -p 22 h"),
+        ("gradle.properties", "# the password is elsewhere\nname=a password b"),
         (".npmrc", "always-auth=true\n//r.test/:_authToken=${NPM_TOKEN}"),
         (
             ".gitconfig",
@@ -179,6 +202,14 @@ fn no_part_of_an_unusual_secret_stays() {
         ("NuGet.Config", "<!-- don't --><add key='Password' value='HIDE'/><a b=\"Password=a&amp;HIDE\"/>"),
         (".gitconfig", r#"a = "!f() { echo 'password=a;HIDE'; echo \"password=a HIDE\"; }; f""#),
         (".gitconfig", r#"a = !echo "password="HIDE"#),
+        (
+            ".bashrc",
+            r#"curl -ume:HIDE; curl -u HIDE:; curl -u "me":HIDE; curl -u 'me:$HIDE'; a=$(curl -U a:HIDE)"#,
+        ),
+        (".zshrc", r#"/usr/bin/mysqldump -p"HIDE x"; docker login -u me -p HIDE; redis-cli -h a -a HIDE"#),
+        (".bashrc", r#"curl $HOST/login -u me:HIDE; curl -H 'Accept: a; b' -d "it's; a" -u me:HIDE"#),
+        (".bashrc", r#"alias a='curl -H "Accept: a; b" -u me:HIDE'; ssh h mysql -pHIDE"#),
+        (".gitconfig", r#"a = "!curl -u me:HIDE https://h.test""#),
         (".npmrc", "; don't use: _authToken='HIDE'"),
         ("prod.env", "A_PASSWORD=$uperHIDE\nB_PASSWORD=a&&HIDE\nC_PASSWORD=*|HIDE"),
     ] {
@@ -207,7 +238,7 @@ proptest! {
 
     #[test]
     fn json_stays_valid_and_loses_its_secret(
-        other in r#"(token|key|--token|Bearer|[=:, "'\\<>@a1]|://){0,8}"#,
+        other in r#"(token|key|curl -u|sshpass -p|--token|Bearer|[=:, "'\\<>@a1]|://){0,8}"#,
         secret in r#"S3[a-z"'\\ =:]{0,8}"#,
         is_pretty: bool,
     ) {
@@ -220,10 +251,10 @@ proptest! {
 
     #[test]
     fn no_text_causes_a_panic(
-        text in r#"(TOKEN|set |--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#,
+        text in r#"(TOKEN|set |curl -u|mysql -p| -|--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#,
     ) {
         dotenv_names(text.as_bytes());
-        for name in [".bashrc", ".npmrc", "a.json", "a.xml", "a.env"] {
+        for name in [".bashrc", ".npmrc", "a.json", "a.xml", "a.env", "a.properties"] {
             let copy = redact_settings(name.as_ref(), text.as_bytes());
             prop_assert!(copy.is_none_or(|redacted| redacted != text.as_bytes()));
         }

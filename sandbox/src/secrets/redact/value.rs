@@ -88,8 +88,15 @@ impl Scanner<'_> {
             _ if !is_quoted && !is_tight && self.takes_argument(name, word.start) => {
                 self.argument_at(separator)
             }
+            _ if !is_tight && self.dialect == Dialect::Properties && self.starts_line(word.start) => {
+                self.value_at(separator, Introduction::Assignment)
+            }
             _ => None,
         }
+    }
+
+    fn starts_line(&self, position: usize) -> bool {
+        !self.line_before(position).iter().any(u8::is_ascii_graphic)
     }
 
     /// Whether a space separates `name` from its value: after a flag, and in fish's `set` and csh's `setenv`.
@@ -106,10 +113,16 @@ impl Scanner<'_> {
         words.find(|word| !word.starts_with(b"-"))
     }
 
-    fn argument_at(&self, start: usize) -> Option<Value> {
+    /// The argument of a flag, which begins at `start` or on the line that continues there.
+    pub(super) fn argument_at(&self, start: usize) -> Option<Value> {
         let start = self.after_continuation(start).map_or(start, |next| self.skip(next, is_blank));
         let is_argument = self.rest(start).first().is_some_and(|byte| !b"-]&|<>".contains(byte));
-        is_argument.then(|| self.value_at(start, Introduction::Flag)).flatten()
+        is_argument.then(|| self.flag_value_at(start)).flatten()
+    }
+
+    /// The value of a flag, which begins exactly at `start`.
+    pub(super) fn flag_value_at(&self, start: usize) -> Option<Value> {
+        self.value_at(start, Introduction::Flag)
     }
 
     /// The start of the next line, if a backslash at `position` continues the line.
