@@ -1,12 +1,16 @@
-//! Finds the passwords that well-known programs take after a flag whose name does not suggest a secret.
+//! Finds the passwords in commands: after a flag whose name does not suggest a secret, and in an alias's assignments.
 
 use std::ops::Range;
 
-use memchr::memmem;
+use super::arguments::{Argument, CommandByte};
+use super::names::holds_secret;
+use super::references::{is_identifier_byte, is_reference};
+use super::{Dialect, Edit, Scanner, Syntax, is_word_byte};
 
-use super::references::{is_reference, is_shell_variable};
-use super::value::Value;
-use super::{Edit, MAX_CONTEXT_LENGTH, Scanner, Syntax, is_blank, is_word_byte};
+/// What replaces a password. With nothing in its place, the program would take the next argument as the password.
+const PLACEHOLDER: &str = "HIDDEN";
+/// The passwords that services ask for when the user name is a token.
+const FILLER_PASSWORDS: [&[u8]; 5] = [b"", b"x", b"X", b"x-oauth-basic", b"api_token"];
 
 /// How a flag takes its password.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,111 +19,186 @@ enum Form {
     Attached,
     /// `-p PASSWORD` or `-pPASSWORD`.
     Argument,
-    /// `-u USER:PASSWORD`. Other short flags can come first, as in `-su`.
+    /// `-u USER:PASSWORD`.
     Login,
 }
 
-const MYSQL_CLIENTS: &[&str] = &["mysql", "mysqladmin", "mysqldump", "mariadb", "mariadb-dump", "mycli"];
-const MONGO_CLIENTS: &[&str] = &["mongo", "mongosh", "mongodump", "mongorestore"];
-const LOGIN_COMMANDS: &[&str] = &["docker login", "podman login", "registry login", "az login", "oc login"];
-/// The names of programs, their password flags, and the form of those flags.
-const PASSWORD_FLAGS: [(&[&str], &[&str], Form); 6] = [
-    (&["curl"], &["-u", "-U", "--user", "--proxy-user"], Form::Login),
-    (MYSQL_CLIENTS, &["-p"], Form::Attached),
-    (MONGO_CLIENTS, &["-p"], Form::Argument),
-    (LOGIN_COMMANDS, &["-p"], Form::Argument),
-    (&["sshpass"], &["-p"], Form::Argument),
-    (&["redis-cli", "valkey-cli"], &["-a", "--pass"], Form::Argument),
-];
-/// The programs that sshpass starts. The flags after one of them are its own.
-const SSH_CLIENTS: &[&str] = &["ssh", "scp", "sftp", "rsync", "mosh", "autossh", "ssh-copy-id"];
-/// curl's common short flags that take no argument.
-const CURL_SWITCHES: &[u8] = b"fgiIkLnNOsSv";
+/// Programs that take a password in the same way.
+struct Programs {
+    names: &'static [&'static str],
+    flags: &'static [&'static str],
+    form: Form,
+    /// The short flags without an argument that can come first in the same word, as the `s` in `-su`.
+    switches: &'static [u8],
+    /// Whether the first argument that is no flag begins another program's command.
+    starts_program: bool,
+}
 
-impl Scanner<'_> {
-    /// The password that the flag at `word` introduces.
-    pub(super) fn command_password(&self, word: &Range<usize>) -> Option<Edit> {
-        let text = &self.text[word.clone()];
-        let starts_argument = self.text[..word.start].last().is_some_and(u8::is_ascii_whitespace);
-        if !starts_argument || !text.starts_with(b"-") {
-            return None;
-        }
-        let (flag_end, form) = PASSWORD_FLAGS.iter().find_map(|&(programs, flags, form)| {
-            let length = flags.iter().find_map(|flag| flag_length(text, flag, form))?;
-            let command = self.command_text_before(word.start);
-            let arguments = &command[last_mention(command, programs)?..];
-            let is_own_flag = form == Form::Login || last_mention(arguments, SSH_CLIENTS).is_none();
-            is_own_flag.then_some((word.start + length, form))
-        })?;
-        let next = self.skip(flag_end, is_blank);
-        let Value { range, whole, has_more_parts } = match form {
-            Form::Attached if next > flag_end => return None,
-            _ if next > flag_end => self.argument_at(next)?,
-            _ => self.flag_value_at(flag_end)?,
-        };
-        let is_literal = self.syntax == Syntax::Shell && self.text.get(whole.start) == Some(&b'\'');
-        let unquoted: Vec<u8> =
-            self.text[whole.clone()].iter().copied().filter(|byte| !b"\"'\\".contains(byte)).collect();
-        let password = match form {
-            // With no password, the user name is a token.
-            Form::Login => match unquoted.split_at(memchr::memchr(b':', &unquoted)?) {
-                (user, b":") => user,
-                (_, password) => &password[1..],
+impl Programs {
+    const fn new(names: &'static [&'static str], flags: &'static [&'static str], form: Form) -> Self {
+        Self { names, flags, form, switches: b"", starts_program: false }
+    }
+
+    /// The length of the password flag that `argument` starts with.
+    fn flag_length(&self, argument: &[u8]) -> Option<usize> {
+        self.flags.iter().find_map(|flag| match flag.as_bytes() {
+            [b'-', letter] => {
+                let switches =
+                    argument.strip_prefix(b"-")?.iter().take_while(|byte| self.switches.contains(byte));
+                let position = 1 + switches.count();
+                (argument.get(position) == Some(letter)).then_some(position + 1)
+            }
+            long => match argument.strip_prefix(long)? {
+                [] => Some(long.len()),
+                [b'=', ..] => Some(long.len() + 1),
+                _ => None,
             },
-            // In `docker run --name mongo -p 27017:27017`, the program's name is that of a container.
-            _ if is_port_mapping(&unquoted) => return None,
-            _ => &unquoted,
-        };
-        let is_indirect = is_reference(password) || (self.is_script() && is_shell_variable(password));
-        let replacement = if form == Form::Login { ":" } else { "" };
-        (!password.is_empty() && (is_literal || !is_indirect)).then(|| Edit {
-            range: if has_more_parts { whole } else { range },
-            replacement: replacement.into(),
         })
     }
+}
 
-    /// The text from the start of the command that goes on at `position`, or as much of it as is compared.
-    fn command_text_before(&self, position: usize) -> &[u8] {
-        let before = &self.text[position.saturating_sub(MAX_CONTEXT_LENGTH)..position];
-        let enclosing = self.open_quote(position);
-        // The quote of the earlier argument that the search, which goes backwards, is in.
-        let mut quote = None;
-        let ends_command = |index: &usize| match before[*index] {
-            b'\n' => !before[..*index].trim_ascii_end().ends_with(b"\\"),
-            b';' | b'|' | b'&' => {
-                quote.is_none() && before.get(index + 1).is_some_and(|next| is_blank(*next))
+const MYSQL_CLIENTS: &[&str] = &[
+    "mysql",
+    "mysqladmin",
+    "mysqlcheck",
+    "mysqldump",
+    "mysqlimport",
+    "mysqlsh",
+    "mariadb",
+    "mariadb-admin",
+    "mariadb-dump",
+];
+const MONGO_CLIENTS: &[&str] =
+    &["mongo", "mongosh", "mongodump", "mongoexport", "mongoimport", "mongorestore"];
+const LOGIN_COMMANDS: &[&str] =
+    &["docker login", "podman login", "helm registry login", "az login", "oc login"];
+const PROGRAMS: [Programs; 9] = [
+    Programs {
+        switches: b"fgiIkLnNOsSv",
+        ..Programs::new(&["curl"], &["-u", "-U", "--user", "--proxy-user"], Form::Login)
+    },
+    Programs::new(&["http", "https", "xh"], &["-a", "--auth"], Form::Login),
+    Programs::new(MYSQL_CLIENTS, &["-p"], Form::Attached),
+    Programs::new(&["mycli"], &["-p"], Form::Argument),
+    Programs::new(MONGO_CLIENTS, &["-p"], Form::Argument),
+    Programs::new(&["sqlcmd"], &["-P"], Form::Argument),
+    Programs::new(&["redis-cli", "valkey-cli"], &["-a", "--pass"], Form::Argument),
+    Programs::new(LOGIN_COMMANDS, &["-p"], Form::Argument),
+    Programs { starts_program: true, ..Programs::new(&["sshpass"], &["-p"], Form::Argument) },
+];
+
+fn values(bytes: &[CommandByte]) -> Vec<u8> {
+    bytes.iter().map(|byte| byte.value).collect()
+}
+
+impl Scanner<'_> {
+    /// The passwords in the command that `word` begins.
+    pub(super) fn command_passwords(&self, word: &Range<usize>) -> Vec<Edit> {
+        let enclosing = self.open_quote(word.start);
+        match (self.rest(word.end), enclosing) {
+            ([b'=', ..], Some(quote)) if self.is_script() || self.syntax == Syntax::Strings => {
+                self.nested_assignment(word, quote).into_iter().collect()
             }
-            byte @ (b'"' | b'\'') if Some(byte) != enclosing && quote.is_none_or(|open| open == byte) => {
-                quote = quote.xor(Some(byte));
-                false
+            ([b' ' | b'\t' | b'"' | b'\'', ..], _) => {
+                let Some(programs) = self.programs_named_at(word) else { return Vec::new() };
+                // A command substitution has its own quotes, even inside double quotes.
+                let before = &self.text[..word.start];
+                let is_substitution =
+                    self.is_script() && before.ends_with(b"$(") && !before.ends_with(b"\\$(");
+                let enclosing = enclosing.filter(|quote| !(is_substitution && *quote == b'"'));
+                self.flag_passwords(programs, &self.arguments_from(word.end, enclosing))
             }
-            _ => false,
+            _ => Vec::new(),
+        }
+    }
+
+    /// The secret that is assigned to the name at `word`, inside a string, if the secret has quoting of its own. An
+    /// example is `alias a='PASSWORD='\''secret'\'' program'`.
+    fn nested_assignment(&self, word: &Range<usize>, quote: u8) -> Option<Edit> {
+        if !holds_secret(str::from_utf8(&self.text[word.clone()]).ok()?, PLACEHOLDER.as_bytes()) {
+            return None;
+        }
+        let assignment = self.arguments_from(word.end, Some(quote)).into_iter().next()?;
+        let edit = self.password_edit(assignment.get(1..)?, Form::Argument)?;
+        memchr::memchr2(b'\\', quote, &self.text[word.end..edit.range.end]).map(|_| edit)
+    }
+
+    fn programs_named_at(&self, word: &Range<usize>) -> Option<&'static Programs> {
+        let is_named = |name: &&str| {
+            self.text[..word.end].strip_suffix(name.as_bytes()).is_some_and(|before| match before {
+                // Directories and containers are often named after a program.
+                [.., b'/'] => before.ends_with(b"bin/"),
+                [.., b' ' | b'='] => !before[..before.len() - 1].ends_with(b"--name"),
+                _ => before.last().is_none_or(|byte| !is_word_byte(*byte)),
+            })
         };
-        let command = &before[(0..before.len()).rfind(ends_command).map_or(0, |end| end + 1)..];
-        self.steps.update(|steps| steps + command.len());
-        command
+        PROGRAMS.iter().find(|programs| programs.names.iter().any(is_named))
+    }
+
+    fn flag_passwords(&self, programs: &Programs, arguments: &[Argument]) -> Vec<Edit> {
+        let (mut edits, mut arguments) = (Vec::new(), arguments.iter().peekable());
+        let is_flag = |argument: &Argument| argument.first().is_some_and(|first| first.value == b'-');
+        while let Some(argument) = arguments.next_if(|next| !programs.starts_program || is_flag(next)) {
+            let password = match programs.flag_length(&values(argument)) {
+                Some(length) if length < argument.len() => Some(&argument[length..]),
+                Some(_) if programs.form != Form::Attached => {
+                    arguments.next_if(|next| !is_flag(next)).map(Vec::as_slice)
+                }
+                _ => None,
+            };
+            edits.extend(password.and_then(|password| self.password_edit(password, programs.form)));
+        }
+        edits
+    }
+
+    /// What replaces `argument`, unless it only says where the password comes from.
+    fn password_edit(&self, mut argument: &[CommandByte], form: Form) -> Option<Edit> {
+        // That is the wildcard at the end of one of Claude Code's permission rules.
+        if self.syntax == Syntax::Strings && values(argument).ends_with(b":*") {
+            argument = &argument[..argument.len() - 2];
+        }
+        let (first, last) = (argument.first()?, argument.last()?);
+        let text = values(argument);
+        let secret = if form == Form::Login { secret_part_of_login(&text)? } else { 0..text.len() };
+        let password = without_quotes(&text[secret.clone()]);
+        let dollar = secret.start + memchr::memchr(b'$', &text[secret]).unwrap_or(0);
+        // Double quotes around the whole command expand a variable that is in single quotes.
+        let is_literal =
+            memchr::memchr_iter(b'\'', &text[..dollar]).count() % 2 == 1 && first.enclosing != Some(b'"');
+        if password.is_empty() || (!is_literal && self.is_indirect(&password)) {
+            return None;
+        }
+        let mut replacement = format!("{PLACEHOLDER}{}", if form == Form::Login { ":" } else { "" });
+        if first.enclosing != last.enclosing {
+            replacement.extend(first.enclosing.into_iter().chain(last.enclosing).map(char::from));
+        }
+        Some(Edit { range: first.start..last.end, replacement })
+    }
+
+    fn is_indirect(&self, password: &[u8]) -> bool {
+        match password {
+            [b'$', name @ ..] if self.is_script() && name.iter().copied().all(is_identifier_byte) => true,
+            [b'(', ..] if self.dialect == Dialect::Fish => true,
+            _ => is_reference(password),
+        }
     }
 }
 
-/// Where one of `programs` last stands in `command` as a word that has arguments after it.
-fn last_mention(command: &[u8], programs: &[&str]) -> Option<usize> {
-    let is_word = |start: usize, end: usize| {
-        command[..start].last().is_none_or(|byte| !is_word_byte(*byte))
-            && command.get(end).is_some_and(u8::is_ascii_whitespace)
-    };
-    let last =
-        |name: &&str| memmem::rfind_iter(command, name).find(|start| is_word(*start, start + name.len()));
-    programs.iter().filter_map(last).max()
+fn without_quotes(text: &[u8]) -> Vec<u8> {
+    text.iter().copied().filter(|byte| !b"\"'".contains(byte)).collect()
 }
 
-fn is_port_mapping(argument: &[u8]) -> bool {
-    argument.contains(&b':') && argument.iter().all(|byte| byte.is_ascii_digit() || b":.".contains(byte))
-}
-
-/// The length of the start of `word` that is `flag`, with any switches before it.
-fn flag_length(word: &[u8], flag: &str, form: Form) -> Option<usize> {
-    let [b'-', letter] = flag.as_bytes() else { return (word == flag.as_bytes()).then_some(word.len()) };
-    let switches = word[1..].iter().take_while(|byte| form == Form::Login && CURL_SWITCHES.contains(byte));
-    let position = 1 + switches.count();
-    (word.get(position) == Some(letter)).then_some(position + 1)
+/// The password in `USER:PASSWORD`, or the user name if that is a token.
+fn secret_part_of_login(login: &[u8]) -> Option<Range<usize>> {
+    let mut depth = 0_usize;
+    let colon = login.iter().position(|byte| {
+        match byte {
+            b'(' | b'{' => depth += 1,
+            b')' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        *byte == b':' && depth == 0
+    })?;
+    let is_filler = FILLER_PASSWORDS.contains(&without_quotes(&login[colon + 1..]).as_slice());
+    Some(if is_filler { 0..colon } else { colon + 1..login.len() })
 }

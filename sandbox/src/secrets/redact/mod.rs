@@ -3,6 +3,7 @@
 //! The files are shell scripts, INI, properties, YAML, TOML, JSON and XML, and often not valid ones. Comments can hold
 //! secrets too. So this module parses no format. It looks at each word, and at the value that follows the word.
 
+mod arguments;
 mod commands;
 mod dotenv;
 mod names;
@@ -13,6 +14,7 @@ mod tests;
 mod value;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::Path;
@@ -85,9 +87,20 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
     let quotes = QuoteState::new(syntax == Syntax::Lines);
     let mut scanner = Scanner { text, syntax, dialect, quotes, steps: Cell::new(0) };
     let (mut redacted, mut copied, mut position) = (Vec::new(), 0, 0);
-    while position < text.len() {
+    // The passwords of a command are found at its first word, and replaced when the search reaches them.
+    let mut passwords = BTreeMap::new();
+    while position < text.len() || !passwords.is_empty() {
         if scanner.steps.get() > MAX_STEPS {
             return Some(HIDDEN_NOTICE.into());
+        }
+        if let Some(next) = passwords.first_entry().filter(|next| *next.key() <= position) {
+            let Edit { range, replacement } = next.remove();
+            if range.end > copied {
+                redacted.extend_from_slice(&text[copied..range.start.max(copied)]);
+                redacted.extend_from_slice(replacement.as_bytes());
+                (copied, position) = (range.end, range.end.max(position));
+            }
+            continue;
         }
         // In `${NAME-default}`, the hyphen is an operator.
         let is_expansion = syntax == Syntax::Shell && text[..position].ends_with(b"${");
@@ -95,7 +108,11 @@ pub fn redact_settings(name: &OsStr, text: &[u8]) -> Option<Vec<u8>> {
             position..scanner.skip(position, if is_expansion { is_identifier_byte } else { is_word_byte });
         position = word.end.max(position + 1);
         scanner.quotes.advance_to(text, word.start);
-        if let Some(Edit { range, replacement }) = scanner.edit_at(word) {
+        let found = scanner.command_passwords(&word);
+        let has_password =
+            !found.is_empty() || passwords.first_key_value().is_some_and(|(start, _)| *start < word.end);
+        passwords.extend(found.into_iter().map(|edit| (edit.range.start, edit)));
+        if !has_password && let Some(Edit { range, replacement }) = scanner.edit_at(word) {
             scanner.quotes.skip(text, range.start, range.end);
             redacted.extend_from_slice(&text[copied..range.start]);
             redacted.extend_from_slice(replacement.as_bytes());
@@ -164,7 +181,7 @@ impl Scanner<'_> {
             let end = self.skip(start, |byte| is_word_byte(byte) || b"+/=~".contains(&byte));
             (start > word.end && end - start >= 8).then(|| removal(start..end))
         } else {
-            self.command_password(&word).or_else(|| self.secret_value(name, word))
+            self.secret_value(name, word)
         }
     }
 
@@ -214,7 +231,10 @@ impl Scanner<'_> {
         let Value { range, whole, has_more_parts } = self.value_after(name, &word)?;
         let value = self.text[range.clone()].trim_ascii();
         let is_shell = self.syntax == Syntax::Shell;
-        let is_literal = is_shell && whole.end > range.end && self.text[range.end] == b'\'';
+        let is_literal = is_shell
+            && whole.end > range.end
+            && self.text[range.end] == b'\''
+            && self.open_quote(word.start) != Some(b'"');
         let is_key_file = name.to_lowercase().ends_with("credentials")
             && value.ends_with(b".json")
             && value.iter().all(|byte| is_word_byte(*byte) || *byte == b'/');

@@ -122,15 +122,33 @@ fn removes_the_secret_and_nothing_else() {
         ("settings.xml", "<password ><!-- new -->abc</password>", "<password ></password>"),
         (".bashrc", r#"echo "${A_TOKEN-abc}" ${B-x}"#, r#"echo "${A_TOKEN-}" ${B-x}"#),
         ("gradle.properties", "\u{feff}aPassword a b\r\nname c", "\u{feff}aPassword \r\nname c"),
-        (".bashrc", "alias a='curl -su me:pw https://h.test'", "alias a='curl -su : https://h.test'"),
+        (".bashrc", "alias a='curl -su me:pw https://h.test'", "alias a='curl -su HIDDEN: https://h.test'"),
         (
             ".bashrc",
             "curl https://h.test/login \\\n --user 'me:p w' -o a",
-            "curl https://h.test/login \\\n --user ':' -o a",
+            "curl https://h.test/login \\\n --user HIDDEN: -o a",
         ),
-        (".bashrc", "alias db='mysql -u me -pa!b app'", "alias db='mysql -u me -p app'"),
-        (".bashrc", "sshpass -p 'pw' ssh -p 22 h", "sshpass -p '' ssh -p 22 h"),
-        ("mcp.json", r#"["-c", "curl -u me:pw", "b"]"#, r#"["-c", "curl -u :", "b"]"#),
+        (".bashrc", "alias db='mysql -u me -pa!b app'", "alias db='mysql -u me -pHIDDEN app'"),
+        (".bashrc", "sshpass -p 'pw' ssh -p 22 h", "sshpass -p HIDDEN ssh -p 22 h"),
+        ("mcp.json", r#"["-c", "curl -u me:pw", "b"]"#, r#"["-c", "curl -u HIDDEN:", "b"]"#),
+        (".bashrc", r"alias d='mysql -p'\''p w'\'' app'", "alias d='mysql -p'HIDDEN' app'"),
+        (".bashrc", r"alias d='mysql -p'\''p w'\'", "alias d='mysql -p'HIDDEN"),
+        (".bashrc", "alias d='mysql -p'pw' app'", "alias d='mysql -p'HIDDEN' app'"),
+        (".bashrc", r#"alias d='PGPASSWORD='"'"'pw'"'"' psql'"#, r#"alias d='PGPASSWORD='"HIDDEN"' psql'"#),
+        (".bashrc", r#"alias c="curl -u me:\"pw\" h""#, r#"alias c="curl -u HIDDEN: h""#),
+        (
+            ".bashrc",
+            "redis-cli --pass=pw|cat; curl --user=a:b h",
+            "redis-cli --pass=HIDDEN|cat; curl --user=HIDDEN: h",
+        ),
+        (".bashrc", "a='b\n mysql -ppw'\nc='d'", "a='b\n mysql -pHIDDEN'\nc='d'"),
+        (".gitconfig", r#"a = "!f() { curl h -u me:pw; }; f""#, r#"a = "!f() { curl h -u HIDDEN:; }; f""#),
+        ("settings.json", r#"["Bash(mysql -ppw:*)"]"#, r#"["Bash(mysql -pHIDDEN:*)"]"#),
+        (
+            "mcp.json",
+            r#"{"command": "sshpass", "args": ["-p", "123456", "ssh", "-p", "22"]}"#,
+            r#"{"command": "sshpass", "args": ["-p", "HIDDEN", "ssh", "-p", "22"]}"#,
+        ),
         ("config.toml", "a = \"ghp_0123456789abcdefABCDEF\"", "a = \"\""),
     ] {
         assert_eq!(redact(name, text).as_deref(), Some(expected));
@@ -172,6 +190,15 @@ fn leaves_ordinary_settings_alone() {
         (".bashrc", "curl a\nsudo -u a:b c; ssh login -N; redis-cli -p 6379; docker login --password-stdin"),
         (".bashrc", "ssh login -p 22; gh auth login -p ssh; docker run --name mongo -p 27017:27017 mongo"),
         (".bashrc", "alias a='mysql app'; alias b='mkdir -pv'; sshpass -e ssh -p 22 h"),
+        (".bashrc", r#"alias a="mysql -p'$P' a" b="PGPASSWORD='$P' psql" c='echo Token: $TOKEN; ls'"#),
+        (
+            ".bashrc",
+            r#"curl -u "${U:-$USER}:$pass1"; curl -u "$(op read op://a):$(b)" -u "$T:x-oauth-basic""#,
+        ),
+        (".bashrc", r#"curl -d "t=$(date -u +%H:%M)" h; find /var/lib/mysql -print; mysql a;mkdir -pv a"#),
+        (".bashrc", r#"mysqldump a -p|gzip; mysql -p<a.sql; echo "token="$T "password=""#),
+        ("config.fish", "curl -u me:(pass show db) h"),
+        ("settings.json", r#"["Bash(mysql -p:*)","Bash(curl -s:*)","Bash(docker run -u 1:1 a)"]"#),
         ("gradle.properties", "# the password is elsewhere\nname=a password b"),
         (".npmrc", "always-auth=true\n//r.test/:_authToken=${NPM_TOKEN}"),
         (
@@ -209,6 +236,13 @@ fn no_part_of_an_unusual_secret_stays() {
         (".zshrc", r#"/usr/bin/mysqldump -p"HIDE x"; docker login -u me -p HIDE; redis-cli -h a -a HIDE"#),
         (".bashrc", r#"curl $HOST/login -u me:HIDE; curl -H 'Accept: a; b' -d "it's; a" -u me:HIDE"#),
         (".bashrc", r#"alias a='curl -H "Accept: a; b" -u me:HIDE'; ssh h mysql -pHIDE"#),
+        (".bashrc", "curl h -d '{\n  \"a\": 1\n}' -u me:HIDE\nsqlcmd -U sa -P HIDE; http -a me:HIDE h"),
+        (".bashrc", r#"alias q="mysql -e \"a; b\" -pHIDE"; a="$(curl -u "me:a HIDE" h)""#),
+        (
+            "mcp.json",
+            r#"{"command":"docker","args":["run","a","redis-cli","-a","HIDE"],"b":["mysql","-pHIDE"]}"#,
+        ),
+        ("config.toml", "command = \"curl\"\nargs = [\n  '-u',\n  'me:HIDE',\n]"),
         (".gitconfig", r#"a = "!curl -u me:HIDE https://h.test""#),
         (".npmrc", "; don't use: _authToken='HIDE'"),
         ("prod.env", "A_PASSWORD=$uperHIDE\nB_PASSWORD=a&&HIDE\nC_PASSWORD=*|HIDE"),
@@ -238,7 +272,7 @@ proptest! {
 
     #[test]
     fn json_stays_valid_and_loses_its_secret(
-        other in r#"(token|key|curl -u|sshpass -p|--token|Bearer|[=:, "'\\<>@a1]|://){0,8}"#,
+        other in r#"(token|key|curl|curl -u|sshpass -p|--token|Bearer|[=:, "'\\<>@a1]|://){0,8}"#,
         secret in r#"S3[a-z"'\\ =:]{0,8}"#,
         is_pretty: bool,
     ) {
@@ -250,9 +284,32 @@ proptest! {
     }
 
     #[test]
-    fn no_text_causes_a_panic(
-        text in r#"(TOKEN|set |curl -u|mysql -p| -|--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]){0,12}"#,
+    fn a_command_loses_its_password_however_it_is_quoted(
+        password in r#"S3[a-z"'\\ $;|(){}:]{0,6}S3"#,
+        command in "mysql -p|sshpass -p |curl -u me:|PGPASSWORD=",
     ) {
+        let single = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let command = format!("{command}{} end", single(&password));
+        let double = command.replace('\\', r"\\").replace('"', r#"\""#).replace('$', r"\$");
+        for (name, text) in [
+            (".bashrc", command.clone()),
+            (".bashrc", format!("alias a={}", single(&command))),
+            (".bashrc", format!("alias a=\"{double}\"")),
+            ("mcp.json", serde_json::json!([command]).to_string()),
+        ] {
+            let copy = redact(name, &text).unwrap();
+            prop_assert!(!copy.contains("S3") && copy.contains(" end"), "{text} became {copy}");
+        }
+    }
+
+    #[test]
+    fn no_text_causes_a_panic(
+        parts in prop::collection::vec(
+            r#"TOKEN|set |curl -u|mysql -p|--key|-----BEGIN PRIVATE KEY|://|<!--|-->|\$\{|[=:, "'\\<>@a$\n(){}`|\]é]"#,
+            0..=12,
+        ),
+    ) {
+        let text = parts.concat();
         dotenv_names(text.as_bytes());
         for name in [".bashrc", ".npmrc", "a.json", "a.xml", "a.env", "a.properties"] {
             let copy = redact_settings(name.as_ref(), text.as_bytes());

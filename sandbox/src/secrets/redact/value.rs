@@ -114,15 +114,10 @@ impl Scanner<'_> {
     }
 
     /// The argument of a flag, which begins at `start` or on the line that continues there.
-    pub(super) fn argument_at(&self, start: usize) -> Option<Value> {
+    fn argument_at(&self, start: usize) -> Option<Value> {
         let start = self.after_continuation(start).map_or(start, |next| self.skip(next, is_blank));
         let is_argument = self.rest(start).first().is_some_and(|byte| !b"-]&|<>".contains(byte));
-        is_argument.then(|| self.flag_value_at(start)).flatten()
-    }
-
-    /// The value of a flag, which begins exactly at `start`.
-    pub(super) fn flag_value_at(&self, start: usize) -> Option<Value> {
-        self.value_at(start, Introduction::Flag)
+        is_argument.then(|| self.value_at(start, Introduction::Flag)).flatten()
     }
 
     /// The start of the next line, if a backslash at `position` continues the line.
@@ -318,6 +313,7 @@ impl Scanner<'_> {
                 [b'(' | b'{', ..] => depth += 1,
                 [b')' | b'}', ..] if depth > 0 => depth -= 1,
                 _ if depth > 0 => {}
+                [b';', ..] if is_reference(&self.text[start..end]) => break,
                 // A quoted header, such as `Cookie`, can have several parts.
                 _ if introduction == Introduction::Colon && enclosing.is_some() => {}
                 [b')' | b'}' | b';', ..] => break,
