@@ -3,10 +3,15 @@
 /// The operators that give an expansion a default, as in `${NAME:-default}`.
 pub const DEFAULT_OPERATORS: [&[u8]; 4] = [b":-", b":=", b"-", b"="];
 
-/// Whether `value` takes the secret from a variable, a command or a file.
+/// Whether `value` takes the secret from a variable, a command, a file or an argument of `printf`.
 pub fn is_reference(value: &[u8]) -> bool {
     let schemes = [&b"Bearer "[..], b"bearer ", b"Basic ", b"token "];
     let value = schemes.iter().find_map(|scheme| value.strip_prefix(*scheme)).unwrap_or(value);
+    // That is the end of a format string, as in `printf 'password=%s\n'`.
+    let value = value.strip_suffix(b"\\n").unwrap_or(value);
+    if value == b"%s" {
+        return true;
+    }
     if let Some(expansion) = value.strip_prefix(b"${") {
         // A default can be a secret.
         let name_length = expansion.iter().take_while(|byte| is_identifier_byte(**byte)).count();

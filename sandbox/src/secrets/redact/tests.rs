@@ -197,6 +197,7 @@ fn leaves_ordinary_settings_alone() {
         ),
         (".bashrc", r#"curl -d "t=$(date -u +%H:%M)" h; find /var/lib/mysql -print; mysql a;mkdir -pv a"#),
         (".bashrc", r#"mysqldump a -p|gzip; mysql -p<a.sql; echo "token="$T "password=""#),
+        (".bashrc", r#"printf 'password=%s\n' "$p"; printf "TOKEN=$TOKEN\n""#),
         ("config.fish", "curl -u me:(pass show db) h"),
         ("settings.json", r#"["Bash(mysql -p:*)","Bash(curl -s:*)","Bash(docker run -u 1:1 a)"]"#),
         ("gradle.properties", "# the password is elsewhere\nname=a password b"),
