@@ -10,6 +10,7 @@ mod agents;
 mod compatibility;
 mod daemon;
 mod faults;
+mod grants;
 mod harness;
 mod home;
 mod mcp;

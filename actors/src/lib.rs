@@ -37,11 +37,12 @@ pub use self::async_io::{Channel, Receiver, Sender, Stopwatch, register_fd, unbl
 pub use self::audit::{SessionId, StateDirCheck};
 pub use self::daemon::{AdmissionError, Config, ConnectionHandler, Daemon};
 pub use self::exec::tool_protocol;
-pub use self::outcome::Outcome;
+pub use self::outcome::{Outcome, Restart};
 pub use self::sandbox::journal::{Interruption, MAX_PATHS_IN_DAEMON};
+pub use self::sandbox::requests::{AccessRequest, RequestList};
 pub use self::services::spawner::HELPER_ARGUMENT;
 pub use self::session::{
-    Admission, PolicySnapshot, Principal, SessionError, SessionEvent, SessionHandle, SessionInfo,
-    SessionState, Started, terminal,
+    Admission, GrantEffect, PolicySnapshot, Principal, PublishedInfo, RequestInfo, SessionError,
+    SessionEvent, SessionHandle, SessionInfo, SessionState, Started, terminal,
 };
 pub use self::supervision::status;

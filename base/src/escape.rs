@@ -20,6 +20,12 @@ pub fn escape_unprintable(text: &str) -> String {
     escaped
 }
 
+/// Quotes `word` for a command that the user can paste into a shell.
+pub fn shell_quote(word: &str) -> String {
+    // Quoting fails only for NUL, which is escaped first.
+    shlex::try_quote(&escape_unprintable(word)).unwrap_or_default().into_owned()
+}
+
 /// Writes the bytes that are not UTF-8 as escapes, so that two different files never look the same.
 pub fn escape_invalid_utf8(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()

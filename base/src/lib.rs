@@ -22,7 +22,7 @@ pub mod state_dir;
 pub use self::abs_path::AbsPath;
 pub use self::dotenv::is_dotenv_name;
 pub use self::error::{Context, IoError, is_absent};
-pub use self::escape::{escape_invalid_utf8, escape_unprintable};
+pub use self::escape::{escape_invalid_utf8, escape_unprintable, shell_quote};
 pub use self::random::random;
 pub use self::secret::Secret;
 pub use self::state_dir::{StateDir, StateDirError};

@@ -31,8 +31,8 @@ pub use rules::{
     Rules, Verdict, Via, matches_words,
 };
 pub use server::{
-    FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy, ProxyAuth,
-    Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,
+    Attendance, FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy,
+    ProxyAuth, Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,
 };
 pub use tls::{
     Certificate, LoadedRoots, Roots, RootsError, RouteCertificates, java_store, provider as tls_provider,

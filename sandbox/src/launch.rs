@@ -12,7 +12,7 @@ use crate::backend::{Backend, BackendSupport, seatbelt};
 pub use crate::error::{SetupError, SetupErrorKind};
 pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, TOOL_SOCKET};
 pub use crate::plan::{MaskUpdate, MovedRoot, Repair, RepairOutcome, RepairRequest};
-use crate::plan::{Plan, WriteRules};
+use crate::plan::{Plan, Stub, WriteGrant, WriteRules};
 use crate::write_protocol::VersionMount;
 
 /// The addresses at which the daemon serves DNS inside a sandbox. Resolvers fall back to the second address when they
@@ -42,6 +42,22 @@ pub enum ToHelper {
     ///
     /// The response is a `Result<(), SetupError>`.
     MountVersions(Vec<VersionMount>),
+    /// Mount a granted path in a running sandbox. The response socket is followed by the sandbox's user namespace, its
+    /// mount namespace, and every [`FdRole::Scratch`] that it has, the oldest first.
+    ///
+    /// The response is a `Result<(), SetupError>` with the new mount, and the scratch tmpfs of that mount.
+    MountGrant(Box<GrantMount>),
+}
+
+/// The mounts for one granted path.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GrantMount {
+    /// A plan with only the mounts at and beneath the path.
+    pub plan: Plan,
+    /// The path.
+    pub path: AbsPath,
+    /// What to create in the sandbox, if the mount point is hidden there.
+    pub stub: Option<Stub>,
 }
 
 /// One resource limit. `None` means unlimited.
@@ -218,8 +234,11 @@ pub enum LockResponse {
 }
 
 /// A message to a first process whose command is running.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
+    /// Have the write broker serve one more folder. The workspace's lock file comes with the message, locked
+    /// exclusively, so the broker serves no call between the mount and this message.
+    GrantWrites(Box<WriteGrant>),
     /// Send this signal to the command's process group.
     Signal(i32),
     /// Send SIGTERM to every process, and exit once they have all ended.

@@ -47,10 +47,11 @@ pub use self::backend::{Backend, BackendSelection, BackendSupport, Gap, GapKind,
 pub use self::held_names::{HeldSettings, TEMPORARY_PREFIX, held_paths_starting_with};
 pub use self::hold_reason::HoldReason;
 pub use self::plan::{
-    Access, EntryKind, FolderWatcher, FsPolicy, Guard, GuardRecord, GuardScanner, GuardedPath, Hold,
-    HostFacts, Layer, LayerPolicy, LayerRules, LayerStorage, LiveMask, MaskChange, MaskEntries, MaskUpdate,
-    Mount, MountKind, Origin, OverlayMode, PathAccess, PathDecision, PathRule, Pattern, PatternError, Plan,
-    PlanError, ScanScope, Source, Stub, Verdict, View, Visibility, WriteRules, is_git_folder_name,
+    Access, EntryKind, FolderWatcher, FsPolicy, GrantError, GrantPlanner, Guard, GuardRecord, GuardScanner,
+    GuardedPath, Hold, HostFacts, Layer, LayerPolicy, LayerRules, LayerStorage, LiveMask, MaskChange,
+    MaskEntries, MaskUpdate, Mount, MountKind, NeedsRestart, Origin, OverlayMode, PathAccess, PathDecision,
+    PathRule, Pattern, PatternError, Plan, PlanError, PlannedGrant, ScanScope, Source, Stub, Verdict, View,
+    Visibility, WriteGrant, WriteRules, is_git_folder_name,
 };
 pub use self::process::limits::{DefaultLimits, Resources};
 pub use self::process::probe;

@@ -37,6 +37,8 @@ pub enum FromBroker {
         /// The rule that forbids the change.
         rule: PathRule,
     },
+    /// The sandbox has tried to change this path, which is in no writable folder. This is sent once for each path.
+    ReadOnly(AbsPath),
     /// The sandbox writes this file, whose name is that of a key or of settings. It must not be hidden from the
     /// sandbox.
     Wrote(FileId),

@@ -1,5 +1,6 @@
 //! Policy files: how they are found, merged, approved, explained and reloaded.
 
+mod changed_approval;
 mod explain;
 mod init;
 mod layers;

@@ -7,5 +7,6 @@ mod exit_report;
 mod list_and_revoke;
 mod over_ssh;
 mod run;
+mod selection;
 mod stop_order;
 mod terminal;

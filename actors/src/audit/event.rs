@@ -158,6 +158,14 @@ pub enum Event {
     SessionAllow { host: String },
     #[strum_discriminants(strum(serialize = "session.deny"))]
     SessionDeny { host: String },
+    #[strum_discriminants(strum(serialize = "session.request"))]
+    SessionRequest { kind: &'static str, value: String, reason: String },
+    #[strum_discriminants(strum(serialize = "session.grant"))]
+    SessionGrant { kind: &'static str, value: String },
+    #[strum_discriminants(strum(serialize = "session.decline"))]
+    SessionDecline { kind: &'static str, value: String },
+    #[strum_discriminants(strum(serialize = "session.restart"))]
+    SessionRestart,
     #[strum_discriminants(strum(serialize = "session.reload"))]
     SessionReload { hosts: Vec<String>, tools: Vec<String>, secrets: Vec<String> },
     #[strum_discriminants(strum(serialize = "setup.step"))]
@@ -265,6 +273,9 @@ pub enum Event {
     WriteDeny {
         path: String,
         rule: String,
+        /// If the path is in no writable folder, the folder to grant.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        folder: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },

@@ -174,6 +174,7 @@ impl Exec {
             audit: services.audit.clone(),
             tool: Some(name.clone()),
             refusals: refusals.clone(),
+            session: None,
         };
         let network = LiveRules::new(std::mem::take(&mut spec.network), None);
         let (inherited, secrets, notes) = (inherited.clone(), secrets.clone(), notes.clone());

@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use airlock_base::AbsPath;
 use airlock_journal::changes::Format;
 use airlock_journal::timeline::{CheckpointName, ListedCheckpoint};
+use airlock_policy::spec::Grant;
+use airlock_proxy::Host;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::Outcome;
@@ -22,6 +24,35 @@ pub enum ToolRequest {
     Exec(Call),
     /// Use the session's own journal.
     Journal(JournalCall),
+    /// Describe the session's own rules. The response is [`ToolReply::Explanation`].
+    Explain(ExplainQuery),
+    /// Ask the operator for access, for this reason. The response is [`ToolReply::Ended`].
+    Access(Grant, String),
+}
+
+/// What a session wants explained.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ExplainQuery {
+    /// All of its rules.
+    Session,
+    /// One path.
+    Path {
+        /// The path, with its symlinks resolved in the sandbox.
+        path: AbsPath,
+        /// Whether the path exists in the sandbox.
+        is_visible: bool,
+    },
+    /// One host and port.
+    Host(Host, u16),
+}
+
+/// The answer to an [`ExplainQuery`], in two forms.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    /// For people and agents.
+    pub lines: Vec<String>,
+    /// A JSON object.
+    pub json: String,
 }
 
 /// What a session may do with its own journal.
@@ -76,6 +107,8 @@ pub enum ToolReply {
     Tools(Vec<ToolInfo>),
     /// The message carries a file with the diff. The strings are notes about what that leaves out.
     Diff(Vec<String>),
+    /// The response to [`ToolRequest::Explain`].
+    Explanation(Explanation),
     /// Checkpoints of the session.
     Checkpoints(Vec<ListedCheckpoint>),
     /// The tool runs. The message carries the pipes for the tool's input, its redacted output and, unless that is

@@ -4,6 +4,10 @@ mod agent_state_note;
 mod layer_note;
 mod note;
 
+use std::time::Duration;
+
+use airlock_policy::spec::{Grant, SessionName};
+use airlock_proxy::HostPattern;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::agent_state_note::{ConflictSide, StateNote, UnsavedFiles};
@@ -25,12 +29,36 @@ pub struct Outcome {
     pub unaccepted: Vec<String>,
     /// The session's id, if it ran an agent. A client at a terminal sums up that session's changes.
     pub agent_session: Option<SessionId>,
+    /// Present if an operator has ended the session in order to start it again.
+    pub restart: Option<Box<Restart>>,
+}
+
+/// What a session passes on to the session that restarts it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restart {
+    /// The session's name.
+    pub name: Option<SessionName>,
+    /// How long the session was allowed to run.
+    pub timeout: Option<Duration>,
+    /// The paths and the ports that the operator has granted.
+    pub granted: Vec<Grant>,
+    /// The hosts that the operator has allowed (`true`) or denied (`false`), oldest first.
+    pub hosts: Vec<(HostPattern, bool)>,
+    /// The id of the agent's conversation, if the agent named one as it exited.
+    pub conversation: Option<String>,
 }
 
 impl Outcome {
     /// An outcome with this status and no notes.
     pub fn silent(status: u8) -> Self {
-        Self { status, notes: Vec::new(), worth_retrying: false, unaccepted: Vec::new(), agent_session: None }
+        Self {
+            status,
+            notes: Vec::new(),
+            worth_retrying: false,
+            unaccepted: Vec::new(),
+            agent_session: None,
+            restart: None,
+        }
     }
 
     /// An outcome with this status and one note.

@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use airlock_base::AbsPath;
 use airlock_journal::JournalError;
+use airlock_policy::spec::Grant;
 use parking_lot::Mutex;
 
 use super::agent_state_note::StateNote;
@@ -53,6 +54,16 @@ pub enum Note {
         tool: Option<String>,
         rule: String,
         paths: Vec<String>,
+    },
+    /// The session tried to change `paths`, which are in no writable folder. The policy line `rule` would allow that.
+    WritesOutside {
+        rule: String,
+        paths: Vec<String>,
+    },
+    /// The session asked for this with `airlock request`, and nobody answered.
+    Unanswered {
+        grant: Grant,
+        reason: String,
     },
     WorkspaceMoved(AbsPath),
     CpuLimit {
@@ -141,9 +152,15 @@ impl fmt::Display for Note {
             Self::CheckpointFailed(error) => write!(out, "a prompt has no checkpoint: {error}"),
             Self::WritesRefused { tool, rule, paths } => {
                 let who = tool.as_ref().map_or("the session".to_owned(), |tool| format!("the tool {tool}"));
-                let named = paths[..paths.len().min(MAX_NAMED_PATHS)].join(", ");
-                let more = if paths.len() > MAX_NAMED_PATHS { " and more" } else { "" };
-                write!(out, "{who} was refused a change of {named}{more} by the rule {rule}")
+                write!(out, "{who} was refused a change of {} by the rule {rule}", first_paths(paths))
+            }
+            Self::WritesOutside { rule, paths } => write!(
+                out,
+                "the session could not change {}; to allow that, add to the policy: fs: [{rule:?}]",
+                first_paths(paths)
+            ),
+            Self::Unanswered { grant, reason } => {
+                write!(out, "nobody answered the session's request for {grant}, whose reason was {reason:?}")
             }
             Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),
             Self::CpuLimit { seconds } => {
@@ -210,6 +227,11 @@ impl fmt::Display for Note {
             Self::Truncated => out.write_str("more notes were left out; see `airlock daemon logs`"),
         }
     }
+}
+
+fn first_paths(paths: &[String]) -> String {
+    let more = if paths.len() > MAX_NAMED_PATHS { " and more" } else { "" };
+    paths[..paths.len().min(MAX_NAMED_PATHS)].join(", ") + more
 }
 
 fn comma_separated(items: &BTreeSet<String>) -> String {

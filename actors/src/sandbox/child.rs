@@ -1,16 +1,16 @@
 //! The actor that owns one sandbox's process tree, through its first process.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use airlock_base::framing::Received;
 use airlock_base::{Context, framing};
-use airlock_sandbox::Backend;
 use airlock_sandbox::launch::{
     Command, FromInit, Launch, LaunchResponse, SetupError, SetupErrorKind, ToInit,
 };
+use airlock_sandbox::{Backend, WriteGrant};
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -42,6 +42,8 @@ pub enum ChildMessage {
     /// sandbox's descriptors, and a quick exit must not interrupt that. The channel is notified each time the command
     /// is suspended.
     Watch(Option<mpsc::Sender<()>>),
+    /// Tell the write broker about a granted folder, and pass it the workspace's lock.
+    GrantWrites(Box<WriteGrant>, OwnedFd),
     /// Send a signal to the command.
     Signal(i32, oneshot::Sender<()>),
 }
@@ -118,8 +120,8 @@ fn can_use_built_spare(_: &[OwnedFd]) -> bool {
 }
 
 /// Sends a message to the first process. It is not an error if that process has just exited.
-async fn send(process: &mut FirstProcess, message: ToInit) -> io::Result<()> {
-    match process.sender.send(&message, &[]).await {
+async fn send(process: &mut FirstProcess, message: ToInit, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    match process.sender.send(&message, fds).await {
         Err(error) if framing::is_closed(&error) => Ok(()),
         result => result,
     }
@@ -173,9 +175,13 @@ impl Worker for Child {
                 let receiver = receiver.ok_or(ChildError::NotLaunched)?;
                 this.node().spawn(watch(this.node().clone(), receiver, on_suspend, self.is_empty.clone()));
             }
+            ChildMessage::GrantWrites(grant, lock) => {
+                let process = self.process.as_mut().ok_or(ChildError::NotLaunched)?;
+                send(process, ToInit::GrantWrites(grant), &[lock.as_fd()]).await?;
+            }
             ChildMessage::Signal(number, reply) => {
                 if let (Some(process), Some(_)) = (&mut self.process, Signal::from_named_raw(number)) {
-                    send(process, ToInit::Signal(number)).await?;
+                    send(process, ToInit::Signal(number), &[]).await?;
                 }
                 reply.send(()).ok();
             }
@@ -192,7 +198,8 @@ impl Worker for Child {
             return;
         }
         if self.is_running {
-            let terminate = async { send(&mut process, ToInit::Terminate).await.and(process.exited().await) };
+            let terminate =
+                async { send(&mut process, ToInit::Terminate, &[]).await.and(process.exited().await) };
             if matches!(timeout(TERMINATION_GRACE, terminate).await, Ok(Ok(()))) {
                 return;
             }

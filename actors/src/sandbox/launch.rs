@@ -1,5 +1,6 @@
 //! Starts one sandbox, for a session or for a tool, with the actors that own its parts.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use airlock_base::{AbsPath, Context, Secret};
 use airlock_policy::spec::SandboxSpec;
 use airlock_proxy::{LiveRules, ProxyAuth, RouteCertificates, Rules};
 use airlock_sandbox::launch::{Command, FdRole, Inherited, Launch, SandboxFds, SetupErrorKind, ToolAccess};
-use airlock_sandbox::{Backend, FsPolicy, HostFacts, Plan, seatbelt};
+use airlock_sandbox::{Backend, FsPolicy, GrantPlanner, HostFacts, Plan, seatbelt};
 
 use super::journal::SessionJournal;
 use super::overlay_guard::{OverlayGuard, OverlayState};
+use super::path_grants::{PathGrants, PathGrantsMessage};
+use super::ports::PortListeners;
 use super::private_layer::{PlannedLayer, PrivateLayer};
 use super::scratch;
 use super::secret_search::SecretSearch;
@@ -24,21 +27,22 @@ use crate::sandbox::isolation::Isolation;
 use crate::sandbox::network_files;
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::path_guard::{GuardWatch, PathGuard};
-use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxyLogin, ProxySockets, PublishedPorts};
+use crate::sandbox::proxy::{Proxy, ProxyConfig, ProxyLogin, ProxyMessage, ProxySockets};
 use crate::secrets::SecretMessage;
 use crate::services::Services;
-use crate::services::secret_indexes::OpenIndexes;
 use crate::supervision;
 use crate::supervision::{Address, Node, Reason};
 
 /// This port is above Linux's range of ephemeral ports, where a server of the user's is unlikely to listen.
 const FIRST_PROXY_PORT: u16 = 61080;
-const SEARCH_OPERATION: &str = "search for secrets";
 const LAYER_OPERATION: &str = "open the workspace's private layer";
 
 /// A sandbox that has been planned and not yet launched.
 pub struct PlannedSandbox {
     pub plan: Plan,
+    /// Present if paths can be granted to the running sandbox.
+    planner: Option<GrantPlanner>,
+    workspace: AbsPath,
     broker: Option<PlannedBroker>,
     search: SecretSearch,
     layer: Option<PlannedLayer>,
@@ -70,6 +74,11 @@ pub struct LaunchParams {
 /// A sandbox whose command runs. After `child` gets [`ChildMessage::Watch`], the command's exit stops the owner.
 pub struct RunningSandbox {
     pub child: Address<ChildMessage>,
+    pub proxy: Address<ProxyMessage>,
+    /// Present if paths can be granted to the sandbox.
+    pub path_grants: Option<Address<PathGrantsMessage>>,
+    /// For each published port that was in use, the port that listens instead.
+    pub moved_ports: BTreeMap<u16, u16>,
     pub tool_socket: Option<OwnedFd>,
     pub terminal: Option<OwnedFd>,
     pub lock_socket: Option<OwnedFd>,
@@ -93,11 +102,11 @@ pub async fn plan(
     if support.backend == Backend::None {
         (fs.scopes, fs.layer) = (Vec::new(), None);
     }
-    let request = |reply| OpenIndexes { scopes: fs.scopes.clone(), reply };
-    let indexes = services.indexes.ask(request).await.context(SEARCH_OPERATION)?.context(SEARCH_OPERATION)?;
-    let search = SecretSearch::new(indexes, owner.workspace.clone());
+    let search = SecretSearch::open(services, &fs, &owner.workspace).await?;
+    let workspace = owner.workspace.clone();
+    let takes_grants = owner.tool.is_none() && support.backend == Backend::Namespaces;
     // A slow or hung file system must not delay other sessions.
-    let (plan, broker, search, layer, certificates, env) = unblock(move || {
+    let (plan, planner, broker, search, layer, certificates, env) = unblock(move || {
         let certificates =
             RouteCertificates::generate(&network.routes).context("make the routes' certificates")?;
         network_files::provide_name_service(&mut fs).context("read /etc/hosts")?;
@@ -112,19 +121,21 @@ pub async fn plan(
         if let Some(scan) = held_scan {
             scan.run(&mut fs, scan_start);
         }
-        search.add_to(&mut fs, &host).context(SEARCH_OPERATION)?;
+        search.add_to(&mut fs, &host)?;
         let begin = |policy| PlannedLayer::begin(policy, &state_dir, &owner, resources.layer_bytes());
         let layer = fs.layer.as_mut().map(begin).transpose().context(LAYER_OPERATION)?;
         let plan = Plan::new(&fs, &cwd, &host).map_err(Reason::refused)?;
         layer.iter().try_for_each(|layer| layer.prepare(&plan)).context(LAYER_OPERATION)?;
         let broker = PlannedBroker::new(&plan, support, owner, state_dir)?;
-        Ok::<_, Reason>((plan, broker, search, layer, certificates, env))
+        let planner = takes_grants.then(|| GrantPlanner::new(fs, cwd, &plan));
+        Ok::<_, Reason>((plan, planner, broker, search, layer, certificates, env))
     })
     .await?;
     spec.env = env;
     let seatbelt =
         (isolation.support.backend == Backend::Seatbelt).then(|| seatbelt_policy(&plan, &spec.network));
-    Ok(PlannedSandbox { plan, broker, search, layer, certificates, seatbelt, isolation: isolation.clone() })
+    let isolation = isolation.clone();
+    Ok(PlannedSandbox { plan, planner, workspace, broker, search, layer, certificates, seatbelt, isolation })
 }
 
 fn seatbelt_policy(plan: &Plan, rules: &Rules) -> seatbelt::SeatbeltRules {
@@ -140,7 +151,8 @@ impl PlannedSandbox {
         services: &Services,
         params: LaunchParams,
     ) -> Result<RunningSandbox, Reason> {
-        let Self { mut plan, broker, search, layer, certificates, seatbelt, isolation } = self;
+        let Self { mut plan, planner, workspace, broker, search, layer, certificates, seatbelt, isolation } =
+            self;
         let support = isolation.support;
         let has_own_network = support.backend.has_namespaces();
         let LaunchParams {
@@ -179,7 +191,9 @@ impl PlannedSandbox {
         let listen = [proxy].into_iter().chain(rules.local_addresses()).collect();
         let intercepted_ranges =
             rules.intercepted_ranges().iter().map(|range| (range.addr(), range.prefix_len())).collect();
-        let published = PublishedPorts::bind(&rules, has_own_network).map_err(Reason::refused)?;
+        let published =
+            PortListeners::publish(&rules, &Rules::default(), has_own_network).map_err(Reason::refused)?;
+        let moved_ports = published.moved.clone();
         // On the host's network, other programs can reach the proxy too, so it requires a password.
         let auth = if has_own_network {
             None
@@ -195,10 +209,11 @@ impl PlannedSandbox {
             inherited,
             broker: None,
         };
+        let mut broker_actor = None;
         if let Some(broker) = broker {
-            let (start, fds) =
+            let (actor, start, fds) =
                 broker.start(owner, services, &notes, journal).await.map_err(Reason::refused)?;
-            command.broker = Some(start);
+            (command.broker, broker_actor) = (Some(start), Some(actor));
             stdio.extend([fds.daemon, fds.lock_file]);
         }
         let scratch = match support.backend {
@@ -232,7 +247,7 @@ impl PlannedSandbox {
         let mut fds: SandboxFds = roles.into_iter().zip(received_fds).collect();
         let namespaces: Vec<_> = take_fds(&mut fds, FdRole::Namespace).into_iter().map(Arc::new).collect();
         let scratch_fs = take_fds(&mut fds, FdRole::Scratch).into_iter().map(Arc::new);
-        let overlay_fds = BlockingDrop::new(namespaces.iter().cloned().chain(scratch_fs).collect());
+        let overlay_fds = BlockingDrop::new(Vec::from_iter(namespaces.iter().cloned().chain(scratch_fs)));
         let roots = take_fds(&mut fds, FdRole::GuardRoot).into_iter().map(Arc::new).collect();
         let tool_socket = take_fds(&mut fds, FdRole::ToolSocket).pop();
         let terminal = take_fds(&mut fds, FdRole::Terminal).pop();
@@ -251,9 +266,24 @@ impl PlannedSandbox {
             login,
             fd_share: services.fd_share.clone(),
         };
-        supervision::start(owner, "", |node| Proxy::new(node, config, sockets))
+        let proxy = supervision::start(owner, "", |node| Proxy::new(node, config, sockets))
             .await
             .map_err(Reason::refused)?;
+        let mut path_grants = None;
+        if let Some((planner, broker)) = planner.zip(broker_actor) {
+            let grants = PathGrants {
+                planner,
+                fds: BlockingDrop::new(overlay_fds.clone()),
+                support,
+                workspace,
+                session: owner.clone(),
+                child: child.clone(),
+                broker,
+                services: services.clone(),
+                notes: notes.clone(),
+            };
+            path_grants = Some(supervision::start(owner, "", |_| Ok(grants)).await.map_err(Reason::refused)?);
+        }
         if !namespaces.is_empty() && !overlays.search.is_empty() {
             let guard = OverlayGuard {
                 state: Arc::new(overlays),
@@ -263,20 +293,13 @@ impl PlannedSandbox {
             supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
         }
         if let Some(watch) = watch {
-            let guard = PathGuard {
-                watch,
-                namespaces,
-                roots,
-                services: services.clone(),
-                notes,
-                protected: Default::default(),
-            };
+            let guard = PathGuard::new(watch, namespaces, roots, services, &notes);
             supervision::start(owner, "", |_| Ok(guard)).await.map_err(Reason::refused)?;
         }
         if let Some(limit) = spec.timeout {
             stop_after(owner, limit);
         }
-        Ok(RunningSandbox { child, tool_socket, terminal, lock_socket })
+        Ok(RunningSandbox { child, proxy, path_grants, moved_ports, tool_socket, terminal, lock_socket })
     }
 }
 

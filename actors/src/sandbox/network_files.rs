@@ -14,7 +14,7 @@ use airlock_sandbox::{FsPolicy, open_regular_no_symlinks, read_at_most};
 type Env = BTreeMap<OsString, OsString>;
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"];
-const NO_PROXY_HOSTS: &str = "localhost,127.0.0.1,::1";
+const NO_PROXY_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
 
 /// The file with every root certificate, and the variables of the programs that use such a file instead of the
 /// system's.

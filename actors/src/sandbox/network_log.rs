@@ -1,11 +1,14 @@
 //! Turns a proxy's decisions into records of the audit log.
 
 use std::io;
+use std::sync::Arc;
 
-use airlock_proxy::{Decision, Verdict, Via};
+use airlock_policy::spec::Grant;
+use airlock_proxy::{Decision, HostPattern, LiveRules, Refusal, Target, Verdict, Via};
 
 use crate::audit::{Audit, Event};
 use crate::sandbox::refusals::Refusals;
+use crate::sandbox::requests::{AccessRequest, Requests};
 
 const MAX_METHOD_LENGTH: usize = 16;
 const MAX_PATH_LENGTH: usize = 256;
@@ -15,10 +18,13 @@ pub struct NetworkLog {
     /// Set if the sandbox is a tool's.
     pub tool: Option<String>,
     pub refusals: Refusals,
+    /// The rules and the requests of a session's own sandbox.
+    pub session: Option<(Arc<LiveRules>, Requests)>,
 }
 
 impl NetworkLog {
     pub async fn record(&self, Decision { target, via, verdict, request }: Decision) -> io::Result<()> {
+        target.iter().for_each(|target| self.ask_operator(target, &verdict));
         let (tool, patterns) = (self.tool.clone(), &self.audit.patterns);
         // A tool has secrets, and could put one in a host name.
         let logged_host = target.as_ref().map(|target| patterns.redact_host(&target.host.to_string()));
@@ -39,12 +45,26 @@ impl NetworkLog {
             (Verdict::Ask, via) => Event::NetAsk { host, port, via },
             (Verdict::Deny(refusal), via) => {
                 let reason = refusal.code();
-                if let Some(target) = target {
+                let is_quiet = |target: &Target| {
+                    self.session.as_ref().is_some_and(|(rules, _)| rules.current().is_quiet(&target.host))
+                };
+                if let Some(target) = target.filter(|target| !is_quiet(target)) {
                     self.refusals.add(tool.clone(), target, host, refusal);
                 }
                 Event::NetDeny { host: logged_host, port: logged_port, via, reason, method, path, tool }
             }
         };
         self.audit.record(event).await
+    }
+
+    /// Adds a request if the operator is to be asked about this decision.
+    fn ask_operator(&self, Target { host, port }: &Target, verdict: &Verdict) {
+        let Some((rules, requests)) = &self.session else { return };
+        let grant = match verdict {
+            Verdict::Ask => Grant::Host(HostPattern::Exact(host.clone())),
+            Verdict::Deny(Refusal::LocalPort) if rules.current().asks() => Grant::LocalPort(*port),
+            _ => return,
+        };
+        requests.add(AccessRequest { grant, reason: None, is_hidden: false });
     }
 }

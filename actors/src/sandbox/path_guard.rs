@@ -128,6 +128,23 @@ pub struct PathGuard {
 }
 
 impl PathGuard {
+    pub fn new(
+        watch: GuardWatch,
+        namespaces: Vec<Arc<OwnedFd>>,
+        roots: Vec<Arc<OwnedFd>>,
+        services: &Services,
+        notes: &Notes,
+    ) -> Self {
+        Self {
+            watch,
+            namespaces,
+            roots,
+            services: services.clone(),
+            notes: notes.clone(),
+            protected: BTreeSet::new(),
+        }
+    }
+
     /// Protects the changed paths again, and returns those that were unprotected.
     async fn protect(&mut self, change: Option<PathChange>) -> Result<Vec<GuardedPath>, ActorError> {
         let (found, moved_roots) = self.watch.scan(&self.services.watcher, change).await?;

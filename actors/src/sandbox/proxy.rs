@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::io;
+use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use airlock_base::Context;
 use airlock_proxy::{
-    Decision, Egress, FdShare, LOOPBACK, LiveRules, LoginCallback, LoginHandler, Owner, ProxyAuth, Redactor,
+    Decision, Egress, FdShare, LiveRules, LoginCallback, LoginHandler, Owner, ProxyAuth, Redactor,
     RouteCertificates, Rules, SystemNetwork,
 };
 use airlock_sandbox::launch::{FdRole, SandboxFds, SetupError, SocketRequest};
@@ -19,14 +18,42 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use crate::async_io::Channel;
 use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::sandbox::network_log::NetworkLog;
+use crate::sandbox::ports::PortListeners;
 use crate::secrets::SecretMessage;
 use crate::supervision::{ActorError, Address, Node, Role, Worker};
 
-pub struct Proxy;
+pub struct Proxy {
+    proxy: RunningProxy,
+    socket_channel: Arc<Mutex<SocketChannel>>,
+    /// Only a proxy on the host's network has a password.
+    has_own_network: bool,
+}
+
+pub enum ProxyMessage {
+    /// Open the listeners that the first rules need, and the second do not.
+    Listen(Box<Rules>, Arc<Rules>, oneshot::Sender<Result<PortListeners, SetupError>>),
+    /// Serve listeners, whose ports are in the current rules by now.
+    Serve(PortListeners),
+}
 
 impl Worker for Proxy {
-    type Message = ();
+    type Message = ProxyMessage;
     const ROLE: Role = Role::Proxy;
+
+    async fn handle(
+        &mut self,
+        this: &Address<ProxyMessage>,
+        message: ProxyMessage,
+    ) -> Result<(), ActorError> {
+        match message {
+            // The reply fails only if the session is ending.
+            ProxyMessage::Listen(rules, current, reply) => {
+                _ = reply.send(self.listen(&rules, &current).await)
+            }
+            ProxyMessage::Serve(listeners) => self.serve_ports(this.node(), listeners)?,
+        }
+        Ok(())
+    }
 }
 
 /// A proxy's configuration.
@@ -58,36 +85,7 @@ type RunningProxy = Arc<airlock_proxy::Proxy<SystemNetwork, ProxyOwner>>;
 pub struct ProxySockets {
     pub fds: SandboxFds,
     pub socket_channel: OwnedFd,
-    pub published: PublishedPorts,
-}
-
-/// The listeners on the host, each with the port in the sandbox to which it forwards.
-pub struct PublishedPorts(Vec<(TcpListener, u16)>);
-
-impl PublishedPorts {
-    /// If the sandbox shares the host's network, a port that keeps its number needs no listener.
-    pub fn bind(rules: &Rules, has_own_network: bool) -> Result<Self, SetupError> {
-        let mut listeners = Vec::new();
-        for (host_port, sandbox_port) in rules.published.iter() {
-            if !has_own_network && host_port == sandbox_port {
-                continue;
-            }
-            for address in LOOPBACK.map(|address| SocketAddr::new(address, *host_port)) {
-                match TcpListener::bind(address) {
-                    // This machine has no IPv6.
-                    Err(error) if address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
-                    listener => {
-                        let advice = format!("publish it at another port, as in 8080:{sandbox_port}");
-                        let listener = listener
-                            .context(format_args!("publish port {sandbox_port} at {address}"))
-                            .map_err(|error| SetupError::from(error).advise(&advice))?;
-                        listeners.push((listener, *sandbox_port));
-                    }
-                }
-            }
-        }
-        Ok(Self(listeners))
-    }
+    pub published: PortListeners,
 }
 
 impl Proxy {
@@ -98,8 +96,9 @@ impl Proxy {
             login.map(|login| ((login.handler, login.patterns), login.callbacks)).unzip();
         let channel =
             SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
+        let socket_channel = Arc::new(Mutex::new(channel));
         let owner =
-            ProxyOwner { node: node.clone(), log, secrets, login, socket_channel: Mutex::new(channel) };
+            ProxyOwner { node: node.clone(), log, secrets, login, socket_channel: socket_channel.clone() };
         let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
         for (role, socket) in sockets.fds {
             let proxy = proxy.clone();
@@ -115,14 +114,33 @@ impl Proxy {
                 other => return Err(UnexpectedFd(other).into()),
             }
         }
-        for (listener, sandbox_port) in sockets.published.0 {
-            serve(node, proxy.clone().serve_published(tcp_listener(listener.into())?, sandbox_port));
-        }
+        let actor = Self { proxy: proxy.clone(), socket_channel, has_own_network: auth.is_none() };
+        actor.serve_ports(node, sockets.published)?;
         if let Some(callbacks) = callbacks {
-            // Only a proxy on the host's network has a password.
-            serve(node, serve_login_callbacks(proxy, callbacks, auth.is_none()));
+            serve(node, serve_login_callbacks(proxy, callbacks, actor.has_own_network));
         }
-        Ok(Self)
+        Ok(actor)
+    }
+
+    async fn listen(&self, rules: &Rules, current: &Rules) -> Result<PortListeners, SetupError> {
+        let mut listeners = PortListeners::publish(rules, current, self.has_own_network)?;
+        for address in rules.local_addresses() {
+            if self.has_own_network && !current.local_ports.contains(&address.port()) {
+                let socket = self.socket_channel.lock().await.request_socket(address.is_ipv6()).await;
+                listeners.add_local(socket, address)?;
+            }
+        }
+        Ok(listeners)
+    }
+
+    fn serve_ports(&self, node: &Arc<Node>, listeners: PortListeners) -> io::Result<()> {
+        for (socket, port) in listeners.local {
+            serve(node, self.proxy.clone().serve_local_port(tcp_listener(socket)?, port));
+        }
+        for (listener, host_port) in listeners.published {
+            serve(node, self.proxy.clone().serve_published(tcp_listener(listener.into())?, host_port));
+        }
+        Ok(())
     }
 }
 
@@ -178,7 +196,7 @@ struct ProxyOwner {
     secrets: Address<SecretMessage>,
     login: Option<(Arc<dyn LoginHandler>, LivePatterns)>,
     /// The lock lets one tunnel at a time use the channel.
-    socket_channel: Mutex<SocketChannel>,
+    socket_channel: Arc<Mutex<SocketChannel>>,
 }
 
 /// The channel on which PID 1 creates sockets in the sandbox's network namespace.

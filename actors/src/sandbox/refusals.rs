@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use airlock_proxy::{HostPattern, Refusal, Rules, Target};
+use airlock_proxy::{Refusal, Rules, Target};
 use parking_lot::Mutex;
 
 use crate::outcome::{NetworkSetting, Note};
@@ -26,15 +26,9 @@ pub struct Refusals {
     refused: Arc<Mutex<Vec<RefusedConnection>>>,
     /// Whether a connection was made only because the mode is `observe`.
     observed: Arc<AtomicBool>,
-    /// Hosts that are left out of the report, because the agent contacts them on its own and works without them.
-    quiet_hosts: Arc<[HostPattern]>,
 }
 
 impl Refusals {
-    pub fn new(quiet_hosts: Vec<HostPattern>) -> Self {
-        Self { refused: Arc::default(), observed: Arc::default(), quiet_hosts: quiet_hosts.into() }
-    }
-
     pub fn add(&self, tool: Option<String>, target: Target, host: String, refusal: Refusal) {
         let mut refused = self.refused.lock();
         let is_about_policy = matches!(
@@ -46,10 +40,9 @@ impl Refusals {
                 | Refusal::RouteRule
                 | Refusal::Handshake
         );
-        let is_quiet = tool.is_none() && self.quiet_hosts.iter().any(|pattern| pattern.covers(&target.host));
         let is_new =
             refused.iter().all(|old| (&old.tool, &old.target, &old.refusal) != (&tool, &target, &refusal));
-        if is_about_policy && !is_quiet && is_new && refused.len() <= MAX_REPORTED {
+        if is_about_policy && is_new && refused.len() <= MAX_REPORTED {
             refused.push(RefusedConnection { tool, target, host, refusal });
         }
     }

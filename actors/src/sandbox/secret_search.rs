@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use airlock_base::AbsPath;
 use airlock_base::paths::real_path;
+use airlock_base::{AbsPath, Context, IoError};
 use airlock_sandbox::secrets::{Changes, IndexListener, Needed, SecretFiles, SecretIndex};
 use airlock_sandbox::{Access, FsPolicy, HostFacts, Layer, OpenFolder};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::services::Services;
+use crate::services::secret_indexes::OpenIndexes;
+
+const OPERATION: &str = "search for secrets";
 /// Beyond this many paths, everything counts as changed.
 const MAX_PATHS: usize = 1024;
 
@@ -23,16 +27,19 @@ pub struct SecretSearch {
 }
 
 impl SecretSearch {
-    pub fn new(indexes: Vec<Arc<SecretIndex>>, workspace: AbsPath) -> Self {
+    /// Opens the index of each scope of `fs`.
+    pub async fn open(services: &Services, fs: &FsPolicy, workspace: &AbsPath) -> Result<Self, IoError> {
+        let request = |reply| OpenIndexes { scopes: fs.scopes.clone(), reply };
+        let indexes = services.indexes.ask(request).await.context(OPERATION)?.context(OPERATION)?;
         let changes = Arc::new(HostChanges {
-            workspace,
+            workspace: workspace.clone(),
             pending: Mutex::default(),
             added: Notify::new(),
             is_urgent: Notify::new(),
         });
         let listener: Arc<dyn IndexListener> = changes.clone();
         indexes.iter().for_each(|index| index.add_listener(Arc::downgrade(&listener)));
-        Self { indexes, changes, workspace: OnceLock::new() }
+        Ok(Self { indexes, changes, workspace: OnceLock::new() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,7 +47,7 @@ impl SecretSearch {
     }
 
     /// Adds the secrets to `fs`. This call blocks.
-    pub fn add_to(&self, fs: &mut FsPolicy, host: &HostFacts) -> io::Result<()> {
+    pub fn add_to(&self, fs: &mut FsPolicy, host: &HostFacts) -> Result<(), IoError> {
         let (mut mount_points, mut writable) = (Vec::new(), Vec::new());
         for rule in fs.rules.iter().filter(|rule| rule.access.grants() && !self.is_empty()) {
             let path = real_path(&rule.path).unwrap_or_else(|_| rule.path.clone());
@@ -54,11 +61,11 @@ impl SecretSearch {
             false => Needed::Everything,
         };
         if !self.is_empty() {
-            let workspace = OpenFolder::open(&self.changes.workspace)?;
+            let workspace = OpenFolder::open(&self.changes.workspace).context(OPERATION)?;
             self.workspace.get_or_init(|| workspace);
         }
         for index in &self.indexes {
-            fs.found_secrets.extend(index.secrets_for_launch(&needed, host.mounts())?);
+            fs.found_secrets.extend(index.secrets_for_launch(&needed, host.mounts()).context(OPERATION)?);
         }
         Ok(())
     }

@@ -15,5 +15,5 @@ mod values;
 pub use self::error::{FetchErrors, RedactionError, SourceError};
 pub use self::message::{Lease, SecretMessage};
 pub(crate) use self::source::resolve_command;
-pub use self::source::{FetchedSecrets, ResolvedSource, fetch_all};
+pub use self::source::{AgentView, FetchedSecrets, ResolvedSource, fetch_all};
 pub use self::store::SecretStore;

@@ -9,6 +9,7 @@ use airlock_base::resolve::resolve;
 use airlock_base::{AbsPath, Secret};
 use airlock_policy::spec::{SecretSpec, SourceSpec};
 use airlock_sandbox::{View, open_regular_no_symlinks, read_at_most};
+use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -28,12 +29,14 @@ const MAX_CANDIDATES: usize = 200;
 /// Each secret's source and current values, by name.
 pub type FetchedSecrets = BTreeMap<String, (Arc<ResolvedSource>, Fetched)>;
 
+/// What the agent's sandbox can access. A grant of a path replaces the view.
+pub type AgentView = Arc<ArcSwap<View>>;
+
 /// Reads one secret from its source, in a way that the agent cannot influence.
 pub struct ResolvedSource {
     pub name: String,
     pub spec: SecretSpec,
-    /// What the agent's sandbox can access.
-    agent_view: Arc<View>,
+    agent_view: AgentView,
     /// Whether the source is a file that the agent cannot read. A file that a reload has added may be readable.
     is_hidden: bool,
 }
@@ -49,11 +52,11 @@ impl ResolvedSource {
     pub fn resolve(
         name: String,
         mut spec: SecretSpec,
-        agent_view: &Arc<View>,
+        agent_view: &AgentView,
     ) -> Result<Arc<Self>, SourceError> {
         let mut is_hidden = false;
         match &mut spec.source {
-            SourceSpec::Command { argv, env } => match resolve_command(argv, env, agent_view) {
+            SourceSpec::Command { argv, env } => match resolve_command(argv, env, &agent_view.load()) {
                 Ok(Some(_)) => {}
                 Ok(None) => {
                     return Err(SourceError::NotInstalled {
@@ -65,7 +68,8 @@ impl ResolvedSource {
                 Err(source) => return Err(SourceError::Program { location: spec.location, name, source }),
             },
             SourceSpec::File(path) => {
-                is_hidden = resolve(path).is_ok_and(|resolved| !agent_view.at(&resolved.target).shows_host());
+                is_hidden =
+                    resolve(path).is_ok_and(|resolved| !agent_view.load().at(&resolved.target).shows_host());
             }
             SourceSpec::Value(_) => {}
         }
@@ -82,14 +86,26 @@ impl ResolvedSource {
         match &self.spec.source {
             SourceSpec::Value(value) => output.stdout = value.expose().to_vec(),
             SourceSpec::File(path) => {
-                let (path, agent_view, is_hidden) = (path.clone(), self.agent_view.clone(), self.is_hidden);
+                let (path, agent_view, is_hidden) =
+                    (path.clone(), self.agent_view.load_full(), self.is_hidden);
                 output.stdout = unblock(move || read_file(path, &agent_view, is_hidden)).await?;
             }
-            SourceSpec::Command { argv, env } => match command::run(argv, env, output).await {
-                Ok(status) if status.success() => {}
-                Ok(status) => return Err(ReadError::CommandStatus { program: argv[0].clone(), status }),
-                Err(source) => return Err(ReadError::Command { program: argv[0].clone(), source }),
-            },
+            SourceSpec::Command { argv, env } => {
+                // The agent may have been granted a folder since the command was resolved.
+                let (mut argv, mut env, view) = (argv.clone(), env.clone(), self.agent_view.load_full());
+                let program = argv[0].clone();
+                let checked =
+                    unblock(move || resolve_command(&mut argv, &mut env, &view).map(|_| (argv, env)));
+                let result = match checked.await {
+                    Ok((argv, env)) => command::run(&argv, &env, output).await,
+                    Err(error) => Err(std::io::Error::other(format!("the command {error}"))),
+                };
+                match result {
+                    Ok(status) if status.success() => {}
+                    Ok(status) => return Err(ReadError::CommandStatus { program, status }),
+                    Err(source) => return Err(ReadError::Command { program, source }),
+                }
+            }
         }
         Ok(())
     }

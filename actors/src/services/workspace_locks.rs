@@ -32,7 +32,17 @@ impl WorkspaceLocks {
 /// Keeps every broker from moving a folder with held files until the result is dropped. This blocks while a broker
 /// has the exclusive lock, and that broker may be waiting for its actor.
 pub fn lock_shared(lock_file: &OwnedFd) -> io::Result<File> {
-    // A lock belongs to an open file, so the file is opened again. Only Linux has brokers.
-    let file = File::open(format!("/proc/self/fd/{}", lock_file.as_raw_fd()))?;
+    let file = reopen(lock_file)?;
     file.lock_shared().map(|()| file)
+}
+
+/// Keeps every broker from serving a call until the result is dropped. This blocks.
+pub fn lock_exclusively(lock_file: &OwnedFd) -> io::Result<File> {
+    let file = reopen(lock_file)?;
+    file.lock().map(|()| file)
+}
+
+/// A lock belongs to an open file, so each holder opens the file again. Only Linux has brokers.
+fn reopen(lock_file: &OwnedFd) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", lock_file.as_raw_fd()))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use airlock_policy::spec::SessionSpec;
 use airlock_proxy::LiveRules;
@@ -14,8 +14,12 @@ use super::handle::{SessionHandle, Started};
 use super::info::{PublishedSession, SessionInfo, SessionState};
 use super::launch::{RunningSession, SessionLaunch};
 use super::message::SessionMessage;
+use super::policy::explain;
 use super::report::Reporter;
+use super::terminal::TerminalHandle;
+use super::tools::{ToolSocketRequest, describe_tools};
 use crate::audit::SessionId;
+use crate::outcome::Restart;
 use crate::sandbox;
 use crate::sandbox::child::ChildMessage;
 use crate::sandbox::workspace::Workspace;
@@ -32,6 +36,7 @@ struct Session {
     /// Set once the command runs.
     running: Option<RunningSession>,
     reporter: Reporter,
+    timeout: Option<Duration>,
 }
 
 /// Starts a session's actor, which then launches the command in the background.
@@ -47,6 +52,7 @@ pub async fn start(
     let network = LiveRules::new(spec.sandbox.network.clone(), Some(format!("airlock session allow {id}")));
     let info = initial_info(id.clone(), &spec, principal);
     let published = Arc::new(PublishedSession::new(info, Workspace::new(spec.workspace.clone())));
+    let timeout = spec.sandbox.timeout;
     let (event_sender, events) = mpsc::channel(EVENT_SLOTS);
     let launch = SessionLaunch {
         spec: *spec,
@@ -57,7 +63,8 @@ pub async fn start(
         published: published.clone(),
     };
     let reporter = Reporter::new(audit.clone(), published.clone(), lease);
-    let session = Session { published: published.clone(), launch: Some(launch), running: None, reporter };
+    let session =
+        Session { published: published.clone(), launch: Some(launch), running: None, reporter, timeout };
     let actor = supervision::start(registry, id.as_str(), |_| Ok(session)).await?;
     Ok(Started { handle: SessionHandle { actor, published, network, audit }, events })
 }
@@ -75,6 +82,8 @@ fn initial_info(id: SessionId, spec: &SessionSpec, principal: Option<Principal>)
         gaps: Vec::new(),
         state: SessionState::Running,
         waiting: Vec::new(),
+        requests: Vec::new(),
+        published: Vec::new(),
         terminal: None,
         client: principal.as_ref().map(|principal| principal.name.clone()),
         owner: principal.and_then(|principal| principal.owner),
@@ -100,10 +109,28 @@ impl Worker for Session {
         _: &Address<SessionMessage>,
         message: SessionMessage,
     ) -> Result<(), ActorError> {
-        let Some(RunningSession { child, dispatcher, policy }) = &mut self.running else { return Ok(()) };
+        let Some(running) = &mut self.running else { return Ok(()) };
+        let RunningSession { child, dispatcher, policy, requests } = running;
         // A reply fails only if the requester is gone.
         match message {
-            SessionMessage::Tools(request) => dispatcher.handle(policy.tools(), request).await?,
+            SessionMessage::Tools(ToolSocketRequest::List(reply)) => {
+                _ = reply.send(describe_tools(policy.tools()))
+            }
+            SessionMessage::Tools(ToolSocketRequest::Exec(call, client, reply)) => {
+                _ = reply.send(dispatcher.exec(policy.tools(), call, client).await?)
+            }
+            SessionMessage::Tools(ToolSocketRequest::Explain(query, reply)) => {
+                _ = reply.send(explain(policy, &query))
+            }
+            SessionMessage::Tools(ToolSocketRequest::Access(grant, reason, client, reply)) => {
+                _ = reply.send(requests.serve(policy, grant, reason, client).await)
+            }
+            SessionMessage::OpenPort(grant, reply) => _ = reply.send(policy.open_port(&grant).await),
+            SessionMessage::WidenView(view, grant, reply) => {
+                let previous = policy.view();
+                reply.send(policy.widen_view(*view, &grant).await.map(|()| previous)).ok();
+            }
+            SessionMessage::RestoreView(view) => policy.restore_view(view),
             // If the child has stopped, the requester sees that its reply channel was dropped.
             SessionMessage::Signal(number, reply) => _ = child.tell(ChildMessage::Signal(number, reply)),
             SessionMessage::AllowHost(host, reply) => _ = reply.send(policy.allow_host(host).await),
@@ -122,7 +149,20 @@ impl Worker for Session {
 
     async fn finish(self, node: &Node, reason: &Reason) {
         let summary = self.running.as_ref().map(|running| running.policy.summary());
-        let outcome = self.reporter.finish(node, reason, summary).await;
+        let mut outcome = self.reporter.finish(node, reason, summary).await;
+        if self.published.is_restarting.load(Ordering::Acquire)
+            && !self.published.is_revoked.load(Ordering::Acquire)
+        {
+            outcome.restart = self.running.map(|running| {
+                Box::new(Restart {
+                    name: self.published.name.load().as_deref().cloned(),
+                    timeout: self.timeout,
+                    granted: self.published.granted.lock().clone(),
+                    hosts: running.policy.network().current().overrides.clone(),
+                    conversation: self.published.terminal.get().and_then(TerminalHandle::conversation),
+                })
+            });
+        }
         self.published.outcome.get_or_init(|| outcome);
     }
 }

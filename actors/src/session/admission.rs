@@ -33,8 +33,8 @@ pub enum SessionEvent {
     Started {
         /// If the launcher is attached to a terminal: its attachment, and the pty's master for reading the modes.
         terminal: Option<(Attachment, OwnedFd)>,
-        /// A warning to show the user at the start.
-        warning: Option<String>,
+        /// The warnings to show the user at the start.
+        warnings: Vec<String>,
     },
     /// The command was suspended, by Ctrl+Z for example.
     Stopped,

@@ -2,9 +2,13 @@
 
 use std::io;
 
+use airlock_policy::spec::Grant;
+use airlock_sandbox::launch::SetupError;
+
 use super::terminal::TerminalError;
 use crate::audit::SessionId;
 use crate::exec::ToolError;
+use crate::sandbox::path_grants::PathGrantError;
 use crate::secrets::{FetchErrors, RedactionError, SourceError};
 use crate::supervision::{ActorError, ActorStopped};
 
@@ -29,6 +33,21 @@ pub enum SessionError {
     /// A host was denied, and the audit record is still queued.
     #[error("the denial is in effect, but is not recorded yet: {0}")]
     DenialNotRecorded(io::Error),
+    /// A port cannot be opened.
+    #[error(transparent)]
+    Port(SetupError),
+    /// A port would be forwarded in both directions.
+    #[error("port {0} cannot be both a local port and a published port; keep one")]
+    PortConflict(u16),
+    /// A path cannot be granted.
+    #[error(transparent)]
+    Path(#[from] PathGrantError),
+    /// Only a request can be denied for a path or a port.
+    #[error("the session has no open request for {0}; to take back what it has, end the session")]
+    NotRequested(Grant),
+    /// The session has no command line from which to start it again.
+    #[error("{0} started this session, so it cannot be restarted from here; end it, and start a new one")]
+    StartedByClient(String),
     /// The session's journal cannot be used.
     #[error(transparent)]
     Journal(#[from] airlock_journal::JournalError),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use airlock_base::AbsPath;
 use airlock_journal::log::Checkpoint;
-use airlock_policy::spec::{Reload, SessionName};
-use airlock_proxy::{HostPattern, LiveRules, Target};
+use airlock_policy::spec::SessionName;
+use airlock_proxy::{LiveRules, Target};
 use airlock_sandbox::write_protocol::Interrupt;
 use rustix::process::Signal;
 use tokio::sync::{mpsc, oneshot};
@@ -16,14 +16,12 @@ use tokio::time::timeout;
 
 use super::admission::SessionEvent;
 use super::error::SessionError;
-use super::info::{PublishedSession, SessionInfo, SessionState};
+use super::info::{PublishedInfo, PublishedSession, RequestInfo, SessionInfo, SessionState};
 use super::message::SessionMessage;
-use super::policy::PolicySnapshot;
 use super::terminal::{AttachMode, Attachment, Condition, Size, TerminalHandle, WaitResult};
 use crate::audit::{AttachRole, Audit, Event};
 use crate::outcome::Outcome;
 use crate::sandbox::journal::{Interruption, SessionJournal};
-use crate::secrets::fetch_all;
 use crate::supervision::spec::{KEPT_BY_REVOKE, TERMINATION_GRACE};
 use crate::supervision::{Address, Node, Reason, status};
 
@@ -58,8 +56,22 @@ impl SessionHandle {
             format!("{}:{port}", self.audit.patterns.redact_host(&host.to_string()))
         };
         let waiting: BTreeSet<String> = self.network.waiting().into_iter().map(describe).collect();
+        let state = self.state();
+        let requests = self.published.requests.pending().into_iter().map(|request| RequestInfo {
+            kind: request.grant.kind().to_owned(),
+            value: self.audit.patterns.redact_host(&request.grant.value()),
+            reason: request.reason,
+        });
+        let (rules, moved) = (self.network.current(), self.published.moved_ports.lock().clone());
+        let published = rules.published.iter().map(|(host_port, port)| PublishedInfo {
+            port: *port,
+            host_port: *moved.get(host_port).unwrap_or(host_port),
+        });
+        let is_running = state == SessionState::Running;
         SessionInfo {
-            state: self.state(),
+            state,
+            requests: requests.filter(|_| is_running).collect(),
+            published: published.filter(|_| is_running).collect(),
             waiting: waiting.into_iter().collect(),
             name: self.name(),
             workspace: self.workspace().to_string(),
@@ -96,6 +108,13 @@ impl SessionHandle {
     /// Whether the session outlives its launcher.
     pub fn is_kept(&self) -> bool {
         self.published.is_kept()
+    }
+
+    pub(super) async fn ask<R>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage,
+    ) -> Result<R, SessionError> {
+        self.actor.ask(message).await.map_err(|_| SessionError::Ended)
     }
 
     pub(crate) async fn locate_workspace(&self) {
@@ -146,6 +165,40 @@ impl SessionHandle {
             self.node().stop(Reason::Killed);
         }
         self.ended()
+    }
+
+    /// Notes whether `airlock run` is connected, and would therefore start the session again after [`Self::restart`].
+    pub fn set_has_launcher(&self, has_launcher: bool) {
+        self.published.has_launcher.store(has_launcher, Ordering::Release);
+    }
+
+    /// Whether `airlock run` is connected.
+    pub fn has_launcher(&self) -> bool {
+        self.published.has_launcher.load(Ordering::Acquire)
+    }
+
+    /// Ends the session, so that a client can start it again from the outcome's `restart`.
+    ///
+    /// An agent is first asked to exit as its user would ask, so that it saves and names its conversation.
+    pub async fn restart(&self) -> Result<Outcome, SessionError> {
+        if let Some(client) = &self.published.initial_info.client {
+            return Err(SessionError::StartedByClient(client.clone()));
+        }
+        if self.state() != SessionState::Running {
+            return Err(SessionError::Revoked);
+        }
+        self.audit.record(Event::SessionRestart).await.map_err(SessionError::Audit)?;
+        self.published.is_restarting.store(true, Ordering::Release);
+        // The session ends even if the requester does not wait for that.
+        let this = self.clone();
+        self.node().spawn(async move {
+            if let Some(terminal) = this.published.terminal.get() {
+                terminal.quit_agent().await;
+            }
+            drop(this.kill());
+            Ok(())
+        });
+        Ok(self.ended().await)
     }
 
     /// Sends a signal to the command, unless the command has ended.
@@ -205,44 +258,6 @@ impl SessionHandle {
             notify.send(()).ok();
             Ok(())
         });
-    }
-}
-
-/// The session's policy.
-impl SessionHandle {
-    /// Allows or denies the agent's connections to `host` from now on, regardless of the policy.
-    pub async fn set_host_rule(&self, host: HostPattern, is_allowed: bool) -> Result<(), SessionError> {
-        if is_allowed {
-            return self.ask(|reply| SessionMessage::AllowHost(host, reply)).await?;
-        }
-        let record = self.ask(|reply| SessionMessage::DenyHost(host, reply)).await??;
-        record.await.map_err(SessionError::DenialNotRecorded)
-    }
-
-    /// The encoded reload state (where the session's policy came from) of the launch or of the last reload.
-    pub async fn reload_state(&self) -> Result<Vec<u8>, SessionError> {
-        self.ask(SessionMessage::ReloadState).await
-    }
-
-    /// What the session may access now.
-    pub async fn policy_snapshot(&self) -> Result<PolicySnapshot, SessionError> {
-        self.ask(SessionMessage::PolicySnapshot).await
-    }
-
-    /// Replaces the session's network rules, tools and secrets. After an error, none of them has changed.
-    pub async fn reload(&self, reload: Box<Reload>) -> Result<(), SessionError> {
-        let mut prepared = self.ask(|reply| SessionMessage::PrepareReload(reload, reply)).await??;
-        let fetch = fetch_all(std::mem::take(&mut prepared.sources), &self.audit.patterns);
-        let secrets =
-            self.node().authority().run_until_cancelled(fetch).await.ok_or(SessionError::Revoked)??;
-        self.ask(|reply| SessionMessage::CommitReload(Box::new(prepared), secrets, reply)).await?
-    }
-
-    async fn ask<R>(
-        &self,
-        message: impl FnOnce(oneshot::Sender<R>) -> SessionMessage,
-    ) -> Result<R, SessionError> {
-        self.actor.ask(message).await.map_err(|_| SessionError::Ended)
     }
 }
 

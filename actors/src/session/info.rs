@@ -1,18 +1,24 @@
 //! A session's description, and the state that its actor publishes to its handles.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
-use airlock_policy::spec::SessionName;
+use airlock_policy::spec::{Grant, SessionName};
+use airlock_sandbox::Backend;
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::terminal::{TerminalHandle, TerminalInfo};
 use crate::audit::SessionId;
 use crate::outcome::Outcome;
 use crate::sandbox::journal::SessionJournal;
+use crate::sandbox::path_grants::PathGrantsMessage;
+use crate::sandbox::requests::Requests;
 use crate::sandbox::workspace::Workspace;
+use crate::supervision::Address;
 
 /// A session's lifecycle state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +68,12 @@ pub struct SessionInfo {
     /// Each `host:port` that waits for `session allow` or `session deny`.
     #[serde(default)]
     pub waiting: Vec<String>,
+    /// What the session has asked for, until an operator answers.
+    #[serde(default)]
+    pub requests: Vec<RequestInfo>,
+    /// The session's ports that listen on the host.
+    #[serde(default)]
+    pub published: Vec<PublishedInfo>,
     /// The session's terminal, if it has one.
     #[serde(default)]
     pub terminal: Option<TerminalInfo>,
@@ -74,6 +86,26 @@ pub struct SessionInfo {
     /// The exit status, once the session has ended.
     #[serde(default)]
     pub status: Option<u8>,
+}
+
+/// A request without an answer, as `session list` shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RequestInfo {
+    /// `host`, `read`, `write` or `local-port`.
+    pub kind: String,
+    /// The host, the path or the port.
+    pub value: String,
+    /// What the session gave to `airlock request`.
+    pub reason: Option<String>,
+}
+
+/// A published port, as `session list` shows it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct PublishedInfo {
+    /// The port in the sandbox.
+    pub port: u16,
+    /// The port on the host's loopback.
+    pub host_port: u16,
 }
 
 /// The facts about a session that its handles read without a message, so that a session can be listed while its actor
@@ -89,6 +121,19 @@ pub struct PublishedSession {
     pub terminal: OnceLock<TerminalHandle>,
     pub journal: OnceLock<Weak<SessionJournal>>,
     pub outcome: OnceLock<Outcome>,
+    pub backend: OnceLock<Backend>,
+    /// Set if paths can be granted to the running sandbox.
+    pub path_grants: OnceLock<Address<PathGrantsMessage>>,
+    /// Locked while an operator's change of the policy takes several messages.
+    pub policy_change: tokio::sync::Mutex<()>,
+    pub requests: Requests,
+    /// The paths and the ports that an operator has granted, including those that need a restart.
+    pub granted: Mutex<Vec<Grant>>,
+    /// For each published port that was in use, the port that listens instead.
+    pub moved_ports: Mutex<BTreeMap<u16, u16>>,
+    /// Whether `airlock run` is still connected.
+    pub has_launcher: AtomicBool,
+    pub is_restarting: AtomicBool,
     /// Set once the launch has succeeded or failed.
     pub is_launch_over: AtomicBool,
     pub is_revoked: AtomicBool,
@@ -104,6 +149,14 @@ impl PublishedSession {
             terminal: OnceLock::new(),
             journal: OnceLock::new(),
             outcome: OnceLock::new(),
+            backend: OnceLock::new(),
+            path_grants: OnceLock::new(),
+            policy_change: tokio::sync::Mutex::default(),
+            requests: Requests::default(),
+            granted: Mutex::default(),
+            moved_ports: Mutex::default(),
+            has_launcher: AtomicBool::new(false),
+            is_restarting: AtomicBool::new(false),
             is_launch_over: AtomicBool::new(false),
             is_revoked: AtomicBool::new(false),
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use airlock_base::{AbsPath, Context};
 use airlock_journal::store::Retention;
 use airlock_policy::spec::{
-    BROWSER_PROGRAM, IsolationSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec,
+    BROWSER_PROGRAM, IsolationSpec, ResumeSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec,
 };
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
@@ -23,7 +23,7 @@ use super::agent_state::{self, LoginBrowser, ProviderLogin, ServeLocks};
 use super::cgroup::Cgroup;
 use super::info::PublishedSession;
 use super::message::SessionMessage;
-use super::policy::LivePolicy;
+use super::policy::{LivePolicy, RequestServer};
 use super::report::Reporter;
 use super::terminal::{self, Attachment, RecordingFiles, TerminalOptions};
 use super::tools::{ToolDispatcher, ToolResolver, ToolSocket};
@@ -35,6 +35,7 @@ use crate::sandbox::child::ChildMessage;
 use crate::sandbox::isolation::Isolation;
 use crate::sandbox::journal::{self, JournalSettings, SessionJournal};
 use crate::sandbox::network_log::NetworkLog;
+use crate::sandbox::ports::describe_moves;
 use crate::sandbox::refusals::Refusals;
 use crate::sandbox::{self, BrokerOwner, LaunchParams, RunningSandbox};
 use crate::secrets::{SecretStore, fetch_all};
@@ -57,6 +58,7 @@ pub struct RunningSession {
     pub child: Address<ChildMessage>,
     pub dispatcher: ToolDispatcher,
     pub policy: LivePolicy,
+    pub requests: RequestServer,
 }
 
 impl SessionLaunch {
@@ -100,7 +102,7 @@ impl SessionLaunch {
             workspace: published.workspace.clone(),
             inherited: inherited.clone().without_core_dumps(),
             notes: notes.clone(),
-            refusals: Refusals::new(spec.quiet_hosts),
+            refusals: Refusals::default(),
             journal: journal.clone(),
         });
         let mut resolver =
@@ -133,28 +135,43 @@ impl SessionLaunch {
             lock_patterns,
             login,
             network: network.clone(),
-            log: NetworkLog { audit: audit.clone(), tool: None, refusals: context.refusals.clone() },
+            log: NetworkLog {
+                audit: audit.clone(),
+                tool: None,
+                refusals: context.refusals.clone(),
+                session: Some((network.clone(), published.requests.clone())),
+            },
             secrets: context.secrets.clone(),
             notes: notes.clone(),
             journal: journal.clone(),
         };
-        let RunningSandbox { child, tool_socket, terminal, lock_socket } =
+        let RunningSandbox { child, proxy, path_grants, moved_ports, tool_socket, terminal, lock_socket } =
             planned.launch(node, &services, params).await?;
 
         // Hand the sandbox's descriptors to their actors, and notify the launcher.
         if let Some((agent_state, socket)) = agent_state.zip(lock_socket) {
             agent_state.tell(ServeLocks(socket)).map_err(Reason::refused)?;
         }
+        published.backend.get_or_init(|| backend);
+        if let Some(actor) = path_grants {
+            published.path_grants.get_or_init(|| actor);
+        }
+        let warnings = warning.into_iter().chain(describe_moves(&moved_ports, &network.current())).collect();
+        *published.moved_ports.lock() = moved_ports;
         steps.start_tool_socket(tool_socket, journal.clone(), browser).await?;
         let terminal = match terminal {
-            Some(master) => steps.start_terminal(master, spec.lifetime, spec.is_recorded, journal).await?,
+            Some(master) => {
+                steps.start_terminal(master, spec.lifetime, spec.is_recorded, spec.resume, journal).await?
+            }
             None => None,
         };
-        events.try_send(SessionEvent::Started { terminal, warning }).map_err(|_| Reason::Disconnected)?;
+        events.try_send(SessionEvent::Started { terminal, warnings }).map_err(|_| Reason::Disconnected)?;
         child.tell(ChildMessage::Watch(Some(steps.handle_suspensions(events)))).map_err(Reason::refused)?;
+        let (owners, state) = ((proxy, published.clone()), spec.reload_state);
         let policy =
-            LivePolicy::new(context.clone(), resolver, network, tools, variable_names, spec.reload_state);
-        Ok(RunningSession { child, dispatcher: ToolDispatcher::new(context), policy })
+            LivePolicy::new(context.clone(), resolver, network, tools, variable_names, state, owners);
+        let requests = RequestServer::new(published.requests.clone());
+        Ok(RunningSession { child, dispatcher: ToolDispatcher::new(context), policy, requests })
     }
 }
 
@@ -263,6 +280,7 @@ impl LaunchSteps<'_> {
         master: OwnedFd,
         lifetime: SessionLifetime,
         is_recorded: bool,
+        resume: Option<ResumeSpec>,
         journal: Arc<SessionJournal>,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let attach_launcher = lifetime != SessionLifetime::Detached;
@@ -274,6 +292,7 @@ impl LaunchSteps<'_> {
             is_kept: lifetime != SessionLifetime::EndsWithLauncher,
             attach_launcher,
             recording,
+            resume,
             journal: Some(journal),
         };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)

@@ -7,6 +7,7 @@
 //! | `SessionLaunch` | Starts the agent's sandbox and the session's other actors |
 //! | `ToolDispatcher` | Checks each call of a tool, and starts an exec for it |
 //! | `LivePolicy` | Applies `session allow`, `session deny` and `session reload` |
+//! | `RequestServer` | Passes `airlock request` on to the operator |
 //! | `Reporter` | Records the start and the end, and builds the outcome |
 
 mod actor;
@@ -19,6 +20,7 @@ mod info;
 mod launch;
 mod message;
 mod policy;
+mod policy_changes;
 mod report;
 pub mod terminal;
 mod tools;
@@ -28,6 +30,7 @@ pub use self::admission::{Admission, Principal, SessionEvent};
 pub(crate) use self::agent_state::recover_agent_state;
 pub use self::error::SessionError;
 pub use self::handle::{SessionHandle, Started};
-pub use self::info::{SessionInfo, SessionState};
+pub use self::info::{PublishedInfo, RequestInfo, SessionInfo, SessionState};
 pub use self::policy::PolicySnapshot;
+pub use self::policy_changes::GrantEffect;
 pub(crate) use self::tools::remove_leftover_tool_state;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -12,6 +13,7 @@ use super::policy::PolicySummary;
 use crate::async_io::unblock;
 use crate::audit::{Audit, EndDetails, Event, ReachedLimit};
 use crate::outcome::{Note, Notes, Outcome};
+use crate::sandbox::requests::AccessRequest;
 use crate::supervision::{Node, Reason};
 
 /// How long the end of a session waits for its workspace to be closed.
@@ -66,6 +68,9 @@ impl Reporter {
         summary: Option<PolicySummary>,
     ) -> Outcome {
         let mut outcome = Outcome::of(reason, "the session");
+        if *reason == Reason::Killed && self.published.is_restarting.load(Ordering::Acquire) {
+            outcome.notes.clear();
+        }
         let has_run = summary.is_some();
         outcome.agent_session = (self.is_agent && has_run).then(|| self.info.id.clone());
         let PolicySummary { cpu_limit, network_notes } = summary.unwrap_or_default();
@@ -105,6 +110,9 @@ impl Reporter {
     async fn collect_report(&mut self, mut notes: Vec<Note>) -> Vec<String> {
         notes.extend(self.published.workspace.moved_to().await.map(Note::WorkspaceMoved));
         notes.extend(self.notes.take());
+        for AccessRequest { grant, reason, .. } in self.published.requests.pending() {
+            notes.extend(reason.map(|reason| Note::Unanswered { grant, reason }));
+        }
         // If the file system does not respond, the folder is closed whenever it does.
         let open_folder = self.published.workspace.close();
         timeout(CLOSE_TIMEOUT, unblock(move || drop(open_folder))).await.ok();

@@ -54,6 +54,8 @@ pub enum Role {
     PathGuard,
     /// One sandbox's overlays, which follow the host's changes.
     OverlayGuard,
+    /// The namespaces in which paths are granted to a running session.
+    PathGrants,
     /// A session's folder in its workspace's private layer.
     PrivateLayer,
     /// The connection to one sandbox's write broker, and the sandbox's held changes.
@@ -178,7 +180,7 @@ impl Role {
                 Spec { parents: &[Exec], on_failure: EndParent, drain_timeout: seconds(1), ..DEFAULT },
 
             // One sandbox, of a session or of a tool.
-            Proxy | PathGuard | OverlayGuard =>
+            Proxy | PathGuard | OverlayGuard | PathGrants =>
                 Spec { parents: &[Session, Exec], on_failure: EndParent, ..DEFAULT },
             Scratch | WriteBroker => Spec {
                 parents: &[Session, Exec],
@@ -205,13 +207,13 @@ impl Role {
 /// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
 /// have stopped before the next role begins to.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 32] = {
+pub const STOP_ORDER: [Role; 33] = {
     use Role::*;
     [
         // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay protected for as long as any process runs.
-        Child, PathGuard, OverlayGuard, WriteBroker, Journal,
+        Child, PathGrants, PathGuard, OverlayGuard, WriteBroker, Journal,
         // Flush output, save the agent's state, and remove the rest.
         Redactor, Terminal, AgentState, PrivateLayer, ToolState, Scratch, Cgroup,
         // Write the final audit records.
@@ -225,10 +227,11 @@ pub const STOP_ORDER: [Role; 32] = {
 };
 
 /// The children of a session that continue after `revoke --keep-running`.
-pub const KEPT_BY_REVOKE: [Role; 10] = [
+pub const KEPT_BY_REVOKE: [Role; 11] = [
     Role::Child,
     Role::PathGuard,
     Role::OverlayGuard,
+    Role::PathGrants,
     Role::PrivateLayer,
     Role::WriteBroker,
     Role::Journal,

@@ -92,6 +92,13 @@ impl HeldSession {
         })
     }
 
+    /// Replaces the sandbox's rules with `rules`, which cover more folders.
+    pub fn extend_rules(&mut self, rules: WriteRules) -> io::Result<()> {
+        self.roots.add(&rules.holding_roots)?;
+        self.settings.rules = rules;
+        Ok(())
+    }
+
     /// The workspace's store.
     pub fn store(&self) -> &Store {
         &self.store

@@ -29,6 +29,14 @@ impl Roots {
         Ok(Self { roots: paths.iter().map(open).collect::<io::Result<_>>()?, base_folders: BTreeMap::new() })
     }
 
+    /// Opens those of `paths` that are not roots yet.
+    pub fn add(&mut self, paths: &[AbsPath]) -> io::Result<()> {
+        let is_new = |path: &&AbsPath| self.roots.iter().all(|root| root.launch_path != **path);
+        let added = Self::open(&Vec::from_iter(paths.iter().filter(is_new).cloned()))?;
+        self.roots.extend(added.roots);
+        Ok(())
+    }
+
     /// Where the file that had `path` at launch is on the host.
     pub fn host_path(&self, path: &AbsPath) -> AbsPath {
         match self.roots.iter().rfind(|root| path.is_within(&root.launch_path)) {

@@ -46,6 +46,11 @@ impl LiveJournal {
         Ok(Self { journal: Journal { workspace: meta.workspace.clone(), meta, folder }, log })
     }
 
+    /// Stores that the journal covers `folders` from now on.
+    pub fn set_folders(&self, folders: Vec<AbsPath>) -> io::Result<()> {
+        Meta { folders, ..self.journal.meta.clone() }.write(&self.journal.folder)
+    }
+
     /// Records that none of the session's processes is left, and unlocks the log.
     pub fn end(&self) -> io::Result<()> {
         let appended = self.log.append(&[Record::End(now())]);

@@ -8,6 +8,7 @@ use strum::{IntoStaticStr, VariantArray};
 use super::headless::Headless;
 use super::login_provider::LoginProvider;
 use super::model::{KeyVariable, Profile, ProviderConfig, SettingsFile, StateFolder};
+use super::resume::Resume;
 use crate::context::LaunchContext;
 use crate::language::yaml::{self, Node};
 use crate::language::{
@@ -39,6 +40,7 @@ enum ProfileKey {
     Private,
     State,
     Headless,
+    Resume,
 }
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
@@ -135,6 +137,7 @@ fn read_profile(name: &str, root: &Node, context: &LaunchContext) -> Result<Prof
             ProfileKey::LoginAdvice => profile.login_advice = Some(value.text()?.to_owned()),
             ProfileKey::Writable => profile.writable = value.each(parse_home_path)?,
             ProfileKey::Private => profile.private = value.each(parse_home_path)?,
+            ProfileKey::Resume => profile.resume = Some(Resume::read(value)?),
             ProfileKey::Headless => profile.headless = Some(Headless::read(value)?),
             ProfileKey::State => {
                 profile.state = value.list().iter().map(read_state).collect::<Result<_, _>>()?

@@ -15,6 +15,7 @@ mod keys;
 mod login_provider;
 mod model;
 mod provider;
+mod resume;
 
 pub use self::catalog::Profiles;
 pub use self::headless::{Headless, HeadlessError, OutputLine};

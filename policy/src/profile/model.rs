@@ -9,6 +9,7 @@ use airlock_sandbox::Source;
 
 use super::headless::Headless;
 use super::login_provider::LoginProvider;
+use super::resume::Resume;
 use crate::builtin::home_paths::effective_location;
 use crate::context::LaunchContext;
 use crate::language::{EnvRule, Sourced};
@@ -55,6 +56,8 @@ pub struct Profile {
     pub(crate) state: Vec<StateFolder>,
     /// How to run the agent without a terminal.
     pub headless: Option<Headless>,
+    /// How the agent returns to a conversation.
+    pub(crate) resume: Option<Resume>,
 }
 
 /// A variable that can hold the agent's API key.
@@ -166,6 +169,7 @@ impl Profile {
             private: Vec::new(),
             state: Vec::new(),
             headless: None,
+            resume: None,
         }
     }
 

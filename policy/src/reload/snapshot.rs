@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 
 use airlock_base::AbsPath;
 use airlock_proxy::{Host, Rules};
-use airlock_sandbox::Origin;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -20,9 +19,6 @@ pub struct LaunchSnapshot {
     launch_only_keys: BTreeMap<String, String>,
     /// The names of the agent's variables that hold real values, and not placeholders.
     variables: BTreeSet<OsString>,
-    local_ports: BTreeSet<u16>,
-    /// The sandbox's port for each published port of the host.
-    published: BTreeMap<u16, u16>,
     /// The hosts of the routes for which the proxy has a certificate.
     routes: BTreeSet<Host>,
     /// The tools that are on the session's `PATH`.
@@ -45,8 +41,6 @@ impl LaunchSnapshot {
                 .filter(|name| !placeholders.contains_key(*name))
                 .cloned()
                 .collect(),
-            local_ports: network.local_ports.clone(),
-            published: network.published.clone(),
             routes: tls_routes.map(|route| route.host.clone()).collect(),
             tools: spec.tools.keys().cloned().collect(),
             secret_files: secret_files(resolved.policy),
@@ -55,7 +49,7 @@ impl LaunchSnapshot {
 
     /// Describes each change that needs a restart, and removes from `network` the routes that need one.
     pub fn defer_changes(
-        &mut self,
+        &self,
         resolved: &ResolvedPolicy<'_>,
         network: &mut Rules,
         tools: &BTreeMap<String, ToolSpec>,
@@ -64,14 +58,6 @@ impl LaunchSnapshot {
         for (key, value) in launch_only_keys(resolved.policy) {
             if self.launch_only_keys.get(&key) != Some(&value) {
                 deferred.push(format!("the change to {key}"));
-            }
-        }
-        for port in network.local_ports.difference(&self.local_ports) {
-            deferred.push(format!("local port {port}"));
-        }
-        for (host_port, sandbox_port) in &network.published {
-            if self.published.get(host_port) != Some(sandbox_port) {
-                deferred.push(format!("publishing port {sandbox_port}"));
             }
         }
         for route in
@@ -90,9 +76,6 @@ impl LaunchSnapshot {
         for file in secret_files(resolved.policy).difference(&self.secret_files) {
             deferred.push(format!("hiding {file}, which holds a secret"));
         }
-        // A port that this reload stops publishing needs a restart to be published again.
-        self.published
-            .retain(|host_port, sandbox_port| network.published.get(host_port) == Some(sandbox_port));
         deferred
     }
 }
@@ -102,13 +85,9 @@ fn secret_files(policy: &Policy) -> BTreeSet<AbsPath> {
 }
 
 /// The keys that only a launch applies, each with a text that changes when its value does. The text leaves out line
-/// numbers, so that moving a rule does not count as a change.
+/// numbers.
 fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
     let network = &policy.network;
-    let explicit_rules = policy.fs.iter().filter(|rule| rule.source.origin != Origin::BuiltIn);
-    let fs: BTreeSet<_> = explicit_rules
-        .map(|rule| (rule.with_wildcards(&rule.path), rule.access, rule.source.layer, rule.source.depth))
-        .collect();
     let env: BTreeSet<_> =
         policy.env.iter().map(|rule| rule.value.name()).chain(network.placeholder_variables()).collect();
     let settings: Vec<_> = policy.agent_settings.iter().map(|(agent, file)| (agent, &file.value)).collect();
@@ -125,7 +104,6 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
         ("upstream_proxy", format!("{proxy:?}")),
         ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),
         ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_or_default))),
-        ("fs", format!("{fs:?}")),
         ("env", format!("{env:?}")),
         ("ssh_agent", value_or_default(&policy.ssh_agent).to_string()),
         ("dangerously_skip_permissions", value_or_default(&policy.skip_permissions).to_string()),

@@ -1,31 +1,36 @@
 //! What a later command needs in order to read a session's policy as the launcher did.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 
 use airlock_base::resolve::resolve;
 use airlock_base::{AbsPath, Context, IoError, StateDir};
 use serde::{Deserialize, Serialize};
 
+use super::paths::KnownPaths;
 use super::snapshot::LaunchSnapshot;
 use crate::builtin::home_paths::relocation_variables;
-use crate::context::LaunchContext;
+use crate::context::{LaunchContext, LauncherProcess};
 use crate::language::{Layers, PolicyError, PolicyFlags};
 use crate::profile::Profiles;
 use crate::resolve::{EGRESS_VARIABLES, ResolvedPolicy, secret_spec};
-use crate::spec::{Reload, SecretSpec, SessionSpec};
+use crate::spec::{PLACEHOLDER_PREFIX, Reload, SecretSpec, SessionSpec};
 use crate::{Error, trust};
 
 /// The inputs of a session's launch. The daemon keeps them as opaque bytes. They hold no secret's value and none of
 /// the agent's API keys, but may hold the launcher's `HTTPS_PROXY` with its password.
 #[derive(Serialize, Deserialize)]
 pub struct ReloadState {
-    flags: PolicyFlags,
+    /// The options of `run`.
+    pub flags: PolicyFlags,
+    /// The command, as the user gave it.
+    pub command: Vec<OsString>,
     /// The name of the agent's profile.
     profile: Option<String>,
     home: AbsPath,
-    cwd: AbsPath,
+    /// The folder in which the command started.
+    pub cwd: AbsPath,
     workspace: AbsPath,
     /// The launcher's variables that affect how a policy is resolved.
     env: Vec<(OsString, OsString)>,
@@ -34,14 +39,21 @@ pub struct ReloadState {
     /// Whether the agent was given placeholders for its login. Its routes must stay, whatever the policy says later.
     is_login_routed: bool,
     launch: LaunchSnapshot,
+    paths: KnownPaths,
 }
 
 impl ReloadState {
-    /// Captures the launch of `spec`, which was built from `flags` and `resolved`.
-    pub fn new(flags: &PolicyFlags, resolved: &ResolvedPolicy<'_>, spec: &SessionSpec) -> Self {
+    /// Captures the launch of `spec`, which was built from `flags`, `command` and `resolved`.
+    pub fn new(
+        flags: &PolicyFlags,
+        command: Vec<OsString>,
+        resolved: &ResolvedPolicy<'_>,
+        spec: &SessionSpec,
+    ) -> Self {
         let context = resolved.context;
         Self {
             flags: flags.clone(),
+            command,
             profile: resolved.profile.as_ref().map(|profile| profile.name.clone()),
             home: context.unresolved_home.clone(),
             cwd: context.cwd.clone(),
@@ -50,6 +62,7 @@ impl ReloadState {
             secrets: secret_declarations(resolved),
             is_login_routed: resolved.is_login_routed(),
             launch: LaunchSnapshot::new(resolved, spec),
+            paths: KnownPaths::new(resolved.policy),
         }
     }
 
@@ -100,8 +113,38 @@ impl ReloadState {
         let secrets = self.update_secrets(&resolved)?;
         let mut network = resolved.proxy_rules()?;
         let tools = resolved.tool_specs()?;
-        let deferred = self.launch.defer_changes(&resolved, &mut network, &tools);
-        Ok((Reload { network, tools, secrets, reload_state: self.encode()? }, deferred))
+        let mut deferred = self.launch.defer_changes(&resolved, &mut network, &tools);
+        let paths = self.paths.new_grants(&policy, &self.workspace).unwrap_or_else(|| {
+            deferred.push("the change to fs".to_owned());
+            Vec::new()
+        });
+        Ok((Reload { network, paths, tools, secrets, reload_state: self.encode()? }, deferred))
+    }
+
+    /// The context for starting the session again from this process. The variables that affect the policy are the
+    /// launcher's. The others, and so the agent's API keys, are this process's.
+    pub fn restart_context(&self) -> Result<LaunchContext, Error> {
+        let current = LaunchContext::current()?;
+        let mut env = current.env;
+        env.extend(self.env.iter().filter(|(_, value)| !is_placeholder(value)).cloned());
+        Ok(LaunchContext::new(self.home.clone(), self.cwd.clone(), env, current.state)?)
+    }
+
+    /// Fails if this process lacks something that the launcher had, such as an API key or a secret's variable.
+    pub fn check_can_restart(&self, resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
+        let keys = self
+            .env
+            .iter()
+            .filter(|(_, value)| is_placeholder(value))
+            .map(|(name, _)| name.to_string_lossy());
+        if let Some(name) = keys.into_iter().find(|name| resolved.variable(name).is_none()) {
+            return Err(PolicyError::at(
+                name,
+                "the session was started with this variable; export it here too",
+            )
+            .into());
+        }
+        resolved.session_spec(self.command.clone(), LauncherProcess::current()?).map(drop)
     }
 
     /// Returns every secret of `resolved`, with a specification for those that are new or declared differently.
@@ -125,6 +168,10 @@ impl ReloadState {
         self.secrets = declarations;
         Ok(secrets)
     }
+}
+
+fn is_placeholder(value: &OsStr) -> bool {
+    value.as_encoded_bytes().starts_with(PLACEHOLDER_PREFIX.as_bytes())
 }
 
 /// The variables that a reload needs. The agent's API keys are kept only as placeholders.

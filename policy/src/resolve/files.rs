@@ -84,7 +84,7 @@ impl ResolvedPolicy<'_> {
     /// Hides secrets by their kind, and keeps the programs on `PATH` visible in a folder that its mode hides.
     fn add_secret_search(&self, fs: &mut FsPolicy) -> Result<(), IoError> {
         if self.base() != BuiltInBase::None {
-            fs.scopes = self.search_scopes(&self.hidden_places(), fs)?;
+            self.set_search_scopes(&self.hidden_places(), fs)?;
             fs.program_folders = builtin::files::program_folders(self.context);
         }
         Ok(())

@@ -65,7 +65,12 @@ impl ResolvedPolicy<'_> {
 
     /// The rules for the agent's proxy, including the routes for its API keys and its login.
     pub fn proxy_rules(&self) -> Result<Rules, PolicyError> {
-        let mut rules = self.network().proxy_rules()?;
+        let network = self.network();
+        let mut rules = network.proxy_rules()?;
+        if let Some(profile) = &self.profile {
+            rules.asks_when_attended = network.mode.is_none();
+            rules.quiet.clone_from(&profile.quiet);
+        }
         for key in &self.agent_keys {
             let credential = Credential::Placeholder {
                 secret: key.secret_name(),

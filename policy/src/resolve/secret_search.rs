@@ -13,13 +13,9 @@ use crate::language::BuiltInBase;
 const UNSEARCHED_PARENTS: [&str; 5] = ["/", "/tmp", "/private/tmp", "/dev/shm", "/usr"];
 
 impl ResolvedPolicy<'_> {
-    /// The home folder, the tools' folders outside it, the projects beside a workspace that is outside it, and each
-    /// folder in a hidden place that a rule of `fs` grants. `hidden` are those places.
-    pub(super) fn search_scopes(
-        &self,
-        hidden: &[AbsPath],
-        fs: &FsPolicy,
-    ) -> Result<Vec<SearchScope>, IoError> {
+    /// Sets the scopes of `fs`: the home folder, the tools' folders outside it, the projects beside a workspace that is
+    /// outside it, and each folder in a hidden place that a rule grants. `hidden` are those places.
+    pub(super) fn set_search_scopes(&self, hidden: &[AbsPath], fs: &mut FsPolicy) -> Result<(), IoError> {
         let context = self.context;
         let tool_folders = match &fs.layer {
             Some(layer) => layer.tool_folders.clone(),
@@ -71,6 +67,8 @@ impl ResolvedPolicy<'_> {
                 ..template.clone()
             }
         };
-        Ok(roots.iter().filter(|root| !template.package_stores.contains(root)).map(scope).collect())
+        fs.scopes = roots.iter().filter(|root| !template.package_stores.contains(root)).map(scope).collect();
+        fs.scope_template = Some(SearchScope { skipped: places, ..template });
+        Ok(())
     }
 }

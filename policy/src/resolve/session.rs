@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use airlock_base::Secret;
 use airlock_base::paths::real_path;
+use airlock_base::{Secret, shell_quote};
 use airlock_sandbox::{Access, Layer};
 
 use super::resolved_policy::ResolvedPolicy;
 use crate::context::{LaunchContext, LauncherProcess};
 use crate::language::{PolicyError, SecretRule, SecretSource, Sourced, Tool, value_or_default};
 use crate::spec::{
-    IsolationSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec, SourceSpec, ToolSpec,
+    IsolationSpec, ResumeSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec, SourceSpec, ToolSpec,
 };
 use crate::{Error, accepted_gaps};
 
@@ -50,12 +50,12 @@ impl ResolvedPolicy<'_> {
             secrets,
             agent_state,
             browser: self.browser_spec(),
-            quiet_hosts: self.profile.iter().flat_map(|profile| profile.quiet.clone()).collect(),
             trace: value_or_default(&self.policy.trace),
             lifetime: SessionLifetime::EndsWithLauncher,
             is_recorded: value_or_default(&self.policy.audit),
             journal: self.policy.undo.retention(),
             is_agent: self.profile.is_some(),
+            resume: None,
             reload_state: Vec::new(),
         })
     }
@@ -82,6 +82,31 @@ impl ResolvedPolicy<'_> {
             argv.splice(1..1, profile.args.iter().map(OsString::from));
         }
         argv
+    }
+
+    /// `command` changed so that it resumes a conversation, whose id must follow. `None` if it is not an agent's.
+    pub fn resume_command(&self, command: &[OsString]) -> Option<Vec<OsString>> {
+        let profile = self
+            .profile
+            .as_ref()
+            .filter(|profile| command.first().is_some_and(|it| profile.is_agent_command(it)))?;
+        Some(profile.resume.as_ref()?.command(command))
+    }
+
+    /// How the agent's own resume command is found and replaced. `options` are those of `airlock run`.
+    pub fn resume_spec(&self, options: &[String], command: &[OsString]) -> Option<ResumeSpec> {
+        let resuming = self.resume_command(command)?;
+        let words =
+            options.iter().cloned().chain(resuming.iter().map(|word| word.to_string_lossy().into_owned()));
+        let profile = self.profile.as_ref()?;
+        Some(ResumeSpec {
+            program: profile.programs.first().unwrap_or(&profile.name).clone(),
+            flag: profile.resume.as_ref()?.flag.clone(),
+            replacement: format!(
+                "airlock run {}",
+                Vec::from_iter(words.map(|word| shell_quote(&word))).join(" ")
+            ),
+        })
     }
 
     pub(crate) fn isolation_spec(&self) -> Result<IsolationSpec, Error> {

@@ -2,8 +2,10 @@
 
 mod agent_state;
 mod argument_rules;
+mod grant;
 mod isolation;
 mod login_provider;
+mod resume;
 mod secret;
 mod session;
 mod session_name;
@@ -12,10 +14,12 @@ pub use self::agent_state::{
     LoginSpec, MAX_COPY_BYTES, NamePatterns, SaveTarget, SettingsSpec, StateSpec, is_log,
 };
 pub use self::argument_rules::{ArgumentPattern, ArgumentRules, ArgumentsDenied};
+pub use self::grant::Grant;
 pub use self::isolation::IsolationSpec;
 pub use self::login_provider::{
     BROWSER_PROGRAM, BrowserSpec, FieldRole, LoginField, LoginProviderSpec, LoginUrl,
 };
+pub use self::resume::{ResumeLine, ResumeSpec};
 pub use self::secret::{MIN_SECRET_LEN, PLACEHOLDER_PREFIX, Refresh, SecretSpec, SourceSpec};
-pub use self::session::{Reload, SandboxSpec, SessionLifetime, SessionSpec, TOOL_STATE, ToolSpec};
+pub use self::session::{PathGrant, Reload, SandboxSpec, SessionLifetime, SessionSpec, TOOL_STATE, ToolSpec};
 pub use self::session_name::{InvalidSessionName, SessionName};

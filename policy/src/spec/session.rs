@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use airlock_base::AbsPath;
 use airlock_journal::store::Retention;
-use airlock_proxy::{Egress, HostPattern, Rules};
+use airlock_proxy::{Egress, Rules};
 use airlock_sandbox::launch::Inherited;
-use airlock_sandbox::{FsPolicy, Requirements};
+use airlock_sandbox::{FsPolicy, PathRule, Requirements};
 use serde::{Deserialize, Serialize};
 
-use super::{ArgumentRules, BrowserSpec, IsolationSpec, SecretSpec, SessionName, StateSpec};
+use super::{ArgumentRules, BrowserSpec, IsolationSpec, ResumeSpec, SecretSpec, SessionName, StateSpec};
 use crate::held_scan::HeldScan;
 
 /// The path, in a tool's sandbox, of the folder that persists from one call to the next.
@@ -78,8 +78,6 @@ pub struct SessionSpec {
     pub agent_state: Vec<StateSpec>,
     /// How to open the agent's login page on the host, if that is possible.
     pub browser: Option<BrowserSpec>,
-    /// The hosts that are left out of the exit report when they are refused.
-    pub quiet_hosts: Vec<HostPattern>,
     /// Whether each step of the launch is logged.
     pub trace: bool,
     /// Whether the session ends with its launcher.
@@ -90,6 +88,8 @@ pub struct SessionSpec {
     pub journal: Option<Retention>,
     /// Whether the session runs an agent, whose changes are summed up when it ends.
     pub is_agent: bool,
+    /// How the agent names its conversation when it exits.
+    pub resume: Option<ResumeSpec>,
     /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon does not read it, and only returns it to a
     /// client that reloads the session.
     #[serde(with = "serde_bytes")]
@@ -112,6 +112,8 @@ impl SessionSpec {
 pub struct Reload {
     /// The rules for the agent's proxy.
     pub network: Rules,
+    /// The paths that the policy has granted since the launch.
+    pub paths: Vec<PathGrant>,
     /// The tools, by name.
     pub tools: BTreeMap<String, ToolSpec>,
     /// The secrets, by name. A secret without a specification is read again from its existing source.
@@ -119,6 +121,15 @@ pub struct Reload {
     /// Replaces [`SessionSpec::reload_state`].
     #[serde(with = "serde_bytes")]
     pub reload_state: Vec<u8>,
+}
+
+/// A path rule for a running session.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PathGrant {
+    /// The `ro:` or `rw:` rule.
+    pub rule: PathRule,
+    /// The new rules that restrict paths beneath it.
+    pub restrictions: Vec<PathRule>,
 }
 
 /// Whether a session outlives its launcher.

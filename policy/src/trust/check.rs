@@ -1,14 +1,16 @@
 //! Checks for an approval before a project's policy is used, and revokes approvals.
 
+use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context};
 use serde::Serialize;
 
+use super::history::find_approved;
 use super::prompt::{ask, has_terminal, show};
 use super::review::Review;
 use super::store::{FolderId, Store};
 use crate::Error;
 use crate::context::LaunchContext;
-use crate::language::{Layers, PolicyError, find_policy_file, searched_folders};
+use crate::language::{Layers, PolicyError, ProjectPolicy, find_policy_file, searched_folders};
 use crate::profile::Profiles;
 
 /// Whether the project's policy may be used.
@@ -58,7 +60,13 @@ fn review_project(
     if layers.is_explicit {
         return Ok(TrustStatus::NotNeeded);
     }
-    check_no_policy_was_deleted(context)?;
+    if let Some(approved) = check_no_policy_was_deleted(context)? {
+        print_notice(format_args!(
+            "this commit has no {}, so the version that you approved applies; `airlock trust --revoke` ends that",
+            context.display_name(&approved.path)
+        ));
+        layers.project = Some(approved);
+    }
     let Some(project) = &layers.project else { return Ok(TrustStatus::NotNeeded) };
     let review = Review::new(project, layers, context, profiles)?;
     let status = match review.approved_in {
@@ -77,8 +85,11 @@ fn review_project(
 
 /// Fails if an approved policy that has restrictions has been deleted, or if the removal of any policy is held.
 /// Deleting the policy would be the simplest way for a session to drop its restrictions.
-fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
+///
+/// If the workspace has only checked out a commit without the policy, returns the approved policy instead.
+fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<Option<ProjectPolicy>, Error> {
     let store = Store::new(context);
+    let mut from_history = None;
     for folder in searched_folders(context) {
         let removed = airlock_held::Store::new(&context.state.path, &folder).removed_policies();
         let is_searched = |path: &AbsPath| path.parent().is_some_and(|parent| context.cwd.is_within(&parent));
@@ -91,6 +102,13 @@ fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
             && let Some(restriction) = approval.restrictions.first()
             && find_policy_file(&folder)?.is_none()
         {
+            if folder == context.workspace {
+                from_history =
+                    find_approved(&approval, context).context("search git's history for the policy")?;
+                if from_history.is_some() {
+                    continue;
+                }
+            }
             let message = format!(
                 "the policy that you approved here is gone, and with it {restriction}; \
                  restore the file, or run `airlock trust --revoke` in that folder"
@@ -98,7 +116,7 @@ fn check_no_policy_was_deleted(context: &LaunchContext) -> Result<(), Error> {
             return Err(PolicyError::at(folder, message).into());
         }
     }
-    Ok(())
+    Ok(from_history)
 }
 
 /// Revokes the nearest approval, in every worktree, and returns its folder. The policy need not be valid or exist.

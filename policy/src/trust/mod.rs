@@ -3,6 +3,7 @@
 
 mod check;
 mod effects;
+mod history;
 mod network_grants;
 mod prompt;
 mod review;

@@ -6,17 +6,41 @@ use airlock_base::output::{print_notice, print_notice_line};
 use airlock_base::{Context, IoError};
 
 use super::review::Review;
+use super::store::group_details;
 
 /// A longer list could scroll a dangerous grant off the screen unnoticed.
 const SCREEN_LINES: usize = 20;
 
-/// Prints the grants, concerns, warnings, bases and digest of the policy.
+/// Prints the grants, concerns, warnings, bases and digest of the policy. If another version was approved, it prints
+/// only the grants that differ.
 pub fn show(review: &Review<'_>) {
-    let line_count = review.concerns.len() + review.grants.len();
-    let heading = if line_count == 0 { "only narrows what a session may do" } else { "would let a session:" };
+    let is_approved = |grant: &String| review.approved_grants.as_ref().is_some_and(|old| old.contains(grant));
+    let (unchanged, new): (Vec<_>, Vec<_>) = group_details(&review.grants).into_iter().partition(is_approved);
+    let lines = Vec::from_iter(
+        new.iter().flat_map(|grant| grant.split('\n')).chain(review.concerns.iter().map(String::as_str)),
+    );
+    let line_count = lines.len();
+    let heading = match (review.approved_grants.is_some(), line_count) {
+        (false, 0) => "only narrows what a session may do",
+        (false, _) => "would let a session:",
+        (true, 0) => "has changed since you approved it, and grants nothing new",
+        (true, _) => "has changed since you approved it, and would let a session:",
+    };
     print_notice(format_args!("{} {heading}", review.name()));
-    for line in review.grants.iter().chain(&review.concerns) {
-        print_notice_line(format_args!("  {line}"));
+    lines.iter().for_each(|line| print_notice_line(format_args!("  {line}")));
+    let withdrawn = review.withdrawn_grants();
+    if !withdrawn.is_empty() {
+        print_notice_line("It no longer lets a session:");
+        withdrawn
+            .iter()
+            .flat_map(|grant| grant.split('\n'))
+            .for_each(|line| print_notice_line(format_args!("  {line}")));
+    }
+    if !unchanged.is_empty() {
+        let count = unchanged.len();
+        print_notice_line(format_args!(
+            "Grants that are as you approved them: {count}. `airlock explain` lists them."
+        ));
     }
     let loaded = &review.project.loaded;
     for warning in loaded.policy.warnings(review.context) {

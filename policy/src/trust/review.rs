@@ -26,6 +26,8 @@ pub struct Review<'a> {
     pub concerns: Vec<String>,
     /// The folder in which exactly this policy was approved: the workspace, or another worktree.
     pub approved_in: Option<AbsPath>,
+    /// If the policy is not approved, the grants of the version that was.
+    pub(super) approved_grants: Option<BTreeSet<String>>,
     /// What [`Self::approve`] stores.
     new_approval: Approval,
 }
@@ -51,18 +53,19 @@ impl<'a> Review<'a> {
             grants: Vec::new(),
             concerns: Vec::new(),
             approved_in: None,
+            approved_grants: None,
             new_approval,
         };
 
         let local = store.read(workspace)?;
-        if local.as_ref().is_some_and(|approval| approval.is_equivalent(&review.new_approval)) {
+        if local.as_ref().is_some_and(|approval| approval.covers(&review.new_approval)) {
             review.approved_in = Some(workspace.clone());
             review.grants = effects.grants;
             return Ok(review);
         }
         let in_other_worktrees = store.read_other_worktrees(&folder_id)?;
         if let Some(approval) =
-            in_other_worktrees.iter().find(|approval| approval.is_equivalent(&review.new_approval))
+            in_other_worktrees.iter().find(|approval| approval.covers(&review.new_approval))
         {
             review.approved_in = Some(approval.folder()?);
         }
@@ -73,6 +76,9 @@ impl<'a> Review<'a> {
             Some(approval) => vec![approval],
             None => in_other_worktrees,
         };
+        if review.approved_in.is_none() {
+            review.approved_grants = earlier.iter().find_map(|approval| approval.grants.clone());
+        }
         review.add_dropped_restrictions(&earlier);
         review.add_location_concerns();
         review.grants = effects.grants_beyond(&layers.without_project(), context, profiles)?;
@@ -121,10 +127,29 @@ impl<'a> Review<'a> {
         self.context.display_name(&self.project.path)
     }
 
-    /// Stores the approval for this workspace, replacing any earlier one.
+    /// The grants of the approved version that this one lacks.
+    pub(super) fn withdrawn_grants(&self) -> Vec<&String> {
+        let sets = self.approved_grants.as_ref().zip(self.new_approval.grants.as_ref());
+        sets.into_iter().flat_map(|(old, new)| old.difference(new)).collect()
+    }
+
+    /// Stores the approval for this workspace. An earlier version stays approved if it allows no more than this one.
     pub fn approve(&self) -> Result<(), Error> {
+        self.store(|previous| self.new_approval.extends(previous))
+    }
+
+    /// Like [`Self::approve`], for a policy that is known to be the approved one with one more grant.
+    pub fn approve_as_extension(&self) -> Result<(), Error> {
+        self.store(|previous| previous.grants.is_none() || self.new_approval.extends(previous))
+    }
+
+    fn store(&self, keeps: impl FnOnce(&Approval) -> bool) -> Result<(), Error> {
         self.context.state.prepare()?;
-        Ok(Store::new(self.context).write(&self.new_approval)?)
+        let (store, mut approval) = (Store::new(self.context), self.new_approval.clone());
+        if let Some(previous) = store.read(&self.context.workspace)?.filter(keeps) {
+            approval.keep_versions_of(&previous);
+        }
+        Ok(store.write(&approval)?)
     }
 
     /// The policy's restrictions, applied to the other worktree in which it was approved. The user approved the policy

@@ -16,6 +16,7 @@ use crate::context::LaunchContext;
 use crate::git::Repository;
 
 const FORMAT_VERSION: u32 = 1;
+const MAX_EARLIER_VERSIONS: usize = 100;
 
 /// Identifies a policy's folder, both on this machine and within its repository.
 pub struct FolderId {
@@ -51,6 +52,13 @@ pub struct Approval {
     /// The paths outside the workspace that the policy grants.
     #[serde(rename = "reaches")]
     outside_paths: BTreeSet<String>,
+    /// What the policy grants, as the prompt describes it. Older approvals lack this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grants: Option<BTreeSet<String>>,
+    /// The digests and the outside paths of earlier versions that allow no more than this one. They stay approved,
+    /// because other worktrees and other branches still have them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<(String, BTreeSet<String>)>,
 }
 
 impl Approval {
@@ -63,13 +71,36 @@ impl Approval {
             sha256: sha256.to_owned(),
             restrictions: effects.restrictions.clone(),
             outside_paths: effects.outside_paths.iter().map(to_hex).collect(),
+            grants: Some(group_details(&effects.grants).into_iter().collect()),
+            earlier: Vec::new(),
         }
     }
 
-    /// Whether both are for the same policy with the same effect. The digest is not enough: the same text can lead
-    /// to other paths in another worktree, or after a session has created a symlink.
-    pub fn is_equivalent(&self, other: &Self) -> bool {
-        self.sha256 == other.sha256 && self.outside_paths == other.outside_paths
+    /// Whether this approves the policy of `other` with the same effect. The digest is not enough: the same text can
+    /// lead to other paths in another worktree, or after a session has created a symlink.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.versions().any(|(sha256, paths)| (sha256, paths) == (&other.sha256, &other.outside_paths))
+    }
+
+    /// Whether this policy grants all that `other` grants, and restricts nothing more.
+    pub fn extends(&self, other: &Self) -> bool {
+        let grants = self.grants.as_ref().zip(other.grants.as_ref());
+        grants.is_some_and(|(own, others)| own.is_superset(others))
+            && self.restrictions.is_subset(&other.restrictions)
+    }
+
+    /// Keeps the versions that `previous` approves approved.
+    pub fn keep_versions_of(&mut self, previous: &Self) {
+        let others =
+            previous.versions().filter(|(sha256, _)| **sha256 != self.sha256).take(MAX_EARLIER_VERSIONS);
+        self.earlier = others.map(|(sha256, paths)| (sha256.clone(), paths.clone())).collect();
+    }
+
+    /// The newest first.
+    fn versions(&self) -> impl Iterator<Item = (&String, &BTreeSet<String>)> {
+        [(&self.sha256, &self.outside_paths)]
+            .into_iter()
+            .chain(self.earlier.iter().map(|(sha256, paths)| (sha256, paths)))
     }
 
     pub fn folder(&self) -> Result<AbsPath, IoError> {
@@ -78,6 +109,11 @@ impl Approval {
             .context(format_args!("read the approval for {}", self.name))?;
         Ok(AbsPath::from_root(OsStr::from_bytes(&bytes)))
     }
+}
+
+/// Joins each grant with the indented lines that describe it, so that they are compared together.
+pub fn group_details(lines: &[String]) -> Vec<String> {
+    lines.chunk_by(|_, next| next.starts_with(' ')).map(|group| group.join("\n")).collect()
 }
 
 fn to_hex(path: &AbsPath) -> String {

@@ -50,10 +50,18 @@ pub struct Rules {
     pub local_ports: BTreeSet<u16>,
     /// Maps a port on the host's loopback to the port in the sandbox that receives its connections.
     pub published: BTreeMap<u16, u16>,
+    /// The keys of `published` for which any free port will do if that port is in use.
+    pub movable_ports: BTreeSet<u16>,
     /// The hosts whose requests the proxy inspects.
     pub routes: Vec<Route>,
     /// What happens to connections that no rule allows.
     pub mode: Mode,
+    /// Whether connections to public hosts wait as in ask mode while the sandbox is attended.
+    pub asks_when_attended: bool,
+    /// Whether a person is attached who can answer. [`LiveRules`](crate::LiveRules) sets this.
+    pub is_attended: bool,
+    /// The hosts that an agent contacts on its own and does not need. Nobody is asked about them.
+    pub quiet: Vec<HostPattern>,
     /// The patterns that the operator has allowed (`true`) or denied (`false`), oldest first. A denial overrides every
     /// other rule, except a later entry in this list.
     pub overrides: Vec<(HostPattern, bool)>,
@@ -117,7 +125,8 @@ impl Rules {
             return Err(Refusal::Denied);
         }
         let is_allowed_by_route = self.routes.iter().any(|route| route.allows_host && route.host == *host);
-        if self.mode != Mode::Enforce || is_allowed_by_route || self.is_listed(host) {
+        if self.mode == Mode::Observe || self.asks_about(host) || is_allowed_by_route || self.is_listed(host)
+        {
             Ok(())
         } else {
             Err(Refusal::NotListed)
@@ -150,7 +159,30 @@ impl Rules {
 
     /// Whether a connection to `target` must wait for the operator.
     pub(crate) fn needs_approval(&self, target: &Target) -> bool {
-        self.mode == Mode::Ask && self.check_target(target) == Err(Refusal::NotListed)
+        self.asks_about(&target.host) && self.check_target(target) == Err(Refusal::NotListed)
+    }
+
+    /// Whether the operator is asked about what no rule allows.
+    pub fn asks(&self) -> bool {
+        self.mode == Mode::Ask || (self.asks_when_attended && self.is_attended)
+    }
+
+    fn asks_about(&self, host: &Host) -> bool {
+        // Cloud libraries probe private addresses on their own, which should not interrupt anyone by default.
+        let is_worth_asking = self.mode == Mode::Ask || HostPattern::Any.covers(host);
+        self.asks() && is_worth_asking && !self.is_quiet(host)
+    }
+
+    /// Whether `host` is among the [`quiet`](Self::quiet) hosts.
+    pub fn is_quiet(&self, host: &Host) -> bool {
+        self.quiet.iter().any(|pattern| pattern.covers(host))
+    }
+
+    /// These rules, with `host` listed too.
+    pub(crate) fn listing(&self, host: &Host) -> Self {
+        let mut rules = self.clone();
+        rules.allowed.push(HostPattern::Exact(host.clone()));
+        rules
     }
 
     /// Whether `target` is allowed only because of observe mode.

@@ -121,7 +121,9 @@ impl Refusal {
 
 fn explain_not_listed(host: &Host, allow_command: Option<&str>) -> String {
     let run_command = match allow_command {
-        Some(command) => format!("run `{command} {host}` outside the sandbox, or "),
+        Some(command) => format!(
+            "run `{command} {host}` outside the sandbox, ask with `airlock request {host} --reason TEXT`, or "
+        ),
         None => String::new(),
     };
     format!(

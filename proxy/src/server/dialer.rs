@@ -17,7 +17,7 @@ use tokio_util::either::Either;
 
 use super::budget::{FdShare, FdSlot};
 use super::error::ProxyError;
-use super::live_rules::LiveRules;
+use super::live_rules::{Approval, LiveRules};
 use super::owner::Owner;
 use super::timeouts::{DIAL_TIMEOUT, with_deadline};
 use crate::egress::{
@@ -29,8 +29,6 @@ use crate::tls::server_name;
 
 /// The most DNS lookups that one sandbox may have running.
 pub const MAX_LOOKUPS: usize = 16;
-/// How long a connection waits for the operator in ask mode.
-const APPROVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Behind an upstream proxy, the local resolver may never answer for external names, so the wait is short.
 const LOOKUP_TIMEOUT_BEHIND_PROXY: Duration = Duration::from_secs(2);
 /// After such a lookup times out, the name is not looked up again for this long.
@@ -70,6 +68,7 @@ pub struct Permit {
     /// The address that was dialled, or `None` for a connection through an upstream proxy.
     address: Option<IpAddr>,
     via: Via,
+    approval: Approval,
     _slot: TunnelSlot,
 }
 
@@ -81,7 +80,9 @@ struct TunnelSlot {
 impl Permit {
     /// Completes when the rules stop allowing this connection, or its target gains or loses a route.
     pub async fn revoked(&self, rules: &LiveRules) {
-        rules.wait_until(|rules| !self.is_valid(rules)).await;
+        rules
+            .wait_until(|rules| !self.is_valid(&self.approval.apply(rules.clone(), &self.target.host)))
+            .await;
     }
 
     fn is_valid(&self, rules: &Rules) -> bool {
@@ -124,25 +125,25 @@ impl<N: NetworkIo, O: Owner> Dialer<N, O> {
 
     /// Handles a client's request for a tunnel to `target`.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Destination, ProxyError> {
-        self.wait_for_operator(target, via).await?;
+        let approval = self.wait_for_operator(target, via).await?;
         match self.allowed_route(target) {
             Some(route) => Ok(Destination::Route(target.clone(), route)),
-            None => self.connect(target, via).await.map(Destination::Tunnel),
+            None => self.connect_with(target, via, approval).await.map(Destination::Tunnel),
         }
     }
 
-    /// In ask mode, waits until the operator has decided on `target`. The caller must still check the rules, which
-    /// refuse the target if the wait timed out or too many connections were waiting.
-    pub async fn wait_for_operator(&self, target: &Target, via: Via) -> Result<(), ProxyError> {
-        if !self.rules.current().needs_approval(target) {
-            return Ok(());
+    /// If the rules ask about `target`, waits until the operator has decided. The caller must still check the rules,
+    /// which refuse the target if the wait timed out or too many connections were waiting.
+    pub async fn wait_for_operator(&self, target: &Target, via: Via) -> Result<Approval, ProxyError> {
+        let approval = self.rules.take_approval(&target.host);
+        if approval == Approval::Once || !self.rules.current().needs_approval(target) {
+            return Ok(approval);
         }
-        let Some(waiting) = self.rules.add_waiting(target) else { return Ok(()) };
+        let Some(waiting) = self.rules.add_waiting(target) else { return Ok(Approval::None) };
         if waiting.is_first {
             self.record(Decision::new(Some(target), via, Verdict::Ask)).await?;
         }
-        timeout(APPROVAL_TIMEOUT, self.rules.wait_until(|rules| !rules.needs_approval(target))).await.ok();
-        Ok(())
+        Ok(waiting.wait().await)
     }
 
     /// The route of `target`, if the target has a route and is allowed.
@@ -154,8 +155,17 @@ impl<N: NetworkIo, O: Owner> Dialer<N, O> {
 
     /// Opens a connection that reaches the server, with a tunnel through the upstream proxy if one applies.
     pub async fn connect(&self, target: &Target, via: Via) -> Result<Connection, ProxyError> {
+        self.connect_with(target, via, Approval::None).await
+    }
+
+    async fn connect_with(
+        &self,
+        target: &Target,
+        via: Via,
+        approval: Approval,
+    ) -> Result<Connection, ProxyError> {
         let deadline = Instant::now() + DIAL_TIMEOUT;
-        let (mut connection, upstream) = self.connect_next_hop(target, via, deadline).await?;
+        let (mut connection, upstream) = self.connect_next_hop(target, via, approval, deadline).await?;
         if let Some(proxy) = upstream {
             let tunnel = Box::pin(open_tunnel(proxy, &mut connection.stream, target));
             with_deadline(deadline, tunnel).await.map_err(ProxyError::unreachable)?;
@@ -168,10 +178,11 @@ impl<N: NetworkIo, O: Owner> Dialer<N, O> {
         &self,
         target: &Target,
         via: Via,
+        approval: Approval,
         deadline: Instant,
     ) -> Result<(Connection, Option<&UpstreamProxy>), ProxyError> {
-        let (next_hop, slot) = self.decide(target, via, deadline).await?;
-        let permit = |address| Permit { target: target.clone(), address, via, _slot: slot };
+        let (next_hop, slot) = self.decide(target, via, approval, deadline).await?;
+        let permit = |address| Permit { target: target.clone(), address, via, approval, _slot: slot };
         match next_hop {
             NextHop::Server(addresses) => {
                 let dial = dial_any(&self.network, &addresses, target.port);
@@ -193,9 +204,10 @@ impl<N: NetworkIo, O: Owner> Dialer<N, O> {
         &self,
         target: &Target,
         via: Via,
+        approval: Approval,
         deadline: Instant,
     ) -> Result<(NextHop<'_>, TunnelSlot), ProxyError> {
-        let rules = self.rules.current();
+        let rules = approval.apply(self.rules.current(), &target.host);
         let allowed = match rules.evaluate(target) {
             Ok(allowed) => allowed,
             Err(refusal) => return Err(self.refuse(Some(target), via, refusal).await),

@@ -5,6 +5,7 @@ use std::io;
 use airlock_actors::SessionId;
 use airlock_base::IoError;
 use airlock_journal::changes::count;
+use airlock_policy::reload::NEEDS_RESTART;
 use airlock_remote::local_tls::TrustStoreError;
 
 use crate::doctor::apparmor::AppArmorError;
@@ -54,11 +55,31 @@ pub enum Error {
     #[error("{0} ended without showing that text; `airlock session read {0}` shows its output")]
     EndedDuringWait(SessionId),
 
+    #[error("no session was chosen; pass one of these: {0}")]
+    NoSessionChosen(String),
+    #[error("{NEEDS_RESTART}, as {0}; the restarted session gets it")]
+    GrantNeedsRestart(String),
+    #[error("the session has ended, and could not be started again; correct that, and use `airlock run`")]
+    RestartFailed,
+    #[error("{0} (the session keeps running)")]
+    RestartRefused(Box<Self>),
+    #[error(
+        "{0}; to type that word into this workspace's session, send it without --enter, and then send --enter"
+    )]
+    NeitherSessionNorText(airlock_control::Error),
+    #[error("inside a session, `explain` describes that session; leave out the agent and the policy options")]
+    ExplainOptionsInside,
+    /// Arguments that clap cannot check, because their meaning depends on their number.
+    #[error("{0}")]
+    Usage(String),
+
     // Journals
     #[error(
         "no session has run in this folder; go to the project, or name a session from `airlock session list --all`"
     )]
     NoSessionHere,
+    #[error("no session is running in this folder; go to the project, or name a session from `airlock ls`")]
+    NoRunningSessionHere,
     #[error("several sessions are running here: {0}; pass the id of one")]
     SeveralSessions(String),
     #[error("a session can use only its own journal; leave out the session, or run this outside")]
@@ -101,7 +122,7 @@ pub enum Error {
     #[error("this works only inside a session; start one with `airlock run`")]
     OutsideSession,
     #[error(
-        "inside a session only `airlock exec`, `tools list`, `diff` and `checkpoint` work; run this outside it"
+        "inside a session only `airlock explain`, `request`, `exec`, `tools list`, `diff` and `checkpoint` work; run this outside it"
     )]
     InsideSession,
     #[error("this session's tools are closed ({0}); it was revoked or is ending, so start a new one")]

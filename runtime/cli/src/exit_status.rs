@@ -45,8 +45,9 @@ impl StatusConvention {
         if is_broken_pipe && self == Self::Standard {
             return SUCCESS;
         }
-        print_notice(error);
+        print_notice(&error);
         match self {
+            _ if matches!(error, Error::Usage(_)) => self.wrong_usage(),
             Self::Standard => FAILURE,
             Self::Wrapper => status::REFUSED,
         }

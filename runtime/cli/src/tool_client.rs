@@ -1,5 +1,5 @@
 //! The client of the tool socket inside a session. It implements `airlock exec` and `airlock tools list`, and
-//! passes on `airlock diff` and `airlock checkpoint`.
+//! passes on `airlock explain`, `request`, `diff` and `checkpoint`.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -11,13 +11,15 @@ use std::thread::{self, JoinHandle};
 
 use airlock_actors::Outcome;
 use airlock_actors::tool_protocol::{
-    Call, ForwardSignal, JournalCall, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest,
+    Call, ExplainQuery, Explanation, ForwardSignal, JournalCall, MAX_REQUEST, ToolInfo, ToolReply,
+    ToolRequest,
 };
 use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context, IoError, framing};
 use airlock_journal::changes::Format;
 use airlock_journal::timeline::ListedCheckpoint;
 use airlock_policy::language::PROGRAM_NAMES;
+use airlock_policy::spec::Grant;
 use airlock_sandbox::launch::TOOL_SOCKET;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -66,6 +68,26 @@ pub fn list() -> Result<Vec<ToolInfo>, Error> {
     let socket = send_request(&ToolRequest::List)?;
     match framing::receive(socket).map_err(Error::ToolSocketClosed)? {
         (ToolReply::Tools(tools), _) => Ok(tools),
+        _ => Err(Error::UnexpectedToolReply),
+    }
+}
+
+pub fn explain(query: ExplainQuery) -> Result<Explanation, Error> {
+    match framing::receive(send_request(&ToolRequest::Explain(query))?).map_err(Error::ToolSocketClosed)? {
+        (ToolReply::Explanation(explanation), _) => Ok(explanation),
+        _ => Err(Error::UnexpectedToolReply),
+    }
+}
+
+/// Asks the operator for `grant`, prints the answer, and returns the exit status.
+pub fn request(grant: Grant, reason: String) -> Result<u8, Error> {
+    match framing::receive(send_request(&ToolRequest::Access(grant, reason))?)
+        .map_err(Error::ToolSocketClosed)?
+    {
+        (ToolReply::Ended(outcome), _) => {
+            outcome.notes.iter().for_each(print_notice);
+            Ok(outcome.status)
+        }
         _ => Err(Error::UnexpectedToolReply),
     }
 }

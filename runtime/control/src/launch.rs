@@ -26,6 +26,8 @@ const DEFAULT_TERM: &str = "xterm-256color";
 pub struct LaunchRequest {
     /// The command to run, and what it may access.
     pub spec: SessionSpec,
+    /// Whether the launcher will attach a terminal at which a person can answer the session's requests.
+    pub is_attended: bool,
 }
 
 impl LaunchRequest {
@@ -37,15 +39,16 @@ impl LaunchRequest {
         process: LauncherProcess,
         lifetime: SessionLifetime,
     ) -> Result<Self, Error> {
-        let mut spec = resolved.session_spec(argv, process)?;
-        spec.reload_state = ReloadState::new(flags, resolved, &spec).encode()?;
+        let mut spec = resolved.session_spec(argv.clone(), process)?;
+        spec.resume = resolved.resume_spec(&flags.to_arguments(), &argv);
+        spec.reload_state = ReloadState::new(flags, argv, resolved, &spec).encode()?;
         spec.lifetime = lifetime;
         if lifetime != SessionLifetime::EndsWithLauncher
             && resolved.variable("TERM").is_none_or(|name| name == "dumb")
         {
             spec.sandbox.env.insert("TERM".into(), DEFAULT_TERM.into());
         }
-        Ok(Self { spec })
+        Ok(Self { spec, is_attended: false })
     }
 
     /// Converts the request to the input of the daemon's session registry.

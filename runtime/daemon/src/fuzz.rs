@@ -10,8 +10,9 @@ use airlock_actors::tool_protocol::{ForwardSignal, MAX_REQUEST, ToolRequest};
 use airlock_base::framing::FrameReader;
 use airlock_control::protocol::{ClientMessage, Hello, Request};
 use airlock_policy::context::LaunchContext;
-use airlock_policy::edit::with_domain;
+use airlock_policy::edit::with_grant;
 use airlock_policy::language::LoadedPolicy;
+use airlock_policy::spec::Grant;
 use airlock_sandbox::Layer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -69,8 +70,12 @@ pub fn policy(bytes: &[u8]) {
             "{error}"
         ),
         Ok(_) => {
-            if let Ok(edited) = with_domain("airlock.yaml", bytes, &"added.test".parse().unwrap()) {
-                parse(&edited).unwrap();
+            let home = airlock_base::AbsPath::from_root("/home/user");
+            let host = Grant::Host("added.test".parse().unwrap());
+            for grant in [host, Grant::Read(home.join("added")), Grant::LocalPort(5432)] {
+                if let Ok(edited) = with_grant("airlock.yaml", bytes, &grant, &home) {
+                    parse(&edited).unwrap();
+                }
             }
         }
     }

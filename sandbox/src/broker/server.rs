@@ -13,6 +13,8 @@ use super::locks::{FolderCall, LockHandler};
 use super::sockets::SocketHandler;
 use super::writes::{WriteHandler, WriteWorker};
 use crate::error::SetupError;
+use crate::plan::WriteGrant;
+use crate::process::GrantReceiver;
 use crate::sys::linux::SeccompListener;
 
 /// The most calls that are served at once. Further calls wait in the kernel.
@@ -55,6 +57,12 @@ impl Broker {
         });
         broker.add_thread().context("start the broker")?;
         Ok(broker)
+    }
+}
+
+impl GrantReceiver for StartedBroker {
+    fn add(&self, grant: WriteGrant) -> io::Result<()> {
+        self.handlers.writes.as_ref().ok_or(ErrorKind::Unsupported)?.add_folder(grant)
     }
 }
 

@@ -60,6 +60,25 @@ pub struct Plan {
 impl Plan {
     /// Resolves `policy` for a command that starts in `cwd`.
     pub fn new(policy: &FsPolicy, cwd: &AbsPath, host: &HostFacts) -> Result<Self, PlanError> {
+        Self::build(policy, cwd, host, None)
+    }
+
+    /// Like [`Self::new`], but the visible `path` gets a mount even if it needs none.
+    pub(super) fn with_mount_at(
+        policy: &FsPolicy,
+        cwd: &AbsPath,
+        host: &HostFacts,
+        path: &AbsPath,
+    ) -> Result<Self, PlanError> {
+        Self::build(policy, cwd, host, Some(path))
+    }
+
+    fn build(
+        policy: &FsPolicy,
+        cwd: &AbsPath,
+        host: &HostFacts,
+        extra_mount: Option<&AbsPath>,
+    ) -> Result<Self, PlanError> {
         let mut in_workspace = match &policy.workspace_search {
             Some(search) => search.scan(host.fresh_since.unwrap_or_else(Instant::now))?,
             None => WorkspaceSecrets::default(),
@@ -104,6 +123,7 @@ impl Plan {
             layer: layer_rules.as_ref(),
             lacks_broker: host.lacks_broker,
             hides_root_files,
+            extra_mount,
         };
         let mounts = mounts::choose_mounts(&view, policy, &options);
         let writes = WriteRules::new(&view, policy.held.clone(), layer_rules);

@@ -50,6 +50,8 @@ pub struct LiveMask {
     /// The entries that are certain to be in a mask, so that they stay hidden when the host replaces them.
     in_overlay: BTreeSet<AbsPath>,
     mount_points: MountPoints,
+    /// If set, only the paths beneath this granted folder are followed.
+    granted: Option<AbsPath>,
 }
 
 /// The mounts that show the host's files. A hidden folder does not hide what such a mount shows beneath it.
@@ -105,14 +107,27 @@ impl LiveMask {
             }
         }
         let mount_points = MountPoints::new(mounts);
-        Self { rules, current: mount_points.outermost(current), fixed, absent, in_overlay, mount_points }
+        let current = mount_points.outermost(current);
+        Self { rules, current, fixed, absent, in_overlay, mount_points, granted: None }
+    }
+
+    /// Follows only the paths beneath `granted` from now on.
+    pub(super) fn restrict_to(&mut self, granted: &AbsPath) {
+        self.current.retain(|path, _| path.is_beneath(granted));
+        self.fixed.retain(|path, _| path.is_beneath(granted));
+        self.absent.retain(|(_, from)| from.is_beneath(granted));
+        self.granted = Some(granted.clone());
+    }
+
+    fn follows(&self, path: &AbsPath) -> bool {
+        self.granted.as_ref().is_none_or(|granted| path.is_beneath(granted))
     }
 
     /// Whether the sandbox sees the host's entry at `path`, or a copy of it, through a read-only mount or an overlay.
     pub fn shows(&self, path: &AbsPath) -> bool {
         let is_whiteout = |above| self.current.get(above).is_some_and(Option::is_none);
         let mut in_mount = path.ancestor_keys().take_while(|above| !self.mount_points.0.contains(*above));
-        self.rules.view.at(path) == Visibility::ReadOnly && !in_mount.any(is_whiteout)
+        self.follows(path) && self.rules.view.at(path) == Visibility::ReadOnly && !in_mount.any(is_whiteout)
     }
 
     /// Whether the host's change of `path` can have exposed a secret, or can have created a folder to show.
@@ -149,7 +164,7 @@ impl LiveMask {
             .filter(|(path, _)| is_pending(path))
             .map(|(a, b)| (a.clone(), b.clone()))
             .collect();
-        let secrets = found.iter().filter(|(path, _)| self.rules.hides(path));
+        let secrets = found.iter().filter(|(path, _)| self.follows(path) && self.rules.hides(path));
         wanted.extend(secrets.map(|(path, secret)| (path.clone(), secret.copy.clone())));
         wanted.extend(self.fixed.clone());
         wanted.extend(self.absent.iter().map(|(_, from)| (from.clone(), None)));

@@ -7,6 +7,7 @@
 mod build;
 pub(crate) mod builtin_paths;
 mod error;
+mod grant;
 mod guard;
 pub(crate) mod host;
 mod layer;
@@ -24,6 +25,7 @@ pub(crate) mod writes;
 
 pub use self::build::Plan;
 pub use self::error::PlanError;
+pub use self::grant::{GrantError, GrantPlanner, NeedsRestart, PlannedGrant, WriteGrant};
 pub use self::guard::{
     FolderWatcher, Guard, GuardRecord, GuardScanner, GuardedPath, MovedRoot, Repair, RepairOutcome,
     RepairRequest, ScanScope,

@@ -234,6 +234,8 @@ pub struct FsPolicy {
     pub workspace_search: Option<WorkspaceSearch>,
     /// The other trees in which secrets are hidden.
     pub scopes: Vec<SearchScope>,
+    /// The model for the scope of a folder that is granted later. Its `skipped` paths are all the hidden places.
+    pub scope_template: Option<SearchScope>,
     /// The secrets that a search of those trees has found.
     #[serde(skip)]
     pub found_secrets: SecretFiles,
@@ -269,6 +271,19 @@ pub struct FsPolicy {
 }
 
 impl FsPolicy {
+    /// Adds a scope for `folder`, which has no symlinks, unless that folder is searched already.
+    pub fn search_too(&mut self, folder: &AbsPath) {
+        let Some(template) = &self.scope_template else { return };
+        let contains = |places: &[AbsPath]| places.iter().any(|place| folder.is_within(place));
+        let is_searched = |scope: &SearchScope| folder.is_within(&scope.root) && !contains(&scope.skipped);
+        // A rule that names one program's folder shows the secrets in it.
+        if self.scopes.iter().any(is_searched) || template.tool_folders.belongs_to_one_program(folder) {
+            return;
+        }
+        let skipped = template.skipped.iter().filter(|place| place.is_beneath(folder)).cloned().collect();
+        self.scopes.push(SearchScope { root: folder.clone(), skipped, ..template.clone() });
+    }
+
     /// A policy with `rules` and no other settings.
     pub fn new(rules: Vec<PathRule>, home: AbsPath) -> Self {
         Self {
@@ -276,6 +291,7 @@ impl FsPolicy {
             home,
             workspace_search: None,
             scopes: Vec::new(),
+            scope_template: None,
             found_secrets: SecretFiles::new(),
             program_folders: Vec::new(),
             layer: None,

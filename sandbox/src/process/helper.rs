@@ -32,6 +32,9 @@ pub fn serve() -> io::Result<()> {
             ToHelper::UpdateMasks(update) => {
                 helper.start_mask_update(&response_socket, &update, &fds.collect::<Vec<_>>())
             }
+            ToHelper::MountGrant(grant) => {
+                helper.start_mounting_grant(&response_socket, &grant, &fds.collect::<Vec<_>>())
+            }
             ToHelper::MountVersions(mounts) => {
                 helper.start_mounting_versions(&response_socket, &mounts, &fds.collect::<Vec<_>>())
             }

@@ -11,7 +11,7 @@ use super::command;
 use super::keeper::{self, KeeperSetup};
 use crate::backend::Backend;
 use crate::backend::seatbelt::KeeperResources;
-use crate::launch::{Command, Launch, MaskUpdate, RepairRequest, SetupError, TOOL_SOCKET};
+use crate::launch::{Command, GrantMount, Launch, MaskUpdate, RepairRequest, SetupError, TOOL_SOCKET};
 use crate::sys::macos::ProcessSet;
 use crate::sys::{self, SingleThread};
 use crate::write_protocol::VersionMount;
@@ -58,6 +58,11 @@ impl Helper {
     /// Always responds with an error.
     pub fn start_mask_update(&self, socket: &OwnedFd, _: &MaskUpdate, _: &[OwnedFd]) -> io::Result<()> {
         framing::send(socket, &Err::<(), _>(SetupError::new("update an overlay", "macOS has none")), &[])
+    }
+
+    /// Always responds with an error.
+    pub fn start_mounting_grant(&self, socket: &OwnedFd, _: &GrantMount, _: &[OwnedFd]) -> io::Result<()> {
+        framing::send(socket, &Err::<(), _>(SetupError::new("mount a path", "macOS has no mounts")), &[])
     }
 
     /// Always responds with an error.

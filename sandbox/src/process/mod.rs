@@ -26,4 +26,4 @@ pub use self::linux::{bwrap, has_input_file};
 pub use self::stdio::open_pty;
 
 #[cfg(target_os = "linux")]
-pub(crate) use self::monitor::ChangeRecorder;
+pub(crate) use self::monitor::{ChangeRecorder, GrantReceiver};

@@ -17,6 +17,7 @@ use rustix::process::{Pid, WaitOptions, wait};
 
 use super::stdio::RetainedFds;
 use crate::launch::{FromInit, SetupError, SocketRequest, ToInit};
+use crate::plan::WriteGrant;
 use crate::sys::os::{ProcessSet, SignalQueue};
 
 /// The part of the write broker that keeps the session's journal.
@@ -25,6 +26,12 @@ pub trait ChangeRecorder {
     fn has_paused(&self, command: Pid) -> bool;
     /// Records the state of the files that have been closed, or of all files if no process is left.
     fn flush(&self, is_any_process_left: bool);
+}
+
+/// The part of the write broker that accepts more folders.
+pub trait GrantReceiver {
+    /// The caller must hold the workspace's exclusive lock.
+    fn add(&self, grant: WriteGrant) -> io::Result<()>;
 }
 
 pub struct Monitor {
@@ -39,6 +46,8 @@ pub struct Monitor {
     pub reports_being_last: bool,
     /// Present if the sandbox has a write broker.
     pub recorder: Option<Arc<dyn ChangeRecorder>>,
+    /// Present if the sandbox has a broker and mounts.
+    pub grants: Option<Arc<dyn GrantReceiver>>,
 }
 
 /// The descriptors that `poll` has found to be ready.
@@ -70,6 +79,7 @@ impl Monitor {
             socket_requests,
             reports_being_last: false,
             recorder: None,
+            grants: None,
         }
     }
 
@@ -88,7 +98,7 @@ impl Monitor {
         loop {
             let ready = self.poll(daemon)?;
             if ready.daemon {
-                let (message, _) = framing::receive(daemon)?;
+                let (message, _lock_file) = framing::receive(daemon)?;
                 self.handle_message(message)?;
             }
             if ready.socket_requests {
@@ -124,6 +134,7 @@ impl Monitor {
                     Err(error) => Err(error.into()),
                 }
             }
+            ToInit::GrantWrites(grant) => self.grants.as_ref().ok_or(io::ErrorKind::Unsupported)?.add(*grant),
             ToInit::Terminate => {
                 // After this message, the daemon waits for this process to exit.
                 self.reports_being_last = false;

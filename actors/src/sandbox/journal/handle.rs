@@ -13,6 +13,7 @@ use airlock_journal::log::BlobName;
 use airlock_journal::store::{Journal, LiveJournal, Meta, Retention, SaveMethod, Store, Unavailable};
 use airlock_sandbox::write_protocol::JournalStart;
 use airlock_sandbox::{Backend, WriteRules};
+use arc_swap::ArcSwapOption;
 use tokio::sync::Mutex;
 
 use crate::async_io::{Channel, Sender, unblock};
@@ -42,6 +43,8 @@ pub struct SessionJournal {
     /// Locked for as long as the brokers are interrupted.
     pub(super) brokers: Arc<Mutex<Vec<Weak<Mutex<Sender>>>>>,
     settings: JournalSettings,
+    /// The rules from `settings`, with the folders that were granted since.
+    rules: ArcSwapOption<WriteRules>,
     live: OnceLock<Arc<LiveJournal>>,
     /// Locked only on blocking threads.
     creation: parking_lot::Mutex<()>,
@@ -49,8 +52,9 @@ pub struct SessionJournal {
 }
 
 impl SessionJournal {
-    pub fn new(state_dir: &AbsPath, settings: JournalSettings, notes: Notes) -> Self {
+    pub fn new(state_dir: &AbsPath, mut settings: JournalSettings, notes: Notes) -> Self {
         Self {
+            rules: ArcSwapOption::from_pointee(settings.rules.take()),
             store: Store::new(state_dir),
             notes,
             brokers: Arc::default(),
@@ -61,9 +65,22 @@ impl SessionJournal {
         }
     }
 
+    /// The rules of the session's write broker, if it has one.
+    pub fn rules(&self) -> Option<Arc<WriteRules>> {
+        self.rules.load_full()
+    }
+
+    /// Replaces the rules with `rules`, which cover more folders. This blocks.
+    pub fn extend_rules(&self, rules: WriteRules) -> io::Result<()> {
+        let _creation = self.creation.lock();
+        self.live.get().map(|live| live.set_folders(rules.holding_roots.clone())).transpose()?;
+        self.rules.store(Some(Arc::new(rules)));
+        Ok(())
+    }
+
     /// Why nothing is recorded, if that is so.
     pub fn unavailable(&self) -> Option<Unavailable> {
-        match (&self.settings.retention, &self.settings.rules) {
+        match (&self.settings.retention, self.rules()) {
             (None, _) => Some(Unavailable::TurnedOff),
             (_, None) => Some(Unavailable::NoBroker(self.settings.backend.name().to_owned())),
             _ => None,
@@ -93,7 +110,7 @@ impl SessionJournal {
 
     /// The journal for a change of the host's `path` by the session, or by one of its tools. This blocks.
     pub fn covering(&self, path: &AbsPath, is_by_tool: bool) -> io::Result<Option<Journal>> {
-        let Some((live, rules)) = self.open()?.zip(self.settings.rules.as_ref()) else { return Ok(None) };
+        let Some((live, rules)) = self.open()?.zip(self.rules()) else { return Ok(None) };
         let journal = self.located(&live);
         let path = journal.launch_path(path);
         let is_covered = rules.journaled_from(&path).is_some() && !(is_by_tool && rules.hides(&path));
@@ -105,7 +122,7 @@ impl SessionJournal {
         let this = self.clone();
         let Some(live) = unblock(move || this.open()).await? else { return Ok(None) };
         let (Channel { sender, .. }, remote) = Channel::pair()?;
-        let session_rules = self.settings.rules.as_ref().filter(|_| is_tool).cloned();
+        let session_rules = self.rules().as_deref().filter(|_| is_tool).cloned();
         let start = JournalStart { marker: live.journal.meta.marker, session_rules };
         // The rules can be too large for the socket's buffer, so the broker must be reading by then.
         let link = Arc::new(Mutex::new(sender));
@@ -146,7 +163,8 @@ impl SessionJournal {
         if self.is_closed() {
             return Err(io::Error::other("the session has ended"));
         }
-        let JournalSettings { session, started, workspace, retention, rules, .. } = &self.settings;
+        let JournalSettings { session, started, workspace, retention, .. } = &self.settings;
+        let rules = self.rules();
         let live = self.store.create(Meta {
             session: session.to_string(),
             started: started.clone(),
@@ -167,6 +185,7 @@ impl SessionJournal {
 
     fn located(&self, live: &LiveJournal) -> Journal {
         let mut journal = live.journal.clone();
+        journal.meta.folders = self.rules().iter().flat_map(|rules| rules.holding_roots.clone()).collect();
         journal.workspace = self.settings.workspace.current_name();
         journal
     }

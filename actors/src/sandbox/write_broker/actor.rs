@@ -13,10 +13,11 @@ use airlock_base::framing::{self, Received};
 use airlock_base::git::exclude;
 use airlock_base::{AbsPath, Context, IoError, is_absent};
 use airlock_held::{HeldSession, SessionSettings};
+use airlock_policy::edit::{folder_to_grant, write_rule};
 use airlock_sandbox::launch::{BrokerFds, BrokerStart, SetupError, ToHelper};
 use airlock_sandbox::write_protocol::{BrokerResponse, FromBroker};
 use airlock_sandbox::{
-    Access, BackendSupport, FolderWatcher, GuardRecord, Layer, MountKind, PathRule, Plan, Source,
+    Access, BackendSupport, FolderWatcher, GuardRecord, Layer, MountKind, PathRule, Plan, Source, WriteGrant,
 };
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -55,6 +56,7 @@ pub struct BrokerOwner {
 pub struct PlannedBroker {
     owner: BrokerOwner,
     state: SharedState,
+    home: AbsPath,
     root_paths: Vec<AbsPath>,
     start: BrokerStart,
     guard: GuardRecord,
@@ -98,26 +100,27 @@ impl PlannedBroker {
             owner,
             state: BlockingDrop::new(Arc::new(Mutex::new(State { held, mounts: VersionMounts::default() }))),
             guard: plan.guard.record.clone(),
+            home: plan.home.clone(),
             root_paths: rules.holding_roots.clone(),
             start: if must_resume { BrokerStart::WaitForHeldFiles } else { BrokerStart::AtOnce },
         }))
     }
 
-    /// Starts the actor. Returns what the sandbox's command must come with.
+    /// Starts the actor. Returns its address, and what the sandbox's command must come with.
     pub async fn start(
         self,
         parent: &Arc<Node>,
         services: &Services,
         notes: &Notes,
-        journal: Arc<SessionJournal>,
-    ) -> Result<(BrokerStart, BrokerFds), ActorError> {
+        session_journal: Arc<SessionJournal>,
+    ) -> Result<(Address<BrokerMessage>, BrokerStart, BrokerFds), ActorError> {
         let (Channel { sender, receiver }, daemon) = Channel::pair()?;
         let lock_file = services.workspace_locks.get(&self.owner.workspace)?;
         let fds = BrokerFds { daemon, lock_file: lock_file.try_clone()? };
-        let (start, is_tool, covering) = (self.start, self.owner.tool.is_some(), journal.clone());
+        let (start, is_tool, covering) = (self.start, self.owner.tool.is_some(), session_journal.clone());
         // No blocking thread has used the state yet.
         self.state.lock().held.store_mut().record_in(move |path| covering.covering(path, is_tool));
-        let journal = JournalRequests::new(journal, self.owner.clone(), notes.clone());
+        let journal = JournalRequests::new(session_journal.clone(), self.owner.clone(), notes.clone());
         let broker = WriteBroker {
             planned: self,
             sender,
@@ -126,17 +129,20 @@ impl PlannedBroker {
             changes: Arc::default(),
             watch: None,
             refused: BTreeMap::new(),
+            read_only: BTreeMap::new(),
             journal,
+            session_journal,
             services: services.clone(),
             notes: notes.clone(),
         };
-        supervision::start(parent, "", |_| Ok(broker)).await?;
-        Ok((start, fds))
+        Ok((supervision::start(parent, "", |_| Ok(broker)).await?, start, fds))
     }
 }
 
 /// The actor replies when it is ready for the next message of that kind.
-enum Message {
+pub enum BrokerMessage {
+    /// A folder has been mounted writable. The descriptor is the folder as the sandbox has it.
+    Grant(Box<WriteGrant>, Arc<OwnedFd>, oneshot::Sender<()>),
     FromBroker(Received<FromBroker>, oneshot::Sender<()>),
     /// The store, or a held file on the host, may have changed. The file has the workspace's shared lock.
     Refresh(io::Result<File>, oneshot::Sender<()>),
@@ -153,7 +159,10 @@ struct WriteBroker {
     watch: Option<(BTreeSet<AbsPath>, Subscription)>,
     /// The refused paths, by rule.
     refused: BTreeMap<String, Vec<AbsPath>>,
+    /// The refused paths in no writable folder, by the folder to grant.
+    read_only: BTreeMap<AbsPath, Vec<AbsPath>>,
     journal: JournalRequests,
+    session_journal: Arc<SessionJournal>,
     services: Services,
     notes: Notes,
 }
@@ -194,6 +203,10 @@ impl WriteBroker {
                 Err(Errno::ROFS.into())
             }
             FromBroker::CheckGitObject(_) => Ok(None),
+            FromBroker::ReadOnly(path) => {
+                self.record_read_only(path).await;
+                Ok(None)
+            }
             FromBroker::Refused { path, rule } => {
                 self.record_refusal(path, &rule).await;
                 Ok(None)
@@ -209,6 +222,26 @@ impl WriteBroker {
             Err(error) if !framing::is_closed(&error) => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    async fn add_folder(
+        &mut self,
+        WriteGrant { folder, rules }: WriteGrant,
+        root: Arc<OwnedFd>,
+    ) -> io::Result<()> {
+        let (state, journal) = (Arc::clone(&self.planned.state), self.session_journal.clone());
+        unblock(move || {
+            let State { held, mounts } = &mut *state.lock();
+            if rules.holding_roots.contains(&folder) {
+                mounts.add_root(folder, root);
+            }
+            journal.extend_rules(rules.clone())?;
+            held.extend_rules(rules)
+        })
+        .await?;
+        // The refresh shows the versions that earlier sessions have left in the folder.
+        self.changes.add_all();
+        Ok(())
     }
 
     /// Tells the user about a failure, and returns the error for the session's system call.
@@ -290,10 +323,25 @@ impl WriteBroker {
         let event = Event::WriteDeny {
             path: path.to_string(),
             rule: rule.clone(),
+            folder: None,
             tool: self.planned.owner.tool.clone(),
         };
         self.services.audit.record_or_log(event).await;
         self.refused.entry(rule).or_default().push(path);
+    }
+
+    /// A tool is meant to write almost nowhere, so only the session's own attempts are reported.
+    async fn record_read_only(&mut self, path: AbsPath) {
+        if self.planned.owner.tool.is_some() {
+            return;
+        }
+        let (refused, home) = (path.clone(), self.planned.home.clone());
+        let folder = unblock(move || folder_to_grant(&refused, &home)).await;
+        let rule = "read-only".to_owned();
+        let event =
+            Event::WriteDeny { path: path.to_string(), rule, folder: Some(folder.to_string()), tool: None };
+        self.services.audit.record_or_log(event).await;
+        self.read_only.entry(folder).or_default().push(path);
     }
 
     fn note_problems(&self, problems: BTreeSet<(AbsPath, String)>) {
@@ -308,10 +356,10 @@ impl WriteBroker {
 }
 
 impl Worker for WriteBroker {
-    type Message = Message;
+    type Message = BrokerMessage;
     const ROLE: Role = Role::WriteBroker;
 
-    async fn begin(&mut self, this: &Address<Message>) -> Result<(), ActorError> {
+    async fn begin(&mut self, this: &Address<BrokerMessage>) -> Result<(), ActorError> {
         let (Some(mut receiver), actor, changes) = (self.receiver.take(), this.clone(), self.changes.clone())
         else {
             return Ok(());
@@ -325,7 +373,7 @@ impl Worker for WriteBroker {
                     Err(error) if framing::is_closed(&error) => return Ok(()),
                     result => result?,
                 };
-                if actor.ask(|done| Message::FromBroker(received, done)).await.is_err() {
+                if actor.ask(|done| BrokerMessage::FromBroker(received, done)).await.is_err() {
                     return Ok(());
                 }
                 // A refresh needs the descriptors that come with the first message.
@@ -337,10 +385,11 @@ impl Worker for WriteBroker {
         Ok(())
     }
 
-    async fn handle(&mut self, _: &Address<Message>, message: Message) -> Result<(), ActorError> {
+    async fn handle(&mut self, _: &Address<BrokerMessage>, message: BrokerMessage) -> Result<(), ActorError> {
         let done = match message {
-            Message::FromBroker(received, done) => self.serve(received).await.map(|()| done)?,
-            Message::Refresh(workspace_lock, done) => {
+            BrokerMessage::FromBroker(received, done) => self.serve(received).await.map(|()| done)?,
+            BrokerMessage::Grant(grant, root, done) => self.add_folder(*grant, root).await.map(|()| done)?,
+            BrokerMessage::Refresh(workspace_lock, done) => {
                 if let Err(error) = self.refresh(workspace_lock).await {
                     self.report(&error);
                 }
@@ -357,6 +406,14 @@ impl Worker for WriteBroker {
         for (rule, paths) in std::mem::take(&mut self.refused) {
             let paths = paths.iter().map(|path| self.display(path)).collect();
             self.notes.add(Note::WritesRefused { tool: tool.clone(), rule, paths });
+        }
+        let rules = self.session_journal.rules();
+        for (folder, paths) in std::mem::take(&mut self.read_only) {
+            let is_granted = |path: &AbsPath| rules.as_ref().is_some_and(|rules| rules.covers(path));
+            let paths = Vec::from_iter(paths.iter().filter(|path| !is_granted(path)).map(AbsPath::to_string));
+            if !paths.is_empty() {
+                self.notes.add(Note::WritesOutside { rule: write_rule(&folder, &self.planned.home), paths });
+            }
         }
         let state = Arc::clone(&self.planned.state);
         let (result, problems) = unblock(move || {
@@ -386,7 +443,7 @@ impl Worker for WriteBroker {
 }
 
 async fn refresh_on_changes(
-    actor: Address<Message>,
+    actor: Address<BrokerMessage>,
     changes: Arc<PathChanges>,
     lock_file: Arc<OwnedFd>,
 ) -> Result<(), ActorError> {
@@ -401,7 +458,7 @@ async fn refresh_on_changes(
         let lock_file = lock_file.clone();
         let workspace_lock = unblock(move || workspace_locks::lock_shared(&lock_file)).await;
         let start = Instant::now();
-        if actor.ask(|done| Message::Refresh(workspace_lock, done)).await.is_err() {
+        if actor.ask(|done| BrokerMessage::Refresh(workspace_lock, done)).await.is_err() {
             return Ok(());
         }
         last_duration = start.elapsed();

@@ -4,4 +4,4 @@ mod actor;
 mod journal_requests;
 mod mounts;
 
-pub use self::actor::{BrokerOwner, PlannedBroker};
+pub use self::actor::{BrokerMessage, BrokerOwner, PlannedBroker};

@@ -28,6 +28,10 @@ impl VersionMounts {
         Self { roots, namespaces: fds.collect(), mounted: BTreeMap::new() }
     }
 
+    pub fn add_root(&mut self, path: AbsPath, fd: Arc<OwnedFd>) {
+        self.roots.push((path, fd));
+    }
+
     /// The descriptors for the helper.
     pub fn fds(&self) -> Vec<Arc<OwnedFd>> {
         self.namespaces.iter().chain(self.roots.iter().map(|(_, fd)| fd)).cloned().collect()

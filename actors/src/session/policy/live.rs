@@ -1,19 +1,26 @@
-//! The parts of a session's policy that can change while the session runs: its network rules, tools and secrets.
+//! The parts of a session's policy that can change while the session runs: its network rules, ports, tools and
+//! secrets.
 
 use std::io;
 use std::sync::Arc;
 
-use airlock_policy::spec::Reload;
+use airlock_policy::reload::NEEDS_RESTART;
+use airlock_policy::spec::{Grant, Reload};
 use airlock_proxy::{HostPattern, LiveRules, Rules};
+use airlock_sandbox::{Backend, View};
 use futures_util::future::BoxFuture;
 
 use super::snapshot::PolicySnapshot;
 use crate::audit::Event;
 use crate::exec::{ExecContext, Tools};
 use crate::outcome::Note;
+use crate::sandbox::ports::{PortListeners, describe_moves};
+use crate::sandbox::proxy::ProxyMessage;
 use crate::secrets::{FetchedSecrets, ResolvedSource};
 use crate::session::error::SessionError;
+use crate::session::info::PublishedSession;
 use crate::session::tools::ToolResolver;
+use crate::supervision::Address;
 
 /// Completes when a queued audit record is written.
 pub type PendingRecord = BoxFuture<'static, io::Result<()>>;
@@ -44,6 +51,8 @@ pub struct LivePolicy {
     variable_names: Vec<String>,
     /// Where the policy came from. Only the client that reloads the session decodes these bytes.
     reload_state: Vec<u8>,
+    proxy: Address<ProxyMessage>,
+    published: Arc<PublishedSession>,
 }
 
 impl LivePolicy {
@@ -54,8 +63,9 @@ impl LivePolicy {
         tools: Tools,
         variable_names: Vec<String>,
         reload_state: Vec<u8>,
+        (proxy, published): (Address<ProxyMessage>, Arc<PublishedSession>),
     ) -> Self {
-        Self { context, resolver, network, tools, variable_names, reload_state }
+        Self { context, resolver, network, tools, variable_names, reload_state, proxy, published }
     }
 
     pub fn tools(&self) -> &Tools {
@@ -66,9 +76,22 @@ impl LivePolicy {
         &self.reload_state
     }
 
+    /// What the agent's sandbox can access.
+    pub fn view(&self) -> Arc<View> {
+        self.resolver.agent_view().load_full()
+    }
+
+    pub fn network(&self) -> &Arc<LiveRules> {
+        &self.network
+    }
+
+    pub fn context(&self) -> &ExecContext {
+        &self.context
+    }
+
     pub fn snapshot(&self) -> PolicySnapshot {
-        let (view, network) = (self.resolver.agent_view(), self.network.current());
-        PolicySnapshot::new(&self.context, view, &network, &self.variable_names, &self.tools)
+        let (view, network) = (self.view(), self.network.current());
+        PolicySnapshot::new(&self.context, &view, &network, &self.variable_names, &self.tools)
     }
 
     pub fn summary(&self) -> PolicySummary {
@@ -104,20 +127,78 @@ impl LivePolicy {
         self.network.replace(rules);
     }
 
+    /// Records the grant of a local or a published port, and then opens the port.
+    pub async fn open_port(&mut self, grant: &Grant) -> Result<(), SessionError> {
+        let mut rules = Rules::clone(&self.network.current());
+        grant.add_port_to(&mut rules);
+        let listeners = self.listen(&rules).await?;
+        self.record(Event::SessionGrant { kind: grant.kind(), value: grant.value() }).await?;
+        self.replace_rules(rules, listeners).map(drop)
+    }
+
+    /// Records the grant of a path, and stops trusting the programs that the agent can write in `view`. The caller then
+    /// mounts the path.
+    pub async fn widen_view(&mut self, view: View, grant: &Grant) -> Result<(), SessionError> {
+        self.check_not_revoked()?;
+        self.tools = self.resolver.widen_view(view, &self.tools).await?;
+        self.record(Event::SessionGrant { kind: grant.kind(), value: grant.value() }).await
+    }
+
+    /// Goes back to the `view` from before a grant that has failed.
+    pub fn restore_view(&self, view: Arc<View>) {
+        self.resolver.agent_view().store(view);
+    }
+
+    /// Opens the listeners that `rules` need in addition to the current ones.
+    async fn listen(&self, rules: &Rules) -> Result<PortListeners, SessionError> {
+        let mut published = rules.published.iter().flat_map(|(host_port, port)| [host_port, port]);
+        if let Some(port) = published.find(|port| rules.local_ports.contains(port)) {
+            return Err(SessionError::PortConflict(*port));
+        }
+        let request = |reply| ProxyMessage::Listen(Box::new(rules.clone()), self.network.current(), reply);
+        self.proxy.ask(request).await.map_err(|_| SessionError::Revoked)?.map_err(SessionError::Port)
+    }
+
+    /// Returns a message about each published port that was in use.
+    fn replace_rules(&self, rules: Rules, listeners: PortListeners) -> Result<Vec<String>, SessionError> {
+        let messages = describe_moves(&listeners.moved, &rules);
+        let mut moved = self.published.moved_ports.lock();
+        moved.retain(|host_port, _| rules.published.contains_key(host_port));
+        moved.extend(&listeners.moved);
+        self.network.replace(rules);
+        self.proxy.tell(ProxyMessage::Serve(listeners)).map_err(|_| SessionError::Revoked)?;
+        Ok(messages)
+    }
+
     /// Checks a reload, without changing anything that the agent or a tool could notice.
     pub async fn prepare_reload(&mut self, reload: Reload) -> Result<PreparedReload, SessionError> {
-        let Reload { network, tools, secrets, reload_state } = reload;
+        let Reload { network, tools, secrets, reload_state, .. } = reload;
         let (tools, sources) = self.resolver.resolve(tools, secrets).await?;
         Ok(PreparedReload { sources, network, tools, reload_state })
     }
 
-    /// Applies a reload. The steps that can fail come first, so after an error nothing has changed.
+    /// Applies a reload. The steps that can fail come first, so after an error nothing has changed. Returns
+    /// messages for the user.
     pub async fn commit_reload(
         &mut self,
         reload: PreparedReload,
         secrets: FetchedSecrets,
-    ) -> Result<(), SessionError> {
+    ) -> Result<Vec<String>, SessionError> {
         let PreparedReload { mut network, tools, reload_state, .. } = reload;
+        let (current, backend) = (self.network.current(), self.context.isolation.support.backend);
+        let granted = self.published.granted.lock().clone();
+        granted
+            .iter()
+            .filter(|grant| can_open(grant, backend))
+            .for_each(|grant| grant.add_port_to(&mut network));
+        let local = network.local_ports.difference(&current.local_ports).map(|port| Grant::LocalPort(*port));
+        let published =
+            network.published.iter().filter(|(host_port, _)| !current.published.contains_key(host_port));
+        let published =
+            published.map(|(&host_port, &sandbox_port)| Grant::Publish { host_port, sandbox_port });
+        let deferred = local.chain(published).filter(|grant| !can_open(grant, backend));
+        let mut messages = Vec::from_iter(deferred.map(|grant| format!("{NEEDS_RESTART}: {grant}")));
+        let listeners = self.listen(&network).await?;
         let event = Event::SessionReload {
             hosts: network.allowed.iter().map(ToString::to_string).collect(),
             tools: tools.keys().cloned().collect(),
@@ -125,11 +206,11 @@ impl LivePolicy {
         };
         self.record(event).await?;
         self.resolver.store_secrets(secrets).await?;
-        network.overrides.clone_from(&self.network.current().overrides);
-        self.network.replace(network);
+        network.overrides.clone_from(&current.overrides);
+        messages.extend(self.replace_rules(network, listeners)?);
         self.tools = tools;
         self.reload_state = reload_state;
-        Ok(())
+        Ok(messages)
     }
 
     fn check_not_revoked(&self) -> Result<(), SessionError> {
@@ -139,5 +220,15 @@ impl LivePolicy {
     async fn record(&self, event: Event) -> Result<(), SessionError> {
         self.check_not_revoked()?;
         self.context.services.audit.record(event).await.map_err(SessionError::Audit)
+    }
+}
+
+/// Whether a running sandbox of `backend` can get the port of `grant`. Without a network of its own, a sandbox has a
+/// fixed list of the host's ports.
+pub fn can_open(grant: &Grant, backend: Backend) -> bool {
+    match backend {
+        Backend::Seatbelt => false,
+        Backend::Landlock => !matches!(grant, Grant::LocalPort(_)),
+        _ => true,
     }
 }

@@ -10,12 +10,13 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_policy::spec::{ResumeLine, ResumeSpec};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::attachment::{Attachment, FRAME_INTERVAL};
-use super::clients::{AttachMode, ClientId, Controller, DetachReason, OutputChannel, Watcher};
+use super::clients::{AttachMode, ClientId, Controller, DetachReason, OutputChannel, OwnText, Watcher};
 use super::error::TerminalError;
 use super::filter::{OutputFilter, Piece};
 use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
@@ -47,6 +48,8 @@ pub(crate) struct TerminalOptions {
     pub attach_launcher: bool,
     /// Where to record the output, if anywhere.
     pub recording: Option<RecordingFiles>,
+    /// How the agent says how to resume its conversation.
+    pub resume: Option<ResumeSpec>,
     /// The journal that gets a checkpoint before each prompt.
     pub journal: Option<Arc<SessionJournal>>,
 }
@@ -65,11 +68,13 @@ pub(crate) async fn start(
     };
     let hang_up = CancellationToken::new();
     let (input, input_writer) = input_queue();
+    let is_resumable = options.resume.is_some();
     let mut terminal = Terminal {
         pty: Some((pty.clone(), hang_up.clone().drop_guard())),
         filter: OutputFilter::default(),
         screen,
         recorder,
+        resume: options.resume,
         controller: None,
         watchers: BTreeMap::new(),
         is_kept: options.is_kept,
@@ -99,7 +104,7 @@ pub(crate) async fn start(
     actor.node().spawn(until_hang_up(hang_up, writer));
     let attachment =
         launcher_link.map(|link| Attachment::new(actor.clone(), input.clone(), AttachMode::Control, link));
-    Ok((TerminalHandle { actor, input, published }, attachment))
+    Ok((TerminalHandle { actor, input, published, is_resumable }, attachment))
 }
 
 /// Runs a task that holds the pty open, and drops the task when the actor hangs up.
@@ -141,6 +146,7 @@ struct Terminal {
     filter: OutputFilter,
     screen: Screen,
     recorder: Option<Recorder>,
+    resume: Option<ResumeSpec>,
     controller: Option<Controller>,
     watchers: BTreeMap<ClientId, Watcher>,
     is_kept: bool,
@@ -233,6 +239,7 @@ impl Terminal {
     fn resize_pty(&mut self, size: Size) -> io::Result<()> {
         let (Some((pty, _)), Some(size)) = (&self.pty, size.non_zero()) else { return Ok(()) };
         pty.resize(size)?;
+        self.controller.iter_mut().for_each(|controller| controller.erase_own_text(&self.screen));
         if self.screen.resize(size)
             && let Some(recorder) = &mut self.recorder
         {
@@ -245,6 +252,9 @@ impl Terminal {
     /// Serves the pending request to read, unless the recording or the controller has too large a backlog.
     fn read_unless_backlogged(&mut self, this: &Address<TerminalMessage>) {
         if self.pending_read.is_none() || self.recorder.as_ref().is_some_and(Recorder::is_backlog_full) {
+            return;
+        }
+        if self.controller.as_ref().is_some_and(Controller::shows_panel) {
             return;
         }
         if let Some(controller) = &mut self.controller
@@ -292,6 +302,7 @@ impl Terminal {
 
     fn process_output(&mut self, output: &[u8]) {
         self.last_output = Instant::now();
+        self.controller.iter_mut().for_each(|controller| controller.erase_own_text(&self.screen));
         for piece in self.filter.push(output) {
             match (piece, &mut self.controller) {
                 (Piece::Ordinary(bytes), _) => self.show(&bytes),
@@ -324,7 +335,29 @@ impl Terminal {
         }
     }
 
+    fn show_own_text(&mut self, id: ClientId, text: OwnText, sequences: &str) {
+        if let Some(controller) = self.controller.as_mut().filter(|controller| controller.id() == id) {
+            controller.show(text, sequences, &mut self.screen);
+        }
+    }
+
+    /// Replaces the command with which an agent that has exited would resume outside a sandbox.
+    fn rewrite_resume_line(&mut self) {
+        let Some(resume) = self.resume.take() else { return };
+        let rewrite = |line: &str| {
+            let ResumeLine { conversation, text } = resume.rewrite(line)?;
+            self.published.send_modify(|published| published.conversation = Some(conversation));
+            Some(text)
+        };
+        if let Some(sequences) = self.screen.rewrite_last_line(rewrite) {
+            self.controller.iter_mut().for_each(|controller| controller.erase_own_text(&self.screen));
+            self.show(sequences.as_bytes());
+        }
+    }
+
     fn catch_up(&mut self, id: ClientId) -> io::Result<()> {
+        // The client is about to give its terminal back to the shell.
+        self.show_own_text(id, OwnText::None, "");
         self.drain_pty()?;
         if let Some(controller) = self.controller.as_mut().filter(|controller| controller.id() == id) {
             controller.flush_now(&mut self.screen);
@@ -445,6 +478,12 @@ impl Worker for Terminal {
                 self.detach(id);
                 reply.send(()).ok();
             }
+            TerminalMessage::Show(id, text, sequences) => self.show_own_text(id, text, &sequences),
+            TerminalMessage::ShowsPanel(id, reply) => {
+                _ = reply.send(
+                    self.is_controller(id) && self.controller.as_ref().is_some_and(Controller::shows_panel),
+                )
+            }
             TerminalMessage::ClientDropped(id) => self.remove_dropped_client(id),
             TerminalMessage::Text { with_history, reply } => _ = reply.send(self.screen.text(with_history)),
             TerminalMessage::WaitForText(text, reply) => self.wait_for_text(text, reply),
@@ -466,6 +505,7 @@ impl Worker for Terminal {
         if let Err(error) = self.drain_pty() {
             tracing::error!("cannot read a terminal to its end: {error}");
         }
+        self.rewrite_resume_line();
         self.close(matches!(reason, Reason::Exited(..128)));
         if let Some(recorder) = &mut self.recorder
             && let Err(error) = recorder.flush().await

@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::clients::{AttachMode, ClientId, ClientLink, DetachReason, Output};
+use super::clients::{AttachMode, ClientId, ClientLink, DetachReason, Output, OwnText};
 use super::filter::InputFilter;
 use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
@@ -113,6 +113,17 @@ impl Attachment {
     pub async fn resize(&self, size: Size) -> io::Result<()> {
         // A terminal that has closed needs no size.
         self.terminal.ask(|reply| TerminalMessage::Resize(self.id, size, reply)).await.unwrap_or(Ok(()))
+    }
+
+    /// Shows `text` if the client is the controller. Then sends `sequences`, such as the bell or a query.
+    pub fn show(&self, text: OwnText, sequences: String) {
+        // A terminal that has closed shows nothing more.
+        self.terminal.tell(TerminalMessage::Show(self.id, text, sequences)).ok();
+    }
+
+    /// Whether the last [`OwnText::Panel`] is still shown. Suspending the command closes it.
+    pub async fn shows_panel(&self) -> bool {
+        self.terminal.ask(|reply| TerminalMessage::ShowsPanel(self.id, reply)).await.unwrap_or(false)
     }
 
     /// Ends the attachment and leaves the session running. The remaining output restores the client's terminal.

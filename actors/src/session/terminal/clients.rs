@@ -51,6 +51,19 @@ pub enum Output {
     End(DetachReason),
 }
 
+/// Airlock's own text on a controller's terminal. The program, the recording and watchers never get it. The caller
+/// escapes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum OwnText {
+    /// The terminal shows only the program's output.
+    #[default]
+    None,
+    /// One line over the lowest row that the program uses.
+    Notice(String),
+    /// These lines instead of the program's screen. The program's output waits meanwhile.
+    Panel(Vec<String>),
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(u64);
 
@@ -125,11 +138,21 @@ pub struct Controller {
     in_channel: usize,
     /// The controller has missed output, and gets a repaint when it next takes any.
     is_behind: bool,
+    own_text: OwnText,
+    /// Whether the client's terminal shows `own_text` once it has the pending output.
+    is_own_text_drawn: bool,
 }
 
 impl Controller {
     pub fn new(channel: OutputChannel, first_output: Vec<u8>) -> Self {
-        Self { channel, pending: first_output, in_channel: 0, is_behind: false }
+        Self {
+            channel,
+            pending: first_output,
+            in_channel: 0,
+            is_behind: false,
+            own_text: OwnText::None,
+            is_own_text_drawn: false,
+        }
     }
 
     pub fn id(&self) -> ClientId {
@@ -142,6 +165,49 @@ impl Controller {
             self.pending.extend_from_slice(output);
         }
         !self.is_behind
+    }
+
+    /// Replaces Airlock's own text, and then sends `sequences`, which leave the screen as it is.
+    pub fn show(&mut self, text: OwnText, sequences: &str, screen: &mut Screen) {
+        if self.is_behind {
+            self.pending = self.take_pending(screen);
+        }
+        match &text {
+            OwnText::Panel(lines) if self.shows_panel() && self.is_own_text_drawn => {
+                self.pending.extend(screen.draw_panel(lines).bytes());
+            }
+            _ => self.erase_own_text(screen),
+        }
+        self.own_text = text;
+        self.draw_own_text(screen);
+        self.pending.extend(sequences.bytes());
+    }
+
+    pub fn shows_panel(&self) -> bool {
+        matches!(self.own_text, OwnText::Panel(_))
+    }
+
+    /// Call this before `screen` changes. The next flush draws the text again.
+    pub fn erase_own_text(&mut self, screen: &Screen) {
+        match (&self.own_text, std::mem::take(&mut self.is_own_text_drawn)) {
+            (OwnText::Notice(_), true) => self.pending.extend(screen.erase_notice().bytes()),
+            (OwnText::Panel(_), true) => self.pending.extend(screen.close_panel().bytes()),
+            _ => {}
+        }
+    }
+
+    fn draw_own_text(&mut self, screen: &Screen) {
+        if self.is_own_text_drawn || self.is_behind {
+            return;
+        }
+        match &self.own_text {
+            OwnText::None => return,
+            OwnText::Notice(text) => self.pending.extend(screen.draw_notice(text).bytes()),
+            OwnText::Panel(lines) => {
+                self.pending.extend((screen.open_panel() + &screen.draw_panel(lines)).bytes())
+            }
+        }
+        self.is_own_text_drawn = true;
     }
 
     /// Whether this controller's user has just pressed a key, so that the program may set the clipboard.
@@ -158,12 +224,14 @@ impl Controller {
     pub fn fall_behind(&mut self) {
         self.pending = Vec::new();
         self.is_behind = true;
+        self.is_own_text_drawn = false;
     }
 
     /// Sends the pending output if the client has taken the previous chunk.
     pub fn flush(&mut self, screen: &mut Screen) {
         if self.channel.is_empty() {
             self.in_channel = 0;
+            self.draw_own_text(screen);
             self.flush_now(screen);
         }
     }
@@ -179,6 +247,7 @@ impl Controller {
 
     /// Sends the pending output, then `cleanup`, then the end.
     pub fn close(mut self, screen: &mut Screen, cleanup: &str, reason: DetachReason) {
+        self.erase_own_text(screen);
         let mut bytes = self.take_pending(screen);
         bytes.extend(cleanup.bytes());
         self.channel.close(bytes, reason);

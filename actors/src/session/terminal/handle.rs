@@ -24,6 +24,10 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 /// Full-screen programs treat an Enter that follows text sooner than this as part of a paste.
 const ENTER_DELAY: Duration = Duration::from_millis(200);
 
+/// An agent exits if Ctrl+C is pressed twice within about a second.
+const QUIT_KEY_INTERVAL: Duration = Duration::from_millis(400);
+const QUIT_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// A session's terminal, as `session list` shows it.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct TerminalInfo {
@@ -44,6 +48,8 @@ pub struct PublishedTerminal {
     pub info: TerminalInfo,
     /// Set when the terminal closes.
     pub final_text: Option<FinalText>,
+    /// The conversation that the agent named as it exited.
+    pub conversation: Option<String>,
 }
 
 /// The text of a terminal that has closed.
@@ -58,6 +64,8 @@ pub struct TerminalHandle {
     pub(super) actor: Address<TerminalMessage>,
     pub(super) input: InputSender,
     pub(super) published: watch::Receiver<PublishedTerminal>,
+    /// Whether the program is an agent that names its conversation as it exits.
+    pub(super) is_resumable: bool,
 }
 
 impl TerminalHandle {
@@ -82,6 +90,25 @@ impl TerminalHandle {
             Some(text) => text.screen.clone(),
             None => String::new(),
         }
+    }
+
+    /// The conversation that the agent named as it exited.
+    pub(crate) fn conversation(&self) -> Option<String> {
+        self.published.borrow().conversation.clone()
+    }
+
+    /// If the program is an agent that can resume, presses Ctrl+C until it exits, for a few seconds at most.
+    pub(crate) async fn quit_agent(&self) {
+        let press = async {
+            while self.is_resumable && self.write(b"\x03").await.is_ok() {
+                sleep(QUIT_KEY_INTERVAL).await;
+                // An agent that is exiting has restored its terminal, where the key would become SIGINT.
+                while self.actor.ask(TerminalMessage::IsCanonical).await.is_ok_and(|it| it.unwrap_or(true)) {
+                    sleep(QUIT_KEY_INTERVAL).await;
+                }
+            }
+        };
+        timeout(QUIT_TIMEOUT, press).await.ok();
     }
 
     /// Attaches a client. A new controller sets the size, and makes the session a kept one.

@@ -5,7 +5,7 @@ use std::io;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::clients::{AttachMode, ClientId, OutputChannel};
+use super::clients::{AttachMode, ClientId, OutputChannel, OwnText};
 use super::error::TerminalError;
 use super::screen::Size;
 
@@ -28,6 +28,9 @@ pub enum TerminalMessage {
     CatchUp(ClientId, oneshot::Sender<io::Result<()>>),
     Resize(ClientId, Size, oneshot::Sender<io::Result<()>>),
     Detach(ClientId, oneshot::Sender<()>),
+    /// Show Airlock's own text to the controller, and then send it the escape sequences.
+    Show(ClientId, OwnText, String),
+    ShowsPanel(ClientId, oneshot::Sender<bool>),
     /// The client's `Attachment` was dropped.
     ClientDropped(ClientId),
 

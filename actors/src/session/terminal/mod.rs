@@ -21,7 +21,7 @@ mod wait;
 
 pub(crate) use self::actor::{TerminalOptions, start};
 pub use self::attachment::Attachment;
-pub use self::clients::{AttachMode, DetachReason, Output};
+pub use self::clients::{AttachMode, DetachReason, Output, OwnText};
 pub use self::error::TerminalError;
 pub use self::handle::{TerminalHandle, TerminalInfo};
 pub(crate) use self::recording::RecordingFiles;

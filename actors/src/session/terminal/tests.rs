@@ -43,16 +43,27 @@ impl Fixture {
     }
 
     async fn with_launcher() -> (Self, Attachment) {
-        let options =
-            TerminalOptions { is_kept: false, attach_launcher: true, recording: None, journal: None };
+        let options = TerminalOptions {
+            is_kept: false,
+            attach_launcher: true,
+            recording: None,
+            resume: None,
+            journal: None,
+        };
         let (fixture, launcher) = Self::start(options).await;
         (fixture, launcher.unwrap())
     }
 
     async fn detached(recording: Option<RecordingFiles>) -> Self {
-        Self::start(TerminalOptions { is_kept: true, attach_launcher: false, recording, journal: None })
-            .await
-            .0
+        Self::start(TerminalOptions {
+            is_kept: true,
+            attach_launcher: false,
+            recording,
+            resume: None,
+            journal: None,
+        })
+        .await
+        .0
     }
 
     /// Starts to print at once. The future completes when the pty has taken all of `text`.

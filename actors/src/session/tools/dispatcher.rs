@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::socket::ToolSocketRequest;
 use crate::async_io::Channel;
 use crate::audit::{Event, ExecDenyReason, MAX_LOGGED_DENIED_ARGUMENTS};
 use crate::exec::tool_protocol::{Call, ToolInfo, ToolReply};
@@ -35,21 +34,11 @@ impl ToolDispatcher {
         Self { context, slots: Arc::new(Semaphore::new(MAX_EXECS)), last_exec_number: 0 }
     }
 
-    pub async fn handle(&mut self, tools: &Tools, request: ToolSocketRequest) -> Result<(), ActorError> {
-        // A reply fails only if the socket's actor has stopped.
-        match request {
-            ToolSocketRequest::List(reply) => _ = reply.send(describe(tools)),
-            ToolSocketRequest::Exec(call, client, reply) => {
-                if !self.context.session.authority().is_cancelled() {
-                    self.exec(tools, call, client).await?;
-                }
-                reply.send(()).ok();
-            }
+    /// Starts the tool for `client`, or tells `client` why it does not run.
+    pub async fn exec(&mut self, tools: &Tools, call: Call, client: Channel) -> Result<(), ActorError> {
+        if self.context.session.authority().is_cancelled() {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    async fn exec(&mut self, tools: &Tools, call: Call, client: Channel) -> Result<(), ActorError> {
         let Some(tool) = tools.get(&call.tool) else {
             let message =
                 "this session has no such tool; `airlock tools list` shows the session's tools".to_owned();
@@ -86,7 +75,8 @@ impl ToolDispatcher {
     }
 }
 
-fn describe(tools: &Tools) -> Vec<ToolInfo> {
+/// The tools, as `tools list` shows them.
+pub fn describe_tools(tools: &Tools) -> Vec<ToolInfo> {
     tools
         .iter()
         .map(|(name, tool)| ToolInfo { name: name.clone(), description: tool.spec.description.clone() })

@@ -6,7 +6,7 @@ mod resolver;
 mod socket;
 mod state;
 
-pub use self::dispatcher::ToolDispatcher;
+pub use self::dispatcher::{ToolDispatcher, describe_tools};
 pub use self::resolver::ToolResolver;
 pub use self::socket::{ToolSocket, ToolSocketRequest};
 pub use self::state::remove_leftover_tool_state;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use airlock_base::AbsPath;
 use airlock_policy::spec::{SecretSpec, ToolSpec};
 use airlock_sandbox::View;
+use arc_swap::ArcSwap;
 
 use super::state::{TOOL_STATE_FOLDER, ToolState};
 use crate::async_io::unblock;
 use crate::audit::SessionId;
 use crate::exec::{ExecContext, RunnableTool, Tools};
-use crate::secrets::{FetchedSecrets, ResolvedSource, SecretMessage};
+use crate::secrets::{AgentView, FetchedSecrets, ResolvedSource, SecretMessage};
 use crate::session::error::SessionError;
 use crate::supervision;
 
@@ -20,8 +21,7 @@ type SecretSpecs = BTreeMap<String, Option<SecretSpec>>;
 
 pub struct ToolResolver {
     context: Arc<ExecContext>,
-    /// What the agent's sandbox can access.
-    agent_view: Arc<View>,
+    agent_view: AgentView,
     /// Holds the state folder of each of the session's tools.
     state_root: AbsPath,
     has_state_actor: bool,
@@ -30,10 +30,15 @@ pub struct ToolResolver {
 impl ToolResolver {
     pub fn new(context: Arc<ExecContext>, agent_view: View, session: &SessionId) -> Self {
         let state_root = context.services.state_dir.join(TOOL_STATE_FOLDER).join(session.as_str());
-        Self { context, agent_view: Arc::new(agent_view), state_root, has_state_actor: false }
+        Self {
+            context,
+            agent_view: Arc::new(ArcSwap::from_pointee(agent_view)),
+            state_root,
+            has_state_actor: false,
+        }
     }
 
-    pub fn agent_view(&self) -> &Arc<View> {
+    pub fn agent_view(&self) -> &AgentView {
         &self.agent_view
     }
 
@@ -54,7 +59,7 @@ impl ToolResolver {
         let (agent_view, state_root) = (self.agent_view.clone(), self.state_root.clone());
         let workspace = self.context.workspace.launch_path.clone();
         let (tools, sources) = unblock(move || {
-            let tools = resolve_tools(tools, &agent_view, &workspace, &state_root)?;
+            let tools = resolve_tools(tools, &agent_view.load(), &workspace, &state_root)?;
             resolve_sources(secrets, current_sources, &agent_view).map(|sources| (tools, sources))
         })
         .await?;
@@ -66,6 +71,16 @@ impl ToolResolver {
             self.has_state_actor = true;
         }
         Ok((tools, sources))
+    }
+
+    /// Checks `tools` again for a `view` in which the agent can access more, and makes that view the current one.
+    pub async fn widen_view(&self, view: View, tools: &Tools) -> Result<Tools, SessionError> {
+        let specs = tools.iter().map(|(name, tool)| (name.clone(), tool.spec.clone())).collect();
+        let (view, state_root) = (Arc::new(view), self.state_root.clone());
+        let (checked, workspace) = (view.clone(), self.context.workspace.launch_path.clone());
+        let tools = unblock(move || resolve_tools(specs, &checked, &workspace, &state_root)).await?;
+        self.agent_view.store(view);
+        Ok(tools)
     }
 
     /// Replaces all of the session's secrets.
@@ -92,7 +107,7 @@ fn resolve_tools(
 fn resolve_sources(
     specs: SecretSpecs,
     mut current_sources: BTreeMap<String, Arc<ResolvedSource>>,
-    agent_view: &Arc<View>,
+    agent_view: &AgentView,
 ) -> Result<Vec<Arc<ResolvedSource>>, SessionError> {
     let mut sources = Vec::new();
     for (name, spec) in specs {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::framing::FrameReader;
-use airlock_policy::spec::BROWSER_PROGRAM;
+use airlock_policy::spec::{BROWSER_PROGRAM, Grant};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 use super::journal_calls::JournalCalls;
 use crate::async_io::{Channel, channel};
-use crate::exec::tool_protocol::{Call, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest};
+use crate::exec::tool_protocol::{
+    Call, ExplainQuery, Explanation, MAX_REQUEST, ToolInfo, ToolReply, ToolRequest,
+};
 use crate::outcome::Outcome;
 use crate::sandbox::journal::SessionJournal;
 use crate::session::agent_state::LoginBrowser;
@@ -29,6 +31,9 @@ pub enum ToolSocketRequest {
     List(oneshot::Sender<Vec<ToolInfo>>),
     /// Run a tool for the client on this channel. The session replies once it has accepted or denied the call.
     Exec(Call, Channel, oneshot::Sender<()>),
+    Explain(ExplainQuery, oneshot::Sender<Explanation>),
+    /// Ask the operator for the client on this channel. The session replies once it has taken the request.
+    Access(Grant, String, Channel, oneshot::Sender<()>),
 }
 
 pub struct ToolSocket;
@@ -83,6 +88,14 @@ async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
                 return Ok(session.ask(|reply| ToolSocketRequest::Exec(call, client, reply).into()).await?);
             }
         },
+        Ok((ToolRequest::Access(grant, reason), _)) => {
+            return Ok(session
+                .ask(|reply| ToolSocketRequest::Access(grant, reason, client, reply).into())
+                .await?);
+        }
+        Ok((ToolRequest::Explain(query), _)) => ToolReply::Explanation(
+            session.ask(|reply| ToolSocketRequest::Explain(query, reply).into()).await?,
+        ),
         Ok((ToolRequest::List, _)) => {
             ToolReply::Tools(session.ask(|reply| ToolSocketRequest::List(reply).into()).await?)
         }

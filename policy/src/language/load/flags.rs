@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use airlock_base::AbsPath;
 use airlock_proxy::{HostPattern, Mode};
 use airlock_sandbox::{Access, Backend, Layer, PathRule, Source};
 use clap::Args;
@@ -14,6 +15,7 @@ use crate::language::model::policy::Policy;
 use crate::language::model::sourced::Sourced;
 use crate::language::syntax::error::PolicyError;
 use crate::language::syntax::values::{BACKENDS, parse_domain, parse_mode, parse_port};
+use crate::spec::Grant;
 
 // Clap would print a doc comment as the description of each command that includes these flags.
 #[expect(missing_docs)]
@@ -75,6 +77,71 @@ impl PolicyFlags {
     /// Flags in which only `--no-sandbox` is set, or nothing if `no_sandbox` is false.
     pub fn unsandboxed(no_sandbox: bool) -> Self {
         Self { no_sandbox, ..Self::default() }
+    }
+
+    /// Adds the flag for `grant`.
+    pub fn add(&mut self, grant: &Grant) {
+        let literal = |path: &AbsPath| match path.to_str() {
+            Some(text) => text.replace('*', "\\*").replace('?', "\\?").into(),
+            None => path.as_os_str().to_owned(),
+        };
+        match *grant {
+            Grant::Host(ref host) => self.allow_domain.push(host.clone()),
+            Grant::Read(ref path) => self.allow_read.push(literal(path)),
+            Grant::Write(ref path) => self.allow_write.push(literal(path)),
+            Grant::LocalPort(port) => self.local_port.push(port),
+            Grant::Publish { host_port, sandbox_port } => {
+                self.publish.retain(|old| old.host_port != host_port);
+                self.publish.push(PublishedPort { host_port, sandbox_port });
+            }
+        }
+    }
+
+    /// The flags as a command line has them. A variable's value is left out, because it may be a secret.
+    pub fn to_arguments(&self) -> Vec<String> {
+        fn texts<'a>(values: impl IntoIterator<Item = &'a OsString>) -> Vec<String> {
+            values.into_iter().map(|value| value.to_string_lossy().into_owned()).collect()
+        }
+        // There is no `..` in this pattern, so a new flag does not compile until it is handled.
+        let Self {
+            policy,
+            profile,
+            allow_read,
+            allow_write,
+            deny,
+            env,
+            allow_domain,
+            local_port,
+            publish,
+            network_mode,
+            ssh_agent,
+            sandbox,
+            no_sandbox,
+            accept_gaps,
+        } = self;
+        let name = |text: String| text.split('=').next().unwrap_or_default().to_owned();
+        let with_values: [(&str, Vec<String>); 11] = [
+            ("--policy", texts(policy)),
+            ("--profile", Vec::from_iter(profile.clone())),
+            ("--allow-read", texts(allow_read)),
+            ("--allow-write", texts(allow_write)),
+            ("--deny", texts(deny)),
+            ("--env", texts(env).into_iter().map(name).collect()),
+            ("--allow-domain", allow_domain.iter().map(ToString::to_string).collect()),
+            ("--local-port", local_port.iter().map(ToString::to_string).collect()),
+            ("--publish", publish.iter().map(|it| format!("{}:{}", it.host_port, it.sandbox_port)).collect()),
+            ("--network-mode", network_mode.iter().map(|mode| mode.name().to_owned()).collect()),
+            ("--sandbox", Vec::from_iter(sandbox.clone())),
+        ];
+        let mut arguments = Vec::new();
+        for (flag, values) in with_values {
+            arguments.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]));
+        }
+        let switches =
+            [("--ssh-agent", ssh_agent), ("--no-sandbox", no_sandbox), ("--accept-gaps", accept_gaps)];
+        arguments
+            .extend(switches.into_iter().filter(|(_, is_set)| **is_set).map(|(flag, _)| flag.to_owned()));
+        arguments
     }
 
     pub(super) fn to_policy(&self, context: &LaunchContext) -> Result<Policy, PolicyError> {

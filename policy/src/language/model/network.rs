@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::sourced::{Sourced, override_with, value_or_default};
 use crate::language::syntax::error::PolicyError;
 use crate::language::syntax::values::{ValueError, parse_port};
+use airlock_sandbox::Layer;
 
 /// Each local port needs two file descriptors, and one socket message can carry only a limited number.
 const MAX_LOCAL_PORTS: usize = 100;
@@ -127,7 +128,11 @@ impl Network {
         override_with(&mut self.without_agent_domains, without_agent_domains);
         override_with(&mut self.agent_holds_key, agent_holds_key);
         override_with(&mut self.agent_login, agent_login);
-        self.published.retain(|old| published.iter().all(|new| new.value.host_port != old.value.host_port));
+        let replaces = |new: &Sourced<PublishedPort>, old: &PublishedPort| {
+            new.value.host_port == old.host_port
+                || (new.source.layer == Layer::Flag && new.value.sandbox_port == old.sandbox_port)
+        };
+        self.published.retain(|old| !published.iter().any(|new| replaces(new, &old.value)));
         self.published.extend(published);
         override_with(&mut self.upstream_proxy, upstream_proxy);
         self.extra_ca.extend(extra_ca);
@@ -159,6 +164,7 @@ impl Network {
         for Sourced { value, source } in &self.published {
             let PublishedPort { host_port, sandbox_port } = *value;
             let previous = rules.published.insert(host_port, sandbox_port);
+            rules.movable_ports.extend((source.layer != Layer::Flag).then_some(host_port));
             if previous.is_some_and(|previous| previous != sandbox_port) {
                 let message = format!("the host's port {host_port} is published twice; keep one");
                 return Err(PolicyError::at(source, message));

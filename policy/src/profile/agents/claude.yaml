@@ -48,6 +48,13 @@ login_provider:
     Anthropic's terms forbid other developers' software to store or relay the tokens of a Claude login.
     They may apply to this, and Anthropic may act against your account without notice. Read them first:
     https://code.claude.com/docs/en/legal-and-compliance
+resume:
+  flag: --resume
+  replaces: [--resume, -r, --continue, -c, --session-id, --fork-session, --from-pr, --teleport]
+  switches:
+    [--dangerously-skip-permissions, --allow-dangerously-skip-permissions, --continue, -c, --fork-session, --verbose, --bare,
+     --brief, --chrome, --no-chrome, --ide, --restricted, --safe-mode, --strict-mcp-config, --disable-slash-commands]
+  lists: [--add-dir, --allowedTools, --allowed-tools, --disallowedTools, --disallowed-tools, --tools, --mcp-config, --betas, --file]
 headless:
   args: [-p, --output-format, stream-json, --verbose]
   resume: [-p, --output-format, stream-json, --verbose, --resume, "{conversation}"]

@@ -31,6 +31,13 @@ login_provider:
       bedrock_access_keys: other_secret
   account_from: ["/id_token/https:~1~1api.openai.com~1auth/chatgpt_account_id"]
   withheld: [.credentials.json]
+resume:
+  flag: resume
+  replaces: [--last, --all, --image, -i, --worktree]
+  switches:
+    [--dangerously-bypass-approvals-and-sandbox, --yolo, --dangerously-bypass-hook-trust, --approve-for-me, --search, --oss,
+     --no-alt-screen, --no-daemon, --strict-config, --last, --all, --worktree]
+  lists: [--image, -i]
 headless:
   args: [exec, --json, --skip-git-repo-check, "-"]
   resume: [exec, --json, --skip-git-repo-check, resume, "{conversation}", "-"]

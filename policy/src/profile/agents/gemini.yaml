@@ -36,6 +36,10 @@ login_provider:
     Google's terms forbid other software to reach its services with the login of Gemini CLI.
     They may apply to this, and Google may suspend or close your account. Read them first:
     https://github.com/google-gemini/gemini-cli/blob/main/docs/resources/tos-privacy.md
+resume:
+  flag: --resume
+  replaces: [--resume, -r, --session-id, --session-file, --prompt-interactive, -i]
+  switches: [--yolo, -y, --debug, -d, --skip-trust, --screen-reader, --raw-output, --accept-raw-output-risk]
 headless:
   args: [--output-format, stream-json]
   resume: [--output-format, stream-json, --resume, "{conversation}"]

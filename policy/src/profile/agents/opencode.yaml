@@ -30,6 +30,10 @@ login_provider:
       {openai.access: access_token, openai.refresh: refresh_token, openai.key: api_key, openai.expires: expires_at,
        openai.accountId: account}
   account_from: ["/id_token/https:~1~1api.openai.com~1auth/chatgpt_account_id"]
+resume:
+  flag: -s
+  replaces: [-s, --session, -c, --continue, --fork, --prompt]
+  switches: [-c, --continue, --fork, --auto, --pure, --mini, --print-logs, --no-replay]
 # OpenCode downloads programs into this folder.
 private: [~/.cache/opencode]
 state:

@@ -5,6 +5,8 @@
 //! unanswered, and the proxy sees the SYN on a raw socket. If the connection is allowed, the proxy connects back to the
 //! client from exactly the address and port that the client dialled. TCP merges the two attempts into one connection
 //! (a simultaneous open, RFC 9293).
+//!
+//! The raw socket also shows the resets with which the kernel refuses connections to `127.0.0.1`.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -21,6 +23,7 @@ use socket2::{SockFilter, SockRef, Socket};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::Instant;
 
+use super::closed_ports::ClosedPorts;
 use crate::egress::{NetworkIo, set_tcp_options};
 use crate::hosts::{DNS_RANGE, Host, Target};
 use crate::rules::{Refusal, Via};
@@ -41,6 +44,13 @@ struct Syn {
     sequence_number: u32,
 }
 
+/// A packet that the proxy acts on.
+enum Packet {
+    Syn(Syn),
+    /// Nothing listens on this port of the sandbox's loopback.
+    ClosedPort(u16),
+}
+
 struct SynListener {
     /// A raw socket. tokio has no type for raw sockets, but its UDP type makes the same system calls.
     socket: UdpSocket,
@@ -51,18 +61,18 @@ struct SynListener {
 impl SynListener {
     fn new(raw_socket: OwnedFd) -> io::Result<Self> {
         let socket = Socket::from(raw_socket);
-        socket.attach_filter(&syn_filter())?;
+        socket.attach_filter(&packet_filter())?;
         socket.set_header_included_v4(true)?;
         socket.set_nonblocking(true)?;
         Ok(Self { socket: UdpSocket::from_std(socket.into())?, pending: Mutex::default() })
     }
 
-    async fn next_syn(&self) -> io::Result<Syn> {
+    async fn next_packet(&self) -> io::Result<Packet> {
         let mut packet = [0; MAX_HEADERS_SIZE as usize];
         loop {
             let (size, _) = self.socket.recv_from(&mut packet).await?;
-            if let Some(syn) = Syn::parse(&packet[..size]) {
-                return Ok(syn);
+            if let Some(packet) = Packet::parse(&packet[..size]) {
+                return Ok(packet);
             }
         }
     }
@@ -84,8 +94,15 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Serves the connections whose SYN arrives on `raw_socket`, a raw TCP socket in the sandbox's network namespace.
     pub async fn serve_direct(self: Arc<Self>, raw_socket: OwnedFd) -> io::Result<()> {
         let listener = Arc::new(SynListener::new(raw_socket)?);
+        let mut closed_ports = ClosedPorts::default();
         loop {
-            let syn = listener.next_syn().await?;
+            let syn = match listener.next_packet().await? {
+                Packet::Syn(syn) => syn,
+                Packet::ClosedPort(port) => {
+                    closed_ports.report(&self.dialer, port);
+                    continue;
+                }
+            };
             // Without a free slot the SYN is dropped, and the client retransmits it later.
             let Ok(slot) = self.client_slots.clone().try_acquire_owned() else { continue };
             let Some(fds) = self.dialer.fd_share.try_acquire() else { continue };
@@ -150,13 +167,17 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     }
 }
 
-impl Syn {
-    /// Returns `None` unless `packet` is a SYN from a program in the sandbox to an intercepted address. That excludes
-    /// connections between two programs in the sandbox, and the proxy's own SYNs.
+impl Packet {
+    /// A SYN counts only if it is from a program in the sandbox to an intercepted address. That excludes connections
+    /// between two programs in the sandbox, and the proxy's own SYNs.
     fn parse(packet: &[u8]) -> Option<Self> {
         let packet = LaxSlicedPacket::from_ip(packet).ok()?;
         let Some(LaxNetSlice::Ipv4(ip)) = packet.net else { return None };
         let Some(TransportSlice::Tcp(tcp)) = packet.transport else { return None };
+        // A reset has the sequence number 0 only if it answers a SYN.
+        if tcp.rst() && tcp.sequence_number() == 0 && ip.header().source_addr() == Ipv4Addr::LOCALHOST {
+            return Some(Self::ClosedPort(tcp.source_port()));
+        }
         if !tcp.syn() || tcp.ack() {
             return None;
         }
@@ -165,7 +186,7 @@ impl Syn {
         if !is_sandbox_loopback(client.ip()) || is_sandbox_loopback(dialled.ip()) || dialled.port() == 0 {
             return None;
         }
-        Some(Self { client, dialled, sequence_number: tcp.sequence_number() })
+        Some(Self::Syn(Syn { client, dialled, sequence_number: tcp.sequence_number() }))
     }
 }
 
@@ -173,28 +194,31 @@ fn is_sandbox_loopback(address: &Ipv4Addr) -> bool {
     address.is_loopback() && !DNS_RANGE.contains(address)
 }
 
-/// A classic BPF program that accepts only packets with SYN and without ACK, and none addressed to 127.0.0.1.
-fn syn_filter() -> [SockFilter; 8] {
+/// A classic BPF program that accepts resets, and the packets with SYN and without ACK that are not for 127.0.0.1.
+fn packet_filter() -> [SockFilter; 9] {
     use libc::{
-        BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W,
+        BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MSH,
+        BPF_RET, BPF_W,
     };
     const IP_DESTINATION_OFFSET: u32 = 16;
     const TCP_FLAGS_OFFSET: u32 = 13;
     const SYN: u32 = 0x02;
+    const RST: u32 = 0x04;
     const ACK: u32 = 0x10;
     let statement = |code: u32, operand| SockFilter::new(code as u16, 0, 0, operand);
     let jump_if_equal = |operand, skip_if_equal, skip_otherwise| {
         SockFilter::new((BPF_JMP | BPF_JEQ) as u16, skip_if_equal, skip_otherwise, operand)
     };
     [
-        // Drop the packet if its destination is 127.0.0.1.
-        statement(BPF_LD | BPF_W | BPF_ABS, IP_DESTINATION_OFFSET),
-        jump_if_equal(Ipv4Addr::LOCALHOST.to_bits(), 5, 0),
         // Load the length of the IP header, and then the TCP flags that follow that header.
         statement(BPF_LDX | BPF_B | BPF_MSH, 0),
         statement(BPF_LD | BPF_B | BPF_IND, TCP_FLAGS_OFFSET),
+        SockFilter::new((BPF_JMP | BPF_JSET) as u16, 4, 0, RST),
         statement(BPF_ALU | BPF_AND, SYN | ACK),
-        jump_if_equal(SYN, 0, 1),
+        jump_if_equal(SYN, 0, 3),
+        // Drop the packet if its destination is 127.0.0.1.
+        statement(BPF_LD | BPF_W | BPF_ABS, IP_DESTINATION_OFFSET),
+        jump_if_equal(Ipv4Addr::LOCALHOST.to_bits(), 1, 0),
         // Accept the packet's headers.
         statement(BPF_RET, MAX_HEADERS_SIZE),
         // Drop the packet.

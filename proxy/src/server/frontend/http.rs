@@ -130,11 +130,11 @@ impl<N: NetworkIo, O: Owner> Handler<'_, N, O> {
             let refusal = dialer.rules.current().check_target(target).err().unwrap_or(Refusal::NotConnect);
             return Err(dialer.refuse(Some(target), Via::Proxy, refusal).await);
         }
-        dialer.wait_for_operator(target, Via::Proxy).await?;
+        let approval = dialer.wait_for_operator(target, Via::Proxy).await?;
         match dialer.allowed_route(target) {
             Some(route) if route.is_plain_http => self.proxy.routes.forward(request, target, &route).await,
             Some(_) => Err(dialer.refuse(Some(target), Via::Proxy, Refusal::Handshake).await),
-            None => forward_request(dialer, request, target).await,
+            None => forward_request(dialer, request, target, approval).await,
         }
     }
 }

@@ -13,10 +13,14 @@ use crate::server::owner::Owner;
 use crate::server::proxy::{Proxy, reset_on_close};
 
 impl<N: NetworkIo, O: Owner> Proxy<N, O> {
-    /// Forwards the clients of `listener`, which is in the sandbox, to `port` on the host's loopback.
+    /// Forwards the clients of `listener`, which is in the sandbox, to `port` on the host's loopback. Returns when
+    /// the rules no longer have that local port.
     pub async fn serve_local_port(self: Arc<Self>, listener: TcpListener, port: u16) -> io::Result<()> {
         let serve_client = |proxy: Arc<Self>, client| proxy.serve_local_port_client(client, port);
-        self.accept_loop(&listener, &self.client_slots, serve_client).await
+        tokio::select! {
+            result = self.accept_loop(&listener, &self.client_slots, serve_client) => result,
+            () = self.dialer.rules.wait_until(|rules| !rules.local_ports.contains(&port)) => Ok(()),
+        }
     }
 
     async fn serve_local_port_client(self: Arc<Self>, client: TcpStream, port: u16) -> io::Result<()> {

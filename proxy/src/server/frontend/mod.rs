@@ -1,6 +1,8 @@
 //! The front ends. Each adds a `serve` method to [`Proxy`](super::Proxy) for one kind of socket or protocol.
 
 #[cfg(target_os = "linux")]
+mod closed_ports;
+#[cfg(target_os = "linux")]
 mod direct;
 mod dns;
 mod http;

@@ -15,47 +15,30 @@ use crate::server::owner::Owner;
 use crate::server::proxy::{Proxy, reset_on_close};
 use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
 
-#[derive(Clone, Copy)]
-struct PortMapping {
-    host_port: u16,
-    sandbox_port: u16,
-}
-
 impl<N: NetworkIo, O: Owner> Proxy<N, O> {
-    /// Forwards the clients of `listener`, which is on the host, to `sandbox_port`. Returns when the rules stop
-    /// publishing that port at the listener's port.
-    pub async fn serve_published(
-        self: Arc<Self>,
-        listener: TcpListener,
-        sandbox_port: u16,
-    ) -> io::Result<()> {
-        let mapping = PortMapping { host_port: listener.local_addr()?.port(), sandbox_port };
+    /// Forwards the clients of `listener`, which is on the host, to the port that the rules publish at `host_port`.
+    /// Returns when the rules publish nothing there. The listener has another port if `host_port` was in use.
+    pub async fn serve_published(self: Arc<Self>, listener: TcpListener, host_port: u16) -> io::Result<()> {
         // These clients have a separate limit. Other users of the machine can connect too, and must not be able to use
         // up the sandbox's own client slots.
         let slots = Arc::new(Semaphore::new(MAX_TUNNELS));
-        let serve_client = |proxy: Arc<Self>, client| proxy.serve_published_client(client, mapping);
+        let serve_client = |proxy: Arc<Self>, client| proxy.serve_published_client(client, host_port);
         tokio::select! {
             result = self.accept_loop(&listener, &slots, serve_client) => result,
-            () = self.unpublished(mapping) => Ok(()),
+            () = self.dialer.rules.wait_until(|rules| !rules.published.contains_key(&host_port)) => Ok(()),
         }
     }
 
     async fn serve_published_client(
         self: Arc<Self>,
         mut client: TcpStream,
-        mapping: PortMapping,
+        host_port: u16,
     ) -> io::Result<()> {
+        let Some(&port) = self.dialer.rules.current().published.get(&host_port) else { return Ok(()) };
         tokio::select! {
-            result = self.relay_to_sandbox(&mut client, mapping.sandbox_port) => {
-                result.or_else(|_| reset_on_close(&client))
-            }
-            () = self.unpublished(mapping) => Ok(()),
+            result = self.relay_to_sandbox(&mut client, port) => result.or_else(|_| reset_on_close(&client)),
+            () = self.dialer.rules.wait_until(|rules| rules.published.get(&host_port) != Some(&port)) => Ok(()),
         }
-    }
-
-    /// Completes when `mapping` is removed from the rules.
-    async fn unpublished(&self, PortMapping { host_port, sandbox_port }: PortMapping) {
-        self.dialer.rules.wait_until(|rules| rules.published.get(&host_port) != Some(&sandbox_port)).await;
     }
 
     async fn relay_to_sandbox(&self, client: &mut TcpStream, port: u16) -> io::Result<()> {

@@ -23,7 +23,7 @@ use crate::hosts::{HTTP_PORT, Target};
 use crate::rules::Via;
 use crate::server::dialer::{Connection, Dialer};
 use crate::server::error::{BadResponse, ProxyError};
-use crate::server::live_rules::LiveRules;
+use crate::server::live_rules::{Approval, LiveRules};
 use crate::server::owner::Owner;
 use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
 
@@ -32,9 +32,10 @@ pub async fn forward_request<N: NetworkIo, O: Owner>(
     dialer: &Dialer<N, O>,
     request: Request<Incoming>,
     target: &Target,
+    approval: Approval,
 ) -> Result<Response<Body>, ProxyError> {
     let deadline = Instant::now() + DIAL_TIMEOUT;
-    let (mut connection, upstream) = dialer.connect_next_hop(target, Via::Proxy, deadline).await?;
+    let (mut connection, upstream) = dialer.connect_next_hop(target, Via::Proxy, approval, deadline).await?;
     let result = match upstream {
         // An HTTP proxy gets the request itself, because many refuse a tunnel to port 80.
         Some(proxy) if !proxy.is_socks() => {

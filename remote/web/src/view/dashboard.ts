@@ -11,7 +11,7 @@ import { SessionView } from "./session";
 import { WaitingHosts } from "./waiting";
 
 /** The audit events after which a session's policy may have changed. */
-const POLICY_EVENTS = ["session.allow", "session.deny", "session.reload"];
+const POLICY_EVENTS = ["session.allow", "session.deny", "session.grant", "session.reload"];
 
 export class Dashboard {
   #machine: Machine;

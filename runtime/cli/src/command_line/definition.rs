@@ -3,11 +3,11 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::changes::{CheckpointArgs, CleanArgs, DiffArgs, RedoArgs, ReviewArgs, UndoArgs};
-use crate::commands::daemon::{AuditCommand, DaemonCommand};
+use crate::commands::daemon::{AuditCommand, DaemonCommand, LogsArgs, StatusArgs};
 use crate::commands::examples;
 use crate::commands::policy::{ExplainArgs, LearnArgs, TrustArgs};
 use crate::commands::roost::{LoginArgs, OrgCommand, RoostServerCommand, TokenCommand};
-use crate::commands::sessions::{AttachArgs, RunArgs, SessionArgs};
+use crate::commands::sessions::{AttachArgs, ListArgs, RequestArgs, RunArgs, SessionArgs};
 use crate::commands::setup::{AssetsArgs, CompletionsArgs, DoctorArgs};
 use crate::commands::tools::{ExecArgs, ToolsCommand};
 use crate::commands::wing::{LocalCertCommand, McpCommand, PairArgs, ServeArgs, WingCommand};
@@ -38,6 +38,7 @@ pub enum Command {
     Run(RunArgs),
     /// Connect this terminal to a running session
     #[command(after_help = examples(&[
+        "airlock attach # this workspace's session, or a choice",
         "airlock attach work # return to the session named work",
         "airlock attach work --read-only # watch it without typing",
         "airlock attach work --remote devbox # a session on another machine",
@@ -50,6 +51,9 @@ pub enum Command {
         "airlock session kill work",
     ]))]
     Session(SessionArgs),
+    /// List the running sessions, and what they ask for
+    #[command(after_help = examples(&["airlock ls", "airlock ls --all --json"]))]
+    Ls(ListArgs),
 
     /// Show what a session has changed, as a patch
     #[command(after_help = examples(&[
@@ -108,9 +112,9 @@ pub enum Command {
         "airlock explain --host example.org # can a session reach this host?",
     ]))]
     Explain(ExplainArgs),
-    /// Suggest policy lines for the connections that a session was refused
+    /// Suggest policy lines for the connections and the writes that a session was refused
     #[command(after_help = examples(&[
-        "airlock learn # print lines for the most recent session",
+        "airlock learn # print lines for this workspace's session",
         "airlock learn work --write # add the hosts of the session named work to the policy",
     ]))]
     Learn(LearnArgs),
@@ -118,6 +122,12 @@ pub enum Command {
     #[command(after_help = examples(&["airlock schema > airlock.schema.json"]))]
     Schema,
 
+    /// Ask the user for a host, a path or a local port, and wait for the answer
+    #[command(after_help = examples(&[
+        "airlock request docs.example.org --reason 'read the API reference'",
+        "airlock request --write ../library --reason 'fix the bug at its source'",
+    ]))]
+    Request(RequestArgs),
     /// Run a tool that the policy declares, with that tool's secrets
     #[command(after_help = examples(&[
         "airlock exec gh pr list # inside a session whose policy declares the tool gh",
@@ -153,6 +163,12 @@ pub enum Command {
         "airlock daemon restart",
     ]))]
     Daemon(DaemonCommand),
+    /// Show the audit log, which records what sessions did and were refused
+    #[command(after_help = examples(&["airlock logs -f", "airlock logs --session work -n 50"]))]
+    Logs(LogsArgs),
+    /// Show the daemon's process id, version and supervisor tree
+    #[command(after_help = examples(&["airlock status"]))]
+    Status(StatusArgs),
     /// Check that the audit log has not been altered
     #[command(subcommand, after_help = examples(&["airlock audit verify"]))]
     Audit(AuditCommand),

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use airlock_base::StateDir;
+
 use super::definition::Command;
 use super::parse::root_command;
 use crate::commands::policy;
@@ -33,9 +35,13 @@ pub fn dispatch(
         Command::Run(args) => return args.run(),
         Command::Attach(args) => return args.run(),
         Command::Exec(args) => return args.run(),
+        Command::Request(args) => return args.run(),
         Command::Doctor(args) => return args.run(),
 
         Command::Session(args) => args.run()?,
+        Command::Ls(args) => args.run(&StateDir::locate()?)?,
+        Command::Logs(args) => args.run(&StateDir::locate()?)?,
+        Command::Status(args) => args.run(&StateDir::locate()?)?,
         Command::Diff(args) => args.run()?,
         Command::Undo(args) => args.run()?,
         Command::Redo(args) => args.run()?,
@@ -73,6 +79,8 @@ fn works_inside_session(command: &Command) -> bool {
     matches!(
         command,
         Command::Exec(_)
+            | Command::Explain(_)
+            | Command::Request(_)
             | Command::Tools(_)
             | Command::Diff(_)
             | Command::Checkpoint(_)

@@ -23,7 +23,8 @@ pub const GROUPS: [Group; 8] = [
         commands: &[
             entry("run", "airlock run claude"),
             entry("attach", "airlock attach work"),
-            entry("session", "airlock session list"),
+            entry("ls", "airlock ls"),
+            entry("session", "airlock session allow example.org"),
         ],
     },
     Group {
@@ -48,8 +49,12 @@ pub const GROUPS: [Group; 8] = [
         ],
     },
     Group {
-        heading: "Call tools from inside a session",
-        commands: &[entry("exec", "airlock exec gh pr list"), entry("tools", "airlock tools list")],
+        heading: "Ask for access and call tools, from inside a session",
+        commands: &[
+            entry("request", "airlock request example.org --reason 'read the docs'"),
+            entry("exec", "airlock exec gh pr list"),
+            entry("tools", "airlock tools list"),
+        ],
     },
     Group {
         heading: "Set up this machine",
@@ -61,7 +66,12 @@ pub const GROUPS: [Group; 8] = [
     },
     Group {
         heading: "Manage the daemon and its logs",
-        commands: &[entry("daemon", "airlock daemon logs -f"), entry("audit", "airlock audit verify")],
+        commands: &[
+            entry("logs", "airlock logs -f"),
+            entry("status", "airlock status"),
+            entry("daemon", "airlock daemon restart"),
+            entry("audit", "airlock audit verify"),
+        ],
     },
     Group {
         heading: "Make this machine a wing, which MCP clients and browsers can control",

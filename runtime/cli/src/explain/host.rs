@@ -23,6 +23,12 @@ pub struct HostQuery {
     port: Option<u16>,
 }
 
+impl HostQuery {
+    pub fn target(&self) -> Target {
+        Target { host: self.host.clone(), port: self.port.unwrap_or(DEFAULT_PORT) }
+    }
+}
+
 impl FromStr for HostQuery {
     type Err = HostError;
 

@@ -17,7 +17,7 @@ use airlock_sandbox::platform::SignalQueue;
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::terminal::{RelayReadiness, TerminalRelay, window_size};
+use super::terminal::{RelayReadiness, TerminalRelay, is_interactive, window_size};
 use crate::error::Error;
 use crate::exit_status::{SUCCESS, killed_by};
 use crate::signals::{self, SuspendScope};
@@ -274,7 +274,8 @@ impl EventLoop {
         let detach_key = if terminal.is_in_pipeline() { DetachKey(None) } else { self.detach_key };
         self.terminal = Some(terminal);
         self.send_window_size()?;
-        Ok(self.daemon.send(&ClientMessage::TerminalFd(detach_key), &[daemon_end.as_fd()])?)
+        let message = ClientMessage::TerminalFd { detach_key, is_interactive: is_interactive() };
+        Ok(self.daemon.send(&message, &[daemon_end.as_fd()])?)
     }
 
     fn send_window_size(&self) -> Result<(), Error> {

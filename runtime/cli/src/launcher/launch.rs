@@ -16,7 +16,7 @@ use airlock_policy::{accepted_gaps, trust};
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::event_loop::{EventLoop, LauncherMode};
-use super::terminal::window_size;
+use super::terminal::{is_interactive, window_size};
 use crate::error::Error;
 
 /// How many times a launch is tried.
@@ -37,12 +37,13 @@ pub struct Launcher<'a> {
 
 impl Launcher<'_> {
     /// Starts the session, and returns when it has ended or this process has detached from it.
-    pub fn run(mut self, order: LaunchRequest) -> Result<Outcome, Error> {
+    pub fn run(mut self, mut order: LaunchRequest) -> Result<Outcome, Error> {
         let mode = match order.spec.lifetime {
             SessionLifetime::EndsWithLauncher => LauncherMode::Foreground,
             SessionLifetime::Kept => LauncherMode::Controller,
             SessionLifetime::Detached => LauncherMode::Detached,
         };
+        order.is_attended = mode != LauncherMode::Detached && self.detach_key.0.is_some() && is_interactive();
         if mode == LauncherMode::Foreground {
             return self.launch_and_ask_about_gaps(order, &[stdin(), stdout(), stderr()], mode);
         }
@@ -89,8 +90,8 @@ impl Launcher<'_> {
             if outcome.worth_retrying && attempt < MAX_LAUNCH_ATTEMPTS {
                 continue;
             }
-            if !outcome.unaccepted.is_empty() {
-                // Ctrl+C must work at the prompt about the gaps.
+            if !outcome.unaccepted.is_empty() || outcome.restart.is_some() {
+                // Ctrl+C must work at the prompts before the next launch.
                 event_loop.release_signals()?;
             }
             return Ok(outcome);

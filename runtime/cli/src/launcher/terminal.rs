@@ -40,6 +40,11 @@ pub fn window_size() -> Size {
     size.map(|size| Size { cols: size.ws_col, rows: size.ws_row }).unwrap_or_default()
 }
 
+/// Whether the keys come from a terminal, and the output goes to one.
+pub fn is_interactive() -> bool {
+    isatty(stdin()) && isatty(stdout())
+}
+
 /// Opens the terminal again for the daemon. The daemon makes its descriptor non-blocking, so it cannot share this
 /// process's descriptor.
 ///
@@ -138,7 +143,7 @@ impl TerminalRelay {
         let screen = first_terminal([stdout(), stderr(), stdin()])?;
         let (relay_mode, daemon_end) = TerminalRelayMode::socket_pair()?;
         let mut relay = Self::new(relay_mode, keyboard, screen);
-        if !isatty(stdin()) || !isatty(stdout()) {
+        if !is_interactive() {
             let initial_modes = tcgetattr(keyboard)?.local_modes;
             relay.mode_watch = Some(PtyModeWatch { pty_master, initial_modes });
         }

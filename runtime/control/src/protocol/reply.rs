@@ -2,7 +2,7 @@
 
 use airlock_actors::supervision::TreeView;
 use airlock_actors::terminal::{DetachReason, WaitResult};
-use airlock_actors::{Outcome, SessionId, SessionInfo};
+use airlock_actors::{GrantEffect, Outcome, SessionId, SessionInfo};
 use serde::{Deserialize, Serialize};
 
 /// A response to a request, or a notification about the session or the channel that the request opened.
@@ -26,6 +26,19 @@ pub enum Reply {
     WaitFinished(Box<SessionInfo>, WaitResult, Option<Outcome>),
     /// The session was killed. The strings are notes for the user about what the session left behind.
     Killed(SessionId, Vec<String>),
+    /// When a grant takes effect.
+    Granted(GrantEffect),
+    /// The request succeeded. The strings are notes for the user.
+    Notes(Vec<String>),
+    /// Whether `airlock run` is still connected to the session.
+    HasLauncher(bool),
+    /// The session has ended for a restart.
+    Restarting {
+        /// How it ended.
+        outcome: Outcome,
+        /// Whether the session's own launcher starts it again. Otherwise this client must.
+        by_launcher: bool,
+    },
     /// No session has the requested id or name.
     NoSuchSession,
     /// The session's command was suspended by a signal such as SIGTSTP.

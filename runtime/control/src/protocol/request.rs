@@ -8,8 +8,7 @@ use airlock_actors::terminal::{AttachMode, Condition, Size};
 use airlock_base::AbsPath;
 use airlock_journal::timeline::CheckpointName;
 use airlock_policy::language::DetachKey;
-use airlock_policy::spec::{Reload, SessionName};
-use airlock_proxy::HostPattern;
+use airlock_policy::spec::{Grant, Reload, SessionName};
 use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
@@ -34,18 +33,18 @@ pub enum Request {
         /// Whether the sessions' commands keep running afterwards.
         keep_running: bool,
     },
-    /// Allows or denies a host for a running session.
-    SetHostRule {
-        /// The session.
-        session: String,
-        /// The host that the rule applies to.
-        host: HostPattern,
-        /// `true` allows the host, and `false` denies it.
-        is_allowed: bool,
-    },
+    /// Gives a running session access. The reply is [`Reply::Granted`](super::Reply::Granted).
+    Allow(String, Grant),
+    /// Blocks a running session from a host, or declines its request for a path or a port.
+    Deny(String, Grant),
+    /// Asks whether `airlock run` is still connected to a running session.
+    HasLauncher(String),
+    /// Ends a running session so that it can be started again. The reply is
+    /// [`Reply::Restarting`](super::Reply::Restarting).
+    Restart(String),
     /// Gets the inputs from which a session's launcher resolved its policy.
     ReloadState(String),
-    /// Applies a newly resolved policy to a running session.
+    /// Applies a newly resolved policy to a running session. The reply is [`Reply::Notes`](super::Reply::Notes).
     Reload(String, Box<Reload>),
     /// A request from an MCP server. The daemon checks the caller against the access policy.
     Mcp(Box<Caller>, McpRequest),
@@ -138,7 +137,12 @@ pub enum ClientMessage {
     /// The response to a [`Reply::Started`](super::Reply::Started) that has a terminal. A non-blocking descriptor
     /// accompanies the message: a socket, or the client's terminal itself. The daemon reads keys from that descriptor
     /// and writes output to it.
-    TerminalFd(DetachKey),
+    TerminalFd {
+        /// The keys that detach. The first also opens the panel with the session's requests.
+        detach_key: DetachKey,
+        /// Whether the keys come from a terminal, and the output goes to one.
+        is_interactive: bool,
+    },
     /// Detaches the client, and leaves the session running.
     Detach,
     /// One Noise message of a remote channel.

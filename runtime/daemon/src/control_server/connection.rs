@@ -59,9 +59,7 @@ async fn dispatch(
 ) -> Result<Reply, RequestError> {
     let daemon = &services.daemon;
     match request {
-        Request::Run(launch) => {
-            Ok(session_client::run(daemon, launch.into_admission(fds, None), client).await?)
-        }
+        Request::Run(launch) => Ok(session_client::run(daemon, *launch, fds, client).await?),
         Request::Session(selector, request) => {
             session_requests::serve(daemon, &selector, request, client).await
         }
@@ -71,16 +69,25 @@ async fn dispatch(
         Request::Revoke { sessions, keep_running } => {
             session_requests::revoke(daemon, &sessions, keep_running).await
         }
-        Request::SetHostRule { session, host, is_allowed } => {
-            let session = session_requests::find_live(daemon, &session).await?;
-            session.set_host_rule(host, is_allowed).await?;
+        Request::Allow(selector, grant) => {
+            Ok(Reply::Granted(session_requests::find_live(daemon, &selector).await?.allow(grant).await?))
+        }
+        Request::Deny(selector, grant) => {
+            session_requests::find_live(daemon, &selector).await?.deny(grant).await?;
             Ok(Reply::Done)
+        }
+        Request::HasLauncher(selector) => {
+            Ok(Reply::HasLauncher(session_requests::find_live(daemon, &selector).await?.has_launcher()))
+        }
+        Request::Restart(selector) => {
+            let session = session_requests::find_live(daemon, &selector).await?;
+            let by_launcher = session.has_launcher();
+            Ok(Reply::Restarting { outcome: session.restart().await?, by_launcher })
         }
         Request::ReloadState(selector) => session_requests::reload_state(daemon, &selector).await,
         Request::Reload(selector, reload) => {
             let session = session_requests::find_live(daemon, &selector).await?;
-            session.reload(reload).await?;
-            Ok(Reply::Done)
+            Ok(Reply::Notes(session.reload(reload).await?))
         }
         Request::Mcp(caller, request) => {
             let context = CallContext { services, caller: caller.into(), user: None };

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use airlock_actors::terminal::AttachMode;
 use airlock_policy::language::{DetachKey, Keystroke};
 
-const CTRL_C: u8 = 3;
+pub const CTRL_C: u8 = 3;
 /// The Control Sequence Introducer, with which the escape sequences for keys start.
 const CSI: &[u8] = b"\x1b[";
 const PASTE_START: &[u8] = b"\x1b[200~";
@@ -25,7 +25,7 @@ const LOCK_MODIFIERS: u32 = 64 | 128;
 const CONTROL_MODIFIER: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum InputEvent {
+pub enum InputEvent {
     /// A key press, as the byte that a plain terminal would send for it.
     Keystroke(u8),
     /// Any other key press, such as an arrow key.
@@ -63,6 +63,11 @@ impl DetachKeyFilter {
         false
     }
 
+    /// If the sequence's first key was the last key so far, returns its bytes, and forgets it.
+    pub fn take_first_key(&mut self) -> Option<Vec<u8>> {
+        (!self.held.is_empty()).then(|| std::mem::take(&mut self.held))
+    }
+
     /// Returns whether the user detaches with this event.
     fn process(&mut self, event: InputEvent, bytes: &[u8], forwarded: &mut Vec<u8>) -> bool {
         match bytes {
@@ -90,7 +95,7 @@ impl DetachKeyFilter {
 }
 
 /// The first event in `input`, which is not empty, and its length in bytes.
-fn next_event(input: &[u8]) -> (InputEvent, usize) {
+pub fn next_event(input: &[u8]) -> (InputEvent, usize) {
     if let Some(rest) = input.strip_prefix(CSI)
         && let Some(end) = rest.iter().position(|byte| !(b' '..=b'?').contains(byte))
         && rest[end] >= b'@'

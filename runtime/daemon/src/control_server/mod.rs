@@ -4,6 +4,8 @@ mod client_terminal;
 mod connection;
 mod detach_key;
 mod error;
+mod request_panel;
+mod request_prompt;
 mod session_client;
 mod session_requests;
 mod wing_requests;

@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use airlock_actors::terminal::{AttachMode, Attachment, DetachReason, Output, Size};
 use airlock_actors::{
-    Admission, AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
+    AdmissionError, Channel, Daemon, Receiver, Sender, SessionEvent, SessionHandle, Started,
 };
+use airlock_control::launch::LaunchRequest;
 use airlock_control::protocol::{ClientMessage, Reply};
+use airlock_policy::language::DetachKey;
 use airlock_policy::spec::SessionLifetime;
+use airlock_proxy::Attendance;
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 use super::client_terminal::{ClientTerminal, Input};
 use super::detach_key::DetachKeyFilter;
+use super::request_prompt::{Next, RequestPrompt};
 use crate::session_guard::SessionGuard;
 
 /// How much input is buffered for a program that is not reading, so that the detach key is still found.
@@ -24,21 +29,42 @@ const READ_SIZE: usize = 1024;
 type SessionEvents = mpsc::Receiver<SessionEvent>;
 
 /// Starts a session, and serves its launcher until the session ends or the launcher detaches.
-pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) -> io::Result<Reply> {
-    let starts_detached = admission.spec.lifetime == SessionLifetime::Detached;
-    let Started { handle, mut events } = match daemon.run(admission).await {
+pub async fn run(
+    daemon: &Daemon,
+    launch: LaunchRequest,
+    stdio: Vec<OwnedFd>,
+    client: &mut Channel,
+) -> io::Result<Reply> {
+    let starts_detached = launch.spec.lifetime == SessionLifetime::Detached;
+    let is_attended = launch.is_attended;
+    let Started { handle, events } = match daemon.run(launch.into_admission(stdio, None)).await {
         Ok(started) => started,
         Err(AdmissionError::Closing) => return Ok(Reply::ShuttingDown),
         Err(error) => return Ok(Reply::Refused(error.to_string())),
     };
     let guard = SessionGuard::new(handle);
     let session = guard.session();
+    session.set_has_launcher(true);
+    // The command can connect before the launcher has passed its terminal.
+    let attendance = is_attended.then(|| session.attend());
+    let reply = serve_launcher(session, events, starts_detached, attendance, client).await;
+    session.set_has_launcher(false);
+    reply
+}
+
+async fn serve_launcher(
+    session: &SessionHandle,
+    mut events: SessionEvents,
+    starts_detached: bool,
+    attendance: Option<Attendance>,
+    client: &mut Channel,
+) -> io::Result<Reply> {
     let first_event = tokio::select! {
         event = events.recv() => event,
         error = handle_notifications(session, None, &mut client.receiver) => return Err(error),
     };
-    if let Some(SessionEvent::Started { terminal, warning }) = first_event {
-        if let Some(warning) = warning {
+    if let Some(SessionEvent::Started { terminal, warnings }) = first_event {
+        for warning in warnings {
             client.sender.send(&Reply::Warning(warning), &[]).await?;
         }
         if let Some((attachment, pty_master)) = terminal {
@@ -61,6 +87,7 @@ pub async fn run(daemon: &Daemon, admission: Admission, client: &mut Channel) ->
             client.sender.send(&started, &[]).await?;
         }
     }
+    drop(attendance);
     wait_for_end(session, &mut events, client).await
 }
 
@@ -137,10 +164,13 @@ async fn relay_terminal(
     let started = Reply::Started { id: session.info().id, is_attached: true };
     sender.send(&started, pty_master.as_ref().map(AsFd::as_fd).as_slice()).await?;
     drop(pty_master);
-    let (terminal, filter) = receive_terminal(session, mode, &attachment, receiver).await?;
+    let (terminal, detach_key, is_interactive) = receive_terminal(session, &attachment, receiver).await?;
+    let filter = DetachKeyFilter::new(detach_key, mode);
+    let keys = detach_key.0.filter(|_| is_interactive && mode != AttachMode::Watch);
+    let prompt = keys.map(|keys| RequestPrompt::new(session, &attachment, keys));
     let end_reason = tokio::select! {
         end_reason = forward_output(&attachment, &terminal, events, sender) => end_reason,
-        Err(error) = forward_input(&attachment, &terminal, filter) => Err(error),
+        Err(error) = forward_input(&attachment, &terminal, filter, prompt) => Err(error),
         error = handle_notifications(session, Some(&attachment), receiver) => Err(error),
     };
     drop(attachment);
@@ -153,18 +183,17 @@ async fn relay_terminal(
     Ok(Some(Reply::Detached(end_reason?.unwrap_or(DetachReason::Detached))))
 }
 
-/// Waits for the client to send the descriptor of its terminal, and its detach key.
+/// Waits for the client to send the descriptor of its terminal, its detach key, and whether it is interactive.
 async fn receive_terminal(
     session: &SessionHandle,
-    mode: AttachMode,
     attachment: &Attachment,
     receiver: &mut Receiver,
-) -> io::Result<(ClientTerminal, DetachKeyFilter)> {
+) -> io::Result<(ClientTerminal, DetachKey, bool)> {
     loop {
         match receiver.receive().await? {
-            (ClientMessage::TerminalFd(detach_key), mut fds) => {
+            (ClientMessage::TerminalFd { detach_key, is_interactive }, mut fds) => {
                 let terminal = ClientTerminal::new(fds.pop().ok_or(io::ErrorKind::InvalidData)?)?;
-                return Ok((terminal, DetachKeyFilter::new(detach_key, mode)));
+                return Ok((terminal, detach_key, is_interactive));
             }
             (notification, _) => handle_notification(session, Some(attachment), notification).await?,
         }
@@ -201,6 +230,7 @@ async fn forward_input(
     attachment: &Attachment,
     terminal: &ClientTerminal,
     mut filter: DetachKeyFilter,
+    mut prompt: Option<RequestPrompt<'_>>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; READ_SIZE];
     let mut pending = Vec::new();
@@ -215,14 +245,37 @@ async fn forward_input(
                 Input::HungUp => is_open = false,
                 Input::TakenBack => return detach(attachment, &pending).await,
                 Input::Bytes(bytes) => {
-                    if filter.scan(bytes, &mut pending) {
+                    if route_input(bytes, &mut filter, prompt.as_mut(), &mut pending).await == Next::Detach {
                         return detach(attachment, &pending).await;
                     }
                 }
             },
+            Some(result) = OptionFuture::from(prompt.as_mut().map(RequestPrompt::update)) => result?,
         }
     }
     Ok(())
+}
+
+/// Appends the part of `input` that is meant for the program to `pending`.
+async fn route_input(
+    input: &[u8],
+    filter: &mut DetachKeyFilter,
+    prompt: Option<&mut RequestPrompt<'_>>,
+    pending: &mut Vec<u8>,
+) -> Next {
+    let Some(prompt) = prompt else {
+        return if filter.scan(input, pending) { Next::Detach } else { Next::Continue };
+    };
+    let (rest, next) = prompt.filter(input, pending).await;
+    if next == Next::Detach || filter.scan(&rest, pending) {
+        return Next::Detach;
+    }
+    if prompt.has_requests()
+        && let Some(first_key) = filter.take_first_key()
+    {
+        prompt.open(first_key);
+    }
+    Next::Continue
 }
 
 /// Writes as much of `pending` as the program accepts without waiting, and then detaches.

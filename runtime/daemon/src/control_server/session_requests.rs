@@ -94,9 +94,13 @@ pub async fn revoke(
 /// Returns what `session reload` needs in order to read a session's policy again.
 pub async fn reload_state(daemon: &Daemon, selector: &str) -> Result<Reply, RequestError> {
     let session = find_live(daemon, selector).await?;
+    Ok(Reply::ReloadState(session.info().id, encoded_reload_state(&session).await?))
+}
+
+pub async fn encoded_reload_state(session: &SessionHandle) -> Result<Vec<u8>, RequestError> {
     // Reading the policy again would give a member the host user's policy, with its secrets and tools.
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
         return Err(RequestError::MemberSessionReload);
     }
-    Ok(Reply::ReloadState(session.info().id, session.reload_state().await?))
+    Ok(session.reload_state().await?)
 }

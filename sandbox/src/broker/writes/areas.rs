@@ -3,20 +3,21 @@
 //! The rules name each path as it was at launch. The host can rename a writable folder since then, so a name is always
 //! computed relative to an open descriptor of that folder.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use airlock_base::AbsPath;
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat2, readlinkat, statat};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fstatfs, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::path::DecInt;
 
-use crate::plan::WriteRules;
-use crate::sys::linux::mount::open_path;
+use crate::plan::{WriteGrant, WriteRules};
+use crate::sys::linux::mount::{mount_id, open_path};
 
 /// The part of the file system that a path is in.
 #[derive(Clone, PartialEq, Eq)]
@@ -41,6 +42,10 @@ pub struct Areas {
     layers: Vec<AbsPath>,
     /// `/proc/self/fd`.
     own_fds: OwnedFd,
+    /// The folders that were granted after the launch, each with the id of its mount.
+    granted: Vec<(AbsPath, u64)>,
+    /// Replaces these areas after the next grant.
+    successor: OnceLock<Arc<Areas>>,
 }
 
 impl Areas {
@@ -53,7 +58,45 @@ impl Areas {
             others: others.map(|path| (path.clone(), rules.is_brokered(path))).collect(),
             layers: rules.layer.iter().flat_map(|layer| layer.mount_points.clone()).collect(),
             own_fds: rustix::fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+            granted: Vec::new(),
+            successor: OnceLock::new(),
         })
+    }
+
+    /// Creates the successor of these areas, which also has the folder of `grant`.
+    pub fn add_folder(&self, WriteGrant { folder, rules }: &WriteGrant) -> io::Result<Arc<Self>> {
+        let roots = self.roots.iter().map(|(root, fd)| Ok((root.clone(), fd.try_clone()?)));
+        let mut next = Self {
+            roots: roots.collect::<io::Result<_>>()?,
+            others: self.others.clone(),
+            layers: self.layers.clone(),
+            own_fds: self.own_fds.try_clone()?,
+            granted: self.granted.clone(),
+            successor: OnceLock::new(),
+        };
+        let fd = open_path(folder)?;
+        next.granted.push((folder.clone(), mount_id(&fd)?));
+        if rules.roots.contains(folder) {
+            next.roots.push((folder.clone(), fd));
+        } else {
+            next.others.push((folder.clone(), true));
+        }
+        Ok(self.successor.get_or_init(|| Arc::new(next)).clone())
+    }
+
+    /// The areas with every grant so far.
+    pub fn latest(&self) -> &Self {
+        self.successor.get().map_or(self, |successor| successor.latest())
+    }
+
+    /// A process that entered a folder before it was granted is still in the mount that the grant has covered. If that
+    /// is an overlay, a change there would go to the private layer, and never reach the host.
+    fn check_not_covered(&self, file: impl AsFd, path: &AbsPath) -> Result<(), Errno> {
+        let Some((_, id)) = self.granted.iter().find(|(folder, _)| path.is_within(folder)) else {
+            return Ok(());
+        };
+        let is_overlay = fstatfs(&file)?.f_type == libc::OVERLAYFS_SUPER_MAGIC;
+        if is_overlay && mount_id(&file).ok() != Some(*id) { Err(Errno::STALE) } else { Ok(()) }
     }
 
     pub fn root_fd(&self, path: &AbsPath) -> Option<BorrowedFd<'_>> {
@@ -95,16 +138,20 @@ impl Areas {
 pub struct Locator<'a> {
     areas: &'a Areas,
     root_paths: RefCell<Vec<AbsPath>>,
+    /// The last entry that was located in the private layer's overlays, or outside every writable path.
+    pub last_outside: Cell<Option<AbsPath>>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(areas: &'a Areas) -> Self {
-        Self { areas, root_paths: RefCell::new(areas.roots.iter().map(|(path, _)| path.clone()).collect()) }
+        let root_paths = RefCell::new(areas.roots.iter().map(|(path, _)| path.clone()).collect());
+        Self { areas, root_paths, last_outside: Cell::new(None) }
     }
 
     /// The area of `file`, or of the entry `name` in the folder `file`.
     pub fn locate(&self, file: impl AsFd, name: Option<&OsStr>) -> Result<Area, Errno> {
-        let Some(path) = self.areas.current_path(file)? else { return Ok(Area::Direct) };
+        let Some(path) = self.areas.current_path(&file)? else { return Ok(Area::Direct) };
+        self.areas.check_not_covered(&file, &path)?;
         let mut root = self.innermost_root(&path);
         let other = self.areas.others.iter().filter(|(other, _)| path.is_within(other));
         let other = other.max_by_key(|(other, _)| other.as_os_str().len());
@@ -123,19 +170,26 @@ impl<'a> Locator<'a> {
         let with_name = |folder: AbsPath| name.map_or_else(|| folder.clone(), |name| folder.join(name));
         Ok(match root {
             _ if is_in_other(root) && other.is_some_and(|(other, _)| self.areas.layers.contains(other)) => {
-                // A single file in the layer can have a writable mount of its own.
-                let path = with_name(path);
-                let is_direct =
-                    self.areas.others.iter().any(|(other, is_brokered)| *other == path && !is_brokered);
-                if is_direct { Area::Direct } else { Area::Layer(path) }
+                self.outside(with_name(path), name).map_or(Area::Direct, Area::Layer)
             }
             _ if is_in_other(root) => Area::Unjudged(with_name(path)),
             Some(root) => {
                 let relative = path.relative_to(&self.root_paths.borrow()[root]);
                 Area::Judged(with_name(self.areas.roots[root].0.join(relative)))
             }
-            None => Area::Direct,
+            None => {
+                self.outside(with_name(path), name);
+                Area::Direct
+            }
         })
+    }
+
+    /// Remembers and returns `path`, unless it is a single file with a writable mount of its own.
+    fn outside(&self, path: AbsPath, name: Option<&OsStr>) -> Option<AbsPath> {
+        let is_direct = self.areas.others.iter().any(|(other, is_brokered)| *other == path && !is_brokered);
+        let outside = (!is_direct).then_some(path);
+        self.last_outside.set(outside.clone().filter(|_| name.is_some()));
+        outside
     }
 
     /// Whether the unjudged `path` is a folder above a root.

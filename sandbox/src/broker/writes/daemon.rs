@@ -42,9 +42,17 @@ impl Daemon {
     }
 
     pub fn report_refusal(&self, path: &AbsPath, rule: &PathRule) -> Result<(), Errno> {
+        self.report_once(path, &FromBroker::Refused { path: path.clone(), rule: rule.clone() })
+    }
+
+    pub fn report_read_only(&self, path: &AbsPath) -> Result<(), Errno> {
+        self.report_once(path, &FromBroker::ReadOnly(path.clone()))
+    }
+
+    fn report_once(&self, path: &AbsPath, message: &FromBroker) -> Result<(), Errno> {
         let mut connection = self.lock();
         if connection.reported_paths.len() < MAX_REPORTED && connection.reported_paths.insert(path.clone()) {
-            connection.request(&FromBroker::Refused { path: path.clone(), rule: rule.clone() }, &[])?;
+            connection.request(message, &[])?;
         }
         Ok(())
     }

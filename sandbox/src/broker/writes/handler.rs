@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use airlock_base::{AbsPath, Context};
@@ -18,7 +18,7 @@ use super::umasks::Umasks;
 use crate::broker::caller::{CallingProcess, Response};
 use crate::error::SetupError;
 use crate::launch::{BrokerFds, BrokerStart};
-use crate::plan::WriteRules;
+use crate::plan::{WriteGrant, WriteRules};
 use crate::process::ChangeRecorder;
 use crate::sys::linux::{SeccompListener, this_process, unshare_working_directory};
 use crate::write_protocol::FromBroker;
@@ -63,7 +63,9 @@ pub struct WriteHandler {
     /// The device and inode numbers of the files that are the command's standard streams.
     pub(super) streams: Vec<(u64, u64)>,
     lock_file: OwnedFd,
-    umasks: Umasks,
+    umasks: Arc<Umasks>,
+    /// Replaces this handler after the next grant.
+    successor: OnceLock<Box<WriteHandler>>,
 }
 
 impl WriteHandler {
@@ -101,8 +103,29 @@ impl WriteHandler {
                 .map(|stat| (stat.st_dev, stat.st_ino))
                 .collect(),
             lock_file,
-            umasks: Umasks::default(),
+            umasks: Arc::default(),
+            successor: OnceLock::new(),
         })
+    }
+
+    /// Serves the folder of `grant` too. The caller must hold the workspace's exclusive lock.
+    pub fn add_folder(&self, grant: WriteGrant) -> io::Result<()> {
+        if let Some(successor) = self.successor.get() {
+            return successor.add_folder(grant);
+        }
+        let successor = Self {
+            areas: self.areas.add_folder(&grant)?,
+            rules: grant.rules,
+            daemon: self.daemon.clone(),
+            journal: self.journal.clone(),
+            started: self.started,
+            streams: self.streams.clone(),
+            lock_file: self.lock_file.try_clone()?,
+            umasks: self.umasks.clone(),
+            successor: OnceLock::new(),
+        };
+        self.successor.get_or_init(|| Box::new(successor));
+        Ok(())
     }
 
     /// Prepares the calling thread to serve calls.
@@ -149,7 +172,7 @@ pub(super) struct Attempt<'a> {
 }
 
 impl WriteWorker<'_> {
-    pub fn handle(&self, notification: &libc::seccomp_notif, listener: &SeccompListener) -> Response {
+    pub fn handle(&mut self, notification: &libc::seccomp_notif, listener: &SeccompListener) -> Response {
         let (id, caller) = (notification.id, CallingProcess { thread_id: notification.pid });
         let call = match Call::read(notification) {
             Ok(Call::Harmless) => return Response::Continue,
@@ -192,13 +215,16 @@ impl WriteWorker<'_> {
 
     /// Returns the file for the caller, if the call opens one.
     fn attempt(
-        &self,
+        &mut self,
         call: &Call,
         caller: CallingProcess,
         is_exclusive: bool,
     ) -> Result<Option<OwnedFd>, Stop> {
         let operation = if is_exclusive { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
         retry_on_intr(|| flock(&self.lock_file, operation))?;
+        while let Some(successor) = self.handler.successor.get() {
+            (self.handler, self.locator) = (successor, Locator::new(&successor.areas));
+        }
         let attempt = Attempt {
             handler: self.handler,
             locator: &self.locator,
@@ -216,6 +242,11 @@ impl WriteWorker<'_> {
             Call::Set(file, attribute) => attempt.set(file, attribute).map(|()| None),
         };
         flock(&self.lock_file, FlockOperation::Unlock)?;
+        if let Some(path) = self.locator.last_outside.take()
+            && matches!(result, Err(Stop::Continue | Stop::Failed(Errno::ROFS)))
+        {
+            attempt.report_if_read_only(call, &path)?;
+        }
         result
     }
 }

@@ -32,6 +32,7 @@ mod judge;
 mod layer;
 mod lookup;
 mod open;
+mod read_only;
 mod rename;
 mod secret_files;
 mod umasks;

@@ -75,6 +75,20 @@ impl Guard {
         guard
     }
 
+    /// Guards only the granted `path`. The guard from the launch keeps searching the workspace.
+    pub(in crate::plan) fn restrict_to(&mut self, path: &AbsPath, view: &View) {
+        for set in [&mut self.paths, &mut self.absent_at_launch, &mut self.must_watch, &mut self.by_kind] {
+            set.retain(|guarded| guarded.is_beneath(path));
+        }
+        self.search = None;
+        self.wildcard_rules.retain(|rule| rule.wildcards_reach(path));
+        self.is_folder_visible.retain(|folder, _| folder.is_within(path));
+        self.roots.clear();
+        if view.is_folder(path) && !(self.paths.is_empty() && self.wildcard_rules.is_empty()) {
+            self.add_root(path);
+        }
+    }
+
     fn add_wildcard_rules(&mut self, view: &View) {
         for rule in
             view.resolved_rules.iter().filter(|rule| rule.access == Access::Deny && rule.pattern.is_some())

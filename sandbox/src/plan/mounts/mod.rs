@@ -119,6 +119,8 @@ pub(super) struct Options<'a> {
     pub layer: Option<&'a LayerRules>,
     pub lacks_broker: bool,
     pub hides_root_files: bool,
+    /// A visible path that gets a mount even if it needs none.
+    pub extra_mount: Option<&'a AbsPath>,
 }
 
 /// Returns the mounts by mount point.
@@ -130,6 +132,10 @@ pub(super) fn choose_mounts(
     let mut builder = MountsBuilder { view, options, mounts: BTreeMap::new() };
     builder.insert(&AbsPath::from_root("/"), MountKind::BlankFolder);
     let overlay_paths = builder.add_view_entries();
+    if let Some(path) = options.extra_mount.filter(|path| !builder.mounts.contains_key(*path)) {
+        let is_writable = view.at(path) == Visibility::Writable;
+        builder.insert(path, if is_writable { MountKind::Writable } else { MountKind::ReadOnly });
+    }
     builder.insert(&AbsPath::from_root("/dev"), MountKind::Devices);
     builder.insert(&AbsPath::from_root("/proc"), MountKind::Processes);
     builder.add_stand_ins(&policy.stand_ins);

@@ -80,6 +80,22 @@ impl WriteRules {
         Self { roots: Vec::from_iter(roots), holding_roots: Vec::from_iter(holding_roots), ..rules }
     }
 
+    /// Adds what the rules of a `later` plan say about `folder`, which is outside every root so far.
+    pub(in crate::plan) fn add_folder(&mut self, folder: &AbsPath, later: &Self) {
+        for (roots, later_roots) in
+            [(&mut self.roots, &later.roots), (&mut self.holding_roots, &later.holding_roots)]
+        {
+            roots.extend(later_roots.iter().filter(|root| *root == folder).cloned());
+        }
+        let within = later.by_path.iter().filter(|(path, _)| path.is_within(folder));
+        self.by_path.extend(within.map(|(path, rules)| (path.clone(), rules.clone())));
+        for rule in later.with_wildcards.iter().filter(|rule| rule.wildcards_reach(folder)) {
+            if !self.with_wildcards.contains(rule) {
+                self.with_wildcards.push(rule.clone());
+            }
+        }
+    }
+
     /// Whether `path` is in one of the [`roots`](Self::roots).
     pub fn covers(&self, path: &AbsPath) -> bool {
         self.roots.iter().any(|root| path.is_within(root))

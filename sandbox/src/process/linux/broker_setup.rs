@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use airlock_base::{AbsPath, Context};
 
+use crate::backend::Backend;
 use crate::backend::linux::landlock::{LandlockRules, writable_paths};
 use crate::backend::relocation::Relocation;
 use crate::broker::{Broker, InterceptedCalls, LockHandler, SandboxFilter, SocketHandler, WriteHandler};
@@ -46,7 +47,11 @@ impl BrokerSetup {
         let mut writes = None;
         if let Some(rules) = launch.write_rules() {
             let writable = writable_paths(&launch.plan, relocation);
-            let landlock = LandlockRules::for_broker(launch.plan.landlock, &writable)?;
+            // Landlock's rules cannot be widened later. So a broker that may be granted more folders is limited by the
+            // sandbox's read-only mounts instead.
+            let takes_grants = launch.tools.is_some() && launch.support.backend == Backend::Namespaces;
+            let allowed = if takes_grants { &[AbsPath::from_root("/")] } else { &writable[..] };
+            let landlock = LandlockRules::for_broker(launch.plan.landlock, allowed)?;
             writes = Some(WriteSetup { rules: rules.clone(), writable, landlock });
         }
         let calls = InterceptedCalls {

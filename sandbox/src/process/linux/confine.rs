@@ -71,13 +71,14 @@ impl ConfinedInit {
         if let Some(landlock) = landlock {
             landlock.enforce(&stdio.streams)?;
         }
-        if let Some((listener, broker)) = filter.install()?.zip(broker) {
+        if let Some((listener, broker)) = filter.install()?.zip(broker.as_ref()) {
             broker.serve(listener);
         }
         let pid = command::spawn(command, &stdio, &[])?;
         let mut monitor =
             Monitor::new(pid, ProcessSet::Namespace, child_signals, stdio.close_streams(), socket_requests);
         monitor.recorder = recorder;
+        monitor.grants = broker.map(|broker| broker as _);
         Ok(RunningSandbox { monitor, daemon_fds })
     }
 }

@@ -11,10 +11,10 @@ use serde::Serialize;
 use super::id_map::IdMaps;
 use super::{bwrap, init, keeper};
 use crate::backend::Backend;
-use crate::backend::linux::mounts::{mount_versions, repair_mounts, update_masks};
+use crate::backend::linux::mounts::{mount_grant, mount_versions, repair_mounts, update_masks};
 use crate::backend::linux::seccomp::SeccompFilter;
 use crate::error::{SetupError, with_namespace_advice};
-use crate::launch::{MaskUpdate, RepairRequest};
+use crate::launch::{GrantMount, MaskUpdate, RepairRequest};
 use crate::sys::{self, SingleThread};
 use crate::write_protocol::VersionMount;
 
@@ -94,10 +94,28 @@ impl Helper {
         self.respond_from_child(socket, || mount_versions(&self.single_thread, mounts, fds))
     }
 
+    /// Forks a process that mounts `grant`, and sends the result on `socket`.
+    pub fn start_mounting_grant(
+        &self,
+        socket: &OwnedFd,
+        grant: &GrantMount,
+        fds: &[OwnedFd],
+    ) -> io::Result<()> {
+        self.respond_with_fds(socket, || mount_grant(&self.single_thread, grant, fds).map(|fds| ((), fds)))
+    }
+
     fn respond_from_child<T: Serialize>(
         &self,
         socket: &OwnedFd,
         work: impl FnOnce() -> Result<T, SetupError>,
+    ) -> io::Result<()> {
+        self.respond_with_fds(socket, || work().map(|value| (value, Vec::new())))
+    }
+
+    fn respond_with_fds<T: Serialize>(
+        &self,
+        socket: &OwnedFd,
+        work: impl FnOnce() -> Result<(T, Vec<OwnedFd>), SetupError>,
     ) -> io::Result<()> {
         let is_child =
             match self.single_thread.fork().context("start a process to change the sandbox's mounts") {
@@ -105,7 +123,9 @@ impl Helper {
                 Err(error) => return framing::send(socket, &Err::<(), SetupError>(error.into()), &[]),
             };
         if is_child {
-            let sent = framing::send(socket, &work(), &[]);
+            let (result, fds) =
+                work().map_or_else(|error| (Err(error), Vec::new()), |(value, fds)| (Ok(value), fds));
+            let sent = framing::send(socket, &result, &Vec::from_iter(fds.iter().map(AsFd::as_fd)));
             std::process::exit(if sent.is_ok() { libc::EXIT_SUCCESS } else { libc::EXIT_FAILURE });
         }
         Ok(())

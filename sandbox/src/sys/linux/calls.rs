@@ -66,9 +66,18 @@ pub fn has_writers(file: BorrowedFd<'_>) -> io::Result<bool> {
 /// Sets `attributes` on a mount and on all mounts beneath it. Also makes those mounts private, so that the host's
 /// mount events do not propagate to them.
 pub fn restrict_mounts(mount: BorrowedFd<'_>, attributes: MountAttrFlags) -> io::Result<()> {
+    change_mounts(mount, attributes, MountAttrFlags::empty())
+}
+
+/// Like [`restrict_mounts`], and also clears the attributes `cleared`.
+pub(super) fn change_mounts(
+    mount: BorrowedFd<'_>,
+    attributes: MountAttrFlags,
+    cleared: MountAttrFlags,
+) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: attributes.bits().into(),
-        attr_clr: 0,
+        attr_clr: cleared.bits().into(),
         propagation: libc::MS_PRIVATE,
         userns_fd: 0,
     };

@@ -10,7 +10,7 @@ use rustix::mount::{
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
-use super::calls::restrict_mounts;
+use super::calls::{change_mounts, restrict_mounts};
 use super::this_process::open_without_links;
 
 /// The attributes of a mount that the sandbox may change.
@@ -22,6 +22,14 @@ pub const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_
 pub const DEVICE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 const PATH_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// A detached, writable mount of `folder`, without the mounts beneath it.
+pub fn writable_copy(folder: impl AsFd) -> io::Result<OwnedFd> {
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    let copy = open_tree(folder, "", flags)?;
+    change_mounts(copy.as_fd(), WRITABLE, MountAttrFlags::MOUNT_ATTR_RDONLY).map(|()| copy)
+}
 
 /// Opens the entry at `path` with `O_PATH`, even if that entry is a symlink.
 ///

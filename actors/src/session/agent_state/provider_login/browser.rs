@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_policy::spec::BrowserSpec;
-use airlock_sandbox::View;
 use parking_lot::Mutex;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot};
@@ -21,6 +20,7 @@ use crate::async_io::unblock;
 use crate::audit::{Audit, Event};
 use crate::outcome::{Notes, Outcome, StateNote};
 use crate::sandbox::proxy::{CallbackRequest, ProxyLogin};
+use crate::secrets::AgentView;
 use crate::secrets::resolve_command;
 use crate::secrets::trusted_program::ProgramError;
 
@@ -32,7 +32,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct LoginBrowser {
     spec: BrowserSpec,
-    agent_view: Arc<View>,
+    agent_view: AgentView,
     callbacks: mpsc::Sender<CallbackRequest>,
     audit: Audit,
     notes: Notes,
@@ -66,7 +66,7 @@ enum OpenError {
 pub fn connect_login(
     login: Option<Arc<ProviderLogin>>,
     browser: Option<BrowserSpec>,
-    agent_view: Arc<View>,
+    agent_view: AgentView,
     audit: &Audit,
     notes: &Notes,
 ) -> (Option<ProxyLogin>, Option<Arc<LoginBrowser>>) {
@@ -126,7 +126,7 @@ impl LoginBrowser {
     /// Starts the program in `/`, where it cannot find a file that a session wrote. It outlives the session.
     fn spawn(&self, url: &str) -> Result<Child, OpenError> {
         let (mut argv, mut env) = (vec![self.spec.program.clone()], self.spec.env.clone());
-        let program = resolve_command(&mut argv, &mut env, &self.agent_view)?
+        let program = resolve_command(&mut argv, &mut env, &self.agent_view.load())?
             .ok_or_else(|| OpenError::NotInstalled(self.spec.program.clone()))?;
         let mut command = Command::new(&*program);
         command.arg(url).env_clear();

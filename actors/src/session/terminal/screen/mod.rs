@@ -2,6 +2,7 @@
 
 mod cells;
 mod emulator;
+mod own_text;
 mod paint;
 mod state;
 #[cfg(test)]

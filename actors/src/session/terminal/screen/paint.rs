@@ -10,7 +10,7 @@ use super::cells::{SPACERS, characters, is_wrapped, trim_blank_cells};
 use super::emulator::Keyboard;
 use super::state::{Screen, Size};
 
-const RESET_STYLE: &str = "\x1b[m";
+pub(super) const RESET_STYLE: &str = "\x1b[m";
 
 /// Each style flag, with its SGR parameter.
 const STYLES: [(Flags, &str); 11] = [
@@ -44,9 +44,14 @@ const MODES: [(TermMode, &str, &str); 13] = [
     (TermMode::BRACKETED_PASTE, "[?2004h", "[?2004l"),
 ];
 
+/// Restores the default of each of the [`MODES`].
+pub(super) fn default_modes() -> String {
+    MODES.iter().map(|(.., unset)| format!("\x1b{unset}")).collect()
+}
+
 /// Resets a terminal whose state is unknown: ends any incomplete sequence, and restores every setting.
 pub fn reset() -> String {
-    let modes: String = MODES.iter().map(|(.., unset)| format!("\x1b{unset}")).collect();
+    let modes = default_modes();
     let pop_keyboard_modes = "\x1b[<99u";
     [
         // Cancel an incomplete sequence, and end a synchronized update.
@@ -87,7 +92,7 @@ fn style_of(cell: &Cell) -> (Color, Color, Flags, Option<Color>) {
     (cell.fg, cell.bg, cell.flags - SPACERS - Flags::WRAPLINE - Flags::WIDE_CHAR, cell.underline_color())
 }
 
-fn style_sequence(cell: &Cell) -> String {
+pub(super) fn style_sequence(cell: &Cell) -> String {
     let styles =
         STYLES.iter().filter(|(flag, _)| cell.flags.contains(*flag)).map(|(_, code)| format!(";{code}"));
     let colours = [(Some(cell.fg), 30), (Some(cell.bg), 40), (cell.underline_color(), 50)];
@@ -96,7 +101,7 @@ fn style_sequence(cell: &Cell) -> String {
 }
 
 /// Paints cells. The result expects the default style, and restores it at the end.
-fn paint_cells(cells: &[Cell]) -> String {
+pub(super) fn paint_cells(cells: &[Cell]) -> String {
     let (default_style, mut painted) = (style_of(&Cell::default()), String::new());
     let mut current = default_style;
     for cell in cells.iter().filter(|cell| !cell.flags.intersects(SPACERS)) {
@@ -111,7 +116,7 @@ fn paint_cells(cells: &[Cell]) -> String {
 }
 
 /// Paints one row. A full row is not followed by an erase, which would remove its last character.
-fn paint_row(row: &[Cell]) -> String {
+pub(super) fn paint_row(row: &[Cell]) -> String {
     let shown = trim_blank_cells(row);
     paint_cells(shown) + if shown.len() < row.len() { "\x1b[K" } else { "" }
 }
@@ -125,7 +130,7 @@ fn non_ascii_charsets(cursor: &Cursor<Cell>) -> [bool; 2] {
     [CharsetIndex::G0, CharsetIndex::G1].map(|index| cursor.charsets[index] != StandardCharset::Ascii)
 }
 
-fn text_if(condition: bool, text: &str) -> &str {
+pub(super) fn text_if(condition: bool, text: &str) -> &str {
     if condition { text } else { "" }
 }
 
@@ -155,23 +160,8 @@ impl Screen {
             painted += &format!("\x1b[?1049h{RESET_STYLE}\x1b[H\x1b[J{}", self.paint_rows());
             painted += &self.emulator.settings.keyboards[1].enter();
         }
-        let (grid, settings) = (self.emulator.term.grid(), &self.emulator.settings);
-        let saved = &grid.saved_cursor;
-        painted += &format!(
-            "{}{}\x1b7{RESET_STYLE}",
-            move_cursor(saved.point.line.0, saved.point.column.0),
-            style_sequence(&saved.template)
-        );
-        let is_relative = self.emulator.term.mode().contains(TermMode::ORIGIN);
-        painted.extend(settings.region.map(|(top, bottom)| format!("\x1b[{top};{bottom}r")));
-        painted += text_if(is_relative, "\x1b[?6h");
-        painted +=
-            &self.paint_cursor(settings.region.filter(|_| is_relative).map_or(0, |(top, _)| top as i32 - 1));
-        let [is_g0_special, is_g1_special] = non_ascii_charsets(&grid.cursor);
-        painted += text_if(is_g0_special, "\x1b(0");
-        painted += text_if(is_g1_special, "\x1b)0");
-        painted += text_if(settings.charset == CharsetIndex::G1, "\x0e");
-        painted.extend(self.changed_modes().map(|(set, _)| format!("\x1b{set}")));
+        let settings = &self.emulator.settings;
+        painted += &self.paint_state();
         painted.extend(
             (settings.modify_other_keys > 0).then(|| format!("\x1b[>4;{}m", settings.modify_other_keys)),
         );
@@ -186,6 +176,42 @@ impl Screen {
             format!("\x1b[{} q", if style.blinking { steady - 1 } else { steady })
         }));
         painted
+    }
+
+    /// The saved cursor, the margins, the cursor and the modes.
+    pub(super) fn paint_state(&self) -> String {
+        let saved = &self.emulator.term.grid().saved_cursor;
+        let (position, style) =
+            (move_cursor(saved.point.line.0, saved.point.column.0), style_sequence(&saved.template));
+        format!("{position}{style}\x1b7{RESET_STYLE}")
+            + &self.paint_margins()
+            + &self.paint_cursor_in_margins()
+            + &self.paint_modes()
+    }
+
+    /// The scrolling region and the origin mode. Setting either moves the cursor.
+    pub(super) fn paint_margins(&self) -> String {
+        let region = self.emulator.settings.region.map(|(top, bottom)| format!("\x1b[{top};{bottom}r"));
+        region.unwrap_or_default() + text_if(self.emulator.term.mode().contains(TermMode::ORIGIN), "\x1b[?6h")
+    }
+
+    pub(super) fn paint_cursor_in_margins(&self) -> String {
+        let is_relative = self.emulator.term.mode().contains(TermMode::ORIGIN);
+        self.paint_cursor(
+            self.emulator.settings.region.filter(|_| is_relative).map_or(0, |(top, _)| top as i32 - 1),
+        )
+    }
+
+    pub(super) fn paint_charsets(&self) -> String {
+        let [is_g0_special, is_g1_special] = non_ascii_charsets(&self.emulator.term.grid().cursor);
+        let uses_g1 = self.emulator.settings.charset == CharsetIndex::G1;
+        [text_if(is_g0_special, "\x1b(0"), text_if(is_g1_special, "\x1b)0"), text_if(uses_g1, "\x0e")]
+            .concat()
+    }
+
+    /// The character sets, and the modes that differ from their defaults.
+    pub(super) fn paint_modes(&self) -> String {
+        self.paint_charsets() + &String::from_iter(self.changed_modes().map(|(set, _)| format!("\x1b{set}")))
     }
 
     /// Restores the defaults of the settings that the program has changed, and of no others.
@@ -240,7 +266,7 @@ impl Screen {
     }
 
     /// Paints every row. A wrapped row gets no line break, so that the terminal treats the rows as one line.
-    fn paint_rows(&self) -> String {
+    pub(super) fn paint_rows(&self) -> String {
         let (grid, mut painted) = (self.emulator.term.grid(), String::new());
         for line in grid.topmost_line().0..=grid.bottommost_line().0 {
             let cells = &grid[Line(line)][..];

@@ -8,7 +8,8 @@ use airlock_journal::log::{Checkpoint, CheckpointSource};
 use airlock_journal::timeline::{CheckpointName, ListedCheckpoint, Timeline};
 use clap::Args;
 
-use super::selection::{SESSION_HELP, SelectedSession, check_is_own_session};
+use super::selection::{SelectedSession, check_is_own_session};
+use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 use crate::tool_client;
 

@@ -10,7 +10,8 @@ use airlock_journal::changes::{Changes, Diff, Format};
 use clap::Args;
 
 use super::paths::selected_paths;
-use super::selection::{SESSION_HELP, SelectedSession, check_is_own_session};
+use super::selection::{SelectedSession, check_is_own_session};
+use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 use crate::tool_client;
 

@@ -7,11 +7,8 @@ use airlock_base::{AbsPath, StateDir};
 use airlock_control::session_match;
 use airlock_journal::store::{Journal, Store};
 
-use crate::commands::sessions::{all_sessions, running_sessions};
+use crate::commands::sessions::{all_sessions, running_here};
 use crate::error::Error;
-
-/// The help of the optional argument that selects a session.
-pub const SESSION_HELP: &str = "The session's name, its id, or the start of its id [default: this workspace's running session, or its latest]";
 
 pub struct SelectedSession {
     pub state: StateDir,
@@ -78,21 +75,8 @@ fn find_named(state: &StateDir, store: &Store, query: &str) -> Result<Found, Err
 
 fn find_around(state: &StateDir, store: &Store, cwd: &AbsPath) -> Result<Found, Error> {
     let is_here = |session: &SessionInfo| cwd.starts_with(&session.workspace);
-    let running: Vec<SessionInfo> = running_sessions(state)?.into_iter().filter(is_here).collect();
-    match &running[..] {
-        [] => {}
-        [session] => return Ok(found(session)),
-        several => {
-            let describe = |session: &SessionInfo| {
-                let label = session
-                    .name
-                    .as_ref()
-                    .map(|name| name.as_str().to_owned())
-                    .or(session.command.first().cloned());
-                format!("{} ({})", session.id, label.unwrap_or_default())
-            };
-            return Err(Error::SeveralSessions(Vec::from_iter(several.iter().map(describe)).join(", ")));
-        }
+    if let Some(session) = running_here(state, cwd)? {
+        return Ok(found(&session));
     }
     let logged =
         all_sessions(state)?.into_iter().rfind(is_here).map(|session| (found(&session), session.started));

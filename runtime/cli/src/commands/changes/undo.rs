@@ -16,7 +16,8 @@ use airlock_policy::trust;
 use clap::Args;
 
 use super::paths::selected_paths;
-use super::selection::{SESSION_HELP, SelectedSession};
+use super::selection::SelectedSession;
+use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 
 /// The most steps that are listed, except in a dry run.

@@ -29,13 +29,18 @@ impl LineKind {
             EventKind::SessionStart => Self::SessionStart,
             EventKind::SessionRename => Self::SessionRename,
             EventKind::SessionEnd => Self::SessionEnd,
-            EventKind::SessionAllow | EventKind::SessionDeny | EventKind::SessionReload => Self::PolicyChange,
+            EventKind::SessionAllow
+            | EventKind::SessionDeny
+            | EventKind::SessionGrant
+            | EventKind::SessionDecline
+            | EventKind::SessionRestart
+            | EventKind::SessionReload => Self::PolicyChange,
             EventKind::NetAllow
             | EventKind::NetRequest
             | EventKind::NetInbound
             | EventKind::ExecStart
             | EventKind::SecretRefresh => Self::Allowed,
-            EventKind::NetAsk => Self::AwaitingDecision,
+            EventKind::NetAsk | EventKind::SessionRequest => Self::AwaitingDecision,
             EventKind::NetObserve
             | EventKind::SessionReport
             | EventKind::PathProtect

@@ -8,4 +8,5 @@ mod status;
 
 pub use self::audit::AuditCommand;
 pub use self::lifecycle::{DaemonCommand, StopArgs};
-pub use self::status::fetch_daemon_status;
+pub use self::logs::LogsArgs;
+pub use self::status::{StatusArgs, fetch_daemon_status};

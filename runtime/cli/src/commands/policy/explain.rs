@@ -2,7 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 
-use airlock_base::output::{print_json, print_notice};
+use airlock_actors::tool_protocol::{ExplainQuery, Explanation};
+use airlock_base::output::{print, print_json, print_notice};
+use airlock_base::paths::real_path;
 use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{Layers, PolicyError, PolicyFlags};
 use airlock_policy::profile::Profiles;
@@ -10,10 +12,13 @@ use airlock_policy::resolve::ResolvedPolicy;
 use airlock_policy::summary::{BackendReport, Summary};
 use airlock_policy::trust;
 use airlock_policy::trust::TrustStatus;
+use airlock_proxy::Target;
 use clap::Args;
 
+use crate::commands::sessions::absolute;
 use crate::error::Error;
 use crate::explain::{HostExplanation, HostQuery, PathExplanation, print_summary};
+use crate::tool_client;
 
 #[derive(Args)]
 pub struct ExplainArgs {
@@ -35,6 +40,9 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn run(self) -> Result<(), Error> {
+        if tool_client::is_inside_session() {
+            return self.explain_own_session();
+        }
         let mut context = LaunchContext::current()?;
         let mut layers = Layers::read(&mut context, &self.policy)?;
         let profiles = Profiles::read(&context)?;
@@ -66,6 +74,25 @@ impl ExplainArgs {
             print_notice(format_args!("`airlock run` would refuse: {error}"));
         }
         Ok(())
+    }
+
+    fn explain_own_session(&self) -> Result<(), Error> {
+        if self.agent.is_some() || !self.policy.to_arguments().is_empty() {
+            return Err(Error::ExplainOptionsInside);
+        }
+        let query = match (&self.path, &self.host) {
+            (Some(path), _) => {
+                let path = real_path(&absolute(path)?)?;
+                ExplainQuery::Path { is_visible: path.exists(), path }
+            }
+            (_, Some(query)) => {
+                let Target { host, port } = query.target();
+                ExplainQuery::Host(host, port)
+            }
+            _ => ExplainQuery::Session,
+        };
+        let Explanation { lines, json } = tool_client::explain(query)?;
+        Ok(if self.json { vec![json] } else { lines }.iter().try_for_each(print)?)
     }
 
     fn explain_path(&self, resolved: &ResolvedPolicy<'_>, path: &OsStr) -> Result<(), Error> {

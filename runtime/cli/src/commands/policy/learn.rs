@@ -1,4 +1,4 @@
-//! `airlock learn`: prints the policy lines that would allow the connections that a session was refused.
+//! `airlock learn`: prints the policy lines that would allow the connections and the writes that a session was refused.
 
 use std::collections::BTreeSet;
 
@@ -7,15 +7,18 @@ use airlock_control::session_match;
 use airlock_daemon::audit_log;
 use airlock_policy::context::LaunchContext;
 use airlock_policy::language::{FILE_NAMES, Layers, PolicyFlags};
+use airlock_policy::spec::Grant;
 use airlock_proxy::{Host, HostPattern};
 use clap::Args;
 
 use super::suggestions::Suggestions;
+use crate::commands::help::SESSION_HELP;
+use crate::commands::sessions::session_here;
 use crate::error::Error;
 
 #[derive(Args)]
 pub struct LearnArgs {
-    /// The session's name, its id, or the start of its id [default: the most recent session]
+    #[arg(help = SESSION_HELP)]
     session: Option<String>,
     /// Add the hosts to the current project's policy, which you must then approve
     #[arg(long)]
@@ -27,8 +30,10 @@ impl LearnArgs {
         let mut context = LaunchContext::current()?;
         let sessions = audit_log::sessions(&context.state)?;
         let session = match &self.session {
-            Some(session) => session_match::find(&sessions, session)?,
-            None => sessions.last().ok_or(Error::NoLoggedSession)?,
+            Some(session) => session_match::find(&sessions, session)?.clone(),
+            None => {
+                session_here(&context.state)?.or(sessions.last().cloned()).ok_or(Error::NoLoggedSession)?
+            }
         };
         let ran_here = context.cwd.starts_with(&session.workspace);
         if self.write && self.session.is_none() && !ran_here {
@@ -48,12 +53,12 @@ impl LearnArgs {
             print_notice(format_args!("there is no line to add for the session {}", session.id));
             return Ok(());
         }
-        suggestions.print_yaml()?;
+        suggestions.print_yaml(&context.home)?;
 
         if self.write {
             add_hosts_to_policy_file(&suggestions.hosts, &mut context)?;
-            if suggestions.has_ports() {
-                print_notice("ports are not written; add the ones that you need yourself");
+            if suggestions.has_ports_or_paths() {
+                print_notice("paths and ports are not written; add the ones that you need yourself");
             }
         }
         Ok(())
@@ -72,8 +77,12 @@ fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, context: &mut LaunchContext)
     let mut contents = old_contents.unwrap_or_default().to_vec();
     for host in hosts {
         if !listed_domains.iter().any(|domain| domain.value.covers(host)) {
-            contents =
-                airlock_policy::edit::with_domain(&name, &contents, &HostPattern::Exact(host.clone()))?;
+            contents = airlock_policy::edit::with_grant(
+                &name,
+                &contents,
+                &Grant::Host(HostPattern::Exact(host.clone())),
+                &context.home,
+            )?;
         }
     }
     if contents != old_contents.unwrap_or_default() {

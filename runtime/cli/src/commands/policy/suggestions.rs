@@ -1,11 +1,12 @@
-//! Derives policy lines for `airlock learn` from the refused connections in the audit log.
+//! Derives policy lines for `airlock learn` from the refused connections and writes in the audit log.
 
 use std::collections::BTreeSet;
 
 use airlock_actors::audit::EventKind;
 use airlock_base::output::print;
-use airlock_base::{IoError, StateDir};
+use airlock_base::{AbsPath, IoError, StateDir};
 use airlock_daemon::audit_log::{Reader, Record, event_kind};
+use airlock_policy::edit::write_rule;
 use airlock_policy::language::is_valid_domain;
 use airlock_proxy::{Host, HostPattern};
 use serde::Deserialize;
@@ -26,10 +27,12 @@ enum RefusalReason {
     Various,
 }
 
-/// Additions to the `network` section of a policy.
+/// Additions to a policy.
 #[derive(Default)]
 pub struct Suggestions {
     pub hosts: BTreeSet<Host>,
+    /// The folders that the session could not write.
+    folders: BTreeSet<AbsPath>,
     ports: BTreeSet<u64>,
     local_ports: BTreeSet<u64>,
     /// The ports on which the session tried to reach `hosts`.
@@ -43,11 +46,26 @@ impl Suggestions {
         let mut suggestions = Self::default();
         let mut reader = Reader::new(state);
         while let Some(record) = reader.next_record()? {
-            if field(&record, "session") == Some(session_id) && is_refusal(&record) {
-                suggestions.add_refusal(&record);
+            match event_kind(&record).filter(|_| field(&record, "session") == Some(session_id)) {
+                // In `observe` mode, a connection is made although no rule allows it.
+                Some(EventKind::NetDeny | EventKind::NetObserve) => suggestions.add_refusal(&record),
+                Some(EventKind::WriteDeny) => suggestions.add_refused_write(&record),
+                _ => {}
             }
         }
         Ok(suggestions)
+    }
+
+    fn add_refused_write(&mut self, record: &Record) {
+        match (field(record, "folder").and_then(AbsPath::new), field(record, "rule")) {
+            (Some(folder), _) => _ = self.folders.insert(folder),
+            (_, Some(rule)) => {
+                _ = self
+                    .notes
+                    .insert(format!("the rule {rule} refused a change; to allow that, change the rule"))
+            }
+            _ => {}
+        }
     }
 
     fn add_refusal(&mut self, record: &Record) {
@@ -89,16 +107,31 @@ impl Suggestions {
         }
     }
 
-    pub fn has_ports(&self) -> bool {
+    fn has_ports(&self) -> bool {
         !self.ports.is_empty() || !self.local_ports.is_empty()
+    }
+
+    pub fn has_ports_or_paths(&self) -> bool {
+        self.has_ports() || !self.folders.is_empty()
     }
 
     /// Whether there are no lines to suggest. There may still be notes.
     pub fn is_empty(&self) -> bool {
-        self.hosts.is_empty() && !self.has_ports()
+        self.hosts.is_empty() && !self.has_ports_or_paths()
     }
 
-    pub fn print_yaml(&self) -> Result<(), IoError> {
+    pub fn print_yaml(&self, home: &AbsPath) -> Result<(), IoError> {
+        if !self.folders.is_empty() {
+            print("fs:")?;
+        }
+        for folder in
+            self.folders.iter().filter(|folder| !self.folders.iter().any(|outer| folder.is_beneath(outer)))
+        {
+            print(format_args!("  - {}", Value::from(write_rule(folder, home))))?;
+        }
+        if self.hosts.is_empty() && !self.has_ports() {
+            return Ok(());
+        }
         print("network:")?;
         print_yaml_list("domains", self.hosts.iter().map(|host| format!("\"{host}\"")).collect())?;
         print_yaml_list("ports", self.ports.iter().map(u64::to_string).collect())?;
@@ -108,11 +141,6 @@ impl Suggestions {
 
 fn field<'a>(record: &'a Record, name: &str) -> Option<&'a str> {
     record.get(name).and_then(Value::as_str)
-}
-
-/// Whether the connection was refused, or would have been refused without `observe` mode.
-fn is_refusal(record: &Record) -> bool {
-    matches!(event_kind(record), Some(EventKind::NetDeny | EventKind::NetObserve))
 }
 
 /// A message for a refusal that a line in the `network` section cannot or should not allow.

@@ -1,9 +1,9 @@
 //! `airlock session list`.
 
-use airlock_actors::SessionInfo;
 use airlock_actors::terminal::TerminalInfo;
-use airlock_base::StateDir;
+use airlock_actors::{PublishedInfo, RequestInfo, SessionInfo};
 use airlock_base::output::{print, print_json, print_notice, print_table};
+use airlock_base::{StateDir, shell_quote};
 use clap::Args;
 
 use super::lookup::{all_sessions, running_sessions};
@@ -33,12 +33,23 @@ impl ListArgs {
             return Ok(());
         }
         print_table([HEADER.map(str::to_owned)].into_iter().chain(sessions.iter().map(table_row)))?;
-        for SessionInfo { id, waiting, .. } in &sessions {
+        for SessionInfo { id, waiting, requests, published, .. } in &sessions {
             if !waiting.is_empty() {
                 print(format_args!(
                     "{id} waits for `airlock session allow` or `deny`: {}",
                     waiting.join(", ")
                 ))?;
+            }
+            for RequestInfo { kind, value, reason } in requests {
+                let option = if kind == "host" { String::new() } else { format!("--{kind} ") };
+                let reason = reason.as_ref().map(|reason| format!(", saying {reason:?}")).unwrap_or_default();
+                print(format_args!(
+                    "{id} asks for `airlock session allow {id} {option}{}`{reason}",
+                    shell_quote(value)
+                ))?;
+            }
+            for PublishedInfo { port, host_port } in published {
+                print(format_args!("{id} publishes its port {port} at localhost:{host_port}"))?;
             }
         }
         Ok(())

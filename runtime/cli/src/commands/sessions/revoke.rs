@@ -5,14 +5,13 @@ use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_base::paths::current_dir;
 use airlock_control::protocol::{Request, Selection};
-use clap::{ArgGroup, Args};
+use clap::Args;
 
-use super::lookup::request_sessions;
+use super::lookup::{request_sessions, select_running};
 use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("selection").required(true)))]
 pub struct RevokeArgs {
     #[arg(group = "selection", help = SESSION_HELP)]
     session: Option<String>,
@@ -32,7 +31,8 @@ impl RevokeArgs {
         let sessions = match &self.session {
             Some(session) => Selection::One(session.clone()),
             None if self.here => Selection::Containing(current_dir()?),
-            None => Selection::All,
+            None if self.all => Selection::All,
+            None => Selection::One(select_running(state, None)?),
         };
         let revoked =
             request_sessions(state, &Request::Revoke { sessions, keep_running: self.keep_running })?;

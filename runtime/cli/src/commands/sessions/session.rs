@@ -5,11 +5,15 @@ use clap::{Args, Subcommand};
 
 use super::list::ListArgs;
 use super::live_policy::{AllowArgs, DenyArgs, ReloadArgs};
+use super::restart::RestartArgs;
 use super::revoke::RevokeArgs;
 use super::ssh::{Interaction, SshArgs, SshTarget};
 use super::terminal::{KillArgs, ReadArgs, RenameArgs, SendArgs, WaitArgs};
 use crate::commands::help::examples;
 use crate::error::Error;
+
+const ALLOW_USAGE: &str = "airlock session allow [SESSION] \
+    (HOST | --read PATH | --write PATH | --local-port PORT | --publish [HOSTPORT:]PORT) [--save]";
 
 #[derive(Args)]
 pub struct SessionArgs {
@@ -34,18 +38,24 @@ enum SessionCommand {
         "airlock session revoke --all --keep-running # cut off all sessions, but do not end them",
     ]))]
     Revoke(RevokeArgs),
-    /// Let a running session reach a host
-    #[command(after_help = examples(&[
-        "airlock session allow work example.org # until the session ends",
+    /// Give a running session a host, a path or a port
+    #[command(override_usage = ALLOW_USAGE, after_help = examples(&[
+        "airlock session allow example.org # this workspace's session, until it ends",
         "airlock session allow work '*.example.org' --save # in later sessions too",
+        "airlock session allow --write ../library",
+        "airlock session allow --local-port 5432 # a database on this machine",
+        "airlock session allow --publish 3000 # the session's server, for your browser",
     ]))]
     Allow(AllowArgs),
-    /// Block a running session from a host, even if its policy allows that host
+    /// Block a running session from a host, even if its policy allows that host, or decline its request
     #[command(after_help = examples(&["airlock session deny work example.org"]))]
     Deny(DenyArgs),
-    /// Read a running session's policy again, and apply the changes to its network, secrets and tools
+    /// Read a running session's policy again, and apply the changes that it can take
     #[command(after_help = examples(&["airlock session reload work # after editing airlock.yaml"]))]
     Reload(ReloadArgs),
+    /// Start a session's command again under today's policy; an agent resumes its conversation
+    #[command(after_help = examples(&["airlock session restart", "airlock session restart work"]))]
+    Restart(RestartArgs),
     /// Print the text in a session's terminal, including its history
     #[command(after_help = examples(&["airlock session read work", "airlock session read work --screen"]))]
     Read(ReadArgs),
@@ -78,6 +88,7 @@ impl SessionArgs {
             SessionCommand::Allow(args) => args.run(&state),
             SessionCommand::Deny(args) => args.run(&state),
             SessionCommand::Reload(args) => args.run(&state),
+            SessionCommand::Restart(args) => args.run(&state),
             SessionCommand::Read(args) => args.run(&state),
             SessionCommand::Send(args) => args.run(&state),
             SessionCommand::Wait(args) => args.run(&state),

@@ -15,14 +15,14 @@ use airlock_policy::spec::SessionName;
 use clap::Args;
 use serde_json::json;
 
-use super::lookup::find_logged_session;
+use super::lookup::{find_logged_session, select};
 use crate::commands::help::SESSION_HELP;
 use crate::error::Error;
 
 #[derive(Args)]
 pub struct ReadArgs {
     #[arg(help = SESSION_HELP)]
-    session: String,
+    session: Option<String>,
     /// Print only what is on the screen, without the history
     #[arg(long)]
     screen: bool,
@@ -33,7 +33,11 @@ pub struct ReadArgs {
 
 impl ReadArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        match send_request(state, &self.session, SessionRequest::Read { with_history: !self.screen })? {
+        match send_request(
+            state,
+            &select(state, self.session)?,
+            SessionRequest::Read { with_history: !self.screen },
+        )? {
             Reply::Text(info, text) if self.json => print_json(&json!({"session": info, "text": text}))?,
             Reply::Text(_, text) => text.lines().try_for_each(print)?,
             _ => {}
@@ -44,10 +48,9 @@ impl ReadArgs {
 
 #[derive(Args)]
 pub struct SendArgs {
-    #[arg(help = SESSION_HELP)]
-    session: String,
+    #[arg(help = SESSION_HELP, required_unless_present = "enter")]
+    session: Option<OsString>,
     /// The text to type, which is sent byte for byte
-    #[arg(required_unless_present = "enter")]
     text: Option<OsString>,
     /// Press Enter after the text
     #[arg(long)]
@@ -56,16 +59,27 @@ pub struct SendArgs {
 
 impl SendArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let text = self.text.unwrap_or_default().into_vec();
-        send_request(state, &self.session, SessionRequest::Send { text, enter: self.enter })?;
-        Ok(())
+        let may_be_session =
+            |word: &OsString| word.to_str().is_some_and(|word| word.parse::<SessionName>().is_ok());
+        let (session, text) = match (self.session, self.text) {
+            (Some(word), None) if !self.enter || !may_be_session(&word) => (None, Some(word)),
+            (session, text) => (session.map(|session| session.to_string_lossy().into_owned()), text),
+        };
+        let is_ambiguous = session.is_some() && text.is_none();
+        let request = SessionRequest::Send { text: text.unwrap_or_default().into_vec(), enter: self.enter };
+        match send_request(state, &select(state, session)?, request) {
+            Err(Error::Control(error @ airlock_control::Error::NoSuchSession(_))) if is_ambiguous => {
+                Err(Error::NeitherSessionNorText(error))
+            }
+            result => result.map(drop),
+        }
     }
 }
 
 #[derive(Args)]
 pub struct WaitArgs {
     #[arg(help = SESSION_HELP)]
-    session: String,
+    session: Option<String>,
     /// Wait until the terminal or its history contains this text
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
@@ -80,6 +94,7 @@ pub struct WaitArgs {
 impl WaitArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let Self { session, contains, idle, timeout } = self;
+        let session = select(state, session)?;
         let waits_for_end = contains.is_none() && idle.is_none();
         match try_send_request(state, &session, SessionRequest::Wait(Condition { contains, idle }, timeout))?
         {
@@ -97,16 +112,17 @@ impl WaitArgs {
 }
 
 #[derive(Args)]
+#[command(allow_missing_positional = true)]
 pub struct RenameArgs {
     #[arg(help = SESSION_HELP)]
-    session: String,
+    session: Option<String>,
     /// The new name
     name: SessionName,
 }
 
 impl RenameArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        send_request(state, &self.session, SessionRequest::Rename(self.name))?;
+        send_request(state, &select(state, self.session)?, SessionRequest::Rename(self.name))?;
         Ok(())
     }
 }
@@ -114,12 +130,12 @@ impl RenameArgs {
 #[derive(Args)]
 pub struct KillArgs {
     #[arg(help = SESSION_HELP)]
-    session: String,
+    session: Option<String>,
 }
 
 impl KillArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        match send_request(state, &self.session, SessionRequest::Kill)? {
+        match send_request(state, &select(state, self.session)?, SessionRequest::Kill)? {
             Reply::Killed(id, notes) => {
                 notes.iter().for_each(print_notice);
                 Ok(print(format_args!("killed {id}"))?)

@@ -1,6 +1,7 @@
 //! The tools that only a person at a portal has.
 
 use airlock_actors::{SessionHandle, unblock};
+use airlock_policy::spec::Grant;
 use airlock_proxy::HostPattern;
 use serde_json::json;
 
@@ -39,7 +40,8 @@ pub async fn authorize(
             let session = find_session(visible, &args.session, details)?;
             let host = waiting_host(&session, &args.waiting)?;
             Box::pin(async move {
-                session.set_host_rule(host, args.allow).await?;
+                let grant = Grant::Host(host);
+                if args.allow { session.allow(grant).await.map(drop) } else { session.deny(grant).await }?;
                 Ok(identify(&session))
             })
         }

@@ -12,6 +12,8 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 pub const MOUNT_POINT_LINK: &str = "mount-point";
 /// The layer with the whiteouts and the copies.
 pub const MASK: &str = "mask";
+/// The layer with the mount points that the host's folder lacks, or the whole of a folder that is rebuilt.
+pub const STUBS: &str = "stubs";
 /// Mount points of the overlay: of the read-only one, and of the one that adds the private layer. An overlay caches the
 /// lookups in the one beneath it, so they are refreshed in the reverse order.
 pub const MOUNTS: [&str; 2] = ["read-only", "layered"];

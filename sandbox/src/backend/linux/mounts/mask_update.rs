@@ -56,7 +56,7 @@ pub fn update_masks(
     Ok(())
 }
 
-fn list_overlays(scratch: &OwnedFd) -> io::Result<Vec<OverlayFiles>> {
+pub(super) fn list_overlays(scratch: &OwnedFd) -> io::Result<Vec<OverlayFiles>> {
     let scratch = AbsPath::from_root(fd_path(scratch));
     let mut overlays = Vec::new();
     for entry in scratch.read_dir()? {
@@ -112,7 +112,7 @@ fn stage(top: &AbsPath, entries: &MaskEntries, staged: &AbsPath) -> io::Result<(
     Ok(())
 }
 
-fn refresh(files: &AbsPath) -> io::Result<()> {
+pub(super) fn refresh(files: &AbsPath) -> io::Result<()> {
     for name in MOUNTS.iter().rev() {
         match fspick(CWD, &*files.join(name), FsPickFlags::FSPICK_CLOEXEC) {
             Err(Errno::NOENT) => {}

@@ -3,6 +3,7 @@
 mod as_nobody;
 mod covers;
 pub mod devices;
+mod grant;
 mod layer;
 mod mask;
 mod mask_update;
@@ -16,6 +17,7 @@ pub mod stubs;
 mod verify;
 mod versions;
 
+pub use self::grant::mount_grant;
 pub use self::mask_update::update_masks;
 pub use self::prepare::prepare_mounts;
 pub use self::repair::repair_mounts;

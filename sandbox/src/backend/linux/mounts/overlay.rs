@@ -4,6 +4,7 @@
 //! and on some file systems. In those cases the folder is rebuilt from its entries, which is slower and equally secure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -14,7 +15,7 @@ use serde_bytes::ByteBuf;
 
 use super::as_nobody::as_nobody;
 use super::layer::LayerMounter;
-use super::mask::{LayerFolder, MASK, MOUNT_POINT_LINK, MOUNTS, copy_mode, create_entry};
+use super::mask::{LayerFolder, MASK, MOUNT_POINT_LINK, MOUNTS, STUBS, copy_mode, create_entry};
 use super::pending::PendingMount;
 use super::scratch::ScratchFs;
 use super::stubs::{Stubs, create_blank_file, create_stubs};
@@ -71,12 +72,22 @@ impl OverlayBuilder<'_> {
             return Ok(None);
         }
         let files = self.scratch.create_folder()?;
-        let [stubs, mask] = ["stubs", MASK].map(|name| files.join(name));
+        let [stubs, mask] = [STUBS, MASK].map(|name| files.join(name));
         self.fill_layer(overlay, &mask, overlay.hidden.iter())?;
         for path in overlay.hidden {
             create_entry(&mask.join(path.relative_to(overlay.folder)), overlay.copy_of(path))?;
         }
-        self.fill_layer(overlay, &stubs, overlay.stubs.keys())?;
+        // A folder above a mount stays in use, and so never gets another layer. A later grant of a hidden path in such
+        // a folder needs the folder in the layer of stubs.
+        let plan = self.plan;
+        let in_use: BTreeSet<&OsStr> = plan.mounts.keys().flat_map(AbsPath::ancestor_keys).collect();
+        let is_beside_mount =
+            |path: &&AbsPath| path.ancestor_keys().nth(1).is_some_and(|it| in_use.contains(it));
+        self.fill_layer(
+            overlay,
+            &stubs,
+            overlay.stubs.keys().chain(overlay.hidden.iter().filter(is_beside_mount)),
+        )?;
         create_stubs(&stubs, overlay.folder, overlay.stubs)?;
 
         let host = fd_path(&host_folder);
@@ -130,7 +141,7 @@ impl OverlayBuilder<'_> {
             return Ok(Vec::from_iter(bind_entry(overlay.folder)?));
         }
         let files = self.scratch.create_folder()?;
-        let [rebuilt, mask] = ["entries", MASK].map(|name| files.join(name));
+        let [rebuilt, mask] = [STUBS, MASK].map(|name| files.join(name));
         self.fill_layer(overlay, &rebuilt, [].into_iter())?;
         self.fill_layer(overlay, &mask, [].into_iter())?;
         self.preconditions.record_entries(overlay.folder)?;

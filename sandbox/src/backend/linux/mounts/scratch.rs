@@ -11,7 +11,7 @@ use crate::sys::linux::mount::{self, DetachedMount};
 /// Before Linux 6.15 only an attached mount can be the source of a bind mount, so the tmpfs needs a mount point. This
 /// folder exists on every host, and the sandbox's own `/dev` later covers it.
 const MOUNT_POINT: &str = "/dev/pts";
-const PRIVATE_FOLDER: &str = "private";
+pub const PRIVATE_FOLDER: &str = "private";
 /// An inode takes about 1 KiB of memory that the size limit does not count. One is allowed for each this many bytes.
 const BYTES_PER_INODE: u64 = 4096;
 

@@ -57,7 +57,9 @@ impl Recording<'_> {
     /// Records a file that has stayed open as if the session had just opened it.
     fn save_open_file(&mut self, id: FileId, path: &AbsPath) {
         // An undo may have removed the file.
-        let Ok(file) = self.recorder.areas.open_judged(path, OFlags::PATH | OFlags::NOFOLLOW) else { return };
+        let Ok(file) = self.recorder.areas.latest().open_judged(path, OFlags::PATH | OFlags::NOFOLLOW) else {
+            return;
+        };
         let Some(status) = Status::of(&file).ok().filter(|status| status.id == id) else { return };
         // No write to an open file can be refused. The failure is reported, and an undo leaves the file alone.
         if self.announce(Target { place: Place::of(&file), path }, Some(status), Loss::Edit).is_ok() {

@@ -242,7 +242,7 @@ impl Recorder {
 
     fn find_file(&self, inspection: &mut Inspection) {
         inspection.file = inspection.paths.iter().find_map(|path| {
-            let open = |flags: OFlags| self.areas.open_judged(path, flags | OFlags::NOFOLLOW);
+            let open = |flags: OFlags| self.areas.latest().open_judged(path, flags | OFlags::NOFOLLOW);
             let file = match open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
                 Err(Errno::ACCESS | Errno::AGAIN) => open(OFlags::PATH),
                 result => result,

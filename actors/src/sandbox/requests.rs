@@ -1,0 +1,90 @@
+//! The access that a session has asked for, until an operator answers.
+
+use airlock_policy::spec::Grant;
+use tokio::sync::watch;
+
+/// The most requests that can be pending. It also bounds the remembered answers.
+pub const MAX_PENDING: usize = 32;
+
+/// Access that a session needs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AccessRequest {
+    /// What the session needs.
+    pub grant: Grant,
+    /// What the session gave to `airlock request`, redacted. `None` if it has only tried to connect.
+    pub reason: Option<String>,
+    /// Whether the request is for a path that the session cannot see now.
+    pub is_hidden: bool,
+}
+
+/// How a request was settled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Allowed,
+    AllowedAfterRestart,
+    Denied,
+}
+
+/// A session's requests at one moment.
+#[derive(Default)]
+pub struct RequestList {
+    /// The requests without an answer, the oldest first.
+    pub pending: Vec<AccessRequest>,
+    /// Increases each time that the user should be notified.
+    pub notifications: u64,
+    answers: Vec<(Grant, Answer)>,
+}
+
+impl RequestList {
+    pub(crate) fn answer_to(&self, grant: &Grant) -> Option<Answer> {
+        self.answers.iter().find(|(answered, _)| answered == grant).map(|(_, answer)| *answer)
+    }
+}
+
+/// Clones share one list.
+#[derive(Clone, Default)]
+pub struct Requests(watch::Sender<RequestList>);
+
+impl Requests {
+    /// Adds `request`, unless it is pending already, was denied, or too many are pending. A request with a reason
+    /// replaces one without. Returns whether the list has changed.
+    pub fn add(&self, request: AccessRequest) -> bool {
+        self.0.send_if_modified(|list| {
+            let index = list.pending.iter().position(|pending| pending.grant == request.grant);
+            let adds_reason = |index: usize| request.reason.is_some() && list.pending[index].reason.is_none();
+            let is_settled = list.answer_to(&request.grant).is_some_and(|answer| answer != Answer::Allowed);
+            match index {
+                Some(index) if adds_reason(index) => list.pending[index] = request,
+                None if !is_settled && list.pending.len() < MAX_PENDING => {
+                    list.answers.retain(|(answered, _)| *answered != request.grant);
+                    list.pending.push(request);
+                }
+                _ => return false,
+            }
+            list.notifications += 1;
+            true
+        })
+    }
+
+    /// Answers each pending request for which `applies` is true. Returns how many there were.
+    pub fn settle(&self, answer: Answer, applies: impl Fn(&Grant) -> bool) -> usize {
+        let mut count = 0;
+        self.0.send_modify(|list| {
+            list.answers.retain(|(grant, _)| !applies(grant));
+            for request in list.pending.extract_if(.., |request| applies(&request.grant)) {
+                list.answers.push((request.grant, answer));
+                count += 1;
+            }
+            list.answers.drain(..list.answers.len().saturating_sub(MAX_PENDING));
+        });
+        count
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<RequestList> {
+        self.0.subscribe()
+    }
+
+    pub fn pending(&self) -> Vec<AccessRequest> {
+        self.0.borrow().pending.clone()
+    }
+}

@@ -1,0 +1,147 @@
+//! Serves `airlock request`: passes a session's request to the operator, and tells the session the answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use airlock_policy::spec::Grant;
+use airlock_proxy::{Host, HostPattern, LiveRules, Refusal, Rules, Target};
+use airlock_sandbox::{View, Visibility};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::live::LivePolicy;
+use crate::async_io::Channel;
+use crate::audit::Event;
+use crate::exec::tool_protocol::ToolReply;
+use crate::outcome::Outcome;
+use crate::sandbox::requests::{AccessRequest, Answer, MAX_PENDING, Requests};
+
+/// Agents end a command after two minutes, and must get the advice to continue before that.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(100);
+const MAX_REASON_CHARS: usize = 300;
+const MAX_PATH_BYTES: usize = 512;
+const NOT_GRANTED: u8 = 1;
+
+pub struct RequestServer {
+    requests: Requests,
+    /// One permit for each client that may wait.
+    slots: Arc<Semaphore>,
+}
+
+impl RequestServer {
+    pub fn new(requests: Requests) -> Self {
+        Self { requests, slots: Arc::new(Semaphore::new(MAX_PENDING)) }
+    }
+
+    /// Adds the request. A task of the session then waits for the answer, and sends it to `client`.
+    pub async fn serve(&self, policy: &LivePolicy, grant: Grant, reason: String, mut client: Channel) {
+        // Without a free slot, the client sees its connection close.
+        let Ok(slot) = self.slots.clone().try_acquire_owned() else { return };
+        let early_outcome = self.add(policy, &grant, &reason).await;
+        let (requests, network) = (self.requests.clone(), policy.network().clone());
+        policy.context().session.spawn(async move {
+            let outcome = match early_outcome {
+                Some(outcome) => outcome,
+                None => tokio::select! {
+                    outcome = wait_for_answer(&requests, &network, &grant) => outcome,
+                    _ = client.receiver.receive::<()>() => return Ok(()),
+                },
+            };
+            // The send fails if the client has not waited for the response.
+            client.sender.send(&ToolReply::Ended(outcome), &[]).await.ok();
+            drop(slot);
+            Ok(())
+        });
+    }
+
+    /// Returns an outcome if there is nothing to wait for.
+    async fn add(&self, policy: &LivePolicy, grant: &Grant, reason: &str) -> Option<Outcome> {
+        let (view, rules, audit) =
+            (policy.view(), policy.network().current(), &policy.context().services.audit);
+        let is_hidden = match grant {
+            _ if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS => {
+                return Some(not_granted(format!("give a reason of 1 to {MAX_REASON_CHARS} characters")));
+            }
+            Grant::Read(path) | Grant::Write(path) if path.as_os_str().len() > MAX_PATH_BYTES => {
+                return Some(not_granted(format!(
+                    "the path is over {MAX_PATH_BYTES} bytes; ask for a folder above"
+                )));
+            }
+            Grant::Read(path) | Grant::Write(path) => !view.at(path).shows_host(),
+            Grant::Host(HostPattern::Exact(host)) if host.is_localhost() => {
+                return Some(not_granted(
+                    "for a server on the user's machine, ask with --local-port".to_owned(),
+                ));
+            }
+            Grant::Host(HostPattern::Exact(host)) if check_host(&rules, host) == Err(Refusal::Denied) => {
+                return Some(denied(grant));
+            }
+            Grant::Host(HostPattern::Exact(_)) | Grant::LocalPort(1..) => false,
+            _ => return Some(not_granted("ask for one host, one path or one local port".to_owned())),
+        };
+        if has_access(grant, &view, &rules) {
+            return Some(Outcome::with_note(0, format!("the session is allowed {grant} already")));
+        }
+        let reason = audit.patterns.redact(reason);
+        if self.requests.add(AccessRequest { grant: grant.clone(), reason: Some(reason.clone()), is_hidden })
+        {
+            let value = audit.patterns.redact(grant.value());
+            audit.record_or_log(Event::SessionRequest { kind: grant.kind(), value, reason }).await;
+        }
+        None
+    }
+}
+
+/// Whether the rules give the access of `grant`. A visible path can contain hidden ones, so reading is always asked.
+fn has_access(grant: &Grant, view: &View, rules: &Rules) -> bool {
+    match grant {
+        Grant::Write(path) => view.at(path) == Visibility::Writable,
+        _ => allows_connection(grant, rules),
+    }
+}
+
+/// Whether `grant` is for a host or a local port that `rules` allow.
+pub fn allows_connection(grant: &Grant, rules: &Rules) -> bool {
+    match grant {
+        Grant::Host(HostPattern::Exact(host)) => {
+            matches!(check_host(rules, host), Ok(()) | Err(Refusal::Port))
+        }
+        Grant::LocalPort(port) => rules.local_ports.contains(port),
+        _ => false,
+    }
+}
+
+fn check_host(rules: &Rules, host: &Host) -> Result<(), Refusal> {
+    rules.check_target(&Target { host: host.clone(), port: 443 })
+}
+
+async fn wait_for_answer(requests: &Requests, network: &LiveRules, grant: &Grant) -> Outcome {
+    let mut list = requests.subscribe();
+    let answered = async {
+        let list = list.wait_for(|list| list.pending.iter().all(|request| request.grant != *grant)).await;
+        list.ok().and_then(|list| list.answer_to(grant))
+    };
+    let unattended = network.wait_until(|rules| !rules.is_attended && !rules.asks());
+    let advice = "The request stays in `airlock ls` for the user. Continue without it, or ask again later";
+    tokio::select! {
+        biased;
+        answer = timeout(ANSWER_TIMEOUT, answered) => match answer {
+            Ok(Some(Answer::Allowed)) => Outcome::with_note(0, format!("the user has allowed {grant}")),
+            Ok(Some(Answer::AllowedAfterRestart)) => {
+                not_granted(format!("the user has allowed {grant}, but must run `airlock session restart` first"))
+            }
+            Ok(Some(Answer::Denied)) => denied(grant),
+            Ok(None) => not_granted(format!("{MAX_PENDING} requests have no answer yet; continue without this one")),
+            Err(_) => not_granted(format!("the user has not answered yet. {advice}")),
+        },
+        () = unattended => not_granted(format!("nobody is attached to answer. {advice}")),
+    }
+}
+
+fn denied(grant: &Grant) -> Outcome {
+    not_granted(format!("the user has denied {grant}; continue without it"))
+}
+
+fn not_granted(note: String) -> Outcome {
+    Outcome::with_note(NOT_GRANTED, note)
+}
