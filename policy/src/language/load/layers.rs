@@ -5,6 +5,7 @@ use airlock_sandbox::placeholder::is_placeholder;
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 
 use super::bases::LoadedPolicy;
+use super::deno_egg::is_deno_manifest;
 use super::flags::PolicyFlags;
 use crate::builtin::hidden_paths;
 use crate::context::LaunchContext;
@@ -137,7 +138,11 @@ fn first_policy_file(folders: impl Iterator<Item = AbsPath>) -> Result<Option<Ab
 pub fn find_policy_file(folder: &AbsPath) -> Result<Option<AbsPath>, PolicyError> {
     // A running session that creates a policy leaves a placeholder on the host.
     let is_real = |path: &AbsPath| rustix::fs::lstat(&**path).is_ok_and(|stat| !is_placeholder(&stat));
-    let mut existing = FILE_NAMES.iter().map(|name| folder.join(name)).filter(is_real);
+    let mut existing = FILE_NAMES
+        .iter()
+        .map(|name| folder.join(name))
+        .filter(is_real)
+        .filter(|path| !is_deno_manifest(path));
     let first = existing.next();
     if existing.next().is_some() {
         return Err(PolicyError::at(folder, "there are both airlock.yaml and egg.yaml; keep one"));
