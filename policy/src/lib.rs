@@ -15,6 +15,8 @@
 pub mod accepted_gaps;
 pub mod builtin;
 pub mod context;
+pub mod credentials;
+pub mod declined_offers;
 pub mod edit;
 mod error;
 pub mod git;
@@ -22,6 +24,7 @@ pub mod held_scan;
 pub mod language;
 pub mod login_answers;
 pub mod profile;
+pub mod project_env;
 pub mod reload;
 pub mod resolve;
 pub mod settings_file;

@@ -8,6 +8,7 @@
 //! | Module | Contents |
 //! |---|---|
 //! | `hosts` | Hosts, targets and host patterns. Plain values. |
+//! | `push` | Parses a `git push`, and decides whether it forces or deletes. |
 //! | `rules` | A sandbox's network rules and routes, and the decisions that they produce. Plain values. |
 //! | `name_server` | Builds the responses to a sandbox's DNS queries. No I/O. |
 //! | `tls` | Trusted roots, the certificates of routes, and certificate file formats. |
@@ -19,6 +20,7 @@
 mod egress;
 mod hosts;
 mod name_server;
+mod push;
 mod rules;
 mod server;
 mod tls;
@@ -26,9 +28,10 @@ mod tls;
 pub use egress::{Egress, InvalidProxyUrl, NetworkIo, SystemNetwork, UpstreamProxy};
 pub use hosts::{Host, HostError, HostPattern, LOOPBACK, Target};
 pub use name_server::{DnsReply, NameServer};
+pub use push::{FLUSH_PACKET, GitAccess, InvalidPush, Push, PushRefusal};
 pub use rules::{
-    Credential, Decision, Mode, Refusal, RequestLine, RequestRule, RequestRuleError, RequestRules, Route,
-    Rules, Verdict, Via, matches_words,
+    Credential, Decision, Mode, Refusal, Registry, RequestLine, RequestRule, RequestRuleError, RequestRules,
+    Route, Rules, Service, ServiceKind, Services, Verdict, Via, matches_words,
 };
 pub use server::{
     Attendance, FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy,

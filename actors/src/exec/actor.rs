@@ -20,6 +20,7 @@ use crate::exec::redactor;
 use crate::exec::tool::RunnableTool;
 use crate::exec::tool_protocol::{Call, ForwardSignal, ToolReply};
 use crate::outcome::{Notes, Outcome};
+use crate::redact::LivePatterns;
 use crate::sandbox;
 use crate::sandbox::LaunchParams;
 use crate::sandbox::child::ChildMessage;
@@ -206,11 +207,13 @@ impl Exec {
     /// Creates the pipes for the tool's standard streams, and starts the redactors of its output.
     async fn create_streams(&self, this: &Arc<Node>) -> Result<Streams, ActorError> {
         let ExecContext { session, services, .. } = &*self.context;
-        let start_redactor = |label| {
-            redactor::start(this, session.clone(), label, services.audit.patterns.clone(), self.slot.clone())
-        };
+        let patterns = &services.audit.patterns;
+        let start_redactor =
+            |label, patterns| redactor::start(this, session.clone(), label, patterns, self.slot.clone());
+        let output_patterns =
+            if self.tool.spec.has_raw_output { LivePatterns::default() } else { patterns.clone() };
         let (input, input_writer) = std::io::pipe()?;
-        let output = start_redactor("stdout").await?;
+        let output = start_redactor("stdout", output_patterns).await?;
         if self.call.merge_output {
             let error = output.for_tool.try_clone()?;
             return Ok(Streams {
@@ -218,7 +221,7 @@ impl Exec {
                 for_client: vec![input_writer.into(), output.for_client],
             });
         }
-        let error = start_redactor("stderr").await?;
+        let error = start_redactor("stderr", patterns.clone()).await?;
         Ok(Streams {
             for_tool: vec![input.into(), output.for_tool, error.for_tool],
             for_client: vec![input_writer.into(), output.for_client, error.for_client],

@@ -2,7 +2,9 @@
 
 mod command;
 pub mod exclude;
+mod objects;
 mod work_tree;
 
 pub use self::command::{GitProcess, git};
+pub use self::objects::VerifiedObjects;
 pub use self::work_tree::WorkTree;

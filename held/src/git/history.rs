@@ -4,12 +4,12 @@
 //! checked against its id.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use airlock_base::AbsPath;
-use airlock_base::git::{GitProcess, git};
+use airlock_base::git::{GitProcess, VerifiedObjects, git};
 use bstr::{BString, ByteSlice};
 use gix_hash::ObjectId;
 use gix_object::{CommitRefIter, Kind, TreeRefIter, compute_hash};
@@ -45,7 +45,7 @@ impl Refs {
         let wanted =
             (content.git_mode(), compute_hash(hash, Kind::Blob, &content.bytes).map_err(io::Error::other)?);
         let mut objects = Objects::open(git_dir)?;
-        if objects.read(wanted.1, Kind::Blob)?.is_none() {
+        if objects.verified.read(wanted.1, Kind::Blob)?.is_none() {
             return Ok(false);
         }
         let mut pending: VecDeque<ObjectId> = self.refs.iter().map(|(_, id)| *id).collect();
@@ -54,7 +54,7 @@ impl Refs {
             if !seen.insert(id) {
                 continue;
             }
-            let Some(commit) = objects.read(id, Kind::Commit)? else { continue };
+            let Some(commit) = objects.verified.read(id, Kind::Commit)? else { continue };
             let mut commit = CommitRefIter::from_bytes(&commit, hash);
             pending.extend(commit.parent_ids());
             if let Ok(tree) = commit.tree_id()
@@ -72,37 +72,14 @@ type TreeEntry = (u16, ObjectId);
 
 /// Reads objects through `git cat-file`, for the lookups of one path.
 struct Objects {
-    process: GitProcess,
+    verified: VerifiedObjects,
     /// The result of looking up the path's component at some position in some tree.
     entries: BTreeMap<(usize, ObjectId), Option<TreeEntry>>,
 }
 
 impl Objects {
     fn open(git_dir: &AbsPath) -> io::Result<Self> {
-        Ok(Self {
-            process: GitProcess::start(git(git_dir)?.args(["cat-file", "--batch"]))?,
-            entries: BTreeMap::new(),
-        })
-    }
-
-    /// Returns `None` if the object is missing, has another kind, or does not have its id.
-    fn read(&mut self, id: ObjectId, kind: Kind) -> io::Result<Option<Vec<u8>>> {
-        self.process.input.write_all(format!("{id}\n").as_bytes())?;
-        // Git writes nothing more until the next request, so the buffer cannot take too much.
-        let mut output = BufReader::new(&mut self.process.output);
-        let mut header = String::new();
-        output.read_line(&mut header)?;
-        if header.ends_with(" missing\n") {
-            return Ok(None);
-        }
-        let size = header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok());
-        let size = size
-            .filter(|size| *size <= MAX_SIZE)
-            .ok_or_else(|| io::Error::other("git could not read an object"))?;
-        let mut object = vec![0; size as usize + 1];
-        output.read_exact(&mut object)?;
-        object.pop();
-        Ok(compute_hash(id.kind(), kind, &object).is_ok_and(|actual| actual == id).then_some(object))
+        Ok(Self { verified: VerifiedObjects::open(git_dir, MAX_SIZE)?, entries: BTreeMap::new() })
     }
 
     fn look_up(&mut self, root: ObjectId, path: &Path) -> io::Result<Option<TreeEntry>> {
@@ -110,7 +87,7 @@ impl Objects {
         for (position, name) in path.iter().enumerate() {
             let tree_id = current.1;
             if !self.entries.contains_key(&(position, tree_id)) {
-                let tree = self.read(tree_id, Kind::Tree)?.unwrap_or_default();
+                let tree = self.verified.read(tree_id, Kind::Tree)?.unwrap_or_default();
                 let mut entries = TreeRefIter::from_bytes(&tree, tree_id.kind()).map_while(Result::ok);
                 let found = entries.find(|entry| entry.filename == name.as_bytes());
                 self.entries.insert(

@@ -83,6 +83,11 @@ impl Repository {
         Some(repository)
     }
 
+    /// The git directory that holds the objects, and then those of the submodules.
+    pub(crate) fn git_dirs(&self) -> &[AbsPath] {
+        &self.git_dirs
+    }
+
     /// Grants `access` to the git directory, and tells the write broker about the repository.
     pub(crate) fn add_rules(&self, fs: &mut FsPolicy, context: &LaunchContext, access: Access) {
         let dot_git = self.root.join(".git");

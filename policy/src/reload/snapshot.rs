@@ -103,6 +103,10 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
         ("agent_login", format!("{:?}", network.agent_login.as_ref().map(|login| login.value))),
         ("upstream_proxy", format!("{proxy:?}")),
         ("extra_ca", format!("{:?}", BTreeSet::from_iter(network.extra_ca.iter().map(|file| &file.value)))),
+        (
+            "database_env",
+            format!("{:?}", BTreeSet::from_iter(network.database_env.iter().map(|entry| &entry.value))),
+        ),
         ("base", format!("{:?}", [&policy.fs_base, &policy.env_base].map(value_or_default))),
         ("env", format!("{env:?}")),
         ("ssh_agent", value_or_default(&policy.ssh_agent).to_string()),

@@ -6,6 +6,7 @@ use std::io;
 
 use airlock_base::resolve::resolve;
 use airlock_base::{AbsPath, Context, IoError, StateDir};
+use airlock_proxy::Rules;
 use serde::{Deserialize, Serialize};
 
 use super::paths::KnownPaths;
@@ -59,7 +60,7 @@ impl ReloadState {
             cwd: context.cwd.clone(),
             workspace: context.workspace.clone(),
             env: variables_to_keep(resolved).into_iter().collect(),
-            secrets: secret_declarations(resolved),
+            secrets: with_names(secret_declarations(resolved), spec.secrets.keys()),
             is_login_routed: resolved.is_login_routed(),
             launch: LaunchSnapshot::new(resolved, spec),
             paths: KnownPaths::new(resolved.policy),
@@ -110,8 +111,8 @@ impl ReloadState {
         let mut resolved = ResolvedPolicy::new(&policy, &context, &profiles, profile)?;
         resolved.keep_agent_login(self.is_login_routed);
         resolved.check_workspace()?;
-        let secrets = self.update_secrets(&resolved)?;
         let mut network = resolved.proxy_rules()?;
+        let secrets = self.update_secrets(&resolved, &mut network)?;
         let tools = resolved.tool_specs()?;
         let mut deferred = self.launch.defer_changes(&resolved, &mut network, &tools);
         let paths = self.paths.new_grants(&policy, &self.workspace).unwrap_or_else(|| {
@@ -148,9 +149,11 @@ impl ReloadState {
     }
 
     /// Returns every secret of `resolved`, with a specification for those that are new or declared differently.
+    /// Stored credentials are read again, and a route in `network` loses a credential that is missing.
     fn update_secrets(
         &mut self,
         resolved: &ResolvedPolicy<'_>,
+        network: &mut Rules,
     ) -> Result<BTreeMap<String, Option<SecretSpec>>, Error> {
         // The launcher's variables are gone, so a new secret is read from those of the reloading command.
         let current_context = LaunchContext::current()?;
@@ -165,7 +168,10 @@ impl ReloadState {
             let is_new = !self.secrets.contains_key(&key.secret_name());
             secrets.insert(key.secret_name(), is_new.then(|| key.secret_spec()));
         }
-        self.secrets = declarations;
+        secrets.extend(
+            resolved.stored_secrets(&current_context, network, |name| self.secrets.contains_key(name))?,
+        );
+        self.secrets = with_names(declarations, secrets.keys());
         Ok(secrets)
     }
 }
@@ -184,7 +190,7 @@ fn variables_to_keep(resolved: &ResolvedPolicy<'_>) -> BTreeMap<OsString, OsStri
             env.insert(name.into(), value);
         }
     }
-    for name in EGRESS_VARIABLES.as_flattened() {
+    for name in EGRESS_VARIABLES.as_flattened().iter().chain(&["SSH_AUTH_SOCK"]) {
         if let Some(value) = resolved.context.variable(name) {
             env.insert(name.into(), value.into());
         }
@@ -199,6 +205,17 @@ fn secret_declarations(resolved: &ResolvedPolicy<'_>) -> BTreeMap<String, String
         resolved.policy.secrets.iter().map(|(name, rule)| (name.clone(), format!("{:?}", rule.value)));
     let keys = resolved.agent_keys.iter().map(|key| (key.secret_name(), String::new()));
     declared.chain(keys).collect()
+}
+
+/// Adds an empty declaration for each of `names` that has none, as a stored credential does not.
+fn with_names<'a>(
+    mut declarations: BTreeMap<String, String>,
+    names: impl Iterator<Item = &'a String>,
+) -> BTreeMap<String, String> {
+    for name in names {
+        declarations.entry(name.clone()).or_default();
+    }
+    declarations
 }
 
 /// Whether `path` is a pipe or a device, or a name such as `/dev/stdin` that means another file in this process than

@@ -6,16 +6,19 @@
 mod agent_key;
 mod agent_login;
 mod agent_state;
+mod database_env;
 mod egress;
 mod env_file;
 mod environment;
 mod files;
 mod git_env;
+mod git_ssh;
 mod network;
 mod pnpm_env;
 mod resolved_policy;
 mod secret_search;
 mod session;
+mod url_routes;
 
 pub use self::egress::{EGRESS_VARIABLES, own_egress};
 pub use self::network::DomainOrigin;

@@ -1,6 +1,6 @@
 //! The agent's network rules: the policy's, with what the profile, the provider and the API keys add.
 
-use airlock_proxy::{Credential, HostPattern, Mode, RequestRules, Route, Rules};
+use airlock_proxy::{Credential, HostPattern, Mode, RequestRules, Route, Rules, Services};
 use serde::Serialize;
 
 use super::agent_key::placeholder;
@@ -71,6 +71,9 @@ impl ResolvedPolicy<'_> {
             rules.asks_when_attended = network.mode.is_none();
             rules.quiet.clone_from(&profile.quiet);
         }
+        for route in rules.routes.iter_mut().filter(|route| !route.services.entries.is_empty()) {
+            route.services.git_dirs = self.git_dirs();
+        }
         for key in &self.agent_keys {
             let credential = Credential::Placeholder {
                 secret: key.secret_name(),
@@ -98,6 +101,7 @@ fn route_for<'a>(routes: &'a mut Vec<Route>, endpoint: &Endpoint) -> &'a mut Rou
             credentials: Vec::new(),
             has_login: false,
             requests: RequestRules::default(),
+            services: Services::default(),
         });
         routes.len() - 1
     });

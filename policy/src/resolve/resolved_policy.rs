@@ -47,6 +47,7 @@ impl<'a> ResolvedPolicy<'a> {
             profiles.check_has_settings(agent, &file.source, context)?;
         }
         let mut resolved = Self::without_agent(policy, context, profiles);
+        resolved.check_url_routes()?;
         if let Some(profile) = &profile {
             resolved.file_env = resolved.read_env_file(profile)?;
         }

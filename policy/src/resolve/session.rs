@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use airlock_base::paths::real_path;
-use airlock_base::{Secret, shell_quote};
+use airlock_base::{IoError, Secret, shell_quote};
 use airlock_sandbox::{Access, Layer};
 
 use super::resolved_policy::ResolvedPolicy;
@@ -13,6 +13,7 @@ use crate::context::{LaunchContext, LauncherProcess};
 use crate::language::{PolicyError, SecretRule, SecretSource, Sourced, Tool, value_or_default};
 use crate::spec::{
     IsolationSpec, ResumeSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec, SourceSpec, ToolSpec,
+    GIT_SSH_TOOL,
 };
 use crate::{Error, accepted_gaps};
 
@@ -21,14 +22,17 @@ impl ResolvedPolicy<'_> {
     /// caller sets the name, the timeout, the lifetime and the reload state.
     pub fn session_spec(&self, argv: Vec<OsString>, process: LauncherProcess) -> Result<SessionSpec, Error> {
         self.check_workspace()?;
-        let secrets = self.secret_specs()?;
-        let network = self.proxy_rules()?;
+        let mut secrets = self.secret_specs()?;
+        let mut network = self.proxy_rules()?;
+        let stored = self.stored_secrets(self.context, &mut network, |_| false)?;
+        secrets.extend(stored.into_iter().filter_map(|(name, spec)| Some((name, spec?))));
         let egress = self.egress(None)?;
         let java_stores = self.java_stores(&egress, &network);
         self.create_missing_folders()?;
         let argv = self.agent_argv(argv);
         let (fs, agent_state) = self.agent_files()?;
-        let env = self.agent_env(&argv);
+        let mut env = self.network_variables()?;
+        env.extend(self.agent_env(&argv));
         Ok(SessionSpec {
             name: None,
             sandbox: SandboxSpec {
@@ -58,6 +62,13 @@ impl ResolvedPolicy<'_> {
             resume: None,
             reload_state: Vec::new(),
         })
+    }
+
+    /// The agent's variables that `network` sets: for databases, for registries, and for SSH remotes.
+    pub(crate) fn network_variables(&self) -> Result<BTreeMap<OsString, OsString>, IoError> {
+        let mut env = self.database_variables()?;
+        env.extend(self.registry_variables().into_iter().chain(self.git_ssh_variables()));
+        Ok(env)
     }
 
     /// The command as it is started: with the agent's actual program, and the arguments that its profile adds.
@@ -166,7 +177,15 @@ impl ResolvedPolicy<'_> {
     }
 
     pub(crate) fn tool_specs(&self) -> Result<BTreeMap<String, ToolSpec>, Error> {
-        self.policy.tools.iter().map(|(name, tool)| Ok((name.clone(), self.tool_spec(tool)?))).collect()
+        let mut specs = BTreeMap::new();
+        if let Some(tool) = self.git_ssh_tool()? {
+            specs
+                .insert(GIT_SSH_TOOL.to_owned(), ToolSpec { has_raw_output: true, ..self.tool_spec(&tool)? });
+        }
+        for (name, tool) in &self.policy.tools {
+            specs.insert(name.clone(), self.tool_spec(tool)?);
+        }
+        Ok(specs)
     }
 
     fn tool_spec(&self, tool: &Tool) -> Result<ToolSpec, Error> {
@@ -176,6 +195,7 @@ impl ResolvedPolicy<'_> {
             description: tool.description.clone(),
             arguments: tool.arguments.clone(),
             has_state: tool.has_state(),
+            has_raw_output: false,
             secret_env: tool.secret_names(),
             sandbox: SandboxSpec {
                 argv: tool.command.clone(),

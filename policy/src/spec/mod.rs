@@ -3,6 +3,7 @@
 mod agent_state;
 mod argument_rules;
 mod grant;
+mod git_ssh;
 mod isolation;
 mod login_provider;
 mod resume;
@@ -15,6 +16,7 @@ pub use self::agent_state::{
 };
 pub use self::argument_rules::{ArgumentPattern, ArgumentRules, ArgumentsDenied};
 pub use self::grant::Grant;
+pub use self::git_ssh::{GIT_SSH_ARGUMENT, GIT_SSH_TOOL, GitSshSpec};
 pub use self::isolation::IsolationSpec;
 pub use self::login_provider::{
     BROWSER_PROGRAM, BrowserSpec, FieldRole, LoginField, LoginProviderSpec, LoginUrl,

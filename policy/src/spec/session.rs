@@ -51,6 +51,9 @@ pub struct ToolSpec {
     pub arguments: ArgumentRules,
     /// Whether the tool gets a folder at [`TOOL_STATE`].
     pub has_state: bool,
+    /// Whether standard output carries a binary protocol. It is then not redacted, because holding back a byte that
+    /// could start a secret would stall both sides. Only for a built-in tool that gets no secret.
+    pub has_raw_output: bool,
 }
 
 /// One session.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use airlock_sandbox::{Layer, Resources};
+use airlock_sandbox::{Layer, Resources, Source};
 use serde::Serialize;
 
 use super::backend::BackendReport;
@@ -99,7 +99,7 @@ impl Summary {
             publish: network::published_ports(&agent_network),
             routes: RouteSummary::of_agent(resolved),
             hosts: network::pinned_hosts(&agent_network),
-            env: variables(resolved),
+            env: variables(resolved).into_iter().chain(network_variables(resolved)?).collect(),
             resources: policy.resources(),
             secrets: secrets(policy),
             tools: policy.tools.iter().map(|(name, tool)| ToolSummary::new(name, tool)).collect(),
@@ -113,6 +113,22 @@ impl Summary {
 fn policy_files(layers: &Layers) -> Vec<String> {
     let project_files = layers.project.iter().flat_map(|project| project.loaded.files.iter().rev());
     layers.user.files.iter().rev().chain(project_files).map(|file| file.path.to_string()).collect()
+}
+
+/// The variables that `network` sets.
+fn network_variables(resolved: &ResolvedPolicy<'_>) -> Result<Vec<VariableSummary>, Error> {
+    let (mut env, mut variables) = (resolved.network_variables()?, Vec::new());
+    for Sourced { value, source } in &resolved.policy.network.database_env {
+        let passed = env.remove(&OsString::from(&value.name)).is_some();
+        variables.push(VariableSummary { name: value.name.clone(), passed, from: source.into() });
+    }
+    let source = Source::new(Layer::BuiltIn, "network.routes");
+    variables.extend(env.into_keys().map(|name| VariableSummary {
+        name: name.to_string_lossy().into_owned(),
+        passed: true,
+        from: (&source).into(),
+    }));
+    Ok(variables)
 }
 
 fn variables(resolved: &ResolvedPolicy<'_>) -> Vec<VariableSummary> {

@@ -4,7 +4,7 @@ use airlock_proxy::{Credential, LOGIN_SECRET_NAME, RequestRule};
 use serde::Serialize;
 
 use super::source::RuleSource;
-use crate::language::{Network, RouteRule, Sourced};
+use crate::language::{Network, RouteRule, Sourced, UrlRoute};
 use crate::resolve::ResolvedPolicy;
 
 /// One route.
@@ -14,8 +14,11 @@ pub struct RouteSummary {
     pub host: String,
     /// `None` means every port except those of SSH and plain HTTP.
     port: Option<u16>,
-    /// The secret's name.
-    secret: String,
+    /// The secret's name, if the route adds one.
+    secret: Option<String>,
+    /// Set for a route to one registry or repository.
+    #[serde(flatten)]
+    service: Option<ServiceSummary>,
     /// `None` for an agent's API key, which goes wherever the agent put the placeholder.
     header: Option<String>,
     /// The variable that holds a placeholder.
@@ -27,20 +30,37 @@ pub struct RouteSummary {
     pub from: RuleSource,
 }
 
+#[derive(Serialize)]
+struct ServiceSummary {
+    url: String,
+    /// What a session can do through the route, in words.
+    grant: String,
+}
+
 impl RouteSummary {
+    fn of_url(Sourced { value: route, source }: &Sourced<UrlRoute>) -> Self {
+        Self {
+            host: route.url.target.host.to_string(),
+            port: Some(route.url.target.port),
+            secret: route.proxy_credential().map(|credential| credential.secret().to_owned()),
+            service: Some(ServiceSummary { url: route.url.to_string(), grant: route.describe() }),
+            header: route.proxy_credential().as_ref().and_then(header_name),
+            env: route.env.clone(),
+            allow: None,
+            deny: Vec::new(),
+            from: source.into(),
+        }
+    }
+
     fn new(host: &str, route: &Sourced<RouteRule>) -> Self {
         let RouteRule { credential, env, requests } = &route.value;
         let to_strings = |rules: &Vec<RequestRule>| rules.iter().map(ToString::to_string).collect();
         Self {
             host: host.to_owned(),
             port: None,
-            secret: credential.secret().to_owned(),
-            header: match credential {
-                Credential::Formatted { header, .. } | Credential::Basic { header, .. } => {
-                    Some(header.clone())
-                }
-                Credential::Placeholder { .. } => None,
-            },
+            secret: Some(credential.secret().to_owned()),
+            service: None,
+            header: header_name(credential),
             env: env.clone(),
             allow: requests.allow.as_ref().map(to_strings),
             deny: to_strings(&requests.deny),
@@ -49,7 +69,8 @@ impl RouteSummary {
     }
 
     pub(super) fn of_network(network: &Network) -> Vec<Self> {
-        network.routes.iter().map(|(host, route)| Self::new(host, route)).collect()
+        let of_hosts = network.routes.iter().map(|(host, route)| Self::new(host, route));
+        of_hosts.chain(network.url_routes.values().map(Self::of_url)).collect()
     }
 
     /// The policy's routes, and then the routes for the agent's API keys and login.
@@ -61,7 +82,8 @@ impl RouteSummary {
                 routes.push(Self {
                     host: endpoint.target.host.to_string(),
                     port: Some(endpoint.target.port),
-                    secret: key.secret_name(),
+                    secret: Some(key.secret_name()),
+                    service: None,
                     header: None,
                     env: Some(key.variable.clone()),
                     allow: None,
@@ -74,7 +96,8 @@ impl RouteSummary {
             routes.extend(resolved.login_endpoints().into_iter().map(|endpoint| Self {
                 host: endpoint.target.host.to_string(),
                 port: Some(endpoint.target.port),
-                secret: LOGIN_SECRET_NAME.to_owned(),
+                secret: Some(LOGIN_SECRET_NAME.to_owned()),
+                service: None,
                 header: None,
                 env: None,
                 allow: None,
@@ -96,7 +119,12 @@ impl RouteSummary {
             None | Some(443) => String::new(),
             Some(port) => format!(":{port}"),
         };
-        let mut lines = vec![format!("{}{port} gets the secret {}", self.host, self.secret)];
+        let mut lines = match &self.service {
+            Some(service) => vec![service.grant.clone()],
+            None => Vec::from_iter(
+                self.secret.iter().map(|secret| format!("{}{port} gets the secret {secret}", self.host)),
+            ),
+        };
         if let Some(header) = &self.header
             && header != "Authorization"
         {
@@ -112,5 +140,12 @@ impl RouteSummary {
         }
         lines.extend(self.deny.iter().map(|rule| format!("deny {rule}")));
         lines
+    }
+}
+
+fn header_name(credential: &Credential) -> Option<String> {
+    match credential {
+        Credential::Formatted { header, .. } | Credential::Basic { header, .. } => Some(header.clone()),
+        Credential::Placeholder { .. } => None,
     }
 }

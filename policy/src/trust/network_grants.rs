@@ -2,7 +2,7 @@
 
 use airlock_proxy::{Credential, HostPattern, Mode, RequestRule};
 
-use crate::language::{Network, RouteRule, value_or_default};
+use crate::language::{Network, RouteCredential, RouteRule, UrlRoute, value_or_default};
 
 pub fn network_grants(network: &Network) -> Vec<String> {
     // There is no `..` in this pattern, so a new key does not compile until it is handled. `PolicyEffects` handles
@@ -20,6 +20,8 @@ pub fn network_grants(network: &Network) -> Vec<String> {
         upstream_proxy,
         extra_ca: _,
         routes,
+        url_routes,
+        database_env,
     } = network;
     let mut grants = Vec::new();
     for domain in domains {
@@ -49,6 +51,11 @@ pub fn network_grants(network: &Network) -> Vec<String> {
         });
     }
     grants.extend(routes.iter().map(|(host, route)| route_grant(host, &route.value)));
+    grants.extend(url_routes.values().map(|route| url_route_grant(&route.value)));
+    if !database_env.is_empty() {
+        let names: Vec<String> = database_env.iter().map(|entry| entry.value.to_string()).collect();
+        grants.push(format!("get {} from .env, for a database on this machine", names.join(", ")));
+    }
     grants
 }
 
@@ -58,7 +65,23 @@ fn route_grant(host: &str, RouteRule { credential, requests, env: _ }: &RouteRul
     let allowed = requests.allow.as_deref().map_or_else(|| "any request".to_owned(), list);
     let denied =
         if requests.deny.is_empty() { String::new() } else { format!(" but {}", list(&requests.deny)) };
-    let unusual_header = match credential {
+    format!(
+        "send the secret {} to {host}{}, with {allowed}{denied}",
+        credential.secret(),
+        unusual_header(credential)
+    )
+}
+
+fn url_route_grant(route: &UrlRoute) -> String {
+    match &route.credential {
+        Some(RouteCredential::Secret(credential)) => route.describe() + &unusual_header(credential),
+        Some(RouteCredential::Stored { .. }) | None => route.describe(),
+    }
+}
+
+/// A server might store another header than the usual one, so the user must see which header gets the secret.
+fn unusual_header(credential: &Credential) -> String {
+    match credential {
         Credential::Formatted { header, format, .. }
             if header != "Authorization" || format != "Bearer {}" =>
         {
@@ -68,6 +91,5 @@ fn route_grant(host: &str, RouteRule { credential, requests, env: _ }: &RouteRul
             format!(" in the header {header}, as the password of {user:?}")
         }
         _ => String::new(),
-    };
-    format!("send the secret {} to {host}{unusual_header}, with {allowed}{denied}", credential.secret())
+    }
 }

@@ -7,6 +7,7 @@ mod path;
 mod refusal;
 mod request_rules;
 mod route;
+mod service;
 mod wildcard;
 
 pub(crate) use self::credential::API_KEY_HEADERS;
@@ -16,4 +17,5 @@ pub use self::network::{Mode, Resolution, Rules};
 pub use self::refusal::{MAX_TUNNELS, Refusal};
 pub use self::request_rules::{RequestRule, RequestRuleError, RequestRules};
 pub use self::route::Route;
+pub use self::service::{Admission, Registry, Service, ServiceKind, ServiceRefusal, Services};
 pub use self::wildcard::matches_words;

@@ -54,7 +54,7 @@ impl RequestRule {
     }
 
     /// As an allow rule, the pattern must match both the strict and the lax split of the path.
-    fn allows(&self, method: &str, path: &NormalizedPath) -> bool {
+    pub(super) fn allows(&self, method: &str, path: &NormalizedPath) -> bool {
         self.covers_method(method)
             && matches_words(&self.segments, &path.strict_segments)
             && matches_words(&self.lax_segments(), &path.lax_segments)
@@ -109,15 +109,16 @@ impl RequestRules {
             return Ok(path.to_owned());
         }
         let normalized = normalize(path).ok_or(Refusal::Ambiguous)?;
-        if self.deny.iter().any(|rule| rule.denies(method, &normalized)) {
-            return Err(Refusal::RouteRule);
-        }
-        if let Some(allow) = &self.allow
-            && !allow.iter().any(|rule| rule.allows(method, &normalized))
-        {
-            return Err(Refusal::RouteRule);
-        }
-        Ok(normalized.path)
+        if self.allows(method, &normalized) { Ok(normalized.path) } else { Err(Refusal::RouteRule) }
+    }
+
+    pub(super) fn allows(&self, method: &str, path: &NormalizedPath) -> bool {
+        !self.denies(method, path)
+            && self.allow.as_ref().is_none_or(|allow| allow.iter().any(|rule| rule.allows(method, path)))
+    }
+
+    pub(super) fn denies(&self, method: &str, path: &NormalizedPath) -> bool {
+        self.deny.iter().any(|rule| rule.denies(method, path))
     }
 }
 

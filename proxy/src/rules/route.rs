@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::credential::Credential;
 use super::request_rules::RequestRules;
+use super::service::Services;
 use crate::hosts::{Host, Target};
 
 /// SSH and plain HTTP. A route without a port skips these ports, so only the list of allowed hosts applies to them.
@@ -27,9 +28,18 @@ pub struct Route {
     pub has_login: bool,
     /// The allowed methods and paths.
     pub requests: RequestRules,
+    /// The registries and repositories on the host, which allow further requests.
+    pub services: Services,
 }
 
 impl Route {
+    /// Whether the server ever gets a secret, which its responses could then contain.
+    pub(crate) fn sends_secrets(&self) -> bool {
+        self.has_login
+            || !self.credentials.is_empty()
+            || self.services.entries.iter().any(|service| service.credential.is_some())
+    }
+
     /// Whether connections to `target` use this route.
     pub fn covers(&self, target: &Target) -> bool {
         let covers_port = match self.port {

@@ -4,13 +4,23 @@ use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
-use crate::rules::{InvalidCredential, Refusal};
+use bytes::Bytes;
+
+use crate::push::{InvalidPush, PushRefusal};
+use crate::rules::{InvalidCredential, Refusal, ServiceRefusal};
 
 /// This type is `Clone` because hyper's connection pool returns the errors of its connector only by reference.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ProxyError {
     #[error("{}", .0.code())]
     Refused(Refusal),
+    #[error(transparent)]
+    Service(#[from] ServiceRefusal),
+    #[error(transparent)]
+    InvalidPush(Arc<InvalidPush>),
+    /// `report` is the refusal in git's protocol, if the client has asked for one.
+    #[error("{refusal}")]
+    PushRefused { refusal: PushRefusal, report: Option<Bytes> },
     #[error("{0}")]
     SecretUnavailable(Arc<io::Error>),
     #[error(transparent)]
@@ -36,6 +46,7 @@ impl ProxyError {
     pub fn refusal(&self) -> Option<Refusal> {
         match self {
             Self::Refused(refusal) => Some(refusal.clone()),
+            Self::Service(_) | Self::InvalidPush(_) | Self::PushRefused { .. } => Some(Refusal::RouteRule),
             Self::SecretUnavailable(_) | Self::InvalidCredential(_) => Some(Refusal::Credential),
             Self::Unreachable(_) | Self::AuditLog(_) => None,
         }

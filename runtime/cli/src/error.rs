@@ -119,6 +119,8 @@ pub enum Error {
     LatestSessionRanElsewhere { id: SessionId, workspace: String },
 
     // Tools
+    #[error(transparent)]
+    GitSsh(#[from] crate::git_ssh::GitSshError),
     #[error("this works only inside a session; start one with `airlock run`")]
     OutsideSession,
     #[error(

@@ -3,6 +3,7 @@
 //! - `command_line/` parses the arguments, builds the overview in `airlock --help`, and dispatches.
 //! - `commands/` has the arguments and the handler of each command, in one folder per group of that overview.
 //! - `launcher/`, `explain/`, `init/`, `doctor/` and `tool_client.rs` implement the larger commands.
+//! - `git_ssh/` is the tool through which git in a session reaches SSH remotes.
 //!
 //! To add a command, write its arguments and handler under `commands/`. Then list the command in `definition.rs`,
 //! `dispatch.rs` and `overview.rs` of `command_line/`.
@@ -18,6 +19,7 @@ mod doctor;
 mod error;
 mod exit_status;
 mod explain;
+mod git_ssh;
 mod init;
 mod launcher;
 mod signals;

@@ -7,9 +7,9 @@ use airlock_base::{AbsPath, Context, IoError};
 use airlock_sandbox::process::bwrap;
 
 use crate::commands::roost::{RoostCommand, RoostHandler};
-use crate::doctor;
 use crate::error::Error;
 use crate::exit_status::SUCCESS;
+use crate::{doctor, git_ssh};
 
 /// Runs the subprocess that `args` selects and returns its exit status, or `None` for an ordinary command line.
 pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) -> Option<Result<u8, Error>> {
@@ -22,6 +22,9 @@ pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) 
         airlock_control::uplink::UPLINK_ARGUMENT => {
             let handler = roost_handler?;
             handler(RoostCommand::Uplink).map_err(Error::Roost)
+        }
+        airlock_policy::spec::GIT_SSH_ARGUMENT => {
+            return Some(git_ssh::serve(&args[2..]).map_err(Error::from));
         }
         #[cfg(target_os = "linux")]
         bwrap::INIT_ARGUMENT => return Some(run_bwrap_init()),

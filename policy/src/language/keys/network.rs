@@ -101,12 +101,15 @@ const KEYS: &[Key<Network>] = &[
     ),
     Key::new(
         "routes",
-        "Hosts for which the proxy adds a credential.",
+        "Hosts for which the proxy adds a credential, and the URLs of registries and git repositories.",
         routes::schema,
-        |network, value, reader| {
-            network.routes = routes::read(value, reader)?;
-            Ok(())
-        },
+        routes::read,
+    ),
+    Key::new(
+        "database_env",
+        "Variables that a session gets from the project's hidden .env files, if their database is on this machine.",
+        schema::texts,
+        |network, value, reader| reader.set_list(&mut network.database_env, value, str::parse),
     ),
     Key::new("log", "Has no effect: decisions are always logged.", schema::boolean, |_, value, _| {
         value.parse(parse_bool).map(drop)

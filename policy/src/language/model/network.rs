@@ -5,10 +5,15 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use airlock_base::AbsPath;
-use airlock_proxy::{Credential, Host, HostPattern, Mode, RequestRules, Route, Rules, UpstreamProxy};
+use airlock_proxy::{
+    Credential, Host, HostPattern, Mode, RequestRules, Route, Rules, Services, UpstreamProxy,
+};
 use serde::{Deserialize, Serialize};
 
+use super::database_variable::DatabaseVariable;
+use super::service_url::Scheme;
 use super::sourced::{Sourced, override_with, value_or_default};
+use super::url_route::UrlRoute;
 use crate::language::syntax::error::PolicyError;
 use crate::language::syntax::values::{ValueError, parse_port};
 use airlock_sandbox::Layer;
@@ -43,6 +48,10 @@ pub struct Network {
     pub extra_ca: Vec<Sourced<AbsPath>>,
     /// The routes, by host name.
     pub routes: BTreeMap<String, Sourced<RouteRule>>,
+    /// The routes to registries and repositories, by URL.
+    pub url_routes: BTreeMap<String, Sourced<UrlRoute>>,
+    /// The variables of local databases that a session gets from the project's `.env` files.
+    pub database_env: Vec<Sourced<DatabaseVariable>>,
 }
 
 /// The value of `agent_login`.
@@ -99,6 +108,7 @@ impl RouteRule {
             credentials: vec![self.credential.clone()],
             has_login: false,
             requests: self.requests.clone(),
+            services: Services::default(),
         }
     }
 }
@@ -119,6 +129,8 @@ impl Network {
             upstream_proxy,
             extra_ca,
             routes,
+            url_routes,
+            database_env,
         } = stronger;
         self.domains.extend(domains);
         self.pinned.extend(pinned);
@@ -137,11 +149,14 @@ impl Network {
         override_with(&mut self.upstream_proxy, upstream_proxy);
         self.extra_ca.extend(extra_ca);
         self.routes.extend(routes);
+        self.url_routes.extend(url_routes);
+        self.database_env.extend(database_env);
     }
 
     /// The variables that the routes fill with placeholders.
     pub(crate) fn placeholder_variables(&self) -> impl Iterator<Item = &str> {
-        self.routes.values().filter_map(|route| route.value.env.as_deref())
+        let of_urls = self.url_routes.values().filter_map(|route| route.value.env.as_deref());
+        self.routes.values().filter_map(|route| route.value.env.as_deref()).chain(of_urls)
     }
 
     /// Converts the section to the proxy's rules, and rejects ports that conflict.
@@ -154,6 +169,16 @@ impl Network {
             routes: self.routes.iter().map(|(host, route)| route.value.to_proxy_route(host)).collect(),
             ..Rules::default()
         };
+        for Sourced { value: route, source } in self.url_routes.values() {
+            route.add_to(&mut rules.routes);
+            let is_plain_http = rules.route_for(&route.url.target).map(|added| added.is_plain_http);
+            if route.url.scheme != Scheme::Ssh && is_plain_http != Some(route.url.scheme == Scheme::Http) {
+                return Err(PolicyError::at(
+                    source,
+                    "this port has both an http:// and an https:// route; keep one",
+                ));
+            }
+        }
         for Sourced { value: port, source } in &self.local_ports {
             rules.local_ports.insert(*port);
             if rules.local_ports.len() > MAX_LOCAL_PORTS {

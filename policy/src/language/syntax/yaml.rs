@@ -277,6 +277,12 @@ impl Node {
         self.distinct_entries(str::to_owned)
     }
 
+    /// The value of a map's key, which must be spelled exactly.
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        let Value::Map(entries) = &*self.value else { return None };
+        entries.iter().find(|(key, _)| key.text().is_ok_and(|text| text == name)).map(|(_, value)| value)
+    }
+
     /// The entries of a map with fixed keys. A key matches in any case, and with `-` for `_`.
     pub fn fields<K: MapKey>(&self) -> Result<Vec<(K, &Self)>, PolicyError> {
         let entries = self.distinct_entries(normalize_key)?;

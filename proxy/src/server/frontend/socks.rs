@@ -51,7 +51,10 @@ impl Reply {
             | ProxyError::SecretUnavailable(_)
             | ProxyError::InvalidCredential(_)
             | ProxyError::AuditLog(_) => Self::GeneralFailure,
-            ProxyError::Refused(_) => Self::NotAllowed,
+            ProxyError::Refused(_)
+            | ProxyError::Service(_)
+            | ProxyError::InvalidPush(_)
+            | ProxyError::PushRefused { .. } => Self::NotAllowed,
             ProxyError::Unreachable(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 Self::ConnectionRefused
             }

@@ -21,6 +21,13 @@ pub fn error_response(
     target: Option<&Target>,
     allow_command: Option<&str>,
 ) -> Response<Body> {
+    // Git shows the reason for a refused push only if the reason arrives as the server's report.
+    if let ProxyError::PushRefused { report: Some(report), .. } = error {
+        let mut response = Response::new(Full::from(report.clone()).map_err(io::Error::other).boxed_unsync());
+        let content_type = HeaderValue::from_static("application/x-git-receive-pack-result");
+        response.headers_mut().insert(CONTENT_TYPE, content_type);
+        return response;
+    }
     let message = match error {
         ProxyError::Refused(refusal) => refusal.explain(target, allow_command),
         _ => error.to_string(),
@@ -37,6 +44,12 @@ pub fn error_response(
     {
         response.extensions_mut().insert(phrase);
     }
+    // npm prints this header, and discards the body.
+    if let ProxyError::Service(_) = error
+        && let Ok(notice) = HeaderValue::try_from(format!("airlock: {message}"))
+    {
+        response.headers_mut().insert("npm-notice", notice);
+    }
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
@@ -50,7 +63,10 @@ fn status_of(error: &ProxyError) -> StatusCode {
         | ProxyError::AuditLog(_) => StatusCode::SERVICE_UNAVAILABLE,
         ProxyError::Refused(Refusal::NotConnect) => StatusCode::NOT_IMPLEMENTED,
         ProxyError::Refused(Refusal::Malformed) => StatusCode::BAD_REQUEST,
-        ProxyError::Refused(_) => StatusCode::FORBIDDEN,
+        ProxyError::Refused(_)
+        | ProxyError::Service(_)
+        | ProxyError::InvalidPush(_)
+        | ProxyError::PushRefused { .. } => StatusCode::FORBIDDEN,
         ProxyError::Unreachable(_) => StatusCode::BAD_GATEWAY,
     }
 }

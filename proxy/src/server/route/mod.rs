@@ -3,6 +3,7 @@
 
 mod login;
 mod pool;
+mod push;
 mod request;
 mod serve;
 #[cfg(test)]

@@ -1,13 +1,14 @@
 //! Checks a request on a route, and rewrites it so that the server cannot interpret it differently than the checks did.
 
 use hyper::header::{
-    ACCEPT_ENCODING, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, TE,
+    ACCEPT_ENCODING, COOKIE, HOST, HeaderMap, HeaderName, HeaderValue, RANGE, SEC_WEBSOCKET_EXTENSIONS, TE,
 };
 use hyper::{Request, Version};
 
 use super::websocket;
 use crate::hosts::{HTTP_PORT, HTTPS_PORT, Target};
-use crate::rules::{Refusal, Route};
+use crate::rules::{Admission, Refusal, Route};
+use crate::server::error::ProxyError;
 use crate::server::http::{remove_hop_by_hop, with_query_of};
 
 /// `TRACE` and `TRACK` echo the request with its credentials. `CONNECT` would open a tunnel that is not inspected.
@@ -31,30 +32,39 @@ const OVERRIDE_HEADERS: [&str; 10] = [
 const OVERRIDE_PARAMETERS: [&str; 2] = ["_method", "$httpmethod"];
 
 /// Checks `request` against `route`, and gives it an absolute URI and the headers for the server.
-pub fn check_and_rewrite<B>(request: &mut Request<B>, target: &Target, route: &Route) -> Result<(), Refusal> {
+pub fn check_and_rewrite<'a, B>(
+    request: &mut Request<B>,
+    target: &Target,
+    route: &'a Route,
+) -> Result<Admission<'a>, ProxyError> {
     check_host(request, target)?;
     if is_ambiguous(request) {
-        return Err(Refusal::Ambiguous);
+        return Err(Refusal::Ambiguous.into());
     }
-    let path = route.requests.check_request(request.method().as_str(), request.uri().path())?;
+    let admission = if route.services.entries.is_empty() {
+        let path = route.requests.check_request(request.method().as_str(), request.uri().path())?;
+        Admission { path, credentials: &route.credentials, push: None }
+    } else {
+        route.services.admit(request, &route.requests, &route.credentials)?.ok_or(Refusal::Ambiguous)?
+    };
     let (scheme, default_port) =
         if route.is_plain_http { ("http", HTTP_PORT) } else { ("https", HTTPS_PORT) };
     let authority = Target { host: route.host.clone(), port: target.port }.authority(default_port);
-    let uri = with_query_of(&format!("{scheme}://{authority}{path}"), request.uri())
+    let uri = with_query_of(&format!("{scheme}://{authority}{}", admission.path), request.uri())
         .map_err(|_| Refusal::Malformed)?;
 
     let is_websocket = websocket::is_requested(request);
-    rewrite_headers(request.headers_mut())?;
+    rewrite_headers(request.headers_mut(), route)?;
     if is_websocket {
         websocket::add_upgrade_headers(request.headers_mut());
     }
     *request.uri_mut() = uri;
     // The pool upgrades the request to HTTP/2 if the server supports that.
     *request.version_mut() = Version::HTTP_11;
-    Ok(())
+    Ok(admission)
 }
 
-fn rewrite_headers(headers: &mut HeaderMap) -> Result<(), Refusal> {
+fn rewrite_headers(headers: &mut HeaderMap, route: &Route) -> Result<(), Refusal> {
     let accepts_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
     remove_hop_by_hop(headers);
     if accepts_trailers {
@@ -62,10 +72,21 @@ fn rewrite_headers(headers: &mut HeaderMap) -> Result<(), Refusal> {
     }
     // The pool sets `Host` from the URI.
     headers.remove(HOST);
-    // Compressed responses and WebSocket frames cannot be searched for secrets as they stream.
-    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    // Responses and WebSocket frames are searched for secrets, so they must not be compressed in an unknown way.
+    if route.sends_secrets() {
+        let encoding = if wants_gzip(headers, route) { "gzip" } else { "identity" };
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(encoding));
+    }
     headers.remove(SEC_WEBSOCKET_EXTENSIONS);
     join_cookies(headers)
+}
+
+/// A registry's index is many times smaller with gzip, which the proxy decodes unless only a range is sent.
+fn wants_gzip(headers: &HeaderMap, route: &Route) -> bool {
+    let accepted = headers.get(ACCEPT_ENCODING).and_then(|value| value.to_str().ok());
+    !route.services.entries.is_empty()
+        && !headers.contains_key(RANGE)
+        && accepted.is_some_and(|list| list.split(',').any(|encoding| encoding.trim() == "gzip"))
 }
 
 /// An HTTP/2 client may send several `Cookie` headers, but an HTTP/1.1 server accepts only one.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{ALT_SVC, EXPECT};
+use hyper::header::{ALT_SVC, EXPECT, SET_COOKIE};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -23,6 +23,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::pool::{OwnerExecutor, Pools};
+use super::push::{self, PushChecker};
 use super::request::check_and_rewrite;
 use super::{login, websocket};
 use crate::egress::NetworkIo;
@@ -43,6 +44,8 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
 /// How long the body of a refused request is read before the refusal is sent.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same for a refused push. Git sends its whole pack before it reads the answer.
+const PUSH_DISCARD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves all routes of one sandbox.
 pub struct RouteServer<N, O> {
@@ -51,6 +54,7 @@ pub struct RouteServer<N, O> {
     pools: Pools<N, O>,
     /// Limits the requests in progress. The limit on clients is not enough, because one connection can carry many.
     request_slots: Arc<Semaphore>,
+    pushes: PushChecker,
 }
 
 enum HttpVersion {
@@ -63,12 +67,15 @@ struct Prepared {
     /// The names of the secrets that were added to the request.
     secrets: Vec<String>,
     slot: OwnedSemaphorePermit,
+    /// The part of the body that the checks have read.
+    body_start: Vec<u8>,
 }
 
 impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
     pub fn new(dialer: Arc<Dialer<N, O>>, certificates: RouteCertificates) -> Self {
         let pools = Pools::new(&dialer);
-        Self { dialer, certificates, pools, request_slots: Arc::new(Semaphore::new(MAX_TUNNELS)) }
+        let request_slots = Arc::new(Semaphore::new(MAX_TUNNELS));
+        Self { dialer, certificates, pools, request_slots, pushes: PushChecker::new() }
     }
 
     /// Serves a client that has opened a tunnel to `target`. `early_data` holds bytes already read from the tunnel.
@@ -173,10 +180,10 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
     ) -> Result<Response<Body>, ProxyError> {
         let client_upgrade = websocket::is_requested(&request).then(|| hyper::upgrade::on(&mut request));
         let bearer = login::bearer_token(request.headers());
-        let slot = match self.authorize(&mut request, target, route).await {
-            Ok(slot) => slot,
+        let Prepared { slot, body_start, .. } = match self.authorize(&mut request, target, route).await {
+            Ok(prepared) => prepared,
             Err(error) => {
-                discard_body(request).await;
+                discard_body(request, &error).await;
                 return Err(error);
             }
         };
@@ -189,9 +196,13 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
             let response = result.map_err(|error| redact_error(error, &mut redactor))?;
             return redact_response(response, redactor).map_err(ProxyError::unreachable);
         }
+        let request = request.map(|body| push::prepend(body_start, body_holding(body, None)));
+        if !route.sends_secrets() {
+            return self.send_without_secrets(request, slot).await;
+        }
         let mut redactor = owner.redactor().map_err(ProxyError::unreachable)?;
 
-        let mut response = match self.pools.send(request.map(|body| body_holding(body, None))).await {
+        let mut response = match self.pools.send(request).await {
             Ok(response) => response,
             Err(error) => return Err(redact_error(error, &mut redactor)),
         };
@@ -199,6 +210,10 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
         remove_hop_by_hop(response.headers_mut());
         // `Alt-Svc` would send the client to an address or a protocol that the proxy does not serve.
         response.headers_mut().remove(ALT_SVC);
+        // A login cookie would work outside the paths to which a service's credential is limited.
+        if route.services.entries.iter().any(|service| service.credential.is_some()) {
+            response.headers_mut().remove(SET_COOKIE);
+        }
 
         let body_slot = if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let (Some(client_upgrade), true) = (client_upgrade, is_websocket) else {
@@ -215,13 +230,28 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
         redact_response(response, redactor).map_err(ProxyError::unreachable)
     }
 
-    /// Prepares `request` for the server and records the decision. Returns the slot of an allowed request.
+    /// Sends a request to a server that knows no secret. Its response keeps its length and its compression.
+    async fn send_without_secrets(
+        &self,
+        request: Request<Body>,
+        slot: OwnedSemaphorePermit,
+    ) -> Result<Response<Body>, ProxyError> {
+        let mut response = self.pools.send(request).await?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(ProxyError::unreachable(BadResponse::UnexpectedUpgrade.into()));
+        }
+        remove_hop_by_hop(response.headers_mut());
+        response.headers_mut().remove(ALT_SVC);
+        Ok(response.map(|body| body_holding(body, Some(slot))))
+    }
+
+    /// Prepares `request` for the server and records the decision.
     async fn authorize(
         &self,
         request: &mut Request<Incoming>,
         target: &Target,
         route: &Route,
-    ) -> Result<OwnedSemaphorePermit, ProxyError> {
+    ) -> Result<Prepared, ProxyError> {
         let decision = |verdict, line| Decision {
             request: Some(line),
             ..Decision::new(Some(target), Via::Route, verdict)
@@ -229,9 +259,10 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
         // A refused request is logged as the client sent it, and an allowed request as it is forwarded.
         let original_line = request_line(request);
         match self.prepare(request, target, route).await {
-            Ok(Prepared { secrets, slot }) => {
-                self.dialer.record(decision(Verdict::Forward(secrets), request_line(request))).await?;
-                Ok(slot)
+            Ok(prepared) => {
+                let verdict = Verdict::Forward(prepared.secrets.clone());
+                self.dialer.record(decision(verdict, request_line(request))).await?;
+                Ok(prepared)
             }
             Err(error) => {
                 if let Some(refusal) = error.refusal() {
@@ -249,10 +280,14 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
         target: &Target,
         route: &Route,
     ) -> Result<Prepared, ProxyError> {
-        check_and_rewrite(request, target, route)?;
+        let admission = check_and_rewrite(request, target, route)?;
         let slot = self.request_slots.clone().try_acquire_owned().map_err(|_| Refusal::TooManyTunnels)?;
+        let body_start = match admission.push {
+            Some(access) => self.pushes.check(request, access, &route.services.git_dirs).await?,
+            None => Vec::new(),
+        };
         let mut secrets = Vec::new();
-        for credential in &route.credentials {
+        for credential in admission.credentials {
             if !credential.applies_to(request.headers()) {
                 continue;
             }
@@ -275,7 +310,7 @@ impl<N: NetworkIo, O: Owner> RouteServer<N, O> {
                 secrets.push(LOGIN_SECRET_NAME.to_owned());
             }
         }
-        Ok(Prepared { secrets, slot })
+        Ok(Prepared { secrets, slot, body_start })
     }
 
     fn login_handler(&self, route: &Route) -> Option<&Arc<dyn LoginHandler>> {
@@ -316,13 +351,15 @@ async fn route_changed(rules: &LiveRules, target: &Target, route: &Route) {
 }
 
 /// An unread body resets the stream or the connection, and curl then reports that instead of the refusal.
-async fn discard_body(request: Request<Incoming>) {
+async fn discard_body(request: Request<Incoming>, error: &ProxyError) {
+    let is_push = matches!(error, ProxyError::PushRefused { .. } | ProxyError::InvalidPush(_));
     // This client sends no body unless the body is read.
-    if request.headers().contains_key(EXPECT) {
+    if request.headers().contains_key(EXPECT) && !is_push {
         return;
     }
     let mut body = request.into_body();
-    timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
+    let limit = if is_push { PUSH_DISCARD_TIMEOUT } else { DISCARD_TIMEOUT };
+    timeout(limit, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
 }
 
 fn request_line<B>(request: &Request<B>) -> RequestLine {

@@ -130,6 +130,7 @@ async fn connect_to_route(secret: &str, owner: FakeOwner) -> TlsStream<TcpStream
         has_login: false,
         credentials: vec![credential],
         requests: RequestRules { allow, deny: Vec::new() },
+        services: crate::Services::default(),
     }];
 
     let server_certificates = RouteCertificates::generate(&routes).unwrap();

@@ -5,7 +5,7 @@ use clap::{Parser, Subcommand};
 use crate::commands::changes::{CheckpointArgs, CleanArgs, DiffArgs, RedoArgs, ReviewArgs, UndoArgs};
 use crate::commands::daemon::{AuditCommand, DaemonCommand, LogsArgs, StatusArgs};
 use crate::commands::examples;
-use crate::commands::policy::{ExplainArgs, LearnArgs, TrustArgs};
+use crate::commands::policy::{ExplainArgs, InitArgs, LearnArgs, TrustArgs};
 use crate::commands::roost::{LoginArgs, OrgCommand, RoostServerCommand, TokenCommand};
 use crate::commands::sessions::{AttachArgs, ListArgs, RequestArgs, RunArgs, SessionArgs};
 use crate::commands::setup::{AssetsArgs, CompletionsArgs, DoctorArgs};
@@ -96,8 +96,9 @@ pub enum Command {
     #[command(after_help = examples(&[
         "airlock init # then read airlock.yaml",
         "airlock trust # and approve it",
+        "airlock init --from ~/.config/nono/profiles/work.json # import these settings",
     ]))]
-    Init,
+    Init(InitArgs),
     /// Review what the project's policy allows, and approve it
     #[command(after_help = examples(&[
         "airlock trust # review the policy, and answer a prompt",

@@ -48,7 +48,7 @@ pub fn dispatch(
         Command::Checkpoint(args) => args.run()?,
         Command::Clean(args) => args.run()?,
         Command::Review(args) => args.run()?,
-        Command::Init => policy::init()?,
+        Command::Init(args) => args.run()?,
         Command::Trust(args) => args.run()?,
         Command::Explain(args) => args.run()?,
         Command::Learn(args) => args.run()?,

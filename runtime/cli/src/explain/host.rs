@@ -179,13 +179,9 @@ impl<'a> TargetCheck<'a> {
             return Some(DecidingRule::new(format!("local port {port}"), None, source));
         }
         if self.has_route
-            && let Some(route) = self.network.routes.get(&host.to_string())
+            && let Some(source) = route_source(&self.network, &self.target)
         {
-            return Some(DecidingRule::new(
-                "its route".to_owned(),
-                Some(DomainOrigin::Declared),
-                &route.source,
-            ));
+            return Some(DecidingRule::new("its route".to_owned(), Some(DomainOrigin::Declared), source));
         }
         let (origin, domain) =
             self.resolved.domains().into_iter().find(|(_, domain)| domain.value.covers(host))?;
@@ -223,6 +219,12 @@ impl<'a> TargetCheck<'a> {
             .map(|line| format!("route: {line}"))
             .collect()
     }
+}
+
+/// The source of a route that covers `target`.
+fn route_source<'a>(network: &'a Network, target: &Target) -> Option<&'a Source> {
+    let of_url = network.url_routes.values().find(|route| route.value.url.target == *target);
+    of_url.map(|route| &route.source).or_else(|| Some(&network.routes.get(&target.host.to_string())?.source))
 }
 
 /// The source of the `local_ports` entry that opens `target`, if there is one.

@@ -1,19 +1,72 @@
-//! `airlock init`: writes a first policy for a project. The project's files are read as text, and nothing is executed.
+//! `airlock init`: writes a first policy for a project.
+//!
+//! A session or a stranger may have written the project's files, so they are only read as text, and the user approves
+//! the result. The only programs that run are the user's own `git` and `ssh`, outside the project.
 
-mod ecosystems;
-mod scan;
+mod databases;
+mod dev_ports;
+mod findings;
+mod import;
+mod note;
+mod offer;
+mod private_addresses;
+mod project;
+mod registries;
+mod remotes;
 mod template;
-mod urls;
+
+use std::path::PathBuf;
 
 use airlock_base::AbsPath;
 use airlock_policy::context::LaunchContext;
-use airlock_policy::language::{FILE_NAMES, PolicyError, find_policy_file};
+use airlock_policy::language::{
+    FILE_NAMES, Layers, LoadedPolicy, PolicyError, ProjectPolicy, find_policy_file,
+};
+use airlock_policy::profile::Profiles;
+use airlock_policy::resolve::ResolvedPolicy;
+use airlock_sandbox::Layer;
 
-use self::scan::Findings;
+use self::findings::Findings;
+pub use self::note::Note;
+pub use self::offer::offer_policy;
+use self::project::Project;
 use crate::error::Error;
 
-/// Writes the policy into the current directory, and returns its path.
-pub fn write_policy(context: &LaunchContext) -> Result<AbsPath, Error> {
+/// A policy that has not been written yet.
+struct Draft {
+    policy: ProjectPolicy,
+    text: String,
+    /// What the user should know, but others who share the policy need not.
+    notes: Vec<Note>,
+}
+
+impl Draft {
+    /// Examines `context.workspace`. `imports` replace the settings of other sandboxes that would be found.
+    fn new(context: &LaunchContext, imports: &[PathBuf]) -> Result<Self, Error> {
+        let (user_policy, profiles) = (Layers::read_user_policy(context)?.policy, Profiles::read(context)?);
+        let settings = ResolvedPolicy::new(&user_policy, context, &profiles, None)?.user_settings(context)?;
+        let project = Project::new(settings)?;
+        let mut findings = Findings::default();
+        remotes::find(&project, &mut findings);
+        registries::find(&project, &mut findings)?;
+        databases::find(&project, &mut findings)?;
+        import::find(&project, imports, &mut findings)?;
+        dev_ports::find(&project, &user_policy.network, &mut findings)?;
+        private_addresses::find(&user_policy.network, &mut findings)?;
+
+        let (path, text) = (context.workspace.join(FILE_NAMES[0]), template::render(&findings));
+        let loaded = LoadedPolicy::parse(&path, text.clone().into_bytes(), Layer::Project, context)?;
+        loaded.policy.network.proxy_rules()?;
+        Ok(Self { policy: ProjectPolicy { path, loaded, shadows: None }, text, notes: findings.notes })
+    }
+
+    fn save(&self) -> Result<(), Error> {
+        Ok(airlock_policy::edit::save(&self.policy.path, self.text.as_bytes(), false)?)
+    }
+}
+
+/// Writes the policy into the current directory. Returns its path, and the notes for the user.
+pub fn write_policy(context: &LaunchContext, imports: &[PathBuf]) -> Result<(AbsPath, Vec<Note>), Error> {
     if context.home.is_within(&context.cwd) {
         let problem = "Airlock does not look for a policy here; run this in a project's folder";
         return Err(PolicyError::at(&context.cwd, problem).into());
@@ -22,8 +75,7 @@ pub fn write_policy(context: &LaunchContext) -> Result<AbsPath, Error> {
         let problem = "there is a policy here already; edit it, or remove it first";
         return Err(PolicyError::at(context.display_name(&existing), problem).into());
     }
-    let path = context.cwd.join(FILE_NAMES[0]);
-    let text = template::render(&Findings::scan(context)?);
-    airlock_policy::edit::save(&path, text.as_bytes(), false)?;
-    Ok(path)
+    let draft = Draft::new(context, imports)?;
+    draft.save()?;
+    Ok((draft.policy.path, draft.notes))
 }

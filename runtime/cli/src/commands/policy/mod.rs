@@ -8,7 +8,7 @@ mod suggestions;
 mod trust;
 
 pub use self::explain::ExplainArgs;
-pub use self::init::init;
+pub use self::init::InitArgs;
 pub use self::learn::LearnArgs;
 pub use self::schema::print_schema;
 pub use self::trust::TrustArgs;

@@ -18,6 +18,7 @@ use airlock_policy::trust;
 use super::{hidden_files_notice, login_question};
 use crate::commands::changes::print_exit_report;
 use crate::error::Error;
+use crate::init::offer_policy;
 use crate::launcher::Launcher;
 
 /// A daemon that `run` has started exits after this long without sessions.
@@ -58,6 +59,10 @@ impl SessionLaunch {
     ) -> Result<T, Error> {
         let mut layers = Layers::read(&mut context, &self.flags)?;
         let profiles = Profiles::read(&context)?;
+        let program = self.argv.first().map(AsRef::as_ref);
+        if offer_policy(&layers, &context, &profiles, &self.flags, program)? {
+            layers = Layers::read(&mut context, &self.flags)?;
+        }
         // Report an invalid policy before asking the user to approve it.
         layers.merged()?;
         trust::require(&mut layers, &context, &profiles)?;

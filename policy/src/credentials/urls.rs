@@ -1,5 +1,11 @@
 //! Extracts URLs from lockfiles and config files, without parsing each file's format.
 
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::login::{Login, StoredCredential};
+use crate::language::ServiceUrl;
+
 /// The URLs in a file that follow one of `keys`, or all of its URLs if `keys` is empty. Comments are ignored.
 pub fn in_file(contents: &str, keys: &[&str]) -> Vec<String> {
     // Java properties files escape colons, and JSON may escape slashes.
@@ -29,6 +35,42 @@ pub fn in_text(text: &str) -> impl Iterator<Item = &str> {
         let scheme = text[..separator].rsplit(|character: char| !character.is_ascii_alphabetic()).next()?;
         text[separator - scheme.len()..].split(ends_url).next()
     })
+}
+
+/// The login in a URL on the host and port of `service`. Each of `texts` comes with the name of its file or variable.
+/// The URL whose path shares the most segments with the service's wins, and then the first.
+pub(super) fn login_for(
+    service: &ServiceUrl,
+    texts: impl IntoIterator<Item = (String, String)>,
+) -> Option<StoredCredential> {
+    let mut candidates = Vec::new();
+    for (text, place) in texts {
+        for url in in_file(&text, &[]).iter().filter_map(|url| Url::parse(url).ok()) {
+            let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+            if let Ok(found) = ServiceUrl::from_url(&url)
+                && found.has_origin_of(service)
+                && let Some(login) =
+                    Login::basic(&decode(url.username()), &decode(url.password().unwrap_or_default()))
+            {
+                let segments = found.path.split('/').zip(service.path.split('/'));
+                let shared = segments.take_while(|(ours, theirs)| ours == theirs).count();
+                candidates.push((shared, StoredCredential::new(login, place.clone())));
+            }
+        }
+    }
+    candidates.into_iter().rev().max_by_key(|(shared, _)| *shared).map(|(_, credential)| credential)
+}
+
+/// `text` without the user and the password of any URL. Returns `None` if part of a login could remain.
+pub(crate) fn without_logins(text: &str) -> Option<String> {
+    let mut cleaned = text.to_owned();
+    for url in in_text(text) {
+        let (_, rest) = url.split_once("://")?;
+        if let Some((login, _)) = rest.split('/').next()?.rsplit_once('@') {
+            cleaned = cleaned.replace(&format!("://{login}@"), "://");
+        }
+    }
+    (!cleaned.contains(['@', '?'])).then_some(cleaned)
 }
 
 /// Appends each indented URL to the line before it. pip's config lists several URLs for one key in that way.

@@ -1,0 +1,80 @@
+//! Offers to write a policy when an agent first runs in a project that has none.
+
+use std::ffi::OsStr;
+
+use airlock_base::output::{print_notice, print_notice_line};
+use airlock_policy::context::LaunchContext;
+use airlock_policy::declined_offers;
+use airlock_policy::language::{Layers, PolicyFlags, value_or_default};
+use airlock_policy::profile::Profiles;
+use airlock_policy::trust::{self, Review};
+use airlock_sandbox::Backend;
+
+use super::Draft;
+use crate::error::Error;
+
+/// A longer list could scroll a dangerous grant off the screen unnoticed.
+const SCREEN_LINES: usize = 20;
+
+/// Returns whether a policy has been written and approved, so that the layers must be read again.
+pub fn offer_policy(
+    layers: &Layers,
+    context: &LaunchContext,
+    profiles: &Profiles,
+    flags: &PolicyFlags,
+    program: Option<&OsStr>,
+) -> Result<bool, Error> {
+    let is_wanted = trust::has_terminal()
+        && layers.project.is_none()
+        && !context.home.is_within(&context.workspace)
+        && profiles.select(flags.profile.as_deref(), program, context)?.is_some()
+        && value_or_default(&layers.merged()?.backend) != Some(Backend::None)
+        && !declined_offers::contains(&context.state, &context.workspace)?;
+    if !is_wanted {
+        return Ok(false);
+    }
+    // A new policy must not take the place of an approved one that has been deleted.
+    trust::check(&mut layers.clone(), context, profiles)?;
+    let draft = match Draft::new(context, &[]) {
+        Ok(draft) => draft,
+        Err(error) => {
+            print_notice(format_args!("cannot propose a policy for this project: {error}"));
+            return Ok(false);
+        }
+    };
+    let review = Review::new(&draft.policy, layers, context, profiles)?;
+    let restrictions = draft.policy.loaded.policy.fs.iter().filter(|rule| !rule.access.grants()).count();
+    if review.grants.is_empty() && restrictions == 0 {
+        return Ok(false);
+    }
+
+    // The grants come last, so that a project cannot push them off the screen with notes.
+    let name = review.name();
+    draft.notes.iter().for_each(print_notice);
+    print_notice(format_args!("this project has no policy yet. A new {name} would let a session:"));
+    for line in review.grants.iter().chain(&review.concerns) {
+        print_notice_line(format_args!("  {line}"));
+    }
+    if restrictions > 0 {
+        print_notice_line(format_args!("It would also have {restrictions} imported restrictions on paths."));
+    }
+    if review.grants.len() > SCREEN_LINES {
+        print_notice_line(format_args!(
+            "These are {} lines; scroll up and read them all.",
+            review.grants.len()
+        ));
+    }
+    match trust::prompt(&format!("Write and approve {name}? [y/n]"))?.as_deref() {
+        Some("y" | "yes") => {
+            draft.save()?;
+            review.approve()?;
+            return Ok(true);
+        }
+        Some("n" | "no") => {
+            declined_offers::add(&context.state, &context.workspace)?;
+            print_notice("you will not be asked again here; `airlock init` writes the policy later");
+        }
+        _ => print_notice("no answer, so the session starts without a policy, and you will be asked again"),
+    }
+    Ok(false)
+}
