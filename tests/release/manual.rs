@@ -22,6 +22,7 @@ for policy in sys.argv[1:]: validator(schema).validate(yaml.safe_load(policy))";
         "README.md",
         "docs/policy.md",
         "docs/held-changes.md",
+        "docs/init.md",
         "docs/network.md",
         "docs/platforms.md",
         "docs/agents.md",
