@@ -137,6 +137,8 @@ pub struct Launch {
     /// Case-insensitive patterns for the names of an agent's lock folders. A `mkdir` or `rmdir` of a matching name is
     /// sent to the daemon as a [`LockRequest`].
     pub lock_patterns: Vec<String>,
+    /// Whether the sandbox's processes may trace each other.
+    pub allows_debugging: bool,
 }
 
 impl Launch {

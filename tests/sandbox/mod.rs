@@ -2,6 +2,7 @@
 
 mod backends;
 mod conformance;
+mod debugging;
 mod doctor;
 mod file_rules;
 mod hidden_files;

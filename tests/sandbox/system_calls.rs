@@ -40,12 +40,16 @@ fn dangerous_system_calls_are_refused() {
         if user == User::Root {
             outside = world.outside("./probe").stdout;
         }
+        world.user_policy("debugging: false");
         let inside = world.inside("./probe");
         assert_eq!((inside.ok().lines().count(), outside.lines().count()), (26, 26));
         for (inside, outside) in inside.ok().lines().zip(outside.lines()) {
             assert!(inside.ends_with(" EPERM") || inside == "clone3 ENOSYS", "{inside}");
             assert_ne!(inside, outside);
         }
+        world.user_policy("");
+        let by_default = world.inside("./probe | grep -v EPERM | cut -d' ' -f1");
+        assert_eq!(by_default.ok(), "ptrace\nprocess_vm_readv\nprocess_vm_writev\nclone3");
     }
 }
 

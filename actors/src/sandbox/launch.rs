@@ -232,6 +232,7 @@ impl PlannedSandbox {
             intercepted_ranges,
             tools,
             lock_patterns,
+            allows_debugging: spec.allows_debugging,
         });
         let child = supervision::start(owner, "", |_| Ok(Child::new(owner, services)))
             .await

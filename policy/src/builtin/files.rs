@@ -48,7 +48,7 @@ const HIDDEN: &[&str] = &[
 const PRIVATE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
 
 /// Harmless files inside a hidden folder, which stay visible.
-const REVEALED: [&str; 1] = [".ssh/known_hosts"];
+const REVEALED: [&str; 2] = [".ssh/known_hosts", ".ssh/allowed_signers"];
 
 /// Large trees in the home folder that builds read heavily.
 #[rustfmt::skip]

@@ -22,7 +22,7 @@ pub use self::model::database_variable::DatabaseVariable;
 pub use self::model::detach_key::{DetachKey, InvalidDetachKey, Keystroke};
 pub use self::model::env_rule::EnvRule;
 pub use self::model::network::{AgentLogin, Network, PublishedPort, RouteRule};
-pub use self::model::policy::{BuiltInBase, Policy};
+pub use self::model::policy::{BuiltInBase, Policy, SSH_AUTH_SOCK};
 pub use self::model::resources::{Amount, Limit};
 pub use self::model::secret::{SecretRule, SecretSource};
 pub use self::model::service_url::{Scheme, ServiceUrl, ServiceUrlError};

@@ -9,10 +9,7 @@ use super::git_env::add_git_variables;
 use super::pnpm_env;
 use super::resolved_policy::ResolvedPolicy;
 use crate::builtin::environment::{apply_rules, base_rules, for_tools};
-use crate::language::{EnvRule, Sourced, Tool, value_or_default};
-
-/// The variable that holds the path of ssh-agent's socket.
-pub const SSH_AUTH_SOCK: &str = "SSH_AUTH_SOCK";
+use crate::language::{EnvRule, SSH_AUTH_SOCK, Sourced, Tool, value_or_default};
 
 impl ResolvedPolicy<'_> {
     /// The rules for the agent's variables. If two rules set the same variable, the later one wins.

@@ -12,11 +12,10 @@ use airlock_sandbox::{
 };
 
 use super::agent_state::StateLayout;
-use super::environment::SSH_AUTH_SOCK;
 use super::resolved_policy::ResolvedPolicy;
 use crate::builtin::{self, home_locations, tool_folders};
 use crate::context::Confinement;
-use crate::language::{BuiltInBase, FILE_NAMES, PolicyError, Sourced, Tool};
+use crate::language::{BuiltInBase, FILE_NAMES, PolicyError, SSH_AUTH_SOCK, Sourced, Tool};
 use crate::spec::StateSpec;
 use crate::{Error, git, held_scan};
 
@@ -40,7 +39,7 @@ impl ResolvedPolicy<'_> {
         if self.policy.is_unapproved {
             fs.previously_writable = self.session_writable_folders()?;
         }
-        fs.rules.extend(self.ssh_agent_rule()?);
+        fs.rules.extend(self.ssh_agent_rules()?);
         let extra_ca = self.policy.all_networks().flat_map(|network| &network.extra_ca);
         for Sourced { value: path, source } in self.policy.agent_settings.values().chain(extra_ca) {
             fs.rules.push(PathRule::new(Access::DenyWrite, path.clone(), source.clone()));
@@ -220,12 +219,19 @@ impl ResolvedPolicy<'_> {
         Ok(rules)
     }
 
-    fn ssh_agent_rule(&self) -> Result<Option<PathRule>, PolicyError> {
-        let Some(Sourced { value: true, source }) = &self.policy.ssh_agent else { return Ok(None) };
+    /// The rules for the ssh-agent's socket, and for the public keys by which programs choose one of its keys.
+    fn ssh_agent_rules(&self) -> Result<Vec<PathRule>, PolicyError> {
+        let setting = self.policy.ssh_agent_setting();
+        let Some(Sourced { value: true, source }) = &setting else { return Ok(Vec::new()) };
         match self.context.path_from_variable(SSH_AUTH_SOCK) {
             Some(path) if path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) => {
-                Ok(Some(PathRule::new(Access::ReadWrite, path, source.clone())))
+                let public_keys =
+                    public_keys(&self.context.home.join(".ssh")).filter(|key| !self.denies(key));
+                let revealed = public_keys.map(|key| PathRule::built_in(Access::Reveal, key));
+                Ok(revealed.chain([PathRule::new(Access::ReadWrite, path, source.clone())]).collect())
             }
+            // Like any other entry of `env`, `SSH_AUTH_SOCK` need not be set.
+            _ if setting != self.policy.ssh_agent => Ok(Vec::new()),
             _ => Err(PolicyError::at(
                 source,
                 "the session is to use your ssh-agent, but $SSH_AUTH_SOCK names no socket; \
@@ -233,6 +239,15 @@ impl ResolvedPolicy<'_> {
             )),
         }
     }
+}
+
+/// The regular files in `folder` whose names end in `.pub`.
+fn public_keys(folder: &AbsPath) -> impl Iterator<Item = AbsPath> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_ok_and(|file_type| file_type.is_file()));
+    files
+        .map(|entry| AbsPath::from_root(entry.path()))
+        .filter(|path| path.extension() == Some("pub".as_ref()))
 }
 
 /// In a sandbox, root's files appear to belong to `nobody`, and `ssh` refuses to include such files. So the sandbox

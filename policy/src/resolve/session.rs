@@ -44,6 +44,7 @@ impl ResolvedPolicy<'_> {
                 egress,
                 java_stores,
                 timeout: None,
+                allows_debugging: self.policy.allows_debugging(),
             },
             isolation: self.isolation_spec()?,
             workspace: self.context.workspace.clone(),
@@ -208,6 +209,7 @@ impl ResolvedPolicy<'_> {
                 network,
                 egress,
                 timeout: Some(tool.timeout),
+                allows_debugging: false,
             },
         })
     }

@@ -36,6 +36,8 @@ pub struct SandboxSpec {
     pub java_stores: Vec<AbsPath>,
     /// How long the program may run.
     pub timeout: Option<Duration>,
+    /// Whether the sandbox's processes may trace each other.
+    pub allows_debugging: bool,
 }
 
 /// A tool that the session may call.

@@ -53,7 +53,9 @@ pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyE
     options.add("network.agent_login", &agent_login, ToString::to_string);
     options.add("network.upstream_proxy", &resolved.upstream_proxy(None)?, ToString::to_string);
     options.add("network.extra_ca", &network.extra_ca, ToString::to_string);
-    options.add("ssh_agent", &policy.ssh_agent, bool::clone);
+    options.add("ssh_agent", &policy.ssh_agent_setting(), bool::clone);
+    options.add("signing", &policy.signing, bool::clone);
+    options.add("debugging", &policy.debugging, bool::clone);
     options.add("dangerously_skip_permissions", &policy.skip_permissions, bool::clone);
     options.add("trace", &policy.trace, bool::clone);
     options.add("audit", &policy.audit, bool::clone);

@@ -33,6 +33,13 @@ const WITHOUT_AGENT_DOMAINS: Switch =
     Switch { strict_value: true, restriction: "agent_domains: none", grant: "reach the agent's own domains" };
 const SSH_AGENT: Switch =
     Switch { strict_value: false, restriction: "ssh_agent: false", grant: "use your ssh-agent" };
+const SIGNING: Switch = Switch {
+    strict_value: false,
+    restriction: "signing: false",
+    grant: "sign commits and tags with your key",
+};
+/// Stands for the ssh-agent's socket among the granted paths. Its real path changes at each login.
+const SSH_AGENT_SOCKET: &str = "/$SSH_AUTH_SOCK";
 const SKIP_PERMISSIONS: Switch = Switch {
     strict_value: false,
     restriction: "dangerously_skip_permissions: false",
@@ -63,7 +70,9 @@ impl PolicyEffects {
             env,
             secrets,
             tools,
-            ssh_agent,
+            ssh_agent: _,
+            signing,
+            debugging,
             skip_permissions,
             trace: _,
             shell,
@@ -89,7 +98,13 @@ impl PolicyEffects {
             effects.add_path_rule(rule, context)?;
         }
         effects.add_agent_network(network, &user.network, context)?;
-        effects.add_switch(&SSH_AGENT, ssh_agent, &user.ssh_agent);
+        effects.add_ssh_agent(policy, user);
+        effects.add_switch(&SIGNING, signing, &user.signing);
+        match debugging.as_ref().map(|debugging| debugging.value) {
+            Some(false) => effects.restrict("debugging: false"),
+            Some(true) if !user.allows_debugging() => effects.grant("trace its own processes"),
+            _ => {}
+        }
         effects.add_switch(&SKIP_PERMISSIONS, skip_permissions, &user.skip_permissions);
         for rule in env {
             match rule.value.name() {
@@ -299,6 +314,15 @@ impl PolicyEffects {
         }
     }
 
+    fn add_ssh_agent(&mut self, policy: &Policy, user: &Policy) {
+        let (setting, user_setting) = (policy.ssh_agent_setting(), user.ssh_agent_setting());
+        self.add_switch(&SSH_AGENT, &setting, &user_setting);
+        // In earlier releases `env: [SSH_AUTH_SOCK]` granted only the variable, so their approvals must not match.
+        if setting != policy.ssh_agent && !value_or_default(&user_setting) {
+            self.outside_paths.insert(AbsPath::from_root(SSH_AGENT_SOCKET));
+        }
+    }
+
     /// A secret's variable or file is hidden from the session, so declaring the secret is also a restriction.
     fn add_secret(&mut self, name: &str, rule: &SecretRule, context: &LaunchContext) -> Result<(), IoError> {
         match &rule.from {
@@ -421,6 +445,8 @@ mod tests {
             secrets: {A: {env: TOKEN}, B: {file: ~/token}}
             resources: {memory: 1k, cpu: 2, max_pids: 3, max_fds: 4}
             ssh_agent: false
+            signing: false
+            debugging: false
             dangerously_skip_permissions: false
             audit: true";
         let context = LaunchContext::example();
@@ -434,6 +460,7 @@ mod tests {
             "base: strict",
             "base: {env: none}",
             "dangerously_skip_permissions: false",
+            "debugging: false",
             "deny-rename:./z",
             "deny-write:./y",
             "deny:~/x",
@@ -444,6 +471,7 @@ mod tests {
             "resources.max_pids: 3",
             "resources.memory: 1024",
             "sandbox: bwrap",
+            "signing: false",
             "ssh_agent: false",
             "the route to a.test",
             "the secret in $TOKEN",

@@ -1,13 +1,13 @@
 //! Reads the memory, the descriptors and the state of a thread whose system call has been intercepted.
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 /// A string is read in pieces that end at multiples of this size, so that no piece crosses into an unmapped page.
 const STRING_PIECE: usize = 512;
@@ -43,8 +43,19 @@ impl CallingProcess {
 
     /// Duplicates the caller's descriptor `fd` into this process.
     pub fn duplicate_fd(self, fd: i32) -> Result<OwnedFd, Errno> {
-        let process = Pid::from_raw(self.status()?.number(b"Tgid", 10)? as i32).ok_or(Errno::SRCH)?;
-        pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, fd, PidfdGetfdFlags::empty())
+        pidfd_getfd(pidfd_open(self.process()?, PidfdFlags::empty())?, fd, PidfdGetfdFlags::empty())
+    }
+
+    /// Whether `folder`, in the broker's own `/proc`, belongs to the caller's process or to a thread that it traces.
+    /// The kernel lets a process open its own memory whatever its rights are, so the broker's process never counts.
+    pub fn is_or_traces(self, folder: impl AsFd) -> Result<bool, Errno> {
+        let (process, target) = (self.process()?, Status::read(folder, "status")?);
+        let tracer = Self { thread_id: target.number(b"TracerPid", 10)? as u32 };
+        Ok(target.process()? != getpid() && (target.process()? == process || tracer.process() == Ok(process)))
+    }
+
+    fn process(self) -> Result<Pid, Errno> {
+        self.status()?.process()
     }
 
     /// Copies `N` bytes at `pointer` in the caller's memory.
@@ -139,11 +150,7 @@ impl CallingProcess {
     }
 
     fn status(self) -> Result<Status, Errno> {
-        let path = format!("/proc/{}/status", self.thread_id);
-        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut text = Vec::with_capacity(4096);
-        rustix::io::read(file, rustix::buffer::spare_capacity(&mut text))?;
-        Ok(Status(text))
+        Status::read(CWD, &format!("/proc/{}/status", self.thread_id))
     }
 }
 
@@ -151,6 +158,17 @@ impl CallingProcess {
 struct Status(Vec<u8>);
 
 impl Status {
+    fn read(folder: impl AsFd, path: &str) -> Result<Self, Errno> {
+        let file = rustix::fs::openat(folder, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let mut text = Vec::with_capacity(4096);
+        rustix::io::read(file, rustix::buffer::spare_capacity(&mut text))?;
+        Ok(Self(text))
+    }
+
+    fn process(&self) -> Result<Pid, Errno> {
+        Pid::from_raw(self.number(b"Tgid", 10)? as i32).ok_or(Errno::SRCH)
+    }
+
     fn number(&self, key: &[u8], radix: u32) -> Result<u64, Errno> {
         let mut lines = self.0.split(|byte| *byte == b'\n');
         let value = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(b":"));

@@ -16,6 +16,14 @@ use crate::sys::linux::SeccompListener;
 use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile};
 
 const OPERATION: &str = "install the broker's seccomp filter";
+/// The calls that debuggers and sanitizers need.
+///
+/// The kernel allows them only for a dumpable process in the caller's Landlock domain and PID namespace, which excludes
+/// the first process and every other sandbox. It runs the filters after a tracer has changed a call.
+///
+/// `pidfd_getfd` is not among them, because no debugger needs it to work.
+const TRACING_CALLS: [libc::c_long; 3] =
+    [libc::SYS_ptrace, libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
 
 /// Which kinds of call the broker serves.
 #[derive(Clone, Copy)]
@@ -33,10 +41,16 @@ pub struct SandboxFilter {
 
 impl SandboxFilter {
     /// The filter for a broker that serves `calls`, on a kernel with this Landlock version.
-    pub fn compile(calls: InterceptedCalls, landlock: u32) -> Result<Self, SetupError> {
+    pub fn compile(
+        calls: InterceptedCalls,
+        landlock: u32,
+        allows_debugging: bool,
+    ) -> Result<Self, SetupError> {
         use libc::*;
-        let mut denied =
-            Vec::from([SYS_process_vm_readv, SYS_pidfd_getfd, SYS_unshare].map(|call| (call, Vec::new())));
+        let mut denied = Vec::from([SYS_pidfd_getfd, SYS_unshare].map(|call| (call, Vec::new())));
+        if !allows_debugging {
+            denied.extend(TRACING_CALLS.map(|call| (call, Vec::new())));
+        }
         let (mut unimplemented, mut ignored, mut intercepted) = (Vec::new(), Vec::new(), Vec::new());
         if calls.sockets {
             denied.extend(calls_that_bypass_the_proxy());

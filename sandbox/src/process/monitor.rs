@@ -149,6 +149,8 @@ impl Monitor {
         let mut exit_status = None;
         let has_children = loop {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                #[cfg(target_os = "linux")]
+                Ok(Some((pid, status))) if release_if_traced(pid, status) => {}
                 Ok(Some((pid, status))) if pid == self.command => {
                     exit_status =
                         status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
@@ -178,6 +180,15 @@ impl Monitor {
         }
         Ok(has_children)
     }
+}
+
+/// With `PTRACE_TRACEME`, a child makes this process its tracer, and would then stop for good at its next signal. Lets
+/// such a child continue untraced, and returns whether `child` was one.
+#[cfg(target_os = "linux")]
+fn release_if_traced(child: Pid, status: rustix::process::WaitStatus) -> bool {
+    let Some(signal) = status.stopping_signal() else { return false };
+    // The kernel sends SIGTRAP after `execve` only because the child is traced.
+    crate::sys::linux::release_tracee(child, if signal == libc::SIGTRAP { 0 } else { signal }).is_ok()
 }
 
 /// Serves one [`SocketRequest`].

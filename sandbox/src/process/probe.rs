@@ -157,6 +157,7 @@ fn test_launch(
         intercepted_ranges: vec![(Ipv4Addr::new(127, 77, 0, 0), 16)],
         tools: None,
         lock_patterns: Vec::new(),
+        allows_debugging: false,
     })
 }
 

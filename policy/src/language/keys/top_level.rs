@@ -65,6 +65,18 @@ const KEYS: &[Key<ParsedFile>] = &[
         |file, value, reader| reader.set(&mut file.policy.ssh_agent, value, parse_bool),
     ),
     Key::new(
+        "signing",
+        "Signs the session's commits and tags with your key, which stays hidden. By default, on if git signs them.",
+        schema::boolean,
+        |file, value, reader| reader.set(&mut file.policy.signing, value, parse_bool),
+    ),
+    Key::new(
+        "debugging",
+        "Lets the session's processes trace each other. On by default.",
+        schema::boolean,
+        |file, value, reader| reader.set(&mut file.policy.debugging, value, parse_bool),
+    ),
+    Key::new(
         "resources",
         "Limits. \"\" and 0 leave a limit at its default, and unlimited turns it off.",
         resources::schema,

@@ -1,10 +1,11 @@
 //! A whole policy: one file, one layer, or all layers merged.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
-use airlock_sandbox::{Access, Backend, PathRule, Resources, Source};
+use airlock_sandbox::{Access, Backend, Layer, PathRule, Resources, Source};
 
 use super::detach_key::DetachKey;
 use super::env_rule::EnvRule;
@@ -16,6 +17,9 @@ use super::tool::Tool;
 use super::undo::Undo;
 use crate::context::LaunchContext;
 use crate::language::syntax::error::{PolicyError, UnknownName};
+
+/// The variable that holds the path of ssh-agent's socket.
+pub const SSH_AUTH_SOCK: &str = "SSH_AUTH_SOCK";
 
 /// The built-in policy at the end of every chain of bases.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,8 +63,12 @@ pub struct Policy {
     pub secrets: BTreeMap<String, Sourced<SecretRule>>,
     /// The tools, by name.
     pub tools: BTreeMap<String, Tool>,
-    /// Whether the session can use the user's ssh-agent.
+    /// `ssh_agent`. [`Self::ssh_agent_setting`] also takes `env` into account.
     pub ssh_agent: Option<Sourced<bool>>,
+    /// Whether the daemon signs the session's commits and tags. If it is not set, git's configuration decides.
+    pub signing: Option<Sourced<bool>>,
+    /// Whether the session's processes may trace each other.
+    pub debugging: Option<Sourced<bool>>,
     /// Whether the agent gets its flag for skipping permission prompts.
     pub skip_permissions: Option<Sourced<bool>>,
     /// Whether each step of the launch is logged.
@@ -99,6 +107,8 @@ impl Policy {
             secrets,
             tools,
             ssh_agent,
+            signing,
+            debugging,
             skip_permissions,
             trace,
             shell,
@@ -120,6 +130,8 @@ impl Policy {
         self.secrets.extend(secrets);
         self.tools.extend(tools);
         override_with(&mut self.ssh_agent, ssh_agent);
+        override_with(&mut self.signing, signing);
+        override_with(&mut self.debugging, debugging);
         override_with(&mut self.skip_permissions, skip_permissions);
         override_with(&mut self.trace, trace);
         override_with(&mut self.shell, shell);
@@ -132,6 +144,25 @@ impl Policy {
         override_with(&mut self.detach_key, detach_key);
         self.is_unapproved |= is_unapproved;
         self.approved_file = approved_file.or(self.approved_file.take());
+    }
+
+    /// Whether the session's processes may trace each other.
+    pub fn allows_debugging(&self) -> bool {
+        self.debugging.as_ref().is_none_or(|debugging| debugging.value)
+    }
+
+    /// Whether the session can use the user's ssh-agent. Naming `SSH_AUTH_SOCK` in a file's `env` counts as
+    /// `ssh_agent: true`, unless that file or a stronger one sets `ssh_agent`.
+    pub fn ssh_agent_setting(&self) -> Option<Sourced<bool>> {
+        let named = self.env.iter().filter(|rule| {
+            rule.source.layer != Layer::Flag
+                && matches!(&rule.value, EnvRule::Pass(name) if name == SSH_AUTH_SOCK)
+        });
+        let implied = named.map(|rule| Sourced { value: true, source: rule.source.clone() });
+        // Of several equally strong settings, the last is returned.
+        implied
+            .chain(self.ssh_agent.clone())
+            .max_by_key(|setting| (setting.source.layer, Reverse(setting.source.depth)))
     }
 
     /// The limits, in the sandbox's form.

@@ -1,7 +1,7 @@
 //! The system calls that no sandbox may make, and the seccomp filter that denies them.
 //!
 //! This filter also applies to a broker that runs inside the sandbox. `broker::filters` denies a few more calls, which
-//! only the broker may make.
+//! only the broker may make or which depend on the policy.
 
 use std::io;
 
@@ -39,8 +39,8 @@ const ALWAYS_DENIED: &[c_long] = {
         // Administration of the machine.
         SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_reboot, SYS_swapon, SYS_swapoff,
         SYS_kexec_load, SYS_kexec_file_load, SYS_acct, SYS_clock_settime, SYS_settimeofday, SYS_syslog,
-        // Access to other processes.
-        SYS_ptrace, SYS_process_vm_writev, SYS_kcmp,
+        // Comparing the kernel objects of two processes.
+        SYS_kcmp,
         // The user's keyrings, which no namespace isolates.
         SYS_keyctl, SYS_add_key, SYS_request_key,
         // Large parts of the kernel that ordinary work does not need.

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use airlock_base::AbsPath;
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fstatfs, openat2, readlinkat, statat};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fstat, fstatfs, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::path::DecInt;
 
@@ -106,6 +106,11 @@ impl Areas {
     /// The folder and the name by which the broker can reach the file of its own descriptor `file`.
     pub fn link_to(&self, file: impl AsFd) -> (BorrowedFd<'_>, DecInt) {
         (self.own_fds.as_fd(), DecInt::new(file.as_fd().as_raw_fd()))
+    }
+
+    /// Whether `file` is in the broker's own instance of `/proc`, and so uses the broker's process ids.
+    pub fn is_in_own_proc(&self, file: impl AsFd) -> Result<bool, Errno> {
+        Ok(fstat(file)?.st_dev == fstat(&self.own_fds)?.st_dev)
     }
 
     /// The current path of `file` in the sandbox. `None` for a pipe, a socket and the like.

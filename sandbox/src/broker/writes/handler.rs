@@ -62,6 +62,8 @@ pub struct WriteHandler {
     pub(super) started: (i64, i64),
     /// The device and inode numbers of the files that are the command's standard streams.
     pub(super) streams: Vec<(u64, u64)>,
+    /// Whether the sandbox's processes may trace each other.
+    pub(super) allows_debugging: bool,
     lock_file: OwnedFd,
     umasks: Arc<Umasks>,
     /// Replaces this handler after the next grant.
@@ -77,6 +79,7 @@ impl WriteHandler {
         (start, BrokerFds { daemon, lock_file }): (BrokerStart, BrokerFds),
         namespaces: &[BorrowedFd<'_>],
         streams: &[OwnedFd],
+        allows_debugging: bool,
     ) -> Result<Self, SetupError> {
         let areas = Areas::open(&rules, writable).context("open the writable folders")?;
         let daemon = Daemon::new(daemon);
@@ -102,6 +105,7 @@ impl WriteHandler {
                 .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
                 .map(|stat| (stat.st_dev, stat.st_ino))
                 .collect(),
+            allows_debugging,
             lock_file,
             umasks: Arc::default(),
             successor: OnceLock::new(),

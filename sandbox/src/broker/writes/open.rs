@@ -48,15 +48,9 @@ impl Attempt<'_> {
             return Err(Stop::Continue);
         }
         let path = match self.locate(entry)? {
-            // A process names its threads through this file, and the kernel lets it name no others.
-            Area::Direct if entry.name() == "comm" && fstatfs(&entry.folder)?.f_type == PROC_SUPER_MAGIC => {
-                return self.open_at(
-                    &entry.folder,
-                    b"comm",
-                    args.flags,
-                    args.mode,
-                    ResolveFlags::NO_SYMLINKS,
-                );
+            Area::Direct if self.is_writable_process_file(entry)? => {
+                let OpenArgs { flags, mode, .. } = *args;
+                return self.open_at(&entry.folder, &entry.component, flags, mode, ResolveFlags::NO_SYMLINKS);
             }
             Area::Direct => return Err(Stop::Continue),
             Area::Layer(path) if !self.is_writable_in_layer(&path) => {
@@ -90,6 +84,21 @@ impl Attempt<'_> {
                 self.prepare_for_name(Place::of(&file), &path).map(|()| file)
             }
         }
+    }
+
+    /// Whether `entry` is one of the files in `/proc` that the caller may write, although Landlock denies that.
+    fn is_writable_process_file(&self, entry: &Entry) -> Result<bool, Errno> {
+        Ok(match entry.name().to_str() {
+            // A process names its threads through this file, and the kernel lets it name no others.
+            Some("comm") => fstatfs(&entry.folder)?.f_type == PROC_SUPER_MAGIC,
+            // A debugger sets breakpoints through this file.
+            Some("mem") => {
+                self.handler.allows_debugging
+                    && self.handler.areas.is_in_own_proc(&entry.folder)?
+                    && self.caller.is_or_traces(&entry.folder) == Ok(true)
+            }
+            _ => false,
+        })
     }
 
     /// Opens the file of the broker's descriptor `file` again, or creates an unnamed file in the folder `file`.

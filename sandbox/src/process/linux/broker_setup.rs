@@ -23,6 +23,7 @@ struct WriteSetup {
     rules: WriteRules,
     writable: Vec<AbsPath>,
     landlock: LandlockRules,
+    allows_debugging: bool,
 }
 
 impl BrokerSetup {
@@ -52,14 +53,16 @@ impl BrokerSetup {
             let takes_grants = launch.tools.is_some() && launch.support.backend == Backend::Namespaces;
             let allowed = if takes_grants { &[AbsPath::from_root("/")] } else { &writable[..] };
             let landlock = LandlockRules::for_broker(launch.plan.landlock, allowed)?;
-            writes = Some(WriteSetup { rules: rules.clone(), writable, landlock });
+            let allows_debugging = launch.allows_debugging;
+            writes = Some(WriteSetup { rules: rules.clone(), writable, landlock, allows_debugging });
         }
         let calls = InterceptedCalls {
             sockets: broker.sockets.is_some(),
             locks: broker.locks.is_some(),
             writes: writes.is_some(),
         };
-        Ok(Self { broker, filter: SandboxFilter::compile(calls, launch.plan.landlock)?, writes })
+        let filter = SandboxFilter::compile(calls, launch.plan.landlock, launch.allows_debugging)?;
+        Ok(Self { broker, filter, writes })
     }
 
     /// Limits this thread to the changes that the policy allows, and connects the write broker to the daemon. Returns
@@ -70,7 +73,7 @@ impl BrokerSetup {
         namespaces: &[BorrowedFd<'_>],
     ) -> Result<(Broker, SandboxFilter), SetupError> {
         let Self { mut broker, filter, writes } = self;
-        if let Some(WriteSetup { rules, writable, landlock }) = writes {
+        if let Some(WriteSetup { rules, writable, landlock, allows_debugging }) = writes {
             let missing =
                 || SetupError::new("start the write broker", "the command came without its descriptors");
             landlock.enforce(&stdio.streams)?;
@@ -80,6 +83,7 @@ impl BrokerSetup {
                 stdio.broker.take().ok_or_else(missing)?,
                 namespaces,
                 &stdio.streams,
+                allows_debugging,
             )?);
         }
         Ok((broker, filter))

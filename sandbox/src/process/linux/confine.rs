@@ -47,6 +47,8 @@ impl ConfinedInit {
             preconditions,
         )?;
         drop_capabilities().context("drop capabilities")?;
+        // A thread that changed its user to make a mount has reset this to the value of `fs.suid_dumpable`.
+        first_process::make_untraceable()?;
         filter.install()?;
         let broker = BrokerSetup::new(launch, None, &mut daemon_fds)?;
         let socket_requests = first_process::open_socket_requests(&mut daemon_fds)?;

@@ -18,6 +18,13 @@ pub fn landlock_version() -> u32 {
     u32::try_from(version).unwrap_or(0)
 }
 
+/// Stops tracing the stopped `process`, which then gets `signal` unless that is 0. Fails unless this thread traces it.
+pub fn release_tracee(process: Pid, signal: i32) -> io::Result<()> {
+    // SAFETY: this request reads and writes no memory.
+    let result = unsafe { libc::ptrace(libc::PTRACE_DETACH, process.as_raw_pid(), 0usize, signal as usize) };
+    check_errno(result).map(drop)
+}
+
 impl SingleThread {
     /// Forks into new namespaces. Returns the child's id and a pidfd in the parent, and `None` in the child.
     pub(crate) fn fork_into(&self, namespaces: UnshareFlags) -> io::Result<Option<(Pid, OwnedFd)>> {

@@ -146,7 +146,9 @@ fn add_rules(policy: &mut Policy, layer: Layer, access: Access, paths: impl Into
 /// Keeps a policy's hosts, limits and restrictions on files. Drops its secrets, tools, variables, local ports and the
 /// rules that grant access to files.
 fn keep_only_restrictions(policy: Policy) -> Policy {
-    let Policy { fs, network, limits, audit, skip_permissions, is_unapproved, approved_file, .. } = policy;
+    let Policy {
+        fs, network, limits, audit, debugging, skip_permissions, is_unapproved, approved_file, ..
+    } = policy;
     let Network { domains, pinned, ports, mode, without_agent_domains, upstream_proxy, extra_ca, .. } =
         network;
     let restrict = |rule: PathRule| match rule.access {
@@ -167,6 +169,7 @@ fn keep_only_restrictions(policy: Policy) -> Policy {
         },
         limits,
         audit,
+        debugging,
         skip_permissions,
         is_unapproved,
         approved_file,
