@@ -239,7 +239,13 @@ impl Scanner<'_> {
             && value.ends_with(b".json")
             && value.iter().all(|byte| is_word_byte(*byte) || *byte == b'/');
         let is_path = is_key_file || [&b"/"[..], b"~/", b"./"].iter().any(|start| value.starts_with(start));
+        // In git's `user.signingKey`, `key::` introduces a public key.
+        let is_public_key = name == "key"
+            && [&b":ssh-"[..], b":ecdsa-", b":sk-ssh-", b":sk-ecdsa-"]
+                .iter()
+                .any(|start| value.starts_with(start));
         let is_harmless = value.is_empty()
+            || is_public_key
             || HARMLESS_VALUES.iter().any(|harmless| value.eq_ignore_ascii_case(harmless.as_bytes()))
             || (is_path && !looks_random(value))
             || (!is_literal && (is_reference(value) || (self.is_script() && is_shell_variable(value))));

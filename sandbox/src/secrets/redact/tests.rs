@@ -159,6 +159,11 @@ fn removes_the_secret_and_nothing_else() {
 fn leaves_ordinary_settings_alone() {
     for (name, text) in [
         (".bashrc", "export PATH=\"$HOME/bin:$PATH\" KEYTIMEOUT=1 SSH_AUTH_SOCK=/run/a TOKEN=$(cat ~/t)"),
+        (".gitconfig", "signingkey = key::ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB2c4Xk9 me@host"),
+        (
+            ".gitconfig",
+            "signingKey = 3AA5C34371567BD2\nsigningkey = ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB2c4Xk9",
+        ),
         (".zshrc", "local key=\"$1\"; [[ $token == x ]]; PASSWORD_STORE_DIR=x; GH_TOKEN=\"$OTHER\""),
         (
             ".bashrc",
