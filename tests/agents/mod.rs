@@ -3,6 +3,7 @@
 
 mod api_keys;
 mod credentials;
+mod image_paste;
 mod login;
 mod profiles;
 mod real_agents;

@@ -233,6 +233,16 @@ pub enum Event {
     SecretRefresh { secret: String },
     #[strum_discriminants(strum(serialize = "secret.stale"))]
     SecretStale { secret: String, error: String },
+    #[strum_discriminants(strum(serialize = "sign.allow"))]
+    SignAllow { kind: &'static str, target: String, title: String, key: String },
+    #[strum_discriminants(strum(serialize = "sign.deny"))]
+    SignDeny {
+        reason: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    #[strum_discriminants(strum(serialize = "session.paste"))]
+    SessionPaste { format: &'static str, bytes: usize },
     #[strum_discriminants(strum(serialize = "login.open"))]
     LoginOpen { host: String, port: u16 },
     #[strum_discriminants(strum(serialize = "access.reload"))]
@@ -302,7 +312,9 @@ impl Event {
             Self::SessionStart { .. } => EventClass::SessionStart,
             Self::SessionRevoke { .. } => EventClass::SessionRevoke,
             Self::SessionEnd(_) => EventClass::SessionEnd,
-            Self::NetDeny { .. } | Self::NetAsk { .. } | Self::ExecDeny { .. } => EventClass::Refusal,
+            Self::NetDeny { .. } | Self::NetAsk { .. } | Self::ExecDeny { .. } | Self::SignDeny { .. } => {
+                EventClass::Refusal
+            }
             Self::McpCall { .. } => EventClass::McpCall,
             Self::RelayRefuse { .. } => EventClass::RelayRefusal,
             _ => EventClass::Other,

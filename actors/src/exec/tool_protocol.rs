@@ -28,6 +28,8 @@ pub enum ToolRequest {
     Explain(ExplainQuery),
     /// Ask the operator for access, for this reason. The response is [`ToolReply::Ended`].
     Access(Grant, String),
+    /// Use the user's signing key. The response is [`ToolReply::Signing`].
+    Signing(SigningCall),
 }
 
 /// What a session wants explained.
@@ -53,6 +55,51 @@ pub struct Explanation {
     pub lines: Vec<String>,
     /// A JSON object.
     pub json: String,
+}
+
+/// What a session may do with the user's signing key.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SigningCall {
+    /// Sign a commit or a tag.
+    Sign {
+        /// The key that git has asked for. The daemon only compares it with the user's key.
+        key: SigningKey,
+        /// The commit or the tag.
+        #[serde(with = "serde_bytes")]
+        object: Vec<u8>,
+    },
+    /// Get the public half of the user's OpenPGP key.
+    PublicKey,
+}
+
+/// A key, as git names it to a signing program.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SigningKey {
+    /// A key id or a user id.
+    OpenPgp(String),
+    /// The path of a key file. `~` stands for the home folder, whose path can differ inside a session.
+    SshFile(String),
+    /// The text of a public key.
+    SshLiteral(String),
+}
+
+/// The response to a [`SigningCall`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SigningReply {
+    /// The object was signed.
+    Signature {
+        /// The detached signature.
+        #[serde(with = "serde_bytes")]
+        signature: Vec<u8>,
+        /// The status line with which `gpg` has confirmed the signature.
+        status: Option<String>,
+    },
+    /// A keyring, which is empty if the session cannot sign with an OpenPGP key.
+    PublicKey(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The user's key may not sign this, for the given reason.
+    Refused(String),
+    /// The user's key could not be used, for the given reason.
+    Failed(String),
 }
 
 /// What a session may do with its own journal.
@@ -111,6 +158,8 @@ pub enum ToolReply {
     Explanation(Explanation),
     /// Checkpoints of the session.
     Checkpoints(Vec<ListedCheckpoint>),
+    /// The response to [`ToolRequest::Signing`].
+    Signing(SigningReply),
     /// The tool runs. The message carries the pipes for the tool's input, its redacted output and, unless that is
     /// merged, its redacted error output.
     Started,

@@ -96,6 +96,10 @@ pub enum Note {
     MoreConnectionsRefused,
     /// The mode `observe` permitted connections that no rule allows.
     ConnectionsObserved,
+    /// Why a commit or a tag got no signature.
+    NotSigned(String),
+    /// Why the paste key gave the agent no image.
+    NotPasted(String),
     AgentState(StateNote),
     Layer(LayerNote),
     EndNotRecorded(io::Error),
@@ -221,6 +225,8 @@ impl fmt::Display for Note {
                 "the session reached hosts that no rule allows, as it was only observed; `airlock learn` \
                  lists them",
             ),
+            Self::NotSigned(cause) => write!(out, "a commit or a tag was not signed with your key: {cause}"),
+            Self::NotPasted(cause) => write!(out, "no image was pasted: {cause}"),
             Self::AgentState(note) => note.fmt(out),
             Self::Layer(note) => note.fmt(out),
             Self::EndNotRecorded(error) => write!(out, "the end of the session is not recorded yet: {error}"),

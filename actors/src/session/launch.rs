@@ -9,7 +9,8 @@ use std::time::Duration;
 use airlock_base::{AbsPath, Context};
 use airlock_journal::store::Retention;
 use airlock_policy::spec::{
-    BROWSER_PROGRAM, IsolationSpec, ResumeSpec, SecretSpec, SessionLifetime, SessionSpec, StateSpec, ToolSpec,
+    BROWSER_PROGRAM, IsolationSpec, ResumeSpec, SIGNING_PROGRAM, SecretSpec, SessionLifetime, SessionSpec,
+    StateSpec, ToolSpec,
 };
 use airlock_proxy::LiveRules;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
@@ -25,7 +26,8 @@ use super::info::PublishedSession;
 use super::message::SessionMessage;
 use super::policy::{LivePolicy, RequestServer};
 use super::report::Reporter;
-use super::terminal::{self, Attachment, RecordingFiles, TerminalOptions};
+use super::signing::Signer;
+use super::terminal::{self, Attachment, ImageFolder, ImagePaste, RecordingFiles, TerminalOptions};
 use super::tools::{ToolDispatcher, ToolResolver, ToolSocket};
 use crate::async_io::unblock;
 use crate::audit::{Event, SessionId, describe_write_error};
@@ -84,6 +86,12 @@ impl SessionLaunch {
         let state_folders = if backend == Backend::None { Vec::new() } else { spec.agent_state };
         let lock_patterns = state_folders.iter().flat_map(|folder| folder.locks.0.clone()).collect();
         let (agent_state, login) = steps.start_agent_state(state_folders, &mut agent.fs).await?;
+        let takes_images = spec.is_agent && stdio.iter().any(rustix::termios::isatty);
+        let image_folder = if takes_images {
+            Some(ImageFolder::start(node, published.id(), &services.state_dir, &mut agent.fs).await?)
+        } else {
+            None
+        };
 
         // Plan the sandbox, and refuse to run with a gap that is not accepted.
         let owner = BrokerOwner { session: published.id().clone(), workspace: workspace.clone(), tool: None };
@@ -124,7 +132,13 @@ impl SessionLaunch {
         let (login, browser) =
             agent_state::connect_login(login, spec.browser, resolver.agent_view().clone(), audit, &notes);
         let browser_name = browser.is_some().then(|| BROWSER_PROGRAM.to_owned());
-        let tool_names = tools.keys().cloned().chain(["wt".to_owned()]).chain(browser_name).collect();
+        let (agent_view, write_rules) =
+            (resolver.agent_view(), context.isolation.support.write_rules(&planned.plan));
+        let signer =
+            spec.signing.map(|spec| Signer::new(spec, context.clone(), agent_view.clone(), write_rules));
+        let paste = image_folder.map(|folder| ImagePaste::new(folder, context.clone(), agent_view.clone()));
+        let own_names = ["wt", SIGNING_PROGRAM].map(str::to_owned);
+        let tool_names = tools.keys().cloned().chain(own_names).chain(browser_name).collect();
         let params = LaunchParams {
             spec: agent,
             cwd,
@@ -158,10 +172,12 @@ impl SessionLaunch {
         }
         let warnings = warning.into_iter().chain(describe_moves(&moved_ports, &network.current())).collect();
         *published.moved_ports.lock() = moved_ports;
-        steps.start_tool_socket(tool_socket, journal.clone(), browser).await?;
+        steps.start_tool_socket(tool_socket, journal.clone(), browser, signer).await?;
         let terminal = match terminal {
             Some(master) => {
-                steps.start_terminal(master, spec.lifetime, spec.is_recorded, spec.resume, journal).await?
+                steps
+                    .start_terminal(master, spec.lifetime, spec.is_recorded, spec.resume, journal, paste)
+                    .await?
             }
             None => None,
         };
@@ -267,10 +283,12 @@ impl LaunchSteps<'_> {
         socket: Option<OwnedFd>,
         journal: Arc<SessionJournal>,
         browser: Option<Arc<LoginBrowser>>,
+        signer: Option<Arc<Signer>>,
     ) -> Result<(), Reason> {
         let socket = socket.ok_or_else(|| Reason::refused("the sandbox did not send its tool socket"))?;
-        let build =
-            |node: &Arc<Node>| ToolSocket::new(node, socket, self.session.clone(), Some(journal), browser);
+        let build = |node: &Arc<Node>| {
+            ToolSocket::new(node, socket, self.session.clone(), Some(journal), browser, signer)
+        };
         supervision::start(self.session.node(), "", build).await.map(drop).map_err(Reason::refused)
     }
 
@@ -282,6 +300,7 @@ impl LaunchSteps<'_> {
         is_recorded: bool,
         resume: Option<ResumeSpec>,
         journal: Arc<SessionJournal>,
+        paste: Option<ImagePaste>,
     ) -> Result<Option<(Attachment, OwnedFd)>, Reason> {
         let attach_launcher = lifetime != SessionLifetime::Detached;
         let master_copy =
@@ -294,6 +313,7 @@ impl LaunchSteps<'_> {
             recording,
             resume,
             journal: Some(journal),
+            paste,
         };
         let (terminal, attachment) = terminal::start(self.session.node(), master, options)
             .await

@@ -16,12 +16,14 @@ mod agent_state;
 mod cgroup;
 mod error;
 mod handle;
+mod host_program;
 mod info;
 mod launch;
 mod message;
 mod policy;
 mod policy_changes;
 mod report;
+mod signing;
 pub mod terminal;
 mod tools;
 

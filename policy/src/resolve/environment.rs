@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use super::agent_key::placeholder;
 use super::egress::proxy_variables_with_password;
-use super::git_env::add_git_variables;
+use super::git_env::{add_git_variables, add_signing_variables};
 use super::pnpm_env;
 use super::resolved_policy::ResolvedPolicy;
 use crate::builtin::environment::{apply_rules, base_rules, for_tools};
@@ -38,6 +38,7 @@ impl ResolvedPolicy<'_> {
         env.extend(self.placeholders());
         env.extend(self.browser_env());
         add_git_variables(self, &mut env);
+        add_signing_variables(self, &mut env);
         if self.has_layer() {
             for (variable, folder) in pnpm_env::store_variables(self.context) {
                 env.entry(variable.into()).or_insert_with(|| folder.as_os_str().to_owned());

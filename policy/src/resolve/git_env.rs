@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use airlock_sandbox::launch::BIN_FOLDER;
+
 use super::resolved_policy::ResolvedPolicy;
 use crate::git::{GitConfig, user_config_files};
-use crate::language::BuiltInBase;
+use crate::language::{BuiltInBase, value_or_default};
+use crate::spec::SIGNING_PROGRAM;
 
 /// The variable that `git -c` sets. `GIT_CONFIG_KEY_0` is not used, because agents remove variables with `KEY` in
 /// their names.
@@ -16,10 +19,26 @@ pub fn add_git_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsStr
     if resolved.repository.as_ref().is_some_and(|repository| repository.root != resolved.context.workspace) {
         env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert_with(|| "1".into());
     }
-    if resolved.base() != BuiltInBase::Strict {
+    // Git cannot commit without a name and an email address.
+    add_parameters(env, hidden_settings(resolved, &["user.name", "user.email"]));
+}
+
+/// Makes git sign through the daemon.
+pub fn add_signing_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsString, OsString>) {
+    if !resolved.has_signing_program() {
         return;
     }
-    let mut parameters = identity_parameters(resolved);
+    let mut keys = vec!["gpg.format", "user.signingkey"];
+    if value_or_default(&resolved.policy.signing) {
+        keys.extend(["commit.gpgsign", "tag.gpgsign"]);
+    }
+    let mut parameters = hidden_settings(resolved, &keys);
+    let program = format!("{BIN_FOLDER}/{SIGNING_PROGRAM}");
+    parameters.extend(["gpg.program", "gpg.ssh.program"].map(|key| parameter(key, &program)));
+    add_parameters(env, parameters);
+}
+
+fn add_parameters(env: &mut BTreeMap<OsString, OsString>, mut parameters: Vec<OsString>) {
     // An existing value comes last, so that it takes precedence.
     parameters.extend(env.remove(OsStr::new(CONFIG_PARAMETERS)));
     if !parameters.is_empty() {
@@ -27,8 +46,11 @@ pub fn add_git_variables(resolved: &ResolvedPolicy<'_>, env: &mut BTreeMap<OsStr
     }
 }
 
-/// `strict` hides the user's configuration, and git cannot commit without a name and an email address.
-fn identity_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
+/// The user's values for `keys`, if `strict` hides the user's configuration and the repository does not set them.
+fn hidden_settings(resolved: &ResolvedPolicy<'_>, keys: &[&str]) -> Vec<OsString> {
+    if resolved.base() != BuiltInBase::Strict {
+        return Vec::new();
+    }
     let user_configs: Vec<GitConfig> =
         user_config_files(resolved.context).iter().map(|path| GitConfig::read(path)).collect();
     let user_value = |key| user_configs.iter().flat_map(|config| config.values(key)).next_back();
@@ -37,7 +59,7 @@ fn identity_parameters(resolved: &ResolvedPolicy<'_>) -> Vec<OsString> {
         |key| repository_config.as_ref().is_some_and(|config| config.values(key).next().is_some());
 
     let mut parameters = Vec::new();
-    for key in ["user.name", "user.email"] {
+    for &key in keys {
         if !repository_sets(key)
             && let Some(value) = user_value(key)
         {

@@ -18,6 +18,7 @@ mod pnpm_env;
 mod resolved_policy;
 mod secret_search;
 mod session;
+mod signing;
 mod url_routes;
 
 pub use self::egress::{EGRESS_VARIABLES, own_egress};

@@ -12,8 +12,8 @@ use super::resolved_policy::ResolvedPolicy;
 use crate::context::{LaunchContext, LauncherProcess};
 use crate::language::{PolicyError, SecretRule, SecretSource, Sourced, Tool, value_or_default};
 use crate::spec::{
-    IsolationSpec, ResumeSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec, SourceSpec, ToolSpec,
-    GIT_SSH_TOOL,
+    GIT_SSH_TOOL, IsolationSpec, ResumeSpec, SandboxSpec, SecretSpec, SessionLifetime, SessionSpec,
+    SourceSpec, ToolSpec,
 };
 use crate::{Error, accepted_gaps};
 
@@ -55,6 +55,7 @@ impl ResolvedPolicy<'_> {
             secrets,
             agent_state,
             browser: self.browser_spec(),
+            signing: self.signing_spec(),
             trace: value_or_default(&self.policy.trace),
             lifetime: SessionLifetime::EndsWithLauncher,
             is_recorded: value_or_default(&self.policy.audit),

@@ -11,7 +11,9 @@ use airlock_sandbox::launch::Inherited;
 use airlock_sandbox::{FsPolicy, PathRule, Requirements};
 use serde::{Deserialize, Serialize};
 
-use super::{ArgumentRules, BrowserSpec, IsolationSpec, ResumeSpec, SecretSpec, SessionName, StateSpec};
+use super::{
+    ArgumentRules, BrowserSpec, IsolationSpec, ResumeSpec, SecretSpec, SessionName, SigningSpec, StateSpec,
+};
 use crate::held_scan::HeldScan;
 
 /// The path, in a tool's sandbox, of the folder that persists from one call to the next.
@@ -83,6 +85,8 @@ pub struct SessionSpec {
     pub agent_state: Vec<StateSpec>,
     /// How to open the agent's login page on the host, if that is possible.
     pub browser: Option<BrowserSpec>,
+    /// How to sign the session's commits and tags. `None` if its git runs the signing programs directly.
+    pub signing: Option<SigningSpec>,
     /// Whether each step of the launch is logged.
     pub trace: bool,
     /// Whether the session ends with its launcher.

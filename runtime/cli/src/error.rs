@@ -132,6 +132,12 @@ pub enum Error {
     #[error("unexpected reply on this session's tool socket; start a new session")]
     UnexpectedToolReply,
 
+    // Signing
+    #[error("cannot sign with your key: {0}")]
+    NotSigned(String),
+    #[error("cannot get your public key: {0}")]
+    NoPublicKey(String),
+
     // The daemon
     #[error("no daemon is running; `airlock run` or `airlock daemon start` starts one")]
     NoDaemon,

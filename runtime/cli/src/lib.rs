@@ -4,6 +4,7 @@
 //! - `commands/` has the arguments and the handler of each command, in one folder per group of that overview.
 //! - `launcher/`, `explain/`, `init/`, `doctor/` and `tool_client.rs` implement the larger commands.
 //! - `git_ssh/` is the tool through which git in a session reaches SSH remotes.
+//! - `signing_client.rs` is the program that a session's git runs to sign and to verify.
 //!
 //! To add a command, write its arguments and handler under `commands/`. Then list the command in `definition.rs`,
 //! `dispatch.rs` and `overview.rs` of `command_line/`.
@@ -23,6 +24,7 @@ mod git_ssh;
 mod init;
 mod launcher;
 mod signals;
+mod signing_client;
 mod stream_copy;
 mod subprocess;
 mod tool_client;
@@ -66,7 +68,9 @@ fn run_program(roost_handler: Option<RoostHandler>) -> ExitCode {
     }
     let args: Vec<OsString> = std::env::args_os().collect();
     let program_name = args.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
-    let status = if tool_client::is_tool_name(program_name) {
+    let status = if program_name == airlock_policy::spec::SIGNING_PROGRAM {
+        StatusConvention::Standard.report(signing_client::run(&args[1..]))
+    } else if tool_client::is_tool_name(program_name) {
         StatusConvention::Wrapper.report(tool_client::exec(program_name, &args[1..]))
     } else if let Some(result) = subprocess::run_if_requested(&args, roost_handler) {
         StatusConvention::Standard.report(result)

@@ -11,8 +11,8 @@ use std::thread::{self, JoinHandle};
 
 use airlock_actors::Outcome;
 use airlock_actors::tool_protocol::{
-    Call, ExplainQuery, Explanation, ForwardSignal, JournalCall, MAX_REQUEST, ToolInfo, ToolReply,
-    ToolRequest,
+    Call, ExplainQuery, Explanation, ForwardSignal, JournalCall, MAX_REQUEST, SigningCall, SigningReply,
+    ToolInfo, ToolReply, ToolRequest,
 };
 use airlock_base::output::print_notice;
 use airlock_base::{AbsPath, Context, IoError, framing};
@@ -111,8 +111,20 @@ pub fn checkpoints(call: JournalCall) -> Result<Vec<ListedCheckpoint>, Error> {
     }
 }
 
+pub fn call_signer(call: SigningCall) -> Result<SigningReply, Error> {
+    match call_once(&ToolRequest::Signing(call))? {
+        (ToolReply::Signing(reply), _) => Ok(reply),
+        _ => Err(Error::UnexpectedToolReply),
+    }
+}
+
 fn call_journal(call: JournalCall) -> Result<framing::Received<ToolReply>, Error> {
-    match framing::receive(send_request(&ToolRequest::Journal(call))?).map_err(Error::ToolSocketClosed)? {
+    call_once(&ToolRequest::Journal(call))
+}
+
+/// Sends a request that has one reply.
+fn call_once(request: &ToolRequest) -> Result<framing::Received<ToolReply>, Error> {
+    match framing::receive(send_request(request)?).map_err(Error::ToolSocketClosed)? {
         (ToolReply::Ended(outcome), _) => {
             Err(airlock_control::Error::Refused(outcome.notes.join("; ")).into())
         }

@@ -22,6 +22,7 @@ use super::filter::{OutputFilter, Piece};
 use super::handle::{FinalText, PublishedTerminal, TerminalHandle, TerminalInfo};
 use super::input::input_queue;
 use super::message::TerminalMessage;
+use super::paste::ImagePaste;
 use super::pty::Pty;
 use super::recording::{Recorder, RecordingFiles};
 use super::screen::{Screen, Size};
@@ -52,6 +53,8 @@ pub(crate) struct TerminalOptions {
     pub resume: Option<ResumeSpec>,
     /// The journal that gets a checkpoint before each prompt.
     pub journal: Option<Arc<SessionJournal>>,
+    /// Present if the program is an agent, to which the user can paste images.
+    pub paste: Option<ImagePaste>,
 }
 
 /// Starts the actor for the pty `master`. Also returns the launcher's attachment, if `options` asks for one.
@@ -98,8 +101,9 @@ pub(crate) async fn start(
     let published = terminal.published.subscribe();
     let actor = supervision::start(session, "", |_| Ok(terminal)).await?;
 
+    let paste = options.paste.map(|paste| (paste, actor.clone()));
     let (reader, writer) =
-        (report_readiness(pty.clone(), actor.clone()), input_writer.run(pty, options.journal));
+        (report_readiness(pty.clone(), actor.clone()), input_writer.run(pty, options.journal, paste));
     actor.node().spawn(until_hang_up(hang_up.clone(), reader));
     actor.node().spawn(until_hang_up(hang_up, writer));
     let attachment =
@@ -488,6 +492,7 @@ impl Worker for Terminal {
             TerminalMessage::Text { with_history, reply } => _ = reply.send(self.screen.text(with_history)),
             TerminalMessage::WaitForText(text, reply) => self.wait_for_text(text, reply),
             TerminalMessage::LastOutputTime(reply) => _ = reply.send(self.last_output),
+            TerminalMessage::HasBracketedPaste(reply) => _ = reply.send(self.screen.has_bracketed_paste()),
             TerminalMessage::IsCanonical(reply) => _ = reply.send(self.is_canonical()),
         }
         self.read_unless_backlogged(this);

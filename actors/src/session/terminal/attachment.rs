@@ -1,6 +1,7 @@
 //! A client's connection to a session's terminal.
 
 use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, mpsc};
@@ -11,6 +12,7 @@ use super::clients::{AttachMode, ClientId, ClientLink, DetachReason, Output, Own
 use super::filter::InputFilter;
 use super::input::{Input, InputSender};
 use super::message::TerminalMessage;
+use super::paste::{Desktop, is_paste_key};
 use super::screen::Size;
 use crate::supervision::Address;
 
@@ -29,6 +31,7 @@ pub struct Attachment {
     mode: AttachMode,
     input: InputSender,
     input_filter: Box<parking_lot::Mutex<InputFilter>>,
+    desktop: OnceLock<Arc<Desktop>>,
     removed: CancellationToken,
     /// The lock lets a client read output and send input at once, through shared references.
     receiver: Mutex<OutputReceiver>,
@@ -50,7 +53,16 @@ impl Attachment {
     ) -> Self {
         let receiver = OutputReceiver { channel: output, has_requested_frame: false, end: None };
         let input_filter = Box::new(parking_lot::Mutex::new(InputFilter::new(last_keypress)));
-        Self { terminal, id, mode, input, input_filter, removed, receiver: Mutex::new(receiver) }
+        Self {
+            terminal,
+            id,
+            mode,
+            input,
+            input_filter,
+            desktop: OnceLock::new(),
+            removed,
+            receiver: Mutex::new(receiver),
+        }
     }
 
     /// Waits for the next output. This method is cancel safe.
@@ -104,9 +116,16 @@ impl Attachment {
         let Some(Some(room)) = self.removed.run_until_cancelled(self.input.reserve(length)).await else {
             return keys.len();
         };
-        let bytes = self.input_filter.lock().push(&keys[..length], Instant::now());
-        room.send(Input { bytes, sender_gone: self.removed.clone(), written: None });
+        let mut filter = self.input_filter.lock();
+        let paste_from = self.desktop.get().filter(|_| filter.expects_key() && is_paste_key(keys)).cloned();
+        let bytes = filter.push(&keys[..length], Instant::now());
+        room.send(Input { bytes, sender_gone: self.removed.clone(), written: None, paste_from });
         length
+    }
+
+    /// Lets this client's paste key read an image from the clipboard of `desktop`.
+    pub fn set_desktop(&self, desktop: Desktop) {
+        self.desktop.get_or_init(|| Arc::new(desktop));
     }
 
     /// Reports a new size of the client's terminal. Only the controller's size reaches the program.

@@ -148,7 +148,7 @@ impl TerminalHandle {
         let (written, completion) = oneshot::channel();
         let sender_gone = CancellationToken::new();
         let _cancel_on_drop = sender_gone.clone().drop_guard();
-        let input = Input { bytes: bytes.to_vec(), sender_gone, written: Some(written) };
+        let input = Input { bytes: bytes.to_vec(), sender_gone, written: Some(written), paste_from: None };
         self.input.send(input).await;
         completion.await.map_err(|_| TerminalError::Closed)
     }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::message::TerminalMessage;
+use super::paste::{Desktop, ImagePaste};
 use super::prompts::PromptDetector;
 use super::pty::Pty;
 use crate::sandbox::journal::SessionJournal;
+use crate::supervision::Address;
 
 /// How many bytes may wait for the pty. The limit is not on chunks, so a burst of single keys never has to wait.
 const CAPACITY: u32 = 32 << 10;
@@ -20,6 +23,8 @@ pub struct Input {
     pub sender_gone: CancellationToken,
     /// Is notified when all bytes are written. If the receiver is dropped before the write starts, nothing is written.
     pub written: Option<oneshot::Sender<()>>,
+    /// Set if the bytes are a press of the paste key by a controller on this desktop.
+    pub paste_from: Option<Arc<Desktop>>,
 }
 
 /// The sending end of the queue.
@@ -74,13 +79,24 @@ impl Reservation<'_> {
 
 impl InputWriter {
     /// Writes each input to `pty` in order, until every sender is dropped. `journal` gets a checkpoint before each
-    /// prompt.
-    pub async fn run(mut self, pty: Pty, journal: Option<Arc<SessionJournal>>) -> io::Result<()> {
+    /// prompt. With `paste`, the paste key is replaced if the clipboard holds an image.
+    pub async fn run(
+        mut self,
+        pty: Pty,
+        journal: Option<Arc<SessionJournal>>,
+        mut paste: Option<(ImagePaste, Address<TerminalMessage>)>,
+    ) -> io::Result<()> {
         // After part of a departed client's input is dropped, the rest of it is dropped too, so that the program never
         // gets input with a gap in it. All of that input is already in the queue.
         let mut is_dropping = false;
         let mut prompts = PromptDetector::default();
-        while let Some((input, _permit)) = self.0.recv().await {
+        while let Some((mut input, _permit)) = self.0.recv().await {
+            if let (Some(desktop), Some((paste, terminal))) = (&input.paste_from, &mut paste)
+                && terminal.ask(TerminalMessage::HasBracketedPaste).await.unwrap_or(false)
+                && let Some(pasted) = paste.paste(desktop).await
+            {
+                input.bytes = pasted;
+            }
             if !(is_dropping && input.sender_gone.is_cancelled()) {
                 if let Some(journal) = journal.as_ref().filter(|_| prompts.sends_prompt(&input.bytes)) {
                     journal.clone().add_prompt_checkpoint().await;
@@ -100,7 +116,7 @@ impl InputWriter {
 }
 
 /// Returns false if the sender left while the pty was full, so that only part of the input was written.
-async fn write(pty: &Pty, Input { bytes, sender_gone, written }: Input) -> io::Result<bool> {
+async fn write(pty: &Pty, Input { bytes, sender_gone, written, .. }: Input) -> io::Result<bool> {
     if written.as_ref().is_some_and(oneshot::Sender::is_closed) {
         return Ok(true);
     }

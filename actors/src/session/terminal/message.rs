@@ -41,6 +41,8 @@ pub enum TerminalMessage {
     /// The actor replies when the text appears. It drops the reply if the terminal closes first.
     WaitForText(String, oneshot::Sender<()>),
     LastOutputTime(oneshot::Sender<Instant>),
+    /// Asks whether the program has turned on bracketed paste.
+    HasBracketedPaste(oneshot::Sender<bool>),
     /// Asks whether the program reads whole lines rather than single keys.
     IsCanonical(oneshot::Sender<Result<bool, TerminalError>>),
 }

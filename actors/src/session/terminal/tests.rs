@@ -49,6 +49,7 @@ impl Fixture {
             recording: None,
             resume: None,
             journal: None,
+            paste: None,
         };
         let (fixture, launcher) = Self::start(options).await;
         (fixture, launcher.unwrap())
@@ -61,6 +62,7 @@ impl Fixture {
             recording,
             resume: None,
             journal: None,
+            paste: None,
         })
         .await
         .0

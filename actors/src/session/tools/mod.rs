@@ -9,4 +9,4 @@ mod state;
 pub use self::dispatcher::{ToolDispatcher, describe_tools};
 pub use self::resolver::ToolResolver;
 pub use self::socket::{ToolSocket, ToolSocketRequest};
-pub use self::state::remove_leftover_tool_state;
+pub use self::state::{TOOL_STATE_FOLDER, ToolState, remove_leftover_tool_state};

@@ -18,6 +18,7 @@ use crate::exec::tool_protocol::{
 use crate::outcome::Outcome;
 use crate::sandbox::journal::SessionJournal;
 use crate::session::agent_state::LoginBrowser;
+use crate::session::signing::Signer;
 use crate::supervision::{ActorError, Address, Node, Role, Worker, status};
 
 /// The most clients whose request is being read or is in the session's mailbox. Further clients wait in the kernel's
@@ -50,6 +51,7 @@ impl ToolSocket {
         session: Address<M>,
         journal: Option<Arc<SessionJournal>>,
         browser: Option<Arc<LoginBrowser>>,
+        signer: Option<Arc<Signer>>,
     ) -> Result<Self, ActorError> {
         let (listener, owner) = (channel::listener(socket)?, node.clone());
         let pending = Arc::new(Semaphore::new(MAX_PENDING));
@@ -60,9 +62,10 @@ impl ToolSocket {
                 let client =
                     Channel::new(channel::accept(&listener).await?, FrameReader::untrusted(MAX_REQUEST));
                 let (session, journal, browser) = (session.clone(), journal.clone(), browser.clone());
+                let signer = signer.clone();
                 owner.spawn(async move {
                     // A client that stalls or disconnects must not fail the actor.
-                    serve(client, &session, journal.as_ref().as_ref(), browser).await.ok();
+                    serve(client, &session, journal.as_ref().as_ref(), browser, signer).await.ok();
                     drop(slot);
                     Ok(())
                 });
@@ -79,6 +82,7 @@ async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
     session: &Address<M>,
     journal: Option<&JournalCalls>,
     browser: Option<Arc<LoginBrowser>>,
+    signer: Option<Arc<Signer>>,
 ) -> std::io::Result<()> {
     let mut fd = None;
     let reply = match timeout(CLIENT_TIMEOUT, client.receiver.receive()).await? {
@@ -103,6 +107,14 @@ async fn serve<M: From<ToolSocketRequest> + Send + 'static>(
             let reply;
             (reply, fd) = journal.ok_or(std::io::ErrorKind::Unsupported)?.serve(call).await;
             reply
+        }
+        Ok((ToolRequest::Signing(call), _)) => {
+            let signer = signer.ok_or(std::io::ErrorKind::Unsupported)?;
+            tokio::select! {
+                reply = signer.serve(call) => ToolReply::Signing(reply),
+                // A prompt for a passphrase must not outlive the git that has caused it.
+                disconnected = client.receiver.receive::<()>() => return disconnected.map(drop),
+            }
         }
         Err(error) => {
             ToolReply::Ended(Outcome::with_note(status::REFUSED, format!("the request was refused: {error}")))
@@ -151,7 +163,8 @@ mod tests {
         let connect = |count| Vec::from_iter((0..count).map(|_| UnixStream::connect(&path).unwrap()));
         let (_silent, clients) = (connect(MAX_PENDING), connect(3 * MAX_PENDING));
         clients.iter().for_each(|client| framing::send(client, &ToolRequest::List, &[]).unwrap());
-        let build = |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone(), None, None);
+        let build =
+            |node: &Arc<Node>| ToolSocket::new(node, listener.into(), session.clone(), None, None, None);
         supervision::start(session.node(), "", build).await.unwrap();
         for _ in 0..2 {
             for _ in 0..10 {

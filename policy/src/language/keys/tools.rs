@@ -132,7 +132,7 @@ fn read_tool_name(key: &Node) -> Result<&str, PolicyError> {
         && !PROGRAM_NAMES.contains(&name);
     if !is_valid {
         return Err(key.error(format_args!(
-            "{name:?} is not a valid tool name; use letters, digits and ._-+, and neither airlock nor wt"
+            "{name:?} is not a valid tool name; use letters, digits and ._-+, and not airlock, airlock-sign or wt"
         )));
     }
     Ok(name)

@@ -8,10 +8,10 @@ use airlock_sandbox::{PathRule, Source};
 
 use super::network::Network;
 use super::sourced::Sourced;
-use crate::spec::{ArgumentRules, TOOL_STATE};
+use crate::spec::{ArgumentRules, SIGNING_PROGRAM, TOOL_STATE};
 
 /// The names of Airlock's own executable. Under any other name it calls the tool with that name.
-pub const PROGRAM_NAMES: [&str; 2] = ["airlock", "wt"];
+pub const PROGRAM_NAMES: [&str; 3] = ["airlock", "wt", SIGNING_PROGRAM];
 
 /// One entry of `tools`.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,11 +1,11 @@
 //! The launcher's event loop. It makes a session look like an ordinary job to the user's shell: it forwards signals,
 //! takes part in job control, relays the terminal and returns the exit status.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use airlock_actors::terminal::DetachReason;
+use airlock_actors::terminal::{Desktop, DetachReason};
 use airlock_actors::{Outcome, SessionId};
 use airlock_base::Context;
 use airlock_base::output::{print, print_notice};
@@ -272,6 +272,10 @@ impl EventLoop {
         };
         let (terminal, daemon_end) = relay.context("take over the terminal")?;
         let detach_key = if terminal.is_in_pipeline() { DetachKey(None) } else { self.detach_key };
+        // Input from a pipe or a file is no keypress.
+        if let Some(desktop) = Desktop::of_this_process().filter(|_| io::stdin().is_terminal()) {
+            self.daemon.send(&ClientMessage::Desktop(desktop), &[])?;
+        }
         self.terminal = Some(terminal);
         self.send_window_size()?;
         let message = ClientMessage::TerminalFd { detach_key, is_interactive: is_interactive() };

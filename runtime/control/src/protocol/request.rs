@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use airlock_actors::terminal::{AttachMode, Condition, Size};
+use airlock_actors::terminal::{AttachMode, Condition, Desktop, Size};
 use airlock_base::AbsPath;
 use airlock_journal::timeline::CheckpointName;
 use airlock_policy::language::DetachKey;
@@ -143,6 +143,8 @@ pub enum ClientMessage {
         /// Whether the keys come from a terminal, and the output goes to one.
         is_interactive: bool,
     },
+    /// The desktop whose clipboard the client's paste key reads. It is sent before [`Self::TerminalFd`].
+    Desktop(Desktop),
     /// Detaches the client, and leaves the session running.
     Detach,
     /// One Noise message of a remote channel.

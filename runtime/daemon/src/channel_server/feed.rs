@@ -71,8 +71,9 @@ fn is_shown(kind: EventKind) -> bool {
         | SessionRequest | SessionGrant | SessionDecline | SessionRestart
         | SessionReload | SessionEnd | NetAllow | NetObserve | NetRequest | NetInbound | NetAsk | NetDeny
         | ExecStart | ExecEnd | ExecDeny | SecretRefresh | SecretStale | PathProtect | WriteDeny | WriteHold
-        | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse | LoginOpen => true,
+        | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse | LoginOpen
+        | SignAllow | SignDeny => true,
         DaemonStart | ActorRestart | SessionAttach | SessionDetach | SessionSend | SetupStep | AccessReload
-        | AccessError | RelayRefuse | McpCall | AuditRecover => false,
+        | AccessError | RelayRefuse | McpCall | AuditRecover | SessionPaste => false,
     }
 }

@@ -310,6 +310,7 @@ async fn handle_notification(
     match (notification, attachment) {
         (ClientMessage::Signal(number), _) => session.signal(number).await,
         (ClientMessage::Resize(size), Some(attachment)) => attachment.resize(size).await?,
+        (ClientMessage::Desktop(desktop), Some(attachment)) => attachment.set_desktop(desktop),
         (ClientMessage::Detach, Some(attachment)) => attachment.detach().await,
         // The client sent the notification before it could know that the terminal had closed.
         _ => {}

@@ -72,11 +72,18 @@ pub struct InputFilter {
     previous: u8,
     /// When the last input arrived, if it was only an ESC.
     lone_escape: Option<Instant>,
+    /// Whether the input is between the two marks of a bracketed paste.
+    is_in_paste: bool,
 }
 
 impl InputFilter {
     pub fn new(last_keypress: LastKeypress) -> Self {
         Self { last_keypress, ..Self::default() }
+    }
+
+    /// Whether the next byte would be neither part of a reply nor pasted text.
+    pub fn expects_key(&self) -> bool {
+        (self.state == State::Text || self.lone_escape.is_some()) && !self.is_in_paste
     }
 
     /// Takes the input that has arrived at `now`, and returns what the program gets. No byte is ever delayed.
@@ -123,6 +130,9 @@ impl InputFilter {
             (State::Csi, b'M') if self.head == b"[" => self.state = State::Mouse { remaining: 3 },
             (State::Csi, _) => {
                 self.state = State::Text;
+                if byte == b'~' && matches!(&self.head[..], b"[200" | b"[201") {
+                    self.is_in_paste = self.head == b"[200";
+                }
                 return is_keypress(str::from_utf8(&self.head[1..]).unwrap_or_default(), byte);
             }
             (State::Escape, _) => return self.start_sequence(byte),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use alacritty_terminal::Term;
 use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::Line;
-use alacritty_terminal::term::Config;
 use alacritty_terminal::term::cell::Flags;
+use alacritty_terminal::term::{Config, TermMode};
 use alacritty_terminal::vte::ansi::{Processor, Timeout};
 use serde::{Deserialize, Serialize};
 
@@ -88,6 +88,10 @@ impl Screen {
         );
         let emulator = Emulator { term, settings: Settings::default(), print_budget: 0, printed: None };
         Self { emulator, parser: None, responses, size }
+    }
+
+    pub fn has_bracketed_paste(&self) -> bool {
+        self.emulator.term.mode().contains(TermMode::BRACKETED_PASTE)
     }
 
     /// Processes filtered output, and returns the responses that a terminal would send to the program.

@@ -39,6 +39,7 @@ impl LineKind {
             | EventKind::NetRequest
             | EventKind::NetInbound
             | EventKind::ExecStart
+            | EventKind::SignAllow
             | EventKind::SecretRefresh => Self::Allowed,
             EventKind::NetAsk | EventKind::SessionRequest => Self::AwaitingDecision,
             EventKind::NetObserve
@@ -48,6 +49,7 @@ impl LineKind {
             | EventKind::AuditRecover => Self::Warning,
             EventKind::NetDeny
             | EventKind::ExecDeny
+            | EventKind::SignDeny
             | EventKind::WriteDeny
             | EventKind::SecretStale
             | EventKind::SessionRevoke
