@@ -99,6 +99,11 @@ impl SessionHandle {
         self.ask(SessionMessage::ReloadState).await
     }
 
+    /// The paths and the ports that an operator has granted.
+    pub fn granted(&self) -> Vec<Grant> {
+        self.published.granted.lock().clone()
+    }
+
     /// What the session may access now.
     pub async fn policy_snapshot(&self) -> Result<PolicySnapshot, SessionError> {
         self.ask(SessionMessage::PolicySnapshot).await

@@ -9,9 +9,9 @@ use airlock_base::Context;
 use airlock_proxy::{HostPattern, ServiceKind};
 use airlock_sandbox::{Access, Layer, PathRule, Source};
 
-use super::environment::SSH_AUTH_SOCK;
 use super::resolved_policy::ResolvedPolicy;
 use crate::Error;
+use crate::language::SSH_AUTH_SOCK;
 use crate::language::{Network, Scheme, Sourced, Tool, UrlRoute};
 use crate::spec::{ArgumentRules, GIT_SSH_ARGUMENT, GIT_SSH_TOOL, GitSshSpec};
 

@@ -83,6 +83,11 @@ fn review_project(
     Ok(status)
 }
 
+/// Whether the current commit lacks the workspace's approved policy. Fails if that policy was deleted instead.
+pub fn is_approved_but_absent(context: &LaunchContext) -> Result<bool, Error> {
+    Ok(check_no_policy_was_deleted(context)?.is_some())
+}
+
 /// Fails if an approved policy that has restrictions has been deleted, or if the removal of any policy is held.
 /// Deleting the policy would be the simplest way for a session to drop its restrictions.
 ///

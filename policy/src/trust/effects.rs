@@ -284,7 +284,7 @@ impl PolicyEffects {
             grants.push(format!("trust the root certificates in {path}"));
         }
         // A route is also a restriction, because it can replace a more permissive route of the user's.
-        for host in network.routes.keys() {
+        for host in network.routes.keys().chain(network.url_routes.keys()) {
             self.restrict(format!("the route to {host}"));
         }
         Ok(grants)

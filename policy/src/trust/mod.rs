@@ -9,6 +9,6 @@ mod prompt;
 mod review;
 mod store;
 
-pub use self::check::{TrustStatus, check, require, revoke};
+pub use self::check::{TrustStatus, check, is_approved_but_absent, require, revoke};
 pub use self::prompt::{ask, has_terminal, prompt, show};
 pub use self::review::Review;

@@ -157,6 +157,11 @@ impl GrantPlanner {
             return Ok(None);
         }
 
+        // Within one layer the stricter rule would win, but a grant is the later decision.
+        let is_replaced = |old: &PathRule| {
+            old.source.layer == grant.source.layer && old.pattern.is_none() && old.path == grant.path
+        };
+        self.policy.rules.retain(|old| !is_replaced(old));
         self.policy.rules.push(grant.clone());
         self.policy.rules.extend_from_slice(restrictions);
         let mut plan = Plan::with_mount_at(&self.policy, &self.cwd, host, &path)?;

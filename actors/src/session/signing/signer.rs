@@ -8,7 +8,7 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
 use airlock_policy::language::SSH_AUTH_SOCK;
 use airlock_policy::spec::SigningSpec;
-use airlock_sandbox::{EntryKind, Verdict, View, WriteRules};
+use airlock_sandbox::{EntryKind, Verdict, WriteRules};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
@@ -22,6 +22,7 @@ use crate::audit::{Event, describe_write_error};
 use crate::exec::ExecContext;
 use crate::exec::tool_protocol::{SigningCall, SigningKey, SigningReply};
 use crate::outcome::Note;
+use crate::secrets::AgentView;
 use crate::secrets::trusted_program::is_agent_writable;
 use crate::session::host_program;
 
@@ -30,7 +31,7 @@ const MAX_CONFIG_BYTES: usize = 4 << 20;
 pub struct Signer {
     spec: SigningSpec,
     context: Arc<ExecContext>,
-    agent_view: Arc<View>,
+    agent_view: AgentView,
     /// The repository's configuration files in which the write broker holds every change that concerns signing.
     held_configs: Vec<AbsPath>,
     /// Locked during each call.
@@ -41,7 +42,7 @@ impl Signer {
     pub fn new(
         spec: SigningSpec,
         context: Arc<ExecContext>,
-        agent_view: Arc<View>,
+        agent_view: AgentView,
         write_rules: Option<&WriteRules>,
     ) -> Arc<Self> {
         let is_held = |file: &AbsPath| {
@@ -157,7 +158,7 @@ impl Signer {
     fn trusted_config(&self, settings: &[Setting]) -> Result<SigningConfig<'_>, SigningError> {
         SigningConfig::new(&self.spec, settings, |file| {
             let is_held = self.held_configs.contains(file) && !file.is_symlink();
-            !is_held && is_agent_writable(file, &self.agent_view)
+            !is_held && is_agent_writable(file, &self.agent_view.load())
         })
     }
 
@@ -181,8 +182,8 @@ impl Signer {
         };
         if let Some(path) = key_location {
             let target = resolve(&path)?.target;
-            if is_agent_writable(&path, &self.agent_view)
-                || self.agent_view.writable().any(|other| other.is_beneath(&target))
+            if is_agent_writable(&path, &self.agent_view.load())
+                || self.agent_view.load().writable().any(|other| other.is_beneath(&target))
             {
                 return Err(Refusal::WritableFile(path).into());
             }
@@ -191,7 +192,7 @@ impl Signer {
         let mut command = self.find(&name)?;
         // With `ssh_agent`, a rule makes the socket writable, but the session still cannot replace it.
         let is_fixed = |socket: &AbsPath| {
-            socket.parent().is_some_and(|folder| !is_agent_writable(&folder, &self.agent_view))
+            socket.parent().is_some_and(|folder| !is_agent_writable(&folder, &self.agent_view.load()))
         };
         if let Some(socket) = self.path_variable(SSH_AUTH_SOCK).filter(is_fixed) {
             command.env(SSH_AUTH_SOCK, socket.as_os_str());
@@ -201,7 +202,7 @@ impl Signer {
 
     /// This call blocks.
     fn find(&self, name: &OsStr) -> Result<Command, SigningError> {
-        host_program::find(name, &self.spec.env, &self.agent_view)
+        host_program::find(name, &self.spec.env, &self.agent_view.load())
             .map_err(|error| SigningError::Untrusted(name.to_owned(), error))?
             .ok_or_else(|| SigningError::NotInstalled(name.to_owned()))
     }

@@ -85,11 +85,20 @@ impl PolicyFlags {
             Some(text) => text.replace('*', "\\*").replace('?', "\\?").into(),
             None => path.as_os_str().to_owned(),
         };
+        fn add_once<T: PartialEq>(values: &mut Vec<T>, value: T) {
+            values.retain(|old| *old != value);
+            values.push(value);
+        }
         match *grant {
-            Grant::Host(ref host) => self.allow_domain.push(host.clone()),
-            Grant::Read(ref path) => self.allow_read.push(literal(path)),
-            Grant::Write(ref path) => self.allow_write.push(literal(path)),
-            Grant::LocalPort(port) => self.local_port.push(port),
+            Grant::Host(ref host) => add_once(&mut self.allow_domain, host.clone()),
+            // Of two flags for one path, the stricter wins.
+            Grant::Read(ref path) if self.allow_write.contains(&literal(path)) => {}
+            Grant::Read(ref path) => add_once(&mut self.allow_read, literal(path)),
+            Grant::Write(ref path) => {
+                self.allow_read.retain(|old| *old != literal(path));
+                add_once(&mut self.allow_write, literal(path));
+            }
+            Grant::LocalPort(port) => add_once(&mut self.local_port, port),
             Grant::Publish { host_port, sandbox_port } => {
                 self.publish.retain(|old| old.host_port != host_port);
                 self.publish.push(PublishedPort { host_port, sandbox_port });

@@ -33,8 +33,10 @@ pub fn offer_policy(
     if !is_wanted {
         return Ok(false);
     }
-    // A new policy must not take the place of an approved one that has been deleted.
-    trust::check(&mut layers.clone(), context, profiles)?;
+    // A new policy must not take the place of an approved one that has been deleted, or that this commit lacks.
+    if trust::is_approved_but_absent(context)? {
+        return Ok(false);
+    }
     let draft = match Draft::new(context, &[]) {
         Ok(draft) => draft,
         Err(error) => {

@@ -25,6 +25,8 @@ pub enum RequestError {
     Admission(#[from] AdmissionError),
     #[error("a member's session keeps the policy that it started with; `airlock session allow` opens a host")]
     MemberSessionReload,
+    #[error(transparent)]
+    ReloadState(#[from] airlock_base::IoError),
     #[error("it is allowed for this session, but not saved: {0}")]
     GrantNotSaved(airlock_policy::Error),
     #[error("the arguments are not JSON: {0}")]

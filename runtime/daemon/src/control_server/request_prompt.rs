@@ -13,7 +13,7 @@ use std::time::Duration;
 use airlock_actors::terminal::{Attachment, OwnText, Size};
 use airlock_actors::{AccessRequest, GrantEffect, RequestList, SessionHandle, unblock};
 use airlock_policy::language::Keystroke;
-use airlock_policy::reload::{NEEDS_RESTART, ReloadState};
+use airlock_policy::reload::NEEDS_RESTART;
 use airlock_policy::spec::Grant;
 use airlock_proxy::{Attendance, HostPattern};
 use tokio::sync::watch;
@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep_until};
 use super::detach_key::{CTRL_C, InputEvent, next_event};
 use super::error::RequestError;
 use super::request_panel::{Choice, Panel, choices, notice};
-use super::session_requests::encoded_reload_state;
+use super::session_requests::reload_state_of;
 
 /// How long the notice covers a row of the program's after the latest request.
 const NOTICE_TIME: Duration = Duration::from_secs(60);
@@ -271,9 +271,9 @@ async fn apply(session: &SessionHandle, grant: Grant, choice: Choice) -> Result<
         (Choice::Deny, _) => session.deny(grant).await?,
         (Choice::Once, Grant::Host(HostPattern::Exact(host))) => session.allow_once(host).await?,
         (Choice::Always, _) => {
-            let state = encoded_reload_state(session).await?;
             let effect = session.allow(grant.clone()).await?;
-            let save = move || ReloadState::decode(&state)?.save_grant(&grant);
+            let state = reload_state_of(session).await?;
+            let save = move || state.save_grant(&grant);
             return unblock(save).await.map(|_| effect).map_err(RequestError::GrantNotSaved);
         }
         _ => return Ok(session.allow(grant).await?),

@@ -6,6 +6,8 @@ use airlock_actors::{Channel, Daemon, SessionError, SessionHandle};
 use airlock_control::protocol::{Reply, Selection, SessionRequest};
 use airlock_control::session_match;
 use airlock_journal::log::{Checkpoint, CheckpointSource};
+use airlock_policy::reload::ReloadState;
+use airlock_policy::spec::Grant;
 use futures_util::future::join_all;
 
 use super::error::RequestError;
@@ -94,13 +96,20 @@ pub async fn revoke(
 /// Returns what `session reload` needs in order to read a session's policy again.
 pub async fn reload_state(daemon: &Daemon, selector: &str) -> Result<Reply, RequestError> {
     let session = find_live(daemon, selector).await?;
-    Ok(Reply::ReloadState(session.info().id, encoded_reload_state(&session).await?))
+    Ok(Reply::ReloadState(session.info().id, reload_state_of(&session).await?.encode()?))
 }
 
-pub async fn encoded_reload_state(session: &SessionHandle) -> Result<Vec<u8>, RequestError> {
+/// The state has a flag for each folder that was granted for writing, so that its reader trusts no file there.
+pub async fn reload_state_of(session: &SessionHandle) -> Result<ReloadState, RequestError> {
     // Reading the policy again would give a member the host user's policy, with its secrets and tools.
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
         return Err(RequestError::MemberSessionReload);
     }
-    Ok(session.reload_state().await?)
+    let mut state = ReloadState::decode(&session.reload_state().await?)?;
+    session
+        .granted()
+        .iter()
+        .filter(|grant| matches!(grant, Grant::Write(_)))
+        .for_each(|grant| state.flags.add(grant));
+    Ok(state)
 }

@@ -123,6 +123,7 @@ impl WriteHandler {
             daemon: self.daemon.clone(),
             journal: self.journal.clone(),
             started: self.started,
+            allows_debugging: self.allows_debugging,
             streams: self.streams.clone(),
             lock_file: self.lock_file.try_clone()?,
             umasks: self.umasks.clone(),

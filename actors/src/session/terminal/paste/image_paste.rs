@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::AbsPath;
-use airlock_sandbox::View;
 use tokio::time::timeout;
 
 use super::clipboard::{ClipboardError, Desktop};
@@ -13,6 +12,7 @@ use super::folder::ImageFolder;
 use crate::audit::{Event, describe_write_error};
 use crate::exec::ExecContext;
 use crate::outcome::Note;
+use crate::secrets::AgentView;
 
 /// How long the clipboard's owner may take. The keys that the user types meanwhile wait.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct ImagePaste {
     folder: ImageFolder,
     context: Arc<ExecContext>,
-    agent_view: Arc<View>,
+    agent_view: AgentView,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +36,7 @@ enum PasteError {
 }
 
 impl ImagePaste {
-    pub(crate) fn new(folder: ImageFolder, context: Arc<ExecContext>, agent_view: Arc<View>) -> Self {
+    pub(crate) fn new(folder: ImageFolder, context: Arc<ExecContext>, agent_view: AgentView) -> Self {
         Self { folder, context, agent_view }
     }
 
@@ -53,7 +53,8 @@ impl ImagePaste {
     }
 
     async fn store_image(&mut self, desktop: &Arc<Desktop>) -> Result<Option<AbsPath>, PasteError> {
-        let read = timeout(READ_TIMEOUT, desktop.read_image(&self.agent_view));
+        let agent_view = self.agent_view.load_full();
+        let read = timeout(READ_TIMEOUT, desktop.read_image(&agent_view));
         let Some(image) = read.await.map_err(|_| PasteError::TimedOut)?? else { return Ok(None) };
         let event = Event::SessionPaste { format: image.format, bytes: image.bytes.len() };
         self.context.services.audit.record(event).await.map_err(PasteError::NotRecorded)?;
