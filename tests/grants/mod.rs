@@ -4,6 +4,7 @@ mod explain;
 mod panel;
 mod paths;
 mod ports;
+mod real_agents;
 mod requests;
 mod restart;
 

@@ -72,3 +72,14 @@ fn requests_are_bounded_and_specific() {
     wait_for_requests(&world, 32);
     world.outside("airlock request a.test --reason r").exits_with(1, "session");
 }
+
+#[test]
+fn the_operator_sees_where_a_requested_path_really_leads() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir ~/clone; ln -s ../.ssh ~/clone/docs").ok();
+    let mut shell = world.shell(&[]);
+    shell.eval(
+        "for path in ../clone/docs ../clone/../.ssh; do airlock request --read $path --reason docs; done",
+    );
+    assert_eq!(wait_for_requests(&world, 1)[0]["value"], json!(world.home.join(".ssh")));
+}

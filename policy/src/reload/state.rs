@@ -30,6 +30,7 @@ pub struct ReloadState {
     /// The name of the agent's profile.
     profile: Option<String>,
     home: AbsPath,
+    state_dir: AbsPath,
     /// The folder in which the command started.
     pub cwd: AbsPath,
     workspace: AbsPath,
@@ -57,6 +58,7 @@ impl ReloadState {
             command,
             profile: resolved.profile.as_ref().map(|profile| profile.name.clone()),
             home: context.unresolved_home.clone(),
+            state_dir: context.state.path.clone(),
             cwd: context.cwd.clone(),
             workspace: context.workspace.clone(),
             env: variables_to_keep(resolved).into_iter().collect(),
@@ -82,7 +84,12 @@ impl ReloadState {
     /// Finds the policy files as the launcher did, and reads their current content.
     pub fn read_layers(&self) -> Result<(LaunchContext, Layers), Error> {
         let env = self.env.iter().cloned().collect();
-        let mut context = LaunchContext::new(self.home.clone(), self.cwd.clone(), env, StateDir::locate()?)?;
+        let mut context = LaunchContext::new(
+            self.home.clone(),
+            self.cwd.clone(),
+            env,
+            StateDir::at(self.state_dir.clone())?,
+        )?;
         if let Some(path) = self.flags.policy.as_ref().map(|path| self.cwd.join(path))
             && is_stream(&path)
         {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_base::paths::real_path;
 use airlock_policy::spec::Grant;
 use airlock_proxy::{Host, HostPattern, LiveRules, Refusal, Rules, Target};
 use airlock_sandbox::{View, Visibility};
@@ -10,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::live::LivePolicy;
-use crate::async_io::Channel;
+use crate::async_io::{Channel, unblock};
 use crate::audit::Event;
 use crate::exec::tool_protocol::ToolReply;
 use crate::outcome::Outcome;
@@ -18,6 +19,7 @@ use crate::sandbox::requests::{AccessRequest, Answer, MAX_PENDING, Requests};
 
 /// Agents end a command after two minutes, and must get the advice to continue before that.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(100);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REASON_CHARS: usize = 300;
 const MAX_PATH_BYTES: usize = 512;
 const NOT_GRANTED: u8 = 1;
@@ -37,6 +39,7 @@ impl RequestServer {
     pub async fn serve(&self, policy: &LivePolicy, grant: Grant, reason: String, mut client: Channel) {
         // Without a free slot, the client sees its connection close.
         let Ok(slot) = self.slots.clone().try_acquire_owned() else { return };
+        let grant = resolve_symlinks(grant).await;
         let early_outcome = self.add(policy, &grant, &reason).await;
         let (requests, network) = (self.requests.clone(), policy.network().clone());
         policy.context().session.spawn(async move {
@@ -74,13 +77,13 @@ impl RequestServer {
                 ));
             }
             Grant::Host(HostPattern::Exact(host)) if check_host(&rules, host) == Err(Refusal::Denied) => {
-                return Some(denied(grant));
+                return Some(denied());
             }
             Grant::Host(HostPattern::Exact(_)) | Grant::LocalPort(1..) => false,
             _ => return Some(not_granted("ask for one host, one path or one local port".to_owned())),
         };
         if has_access(grant, &view, &rules) {
-            return Some(Outcome::with_note(0, format!("the session is allowed {grant} already")));
+            return Some(Outcome::with_note(0, "the session has that already".to_owned()));
         }
         let reason = audit.patterns.redact(reason);
         if self.requests.add(AccessRequest { grant: grant.clone(), reason: Some(reason.clone()), is_hidden })
@@ -90,6 +93,18 @@ impl RequestServer {
         }
         None
     }
+}
+
+/// The operator must see where a path really leads. A path that cannot be looked up cannot be granted either, and the
+/// operator gets that error. The session gets neither result, because a symlink may be in a hidden folder.
+async fn resolve_symlinks(mut grant: Grant) -> Grant {
+    if let Grant::Read(path) | Grant::Write(path) = &mut grant {
+        let asked = path.clone();
+        if let Ok(Ok(target)) = timeout(LOOKUP_TIMEOUT, unblock(move || real_path(&asked))).await {
+            *path = target;
+        }
+    }
+    grant
 }
 
 /// Whether the rules give the access of `grant`. A visible path can contain hidden ones, so reading is always asked.
@@ -126,11 +141,11 @@ async fn wait_for_answer(requests: &Requests, network: &LiveRules, grant: &Grant
     tokio::select! {
         biased;
         answer = timeout(ANSWER_TIMEOUT, answered) => match answer {
-            Ok(Some(Answer::Allowed)) => Outcome::with_note(0, format!("the user has allowed {grant}")),
+            Ok(Some(Answer::Allowed)) => Outcome::with_note(0, "the user has allowed that".to_owned()),
             Ok(Some(Answer::AllowedAfterRestart)) => {
-                not_granted(format!("the user has allowed {grant}, but must run `airlock session restart` first"))
+                not_granted("the user has allowed that, but must run `airlock session restart` first".to_owned())
             }
-            Ok(Some(Answer::Denied)) => denied(grant),
+            Ok(Some(Answer::Denied)) => denied(),
             Ok(None) => not_granted(format!("{MAX_PENDING} requests have no answer yet; continue without this one")),
             Err(_) => not_granted(format!("the user has not answered yet. {advice}")),
         },
@@ -138,8 +153,8 @@ async fn wait_for_answer(requests: &Requests, network: &LiveRules, grant: &Grant
     }
 }
 
-fn denied(grant: &Grant) -> Outcome {
-    not_granted(format!("the user has denied {grant}; continue without it"))
+fn denied() -> Outcome {
+    not_granted("the user has denied that; continue without it".to_owned())
 }
 
 fn not_granted(note: String) -> Outcome {

@@ -26,7 +26,9 @@ pub enum RequestError {
     #[error("a member's session keeps the policy that it started with; `airlock session allow` opens a host")]
     MemberSessionReload,
     #[error(transparent)]
-    ReloadState(#[from] airlock_base::IoError),
+    Io(#[from] airlock_base::IoError),
+    #[error("that path has become a symlink since the session asked for it; deny the request")]
+    PathChanged,
     #[error("it is allowed for this session, but not saved: {0}")]
     GrantNotSaved(airlock_policy::Error),
     #[error("the arguments are not JSON: {0}")]

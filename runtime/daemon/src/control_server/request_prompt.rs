@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use airlock_actors::terminal::{Attachment, OwnText, Size};
 use airlock_actors::{AccessRequest, GrantEffect, RequestList, SessionHandle, unblock};
+use airlock_base::paths::real_path;
 use airlock_policy::language::Keystroke;
 use airlock_policy::reload::NEEDS_RESTART;
 use airlock_policy::spec::Grant;
@@ -147,6 +148,7 @@ impl<'a> RequestPrompt<'a> {
     }
 
     fn show_next(&mut self) {
+        self.last_bell = None;
         let first_key = self.panel.take().map(|panel| panel.first_key).unwrap_or_default();
         self.open(first_key);
     }
@@ -267,6 +269,12 @@ impl<'a> RequestPrompt<'a> {
 }
 
 async fn apply(session: &SessionHandle, grant: Grant, choice: Choice) -> Result<GrantEffect, RequestError> {
+    if let (Grant::Read(shown) | Grant::Write(shown), false) = (&grant, choice == Choice::Deny) {
+        let path = shown.clone();
+        if unblock(move || real_path(&path)).await? != *shown {
+            return Err(RequestError::PathChanged);
+        }
+    }
     match (choice, &grant) {
         (Choice::Deny, _) => session.deny(grant).await?,
         (Choice::Once, Grant::Host(HostPattern::Exact(host))) => session.allow_once(host).await?,

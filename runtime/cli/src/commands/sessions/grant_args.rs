@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use airlock_base::AbsPath;
-use airlock_base::paths::current_dir;
+use airlock_base::paths::{current_dir, real_path};
 use airlock_policy::language::{parse_domain, parse_port};
 use airlock_policy::spec::Grant;
 use clap::Args;
@@ -36,10 +36,16 @@ impl GrantArgs {
     }
 }
 
-/// Resolves `~` and a relative path.
+/// Resolves `~`, a relative path and `..`.
 pub fn absolute(path: &OsStr) -> Result<AbsPath, Error> {
     let in_home = std::path::Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
-    Ok(current_dir()?.join(in_home.map_or_else(|| path.into(), |(relative, home)| home.join(relative))))
+    let path =
+        current_dir()?.join(in_home.map_or_else(|| path.into(), |(relative, home)| home.join(relative)));
+    let mut resolved = AbsPath::from_root("/");
+    for name in path.iter().skip(1) {
+        resolved = if name == ".." { real_path(&resolved.join(name))? } else { resolved.join(name) };
+    }
+    Ok(resolved)
 }
 
 /// Interprets `[SESSION] HOST`, or `[SESSION]` if an option has given the grant.
