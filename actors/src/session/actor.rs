@@ -123,7 +123,8 @@ impl Worker for Session {
                 _ = reply.send(explain(policy, &query))
             }
             SessionMessage::Tools(ToolSocketRequest::Access(grant, reason, client, reply)) => {
-                _ = reply.send(requests.serve(policy, grant, reason, client).await)
+                requests.serve(policy, grant, reason, client).await;
+                reply.send(()).ok();
             }
             SessionMessage::OpenPort(grant, reply) => _ = reply.send(policy.open_port(&grant).await),
             SessionMessage::WidenView(view, grant, reply) => {

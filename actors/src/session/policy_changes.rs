@@ -61,7 +61,7 @@ impl SessionHandle {
         }
         self.published.requests.settle(answer, |requested| covers(&grant, requested));
         let mut granted = self.published.granted.lock();
-        if !matches!(grant, Grant::Host(_)) && !granted.iter().any(|earlier| *earlier == grant) {
+        if !matches!(grant, Grant::Host(_)) && !granted.contains(&grant) {
             granted.push(grant);
         }
         Ok(effect)
