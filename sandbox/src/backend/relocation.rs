@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use airlock_base::AbsPath;
@@ -86,7 +86,7 @@ impl Relocation {
             needs_mirror.then(|| HomeMirror { home: plan.home.clone(), mirror: scratch.join("home") });
         let relocation = Self { folders, home_mirror };
         for (path, folder) in relocation.folders.iter().filter(|(path, _)| !is_tmp(path)) {
-            plan.mounts.get(path).map_or(Ok(()), |mount| relocation.link_stubs(path, folder, mount))?;
+            plan.mounts.get(path).map_or(Ok(()), |mount| relocation.link_stubs(plan, path, folder, mount))?;
         }
         if let Some(HomeMirror { home, mirror }) = &relocation.home_mirror {
             let redirects = copies.into_iter().chain(relocation.redirects(plan)).collect();
@@ -134,12 +134,24 @@ impl Relocation {
         }
     }
 
-    /// Creates a symlink in `folder`, which replaces `path`, for each entry that would be mounted or linked there.
-    fn link_stubs(&self, path: &AbsPath, folder: &AbsPath, mount: &Mount) -> io::Result<()> {
+    /// Creates a symlink in `folder`, which replaces `path`, for each entry that would be mounted or linked there. A
+    /// stand-in's generated files are written instead.
+    fn link_stubs(&self, plan: &Plan, path: &AbsPath, folder: &AbsPath, mount: &Mount) -> io::Result<()> {
         for (stub_path, stub) in &mount.stubs {
             let link = folder.join(stub_path.relative_to(path));
             if let Some(parent) = link.parent() {
                 fs::create_dir_all(parent)?;
+            }
+            if let (MountKind::StandIn(_), Some(Mount { kind: MountKind::Text(content), .. })) =
+                (&mount.kind, plan.mounts.get(stub_path))
+            {
+                fs::File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o400)
+                    .open(link)?
+                    .write_all(content)?;
+                continue;
             }
             match stub {
                 Stub::Link(target) => symlink(absolute_target(stub_path, target), link)?,

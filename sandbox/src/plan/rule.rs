@@ -249,8 +249,8 @@ pub struct FsPolicy {
     pub toolchains: Vec<AbsPath>,
     /// Read-only files, each with a text. The sandbox sees a copy of the file with the text appended.
     pub appended_files: Vec<(AbsPath, String)>,
-    /// Files, each with the content that the sandbox sees. A file is either new in the sandbox's `/dev`, or replaces a
-    /// read-only file of the host.
+    /// Files, each with the content that the sandbox sees. A file is either in the sandbox's `/dev` or at the top of a
+    /// stand-in, or replaces a read-only file of the host.
     pub generated_files: Vec<(AbsPath, serde_bytes::ByteBuf)>,
     /// Folders that another sandbox can write. No grant follows a symlink in such a folder.
     pub untrusted: Vec<AbsPath>,

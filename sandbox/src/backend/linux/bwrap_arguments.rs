@@ -62,11 +62,17 @@ impl<'a> BwrapArguments<'a> {
         fs::create_dir(airlock_folder.real_path(BLANK_FOLDER))
             .and_then(|()| create_blank_file(&airlock_folder.real_path(BLANK_FILE)))
             .context(format_args!("fill {scratch}"))?;
-        // Bubblewrap would follow a symlink instead of mounting on it.
+        // Bubblewrap would follow a symlink instead of mounting on it. A stand-in lacks the host's symlinks.
+        let is_in_stand_in = |path: &AbsPath| {
+            let folder = path.parent().and_then(|parent| plan.mounts.get(&parent));
+            matches!(folder, Some(Mount { kind: MountKind::StandIn(_), .. }))
+        };
         let mounts: Vec<_> = plan
             .mounts
             .iter()
-            .filter(|(path, _)| !path.starts_with(AIRLOCK_FOLDER) && !path.is_symlink())
+            .filter(|(path, _)| {
+                !path.starts_with(AIRLOCK_FOLDER) && (!path.is_symlink() || is_in_stand_in(path))
+            })
             .collect();
 
         let mut arguments =

@@ -337,8 +337,10 @@ impl MountsBuilder<'_> {
     }
 
     fn add_generated_file(&mut self, path: &AbsPath, content: &[u8]) {
-        let mount_point =
-            if path.starts_with("/dev") { Some(path.clone()) } else { replaceable_file(self.view, path) };
+        let folder = path.parent().and_then(|parent| self.mounts.get(&parent)).map(|mount| &mount.kind);
+        let is_new =
+            path.starts_with("/dev") || matches!(folder, Some(MountKind::Private | MountKind::StandIn(_)));
+        let mount_point = if is_new { Some(path.clone()) } else { replaceable_file(self.view, path) };
         if let Some(mount_point) = mount_point {
             self.insert(&mount_point, MountKind::Text(content.to_vec()));
         }
@@ -377,7 +379,9 @@ impl MountsBuilder<'_> {
                 || matches!(mount.kind, MountKind::Text(_));
             stubs.push((path.clone(), if is_file { Stub::File } else { Stub::Folder }));
         }
-        for link in &self.view.links {
+        // A generated file in a stand-in takes the place of the host's symlink.
+        let is_text = |path| matches!(self.mounts.get(path), Some(Mount { kind: MountKind::Text(_), .. }));
+        for link in self.view.links.iter().filter(|link| !is_text(&link.path)) {
             stubs.push((link.path.clone(), Stub::Link(link.target.clone())));
         }
         for (path, stub) in stubs {
