@@ -81,7 +81,7 @@ fn codex_logs_in_renews_and_logs_out_with_placeholders_by_default() {
         setup.expire("ann");
         let mut sessions =
             [(); 2].map(|()| setup.agent("codex exec --skip-git-repo-check hello </dev/null").background());
-        for outcome in sessions.iter_mut().map(Background::finish) {
+        for outcome in sessions.each_mut().map(Background::finish) {
             assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
             setup.assert_quiet_and_clean(&outcome);
         }
@@ -127,6 +127,10 @@ fn gemini_logs_in_renews_and_logs_out_with_placeholders() {
         assert_eq!(outcome.ok(), ScriptedModel::FINAL_MESSAGE);
         setup.assert_quiet_and_clean(&outcome);
         assert_eq!((setup.provider.renewals(), setup.host_account()), ((1, 0), "ann".into()));
+        // The exit report was empty although Gemini asked for a host that it does not need.
+        assert!(setup.world.events("net.deny").iter().any(|record| record["host"] == "www.googleapis.com"));
+        let control = setup.inside("curl -s https://storage.googleapis.com || :");
+        control.exits_with(0, "storage.googleapis.com");
 
         let outcome = setup.agent("gemini -p '/auth logout'").run();
         assert!(!setup.world.workspace.join(setup.login_path()).exists(), "{outcome:#?}");
