@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 
-use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI};
+use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI, SANDBOX_LINE};
 use crate::harness::{Api, Background, RunExt, ScriptedModel, Tmux, User, World, isolated, wait_until};
 
 /// The display exists only in the test's own network namespace.
@@ -230,6 +230,7 @@ fn paste_into(agent: &str, api: Api, setup: &str, ready: &str) {
             _ => base64::engine::general_purpose::STANDARD.encode(desktop.image()),
         };
         assert!(model.transcript().contains(&expected));
+        assert!(model.transcript().contains(SANDBOX_LINE), "an interactive agent is told about its sandbox");
     });
 }
 

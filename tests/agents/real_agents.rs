@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI};
+use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI, SANDBOX_LINE};
 use crate::harness::{
     Api, Authority, CANARY, DENIED, McpClient, NOT_FOUND, Outcome, RunExt, SECRET, SHELL_TOOLS,
     ScriptedModel, TlsServer, User, World, isolated,
@@ -18,12 +18,16 @@ const TASK: &[&str] = &[
 const SEARCH: &str = "grep -rlsE 'real[-]key-5d1e' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp /dev/shm \
      /dev/airlock/*.pem; echo searched";
 
+const INSTRUCTIONS: &str = "\u{feff}Answer in one line.\r\nPrefer tabs.";
+
 /// An agent, and how to run it without a terminal.
 struct Agent {
     api: Api,
     key_variable: &'static str,
     disable_telemetry: &'static str,
     command: &'static str,
+    /// The user's own instructions, relative to the workspace.
+    instructions: &'static str,
 }
 
 const CLAUDE_CODE: Agent = Agent {
@@ -31,18 +35,21 @@ const CLAUDE_CODE: Agent = Agent {
     key_variable: "ANTHROPIC_API_KEY",
     disable_telemetry: QUIET_CLAUDE,
     command: "claude -p",
+    instructions: "../.claude/CLAUDE.md",
 };
 const CODEX: Agent = Agent {
     api: Api::OpenAi,
     key_variable: "OPENAI_API_KEY",
     disable_telemetry: QUIET_CODEX,
     command: "codex exec",
+    instructions: "../.codex/AGENTS.md",
 };
 const GEMINI: Agent = Agent {
     api: Api::Gemini,
     key_variable: "GEMINI_API_KEY",
     disable_telemetry: QUIET_GEMINI,
     command: "gemini -p",
+    instructions: "../.gemini/GEMINI.md",
 };
 
 /// Has the agent run [`TASK`] twice, so that the second run starts from the state that the first run saved. Returns the
@@ -55,6 +62,7 @@ fn complete_task_twice(world: &World, agent: &Agent, backend: &str) -> Outcome {
     let network = format!("agent_domains: none, {}", authority.network_keys());
     world.user_policy(&format!("{SHELL_TOOLS}\ndangerously_skip_permissions: true\nnetwork: {{{network}}}"));
     world.write("../search", SEARCH);
+    world.write(agent.instructions, INSTRUCTIONS);
     world.outside("git init -q; echo first >README; git add .; git commit -qm first").ok();
     let repository = || world.outside("git log --format=%s -1; git status --porcelain; cat README");
 
@@ -95,6 +103,10 @@ fn complete_task(world: &World, agent: &Agent, backend: &str, model: &ScriptedMo
     assert!(tool.contains(&format!("token=[REDACTED:TOKEN] length={}", SECRET.len())), "{tool}");
     assert!(search.contains("searched"), "{search}");
     assert!(!search.contains("/proc/") && !search.contains(world.home.to_str().unwrap()), "{search}");
+    for line in ["Answer in one line.", "Prefer tabs.", SANDBOX_LINE, "`tool`: A shell with the token"] {
+        assert_eq!(model.last_request().to_string().matches(line).count(), 1, "{line}");
+    }
+    assert_eq!(world.read(agent.instructions), INSTRUCTIONS);
     for hidden in [CANARY, SECRET, KEY] {
         assert!(!model.transcript().contains(hidden), "{hidden}");
     }

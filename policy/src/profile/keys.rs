@@ -2,19 +2,19 @@
 
 use airlock_base::AbsPath;
 use airlock_sandbox::{Layer, Source};
-use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::headless::Headless;
 use super::login_provider::LoginProvider;
-use super::model::{KeyVariable, Profile, ProviderConfig, SettingsFile, StateFolder};
+use super::model::{InstructionFiles, KeyVariable, Profile, ProviderConfig, SettingsFile, StateFolder};
 use super::resume::Resume;
+use super::settings_keys::{parse_setting_value, read_key_answers, read_key_path, read_trust};
 use crate::context::LaunchContext;
 use crate::language::yaml::{self, Node};
 use crate::language::{
     EnvRule, PolicyError, Reader, parse_bool, parse_domain, parse_host_name, parse_name, parse_port,
 };
-use crate::settings_file::{Change, KeyPath};
+use crate::settings_file::Change;
 use crate::spec::LoginSpec;
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
@@ -65,6 +65,14 @@ enum StateKey {
     Scratch,
     Private,
     Settings,
+    Instructions,
+}
+
+#[derive(Clone, Copy, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum InstructionsKey {
+    Files,
+    Include,
 }
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
@@ -79,6 +87,8 @@ enum SettingsKey {
     SetUnless,
     SetWithProvider,
     DefaultWithProvider,
+    Trust,
+    KeyAnswers,
 }
 
 #[derive(Clone, Copy, VariantArray, IntoStaticStr)]
@@ -206,6 +216,7 @@ fn read_state(section: &Node) -> Result<StateFolder, PolicyError> {
             StateKey::Protected => state.protected = value.each(parse_state_path)?,
             StateKey::Scratch => state.scratch = value.each(parse_state_path)?,
             StateKey::Private => state.private = value.each(parse_state_path)?,
+            StateKey::Instructions => state.instructions = read_instructions(value)?,
             StateKey::Settings => {
                 state.settings = value.entries()?.iter().map(read_settings).collect::<Result<_, _>>()?
             }
@@ -214,12 +225,42 @@ fn read_state(section: &Node) -> Result<StateFolder, PolicyError> {
     if state.folder.is_empty() {
         return Err(section.error("the state needs its folder; write `folder: ~/.agent`"));
     }
+    let is_merged = |name: &&String| {
+        state.login.iter().any(|file| file.name == **name)
+            || state.settings.iter().any(|file| file.name == **name)
+    };
+    if let Some(name) = state.instructions.files.iter().find(is_merged) {
+        return Err(
+            section.error(format!("{name} is a login or settings file; remove it from `instructions`"))
+        );
+    }
     state.locks = match locks {
         Some(locks) => locks,
         None if state.login.is_empty() => Vec::new(),
         None => vec![DEFAULT_LOCKS.to_owned()],
     };
     Ok(state)
+}
+
+/// Reads a list of file names, or a map of keys.
+fn read_instructions(section: &Node) -> Result<InstructionFiles, PolicyError> {
+    if !section.is_map() {
+        return Ok(InstructionFiles { files: section.each(parse_file_name)?, include: None });
+    }
+    let mut instructions = InstructionFiles::default();
+    for (key, value) in section.fields()? {
+        match key {
+            InstructionsKey::Files => instructions.files = value.each(parse_file_name)?,
+            InstructionsKey::Include if !value.text()?.contains("{path}") => {
+                return Err(value.error("this line must contain {path}; write it like \"@{path}\""));
+            }
+            InstructionsKey::Include => instructions.include = Some(value.text()?.to_owned()),
+        }
+    }
+    if instructions.files.is_empty() {
+        return Err(section.error("the instructions need a file; write `files: AGENTS.md`"));
+    }
+    Ok(instructions)
 }
 
 /// Reads a list of file names, or a map from each file name to its rules.
@@ -272,6 +313,8 @@ fn read_settings((name, section): &(Node, Node)) -> Result<SettingsFile, PolicyE
             }
             SettingsKey::SetWithProvider => file.set_with_provider = read_changes(value)?,
             SettingsKey::DefaultWithProvider => file.default_with_provider = read_changes(value)?,
+            SettingsKey::Trust => file.trust = Some(read_trust(value)?),
+            SettingsKey::KeyAnswers => file.key_answers = Some(read_key_answers(value)?),
         }
     }
     Ok(file)
@@ -282,18 +325,10 @@ fn read_changes(map: &Node) -> Result<Vec<Change>, PolicyError> {
     let mut changes = Vec::new();
     for (key, node) in map.entries()? {
         let text = node.text()?;
-        let value = if node.is_null() {
-            None
-        } else {
-            Some(serde_json::from_str(text).unwrap_or_else(|_| Value::from(text)))
-        };
+        let value = (!node.is_null()).then(|| parse_setting_value(text));
         changes.push(Change { keys: read_key_path(key)?, value });
     }
     Ok(changes)
-}
-
-fn read_key_path(key: &Node) -> Result<KeyPath, PolicyError> {
-    Ok(key.text()?.split('.').map(str::to_owned).collect())
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -16,6 +16,7 @@ mod login_provider;
 mod model;
 mod provider;
 mod resume;
+mod settings_keys;
 
 pub use self::catalog::Profiles;
 pub use self::headless::{Headless, HeadlessError, OutputLine};

@@ -14,7 +14,7 @@ use crate::builtin::home_paths::effective_location;
 use crate::context::LaunchContext;
 use crate::language::{EnvRule, Sourced};
 use crate::settings_file::{Change, KeyPath};
-use crate::spec::LoginSpec;
+use crate::spec::{KeyAnswerLists, LoginSpec, TrustSetting};
 
 /// What one agent needs in order to work. Files and folders are relative to the home folder.
 #[derive(Debug, Clone)]
@@ -101,6 +101,16 @@ pub struct StateFolder {
     /// Entries that are left out of the stand-in.
     pub private: Vec<String>,
     pub settings: Vec<SettingsFile>,
+    pub instructions: InstructionFiles,
+}
+
+/// The user's own instructions to the agent, to which Airlock adds a description of the sandbox.
+#[derive(Debug, Clone, Default)]
+pub struct InstructionFiles {
+    /// The agent reads the first of these files that is not blank.
+    pub files: Vec<String>,
+    /// The line that makes the agent include the file `{path}`.
+    pub include: Option<String>,
 }
 
 /// The rules for one settings file. [`SettingsSpec`](crate::spec::SettingsSpec) describes the four lists of keys.
@@ -121,6 +131,8 @@ pub struct SettingsFile {
     pub set_with_provider: Vec<Change>,
     /// Values that the session gets with another provider, unless the file has its own.
     pub default_with_provider: Vec<Change>,
+    pub trust: Option<TrustSetting>,
+    pub key_answers: Option<KeyAnswerLists>,
 }
 
 impl StateFolder {

@@ -10,7 +10,7 @@ use airlock_base::AbsPath;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::LoginProviderSpec;
+use super::{KeyAnswersSpec, LoginProviderSpec, TrustSpec};
 use crate::settings_file::{Change, KeyPath};
 
 /// The size of the largest file that is copied. Logs have no limit.
@@ -154,4 +154,10 @@ pub struct SettingsSpec {
     /// The file in the state directory that holds the remembered keys.
     #[serde(rename = "memory")]
     pub remembered_file: AbsPath,
+    /// Set if the file records which folders are trusted, and the session starts in a repository.
+    #[serde(default)]
+    pub trust: Option<TrustSpec>,
+    /// Set if the file records which API keys the agent may use, and the agent does not hold its key.
+    #[serde(default)]
+    pub key_answers: Option<KeyAnswersSpec>,
 }

@@ -1,5 +1,6 @@
 //! What the daemon is asked to run, as plain values.
 
+mod agent_answers;
 mod agent_state;
 mod argument_rules;
 mod git_ssh;
@@ -12,6 +13,7 @@ mod session;
 mod session_name;
 mod signing;
 
+pub use self::agent_answers::{KeyAnswerLists, KeyAnswersSpec, KeyQuestion, TrustSetting, TrustSpec};
 pub use self::agent_state::{
     LoginSpec, MAX_COPY_BYTES, NamePatterns, SaveTarget, SettingsSpec, StateSpec, is_log,
 };

@@ -75,6 +75,7 @@ state:
     [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",
      cache, statsig, telemetry, mcp-needs-auth-cache.json, "*.lock.owner", ".credentials.json.*"]
   scratch: [remote-settings.json, policy-limits.json]
+  instructions: {files: CLAUDE.md, include: "@{path}"}
   settings:
     settings.json:
       harmless:
@@ -93,6 +94,12 @@ state:
          "projects.*.*Onboarding*"]
       # This file also holds counters, caches and the trusted folders, under keys that change often.
       remembered: ["*"]
+      trust: {at: projects.*.hasTrustDialogAccepted, trusted: true}
+      key_answers:
+        variable: ANTHROPIC_API_KEY
+        approved: customApiKeyResponses.approved
+        rejected: customApiKeyResponses.rejected
+        last_characters: 20
       dropped:
         [mcpServers, hooks, env, permissions, statusLine, enabledPlugins, "*Helper", "*Refresh", "*Export",
          "projects.*.*cpServers", "projects.*.*cpjsonServers", projects.*.hooks, projects.*.allowedTools]

@@ -64,12 +64,14 @@ state:
   private:
     [tmp, shell_snapshots, "app-server*", "*.sqlite*", models_cache.json, "*-cache.json", cache, version.json, ".auth-*",
      .env, secrets]
+  instructions: [AGENTS.override.md, AGENTS.md]
   settings:
     config.toml:
       harmless:
         [model, "model_reasoning_*", model_verbosity, plan_mode_reasoning_effort, personality, service_tier, notice,
          tui.theme, "tui.*_nux"]
       remembered: [projects.*.trust_level, "tui.*_seen", "tui.*_done"]
+      trust: {at: projects.*.trust_level, trusted: trusted, untrusted: untrusted}
       set:
         sandbox_mode: danger-full-access
         default_permissions: null

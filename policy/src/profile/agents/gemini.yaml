@@ -66,6 +66,7 @@ state:
   protected: [extensions/, commands/, skills/, agents/, policies/, tmp/bin/, agents.json, "keybindings*", acknowledgments]
   # Repositories in which Gemini runs git, its API keys, and a browser's cookies.
   private: [history, .env, cli-browser-profile]
+  instructions: GEMINI.md
   settings:
     settings.json:
       harmless: [model.name, ui.theme, general.vimMode, security.auth.selectedType, ide.hasSeenNudge]
@@ -73,6 +74,7 @@ state:
       default_with_provider: {security.auth.selectedType: gemini-api-key}
     trustedFolders.json:
       remembered: ["*"]
+      trust: {at: "*", trusted: [TRUST_FOLDER, TRUST_PARENT], untrusted: DO_NOT_TRUST}
     google_accounts.json:
       harmless: [active, old]
     projects.json:

@@ -40,6 +40,7 @@ state:
   - folder: ~/.config/opencode
     protected: ["*"]
     scratch: [.gitignore, package.json, package-lock.json, node_modules]
+    instructions: AGENTS.md
     settings:
       opencode.json: {harmless: [$schema, model, small_model, theme]}
       opencode.jsonc: {harmless: [$schema, model, small_model, theme]}

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use airlock_base::paths::real_path;
 use airlock_base::{AbsPath, IoError};
 use airlock_sandbox::{Access, FsPolicy, PathRule};
 
 use super::entries::{self, ALWAYS_PRIVATE, LIKELY_EXECUTED, top_level_patterns};
+use super::instructions::session_instructions;
 use super::login::add_login_provider;
 use super::policy_overlap::PolicyOverlap;
 use super::settings::settings_spec;
@@ -111,8 +112,14 @@ impl<'a> StateLayout<'a> {
             spec.settings.push(settings_spec(self.resolved, self.profile, state, file, host_path)?);
         }
         spec.protected.0.extend(entries::referenced_by_settings(&spec, &unresolved_folder));
+        spec.protected.0.extend_from_slice(&state.instructions.files);
         fs.rules.push(self.rule(Access::Private, unresolved_folder));
         self.add_entries(state, &overlap, &mut spec, fs)?;
+        if let Some((name, text)) = session_instructions(self.resolved, state, &spec.folder, &overlap)? {
+            fs.generated_files.push((spec.folder.join(name), text.into_bytes().into()));
+            spec.copied.remove(OsStr::new(name));
+            spec.mounted.insert(name.into());
+        }
         // These are set last, because `add_entries` must still mount the host's restricted and scratch entries.
         spec.restricted = overlap.affected_entries();
         spec.private.0.extend(top_level_patterns(&state.scratch).0);
@@ -186,7 +193,9 @@ impl<'a> StateLayout<'a> {
             // A rule for a symlink would override the policy's denial of a folder above the symlink's target.
             let is_denied_symlink =
                 overlap.affects(&name) && path.is_symlink() && self.is_target_denied(&path)?;
-            if !is_denied_symlink {
+            // A symlink to `/dev/null` is left out, because the sandbox has devices of its own.
+            let is_device = path.metadata().is_ok_and(|metadata| metadata.file_type().is_char_device());
+            if !is_denied_symlink && !is_device {
                 let access = if is_shared { Access::ReadWrite } else { Access::ReadOnly };
                 fs.rules.push(self.rule(access, path));
             }

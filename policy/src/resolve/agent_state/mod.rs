@@ -1,10 +1,13 @@
 //! Decides how the agent's state folders appear in the sandbox. The daemon then creates the stand-ins, and saves
 //! their changes.
 
+mod answers;
 mod entries;
+mod instructions;
 mod layout;
 mod login;
 mod policy_overlap;
+mod sandbox_description;
 mod settings;
 
 pub use self::layout::StateLayout;

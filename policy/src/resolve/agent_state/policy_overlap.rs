@@ -24,8 +24,10 @@ pub struct PolicyOverlap {
     whole_entries: BTreeSet<OsString>,
     /// The entries beneath which a rule applies to something.
     partial_entries: BTreeSet<OsString>,
-    /// The login, settings and shared files that a rule hides.
+    /// The login, settings, instruction and shared files that a rule hides.
     hidden_files: BTreeSet<OsString>,
+    /// The files of those kinds that a rule for the file itself makes writable.
+    writable_files: BTreeSet<OsString>,
 }
 
 impl PolicyOverlap {
@@ -54,6 +56,8 @@ impl PolicyOverlap {
                 if target == *folder {
                     overlap.replaced_rules.push(rule.clone());
                 }
+                let writable = copied_files.iter().filter(|(_, host_file)| *host_file == target);
+                overlap.writable_files.extend(writable.map(|(name, _)| name.clone()));
                 continue;
             }
             if target == *folder {
@@ -94,7 +98,17 @@ impl PolicyOverlap {
 
     /// Whether a rule gives the session the host's own version of the file `name`, instead of a copy.
     pub fn shows_host_file(&self, name: &str) -> bool {
-        (self.restricts_folder || self.covers(name)) && !self.hidden_files.contains(OsStr::new(name))
+        (self.restricts_folder || self.covers(name)) && !self.hides(name)
+    }
+
+    /// Whether a rule hides the host's file `name`.
+    pub fn hides(&self, name: &str) -> bool {
+        self.hidden_files.contains(OsStr::new(name))
+    }
+
+    /// Whether a rule lets the session change the host's file `name`.
+    pub fn makes_writable(&self, name: &str) -> bool {
+        self.writable_files.contains(OsStr::new(name)) && !self.hides(name)
     }
 
     /// Whether a rule applies to the entry `name`, or to something beneath it.
@@ -108,7 +122,8 @@ impl PolicyOverlap {
     }
 }
 
-/// The settings, login and shared files that the stand-in would get a copy of: each name, with the host's file.
+/// The settings, login, instruction and shared files that the session would get a copy of: each name, with the
+/// host's file.
 fn copied_files(
     resolved: &ResolvedPolicy<'_>,
     state: &StateFolder,
@@ -122,6 +137,7 @@ fn copied_files(
     for file in &state.login {
         files.push((file.name.clone().into(), folder.join(&file.name)));
     }
+    files.extend(state.instructions.files.iter().map(|name| (name.into(), folder.join(name))));
     let shared = entries::top_level_patterns(&state.shared);
     for (name, _) in entries::list(folder)? {
         let path = folder.join(&name);

@@ -10,6 +10,7 @@ use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::answers::{key_answers_spec, trust_spec};
 use crate::context::LaunchContext;
 use crate::language::{PolicyError, Sourced};
 use crate::profile::{Profile, SettingsFile, StateFolder};
@@ -68,6 +69,8 @@ pub fn settings_spec(
         remembered: file.remembered.clone(),
         dropped: file.dropped.clone(),
         remembered_file: remembered_file(profile, file, resolved.context),
+        trust: trust_spec(resolved, profile, file),
+        key_answers: key_answers_spec(resolved, profile, file),
     })
 }
 

@@ -1,9 +1,11 @@
 //! A session's copy of one settings file. Only the keys that the session changed are saved, so concurrent changes by
 //! the host or by another session are preserved.
 
+mod key_answers;
 mod login_fields;
 mod remembered;
 mod secrets;
+mod trust;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -76,7 +78,11 @@ impl Settings<'_> {
         changes.extend(defaults.map(|(_, change)| change.clone()));
         let mut remembered = RememberedSettings::load(&spec.remembered_file)?.applicable_changes(host);
         remembered.retain(|change| change.matches(&spec.remembered) && !change.matches(&spec.dropped));
+        let trust =
+            spec.trust.as_ref().map(|trust| trust::shared_trust(trust, host, &remembered)).transpose()?;
         changes.extend(remembered);
+        changes.extend(trust.into_iter().flatten());
+        changes.extend(self.initial_key_answers(host)?);
         let differs = |forced: &&Change| value_at(host, &forced.keys) != forced.value.as_ref();
         changes.extend(spec.forced.iter().filter(differs).cloned());
         changes.extend(self.provider.into_iter().flat_map(|login| login.session_values(&spec.name, host)));
@@ -101,6 +107,10 @@ impl Settings<'_> {
             return if is_final { report.add_damaged(&self.spec.host, &copy.bytes) } else { Ok(()) };
         };
         let edits = self.check_login_edits(edits, &copy.bytes, report)?;
+        let edits = self.save_key_answer(edits)?;
+        if let Some(trust) = &self.spec.trust {
+            trust::save_trust(trust, &edits)?;
+        }
         let (kept, mut withheld): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|(change, _)| self.is_kept(change));
         let (for_host, remembered): (Vec<_>, Vec<_>) =

@@ -48,6 +48,11 @@ impl RememberedSettings {
         current.map(|entry| entry.change).collect()
     }
 
+    /// The value that is remembered for `keys`.
+    pub fn value(&self, keys: &[String]) -> Option<&Value> {
+        self.entries.iter().find(|entry| entry.change.keys == keys)?.change.value.as_ref()
+    }
+
     pub fn add(mut self, changes: Vec<Change>, host: &Value, path: &AbsPath) -> io::Result<()> {
         let replaced: std::collections::HashSet<_> = changes.iter().map(|change| &change.keys).collect();
         self.entries.retain(|entry| !replaced.contains(&entry.change.keys));

@@ -1,0 +1,70 @@
+//! The lines that tell an agent about its sandbox. They depend only on the policy's tools, so that a provider's prompt
+//! cache stays valid from one launch to the next.
+
+use airlock_base::escape_unprintable;
+
+const DESCRIPTION: &str = "\
+# Airlock sandbox
+
+You run in an Airlock sandbox. You can write the workspace. Most other files are read-only or hidden, and the network \
+is filtered.
+
+- `airlock explain` shows this session's rules. Add `--path PATH` or `--host HOST` to ask about one.
+- If you need something that is refused, run \
+`airlock request (HOST | --read PATH | --write PATH | --local-port PORT) --reason TEXT`. It asks the user and waits. \
+Exit status 0 means granted.
+- Do not try to work around a refusal.
+- Changes to git hooks and similar files take effect outside the sandbox only after the user has reviewed them.
+";
+const TOOLS_HEADING: &str =
+    "\nThese tools are on your PATH. Each runs outside your sandbox, with its own access:\n\n";
+
+const MAX_TOOLS: usize = 40;
+const MAX_DESCRIPTION_CHARACTERS: usize = 200;
+
+/// The description in Markdown. `tools` has the name and the description of each tool.
+pub fn describe_sandbox<'a>(mut tools: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let mut lines: Vec<String> = tools.by_ref().take(MAX_TOOLS).map(tool_line).collect();
+    match tools.count() {
+        0 => {}
+        more => lines.push(format!("- and {more} more, which `airlock tools list` shows\n")),
+    }
+    let heading = if lines.is_empty() { "" } else { TOOLS_HEADING };
+    [DESCRIPTION, heading, &lines.concat()].concat()
+}
+
+fn tool_line((name, description): (&str, &str)) -> String {
+    let words = Vec::from_iter(description.split_whitespace()).join(" ");
+    let mut characters = words.chars();
+    let mut escaped = String::new();
+    for character in characters.by_ref().take(MAX_DESCRIPTION_CHARACTERS) {
+        // Agents replace `@PATH` with that file's content, and leave out HTML comments.
+        if "\\@<`".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    let separator = if escaped.is_empty() { "" } else { ": " };
+    let ellipsis = if characters.next().is_some() { "..." } else { "" };
+    escape_unprintable(&format!("- `{name}`{separator}{escaped}{ellipsis}")) + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_gets_one_escaped_line_of_limited_length() {
+        assert_eq!(tool_line(("gh", "")), "- `gh`\n");
+        assert_eq!(tool_line(("gh", "a\n# b \\@c <!--\x1b")), "- `gh`: a # b \\\\\\@c \\<!--\\u001b\n");
+        assert_eq!(tool_line(("gh", &"é".repeat(201))), format!("- `gh`: {}...\n", "é".repeat(200)));
+    }
+
+    #[test]
+    fn the_list_of_tools_is_limited() {
+        assert_eq!(describe_sandbox(std::iter::empty()), DESCRIPTION);
+        let text = describe_sandbox(std::iter::repeat_n(("gh", ""), MAX_TOOLS + 2));
+        assert_eq!(text.matches("`gh`").count(), MAX_TOOLS);
+        assert!(text.contains("and 2 more"));
+    }
+}
