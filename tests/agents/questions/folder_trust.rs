@@ -12,8 +12,8 @@ const REPOSITORIES: &str = "git init -q; mkdir sub; touch sub/file; git add .; g
     git worktree add -q ../one; git worktree add -q ../two; git clone -q . ../other
     git clone -q --bare . ../bare.git; cd ../bare.git; git worktree add -q ../three; git worktree add -q ../four";
 const GEMINI_FILE: &str = "../.gemini/trustedFolders.json";
-/// Matches a trusted folder in the file of any agent.
-const TRUST_PATTERN: &str = r#"'Accepted": *true|trust_level|TRUST_'"#;
+/// Matches a trusted folder in the file of any agent, and in Airlock's remembered settings.
+const TRUST_PATTERN: &str = r#"'Accepted"(: *|.,"value":)true|trust_level|TRUST_'"#;
 
 /// A real agent, and what its screen shows.
 struct Agent {
@@ -46,11 +46,15 @@ fn trust_in_one_worktree(agent: &Agent, worktrees: [&str; 2]) {
         press_until(&tmux, "Enter", prompt);
         end_session(&world, tmux);
 
-        // An agent can show its prompt before it asks. These keys do not answer the question.
         let tmux = start(worktrees[1]);
-        press_until(&tmux, "z", "zz");
         assert_eq!(first_shown(&tmux, &[question, prompt]), *prompt);
+        // An agent can show its prompt before it asks, so the test goes on until the model has answered.
+        press_until(&tmux, "z", "zz");
+        press_until(&tmux, "Enter", ScriptedModel::FINAL_MESSAGE);
+        assert!(!tmux.screen().contains(question) && !tmux.screen().contains("untrusted"));
         end_session(&world, tmux);
+        let answered = world.outside(&format!("grep -lE {TRUST_PATTERN} ~/.airlock/agents/*"));
+        assert_eq!(answered.ok().lines().count(), 1, "only the first session has answered the question");
 
         first_shown(&start("other"), &[question]);
         world.outside(&format!("touch {file}; grep -E {TRUST_PATTERN} {file}")).finds_nothing();
