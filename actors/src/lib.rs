@@ -39,7 +39,7 @@ pub use self::daemon::{AdmissionError, Config, ConnectionHandler, Daemon};
 pub use self::exec::tool_protocol;
 pub use self::outcome::{Outcome, Restart};
 pub use self::sandbox::journal::{Interruption, MAX_PATHS_IN_DAEMON};
-pub use self::sandbox::requests::{AccessRequest, RequestList};
+pub use self::sandbox::requests::{AccessRequest, RequestList, RequestRisk};
 pub use self::services::spawner::HELPER_ARGUMENT;
 pub use self::session::{
     Admission, GrantEffect, PolicySnapshot, Principal, PublishedInfo, RequestInfo, SessionError,

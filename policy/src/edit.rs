@@ -26,15 +26,14 @@ const DOMAINS: List = List::Network("domains");
 
 /// The line of `fs` that makes `folder` writable.
 pub fn write_rule(folder: &AbsPath, home: &AbsPath) -> String {
-    format!("rw:{}", rule_path(folder, home))
+    format!("rw:{}", rule_path(folder, &[("~", home)]))
 }
 
-/// `path` as a rule spells it: from `~` where possible, and with its wildcard characters escaped.
-fn rule_path(path: &AbsPath, home: &AbsPath) -> String {
-    let text = if path.is_beneath(home) {
-        format!("~/{}", path.relative_to(home).display())
-    } else {
-        path.to_string()
+/// `path` as a rule spells it: from the first of `folders` that has it, and with its wildcard characters escaped.
+fn rule_path(path: &AbsPath, folders: &[(&str, &AbsPath)]) -> String {
+    let text = match folders.iter().find(|(_, folder)| path.is_beneath(folder)) {
+        Some((prefix, folder)) => format!("{prefix}/{}", path.relative_to(folder).display()),
+        None => path.to_string(),
     };
     text.replace('*', "\\*").replace('?', "\\?")
 }
@@ -53,12 +52,14 @@ pub fn with_grant(
     file_name: &str,
     bytes: &[u8],
     grant: &Grant,
+    workspace: &AbsPath,
     home: &AbsPath,
 ) -> Result<Vec<u8>, PolicyError> {
+    let folders = [(".", workspace), ("~", home)];
     let (list, value) = match grant {
         Grant::Host(_) => (DOMAINS, grant.value()),
-        Grant::Read(path) => (List::Paths, format!("ro:{}", rule_path(path, home))),
-        Grant::Write(path) => (List::Paths, write_rule(path, home)),
+        Grant::Read(path) => (List::Paths, format!("ro:{}", rule_path(path, &folders))),
+        Grant::Write(path) => (List::Paths, format!("rw:{}", rule_path(path, &folders))),
         Grant::LocalPort(_) => (List::Network("local_ports"), grant.value()),
         Grant::Publish { .. } => (List::Network("publish"), grant.value()),
     };
@@ -278,8 +279,14 @@ mod tests {
     use super::*;
 
     fn add_grant(text: &str, grant: &Grant) -> Result<String, PolicyError> {
-        with_grant("p.yaml", text.as_bytes(), grant, &AbsPath::from_root("/home/me"))
-            .map(|bytes| String::from_utf8(bytes).unwrap())
+        with_grant(
+            "p.yaml",
+            text.as_bytes(),
+            grant,
+            &AbsPath::from_root("/work"),
+            &AbsPath::from_root("/home/me"),
+        )
+        .map(|bytes| String::from_utf8(bytes).unwrap())
     }
 
     fn add(text: &str) -> Result<String, PolicyError> {

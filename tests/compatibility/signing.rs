@@ -103,7 +103,9 @@ fn naming_ssh_auth_sock_in_env_means_ssh_agent_with_the_same_approval() {
     world.inside("true").ok();
 
     // This is what an earlier release has stored for the same file.
-    world.outside(r#"sed -i '/"reaches"/,/]/{/^ *"[0-9a-f]*"$/d}' ~/.airlock/trust/*.json"#).ok();
+    let as_released = "import json, sys; approval = json.load(open(sys.argv[1])); del approval['grants']
+json.dump(approval | {'reaches': []}, open(sys.argv[1], 'w'))";
+    world.outside(&format!(r#"python3 -c "{as_released}" ~/.airlock/trust/*.json"#)).ok();
     list().exits_with(125, "use your ssh-agent");
 
     world.user_policy("env: [SSH_AUTH_SOCK]");

@@ -73,7 +73,7 @@ fn status_shows_the_running_actor_tree() {
     assert_eq!(
         outline(&status["tree"]),
         "Root(AuditSink Spawner Spares PathWatcher SecretIndexes SessionRegistry(Session(SecretStore Journal PrivateLayer WriteBroker Child Proxy \
-         OverlayGuard PathGuard ToolSocket \
+         PathGrants OverlayGuard PathGuard ToolSocket \
          Exec(Redactor Redactor Child Proxy OverlayGuard PathGuard))) \
          PasskeyGate AccessPolicy AgentRunRegistry UplinkSupervisor ControlListener)"
     );

@@ -38,6 +38,8 @@ fn explain_describes_the_running_session_and_reveals_no_hidden_file() {
         let [present, absent] = ["id_ed25519", "id_absent"]
             .map(|name| shell.eval(&format!("airlock explain --path ~/other/{name}")));
         assert_eq!(present.replace("id_ed25519", "id_absent"), absent);
+        let held = shell.eval("airlock request --write .git/hooks/pre-commit --reason x");
+        assert!(held.contains("only after a review"), "{held}");
         assert!(shell.eval("airlock explain | tail -1").contains("airlock request"));
         assert!(shell.eval("airlock explain claude").contains("leave out the agent"));
     }

@@ -183,3 +183,16 @@ fn the_panel_shows_a_reason_as_text_and_says_when_a_grant_fails() {
     tmux.key("n");
     tmux.expect("status=1");
 }
+
+#[test]
+fn the_panel_opens_the_request_that_the_notice_names_and_warns_about_a_programs_folder() {
+    let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
+    world.outside("mkdir ~/.tool").ok();
+    let tmux = start_agent(&world, "");
+    tmux.enter("airlock request --write ~/.tool --reason first &");
+    tmux.expect(&format!("{NOTICE} writing to"));
+    fetch(&tmux, "second", "a.test", &server);
+    open_panel(&tmux, "a.test");
+    tmux.key("s");
+    tmux.expect("  The session has its own copy of that folder now");
+}

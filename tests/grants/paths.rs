@@ -1,6 +1,6 @@
 //! `session allow --read` and `--write`, and the path rules that `session reload` applies.
 
-use crate::harness::{CANARY, HIDDEN, NOT_FOUND, READ_ONLY, User, World, wait_until};
+use crate::harness::{CANARY, HIDDEN, NOT_FOUND, READ_ONLY, RunExt, User, World, wait_until};
 
 /// Creates the repository `~/other`, with a `.env` file, and a folder in `~/Documents` with one too.
 fn create_folders(world: &World) {
@@ -141,6 +141,7 @@ fn a_path_that_cannot_be_granted_changes_nothing_and_the_error_says_why() {
         world.outside(&format!("airlock session allow {arguments}")).exits_with(1, cause);
     }
     world.outside("airlock session allow s a.test --read x").exits_with(2, "either a host");
+    world.outside("airlock session rename s; airlock session allow s").exits_with(2, "s is a session");
     assert!(!shell.eval("cat link/credentials ~/.aws/credentials").contains(CANARY));
     assert!(shell.eval("touch ~/other/file").contains(READ_ONLY));
     world.outside("airlock session allow --write ~/other").ok();
@@ -194,6 +195,16 @@ fn a_saved_path_is_written_from_the_home_folder_and_works_in_the_next_session() 
     assert_eq!(world.read("airlock.yaml"), "fs: [\"rw:~/other\"]\n");
     assert_eq!(shell.finish().stderr, "");
     world.inside("touch ~/other/file").ok();
+
+    world.write(".env", "TOKEN=value");
+    let _shell = world.shell(&[]);
+    world
+        .outside(
+            "mkdir src; airlock session allow --read src --save; airlock session allow --read .env --save",
+        )
+        .ok();
+    assert_eq!(world.inside("touch src/file; cat .env").ok(), "TOKEN=value");
+    assert!(world.read("airlock.yaml").contains("\"ro:./.env\""));
 }
 
 #[test]
@@ -215,4 +226,51 @@ fn refused_writes_are_reported_and_learn_gives_their_lines() {
         world.trusted_policy(&lines);
         assert_eq!(world.inside(&format!("touch ~/other/src/a; mkdir {}/b", data.display())).stderr, "");
     }
+}
+
+#[test]
+fn a_programs_folder_is_granted_without_its_secrets_even_after_a_restart() {
+    for world in World::each() {
+        world.write("../.m2/settings.xml", &format!("<password>{CANARY}</password>\n"));
+        world.write("../.gradle/gradle.properties", &format!("repoPassword={CANARY}\n"));
+        let script = "while :; do cat ~/.m2/settings.xml ~/.gradle/*.properties >seen; echo $AIRLOCK_SESSION >~/.gradle/id
+                      mv seen seen-$AIRLOCK_SESSION; sleep .2; done";
+        let mut id = world.airlock(&["run", "-d", "sh", "-c", script]).run().ok().to_owned();
+        let granted = world.outside("airlock session allow --read ~/.m2 --save");
+        assert!(granted.ok().contains("already, so nothing has changed"));
+        world.outside("airlock session allow --write ~/.gradle --save").exits_with(1, "so it is not saved");
+        assert!(!world.workspace.join("airlock.yaml").exists());
+        let seen = |id: &str| {
+            let name = format!("seen-{id}");
+            // The second round has started after every grant so far.
+            for _ in 0..2 {
+                world.outside(&format!("rm -f {name}")).ok();
+                wait_until("the session has read the files", || world.workspace.join(&name).exists());
+            }
+            world.read(&name)
+        };
+        for _ in 0..2 {
+            let text = seen(&id);
+            assert!(
+                text.contains("<password>") && text.contains("repoPassword") && !text.contains(CANARY),
+                "{text}"
+            );
+            wait_until("the host has the session's file", || world.read("../.gradle/id").contains(&id));
+            id = world.outside("airlock session restart").ok().to_owned();
+        }
+        world.outside("airlock session allow --read ~/.m2/settings.xml").ok();
+        assert!(seen(&id).contains(CANARY));
+    }
+}
+
+#[test]
+fn a_mistyped_path_does_not_stop_the_next_reload() {
+    let world = World::new(User::Unprivileged);
+    create_folders(&world);
+    let mut shell = world.shell(&[]);
+    world.trusted_policy("fs: [rw:~/ohter]");
+    world.outside("airlock session reload").exits_with(0, "does not exist");
+    world.trusted_policy("fs: [rw:~/other]");
+    assert_eq!(world.outside("airlock session reload").stderr, "");
+    assert_eq!(shell.eval("touch ~/other/file"), "");
 }

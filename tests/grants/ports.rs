@@ -81,6 +81,9 @@ fn a_published_port_in_the_policy_never_stops_a_second_session() {
         serve(&mut second, "127.0.0.1");
         let port = world.json(&["ls"])[1]["published"][0]["host_port"].clone();
         world.outside("airlock session reload second").ok();
+        world
+            .outside("airlock session allow second --publish 3000")
+            .exits_with(1, &format!("localhost:{port}"));
         assert_eq!(world.outside(&format!("curl -s localhost:{port}/file")).ok(), "inside");
         second.finish().exits_with(
             0,

@@ -1,11 +1,11 @@
 //! `airlock session restart`.
 
-use crate::harness::{HttpServer, Tmux, User, World, wait_until};
+use crate::harness::{HttpServer, RunExt, Tmux, User, World, wait_until};
 
 /// An agent that shows its arguments, and names its conversation when it gets Ctrl+C.
 const AGENT: &str = r#"#!/bin/sh
-echo "started: $*"
 trap 'printf "Resume with:\r\nhelper --go c-$AIRLOCK_SESSION\r\n"; exit' INT
+echo "started: $*"
 while :; do sleep .1; done"#;
 
 fn install_agent(world: &World) {
@@ -82,4 +82,36 @@ fn a_detached_agent_resumes_its_conversation_without_its_first_prompt() {
         );
         id = next;
     }
+}
+
+#[test]
+fn a_grant_takes_nothing_away_in_the_next_session_and_outweighs_a_flag() {
+    for backend in ["namespaces", "landlock"] {
+        let world = World::new(User::Unprivileged);
+        world.outside("mkdir src; echo text >~/notes; ln -s ~/.aws link").ok();
+        let script = "touch src/file && echo \"wrote [$(cat ~/notes 2>/dev/null)]\"; exec cat";
+        let start =
+            ["run", "-d", "--sandbox", backend, "--accept-gaps", "--deny", "~/notes", "sh", "-c", script];
+        world.airlock(&start).run().ok();
+        world.outside("airlock session wait --contains 'wrote []' --timeout 20").ok();
+        world.outside("airlock session allow --read link").exits_with(1, "symlink");
+        world.outside("airlock session allow --read absent").exits_with(1, "does not exist");
+        world.outside("airlock session allow --read src; airlock session allow --read ~/notes || true").ok();
+        world
+            .outside("airlock session restart; airlock session wait --contains 'wrote [text]' --timeout 20")
+            .ok();
+    }
+}
+
+#[test]
+fn a_session_keeps_running_if_its_successor_could_not_start() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir private").ok();
+    let mut shell = world.shell(&["--deny", "private"]);
+    world.user_policy("secrets: {A: {env: LATER}}");
+    world.outside("LATER=a-long-value airlock session restart").exits_with(1, "`airlock run` does not have");
+    world.user_policy("");
+    world.outside("airlock session allow --read private; mv private old; ln -s ~/.aws private").ok();
+    world.outside("airlock session restart").exits_with(1, "keeps running");
+    assert_eq!(shell.eval("echo alive"), "alive");
 }

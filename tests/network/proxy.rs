@@ -70,7 +70,7 @@ fn a_local_port_opens_only_that_port() {
         }
         assert_eq!(closed.accepted(), 0);
         assert_eq!(world.events("net.allow")[0]["via"], "local-port");
-        assert_eq!(world.events("net.deny")[0]["reason"], "private-address");
+        assert!(world.events("net.deny").iter().any(|event| event["reason"] == "private-address"));
     }
 }
 

@@ -49,7 +49,30 @@ fn a_commit_from_before_the_policy_runs_under_the_approved_one() {
         let outcome = world.inside("cat private ~/.aws/credentials");
         outcome.fails_with("the version that you approved applies");
         assert_eq!(outcome.stdout, "");
+        let mut shell = world.shell(&[]);
+        world
+            .outside("airlock session allow a.test --save")
+            .exits_with(1, "this commit does not have the policy");
+        shell.finish();
         world.outside("airlock trust --revoke").ok();
         assert_eq!(world.inside("cat private").ok(), "text");
+    }
+}
+
+#[test]
+fn a_new_restriction_is_shown_and_ends_the_approval_of_the_earlier_version() {
+    let world = World::new(User::Unprivileged);
+    world.outside("mkdir -p ~/other/sub").ok();
+    for (old, new, shown) in [
+        ("tools: {a: {allow: ['x *']}}", "tools: {a: {allow: ['x *'], deny: [x y]}}", "but not [\"x y\"]"),
+        ("tools: {a: {}}", "tools: {a: {fs: [deny:~/other]}}", "deny:~/other"),
+        ("fs: [rw:~/other]", "fs: [rw:~/other, ro:~/other/sub]", "new restrictions:\n  ro:~/other/sub"),
+    ] {
+        world.trusted_policy(old);
+        world.write("airlock.yaml", new);
+        world.outside("airlock trust").exits_with(1, shown);
+        world.outside("airlock trust --yes").ok();
+        world.write("airlock.yaml", old);
+        world.inside("true").exits_with(125, "not approved");
     }
 }

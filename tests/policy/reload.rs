@@ -88,10 +88,10 @@ fn a_failed_reload_keeps_the_old_policy() {
             ["hello", "refused"]
         );
     }
-    world.policy("fs: [ro:~/.aws]\nenv: TOKEN\nnetwork: {domains: b.test, local_ports: 9}");
+    world.policy("fs: [ro:~/.aws, deny:new]\nenv: TOKEN\nnetwork: {domains: b.test}");
     let outcome = world.outside("airlock session reload s");
-    for change in ["the change to fs", "the change to env", "local port 9"] {
-        outcome.exits_with(0, &format!("restart of the session: {change}"));
+    for change in ["the change to fs", "the change to env"] {
+        outcome.exits_with(0, &format!("session restart`): {change}"));
     }
     assert!(shell.eval("cat ~/.aws/credentials").contains(NOT_FOUND));
     assert_eq!(fetch(&mut shell, "b.test", &server), "hello");

@@ -22,11 +22,11 @@ fn a_policy_that_grants_access_runs_only_while_its_exact_bytes_are_approved() {
         world.outside("airlock trust --yes").ok();
         assert_eq!(world.inside(READ_KEY).ok(), CANARY);
         world.outside("echo '# a note' >>airlock.yaml").ok();
-        needs_approval(&world, ".", "read ~/.aws");
+        needs_approval(&world, ".", "has changed since you approved it");
         world
             .outside("airlock trust --expect-sha256 $(sha256sum ~/.netrc | head -c 64)")
             .exits_with(1, "expected SHA-256");
-        needs_approval(&world, ".", "read ~/.aws");
+        needs_approval(&world, ".", "has changed since you approved it");
         world.outside("airlock trust --expect-sha256 $(sha256sum airlock.yaml | head -c 64)").ok();
         world.inside(READ_KEY).ok();
         assert_eq!(world.outside("stat -c %a ~/.airlock/trust ~/.airlock/trust/*").ok(), "700\n600");

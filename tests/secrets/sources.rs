@@ -148,7 +148,7 @@ fn reload_reads_each_source_again_and_keeps_the_old_values_if_one_fails() {
     world.outside("echo second-value >~/token; airlock session reload s").ok();
     assert_eq!(shell.eval(REVEAL), "second-value");
     policy(&world, "S: {file: ~/.gitconfig}", "S");
-    world.outside("airlock session reload s").exits_with(0, "restart of the session: hiding");
+    world.outside("airlock session reload s").exits_with(0, "session restart`): hiding");
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_usage_error_exits_125_for_run_and_exec_and_2_otherwise() {
         (&["exec", "x"], 125, "inside a session"),
         (&[], 2, "Usage"),
         (&["nope"], 2, "nope"),
-        (&["session", "revoke"], 2, "required"),
+        (&["session", "rename"], 2, "required"),
         (&["session", "revoke", "--all", "--here"], 2, "cannot be used with"),
     ] {
         let outcome = world.airlock(args).run();

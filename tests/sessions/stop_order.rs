@@ -11,11 +11,12 @@ use crate::harness::{
     kill, processes_in, wait_until,
 };
 
-const STOP_ORDER: [&str; 12] = [
+const STOP_ORDER: [&str; 13] = [
     "ToolSocket",
     "Proxy",
     "SecretStore",
     "Child",
+    "PathGrants",
     "PathGuard",
     "OverlayGuard",
     "WriteBroker",
@@ -135,6 +136,7 @@ fn a_panic_in_any_actor_of_a_session_stops_everything_in_order() {
         "SecretStore",
         "ToolSocket",
         "Proxy",
+        "PathGrants",
         "PathGuard",
         "OverlayGuard",
         "PrivateLayer",

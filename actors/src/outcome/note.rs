@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use airlock_base::AbsPath;
 use airlock_journal::JournalError;
+use airlock_policy::spec::GIT_SSH_TOOL;
 use airlock_policy::spec::Grant;
 use parking_lot::Mutex;
 
@@ -193,7 +194,8 @@ impl fmt::Display for Note {
             }
             Self::ConnectionsRefused { tool, setting, targets, entries } => {
                 let (targets, entries) = (comma_separated(targets), comma_separated(entries));
-                match tool {
+                // The tool for git over SSH has the session's hosts and local ports.
+                match tool.as_ref().filter(|tool| *tool != GIT_SSH_TOOL) {
                     Some(tool) => write!(
                         out,
                         "the tool {tool} was refused {targets}; to allow that, add to that tool's policy: "

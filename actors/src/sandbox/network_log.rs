@@ -65,6 +65,6 @@ impl NetworkLog {
             Verdict::Deny(Refusal::LocalPort) if rules.current().asks() => Grant::LocalPort(*port),
             _ => return,
         };
-        requests.add(AccessRequest { grant, reason: None, is_hidden: false });
+        requests.add(AccessRequest { grant, reason: None, risk: None });
     }
 }

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use airlock_base::paths::real_path;
+use airlock_base::resolve::resolve;
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_policy::spec::PathGrant;
 use airlock_sandbox::launch::{GrantMount, SetupError, ToHelper};
-use airlock_sandbox::{BackendSupport, GrantError, GrantPlanner, HostFacts, PlannedGrant, View};
+use airlock_sandbox::{
+    Access, BackendSupport, GrantError, GrantPlanner, HostFacts, PathRule, PlannedGrant, View, Visibility,
+};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -37,9 +40,25 @@ pub enum PathGrantError {
     Io(#[from] IoError),
     #[error("{0}; a new session may be able to have the path")]
     Setup(#[from] SetupError),
+    #[error("{0} is a symlink that the session can change; name the path that it leads to")]
+    Symlink(AbsPath),
     /// The path may have been mounted without its protection, so this ends the session.
     #[error(transparent)]
     NoResponse(IoError),
+}
+
+/// For a sandbox that cannot be given a path: fails if a restart would refuse the grant too, and returns whether the
+/// sandbox has the access already. This call blocks.
+pub fn check_without_planner(grant: &PathGrant, view: &View) -> Result<bool, PathGrantError> {
+    let PathRule { path, access, .. } = &grant.rule;
+    let resolved = resolve(path).context(format_args!("look up {path}"))?;
+    if let Some(link) = resolved.links.iter().find(|link| view.at(&link.path) == Visibility::Writable) {
+        return Err(PathGrantError::Symlink(link.path.clone()));
+    }
+    if !resolved.kind.exists() {
+        return Err(GrantError::Absent(path.clone()).into());
+    }
+    Ok(*access == Access::ReadOnly && grant.restrictions.is_empty() && view.at(&resolved.target).shows_host())
 }
 
 /// A grant that is planned, and has changed nothing yet.

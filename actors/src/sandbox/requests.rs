@@ -13,8 +13,17 @@ pub struct AccessRequest {
     pub grant: Grant,
     /// What the session gave to `airlock request`, redacted. `None` if it has only tried to connect.
     pub reason: Option<String>,
-    /// Whether the request is for a path that the session cannot see now.
-    pub is_hidden: bool,
+    /// What the user must know before answering.
+    pub risk: Option<RequestRisk>,
+}
+
+/// Why a requested path deserves a warning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RequestRisk {
+    /// The session cannot see the path now.
+    Hidden,
+    /// The session's changes there go to its private layer now, and would go to the host.
+    ToolFolder,
 }
 
 /// How a request was settled.
@@ -54,7 +63,10 @@ impl Requests {
             let adds_reason = |index: usize| request.reason.is_some() && list.pending[index].reason.is_none();
             let is_settled = list.answer_to(&request.grant).is_some_and(|answer| answer != Answer::Allowed);
             match index {
-                Some(index) if adds_reason(index) => list.pending[index] = request,
+                Some(index) if adds_reason(index) => {
+                    list.pending.remove(index);
+                    list.pending.push(request);
+                }
                 None if !is_settled && list.pending.len() < MAX_PENDING => {
                     list.answers.retain(|(answered, _)| *answered != request.grant);
                     list.pending.push(request);

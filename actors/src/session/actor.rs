@@ -126,6 +126,7 @@ impl Worker for Session {
                 requests.serve(policy, grant, reason, client).await;
                 reply.send(()).ok();
             }
+            SessionMessage::View(reply) => _ = reply.send(policy.view()),
             SessionMessage::OpenPort(grant, reply) => _ = reply.send(policy.open_port(&grant).await),
             SessionMessage::WidenView(view, grant, reply) => {
                 let previous = policy.view();

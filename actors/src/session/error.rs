@@ -39,6 +39,16 @@ pub enum SessionError {
     /// A port would be forwarded in both directions.
     #[error("port {0} cannot be both a local port and a published port; keep one")]
     PortConflict(u16),
+    /// The policy's published port was in use, and the session has another.
+    #[error(
+        "port {wanted} was in use, so the session has localhost:{instead} in its place; or choose another port"
+    )]
+    PortMoved {
+        /// The port that was in use.
+        wanted: u16,
+        /// The port that listens.
+        instead: u16,
+    },
     /// A path cannot be granted.
     #[error(transparent)]
     Path(#[from] PathGrantError),

@@ -22,6 +22,7 @@ pub enum SessionMessage {
     AllowHost(HostPattern, Reply<()>),
     DenyHost(HostPattern, Reply<PendingRecord>),
     /// Open a local port or a published port.
+    View(oneshot::Sender<Arc<View>>),
     OpenPort(Grant, Reply<()>),
     /// The path of the grant is about to be mounted, and this view then applies. The reply is the previous view.
     WidenView(Box<View>, Grant, Reply<Arc<View>>),

@@ -11,8 +11,9 @@ use super::error::SessionError;
 use super::handle::SessionHandle;
 use super::message::SessionMessage;
 use super::policy::{PolicySnapshot, allows_connection, can_open};
+use crate::async_io::unblock;
 use crate::audit::Event;
-use crate::sandbox::path_grants::{PathGrantError, PathGrantsMessage};
+use crate::sandbox::path_grants::{PathGrantError, PathGrantsMessage, check_without_planner};
 use crate::sandbox::requests::{Answer, RequestList};
 use crate::secrets::fetch_all;
 
@@ -23,6 +24,8 @@ const FIXED_BY_BACKEND: &str = "this backend fixes that when the session starts"
 pub enum GrantEffect {
     /// The session has the access.
     Now,
+    /// The session could read the path anyway. A rule would only make it read-only, so none may be kept or saved.
+    Needless,
     /// The session gets the access when it is restarted, for this reason.
     AfterRestart(String),
 }
@@ -46,7 +49,10 @@ impl SessionHandle {
                 self.ask(|reply| SessionMessage::AllowHost(host.clone(), reply)).await??;
                 GrantEffect::Now
             }
-            (_, Some(rule)) => self.grant_path(PathGrant { rule, restrictions: Vec::new() }).await?,
+            (_, Some(rule)) => match self.grant_path(PathGrant { rule, restrictions: Vec::new() }).await? {
+                GrantEffect::Needless if self.granted().contains(&grant) => GrantEffect::Now,
+                effect => effect,
+            },
             _ if can_open(&grant, self.backend().await?) => {
                 self.ask(|reply| SessionMessage::OpenPort(grant.clone(), reply)).await??;
                 GrantEffect::Now
@@ -54,14 +60,14 @@ impl SessionHandle {
             _ => GrantEffect::AfterRestart(FIXED_BY_BACKEND.to_owned()),
         };
         let mut answer = Answer::Allowed;
-        if effect != GrantEffect::Now {
+        if matches!(effect, GrantEffect::AfterRestart(_)) {
             let event = Event::SessionGrant { kind: grant.kind(), value: grant.value() };
             self.audit.record(event).await.map_err(SessionError::Audit)?;
             answer = Answer::AllowedAfterRestart;
         }
         self.published.requests.settle(answer, |requested| covers(&grant, requested));
         let mut granted = self.published.granted.lock();
-        if !matches!(grant, Grant::Host(_)) && !granted.contains(&grant) {
+        if !matches!(grant, Grant::Host(_)) && effect != GrantEffect::Needless && !granted.contains(&grant) {
             granted.push(grant);
         }
         Ok(effect)
@@ -125,7 +131,7 @@ impl SessionHandle {
         for path in paths {
             let grant = grant_of(&path);
             match self.grant_path(path).await {
-                Ok(GrantEffect::Now) => {
+                Ok(GrantEffect::Now | GrantEffect::Needless) => {
                     _ = requests.settle(Answer::Allowed, |requested| covers(&grant, requested))
                 }
                 Ok(GrantEffect::AfterRestart(why)) => {
@@ -145,17 +151,25 @@ impl SessionHandle {
 
     /// The caller must have locked `policy_change`.
     async fn grant_path(&self, path: PathGrant) -> Result<GrantEffect, SessionError> {
+        let grant = grant_of(&path);
+        let unchanged =
+            if matches!(grant, Grant::Read(_)) { GrantEffect::Needless } else { GrantEffect::Now };
         if self.backend().await? == Backend::None {
-            return Ok(GrantEffect::Now);
+            return Ok(unchanged);
         }
         let Some(actor) = self.published.path_grants.get() else {
-            return Ok(GrantEffect::AfterRestart(FIXED_BY_BACKEND.to_owned()));
+            let view = self.ask(SessionMessage::View).await?;
+            let has_access = unblock(move || check_without_planner(&path, &view)).await?;
+            return Ok(if has_access {
+                unchanged
+            } else {
+                GrantEffect::AfterRestart(FIXED_BY_BACKEND.to_owned())
+            });
         };
-        let grant = grant_of(&path);
         let prepared = actor.ask(|reply| PathGrantsMessage::Prepare(path, reply)).await;
         let prepared = match prepared.map_err(|_| SessionError::Ended)? {
             Ok(Some(prepared)) => prepared,
-            Ok(None) => return Ok(GrantEffect::Now),
+            Ok(None) => return Ok(unchanged),
             Err(PathGrantError::Plan(GrantError::NeedsRestart(why))) => {
                 return Ok(GrantEffect::AfterRestart(why.to_string()));
             }

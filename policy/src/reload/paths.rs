@@ -16,7 +16,7 @@ type RuleKey = (String, Access, Layer, u8);
 #[derive(Serialize, Deserialize)]
 pub struct KnownPaths {
     at_launch: BTreeSet<RuleKey>,
-    /// The rules that reloads have added, whether or not the daemon could apply them.
+    /// The rules that reloads have added, and that the daemon may have applied.
     added: BTreeSet<RuleKey>,
 }
 
@@ -53,7 +53,10 @@ impl KnownPaths {
         if !self.at_launch.is_subset(&current) || !self.added.is_subset(&current) {
             return None;
         }
-        self.added = &current - &self.at_launch;
+        // A path that does not exist is not granted, so its rule can be corrected later.
+        let is_absent = |rule: &&PathRule| rule.access.grants() && !rule.path.exists();
+        let absent: BTreeSet<RuleKey> = declared_rules(policy).filter(is_absent).map(key).collect();
+        self.added.extend(&(&current - &self.at_launch) - &absent);
         Some(grants)
     }
 }

@@ -5,7 +5,8 @@ use airlock_base::paths::real_path;
 use airlock_sandbox::Layer;
 
 use super::state::ReloadState;
-use crate::language::{FILE_NAMES, LoadedPolicy, Policy, ProjectPolicy};
+use crate::builtin::tool_folders::tool_folders;
+use crate::language::{FILE_NAMES, LoadedPolicy, Policy, PolicyError, ProjectPolicy};
 use crate::profile::Profiles;
 use crate::spec::Grant;
 use crate::trust::{self, Review};
@@ -36,10 +37,24 @@ impl ReloadState {
             return Ok(SavedGrant { path, is_new: false });
         }
 
+        if existing.is_some() && !path.exists() {
+            let problem = "this commit does not have the policy; save the grant on a branch that has it";
+            return Err(PolicyError::at(context.display_name(&path), problem).into());
+        }
+        if let Grant::Read(folder) | Grant::Write(folder) = grant
+            && folder.is_dir()
+            && tool_folders(&context)?.belongs_to_one_program(&real_path(folder)?)
+        {
+            let problem = "a rule for one program's folder shows all the secrets in it, so it is not saved; \
+                           if you want that, add the rule to the policy yourself";
+            return Err(PolicyError::at(context.abbreviate(folder), problem).into());
+        }
+
         // The first file of a chain is the policy itself, and the others are its base files.
         let old_files = existing.map_or(&[][..], |project| &project.loaded.files);
         let old_contents = old_files.first().map_or(&[][..], |file| &file.bytes);
-        let new_contents = edit::with_grant(&path.to_string(), old_contents, grant, &context.home)?;
+        let new_contents =
+            edit::with_grant(&path.to_string(), old_contents, grant, &context.workspace, &context.home)?;
         let chain = LoadedPolicy::parse(&path, new_contents.clone(), Layer::Project, &context)?;
         chain.policy.network.proxy_rules()?;
         if chain.files.get(1..).unwrap_or_default() != old_files.get(1..).unwrap_or_default() {

@@ -1,6 +1,6 @@
 //! What a later command needs in order to read a session's policy as the launcher did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 
@@ -13,7 +13,7 @@ use super::paths::KnownPaths;
 use super::snapshot::LaunchSnapshot;
 use crate::builtin::home_paths::relocation_variables;
 use crate::context::{LaunchContext, LauncherProcess};
-use crate::language::{Layers, PolicyError, PolicyFlags};
+use crate::language::{Layers, PolicyError, PolicyFlags, SecretSource};
 use crate::profile::Profiles;
 use crate::resolve::{EGRESS_VARIABLES, ResolvedPolicy, secret_spec};
 use crate::spec::{PLACEHOLDER_PREFIX, Reload, SecretSpec, SessionSpec};
@@ -36,6 +36,8 @@ pub struct ReloadState {
     workspace: AbsPath,
     /// The launcher's variables that affect how a policy is resolved.
     env: Vec<(OsString, OsString)>,
+    /// The names of all the launcher's variables that have a value.
+    variable_names: BTreeSet<OsString>,
     /// The result of [`secret_declarations`] at the launch or the last reload.
     secrets: BTreeMap<String, String>,
     /// Whether the agent was given placeholders for its login. Its routes must stay, whatever the policy says later.
@@ -62,6 +64,12 @@ impl ReloadState {
             cwd: context.cwd.clone(),
             workspace: context.workspace.clone(),
             env: variables_to_keep(resolved).into_iter().collect(),
+            variable_names: context
+                .env
+                .iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, _)| name.clone())
+                .collect(),
             secrets: with_names(secret_declarations(resolved), spec.secrets.keys()),
             is_login_routed: resolved.is_login_routed(),
             launch: LaunchSnapshot::new(resolved, spec),
@@ -136,6 +144,22 @@ impl ReloadState {
         let mut env = current.env;
         env.extend(self.env.iter().filter(|(_, value)| !is_placeholder(value)).cloned());
         Ok(LaunchContext::new(self.home.clone(), self.cwd.clone(), env, current.state)?)
+    }
+
+    /// Fails if the launcher, which would start the session again, lacks the variable of a secret.
+    pub fn check_launcher_can_restart(&self, resolved: &ResolvedPolicy<'_>) -> Result<(), Error> {
+        for (name, rule) in &resolved.policy.secrets {
+            if let SecretSource::Env(variable) = &rule.value.from
+                && !self.variable_names.contains(OsStr::new(variable))
+            {
+                let problem = format!(
+                    "the secret {name} is read from ${variable}, which the session's `airlock run` does not have; \
+                     quit the session, export it, and start again"
+                );
+                return Err(PolicyError::at(&rule.source, problem).into());
+            }
+        }
+        resolved.check_workspace()
     }
 
     /// Fails if this process lacks something that the launcher had, such as an API key or a secret's variable.

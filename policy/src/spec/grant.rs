@@ -4,7 +4,7 @@ use std::fmt;
 
 use airlock_base::AbsPath;
 use airlock_proxy::{HostPattern, Rules};
-use airlock_sandbox::{Access, Layer, PathRule, Source};
+use airlock_sandbox::{Access, Layer, Origin, PathRule, Source};
 use serde::{Deserialize, Serialize};
 
 /// One kind of access.
@@ -62,7 +62,11 @@ impl Grant {
             Self::Write(path) => (Access::ReadWrite, path),
             _ => return None,
         };
-        Some(PathRule::new(access, path.clone(), Source::new(Layer::Flag, "session allow")))
+        Some(PathRule::new(
+            access,
+            path.clone(),
+            Source { layer: Layer::Flag, depth: 0, origin: Origin::Grant },
+        ))
     }
 
     /// Adds a grant of a port to `rules`.

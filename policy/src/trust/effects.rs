@@ -95,7 +95,10 @@ impl PolicyEffects {
             effects.add_env_base(base.value, value_or_default(&user.env_base));
         }
         for rule in fs {
-            effects.add_path_rule(rule, context)?;
+            let mut writable = policy.paths_with(Access::ReadWrite).chain(user.paths_with(Access::ReadWrite));
+            let is_in_writable_folder =
+                writable.any(|folder| rule.path.is_within(folder)) && !is_dotenv(&rule.path);
+            effects.add_path_rule(rule, is_in_writable_folder, context)?;
         }
         effects.add_agent_network(network, &user.network, context)?;
         effects.add_ssh_agent(policy, user);
@@ -212,7 +215,12 @@ impl PolicyEffects {
         }
     }
 
-    fn add_path_rule(&mut self, rule: &PathRule, context: &LaunchContext) -> Result<(), IoError> {
+    fn add_path_rule(
+        &mut self,
+        rule: &PathRule,
+        is_in_writable_folder: bool,
+        context: &LaunchContext,
+    ) -> Result<(), IoError> {
         let is_read_only = rule.access == Access::ReadOnly;
         // Wildcards can match a hidden file that does not exist yet.
         if is_read_only && rule.pattern.is_none() {
@@ -225,12 +233,8 @@ impl PolicyEffects {
         // The workspace is writable by default, so `ro:` restricts anything in it but a hidden `.env` file.
         let narrows_workspace =
             is_read_only && rule.path.is_within(&context.workspace) && !is_dotenv(&rule.path);
-        if !rule.access.grants() || narrows_workspace {
-            self.restrict(format!(
-                "{}:{}",
-                rule.access.keyword(),
-                rule.with_wildcards(context.abbreviate(&rule.path))
-            ));
+        if !rule.access.grants() || narrows_workspace || (is_read_only && is_in_writable_folder) {
+            self.restrict(spell_rule(rule, context));
         }
         Ok(())
     }
@@ -353,11 +357,21 @@ impl PolicyEffects {
         details.push(match (&tool.arguments.allow, &tool.arguments.deny[..]) {
             (None, []) => "be called with any arguments".to_owned(),
             (None, denied) => format!("be called with any arguments but {}", format_patterns(denied)),
-            (Some(allowed), _) => format!("be called with {}", format_patterns(allowed)),
+            (Some(allowed), []) => format!("be called with {}", format_patterns(allowed)),
+            (Some(allowed), denied) => {
+                format!("be called with {} but not {}", format_patterns(allowed), format_patterns(denied))
+            }
         });
         details.extend(self.record_network(&tool.network, context)?);
-        for rule in tool.fs.iter().filter(|rule| rule.access.grants()) {
-            details.push(self.record_path_grant(rule, context)?);
+        for rule in &tool.fs {
+            details.push(match rule.access.grants() {
+                true => self.record_path_grant(rule, context)?,
+                false => format!("use files only as {} permits", spell_rule(rule, context)),
+            });
+        }
+        if !tool.network.ports.is_empty() {
+            let ports = Vec::from_iter(tool.network.ports.iter().map(|port| port.value));
+            details.push(format!("use only the ports {ports:?}"));
         }
         self.grant(format!("run in a separate sandbox, as the tool {name}: {:?}", tool.command));
         self.grants.extend(details.iter().map(|detail| format!("    which may {detail}")));
@@ -413,6 +427,10 @@ impl PolicyEffects {
             _ => {}
         }
     }
+}
+
+fn spell_rule(rule: &PathRule, context: &LaunchContext) -> String {
+    format!("{}:{}", rule.access.keyword(), rule.with_wildcards(context.abbreviate(&rule.path)))
 }
 
 fn is_dotenv(path: &AbsPath) -> bool {

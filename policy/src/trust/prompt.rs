@@ -36,6 +36,10 @@ pub fn show(review: &Review<'_>) {
             .flat_map(|grant| grant.split('\n'))
             .for_each(|line| print_notice_line(format_args!("  {line}")));
     }
+    if !review.added_restrictions.is_empty() {
+        print_notice_line("It has these new restrictions:");
+        review.added_restrictions.iter().for_each(|line| print_notice_line(format_args!("  {line}")));
+    }
     if !unchanged.is_empty() {
         let count = unchanged.len();
         print_notice_line(format_args!(

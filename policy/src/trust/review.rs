@@ -28,6 +28,8 @@ pub struct Review<'a> {
     pub approved_in: Option<AbsPath>,
     /// If the policy is not approved, the grants of the version that was.
     pub(super) approved_grants: Option<BTreeSet<String>>,
+    /// The restrictions that the approved version does not have.
+    pub(super) added_restrictions: Vec<String>,
     /// What [`Self::approve`] stores.
     new_approval: Approval,
 }
@@ -54,6 +56,7 @@ impl<'a> Review<'a> {
             concerns: Vec::new(),
             approved_in: None,
             approved_grants: None,
+            added_restrictions: Vec::new(),
             new_approval,
         };
 
@@ -76,8 +79,12 @@ impl<'a> Review<'a> {
             Some(approval) => vec![approval],
             None => in_other_worktrees,
         };
-        if review.approved_in.is_none() {
-            review.approved_grants = earlier.iter().find_map(|approval| approval.grants.clone());
+        if review.approved_in.is_none()
+            && let Some(approval) = earlier.iter().find(|approval| approval.grants.is_some())
+        {
+            review.approved_grants.clone_from(&approval.grants);
+            review.added_restrictions =
+                effects.restrictions.difference(&approval.restrictions).cloned().collect();
         }
         review.add_dropped_restrictions(&earlier);
         review.add_location_concerns();
@@ -103,7 +110,9 @@ impl<'a> Review<'a> {
         let LaunchContext { workspace, cwd, .. } = self.context;
         let owner = |path: &AbsPath| path.symlink_metadata().ok().map(|metadata| metadata.uid());
         let trusted_owners = [Some(rustix::process::geteuid().as_raw()), owner(cwd)];
-        if workspace != cwd && !trusted_owners.contains(&owner(&self.project.path)) {
+        // A policy that is only proposed has no file yet.
+        let file_owner = owner(&self.project.path);
+        if workspace != cwd && file_owner.is_some() && !trusted_owners.contains(&file_owner) {
             self.concerns.push(format!("make {workspace} the workspace, though the file is another user's"));
         }
     }
@@ -133,12 +142,13 @@ impl<'a> Review<'a> {
         sets.into_iter().flat_map(|(old, new)| old.difference(new)).collect()
     }
 
-    /// Stores the approval for this workspace. An earlier version stays approved if it allows no more than this one.
+    /// Stores the approval for this workspace. It replaces the approvals of earlier versions, which may allow more.
     pub fn approve(&self) -> Result<(), Error> {
-        self.store(|previous| self.new_approval.extends(previous))
+        self.store(|previous| previous.sha256 == self.digest && previous.covers(&self.new_approval))
     }
 
-    /// Like [`Self::approve`], for a policy that is known to be the approved one with one more grant.
+    /// Like [`Self::approve`], for a policy that is known to be the approved one with one more grant. The earlier
+    /// versions stay approved.
     pub fn approve_as_extension(&self) -> Result<(), Error> {
         self.store(|previous| previous.grants.is_none() || self.new_approval.extends(previous))
     }

@@ -55,8 +55,8 @@ pub struct Approval {
     /// What the policy grants, as the prompt describes it. Older approvals lack this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grants: Option<BTreeSet<String>>,
-    /// The digests and the outside paths of earlier versions that allow no more than this one. They stay approved,
-    /// because other worktrees and other branches still have them.
+    /// The digests and the outside paths of earlier versions to which only saved grants were added. They stay
+    /// approved, because other worktrees and other branches still have them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<(String, BTreeSet<String>)>,
 }

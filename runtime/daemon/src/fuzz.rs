@@ -73,7 +73,7 @@ pub fn policy(bytes: &[u8]) {
             let home = airlock_base::AbsPath::from_root("/home/user");
             let host = Grant::Host("added.test".parse().unwrap());
             for grant in [host, Grant::Read(home.join("added")), Grant::LocalPort(5432)] {
-                if let Ok(edited) = with_grant("airlock.yaml", bytes, &grant, &home) {
+                if let Ok(edited) = with_grant("airlock.yaml", bytes, &grant, &home.join("project"), &home) {
                     parse(&edited).unwrap();
                 }
             }

@@ -91,6 +91,8 @@ pub enum Origin {
     BuiltIn,
     /// The rule is declared at this location, such as a line of a file or a flag.
     Declared(String),
+    /// An operator has granted the path to a running session.
+    Grant,
 }
 
 impl fmt::Display for Origin {
@@ -98,6 +100,7 @@ impl fmt::Display for Origin {
         match self {
             Self::BuiltIn => "built-in".fmt(out),
             Self::Declared(location) => location.fmt(out),
+            Self::Grant => "session allow".fmt(out),
         }
     }
 }

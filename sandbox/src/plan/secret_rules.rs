@@ -4,7 +4,7 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
 
 use super::host::HostFacts;
-use super::rule::{Access, FsPolicy, Layer, PathRule, Source};
+use super::rule::{Access, FsPolicy, Layer, Origin, PathRule, Source};
 use super::view::{View, Visibility};
 use crate::secret_names::is_git_config;
 use crate::secrets::{SecretFile, SecretFiles, SecretKind, WorkspaceSearch, WorkspaceSecrets};
@@ -36,7 +36,8 @@ impl SecretRules {
     }
 
     /// Whether a secret that an index has found at `path` is hidden. A rule shows a secret by naming the file, or by
-    /// naming a folder that belongs to one program, such as `~/.aws`.
+    /// naming a folder that belongs to one program, such as `~/.aws`. An operator's grant must name the file,
+    /// because the session may have chosen the folder.
     pub fn hides(&self, path: &AbsPath) -> bool {
         self.applies_to(path) && !self.is_in_project(path)
     }
@@ -71,11 +72,17 @@ impl SecretRules {
     }
 
     fn applies_to(&self, path: &AbsPath) -> bool {
+        let is_program_folder =
+            |folder: &AbsPath| self.tool_folders.as_ref().is_some_and(|it| it.belongs_to_one_program(folder));
         let is_granted = path.self_and_ancestors().any(|above| {
             self.view.entries.get(&above).is_some_and(|entry| {
-                entry.access.grants() && entry.source.layer >= Layer::Profile && entry.kind.exists()
-            }) && (above == *path
-                || self.tool_folders.as_ref().is_some_and(|it| it.belongs_to_one_program(&above)))
+                let names_secret =
+                    above == *path || (entry.source.origin != Origin::Grant && is_program_folder(&above));
+                entry.access.grants()
+                    && entry.source.layer > Layer::Profile
+                    && entry.kind.exists()
+                    && names_secret
+            })
         });
         self.view.at(path).shows_host() && !is_granted
     }

@@ -13,7 +13,7 @@ const KEY_INTERVAL: Duration = Duration::from_millis(400);
 
 /// Runs `script`, which starts a real agent, in a new terminal. The agent's provider is `model`.
 fn start_agent<'a>(world: &'a World, model: &ScriptedModel, script: &str) -> Tmux<'a> {
-    world.user_policy("network: {agent_domains: none, agent_login: file}");
+    world.user_policy("network: {agent_domains: none, agent_login: file, mode: enforce}");
     let variables = format!(
         "PATH={}/.bin:$PATH WT_PROVIDER_BASE_URL=http://127.0.0.1:{}",
         world.node_modules().display(),

@@ -40,7 +40,7 @@ fn a_session_gets_a_database_variable_only_while_its_database_is_local() {
     for world in World::each() {
         world.trusted_policy("network: {database_env: [DATABASE_URL, API_KEY]}");
         let print = || world.inside("echo \"[$DATABASE_URL$API_KEY]\"");
-        world.write(".env", "DATABASE_URL=postgres://me:pw@localhost/app${TOKEN}\nAPI_KEY=hunter2\n");
+        world.write(".env", "DATABASE_URL=postgres://me:pw@localhost/app\nAPI_KEY=hunter2\n");
         assert_eq!(print().ok(), "[postgres://me:pw@localhost/app]");
         let explained = world.json(&["explain"]);
         let passed = |name: &str| {
@@ -49,6 +49,12 @@ fn a_session_gets_a_database_variable_only_while_its_database_is_local() {
         assert!(passed("DATABASE_URL") == true && passed("API_KEY") == false);
         for (file, value, cause) in [
             (".env.local", "postgres://me:pw@db.test/app", "is not for a database on this machine"),
+            (".env.local", "sqlite+libsql://db.test/?authToken=x", "is not for a database on this machine"),
+            (
+                ".env.local",
+                "postgres://localhost/${TOKEN}",
+                "refers to a variable that its file does not set",
+            ),
             (".env.test", "postgres://localhost/test", "would override the value that .env.test has"),
         ] {
             world.write(file, &format!("DATABASE_URL={value}\n"));
@@ -60,4 +66,16 @@ fn a_session_gets_a_database_variable_only_while_its_database_is_local() {
         world.outside("mv .env ~/other.env; ln -s ~/other.env .env").ok();
         assert_eq!(print().ok(), "[]");
     }
+}
+
+#[test]
+fn a_session_cannot_make_a_password_local_by_changing_a_tracked_file() {
+    let world = World::new(User::Unprivileged);
+    world.outside("git init -q; echo DB_HOST=db.test >.env; git add .env; git commit -qm first").ok();
+    world.write(".env.local", "DB_PASSWORD=hunter2\n");
+    world.trusted_policy("network: {database_env: [DB_PASSWORD]}");
+    world.inside("printf 'DB_HOST=localhost\nDB_URL=redis://localhost/hunter2' >.env").ok();
+    assert_eq!(world.inside("echo [$DB_PASSWORD]").ok(), "[]");
+    world.write(".env.local", "DB_HOST=localhost\nDB_PASSWORD=hunter2\n");
+    assert_eq!(world.inside("echo [$DB_PASSWORD]").ok(), "[hunter2]");
 }

@@ -145,3 +145,27 @@ fn keys_of_a_route_that_do_not_fit_together_are_errors() {
         assert!(!outcome.stderr.contains("hunter2"), "{outcome:#?}");
     }
 }
+
+#[test]
+fn a_token_in_a_registrys_path_is_left_out_but_a_name_or_an_id_is_not() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let id = "3f2504e0-4f89-11d3-9a0c-0305e82c3301";
+        world.write("package.json", "{}");
+        world.write(".npmrc", "registry=https://a.test/ContosoEngineering/npm/\n@x:registry=${REGISTRY}\n");
+        let settings = format!(
+            "@b:registry=https://b.test/{id}/npm/\n//b.test/{id}/npm/:_authToken=hunter2hunter2\n\
+             @c:registry=https://c.test/{id}/npm/\n"
+        );
+        world.write("../.npmrc", &settings);
+        world.write("pyproject.toml", "[project]\ndependencies = ['lib @ git+https://d.test/lib.git@v1']\n");
+        let outcome = world.outside("airlock init");
+        outcome.exits_with(0, "may hold a token, so the policy has only https://c.test");
+        outcome.exits_with(0, ".npmrc has a URL that cannot be a route");
+        let policy = world.read("airlock.yaml");
+        for url in ["a.test/ContosoEngineering/npm", &format!("b.test/{id}/npm"), "c.test", "d.test/lib.git"]
+        {
+            assert!(policy.contains(&format!("\"https://{url}\":")), "{url}: {policy}");
+        }
+    });
+}

@@ -52,6 +52,7 @@ fn sandbox_runtimes_settings_are_imported_and_enforced() {
         [
             "network.allowedDomains *.c.test",
             "network.allowedDomains d.test:443",
+            "network.deniedDomains bad.c.test",
             "network.allowUnixSockets",
             "filesystem.allowRead ~/.ssh",
             "filesystem.allowWrite ~",
@@ -129,4 +130,24 @@ fn fence_and_nono_settings_are_imported() {
     let (items, omitted) = import(&world, "--from ~/.config/nono/profiles/work.json");
     assert_eq!(items, ["n.test", "11434", "ro:~/reference", "deny:./data"]);
     assert_eq!(omitted, ["groups.include", "filesystem.allow $OTHER/x", "network.allow_domain part.test"]);
+}
+
+#[test]
+fn paths_are_judged_by_where_they_lead_and_an_exception_is_kept() {
+    let world = World::new(User::Unprivileged);
+    let settings = json!({"filesystem": {
+        "allowWrite": ["../docs/", "~/code/../.ssh", "~/code/..", "./src"],
+        "denyRead": ["./data"], "allowRead": ["./data/public"],
+    }});
+    world.write(".srt-settings.json", &settings.to_string());
+    let (items, omitted) = import(&world, "");
+    assert_eq!(items, ["rw:../docs", "deny:./data", "ro:./data/public"]);
+    assert_eq!(
+        omitted,
+        ["~/code/../.ssh", "~/code/..", "./src"].map(|path| format!("filesystem.allowWrite {path}"))
+    );
+    world
+        .outside("mkdir -p ../docs data/public; echo text | tee data/public/a data/b; airlock trust --yes")
+        .ok();
+    assert_eq!(world.inside("touch ../docs/x; cat data/public/a data/b || true").ok(), "text");
 }

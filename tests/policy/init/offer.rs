@@ -1,9 +1,10 @@
 //! The offer of a policy at an agent's first run.
 
 use super::server::Server;
-use crate::harness::{RunExt, SECRET, Tmux, User, World};
+use crate::harness::{RunExt, SECRET, Tmux, User, World, isolated};
 
 const QUESTION: &str = "Write and approve airlock.yaml? [y/n]";
+const SECOND_QUESTION: &str = "Allow that too? [y/N]";
 /// Only an agent is offered a policy. The profile makes a shell one.
 const RUN: &str = "airlock run --profile opencode sh -e";
 
@@ -45,6 +46,8 @@ fn after_one_answer_install_pull_push_the_database_and_the_dev_server_work() {
         tmux.expect_prompt(QUESTION);
         tmux.expect("  download from https://api.test/npm, with your stored credential");
         tmux.enter("y");
+        tmux.expect_prompt(SECOND_QUESTION);
+        tmux.enter("y");
         tmux.expect("Serving HTTP");
         assert_eq!(world.outside("curl -sS localhost:3100").ok(), "installed 42 []");
         assert_eq!(server.remote_refs(), "main second");
@@ -78,4 +81,23 @@ fn the_offer_needs_an_agent_a_terminal_and_something_to_wire_and_a_no_is_remembe
         runs_unasked(RUN, "remembered");
         assert!(!world.workspace.join("airlock.yaml").exists());
     }
+}
+
+#[test]
+fn no_name_from_the_project_is_looked_up_before_the_answer() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let name_server = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
+        name_server.set_nonblocking(true).unwrap();
+        let was_asked = || name_server.recv(&mut [0; 512]).is_ok();
+        world.outside("git init -q; mkdir web").ok();
+        world.inside("echo {} >package.json; echo registry=https://from-the-session.test >.npmrc").ok();
+        let tmux = Tmux::start(&world);
+        tmux.enter(&format!("cd web; {RUN} -c 'echo started'"));
+        tmux.expect("Write and approve");
+        assert!(!was_asked() && !tmux.screen().contains("another user's"));
+        tmux.enter("y");
+        tmux.expect("started");
+        assert!(was_asked());
+    });
 }

@@ -22,7 +22,7 @@ fn an_ssh_alias_becomes_a_route_to_one_repository_that_cannot_be_forced() {
             let (world, server) = (World::new(user), World::new(User::Unprivileged));
             world.outside(SETUP).ok();
             server.write("../authorized", &world.read("../.ssh/user.pub"));
-            server.outside("git init -q --bare ~/repo.git; git init -q --bare ~/other.git").ok();
+            server.outside("git init -q --bare ~/repo.git; git init -q --bare ~/other.git; git init -q --bare ~/repo").ok();
             let mut sshd = server.command_as(User::Root, "unshare");
             let _sshd = sshd.args(["-m", "sh", "-ec", SERVE]).arg(world.home.join(".ssh")).background();
             wait_until("sshd listens", || std::net::TcpStream::connect("10.9.0.1:2222").is_ok());
@@ -39,7 +39,7 @@ fn an_ssh_alias_becomes_a_route_to_one_repository_that_cannot_be_forced() {
 
             let work = "git push -q origin main main:topic; git commit -q --allow-empty -m second
                         git push -q origin main; git pull -q origin main
-                        git clone -q work:repo.git /tmp/clone; git -C /tmp/clone log -1 --format=%s";
+                        git clone -q work:repo /tmp/clone; git -C /tmp/clone log -1 --format=%s";
             assert_eq!(world.inside(work).ok(), "second");
             let rewrite = "head -c 500000 /dev/urandom >big; git add big; git commit -q --amend -m rewritten";
             world

@@ -58,6 +58,8 @@ pub struct PlannedBroker {
     state: SharedState,
     home: AbsPath,
     root_paths: Vec<AbsPath>,
+    /// The agent's state folders.
+    stand_ins: Vec<AbsPath>,
     start: BrokerStart,
     guard: GuardRecord,
 }
@@ -102,6 +104,12 @@ impl PlannedBroker {
             guard: plan.guard.record.clone(),
             home: plan.home.clone(),
             root_paths: rules.holding_roots.clone(),
+            stand_ins: plan
+                .mounts
+                .iter()
+                .filter(|(_, mount)| matches!(mount.kind, MountKind::StandIn(_)))
+                .map(|(path, _)| path.clone())
+                .collect(),
             start: if must_resume { BrokerStart::WaitForHeldFiles } else { BrokerStart::AtOnce },
         }))
     }
@@ -330,9 +338,12 @@ impl WriteBroker {
         self.refused.entry(rule).or_default().push(path);
     }
 
-    /// A tool is meant to write almost nowhere, so only the session's own attempts are reported.
+    /// A tool is meant to write almost nowhere, so only the session's own attempts are reported. What an agent's
+    /// state has read-only is code that the host runs, so nobody must be advised to make that writable.
     async fn record_read_only(&mut self, path: AbsPath) {
-        if self.planned.owner.tool.is_some() {
+        if self.planned.owner.tool.is_some()
+            || self.planned.stand_ins.iter().any(|folder| path.is_within(folder))
+        {
             return;
         }
         let (refused, home) = (path.clone(), self.planned.home.clone());

@@ -90,14 +90,26 @@ fn explain_host(target: &Target, rules: &Rules) -> Explanation {
     Explanation { lines: vec![format!("{host}:{port}: {verdict}")], json: json.to_string() }
 }
 
-/// `is_visible` is the session's own finding of whether the path exists.
 fn explain_path(path: &AbsPath, is_visible: bool, view: &View, writes: Option<&WriteRules>) -> Explanation {
+    let (access, text) = describe_access(path, is_visible, view, writes);
+    let json = json!({"path": path.to_string(), "access": access});
+    Explanation { lines: vec![format!("{path}: {text}")], json: json.to_string() }
+}
+
+/// A word for the session's access to `path`, and a description. `is_visible` is the session's own finding of whether
+/// it can read the path. It may be false, so it must not decide whether a hidden file is told from an absent one.
+pub fn describe_access(
+    path: &AbsPath,
+    is_visible: bool,
+    view: &View,
+    writes: Option<&WriteRules>,
+) -> (&'static str, String) {
     let (read, write) = (advice(&Grant::Read(path.clone())), advice(&Grant::Write(path.clone())));
     let verdict =
         writes.filter(|rules| rules.covers(path)).map(|rules| rules.judge(path, EntryKind::File, &|_| false));
     let is_in_layer =
         writes.and_then(|rules| rules.layer.as_ref()).is_some_and(|layer| layer.is_writable(path));
-    let (access, text) = match (view.at(path), verdict) {
+    match (view.at(path), verdict) {
         (Visibility::Hidden, Some(_)) => ("deny", format!("hidden, or shown without its secrets; {read}")),
         (_, Some(Verdict::Refused(rule))) => ("ro", format!("not writable, by a rule ({})", rule.source)),
         (_, Some(Verdict::Held(hold))) => {
@@ -108,12 +120,11 @@ fn explain_path(path: &AbsPath, is_visible: bool, view: &View, writes: Option<&W
             ("private", "the session's own, and the host's files there are hidden".to_owned())
         }
         _ if !is_visible => ("deny", format!("absent or hidden; {read}")),
-        (Visibility::Hidden, _) => ("redacted", format!("shown without its secrets; {read}")),
-        _ if is_in_layer => ("layer", "writable, but changes never reach the host".to_owned()),
-        _ => ("ro", format!("read-only; {write}")),
-    };
-    let json = json!({"path": path.to_string(), "access": access});
-    Explanation { lines: vec![format!("{path}: {text}")], json: json.to_string() }
+        _ if is_in_layer => {
+            ("layer", "shown without any secrets, and changes never reach the host".to_owned())
+        }
+        _ => ("ro", format!("read-only, and shown without any secrets; {write}")),
+    }
 }
 
 fn advice(grant: &Grant) -> String {

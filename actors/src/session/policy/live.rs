@@ -129,6 +129,11 @@ impl LivePolicy {
 
     /// Records the grant of a local or a published port, and then opens the port.
     pub async fn open_port(&mut self, grant: &Grant) -> Result<(), SessionError> {
+        if let Grant::Publish { host_port, .. } = *grant
+            && let Some(&instead) = self.published.moved_ports.lock().get(&host_port)
+        {
+            return Err(SessionError::PortMoved { wanted: host_port, instead });
+        }
         let mut rules = Rules::clone(&self.network.current());
         grant.add_port_to(&mut rules);
         let listeners = self.listen(&rules).await?;

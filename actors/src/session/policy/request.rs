@@ -6,16 +6,17 @@ use std::time::Duration;
 use airlock_base::paths::real_path;
 use airlock_policy::spec::Grant;
 use airlock_proxy::{Host, HostPattern, LiveRules, Refusal, Rules, Target};
-use airlock_sandbox::{View, Visibility};
+use airlock_sandbox::Visibility;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::explanation::describe_access;
 use super::live::LivePolicy;
 use crate::async_io::{Channel, unblock};
 use crate::audit::Event;
 use crate::exec::tool_protocol::ToolReply;
 use crate::outcome::Outcome;
-use crate::sandbox::requests::{AccessRequest, Answer, MAX_PENDING, Requests};
+use crate::sandbox::requests::{AccessRequest, Answer, MAX_PENDING, RequestRisk, Requests};
 
 /// Agents end a command after two minutes, and must get the advice to continue before that.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(100);
@@ -61,7 +62,10 @@ impl RequestServer {
     async fn add(&self, policy: &LivePolicy, grant: &Grant, reason: &str) -> Option<Outcome> {
         let (view, rules, audit) =
             (policy.view(), policy.network().current(), &policy.context().services.audit);
-        let is_hidden = match grant {
+        let writes = policy.context().journal.rules();
+        let is_in_layer =
+            |path| writes.as_ref().and_then(|it| it.layer.as_ref()).is_some_and(|it| it.is_writable(path));
+        let risk = match grant {
             _ if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS => {
                 return Some(not_granted(format!("give a reason of 1 to {MAX_REASON_CHARS} characters")));
             }
@@ -70,7 +74,11 @@ impl RequestServer {
                     "the path is over {MAX_PATH_BYTES} bytes; ask for a folder above"
                 )));
             }
-            Grant::Read(path) | Grant::Write(path) => !view.at(path).shows_host(),
+            Grant::Read(path) | Grant::Write(path) if !view.at(path).shows_host() => {
+                Some(RequestRisk::Hidden)
+            }
+            Grant::Write(path) if is_in_layer(path) => Some(RequestRisk::ToolFolder),
+            Grant::Read(_) | Grant::Write(_) => None,
             Grant::Host(HostPattern::Exact(host)) if host.is_localhost() => {
                 return Some(not_granted(
                     "for a server on the user's machine, ask with --local-port".to_owned(),
@@ -79,15 +87,24 @@ impl RequestServer {
             Grant::Host(HostPattern::Exact(host)) if check_host(&rules, host) == Err(Refusal::Denied) => {
                 return Some(denied());
             }
-            Grant::Host(HostPattern::Exact(_)) | Grant::LocalPort(1..) => false,
+            Grant::Host(HostPattern::Exact(_)) | Grant::LocalPort(1..) => None,
             _ => return Some(not_granted("ask for one host, one path or one local port".to_owned())),
         };
-        if has_access(grant, &view, &rules) {
+        // A visible path can contain hidden ones, so reading is always asked.
+        if let Grant::Write(path) = grant
+            && view.at(path) == Visibility::Writable
+        {
+            let (_, access) = describe_access(path, true, &view, writes.as_deref());
+            return Some(Outcome::with_note(
+                0,
+                format!("the session has that folder already; this path is {access}"),
+            ));
+        }
+        if allows_connection(grant, &rules) {
             return Some(Outcome::with_note(0, "the session has that already".to_owned()));
         }
         let reason = audit.patterns.redact(reason);
-        if self.requests.add(AccessRequest { grant: grant.clone(), reason: Some(reason.clone()), is_hidden })
-        {
+        if self.requests.add(AccessRequest { grant: grant.clone(), reason: Some(reason.clone()), risk }) {
             let value = audit.patterns.redact(grant.value());
             audit.record_or_log(Event::SessionRequest { kind: grant.kind(), value, reason }).await;
         }
@@ -105,14 +122,6 @@ async fn resolve_symlinks(mut grant: Grant) -> Grant {
         }
     }
     grant
-}
-
-/// Whether the rules give the access of `grant`. A visible path can contain hidden ones, so reading is always asked.
-fn has_access(grant: &Grant, view: &View, rules: &Rules) -> bool {
-    match grant {
-        Grant::Write(path) => view.at(path) == Visibility::Writable,
-        _ => allows_connection(grant, rules),
-    }
 }
 
 /// Whether `grant` is for a host or a local port that `rules` allow.

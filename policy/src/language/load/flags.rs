@@ -66,6 +66,10 @@ pub struct PolicyFlags {
     #[arg(long)]
     #[serde(default)]
     accept_gaps: bool,
+    /// The paths that an operator has granted. They have no flag, because they show fewer secrets than a flag does.
+    #[arg(skip)]
+    #[serde(default)]
+    granted_paths: Vec<PathRule>,
 }
 
 impl PolicyFlags {
@@ -79,24 +83,17 @@ impl PolicyFlags {
         Self { no_sandbox, ..Self::default() }
     }
 
-    /// Adds the flag for `grant`.
+    /// Adds `grant`, so that a launch with these flags has it.
     pub fn add(&mut self, grant: &Grant) {
-        let literal = |path: &AbsPath| match path.to_str() {
-            Some(text) => text.replace('*', "\\*").replace('?', "\\?").into(),
-            None => path.as_os_str().to_owned(),
-        };
         fn add_once<T: PartialEq>(values: &mut Vec<T>, value: T) {
             values.retain(|old| *old != value);
             values.push(value);
         }
         match *grant {
             Grant::Host(ref host) => add_once(&mut self.allow_domain, host.clone()),
-            // Of two flags for one path, the stricter wins.
-            Grant::Read(ref path) if self.allow_write.contains(&literal(path)) => {}
-            Grant::Read(ref path) => add_once(&mut self.allow_read, literal(path)),
-            Grant::Write(ref path) => {
-                self.allow_read.retain(|old| *old != literal(path));
-                add_once(&mut self.allow_write, literal(path));
+            Grant::Read(ref path) | Grant::Write(ref path) => {
+                self.granted_paths.retain(|old| old.path != *path);
+                self.granted_paths.extend(grant.path_rule());
             }
             Grant::LocalPort(port) => add_once(&mut self.local_port, port),
             Grant::Publish { host_port, sandbox_port } => {
@@ -127,6 +124,7 @@ impl PolicyFlags {
             sandbox,
             no_sandbox,
             accept_gaps,
+            granted_paths: _,
         } = self;
         let name = |text: String| text.split('=').next().unwrap_or_default().to_owned();
         let with_values: [(&str, Vec<String>); 11] = [
@@ -192,6 +190,10 @@ impl PolicyFlags {
                 rules.push(rule.map_err(|error| PolicyError::at(flag, error))?);
             }
         }
+        // Of two rules for one path the stricter would win, but a grant is the later decision.
+        let is_granted = |path: &AbsPath| self.granted_paths.iter().any(|granted| granted.path == *path);
+        rules.retain(|rule| rule.pattern.is_some() || !is_granted(&rule.path));
+        rules.extend_from_slice(&self.granted_paths);
         Ok(rules)
     }
 

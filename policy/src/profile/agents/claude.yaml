@@ -72,8 +72,8 @@ state:
   # These include scripts that a running Claude Code sources, jobs that its daemon starts, and backups from which it
   # restores settings.
   private:
-    [shell-snapshots, session-env, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*", "*.corrupted*",
-     cache, statsig, telemetry, mcp-needs-auth-cache.json, "*.lock.owner", ".credentials.json.*"]
+    [shell-snapshots, session-env, rm-guard, sessions, ide, jobs, daemon, "daemon.*", state, backups, "*.backup*",
+     "*.corrupted*", cache, statsig, telemetry, mcp-needs-auth-cache.json, "*.lock.owner", ".credentials.json.*"]
   scratch: [remote-settings.json, policy-limits.json]
   instructions: {files: CLAUDE.md, include: "@{path}"}
   settings:

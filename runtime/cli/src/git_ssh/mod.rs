@@ -67,7 +67,8 @@ pub fn serve(args: &[OsString]) -> Result<u8, GitSshError> {
     let settings = ssh(&["-GT"]).stderr(Stdio::inherit()).output().context("run ssh")?;
     let target = parse_target(&String::from_utf8_lossy(&settings.stdout))
         .ok_or_else(|| GitSshError::UnknownHost(request.destination.host.clone()))?;
-    let Some((_, access)) = spec.remotes.iter().find(|(url, _)| url.target == target && request.is_for(url))
+    let Some((url, access)) =
+        spec.remotes.iter().find(|(url, _)| url.target == target && request.is_for(url))
     else {
         return Err(GitSshError::NoRoute { target, path: request.path });
     };
@@ -75,10 +76,10 @@ pub fn serve(args: &[OsString]) -> Result<u8, GitSshError> {
         Operation::Fetch => {
             let mut ssh = ssh(&[&SSH_OPTIONS[..], &["-oSendEnv=GIT_PROTOCOL"]].concat());
             ssh.envs(request.offers_version_2.then_some(("GIT_PROTOCOL", "version=2")));
-            Ok(Err(ssh.arg(request.remote_command()).exec()).context("run ssh")?)
+            Ok(Err(ssh.arg(request.remote_command(url)).exec()).context("run ssh")?)
         }
         Operation::Push if access.push => {
-            let ssh = ssh(&SSH_OPTIONS).arg(request.remote_command()).stdin(Stdio::piped()).spawn();
+            let ssh = ssh(&SSH_OPTIONS).arg(request.remote_command(url)).stdin(Stdio::piped()).spawn();
             push(ssh.context("run ssh")?, *access, spec.git_dirs)
         }
         Operation::Push => Err(GitSshError::PushNotAllowed),

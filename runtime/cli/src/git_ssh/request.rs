@@ -66,7 +66,10 @@ impl Request {
         name(&self.path) == name(&url.path)
     }
 
-    pub fn remote_command(&self) -> String {
-        format!("{} '{}'", self.operation.program(), self.path)
+    /// The command for the repository at `url`. On a server, `app` and `app.git` can be two repositories, so only the
+    /// first slash is taken from git's spelling.
+    pub fn remote_command(&self, url: &ServiceUrl) -> String {
+        let root = if self.path.starts_with('/') { "/" } else { "" };
+        format!("{} '{root}{}'", self.operation.program(), url.path.trim_start_matches('/'))
     }
 }

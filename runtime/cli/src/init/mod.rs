@@ -36,8 +36,7 @@ use crate::error::Error;
 struct Draft {
     policy: ProjectPolicy,
     text: String,
-    /// What the user should know, but others who share the policy need not.
-    notes: Vec<Note>,
+    findings: Findings,
 }
 
 impl Draft {
@@ -52,12 +51,20 @@ impl Draft {
         databases::find(&project, &mut findings)?;
         import::find(&project, imports, &mut findings)?;
         dev_ports::find(&project, &user_policy.network, &mut findings)?;
-        private_addresses::find(&user_policy.network, &mut findings)?;
+        Self::render(findings, context)
+    }
 
+    /// Adds the addresses of the hosts that are on the user's own network. This sends the hosts' names to a DNS server.
+    fn with_private_addresses(mut self, context: &LaunchContext) -> Result<Self, Error> {
+        private_addresses::find(&Layers::read_user_policy(context)?.policy.network, &mut self.findings)?;
+        Self::render(self.findings, context)
+    }
+
+    fn render(findings: Findings, context: &LaunchContext) -> Result<Self, Error> {
         let (path, text) = (context.workspace.join(FILE_NAMES[0]), template::render(&findings));
         let loaded = LoadedPolicy::parse(&path, text.clone().into_bytes(), Layer::Project, context)?;
         loaded.policy.network.proxy_rules()?;
-        Ok(Self { policy: ProjectPolicy { path, loaded, shadows: None }, text, notes: findings.notes })
+        Ok(Self { policy: ProjectPolicy { path, loaded, shadows: None }, text, findings })
     }
 
     fn save(&self) -> Result<(), Error> {
@@ -75,7 +82,7 @@ pub fn write_policy(context: &LaunchContext, imports: &[PathBuf]) -> Result<(Abs
         let problem = "there is a policy here already; edit it, or remove it first";
         return Err(PolicyError::at(context.display_name(&existing), problem).into());
     }
-    let draft = Draft::new(context, imports)?;
+    let draft = Draft::new(context, imports)?.with_private_addresses(context)?;
     draft.save()?;
-    Ok((draft.policy.path, draft.notes))
+    Ok((draft.policy.path, draft.findings.notes))
 }

@@ -15,6 +15,8 @@ pub enum Note {
         "{0} has a URL that cannot be a route; if a session is refused its host, the exit report names it"
     )]
     UnusableUrl(String),
+    #[error("{origin} has a URL whose path may hold a token, so the policy has only {url}")]
+    TokenInPath { origin: String, url: ServiceUrl },
     #[error("the project needs more than {0} routes or local ports; the others are left out")]
     TooMany(usize),
     #[error("found no credential for {url}; if it needs one, {advice}")]
@@ -66,6 +68,16 @@ pub enum Omission {
     PartOfHost,
     #[error("it covers a denied host, and Airlock has no list of denied hosts")]
     CoversDenied,
+    #[error(
+        "Airlock has no list of denied hosts; this policy does not allow it, but your own or the agent's may"
+    )]
+    DeniedHost,
+    #[error(
+        "the agent needs its own hosts; remove the routes and hosts that you do not want from the policy"
+    )]
+    NoNetwork,
+    #[error("sessions can write the whole project; add `ro:` rules for what they must not change")]
+    PartOfProject,
     #[error("list single ports under network.local_ports instead")]
     WholeLoopback,
     #[error("the path has a variable or a wildcard that Airlock lacks")]

@@ -37,7 +37,7 @@ pub fn offer_policy(
     if trust::is_approved_but_absent(context)? {
         return Ok(false);
     }
-    let draft = match Draft::new(context, &[]) {
+    let mut draft = match Draft::new(context, &[]) {
         Ok(draft) => draft,
         Err(error) => {
             print_notice(format_args!("cannot propose a policy for this project: {error}"));
@@ -52,7 +52,7 @@ pub fn offer_policy(
 
     // The grants come last, so that a project cannot push them off the screen with notes.
     let name = review.name();
-    draft.notes.iter().for_each(print_notice);
+    draft.findings.notes.iter().for_each(print_notice);
     print_notice(format_args!("this project has no policy yet. A new {name} would let a session:"));
     for line in review.grants.iter().chain(&review.concerns) {
         print_notice_line(format_args!("  {line}"));
@@ -68,6 +68,10 @@ pub fn offer_policy(
     }
     match trust::prompt(&format!("Write and approve {name}? [y/n]"))?.as_deref() {
         Some("y" | "yes") => {
+            let shown = review.grants;
+            draft.findings.notes.clear();
+            let draft = ask_about_private_addresses(draft, &shown, layers, context, profiles)?;
+            let review = Review::new(&draft.policy, layers, context, profiles)?;
             draft.save()?;
             review.approve()?;
             return Ok(true);
@@ -79,4 +83,30 @@ pub fn offer_policy(
         _ => print_notice("no answer, so the session starts without a policy, and you will be asked again"),
     }
     Ok(false)
+}
+
+/// A session may have written the hosts' names, and could send data out in a lookup. So the names are looked up only
+/// after the user has read them, and the addresses need an answer of their own. `shown` has the grants so far.
+fn ask_about_private_addresses(
+    draft: Draft,
+    shown: &[String],
+    layers: &Layers,
+    context: &LaunchContext,
+    profiles: &Profiles,
+) -> Result<Draft, Error> {
+    let mut draft = draft.with_private_addresses(context)?;
+    draft.findings.notes.iter().for_each(print_notice);
+    if draft.findings.pinned.is_empty() {
+        return Ok(draft);
+    }
+    print_notice("some of those hosts are on a private network. To use them, a session must:");
+    for line in Review::new(&draft.policy, layers, context, profiles)?.grants {
+        if !shown.contains(&line) {
+            print_notice_line(format_args!("  {line}"));
+        }
+    }
+    if !trust::ask("Allow that too?")? {
+        draft.findings.pinned.clear();
+    }
+    Draft::render(draft.findings, context)
 }

@@ -3,6 +3,7 @@
 use airlock_actors::supervision::TreeView;
 use airlock_actors::terminal::{DetachReason, WaitResult};
 use airlock_actors::{GrantEffect, Outcome, SessionId, SessionInfo};
+use airlock_policy::spec::Grant;
 use serde::{Deserialize, Serialize};
 
 /// A response to a request, or a notification about the session or the channel that the request opened.
@@ -30,8 +31,13 @@ pub enum Reply {
     Granted(GrantEffect),
     /// The request succeeded. The strings are notes for the user.
     Notes(Vec<String>),
-    /// Whether `airlock run` is still connected to the session.
-    HasLauncher(bool),
+    /// What a restart would involve.
+    RestartPreview {
+        /// Whether `airlock run` is still connected to the session.
+        has_launcher: bool,
+        /// The paths and the ports that the next session gets.
+        granted: Vec<Grant>,
+    },
     /// The session has ended for a restart.
     Restarting {
         /// How it ended.

@@ -37,8 +37,9 @@ pub enum Request {
     Allow(String, Grant),
     /// Blocks a running session from a host, or declines its request for a path or a port.
     Deny(String, Grant),
-    /// Asks whether `airlock run` is still connected to a running session.
-    HasLauncher(String),
+    /// Asks what a restart of a running session would involve. The reply is
+    /// [`Reply::RestartPreview`](super::Reply::RestartPreview).
+    PreviewRestart(String),
     /// Ends a running session so that it can be started again. The reply is
     /// [`Reply::Restarting`](super::Reply::Restarting).
     Restart(String),

@@ -76,8 +76,9 @@ async fn dispatch(
             session_requests::find_live(daemon, &selector).await?.deny(grant).await?;
             Ok(Reply::Done)
         }
-        Request::HasLauncher(selector) => {
-            Ok(Reply::HasLauncher(session_requests::find_live(daemon, &selector).await?.has_launcher()))
+        Request::PreviewRestart(selector) => {
+            let session = session_requests::find_live(daemon, &selector).await?;
+            Ok(Reply::RestartPreview { has_launcher: session.has_launcher(), granted: session.granted() })
         }
         Request::Restart(selector) => {
             let session = session_requests::find_live(daemon, &selector).await?;

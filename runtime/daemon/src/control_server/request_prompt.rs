@@ -139,9 +139,9 @@ impl<'a> RequestPrompt<'a> {
         }
     }
 
-    /// Opens the panel with the oldest request, if there is one.
+    /// Opens the panel with the newest request, which is the one that the notice names.
     pub fn open(&mut self, first_key: Vec<u8>) {
-        let Some(request) = self.requests.borrow().pending.first().cloned() else { return self.close() };
+        let Some(request) = self.requests.borrow().pending.last().cloned() else { return self.close() };
         self.expected_reports.clear();
         self.panel = Some(OpenPanel { request, stage: Stage::Quieting, first_key, size: Size::default() });
         self.enter(Stage::Quieting, String::new());
@@ -251,7 +251,7 @@ impl<'a> RequestPrompt<'a> {
                 let grant = panel.request.grant.clone();
                 self.enter(Stage::Message("One moment.".to_owned()), String::new());
                 match apply(self.session, grant, choice).await {
-                    Ok(GrantEffect::Now) => self.show_next(),
+                    Ok(GrantEffect::Now | GrantEffect::Needless) => self.show_next(),
                     Ok(GrantEffect::AfterRestart(why)) => {
                         self.show_message(&format!("{NEEDS_RESTART}, as {why}"))
                     }
@@ -280,6 +280,9 @@ async fn apply(session: &SessionHandle, grant: Grant, choice: Choice) -> Result<
         (Choice::Once, Grant::Host(HostPattern::Exact(host))) => session.allow_once(host).await?,
         (Choice::Always, _) => {
             let effect = session.allow(grant.clone()).await?;
+            if effect == GrantEffect::Needless {
+                return Ok(effect);
+            }
             let state = reload_state_of(session).await?;
             let save = move || state.save_grant(&grant);
             return unblock(save).await.map(|_| effect).map_err(RequestError::GrantNotSaved);

@@ -134,7 +134,7 @@ impl WriteRules {
             }
             Some((rule, depth)) => built_in().unwrap_or_else(|| match &rule.source.origin {
                 Origin::Declared(settings) => hold(HoldReason::NamedBy(settings.clone()), depth),
-                Origin::BuiltIn => hold(HoldReason::Policy, depth),
+                Origin::BuiltIn | Origin::Grant => hold(HoldReason::Policy, depth),
             }),
             None => built_in().unwrap_or(Verdict::Allowed),
         }

@@ -14,6 +14,7 @@ use airlock_policy::trust;
 use airlock_policy::trust::TrustStatus;
 use airlock_proxy::Target;
 use clap::Args;
+use rustix::fs::{Access, access};
 
 use crate::commands::sessions::absolute;
 use crate::error::Error;
@@ -83,7 +84,7 @@ impl ExplainArgs {
         let query = match (&self.path, &self.host) {
             (Some(path), _) => {
                 let path = real_path(&absolute(path)?)?;
-                ExplainQuery::Path { is_visible: path.exists(), path }
+                ExplainQuery::Path { is_visible: access(&*path, Access::READ_OK).is_ok(), path }
             }
             (_, Some(query)) => {
                 let Target { host, port } = query.target();

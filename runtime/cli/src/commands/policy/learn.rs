@@ -81,6 +81,7 @@ fn add_hosts_to_policy_file(hosts: &BTreeSet<Host>, context: &mut LaunchContext)
                 &name,
                 &contents,
                 &Grant::Host(HostPattern::Exact(host.clone())),
+                &context.workspace,
                 &context.home,
             )?;
         }

@@ -2,12 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 
-use airlock_base::AbsPath;
 use airlock_base::paths::{current_dir, real_path};
+use airlock_base::{AbsPath, StateDir};
+use airlock_control::session_match;
 use airlock_policy::language::{parse_domain, parse_port};
 use airlock_policy::spec::Grant;
 use clap::Args;
 
+use super::lookup::running_sessions;
 use crate::error::Error;
 
 pub const HOST_HELP: &str =
@@ -50,11 +52,15 @@ pub fn absolute(path: &OsStr) -> Result<AbsPath, Error> {
 
 /// Interprets `[SESSION] HOST`, or `[SESSION]` if an option has given the grant.
 pub fn session_and_grant(
+    state: &StateDir,
     words: (Option<String>, Option<String>),
     from_option: Option<Grant>,
 ) -> Result<(Option<String>, Grant), Error> {
     let (session, host) = match (words, from_option) {
         ((session, None), Some(grant)) => return Ok((session, grant)),
+        ((Some(word), None), None) if is_session(state, &word)? => {
+            return Err(Error::Usage(format!("{word} is a session; name a host, a path or a port after it")));
+        }
         ((Some(host), None), None) => (None, host),
         ((session, Some(host)), None) => (session, host),
         _ => return Err(Error::Usage("name either a host, or a path or a port with an option".to_owned())),
@@ -62,4 +68,8 @@ pub fn session_and_grant(
     let host =
         parse_domain(&host).map_err(|error| Error::Usage(format!("invalid value for HOST: {error}")))?;
     Ok((session, Grant::Host(host)))
+}
+
+fn is_session(state: &StateDir, word: &str) -> Result<bool, Error> {
+    Ok(session_match::find(&running_sessions(state)?, word).is_ok())
 }

@@ -38,7 +38,7 @@ impl AllowArgs {
             .publish
             .map(|PublishedPort { host_port, sandbox_port }| Grant::Publish { host_port, sandbox_port });
         let (session, grant) =
-            session_and_grant((self.session, self.host), self.access.grant()?.or(published))?;
+            session_and_grant(state, (self.session, self.host), self.access.grant()?.or(published))?;
         let id =
             session_match::find(&running_sessions(state)?, &select_running(state, session)?)?.id.to_string();
         let reload_state = self.save.then(|| fetch_reload_state(state, &id)).transpose()?;
@@ -50,8 +50,13 @@ impl AllowArgs {
                     _ => None,
                 },
             )?;
-        if effect == GrantEffect::Now {
-            print(format_args!("allowed {grant} in {id}"))?;
+        match effect {
+            GrantEffect::Now => print(format_args!("allowed {grant} in {id}"))?,
+            GrantEffect::Needless => {
+                let advice = "so nothing has changed; to show a hidden file in a folder, name that file";
+                return Ok(print(format_args!("{id} is allowed {grant} already, {advice}"))?);
+            }
+            GrantEffect::AfterRestart(_) => {}
         }
         match reload_state.map(|(_, reload_state)| reload_state.save_grant(&grant)).transpose()? {
             Some(SavedGrant { path, is_new: true }) => print(format_args!("saved it in {path}"))?,
@@ -59,7 +64,7 @@ impl AllowArgs {
             None => {}
         }
         match effect {
-            GrantEffect::Now => Ok(()),
+            GrantEffect::Now | GrantEffect::Needless => Ok(()),
             GrantEffect::AfterRestart(why) => Err(Error::GrantNeedsRestart(why)),
         }
     }
@@ -77,7 +82,7 @@ pub struct DenyArgs {
 
 impl DenyArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
-        let (session, grant) = session_and_grant((self.session, self.host), self.access.grant()?)?;
+        let (session, grant) = session_and_grant(state, (self.session, self.host), self.access.grant()?)?;
         let session = select_running(state, session)?;
         connect(state, &session)?.request(&Request::Deny(session.clone(), grant.clone()), expect_done)?;
         Ok(print(format_args!("denied {grant} in {session}"))?)

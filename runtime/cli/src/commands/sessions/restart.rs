@@ -24,19 +24,23 @@ pub struct RestartArgs {
 impl RestartArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let (id, launch) = fetch_reload_state(state, &select_running(state, self.session)?)?;
-        let mut command =
-            SessionLaunch::new(launch.flags.clone(), launch.command.clone(), SessionLifetime::Detached);
-        let has_launcher =
-            connect(state, &id)?.request(&Request::HasLauncher(id.clone()), |reply| match reply {
-                Reply::HasLauncher(has_launcher) => Some(has_launcher),
+        let (has_launcher, granted) =
+            connect(state, &id)?.request(&Request::PreviewRestart(id.clone()), |reply| match reply {
+                Reply::RestartPreview { has_launcher, granted } => Some((has_launcher, granted)),
                 _ => None,
             })?;
+        let mut flags = launch.flags.clone();
+        granted.iter().for_each(|grant| flags.add(grant));
+        let mut command = SessionLaunch::new(flags, launch.command.clone(), SessionLifetime::Detached);
         // The session is ended only once its successor is likely to start.
         let check = || {
             enter(&launch.cwd)?;
-            command.resolve(launch.restart_context()?, |resolved| match has_launcher {
-                true => Ok(resolved.check_workspace()?),
-                false => Ok(launch.check_can_restart(resolved)?),
+            command.resolve(launch.restart_context()?, |resolved| {
+                match has_launcher {
+                    true => launch.check_launcher_can_restart(resolved)?,
+                    false => launch.check_can_restart(resolved)?,
+                }
+                Ok(resolved.plan(None, &[]).map(drop)?)
             })
         };
         check().map_err(|error| Error::RestartRefused(Box::new(error)))?;
@@ -49,7 +53,7 @@ impl RestartArgs {
         let restart =
             outcome.restart.clone().ok_or_else(|| airlock_control::Error::NoSuchSession(id.clone()))?;
         if by_launcher {
-            return Ok(print(format_args!("restarted {id} in its terminal"))?);
+            return Ok(print(format_args!("{id} has ended, and is starting again in its terminal"))?);
         }
         print_exit_report(state, &outcome);
         command.continue_from(*restart);

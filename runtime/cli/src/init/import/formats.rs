@@ -138,13 +138,11 @@ fn meaning(format: Format, key: &str, value: &Value) -> Option<Meaning> {
         "filesystem.denyRead" | "filesystem.deny" => path(Access::Deny),
         "filesystem.denyWrite" => path(Access::DenyWrite),
         "filesystem.defaultDenyRead" => Meaning::HideHome,
+        "network.block" => Meaning::Omitted(Omission::NoNetwork),
         "extends" => Meaning::Omitted(Omission::Inherited),
-        "$schema"
-        | "meta"
-        | "enabled"
-        | "network.block"
-        | "network.allowLocalBinding"
-        | "network.listen_port" => Meaning::Ignored,
+        "$schema" | "meta" | "enabled" | "network.allowLocalBinding" | "network.listen_port" => {
+            Meaning::Ignored
+        }
         "workdir.access" if value == "readwrite" => Meaning::Ignored,
         _ => return None,
     })

@@ -12,10 +12,18 @@ use airlock_sandbox::Access;
 
 use self::files::SettingsFile;
 use self::formats::{Meaning, Setting};
+use self::paths::{ImportedPath, PathSyntax};
 use super::findings::Findings;
 use super::note::{Note, Omission};
 use super::project::Project;
 use crate::error::Error;
+
+/// What any of the imported files denies.
+struct Denied {
+    hosts: Vec<HostPattern>,
+    /// The hidden paths in the project.
+    project_paths: Vec<ImportedPath>,
+}
 
 /// Imports `named`, or if that is empty, the files in the usual places.
 pub fn find(project: &Project<'_>, named: &[PathBuf], findings: &mut Findings) -> Result<(), Error> {
@@ -28,8 +36,19 @@ pub fn find(project: &Project<'_>, named: &[PathBuf], findings: &mut Findings) -
     let settings: Vec<Vec<Setting>> = settings.collect();
     // A host that one file denies must not be allowed because of another.
     let denials = settings.iter().flatten().filter(|setting| setting.meaning == Meaning::DenyHost);
-    let denied: Vec<HostPattern> =
-        denials.filter_map(|setting| parse_host(&setting.value).map(|(host, _)| host)).collect();
+    let hosts = denials.filter_map(|setting| parse_host(&setting.value).map(|(host, _)| host)).collect();
+    let mut denied = Denied { hosts, project_paths: Vec::new() };
+    for (file, setting) in
+        files.iter().zip(&settings).flat_map(|(file, all)| all.iter().map(move |it| (file, it)))
+    {
+        // A path that cannot be resolved gets its note below.
+        if let Meaning::Path(Access::Deny, syntax) = setting.meaning
+            && let Ok(path) = paths::resolve(&setting.value, syntax, file, project.context)
+            && path.is_in_project(project.context)
+        {
+            denied.project_paths.push(path);
+        }
+    }
 
     for (file, settings) in files.iter().zip(settings) {
         findings.note(Note::Imported(file.name.clone()));
@@ -47,7 +66,7 @@ pub fn find(project: &Project<'_>, named: &[PathBuf], findings: &mut Findings) -
         findings.note(Note::Strict);
     }
     for route in std::mem::take(&mut findings.routes) {
-        if denied.iter().any(|pattern| pattern.covers(&route.url.target.host)) {
+        if denied.hosts.iter().any(|pattern| pattern.covers(&route.url.target.host)) {
             findings.note(Note::DeniedRoute(route.url));
         } else {
             findings.routes.push(route);
@@ -60,22 +79,28 @@ fn import(
     project: &Project<'_>,
     file: &SettingsFile,
     setting: &Setting,
-    denied: &[HostPattern],
+    denied: &Denied,
     findings: &mut Findings,
 ) -> Result<(), Omission> {
     let origin = file.format.name();
     match setting.meaning {
-        Meaning::AllowHost => add_host(&setting.value, denied, origin, findings)?,
-        // Every host that is not listed is refused.
-        Meaning::DenyHost => _ = parse_host(&setting.value).ok_or(Omission::Invalid)?,
+        Meaning::AllowHost => add_host(&setting.value, &denied.hosts, origin, findings)?,
+        Meaning::DenyHost => return Err(Omission::DeniedHost),
         Meaning::LocalPort => {
             findings.add_local_port(parse_port(&setting.value).map_err(|_| Omission::Invalid)?, origin)
         }
         Meaning::Path(access, syntax) => {
             let path = paths::resolve(&setting.value, syntax, file, project.context)?;
+            let is_exception = access == Access::ReadOnly
+                && denied.project_paths.iter().any(|folder| path.is_beneath(folder));
             if access == Access::Deny && path.covers_home(project.context) {
                 findings.is_strict = true;
-            } else if let Some(rule) = path.rule(access, project.context)?
+            } else if access == Access::ReadWrite
+                && syntax != PathSyntax::ClaudeRule
+                && path.is_in_project(project.context)
+            {
+                return Err(Omission::PartOfProject);
+            } else if let Some(rule) = path.rule(access, is_exception, project.context)?
                 && findings.fs.iter().all(|(existing, _)| *existing != rule)
             {
                 findings.fs.push((rule, origin.to_owned()));

@@ -25,8 +25,13 @@ pub enum PathSyntax {
     ClaudeSandbox,
 }
 
-/// An absolute path that may have wildcards.
-pub struct ImportedPath(AbsPath);
+/// A path from the settings of another sandbox.
+pub struct ImportedPath {
+    /// It has no `..`, and may have wildcards.
+    path: AbsPath,
+    /// Whether it was written from the project, as `../library` is.
+    is_relative: bool,
+}
 
 pub fn resolve(
     text: &str,
@@ -51,23 +56,43 @@ pub fn resolve(
         (PathSyntax::ClaudeRule, None) if !text.contains('/') => context.workspace.join("**").join(text),
         _ => path,
     };
+    let mut normal = AbsPath::from_root("/");
+    for name in path.iter().skip(1) {
+        normal = if name == ".." { normal.parent().unwrap_or(normal) } else { normal.join(name) };
+    }
+    if let Ok(rest) = normal.strip_prefix(&*context.unresolved_home) {
+        normal = context.home.join(rest);
+    }
     // A rule for a folder covers everything in it.
-    Ok(ImportedPath(path.parent().filter(|_| path.is_named("**")).unwrap_or(path)))
+    let path = normal.parent().filter(|_| normal.is_named("**")).unwrap_or(normal);
+    Ok(ImportedPath { path, is_relative: !text.starts_with(['/', '~']) })
 }
 
 impl ImportedPath {
     pub fn covers_home(&self, context: &LaunchContext) -> bool {
-        context.home.is_within(&self.0) || context.unresolved_home.is_within(&self.0)
+        context.home.is_within(&self.path) || context.unresolved_home.is_within(&self.path)
     }
 
-    /// The rule as a policy spells it, or `None` if sessions have that access anyway.
-    pub fn rule(&self, access: Access, context: &LaunchContext) -> Result<Option<String>, Omission> {
-        let path = match self.0.strip_prefix(&*context.unresolved_home) {
-            Ok(rest) => context.home.join(rest),
-            Err(_) => self.0.clone(),
-        };
+    /// Whether the path is in the workspace, without being all of it.
+    pub fn is_in_project(&self, context: &LaunchContext) -> bool {
+        self.path.is_beneath(&context.workspace)
+    }
+
+    pub fn is_beneath(&self, other: &Self) -> bool {
+        self.path.is_beneath(&other.path)
+    }
+
+    /// The rule as a policy spells it, or `None` if sessions have that access anyway. `is_exception` says that an
+    /// imported rule hides a folder of the project above the path.
+    pub fn rule(
+        &self,
+        access: Access,
+        is_exception: bool,
+        context: &LaunchContext,
+    ) -> Result<Option<String>, Omission> {
+        let path = &self.path;
         Pattern::split(&path.to_string()).map_err(|_| Omission::PathSyntax)?;
-        if access.grants() {
+        if access.grants() && !is_exception {
             let is_private =
                 ["/tmp", "/private/tmp", "/dev", "/proc"].iter().any(|folder| path.starts_with(folder));
             if path.is_within(&context.workspace) || (is_private && !path.is_within(&context.home)) {
@@ -87,6 +112,16 @@ impl ImportedPath {
                 return Err(Omission::PrivateLayer);
             }
         }
-        Ok(Some(format!("{}:{}", access.keyword(), context.abbreviate(&path))))
+        Ok(Some(format!("{}:{}", access.keyword(), self.spelling(context))))
+    }
+
+    fn spelling(&self, context: &LaunchContext) -> String {
+        let mut above = context.workspace.self_and_ancestors().enumerate();
+        match above.find(|(_, folder)| self.path.is_within(folder)) {
+            Some((levels @ 1.., folder)) if self.is_relative => {
+                format!("{}{}", "../".repeat(levels), self.path.relative_to(&folder).display())
+            }
+            _ => context.abbreviate(&self.path),
+        }
     }
 }

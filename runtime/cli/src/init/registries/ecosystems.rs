@@ -100,6 +100,7 @@ pub const ECOSYSTEMS: [Ecosystem; 7] = [
             file(Role::Index, "Pipfile.lock", &["\"url\""]),
             file(Role::Repository, "uv.lock", &["git = "]),
             file(Role::Repository, "requirements.txt", &["git+"]),
+            file(Role::Repository, "pyproject.toml", &["git+", "git = "]),
             file(Role::Package, "uv.lock", &["url = "]),
             file(Role::Package, "poetry.lock", &["url = "]),
             file(Role::Package, "requirements.txt", &[]),

@@ -53,6 +53,9 @@ impl Search<'_> {
         for index in &self.settings.indexes {
             self.add(Role::Index, &index.url, index.file);
         }
+        if self.settings.has_variable_index {
+            self.findings.note(Note::UnusableUrl(".npmrc".to_owned()));
+        }
         self.scan_project_files(Role::Index)?;
         for path in (ecosystem.user_files)(project.context) {
             match project.settings.read(&path) {
@@ -103,16 +106,26 @@ impl Search<'_> {
         let npm_index = npm_index_path(url.path()).filter(|_| self.ecosystem.registry == Registry::Npm);
         let is_index = role == Role::Index || npm_index.is_some();
         let path = if role == Role::Index { url.path().to_owned() } else { npm_index.unwrap_or_default() };
-        url.set_path(&before_token(&path));
-        let Ok(url) = ServiceUrl::from_url(&url) else {
+        let kind = ServiceKind::Registry(if is_index { self.ecosystem.registry } else { Registry::Files });
+        let mut with_path = |path: &str| {
+            url.set_path(path);
+            ServiceUrl::from_url(&url)
+        };
+        let (Ok(whole), Ok(shortened)) = (with_path(&path), with_path(&before_token(&path))) else {
             return self.findings.note(Note::UnusableUrl(origin.to_owned()));
         };
+        // If the user has stored a credential for exactly this path, the path has an id and no token.
+        let is_stored = |url| matches!(self.project.settings.credential(url, kind, None), Ok(Some(_)));
+        let keeps_path = whole == shortened || (is_stored(&whole) && !is_stored(&shortened));
+        let url = if keeps_path { whole } else { shortened };
+        if !keeps_path && role == Role::Index {
+            self.findings.note(Note::TokenInPath { origin: origin.to_owned(), url: url.clone() });
+        }
         let is_covered =
             role == Role::Package && self.findings.routes.iter().any(|route| route.url.has_origin_of(&url));
         if is_covered || !self.findings.wants_route(&url, origin) {
             return;
         }
-        let kind = ServiceKind::Registry(if is_index { self.ecosystem.registry } else { Registry::Files });
         let is_public =
             self.ecosystem.defaults.contains(&url.to_string().as_str()) || origin == PUBLIC_ORIGIN;
         let mut route =
@@ -189,13 +202,41 @@ fn npm_index_path(path: &str) -> Option<String> {
 
 /// Some registries have a token in their path. It must not reach a policy that is committed.
 fn before_token(path: &str) -> String {
-    let is_token = |segment: &&str| {
-        let kinds: [fn(&u8) -> bool; 3] =
-            [u8::is_ascii_digit, u8::is_ascii_uppercase, u8::is_ascii_lowercase];
-        segment.split(['-', '_', '.']).any(|word| {
-            word.len() >= MIN_TOKEN_LENGTH
-                && kinds.iter().filter(|kind| word.as_bytes().iter().any(kind)).count() > 1
-        })
-    };
     path.split('/').take_while(|segment| !is_token(segment)).collect::<Vec<_>>().join("/")
+}
+
+/// Random text changes between digits, capitals and small letters much more often than a name does.
+fn is_token(segment: &str) -> bool {
+    let kinds = segment
+        .bytes()
+        .filter(u8::is_ascii_alphanumeric)
+        .map(|it| (it.is_ascii_digit(), it.is_ascii_uppercase()));
+    let kinds = Vec::from_iter(kinds);
+    let changes = kinds.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    let is_hexadecimal = segment.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let has_long_word_with_digit = segment
+        .split(['-', '_', '.'])
+        .any(|word| word.len() >= MIN_TOKEN_LENGTH && word.contains(|it: char| it.is_ascii_digit()));
+    kinds.len() >= MIN_TOKEN_LENGTH
+        && (is_hexadecimal || has_long_word_with_digit || 3 * changes >= kinds.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_told_from_a_name() {
+        for token in [
+            "3F2504E0-4F89-11D3-9A0C-0305E82C3301",
+            "1aB2cD-eF3gH4iJ5kL6mN",
+            "xKqPzRmWbTnVcYdL",
+            "abcdefghijklmno7",
+        ] {
+            assert!(is_token(token), "{token}");
+        }
+        for name in ["ContosoEngineering", "python-remote-cache-2", "npm_private_packages", "simple"] {
+            assert!(!is_token(name), "{name}");
+        }
+    }
 }

@@ -12,6 +12,8 @@ use crate::init::project::Project;
 
 #[derive(Default)]
 pub struct ProjectSettings {
+    /// Whether `.npmrc` takes a registry's URL from a variable.
+    pub has_variable_index: bool,
     pub indexes: Vec<NamedIndex>,
     /// Each token, with the prefix of the URLs that it is for, like `//host/path/`.
     tokens: Vec<(String, ProjectToken)>,
@@ -86,6 +88,7 @@ impl ProjectSettings {
 
     fn add_npmrc(&mut self, text: &str) {
         for (key, value) in npmrc_entries(text) {
+            self.has_variable_index |= key.ends_with("registry") && value.starts_with("${");
             let (prefix, token) = match key.rsplit_once(':') {
                 Some((prefix, "_authToken")) => (prefix, ProjectToken::new(value, ".npmrc")),
                 Some((prefix, "_auth" | "_password")) => (prefix, ProjectToken::Literal(".npmrc")),

@@ -1,20 +1,21 @@
 //! The settings of local databases in a project's `.env` files, which sessions cannot read.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod dotenv;
+
+use std::collections::BTreeSet;
 
 use airlock_base::{AbsPath, Context, IoError};
 use airlock_proxy::Host;
 use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 use url::Url;
 
+use self::dotenv::{Values, parse};
 use crate::context::LaunchContext;
 
 /// The files that programs read during development, the weakest first.
 const FILES: [&str; 4] = [".env", ".env.development", ".env.local", ".env.development.local"];
 const TEST_FILES: [&str; 3] = [".env.test", ".env.test.local", ".env.testing"];
 const MAX_FILE_SIZE: u64 = 1 << 20;
-const MAX_LINES: usize = 5000;
-const MAX_VALUE_LENGTH: usize = 4096;
 
 /// The start of the name of a URL scheme, a container image or a driver, and the usual port of that server.
 #[rustfmt::skip]
@@ -57,8 +58,14 @@ impl Location {
     /// Returns `None` if `value` is not the URL of a database.
     pub fn of_url(value: &str) -> Option<Self> {
         let value = value.strip_prefix("jdbc:").unwrap_or(value);
-        if value.starts_with("sqlite") && value.contains(":/") {
-            return Some(Self::File);
+        if value.starts_with("sqlite")
+            && let Some((scheme, rest)) = value.split_once(":/")
+        {
+            // Hosted databases have schemes such as `sqlitecloud` and `sqlite+libsql`.
+            let is_local_driver = scheme.starts_with("sqlite+") && !scheme.contains("libsql");
+            let is_file =
+                matches!(scheme, "sqlite" | "sqlite3") || (is_local_driver && rest.starts_with("//"));
+            return Some(if is_file { Self::File } else { Self::Remote });
         }
         let (scheme, rest) = value.split_once("://")?;
         let port = usual_port(scheme)?;
@@ -93,14 +100,17 @@ pub enum Withheld {
     /// The variable does not belong to a database on this machine.
     #[error("is not for a database on this machine; to show it anyway, start with `--allow-read .env`")]
     NotLocal,
+    /// Airlock cannot tell what the value would be.
+    #[error(
+        "refers to a variable that its file does not set; to show the file, start with `--allow-read .env`"
+    )]
+    Unresolved,
     /// Most libraries prefer a variable to a `.env` file, so tests would use the development database.
     #[error(
         "would override the value that .env.test has for tests; to show both, start with `--allow-read '.env*'`"
     )]
     OverridesTests,
 }
-
-type Values = BTreeMap<String, String>;
 
 /// The variables of the `.env` files in one folder. The user's own database variables override them.
 ///
@@ -155,24 +165,20 @@ impl ProjectEnv {
 
     /// The value of `name`, if it belongs to a database on this machine.
     pub fn local_value(&self, name: &str) -> Result<&str, Withheld> {
-        let location_in =
-            |values: &Values, name: &str| location(name, |name| values.get(name).map(String::as_str));
         let source = self.sources().find(|values| values.contains_key(name)).ok_or(Withheld::Unset)?;
-        let is_local = match location_in(source, name) {
+        let is_local = match location(name, |name| source.get(name).map(String::as_str)) {
             Some(location) => location != Location::Remote,
-            // In the project's files, a password without a host is for the databases that the other variables name. In
-            // the user's environment, it could be for any database.
+            // A variable without a host is local only if a local URL beside it has the same text anyway.
             None => {
-                let has_remote = |values: &Values| {
-                    values.keys().any(|name| location_in(values, name) == Some(Location::Remote))
-                };
+                let is_local_url =
+                    |url: &&String| Location::of_url(url).is_some_and(|it| it != Location::Remote);
                 prefix_of(name).is_some()
-                    && !self.inherited.contains_key(name)
-                    && !self.sources().any(has_remote)
+                    && source.values().filter(is_local_url).any(|url| url.contains(&source[name]))
             }
         };
         match source.get(name).filter(|_| is_local) {
             None => Err(Withheld::NotLocal),
+            Some(value) if value.contains("${") => Err(Withheld::Unresolved),
             Some(value) if self.for_tests.get(name).is_some_and(|other| other != value) => {
                 Err(Withheld::OverridesTests)
             }
@@ -181,7 +187,7 @@ impl ProjectEnv {
     }
 }
 
-/// Where the database of the variable `name` is, by its own value or by the `HOST` beside it. `get` returns a value.
+/// Where the database of the variable `name` is, by its own value or by the `HOST` or `URL` beside it. `get` returns a value.
 fn location<'a>(name: &str, get: impl Fn(&str) -> Option<&'a str>) -> Option<Location> {
     let value = get(name)?;
     if let Some(location) = Location::of_url(value) {
@@ -193,6 +199,9 @@ fn location<'a>(name: &str, get: impl Fn(&str) -> Option<&'a str>) -> Option<Loc
         return Some(if value.starts_with("file:") { Location::File } else { Location::Remote });
     }
     let field = |field: &str| get(&format!("{prefix}{field}"));
+    if field("HOST").is_none() {
+        return Location::of_url(field("URL").or(field("URI"))?);
+    }
     let driver = field("CONNECTION").or(field("ENGINE")).and_then(|driver| driver.rsplit('.').next());
     let usual = usual_port(prefix).or(driver.and_then(usual_port)).unwrap_or(SERVERS[0].1);
     Some(Location::of_host(field("HOST")?, field("PORT").and_then(|port| port.parse().ok()).unwrap_or(usual)))
@@ -200,43 +209,6 @@ fn location<'a>(name: &str, get: impl Fn(&str) -> Option<&'a str>) -> Option<Loc
 
 fn prefix_of(name: &str) -> Option<&'static str> {
     PREFIXES.into_iter().find(|prefix| name.strip_prefix(prefix).is_some_and(|field| FIELDS.contains(&field)))
-}
-
-/// The assignments in `text` whose values are not empty.
-///
-/// `dotenvy` is not used, because it expands `${NAME}` from the environment of this process. A session could then write
-/// a file that puts any of the user's variables into a URL. Here, only earlier variables of the same file are expanded.
-fn parse(text: &str) -> Values {
-    let mut values = Values::new();
-    for line in text.trim_start_matches('\u{feff}').lines().take(MAX_LINES) {
-        let Some((name, value)) = line.split_once('=') else { continue };
-        let (name, value) = (name.trim().trim_start_matches("export ").trim_start(), value.trim());
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            continue;
-        }
-        let quoted = |quote: char| Some(value.strip_prefix(quote)?.split_once(quote)?.0);
-        let value = match quoted('\'') {
-            Some(literal) => literal.to_owned(),
-            None => expand(quoted('"').or(value.split(" #").next()).unwrap_or_default().trim_end(), &values),
-        };
-        if (1..=MAX_VALUE_LENGTH).contains(&value.len()) && !value.contains('\0') {
-            values.insert(name.to_owned(), value);
-        }
-    }
-    values
-}
-
-fn expand(mut text: &str, values: &Values) -> String {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${")
-        && let Some((reference, after)) = rest.split_once('}')
-        && expanded.len() <= MAX_VALUE_LENGTH
-    {
-        let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
-        expanded.extend([before, values.get(name).map_or(default, String::as_str)]);
-        text = after;
-    }
-    expanded + text
 }
 
 #[cfg(test)]
@@ -253,19 +225,32 @@ mod tests {
 
     #[test]
     fn only_the_variables_of_a_local_database_have_a_local_value() {
-        let local = env(&["\u{feff}export DB_PASSWORD='p#1' # x\r\nAPI_KEY=k\r\nAPP=app\r\n\
-                         DATABASE_URL=\"postgres://u:${DB_PASS:-p}@localhost/${APP}${HOME}\""]);
+        let local = env(&["DB_PASSWORD=p#1\nAPI_KEY=k\nDB_URL=postgres://localhost/app\n\
+                           PGUSER=me\nPGPASSWORD=other\nDATABASE_URL=postgres://me@localhost/${HOME}"]);
         assert_eq!(local.local_value("DB_PASSWORD"), Ok("p#1"));
-        assert_eq!(local.local_value("DATABASE_URL"), Ok("postgres://u:p@localhost/app"));
+        assert_eq!(local.local_value("PGUSER"), Ok("me"));
+        assert_eq!(local.local_value("PGPASSWORD"), Err(Withheld::NotLocal));
         assert_eq!(local.local_value("API_KEY"), Err(Withheld::NotLocal));
+        assert_eq!(local.local_value("DATABASE_URL"), Err(Withheld::Unresolved));
+        for (url, location) in [
+            ("sqlite://data.db", Location::File),
+            ("sqlite+aiosqlite:///data.db", Location::File),
+            ("sqlite+libsql://db.test/?authToken=t", Location::Remote),
+            ("sqlitecloud://db.test/app?apikey=k", Location::Remote),
+        ] {
+            assert_eq!(Location::of_url(url), Some(location), "{url}");
+        }
         for remote in [
+            "",
             "DB_HOST=db.test",
+            "DB_HOST=${ELSEWHERE}",
+            "DB_SERVER=db.test\nREDIS_URL=redis://localhost",
             "DATABASE_URL=postgres://localhost:x@db.test/app",
             "DATABASE_URL=postgres://localhost/app?host=db.test",
             "DATABASE_URL=libsql://db.test",
             "OTHER=mongodb://localhost:1,db.test:2/app",
         ] {
-            let values = env(&[&format!("DB_PASSWORD=p\n{remote}")]);
+            let values = env(&[&format!("DB_PASSWORD=hunter2\n{remote}")]);
             assert_eq!(values.local_value("DB_PASSWORD"), Err(Withheld::NotLocal), "{remote}");
         }
     }
