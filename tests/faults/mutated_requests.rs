@@ -91,19 +91,21 @@ fn mutated_requests_do_not_affect_other_sessions() {
         world.write("../true.yaml", "tools: {t: {command: ['true'], allow: ['one *']}}\nnetwork: [a.test]");
         let commands = [
             "run --policy ../true.yaml --timeout 5 true",
-            "session rename unnamed bystander",
+            "session rename unnamed renamed",
             "session wait bystander --contains text --timeout 0.01",
             "session revoke other",
             "session send other text",
         ];
         let requests = commands.map(|command| record_request(&testbed, command));
-        let mut bystander = world.shell(&["--name", "unnamed", "--policy", "../true.yaml"]);
+        let mut bystander = world.shell(&["--name", "bystander", "--policy", "../true.yaml"]);
         let daemon = world.daemon_pid();
         let control = world.state.join("control.sock");
         let inside = descendants(daemon).into_iter().find(|pid| {
             std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sh\n")
         });
         let tools = format!("/proc/{}/root{}", inside.unwrap(), airlock_sandbox::launch::TOOL_SOCKET);
+        // A mutated name can be one that a mutated `revoke` names too, so the bystander is never renamed.
+        world.outside("airlock run -d --name unnamed cat").ok();
         let args = vec!["one".into(), "two".into()];
         let cwd = Some(AbsPath::from_root(&world.workspace));
         let call = ToolRequest::Exec(Call { tool: "t".into(), args, cwd, merge_output: false });

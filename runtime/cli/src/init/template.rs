@@ -9,7 +9,7 @@ use super::findings::{Findings, FoundCredential, FoundRoute};
 
 const HEADER: &str = "\
 # Airlock's policy for this project. `airlock explain` shows the resulting rules.
-# By default a session can write to the project and the package caches, cannot read
+# By default a session can write to the project and its own package caches, cannot read
 # your keys or .env files, and can reach only its agent's own hosts.
 ";
 
