@@ -233,7 +233,8 @@ fn a_programs_folder_is_granted_without_its_secrets_even_after_a_restart() {
     for world in World::each() {
         world.write("../.m2/settings.xml", &format!("<password>{CANARY}</password>\n"));
         world.write("../.gradle/gradle.properties", &format!("repoPassword={CANARY}\n"));
-        let script = "while :; do cat ~/.m2/settings.xml ~/.gradle/*.properties >seen; echo $AIRLOCK_SESSION >~/.gradle/id
+        let script = "while :; do cat ~/.m2/settings.xml ~/.gradle/*.properties >seen
+                      echo $AIRLOCK_SESSION >~/.gradle/id
                       mv seen seen-$AIRLOCK_SESSION; sleep .2; done";
         let mut id = world.airlock(&["run", "-d", "sh", "-c", script]).run().ok().to_owned();
         let granted = world.outside("airlock session allow --read ~/.m2 --save");

@@ -46,7 +46,8 @@ fn expand(text: &str, values: &Values) -> String {
             '\\' if after.starts_with('$') || (is_quoted && after.starts_with(['"', '\\'])) => {
                 value.extend(rest.next())
             }
-            '$' if let Some((expanded, after)) = expand_reference(after, values) => {
+            '$' => {
+                let (expanded, after) = expand_reference(after, values).unwrap_or(("$".to_owned(), after));
                 value += &expanded;
                 rest = after.chars();
             }

@@ -187,7 +187,8 @@ impl ProjectEnv {
     }
 }
 
-/// Where the database of the variable `name` is, by its own value or by the `HOST` or `URL` beside it. `get` returns a value.
+/// Where the database of the variable `name` is, by its own value or by the `HOST` or `URL` beside it.
+/// `get` returns a variable's value.
 fn location<'a>(name: &str, get: impl Fn(&str) -> Option<&'a str>) -> Option<Location> {
     let value = get(name)?;
     if let Some(location) = Location::of_url(value) {

@@ -124,7 +124,8 @@ pub enum Error {
     #[error("this works only inside a session; start one with `airlock run`")]
     OutsideSession,
     #[error(
-        "inside a session only `airlock explain`, `request`, `exec`, `tools list`, `diff` and `checkpoint` work; run this outside it"
+        "inside a session only `airlock explain`, `request`, `exec`, `tools list`, `diff` and `checkpoint` work; \
+         run this outside it"
     )]
     InsideSession,
     #[error("this session's tools are closed ({0}); it was revoked or is ending, so start a new one")]

@@ -22,7 +22,7 @@ fn an_ssh_alias_becomes_a_route_to_one_repository_that_cannot_be_forced() {
             let (world, server) = (World::new(user), World::new(User::Unprivileged));
             world.outside(SETUP).ok();
             server.write("../authorized", &world.read("../.ssh/user.pub"));
-            server.outside("git init -q --bare ~/repo.git; git init -q --bare ~/other.git; git init -q --bare ~/repo").ok();
+            server.outside("for name in repo.git other.git repo; do git init -q --bare ~/$name; done").ok();
             let mut sshd = server.command_as(User::Root, "unshare");
             let _sshd = sshd.args(["-m", "sh", "-ec", SERVE]).arg(world.home.join(".ssh")).background();
             wait_until("sshd listens", || std::net::TcpStream::connect("10.9.0.1:2222").is_ok());

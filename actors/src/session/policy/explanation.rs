@@ -1,7 +1,7 @@
 //! Serves `airlock explain` inside a session, from the rules that are enforced now.
 //!
-//! The session must learn nothing about hidden files from this. So no path is looked up on the host, and a secret that a
-//! search has found outside the writable folders is described like a path that does not exist.
+//! The session must learn nothing about hidden files from this. So no path is looked up on the host, and a secret that
+//! a search has found outside the writable folders is described like a path that does not exist.
 
 use std::fmt::Display;
 
@@ -60,7 +60,8 @@ fn explain_session(policy: &LivePolicy, view: &View, rules: &Rules) -> Explanati
     }
     lines.push("Other files are read-only or hidden. `airlock explain --path PATH` checks one.".to_owned());
     lines.push(format!("A connection to another host {}.", describe_mode(mode)));
-    lines.push("To ask the user: airlock request (HOST | --read PATH | --write PATH | --local-port PORT) --reason TEXT".to_owned());
+    let usage = "airlock request (HOST | --read PATH | --write PATH | --local-port PORT) --reason TEXT";
+    lines.push(format!("To ask the user: {usage}"));
     Explanation { lines, json: json.to_string() }
 }
 

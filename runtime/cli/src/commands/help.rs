@@ -3,7 +3,8 @@
 use clap::builder::{StyledStr, Styles};
 
 /// The help of the optional argument that selects a session.
-pub const SESSION_HELP: &str = "The session's name, its id, or the start of its id [default: this workspace's running session, or its latest]";
+pub const SESSION_HELP: &str = "The session's name, its id, or the start of its id \
+                                [default: this workspace's running session, or its latest]";
 
 /// Formats the `Examples:` section of a command's help. A line may end in ` # comment`, and the comments are aligned.
 pub fn examples(lines: &[&str]) -> StyledStr {

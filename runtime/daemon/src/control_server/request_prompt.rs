@@ -231,23 +231,22 @@ impl<'a> RequestPrompt<'a> {
         let size = self.size();
         let Some(panel) = &self.panel else { return Next::Continue };
         let [first_key, second_key] = self.keys.map(Keystroke::byte);
-        let choice = |key: u8| choices(&panel.request).find(|(_, letter, _)| *letter == char::from(key));
-        match (keys, &panel.stage) {
-            ([], Stage::Confirming) if self.expected_reports.is_empty() => {
+        let is_pressed =
+            |letter: char| matches!(keys, [InputEvent::Keystroke(key)] if char::from(*key) == letter);
+        let choice = choices(&panel.request).find(|(_, letter, _)| is_pressed(*letter));
+        match (keys, &panel.stage, choice) {
+            ([], Stage::Confirming, _) if self.expected_reports.is_empty() => {
                 self.enter(Stage::Answerable, String::new())
             }
-            ([], _) => {}
-            ([InputEvent::Keystroke(key)], _) if *key == second_key => return Next::Detach,
-            ([InputEvent::Keystroke(key)], _) if *key == first_key => {
+            ([], ..) => {}
+            ([InputEvent::Keystroke(key)], ..) if *key == second_key => return Next::Detach,
+            ([InputEvent::Keystroke(key)], ..) if *key == first_key => {
                 for_program.extend(&panel.first_key);
                 self.close();
             }
-            ([InputEvent::Keystroke(ESCAPE | CTRL_C)], _) => self.close(),
-            (_, Stage::Message(_)) => {}
-            ([InputEvent::Keystroke(key)], Stage::Answerable)
-                if panel.size == size
-                    && let Some((choice, ..)) = choice(*key) =>
-            {
+            ([InputEvent::Keystroke(ESCAPE | CTRL_C)], ..) => self.close(),
+            (_, Stage::Message(_), _) => {}
+            (_, Stage::Answerable, Some((choice, ..))) if panel.size == size => {
                 let grant = panel.request.grant.clone();
                 self.enter(Stage::Message("One moment.".to_owned()), String::new());
                 match apply(self.session, grant, choice).await {

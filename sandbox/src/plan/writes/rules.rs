@@ -147,7 +147,7 @@ impl WriteRules {
         self.first_judged_name(&self.decide(path, &names))
     }
 
-    /// Whether a file at `path` would be hidden from the sandbox. Every `.env` name counts, also if it is not hidden now.
+    /// Whether a file at `path` would be hidden from the sandbox. Every `.env` name counts, even a visible one.
     pub fn hides(&self, path: &AbsPath) -> bool {
         path.file_name().is_some_and(is_dotenv_name)
             || matches!(self.judge(path, EntryKind::File, &|_| false), Verdict::Refused(rule) if rule.access == Access::Deny)
