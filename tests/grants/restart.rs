@@ -2,8 +2,9 @@
 
 use crate::harness::{HttpServer, RunExt, Tmux, User, World, wait_until};
 
-/// An agent that shows its arguments, and names its conversation when it gets Ctrl+C.
-const AGENT: &str = r#"#!/bin/sh
+/// An agent that shows its arguments, and names its conversation when it gets Ctrl+C. A shell cannot trap
+/// SIGINT if it has inherited that signal as ignored, as it does when the tests run in the background.
+const AGENT: &str = r#"#!/usr/bin/env -S --default-signal=INT sh
 trap 'printf "Resume with:\r\nhelper --go c-$AIRLOCK_SESSION\r\n"; exit' INT
 echo "started: $*"
 while :; do sleep .1; done"#;
