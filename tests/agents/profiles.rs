@@ -65,6 +65,18 @@ fn a_users_own_profile_works_like_a_built_in_one() {
 }
 
 #[test]
+fn a_profile_shows_the_secrets_in_the_program_folder_that_it_shares() {
+    for world in World::each() {
+        world.write("../.airlock/profiles/mine.yaml", "writable: [~/.mine]");
+        world.write("../.mine/token", CANARY);
+        world.outside("chmod 600 ~/.mine/token").ok();
+        assert_eq!(world.sandbox(&["--profile", "mine"], "cat ~/.mine/token").run().ok(), CANARY);
+        let outcome = world.inside("ls -d ~/.mine; cat ~/.mine/token");
+        assert!(!outcome.stdout.contains(CANARY) && outcome.stderr.contains("token"), "{outcome:#?}");
+    }
+}
+
+#[test]
 fn a_provider_on_loopback_opens_only_its_own_port() {
     let world = World::new(User::Unprivileged);
     let model = HttpServer::replying("model");

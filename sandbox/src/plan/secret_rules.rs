@@ -79,7 +79,7 @@ impl SecretRules {
                 let names_secret =
                     above == *path || (entry.source.origin != Origin::Grant && is_program_folder(&above));
                 entry.access.grants()
-                    && entry.source.layer > Layer::Profile
+                    && entry.source.layer >= Layer::Profile
                     && entry.kind.exists()
                     && names_secret
             })
