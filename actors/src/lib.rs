@@ -25,6 +25,7 @@ mod async_io;
 pub mod audit;
 mod daemon;
 mod exec;
+mod host_process;
 mod outcome;
 pub mod redact;
 mod sandbox;

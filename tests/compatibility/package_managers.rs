@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World};
+use crate::harness::{Authority, HttpServer, RunExt, TlsServer, User, World, build_wheel};
 
 /// Starts a registry on loopback that serves the files in `~/registry` over TLS. Returns the server and its URL.
 fn registry(world: &World) -> (TlsServer, String) {
@@ -92,15 +92,8 @@ fn pnpm_installs_a_workspace_and_a_package() {
 
 /// Puts a wheel of the package `lib`, and its index page, in `~/registry/lib`.
 pub fn write_wheel(world: &World) {
-    world.write("../lib/lib.py", "print('installed')");
-    world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
-    world.write(
-        "../lib/lib-1.0.dist-info/WHEEL",
-        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    );
-    world.write("../lib/lib-1.0.dist-info/RECORD", "");
     world.write("../registry/lib/index.html", "<!DOCTYPE html><a href='lib-1.0-py3-none-any.whl'>lib</a>");
-    world.outside("cd ~/lib; python3 -m zipfile -c ~/registry/lib/lib-1.0-py3-none-any.whl *").ok();
+    build_wheel(world, "~/registry/lib");
 }
 
 #[test]

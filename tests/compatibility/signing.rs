@@ -50,16 +50,20 @@ fn with_ssh_agent(world: &World, script: &str) -> Outcome {
     world.command("ssh-agent").args(["sh", "-ec", &script]).run()
 }
 
+/// Signs a commit and a tag on each backend, and verifies both in the session and on the host.
+fn sign_and_verify_on_each_backend(world: &World) {
+    for backend in ["namespaces", "bwrap", "landlock"] {
+        let script = format!("{COMMIT}; git tag -sm Release {backend}; git verify-tag {backend}; {VERIFY}");
+        let outcome = world.sandbox(&["--sandbox", backend, "--accept-gaps"], &script).run();
+        assert!(outcome.ok() == "G" && !outcome.stderr.contains("airlock: "), "{outcome:#?}");
+        world.outside(&format!("git verify-commit HEAD; git verify-tag {backend}")).ok();
+    }
+}
+
 #[test]
 fn an_ssh_key_file_signs_commits_and_tags_and_stays_hidden() {
     for world in User::BOTH.map(with_ssh_key) {
-        for backend in ["namespaces", "bwrap", "landlock"] {
-            let script =
-                format!("{COMMIT}; git tag -sm Release {backend}; git verify-tag {backend}; {VERIFY}");
-            let outcome = world.sandbox(&["--sandbox", backend, "--accept-gaps"], &script).run();
-            assert!(outcome.ok() == "G" && !outcome.stderr.contains("airlock: "), "{outcome:#?}");
-            world.outside(&format!("git verify-commit HEAD; git verify-tag {backend}")).ok();
-        }
+        sign_and_verify_on_each_backend(&world);
         world.inside("cat ~/.ssh/key").fails_with(NOT_FOUND);
         let signed = world.events("sign.");
         assert_eq!(signed.len(), 6);
@@ -117,13 +121,7 @@ json.dump(approval | {'reaches': []}, open(sys.argv[1], 'w'))";
 fn a_gpg_key_signs_and_verifies_and_stays_hidden() {
     for world in World::each() {
         let _agent = GpgAgent::with_key(&world, "");
-        for backend in ["namespaces", "bwrap", "landlock"] {
-            let script =
-                format!("{COMMIT}; git tag -sm Release {backend}; git verify-tag {backend}; {VERIFY}");
-            let outcome = world.sandbox(&["--sandbox", backend, "--accept-gaps"], &script).run();
-            assert!(outcome.ok() == "G" && !outcome.stderr.contains("airlock: "), "{outcome:#?}");
-            world.outside(&format!("git verify-commit HEAD; git verify-tag {backend}")).ok();
-        }
+        sign_and_verify_on_each_backend(&world);
         assert_eq!(
             world.inside("git log -1 --show-signature").ok(),
             world.outside("git log -1 --show-signature 2>&1 | grep -v 'trustdb\\|marginals\\|depth:'").ok()

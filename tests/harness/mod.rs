@@ -12,6 +12,7 @@ mod scripted_model;
 mod tls;
 mod tmux;
 mod wait;
+mod wheel;
 mod world;
 
 pub use hanging_mount::HangingMount;
@@ -26,4 +27,5 @@ pub use scripted_model::{Api, ScriptedModel};
 pub use tls::{Authority, TlsServer};
 pub use tmux::Tmux;
 pub use wait::{LONG_TIMEOUT, TIMEOUT, accept_tcp, accept_unix, wait_until};
+pub use wheel::build_wheel;
 pub use world::{CANARY, SECRET, SHELL_TOOLS, User, World};

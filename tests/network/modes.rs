@@ -49,7 +49,8 @@ fn connect_and_wait_for_prompt(world: &World, shell: &mut Background, host: &str
     let target = format!("{host}:{}", server.port);
     shell.send(&format!("echo $({})", fetch_script(host, server)));
     wait_until("the connection waits", || world.json(&["session", "list"])[0]["waiting"] == json!([target]));
-    assert!(world.outside("airlock session list").ok().contains(&format!("`deny`: {target}")));
+    let listed = world.outside("airlock session list");
+    assert!(listed.ok().lines().any(|line| line.ends_with(&format!("`deny`: {target}"))));
     wait_until("the waiting connection is logged", || {
         world.outside("airlock daemon logs -n 1").ok().contains(&format!("{target} waits for"))
     });

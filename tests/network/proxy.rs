@@ -70,7 +70,9 @@ fn a_local_port_opens_only_that_port() {
         }
         assert_eq!(closed.accepted(), 0);
         assert_eq!(world.events("net.allow")[0]["via"], "local-port");
-        assert!(world.events("net.deny").iter().any(|event| event["reason"] == "private-address"));
+        // The direct connection may be logged before the one through the proxy.
+        let refused = world.events("net.deny").into_iter().find(|event| event["via"] == "proxy").unwrap();
+        assert_eq!(refused["reason"], "private-address");
     }
 }
 

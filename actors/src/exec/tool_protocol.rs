@@ -41,7 +41,7 @@ pub enum ExplainQuery {
     Path {
         /// The path, with its symlinks resolved in the sandbox.
         path: AbsPath,
-        /// Whether the path exists in the sandbox.
+        /// Whether the path can be read in the sandbox.
         is_visible: bool,
     },
     /// One host and port.

@@ -1,15 +1,14 @@
 //! Runs a secret's command, with a limit on the size of its output.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::process::{ExitStatus, Stdio};
 
 use airlock_base::Secret;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::{Child, Command};
+
+use crate::host_process::{self, ProcessGroup};
 
 /// The most bytes that are read from each output stream.
 pub const MAX_OUTPUT: usize = 256 << 10;
@@ -21,37 +20,16 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// Kills the command's process group when dropped, unless the command has been waited for.
-struct ProcessGroup(Child);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
-        if let Err(error) = kill_process_group(leader, Signal::KILL) {
-            tracing::error!("cannot kill a secret's command: {error}");
-        }
-    }
-}
-
-/// Runs the command in `/`, where it cannot find a configuration file that a session wrote.
+/// Dropping the future kills the command.
 pub async fn run(
     argv: &[OsString],
     env: &[(OsString, Secret)],
     output: &mut Output,
 ) -> io::Result<ExitStatus> {
     let (program, args) = argv.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let mut command = Command::new(program);
-    command
-        .args(args)
-        .env_clear()
-        .envs(env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
-    command
-        .current_dir("/")
-        .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut group = crate::async_io::unblock(move || command.spawn().map(ProcessGroup)).await?;
+    let mut command = host_process::command(program, env);
+    command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut group = ProcessGroup::spawn(command).await?;
     let (mut stdout, mut stderr) =
         group.0.stdout.take().zip(group.0.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let reading = async {

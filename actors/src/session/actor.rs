@@ -126,6 +126,7 @@ impl Worker for Session {
                 requests.serve(policy, grant, reason, client).await;
                 reply.send(()).ok();
             }
+            SessionMessage::Backend(reply) => _ = reply.send(policy.context().isolation.support.backend),
             SessionMessage::View(reply) => _ = reply.send(policy.view()),
             SessionMessage::OpenPort(grant, reply) => _ = reply.send(policy.open_port(&grant).await),
             SessionMessage::WidenView(view, grant, reply) => {

@@ -2,33 +2,19 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::process::{Output, Stdio};
 
 use airlock_base::Secret;
 use airlock_sandbox::View;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
-use crate::async_io::unblock;
+use crate::host_process::{self, ProcessGroup};
 use crate::secrets::resolve_command;
 use crate::secrets::trusted_program::ProgramError;
 
 /// The most characters of a program's error output that [`error_text`] returns.
 const MAX_ERROR_TEXT: usize = 500;
-
-/// Kills the program's process group when dropped, unless the program has been waited for.
-struct ProcessGroup(Child);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) else { return };
-        if let Err(error) = kill_process_group(leader, Signal::KILL) {
-            tracing::error!("cannot kill a program that ran for a session: {error}");
-        }
-    }
-}
 
 /// A command for the program `name`, or `None` if that is not installed. The session can have written neither the
 /// program nor a path in its variables. The program starts in `/`, where it finds no file of the session's either.
@@ -40,20 +26,15 @@ pub fn find(
     agent_view: &View,
 ) -> Result<Option<Command>, ProgramError> {
     let mut env = env.to_vec();
-    let Some(program) = resolve_command(&mut [name.to_owned()], &mut env, agent_view)? else {
-        return Ok(None);
-    };
-    let mut command = Command::new(&*program);
-    command.env_clear().envs(env.iter().map(|(name, value)| (name, OsStr::from_bytes(value.expose()))));
-    command.current_dir("/").process_group(0);
-    Ok(Some(command))
+    let program = resolve_command(&mut [name.to_owned()], &mut env, agent_view)?;
+    Ok(program.map(|program| host_process::command(&*program, &env)))
 }
 
 /// Runs `command` with `input`. Fails with `FileTooLarge` if it prints more than `max_bytes` on either stream.
 /// Dropping the future kills the program.
 pub async fn run(mut command: Command, input: &[u8], max_bytes: usize) -> io::Result<Output> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut group = unblock(move || command.spawn().map(ProcessGroup)).await?;
+    let mut group = ProcessGroup::spawn(command).await?;
     let (Some(mut stdin), Some(stdout), Some(stderr)) =
         (group.0.stdin.take(), group.0.stdout.take(), group.0.stderr.take())
     else {

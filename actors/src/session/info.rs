@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use airlock_policy::spec::{Grant, SessionName};
-use airlock_sandbox::Backend;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -121,7 +120,6 @@ pub struct PublishedSession {
     pub terminal: OnceLock<TerminalHandle>,
     pub journal: OnceLock<Weak<SessionJournal>>,
     pub outcome: OnceLock<Outcome>,
-    pub backend: OnceLock<Backend>,
     /// Set if paths can be granted to the running sandbox.
     pub path_grants: OnceLock<Address<PathGrantsMessage>>,
     /// Locked while an operator's change of the policy takes several messages.
@@ -149,7 +147,6 @@ impl PublishedSession {
             terminal: OnceLock::new(),
             journal: OnceLock::new(),
             outcome: OnceLock::new(),
-            backend: OnceLock::new(),
             path_grants: OnceLock::new(),
             policy_change: tokio::sync::Mutex::default(),
             requests: Requests::default(),

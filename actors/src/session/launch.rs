@@ -166,7 +166,6 @@ impl SessionLaunch {
         if let Some((agent_state, socket)) = agent_state.zip(lock_socket) {
             agent_state.tell(ServeLocks(socket)).map_err(Reason::refused)?;
         }
-        published.backend.get_or_init(|| backend);
         if let Some(actor) = path_grants {
             published.path_grants.get_or_init(|| actor);
         }

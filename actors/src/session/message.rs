@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use airlock_policy::spec::{Grant, Reload};
 use airlock_proxy::HostPattern;
-use airlock_sandbox::View;
+use airlock_sandbox::{Backend, View};
 use tokio::sync::oneshot;
 
 use super::error::SessionError;
@@ -21,8 +21,9 @@ pub enum SessionMessage {
     Signal(i32, oneshot::Sender<()>),
     AllowHost(HostPattern, Reply<()>),
     DenyHost(HostPattern, Reply<PendingRecord>),
-    /// Open a local port or a published port.
+    Backend(oneshot::Sender<Backend>),
     View(oneshot::Sender<Arc<View>>),
+    /// Open a local port or a published port.
     OpenPort(Grant, Reply<()>),
     /// The path of the grant is about to be mounted, and this view then applies. The reply is the previous view.
     WidenView(Box<View>, Grant, Reply<Arc<View>>),

@@ -53,7 +53,7 @@ impl SessionHandle {
                 GrantEffect::Needless if self.granted().contains(&grant) => GrantEffect::Now,
                 effect => effect,
             },
-            _ if can_open(&grant, self.backend().await?) => {
+            _ if can_open(&grant, self.ask(SessionMessage::Backend).await?) => {
                 self.ask(|reply| SessionMessage::OpenPort(grant.clone(), reply)).await??;
                 GrantEffect::Now
             }
@@ -143,18 +143,13 @@ impl SessionHandle {
         Ok(messages)
     }
 
-    /// Waits until the launch is over.
-    async fn backend(&self) -> Result<Backend, SessionError> {
-        self.reload_state().await?;
-        self.published.backend.get().copied().ok_or(SessionError::Ended)
-    }
-
     /// The caller must have locked `policy_change`.
     async fn grant_path(&self, path: PathGrant) -> Result<GrantEffect, SessionError> {
         let grant = grant_of(&path);
         let unchanged =
             if matches!(grant, Grant::Read(_)) { GrantEffect::Needless } else { GrantEffect::Now };
-        if self.backend().await? == Backend::None {
+        // The answer comes after the launch, so `path_grants` is final by then.
+        if self.ask(SessionMessage::Backend).await? == Backend::None {
             return Ok(unchanged);
         }
         let Some(actor) = self.published.path_grants.get() else {

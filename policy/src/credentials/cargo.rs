@@ -2,7 +2,6 @@
 
 use airlock_base::AbsPath;
 use toml_edit::DocumentMut;
-use url::Url;
 
 use super::login::{Login, StoredCredential};
 use super::user_settings::{SettingsError, UserSettings};
@@ -62,10 +61,8 @@ pub fn find(
     name: Option<&str>,
 ) -> Result<Option<StoredCredential>, SettingsError> {
     let context = settings.context;
-    let is_url = |index: &str| {
-        let index = Url::parse(index.trim_start_matches("sparse+"));
-        index.is_ok_and(|index| ServiceUrl::from_url(&index).is_ok_and(|index| index == *url))
-    };
+    let is_url =
+        |index: &str| ServiceUrl::from_setting(index.trim_start_matches("sparse+")).as_ref() == Some(url);
     let indexes = read_fields(settings, cargo_config_files(context), "index")?;
     let own_name = indexes.iter().find(|(_, index, _)| is_url(index)).map(|(name, ..)| name.as_str());
     let Some(name) = own_name.or(name) else { return Ok(None) };

@@ -17,7 +17,7 @@ use airlock_proxy::{Registry, ServiceKind};
 pub use self::cargo::{cargo_config_files, cargo_registries};
 pub use self::git::parse_git_config;
 pub use self::login::{Login, StoredCredential};
-pub use self::npm::{npmrc_entries, npmrc_files, npmrc_key_covers, yarn_sections};
+pub use self::npm::{NPM_REGISTRY_VARIABLES, npmrc_entries, npmrc_files, npmrc_key_covers, yarn_sections};
 pub use self::python::{PYTHON_INDEX_VARIABLES, python_config_files, python_indexes};
 pub use self::user_settings::{SettingsError, UserSettings};
 use crate::language::{Scheme, ServiceUrl};

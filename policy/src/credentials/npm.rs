@@ -11,6 +11,10 @@ use crate::context::LaunchContext;
 use crate::language::ServiceUrl;
 use crate::language::yaml::{self, Node};
 
+/// The variables that name an npm registry.
+pub const NPM_REGISTRY_VARIABLES: [&str; 3] =
+    ["npm_config_registry", "NPM_CONFIG_REGISTRY", "YARN_NPM_REGISTRY_SERVER"];
+
 pub fn find(
     settings: &UserSettings<'_>,
     url: &ServiceUrl,

@@ -2,7 +2,6 @@
 
 use airlock_base::AbsPath;
 use toml_edit::DocumentMut;
-use url::Url;
 
 use super::login::{Login, StoredCredential};
 use super::urls;
@@ -52,9 +51,7 @@ pub fn find(
         texts.extend(settings.read(&path)?.map(|text| (text, settings.context.abbreviate(&path))));
     }
     let own_indexes: Vec<_> = texts.iter().flat_map(|(text, _)| python_indexes(text)).collect();
-    let is_url = |index: &str| {
-        Url::parse(index).is_ok_and(|index| ServiceUrl::from_url(&index).is_ok_and(|index| index == *url))
-    };
+    let is_url = |index: &str| ServiceUrl::from_setting(index).as_ref() == Some(url);
     let own_name = own_indexes.iter().find(|(_, index)| is_url(index)).map(|(name, _)| name.as_str());
     if let Some(name) = own_name.or(name)
         && let Some(credential) = find_by_name(settings, name)
@@ -117,7 +114,7 @@ fn find_in_uv_store(
     let entries = document.get("credential").and_then(|entries| entries.as_array_of_tables());
     let logins = entries.into_iter().flatten().filter_map(|entry| {
         let field = |name| entry.get(name)?.as_str();
-        let service = ServiceUrl::from_url(&Url::parse(field("service")?).ok()?).ok()?;
+        let service = ServiceUrl::from_setting(field("service")?)?;
         let login = match field("token") {
             Some(token) => Login::bearer(token)?,
             None => Login::basic(field("username").unwrap_or_default(), field("password")?)?,

@@ -13,7 +13,7 @@ use super::paths::KnownPaths;
 use super::snapshot::LaunchSnapshot;
 use crate::builtin::home_paths::relocation_variables;
 use crate::context::{LaunchContext, LauncherProcess};
-use crate::language::{Layers, PolicyError, PolicyFlags, SecretSource};
+use crate::language::{Layers, PolicyError, PolicyFlags, SSH_AUTH_SOCK, SecretSource};
 use crate::profile::Profiles;
 use crate::resolve::{EGRESS_VARIABLES, ResolvedPolicy, secret_spec};
 use crate::spec::{PLACEHOLDER_PREFIX, Reload, SecretSpec, SessionSpec};
@@ -221,7 +221,7 @@ fn variables_to_keep(resolved: &ResolvedPolicy<'_>) -> BTreeMap<OsString, OsStri
             env.insert(name.into(), value);
         }
     }
-    for name in EGRESS_VARIABLES.as_flattened().iter().chain(&["SSH_AUTH_SOCK"]) {
+    for name in EGRESS_VARIABLES.as_flattened().iter().chain(&[SSH_AUTH_SOCK]) {
         if let Some(value) = resolved.context.variable(name) {
             env.insert(name.into(), value.into());
         }

@@ -4,14 +4,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
 use airlock_base::Secret;
 use airlock_proxy::{Host, Target};
 
 use crate::language::{Network, PolicyError, value_or_default};
 use crate::profile::{Endpoint, Profile, Provider};
-use crate::spec::{MIN_SECRET_LEN, PLACEHOLDER_PREFIX, SecretSpec, SourceSpec};
+use crate::spec::{MIN_SECRET_LEN, PLACEHOLDER_PREFIX, SecretSpec};
 
 /// The text that `variable` holds instead of a secret. It is the same in every session, because agents remember
 /// which key they were given.
@@ -34,13 +33,7 @@ impl AgentKey {
     }
 
     pub fn secret_spec(&self) -> SecretSpec {
-        SecretSpec {
-            location: "the agent's key".to_owned(),
-            source: SourceSpec::Value(Secret::new(self.value.as_bytes().trim_ascii())),
-            fields: Vec::new(),
-            timeout: Duration::from_secs(1),
-            refresh: None,
-        }
+        SecretSpec::from_value(Secret::new(self.value.as_bytes().trim_ascii()), "the agent's key".to_owned())
     }
 }
 

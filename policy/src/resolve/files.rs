@@ -219,20 +219,26 @@ impl ResolvedPolicy<'_> {
         Ok(rules)
     }
 
+    /// The socket of the user's ssh-agent, if `$SSH_AUTH_SOCK` names one.
+    pub(super) fn ssh_agent_socket(&self) -> Option<AbsPath> {
+        let path = self.context.path_from_variable(SSH_AUTH_SOCK)?;
+        path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()).then_some(path)
+    }
+
     /// The rules for the ssh-agent's socket, and for the public keys by which programs choose one of its keys.
     fn ssh_agent_rules(&self) -> Result<Vec<PathRule>, PolicyError> {
         let setting = self.policy.ssh_agent_setting();
         let Some(Sourced { value: true, source }) = &setting else { return Ok(Vec::new()) };
-        match self.context.path_from_variable(SSH_AUTH_SOCK) {
-            Some(path) if path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) => {
+        match self.ssh_agent_socket() {
+            Some(path) => {
                 let public_keys =
                     public_keys(&self.context.home.join(".ssh")).filter(|key| !self.denies(key));
                 let revealed = public_keys.map(|key| PathRule::built_in(Access::Reveal, key));
                 Ok(revealed.chain([PathRule::new(Access::ReadWrite, path, source.clone())]).collect())
             }
             // Like any other entry of `env`, `SSH_AUTH_SOCK` need not be set.
-            _ if setting != self.policy.ssh_agent => Ok(Vec::new()),
-            _ => Err(PolicyError::at(
+            None if setting != self.policy.ssh_agent => Ok(Vec::new()),
+            None => Err(PolicyError::at(
                 source,
                 "the session is to use your ssh-agent, but $SSH_AUTH_SOCK names no socket; \
                  start ssh-agent first",

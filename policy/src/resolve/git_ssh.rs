@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 
 use airlock_base::Context;
@@ -11,8 +10,7 @@ use airlock_sandbox::{Access, Layer, PathRule, Source};
 
 use super::resolved_policy::ResolvedPolicy;
 use crate::Error;
-use crate::language::SSH_AUTH_SOCK;
-use crate::language::{Network, Scheme, Sourced, Tool, UrlRoute};
+use crate::language::{Network, SSH_AUTH_SOCK, Scheme, Sourced, Tool, UrlRoute};
 use crate::spec::{ArgumentRules, GIT_SSH_ARGUMENT, GIT_SSH_TOOL, GitSshSpec};
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -50,9 +48,7 @@ impl ResolvedPolicy<'_> {
 
         let mut fs = vec![PathRule::new(Access::ReadOnly, self.context.home.join(".ssh"), source.clone())];
         let mut env = BTreeMap::new();
-        if let Some(socket) = self.context.path_from_variable(SSH_AUTH_SOCK)
-            && socket.metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
-        {
+        if let Some(socket) = self.ssh_agent_socket() {
             env.insert(SSH_AUTH_SOCK.to_owned(), socket.as_os_str().to_owned());
             fs.push(PathRule::new(Access::ReadWrite, socket, source.clone()));
         }

@@ -2,22 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::time::Duration;
 
 use airlock_base::output::print_notice;
-use airlock_base::{AbsPath, IoError, Secret};
+use airlock_base::{AbsPath, IoError};
 use airlock_proxy::Rules;
-use url::Url;
 
 use super::resolved_policy::ResolvedPolicy;
 use crate::context::LaunchContext;
-use crate::credentials::{Login, PYTHON_INDEX_VARIABLES, UserSettings, login_advice, urls};
-use crate::language::{PolicyError, RouteCredential, ServiceUrl, Sourced, UnknownName, UrlRoute};
-use crate::spec::{SecretSpec, SourceSpec};
-
-/// The variables that name registries, besides those of Python and cargo.
-const REGISTRY_VARIABLES: [&str; 4] =
-    ["npm_config_registry", "NPM_CONFIG_REGISTRY", "YARN_NPM_REGISTRY_SERVER", "GOPROXY"];
+use crate::credentials::{
+    Login, NPM_REGISTRY_VARIABLES, PYTHON_INDEX_VARIABLES, UserSettings, login_advice, urls,
+};
+use crate::language::{PolicyError, RouteCredential, ServiceUrl, Sourced, UrlRoute};
+use crate::spec::SecretSpec;
 
 /// Secrets by name. `None` keeps the value that a running session has.
 type SecretUpdates = BTreeMap<String, Option<SecretSpec>>;
@@ -45,15 +41,9 @@ impl ResolvedPolicy<'_> {
                 return Err(PolicyError::at(&tool.source, message));
             }
         }
-        let secrets = self.policy.secrets.iter();
-        let declared: Vec<String> = secrets.flat_map(|(name, rule)| rule.value.value_names(name)).collect();
         for Sourced { value: route, source } in self.policy.network.url_routes.values() {
-            if let Some(RouteCredential::Secret(credential)) = &route.credential
-                && !declared.iter().any(|name| name == credential.secret())
-            {
-                let unknown =
-                    UnknownName::new("secret", credential.secret(), declared.iter().map(String::as_str));
-                return Err(PolicyError::at(source, unknown));
+            if let Some(RouteCredential::Secret(credential)) = &route.credential {
+                self.policy.check_declared(credential.secret(), source)?;
             }
         }
         Ok(())
@@ -83,8 +73,12 @@ impl ResolvedPolicy<'_> {
             };
             match found {
                 Ok(Login { header, token }) => {
-                    secrets.extend(token.map(|token| (token_name, Some(spec(token, source.to_string())))));
-                    secrets.insert(header_name, Some(spec(header, source.to_string())));
+                    secrets.extend(
+                        token.map(|token| {
+                            (token_name, Some(SecretSpec::from_value(token, source.to_string())))
+                        }),
+                    );
+                    secrets.insert(header_name, Some(SecretSpec::from_value(header, source.to_string())));
                 }
                 Err(_) if has_secret(&header_name) => {
                     let kept = [header_name, token_name].into_iter().filter(|name| has_secret(name));
@@ -104,7 +98,7 @@ impl ResolvedPolicy<'_> {
     /// The user's variables that name only registries with a route, without the logins in their URLs.
     pub(super) fn registry_variables(&self) -> BTreeMap<OsString, OsString> {
         let has_route = |url: &str| {
-            let url = Url::parse(url).ok().and_then(|url| ServiceUrl::from_url(&url).ok());
+            let url = ServiceUrl::from_setting(url);
             url.is_some_and(|url| self.policy.network.url_routes.contains_key(&url.to_string()))
         };
         let mut variables = BTreeMap::new();
@@ -123,7 +117,8 @@ impl ResolvedPolicy<'_> {
 }
 
 fn is_registry_variable(name: &str) -> bool {
-    REGISTRY_VARIABLES.contains(&name)
+    name == "GOPROXY"
+        || NPM_REGISTRY_VARIABLES.contains(&name)
         || PYTHON_INDEX_VARIABLES.contains(&name)
         || (name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX"))
 }
@@ -138,9 +133,4 @@ fn find_login(settings: &UserSettings<'_>, route: &UrlRoute, name: Option<&str>)
         )),
         Err(error) => Err(error.to_string()),
     }
-}
-
-fn spec(value: Secret, location: String) -> SecretSpec {
-    let timeout = Duration::from_secs(1);
-    SecretSpec { location, source: SourceSpec::Value(value), fields: Vec::new(), timeout, refresh: None }
 }

@@ -27,6 +27,14 @@ pub struct SecretSpec {
     pub refresh: Option<Refresh>,
 }
 
+impl SecretSpec {
+    /// A secret that the launcher has read already, and that is never read again.
+    pub(crate) fn from_value(value: Secret, location: String) -> Self {
+        let timeout = Duration::from_secs(1);
+        Self { location, source: SourceSpec::Value(value), fields: Vec::new(), timeout, refresh: None }
+    }
+}
+
 /// Where a secret's text comes from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum SourceSpec {

@@ -99,8 +99,8 @@ pub struct SessionSpec {
     pub is_agent: bool,
     /// How the agent names its conversation when it exits.
     pub resume: Option<ResumeSpec>,
-    /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon does not read it, and only returns it to a
-    /// client that reloads the session.
+    /// An encoded [`ReloadState`](crate::reload::ReloadState). The daemon keeps it until the policy is resolved
+    /// again.
     #[serde(with = "serde_bytes")]
     pub reload_state: Vec<u8>,
 }

@@ -95,9 +95,11 @@ impl PolicyEffects {
             effects.add_env_base(base.value, value_or_default(&user.env_base));
         }
         for rule in fs {
-            let mut writable = policy.paths_with(Access::ReadWrite).chain(user.paths_with(Access::ReadWrite));
+            let granted = policy.paths_with(Access::ReadWrite).chain(user.paths_with(Access::ReadWrite));
+            // The workspace is writable by default. `ro:` for a hidden `.env` file only shows it.
             let is_in_writable_folder =
-                writable.any(|folder| rule.path.is_within(folder)) && !is_dotenv(&rule.path);
+                granted.chain([&context.workspace]).any(|folder| rule.path.is_within(folder))
+                    && !is_dotenv(&rule.path);
             effects.add_path_rule(rule, is_in_writable_folder, context)?;
         }
         effects.add_agent_network(network, &user.network, context)?;
@@ -230,10 +232,7 @@ impl PolicyEffects {
             let grant = self.record_path_grant(rule, context)?;
             self.grant(grant);
         }
-        // The workspace is writable by default, so `ro:` restricts anything in it but a hidden `.env` file.
-        let narrows_workspace =
-            is_read_only && rule.path.is_within(&context.workspace) && !is_dotenv(&rule.path);
-        if !rule.access.grants() || narrows_workspace || (is_read_only && is_in_writable_folder) {
+        if !rule.access.grants() || (is_read_only && is_in_writable_folder) {
             self.restrict(spell_rule(rule, context));
         }
         Ok(())

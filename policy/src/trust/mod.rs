@@ -10,5 +10,5 @@ mod review;
 mod store;
 
 pub use self::check::{TrustStatus, check, is_approved_but_absent, require, revoke};
-pub use self::prompt::{ask, has_terminal, prompt, show};
+pub use self::prompt::{ask, has_terminal, prompt, show, warn_if_long};
 pub use self::review::Review;

@@ -50,13 +50,18 @@ pub fn show(review: &Review<'_>) {
     for warning in loaded.policy.warnings(review.context) {
         print_notice_line(format_args!("Warning: {warning}"));
     }
-    if line_count > SCREEN_LINES {
-        print_notice_line(format_args!("These are {line_count} lines; scroll up and read them all."));
-    }
+    warn_if_long(line_count);
     for base in loaded.files.iter().skip(1) {
         print_notice_line(format_args!("It builds on {}.", base.path));
     }
     print_notice_line(format_args!("SHA-256: {}", review.digest));
+}
+
+/// Tells the user to scroll up if the list that was just printed does not fit on a screen.
+pub fn warn_if_long(line_count: usize) {
+    if line_count > SCREEN_LINES {
+        print_notice_line(format_args!("These are {line_count} lines; scroll up and read them all."));
+    }
 }
 
 /// Whether the user can be prompted.

@@ -274,7 +274,7 @@ pub struct FsPolicy {
 }
 
 impl FsPolicy {
-    /// Adds a scope for `folder`, which has no symlinks, unless that folder is searched already.
+    /// Adds a scope for `folder`, which has no symlinks, unless it is searched already or belongs to one program.
     pub fn search_too(&mut self, folder: &AbsPath) {
         let Some(template) = &self.scope_template else { return };
         let contains = |places: &[AbsPath]| places.iter().any(|place| folder.is_within(place));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::server::Server;
-use crate::harness::{SECRET, User};
+use crate::harness::{SECRET, User, build_wheel};
 
 const NPM: &str = "export npm_config_fetch_retries=0 npm_config_update_notifier=false;";
 const ECHO: &str = "curl -sS https://api.test/npm/echo";
@@ -61,16 +61,8 @@ fn pnpm_installs_with_the_token_that_the_projects_npmrc_takes_from_a_variable() 
 
 /// Serves the wheel `lib`, outside the path of the index `simple`.
 fn serve_wheel(server: &Server) {
-    let world = &server.world;
-    world.write("../lib/lib.py", "print('installed')");
-    world.write("../lib/lib-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: lib\nVersion: 1.0\n");
-    world.write(
-        "../lib/lib-1.0.dist-info/WHEEL",
-        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    );
-    world.write("../lib/lib-1.0.dist-info/RECORD", "");
     server.serve("simple/lib/index.html", "<!DOCTYPE html><a href='/lib-1.0-py3-none-any.whl'>lib</a>");
-    world.outside("cd ~/lib; python3 -m zipfile -c ~/../served/lib-1.0-py3-none-any.whl *").ok();
+    build_wheel(&server.world, "~/../served");
 }
 
 #[test]

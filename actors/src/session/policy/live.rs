@@ -49,7 +49,7 @@ pub struct LivePolicy {
     tools: Tools,
     /// The names of the command's environment variables.
     variable_names: Vec<String>,
-    /// Where the policy came from. Only the client that reloads the session decodes these bytes.
+    /// Where the policy came from. This actor does not decode these bytes.
     reload_state: Vec<u8>,
     proxy: Address<ProxyMessage>,
     published: Arc<PublishedSession>,

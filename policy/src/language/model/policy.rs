@@ -186,24 +186,23 @@ impl Policy {
     /// Checks that each secret that a tool or a route uses is declared. Call it on the merged layers, because one
     /// layer may use a secret that another declares.
     pub fn validate(&self) -> Result<(), PolicyError> {
-        let declared: Vec<String> =
-            self.secrets.iter().flat_map(|(name, rule)| rule.value.value_names(name)).collect();
-        let check_declared = |secret: &str, source: &Source| {
-            if declared.iter().any(|name| name == secret) {
-                return Ok(());
-            }
-            Err(PolicyError::at(
-                source,
-                UnknownName::new("secret", secret, declared.iter().map(String::as_str)),
-            ))
-        };
         for secret in self.tools.values().flat_map(|tool| tool.secret_env.values()) {
-            check_declared(&secret.value, &secret.source)?;
+            self.check_declared(&secret.value, &secret.source)?;
         }
         for route in self.all_networks().flat_map(|network| network.routes.values()) {
-            check_declared(route.value.credential.secret(), &route.source)?;
+            self.check_declared(route.value.credential.secret(), &route.source)?;
         }
         Ok(())
+    }
+
+    /// Checks that `secret`, which is used at `source`, is declared.
+    pub(crate) fn check_declared(&self, secret: &str, source: &Source) -> Result<(), PolicyError> {
+        let declared: Vec<String> =
+            self.secrets.iter().flat_map(|(name, rule)| rule.value.value_names(name)).collect();
+        if declared.iter().any(|name| name == secret) {
+            return Ok(());
+        }
+        Err(PolicyError::at(source, UnknownName::new("secret", secret, declared.iter().map(String::as_str))))
     }
 
     /// A warning for each path that a tool with a secret can write. Files are not redacted, so the secret could

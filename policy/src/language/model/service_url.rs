@@ -88,6 +88,11 @@ impl ServiceUrl {
         }
     }
 
+    /// Like [`Self::from_url`], for a URL in another program's settings. Returns `None` if no route can have it.
+    pub fn from_setting(text: &str) -> Option<Self> {
+        Self::from_url(&Url::parse(text).ok()?).ok()
+    }
+
     /// Whether `other` has the same scheme, host and port.
     pub fn has_origin_of(&self, other: &Self) -> bool {
         self.scheme == other.scheme && self.target == other.target

@@ -3,8 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 
 use airlock_base::AbsPath;
-use sha2::{Digest, Sha256};
 
+use super::stored_file::stored_file;
 use crate::profile::{Profile, SettingsFile};
 use crate::resolve::agent_key::placeholder;
 use crate::resolve::resolved_policy::ResolvedPolicy;
@@ -69,9 +69,5 @@ pub fn key_answers_spec(
 fn answers_file(resolved: &ResolvedPolicy<'_>, profile: &Profile, file: &SettingsFile) -> AbsPath {
     let scope = resolved.git_dir().unwrap_or(&resolved.context.workspace);
     let identity = [profile.name.as_bytes(), file.name.as_bytes(), scope.as_os_str().as_bytes(), b"answers"];
-    resolved
-        .context
-        .state
-        .path
-        .join(format!("agents/{}.json", hex::encode(Sha256::digest(identity.join(&0)))))
+    stored_file(&identity, resolved.context)
 }

@@ -9,5 +9,6 @@ mod login;
 mod policy_overlap;
 mod sandbox_description;
 mod settings;
+mod stored_file;
 
 pub use self::layout::StateLayout;

@@ -8,9 +8,9 @@ use airlock_base::AbsPath;
 use airlock_base::resolve::resolve;
 use airlock_sandbox::{open_regular_no_symlinks, read_at_most};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::answers::{key_answers_spec, trust_spec};
+use super::stored_file::stored_file;
 use crate::context::LaunchContext;
 use crate::language::{PolicyError, Sourced};
 use crate::profile::{Profile, SettingsFile, StateFolder};
@@ -77,7 +77,7 @@ pub fn settings_spec(
 /// The file in the state directory that holds the remembered keys for this agent, settings file and workspace.
 fn remembered_file(profile: &Profile, file: &SettingsFile, context: &LaunchContext) -> AbsPath {
     let identity = [profile.name.as_bytes(), file.name.as_bytes(), context.workspace.as_os_str().as_bytes()];
-    context.state.path.join(format!("agents/{}.json", hex::encode(Sha256::digest(identity.join(&0)))))
+    stored_file(&identity, context)
 }
 
 fn read_replacement(

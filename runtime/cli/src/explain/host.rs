@@ -133,7 +133,7 @@ impl<'a> TargetCheck<'a> {
     fn new(resolved: &'a ResolvedPolicy<'a>, query: &HostQuery) -> Result<Self, Error> {
         let network = resolved.network();
         let rules = resolved.proxy_rules()?;
-        let target = Target { host: query.host.clone(), port: query.port.unwrap_or(DEFAULT_PORT) };
+        let target = query.target();
 
         let mut verdict = rules.check_target(&target);
         let is_refused_after_lookup =

@@ -13,9 +13,6 @@ use airlock_sandbox::Backend;
 use super::Draft;
 use crate::error::Error;
 
-/// A longer list could scroll a dangerous grant off the screen unnoticed.
-const SCREEN_LINES: usize = 20;
-
 /// Returns whether a policy has been written and approved, so that the layers must be read again.
 pub fn offer_policy(
     layers: &Layers,
@@ -60,12 +57,7 @@ pub fn offer_policy(
     if restrictions > 0 {
         print_notice_line(format_args!("It would also have {restrictions} imported restrictions on paths."));
     }
-    if review.grants.len() > SCREEN_LINES {
-        print_notice_line(format_args!(
-            "These are {} lines; scroll up and read them all.",
-            review.grants.len()
-        ));
-    }
+    trust::warn_if_long(review.grants.len());
     match trust::prompt(&format!("Write and approve {name}? [y/n]"))?.as_deref() {
         Some("y" | "yes") => {
             let shown = review.grants;

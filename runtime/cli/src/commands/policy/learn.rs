@@ -13,7 +13,7 @@ use clap::Args;
 
 use super::suggestions::Suggestions;
 use crate::commands::help::SESSION_HELP;
-use crate::commands::sessions::session_here;
+use crate::commands::sessions::running_here;
 use crate::error::Error;
 
 #[derive(Args)]
@@ -32,7 +32,10 @@ impl LearnArgs {
         let session = match &self.session {
             Some(session) => session_match::find(&sessions, session)?.clone(),
             None => {
-                session_here(&context.state)?.or(sessions.last().cloned()).ok_or(Error::NoLoggedSession)?
+                let latest_here =
+                    sessions.iter().rfind(|session| context.cwd.starts_with(&session.workspace));
+                let latest = latest_here.or(sessions.last()).cloned();
+                running_here(&context.state, &context.cwd)?.or(latest).ok_or(Error::NoLoggedSession)?
             }
         };
         let ran_here = context.cwd.starts_with(&session.workspace);

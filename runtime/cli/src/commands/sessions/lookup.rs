@@ -51,7 +51,7 @@ pub fn running_here(state: &StateDir, folder: &AbsPath) -> Result<Option<Session
 }
 
 /// The running session of the current workspace, or else its latest.
-pub fn session_here(state: &StateDir) -> Result<Option<SessionInfo>, Error> {
+fn session_here(state: &StateDir) -> Result<Option<SessionInfo>, Error> {
     let cwd = current_dir()?;
     match running_here(state, &cwd)? {
         Some(session) => Ok(Some(session)),

@@ -19,7 +19,7 @@ mod terminal;
 pub use self::attach::AttachArgs;
 pub use self::grant_args::absolute;
 pub use self::list::ListArgs;
-pub use self::lookup::{all_sessions, running_here, session_here};
+pub use self::lookup::{all_sessions, running_here};
 pub use self::request::RequestArgs;
 pub use self::run::RunArgs;
 pub use self::session::SessionArgs;

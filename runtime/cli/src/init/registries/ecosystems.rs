@@ -4,7 +4,7 @@ use airlock_base::AbsPath;
 use airlock_policy::builtin::home_locations;
 use airlock_policy::context::LaunchContext;
 use airlock_policy::credentials::{
-    PYTHON_INDEX_VARIABLES, cargo_config_files, npmrc_files, python_config_files,
+    NPM_REGISTRY_VARIABLES, PYTHON_INDEX_VARIABLES, cargo_config_files, npmrc_files, python_config_files,
 };
 use airlock_proxy::Registry;
 
@@ -77,7 +77,7 @@ pub const ECOSYSTEMS: [Ecosystem; 7] = [
                 .concat()
         },
         user_keys: &["registry=", "registry =", "registry \"", "registry\" ", "npmRegistryServer"],
-        variables: &["npm_config_registry", "NPM_CONFIG_REGISTRY", "YARN_NPM_REGISTRY_SERVER"],
+        variables: &NPM_REGISTRY_VARIABLES,
         defaults: &["https://registry.npmjs.org"],
     },
     Ecosystem {

@@ -65,10 +65,7 @@ impl ProjectSettings {
 
     /// The name of the registry at `url`, if a policy can hold that name.
     pub fn name_of(&self, url: &ServiceUrl) -> Option<&str> {
-        let is_at_url = |index: &&NamedIndex| {
-            Url::parse(&index.url)
-                .is_ok_and(|other| ServiceUrl::from_url(&other).is_ok_and(|other| other == *url))
-        };
+        let is_at_url = |index: &&NamedIndex| ServiceUrl::from_setting(&index.url).as_ref() == Some(url);
         self.indexes
             .iter()
             .find(is_at_url)
