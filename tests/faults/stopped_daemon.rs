@@ -12,10 +12,6 @@ impl StoppedDaemon {
     fn daemon_of(world: &World) -> Self {
         let pid = world.daemon_pid();
         kill(pid, Signal::STOP);
-        let status = format!("/proc/{pid}/status");
-        wait_until("the daemon has stopped", || {
-            std::fs::read_to_string(&status).unwrap().contains("T (stopped)")
-        });
         Self(pid)
     }
 

@@ -36,10 +36,20 @@ pub fn has_exited(pid: u32) -> bool {
 
 /// Whether every thread of a process is waiting in a system call.
 pub fn is_blocked(pid: u32) -> bool {
-    let is_waiting = |thread: &PathBuf| {
-        fs::read_to_string(thread.join("status")).is_ok_and(|status| status.contains("State:\tS"))
+    all_threads_have_state(pid, 'S')
+}
+
+/// Whether a signal has stopped every thread of a process.
+pub fn is_stopped(pid: u32) -> bool {
+    all_threads_have_state(pid, 'T')
+}
+
+fn all_threads_have_state(pid: u32, state: char) -> bool {
+    let line = format!("State:\t{state}");
+    let has_state = |thread: &PathBuf| {
+        fs::read_to_string(thread.join("status")).is_ok_and(|status| status.contains(&line))
     };
-    threads(pid).iter().all(is_waiting)
+    threads(pid).iter().all(has_state)
 }
 
 /// The processes that have `folder` as their working directory or as a mount, with their command lines.

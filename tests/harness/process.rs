@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
+use super::proc_fs::is_stopped;
 use super::wait::wait_readable;
 use super::{DENIED, HIDDEN, Outcome, TIMEOUT, descendants, wait_until};
 
@@ -191,9 +192,14 @@ impl Lines {
     }
 }
 
+/// Sends `signal`. After SIGSTOP, also waits until the process has stopped: the kernel gives the signal to one thread,
+/// and the other threads keep running until that thread is scheduled.
 #[track_caller]
 pub fn kill(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    if signal == Signal::STOP {
+        wait_until("every thread of the process has stopped", || is_stopped(pid));
+    }
 }
 
 #[test]

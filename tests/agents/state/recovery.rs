@@ -117,7 +117,7 @@ fn a_setting_that_the_host_removes_later_is_not_brought_back() {
     let mut shell = world.shell(&CLAUDE);
     let daemon = world.daemon_pid();
     kill(daemon, Signal::STOP);
-    shell.eval(&save(SETTINGS, &json!({"model": "new", "theme": "t"})));
+    assert_eq!(shell.eval(&save(SETTINGS, &json!({"model": "new", "theme": "t"}))), "");
     super::wait_for_next_file_time();
     world.write(SETTINGS, r#"{"theme": "t"}"#);
     kill(daemon, Signal::CONT);
