@@ -33,6 +33,8 @@ pub use rules::{
     Credential, Decision, Mode, Refusal, Registry, RequestLine, RequestRule, RequestRuleError, RequestRules,
     Route, Rules, Service, ServiceKind, Services, Verdict, Via, matches_words,
 };
+#[cfg(target_os = "linux")]
+pub use server::SynListener;
 pub use server::{
     Attendance, FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy,
     ProxyAuth, Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{Background, HttpServer, User, World, isolated, wait_until};
+use crate::harness::{Background, HttpServer, RunExt, User, World, isolated, wait_until};
 
 /// Serves the workspace on port 3000 of the sandbox.
 fn serve(shell: &mut Background, address: &str) {
@@ -35,6 +35,28 @@ fn a_closed_local_port_is_reported_and_can_be_opened_at_once() {
             );
             shell.finish().exits_with(0, &format!("network: {{local_ports: [{}]}}", other.port));
             assert!(world.outside("airlock learn").ok().contains(&format!("    - {}", other.port)));
+        }
+    });
+}
+
+#[test]
+fn a_closed_local_port_is_reported_once_even_if_the_command_exits_at_once() {
+    const RUNS: usize = 10;
+    isolated("", || {
+        for (world, backend) in World::each().zip(["namespaces", "bwrap"]) {
+            let server = HttpServer::replying("hello");
+            let connect = |port: &dyn std::fmt::Display| {
+                let script = format!("exec bash -c ': </dev/tcp/127.0.0.1/{port}'");
+                world.sandbox(&["--sandbox", backend, "--accept-gaps"], &script).run()
+            };
+            for _ in 0..RUNS {
+                connect(&server.port).exits_with(1, &format!("network: {{local_ports: [{}]}}", server.port));
+            }
+            // No server of the host's has this port.
+            let control = connect(&9);
+            control.exits_with(1, "Connection refused");
+            assert!(!control.stderr.contains("local_ports"), "{control:#?}");
+            assert_eq!((world.events("net.deny").len(), server.accepted()), (RUNS, 0));
         }
     });
 }

@@ -7,6 +7,8 @@ use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+#[cfg(target_os = "linux")]
+use airlock_proxy::SynListener;
 use airlock_proxy::{
     Decision, Egress, FdShare, LiveRules, LoginCallback, LoginHandler, Owner, ProxyAuth, Redactor,
     RouteCertificates, Rules, SystemNetwork,
@@ -20,6 +22,8 @@ use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::ports::PortListeners;
 use crate::secrets::SecretMessage;
+#[cfg(target_os = "linux")]
+use crate::supervision::Reason;
 use crate::supervision::{ActorError, Address, Node, Role, Worker};
 
 pub struct Proxy {
@@ -27,6 +31,8 @@ pub struct Proxy {
     socket_channel: Arc<Mutex<SocketChannel>>,
     /// Only a proxy on the host's network has a password.
     has_own_network: bool,
+    #[cfg(target_os = "linux")]
+    syn_listener: Option<Arc<SynListener>>,
 }
 
 pub enum ProxyMessage {
@@ -53,6 +59,17 @@ impl Worker for Proxy {
             ProxyMessage::Serve(listeners) => self.serve_ports(this.node(), listeners)?,
         }
         Ok(())
+    }
+
+    /// The processes of a sandbox that ends for any other reason are still running, and stopping them must not wait
+    /// for the audit log.
+    #[cfg(target_os = "linux")]
+    async fn finish(self, _: &Node, reason: &Reason) {
+        if let (Reason::Exited(_), Some(listener)) = (reason, &self.syn_listener)
+            && let Err(error) = self.proxy.report_last_closed_ports(listener).await
+        {
+            tracing::error!("cannot read a sandbox's last connection attempts: {error}");
+        }
     }
 }
 
@@ -100,6 +117,8 @@ impl Proxy {
         let owner =
             ProxyOwner { node: node.clone(), log, secrets, login, socket_channel: socket_channel.clone() };
         let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
+        #[cfg(target_os = "linux")]
+        let mut syn_listener = None;
         for (role, socket) in sockets.fds {
             let proxy = proxy.clone();
             match role {
@@ -110,11 +129,20 @@ impl Proxy {
                     proxy.serve_dns(tokio::net::UdpSocket::from_std(non_blocking::<UdpSocket>(socket)?)?),
                 ),
                 #[cfg(target_os = "linux")]
-                FdRole::RawSocket => serve(node, proxy.serve_direct(socket)),
+                FdRole::RawSocket => {
+                    let listener = syn_listener.insert(Arc::new(SynListener::new(socket)?));
+                    serve(node, proxy.serve_direct(listener.clone()));
+                }
                 other => return Err(UnexpectedFd(other).into()),
             }
         }
-        let actor = Self { proxy: proxy.clone(), socket_channel, has_own_network: auth.is_none() };
+        let actor = Self {
+            proxy: proxy.clone(),
+            socket_channel,
+            has_own_network: auth.is_none(),
+            #[cfg(target_os = "linux")]
+            syn_listener,
+        };
         actor.serve_ports(node, sockets.published)?;
         if let Some(callbacks) = callbacks {
             serve(node, serve_login_callbacks(proxy, callbacks, actor.has_own_network));

@@ -3,16 +3,16 @@
 //! The kernel refuses such a connection at once. It counts only if the host has a server on that port, because programs
 //! also poll for servers of their own that are still starting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
-use crate::rules::{Refusal, Via};
+use crate::rules::{Refusal, Rules, Via};
 use crate::server::dialer::Dialer;
 use crate::server::owner::Owner;
 
@@ -22,28 +22,46 @@ const MAX_RECENT: usize = 8;
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
-/// When each port was last looked up.
+/// The ports that the sandbox has found closed.
 #[derive(Default)]
-pub struct ClosedPorts(BTreeMap<u16, Instant>);
+pub struct ClosedPorts {
+    /// When each port was last added.
+    recent: Mutex<BTreeMap<u16, Instant>>,
+    /// The ports that are not looked up yet. A port stays here if its lookup is cancelled.
+    unchecked: Mutex<BTreeSet<u16>>,
+}
 
 impl ClosedPorts {
-    /// Records a refusal in the background, if the host listens on `port`.
-    pub fn report<N: NetworkIo, O: Owner>(&mut self, dialer: &Arc<Dialer<N, O>>, port: u16) {
-        self.0.retain(|_, checked| checked.elapsed() < RECHECK_INTERVAL);
+    /// Returns whether `port` needs a [`Self::report`].
+    pub fn add(&self, port: u16, rules: &Rules) -> bool {
+        let mut recent = self.recent.lock();
+        recent.retain(|_, added| added.elapsed() < RECHECK_INTERVAL);
         // The host's listener for a published port is the proxy's own.
-        let is_published = dialer.rules.current().published.iter().any(|(a, b)| [*a, *b].contains(&port));
-        if is_published || self.0.len() >= MAX_RECENT || self.0.contains_key(&port) {
-            return;
+        let is_published = rules.published.iter().any(|(a, b)| [*a, *b].contains(&port));
+        if is_published || recent.len() >= MAX_RECENT || recent.contains_key(&port) {
+            return false;
         }
-        self.0.insert(port, Instant::now());
-        let reporter = dialer.clone();
-        dialer.owner.spawn(async move {
-            // If the host's sockets cannot be listed, a needless report is better than a missing one.
-            if !matches!(tokio::task::spawn_blocking(move || host_listens_on(port)).await, Ok(Ok(false))) {
-                let target = Target { host: Host::localhost(), port };
-                reporter.refuse(Some(&target), Via::LocalPort, Refusal::LocalPort).await;
-            }
-        });
+        recent.insert(port, Instant::now());
+        self.unchecked.lock().insert(port)
+    }
+
+    /// Records a refusal, if the host listens on `port`.
+    pub async fn report<N: NetworkIo, O: Owner>(&self, dialer: &Dialer<N, O>, port: u16) {
+        let is_listening = tokio::task::spawn_blocking(move || host_listens_on(port)).await;
+        self.unchecked.lock().remove(&port);
+        // If the host's sockets cannot be listed, a needless report is better than a missing one.
+        if !matches!(is_listening, Ok(Ok(false))) {
+            let target = Target { host: Host::localhost(), port };
+            dialer.refuse(Some(&target), Via::LocalPort, Refusal::LocalPort).await;
+        }
+    }
+
+    /// Reports each port that is not looked up yet.
+    pub async fn report_all<N: NetworkIo, O: Owner>(&self, dialer: &Dialer<N, O>) {
+        let ports = self.unchecked.lock().clone();
+        for port in ports {
+            self.report(dialer, port).await;
+        }
     }
 }
 

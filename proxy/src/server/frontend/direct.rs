@@ -19,6 +19,7 @@ use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 use nix::libc;
 use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use socket2::{SockFilter, SockRef, Socket};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::Instant;
@@ -35,6 +36,8 @@ use crate::server::timeouts::{DIAL_TIMEOUT, with_deadline};
 /// The size of an IP header and a TCP header, both with the most options.
 const MAX_HEADERS_SIZE: u32 = 120;
 const RESET_TTL: u8 = 64;
+/// The most packets that are read after the sandbox's command has exited.
+const MAX_UNREAD_PACKETS: usize = 1024;
 
 /// The first packet of a client's connection.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,20 +54,24 @@ enum Packet {
     ClosedPort(u16),
 }
 
-struct SynListener {
+/// Watches the connection attempts in a sandbox's network namespace.
+pub struct SynListener {
     /// A raw socket. tokio has no type for raw sockets, but its UDP type makes the same system calls.
     socket: UdpSocket,
     /// The SYNs that are being handled. A client retransmits its SYN while it waits, and the copies are ignored.
     pending: Mutex<BTreeSet<Syn>>,
+    closed_ports: ClosedPorts,
 }
 
 impl SynListener {
-    fn new(raw_socket: OwnedFd) -> io::Result<Self> {
+    /// `raw_socket` is a raw TCP socket in the sandbox's network namespace.
+    pub fn new(raw_socket: OwnedFd) -> io::Result<Self> {
         let socket = Socket::from(raw_socket);
         socket.attach_filter(&packet_filter())?;
         socket.set_header_included_v4(true)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: UdpSocket::from_std(socket.into())?, pending: Mutex::default() })
+        let socket = UdpSocket::from_std(socket.into())?;
+        Ok(Self { socket, pending: Mutex::default(), closed_ports: ClosedPorts::default() })
     }
 
     async fn next_packet(&self) -> io::Result<Packet> {
@@ -75,6 +82,20 @@ impl SynListener {
                 return Ok(packet);
             }
         }
+    }
+
+    /// The packets that have arrived and are not read yet.
+    fn unread_packets(&self) -> io::Result<Vec<Packet>> {
+        let mut packets = Vec::new();
+        let mut packet = [0; MAX_HEADERS_SIZE as usize];
+        for _ in 0..MAX_UNREAD_PACKETS {
+            // tokio's `try_recv` would miss a packet that the runtime has not noticed yet.
+            match rustix::io::read(&self.socket, &mut packet) {
+                Err(Errno::AGAIN) => break,
+                size => packets.extend(Packet::parse(&packet[..size?])),
+            }
+        }
+        Ok(packets)
     }
 
     /// Sends a reset, which makes the client's `connect` fail with "connection refused".
@@ -91,15 +112,13 @@ impl SynListener {
 }
 
 impl<N: NetworkIo, O: Owner> Proxy<N, O> {
-    /// Serves the connections whose SYN arrives on `raw_socket`, a raw TCP socket in the sandbox's network namespace.
-    pub async fn serve_direct(self: Arc<Self>, raw_socket: OwnedFd) -> io::Result<()> {
-        let listener = Arc::new(SynListener::new(raw_socket)?);
-        let mut closed_ports = ClosedPorts::default();
+    /// Serves the connections whose SYN arrives at `listener`.
+    pub async fn serve_direct(self: Arc<Self>, listener: Arc<SynListener>) -> io::Result<()> {
         loop {
             let syn = match listener.next_packet().await? {
                 Packet::Syn(syn) => syn,
                 Packet::ClosedPort(port) => {
-                    closed_ports.report(&self.dialer, port);
+                    self.spawn_closed_port_report(&listener, port);
                     continue;
                 }
             };
@@ -111,6 +130,25 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
                 self.spawn_client(self.clone().serve_syn(syn, listener.clone()), (slot, fds));
             }
         }
+    }
+
+    fn spawn_closed_port_report(&self, listener: &Arc<SynListener>, port: u16) {
+        if listener.closed_ports.add(port, &self.dialer.rules.current()) {
+            let (listener, dialer) = (listener.clone(), self.dialer.clone());
+            self.dialer.owner.spawn(async move { listener.closed_ports.report(&dialer, port).await });
+        }
+    }
+
+    /// Reports the closed ports that were still unreported when the proxy's tasks were cancelled. The kernel refuses a
+    /// connection to such a port by itself, so a command can exit before the proxy has seen the attempt.
+    pub async fn report_last_closed_ports(&self, listener: &SynListener) -> io::Result<()> {
+        for packet in listener.unread_packets()? {
+            if let Packet::ClosedPort(port) = packet {
+                listener.closed_ports.add(port, &self.dialer.rules.current());
+            }
+        }
+        listener.closed_ports.report_all(&self.dialer).await;
+        Ok(())
     }
 
     async fn serve_syn(self: Arc<Self>, syn: Syn, listener: Arc<SynListener>) -> io::Result<()> {

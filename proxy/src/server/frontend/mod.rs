@@ -12,5 +12,7 @@ mod proxy_port;
 mod published;
 mod socks;
 
+#[cfg(target_os = "linux")]
+pub use self::direct::SynListener;
 pub use self::login_callback::LoginCallback;
 pub use self::socks::negotiate_socks;
