@@ -43,7 +43,7 @@ pub use self::sandbox::journal::{Interruption, MAX_PATHS_IN_DAEMON};
 pub use self::sandbox::requests::{AccessRequest, RequestList, RequestRisk};
 pub use self::services::spawner::HELPER_ARGUMENT;
 pub use self::session::{
-    Admission, GrantEffect, PolicySnapshot, Principal, PublishedInfo, RequestInfo, SessionError,
-    SessionEvent, SessionHandle, SessionInfo, SessionState, Started, terminal,
+    Admission, GrantEffect, PolicySnapshot, Principal, PublishedInfo, ReloadReport, RequestInfo,
+    SessionError, SessionEvent, SessionHandle, SessionInfo, SessionState, Started, terminal,
 };
 pub use self::supervision::status;

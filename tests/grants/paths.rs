@@ -275,3 +275,19 @@ fn a_mistyped_path_does_not_stop_the_next_reload() {
     assert_eq!(world.outside("airlock session reload").stderr, "");
     assert_eq!(shell.eval("touch ~/other/file"), "");
 }
+
+#[test]
+fn a_reload_fails_if_a_new_path_is_refused_and_still_grants_the_others() {
+    for world in World::each() {
+        create_folders(&world);
+        world.outside("mkdir ~/second").ok();
+        let mut shell = world.shell(&[]);
+        assert_eq!(shell.eval("ln -s ~/second link"), "");
+        world.user_policy(&format!("fs: [rw:~/other, 'rw:{}/link']", world.workspace.display()));
+        let outcome = world.outside("airlock session reload");
+        outcome.exits_with(1, "project/link, a symlink that a");
+        outcome.exits_with(1, "the session has the new policy, apart from the paths above");
+        assert_eq!(shell.eval("touch ~/other/file"), "");
+        assert!(shell.eval("touch ~/second/file").contains(READ_ONLY));
+    }
+}

@@ -34,5 +34,5 @@ pub use self::error::SessionError;
 pub use self::handle::{SessionHandle, Started};
 pub use self::info::{PublishedInfo, RequestInfo, SessionInfo, SessionState};
 pub use self::policy::PolicySnapshot;
-pub use self::policy_changes::GrantEffect;
+pub use self::policy_changes::{GrantEffect, ReloadReport};
 pub(crate) use self::tools::remove_leftover_tool_state;

@@ -30,6 +30,15 @@ pub enum GrantEffect {
     AfterRestart(String),
 }
 
+/// What a reload that has taken effect tells the user.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReloadReport {
+    /// Notes, such as about a path that needs a restart or does not exist.
+    pub notes: Vec<String>,
+    /// For each new path that the session was refused, the cause.
+    pub refused_paths: Vec<String>,
+}
+
 impl SessionHandle {
     /// Counts as a person who can answer the session's requests, until the result is dropped.
     pub fn attend(&self) -> Attendance {
@@ -116,8 +125,8 @@ impl SessionHandle {
     }
 
     /// Replaces the session's network rules, tools and secrets. After an error, none of them has changed. Then grants
-    /// the new paths. Returns messages for the user, such as about a path that was not granted.
-    pub async fn reload(&self, mut reload: Box<Reload>) -> Result<Vec<String>, SessionError> {
+    /// the new paths.
+    pub async fn reload(&self, mut reload: Box<Reload>) -> Result<ReloadReport, SessionError> {
         let _change = self.published.policy_change.lock().await;
         let paths = std::mem::take(&mut reload.paths);
         let mut prepared = self.ask(|reply| SessionMessage::PrepareReload(reload, reply)).await??;
@@ -125,7 +134,7 @@ impl SessionHandle {
         let secrets =
             self.node().authority().run_until_cancelled(fetch).await.ok_or(SessionError::Revoked)??;
         let commit = |reply| SessionMessage::CommitReload(Box::new(prepared), secrets, reply);
-        let mut messages = self.ask(commit).await??;
+        let mut report = ReloadReport { notes: self.ask(commit).await??, refused_paths: Vec::new() };
         let (requests, rules) = (&self.published.requests, self.network.current());
         requests.settle(Answer::Allowed, |requested| allows_connection(requested, &rules));
         for path in paths {
@@ -135,12 +144,18 @@ impl SessionHandle {
                     _ = requests.settle(Answer::Allowed, |requested| covers(&grant, requested))
                 }
                 Ok(GrantEffect::AfterRestart(why)) => {
-                    messages.push(format!("{NEEDS_RESTART}: {grant}, as {why}"))
+                    report.notes.push(format!("{NEEDS_RESTART}: {grant}, as {why}"))
                 }
-                Err(error) => messages.push(format!("the session is not allowed {grant}: {error}")),
+                Err(error) => {
+                    // A launch also accepts a rule for a path that does not exist.
+                    let is_absent =
+                        matches!(error, SessionError::Path(PathGrantError::Plan(GrantError::Absent(_))));
+                    let messages = if is_absent { &mut report.notes } else { &mut report.refused_paths };
+                    messages.push(format!("the session is not allowed {grant}: {error}"));
+                }
             }
         }
-        Ok(messages)
+        Ok(report)
     }
 
     /// The caller must have locked `policy_change`.

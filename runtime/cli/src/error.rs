@@ -47,6 +47,10 @@ pub enum Error {
     #[error("{0} (the session keeps its old policy)")]
     ReloadFailed(Box<Self>),
     #[error(
+        "the session has the new policy, apart from the paths above; correct their rules, and restart the session"
+    )]
+    ReloadRefusedPaths,
+    #[error(
         "{0} has ended, and its terminal is gone; `airlock daemon logs --session {0}` shows what happened"
     )]
     SessionEnded(SessionId),

@@ -2,7 +2,7 @@
 
 use airlock_actors::supervision::TreeView;
 use airlock_actors::terminal::{DetachReason, WaitResult};
-use airlock_actors::{GrantEffect, Outcome, SessionId, SessionInfo};
+use airlock_actors::{GrantEffect, Outcome, ReloadReport, SessionId, SessionInfo};
 use airlock_policy::spec::Grant;
 use serde::{Deserialize, Serialize};
 
@@ -29,8 +29,8 @@ pub enum Reply {
     Killed(SessionId, Vec<String>),
     /// When a grant takes effect.
     Granted(GrantEffect),
-    /// The request succeeded. The strings are notes for the user.
-    Notes(Vec<String>),
+    /// The session has its new policy.
+    Reloaded(ReloadReport),
     /// What a restart would involve.
     RestartPreview {
         /// Whether `airlock run` is still connected to the session.

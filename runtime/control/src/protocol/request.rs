@@ -45,7 +45,7 @@ pub enum Request {
     Restart(String),
     /// Gets the inputs from which a session's launcher resolved its policy.
     ReloadState(String),
-    /// Applies a newly resolved policy to a running session. The reply is [`Reply::Notes`](super::Reply::Notes).
+    /// Applies a newly resolved policy to a running session. The reply is [`Reloaded`](super::Reply::Reloaded).
     Reload(String, Box<Reload>),
     /// A request from an MCP server. The daemon checks the caller against the access policy.
     Mcp(Box<Caller>, McpRequest),

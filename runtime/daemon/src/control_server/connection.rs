@@ -88,7 +88,7 @@ async fn dispatch(
         Request::ReloadState(selector) => session_requests::reload_state(daemon, &selector).await,
         Request::Reload(selector, reload) => {
             let session = session_requests::find_live(daemon, &selector).await?;
-            Ok(Reply::Notes(session.reload(reload).await?))
+            Ok(Reply::Reloaded(session.reload(reload).await?))
         }
         Request::Mcp(caller, request) => {
             let context = CallContext { services, caller: caller.into(), user: None };

@@ -1,6 +1,6 @@
 //! `airlock session allow`, `deny` and `reload`, which change the policy of a running session.
 
-use airlock_actors::GrantEffect;
+use airlock_actors::{GrantEffect, ReloadReport};
 use airlock_base::StateDir;
 use airlock_base::output::{print, print_notice};
 use airlock_control::client::Client;
@@ -98,27 +98,28 @@ pub struct ReloadArgs {
 impl ReloadArgs {
     pub fn run(self, state: &StateDir) -> Result<(), Error> {
         let (id, reload_state) = fetch_reload_state(state, &select_running(state, self.session)?)?;
-        reload(state, &id, reload_state).map_err(|error| Error::ReloadFailed(Box::new(error)))?;
+        let ReloadReport { notes, refused_paths } =
+            reload(state, &id, reload_state).map_err(|error| Error::ReloadFailed(Box::new(error)))?;
+        notes.iter().chain(&refused_paths).for_each(print_notice);
+        if !refused_paths.is_empty() {
+            return Err(Error::ReloadRefusedPaths);
+        }
         Ok(print(format_args!("reloaded {id}"))?)
     }
 }
 
-/// Reads the policy files again and sends the result to the daemon. Lists the changes that cannot be applied.
-fn reload(state: &StateDir, id: &str, reload_state: ReloadState) -> Result<(), Error> {
+/// Reads the policy files again and sends the result to the daemon. The notes list the changes that need a restart.
+fn reload(state: &StateDir, id: &str, reload_state: ReloadState) -> Result<ReloadReport, Error> {
     let (update, unapplied_changes) = reload_state.reload()?;
-    let notes =
-        connect(state, id)?.request(
-            &Request::Reload(id.to_owned(), Box::new(update)),
-            |reply| match reply {
-                Reply::Notes(notes) => Some(notes),
-                _ => None,
-            },
-        )?;
-    notes.iter().for_each(print_notice);
-    for change in unapplied_changes {
-        print_notice(format_args!("{NEEDS_RESTART}: {change}"));
-    }
-    Ok(())
+    let mut report = connect(state, id)?.request(
+        &Request::Reload(id.to_owned(), Box::new(update)),
+        |reply| match reply {
+            Reply::Reloaded(report) => Some(report),
+            _ => None,
+        },
+    )?;
+    report.notes.extend(unapplied_changes.iter().map(|change| format!("{NEEDS_RESTART}: {change}")));
+    Ok(report)
 }
 
 /// Connects to the daemon for a request about `session`. If no daemon is running, the session does not exist.
