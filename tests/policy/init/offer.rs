@@ -101,3 +101,37 @@ fn no_name_from_the_project_is_looked_up_before_the_answer() {
         assert!(was_asked());
     });
 }
+
+#[test]
+fn no_credential_helper_is_asked_about_a_remote_before_the_answer() {
+    isolated("", || {
+        for world in World::each() {
+            // The helper has a credential for one host only.
+            let helper = "#!/bin/sh\ntee -a ~/asked | grep -q host=mine.test || exit 0
+                          echo username=me; echo password=a-long-password";
+            world.write("../helper", helper);
+            world
+                .outside("git init -q; chmod +x ~/helper; git config --global credential.helper ~/helper")
+                .ok();
+            world.inside("git remote add origin https://mine.test/a.git").ok();
+            world.inside("git remote add upstream https://public.test/a.git").ok();
+            let tmux = Tmux::start(&world);
+            for answer in ["", "y"] {
+                tmux.enter(&format!("clear; {RUN} -c 'echo started{answer}'"));
+                tmux.expect_prompt(QUESTION);
+                tmux.expect("  fetch from https://public.test/a.git, with your stored credential");
+                assert!(!world.home.join("asked").exists());
+                tmux.enter(answer);
+                tmux.expect(&format!("started{answer}"));
+                tmux.expect_prompt("host$");
+            }
+            assert!(world.read("../asked").contains("host=public.test"));
+            let policy = world.read("airlock.yaml");
+            assert!(
+                policy.contains(r#""https://mine.test/a.git": {git: push, credential: stored}"#),
+                "{policy}"
+            );
+            assert!(policy.contains(r#""https://public.test/a.git": {git: fetch}"#), "{policy}");
+        }
+    });
+}

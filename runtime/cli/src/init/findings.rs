@@ -36,6 +36,8 @@ pub struct FoundRoute {
     pub origin: String,
     /// Whether the host may be on the user's own network. A public default or a mere download is not looked up.
     pub may_be_private: bool,
+    /// Whether the project spells the URL with a password, which the route does not use.
+    pub has_password_in_url: bool,
 }
 
 pub enum FoundCredential {
@@ -55,6 +57,7 @@ impl FoundRoute {
             placeholder: None,
             origin: origin.to_owned(),
             may_be_private: true,
+            has_password_in_url: false,
         }
     }
 }

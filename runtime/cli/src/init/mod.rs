@@ -19,8 +19,9 @@ use std::path::PathBuf;
 
 use airlock_base::AbsPath;
 use airlock_policy::context::LaunchContext;
+use airlock_policy::credentials::UserSettings;
 use airlock_policy::language::{
-    FILE_NAMES, Layers, LoadedPolicy, PolicyError, ProjectPolicy, find_policy_file,
+    FILE_NAMES, Layers, LoadedPolicy, Policy, PolicyError, ProjectPolicy, find_policy_file,
 };
 use airlock_policy::profile::Profiles;
 use airlock_policy::resolve::ResolvedPolicy;
@@ -42,9 +43,8 @@ struct Draft {
 impl Draft {
     /// Examines `context.workspace`. `imports` replace the settings of other sandboxes that would be found.
     fn new(context: &LaunchContext, imports: &[PathBuf]) -> Result<Self, Error> {
-        let (user_policy, profiles) = (Layers::read_user_policy(context)?.policy, Profiles::read(context)?);
-        let settings = ResolvedPolicy::new(&user_policy, context, &profiles, None)?.user_settings(context)?;
-        let project = Project::new(settings)?;
+        let user_policy = Layers::read_user_policy(context)?.policy;
+        let project = Project::new(user_settings(&user_policy, context)?)?;
         let mut findings = Findings::default();
         remotes::find(&project, &mut findings);
         registries::find(&project, &mut findings)?;
@@ -52,6 +52,13 @@ impl Draft {
         import::find(&project, imports, &mut findings)?;
         dev_ports::find(&project, &user_policy.network, &mut findings)?;
         Self::render(findings, context)
+    }
+
+    /// Keeps only the git credentials that are of use. This tells the user's credential helpers the remotes' URLs.
+    fn with_checked_credentials(mut self, context: &LaunchContext) -> Result<Self, Error> {
+        let user_policy = Layers::read_user_policy(context)?.policy;
+        remotes::check_credentials(&user_settings(&user_policy, context)?, &mut self.findings);
+        Self::render(self.findings, context)
     }
 
     /// Adds the addresses of the hosts that are on the user's own network. This sends the hosts' names to a DNS server.
@@ -72,6 +79,10 @@ impl Draft {
     }
 }
 
+fn user_settings<'a>(user_policy: &Policy, context: &'a LaunchContext) -> Result<UserSettings<'a>, Error> {
+    Ok(ResolvedPolicy::new(user_policy, context, &Profiles::read(context)?, None)?.user_settings(context)?)
+}
+
 /// Writes the policy into the current directory. Returns its path, and the notes for the user.
 pub fn write_policy(context: &LaunchContext, imports: &[PathBuf]) -> Result<(AbsPath, Vec<Note>), Error> {
     if context.home.is_within(&context.cwd) {
@@ -82,7 +93,8 @@ pub fn write_policy(context: &LaunchContext, imports: &[PathBuf]) -> Result<(Abs
         let problem = "there is a policy here already; edit it, or remove it first";
         return Err(PolicyError::at(context.display_name(&existing), problem).into());
     }
-    let draft = Draft::new(context, imports)?.with_private_addresses(context)?;
+    let draft =
+        Draft::new(context, imports)?.with_checked_credentials(context)?.with_private_addresses(context)?;
     draft.save()?;
     Ok((draft.policy.path, draft.findings.notes))
 }

@@ -60,9 +60,11 @@ pub fn offer_policy(
     trust::warn_if_long(review.grants.len());
     match trust::prompt(&format!("Write and approve {name}? [y/n]"))?.as_deref() {
         Some("y" | "yes") => {
-            let shown = review.grants;
             draft.findings.notes.clear();
-            let draft = ask_about_private_addresses(draft, &shown, layers, context, profiles)?;
+            // A session may have written the remotes, and some credential helpers contact a remote's host. So the
+            // helpers run only now. The check can only narrow what the user has agreed to.
+            let draft = draft.with_checked_credentials(context)?;
+            let draft = ask_about_private_addresses(draft, layers, context, profiles)?;
             let review = Review::new(&draft.policy, layers, context, profiles)?;
             draft.save()?;
             review.approve()?;
@@ -78,14 +80,14 @@ pub fn offer_policy(
 }
 
 /// A session may have written the hosts' names, and could send data out in a lookup. So the names are looked up only
-/// after the user has read them, and the addresses need an answer of their own. `shown` has the grants so far.
+/// after the user has read them, and the addresses need an answer of their own.
 fn ask_about_private_addresses(
     draft: Draft,
-    shown: &[String],
     layers: &Layers,
     context: &LaunchContext,
     profiles: &Profiles,
 ) -> Result<Draft, Error> {
+    let agreed = Review::new(&draft.policy, layers, context, profiles)?.grants;
     let mut draft = draft.with_private_addresses(context)?;
     draft.findings.notes.iter().for_each(print_notice);
     if draft.findings.pinned.is_empty() {
@@ -93,7 +95,7 @@ fn ask_about_private_addresses(
     }
     print_notice("some of those hosts are on a private network. To use them, a session must:");
     for line in Review::new(&draft.policy, layers, context, profiles)?.grants {
-        if !shown.contains(&line) {
+        if !agreed.contains(&line) {
             print_notice_line(format_args!("  {line}"));
         }
     }

@@ -105,7 +105,7 @@ pub fn add_remote(
                 let login = format!("{}@{}", url.username(), url.host_str().unwrap_or_default());
                 (Destination::new(login.trim_start_matches('@'), url.port()), url.path().to_owned())
             }
-            Ok(url) => return add_http_remote(project, findings, &url, kind, origin),
+            Ok(url) => return add_http_remote(findings, &url, kind, origin),
             Err(_) => return findings.note(Note::UnusableUrl(origin.to_owned())),
         },
         // The scp-like syntax, USER@HOST:PATH.
@@ -121,13 +121,8 @@ pub fn add_remote(
     }
 }
 
-fn add_http_remote(
-    project: &Project<'_>,
-    findings: &mut Findings,
-    remote: &Url,
-    kind: ServiceKind,
-    origin: &str,
-) {
+/// The route's credential is provisional until [`check_credentials`] has run.
+fn add_http_remote(findings: &mut Findings, remote: &Url, kind: ServiceKind, origin: &str) {
     let Ok(url) = ServiceUrl::from_url(remote) else {
         return findings.note(Note::UnusableUrl(origin.to_owned()));
     };
@@ -137,23 +132,39 @@ fn add_http_remote(
     // A dependency gets a credential only on the server that the project itself is on.
     let is_own_server = origin == ORIGIN
         || findings.routes.iter().any(|route| route.origin == ORIGIN && route.url.has_origin_of(&url));
-    let mut route = FoundRoute::new(url.clone(), kind, origin);
-    let stored = FoundCredential::Stored { name: None };
-    match is_own_server.then(|| project.settings.credential(&url, kind, None)) {
-        Some(Ok(Some(_))) => route.credential = Some(stored),
-        Some(Ok(None)) if url.is_confidential() && kind != ServiceKind::Git(GitAccess::default()) => {
-            // With this key, a later login needs no change of the policy.
-            route.credential = Some(stored);
-            let advice = login_advice(&url, kind);
-            findings.note(match remote.password() {
-                Some(_) => Note::CredentialInProject { origin: ".git/config".to_owned(), advice },
-                None => Note::NoCredential { url, advice },
-            });
+    findings.add_route(FoundRoute {
+        credential: (is_own_server && url.is_confidential())
+            .then_some(FoundCredential::Stored { name: None }),
+        has_password_in_url: remote.password().is_some(),
+        ..FoundRoute::new(url, kind, origin)
+    });
+}
+
+/// Removes `credential: stored` from each git route that cannot use it. This runs the user's credential helpers, and
+/// some of those contact the route's host.
+pub fn check_credentials(settings: &UserSettings<'_>, findings: &mut Findings) {
+    let mut notes = Vec::new();
+    for FoundRoute { url, kind, credential, has_password_in_url, .. } in &mut findings.routes {
+        let (ServiceKind::Git(access), Some(_)) = (*kind, &credential) else { continue };
+        match settings.credential(url, *kind, None) {
+            Ok(Some(_)) => {}
+            Ok(None) if access == GitAccess::default() => *credential = None,
+            // The route keeps the key, so that a later login needs no change of the policy.
+            Ok(None) => {
+                let advice = login_advice(url, *kind);
+                notes.push(if *has_password_in_url {
+                    Note::CredentialInProject { origin: ".git/config".to_owned(), advice }
+                } else {
+                    Note::NoCredential { url: url.clone(), advice }
+                });
+            }
+            Err(error) => {
+                *credential = None;
+                notes.push(error.into());
+            }
         }
-        Some(Err(error)) => findings.note(error),
-        Some(Ok(None)) | None => {}
     }
-    findings.add_route(route);
+    notes.into_iter().for_each(|note| findings.note(note));
 }
 
 /// Asks `ssh` for the real host and port, because the policy must work for people with other aliases.
