@@ -73,7 +73,7 @@ pub fn list() -> Result<Vec<ToolInfo>, Error> {
 }
 
 pub fn explain(query: ExplainQuery) -> Result<Explanation, Error> {
-    match framing::receive(send_request(&ToolRequest::Explain(query))?).map_err(Error::ToolSocketClosed)? {
+    match call_once(&ToolRequest::Explain(query))? {
         (ToolReply::Explanation(explanation), _) => Ok(explanation),
         _ => Err(Error::UnexpectedToolReply),
     }
