@@ -1,12 +1,12 @@
 //! Real git and ssh, against a real sshd.
 
-use crate::harness::{RunExt, User, World, isolated, wait_until};
+use crate::harness::{Background, RunExt, User, World, isolated, wait_until};
 
 /// Runs sshd with a private `/etc/passwd`, which gives the account `git` a shell and the server's home folder.
 const SERVE: &str = r#"mount -t tmpfs none /run; mkdir -m 755 /run/sshd; install -m 600 "$0/host" /run
     { grep -v '^[^:]*:x:1:' /etc/passwd; echo "git:*:1:1::$HOME:/bin/sh"; } >/run/passwd
     mount --bind /run/passwd /etc/passwd
-    exec /usr/sbin/sshd -Def /dev/null -h /run/host -p 2222 -o ListenAddress=10.9.0.1 -o StrictModes=no \
+    exec /usr/sbin/sshd -Def /dev/null -h /run/host -p 2222 -o ListenAddress=$1 -o StrictModes=no \
         -o AuthorizedKeysFile=authorized -o AcceptEnv=GIT_PROTOCOL"#;
 
 const SETUP: &str = r#"git init -q; git commit -q --allow-empty -m first; git remote add origin work:repo.git
@@ -15,17 +15,34 @@ const SETUP: &str = r#"git init -q; git commit -q --allow-empty -m first; git re
     printf 'Host work\nHostName forge.test\nPort 2222\nUser git\nHost *\n' >config
     printf 'IdentityFile %s/user\nUserKnownHostsFile %s/known_hosts\n' $PWD $PWD >>config"#;
 
+/// Gives `world` a repository whose remote is on an sshd that `server` runs at `address`.
+fn serve_remote(world: &World, server: &World, address: &str) -> Background {
+    world.outside(SETUP).ok();
+    server.write("../authorized", &world.read("../.ssh/user.pub"));
+    server.outside("for name in repo.git other.git repo; do git init -q --bare ~/$name; done").ok();
+    let mut sshd = server.command_as(User::Root, "unshare");
+    let sshd = sshd.args(["-m", "sh", "-ec", SERVE]).arg(world.home.join(".ssh")).arg(address).background();
+    wait_until("sshd listens", || std::net::TcpStream::connect((address, 2222)).is_ok());
+    sshd
+}
+
+#[test]
+fn a_remote_whose_name_stands_for_this_machine_works() {
+    isolated("127.0.0.1 forge.test", || {
+        let (world, server) = (World::new(User::Unprivileged), World::new(User::Unprivileged));
+        let _sshd = serve_remote(&world, &server, "127.0.0.1");
+        world.outside("airlock init; airlock trust --yes").ok();
+        world.inside("git push -q origin main").ok();
+        assert_eq!(server.outside("git -C ~/repo.git log --format=%s main").ok(), "first");
+    });
+}
+
 #[test]
 fn an_ssh_alias_becomes_a_route_to_one_repository_that_cannot_be_forced() {
     User::both_in_parallel(|user| {
         isolated("10.9.0.1 forge.test", || {
             let (world, server) = (World::new(user), World::new(User::Unprivileged));
-            world.outside(SETUP).ok();
-            server.write("../authorized", &world.read("../.ssh/user.pub"));
-            server.outside("for name in repo.git other.git repo; do git init -q --bare ~/$name; done").ok();
-            let mut sshd = server.command_as(User::Root, "unshare");
-            let _sshd = sshd.args(["-m", "sh", "-ec", SERVE]).arg(world.home.join(".ssh")).background();
-            wait_until("sshd listens", || std::net::TcpStream::connect("10.9.0.1:2222").is_ok());
+            let _sshd = serve_remote(&world, &server, "10.9.0.1");
             let refs =
                 || server.outside("git -C ~/repo.git for-each-ref --format '%(refname:short) %(subject)'");
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use airlock_policy::language::{DatabaseVariable, ServiceUrl};
+use airlock_policy::language::{DatabaseVariable, Scheme, ServiceUrl};
 use airlock_proxy::{Host, HostPattern, ServiceKind};
 
 use super::note::Note;
@@ -99,6 +99,16 @@ impl Findings {
             self.add_local_port(route.url.target.port, &route.origin);
         }
         self.routes.push(route);
+    }
+
+    /// The local ports, with those of the SSH routes whose names stand for this machine. `ssh` ignores the proxy, and
+    /// `/etc/hosts` can lead it to the sandbox's own loopback.
+    pub fn needed_local_ports(&self) -> BTreeMap<u16, &String> {
+        let is_local = |host: &Host| self.pinned.get(&host.to_string()).is_some_and(IpAddr::is_loopback);
+        let ssh_routes = self.routes.iter().filter(|route| route.url.scheme == Scheme::Ssh);
+        let local_routes = ssh_routes.filter(|route| is_local(&route.url.target.host));
+        let listed = self.local_ports.iter().map(|(port, origin)| (*port, origin));
+        local_routes.map(|route| (route.url.target.port, &route.origin)).chain(listed).collect()
     }
 
     pub fn add_local_port(&mut self, port: u16, origin: &str) {

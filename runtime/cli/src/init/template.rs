@@ -41,7 +41,8 @@ pub fn render(findings: &Findings) -> String {
         text += "  hosts:  # private addresses\n";
         text.extend(findings.pinned.iter().map(|(name, address)| format!("    \"{name}\": \"{address}\"\n")));
     }
-    let local_ports = findings.local_ports.iter().map(|(port, origin)| (port.to_string(), origin));
+    let local_ports =
+        findings.needed_local_ports().into_iter().map(|(port, origin)| (port.to_string(), origin));
     text += &list("  ", "local_ports", local_ports)
         .unwrap_or_else(|| "  # local_ports: [5432]  # servers on this machine\n".to_owned());
     if !findings.database_env.is_empty() {
