@@ -86,6 +86,25 @@ fn revoke_ends_a_session_while_the_log_hangs_and_is_recorded_later() {
 }
 
 #[test]
+fn closed_ports_are_reported_at_a_sessions_end_while_the_log_hangs() {
+    isolated("", || {
+        let world = World::new(User::Unprivileged);
+        let servers = [HttpServer::replying("hello"), HttpServer::replying("hello")];
+        let mut shell = world.shell(&[]);
+        let mount = hang_audit_log(&world);
+        let [first, second] = servers.each_ref().map(|server| &server.port);
+        shell.send(&format!("curl -s 127.0.0.1:{first} 127.0.0.1:{second}; exit 0"));
+        let outcome = shell.wait();
+        for port in [first, second] {
+            outcome.exits_with(0, &format!("localhost:{port}"));
+        }
+        mount.unmount();
+        wait_until("the end is recorded", || !world.events("session.end").is_empty());
+        assert!(!world.read("../.airlock/daemon.log").contains("did not stop in time"));
+    });
+}
+
+#[test]
 fn revoke_completes_even_if_its_caller_is_killed() {
     isolated("", || {
         for world in World::each() {

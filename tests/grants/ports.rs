@@ -62,6 +62,15 @@ fn a_closed_local_port_is_reported_once_even_if_the_command_exits_at_once() {
 }
 
 #[test]
+fn a_closed_local_port_is_reported_after_many_unused_ones() {
+    isolated("", || {
+        let (world, server) = (World::new(User::Unprivileged), HttpServer::replying("hello"));
+        let script = format!("curl -s '127.0.0.1:[1-20]' 127.0.0.1:{}", server.port);
+        world.inside(&script).exits_with(7, &format!("network: {{local_ports: [{}]}}", server.port));
+    });
+}
+
+#[test]
 fn ports_come_and_go_with_a_reload_or_a_grant() {
     isolated("", || {
         for world in World::each() {

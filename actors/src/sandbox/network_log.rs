@@ -13,6 +13,7 @@ use crate::sandbox::requests::{AccessRequest, Requests};
 const MAX_METHOD_LENGTH: usize = 16;
 const MAX_PATH_LENGTH: usize = 256;
 
+#[derive(Clone)]
 pub struct NetworkLog {
     pub audit: Audit,
     /// Set if the sandbox is a tool's.
@@ -23,8 +24,19 @@ pub struct NetworkLog {
 }
 
 impl NetworkLog {
-    pub async fn record(&self, Decision { target, via, verdict, request }: Decision) -> io::Result<()> {
-        target.iter().for_each(|target| self.ask_operator(target, &verdict));
+    pub async fn record(&self, decision: Decision) -> io::Result<()> {
+        decision.target.iter().for_each(|target| self.ask_operator(target, &decision.verdict));
+        self.audit.record(self.note(decision)).await
+    }
+
+    /// Queues the record of a decision that has taken effect already, without waiting for the disk.
+    #[cfg(target_os = "linux")]
+    pub fn record_after(&self, decision: Decision) {
+        drop(self.audit.record_after(self.note(decision)));
+    }
+
+    /// Notes the decision for the exit report, and returns its event for the log.
+    fn note(&self, Decision { target, via, verdict, request }: Decision) -> Event {
         let (tool, patterns) = (self.tool.clone(), &self.audit.patterns);
         // A tool has secrets, and could put one in a host name.
         let logged_host = target.as_ref().map(|target| patterns.redact_host(&target.host.to_string()));
@@ -34,7 +46,7 @@ impl NetworkLog {
         let method = request.as_ref().map(|line| truncate(line.method.clone(), MAX_METHOD_LENGTH));
         let path = request.map(|line| truncate(line.path, MAX_PATH_LENGTH));
         let (host, port) = (logged_host.clone().unwrap_or_default(), logged_port.unwrap_or_default());
-        let event = match (verdict, via.code()) {
+        match (verdict, via.code()) {
             (Verdict::Allow(_), _) if via == Via::Published => Event::NetInbound { port },
             (Verdict::Allow(addresses), via) => Event::NetAllow { host, port, via, addresses, tool },
             (Verdict::Observe(addresses, refusal), via) => {
@@ -53,8 +65,7 @@ impl NetworkLog {
                 }
                 Event::NetDeny { host: logged_host, port: logged_port, via, reason, method, path, tool }
             }
-        };
-        self.audit.record(event).await
+        }
     }
 
     /// Adds a request if the operator is to be asked about this decision.

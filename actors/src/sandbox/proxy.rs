@@ -31,8 +31,9 @@ pub struct Proxy {
     socket_channel: Arc<Mutex<SocketChannel>>,
     /// Only a proxy on the host's network has a password.
     has_own_network: bool,
+    /// The listener for direct connections, and the log for its last refusals.
     #[cfg(target_os = "linux")]
-    syn_listener: Option<Arc<SynListener>>,
+    direct: Option<(Arc<SynListener>, NetworkLog)>,
 }
 
 pub enum ProxyMessage {
@@ -61,14 +62,14 @@ impl Worker for Proxy {
         Ok(())
     }
 
-    /// The processes of a sandbox that ends for any other reason are still running, and stopping them must not wait
-    /// for the audit log.
+    /// Records the closed ports that the command tried just before it exited. Background processes are still running,
+    /// so this must not wait for the audit log. A revocation does not even wait for the lookup.
     #[cfg(target_os = "linux")]
     async fn finish(self, _: &Node, reason: &Reason) {
-        if let (Reason::Exited(_), Some(listener)) = (reason, &self.syn_listener)
-            && let Err(error) = self.proxy.report_last_closed_ports(listener).await
-        {
-            tracing::error!("cannot read a sandbox's last connection attempts: {error}");
+        let (Reason::Exited(_), Some((listener, log))) = (reason, &self.direct) else { return };
+        match self.proxy.unrecorded_refusals(listener).await {
+            Ok(refusals) => refusals.into_iter().for_each(|refusal| log.record_after(refusal)),
+            Err(error) => tracing::error!("cannot read a sandbox's last connection attempts: {error}"),
         }
     }
 }
@@ -114,11 +115,16 @@ impl Proxy {
         let channel =
             SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
         let socket_channel = Arc::new(Mutex::new(channel));
-        let owner =
-            ProxyOwner { node: node.clone(), log, secrets, login, socket_channel: socket_channel.clone() };
+        let owner = ProxyOwner {
+            node: node.clone(),
+            log: log.clone(),
+            secrets,
+            login,
+            socket_channel: socket_channel.clone(),
+        };
         let proxy = airlock_proxy::Proxy::new(rules, egress, certificates, SystemNetwork, owner, fd_share);
         #[cfg(target_os = "linux")]
-        let mut syn_listener = None;
+        let mut direct = None;
         for (role, socket) in sockets.fds {
             let proxy = proxy.clone();
             match role {
@@ -130,8 +136,9 @@ impl Proxy {
                 ),
                 #[cfg(target_os = "linux")]
                 FdRole::RawSocket => {
-                    let listener = syn_listener.insert(Arc::new(SynListener::new(socket)?));
-                    serve(node, proxy.serve_direct(listener.clone()));
+                    let listener = Arc::new(SynListener::new(socket)?);
+                    direct = Some((listener.clone(), log.clone()));
+                    serve(node, proxy.serve_direct(listener));
                 }
                 other => return Err(UnexpectedFd(other).into()),
             }
@@ -141,7 +148,7 @@ impl Proxy {
             socket_channel,
             has_own_network: auth.is_none(),
             #[cfg(target_os = "linux")]
-            syn_listener,
+            direct,
         };
         actor.serve_ports(node, sockets.published)?;
         if let Some(callbacks) = callbacks {

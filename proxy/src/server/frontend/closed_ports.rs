@@ -1,73 +1,84 @@
-//! Reports the connections to the sandbox's loopback that a local port would have served.
+//! Finds the connections to the sandbox's loopback that a local port would have served.
 //!
 //! The kernel refuses such a connection at once. It counts only if the host has a server on that port, because programs
 //! also poll for servers of their own that are still starting.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::Notify;
 
 use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
-use crate::rules::{Refusal, Rules, Via};
+use crate::rules::{Decision, Refusal, Rules, Verdict, Via};
 use crate::server::dialer::Dialer;
 use crate::server::owner::Owner;
 
-/// The host's servers are looked up for at most [`MAX_RECENT`] ports in this time, and once for each.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
-const MAX_RECENT: usize = 8;
+/// The shortest time between two lookups of the host's servers while the sandbox runs.
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// The most ports that wait for a lookup.
+const MAX_UNCHECKED: usize = 256;
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
 /// The ports that the sandbox has found closed.
 #[derive(Default)]
 pub struct ClosedPorts {
-    /// When each port was last added.
-    recent: Mutex<BTreeMap<u16, Instant>>,
-    /// The ports that are not looked up yet. A port stays here if its lookup is cancelled.
+    /// The ports that are not looked up yet. They stay here if their lookup is cancelled.
     unchecked: Mutex<BTreeSet<u16>>,
+    added: Notify,
 }
 
 impl ClosedPorts {
-    /// Returns whether `port` needs a [`Self::report`].
-    pub fn add(&self, port: u16, rules: &Rules) -> bool {
-        let mut recent = self.recent.lock();
-        recent.retain(|_, added| added.elapsed() < RECHECK_INTERVAL);
-        // The host's listener for a published port is the proxy's own.
-        let is_published = rules.published.iter().any(|(a, b)| [*a, *b].contains(&port));
-        if is_published || recent.len() >= MAX_RECENT || recent.contains_key(&port) {
-            return false;
-        }
-        recent.insert(port, Instant::now());
-        self.unchecked.lock().insert(port)
-    }
-
-    /// Records a refusal, if the host listens on `port`.
-    pub async fn report<N: NetworkIo, O: Owner>(&self, dialer: &Dialer<N, O>, port: u16) {
-        let is_listening = tokio::task::spawn_blocking(move || host_listens_on(port)).await;
-        self.unchecked.lock().remove(&port);
-        // If the host's sockets cannot be listed, a needless report is better than a missing one.
-        if !matches!(is_listening, Ok(Ok(false))) {
-            let target = Target { host: Host::localhost(), port };
-            dialer.refuse(Some(&target), Via::LocalPort, Refusal::LocalPort).await;
+    pub fn add(&self, port: u16) {
+        let mut unchecked = self.unchecked.lock();
+        if unchecked.len() < MAX_UNCHECKED && unchecked.insert(port) {
+            self.added.notify_one();
         }
     }
 
-    /// Reports each port that is not looked up yet.
-    pub async fn report_all<N: NetworkIo, O: Owner>(&self, dialer: &Dialer<N, O>) {
+    /// Records the refusals as ports are added. Never completes.
+    pub async fn report<N: NetworkIo, O: Owner>(self: Arc<Self>, dialer: Arc<Dialer<N, O>>) {
+        loop {
+            self.added.notified().await;
+            let refusals = self.take_refusals(&dialer.rules.current()).await;
+            // The kernel has refused the connections already, so a failed write changes nothing.
+            join_all(refusals.into_iter().map(|refusal| dialer.record(refusal))).await;
+            tokio::time::sleep(LOOKUP_INTERVAL).await;
+        }
+    }
+
+    /// A refusal for each added port on which the host listens.
+    pub async fn take_refusals(&self, rules: &Rules) -> Vec<Decision> {
         let ports = self.unchecked.lock().clone();
-        for port in ports {
-            self.report(dialer, port).await;
+        if ports.is_empty() {
+            return Vec::new();
         }
+        let listening = tokio::task::spawn_blocking(listening_ports).await;
+        self.unchecked.lock().retain(|port| !ports.contains(port));
+        let is_refused = |port: &u16| match &listening {
+            // A local port closes when the sandbox ends. The host's listener for a published port is the proxy's own.
+            _ if rules.local_ports.contains(port) => false,
+            _ if rules.published.iter().any(|(a, b)| [a, b].contains(&port)) => false,
+            Ok(Ok(listening)) => listening.contains(port),
+            // If the host's sockets cannot be listed, a needless report is better than a missing one.
+            _ => true,
+        };
+        let refusal = |port| {
+            let target = Target { host: Host::localhost(), port };
+            Decision::new(Some(&target), Via::LocalPort, Verdict::Deny(Refusal::LocalPort))
+        };
+        ports.into_iter().filter(is_refused).map(refusal).collect()
     }
 }
 
-/// Reads the kernel's table, so that the server sees no connection.
-fn host_listens_on(port: u16) -> io::Result<bool> {
-    let suffix = format!(":{port:04X}");
+/// The ports of the host's servers. This reads the kernel's tables, so that no server sees a connection.
+fn listening_ports() -> io::Result<BTreeSet<u16>> {
+    let mut ports = BTreeSet::new();
     for path in ["/proc/net/tcp", "/proc/net/tcp6"] {
         let table = match std::fs::read_to_string(path) {
             // This machine has no IPv6.
@@ -75,10 +86,31 @@ fn host_listens_on(port: u16) -> io::Result<bool> {
             result => result?,
         };
         // The columns start with a number, the local address, the remote address and the state.
-        let mut rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace().take(4)));
-        if rows.any(|row| matches!(row[..], [_, local, _, LISTENING] if local.ends_with(&suffix))) {
-            return Ok(true);
+        for row in table.lines().map(|line| Vec::from_iter(line.split_whitespace().take(4))) {
+            if let [_, local, _, LISTENING] = row[..] {
+                ports.extend(local.rsplit_once(':').and_then(|(_, port)| u16::from_str_radix(port, 16).ok()));
+            }
         }
     }
-    Ok(false)
+    Ok(ports)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_port_that_the_rules_lack_is_refused_and_only_once() {
+        let servers = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [local, published, closed] = servers.each_ref().map(|server| server.local_addr().unwrap().port());
+        let rules =
+            Rules { local_ports: [local].into(), published: [(published, 3000)].into(), ..Rules::default() };
+        let ports = ClosedPorts::default();
+        [local, published, closed, closed].into_iter().for_each(|port| ports.add(port));
+        let refused = ports.take_refusals(&rules).await.into_iter().flat_map(|refusal| refusal.target);
+        assert_eq!(Vec::from_iter(refused.map(|target| target.port)), [closed]);
+        assert_eq!(ports.take_refusals(&rules).await, []);
+    }
 }

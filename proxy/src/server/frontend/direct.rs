@@ -27,7 +27,7 @@ use tokio::time::Instant;
 use super::closed_ports::ClosedPorts;
 use crate::egress::{NetworkIo, set_tcp_options};
 use crate::hosts::{DNS_RANGE, Host, Target};
-use crate::rules::{Refusal, Via};
+use crate::rules::{Decision, Refusal, Via};
 use crate::server::dialer::Destination;
 use crate::server::owner::Owner;
 use crate::server::proxy::Proxy;
@@ -60,7 +60,7 @@ pub struct SynListener {
     socket: UdpSocket,
     /// The SYNs that are being handled. A client retransmits its SYN while it waits, and the copies are ignored.
     pending: Mutex<BTreeSet<Syn>>,
-    closed_ports: ClosedPorts,
+    closed_ports: Arc<ClosedPorts>,
 }
 
 impl SynListener {
@@ -71,7 +71,7 @@ impl SynListener {
         socket.set_header_included_v4(true)?;
         socket.set_nonblocking(true)?;
         let socket = UdpSocket::from_std(socket.into())?;
-        Ok(Self { socket, pending: Mutex::default(), closed_ports: ClosedPorts::default() })
+        Ok(Self { socket, pending: Mutex::default(), closed_ports: Arc::default() })
     }
 
     async fn next_packet(&self) -> io::Result<Packet> {
@@ -114,11 +114,12 @@ impl SynListener {
 impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Serves the connections whose SYN arrives at `listener`.
     pub async fn serve_direct(self: Arc<Self>, listener: Arc<SynListener>) -> io::Result<()> {
+        self.dialer.owner.spawn(listener.closed_ports.clone().report(self.dialer.clone()));
         loop {
             let syn = match listener.next_packet().await? {
                 Packet::Syn(syn) => syn,
                 Packet::ClosedPort(port) => {
-                    self.spawn_closed_port_report(&listener, port);
+                    listener.closed_ports.add(port);
                     continue;
                 }
             };
@@ -132,23 +133,15 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
         }
     }
 
-    fn spawn_closed_port_report(&self, listener: &Arc<SynListener>, port: u16) {
-        if listener.closed_ports.add(port, &self.dialer.rules.current()) {
-            let (listener, dialer) = (listener.clone(), self.dialer.clone());
-            self.dialer.owner.spawn(async move { listener.closed_ports.report(&dialer, port).await });
-        }
-    }
-
-    /// Reports the closed ports that were still unreported when the proxy's tasks were cancelled. The kernel refuses a
-    /// connection to such a port by itself, so a command can exit before the proxy has seen the attempt.
-    pub async fn report_last_closed_ports(&self, listener: &SynListener) -> io::Result<()> {
+    /// The refusals for the closed ports that were unreported when the proxy's tasks were cancelled. The kernel refuses
+    /// a connection to such a port by itself, so a command can exit before the proxy has seen the attempt.
+    pub async fn unrecorded_refusals(&self, listener: &SynListener) -> io::Result<Vec<Decision>> {
         for packet in listener.unread_packets()? {
             if let Packet::ClosedPort(port) = packet {
-                listener.closed_ports.add(port, &self.dialer.rules.current());
+                listener.closed_ports.add(port);
             }
         }
-        listener.closed_ports.report_all(&self.dialer).await;
-        Ok(())
+        Ok(listener.closed_ports.take_refusals(&self.dialer.rules.current()).await)
     }
 
     async fn serve_syn(self: Arc<Self>, syn: Syn, listener: Arc<SynListener>) -> io::Result<()> {
