@@ -27,13 +27,16 @@ fn serve_remote(world: &World, server: &World, address: &str) -> Background {
 }
 
 #[test]
-fn a_remote_whose_name_stands_for_this_machine_works() {
+fn a_remote_whose_name_resolves_to_loopback_works() {
     isolated("127.0.0.1 forge.test", || {
         let (world, server) = (World::new(User::Unprivileged), World::new(User::Unprivileged));
         let _sshd = serve_remote(&world, &server, "127.0.0.1");
-        world.outside("airlock init; airlock trust --yes").ok();
-        world.inside("git push -q origin main").ok();
-        assert_eq!(server.outside("git -C ~/repo.git log --format=%s main").ok(), "first");
+        for (branch, network) in [("looked-up", "{}"), ("pinned", "{hosts: {forge.test: 127.0.0.1}}")] {
+            world.user_policy(&format!("network: {network}"));
+            world.outside("rm -f airlock.yaml; airlock init; airlock trust --yes").ok();
+            world.inside(&format!("git push -q origin main:{branch}")).ok();
+            assert_eq!(server.outside(&format!("git -C ~/repo.git log --format=%s {branch}")).ok(), "first");
+        }
     });
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use airlock_policy::language::{DatabaseVariable, Scheme, ServiceUrl};
-use airlock_proxy::{Host, HostPattern, ServiceKind};
+use airlock_proxy::{Host, HostPattern, LOOPBACK, ServiceKind};
 
 use super::note::Note;
 
@@ -17,6 +17,8 @@ pub struct Findings {
     pub domains: Vec<(HostPattern, String)>,
     /// The private addresses of the routes' hosts.
     pub pinned: BTreeMap<String, IpAddr>,
+    /// The addresses that the user's own policy gives to names.
+    pub pinned_by_user: BTreeMap<String, IpAddr>,
     pub local_ports: BTreeMap<u16, String>,
     pub published: BTreeMap<u16, String>,
     pub database_env: BTreeSet<DatabaseVariable>,
@@ -101,10 +103,16 @@ impl Findings {
         self.routes.push(route);
     }
 
-    /// The local ports, with those of the SSH routes whose names stand for this machine. `ssh` ignores the proxy, and
+    /// The local ports, with those of the SSH routes whose names resolve to 127.0.0.1 or ::1. `ssh` ignores the proxy, and
     /// `/etc/hosts` can lead it to the sandbox's own loopback.
     pub fn needed_local_ports(&self) -> BTreeMap<u16, &String> {
-        let is_local = |host: &Host| self.pinned.get(&host.to_string()).is_some_and(IpAddr::is_loopback);
+        let is_local = |host: &Host| {
+            let name = host.to_string();
+            self.pinned
+                .get(&name)
+                .or(self.pinned_by_user.get(&name))
+                .is_some_and(|address| LOOPBACK.contains(address))
+        };
         let ssh_routes = self.routes.iter().filter(|route| route.url.scheme == Scheme::Ssh);
         let local_routes = ssh_routes.filter(|route| is_local(&route.url.target.host));
         let listed = self.local_ports.iter().map(|(port, origin)| (*port, origin));

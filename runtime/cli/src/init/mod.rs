@@ -45,7 +45,9 @@ impl Draft {
     fn new(context: &LaunchContext, imports: &[PathBuf]) -> Result<Self, Error> {
         let user_policy = Layers::read_user_policy(context)?.policy;
         let project = Project::new(user_settings(&user_policy, context)?)?;
-        let mut findings = Findings::default();
+        let pinned_by_user =
+            user_policy.network.pinned.iter().map(|(name, address)| (name.clone(), address.value));
+        let mut findings = Findings { pinned_by_user: pinned_by_user.collect(), ..Findings::default() };
         remotes::find(&project, &mut findings);
         registries::find(&project, &mut findings)?;
         databases::find(&project, &mut findings)?;
@@ -63,7 +65,7 @@ impl Draft {
 
     /// Adds the addresses of the hosts that are on the user's own network. This sends the hosts' names to a DNS server.
     fn with_private_addresses(mut self, context: &LaunchContext) -> Result<Self, Error> {
-        private_addresses::find(&Layers::read_user_policy(context)?.policy.network, &mut self.findings)?;
+        private_addresses::find(&mut self.findings)?;
         Self::render(self.findings, context)
     }
 

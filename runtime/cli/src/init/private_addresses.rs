@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use airlock_base::{Context, IoError};
-use airlock_policy::language::{Network, Scheme};
+use airlock_policy::language::Scheme;
 
 use super::findings::Findings;
 use super::note::Note;
@@ -15,13 +15,12 @@ use super::note::Note;
 /// A name that takes longer is treated as public. If it is not, the exit report says what to add.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// `user` is the network of the user's own policy.
-pub fn find(user: &Network, findings: &mut Findings) -> Result<(), IoError> {
+pub fn find(findings: &mut Findings) -> Result<(), IoError> {
     let routes =
         findings.routes.iter().filter(|route| route.may_be_private && !route.url.target.host.is_localhost());
     let names: BTreeSet<String> = routes.map(|route| route.url.target.host.to_string()).collect();
     let (sender, results) = mpsc::channel();
-    for name in names.into_iter().filter(|name| !user.pinned.contains_key(name)) {
+    for name in names.into_iter().filter(|name| !findings.pinned_by_user.contains_key(name)) {
         let sender = sender.clone();
         let look_up = move || {
             let addresses = (name.as_str(), 0).to_socket_addrs().into_iter().flatten();
