@@ -286,7 +286,7 @@ fn a_reload_fails_if_a_new_path_is_refused_and_still_grants_the_others() {
         world.user_policy(&format!("fs: [rw:~/other, 'rw:{}/link']", world.workspace.display()));
         let outcome = world.outside("airlock session reload");
         outcome.exits_with(1, "project/link, a symlink that a");
-        outcome.exits_with(1, "the session has the new policy, apart from the paths above");
+        outcome.exits_with(1, "the session has the new policy, apart from the refused paths");
         assert_eq!(shell.eval("touch ~/other/file"), "");
         assert!(shell.eval("touch ~/second/file").contains(READ_ONLY));
     }

@@ -146,13 +146,11 @@ impl SessionHandle {
                 Ok(GrantEffect::AfterRestart(why)) => {
                     report.notes.push(format!("{NEEDS_RESTART}: {grant}, as {why}"))
                 }
-                Err(error) => {
-                    // A launch also accepts a rule for a path that does not exist.
-                    let is_absent =
-                        matches!(error, SessionError::Path(PathGrantError::Plan(GrantError::Absent(_))));
-                    let messages = if is_absent { &mut report.notes } else { &mut report.refused_paths };
-                    messages.push(format!("the session is not allowed {grant}: {error}"));
+                // A launch also accepts a rule for a path that does not exist.
+                Err(SessionError::Path(PathGrantError::Plan(error @ GrantError::Absent(_)))) => {
+                    report.notes.push(format!("skipped {grant}: {error}"))
                 }
+                Err(error) => report.refused_paths.push(format!("refused {grant}: {error}")),
             }
         }
         Ok(report)

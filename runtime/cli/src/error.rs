@@ -47,7 +47,7 @@ pub enum Error {
     #[error("{0} (the session keeps its old policy)")]
     ReloadFailed(Box<Self>),
     #[error(
-        "the session has the new policy, apart from the paths above; correct their rules, and restart the session"
+        "the session has the new policy, apart from the refused paths; correct their rules, and restart the session"
     )]
     ReloadRefusedPaths,
     #[error(
