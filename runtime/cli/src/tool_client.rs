@@ -65,8 +65,7 @@ fn send_request(request: &ToolRequest) -> Result<UnixStream, Error> {
 }
 
 pub fn list() -> Result<Vec<ToolInfo>, Error> {
-    let socket = send_request(&ToolRequest::List)?;
-    match framing::receive(socket).map_err(Error::ToolSocketClosed)? {
+    match call_once(&ToolRequest::List)? {
         (ToolReply::Tools(tools), _) => Ok(tools),
         _ => Err(Error::UnexpectedToolReply),
     }
