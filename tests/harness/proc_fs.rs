@@ -41,7 +41,7 @@ pub fn is_blocked(pid: u32) -> bool {
 
 /// Whether a signal has stopped every thread of a process.
 pub fn is_stopped(pid: u32) -> bool {
-    all_threads_have_state(pid, 'T')
+    all_threads_have_state(pid, 'T') && !has_exited(pid)
 }
 
 fn all_threads_have_state(pid: u32, state: char) -> bool {
