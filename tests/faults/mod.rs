@@ -7,6 +7,7 @@ mod failing_disk;
 mod injection;
 mod lost_state_dir;
 mod mutated_requests;
+mod stalled_bubblewrap;
 mod stopped_daemon;
 mod testbed;
 mod workload;

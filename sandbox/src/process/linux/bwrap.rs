@@ -15,6 +15,8 @@ use std::path::Path;
 use std::process::Child;
 
 use airlock_base::{AbsPath, Context, framing};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, set_child_subreaper};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +36,7 @@ use crate::process::limits::OomScore;
 use crate::process::stdio::Stdio;
 use crate::sys::SingleThread;
 use crate::sys::linux::mount::{self, AttachedMount};
-use crate::sys::linux::owning_user_namespace;
+use crate::sys::linux::{ProcessSet, owning_user_namespace};
 
 /// The argument that makes this program run as PID 1 under bubblewrap.
 pub const INIT_ARGUMENT: &str = "__init";
@@ -68,7 +70,10 @@ struct InitRequest {
 pub(super) fn run_keeper(daemon: OwnedFd) -> i32 {
     let detached = first_process::detach_from_helper(c"airlock-keeper").map_err(SetupError::from);
     let Ok(((launch, command), fds)) = framing::receive(&daemon) else { return libc::EXIT_FAILURE };
-    let mut bwrap = match detached.and_then(|()| start_init(&daemon, launch, command, fds)) {
+    // If bubblewrap is killed early, its child does not die with it. The keeper adopts that child, and kills it.
+    let _processes = ProcessSet::Descendants;
+    let adopting = detached.and_then(|()| Ok(set_child_subreaper(Some(getpid())).context("adopt orphans")?));
+    let mut bwrap = match adopting.and_then(|()| start_init(&daemon, launch, command, fds)) {
         Ok(bwrap) => bwrap,
         Err(error) => return first_process::report_and_monitor(&daemon, Err(error)),
     };
@@ -97,7 +102,9 @@ fn start_init(
 
     OomScore::open()?.raise()?;
     let (bwrap, init) = spawn_bwrap(args)?;
-    let Ok(((), namespaces)) = framing::receive::<()>(&init) else { return Err(read_bwrap_error(bwrap)) };
+    let Some(namespaces) = receive_namespaces(&init, &bwrap, daemon).context(RUN_BWRAP)? else {
+        return Err(read_bwrap_error(bwrap));
+    };
     if launch.support.can_join_namespaces {
         daemon_fds.extend(join_and_set_up_network(namespaces, &launch)?);
     }
@@ -155,13 +162,34 @@ fn spawn_bwrap(mount_args: Vec<OsString>) -> Result<(Child, UnixStream), SetupEr
     Ok((bwrap, keeper_end))
 }
 
-/// Converts the error message of a failed bubblewrap. Bubblewrap reports its errors only as text.
+/// Waits for PID 1's first message. Returns `None` if bubblewrap ends first, or if the daemon stops waiting.
+fn receive_namespaces(
+    init: &UnixStream,
+    bwrap: &Child,
+    daemon: &OwnedFd,
+) -> io::Result<Option<Vec<OwnedFd>>> {
+    let bwrap = pidfd_open(Pid::from_child(bwrap), PidfdFlags::empty())?;
+    let mut fds =
+        [init.as_fd(), bwrap.as_fd(), daemon.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+    let has_message = !fds[0].revents().is_empty();
+    Ok(has_message.then(|| framing::receive::<()>(init).ok()).flatten().map(|((), namespaces)| namespaces))
+}
+
+/// Ends a failed bubblewrap, and converts its error message. Bubblewrap reports its errors only as text.
 fn read_bwrap_error(mut bwrap: Child) -> SetupError {
+    // Dropping the set kills every process that is left, which would keep the pipe open.
+    drop(ProcessSet::Descendants);
     let mut message = String::new();
     if let Some(stderr) = bwrap.stderr.take()
         && let Err(error) = stderr.take(4096).read_to_string(&mut message)
     {
         message = error.to_string();
+    }
+    // Only a signal ends bubblewrap without a message. That does not show that the backend is unavailable.
+    if message.is_empty() {
+        let error = SetupError::new(RUN_BWRAP, "it ended before the sandbox was ready");
+        return error.with_kind(SetupErrorKind::Busy).advise("try again");
     }
     let error =
         SetupError::new(RUN_BWRAP, message.trim().trim_start_matches("bwrap: ").trim_end_matches('.'));
