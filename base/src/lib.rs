@@ -18,6 +18,8 @@ mod random;
 pub mod resolve;
 mod secret;
 pub mod state_dir;
+#[cfg(target_os = "linux")]
+mod tcp_listeners;
 
 pub use self::abs_path::AbsPath;
 pub use self::dotenv::is_dotenv_name;
@@ -26,3 +28,5 @@ pub use self::escape::{escape_invalid_utf8, escape_unprintable, shell_quote};
 pub use self::random::random;
 pub use self::secret::Secret;
 pub use self::state_dir::{StateDir, StateDirError};
+#[cfg(target_os = "linux")]
+pub use self::tcp_listeners::{TcpListenerEntry, tcp_listeners};

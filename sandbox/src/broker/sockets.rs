@@ -6,13 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use airlock_base::{AbsPath, Context};
+use airlock_base::{AbsPath, Context, tcp_listeners};
 use nix::sys::socket::sockopt::BindToDevice;
 use rustix::fs::fstat;
 use rustix::io::Errno;
@@ -186,33 +185,4 @@ fn parse_ip_address(bytes: &[u8]) -> Option<SocketAddr> {
         _ => return None,
     };
     Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
-}
-
-struct TcpListenerEntry {
-    port: u16,
-    inode: u64,
-}
-
-/// All the TCP listeners in the host's network namespace.
-fn tcp_listeners() -> io::Result<Vec<TcpListenerEntry>> {
-    const STATE_LISTEN: &str = "0A";
-    let mut listeners = Vec::new();
-    for path in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
-        let table = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            result => result?,
-        };
-        for line in BufReader::new(table).lines().skip(1) {
-            let line = line?;
-            let columns: Vec<&str> = line.split_whitespace().collect();
-            // The kernel lists the listeners before all other sockets.
-            let [_, local_address, _, STATE_LISTEN, _, _, _, _, _, inode, ..] = columns[..] else { break };
-            let port = local_address.rsplit(':').next().and_then(|port| u16::from_str_radix(port, 16).ok());
-            let (Some(port), Ok(inode)) = (port, inode.parse()) else {
-                return Err(ErrorKind::InvalidData.into());
-            };
-            listeners.push(TcpListenerEntry { port, inode });
-        }
-    }
-    Ok(listeners)
 }

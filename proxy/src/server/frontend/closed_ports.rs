@@ -4,10 +4,10 @@
 //! also poll for servers of their own that are still starting.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use airlock_base::tcp_listeners;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -22,8 +22,6 @@ use crate::server::owner::Owner;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 /// The most ports that wait for a lookup.
 const MAX_UNCHECKED: usize = 256;
-/// The state of a listening socket in `/proc/net/tcp`.
-const LISTENING: &str = "0A";
 
 /// The ports that the sandbox has found closed.
 #[derive(Default)]
@@ -58,13 +56,13 @@ impl ClosedPorts {
         if ports.is_empty() {
             return Vec::new();
         }
-        let listening = tokio::task::spawn_blocking(listening_ports).await;
+        let listeners = tokio::task::spawn_blocking(tcp_listeners).await;
         self.unchecked.lock().retain(|port| !ports.contains(port));
-        let is_refused = |port: &u16| match &listening {
+        let is_refused = |port: &u16| match &listeners {
             // A local port closes when the sandbox ends. The host's listener for a published port is the proxy's own.
             _ if rules.local_ports.contains(port) => false,
             _ if rules.published.iter().any(|(a, b)| [a, b].contains(&port)) => false,
-            Ok(Ok(listening)) => listening.contains(port),
+            Ok(Ok(listeners)) => listeners.iter().any(|listener| listener.port == *port),
             // If the host's sockets cannot be listed, a needless report is better than a missing one.
             _ => true,
         };
@@ -74,25 +72,6 @@ impl ClosedPorts {
         };
         ports.into_iter().filter(is_refused).map(refusal).collect()
     }
-}
-
-/// The ports of the host's servers. This reads the kernel's tables, so that no server sees a connection.
-fn listening_ports() -> io::Result<BTreeSet<u16>> {
-    let mut ports = BTreeSet::new();
-    for path in ["/proc/net/tcp", "/proc/net/tcp6"] {
-        let table = match std::fs::read_to_string(path) {
-            // This machine has no IPv6.
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            result => result?,
-        };
-        // The columns start with a number, the local address, the remote address and the state.
-        for row in table.lines().map(|line| Vec::from_iter(line.split_whitespace().take(4))) {
-            if let [_, local, _, LISTENING] = row[..] {
-                ports.extend(local.rsplit_once(':').and_then(|(_, port)| u16::from_str_radix(port, 16).ok()));
-            }
-        }
-    }
-    Ok(ports)
 }
 
 #[cfg(test)]
