@@ -99,8 +99,8 @@ pub async fn reload_state(daemon: &Daemon, selector: &str) -> Result<Reply, Requ
     Ok(Reply::ReloadState(session.info().id, reload_state_of(&session).await?.encode()?))
 }
 
-/// The session's reload state, with a `--write` flag added for each folder that was granted for writing. The reader of
-/// the state then trusts no file in those folders.
+/// The session's reload state, with a rule added for each folder that was granted for writing. The reader of the state
+/// then trusts no file in those folders.
 pub async fn reload_state_of(session: &SessionHandle) -> Result<ReloadState, RequestError> {
     // Reading the policy again would give a member the host user's policy, with its secrets and tools.
     if session.info().owner.is_some_and(|owner| owner.starts_with(MEMBER_PREFIX)) {
