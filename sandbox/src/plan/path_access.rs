@@ -77,8 +77,7 @@ impl Plan {
             .take_if(|_| access.visibility.shows_host() && !self.secrets.contains_key(&access.target));
         match self.mount_containing(&access.target) {
             Some((_, MountKind::Overlay { mode: OverlayMode::Layered, .. })) => {
-                access.is_in_layer =
-                    self.writes.layer.as_ref().is_some_and(|layer| layer.is_writable(&access.target));
+                access.is_in_layer = self.writes.is_writable_in_layer(&access.target);
             }
             Some((
                 mount_point,

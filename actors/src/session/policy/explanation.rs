@@ -108,8 +108,7 @@ pub fn describe_access(
     let (read, write) = (advice(&Grant::Read(path.clone())), advice(&Grant::Write(path.clone())));
     let verdict =
         writes.filter(|rules| rules.covers(path)).map(|rules| rules.judge(path, EntryKind::File, &|_| false));
-    let is_in_layer =
-        writes.and_then(|rules| rules.layer.as_ref()).is_some_and(|layer| layer.is_writable(path));
+    let is_in_layer = writes.is_some_and(|rules| rules.is_writable_in_layer(path));
     match (view.at(path), verdict) {
         (Visibility::Hidden, Some(_)) => ("deny", format!("hidden, or shown without its secrets; {read}")),
         (_, Some(Verdict::Refused(rule))) => ("ro", format!("not writable, by a rule ({})", rule.source)),

@@ -63,8 +63,7 @@ impl RequestServer {
         let (view, rules, audit) =
             (policy.view(), policy.network().current(), &policy.context().services.audit);
         let writes = policy.context().journal.rules();
-        let is_in_layer =
-            |path| writes.as_ref().and_then(|it| it.layer.as_ref()).is_some_and(|it| it.is_writable(path));
+        let is_in_layer = |path| writes.as_ref().is_some_and(|rules| rules.is_writable_in_layer(path));
         let risk = match grant {
             _ if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS => {
                 return Some(not_granted(format!("give a reason of 1 to {MAX_REASON_CHARS} characters")));

@@ -18,7 +18,7 @@ const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFl
 
 impl Attempt<'_> {
     pub fn is_writable_in_layer(&self, path: &AbsPath) -> bool {
-        self.handler.rules.layer.as_ref().is_some_and(|layer| layer.is_writable(path))
+        self.handler.rules.is_writable_in_layer(path)
     }
 
     /// Fails as a read-only mount would, unless a change of `path` belongs in the layer.

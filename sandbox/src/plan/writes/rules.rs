@@ -153,6 +153,11 @@ impl WriteRules {
             || matches!(self.judge(path, EntryKind::File, &|_| false), Verdict::Refused(rule) if rule.access == Access::Deny)
     }
 
+    /// Whether the sandbox may change `path` in its private layer.
+    pub fn is_writable_in_layer(&self, path: &AbsPath) -> bool {
+        self.layer.as_ref().is_some_and(|layer| layer.is_writable(path))
+    }
+
     /// The `deny-rename:` rule that keeps `path` from being moved, removed or replaced, if there is one.
     pub fn pinning_rule(&self, path: &AbsPath) -> Option<&PathRule> {
         let is_pin = |rule: &&PathRule| rule.access == Access::DenyRename;
