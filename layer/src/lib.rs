@@ -24,4 +24,6 @@ mod session;
 mod size;
 
 pub use self::layer::{Layer, LayerUsage};
+pub use self::outdated::LayerFolder;
+pub use self::size::measure;
 pub use self::session::{EndReport, EndSettings, SessionLayer};

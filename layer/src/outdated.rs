@@ -59,7 +59,7 @@ impl LayerFolder {
 
     /// Marks the folders that the host has too, and removes a marked folder once the host has removed its own. What a
     /// session has added to a cache is of no use without the rest. This folder is at `stored`, and is no upper layer.
-    pub fn follow_removals(&self, stored: &AbsPath, marks: Marks, is_shown: IsShown<'_>) -> io::Result<()> {
+    pub(crate) fn follow_removals(&self, stored: &AbsPath, marks: Marks, is_shown: IsShown<'_>) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -175,6 +175,7 @@ impl LayerFolder {
         }
     }
 
+    /// Whether the folder has an entry `name`.
     pub fn contains(&self, name: &OsStr) -> bool {
         statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }

@@ -20,6 +20,7 @@ pub mod declined_offers;
 pub mod edit;
 mod error;
 pub mod git;
+pub mod gpu;
 pub mod held_scan;
 pub mod language;
 pub mod login_answers;

@@ -35,7 +35,7 @@ pub use rules::{
     matches_words,
 };
 #[cfg(target_os = "linux")]
-pub use server::SynListener;
+pub use server::{ContainerSockets, SynListener};
 pub use server::{
     Attendance, FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy,
     ProxyAuth, Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,

@@ -1,26 +1,28 @@
-//! The name server of a sandbox. It assigns each allowed name a loopback address, and never queries a real resolver.
+//! The name server of a sandbox. It assigns each allowed name an unused address, and never queries a real resolver.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use ipnet::Ipv4Net;
 
 use crate::hosts::{DNS_RANGE, Host};
 use crate::rules::{Refusal, Rules};
 
-/// The most names that are remembered, which is far fewer than [`DNS_RANGE`] has addresses. An evicted address is
+/// The most names that are remembered, which is far fewer than the range has addresses. An evicted address is
 /// therefore refused for a long time before it is assigned to another name.
 const MAX_NAMES: usize = 4096;
 const TTL_SECONDS: u32 = 60;
 
 /// Answers DNS queries, and remembers which address it assigned to which name.
-#[derive(Default)]
 pub struct NameServer {
+    /// The addresses to assign. The prefix has 16 bits.
+    range: Ipv4Net,
     addresses: BTreeMap<Host, Ipv4Addr>,
     /// The entries of `addresses`, oldest first.
     assignments: VecDeque<(Ipv4Addr, Host)>,
-    /// The offset in [`DNS_RANGE`] of the most recently assigned address.
+    /// The offset in `range` of the most recently assigned address.
     last_offset: u16,
 }
 
@@ -41,7 +43,26 @@ enum Lookup {
     Refused(Host, Refusal),
 }
 
+impl Default for NameServer {
+    fn default() -> Self {
+        Self::with_range(DNS_RANGE)
+    }
+}
+
 impl NameServer {
+    pub(crate) fn with_range(range: Ipv4Net) -> Self {
+        Self { range, addresses: BTreeMap::new(), assignments: VecDeque::new(), last_offset: 0 }
+    }
+
+    /// The host that a client means by `address`. `None` for an address in the range that has no name assigned.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn host_for(&self, address: Ipv4Addr) -> Option<Host> {
+        match self.range.contains(&address) {
+            true => self.host_at(address).cloned(),
+            false => Some(Host::Address(address.into())),
+        }
+    }
+
     /// The name to which `address` was assigned.
     pub fn host_at(&self, address: Ipv4Addr) -> Option<&Host> {
         self.assignments.iter().rfind(|(assigned, _)| *assigned == address).map(|(_, host)| host)
@@ -112,7 +133,7 @@ impl NameServer {
             self.addresses.remove(&oldest);
         }
         self.last_offset = self.last_offset.checked_add(1).unwrap_or(1);
-        let address = Ipv4Addr::from_bits(DNS_RANGE.addr().to_bits() | u32::from(self.last_offset));
+        let address = Ipv4Addr::from_bits(self.range.addr().to_bits() | u32::from(self.last_offset));
         self.assignments.push_back((address, host.clone()));
         self.addresses.insert(host, address);
         address

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::backend::ToolAccess;
 use crate::backend::{Backend, BackendSupport, seatbelt};
 pub use crate::error::{SetupError, SetupErrorKind};
-pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, TOOL_SOCKET};
+pub use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, CONTAINER_SOCKET, TOOL_SOCKET};
 pub use crate::plan::{MaskUpdate, MovedRoot, Repair, RepairOutcome, RepairRequest};
 use crate::plan::{Plan, Stub, WriteGrant, WriteRules};
 use crate::write_protocol::VersionMount;
@@ -187,6 +187,8 @@ pub enum FdRole {
     LocalPort(u16),
     /// The listener for `airlock exec`.
     ToolSocket,
+    /// The listener for the API of the session's container engine.
+    ContainerSocket,
     /// The master side of the command's pty.
     Terminal,
     /// The connection on which the daemon receives [`LockRequest`]s. Missing if seccomp cannot intercept the calls.

@@ -16,10 +16,12 @@
 //! | [`placeholder`] | How to recognize the placeholder of a held file.                                 |
 //! | `broker`    | Serves the system calls that a seccomp filter intercepts, such as writes. Linux only. |
 //! | [`process`] | The programs that call all of the above: the helper, PID 1, the keeper and the probe. |
+//! | [`containers`] | A session's container engine, in a sandbox of its own.                            |
 
 mod backend;
 #[cfg(target_os = "linux")]
 mod broker;
+pub mod containers;
 mod error;
 mod held_names;
 mod hold_reason;

@@ -8,7 +8,7 @@ mod lifecycle;
 use crate::harness::{RunExt, User, World, has_exited, wait_until};
 
 /// The version of the control protocol.
-const PROTOCOL: u32 = 10;
+const PROTOCOL: u32 = 11;
 
 /// Starts an unrelated daemon that exits after `seconds` of idleness, and waits until it has exited. A daemon that
 /// became idle before this call, with a shorter `AIRLOCK_IDLE_EXIT`, would have exited by then.

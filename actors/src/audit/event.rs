@@ -257,6 +257,13 @@ pub enum Event {
     },
     #[strum_discriminants(strum(serialize = "audit.recover"))]
     AuditRecover { text: String },
+    #[strum_discriminants(strum(serialize = "containers.start"))]
+    ContainersStart {},
+    #[strum_discriminants(strum(serialize = "containers.end"))]
+    ContainersEnd {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<String>,
+    },
     #[strum_discriminants(strum(serialize = "path.protect"))]
     PathProtect { path: String },
     #[strum_discriminants(strum(serialize = "write.deny"))]

@@ -101,6 +101,10 @@ pub enum Note {
     NotSigned(String),
     /// Why the paste key gave the agent no image.
     NotPasted(String),
+    /// Why the container engine did not start, or ended before its session.
+    ContainerEngineEnded(String),
+    /// The entries of the workspace in which containers made changes.
+    ContainerChangesDiscarded(Vec<String>),
     AgentState(StateNote),
     Layer(LayerNote),
     EndNotRecorded(io::Error),
@@ -168,6 +172,13 @@ impl fmt::Display for Note {
             Self::Unanswered { grant, reason } => {
                 write!(out, "nobody answered the session's request for {grant}, whose reason was {reason:?}")
             }
+            Self::ContainerEngineEnded(cause) => out.write_str(cause),
+            Self::ContainerChangesDiscarded(names) => write!(
+                out,
+                "what containers wrote to the workspace was discarded: {}; to keep such files, have the container \
+                 write to /tmp, or use `docker cp`",
+                first_paths(names)
+            ),
             Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),
             Self::CpuLimit { seconds } => {
                 write!(out, "the limit resources.cpu killed a process after {seconds} s; {RAISE_ADVICE}")

@@ -84,6 +84,8 @@ pub struct RunningSandbox {
     pub tool_socket: Option<OwnedFd>,
     pub terminal: Option<OwnedFd>,
     pub lock_socket: Option<OwnedFd>,
+    /// The listener for a container engine, with the sandbox's user and mount namespaces.
+    pub container_socket: Option<(OwnedFd, Vec<Arc<OwnedFd>>)>,
 }
 
 /// Plans a sandbox. Takes the file rules out of `spec`, and adds the variables that name the files which the plan
@@ -257,6 +259,8 @@ impl PlannedSandbox {
         let tool_socket = take_fds(&mut fds, FdRole::ToolSocket).pop();
         let terminal = take_fds(&mut fds, FdRole::Terminal).pop();
         let lock_socket = take_fds(&mut fds, FdRole::LockRequests).pop();
+        let container_socket =
+            take_fds(&mut fds, FdRole::ContainerSocket).pop().map(|socket| (socket, namespaces.clone()));
         let socket_channel = take_fds(&mut fds, FdRole::SocketRequests)
             .pop()
             .ok_or_else(|| Reason::refused("the sandbox did not send its sockets"))?;
@@ -313,6 +317,7 @@ impl PlannedSandbox {
             tool_socket,
             terminal,
             lock_socket,
+            container_socket,
         })
     }
 }

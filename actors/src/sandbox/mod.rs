@@ -1,6 +1,7 @@
 //! One sandbox, which belongs to a session or to an exec, and the actors that own its parts.
 
 pub mod child;
+pub mod containers;
 pub mod isolation;
 pub mod journal;
 mod launch;
@@ -16,6 +17,7 @@ pub mod refusals;
 pub mod requests;
 mod scratch;
 mod secret_search;
+mod socket_channel;
 pub mod workspace;
 mod write_broker;
 

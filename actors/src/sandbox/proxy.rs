@@ -13,14 +13,14 @@ use airlock_proxy::{
     Decision, Egress, FdShare, LiveRules, LoginCallback, LoginHandler, Owner, ProxyAuth, Redactor,
     RouteCertificates, Rules, SystemNetwork,
 };
-use airlock_sandbox::launch::{FdRole, SandboxFds, SetupError, SocketRequest};
+use airlock_sandbox::launch::{FdRole, SandboxFds, SetupError};
 use futures_util::future::{BoxFuture, pending};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
-use crate::async_io::Channel;
 use crate::redact::{LivePatterns, Patterns, Redaction};
 use crate::sandbox::network_log::NetworkLog;
 use crate::sandbox::ports::PortListeners;
+use crate::sandbox::socket_channel::SocketChannel;
 use crate::secrets::SecretMessage;
 #[cfg(target_os = "linux")]
 use crate::supervision::Reason;
@@ -28,7 +28,7 @@ use crate::supervision::{ActorError, Address, Node, Role, Worker};
 
 pub struct Proxy {
     proxy: RunningProxy,
-    socket_channel: Arc<Mutex<SocketChannel>>,
+    socket_channel: Arc<SocketChannel>,
     /// Only a proxy on the host's network has a password.
     has_own_network: bool,
     /// The listener for direct connections, and the log for its last refusals.
@@ -41,6 +41,9 @@ pub enum ProxyMessage {
     Listen(Box<Rules>, Arc<Rules>, oneshot::Sender<Result<PortListeners, SetupError>>),
     /// Serve listeners, whose ports are in the current rules by now.
     Serve(PortListeners),
+    /// Serve the network of the session's container engine, until that engine ends.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has containers"))]
+    ServeContainers(Vec<OwnedFd>),
 }
 
 impl Worker for Proxy {
@@ -58,6 +61,13 @@ impl Worker for Proxy {
                 _ = reply.send(self.listen(&rules, &current).await)
             }
             ProxyMessage::Serve(listeners) => self.serve_ports(this.node(), listeners)?,
+            #[cfg(target_os = "linux")]
+            ProxyMessage::ServeContainers(fds) => {
+                let session = self.socket_channel.clone();
+                serve(this.node(), super::containers::network::serve(self.proxy.clone(), session, fds));
+            }
+            #[cfg(not(target_os = "linux"))]
+            ProxyMessage::ServeContainers(_) => {}
         }
         Ok(())
     }
@@ -97,7 +107,7 @@ pub struct ProxyLogin {
 /// A request to listen for a login's callback, instead of for the previous one.
 pub type CallbackRequest = (LoginCallback, oneshot::Sender<io::Result<()>>);
 
-type RunningProxy = Arc<airlock_proxy::Proxy<SystemNetwork, ProxyOwner>>;
+pub(super) type RunningProxy = Arc<airlock_proxy::Proxy<SystemNetwork, ProxyOwner>>;
 
 /// The sockets that a proxy serves.
 pub struct ProxySockets {
@@ -112,9 +122,7 @@ impl Proxy {
         let ProxyConfig { rules, egress, certificates, auth, log, secrets, login, fd_share } = config;
         let (login, callbacks) =
             login.map(|login| ((login.handler, login.patterns), login.callbacks)).unzip();
-        let channel =
-            SocketChannel { channel: Channel::adopt(sockets.socket_channel)?, is_response_pending: false };
-        let socket_channel = Arc::new(Mutex::new(channel));
+        let socket_channel = Arc::new(SocketChannel::adopt(sockets.socket_channel)?);
         let owner = ProxyOwner {
             node: node.clone(),
             log: log.clone(),
@@ -161,7 +169,7 @@ impl Proxy {
         let mut listeners = PortListeners::publish(rules, current, self.has_own_network)?;
         for address in rules.local_addresses() {
             if self.has_own_network && !current.local_ports.contains(&address.port()) {
-                let socket = self.socket_channel.lock().await.request_socket(address.is_ipv6()).await;
+                let socket = self.socket_channel.request_socket(address.is_ipv6()).await;
                 listeners.add_local(socket, address)?;
             }
         }
@@ -215,45 +223,22 @@ fn serve(node: &Arc<Node>, task: impl Future<Output = io::Result<()>> + Send + '
     node.spawn(async { Ok(task.await?) });
 }
 
-fn tcp_listener(socket: OwnedFd) -> io::Result<tokio::net::TcpListener> {
+pub(super) fn tcp_listener(socket: OwnedFd) -> io::Result<tokio::net::TcpListener> {
     tokio::net::TcpListener::from_std(non_blocking(socket)?)
 }
 
-fn non_blocking<Socket: From<OwnedFd>>(socket: OwnedFd) -> io::Result<Socket> {
+pub(super) fn non_blocking<Socket: From<OwnedFd>>(socket: OwnedFd) -> io::Result<Socket> {
     rustix::io::ioctl_fionbio(&socket, true)?;
     Ok(socket.into())
 }
 
 /// Gives the proxy crate access to the session's audit log, secrets and sandbox.
-struct ProxyOwner {
+pub(super) struct ProxyOwner {
     node: Arc<Node>,
     log: NetworkLog,
     secrets: Address<SecretMessage>,
     login: Option<(Arc<dyn LoginHandler>, LivePatterns)>,
-    /// The lock lets one tunnel at a time use the channel.
-    socket_channel: Arc<Mutex<SocketChannel>>,
-}
-
-/// The channel on which PID 1 creates sockets in the sandbox's network namespace.
-struct SocketChannel {
-    channel: Channel,
-    is_response_pending: bool,
-}
-
-impl SocketChannel {
-    async fn request_socket(&mut self, is_ipv6: bool) -> io::Result<OwnedFd> {
-        // The previous request was cancelled before its response arrived.
-        if self.is_response_pending {
-            self.channel.receiver.receive::<Result<(), SetupError>>().await.map(drop)?;
-            self.is_response_pending = false;
-        }
-        self.channel.sender.send(&SocketRequest { is_ipv6 }, &[]).await?;
-        self.is_response_pending = true;
-        let (result, mut fds) = self.channel.receiver.receive::<Result<(), SetupError>>().await?;
-        self.is_response_pending = false;
-        result.map_err(io::Error::other)?;
-        fds.pop().ok_or_else(|| io::Error::other("PID 1 sent no socket"))
-    }
+    socket_channel: Arc<SocketChannel>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -275,7 +260,7 @@ impl Owner for ProxyOwner {
     }
 
     async fn sandbox_socket(&self, is_ipv6: bool) -> io::Result<OwnedFd> {
-        self.socket_channel.lock().await.request_socket(is_ipv6).await
+        self.socket_channel.request_socket(is_ipv6).await
     }
 
     async fn secret(&self, name: &str) -> io::Result<Vec<u8>> {
@@ -309,7 +294,7 @@ impl Owner for ProxyOwner {
 }
 
 /// Applies each set of patterns in turn.
-struct StreamRedactor(Vec<(Arc<Patterns>, Redaction)>);
+pub(super) struct StreamRedactor(Vec<(Arc<Patterns>, Redaction)>);
 
 impl StreamRedactor {
     fn new(patterns: impl IntoIterator<Item = Arc<Patterns>>) -> Self {

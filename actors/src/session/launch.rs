@@ -13,6 +13,7 @@ use airlock_policy::spec::{
     SessionSpec, StateSpec, ToolSpec,
 };
 use airlock_proxy::LiveRules;
+use airlock_sandbox::containers::EngineLaunch;
 use airlock_sandbox::launch::{BIN_FOLDER, Inherited, TOOL_SOCKET, ToolAccess};
 use airlock_sandbox::{Backend, BackendSupport, FsPolicy, Plan, Requirements};
 use rustix::process::Signal;
@@ -36,6 +37,7 @@ use crate::exec::{ExecContext, Tools};
 use crate::outcome::Notes;
 use crate::redact::TextRedactor;
 use crate::sandbox::child::ChildMessage;
+use crate::sandbox::containers::Containers;
 use crate::sandbox::isolation::Isolation;
 use crate::sandbox::journal::{self, JournalSettings, SessionJournal};
 use crate::sandbox::network_log::NetworkLog;
@@ -83,6 +85,9 @@ impl SessionLaunch {
         let store = supervision::start(node, "", |_| Ok(store)).await.map_err(Reason::refused)?;
         let (isolation, warning) = steps.choose_isolation(spec.isolation, reporter).await?;
         let backend = isolation.support.backend;
+        if spec.has_containers {
+            isolation.support.check_can_run_containers()?;
+        }
         let inherited = steps.open_workspace(inherited, &isolation).await?;
         notes.extend(services.recovery_notes.take());
         let state_folders = if backend == Backend::None { Vec::new() } else { spec.agent_state };
@@ -113,6 +118,9 @@ impl SessionLaunch {
             notes: notes.clone(),
             refusals: Refusals::default(),
             journal: journal.clone(),
+        });
+        let engine = spec.has_containers.then(|| {
+            EngineLaunch::new(&planned.plan, services.state_dir.clone(), workspace.clone(), inherited.clone())
         });
         let mut resolver =
             ToolResolver::new(context.clone(), std::mem::take(&mut planned.plan.view), published.id());
@@ -149,7 +157,7 @@ impl SessionLaunch {
             inherited,
             secret_env: Vec::new(),
             stdio,
-            tools: Some(ToolAccess { program, names: tool_names }),
+            tools: Some(ToolAccess { program, names: tool_names, has_containers: spec.has_containers }),
             lock_patterns,
             login,
             network: network.clone(),
@@ -172,6 +180,7 @@ impl SessionLaunch {
             tool_socket,
             terminal,
             lock_socket,
+            container_socket,
         } = planned.launch(node, &services, params).await?;
 
         // Hand the sandbox's descriptors to their actors, and notify the launcher.
@@ -180,6 +189,20 @@ impl SessionLaunch {
         }
         if let Some(actor) = path_grants {
             published.path_grants.get_or_init(|| actor);
+        }
+        if let Some((launch, (listener, namespaces))) = engine.zip(container_socket) {
+            let containers = Containers {
+                listener,
+                namespaces,
+                launch,
+                workspace: published.workspace.clone(),
+                isolation: context.isolation.clone(),
+                proxy: proxy.clone(),
+                audit: audit.clone(),
+                notes: notes.clone(),
+                engine: None,
+            };
+            supervision::start(node, "", |_| Ok(containers)).await.map_err(Reason::refused)?;
         }
         let warnings = warning.into_iter().chain(notify_warning).chain(port_notes).collect();
         *published.host_ports.lock() = host_ports;

@@ -68,6 +68,8 @@ pub enum Role {
     Terminal,
     /// One sandbox's process tree.
     Child,
+    /// A session's container engine, and the socket for its API.
+    Containers,
     /// A session's control group.
     Cgroup,
     /// One sandbox's folder on the host.
@@ -176,7 +178,7 @@ impl Role {
             },
             SecretStore | ToolSocket | Cgroup | Terminal =>
                 Spec { parents: &[Session], on_failure: EndParent, ..DEFAULT },
-            AgentState | ToolState | Journal | PrivateLayer =>
+            AgentState | ToolState | Journal | PrivateLayer | Containers =>
                 Spec { parents: &[Session], on_failure: EndParent, stop_timeout: seconds(60), ..DEFAULT },
             Refresher =>
                 Spec { parents: &[SecretStore], on_failure: RESTART, ..DEFAULT },
@@ -215,13 +217,13 @@ impl Role {
 /// The order in which an actor's descendants stop, whatever the reason. All actors of one role stop concurrently, and
 /// have stopped before the next role begins to.
 #[rustfmt::skip]
-pub const STOP_ORDER: [Role; 34] = {
+pub const STOP_ORDER: [Role; 35] = {
     use Role::*;
     [
         // Revoke access to tools, the network and secrets.
         ToolSocket, Proxy, Refresher, SecretStore,
         // End processes. Paths stay protected for as long as any process runs.
-        Child, PathGrants, PathGuard, OverlayGuard, WriteBroker, Journal,
+        Child, Containers, PathGrants, PathGuard, OverlayGuard, WriteBroker, Journal,
         // Flush output, save the agent's state, and remove the rest.
         Redactor, Terminal, AgentState, PrivateLayer, ToolState, Scratch, Cgroup,
         // Write the final audit records.
@@ -235,8 +237,9 @@ pub const STOP_ORDER: [Role; 34] = {
 };
 
 /// The children of a session that continue after `revoke --keep-running`.
-pub const KEPT_BY_REVOKE: [Role; 11] = [
+pub const KEPT_BY_REVOKE: [Role; 12] = [
     Role::Child,
+    Role::Containers,
     Role::PathGuard,
     Role::OverlayGuard,
     Role::PathGrants,

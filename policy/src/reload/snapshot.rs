@@ -112,6 +112,8 @@ fn launch_only_keys(policy: &Policy) -> BTreeMap<String, String> {
         ("ssh_agent", value_or_default(&policy.ssh_agent_setting()).to_string()),
         ("signing", format!("{:?}", policy.signing.as_ref().map(|signing| signing.value))),
         ("debugging", policy.allows_debugging().to_string()),
+        ("containers", value_or_default(&policy.containers).to_string()),
+        ("gpu", value_or_default(&policy.gpu).to_string()),
         ("dangerously_skip_permissions", value_or_default(&policy.skip_permissions).to_string()),
         ("agent_settings", format!("{settings:?}")),
         ("shell", value_or_default(&policy.shell)),

@@ -39,6 +39,7 @@ impl ResolvedPolicy<'_> {
         env.extend(self.browser_env());
         add_git_variables(self, &mut env);
         add_signing_variables(self, &mut env);
+        self.add_container_variables(&mut env);
         if self.has_layer() {
             for (variable, folder) in pnpm_env::store_variables(self.context) {
                 env.entry(variable.into()).or_insert_with(|| folder.as_os_str().to_owned());

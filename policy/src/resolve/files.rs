@@ -17,7 +17,7 @@ use crate::builtin::{self, home_locations, tool_folders};
 use crate::context::Confinement;
 use crate::language::{BuiltInBase, FILE_NAMES, PolicyError, SSH_AUTH_SOCK, Sourced, Tool};
 use crate::spec::StateSpec;
-use crate::{Error, git, held_scan};
+use crate::{Error, git, gpu, held_scan};
 
 impl ResolvedPolicy<'_> {
     /// The agent's path rules, and the specification of each of its state folders.
@@ -42,6 +42,8 @@ impl ResolvedPolicy<'_> {
         }
         fs.other_checkouts = git::other_checkouts(&self.context.workspace, &self.context.home);
         fs.rules.extend(self.ssh_agent_rules()?);
+        fs.rules.extend(self.container_rules());
+        fs.rules.extend(self.gpu_rules());
         let extra_ca = self.policy.all_networks().flat_map(|network| &network.extra_ca);
         for Sourced { value: path, source } in self.policy.agent_settings.values().chain(extra_ca) {
             fs.rules.push(PathRule::new(Access::DenyWrite, path.clone(), source.clone()));
@@ -75,6 +77,14 @@ impl ResolvedPolicy<'_> {
         fs.rules.extend_from_slice(&tool.fs);
         self.add_secret_search(&mut fs)?;
         Ok(fs)
+    }
+
+    /// A `deny:` rule other than `deny:/` keeps a device or a folder closed.
+    fn gpu_rules(&self) -> Vec<PathRule> {
+        let mut rules = gpu::rules(self.policy.gpu.as_ref(), self.is_allow_list());
+        let denied = || self.policy.paths_with(Access::Deny).filter(|denied| denied.parent().is_some());
+        rules.retain(|rule| denied().all(|denied| !rule.path.is_within(denied)));
+        rules
     }
 
     fn private_caches(&self) -> Result<Vec<PathRule>, IoError> {
@@ -139,7 +149,7 @@ impl ResolvedPolicy<'_> {
     }
 
     /// Whether the policy denies `path` or a folder above it.
-    fn denies(&self, path: &AbsPath) -> bool {
+    pub(super) fn denies(&self, path: &AbsPath) -> bool {
         self.policy.paths_with(Access::Deny).any(|denied| path.is_within(denied))
     }
 

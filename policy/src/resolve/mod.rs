@@ -6,6 +6,7 @@
 mod agent_key;
 mod agent_login;
 mod agent_state;
+mod containers;
 mod database_env;
 mod egress;
 mod env_file;

@@ -56,6 +56,7 @@ impl ResolvedPolicy<'_> {
             agent_state,
             browser: self.browser_spec(),
             signing: self.signing_spec(),
+            has_containers: self.has_containers(),
             trace: value_or_default(&self.policy.trace),
             lifetime: SessionLifetime::EndsWithLauncher,
             is_recorded: value_or_default(&self.policy.audit),

@@ -88,6 +88,8 @@ pub struct SessionSpec {
     pub browser: Option<BrowserSpec>,
     /// How to sign the session's commits and tags. `None` if its git runs the signing programs directly.
     pub signing: Option<SigningSpec>,
+    /// Whether the session gets a container engine.
+    pub has_containers: bool,
     /// Whether each step of the launch is logged.
     pub trace: bool,
     /// Whether the session ends with its launcher.

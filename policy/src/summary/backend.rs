@@ -1,10 +1,12 @@
 //! The backend that a launch would use, and what it would leave unenforced.
 
 use airlock_base::{AbsPath, Context};
+use airlock_sandbox::containers::Installation;
 use airlock_sandbox::probe::probe;
 use airlock_sandbox::{Backend, BackendSelection, Gap, Plan, Requirements};
 
-use crate::Error;
+use crate::language::value_or_default;
+use crate::{Error, gpu};
 use crate::resolve::ResolvedPolicy;
 
 /// The result of choosing a backend on this machine.
@@ -52,6 +54,13 @@ impl BackendReport {
             .context("plan the tools' sandboxes")?;
         if ability.backend == Backend::None {
             warnings.push("there is no sandbox, so no rule for paths or hosts is enforced".to_owned());
+        }
+        if resolved.has_containers() {
+            let checked = ability.check_can_run_containers().and_then(|()| Installation::find());
+            warnings.extend(checked.err().map(|error| error.to_string()));
+        }
+        if value_or_default(&resolved.policy.gpu) {
+            warnings.extend(gpu::problem(&gpu::devices()).map(|problem| format!("gpu: {problem}")));
         }
         if !spec.unaccepted_gaps(ability.backend, &gaps).is_empty() {
             let warning =

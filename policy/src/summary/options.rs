@@ -56,6 +56,8 @@ pub fn options(resolved: &ResolvedPolicy<'_>) -> Result<Vec<NamedValue>, PolicyE
     options.add("ssh_agent", &policy.ssh_agent_setting(), bool::clone);
     options.add("signing", &policy.signing, bool::clone);
     options.add("debugging", &policy.debugging, bool::clone);
+    options.add("containers", &policy.containers, bool::clone);
+    options.add("gpu", &policy.gpu, bool::clone);
     options.add("dangerously_skip_permissions", &policy.skip_permissions, bool::clone);
     options.add("trace", &policy.trace, bool::clone);
     options.add("audit", &policy.audit, bool::clone);

@@ -38,6 +38,16 @@ const SIGNING: Switch = Switch {
     restriction: "signing: false",
     grant: "sign commits and tags with your key",
 };
+const CONTAINERS: Switch = Switch {
+    strict_value: false,
+    restriction: "containers: false",
+    grant: "run containers, which exposes more of the kernel than the default sandbox does",
+};
+const GPU: Switch = Switch {
+    strict_value: false,
+    restriction: "gpu: false",
+    grant: "use your GPUs, which exposes their drivers in the kernel",
+};
 /// Stands for the ssh-agent's socket among the granted paths. Its real path changes at each login.
 const SSH_AGENT_SOCKET: &str = "/$SSH_AUTH_SOCK";
 const SKIP_PERMISSIONS: Switch = Switch {
@@ -73,6 +83,8 @@ impl PolicyEffects {
             ssh_agent: _,
             signing,
             debugging,
+            containers,
+            gpu,
             skip_permissions,
             trace: _,
             shell,
@@ -112,6 +124,8 @@ impl PolicyEffects {
             Some(true) if !user.allows_debugging() => effects.grant("trace its own processes"),
             _ => {}
         }
+        effects.add_switch(&CONTAINERS, containers, &user.containers);
+        effects.add_switch(&GPU, gpu, &user.gpu);
         effects.add_switch(&SKIP_PERMISSIONS, skip_permissions, &user.skip_permissions);
         for rule in env {
             match rule.value.name() {

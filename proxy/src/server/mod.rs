@@ -26,7 +26,7 @@ mod timeouts;
 pub use self::auth::ProxyAuth;
 pub use self::budget::{FdBudget, FdShare};
 #[cfg(target_os = "linux")]
-pub use self::frontend::SynListener;
+pub use self::frontend::{ContainerSockets, SynListener};
 pub use self::frontend::{LoginCallback, negotiate_socks};
 pub use self::live_rules::{Attendance, LiveRules};
 pub use self::login::{LOGIN_SECRET_NAME, LoginHandler, SendTokenRequest, TokenRequest, TokenResponse};

@@ -24,6 +24,8 @@ pub enum Error {
     #[error(transparent)]
     Plan(#[from] airlock_sandbox::PlanError),
     #[error(transparent)]
+    Setup(#[from] airlock_sandbox::launch::SetupError),
+    #[error(transparent)]
     Control(#[from] airlock_control::Error),
     #[error(transparent)]
     Remote(#[from] airlock_remote::Error),

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 use airlock_base::{AbsPath, Context, IoError};
 #[cfg(target_os = "linux")]
+use airlock_sandbox::containers::{ENGINE_ARGUMENT, engine};
+#[cfg(target_os = "linux")]
 use airlock_sandbox::process::bwrap;
 
 use crate::commands::roost::{RoostCommand, RoostHandler};
@@ -13,6 +15,11 @@ use crate::{doctor, git_ssh};
 
 /// Runs the subprocess that `args` selects and returns its exit status, or `None` for an ordinary command line.
 pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) -> Option<Result<u8, Error>> {
+    #[cfg(target_os = "linux")]
+    if engine::runtime::is_wrapper(args.first()?) {
+        let Err(error) = engine::runtime::exec(&args[1..]);
+        return Some(Err(error.into()));
+    }
     let result = match args.get(1)?.to_str()? {
         airlock_actors::HELPER_ARGUMENT => run_helper(&args[2..]).map_err(Error::from),
         airlock_sandbox::probe::PROBE_ARGUMENT => doctor::run_probe(&args[2..]).map_err(Error::from),
@@ -28,6 +35,8 @@ pub fn run_if_requested(args: &[OsString], roost_handler: Option<RoostHandler>) 
         }
         #[cfg(target_os = "linux")]
         bwrap::INIT_ARGUMENT => return Some(run_bwrap_init()),
+        #[cfg(target_os = "linux")]
+        ENGINE_ARGUMENT => engine::serve().context("run the container engine").map_err(Error::from),
         _ => return None,
     };
     Some(result.map(|()| SUCCESS))

@@ -24,6 +24,8 @@ pub struct ToolAccess {
     pub program: AbsPath,
     /// The names of the tools. Each becomes a symlink to the program in [`BIN_FOLDER`].
     pub names: Vec<String>,
+    /// Whether the sandbox also gets the socket of a container engine. Only the `namespaces` backend provides it.
+    pub has_containers: bool,
 }
 
 /// The real folder that holds the content of [`AIRLOCK_FOLDER`]. A backend with mounts mounts this folder there. The

@@ -1,8 +1,6 @@
 //! The seccomp filter that separates a sandbox's processes from its broker. It passes calls to the broker, and denies
 //! the calls that only the broker may make or that would bypass the broker.
 
-use std::io;
-
 use airlock_base::Context;
 use seccompiler::{BpfProgram, SeccompAction};
 
@@ -13,7 +11,7 @@ use super::writes;
 use crate::error::SetupError;
 use crate::plan::host::LANDLOCK_TRUNCATES;
 use crate::sys::linux::SeccompListener;
-use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile};
+use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program};
 
 const OPERATION: &str = "install the broker's seccomp filter";
 /// The calls that debuggers and sanitizers need.
@@ -112,19 +110,6 @@ pub fn can_intercept_calls() -> bool {
     };
     let tried = std::thread::Builder::new().spawn(install);
     CallingProcess::can_be_inspected() && tried.is_ok_and(|thread| matches!(thread.join(), Ok(Ok(()))))
-}
-
-/// A program that passes the calls in `patterns` to its listener.
-fn listener_program(patterns: Vec<CallPattern>) -> io::Result<BpfProgram> {
-    use libc::{BPF_K, BPF_RET, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
-    // seccompiler has no action for user notifications, so the program is compiled with `Trace` and then patched.
-    let mut program = compile(patterns, SeccompAction::Trace(0)).map_err(io::Error::other)?;
-    for instruction in &mut program {
-        if u32::from(instruction.code) == BPF_RET | BPF_K && instruction.k == SECCOMP_RET_TRACE {
-            instruction.k = SECCOMP_RET_USER_NOTIF;
-        }
-    }
-    Ok(program)
 }
 
 /// The calls that could reach a peer without `connect`, or could disable the broker or the keeper. The filter that

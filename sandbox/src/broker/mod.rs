@@ -11,6 +11,7 @@ mod sockets;
 mod unix_sockets;
 mod writes;
 
+pub use self::caller::CallingProcess;
 pub use self::filters::{InterceptedCalls, SandboxFilter, can_intercept_calls};
 pub use self::locks::LockHandler;
 pub use self::server::Broker;

@@ -9,6 +9,8 @@ pub const AIRLOCK_FOLDER: &str = "/dev/airlock";
 pub const BIN_FOLDER: &str = "/dev/airlock/bin";
 /// The socket on which the daemon serves `airlock exec` in a session.
 pub const TOOL_SOCKET: &str = "/dev/airlock/tools.sock";
+/// The socket on which a session's container engine serves Docker's API.
+pub const CONTAINER_SOCKET: &str = "/dev/airlock/docker.sock";
 
 /// The folders of which every sandbox has its own instance.
 pub const DEV_AND_PROC: [&str; 2] = ["/dev", "/proc"];

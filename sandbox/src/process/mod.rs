@@ -8,15 +8,15 @@
 //! - A *keeper* stays outside a sandbox that has no namespaces (`keeper`).
 
 mod command;
-mod first_process;
+pub(crate) mod first_process;
 pub mod helper;
 mod keeper;
 pub(crate) mod limits;
 #[cfg(target_os = "linux")]
-mod linux;
+pub(crate) mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
-mod monitor;
+pub(crate) mod monitor;
 pub mod probe;
 mod stdio;
 

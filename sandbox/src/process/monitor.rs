@@ -102,7 +102,7 @@ impl Monitor {
                 self.handle_message(message)?;
             }
             if ready.socket_requests {
-                self.socket_requests.take_if(|connection| serve_socket_request(connection).is_err());
+                self.socket_requests.take_if(|connection| serve_socket_request(connection, create_nonblocking_socket).is_err());
             }
             if ready.child_signals {
                 self.child_signals.next()?;
@@ -191,17 +191,17 @@ fn release_if_traced(child: Pid, status: rustix::process::WaitStatus) -> bool {
     crate::sys::linux::release_tracee(child, if signal == libc::SIGTRAP { 0 } else { signal }).is_ok()
 }
 
-/// Serves one [`SocketRequest`].
-fn serve_socket_request(connection: &OwnedFd) -> io::Result<()> {
+/// Serves one [`SocketRequest`] with a socket from `create`.
+pub fn serve_socket_request(connection: &OwnedFd, create: impl Fn(AddressFamily) -> io::Result<OwnedFd>) -> io::Result<()> {
     let (SocketRequest { is_ipv6 }, _) = framing::receive(connection)?;
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-    match create_nonblocking_socket(family).context("make a socket in the sandbox") {
+    match create(family).context("make a socket in the sandbox") {
         Ok(socket) => framing::send(connection, &Ok::<(), SetupError>(()), &[socket.as_fd()]),
         Err(error) => framing::send(connection, &Err::<(), SetupError>(error.into()), &[]),
     }
 }
 
-fn create_nonblocking_socket(family: AddressFamily) -> io::Result<OwnedFd> {
+pub fn create_nonblocking_socket(family: AddressFamily) -> io::Result<OwnedFd> {
     // The socket needs no close-on-exec flag, because this process executes no further program.
     let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
     rustix::io::ioctl_fionbio(&socket, true)?;

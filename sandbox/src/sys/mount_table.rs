@@ -1,7 +1,8 @@
 //! Parses `/proc/self/mountinfo`. The file is read as bytes, because a mount point need not be UTF-8.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -31,8 +32,14 @@ pub struct MountTable {
 impl MountTable {
     /// Reads the table of the calling process.
     pub fn read() -> io::Result<Self> {
+        Self::read_from(&File::open("/proc/self/mountinfo")?)
+    }
+
+    /// Reads the current table from an open `mountinfo`.
+    pub fn read_from(mut file: &File) -> io::Result<Self> {
         let mut text = Vec::with_capacity(16 << 10);
-        std::fs::File::open("/proc/self/mountinfo")?.read_to_end(&mut text)?;
+        file.rewind()?;
+        file.read_to_end(&mut text)?;
         Self::parse(&text)
     }
 

@@ -79,6 +79,18 @@ const KEYS: &[Key<ParsedFile>] = &[
         |file, value, reader| reader.set(&mut file.policy.debugging, value, parse_bool),
     ),
     Key::new(
+        "containers",
+        "Gives the session a container engine of its own. This exposes more of the kernel.",
+        schema::boolean,
+        |file, value, reader| reader.set(&mut file.policy.containers, value, parse_bool),
+    ),
+    Key::new(
+        "gpu",
+        "Lets the session compute on your GPUs. This exposes their drivers.",
+        schema::boolean,
+        |file, value, reader| reader.set(&mut file.policy.gpu, value, parse_bool),
+    ),
+    Key::new(
         "resources",
         "Limits. \"\" and 0 leave a limit at its default, and unlimited turns it off.",
         resources::schema,

@@ -56,6 +56,14 @@ pub struct PolicyFlags {
     /// Let the sandbox use your ssh-agent; your key files stay hidden
     #[arg(long)]
     pub ssh_agent: bool,
+    /// Give the session a Docker engine of its own; this exposes more of the kernel
+    #[arg(long)]
+    #[serde(default)]
+    containers: bool,
+    /// Let the session compute on your GPUs; this exposes their drivers
+    #[arg(long)]
+    #[serde(default)]
+    gpu: bool,
     /// The backend that enforces the policy; auto is the strongest that works here
     #[arg(long, value_name = "BACKEND", value_parser = BACKENDS)]
     sandbox: Option<String>,
@@ -145,6 +153,8 @@ impl PolicyFlags {
             publish,
             network_mode,
             ssh_agent,
+            containers,
+            gpu,
             sandbox,
             no_sandbox,
             accept_gaps,
@@ -169,7 +179,7 @@ impl PolicyFlags {
             arguments.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }
         let switches =
-            [("--ssh-agent", ssh_agent), ("--no-sandbox", no_sandbox), ("--accept-gaps", accept_gaps)];
+            [("--ssh-agent", ssh_agent), ("--containers", containers), ("--gpu", gpu), ("--no-sandbox", no_sandbox), ("--accept-gaps", accept_gaps)];
         arguments
             .extend(switches.into_iter().filter(|(_, is_set)| **is_set).map(|(flag, _)| flag.to_owned()));
         arguments
@@ -192,6 +202,8 @@ impl PolicyFlags {
             },
             accept_gaps: self.accept_gaps.then(|| from_flag("--accept-gaps", true)),
             ssh_agent: self.ssh_agent.then(|| from_flag("--ssh-agent", true)),
+            containers: self.containers.then(|| from_flag("--containers", true)),
+            gpu: self.gpu.then(|| from_flag("--gpu", true)),
             ..Policy::default()
         })
     }

@@ -71,6 +71,10 @@ pub struct Policy {
     pub signing: Option<Sourced<bool>>,
     /// Whether the session's processes may trace each other.
     pub debugging: Option<Sourced<bool>>,
+    /// Whether the session gets a container engine.
+    pub containers: Option<Sourced<bool>>,
+    /// Whether the session can use the machine's GPUs.
+    pub gpu: Option<Sourced<bool>>,
     /// Whether the agent gets its flag for skipping permission prompts.
     pub skip_permissions: Option<Sourced<bool>>,
     /// Whether each step of the launch is logged.
@@ -115,6 +119,8 @@ impl Policy {
             ssh_agent,
             signing,
             debugging,
+            containers,
+            gpu,
             skip_permissions,
             trace,
             shell,
@@ -140,6 +146,8 @@ impl Policy {
         override_with(&mut self.ssh_agent, ssh_agent);
         override_with(&mut self.signing, signing);
         override_with(&mut self.debugging, debugging);
+        override_with(&mut self.containers, containers);
+        override_with(&mut self.gpu, gpu);
         override_with(&mut self.skip_permissions, skip_permissions);
         override_with(&mut self.trace, trace);
         override_with(&mut self.shell, shell);

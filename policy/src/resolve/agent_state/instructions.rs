@@ -47,8 +47,8 @@ pub fn session_instructions<'a>(
         if !text.is_empty() {
             text += if text.ends_with('\n') { "\n" } else { "\n\n" };
         }
-        text +=
-            &describe_sandbox(resolved.policy.tools.iter().map(|(name, tool)| (&**name, &*tool.description)));
+        let tools = resolved.policy.tools.iter().map(|(name, tool)| (&**name, &*tool.description));
+        text += &describe_sandbox(tools, resolved.has_containers());
         return Ok(Some((name, text)));
     }
     Ok(None)

@@ -1,5 +1,5 @@
-//! The lines that tell an agent about its sandbox. They depend only on the policy's tools, so that a provider's prompt
-//! cache stays valid from one launch to the next.
+//! The lines that tell an agent about its sandbox. They depend only on the policy's tools and `containers`, so that a
+//! provider's prompt cache stays valid from one launch to the next.
 
 use airlock_base::escape_unprintable;
 
@@ -16,6 +16,10 @@ Exit status 0 means granted.
 - Do not try to work around a refusal.
 - Changes to git hooks and similar files take effect outside the sandbox only after the user has reviewed them.
 ";
+const CONTAINERS: &str = "\
+- `docker` works, through an engine of this session's own. Containers can mount only the workspace and `/tmp`. What \
+they write to the workspace is discarded, and you never see it, so have them write results to `/tmp`.
+";
 const TOOLS_HEADING: &str =
     "\nThese tools are on your PATH. Each runs outside your sandbox, with its own access:\n\n";
 
@@ -23,14 +27,14 @@ const MAX_TOOLS: usize = 40;
 const MAX_DESCRIPTION_CHARACTERS: usize = 200;
 
 /// The description in Markdown. `tools` has the name and the description of each tool.
-pub fn describe_sandbox<'a>(mut tools: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+pub fn describe_sandbox<'a>(mut tools: impl Iterator<Item = (&'a str, &'a str)>, has_containers: bool) -> String {
     let mut lines: Vec<String> = tools.by_ref().take(MAX_TOOLS).map(tool_line).collect();
     match tools.count() {
         0 => {}
         more => lines.push(format!("- and {more} more, which `airlock tools list` shows\n")),
     }
     let heading = if lines.is_empty() { "" } else { TOOLS_HEADING };
-    [DESCRIPTION, heading, &lines.concat()].concat()
+    [DESCRIPTION, if has_containers { CONTAINERS } else { "" }, heading, &lines.concat()].concat()
 }
 
 fn tool_line((name, description): (&str, &str)) -> String {
@@ -62,8 +66,8 @@ mod tests {
 
     #[test]
     fn the_list_of_tools_is_limited() {
-        assert_eq!(describe_sandbox(std::iter::empty()), DESCRIPTION);
-        let text = describe_sandbox(std::iter::repeat_n(("gh", ""), MAX_TOOLS + 2));
+        assert_eq!(describe_sandbox(std::iter::empty(), false), DESCRIPTION);
+        let text = describe_sandbox(std::iter::repeat_n(("gh", ""), MAX_TOOLS + 2), false);
         assert_eq!(text.matches("`gh`").count(), MAX_TOOLS);
         assert!(text.contains("and 2 more"));
     }

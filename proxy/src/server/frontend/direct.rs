@@ -26,7 +26,8 @@ use tokio::time::Instant;
 
 use super::closed_ports::ClosedPorts;
 use crate::egress::{NetworkIo, set_tcp_options};
-use crate::hosts::{DNS_RANGE, Host, Target};
+use crate::hosts::{DNS_RANGE, Target};
+use crate::name_server::NameServer;
 use crate::rules::{Decision, Refusal, Via};
 use crate::server::dialer::Destination;
 use crate::server::owner::Owner;
@@ -155,23 +156,19 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
 
     /// Opens the destination, and then completes the client's connection. Returns `None` if either step fails.
     async fn establish(&self, syn: Syn) -> Option<(TcpStream, Destination)> {
-        let Some(host) = self.host_for(*syn.dialled.ip()) else {
-            self.dialer.refuse(None, Via::Direct, Refusal::Malformed).await;
-            return None;
-        };
-        let target = Target { host, port: syn.dialled.port() };
-        let destination = self.dialer.open(&target, Via::Direct).await.ok()?;
+        let destination = self.open_dialled(syn.dialled, &self.name_server).await?;
         let client = with_deadline(Instant::now() + DIAL_TIMEOUT, self.connect_back(syn)).await.ok()?;
         Some((client, destination))
     }
 
-    /// The host that a client means by `address`. `None` for an address in the DNS range that has no name assigned.
-    fn host_for(&self, address: Ipv4Addr) -> Option<Host> {
-        if DNS_RANGE.contains(&address) {
-            self.name_server.lock().host_at(address).cloned()
-        } else {
-            Some(Host::Address(address.into()))
-        }
+    /// Opens the destination that a client of `names` means by `dialled`. Returns `None` if that is refused or fails.
+    pub(super) async fn open_dialled(&self, dialled: SocketAddrV4, names: &Mutex<NameServer>) -> Option<Destination> {
+        let host = names.lock().host_for(*dialled.ip());
+        let Some(host) = host else {
+            self.dialer.refuse(None, Via::Direct, Refusal::Malformed).await;
+            return None;
+        };
+        self.dialer.open(&Target { host, port: dialled.port() }, Via::Direct).await.ok()
     }
 
     /// Connects to the client from the address that it dialled.

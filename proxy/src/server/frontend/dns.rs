@@ -4,12 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
 use crate::egress::NetworkIo;
 use crate::hosts::{Host, Target};
-use crate::name_server::DnsReply;
+use crate::name_server::{DnsReply, NameServer};
 use crate::rules::Via;
 use crate::server::owner::Owner;
 use crate::server::proxy::Proxy;
@@ -34,6 +35,10 @@ impl LoggedRefusal {
 impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     /// Answers the DNS queries on `socket`. Only refusals are logged, because getting an address grants no access.
     pub async fn serve_dns(self: Arc<Self>, socket: UdpSocket) -> io::Result<()> {
+        self.answer_queries(&socket, &self.name_server).await
+    }
+
+    pub(super) async fn answer_queries(&self, socket: &UdpSocket, names: &Mutex<NameServer>) -> io::Result<()> {
         let mut last_logged: Option<LoggedRefusal> = None;
         loop {
             // Waiting before allocating means that an idle sandbox holds no buffer.
@@ -44,7 +49,7 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 Err(error) => return Err(error),
             };
-            let reply = self.name_server.lock().answer(&query[..size], &self.dialer.rules.current());
+            let reply = names.lock().answer(&query[..size], &self.dialer.rules.current());
             if let Some(DnsReply { packet, refused }) = reply {
                 if let Some((host, refusal)) = refused
                     && !last_logged.as_ref().is_some_and(|last| last.is_repeated_by(&host))

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod closed_ports;
 #[cfg(target_os = "linux")]
+mod containers;
+#[cfg(target_os = "linux")]
 mod direct;
 mod dns;
 mod http;
@@ -12,6 +14,8 @@ mod proxy_port;
 mod published;
 mod socks;
 
+#[cfg(target_os = "linux")]
+pub use self::containers::ContainerSockets;
 #[cfg(target_os = "linux")]
 pub use self::direct::SynListener;
 pub use self::login_callback::LoginCallback;

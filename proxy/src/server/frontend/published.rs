@@ -1,7 +1,8 @@
 //! Published ports: connections from the host's loopback to a server in the sandbox.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -51,19 +52,25 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
         let target = Target { host: Host::localhost(), port };
         let decision = Decision::new(Some(&target), Via::Published, Verdict::Allow(LOOPBACK.into()));
         self.dialer.owner.record(decision).await?;
-        // A server that listens on `localhost` may have bound either address.
-        let [ipv4, ipv6] = LOOPBACK;
-        let server = match self.dial_in_sandbox(ipv4, port).await {
-            Ok(server) => server,
-            Err(_) => self.dial_in_sandbox(ipv6, port).await?,
-        };
-        set_tcp_options(&server)?;
-        Ok(server)
+        connect_to_loopback(port, |is_ipv6| self.dialer.owner.sandbox_socket(is_ipv6)).await
     }
+}
 
-    async fn dial_in_sandbox(&self, address: IpAddr, port: u16) -> io::Result<TcpStream> {
-        let fd = self.dialer.owner.sandbox_socket(address.is_ipv6()).await?;
-        let connecting = TcpSocket::from_std_stream(fd.into()).connect(SocketAddr::new(address, port));
-        with_deadline(Instant::now() + DIAL_TIMEOUT, connecting).await
-    }
+/// Connects to `port` of the loopback in the network of the sockets from `create_socket`, whose argument asks for IPv6.
+pub(super) async fn connect_to_loopback<F: Future<Output = io::Result<OwnedFd>>>(
+    port: u16,
+    create_socket: impl Fn(bool) -> F,
+) -> io::Result<TcpStream> {
+    // A server that listens on `localhost` may have bound either address.
+    let [ipv4, ipv6] = LOOPBACK.map(|address| SocketAddr::new(address, port));
+    let server = match dial(create_socket(false).await?, ipv4).await {
+        Ok(server) => server,
+        Err(_) => dial(create_socket(true).await?, ipv6).await?,
+    };
+    set_tcp_options(&server)?;
+    Ok(server)
+}
+
+async fn dial(socket: OwnedFd, address: SocketAddr) -> io::Result<TcpStream> {
+    with_deadline(Instant::now() + DIAL_TIMEOUT, TcpSocket::from_std_stream(socket.into()).connect(address)).await
 }

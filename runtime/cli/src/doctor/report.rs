@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use airlock_base::output::{print, print_table};
 use airlock_base::{Context, IoError, StateDir};
+use airlock_policy::gpu;
+use airlock_sandbox::containers::Installation;
 use airlock_sandbox::launch::SetupError;
 use airlock_sandbox::platform::cgroup::CgroupVersion;
 use airlock_sandbox::probe::probe;
@@ -21,6 +23,10 @@ pub struct Report {
     /// The kernel's Landlock version, or 0 if it has no Landlock.
     landlock: u32,
     limits: ProbeResult,
+    /// Whether the programs and the ids for `containers: true` are present.
+    containers: ProbeResult,
+    /// The devices that `gpu: true` would open.
+    gpu: ProbeResult,
 }
 
 #[derive(Serialize)]
@@ -58,7 +64,15 @@ impl Report {
         let auto = Backend::SANDBOXES.map(Backend::name).into_iter().find(|name| backends[name].available);
         let cgroup_version = probe::<CgroupVersion>(LIMITS_PROBE, max_landlock_version);
         let limits = cgroup_version.map(|version| format!("by cgroups {version}")).into();
-        Ok(Self { backends, auto, landlock, limits })
+        let containers = match backends[Backend::Namespaces.name()].available {
+            true => Installation::find().map(|found| format!("{}, with {}", found.podman, found.runtime)),
+            false => Err(SetupError::new("run containers", "they need the namespaces backend")),
+        };
+        let devices = gpu::devices();
+        let problem = gpu::problem(&devices);
+        let names = || Vec::from_iter(devices.iter().map(ToString::to_string)).join(" ");
+        let gpu = ProbeResult { available: problem.is_none(), reason: problem.unwrap_or_else(names), fix: None };
+        Ok(Self { backends, auto, landlock, limits, containers: containers.into(), gpu })
     }
 
     pub fn has_working_backend(&self) -> bool {
@@ -73,10 +87,13 @@ impl Report {
             .collect();
         results.push((LIMITS_PROBE, &self.limits));
 
-        print_table(results.iter().map(|(name, result)| {
-            let status = if result.available { "works" } else { "FAILS" };
-            [*name, status, result.reason.as_str()].map(str::to_owned)
-        }))?;
+        let optional = [("containers", &self.containers), ("gpu", &self.gpu)];
+
+        let row = |(name, result): &(&str, &ProbeResult), [present, absent]: [&str; 2]| {
+            [*name, if result.available { present } else { absent }, &result.reason].map(str::to_owned)
+        };
+        let tested = results.iter().map(|result| row(result, ["works", "FAILS"]));
+        print_table(tested.chain(optional.iter().map(|result| row(result, ["found", "missing"]))))?;
         print("")?;
         match self.auto {
             Some(name) => print(format_args!("`airlock run` uses {name}."))?,
@@ -85,7 +102,7 @@ impl Report {
         if !self.limits.available {
             print("Limits on memory and processes fall back to rlimits, which are weaker.")?;
         }
-        for (name, result) in results {
+        for (name, result) in results.into_iter().chain(optional) {
             if let Some(fix) = &result.fix {
                 print(format_args!("For {name}: {fix}."))?;
             }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The version of the protocol. A client sends requests only to a daemon that has the same number.
-pub const PROTOCOL: u32 = 10;
+pub const PROTOCOL: u32 = 11;
 
 /// The release of Airlock that this program belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

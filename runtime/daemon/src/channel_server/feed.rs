@@ -162,7 +162,7 @@ fn prominence(kind: EventKind, record: &Record) -> Option<Prominence> {
         | SessionReload | SessionEnd | NetObserve | NetAsk | NetDeny
         | ExecStart | ExecEnd | ExecDeny | SecretStale | PathProtect | WriteDeny | WriteHold
         | PasskeyRegister | PasskeyAccept | PasskeyRefuse | PasskeyChange | ChannelRefuse | LoginOpen
-        | SignAllow | SignDeny | NotifyFail => Some(Prominence::Notable),
+        | SignAllow | SignDeny | NotifyFail | ContainersStart | ContainersEnd => Some(Prominence::Notable),
         DaemonStart | ActorRestart | SessionAttach | SessionDetach | SessionSend | SetupStep | AccessReload
         | AccessError | RelayRefuse | McpCall | AuditRecover | SessionPaste => None,
     }

@@ -23,7 +23,7 @@ use super::preconditions::Preconditions;
 use crate::backend::airlock_folder::{AirlockFolder, ToolAccess};
 use crate::backend::relocation::Relocation;
 use crate::error::SetupError;
-use crate::plan::builtin_paths::{DEV_AND_PROC, DEVICE_NODES, TOOL_SOCKET};
+use crate::plan::builtin_paths::{CONTAINER_SOCKET, DEV_AND_PROC, DEVICE_NODES, TOOL_SOCKET};
 use crate::plan::host::{LANDLOCK_RENAMES, LANDLOCK_RESOLVES_UNIX};
 use crate::plan::{MountKind, OverlayMode, Plan, WriteRules};
 use crate::sys::linux::mount::open_path;
@@ -133,6 +133,9 @@ impl LandlockRules {
         }
         if tools.is_some() {
             rules.allow_path(Path::new(TOOL_SOCKET), AccessFs::ResolveUnix.into())?;
+        }
+        if tools.is_some_and(|tools| tools.has_containers) {
+            rules.allow_path(Path::new(CONTAINER_SOCKET), AccessFs::ResolveUnix.into())?;
         }
         Ok(Some(rules))
     }

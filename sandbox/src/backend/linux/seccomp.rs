@@ -9,7 +9,8 @@ use libc::c_long;
 use seccompiler::{BpfProgram, SeccompAction, sock_filter};
 
 use crate::error::SetupError;
-use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile};
+use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program};
+use crate::sys::linux::SeccompListener;
 
 /// `libc` does not define this number yet. Recent system calls have the same number on every architecture.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
@@ -27,14 +28,22 @@ const ALLOWED_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6
 const ALLOWED_NETLINK_FAMILIES: [i32; 3] =
     [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT];
 
-/// These calls fail with `EPERM`, whatever their arguments.
+/// The calls for mounts and namespaces, which only a container engine may make.
+#[rustfmt::skip]
+const MOUNT_CALLS: &[c_long] = {
+    use libc::*;
+    &[
+        SYS_mount, SYS_umount2, SYS_pivot_root, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
+        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns,
+    ]
+};
+
+/// These calls fail in every sandbox, whatever their arguments.
 #[rustfmt::skip]
 const ALWAYS_DENIED: &[c_long] = {
     use libc::*;
     &[
-        // Mounts and namespaces.
-        SYS_mount, SYS_umount2, SYS_pivot_root, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick,
-        SYS_move_mount, SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_mount_setattr, SYS_setns,
+        // Opening a file without its path.
         SYS_open_by_handle_at,
         // Administration of the machine.
         SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_reboot, SYS_swapon, SYS_swapoff,
@@ -52,26 +61,36 @@ const ALWAYS_DENIED: &[c_long] = {
     ]
 };
 
-/// All the calls that fail with `EPERM`: [`ALWAYS_DENIED`], and the calls that are denied for their arguments.
-fn denied_calls() -> Vec<CallPattern> {
+/// The calls that fail with `EPERM` in a container engine too.
+fn always_denied_calls() -> Vec<CallPattern> {
     use libc::*;
-    let namespace_flags =
-        [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
     let mut patterns: Vec<CallPattern> = ALWAYS_DENIED.iter().map(|call| (*call, Vec::new())).collect();
-    patterns.extend(namespace_flags.map(|flag| (SYS_clone, vec![Arg::has_flag(0, flag)])));
     // These ioctls inject input into a terminal.
     patterns.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, vec![Arg::Is(1, request as i32)])));
     patterns
 }
 
+/// All the calls that fail with `EPERM` in a session's or a tool's sandbox.
+fn denied_calls() -> Vec<CallPattern> {
+    use libc::*;
+    let namespace_flags =
+        [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
+    let mut patterns = always_denied_calls();
+    patterns.extend(MOUNT_CALLS.iter().map(|call| (*call, Vec::new())));
+    patterns.extend(namespace_flags.map(|flag| (SYS_clone, vec![Arg::has_flag(0, flag)])));
+    patterns
+}
+
 /// These sockets fail with `EAFNOSUPPORT`, as on a kernel that lacks them, so that programs use their fallbacks.
-fn unsupported_sockets() -> Vec<CallPattern> {
+/// `more_netlink_families` are allowed too.
+fn unsupported_sockets(more_netlink_families: &[i32]) -> Vec<CallPattern> {
     use Arg::{Is, IsNot, Masked};
     use libc::*;
-    let is_other_netlink_family = ALLOWED_NETLINK_FAMILIES.map(|family| IsNot(2, family));
+    let netlink_families = ALLOWED_NETLINK_FAMILIES.iter().chain(more_netlink_families);
+    let is_other_netlink_family = netlink_families.map(|family| IsNot(2, *family));
     vec![
         (SYS_socket, ALLOWED_FAMILIES.map(|family| IsNot(0, family)).into()),
-        (SYS_socket, [&[Is(0, AF_NETLINK)], &is_other_netlink_family[..]].concat()),
+        (SYS_socket, [Is(0, AF_NETLINK)].into_iter().chain(is_other_netlink_family).collect()),
         (SYS_socket, vec![Masked(1, SOCKET_TYPE_MASK, self::SOCK_PACKET)]),
         (SYS_socket, vec![Is(2, self::IPPROTO_SMC)]),
         (SYS_socketpair, vec![IsNot(0, AF_UNIX)]),
@@ -95,17 +114,27 @@ fn unimplemented_calls() -> BpfProgram {
     ]
 }
 
-/// The compiled filter that every Linux sandbox installs.
+/// The part of a filter that fails the `denied` calls, and those that no sandbox has.
+fn failing_calls(denied: Vec<CallPattern>, more_netlink_families: &[i32]) -> io::Result<BpfProgram> {
+    let fail_with =
+        |errno: i32, patterns| compile(patterns, SeccompAction::Errno(errno as u32)).map_err(io::Error::other);
+    let unsupported = fail_with(libc::EAFNOSUPPORT, unsupported_sockets(more_netlink_families))?;
+    Ok([unimplemented_calls(), chain(fail_with(libc::EPERM, denied)?, unsupported)].concat())
+}
+
+/// Installs the filter of a container engine, which may mount, create namespaces and set NAT rules. The returned
+/// listener gets the engine's `listen` calls.
+pub fn install_engine_filter() -> io::Result<SeccompListener> {
+    let failing = failing_calls(always_denied_calls(), &[libc::NETLINK_NETFILTER])?;
+    SeccompListener::install(&chain(failing, listener_program(vec![(libc::SYS_listen, Vec::new())])?))
+}
+
+/// The compiled filter that every Linux sandbox of a session or a tool installs.
 pub struct SeccompFilter(BpfProgram);
 
 impl SeccompFilter {
     pub fn compile() -> io::Result<Self> {
-        let fail_with = |errno: i32, patterns| {
-            compile(patterns, SeccompAction::Errno(errno as u32)).map_err(io::Error::other)
-        };
-        let denied = fail_with(libc::EPERM, denied_calls())?;
-        let unsupported = fail_with(libc::EAFNOSUPPORT, unsupported_sockets())?;
-        Ok(Self([unimplemented_calls(), chain(denied, unsupported)].concat()))
+        failing_calls(denied_calls(), &[]).map(Self)
     }
 
     pub fn install(&self) -> Result<(), SetupError> {

@@ -10,8 +10,9 @@ mod helper;
 mod id_map;
 mod init;
 mod keeper;
-mod network;
+pub mod network;
 mod streams;
 
 pub use self::helper::Helper;
+pub use self::id_map::IdMaps;
 pub use self::streams::has_input_file;

@@ -60,20 +60,27 @@ pub fn open_privileged_sockets() -> Result<SandboxFds, IoError> {
 /// Routes `ranges` to the loopback interface, as if they were the addresses of another machine. The kernel then
 /// delivers their packets, but sends no reset for a port without a listener, which gives the daemon time to respond.
 pub fn intercept_ranges(ranges: &[(Ipv4Addr, u8)]) -> Result<(), IoError> {
-    let operation = "add routes for the addresses of allowed hosts";
-    let netlink = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)
-        .context(operation)?;
+    add_loopback_routes(ranges, libc::RT_TABLE_LOCAL).context("add routes for the addresses of allowed hosts")
+}
+
+/// Adds a default route to the loopback interface. Any other route takes precedence.
+pub fn route_everything_to_loopback() -> Result<(), IoError> {
+    add_loopback_routes(&[(Ipv4Addr::UNSPECIFIED, 0)], libc::RT_TABLE_MAIN).context("add a default route")
+}
+
+fn add_loopback_routes(ranges: &[(Ipv4Addr, u8)], table: u8) -> io::Result<()> {
+    let netlink = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     for &(network, prefix_length) in ranges {
-        send_netlink_request(&netlink, &new_route_request(network, prefix_length)).context(operation)?;
+        send_netlink_request(&netlink, &new_route_request(network, prefix_length, table))?;
     }
     Ok(())
 }
 
 /// An `RTM_NEWROUTE` message: see `rtnetlink(7)`.
-fn new_route_request(network: Ipv4Addr, prefix_length: u8) -> Vec<u8> {
+fn new_route_request(network: Ipv4Addr, prefix_length: u8, table: u8) -> Vec<u8> {
     // struct rtmsg: the family, the prefix lengths of the destination and the source, and the type of service.
     let mut payload = vec![libc::AF_INET as u8, prefix_length, 0, 0];
-    payload.extend([libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_LINK, libc::RTN_UNICAST]);
+    payload.extend([table, libc::RTPROT_BOOT, libc::RT_SCOPE_LINK, libc::RTN_UNICAST]);
     // The route has no flags.
     payload.extend(0u32.to_ne_bytes());
     for (attribute, value) in [

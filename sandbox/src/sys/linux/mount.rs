@@ -1,7 +1,7 @@
 //! Creates mounts detached and attaches them by descriptor, so that no symlink can redirect a mount.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
@@ -117,5 +117,18 @@ impl DetachedMount {
 impl From<DetachedMount> for OwnedFd {
     fn from(mount: DetachedMount) -> Self {
         mount.fd
+    }
+}
+
+/// For a mount that another process has created.
+impl From<OwnedFd> for DetachedMount {
+    fn from(fd: OwnedFd) -> Self {
+        Self::new(fd, MountAttrFlags::empty())
+    }
+}
+
+impl AsFd for DetachedMount {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }

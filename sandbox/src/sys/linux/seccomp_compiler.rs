@@ -1,6 +1,7 @@
 //! Compiles a list of system call patterns into a seccomp program.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use libc::c_long;
 use seccompiler::{
@@ -73,4 +74,17 @@ pub fn chain(mut first: BpfProgram, second: BpfProgram) -> BpfProgram {
     }
     first.extend(second);
     first
+}
+
+/// A program that passes the calls in `patterns` to its listener.
+pub fn listener_program(patterns: Vec<CallPattern>) -> io::Result<BpfProgram> {
+    use libc::{BPF_K, BPF_RET, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
+    // seccompiler has no action for user notifications, so the program is compiled with `Trace` and then patched.
+    let mut program = compile(patterns, SeccompAction::Trace(0)).map_err(io::Error::other)?;
+    for instruction in &mut program {
+        if u32::from(instruction.code) == BPF_RET | BPF_K && instruction.k == SECCOMP_RET_TRACE {
+            instruction.k = SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    Ok(program)
 }

@@ -16,7 +16,7 @@ use clap::Args;
 use crate::commands::sessions::running_sessions;
 use crate::error::Error;
 
-/// A layer that no session has used for this long is removed without a flag.
+/// A layer or an image that no session has used for this long is removed without a flag.
 const LAYER_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Args)]
@@ -25,10 +25,12 @@ pub struct CleanArgs {
     /// be undone or read
     #[arg(long)]
     history: bool,
-    /// Also remove this workspace's private layer: the caches and settings that its sessions keep in the home folder
+    /// Also remove this workspace's private layer, with the caches and settings that its sessions keep in the home
+    /// folder, and its containers' volumes
     #[arg(long)]
     caches: bool,
-    /// Remove the journals and the screens of every ended session, and the private layers, in every workspace
+    /// Remove the journals and the screens of every ended session, the private layers, and the containers' images and
+    /// volumes, in every workspace
     #[arg(long)]
     all: bool,
     /// Say what would be removed, and remove nothing
@@ -68,6 +70,8 @@ impl CleanArgs {
         for workspace in layers.in_use {
             print_notice(format_args!("a session is using the private layer of {workspace}, so it was kept"));
         }
+        #[cfg(target_os = "linux")]
+        self.clean_containers(&state.path, verb)?;
         let journals = all.journals.saturating_sub(cleaned.journals);
         if journals > 0 {
             let kept = Cleaned { journals, bytes: all.bytes.saturating_sub(cleaned.bytes) };
@@ -75,6 +79,38 @@ impl CleanArgs {
         }
         if layers.kept.0 > 0 {
             print(format_args!("--all would free another {}", describe_layers(layers.kept)))?;
+        }
+        Ok(())
+    }
+
+    /// Images can be pulled or built again, so this workspace's are removed without a flag. Volumes hold data.
+    #[cfg(target_os = "linux")]
+    fn clean_containers(&self, state_dir: &AbsPath, verb: &str) -> Result<(), Error> {
+        use airlock_sandbox::containers::{Removal, Store};
+        let (cwd, mut freed, mut kept) = (current_dir()?, 0_u64, 0_u64);
+        for store in Store::all(state_dir)? {
+            let is_current = cwd.is_within(&store.workspace);
+            let is_old = store.last_used()?.elapsed().is_ok_and(|age| age > LAYER_LIFETIME);
+            let removal = if self.all || (self.caches && is_current) {
+                Removal::Everything
+            } else if is_current || is_old || !store.workspace.exists() {
+                Removal::Images
+            } else {
+                Removal::Nothing
+            };
+            let usage = store.clean(if self.dry_run { Removal::Nothing } else { removal })?;
+            *(if removal == Removal::Nothing { &mut kept } else { &mut freed }) += usage.image_bytes;
+            *(if removal == Removal::Everything { &mut freed } else { &mut kept }) += usage.volume_bytes;
+            if usage.is_in_use && removal != Removal::Nothing {
+                print_notice(format_args!("a session is using images of {}, so they were kept", store.workspace));
+            }
+        }
+        if freed > 0 {
+            let volumes = if self.all || self.caches { " and volumes" } else { "" };
+            print(format_args!("{verb} {} of container images{volumes}", describe_size(freed)))?;
+        }
+        if kept > 0 {
+            print(format_args!("--all would free another {} of container images and volumes", describe_size(kept)))?;
         }
         Ok(())
     }

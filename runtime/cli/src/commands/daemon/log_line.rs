@@ -40,6 +40,8 @@ impl LineKind {
             | EventKind::NetRequest
             | EventKind::NetInbound
             | EventKind::ExecStart
+            | EventKind::ContainersStart
+            | EventKind::ContainersEnd
             | EventKind::SignAllow
             | EventKind::SecretRefresh => Self::Allowed,
             EventKind::NetAsk | EventKind::SessionRequest => Self::AwaitingDecision,

@@ -1,7 +1,8 @@
 //! Builds the sandbox's `/dev`: harmless devices, a separate pty instance, and Airlock's folder.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
 use std::{fs, io};
 
 use airlock_base::AbsPath;
@@ -10,7 +11,7 @@ use rustix::mount::MountAttrFlags;
 use super::pending::PendingMount;
 use super::stubs::create_blank_file;
 use crate::backend::airlock_folder::{AirlockFolder, ToolAccess};
-use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, DEVICE_LINKS, DEVICE_NODES};
+use crate::plan::builtin_paths::{AIRLOCK_FOLDER, BIN_FOLDER, CONTAINER_SOCKET, DEVICE_LINKS, DEVICE_NODES};
 use crate::sys::linux::mount::{self, DetachedMount};
 
 /// The file that is mounted on a hidden file beneath a writable folder.
@@ -53,6 +54,13 @@ impl DevFolder {
         let devpts = DetachedMount::create("devpts", &[("ptmxmode", "0666"), ("mode", "0620")], attributes)?;
         mounts.push(PendingMount::new(&AbsPath::from_root("/dev/pts"), devpts));
         Ok(mounts)
+    }
+
+    /// Returns the listener at [`CONTAINER_SOCKET`]. A container that mounts the socket may run as any user.
+    pub fn listen_for_containers(&self) -> io::Result<OwnedFd> {
+        let path = self.staged_path(CONTAINER_SOCKET);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o666)).map(|()| listener.into())
     }
 
     /// Fills [`BIN_FOLDER`]. Returns the mount for the `airlock` program, and the listening tool socket.

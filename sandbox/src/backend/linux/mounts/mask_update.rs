@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use airlock_base::{AbsPath, Context, is_absent};
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags, StatxAttributes, StatxFlags, renameat_with, statx};
@@ -114,16 +114,19 @@ fn stage(top: &AbsPath, entries: &MaskEntries, staged: &AbsPath) -> io::Result<(
 
 pub(super) fn refresh(files: &AbsPath) -> io::Result<()> {
     for name in MOUNTS.iter().rev() {
-        match fspick(CWD, &*files.join(name), FsPickFlags::FSPICK_CLOEXEC) {
-            Err(Errno::NOENT) => {}
-            context => {
-                let context = context?;
-                fsconfig_set_flag(&context, if *name == MOUNTS[0] { "ro" } else { "rw" })?;
-                fsconfig_reconfigure(context)?;
-            }
+        match forget_lookups(CWD, &*files.join(name), if *name == MOUNTS[0] { "ro" } else { "rw" }) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(())
+}
+
+/// Makes the overlay at `path` in `folder` drop every entry that is not in use. `access` is the one that it has.
+pub fn forget_lookups(folder: impl AsFd, path: impl rustix::path::Arg, access: &str) -> Result<(), Errno> {
+    let context = fspick(folder, path, FsPickFlags::FSPICK_CLOEXEC | FsPickFlags::FSPICK_EMPTY_PATH)?;
+    fsconfig_set_flag(&context, access)?;
+    fsconfig_reconfigure(context)
 }
 
 /// A mask has no effect in a folder that was in use before the mask had it, or that is not in an overlay.

@@ -62,6 +62,10 @@ pub fn prepare_mounts(
         let socket =
             preparer.add_tools(tools).context(format_args!("put {} on the sandbox's PATH", tools.program))?;
         daemon_fds.push((FdRole::ToolSocket, socket));
+        if tools.has_containers {
+            let socket = preparer.dev.listen_for_containers().context("create the socket for containers")?;
+            daemon_fds.push((FdRole::ContainerSocket, socket));
+        }
     }
     restrict_mounts(root.as_fd(), mount::READ_ONLY).context("make the host's files read-only")?;
     Ok((PendingMounts(preparer.mounts), daemon_fds))

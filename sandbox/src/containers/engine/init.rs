@@ -1,0 +1,201 @@
+//! The engine's first process. It builds the engine's sandbox, starts Podman there, and serves it from threads.
+//!
+//! When this process exits, the kernel kills Podman and every container, and removes their mounts and networks.
+
+use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use airlock_base::{Context, framing};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
+use rustix::mount::MountAttrFlags;
+use rustix::process::{Pid, Signal, pidfd_send_signal, set_parent_process_death_signal, setrlimit};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+use super::ports::Ports;
+use super::session_files::SessionFiles;
+use super::workspace::Workspace;
+use super::{network, podman, root, runtime};
+use crate::containers::ids::{fork_and_map, wait_for};
+use crate::containers::programs::Installation;
+use crate::containers::protocol::{EngineEnd, EngineLaunch, EngineReport, FromEngine};
+use crate::containers::store::Slot;
+use crate::error::SetupError;
+use crate::process::first_process;
+use crate::process::limits::OomScore;
+use crate::sys::SingleThread;
+use crate::sys::linux::{SeccompListener, mount, restrict_mounts};
+
+const OPERATION: &str = "start the container engine";
+
+pub struct Init<'a> {
+    pub single_thread: SingleThread,
+    pub daemon: &'a OwnedFd,
+    pub launch: EngineLaunch,
+    pub installation: Installation,
+    pub slot: &'a Slot,
+    pub cgroups: Vec<OwnedFd>,
+    pub api_listener: OwnedFd,
+}
+
+/// PID 1 of Podman's namespaces.
+struct PodmanProcess {
+    pid: Pid,
+    pidfd: OwnedFd,
+    /// The process executes Podman when it gets a message here.
+    connection: UnixStream,
+}
+
+impl Init<'_> {
+    /// Runs the engine until it ends, and returns the exit status for this process.
+    pub fn run(self, files: SessionFiles) -> i32 {
+        let daemon = self.daemon;
+        let report = self
+            .run_engine(files)
+            .unwrap_or_else(|error| EngineReport { end: error.into(), discarded: Vec::new() });
+        framing::send(daemon, &FromEngine::Ended(report), &[]).is_err().into()
+    }
+
+    fn run_engine(self, mut files: SessionFiles) -> Result<EngineReport, SetupError> {
+        self.take_session_limits()?;
+        let host_root = mount::open_path("/".as_ref()).context(OPERATION)?;
+        restrict_mounts(host_root.as_fd(), MountAttrFlags::empty()).context("make the engine's mounts private")?;
+        drop(host_root);
+        let owner = self.installation.ids.engine_root();
+        let workspace = files.workspace.take().map(|session| Workspace::create(session, self.slot, owner));
+        let (workspace, overlay) = workspace.transpose()?.unzip();
+        let workspace = workspace.map(Arc::new);
+        root::enter(files, overlay.map(|mount| (&self.launch.workspace, mount)), self.slot, &self.installation)?;
+        // In a cgroup namespace, a container could mount the session's cgroup, and raise its limits.
+        fs::write("/proc/sys/user/max_cgroup_namespaces", "0").context("forbid cgroup namespaces")?;
+
+        let podman = self.fork_podman()?;
+        first_process::make_untraceable()?;
+        let (ended, first_end) = mpsc::channel();
+        self.serve_network(&podman, &ended)?;
+        serve_workspace(workspace.as_ref(), &ended)?;
+        for (fd, end) in [(self.daemon, EngineEnd::Requested), (&podman.pidfd, EngineEnd::Exited)] {
+            let fd = fd.try_clone().context(OPERATION)?;
+            spawn(&ended, move || wait_until_readable(&fd).and(Err(end)))?;
+        }
+        framing::send(&podman.connection, &(), &[]).context(OPERATION)?;
+        if let Ok((Err(error), _)) = framing::receive::<Result<(), SetupError>>(&podman.connection) {
+            return Err(error);
+        }
+
+        let end = first_end.recv().map_err(|cause| SetupError::new("wait for the container engine", cause))?;
+        pidfd_send_signal(&podman.pidfd, Signal::KILL).context("end the containers")?;
+        wait_for(podman.pid)?;
+        let discarded = workspace.map(|workspace| workspace.discard_changes()).transpose();
+        Ok(EngineReport { end, discarded: discarded.context("remove the containers' changes")?.unwrap_or_default() })
+    }
+
+    /// Everything that this process starts inherits these limits.
+    fn take_session_limits(&self) -> Result<(), SetupError> {
+        first_process::set_name(c"airlock-engine")?;
+        set_parent_process_death_signal(Some(Signal::KILL)).context(OPERATION)?;
+        rustix::process::setsid().context(OPERATION)?;
+        rustix::process::umask(Mode::from_raw_mode(0o022));
+        OomScore::open()?.raise()?;
+        for cgroup in &self.cgroups {
+            rustix::io::write(cgroup, b"0").context("join the session's cgroup")?;
+        }
+        self.launch.inherited.apply_scheduling().context("take over the session's cores and niceness")?;
+        for (resource, limit) in self.launch.inherited.attainable_limits() {
+            setrlimit(resource, limit).context("take over the session's limits")?;
+        }
+        Ok(())
+    }
+
+    /// Also moves this process into the child's network. The kernel locks the mounts that it copies into a new user
+    /// namespace, so Podman can neither remove them nor make them writable.
+    fn fork_podman(&self) -> Result<PodmanProcess, SetupError> {
+        let (connection, child_end) = UnixStream::pair().context(OPERATION)?;
+        let api_listener = self.api_listener.try_clone().context(OPERATION)?;
+        let log = io::stderr().as_fd().try_clone_to_owned().context(OPERATION)?;
+        let namespaces = UnshareFlags::NEWPID
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWNET
+            | UnshareFlags::NEWIPC
+            | UnshareFlags::NEWUTS;
+        // Once the child has changed its user, its namespaces can no longer be opened.
+        let map_and_join = |pid| {
+            self.installation.ids.map_engine_ids(pid)?;
+            let network = fs::File::open(format!("/proc/{pid}/ns/net"));
+            let join = |file: fs::File| Ok(move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network))?);
+            Ok(network.and_then(join).context("join the containers' network")?)
+        };
+        match fork_and_map(&self.single_thread, namespaces, map_and_join)? {
+            Some((pid, pidfd)) => Ok(PodmanProcess { pid, pidfd, connection }),
+            None => {
+                drop(connection);
+                let Err(error) = podman::exec(api_listener, log, &child_end);
+                // If init is gone, there is nobody to tell.
+                framing::send(&child_end, &Err::<(), _>(error), &[]).ok();
+                std::process::exit(libc::EXIT_FAILURE)
+            }
+        }
+    }
+
+    /// Passes the sockets in Podman's network to the daemon, and starts the threads that serve that network.
+    fn serve_network(&self, podman: &PodmanProcess, ended: &Sender<EngineEnd>) -> Result<(), SetupError> {
+        let (result, mut fds) =
+            framing::receive::<Result<(), SetupError>>(&podman.connection).context(OPERATION)?;
+        result?;
+        let listen_calls = fds.pop().ok_or_else(|| SetupError::new(OPERATION, "there is no seccomp listener"))?;
+        let sockets = network::set_up()?;
+        let (socket_requests, daemon_socket_requests) = UnixStream::pair().context(OPERATION)?;
+        let (port_requests, daemon_port_requests) = UnixStream::pair().context(OPERATION)?;
+        let connections = [daemon_socket_requests.as_fd(), daemon_port_requests.as_fd()];
+        let fds: Vec<BorrowedFd<'_>> = sockets.iter().map(AsFd::as_fd).chain(connections).collect();
+        framing::send(self.daemon, &FromEngine::Network, &fds).context(OPERATION)?;
+
+        let serve_sockets = move || network::serve_socket_requests(&socket_requests.into());
+        std::thread::Builder::new().spawn(serve_sockets).context(OPERATION)?;
+        let failed = |cause| EngineEnd::from(SetupError::new("forward the containers' ports", cause));
+        let ports = Arc::new(Ports::new(port_requests.into()).context("watch the containers' ports")?);
+        let (same_ports, listen_calls) = (ports.clone(), SeccompListener::from(listen_calls));
+        spawn(ended, move || ports.serve_listen_calls(&listen_calls).map_err(failed))?;
+        spawn(ended, move || same_ports.follow_closed_sockets().map_err(failed))
+    }
+}
+
+fn serve_workspace(workspace: Option<&Arc<Workspace>>, ended: &Sender<EngineEnd>) -> Result<(), SetupError> {
+    let requests = UnixListener::bind(runtime::REFRESH_SOCKET).context(OPERATION)?;
+    fs::set_permissions(runtime::REFRESH_SOCKET, Permissions::from_mode(0o666)).context(OPERATION)?;
+    let Some((workspace, same_workspace)) = workspace.cloned().zip(workspace.cloned()) else {
+        return spawn(ended, move || {
+            loop {
+                requests.accept().context(OPERATION)?;
+            }
+        });
+    };
+    spawn(ended, move || workspace.follow_mounts())?;
+    spawn(ended, move || same_workspace.serve_refreshes(&requests))
+}
+
+/// Runs `task` on a thread. When the task returns or panics, the engine ends.
+fn spawn(
+    ended: &Sender<EngineEnd>,
+    task: impl FnOnce() -> Result<Infallible, EngineEnd> + Send + 'static,
+) -> Result<(), SetupError> {
+    let ended = ended.clone();
+    let run = move || {
+        let panicked = |_| Err(SetupError::new("serve the container engine", "a thread has panicked").into());
+        let Err(end) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(task)).unwrap_or_else(panicked);
+        // Only the first end is received.
+        ended.send(end).ok();
+    };
+    Ok(std::thread::Builder::new().spawn(run).map(drop).context(OPERATION)?)
+}
+
+fn wait_until_readable(fd: &OwnedFd) -> Result<(), EngineEnd> {
+    let polled = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(fd, PollFlags::IN)], None));
+    Ok(polled.map(drop).context("wait for the container engine")?)
+}

@@ -1,0 +1,173 @@
+//! The workspace as containers see it: an overlay whose changes are discarded.
+//!
+//! The write broker serves only the session's processes, so no container may write the real workspace. The session
+//! hides files with mounts, which a privileged container could remove. An overlay hides them with a layer instead.
+
+use std::convert::Infallible;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::chown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use airlock_base::{AbsPath, Context};
+use airlock_layer::LayerFolder;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::masks::Masks;
+use super::session_files::SessionWorkspace;
+use crate::backend::linux::mounts::{ScratchFs, fd_path, forget_lookups};
+use crate::containers::protocol::EngineEnd;
+use crate::containers::store::{Slot, children, remove_if_present};
+use crate::error::SetupError;
+use crate::sys::linux::mount::{self, DetachedMount};
+
+/// How long a running container may see a file that the session has since replaced.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+/// A slow refresh is followed by a pause that is this many times as long.
+const PAUSE_FACTOR: u32 = 10;
+/// A container's lookup holds a folder open for a moment, so hiding a file is tried this often.
+const HIDE_ATTEMPTS: usize = 10;
+const HIDE_RETRY_DELAY: Duration = Duration::from_millis(2);
+const MAX_REPORTED_NAMES: usize = 100;
+const OPERATION: &str = "show the session's changes to containers";
+
+/// The workspace's overlay.
+pub struct Workspace {
+    masks: Mutex<Masks>,
+    overlay: OwnedFd,
+    /// The folder with the overlay's upper layer.
+    changes: OwnedFd,
+    /// The workspace among the session's mounts.
+    session_view: OwnedFd,
+    /// These become ready when the masks may be outdated.
+    mask_events: [OwnedFd; 2],
+}
+
+impl Workspace {
+    /// Also returns the overlay's mount. The host's files must still be visible.
+    pub fn create(
+        session: SessionWorkspace,
+        slot: &Slot,
+        (user, group): (u32, u32),
+    ) -> Result<(Self, DetachedMount), SetupError> {
+        let operation = "prepare the workspace for containers";
+        let SessionWorkspace { unmasked, view, mount_table } = session;
+        let (lower, mask) = stage_lower_layers(unmasked).context(operation)?;
+        let changes = slot.changes();
+        let [upper, work] = ["upper", "work"].map(|name| changes.join(name));
+        let create_upper_layer = || {
+            remove_if_present(&changes)?;
+            fs::create_dir_all(&upper).and_then(|()| fs::create_dir(&work))?;
+            fs::set_permissions(&upper, in_proc(&lower).metadata()?.permissions())?;
+            chown(&upper, Some(user), Some(group))?;
+            Ok::<_, io::Error>((mount::open_path(&upper)?, mount::open_path(&work)?, mount::open_path(&changes)?))
+        };
+        let (upper, work, changes) = create_upper_layer().context(operation)?;
+        let options = [
+            ("lowerdir", &*format!("{}:{}", fd_path(&mask), fd_path(&lower))),
+            ("upperdir", &fd_path(&upper)),
+            ("workdir", &fd_path(&work)),
+            ("userxattr", ""),
+            ("volatile", ""),
+            ("index", "off"),
+            // With this off, a file shows the inode number that it has in its layer.
+            ("xino", "off"),
+        ];
+        let mount = DetachedMount::create("overlay", &options, mount::WRITABLE).map_err(|cause| {
+            SetupError::new("mount the workspace for containers", cause)
+                .advise("the state directory must be on a local file system, such as ext4; set AIRLOCK_DIR to one")
+        })?;
+        let duplicate = |fd: &dyn AsFd| fd.as_fd().try_clone_to_owned().context(operation);
+        let (overlay, session_view, table) = (duplicate(&mount)?, duplicate(&view)?, duplicate(&mount_table)?);
+        let mut masks = Masks::new(mask, lower, view, mount_table).context(operation)?;
+        masks.update().context(operation)?;
+        let mask_events = [table, duplicate(&masks.moves)?];
+        Ok((Self { masks: Mutex::new(masks), overlay, changes, session_view, mask_events }, mount))
+    }
+
+    /// Hides each file as soon as the session's mounts do. No container can delay this loop.
+    pub fn follow_mounts(&self) -> Result<Infallible, EngineEnd> {
+        loop {
+            let [table, moves] = &self.mask_events;
+            let mut fds = [PollFd::new(table, PollFlags::PRI), PollFd::new(moves, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| poll(&mut fds, None)).context(OPERATION)?;
+            self.update_masks()?;
+        }
+    }
+
+    /// Shows the session's changes regularly, and before closing each connection of `requests`.
+    pub fn serve_refreshes(&self, requests: &UnixListener) -> Result<Infallible, EngineEnd> {
+        let mut pause = REFRESH_INTERVAL;
+        loop {
+            let request = accept_within(requests, pause).context(OPERATION)?;
+            let start = Instant::now();
+            self.remove_outdated_changes().context(OPERATION)?;
+            self.update_masks()?;
+            pause = REFRESH_INTERVAL.max(start.elapsed() * PAUSE_FACTOR);
+            drop(request);
+        }
+    }
+
+    /// Removes the upper layer, and returns the names at its top. No container may be running.
+    pub fn discard_changes(&self) -> io::Result<Vec<String>> {
+        let changes = in_proc(&self.changes);
+        let entries = children(&changes.join("upper"))?;
+        let names = entries.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+        let mut names: Vec<String> = names.take(MAX_REPORTED_NAMES).collect();
+        names.sort();
+        children(&changes)?.iter().try_for_each(remove_if_present).map(|()| names)
+    }
+
+    /// Where both have changed a file, the session's later change replaces a container's.
+    fn remove_outdated_changes(&self) -> io::Result<()> {
+        let upper = LayerFolder::open(&in_proc(&self.changes).join("upper"), &in_proc(&self.session_view))?;
+        upper.map_or(Ok(()), |upper| upper.remove_outdated(&|_| true).map(drop))
+    }
+
+    fn update_masks(&self) -> Result<(), EngineEnd> {
+        let update = || {
+            let mut masks = self.masks.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut visible = masks.update()?;
+            for _ in 0..HIDE_ATTEMPTS {
+                forget_lookups(&self.overlay, "", "rw")?;
+                visible.retain(|path| masks.is_visible_in(&self.overlay, path));
+                if visible.is_empty() {
+                    break;
+                }
+                std::thread::sleep(HIDE_RETRY_DELAY);
+            }
+            Ok::<_, io::Error>(visible)
+        };
+        // A mask has no effect in a folder that was in use before the mask had that folder.
+        match update().context(OPERATION)?.first() {
+            Some(path) => Err(EngineEnd::CannotHide(path.relative_to_root().display().to_string())),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Attaches the workspace and an empty mask where the engine never sees them. Returns both folders.
+fn stage_lower_layers(unmasked: DetachedMount) -> io::Result<(OwnedFd, OwnedFd)> {
+    let mut scratch = ScratchFs::mount()?;
+    let (lower, mask) = (scratch.create_folder()?, scratch.create_folder()?.join("mask"));
+    unmasked.attach(&lower)?;
+    fs::create_dir(&mask)?;
+    Ok((mount::open_path(&lower)?, mount::open_path(&mask)?))
+}
+
+fn accept_within(listener: &UnixListener, timeout: Duration) -> io::Result<Option<UnixStream>> {
+    let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
+    let mut fds = [PollFd::new(listener, PollFlags::IN)];
+    if rustix::io::retry_on_intr(|| poll(&mut fds, Some(&timeout)))? == 0 {
+        return Ok(None);
+    }
+    Ok(Some(listener.accept()?.0))
+}
+
+/// A path that leads to `folder`, which may be outside this process's root.
+pub(super) fn in_proc(folder: &OwnedFd) -> AbsPath {
+    AbsPath::from_root(fd_path(folder))
+}
