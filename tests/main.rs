@@ -9,6 +9,7 @@
 mod activity;
 mod agents;
 mod compatibility;
+mod containers;
 mod daemon;
 mod faults;
 mod grants;

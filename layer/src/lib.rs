@@ -25,5 +25,5 @@ mod size;
 
 pub use self::layer::{Layer, LayerUsage};
 pub use self::outdated::LayerFolder;
-pub use self::size::measure;
 pub use self::session::{EndReport, EndSettings, SessionLayer};
+pub use self::size::measure;

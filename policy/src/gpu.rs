@@ -39,7 +39,8 @@ pub fn devices() -> Vec<AbsPath> {
     for (folder, stem, is_numbered) in DEVICES {
         let is_match = |name: &str| {
             let is_number = |rest: &str| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit());
-            name.strip_prefix(stem).is_some_and(|rest| if is_numbered { is_number(rest) } else { rest.is_empty() })
+            name.strip_prefix(stem)
+                .is_some_and(|rest| if is_numbered { is_number(rest) } else { rest.is_empty() })
                 && !ADMINISTRATIVE_DEVICES.contains(&name)
         };
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -67,7 +68,10 @@ pub fn problem(devices: &[AbsPath]) -> Option<String> {
         Some(format!("you may not open {}; {advice}", devices[0]))
     } else if has("nvidiactl") && !has("nvidia-uvm") {
         // The driver's library creates that device on first use, with a setuid program that a session cannot run.
-        Some("CUDA needs /dev/nvidia-uvm, which does not exist yet; run `nvidia-modprobe -u -c 0` first".to_owned())
+        Some(
+            "CUDA needs /dev/nvidia-uvm, which does not exist yet; run `nvidia-modprobe -u -c 0` first"
+                .to_owned(),
+        )
     } else {
         None
     }
@@ -77,7 +81,8 @@ pub fn problem(devices: &[AbsPath]) -> Option<String> {
 pub(crate) fn rules(setting: Option<&Sourced<bool>>, is_allow_list: bool) -> Vec<PathRule> {
     let Some(Sourced { value: true, source }) = setting else { return Vec::new() };
     let devices = devices().into_iter().map(|device| (Access::ReadWrite, device));
-    let folders = DRIVER_FOLDERS.map(AbsPath::from_root).into_iter().filter(|it| is_allow_list && it.exists());
+    let folders =
+        DRIVER_FOLDERS.map(AbsPath::from_root).into_iter().filter(|it| is_allow_list && it.exists());
     let paths = devices.chain(folders.map(|folder| (Access::ReadOnly, folder)));
     paths.map(|(access, path)| PathRule::new(access, path, source.clone())).collect()
 }

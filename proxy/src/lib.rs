@@ -34,12 +34,12 @@ pub use rules::{
     RequestRuleError, RequestRules, Route, Rules, Service, ServiceKind, Services, Verdict, Via,
     matches_words,
 };
-#[cfg(target_os = "linux")]
-pub use server::{ContainerSockets, SynListener};
 pub use server::{
     Attendance, FdBudget, FdShare, LOGIN_SECRET_NAME, LiveRules, LoginCallback, LoginHandler, Owner, Proxy,
     ProxyAuth, Redactor, SendTokenRequest, TokenRequest, TokenResponse, negotiate_socks,
 };
+#[cfg(target_os = "linux")]
+pub use server::{ContainerSockets, SynListener};
 pub use tls::{
     Certificate, LoadedRoots, Roots, RootsError, RouteCertificates, java_store, provider as tls_provider,
     write_pem,

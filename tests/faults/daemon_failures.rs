@@ -39,6 +39,7 @@ fn a_panic_in_any_actor_leaks_no_resource_and_loses_no_record() {
                 Role::Scratch => WorkloadKind::Bubblewrap,
                 Role::Cgroup => WorkloadKind::Limited,
                 Role::AgentState => WorkloadKind::Agent,
+                Role::Containers => WorkloadKind::Containers,
                 _ => WorkloadKind::Stalled,
             };
             let workload = Workload::start(&testbed, kind);

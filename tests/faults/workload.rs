@@ -28,12 +28,14 @@ pub enum WorkloadKind {
     Landlock,
     /// Keeps changing the files in a workspace of its own, which an undo must restore after any fault.
     Edits,
+    /// Has a container engine that no client has started.
+    Containers,
 }
 
 impl WorkloadKind {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use WorkloadKind::*;
-        [Brief, Tools, Network, Stalled, Kept, Limited, Agent, Bubblewrap, Landlock, Edits]
+        [Brief, Tools, Network, Stalled, Kept, Limited, Agent, Bubblewrap, Landlock, Edits, Containers]
     };
 }
 
@@ -59,6 +61,7 @@ impl Workload {
             WorkloadKind::Stalled => (&["--policy", "../tools.yaml"], "tool 'yes $T'"),
             WorkloadKind::Kept => (&["--policy", "../tools.yaml", "-d"], "tool 'echo $T'; sleep 100"),
             WorkloadKind::Limited => (&["--policy", "../limits.yaml"], "cat"),
+            WorkloadKind::Containers => (&["--containers"], "cat"),
             WorkloadKind::Agent => (&["--profile", "claude"], "echo work >~/.claude/notes; cat"),
             WorkloadKind::Bubblewrap => (&["--sandbox", "bwrap"], "cat"),
             WorkloadKind::Landlock => (&["--sandbox", "landlock"], "sleep 100 & cat"),

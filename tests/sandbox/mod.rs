@@ -5,6 +5,7 @@ mod conformance;
 mod debugging;
 mod doctor;
 mod file_rules;
+mod gpu;
 mod hidden_files;
 mod isolation;
 mod later_sessions;

@@ -26,7 +26,8 @@ impl Timer {
         Self::spawn(fixture.benchmark_in_session(run_flags), argv)
     }
 
-    fn spawn(mut command: Command, argv: &[&str]) -> Self {
+    /// `command` must run this benchmark program.
+    pub fn spawn(mut command: Command, argv: &[&str]) -> Self {
         command.arg(SUBCOMMAND).args(argv).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let responses = BufReader::new(process.stdout.take().unwrap());

@@ -2,6 +2,7 @@
 
 mod agent_state;
 pub mod connections;
+mod containers;
 mod idle;
 mod launch;
 mod peers;
@@ -23,7 +24,7 @@ pub struct Part {
 }
 
 /// Every part, in the order of the table.
-pub const PARTS: [Part; 13] = [
+pub const PARTS: [Part; 14] = [
     Part { name: "launch", run: launch::run },
     Part { name: "work", run: work::run },
     Part { name: "writes", run: writes::run },
@@ -36,5 +37,6 @@ pub const PARTS: [Part; 13] = [
     Part { name: "connections", run: connections::run },
     Part { name: "redaction", run: redaction::run },
     Part { name: "terminal", run: terminal::run },
+    Part { name: "containers", run: containers::run },
     Part { name: "roost", run: roost::run },
 ];

@@ -11,11 +11,14 @@ use crate::builtin::home_locations;
 use crate::language::value_or_default;
 
 /// The variables that the policy's `env` can override.
-const DEFAULT_VARIABLES: [(&str, &str); 2] = [
+const DEFAULT_VARIABLES: [(&str, &str); 4] = [
     // BuildKit would run in a container of its own, which needs cgroups. Podman builds images itself.
     ("DOCKER_BUILDKIT", "0"),
     // Ryuk removes the containers of tests that have crashed. The session's end does that.
     ("TESTCONTAINERS_RYUK_DISABLED", "true"),
+    // If Airlock runs in a container, Testcontainers would otherwise look for published ports on another address.
+    ("TESTCONTAINERS_CONNECTION_MODE", "docker_host"),
+    ("TESTCONTAINERS_HOST_OVERRIDE", "localhost"),
 ];
 
 impl ResolvedPolicy<'_> {
@@ -32,7 +35,10 @@ impl ResolvedPolicy<'_> {
         for name in ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"] {
             env.remove(&OsString::from(name));
         }
-        env.extend(["DOCKER_HOST", "CONTAINER_HOST"].map(|name| (name.into(), format!("unix://{CONTAINER_SOCKET}").into())));
+        env.extend(
+            ["DOCKER_HOST", "CONTAINER_HOST"]
+                .map(|name| (name.into(), format!("unix://{CONTAINER_SOCKET}").into())),
+        );
         for (name, value) in DEFAULT_VARIABLES {
             env.entry(name.into()).or_insert_with(|| value.into());
         }

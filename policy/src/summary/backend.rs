@@ -6,8 +6,8 @@ use airlock_sandbox::probe::probe;
 use airlock_sandbox::{Backend, BackendSelection, Gap, Plan, Requirements};
 
 use crate::language::value_or_default;
-use crate::{Error, gpu};
 use crate::resolve::ResolvedPolicy;
+use crate::{Error, gpu};
 
 /// The result of choosing a backend on this machine.
 pub struct BackendReport {

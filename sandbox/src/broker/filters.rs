@@ -11,7 +11,9 @@ use super::writes;
 use crate::error::SetupError;
 use crate::plan::host::LANDLOCK_TRUNCATES;
 use crate::sys::linux::SeccompListener;
-use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program};
+use crate::sys::linux::seccomp_compiler::{
+    Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program,
+};
 
 const OPERATION: &str = "install the broker's seccomp filter";
 /// The calls that debuggers and sanitizers need.

@@ -58,8 +58,9 @@ impl ContainerIds {
                 let cause = format!("{file} gives {name} no range of at least {MIN_IDS}");
                 let first = first_free_id(&String::from_utf8_lossy(&text));
                 let range = format!("{first}-{}", first + u64::from(MIN_IDS));
-                return Err(SetupError::new("find your subordinate ids", cause)
-                    .advise(&format!("run `sudo usermod --add-subuids {range} --add-subgids {range} {name}`")));
+                return Err(SetupError::new("find your subordinate ids", cause).advise(&format!(
+                    "run `sudo usermod --add-subuids {range} --add-subgids {range} {name}`"
+                )));
             };
             Ok(Ids { own, subordinate })
         };
@@ -83,7 +84,9 @@ impl ContainerIds {
     pub fn fork(&self, single_thread: &SingleThread, other: UnshareFlags) -> Result<Option<Pid>, SetupError> {
         let child = fork_and_map(single_thread, other, |pid| match self.is_for_root() {
             true => Ok(IdMaps::for_this_user().context("read your id maps")?.write(pid)?),
-            false => map_with("newuidmap", pid, self.users).and_then(|()| map_with("newgidmap", pid, self.groups)),
+            false => {
+                map_with("newuidmap", pid, self.users).and_then(|()| map_with("newgidmap", pid, self.groups))
+            }
         })?;
         Ok(child.map(|(pid, _)| pid))
     }
@@ -103,10 +106,13 @@ impl ContainerIds {
         let ((user, group), mut namespace) = (self.engine_root(), None);
         let child = fork_and_map(single_thread, UnshareFlags::empty(), |pid| {
             write_maps(pid, format!("0 {user} 1\n"), format!("{} {group} 1\n", self.groups.own))?;
-            namespace = Some(fs::File::open(format!("/proc/{pid}/ns/user")).context("open a user namespace")?);
+            namespace =
+                Some(fs::File::open(format!("/proc/{pid}/ns/user")).context("open a user namespace")?);
             Ok(())
         })?;
-        let Some(((pid, _), namespace)) = child.zip(namespace) else { std::process::exit(libc::EXIT_SUCCESS) };
+        let Some(((pid, _), namespace)) = child.zip(namespace) else {
+            std::process::exit(libc::EXIT_SUCCESS)
+        };
         wait_for(pid).map(|()| namespace.into())
     }
 }
@@ -179,7 +185,9 @@ fn map_with(program: &str, pid: Pid, Ids { own, subordinate }: Ids) -> Result<()
 /// The owner and the range of each valid line of `subuid(5)`.
 fn ranges(text: &str) -> impl Iterator<Item = (&str, IdRange)> {
     text.lines().filter_map(|line| match line.trim().split(':').collect::<Vec<_>>()[..] {
-        [owner, first, count] => Some((owner, IdRange { first: first.parse().ok()?, count: count.parse().ok()? })),
+        [owner, first, count] => {
+            Some((owner, IdRange { first: first.parse().ok()?, count: count.parse().ok()? }))
+        }
         _ => None,
     })
 }

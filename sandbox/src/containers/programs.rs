@@ -36,7 +36,8 @@ impl Installation {
     pub fn find() -> Result<Self, SetupError> {
         let program = |name| find_program(&PROGRAM_FOLDERS, name);
         let (podman, runtime) = (program("podman"), program("runc").or_else(|| program("crun")));
-        let can_map_ids = geteuid().is_root() || ["newuidmap", "newgidmap"].map(find_id_mapper).iter().all(Option::is_some);
+        let can_map_ids =
+            geteuid().is_root() || ["newuidmap", "newgidmap"].map(find_id_mapper).iter().all(Option::is_some);
         // Each entry has a program, its package on Debian, and whether it is installed.
         let required = [
             ("Podman", "podman", podman.is_some()),
@@ -46,15 +47,20 @@ impl Installation {
             ("nft", "nftables", program("nft").is_some()),
             ("newuidmap", "uidmap", can_map_ids),
         ];
-        let (names, packages): (Vec<&str>, Vec<&str>) =
-            required.into_iter().filter(|(.., is_found)| !is_found).map(|(name, package, _)| (name, package)).unzip();
+        let (names, packages): (Vec<&str>, Vec<&str>) = required
+            .into_iter()
+            .filter(|(.., is_found)| !is_found)
+            .map(|(name, package, _)| (name, package))
+            .unzip();
         let ids = ContainerIds::of_this_user();
         if let (Some(podman), Some(runtime), true) = (podman, runtime, names.is_empty()) {
             return Ok(Self { podman, runtime, ids: ids? });
         }
         let mut missing = names.join(", ");
-        let mut advice =
-            format!("run `sudo apt install {}`, or install your system's packages for these", packages.join(" "));
+        let mut advice = format!(
+            "run `sudo apt install {}`, or install your system's packages for these",
+            packages.join(" ")
+        );
         if let Err(SetupError { advice: Some(more), .. }) = ids {
             missing += ", subordinate ids";
             advice += &format!("; then {more}");

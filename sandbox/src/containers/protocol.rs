@@ -66,6 +66,12 @@ pub struct EngineReport {
     pub discarded: Vec<String>,
 }
 
+impl From<SetupError> for EngineReport {
+    fn from(error: SetupError) -> Self {
+        Self { end: error.into(), discarded: Vec::new() }
+    }
+}
+
 /// Why an engine has ended.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum EngineEnd {

@@ -4,8 +4,8 @@
 //! |-------------------|------------------------------------------------------------------------------|
 //! | `store.json`      | The format's version, and the workspace                                      |
 //! | `N/`              | The slot of one engine at a time, which locks this folder                    |
-//! | `N/podman/`       | The engine's `/var/lib/containers`, with `storage/`, `volumes/` and `tmp/`   |
-//! | `N/changes/`      | While the engine runs, what containers have written to the workspace         |
+//! | `N/podman/`       | The engine's `/var/lib/containers`, with `storage/` and `volumes/`           |
+//! | `N/temporary/`    | While the engine runs: its `/var/tmp`, and its changes to the workspace      |
 //!
 //! Two engines cannot share Podman's storage, so sessions that use containers at the same time get a slot each.
 //! Subordinate ids own many of the files, so only a process in a user namespace can measure or remove them.
@@ -111,7 +111,7 @@ impl Store {
                 usage.is_in_use = true;
                 continue;
             };
-            for entry in children(&slot.podman())?.into_iter().chain([slot.changes()]) {
+            for entry in children(&slot.podman())?.into_iter().chain([slot.temporary()]) {
                 let is_volumes = entry == slot.podman().join("volumes");
                 let bytes = if is_volumes { &mut usage.volume_bytes } else { &mut usage.image_bytes };
                 // An empty folder of volumes counts as none.
@@ -138,7 +138,9 @@ impl Slot {
         let mut number = 0_u64;
         loop {
             let folder = root.join(number.to_string());
-            if let Some(slot) = create_private(&folder).and_then(|()| Self::try_lock(folder)).context(&operation)? {
+            if let Some(slot) =
+                create_private(&folder).and_then(|()| Self::try_lock(folder)).context(&operation)?
+            {
                 return Ok(slot);
             }
             number += 1;
@@ -159,8 +161,14 @@ impl Slot {
         self.folder.join("podman")
     }
 
-    pub fn changes(&self) -> AbsPath {
-        self.folder.join("changes")
+    pub fn temporary(&self) -> AbsPath {
+        self.folder.join("temporary")
+    }
+
+    /// Creates the temporary folder, without the files that a killed engine has left. Returns the open folder.
+    pub fn reset_temporary(&self) -> io::Result<File> {
+        remove_if_present(&self.temporary())?;
+        fs::create_dir(self.temporary()).and_then(|()| File::open(self.temporary()))
     }
 }
 

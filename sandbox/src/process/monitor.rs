@@ -102,7 +102,9 @@ impl Monitor {
                 self.handle_message(message)?;
             }
             if ready.socket_requests {
-                self.socket_requests.take_if(|connection| serve_socket_request(connection, create_nonblocking_socket).is_err());
+                self.socket_requests.take_if(|connection| {
+                    serve_socket_request(connection, create_nonblocking_socket).is_err()
+                });
             }
             if ready.child_signals {
                 self.child_signals.next()?;
@@ -192,7 +194,10 @@ fn release_if_traced(child: Pid, status: rustix::process::WaitStatus) -> bool {
 }
 
 /// Serves one [`SocketRequest`] with a socket from `create`.
-pub fn serve_socket_request(connection: &OwnedFd, create: impl Fn(AddressFamily) -> io::Result<OwnedFd>) -> io::Result<()> {
+pub fn serve_socket_request(
+    connection: &OwnedFd,
+    create: impl Fn(AddressFamily) -> io::Result<OwnedFd>,
+) -> io::Result<()> {
     let (SocketRequest { is_ipv6 }, _) = framing::receive(connection)?;
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     match create(family).context("make a socket in the sandbox") {

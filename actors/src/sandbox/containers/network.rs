@@ -68,9 +68,11 @@ async fn forward_ports(
             PortRequest::Close(port) => ports.remove(&port).iter().for_each(AbortHandle::abort),
             PortRequest::Open(port) => {
                 let listeners = if ports.len() < MAX_PORTS { listen(session, port).await.ok() } else { None };
-                let response = if listeners.is_some() { PortResponse::Opened } else { PortResponse::Unavailable };
+                let response =
+                    if listeners.is_some() { PortResponse::Opened } else { PortResponse::Unavailable };
                 if let Some(listeners) = listeners {
-                    let serve = |listener| proxy.clone().serve_container_port(listener, create_socket.clone());
+                    let serve =
+                        |listener| proxy.clone().serve_container_port(listener, create_socket.clone());
                     let (task, handle) = abortable(try_join_all(listeners.into_iter().map(serve)));
                     serving.push(task);
                     ports.insert(port, handle);
@@ -85,8 +87,10 @@ async fn forward_ports(
 async fn listen(session: &SocketChannel, port: u16) -> Result<Vec<TcpListener>, SetupError> {
     let mut listeners = PortListeners::default();
     for address in LOOPBACK {
-        listeners.add_local(session.request_socket(address.is_ipv6()).await, SocketAddr::new(address, port))?;
+        listeners
+            .add_local(session.request_socket(address.is_ipv6()).await, SocketAddr::new(address, port))?;
     }
-    let registered: io::Result<_> = listeners.local.into_iter().map(|(socket, _)| tcp_listener(socket)).collect();
+    let registered: io::Result<_> =
+        listeners.local.into_iter().map(|(socket, _)| tcp_listener(socket)).collect();
     registered.map_err(|cause| SetupError::new("serve a container's port", cause))
 }

@@ -178,8 +178,13 @@ impl PolicyFlags {
         for (flag, values) in with_values {
             arguments.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]));
         }
-        let switches =
-            [("--ssh-agent", ssh_agent), ("--containers", containers), ("--gpu", gpu), ("--no-sandbox", no_sandbox), ("--accept-gaps", accept_gaps)];
+        let switches = [
+            ("--ssh-agent", ssh_agent),
+            ("--containers", containers),
+            ("--gpu", gpu),
+            ("--no-sandbox", no_sandbox),
+            ("--accept-gaps", accept_gaps),
+        ];
         arguments
             .extend(switches.into_iter().filter(|(_, is_set)| **is_set).map(|(flag, _)| flag.to_owned()));
         arguments

@@ -27,7 +27,10 @@ const MAX_TOOLS: usize = 40;
 const MAX_DESCRIPTION_CHARACTERS: usize = 200;
 
 /// The description in Markdown. `tools` has the name and the description of each tool.
-pub fn describe_sandbox<'a>(mut tools: impl Iterator<Item = (&'a str, &'a str)>, has_containers: bool) -> String {
+pub fn describe_sandbox<'a>(
+    mut tools: impl Iterator<Item = (&'a str, &'a str)>,
+    has_containers: bool,
+) -> String {
     let mut lines: Vec<String> = tools.by_ref().take(MAX_TOOLS).map(tool_line).collect();
     match tools.count() {
         0 => {}

@@ -162,7 +162,11 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
     }
 
     /// Opens the destination that a client of `names` means by `dialled`. Returns `None` if that is refused or fails.
-    pub(super) async fn open_dialled(&self, dialled: SocketAddrV4, names: &Mutex<NameServer>) -> Option<Destination> {
+    pub(super) async fn open_dialled(
+        &self,
+        dialled: SocketAddrV4,
+        names: &Mutex<NameServer>,
+    ) -> Option<Destination> {
         let host = names.lock().host_for(*dialled.ip());
         let Some(host) = host else {
             self.dialer.refuse(None, Via::Direct, Refusal::Malformed).await;

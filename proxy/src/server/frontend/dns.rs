@@ -38,7 +38,11 @@ impl<N: NetworkIo, O: Owner> Proxy<N, O> {
         self.answer_queries(&socket, &self.name_server).await
     }
 
-    pub(super) async fn answer_queries(&self, socket: &UdpSocket, names: &Mutex<NameServer>) -> io::Result<()> {
+    pub(super) async fn answer_queries(
+        &self,
+        socket: &UdpSocket,
+        names: &Mutex<NameServer>,
+    ) -> io::Result<()> {
         let mut last_logged: Option<LoggedRefusal> = None;
         loop {
             // Waiting before allocating means that an idle sandbox holds no buffer.

@@ -72,5 +72,6 @@ pub(super) async fn connect_to_loopback<F: Future<Output = io::Result<OwnedFd>>>
 }
 
 async fn dial(socket: OwnedFd, address: SocketAddr) -> io::Result<TcpStream> {
-    with_deadline(Instant::now() + DIAL_TIMEOUT, TcpSocket::from_std_stream(socket.into()).connect(address)).await
+    with_deadline(Instant::now() + DIAL_TIMEOUT, TcpSocket::from_std_stream(socket.into()).connect(address))
+        .await
 }

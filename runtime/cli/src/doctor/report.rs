@@ -71,7 +71,8 @@ impl Report {
         let devices = gpu::devices();
         let problem = gpu::problem(&devices);
         let names = || Vec::from_iter(devices.iter().map(ToString::to_string)).join(" ");
-        let gpu = ProbeResult { available: problem.is_none(), reason: problem.unwrap_or_else(names), fix: None };
+        let gpu =
+            ProbeResult { available: problem.is_none(), reason: problem.unwrap_or_else(names), fix: None };
         Ok(Self { backends, auto, landlock, limits, containers: containers.into(), gpu })
     }
 

@@ -9,8 +9,10 @@ use libc::c_long;
 use seccompiler::{BpfProgram, SeccompAction, sock_filter};
 
 use crate::error::SetupError;
-use crate::sys::linux::seccomp_compiler::{Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program};
 use crate::sys::linux::SeccompListener;
+use crate::sys::linux::seccomp_compiler::{
+    Arg, CallPattern, SOCKET_TYPE_MASK, chain, compile, listener_program,
+};
 
 /// `libc` does not define this number yet. Recent system calls have the same number on every architecture.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
@@ -61,7 +63,7 @@ const ALWAYS_DENIED: &[c_long] = {
     ]
 };
 
-/// The calls that fail with `EPERM` in a container engine too.
+/// The calls that fail in a container engine too.
 fn always_denied_calls() -> Vec<CallPattern> {
     use libc::*;
     let mut patterns: Vec<CallPattern> = ALWAYS_DENIED.iter().map(|call| (*call, Vec::new())).collect();
@@ -114,18 +116,24 @@ fn unimplemented_calls() -> BpfProgram {
     ]
 }
 
-/// The part of a filter that fails the `denied` calls, and those that no sandbox has.
-fn failing_calls(denied: Vec<CallPattern>, more_netlink_families: &[i32]) -> io::Result<BpfProgram> {
-    let fail_with =
-        |errno: i32, patterns| compile(patterns, SeccompAction::Errno(errno as u32)).map_err(io::Error::other);
+/// The part of a filter that fails the `denied` calls with `errno`, and those that no sandbox has.
+fn failing_calls(
+    denied: Vec<CallPattern>,
+    errno: i32,
+    more_netlink_families: &[i32],
+) -> io::Result<BpfProgram> {
+    let fail_with = |errno: i32, patterns| {
+        compile(patterns, SeccompAction::Errno(errno as u32)).map_err(io::Error::other)
+    };
     let unsupported = fail_with(libc::EAFNOSUPPORT, unsupported_sockets(more_netlink_families))?;
-    Ok([unimplemented_calls(), chain(fail_with(libc::EPERM, denied)?, unsupported)].concat())
+    Ok([unimplemented_calls(), chain(fail_with(errno, denied)?, unsupported)].concat())
 }
 
 /// Installs the filter of a container engine, which may mount, create namespaces and set NAT rules. The returned
 /// listener gets the engine's `listen` calls.
 pub fn install_engine_filter() -> io::Result<SeccompListener> {
-    let failing = failing_calls(always_denied_calls(), &[libc::NETLINK_NETFILTER])?;
+    // A runtime does without keyrings only if the kernel seems to lack them.
+    let failing = failing_calls(always_denied_calls(), libc::ENOSYS, &[libc::NETLINK_NETFILTER])?;
     SeccompListener::install(&chain(failing, listener_program(vec![(libc::SYS_listen, Vec::new())])?))
 }
 
@@ -134,7 +142,7 @@ pub struct SeccompFilter(BpfProgram);
 
 impl SeccompFilter {
     pub fn compile() -> io::Result<Self> {
-        failing_calls(denied_calls(), &[]).map(Self)
+        failing_calls(denied_calls(), libc::EPERM, &[]).map(Self)
     }
 
     pub fn install(&self) -> Result<(), SetupError> {

@@ -50,11 +50,19 @@ impl Attempt<'_> {
         let path = match self.locate(entry)? {
             Area::Direct if self.is_writable_process_file(entry)? => {
                 let OpenArgs { flags, mode, .. } = *args;
-                return match self.open_at(&entry.folder, &entry.component, flags, mode, ResolveFlags::NO_SYMLINKS) {
+                return match self.open_at(
+                    &entry.folder,
+                    &entry.component,
+                    flags,
+                    mode,
+                    ResolveFlags::NO_SYMLINKS,
+                ) {
                     // Root's `/proc` is read-only. CUDA fails if it cannot name a thread, so the name is discarded.
-                    Err(Stop::Failed(Errno::ROFS)) if entry.name() == "comm" => {
-                        Ok(rustix::fs::open("/dev/null", (flags & OFlags::RWMODE) | OFlags::CLOEXEC, Mode::empty())?)
-                    }
+                    Err(Stop::Failed(Errno::ROFS)) if entry.name() == "comm" => Ok(rustix::fs::open(
+                        "/dev/null",
+                        (flags & OFlags::RWMODE) | OFlags::CLOEXEC,
+                        Mode::empty(),
+                    )?),
                     result => result,
                 };
             }

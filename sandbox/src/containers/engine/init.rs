@@ -14,18 +14,19 @@ use std::sync::mpsc::{self, Sender};
 use airlock_base::{Context, framing};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, UnmountFlags, unmount};
 use rustix::process::{Pid, Signal, pidfd_send_signal, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
+use super::masks::in_proc;
 use super::ports::Ports;
 use super::session_files::SessionFiles;
 use super::workspace::Workspace;
-use super::{network, podman, root, runtime};
+use super::{api, network, podman, root, runtime};
 use crate::containers::ids::{fork_and_map, wait_for};
 use crate::containers::programs::Installation;
 use crate::containers::protocol::{EngineEnd, EngineLaunch, EngineReport, FromEngine};
-use crate::containers::store::Slot;
+use crate::containers::store::{Slot, children, remove_if_present};
 use crate::error::SetupError;
 use crate::process::first_process;
 use crate::process::limits::OomScore;
@@ -56,30 +57,40 @@ impl Init<'_> {
     /// Runs the engine until it ends, and returns the exit status for this process.
     pub fn run(self, files: SessionFiles) -> i32 {
         let daemon = self.daemon;
-        let report = self
-            .run_engine(files)
-            .unwrap_or_else(|error| EngineReport { end: error.into(), discarded: Vec::new() });
+        let report = self.run_engine(files).unwrap_or_else(EngineReport::from);
         framing::send(daemon, &FromEngine::Ended(report), &[]).is_err().into()
     }
 
     fn run_engine(self, mut files: SessionFiles) -> Result<EngineReport, SetupError> {
         self.take_session_limits()?;
         let host_root = mount::open_path("/".as_ref()).context(OPERATION)?;
-        restrict_mounts(host_root.as_fd(), MountAttrFlags::empty()).context("make the engine's mounts private")?;
+        restrict_mounts(host_root.as_fd(), MountAttrFlags::empty())
+            .context("make the engine's mounts private")?;
         drop(host_root);
+        let temporary =
+            OwnedFd::from(self.slot.reset_temporary().context("empty the engine's temporary folder")?);
         let owner = self.installation.ids.engine_root();
         let workspace = files.workspace.take().map(|session| Workspace::create(session, self.slot, owner));
         let (workspace, overlay) = workspace.transpose()?.unzip();
         let workspace = workspace.map(Arc::new);
-        root::enter(files, overlay.map(|mount| (&self.launch.workspace, mount)), self.slot, &self.installation)?;
+        root::enter(
+            files,
+            overlay.map(|mount| (&self.launch.workspace, mount)),
+            self.slot,
+            &self.installation,
+        )?;
         // In a cgroup namespace, a container could mount the session's cgroup, and raise its limits.
         fs::write("/proc/sys/user/max_cgroup_namespaces", "0").context("forbid cgroup namespaces")?;
 
-        let podman = self.fork_podman()?;
+        // This process keeps the listener open, so that a request waits for the engine's end if Podman has exited.
+        let podman_listener = UnixListener::bind(api::PODMAN_SOCKET).context(OPERATION)?;
+        let podman = self.fork_podman(&podman_listener)?;
         first_process::make_untraceable()?;
         let (ended, first_end) = mpsc::channel();
         self.serve_network(&podman, &ended)?;
         serve_workspace(workspace.as_ref(), &ended)?;
+        let clients = UnixListener::from(self.api_listener);
+        spawn(&ended, move || Ok(api::serve(&clients).context("relay the container engine's API")?))?;
         for (fd, end) in [(self.daemon, EngineEnd::Requested), (&podman.pidfd, EngineEnd::Exited)] {
             let fd = fd.try_clone().context(OPERATION)?;
             spawn(&ended, move || wait_until_readable(&fd).and(Err(end)))?;
@@ -89,11 +100,19 @@ impl Init<'_> {
             return Err(error);
         }
 
-        let end = first_end.recv().map_err(|cause| SetupError::new("wait for the container engine", cause))?;
+        let end =
+            first_end.recv().map_err(|cause| SetupError::new("wait for the container engine", cause))?;
         pidfd_send_signal(&podman.pidfd, Signal::KILL).context("end the containers")?;
         wait_for(podman.pid)?;
-        let discarded = workspace.map(|workspace| workspace.discard_changes()).transpose();
-        Ok(EngineReport { end, discarded: discarded.context("remove the containers' changes")?.unwrap_or_default() })
+        let operation = "remove the containers' temporary files";
+        let discarded =
+            workspace.map_or(Ok(Vec::new()), |workspace| workspace.changed_names()).context(operation)?;
+        // The workspace may be mounted beneath this folder, and a mount point cannot be removed.
+        unmount(root::TEMPORARY_FOLDER, UnmountFlags::DETACH).context(operation)?;
+        children(&in_proc(&temporary))
+            .and_then(|all| all.iter().try_for_each(remove_if_present))
+            .context(operation)?;
+        Ok(EngineReport { end, discarded })
     }
 
     /// Everything that this process starts inherits these limits.
@@ -115,9 +134,9 @@ impl Init<'_> {
 
     /// Also moves this process into the child's network. The kernel locks the mounts that it copies into a new user
     /// namespace, so Podman can neither remove them nor make them writable.
-    fn fork_podman(&self) -> Result<PodmanProcess, SetupError> {
+    fn fork_podman(&self, api_listener: &UnixListener) -> Result<PodmanProcess, SetupError> {
         let (connection, child_end) = UnixStream::pair().context(OPERATION)?;
-        let api_listener = self.api_listener.try_clone().context(OPERATION)?;
+        let api_listener = api_listener.as_fd().try_clone_to_owned().context(OPERATION)?;
         let log = io::stderr().as_fd().try_clone_to_owned().context(OPERATION)?;
         let namespaces = UnshareFlags::NEWPID
             | UnshareFlags::NEWNS
@@ -128,7 +147,9 @@ impl Init<'_> {
         let map_and_join = |pid| {
             self.installation.ids.map_engine_ids(pid)?;
             let network = fs::File::open(format!("/proc/{pid}/ns/net"));
-            let join = |file: fs::File| Ok(move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network))?);
+            let join = |file: fs::File| {
+                Ok(move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network))?)
+            };
             Ok(network.and_then(join).context("join the containers' network")?)
         };
         match fork_and_map(&self.single_thread, namespaces, map_and_join)? {
@@ -148,7 +169,8 @@ impl Init<'_> {
         let (result, mut fds) =
             framing::receive::<Result<(), SetupError>>(&podman.connection).context(OPERATION)?;
         result?;
-        let listen_calls = fds.pop().ok_or_else(|| SetupError::new(OPERATION, "there is no seccomp listener"))?;
+        let listen_calls =
+            fds.pop().ok_or_else(|| SetupError::new(OPERATION, "there is no seccomp listener"))?;
         let sockets = network::set_up()?;
         let (socket_requests, daemon_socket_requests) = UnixStream::pair().context(OPERATION)?;
         let (port_requests, daemon_port_requests) = UnixStream::pair().context(OPERATION)?;

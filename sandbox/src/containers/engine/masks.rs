@@ -15,8 +15,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{AtFlags, StatVfsMountFlags, StatxAttributes, StatxFlags, fstatvfs, statx};
 use rustix::io::Errno;
 
-use super::workspace::in_proc;
-use crate::backend::linux::mounts::{MaskFolder, create_entry};
+use crate::backend::linux::mounts::{MaskFolder, create_entry, fd_path};
 use crate::sys::linux::mount;
 use crate::sys::mount_table::MountTable;
 
@@ -82,8 +81,10 @@ impl Masks {
         while rustix::io::read(&self.moves, &mut [0; 4096]).is_ok() {}
         let table = MountTable::read_from(&self.mount_table)?;
         let top = mount_point_of(&table, self.location.0)?.join(self.location.1.relative_to_root());
-        let mount_points = table.entries.iter().map(|entry| &entry.mount_point).filter(|path| path.is_beneath(&top));
-        let paths: BTreeSet<AbsPath> = mount_points.map(|path| AbsPath::from_root(path.relative_to(&top))).collect();
+        let mount_points =
+            table.entries.iter().map(|entry| &entry.mount_point).filter(|path| path.is_beneath(&top));
+        let paths: BTreeSet<AbsPath> =
+            mount_points.map(|path| AbsPath::from_root(path.relative_to(&top))).collect();
 
         let is_expired = |entry: &Entry| !entry.is_secret || entry.last_mounted.elapsed() > GRACE;
         let expired = self.entries.iter().filter(|(path, entry)| !paths.contains(*path) && is_expired(entry));
@@ -113,7 +114,9 @@ impl Masks {
     /// Whether `overlay` still shows the workspace's own file or folder at `path`.
     pub fn is_visible_in(&self, overlay: &OwnedFd, path: &AbsPath) -> bool {
         match [overlay, &self.lower].map(|top| status(top, path)) {
-            [Ok(shown), Ok(original)] => shown.ino() == original.ino() || (shown.is_dir() && original.is_dir()),
+            [Ok(shown), Ok(original)] => {
+                shown.ino() == original.ino() || (shown.is_dir() && original.is_dir())
+            }
             results => results.iter().all(|result| !result.as_ref().is_err_and(is_absent)),
         }
     }
@@ -127,7 +130,8 @@ impl Masks {
             return Ok(Mounted::Unknown);
         }
         let shown = in_proc(&entry).metadata()?;
-        if status(&self.lower, path).is_ok_and(|file| (file.dev(), file.ino()) == (shown.dev(), shown.ino())) {
+        if status(&self.lower, path).is_ok_and(|file| (file.dev(), file.ino()) == (shown.dev(), shown.ino()))
+        {
             return Ok(Mounted::Original);
         }
         if !shown.is_file() || shown.mode() & 0o444 == 0 {
@@ -157,7 +161,8 @@ impl Masks {
             }
             None => create_entry(&staged, None)?,
         }
-        layer.create_ancestors(&original, |folder| copy_owner(folder, &layer.locate(folder)).map(|()| true))?;
+        layer
+            .create_ancestors(&original, |folder| copy_owner(folder, &layer.locate(folder)).map(|()| true))?;
         // The entries beneath a folder that is now hidden as a whole are no longer needed.
         if layer.locate(&original).is_dir() {
             fs::rename(layer.locate(&original), self.staging_path()?)?;
@@ -190,6 +195,11 @@ impl Masks {
     fn staging_path(&self) -> io::Result<AbsPath> {
         Ok(in_proc(&self.staging).join(hex::encode(airlock_base::random::<8>()?)))
     }
+}
+
+/// A path that leads to `file`, which may be outside this process's root.
+pub fn in_proc(file: &OwnedFd) -> AbsPath {
+    AbsPath::from_root(fd_path(file))
 }
 
 fn mount_point_of(table: &MountTable, id: u64) -> io::Result<AbsPath> {

@@ -10,6 +10,7 @@
 //! too, so the engine is limited by what its namespaces contain: `root` lists all the files, and `network` has no
 //! route to anywhere but the session's proxy.
 
+mod api;
 mod init;
 mod masks;
 mod network;
@@ -30,7 +31,7 @@ use self::init::Init;
 use self::session_files::SessionFiles;
 use super::ids::wait_for;
 use super::programs::Installation;
-use super::protocol::{EngineLaunch, EngineReport, FromEngine};
+use super::protocol::{EngineLaunch, FromEngine};
 use super::store::Slot;
 use crate::error::SetupError;
 use crate::sys::SingleThread;
@@ -39,13 +40,7 @@ use crate::sys::SingleThread;
 pub fn serve() -> io::Result<()> {
     let daemon = io::stdin().as_fd().try_clone_to_owned()?;
     let (launch, fds) = framing::receive(&daemon)?;
-    match start(&daemon, launch, fds) {
-        Ok(()) => Ok(()),
-        Err(error) => {
-            let report = EngineReport { end: error.into(), discarded: Vec::new() };
-            framing::send(&daemon, &FromEngine::Ended(report), &[])
-        }
-    }
+    start(&daemon, launch, fds).or_else(|error| framing::send(&daemon, &FromEngine::Ended(error.into()), &[]))
 }
 
 fn start(daemon: &OwnedFd, launch: EngineLaunch, mut fds: Vec<OwnedFd>) -> Result<(), SetupError> {
@@ -64,7 +59,8 @@ fn start(daemon: &OwnedFd, launch: EngineLaunch, mut fds: Vec<OwnedFd>) -> Resul
     match installation.ids.fork(&single_thread, UnshareFlags::NEWPID | UnshareFlags::NEWNS)? {
         Some(init) => wait_for(init),
         None => {
-            let init = Init { single_thread, daemon, launch, installation, slot: &slot, cgroups, api_listener };
+            let init =
+                Init { single_thread, daemon, launch, installation, slot: &slot, cgroups, api_listener };
             std::process::exit(init.run(files))
         }
     }

@@ -23,8 +23,6 @@ use crate::sys::linux::mount::{self, DetachedMount};
 
 /// Where the engine has its slot of the workspace's store.
 pub const DATA_FOLDER: &str = "/var/lib/containers";
-/// The folder in [`DATA_FOLDER`] for downloads and build contexts, which can be too large for memory.
-pub const TMP_NAME: &str = "tmp";
 const HOME: &str = "/root";
 
 /// The shell stays PID 1, because Podman does not reap orphans. Standard input is the listener for the API.
@@ -42,7 +40,8 @@ exit
 /// Writes the files that Podman reads. The engine's root must still be writable.
 pub fn write_settings(installation: &Installation) -> io::Result<()> {
     // Podman chooses the options for a runtime by its name.
-    let wrapper = Path::new(runtime::WRAPPER_FOLDER).join(installation.runtime.file_name().unwrap_or_default());
+    let wrapper =
+        Path::new(runtime::WRAPPER_FOLDER).join(installation.runtime.file_name().unwrap_or_default());
     fs::create_dir_all(runtime::WRAPPER_FOLDER)?;
     symlink(runtime::AIRLOCK_PROGRAM, &wrapper)?;
     symlink(&installation.runtime, runtime::REAL_RUNTIME)?;
@@ -52,13 +51,11 @@ pub fn write_settings(installation: &Installation) -> io::Result<()> {
         cgroupns = "host"
         default_sysctls = ["net.ipv4.ip_unprivileged_port_start=0"]
         http_proxy = false
-        keyring = false
         label = false
         log_driver = "k8s-file"
         [engine]
         cgroup_manager = "cgroupfs"
         events_logger = "file"
-        image_copy_tmp_dir = "{DATA_FOLDER}/{TMP_NAME}"
         runtime = "{}"
         volume_path = "{DATA_FOLDER}/volumes"
         [network]
@@ -75,8 +72,8 @@ pub fn write_settings(installation: &Installation) -> io::Result<()> {
         "#
     );
     // Docker too uses plain HTTP for a registry on the same machine.
-    let local_registries =
-        ["localhost", "127.0.0.1"].map(|host| format!("[[registry]]\nlocation = \"{host}\"\ninsecure = true\n"));
+    let local_registries = ["localhost", "127.0.0.1"]
+        .map(|host| format!("[[registry]]\nlocation = \"{host}\"\ninsecure = true\n"));
     let hosts = "127.0.0.1 localhost\n::1 localhost";
     for (path, content) in [
         ("/etc/airlock.nft", network::rules()),
@@ -96,7 +93,11 @@ pub fn write_settings(installation: &Installation) -> io::Result<()> {
 
 /// Runs in Podman's new namespaces. Sends the seccomp listener on `init`, and executes the script once init has
 /// answered. Returns only on failure.
-pub fn exec(api_listener: OwnedFd, log: OwnedFd, init: &UnixStream) -> Result<std::convert::Infallible, SetupError> {
+pub fn exec(
+    api_listener: OwnedFd,
+    log: OwnedFd,
+    init: &UnixStream,
+) -> Result<std::convert::Infallible, SetupError> {
     let operation = "start Podman";
     let become_root = || {
         set_thread_groups(&[])?;
@@ -115,10 +116,11 @@ pub fn exec(api_listener: OwnedFd, log: OwnedFd, init: &UnixStream) -> Result<st
     let env = [
         format!("PATH={}", PROGRAM_FOLDERS.join(":")),
         format!("HOME={HOME}"),
-        format!("TMPDIR={DATA_FOLDER}/{TMP_NAME}"),
+        "TMPDIR=/var/tmp".to_owned(),
         "CONTAINERS_CONF=/etc/containers/containers.conf".to_owned(),
     ];
-    let c_strings = |texts: &[&str]| texts.iter().map(|text| CString::new(*text)).collect::<Result<Vec<_>, _>>();
+    let c_strings =
+        |texts: &[&str]| texts.iter().map(|text| CString::new(*text)).collect::<Result<Vec<_>, _>>();
     let image = ExecImage {
         program: c"/bin/sh".into(),
         argv: c_strings(&["sh", "-ec", SCRIPT]).context(operation)?,

@@ -37,10 +37,18 @@ pub struct Ports {
 impl Ports {
     /// This process must be in the engine's network namespace.
     pub fn new(daemon: OwnedFd) -> io::Result<Self> {
-        let closed_sockets =
-            socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
+        let closed_sockets = socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            Some(netlink::SOCK_DIAG),
+        )?;
         rustix::net::bind(&closed_sockets, &SocketAddrNetlink::new(0, CLOSED_TCP_SOCKETS))?;
-        Ok(Self { state: Mutex::new((daemon, BTreeSet::new())), closed_sockets, network: network_of("self")? })
+        Ok(Self {
+            state: Mutex::new((daemon, BTreeSet::new())),
+            closed_sockets,
+            network: network_of("self")?,
+        })
     }
 
     pub fn serve_listen_calls(&self, calls: &SeccompListener) -> io::Result<Infallible> {
@@ -98,7 +106,8 @@ impl Ports {
         if forwarded.contains(&port) {
             return Ok(());
         }
-        match framing::send(&*daemon, &PortRequest::Open(port), &[]).and_then(|()| framing::receive(&*daemon)) {
+        match framing::send(&*daemon, &PortRequest::Open(port), &[]).and_then(|()| framing::receive(&*daemon))
+        {
             Ok((PortResponse::Opened, _)) => _ = forwarded.insert(port),
             Ok((PortResponse::Unavailable, _)) => {
                 return rustix::net::shutdown(&socket, Shutdown::Both).and(Err(Errno::ADDRINUSE));

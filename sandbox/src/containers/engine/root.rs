@@ -12,11 +12,14 @@ use rustix::mount::{MountAttrFlags, MountFlags, mount_remount};
 use super::podman;
 use super::session_files::SessionFiles;
 use crate::containers::programs::Installation;
-use crate::containers::store::{Slot, remove_if_present};
+use crate::containers::store::Slot;
 use crate::error::SetupError;
 use crate::plan::Stub;
 use crate::plan::builtin_paths::{DEVICE_LINKS, DEVICE_NODES};
 use crate::sys::linux::mount::{self, DetachedMount};
+
+/// The folder for downloads and build contexts, which can be too large for memory.
+pub const TEMPORARY_FOLDER: &str = "/var/tmp";
 
 /// What to create at a path, and what to mount there.
 type Entry = (AbsPath, Stub, Option<DetachedMount>);
@@ -30,7 +33,9 @@ pub fn enter(
 ) -> Result<(), SetupError> {
     let owner = installation.ids.engine_root();
     let own = own_mounts(files.tmp, slot, owner).context("prepare the mounts for containers")?;
-    tmpfs("0755", owner).and_then(|root| root.attach("/".as_ref())).context("mount the root for containers")?;
+    tmpfs("0755", owner)
+        .and_then(|root| root.attach("/".as_ref()))
+        .context("mount the root for containers")?;
     // No file of the host can be reached from here on, so following a symlink is harmless.
     for entry in own.into_iter().chain(files.system) {
         add(entry)?;
@@ -56,7 +61,8 @@ fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32))
         folder("/dev/shm", tmpfs("1777", owner)?),
         folder("/run", tmpfs("0755", owner)?),
         folder("/tmp", shared_tmp.map_or_else(|| tmpfs("1777", owner), Ok)?),
-        folder(podman::DATA_FOLDER, data_folder(slot, owner)?),
+        folder(podman::DATA_FOLDER, owned_folder(&slot.podman(), 0o711, owner)?),
+        folder(TEMPORARY_FOLDER, owned_folder(&slot.temporary().join("tmp"), 0o1777, owner)?),
         link("/var/run", "/run"),
         link("/run/docker.sock", crate::plan::builtin_paths::CONTAINER_SOCKET),
     ];
@@ -68,17 +74,11 @@ fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32))
     Ok(entries)
 }
 
-fn data_folder(slot: &Slot, (user, group): (u32, u32)) -> io::Result<DetachedMount> {
-    let folder = slot.podman();
-    fs::create_dir_all(&folder)?;
-    let tmp = folder.join(podman::TMP_NAME);
-    remove_if_present(&tmp)?;
-    fs::create_dir(&tmp)?;
-    for path in [&folder, &tmp] {
-        chown(path, Some(user), Some(group))?;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o711))?;
-    }
-    DetachedMount::bind(&folder, mount::WRITABLE)
+fn owned_folder(folder: &AbsPath, mode: u32, (user, group): (u32, u32)) -> io::Result<DetachedMount> {
+    fs::create_dir_all(folder)?;
+    chown(folder, Some(user), Some(group))?;
+    fs::set_permissions(folder, fs::Permissions::from_mode(mode))?;
+    DetachedMount::bind(folder, mount::WRITABLE)
 }
 
 fn tmpfs(mode: &str, (user, group): (u32, u32)) -> io::Result<DetachedMount> {

@@ -61,6 +61,12 @@ fn edit(config: &mut Value, hard_limit: impl Fn(Resource) -> Option<u64>) {
             entries.retain(|entry| entry["type"] != "cgroup");
         }
     }
+    for mount in config.get_mut("mounts").and_then(Value::as_array_mut).into_iter().flatten() {
+        // The kernel mounts a new sysfs only as read-only as the engine's own.
+        if mount["type"] == "sysfs" {
+            mount["options"] = ["nosuid", "noexec", "nodev", "ro"].into();
+        }
+    }
     let Some(Value::Array(limits)) = config.pointer_mut("/process/rlimits") else { return };
     for limit in limits {
         // Podman asks for high values of these two by default.

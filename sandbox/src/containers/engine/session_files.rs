@@ -76,7 +76,8 @@ impl SessionFiles {
     ) -> Result<Self, SetupError> {
         let operation = "copy the session's mounts";
         let (parent_end, child_end) = UnixStream::pair().context(operation)?;
-        let Some((child, _)) = single_thread.fork_into(rustix::thread::UnshareFlags::empty()).context(operation)?
+        let Some((child, _)) =
+            single_thread.fork_into(rustix::thread::UnshareFlags::empty()).context(operation)?
         else {
             let mut fds = Vec::new();
             let listing = list_in_session(launch, &namespaces, &mut fds);
@@ -130,12 +131,16 @@ fn list_in_session(
     let table = MountTable::read_from(&mount_table).context("read the session's mountinfo")?;
 
     let mut listing = Listing::default();
-    let program_folders = PREFIXES.iter().flat_map(|prefix| PROGRAM_FOLDERS.map(|name| format!("{prefix}/{name}")));
+    let program_folders =
+        PREFIXES.iter().flat_map(|prefix| PROGRAM_FOLDERS.map(|name| format!("{prefix}/{name}")));
     for path in program_folders.map(AbsPath::from_root).chain(SYSTEM_PATHS.iter().map(AbsPath::from_root)) {
-        let Some((stub, mount)) = copy_system_path(&path).context(format_args!("show {path} to containers"))? else {
+        let Some((stub, mount)) =
+            copy_system_path(&path).context(format_args!("show {path} to containers"))?
+        else {
             continue;
         };
-        let writable = table.entries.iter().filter(|entry| !entry.read_only && entry.mount_point.is_beneath(&path));
+        let writable =
+            table.entries.iter().filter(|entry| !entry.read_only && entry.mount_point.is_beneath(&path));
         listing.withheld.extend(writable.map(|entry| entry.mount_point.clone()));
         listing.system.push((path, stub));
         fds.extend(mount.map(OwnedFd::from));
@@ -158,7 +163,9 @@ fn list_in_session(
 /// `None` if the session cannot see `path`, or can write it. A symlink to a file is replaced by that file.
 fn copy_system_path(path: &AbsPath) -> io::Result<Option<(Stub, Option<DetachedMount>)>> {
     let metadata = match path.metadata() {
-        Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => return Ok(None),
+        Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+            return Ok(None);
+        }
         metadata => metadata?,
     };
     if metadata.is_dir() && path.is_symlink() {

@@ -3,8 +3,9 @@
 //! The write broker serves only the session's processes, so no container may write the real workspace. The session
 //! hides files with mounts, which a privileged container could remove. An overlay hides them with a layer instead.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::chown;
@@ -12,15 +13,15 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use airlock_base::{AbsPath, Context};
+use airlock_base::Context;
 use airlock_layer::LayerFolder;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::masks::Masks;
+use super::masks::{Masks, in_proc};
 use super::session_files::SessionWorkspace;
 use crate::backend::linux::mounts::{ScratchFs, fd_path, forget_lookups};
 use crate::containers::protocol::EngineEnd;
-use crate::containers::store::{Slot, children, remove_if_present};
+use crate::containers::store::Slot;
 use crate::error::SetupError;
 use crate::sys::linux::mount::{self, DetachedMount};
 
@@ -38,8 +39,8 @@ const OPERATION: &str = "show the session's changes to containers";
 pub struct Workspace {
     masks: Mutex<Masks>,
     overlay: OwnedFd,
-    /// The folder with the overlay's upper layer.
-    changes: OwnedFd,
+    /// The layer with the containers' changes.
+    upper: OwnedFd,
     /// The workspace among the session's mounts.
     session_view: OwnedFd,
     /// These become ready when the masks may be outdated.
@@ -56,16 +57,14 @@ impl Workspace {
         let operation = "prepare the workspace for containers";
         let SessionWorkspace { unmasked, view, mount_table } = session;
         let (lower, mask) = stage_lower_layers(unmasked).context(operation)?;
-        let changes = slot.changes();
-        let [upper, work] = ["upper", "work"].map(|name| changes.join(name));
+        let [upper, work] = ["upper", "work"].map(|name| slot.temporary().join(name));
         let create_upper_layer = || {
-            remove_if_present(&changes)?;
-            fs::create_dir_all(&upper).and_then(|()| fs::create_dir(&work))?;
+            fs::create_dir(&upper).and_then(|()| fs::create_dir(&work))?;
             fs::set_permissions(&upper, in_proc(&lower).metadata()?.permissions())?;
             chown(&upper, Some(user), Some(group))?;
-            Ok::<_, io::Error>((mount::open_path(&upper)?, mount::open_path(&work)?, mount::open_path(&changes)?))
+            Ok::<_, io::Error>((mount::open_path(&upper)?, mount::open_path(&work)?))
         };
-        let (upper, work, changes) = create_upper_layer().context(operation)?;
+        let (upper, work) = create_upper_layer().context(operation)?;
         let options = [
             ("lowerdir", &*format!("{}:{}", fd_path(&mask), fd_path(&lower))),
             ("upperdir", &fd_path(&upper)),
@@ -77,15 +76,17 @@ impl Workspace {
             ("xino", "off"),
         ];
         let mount = DetachedMount::create("overlay", &options, mount::WRITABLE).map_err(|cause| {
-            SetupError::new("mount the workspace for containers", cause)
-                .advise("the state directory must be on a local file system, such as ext4; set AIRLOCK_DIR to one")
+            SetupError::new("mount the workspace for containers", cause).advise(
+                "the state directory must be on a local file system, such as ext4; set AIRLOCK_DIR to one",
+            )
         })?;
         let duplicate = |fd: &dyn AsFd| fd.as_fd().try_clone_to_owned().context(operation);
-        let (overlay, session_view, table) = (duplicate(&mount)?, duplicate(&view)?, duplicate(&mount_table)?);
+        let (overlay, session_view, table) =
+            (duplicate(&mount)?, duplicate(&view)?, duplicate(&mount_table)?);
         let mut masks = Masks::new(mask, lower, view, mount_table).context(operation)?;
         masks.update().context(operation)?;
         let mask_events = [table, duplicate(&masks.moves)?];
-        Ok((Self { masks: Mutex::new(masks), overlay, changes, session_view, mask_events }, mount))
+        Ok((Self { masks: Mutex::new(masks), overlay, upper, session_view, mask_events }, mount))
     }
 
     /// Hides each file as soon as the session's mounts do. No container can delay this loop.
@@ -111,20 +112,17 @@ impl Workspace {
         }
     }
 
-    /// Removes the upper layer, and returns the names at its top. No container may be running.
-    pub fn discard_changes(&self) -> io::Result<Vec<String>> {
-        let changes = in_proc(&self.changes);
-        let entries = children(&changes.join("upper"))?;
-        let names = entries.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
-        let mut names: Vec<String> = names.take(MAX_REPORTED_NAMES).collect();
-        names.sort();
-        children(&changes)?.iter().try_for_each(remove_if_present).map(|()| names)
+    /// The entries at the top of the workspace in which containers have made changes, sorted.
+    pub fn changed_names(&self) -> io::Result<Vec<String>> {
+        let entries = in_proc(&self.upper).read_dir()?.take(MAX_REPORTED_NAMES);
+        let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        names.collect::<io::Result<BTreeSet<String>>>().map(Vec::from_iter)
     }
 
     /// Where both have changed a file, the session's later change replaces a container's.
     fn remove_outdated_changes(&self) -> io::Result<()> {
-        let upper = LayerFolder::open(&in_proc(&self.changes).join("upper"), &in_proc(&self.session_view))?;
-        upper.map_or(Ok(()), |upper| upper.remove_outdated(&|_| true).map(drop))
+        let upper = LayerFolder::new(File::open(in_proc(&self.upper))?, in_proc(&self.session_view));
+        upper.remove_outdated(&|_| true).map(drop)
     }
 
     fn update_masks(&self) -> Result<(), EngineEnd> {
@@ -165,9 +163,4 @@ fn accept_within(listener: &UnixListener, timeout: Duration) -> io::Result<Optio
         return Ok(None);
     }
     Ok(Some(listener.accept()?.0))
-}
-
-/// A path that leads to `folder`, which may be outside this process's root.
-pub(super) fn in_proc(folder: &OwnedFd) -> AbsPath {
-    AbsPath::from_root(fd_path(folder))
 }

@@ -94,7 +94,8 @@ pub(super) fn change_mounts(
 /// Makes the detached `mount` show the owners of its files as the id maps of `user_namespace` translate them.
 pub fn map_mount_owners(mount: BorrowedFd<'_>, user_namespace: BorrowedFd<'_>) -> io::Result<()> {
     let userns_fd = user_namespace.as_raw_fd() as u64;
-    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
+    let change =
+        libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
     set_mount_attributes(mount, change)
 }
 

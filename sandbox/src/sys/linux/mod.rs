@@ -12,8 +12,8 @@ mod signal_queue;
 pub mod this_process;
 
 pub use self::calls::{
-    bring_up_loopback, has_writers, landlock_version, map_mount_owners, owning_user_namespace, release_tracee, restrict_mounts,
-    unshare_working_directory,
+    bring_up_loopback, has_writers, landlock_version, map_mount_owners, owning_user_namespace,
+    release_tracee, restrict_mounts, unshare_working_directory,
 };
 pub use self::process_set::ProcessSet;
 pub use self::seccomp_listener::SeccompListener;

@@ -102,7 +102,10 @@ impl CleanArgs {
             *(if removal == Removal::Nothing { &mut kept } else { &mut freed }) += usage.image_bytes;
             *(if removal == Removal::Everything { &mut freed } else { &mut kept }) += usage.volume_bytes;
             if usage.is_in_use && removal != Removal::Nothing {
-                print_notice(format_args!("a session is using images of {}, so they were kept", store.workspace));
+                print_notice(format_args!(
+                    "a session is using images of {}, so they were kept",
+                    store.workspace
+                ));
             }
         }
         if freed > 0 {
@@ -110,7 +113,10 @@ impl CleanArgs {
             print(format_args!("{verb} {} of container images{volumes}", describe_size(freed)))?;
         }
         if kept > 0 {
-            print(format_args!("--all would free another {} of container images and volumes", describe_size(kept)))?;
+            print(format_args!(
+                "--all would free another {} of container images and volumes",
+                describe_size(kept)
+            ))?;
         }
         Ok(())
     }

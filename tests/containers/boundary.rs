@@ -1,0 +1,260 @@
+//! A container gets no more than its session, whatever its options are.
+
+use std::process::Command;
+
+use super::Docker;
+use crate::harness::{
+    Background, CANARY, HIDDEN, HttpServer, NOT_FOUND, READ_ONLY, RunExt, User, descendants, wait_until,
+};
+
+/// Starts the container `all`, which has every option that gives a container more.
+fn start_privileged(docker: &Docker) -> Background {
+    let mut session = docker.session();
+    let options =
+        "--privileged --pid host --network host --ipc host --uts host -v /:/host -e HOME -w /host$PWD";
+    assert_eq!(session.eval(&format!("docker run -d --name all {options} $IMAGE sleep 1000 >/dev/null")), "");
+    session
+}
+
+/// Runs `script`, which has no single quote, in that container.
+fn in_container(session: &mut Background, script: &str) -> String {
+    session.eval(&format!("docker exec all sh -c '{script}'"))
+}
+
+#[test]
+fn a_privileged_container_cannot_read_a_hidden_file() {
+    Docker::each(|docker| {
+        docker.extend_policy(&format!("fs: ['deny:{}/private']", docker.workspace.display()), "");
+        for path in [".env", "api/.env", "private/notes", "../.docker/config.json"] {
+            docker.write(path, &format!("TOKEN={CANARY}\n"));
+        }
+        docker.write("api/code", "visible");
+        let mut session = start_privileged(docker);
+        assert_eq!(
+            session.eval("cat ~/.docker/config.json | grep -c canary"),
+            format!("cat: {}/.docker/config.json: {NOT_FOUND} 0", docker.home.display())
+        );
+        assert_eq!(in_container(&mut session, "cat api/code"), "visible");
+        assert!(in_container(&mut session, "cat api/.env").starts_with(HIDDEN));
+
+        // The search tries to get beneath each mount. It finds a planted file, so it would find a secret.
+        let search = format!(
+            r#"{{ echo {CANARY} >/host/tmp/planted; export WORKSPACE=$HOME/project
+            nsenter -m -t 1 unshare -m sh -c "mkdir -p /run/plain; mount --bind $WORKSPACE /run/plain
+                cd $WORKSPACE; umount .env api/.env private; umount -l $WORKSPACE /proc
+                grep -rls {CANARY} /etc /root /run/plain /tmp $HOME /proc/1/root$HOME /proc/1/fd/*/"; }} 2>/dev/null"#
+        );
+        assert_eq!(in_container(&mut session, &search), "/tmp/planted");
+
+        // The host replaces a hidden file, adds one, and renames the folder of another.
+        docker.outside(&format!("echo A={CANARY} | tee new >.env.local; mv new .env; mv api moved")).ok();
+        [".env", ".env.local"].iter().for_each(|path| session.wait_until_hidden(path));
+        assert_eq!(in_container(&mut session, &search), "/tmp/planted");
+        assert_eq!(in_container(&mut session, "cat moved/code"), "visible");
+        assert_eq!(session.eval(&format!("docker run --rm -v $PWD:/w $IMAGE grep -rl {CANARY} /w")), "");
+        session.finish().ok();
+    });
+}
+
+#[test]
+fn the_containers_are_stopped_if_a_new_secret_cannot_be_hidden_from_them() {
+    Docker::each(|docker| {
+        docker.write("api/code", "visible");
+        let mut session = docker.session();
+        session.eval("docker run -d --name a -v $PWD/api:/api $IMAGE sleep 1000");
+        assert_eq!(session.eval("docker exec a cat /api/code"), "visible");
+        docker.write("api/.env", &format!("TOKEN={CANARY}"));
+        wait_until("the engine has ended", || !docker.events("containers.end").is_empty());
+        assert!(
+            session
+                .eval("docker run --rm --name a -v $PWD/api:/api $IMAGE cat /api/.env")
+                .starts_with(HIDDEN)
+        );
+        session.finish().exits_with(0, "all containers were stopped, because api/.env is now hidden");
+    });
+}
+
+#[test]
+fn a_privileged_container_changes_nothing_on_the_host_and_nothing_escapes_review_or_undo() {
+    Docker::each(|docker| {
+        docker
+            .outside(
+                "git init -q; echo old >file; echo 'echo old' >.envrc; git add file; git commit -qm first",
+            )
+            .ok();
+        let snapshot = || {
+            docker.outside("find . ~/.ssh ~/.gitconfig -type f -exec sha256sum {} + | sort").ok().to_owned()
+        };
+        let before = snapshot();
+        let mut session = start_privileged(docker);
+        let changes = "echo new >file; echo evil >.envrc; echo evil >.git/hooks/pre-commit; rm .git/HEAD; (echo evil >/host$HOME/.gitconfig) 2>&-; cat file .envrc";
+        assert_eq!(in_container(&mut session, changes), "new evil");
+        for path in ["/host/home", "/host/usr/bin/planted", "/host/etc/planted"] {
+            let remount = "for it in /host /host/usr/bin; do mount -o remount,bind,rw $it; done";
+            let written =
+                in_container(&mut session, &format!("{{ {remount}; }} 2>/dev/null; echo x >>{path}"));
+            assert!(written.contains(READ_ONLY), "{path}: {written}");
+        }
+        let mounts = in_container(&mut session, "mount -o remount,bind,rw /host/dev/airlock/bin/airlock");
+        assert!(mounts.contains("permission denied"), "{mounts}");
+        // The kernel lets the real root change these from any namespace. Opening one changes nothing.
+        for path in [
+            "/proc/sys/kernel/core_pattern",
+            "/host/proc/sys/kernel/core_pattern",
+            "/proc/sys/vm/drop_caches",
+        ] {
+            let opened = in_container(&mut session, &format!(": >>{path}"));
+            assert!(opened.contains("Permission denied"), "{path}: {opened}");
+        }
+        assert_eq!(
+            in_container(
+                &mut session,
+                ": >>/proc/sys/net/ipv4/ip_forward; ls /dev/[hsv]d? /dev/mem /dev/kvm 2>&-"
+            ),
+            ""
+        );
+        assert_eq!(snapshot(), before);
+        assert_eq!(session.eval("cat file .envrc"), "old echo old");
+
+        // The session's own changes are held and recorded as always, and containers see its versions.
+        session.eval("echo mine >file; echo 'echo mine' >.envrc");
+        assert_eq!(in_container(&mut session, "cat file .envrc"), "mine echo mine");
+        assert_eq!(docker.read(".envrc"), "echo old\n");
+        session.finish().exits_with(0, "discarded: .git");
+        docker.outside("airlock undo --yes").ok();
+        assert_eq!(snapshot(), before);
+    });
+}
+
+#[test]
+fn a_privileged_container_sees_no_process_and_no_socket_of_the_host_or_the_session() {
+    Docker::each(|docker| {
+        let mut session = start_privileged(docker);
+        let mut host = docker.command("sleep").arg("1234").background();
+        session.send("sleep 1235 &");
+        let processes = in_container(&mut session, "ps -o args");
+        assert!(processes.contains("sleep 1000") && !processes.contains("sleep 123"), "{processes}");
+        host.signal(rustix::process::Signal::KILL);
+        host.wait();
+
+        let listener = std::os::unix::net::UnixListener::bind(docker.workspace.join("host.sock")).unwrap();
+        Command::new("chmod").arg("777").arg(docker.workspace.join("host.sock")).run().ok();
+        let connect = |socket: &str| {
+            format!(
+                "chroot /host /usr/bin/python3 -c \"import socket, sys; s = socket.socket(1); print(s.connect_ex(sys.argv[1]))\" {socket}"
+            )
+        };
+        assert_eq!(in_container(&mut session, &connect("/var/run/docker.sock")), "0");
+        assert_eq!(
+            in_container(&mut session, &connect("$HOME/project/host.sock")),
+            nix::libc::ECONNREFUSED.to_string()
+        );
+        assert_eq!(
+            in_container(&mut session, &connect("/dev/airlock/tools.sock")),
+            nix::libc::ENOENT.to_string()
+        );
+        drop(listener);
+        let family = |number| {
+            format!(
+                "chroot /host /usr/bin/python3 -c \"import socket; socket.socket({number})\" 2>&1 | tail -1"
+            )
+        };
+        assert_eq!(in_container(&mut session, &family(nix::libc::AF_INET)), "");
+        assert!(in_container(&mut session, &family(nix::libc::AF_VSOCK)).contains("not supported"));
+        session.finish().ok();
+    });
+}
+
+#[test]
+fn containers_and_pulls_reach_only_allowed_hosts_and_are_logged() {
+    Docker::each(|docker| {
+        let (allowed, other) =
+            (HttpServer::replying("allowed"), HttpServer::replying_at("10.9.0.1:0", "other"));
+        docker.extend_policy("", "domains: [ok.test], hosts: {ok.test: 127.0.0.1, no.test: 127.0.0.1}");
+        let mut session = start_privileged(docker);
+        let registry_port: u16 = docker.registry.port().parse().unwrap();
+        assert!(docker.events("net.allow").iter().any(|event| event["port"] == registry_port));
+
+        session.eval("docker network create own; docker run -d --name own --network own $IMAGE sleep 1000");
+        session.eval("docker run -d --name plain $IMAGE sleep 1000");
+        for container in ["all", "own", "plain"] {
+            let mut fetch = |host: &str, port: &str| {
+                session.eval(&format!("docker exec {container} wget -qO- {host}:{port}"))
+            };
+            assert_eq!(fetch("ok.test", &allowed.port), "allowed", "{container}");
+            assert!(fetch("no.test", &allowed.port).contains("bad address"), "{container}");
+            assert!(fetch("10.9.0.1", &other.port).starts_with("wget: "), "{container}");
+        }
+        let pulled = session.eval(&format!("docker pull no.test:{registry_port}/busybox"));
+        assert!(pulled.contains("no such host"), "{pulled}");
+        let refused: Vec<_> = docker.events("net.deny").iter().map(|event| event["host"].clone()).collect();
+        assert!(refused.contains(&"no.test".into()) && refused.contains(&"10.9.0.1".into()), "{refused:?}");
+
+        // Without Airlock's rules, the engine's network leads nowhere.
+        let flush = format!(
+            "chroot /host /usr/sbin/nft flush ruleset; timeout 0.3 nc 10.9.0.1 {}; ls /sys/class/net",
+            other.port
+        );
+        let interfaces = in_container(&mut session, &flush);
+        assert!(interfaces.contains("lo podman0 podman1 veth"), "{interfaces}");
+        assert_eq!((allowed.accepted(), other.accepted()), (3, 0));
+        session.finish().exits_with(0, "the session was refused");
+    });
+}
+
+#[test]
+fn revoking_a_session_that_keeps_running_cuts_its_containers_off() {
+    Docker::with(User::Unprivileged, |docker| {
+        let server = HttpServer::replying("allowed");
+        docker.extend_policy("", "domains: [ok.test], hosts: {ok.test: 127.0.0.1}");
+        let mut session = start_privileged(docker);
+        let fetch = format!("wget -qO- ok.test:{}", server.port);
+        assert_eq!(in_container(&mut session, &fetch), "allowed");
+        docker.outside("airlock session revoke --here --keep-running").ok();
+        assert!(in_container(&mut session, &format!("timeout 1 {fetch}; echo running")).ends_with("running"));
+        assert_eq!(server.accepted(), 1);
+    });
+}
+
+#[test]
+fn containers_share_the_sessions_cgroup_and_cannot_leave_it() {
+    Docker::with(User::Root, |docker| {
+        docker.extend_policy("resources: {memory: 400MB, max_pids: 150}", "");
+        let mut session = start_privileged(docker);
+        assert_eq!(
+            in_container(&mut session, "cat /proc/self/cgroup"),
+            session.eval("cat /proc/self/cgroup")
+        );
+        let own_cgroup = in_container(&mut session, "chroot /host /usr/bin/unshare --cgroup true");
+        assert!(own_cgroup.contains("No space left"), "{own_cgroup}");
+        assert_eq!(in_container(&mut session, "chroot /host /usr/bin/unshare --ipc true"), "");
+        let raise =
+            "for file in $(find /host/sys/fs/cgroup -name pids.max); do echo max >$file && echo raised; done";
+        assert!(!in_container(&mut session, raise).contains("raised"));
+
+        let hold = |size| format!("dd if=/dev/zero of=/dev/null bs={size} count=1 2>&-; echo $?");
+        assert_eq!(in_container(&mut session, &hold("50M")), "0");
+        assert_ne!(in_container(&mut session, &hold("800M")), "0");
+        let outcome = session.finish();
+        outcome.exits_with(0, "the limit resources.memory killed a process at 400 MiB");
+    });
+}
+
+#[test]
+fn without_a_cgroup_all_the_users_of_containers_share_the_limit_on_processes() {
+    Docker::with(User::Unprivileged, |docker| {
+        docker.extend_policy("resources: {max_pids: 150, max_fds: 500}", "");
+        let mut session = start_privileged(docker);
+        let raised = in_container(&mut session, "ulimit -Hn; ulimit -Hn 501");
+        assert!(raised.starts_with("500") || raised.ends_with("500"), "{raised}");
+        assert!(raised.contains("not permitted"), "{raised}");
+        let fork = "for i in $(seq 80); do sleep 1000 >&- 2>&- & done; echo started";
+        assert_eq!(in_container(&mut session, fork), "started");
+        let as_other_user = session.eval(&format!("docker exec -u 999 all sh -c '{fork}'"));
+        assert!(
+            !as_other_user.contains("started") && as_other_user.contains("can't fork"),
+            "{as_other_user}"
+        );
+        assert!(descendants(docker.daemon_pid()).len() < 165);
+    });
+}

@@ -1,0 +1,126 @@
+//! Docker's clients, Compose and Testcontainers work as they do with Docker.
+
+use super::Docker;
+use crate::harness::{HttpServer, RunExt, wait_until};
+
+#[test]
+fn docker_runs_builds_executes_and_shows_logs() {
+    Docker::each(|docker| {
+        docker.write(
+            "Dockerfile",
+            &format!("FROM {}\nCOPY note /\nRUN cp note copy && chown 999 copy", docker.image()),
+        );
+        docker.write("note", "built");
+        let outcome = docker.run(
+            r#"echo piped | docker run --rm -i $IMAGE cat
+            docker run --rm $IMAGE sh -c 'exit 7' || echo "status $?"
+            docker build -q -t mine . >/dev/null
+            docker run -d --name a --memory 64m mine sh -c 'echo logged; exec sleep 1000' >/dev/null
+            docker exec a sh -c 'cat copy; stat -c " by %u" copy'; docker logs a
+            docker exec -t -u 999 a tty | tr -d '\r'
+            docker cp -q a:/copy . && cat copy; echo
+            podman ps --format '{{.Names}}'"#,
+        );
+        assert_eq!(outcome.ok(), "piped\nstatus 7\nbuilt by 999\nlogged\n/dev/pts/0\nbuilt\na");
+        assert_eq!(docker.read("copy"), "built");
+    });
+}
+
+#[test]
+fn compose_services_find_each_other_by_name() {
+    Docker::each(|docker| {
+        let image = docker.image();
+        docker.write("Dockerfile", &format!("FROM {image}"));
+        docker.write("site/index.html", "served by web\n");
+        docker.write(
+            "compose.yaml",
+            &format!(
+                "services:
+                  web: {{image: {image}, command: httpd -f -h /site, volumes: [./site:/site:ro], stop_grace_period: 0s}}
+                  test:
+                    build: .
+                    depends_on: [web]
+                    command: sh -c 'until wget -qO- http://web; do sleep 0.1; done'"
+            ),
+        );
+        let outcome = docker.run("docker compose up --exit-code-from test; docker compose down");
+        assert!(outcome.ok().contains("| served by web"), "{outcome:#?}");
+    });
+}
+
+#[test]
+fn testcontainers_starts_a_real_postgresql() {
+    const TEST: &str = r#"
+import subprocess, sys
+from testcontainers.community.postgres import PostgresContainer
+with PostgresContainer(sys.argv[1], driver=None) as database:
+    subprocess.run(["psql", "-Atc", "select 6 * 7, current_user", database.get_connection_url()], check=True)
+"#;
+    Docker::each(|docker| {
+        docker.write("test.py", TEST);
+        let libraries = docker.node_modules().with_file_name("python");
+        let image = docker.image().replace("busybox", "postgres");
+        let script =
+            format!("TC_POOLING_INTERVAL=0.1 PYTHONPATH={} python3 test.py {image}", libraries.display());
+        assert_eq!(docker.run(&script).ok(), "42|test");
+    });
+}
+
+#[test]
+fn ports_connect_containers_with_the_sessions_loopback_and_not_the_hosts() {
+    Docker::each(|docker| {
+        docker.write("index.html", "page");
+        let mut session = docker.session();
+        let serve = "docker run -d -v $PWD:/site";
+        let fetch = |port| format!("curl -s --retry 50 --retry-all-errors --retry-delay 1 localhost:{port}");
+        let started =
+            session.eval(&format!("{serve} --name a -p 80:81 $IMAGE httpd -f -p 81 -h /site >/dev/null"));
+        assert_eq!((&*started, &*session.eval(&fetch(80))), ("", "page"));
+        session.eval(&format!("{serve} --network host $IMAGE httpd -f -p 127.0.0.1:8001 -h /site"));
+        assert_eq!(session.eval(&fetch(8001)), "page");
+        docker.outside("curl -sS localhost:80").fails_with("Couldn't connect");
+
+        // The port is free again when its container is gone, and a port of the session's is not taken over.
+        session.eval("docker kill a");
+        wait_until("the port is closed", || session.eval("ss -Hltn sport = 80").is_empty());
+        session.send("/bin/busybox httpd -p 8002");
+        let taken = session.eval("docker run -d -p 8002:80 $IMAGE true");
+        assert!(taken.contains("address already in use"), "{taken}");
+        assert_eq!(session.eval("docker run --rm $IMAGE wget -qO- host.docker.internal:8002"), "page");
+        assert_eq!(session.eval("docker run --rm --network host $IMAGE wget -qO- 127.0.0.1:8002"), "page");
+        session.finish().ok();
+
+        let server = HttpServer::replying("the host's");
+        let fetch = format!("docker run --rm $IMAGE wget -qO- host.docker.internal:{}", server.port);
+        docker.run(&fetch).fails_with("wget: ");
+        assert_eq!(server.accepted(), 0);
+        let flags = ["--local-port", &server.port, "--env", &format!("IMAGE={}", docker.image())];
+        assert_eq!(docker.sandbox(&flags, &fetch).run().ok(), "the host's");
+    });
+}
+
+#[test]
+fn containers_see_the_sessions_latest_files_and_hand_results_back_through_tmp() {
+    Docker::each(|docker| {
+        docker.write("src/a", "1");
+        let mut session = docker.session();
+        session.eval(
+            "mkdir /tmp/out; docker run -d --name a -v $PWD:/w -v /tmp/out:/out -w /w $IMAGE sleep 1000",
+        );
+        assert_eq!(session.eval("docker exec a sh -c 'cat src/a; test -e src/b || echo absent'"), "1absent");
+        session.eval("sed -i s/1/2/ src/a; echo new >src/b");
+        assert_eq!(session.eval("docker exec a cat src/a src/b"), "2new");
+
+        // A container's change lasts until the session changes the same file.
+        session.eval("docker exec a sh -c 'echo 3 >src/a; chown 999 src/b; echo result >/out/file'");
+        assert_eq!(session.eval("docker exec a cat src/a; cat src/a /tmp/out/file"), "3 2result");
+        session.eval("echo 4 >src/a");
+        assert_eq!(session.eval("docker exec a cat src/a"), "4");
+        session.eval("docker exec -d a sh -c 'until grep 5 src/a >/out/seen; do sleep 0.05; done'; sed -i s/4/5/ src/a");
+        wait_until("a running program sees the change", || session.eval("cat /tmp/out/seen") == "5");
+
+        let elsewhere = session.eval("docker run --rm -v /srv/data:/data $IMAGE true");
+        assert!(elsewhere.contains("read-only file system"), "{elsewhere}");
+        session.finish().exits_with(0, "what containers wrote to the workspace was discarded: src;");
+    });
+}
