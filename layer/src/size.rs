@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 
 use airlock_base::AbsPath;
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use crate::entries::{children, open_to_owner, remove, status};
 
@@ -25,7 +26,9 @@ pub fn measure(top: &AbsPath) -> io::Result<u64> {
         };
         bytes += (metadata.blocks() * BLOCK_SIZE).max(MIN_ENTRY_SIZE);
         if metadata.is_dir() {
-            if metadata.mode() & 0o500 != 0o500 {
+            let can_list =
+                || accessat(CWD, &*path, Access::READ_OK | Access::EXEC_OK, AtFlags::EACCESS).is_ok();
+            if metadata.mode() & 0o500 != 0o500 && !can_list() {
                 open_to_owner(&path, &metadata)?;
             }
             paths.extend(children(&path)?);

@@ -153,6 +153,8 @@ fn a_privileged_container_sees_no_process_and_no_socket_of_the_host_or_the_sessi
             in_container(&mut session, &connect("/dev/airlock/tools.sock")),
             nix::libc::ENOENT.to_string()
         );
+        let redirect = in_container(&mut session, "rm /host/dev/airlock/podman.sock");
+        assert!(redirect.contains(READ_ONLY), "{redirect}");
         drop(listener);
         let family = |number| {
             format!(
@@ -211,7 +213,8 @@ fn revoking_a_session_that_keeps_running_cuts_its_containers_off() {
         let fetch = format!("wget -qO- ok.test:{}", server.port);
         assert_eq!(in_container(&mut session, &fetch), "allowed");
         docker.outside("airlock session revoke --here --keep-running").ok();
-        assert!(in_container(&mut session, &format!("timeout 1 {fetch}; echo running")).ends_with("running"));
+        let after = in_container(&mut session, &format!("echo running; timeout 1 {fetch}"));
+        assert!(after.contains("running") && !after.contains("allowed"), "{after}");
         assert_eq!(server.accepted(), 1);
     });
 }
@@ -225,7 +228,10 @@ fn containers_share_the_sessions_cgroup_and_cannot_leave_it() {
             in_container(&mut session, "cat /proc/self/cgroup"),
             session.eval("cat /proc/self/cgroup")
         );
-        let own_cgroup = in_container(&mut session, "chroot /host /usr/bin/unshare --cgroup true");
+        let own_cgroup = in_container(
+            &mut session,
+            "echo 9 >/proc/sys/user/max_cgroup_namespaces; chroot /host /usr/bin/unshare --cgroup true",
+        );
         assert!(own_cgroup.contains("No space left"), "{own_cgroup}");
         assert_eq!(in_container(&mut session, "chroot /host /usr/bin/unshare --ipc true"), "");
         let raise =
@@ -256,5 +262,20 @@ fn without_a_cgroup_all_the_users_of_containers_share_the_limit_on_processes() {
             "{as_other_user}"
         );
         assert!(descendants(docker.daemon_pid()).len() < 165);
+    });
+}
+
+#[test]
+fn tmp_is_not_shared_if_a_container_could_move_a_writable_folder_there() {
+    Docker::with(User::Unprivileged, |docker| {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        std::os::unix::fs::chown(&folder, Some(docker.user.id()), None).unwrap();
+        let list = "touch /tmp/mine; docker run --rm -v /tmp:/t $IMAGE ls /t";
+        assert_eq!(docker.run(list).ok(), "mine");
+        docker.extend_policy(&format!("fs: ['rw:{}']", folder.path().display()), "");
+        assert_eq!(docker.run(list).ok(), "");
+        docker
+            .run("mkdir /tmp/out; docker run -v /tmp/out:/out $IMAGE true 2>&1 | cat >&2; false")
+            .fails_with("read-only");
     });
 }

@@ -1,7 +1,7 @@
 //! Docker's clients, Compose and Testcontainers work as they do with Docker.
 
 use super::Docker;
-use crate::harness::{HttpServer, RunExt, wait_until};
+use crate::harness::{Authority, HttpServer, RunExt, SECRET, TlsServer, User, wait_until};
 
 #[test]
 fn docker_runs_builds_executes_and_shows_logs() {
@@ -27,7 +27,7 @@ fn docker_runs_builds_executes_and_shows_logs() {
 }
 
 #[test]
-fn compose_services_find_each_other_by_name() {
+fn compose_services_wait_for_health_checks_and_find_each_other_by_name() {
     Docker::each(|docker| {
         let image = docker.image();
         docker.write("Dockerfile", &format!("FROM {image}"));
@@ -36,11 +36,16 @@ fn compose_services_find_each_other_by_name() {
             "compose.yaml",
             &format!(
                 "services:
-                  web: {{image: {image}, command: httpd -f -h /site, volumes: [./site:/site:ro], stop_grace_period: 0s}}
+                  web:
+                    image: {image}
+                    command: sh -c 'sleep 0.3; exec httpd -f -h /site'
+                    volumes: [./site:/site:ro]
+                    healthcheck: {{test: wget -q --spider http://127.0.0.1, interval: 200ms, retries: 100}}
+                    stop_grace_period: 0s
                   test:
                     build: .
-                    depends_on: [web]
-                    command: sh -c 'until wget -qO- http://web; do sleep 0.1; done'"
+                    depends_on: {{web: {{condition: service_healthy}}}}
+                    command: wget -qO- http://web"
             ),
         );
         let outcome = docker.run("docker compose up --exit-code-from test; docker compose down");
@@ -122,5 +127,24 @@ fn containers_see_the_sessions_latest_files_and_hand_results_back_through_tmp() 
         let elsewhere = session.eval("docker run --rm -v /srv/data:/data $IMAGE true");
         assert!(elsewhere.contains("read-only file system"), "{elsewhere}");
         session.finish().exits_with(0, "what containers wrote to the workspace was discarded: src;");
+    });
+}
+
+#[test]
+fn a_route_adds_a_registrys_credential_which_the_engine_never_sees() {
+    Docker::with(User::Unprivileged, |docker| {
+        let authority = Authority::new(docker);
+        let server = TlsServer::forwarding_to(&authority, docker.registry.port());
+        let routes = "routes: {api.test: {secret: TOKEN}}";
+        let network = format!("domains: [other.test], {routes}, {}", authority.network_keys());
+        docker.extend_policy("secrets: {TOKEN: {env: TOKEN}}", &network);
+        let run = |host| docker.run(&format!("docker run --rm {host}:{}/busybox echo ran", server.port));
+        assert_eq!(run("other.test").ok(), "ran");
+        assert!(!docker.registry.0.request_heads().contains(SECRET));
+        assert_eq!(run("api.test").ok(), "ran");
+        assert!(docker.registry.0.request_heads().contains(SECRET));
+        assert!(
+            docker.events("net.request").iter().any(|event| event["path"] == "/v2/busybox/manifests/latest")
+        );
     });
 }

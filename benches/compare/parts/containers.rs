@@ -84,7 +84,7 @@ fn compare_launches(user: &User, table: &mut Table) {
 
 fn compare_runs(user: &User, table: &mut Table) {
     const IMPORT: &str = "until docker import image.tar small; do sleep 0.1; done >/dev/null 2>&1";
-    let serve = "exec podman --log-level error system service --time 0 $DOCKER_HOST";
+    let serve = "exec podman --log-level error system service --time 0 $DOCKER_HOST >~/podman.log 2>&1";
     let mut service = user.command("sh").args(["-c", serve]).spawn().unwrap();
     run_checked(user.command("sh").args(["-c", IMPORT]));
     run_checked(user.session(&["--containers"]).args(["sh", "-c", IMPORT]));

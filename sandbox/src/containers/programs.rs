@@ -10,7 +10,7 @@ use crate::error::SetupError;
 
 /// Where Podman looks for its network programs.
 #[cfg(target_os = "linux")]
-const HELPER_FOLDERS: [&str; 4] =
+pub(super) const HELPER_FOLDERS: [&str; 4] =
     ["/usr/local/libexec/podman", "/usr/local/lib/podman", "/usr/libexec/podman", "/usr/lib/podman"];
 
 /// What this machine has for running containers.

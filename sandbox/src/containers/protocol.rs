@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::SetupError;
 use crate::launch::Inherited;
-use crate::plan::{MountKind, Plan, Visibility};
+use crate::plan::{Mount, MountKind, Plan, Visibility};
 
 /// The command-line argument that runs the program as a container engine. Standard input is the daemon's connection.
 pub const ENGINE_ARGUMENT: &str = "__containers";
@@ -22,7 +22,7 @@ pub struct EngineLaunch {
     pub workspace: AbsPath,
     /// Whether containers can mount the workspace. They can if the session can write it.
     pub shows_workspace: bool,
-    /// Whether containers share the session's `/tmp`. They do if that is not the host's.
+    /// Whether containers share the session's `/tmp`. They do if no folder of the host's is writable there.
     pub shares_tmp: bool,
     /// The session's limits and scheduling.
     pub inherited: Inherited,
@@ -31,10 +31,17 @@ pub struct EngineLaunch {
 impl EngineLaunch {
     /// The launch for a session that has this `plan`.
     pub fn new(plan: &Plan, state_dir: AbsPath, workspace: AbsPath, inherited: Inherited) -> Self {
-        let tmp = plan.mounts.get(&AbsPath::from_root("/tmp"));
+        let tmp = AbsPath::from_root("/tmp");
+        // The write broker names files by the paths of such folders, so no container may be able to move one.
+        let is_brokered_folder = |(path, mount): (&AbsPath, &Mount)| {
+            let is_overlay = matches!(mount.kind, MountKind::Overlay { .. });
+            path.is_beneath(&tmp)
+                && (is_overlay || (mount.kind == MountKind::Writable && plan.view.is_folder(path)))
+        };
+        let is_private = plan.mounts.get(&tmp).is_some_and(|mount| mount.kind == MountKind::Private);
         Self {
             shows_workspace: plan.view.at(&workspace) == Visibility::Writable,
-            shares_tmp: tmp.is_some_and(|mount| mount.kind == MountKind::Private),
+            shares_tmp: is_private && !plan.mounts.iter().any(is_brokered_folder),
             state_dir,
             workspace,
             inherited,

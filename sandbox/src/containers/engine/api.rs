@@ -11,21 +11,18 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use serde_json::Value;
+use super::client::{self, PODMAN_SOCKET};
 
-/// Where Podman serves the API.
-pub const PODMAN_SOCKET: &str = "/run/airlock-podman.sock";
 /// The body with which Podman reports success. It is written in one piece.
 const SUCCESS: &[u8] = br#"{"StatusCode":0,"Error":null}"#;
 const BUFFER_SIZE: usize = 64 << 10;
-const MAX_EVENTS_SIZE: u64 = 1 << 20;
 /// The pause after `accept` fails, which happens when the process is out of descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Clients stay in the backlog until Podman has started. If Podman fails instead, the daemon tells them why.
 pub fn serve(listener: &UnixListener) -> io::Result<Infallible> {
     listener.set_nonblocking(false)?;
-    get("/_ping")?;
+    client::get("/_ping")?;
     loop {
         let start = |(client, _)| std::thread::Builder::new().spawn(move || relay(&client));
         // A failure concerns only one client, which sees its connection close.
@@ -51,7 +48,7 @@ fn relay(client: &UnixStream) -> io::Result<()> {
             if memchr::memmem::find(response, br#"{"StatusCode":"#).is_some()
                 && let Ok(container) = next_awaited.try_recv()
                 && let Some(start) = memchr::memmem::find(response, SUCCESS)
-                && let Some(status) = last_exit_status(&get(&events_path(&container))?)
+                && let Some(status) = last_exit_status(&container)?
             {
                 // The length of the body has been sent already, so it must not change.
                 let body = format!("{:1$}", format!(r#"{{"StatusCode":{status}}}"#), SUCCESS.len());
@@ -91,27 +88,12 @@ fn awaited_container(request: &[u8]) -> Option<String> {
     Some(container.to_owned())
 }
 
-fn events_path(container: &str) -> String {
-    // The filter is `{"container":["NAME"],"event":["died"]}`.
-    let filter = format!("%7B%22container%22:%5B%22{container}%22%5D,%22event%22:%5B%22died%22%5D%7D");
-    format!("/v4.0.0/libpod/events?stream=false&since=1970-01-02&filters={filter}")
-}
-
-/// `response` is an HTTP response with one event on each line.
-fn last_exit_status(response: &str) -> Option<i32> {
-    let event: Value = serde_json::from_str(response.lines().next_back()?).ok()?;
-    event["Actor"]["Attributes"]["containerExitCode"].as_str()?.parse().ok()
-}
-
-/// Returns Podman's whole response, with its head. Fails unless the request has succeeded.
-fn get(path: &str) -> io::Result<String> {
-    let mut podman = UnixStream::connect(PODMAN_SOCKET)?;
-    podman.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-    let response = io::read_to_string(podman.take(MAX_EVENTS_SIZE))?;
-    match response.split(' ').nth(1) {
-        Some("200") => Ok(response),
-        _ => Err(io::Error::other("Podman has rejected a request")),
-    }
+fn last_exit_status(container: &str) -> io::Result<Option<i32>> {
+    let events =
+        client::events(&[("container", container), ("event", "died")], "stream=false&since=1970-01-02")?;
+    let status =
+        |event: serde_json::Value| event["Actor"]["Attributes"]["containerExitCode"].as_str()?.parse().ok();
+    Ok(events.last().transpose()?.and_then(status))
 }
 
 #[cfg(test)]

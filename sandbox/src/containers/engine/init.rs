@@ -22,7 +22,7 @@ use super::masks::in_proc;
 use super::ports::Ports;
 use super::session_files::SessionFiles;
 use super::workspace::Workspace;
-use super::{api, network, podman, root, runtime};
+use super::{api, health, network, podman, root, runtime};
 use crate::containers::ids::{fork_and_map, wait_for};
 use crate::containers::programs::Installation;
 use crate::containers::protocol::{EngineEnd, EngineLaunch, EngineReport, FromEngine};
@@ -33,6 +33,8 @@ use crate::process::limits::OomScore;
 use crate::sys::SingleThread;
 use crate::sys::linux::{SeccompListener, mount, restrict_mounts};
 
+/// The most namespaces of each kind. The user's other sessions need some too.
+const MAX_NAMESPACES: u32 = 1024;
 const OPERATION: &str = "start the container engine";
 
 pub struct Init<'a> {
@@ -73,17 +75,11 @@ impl Init<'_> {
         let workspace = files.workspace.take().map(|session| Workspace::create(session, self.slot, owner));
         let (workspace, overlay) = workspace.transpose()?.unzip();
         let workspace = workspace.map(Arc::new);
-        root::enter(
-            files,
-            overlay.map(|mount| (&self.launch.workspace, mount)),
-            self.slot,
-            &self.installation,
-        )?;
-        // In a cgroup namespace, a container could mount the session's cgroup, and raise its limits.
-        fs::write("/proc/sys/user/max_cgroup_namespaces", "0").context("forbid cgroup namespaces")?;
-
+        let overlay = overlay.map(|mount| (&self.launch.workspace, mount));
         // This process keeps the listener open, so that a request waits for the engine's end if Podman has exited.
-        let podman_listener = UnixListener::bind(api::PODMAN_SOCKET).context(OPERATION)?;
+        let podman_listener = root::enter(files, overlay, self.slot, &self.installation)?;
+        limit_namespaces().context("limit the containers' namespaces")?;
+
         let podman = self.fork_podman(&podman_listener)?;
         first_process::make_untraceable()?;
         let (ended, first_end) = mpsc::channel();
@@ -91,6 +87,7 @@ impl Init<'_> {
         serve_workspace(workspace.as_ref(), &ended)?;
         let clients = UnixListener::from(self.api_listener);
         spawn(&ended, move || Ok(api::serve(&clients).context("relay the container engine's API")?))?;
+        spawn(&ended, || Ok(health::serve().context("run the containers' health checks")?))?;
         for (fd, end) in [(self.daemon, EngineEnd::Requested), (&podman.pidfd, EngineEnd::Exited)] {
             let fd = fd.try_clone().context(OPERATION)?;
             spawn(&ended, move || wait_until_readable(&fd).and(Err(end)))?;
@@ -186,6 +183,16 @@ impl Init<'_> {
         spawn(ended, move || ports.serve_listen_calls(&listen_calls).map_err(failed))?;
         spawn(ended, move || same_ports.follow_closed_sockets().map_err(failed))
     }
+}
+
+/// The limits of this user namespace also apply to every namespace beneath it.
+fn limit_namespaces() -> io::Result<()> {
+    let set = |kind: &str, count: u32| {
+        fs::write(format!("/proc/sys/user/max_{kind}_namespaces"), count.to_string())
+    };
+    // In a cgroup namespace, a container could mount the session's cgroup, and raise its limits.
+    set("cgroup", 0)?;
+    ["ipc", "mnt", "net", "pid", "user"].into_iter().try_for_each(|kind| set(kind, MAX_NAMESPACES))
 }
 
 fn serve_workspace(workspace: Option<&Arc<Workspace>>, ended: &Sender<EngineEnd>) -> Result<(), SetupError> {

@@ -111,6 +111,16 @@ impl Masks {
         Ok(newly_hidden)
     }
 
+    /// Paths that lead to the mask, and to the workspace beneath it.
+    pub fn layers(&self) -> [AbsPath; 2] {
+        [&self.mask, &self.lower].map(in_proc)
+    }
+
+    /// The paths that the mask covers.
+    pub fn paths(&self) -> BTreeSet<AbsPath> {
+        self.entries.keys().cloned().collect()
+    }
+
     /// Whether `overlay` still shows the workspace's own file or folder at `path`.
     pub fn is_visible_in(&self, overlay: &OwnedFd, path: &AbsPath) -> bool {
         match [overlay, &self.lower].map(|top| status(top, path)) {
@@ -149,7 +159,7 @@ impl Masks {
         if self.entries.insert(path.clone(), entry).is_some_and(|old| old.source == source) {
             return Ok(());
         }
-        let (mask, lower) = (in_proc(&self.mask), in_proc(&self.lower));
+        let [mask, lower] = self.layers();
         let (layer, original) = (MaskFolder { path: &mask, mount_point: &lower }, path.stored_in(&lower));
         let staged = self.staging_path()?;
         match file.zip(metadata) {

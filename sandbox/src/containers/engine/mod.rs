@@ -11,6 +11,8 @@
 //! route to anywhere but the session's proxy.
 
 mod api;
+mod client;
+mod health;
 mod init;
 mod masks;
 mod network;

@@ -16,7 +16,7 @@ use super::network::{self, HOST_ADDRESS};
 use super::runtime;
 use crate::backend::linux::seccomp::install_engine_filter;
 use crate::containers::ids::PROGRAM_FOLDERS;
-use crate::containers::programs::Installation;
+use crate::containers::programs::{HELPER_FOLDERS, Installation};
 use crate::error::SetupError;
 use crate::sys::ExecImage;
 use crate::sys::linux::mount::{self, DetachedMount};
@@ -56,6 +56,7 @@ pub fn write_settings(installation: &Installation) -> io::Result<()> {
         [engine]
         cgroup_manager = "cgroupfs"
         events_logger = "file"
+        helper_binaries_dir = {HELPER_FOLDERS:?}
         runtime = "{}"
         volume_path = "{DATA_FOLDER}/volumes"
         [network]

@@ -4,11 +4,13 @@
 //! folder that the engine lacks would otherwise give a container an empty folder, with no error.
 
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::net::UnixListener;
 use std::{fs, io};
 
 use airlock_base::{AbsPath, Context};
 use rustix::mount::{MountAttrFlags, MountFlags, mount_remount};
 
+use super::client::PODMAN_SOCKET;
 use super::podman;
 use super::session_files::SessionFiles;
 use crate::containers::programs::Installation;
@@ -24,13 +26,13 @@ pub const TEMPORARY_FOLDER: &str = "/var/tmp";
 /// What to create at a path, and what to mount there.
 type Entry = (AbsPath, Stub, Option<DetachedMount>);
 
-/// `workspace` is mounted last, so it covers whatever else is at its path.
+/// `workspace` is mounted last, so it covers whatever else is at its path. Returns the listener for Podman.
 pub fn enter(
     files: SessionFiles,
     workspace: Option<(&AbsPath, DetachedMount)>,
     slot: &Slot,
     installation: &Installation,
-) -> Result<(), SetupError> {
+) -> Result<UnixListener, SetupError> {
     let owner = installation.ids.engine_root();
     let own = own_mounts(files.tmp, slot, owner).context("prepare the mounts for containers")?;
     tmpfs("0755", owner)
@@ -44,11 +46,13 @@ pub fn enter(
         cover(path).context(format_args!("hide {path} from containers"))?;
     }
     podman::write_settings(installation).context("write Podman's settings")?;
+    let listener = UnixListener::bind(PODMAN_SOCKET).context("create Podman's socket")?;
     if let Some((path, mount)) = workspace {
         add((path.clone(), Stub::Folder, Some(mount)))?;
     }
     let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-    Ok(mount_remount("/", flags, "").context("make the root for containers read-only")?)
+    mount_remount("/", flags, "").context("make the root for containers read-only")?;
+    Ok(listener)
 }
 
 fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32)) -> io::Result<Vec<Entry>> {
@@ -60,7 +64,7 @@ fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32))
         folder("/dev/pts", DetachedMount::create("devpts", &[("ptmxmode", "0666")], attributes)?),
         folder("/dev/shm", tmpfs("1777", owner)?),
         folder("/run", tmpfs("0755", owner)?),
-        folder("/tmp", shared_tmp.map_or_else(|| tmpfs("1777", owner), Ok)?),
+        (AbsPath::from_root("/tmp"), Stub::Folder, shared_tmp),
         folder(podman::DATA_FOLDER, owned_folder(&slot.podman(), 0o711, owner)?),
         folder(TEMPORARY_FOLDER, owned_folder(&slot.temporary().join("tmp"), 0o1777, owner)?),
         link("/var/run", "/run"),

@@ -10,12 +10,13 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::chown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use airlock_base::Context;
+use airlock_base::{AbsPath, Context};
 use airlock_layer::LayerFolder;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::mount::MountAttrFlags;
 
 use super::masks::{Masks, in_proc};
 use super::session_files::SessionWorkspace;
@@ -24,6 +25,7 @@ use crate::containers::protocol::EngineEnd;
 use crate::containers::store::Slot;
 use crate::error::SetupError;
 use crate::sys::linux::mount::{self, DetachedMount};
+use crate::sys::linux::restrict_mounts;
 
 /// How long a running container may see a file that the session has since replaced.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,8 +43,6 @@ pub struct Workspace {
     overlay: OwnedFd,
     /// The layer with the containers' changes.
     upper: OwnedFd,
-    /// The workspace among the session's mounts.
-    session_view: OwnedFd,
     /// These become ready when the masks may be outdated.
     mask_events: [OwnedFd; 2],
 }
@@ -81,12 +81,11 @@ impl Workspace {
             )
         })?;
         let duplicate = |fd: &dyn AsFd| fd.as_fd().try_clone_to_owned().context(operation);
-        let (overlay, session_view, table) =
-            (duplicate(&mount)?, duplicate(&view)?, duplicate(&mount_table)?);
+        let (overlay, table) = (duplicate(&mount)?, duplicate(&mount_table)?);
         let mut masks = Masks::new(mask, lower, view, mount_table).context(operation)?;
         masks.update().context(operation)?;
         let mask_events = [table, duplicate(&masks.moves)?];
-        Ok((Self { masks: Mutex::new(masks), overlay, upper, session_view, mask_events }, mount))
+        Ok((Self { masks: Mutex::new(masks), overlay, upper, mask_events }, mount))
     }
 
     /// Hides each file as soon as the session's mounts do. No container can delay this loop.
@@ -105,6 +104,8 @@ impl Workspace {
         loop {
             let request = accept_within(requests, pause).context(OPERATION)?;
             let start = Instant::now();
+            // The first update copies the session's latest versions, which the containers' files are compared with.
+            self.update_masks()?;
             self.remove_outdated_changes().context(OPERATION)?;
             self.update_masks()?;
             pause = REFRESH_INTERVAL.max(start.elapsed() * PAUSE_FACTOR);
@@ -121,13 +122,25 @@ impl Workspace {
 
     /// Where both have changed a file, the session's later change replaces a container's.
     fn remove_outdated_changes(&self) -> io::Result<()> {
-        let upper = LayerFolder::new(File::open(in_proc(&self.upper))?, in_proc(&self.session_view));
-        upper.remove_outdated(&|_| true).map(drop)
+        let ([mask, lower], masked) = {
+            let masks = self.masks();
+            (masks.layers(), masks.paths())
+        };
+        let upper =
+            |compared| File::open(in_proc(&self.upper)).map(|folder| LayerFolder::new(folder, compared));
+        upper(mask)?.remove_outdated(&|_| true)?;
+        // A comparison with a hidden folder would tell a container which names exist there.
+        let is_shown = |path: &AbsPath| !masked.contains(&AbsPath::from_root(path.relative_to(&lower)));
+        upper(lower.clone())?.remove_outdated(&is_shown).map(drop)
+    }
+
+    fn masks(&self) -> MutexGuard<'_, Masks> {
+        self.masks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn update_masks(&self) -> Result<(), EngineEnd> {
         let update = || {
-            let mut masks = self.masks.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut masks = self.masks();
             let mut visible = masks.update()?;
             for _ in 0..HIDE_ATTEMPTS {
                 forget_lookups(&self.overlay, "", "rw")?;
@@ -151,6 +164,8 @@ impl Workspace {
 fn stage_lower_layers(unmasked: DetachedMount) -> io::Result<(OwnedFd, OwnedFd)> {
     let mut scratch = ScratchFs::mount()?;
     let (lower, mask) = (scratch.create_folder()?, scratch.create_folder()?.join("mask"));
+    // This process looks at files there by their paths, and the session can replace any folder with a symlink.
+    restrict_mounts(unmasked.as_fd(), mount::READ_ONLY | MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW)?;
     unmasked.attach(&lower)?;
     fs::create_dir(&mask)?;
     Ok((mount::open_path(&lower)?, mount::open_path(&mask)?))
