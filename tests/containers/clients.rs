@@ -14,14 +14,16 @@ fn docker_runs_builds_executes_and_shows_logs() {
         let outcome = docker.run(
             r#"echo piped | docker run --rm -i $IMAGE cat
             docker run --rm $IMAGE sh -c 'exit 7' || echo "status $?"
+            docker run --rm $IMAGE misspelt 2>/tmp/error || echo "status $?"; grep -q 'misspelt.*not found' /tmp/error
             docker build -q -t mine . >/dev/null
             docker run -d --name a --memory 64m mine sh -c 'echo logged; exec sleep 1000' >/dev/null
             docker exec a sh -c 'cat copy; stat -c " by %u" copy'; docker logs a
             docker exec -t -u 999 a tty | tr -d '\r'
             docker cp -q a:/copy . && cat copy; echo
+            docker stop -t 0 "$(docker run -d --pid host $IMAGE sleep 1000)" >/dev/null
             podman ps --format '{{.Names}}'"#,
         );
-        assert_eq!(outcome.ok(), "piped\nstatus 7\nbuilt by 999\nlogged\n/dev/pts/0\nbuilt\na");
+        assert_eq!(outcome.ok(), "piped\nstatus 7\nstatus 127\nbuilt by 999\nlogged\n/dev/pts/0\nbuilt\na");
         assert_eq!(docker.read("copy"), "built");
     });
 }

@@ -53,7 +53,7 @@ fn doctor_explain_and_the_client_name_what_is_missing() {
             ! test -e $file || mount --bind /dev/null $file; done; done";
         Command::new("sh").args(["-ec", hide]).run().ok();
         assert_missing(
-            "lacks Podman, a runtime (runc or crun), subordinate ids",
+            "lacks Podman, a runtime (runc, or crun with cgroups v2), subordinate ids",
             "sudo apt install podman runc",
         );
     });

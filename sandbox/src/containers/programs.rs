@@ -35,13 +35,15 @@ impl Installation {
     #[cfg(target_os = "linux")]
     pub fn find() -> Result<Self, SetupError> {
         let program = |name| find_program(&PROGRAM_FOLDERS, name);
-        let (podman, runtime) = (program("podman"), program("runc").or_else(|| program("crun")));
+        // crun refuses a machine that has both versions of cgroups.
+        let crun = || program("crun").filter(|_| !std::path::Path::new("/sys/fs/cgroup/unified").exists());
+        let (podman, runtime) = (program("podman"), program("runc").or_else(crun));
         let can_map_ids =
             geteuid().is_root() || ["newuidmap", "newgidmap"].map(find_id_mapper).iter().all(Option::is_some);
         // Each entry has a program, its package on Debian, and whether it is installed.
         let required = [
             ("Podman", "podman", podman.is_some()),
-            ("a runtime (runc or crun)", "runc", runtime.is_some()),
+            ("a runtime (runc, or crun with cgroups v2)", "runc", runtime.is_some()),
             ("netavark", "netavark iptables", find_program(&HELPER_FOLDERS, "netavark").is_some()),
             ("aardvark-dns", "aardvark-dns", find_program(&HELPER_FOLDERS, "aardvark-dns").is_some()),
             ("nft", "nftables", program("nft").is_some()),

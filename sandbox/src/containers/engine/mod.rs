@@ -12,6 +12,7 @@
 
 mod api;
 mod client;
+mod corrections;
 mod health;
 mod init;
 mod masks;

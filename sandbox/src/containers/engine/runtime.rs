@@ -42,6 +42,9 @@ pub fn exec(args: &[OsString]) -> Result<Infallible, IoError> {
     let runtime = std::fs::read_link(REAL_RUNTIME).context(operation)?;
     // runc does without cgroups by itself, in a user namespace.
     let options = runtime.ends_with("crun").then_some("--cgroup-manager=disabled");
+    // Only a cgroup could list all the processes of a container with `--pid host`, so its first one gets the signal.
+    let is_kill = args.iter().any(|arg| arg == "kill");
+    let args = args.iter().filter(|arg| !(is_kill && *arg == "--all"));
     Err(Command::new(runtime).args(options).args(args).exec()).context(operation)
 }
 
