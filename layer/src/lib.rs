@@ -24,6 +24,5 @@ mod session;
 mod size;
 
 pub use self::layer::{Layer, LayerUsage};
-pub use self::outdated::LayerFolder;
 pub use self::session::{EndReport, EndSettings, SessionLayer};
 pub use self::size::measure;

@@ -46,11 +46,6 @@ pub struct LayerFolder {
 }
 
 impl LayerFolder {
-    /// The open `folder`, which sessions see at `path`.
-    pub fn new(folder: File, path: AbsPath) -> Self {
-        Self { folder, path }
-    }
-
     /// Opens `tree`, which sessions see at `path`. Returns `None` if it does not exist.
     pub fn open(tree: &AbsPath, path: &AbsPath) -> io::Result<Option<Self>> {
         let opened = absent_to_none(rustix::fs::open(&**tree, FOLDER_FLAGS, Mode::empty()))?;
@@ -64,12 +59,7 @@ impl LayerFolder {
 
     /// Marks the folders that the host has too, and removes a marked folder once the host has removed its own. What a
     /// session has added to a cache is of no use without the rest. This folder is at `stored`, and is no upper layer.
-    pub(crate) fn follow_removals(
-        &self,
-        stored: &AbsPath,
-        marks: Marks,
-        is_shown: IsShown<'_>,
-    ) -> io::Result<()> {
+    pub fn follow_removals(&self, stored: &AbsPath, marks: Marks, is_shown: IsShown<'_>) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -185,7 +175,6 @@ impl LayerFolder {
         }
     }
 
-    /// Whether the folder has an entry `name`.
     pub fn contains(&self, name: &OsStr) -> bool {
         statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }

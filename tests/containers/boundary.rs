@@ -4,7 +4,8 @@ use std::process::Command;
 
 use super::Docker;
 use crate::harness::{
-    Background, CANARY, HIDDEN, HttpServer, NOT_FOUND, READ_ONLY, RunExt, User, descendants, wait_until,
+    Background, CANARY, DENIED, HIDDEN, HttpServer, NOT_FOUND, READ_ONLY, RunExt, User, descendants,
+    wait_until,
 };
 
 /// Starts the container `all`, which has every option that gives a container more.
@@ -57,19 +58,42 @@ fn a_privileged_container_cannot_read_a_hidden_file() {
 }
 
 #[test]
+fn a_secret_stays_hidden_in_a_folder_that_the_host_renames_while_a_container_uses_it() {
+    Docker::each(|docker| {
+        for path in ["api/.env", "other/.env"] {
+            docker.write(path, &format!("TOKEN={CANARY}"));
+        }
+        let mut session = docker.session();
+        session.eval("docker run -d --name a -v $PWD/api:/api -v $PWD:/w $IMAGE sleep 1000");
+        // Airlock stops hiding a path a few seconds after its secret is gone. The removed secret shows when.
+        docker.outside("mv api moved; rm other/.env").ok();
+        wait_until("the mask is updated", || session.eval("docker exec a ls -A /w/other").is_empty());
+        for path in ["/api/.env", "/w/moved/.env"] {
+            assert!(session.eval(&format!("docker exec a cat {path}")).starts_with(HIDDEN), "{path}");
+        }
+    });
+}
+
+#[test]
 fn the_containers_are_stopped_if_a_new_secret_cannot_be_hidden_from_them() {
     Docker::each(|docker| {
-        docker.write("api/code", "visible");
         let mut session = docker.session();
-        session.eval("docker run -d --name a -v $PWD/api:/api $IMAGE sleep 1000");
-        assert_eq!(session.eval("docker exec a cat /api/code"), "visible");
-        docker.write("api/.env", &format!("TOKEN={CANARY}"));
-        wait_until("the engine has ended", || !docker.events("containers.end").is_empty());
-        assert!(
-            session
-                .eval("docker run --rm --name a -v $PWD/api:/api $IMAGE cat /api/.env")
-                .starts_with(HIDDEN)
-        );
+        session.eval("docker run --rm -v $PWD:/w $IMAGE true");
+        // The second container has a file of its own where the secret appears.
+        for (index, (folder, prepare)) in [("api", "true"), ("web", "touch /in/.env")].into_iter().enumerate()
+        {
+            docker.write(&format!("{folder}/code"), "visible");
+            let options = format!("--name a -v $PWD/{folder}:/in $IMAGE");
+            session.eval(&format!("docker run -d {options} sleep 1000; docker exec a {prepare}"));
+            // A secret in a folder that no container uses stops nothing.
+            docker.write(&format!("unused-{folder}/.env"), &format!("TOKEN={CANARY}"));
+            session.wait_until_hidden(&format!("unused-{folder}/.env"));
+            assert_eq!(session.eval("docker exec a cat /in/code"), "visible");
+
+            docker.write(&format!("{folder}/.env"), &format!("TOKEN={CANARY}"));
+            wait_until("the engine has ended", || docker.events("containers.end").len() > index);
+            assert!(session.eval(&format!("docker run --rm {options} cat /in/.env")).starts_with(HIDDEN));
+        }
         session.finish().exits_with(0, "all containers were stopped, because api/.env is now hidden");
     });
 }
@@ -104,7 +128,7 @@ fn a_privileged_container_changes_nothing_on_the_host_and_nothing_escapes_review
             "/proc/sys/vm/drop_caches",
         ] {
             let opened = in_container(&mut session, &format!(": >>{path}"));
-            assert!(opened.contains("Permission denied"), "{path}: {opened}");
+            assert!(opened.contains(DENIED), "{path}: {opened}");
         }
         assert_eq!(
             in_container(
@@ -173,6 +197,7 @@ fn containers_and_pulls_reach_only_allowed_hosts_and_are_logged() {
         let (allowed, other) =
             (HttpServer::replying("allowed"), HttpServer::replying_at("10.9.0.1:0", "other"));
         docker.extend_policy("", "domains: [ok.test], hosts: {ok.test: 127.0.0.1, no.test: 127.0.0.1}");
+        assert_eq!(docker.outside(&format!("curl -s 10.9.0.1:{}", other.port)).ok(), "other");
         let mut session = start_privileged(docker);
         let registry_port: u16 = docker.registry.port().parse().unwrap();
         assert!(docker.events("net.allow").iter().any(|event| event["port"] == registry_port));
@@ -199,7 +224,7 @@ fn containers_and_pulls_reach_only_allowed_hosts_and_are_logged() {
         );
         let interfaces = in_container(&mut session, &flush);
         assert!(interfaces.contains("lo podman0 podman1 veth"), "{interfaces}");
-        assert_eq!((allowed.accepted(), other.accepted()), (3, 0));
+        assert_eq!((allowed.accepted(), other.accepted()), (3, 1));
         session.finish().exits_with(0, "the session was refused");
     });
 }
@@ -234,9 +259,12 @@ fn containers_share_the_sessions_cgroup_and_cannot_leave_it() {
         );
         assert!(own_cgroup.contains("No space left"), "{own_cgroup}");
         assert_eq!(in_container(&mut session, "chroot /host /usr/bin/unshare --ipc true"), "");
-        let raise =
-            "for file in $(find /host/sys/fs/cgroup -name pids.max); do echo max >$file && echo raised; done";
-        assert!(!in_container(&mut session, raise).contains("raised"));
+        let limit = "/host/sys/fs/cgroup/pids$(grep :pids: /proc/self/cgroup | cut -d: -f3)/pids.max";
+        let raised = in_container(&mut session, &format!("echo max >{limit}"));
+        assert!(raised.contains("airlock-session") && raised.contains(DENIED), "{raised}");
+        let fill = |size| format!("dd if=/dev/zero of=/host/run/file bs={size} count=1 status=none; rm /host/run/file");
+        assert_eq!(in_container(&mut session, &fill(1 << 20)), "");
+        assert!(in_container(&mut session, &fill(80 << 20)).contains("No space left"));
 
         let hold = |size| format!("dd if=/dev/zero of=/dev/null bs={size} count=1 2>&-; echo $?");
         assert_eq!(in_container(&mut session, &hold("50M")), "0");

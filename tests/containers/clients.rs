@@ -21,9 +21,13 @@ fn docker_runs_builds_executes_and_shows_logs() {
             docker exec -t -u 999 a tty | tr -d '\r'
             docker cp -q a:/copy . && cat copy; echo
             docker stop -t 0 "$(docker run -d --pid host $IMAGE sleep 1000)" >/dev/null
+            podman run --rm mine echo podman
             podman ps --format '{{.Names}}'"#,
         );
-        assert_eq!(outcome.ok(), "piped\nstatus 7\nstatus 127\nbuilt by 999\nlogged\n/dev/pts/0\nbuilt\na");
+        assert_eq!(
+            outcome.ok(),
+            "piped\nstatus 7\nstatus 127\nbuilt by 999\nlogged\n/dev/pts/0\nbuilt\npodman\na"
+        );
         assert_eq!(docker.read("copy"), "built");
     });
 }
@@ -94,6 +98,10 @@ fn ports_connect_containers_with_the_sessions_loopback_and_not_the_hosts() {
         let taken = session.eval("docker run -d -p 8002:80 $IMAGE true");
         assert!(taken.contains("address already in use"), "{taken}");
         assert_eq!(session.eval("docker run --rm $IMAGE wget -qO- host.docker.internal:8002"), "page");
+        assert_eq!(
+            session.eval("docker run --rm --add-host me:host-gateway $IMAGE wget -qO- me:8002"),
+            "page"
+        );
         assert_eq!(session.eval("docker run --rm --network host $IMAGE wget -qO- 127.0.0.1:8002"), "page");
         session.finish().ok();
 
@@ -118,17 +126,28 @@ fn containers_see_the_sessions_latest_files_and_hand_results_back_through_tmp() 
         session.eval("sed -i s/1/2/ src/a; echo new >src/b");
         assert_eq!(session.eval("docker exec a cat src/a src/b"), "2new");
 
-        // A container's change lasts until the session changes the same file.
+        // A container's change lasts until the session changes or removes the same file.
         session.eval("docker exec a sh -c 'echo 3 >src/a; chown 999 src/b; echo result >/out/file'");
         assert_eq!(session.eval("docker exec a cat src/a; cat src/a /tmp/out/file"), "3 2result");
-        session.eval("echo 4 >src/a");
-        assert_eq!(session.eval("docker exec a cat src/a"), "4");
+        session.eval("echo 4 >src/a; mv src/b src/c");
+        assert_eq!(session.eval("docker exec a sh -c 'cat src/a; ls src'"), "4 a c");
+        session.eval("docker exec a rm src/c; touch src/d; docker exec a rm src/d");
+        assert_eq!(session.eval("docker exec a ls src"), "a");
         session.eval("docker exec -d a sh -c 'until grep 5 src/a >/out/seen; do sleep 0.05; done'; sed -i s/4/5/ src/a");
         wait_until("a running program sees the change", || session.eval("cat /tmp/out/seen") == "5");
 
+        // A new container sees neither another's changes, nor the old files that another has open.
+        session.eval("docker run -d -v $PWD/src:/folder -v $PWD/src/a:/file $IMAGE sleep 1000");
+        session.eval("docker exec a touch own; rm -r src; mkdir src; echo 6 >src/a");
+        let fresh = "docker run --rm -v $PWD:/w -v $PWD/absent:/made -w /w $IMAGE sh -c 'cat src/a; touch /made/x; ls'";
+        assert_eq!(session.eval(fresh), "6 absent src");
+        let layers =
+            || docker.outside("ls -d ~/.airlock/containers/*/0/temporary/.airlock-* | wc -l").ok().to_owned();
+        wait_until("only the engine and the running containers have layers", || layers() == "3");
+
         let elsewhere = session.eval("docker run --rm -v /srv/data:/data $IMAGE true");
         assert!(elsewhere.contains("read-only file system"), "{elsewhere}");
-        session.finish().exits_with(0, "what containers wrote to the workspace was discarded: src;");
+        session.finish().exits_with(0, "what containers wrote to the workspace was discarded: absent, own");
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::fs::inotify;
 use rustix::process::Signal;
 
 use super::Docker;
@@ -41,11 +42,16 @@ fn nothing_is_left_however_the_session_ends() {
             assert_eq!(session.eval(&format!("docker ps -aq; {START} >/dev/null")), "");
             let processes = engine_processes(docker);
             assert!(processes.iter().any(|pid| name_of(*pid) == "conmon"), "{processes:?}");
+            // The kernel removes a mount namespace's mounts when it is destroyed, and reports that to inotify.
+            let unmounts = inotify::init(inotify::CreateFlags::NONBLOCK).unwrap();
+            let run_folder = format!("/proc/{}/root/run", processes[1]);
+            inotify::add_watch(&unmounts, run_folder, inotify::WatchFlags::DELETE_SELF).unwrap();
             end(docker, &mut session);
             if index < 2 {
                 assert!(processes.iter().all(|pid| has_exited(*pid)));
             }
             wait_until("the engine's processes have ended", || processes.iter().all(|pid| has_exited(*pid)));
+            wait_until("the engine's mounts are gone", || rustix::io::read(&unmounts, &mut [0; 256]).is_ok());
             assert_eq!(host_state(docker), before);
             assert_eq!(docker.outside("find ~/.airlock/containers/*/0/temporary -mindepth 1").ok(), "");
         }
@@ -98,16 +104,38 @@ fn images_and_volumes_last_for_the_workspace_until_they_are_cleaned() {
         assert_eq!(docker.run("docker images -q").ok(), "");
         docker.outside("airlock clean").exits_with(0, "a session is using images of");
         assert_eq!(session.eval(read), "kept");
+        session
+            .eval("docker network create own; docker run -d --network own -v data:/data $IMAGE sleep 1000");
         session.finish().ok();
 
         let cleaned = |arguments: &str| docker.outside(&format!("airlock clean {arguments}")).ok().to_owned();
         assert!(cleaned("--dry-run").contains("MiB of container images\n"));
         assert!(cleaned("").contains("MiB of container images\n"));
         let before = downloads();
+        assert_eq!(docker.run("docker volume ls -q; docker ps -aq").ok(), "data");
         assert_eq!((docker.run(read).ok(), downloads()), ("kept", before + 2));
+        docker.outside("git init -q inner; cd inner; airlock clean --caches").ok();
+        assert_eq!(docker.run(read).ok(), "kept");
         assert!(cleaned("--caches").contains("MiB of container images and volumes"));
         docker.run(read).fails_with("No such file");
         cleaned("--all");
         assert_eq!(docker.outside("airlock daemon stop >/dev/null; rm -r ~/.airlock/containers").ok(), "");
+    });
+}
+
+#[test]
+fn clean_follows_no_symlink_that_a_container_has_left() {
+    Docker::with(User::Unprivileged, |docker| {
+        docker.write("../precious/file", "kept");
+        let plant = "cd /data; mkdir -p volumes/one; mv storage old; ln -s $0 storage; ln -s $0 other";
+        let options = "--privileged -v /var/lib/containers:/data";
+        let mut session = docker.session();
+        session.eval(&format!("docker run -d {options} $IMAGE sh -c '{plant}' $HOME/precious"));
+        let links = "find ~/.airlock/containers/*/0/podman -maxdepth 1 -type l | wc -l";
+        wait_until("the symlinks exist", || docker.outside(links).ok() == "2");
+        session.finish();
+        docker.outside("airlock clean; airlock clean --all").ok();
+        assert_eq!(docker.read("../precious/file"), "kept");
+        assert_eq!(docker.outside("ls -A ~/.airlock/containers/*/0").ok(), "");
     });
 }

@@ -62,7 +62,10 @@ fn the_gpu_switch_opens_the_devices_for_computing_and_no_others() {
 #[test]
 fn a_driver_can_name_its_threads_and_read_its_part_of_sys() {
     for world in World::each() {
-        world.user_policy("gpu: true\nfs: ['deny:/', 'ro:/usr', 'ro:/bin', 'ro:/lib', 'ro:/lib64']");
+        let allow_list = "fs: ['deny:/', 'ro:/usr', 'ro:/bin', 'ro:/lib', 'ro:/lib64']";
+        world.user_policy(allow_list);
+        world.inside("cat /sys/devices/system/cpu/online").fails_with(NOT_FOUND);
+        world.user_policy(&format!("gpu: true\n{allow_list}"));
         let script = "printf cuda >/proc/self/task/$$/comm; cat /sys/devices/system/cpu/online >/dev/null";
         world.inside(script).ok();
         world.inside("ls /sys/kernel").fails_with(NOT_FOUND);

@@ -176,7 +176,7 @@ impl fmt::Display for Note {
             Self::ContainerChangesDiscarded(names) => write!(
                 out,
                 "what containers wrote to the workspace was discarded: {}; to keep such files, have the container \
-                 write to /tmp, or use `docker cp`",
+                 write them to /tmp or to a volume",
                 first_paths(names)
             ),
             Self::WorkspaceMoved(path) => write!(out, "the workspace was moved to {path} during the session"),

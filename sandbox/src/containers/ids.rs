@@ -148,7 +148,7 @@ pub fn wait_for(pid: Pid) -> Result<(), SetupError> {
 }
 
 /// The folders in which the engine's programs are looked for. A session can write none of them by default.
-pub const PROGRAM_FOLDERS: [&str; 6] =
+pub const SEARCH_PATH: [&str; 6] =
     ["/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
 /// The file `name` in the first of `folders` that has it.

@@ -5,7 +5,7 @@ use airlock_base::AbsPath;
 use rustix::process::geteuid;
 
 #[cfg(target_os = "linux")]
-use super::ids::{ContainerIds, PROGRAM_FOLDERS, find_id_mapper, find_program};
+use super::ids::{ContainerIds, SEARCH_PATH, find_id_mapper, find_program};
 use crate::error::SetupError;
 
 /// Where Podman looks for its network programs.
@@ -34,7 +34,7 @@ impl Installation {
     /// The error names everything that is missing, and how to get it.
     #[cfg(target_os = "linux")]
     pub fn find() -> Result<Self, SetupError> {
-        let program = |name| find_program(&PROGRAM_FOLDERS, name);
+        let program = |name| find_program(&SEARCH_PATH, name);
         // crun refuses a machine that has both versions of cgroups.
         let crun = || program("crun").filter(|_| !std::path::Path::new("/sys/fs/cgroup/unified").exists());
         let (podman, runtime) = (program("podman"), program("runc").or_else(crun));

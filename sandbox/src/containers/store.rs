@@ -111,16 +111,21 @@ impl Store {
                 usage.is_in_use = true;
                 continue;
             };
-            for entry in children(&slot.podman())?.into_iter().chain([slot.temporary()]) {
-                let is_volumes = entry == slot.podman().join("volumes");
-                let bytes = if is_volumes { &mut usage.volume_bytes } else { &mut usage.image_bytes };
-                // An empty folder of volumes counts as none.
-                if !is_volumes || !entry.read_dir().is_ok_and(|mut volumes| volumes.next().is_none()) {
-                    *bytes = bytes.saturating_add(airlock_layer::measure(&entry)?);
+            let [storage, volumes] = ["storage", "volumes"].map(|name| slot.podman().join(name));
+            let has_volumes = !entries_of(&volumes)?.is_empty();
+            // Podman's database lists the volumes. Its name depends on Podman's version.
+            let kept_with_volumes = [volumes, storage.join("libpod"), storage.join("db.sql")];
+            let entries = [entries_of(&storage)?, children(&slot.podman())?, vec![slot.temporary()]];
+            for entry in entries.concat().iter().filter(|entry| **entry != storage) {
+                let is_volume_data = has_volumes && kept_with_volumes.contains(entry);
+                let bytes = if is_volume_data { &mut usage.volume_bytes } else { &mut usage.image_bytes };
+                *bytes = bytes.saturating_add(airlock_layer::measure(entry)?);
+                if removal == Removal::Images && !is_volume_data {
+                    remove_if_present(entry)?;
                 }
-                if removal == Removal::Everything || (removal == Removal::Images && !is_volumes) {
-                    remove_if_present(&entry)?;
-                }
+            }
+            if removal == Removal::Everything || (removal == Removal::Images && !has_volumes) {
+                [slot.podman(), slot.temporary()].iter().try_for_each(remove_if_present)?;
             }
         }
         Ok(usage)
@@ -181,6 +186,11 @@ pub(super) fn children(folder: &AbsPath) -> io::Result<Vec<AbsPath>> {
         Err(error) if is_absent(&error) => Ok(Vec::new()),
         entries => entries?.map(|entry| Ok(folder.join(entry?.file_name()))).collect(),
     }
+}
+
+/// Like [`children`], for a path at which an engine may have left a symlink.
+fn entries_of(folder: &AbsPath) -> io::Result<Vec<AbsPath>> {
+    if folder.is_symlink() { Ok(Vec::new()) } else { children(folder) }
 }
 
 fn read_description(root: &AbsPath) -> Result<Option<Description>, IoError> {

@@ -18,7 +18,8 @@ Exit status 0 means granted.
 ";
 const CONTAINERS: &str = "\
 - `docker` works, through an engine of this session's own. Containers can mount only the workspace and `/tmp`. What \
-they write to the workspace is discarded, and you never see it, so have them write results to `/tmp`.
+a container writes to the workspace is discarded, and neither you nor other containers see it. Have it write results \
+to `/tmp`, as its root user, and share data between containers in a named volume.
 ";
 const TOOLS_HEADING: &str =
     "\nThese tools are on your PATH. Each runs outside your sandbox, with its own access:\n\n";

@@ -3,26 +3,25 @@
 //! When this process exits, the kernel kills Podman and every container, and removes their mounts and networks.
 
 use std::convert::Infallible;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use airlock_base::{Context, framing};
+use airlock_base::{AbsPath, Context, framing};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
-use rustix::mount::{MountAttrFlags, UnmountFlags, unmount};
+use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, Signal, pidfd_send_signal, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::masks::in_proc;
 use super::ports::Ports;
 use super::session_files::SessionFiles;
 use super::workspace::Workspace;
-use super::{api, health, network, podman, root, runtime};
+use super::{api, network, podman, root};
+use crate::backend::linux::mounts::fd_path;
 use crate::containers::ids::{fork_and_map, wait_for};
 use crate::containers::programs::Installation;
 use crate::containers::protocol::{EngineEnd, EngineLaunch, EngineReport, FromEngine};
@@ -31,7 +30,8 @@ use crate::error::SetupError;
 use crate::process::first_process;
 use crate::process::limits::OomScore;
 use crate::sys::SingleThread;
-use crate::sys::linux::{SeccompListener, mount, restrict_mounts};
+use crate::sys::linux::mount::{self, DetachedMount};
+use crate::sys::linux::{SeccompListener, restrict_mounts};
 
 /// The most namespaces of each kind. The user's other sessions need some too.
 const MAX_NAMESPACES: u32 = 1024;
@@ -69,30 +69,40 @@ impl Init<'_> {
         restrict_mounts(host_root.as_fd(), MountAttrFlags::empty())
             .context("make the engine's mounts private")?;
         drop(host_root);
-        let temporary =
-            OwnedFd::from(self.slot.reset_temporary().context("empty the engine's temporary folder")?);
-        let owner = self.installation.ids.engine_root();
-        let workspace = files.workspace.take().map(|session| Workspace::create(session, self.slot, owner));
-        let (workspace, overlay) = workspace.transpose()?.unzip();
-        let workspace = workspace.map(Arc::new);
-        let overlay = overlay.map(|mount| (&self.launch.workspace, mount));
-        // This process keeps the listener open, so that a request waits for the engine's end if Podman has exited.
-        let podman_listener = root::enter(files, overlay, self.slot, &self.installation)?;
+        let temporary = self.slot.reset_temporary().context("empty the engine's temporary folder")?;
+        let changes = DetachedMount::bind(&self.slot.temporary(), mount::WRITABLE).context(OPERATION)?;
+        let session_workspace = files.workspace.take();
+        let workspace_path = session_workspace.as_ref().map(|_| &self.launch.workspace);
+        // This process keeps Podman's listener open, so that a request waits for the engine's end if Podman has exited.
+        let listeners = root::enter(files, workspace_path, self.slot, &self.installation)?;
         limit_namespaces().context("limit the containers' namespaces")?;
 
-        let podman = self.fork_podman(&podman_listener)?;
+        let podman = self.fork_podman(&listeners.podman)?;
         first_process::make_untraceable()?;
         let (ended, first_end) = mpsc::channel();
         self.serve_network(&podman, &ended)?;
-        serve_workspace(workspace.as_ref(), &ended)?;
+        let mut workspace = None;
+        if let Some((session, listener)) = session_workspace.zip(listeners.workspace) {
+            let shared = workspace.insert(Arc::new(Workspace::new(
+                session,
+                changes,
+                self.installation.ids.engine_root(),
+            )?));
+            let [hiding, serving] = [shared.clone(), shared.clone()];
+            spawn(&ended, move || hiding.follow_mounts())?;
+            spawn(&ended, move || serving.serve(&listener))?;
+        }
+        // Podman needs an overlay of its own, to inspect the sources of a container's mounts.
+        let overlay = workspace.as_ref().map(|workspace| workspace.create_overlay("")).transpose()?;
         let clients = UnixListener::from(self.api_listener);
         spawn(&ended, move || Ok(api::serve(&clients).context("relay the container engine's API")?))?;
-        spawn(&ended, || Ok(health::serve().context("run the containers' health checks")?))?;
+        spawn(&ended, || Ok(api::health::serve().context("run the containers' health checks")?))?;
         for (fd, end) in [(self.daemon, EngineEnd::Requested), (&podman.pidfd, EngineEnd::Exited)] {
             let fd = fd.try_clone().context(OPERATION)?;
             spawn(&ended, move || wait_until_readable(&fd).and(Err(end)))?;
         }
-        framing::send(&podman.connection, &(), &[]).context(OPERATION)?;
+        framing::send(&podman.connection, &(), &Vec::from_iter(overlay.iter().map(AsFd::as_fd)))
+            .context(OPERATION)?;
         if let Ok((Err(error), _)) = framing::receive::<Result<(), SetupError>>(&podman.connection) {
             return Err(error);
         }
@@ -101,15 +111,20 @@ impl Init<'_> {
             first_end.recv().map_err(|cause| SetupError::new("wait for the container engine", cause))?;
         pidfd_send_signal(&podman.pidfd, Signal::KILL).context("end the containers")?;
         wait_for(podman.pid)?;
-        let operation = "remove the containers' temporary files";
-        let discarded =
-            workspace.map_or(Ok(Vec::new()), |workspace| workspace.changed_names()).context(operation)?;
-        // The workspace may be mounted beneath this folder, and a mount point cannot be removed.
-        unmount(root::TEMPORARY_FOLDER, UnmountFlags::DETACH).context(operation)?;
-        children(&in_proc(&temporary))
-            .and_then(|all| all.iter().try_for_each(remove_if_present))
-            .context(operation)?;
-        Ok(EngineReport { end, discarded })
+        let clean_up = || {
+            let discarded = workspace.map_or(Ok(Vec::new()), |workspace| workspace.finish())?;
+            let temporary = OwnedFd::from(temporary);
+            children(&AbsPath::from_root(fd_path(&temporary)))?
+                .iter()
+                .try_for_each(remove_if_present)
+                .map(|()| discarded)
+        };
+        match (clean_up().context("remove the containers' temporary files"), end) {
+            (Ok(discarded), end) => Ok(EngineReport { end, discarded }),
+            (Err(error), EngineEnd::Requested) => Err(error.into()),
+            // The cause of the end matters more. The next engine removes the files.
+            (Err(_), end) => Ok(EngineReport { end, discarded: Vec::new() }),
+        }
     }
 
     /// Everything that this process starts inherits these limits.
@@ -193,20 +208,6 @@ fn limit_namespaces() -> io::Result<()> {
     // In a cgroup namespace, a container could mount the session's cgroup, and raise its limits.
     set("cgroup", 0)?;
     ["ipc", "mnt", "net", "pid", "user"].into_iter().try_for_each(|kind| set(kind, MAX_NAMESPACES))
-}
-
-fn serve_workspace(workspace: Option<&Arc<Workspace>>, ended: &Sender<EngineEnd>) -> Result<(), SetupError> {
-    let requests = UnixListener::bind(runtime::REFRESH_SOCKET).context(OPERATION)?;
-    fs::set_permissions(runtime::REFRESH_SOCKET, Permissions::from_mode(0o666)).context(OPERATION)?;
-    let Some((workspace, same_workspace)) = workspace.cloned().zip(workspace.cloned()) else {
-        return spawn(ended, move || {
-            loop {
-                requests.accept().context(OPERATION)?;
-            }
-        });
-    };
-    spawn(ended, move || workspace.follow_mounts())?;
-    spawn(ended, move || same_workspace.serve_refreshes(&requests))
 }
 
 /// Runs `task` on a thread. When the task returns or panics, the engine ends.

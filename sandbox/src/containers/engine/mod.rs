@@ -11,11 +11,7 @@
 //! route to anywhere but the session's proxy.
 
 mod api;
-mod client;
-mod corrections;
-mod health;
 mod init;
-mod masks;
 mod network;
 mod podman;
 mod ports;

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use airlock_base::{Context, framing};
@@ -15,7 +15,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use super::network::{self, HOST_ADDRESS};
 use super::runtime;
 use crate::backend::linux::seccomp::install_engine_filter;
-use crate::containers::ids::PROGRAM_FOLDERS;
+use crate::containers::ids::SEARCH_PATH;
 use crate::containers::programs::{HELPER_FOLDERS, Installation};
 use crate::error::SetupError;
 use crate::sys::ExecImage;
@@ -30,8 +30,9 @@ const SCRIPT: &str = r#"
 exec 3<&0 </dev/null
 nft --file /etc/airlock.nft
 # An engine ends without removing its containers.
-if grep -qs '"id"' /var/lib/containers/storage/overlay-containers/*.json; then
-    podman rm --all --force --volumes >/dev/null 3<&-
+if [ -d /var/lib/containers/storage ] && ! podman rm --all --force --volumes >/dev/null 3<&-; then
+    echo 'end the session, and run `airlock clean --caches`, which removes its images and volumes' >&2
+    exit 1
 fi
 sh -c 'LISTEN_PID=$$ LISTEN_FDS=1 exec podman --log-level error system service --time 0'
 exit
@@ -93,7 +94,7 @@ pub fn write_settings(installation: &Installation) -> io::Result<()> {
 }
 
 /// Runs in Podman's new namespaces. Sends the seccomp listener on `init`, and executes the script once init has
-/// answered. Returns only on failure.
+/// answered, with the workspace's mount if there is one. Returns only on failure.
 pub fn exec(
     api_listener: OwnedFd,
     log: OwnedFd,
@@ -112,10 +113,13 @@ pub fn exec(
     let listen_calls = install_engine_filter().context("install the seccomp filter for containers")?;
     framing::send(init, &Ok::<(), SetupError>(()), &[listen_calls.as_fd()]).context(operation)?;
     drop(listen_calls);
-    framing::receive::<()>(init).context(operation)?;
+    if let Some(overlay) = framing::receive::<()>(init).context(operation)?.1.pop() {
+        let attach = |path: PathBuf| DetachedMount::from(overlay).attach(&path);
+        fs::read_link(runtime::WORKSPACE_LINK).and_then(attach).context("mount the workspace for Podman")?;
+    }
 
     let env = [
-        format!("PATH={}", PROGRAM_FOLDERS.join(":")),
+        format!("PATH={}", SEARCH_PATH.join(":")),
         format!("HOME={HOME}"),
         "TMPDIR=/var/tmp".to_owned(),
         "CONTAINERS_CONF=/etc/containers/containers.conf".to_owned(),

@@ -10,9 +10,10 @@ use std::{fs, io};
 use airlock_base::{AbsPath, Context};
 use rustix::mount::{MountAttrFlags, MountFlags, mount_remount};
 
-use super::client::PODMAN_SOCKET;
-use super::podman;
+use super::api::client::PODMAN_SOCKET;
 use super::session_files::SessionFiles;
+use super::workspace::{self, requests};
+use super::{podman, runtime};
 use crate::containers::programs::Installation;
 use crate::containers::store::Slot;
 use crate::error::SetupError;
@@ -20,19 +21,27 @@ use crate::plan::Stub;
 use crate::plan::builtin_paths::{DEVICE_LINKS, DEVICE_NODES};
 use crate::sys::linux::mount::{self, DetachedMount};
 
-/// The folder for downloads and build contexts, which can be too large for memory.
-pub const TEMPORARY_FOLDER: &str = "/var/tmp";
+/// The size of each of the engine's own folders in memory. Podman keeps only small files there.
+const TMPFS_SIZE: &str = "64m";
+
+/// The sockets of the engine's first process. They are in a folder that is read-only in the engine.
+pub struct Listeners {
+    /// The listener on which Podman is to serve the API.
+    pub podman: UnixListener,
+    /// Present if containers can mount the workspace.
+    pub workspace: Option<UnixListener>,
+}
 
 /// What to create at a path, and what to mount there.
 type Entry = (AbsPath, Stub, Option<DetachedMount>);
 
-/// `workspace` is mounted last, so it covers whatever else is at its path. Returns the listener for Podman.
+/// If there is a `workspace`, its path becomes an empty folder.
 pub fn enter(
     files: SessionFiles,
-    workspace: Option<(&AbsPath, DetachedMount)>,
+    workspace: Option<&AbsPath>,
     slot: &Slot,
     installation: &Installation,
-) -> Result<UnixListener, SetupError> {
+) -> Result<Listeners, SetupError> {
     let owner = installation.ids.engine_root();
     let own = own_mounts(files.tmp, slot, owner).context("prepare the mounts for containers")?;
     tmpfs("0755", owner)
@@ -46,13 +55,23 @@ pub fn enter(
         cover(path).context(format_args!("hide {path} from containers"))?;
     }
     podman::write_settings(installation).context("write Podman's settings")?;
-    let listener = UnixListener::bind(PODMAN_SOCKET).context("create Podman's socket")?;
-    if let Some((path, mount)) = workspace {
-        add((path.clone(), Stub::Folder, Some(mount)))?;
-    }
+    let listeners = Listeners {
+        podman: UnixListener::bind(PODMAN_SOCKET).context("create Podman's socket")?,
+        workspace: workspace
+            .map(prepare_for_workspace)
+            .transpose()
+            .context("prepare the workspace for containers")?,
+    };
     let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     mount_remount("/", flags, "").context("make the root for containers read-only")?;
-    Ok(listener)
+    Ok(listeners)
+}
+
+fn prepare_for_workspace(path: &AbsPath) -> io::Result<UnixListener> {
+    workspace::LAYER_FOLDERS.iter().try_for_each(fs::create_dir).and_then(|()| fs::create_dir_all(path))?;
+    symlink(path, runtime::WORKSPACE_LINK)?;
+    let listener = UnixListener::bind(requests::SOCKET)?;
+    fs::set_permissions(requests::SOCKET, fs::Permissions::from_mode(0o666)).map(|()| listener)
 }
 
 fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32)) -> io::Result<Vec<Entry>> {
@@ -66,7 +85,9 @@ fn own_mounts(shared_tmp: Option<DetachedMount>, slot: &Slot, owner: (u32, u32))
         folder("/run", tmpfs("0755", owner)?),
         (AbsPath::from_root("/tmp"), Stub::Folder, shared_tmp),
         folder(podman::DATA_FOLDER, owned_folder(&slot.podman(), 0o711, owner)?),
-        folder(TEMPORARY_FOLDER, owned_folder(&slot.temporary().join("tmp"), 0o1777, owner)?),
+        folder("/var/cache", tmpfs("0755", owner)?),
+        // Downloads and build contexts can be too large for memory.
+        folder("/var/tmp", owned_folder(&slot.temporary().join("tmp"), 0o1777, owner)?),
         link("/var/run", "/run"),
         link("/run/docker.sock", crate::plan::builtin_paths::CONTAINER_SOCKET),
     ];
@@ -87,7 +108,11 @@ fn owned_folder(folder: &AbsPath, mode: u32, (user, group): (u32, u32)) -> io::R
 
 fn tmpfs(mode: &str, (user, group): (u32, u32)) -> io::Result<DetachedMount> {
     let (user, group) = (user.to_string(), group.to_string());
-    DetachedMount::create("tmpfs", &[("mode", mode), ("uid", &user), ("gid", &group)], mount::WRITABLE)
+    DetachedMount::create(
+        "tmpfs",
+        &[("mode", mode), ("uid", &user), ("gid", &group), ("size", TMPFS_SIZE)],
+        mount::WRITABLE,
+    )
 }
 
 fn cover(path: &AbsPath) -> io::Result<()> {

@@ -89,7 +89,7 @@ impl CleanArgs {
         use airlock_sandbox::containers::{Removal, Store};
         let (cwd, mut freed, mut kept) = (current_dir()?, 0_u64, 0_u64);
         for store in Store::all(state_dir)? {
-            let is_current = cwd.is_within(&store.workspace);
+            let is_current = is_in_workspace(&cwd, &store.workspace);
             let is_old = store.last_used()?.elapsed().is_ok_and(|age| age > LAYER_LIFETIME);
             let removal = if self.all || (self.caches && is_current) {
                 Removal::Everything
@@ -142,6 +142,14 @@ impl CleanArgs {
         }
         Ok(cleaned)
     }
+}
+
+/// Whether `folder` is in `workspace`, and not in another repository or project inside it.
+#[cfg(target_os = "linux")]
+fn is_in_workspace(folder: &AbsPath, workspace: &AbsPath) -> bool {
+    let markers = || airlock_policy::language::FILE_NAMES.into_iter().chain([".git"]);
+    let mut inner = folder.self_and_ancestors().take_while(|above| above.is_beneath(workspace));
+    folder.is_within(workspace) && inner.all(|above| markers().all(|name| !above.join(name).exists()))
 }
 
 /// Each pair is a number of layers, and their size in bytes.

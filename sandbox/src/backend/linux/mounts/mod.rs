@@ -18,12 +18,11 @@ mod verify;
 mod versions;
 
 pub use self::grant::mount_grant;
-pub use self::mask::{LayerFolder as MaskFolder, create_entry};
+pub use self::mask::create_entry;
 pub use self::mask_update::{forget_lookups, update_masks};
 pub use self::overlay::fd_path;
 pub use self::prepare::prepare_mounts;
 pub use self::repair::repair_mounts;
 pub use self::running_sandbox::JoinedSandbox;
-pub use self::scratch::ScratchFs;
 pub use self::verify::{CoveredMounts, verify_mounts};
 pub use self::versions::mount_versions;

@@ -1,5 +1,9 @@
 //! Relays Docker's API between the session and Podman. The relay applies `corrections`, and restricts nothing.
 
+pub mod client;
+mod corrections;
+pub mod health;
+
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::Shutdown;
@@ -10,8 +14,8 @@ use std::time::Duration;
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 
-use super::client::{self, PODMAN_SOCKET};
-use super::corrections::{Correction, Next};
+use self::client::PODMAN_SOCKET;
+use self::corrections::{Correction, Next};
 
 const BUFFER_SIZE: usize = 64 << 10;
 /// The pause after `accept` fails, which happens when the process is out of descriptors.
