@@ -66,8 +66,10 @@ fn a_secret_stays_hidden_in_a_folder_that_the_host_renames_while_a_container_use
         let mut session = docker.session();
         session.eval("docker run -d --name a -v $PWD/api:/api -v $PWD:/w $IMAGE sleep 1000");
         // Airlock stops hiding a path a few seconds after its secret is gone. The removed secret shows when.
-        docker.outside("mv api moved; rm other/.env").ok();
+        docker.outside("mv api moved; rm other/.env; chmod 750 moved").ok();
         wait_until("the mask is updated", || session.eval("docker exec a ls -A /w/other").is_empty());
+        docker.outside("chmod 751 moved").ok();
+        assert_eq!(session.eval("docker run --rm -v $PWD:/w $IMAGE stat -c %a /w/moved"), "751");
         for path in ["/api/.env", "/w/moved/.env"] {
             assert!(session.eval(&format!("docker exec a cat {path}")).starts_with(HIDDEN), "{path}");
         }
@@ -75,24 +77,53 @@ fn a_secret_stays_hidden_in_a_folder_that_the_host_renames_while_a_container_use
 }
 
 #[test]
+fn a_new_secret_or_held_change_in_a_mounted_folder_stops_no_container() {
+    Docker::each(|docker| {
+        docker.outside("git init -q; mkdir -p api web/cache rebuilt; echo old >api/.envrc").ok();
+        let mut session = docker.session();
+        let mounts = "-v $PWD/api:/api -v $PWD/.git:/git -v $PWD:/w -v /w/web/cache";
+        session
+            .eval(&format!("git config core.pager mine; docker run -d --name a {mounts} $IMAGE sleep 1000"));
+        session.eval("docker exec a sh -c 'rmdir /w/rebuilt; mkdir /w/rebuilt'; echo new >api/.envrc");
+        docker.outside(&format!("git remote add origin https://me:{CANARY}@example.test/a")).ok();
+        for path in ["api/.env", "web/.env", "rebuilt/.env"] {
+            docker.write(path, &format!("TOKEN={CANARY}"));
+            session.wait_until_hidden(path);
+        }
+        assert_eq!(session.eval(&format!("docker exec a grep -rl {CANARY} /api /git /w")), "");
+        assert_eq!(session.eval("docker exec a cat /api/.envrc"), "new");
+        assert!(session.eval("docker exec a cat /w/web/.env").starts_with(HIDDEN));
+        assert!(docker.events("containers.end").is_empty());
+    });
+}
+
+#[test]
 fn the_containers_are_stopped_if_a_new_secret_cannot_be_hidden_from_them() {
     Docker::each(|docker| {
+        docker.outside("git init -q; mkdir api web").ok();
         let mut session = docker.session();
-        session.eval("docker run --rm -v $PWD:/w $IMAGE true");
-        // The second container has a file of its own where the secret appears.
-        for (index, (folder, prepare)) in [("api", "true"), ("web", "touch /in/.env")].into_iter().enumerate()
-        {
-            docker.write(&format!("{folder}/code"), "visible");
-            let options = format!("--name a -v $PWD/{folder}:/in $IMAGE");
-            session.eval(&format!("docker run -d {options} sleep 1000; docker exec a {prepare}"));
-            // A secret in a folder that no container uses stops nothing.
-            docker.write(&format!("unused-{folder}/.env"), &format!("TOKEN={CANARY}"));
-            session.wait_until_hidden(&format!("unused-{folder}/.env"));
-            assert_eq!(session.eval("docker exec a cat /in/code"), "visible");
+        let write = |path: &str| format!("echo TOKEN={CANARY} >{path}");
+        // The second container has a file of its own where the secret appears. The third secret is in a held file.
+        let cases = [
+            ("api/.env", "true", write("api/.env")),
+            ("web/.env", "touch .env", write("web/.env")),
+            (".git/config", "true", format!("git remote add origin https://me:{CANARY}@example.test/a")),
+        ];
+        for (index, (path, prepare, add_secret)) in cases.into_iter().enumerate() {
+            let (folder, options) = (path.split('/').next().unwrap(), "--name a -v $PWD:/w -w /w $IMAGE");
+            let script = format!("cd {folder}; {prepare}; touch /ready; exec sleep 1000");
+            session.eval(&format!("docker run -d {options} sh -c '{script}'"));
+            wait_until("the folder is in use", || session.eval("docker exec a ls /ready") == "/ready");
+            if folder == ".git" {
+                // The session's version then covers the real file.
+                session.eval("git config core.pager mine");
+            }
+            assert_eq!(docker.events("containers.end").len(), index);
 
-            docker.write(&format!("{folder}/.env"), &format!("TOKEN={CANARY}"));
+            docker.outside(&add_secret).ok();
             wait_until("the engine has ended", || docker.events("containers.end").len() > index);
-            assert!(session.eval(&format!("docker run --rm {options} cat /in/.env")).starts_with(HIDDEN));
+            let shown = session.eval(&format!("docker run --rm {options} cat {path}"));
+            assert!(shown == session.eval(&format!("cat {path}")) && !shown.contains(CANARY), "{shown}");
         }
         session.finish().exits_with(0, "all containers were stopped, because api/.env is now hidden");
     });
@@ -262,7 +293,9 @@ fn containers_share_the_sessions_cgroup_and_cannot_leave_it() {
         let limit = "/host/sys/fs/cgroup/pids$(grep :pids: /proc/self/cgroup | cut -d: -f3)/pids.max";
         let raised = in_container(&mut session, &format!("echo max >{limit}"));
         assert!(raised.contains("airlock-session") && raised.contains(DENIED), "{raised}");
-        let fill = |size| format!("dd if=/dev/zero of=/host/run/file bs={size} count=1 status=none; rm /host/run/file");
+        let fill = |size| {
+            format!("dd if=/dev/zero of=/host/run/file bs={size} count=1 status=none; rm /host/run/file")
+        };
         assert_eq!(in_container(&mut session, &fill(1 << 20)), "");
         assert!(in_container(&mut session, &fill(80 << 20)).contains("No space left"));
 

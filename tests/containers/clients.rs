@@ -141,6 +141,8 @@ fn containers_see_the_sessions_latest_files_and_hand_results_back_through_tmp() 
         session.eval("docker exec a touch own; rm -r src; mkdir src; echo 6 >src/a");
         let fresh = "docker run --rm -v $PWD:/w -v $PWD/absent:/made -w /w $IMAGE sh -c 'cat src/a; touch /made/x; ls'";
         assert_eq!(session.eval(fresh), "6 absent src");
+        let above = "docker run --rm -v $HOME:/home $IMAGE sh -c 'ls /home/project; touch /home/project/own'";
+        assert_eq!(session.eval(&format!("{above}; {above}")), "src src");
         let layers =
             || docker.outside("ls -d ~/.airlock/containers/*/0/temporary/.airlock-* | wc -l").ok().to_owned();
         wait_until("only the engine and the running containers have layers", || layers() == "3");

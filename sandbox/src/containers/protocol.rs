@@ -90,8 +90,8 @@ pub enum EngineEnd {
     Exited,
     /// The path, relative to the workspace, became hidden in the session, and could not be hidden from containers.
     #[error(
-        "all containers were stopped, because {0} is now hidden and a container had its folder open; \
-         start them again"
+        "all containers were stopped, because {0} is now hidden, and a container was using its folder or had left a \
+         process behind; start them again"
     )]
     CannotHide(String),
     /// A step has failed.

@@ -6,19 +6,17 @@
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
 use airlock_base::{Context, IoError};
-use rustix::io::Errno;
-use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
 
 use super::network::HOST_ADDRESS;
+use super::workspace::container_mounts;
 use super::workspace::requests::Request;
-use crate::sys::linux::mount::DetachedMount;
 
 pub(super) const AIRLOCK_PROGRAM: &str = "/dev/airlock/bin/airlock";
 /// The folder with the wrapper, which is a symlink to [`AIRLOCK_PROGRAM`].
@@ -26,8 +24,6 @@ pub(super) const WRAPPER_FOLDER: &str = "/dev/airlock/runtime";
 pub(super) const REAL_RUNTIME: &str = "/dev/airlock/real-runtime";
 /// A symlink to the workspace, if containers can mount it.
 pub(super) const WORKSPACE_LINK: &str = "/dev/airlock/workspace";
-/// Has each container's overlay, under the container's id.
-const OVERLAYS_FOLDER: &str = "/run/airlock-workspaces";
 
 /// Whether a program that was started as `name` is the wrapper.
 pub fn is_wrapper(name: &OsStr) -> bool {
@@ -43,7 +39,7 @@ pub fn exec(args: &[OsString]) -> Result<Infallible, IoError> {
         let prepared = prepare_container(Path::new(bundle), &container, workspace.as_deref());
         prepared.context("prepare the container")?;
     } else if has("delete") {
-        release_overlay(&container).context("unmount the container's workspace")?;
+        container_mounts::release_overlay(&container).context("unmount the container's workspace")?;
     } else if has("exec") && workspace.is_some() {
         Request::Refresh.send().context("show the session's changes to the container")?;
     }
@@ -60,50 +56,17 @@ fn prepare_container(bundle: &Path, container: &str, workspace: Option<&Path>) -
     let path = bundle.join("config.json");
     let mut config: Value = serde_json::from_slice(&fs::read(&path)?)?;
     edit(&mut config, |resource| getrlimit(resource).maximum);
-    let mut overlay = None;
-    for mount in config.get_mut("mounts").and_then(Value::as_array_mut).into_iter().flatten() {
-        let Some(source) = mount["source"].as_str().filter(|it| it.starts_with('/')) else { continue };
-        let source = fs::canonicalize(source).unwrap_or_else(|_| source.into());
-        if let Some(relative) = workspace.and_then(|workspace| source.strip_prefix(workspace).ok()) {
-            let own = match &overlay {
-                Some(overlay) => overlay,
-                None => overlay.insert(mount_overlay(container)?),
-            }
-            .join(relative);
-            // Podman has created a missing source only in its own overlay.
-            if !own.exists() && source.is_dir() {
-                fs::create_dir_all(&own)?;
-            }
-            mount["source"] = own.to_string_lossy().trim_end_matches('/').into();
-        } else if mount["destination"] == "/etc/hosts" && source.starts_with("/run/containers") {
-            // Before version 5.3, Podman does not know this name for the host's address.
-            fs::write(
-                &source,
-                fs::read_to_string(&source)?.replace("host-gateway\t", &format!("{HOST_ADDRESS}\t")),
-            )?;
-        }
+    if let Some(workspace) = workspace {
+        container_mounts::redirect_to_own_overlay(&mut config, container, workspace)?;
+    }
+    let mut mounts = config["mounts"].as_array().into_iter().flatten();
+    let hosts =
+        mounts.find(|mount| mount["destination"] == "/etc/hosts").and_then(|mount| mount["source"].as_str());
+    if let Some(hosts) = hosts.filter(|source| source.starts_with("/run/containers/")) {
+        // Before version 5.3, Podman does not know this name for the host's address.
+        fs::write(hosts, fs::read_to_string(hosts)?.replace("host-gateway\t", &format!("{HOST_ADDRESS}\t")))?;
     }
     fs::write(path, config.to_string())
-}
-
-/// Returns the mount point.
-fn mount_overlay(container: &str) -> io::Result<PathBuf> {
-    release_overlay(container)?;
-    let overlay = Request::Create(container.to_owned()).send()?.ok_or(io::ErrorKind::InvalidData)?;
-    let mount_point = Path::new(OVERLAYS_FOLDER).join(container);
-    fs::create_dir_all(&mount_point)?;
-    DetachedMount::from(overlay).attach(&mount_point).map(|_| mount_point)
-}
-
-fn release_overlay(container: &str) -> io::Result<()> {
-    let mount_point = Path::new(OVERLAYS_FOLDER).join(container);
-    match unmount(&mount_point, UnmountFlags::DETACH) {
-        Err(Errno::NOENT | Errno::INVAL) => return Ok(()),
-        result => result?,
-    }
-    // This also removes the copies of the mount that other containers have.
-    fs::remove_dir(mount_point)?;
-    Request::Release(container.to_owned()).send().map(drop)
 }
 
 /// Edits a configuration of the OCI runtime specification. `hard_limit` gives the engine's own limits.

@@ -3,8 +3,8 @@
 //! Each mount that the session has in the workspace hides a file or replaces it. The layer has a copy of what the
 //! session sees there, or a whiteout. All paths here start with `/` at the top of the workspace.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -12,17 +12,19 @@ use std::time::{Duration, Instant};
 
 use airlock_base::AbsPath;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use rustix::fs::{AtFlags, StatVfsMountFlags, StatxAttributes, StatxFlags, fstatvfs, statx};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 
 use super::{Layers, unused_path};
 use crate::backend::linux::mounts::{create_entry, fd_path};
+use crate::secrets::SecretFile;
 use crate::sys::linux::mount;
 use crate::sys::mount_table::MountTable;
 
 /// When the host replaces a hidden file, the session has no mount there for a moment. So the entry for a secret is
 /// removed only after its mount has been missing for this long.
 const REMOVAL_DELAY: Duration = Duration::from_secs(3);
+/// Every update inspects each folder of the layer.
+const MAX_PREPARED_FOLDERS: usize = 1024;
 
 /// What the session sees at a mount point.
 enum Mounted {
@@ -31,7 +33,7 @@ enum Mounted {
     /// A file that cannot be read, or a folder.
     Nothing,
     /// A file in place of the workspace's: a copy without its secrets, or the session's version of a held file.
-    File { file: File, is_secret: bool },
+    File(File),
     /// The mount is gone, or another covers it.
     Unknown,
 }
@@ -55,7 +57,7 @@ pub struct Masks {
     mount_table: File,
     /// The id of the session's mount that contains the workspace, and the workspace's path in that mount.
     location: (u64, AbsPath),
-    /// An inotify instance that reports when one of `folders` is renamed. `mountinfo` does not.
+    /// An inotify instance that reports when a secret, or a folder above it, is renamed. `mountinfo` does not.
     pub moves: OwnedFd,
 }
 
@@ -79,14 +81,11 @@ impl Masks {
     /// Makes the layer match the session's mounts. Returns the paths that have become hidden.
     pub fn update(&mut self) -> io::Result<Vec<AbsPath>> {
         while rustix::io::read(&self.moves, &mut [0; 4096]).is_ok() {}
-        let moved = self.folders.iter().filter(|(folder, inode)| self.inode_of(folder) != **inode);
-        for folder in Vec::from_iter(moved.map(|(folder, _)| folder.clone())) {
-            self.retire_folder(&folder)?;
-        }
+        self.follow_folders()?;
         let paths = self.mount_points()?;
         self.remove_unmounted(&paths)?;
         let mut newly_hidden = Vec::new();
-        for path in paths {
+        for (path, is_read_only) in paths {
             if path.self_and_ancestors().skip(1).any(|folder| self.entries.contains_key(&folder)) {
                 continue;
             }
@@ -95,28 +94,60 @@ impl Masks {
                 Mounted::Original => self.remove(&path)?,
                 Mounted::Unknown if was_secret => {}
                 Mounted::Unknown | Mounted::Nothing => self.set(&path, None, true)?,
-                Mounted::File { file, is_secret } => self.set(&path, Some(file), is_secret)?,
+                Mounted::File(file) => self.set(&path, Some(file), is_read_only || self.has_secret(&path))?,
             }
             if !was_secret && self.entries.get(&path).is_some_and(|entry| entry.is_secret) {
+                self.watch(&path);
                 newly_hidden.push(path);
             }
         }
         Ok(newly_hidden)
     }
 
-    fn mount_points(&self) -> io::Result<BTreeSet<AbsPath>> {
-        let table = MountTable::read_from(&self.mount_table)?;
-        let top = mount_point_of(&table, self.location.0)?.join(self.location.1.relative_to_root());
-        let beneath =
-            table.entries.iter().map(|entry| &entry.mount_point).filter(|path| path.is_beneath(&top));
-        Ok(beneath.map(|path| AbsPath::from_root(path.relative_to(&top))).collect())
+    /// Gives the layer `folder`, if it is a visible folder of the workspace. A container that then keeps it in use still
+    /// gets the layer's later entries there.
+    pub fn prepare_folder(&mut self, folder: &AbsPath) -> io::Result<()> {
+        for above in Vec::from_iter(folder.self_and_ancestors()).iter().rev().skip(1) {
+            let is_folder = self.layers.original(above).is_some_and(|original| original.is_dir());
+            if !is_folder || self.entries.contains_key(above) || self.folders.len() >= MAX_PREPARED_FOLDERS {
+                break;
+            }
+            self.add_folder(above)?;
+        }
+        Ok(())
     }
 
-    fn remove_unmounted(&mut self, mount_points: &BTreeSet<AbsPath>) -> io::Result<()> {
+    /// An overlay shows a folder as its topmost layer has it, so each folder here must follow the real one.
+    fn follow_folders(&mut self) -> io::Result<()> {
+        for (folder, inode) in self.folders.clone() {
+            let original = self.layers.original(&folder);
+            let is_unused = || !self.entries.keys().any(|path| path.is_beneath(&folder));
+            if original.as_ref().map(MetadataExt::ino) != inode || (inode.is_none() && is_unused()) {
+                self.retire_folder(&folder)?;
+            } else if let Some(original) = original.filter(|_| self.folders.contains_key(&folder)) {
+                copy_attributes(&original, &folder.stored_in(&self.layers.mask))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The session's mount points, each with whether any of the mounts there is read-only.
+    fn mount_points(&self) -> io::Result<BTreeMap<AbsPath, bool>> {
+        let table = MountTable::read_from(&self.mount_table)?;
+        let top = mount_point_of(&table, self.location.0)?.join(self.location.1.relative_to_root());
+        let mut points = BTreeMap::new();
+        for entry in table.entries.iter().filter(|entry| entry.mount_point.is_beneath(&top)) {
+            *points.entry(AbsPath::from_root(entry.mount_point.relative_to(&top))).or_default() |=
+                entry.read_only;
+        }
+        Ok(points)
+    }
+
+    fn remove_unmounted(&mut self, mount_points: &BTreeMap<AbsPath, bool>) -> io::Result<()> {
         let mut expired = Vec::new();
         for (path, entry) in &mut self.entries {
             let since = entry.unmounted_since.unwrap_or_else(Instant::now);
-            entry.unmounted_since = (!mount_points.contains(path)).then_some(since);
+            entry.unmounted_since = (!mount_points.contains_key(path)).then_some(since);
             if entry.unmounted_since.is_some() && (!entry.is_secret || since.elapsed() > REMOVAL_DELAY) {
                 expired.push(path.clone());
             }
@@ -143,8 +174,20 @@ impl Masks {
         if !shown.is_file() || shown.mode() & 0o444 == 0 {
             return Ok(Mounted::Nothing);
         }
-        let is_secret = fstatvfs(&entry)?.f_flag.contains(StatVfsMountFlags::RDONLY);
-        Ok(Mounted::File { file: File::open(fd_path(&entry))?, is_secret })
+        Ok(Mounted::File(File::open(fd_path(&entry))?))
+    }
+
+    /// Whether the real file at `path` contains a secret. The session's version of a held file hides that too.
+    fn has_secret(&self, path: &AbsPath) -> bool {
+        SecretFile::at(&path.stored_in(&self.layers.workspace)).is_some()
+    }
+
+    /// If a watch cannot be added, as when the user has none left, the next regular update notices the rename.
+    fn watch(&self, path: &AbsPath) {
+        for path in path.self_and_ancestors().filter(|path| path.parent().is_some()) {
+            let flags = WatchFlags::MOVE_SELF | WatchFlags::DONT_FOLLOW;
+            inotify::add_watch(&self.moves, &*path.stored_in(&self.layers.workspace), flags).ok();
+        }
     }
 
     /// Puts a copy of `file` at `path`, or a whiteout.
@@ -162,7 +205,7 @@ impl Masks {
             Some((mut file, metadata)) => {
                 let mut copy = File::create_new(&staged)?;
                 io::copy(&mut file, &mut copy)?;
-                self.copy_owner(path, &staged)?;
+                self.layers.original(path).iter().try_for_each(|original| copy_owner(original, &staged))?;
                 copy.set_permissions(metadata.permissions())?;
             }
             None => create_entry(&staged, None)?,
@@ -172,33 +215,18 @@ impl Masks {
         fs::rename(staged, path.stored_in(&self.layers.mask))
     }
 
-    /// An overlay shows the mode and the owner that a folder has in its topmost layer.
     fn add_folder(&mut self, folder: &AbsPath) -> io::Result<()> {
         if self.folders.contains_key(folder) {
             return Ok(());
         }
-        let flags = WatchFlags::MOVE_SELF | WatchFlags::DONT_FOLLOW;
-        match inotify::add_watch(&self.moves, &*folder.stored_in(&self.layers.workspace), flags) {
-            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => {}
-            Err(error) => return Err(error.into()),
-        }
         let (stored, original) = (folder.stored_in(&self.layers.mask), self.layers.original(folder));
         fs::create_dir(&stored)?;
         self.folders.insert(folder.clone(), original.as_ref().map(MetadataExt::ino));
-        self.copy_owner(folder, &stored)?;
-        original.map_or(Ok(()), |original| fs::set_permissions(stored, original.permissions()))
+        original.map_or(Ok(()), |original| copy_attributes(&original, &stored))
     }
 
     fn remove(&mut self, path: &AbsPath) -> io::Result<()> {
-        if self.entries.remove(path).is_none() {
-            return Ok(());
-        }
-        fs::remove_file(path.stored_in(&self.layers.mask))?;
-        // An empty folder would keep showing after the session has removed the real one.
-        let is_empty = |folder: &AbsPath| !self.entries.keys().any(|other| other.is_beneath(folder));
-        let outermost =
-            path.self_and_ancestors().skip(1).filter(|it| it.parent().is_some() && is_empty(it)).last();
-        outermost.map_or(Ok(()), |folder| self.retire_folder(&folder))
+        self.entries.remove(path).map_or(Ok(()), |_| fs::remove_file(path.stored_in(&self.layers.mask)))
     }
 
     /// Takes `folder` out of the layer, if the layer has it. The folder keeps its entries, because an overlay in which
@@ -212,20 +240,21 @@ impl Masks {
         fs::rename(folder.stored_in(&self.layers.mask), self.staging_path()?)
     }
 
-    fn inode_of(&self, path: &AbsPath) -> Option<u64> {
-        self.layers.original(path).map(|original| original.ino())
-    }
-
-    /// An owner that this namespace does not map cannot be copied, and `copy` then belongs to the user.
-    fn copy_owner(&self, path: &AbsPath, copy: &AbsPath) -> io::Result<()> {
-        let Some(original) = self.layers.original(path) else { return Ok(()) };
-        let changed = lchown(copy, Some(original.uid()), Some(original.gid()));
-        changed.or_else(|error| if error.raw_os_error() == Some(libc::EINVAL) { Ok(()) } else { Err(error) })
-    }
-
     fn staging_path(&self) -> io::Result<AbsPath> {
         unused_path(&self.layers.mask.parent().ok_or(io::ErrorKind::NotFound)?)
     }
+}
+
+fn copy_attributes(original: &Metadata, folder: &AbsPath) -> io::Result<()> {
+    copy_owner(original, folder)?;
+    fs::set_permissions(folder, original.permissions())?;
+    File::open(folder)?.set_modified(original.modified()?)
+}
+
+/// An owner that this namespace does not map cannot be copied, and `copy` then belongs to the user.
+fn copy_owner(original: &Metadata, copy: &AbsPath) -> io::Result<()> {
+    let changed = lchown(copy, Some(original.uid()), Some(original.gid()));
+    changed.or_else(|error| if error.raw_os_error() == Some(libc::EINVAL) { Ok(()) } else { Err(error) })
 }
 
 fn mount_point_of(table: &MountTable, id: u64) -> io::Result<AbsPath> {

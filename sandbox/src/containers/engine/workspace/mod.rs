@@ -7,6 +7,7 @@
 //! shared an overlay, a running one would therefore make a new one see old files.
 
 mod changes;
+pub mod container_mounts;
 mod masks;
 mod overlays;
 pub mod requests;
@@ -21,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use airlock_base::{AbsPath, Context};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::MountAttrFlags;
 
 use self::changes::Changes;
@@ -37,7 +38,7 @@ use crate::sys::linux::restrict_mounts;
 /// The mount points that only the engine's first process uses: for the overlays' lower layers, and for their upper
 /// layers. They are empty folders in the engine.
 pub const LAYER_FOLDERS: [&str; 2] = ["/dev/airlock/lower", "/dev/airlock/upper"];
-/// How long a running container may see a file that the session has since replaced.
+/// How long a running container may see a file that the session has since replaced. It is under a second.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// A slow refresh is followed by a pause that is this many times as long.
 const PAUSE_FACTOR: u32 = 10;
@@ -110,29 +111,37 @@ impl Workspace {
         Ok(mount)
     }
 
-    /// Hides each file as soon as the session's mounts do.
+    /// Hides each file as soon as the session's mounts do, and shows the session's changes to the running containers.
+    /// No container can delay this loop.
     pub fn follow_mounts(&self) -> Result<Infallible, EngineEnd> {
         loop {
             let [table, moves] = &self.mask_events;
             let mut fds = [PollFd::new(table, PollFlags::PRI), PollFd::new(moves, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut fds, None)).context(OPERATION)?;
+            let timeout = Timespec { tv_sec: 0, tv_nsec: REFRESH_INTERVAL.subsec_nanos().into() };
+            rustix::io::retry_on_intr(|| poll(&mut fds, Some(&timeout))).context(OPERATION)?;
             self.update_masks()?;
         }
     }
 
-    /// Serves the requests on `listener`, and shows the session's changes to the running containers.
+    /// Serves the requests on `listener`, and regularly removes the containers' outdated changes.
     pub fn serve(&self, listener: &UnixListener) -> Result<Infallible, EngineEnd> {
         let mut next_refresh = Instant::now();
         loop {
             let pause = next_refresh.saturating_duration_since(Instant::now());
             match PendingRequest::accept_within(listener, pause).context(OPERATION)? {
                 Some(pending) => match &pending.request {
-                    Request::Create(container) => {
+                    Request::Create { container, folders } => {
                         self.update_masks()?;
+                        let prepare = |folder| lock(&self.hiding).0.prepare_folder(folder);
+                        folders.iter().try_for_each(prepare).context(OPERATION)?;
                         let created = self.create_overlay(container);
                         pending.respond(created.as_ref().map(|mount| Some(mount.as_fd())));
                     }
-                    Request::Refresh => self.refresh().map(|()| pending.respond(Ok(None)))?,
+                    Request::Refresh => {
+                        // A container's files are compared with the copies of the session's latest versions.
+                        self.update_masks().and_then(|()| self.remove_outdated())?;
+                        pending.respond(Ok(None));
+                    }
                     Request::Release(container) => {
                         lock(&self.hiding).1.release(container);
                         pending.respond(Ok(None));
@@ -140,7 +149,7 @@ impl Workspace {
                 },
                 None => {
                     let start = Instant::now();
-                    self.refresh()?;
+                    self.remove_outdated()?;
                     next_refresh = Instant::now() + REFRESH_INTERVAL.max(start.elapsed() * PAUSE_FACTOR);
                     self.remove_unused_changes().context("remove a container's changes")?;
                 }
@@ -159,9 +168,7 @@ impl Workspace {
         result.map(|()| names)
     }
 
-    fn refresh(&self) -> Result<(), EngineEnd> {
-        // The first update copies the session's latest versions, which the containers' files are compared with.
-        self.update_masks()?;
+    fn remove_outdated(&self) -> Result<(), EngineEnd> {
         let mut has_removed = false;
         for changes in lock(&self.discarded).changes.values_mut() {
             has_removed |= changes.remove_outdated(&self.layers).context(OPERATION)?;

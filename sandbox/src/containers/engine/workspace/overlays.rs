@@ -9,19 +9,27 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_base::{AbsPath, is_absent};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags, fgetxattr};
 use rustix::io::Errno;
 
 use super::changes::Changes;
 use super::{Layers, unused_path};
 use crate::backend::linux::mounts::{fd_path, forget_lookups};
 use crate::sys::linux::mount::{self, DetachedMount};
+use crate::sys::linux::this_process::open_without_links;
 
 /// The inotify watch of an overlay's root.
 pub type OverlayId = i32;
 
+struct Overlay {
+    id: OverlayId,
+    root: OwnedFd,
+    upper: AbsPath,
+}
+
 pub struct Overlays {
     /// Each container's overlay.
-    in_use: BTreeMap<String, (OverlayId, OwnedFd)>,
+    in_use: BTreeMap<String, Overlay>,
     /// The overlays that the engine claims to have unmounted, and that the kernel has not destroyed yet.
     released: BTreeSet<OverlayId>,
     destroyed: Vec<OverlayId>,
@@ -56,12 +64,12 @@ impl Overlays {
         let (copy, root) = copy_mount(original, &changes.mount_point())?;
         let id = inotify::add_watch(&self.unmounts, fd_path(&root), WatchFlags::DELETE_SELF)?;
         self.release(container);
-        self.in_use.insert(container.to_owned(), (id, root));
+        self.in_use.insert(container.to_owned(), Overlay { id, root, upper: changes.upper() });
         Ok((id, copy))
     }
 
     pub fn release(&mut self, container: &str) {
-        self.released.extend(self.in_use.remove(container).map(|(id, _)| id));
+        self.released.extend(self.in_use.remove(container).map(|overlay| overlay.id));
     }
 
     /// The overlays that have ceased to exist since the last call. Nothing can change their upper layers any more.
@@ -71,14 +79,14 @@ impl Overlays {
 
     /// Makes each overlay drop every entry that is not in use.
     pub fn forget_lookups(&self) -> io::Result<()> {
-        Ok(self.in_use.values().try_for_each(|(_, root)| forget_lookups(root, "", "rw"))?)
+        Ok(self.in_use.values().try_for_each(|overlay| forget_lookups(&overlay.root, "", "rw"))?)
     }
 
     /// Whether no overlay can show the real file at `path`, for which the mask has an entry.
     pub fn all_hide(&mut self, path: &AbsPath, layers: &Layers) -> io::Result<bool> {
         self.read_unmounts()?;
-        for (_, root) in self.in_use.values() {
-            if !hides(root, path, layers)? {
+        for overlay in self.in_use.values() {
+            if !hides(overlay, path, layers)? {
                 return Ok(false);
             }
         }
@@ -115,14 +123,15 @@ fn copy_mount(original: DetachedMount, mount_point: &AbsPath) -> io::Result<(Det
 
 /// A folder that was in use before the mask had it does not have the mask as a layer. A temporary file in the mask
 /// shows whether it does.
-fn hides(overlay: &OwnedFd, path: &AbsPath, layers: &Layers) -> io::Result<bool> {
-    let shown = |path: &AbsPath| match mount::open_path_at(overlay, path.relative_to_root()) {
+fn hides(overlay: &Overlay, path: &AbsPath, layers: &Layers) -> io::Result<bool> {
+    let shown = |path: &AbsPath| match mount::open_path_at(&overlay.root, path.relative_to_root()) {
         Err(error) if is_absent(&error) => Ok(None),
         file => File::from(file?).metadata().map(Some),
     };
     for folder in Vec::from_iter(path.self_and_ancestors().skip(1)).iter().rev() {
-        // The container has removed the folder. If the folder returns, it is looked up in one that has the mask.
-        if !shown(folder)?.is_some_and(|it| it.is_dir()) {
+        // The container has removed or replaced the folder. If the real one returns, it is looked up in a folder that
+        // has the mask.
+        if !shown(folder)?.is_some_and(|it| it.is_dir()) || is_opaque(&folder.stored_in(&overlay.upper)) {
             return Ok(true);
         }
         let probe = unused_path(folder)?;
@@ -137,4 +146,11 @@ fn hides(overlay: &OwnedFd, path: &AbsPath, layers: &Layers) -> io::Result<bool>
     Ok(!shown(path)?.zip(layers.original(path)).is_some_and(|(shown, original)| {
         shown.ino() == original.ino() || (shown.is_dir() && original.is_dir())
     }))
+}
+
+/// Whether `folder` of an upper layer covers the folders beneath it. Only the kernel can set that attribute.
+fn is_opaque(folder: &AbsPath) -> bool {
+    let (opened, mut value) =
+        (open_without_links(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()), [0]);
+    opened.is_ok_and(|folder| fgetxattr(folder, "user.overlay.opaque", &mut value).is_ok()) && value == *b"y"
 }
