@@ -69,6 +69,13 @@ mod tests {
     }
 
     #[test]
+    fn an_agent_with_containers_is_told_that_their_writes_are_discarded() {
+        let mentions_it =
+            |has_containers| describe_sandbox(std::iter::empty(), has_containers).contains("discarded");
+        assert_eq!([true, false].map(mentions_it), [true, false]);
+    }
+
+    #[test]
     fn the_list_of_tools_is_limited() {
         assert_eq!(describe_sandbox(std::iter::empty(), false), DESCRIPTION);
         let text = describe_sandbox(std::iter::repeat_n(("gh", ""), MAX_TOOLS + 2), false);

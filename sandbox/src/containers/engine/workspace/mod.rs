@@ -112,7 +112,7 @@ impl Workspace {
     }
 
     /// Hides each file as soon as the session's mounts do, and shows the session's changes to the running containers.
-    /// No container can delay this loop.
+    /// Unlike [`Self::serve`], this loop never waits for a client.
     pub fn follow_mounts(&self) -> Result<Infallible, EngineEnd> {
         loop {
             let [table, moves] = &self.mask_events;
