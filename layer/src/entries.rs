@@ -30,6 +30,7 @@ pub fn children(folder: &AbsPath) -> io::Result<Vec<AbsPath>> {
     }
 }
 
+/// Whether `folder` of an upper layer covers the folders beneath it.
 pub fn is_opaque(folder: impl AsFd) -> bool {
     let mut value = [0; 1];
     rustix::fs::fgetxattr(folder, OPAQUE_ATTRIBUTE, &mut value).is_ok() && value == *b"y"

@@ -23,6 +23,7 @@ mod outdated;
 mod session;
 mod size;
 
+pub use self::entries::{children, is_opaque};
 pub use self::layer::{Layer, LayerUsage};
 pub use self::session::{EndReport, EndSettings, SessionLayer};
 pub use self::size::measure;

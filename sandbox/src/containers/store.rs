@@ -18,6 +18,7 @@ use std::time::SystemTime;
 use airlock_base::folder::{create_private, remove_tree};
 use airlock_base::state_dir::{digest_name, write_private};
 use airlock_base::{AbsPath, Context, IoError, framing, is_absent};
+use airlock_layer::{children, measure};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
@@ -119,7 +120,7 @@ impl Store {
             for entry in entries.concat().iter().filter(|entry| **entry != storage) {
                 let is_volume_data = has_volumes && kept_with_volumes.contains(entry);
                 let bytes = if is_volume_data { &mut usage.volume_bytes } else { &mut usage.image_bytes };
-                *bytes = bytes.saturating_add(airlock_layer::measure(entry)?);
+                *bytes = bytes.saturating_add(measure(entry)?);
                 if removal == Removal::Images && !is_volume_data {
                     remove_if_present(entry)?;
                 }
@@ -179,13 +180,6 @@ impl Slot {
 
 pub(super) fn remove_if_present(path: &AbsPath) -> io::Result<()> {
     remove_tree(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-pub(super) fn children(folder: &AbsPath) -> io::Result<Vec<AbsPath>> {
-    match folder.read_dir() {
-        Err(error) if is_absent(&error) => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(folder.join(entry?.file_name()))).collect(),
-    }
 }
 
 /// Like [`children`], for a path at which an engine may have left a symlink.

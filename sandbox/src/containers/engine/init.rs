@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use airlock_base::{AbsPath, Context, framing};
+use airlock_layer::children;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::mount::MountAttrFlags;
@@ -25,7 +26,7 @@ use crate::backend::linux::mounts::fd_path;
 use crate::containers::ids::{fork_and_map, wait_for};
 use crate::containers::programs::Installation;
 use crate::containers::protocol::{EngineEnd, EngineLaunch, EngineReport, FromEngine};
-use crate::containers::store::{Slot, children, remove_if_present};
+use crate::containers::store::{Slot, remove_if_present};
 use crate::error::SetupError;
 use crate::process::first_process;
 use crate::process::limits::OomScore;

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use airlock_base::{AbsPath, is_absent};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{Mode, OFlags, fgetxattr};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::changes::Changes;
@@ -148,9 +148,8 @@ fn hides(overlay: &Overlay, path: &AbsPath, layers: &Layers) -> io::Result<bool>
     }))
 }
 
-/// Whether `folder` of an upper layer covers the folders beneath it. Only the kernel can set that attribute.
+/// A container cannot set an overlay's attributes, so only the kernel makes a folder of its upper layer opaque.
 fn is_opaque(folder: &AbsPath) -> bool {
-    let (opened, mut value) =
-        (open_without_links(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()), [0]);
-    opened.is_ok_and(|folder| fgetxattr(folder, "user.overlay.opaque", &mut value).is_ok()) && value == *b"y"
+    open_without_links(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .is_ok_and(airlock_layer::is_opaque)
 }
