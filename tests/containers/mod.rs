@@ -37,6 +37,8 @@ impl Docker {
         isolated("", || {
             let docker = Self { world: World::new(user), registry: Registry::start() };
             docker.set_subordinate_ids("1:200000:65536\n");
+            let replace_files = "for kind in uid gid; do mount --bind subids /etc/sub$kind; done";
+            Command::new("sh").args(["-ec", replace_files]).current_dir(&docker.root).run().ok();
             // Docker's own instructions put Compose in the folder that also holds the logins.
             docker.outside("mkdir -p ~/.docker/cli-plugins").ok();
             for (name, folder) in [("docker", "bin"), ("docker-compose", "home/.docker/cli-plugins")] {
@@ -48,11 +50,9 @@ impl Docker {
         });
     }
 
-    /// Replaces `/etc/subuid` and `/etc/subgid` in the test's mount namespace.
+    /// Sets the content of `/etc/subuid` and `/etc/subgid` in the test's mount namespace.
     fn set_subordinate_ids(&self, text: &str) {
-        let script =
-            r#"printf %s "$0" >subids; for file in uid gid; do mount --bind subids /etc/sub$file; done"#;
-        Command::new("sh").args(["-ec", script, text]).current_dir(&self.root).run().ok();
+        std::fs::write(self.root.join("subids"), text).unwrap();
     }
 
     /// Writes the user's policy, with more keys at its top and in `network`.

@@ -2,9 +2,11 @@
 //! Docker's client.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::harness::fixture::Fixture;
 use crate::harness::process::{run_checked, time_ms};
@@ -85,7 +87,7 @@ fn compare_launches(user: &User, table: &mut Table) {
 fn compare_runs(user: &User, table: &mut Table) {
     const IMPORT: &str = "until docker import image.tar small; do sleep 0.1; done >/dev/null 2>&1";
     let serve = "exec podman --log-level error system service --time 0 $DOCKER_HOST >~/podman.log 2>&1";
-    let mut service = user.command("sh").args(["-c", serve]).spawn().unwrap();
+    let mut service = user.command("sh").args(["-c", serve]).process_group(0).spawn().unwrap();
     run_checked(user.command("sh").args(["-c", IMPORT]));
     run_checked(user.session(&["--containers"]).args(["sh", "-c", IMPORT]));
 
@@ -106,8 +108,8 @@ fn compare_runs(user: &User, table: &mut Table) {
         );
         table.print(Row::new(label, BASELINE, times, "ms").ratio_at_most(1.25));
     }
-    rustix::process::kill_process(rustix::process::Pid::from_child(&service), rustix::process::Signal::TERM)
-        .unwrap();
+    // Rootless Podman serves from a child process.
+    kill_process_group(Pid::from_child(&service), Signal::TERM).unwrap();
     service.wait().unwrap();
     // This ends the process that holds rootless Podman's namespaces.
     run_checked(user.command("podman").args(["system", "migrate"]));
