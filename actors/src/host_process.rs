@@ -64,8 +64,13 @@ pub async fn run(mut command: Command, input: &[u8], max_bytes: usize) -> io::Re
 
 /// The end of a program's error output, as one line.
 pub fn error_text(output: &Output) -> String {
-    let text = Vec::from_iter(String::from_utf8_lossy(&output.stderr).trim().lines()).join(" | ");
+    let text = one_line(&output.stderr);
     text.chars().skip(text.chars().count().saturating_sub(MAX_ERROR_TEXT)).collect()
+}
+
+/// The lines of a program's output, joined into one.
+pub fn one_line(output: &[u8]) -> String {
+    Vec::from_iter(String::from_utf8_lossy(output).trim().lines()).join(" | ")
 }
 
 async fn read(pipe: impl AsyncRead + Unpin, max_bytes: usize) -> io::Result<Vec<u8>> {

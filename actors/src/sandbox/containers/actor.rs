@@ -216,5 +216,5 @@ async fn read_end(mut output: impl AsyncRead + Unpin) -> String {
         kept.extend_from_slice(&buffer[..size]);
         kept.drain(..kept.len().saturating_sub(KEPT_OUTPUT));
     }
-    Vec::from_iter(String::from_utf8_lossy(&kept).trim().lines()).join(" | ")
+    host_process::one_line(&kept)
 }

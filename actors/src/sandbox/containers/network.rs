@@ -68,15 +68,16 @@ async fn forward_ports(
             PortRequest::Close(port) => ports.remove(&port).iter().for_each(AbortHandle::abort),
             PortRequest::Open(port) => {
                 let listeners = if ports.len() < MAX_PORTS { listen(session, port).await.ok() } else { None };
-                let response =
-                    if listeners.is_some() { PortResponse::Opened } else { PortResponse::Unavailable };
-                if let Some(listeners) = listeners {
+                let response = if let Some(listeners) = listeners {
                     let serve =
                         |listener| proxy.clone().serve_container_port(listener, create_socket.clone());
                     let (task, handle) = abortable(try_join_all(listeners.into_iter().map(serve)));
                     serving.push(task);
                     ports.insert(port, handle);
-                }
+                    PortResponse::Opened
+                } else {
+                    PortResponse::Unavailable
+                };
                 requests.sender.send(&response, &[]).await?;
             }
         }

@@ -22,6 +22,7 @@ mod workspace;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use airlock_base::{Context, framing};
 use rustix::thread::UnshareFlags;
@@ -63,4 +64,9 @@ fn start(daemon: &OwnedFd, launch: EngineLaunch, mut fds: Vec<OwnedFd>) -> Resul
             std::process::exit(init.run(files))
         }
     }
+}
+
+/// A thread that panics ends the engine, so a poisoned lock does no further harm.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

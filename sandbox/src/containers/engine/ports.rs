@@ -10,13 +10,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use airlock_base::{framing, tcp_listeners};
 use rustix::io::Errno;
 use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, getsockname, socket_with};
 
+use super::lock;
 use crate::broker::CallingProcess;
 use crate::containers::protocol::{PortRequest, PortResponse};
 use crate::sys::linux::SeccompListener;
@@ -79,7 +80,7 @@ impl Ports {
                 Ok(_) | Err(Errno::NOBUFS | Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
-            let (daemon, forwarded) = &mut *self.lock();
+            let (daemon, forwarded) = &mut *lock(&self.state);
             if forwarded.is_empty() {
                 continue;
             }
@@ -100,7 +101,7 @@ impl Ports {
     }
 
     fn listen(&self, socket: OwnedFd, backlog: i32) -> Result<(), Errno> {
-        let (daemon, forwarded) = &mut *self.lock();
+        let (daemon, forwarded) = &mut *lock(&self.state);
         rustix::net::listen(&socket, backlog)?;
         let port = local_address(&socket)?.port();
         if forwarded.contains(&port) {
@@ -116,10 +117,6 @@ impl Ports {
             Err(_) => {}
         }
         Ok(())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (OwnedFd, BTreeSet<u16>)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -10,8 +10,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, chown};
 
-use airlock_base::AbsPath;
 use airlock_base::folder::remove_tree;
+use airlock_base::{AbsPath, is_absent};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, renameat, statat};
 use rustix::io::Errno;
 
@@ -120,8 +120,5 @@ fn change_time(metadata: &Metadata) -> (i64, i64) {
 }
 
 fn has_moved(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
-    )
+    is_absent(error) || Errno::from_io_error(error) == Some(Errno::NAMETOOLONG)
 }

@@ -18,7 +18,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use airlock_base::{AbsPath, Context};
@@ -29,6 +29,7 @@ use self::changes::Changes;
 use self::masks::Masks;
 use self::overlays::{OverlayId, Overlays};
 use self::requests::{PendingRequest, Request};
+use super::lock;
 use super::session_files::SessionWorkspace;
 use crate::containers::protocol::EngineEnd;
 use crate::error::SetupError;
@@ -38,7 +39,7 @@ use crate::sys::linux::restrict_mounts;
 /// The mount points that only the engine's first process uses: for the overlays' lower layers, and for their upper
 /// layers. They are empty folders in the engine.
 pub const LAYER_FOLDERS: [&str; 2] = ["/dev/airlock/lower", "/dev/airlock/upper"];
-/// How long a running container may see a file that the session has since replaced. It is under a second.
+/// How long a running container may see a file that the session has since replaced.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// A slow refresh is followed by a pause that is this many times as long.
 const PAUSE_FACTOR: u32 = 10;
@@ -114,10 +115,10 @@ impl Workspace {
     /// Hides each file as soon as the session's mounts do, and shows the session's changes to the running containers.
     /// Unlike [`Self::serve`], this loop never waits for a client.
     pub fn follow_mounts(&self) -> Result<Infallible, EngineEnd> {
+        let timeout = Timespec::try_from(REFRESH_INTERVAL).map_err(io::Error::other).context(OPERATION)?;
         loop {
             let [table, moves] = &self.mask_events;
             let mut fds = [PollFd::new(table, PollFlags::PRI), PollFd::new(moves, PollFlags::IN)];
-            let timeout = Timespec { tv_sec: 0, tv_nsec: REFRESH_INTERVAL.subsec_nanos().into() };
             rustix::io::retry_on_intr(|| poll(&mut fds, Some(&timeout))).context(OPERATION)?;
             self.update_masks()?;
         }
@@ -229,9 +230,4 @@ impl Layers {
 /// A new name in `folder`.
 fn unused_path(folder: &AbsPath) -> io::Result<AbsPath> {
     Ok(folder.join(format!(".airlock-{}", hex::encode(airlock_base::random::<8>()?))))
-}
-
-/// A thread that panics ends the engine, so a poisoned lock does no further harm.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
