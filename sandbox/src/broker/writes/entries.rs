@@ -89,6 +89,8 @@ impl Attempt<'_> {
                 // A second name would be a way to change the host's file. Programs fall back to copying.
                 Verdict::Held(_) => return Err(Errno::XDEV.into()),
             },
+            // The kernel notices a removed folder before it compares the mounts.
+            _ if fstat(&entry.folder)?.st_nlink == 0 => return Err(Errno::NOENT.into()),
             _ => return Err(Errno::XDEV.into()),
         }
         match self.judge_new_entry(&entry, &area, kind_of(&stat))? {

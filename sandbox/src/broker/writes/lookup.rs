@@ -110,13 +110,7 @@ impl Lookup {
         resolve: ResolveFlags,
         follow: bool,
     ) -> Result<Entry, Errno> {
-        let start = self.caller.open_folder_fd(
-            if resolve.contains(ResolveFlags::IN_ROOT) || !path.path.starts_with(b"/") {
-                path.dir_fd
-            } else {
-                libc::AT_FDCWD
-            },
-        )?;
+        let start = self.restricted_start(path, resolve)?;
         let mut path = path.path.clone();
         for _ in 0..=MAX_LINKS {
             let (folder_path, component) = split(&path)?;
@@ -138,6 +132,23 @@ impl Lookup {
             }
         }
         Err(Errno::LOOP)
+    }
+
+    /// Opens an existing folder with `O_PATH`, under the restrictions of an `openat2` call.
+    pub fn restricted_folder(
+        &self,
+        path: &PathArg,
+        resolve: ResolveFlags,
+        follow: bool,
+    ) -> Result<OwnedFd, Errno> {
+        let start = self.restricted_start(path, resolve)?;
+        let flags = PATH_FLAGS | OFlags::DIRECTORY | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        openat2(start, &*path.path, flags, Mode::empty(), resolve | ResolveFlags::NO_MAGICLINKS)
+    }
+
+    fn restricted_start(&self, path: &PathArg, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+        let uses_dir_fd = resolve.contains(ResolveFlags::IN_ROOT) || !path.path.starts_with(b"/");
+        self.caller.open_folder_fd(if uses_dir_fd { path.dir_fd } else { libc::AT_FDCWD })
     }
 
     /// Opens an existing file with `O_PATH`.

@@ -22,7 +22,9 @@ impl Attempt<'_> {
         let OpenArgs { path, flags, resolve, .. } = args;
         let mut lookup = Lookup::new(self.caller);
         let follows = !flags.contains(OFlags::NOFOLLOW) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let destination = if flags.contains(OFlags::TMPFILE) {
+        let destination = if flags.contains(OFlags::TMPFILE) && !resolve.is_empty() {
+            Destination::File(lookup.restricted_folder(path, *resolve, follows)?)
+        } else if flags.contains(OFlags::TMPFILE) {
             let path = PathArg { dir_fd: path.dir_fd, path: path.path.clone() };
             Destination::File(lookup.file(&FileArg::Path { path, follow: follows })?)
         } else if !resolve.is_empty() {
