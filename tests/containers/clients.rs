@@ -103,6 +103,10 @@ fn ports_connect_containers_with_the_sessions_loopback_and_not_the_hosts() {
             "page"
         );
         assert_eq!(session.eval("docker run --rm --network host $IMAGE wget -qO- 127.0.0.1:8002"), "page");
+        let publish = |ports| format!("docker run -d -p {ports}:{ports} $IMAGE sleep 600 2>&1 >/dev/null");
+        assert_eq!(session.eval(&publish("9001-9255")), "");
+        let one_too_many = session.eval(&publish("9256"));
+        assert!(one_too_many.contains("too many open files"), "{one_too_many}");
         session.finish().ok();
 
         let server = HttpServer::replying("the host's");

@@ -35,6 +35,9 @@ fn doctor_explain_and_the_client_name_what_is_missing() {
     Docker::with(User::Unprivileged, |docker| {
         assert_eq!(docker.json(&["doctor"])["containers"]["available"], true);
         assert_eq!(docker.json(&["explain"])["warnings"], serde_json::json!([]));
+        docker.compile("listener", include_str!("../fixtures/with_seccomp_listener.c"));
+        let report = docker.outside("~/listener airlock doctor | grep ^containers");
+        assert!(report.ok().contains("cannot intercept system calls"), "{report:#?}");
         let assert_missing = |cause: &str, advice: &str| {
             let report = &docker.json(&["doctor"])["containers"];
             assert!(report["reason"].as_str().unwrap().contains(cause), "{report}");

@@ -29,7 +29,7 @@ impl World {
     }
 
     /// Compiles the C program `source` to `~/NAME`.
-    fn compile(&self, name: &str, source: &str) {
+    pub fn compile(&self, name: &str, source: &str) {
         self.write(&format!("../{name}.c"), source);
         self.outside(&format!("cc -w -pthread -o ~/{name} ~/{name}.c")).ok();
     }

@@ -119,6 +119,8 @@ pub enum PortRequest {
 pub enum PortResponse {
     /// The session's loopback has a listener on the port.
     Opened,
-    /// The port is in use in the session, or too many ports are forwarded.
+    /// The daemon cannot listen on the port, which is usually in use in the session.
     Unavailable,
+    /// The limit on forwarded ports has been reached.
+    TooMany,
 }

@@ -67,8 +67,9 @@ async fn forward_ports(
         match request {
             PortRequest::Close(port) => ports.remove(&port).iter().for_each(AbortHandle::abort),
             PortRequest::Open(port) => {
-                let listeners = if ports.len() < MAX_PORTS { listen(session, port).await.ok() } else { None };
-                let response = if let Some(listeners) = listeners {
+                let response = if ports.len() >= MAX_PORTS {
+                    PortResponse::TooMany
+                } else if let Ok(listeners) = listen(session, port).await {
                     let serve =
                         |listener| proxy.clone().serve_container_port(listener, create_socket.clone());
                     let (task, handle) = abortable(try_join_all(listeners.into_iter().map(serve)));

@@ -56,18 +56,22 @@ impl Report {
             .context("read this machine's mounts")?
             .landlock();
         let mut backends = BTreeMap::new();
-        for name in Backend::SANDBOXES.map(Backend::name) {
-            let result = probe::<BackendSupport>(name, max_landlock_version);
-            backends
-                .insert(name, ProbeResult::from(result.map(|ability| ability.summary(landlock).to_owned())));
+        let mut engine_support = Err(SetupError::new("run containers", "they need the namespaces backend"));
+        for backend in Backend::SANDBOXES {
+            let result = probe::<BackendSupport>(backend.name(), max_landlock_version);
+            if let (Backend::Namespaces, Ok(support)) = (backend, &result) {
+                engine_support = support.check_can_run_containers();
+            }
+            backends.insert(
+                backend.name(),
+                ProbeResult::from(result.map(|support| support.summary(landlock).to_owned())),
+            );
         }
         let auto = Backend::SANDBOXES.map(Backend::name).into_iter().find(|name| backends[name].available);
         let cgroup_version = probe::<CgroupVersion>(LIMITS_PROBE, max_landlock_version);
         let limits = cgroup_version.map(|version| format!("by cgroups {version}")).into();
-        let containers = match backends[Backend::Namespaces.name()].available {
-            true => Installation::find().map(|found| format!("{}, with {}", found.podman, found.runtime)),
-            false => Err(SetupError::new("run containers", "they need the namespaces backend")),
-        };
+        let installation = engine_support.and_then(|()| Installation::find());
+        let containers = installation.map(|found| format!("{}, with {}", found.podman, found.runtime));
         let devices = gpu::devices();
         let problem = gpu::problem(&devices);
         let names = || Vec::from_iter(devices.iter().map(ToString::to_string)).join(" ");

@@ -107,12 +107,13 @@ impl Ports {
         if forwarded.contains(&port) {
             return Ok(());
         }
-        match framing::send(&*daemon, &PortRequest::Open(port), &[]).and_then(|()| framing::receive(&*daemon))
-        {
+        let response =
+            framing::send(&*daemon, &PortRequest::Open(port), &[]).and_then(|()| framing::receive(&*daemon));
+        let refuse = |errno| rustix::net::shutdown(&socket, Shutdown::Both).and(Err(errno));
+        match response {
             Ok((PortResponse::Opened, _)) => _ = forwarded.insert(port),
-            Ok((PortResponse::Unavailable, _)) => {
-                return rustix::net::shutdown(&socket, Shutdown::Both).and(Err(Errno::ADDRINUSE));
-            }
+            Ok((PortResponse::Unavailable, _)) => return refuse(Errno::ADDRINUSE),
+            Ok((PortResponse::TooMany, _)) => return refuse(Errno::MFILE),
             // The session has lost its network, so the port stays within the engine.
             Err(_) => {}
         }
