@@ -1,11 +1,15 @@
 //! A home folder that is in use: the private layer, secrets that are hidden by their kind, and root's files.
 
 mod layer;
+mod new_secrets;
 mod root_files;
 mod secrets;
 mod settings;
 
 use crate::harness::{Background, CANARY, RunExt, World, wait_until};
+
+const KEY: &str =
+    r#""-----BEGIN OPENSSH PRIVATE KEY-----\n$C $(seq -s '' 60)\n-----END OPENSSH PRIVATE KEY-----""#;
 
 /// Runs `script` on the host, in the home folder. `$C` is the canary, and `put FILE TEXT` writes a file.
 fn on_host(world: &World, script: &str) {

@@ -3,13 +3,8 @@
 use std::fs;
 use std::io::Write;
 
-use super::{leaks, on_host, wait_for};
-use crate::harness::{
-    CANARY, DENIED, HangingMount, NOT_FOUND, READ_ONLY, RunExt, SHELL_TOOLS, User, World, isolated,
-};
-
-const KEY: &str =
-    r#""-----BEGIN OPENSSH PRIVATE KEY-----\n$C $(seq -s '' 60)\n-----END OPENSSH PRIVATE KEY-----""#;
+use super::{KEY, leaks, on_host, wait_for};
+use crate::harness::{CANARY, DENIED, HangingMount, NOT_FOUND, RunExt, SHELL_TOOLS, User, World, isolated};
 
 /// Plants 16 secrets, besides the world's three.
 fn plant_secrets(world: &World) {
@@ -317,31 +312,6 @@ fn a_folder_that_cannot_be_searched_is_hidden() {
         world.outside("airlock daemon stop").ok();
         mount.unmount();
     });
-}
-
-#[test]
-fn a_key_that_the_host_adds_to_the_workspace_is_hidden_and_the_sessions_own_is_not() {
-    for world in World::each() {
-        world.outside("git init -q").ok();
-        let mut shell = world.shell(&[]);
-        let own = "mkdir new; openssl genpkey -algorithm ed25519 -out new/a.key; mv new certs
-                   cp certs/a.key b; mv b b.key; echo {} >terraform.tfstate";
-        assert_eq!(shell.eval(own), "");
-        on_host(
-            &world,
-            &format!("cd project; put a/b/c/d/key.pem {KEY}; put .npmrc _authToken=$C; put .env A=$C"),
-        );
-        wait_for(&mut shell, &format!("grep -rl {CANARY} ."), "");
-        assert_eq!(
-            shell.eval("cat .npmrc terraform.tfstate; cat b.key certs/a.key | grep -c BEGIN"),
-            "_authToken= {} 2"
-        );
-        for file in [".env", ".npmrc", "a/b/c/d/key.pem"] {
-            assert!(shell.eval(&format!("git add {file}")).contains(READ_ONLY));
-        }
-        assert_eq!(shell.eval("git add b.key"), "");
-        shell.finish().exits_with(0, "git must not store the copy of a hidden file");
-    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Destination, Entry, Lookup};
 use crate::plan::{EntryKind, Verdict};
+use crate::secret_names::kind_by_name;
 use crate::write_protocol::HeldFile;
 
 impl Attempt<'_> {
@@ -93,13 +94,28 @@ impl Attempt<'_> {
             Verdict::Held(hold) if self.needs_version(entry, &hold)? => {
                 self.open_held(entry, HeldFile { path, hold }, args.flags, args.mode)
             }
-            _ => {
-                let file = self.record_open(Target::new(entry, &path), args.flags, |flags| {
-                    self.open_at(&entry.folder, &entry.component, flags, args.mode, ResolveFlags::NO_SYMLINKS)
-                })?;
-                self.prepare_for_name(Place::of(&file), &path).map(|()| file)
-            }
+            _ => self.open_allowed(Target::new(entry, &path), args.flags, |flags| {
+                self.open_at(&entry.folder, &entry.component, flags, args.mode, ResolveFlags::NO_SYMLINKS)
+            }),
         }
+    }
+
+    /// Runs `open` for a file that the rules let the sandbox write, and tells the journal and the guard.
+    fn open_allowed(
+        &self,
+        target: Target<'_>,
+        flags: OFlags,
+        open: impl FnOnce(OFlags) -> Result<OwnedFd, Stop>,
+    ) -> Result<OwnedFd, Stop> {
+        let file = match self.record_open(target, flags, open) {
+            // The guard takes a lease on such a file for a moment, to learn whether it is open.
+            Err(Stop::Failed(Errno::AGAIN)) if kind_by_name(target.path).is_some() => Err(Stop::WouldBlock),
+            opened => opened,
+        }?;
+        if flags.intersects(OFlags::RWMODE) {
+            self.prepare_for_name(Place::of(&file), target.path)?;
+        }
+        Ok(file)
     }
 
     /// Whether `entry` is one of the files in `/proc` that the caller may write, although Landlock denies that.
@@ -127,7 +143,7 @@ impl Attempt<'_> {
         match self.locator.locate(file, None)? {
             Area::Direct => Err(Stop::Continue),
             Area::Judged(path) if stat.st_nlink > 0 => match self.judge(&path, kind_of(&stat))? {
-                Verdict::Allowed => self.record_open(Target::of_file(file, &path), args.flags, open),
+                Verdict::Allowed => self.open_allowed(Target::of_file(file, &path), args.flags, open),
                 Verdict::Refused(rule) => Err(self.refuse(&path, &rule)),
                 Verdict::Held(_) => self.open_entry(&self.entry_at(&path)?, args),
             },

@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
 
 use airlock_base::resolve::is_owned_by_user;
 use airlock_base::{AbsPath, is_absent, is_dotenv_name};
-use airlock_journal::file::Status;
-use rustix::fs::CWD;
 
+use super::own_files::Examination;
 use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
 use crate::scan::{FolderLister, OpenFolder};
@@ -47,6 +47,8 @@ pub enum ScanScope {
     Deferred,
     /// These paths, and everything beneath them.
     Changed(BTreeSet<AbsPath>),
+    /// The files that earlier scans found open for writing. No watch reports a write before the file is closed.
+    OpenFiles,
     /// Everything, because events were lost or a root was moved.
     All,
 }
@@ -114,6 +116,8 @@ pub struct GuardScanner {
     watched: BTreeSet<AbsPath>,
     /// The folders at which a scan of [`ScanScope::Deferred`] starts.
     deferred: Vec<AbsPath>,
+    /// The visible files with the names of secrets that were open for writing when they were last examined.
+    open_files: BTreeSet<AbsPath>,
     /// The first searched folder that could not be watched.
     first_unwatched: Option<AbsPath>,
 }
@@ -131,6 +135,7 @@ impl GuardScanner {
             used_roots: BTreeSet::new(),
             watched: BTreeSet::new(),
             deferred: Vec::new(),
+            open_files: BTreeSet::new(),
             first_unwatched: None,
         })
     }
@@ -138,6 +143,11 @@ impl GuardScanner {
     /// Whether a scan of [`ScanScope::Deferred`] has anything to do.
     pub fn has_deferred(&self) -> bool {
         !self.deferred.is_empty()
+    }
+
+    /// Whether a scan of [`ScanScope::OpenFiles`] has anything to do.
+    pub fn has_open_files(&self) -> bool {
+        !self.open_files.is_empty()
     }
 
     /// A folder in which a new file to hide would not have been noticed, if there is such a folder.
@@ -156,6 +166,9 @@ impl GuardScanner {
             ScanScope::Launch => (self.guard.roots.clone(), LAUNCH_WATCH_LIMIT),
             ScanScope::Deferred => (std::mem::take(&mut self.deferred), DEFERRED_WATCH_LIMIT),
             ScanScope::Changed(paths) => (paths.into_iter().collect(), MAX_WATCH_LIMIT),
+            ScanScope::OpenFiles => {
+                (std::mem::take(&mut self.open_files).into_iter().collect(), MAX_WATCH_LIMIT)
+            }
             ScanScope::All => (self.guard.roots.clone(), self.watched.len().max(DEFERRED_WATCH_LIMIT)),
         };
         loop {
@@ -389,19 +402,20 @@ impl GuardScanner {
         })
     }
 
-    /// Guards a new secret, unless git stores its content. An empty file stays unclassified until its next write,
-    /// because git may be in the middle of checking the file out.
+    /// Guards a new secret, unless the sandbox has written it or git stores its content. An empty file stays
+    /// unclassified until its next write, because git may be in the middle of checking the file out.
     fn classify_new_file(&mut self, path: &AbsPath) {
         let lookup_path = self.lookup_path(path);
-        if !lookup_path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
-            return;
-        }
+        let Some(metadata) = lookup_path.symlink_metadata().ok().filter(Metadata::is_file) else { return };
         let is_dotenv = path.file_name().is_some_and(is_dotenv_name);
-        let is_own = || {
-            let status = Status::at(CWD, lookup_path.as_os_str()).ok().flatten();
-            status.is_some_and(|status| self.guard.record.is_own_file(status.id))
+        // The sandbox's write to a file comes after the broker's report, so the contents are judged first.
+        let is_secret =
+            metadata.len() > 0 && (is_dotenv || SecretFile::at(&self.current_host_path(path)).is_some());
+        let Some(Examination { is_own, is_open }) = self.guard.record.own_files.examine(&lookup_path) else {
+            return;
         };
-        if !is_dotenv && (is_own() || SecretFile::at(&self.current_host_path(path)).is_none()) {
+        if !is_secret || (is_own && !is_dotenv) {
+            self.open_files.extend(is_open.then(|| path.clone()));
             return;
         }
         if !self.guard.search.as_ref().is_some_and(|search| search.is_stored_in_git(path, &lookup_path)) {
