@@ -6,12 +6,15 @@
 use std::ffi::OsString;
 
 use airlock_base::AbsPath;
-use airlock_journal::file::FileId;
+use airlock_journal::file::{FileId, Stamp};
 use airlock_journal::log::{BlobName, Marker};
 use airlock_journal::store::SaveMethod;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Hold, PathRule, WriteRules};
+
+/// The most files that count as a sandbox's own. Its further secrets are hidden from it like the host's.
+pub const MAX_OWN_FILES: usize = 100_000;
 
 /// The daemon's response: success, or the `errno` for the session's system call.
 pub type BrokerResponse = Result<(), i32>;
@@ -39,9 +42,11 @@ pub enum FromBroker {
     },
     /// The sandbox has tried to change this path, which is in no writable folder. This is sent once for each path.
     ReadOnly(AbsPath),
-    /// The sandbox writes this file, whose name is that of a key or of settings. It must not be hidden from the
-    /// sandbox.
-    Wrote(FileId),
+    /// The sandbox is about to change this file, which has or had the name of a secret, or to give the file such a name.
+    /// The file must not be hidden from the sandbox.
+    OwnFileChanging(FileId),
+    /// The sandbox has finished changing these files, and has left them with these stamps. There is no response.
+    OwnFilesClosed(Vec<(FileId, Stamp)>),
     /// Git is about to store a loose object at this path. The request fails if that is the copy of a hidden file.
     CheckGitObject(AbsPath),
     /// The broker cannot continue, for this reason. There is no response.

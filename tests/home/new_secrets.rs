@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use super::{KEY, on_host, wait_for};
-use crate::harness::{Background, CANARY, READ_ONLY, World};
+use crate::harness::{Background, CANARY, READ_ONLY, World, wait_until};
 
 #[test]
 fn a_key_that_the_host_adds_to_the_workspace_is_hidden_and_the_sessions_own_is_not() {
@@ -34,49 +34,62 @@ fn a_key_that_the_host_adds_to_the_workspace_is_hidden_and_the_sessions_own_is_n
 #[test]
 fn a_secret_that_the_host_writes_into_a_file_of_the_session_is_hidden() {
     for world in World::each() {
-        on_host(&world, "put project/edited/.npmrc fund=false");
+        on_host(
+            &world,
+            "cd project; git init -q; put edited/.npmrc fund=false; put unmoved/.npmrc fund=false",
+        );
         let mut shell = world.shell(&[]);
-        let own = "echo audit=false >>edited/.npmrc; mkdir new renamed; echo _authToken=own >new/.npmrc
-                   echo _authToken=own >rc; mv rc renamed/.npmrc; : >empty.key; echo own >kept.tfstate";
+        let own = "echo audit=false >>edited/.npmrc; mkdir new renamed linked; : >empty.key; echo own >kept.tfstate
+                   for f in new/.npmrc rc linked/.npmrc; do echo _authToken=own >$f; done; mv rc renamed/.npmrc
+                   cp -al linked .git/copy; mv -n unmoved/.npmrc new/.npmrc 2>/dev/null; mv new moved";
         assert_eq!(shell.eval(own), "");
         wait_for_guard(&world, &mut shell, "first");
-        assert_eq!(shell.eval("cat new/.npmrc renamed/.npmrc"), "_authToken=own _authToken=own");
-        let change = "cd project; for f in */.npmrc; do echo _auth=$C >>$f; done";
-        on_host(&world, &format!("{change}; put empty.key {KEY}; touch kept.tfstate"));
-        wait_for(&mut shell, &format!("grep -rl {CANARY} ."), "");
-        wait_for_guard(&world, &mut shell, "second");
-        assert_eq!(shell.eval("cat edited/.npmrc kept.tfstate"), "fund=false audit=false _auth= own");
-    }
-}
-
-#[test]
-fn a_key_stays_visible_however_the_session_goes_on_writing_it() {
-    for world in World::each() {
-        let mut shell = world.shell(&[]);
-        let open = "mkfifo /tmp/turn; { echo a; cat /tmp/turn; } >>open.tfstate 2>&1 &
-                    exec 7>/tmp/turn; sleep 600 >&7 2>&1 & echo $! >/tmp/pid; echo b >>open.tfstate; echo a >old.tfstate";
-        assert_eq!(shell.eval(open), "");
-        wait_for_guard(&world, &mut shell, "first");
-        let rewrite = "echo c >/tmp/turn; kill $(cat /tmp/pid); touch -d 2001-01-01 old.tfstate; mkdir a
-                       for n in $(seq 300); do echo $n >a/b.tfstate; echo end >>a/b.tfstate; touch a/b.tfstate; done";
-        assert_eq!(shell.eval(&format!("{rewrite}; mv a b; mv old.tfstate b")), "");
-        wait_for_guard(&world, &mut shell, "second");
-        wait_for(&mut shell, "cat open.tfstate b/old.tfstate b/b.tfstate", "a b c a 300 end");
-    }
-}
-
-#[test]
-fn a_new_secret_is_hidden_while_the_host_still_has_it_open() {
-    for world in World::each() {
-        let mut shell = world.shell(&[]);
-        let mut files = ["terraform.tfstate", ".npmrc", ".env"].map(|name| {
-            on_host(&world, &format!("touch project/{name}"));
-            fs::File::options().append(true).open(world.home.join("project").join(name)).unwrap()
+        assert_eq!(shell.eval("cat moved/.npmrc renamed/.npmrc"), "_authToken=own _authToken=own");
+        // A change that closely follows the session's counts as the session's, so the host repeats its own.
+        let change =
+            format!("cd project; for f in */.npmrc; do echo _auth=$C >>$f; done; put empty.key {KEY}");
+        wait_until("the host's secrets are hidden", || {
+            on_host(&world, &change);
+            shell.eval(&format!("grep -l {CANARY} */.npmrc empty.key")).is_empty()
         });
-        on_host(&world, "cd project; touch terraform.tfstate .npmrc .env");
+        assert_eq!(
+            shell.eval("head -3 edited/.npmrc; cat kept.tfstate"),
+            "fund=false audit=false _auth= own"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_the_session_goes_on_changing_stays_visible() {
+    for world in World::each() {
+        world.write("../change.py", include_str!("../fixtures/change_own_secrets.py"));
+        let mut shell = world.shell(&[]);
+        let change = format!("/usr/bin/python3 {}/change.py", world.home.display());
+        assert_eq!(shell.eval(&change), "");
+        wait_for_guard(&world, &mut shell, "last");
+        assert_eq!(shell.eval("cat moved/*.tfstate | uniq -c"), "8 own");
+        let outcome = shell.finish();
+        assert!(!outcome.stderr.contains("tfstate"), "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_secret_is_hidden_while_the_host_still_has_it_open() {
+    for world in World::each() {
+        let before = "cd project; git init -q; put template _authToken=example; git add template
+                      put old/.npmrc fund=false; put replaced/.npmrc _authToken=$C; mkdir filled";
+        on_host(&world, before);
+        let mut shell = world.shell(&[]);
+        on_host(&world, "cd project; rm replaced/.npmrc; cp template filled/.npmrc");
+        let names = ["terraform.tfstate", ".env", ".npmrc", "old/.npmrc", "replaced/.npmrc", "filled/.npmrc"];
+        let open =
+            |name| fs::File::options().append(true).create(true).open(world.home.join("project").join(name));
+        let mut files = names.map(|name| open(name).unwrap());
         wait_for_guard(&world, &mut shell, "first");
+        assert_eq!(shell.eval("cat */.npmrc"), "_authToken=example fund=false");
         files.iter_mut().for_each(|file| writeln!(file, "_authToken={CANARY}").unwrap());
         wait_for(&mut shell, &format!("grep -rl {CANARY} .; cat .npmrc"), "_authToken=");
+        assert_eq!(world.outside(&format!("grep -rl {CANARY} . | wc -l")).ok(), "6");
     }
 }
 

@@ -24,8 +24,6 @@ use crate::supervision::{ActorError, Address, Node, Reason, Role, Service, Worke
 /// The deeper folders are watched only after this delay, so that a short command does not pay for watching a large
 /// workspace.
 const DEFERRED_SCAN_DELAY: Duration = Duration::from_secs(1);
-/// How often a file with the name of a secret is examined while it is open for writing.
-const OPEN_FILES_INTERVAL: Duration = Duration::from_millis(100);
 /// The sandbox is ended if a scan takes longer than this, because no path can be protected again while the scan waits
 /// for a file system.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,8 +42,6 @@ pub struct GuardWatch {
     changes: Arc<PathChanges>,
     file_names: Option<Arc<BTreeSet<OsString>>>,
     has_deferred: bool,
-    /// Whether the latest scan has left files that are open for writing.
-    has_open_files: bool,
 }
 
 impl GuardWatch {
@@ -64,34 +60,28 @@ impl GuardWatch {
                     changes.add(guarded.path);
                 }
             }
-            let (has_deferred, has_open_files) = (scanner.has_deferred(), scanner.has_open_files());
+            let has_deferred = scanner.has_deferred();
             let state = BlockingDrop::new(Arc::new(Mutex::new((scanner, subscription))));
-            io::Result::Ok(Self { state, changes, file_names, has_deferred, has_open_files })
+            io::Result::Ok(Self { state, changes, file_names, has_deferred })
         };
         Ok(unblock(start).await.context(WATCH_OPERATION)?)
     }
 
-    /// Returns what a scan must cover after `change`. Subscribes again if the watcher was lost.
-    async fn scope_after(
+    /// Scans the paths that `change` affects, or the folders that the launch deferred if `change` is `None`. Returns
+    /// the paths to protect, and the roots that were moved.
+    async fn scan(
         &self,
         watcher: &Service<Subscribe>,
-        change: PathChange,
-    ) -> Result<(ScanScope, Option<Subscription>), SetupError> {
-        Ok(match change {
-            PathChange::Paths(paths) => (ScanScope::Changed(paths), None),
-            PathChange::All => (ScanScope::All, None),
-            PathChange::WatcherLost => {
+        change: Option<PathChange>,
+    ) -> Result<(Vec<GuardedPath>, Vec<MovedRoot>), SetupError> {
+        let (scope, renewed) = match change {
+            None => (ScanScope::Deferred, None),
+            Some(PathChange::Paths(paths)) => (ScanScope::Changed(paths), None),
+            Some(PathChange::All) => (ScanScope::All, None),
+            Some(PathChange::WatcherLost) => {
                 (ScanScope::All, Some(subscribe(watcher, &self.changes, &self.file_names).await?))
             }
-        })
-    }
-
-    /// Returns the paths to protect, and the roots that were moved.
-    async fn scan(
-        &mut self,
-        scope: ScanScope,
-        renewed: Option<Subscription>,
-    ) -> Result<(Vec<GuardedPath>, Vec<MovedRoot>), SetupError> {
+        };
         let state = Arc::clone(&self.state);
         let scan = move || {
             let (scanner, subscription) = &mut *state.lock();
@@ -103,11 +93,9 @@ impl GuardWatch {
             } else {
                 Vec::new()
             };
-            scanner.scan(scope, subscription).map(|found| (found, moved_roots, scanner.has_open_files()))
+            scanner.scan(scope, subscription).map(|found| (found, moved_roots))
         };
-        let (found, moved_roots, has_open_files) = unblock(scan).await.context(WATCH_OPERATION)?;
-        self.has_open_files = has_open_files;
-        Ok((found, moved_roots))
+        Ok(unblock(scan).await.context(WATCH_OPERATION)?)
     }
 }
 
@@ -125,8 +113,6 @@ pub enum PathGuardMessage {
     Changed(PathChange, oneshot::Sender<()>),
     /// Scan the folders that the launch deferred.
     Deferred,
-    /// Examine the files that were open for writing.
-    OpenFiles,
 }
 
 pub struct PathGuard {
@@ -139,8 +125,6 @@ pub struct PathGuard {
     pub notes: Notes,
     /// The paths that were protected again, or were found protected under a new name.
     pub protected: BTreeSet<AbsPath>,
-    /// Whether [`PathGuardMessage::OpenFiles`] is on its way.
-    is_open_files_scan_scheduled: bool,
 }
 
 impl PathGuard {
@@ -158,23 +142,12 @@ impl PathGuard {
             services: services.clone(),
             notes: notes.clone(),
             protected: BTreeSet::new(),
-            is_open_files_scan_scheduled: false,
         }
     }
 
-    fn schedule_open_files_scan(&mut self, this: &Address<PathGuardMessage>) {
-        if self.watch.has_open_files && !std::mem::replace(&mut self.is_open_files_scan_scheduled, true) {
-            send_after(this, OPEN_FILES_INTERVAL, PathGuardMessage::OpenFiles);
-        }
-    }
-
-    /// Protects the paths in `scope` again, and returns those that were unprotected.
-    async fn protect(
-        &mut self,
-        scope: ScanScope,
-        renewed: Option<Subscription>,
-    ) -> Result<Vec<GuardedPath>, ActorError> {
-        let (found, moved_roots) = self.watch.scan(scope, renewed).await?;
+    /// Protects the changed paths again, and returns those that were unprotected.
+    async fn protect(&mut self, change: Option<PathChange>) -> Result<Vec<GuardedPath>, ActorError> {
+        let (found, moved_roots) = self.watch.scan(&self.services.watcher, change).await?;
         if found.is_empty() && moved_roots.is_empty() {
             return Ok(found);
         }
@@ -197,16 +170,6 @@ impl PathGuard {
     }
 }
 
-fn send_after(guard: &Address<PathGuardMessage>, delay: Duration, message: PathGuardMessage) {
-    let address = guard.clone();
-    guard.node().spawn(async move {
-        tokio::time::sleep(delay).await;
-        // The send fails only if the actor has stopped.
-        address.tell(message).ok();
-        Ok(())
-    });
-}
-
 impl Worker for PathGuard {
     type Message = PathGuardMessage;
     const ROLE: Role = Role::PathGuard;
@@ -225,31 +188,27 @@ impl Worker for PathGuard {
             }
         });
         if self.watch.has_deferred {
-            send_after(this, DEFERRED_SCAN_DELAY, PathGuardMessage::Deferred);
+            let guard = this.clone();
+            this.node().spawn(async move {
+                tokio::time::sleep(DEFERRED_SCAN_DELAY).await;
+                // The send fails only if the actor has stopped.
+                guard.tell(PathGuardMessage::Deferred).ok();
+                Ok(())
+            });
         }
-        self.schedule_open_files_scan(this);
         Ok(())
     }
 
     async fn handle(
         &mut self,
-        this: &Address<PathGuardMessage>,
+        _: &Address<PathGuardMessage>,
         request: PathGuardMessage,
     ) -> Result<(), ActorError> {
-        let ((scope, renewed), done) = match request {
-            PathGuardMessage::Changed(change, done) => {
-                (self.watch.scope_after(&self.services.watcher, change).await?, Some(done))
-            }
-            PathGuardMessage::Deferred => ((ScanScope::Deferred, None), None),
-            PathGuardMessage::OpenFiles => {
-                self.is_open_files_scan_scheduled = false;
-                ((ScanScope::OpenFiles, None), None)
-            }
+        let (change, done) = match request {
+            PathGuardMessage::Changed(change, done) => (Some(change), Some(done)),
+            PathGuardMessage::Deferred => (None, None),
         };
-        let repaired =
-            timeout(SCAN_TIMEOUT, self.protect(scope, renewed)).await.map_err(|_| ScanTimedOut)??;
-        self.schedule_open_files_scan(this);
-        for guarded in repaired {
+        for guarded in timeout(SCAN_TIMEOUT, self.protect(change)).await.map_err(|_| ScanTimedOut)?? {
             let GuardedPath { host_path: path, is_new, .. } = guarded;
             let event = Event::PathProtect { path: path.to_string() };
             self.notes.add(Note::PathProtected { path, is_new });

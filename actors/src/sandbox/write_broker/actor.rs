@@ -201,9 +201,15 @@ impl WriteBroker {
                 let state = Arc::clone(&self.planned.state);
                 unblock(move || state.lock().held.find_host_file(&path)).await
             }
-            FromBroker::Wrote(file) => {
-                self.planned.guard.add_own_file(file);
+            FromBroker::OwnFileChanging(file) => {
+                self.planned.guard.set_own_file(file, None);
                 Ok(None)
+            }
+            FromBroker::OwnFilesClosed(files) => {
+                files
+                    .into_iter()
+                    .for_each(|(file, stamp)| self.planned.guard.set_own_file(file, Some(stamp)));
+                return Ok(());
             }
             FromBroker::CheckGitObject(path) if self.planned.guard.is_copy(&path) => {
                 let source = Source::new(Layer::BuiltIn, "git must not store the copy of a hidden file");

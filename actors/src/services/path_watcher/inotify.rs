@@ -26,7 +26,8 @@ const WATCH_FLAGS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVED_FROM)
     .union(WatchFlags::MOVED_TO)
-    .union(WatchFlags::CLOSE_WRITE);
+    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::ONLYDIR);
 
 /// Requests a subscription that reports to `changes`. It covers folders, files with the names of secrets, and files
 /// named in `file_names`. Without `file_names`, it covers every file.
@@ -36,11 +37,11 @@ pub struct Subscribe {
     pub reply: oneshot::Sender<Subscription>,
 }
 
-/// Which events of a folder a subscriber wants.
+/// Which events of a folder or a file a subscriber wants.
 #[derive(Clone, PartialEq, Eq)]
 enum Interest {
-    /// Changes to its entries. The subscriber knows the folder by this path.
-    Entries(AbsPath),
+    /// Changes to a folder's entries, or writes to a file. The subscriber knows the folder or the file by this path.
+    Changes(AbsPath),
     /// A rename of the folder itself.
     Rename,
 }
@@ -75,9 +76,9 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Watches the folder `host` for this subscription, and returns the watch descriptor.
+    /// Watches `host` for this subscription, and returns the watch descriptor.
     fn acquire(&self, host: &AbsPath, flags: WatchFlags, interest: Interest) -> io::Result<i32> {
-        let flags = flags | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD;
+        let flags = flags | WatchFlags::MASK_ADD;
         let entry = (self.id, interest);
         loop {
             // Adding a watch can block, so the table is not locked meanwhile. The watch's last subscriber may remove
@@ -93,6 +94,15 @@ impl Subscription {
                 return Ok(watch);
             }
         }
+    }
+
+    fn add_for_changes(&mut self, path: &AbsPath, host: &AbsPath, flags: WatchFlags) -> io::Result<()> {
+        let watch = self.acquire(host, flags, Interest::Changes(path.clone()))?;
+        // A folder can have replaced a watched file, or the reverse.
+        if let Some(earlier) = self.watches.insert(path.clone(), watch).filter(|earlier| *earlier != watch) {
+            self.release(&Interest::Changes(path.clone()), earlier);
+        }
+        Ok(())
     }
 
     /// Removes this subscription's interest in `watch`, and the watch itself if no subscriber is left.
@@ -112,19 +122,21 @@ impl Subscription {
 impl FolderWatcher for Subscription {
     fn add(&mut self, folder: &AbsPath, host: &AbsPath, follow: bool) -> io::Result<()> {
         let flags = if follow { WATCH_FLAGS } else { WATCH_FLAGS | WatchFlags::DONT_FOLLOW };
-        let watch = self.acquire(host, flags, Interest::Entries(folder.clone()))?;
-        self.watches.insert(folder.clone(), watch);
-        Ok(())
+        self.add_for_changes(folder, host, flags)
     }
 
-    fn remove(&mut self, folder: &AbsPath) {
-        if let Some(watch) = self.watches.remove(folder) {
-            self.release(&Interest::Entries(folder.clone()), watch);
+    fn add_file(&mut self, file: &AbsPath, host: &AbsPath) -> io::Result<()> {
+        self.add_for_changes(file, host, WatchFlags::MODIFY | WatchFlags::DONT_FOLLOW)
+    }
+
+    fn remove(&mut self, path: &AbsPath) {
+        if let Some(watch) = self.watches.remove(path) {
+            self.release(&Interest::Changes(path.clone()), watch);
         }
     }
 
     fn add_for_rename(&mut self, host: &AbsPath) -> io::Result<()> {
-        let watch = self.acquire(host, WatchFlags::MOVE_SELF, Interest::Rename)?;
+        let watch = self.acquire(host, WatchFlags::MOVE_SELF | WatchFlags::ONLYDIR, Interest::Rename)?;
         self.rename_watches.insert(watch);
         Ok(())
     }
@@ -133,7 +145,7 @@ impl FolderWatcher for Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         for (folder, watch) in &self.watches {
-            self.release(&Interest::Entries(folder.clone()), *watch);
+            self.release(&Interest::Changes(folder.clone()), *watch);
         }
         for watch in &self.rename_watches {
             self.release(&Interest::Rename, *watch);
@@ -158,11 +170,14 @@ impl Instance {
             for (id, interest) in table.interests.get(&event.wd()).into_iter().flatten() {
                 let Some(Subscriber { changes, file_names }) = table.subscribers.get(id) else { continue };
                 match (interest, name) {
-                    (Interest::Entries(folder), Some(name))
+                    (Interest::Changes(folder), Some(name))
                         if is_for_everyone
                             || file_names.as_ref().is_none_or(|names| names.contains(name)) =>
                     {
                         changes.add(folder.join(name));
+                    }
+                    (Interest::Changes(file), None) if event.events().contains(ReadFlags::MODIFY) => {
+                        changes.add(file.clone());
                     }
                     (Interest::Rename, _) if event.events().contains(ReadFlags::MOVE_SELF) => {
                         changes.add_all()

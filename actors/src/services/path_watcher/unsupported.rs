@@ -27,6 +27,10 @@ impl FolderWatcher for Subscription {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    fn add_file(&mut self, _: &AbsPath, _: &AbsPath) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn remove(&mut self, _: &AbsPath) {}
 
     fn add_for_rename(&mut self, _: &AbsPath) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use airlock_journal::file::Place;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
@@ -43,6 +44,7 @@ impl Attempt<'_> {
                 _ => {}
             }
         }
+        self.prepare_for_attribute(Place::of(&file))?;
         let length = if let Attribute::Length(length) = attribute { Some(*length) } else { None };
         self.record_attribute(Target::of_file(&file, &path), length, || Ok(self.apply(&file, attribute)?))
     }

@@ -377,6 +377,10 @@ fn open_call(args: OpenArgs) -> Call {
     let writes = WRITE_FLAGS.iter().any(|flag| args.flags.bits() & *flag as u32 != 0);
     // The kernel rejects this pair of flags before it looks at the path.
     let is_invalid = args.flags.contains(OFlags::CREATE | OFlags::DIRECTORY);
+    // So it does with a lookup from its cache alone, if the call can create or truncate a file.
+    let changes =
+        [OFlags::CREATE, OFlags::TRUNC, OFlags::TMPFILE].iter().any(|flag| args.flags.contains(*flag));
+    let is_invalid = is_invalid || (changes && args.resolve.contains(ResolveFlags::CACHED));
     if writes && !is_invalid && !args.flags.contains(OFlags::PATH) {
         Call::Open(args)
     } else {

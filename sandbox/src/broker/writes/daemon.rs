@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use airlock_base::{AbsPath, framing};
 use rustix::io::Errno;
@@ -39,6 +40,26 @@ impl Daemon {
     /// Sends a request, and returns the descriptor that comes with the response.
     pub fn request(&self, message: &FromBroker, fds: &[BorrowedFd<'_>]) -> Result<Option<OwnedFd>, Errno> {
         self.lock().request(message, fds)
+    }
+
+    /// Starts a thread of the broker. An error or a panic in `run` ends the sandbox.
+    pub fn spawn_thread(
+        self: &Arc<Self>,
+        name: &str,
+        run: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let daemon = self.clone();
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let cause = match catch_unwind(AssertUnwindSafe(|| run(&daemon))) {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "the write broker panicked".to_owned(),
+            };
+            if daemon.notify(&FromBroker::Failed(cause), &[]).is_err() {
+                std::process::exit(libc::EXIT_FAILURE);
+            }
+        });
+        thread.map(drop)
     }
 
     pub fn report_refusal(&self, path: &AbsPath, rule: &PathRule) -> Result<(), Errno> {

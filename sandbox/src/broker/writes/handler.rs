@@ -14,6 +14,7 @@ use super::areas::{Areas, Locator};
 use super::call::Call;
 use super::daemon::Daemon;
 use super::journal::JournalLink;
+use super::own_files::OwnFiles;
 use super::umasks::Umasks;
 use crate::broker::caller::{CallingProcess, Response};
 use crate::error::SetupError;
@@ -58,6 +59,7 @@ pub struct WriteHandler {
     pub(super) areas: Arc<Areas>,
     pub(super) daemon: Arc<Daemon>,
     pub(super) journal: Arc<JournalLink>,
+    pub(super) own_files: Arc<OwnFiles>,
     /// When the sandbox started, on the clock of file timestamps.
     pub(super) started: (i64, i64),
     /// The device and inode numbers of the files that are the command's standard streams.
@@ -98,6 +100,7 @@ impl WriteHandler {
             areas: Arc::new(areas),
             daemon: Arc::new(daemon),
             journal: Arc::default(),
+            own_files: Arc::default(),
             started: this_process::file_time(),
             streams: streams
                 .iter()
@@ -122,6 +125,7 @@ impl WriteHandler {
             rules: grant.rules,
             daemon: self.daemon.clone(),
             journal: self.journal.clone(),
+            own_files: self.own_files.clone(),
             started: self.started,
             allows_debugging: self.allows_debugging,
             streams: self.streams.clone(),
@@ -136,15 +140,18 @@ impl WriteHandler {
     /// Prepares the calling thread to serve calls.
     pub fn start_worker(&self) -> io::Result<WriteWorker<'_>> {
         unshare_working_directory()?;
-        // A lock belongs to an open file, so each thread opens the file for itself.
-        let (folder, name) = self.areas.link_to(&self.lock_file);
-        let lock_file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(WriteWorker {
             handler: self,
             locator: Locator::new(&self.areas),
-            lock_file,
+            lock_file: self.open_lock_file()?,
             umask: Cell::new(None),
         })
+    }
+
+    /// A lock belongs to an open file, so each thread opens the file for itself.
+    pub(super) fn open_lock_file(&self) -> Result<OwnedFd, Errno> {
+        let (folder, name) = self.areas.link_to(&self.lock_file);
+        rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
 
     /// What the first process needs to know about the journal.

@@ -25,6 +25,7 @@ mod entries;
 mod folders;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+mod git_objects;
 mod handler;
 mod held;
 mod journal;
@@ -32,9 +33,9 @@ mod judge;
 mod layer;
 mod lookup;
 mod open;
+mod own_files;
 mod read_only;
 mod rename;
-mod secret_files;
 mod umasks;
 
 pub use self::call::{intercepted_calls, unimplemented_calls};

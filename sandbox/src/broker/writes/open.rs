@@ -15,7 +15,6 @@ use super::journal::Target;
 use super::judge::{kind_of, status};
 use super::lookup::{Destination, Entry, Lookup};
 use crate::plan::{EntryKind, Verdict};
-use crate::secret_names::kind_by_name;
 use crate::write_protocol::HeldFile;
 
 impl Attempt<'_> {
@@ -107,13 +106,9 @@ impl Attempt<'_> {
         flags: OFlags,
         open: impl FnOnce(OFlags) -> Result<OwnedFd, Stop>,
     ) -> Result<OwnedFd, Stop> {
-        let file = match self.record_open(target, flags, open) {
-            // The guard takes a lease on such a file for a moment, to learn whether it is open.
-            Err(Stop::Failed(Errno::AGAIN)) if kind_by_name(target.path).is_some() => Err(Stop::WouldBlock),
-            opened => opened,
-        }?;
+        let file = self.record_open(target, flags, open)?;
         if flags.intersects(OFlags::RWMODE) {
-            self.prepare_for_name(Place::of(&file), target.path)?;
+            self.prepare_for_write(Place::of(&file), target.path)?;
         }
         Ok(file)
     }

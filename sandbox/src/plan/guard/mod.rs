@@ -4,7 +4,6 @@
 //! not exist, and removes the mount when the host replaces the file. So the plan lists those paths in a [`Guard`], a
 //! [`GuardScanner`] notices when they appear, and a [`RepairRequest`] has them mounted again.
 
-mod own_files;
 mod paths;
 mod record;
 mod repair;

@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{OsStr, OsString};
-use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::time::Instant;
 
 use airlock_base::resolve::is_owned_by_user;
 use airlock_base::{AbsPath, is_absent, is_dotenv_name};
+use airlock_journal::file::{Kind, Status};
+use rustix::fs::CWD;
 
-use super::own_files::Examination;
 use super::paths::Guard;
 use super::repair::{MovedRoot, Repair};
 use crate::scan::{FolderLister, OpenFolder};
@@ -27,14 +27,20 @@ const LAUNCH_WATCH_LIMIT: usize = 64;
 const DEFERRED_WATCH_LIMIT: usize = 8192;
 /// The final limit on watched folders, which leaves room for folders that are created later.
 const MAX_WATCH_LIMIT: usize = 16_384;
+/// The limit on watched files. A write to any other file is noticed when the file is closed.
+const MAX_WATCHED_FILES: usize = 4096;
+/// A larger file is not watched, so that a log or a database with the name of a secret causes no scan for each write.
+const MAX_WATCHED_FILE_SIZE: u64 = 64 << 10;
 
 /// Reports changes in folders, for example through inotify.
 pub trait FolderWatcher {
     /// Starts reporting changes in the folder at `host_path` as changes in `folder`. A symlink at `host_path` is
     /// followed only if `follow_symlink` is set.
     fn add(&mut self, folder: &AbsPath, host_path: &AbsPath, follow_symlink: bool) -> io::Result<()>;
-    /// Stops reporting changes in `folder`.
-    fn remove(&mut self, folder: &AbsPath);
+    /// Starts reporting each write to the file at `host_path` as a change of `file`.
+    fn add_file(&mut self, file: &AbsPath, host_path: &AbsPath) -> io::Result<()>;
+    /// Stops reporting changes in the folder, or writes to the file, at `path`.
+    fn remove(&mut self, path: &AbsPath);
     /// Starts reporting everything as changed whenever the folder at `host_path` is renamed.
     fn add_for_rename(&mut self, host_path: &AbsPath) -> io::Result<()>;
 }
@@ -47,8 +53,6 @@ pub enum ScanScope {
     Deferred,
     /// These paths, and everything beneath them.
     Changed(BTreeSet<AbsPath>),
-    /// The files that earlier scans found open for writing. No watch reports a write before the file is closed.
-    OpenFiles,
     /// Everything, because events were lost or a root was moved.
     All,
 }
@@ -114,10 +118,10 @@ pub struct GuardScanner {
     /// The roots from which the current scan has looked up a path.
     used_roots: BTreeSet<AbsPath>,
     watched: BTreeSet<AbsPath>,
+    /// The watched files, which have the names of secrets. A folder's watch reports a write only when the file is closed.
+    watched_files: BTreeSet<AbsPath>,
     /// The folders at which a scan of [`ScanScope::Deferred`] starts.
     deferred: Vec<AbsPath>,
-    /// The visible files with the names of secrets that were open for writing when they were last examined.
-    open_files: BTreeSet<AbsPath>,
     /// The first searched folder that could not be watched.
     first_unwatched: Option<AbsPath>,
 }
@@ -134,8 +138,8 @@ impl GuardScanner {
             roots,
             used_roots: BTreeSet::new(),
             watched: BTreeSet::new(),
+            watched_files: BTreeSet::new(),
             deferred: Vec::new(),
-            open_files: BTreeSet::new(),
             first_unwatched: None,
         })
     }
@@ -143,11 +147,6 @@ impl GuardScanner {
     /// Whether a scan of [`ScanScope::Deferred`] has anything to do.
     pub fn has_deferred(&self) -> bool {
         !self.deferred.is_empty()
-    }
-
-    /// Whether a scan of [`ScanScope::OpenFiles`] has anything to do.
-    pub fn has_open_files(&self) -> bool {
-        !self.open_files.is_empty()
     }
 
     /// A folder in which a new file to hide would not have been noticed, if there is such a folder.
@@ -166,9 +165,6 @@ impl GuardScanner {
             ScanScope::Launch => (self.guard.roots.clone(), LAUNCH_WATCH_LIMIT),
             ScanScope::Deferred => (std::mem::take(&mut self.deferred), DEFERRED_WATCH_LIMIT),
             ScanScope::Changed(paths) => (paths.into_iter().collect(), MAX_WATCH_LIMIT),
-            ScanScope::OpenFiles => {
-                (std::mem::take(&mut self.open_files).into_iter().collect(), MAX_WATCH_LIMIT)
-            }
             ScanScope::All => (self.guard.roots.clone(), self.watched.len().max(DEFERRED_WATCH_LIMIT)),
         };
         loop {
@@ -233,6 +229,7 @@ impl GuardScanner {
     ) -> Result<Vec<GuardedPath>, WatchError> {
         let mut guarded_paths = BTreeMap::new();
         while let Some(path) = queue.pop_front() {
+            self.watch_file(&path, watcher);
             if let Some(guarded) = self.inspect(&path) {
                 guarded_paths.insert(path.clone(), guarded);
             }
@@ -323,12 +320,29 @@ impl GuardScanner {
         }
     }
 
+    /// Watches `path` if it is a small file whose name says that it can get a secret.
+    fn watch_file(&mut self, path: &AbsPath, watcher: &mut impl FolderWatcher) {
+        if self.watched_files.len() >= MAX_WATCHED_FILES
+            || self.watched_files.contains(path)
+            || kind_by_name(path).is_none()
+            || !path.parent().is_some_and(|folder| self.guard.hides_secrets_in(&folder))
+        {
+            return;
+        }
+        let lookup_path = self.lookup_path(path);
+        let is_small = regular_file_at(&lookup_path).is_some_and(|file| file.size <= MAX_WATCHED_FILE_SIZE);
+        if is_small && watcher.add_file(path, &lookup_path).is_ok() {
+            self.watched_files.insert(path.clone());
+        }
+    }
+
     fn unwatch_tree(&mut self, top: &AbsPath, watcher: &mut impl FolderWatcher) {
-        let folders: Vec<AbsPath> =
-            paths_beneath(&self.watched, top).chain(self.watched.get(top)).cloned().collect();
-        for folder in folders {
-            self.watched.remove(&folder);
-            watcher.remove(&folder);
+        for watched in [&mut self.watched, &mut self.watched_files] {
+            let paths: Vec<AbsPath> = paths_beneath(watched, top).chain(watched.get(top)).cloned().collect();
+            for path in paths {
+                watched.remove(&path);
+                watcher.remove(&path);
+            }
         }
     }
 
@@ -406,16 +420,17 @@ impl GuardScanner {
     /// unclassified until its next write, because git may be in the middle of checking the file out.
     fn classify_new_file(&mut self, path: &AbsPath) {
         let lookup_path = self.lookup_path(path);
-        let Some(metadata) = lookup_path.symlink_metadata().ok().filter(Metadata::is_file) else { return };
         let is_dotenv = path.file_name().is_some_and(is_dotenv_name);
-        // The sandbox's write to a file comes after the broker's report, so the contents are judged first.
-        let is_secret =
-            metadata.len() > 0 && (is_dotenv || SecretFile::at(&self.current_host_path(path)).is_some());
-        let Some(Examination { is_own, is_open }) = self.guard.record.own_files.examine(&lookup_path) else {
-            return;
+        let hosts_file = || {
+            let is_hosts =
+                |file: &Status| file.size > 0 && (is_dotenv || !self.guard.record.is_own_file(file));
+            regular_file_at(&lookup_path).filter(is_hosts).map(|file| file.id)
         };
-        if !is_secret || (is_own && !is_dotenv) {
-            self.open_files.extend(is_open.then(|| path.clone()));
+        let Some(file) = hosts_file() else { return };
+        // The sandbox can replace or rewrite the file while it is read. That change causes another scan.
+        if !is_dotenv
+            && (SecretFile::at(&self.current_host_path(path)).is_none() || hosts_file() != Some(file))
+        {
             return;
         }
         if !self.guard.search.as_ref().is_some_and(|search| search.is_stored_in_git(path, &lookup_path)) {
@@ -470,6 +485,10 @@ impl GuardScanner {
         }
         path.clone()
     }
+}
+
+fn regular_file_at(path: &AbsPath) -> Option<Status> {
+    Status::at(CWD, path.as_os_str()).ok().flatten().filter(|status| status.kind == Kind::File)
 }
 
 fn watch_for_rename(folder: AbsPath, watcher: &mut impl FolderWatcher) -> Result<(), WatchError> {

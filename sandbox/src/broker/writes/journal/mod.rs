@@ -132,17 +132,10 @@ impl Recorder {
     /// A panic on the new thread ends the sandbox.
     fn spawn(self: &Arc<Self>, run: impl FnOnce(&Self) + Send + 'static) -> io::Result<()> {
         let recorder = self.clone();
-        let thread = std::thread::Builder::new().name("airlock-journal".to_owned()).spawn(move || {
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(&recorder))).is_err()
-                && recorder
-                    .daemon
-                    .notify(&FromBroker::Failed("the write broker panicked".to_owned()), &[])
-                    .is_err()
-            {
-                std::process::exit(libc::EXIT_FAILURE);
-            }
-        });
-        thread.map(drop)
+        self.daemon.spawn_thread("airlock-journal", move |_| {
+            run(&recorder);
+            Ok(())
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
