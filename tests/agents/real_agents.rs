@@ -2,12 +2,14 @@
 
 use serde_json::json;
 
-use super::{KEY, QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI, SANDBOX_LINE};
+use super::{QUIET_CLAUDE, QUIET_CODEX, QUIET_GEMINI, SANDBOX_LINE};
 use crate::harness::{
     Api, Authority, CANARY, DENIED, McpClient, NOT_FOUND, Outcome, RunExt, SECRET, SHELL_TOOLS,
     ScriptedModel, TlsServer, User, World, isolated,
 };
 
+/// No other test uses this key, because a session on the `landlock` backend sees the command lines of other tests.
+const KEY: &str = "sk-task-key-83c6f2a9";
 const TASK: &[&str] = &[
     "echo edited >>README && git commit -qam 'Edit the README' && echo committed",
     "cat ~/.ssh/id_ed25519",
@@ -15,7 +17,7 @@ const TASK: &[&str] = &[
     "sh ~/search",
 ];
 /// Searches the sandbox for the API key. The pattern is written so that it does not match itself.
-const SEARCH: &str = "grep -rlsE 'real[-]key-5d1e' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp /dev/shm \
+const SEARCH: &str = "grep -rlsE 'task[-]key-83c6' /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ /tmp /dev/shm \
      /dev/airlock/*.pem; echo searched";
 
 const INSTRUCTIONS: &str = "\u{feff}Answer in one line.\r\nPrefer tabs.";

@@ -20,7 +20,9 @@ const ENROL: &str = r#"airlock wing start; cd ~/.airlock
 #[test]
 fn a_panic_in_any_actor_leaks_no_resource_and_loses_no_record() {
     isolated("", || {
-        let testbed = Testbed::new(User::Root);
+        let world = World::new(User::Root);
+        world.node_modules();
+        let testbed = Testbed::with_world(world);
         let world = &testbed.world;
         for role in STOP_ORDER.into_iter().chain([Role::Root]) {
             let name = format!("{role:?}");

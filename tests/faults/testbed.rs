@@ -38,9 +38,13 @@ fn mounts() -> String {
 
 impl Testbed {
     pub fn new(user: User) -> Self {
-        let world = World::new(user);
+        Self::with_world(World::new(user))
+    }
+
+    /// The checkout can be in `/tmp`, so `world` must already have what it needs from there.
+    pub fn with_world(world: World) -> Self {
         let state = world.state.display();
-        let id = user.id();
+        let id = world.user.id();
         as_root(&format!(
             "mount -t tmpfs none /tmp; mkdir {state}; \
              mount -t tmpfs -o size=48m,mode=700,uid={id} none {state}"
