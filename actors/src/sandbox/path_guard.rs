@@ -187,6 +187,12 @@ impl Worker for PathGuard {
                 }
             }
         });
+        let changes = self.watch.changes.clone();
+        this.node().spawn(async move {
+            loop {
+                changes.delay_writes().await;
+            }
+        });
         if self.watch.has_deferred {
             let guard = this.clone();
             this.node().spawn(async move {

@@ -177,7 +177,7 @@ impl Instance {
                         changes.add(folder.join(name));
                     }
                     (Interest::Changes(file), None) if event.events().contains(ReadFlags::MODIFY) => {
-                        changes.add(file.clone());
+                        changes.add_write(file.clone());
                     }
                     (Interest::Rename, _) if event.events().contains(ReadFlags::MOVE_SELF) => {
                         changes.add_all()

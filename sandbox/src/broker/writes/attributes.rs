@@ -44,9 +44,9 @@ impl Attempt<'_> {
                 _ => {}
             }
         }
-        self.prepare_for_attribute(Place::of(&file))?;
         let length = if let Attribute::Length(length) = attribute { Some(*length) } else { None };
-        self.record_attribute(Target::of_file(&file, &path), length, || Ok(self.apply(&file, attribute)?))
+        let apply = || self.with_own_file_reported(Place::of(&file), || Ok(self.apply(&file, attribute)?));
+        self.record_attribute(Target::of_file(&file, &path), length, apply)
     }
 
     fn set_held(&self, entry: &Entry, file: HeldFile, attribute: &Attribute) -> Result<(), Stop> {

@@ -140,18 +140,15 @@ impl WriteHandler {
     /// Prepares the calling thread to serve calls.
     pub fn start_worker(&self) -> io::Result<WriteWorker<'_>> {
         unshare_working_directory()?;
+        // A lock belongs to an open file, so each thread opens the file for itself.
+        let (folder, name) = self.areas.link_to(&self.lock_file);
+        let lock_file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(WriteWorker {
             handler: self,
             locator: Locator::new(&self.areas),
-            lock_file: self.open_lock_file()?,
+            lock_file,
             umask: Cell::new(None),
         })
-    }
-
-    /// A lock belongs to an open file, so each thread opens the file for itself.
-    pub(super) fn open_lock_file(&self) -> Result<OwnedFd, Errno> {
-        let (folder, name) = self.areas.link_to(&self.lock_file);
-        rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
 
     /// What the first process needs to know about the journal.

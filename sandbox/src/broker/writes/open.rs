@@ -104,9 +104,9 @@ impl Attempt<'_> {
         &self,
         target: Target<'_>,
         flags: OFlags,
-        open: impl FnOnce(OFlags) -> Result<OwnedFd, Stop>,
+        open: impl Fn(OFlags) -> Result<OwnedFd, Stop>,
     ) -> Result<OwnedFd, Stop> {
-        let file = self.record_open(target, flags, open)?;
+        let file = self.record_open(target, flags, |flags| self.open_despite_check(|| open(flags)))?;
         if flags.intersects(OFlags::RWMODE) {
             self.prepare_for_write(Place::of(&file), target.path)?;
         }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use airlock_base::AbsPath;
 use airlock_journal::file::{FileId, Kind, Place, Status};
 use foldhash::{HashMap, HashSet};
-use rustix::fs::{FlockOperation, Mode, NFS_SUPER_MAGIC, OFlags, flock, fstatfs, openat};
-use rustix::io::retry_on_intr;
+use rustix::fs::{Mode, NFS_SUPER_MAGIC, OFlags, fstatfs, openat};
+use rustix::io::Errno;
 
 use super::areas::Areas;
 use super::daemon::Daemon;
@@ -47,36 +47,57 @@ struct State {
 impl Attempt<'_> {
     /// Call this before the sandbox gives the `file` the name `path`.
     pub fn prepare_for_name(&self, file: Place<'_>, path: &AbsPath) -> Result<(), Stop> {
-        if can_be_own(path) { self.report_own_file(file, true) } else { Ok(()) }
+        if can_be_own(path) { self.report_own_file(file, true).map(drop) } else { Ok(()) }
     }
 
     /// Call this before the sandbox gets the descriptor of the `file` that it has opened for writing at `path`.
     pub fn prepare_for_write(&self, file: Place<'_>, path: &AbsPath) -> Result<(), Stop> {
-        self.report_own_file(file, can_be_own(path))
+        self.report_own_file(file, can_be_own(path)).map(drop)
     }
 
-    /// Call this before the sandbox changes the length or another attribute of `file`.
-    pub fn prepare_for_attribute(&self, file: Place<'_>) -> Result<(), Stop> {
-        self.report_own_file(file, false)
+    /// Runs `change`, which changes the length or another attribute of `file`. No stamp is taken meanwhile.
+    pub fn with_own_file_reported(
+        &self,
+        file: Place<'_>,
+        change: impl FnOnce() -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let _state = self.report_own_file(file, false)?;
+        change()
     }
 
-    /// Tells the daemon that the sandbox changes `file`, if the file is already its own or `becomes_own`.
-    fn report_own_file(&self, file: Place<'_>, becomes_own: bool) -> Result<(), Stop> {
+    /// Runs `open`, and runs it again if it can have failed for the lease with which an open file is checked.
+    pub fn open_despite_check(&self, open: impl Fn() -> Result<OwnedFd, Stop>) -> Result<OwnedFd, Stop> {
+        match open() {
+            Err(Stop::Failed(Errno::AGAIN)) => {
+                let _state = self.handler.own_files.lock();
+                open()
+            }
+            result => result,
+        }
+    }
+
+    /// Tells the daemon that the sandbox changes `file`, if the file is already its own or `becomes_own`. In that case
+    /// the state is returned, still locked.
+    fn report_own_file(
+        &self,
+        file: Place<'_>,
+        becomes_own: bool,
+    ) -> Result<Option<MutexGuard<'_, State>>, Stop> {
         let handler = self.handler;
         if !becomes_own && handler.own_files.lock().known.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        let Some(Status { id, kind: Kind::File, .. }) = file.status()? else { return Ok(()) };
+        let Some(Status { id, kind: Kind::File, .. }) = file.status()? else { return Ok(None) };
         let mut state = handler.own_files.lock();
         let is_own = state.known.contains(&id) || (becomes_own && state.known.len() < MAX_OWN_FILES);
         if !is_own {
-            return Ok(());
+            return Ok(None);
         }
         if state.known.is_empty() {
             let (own_files, areas) = (handler.own_files.clone(), handler.areas.clone());
-            let lock_file = handler.open_lock_file()?;
-            let watch = move |daemon: &Daemon| own_files.watch(daemon, &areas, &lock_file);
-            handler.daemon.spawn_thread("airlock-own-files", watch)?;
+            handler
+                .daemon
+                .spawn_thread("airlock-own-files", move |daemon| own_files.watch(daemon, &areas))?;
         }
         state.known.insert(id);
         if !state.open.contains_key(&id) {
@@ -90,30 +111,35 @@ impl Attempt<'_> {
         }
         state.delay = FIRST_DELAY;
         handler.own_files.reported.notify_one();
-        Ok(())
+        Ok(Some(state))
     }
 }
 
 impl OwnFiles {
     /// Runs for as long as the broker does. The open files are checked soon after a report, then less and less often.
-    fn watch(&self, daemon: &Daemon, areas: &Areas, lock_file: &OwnedFd) -> io::Result<()> {
+    fn watch(&self, daemon: &Daemon, areas: &Areas) -> io::Result<()> {
+        let mut state = self.lock();
         loop {
-            let idle = self.reported.wait_while(self.lock(), |state| state.open.is_empty());
-            let state = idle.unwrap_or_else(PoisonError::into_inner);
+            let idle = self.reported.wait_while(state, |state| state.open.is_empty());
+            state = idle.unwrap_or_else(PoisonError::into_inner);
             let delay = state.delay;
             // Only a report that shortens the delay ends the wait.
-            drop(self.reported.wait_timeout_while(state, delay, |state| state.delay == delay));
-            // No call is between its report and its change while this lock is held, and none fails for the leases.
-            retry_on_intr(|| flock(lock_file, FlockOperation::LockExclusive))?;
-            self.report_closed_files(daemon, areas)?;
-            flock(lock_file, FlockOperation::Unlock)?;
+            let waited = self.reported.wait_timeout_while(state, delay, |state| state.delay == delay);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            state.report_closed_files(daemon, areas)?;
         }
     }
 
-    fn report_closed_files(&self, daemon: &Daemon, areas: &Areas) -> io::Result<()> {
-        let (mut state, mut closed) = (self.lock(), Vec::new());
-        state.delay = MAX_DELAY.min(state.delay * 2);
-        state.open.retain(|_, file| match status_if_closed(file, areas) {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn report_closed_files(&mut self, daemon: &Daemon, areas: &Areas) -> io::Result<()> {
+        let mut closed = Vec::new();
+        self.delay = MAX_DELAY.min(self.delay * 2);
+        self.open.retain(|_, file| match status_if_closed(file, areas) {
             Ok(None) => true,
             Ok(Some(status)) => {
                 closed.push((status.id, status.stamp()));
@@ -123,10 +149,6 @@ impl OwnFiles {
             Err(_) => false,
         });
         if closed.is_empty() { Ok(()) } else { daemon.notify(&FromBroker::OwnFilesClosed(closed), &[]) }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -29,7 +29,7 @@ const DEFERRED_WATCH_LIMIT: usize = 8192;
 const MAX_WATCH_LIMIT: usize = 16_384;
 /// The limit on watched files. A write to any other file is noticed when the file is closed.
 const MAX_WATCHED_FILES: usize = 4096;
-/// A larger file is not watched, so that a log or a database with the name of a secret causes no scan for each write.
+/// A larger file is not watched, so that a log or a database with the name of a secret causes no flood of events.
 const MAX_WATCHED_FILE_SIZE: u64 = 64 << 10;
 
 /// Reports changes in folders, for example through inotify.
@@ -37,7 +37,7 @@ pub trait FolderWatcher {
     /// Starts reporting changes in the folder at `host_path` as changes in `folder`. A symlink at `host_path` is
     /// followed only if `follow_symlink` is set.
     fn add(&mut self, folder: &AbsPath, host_path: &AbsPath, follow_symlink: bool) -> io::Result<()>;
-    /// Starts reporting each write to the file at `host_path` as a change of `file`.
+    /// Starts reporting writes to the file at `host_path` as changes of `file`, even while the file stays open.
     fn add_file(&mut self, file: &AbsPath, host_path: &AbsPath) -> io::Result<()>;
     /// Stops reporting changes in the folder, or writes to the file, at `path`.
     fn remove(&mut self, path: &AbsPath);
