@@ -255,13 +255,24 @@ impl HostFile {
     }
 }
 
+/// Replaces the placeholder at `path` with a file that contains `bytes`. Returns whether there was a placeholder. The
+/// name is never absent, because a running session would create another placeholder there.
+pub fn replace_if_placeholder(path: &AbsPath, bytes: &[u8]) -> io::Result<bool> {
+    if !has_placeholder(path) {
+        return Ok(false);
+    }
+    let host = HostFile::open(path)?;
+    let create = |name: &OsStr| fs::openat(&host.folder, name, CREATE_FLAGS, Mode::from_raw_mode(0o666));
+    host.replace_with(|name| File::from(create(name)?).write_all(bytes)).map(|()| true)
+}
+
+fn has_placeholder(path: &AbsPath) -> bool {
+    fs::lstat(&**path).is_ok_and(|stat| is_placeholder(&stat))
+}
+
 /// Removes the placeholder at `path`, if there is one.
 pub fn remove_placeholder(path: &AbsPath) -> io::Result<()> {
-    if rustix::fs::lstat(&**path).is_ok_and(|stat| is_placeholder(&stat)) {
-        HostFile::open(path)?.remove()
-    } else {
-        Ok(())
-    }
+    if has_placeholder(path) { HostFile::open(path)?.remove() } else { Ok(()) }
 }
 
 fn create(folder: &OwnedFd, name: &OsStr, content: &Content) -> io::Result<()> {

@@ -23,7 +23,7 @@ pub mod scripts;
 mod session;
 mod store;
 
-pub use self::content::{Content, ContentKind, remove_placeholder, replace_file};
+pub use self::content::{Content, ContentKind, replace_file, replace_if_placeholder};
 pub use self::git::config::GitConfig;
 pub use self::review::{Change, Rejected, ReviewError, reminder};
 pub use self::session::{HeldSession, SessionSettings, ShownVersion};

@@ -106,7 +106,9 @@ pub fn save(path: &AbsPath, bytes: &[u8], exists: bool) -> Result<(), Error> {
     let flags = if exists { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL };
     let write = || {
         // A running session's own new policy stays held.
-        airlock_held::remove_placeholder(path)?;
+        if airlock_held::replace_if_placeholder(path, bytes)? {
+            return Ok(());
+        }
         let mut file = open_regular_no_symlinks_with(path, flags)?;
         file.write_all(bytes)?;
         file.set_len(bytes.len() as u64)

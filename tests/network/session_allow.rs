@@ -1,5 +1,7 @@
 //! `airlock session allow` opens a host for a running session.
 
+use rustix::fs::inotify;
+
 use super::{LOOPBACK_HOSTS, fetch};
 use crate::harness::{HttpServer, User, World};
 
@@ -65,7 +67,11 @@ fn saving_a_host_approves_nothing_that_the_session_wrote() {
     let world = World::new(User::Unprivileged);
     let mut shell = world.shell(&["--name", "s"]);
     shell.eval("echo 'fs: [ro:~/.aws]' >staged; mv staged airlock.yaml");
+    // The session would fill the name with another placeholder if saving removed the first.
+    let events = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&events, world.home.join("project"), inotify::WatchFlags::DELETE).unwrap();
     world.outside("airlock session allow s a.test --save; airlock session reload s").ok();
+    assert_eq!(rustix::io::read(&events, &mut [0; 512]), Err(rustix::io::Errno::AGAIN));
     assert!(!world.read("airlock.yaml").contains("aws"));
     world.outside("airlock review --accept-all --force").ok();
     world.outside("airlock session allow s b.test --save").exits_with(1, "not approved");
